@@ -1,0 +1,110 @@
+"""The Merkle tree of RFC 6962: roots, inclusion proofs and consistency proofs."""
+
+from collections.abc import Iterable, Sequence
+from hashlib import sha256
+
+from bernstein.errors import EvidenceError
+
+
+def leaf_hash(data: bytes) -> bytes:
+    return sha256(b"\x00" + data).digest()
+
+
+def _node(left: bytes, right: bytes) -> bytes:
+    return sha256(b"\x01" + left + right).digest()
+
+
+class Frontier:
+    """A growing tree, held as the roots of its perfect subtrees, largest first."""
+
+    def __init__(self, size: int = 0, peaks: Iterable[bytes] = ()) -> None:
+        self.size = size
+        self.peaks = list(peaks)
+        if size < 0 or len(self.peaks) != size.bit_count():
+            raise ValueError("a frontier has one peak for each set bit of its size")
+
+    def add(self, leaf: bytes) -> None:
+        carry = self.size
+        while carry & 1:
+            leaf = _node(self.peaks.pop(), leaf)
+            carry >>= 1
+        self.peaks.append(leaf)
+        self.size += 1
+
+    def root(self) -> bytes:
+        if not self.peaks:
+            return sha256().digest()
+        result = self.peaks[-1]
+        for peak in reversed(self.peaks[:-1]):
+            result = _node(peak, result)
+        return result
+
+
+def root(leaves: Iterable[bytes]) -> bytes:
+    tree = Frontier()
+    for leaf in leaves:
+        tree.add(leaf)
+    return tree.root()
+
+
+def _split(size: int) -> int:
+    """The largest power of two below `size`."""
+    return 1 << ((size - 1).bit_length() - 1)
+
+
+def prove_inclusion(leaves: Sequence[bytes], index: int) -> list[bytes]:
+    if len(leaves) == 1:
+        return []
+    half = _split(len(leaves))
+    if index < half:
+        return [*prove_inclusion(leaves[:half], index), root(leaves[half:])]
+    return [*prove_inclusion(leaves[half:], index - half), root(leaves[:half])]
+
+
+def check_inclusion(leaf: bytes, index: int, size: int, proof: Sequence[bytes], expected: bytes) -> None:
+    def climb(index: int, size: int, rest: Sequence[bytes]) -> bytes:
+        if (size == 1) != (not rest):
+            raise EvidenceError("the inclusion proof has the wrong length")
+        if size == 1:
+            return leaf
+        half = _split(size)
+        if index < half:
+            return _node(climb(index, half, rest[:-1]), rest[-1])
+        return _node(rest[-1], climb(index - half, size - half, rest[:-1]))
+
+    if not 0 <= index < size < 2**64 or any(len(step) != 32 for step in (leaf, *proof)):
+        raise EvidenceError("the inclusion proof is malformed")
+    if climb(index, size, proof) != expected:
+        raise EvidenceError("the inclusion proof leads to another root")
+
+
+def prove_consistency(leaves: Sequence[bytes], old_size: int) -> list[bytes]:
+    def descend(leaves: Sequence[bytes], old: int, leftmost: bool) -> list[bytes]:
+        if old == len(leaves):
+            return [] if leftmost else [root(leaves)]
+        half = _split(len(leaves))
+        if old <= half:
+            return [*descend(leaves[:half], old, leftmost), root(leaves[half:])]
+        return [*descend(leaves[half:], old - half, False), root(leaves[:half])]
+
+    return descend(leaves, old_size, True)
+
+
+def check_consistency(old_size: int, old_root: bytes, size: int, new_root: bytes, proof: Sequence[bytes]) -> None:
+    def climb(old: int, size: int, leftmost: bool, rest: Sequence[bytes]) -> tuple[bytes, bytes]:
+        if old == size and len(rest) == (0 if leftmost else 1):
+            shared = old_root if leftmost else rest[0]
+            return shared, shared
+        if old == size or not rest:
+            raise EvidenceError("the consistency proof has the wrong length")
+        half = _split(size)
+        if old <= half:
+            before, after = climb(old, half, leftmost, rest[:-1])
+            return before, _node(after, rest[-1])
+        before, after = climb(old - half, size - half, False, rest[:-1])
+        return _node(rest[-1], before), _node(rest[-1], after)
+
+    if not 0 < old_size <= size < 2**64 or any(len(step) != 32 for step in proof):
+        raise EvidenceError("the consistency proof is malformed")
+    if climb(old_size, size, True, proof) != (old_root, new_root):
+        raise EvidenceError("the consistency proof leads to other roots")

@@ -1,0 +1,119 @@
+"""Signed notes and the checkpoints that they carry (C2SP signed-note and tlog-checkpoint, v1.0.0).
+
+A note is text that ends in a newline, a blank line, and then one line for each signature:
+
+    — <key name> <base64 of the 4-byte key id and the Ed25519 signature of the text>
+
+A checkpoint's text is the log's origin, its size and its base64 root, one to a line.
+"""
+
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Self
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from bernstein.errors import EvidenceError
+
+MAX_NOTE_BYTES = 64 * 1024
+_ED25519 = b"\x01"
+_SIGNATURE_LINE = re.compile(r"— ([^\s+]+) (\S+)")
+_CHECKPOINT = re.compile(r"([^\n]+)\n(0|[1-9][0-9]{0,18})\n([^\n]{44})\n(?:[^\n]+\n)*")
+
+
+def _unbase64(text: str) -> bytes:
+    try:
+        data = b64decode(text, validate=True)
+    except ValueError as error:
+        raise EvidenceError("it holds invalid base64") from error
+    # Spare bits in the last character would give one value several spellings.
+    if b64encode(data).decode() != text:
+        raise EvidenceError("it holds base64 that is not canonical")
+    return data
+
+
+@dataclass(frozen=True)
+class Verifier:
+    """A named public key. As a string it is the C2SP verifier key."""
+
+    name: str
+    public: bytes
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"([^\s+]+)\+([0-9a-f]{8})\+(\S{44})", text)
+        if match:
+            verifier = cls(match[1], _unbase64(match[3])[1:])
+            if len(verifier.public) == 32 and str(verifier) == text:
+                return verifier
+        raise EvidenceError("it is not an Ed25519 verifier key of the form name+id+key")
+
+    @property
+    def key_id(self) -> bytes:
+        return sha256(self.name.encode() + b"\n" + _ED25519 + self.public).digest()[:4]
+
+    def __str__(self) -> str:
+        return f"{self.name}+{self.key_id.hex()}+{b64encode(_ED25519 + self.public).decode()}"
+
+
+def sign_note(text: str, name: str, key: Ed25519PrivateKey) -> bytes:
+    key_id = Verifier(name, key.public_key().public_bytes_raw()).key_id
+    return f"{text}\n— {name} {b64encode(key_id + key.sign(text.encode())).decode()}\n".encode()
+
+
+def open_note(note: bytes, trusted: Sequence[Verifier]) -> tuple[str, Verifier]:
+    """Return the text and a trusted key that signed it."""
+    if len(note) > MAX_NOTE_BYTES:
+        raise EvidenceError(f"it is larger than the limit of {MAX_NOTE_BYTES} bytes")
+    try:
+        text, blank, signatures = note.decode().rpartition("\n\n")
+    except UnicodeDecodeError as error:
+        raise EvidenceError("it is not UTF-8") from error
+    if not blank or not signatures.endswith("\n") or re.search(rb"[\x00-\x09\x0b-\x1f]", note):
+        raise EvidenceError("it is not a signed note")
+    text += "\n"
+    signer = None
+    for line in signatures[:-1].split("\n"):
+        match = _SIGNATURE_LINE.fullmatch(line)
+        if not match:
+            raise EvidenceError("a signature line is malformed")
+        raw = _unbase64(match[2])
+        for key in trusted:
+            if (key.name, key.key_id) == (match[1], raw[:4]):
+                try:
+                    Ed25519PublicKey.from_public_bytes(key.public).verify(raw[4:], text.encode())
+                except InvalidSignature as error:
+                    raise EvidenceError("its signature does not match its text") from error
+                signer = key
+    if signer is None:
+        raise EvidenceError("no trusted key signed it")
+    return text, signer
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    origin: str
+    size: int
+    root: bytes
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = _CHECKPOINT.fullmatch(text)
+        if not match or len(root := _unbase64(match[3])) != 32:
+            raise EvidenceError("it is not a checkpoint")
+        return cls(match[1], int(match[2]), root)
+
+    @classmethod
+    def verified(cls, note: bytes, trusted: Sequence[Verifier]) -> Self:
+        text, signer = open_note(note, trusted)
+        checkpoint = cls.parse(text)
+        if signer.name != checkpoint.origin:
+            raise EvidenceError("the key of another log signed it")
+        return checkpoint
+
+    def sign(self, key: Ed25519PrivateKey) -> bytes:
+        return sign_note(f"{self.origin}\n{self.size}\n{b64encode(self.root).decode()}\n", self.origin, key)

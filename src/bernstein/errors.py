@@ -1,0 +1,23 @@
+"""The errors that a user can meet. Each message says what is wrong, where, and what to do next."""
+
+
+class BernsteinError(Exception):
+    """Something failed after work had started."""
+
+    exit_code = 1
+
+
+class EvidenceError(BernsteinError):
+    """Evidence is bad or missing."""
+
+
+class UsageError(BernsteinError):
+    """Wrong usage, input or set-up. Nothing was started."""
+
+    exit_code = 2
+
+
+class UndecidedError(BernsteinError):
+    """No answer is possible until a person acts."""
+
+    exit_code = 3

@@ -1,0 +1,233 @@
+"""Everything that needs the gate's permission. An action holds all that its effect is allowed to do."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from bernstein.model.base import Digest, Frozen, ObjectId
+from bernstein.model.spec import Provider
+
+Cause = Literal[
+    "agent_exit",
+    "timeout",
+    "provider_error",
+    "provider_auth",
+    "no_changes",
+    "conflict",
+    "check",
+    "denied",
+    "interrupted",
+    "run_budget",
+    "task_budget",
+    "error",
+]
+"""Why an attempt did not land."""
+
+StopReason = Literal["signal", "budget", "error", "denied"]
+Verdict = Literal["done", "failed", "unpromoted"]
+
+
+class Confinement(Frozen):
+    """What a sandbox back end declares about itself."""
+
+    backend: str
+    files: bool
+    network: bool
+    processes: bool
+
+    @property
+    def complete(self) -> bool:
+        return self.files and self.network and self.processes
+
+
+class Endpoint(Frozen):
+    provider: Provider
+    host: str
+    port: int
+
+
+class Conditions(Frozen):
+    """The operator's side of a run. No file in the repository can set any of it but the budget."""
+
+    profiles: tuple[str, ...]
+    sandbox: Confinement
+    allow_network: tuple[str, ...] = ()
+    endpoints: tuple[Endpoint, ...] = ()
+    mounts: tuple[str, ...] = ()
+    budget: int | None = None
+
+
+class StartRun(Frozen):
+    kind: Literal["start_run"] = "start_run"
+    spec: Digest
+    graph_sha256: Digest
+    base: ObjectId
+    branch: str
+    target: str
+    """The ref that the work is promoted to: the user's branch, or HEAD if that was detached."""
+    conditions: Conditions
+    skipped_gates: tuple[str, ...] = ()
+    skip_reason: str = ""
+    version: str
+
+
+class ResumeRun(Frozen):
+    kind: Literal["resume_run"] = "resume_run"
+    branch: str
+    tip: ObjectId
+    conditions: Conditions
+    version: str
+
+
+class AttemptAction(Frozen):
+    task: str
+    attempt: int
+
+
+class Route(AttemptAction):
+    """Choose who makes this attempt, and issue its prompt and its card."""
+
+    kind: Literal["route"] = "route"
+    agent: str
+    model: str | None
+    chosen_by: Literal["step", "role", "run"]
+    base: ObjectId
+
+
+class Spawn(AttemptAction):
+    kind: Literal["spawn"] = "spawn"
+    agent: str
+    model: str | None
+    base: ObjectId
+    prompt: Digest
+    card: Digest
+    token_id: str
+    timeout_s: int
+
+
+class Collect(AttemptAction):
+    """Snapshot the files that a dead agent left, and keep them under `ref`."""
+
+    kind: Literal["collect"] = "collect"
+    base: ObjectId
+    ref: str
+
+
+class Merge(AttemptAction):
+    """Build the tree that would land."""
+
+    kind: Literal["merge"] = "merge"
+    onto: ObjectId
+    change: ObjectId
+
+
+class RunCheck(Frozen):
+    kind: Literal["check"] = "check"
+    purpose: Literal["base", "task", "promotion"]
+    task: str | None = None
+    attempt: int | None = None
+    name: str
+    commit: ObjectId
+    tree: ObjectId | None = None
+    """None for the base, whose commit is the user's own."""
+
+
+class Land(AttemptAction):
+    kind: Literal["land"] = "land"
+    ref: str
+    old_tip: ObjectId
+    tree: ObjectId
+
+
+class Accept(AttemptAction):
+    """Finish a task that rightly changed nothing."""
+
+    kind: Literal["accept"] = "accept"
+
+
+class Retry(AttemptAction):
+    kind: Literal["retry"] = "retry"
+    cause: Cause
+    base: ObjectId
+
+
+class Fail(AttemptAction):
+    kind: Literal["fail"] = "fail"
+    cause: Cause
+
+
+class Block(Frozen):
+    kind: Literal["block"] = "block"
+    task: str
+    by: str
+
+
+class CatchUp(Frozen):
+    """Merge the run's work with commits that the user made meanwhile."""
+
+    kind: Literal["catch_up"] = "catch_up"
+    onto: ObjectId
+    change: ObjectId
+
+
+class Promote(Frozen):
+    kind: Literal["promote"] = "promote"
+    ref: str
+    expected: ObjectId
+    commit: ObjectId
+
+
+class Pause(Frozen):
+    kind: Literal["pause"] = "pause"
+    reason: StopReason
+
+
+class Seal(Frozen):
+    kind: Literal["seal"] = "seal"
+    status: Verdict
+
+
+class CallModel(AttemptAction):
+    kind: Literal["call_model"] = "call_model"
+    endpoint: Endpoint
+    route: str
+    model: str
+    request_sha256: Digest
+    provider_tools: tuple[str, ...] = ()
+    """What the request asks the provider to reach or run on the agent's behalf."""
+
+
+class Connect(AttemptAction):
+    """Any request to the gateway that is not a model call."""
+
+    kind: Literal["connect"] = "connect"
+    host: str
+    port: int
+    via: Literal["tunnel", "proxy", "gateway"]
+    route: str = ""
+
+
+Action = Annotated[
+    StartRun
+    | ResumeRun
+    | Route
+    | Spawn
+    | Collect
+    | Merge
+    | RunCheck
+    | Land
+    | Accept
+    | Retry
+    | Fail
+    | Block
+    | CatchUp
+    | Promote
+    | Pause
+    | Seal
+    | CallModel
+    | Connect,
+    Field(discriminator="kind"),
+]
+
+Facts = dict[str, bool | int | str | list[str]]
+"""What the policy is told about an action."""

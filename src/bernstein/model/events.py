@@ -1,0 +1,208 @@
+"""Everything that the log can say. An event is the `details` of a record, and `TYPE` is its `event_type`."""
+
+from typing import Any, ClassVar, Literal
+
+from bernstein.model.actions import Action, Cause, Facts, StartRun, StopReason, Verdict
+from bernstein.model.base import Digest, Frozen, ObjectId
+from bernstein.model.money import Usage
+
+CheckStatus = Literal["passed", "failed", "missing", "no_tests", "timeout", "error"]
+UsageSource = Literal["observed", "reported", "unknown"]
+Refusal = Literal["checkout", "rewritten", "conflict", "check", "restless", "denied"]
+
+
+class Event(Frozen):
+    TYPE: ClassVar[str]
+    BLOBS: ClassVar[tuple[str, ...]] = ()
+    """The fields that name a blob."""
+
+    def blobs(self) -> list[str]:
+        return [digest for name in self.BLOBS if (digest := getattr(self, name))]
+
+
+class LogCreated(Event):
+    TYPE = "log.created"
+    log_id: str
+    trust: dict[str, Any]
+    original: dict[str, Digest] = {}  # noqa: RUF012 - pydantic copies defaults
+    """Day files of the original Bernstein that were moved aside."""
+
+
+class LogRecovered(Event):
+    """A writer died in the middle of an append. The next one kept its whole records and set a torn line aside."""
+
+    TYPE = "log.recovered"
+    BLOBS = ("torn",)
+    file: str
+    adopted: int
+    torn: Digest | None
+
+
+class Decided(Event):
+    """The gate's verdict. When it allows, this record's `seq` is the permit."""
+
+    TYPE = "gate.decision"
+    BLOBS = ("policy",)
+    action: Action
+    facts: Facts
+    policy: Digest
+    allowed: bool
+    rules: tuple[str, ...]
+    errors: tuple[str, ...] = ()
+
+    def blobs(self) -> list[str]:
+        return [self.policy, self.action.spec] if isinstance(self.action, StartRun) else [self.policy]
+
+
+class Stopping(Event):
+    TYPE = "run.stopping"
+    BLOBS = ("detail",)
+    reason: StopReason
+    detail: Digest | None = None
+
+
+class FileChanged(Event):
+    """Lineage: one file's net change. It counts once the effect under `permit` has its outcome."""
+
+    TYPE = "lineage.file"
+    permit: int
+    task: str
+    attempt: int
+    landed: bool
+    commit: ObjectId
+    base: ObjectId
+    path: str
+    change: Literal["added", "modified", "deleted"]
+    mode: str | None
+    sha256: Digest | None
+    agent: str
+    model: str | None
+    prompt_sha256: Digest
+    cost_micro_usd: int | None
+    usage_source: UsageSource
+
+
+class Outcome(Event):
+    """What came of one permit. Every permit for an effect gets exactly one."""
+
+    permit: int
+
+
+class Voided(Outcome):
+    """The effect was cut short. The scheduler may decide it again."""
+
+    TYPE = "permit.voided"
+
+
+class RunStarted(Outcome):
+    TYPE = "run.started"
+
+
+class RunResumed(Outcome):
+    TYPE = "run.resumed"
+
+
+class Prepared(Outcome):
+    TYPE = "attempt.prepared"
+    BLOBS = ("prompt", "card")
+    prompt: Digest
+    card: Digest
+    token_id: str
+
+
+class ModelCalled(Outcome):
+    TYPE = "model.called"
+    status: int | None
+    """The provider's HTTP status, or None if there was no answer."""
+    model: str
+    usage: Usage | None = None
+    cost_micro_usd: int | None = None
+    complete: bool = True
+    """False when the reply was cut off, so that usage and cost are at most a lower bound."""
+
+
+class AgentExited(Outcome):
+    TYPE = "attempt.exited"
+    BLOBS = ("output", "detail")
+    exit_code: int | None = None
+    cause: Cause | None = None
+    detail: Digest | None = None
+    output: Digest | None = None
+    reported_model: str | None = None
+    reported_micro_usd: int | None = None
+
+
+class Collected(Outcome):
+    TYPE = "attempt.collected"
+    BLOBS = ("detail",)
+    commit: ObjectId | None
+    """None if the files could not be taken; `detail` says why."""
+    files: int = 0
+    detail: Digest | None = None
+
+
+class Findings(Frozen):
+    """Paths of a change that deserve a look, at most twenty of each kind."""
+
+    state_files: tuple[str, ...] = ()
+    check_files: tuple[str, ...] = ()
+    edited_tests: tuple[str, ...] = ()
+    unowned_files: tuple[str, ...] = ()
+
+
+class Merged(Outcome):
+    TYPE = "candidate.built"
+    commit: ObjectId
+    tree: ObjectId
+    files: int
+    findings: Findings = Findings.model_construct()
+
+
+class Conflicted(Outcome):
+    TYPE = "candidate.conflicted"
+    paths: tuple[str, ...]
+
+
+class Checked(Outcome):
+    TYPE = "check.finished"
+    BLOBS = ("output",)
+    name: str
+    status: CheckStatus
+    exit_code: int | None = None
+    output: Digest | None = None
+
+
+class Landed(Outcome):
+    TYPE = "task.landed"
+    commit: ObjectId
+
+
+class Promoted(Outcome):
+    TYPE = "run.promoted"
+
+
+class TargetMoved(Outcome):
+    TYPE = "run.target_moved"
+    head: ObjectId
+
+
+class NotPromoted(Outcome):
+    TYPE = "run.not_promoted"
+    BLOBS = ("detail",)
+    cause: Refusal
+    detail: Digest
+
+
+class Sealed(Outcome):
+    """A run's last record."""
+
+    TYPE = "run.sealed"
+    status: Verdict
+    tip: ObjectId
+    records: int
+    """How many of the run's records come before this one."""
+
+
+EVENTS: dict[str, type[Event]] = {
+    kind.TYPE: kind for kind in (*Event.__subclasses__(), *Outcome.__subclasses__()) if kind is not Outcome
+}

@@ -1,0 +1,16 @@
+"""An event at its place in the log."""
+
+from dataclasses import dataclass
+
+from bernstein.model.events import Event
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    seq: int
+    timestamp: str
+    run_id: str | None
+    actor: str
+    event: Event
+    where: str = ""
+    """File and line, for messages."""

@@ -1,0 +1,89 @@
+"""What a run is asked to do. It is read once, stored by digest, and never read from the repository again."""
+
+from typing import Literal
+
+from bernstein.crypto.canonical import jcs, sha256
+from bernstein.model.base import Digest, Frozen
+from bernstein.model.money import Price
+
+Provider = Literal["anthropic", "openai"]
+CheckKind = Literal["command", "tests", "path_exists", "glob_exists", "file_contains"]
+
+
+class Check(Frozen):
+    """A completion signal or a repository-wide gate. `target` is its command, path or glob."""
+
+    name: str
+    kind: CheckKind
+    target: str
+    text: str = ""
+
+
+class Choice(Frozen):
+    """A preference for who does the work. What is None is left to the next, more general, choice."""
+
+    cli: str | None = None
+    model: str | None = None
+
+
+class Task(Frozen):
+    id: str
+    title: str
+    description: Digest
+    stage: str = ""
+    role: str = "backend"
+    priority: int = 2
+    scope: str = "medium"
+    complexity: str = "medium"
+    depends_on: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    """Tasks that own some of the same files. This one waits for them, and runs even if they fail."""
+    files: tuple[str, ...] = ()
+    signals: tuple[Check, ...] = ()
+    choice: Choice = Choice.model_construct()
+    changes: Literal["required", "optional", "forbidden"] = "required"
+
+
+class Manifest(Frozen):
+    """How to start one agent CLI. `docs/agents.md` describes the fields and their placeholders."""
+
+    command: tuple[str, ...]
+    model_args: tuple[str, ...] = ()
+    provider: Provider | None = None
+    env: dict[str, str] = {}  # noqa: RUF012 - pydantic copies defaults
+    home_files: dict[str, str] = {}  # noqa: RUF012
+    reader: Literal["none", "claude", "codex"] = "none"
+    install: str = ""
+
+
+class ContextFile(Frozen):
+    path: str
+    sha256: Digest
+
+
+class RunSpec(Frozen):
+    name: str
+    tasks: tuple[Task, ...]
+    """In landing order: every task comes after all that it waits for."""
+    gates: tuple[Check, ...] = ()
+    agents: dict[str, Manifest] = {}  # noqa: RUF012
+    choice: Choice = Choice.model_construct()
+    role_choices: dict[str, Choice] = {}  # noqa: RUF012
+    max_agents: int = 6
+    max_retries: int = 2
+    task_timeout_s: int = 1800
+    check_timeout_s: int = 600
+    budget: int | None = None
+    task_budget: int | None = None
+    prices: dict[str, Price] = {}  # noqa: RUF012
+    constraints: Digest | None = None
+    context_files: tuple[ContextFile, ...] = ()
+    shared_dirs: tuple[str, ...] = ()
+    copy_files: tuple[str, ...] = ()
+
+    def graph_sha256(self) -> str:
+        return sha256(jcs([task.plain() for task in self.tasks]))
+
+    def blobs(self) -> list[str]:
+        texts = [task.description for task in self.tasks] + [file.sha256 for file in self.context_files]
+        return [*texts, self.constraints] if self.constraints else texts

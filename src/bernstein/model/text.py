@@ -1,0 +1,43 @@
+"""Keeps other people's text as text, in records and on terminals."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+# Controls, line separators, direction overrides and lone surrogates. Newline and tab are dealt with by the caller.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out whatever could move a terminal's cursor or reorder its text."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    line = printable(" ".join(text[: limit * 8].split()))
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def escape_path(raw: bytes) -> str:
+    r"""A file name of any bytes as safe text: `\xNN` for a backslash and for what is not printable UTF-8."""
+
+    def spell(match: re.Match[str]) -> str:
+        return "".join(f"\\x{byte:02x}" for byte in match[0].encode(errors="surrogateescape"))
+
+    return re.sub(rf"[\\\t\n]|{_UNSAFE.pattern}", spell, raw.decode(errors="surrogateescape"))
+
+
+def unescape_path(path: str) -> bytes:
+    return re.sub(rb"\\x([0-9a-f]{2})", lambda match: bytes.fromhex(match[1].decode()), path.encode())
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The remedy for a name that is not one of `known`, as a sentence."""
+    choices = sorted(known)
+    if close := get_close_matches(word.lower(), choices, n=1, cutoff=0.6):
+        return f'Did you mean "{close[0]}"?'
+    return f"Choose from: {', '.join(choices[:20])}." if choices else "Remove it."
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

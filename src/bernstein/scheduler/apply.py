@@ -1,0 +1,122 @@
+"""Folds one record into a run's state, and raises if that record could not have happened."""
+
+from dataclasses import replace
+
+from bernstein.model import actions as act
+from bernstein.model import events as ev
+from bernstein.model.record import Record
+from bernstein.scheduler import promotion, tasks
+from bernstein.scheduler.decide import verdict
+from bernstein.scheduler.state import Promotion, RunState
+from bernstein.scheduler.transitions import IllegalEventError, require
+
+_WITHOUT_EFFECT = (act.Accept, act.Retry, act.Fail, act.Block, act.Pause)
+"""For these the permit's record is the whole of what happens, so no outcome follows."""
+
+
+def apply(state: RunState, record: Record) -> RunState:
+    require(not state.sealed and state.status != "refused", "the run had already ended")
+    match event := record.event:
+        case ev.Decided():
+            state = _decided(state, record.seq, event)
+        case ev.Outcome():
+            require(event.permit in state.open, f"{event.TYPE} has no open permit")
+            action = state.open[event.permit]
+            still_open = {seq: other for seq, other in state.open.items() if seq != event.permit}
+            state = _outcome(replace(state, open=still_open), action, event)
+        case ev.FileChanged():
+            cause = state.open.get(event.permit)
+            require(isinstance(cause, act.Land if event.landed else act.Collect), f"{event.TYPE} has no open permit")
+        case ev.Stopping():
+            require(state.status == "running", "the run was not running")
+            state = replace(state, stopping=event)
+        case _:
+            raise IllegalEventError(f"{event.TYPE} does not belong in a run")
+    return replace(state, records=state.records + 1)
+
+
+def _decided(state: RunState, seq: int, event: ev.Decided) -> RunState:
+    action = event.action
+    if isinstance(action, act.StartRun):
+        require(state.origin is None, "the run had already started")
+        state = replace(state, origin=action, terms=action.conditions, policy=event.policy, commits=(action.base,))
+    elif isinstance(action, act.ResumeRun):
+        require(state.status in ("running", "paused") and not state.open, "the run was not ready to be resumed")
+    else:
+        require(state.status == "running", "the run was not running")
+    require(event.policy == state.policy, "the decision was made under other policies than the run's")
+    if not event.allowed:
+        return _denied(state, event)
+    require(event.rules and not event.errors, "the action was allowed by no rule, or in spite of an error")
+    state = _allowed(state, action)
+    return state if isinstance(action, _WITHOUT_EFFECT) else replace(state, open={**state.open, seq: action})
+
+
+def _allowed(state: RunState, action: act.Action) -> RunState:
+    match action:
+        case act.StartRun() | act.ResumeRun():
+            return state
+        case act.Pause():
+            require(not state.open, "the run was paused while effects were under way")
+            return replace(state, status="paused", stopping=state.stopping or ev.Stopping(reason=action.reason))
+        case act.Seal():
+            require(state.head_of_queue is None and not state.open, "the run was sealed before its tasks ended")
+            require(action.status == verdict(state), "the seal's status is not what the records add up to")
+            return state
+        case act.RunCheck(purpose="base"):
+            require(action.commit == state.commits[0], "the check is not on the base")
+            require(action.name in {gate.name for gate in state.spec.gates}, "the run has no such gate")
+            return state
+        case act.RunCheck(purpose="promotion") | act.CatchUp() | act.Promote():
+            promotion.allowed(state, action)
+            return state
+    return tasks.allowed(state, action)
+
+
+def _denied(state: RunState, event: ev.Decided) -> RunState:
+    match action := event.action:
+        case act.StartRun():
+            return replace(state, status="refused")
+        case act.ResumeRun():
+            return state
+        case act.Connect():
+            return _count(state, action.model_copy(update={"task": "", "attempt": 0}))
+        case act.CallModel():
+            return _count(state, ", ".join(event.rules) or "no rule allows it")
+        case act.Pause():
+            # No policy can keep a run going against its operator.
+            return _allowed(state, action)
+        case act.Seal() | act.Fail() | act.Block() | act.RunCheck(purpose="base"):
+            return replace(state, stopping=ev.Stopping(reason="denied"))
+        case act.RunCheck(purpose="promotion") | act.CatchUp() | act.Promote():
+            return promotion.denied(state, event)
+    return tasks.denied(state, event)
+
+
+def _count(state: RunState, what: act.Connect | str) -> RunState:
+    return replace(state, denials={**state.denials, what: state.denials.get(what, 0) + 1})
+
+
+def _outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
+    match action, event:
+        case act.StartRun(), ev.RunStarted():
+            return replace(state, status="running")
+        case act.ResumeRun(), ev.RunResumed():
+            state = replace(state, status="running", terms=action.conditions, stopping=None)
+            if state.promotion.phase in ("moved", "checking"):
+                state = replace(state, promotion=Promotion())
+            return tasks.resumed(state)
+        case act.Seal(), ev.Sealed():
+            claimed = (event.status, event.tip, event.records)
+            require(claimed == (action.status, state.tip, state.records), "the seal does not match the run's records")
+            return replace(state, status=event.status)
+        case act.RunCheck(purpose="base"), ev.Checked():
+            require(event.name == action.name, "the result is of another check")
+            # A gate that could not be started tells nothing about the base, so it earns no excuse.
+            red = state.red if event.status in ("passed", "error") else state.red | {event.name}
+            return replace(state, baseline={**state.baseline, event.name: event}, red=red)
+        case act.ResumeRun() | act.Seal() | act.RunCheck(purpose="base"), ev.Voided():
+            return state
+        case act.RunCheck(purpose="promotion") | act.CatchUp() | act.Promote(), _:
+            return promotion.outcome(state, action, event)
+    return tasks.outcome(state, action, event)

@@ -1,0 +1,189 @@
+"""What is known about a run after some of its records."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from bernstein.model.actions import Action, Cause, Conditions, Connect, Route, Spawn, StartRun, Verdict
+from bernstein.model.events import (
+    AgentExited,
+    Checked,
+    Collected,
+    Merged,
+    Prepared,
+    Refusal,
+    Stopping,
+    UsageSource,
+)
+from bernstein.model.money import Spend
+from bernstein.model.spec import Check, RunSpec, Task
+from bernstein.scheduler.transitions import SETTLED, Phase
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: Cause
+    detail: str | None = None
+    """The digest of a blob that explains it."""
+    check: Checked | None = None
+    names: tuple[str, ...] = ()
+    """The paths that conflict, or the rules that denied."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A tree that would land on `onto`, and the verdicts on it so far."""
+
+    onto: str
+    built: Merged
+    results: tuple[Checked, ...] = ()
+
+
+@dataclass(frozen=True)
+class Attempt:
+    route: Route
+    prepared: Prepared | None = None
+    spawn: Spawn | None = None
+    exited: AgentExited | None = None
+    collected: Collected | None = None
+    candidate: Candidate | None = None
+    failure: Failure | None = None
+    by_model: Mapping[str, Spend] = field(default_factory=dict)
+
+    @property
+    def passed_checks(self) -> tuple[str, ...]:
+        results = self.candidate.results if self.candidate else ()
+        return tuple(result.name for result in results if result.status == "passed")
+
+    @property
+    def spend(self) -> Spend:
+        return sum(self.by_model.values(), Spend())
+
+    @property
+    def usage_source(self) -> UsageSource:
+        if self.by_model:
+            return "observed" if self.spend.unpriced < self.spend.calls or self.spend.input_tokens else "unknown"
+        return "reported" if self.exited and self.exited.reported_micro_usd is not None else "unknown"
+
+    @property
+    def cost(self) -> int | None:
+        return self.spend.cost if self.by_model or not self.exited else self.exited.reported_micro_usd
+
+    @property
+    def model(self) -> str | None:
+        """The model that wrote the most, since agents give side jobs to smaller ones."""
+        if self.by_model:
+            return max(self.by_model, key=lambda name: (self.by_model[name].output_tokens, self.by_model[name].known))
+        return self.exited.reported_model if self.exited else None
+
+
+@dataclass(frozen=True)
+class TaskState:
+    spec: Task
+    phase: Phase = "pending"
+    busy: bool = False
+    """An effect other than a model call is under way."""
+    attempts: tuple[Attempt, ...] = ()
+    retry_base: str | None = None
+    retry_denied: bool = False
+    commit: str | None = None
+    """The commit that it landed as."""
+    blocked_by: str | None = None
+    handoff: str | None = None
+    """Once it is settled, the earliest commit from which a task that waited for it may start."""
+
+    @property
+    def settled(self) -> bool:
+        return self.phase in SETTLED
+
+    @property
+    def last(self) -> Attempt:
+        return self.attempts[-1]
+
+    @property
+    def spent(self) -> int:
+        return sum(attempt.spend.known for attempt in self.attempts)
+
+
+@dataclass(frozen=True)
+class Promotion:
+    phase: Literal["pending", "moved", "checking", "promoted", "refused"] = "pending"
+    head: str | None = None
+    """Where the user's branch was last seen, if it has moved."""
+    candidate: Candidate | None = None
+    rounds: int = 0
+    refusal: Refusal | None = None
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class RunState:
+    run_id: str
+    spec: RunSpec
+    tasks: Mapping[str, TaskState]
+    status: Literal["new", "refused", "running", "paused"] | Verdict = "new"
+    origin: StartRun | None = None
+    terms: Conditions | None = None
+    policy: str | None = None
+    commits: tuple[str, ...] = ()
+    """The base, and then each commit that landed."""
+    open: Mapping[int, Action] = field(default_factory=dict)
+    """Permits that have no outcome yet."""
+    baseline: Mapping[str, Checked] = field(default_factory=dict)
+    red: frozenset[str] = frozenset()
+    """Gates that failed on the base and have not passed on a landed tree since."""
+    promotion: Promotion = Promotion()
+    stopping: Stopping | None = None
+    spent: int = 0
+    denials: Mapping[Connect | str, int] = field(default_factory=dict)
+    """How often each connection was denied, and each rule that denied a model call."""
+    records: int = 0
+
+    @property
+    def start(self) -> StartRun:
+        assert self.origin is not None
+        return self.origin
+
+    @property
+    def conditions(self) -> Conditions:
+        assert self.terms is not None
+        return self.terms
+
+    @property
+    def tip(self) -> str:
+        return self.commits[-1]
+
+    @property
+    def sealed(self) -> bool:
+        return self.status in ("done", "failed", "unpromoted")
+
+    @property
+    def out_of_budget(self) -> bool:
+        return self.conditions.budget is not None and self.spent >= self.conditions.budget
+
+    @property
+    def head_of_queue(self) -> TaskState | None:
+        return next((task for task in self.tasks.values() if not task.settled), None)
+
+    def checks_for(self, task: TaskState) -> tuple[Check, ...]:
+        """What must be run on a task's candidate. An unchanged tree has been through the gates already."""
+        candidate = task.last.candidate
+        return task.spec.signals + (self.spec.gates if candidate and candidate.built.files else ())
+
+    def excuses(self, task: TaskState, result: Checked) -> bool:
+        """Whether a failed check is only the failure that the run inherited."""
+        if result.name not in self.red or result.status == "error":
+            return False
+        if result.status in ("missing", "no_tests"):
+            # A gate that cannot even run is excused only while another task could still supply what it lacks.
+            return any(not other.settled and other.spec.id != task.spec.id for other in self.tasks.values())
+        return True
+
+    def start_commit(self, task: TaskState) -> str:
+        """Where a first attempt starts. It depends on what landed, and never on when."""
+        handoffs = (self.tasks[name].handoff for name in task.spec.depends_on + task.spec.after)
+        return max({self.commits[0], *filter(None, handoffs)}, key=self.commits.index)
+
+
+def begin(run_id: str, spec: RunSpec) -> RunState:
+    return RunState(run_id, spec, {task.id: TaskState(task) for task in spec.tasks})

@@ -1,0 +1,165 @@
+"""How the records about one task change its state. Every move goes through the transition table."""
+
+from dataclasses import replace
+from typing import Any
+
+from bernstein.model import actions as act
+from bernstein.model import events as ev
+from bernstein.model.money import Spend, Usage
+from bernstein.scheduler.facts import cleared
+from bernstein.scheduler.state import Attempt, Candidate, Failure, RunState, TaskState
+from bernstein.scheduler.transitions import IllegalEventError, Phase, require, require_move
+
+
+def _task_of(state: RunState, action: act.Action) -> TaskState:
+    task = state.tasks.get(getattr(action, "task", None) or "")
+    if task is None:
+        raise IllegalEventError(f"{action.kind} names no task of this run")
+    return task
+
+
+def _move(state: RunState, task: TaskState, trigger: str, to: Phase, **changes: Any) -> RunState:
+    require_move(task.spec.id, task.phase, trigger, to)
+    return _put(state, replace(task, phase=to, **changes))
+
+
+def _put(state: RunState, task: TaskState) -> RunState:
+    return replace(state, tasks={**state.tasks, task.spec.id: task})
+
+
+def _amend(task: TaskState, **changes: Any) -> TaskState:
+    """The task, with these changes to its latest attempt."""
+    return replace(task, attempts=(*task.attempts[:-1], replace(task.last, **changes)))
+
+
+def allowed(state: RunState, action: act.Action) -> RunState:
+    task = _task_of(state, action)
+    name = task.spec.id
+    require(task.busy == isinstance(action, act.CallModel), f"{action.kind} is out of turn for task {name}")
+    if isinstance(action, act.Block):
+        require(action.by in task.spec.depends_on, f"task {name} does not depend on {action.by}")
+        require(state.tasks[action.by].phase in ("failed", "blocked"), f"task {action.by} has not failed")
+        return _move(state, task, "block", "blocked", blocked_by=action.by, handoff=state.start_commit(task))
+    number = len(task.attempts) + isinstance(action, act.Route)
+    require(number and getattr(action, "attempt", None) == number, f"{action.kind} names another attempt of {name}")
+    require(_follows(state, task, action), f"{action.kind} does not follow from the records of task {name}")
+    match action:
+        case act.Route():
+            return _move(state, task, "route", "pending", busy=True, attempts=(*task.attempts, Attempt(action)))
+        case act.Spawn():
+            return _move(state, _amend(task, spawn=action), "spawn", "running", busy=True)
+        case act.Accept():
+            return _move(state, task, "accept", "no_changes", handoff=state.tip)
+        case act.Retry():
+            return _move(state, task, "retry", "pending", retry_base=action.base)
+        case act.Fail():
+            return _move(state, task, "fail", "failed", handoff=state.start_commit(task))
+    return _move(state, task, action.kind, task.phase, busy=True)
+
+
+def _follows(state: RunState, task: TaskState, action: act.Action) -> bool:
+    """Whether the action is about the very prompt, commit or tree that earlier records produced."""
+    if isinstance(action, act.Route):
+        ready = all(state.tasks[name].phase in ("done", "no_changes") for name in task.spec.depends_on)
+        return ready and action.base in state.commits and action.agent in state.spec.agents
+    attempt = task.last
+    prepared, collected = attempt.prepared, attempt.collected
+    built = attempt.candidate.built if attempt.candidate else None
+    match action:
+        case act.Spawn():
+            same = (action.agent, action.base) == (attempt.route.agent, attempt.route.base)
+            return same and prepared is not None and (action.prompt, action.card) == (prepared.prompt, prepared.card)
+        case act.Collect():
+            return action.base == attempt.route.base
+        case act.Merge():
+            return collected is not None and (action.onto, action.change) == (state.tip, collected.commit)
+        case act.RunCheck():
+            return built is not None and (action.commit, action.tree) == (built.commit, built.tree)
+        case act.Land():
+            return (
+                built is not None and (action.old_tip, action.tree) == (state.tip, built.tree) and cleared(state, task)
+            )
+        case act.Accept():
+            return built is not None and not built.files and cleared(state, task)
+    return True
+
+
+def denied(state: RunState, event: ev.Decided) -> RunState:
+    task = _task_of(state, event.action)
+    if isinstance(event.action, act.Route):
+        task = replace(task, attempts=(*task.attempts, Attempt(event.action)))
+    require(task.attempts and not task.busy, f"{event.action.kind} is out of turn for task {task.spec.id}")
+    if isinstance(event.action, act.Retry):
+        return _move(state, task, "denied", "rejected", retry_denied=True)
+    failure = Failure("denied", names=event.rules + event.errors)
+    return _move(state, _amend(task, failure=failure), "denied", "rejected")
+
+
+def outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
+    task = _task_of(state, action)
+    if isinstance(action, act.CallModel) and isinstance(event, ev.ModelCalled):
+        state = replace(state, spent=state.spent + (event.cost_micro_usd or 0))
+        return _move(state, _billed(task, event), event.TYPE, "running")
+    task = replace(task, busy=False)
+    match action, event:
+        case act.Route(), ev.Voided():
+            return _put(state, replace(task, attempts=task.attempts[:-1]))
+        case act.Collect() | act.Merge() | act.RunCheck() | act.Land(), ev.Voided():
+            return _put(state, task)
+        case act.Route(), ev.Prepared():
+            return _move(state, _amend(task, prepared=event), event.TYPE, "ready")
+        case act.Spawn(), ev.AgentExited():
+            return _move(state, _amend(task, exited=event), event.TYPE, "exited")
+        case act.Collect(), ev.Collected():
+            return _judge(state, _amend(task, collected=event), event, "queued", _unusable(task, event))
+        case act.Merge(), ev.Merged():
+            return _move(state, _amend(task, candidate=Candidate(action.onto, event)), event.TYPE, "checking")
+        case act.Merge(), ev.Conflicted():
+            return _judge(state, task, event, "queued", Failure("conflict", names=event.paths))
+        case act.RunCheck(), ev.Checked() if task.last.candidate and event.name == action.name:
+            candidate = replace(task.last.candidate, results=(*task.last.candidate.results, event))
+            fine = event.status == "passed" or state.excuses(task, event)
+            failure = None if fine else Failure("check", event.output, event)
+            return _judge(state, _amend(task, candidate=candidate), event, "checking", failure)
+        case act.Land(), ev.Landed() if task.last.candidate:
+            green = set(task.last.passed_checks)
+            state = replace(state, commits=(*state.commits, event.commit), red=state.red - green)
+            return _move(state, task, event.TYPE, "done", commit=event.commit, handoff=event.commit)
+    raise IllegalEventError(f"{event.TYPE} is not an outcome of {action.kind}")
+
+
+def _judge(state: RunState, task: TaskState, event: ev.Outcome, to: Phase, failure: Failure | None) -> RunState:
+    return _move(state, _amend(task, failure=failure), event.TYPE, "rejected" if failure else to)
+
+
+def _unusable(task: TaskState, collected: ev.Collected) -> Failure | None:
+    exited = task.last.exited
+    assert exited
+    if exited.cause:
+        return Failure(exited.cause, exited.detail or exited.output)
+    if collected.commit is None:
+        return Failure("error", collected.detail)
+    if not collected.files and task.spec.changes == "required" and not task.spec.signals:
+        return Failure("no_changes", exited.detail or exited.output)
+    return None
+
+
+def _billed(task: TaskState, call: ev.ModelCalled) -> TaskState:
+    if call.usage is None and call.cost_micro_usd == 0:
+        # A refused call says nothing about which model did the work, or about what the work cost.
+        return task
+    usage = call.usage or Usage()
+    cost = call.cost_micro_usd
+    spend = Spend(1, usage.prompt, usage.output, cost or 0, int(cost is None), int(not call.complete))
+    by_model = task.last.by_model
+    return _amend(task, by_model={**by_model, call.model: by_model.get(call.model, Spend()) + spend})
+
+
+def resumed(state: RunState) -> RunState:
+    """Drop what may have gone stale while no engine ran: unused cards, and candidates that no ref keeps."""
+    for task in list(state.tasks.values()):
+        if task.phase == "ready":
+            state = _move(state, task, "run.resumed", "pending")
+        elif task.phase == "checking":
+            state = _move(state, _amend(task, candidate=None), "run.resumed", "queued")
+    return state

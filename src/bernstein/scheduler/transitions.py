@@ -1,0 +1,68 @@
+"""Every move that a task can make, in one table.
+
+The live engine, `resume` and `audit verify` all fold records through this table, so a log that verifies describes
+only moves that the engine could have made. A move that is not listed raises.
+
+A trigger is the kind of an action that the gate allowed, the type of an outcome, or `denied`.
+"""
+
+from typing import Literal
+
+from bernstein.errors import EvidenceError
+
+Phase = Literal[
+    "pending",  # waiting for other tasks or for a free slot
+    "ready",  # the prompt and the card exist
+    "running",
+    "exited",  # the agent is dead and its files are on disk
+    "queued",  # the files are in git, and wait for their turn to land
+    "checking",
+    "rejected",  # this attempt will not land
+    "done",
+    "no_changes",
+    "failed",
+    "blocked",
+]
+
+SETTLED: frozenset[Phase] = frozenset({"done", "no_changes", "failed", "blocked"})
+
+TABLE: dict[Phase, dict[str, tuple[Phase, ...]]] = {
+    "pending": {
+        "route": ("pending",),
+        "attempt.prepared": ("ready",),
+        "block": ("blocked",),
+        "denied": ("rejected",),
+    },
+    "ready": {"spawn": ("running",), "denied": ("rejected",), "run.resumed": ("pending",)},
+    "running": {"call_model": ("running",), "model.called": ("running",), "attempt.exited": ("exited",)},
+    "exited": {"collect": ("exited",), "attempt.collected": ("queued", "rejected"), "denied": ("rejected",)},
+    "queued": {
+        "merge": ("queued",),
+        "candidate.built": ("checking",),
+        "candidate.conflicted": ("rejected",),
+        "denied": ("rejected",),
+    },
+    "checking": {
+        "check": ("checking",),
+        "check.finished": ("checking", "rejected"),
+        "land": ("checking",),
+        "task.landed": ("done",),
+        "accept": ("no_changes",),
+        "denied": ("rejected",),
+        "run.resumed": ("queued",),
+    },
+    "rejected": {"retry": ("pending",), "fail": ("failed",), "denied": ("rejected",)},
+}
+
+
+class IllegalEventError(EvidenceError):
+    """A record that cannot follow the ones before it."""
+
+
+def require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise IllegalEventError(otherwise)
+
+
+def require_move(task: str, phase: Phase, trigger: str, to: Phase) -> None:
+    require(to in TABLE.get(phase, {}).get(trigger, ()), f"{trigger} cannot happen to task {task}, which is {phase}")
