@@ -1,0 +1,25 @@
+// --profile airgap. It adds to `standard`: nothing is reached unless the operator named it.
+
+@id("airgap-confined")
+@reason("an air gap needs a sandbox that confines files, network and processes")
+forbid (
+  principal,
+  action in [Action::"start_run", Action::"resume_run", Action::"route", Action::"spawn", Action::"check"],
+  resource
+)
+unless { context.confined };
+
+@id("airgap-no-wildcard")
+@reason("an air gap cannot allow any network")
+forbid (principal, action in [Action::"start_run", Action::"resume_run"], resource)
+when { context.any_network };
+
+@id("airgap-endpoints-named")
+@reason("an air gap reaches only the model endpoints that --allow-network names")
+forbid (principal, action in [Action::"start_run", Action::"resume_run"], resource)
+unless { context.unnamed_endpoints.isEmpty() };
+
+@id("airgap-call-named")
+@reason("no --allow-network names this model endpoint")
+forbid (principal, action == Action::"call_model", resource)
+unless { context.named };

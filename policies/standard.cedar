@@ -1,0 +1,67 @@
+// Always in force. Whatever is not permitted here is denied, and a `forbid` outranks every `permit`.
+
+@id("operator-runs")
+permit (principal == Actor::"operator", action in [Action::"start_run", Action::"resume_run", Action::"check"], resource);
+
+@id("scheduler-works")
+permit (
+  principal == Actor::"scheduler",
+  action in [
+    Action::"route", Action::"spawn", Action::"collect", Action::"merge", Action::"check", Action::"land",
+    Action::"accept", Action::"retry", Action::"fail", Action::"block", Action::"catch_up", Action::"promote",
+    Action::"pause", Action::"seal"
+  ],
+  resource
+);
+
+@id("agents-call-their-model")
+permit (principal, action == Action::"call_model", resource);
+
+@id("card-required")
+@reason("the agent's card does not verify")
+forbid (principal, action == Action::"spawn", resource)
+unless { context.card_verified };
+
+@id("checks-required")
+@reason("the checks have not passed on this tree")
+forbid (principal, action in [Action::"land", Action::"accept", Action::"promote"], resource)
+unless { context.checks_passed };
+
+@id("read-only-task")
+@reason("a read-only task changed files")
+forbid (principal, action == Action::"land", resource)
+when { context.read_only };
+
+@id("state-is-protected")
+@reason("the change touches .sdd/, which holds the evidence")
+forbid (principal, action == Action::"land", resource)
+unless { context.state_files.isEmpty() };
+
+@id("checks-are-protected")
+@reason("the change deletes a test or alters what checks the work; a step may do that only to a file that it names")
+forbid (principal, action == Action::"land", resource)
+unless { context.check_files.isEmpty() };
+
+@id("token-required")
+@reason("the request does not carry this attempt's session token")
+forbid (principal, action == Action::"call_model", resource)
+unless { context.token == "valid" };
+
+@id("no-provider-tools")
+@reason("the request asks the provider to reach the network or run code for the agent")
+forbid (principal, action == Action::"call_model", resource)
+unless { context.provider_tools.isEmpty() };
+
+@id("run-budget")
+@reason("the run's budget is spent")
+forbid (principal, action == Action::"call_model", resource)
+when { context.run_budget_spent };
+
+@id("task-budget")
+@reason("the task has spent its max_cost_per_agent")
+forbid (principal, action == Action::"call_model", resource)
+when { context.task_budget_spent };
+
+@id("model-calls-only")
+@reason("an agent can reach its model through the gateway, and nothing else")
+forbid (principal, action == Action::"connect", resource);

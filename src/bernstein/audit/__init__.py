@@ -1,0 +1,1 @@
+"""The log on disk: one locked writer, one verifying reader, and blobs named by digest."""

@@ -1,0 +1,84 @@
+"""Where the evidence lies, and the few file operations that keep it whole."""
+
+import fcntl
+import os
+import re
+import secrets
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader
+from pathlib import Path
+
+from bernstein.errors import BernsteinError, EvidenceError
+
+CHECKPOINT = "checkpoint"
+LOCK_WAIT_S = 60
+DAY_FILE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}\.jsonl")
+
+
+def day_files(directory: Path) -> list[str]:
+    return sorted(name for name in os.listdir(directory) if DAY_FILE.fullmatch(name))
+
+
+def open_plain(path: Path) -> BufferedReader:
+    """Open for reading. A pipe or a device in a copy of the evidence would hang its reviewer."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise EvidenceError(f"{path.name}: not a plain file.")
+    return os.fdopen(descriptor, "rb")
+
+
+def read_if_present(path: Path, limit: int) -> bytes | None:
+    """Up to one byte more than `limit`, so that the caller can tell when it is exceeded."""
+    try:
+        with open_plain(path) as file:
+            return file.read(min(limit, os.fstat(file.fileno()).st_size) + 1)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def sync_directory(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def replace(path: Path, data: bytes, *, sync: bool = True) -> None:
+    """After a crash the file holds either the old bytes or the new."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+@contextmanager
+def locked(directory: Path, *, write: bool) -> Iterator[None]:
+    """Lock the folder itself, so that a reader has to create nothing."""
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        deadline = time.monotonic() + LOCK_WAIT_S
+        while True:
+            try:
+                fcntl.flock(descriptor, (fcntl.LOCK_EX if write else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                # flock has no timeout of its own, and a suspended writer must not hang everyone else.
+                if time.monotonic() > deadline:
+                    problem = f"another process has held the lock on {directory} for {LOCK_WAIT_S} s"
+                    raise BernsteinError(f"{problem}. Continue or end that process, and try again.") from None
+                time.sleep(0.002)
+        yield
+    finally:
+        os.close(descriptor)

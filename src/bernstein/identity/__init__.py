@@ -1,0 +1,1 @@
+"""Keys, the public trust file, agent cards and session tokens."""

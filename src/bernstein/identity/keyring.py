@@ -1,0 +1,146 @@
+"""The operator's private keys, one for each purpose. They live outside the repository."""
+
+import os
+import re
+import secrets
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from jwt.algorithms import ECAlgorithm, OKPAlgorithm
+
+from bernstein.crypto.jws import thumbprint
+from bernstein.crypto.note import Verifier
+from bernstein.errors import UsageError
+from bernstein.identity.trust import Trust
+
+Key = TypeVar("Key")
+
+
+def state_home() -> Path:
+    """The folder that holds every log's keys."""
+    named = os.environ.get("XDG_STATE_HOME", "")
+    return (Path(named) if os.path.isabs(named) else Path.home() / ".local/state") / "bernstein"
+
+
+def key_dir(log_id: str) -> Path:
+    named = os.environ.get("BERNSTEIN_KEY_DIR")
+    return Path(named).absolute() if named else state_home() / log_id
+
+
+def origin(log_id: str) -> str:
+    return f"bernstein/{log_id}"
+
+
+def _pem(key: Ed25519PrivateKey | ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+
+
+_MAKERS: dict[str, Callable[[], bytes]] = {
+    "chain.key": lambda: secrets.token_hex(32).encode() + b"\n",
+    "checkpoint.key": lambda: _pem(Ed25519PrivateKey.generate()),
+    "card.key": lambda: _pem(Ed25519PrivateKey.generate()),
+    "token.key": lambda: _pem(ec.generate_private_key(ec.SECP256R1())),
+}
+
+
+def make_missing_keys(log_id: str) -> None:
+    """Only for a log that has no records yet. A key that exists is never replaced."""
+    directory = key_dir(log_id)
+    try:
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name, make in _MAKERS.items():
+            if not (directory / name).exists():
+                with tempfile.NamedTemporaryFile(dir=directory) as file:
+                    file.write(make())
+                    file.flush()
+                    os.fsync(file.fileno())
+                    os.link(file.name, directory / name)
+        for folder in (directory, directory.parent):
+            descriptor = os.open(folder, os.O_RDONLY)
+            os.fsync(descriptor)
+            os.close(descriptor)
+    except OSError as error:
+        remedy = "Set BERNSTEIN_KEY_DIR to a private folder that you can write."
+        raise UsageError(f"cannot make keys in {directory} ({error.strerror}). {remedy}") from error
+
+
+def _secret(path: Path) -> bytes:
+    try:
+        if path.stat().st_mode & 0o077:
+            raise UsageError(f"{path} is open to other users. Run: chmod 600 {path}")
+        return path.read_bytes()
+    except OSError as error:
+        remedy = "Restore this log's keys, or set BERNSTEIN_KEY_DIR to where they are."
+        raise UsageError(f"{path}: cannot be read ({error.strerror}). {remedy}") from error
+
+
+def _private(path: Path, kind: type[Key]) -> Key:
+    try:
+        key = serialization.load_pem_private_key(_secret(path), password=None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, kind):
+        raise UsageError(f"{path}: not the unencrypted PEM key that Bernstein wrote. Restore it from your backup.")
+    return key
+
+
+@dataclass(frozen=True, repr=False)
+class Keyring:
+    log_id: str
+    directory: Path
+    chain: bytes
+    checkpoint: Ed25519PrivateKey
+    card: Ed25519PrivateKey
+    token: ec.EllipticCurvePrivateKey
+
+    @classmethod
+    def load(cls, log_id: str) -> Self:
+        directory = key_dir(log_id)
+        chain = _secret(directory / "chain.key").strip()
+        if not re.fullmatch(rb"[0-9a-fA-F]{64}", chain):
+            raise UsageError(f"{directory / 'chain.key'}: not 64 hex digits. Restore it from your backup.")
+        return cls(
+            log_id,
+            directory,
+            bytes.fromhex(chain.decode()),
+            _private(directory / "checkpoint.key", Ed25519PrivateKey),  # type: ignore[type-abstract]
+            _private(directory / "card.key", Ed25519PrivateKey),  # type: ignore[type-abstract]
+            _private(directory / "token.key", ec.EllipticCurvePrivateKey),  # type: ignore[type-abstract]
+        )
+
+    @property
+    def origin(self) -> str:
+        return origin(self.log_id)
+
+    @property
+    def kept_checkpoint(self) -> Path:
+        """A copy of the latest checkpoint, out of reach of whoever can only write the repository."""
+        return self.directory / f"{self.log_id}.checkpoint"
+
+    @property
+    def card_jwk(self) -> dict[str, Any]:
+        return _described(OKPAlgorithm.to_jwk(self.card.public_key(), as_dict=True), "EdDSA")
+
+    @property
+    def token_jwk(self) -> dict[str, Any]:
+        return _described(ECAlgorithm.to_jwk(self.token.public_key(), as_dict=True), "ES256")
+
+    def export(self) -> dict[str, Any]:
+        verifier = Verifier(self.origin, self.checkpoint.public_key().public_bytes_raw())
+        return {"checkpoint_key": str(verifier), "jwks": {"keys": [self.card_jwk, self.token_jwk]}}
+
+    def trust(self) -> Trust:
+        return Trust.of([self.export()])
+
+
+def _described(jwk: dict[str, Any], algorithm: str) -> dict[str, Any]:
+    return {**jwk, "alg": algorithm, "use": "sig", "kid": thumbprint(jwk)}

@@ -1,0 +1,49 @@
+"""The trust file: the public keys that are all a reviewer needs."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from jwt.utils import base64url_decode
+
+from bernstein.crypto.note import Verifier
+from bernstein.errors import EvidenceError, UsageError
+
+MAX_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Trust:
+    checkpoint_keys: tuple[Verifier, ...]
+    card_keys: dict[str, Ed25519PublicKey]
+
+    @classmethod
+    def of(cls, documents: Sequence[Any]) -> Self:
+        return cls(
+            tuple(Verifier.parse(document["checkpoint_key"]) for document in documents),
+            {
+                jwk["kid"]: Ed25519PublicKey.from_public_bytes(base64url_decode(jwk["x"]))
+                for document in documents
+                for jwk in document["jwks"]["keys"]
+                if jwk["crv"] == "Ed25519"
+            },
+        )
+
+    @classmethod
+    def read(cls, paths: Sequence[Path]) -> Self:
+        documents = []
+        for path in paths:
+            try:
+                with path.open("rb") as file:
+                    # Given bytes, json finds the encoding, so a file that PowerShell redirected works too.
+                    documents.append(json.loads(file.read(MAX_BYTES)))
+                cls.of(documents[-1:])
+            except OSError as error:
+                raise UsageError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+            except (ValueError, KeyError, TypeError, RecursionError, EvidenceError) as error:
+                remedy = "Ask the operator for the output of `bernstein keys export`."
+                raise UsageError(f"{path}: not a trust file ({error}). {remedy}") from error
+        return cls.of(documents)

@@ -1,0 +1,1 @@
+"""Plans and settings as people write them, into the model."""

@@ -1,0 +1,162 @@
+"""Reads a plan: stages of steps, into a graph of tasks."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+from typing import Literal
+
+from bernstein.crypto.canonical import sha256
+from bernstein.inputs.document import Node
+from bernstein.inputs.fields import Fields, Remarks, option, text
+from bernstein.inputs.graph import find_cycle, in_landing_order
+from bernstein.inputs.settings import checked_name
+from bernstein.inputs.shared import Shared, read_choice, read_shared
+from bernstein.inputs.signals import read_signal
+from bernstein.model.spec import Task
+from bernstein.model.text import one_line, suggestion
+
+MAX_TASKS = 5000
+MAX_EDGES = 1_000_000
+_ADVISORY_ROLES = ("adversary", "analyst", "reviewer")
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    description: str
+    shared: Shared
+    tasks: tuple[Task, ...]
+    descriptions: tuple[str, ...]
+    other_repository: Node | None
+
+
+@dataclass(frozen=True)
+class _Step:
+    node: Node
+    task: Task
+    description: str
+    needs: list[Node]
+
+
+@dataclass(frozen=True)
+class _Stage:
+    node: Node
+    needs: list[Node]
+    steps: list[_Step]
+
+
+def read_plan(node: Node, agents: Collection[str], remarks: Remarks) -> Plan:
+    fields = Fields(node, "the plan", remarks)
+    elsewhere = fields.items("repos")
+    stages: dict[str, _Stage] = {}
+    for index, item in enumerate(fields.items("stages")):
+        stage = Fields(item, "this stage", remarks)
+        name = one_line(stage.text("name") or "")
+        if not name:
+            raise stage.missing("name", "`name: build`")
+        if name in stages:
+            raise item.error(f'there is already a stage "{name}", on line {stages[name].node.line}. Rename one.')
+        steps = []
+        for number, entry in enumerate(stage.items("steps")):
+            step = Fields(entry, "this step", remarks)
+            elsewhere += step.items("repo") + step.items("depends_on_repo")
+            steps.append(_step(step, f"plan-{index}-{number}", name, agents))
+        stages[name] = _Stage(item, stage.items("depends_on"), steps)
+        elsewhere += stage.items("repo")
+        stage.take("description")
+        stage.finish()
+        if not steps:
+            remarks.notes.append(f'{item.file}:{item.line}: stage "{name}" has no steps')
+    steps = [step for stage in stages.values() for step in stage.steps]
+    if not steps:
+        raise fields.missing("steps" if stages else "stages", "`stages:`, each with a `name` and a list of `steps`")
+    if len(steps) > MAX_TASKS:
+        raise steps[MAX_TASKS].node.error(f"the plan has more than the limit of {MAX_TASKS} steps. Split it.")
+    fields.take("version")
+    plan = Plan(
+        name=one_line(fields.text("name") or "plan"),
+        description=fields.text("description", "goal") or "",
+        shared=read_shared(fields, agents),
+        tasks=in_landing_order(_link(stages, steps)),
+        descriptions=tuple(step.description for step in steps),
+        other_repository=next(iter(elsewhere), None),
+    )
+    fields.finish()
+    return plan
+
+
+def _step(fields: Fields, default_id: str, stage: str, agents: Collection[str]) -> _Step:
+    id_node, title, goal = fields.take("id"), fields.text("title"), fields.text("goal")
+    own_id = checked_name(id_node, "a step's id", text(id_node, "id").strip()) if id_node else None
+    description = fields.text("description") or goal or title
+    if description is None:
+        raise fields.missing("title", "`title:` or `description:`")
+    role = one_line(fields.text("role") or "backend", 64).lower()
+    signals = enumerate(fields.items("completion_signals"), 1)
+    task = Task(
+        id=own_id or default_id,
+        title=one_line(title or goal or description.strip().partition("\n")[0]),
+        description=sha256(description.encode()),
+        stage=stage,
+        role=role,
+        priority=fields.integer("priority", 1, 5) or 2,
+        scope=fields.option("scope", ("small", "medium", "large")) or "medium",
+        complexity=fields.option("complexity", ("low", "medium", "high")) or "medium",
+        files=fields.paths("files", "owned_files"),
+        signals=tuple(read_signal(item, number, fields.remarks) for number, item in signals),
+        choice=read_choice(fields, agents),
+        changes=_changes(fields, role),
+    )
+    needs = fields.items("depends_on")
+    fields.finish()
+    return _Step(fields.node, task, description, needs)
+
+
+def _changes(fields: Fields, role: str) -> Literal["required", "optional", "forbidden"]:
+    phases = [option(item, "phase", ("research", "plan", "implement", "verify")) for item in fields.items("phases")]
+    read_only = fields.flag("read_only")
+    if read_only is not None:
+        return "forbidden" if read_only else "required"
+    return "optional" if role in _ADVISORY_ROLES or (phases and "implement" not in phases) else "required"
+
+
+def _resolve(node: Node, owner: str, names: Collection[str]) -> str:
+    written = one_line(text(node, "depends_on"))
+    matches = [written] if written in names else [name for name in names if name.casefold() == written.casefold()]
+    if len(matches) != 1:
+        raise node.error(f'{owner} depends on "{written}", which does not exist. {suggestion(written, names)}')
+    return matches[0]
+
+
+def _refuse_cycle(edges: dict[str, list[str]], nodes: dict[str, Node], what: str) -> None:
+    if cycle := find_cycle(edges):
+        chain = one_line(" -> ".join(cycle), 400)
+        raise nodes[cycle[0]].error(f"these {what} depend on each other in a cycle: {chain}. Remove one depends_on.")
+
+
+def _link(stages: dict[str, _Stage], steps: list[_Step]) -> list[Task]:
+    """Give each step the steps of the stages that its stage depends on, and those that it names itself."""
+    nodes: dict[str, Node] = {}
+    for step in steps:
+        if twin := nodes.get(step.task.id):
+            raise step.node.error(f'the id "{step.task.id}" is already used on line {twin.line}. Rename one.')
+        nodes[step.task.id] = step.node
+    needs = {name: [_resolve(n, f'stage "{name}"', stages) for n in stage.needs] for name, stage in stages.items()}
+    _refuse_cycle(needs, {name: (stage.needs or [stage.node])[0] for name, stage in stages.items()}, "stages")
+    # An empty stage passes on its own dependencies, or it would silently cut the order.
+    offers: dict[str, list[str]] = {}
+    for name in TopologicalSorter(needs).static_order():
+        inherited = dict.fromkeys(task for other in needs[name] for task in offers[other])
+        offers[name] = [step.task.id for step in stages[name].steps] or list(inherited)
+    named: dict[str, list[str]] = {}
+    for step in steps:
+        named.setdefault(step.task.title, []).append(step.task.id)
+    named = offers | named | {task: [task] for task in nodes}
+    edges, total = {}, 0
+    for step in steps:
+        own = [task for node in step.needs for task in named[_resolve(node, f'step "{step.task.title}"', named)]]
+        edges[step.task.id] = list(dict.fromkeys([t for other in needs[step.task.stage] for t in offers[other]] + own))
+        if (total := total + len(edges[step.task.id])) > MAX_EDGES:
+            raise step.node.error(f"the plan has more than the limit of {MAX_EDGES} dependencies. Split it.")
+    _refuse_cycle(edges, nodes, "steps")
+    return [step.task.model_copy(update={"depends_on": tuple(edges[step.task.id])}) for step in steps]

@@ -1,0 +1,180 @@
+"""Reads `bernstein.yaml`."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import get_args
+
+from bernstein.inputs.document import Node
+from bernstein.inputs.fields import Fields, Remarks, text
+from bernstein.inputs.shared import Shared, read_choice, read_shared
+from bernstein.model.money import Price
+from bernstein.model.spec import Check, Choice, Manifest, Provider
+from bernstein.model.text import one_line
+
+NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_-]|\.(?!\.|lock$|$)){0,63}")
+"""Names of tasks, agents and gates. They become parts of git refs, file names and commit trailers."""
+
+_WEEK = 7 * 86400
+_GATES = {"lint": ("lint_command", "ruff check ."), "type_check": ("type_check_command", "pyright")}
+_GATES["tests"] = ("test_command", "")
+# These limit a server, a planner or an integration that a plan run does not start.
+_HARMLESS = ("rate_limit", "webhooks", "mcp_allowlist")
+
+
+@dataclass(frozen=True)
+class Settings:
+    shared: Shared
+    agents: dict[str, Manifest]
+    role_choices: dict[str, Choice]
+    gates: tuple[Check, ...]
+    may_skip_gates: bool
+    prices: dict[str, Price]
+    limits: dict[str, int]
+    """The numeric fields of a `RunSpec` that the file sets."""
+    shared_dirs: tuple[str, ...]
+    copy_files: tuple[str, ...]
+
+
+def checked_name(node: Node, what: str, name: str) -> str:
+    if not NAME.fullmatch(name):
+        raise node.error(f'"{one_line(name)}" cannot be {what}. Use up to 64 letters, digits, "-", "_" and inner dots.')
+    return name
+
+
+def read_settings(node: Node, built_in: Mapping[str, Manifest], remarks: Remarks) -> Settings:
+    fields = Fields(node, "the settings", remarks)
+    agents = dict(built_in)
+    for name, entry in fields.named("agents").items():
+        if name.lower() == "auto":
+            raise entry.node.error('"auto" means any installed agent. Give this one another name.')
+        agents[checked_name(entry.node, "an agent's name", name)] = read_manifest(entry)
+    gates, setup = fields.section("quality_gates"), fields.section("worktree_setup")
+    limits = {
+        "max_retries": fields.integer("max_retries", 0, 100),
+        "task_timeout_s": fields.integer("task_timeout_s", 1, _WEEK),
+        "check_timeout_s": gates.integer("timeout_s", 1, _WEEK),
+        "task_budget": fields.money("max_cost_per_agent") or None,
+    }
+    settings = Settings(
+        shared=read_shared(fields, agents),
+        agents=agents,
+        role_choices={
+            role.strip().lower(): _role_choice(entry, agents)
+            for role, entry in fields.named("role_model_policy").items()
+        },
+        may_skip_gates=gates.flag("allow_bypass") is not False,
+        gates=_gates(gates),
+        prices={model: _price(entry) for model, entry in fields.named("prices").items()},
+        limits={name: value for name, value in limits.items() if value is not None},
+        shared_dirs=_private_paths(setup, "symlink_dirs"),
+        copy_files=_private_paths(setup, "copy_files"),
+    )
+    setup.finish()
+    # These steer the planning of a goal. A plan is already planned, so they are rightly silent.
+    for name in ("goal", "team", "internal_llm_provider", "internal_llm_model"):
+        fields.take(name)
+    if (compliance := fields.take("compliance")) and str(compliance.value).lower() not in ("development", "none"):
+        raise compliance.error("Bernstein has no such compliance preset. Remove it; the audit log is always on.")
+    fields.finish(_HARMLESS)
+    return settings
+
+
+def read_manifest(fields: Fields) -> Manifest:
+    node = fields.take("command")
+    if node is None:
+        raise fields.missing("command", "`command: [bash, agent.sh]`")
+    try:
+        words = [_word(item) for item in node.value] if isinstance(node.value, list) else shlex.split(_word(node))
+    except ValueError as error:
+        raise node.error(f"the command cannot be split into words ({error}). Write it as a list.") from error
+    if not words or not words[0]:
+        raise node.error("the command is empty. Write one such as [bash, agent.sh].")
+    manifest = Manifest.model_validate(
+        {
+            "command": words,
+            "model_args": [_word(item) for item in fields.items("model_args")],
+            "provider": fields.option("provider", get_args(Provider)),
+            "env": _strings(fields, "env", r"[A-Za-z_]\w*"),
+            "home_files": _strings(fields, "home_files", r"(\.?\w[\w.-]*/)*\.?\w[\w.-]*"),
+            "reader": fields.option("reader", ("none", "claude", "codex")) or "none",
+            "install": fields.text("install") or "",
+        }
+    )
+    fields.finish()
+    return manifest
+
+
+def _word(node: Node) -> str:
+    # Unquoted, YAML reads {prompt} as a mapping with one key and no value.
+    if isinstance(node.value, dict) and [value.value for value in node.value.values()] == [None]:
+        return "{" + next(iter(node.value)) + "}"
+    return text(node, "each word of a command")
+
+
+def _strings(fields: Fields, name: str, key_pattern: str) -> dict[str, str]:
+    node = fields.take(name)
+    if node is None:
+        return {}
+    if not isinstance(node.value, dict):
+        raise node.error(f"{name} must be a mapping from names to text.")
+    for key, value in node.value.items():
+        if not re.fullmatch(key_pattern, key, re.ASCII):
+            raise value.error(f'"{one_line(key)}" is not a valid name in {name}. Use letters, digits and underscores.')
+    return {key: "" if value.value is None else _word(value) for key, value in node.value.items()}
+
+
+def _role_choice(fields: Fields, agents: Mapping[str, Manifest]) -> Choice:
+    choice = read_choice(fields, agents, fields.take("provider"))
+    fields.finish()
+    return choice
+
+
+def _price(fields: Fields) -> Price:
+    rates = {name: fields.money(name) for name in ("input", "output", "cache_read", "cache_write")}
+    for name in ("input", "output"):
+        if rates[name] is None:
+            raise fields.missing(name, f"`{name}: 3`, in US dollars for a million tokens")
+    fields.finish()
+    return Price.model_validate(rates)
+
+
+def _private_paths(fields: Fields, name: str) -> tuple[str, ...]:
+    found = fields.paths(name)
+    for path in found:
+        if path == "." or {".git", ".sdd"} & set(path.lower().split("/")):
+            raise fields.node.error(f"{name} names \"{path}\", which holds git's or Bernstein's own state. Remove it.")
+    return found
+
+
+def _gates(fields: Fields) -> tuple[Check, ...]:
+    """Only the gates that the file names run. Giving a gate's command names it."""
+    commands: dict[str, str] = {}
+    wanted: dict[str, Node] = {}
+    for name, (key, default) in _GATES.items():
+        switch, command = fields.flag(name), fields.text(key)
+        commands[name] = command or default
+        if switch or (switch is None and command):
+            wanted[name] = fields.node
+    for item in fields.items("pipeline"):
+        step = Fields(item, "a pipeline entry", fields.remarks)
+        name = checked_name(item, "a gate's name", (step.text("name") or "").strip().lower())
+        commands[name] = step.text("command_override") or commands.get(name, "")
+        if step.flag("required") is False:
+            fields.remarks.ignored.setdefault(f"the optional gate {name}", f"{item.file}:{item.line}")
+        else:
+            wanted[name] = item
+        step.finish()
+    enabled = fields.flag("enabled") is not False
+    fields.finish(["pii_scan_paths"])
+    for name, node in wanted.items():
+        if name.startswith("signal-"):
+            raise node.error(f'"{name}" is how completion signals are named. Give this gate another name.')
+        if enabled and not commands[name]:
+            example = "`test_command: pytest -q`" if name == "tests" else "`command_override`"
+            raise node.error(f'the gate "{name}" has no command. Add {example}.')
+    checks = (
+        Check(name=name, kind="tests" if name == "tests" else "command", target=commands[name]) for name in wanted
+    )
+    return tuple(checks) if enabled else ()

@@ -1,0 +1,41 @@
+"""The keys that a plan and `bernstein.yaml` have in common."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from bernstein.inputs.document import Node
+from bernstein.inputs.fields import Fields, option, path, text
+from bernstein.model.spec import Choice
+
+MAX_AGENTS = 1000
+
+
+@dataclass(frozen=True)
+class Shared:
+    choice: Choice
+    max_agents: int | None
+    budget: int | None
+    constraints: tuple[str, ...]
+    context_files: dict[str, Node]
+
+
+def read_choice(fields: Fields, agents: Collection[str], cli: Node | None = None) -> Choice:
+    cli = fields.take("cli") or cli
+    agent = option(cli, "agent", ["auto", *agents]) if cli else "auto"
+    node = fields.take("model")
+    model = text(node, "model").strip() if node else ""
+    if node and (model.startswith("-") or not model.isprintable() or len(model) > 200):
+        raise node.error("this is not a model's name. Write one such as sonnet or gpt-5.5.")
+    if model.lower() in ("auto", "opus", "sonnet", "haiku"):
+        model = model.lower()
+    return Choice(cli=None if agent == "auto" else agent, model=None if model in ("", "auto") else model)
+
+
+def read_shared(fields: Fields, agents: Collection[str]) -> Shared:
+    return Shared(
+        choice=read_choice(fields, agents),
+        max_agents=fields.integer("max_agents", 1, MAX_AGENTS),
+        budget=fields.money("budget") or None,
+        constraints=tuple(fields.texts("constraints")),
+        context_files={path(item, text(item, "a context file")): item for item in fields.items("context_files")},
+    )

@@ -1,0 +1,1 @@
+"""The Cedar gate, and the permits that only it can issue."""

@@ -1,0 +1,80 @@
+"""The gate: the only source of permits.
+
+It judges an action, has the facts and the verdict appended and synced, and only then makes a `Permit`. Every
+function with an effect takes one, so an effect that the log does not know of cannot be written.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, NoReturn, TypeVar, final
+
+from bernstein.audit.writer import Receipt
+from bernstein.errors import BernsteinError
+from bernstein.model.actions import Action, Facts
+from bernstein.model.events import Decided, Event
+from bernstein.policy.rules import Rules
+
+A = TypeVar("A", bound=Action)
+A_co = TypeVar("A_co", bound=Action, covariant=True)
+Append = Callable[[str, Sequence[Event]], Awaitable[Receipt]]
+
+_MINT = object()
+
+
+class PermitError(BernsteinError):
+    """A permit was forged, copied or used twice. That is a bug, and the effect does not happen."""
+
+
+@final
+class Permit(Generic[A_co]):
+    """Leave to carry out one action, once."""
+
+    __slots__ = ("_action", "_spent", "checkpoint", "seq")
+
+    def __init__(self, action: A_co, receipt: Receipt, mint: object) -> None:
+        if mint is not _MINT:
+            raise PermitError("only the gate issues permits")
+        self._action, self._spent = action, False
+        self.seq = receipt.records[-1].seq
+        self.checkpoint = receipt.checkpoint
+
+    @property
+    def action(self) -> A_co:
+        """For getting ready. The effect itself calls `redeem`."""
+        return self._action
+
+    def redeem(self) -> A_co:
+        if self._spent:
+            raise PermitError(f"permit {self.seq} was used twice")
+        self._spent = True
+        return self._action
+
+    def __reduce__(self) -> NoReturn:
+        raise PermitError("a permit cannot be copied")
+
+
+@dataclass(frozen=True)
+class Denial:
+    rules: tuple[str, ...]
+    reason: str
+
+
+class Gate:
+    def __init__(self, rules: Rules, run_id: str | None, append: Append) -> None:
+        self._rules, self._run_id, self._append = rules, run_id, append
+
+    async def request(self, actor: str, action: A, facts: Facts) -> Permit[A] | Denial:
+        """Raises if the record cannot be written, and then there is no permit."""
+        ruling = self._rules.judge(actor, action.kind, self._run_id, facts)
+        decision = Decided(
+            action=action,
+            facts=facts,
+            policy=self._rules.digest,
+            allowed=ruling.allowed,
+            rules=ruling.rules,
+            errors=ruling.errors,
+        )
+        receipt = await self._append(actor, [decision])
+        if not ruling.allowed:
+            return Denial(ruling.rules, self._rules.explain(ruling.rules + ruling.errors))
+        return Permit(action, receipt, _MINT)
