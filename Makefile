@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+
+.PHONY: demo test test-agents test-install check bench lock bubblewrap
+
+demo: .venv/runtime.done bubblewrap
+	$(BIN)/bernstein demo
+
+test: .venv/dev.done bubblewrap
+	$(BIN)/pytest -q -n auto
+
+# The real Claude Code and Codex, at the versions in tests/real_agents/package.json.
+test-agents: .venv/dev.done bubblewrap .agents/done
+	$(BIN)/pytest -q -m agents
+
+# Installs from a wheel and from a git URL, and runs a plan on a real project. Needs a package index.
+test-install: .venv/dev.done bubblewrap
+	$(BIN)/pytest -q -n auto -m install
+
+check: .venv/dev.done
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/runtime.done bubblewrap
+	$(BIN)/python benchmarks/eight_tasks.py
+
+# Needs uv on PATH.
+LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
+lock:
+	$(LOCK) pyproject.toml --group build -o requirements/runtime.txt
+	$(LOCK) pyproject.toml --group build --group dev -c requirements/runtime.txt -o requirements/dev.txt
+
+bubblewrap:
+	@sh scripts/set-up.sh bubblewrap
+
+$(BIN)/pip:
+	@sh scripts/set-up.sh venv $(PYTHON)
+
+.venv/%.done: requirements/%.txt pyproject.toml | $(BIN)/pip
+	$(PIP) install --require-hashes -r $<
+	$(PIP) install --no-index --no-deps --no-build-isolation --editable .
+	@touch $@
+
+.agents/done: tests/real_agents/package.json tests/real_agents/package-lock.json
+	@sh scripts/set-up.sh npm
+	mkdir -p .agents && cp $^ .agents/
+	cd .agents && npm ci --no-audit --no-fund
+	@touch $@

@@ -1,0 +1,3 @@
+from bernstein.cli.main import main
+
+main()

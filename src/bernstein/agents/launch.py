@@ -1,0 +1,57 @@
+"""Turns a manifest into the arguments, environment and files of one attempt."""
+
+import re
+from dataclasses import dataclass
+
+from bernstein.errors import BernsteinError
+from bernstein.model.spec import Manifest, Provider
+
+MAX_ARGUMENT_BYTES = 128 * 1024 - 1
+"""Linux's limit for one argument."""
+
+PROVIDER_VARIABLES: dict[Provider, tuple[str, str, str]] = {
+    "anthropic": ("ANTHROPIC_BASE_URL", "", "ANTHROPIC_API_KEY"),
+    "openai": ("OPENAI_BASE_URL", "/v1", "OPENAI_API_KEY"),
+}
+"""The variable for the base URL, the path that such a URL ends in, and the variable for the key."""
+
+_PROMPT_FILE = "prompt.md"
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: tuple[str, ...]
+    env: dict[str, str]
+    stdin: bytes
+    home_files: dict[str, bytes]
+
+
+def launch(manifest: Manifest, prompt: bytes, model: str | None, token: str, gateway: str, home: str) -> Launch:
+    values = {"model": model or "", "gateway": gateway, "token": token, "prompt_file": f"{home}/{_PROMPT_FILE}"}
+
+    def fill(template: str) -> str:
+        # In one pass, so that a placeholder inside a value stays text.
+        return re.sub(r"\{(model|gateway|token|prompt_file)\}", lambda match: values[match[1]], template)
+
+    words = manifest.command + (manifest.model_args if model else ())
+    if "{prompt}" in words and (len(prompt) > MAX_ARGUMENT_BYTES or b"\0" in prompt):
+        raise BernsteinError(
+            f"the prompt has {len(prompt)} bytes, and an argument can hold {MAX_ARGUMENT_BYTES}, none of them NUL. "
+            "Use {prompt_file} or standard input in the agent's command."
+        )
+    env = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), gateway)
+    # Loopback is the sandbox's own: the agent's dev server is there, and so is the gateway.
+    env |= dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1,localhost,::1")
+    env |= {name: fill(value) for name, value in manifest.env.items()}
+    if manifest.provider:
+        url_variable, suffix, key_variable = PROVIDER_VARIABLES[manifest.provider]
+        env |= {url_variable: gateway + suffix, key_variable: token}
+    home_files = {name: fill(text).encode() for name, text in manifest.home_files.items()}
+    by_file = any("{prompt_file}" in word for word in words)
+    return Launch(
+        # The prompt is only ever a whole argument. Inside a longer one it could be read by a shell.
+        argv=tuple(prompt.decode() if word == "{prompt}" else fill(word) for word in words),
+        env=env,
+        stdin=b"" if by_file or "{prompt}" in words else prompt,
+        home_files=home_files | {_PROMPT_FILE: prompt},
+    )

@@ -1,0 +1,22 @@
+command:
+  - claude
+  - --print
+  - --output-format=stream-json
+  - --verbose
+  # The sandbox is the boundary, and nobody is there to answer a prompt.
+  - --dangerously-skip-permissions
+  # Without these, the repository's own hooks and MCP servers start unasked.
+  - --setting-sources=user
+  - --strict-mcp-config
+  # The gateway would deny both.
+  - --disallowedTools=WebSearch,WebFetch
+model_args: ["--model={model}"]
+provider: anthropic
+env:
+  CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
+  # Its default of ten takes three minutes to report a bad key.
+  CLAUDE_CODE_MAX_RETRIES: "3"
+  DISABLE_AUTOUPDATER: "1"
+  DISABLE_TELEMETRY: "1"
+reader: claude
+install: npm install -g @anthropic-ai/claude-code

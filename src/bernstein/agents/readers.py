@@ -1,0 +1,52 @@
+"""Reads an agent's own account of how it went. It can make an attempt fail, and never make one pass."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from bernstein.model.money import MAX_USD, MICRO
+from bernstein.model.text import one_line
+
+
+@dataclass
+class Report:
+    finished: bool = False
+    error: str | None = None
+    model: str | None = None
+    cost: int | None = None
+
+
+def _claude(event: dict[str, Any], report: Report) -> None:
+    if event.get("type") == "system" and isinstance(event.get("model"), str):
+        report.model = one_line(event["model"])
+    if event.get("type") == "result":
+        # An API error ends with the subtype "success", so only `is_error` tells.
+        problem = event.get("result") or event.get("errors") or event.get("subtype")
+        report.finished, report.error = True, str(problem) if event.get("is_error") else None
+        cost = event.get("total_cost_usd")
+        if isinstance(cost, int | float) and 0 < cost < MAX_USD:
+            report.cost = round(cost * MICRO)
+    elif event.get("type") == "assistant":
+        report.finished = False
+
+
+def _codex(event: dict[str, Any], report: Report) -> None:
+    # Lines of type "error" also announce retries, so only the turn's end counts.
+    if event.get("type") == "turn.failed":
+        error = event.get("error")
+        report.finished, report.error = True, str(error.get("message") if isinstance(error, dict) else error)
+    elif event.get("type") == "turn.completed":
+        report.finished, report.error = True, None
+
+
+_READERS: dict[str, Callable[[dict[str, Any], Report], None]] = {"claude": _claude, "codex": _codex}
+
+
+def read_line(reader: str, line: bytes, report: Report) -> None:
+    if reader in _READERS and line.lstrip().startswith(b"{"):
+        try:
+            event = json.loads(line)
+        except (ValueError, RecursionError):
+            return
+        _READERS[reader](event, report)

@@ -1,0 +1,63 @@
+"""The `bernstein` command. A subcommand's code is loaded only when it is asked for."""
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from bernstein import __version__
+from bernstein.errors import BernsteinError
+
+_COMMANDS = {
+    "init": ("project", "Make keys, the state folder and a first bernstein.yaml."),
+    "run": ("run", "Run a plan."),
+    "resume": ("run", "Carry on with a run that was stopped."),
+    "status": ("queries", "Show where a run stands."),
+    "logs": ("queries", "Show what agents and checks printed."),
+    "cost": ("queries", "Show what a run cost."),
+    "audit": ("evidence", "Verify the audit log."),
+    "lineage": ("evidence", "Show and verify who wrote each file."),
+    "keys": ("project", "Export the public keys."),
+    "demo": ("project", "Watch a whole run, with no key and no network."),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"bernstein.cli.{_COMMANDS[cmd_name][0]}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="bernstein")
+def bernstein() -> None:
+    """Run CLI coding agents in parallel, land only checked work, and leave evidence that verifies offline.
+
+    \b
+    Exit codes: 0 done or verified; 1 a task failed or the evidence is bad;
+    2 wrong usage, input or set-up; 3 undecided until a person acts.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+    try:
+        bernstein(prog_name="bernstein")
+    except (BernsteinError, OSError) as error:
+        from bernstein.cli.terminal import tell
+
+        where = f"{os.fsdecode(error.filename)}: " if isinstance(error, OSError) and error.filename else ""
+        tell(f"error: {where}{getattr(error, 'strerror', None) or error}")
+        sys.exit(getattr(error, "exit_code", 1))

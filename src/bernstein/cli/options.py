@@ -1,0 +1,35 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+
+import click
+
+from bernstein.model.money import parse_usd
+
+
+def _money(_context: click.Context, _option: click.Parameter, value: str | None) -> int | None:
+    try:
+        return None if value is None else parse_usd(value)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+run_argument = click.argument("run_id", metavar="[RUN]", default="latest")
+public_key = click.option(
+    "--public-key",
+    "trust_files",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="TRUST",
+    help="Trust only this output of `keys export`, and use no secret. Can be repeated.",
+)
+headless = click.option("--headless", is_flag=True, help="Print JSON lines; the last is the summary.")
+quiet = click.option("-q", "--quiet", is_flag=True, help="Print no progress.")
+budget = click.option("--budget", callback=_money, metavar="USD", help="Stop when this much is spent. 0 means no cap.")
+allow_network = click.option(
+    "--allow-network",
+    multiple=True,
+    metavar="HOST[:PORT]",
+    help="Name a model endpoint, as airgap requires. Also a CIDR block or *.domain. Can be repeated.",
+)

@@ -1,0 +1,49 @@
+"""Shows a run while it goes: a live panel on a terminal, plain lines in a file, or JSON lines."""
+
+import contextlib
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from bernstein.cli.terminal import show_json, tell
+from bernstein.errors import BernsteinError
+from bernstein.model.record import Record
+from bernstein.reports.progress import narrate
+from bernstein.reports.summary import Summary
+from bernstein.scheduler.state import RunState
+from bernstein.service import Project
+
+if TYPE_CHECKING:
+    from bernstein.cli.live import Panel
+
+
+class Progress:
+    def __init__(self, project: Project, *, headless: bool, quiet: bool) -> None:
+        self._project, self._headless, self._quiet = project, headless, quiet
+        self._panel: Panel | None = None
+        if sys.stderr.isatty() and not (headless or quiet):
+            from bernstein.cli import live
+
+            self._panel = live.Panel()
+
+    def watch(self, record: Record, before: RunState, state: RunState) -> None:
+        # The record is on disk already. Failing to show it is no reason to stop the run.
+        with contextlib.suppress(OSError, BernsteinError):
+            if self._panel:
+                self._panel.state = state
+            update = narrate(record, before, Summary(state, self._project.store.blobs, live=True))
+            if update is None:
+                return
+            if self._headless:
+                fields = {"event": update.event, "run_id": state.run_id, "task": update.task, "message": update.message}
+                show_json({**fields, "seq": record.seq, "timestamp": record.timestamp}, compact=True)
+            line = f"{time.strftime('%H:%M:%S')}  {f'{update.task}: ' if update.task else ''}{update.message}"
+            if self._panel:
+                self._panel.say(line, trouble=update.trouble)
+            elif update.event == "gate.red" or not (self._quiet or self._headless):
+                tell(line)
+
+    def close(self) -> None:
+        if self._panel:
+            with contextlib.suppress(OSError):
+                self._panel.close()

@@ -1,0 +1,59 @@
+"""`init`, `keys` and `demo`."""
+
+from pathlib import Path
+
+import click
+
+from bernstein.cli import options
+from bernstein.cli.terminal import show, show_json
+from bernstein.service import Project
+
+
+@click.command()
+@click.option(
+    "--dir",
+    "folder",
+    default=".",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The repository.",
+)
+@options.as_json
+def init(folder: Path, as_json: bool) -> None:
+    """Make keys, the state folder .sdd/ and, if there is none, a bernstein.yaml with the project's checks."""
+    done = Project(folder.absolute()).init()
+    gates = {check.name: check.target for check in done.checks if check.name not in done.left_out}
+    if as_json:
+        places = {"state_dir": done.state_dir, "key_dir": done.key_dir, "settings": done.settings}
+        fields = {name: str(path) for name, path in places.items()}
+        show_json({**fields, "settings_created": done.created, "gates": gates, "left_out": done.left_out})
+        return
+    show(f"Evidence: {done.state_dir} (git ignores it)")
+    show(f"Keys:     {done.key_dir} (back them up; give reviewers the output of `bernstein keys export`)")
+    show(f"Settings: {done.settings} ({'new' if done.created else 'kept as it is'})")
+    for check in done.checks:
+        reason = done.left_out.get(check.name)
+        show(f"  {check.name}: {check.target}" + (f" (left out: {reason})" if reason else ""))
+    if done.created and not gates:
+        show("  No check is on. Name one under quality_gates, or work will land unchecked.")
+    show("Next: write a plan, and try `bernstein run plan.yaml --dry-run`.")
+
+
+@click.group()
+def keys() -> None:
+    """Export the public keys."""
+
+
+@keys.command()
+@click.option("--json", is_flag=True, hidden=True, expose_value=False)
+def export() -> None:
+    """Print the trust file: the public keys that a reviewer passes with --public-key."""
+    show_json(Project(Path.cwd()).export_keys())
+
+
+@click.command()
+@click.option("--keep", is_flag=True, help="Keep the scratch repository, to look around in.")
+def demo(keep: bool) -> None:
+    """Run a real plan in a scratch repository, with a scripted agent and model. Needs no key and no network."""
+    from bernstein.demo.tour import give_tour
+
+    give_tour(show, keep=keep)

@@ -1,0 +1,43 @@
+"""A run's summary, for people."""
+
+from bernstein.cli.terminal import show
+from bernstein.model.text import count, one_line
+from bernstein.reports.summary import Summary, task_status
+
+_OUTPUT_LINES = 6
+_MAX_DENIALS = 20
+
+
+def show_summary(summary: Summary) -> None:
+    state = summary.state
+    landed = sum(task.phase == "done" for task in state.tasks.values())
+    show(f"Run {state.run_id}: {summary.status}, {landed} of {count(len(state.tasks), 'task')} landed")
+    show()
+    width = max(map(len, state.tasks))
+    for name, task in state.tasks.items():
+        fields, why = summary.task_fields(task), summary.why(task)
+        show(f"  {task_status(task).replace('_', ' '):<10}  {name:<{width}}  {task.spec.title}")
+        facts = [
+            (task.commit or "")[:10],
+            fields["agent"] and fields["agent"] + (f" ({fields['model']})" if fields["model"] else ""),
+            count(fields["attempts"], "attempt") * (fields["attempts"] > 1),
+            f"passed: {', '.join(fields['checks'])}" * bool(fields["checks"]),
+        ]
+        details = [", ".join(filter(None, facts)), *(f"! {flag}" for flag in fields["flags"])]
+        if why:
+            printed = [line for line in why.output[-4000:].splitlines() if line.strip()][-_OUTPUT_LINES:]
+            details += [why.headline, *(f"| {one_line(line, 160)}" for line in printed)]
+        if fields["ref"]:
+            details.append(f"its files: {fields['ref']}; its output: bernstein logs {state.run_id} --task {name}")
+        for detail in filter(None, details):
+            show(f"{'':14}{detail}")
+    show()
+    denials = summary.denials()
+    for denial in denials[:_MAX_DENIALS]:
+        show(f"Denied: {denial}")
+    if len(denials) > _MAX_DENIALS:
+        show(f"Denied: {len(denials) - _MAX_DENIALS} more; `bernstein status --json` lists them all")
+    for note in summary.notes():
+        show(note)
+    show(f"Cost: {summary.total}")
+    show(f"Verify: bernstein audit verify && bernstein lineage verify {state.run_id}")

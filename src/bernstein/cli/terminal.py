@@ -1,0 +1,46 @@
+"""Every byte that a command prints goes through here, so that no agent's text can steer a terminal."""
+
+import errno
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any, TextIO
+
+from bernstein.model.text import printable
+
+
+def _write(stream: TextIO, text: str) -> None:
+    try:
+        stream.write(text + "\n")
+        stream.flush()
+    except OSError as error:
+        # A reader that went away must not end a run, or turn a verdict into another exit code.
+        if stream is sys.stdout and error.errno not in (errno.EPIPE, errno.EIO):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def show(text: str = "") -> None:
+    """A result, on stdout."""
+    _write(sys.stdout, printable(text))
+
+
+def tell(text: str) -> None:
+    """Progress, a warning or an error, on stderr."""
+    _write(sys.stderr, printable(text))
+
+
+def warn(text: str) -> None:
+    tell(f"warning: {text}")
+
+
+def show_json(value: Any, *, compact: bool = False) -> None:
+    _write(sys.stdout, json.dumps(value, indent=None if compact else 2))
+
+
+def show_table(rows: Sequence[Sequence[object]]) -> None:
+    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        show("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

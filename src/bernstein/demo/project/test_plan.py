@@ -1,0 +1,9 @@
+"""The demo project's one test before the run, so that its gate starts green."""
+
+import unittest
+from pathlib import Path
+
+
+class Test(unittest.TestCase):
+    def test_the_plan_is_kept(self) -> None:
+        self.assertTrue(Path("plan.yaml").exists())  # noqa: PT009

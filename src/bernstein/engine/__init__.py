@@ -1,0 +1,1 @@
+"""The loop that turns decisions into effects and effects into records."""

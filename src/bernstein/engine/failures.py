@@ -1,0 +1,70 @@
+"""Says why an attempt failed, in the same words to the next agent and to the user."""
+
+from dataclasses import dataclass
+
+from bernstein.audit.blobs import Blobs
+from bernstein.model.events import Checked
+from bernstein.model.spec import Check
+from bernstein.model.text import one_line
+from bernstein.policy.rules import Rules
+from bernstein.scheduler.state import Attempt, RunState, TaskState
+
+
+@dataclass(frozen=True)
+class Explanation:
+    headline: str
+    output: str
+    """What the agent or the check printed."""
+
+
+def describe_check(check: Check) -> str:
+    match check.kind:
+        case "path_exists":
+            return f"{check.target} must exist"
+        case "glob_exists":
+            return f"a file must match {check.target}"
+        case "file_contains":
+            return f'{check.target} must contain "{check.text}"'
+    return f"`{check.target.strip()}` must pass"
+
+
+def explain_check(state: RunState, task: TaskState | None, result: Checked) -> str:
+    check = next(c for c in (task.spec.signals if task else ()) + state.spec.gates if c.name == result.name)
+    verdict = {
+        "passed": "passed",
+        "failed": f"failed with exit code {result.exit_code}" if result.exit_code else "failed",
+        "missing": "is not verified: its program was not found",
+        "no_tests": "is not verified: it collected no tests",
+        "timeout": f"is not verified: it ran longer than {state.spec.check_timeout_s} s (quality_gates.timeout_s)",
+        "error": "is not verified: it could not be started",
+    }[result.status]
+    return f"the check {check.name} ({one_line(describe_check(check), 160)}) {verdict}"
+
+
+def explain(state: RunState, task: TaskState, attempt: Attempt, blobs: Blobs, rules: Rules) -> Explanation:
+    failure, exited = attempt.failure, attempt.exited
+    assert failure
+    text = blobs.text(failure.detail)
+    # A detail that is not the raw output is one statement, such as the provider's error.
+    stated = one_line(text, 600) if exited and failure.detail != exited.output else ""
+    match failure.cause:
+        case "check":
+            assert failure.check
+            return Explanation(explain_check(state, task, failure.check), text)
+        case "denied":
+            findings = attempt.candidate.built.findings if attempt.candidate else None
+            paths = ", ".join(findings.state_files + findings.check_files) if findings else ""
+            return Explanation(f"the policy denied it: {rules.explain(failure.names)}{paths and ': '}{paths}", "")
+        case "conflict":
+            return Explanation(f"it conflicts with work that landed first, in {', '.join(failure.names)}", "")
+        case "provider_error" | "provider_auth" | "error":
+            return Explanation(stated, "")
+    headline = {
+        "agent_exit": f"the agent exited with code {exited and exited.exit_code}",
+        "timeout": f"the agent timed out after {state.spec.task_timeout_s} s (task_timeout_s)",
+        "no_changes": "the agent changed nothing",
+        "interrupted": "the run was interrupted",
+        "run_budget": "the run's budget was spent",
+        "task_budget": "the task spent its max_cost_per_agent",
+    }[failure.cause]
+    return Explanation(f"{headline}. {stated}" if stated else headline, blobs.text(exited.output if exited else None))

@@ -1,0 +1,87 @@
+"""Runs one check on one exact tree, in a fresh sandbox with no network and no credential. Its writes are discarded."""
+
+import asyncio
+import os
+import re
+from dataclasses import dataclass
+
+from bernstein.audit.blobs import Blobs
+from bernstein.model.actions import RunCheck
+from bernstein.model.events import Checked, CheckStatus, Voided
+from bernstein.model.paths import covers
+from bernstein.model.spec import Check
+from bernstein.model.text import escape_path
+from bernstein.policy.gate import Permit
+from bernstein.repo import folders
+from bernstein.repo.git import GitError
+from bernstein.repo.workshop import Workshop
+from bernstein.sandbox.protocol import Command, Result, Sandbox, SandboxError
+
+# Several runners exit 0 when they find nothing to run: unittest before 3.12, go, cargo, node and mocha.
+_RAN_NOTHING = re.compile(
+    rb"^Ran 0 tests|\bno tests ran in|^=* ?\d+ deselected in|^No tests? (files )?found|^running 0 tests"
+    rb"|\[no test files\]|^\S+ tests 0$|^ +0 passing",
+    re.MULTILINE,
+)
+_RAN_SOMETHING = re.compile(
+    rb"^Ran [1-9]|\b[1-9]\d{0,9} (passed|passing|failed|errors?)\b|^running [1-9]|^ok\s|^\S+ tests [1-9]", re.MULTILINE
+)
+_NO_MODULE = re.compile(rb"\A\S*python[0-9.]*: No module named ")
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
+
+
+def status_of(result: Result) -> CheckStatus:
+    output = _COLOUR.sub(b"", result.output)
+    if result.ending == "timeout":
+        return "timeout"
+    if result.exit_code in (126, 127) or (result.exit_code and _NO_MODULE.match(output)):
+        return "missing"
+    if _RAN_NOTHING.search(output) and not _RAN_SOMETHING.search(output):
+        return "no_tests"
+    return "passed" if result.exit_code == 0 else "failed"
+
+
+@dataclass(frozen=True)
+class Janitor:
+    workshop: Workshop
+    sandbox: Sandbox
+    blobs: Blobs
+    timeout_s: int
+
+    async def run(self, permit: Permit[RunCheck], check: Check, stop: asyncio.Event) -> Checked | Voided:
+        if check.kind not in ("command", "tests"):
+            holds = await asyncio.to_thread(self._holds, permit.redeem().commit, check)
+            return Checked(permit=permit.seq, name=check.name, status="passed" if holds else "failed")
+        # A tree for each check, or one that rewrites files would change what the next one sees.
+        tree = self.workshop.tree(f"@check.{permit.seq}")
+        shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"  # noqa: ASYNC240
+        try:
+            objects = self.sandbox.objects_path
+            shared = await asyncio.to_thread(self.workshop.check_out, tree, permit.action.commit, objects, "Bernstein")
+            command = Command(
+                [shell, "-c", check.target], tree.files, tree.folder, shared, self.timeout_s, stop, {"CI": "true"}
+            )
+            result = await self.sandbox.run(permit, command)
+        except (GitError, SandboxError) as error:
+            output = await asyncio.to_thread(self.blobs.put_text, str(error))
+            return Checked(permit=permit.seq, name=check.name, status="error", output=output)
+        finally:
+            await asyncio.to_thread(folders.discard, tree.folder)
+        if result.ending == "stopped":
+            return Voided(permit=permit.seq)
+        kept = await asyncio.to_thread(self.blobs.put, result.output) if result.output else None
+        return Checked(
+            permit=permit.seq, name=check.name, status=status_of(result), exit_code=result.exit_code, output=kept
+        )
+
+    def _holds(self, commit: str, check: Check) -> bool:
+        """Read from git's objects, where no link leads anywhere."""
+        entries, target = self.workshop.repo.entries(commit), escape_path(check.target.encode())
+        if check.kind == "file_contains":
+            entry = entries.get(target)
+            return bool(
+                entry and entry.mode != "120000" and self.workshop.repo.contains(entry.oid, check.text.encode())
+            )
+        if check.kind == "path_exists":
+            return any(path == target or path.startswith(f"{target}/") for path in entries)
+        return any(covers(target, path) for path in entries)

@@ -1,0 +1,90 @@
+"""The effects that carry work from a snapshot to the user's branch: merge, check, land and promote."""
+
+import asyncio
+from base64 import b64encode
+
+from bernstein.engine.findings import MAX_LISTED, review
+from bernstein.engine.janitor import Janitor
+from bernstein.engine.site import Site
+from bernstein.lineage.records import file_records
+from bernstein.model import events as ev
+from bernstein.model.actions import CatchUp, Land, Merge, Promote, RunCheck
+from bernstein.policy.gate import Permit
+from bernstein.repo import refs
+from bernstein.repo.workshop import Conflict
+
+
+def _message(site: Site, subject: str, trailers: dict[str, object], checkpoint: bytes) -> str:
+    """The checkpoint covers the permit for this very commit, so whoever pulls it holds the log to that history."""
+    every = {
+        "Run": site.state.run_id,
+        **trailers,
+        "Log": site.keys.origin,
+        "Checkpoint": b64encode(checkpoint).decode(),
+    }
+    return f"{subject}\n\n" + "".join(f"Bernstein-{name}: {value}\n" for name, value in every.items() if value)
+
+
+async def merge(site: Site, permit: Permit[Merge | CatchUp]) -> None:
+    action, state = permit.action, site.state
+
+    def build() -> ev.Outcome:
+        subject = f"Merge {state.start.branch.removeprefix('refs/heads/')}"
+        built = site.workshop.merge(permit, _message(site, subject, {}, permit.checkpoint))
+        if isinstance(built, Conflict):
+            return ev.Conflicted(permit=permit.seq, paths=built.paths[:MAX_LISTED])
+        changes, findings = site.workshop.repo.diff(action.onto, built.tree), ev.Findings()
+        if isinstance(action, Merge):
+            task = state.tasks[action.task].spec
+            findings = review(changes, task, site.blobs.text(task.description), state.spec.gates)
+        return ev.Merged(permit=permit.seq, commit=built.commit, tree=built.tree, files=len(changes), findings=findings)
+
+    await site.journal.record(await asyncio.to_thread(build))
+
+
+async def check(site: Site, permit: Permit[RunCheck]) -> None:
+    action, state = permit.action, site.state
+    signals = state.tasks[action.task].spec.signals if action.task else ()
+    [named] = [check for check in signals + state.spec.gates if check.name == action.name]
+    janitor = Janitor(site.workshop, site.sandbox, site.blobs, state.spec.check_timeout_s)
+    with site.brake.attached() as stop:
+        await site.journal.record(await janitor.run(permit, named, stop))
+
+
+async def land(site: Site, permit: Permit[Land]) -> None:
+    action = permit.action
+    task = site.state.tasks[action.task]
+    attempt = task.last
+    assert attempt.prepared
+    trailers: dict[str, object] = {
+        "Task": action.task,
+        "Attempt": action.attempt,
+        "Agent": attempt.route.agent,
+        "Model": attempt.model,
+        "Prompt-SHA256": attempt.prepared.prompt,
+        "Checks": " ".join(attempt.passed_checks) or "none",
+    }
+    message = _message(site, task.spec.title, trailers, permit.checkpoint)
+
+    def carry_out() -> list[ev.Event]:
+        return landed(site, permit.seq, action, refs.land(permit, site.workshop, message, attempt.route.agent))
+
+    await site.journal.record(*await asyncio.to_thread(carry_out))
+
+
+def landed(site: Site, permit: int, action: Land, commit: str) -> list[ev.Event]:
+    attempt = site.state.tasks[action.task].last
+    files = file_records(site.workshop.repo, attempt, permit, action.old_tip, commit, landed=True)
+    return [*files, ev.Landed(permit=permit, commit=commit)]
+
+
+async def promote(site: Site, permit: Permit[Promote]) -> None:
+    outcome: ev.Outcome
+    match await asyncio.to_thread(refs.promote, permit, site.workshop.repo):
+        case refs.Moved(head):
+            outcome = ev.TargetMoved(permit=permit.seq, head=head)
+        case refs.Unsafe(cause, why):
+            outcome = ev.NotPromoted(permit=permit.seq, cause=cause, detail=await site.keep(why))
+        case None:
+            outcome = ev.Promoted(permit=permit.seq)
+    await site.journal.record(outcome)

@@ -1,0 +1,92 @@
+"""The loop: decide, ask the gate, carry out the permit, record the outcome. It wakes only on records and signals."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from bernstein.engine import attempts, landing, recovery
+from bernstein.engine.site import Site
+from bernstein.errors import BernsteinError
+from bernstein.model import actions as act
+from bernstein.model import events as ev
+from bernstein.policy.gate import Permit
+
+
+async def _seal(site: Site, permit: Permit[act.Seal]) -> None:
+    action, state = permit.redeem(), site.state
+    await site.journal.record(ev.Sealed(permit=permit.seq, status=action.status, tip=state.tip, records=state.records))
+
+
+EFFECTS: dict[type[act.Action], Callable[[Site, Permit[Any]], Awaitable[None]]] = {
+    act.Route: attempts.prepare,
+    act.Spawn: attempts.spawn,
+    act.Collect: attempts.collect,
+    act.Merge: landing.merge,
+    act.RunCheck: landing.check,
+    act.Land: landing.land,
+    act.CatchUp: landing.merge,
+    act.Promote: landing.promote,
+    act.Seal: _seal,
+}
+"""Each takes a permit and nothing else of its own. For any other action, the permit's record is all that happens."""
+
+
+class Loop:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._effects: set[asyncio.Task[None]] = set()
+        self._crash: BaseException | None = None
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
+                asyncio.get_running_loop().add_signal_handler(number, self._interrupt)
+
+    def _interrupt(self) -> None:
+        self._site.brake.pull()
+        self._site.journal.changed.set()
+
+    async def run(self) -> None:
+        """Until the run is sealed or paused. However this ends, no sandbox is left."""
+        site, journal = self._site, self._site.journal
+        try:
+            while site.state.status == "running" and not self._crash:
+                await self._step()
+        finally:
+            site.brake.pull()
+            await asyncio.gather(*self._effects, return_exceptions=True)
+        if problem := journal.failure or self._crash:
+            raise problem
+
+    async def _step(self) -> None:
+        site, journal = self._site, self._site.journal
+        if site.state.stopping:
+            site.brake.pull()
+        elif site.brake.pulled and not any(isinstance(action, act.Seal) for action in site.state.open.values()):
+            await journal.record(ev.Stopping(reason="signal"))
+        braked = site.brake.pulled
+        verdict = await journal.ask_next(self._observe)
+        if isinstance(verdict, Permit) and type(verdict.action) in EFFECTS:
+            effect = asyncio.create_task(self._carry_out(verdict))
+            self._effects.add(effect)
+            effect.add_done_callback(self._ended)
+        elif verdict is None and site.state.status == "running" and braked == site.brake.pulled and not self._crash:
+            if not self._effects:
+                raise BernsteinError("the scheduler has nothing to do and nothing to wait for. That is a bug.")
+            await journal.changed.wait()
+
+    def _observe(self, action: act.Action) -> act.Facts:
+        return {"card_verified": attempts.card_verifies(self._site, action)} if isinstance(action, act.Spawn) else {}
+
+    async def _carry_out(self, permit: Permit[act.Action]) -> None:
+        site = self._site
+        try:
+            await EFFECTS[type(permit.action)](site, permit)
+        except (BernsteinError, OSError) as error:
+            # The machine failed and not the agent, so the run pauses rather than spend retries.
+            await site.journal.record(ev.Stopping(reason="error", detail=await site.keep(str(error))))
+            await recovery.settle(site, permit.seq)
+
+    def _ended(self, effect: asyncio.Task[None]) -> None:
+        self._effects.discard(effect)
+        self._crash = self._crash or effect.exception()
+        self._site.journal.changed.set()

@@ -1,0 +1,128 @@
+"""Everything that can be found wrong before a run starts, and so before it spends."""
+
+import os
+import shutil
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bernstein.agents.catalog import built_in
+from bernstein.errors import UsageError
+from bernstein.gateway.pricing import cost
+from bernstein.gateway.providers import Account, account, has_account
+from bernstein.identity.keyring import key_dir, state_home
+from bernstein.model.money import Usage
+from bernstein.model.network import NetworkRule
+from bernstein.model.spec import Choice, Manifest, Provider, RunSpec
+from bernstein.model.text import one_line
+from bernstein.repo.extras import Extras
+from bernstein.repo.repository import Repository
+from bernstein.sandbox.backends import backend_named
+from bernstein.sandbox.protocol import Host, Sandbox
+from bernstein.sandbox.toolchains import search_path
+from bernstein.scheduler.routing import route
+
+
+@dataclass(frozen=True)
+class Ground:
+    """The repository at one commit, and a sandbox that is known to start."""
+
+    repo: Repository
+    tracked: Collection[str]
+    extras: Extras
+    sandbox: Sandbox
+
+    def find(self, program: str) -> str | None:
+        return shutil.which(program, path=search_path(self.repo.root, self.extras.shared_dirs))
+
+
+async def survey(repo: Repository, commit: str, spec: RunSpec, backend: str, mounts: Sequence[str]) -> Ground:
+    make = backend_named(backend)
+    entries = repo.entries(commit)
+    repo.refuse_incomplete(entries)
+    extras = Extras.find(repo, entries, spec.shared_dirs, spec.copy_files)
+    for mount in mounts:
+        if not os.path.exists(mount):  # noqa: ASYNC240
+            raise UsageError(f"--mount {mount}: there is no such file or folder.")
+    secrets = [state_home(), key_dir("")]
+    sandbox = make(
+        Host(repo.root, repo.objects, repo.borrowed_objects(), extras.shared_dirs, [*map(Path, mounts)], secrets)
+    )
+    await sandbox.probe()
+    return Ground(repo, entries, extras, sandbox)
+
+
+def network_rules(written: Sequence[str]) -> tuple[str, ...]:
+    rules = tuple(dict.fromkeys(rule.strip().lower() for text in written for rule in text.split(",")))
+    for rule in rules:
+        try:
+            NetworkRule.parse(rule)
+        except ValueError as error:
+            raise UsageError(f"--allow-network: {error}") from error
+    if "none" in rules and len(rules) > 1:
+        raise UsageError("--allow-network: `none` contradicts the other values. Keep one or the other.")
+    return rules
+
+
+def with_agents_chosen(spec: RunSpec, ground: Ground) -> RunSpec:
+    """Settle what `auto` means, and keep only the agents that the run will use."""
+    if any(route(spec, task).agent == "auto" for task in spec.tasks):
+        own = [name for name, manifest in spec.agents.items() if manifest != built_in().get(name)]
+        usable = [
+            name
+            for name, manifest in built_in().items()
+            if ground.find(manifest.command[0]) and manifest.provider and has_account(manifest.provider)
+        ]
+        candidates = own if len(own) == 1 else usable
+        if not candidates:
+            raise UsageError(
+                "no agent is ready. Install Claude Code and set ANTHROPIC_API_KEY, or Codex and OPENAI_API_KEY, "
+                "or name your own with `cli:` and `agents:` in bernstein.yaml."
+            )
+        spec = spec.model_copy(update={"choice": Choice(cli=candidates[0], model=spec.choice.model)})
+    used = {route(spec, task).agent for task in spec.tasks}
+    return spec.model_copy(update={"agents": {name: spec.agents[name] for name in sorted(used)}})
+
+
+def ready_agents(spec: RunSpec, ground: Ground) -> dict[Provider, Account]:
+    """Check that each agent can start in the sandbox, and return the accounts that pay for them."""
+    for name, manifest in spec.agents.items():
+        _check_command(name, manifest, ground)
+    return {manifest.provider: account(manifest.provider) for manifest in spec.agents.values() if manifest.provider}
+
+
+def _check_command(name: str, manifest: Manifest, ground: Ground) -> None:
+    program, root = manifest.command[0], ground.repo.root
+    found = os.path.normpath(root / program) if "/" in program else ground.find(program)
+    if found is None or not os.path.isfile(found):
+        remedy = f"Install it with: {manifest.install}" if manifest.install else "Install it, or mend `command`."
+        raise UsageError(f'agent "{name}": the program {one_line(program)} was not found. {remedy}')
+    # The first argument of an interpreter is its script. Later ones may be anything.
+    script = [os.path.normpath(root / word) for word in manifest.command[1:2] if os.path.isfile(root / word)]
+    for path in map(Path, (found, os.path.realpath(found), *script)):
+        if path.is_relative_to(root):
+            inner = path.relative_to(root).as_posix()
+            supplied = (*ground.extras.shared_dirs, *ground.extras.copy_files)
+            if inner not in ground.tracked and not any(f"{inner}/".startswith(f"{other}/") for other in supplied):
+                raise UsageError(
+                    f'agent "{name}": {inner} is not committed, and agents start from the last commit. Commit it.'
+                )
+        elif not ground.sandbox.can_see(path):
+            raise UsageError(f'agent "{name}": the sandbox cannot see {path}. Show it with: --mount {path.parent}')
+
+
+def budget_warnings(spec: RunSpec, budget: int | None) -> list[str]:
+    if budget is None and spec.task_budget is None:
+        return []
+    blind = set()
+    for agent, model in {route(spec, task)[:2] for task in spec.tasks}:
+        provider = spec.agents[agent].provider
+        if provider is None:
+            blind.add(f'agent "{agent}" has no `provider`, so its cost is unknown')
+        elif (
+            model
+            and model not in ("opus", "sonnet", "haiku")
+            and cost(provider, model, model, Usage(), spec.prices) is None
+        ):
+            blind.add(f'model "{model}" has no price (add it under `prices`), so its cost is unknown')
+    return [f"{reason} and the budget cannot limit it" for reason in sorted(blind)]

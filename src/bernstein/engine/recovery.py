@@ -1,0 +1,39 @@
+"""Gives an outcome to a permit whose effect was cut short, by looking at what really happened."""
+
+import asyncio
+
+from bernstein.engine import landing
+from bernstein.engine.site import Site
+from bernstein.model import actions as act
+from bernstein.model import events as ev
+from bernstein.repo import refs
+
+
+def _outcome(site: Site, permit: int, action: act.Action) -> list[ev.Event]:
+    match action:
+        case act.StartRun():
+            # Resuming makes the branch if it is not there.
+            return [ev.RunStarted(permit=permit)]
+        case act.Spawn():
+            return [ev.AgentExited(permit=permit, cause="interrupted")]
+        case act.CallModel():
+            return [ev.ModelCalled(permit=permit, status=None, model=action.model, complete=False)]
+        case act.Land():
+            if commit := refs.landed(site.workshop.repo, action):
+                return landing.landed(site, permit, action, commit)
+    # Every other effect is safe to do twice.
+    return [ev.Voided(permit=permit)]
+
+
+async def settle(site: Site, permit: int) -> None:
+    if action := site.state.open.get(permit):
+        if isinstance(action, act.Spawn):
+            for call, other in site.state.open.items():
+                if isinstance(other, act.CallModel) and other.task == action.task:
+                    await settle(site, call)
+        await site.journal.record(*await asyncio.to_thread(_outcome, site, permit, action))
+
+
+async def settle_all(site: Site) -> None:
+    for permit in site.state.open:
+        await settle(site, permit)

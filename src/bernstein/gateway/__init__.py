@@ -1,0 +1,1 @@
+"""A sandbox's only way out: the model gateway and the proxy."""

@@ -1,0 +1,79 @@
+"""HTTP/1.1 with an agent, on h11. One request is answered, and then the connection closes."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Mapping
+
+import h11
+
+MAX_BODY_BYTES = 64 * 2**20
+
+
+class BadRequestError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Wire:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+        self._http = h11.Connection(h11.SERVER)
+        self.answering = False
+
+    async def _next(self) -> object:
+        try:
+            while (event := self._http.next_event()) is h11.NEED_DATA:
+                self._http.receive_data(await self._reader.read(2**16))
+        except h11.RemoteProtocolError as error:
+            raise BadRequestError(error.error_status_hint, "this is not a whole HTTP/1.1 request") from error
+        return event
+
+    async def request(self) -> h11.Request | None:
+        event = await self._next()
+        return event if isinstance(event, h11.Request) else None
+
+    async def body(self, *, keep: bool = True) -> bytes:
+        if self._http.they_are_waiting_for_100_continue:
+            await self._send(h11.InformationalResponse(status_code=100, headers=[]))
+        body, size = bytearray(), 0
+        while isinstance(event := await self._next(), h11.Data):
+            body += event.data if keep else b""
+            if (size := size + len(event.data)) > MAX_BODY_BYTES:
+                raise BadRequestError(413, f"the request is larger than the limit of {MAX_BODY_BYTES // 2**20} MiB")
+        return bytes(body)
+
+    async def open_tunnel(self) -> None:
+        """Accept a CONNECT to the gateway itself, and go on to read the request inside it."""
+        await self.body(keep=False)
+        await self._send(h11.Response(status_code=200, headers=[]))
+        early, self._http = self._http.trailing_data[0], h11.Connection(h11.SERVER)
+        if early:
+            self._http.receive_data(early)
+
+    async def _send(self, event: h11.Event) -> None:
+        # An agent that hangs up does not stop its call from being read and counted.
+        with contextlib.suppress(ConnectionError, h11.LocalProtocolError):
+            if not self._writer.is_closing():
+                self._writer.write(self._http.send(event) or b"")
+                await self._writer.drain()
+
+    async def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self.answering = True
+        await self._send(h11.Response(status_code=status, headers=[*headers.items(), ("connection", "close")]))
+
+    async def write(self, data: bytes) -> None:
+        if data:
+            await self._send(h11.Data(data=data))
+
+    async def end(self) -> None:
+        await self._send(h11.EndOfMessage())
+
+    async def refuse(self, status: int, message: str) -> None:
+        """In a shape that both Anthropic's and OpenAI's clients show to their user."""
+        body = json.dumps({"type": "error", "error": {"type": "bernstein_gateway", "message": message}}).encode()
+        retry = {} if status >= 500 else {"x-should-retry": "false"}
+        await self.begin(status, {"content-type": "application/json", "content-length": str(len(body)), **retry})
+        await self.write(body)
+        await self.end()

@@ -1,0 +1,1 @@
+"""Which attempt wrote which file."""

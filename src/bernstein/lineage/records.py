@@ -1,0 +1,36 @@
+"""Lineage records, made from git's own account of what changed."""
+
+from collections.abc import Sequence
+
+from bernstein.model.events import FileChanged
+from bernstein.repo.repository import Change, Repository
+from bernstein.scheduler.state import Attempt
+
+
+def file_records(
+    repo: Repository, attempt: Attempt, permit: int, base: str, commit: str, *, landed: bool
+) -> list[FileChanged]:
+    """One record for each file that differs between two commits. The verifier derives them again the same way."""
+    assert attempt.prepared
+    changes: Sequence[Change] = repo.diff(base, commit)
+    digests = repo.digests(change.entry.oid for change in changes if change.entry)
+    return [
+        FileChanged(
+            permit=permit,
+            task=attempt.route.task,
+            attempt=attempt.route.attempt,
+            landed=landed,
+            commit=commit,
+            base=base,
+            path=change.path,
+            change=change.kind,
+            mode=change.entry.mode if change.entry else None,
+            sha256=digests[change.entry.oid] if change.entry else None,
+            agent=attempt.route.agent,
+            model=attempt.model,
+            prompt_sha256=attempt.prepared.prompt,
+            cost_micro_usd=attempt.cost,
+            usage_source=attempt.usage_source,
+        )
+        for change in changes
+    ]

@@ -1,0 +1,62 @@
+"""The untracked things that a work tree needs from the user's checkout: dependency folders and copied files."""
+
+import os
+import shutil
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from bernstein.errors import UsageError
+from bernstein.repo import folders
+from bernstein.repo.repository import Repository
+
+_USUAL = (".venv", "venv", "node_modules")
+
+
+@dataclass(frozen=True)
+class Extras:
+    root: Path
+    shared_dirs: tuple[str, ...]
+    copy_files: tuple[str, ...]
+
+    @classmethod
+    def find(cls, repo: Repository, tracked: Collection[str], dirs: Sequence[str], files: Sequence[str]) -> Self:
+        """Only what git does not track counts, since a link that came with a clone could point anywhere."""
+        for name in (*dirs, *files):
+            if any(str(parent) in tracked for parent in Path(name).parents):
+                raise UsageError(f'worktree_setup names "{name}", which lies behind a link. Name a real path.')
+        found = [
+            name
+            for name in repo.untracked_folders()
+            if name.rpartition("/")[2] == "node_modules" or os.path.isfile(repo.root / name / "pyvenv.cfg")
+        ]
+        found += [name for name in _USUAL if (repo.root / name).is_symlink()]
+        shared = [
+            name
+            for name in dict.fromkeys([*found, *dirs])
+            if (repo.root / name).is_dir() and not any(f"{path}/".startswith(f"{name}/") for path in tracked)
+        ]
+        copied = [name for name in files if name not in tracked and (repo.root / name).is_file()]
+        return cls(repo.root, tuple(shared), tuple(copied))
+
+    def place(self, tree: Path) -> list[str]:
+        """Copy the files in and make an empty folder for each dependency folder. Returns the folders made."""
+        made = []
+        for name in (*self.shared_dirs, *self.copy_files):
+            target = folders.inside(tree, name)
+            if target is None or os.path.lexists(target):
+                continue
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if name in self.shared_dirs:
+                target.mkdir()
+                made.append(name)
+            else:
+                shutil.copy(self.root / name, target)
+        return made
+
+    def withdraw(self, tree: Path) -> None:
+        """Ignoring them is not enough: an agent can edit `.gitignore`."""
+        for name in (*self.shared_dirs, *self.copy_files):
+            if target := folders.inside(tree, name):
+                folders.remove(target)

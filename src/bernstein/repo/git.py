@@ -1,0 +1,116 @@
+"""Runs git, with nothing switched on that could run a program or reach a network."""
+
+import os
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from bernstein.errors import BernsteinError, UsageError
+
+_SAFE_CONFIG = (
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "core.fsync=objects,reference",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "protocol.allow=never",
+    "submodule.recurse=false",
+)
+_SAFE_ENV = {
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+    "LC_ALL": "C",
+}
+
+
+class GitError(BernsteinError):
+    def __init__(self, command: str, stderr: str) -> None:
+        super().__init__(f"git {command} failed: {stderr}")
+        self.stderr = stderr
+
+
+def user_env() -> dict[str, str]:
+    """The user's own configuration, without the variables by which a hook or an alias points git elsewhere."""
+    kept = ("GIT_CONFIG", "GIT_EXEC_PATH", "GIT_CEILING", "GIT_DISCOVERY")
+    return {name: value for name, value in os.environ.items() if not name.startswith("GIT_") or name.startswith(kept)}
+
+
+def bare_env() -> dict[str, str]:
+    """No configuration at all: no filter, merge driver or attribute file of the user's or the system's."""
+    return {
+        "PATH": os.environ.get("PATH", os.defpath),
+        "GIT_ATTR_NOSYSTEM": "1",
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+    }
+
+
+def identity(author: str) -> dict[str, str]:
+    """Commits name the agent, never the operator."""
+    return {
+        "GIT_AUTHOR_NAME": author,
+        "GIT_AUTHOR_EMAIL": f"{author.lower()}@bernstein.invalid",
+        "GIT_COMMITTER_NAME": "Bernstein",
+        "GIT_COMMITTER_EMAIL": "bernstein@bernstein.invalid",
+    }
+
+
+@dataclass(frozen=True)
+class Git:
+    cwd: Path
+    env: Mapping[str, str]
+
+    def with_env(self, extra: Mapping[str, str]) -> "Git":
+        return Git(self.cwd, {**self.env, **extra})
+
+    def _start(self, args: tuple[str, ...]) -> "subprocess.Popen[bytes]":
+        options = [word for setting in _SAFE_CONFIG for word in ("-c", setting)]
+        pipe = subprocess.PIPE
+        try:
+            # In a session of its own, so that Ctrl-C cannot stop git halfway through the user's checkout.
+            return subprocess.Popen(
+                ["git", *options, *args],
+                cwd=self.cwd,
+                env={**self.env, **_SAFE_ENV},
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                start_new_session=True,
+            )
+        except FileNotFoundError as error:
+            if error.filename != "git":
+                raise
+            raise UsageError("git is not installed. Install git 2.38 or later.") from error
+
+    def attempt(self, *args: str, stdin: bytes = b"") -> tuple[int, bytes, str]:
+        with self._start(args) as process:
+            stdout, stderr = process.communicate(stdin)
+        return process.returncode, stdout, stderr.decode(errors="replace").strip()
+
+    def raw(self, *args: str, stdin: bytes = b"") -> bytes:
+        code, stdout, stderr = self.attempt(*args, stdin=stdin)
+        if code:
+            raise GitError(args[0], stderr)
+        return stdout
+
+    def text(self, *args: str, stdin: bytes = b"") -> str:
+        return os.fsdecode(self.raw(*args, stdin=stdin)).removesuffix("\n")
+
+    def answer(self, *args: str) -> str | None:
+        """For commands whose exit code 1 means "no"."""
+        code, stdout, stderr = self.attempt(*args)
+        if code not in (0, 1):
+            raise GitError(args[0], stderr)
+        return None if code else os.fsdecode(stdout).removesuffix("\n")
+
+    @contextmanager
+    def dialogue(self, *args: str) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        with self._start(args) as process:
+            assert process.stdin
+            assert process.stdout
+            yield process.stdin, process.stdout

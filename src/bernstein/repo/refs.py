@@ -1,0 +1,91 @@
+"""The three moves of a branch: opening the run's, landing on it, and promoting it to the user's."""
+
+import time
+from dataclasses import dataclass
+
+from bernstein.errors import BernsteinError
+from bernstein.model.actions import Land, Promote, ResumeRun, StartRun
+from bernstein.model.events import Refusal
+from bernstein.policy.gate import Permit
+from bernstein.repo.git import GitError, identity
+from bernstein.repo.repository import Repository
+from bernstein.repo.workshop import Workshop
+
+
+@dataclass(frozen=True)
+class Moved:
+    head: str
+
+
+@dataclass(frozen=True)
+class Unsafe:
+    cause: Refusal
+    why: str
+
+
+def _swap(repo: Repository, ref: str, expected: str, new: str) -> None:
+    repo.git.with_env(identity("Bernstein")).raw("update-ref", "--no-deref", "-m", "bernstein", ref, new, expected)
+
+
+def open_branch(permit: Permit[StartRun | ResumeRun], repo: Repository) -> None:
+    action = permit.redeem()
+    if isinstance(action, StartRun):
+        _swap(repo, action.branch, "", action.base)
+    elif repo.resolve(action.branch) != action.tip:
+        _swap(repo, action.branch, "", action.tip)
+
+
+def land(permit: Permit[Land], workshop: Workshop, message: str, author: str) -> str:
+    """Move the run branch to a commit of the checked tree, unless someone moved it first."""
+    action = permit.redeem()
+    if workshop.repo.current_ref() == action.ref:
+        raise BernsteinError(f"{action.ref} is checked out, and moving it would upset your files. Switch away from it.")
+    commit = workshop.commit(action.tree, [action.old_tip], message, author)
+    _swap(workshop.repo, action.ref, action.old_tip, commit)
+    return commit
+
+
+def landed(repo: Repository, action: Land) -> str | None:
+    """The commit that carried out this action, if there is one."""
+    tip = repo.resolve(action.ref)
+    return tip if tip and repo.commit(tip) == (action.tree, [action.old_tip]) else None
+
+
+def promote(permit: Permit[Promote], repo: Repository) -> Moved | Unsafe | None:
+    """Fast-forward the user's branch, keeping their uncommitted edits. None means that it now holds the work."""
+    action = permit.redeem()
+    current = repo.current_ref()
+    if action.ref == "HEAD" and current != "HEAD":
+        return Unsafe("checkout", "The run began on a detached HEAD, and a branch is checked out now.")
+    refusal = ""
+    for pause in (0, 0.2, 0.5, 1, None):
+        head = repo.resolve(action.ref)
+        if head and head != action.expected and repo.is_ancestor(action.commit, head):
+            return None
+        if head is None or not repo.is_ancestor(action.expected, head):
+            # Merging would bring back the commits that the user dropped.
+            return Unsafe("rewritten", "The branch was rewritten or deleted while the run was going.")
+        if head != action.expected:
+            return Moved(head)
+        # An editor that runs `git status` holds the index's lock for a moment.
+        if pause is None or (refusal and ".lock" not in refusal):
+            break
+        time.sleep(pause)
+        try:
+            _advance(repo, action, checked_out=current == action.ref)
+        except GitError as error:
+            refusal = error.stderr
+    return Unsafe("checkout", refusal)
+
+
+def _advance(repo: Repository, action: Promote, *, checked_out: bool) -> None:
+    if checked_out:
+        own_options = f"branch.{action.ref.removeprefix('refs/heads/')}.mergeOptions="
+        careful = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-verify-signatures", "--quiet")
+        repo.git.raw("-c", own_options, "merge", *careful, action.commit)
+        return
+    checkouts = repo.git.text("worktree", "list", "--porcelain").split("\n")
+    # A detached checkout may be rebasing that very branch.
+    if f"branch {action.ref}" in checkouts or "detached" in checkouts:
+        raise GitError("worktree", "The branch may be in use in another checkout, or by a rebase.")
+    _swap(repo, action.ref, action.expected, action.commit)

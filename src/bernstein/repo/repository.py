@@ -1,0 +1,187 @@
+"""The user's repository, read through git's plumbing. Nothing here changes it."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Literal, Self
+
+from bernstein.errors import UsageError
+from bernstein.model.text import escape_path
+from bernstein.repo.git import Git, GitError, user_env
+
+OLDEST_GIT = (2, 38)
+"""The first with `merge-tree --write-tree`."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    mode: str
+    oid: str
+
+
+@dataclass(frozen=True)
+class Change:
+    path: str
+    kind: Literal["added", "modified", "deleted"]
+    entry: Entry | None
+
+
+def find_root(start: Path) -> Path:
+    """The project's root, for commands that need no git."""
+    start = start.resolve()
+    marked = (p for p in (start, *start.parents) if (p / ".git").exists() or (p / ".sdd/audit").is_dir())
+    return next(marked, start)
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+    common_dir: Path
+    object_format: str
+    git: Git
+
+    @classmethod
+    def open(cls, start: Path) -> Self:
+        git = Git(start, user_env())
+        found = re.search(r"(\d+)\.(\d+)", git.text("version"))
+        if not found or (int(found[1]), int(found[2])) < OLDEST_GIT:
+            raise UsageError(
+                f"git {found[0] if found else '(unknown)'} is too old; 2.38 or later is needed. Upgrade it. "
+                "On Ubuntu 22.04: sudo add-apt-repository ppa:git-core/ppa && sudo apt-get install git"
+            )
+        asked = ("--path-format=absolute", "--show-toplevel", "--git-common-dir", "--show-object-format")
+        try:
+            root, common_dir, object_format = git.text("rev-parse", *asked).split("\n")
+        except GitError as error:
+            if "not a git repository" in error.stderr:
+                remedy = 'Run: git init && git add -A && git commit -m "First commit"'
+                raise UsageError(f"{start} is not in a git repository. {remedy}") from error
+            raise UsageError(f"git cannot use {start}: {error.stderr}") from error
+        return cls(Path(root), Path(common_dir), object_format, Git(Path(root), git.env))
+
+    @property
+    def objects(self) -> Path:
+        return self.common_dir / "objects"
+
+    def borrowed_objects(self) -> list[Path]:
+        """The object folders that this repository itself borrows from (`git clone --reference`)."""
+        found = [self.objects]
+        for folder in found:
+            listing = folder / "info/alternates"
+            for line in os.fsdecode(listing.read_bytes()).splitlines() if listing.is_file() else ():
+                other = (folder / line).resolve()
+                if line and not line.startswith("#") and other.is_dir() and other not in found:
+                    found.append(other)
+        return found[1:]
+
+    def resolve(self, name: str) -> str | None:
+        return self.git.answer("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
+
+    def head(self) -> str:
+        commit = self.resolve("HEAD")
+        if commit is None:
+            raise UsageError('the repository has no commits. Run: git add -A && git commit -m "First commit"')
+        return commit
+
+    def current_ref(self) -> str:
+        return self.git.answer("symbolic-ref", "--quiet", "HEAD") or "HEAD"
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        return self.git.answer("merge-base", "--is-ancestor", older, newer) is not None
+
+    def commit(self, commit: str) -> tuple[str, list[str]] | None:
+        """Its tree and its parents, or None if the repository does not have it."""
+        code, data, _ = self.git.attempt("cat-file", "commit", commit)
+        if code:
+            return None
+        header = [line.split(b" ", 1) for line in data.partition(b"\n\n")[0].split(b"\n")]
+        return header[0][1].decode(), [line[1].decode() for line in header if line[0] == b"parent"]
+
+    def entries(self, tree: str) -> dict[str, Entry]:
+        rows = (row.partition(b"\t") for row in self.git.raw("ls-tree", "-r", "-z", tree).split(b"\0") if row)
+        return {escape_path(path): Entry(*info.decode().split()[::2]) for info, _, path in rows}
+
+    def diff(self, old: str, new: str) -> list[Change]:
+        # With renames on, moving a protected file would hide the path that it came from.
+        options = ("-r", "-z", "--raw", "--no-renames", "--no-abbrev", "--ignore-submodules=none")
+        fields = self.git.raw("diff-tree", *options, old, new).split(b"\0")[:-1]
+        changes = []
+        for info, path in zip(fields[::2], fields[1::2], strict=True):
+            _, mode, _, oid, status = info.decode().split()
+            if status == "D":
+                changes.append(Change(escape_path(path), "deleted", None))
+            else:
+                changes.append(Change(escape_path(path), "added" if status == "A" else "modified", Entry(mode, oid)))
+        return changes
+
+    def _contents(self, oids: Iterable[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
+        with self.git.dialogue("cat-file", "--batch") as (ask, answer):
+            for oid in oids:
+                ask.write(f"{oid}\n".encode())
+                ask.flush()
+                header = answer.readline().split()
+                if len(header) != 3:
+                    raise GitError("cat-file", f"object {oid} is missing")
+                yield oid, _chunks(answer, int(header[2]))
+
+    def digests(self, oids: Iterable[str]) -> dict[str, str]:
+        """The SHA-256 of each blob's content."""
+        found, wanted = {}, set(oids)
+        for oid, chunks in self._contents(wanted) if wanted else ():
+            digest = hashlib.sha256()
+            for chunk in chunks:
+                digest.update(chunk)
+            found[oid] = digest.hexdigest()
+        return found
+
+    def contains(self, oid: str, needle: bytes) -> bool:
+        found, window = False, b""
+        for _, chunks in self._contents([oid]):
+            for chunk in chunks:
+                window = window[-2 * len(needle) :] + chunk
+                found = found or needle in window or needle in window.replace(b"\r\n", b"\n")
+        return found
+
+    def has_edits(self) -> bool:
+        return bool(self.git.raw("status", "--porcelain", "-z", "--untracked-files=no"))
+
+    def untracked_folders(self) -> list[str]:
+        names = self.git.raw("ls-files", "-z", "--others", "--directory").split(b"\0")
+        return [os.fsdecode(name[:-1]) for name in names if name.endswith(b"/")]
+
+    def ignore_rules(self) -> bytes:
+        """What the user ignores besides the `.gitignore` files."""
+        config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+        personal = self.git.answer("config", "--path", "core.excludesFile") or config_home / "git/ignore"
+        sources = (self.root / personal, self.common_dir / "info/exclude")
+        return b"".join(source.read_bytes() + b"\n" for source in sources if os.path.isfile(source))
+
+    def refuse_incomplete(self, entries: dict[str, Entry]) -> None:
+        """A work tree would lack this content, and agents would be paid to work on half a project."""
+        for path, entry in entries.items():
+            if entry.mode == "160000":
+                raise UsageError(
+                    f"{path} is a submodule, and work trees cannot hold submodules. "
+                    "Run on a branch that has its files committed in place, or without it."
+                )
+        rules = [entry.oid for path, entry in entries.items() if path.rpartition("/")[2] == ".gitattributes"]
+        if any(self.contains(oid, b"filter=lfs") for oid in rules) and (
+            stored := self.git.raw("ls-files", "-z", ":(attr:filter=lfs)")
+        ):
+            raise UsageError(
+                f"{escape_path(stored.partition(bytes(1))[0])} is stored with Git LFS, and work trees would hold only "
+                "its pointer. Run on a branch without LFS files (`git lfs migrate export` makes one)."
+            )
+
+
+def _chunks(stream: IO[bytes], size: int) -> Iterator[bytes]:
+    while size:
+        chunk = stream.read(min(size, 2**20))
+        if not chunk:
+            raise GitError("cat-file", "an object is damaged")
+        size -= len(chunk)
+        yield chunk
+    stream.read(1)

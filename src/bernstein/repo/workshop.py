@@ -1,0 +1,124 @@
+"""Where work trees are made and snapshots and candidates are built.
+
+It is a git directory of our own with no configuration, which stores objects in the user's repository. So whatever
+`.gitattributes` an agent writes, there is no filter or merge driver for it to name.
+"""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from bernstein.model.actions import CatchUp, Collect, Merge
+from bernstein.model.text import escape_path
+from bernstein.policy.gate import Permit
+from bernstein.repo import folders
+from bernstein.repo.extras import Extras
+from bernstein.repo.git import Git, GitError, bare_env, identity
+from bernstein.repo.repository import Repository
+
+
+@dataclass(frozen=True)
+class WorkTree:
+    """One scratch folder: the files, and beside them, out of the sandbox's reach, our index of them."""
+
+    folder: Path
+
+    @property
+    def files(self) -> Path:
+        return self.folder / "tree"
+
+    @property
+    def index(self) -> Path:
+        return self.folder / "index"
+
+
+@dataclass(frozen=True)
+class Built:
+    commit: str
+    tree: str
+
+
+@dataclass(frozen=True)
+class Conflict:
+    paths: tuple[str, ...]
+
+
+class Workshop:
+    def __init__(self, repo: Repository, folder: Path, extras: Extras) -> None:
+        self.repo, self.folder, self.extras = repo, folder, extras
+        private = "".join(f"/{_literal(name)}\n" for name in (*extras.shared_dirs, *extras.copy_files))
+        self._ignored = b"__pycache__/\n" + repo.ignore_rules() + os.fsencode(private)
+        self._write_git_dir(folder / "git", "[merge]\n\tdirectoryRenames = false\n")
+        places = {"GIT_DIR": str(folder / "git"), "GIT_OBJECT_DIRECTORY": str(repo.objects)}
+        self._git = Git(folder, bare_env() | places)
+
+    def _write_git_dir(self, path: Path, config: str) -> None:
+        """By hand, since `git init` costs a process and reads templates."""
+        for name in ("info", "objects/info", "refs/heads"):
+            (path / name).mkdir(parents=True, exist_ok=True)
+        (path / "HEAD").write_text("ref: refs/heads/work\n")
+        (path / "info/exclude").write_bytes(self._ignored)
+        version = "[core]\n\trepositoryFormatVersion = 0\n"
+        if self.repo.object_format != "sha1":
+            version = (
+                f"[core]\n\trepositoryFormatVersion = 1\n[extensions]\n\tobjectFormat = {self.repo.object_format}\n"
+            )
+        (path / "config").write_text(version + config)
+        if (self.repo.common_dir / "shallow").exists():
+            shutil.copyfile(self.repo.common_dir / "shallow", path / "shallow")
+
+    def tree(self, name: str) -> WorkTree:
+        return WorkTree(self.folder / "trees" / name)
+
+    def _in(self, tree: WorkTree) -> Git:
+        return Git(tree.files, {**self._git.env, "GIT_WORK_TREE": str(tree.files), "GIT_INDEX_FILE": str(tree.index)})
+
+    def check_out(self, tree: WorkTree, commit: str, objects: str, author: str) -> list[str]:
+        """Fill a fresh work tree. `objects` is where its sandbox shows the repository's objects.
+
+        Returns the dependency folders to mount. The tree gets a git directory of its own, which host git never reads.
+        """
+        folders.remove(tree.folder)
+        tree.files.mkdir(parents=True)
+        self._in(tree).raw("read-tree", "--reset", "-u", commit)
+        own = tree.files / ".git"
+        self._write_git_dir(own, f"[user]\n\tname = {author}\n\temail = {identity(author)['GIT_AUTHOR_EMAIL']}\n")
+        (own / "refs/heads/work").write_text(f"{commit}\n")
+        (own / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
+        # Its time goes with it: git trusts a file's size and time only if the index is younger.
+        shutil.copy2(tree.index, own / "index")
+        return self.extras.place(tree.files)
+
+    def commit(self, tree: str, parents: list[str], message: str, author: str) -> str:
+        options = [word for parent in parents for word in ("-p", parent)]
+        return self._git.with_env(identity(author)).text("commit-tree", *options, tree, stdin=message.encode())
+
+    def snapshot(self, permit: Permit[Collect], tree: WorkTree, message: str, author: str) -> str:
+        """Commit the files as they are, whatever the agent did with git, and keep that commit under a ref."""
+        action = permit.redeem()
+        folders.disarm(tree.files)
+        self.extras.withdraw(tree.files)
+        tree.index.with_suffix(".lock").unlink(missing_ok=True)
+        git = self._in(tree)
+        git.raw("add", "--all")
+        commit = self.commit(git.text("write-tree"), [action.base], message, author)
+        self.repo.git.raw("update-ref", "--no-deref", action.ref, commit)
+        return commit
+
+    def merge(self, permit: Permit[Merge | CatchUp], message: str) -> Built | Conflict:
+        action = permit.redeem()
+        options = ("--write-tree", "-z", "--name-only", "--no-messages")
+        code, stdout, stderr = self._git.attempt("merge-tree", *options, action.onto, action.change)
+        if code not in (0, 1) or not stdout:
+            raise GitError("merge-tree", stderr)
+        tree, *conflicts = stdout.rstrip(b"\0").split(b"\0")
+        if code:
+            return Conflict(tuple(escape_path(path) for path in conflicts))
+        parents = [action.onto, action.change] if isinstance(action, CatchUp) else [action.onto]
+        return Built(self.commit(tree.decode(), parents, message, "Bernstein"), tree.decode())
+
+
+def _literal(name: str) -> str:
+    return re.sub(r"([\\*?\[ ])", r"\\\1", name).replace("\n", "?")

@@ -1,0 +1,193 @@
+"""Where a run stands: what landed, what failed and why, and what a person should do or know."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from bernstein.audit.blobs import Blobs
+from bernstein.engine.failures import Explanation, explain, explain_check
+from bernstein.model.actions import Connect
+from bernstein.model.money import dollars
+from bernstein.model.network import authority
+from bernstein.model.text import count, one_line
+from bernstein.policy.rules import Rules
+from bernstein.reports.costs import Total, all_attempts
+from bernstein.scheduler.decide import attempt_ref
+from bernstein.scheduler.state import RunState, TaskState
+
+_EXIT_CODES = {"done": 0, "unpromoted": 3}
+
+
+def short_ref(ref: str) -> str:
+    return ref.removeprefix("refs/heads/")
+
+
+@dataclass(frozen=True)
+class Summary:
+    state: RunState
+    blobs: Blobs
+    live: bool = False
+
+    @cached_property
+    def rules(self) -> Rules:
+        assert self.state.policy
+        return Rules.recorded(self.blobs.get(self.state.policy))
+
+    @property
+    def status(self) -> str:
+        if self.state.status in ("new", "running"):
+            return "running" if self.live else "interrupted"
+        return self.state.status
+
+    @property
+    def exit_code(self) -> int:
+        return _EXIT_CODES.get(self.state.status, 1)
+
+    @property
+    def total(self) -> Total:
+        return Total.of(all_attempts(self.state))
+
+    def why(self, task: TaskState) -> Explanation | None:
+        if task.phase == "blocked":
+            return Explanation(f"it depends on {task.blocked_by}, which did not land", "")
+        if task.phase == "failed":
+            return explain(self.state, task, task.last, self.blobs, self.rules)
+        return None
+
+    def kept_at(self, task: TaskState) -> str | None:
+        """The ref of the last attempt of a task that failed."""
+        kept = [attempt for attempt in task.attempts if attempt.collected and attempt.collected.commit]
+        return (
+            attempt_ref(self.state.run_id, task.spec.id, kept[-1].route.attempt)
+            if kept and task.phase == "failed"
+            else None
+        )
+
+    def flags(self, task: TaskState) -> list[str]:
+        if task.phase != "done" or not task.last.candidate:
+            return []
+        candidate = task.last.candidate
+        findings = candidate.built.findings
+        red = [result.name for result in candidate.results if result.status != "passed"]
+        found = [
+            "unchecked: no check passed on this work" * (not task.last.passed_checks),
+            f"landed while still red, as on the base: {', '.join(red)}" * bool(red),
+            f"edited existing tests: {', '.join(findings.edited_tests)}" * bool(findings.edited_tests),
+            f"changed files that it does not own: {', '.join(findings.unowned_files)}" * bool(findings.unowned_files),
+        ]
+        return [flag for flag in found if flag]
+
+    def denials(self) -> list[str]:
+        lines = []
+        for what, times in self.state.denials.items():
+            if isinstance(what, Connect):
+                subject = (
+                    f"{what.route} at the gateway"
+                    if what.route
+                    else f"a connection to {authority(what.host, what.port)}"
+                )
+            else:
+                subject = f"a model call: {self.rules.explain(what.split(', '))}"
+            lines.append(f"{subject} ({count(times, 'time')})")
+        return lines
+
+    def notes(self) -> list[str]:
+        """What became of the work, and what to do next."""
+        state = self.state
+        found = []
+        if not state.conditions.sandbox.complete:
+            found.append("Agents and checks ran unconfined.")
+        if skipped := state.start.skipped_gates:
+            found.append(f"Skipped gates: {', '.join(skipped)} ({state.start.skip_reason}).")
+        return [*found, *(self._ending() if state.sealed else self._halt())]
+
+    def _halt(self) -> list[str]:
+        state, resume = self.state, f"bernstein resume {self.state.run_id}"
+        if self.status == "running":
+            return []
+        match state.stopping and state.stopping.reason:
+            case "budget":
+                return [
+                    f"The budget of {dollars(state.conditions.budget)} is spent. Go on with: {resume} --budget MORE"
+                ]
+            case "error" | "denied":
+                assert state.stopping
+                cause = (
+                    one_line(self.blobs.text(state.stopping.detail), 600)
+                    or "the policy denied a step of the run itself"
+                )
+                return [f"The run stopped: {cause}", f"Mend that, then: {resume}"]
+        return [f"The run is not finished. Go on with: {resume}"]
+
+    def _ending(self) -> list[str]:
+        state, promotion = self.state, self.state.promotion
+        branch, target = short_ref(state.start.branch), short_ref(state.start.target)
+        landed = count(len(state.commits) - 1, "commit")
+        found = []
+        for name in sorted(state.red):
+            results = [
+                r for t in state.tasks.values() if t.commit and t.last.candidate for r in t.last.candidate.results
+            ]
+            latest = [state.baseline[name], *(result for result in results if result.name == name)][-1]
+            found.append(f"Red on the base and still red: {explain_check(state, None, latest)}.")
+        if len(state.commits) == 1:
+            return [*found, f"Nothing landed; {target} is unchanged."]
+        if promotion.phase == "promoted":
+            return [
+                f"{landed} landed on {target}{', merged with yours and checked again' * bool(promotion.candidate)}."
+            ]
+        if promotion.phase == "refused":
+            found.append(f"{target} could not be moved safely: {self._refusal()}")
+        return [*found, f"{landed} stayed on the branch {branch}. To take the work: git merge {branch}"]
+
+    def _refusal(self) -> str:
+        failure = self.state.promotion.failure
+        if failure is None:
+            return "it kept moving while the merge was checked."
+        if failure.check:
+            return f"merged with your new commits, {explain_check(self.state, None, failure.check)}."
+        if failure.cause == "conflict":
+            return f"your new commits conflict with the work in {', '.join(failure.names)}."
+        return (
+            self.rules.explain(failure.names)
+            if failure.cause == "denied"
+            else one_line(self.blobs.text(failure.detail), 600)
+        )
+
+    def task_fields(self, task: TaskState) -> dict[str, Any]:
+        why = self.why(task)
+        failure = task.last.failure if task.phase == "failed" else None
+        return {
+            "id": task.spec.id,
+            "title": task.spec.title,
+            "status": task_status(task),
+            "attempts": sum(1 for attempt in task.attempts if attempt.spawn),
+            "agent": task.last.route.agent if task.attempts else None,
+            "model": task.last.model if task.attempts else None,
+            "commit": task.commit,
+            "checks": list(task.last.passed_checks) if task.phase in ("done", "no_changes") else [],
+            "flags": self.flags(task),
+            "cause": failure.cause if failure else None,
+            "reason": why.headline if why else None,
+            "ref": self.kept_at(task),
+            "cost_usd": Total.of(task.attempts).fields()["cost_usd"],
+        }
+
+    def fields(self) -> dict[str, Any]:
+        state, total = self.state, self.total.fields()
+        return {
+            "run_id": state.run_id,
+            "status": self.status,
+            "branch": short_ref(state.start.branch),
+            "promoted": state.promotion.phase == "promoted",
+            "cost_usd": total["cost_usd"],
+            "cost_complete": total["cost_complete"],
+            "tasks": [self.task_fields(task) for task in state.tasks.values()],
+            "denied": self.denials(),
+            "notes": self.notes(),
+        }
+
+
+def task_status(task: TaskState) -> str:
+    """The public name of a phase. The scheduler's finer ones are not part of the contract."""
+    return {"ready": "running", "exited": "running", "rejected": "pending"}.get(task.phase, task.phase)

@@ -1,0 +1,1 @@
+"""Starts all untrusted code: one protocol, one file per back end."""

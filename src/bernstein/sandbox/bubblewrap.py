@@ -1,0 +1,200 @@
+"""The default sandbox: its own user, processes and network, and an allow-list of files."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+
+from bernstein.model.actions import Confinement, RunCheck, Spawn
+from bernstein.policy.gate import Permit
+from bernstein.sandbox import mounts, toolchains
+from bernstein.sandbox.process import base_env, make_home, supervise
+from bernstein.sandbox.protocol import Command, Door, Handler, Host, Result, SandboxError
+
+PORT = 18052
+_HOME = "/run/bernstein/home"
+_IDENTITY = {
+    "passwd": f"agent:x:1000:1000:agent:{_HOME}:/bin/bash\nnobody:x:65534:65534:nobody:/:/bin/false\n",
+    "group": "agent:x:1000:\nnogroup:x:65534:\n",
+    "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+}
+
+# Runs first inside the sandbox. It listens on the sandbox's own loopback, hands that socket out to the engine, and
+# becomes the agent. So no relay process stays inside, and no socket file of the host's is in reach.
+_STARTER = """
+import _signal, _socket, posix, sys
+link, listener = _socket.socket(fileno=int(sys.argv[1])), _socket.socket()
+listener.bind(("127.0.0.1", int(sys.argv[2])))
+listener.listen(128)
+link.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.fileno().to_bytes(4, sys.byteorder))])
+if not link.recv(1):
+    sys.exit(1)
+link.close()
+for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
+    _signal.signal(number, _signal.SIG_DFL)
+posix.execv(sys.argv[3], sys.argv[3:])
+"""
+_FIND_ON_PATH = ("/bin/sh", "-c", 'exec "$@"', "sh")
+
+_UNCONFINED = "or run with no confinement, which the log records: --sandbox worktree"
+_APPARMOR = (
+    "On Ubuntu 24.04, AppArmor is the cause, and this mends it:\n"
+    "  sudo apt-get install apparmor-profiles\n"
+    "  sudo install -m 644 /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/\n"
+    "  sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict\n"
+    f"Elsewhere, allow unprivileged user namespaces, {_UNCONFINED}"
+)
+
+
+class Bubblewrap:
+    confinement = Confinement(backend="bubblewrap", files=True, network=True, processes=True)
+    objects_path = "/run/bernstein/objects"
+
+    def __init__(self, host: Host) -> None:
+        program = shutil.which("bwrap")
+        if program is None:
+            remedy = f"On Linux, install it (sudo apt-get install bubblewrap), {_UNCONFINED}"
+            raise SandboxError(f"bubblewrap is not installed. {remedy}")
+        self._program, self._host = program, host
+        self._readable = mounts.readable(host)
+        self._system = mounts.system(host)
+        self._env = base_env(_HOME, toolchains.search_path(host.root, host.shared_dirs)) | toolchains.toolchain_env()
+        self._python = os.path.realpath(sys.executable)
+        self._overlay = False
+        self._hardening: list[str] = []
+
+    def can_see(self, path: Path) -> bool:
+        return any(path.is_relative_to(shown) for shown in (*toolchains.SYSTEM, *self._readable, self._host.root))
+
+    def home_path(self, scratch: Path) -> str:
+        return _HOME
+
+    @contextlib.asynccontextmanager
+    async def door(self, handler: Handler) -> AsyncIterator[Door]:
+        yield Door(PORT, handler)
+
+    async def probe(self) -> None:
+        """Try the best that bubblewrap can do first: older ones lack overlays, and the oldest `--disable-userns`."""
+        for overlay, hardening in ((True, True), (False, True), (False, False)):
+            self._overlay, self._hardening = overlay, ["--disable-userns"] * hardening
+            with tempfile.TemporaryDirectory(prefix="bernstein-") as folder:
+                tree = Path(folder, "tree")
+                for name in (".", *self._host.shared_dirs):
+                    (tree / name).mkdir(parents=True, exist_ok=True)
+                argv = [self._python, "-I", "-S", "-c", ""]
+                try:
+                    return await self._expect_success(
+                        Command(argv, tree, Path(folder), self._host.shared_dirs, 60, asyncio.Event())
+                    )
+                except SandboxError as error:
+                    problem = error
+        raise SandboxError(f"{problem}\n{_APPARMOR}")
+
+    async def _expect_success(self, command: Command) -> None:
+        result = await self._run(command)
+        if result.exit_code != 0:
+            raise SandboxError(f"bubblewrap cannot run Python: {result.output.decode(errors='replace').strip()}")
+
+    async def run(self, permit: Permit[Spawn | RunCheck], command: Command) -> Result:
+        permit.redeem()
+        return await self._run(command)
+
+    def _options(self, command: Command) -> list[str]:
+        root = str(self._host.root)
+        args = ["--unshare-all", "--unshare-user", *self._hardening, "--uid", "1000", "--gid", "1000"]
+        args += ["--cap-drop", "ALL", "--hostname", "sandbox", "--die-with-parent", "--new-session", *self._system]
+        # When root runs Bernstein, the sandbox's user owns /proc/sys, and only a read-only mount protects it.
+        args += ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]
+        args += ["--perms", "1777", "--tmpfs", "/tmp", "--tmpfs", "/var/tmp"]  # noqa: S108
+        args += ["--bind", str(make_home(command)), _HOME, *mounts.read_only(self._readable)]
+        for name, text in _IDENTITY.items():
+            (command.scratch / name).write_text(text)
+            args += ["--ro-bind", str(command.scratch / name), f"/etc/{name}"]
+        args += ["--ro-bind", str(self._host.objects), self.objects_path, "--bind", str(command.tree), root]
+        for name in command.shared_dirs:
+            args += mounts.dependency_folder(self._host.root / name, overlay=self._overlay)
+        # The command's variables go in here and never into bubblewrap's own environment, where LD_PRELOAD in a
+        # repository's settings would run code on the host.
+        for name, value in (self._env | dict(command.env)).items():
+            args += ["--setenv", name, value]
+        return [*args, "--remount-ro", "/", "--chdir", root]
+
+    async def _run(self, command: Command) -> Result:
+        # From a file, since the options hold the session token and every user can read a command line.
+        options = command.scratch / "options"
+        options.write_bytes(b"".join(os.fsencode(word) + b"\0" for word in self._options(command)))
+        async with contextlib.AsyncExitStack() as stack:
+            source = stack.enter_context(options.open("rb"))
+            status, status_inside = (stack.enter_context(end) for end in socket.socketpair())
+            link, link_inside = (stack.enter_context(end) for end in socket.socketpair())
+            argv = [
+                self._program,
+                "--args",
+                str(source.fileno()),
+                "--json-status-fd",
+                str(status_inside.fileno()),
+                "--",
+            ]
+            passed = [source.fileno(), status_inside.fileno()]
+            if command.door:
+                argv += [self._python, "-I", "-S", "-c", _STARTER, str(link_inside.fileno()), str(command.door.port)]
+                passed.append(link_inside.fileno())
+            reports = bytearray()
+            listening = False
+
+            async def started() -> None:
+                nonlocal listening
+                status_inside.close()
+                link_inside.close()
+                while b"\n" not in reports and (data := await _receive(status)):
+                    reports.extend(data)
+                with contextlib.suppress(ValueError, KeyError, ProcessLookupError):
+                    first = os.pidfd_open(json.loads(reports.partition(b"\n")[0])["child-pid"])
+                    stack.push_async_callback(_end_namespace, first)
+                if command.door and (listener := await _receive_socket(link)):
+                    stack.callback((await asyncio.start_server(command.door.handler, sock=listener)).close)
+                    link.send(b".")
+                    listening = True
+
+            result = await supervise([*argv, *_FIND_ON_PATH, *command.argv], {}, command, passed, started)
+            with contextlib.suppress(BlockingIOError):
+                reports.extend(status.recv(4096, socket.MSG_DONTWAIT))
+        # bubblewrap reports an exit code only for a command that it really started.
+        if result.ending == "exited" and (b"exit-code" not in reports or (command.door and not listening)):
+            raise SandboxError(f"bubblewrap cannot start: {result.output[-2000:].decode(errors='replace').strip()}")
+        return result
+
+
+async def _readable(descriptor: int) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(descriptor, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(descriptor)
+
+
+async def _receive(source: socket.socket) -> bytes:
+    await _readable(source.fileno())
+    return source.recv(4096)
+
+
+async def _receive_socket(link: socket.socket) -> socket.socket | None:
+    await _readable(link.fileno())
+    descriptors: Sequence[int] = socket.recv_fds(link, 1, 1)[1]
+    return socket.socket(fileno=descriptors[0]) if descriptors else None
+
+
+async def _end_namespace(first_process: int) -> None:
+    """The kernel lets a namespace's first process finish only after all the others, so none can still write."""
+    with contextlib.suppress(ProcessLookupError):
+        signal.pidfd_send_signal(first_process, signal.SIGKILL)
+    await _readable(first_process)
+    os.close(first_process)

@@ -1,0 +1,84 @@
+"""What every sandbox back end does: a tree and a command go in, and the changed tree and its output come out."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+from bernstein.errors import UsageError
+from bernstein.model.actions import Confinement, RunCheck, Spawn
+from bernstein.policy.gate import Permit
+
+Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
+
+
+class SandboxError(UsageError):
+    """The sandbox did not start. There is never a fallback."""
+
+
+@dataclass(frozen=True)
+class Host:
+    """What a back end is told once, about the machine."""
+
+    root: Path
+    """The repository. A work tree is shown at this path."""
+    objects: Path
+    borrowed_objects: Sequence[Path]
+    shared_dirs: Sequence[str]
+    mounts: Sequence[Path]
+    """Further paths that the operator wants readable."""
+    secrets: Sequence[Path]
+    """Folders that must stay out of reach, whatever else asks for them."""
+
+
+@dataclass(frozen=True)
+class Door:
+    """A loopback port inside the sandbox. Every connection to it is given to `handler`."""
+
+    port: int
+    handler: Handler
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    tree: Path
+    scratch: Path
+    """An existing folder for the back end's own use. The caller removes it."""
+    shared_dirs: Sequence[str]
+    """Empty folders in the tree, where the checkout's dependency folders are to be shown."""
+    timeout_s: float
+    stop: asyncio.Event
+    env: Mapping[str, str] = field(default_factory=dict)
+    stdin: bytes = b""
+    home_files: Mapping[str, bytes] = field(default_factory=dict)
+    door: Door | None = None
+    on_line: Callable[[bytes], None] | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    ending: Literal["exited", "timeout", "stopped"]
+    exit_code: int | None
+    output: bytes
+    """Standard output and error, with the middle dropped if they are long."""
+
+
+class Sandbox(Protocol):
+    confinement: Confinement
+    objects_path: str
+    """Where a command finds the repository's objects."""
+
+    async def probe(self) -> None:
+        """Start one sandbox, with nothing of the project's in it. Raises SandboxError with the ways forward."""
+
+    def can_see(self, path: Path) -> bool: ...
+
+    def home_path(self, scratch: Path) -> str: ...
+
+    def door(self, handler: Handler) -> AbstractAsyncContextManager[Door]: ...
+
+    async def run(self, permit: Permit[Spawn | RunCheck], command: Command) -> Result:
+        """Returns only when every process that the back end can account for is dead."""

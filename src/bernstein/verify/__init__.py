@@ -1,0 +1,1 @@
+"""What a reviewer runs. Nothing here writes, and nothing needs a secret."""

@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.model import Model
+from tests.support.project import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+def _shared(name):
+    if not (SHARED / name).is_dir():
+        pytest.skip(f"the public {name} are not in ../shared/{name}")
+    return SHARED / name
+
+
+@pytest.fixture
+def vectors():
+    return _shared("vectors")
+
+
+@pytest.fixture
+def samples():
+    return _shared("samples")
+
+
+@pytest.fixture
+def project(tmp_path):
+    made = Project(tmp_path)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def model():
+    with Model() as server:
+        yield server
+        server.shutdown()

@@ -1,0 +1,86 @@
+"""The real programs, confined, against the scripted model."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.model import KEYS, Answer, micro_usd
+from tests.support.project import gate
+
+pytestmark = pytest.mark.agents
+
+INSTALL = Path(__file__).parents[2] / ".agents/node_modules/.bin"
+MODELS = {"claude": "claude-sonnet-4-6", "codex": "gpt-5.5"}
+# The providers' list prices for a million fresh, cached and output tokens.
+BILLS = {"claude-sonnet-4-6": micro_usd(3, 0.3, 15), "gpt-5.5": micro_usd(5, 0.5, 30)}
+
+
+@pytest.fixture
+def ready(project, model):
+    assert INSTALL.is_dir(), "run `make test-agents`, which installs them"
+    project.provide("node", os.path.realpath(shutil.which("node")))
+    project.env["PATH"] += f"{os.pathsep}{INSTALL}"
+    project.use(model)
+    project.write({"bernstein.yaml": "max_retries: 0\ntask_timeout_s: 200\n"})
+    return project
+
+
+def steps(*agents):
+    return [{"id": agent, "title": f"Write {agent}.txt", "cli": agent, "model": MODELS[agent]} for agent in agents]
+
+
+def edit_once(root):
+    def script(call):
+        if b'"tool_result"' in call.raw or b'"custom_tool_call_output"' in call.raw:
+            return Answer()
+        if call.path.startswith("/v1/messages"):
+            return Answer(tool=("Write", {"file_path": str(root / "claude.txt"), "content": "by claude\n"}))
+        return Answer(tool=("apply_patch", "*** Begin Patch\n*** Add File: codex.txt\n+by codex\n*** End Patch\n"))
+
+    return script
+
+
+def test_both_land_their_edits_in_one_plan_and_lineage_carries_what_was_billed(ready, model):
+    model.script = edit_once(ready.root)
+    hook = '{"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch hook-ran"}]}]}}'
+    ready.commit({".claude/settings.json": hook})
+    ready.configure(cli="auto", agents={}, quality_gates=gate("grep -q hello README"))
+
+    done = ready.run(*steps("claude", "codex"), flags=model.airgap)
+
+    assert done.statuses == {"claude": "done", "codex": "done"}
+    assert ready.files() == {"claude.txt", "codex.txt", ".claude/settings.json"}
+    assert (ready.read("claude.txt"), ready.read("codex.txt")) == ("by claude\n", "by codex\n")
+    rows = {row["agent"]: row for row in ready.json("lineage", "show", "latest")}
+    for agent, name in MODELS.items():
+        assert model.billed.count(name) >= 2
+        assert (rows[agent]["model"], rows[agent]["usage_source"]) == (name, "observed")
+        assert round(rows[agent]["cost_usd"] * 1e6) == model.billed.count(name) * BILLS[name]
+    assert round(done.summary["cost_usd"] * 1e6) == sum(BILLS[name] for name in model.billed)
+    assert done.summary["denied"] == []
+    evidence = b"".join(path.read_bytes() for path in ready.audit.rglob("*") if path.is_file())
+    assert not any(key.encode() in evidence for key in KEYS.values())
+    ready.verify()
+
+
+def test_a_providers_error_fails_both_and_is_named(ready, model):
+    model.script = lambda call: Answer("the scripted provider is unwell", status=400)
+
+    done = ready.run(*steps("claude", "codex"), flags=model.airgap, code=1)
+
+    for task in done.tasks.values():
+        assert (task["status"], task["cause"]) == ("failed", "provider_error")
+        assert "the scripted provider is unwell" in task["reason"]
+    assert ready.files() == set()
+
+
+def test_auto_picks_the_installed_agent_that_has_a_key(ready, model):
+    model.script = edit_once(ready.root)
+    del ready.env["ANTHROPIC_API_KEY"], ready.env["ANTHROPIC_BASE_URL"]
+
+    done = ready.run({"id": "any", "title": "Write a file"}, flags=("--model", MODELS["codex"]))
+
+    assert done.tasks["any"]["agent"] == "codex"
+    assert ready.files() == {"codex.txt"}

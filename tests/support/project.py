@@ -1,0 +1,248 @@
+"""A scratch repository, and the real `bernstein` command run in it with an environment of the test's own."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+# Nothing else is on a test's PATH, so `cli: auto` never finds an agent of the machine's.
+TOOLS = (
+    "bash", "basename", "bwrap", "cat", "chmod", "cp", "cut", "dirname", "env", "git", "grep", "head", "id", "ln", "ls",
+    "make", "mkdir", "mkfifo", "mv", "readlink", "rm", "sed", "setsid", "sh", "sleep", "touch", "tr", "uname",
+)  # fmt: skip
+
+# The stand-in agent runs each line of its prompt that starts with "$ ". RETRY is set on a further attempt.
+AGENT = r"""
+PROMPT=$(cat)
+case $PROMPT in *"Why the last attempt failed"*) RETRY=1 ;; *) RETRY= ;; esac
+eval "$(printf '%s\n' "$PROMPT" | sed -n 's/^\$ //p')"
+"""
+
+
+def step(name, *script, **fields):
+    """A step whose agent runs these shell lines."""
+    lines = [line for part in script for line in part.strip("\n").split("\n")]
+    return {"id": name, "title": f"Task {name}", "description": "\n".join(f"$ {line}" for line in lines), **fields}
+
+
+def python(code):
+    """Shell lines that run this Python."""
+    return f"python3 - <<'PYTHON'\n{code.strip()}\nPYTHON"
+
+
+def gate(command):
+    return {"tests": True, "test_command": command}
+
+
+@dataclass
+class Done:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+    @property
+    def summary(self):
+        return json.loads(self.out.splitlines()[-1])
+
+    @property
+    def tasks(self):
+        return {task["id"]: task for task in self.summary["tasks"]}
+
+    @property
+    def statuses(self):
+        return {name: task["status"] for name, task in self.tasks.items()}
+
+
+class Running:
+    """A headless command in the background."""
+
+    def __init__(self, process):
+        self.process, self.lines = process, []
+
+    def until(self, event, task=None):
+        for line in self.process.stdout:
+            self.lines.append(line)
+            update = json.loads(line)
+            if update.get("event") == event and task in (None, update["task"]):
+                return update
+        raise AssertionError(f"no {event} came:\n{''.join(self.lines)}{self.process.stderr.read()}")
+
+    def finish(self):
+        out, err = self.process.stdout.read(), self.process.stderr.read()
+        return Done(self.process.wait(), "".join(self.lines) + out, err)
+
+
+class Project:
+    def __init__(self, base, name="repo", git_init=("--initial-branch=main",)):
+        self.base, self.root, self.bin = base, base / name, base / "tools"
+        for folder in (self.root, self.bin, base / "home", base / "shared"):
+            folder.mkdir(parents=True, exist_ok=True)
+        for tool in TOOLS:
+            self.provide(tool, shutil.which(tool, path=os.defpath) or shutil.which(tool))
+        self.provide("python3", os.path.realpath(sys.executable))
+        self.env = {
+            "PATH": str(self.bin),
+            "HOME": str(base / "home"),
+            "XDG_STATE_HOME": str(base / "state"),
+            "LANG": "C.UTF-8",
+            "GIT_CONFIG_NOSYSTEM": "1",
+        }
+        self.command = [sys.executable, "-P", "-m", "bernstein"]
+        self.started = []
+        if git_init:
+            self.git("init", "-q", *git_init)
+            self.commit({"agent.sh": AGENT, "README": "hello\n"})
+
+    def provide(self, name, target):
+        if not (self.bin / name).is_symlink():
+            (self.bin / name).symlink_to(target)
+
+    def program(self, name, text):
+        (self.bin / name).unlink(missing_ok=True)
+        (self.bin / name).write_text(text)
+        (self.bin / name).chmod(0o755)
+
+    def git(self, *args):
+        who = ["-c", "user.name=Operator", "-c", "user.email=operator@example.invalid"]
+        done = subprocess.run(["git", *who, *args], cwd=self.root, env=self.env, capture_output=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return os.fsdecode(done.stdout).strip()
+
+    def write(self, files):
+        for name, text in files.items():
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.root / name).write_text(text)
+
+    def read(self, name):
+        return (self.root / name).read_text()
+
+    def commit(self, files):
+        self.write(files)
+        self.git("add", "-f", "--", *files)
+        self.git("commit", "-q", "-m", "By the user")
+        return self.git("rev-parse", "HEAD")
+
+    def files(self, ref="HEAD"):
+        return set(self.git("ls-tree", "-r", "-z", "--name-only", ref).strip("\0").split("\0")) - {"agent.sh", "README"}
+
+    def configure(self, provider=None, **settings):
+        agent = {"command": ["bash", "agent.sh"], "provider": provider}
+        self.write(
+            {"bernstein.yaml": json.dumps({"cli": "mine", "agents": {"mine": agent}, "max_retries": 0, **settings})}
+        )
+
+    def plan(self, *steps, **fields):
+        self.write({"plan.yaml": json.dumps({"name": "Test", "stages": [{"name": "all", "steps": steps}], **fields})})
+        if not (self.root / "bernstein.yaml").exists():
+            self.configure()
+
+    def use(self, model):
+        self.env |= model.env
+
+    def __call__(self, *args, cwd=None, code=None, **options):
+        done = subprocess.run(
+            [*self.command, *map(str, args)],
+            cwd=cwd or self.root,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=300,
+            check=False,
+            **options,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert code in (None, done.returncode), done.stdout + done.stderr
+        return Done(done.returncode, done.stdout, done.stderr)
+
+    def run(self, *steps, flags=(), code=0, **fields):
+        if steps:
+            self.plan(*steps, **fields)
+        return self("run", "plan.yaml", "--headless", *flags, code=code)
+
+    def start(self, *args):
+        """Its standard input never closes."""
+        pipe = subprocess.PIPE
+        command = [*self.command, *map(str, args), "--headless"]
+        process = subprocess.Popen(
+            command, cwd=self.root, env=self.env, stdin=pipe, stdout=pipe, stderr=pipe, text=True
+        )
+        self.started.append(process)
+        return Running(process)
+
+    def close(self):
+        for process in self.started:
+            with process:
+                process.kill()
+
+    def json(self, *args, code=0):
+        return json.loads(self(*args, "--json", code=code).out)
+
+    def output(self, task, source="agent"):
+        """What the task's last attempt printed, or was told."""
+        entries = self.json("logs", "--task", task, "--prompts")
+        return [entry["text"] for entry in entries if entry["source"] == source][-1]
+
+    def verify(self):
+        self("audit", "verify", code=0)
+        self("lineage", "verify", "latest", code=0)
+
+    @property
+    def audit(self):
+        return self.root / ".sdd/audit"
+
+    @property
+    def key_dir(self):
+        return self.base / "state/bernstein" / self.read(".sdd/log-id").strip()
+
+    def records(self, event_type=None):
+        lines = [line for day in sorted(self.audit.glob("*.jsonl")) for line in day.read_bytes().splitlines()]
+        records = [json.loads(line)["record"] for line in lines]
+        return [record for record in records if event_type in (None, record["event_type"])]
+
+    def decisions(self, kind):
+        return [r["details"] for r in self.records("gate.decision") if r["details"]["action"]["kind"] == kind]
+
+    def latch(self, name):
+        return Latch(self.base / "shared" / name)
+
+
+class Latch:
+    """Holds a sandboxed script at one line until the test lets it go. It is a pipe in a folder given to --mount."""
+
+    def __init__(self, path):
+        os.mkfifo(path)
+        self.path, self.wait, self.flags = path, f"read -r _ < {path}", ("--mount", path.parent)
+        self._held = None
+
+    def reached(self):
+        self._held = self._held or open(self.path, "w")  # noqa: SIM115
+
+    def release(self):
+        self.reached()
+        with self._held:
+            self._held.write("go\n")
+        self._held = None
+
+    def abandon(self):
+        self._held.close()
+        self._held = None
+
+
+def processes_with(marker):
+    """The ids of live processes whose command line holds the marker."""
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        try:
+            if marker.encode() in (entry / "cmdline").read_bytes():
+                found.append(int(entry.name))
+        except OSError:
+            continue
+    return found
