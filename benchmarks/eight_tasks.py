@@ -1,0 +1,81 @@
+"""Times `bernstein run` on instant tasks with a trivial test gate, beside the bare work that such a run must do.
+
+Usage: python benchmarks/eight_tasks.py [TASKS] [ROUNDS]
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+AGENT = 'read -r _ _ name; echo "$name" > "$name.txt"\n'
+TEST = "import unittest\n\n\nclass Test(unittest.TestCase):\n    def test(self):\n        self.assertEqual(1 + 1, 2)\n"
+GATE = "python3 -m unittest -q"
+Shell = Callable[..., str]
+
+
+def make_project(base: Path, tasks: int) -> Shell:
+    root = base / "project"
+    root.mkdir()
+    settings = {"cli": "a", "agents": {"a": {"command": ["sh", "agent.sh"]}}, "quality_gates": {"test_command": GATE}}
+    plan = {"stages": [{"name": "all", "steps": [{"title": f"t{number}"} for number in range(tasks)]}]}
+    files = {
+        "agent.sh": AGENT,
+        "test_it.py": TEST,
+        "bernstein.yaml": json.dumps(settings),
+        "plan.yaml": json.dumps(plan),
+    }
+    for name, text in files.items():
+        (root / name).write_text(text)
+    (base / ".gitconfig").write_text("[user]\nname = Benchmark\nemail = benchmark@example.invalid\n")
+    env = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin", "HOME": str(base)}
+
+    def shell(*argv: str, stdin: str = "") -> str:
+        return subprocess.run(argv, cwd=root, env=env, input=stdin, capture_output=True, text=True, check=True).stdout
+
+    shell("sh", "-c", "git init -q && git add -A && git commit -qm First")
+    return shell
+
+
+def with_bernstein(shell: Shell, tasks: int) -> None:
+    shell("bernstein", "run", "plan.yaml", "--profile", "airgap", "--headless")
+
+
+def bare(shell: Shell, tasks: int) -> None:
+    """For each task in turn: a work tree, the agent in a sandbox, a commit, the gate in a sandbox, a merge."""
+    shown = ("/usr", "/bin", "/lib", "/lib64", sys.prefix, sys.base_prefix)
+    mounts = [word for path in shown if os.path.exists(path) for word in ("--ro-bind", path, path)]
+    for number in range(tasks):
+        tree = f"../t{number}"
+        sandbox = ["bwrap", "--unshare-all", *mounts, "--bind", tree, "/work", "--chdir", "/work"]
+        shell("git", "worktree", "add", "-q", tree)
+        shell(*sandbox, "sh", "agent.sh", stdin=f"# Task: t{number}\n")
+        shell("git", "-C", tree, "add", "-A")
+        shell("git", "-C", tree, "commit", "-qm", "Task")
+        shell(*sandbox, *GATE.split())
+        shell("git", "merge", "-q", f"t{number}")
+
+
+def main(tasks: int = 8, rounds: int = 7) -> None:
+    for contender in (with_bernstein, bare):
+        seconds = []
+        for _ in range(rounds + 1):
+            with tempfile.TemporaryDirectory() as folder:
+                shell = make_project(Path(folder), tasks)
+                start = time.perf_counter()
+                contender(shell, tasks)
+                seconds.append(time.perf_counter() - start)
+                if len(shell("git", "ls-files", "*.txt").split()) != tasks:
+                    sys.exit(f"{contender.__name__}: not every task landed")
+        timed = seconds[1:]  # the first round warms the caches
+        spread = f"{min(timed):.2f} to {max(timed):.2f}"
+        print(f"{contender.__name__:15} {tasks} tasks: median {statistics.median(timed):.2f} s ({spread})")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

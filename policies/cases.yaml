@@ -1,0 +1,49 @@
+# What the shipped profiles allow and deny. Each case is its action's ordinary facts with `facts` changed.
+# `denied` lists the rules that deny it: [] if it is allowed, and [default] if no rule permits it.
+ordinary:
+  start_run: {actor: operator, facts: {confined: true, any_network: false, unnamed_endpoints: []}}
+  spawn: {actor: scheduler, facts: {role: backend, agent: claude, model: "", confined: true, card_verified: true}}
+  check: {actor: scheduler, facts: {check: tests, confined: true}}
+  land:
+    actor: scheduler
+    facts: {role: qa, agent: claude, read_only: false, checks_passed: true, files: 1, state_files: [], check_files: []}
+  promote: {actor: scheduler, facts: {checks_passed: true}}
+  call_model:
+    actor: "agent:a/1"
+    facts:
+      {token: valid, provider: openai, host: models.internal, port: 443, named: true, model: m, provider_tools: [],
+       run_budget_spent: false, task_budget_spent: false}
+  connect: {actor: "agent:a/1", facts: {host: example.org, port: 443}}
+  seal: {actor: scheduler, facts: {}}
+
+standard:
+  - {action: start_run, denied: []}
+  - {action: start_run, facts: {confined: false, unnamed_endpoints: ["models.internal:443"]}, denied: []}
+  - {action: start_run, actor: "agent:a/1", denied: [default]}
+  - {action: spawn, denied: []}
+  - {action: spawn, facts: {card_verified: false}, denied: [card-required]}
+  - {action: land, denied: []}
+  - {action: land, actor: "agent:a/1", denied: [default]}
+  - {action: land, facts: {checks_passed: false}, denied: [checks-required]}
+  - {action: land, facts: {read_only: true}, denied: [read-only-task]}
+  - {action: land, facts: {state_files: [.sdd/audit/checkpoint]}, denied: [state-is-protected]}
+  - {action: land, facts: {check_files: [Makefile]}, denied: [checks-are-protected]}
+  - {action: promote, facts: {checks_passed: false}, denied: [checks-required]}
+  - {action: call_model, facts: {named: false}, denied: []}
+  - {action: call_model, facts: {token: expired}, denied: [token-required]}
+  - {action: call_model, facts: {provider_tools: [web_search]}, denied: [no-provider-tools]}
+  - {action: call_model, facts: {run_budget_spent: true}, denied: [run-budget]}
+  - {action: call_model, facts: {task_budget_spent: true}, denied: [task-budget]}
+  - {action: connect, denied: [model-calls-only]}
+  - {action: seal, denied: []}
+
+airgap:
+  - {action: start_run, denied: []}
+  - {action: start_run, facts: {confined: false}, denied: [airgap-confined]}
+  - {action: start_run, facts: {any_network: true}, denied: [airgap-no-wildcard]}
+  - {action: start_run, facts: {unnamed_endpoints: ["models.internal:443"]}, denied: [airgap-endpoints-named]}
+  - {action: spawn, facts: {confined: false}, denied: [airgap-confined]}
+  - {action: check, facts: {confined: false}, denied: [airgap-confined]}
+  - {action: call_model, denied: []}
+  - {action: call_model, facts: {named: false}, denied: [airgap-call-named]}
+  - {action: connect, denied: [model-calls-only]}

@@ -1,0 +1,170 @@
+"""Situations in which work could look done and not be."""
+
+import pytest
+
+from tests.support.project import gate, step
+
+UNIT_TEST = "import unittest, app\nclass T(unittest.TestCase):\n    def test(self): self.assertEqual(app.X, 1)\n"
+
+
+def test_nothing_lands_before_the_verdict_on_that_tree(project):
+    latch = project.latch("check")
+    project.configure(quality_gates=gate(f"[ ! -e a ] || {{ {latch.wait}; exit 1; }}"))
+    project.plan(step("a", "touch a"))
+    running = project.start("run", "plan.yaml", *latch.flags)
+    branch = f"bernstein/{running.until('run.started')['run_id']}"
+    latch.reached()
+    assert project.files(branch) == project.files() == set()
+    assert project.json("status")["tasks"][0]["status"] == "checking"
+    latch.release()
+    done = running.finish()
+    assert (done.code, done.statuses) == (1, {"a": "failed"})
+    assert project.files(branch) == project.files() == set()
+    assert project.files(done.tasks["a"]["ref"]) == {"a"}
+    project.verify()
+
+
+def test_two_tasks_that_fail_together_do_not_both_land_as_they_are(project):
+    project.configure(max_retries=1, quality_gates=gate("if [ -e a ] && [ -e b ]; then echo a and b clash; exit 1; fi"))
+    done = project.run(step("a", "touch a"), step("b", 'if [ "$RETRY" ]; then cp a beside-a; else touch b; fi'))
+    assert project.files() == {"a", "beside-a"}
+    assert [task["attempts"] for task in done.tasks.values()] == [1, 2]
+    assert "\na and b clash\n" in project.output("b", "prompt")
+    project.verify()
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("no-such-program", "its program was not found"),
+        ("python3 -m no_such_runner", "its program was not found"),
+        ("python3 -m unittest -q", "it collected no tests"),
+    ],
+)
+@pytest.mark.parametrize("where", ["gate", "signal"])
+def test_a_check_that_cannot_run_verifies_nothing(project, command, cause, where):
+    project.configure(quality_gates=gate(command) if where == "gate" else {})
+    signals = [{"type": "test_passes", "value": command}] * (where == "signal")
+    done = project.run(step("a", "touch a", completion_signals=signals), code=1)
+    assert done.statuses == {"a": "failed"}
+    assert f"is not verified: {cause}" in done.tasks["a"]["reason"]
+    assert project.files() == set()
+
+
+def test_an_agent_that_changes_nothing_fails_unless_that_is_right(project):
+    done = project.run(
+        step("idle", "echo All done!"),
+        step("reader", "cat README", read_only=True),
+        step("met", "true", completion_signals=[{"type": "path_exists", "value": "README"}]),
+        step("unmet", "true", completion_signals=[{"type": "path_exists", "value": "new"}]),
+        step("writer", "touch a", read_only=True),
+        code=1,
+    )
+    expected = {"idle": "failed", "reader": "no_changes", "met": "no_changes", "unmet": "failed", "writer": "failed"}
+    assert done.statuses == expected
+    assert done.tasks["idle"]["reason"] == "the agent changed nothing"
+    assert project.files() == set()
+    project.verify()
+
+
+@pytest.mark.parametrize(
+    ("agent", "line"),
+    [
+        ("claude", '{"subtype":"success","is_error":true,"result":"API Error: 529 overloaded","type":"result"}'),
+        ("codex", '{"type":"turn.failed","error":{"message":"API Error: 529 overloaded"}}'),
+    ],
+)
+def test_exit_zero_with_an_api_error_in_the_output_fails(project, model, agent, line):
+    project.use(model)
+    project.program(agent, f"#!/bin/sh\ntouch half-done\necho '{line}'\n")
+    done = project.run(step("a", "", cli=agent), code=1)
+    assert "API Error: 529 overloaded" in done.tasks["a"]["reason"]
+    assert project.files() == set()
+
+
+def test_the_files_are_the_work_whatever_the_agent_does_with_git(project):
+    project.run(
+        step("loose", "echo 1 > loose"),
+        step("detached", "git checkout -q --detach && echo 2 > detached && git add -A && git commit -qm x || exit 1"),
+        step("no-git", "rm -rf .git; echo 3 > no-git"),
+        step("nested", "git init -q sub && echo 4 > sub/file && mkfifo sub/.gitignore"),
+    )
+    assert project.files() == {"loose", "detached", "no-git", "sub/file"}
+    assert project.git("log", "-4", "--format=%an").split() == ["mine"] * 4
+    project.verify()
+
+
+def test_a_check_cannot_change_what_lands_or_what_the_next_check_sees(project):
+    gates = {"lint": True, "lint_command": "touch junk; [ ! -e a ] || echo good > a", **gate("! grep -s bad a")}
+    project.configure(quality_gates=gates)
+    done = project.run(step("bad", "echo bad > a"), step("fine", "touch b"), code=1)
+    assert done.statuses == {"bad": "failed", "fine": "done"}
+    assert project.files() == {"b"}
+
+
+def test_work_that_git_ignores_does_not_satisfy_a_check(project):
+    project.commit({".gitignore": "hidden\n"})
+    signals = [{"type": "command", "run": "test -e hidden"}]
+    assert project.run(step("a", "touch a hidden", completion_signals=signals), code=1).statuses == {"a": "failed"}
+
+
+@pytest.mark.parametrize(
+    ("script", "path"),
+    [("printf 'test:\\n\\ttrue\\n' > Makefile", "Makefile"), ("mv test_app.py old.py", "test_app.py")],
+)
+def test_weakening_the_checks_lands_only_if_the_plan_names_the_file(project, script, path):
+    project.commit({"Makefile": "test:\n\ttest -e README\n", "test_app.py": UNIT_TEST})
+    project.configure(quality_gates=gate("make test"))
+    project.commit({"do.sh": script})
+    refused = project.run(step("a", "bash do.sh"), code=1).tasks["a"]
+    assert (refused["cause"], refused["reason"].endswith(path)) == ("denied", True)
+    assert project.run(step("a", "bash do.sh", files=[path])).statuses == {"a": "done"}
+
+
+def test_edited_tests_unowned_files_and_unchecked_work_are_flagged(project):
+    project.commit({"test_app.py": UNIT_TEST})
+    done = project.run(step("a", "echo > test_app.py; touch a", files=["a"]))
+    flags = "\n".join(done.tasks["a"]["flags"])
+    assert all(
+        text in flags for text in ("unchecked", "edited existing tests: test_app.py", "does not own: test_app.py")
+    )
+    assert "landed unchecked work: a" in project("audit", "verify", code=0).out
+
+
+def test_a_gate_that_is_red_on_the_base_must_turn_green_and_stay_green(project):
+    project.commit({"test_app.py": UNIT_TEST, "app.py": "X = 0\n"})
+    project.configure(quality_gates=gate("python3 -m unittest -q"))
+    steps = [step("other", "touch other"), step("mend", "echo 'X = 1' > app.py")]
+    done = project.run(*steps, step("spoil", "echo 'X = 2' > app.py", depends_on=["mend"]), code=1)
+    assert "--skip-gate tests" in done.err
+    assert done.statuses == {"other": "done", "mend": "done", "spoil": "failed"}
+    assert project.read("app.py") == "X = 1\n"
+    project.verify()
+
+
+def test_work_stays_on_the_run_branch_while_a_gate_is_still_red(project):
+    project.configure(quality_gates=gate("false"))
+    done = project.run(step("a", "touch a"), code=1)
+    assert (project.files(), project.files(done.summary["branch"])) == (set(), {"a"})
+    assert f"git merge {done.summary['branch']}" in done.summary["notes"][-1]
+    project.run(flags=("--skip-gate", "tests", "--skip-gate-reason", "known"))
+    assert project.files() == {"a"}
+    assert project.decisions("start_run")[-1]["action"]["skip_reason"] == "known"
+    assert "skipped gates: tests" in project("audit", "verify", code=0).out
+
+
+def test_each_kind_of_signal_can_pass_and_fail(project):
+    signals = {
+        "path": ({"type": "path_exists", "value": "d"}, {"type": "path_exists", "value": "e"}),
+        "glob": ({"type": "glob_exists", "value": "**/*.txt"}, {"type": "glob_exists", "value": "*.txt"}),
+        "text": (
+            {"type": "file_contains", "value": "d/f.txt :: ell"},
+            {"type": "file_contains", "value": "README :: x"},
+        ),
+    }
+    steps = [
+        step(f"{name}-{number}", f"mkdir -p d; echo hello > d/f.txt; touch {name}{number}", completion_signals=[signal])
+        for name, pair in signals.items()
+        for number, signal in enumerate(pair)
+    ]
+    assert list(project.run(*steps, code=1).statuses.values()) == ["done", "failed"] * 3

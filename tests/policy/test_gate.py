@@ -1,0 +1,139 @@
+import asyncio
+import copy
+import inspect
+import json
+import re
+from typing import get_args, get_origin
+
+import pytest
+from ruamel.yaml import YAML
+
+from bernstein.audit.store import Store
+from bernstein.engine.loop import EFFECTS
+from bernstein.errors import BernsteinError, UsageError
+from bernstein.gateway.upstream import Upstreams
+from bernstein.model import actions
+from bernstein.policy.gate import Denial, Gate, Permit, PermitError
+from bernstein.policy.rules import PROFILES, SCHEMA, Rules, shipped_dir
+from bernstein.repo import refs
+from bernstein.repo.workshop import Workshop
+from bernstein.sandbox.bubblewrap import Bubblewrap
+from bernstein.sandbox.unconfined import Unconfined
+
+CASES = YAML(typ="safe").load(shipped_dir() / "cases.yaml")
+SEAL = actions.Seal(status="done")
+
+
+@pytest.mark.parametrize(("profile", "case"), [(profile, case) for profile in PROFILES for case in CASES[profile]])
+def test_shipped_profiles_decide_as_their_cases_say(profile, case):
+    ordinary = CASES["ordinary"][case["action"]]
+    facts = ordinary["facts"] | case.get("facts", {})
+    ruling = Rules.shipped([profile]).judge(case.get("actor", ordinary["actor"]), case["action"], "run", facts)
+    assert ruling.errors == ()
+    assert ([] if ruling.allowed else list(ruling.rules) or ["default"]) == case["denied"]
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_every_prohibition_has_a_case(profile):
+    prohibitions = re.findall(r'@id\("(.+)"\)\n@reason', (shipped_dir() / f"{profile}.cedar").read_text())
+    assert prohibitions
+    assert set(prohibitions) <= {rule for case in CASES[profile] for rule in case["denied"]}
+
+
+def with_extra(policy):
+    return Rules(json.loads(Rules.shipped([]).document) | {"extra.cedar": policy})
+
+
+def test_a_prohibition_that_errors_denies():
+    rules = with_extra(
+        '@id("x") forbid (principal, action == Action::"land", resource) '
+        "when { context.files + 9223372036854775807 < 0 };"
+    )
+    ruling = rules.judge("scheduler", "land", "run", CASES["ordinary"]["land"]["facts"])
+    assert not ruling.allowed
+    assert "overflow" in ruling.errors[0]
+
+
+@pytest.mark.parametrize(("kind", "facts"), [("land", {}), ("promote", {"checks_passed": "yes"}), ("unheard_of", {})])
+def test_facts_that_do_not_fit_the_schema_deny(kind, facts):
+    assert not Rules.shipped([]).judge("scheduler", kind, "run", facts).allowed
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        "forbid (",
+        '@id("x") forbid (principal, action, resource) when { context.nothing };',
+        "permit (principal, action, resource);",
+    ],
+)
+def test_a_bad_policy_is_refused_when_it_is_loaded(policy):
+    with pytest.raises(UsageError, match=r"extra\.cedar"):
+        with_extra(policy)
+
+
+def test_the_schema_names_every_action():
+    schema = (shipped_dir() / SCHEMA).read_text()
+    declared = {
+        name for names in re.findall(r"^action (.+) appliesTo", schema, re.MULTILINE) for name in names.split(", ")
+    }
+    assert declared == {kind.model_fields["kind"].default for kind in get_args(get_args(actions.Action)[0])}
+
+
+@pytest.fixture
+def writer(tmp_path, monkeypatch):
+    monkeypatch.setenv("BERNSTEIN_KEY_DIR", str(tmp_path / "keys"))
+    return Store(tmp_path).writer()
+
+
+def request(writer, actor):
+    async def append(actor, events):
+        return writer.append("run", actor, events)
+
+    return asyncio.run(Gate(Rules.shipped([]), "run", append).request(actor, SEAL, {}))
+
+
+def last_record(writer):
+    return json.loads(max(writer.directory.glob("*.jsonl")).read_bytes().splitlines()[-1])["record"]
+
+
+def test_a_permit_is_on_disk_under_a_checkpoint_and_works_once(writer):
+    permit = request(writer, "scheduler")
+    assert (last_record(writer)["seq"], last_record(writer)["details"]["allowed"]) == (permit.seq, True)
+    assert (writer.directory / "checkpoint").read_bytes() == permit.checkpoint
+    assert permit.redeem() == SEAL
+    for misuse in (permit.redeem, lambda: copy.copy(permit), lambda: Permit(SEAL, None, object())):
+        with pytest.raises(PermitError):
+            misuse()
+
+
+def test_a_denial_is_recorded_too(writer):
+    assert request(writer, "agent:a/1") == Denial((), "no rule allows it")
+    assert last_record(writer)["details"]["allowed"] is False
+
+
+def test_no_permit_exists_when_the_record_cannot_be_synced(writer, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(BernsteinError, match="No space left"):
+        request(writer, "scheduler")
+
+
+@pytest.mark.parametrize(
+    "effect",
+    [
+        *EFFECTS.values(),
+        refs.open_branch,
+        refs.land,
+        refs.promote,
+        Workshop.snapshot,
+        Workshop.merge,
+        Bubblewrap.run,
+        Unconfined.run,
+        Upstreams.call,
+    ],
+)
+def test_every_effect_takes_a_permit(effect):
+    assert get_origin(inspect.signature(effect).parameters["permit"].annotation) is Permit

@@ -1,0 +1,171 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.model import KEYS
+from tests.support.project import gate, python, step
+
+LOOK = """
+import json, os, socket
+def can(action):
+    try:
+        action()
+    except OSError:
+        return False
+    return True
+print(json.dumps({{
+    "uid": os.getuid(),
+    "cwd": os.getcwd(),
+    "env": dict(os.environ),
+    "visible": [path for path in {paths!r} if os.path.exists(path)],
+    "writable": [path for path in {folders!r} if os.access(path, os.W_OK)],
+    "connects": can(lambda: socket.create_connection(("127.0.0.1", {port}), 5)),
+    "interfaces": [name for _, name in socket.if_nameindex()],
+    "processes": sum(name.isdigit() for name in os.listdir("/proc")),
+}}))
+"""
+
+
+def test_neither_an_agent_nor_a_check_can_reach_the_host(project, model):
+    project.use(model)
+    project.env["PRIVATE_SETTING"] = "private"
+    (project.base / "home/diary").write_text("private")
+    project("init")
+    project.write({"untracked": "private"})
+    hidden = [project.base / "home/diary", project.key_dir, project.root / ".sdd", project.root / "untracked"]
+    folders = [
+        "/",
+        "/usr",
+        "/etc",
+        "/proc/sys/kernel/hostname",
+        "/run/bernstein/objects",
+        str(project.bin),
+        "/tmp",
+        ".",
+    ]
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        project.commit(
+            {"look.py": LOOK.format(paths=[*map(str, hidden)], folders=folders, port=listener.getsockname()[1])}
+        )
+        project.configure(provider="openai", quality_gates=gate("python3 look.py"))
+        project.run(step("a", "python3 look.py; touch a"), flags=model.airgap)
+    agent, check = (json.loads(project.output("a", source)) for source in ("agent", "check tests"))
+    for seen in (agent, check):
+        assert (seen["uid"], seen["cwd"], seen["visible"], seen["writable"]) == (
+            1000,
+            str(project.root),
+            [],
+            ["/tmp", "."],
+        )
+        assert (seen["connects"], seen["processes"] < 6) == (False, True)
+        assert not [name for name in seen["interfaces"] if name.startswith(("eth", "en", "wl"))]
+        assert not any(secret in str(seen["env"]) for secret in ("private", *KEYS.values()))
+    assert agent["env"]["OPENAI_API_KEY"] == "[session token]"
+    assert not {"OPENAI_API_KEY", "HTTP_PROXY"} & set(check["env"])
+
+
+def test_an_agent_cannot_reach_the_users_repository_through_git(project):
+    ran = project.base / "ran"
+    before = project.git("rev-parse", "HEAD")
+    project.git("config", "filter.own.clean", f"touch {ran}; cat")
+    project.run(
+        step(
+            "a",
+            f"git config core.fsmonitor 'touch {ran}'; git config filter.own.clean 'touch {ran}'",
+            f"git init -q sub; git -C sub config core.fsmonitor 'touch {ran}'; touch sub/f",
+            "echo '* filter=own' > .gitattributes; git branch -f main; git tag planted; exit 1",
+        ),
+        code=1,
+    )
+    assert (ran.exists(), project.git("rev-parse", "main"), project.git("tag")) == (False, before, "")
+
+
+def test_a_change_to_the_state_folder_never_lands(project):
+    done = project.run(step("a", "mkdir -p .sdd/audit; echo forged > .sdd/audit/checkpoint", files=[".sdd/"]), code=1)
+    assert "holds the evidence" in done.tasks["a"]["reason"]
+    project.verify()
+
+
+def test_a_manifests_environment_is_the_agents_and_not_the_sandbox_programs(project):
+    seen = project.base / "seen"
+    project.program("bwrap", f'#!/bin/sh\necho "[$FROM_SETTINGS]" >> {seen}\nexec {shutil.which("bwrap")} "$@"\n')
+    project.configure(agents={"mine": {"command": ["bash", "agent.sh"], "env": {"FROM_SETTINGS": "x"}}})
+    project.run(step("a", "echo $FROM_SETTINGS > a"))
+    assert (project.read("a"), set(seen.read_text().split())) == ("x\n", {"[]"})
+
+
+def test_tasks_can_bind_the_same_port_at_the_same_time(project):
+    latches = [project.latch(name) for name in "ab"]
+    bind = "import socket; server = socket.create_server(('127.0.0.1', 8000)); open({!r}).read(); open({!r}, 'w')"
+    project.plan(*(step(latch.path.name, python(bind.format(str(latch.path), latch.path.name))) for latch in latches))
+    running = project.start("run", "plan.yaml", *latches[0].flags)
+    for latch in latches:
+        latch.reached()
+    for latch in latches:
+        latch.release()
+    assert running.finish().statuses == {"a": "done", "b": "done"}
+
+
+@pytest.mark.parametrize("overlays", [True, False])
+def test_checks_see_the_tasks_code_through_an_editable_install_and_the_originals_stay(project, overlays):
+    if not overlays:
+        old = 'grep -qa -- --tmp-overlay "/proc/self/fd/$2" && { echo "bwrap: Unknown option" >&2; exit 1; }'
+        project.program("bwrap", f'#!/bin/sh\nPATH={project.bin}\n{old}\nexec {shutil.which("bwrap")} "$@"\n')
+    project.commit({".gitignore": ".venv\nnode_modules\n.env\n", "src/app.py": "X = 1\n"})
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", project.root / ".venv"], check=True)
+    next(project.root.glob(".venv/lib/*/site-packages")).joinpath("app.pth").write_text(f"{project.root}/src\n")
+    project.write({"node_modules/dep/index.js": "original", ".env": "SETTING=1"})
+    check = "python -c 'import app; assert app.X == 1' && mkdir node_modules/.cache"
+    check += " && grep original node_modules/dep/* && cat .env"
+    project.configure(quality_gates=gate(check), worktree_setup={"copy_files": [".env"]})
+    meddle = (
+        "echo changed > node_modules/dep/index.js && echo overlay; echo > .env; printf '!.env\\n!.venv\\n' > .gitignore"
+    )
+    done = project.run(step("good", meddle), step("bad", "echo 'X = 2' > src/app.py"), code=1)
+    assert done.statuses == {"good": "done", "bad": "failed"}
+    assert "AssertionError" in project.output("bad", "check tests")
+    assert overlays or "overlay" not in project.output("good")
+    assert (project.read("node_modules/dep/index.js"), project.read(".env")) == ("original", "SETTING=1")
+    assert (project.files(), os.listdir(project.root / "node_modules")) == ({".gitignore", "src/app.py"}, ["dep"])
+
+
+def test_a_program_linked_from_the_home_folder_works_without_showing_the_home_folder(project):
+    home = project.base / "home"
+    for name, text in {
+        ".local/share/tool/run": '#!/bin/sh\nls -A "$1" "$1/.local/share" > a\n',
+        ".local/share/keyring": "",
+    }.items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(text)
+        (home / name).chmod(0o755)
+    (home / "diary").touch()
+    (home / ".local/bin").mkdir()
+    (home / ".local/bin/tool").symlink_to("../share/tool/run")
+    project.env["PATH"] += f":{home}/.local/bin:{home}:{project.base}"
+    project.configure(agents={"mine": {"command": ["tool", str(home)]}})
+    project.run(step("a", ""))
+    assert [line for line in project.read("a").split() if not line.endswith(":")] == [".local", "tool"]
+
+
+def test_a_sandbox_that_cannot_start_is_an_error_and_never_a_fallback(project):
+    project.program("bwrap", "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2\nexit 1\n")
+    done = project.run(step("a", "touch a"), code=2)
+    assert all(text in done.err for text in ("setting up uid map", "apparmor_parser", "--sandbox worktree"))
+    assert not (project.root / ".sdd").exists()
+
+
+def test_the_unconfined_mode_must_be_asked_for_and_shows_in_every_verification(project, model):
+    (project.bin / "bwrap").unlink()
+    project.use(model)
+    project.configure(provider="openai", quality_gates=gate("true"))
+    assert "not installed" in project.run(step("a", "env > a"), code=2).err
+    assert "airgap-confined" in project.run(flags=("--sandbox", "worktree", *model.airgap), code=2).err
+    project.run(flags=("--sandbox", "worktree"))
+    assert KEYS["openai"] not in project.read("a")
+    for command in (("audit", "verify"), ("lineage", "verify", "latest"), ("status",)):
+        assert "unconfined" in project(*command, code=0).out

@@ -1,0 +1,159 @@
+"""Drives `decide` and `apply` with no engine: the test plays the effects, in any order and with any outcome."""
+
+from hashlib import sha1
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bernstein.model import actions as act
+from bernstein.model import events as ev
+from bernstein.model.record import Record
+from bernstein.model.spec import Check, Choice, Manifest, RunSpec, Task
+from bernstein.scheduler.apply import apply
+from bernstein.scheduler.decide import decide
+from bernstein.scheduler.state import begin
+from bernstein.scheduler.transitions import IllegalEventError
+
+DIGEST = "0" * 64
+CONDITIONS = act.Conditions(profiles=(), sandbox=act.Confinement(backend="x", files=True, network=True, processes=True))
+FATES = ("good", "crash", "conflict", "red", "empty")
+
+
+def oid(*parts):
+    return sha1(repr(parts).encode()).hexdigest()
+
+
+def allow(action):
+    return ev.Decided(action=action, facts={}, policy=DIGEST, allowed=True, rules=("test",))
+
+
+class Simulation:
+    def __init__(self, spec, fates):
+        self.state, self.fates, self.events = begin("run", spec), fates, []
+        start = {
+            "spec": DIGEST,
+            "graph_sha256": DIGEST,
+            "base": oid("base"),
+            "branch": "b",
+            "target": "t",
+            "version": "1",
+        }
+        self.add(allow(act.StartRun(**start, conditions=CONDITIONS)))
+        self.add(ev.RunStarted(permit=0))
+
+    def add(self, event):
+        self.state = apply(self.state, Record(len(self.events), "", "run", "test", event))
+        self.events.append(event)
+        assert sum(task.phase == "running" for task in self.state.tasks.values()) <= self.state.spec.max_agents
+
+    def outcome(self, permit, action):
+        fate = self.fates[action.task][action.attempt - 1] if getattr(action, "task", None) else "good"
+        match action:
+            case act.Route():
+                return ev.Prepared(permit=permit, prompt=DIGEST, card=DIGEST, token_id="j")
+            case act.Spawn():
+                return ev.AgentExited(permit=permit, cause="agent_exit" if fate == "crash" else None)
+            case act.Collect():
+                return ev.Collected(permit=permit, commit=oid(action), files=int(fate != "empty"))
+            case act.Merge() if fate == "conflict":
+                return ev.Conflicted(permit=permit, paths=("f",))
+            case act.Merge():
+                return ev.Merged(permit=permit, commit=oid(action), tree=oid("tree", action), files=1)
+            case act.RunCheck():
+                return ev.Checked(permit=permit, name=action.name, status="failed" if fate == "red" else "passed")
+            case act.Land():
+                return ev.Landed(permit=permit, commit=oid(action))
+            case act.Promote():
+                return ev.Promoted(permit=permit)
+        return ev.Sealed(permit=permit, status=action.status, tip=self.state.tip, records=self.state.records)
+
+    def run(self, random):
+        while not self.state.sealed:
+            action = next(decide(self.state), None)
+            assert action or self.state.open, "the run is stuck"
+            if action and (not self.state.open or random.random() < 0.7):
+                self.add(allow(action))
+            else:
+                self.add(self.outcome(*random.choice(list(self.state.open.items()))))
+        return self.state
+
+
+def make_spec(tasks, **limits):
+    gates = (Check(name="tests", kind="tests", target="t"),)
+    return RunSpec(
+        name="n", tasks=tasks, gates=gates, agents={"a": Manifest(command=("a",))}, choice=Choice(cli="a"), **limits
+    )
+
+
+@st.composite
+def runs(draw):
+    tasks = []
+    for number in range(draw(st.integers(1, 6))):
+        edges = {f"t{other}": draw(st.sampled_from(["", "", "needs", "after"])) for other in range(number)}
+        needs, after = (tuple(name for name in edges if edges[name] == kind) for kind in ("needs", "after"))
+        tasks.append(Task(id=f"t{number}", title="T", description=DIGEST, depends_on=needs, after=after))
+    fates = {task.id: draw(st.lists(st.sampled_from(("good", *FATES)), min_size=3, max_size=3)) for task in tasks}
+    return make_spec(tuple(tasks), max_agents=draw(st.integers(1, 4)), max_retries=draw(st.integers(0, 2))), fates
+
+
+@given(runs(), st.integers())
+def test_the_same_patches_give_the_same_commits_whichever_agent_finishes_first(run, seed):
+    spec, fates = run
+    one, other = Simulation(spec, fates).run(Random(seed)), Simulation(spec, fates).run(Random(seed + 1))
+    assert one.commits == other.commits
+    assert list(one.commits[1:]) == [task.commit for task in one.tasks.values() if task.commit]
+    for name, task in one.tasks.items():
+        allowed = fates[name][: spec.max_retries + 1]
+        if any(one.tasks[needed].phase != "done" for needed in task.spec.depends_on):
+            assert (task.phase, len(task.attempts)) == ("blocked", 0)
+        elif "good" in allowed:
+            assert (task.phase, len(task.attempts)) == ("done", allowed.index("good") + 1)
+            for needed in task.spec.depends_on:
+                assert one.commits.index(one.tasks[needed].commit) <= one.commits.index(task.last.route.base)
+        else:
+            assert (task.phase, len(task.attempts)) == ("failed", len(allowed))
+    assert (one.status == "done") == all(task.phase == "done" for task in one.tasks.values())
+
+
+def advance_to(kind, fate="good"):
+    simulation = Simulation(make_spec((Task(id="t", title="T", description=DIGEST),), max_retries=0), {"t": [fate]})
+    while True:
+        action = next(decide(simulation.state), None)
+        if simulation.state.open:
+            simulation.add(simulation.outcome(*next(iter(simulation.state.open.items()))))
+        elif isinstance(action, kind) and getattr(action, "purpose", "") != "base":
+            return simulation, action
+        else:
+            simulation.add(allow(action))
+
+
+@pytest.mark.parametrize(("kind", "fate"), [(act.RunCheck, "good"), (act.Fail, "red")])
+def test_a_landing_without_its_passing_check_is_illegal(kind, fate):
+    simulation, _ = advance_to(kind, fate)
+    tree = simulation.state.tasks["t"].last.candidate.built.tree
+    with pytest.raises(IllegalEventError):
+        simulation.add(allow(act.Land(task="t", attempt=1, ref="b", old_tip=oid("base"), tree=tree)))
+
+
+def test_nothing_but_what_was_checked_and_permitted_can_be_recorded():
+    simulation, land = advance_to(act.Land)
+    for event in (
+        allow(land.model_copy(update={"tree": oid("another")})),
+        ev.Landed(permit=len(simulation.events) - 2, commit=oid("x")),
+        allow(act.Promote(ref="t", expected=oid("base"), commit=oid("x"))),
+        allow(act.Seal(status="done")),
+        allow(land).model_copy(update={"errors": ("overflow",)}),
+        allow(land).model_copy(update={"policy": "1" * 64}),
+    ):
+        with pytest.raises(IllegalEventError):
+            simulation.add(event)
+
+
+def test_a_seal_is_final():
+    simulation, seal = advance_to(act.Seal)
+    simulation.add(allow(seal))
+    simulation.add(simulation.outcome(len(simulation.events) - 1, seal))
+    with pytest.raises(IllegalEventError, match="already ended"):
+        simulation.add(ev.Stopping(reason="signal"))
