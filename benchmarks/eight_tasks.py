@@ -3,6 +3,7 @@
 Usage: python benchmarks/eight_tasks.py [TASKS] [ROUNDS]
 """
 
+import itertools
 import json
 import os
 import statistics
@@ -15,14 +16,14 @@ from pathlib import Path
 
 AGENT = 'read -r _ _ name; echo "$name" > "$name.txt"\n'
 TEST = "import unittest\n\n\nclass Test(unittest.TestCase):\n    def test(self):\n        self.assertEqual(1 + 1, 2)\n"
-GATE = "python3 -m unittest -q"
+GATES = ("test -e agent.sh", "python3 -m unittest -q")
 Shell = Callable[..., str]
 
 
-def make_project(base: Path, tasks: int) -> Shell:
+def make_project(base: Path, tasks: int, gate: str) -> Shell:
     root = base / "project"
     root.mkdir()
-    settings = {"cli": "a", "agents": {"a": {"command": ["sh", "agent.sh"]}}, "quality_gates": {"test_command": GATE}}
+    settings = {"cli": "a", "agents": {"a": {"command": ["sh", "agent.sh"]}}, "quality_gates": {"test_command": gate}}
     plan = {"stages": [{"name": "all", "steps": [{"title": f"t{number}"} for number in range(tasks)]}]}
     files = {
         "agent.sh": AGENT,
@@ -42,11 +43,11 @@ def make_project(base: Path, tasks: int) -> Shell:
     return shell
 
 
-def with_bernstein(shell: Shell, tasks: int) -> None:
+def with_bernstein(shell: Shell, tasks: int, gate: str) -> None:
     shell("bernstein", "run", "plan.yaml", "--profile", "airgap", "--headless")
 
 
-def bare(shell: Shell, tasks: int) -> None:
+def bare(shell: Shell, tasks: int, gate: str) -> None:
     """For each task in turn: a work tree, the agent in a sandbox, a commit, the gate in a sandbox, a merge."""
     shown = ("/usr", "/bin", "/lib", "/lib64", sys.prefix, sys.base_prefix)
     mounts = [word for path in shown if os.path.exists(path) for word in ("--ro-bind", path, path)]
@@ -57,24 +58,24 @@ def bare(shell: Shell, tasks: int) -> None:
         shell(*sandbox, "sh", "agent.sh", stdin=f"# Task: t{number}\n")
         shell("git", "-C", tree, "add", "-A")
         shell("git", "-C", tree, "commit", "-qm", "Task")
-        shell(*sandbox, *GATE.split())
+        shell(*sandbox, *gate.split())
         shell("git", "merge", "-q", f"t{number}")
 
 
 def main(tasks: int = 8, rounds: int = 7) -> None:
-    for contender in (with_bernstein, bare):
+    for gate, contender in itertools.product(GATES, (with_bernstein, bare)):
         seconds = []
         for _ in range(rounds + 1):
             with tempfile.TemporaryDirectory() as folder:
-                shell = make_project(Path(folder), tasks)
+                shell = make_project(Path(folder), tasks, gate)
                 start = time.perf_counter()
-                contender(shell, tasks)
+                contender(shell, tasks, gate)
                 seconds.append(time.perf_counter() - start)
                 if len(shell("git", "ls-files", "*.txt").split()) != tasks:
                     sys.exit(f"{contender.__name__}: not every task landed")
         timed = seconds[1:]  # the first round warms the caches
         spread = f"{min(timed):.2f} to {max(timed):.2f}"
-        print(f"{contender.__name__:15} {tasks} tasks: median {statistics.median(timed):.2f} s ({spread})")
+        print(f"{tasks} tasks, {gate:23} {contender.__name__:15} median {statistics.median(timed):.2f} s ({spread})")
 
 
 if __name__ == "__main__":

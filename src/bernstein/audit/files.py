@@ -15,6 +15,7 @@ from bernstein.errors import BernsteinError, EvidenceError
 
 CHECKPOINT = "checkpoint"
 LOCK_WAIT_S = 60
+_SECTOR = 512
 DAY_FILE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}\.jsonl")
 
 
@@ -48,19 +49,37 @@ def sync_directory(directory: Path) -> None:
         os.close(descriptor)
 
 
-def replace(path: Path, data: bytes, *, sync: bool = True) -> None:
+def replace(path: Path, data: bytes) -> None:
     """After a crash the file holds either the old bytes or the new."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
         with draft.open("xb") as file:
             file.write(data)
-            if sync:
-                file.flush()
-                os.fsync(file.fileno())
+            file.flush()
+            os.fsync(file.fileno())
         draft.replace(path)
     except OSError:
         draft.unlink(missing_ok=True)
         raise
+
+
+def overwrite(path: Path, data: bytes, *, sync: bool) -> None:
+    """Like `replace`, for a file that is read only under the lock, and several times cheaper.
+
+    A disk writes one sector whole or not at all, so a short file that keeps its size can be written in place.
+    """
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError:
+        return replace(path, data)
+    try:
+        status = os.fstat(descriptor)
+        if status.st_nlink != 1 or (sync and not status.st_size == len(data) <= _SECTOR):
+            return replace(path, data)
+        os.ftruncate(descriptor, os.write(descriptor, data))
+        return os.fsync(descriptor) if sync else None
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

@@ -84,7 +84,7 @@ class Writer:
             tail.sizes[name] = file.tell()
         note = Checkpoint(self.keys.origin, chain.tree.size, chain.tree.root()).sign(self.keys.checkpoint)
         files.replace(self.directory / files.CHECKPOINT, note)
-        files.replace(self.keys.kept_checkpoint, note)
+        files.overwrite(self.keys.kept_checkpoint, note, sync=True)
         self._remember(tail, len(lines[-1]))
         if run_id:
             self.run_links[run_id] = link
@@ -103,7 +103,7 @@ class Writer:
         chain = tail.chain
         peaks = [peak.hex() for peak in chain.tree.peaks]
         body = json.dumps([tail.sizes, chain.tree.size, peaks, chain.last_hmac, chain.last_leaf, last_length]).encode()
-        files.replace(self._cache, hmac_sha256(self.keys.chain, body).encode() + body, sync=False)
+        files.overwrite(self._cache, hmac_sha256(self.keys.chain, body).encode() + body, sync=False)
 
     def _cached_tail(self, sizes: dict[str, int]) -> _Tail | None:
         data = files.read_if_present(self._cache, 2**24) or b""

@@ -1,5 +1,6 @@
 """The `bernstein` command. A subcommand's code is loaded only when it is asked for."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -30,7 +31,13 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"bernstein.cli.{_COMMANDS[cmd_name][0]}"), cmd_name)
+        # What imports allocate lives until exit. Collecting it, then and at exit, would be a fifth of a short command.
+        gc.disable()
+        try:
+            command: click.Command = getattr(import_module(f"bernstein.cli.{_COMMANDS[cmd_name][0]}"), cmd_name)
+        finally:
+            gc.freeze()
+            gc.enable()
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -52,7 +59,8 @@ def bernstein() -> None:
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(errors="backslashreplace")
+            # ASCII means that no locale was set, as under cron, and not that the reader wants escapes.
+            reconfigure(encoding="utf-8" if stream.encoding.lower() == "ascii" else None, errors="backslashreplace")
     try:
         bernstein(prog_name="bernstein")
     except (BernsteinError, OSError) as error:

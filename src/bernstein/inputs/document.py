@@ -90,11 +90,14 @@ def _syntax_error(error: MarkedYAMLError, text: str, name: str) -> UsageError:
     unclosed = error.context_mark and any(word in (error.context or "") for word in ("quoted", "flow", "simple key"))
     mark = error.context_mark if unclosed else error.problem_mark or error.context_mark
     line = mark.line if mark else 0
-    source = "".join(text.split("\n")[line : line + 1])
-    if "\t" in source:
+    lines = text.split("\n")
+    source = "".join(lines[line : line + 1])
+    if source.startswith("```"):
+        remedy = "Remove the Markdown fence around the YAML."
+    elif "\t" in source:
         remedy = "Use spaces, not tabs."
-    elif "\xa0" in source:
-        remedy = "The line holds non-breaking spaces; replace them with plain ones."
+    elif "\xa0" in "".join(lines[max(line - 1, 0) : line + 1]):
+        remedy = "This line or the one before holds a non-breaking space; replace it with a plain one."
     elif "escape" in (error.problem or ""):
         remedy = "Put text that holds backslashes in single quotes."
     else:

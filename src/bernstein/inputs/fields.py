@@ -1,6 +1,7 @@
 """Typed reading of a mapping's fields, with an account of the keys that nobody read."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -65,7 +66,7 @@ def option(node: Node, what: str, choices: Collection[str]) -> str:
 
 
 def _fold(key: str) -> str:
-    return re.sub(r"[- ]", "_", key.strip().lower())
+    return re.sub(r"[- ]", "_", unicodedata.normalize("NFKC", key).strip().lower())
 
 
 def _is_off(node: Node) -> bool:
