@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test test-agents test-install check bench lock bubblewrap
+.PHONY: demo test test-slow test-agents test-install check bench fuzz lock bubblewrap
 
 demo: .venv/runtime.done bubblewrap
 	$(BIN)/bernstein demo
 
 test: .venv/dev.done bubblewrap
 	$(BIN)/pytest -q -n auto
+
+test-slow: .venv/dev.done bubblewrap
+	$(BIN)/pytest -q -n auto -m slow
 
 # The real Claude Code and Codex, at the versions in tests/real_agents/package.json.
 test-agents: .venv/dev.done bubblewrap .agents/done
@@ -26,12 +29,18 @@ check: .venv/dev.done
 
 bench: .venv/runtime.done bubblewrap
 	$(BIN)/python benchmarks/eight_tasks.py
+	$(BIN)/python benchmarks/long_log.py
+
+SECONDS ?= 60
+fuzz: .venv/fuzz.done
+	for reader in log bundle checkpoint signed; do $(BIN)/python tests/fuzz/fuzz.py $$reader $(SECONDS) || exit 1; done
 
 # Needs uv on PATH.
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 lock:
 	$(LOCK) pyproject.toml --group build -o requirements/runtime.txt
 	$(LOCK) pyproject.toml --group build --group dev -c requirements/runtime.txt -o requirements/dev.txt
+	$(LOCK) pyproject.toml --group build --group fuzz -c requirements/runtime.txt -o requirements/fuzz.txt
 
 bubblewrap:
 	@sh scripts/set-up.sh bubblewrap

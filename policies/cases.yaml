@@ -14,6 +14,8 @@ ordinary:
       {token: valid, provider: openai, host: models.internal, port: 443, named: true, model: m, provider_tools: [],
        run_budget_spent: false, task_budget_spent: false}
   connect: {actor: "agent:a/1", facts: {host: example.org, port: 443}}
+  erase: {actor: operator, facts: {essential: false, run_unsealed: false}}
+  rotate_keys: {actor: operator, facts: {runs_going: 0}}
   seal: {actor: scheduler, facts: {}}
 
 standard:
@@ -36,6 +38,12 @@ standard:
   - {action: call_model, facts: {task_budget_spent: true}, denied: [task-budget]}
   - {action: connect, denied: [model-calls-only]}
   - {action: seal, denied: []}
+  - {action: erase, denied: []}
+  - {action: erase, actor: scheduler, denied: [default]}
+  - {action: erase, facts: {essential: true}, denied: [replay-needs-it]}
+  - {action: erase, facts: {run_unsealed: true}, denied: [run-needs-it]}
+  - {action: rotate_keys, denied: []}
+  - {action: rotate_keys, facts: {runs_going: 1}, denied: [keys-in-use]}
 
 airgap:
   - {action: start_run, denied: []}

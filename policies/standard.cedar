@@ -3,6 +3,15 @@
 @id("operator-runs")
 permit (principal == Actor::"operator", action in [Action::"start_run", Action::"resume_run", Action::"check"], resource);
 
+@id("operator-keeps-evidence")
+permit (
+  principal == Actor::"operator",
+  action in [
+    Action::"rotate_keys", Action::"revoke_key", Action::"erase", Action::"timestamp", Action::"keep_evidence"
+  ],
+  resource
+);
+
 @id("scheduler-works")
 permit (
   principal == Actor::"scheduler",
@@ -38,7 +47,7 @@ forbid (principal, action == Action::"land", resource)
 unless { context.state_files.isEmpty() };
 
 @id("checks-are-protected")
-@reason("the change deletes a test or alters what checks the work; a step may do that only to a file that it names")
+@reason("the change deletes a test or alters what checks the work; a step may do that only to what its `files` list")
 forbid (principal, action == Action::"land", resource)
 unless { context.check_files.isEmpty() };
 
@@ -65,3 +74,18 @@ when { context.task_budget_spent };
 @id("model-calls-only")
 @reason("an agent can reach its model through the gateway, and nothing else")
 forbid (principal, action == Action::"connect", resource);
+
+@id("replay-needs-it")
+@reason("policies, task graphs, cards and timestamps cannot be erased, since verifying needs them")
+forbid (principal, action == Action::"erase", resource)
+when { context.essential };
+
+@id("run-needs-it")
+@reason("a run that is not sealed still needs this text; resume that run and let it finish first")
+forbid (principal, action == Action::"erase", resource)
+when { context.run_unsealed };
+
+@id("keys-in-use")
+@reason("a run is going and signs with the present keys; stop it first, and resume it afterwards")
+forbid (principal, action == Action::"rotate_keys", resource)
+when { context.runs_going > 0 };

@@ -44,9 +44,14 @@ _READERS: dict[str, Callable[[dict[str, Any], Report], None]] = {"claude": _clau
 
 
 def read_line(reader: str, line: bytes, report: Report) -> None:
-    if reader in _READERS and line.lstrip().startswith(b"{"):
-        try:
-            event = json.loads(line)
-        except (ValueError, RecursionError):
-            return
+    try:
+        event = json.loads(line) if line.lstrip().startswith(b"{") else {}
+    except (ValueError, RecursionError):
+        return
+    if reader in _READERS:
         _READERS[reader](event, report)
+        return
+    # One's own command is often a wrapper around one of these, so their errors are heeded, and nothing else.
+    for read in _READERS.values():
+        read(event, seen := Report())
+        report.error = seen.error if seen.finished else report.error

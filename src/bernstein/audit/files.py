@@ -25,7 +25,9 @@ def day_files(directory: Path) -> list[str]:
 
 def open_plain(path: Path) -> BufferedReader:
     """Open for reading. A pipe or a device in a copy of the evidence would hang its reviewer."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    if path.is_symlink():
+        raise EvidenceError(f"{path}: a symbolic link, and evidence is never read through one. Remove it.")
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise EvidenceError(f"{path.name}: not a plain file.")

@@ -1,21 +1,32 @@
 """Reads the log, and gives out nothing unless a trusted checkpoint proves it. It never writes."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from bernstein.audit import files
-from bernstein.audit.lines import MAX_LINE_BYTES, ZEROS, Chain, typed
-from bernstein.crypto.merkle import Frontier
-from bernstein.crypto.note import MAX_NOTE_BYTES, Checkpoint
+from bernstein.audit.chain import Walk, Wanted
+from bernstein.crypto.note import MAX_NOTE_BYTES, Checkpoint, Verifier
 from bernstein.errors import EvidenceError
-from bernstein.identity.keyring import Keyring
+from bernstein.identity.keyring import Keyring, generations, kept_checkpoint
+from bernstein.identity.signers import Generation, Signers
 from bernstein.identity.trust import Trust
 from bernstein.model.record import Record
 
 LOG_ID = re.compile(r"[0-9a-f]{32}")
+OWN = "checkpoint"
+KEPT = "the checkpoint beside the keys"
+
+
+@dataclass(frozen=True)
+class Witness:
+    """A checkpoint. The log must still hold what it covers."""
+
+    name: str
+    note: bytes
+    hearsay: bool = False
+    """Anyone can write a commit's trailer, so one that no key of this log signed is ignored."""
 
 
 @dataclass(frozen=True)
@@ -23,25 +34,32 @@ class Basis:
     """Whom the reader trusts."""
 
     trust: Trust
-    chain_key: bytes | None = None
-    witnesses: Mapping[str, Path] = field(default_factory=dict)
-    """Checkpoints held elsewhere, by description. The log must still contain what each one covers."""
+    chain_keys: Mapping[int, bytes] = field(default_factory=dict)
+    kept: Path | None = None
+    witnesses: tuple[Witness, ...] = ()
 
     @classmethod
-    def of(cls, keys: Keyring) -> "Basis":
-        kept = {"the checkpoint beside the keys": keys.kept_checkpoint} if keys.kept_checkpoint.exists() else {}
-        return cls(keys.trust(), keys.chain, kept)
+    def own(cls, log_id: str) -> "Basis":
+        """The keys on this machine."""
+        rings = [Keyring.load(log_id, generation) for generation in generations(log_id) or [0]]
+        chain_keys = {ring.generation: ring.chain for ring in rings}
+        return cls(Trust.of([ring.export() for ring in rings]), chain_keys, kept_checkpoint(log_id))
+
+    def also(self, witnesses: Sequence[Witness]) -> "Basis":
+        return replace(self, witnesses=(*self.witnesses, *witnesses))
 
 
 @dataclass(frozen=True)
 class Proof:
     checkpoint: Checkpoint
     """The latest one. Every record that it covers is proved."""
-    witnesses: tuple[str, ...]
+    signers: Signers
+    anchor: Generation
+    """The generation of keys that the reader's trust rests on."""
+    witnesses: tuple[Witness, ...]
     unproved: str | None
     """Where bytes begin that no checkpoint covers."""
-    run_links: Mapping[str, str]
-    """The leaf hash of each run's latest record."""
+    run_links: Mapping[bytes, bytes]
 
 
 def claimed_log_id(directory: Path) -> str | None:
@@ -51,106 +69,121 @@ def claimed_log_id(directory: Path) -> str | None:
     return claim if LOG_ID.fullmatch(claim) else None
 
 
-def open_checkpoint(path: Path, name: str, trust: Trust) -> Checkpoint | None:
-    note = files.read_if_present(path, MAX_NOTE_BYTES)
+def day_sizes(directory: Path) -> dict[str, int]:
+    return {name: (directory / name).stat().st_size for name in files.day_files(directory)}
+
+
+def held_checkpoints(directory: Path, basis: Basis) -> list[Witness]:
+    places = {OWN: directory / files.CHECKPOINT, KEPT: basis.kept}
+    notes = {name: files.read_if_present(path, MAX_NOTE_BYTES) for name, path in places.items() if path}
+    return [Witness(name, note) for name, note in notes.items() if note is not None]
+
+
+def _claims(witnesses: Sequence[Witness], trust: Trust) -> dict[Witness, Checkpoint]:
+    """What each says. Its signature can be checked only once the log has told of its keys."""
+    claims: dict[Witness, Checkpoint] = {}
+    for witness in witnesses:
+        try:
+            if len(witness.note) > MAX_NOTE_BYTES:
+                raise EvidenceError(f"it is larger than the limit of {MAX_NOTE_BYTES} bytes")
+            claim = Checkpoint.claimed(witness.note)
+            if not claim.size:
+                raise EvidenceError("it covers no record, and empty evidence proves nothing")
+            if claim.origin not in {key.name for key in trust.checkpoint_keys}:
+                raise EvidenceError("no trusted key signed it: it is of another log, or was altered")
+            if claim.origin != next(iter(claims.values()), claim).origin:
+                raise EvidenceError("it is of another log")
+            claims[witness] = claim
+        except EvidenceError as error:
+            if not witness.hearsay:
+                raise EvidenceError(f"{witness.name}: {error}.") from error
+    return claims
+
+
+def _signed(witness: Witness, keys: Sequence[Verifier]) -> bool:
     try:
-        return None if note is None else Checkpoint.verified(note, trust.checkpoint_keys)
+        Checkpoint.verified(witness.note, keys)
     except EvidenceError as error:
-        raise EvidenceError(f"{name}: {error}.") from error
+        if witness.hearsay:
+            return False
+        raise EvidenceError(f"{witness.name}: {error}.") from error
+    return True
 
 
-def lines(directory: Path, sizes: Mapping[str, int]) -> Iterator[tuple[str, int, bytes]]:
-    """File, line number and bytes, up to the given size of each file."""
-    for name, left in sizes.items():
-        with files.open_plain(directory / name) as file:
-            number = 0
-            while left > 0 and (line := file.readline(min(left, MAX_LINE_BYTES + 1))):
-                number, left = number + 1, left - len(line)
-                yield name, number, line
-
-
-def check_root(chain: Chain, name: str, checkpoint: Checkpoint, where: str) -> None:
-    if chain.tree.size == checkpoint.size and chain.tree.root() != checkpoint.root:
+def _agrees(witness: Witness, claim: Checkpoint, walk: Walk, trust: Trust) -> bool:
+    """False only for hearsay."""
+    mark, size = walk.marks.get(claim.size), walk.chain.tree.size
+    known = [*walk.chain.signers.keys, *trust.checkpoint_keys]
+    if witness.hearsay:
+        # Whoever stole a revoked key must not be able to make a true log fail.
+        revoked = [old.key for old in walk.chain.signers.generations if old.revoked_from is not None]
+        known = [key for key in known if key not in revoked]
+    matches = mark is not None and mark.root == claim.root
+    if mark and matches and witness.name in (OWN, KEPT):
+        # The log's own must be signed by the key of its time. A bundle's may have been signed again later.
+        known = [mark.signers.current.key]
+    if not _signed(witness, known):
+        return False
+    name = "the signed checkpoint" if witness.name == OWN else witness.name
+    if mark is None:
+        or_else = "" if witness.name == OWN else ", or the log was rolled back"
         raise EvidenceError(
-            f"{where}: the log up to here is not what {name} signed. "
+            f"{walk.where or 'the day files are missing or empty'}: the log ends after {size} records, but {name} "
+            f"covers {claim.size}. The last {claim.size - size} were cut off{or_else}."
+        )
+    if not matches:
+        raise EvidenceError(
+            f"{mark.where}: the log up to here is not what {name} signed. "
             "This record was altered, or the history before it was rewritten."
         )
+    return True
 
 
-def check_length(chain: Chain, name: str, checkpoint: Checkpoint, where: str) -> None:
-    if chain.tree.size < checkpoint.size:
-        raise EvidenceError(
-            f"{where or 'the day files are missing or empty'}: the log ends after {chain.tree.size} records, but "
-            f"{name} covers {checkpoint.size}. The last {checkpoint.size - chain.tree.size} were cut off."
-        )
+def prove(
+    directory: Path,
+    sizes: Mapping[str, int],
+    held: Sequence[Witness],
+    basis: Basis,
+    wanted: Wanted,
+    visit: Callable[[Record], None],
+) -> tuple[Walk, Proof]:
+    claims = _claims([*held, *basis.witnesses], basis.trust)
+    latest = max((claims[witness] for witness in held), key=lambda claim: claim.size)
+    walk = Walk(basis.chain_keys, [claim.size for claim in claims.values()], latest.size)
+    walk.follow(directory, sizes, wanted, visit)
+    agreed = [witness for witness, claim in claims.items() if _agrees(witness, claim, walk, basis.trust)]
+    signers = walk.marks[latest.size].signers
+    try:
+        anchor = signers.anchor(basis.trust.checkpoint_keys, basis.trust)
+    except EvidenceError as error:
+        raise EvidenceError(f"checkpoint: {error}") from error
+    # Last, because a fault in the log itself is the likelier cause of a record that makes no sense.
+    if walk.objection:
+        raise walk.objection
+    others = tuple(witness for witness in agreed if witness.name != OWN)
+    return walk, Proof(latest, signers, anchor, others, walk.past_limit, walk.run_links)
 
 
-def _snapshot(directory: Path, basis: Basis) -> tuple[dict[str, Checkpoint], dict[str, int]]:
-    """Checkpoints and file sizes between two appends, so that a run in progress changes nothing."""
+def scan(directory: Path, basis: Basis, wanted: Wanted, visit: Callable[[Record], None]) -> Proof:
+    """Check the whole log, and show `visit` each wanted record. What it gathers is proved only if this returns."""
     if not directory.is_dir():
         raise EvidenceError(f"there is no log in {directory}. Run this in the repository that holds the evidence.")
+    # Between two appends, so that a run in progress changes nothing.
     with files.locked(directory, write=False):
-        own = open_checkpoint(directory / files.CHECKPOINT, "checkpoint", basis.trust)
-        if own is None:
-            raise EvidenceError("checkpoint: the file is missing, so nothing in the log is proved.")
-        checkpoints = {"the signed checkpoint": own}
-        for name, path in basis.witnesses.items():
-            witness = open_checkpoint(path, name, basis.trust)
-            if witness is None or witness.origin != own.origin:
-                raise EvidenceError(f"{name} is {'missing' if witness is None else 'of another log'}.")
-            checkpoints[name] = witness
-        if not all(checkpoint.size for checkpoint in checkpoints.values()):
-            raise EvidenceError("checkpoint: it covers no record, and empty evidence proves nothing.")
-        return checkpoints, {name: (directory / name).stat().st_size for name in files.day_files(directory)}
+        held, sizes = held_checkpoints(directory, basis), day_sizes(directory)
+    if not any(witness.name == OWN for witness in held):
+        raise EvidenceError("checkpoint: the file is missing, so nothing in the log is proved.")
+    return prove(directory, sizes, held, basis, wanted, visit)[1]
 
 
-def scan(
-    directory: Path, basis: Basis, wanted: Callable[[dict[str, Any]], bool], visit: Callable[[Record], None]
-) -> Proof:
-    """Check the whole log in bounded memory, and show `visit` each wanted record on the way.
-
-    What `visit` gathers is proved only if this returns. If it raises EvidenceError, that is reported once the log
-    itself has been checked, because a fault in the log is the likelier cause.
-    """
-    checkpoints, sizes = _snapshot(directory, basis)
-    latest = max(checkpoints.values(), key=lambda checkpoint: checkpoint.size)
-    chain, where, unproved, objection = Chain(Frontier()), "", None, None
-    run_links: dict[str, str] = {}
-    for name, number, line in lines(directory, sizes):
-        before, where = where, f"{name}:{number}"
-        if chain.tree.size >= latest.size:
-            # A writer that died leaves whole records and at most one torn line. Anything else was put there.
-            unproved = unproved or where
-            if line.endswith(b"\n"):
-                chain.read(line, basis.chain_key, where, "")
-            continue
-        record = chain.read(line, basis.chain_key, where, before)
-        for description, checkpoint in checkpoints.items():
-            check_root(chain, description, checkpoint, where)
-        try:
-            if objection is None:
-                _follow(record, name, where, run_links, chain.last_leaf)
-                if wanted(record):
-                    visit(typed(record, where))
-        except EvidenceError as error:
-            objection = error
-    for description, checkpoint in checkpoints.items():
-        check_length(chain, description, checkpoint, where)
-    if objection:
-        raise objection
-    return Proof(latest, tuple(basis.witnesses), unproved, run_links)
-
-
-def _follow(record: dict[str, Any], file: str, where: str, run_links: dict[str, str], leaf: str) -> None:
-    # A clock that steps back leaves a record in a later day's file. Nothing leaves one in an earlier day's.
-    if record["timestamp"][:10] > file[:10]:
-        raise EvidenceError(f"{where}: the record is younger than its day file, which was renamed or merged.")
-    if (run_id := record["run_id"]) is not None:
-        if record.get("run_prev") != run_links.get(run_id, ZEROS):
-            raise EvidenceError(f"{where}: the record does not follow its run's previous record.")
-        run_links[run_id] = leaf
-
-
-def read(directory: Path, basis: Basis, wanted: Callable[[dict[str, Any]], bool]) -> tuple[list[Record], Proof]:
+def read(directory: Path, basis: Basis, wanted: Wanted) -> tuple[list[Record], Proof]:
     records: list[Record] = []
     return records, scan(directory, basis, wanted, records.append)
+
+
+def ignore(record: Record) -> None:
+    pass
+
+
+def nothing(seq: int, kind: bytes, run: bytes) -> bool:
+    return False

@@ -1,6 +1,7 @@
 """The state folder `.sdd/` of one repository: finding its log, and beginning one."""
 
 import hashlib
+import os
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +11,17 @@ from bernstein.audit.blobs import Blobs
 from bernstein.audit.reader import LOG_ID, Basis, claimed_log_id
 from bernstein.audit.writer import Writer
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
-from bernstein.identity.keyring import Keyring, key_dir, make_missing_keys
+from bernstein.identity.keyring import generations, kept_checkpoint, key_dir, make_missing_keys
 from bernstein.model.events import LogCreated
+
+_NEW_LOG = "Restore it, or run `bernstein init --new-log`, which keeps what is there and begins a new log."
 
 
 @dataclass(frozen=True)
 class Store:
     root: Path
+    earlier: str | None = None
+    """The id of a log that `init --new-log` set aside, to be read in place of the present one."""
 
     @property
     def sdd(self) -> Path:
@@ -24,7 +29,7 @@ class Store:
 
     @property
     def audit(self) -> Path:
-        return self.sdd / "audit"
+        return self.sdd / "audit/earlier" / self.earlier if self.earlier else self.sdd / "audit"
 
     @property
     def runtime(self) -> Path:
@@ -37,17 +42,11 @@ class Store:
 
     def log_id(self) -> str | None:
         # The copy outside `audit/` is what lets an emptied log be told from a log that never began.
-        kept = (files.read_if_present(self.sdd / "log-id", 64) or b"").decode(errors="replace").strip()
+        kept = self.earlier or (files.read_if_present(self.sdd / "log-id", 64) or b"").decode(errors="replace").strip()
         return kept if LOG_ID.fullmatch(kept) else claimed_log_id(self.audit)
 
     def has_log(self) -> bool:
         return self.log_id() is not None or any(_is_ours(self.audit / name) for name in self._day_files())
-
-    def keys(self) -> Keyring:
-        log_id = self.log_id()
-        if log_id is None:
-            raise UsageError(f"there is no log in {self.audit}, and so there are no keys. Run `bernstein init`.")
-        return Keyring.load(log_id)
 
     def own_basis(self) -> Basis:
         """Trust the keys on this machine."""
@@ -56,18 +55,15 @@ class Store:
             raise EvidenceError("checkpoint: the file is missing or damaged, so nothing in the log is proved.")
         if log_id is None:
             raise EvidenceError(f"there is no log in {self.audit}. Run this in the repository that holds the evidence.")
-        if not (key_dir(log_id) / "checkpoint.key").exists():
-            raise UndecidedError(
-                f"nothing was verified, because no key is trusted: this log's keys are not in {key_dir(log_id)}. "
-                "Get the output of `bernstein keys export` from its operator, and pass it with --public-key."
-            )
-        return Basis.of(Keyring.load(log_id))
+        return basis_on_this_machine(log_id)
 
-    def writer(self) -> Writer:
+    def writer(self, *, new_log: bool = False) -> Writer:
         """Open the log for appending, first making the folders, the keys and the log if there are none."""
         try:
             self._make_folders()
             with files.locked(self.audit, write=True):
+                if new_log and self.has_log():
+                    self._set_log_aside()
                 return self._open()
         except OSError as error:
             raise UsageError(
@@ -75,10 +71,11 @@ class Store:
             ) from error
 
     def _make_folders(self) -> None:
-        for folder in (self.sdd, self.audit, self.audit / "blobs", self.audit / "original", self.runtime):
+        inner = [self.audit / name for name in ("blobs", "original", "earlier")]
+        for folder in (self.sdd, self.audit, self.runtime, self.sdd / ".gitignore", self.sdd / "log-id", *inner):
             # A cloned repository can hold links, and writing through one would write wherever its author chose.
             if folder.is_symlink():
-                raise UsageError(f"{folder} is a symbolic link. Replace it with a real folder.")
+                raise UsageError(f"{folder} is a symbolic link. Remove it, or put the real thing there.")
         self.audit.mkdir(parents=True, exist_ok=True)
         self.runtime.mkdir(mode=0o700, exist_ok=True)
         ignore = files.read_if_present(self.sdd / ".gitignore", 2**20) or b""
@@ -92,34 +89,69 @@ class Store:
         log_id, cache = self.log_id(), self.runtime / "log-tail"
         if log_id is None:
             if self.has_log():
-                raise EvidenceError(
-                    f"{self.audit} has records and no checkpoint. Restore it, or move {self.sdd} aside."
-                )
+                raise EvidenceError(f"{self.audit} has records and no checkpoint. {_NEW_LOG}")
             log_id = secrets.token_hex(16)
             files.replace(self.sdd / "log-id", f"{log_id}\n".encode())
-        begun = (
-            (self.audit / files.CHECKPOINT).exists()
-            or (key_dir(log_id) / f"{log_id}.checkpoint").exists()
-            or any(_is_ours(self.audit / name) for name in self._day_files())
-        )
-        if begun:
-            writer = Writer(self.audit, cache, Keyring.load(log_id))
-            writer.find_tail_locked()
-            return writer
+        signed = (self.audit / files.CHECKPOINT).exists() or kept_checkpoint(log_id).exists()
+        if signed or any(_is_ours(self.audit / name) for name in self._day_files()):
+            self._claim(log_id)
+            return Writer(self.audit, cache, log_id)
         make_missing_keys(log_id)
-        writer = Writer(self.audit, cache, Keyring.load(log_id))
-        created = LogCreated(log_id=log_id, trust=writer.keys.export(), original=self._set_original_aside())
+        self._claim(log_id)
+        self._move([*self._day_files(), "archive"], self.audit / "original")
+        writer = Writer(self.audit, cache, log_id)
+        original = self._digests("original", "*.jsonl", "archive/*.jsonl.gz")
+        earlier = self._digests("earlier", "*/*.jsonl", f"*/{files.CHECKPOINT}")
+        created = LogCreated(log_id=log_id, trust=writer.keys.export(), original=original, earlier=earlier)
         writer.append_locked(None, "operator", [created])
         return writer
 
-    def _set_original_aside(self) -> dict[str, str]:
-        original = self.audit / "original"
-        for name in self._day_files():
-            original.mkdir(exist_ok=True)
-            if (original / name).exists():
-                raise UsageError(f"{original / name} exists, and {self.audit / name} would replace it. Move one away.")
-            (self.audit / name).rename(original / name)
-        return {name: file_digest(original / name) for name in files.day_files(original)} if original.is_dir() else {}
+    def _claim(self, log_id: str) -> None:
+        """One set of keys serves one copy of a log. Going on in a second would make the first look rolled back."""
+        claim = kept_checkpoint(log_id).with_suffix(".owner")
+        keys = os.fsencode(claim.parent.resolve())
+        held_by, _, owner = (files.read_if_present(claim, 2**14) or b"").partition(b"\0")
+        other = Path(os.fsdecode(owner))
+        if (held_by, other) == (keys, self.root) or not claim.parent.is_dir():
+            return
+        if held_by == keys and other.is_dir() and not other.samefile(self.root) and Store(other).log_id() == log_id:
+            raise UsageError(
+                f"this log is a copy of the one in {other}, and only one of them can go on. "
+                "Work there, or run `bernstein init --new-log` here."
+            )
+        files.replace(claim, keys + b"\0" + os.fsencode(self.root))
+
+    def _set_log_aside(self) -> None:
+        # The checkpoint goes last, so that a move that is cut short is taken up again under the same name.
+        names = [*self._day_files(), "blobs", "original", files.CHECKPOINT]
+        folder = self.audit / "earlier" / (self.log_id() or secrets.token_hex(16))
+        if folder.is_symlink():
+            raise UsageError(f"{folder} is a symbolic link. Remove it.")
+        self._move(names, folder)
+        (self.sdd / "log-id").unlink(missing_ok=True)
+
+    def _move(self, names: list[str], folder: Path) -> None:
+        for name in names:
+            if (self.audit / name).exists():
+                if (folder / name).exists():
+                    raise UsageError(
+                        f"{folder / name} exists, and {self.audit / name} would replace it. Move one away."
+                    )
+                folder.mkdir(parents=True, exist_ok=True)
+                (self.audit / name).rename(folder / name)
+
+    def _digests(self, name: str, *patterns: str) -> dict[str, str]:
+        paths = sorted(path for pattern in patterns for path in (self.audit / name).glob(pattern))
+        return {path.relative_to(self.audit / name).as_posix(): file_digest(path) for path in paths}
+
+
+def basis_on_this_machine(log_id: str) -> Basis:
+    if not (LOG_ID.fullmatch(log_id) and generations(log_id)):
+        raise UndecidedError(
+            f"nothing was verified, because no key is trusted: this log's keys are not in {key_dir(log_id[:32])}. "
+            "Get the output of `bernstein keys export` from its operator, and pass it with --public-key."
+        )
+    return Basis.own(log_id)
 
 
 def file_digest(path: Path) -> str:

@@ -46,7 +46,9 @@ class Panel:
         table.add_column(ratio=1, no_wrap=True)
         table.expand = True
         active = [task for task in state.tasks.values() if not task.settled and task_status(task) != "pending"]
-        for task in active[: max(self._live.console.height - 6, 3)]:
+        # What only waits comes last, and the line below counts whatever does not fit.
+        active.sort(key=lambda task: task.phase == "queued")
+        for task in active[: max(self._live.console.height // 2, 3)]:
             status = task_status(task)
             seconds = int(
                 time.monotonic() - self._since.setdefault((task.spec.id, len(task.attempts), status), time.monotonic())

@@ -17,9 +17,12 @@ _COMMANDS = {
     "status": ("queries", "Show where a run stands."),
     "logs": ("queries", "Show what agents and checks printed."),
     "cost": ("queries", "Show what a run cost."),
-    "audit": ("evidence", "Verify the audit log."),
-    "lineage": ("evidence", "Show and verify who wrote each file."),
-    "keys": ("project", "Export the public keys."),
+    "audit": ("audit", "Verify, search, export and annotate the audit log."),
+    "lineage": ("lineage", "Show and verify who wrote each file."),
+    "verify": ("bundles", "Verify one run's evidence from one file."),
+    "replay": ("bundles", "Derive a run's decisions again."),
+    "cards": ("cards", "Show and verify agent cards."),
+    "keys": ("keys", "Export, rotate and revoke keys."),
     "demo": ("project", "Watch a whole run, with no key and no network."),
 }
 

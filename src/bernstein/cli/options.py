@@ -1,10 +1,14 @@
 """Options that several commands share."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
 from bernstein.model.money import parse_usd
+from bernstein.service.review import Review
 
 
 def _money(_context: click.Context, _option: click.Parameter, value: str | None) -> int | None:
@@ -33,3 +37,24 @@ allow_network = click.option(
     metavar="HOST[:PORT]",
     help="Name a model endpoint, as airgap requires. Also a CIDR block or *.domain. Can be repeated.",
 )
+output = click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Where to write; - is stdout.",
+)
+_earlier_log = click.option("--log", metavar="ID", help="Read a log that `init --new-log` set aside.")
+
+
+def reviewing(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds --public-key and --log, and passes the command a `Review` in their place."""
+
+    @public_key
+    @_earlier_log
+    @functools.wraps(command)
+    def wrapped(trust_files: tuple[Path, ...], log: str | None, **given: Any) -> None:
+        command(Review(Path.cwd(), trust_files, log), **given)
+
+    return wrapped

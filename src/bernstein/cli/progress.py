@@ -11,7 +11,7 @@ from bernstein.model.record import Record
 from bernstein.reports.progress import narrate
 from bernstein.reports.summary import Summary
 from bernstein.scheduler.state import RunState
-from bernstein.service import Project
+from bernstein.service.project import Project
 
 if TYPE_CHECKING:
     from bernstein.cli.live import Panel
@@ -40,7 +40,7 @@ class Progress:
             line = f"{time.strftime('%H:%M:%S')}  {f'{update.task}: ' if update.task else ''}{update.message}"
             if self._panel:
                 self._panel.say(line, trouble=update.trouble)
-            elif update.event == "gate.red" or not (self._quiet or self._headless):
+            elif update.event in ("gate.red", "model.unpriced") or not (self._quiet or self._headless):
                 tell(line)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""`init`, `keys` and `demo`."""
+"""`init` and `demo`."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import click
 
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json
-from bernstein.service import Project
+from bernstein.service.project import Project
 
 
 @click.command()
@@ -17,10 +17,13 @@ from bernstein.service import Project
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="The repository.",
 )
+@click.option(
+    "--new-log", is_flag=True, help="Set the log aside, as it is, and begin another: for lost keys or damage."
+)
 @options.as_json
-def init(folder: Path, as_json: bool) -> None:
+def init(folder: Path, new_log: bool, as_json: bool) -> None:
     """Make keys, the state folder .sdd/ and, if there is none, a bernstein.yaml with the project's checks."""
-    done = Project(folder.absolute()).init()
+    done = Project(folder.absolute()).init(new_log=new_log)
     gates = {check.name: check.target for check in done.checks if check.name not in done.left_out}
     if as_json:
         places = {"state_dir": done.state_dir, "key_dir": done.key_dir, "settings": done.settings}
@@ -36,18 +39,6 @@ def init(folder: Path, as_json: bool) -> None:
     if done.created and not gates:
         show("  No check is on. Name one under quality_gates, or work will land unchecked.")
     show("Next: write a plan, and try `bernstein run plan.yaml --dry-run`.")
-
-
-@click.group()
-def keys() -> None:
-    """Export the public keys."""
-
-
-@keys.command()
-@click.option("--json", is_flag=True, hidden=True, expose_value=False)
-def export() -> None:
-    """Print the trust file: the public keys that a reviewer passes with --public-key."""
-    show_json(Project(Path.cwd()).export_keys())
 
 
 @click.command()

@@ -1,25 +1,31 @@
 """`status`, `logs` and `cost`. Each reads only records that verify."""
 
-from pathlib import Path
-
 import click
 
 from bernstein.cli import options
 from bernstein.cli.summary import show_summary
 from bernstein.cli.terminal import show, show_json, show_table
+from bernstein.engine.ownership import is_live
 from bernstein.model.money import MICRO, dollars
 from bernstein.reports.costs import cost_report
 from bernstein.reports.outputs import outputs
-from bernstein.service import Project
+from bernstein.reports.summary import Summary
+from bernstein.service.review import Review
+
+
+def _summary(review: Review, run_id: str) -> Summary:
+    loaded = review.load(run_id)
+    state = loaded.history().state
+    return Summary(state, loaded.blobs, live=is_live(review.store, state.run_id))
 
 
 @click.command()
 @options.run_argument
-@options.public_key
+@options.reviewing
 @options.as_json
-def status(run_id: str, trust_files: tuple[Path, ...], as_json: bool) -> None:
+def status(review: Review, run_id: str, as_json: bool) -> None:
     """Show where RUN stands (default: latest)."""
-    summary = Project(Path.cwd()).summary(run_id, trust_files)
+    summary = _summary(review, run_id)
     if as_json:
         show_json(summary.fields())
     else:
@@ -30,11 +36,11 @@ def status(run_id: str, trust_files: tuple[Path, ...], as_json: bool) -> None:
 @options.run_argument
 @click.option("-t", "--task", metavar="ID", help="Only this task.")
 @click.option("--prompts", is_flag=True, help="Show each attempt's prompt too.")
-@options.public_key
+@options.reviewing
 @options.as_json
-def logs(run_id: str, task: str | None, prompts: bool, trust_files: tuple[Path, ...], as_json: bool) -> None:
+def logs(review: Review, run_id: str, task: str | None, prompts: bool, as_json: bool) -> None:
     """Show what the agents and checks of RUN printed (default: latest)."""
-    summary = Project(Path.cwd()).summary(run_id, trust_files)
+    summary = _summary(review, run_id)
     entries = outputs(summary.state, summary.blobs, task, prompts=prompts)
     if as_json:
         show_json(list(entries))
@@ -49,11 +55,11 @@ def logs(run_id: str, task: str | None, prompts: bool, trust_files: tuple[Path, 
 
 @click.command()
 @options.run_argument
-@options.public_key
+@options.reviewing
 @options.as_json
-def cost(run_id: str, trust_files: tuple[Path, ...], as_json: bool) -> None:
+def cost(review: Review, run_id: str, as_json: bool) -> None:
     """Show what RUN cost (default: latest), by task, agent and model."""
-    summary = Project(Path.cwd()).summary(run_id, trust_files)
+    summary = _summary(review, run_id)
     report = cost_report(summary.state)
     if as_json:
         show_json(report)

@@ -22,7 +22,7 @@ from bernstein.model.spec import RunSpec
 from bernstein.model.text import count, one_line
 from bernstein.reports.summary import Summary
 from bernstein.scheduler.routing import route
-from bernstein.service import Project
+from bernstein.service.project import Project
 
 
 @click.command()
@@ -65,7 +65,9 @@ def run(plan: Path, dry_run: bool, headless: bool, as_json: bool, quiet: bool, *
         warn(warning)
     if not dry_run:
         _follow(project, lambda audience: project.run(job, terms, audience), headless, as_json, quiet)
-    elif as_json or headless:
+        return
+    project.foresee_denial(terms)
+    if as_json or headless:
         show_json(_graph_fields(job.spec), compact=headless)
     else:
         _show_graph(job.spec)

@@ -1,10 +1,9 @@
 """A run's summary, for people."""
 
 from bernstein.cli.terminal import show
-from bernstein.model.text import count, one_line
-from bernstein.reports.summary import Summary, task_status
+from bernstein.model.text import count
+from bernstein.reports.summary import Summary, last_lines
 
-_OUTPUT_LINES = 6
 _MAX_DENIALS = 20
 
 
@@ -16,7 +15,7 @@ def show_summary(summary: Summary) -> None:
     width = max(map(len, state.tasks))
     for name, task in state.tasks.items():
         fields, why = summary.task_fields(task), summary.why(task)
-        show(f"  {task_status(task).replace('_', ' '):<10}  {name:<{width}}  {task.spec.title}")
+        show(f"  {fields['status'].replace('_', ' '):<11}  {name:<{width}}  {task.spec.title}")
         facts = [
             (task.commit or "")[:10],
             fields["agent"] and fields["agent"] + (f" ({fields['model']})" if fields["model"] else ""),
@@ -25,12 +24,11 @@ def show_summary(summary: Summary) -> None:
         ]
         details = [", ".join(filter(None, facts)), *(f"! {flag}" for flag in fields["flags"])]
         if why:
-            printed = [line for line in why.output[-4000:].splitlines() if line.strip()][-_OUTPUT_LINES:]
-            details += [why.headline, *(f"| {one_line(line, 160)}" for line in printed)]
+            details += [why.headline, *(f"| {line}" for line in last_lines(why.output))]
         if fields["ref"]:
             details.append(f"its files: {fields['ref']}; its output: bernstein logs {state.run_id} --task {name}")
         for detail in filter(None, details):
-            show(f"{'':14}{detail}")
+            show(f"{'':15}{detail}")
     show()
     denials = summary.denials()
     for denial in denials[:_MAX_DENIALS]:
@@ -40,4 +38,4 @@ def show_summary(summary: Summary) -> None:
     for note in summary.notes():
         show(note)
     show(f"Cost: {summary.total}")
-    show(f"Verify: bernstein audit verify && bernstein lineage verify {state.run_id}")
+    show("Verify: bernstein audit verify" + f" && bernstein lineage verify {state.run_id}" * state.sealed)

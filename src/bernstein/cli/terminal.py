@@ -5,8 +5,10 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, TextIO
 
+from bernstein.errors import UsageError
 from bernstein.model.text import printable
 
 
@@ -44,3 +46,17 @@ def show_table(rows: Sequence[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         show("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def save(path: Path, data: bytes) -> None:
+    if str(path) == "-":
+        sys.stdout.buffer.write(data)
+        return
+    try:
+        if "/.sdd/audit/" in str(path.resolve()):
+            raise UsageError(f"-o {path}: that is inside the evidence itself. Write it somewhere else.")
+        path.write_bytes(data)
+    except OSError as error:
+        raise UsageError(
+            f"-o {path}: cannot be written ({error.strerror}). Name a file in a folder that exists."
+        ) from error

@@ -31,13 +31,14 @@ class Frontier:
         self.peaks.append(leaf)
         self.size += 1
 
+    def siblings(self) -> tuple[bytes, ...]:
+        """The inclusion proof of the next leaf, in the tree that will end with it."""
+        return tuple(reversed(self.peaks))
+
     def root(self) -> bytes:
         if not self.peaks:
             return sha256().digest()
-        result = self.peaks[-1]
-        for peak in reversed(self.peaks[:-1]):
-            result = _node(peak, result)
-        return result
+        return root_ending_in(self.peaks[-1], reversed(self.peaks[:-1]))
 
 
 def root(leaves: Iterable[bytes]) -> bytes:
@@ -52,13 +53,10 @@ def _split(size: int) -> int:
     return 1 << ((size - 1).bit_length() - 1)
 
 
-def prove_inclusion(leaves: Sequence[bytes], index: int) -> list[bytes]:
-    if len(leaves) == 1:
-        return []
-    half = _split(len(leaves))
-    if index < half:
-        return [*prove_inclusion(leaves[:half], index), root(leaves[half:])]
-    return [*prove_inclusion(leaves[half:], index - half), root(leaves[:half])]
+def root_ending_in(leaf: bytes, siblings: Iterable[bytes]) -> bytes:
+    for sibling in siblings:
+        leaf = _node(sibling, leaf)
+    return leaf
 
 
 def check_inclusion(leaf: bytes, index: int, size: int, proof: Sequence[bytes], expected: bytes) -> None:
@@ -76,18 +74,6 @@ def check_inclusion(leaf: bytes, index: int, size: int, proof: Sequence[bytes], 
         raise EvidenceError("the inclusion proof is malformed")
     if climb(index, size, proof) != expected:
         raise EvidenceError("the inclusion proof leads to another root")
-
-
-def prove_consistency(leaves: Sequence[bytes], old_size: int) -> list[bytes]:
-    def descend(leaves: Sequence[bytes], old: int, leftmost: bool) -> list[bytes]:
-        if old == len(leaves):
-            return [] if leftmost else [root(leaves)]
-        half = _split(len(leaves))
-        if old <= half:
-            return [*descend(leaves[:half], old, leftmost), root(leaves[half:])]
-        return [*descend(leaves[half:], old - half, False), root(leaves[:half])]
-
-    return descend(leaves, old_size, True)
 
 
 def check_consistency(old_size: int, old_root: bytes, size: int, new_root: bytes, proof: Sequence[bytes]) -> None:

@@ -25,7 +25,7 @@ _SIGNATURE_LINE = re.compile(r"— ([^\s+]+) (\S+)")
 _CHECKPOINT = re.compile(r"([^\n]+)\n(0|[1-9][0-9]{0,18})\n([^\n]{44})\n(?:[^\n]+\n)*")
 
 
-def _unbase64(text: str) -> bytes:
+def unbase64(text: str) -> bytes:
     try:
         data = b64decode(text, validate=True)
     except ValueError as error:
@@ -47,22 +47,27 @@ class Verifier:
     def parse(cls, text: str) -> Self:
         match = re.fullmatch(r"([^\s+]+)\+([0-9a-f]{8})\+(\S{44})", text)
         if match:
-            verifier = cls(match[1], _unbase64(match[3])[1:])
+            verifier = cls(match[1], unbase64(match[3])[1:])
             if len(verifier.public) == 32 and str(verifier) == text:
                 return verifier
         raise EvidenceError("it is not an Ed25519 verifier key of the form name+id+key")
+
+    @property
+    def short(self) -> str:
+        return self.key_id.hex()
 
     @property
     def key_id(self) -> bytes:
         return sha256(self.name.encode() + b"\n" + _ED25519 + self.public).digest()[:4]
 
     def __str__(self) -> str:
-        return f"{self.name}+{self.key_id.hex()}+{b64encode(_ED25519 + self.public).decode()}"
+        return f"{self.name}+{self.short}+{b64encode(_ED25519 + self.public).decode()}"
 
 
-def sign_note(text: str, name: str, key: Ed25519PrivateKey) -> bytes:
-    key_id = Verifier(name, key.public_key().public_bytes_raw()).key_id
-    return f"{text}\n— {name} {b64encode(key_id + key.sign(text.encode())).decode()}\n".encode()
+def sign_note(text: str, name: str, *keys: Ed25519PrivateKey) -> bytes:
+    ids = [Verifier(name, key.public_key().public_bytes_raw()).key_id for key in keys]
+    signatures = [b64encode(key_id + key.sign(text.encode())).decode() for key_id, key in zip(ids, keys, strict=True)]
+    return (f"{text}\n" + "".join(f"— {name} {signature}\n" for signature in signatures)).encode()
 
 
 def open_note(note: bytes, trusted: Sequence[Verifier]) -> tuple[str, Verifier]:
@@ -81,7 +86,7 @@ def open_note(note: bytes, trusted: Sequence[Verifier]) -> tuple[str, Verifier]:
         match = _SIGNATURE_LINE.fullmatch(line)
         if not match:
             raise EvidenceError("a signature line is malformed")
-        raw = _unbase64(match[2])
+        raw = unbase64(match[2])
         for key in trusted:
             if (key.name, key.key_id) == (match[1], raw[:4]):
                 try:
@@ -103,9 +108,14 @@ class Checkpoint:
     @classmethod
     def parse(cls, text: str) -> Self:
         match = _CHECKPOINT.fullmatch(text)
-        if not match or len(root := _unbase64(match[3])) != 32:
+        if not match or len(root := unbase64(match[3])) != 32:
             raise EvidenceError("it is not a checkpoint")
         return cls(match[1], int(match[2]), root)
+
+    @classmethod
+    def claimed(cls, note: bytes) -> Self:
+        """What a note says, before any signature has been checked."""
+        return cls.parse(note.decode(errors="replace").rpartition("\n\n")[0] + "\n")
 
     @classmethod
     def verified(cls, note: bytes, trusted: Sequence[Verifier]) -> Self:

@@ -2,11 +2,13 @@
 
 import asyncio
 import secrets
+import shutil
 import time
 
 from bernstein import __version__
 from bernstein.agents.launch import launch
 from bernstein.agents.readers import Report, read_line
+from bernstein.engine.findings import MAX_LISTED
 from bernstein.engine.prompt import write_prompt
 from bernstein.engine.site import Site
 from bernstein.errors import BernsteinError, EvidenceError
@@ -15,7 +17,7 @@ from bernstein.identity.cards import Grant, issue_card, verify_card
 from bernstein.identity.tokens import issue_token
 from bernstein.lineage.records import file_records
 from bernstein.model.actions import AttemptAction, Cause, Collect, Route, Spawn
-from bernstein.model.events import AgentExited, Collected, Event, Prepared
+from bernstein.model.events import AgentExited, Collected, Event, Prepared, Stopping
 from bernstein.policy.gate import Permit
 from bernstein.repo import folders
 from bernstein.repo.git import GitError
@@ -114,7 +116,7 @@ async def spawn(site: Site, permit: Permit[Spawn]) -> None:
                 stdin=start.stdin,
                 home_files=start.home_files,
                 door=door,
-                on_line=None if manifest.reader == "none" else on_line,
+                on_line=on_line,
             )
             try:
                 result = await site.sandbox.run(permit, command)
@@ -130,13 +132,17 @@ async def spawn(site: Site, permit: Permit[Spawn]) -> None:
         reported_model=report.model,
         reported_micro_usd=report.cost,
     )
-    return await site.journal.record(exited)
+    # Every other task would meet the same refusal, and only a person can mend it.
+    stop_run = [Stopping(reason="error", detail=exited.detail)] if cause == "provider_auth" else []
+    return await site.journal.record(exited, *stop_run)
 
 
 def _judge(result: Result, report: Report, session: Session) -> tuple[Cause | None, str | None]:
     """Why the attempt has failed already, if it has, and what the provider had to say."""
     trouble = session.trouble
     said = trouble.message if trouble else report.error and f"The agent reported an error: {report.error}"
+    if session.crash:
+        return "error", f"The gateway could not handle a request of the agent's ({type(session.crash).__name__})."
     if session.budget_rule:
         return "task_budget" if session.budget_rule == "task-budget" else "run_budget", None
     if result.ending == "timeout" and not report.finished:
@@ -159,14 +165,20 @@ async def collect(site: Site, permit: Permit[Collect]) -> None:
         try:
             if not (tree.index.exists() and tree.files.is_dir()):
                 raise FileNotFoundError("the work tree is gone")
-            commit = site.workshop.snapshot(permit, tree, message, task.last.route.agent)
-            files = file_records(site.workshop.repo, task.last, permit.seq, action.base, commit, landed=False)
+            snapshot = site.workshop.snapshot(permit, tree, message, task.last.route.agent)
+            files = file_records(site.workshop.repo, task.last, permit.seq, action.base, snapshot.commit, landed=False)
         except (GitError, OSError) as error:
-            if "No space left" in str(error):
+            # Judged from the disk, since git's message can hold any name that the agent chose.
+            if min(shutil.disk_usage(path).free for path in (site.workshop.folder, site.workshop.repo.objects)) < 2**24:
                 raise
             detail = site.blobs.put_text(f"The agent's files could not be taken: {error}")
             return [Collected(permit=permit.seq, commit=None, detail=detail)]
-        return [*files, Collected(permit=permit.seq, commit=commit, files=len(files))]
+        return [
+            *files,
+            Collected(
+                permit=permit.seq, commit=snapshot.commit, files=len(files), ignored=snapshot.ignored[:MAX_LISTED]
+            ),
+        ]
 
     await site.journal.record(*await asyncio.to_thread(take))
     await asyncio.to_thread(folders.discard, tree.folder)

@@ -59,10 +59,11 @@ def explain(state: RunState, task: TaskState, attempt: Attempt, blobs: Blobs, ru
             return Explanation(f"it conflicts with work that landed first, in {', '.join(failure.names)}", "")
         case "provider_error" | "provider_auth" | "error":
             return Explanation(stated, "")
+    ignored = ", ".join(attempt.collected.ignored) if attempt.collected else ""
     headline = {
         "agent_exit": f"the agent exited with code {exited and exited.exit_code}",
         "timeout": f"the agent timed out after {state.spec.task_timeout_s} s (task_timeout_s)",
-        "no_changes": "the agent changed nothing",
+        "no_changes": "the agent changed nothing" + f" but what git ignores ({ignored})" * bool(ignored),
         "interrupted": "the run was interrupted",
         "run_budget": "the run's budget was spent",
         "task_budget": "the task spent its max_cost_per_agent",

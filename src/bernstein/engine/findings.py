@@ -1,7 +1,15 @@
-"""Picks out the paths of a change that the policy, or a person, should look at."""
+"""Picks out the paths of a change that the policy, or a person, should look at.
 
+A check is only as good as the files that define it. This finds the usual ones from the checks' own commands. It cannot
+find them all: code under test can always cheat its tests.
+"""
+
+import configparser
+import json
 import re
-from collections.abc import Iterable, Sequence
+import tomllib
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 
 from bernstein.model.events import Findings
 from bernstein.model.paths import covers
@@ -10,48 +18,123 @@ from bernstein.repo.repository import Change
 
 MAX_LISTED = 20
 
-_TEST = re.compile(r"(^|/)(test_[^/]*\.py|tests\.py|[^/]*(_test|_spec|\.test|\.spec|Test)\.[a-z]+)$")
-_TEST_FOLDER = re.compile(r"(^|/)(tests?|__tests__|spec)/")
+Read = Callable[[str], str]
+"""A file's text by its path, or nothing if there is no such file."""
+
+_TEST = re.compile(r"(^|/)(test_[^/]*\.py|tests\.py|[^/]*(_test|_spec|\.test|\.spec|Test)\.(?!sh$)[a-z]+)$")
+_TEST_SUPPORT = re.compile(r"(^|/)((tests?|__tests__|spec)/|conftest\.py$)")
 _CI = re.compile(r"(bernstein\.ya?ml|\.gitlab-ci\.yml|Jenkinsfile|(\.github/workflows|\.circleci|\.ci)/.*)$")
+_RUNNERS = ("pytest", "unittest", "ruff", "mypy", "pyright", "tox", "nox", "jest", "vitest", "mocha", "eslint")
 _CONFIG_BY_PROGRAM = {
     "make": r"(GNUm|M|m)akefile",
     "just": r"[Jj]ustfile",
+    "npm": r"\.npmrc",
     "pytest": r"\.?pytest\.(ini|toml)",
     "tox": r"tox\.(ini|toml)",
     "nox": r"noxfile\.py",
     "ruff": r"\.?ruff\.toml",
     "mypy": r"\.?mypy\.ini",
     "pyright": r"pyrightconfig\.json",
+    "jest": r"jest\.config\.\w+",
+    "vitest": r"vitest\.config\.\w+",
+    "mocha": r"\.mocharc\.\w+",
+    "eslint": r"eslint\.config\.\w+|\.eslintrc(\.\w+)?",
 }
-_SCRIPT = re.compile(r"(?:^|[;&|(]\s*|\b(?:ba)?sh\s+)(?:\./)?([\w./-]+)", re.MULTILINE)
+_SHELL_SCRIPT = re.compile(
+    r"(?:^[\s@]*|[;&|(]\s*|\b(?:(?:ba)?sh|source)\s+(?:-\w+\s+)*)(?:\./)?([\w./-]+)", re.MULTILINE
+)
+_OTHER_SCRIPT = re.compile(r"\b(?:python[0-9.]*|node|ruby|perl)\s+(?:-[-\w]+\s+)*(?:\./)?([\w./-]+)")
+_CHECKER = re.compile(r"check|test|lint|verify|validate|gate", re.IGNORECASE)
 
 
-def review(changes: Sequence[Change], task: Task, description: str, gates: Sequence[Check]) -> Findings:
-    commands = "\n".join(gate.target for gate in gates)
-    scripts = set(_SCRIPT.findall(commands))
-    configs = [config for program, config in _CONFIG_BY_PROGRAM.items() if re.search(rf"\b{program}\b", commands)]
+class _Checks:
+    """What the checks ran on the tree that the change goes onto."""
 
-    def owned(path: str) -> bool:
-        return any(covers(pattern, path) for pattern in task.files)
+    def __init__(self, gates: Sequence[Check], signals: Sequence[Check], old: Read) -> None:
+        self._gates, self._old = "\n".join(gate.target for gate in gates), old
+        self._signals = "\n".join(signal.target for signal in signals if signal.kind in ("command", "tests"))
 
-    def decides_checks(change: Change) -> bool:
-        if change.kind == "deleted" and _TEST.search(change.path):
+    @cached_property
+    def npm_scripts(self) -> set[str]:
+        named = re.findall(r"\b(?:npm|yarn|pnpm)\s+(?:run\s+)?([\w:-]+)", f"{self._gates}\n{self._signals}")
+        return {prefix + name for name in named for prefix in ("", "pre", "post")}
+
+    @cached_property
+    def gate_commands(self) -> str:
+        return self._expanded(self._gates)
+
+    @cached_property
+    def commands(self) -> str:
+        return f"{self.gate_commands}\n{self._expanded(self._signals)}"
+
+    def _expanded(self, direct: str) -> str:
+        """Those commands, and the ones a step behind `make`, `npm` or a shell script."""
+        behind = [self._old(name) for name in _SHELL_SCRIPT.findall(direct) if "/" in name or name.endswith(".sh")]
+        if re.search(r"\bmake\b", direct):
+            behind += re.findall(r"(?m)^\t.*", self._old("Makefile"))
+        if re.search(r"\b(npm|yarn|pnpm)\b", direct):
+            behind += [
+                str(_section("package.json", self._old("package.json"), f"scripts.{name}")) for name in self.npm_scripts
+            ]
+        return "\n".join([direct, *behind])
+
+    def uses(self, program: str) -> bool:
+        return bool(re.search(rf"\b{program}\b", self.commands))
+
+    def runs(self, path: str) -> bool:
+        return path in (*_SHELL_SCRIPT.findall(self.commands), *_OTHER_SCRIPT.findall(self.commands))
+
+    def defined_by(self, change: Change, new: Read) -> bool:
+        path = change.path
+        if _CI.match(path) or (change.kind == "deleted" and _TEST.search(path)):
             return True
-        runs_it = change.kind != "added" and change.path in scripts
-        return runs_it or bool(_CI.match(change.path)) or any(re.fullmatch(config, change.path) for config in configs)
+        if any(re.fullmatch(config, path) and self.uses(program) for program, config in _CONFIG_BY_PROGRAM.items()):
+            return True
+        if path in ("pyproject.toml", "setup.cfg", "tox.ini", "package.json"):
+            parts = [*filter(self.uses, _RUNNERS), *(f"scripts.{name}" for name in self.npm_scripts)]
+            before, after = self._old(path), new(path)
+            return any(_section(path, before, part) != _section(path, after, part) for part in parts)
+        if change.kind == "added":
+            # `python -m pytest` would run a file of that name in place of pytest.
+            module = path.partition("/")[0].removesuffix(".py")
+            return module in _RUNNERS and path.endswith(".py") and self.uses(module)
+        # A script that a check runs may be the very program that the task is about, so its name must tell too.
+        by_gate = path in _SHELL_SCRIPT.findall(self.gate_commands)
+        return by_gate or (self.runs(path) and bool(_CHECKER.search(path)) and not _TEST.search(path))
 
-    def named(path: str) -> bool:
-        return owned(path) or bool(re.search(rf"(?<![\w./-]){re.escape(path)}(?![\w/-]|\.\w)", description))
+
+def _section(path: str, text: str, name: str) -> object:
+    """One tool's part of a file that many share. A file that cannot be parsed is all one part."""
+    try:
+        if path == "pyproject.toml":
+            return tomllib.loads(text).get("tool", {}).get(name)
+        if path == "package.json":
+            document = json.loads(text or "{}")
+            return document.get("scripts", {}).get(name[8:]) if name.startswith("scripts.") else document.get(name)
+        parser = configparser.RawConfigParser(strict=False)
+        parser.read_string(text)
+        return {title: dict(parser[title]) for title in parser.sections() if name in title}
+    except (ValueError, AttributeError, RecursionError, configparser.Error):
+        return text
+
+
+def review(changes: Sequence[Change], task: Task, gates: Sequence[Check], old: Read, new: Read) -> Findings:
+    checks = _Checks(gates, task.signals, old)
+    defining = [change for change in changes if checks.defined_by(change, new)]
+    touched = [change for change in changes if change.kind != "added" or change.path.endswith("conftest.py")]
+    tests = [change for change in touched if _TEST.search(change.path) or _TEST_SUPPORT.search(change.path)]
+
+    def owned(change: Change) -> bool:
+        return any(covers(pattern, change.path) for pattern in task.files)
 
     return Findings(
         state_files=_some(c for c in changes if c.path.lower().partition("/")[0] == ".sdd"),
-        check_files=_some(c for c in changes if decides_checks(c) and not named(c.path)),
-        edited_tests=_some(
-            c for c in changes if c.kind != "added" and (_TEST.search(c.path) or _TEST_FOLDER.search(c.path))
-        ),
-        unowned_files=_some(c for c in changes if task.files and not owned(c.path)),
+        check_files=_some(c for c in defining if not owned(c)),
+        changed_checks=_some([*defining, *(c for c in touched if c not in tests and checks.runs(c.path))]),
+        edited_tests=_some(c for c in tests if c not in defining),
+        unowned_files=_some(c for c in changes if task.files and not owned(c)),
     )
 
 
 def _some(changes: Iterable[Change]) -> tuple[str, ...]:
-    return tuple(change.path for change in changes)[:MAX_LISTED]
+    return tuple(dict.fromkeys(change.path for change in changes))[:MAX_LISTED]

@@ -5,16 +5,15 @@ import secrets
 from collections.abc import Sequence
 
 from bernstein.audit.store import Store
-from bernstein.audit.writer import Receipt, Writer
+from bernstein.audit.writer import Writer
 from bernstein.engine import preflight
+from bernstein.engine.desk import Desk
 from bernstein.engine.janitor import Janitor
 from bernstein.errors import UsageError
 from bernstein.model.actions import RunCheck
-from bernstein.model.events import Checked, Event
+from bernstein.model.events import Checked
 from bernstein.model.spec import Check, RunSpec
 from bernstein.model.text import one_line
-from bernstein.policy.gate import Denial, Gate
-from bernstein.policy.rules import Rules
 from bernstein.repo import folders
 from bernstein.repo.repository import Repository
 from bernstein.repo.workshop import Workshop
@@ -28,30 +27,23 @@ _REASONS = {
 
 async def reasons_to_leave_out(repo: Repository, writer: Writer, checks: Sequence[Check]) -> dict[str, str]:
     """They are the repository's code, so they pass the gate and run confined, though outside any run."""
-    spec, rules = RunSpec(name="init", tasks=()), Rules.shipped(())
+    spec = RunSpec(name="init", tasks=())
     try:
         head = repo.head()
         ground = await preflight.survey(repo, head, spec, "bubblewrap", ())
     except UsageError as error:
         return {check.name: f"it could not be tried: {one_line(str(error), 100)}" for check in checks}
 
-    async def append(actor: str, events: Sequence[Event]) -> Receipt:
-        return await asyncio.to_thread(writer.append, None, actor, events)
-
-    writer.blobs.put(rules.document)
-    gate, reasons = Gate(rules, None, append), {}
+    desk, reasons = Desk(writer), {}
     workshop = Workshop(repo, Store(repo.root).runtime / f"init-{secrets.token_hex(4)}", ground.extras)
     janitor = Janitor(workshop, ground.sandbox, writer.blobs, spec.check_timeout_s)
     try:
         for check in checks:
             action = RunCheck(purpose="base", name=check.name, commit=head)
-            permit = await gate.request("operator", action, {"check": check.name, "confined": True})
-            if isinstance(permit, Denial):
-                reasons[check.name] = permit.reason
-                continue
+            permit = await desk.permit(action, {"check": check.name, "confined": True})
             result = await janitor.run(permit, check, asyncio.Event())
             assert isinstance(result, Checked)
-            await append("engine", [result])
+            await desk.record(result)
             if result.status != "passed":
                 reasons[check.name] = _REASONS.get(result.status, "it could not be run")
     finally:

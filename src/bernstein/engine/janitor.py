@@ -20,13 +20,15 @@ from bernstein.sandbox.protocol import Command, Result, Sandbox, SandboxError
 # Several runners exit 0 when they find nothing to run: unittest before 3.12, go, cargo, node and mocha.
 _RAN_NOTHING = re.compile(
     rb"^Ran 0 tests|\bno tests ran in|^=* ?\d+ deselected in|^No tests? (files )?found|^running 0 tests"
-    rb"|\[no test files\]|^\S+ tests 0$|^ +0 passing",
+    rb"|\[no test files\]|^\S+ tests 0$|^ +0 passing|^=* ?\d+ (tests? collected|warnings?) in",
     re.MULTILINE,
 )
 _RAN_SOMETHING = re.compile(
     rb"^Ran [1-9]|\b[1-9]\d{0,9} (passed|passing|failed|errors?)\b|^running [1-9]|^ok\s|^\S+ tests [1-9]", re.MULTILINE
 )
 _NO_MODULE = re.compile(rb"\A\S*python[0-9.]*: No module named ")
+# Without pipefail, `pytest | tee log` would pass whatever the tests did.
+_SHELL = ("/bin/bash", "-o", "pipefail") if os.path.exists("/bin/bash") else ("/bin/sh",)
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 
 
@@ -54,12 +56,11 @@ class Janitor:
             return Checked(permit=permit.seq, name=check.name, status="passed" if holds else "failed")
         # A tree for each check, or one that rewrites files would change what the next one sees.
         tree = self.workshop.tree(f"@check.{permit.seq}")
-        shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"  # noqa: ASYNC240
         try:
             objects = self.sandbox.objects_path
             shared = await asyncio.to_thread(self.workshop.check_out, tree, permit.action.commit, objects, "Bernstein")
             command = Command(
-                [shell, "-c", check.target], tree.files, tree.folder, shared, self.timeout_s, stop, {"CI": "true"}
+                [*_SHELL, "-c", check.target], tree.files, tree.folder, shared, self.timeout_s, stop, {"CI": "true"}
             )
             result = await self.sandbox.run(permit, command)
         except (GitError, SandboxError) as error:

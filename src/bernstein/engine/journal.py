@@ -21,8 +21,8 @@ Watcher = Callable[[Record, RunState, RunState], None]
 
 
 class Journal:
-    def __init__(self, writer: Writer, rules: Rules, state: RunState, watcher: Watcher) -> None:
-        self.state = state
+    def __init__(self, writer: Writer, rules: Rules, state: RunState, past: Sequence[Record], watcher: Watcher) -> None:
+        self.state, self.records = state, list(past)
         self.changed = asyncio.Event()
         self.failure: BernsteinError | None = None
         """After a failed append nobody knows what reached the disk, so nothing more is appended."""
@@ -65,6 +65,7 @@ class Journal:
             raise
         finally:
             self.changed.set()
+        self.records += receipt.records
         for record in receipt.records:
             before, self.state = self.state, apply(self.state, record)
             self._watcher(record, before, self.state)

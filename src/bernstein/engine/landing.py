@@ -1,16 +1,18 @@
-"""The effects that carry work from a snapshot to the user's branch: merge, check, land and promote."""
+"""The effects that carry work from a snapshot to the user's branch: merge, check, land, promote and seal."""
 
 import asyncio
 from base64 import b64encode
+from functools import partial
 
 from bernstein.engine.findings import MAX_LISTED, review
 from bernstein.engine.janitor import Janitor
 from bernstein.engine.site import Site
+from bernstein.lineage.packing import pack
 from bernstein.lineage.records import file_records
 from bernstein.model import events as ev
-from bernstein.model.actions import CatchUp, Land, Merge, Promote, RunCheck
+from bernstein.model.actions import CatchUp, Land, Merge, Promote, RunCheck, Seal
 from bernstein.policy.gate import Permit
-from bernstein.repo import refs
+from bernstein.repo import evidence, refs
 from bernstein.repo.workshop import Conflict
 
 
@@ -36,7 +38,8 @@ async def merge(site: Site, permit: Permit[Merge | CatchUp]) -> None:
         changes, findings = site.workshop.repo.diff(action.onto, built.tree), ev.Findings()
         if isinstance(action, Merge):
             task = state.tasks[action.task].spec
-            findings = review(changes, task, site.blobs.text(task.description), state.spec.gates)
+            old, new = (partial(site.workshop.repo.read, commit) for commit in (action.onto, built.commit))
+            findings = review(changes, task, state.spec.gates, old, new)
         return ev.Merged(permit=permit.seq, commit=built.commit, tree=built.tree, files=len(changes), findings=findings)
 
     await site.journal.record(await asyncio.to_thread(build))
@@ -88,3 +91,15 @@ async def promote(site: Site, permit: Permit[Promote]) -> None:
         case None:
             outcome = ev.Promoted(permit=permit.seq)
     await site.journal.record(outcome)
+
+
+async def seal(site: Site, permit: Permit[Seal]) -> None:
+    state = site.state
+    sealed = ev.Sealed(permit=permit.seq, status=permit.action.status, tip=state.tip, records=state.records)
+    await site.journal.record(sealed)
+
+    def keep() -> None:
+        bundle = pack(site.journal.records, state.spec, site.blobs, site.writer.signers, site.keys, text=False)
+        evidence.keep(permit, site.workshop.repo, state.run_id, bundle)
+
+    await asyncio.to_thread(keep)

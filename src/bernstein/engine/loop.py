@@ -12,12 +12,6 @@ from bernstein.model import actions as act
 from bernstein.model import events as ev
 from bernstein.policy.gate import Permit
 
-
-async def _seal(site: Site, permit: Permit[act.Seal]) -> None:
-    action, state = permit.redeem(), site.state
-    await site.journal.record(ev.Sealed(permit=permit.seq, status=action.status, tip=state.tip, records=state.records))
-
-
 EFFECTS: dict[type[act.Action], Callable[[Site, Permit[Any]], Awaitable[None]]] = {
     act.Route: attempts.prepare,
     act.Spawn: attempts.spawn,
@@ -27,7 +21,7 @@ EFFECTS: dict[type[act.Action], Callable[[Site, Permit[Any]], Awaitable[None]]] 
     act.Land: landing.land,
     act.CatchUp: landing.merge,
     act.Promote: landing.promote,
-    act.Seal: _seal,
+    act.Seal: landing.seal,
 }
 """Each takes a permit and nothing else of its own. For any other action, the permit's record is all that happens."""
 
@@ -82,6 +76,8 @@ class Loop:
         try:
             await EFFECTS[type(permit.action)](site, permit)
         except (BernsteinError, OSError) as error:
+            if site.state.sealed:
+                raise
             # The machine failed and not the agent, so the run pauses rather than spend retries.
             await site.journal.record(ev.Stopping(reason="error", detail=await site.keep(str(error))))
             await recovery.settle(site, permit.seq)

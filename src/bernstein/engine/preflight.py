@@ -14,7 +14,7 @@ from bernstein.identity.keyring import key_dir, state_home
 from bernstein.model.money import Usage
 from bernstein.model.network import NetworkRule
 from bernstein.model.spec import Choice, Manifest, Provider, RunSpec
-from bernstein.model.text import one_line
+from bernstein.model.text import escape_path, one_line
 from bernstein.repo.extras import Extras
 from bernstein.repo.repository import Repository
 from bernstein.sandbox.backends import backend_named
@@ -45,11 +45,25 @@ async def survey(repo: Repository, commit: str, spec: RunSpec, backend: str, mou
         if not os.path.exists(mount):  # noqa: ASYNC240
             raise UsageError(f"--mount {mount}: there is no such file or folder.")
     secrets = [state_home(), key_dir("")]
+    _guard(repo.root, [*extras.shared_dirs, *extras.copy_files, *(file.path for file in spec.context_files)], secrets)
     sandbox = make(
         Host(repo.root, repo.objects, repo.borrowed_objects(), extras.shared_dirs, [*map(Path, mounts)], secrets)
     )
     await sandbox.probe()
     return Ground(repo, entries, extras, sandbox)
+
+
+def _guard(root: Path, names: Sequence[str], secrets: Sequence[Path]) -> None:
+    """The repository's own files name these paths, so none may lead to the keys, the state or the home folder."""
+    closed = [path.resolve() for path in (*secrets, root / ".git", root / ".sdd/audit", root / ".sdd/runtime")]
+    for name in names:
+        real = (root / name).resolve()
+        if any(real.is_relative_to(path) for path in closed) or any(
+            path.is_relative_to(real) for path in (*closed, Path.home().resolve())
+        ):
+            raise UsageError(
+                f'"{one_line(name)}" would show agents the keys, the state or the home folder. Leave it out.'
+            )
 
 
 def network_rules(written: Sequence[str]) -> tuple[str, ...]:
@@ -101,7 +115,7 @@ def _check_command(name: str, manifest: Manifest, ground: Ground) -> None:
     script = [os.path.normpath(root / word) for word in manifest.command[1:2] if os.path.isfile(root / word)]
     for path in map(Path, (found, os.path.realpath(found), *script)):
         if path.is_relative_to(root):
-            inner = path.relative_to(root).as_posix()
+            inner = escape_path(os.fsencode(path.relative_to(root)))
             supplied = (*ground.extras.shared_dirs, *ground.extras.copy_files)
             if inner not in ground.tracked and not any(f"{inner}/".startswith(f"{other}/") for other in supplied):
                 raise UsageError(
@@ -119,10 +133,9 @@ def budget_warnings(spec: RunSpec, budget: int | None) -> list[str]:
         provider = spec.agents[agent].provider
         if provider is None:
             blind.add(f'agent "{agent}" has no `provider`, so its cost is unknown')
-        elif (
-            model
-            and model not in ("opus", "sonnet", "haiku")
-            and cost(provider, model, model, Usage(), spec.prices) is None
-        ):
+        elif model is None or model in ("opus", "sonnet", "haiku"):
+            unsure = f'agent "{agent}" chooses its own model. If that has no price (see `prices`), its cost is unknown'
+            blind.add(unsure)
+        elif cost(provider, model, model, Usage(), spec.prices) is None:
             blind.add(f'model "{model}" has no price (add it under `prices`), so its cost is unknown')
     return [f"{reason} and the budget cannot limit it" for reason in sorted(blind)]

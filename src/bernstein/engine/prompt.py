@@ -17,7 +17,7 @@ _RULES = """\
 - Work in the current directory. The files as you leave them are your work; you need not commit.
 - Nobody can answer questions, and there is no network beyond your model.
 - Other agents work on other tasks at the same time, so change only what this one needs.
-- Do not delete tests or change how the project is checked, unless the task names that file."""
+- Do not delete tests or change how the project is checked, unless this task owns that file."""
 
 
 def write_prompt(state: RunState, task: TaskState, blobs: Blobs, rules: Rules) -> bytes:

@@ -1,22 +1,20 @@
 """Starts a run, or takes one up again, and hands it to the loop."""
 
 import asyncio
-import fcntl
 import os
 import secrets
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from bernstein import __version__
-from bernstein.audit.reader import Basis
 from bernstein.audit.store import Store
 from bernstein.audit.writer import Writer
 from bernstein.engine import preflight, recovery
 from bernstein.engine.journal import Journal, Watcher
 from bernstein.engine.loop import Loop
+from bernstein.engine.ownership import owned
 from bernstein.engine.preflight import Ground
 from bernstein.engine.site import Brake, Site
 from bernstein.errors import BernsteinError, UsageError
@@ -28,8 +26,9 @@ from bernstein.lineage import history
 from bernstein.model.actions import Conditions, ResumeRun, StartRun
 from bernstein.model.events import RunResumed, RunStarted
 from bernstein.model.network import NetworkRule
-from bernstein.model.spec import Provider
-from bernstein.model.text import one_line
+from bernstein.model.record import Record
+from bernstein.model.spec import Provider, RunSpec
+from bernstein.model.text import escape_path, one_line
 from bernstein.policy.gate import Denial
 from bernstein.policy.rules import Rules
 from bernstein.repo import folders, refs
@@ -57,38 +56,6 @@ class Audience:
     warn: Callable[[str], None]
 
 
-def _run_folder(store: Store, run_id: str) -> Path:
-    return store.runtime / "runs" / run_id
-
-
-def is_live(store: Store, run_id: str) -> bool:
-    """Whether an engine holds the run's lock."""
-    try:
-        with (_run_folder(store, run_id) / "lock").open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except OSError:
-        pass
-    return False
-
-
-@contextmanager
-def _owned(store: Store, run_id: str) -> Iterator[Path]:
-    folder = _run_folder(store, run_id)
-    if folder.parent.is_symlink() or folder.is_symlink():
-        raise UsageError(f"{folder} lies behind a symbolic link. Remove {store.runtime}; it holds no evidence.")
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("ab") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(
-                f"run {run_id} is still going in another process. Wait for it, or stop that first."
-            ) from None
-        yield folder
-
-
 def _site(
     writer: Writer,
     rules: Rules,
@@ -97,11 +64,12 @@ def _site(
     accounts: Mapping[Provider, Account],
     folder: Path,
     audience: Audience,
+    past: Sequence[Record] = (),
 ) -> Site:
-    journal = Journal(writer, rules, state, audience.watch)
+    journal = Journal(writer, rules, state, past, audience.watch)
     gateway = Gateway(Upstreams(accounts), writer.keys, state.spec.prices, journal.ask, journal.record)
     workshop = Workshop(ground.repo, folder, ground.extras)
-    return Site(journal, rules, writer.keys, writer.blobs, workshop, ground.sandbox, gateway, Brake())
+    return Site(journal, rules, writer, workshop, ground.sandbox, gateway, Brake())
 
 
 async def start(repo: Repository, job: Job, terms: Terms, audience: Audience) -> RunState:
@@ -126,7 +94,7 @@ async def start(repo: Repository, job: Job, terms: Terms, audience: Audience) ->
         mounts=mounts,
         budget=spec.budget,
     )
-    for warning in _warnings(repo, conditions) + preflight.budget_warnings(spec, spec.budget):
+    for warning in _warnings(ground, spec, conditions) + preflight.budget_warnings(spec, spec.budget):
         audience.warn(warning)
 
     store = Store(repo.root)
@@ -145,12 +113,19 @@ async def start(repo: Repository, job: Job, terms: Terms, audience: Audience) ->
         skip_reason=one_line(terms.skip_reason),
         version=__version__,
     )
-    with _owned(store, run_id) as folder:
+    with owned(store, run_id) as folder:
         return await _drive(_site(writer, rules, begin(run_id, spec), ground, accounts, folder, audience), action)
 
 
-def _warnings(repo: Repository, conditions: Conditions) -> list[str]:
+def _warnings(ground: Ground, spec: RunSpec, conditions: Conditions) -> list[str]:
+    repo, extras = ground.repo, ground.extras
     found = ["your uncommitted edits stay as they are; agents start from the last commit"] if repo.has_edits() else []
+    named = [*extras.copy_files, *(name for name in extras.shared_dirs if name in spec.shared_dirs)]
+    named += [file.path for file in spec.context_files if escape_path(file.path.encode()) not in ground.tracked]
+    if named:
+        found.append(
+            f"the settings or the plan show agents these untracked files of yours: {one_line(', '.join(named))}"
+        )
     if not conditions.sandbox.complete:
         found.append("agents and checks run unconfined: they can reach your files, your keys and the network")
     for rule in conditions.allow_network:
@@ -168,22 +143,25 @@ async def resume(
     store = Store(repo.root)
     if not store.has_log():
         raise UsageError("there is no run to resume. Start one with `bernstein run plan.yaml`.")
-    writer = store.writer()
-    state = history.load(store, Basis.of(writer.keys), run)[0].state
+    store.writer()
+    state = history.load(store, store.own_basis(), run).history().state
     if state.sealed:
+        audience.warn(f"run {state.run_id} is sealed, so nothing is tried again. This is how it ended.")
         return state
-    with _owned(store, state.run_id) as folder:
+    with owned(store, state.run_id) as folder:
         # Again, since the engine that held the lock may have gone on meanwhile.
         writer = store.writer()
-        past, proof = history.load(store, Basis.of(writer.keys), state.run_id)
-        state, before = past.state, past.state.conditions
+        past = history.load(store, store.own_basis(), state.run_id)
+        state = past.history().state
+        before = state.conditions
         if state.sealed:
             return state
         assert state.policy
-        writer.run_links[state.run_id] = proof.run_links[state.run_id]
+        writer.run_links[state.run_id] = past.proof.run_links[state.run_id.encode()]
         ground = await preflight.survey(repo, state.start.base, state.spec, before.sandbox.backend, before.mounts)
         accounts = preflight.ready_agents(state.spec, ground)
-        site = _site(writer, Rules.recorded(store.blobs.get(state.policy)), state, ground, accounts, folder, audience)
+        rules = Rules.recorded(store.blobs.get(state.policy))
+        site = _site(writer, rules, state, ground, accounts, folder, audience, past.records)
         await recovery.settle_all(site)
         branch, tip = state.start.branch, site.state.tip
         if repo.resolve(branch) not in (None, tip):
@@ -213,6 +191,8 @@ async def _drive(site: Site, action: StartRun | ResumeRun) -> RunState:
         if isinstance(error, UsageError) or site.state.origin is None:
             raise
         remedy = f"Every agent was stopped. Mend that, then: bernstein resume {site.state.run_id}"
+        if site.state.sealed:
+            remedy = "The run is sealed, and its bundle was not kept in git. Mend that, then: bernstein audit seal"
         raise BernsteinError(f"{error}\n{remedy}") from error
     finally:
         await site.gateway.upstreams.close()

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from bernstein.audit.blobs import Blobs
+from bernstein.audit.writer import Writer
 from bernstein.engine.journal import Journal
 from bernstein.gateway.session import Gateway
 from bernstein.identity.keyring import Keyring
@@ -43,8 +44,7 @@ class Brake:
 class Site:
     journal: Journal
     rules: Rules
-    keys: Keyring
-    blobs: Blobs
+    writer: Writer
     workshop: Workshop
     sandbox: Sandbox
     gateway: Gateway
@@ -53,6 +53,14 @@ class Site:
     @property
     def state(self) -> RunState:
         return self.journal.state
+
+    @property
+    def keys(self) -> Keyring:
+        return self.writer.keys
+
+    @property
+    def blobs(self) -> Blobs:
+        return self.writer.blobs
 
     async def keep(self, text: str | bytes) -> str:
         """Store a blob, off the loop."""

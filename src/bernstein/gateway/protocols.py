@@ -1,6 +1,7 @@
 """What the gateway must understand of each model API: its routes, what a request asks for, and what a reply used."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -23,6 +24,9 @@ _CLIENT_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch"
 _VERSIONED_CLIENT_TOOLS = ("bash_", "text_editor_", "memory_", "computer_", "tool_search")
 _PROVIDER_FEATURES = ("mcp_servers", "web_search_options", "container", "background", "prompt")
 _MAX_TOKENS = 10**10
+_MAX_PARTS = 2_000_000
+# These search the web with no tool in the request.
+_SEARCHING_MODEL = re.compile(r"(^|[-/])(search|deep-research|sonar)($|-)|:online$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ def _no_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def read_request(dialect: Dialect, body: bytes) -> Request:
     """Raises ValueError unless the body is a JSON object that names its model."""
+    if sum(map(body.count, (b"[", b"{", b","))) > _MAX_PARTS:
+        raise ValueError(f"it has more than the limit of {_MAX_PARTS} brackets and commas")
     try:
         request = json.loads(body.decode(), object_pairs_hook=_no_duplicates)
         if not isinstance(request, dict) or not isinstance(request.get("model"), str):
@@ -53,6 +59,7 @@ def read_request(dialect: Dialect, body: bytes) -> Request:
         }
     except RecursionError as error:
         raise ValueError("it is nested too deeply") from error
+    tools |= {"web_search"} if _SEARCHING_MODEL.search(request["model"]) else set()
     options = request.get("stream_options")
     options = options if isinstance(options, dict) else {}
     # A chat stream reports usage only when asked to, and an agent must not be able to spend unseen.

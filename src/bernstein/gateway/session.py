@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import urlsplit
 
 import h11
 
 from bernstein.crypto.canonical import sha256
+from bernstein.errors import BernsteinError
 from bernstein.gateway import pricing
 from bernstein.gateway.protocols import ROUTES, Dialect, Meter, Request, read_request
 from bernstein.gateway.relay import relay
@@ -47,6 +48,8 @@ class Gateway:
     prices: Mapping[str, Price]
     ask: Ask
     record: Callable[[ModelCalled], Awaitable[object]]
+    parsing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Parsed JSON takes many times its size in memory, so requests are parsed one at a time."""
 
 
 @dataclass(frozen=True)
@@ -61,16 +64,17 @@ class Session:
         self._actor = f"agent:{grant.task}/{grant.attempt}"
         self._connections: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
         self._calls: set[asyncio.Timeout] = set()
+        self._held: dict[Wire, int] = {}
         self._closed = False
         self._denials = 0
         self._throttle = asyncio.Lock()
-        self._crash: Exception | None = None
+        self.crash: Exception | None = None
         self.trouble: Trouble | None = None
         """What went wrong with the latest model call, if anything did."""
         self.budget_rule: str | None = None
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        task, wire = asyncio.current_task(), Wire(reader, writer)
+        task, wire = asyncio.current_task(), Wire(reader, writer, self._held)
         assert task
         if self._closed or len(self._connections) >= MAX_CONNECTIONS:
             await wire.refuse(503, f"an attempt may have {MAX_CONNECTIONS} connections open at once")
@@ -83,12 +87,13 @@ class Session:
             await wire.refuse(error.status, str(error))
         except ConnectionError:
             pass
-        except Exception as error:  # noqa: BLE001 - raised again by close(), after the agent has been stopped
-            self._crash = error
+        except Exception as error:  # noqa: BLE001 - it ends the attempt, or through close() the run
+            self.crash = error
             self._stop.set()
         finally:
             writer.close()
             del self._connections[task]
+            self._held.pop(wire, None)
 
     async def close(self) -> None:
         """The token dies here. Returns when every call has its outcome."""
@@ -98,10 +103,11 @@ class Session:
         for writer in self._connections.values():
             writer.transport.abort()
         await asyncio.gather(*self._connections)
-        if self._crash:
-            raise self._crash
+        # Those are the machine's failures. Anything else may be an agent's doing, and must cost only its attempt.
+        if isinstance(self.crash, BernsteinError | OSError):
+            raise self.crash
 
-    async def _answer(self, wire: Wire, own_port: int) -> None:
+    async def _answer(self, wire: Wire, own_port: int, *, in_tunnel: bool = False) -> None:
         request = await wire.request()
         if request is None:
             return
@@ -109,9 +115,9 @@ class Session:
         if (host, port) not in (("127.0.0.1", own_port), ("localhost", own_port)):
             via = "tunnel" if request.method == b"CONNECT" else "proxy"
             await self._deny(wire, Connect.model_validate({**self._who(), "host": host, "port": port, "via": via}))
-        elif request.method == b"CONNECT":
+        elif request.method == b"CONNECT" and not in_tunnel:
             await wire.open_tunnel()
-            await self._answer(wire, own_port)
+            await self._answer(wire, own_port, in_tunnel=True)
         elif request.method == b"POST" and path in ROUTES and ROUTES[path][0] == self._grant.provider:
             await self._call(wire, request, path, query)
         else:
@@ -139,11 +145,14 @@ class Session:
     async def _call(self, wire: Wire, http: h11.Request, route: str, query: str) -> None:
         provider, dialect = ROUTES[route]
         headers = {name.decode(): value.decode("latin-1") for name, value in http.headers}
+        token = headers.get("x-api-key") or headers.get("authorization", "").partition(" ")[2]
+        fault = token_fault(token.strip(), self._grant, self._gateway.keys)
+        body = await wire.body(keep=fault is None)
         try:
-            request = await asyncio.to_thread(read_request, dialect, await wire.body())
+            async with self._gateway.parsing:
+                request = Request(b"", "", ()) if fault else await asyncio.to_thread(read_request, dialect, body)
         except ValueError as error:
             raise BadRequestError(400, f"Bernstein: this is not a model request: {error}") from error
-        token = headers.get("x-api-key") or headers.get("authorization", "").partition(" ")[2]
         action = CallModel(
             task=self._grant.task,
             attempt=self._grant.attempt,
@@ -155,7 +164,6 @@ class Session:
         )
         if self._closed:
             return
-        fault = token_fault(token.strip(), self._grant, self._gateway.keys)
         verdict = await self._gateway.ask(self._actor, action, {"token": fault or "valid"})
         if isinstance(verdict, Denial):
             asked = f" (it asked for {', '.join(request.provider_tools)})" if request.provider_tools else ""
@@ -189,9 +197,10 @@ class Session:
                         await relay(reply, wire, meter, key, drop_usage=request.usage_added)
                 finally:
                     self._calls.remove(deadline)
-        except (UpstreamError, TimeoutError) as error:
+        except Exception as error:  # noqa: BLE001 - whatever cut it short, a permitted call gets its outcome
             cut, free = True, free or (isinstance(error, UpstreamError) and not error.sent)
-            meter.error = f"no whole reply from {authority(endpoint.host, endpoint.port)}: {error}"
+            why = error if isinstance(error, UpstreamError) else type(error).__name__
+            meter.error = f"no whole reply from {authority(endpoint.host, endpoint.port)}: {why}"
         free = free or (status is not None and status >= 300)
         model, usage = meter.model or request.model, None if free else meter.usage()
         cost = 0 if free else None

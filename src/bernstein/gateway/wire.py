@@ -17,8 +17,9 @@ class BadRequestError(Exception):
 
 
 class Wire:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, held: "dict[Wire, int]") -> None:
+        """`held` is how many bytes of requests each of the attempt's connections keeps in memory."""
+        self._reader, self._writer, self._held = reader, writer, held
         self._http = h11.Connection(h11.SERVER)
         self.answering = False
 
@@ -40,8 +41,11 @@ class Wire:
         body, size = bytearray(), 0
         while isinstance(event := await self._next(), h11.Data):
             body += event.data if keep else b""
-            if (size := size + len(event.data)) > MAX_BODY_BYTES:
-                raise BadRequestError(413, f"the request is larger than the limit of {MAX_BODY_BYTES // 2**20} MiB")
+            size, self._held[self] = size + len(event.data), len(body)
+            if max(size, sum(self._held.values())) > MAX_BODY_BYTES:
+                raise BadRequestError(
+                    413, f"an attempt's open requests are over the limit of {MAX_BODY_BYTES // 2**20} MiB"
+                )
         return bytes(body)
 
     async def open_tunnel(self) -> None:

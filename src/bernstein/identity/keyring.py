@@ -22,6 +22,11 @@ from bernstein.identity.trust import Trust
 
 Key = TypeVar("Key")
 
+LOST_KEYS = (
+    "Restore this log's keys, or set BERNSTEIN_KEY_DIR to where they are. "
+    "If they are lost, `bernstein init --new-log` keeps the evidence and begins a new log."
+)
+
 
 def state_home() -> Path:
     """The folder that holds every log's keys."""
@@ -32,6 +37,23 @@ def state_home() -> Path:
 def key_dir(log_id: str) -> Path:
     named = os.environ.get("BERNSTEIN_KEY_DIR")
     return Path(named).absolute() if named else state_home() / log_id
+
+
+def _folder(log_id: str, generation: int) -> Path:
+    """The first keys lie in the key folder itself, and each rotation's in a folder inside it."""
+    return key_dir(log_id) / f"{log_id}.{generation}" if generation else key_dir(log_id)
+
+
+def kept_checkpoint(log_id: str) -> Path:
+    """A copy of the latest checkpoint, out of reach of whoever can only write the repository."""
+    return key_dir(log_id) / f"{log_id}.checkpoint"
+
+
+def generations(log_id: str) -> list[int]:
+    """Those whose keys are on this machine."""
+    suffixes = [path.suffix[1:] for path in key_dir(log_id).glob(f"{log_id}.*")]
+    numbers = sorted({0, *(int(suffix) for suffix in suffixes if suffix.isascii() and suffix.isdigit())})
+    return [number for number in numbers if (_folder(log_id, number) / "checkpoint.key").exists()]
 
 
 def origin(log_id: str) -> str:
@@ -46,15 +68,16 @@ def _pem(key: Ed25519PrivateKey | ec.EllipticCurvePrivateKey) -> bytes:
 
 _MAKERS: dict[str, Callable[[], bytes]] = {
     "chain.key": lambda: secrets.token_hex(32).encode() + b"\n",
-    "checkpoint.key": lambda: _pem(Ed25519PrivateKey.generate()),
     "card.key": lambda: _pem(Ed25519PrivateKey.generate()),
     "token.key": lambda: _pem(ec.generate_private_key(ec.SECP256R1())),
+    # Last, since it is what marks a generation as present.
+    "checkpoint.key": lambda: _pem(Ed25519PrivateKey.generate()),
 }
 
 
-def make_missing_keys(log_id: str) -> None:
-    """Only for a log that has no records yet. A key that exists is never replaced."""
-    directory = key_dir(log_id)
+def make_missing_keys(log_id: str, generation: int = 0) -> None:
+    """Only for a generation that the log does not name yet. A key that exists is never replaced."""
+    directory = _folder(log_id, generation)
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name, make in _MAKERS.items():
@@ -79,7 +102,7 @@ def _secret(path: Path) -> bytes:
             raise UsageError(f"{path} is open to other users. Run: chmod 600 {path}")
         return path.read_bytes()
     except OSError as error:
-        remedy = "Restore this log's keys, or set BERNSTEIN_KEY_DIR to where they are."
+        remedy = LOST_KEYS
         raise UsageError(f"{path}: cannot be read ({error.strerror}). {remedy}") from error
 
 
@@ -96,35 +119,42 @@ def _private(path: Path, kind: type[Key]) -> Key:
 @dataclass(frozen=True, repr=False)
 class Keyring:
     log_id: str
-    directory: Path
+    generation: int
     chain: bytes
     checkpoint: Ed25519PrivateKey
     card: Ed25519PrivateKey
     token: ec.EllipticCurvePrivateKey
 
     @classmethod
-    def load(cls, log_id: str) -> Self:
-        directory = key_dir(log_id)
+    def load(cls, log_id: str, generation: int = 0) -> Self:
+        directory = _folder(log_id, generation)
         chain = _secret(directory / "chain.key").strip()
         if not re.fullmatch(rb"[0-9a-fA-F]{64}", chain):
             raise UsageError(f"{directory / 'chain.key'}: not 64 hex digits. Restore it from your backup.")
         return cls(
             log_id,
-            directory,
+            generation,
             bytes.fromhex(chain.decode()),
             _private(directory / "checkpoint.key", Ed25519PrivateKey),  # type: ignore[type-abstract]
             _private(directory / "card.key", Ed25519PrivateKey),  # type: ignore[type-abstract]
             _private(directory / "token.key", ec.EllipticCurvePrivateKey),  # type: ignore[type-abstract]
         )
 
+    @classmethod
+    def named(cls, key: Verifier, generation: int) -> Self:
+        """The keys that a log names as that generation."""
+        keys = cls.load(key.name.removeprefix("bernstein/"), generation)
+        if keys.verifier != key:
+            raise UsageError(f"the keys on this machine are not the ones that the log names. {LOST_KEYS}")
+        return keys
+
     @property
     def origin(self) -> str:
         return origin(self.log_id)
 
     @property
-    def kept_checkpoint(self) -> Path:
-        """A copy of the latest checkpoint, out of reach of whoever can only write the repository."""
-        return self.directory / f"{self.log_id}.checkpoint"
+    def verifier(self) -> Verifier:
+        return Verifier(self.origin, self.checkpoint.public_key().public_bytes_raw())
 
     @property
     def card_jwk(self) -> dict[str, Any]:
@@ -135,8 +165,7 @@ class Keyring:
         return _described(ECAlgorithm.to_jwk(self.token.public_key(), as_dict=True), "ES256")
 
     def export(self) -> dict[str, Any]:
-        verifier = Verifier(self.origin, self.checkpoint.public_key().public_bytes_raw())
-        return {"checkpoint_key": str(verifier), "jwks": {"keys": [self.card_jwk, self.token_jwk]}}
+        return {"checkpoint_key": str(self.verifier), "jwks": {"keys": [self.card_jwk, self.token_jwk]}}
 
     def trust(self) -> Trust:
         return Trust.of([self.export()])

@@ -19,18 +19,26 @@ MAX_BYTES = 2**20
 class Trust:
     checkpoint_keys: tuple[Verifier, ...]
     card_keys: dict[str, Ed25519PublicKey]
+    retired_keys: tuple[Verifier, ...] = ()
+    """Rotated out in good order. They vouch for the bundles of their time, and no longer for a log."""
 
     @classmethod
     def of(cls, documents: Sequence[Any]) -> Self:
-        return cls(
-            tuple(Verifier.parse(document["checkpoint_key"]) for document in documents),
-            {
+        """A key that any of the files revokes is trusted by none."""
+        try:
+            revoked = {entry["key"] for document in documents for entry in document.get("revoked_keys", ())}
+            retired = {key for document in documents for key in document.get("retired_keys", ())} - revoked
+            current = dict.fromkeys(document["checkpoint_key"] for document in documents)
+            cards = {
                 jwk["kid"]: Ed25519PublicKey.from_public_bytes(base64url_decode(jwk["x"]))
                 for document in documents
                 for jwk in document["jwks"]["keys"]
                 if jwk["crv"] == "Ed25519"
-            },
-        )
+            }
+            keys = tuple(Verifier.parse(key) for key in current if key not in revoked | retired)
+            return cls(keys, cards, tuple(map(Verifier.parse, sorted(retired))))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise EvidenceError("the public keys are malformed") from error
 
     @classmethod
     def read(cls, paths: Sequence[Path]) -> Self:
@@ -43,7 +51,7 @@ class Trust:
                 cls.of(documents[-1:])
             except OSError as error:
                 raise UsageError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
-            except (ValueError, KeyError, TypeError, RecursionError, EvidenceError) as error:
+            except (ValueError, RecursionError, EvidenceError) as error:
                 remedy = "Ask the operator for the output of `bernstein keys export`."
                 raise UsageError(f"{path}: not a trust file ({error}). {remedy}") from error
         return cls.of(documents)

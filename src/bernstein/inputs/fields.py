@@ -42,7 +42,7 @@ def text(node: Node, what: str) -> str:
         # `- Note: keep it short` is a mapping to YAML and a sentence to its author.
         [(key, rest)] = node.value.items()
         if node.line == rest.line and isinstance(rest.value, str):
-            return f"{key}: {rest.value}"
+            node = Node(node.file, node.line, f"{key}: {rest.value}")
     if not isinstance(node.value, str):
         raise node.error(f"{what} must be text. If it starts with [ or {{, put it in quotes.")
     if "\0" in node.value:

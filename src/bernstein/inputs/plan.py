@@ -17,6 +17,7 @@ from bernstein.model.text import one_line, suggestion
 
 MAX_TASKS = 5000
 MAX_EDGES = 1_000_000
+_SETTINGS_ONLY = ("quality_gates", "agents", "prices", "max_retries", "task_timeout_s", "max_cost_per_agent")
 _ADVISORY_ROLES = ("adversary", "analyst", "reviewer")
 
 
@@ -48,6 +49,11 @@ class _Stage:
 def read_plan(node: Node, agents: Collection[str], remarks: Remarks) -> Plan:
     fields = Fields(node, "the plan", remarks)
     elsewhere = fields.items("repos")
+    if stray := fields.take("steps"):
+        raise stray.error("steps belong to a stage. Put them under `stages:`, in an entry with a `name` and `steps`.")
+    for key in _SETTINGS_ONLY:
+        if stray := fields.take(key):
+            raise stray.error(f"{key} is not a key of a plan. Move it to bernstein.yaml.")
     stages: dict[str, _Stage] = {}
     for index, item in enumerate(fields.items("stages")):
         stage = Fields(item, "this stage", remarks)

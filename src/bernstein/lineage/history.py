@@ -1,12 +1,12 @@
 """One run's records, folded: its state, and the lineage of each snapshot and each landed commit."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from pydantic import ValidationError
 
 from bernstein.audit import reader
-from bernstein.audit.blobs import Blobs
+from bernstein.audit.blobs import Blobs, BlobSource
 from bernstein.audit.reader import Basis, Proof
 from bernstein.audit.store import Store
 from bernstein.errors import EvidenceError, UsageError
@@ -33,6 +33,7 @@ class Delivery:
     commit: str
     files: tuple[ev.FileChanged, ...]
     where: str
+    timestamp: str
 
     @property
     def landed(self) -> bool:
@@ -46,20 +47,35 @@ class Delivery:
 @dataclass
 class History:
     state: RunState
-    started: str
+    span: range
+    """From its first record's seq to its last's."""
+    last_time: str = ""
     deliveries: list[Delivery] = field(default_factory=list)
+    promoted: set[str] = field(default_factory=set)
+    """The commits that the gate allowed onto the user's branch."""
     _files: dict[int, list[ev.FileChanged]] = field(default_factory=dict)
 
     @classmethod
-    def opened_by(cls, record: Record, blobs: Blobs) -> "History":
+    def opened_by(cls, record: Record, blobs: BlobSource) -> "History":
         event = record.event
         if not (record.run_id and isinstance(event, ev.Decided) and isinstance(event.action, act.StartRun)):
-            raise EvidenceError(f"{record.where}: run {one_line(str(record.run_id))} does not begin with its start.")
+            raise EvidenceError(f"{record.where}: run {record.run_id} does not begin with its start.")
         try:
             spec = RunSpec.model_validate_json(blobs.get(event.action.spec))
         except ValidationError as error:
             raise EvidenceError(f"{record.where}: this Bernstein cannot read the run's task graph. Upgrade.") from error
-        return cls(begin(record.run_id, spec), record.timestamp)
+        if not spec.is_sound():
+            raise EvidenceError(f"{record.where}: the run's task graph is not in landing order.")
+        return cls(begin(record.run_id, spec), range(record.seq, record.seq))
+
+    @classmethod
+    def of(cls, records: Iterable[Record], blobs: BlobSource) -> "History":
+        history = None
+        for record in records:
+            history = history or cls.opened_by(record, blobs)
+            history.add(record)
+        assert history
+        return history
 
     def add(self, record: Record) -> None:
         before, event = self.state, record.event
@@ -69,49 +85,84 @@ class History:
             raise EvidenceError(
                 f"{record.where}: this record cannot follow the run's earlier ones: {error}."
             ) from error
+        self.span, self.last_time = range(self.span.start, record.seq + 1), record.timestamp
         if isinstance(event, ev.FileChanged):
             self._files.setdefault(event.permit, []).append(event)
+        elif isinstance(event, ev.Decided) and event.allowed and isinstance(event.action, act.Promote):
+            self.promoted.add(event.action.commit)
         elif isinstance(event, ev.Outcome):
             action, files = before.open[event.permit], self._files.pop(event.permit, [])
             commit = event.commit if isinstance(event, ev.Collected | ev.Landed) else None
             if commit and isinstance(action, act.Collect | act.Land):
                 # Recovery repeats the records of a landing whose append was cut short.
-                self.deliveries.append(
-                    Delivery(action, event.permit, commit, tuple(dict.fromkeys(files)), record.where)
-                )
+                once = tuple(dict.fromkeys(files))
+                self.deliveries.append(Delivery(action, event.permit, commit, once, record.where, record.timestamp))
+
+    @property
+    def landed(self) -> list[Delivery]:
+        return [delivery for delivery in self.deliveries if delivery.landed]
 
     def attempt(self, delivery: Delivery) -> Attempt:
         return self.state.tasks[delivery.action.task].attempts[delivery.action.attempt - 1]
 
 
-def load(store: Store, basis: Basis, run: str) -> tuple[History, Proof]:
-    """Verify the log and fold one run out of it. `run` may be `latest`."""
-    known: dict[str, None] = {}
-    records: list[Record] = []
-    target = run
+@dataclass(frozen=True)
+class Loaded:
+    """The proved records of some runs."""
 
-    def wanted(record: dict[str, Any]) -> bool:
-        return record["run_id"] is not None and (record["run_id"] == target or record["run_id"] not in known)
+    runs: dict[str, list[Record]]
+    blobs: Blobs
+    proof: Proof
+
+    @property
+    def records(self) -> list[Record]:
+        """Of the one run that was asked for."""
+        [records] = self.runs.values()
+        return records
+
+    def history(self, run_id: str | None = None) -> History:
+        return History.of(self.runs[run_id] if run_id else self.records, self.blobs)
+
+
+def load_runs(store: Store, basis: Basis, names: Collection[str] | None) -> tuple[Loaded, list[str]]:
+    """Verify the log, and keep the records of these runs, or of all. Also returns the id of every run that started."""
+    known: dict[bytes, None] = {}
+    runs: dict[bytes, list[Record]] = {}
+    erased: set[str] = set()
+
+    def wanted(seq: int, kind: bytes, run: bytes) -> bool:
+        return (run in runs or run not in known) if run else kind == b"gate.decision"
 
     def visit(record: Record) -> None:
-        nonlocal target
-        assert record.run_id
-        if record.run_id not in known:
-            if isinstance(record.event, ev.Decided) and not record.event.allowed:
-                return
-            known[record.run_id] = None
-            if run == "latest":
-                target = record.run_id
-                records.clear()
-        if record.run_id == target:
-            records.append(record)
+        run, event = (record.run_id or "").encode(), record.event
+        if not run:
+            if isinstance(event, ev.Decided) and event.allowed and isinstance(event.action, act.Erase):
+                erased.add(event.action.blob)
+            return
+        if run not in known and (not isinstance(event, ev.Decided) or event.allowed):
+            if (
+                names is not None
+                and "latest" in names
+                and known
+                and (last := next(reversed(known))).decode() not in names
+            ):
+                runs.pop(last)
+            known[run] = None
+            if names is None or "latest" in names or record.run_id in names:
+                runs[run] = []
+        if run in runs:
+            runs[run].append(record)
 
     proof = reader.scan(store.audit, basis, wanted, visit)
+    loaded = Loaded({run.decode(): records for run, records in runs.items()}, Blobs(store.audit, erased), proof)
+    return loaded, [run.decode() for run in known]
+
+
+def load(store: Store, basis: Basis, run: str) -> Loaded:
+    """`run` may be `latest`."""
+    loaded, known = load_runs(store, basis, [run])
     if not known:
         raise NoSuchRunError("the log holds no run. Start one with `bernstein run plan.yaml`.")
-    if not records:
+    if not loaded.runs:
         raise NoSuchRunError(f'the log holds no run "{one_line(run)}". {suggestion(run, [*known, "latest"][-20:])}')
-    history = History.opened_by(records[0], store.blobs)
-    for record in records:
-        history.add(record)
-    return history, proof
+    return loaded

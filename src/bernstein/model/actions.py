@@ -207,6 +207,36 @@ class Connect(AttemptAction):
     route: str = ""
 
 
+class RotateKeys(Frozen):
+    kind: Literal["rotate_keys"] = "rotate_keys"
+
+
+class RevokeKey(Frozen):
+    kind: Literal["revoke_key"] = "revoke_key"
+    key_id: str
+    from_seq: int
+    reason: str
+
+
+class Erase(Frozen):
+    kind: Literal["erase"] = "erase"
+    blob: Digest
+    reason: str
+
+
+class Timestamp(Frozen):
+    kind: Literal["timestamp"] = "timestamp"
+    host: str
+    port: int
+
+
+class KeepEvidence(Frozen):
+    """Put a sealed run's bundle under its ref again. Sealing does it the first time."""
+
+    kind: Literal["keep_evidence"] = "keep_evidence"
+    run: str
+
+
 Action = Annotated[
     StartRun
     | ResumeRun
@@ -225,7 +255,12 @@ Action = Annotated[
     | Pause
     | Seal
     | CallModel
-    | Connect,
+    | Connect
+    | RotateKeys
+    | RevokeKey
+    | Erase
+    | Timestamp
+    | KeepEvidence,
     Field(discriminator="kind"),
 ]
 

@@ -25,7 +25,14 @@ class LogCreated(Event):
     log_id: str
     trust: dict[str, Any]
     original: dict[str, Digest] = {}  # noqa: RUF012 - pydantic copies defaults
-    """Day files of the original Bernstein that were moved aside."""
+    """The files of the original Bernstein's log, which were moved to `original/`."""
+    earlier: dict[str, Digest] = {}  # noqa: RUF012
+    """The day files and checkpoints of logs that could not go on, which were moved to `earlier/`."""
+
+
+class Note(Event):
+    TYPE = "operator.note"
+    text: str
 
 
 class LogRecovered(Event):
@@ -138,6 +145,8 @@ class Collected(Outcome):
     commit: ObjectId | None
     """None if the files could not be taken; `detail` says why."""
     files: int = 0
+    ignored: tuple[str, ...] = ()
+    """Up to twenty paths that the agent made and git ignores."""
     detail: Digest | None = None
 
 
@@ -146,6 +155,8 @@ class Findings(Frozen):
 
     state_files: tuple[str, ...] = ()
     check_files: tuple[str, ...] = ()
+    """Deleted tests and files that define a check, which the step does not own."""
+    changed_checks: tuple[str, ...] = ()
     edited_tests: tuple[str, ...] = ()
     unowned_files: tuple[str, ...] = ()
 
@@ -201,6 +212,44 @@ class Sealed(Outcome):
     tip: ObjectId
     records: int
     """How many of the run's records come before this one."""
+
+
+class KeysRotated(Outcome):
+    TYPE = "keys.rotated"
+    trust: dict[str, Any]
+    handover: str
+    """A note that the old and the new checkpoint key both signed."""
+
+
+class KeyRevoked(Outcome):
+    TYPE = "keys.revoked"
+    key_id: str
+    from_seq: int
+
+
+class Erased(Outcome):
+    TYPE = "blob.erased"
+
+
+class EvidenceKept(Outcome):
+    TYPE = "evidence.kept"
+    commit: ObjectId
+
+
+class Timestamped(Outcome):
+    """An RFC 3161 token over the checkpoint that covers the permit."""
+
+    TYPE = "log.timestamped"
+    BLOBS = ("checkpoint", "token")
+    checkpoint: Digest
+    token: Digest
+
+
+def essential_blobs(event: Event) -> list[str]:
+    """What replay and verification need. These cannot be erased, and every bundle holds them."""
+    if isinstance(event, Prepared):
+        return [event.card]
+    return event.blobs() if isinstance(event, Decided | Timestamped) else []
 
 
 EVENTS: dict[str, type[Event]] = {

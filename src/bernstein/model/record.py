@@ -14,3 +14,6 @@ class Record:
     event: Event
     where: str = ""
     """File and line, for messages."""
+    line: bytes = b""
+    siblings: tuple[bytes, ...] = ()
+    """Its inclusion proof in the tree whose last leaf it is."""

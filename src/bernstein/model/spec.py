@@ -84,6 +84,15 @@ class RunSpec(Frozen):
     def graph_sha256(self) -> str:
         return sha256(jcs([task.plain() for task in self.tasks]))
 
+    def is_sound(self) -> bool:
+        """Whether every task has an id of its own and comes after all that it waits for."""
+        seen: set[str] = set()
+        for task in self.tasks:
+            if task.id in seen or not seen.issuperset(task.depends_on + task.after):
+                return False
+            seen.add(task.id)
+        return True
+
     def blobs(self) -> list[str]:
         texts = [task.description for task in self.tasks] + [file.sha256 for file in self.context_files]
         return [*texts, self.constraints] if self.constraints else texts

@@ -34,7 +34,7 @@ def unescape_path(path: str) -> bytes:
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The remedy for a name that is not one of `known`, as a sentence."""
     choices = sorted(known)
-    if close := get_close_matches(word.lower(), choices, n=1, cutoff=0.6):
+    if close := get_close_matches(word.lower(), choices, n=1, cutoff=0.7):
         return f'Did you mean "{close[0]}"?'
     return f"Choose from: {', '.join(choices[:20])}." if choices else "Remove it."
 

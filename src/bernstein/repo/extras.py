@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from bernstein.errors import UsageError
+from bernstein.model.text import escape_path, one_line
 from bernstein.repo import folders
 from bernstein.repo.repository import Repository
 
@@ -23,9 +24,16 @@ class Extras:
     @classmethod
     def find(cls, repo: Repository, tracked: Collection[str], dirs: Sequence[str], files: Sequence[str]) -> Self:
         """Only what git does not track counts, since a link that came with a clone could point anywhere."""
+
+        def is_tracked(name: str) -> bool:
+            spelled = escape_path(os.fsencode(name))
+            return any(f"{path}/".startswith(f"{spelled}/") for path in tracked)
+
         for name in (*dirs, *files):
-            if any(str(parent) in tracked for parent in Path(name).parents):
-                raise UsageError(f'worktree_setup names "{name}", which lies behind a link. Name a real path.')
+            if any((repo.root / parent).is_symlink() for parent in Path(name).parents):
+                raise UsageError(
+                    f'worktree_setup names "{one_line(name)}", which lies behind a link. Name a real path.'
+                )
         found = [
             name
             for name in repo.untracked_folders()
@@ -33,11 +41,13 @@ class Extras:
         ]
         found += [name for name in _USUAL if (repo.root / name).is_symlink()]
         shared = [
-            name
-            for name in dict.fromkeys([*found, *dirs])
-            if (repo.root / name).is_dir() and not any(f"{path}/".startswith(f"{name}/") for path in tracked)
+            name for name in dict.fromkeys([*found, *dirs]) if (repo.root / name).is_dir() and not is_tracked(name)
         ]
-        copied = [name for name in files if name not in tracked and (repo.root / name).is_file()]
+        copied = [name for name in files if (repo.root / name).is_file() and not is_tracked(name)]
+        # Inside a dependency folder, a link may be a package's, and no more the user's than one from a clone.
+        for name in (*shared, *copied):
+            if (repo.root / name).is_symlink() and any(name.startswith(f"{folder}/") for folder in found):
+                raise UsageError(f'worktree_setup names "{one_line(name)}", a link in a dependency folder. Remove it.')
         return cls(repo.root, tuple(shared), tuple(copied))
 
     def place(self, tree: Path) -> list[str]:

@@ -31,12 +31,25 @@ def remove(path: Path) -> None:
     path.rmdir()
 
 
-def disarm(tree: Path) -> None:
-    """Remove what git must not meet: any `.git`, whose config can name a program, and pipes, which would hang it."""
+def disarm(tree: Path) -> int:
+    """Remove what git must not meet: any `.git`, whose config can name a program, and pipes, which would hang it.
+
+    Returns the size of the files that are left, each of which can now be read.
+    """
+    size = 0
     for entry in _entries(tree):
-        plain = entry.is_symlink() or entry.is_file() or entry.is_dir()
-        if entry.name.lower() == ".git" or not plain:
+        status = entry.stat(follow_symlinks=False)
+        if entry.name.lower() == ".git" or stat.S_IFMT(status.st_mode) not in (
+            stat.S_IFREG,
+            stat.S_IFDIR,
+            stat.S_IFLNK,
+        ):
             remove(Path(entry.path))
+        elif stat.S_ISREG(status.st_mode):
+            size += status.st_size
+            if not status.st_mode & stat.S_IRUSR:
+                os.chmod(entry.path, stat.S_IMODE(status.st_mode) | stat.S_IRUSR)
+    return size
 
 
 def inside(tree: Path, relative: str) -> Path | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from bernstein.errors import BernsteinError, UsageError
+from bernstein.repo.programs import find_program, host_path
 
 _SAFE_CONFIG = (
     "core.hooksPath=/dev/null",
@@ -43,7 +44,6 @@ def user_env() -> dict[str, str]:
 def bare_env() -> dict[str, str]:
     """No configuration at all: no filter, merge driver or attribute file of the user's or the system's."""
     return {
-        "PATH": os.environ.get("PATH", os.defpath),
         "GIT_ATTR_NOSYSTEM": "1",
         "GIT_CONFIG_GLOBAL": os.devnull,
         "GIT_CONFIG_NOSYSTEM": "1",
@@ -71,21 +71,18 @@ class Git:
     def _start(self, args: tuple[str, ...]) -> "subprocess.Popen[bytes]":
         options = [word for setting in _SAFE_CONFIG for word in ("-c", setting)]
         pipe = subprocess.PIPE
-        try:
-            # In a session of its own, so that Ctrl-C cannot stop git halfway through the user's checkout.
-            return subprocess.Popen(
-                ["git", *options, *args],
-                cwd=self.cwd,
-                env={**self.env, **_SAFE_ENV},
-                stdin=pipe,
-                stdout=pipe,
-                stderr=pipe,
-                start_new_session=True,
-            )
-        except FileNotFoundError as error:
-            if error.filename != "git":
-                raise
-            raise UsageError("git is not installed. Install git 2.38 or later.") from error
+        if (program := find_program("git")) is None:
+            raise UsageError("git is not installed. Install git 2.38 or later.")
+        return subprocess.Popen(
+            [program, *options, *args],
+            cwd=self.cwd,
+            env={**self.env, **_SAFE_ENV, "PATH": host_path()},
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            # So that Ctrl-C cannot stop git halfway through the user's checkout.
+            start_new_session=True,
+        )
 
     def attempt(self, *args: str, stdin: bytes = b"") -> tuple[int, bytes, str]:
         with self._start(args) as process:

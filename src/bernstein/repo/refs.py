@@ -82,7 +82,7 @@ def _advance(repo: Repository, action: Promote, *, checked_out: bool) -> None:
     if checked_out:
         own_options = f"branch.{action.ref.removeprefix('refs/heads/')}.mergeOptions="
         careful = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-verify-signatures", "--quiet")
-        repo.git.raw("-c", own_options, "merge", *careful, action.commit)
+        repo.in_checkout().raw("-c", own_options, "merge", *careful, action.commit)
         return
     checkouts = repo.git.text("worktree", "list", "--porcelain").split("\n")
     # A detached checkout may be rebasing that very branch.

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Literal, Self
 
 from bernstein.errors import UsageError
-from bernstein.model.text import escape_path
+from bernstein.model.text import escape_path, unescape_path
 from bernstein.repo.git import Git, GitError, user_env
 
 OLDEST_GIT = (2, 38)
@@ -145,8 +145,30 @@ class Repository:
                 found = found or needle in window or needle in window.replace(b"\r\n", b"\n")
         return found
 
+    def read(self, commit: str, path: str) -> str:
+        """A small file's text, or nothing."""
+        name = f"{commit}:{os.fsdecode(unescape_path(path))}"
+        code, size, _ = self.git.attempt("cat-file", "-s", name)
+        return (
+            ""
+            if code or int(size) > 2**22
+            else self.git.attempt("cat-file", "blob", name)[1].decode("utf-8-sig", "replace")
+        )
+
+    def in_checkout(self) -> Git:
+        """For commands that touch the user's files. Their filters are off, since one can run what an agent wrote."""
+        configured = self.git.answer("config", "-z", "--name-only", "--get-regexp", r"^filter\..+\.") or ""
+        drivers = {name.rpartition(".")[0] for name in configured.split("\0") if name}
+        blank = {"clean": "", "smudge": "", "process": "", "required": "false"}
+        settings = [(f"{driver}.{key}", value) for driver in sorted(drivers) for key, value in blank.items()]
+        first = int(self.git.env.get("GIT_CONFIG_COUNT") or 0)
+        env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
+        for number, (key, value) in enumerate(settings, first):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        return self.git.with_env(env)
+
     def has_edits(self) -> bool:
-        return bool(self.git.raw("status", "--porcelain", "-z", "--untracked-files=no"))
+        return bool(self.in_checkout().raw("status", "--porcelain", "-z", "--untracked-files=no"))
 
     def untracked_folders(self) -> list[str]:
         names = self.git.raw("ls-files", "-z", "--others", "--directory").split(b"\0")

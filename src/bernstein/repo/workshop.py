@@ -18,6 +18,16 @@ from bernstein.repo.extras import Extras
 from bernstein.repo.git import Git, GitError, bare_env, identity
 from bernstein.repo.repository import Repository
 
+MAX_CHANGE_BYTES = 512 * 2**20
+_CACHE = re.compile(rb"(^|/)(__pycache__/|\.[^/]*cache/|\.hypothesis/|\.coverage$)|\.pyc$|\.egg-info/")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    commit: str
+    ignored: tuple[str, ...]
+    """What the agent made and git ignores, tools' caches aside."""
+
 
 @dataclass(frozen=True)
 class WorkTree:
@@ -95,17 +105,27 @@ class Workshop:
         options = [word for parent in parents for word in ("-p", parent)]
         return self._git.with_env(identity(author)).text("commit-tree", *options, tree, stdin=message.encode())
 
-    def snapshot(self, permit: Permit[Collect], tree: WorkTree, message: str, author: str) -> str:
+    def snapshot(self, permit: Permit[Collect], tree: WorkTree, message: str, author: str) -> Snapshot:
         """Commit the files as they are, whatever the agent did with git, and keep that commit under a ref."""
         action = permit.redeem()
-        folders.disarm(tree.files)
+        size = folders.disarm(tree.files)
         self.extras.withdraw(tree.files)
         tree.index.with_suffix(".lock").unlink(missing_ok=True)
         git = self._in(tree)
+        # A sparse file costs its maker nothing, and git would read every byte of it.
+        if size > MAX_CHANGE_BYTES and _size_to_add(git, tree) > MAX_CHANGE_BYTES:
+            raise GitError(
+                "add", f"the new and changed files hold more than the limit of {MAX_CHANGE_BYTES // 2**20} MiB"
+            )
         git.raw("add", "--all")
         commit = self.commit(git.text("write-tree"), [action.base], message, author)
         self.repo.git.raw("update-ref", "--no-deref", action.ref, commit)
-        return commit
+        left = git.raw(
+            "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory"
+        )
+        return Snapshot(
+            commit, tuple(escape_path(name) for name in left.split(b"\0") if name and not _CACHE.search(name))
+        )
 
     def merge(self, permit: Permit[Merge | CatchUp], message: str) -> Built | Conflict:
         action = permit.redeem()
@@ -118,6 +138,12 @@ class Workshop:
             return Conflict(tuple(escape_path(path) for path in conflicts))
         parents = [action.onto, action.change] if isinstance(action, CatchUp) else [action.onto]
         return Built(self.commit(tree.decode(), parents, message, "Bernstein"), tree.decode())
+
+
+def _size_to_add(git: Git, tree: WorkTree) -> int:
+    names = git.raw("ls-files", "-z", "--others", "--modified", "--exclude-standard").split(b"\0")
+    paths = (folders.inside(tree.files, os.fsdecode(name)) for name in names if name)
+    return sum(path.lstat().st_size for path in paths if path and os.path.lexists(path))
 
 
 def _literal(name: str) -> str:

@@ -53,6 +53,21 @@ def all_attempts(state: RunState) -> list[Attempt]:
     return [attempt for task in state.tasks.values() for attempt in task.attempts]
 
 
+def unpriced_models(state: RunState) -> set[str]:
+    return {
+        model
+        for one in all_attempts(state)
+        for model, spend in one.by_model.items()
+        if spend.unpriced and spend.input_tokens and not spend.known
+    }
+
+
+def no_price(state: RunState, model: str) -> str:
+    capped = state.conditions.budget is not None or state.spec.task_budget is not None
+    effect = "the budget cannot limit its calls" if capped else "the gateway cannot tell what it costs"
+    return f"The model {model} has no price, so {effect}. Add it under `prices` in bernstein.yaml."
+
+
 def cost_report(state: RunState) -> dict[str, Any]:
     attempts = all_attempts(state)
     by_model: dict[str, Spend] = {}

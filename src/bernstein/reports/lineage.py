@@ -26,6 +26,10 @@ def lineage_rows(history: History, *, everything: bool) -> list[dict[str, Any]]:
                 **file.model_dump(include={"path", "change", "mode", "sha256", "commit", "landed", "task", "attempt"}),
                 **file.model_dump(include={"agent", "model", "prompt_sha256", "usage_source"}),
                 "cost_usd": usd(file.cost_micro_usd),
+                "run_id": state.run_id,
+                "title": task.title,
+                "timestamp": delivery.timestamp,
+                "checks": list(history.attempt(delivery).passed_checks),
                 "card_sha256": spawn.card,
                 "inputs": inputs,
             }

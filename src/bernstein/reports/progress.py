@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from bernstein.engine.failures import explain, explain_check
 from bernstein.model import actions as act
 from bernstein.model import events as ev
+from bernstein.model.money import Usage
 from bernstein.model.network import authority
 from bernstein.model.record import Record
 from bernstein.model.text import count
+from bernstein.reports.costs import no_price, unpriced_models
 from bernstein.reports.summary import Summary, short_ref
 from bernstein.scheduler.state import RunState
 
@@ -37,14 +39,21 @@ def narrate(record: Record, before: RunState, summary: Summary) -> Update | None
             who = f"{', '.join(state.spec.agents)}; profile {state.conditions.profiles[-1]}"
             return Update(event.TYPE, f"run {state.run_id} {verb}: {count(len(state.tasks), 'task')} ({who})")
         case ev.Checked() if isinstance(action, act.RunCheck) and action.purpose == "base" and event.name in state.red:
-            remedy = f"The work is promoted only if it turns green. To leave it out: --skip-gate {event.name}"
+            effect = (
+                "No task lands until it can run"
+                if event.status == "missing"
+                else "The work is promoted only if it turns green"
+            )
+            remedy = f"{effect}. To leave it out: --skip-gate {event.name}"
             return Update(
                 "gate.red", f"already on the base, {explain_check(state, None, event)}. {remedy}", trouble=True
             )
+        case ev.ModelCalled(usage=Usage(), cost_micro_usd=None) if event.model not in unpriced_models(before):
+            return Update("model.unpriced", no_price(state, event.model), name, trouble=True)
         case ev.Landed():
             return Update(event.TYPE, f"landed as {event.commit[:10]}", name)
         case ev.TargetMoved():
-            return Update(event.TYPE, f"{short_ref(state.start.target)} has moved; merging and checking again")
+            return Update(event.TYPE, f"{short_ref(state.start.target)} has moved; merging with it")
         case ev.Stopping():
             return Update(event.TYPE, "stopping every agent", trouble=True)
     return None

@@ -11,11 +11,15 @@ from bernstein.model.money import dollars
 from bernstein.model.network import authority
 from bernstein.model.text import count, one_line
 from bernstein.policy.rules import Rules
-from bernstein.reports.costs import Total, all_attempts
+from bernstein.reports.costs import Total, all_attempts, no_price, unpriced_models
 from bernstein.scheduler.decide import attempt_ref
 from bernstein.scheduler.state import RunState, TaskState
 
 _EXIT_CODES = {"done": 0, "unpromoted": 3}
+
+
+def last_lines(output: str) -> list[str]:
+    return [one_line(line, 160) for line in output[-4000:].splitlines() if line.strip()][-6:]
 
 
 def short_ref(ref: str) -> str:
@@ -47,9 +51,23 @@ class Summary:
     def total(self) -> Total:
         return Total.of(all_attempts(self.state))
 
+    def _refused_by_provider(self, task: TaskState) -> bool:
+        exited = task.last.exited if task.attempts and not task.settled else None
+        return self.status == "paused" and exited is not None and exited.cause == "provider_auth"
+
+    def task_status(self, task: TaskState) -> str:
+        if self._refused_by_provider(task):
+            return "failed"
+        status = task_status(task)
+        return "interrupted" if status in ("running", "checking") and self.status != "running" else status
+
     def why(self, task: TaskState) -> Explanation | None:
         if task.phase == "blocked":
             return Explanation(f"it depends on {task.blocked_by}, which did not land", "")
+        if self._refused_by_provider(task):
+            return Explanation(
+                one_line(self.blobs.text(task.last.exited.detail if task.last.exited else None), 600), ""
+            )
         if task.phase == "failed":
             return explain(self.state, task, task.last, self.blobs, self.rules)
         return None
@@ -67,11 +85,17 @@ class Summary:
         if task.phase != "done" or not task.last.candidate:
             return []
         candidate = task.last.candidate
-        findings = candidate.built.findings
+        findings, exited = candidate.built.findings, task.last.exited
+        ignored = task.last.collected.ignored if task.last.collected else ()
+        trouble = one_line(self.blobs.text(exited.detail if exited else None))
         red = [result.name for result in candidate.results if result.status != "passed"]
         found = [
             "unchecked: no check passed on this work" * (not task.last.passed_checks),
             f"landed while still red, as on the base: {', '.join(red)}" * bool(red),
+            f"deleted tests or changed what checks the work: {', '.join(findings.changed_checks)}"
+            * bool(findings.changed_checks),
+            f"left out, since git ignores them: {', '.join(ignored)}" * bool(ignored),
+            f"its last model call failed. {trouble}" * bool(trouble),
             f"edited existing tests: {', '.join(findings.edited_tests)}" * bool(findings.edited_tests),
             f"changed files that it does not own: {', '.join(findings.unowned_files)}" * bool(findings.unowned_files),
         ]
@@ -99,6 +123,11 @@ class Summary:
             found.append("Agents and checks ran unconfined.")
         if skipped := state.start.skipped_gates:
             found.append(f"Skipped gates: {', '.join(skipped)} ({state.start.skip_reason}).")
+        found += [no_price(state, model) for model in sorted(unpriced_models(state))]
+        if not state.sealed and len(state.commits) > 1:
+            found.append(
+                f"What has landed is on {short_ref(state.start.branch)}, and reaches your branch when the run ends."
+            )
         return [*found, *(self._ending() if state.sealed else self._halt())]
 
     def _halt(self) -> list[str]:
@@ -130,11 +159,15 @@ class Summary:
             ]
             latest = [state.baseline[name], *(result for result in results if result.name == name)][-1]
             found.append(f"Red on the base and still red: {explain_check(state, None, latest)}.")
+            found += [f"| {line}" for line in last_lines(self.blobs.text(latest.output))]
         if len(state.commits) == 1:
             return [*found, f"Nothing landed; {target} is unchanged."]
         if promotion.phase == "promoted":
+            again = (
+                "The gates passed on the merge." if state.spec.gates else "There is no gate, so the merge is unchecked."
+            )
             return [
-                f"{landed} landed on {target}{', merged with yours and checked again' * bool(promotion.candidate)}."
+                f"{landed} landed on {target}." + f" They were merged with yours. {again}" * bool(promotion.candidate)
             ]
         if promotion.phase == "refused":
             found.append(f"{target} could not be moved safely: {self._refusal()}")
@@ -160,7 +193,7 @@ class Summary:
         return {
             "id": task.spec.id,
             "title": task.spec.title,
-            "status": task_status(task),
+            "status": self.task_status(task),
             "attempts": sum(1 for attempt in task.attempts if attempt.spawn),
             "agent": task.last.route.agent if task.attempts else None,
             "model": task.last.model if task.attempts else None,

@@ -4,16 +4,17 @@ import asyncio
 import contextlib
 import json
 import os
-import shutil
 import signal
 import socket
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from bernstein.model.actions import Confinement, RunCheck, Spawn
 from bernstein.policy.gate import Permit
+from bernstein.repo.programs import find_program
 from bernstein.sandbox import mounts, toolchains
 from bernstein.sandbox.process import base_env, make_home, supervise
 from bernstein.sandbox.protocol import Command, Door, Handler, Host, Result, SandboxError
@@ -54,11 +55,11 @@ _APPARMOR = (
 
 
 class Bubblewrap:
-    confinement = Confinement(backend="bubblewrap", files=True, network=True, processes=True)
+    confinement: ClassVar[Confinement] = Confinement(backend="bubblewrap", files=True, network=True, processes=True)
     objects_path = "/run/bernstein/objects"
 
     def __init__(self, host: Host) -> None:
-        program = shutil.which("bwrap")
+        program = find_program("bwrap")
         if program is None:
             remedy = f"On Linux, install it (sudo apt-get install bubblewrap), {_UNCONFINED}"
             raise SandboxError(f"bubblewrap is not installed. {remedy}")
@@ -129,7 +130,10 @@ class Bubblewrap:
     async def _run(self, command: Command) -> Result:
         # From a file, since the options hold the session token and every user can read a command line.
         options = command.scratch / "options"
-        options.write_bytes(b"".join(os.fsencode(word) + b"\0" for word in self._options(command)))
+        words = [os.fsencode(word) for word in self._options(command)]
+        if any(b"\0" in word for word in words):
+            raise SandboxError("a variable or path holds a NUL, which bubblewrap would read as the start of an option.")
+        options.write_bytes(b"".join(word + b"\0" for word in words))
         async with contextlib.AsyncExitStack() as stack:
             source = stack.enter_context(options.open("rb"))
             status, status_inside = (stack.enter_context(end) for end in socket.socketpair())

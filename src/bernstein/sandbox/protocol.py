@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import ClassVar, Literal, Protocol
 
 from bernstein.errors import UsageError
 from bernstein.model.actions import Confinement, RunCheck, Spawn
@@ -67,9 +67,11 @@ class Result:
 
 
 class Sandbox(Protocol):
-    confinement: Confinement
+    confinement: ClassVar[Confinement]
     objects_path: str
     """Where a command finds the repository's objects."""
+
+    def __init__(self, host: Host) -> None: ...
 
     async def probe(self) -> None:
         """Start one sandbox, with nothing of the project's in it. Raises SandboxError with the ways forward."""

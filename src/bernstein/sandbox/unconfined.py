@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import ClassVar
 
 from bernstein.model.actions import Confinement, RunCheck, Spawn
 from bernstein.policy.gate import Permit
@@ -13,7 +14,7 @@ from bernstein.sandbox.protocol import Command, Door, Handler, Host, Result
 
 
 class Unconfined:
-    confinement = Confinement(backend="worktree", files=False, network=False, processes=False)
+    confinement: ClassVar[Confinement] = Confinement(backend="worktree", files=False, network=False, processes=False)
 
     def __init__(self, host: Host) -> None:
         self._host = host

@@ -8,9 +8,9 @@ from bernstein.model.spec import Check
 from bernstein.scheduler.routing import route
 from bernstein.scheduler.state import Candidate, RunState, TaskState
 
-FREE: frozenset[Cause] = frozenset({"interrupted", "run_budget"})
+FREE: frozenset[Cause] = frozenset({"interrupted", "run_budget", "provider_auth"})
 """Not the agent's doing, so they use up no retry."""
-FINAL: frozenset[Cause] = frozenset({"provider_auth", "task_budget"})
+FINAL: frozenset[Cause] = frozenset({"task_budget"})
 """A fresh agent would meet the same refusal."""
 
 

@@ -60,14 +60,20 @@ class Attempt:
         return sum(self.by_model.values(), Spend())
 
     @property
+    def reported(self) -> int | None:
+        """The agent's own figure. It stands in only where the gateway has none."""
+        claim = self.exited.reported_micro_usd if self.exited and self.spend.cost is None else None
+        return None if claim is None else max(claim, self.spend.known)
+
+    @property
     def usage_source(self) -> UsageSource:
-        if self.by_model:
-            return "observed" if self.spend.unpriced < self.spend.calls or self.spend.input_tokens else "unknown"
-        return "reported" if self.exited and self.exited.reported_micro_usd is not None else "unknown"
+        if self.reported is not None:
+            return "reported"
+        return "observed" if self.spend.unpriced < self.spend.calls or self.spend.input_tokens else "unknown"
 
     @property
     def cost(self) -> int | None:
-        return self.spend.cost if self.by_model or not self.exited else self.exited.reported_micro_usd
+        return self.spend.cost if self.reported is None else self.reported
 
     @property
     def model(self) -> str | None:
@@ -102,7 +108,7 @@ class TaskState:
 
     @property
     def spent(self) -> int:
-        return sum(attempt.spend.known for attempt in self.attempts)
+        return sum(attempt.cost or attempt.spend.known for attempt in self.attempts)
 
 
 @dataclass(frozen=True)
@@ -172,10 +178,10 @@ class RunState:
 
     def excuses(self, task: TaskState, result: Checked) -> bool:
         """Whether a failed check is only the failure that the run inherited."""
-        if result.name not in self.red or result.status == "error":
+        if result.name not in self.red or result.status in ("error", "missing"):
             return False
-        if result.status in ("missing", "no_tests"):
-            # A gate that cannot even run is excused only while another task could still supply what it lacks.
+        if result.status == "no_tests":
+            # A new project has none yet. That is excused only while another task could still write them.
             return any(not other.settled and other.spec.id != task.spec.id for other in self.tasks.values())
         return True
 

@@ -109,7 +109,9 @@ def outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
         case act.Route(), ev.Prepared():
             return _move(state, _amend(task, prepared=event), event.TYPE, "ready")
         case act.Spawn(), ev.AgentExited():
-            return _move(state, _amend(task, exited=event), event.TYPE, "exited")
+            task = _amend(task, exited=event)
+            unseen = (task.last.reported or task.last.spend.known) - task.last.spend.known
+            return _move(replace(state, spent=state.spent + unseen), task, event.TYPE, "exited")
         case act.Collect(), ev.Collected():
             return _judge(state, _amend(task, collected=event), event, "queued", _unusable(task, event))
         case act.Merge(), ev.Merged():

@@ -1,116 +1,160 @@
 """`lineage verify`: do a run's lineage records agree with the log, and with git?
 
 1. The log is proved, and the run's records fold legally (`lineage.history`).
-2. Each commit is in the repository, on the parent and with the tree that the gate allowed.
-3. The records of each commit are exactly those that its diff and its attempt give: none missing, extra or different.
-4. Each attempt's prompt and card are there, and the card verifies.
-5. Files that no longer hold what the run landed are listed.
+2. The records of each commit are exactly those that its diff and its attempt give: none missing, extra or different.
+3. Each card verifies, and each prompt and context file is there or was erased.
+4. Any other commit of the current branch that claims the run holds that run's work, and nothing else.
+5. Where a squash or a rebase has replaced the run's commits, their content is in the current branch's history.
+6. Files that no longer hold what the run landed are listed.
 """
 
 import hashlib
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from bernstein.audit.reader import Basis, Proof
-from bernstein.audit.store import Store
+from bernstein.audit.reader import Proof
 from bernstein.errors import EvidenceError
-from bernstein.identity.cards import verify_card
-from bernstein.lineage.history import Delivery, History, NoSuchRunError, load
-from bernstein.lineage.records import file_records
-from bernstein.model.actions import Land
+from bernstein.lineage.history import History, Loaded
 from bernstein.model.events import FileChanged
 from bernstein.model.text import unescape_path
+from bernstein.repo import commits
+from bernstein.repo.evidence import FETCH
 from bernstein.repo.git import GitError
 from bernstein.repo.repository import Repository
-from bernstein.verify.log import RunNotes
+from bernstein.verify.commits import Match, check_delivery, final_files, match_commit, version, versions, versions_at
+from bernstein.verify.meaning import RunNotes, check_card, spawn_of
+
+MAX_SEARCHED_COMMITS = 2000
+
+OtherRuns = Callable[[str], History]
+"""Finds the verified history of another run, for a squash that joins several."""
 
 
 @dataclass(frozen=True)
 class VerifiedLineage:
     run: RunNotes
+    history: History
     proof: Proof
-    commits: int
-    files: int
     snapshots: int
     absent_snapshots: int
     """Attempts whose own commit is not in this copy of the repository. A plain clone has none of them."""
+    rewritten: dict[str, Match]
+    """Commits that hold the run's work in place of its own."""
+    absent_commits: int
     compared_with: str
     changed_since: tuple[str, ...]
 
 
-def verify_lineage(store: Store, basis: Basis, repo: Repository, run: str) -> VerifiedLineage:
+def verify_lineage(loaded: Loaded, repo: Repository, other_runs: OtherRuns) -> VerifiedLineage:
     """Returns only if every step holds."""
-    try:
-        history, proof = load(store, basis, run)  # step 1
-    except NoSuchRunError as error:
-        raise EvidenceError(str(error)) from error
-    landed = [delivery for delivery in history.deliveries if delivery.landed]
-    snapshots = absent = 0
-    for delivery in history.deliveries:
+    history = loaded.history()  # step 1
+    absent = []
+    for delivery in history.deliveries:  # step 2
         try:
-            present = _check_delivery(repo, history, delivery)
-            _check_inputs(store, basis, history, delivery)
+            absent += [] if check_delivery(repo, history, delivery) else [delivery]
         except (EvidenceError, GitError) as error:
             raise EvidenceError(f"{delivery.where}: task {delivery.action.task}: {str(error).rstrip('.')}.") from error
-        snapshots += present and not delivery.landed
-        absent += not present
-    final = {file.path: file for delivery in landed for file in delivery.files}
-    compared_with, changed = _changed_since(repo, history, final)
-    files = sum(len(delivery.files) for delivery in landed)
+    _check_inputs(loaded, history)  # step 3
+    head, rewritten = repo.resolve("HEAD"), {}
+    gone = [delivery for delivery in absent if delivery.landed]
+    final = final_files(history.landed)
+    own_commits_in_head = bool(head) and not gone and repo.is_ancestor(history.state.tip, head or "") if final else True
+    if head:
+        rewritten = _claimants(repo, history, other_runs)  # step 4
+        if not own_commits_in_head and not _covers(repo, history, rewritten):
+            rewritten |= _by_content(repo, history, final, required=bool(gone))  # step 5
+    elif gone:
+        raise EvidenceError(f"{gone[0].where}: commit {gone[0].commit} is not in this repository, which is empty.")
+    in_checkout = own_commits_in_head or bool(rewritten) or history.state.promotion.phase == "promoted"
+    branch = None if in_checkout else repo.resolve(history.state.start.branch)
     return VerifiedLineage(
-        RunNotes.of(history.state), proof, len(landed), files, snapshots, absent, compared_with, changed
+        run=RunNotes.of(history),
+        history=history,
+        proof=loaded.proof,
+        snapshots=len(history.deliveries) - len(history.landed) - len(absent) + len(gone),
+        absent_snapshots=len(absent) - len(gone),
+        rewritten=rewritten,
+        absent_commits=len(gone),
+        compared_with=history.state.start.branch.removeprefix("refs/heads/") if branch else "HEAD and the checkout",
+        changed_since=_changed_since(repo, final, branch or head, on_disk=not branch),  # step 6
     )
 
 
-def _check_delivery(repo: Repository, history: History, delivery: Delivery) -> bool:
-    """False if it is a snapshot that this repository does not have."""
-    action, commit = delivery.action, delivery.commit
-    found = repo.commit(commit)  # step 2
-    if found is None:
-        if isinstance(action, Land):
-            raise EvidenceError(f"its commit {commit} is not in this repository. Fetch the branch that holds it")
-        return False
-    tree, parents = found
-    if parents != [delivery.base] or (isinstance(action, Land) and tree != action.tree):
-        raise EvidenceError(f"commit {commit} has another parent or tree than the gate allowed")
-    attempt = history.attempt(delivery)  # step 3
-    derived = file_records(repo, attempt, delivery.permit, delivery.base, commit, landed=delivery.landed)
-    recorded = {file.path: file for file in delivery.files}
-    for file in derived:
-        if file.path not in recorded:
-            raise EvidenceError(f"commit {commit} changes {file.path}, which has no lineage record")
-    for file in set(delivery.files) - set(derived):
-        raise EvidenceError(f"the record of {file.path} does not match commit {commit} and the attempt that made it")
-    return True
+def _check_inputs(loaded: Loaded, history: History) -> None:
+    texts = [file.sha256 for file in history.state.spec.context_files]
+    for record in loaded.records:
+        check_card(record, loaded.blobs, loaded.proof.signers)
+        texts += [spawn.prompt] if (spawn := spawn_of(record)) else []
+    for digest in texts:
+        loaded.blobs.unless_erased(digest)
 
 
-def _check_inputs(store: Store, basis: Basis, history: History, delivery: Delivery) -> None:  # step 4
-    spawn = history.attempt(delivery).spawn
-    assert spawn
-    spec = history.state.spec
-    for digest in (spawn.prompt, *(file.sha256 for file in spec.context_files)):
-        store.blobs.get(digest)
-    verify_card(store.blobs.get(spawn.card), basis.trust, history.state.run_id, spawn, at=None)
+def _claimants(repo: Repository, history: History, other_runs: OtherRuns) -> dict[str, Match]:
+    run_id, own = history.state.run_id, {*history.state.commits, *history.promoted}
+    found = {}
+    for commit in commits.list_commits(repo, "HEAD", mentioning=run_id):
+        if commit.id not in own and run_id in commit.claims():
+            histories = [history if name == run_id else other_runs(name) for name in commit.claims()]
+            try:
+                found[commit.id] = match_commit(repo, commit, histories)
+            except EvidenceError as error:
+                raise EvidenceError(f"{error}. That commit's trailers say that it comes from run {run_id}.") from error
+    return found
 
 
-def _changed_since(repo: Repository, history: History, final: dict[str, FileChanged]) -> tuple[str, tuple[str, ...]]:
-    """Step 5. Work that was never promoted is looked for on its run branch."""
-    state, head = history.state, repo.resolve("HEAD")
-    if not final or not head:
-        return "HEAD", tuple(final)
-    branch = repo.resolve(state.start.branch)
-    in_checkout = state.promotion.phase == "promoted" or not branch or repo.is_ancestor(state.tip, head)
-    entries = repo.entries(head if in_checkout or not branch else branch)
-    digests = repo.digests(entries[path].oid for path in final if path in entries and entries[path].mode != "160000")
-    changed = []
-    for path, file in sorted(final.items()):
-        entry = entries.get(path)
-        committed = (entry.mode, digests.get(entry.oid)) if entry else (None, None)
-        on_disk = not in_checkout or file.sha256 in _disk_digests(repo.root / os.fsdecode(unescape_path(path)))
-        if committed != (file.mode, file.sha256) or not on_disk:
-            changed.append(path)
-    return "HEAD and the checkout" if in_checkout else state.start.branch.removeprefix("refs/heads/"), tuple(changed)
+def _covers(repo: Repository, history: History, rewritten: dict[str, Match]) -> bool:
+    """Whether each landed task is in HEAD, as its own commit or as one that claims it."""
+    claimed = (
+        [commit.claims()[history.state.run_id] for commit in commits.list_commits(repo, "--no-walk", *rewritten)]
+        if rewritten
+        else []
+    )
+    tasks = set().union(*claimed)
+    return set() in claimed or all(
+        delivery.action.task in tasks or (repo.commit(delivery.commit) and repo.is_ancestor(delivery.commit, "HEAD"))
+        for delivery in history.landed
+    )
+
+
+def _by_content(
+    repo: Repository, history: History, final: dict[str, FileChanged], *, required: bool
+) -> dict[str, Match]:
+    """A squash with a new message leaves no trailer, so look for the files as the run left them."""
+    base = history.state.commits[0]
+    wanted, found = {version(file) for file in final.values()}, dict[str, Match]()
+    # What the run added and then deleted again never shows in a squash.
+    net_deleted = {(path, None, None) for path in final} & wanted
+    if repo.commit(base):
+        wanted -= versions_at(repo, base, final)
+    else:
+        wanted -= net_deleted & versions_at(repo, "HEAD", final)
+    since = [f"^{base}"] if repo.commit(base) else []
+    for commit in commits.list_commits(repo, f"--max-count={MAX_SEARCHED_COMMITS}", "--no-merges", "HEAD", *since):
+        held = wanted & versions(repo, [change for change in commits.own_changes(repo, commit) if change.path in final])
+        found |= {commit.id: "content"} if held else {}
+        if not (wanted := wanted - held):
+            break
+    if wanted and required:
+        file = final[min(path for path, _, _ in wanted)]
+        raise EvidenceError(
+            f"task {file.task}: its commit {file.commit} is not in this repository, and no commit of the current "
+            f"branch holds {file.path} as it was recorded. Fetch the run's branch, and the rest with: {FETCH}"
+        )
+    return {} if wanted else found
+
+
+def _changed_since(
+    repo: Repository, final: dict[str, FileChanged], commit: str | None, *, on_disk: bool
+) -> tuple[str, ...]:
+    committed = versions_at(repo, commit, final) if commit and final else set()
+    return tuple(
+        path
+        for path, file in sorted(final.items())
+        if version(file) not in committed
+        or (on_disk and file.sha256 not in _disk_digests(repo.root / os.fsdecode(unescape_path(path))))
+    )
 
 
 def _disk_digests(path: Path) -> set[str | None]:

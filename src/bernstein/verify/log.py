@@ -1,52 +1,39 @@
 """`audit verify`: is this the log that the trusted key signed, and does it make sense?
 
-1. Each line follows the one before, and together they are what the checkpoint signed (`audit.reader`).
-2. The first record names this log.
-3. Each run's records are legal moves, each effect has its permit, and each landed tree had its checks.
-4. Each agent that was started had a card that verifies.
-5. Each blob that a record names is there, unchanged.
+1. Each line follows the one before, and together they are what every checkpoint signed (`audit.reader`).
+2. Each run's records are legal moves, with their permits, checks and cards (`verify.meaning`).
+3. Outside runs too, each outcome has an earlier permit.
+4. Each blob that a record names is there, unchanged, or its erasure is logged.
+5. The files that the first record binds are unchanged.
+6. Each timestamp is over a checkpoint of this log.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from pathlib import Path
 
 from bernstein.audit import reader
 from bernstein.audit.reader import Basis, Proof
 from bernstein.audit.store import Store, file_digest
+from bernstein.crypto.merkle import leaf_hash, root_ending_in
+from bernstein.crypto.note import Checkpoint
 from bernstein.errors import EvidenceError
-from bernstein.identity.cards import verify_card
-from bernstein.identity.keyring import origin
-from bernstein.lineage.history import History
+from bernstein.identity.signers import KEY_EVENTS, Signers
 from bernstein.model import actions as act
 from bernstein.model import events as ev
 from bernstein.model.record import Record
-from bernstein.scheduler.state import RunState
+from bernstein.verify.meaning import Auditor, RunNotes, at
+from bernstein.verify.timestamps import Stamp, check_token
 
-
-@dataclass(frozen=True)
-class RunNotes:
-    """What a reviewer should know of one run, besides that its records are true."""
-
-    run_id: str
-    status: str
-    sealed: bool
-    landed: int
-    unchecked: tuple[str, ...]
-    unconfined: bool
-    skipped_gates: tuple[str, ...]
-
-    @classmethod
-    def of(cls, state: RunState) -> "RunNotes":
-        done = [task for task in state.tasks.values() if task.phase == "done"]
-        return cls(
-            run_id=state.run_id,
-            status=state.status,
-            sealed=state.sealed,
-            landed=len(done),
-            unchecked=tuple(task.spec.id for task in done if not task.last.passed_checks),
-            unconfined=not state.conditions.sandbox.complete,
-            skipped_gates=state.start.skipped_gates,
-        )
+_OUTCOMES: dict[type[act.Action], type[ev.Outcome]] = {
+    act.RunCheck: ev.Checked,
+    act.RotateKeys: ev.KeysRotated,
+    act.RevokeKey: ev.KeyRevoked,
+    act.Erase: ev.Erased,
+    act.Timestamp: ev.Timestamped,
+    act.KeepEvidence: ev.EvidenceKept,
+}
+_NOTE = ev.Note.TYPE.encode()
 
 
 @dataclass(frozen=True)
@@ -55,78 +42,86 @@ class VerifiedLog:
     hmac_checked: bool
     cards: int
     blobs: int
+    erased: int
     runs: tuple[RunNotes, ...]
+    stamps: tuple[Stamp, ...]
+    created: ev.LogCreated
 
 
 @dataclass
-class _Auditor:
+class _Log:
     store: Store
-    basis: Basis
-    log_id: str = ""
-    cards: int = 0
-    blobs: set[str] = field(default_factory=set)
-    runs: dict[str, History | RunNotes] = field(default_factory=dict)
-    permits: set[int] = field(default_factory=set)
-    """Open permits outside any run."""
+    authorities: Sequence[Path]
+    auditor: Auditor
+    signers: Signers = field(default_factory=Signers)
+    created: ev.LogCreated | None = None
+    permits: dict[int, Record] = field(default_factory=dict)
+    erased: set[str] = field(default_factory=set)
+    stamps: list[Stamp] = field(default_factory=list)
 
     def visit(self, record: Record) -> None:
-        history = self._in_run(record) if record.run_id else None
+        if record.event.TYPE in KEY_EVENTS:
+            self.signers = self.signers.after(record)
+        if record.run_id:
+            self.auditor.in_run(record, self.signers)  # step 2
+            return
+        self.auditor.check_blobs(record, [])  # step 4
         try:
-            if (record.seq == 0) != isinstance(record.event, ev.LogCreated):
-                raise EvidenceError("a log is created by its first record, and by no other")
-            if history is None:
-                self._outside_run(record)
-            else:
-                self._card(record, history.state)
-            spec_blobs = history.state.spec.blobs() if history and history.state.records == 1 else []
-            for digest in {*record.event.blobs(), *spec_blobs} - self.blobs:  # step 5
-                self.store.blobs.get(digest)
-                self.blobs.add(digest)
+            self._outside_run(record)
         except EvidenceError as error:
-            raise EvidenceError(f"{record.where}: {str(error).rstrip('.')}.") from error
+            raise at(record, error) from error
 
-    def _in_run(self, record: Record) -> History:  # step 3
-        assert record.run_id
-        history = self.runs.get(record.run_id) or History.opened_by(record, self.store.blobs)
-        if isinstance(history, RunNotes):
-            raise EvidenceError(f"{record.where}: run {history.run_id} was already sealed.")
-        history.add(record)
-        self.runs[record.run_id] = RunNotes.of(history.state) if history.state.sealed else history
-        return history
-
-    def _outside_run(self, record: Record) -> None:
+    def _outside_run(self, record: Record) -> None:  # step 3
         match event := record.event:
-            case ev.LogCreated():  # step 2
-                self.log_id = event.log_id
-                for name, digest in event.original.items():
-                    kept = self.store.audit / "original" / name
-                    if "/" in name or not kept.exists() or file_digest(kept) != digest:
-                        raise EvidenceError(f"original/{name} is missing or was altered")
-            case ev.LogRecovered():
+            case ev.LogCreated():
+                self.created = event
+                self._bound_files(event)
+            case ev.LogRecovered() | ev.Decided(allowed=False):
                 pass
-            case ev.Decided(action=act.RunCheck()):
-                self.permits |= {record.seq} if event.allowed else set()
-            case ev.Checked() if event.permit in self.permits:
-                self.permits.remove(event.permit)
+            case ev.Decided() if type(event.action) in _OUTCOMES and event.rules and not event.errors:
+                self.permits[record.seq] = record
+                if isinstance(event.action, act.Erase):
+                    self.erased.add(event.action.blob)
+                    self.auditor.absent.pop(event.action.blob, None)
+            case ev.Outcome() if event.permit in self.permits:
+                self._outcome(self.permits.pop(event.permit), event)
             case _:
                 raise EvidenceError(f"{event.TYPE} has neither a run nor a permit")
 
-    def _card(self, record: Record, state: RunState) -> None:  # step 4
-        event = record.event
-        if isinstance(event, ev.Decided) and event.allowed and isinstance(event.action, act.Spawn):
-            try:
-                at = datetime.fromisoformat(record.timestamp).timestamp()
-            except ValueError as error:
-                raise EvidenceError("the timestamp is malformed") from error
-            verify_card(self.store.blobs.get(event.action.card), self.basis.trust, state.run_id, event.action, at)
-            self.cards += 1
+    def _outcome(self, permit: Record, event: ev.Outcome) -> None:
+        assert isinstance(permit.event, ev.Decided)
+        if not isinstance(event, _OUTCOMES[type(permit.event.action)] | ev.Voided):
+            raise EvidenceError(f"{event.TYPE} is not an outcome of {permit.event.action.kind}")
+        if isinstance(event, ev.Timestamped):  # step 6
+            note, token = self.store.blobs.get(event.checkpoint), self.store.blobs.get(event.token)
+            stamped = Checkpoint.verified(note, self.signers.keys)
+            if (stamped.size, stamped.root) != (
+                permit.seq + 1,
+                root_ending_in(leaf_hash(permit.line[:-1]), permit.siblings),
+            ):
+                raise EvidenceError("the timestamp is over another history than this one")
+            self.stamps.append(check_token(token, note, stamped.size, self.authorities))
+
+    def _bound_files(self, event: ev.LogCreated) -> None:  # step 5
+        bound = {f"original/{name}": digest for name, digest in event.original.items()}
+        # A log that was set aside has its own earlier logs beside it, where the present log binds them.
+        bound |= {f"earlier/{name}": digest for name, digest in event.earlier.items() if not self.store.earlier}
+        for name, digest in bound.items():
+            path = self.store.audit / name
+            if ".." in name or not name.isprintable() or not path.exists() or file_digest(path) != digest:
+                raise EvidenceError(f"{name} is missing or was altered")
 
 
-def verify_log(store: Store, basis: Basis) -> VerifiedLog:
-    """Returns only if every step holds."""
-    auditor = _Auditor(store, basis)
-    proof = reader.scan(store.audit, basis, lambda _: True, auditor.visit)  # step 1
-    if proof.checkpoint.origin != origin(auditor.log_id):
-        raise EvidenceError("checkpoint: it is of another log than the first record names.")
-    runs = tuple(run if isinstance(run, RunNotes) else RunNotes.of(run.state) for run in auditor.runs.values())
-    return VerifiedLog(proof, basis.chain_key is not None, auditor.cards, len(auditor.blobs), runs)
+def verify_log(store: Store, basis: Basis, authorities: Sequence[Path] = ()) -> VerifiedLog:
+    """Returns only if every step holds. `authorities` are the certificates of trusted timestamp authorities."""
+    log = _Log(store, authorities, auditor := Auditor(store.blobs))
+    # A note means nothing to a machine, and a log can hold millions, so step 1 is all that they get.
+    proof = reader.scan(store.audit, basis, lambda _, kind, run: kind != _NOTE or bool(run), log.visit)
+    for digest, where in auditor.absent.items():  # step 4
+        raise EvidenceError(f"{where}: blobs/{digest} is missing, and no erasure of it is logged.")
+    assert log.created
+    every_key = all(number in basis.chain_keys for number in range(len(proof.signers.generations)))
+    stamps = tuple(log.stamps)
+    return VerifiedLog(
+        proof, every_key, auditor.cards, len(auditor.present), len(log.erased), auditor.runs(), stamps, log.created
+    )

@@ -1,0 +1,183 @@
+"""A bundle: one sealed run as one file. `audit/FORMAT.md` is the specification.
+
+It is not compressed and names no path, so there is nothing in it to unpack. Its last line signs all the others.
+"""
+
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from pydantic import ValidationError
+
+from bernstein.audit import files
+from bernstein.audit.blobs import MissingBlobError
+from bernstein.audit.lines import ZEROS, decode, links, malformed
+from bernstein.crypto.canonical import sha256
+from bernstein.crypto.merkle import check_inclusion, leaf_hash, root_ending_in
+from bernstein.crypto.note import Checkpoint, open_note, sign_note, unbase64
+from bernstein.errors import EvidenceError
+from bernstein.identity.keyring import Keyring
+from bernstein.identity.signers import Generation, Signers
+from bernstein.identity.trust import Trust
+from bernstein.model.base import Digest, Frozen
+from bernstein.model.events import Sealed
+from bernstein.model.record import Record
+
+MAX_BUNDLE_BYTES = 512 * 2**20
+_MAX_HEADER_BYTES = 16 * 2**20
+_ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+_Part = TypeVar("_Part", bound=Frozen)
+
+
+class Header(Frozen):
+    bundle: Literal[1]
+    checkpoint: str
+    erased: tuple[Digest, ...]
+    keys: tuple[str, ...]
+    """The log's records of its keys."""
+    proof: tuple[str, ...]
+    """The seal's inclusion proof in the checkpoint."""
+    run_id: str
+    text: bool
+    """Whether prompts and output are included."""
+
+
+class Blob(Frozen):
+    blob: str
+
+
+class Signature(Frozen):
+    signature: str
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """One that has been opened, and so is what the trusted key signed."""
+
+    header: Header
+    checkpoint: Checkpoint
+    signers: Signers
+    anchor: Generation
+    records: tuple[Record, ...]
+    blobs: Mapping[str, bytes]
+
+    def get(self, digest: str) -> bytes:
+        if digest not in self.blobs:
+            raise MissingBlobError(f"the blob {digest} is missing.")
+        return self.blobs[digest]
+
+
+def _statement(origin: str, body: bytes) -> str:
+    return f"bernstein bundle v1\n{origin}\n{sha256(body)}\n"
+
+
+def make_bundle(
+    records: Sequence[Record],
+    blobs: Mapping[str, bytes],
+    erased: Sequence[str],
+    signers: Signers,
+    keys: Keyring,
+    *,
+    text: bool,
+) -> bytes:
+    """The checkpoint is the log's at the moment of the seal, so the bundle tells nothing of what came later."""
+    seal = records[-1]
+    assert seal.run_id
+    checkpoint = Checkpoint(keys.origin, seal.seq + 1, root_ending_in(leaf_hash(seal.line[:-1]), seal.siblings))
+    header = Header(
+        bundle=1,
+        checkpoint=checkpoint.sign(keys.checkpoint).decode(),
+        erased=tuple(sorted(erased)),
+        keys=tuple(line.decode() for line in signers.lines),
+        proof=tuple(b64encode(sibling).decode() for sibling in seal.siblings),
+        run_id=seal.run_id,
+        text=text,
+    )
+    parts = [header.canonical() + b"\n", *(record.line for record in records)]
+    body = b"".join([*parts, *(b'{"blob":"%s"}\n' % b64encode(blobs[digest]) for digest in sorted(blobs))])
+    note = sign_note(_statement(keys.origin, body), keys.origin, keys.checkpoint)
+    if len(body) + 2 * len(note) > MAX_BUNDLE_BYTES:
+        raise EvidenceError(
+            f"the bundle would be over the limit of {MAX_BUNDLE_BYTES // 2**20} MiB. Leave out the text."
+        )
+    return body + Signature(signature=note.decode()).canonical() + b"\n"
+
+
+def read_file(path: Path) -> bytes:
+    if not path.exists():
+        raise EvidenceError(f"{path}: there is no such file.")
+    if path.stat().st_size > MAX_BUNDLE_BYTES:
+        raise EvidenceError(f"{path}: larger than the limit of {MAX_BUNDLE_BYTES // 2**20} MiB.")
+    return files.read_if_present(path.resolve(), MAX_BUNDLE_BYTES) or b""
+
+
+def _part(kind: type[_Part], line: bytes, where: str) -> _Part:
+    if len(line) > _MAX_HEADER_BYTES and kind is not Blob:
+        raise EvidenceError(f"{where}: the line is longer than the limit of {_MAX_HEADER_BYTES} bytes.")
+    try:
+        part = kind.model_validate_json(line, strict=True)
+        if kind is Blob or part.canonical() + b"\n" == line:
+            return part
+    except ValidationError as error:
+        if "recursion" in error.errors()[0]["msg"]:
+            raise EvidenceError(f"{where}: nested deeper than the limit of 200 levels.") from error
+    converted = " Its line endings were changed to CRLF; copy evidence as binary." * line.endswith(b"\r\n")
+    raise EvidenceError(
+        f"{where}: this is not a bundle's {kind.__name__.lower()} in format 1. It was altered or cut short.{converted}"
+    )
+
+
+def header_of(data: bytes, name: str) -> Header:
+    """What the bundle says of itself. That only chooses the keys to try, and proves nothing."""
+    if data.startswith(_ARCHIVES):
+        raise EvidenceError(f"{name}: an archive. Bundles are never compressed, so the limit on unpacking is 0 bytes.")
+    return _part(Header, data[: data.find(b"\n", 0, _MAX_HEADER_BYTES) + 1 or _MAX_HEADER_BYTES + 1], f"{name}:1")
+
+
+def open_bundle(data: bytes, name: str, trust: Trust) -> Bundle:
+    header, signers = header_of(data, name), Signers()
+    for line in header.keys:
+        signers = signers.after(decode(line.encode(), f"{name}:1"))
+    try:
+        anchor = signers.anchor([*trust.checkpoint_keys, *trust.retired_keys], trust)
+        checkpoint = Checkpoint.verified(header.checkpoint.encode(), [signers.current.key])
+    except EvidenceError as error:
+        raise EvidenceError(f"{name}:1: {str(error).rstrip('.')}.") from error
+    start, last = data.index(b"\n") + 1, data.rfind(b"\n", 0, -1) + 1
+    records, start = _run(data, start, name, header.run_id)
+    seal = records[-1]
+    try:
+        proof = [unbase64(step) for step in header.proof]
+        check_inclusion(leaf_hash(seal.line[:-1]), seal.seq, checkpoint.size, proof, checkpoint.root)
+    except EvidenceError as error:
+        raise EvidenceError(f"{seal.where}: the seal is not in the signed checkpoint: {error}.") from error
+    where = f"{name}:{data.count(10, 0, last) + 1}"
+    note = _part(Signature, data[last:], where).signature.encode()
+    try:
+        signed, _ = open_note(note, [signers.current.key])
+    except EvidenceError as error:
+        raise EvidenceError(f"{where}: {error}.") from error
+    if signed != _statement(checkpoint.origin, data[:last]) or note.count(b"\n") != 5:
+        raise EvidenceError(f"{where}: the header or a blob is not what this line signed.")
+    blobs = [unbase64(_part(Blob, line, name).blob) for line in data[start:last].splitlines(keepends=True)]
+    return Bundle(header, checkpoint, signers, anchor, tuple(records), {sha256(blob): blob for blob in blobs})
+
+
+def _run(data: bytes, start: int, name: str, run_id: str) -> tuple[list[Record], int]:
+    """Each record links to the run's one before, so a proved seal proves that none is missing."""
+    records: list[Record] = []
+    link = ZEROS
+    while data.startswith(b'{"hmac":', start):
+        end, where = data.find(b"\n", start) + 1 or len(data), f"{name}:{len(records) + 2}"
+        line = data[start:end]
+        if (found := links(line)) is None:
+            raise malformed(line, where)
+        if (found[3].decode(), found[4]) != (run_id, link):
+            raise EvidenceError(f"{where}: this record or the line before it was altered, or one is missing between.")
+        records.append(decode(line, where))
+        start, link = end, leaf_hash(line[:-1]).hex().encode()
+    if not records or not isinstance(records[-1].event, Sealed):
+        raise EvidenceError(f"{name}:{len(records) + 2}: the run's records end here, before their seal.")
+    return records, start

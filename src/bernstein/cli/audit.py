@@ -1,0 +1,236 @@
+"""`audit`: verifying the log, searching it, and an operator's care of it."""
+
+import codecs
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bernstein.cli import options, verdict
+from bernstein.cli.audit_report import conclude_audit
+from bernstein.cli.terminal import save, show, show_json, show_table, tell
+from bernstein.errors import UsageError
+from bernstein.model.text import count
+from bernstein.reports.records import gist
+from bernstein.service.review import Review
+
+if TYPE_CHECKING:
+    from bernstein.service.keeper import Keeper
+
+_FILE = click.Path(path_type=Path)
+_tsa_ca = click.option(
+    "--tsa-ca", multiple=True, type=_FILE, metavar="CERT", help="Trust timestamps under this root certificate."
+)
+
+
+def keeper() -> "Keeper":
+    """Loaded late, so that verifying does not pay for the gate and the gateway."""
+    from bernstein.service.keeper import Keeper
+
+    return Keeper(Path.cwd())
+
+
+@click.group()
+def audit() -> None:
+    """Verify, search, export and annotate the audit log."""
+
+
+@audit.command()
+@options.reviewing
+@click.option(
+    "--since",
+    multiple=True,
+    type=_FILE,
+    metavar="CHECKPOINT",
+    help="A checkpoint or bundle that you kept: the log must still hold it.",
+)
+@_tsa_ca
+@click.option("--original-key", type=_FILE, metavar="FILE", help="The key of a log that the original Bernstein wrote.")
+@options.as_json
+# The original's switches for checking less. Everything is checked anyway.
+@click.option("--hmac-only", is_flag=True, hidden=True, expose_value=False)
+@click.option("--merkle-only", is_flag=True, hidden=True, expose_value=False)
+def verify(
+    review: Review, since: tuple[Path, ...], tsa_ca: tuple[Path, ...], original_key: Path | None, as_json: bool
+) -> None:
+    """Check every record, card and blob against the signed checkpoint. Writes nothing."""
+    conclude_audit(verdict.attempt(lambda: review.audit(since, tsa_ca, original_key), as_json), as_json)
+
+
+def _moment(_context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    """As the log writes time. A bare date in --until takes in that whole day."""
+    if text is None:
+        return None
+    try:
+        if ago := re.fullmatch(r"([0-9]{1,6})([smhd])", text):
+            moment = datetime.now(UTC) - timedelta(
+                seconds=int(ago[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[ago[2]]
+            )
+        else:
+            moment = datetime.fromisoformat(text) + timedelta(days=option.name == "until" and len(text) <= 10)
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment
+    except (ValueError, OverflowError):
+        raise click.BadParameter(
+            "write a date such as 2026-03-01, a time such as 2026-03-01T14:30Z, or an age such as 2h."
+        ) from None
+    return moment.replace(tzinfo=None).isoformat(timespec="microseconds") + "Z"
+
+
+def _list(review: Review, as_json: bool, **filters: Any) -> None:
+    from bernstein.reports.index import Query, search
+
+    found = search(review.store, review.basis, Query(**filters))
+    if as_json:
+        show_json([{**json.loads(record.line)["record"], "task": task} for record, task in found])
+    elif found:
+        rows = [[r.seq, r.timestamp[:19] + "Z", r.run_id, task, r.actor, r.event.TYPE, gist(r)] for r, task in found]
+        show_table([["SEQ", "TIME", "RUN", "TASK", "ACTOR", "EVENT", "DETAILS"], *rows])
+    else:
+        tell("No record matches.")
+
+
+_LIMIT = click.IntRange(1, 2**31)
+
+
+@audit.command("show")
+@click.option("--limit", default=20, type=_LIMIT, metavar="N", help="How many (default 20).")
+@options.reviewing
+@options.as_json
+def show_last(review: Review, limit: int, as_json: bool) -> None:
+    """Show the last records."""
+    _list(review, as_json, limit=limit)
+
+
+@audit.command()
+@click.option("--run", metavar="RUN", help="A run's id, or latest.")
+@click.option("--task", metavar="ID", help="A task's id.")
+@click.option(
+    "--type",
+    "--event-type",
+    "event_type",
+    metavar="GLOB",
+    help="An event, such as 'check.*', or an action, such as land.",
+)
+@click.option("--actor", metavar="GLOB", help="Such as operator, or 'agent:*'.")
+@click.option(
+    "--since",
+    callback=_moment,
+    metavar="TIME",
+    help="A date or time (UTC unless it has an offset), or an age such as 2h.",
+)
+@click.option("--until", callback=_moment, metavar="TIME", help="Before this time, or to the end of this date.")
+@click.option("--limit", type=_LIMIT, metavar="N", help="Only the last N.")
+@options.reviewing
+@options.as_json
+def query(review: Review, as_json: bool, **filters: Any) -> None:
+    """Show the records that match every filter given."""
+    _list(review, as_json, **filters)
+
+
+def _batches(limit: int) -> Iterator[list[str]]:
+    """Standard input's lines, as many at a time as have arrived."""
+    data, rest = os.read(0, 2**16), ""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    decoder = codecs.getincrementaldecoder("utf-16" if wide else "utf-8-sig")("backslashreplace")
+    while True:
+        *lines, rest = re.split(r"[\r\n]", rest + decoder.decode(data, final=not data) + "\n" * (not data))
+        for line in [*lines, rest]:
+            if len(line) > limit:
+                yield [kept for kept in lines[: [*lines, rest].index(line)] if kept.strip()]
+                yield [line]
+        yield [line for line in lines if line.strip()]
+        if not data:
+            return
+        data = os.read(0, 2**16)
+
+
+@audit.command()
+@click.argument("text")
+@options.as_json
+def note(text: str, as_json: bool) -> None:
+    """Add an operator's note to the log, for good. With -, each line of standard input is a note."""
+    from bernstein.service.keeper import MAX_NOTE_CHARS
+
+    log, added, seq = keeper(), 0, None
+    typed = [[os.fsencode(text).decode(errors="backslashreplace")] * bool(text.strip())]
+    try:
+        for batch in filter(None, _batches(MAX_NOTE_CHARS) if text == "-" else typed):
+            seq, added = log.note(batch), added + len(batch)
+    except UsageError as error:
+        raise UsageError(
+            f"{error} The {count(added, 'note')} before it were added." if added else str(error)
+        ) from error
+    if not added:
+        raise UsageError("the note is empty. Give its text, or pipe lines into `audit note -`.")
+    if as_json:
+        show_json({"notes": added, "last_seq": seq})
+    else:
+        show(f"Added {count(added, 'note')}, up to record {seq}.")
+
+
+@audit.command()
+@options.run_argument
+@options.output
+@click.option("--with-text", is_flag=True, help="Include prompts and output, which are left out otherwise.")
+def export(run_id: str, output: Path, with_text: bool) -> None:
+    """Write the evidence of RUN as one file, for `bernstein verify`. It discloses no other run."""
+    data, checked = keeper().export(run_id, text=with_text)
+    save(output, data)
+    held = f"{count(len(checked.bundle.records), 'record')}, {'with' if with_text else 'without'} prompts and output"
+    tell(
+        f"Exported run {checked.run.run_id}: {held}.\n"
+        f"A reviewer runs: bernstein verify {output} --public-key trust.json"
+    )
+
+
+@audit.command()
+@click.option("--anchor-git", is_flag=True, hidden=True, expose_value=False)
+@options.as_json
+def seal(as_json: bool) -> None:
+    """Make sure that a checkpoint covers the log, and that git holds each sealed run's bundle under the present keys.
+
+    Every run does both by itself. This is for after a crash or a revocation.
+    """
+    runs = keeper().keep_bundles()
+    if as_json:
+        show_json({"bundles_kept": runs})
+    else:
+        show(f"A signed checkpoint covers the whole log. {count(len(runs), 'bundle')} had to be put in git.")
+
+
+@audit.command()
+@click.argument("digests", metavar="[DIGEST]...", nargs=-1)
+@click.option("--task", metavar="ID", help="Erase this task's description, prompts and output.")
+@click.option("--run", "run_id", default="latest", metavar="RUN", help="The task's run (default: latest).")
+@click.option("--reason", default="no reason given", metavar="TEXT", help="Why. It stays in the log.")
+@options.as_json
+def erase(digests: tuple[str, ...], task: str | None, run_id: str, reason: str, as_json: bool) -> None:
+    """Delete prompts or output for good, and log that. Everything still verifies."""
+    if not digests and not task:
+        raise UsageError("name a blob by its digest, or a task with --task.")
+    erased = keeper().erase(digests, run_id, task, reason)
+    if as_json:
+        show_json({"erased": erased})
+    else:
+        show("\n".join(f"Erased {digest}" for digest in erased))
+        show("Titles, notes, files in git and bundles that were exported with their text are not changed.")
+
+
+@audit.command()
+@click.option("--tsa", required=True, metavar="URL", help="An RFC 3161 timestamp authority.")
+@_tsa_ca
+@options.as_json
+def timestamp(tsa: str, tsa_ca: tuple[Path, ...], as_json: bool) -> None:
+    """Have an authority sign the time at which the checkpoint existed. Only its digest is sent."""
+    stamp = keeper().timestamp(tsa, tsa_ca)
+    if as_json:
+        show_json(asdict(stamp))
+    else:
+        unchecked = " The authority's signature was not checked; --tsa-ca does that." * (not stamp.trusted)
+        show(f"The first {count(stamp.records, 'record')} existed by {stamp.time}.{unchecked}")

@@ -1,0 +1,91 @@
+"""What `audit verify` proved, and what it did not."""
+
+from dataclasses import asdict
+from typing import NoReturn
+
+from bernstein.audit.reader import Proof
+from bernstein.cli import verdict
+from bernstein.model.text import count
+from bernstein.service.review import Audit
+from bernstein.verify.log import VerifiedLog
+
+
+def _witnesses(proof: Proof) -> list[str]:
+    names = [witness.name for witness in proof.witnesses if not witness.hearsay]
+    if trailers := sum(witness.hearsay for witness in proof.witnesses):
+        names.append(f"{count(trailers, 'checkpoint')} in commits")
+    agreed = [f"The log agrees with {' and '.join(names)}."] if names else []
+    return [
+        *agreed,
+        "Not proved: that the key's holder has rewritten nothing since the last checkpoint that others hold.",
+    ]
+
+
+def _stamps(log: VerifiedLog) -> list[str]:
+    if not log.stamps:
+        return ["Not proved: the times, which come from the operator's clock."]
+    last = log.stamps[-1]
+    claim = f"the first {count(last.records, 'record')} existed by {last.time}"
+    return [
+        f"A trusted authority signed that {claim}."
+        if last.trusted
+        else f"Not proved: that {claim}. Name the timestamp's authority with --tsa-ca."
+    ]
+
+
+def _original(found: Audit) -> list[str]:
+    if found.original_records is None:
+        unchecked = "The original's files are unchanged since this log began. Their HMACs need --original-key."
+        return [unchecked] if found.log and found.log.created.original else []
+    checked = f"{count(found.original_records, 'record')} that the original Bernstein wrote match its key."
+    return [
+        checked,
+        "Not proved: that none was cut from their end, or that the holder of that secret key did not forge them.",
+    ]
+
+
+def conclude_audit(found: Audit, as_json: bool) -> NoReturn:
+    log = found.log
+    if log is None:
+        verdict.conclude(0, {"original_records": found.original_records}, _original(found), as_json)
+    proof = log.proof
+    earlier = sorted({name.partition("/")[0] for name in log.created.earlier})
+    doubts = [
+        f"records {span.start} to {span.stop - 1} are not proved: their key has been revoked for that time."
+        for span in proof.signers.doubted()
+    ]
+    if proof.unproved:
+        doubts.append(
+            f"{proof.unproved}: no checkpoint covers the log from here on, so that part proves nothing. "
+            "A writer that was killed leaves this, and the operator's `audit seal` settles it."
+        )
+    lines = [
+        *doubts,
+        f"{count(proof.checkpoint.size, 'record')} of log {proof.checkpoint.origin}, in {count(len(log.runs), 'run')}.",
+        "They are exactly what the trusted key signed" + (", and every HMAC matches." if log.hmac_checked else "."),
+        *verdict.key_notes(proof.signers, proof.anchor),
+        "Every effect has an earlier permit, every move is legal, and every landed tree had its checks.",
+        f"{count(log.cards, 'card')} and {count(log.blobs, 'blob')} verify"
+        + (f"; the erasure of {count(log.erased, 'blob')} is logged." if log.erased else "."),
+        *_witnesses(proof),
+        *_stamps(log),
+        *_original(found),
+        *(f"An earlier log was set aside, and is unchanged since. Verify it with: --log {name}" for name in earlier),
+        *(note for run in log.runs for note in verdict.exceptions(run, proof.signers)),
+    ]
+    fields = {
+        "log": proof.checkpoint.origin,
+        "records": proof.checkpoint.size,
+        "hmac_checked": log.hmac_checked,
+        "cards": log.cards,
+        "blobs": log.blobs,
+        "erased": log.erased,
+        "witnesses": [witness.name for witness in proof.witnesses],
+        "timestamps": [asdict(stamp) for stamp in log.stamps],
+        "unproved_from": proof.unproved,
+        "revoked_records": [[span.start, span.stop - 1] for span in proof.signers.doubted()],
+        "original_records": found.original_records,
+        "earlier_logs": earlier,
+        "runs": [asdict(run) for run in log.runs],
+    }
+    verdict.conclude(3 if doubts else 0, fields, lines, as_json)

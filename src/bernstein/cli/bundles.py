@@ -1,0 +1,81 @@
+"""`verify` and `replay`: one run's evidence, checked as a whole."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from bernstein import __version__
+from bernstein.cli import options, verdict
+from bernstein.model.text import count
+from bernstein.reports.costs import Total, all_attempts
+from bernstein.reports.lineage import lineage_rows
+from bernstein.service.review import Review
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@options.public_key
+@options.as_json
+def verify(file: Path, trust_files: tuple[Path, ...], as_json: bool) -> None:
+    """Check a FILE from `audit export`. It needs no repository, no secret and no network."""
+    found = verdict.attempt(lambda: Review(Path.cwd(), trust_files).bundle(file), as_json)
+    run, bundle, state = found.run, found.bundle, found.history.state
+    files = lineage_rows(found.history, everything=False)
+    tasks = [
+        {"id": name, "title": task.spec.title, "status": task.phase, "commit": task.commit}
+        | {"checks": list(task.last.passed_checks) if task.commit else []}
+        for name, task in state.tasks.items()
+    ]
+    lines = [
+        f"run {run.run_id} ({run.status}) of log {bundle.checkpoint.origin}.",
+        f"Its {count(len(bundle.records), 'record')} are whole from start to seal, as the trusted key signed them.",
+        *verdict.key_notes(bundle.signers, bundle.anchor),
+        f"Every effect has an earlier permit, every move is legal, and {count(found.cards, 'card')} verify.",
+        f"{count(run.landed, 'task')} landed, with {count(len(files), 'file change')}.",
+        f"Cost: {Total.of(all_attempts(state))}.",
+        *(
+            f"  {task.phase:<10} {(task.commit or ''):10.10} {name}: {task.spec.title}"
+            for name, task in state.tasks.items()
+        ),
+        *[f"Not included: {count(found.withheld, 'blob')} of prompts and output, named by digest."]
+        * bool(found.withheld),
+        "Not proved: that git holds these commits (`lineage gate` checks that), or that no other run took place.",
+        *verdict.exceptions(run, bundle.signers),
+    ]
+    fields = {
+        "log": bundle.checkpoint.origin,
+        "run_id": run.run_id,
+        "run": asdict(run),
+        "records": len(bundle.records),
+        "cards": found.cards,
+        "withheld_blobs": found.withheld,
+        "tasks": tasks,
+        "files": files,
+    }
+    verdict.conclude(3 if run.doubted(bundle.signers) else 0, fields, lines, as_json)
+
+
+@click.command()
+@options.run_argument
+@options.reviewing
+@options.as_json
+def replay(review: Review, run_id: str, as_json: bool) -> None:
+    """Derive every decision of RUN again from its records and its recorded policies. Nothing is run."""
+    from bernstein.verify.replay import replay
+
+    found = verdict.attempt(lambda: replay(review.evidence_of(run_id)), as_json)
+    if (difference := found.difference) is None:
+        lines = [
+            f"run {found.run_id}: all {count(found.decisions, 'decision')} come out the same, facts and verdicts too.",
+            "Taken as recorded: what agents, checks and providers did, and whether each token and card was valid.",
+        ]
+    else:
+        lines = [
+            f"{difference.where}: the first difference is in the {difference.what} of record {difference.seq}.",
+            f"recorded: {json.dumps(difference.recorded)}",
+            f"derived:  {json.dumps(difference.derived)}",
+            *[f"Bernstein {found.version} made this run, and this is {__version__}."] * (found.version != __version__),
+        ]
+    verdict.conclude(1 if difference else 0, asdict(found), lines, as_json)

@@ -1,0 +1,225 @@
+"""`lineage`: who wrote what, and whether git agrees."""
+
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bernstein.cli import options, verdict
+from bernstein.cli.terminal import save, show, show_json, show_table, tell
+from bernstein.errors import UndecidedError
+from bernstein.model.money import MICRO, dollars, usd
+from bernstein.model.text import count
+from bernstein.repo.evidence import FETCH
+from bernstein.reports.lineage import lineage_rows
+from bernstein.service.review import Review
+
+_FILE = click.Path(path_type=Path)
+_HOW = {"exact": "the run's own commit", "content": "matched by content", "patch": "matched by its changed lines"}
+
+
+@click.group()
+def lineage() -> None:
+    """Show and verify who wrote each file."""
+
+
+@lineage.command()
+@options.run_argument
+@options.reviewing
+@click.option("--strict", is_flag=True, help="Fail if a file has changed since the run.")
+@options.as_json
+def verify(review: Review, run_id: str, strict: bool, as_json: bool) -> None:
+    """Check the lineage of RUN against the log and against git. Writes nothing."""
+    found = verdict.attempt(lambda: review.lineage(run_id), as_json)
+    run, changed, landed, signers = found.run, found.changed_since, found.history.landed, found.proof.signers
+    files = sum(len(delivery.files) for delivery in landed)
+    lines = [f"run {run.run_id} ({run.status}): {count(files, 'file change')} in {count(len(landed), 'commit')}."]
+    if len(landed) > found.absent_commits:
+        lines.append("In the run's own commits, every record matches git and every change has a record.")
+    if found.snapshots:
+        lines.append(f"{count(found.snapshots, 'snapshot')} of what the attempts left match their records.")
+    if found.rewritten:
+        lines.append("The work was squashed or rebased. Not proved: that the checks pass on these commits.")
+        lines += [f"  {commit[:12]}: {_HOW[how]}" for commit, how in found.rewritten.items()]
+    if found.absent_commits or found.absent_snapshots:
+        lacking = f"{count(found.absent_commits, 'commit')} and {count(found.absent_snapshots, 'snapshot')}"
+        lines.append(f"Not checked: {lacking} that this copy lacks. For the snapshots: {FETCH}")
+    lines += verdict.key_notes(signers, found.proof.anchor) + verdict.exceptions(run, signers)
+    if changed:
+        lines += [f"Changed since the run, in {found.compared_with}:", *(f"  {path}" for path in changed)]
+    if strict and changed:
+        lines.insert(0, f"--strict: {count(len(changed), 'file')} changed since the run.")
+    fields = {
+        "run_id": run.run_id,
+        "run": asdict(run),
+        "commits": len(landed),
+        "files": files,
+        "snapshots": found.snapshots,
+        "absent_commits": found.absent_commits,
+        "absent_snapshots": found.absent_snapshots,
+        "rewritten": found.rewritten,
+        "changed_since": list(changed),
+    }
+    verdict.conclude(
+        1 if strict and changed else 0 if run.sealed and not run.doubted(signers) else 3, fields, lines, as_json
+    )
+
+
+def _cost(row: dict[str, Any]) -> str:
+    amount = dollars(None if row["cost_usd"] is None else round(row["cost_usd"] * MICRO))
+    return f"{amount} (reported)" if row["usage_source"] == "reported" else amount
+
+
+def _producer(row: dict[str, Any]) -> list[object]:
+    return [
+        f"{row['task']}/{row['attempt']}",
+        row["agent"],
+        row["model"] or "unknown",
+        row["prompt_sha256"][:12],
+        _cost(row),
+    ]
+
+
+_PRODUCER = ["TASK", "AGENT", "MODEL", "PROMPT", "ATTEMPT'S COST"]
+
+
+@lineage.command("show")
+@options.run_argument
+@click.option("--all", "everything", is_flag=True, help="Also list the files of attempts that did not land.")
+@options.reviewing
+@options.as_json
+def show_files(review: Review, run_id: str, everything: bool, as_json: bool) -> None:
+    """List each file that RUN changed, with its task, agent, model, prompt and cost."""
+    rows = lineage_rows(review.load(run_id).history(), everything=everything)
+    if as_json:
+        show_json(rows)
+    elif rows:
+        table = [
+            [r["change"] + " (not landed)" * (not r["landed"]), r["commit"][:10], *_producer(r), r["path"]]
+            for r in rows
+        ]
+        show_table([["CHANGE", "COMMIT", *_PRODUCER, "PATH"], *table])
+    else:
+        show("The run landed no file." + " With --all, the attempts that failed are listed." * (not everything))
+
+
+@lineage.command()
+@click.argument("path", type=_FILE)
+@options.reviewing
+@options.as_json
+def blame(review: Review, path: Path, as_json: bool) -> None:
+    """Show who wrote each line of PATH, as it is in the last commit."""
+    rows: list[dict[str, Any]] = []
+    for line, origin in review.blame(review.inner_path(path)):
+        file = origin.file
+        names = ("task", "attempt", "agent", "model", "prompt_sha256", "usage_source")
+        producer = {name: getattr(file, name, None) for name in names} | {
+            "cost_usd": usd(file.cost_micro_usd) if file else None
+        }
+        rows.append(
+            {
+                "line": line.number,
+                "commit": line.commit,
+                "run_id": origin.run_id,
+                **producer,
+                "note": origin.note,
+                "text": line.text,
+            }
+        )
+    if as_json:
+        show_json(rows)
+        return
+    table = [
+        [
+            row["line"],
+            row["commit"][:10],
+            *(_producer(row) if row["task"] else [""] * 5),
+            row["note"] or "",
+            f"| {row['text'].rstrip()}",
+        ]
+        for row in rows
+    ]
+    show_table([["LINE", "COMMIT", *_PRODUCER, "", ""], *table])
+
+
+@lineage.command()
+@click.argument("path", type=_FILE)
+@click.option("--run", "run_id", metavar="RUN", help="Only this run.")
+@options.reviewing
+@options.as_json
+def walk(review: Review, path: Path, run_id: str | None, as_json: bool) -> None:
+    """Show each attempt that changed PATH, oldest first, with what it worked from."""
+    name = review.inner_path(path)
+    histories = [review.load(run_id).history()] if run_id else review.touching(name)
+    rows = [row for history in histories for row in lineage_rows(history, everything=True) if row["path"] == name]
+    if as_json:
+        show_json(rows)
+        return
+    for row in rows:
+        (task, agent, model, _, cost), inputs = _producer(row), row["inputs"]
+        ending = f"landed as {row['commit'][:10]}" if row["landed"] else "did not land"
+        show(f"{row['timestamp'][:19]}Z  {row['change']}, {ending}: {row['title']}")
+        show(f"    by:       {agent}, model {model}, in task {task} of run {row['run_id']}, at a cost of {cost}")
+        show(f"    prompt:   {row['prompt_sha256']}\n    base:     {inputs['base_commit']}")
+        if inputs["upstream_tasks"]:
+            show(f"    upstream: {', '.join(inputs['upstream_tasks'])}")
+        for file in inputs["context_files"]:
+            show(f"    context:  {file['path']} ({file['sha256'][:12]})")
+    if not rows:
+        show(f"{name}: not from a run.")
+
+
+@lineage.command()
+@click.argument("commits", metavar="BASE..HEAD")
+@click.option("--require", is_flag=True, help="Also fail if a commit is not from a run.")
+@options.reviewing
+@options.as_json
+def gate(review: Review, commits: str, require: bool, as_json: bool) -> None:
+    """For CI: check each commit that claims a run against that run's bundle in git. Needs no .sdd/."""
+    judged = review.gate(commits, require=require)
+    tally = Counter(one.verdict for one in judged)
+    parts = [f"{number} {'not from a run' if name == 'none' else name}" for name, number in tally.items()]
+    lines = [f"{count(len(judged), 'commit')}: {', '.join(parts) or 'nothing to check'}."]
+    for one in judged:
+        flags = [
+            _HOW.get(one.matched or "") or one.reason or "",
+            "unchecked" * one.unchecked,
+            "unconfined" * one.unconfined,
+        ]
+        lines.append(f"{one.verdict:<9} {one.commit[:12]} {one.subject} ({'; '.join(filter(None, flags))})")
+    if any(one.matched in ("content", "patch") for one in judged):
+        lines.append("Not proved: that the checks pass on the commits that a squash or a rebase made.")
+    code = 1 if tally["failed"] or (require and not judged) else 3 if tally["undecided"] else 0
+    verdict.conclude(code, {"commits": [asdict(one) for one in judged]}, lines, as_json)
+
+
+@lineage.command()
+@options.run_argument
+@click.option(
+    "--format",
+    "form",
+    default="csv",
+    type=click.Choice(["csv", "html", "in-toto", "agent-trace"], case_sensitive=False),
+)
+@options.output
+@options.reviewing
+def export(review: Review, run_id: str, form: str, output: Path) -> None:
+    """Verify the lineage of RUN, and write what landed in another format. in-toto is signed, and needs the keys."""
+    from bernstein.reports import attestations, tables
+
+    found = review.lineage(run_id)
+    run, history, signers = found.run, found.history, found.proof.signers
+    notes = verdict.exceptions(run, signers)
+    if not run.sealed or run.doubted(signers):
+        raise UndecidedError(f"nothing was exported. {notes[0]}")
+    rows = lineage_rows(history, everything=False)
+    if form == "in-toto":
+        data = attestations.as_in_toto(history, signers.private_keys())
+    elif form == "agent-trace":
+        data = attestations.as_agent_trace(history, review.repo)
+    else:
+        data = tables.as_csv(rows) if form == "csv" else tables.as_html(run.run_id, rows, notes)
+    save(output, data)
+    tell(f"Exported {count(len(rows), 'file change')} of run {run.run_id}.")

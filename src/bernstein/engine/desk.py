@@ -1,0 +1,30 @@
+"""The gate for what an operator does outside any run."""
+
+import asyncio
+from collections.abc import Sequence
+
+from bernstein.audit.writer import Receipt, Writer
+from bernstein.errors import UsageError
+from bernstein.model.actions import Facts
+from bernstein.model.events import Event
+from bernstein.policy.gate import A, Denial, Gate, Permit
+from bernstein.policy.rules import Rules
+
+
+class Desk:
+    def __init__(self, writer: Writer) -> None:
+        self.writer, rules = writer, Rules.shipped(())
+        writer.blobs.put(rules.document)
+        self._gate = Gate(rules, None, self._append)
+
+    async def _append(self, actor: str, events: Sequence[Event]) -> Receipt:
+        return await asyncio.to_thread(self.writer.append, None, actor, events)
+
+    async def permit(self, action: A, facts: Facts | None = None) -> Permit[A]:
+        verdict = await self._gate.request("operator", action, facts or {})
+        if isinstance(verdict, Denial):
+            raise UsageError(f"the policy denies this: {verdict.reason}.")
+        return verdict
+
+    async def record(self, event: Event) -> None:
+        await self._append("operator", [event])

@@ -1,0 +1,86 @@
+"""Erases free text from the evidence. Its digest stays in the log, so everything still verifies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from bernstein.audit import files, reader
+from bernstein.audit.blobs import Blobs
+from bernstein.audit.reader import Basis
+from bernstein.audit.store import Store
+from bernstein.engine.desk import Desk
+from bernstein.errors import UsageError
+from bernstein.lineage.history import History, Loaded
+from bernstein.model import events as ev
+from bernstein.model.actions import Erase
+from bernstein.model.record import Record
+from bernstein.model.text import one_line, suggestion
+from bernstein.policy.gate import Permit
+
+MIN_PREFIX = 8
+
+
+@dataclass
+class Uses:
+    """What the log's records say of its blobs."""
+
+    blobs: Blobs
+    named: set[str] = field(default_factory=set)
+    essential: set[str] = field(default_factory=set)
+    unsealed: dict[str, set[str]] = field(default_factory=dict)
+
+    def visit(self, record: Record) -> None:
+        event, digests = record.event, set(record.event.blobs())
+        self.essential.update(ev.essential_blobs(event))
+        if record.run_id and isinstance(event, ev.Decided) and event.action.kind == "start_run":
+            digests.update(History.opened_by(record, self.blobs).state.spec.blobs())
+            self.unsealed |= {record.run_id: set()} if event.allowed else {}
+        self.named |= digests
+        self.unsealed.get(record.run_id or "", set()).update(digests)
+        if isinstance(event, ev.Sealed):
+            self.unsealed.pop(record.run_id or "", None)
+
+    @classmethod
+    def of(cls, store: Store, basis: Basis) -> "Uses":
+        uses = cls(store.blobs)
+        reader.scan(
+            store.audit, basis, lambda _, kind, run: kind not in (b"operator.note", b"lineage.file"), uses.visit
+        )
+        return uses
+
+    def resolve(self, prefix: str) -> str:
+        wanted = prefix.strip().lower().removeprefix("sha256:")
+        matches = [digest for digest in self.named if len(wanted) >= MIN_PREFIX and digest.startswith(wanted)]
+        if len(matches) != 1:
+            remedy = f"Give at least {MIN_PREFIX} digits of a digest from `lineage show` or `audit show`."
+            raise UsageError(
+                f'{"several blobs begin" if matches else "no blob begins"} with "{one_line(prefix, 70)}". {remedy}'
+            )
+        return matches[0]
+
+
+def texts_of_task(loaded: Loaded, name: str) -> list[str]:
+    """Its description, and every prompt and output of its attempts and their checks."""
+    state = loaded.history().state
+    if name not in state.tasks:
+        raise UsageError(f'run {state.run_id} has no task "{one_line(name)}". {suggestion(name, state.tasks)}')
+    decisions = [(record.seq, record.event) for record in loaded.records if isinstance(record.event, ev.Decided)]
+    permits = {seq for seq, event in decisions if getattr(event.action, "task", None) == name}
+    outcomes = [record.event for record in loaded.records if getattr(record.event, "permit", None) in permits]
+    texts = [digest for event in outcomes for digest in event.blobs() if digest not in ev.essential_blobs(event)]
+    return list(dict.fromkeys([state.tasks[name].spec.description, *texts]))
+
+
+def _remove(permit: Permit[Erase], blobs: Blobs) -> None:
+    (blobs.directory / permit.redeem().blob).unlink(missing_ok=True)
+    files.sync_directory(blobs.directory)
+
+
+async def erase(desk: Desk, uses: Uses, digests: Sequence[str], reason: str) -> None:
+    for digest in digests:
+        facts = {
+            "essential": digest in uses.essential,
+            "run_unsealed": any(digest in used for used in uses.unsealed.values()),
+        }
+        permit = await desk.permit(Erase(blob=digest, reason=one_line(reason)), dict(facts))
+        _remove(permit, desk.writer.blobs)
+        await desk.record(ev.Erased(permit=permit.seq))

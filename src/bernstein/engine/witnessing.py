@@ -1,0 +1,49 @@
+"""Gives the log's state to others to hold: a timestamp authority, and the bundles that travel in git."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+
+from bernstein.audit.bundle import MAX_BUNDLE_BYTES
+from bernstein.engine.desk import Desk
+from bernstein.errors import BernsteinError
+from bernstein.gateway.timestamping import ask_authority, authority_of
+from bernstein.lineage.history import Loaded
+from bernstein.lineage.packing import pack
+from bernstein.model import events as ev
+from bernstein.model.actions import KeepEvidence
+from bernstein.repo import evidence
+from bernstein.repo.repository import Repository
+from bernstein.verify.timestamps import Stamp, check_token, read_certificates
+
+
+async def timestamp(desk: Desk, url: str, authorities: Sequence[Path]) -> Stamp:
+    read_certificates(authorities)
+    permit = await desk.permit(authority_of(url))
+    try:
+        token, nonce = await asyncio.to_thread(ask_authority, permit, url)
+        stamp = check_token(token, permit.checkpoint, permit.seq + 1, authorities, nonce)
+    except BernsteinError:
+        await desk.record(ev.Voided(permit=permit.seq))
+        raise
+    blobs = desk.writer.blobs
+    await desk.record(
+        ev.Timestamped(permit=permit.seq, checkpoint=blobs.put(permit.checkpoint), token=blobs.put(token))
+    )
+    return stamp
+
+
+async def keep_bundles(desk: Desk, repo: Repository, loaded: Loaded) -> list[str]:
+    """Put each sealed run's bundle under its ref, unless that very bundle is there. Returns the runs that it did."""
+    done = []
+    for run_id, records in loaded.runs.items():
+        if isinstance(records[-1].event, ev.Sealed):
+            spec = loaded.history(run_id).state.spec
+            bundle = pack(records, spec, loaded.blobs, desk.writer.signers, desk.writer.keys, text=False)
+            if evidence.kept(repo, run_id, MAX_BUNDLE_BYTES) != bundle:
+                permit = await desk.permit(KeepEvidence(run=run_id))
+                await desk.record(
+                    ev.EvidenceKept(permit=permit.seq, commit=evidence.keep(permit, repo, run_id, bundle))
+                )
+                done.append(run_id)
+    return done

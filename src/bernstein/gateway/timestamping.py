@@ -1,0 +1,57 @@
+"""Asks an RFC 3161 authority for a token. Only the digest of a checkpoint leaves the machine."""
+
+import ssl
+from urllib.parse import urlsplit
+
+from bernstein.errors import BernsteinError, UsageError
+from bernstein.model.actions import Timestamp
+from bernstein.model.network import authority
+from bernstein.policy.gate import Permit, PermitError
+
+MAX_REPLY_BYTES = 2**20
+TIMEOUT_S = 30
+
+
+def authority_of(url: str) -> Timestamp:
+    try:
+        parts = urlsplit(url)
+        port = parts.port or {"http": 80, "https": 443}[parts.scheme]
+        if (
+            parts.scheme in ("http", "https")
+            and parts.hostname
+            and url.isascii()
+            and url.isprintable()
+            and "\\" not in url
+        ):
+            return Timestamp(host=parts.hostname, port=port)
+    except (ValueError, KeyError):
+        pass
+    raise UsageError("--tsa: this is not a URL. Write one like http://tsa.example.org/tsr")
+
+
+def ask_authority(permit: Permit[Timestamp], url: str) -> tuple[bytes, int | None]:
+    """The reply for the checkpoint that covers the permit, and the nonce that it must hold."""
+    import httpx2
+    from rfc3161_client import HashAlgorithm, TimestampRequestBuilder
+
+    action = permit.redeem()
+    if authority_of(url) != action:
+        raise PermitError("the permit is for another authority")
+    request = TimestampRequestBuilder().data(permit.checkpoint).hash_algorithm(HashAlgorithm.SHA256).build()
+    headers = {"content-type": "application/timestamp-query", "accept-encoding": "identity"}
+    name, body = authority(action.host, action.port), b""
+    try:
+        with (
+            httpx2.Client(trust_env=False, verify=ssl.create_default_context(), timeout=TIMEOUT_S) as client,
+            client.stream("POST", url, content=request.as_bytes(), headers=headers) as reply,
+        ):
+            if reply.status_code != 200:
+                raise BernsteinError(
+                    f"{name} answered {reply.status_code}. Check that --tsa is the authority's own URL."
+                )
+            for chunk in reply.iter_raw():
+                if len(body := body + chunk) > MAX_REPLY_BYTES:
+                    raise BernsteinError(f"{name} sent more than the limit of {MAX_REPLY_BYTES} bytes. Check --tsa.")
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        raise BernsteinError(f"no reply from {name} ({error}). Check --tsa, and try again.") from error
+    return body, request.nonce

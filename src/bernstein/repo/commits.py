@@ -1,0 +1,104 @@
+"""Reads history: commits, what their trailers claim, and who last changed each line."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from bernstein.errors import UsageError
+from bernstein.model.text import escape_path, one_line, unescape_path
+from bernstein.repo.git import GitError
+from bernstein.repo.repository import Change, Repository
+
+EVERY_BRANCH = ("--ignore-missing", "HEAD", "--branches", "--remotes", "--tags")
+
+# Anywhere in the message, since a squash indents the messages that it joins, or puts them in a list.
+_TRAILER = re.compile(r"^[ \t*>-]*Bernstein-([A-Za-z0-9-]+): *(\S+)\s*?$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    parents: tuple[str, ...]
+    message: str
+
+    @property
+    def subject(self) -> str:
+        return one_line(self.message.partition("\n")[0], 80)
+
+    def trailers(self, name: str) -> list[str]:
+        return [value for key, value in _TRAILER.findall(self.message) if key == name]
+
+    def claims(self) -> dict[str, set[str]]:
+        """The runs that it says it comes from, and the tasks of each."""
+        found: dict[str, set[str]] = {}
+        tasks: set[str] = set()
+        for key, value in _TRAILER.findall(self.message):
+            if key == "Run":
+                tasks = found.setdefault(value, set())
+            elif key == "Task":
+                tasks.add(value)
+        return found
+
+
+def list_commits(repo: Repository, *selection: str, mentioning: str | None = None) -> list[Commit]:
+    """Newest first."""
+    search = ["--fixed-strings", f"--grep={mentioning}"] if mentioning else []
+    # `rev-list`, since `git log` obeys settings in a stranger's copy that name a program to run.
+    options = ("--no-commit-header", "--encoding=UTF-8", "--topo-order", "--format=%x00%H %P%n%B")
+    entries = repo.git.raw("rev-list", *options, *search, *selection, "--").decode(errors="replace").split("\0")[1:]
+    parts = (entry.partition("\n") for entry in entries)
+    return [Commit(ids.split()[0], tuple(ids.split()[1:]), message) for ids, _, message in parts]
+
+
+def in_range(repo: Repository, written: str) -> list[Commit]:
+    base, dots, head = written.partition("..")
+    if not dots or not base or head.startswith("."):
+        raise UsageError(f'"{one_line(written)}" is not a range. Write BASE..HEAD, such as origin/main..HEAD.')
+    ends = {name: repo.resolve(name) for name in (base, head or "HEAD")}
+    for name, commit in ends.items():
+        if commit is None:
+            raise UsageError(f'there is no commit "{one_line(name)}". In CI, fetch the whole history (fetch-depth: 0).')
+    return list_commits(repo, f"^{ends[base]}", f"{ends[head or 'HEAD']}")
+
+
+def own_changes(repo: Repository, commit: Commit) -> list[Change]:
+    """What the commit itself did. For a merge, that is the files that differ from every parent."""
+    parents = commit.parents or (repo.git.text("hash-object", "-t", "tree", "--stdin"),)
+    first, *others = ([*repo.diff(parent, commit.id)] for parent in parents)
+    shared = [{change.path for change in changes} for changes in others]
+    return [change for change in first if all(change.path in paths for paths in shared)]
+
+
+def patch(repo: Repository, old: str, new: str, path: str) -> bytes:
+    """One file's changed lines with one line around them, and without their line numbers."""
+    options = ("-p", "-U1", "--text", "--no-renames", "--no-ext-diff", "--no-textconv")
+    text = repo.git.raw("diff-tree", *options, old, new, "--", f":(literal){os.fsdecode(unescape_path(path))}")
+    return re.sub(rb"(?m)^(index |@@ ).*$", rb"\1", text)
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+    commit: str
+    path: str
+    """The file's name in that commit."""
+    text: str
+
+
+def blame(repo: Repository, commit: str, path: str) -> list[Line]:
+    options = ("--line-porcelain", "--no-textconv", "--no-ignore-revs-file")
+    try:
+        output = repo.git.raw("blame", *options, commit, "--", os.fsdecode(unescape_path(path)))
+    except GitError as error:
+        raise UsageError(f"{path}: git cannot blame it ({one_line(error.stderr)}). Name a committed file.") from error
+    lines, fields = [], []
+    for row in output.split(b"\n"):
+        if not row.startswith(b"\t"):
+            fields.append(row)
+            continue
+        name = next(field[9:] for field in fields if field.startswith(b"filename "))
+        name = name[1:-1].decode("unicode_escape").encode("latin-1") if name.startswith(b'"') else name
+        origin, _, number, *_ = fields[0].decode().split()
+        lines.append(Line(int(number), origin, escape_path(name), row[1:].decode(errors="replace")))
+        fields = []
+    return lines

@@ -1,0 +1,101 @@
+"""Lineage in other tools' formats: signed in-toto statements, and Agent Trace."""
+
+import json
+import uuid
+from itertools import groupby
+from typing import Any
+
+from bernstein import __version__
+from bernstein.crypto.canonical import jcs
+from bernstein.crypto.dsse import envelope
+from bernstein.errors import UsageError
+from bernstein.identity.keyring import Keyring
+from bernstein.lineage.history import Delivery, History
+from bernstein.repo import commits
+from bernstein.repo.repository import Repository
+
+
+def _statement(history: History, delivery: Delivery, log: str) -> dict[str, Any]:
+    state, attempt = history.state, history.attempt(delivery)
+    task = state.tasks[delivery.action.task].spec
+    assert attempt.spawn
+    inputs = [
+        {"name": "base", "digest": {"gitCommit": attempt.route.base}},
+        {"name": "prompt", "digest": {"sha256": attempt.spawn.prompt}},
+        *({"name": file.path, "digest": {"sha256": file.sha256}} for file in state.spec.context_files),
+    ]
+    files = [{"name": file.path, "digest": {"sha256": file.sha256}} for file in delivery.files if file.sha256]
+    return {
+        "_type": "https://in-toto.io/Statement/v1",
+        "subject": [{"digest": {"gitCommit": delivery.commit}}, *files],
+        "predicateType": "https://slsa.dev/provenance/v1",
+        "predicate": {
+            "buildDefinition": {
+                "buildType": "urn:bernstein:task:1",
+                "externalParameters": {"task": task.id, "title": task.title, "agent": attempt.route.agent},
+                "internalParameters": {
+                    "model": attempt.model,
+                    "cost_micro_usd": attempt.cost,
+                    "usage_source": attempt.usage_source,
+                    "checks_passed": list(attempt.passed_checks),
+                    "confined": state.conditions.sandbox.complete,
+                    "deleted": [file.path for file in delivery.files if not file.sha256],
+                },
+                "resolvedDependencies": inputs,
+            },
+            "runDetails": {
+                "builder": {"id": f"urn:{log.replace('/', ':log:')}", "version": {"bernstein": state.start.version}},
+                "metadata": {
+                    "invocationId": f"{state.run_id}/{task.id}/{attempt.route.attempt}",
+                    "finishedOn": delivery.timestamp,
+                },
+                "byproducts": [{"name": "agent card", "digest": {"sha256": attempt.spawn.card}}],
+            },
+        },
+    }
+
+
+def as_in_toto(history: History, keys: Keyring) -> bytes:
+    """One DSSE envelope a line, one for each landed commit."""
+    statements = (jcs(_statement(history, delivery, keys.origin)) for delivery in history.landed)
+    signed = (
+        envelope("application/vnd.in-toto+json", statement, keys.card, keys.card_jwk["kid"]) for statement in statements
+    )
+    return b"".join(jcs(one) + b"\n" for one in signed)
+
+
+def as_agent_trace(history: History, repo: Repository) -> bytes:
+    """One record. Its line numbers are those of the run's last commit."""
+    state, deliveries = history.state, {delivery.commit: delivery for delivery in history.landed}
+    if not repo.commit(state.tip):
+        raise UsageError(f"Agent Trace needs line numbers, and commit {state.tip} is not here. Fetch the run's branch.")
+    entries, files = repo.entries(state.tip), []
+    for path in sorted({file.path for delivery in history.landed for file in delivery.files} & set(entries)):
+        spans: dict[str, list[dict[str, int]]] = {}
+        for commit, group in groupby(commits.blame(repo, state.tip, path), lambda line: line.commit):
+            numbers = [line.number for line in group]
+            if commit in deliveries:
+                spans.setdefault(commit, []).append({"start_line": numbers[0], "end_line": numbers[-1]})
+        conversations = [
+            {**_conversation(history, deliveries[commit]), "ranges": ranges} for commit, ranges in spans.items()
+        ]
+        files += [{"path": path, "conversations": conversations}] if conversations else []
+    record = {
+        "version": "0.1.0",
+        "id": str(uuid.uuid5(uuid.NAMESPACE_URL, f"urn:bernstein:run:{state.run_id}")),
+        "timestamp": history.last_time,
+        "vcs": {"type": "git", "revision": state.tip},
+        "tool": {"name": "bernstein", "version": __version__},
+        "files": files,
+    }
+    return json.dumps(record, indent=2).encode() + b"\n"
+
+
+def _conversation(history: History, delivery: Delivery) -> dict[str, Any]:
+    state, attempt = history.state, history.attempt(delivery)
+    provider = state.spec.agents[attempt.route.agent].provider
+    model = {"model_id": f"{provider}/{attempt.model}"} if provider and attempt.model else {}
+    return {
+        "url": f"urn:bernstein:run:{state.run_id}:{delivery.action.task}:{delivery.action.attempt}",
+        "contributor": {"type": "ai", **model},
+    }

@@ -1,0 +1,92 @@
+"""Lineage as a spreadsheet and as a page. In both, an agent's text stays text."""
+
+import csv
+import html
+import io
+import re
+from typing import Any
+
+COLUMNS = (
+    "run_id", "path", "change", "sha256", "commit", "task", "title", "attempt", "agent", "model", "prompt_sha256",
+    "cost_usd", "usage_source", "checks",
+)  # fmt: skip
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Lineage of run {run}</title>
+<style>
+:root {{ color-scheme: light dark; font: 15px/1.4 system-ui, sans-serif; }}
+body {{ max-width: 70rem; margin: 2rem auto; padding: 0 1rem; }}
+h2 {{ margin: 2rem 0 .5rem; font-size: 1.15rem; }}
+h2, p, dd, td {{ overflow-wrap: anywhere; }}
+dl {{ display: grid; grid-template-columns: max-content 1fr; gap: .1rem 1rem; margin: 0 0 .7rem; }}
+dd {{ margin: 0; }}
+table {{ width: 100%; border-collapse: collapse; table-layout: fixed; }}
+th, td {{ padding: .25rem .6rem .25rem 0; border-top: 1px solid #8885; text-align: left; vertical-align: top; }}
+th:first-child {{ width: 5.5rem; }}
+code {{ font-size: .85em; }}
+</style>
+<h1>Lineage of run {run}</h1>
+<p>The records were verified against the log and git when this page was made. The page itself is not evidence:
+check it with <code>bernstein lineage verify {run}</code>.</p>
+{body}
+</html>
+"""
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        value = " ".join(value)
+    if isinstance(value, float):
+        return f"{value:.6f}"
+    text = "" if value is None else str(value)
+    # A spreadsheet runs a cell that starts with one of these. Where it splits at semicolons, a cell starts after each.
+    return re.sub(r"(^|[;\t])(?=[\s\"]*[-=+@\uff0b\uff0d\uff1d\uff20])", r"\1'", text)
+
+
+def as_csv(rows: list[dict[str, Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(
+        [COLUMNS, *([_cell(row[name]) for name in COLUMNS] for row in rows)]
+    )
+    # Without the mark, Excel reads the file in the system's code page.
+    return text.getvalue().encode("utf-8-sig")
+
+
+def as_html(run_id: str, rows: list[dict[str, Any]], notes: list[str]) -> bytes:
+    def safe(value: object) -> str:
+        return html.escape("unknown" if value is None else str(value))
+
+    by_task: dict[str, list[dict[str, Any]]] = {}
+    for row in rows:
+        by_task.setdefault(row["task"], []).append(row)
+    parts = [f"<p><strong>{safe(note)}</strong></p>" for note in notes]
+    for task, files in by_task.items():
+        first = files[0]
+        facts = {
+            "Task": f"{safe(task)}, attempt {safe(first['attempt'])}",
+            "Agent and model": f"{safe(first['agent'])}, {safe(first['model'])}",
+            "Checks passed": safe(", ".join(first["checks"]) or "none: this work is unchecked"),
+            "Cost": "unknown"
+            if first["cost_usd"] is None
+            else f"${first['cost_usd']:.6f} ({safe(first['usage_source'])})",
+            "Commit": f"<code>{safe(first['commit'])}</code>",
+            "Prompt SHA-256": f"<code>{safe(first['prompt_sha256'])}</code>",
+        }
+        parts += [
+            f"<h2>{safe(first['title'])}</h2>",
+            "<dl>",
+            *(f"<dt>{k}</dt><dd>{v}</dd>" for k, v in facts.items()),
+            "</dl>",
+        ]
+        parts.append("<table><tr><th>Change</th><th>File</th><th>SHA-256</th></tr>")
+        for file in files:
+            cells = (safe(file["change"]), safe(file["path"]), f"<code>{safe(file['sha256'] or '')}</code>")
+            parts.append("<tr>" + "".join(f"<td>{cell}</td>" for cell in cells) + "</tr>")
+        parts.append("</table>")
+    return _PAGE.format(
+        run=safe(run_id), body="\n".join(parts if rows else [*parts, "<p>The run landed no file.</p>"])
+    ).encode()

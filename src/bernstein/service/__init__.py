@@ -1,0 +1,1 @@
+"""The one API. The command line is a thin view of it."""

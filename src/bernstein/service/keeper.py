@@ -1,0 +1,98 @@
+"""What only the holder of a log's keys can do with its evidence."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from bernstein.audit.reader import Basis
+from bernstein.audit.writer import Writer
+from bernstein.engine import custody, erasure, witnessing
+from bernstein.engine.desk import Desk
+from bernstein.engine.ownership import live_runs
+from bernstein.errors import UndecidedError, UsageError
+from bernstein.identity.keyring import Keyring
+from bernstein.identity.signers import Generation, Signers
+from bernstein.lineage import history
+from bernstein.lineage.packing import pack
+from bernstein.model.events import Note
+from bernstein.service.review import Review
+from bernstein.verify.bundle import VerifiedBundle, verify_bundle
+from bernstein.verify.timestamps import Stamp
+
+MAX_NOTE_CHARS = 100_000
+
+
+class Keeper:
+    def __init__(self, folder: Path) -> None:
+        self.review = Review(folder)
+        self.store = self.review.store
+
+    @cached_property
+    def _log_id(self) -> str:
+        if (log_id := self.store.log_id()) is None:
+            raise UsageError(f"there is no log in {self.store.audit}, and so there are no keys. Run `bernstein init`.")
+        return log_id
+
+    @cached_property
+    def _writer(self) -> Writer:
+        # Only a repository gets a new log, so that a command typed in the wrong folder leaves nothing there.
+        if not self.store.has_log():
+            self.review.repo  # noqa: B018
+        return self.store.writer()
+
+    @cached_property
+    def _desk(self) -> Desk:
+        self._log_id  # noqa: B018
+        return Desk(self._writer)
+
+    def signers(self) -> Signers:
+        """Without writing, and even from a damaged log if the keys were never rotated."""
+        if set(Basis.own(self._log_id).chain_keys) == {0}:
+            return Signers((Generation.of(0, Keyring.load(self._log_id).export()),))
+        return Review(self.store.root).proof.signers
+
+    def note(self, texts: Iterable[str]) -> int:
+        """Append them in one synced batch. Returns the last one's seq."""
+        notes = [Note(text=text) for text in texts]
+        if any(len(note.text) > MAX_NOTE_CHARS for note in notes):
+            raise UsageError(
+                f"a note is longer than the limit of {MAX_NOTE_CHARS} characters. Note its digest instead."
+            )
+        return self._writer.append(None, "operator", notes).records[-1].seq
+
+    def export(self, run: str, *, text: bool) -> tuple[bytes, VerifiedBundle]:
+        self._log_id  # noqa: B018
+        loaded = self.review.load(run)
+        state, signers = loaded.history().state, loaded.proof.signers
+        if not state.sealed:
+            raise UndecidedError(
+                f"run {state.run_id} is not sealed, so no bundle could be complete. Let it finish, or resume it."
+            )
+        keys = signers.private_keys()
+        data = pack(loaded.records, state.spec, loaded.blobs, signers, keys, text=text)
+        return data, verify_bundle(data, "the new bundle", keys.trust())
+
+    def keep_bundles(self) -> list[str]:
+        desk = self._desk
+        loaded, _ = history.load_runs(self.store, self.review.basis, None)
+        return asyncio.run(witnessing.keep_bundles(desk, self.review.repo, loaded))
+
+    def erase(self, prefixes: Sequence[str], run: str, task: str | None, reason: str) -> list[str]:
+        desk = self._desk
+        uses = erasure.Uses.of(self.store, self.review.basis)
+        digests = [uses.resolve(prefix) for prefix in prefixes]
+        digests += erasure.texts_of_task(self.review.load(run), task) if task else []
+        asyncio.run(erasure.erase(desk, uses, digests := list(dict.fromkeys(digests)), reason))
+        return digests
+
+    def timestamp(self, url: str, authorities: Sequence[Path]) -> Stamp:
+        return asyncio.run(witnessing.timestamp(self._desk, url, authorities))
+
+    def rotate(self) -> Signers:
+        asyncio.run(custody.rotate(self._desk, live_runs(self.store)))
+        return self._writer.signers
+
+    def revoke(self, key_id: str, from_seq: int | None, reason: str) -> tuple[Generation, Signers]:
+        revoked = asyncio.run(custody.revoke(self._desk, key_id, from_seq, reason, live_runs(self.store)))
+        return revoked, self._writer.signers

@@ -1,0 +1,169 @@
+"""What a reviewer can do with a project: read and verify. It loads nothing that runs an agent."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from bernstein.audit import bundle, reader
+from bernstein.audit.reader import LOG_ID, Basis, Proof, Witness
+from bernstein.audit.store import Store, basis_on_this_machine
+from bernstein.crypto.note import MAX_NOTE_BYTES
+from bernstein.errors import EvidenceError, UndecidedError, UsageError
+from bernstein.identity.keyring import origin
+from bernstein.identity.trust import Trust
+from bernstein.lineage import history
+from bernstein.lineage.blame import Origin, blame
+from bernstein.lineage.history import History, Loaded, NoSuchRunError
+from bernstein.model.events import FileChanged
+from bernstein.model.record import Record
+from bernstein.model.text import escape_path
+from bernstein.repo import commits
+from bernstein.repo.commits import Line
+from bernstein.repo.repository import Repository, find_root
+from bernstein.verify import original, travelling
+from bernstein.verify.bundle import VerifiedBundle
+from bernstein.verify.lineage import VerifiedLineage, verify_lineage
+from bernstein.verify.log import VerifiedLog, verify_log
+from bernstein.verify.timestamps import read_certificates
+from bernstein.verify.travelling import Bundles, Judgement
+
+
+@dataclass(frozen=True)
+class Audit:
+    log: VerifiedLog | None
+    """None if the only log is the original Bernstein's."""
+    original_records: int | None
+    """None if there is no such log, or no key for it."""
+
+
+class Review:
+    """The evidence of the repository that a folder belongs to, under the given trust files or this machine's keys."""
+
+    def __init__(self, folder: Path, trust_files: Sequence[Path] = (), earlier_log: str | None = None) -> None:
+        log_id = earlier_log.removeprefix("bernstein/") if earlier_log else None
+        self._folder, self._trust_files, self.store = folder, trust_files, Store(find_root(folder), log_id)
+        if log_id and not (LOG_ID.fullmatch(log_id) and self.store.audit.is_dir()):
+            raise UsageError(
+                "--log: no log with that id was set aside. `bernstein audit verify` lists those that were."
+            )
+
+    @cached_property
+    def repo(self) -> Repository:
+        return Repository.open(self._folder)
+
+    @cached_property
+    def basis(self) -> Basis:
+        return Basis(Trust.read(self._trust_files)) if self._trust_files else self.store.own_basis()
+
+    def _trust_for(self, log_id: str) -> Trust:
+        return self.basis.trust if self._trust_files else self._own_trust(log_id)
+
+    def _own_trust(self, log_id: str) -> Trust:
+        # The keys on this machine include revoked ones, and only the log knows which those are.
+        if log_id == self.store.log_id() and len(self.basis.chain_keys) > 1:
+            return Trust.of([self.proof.signers.export()])
+        return basis_on_this_machine(log_id).trust
+
+    @cached_property
+    def proof(self) -> Proof:
+        return reader.scan(self.store.audit, self.basis, reader.nothing, reader.ignore)
+
+    def load(self, run: str) -> Loaded:
+        if not self.store.has_log():
+            raise UsageError(f"no run has been made in {self.store.root}. Start one with `bernstein run plan.yaml`.")
+        return history.load(self.store, self.basis, run)
+
+    def evidence_of(self, run: str) -> Loaded:
+        """Like `load`, for a verifier: a run that is not there is missing evidence, and no slip of the user's."""
+        try:
+            return history.load(self.store, self.basis, run)
+        except NoSuchRunError as error:
+            raise EvidenceError(str(error)) from error
+
+    def audit(
+        self, since: Sequence[Path] = (), authorities: Sequence[Path] = (), original_key: Path | None = None
+    ) -> Audit:
+        store, key = self.store, original.key_path(original_key, look_around=not self._trust_files)
+        if not store.has_log() and original.day_paths(store.audit) and not (since or self._trust_files):
+            if key is None:
+                raise UndecidedError(
+                    "this is a log of the original Bernstein, which needs its key: --original-key FILE"
+                )
+            return Audit(None, original.verify_original(store.audit, key))
+        if authorities:
+            read_certificates(authorities)
+        basis, trailers = self.basis.also([_held(path) for path in since]), []
+        if (store.root / ".git").exists() and (log_id := reader.claimed_log_id(store.audit)):
+            with contextlib.suppress(UsageError):
+                trailers = travelling.trailer_checkpoints(self.repo, origin(log_id))
+        log = verify_log(store, basis.also(trailers), authorities)
+        records = original.verify_original(store.audit / "original", key) if key and log.created.original else None
+        return Audit(log, records)
+
+    def bundle(self, path: Path) -> VerifiedBundle:
+        return travelling.check_bundle(bundle.read_file(path), str(path), self._trust_for)
+
+    def lineage(self, run: str) -> VerifiedLineage:
+        repo, bundles = self.repo, Bundles(self.repo, self._trust_for)
+
+        def other_run(run_id: str) -> History:
+            loaded, _ = history.load_runs(self.store, self.basis, [run_id])
+            return loaded.history() if run_id in loaded.runs else bundles.history(run_id)
+
+        return verify_lineage(self.evidence_of(run), repo, other_run)
+
+    def gate(self, commit_range: str, *, require: bool) -> list[Judgement]:
+        bundles = Bundles(self.repo, self._trust_for)
+        if self._trust_files:
+            self._trust_for("")
+        found = commits.in_range(self.repo, commit_range)
+        return [travelling.judge(commit, bundles, require=require) for commit in reversed(found)]
+
+    def inner_path(self, path: Path) -> str:
+        whole = Path(os.path.abspath(self._folder / path))
+        whole = whole.parent.resolve() / whole.name
+        if not whole.is_relative_to(self.store.root):
+            raise UsageError(f"{path} is outside the repository. Name a file in {self.store.root}.")
+        return escape_path(os.fsencode(whole.relative_to(self.store.root)))
+
+    def _histories(self, run_ids: set[str]) -> list[History]:
+        """From the log, and for teammates' runs from their bundles, where a trusted key signed those."""
+        found = {}
+        if self.store.has_log():
+            loaded, _ = history.load_runs(self.store, self.basis, run_ids - {"latest"})
+            found = {run_id: loaded.history(run_id) for run_id in loaded.runs}
+        bundles = Bundles(self.repo, self._trust_for)
+        for run_id in run_ids - set(found):
+            with contextlib.suppress(EvidenceError, UndecidedError):
+                found[run_id] = bundles.history(run_id)
+        return [found[run_id] for run_id in sorted(found)]
+
+    def blame(self, path: str) -> list[tuple[Line, Origin]]:
+        return blame(self.repo, self.repo.head(), path, self._histories)
+
+    def touching(self, path: str) -> list[History]:
+        """The runs in which an attempt changed that file."""
+        runs: set[str] = set()
+
+        def visit(record: Record) -> None:
+            if isinstance(record.event, FileChanged) and record.event.path == path and record.run_id:
+                runs.add(record.run_id)
+
+        reader.scan(self.store.audit, self.basis, lambda _, kind, run: kind == b"lineage.file", visit)
+        loaded, _ = history.load_runs(self.store, self.basis, runs)
+        return [loaded.history(run_id) for run_id in loaded.runs]
+
+
+def _held(path: Path) -> Witness:
+    """A checkpoint that the reviewer kept, however their editor or mail saved it. A bundle holds one too."""
+    from bernstein.inputs.document import read_text
+
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if (start := file.read(11)) == b'{"bundle":1':
+            header = bundle.header_of(start + file.readline(2**24), str(path))
+            return Witness(f"the checkpoint in {path}", header.checkpoint.encode())
+    text = read_text(path, str(path), 16 * MAX_NOTE_BYTES, [])
+    return Witness(str(path), "".join(f"{line.strip()}\n" for line in text.strip().split("\n")).encode())

@@ -1,0 +1,95 @@
+"""Compares commits with lineage records: the very commits of a run, and those that a squash or a rebase made."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from bernstein.errors import EvidenceError
+from bernstein.lineage.history import Delivery, History
+from bernstein.lineage.records import file_records
+from bernstein.model.actions import Land
+from bernstein.model.events import FileChanged
+from bernstein.repo import commits
+from bernstein.repo.commits import Commit
+from bernstein.repo.repository import Change, Repository
+
+Match = Literal["exact", "content", "patch"]
+Version = tuple[str, str | None, str | None]
+"""Path, mode and SHA-256. A deletion has neither of the last two."""
+
+
+def version(file: FileChanged) -> Version:
+    return file.path, file.mode, file.sha256
+
+
+def versions(repo: Repository, changes: Sequence[Change]) -> set[Version]:
+    digests = repo.digests(change.entry.oid for change in changes if change.entry and change.entry.mode != "160000")
+    return {(c.path, c.entry.mode, digests.get(c.entry.oid)) if c.entry else (c.path, None, None) for c in changes}
+
+
+def versions_at(repo: Repository, commit: str, paths: Iterable[str]) -> set[Version]:
+    entries = repo.entries(commit)
+    return versions(repo, [Change(path, "modified", entries.get(path)) for path in paths])
+
+
+def final_files(deliveries: Iterable[Delivery]) -> dict[str, FileChanged]:
+    return {file.path: file for delivery in deliveries for file in delivery.files}
+
+
+def check_delivery(repo: Repository, history: History, delivery: Delivery) -> bool:
+    """The records must be exactly those that the commit and its attempt give. False if the commit is not here."""
+    action, commit = delivery.action, delivery.commit
+    found = repo.commit(commit)
+    if found is None:
+        return False
+    tree, parents = found
+    if parents != [delivery.base] or (isinstance(action, Land) and tree != action.tree):
+        raise EvidenceError(f"commit {commit} has another parent or tree than the gate allowed")
+    derived = file_records(
+        repo, history.attempt(delivery), delivery.permit, delivery.base, commit, landed=delivery.landed
+    )
+    recorded = {file.path for file in delivery.files}
+    for file in derived:
+        if file.path not in recorded:
+            raise EvidenceError(f"commit {commit} changes {file.path}, which has no lineage record")
+    for file in set(delivery.files) - set(derived):
+        raise EvidenceError(f"the record of {file.path} does not match commit {commit} and the attempt that made it")
+    return True
+
+
+def claimed_work(commit: Commit, history: History) -> list[Delivery]:
+    """What the commit's trailers say that it holds of this run. With no task named, that is all of it."""
+    tasks = commit.claims()[history.state.run_id]
+    work = [delivery for delivery in history.landed if not tasks or delivery.action.task in tasks]
+    if not work or (tasks and len(work) != len(tasks)):
+        raise EvidenceError(f"commit {commit.id[:12]} claims work that run {history.state.run_id} did not land")
+    return work
+
+
+def match_commit(repo: Repository, commit: Commit, histories: Sequence[History]) -> Match:
+    """Raise unless the commit holds all of the work that it claims of these runs, and nothing else."""
+    if len(histories) == 1:
+        for delivery in histories[0].landed:
+            if delivery.commit == commit.id and check_delivery(repo, histories[0], delivery):
+                return "exact"
+        if commit.id in histories[0].promoted:
+            return "exact"
+    in_order = sorted(histories, key=lambda history: [delivery.timestamp for delivery in history.landed])
+    work = [delivery for history in in_order for delivery in claimed_work(commit, history)]
+    final = final_files(work)
+    for change in commits.own_changes(repo, commit):
+        if change.path not in final:
+            raise EvidenceError(f"commit {commit.id[:12]} changes {change.path}, which has no lineage record")
+    differing = sorted(path for path, _, _ in versions_at(repo, commit.id, final) - set(map(version, final.values())))
+    for path in differing:
+        if not _same_patch(repo, commit, work, path):
+            raise EvidenceError(f"in commit {commit.id[:12]}, {path} is not what its lineage record says")
+    return "patch" if differing else "content"
+
+
+def _same_patch(repo: Repository, commit: Commit, work: Sequence[Delivery], path: str) -> bool:
+    """A rebase over other edits to a file keeps the change and not the content. That needs the first commits."""
+    touching = [delivery for delivery in work if any(file.path == path for file in delivery.files)]
+    first, last = touching[0].base, touching[-1].commit
+    if len(commit.parents) != 1 or not (repo.commit(first) and repo.commit(last)):
+        return False
+    return commits.patch(repo, first, last, path) == commits.patch(repo, commit.parents[0], commit.id, path)

@@ -1,0 +1,110 @@
+"""Whether proved records make sense. The same rules hold for a log and for a bundle."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from bernstein.audit.blobs import BlobSource, MissingBlobError
+from bernstein.errors import EvidenceError
+from bernstein.identity.cards import Grant, verify_card
+from bernstein.identity.signers import Signers
+from bernstein.lineage.history import History
+from bernstein.model import actions as act
+from bernstein.model import events as ev
+from bernstein.model.record import Record
+
+
+@dataclass(frozen=True)
+class RunNotes:
+    """What a reviewer should know of one run, besides that its records are true."""
+
+    run_id: str
+    status: str
+    sealed: bool
+    landed: int
+    unchecked: tuple[str, ...]
+    unconfined: bool
+    skipped_gates: tuple[str, ...]
+    first_seq: int
+    last_seq: int
+
+    @classmethod
+    def of(cls, history: History) -> "RunNotes":
+        state = history.state
+        done = [task for task in state.tasks.values() if task.phase == "done"]
+        return cls(
+            run_id=state.run_id,
+            status=state.status,
+            sealed=state.sealed,
+            landed=len(done),
+            unchecked=tuple(task.spec.id for task in done if not task.last.passed_checks),
+            unconfined=not state.conditions.sandbox.complete,
+            skipped_gates=state.start.skipped_gates,
+            first_seq=history.span.start,
+            last_seq=history.span.stop - 1,
+        )
+
+    def doubted(self, signers: Signers) -> bool:
+        """Whether any of it was written under a key that has since been revoked for that time."""
+        return any(span.start <= self.last_seq and self.first_seq < span.stop for span in signers.doubted())
+
+
+def at(record: Record, error: EvidenceError) -> EvidenceError:
+    return EvidenceError(f"{record.where}: {str(error).rstrip('.')}.")
+
+
+def spawn_of(record: Record) -> act.Spawn | None:
+    event = record.event
+    return (
+        event.action
+        if isinstance(event, ev.Decided) and event.allowed and isinstance(event.action, act.Spawn)
+        else None
+    )
+
+
+def check_card(record: Record, blobs: BlobSource, signers: Signers) -> Grant | None:
+    """If the record starts an agent, its card must be signed by the key of that time, and must not have expired."""
+    if (spawn := spawn_of(record)) is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(record.timestamp).timestamp()
+        return verify_card(blobs.get(spawn.card), signers.at(record.seq).trust, record.run_id or "", spawn, moment)
+    except (ValueError, TypeError) as error:
+        raise at(record, EvidenceError("the timestamp is malformed")) from error
+    except EvidenceError as error:
+        raise at(record, error) from error
+
+
+@dataclass
+class Auditor:
+    blobs: BlobSource
+    cards: int = 0
+    present: set[str] = field(default_factory=set)
+    absent: dict[str, str] = field(default_factory=dict)
+    """Free text that is not there, and the last record to name each. The caller judges whether it may be gone."""
+    _runs: dict[str, History | RunNotes] = field(default_factory=dict)
+
+    def in_run(self, record: Record, signers: Signers) -> History:
+        """Every move must be legal, every effect permitted, and every landed tree checked (`scheduler.apply`)."""
+        assert record.run_id
+        history = self._runs.get(record.run_id) or History.opened_by(record, self.blobs)
+        if isinstance(history, RunNotes):
+            raise EvidenceError(f"{record.where}: run {history.run_id} was already sealed.")
+        history.add(record)
+        self.check_blobs(record, history.state.spec.blobs() if history.state.records == 1 else [])
+        self.cards += check_card(record, self.blobs, signers) is not None
+        self._runs[record.run_id] = RunNotes.of(history) if history.state.sealed else history
+        return history
+
+    def check_blobs(self, record: Record, also: list[str]) -> None:
+        for digest in {*record.event.blobs(), *also} - self.present:
+            try:
+                self.blobs.get(digest)
+                self.present.add(digest)
+            except EvidenceError as error:
+                if not isinstance(error, MissingBlobError) or digest in ev.essential_blobs(record.event):
+                    raise at(record, error) from error
+                self.absent[digest] = record.where
+
+    def runs(self) -> tuple[RunNotes, ...]:
+        notes = (run if isinstance(run, RunNotes) else RunNotes.of(run) for run in self._runs.values())
+        return tuple(run for run in notes if run.status != "refused")

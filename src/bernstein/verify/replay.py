@@ -1,0 +1,76 @@
+"""`replay`: derives each of a run's decisions again, from the records before it and the recorded policies."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from bernstein.errors import EvidenceError, UsageError
+from bernstein.lineage.history import History, Loaded
+from bernstein.model import actions as act
+from bernstein.model.events import Decided
+from bernstein.model.record import Record
+from bernstein.policy.rules import Rules
+from bernstein.scheduler.decide import decide
+from bernstein.scheduler.facts import facts
+from bernstein.scheduler.state import RunState
+
+# What the engine saw at the time and no earlier record holds. Tokens are never logged, and `audit verify` checks cards.
+_OBSERVED = ("token", "card_verified")
+_ASKED_BY_OTHERS = (act.StartRun, act.ResumeRun, act.CallModel, act.Connect)
+
+
+@dataclass(frozen=True)
+class Difference:
+    where: str
+    seq: int
+    what: str
+    recorded: Any
+    derived: Any
+
+
+@dataclass(frozen=True)
+class Replayed:
+    run_id: str
+    version: str
+    """Of the Bernstein that started the run."""
+    decisions: int
+    difference: Difference | None
+
+
+def replay(loaded: Loaded) -> Replayed:
+    first = loaded.records[0]
+    history, decisions, difference = History.opened_by(first, loaded.blobs), 0, None
+    assert isinstance(first.event, Decided)
+    assert isinstance(first.event.action, act.StartRun)
+    try:
+        rules = Rules.recorded(loaded.blobs.get(first.event.policy))
+    except (UsageError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise EvidenceError(f"{first.where}: the recorded policies cannot be loaded ({error}).") from error
+    for record in loaded.records:
+        if isinstance(record.event, Decided):
+            if difference := _compare(history, rules, record, record.event):
+                break
+            decisions += 1
+        history.add(record)
+    return Replayed(history.state.run_id, first.event.action.version, decisions, difference)
+
+
+def _compare(history: History, rules: Rules, record: Record, event: Decided) -> Difference | None:
+    state, action = history.state, event.action
+    if not isinstance(action, _ASKED_BY_OTHERS) and (derived := next(decide(state), None)) != action:
+        return Difference(record.where, record.seq, "action", action.plain(), derived.plain() if derived else None)
+    if isinstance(action, act.CallModel) and not _running(state, action.task):
+        return Difference(record.where, record.seq, "action", action.plain(), None)
+    seen = facts(state, action) | {name: event.facts[name] for name in _OBSERVED if name in event.facts}
+    if seen != event.facts:
+        return Difference(record.where, record.seq, "facts", event.facts, seen)
+    ruling = rules.judge(record.actor, action.kind, state.run_id, seen)
+    if (ruling.allowed, ruling.rules) != (event.allowed, event.rules):
+        recorded = {"allowed": event.allowed, "rules": event.rules}
+        return Difference(
+            record.where, record.seq, "verdict", recorded, {"allowed": ruling.allowed, "rules": ruling.rules}
+        )
+    return None
+
+
+def _running(state: RunState, task: str) -> bool:
+    return task in state.tasks and state.tasks[task].phase == "running"

@@ -1,0 +1,62 @@
+"""Checks an RFC 3161 token: an authority's word that a checkpoint existed by a certain time."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bernstein.errors import EvidenceError, UsageError
+from bernstein.model.text import one_line
+
+if TYPE_CHECKING:
+    from cryptography.x509 import Certificate
+
+
+@dataclass(frozen=True)
+class Stamp:
+    records: int
+    time: str
+    trusted: bool
+    """False if no authority was named, so that anyone could have made the token."""
+
+
+def read_certificates(paths: Sequence[Path]) -> "list[Certificate]":
+    from cryptography import x509
+
+    found = []
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                data = file.read(2**22)
+            found += (
+                x509.load_pem_x509_certificates(data)
+                if b"-----BEGIN" in data
+                else [x509.load_der_x509_certificate(data)]
+            )
+        except (OSError, ValueError) as error:
+            raise UsageError(
+                f"{path}: not a certificate that can be read. Give the authority's root, as PEM or DER."
+            ) from error
+    return found
+
+
+def check_token(
+    token: bytes, message: bytes, records: int, authorities: Sequence[Path], nonce: int | None = None
+) -> Stamp:
+    from rfc3161_client import VerificationError, VerifierBuilder, decode_timestamp_response
+
+    roots = read_certificates(authorities)
+    try:
+        reply = decode_timestamp_response(token)
+        if reply.status:
+            raise ValueError(f"the authority refused, with status {reply.status}")
+        if reply.tst_info.message_imprint.message != hashlib.sha256(message).digest():
+            raise ValueError("it is over something else than the checkpoint")
+        if nonce not in (None, reply.tst_info.nonce):
+            raise ValueError("it answers another request")
+        if roots:
+            VerifierBuilder(roots=roots).build().verify_message(reply, message)
+        return Stamp(records, f"{reply.tst_info.gen_time:%Y-%m-%dT%H:%M:%SZ}", bool(roots))
+    except (ValueError, VerificationError) as error:
+        raise EvidenceError(f"the timestamp does not verify: {one_line(str(error))}") from error

@@ -1,0 +1,94 @@
+"""The evidence that travels in git: the checkpoints in trailers, and the bundles that `lineage gate` judges by."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from bernstein.audit.bundle import MAX_BUNDLE_BYTES, header_of
+from bernstein.audit.reader import Witness
+from bernstein.crypto.note import unbase64
+from bernstein.errors import EvidenceError, UndecidedError
+from bernstein.identity.trust import Trust
+from bernstein.lineage.history import History
+from bernstein.model.text import one_line
+from bernstein.repo import commits, evidence
+from bernstein.repo.commits import Commit
+from bernstein.repo.repository import Repository
+from bernstein.verify.bundle import VerifiedBundle, verify_bundle
+from bernstein.verify.commits import claimed_work, match_commit
+
+TrustFor = Callable[[str], Trust]
+"""Whom to trust for the log with that id."""
+
+
+def trailer_checkpoints(repo: Repository, origin: str) -> list[Witness]:
+    found = []
+    for commit in commits.list_commits(repo, *commits.EVERY_BRANCH, mentioning=origin):
+        for text in commit.trailers("Checkpoint"):
+            with contextlib.suppress(EvidenceError):
+                found.append(Witness(f"the checkpoint in commit {commit.id[:12]}", unbase64(text), hearsay=True))
+    return found
+
+
+def check_bundle(data: bytes, name: str, trust_for: TrustFor) -> VerifiedBundle:
+    claimed_log = header_of(data, name).checkpoint.partition("\n")[0].removeprefix("bernstein/")
+    return verify_bundle(data, name, trust_for(claimed_log))
+
+
+@dataclass
+class Bundles:
+    """The verified bundles under `refs/bernstein/evidence/`."""
+
+    repo: Repository
+    trust_for: TrustFor
+    _opened: dict[str, VerifiedBundle] = field(default_factory=dict)
+
+    def of(self, run_id: str) -> VerifiedBundle:
+        if run_id not in self._opened:
+            data = evidence.kept(self.repo, run_id, MAX_BUNDLE_BYTES)
+            if data is None:
+                raise EvidenceError(
+                    f"there is no evidence of run {one_line(run_id, 64)}. Fetch it with: {evidence.FETCH}"
+                )
+            found = check_bundle(data, evidence.evidence_ref(run_id), self.trust_for)
+            if found.run.run_id != run_id:
+                raise EvidenceError(f"{evidence.evidence_ref(run_id)} holds the evidence of another run")
+            if found.run.doubted(found.bundle.signers):
+                raise UndecidedError(f"run {run_id} was recorded under a key that has been revoked for that time")
+            self._opened[run_id] = found
+        return self._opened[run_id]
+
+    def history(self, run_id: str) -> History:
+        return self.of(run_id).history
+
+
+@dataclass(frozen=True)
+class Judgement:
+    commit: str
+    subject: str
+    verdict: str
+    """verified, none, failed or undecided."""
+    runs: tuple[str, ...] = ()
+    matched: str | None = None
+    reason: str | None = None
+    unchecked: bool = False
+    unconfined: bool = False
+
+
+def judge(commit: Commit, bundles: Bundles, *, require: bool) -> Judgement:
+    runs = tuple(commit.claims())
+    if not runs:
+        # A merge that adds nothing of its own needs no evidence: the commits that it joins are judged themselves.
+        needs_evidence = require and (len(commit.parents) < 2 or commits.own_changes(bundles.repo, commit))
+        return Judgement(
+            commit.id, commit.subject, "failed" if needs_evidence else "none", reason="it is not from a run"
+        )
+    try:
+        found = [bundles.of(run_id) for run_id in runs]
+        matched = match_commit(bundles.repo, commit, [one.history for one in found])
+        work = [one.history.attempt(delivery) for one in found for delivery in claimed_work(commit, one.history)]
+    except (EvidenceError, UndecidedError) as error:
+        verdict = "failed" if isinstance(error, EvidenceError) else "undecided"
+        return Judgement(commit.id, commit.subject, verdict, runs, reason=str(error))
+    unchecked, unconfined = not all(attempt.passed_checks for attempt in work), any(one.run.unconfined for one in found)
+    return Judgement(commit.id, commit.subject, "verified", runs, matched, None, unchecked, unconfined)
