@@ -9,6 +9,8 @@ from tests.support.project import Project
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
+pytest_plugins = ["tests.support.finished"]
+
 SHARED = Path(__file__).parents[2] / "shared"
 
 

@@ -8,6 +8,7 @@ import pytest
 from bernstein.audit import reader, writer
 from bernstein.audit.store import Store
 from bernstein.errors import EvidenceError, UsageError
+from bernstein.identity.keyring import kept_checkpoint, key_dir
 from bernstein.model.events import LogRecovered
 
 EVENT = LogRecovered(file="f", adopted=0, torn=None)
@@ -28,7 +29,7 @@ def store(tmp_path, monkeypatch):
 
 
 def records(store):
-    found, proof = reader.read(store.audit, store.own_basis(), lambda record: True)
+    found, proof = reader.read(store.audit, store.own_basis(), lambda *_: True)
     assert proof.unproved is None
     return found
 
@@ -47,12 +48,15 @@ def test_four_processes_keep_one_chain_that_verifies_while_they_write(store):
     assert [record.seq for record in records(store)] == list(range(161))
 
 
-def test_a_writer_killed_at_any_point_of_an_append_loses_nothing_acknowledged(store):
+@pytest.mark.slow
+def test_a_writer_killed_at_any_byte_of_an_append_loses_nothing_acknowledged(store):
     first = store.writer()
-    saved = {path: path.read_bytes() for path in (day(store), store.audit / "checkpoint", first.keys.kept_checkpoint)}
+    saved = {
+        path: path.read_bytes() for path in (day(store), store.audit / "checkpoint", kept_checkpoint(first.keys.log_id))
+    }
     first.append(None, "test", [EVENT, EVENT])
     whole, start = day(store).read_bytes(), len(saved[day(store)])
-    for cut in (*range(start + 1, len(whole), 53), whole.index(b"\n", start) + 1, len(whole) - 1, len(whole)):
+    for cut in range(start + 1, len(whole) + 1):
         for path, data in (saved | {day(store): whole[:cut]}).items():
             path.write_bytes(data)
         store.writer()
@@ -88,14 +92,14 @@ def test_nothing_is_signed_on_top_of_a_damaged_log(store, damage):
             shutil.rmtree(store.audit)
         case "altered":
             day(store).write_bytes(day(store).read_bytes().replace(b'"test"', b'"best"'))
-    kept = log.keys.kept_checkpoint.read_bytes()
+    kept = kept_checkpoint(log.keys.log_id).read_bytes()
     with pytest.raises(EvidenceError, match="Nothing is added"):
         store.writer()
-    assert log.keys.kept_checkpoint.read_bytes() == kept
+    assert kept_checkpoint(log.keys.log_id).read_bytes() == kept
 
 
 def test_keys_are_private_and_never_made_again_for_a_log_that_has_records(store):
-    keys = store.writer().keys.directory
+    keys = key_dir(store.writer().keys.log_id)
     assert {path.stat().st_mode & 0o777 for path in keys.glob("*.key")} == {0o600}
     (keys / "chain.key").chmod(0o640)
     with pytest.raises(UsageError, match="chmod 600"):
@@ -114,13 +118,25 @@ def test_a_linked_state_folder_is_refused(store):
     assert not list((store.root / "elsewhere").iterdir())
 
 
-def test_the_originals_day_files_are_kept_unchanged_and_bound(project, samples):
-    originals = {path.name: path.read_bytes() for path in (samples / "original-logs/2.2.0").iterdir()}
-    project.audit.mkdir(parents=True)
-    for name, data in originals.items():
-        (project.audit / name).write_bytes(data)
-    project("init", code=0)
-    assert {path.name: path.read_bytes() for path in (project.audit / "original").iterdir()} == originals
-    project("audit", "verify", code=0)
-    (project.audit / "original" / min(originals)).write_bytes(b"")
-    assert "original/" in project("audit", "verify", code=1).err
+def test_a_link_from_a_clone_is_not_read_into_the_state_folder(store):
+    (store.root / "private").write_text("private")
+    store.sdd.mkdir()
+    (store.sdd / ".gitignore").symlink_to("../private")
+    with pytest.raises(UsageError, match="symbolic link"):
+        store.writer()
+
+
+def test_a_copy_cannot_go_on_beside_its_original_but_a_moved_log_can(tmp_path, monkeypatch):
+    monkeypatch.setenv("BERNSTEIN_KEY_DIR", str(tmp_path / "keys"))
+    Store(tmp_path / "first").writer()
+    shutil.copytree(tmp_path / "first", tmp_path / "second")
+    with pytest.raises(UsageError, match="is a copy"):
+        Store(tmp_path / "second").writer()
+    shutil.rmtree(tmp_path / "first")
+    assert Store(tmp_path / "second").writer().append(None, "test", [EVENT]).records[0].seq == 1
+
+
+def test_an_append_reads_nothing_of_the_log_but_its_last_line(store, monkeypatch):
+    store.writer().append(None, "test", [EVENT] * 50)
+    monkeypatch.setattr("bernstein.audit.chain.Walk.follow", None)
+    assert store.writer().append(None, "test", [EVENT]).records[0].seq == 51

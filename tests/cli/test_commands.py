@@ -163,7 +163,7 @@ def test_a_reader_that_goes_away_does_not_end_the_run(project):
     assert (running.process.wait(), project.files()) == (0, {"a"})
 
 
-@pytest.mark.parametrize("confined", [True, False])
+@pytest.mark.parametrize("confined", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_the_demo(project, confined):
     if not confined:
         (project.bin / "bwrap").unlink()

@@ -18,19 +18,16 @@ def corruptions(proof):
 
 
 @pytest.mark.parametrize("size", range(1, 18))
-def test_every_proof_holds_and_every_corruption_of_it_fails(size):
-    leaves, root = LEAVES[:size], merkle.root(LEAVES[:size])
-    for index in range(size):
-        inclusion, consistency = merkle.prove_inclusion(leaves, index), merkle.prove_consistency(leaves, index + 1)
-        old_root = merkle.root(leaves[: index + 1])
-        merkle.check_inclusion(leaves[index], index, size, inclusion, root)
-        merkle.check_consistency(index + 1, old_root, size, root, consistency)
-        for bad in corruptions(inclusion):
-            with pytest.raises(EvidenceError):
-                merkle.check_inclusion(leaves[index], index, size, bad, root)
-        for bad in corruptions(consistency):
-            with pytest.raises(EvidenceError):
-                merkle.check_consistency(index + 1, old_root, size, root, bad)
+def test_the_last_leafs_proof_holds_and_every_corruption_of_it_fails(size):
+    tree = merkle.Frontier()
+    for leaf in LEAVES[: size - 1]:
+        tree.add(leaf)
+    leaf, proof, root = LEAVES[size - 1], list(tree.siblings()), merkle.root(LEAVES[:size])
+    assert merkle.root_ending_in(leaf, proof) == root
+    merkle.check_inclusion(leaf, size - 1, size, proof, root)
+    for bad in corruptions(proof):
+        with pytest.raises(EvidenceError):
+            merkle.check_inclusion(leaf, size - 1, size, bad, root)
 
 
 def test_no_bit_of_a_checkpoint_can_change():

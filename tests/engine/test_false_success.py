@@ -37,6 +37,7 @@ def test_two_tasks_that_fail_together_do_not_both_land_as_they_are(project):
     ("command", "cause"),
     [
         ("no-such-program", "its program was not found"),
+        ("no-such-program | cat", "its program was not found"),
         ("python3 -m no_such_runner", "its program was not found"),
         ("python3 -m unittest -q", "it collected no tests"),
     ],
@@ -77,8 +78,8 @@ def test_an_agent_that_changes_nothing_fails_unless_that_is_right(project):
 def test_exit_zero_with_an_api_error_in_the_output_fails(project, model, agent, line):
     project.use(model)
     project.program(agent, f"#!/bin/sh\ntouch half-done\necho '{line}'\n")
-    done = project.run(step("a", "", cli=agent), code=1)
-    assert "API Error: 529 overloaded" in done.tasks["a"]["reason"]
+    done = project.run(step("a", "", cli=agent), step("wrapped", agent), code=1)
+    assert all("API Error: 529 overloaded" in task["reason"] for task in done.tasks.values())
     assert project.files() == set()
 
 
@@ -105,20 +106,53 @@ def test_a_check_cannot_change_what_lands_or_what_the_next_check_sees(project):
 def test_work_that_git_ignores_does_not_satisfy_a_check(project):
     project.commit({".gitignore": "hidden\n"})
     signals = [{"type": "command", "run": "test -e hidden"}]
-    assert project.run(step("a", "touch a hidden", completion_signals=signals), code=1).statuses == {"a": "failed"}
+    steps = [
+        step("a", "touch a hidden", completion_signals=signals),
+        step("b", "touch hidden"),
+        step("c", "touch c hidden"),
+    ]
+    tasks = project.run(*steps, code=1).tasks
+    assert (tasks["a"]["cause"], tasks["b"]["reason"]) == (
+        "check",
+        "the agent changed nothing but what git ignores (hidden)",
+    )
+    assert "left out, since git ignores them: hidden" in tasks["c"]["flags"]
 
 
-@pytest.mark.parametrize(
-    ("script", "path"),
-    [("printf 'test:\\n\\ttrue\\n' > Makefile", "Makefile"), ("mv test_app.py old.py", "test_app.py")],
-)
-def test_weakening_the_checks_lands_only_if_the_plan_names_the_file(project, script, path):
-    project.commit({"Makefile": "test:\n\ttest -e README\n", "test_app.py": UNIT_TEST})
-    project.configure(quality_gates=gate("make test"))
-    project.commit({"do.sh": script})
-    refused = project.run(step("a", "bash do.sh"), code=1).tasks["a"]
-    assert (refused["cause"], refused["reason"].endswith(path)) == ("denied", True)
-    assert project.run(step("a", "bash do.sh", files=[path])).statuses == {"a": "done"}
+def test_weakening_the_checks_lands_only_if_the_step_owns_the_file_and_is_flagged_then(project):
+    project.commit(
+        {
+            "Makefile": "test:\n\tsh run.sh\n\t: pytest\n",
+            "run.sh": "true\n",
+            "check.py": "",
+            "app.py": "",
+            "test_app.py": UNIT_TEST,
+            "package.json": '{"scripts": {"test": "node --test"}}',
+            "pyproject.toml": "[tool.pytest]\n",
+        }
+    )
+    project.configure(quality_gates=gate("make test && python3 check.py && python3 app.py && : npm test"))
+    weakenings = {
+        "Makefile": "printf 'test:\\n\\ttrue\\n' > Makefile",
+        "run.sh": "echo : > run.sh",
+        "check.py": "echo pass > check.py",
+        "test_app.py": "mv test_app.py old.py",
+        "package.json": "sed -i 's/node --test/true/' package.json",
+        "pyproject.toml": "echo 'addopts = [\"--collect-only\"]' >> pyproject.toml",
+        "pytest.py": "touch pytest.py",
+    }
+    harmless = step(
+        "fine", "echo '[project]' >> pyproject.toml; sed -i 's/^{/{\"a\": 1,/' package.json; echo pass > app.py"
+    )
+    tasks = project.run(
+        *(step(f"t{n}", script) for n, script in enumerate(weakenings.values())), harmless, code=1
+    ).tasks
+    assert tasks.pop("fine")["flags"] == ["deleted tests or changed what checks the work: app.py"]
+    assert [(task["cause"], task["reason"].split()[-1]) for task in tasks.values()] == [
+        ("denied", path) for path in weakenings
+    ]
+    owner = project.run(step("a", weakenings["Makefile"], files=["Makefile"])).tasks["a"]
+    assert owner["flags"] == ["deleted tests or changed what checks the work: Makefile"]
 
 
 def test_edited_tests_unowned_files_and_unchecked_work_are_flagged(project):

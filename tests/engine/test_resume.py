@@ -51,6 +51,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes_without_using_a_retry(proje
     assert [(row["path"], row["attempt"]) for row in interrupted] == [("b", 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "moment",
     [

@@ -1,6 +1,8 @@
 import hashlib
 import uuid
 
+import pytest
+
 from tests.support.project import gate, processes_with, python, step
 
 
@@ -81,6 +83,7 @@ def test_huge_output_is_bounded_and_the_task_goes_on(project):
     assert output.endswith("the end\n")
 
 
+@pytest.mark.slow
 def test_an_agent_that_lingers_after_its_result_is_reaped_and_its_work_kept(project, model):
     project.use(model)
     result = '{"type":"result","is_error":false,"total_cost_usd":0.25}'

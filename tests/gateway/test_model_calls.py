@@ -119,10 +119,11 @@ def test_requests_that_use_the_provider_as_a_way_out_or_are_ambiguous_are_refuse
         {"model": "local", "messages": [{"role": "user", "content": [image]}]},
         b'{"model": "local", "tools": [{"type": "web_search"}], "tools": []}',
         b"[" * 100_000,
+        {"model": "gpt-4o-search-preview"},
         {"model": "local", "tools": [own_tool]},
     ]
     _, replies = agent(f"for body in {bodies!r}: call('/v1/chat/completions', body)")
-    assert [reply["status"] for reply in replies] == [403, 403, 403, 400, 400, 200]
+    assert [reply["status"] for reply in replies] == [403, 403, 403, 400, 400, 403, 200]
     assert len(model.calls) == 1
 
 
@@ -137,9 +138,28 @@ def test_a_providers_refusal_is_passed_on_without_the_key_and_a_bad_key_is_not_r
         1,
         "The provider answered 401: bad [provider key]",
     )
+    assert (done.summary["status"], done.statuses) == ("paused", {"a": "failed"})
     evidence = b"".join(path.read_bytes() for path in project.audit.rglob("*") if path.is_file())
     assert KEYS["openai"].encode() not in evidence
     assert project.output("a").startswith("[session token]\n")
+
+
+def test_a_run_that_a_bad_key_stopped_resumes_without_having_used_a_retry(agent, project, model):
+    model.script = lambda call: Answer("no", status=401)
+    agent(f"assert call({CHAT}) == 200", code=1)
+    model.script = lambda call: Answer()
+    assert project("resume", "--headless", code=0).statuses == {"a": "done"}
+
+
+def test_work_whose_last_model_call_failed_is_flagged(agent, model):
+    model.script = lambda call: Answer("unwell", status=500)
+    done, _ = agent(f"call({CHAT})")
+    assert "its last model call failed. The provider answered 500: unwell" in done.tasks["a"]["flags"]
+
+
+def test_a_tunnel_inside_a_tunnel_is_denied(agent):
+    _, [reply] = agent("call(f'127.0.0.1:{PORT}', method='CONNECT', tunnel=True)")
+    assert reply["status"] == 403
 
 
 def test_an_endpoint_that_is_down_is_named(agent, model):
@@ -156,7 +176,8 @@ def test_no_price_or_no_usage_is_unknown_and_never_zero(agent, project, model, n
     done, _ = agent(f"call('/v1/chat/completions', {{'model': {name!r}}})", flags=("--budget", "5", "--model", name))
     assert done.summary["cost_usd"] is project.json("lineage", "show")[0]["cost_usd"] is None
     assert "Cost: unknown" in project("status").out
-    assert ("has no price" in done.err) == (name == "unlisted")
+    for text in (done.err, str(done.summary["notes"])):
+        assert ("has no price" in text) == (name == "unlisted")
 
 
 def test_the_settings_cannot_lower_a_known_models_price(agent):

@@ -11,11 +11,12 @@ from ruamel.yaml import YAML
 from bernstein.audit.store import Store
 from bernstein.engine.loop import EFFECTS
 from bernstein.errors import BernsteinError, UsageError
+from bernstein.gateway.timestamping import ask_authority
 from bernstein.gateway.upstream import Upstreams
 from bernstein.model import actions
 from bernstein.policy.gate import Denial, Gate, Permit, PermitError
 from bernstein.policy.rules import PROFILES, SCHEMA, Rules, shipped_dir
-from bernstein.repo import refs
+from bernstein.repo import evidence, refs
 from bernstein.repo.workshop import Workshop
 from bernstein.sandbox.bubblewrap import Bubblewrap
 from bernstein.sandbox.unconfined import Unconfined
@@ -127,6 +128,8 @@ def test_no_permit_exists_when_the_record_cannot_be_synced(writer, monkeypatch):
         *EFFECTS.values(),
         refs.open_branch,
         refs.land,
+        evidence.keep,
+        ask_authority,
         refs.promote,
         Workshop.snapshot,
         Workshop.merge,

@@ -72,17 +72,54 @@ def test_neither_an_agent_nor_a_check_can_reach_the_host(project, model):
 def test_an_agent_cannot_reach_the_users_repository_through_git(project):
     ran = project.base / "ran"
     before = project.git("rev-parse", "HEAD")
-    project.git("config", "filter.own.clean", f"touch {ran}; cat")
+    for direction in ("clean", "smudge"):
+        project.git("config", f"filter.own.{direction}", f"touch {ran}; cat")
+    project.env["PATH"] = f"./bin:{project.env['PATH']}"
     project.run(
         step(
             "a",
             f"git config core.fsmonitor 'touch {ran}'; git config filter.own.clean 'touch {ran}'",
             f"git init -q sub; git -C sub config core.fsmonitor 'touch {ran}'; touch sub/f",
-            "echo '* filter=own' > .gitattributes; git branch -f main; git tag planted; exit 1",
-        ),
+            f"mkdir bin; printf '#!/bin/sh\\n: > {ran}\\n' > bin/git; chmod +x bin/git",
+            "echo '* filter=own' > .gitattributes; git branch -f main; git tag planted",
+        )
+    )
+    project.run(step("b", "echo more >> README"))
+    project.env["PATH"] = str(project.bin)
+    assert (ran.exists(), project.git("rev-parse", "main~2"), project.git("tag")) == (False, before, "")
+    assert project.files() == {".gitattributes", "bin/git", "sub/f"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "refusal"),
+    [
+        ({"agents": {"mine": {"command": ["true"], "env": {"X": {"a": "b\0--share-net"}}}}}, "NUL"),
+        ({"worktree_setup": {"copy_files": ["l\tk/home/diary"]}}, "behind a link"),
+        ({"worktree_setup": {"symlink_dirs": ["l\tk/home"]}}, "behind a link"),
+        ({"worktree_setup": {"symlink_dirs": ["keys"]}}, "would show agents the keys"),
+        ({"context_files": ["keys/chain.key"]}, "would show agents the keys"),
+    ],
+)
+def test_a_repositorys_settings_cannot_widen_the_sandbox(project, settings, refusal):
+    (project.base / "home/diary").write_text("private")
+    (project.root / "l\tk").symlink_to("..")
+    project.git("add", "l\tk")
+    project.git("commit", "-qm", "Add a link")
+    project.env["BERNSTEIN_KEY_DIR"] = str(project.root / "keys")
+    project.configure(**settings)
+    project("init", code=0)
+    assert refusal in project.run(step("a", "touch a"), code=2).err
+
+
+def test_files_that_git_cannot_take_cost_only_their_own_attempt(project):
+    done = project.run(
+        step("name", "mkdir 'No space left'; ln -s x 'No space left/.gitmodules'"),
+        step("sparse", python("open('big', 'w').truncate(2**40)")),
+        step("unreadable", "echo x > d; chmod 000 d"),
         code=1,
     )
-    assert (ran.exists(), project.git("rev-parse", "main"), project.git("tag")) == (False, before, "")
+    assert done.statuses == {"name": "failed", "sparse": "failed", "unreadable": "done"}
+    assert "limit of 512 MiB" in done.tasks["sparse"]["reason"]
 
 
 def test_a_change_to_the_state_folder_never_lands(project):

@@ -1,3 +1,5 @@
+"""Fixtures: a repository after a run."""
+
 import shutil
 
 import pytest
@@ -35,3 +37,11 @@ def _trust(project):
     if not hasattr(project, "exported"):
         project.exported = project("keys", "export", code=0).out
     return project.exported
+
+
+@pytest.fixture
+def reviewer(finished, tmp_path):
+    """A plain clone, on a machine with no key."""
+    clone = Project(tmp_path / "reviewer", git_init=None)
+    clone.git("clone", "-q", "--no-local", "--single-branch", str(finished.root), ".")
+    return clone

@@ -11,8 +11,11 @@ from bernstein.crypto import merkle
 from bernstein.crypto.note import Checkpoint
 
 
-def rewrite(project, edit):
+def rewrite(project, edit, *, hide_commits=True):
     """`edit` changes the list of records in place. Sequence numbers, links and counts are then made to fit."""
+    if hide_commits:
+        # Their trailers would give the forgery away before its meaning is looked at.
+        (project.root / ".git").rename(project.base / "hidden.git")
     records = project.records()
     edit(records)
     renumbered = {record["seq"]: seq for seq, record in enumerate(records)}

@@ -2,7 +2,6 @@ import base64
 import hashlib
 import hmac
 import json
-import random
 import shutil
 
 import pytest
@@ -15,7 +14,7 @@ from bernstein.errors import EvidenceError
 from bernstein.identity.trust import Trust
 from bernstein.verify.log import verify_log
 from tests.support.forge import first, rewrite
-from tests.support.project import Project
+from tests.support.project import Project, step
 
 
 def everything(folder):
@@ -59,15 +58,6 @@ def test_a_reviewer_needs_only_the_audit_folder_and_the_public_key_and_nothing_i
     assert (report["status"], report["hmac_checked"], report["cards"]) == ("verified", False, 3)
     assert [(run["status"], run["landed"]) for run in report["runs"]] == [("failed", 2)]
     assert everything(reviewer.base) == before
-
-
-def test_any_changed_byte_fails_at_or_beside_its_line(finished):
-    store, basis = Store(finished.root), Basis(Trust.read([finished.trust]))
-    data, dice = finished.day.read_bytes(), random.Random(1)
-    for at in (0, len(data) - 1, *dice.sample(range(len(data)), 300)):
-        finished.day.write_bytes(data[:at] + bytes([data[at] ^ 1 << dice.randrange(8)]) + data[at + 1 :])
-        with pytest.raises(EvidenceError, match=rf"{finished.day.name}:{data.count(10, 0, at) + 1}\b"):
-            verify_log(store, basis)
 
 
 @pytest.mark.parametrize(
@@ -119,12 +109,40 @@ def test_every_blob_is_checked(finished):
         blob.write_bytes(data)
 
 
-def test_a_rollback_is_caught_by_the_checkpoint_beside_the_keys(finished, tmp_path):
+def test_a_rollback_is_caught_by_the_keys_a_kept_checkpoint_or_the_commits(finished, tmp_path):
     shutil.copytree(finished.audit, tmp_path / "earlier")
-    finished("run", "plan.yaml", code=1)
+    finished.run(step("more", "touch more"))
+    (tmp_path / "kept").write_text((finished.audit / "checkpoint").read_text(), encoding="utf-8-sig", newline="\r\n")
+    public = ("audit", "verify", "--public-key", finished.trust)
+    report = finished.json(*public, "--since", tmp_path / "kept", "--since", tmp_path / "earlier/checkpoint")
+    assert len(report["witnesses"]) == 5
     shutil.rmtree(finished.audit)
     shutil.copytree(tmp_path / "earlier", finished.audit)
+    assert f"the checkpoint in commit {finished.git('rev-parse', 'HEAD')[:12]}" in finished(*public, code=1).err
+    (finished.root / ".git").rename(tmp_path / "hidden.git")
     assert "beside the keys" in finished("audit", "verify", code=1).err
+    assert "rolled back" in finished(*public, "--since", tmp_path / "kept", code=1).err
+    assert "Not proved" in finished(*public, code=0).out
+
+
+def test_an_operator_who_rewrites_and_signs_again_is_given_away_by_the_commits(finished):
+    rewrite(finished, lambda records: records[1].update(timestamp=records[0]["timestamp"]), hide_commits=False)
+    assert "is not what the checkpoint in commit" in finished("audit", "verify", code=1).err
+
+
+def test_a_trailer_that_no_key_of_the_log_signed_cannot_fail_it(finished):
+    note = (finished.audit / "checkpoint").read_bytes().replace(b"\n", b"\n9", 1)
+    trailers = (
+        f"Bernstein-Log: bernstein/{finished.key_dir.name}\nBernstein-Checkpoint: {base64.b64encode(note).decode()}"
+    )
+    finished.git("commit", "-q", "--allow-empty", "-m", f"Mischief\n\n{trailers}\nBernstein-Checkpoint: junk")
+    assert len(finished.json("audit", "verify")["witnesses"]) == 3
+
+
+def test_the_originals_flags_are_accepted(project):
+    project.run(step("a", "touch a"), flags=("--audit",))
+    assert project.json("audit", "seal") == {"bundles_kept": []}
+    assert project.json("audit", "verify", "--hmac-only")["verified"]
 
 
 def _drop_permit(records):

@@ -9,7 +9,7 @@ from bernstein.crypto.note import Checkpoint
 from bernstein.identity.trust import Trust
 from bernstein.model.text import unescape_path
 from tests.support.forge import first, rewrite
-from tests.support.project import Project
+from tests.support.project import step
 
 
 def test_lineage_is_exact_for_every_kind_of_file_and_change(finished):
@@ -54,17 +54,56 @@ def test_files_changed_since_are_listed_and_strict_makes_that_a_failure(finished
     assert "naïve" in finished("lineage", "verify", "latest", "--strict", code=1).out
 
 
-def test_a_clone_with_the_audit_folder_verifies_until_a_commit_is_gone(finished, tmp_path):
-    reviewer = Project(tmp_path / "reviewer", git_init=None)
-    reviewer.git("clone", "-q", "--no-local", "--single-branch", str(finished.root), ".")
+def test_a_plain_clone_with_the_audit_folder_verifies(finished, reviewer):
     shutil.copytree(finished.audit, reviewer.audit)
-    verify = ("lineage", "verify", "latest", "--public-key", finished.trust)
-    assert reviewer.json(*verify)["absent_snapshots"] == 3
-    reviewer.git("commit", "-q", "--amend", "-m", "Reworded")
-    reviewer.git("remote", "remove", "origin")
-    reviewer.git("reflog", "expire", "--expire=now", "--all")
-    reviewer.git("gc", "-q", "--prune=now")
-    assert "is not in this repository" in reviewer(*verify, code=1).err
+    report = reviewer.json("lineage", "verify", "latest", "--public-key", finished.trust)
+    assert (report["absent_snapshots"], report["absent_commits"], report["rewritten"]) == (3, 0, {})
+
+
+@pytest.mark.parametrize("message", ["with the trailers", "a new one"])
+def test_after_a_squash_it_matches_by_content_and_says_so(finished, message):
+    text = finished.git("log", "-2", "--format=* %B") if message == "with the trailers" else message
+    finished.git("reset", "-q", "--soft", "HEAD~2")
+    finished.git("commit", "-qm", text)
+    forget_the_runs_commits(finished)
+    done = finished("lineage", "verify", "latest", "--strict", code=0)
+    assert f"{finished.git('rev-parse', 'HEAD')[:12]}: matched by content" in done.out
+    assert "Not checked: 2 commits" in done.out
+    finished.write({"z": "something else"})
+    finished.git("commit", "-qa", "--amend", "--no-edit")
+    assert " z " in finished("lineage", "verify", "latest", code=1).err
+
+
+def test_after_a_rebase_it_matches_by_content_or_by_the_changed_lines(project):
+    project.commit({"list": "".join(f"{number}\n" for number in range(20))})
+    project.git("branch", "upstream")
+    project.run(step("a", "echo last >> list"), step("b", "touch b"))
+    project.git("switch", "-q", "upstream")
+    project.commit({"list": "first\n" + project.read("list")})
+    project.git("rebase", "-q", "upstream", "main")
+    assert sorted(project.json("lineage", "verify", "latest")["rewritten"].values()) == ["content", "patch"]
+
+
+def test_a_commit_that_claims_the_run_may_hold_nothing_else(finished):
+    finished.write({"smuggled": "x"})
+    finished.git("add", "smuggled")
+    finished.git("commit", "-q", "--amend", "--no-edit")
+    assert "changes smuggled, which has no lineage record" in finished("lineage", "verify", "latest", code=1).err
+
+
+def test_a_landed_commit_that_is_gone_with_its_content_fails(finished):
+    finished.git("reset", "-q", "--hard", "HEAD~")
+    forget_the_runs_commits(finished)
+    assert "is not in this repository" in finished("lineage", "verify", "latest", code=1).err
+
+
+def forget_the_runs_commits(project):
+    for ref in project.git(
+        "for-each-ref", "--format=%(refname)", "refs/bernstein/attempts", "refs/heads/bernstein"
+    ).split():
+        project.git("update-ref", "-d", ref)
+    project.git("reflog", "expire", "--expire=now", "--all")
+    project.git("gc", "-q", "--prune=now")
 
 
 def test_a_run_that_the_log_does_not_hold_is_missing_evidence(finished):
@@ -91,5 +130,5 @@ def _invent(records):
     ],
 )
 def test_correctly_signed_records_must_also_agree_with_git_and_the_attempt(finished, edit, fault):
-    rewrite(finished, edit)
+    rewrite(finished, edit, hide_commits=False)
     assert fault in finished("lineage", "verify", "latest", code=1).err
