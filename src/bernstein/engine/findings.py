@@ -41,7 +41,7 @@ _CONFIG_BY_PROGRAM = {
     "eslint": r"eslint\.config\.\w+|\.eslintrc(\.\w+)?",
 }
 _SHELL_SCRIPT = re.compile(
-    r"(?:^[\s@]*|[;&|(]\s*|\b(?:(?:ba)?sh|source)\s+(?:-\w+\s+)*)(?:\./)?([\w./-]+)", re.MULTILINE
+    r"(?:^|[;&|(])[ \t@]*(?:\w+=\S* +)*(?:(?:\S*/)?(?:bash|sh|source|\.) +(?:-\w+ +)*)?(?:\./)?([\w./-]+)", re.MULTILINE
 )
 _OTHER_SCRIPT = re.compile(r"\b(?:python[0-9.]*|node|ruby|perl)\s+(?:-[-\w]+\s+)*(?:\./)?([\w./-]+)")
 _CHECKER = re.compile(r"check|test|lint|verify|validate|gate", re.IGNORECASE)

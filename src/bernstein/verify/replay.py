@@ -60,7 +60,10 @@ def _compare(history: History, rules: Rules, record: Record, event: Decided) -> 
         return Difference(record.where, record.seq, "action", action.plain(), derived.plain() if derived else None)
     if isinstance(action, act.CallModel) and not _running(state, action.task):
         return Difference(record.where, record.seq, "action", action.plain(), None)
-    seen = facts(state, action) | {name: event.facts[name] for name in _OBSERVED if name in event.facts}
+    try:
+        seen = facts(state, action) | {name: event.facts[name] for name in _OBSERVED if name in event.facts}
+    except ValueError as error:
+        raise EvidenceError(f"{record.where}: the run's conditions cannot be read: {error}") from error
     if seen != event.facts:
         return Difference(record.where, record.seq, "facts", event.facts, seen)
     ruling = rules.judge(record.actor, action.kind, state.run_id, seen)

@@ -1,0 +1,42 @@
+import re
+from pathlib import Path
+
+from tests.support.project import Project
+
+ROOT = Path(__file__).parents[2]
+PAGES = [
+    page
+    for pattern in ("*.md", "docs/**/*.md", "audit/*.md", "policies/*.md", "keys.example/*.md")
+    for page in ROOT.glob(pattern)
+]
+
+
+def test_every_test_that_a_page_cites_exists():
+    defined = set(re.findall(r"def (test_\w+)", "".join(path.read_text() for path in ROOT.glob("tests/**/*.py"))))
+    cited = {name for page in PAGES for name in re.findall(r"`(test_\w+)`", page.read_text())} - {
+        "test_passes",
+        "test_command",
+    }
+    assert len(cited) > 15
+    assert cited - defined == set()
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), (page, target)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.+)", path.read_text())
+                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
+
+
+def test_the_plans_in_the_pages_are_valid(tmp_path):
+    project = Project(tmp_path, git_init=None)
+    plans = [
+        text for page in PAGES for text in re.findall(r"(?s)```yaml\n(.*?)```", page.read_text()) if "stages:" in text
+    ]
+    assert len(plans) == 2
+    for plan in plans:
+        project.write({"plan.yaml": plan})
+        assert project("run", "plan.yaml", "--dry-run", code=0).err == ""
