@@ -49,26 +49,16 @@ def test_merkle_roots(vectors):
     assert [merkle.root(leaves[:size]).hex() for size in range(9)] == vector["root_hex_by_tree_size"]
 
 
-def _inclusion(case, proof):
-    merkle.check_inclusion(
-        b64decode(case["leafHash"] or ""), case["leafIdx"], case["treeSize"], proof, b64decode(case["root"] or "")
-    )
-
-
-def _consistency(case, proof):
-    merkle.check_consistency(
-        case["size1"], b64decode(case["root1"] or ""), case["size2"], b64decode(case["root2"] or ""), proof
-    )
-
-
-@pytest.mark.parametrize(("kind", "check"), [("inclusion", _inclusion), ("consistency", _consistency)])
-def test_merkle_proofs(vectors, kind, check):
-    paths = sorted((vectors / "merkle-rfc6962" / kind).rglob("*.json"))
+def test_merkle_inclusion_proofs(vectors):
+    paths = sorted((vectors / "merkle-rfc6962/inclusion").rglob("*.json"))
     assert len(paths) == 98
     for path in paths:
         case = json.loads(path.read_bytes())
+        leaf, root, *proof = (
+            b64decode(text or "") for text in (case["leafHash"], case["root"], *(case["proof"] or ()))
+        )
         try:
-            check(case, [b64decode(step) for step in case["proof"] or ()])
+            merkle.check_inclusion(leaf, case["leafIdx"], case["treeSize"], proof, root)
             refused = False
         except EvidenceError:
             refused = True

@@ -1,4 +1,4 @@
-"""The Merkle tree of RFC 6962: roots, inclusion proofs and consistency proofs."""
+"""The Merkle tree of RFC 6962: roots and inclusion proofs."""
 
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
@@ -74,23 +74,3 @@ def check_inclusion(leaf: bytes, index: int, size: int, proof: Sequence[bytes], 
         raise EvidenceError("the inclusion proof is malformed")
     if climb(index, size, proof) != expected:
         raise EvidenceError("the inclusion proof leads to another root")
-
-
-def check_consistency(old_size: int, old_root: bytes, size: int, new_root: bytes, proof: Sequence[bytes]) -> None:
-    def climb(old: int, size: int, leftmost: bool, rest: Sequence[bytes]) -> tuple[bytes, bytes]:
-        if old == size and len(rest) == (0 if leftmost else 1):
-            shared = old_root if leftmost else rest[0]
-            return shared, shared
-        if old == size or not rest:
-            raise EvidenceError("the consistency proof has the wrong length")
-        half = _split(size)
-        if old <= half:
-            before, after = climb(old, half, leftmost, rest[:-1])
-            return before, _node(after, rest[-1])
-        before, after = climb(old - half, size - half, False, rest[:-1])
-        return _node(rest[-1], before), _node(rest[-1], after)
-
-    if not 0 < old_size <= size < 2**64 or any(len(step) != 32 for step in proof):
-        raise EvidenceError("the consistency proof is malformed")
-    if climb(old_size, size, True, proof) != (old_root, new_root):
-        raise EvidenceError("the consistency proof leads to other roots")
