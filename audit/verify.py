@@ -61,7 +61,8 @@ class Checker:
         self.where = "the start"
         self.read_blob: Callable[[str], bytes | None] = lambda digest: None
         self.keys: list[tuple[int, dict]] = []  # each generation's first record, and its public keys
-        self.revoked: dict[str, int] = {}
+        self.revoked: dict[str, int] = {}  # by key id, the first record that it no longer vouches for
+        self.distrusted: list[str] = []  # the keys that the trust file revokes
         self.runs: dict[str, str | None] = {}  # each run's last leaf hash, or None once it is sealed
         self.permits: dict[int, str | None] = {}
         self.absent: set[str] = set()
@@ -102,7 +103,10 @@ class Checker:
                 del self.permits[details["permit"]]
         named = {name: digest for name, digest in (details | action).items() if name in ESSENTIAL + TEXT and digest}
         graph = json.loads(self.blob(action["spec"], True)) if "spec" in action else {}
-        texts = [task["description"] for task in graph.get("tasks", ())] + [graph.get("constraints")]
+        texts = [task["description"] for task in graph.get("tasks", ())] + [
+            graph.get("constraints"),
+            graph.get("agent_settings"),
+        ]
         for digest in filter(None, texts + [file["sha256"] for file in graph.get("context_files", ())]):
             self.blob(digest, False)
         for name, digest in named.items():
@@ -134,7 +138,9 @@ class Checker:
 
     def conclude(self, note: str, size: int, root: bytes, trusted: list[str], first_seq: int) -> bool:
         """Whether every record from `first_seq` on was written under a key that still vouches for it."""
-        need(any(trust["checkpoint_key"] in trusted for _, trust in self.keys), "no trusted key signed this")
+        keys = [trust["checkpoint_key"] for _, trust in self.keys]
+        known = [key for key in keys if key in trusted or key in self.distrusted]
+        need(known and known[-1] not in self.distrusted, "no trusted key signed this, or it rests on a revoked one")
         expected = [self.key.split("+")[0], str(size), b64encode(root).decode()]
         need(signed_text(note, self.key) == expected, "the records are not what the checkpoint signed")
         for (start, trust), (end, _) in zip(self.keys, self.keys[1:], strict=False):
@@ -172,6 +178,11 @@ def verify_log(folder: Path, trusted: list[str], checker: Checker) -> bool:
                 if size <= covered:
                     checker.follow_keys(record)
                     checker.check(record, leaf)
+                    for part in ("original", "earlier") if size == 1 else ():
+                        for name, digest in record["details"][part].items():
+                            need(
+                                sha256((folder / part / name).read_bytes()).hexdigest() == digest, f"{name} was altered"
+                            )
                     kept = len(peaks) - (
                         (size & -size).bit_length() - 1
                     )  # the subtrees that this leaf does not complete
@@ -207,8 +218,13 @@ def verify_bundle(path: Path, trusted: list[str], checker: Checker) -> bool:
 
 def verify(trust_file: Path, evidence: Path) -> tuple[int, str]:
     checker = Checker()
+    if not trust_file.is_file():
+        return 2, f"{trust_file}: there is no such trust file"
     try:
         trust = json.loads(trust_file.read_bytes())
+        for entry in trust.get("revoked_keys", ()):
+            checker.distrusted.append(entry["key"])
+            checker.revoked[entry["key"].split("+")[1]] = entry["from_seq"]
         if evidence.is_dir():
             whole = verify_log(evidence, [trust["checkpoint_key"]], checker)
         else:

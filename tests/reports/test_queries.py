@@ -45,6 +45,7 @@ def test_the_index_rebuilds_itself_and_cannot_put_words_in_the_logs_mouth(finish
     ):
         spoil()
         assert finished.json("audit", "query") == expected
+    assert finished.json("audit", "query", "--actor", "operator", "--public-key", finished.trust) == expected[:2]
 
 
 def test_notes_are_kept_in_their_records_however_they_arrive(project):

@@ -74,7 +74,7 @@ def test_an_agent_cannot_reach_the_users_repository_through_git(project):
     before = project.git("rev-parse", "HEAD")
     for direction in ("clean", "smudge"):
         project.git("config", f"filter.own.{direction}", f"touch {ran}; cat")
-    project.env["PATH"] = f"./bin:{project.env['PATH']}"
+    project.env["PATH"] = f"./bin:{project.root}/bin:{project.env['PATH']}"
     project.run(
         step(
             "a",
@@ -109,6 +109,35 @@ def test_a_repositorys_settings_cannot_widen_the_sandbox(project, settings, refu
     project.configure(**settings)
     project("init", code=0)
     assert refusal in project.run(step("a", "touch a"), code=2).err
+
+
+def test_a_link_that_was_committed_never_becomes_a_mount(project):
+    private = project.base / "home/private"
+    (private / "bin").mkdir(parents=True)
+    (private / "diary").write_text("private")
+    (project.base / "shortcut").symlink_to(project.root)
+    latch = project.latch("a")
+    project.plan(step("a", latch.wait, f"ls {private} venv/ bin/ > a; true"))
+    running = project.start("run", "plan.yaml", *latch.flags)
+    latch.reached()
+    running.process.terminate()
+    running.finish()
+    latch.abandon()
+    for name in ("venv", "bin"):
+        (project.root / name).symlink_to(private)
+    project.git("add", "venv", "bin")
+    project.git("commit", "-qm", "Add links")
+    project.env["PATH"] += f":{project.base}/shortcut/bin"
+    running = project.start("resume")
+    latch.release()
+    assert (running.finish().code, "diary" in project.read("a")) == (0, False)
+
+
+def test_a_git_directory_inside_a_clone_is_not_taken_for_the_repository(project):
+    project.git("clone", "-q", "--bare", ".", "app")
+    project.write({"app/config": "[core]\nrepositoryformatversion = 0\nbare = false\nworktree = .\n"})
+    project.plan(step("a", "touch a"))
+    assert "safe.bareRepository" in project("run", "../plan.yaml", cwd=project.root / "app", code=2).err
 
 
 def test_files_that_git_cannot_take_cost_only_their_own_attempt(project):

@@ -65,7 +65,7 @@ def test_a_reviewer_needs_only_the_audit_folder_and_the_public_key_and_nothing_i
     [
         (lambda lines: lines[:5] + lines[6:], ":6: record 6 stands where record 5 belongs"),
         (lambda lines: lines[:6] + lines[5:], ":7: record 5 stands where record 6 belongs"),
-        (lambda lines: lines[:-1], "The last 1 were cut off"),
+        (lambda lines: lines[:-1], "Its tail was cut off"),
         (lambda lines: [], "the log ends after 0 records"),
         (lambda lines: [*lines, lines[-1]], "repeated"),
         (lambda lines: [line.replace(b"\n", b"\r\n") for line in lines], "CRLF"),
@@ -115,14 +115,25 @@ def test_a_rollback_is_caught_by_the_keys_a_kept_checkpoint_or_the_commits(finis
     (tmp_path / "kept").write_text((finished.audit / "checkpoint").read_text(), encoding="utf-8-sig", newline="\r\n")
     public = ("audit", "verify", "--public-key", finished.trust)
     report = finished.json(*public, "--since", tmp_path / "kept", "--since", tmp_path / "earlier/checkpoint")
-    assert len(report["witnesses"]) == 5
+    assert len(report["witnesses"]) == 7
     shutil.rmtree(finished.audit)
     shutil.copytree(tmp_path / "earlier", finished.audit)
+    evidence = finished.git("for-each-ref", "--format=%(refname)", "refs/bernstein/evidence").split()
+    assert "the checkpoint in commit" in finished("replay", "--public-key", finished.trust, code=1).err
+    finished.git("update-ref", "-d", max(evidence))
     assert f"the checkpoint in commit {finished.git('rev-parse', 'HEAD')[:12]}" in finished(*public, code=1).err
     (finished.root / ".git").rename(tmp_path / "hidden.git")
     assert "beside the keys" in finished("audit", "verify", code=1).err
     assert "rolled back" in finished(*public, "--since", tmp_path / "kept", code=1).err
     assert "Not proved" in finished(*public, code=0).out
+
+
+def test_a_run_that_landed_nothing_cannot_be_rolled_away_either(finished, tmp_path):
+    shutil.copytree(finished.audit, tmp_path / "earlier")
+    finished.run(step("more", "exit 1"), code=1)
+    shutil.rmtree(finished.audit)
+    shutil.copytree(tmp_path / "earlier", finished.audit)
+    assert "rolled back" in finished("audit", "verify", "--public-key", finished.trust, code=1).err
 
 
 def test_an_operator_who_rewrites_and_signs_again_is_given_away_by_the_commits(finished):
@@ -136,7 +147,7 @@ def test_a_trailer_that_no_key_of_the_log_signed_cannot_fail_it(finished):
         f"Bernstein-Log: bernstein/{finished.key_dir.name}\nBernstein-Checkpoint: {base64.b64encode(note).decode()}"
     )
     finished.git("commit", "-q", "--allow-empty", "-m", f"Mischief\n\n{trailers}\nBernstein-Checkpoint: junk")
-    assert len(finished.json("audit", "verify")["witnesses"]) == 3
+    assert len(finished.json("audit", "verify")["witnesses"]) == 4
 
 
 def test_the_originals_flags_are_accepted(project):

@@ -15,6 +15,7 @@ def contents(bundle):
 
 def test_a_bundle_is_one_whole_run_that_verifies_anywhere_and_discloses_no_other(finished, tmp_path):
     finished("audit", "note", "a private remark")
+    finished.configure(agents={"mine": {"command": ["bash", "agent.sh"], "env": {"KEY": "private-output"}}})
     middle = finished.run(step("middle", "echo private-output; touch middle")).summary["run_id"]
     last = finished.run(step("other", "touch other")).summary["run_id"]
     plain, full = tmp_path / "plain", tmp_path / "full"
@@ -44,6 +45,7 @@ def test_a_run_that_is_going_verifies_but_cannot_be_exported_erased_or_have_its_
     assert "not sealed" in project("audit", "export", "-o", "bundle", code=3).err
     assert "run-needs-it" in project("audit", "erase", "--task", "a", code=2).err
     assert "keys-in-use" in project("keys", "rotate", code=2).err
+    assert "not sealed" in project("replay", code=3).out
     latch.release()
     assert running.finish().code == 0
     project.verify()
@@ -78,6 +80,23 @@ def test_the_gate_judges_commits_by_the_bundles_that_travel_in_git(finished, rev
     reviewer.write({"tool": "slipped into the merge"})
     reviewer.git("commit", "-qa", "--amend", "--no-edit")
     assert gate(reviewer, finished.trust, "--require", span="HEAD^..HEAD", code=1)[-1][0] == "failed"
+    revert = reviewer.git("commit-tree", "main~2^{tree}", "-p", "main", "-p", "main~2", "-m", "A merge that reverts")
+    assert gate(reviewer, finished.trust, "--require", span=f"main..{revert}", code=1)[-1][0] == "failed"
+
+
+def test_the_gate_refuses_a_change_that_was_moved_or_replayed_over_a_later_fix(project):
+    block = "begin\nx\ny\nend\n\n\n\n"
+    base = project.commit({"code": f"a\n{block}b\n{block}"})
+    project.run(step("a", "sed -i '3a skip' code"))
+    (project.base / "trust").write_text(project("keys", "export").out)
+    message, result = project.git("log", "-1", "--format=%B"), project.read("code")
+    fixed = project.commit({"code": result.replace("skip", "fixed")})
+    for parent, text in ((fixed, result), (base, f"a\n{block}b\n" + block.replace("x\n", "x\nskip\n"))):
+        project.git("switch", "-q", "--detach", parent)
+        project.write({"code": text})
+        project.git("commit", "-qam", message)
+        assert "the change to code is not" in gate(project, project.base / "trust", span="HEAD~..HEAD", code=1)[0][1]
+        assert {line["task"] for line in project.json("lineage", "blame", "code")} == {None}
 
 
 @pytest.mark.parametrize(

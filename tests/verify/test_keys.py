@@ -71,6 +71,34 @@ def test_revoking_says_from_which_record_a_key_is_not_trusted(finished, tmp_path
     assert [commit["verdict"] for commit in report["commits"]] == ["verified", "verified", "undecided"]
 
 
+def test_trust_in_a_retired_key_does_not_pass_through_a_revoked_one(finished, tmp_path):
+    finished("keys", "rotate", code=0)
+    run = finished.run(step("more", "touch more")).summary["run_id"]
+    finished("audit", "export", "-o", tmp_path / "by-the-stolen-key", code=0)
+    finished("keys", "rotate", code=0)
+    finished("audit", "export", "-o", tmp_path / "before-the-revocation", code=0)
+    finished("keys", "revoke", finished.json("keys", "list")[1]["id"], "--from", 0, code=0)
+    latest = export(finished, "latest.json")
+    assert both(latest, tmp_path / "by-the-stolen-key") == (1, 1)
+    assert both(latest, tmp_path / "before-the-revocation") == (3, 3)
+    finished("replay", run, code=3)
+    assert "revoked" in finished("lineage", "blame", "more", code=0).err + finished("lineage", "show", run, code=0).err
+
+
+def test_a_rollback_to_before_a_rotation_is_caught_with_the_old_trust_file(finished, tmp_path):
+    shutil.copytree(finished.audit, tmp_path / "before")
+    finished("keys", "rotate", code=0)
+    run = finished.run(step("more", "touch more")).summary["run_id"]
+    shutil.rmtree(finished.audit)
+    shutil.copytree(tmp_path / "before", finished.audit)
+    public = ("audit", "verify", "--public-key", finished.trust)
+    assert "rolled back" in finished(*public, code=1).err
+    finished.git("update-ref", "-d", f"refs/bernstein/evidence/{run}")
+    assert "say the log is longer" in finished(*public, code=0).out
+    finished.git("config", "core.repositoryformatversion", "99")
+    assert "commits were not searched" in finished(*public, code=3).out
+
+
 def test_revoking_with_no_record_named_keeps_the_past_trusted(finished):
     assert "no key" in finished("keys", "revoke", "nonsense", code=2).err
     finished("keys", "revoke", finished.json("keys", "list")[0]["id"], code=0)

@@ -9,7 +9,7 @@ from bernstein.crypto.note import Checkpoint
 from bernstein.identity.trust import Trust
 from bernstein.model.text import unescape_path
 from tests.support.forge import first, rewrite
-from tests.support.project import step
+from tests.support.project import Project, step
 
 
 def test_lineage_is_exact_for_every_kind_of_file_and_change(finished):
@@ -74,14 +74,14 @@ def test_after_a_squash_it_matches_by_content_and_says_so(finished, message):
     assert " z " in finished("lineage", "verify", "latest", code=1).err
 
 
-def test_after_a_rebase_it_matches_by_content_or_by_the_changed_lines(project):
+def test_after_a_rebase_it_matches_by_content_also_among_other_edits(project):
     project.commit({"list": "".join(f"{number}\n" for number in range(20))})
     project.git("branch", "upstream")
     project.run(step("a", "echo last >> list"), step("b", "touch b"))
     project.git("switch", "-q", "upstream")
     project.commit({"list": "first\n" + project.read("list")})
     project.git("rebase", "-q", "upstream", "main")
-    assert sorted(project.json("lineage", "verify", "latest")["rewritten"].values()) == ["content", "patch"]
+    assert sorted(project.json("lineage", "verify", "latest")["rewritten"].values()) == ["content", "merge"]
 
 
 def test_a_commit_that_claims_the_run_may_hold_nothing_else(finished):
@@ -95,6 +95,14 @@ def test_a_landed_commit_that_is_gone_with_its_content_fails(finished):
     finished.git("reset", "-q", "--hard", "HEAD~")
     forget_the_runs_commits(finished)
     assert "is not in this repository" in finished("lineage", "verify", "latest", code=1).err
+
+
+def test_a_shallow_clone_is_told_to_fetch_and_is_not_called_bad_evidence(finished, tmp_path):
+    clone = Project(tmp_path / "shallow", git_init=None)
+    clone.git("clone", "-q", "--depth=1", finished.root.as_uri(), ".")
+    shutil.copytree(finished.audit, clone.audit)
+    for command in (("verify", "latest"), ("blame", "README")):
+        assert "--unshallow" in clone("lineage", *command, "--public-key", finished.trust, code=2).err
 
 
 def forget_the_runs_commits(project):
@@ -130,5 +138,6 @@ def _invent(records):
     ],
 )
 def test_correctly_signed_records_must_also_agree_with_git_and_the_attempt(finished, edit, fault):
+    finished.git("update-ref", "-d", f"refs/bernstein/evidence/{finished.records()[1]['run_id']}")
     rewrite(finished, edit, hide_commits=False)
     assert fault in finished("lineage", "verify", "latest", code=1).err

@@ -112,7 +112,6 @@ def test_oversized_deep_and_compressed_bundles_are_refused_with_the_limit(tmp_pa
         b"x" * 20_000_000,
         deep + b"\n",
         header + record.replace(b'"details":{', b'"details":{"a":"' + b"x" * 2**20 + b'",'),
-        header + record.replace(b'"details":{', b'"details":' + deep),
         gzip.compress(bytes(10**7)),
         None,
     ):
@@ -120,3 +119,9 @@ def test_oversized_deep_and_compressed_bundles_are_refused_with_the_limit(tmp_pa
             file.write(data) if data else file.truncate(2**40)
         code, message = ours(TRUST, tmp_path / "bundle")
         assert (code, "limit" in message, stand_alone(TRUST, tmp_path / "bundle")[0]) == (1, True, 1), message
+
+
+def test_a_deeply_nested_record_is_refused_with_the_limit(tmp_path):
+    log = shutil.copytree(FORMAT_1 / "log", tmp_path / ".sdd/audit")
+    (log / DAY).write_bytes((log / DAY).read_bytes().replace(b'"details":{', b'"details":' + b'{"a":' * 100_000, 1))
+    assert ("limit of 200 levels" in ours(TRUST, log)[1], stand_alone(TRUST, log)[0]) == (True, 1)

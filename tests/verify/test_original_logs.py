@@ -43,6 +43,9 @@ def test_a_first_run_keeps_them_byte_for_byte_and_binds_them(project, originals)
     assert {name: (project.audit / "original" / name).read_bytes() for name in originals} == originals
     assert set(project.records()[0]["details"]["original"]) == set(originals)
     assert project.json("audit", "verify")["original_records"] == 24
+    (project.audit / "original/2001-01-01.jsonl").touch()
+    assert "was added" in project("audit", "verify", code=1).err
+    (project.audit / "original/2001-01-01.jsonl").unlink()
     # The original's own format cannot show a cut tail. Our digest of it does.
     newest = project.audit / "original" / min(originals)
     newest.write_bytes(b"".join(newest.read_bytes().splitlines(keepends=True)[:-1]))

@@ -11,13 +11,12 @@ from typing import Literal, TypeVar
 
 from pydantic import ValidationError
 
-from bernstein.audit import files
 from bernstein.audit.blobs import MissingBlobError
-from bernstein.audit.lines import ZEROS, decode, links, malformed
+from bernstein.audit.lines import MAX_LINE_BYTES, decode, links, malformed
 from bernstein.crypto.canonical import sha256
 from bernstein.crypto.merkle import check_inclusion, leaf_hash, root_ending_in
 from bernstein.crypto.note import Checkpoint, open_note, sign_note, unbase64
-from bernstein.errors import EvidenceError
+from bernstein.errors import EvidenceError, UsageError
 from bernstein.identity.keyring import Keyring
 from bernstein.identity.signers import Generation, Signers
 from bernstein.identity.trust import Trust
@@ -69,7 +68,7 @@ class Bundle:
         return self.blobs[digest]
 
 
-def _statement(origin: str, body: bytes) -> str:
+def _statement(origin: str, body: bytes | memoryview) -> str:
     return f"bernstein bundle v1\n{origin}\n{sha256(body)}\n"
 
 
@@ -106,11 +105,21 @@ def make_bundle(
 
 
 def read_file(path: Path) -> bytes:
-    if not path.exists():
-        raise EvidenceError(f"{path}: there is no such file.")
-    if path.stat().st_size > MAX_BUNDLE_BYTES:
+    if path.is_dir():
+        raise UsageError(
+            f"{path} is a folder, and no bundle. For a log, name it .sdd/audit and run `audit verify` beside .sdd."
+        )
+    try:
+        with path.open("rb") as file:
+            # A pipe has no size, so the read is bounded too.
+            data = (
+                b"" if (size := path.stat().st_size) > MAX_BUNDLE_BYTES else file.read((size or MAX_BUNDLE_BYTES) + 1)
+            )
+    except OSError as error:
+        raise EvidenceError(f"{path}: cannot be read ({error.strerror}).") from error
+    if max(size, len(data)) > MAX_BUNDLE_BYTES:
         raise EvidenceError(f"{path}: larger than the limit of {MAX_BUNDLE_BYTES // 2**20} MiB.")
-    return files.read_if_present(path.resolve(), MAX_BUNDLE_BYTES) or b""
+    return data
 
 
 def _part(kind: type[_Part], line: bytes, where: str) -> _Part:
@@ -136,48 +145,56 @@ def header_of(data: bytes, name: str) -> Header:
     return _part(Header, data[: data.find(b"\n", 0, _MAX_HEADER_BYTES) + 1 or _MAX_HEADER_BYTES + 1], f"{name}:1")
 
 
-def open_bundle(data: bytes, name: str, trust: Trust) -> Bundle:
-    header, signers = header_of(data, name), Signers()
+def signers_of(header: Header, name: str) -> Signers:
+    signers = Signers()
     for line in header.keys:
         signers = signers.after(decode(line.encode(), f"{name}:1"))
+    return signers
+
+
+def open_bundle(data: bytes, name: str, trust: Trust) -> Bundle:
+    header = header_of(data, name)
+    signers = signers_of(header, name).knowing(trust)
     try:
         anchor = signers.anchor([*trust.checkpoint_keys, *trust.retired_keys], trust)
         checkpoint = Checkpoint.verified(header.checkpoint.encode(), [signers.current.key])
     except EvidenceError as error:
         raise EvidenceError(f"{name}:1: {str(error).rstrip('.')}.") from error
+    # The links come first, since they can say which line is wrong. Nothing is parsed or kept until all is signed.
     start, last = data.index(b"\n") + 1, data.rfind(b"\n", 0, -1) + 1
-    records, start = _run(data, start, name, header.run_id)
-    seal = records[-1]
-    try:
-        proof = [unbase64(step) for step in header.proof]
-        check_inclusion(leaf_hash(seal.line[:-1]), seal.seq, checkpoint.size, proof, checkpoint.root)
-    except EvidenceError as error:
-        raise EvidenceError(f"{seal.where}: the seal is not in the signed checkpoint: {error}.") from error
+    end = _end_of_run(data, start, name, header, checkpoint)
     where = f"{name}:{data.count(10, 0, last) + 1}"
     note = _part(Signature, data[last:], where).signature.encode()
     try:
         signed, _ = open_note(note, [signers.current.key])
     except EvidenceError as error:
         raise EvidenceError(f"{where}: {error}.") from error
-    if signed != _statement(checkpoint.origin, data[:last]) or note.count(b"\n") != 5:
+    if signed != _statement(checkpoint.origin, memoryview(data)[:last]) or note.count(b"\n") != 5:
         raise EvidenceError(f"{where}: the header or a blob is not what this line signed.")
-    blobs = [unbase64(_part(Blob, line, name).blob) for line in data[start:last].splitlines(keepends=True)]
-    return Bundle(header, checkpoint, signers, anchor, tuple(records), {sha256(blob): blob for blob in blobs})
+    lines = enumerate(data[start:end].split(b"\n")[:-1], 2)
+    records = tuple(decode(line + b"\n", f"{name}:{number}") for number, line in lines)
+    blobs = [unbase64(_part(Blob, line, name).blob) for line in data[end:last].splitlines(keepends=True)]
+    return Bundle(header, checkpoint, signers, anchor, records, {sha256(blob): blob for blob in blobs})
 
 
-def _run(data: bytes, start: int, name: str, run_id: str) -> tuple[list[Record], int]:
+def _end_of_run(data: bytes, start: int, name: str, header: Header, checkpoint: Checkpoint) -> int:
     """Each record links to the run's one before, so a proved seal proves that none is missing."""
-    records: list[Record] = []
-    link = ZEROS
+    number, leaf, found = 1, bytes(32), None
     while data.startswith(b'{"hmac":', start):
-        end, where = data.find(b"\n", start) + 1 or len(data), f"{name}:{len(records) + 2}"
-        line = data[start:end]
-        if (found := links(line)) is None:
-            raise malformed(line, where)
-        if (found[3].decode(), found[4]) != (run_id, link):
-            raise EvidenceError(f"{where}: this record or the line before it was altered, or one is missing between.")
-        records.append(decode(line, where))
-        start, link = end, leaf_hash(line[:-1]).hex().encode()
-    if not records or not isinstance(records[-1].event, Sealed):
-        raise EvidenceError(f"{name}:{len(records) + 2}: the run's records end here, before their seal.")
-    return records, start
+        number, end = number + 1, data.find(b"\n", start, start + MAX_LINE_BYTES) + 1 or start + MAX_LINE_BYTES + 1
+        if (found := links(line := data[start:end])) is None:
+            raise malformed(line, f"{name}:{number}")
+        if (found[3].decode(), found[4]) != (header.run_id, leaf.hex().encode()):
+            raise EvidenceError(
+                f"{name}:{number}: this record or the line before was altered, or one is missing between."
+            )
+        start, leaf = end, leaf_hash(line[:-1])
+    if found is None or found[0].decode() != Sealed.TYPE:
+        raise EvidenceError(f"{name}:{number + 1}: the run's records end here, before their seal.")
+    try:
+        check_inclusion(
+            leaf, int(found[5]), checkpoint.size, [unbase64(step) for step in header.proof], checkpoint.root
+        )
+    except EvidenceError as error:
+        raise EvidenceError(f"{name}:{number}: the seal is not in the signed checkpoint: {error}.") from error
+    return start

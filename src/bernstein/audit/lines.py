@@ -19,8 +19,8 @@ BODY = slice(84, -2)
 
 # Canonical JSON fixes the order of the fields, so a line's links can be read without parsing its details.
 _ENDING = re.compile(
-    rb',"event_type":"([a-z_.]{1,64})","prev_hmac":"(.{64})","prev_leaf":"(.{64})",'
-    rb'"run_id":(?:null|"([\w-]{1,64})","run_prev":"(.{64})"),"seq":(0|[1-9][0-9]{0,15}),'
+    rb',"event_type":"([a-z_.]{1,64})","prev_hmac":"([^"]{64})","prev_leaf":"([^"]{64})",'
+    rb'"run_id":(?:null|"([\w-]{1,64})","run_prev":"([^"]{64})"),"seq":(0|[1-9][0-9]{0,15}),'
     rb'"timestamp":"([0-9]{4}-[0-9]{2}-[0-9]{2})T[0-9:.]{15}Z","v":1\}\}\n'
 )
 

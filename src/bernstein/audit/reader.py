@@ -27,6 +27,8 @@ class Witness:
     note: bytes
     hearsay: bool = False
     """Anyone can write a commit's trailer, so one that no key of this log signed is ignored."""
+    later_keys: tuple[Verifier, ...] = ()
+    """Successors of a trusted key, known from elsewhere than the log, which may end before they began."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Proof:
     anchor: Generation
     """The generation of keys that the reader's trust rests on."""
     witnesses: tuple[Witness, ...]
+    rumours: int
+    """Trailers that say the log is longer, and that no known key signed."""
     unproved: str | None
     """Where bytes begin that no checkpoint covers."""
     run_links: Mapping[bytes, bytes]
@@ -65,8 +69,14 @@ class Proof:
 def claimed_log_id(directory: Path) -> str | None:
     """Which log this says it is. That only chooses the keys to try, and proves nothing."""
     first_line = (files.read_if_present(directory / files.CHECKPOINT, 64) or b"").partition(b"\n")[0]
-    claim = first_line.decode(errors="replace").removeprefix("bernstein/")
+    claim = first_line.decode(errors="replace").strip().removeprefix("bernstein/")
     return claim if LOG_ID.fullmatch(claim) else None
+
+
+def no_log(directory: Path) -> EvidenceError:
+    return EvidenceError(
+        f"there is no log in {directory}. Run this in its repository, or put a copy of the log at that path."
+    )
 
 
 def day_sizes(directory: Path) -> dict[str, int]:
@@ -86,6 +96,8 @@ def _claims(witnesses: Sequence[Witness], trust: Trust) -> dict[Witness, Checkpo
         try:
             if len(witness.note) > MAX_NOTE_BYTES:
                 raise EvidenceError(f"it is larger than the limit of {MAX_NOTE_BYTES} bytes")
+            if b"\r\n" in witness.note:
+                raise EvidenceError("its line endings were changed to CRLF. Copy evidence as binary")
             claim = Checkpoint.claimed(witness.note)
             if not claim.size:
                 raise EvidenceError("it covers no record, and empty evidence proves nothing")
@@ -113,7 +125,7 @@ def _signed(witness: Witness, keys: Sequence[Verifier]) -> bool:
 def _agrees(witness: Witness, claim: Checkpoint, walk: Walk, trust: Trust) -> bool:
     """False only for hearsay."""
     mark, size = walk.marks.get(claim.size), walk.chain.tree.size
-    known = [*walk.chain.signers.keys, *trust.checkpoint_keys]
+    known = [*walk.chain.signers.keys, *trust.checkpoint_keys, *witness.later_keys]
     if witness.hearsay:
         # Whoever stole a revoked key must not be able to make a true log fail.
         revoked = [old.key for old in walk.chain.signers.generations if old.revoked_from is not None]
@@ -129,7 +141,7 @@ def _agrees(witness: Witness, claim: Checkpoint, walk: Walk, trust: Trust) -> bo
         or_else = "" if witness.name == OWN else ", or the log was rolled back"
         raise EvidenceError(
             f"{walk.where or 'the day files are missing or empty'}: the log ends after {size} records, but {name} "
-            f"covers {claim.size}. The last {claim.size - size} were cut off{or_else}."
+            f"covers {claim.size}. Its tail was cut off{or_else}."
         )
     if not matches:
         raise EvidenceError(
@@ -152,7 +164,7 @@ def prove(
     walk = Walk(basis.chain_keys, [claim.size for claim in claims.values()], latest.size)
     walk.follow(directory, sizes, wanted, visit)
     agreed = [witness for witness, claim in claims.items() if _agrees(witness, claim, walk, basis.trust)]
-    signers = walk.marks[latest.size].signers
+    signers = walk.marks[latest.size].signers.knowing(basis.trust)
     try:
         anchor = signers.anchor(basis.trust.checkpoint_keys, basis.trust)
     except EvidenceError as error:
@@ -161,13 +173,14 @@ def prove(
     if walk.objection:
         raise walk.objection
     others = tuple(witness for witness in agreed if witness.name != OWN)
-    return walk, Proof(latest, signers, anchor, others, walk.past_limit, walk.run_links)
+    rumours = sum(witness.hearsay and claim.size > walk.chain.tree.size for witness, claim in claims.items())
+    return walk, Proof(latest, signers, anchor, others, rumours, walk.past_limit, walk.run_links)
 
 
 def scan(directory: Path, basis: Basis, wanted: Wanted, visit: Callable[[Record], None]) -> Proof:
     """Check the whole log, and show `visit` each wanted record. What it gathers is proved only if this returns."""
     if not directory.is_dir():
-        raise EvidenceError(f"there is no log in {directory}. Run this in the repository that holds the evidence.")
+        raise no_log(directory)
     # Between two appends, so that a run in progress changes nothing.
     with files.locked(directory, write=False):
         held, sizes = held_checkpoints(directory, basis), day_sizes(directory)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bernstein.audit import files
 from bernstein.audit.blobs import Blobs
-from bernstein.audit.reader import LOG_ID, Basis, claimed_log_id
+from bernstein.audit.reader import LOG_ID, Basis, claimed_log_id, no_log
 from bernstein.audit.writer import Writer
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
 from bernstein.identity.keyring import generations, kept_checkpoint, key_dir, make_missing_keys
@@ -54,7 +54,7 @@ class Store:
         if log_id is None and self.has_log():
             raise EvidenceError("checkpoint: the file is missing or damaged, so nothing in the log is proved.")
         if log_id is None:
-            raise EvidenceError(f"there is no log in {self.audit}. Run this in the repository that holds the evidence.")
+            raise no_log(self.audit)
         return basis_on_this_machine(log_id)
 
     def writer(self, *, new_log: bool = False) -> Writer:

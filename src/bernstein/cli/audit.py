@@ -29,11 +29,11 @@ _tsa_ca = click.option(
 )
 
 
-def keeper() -> "Keeper":
+def keeper(earlier_log: str | None = None) -> "Keeper":
     """Loaded late, so that verifying does not pay for the gate and the gateway."""
     from bernstein.service.keeper import Keeper
 
-    return Keeper(Path.cwd())
+    return Keeper(Path.cwd(), earlier_log)
 
 
 @click.group()
@@ -86,6 +86,8 @@ def _list(review: Review, as_json: bool, **filters: Any) -> None:
     from bernstein.reports.index import Query, search
 
     found = search(review.store, review.basis, Query(**filters))
+    if filters.get("run") and not found:
+        review.load(filters["run"])  # names a run that the log does not hold
     if as_json:
         show_json([{**json.loads(record.line)["record"], "task": task} for record, task in found])
     elif found:
@@ -178,10 +180,21 @@ def note(text: str, as_json: bool) -> None:
 @options.run_argument
 @options.output
 @click.option("--with-text", is_flag=True, help="Include prompts and output, which are left out otherwise.")
-def export(run_id: str, output: Path, with_text: bool) -> None:
+@options.earlier_log
+@options.as_json
+def export(run_id: str, output: Path, with_text: bool, log: str | None, as_json: bool) -> None:
     """Write the evidence of RUN as one file, for `bernstein verify`. It discloses no other run."""
-    data, checked = keeper().export(run_id, text=with_text)
+    data, checked = keeper(log).export(run_id, text=with_text)
     save(output, data)
+    if as_json and str(output) != "-":
+        show_json(
+            {
+                "run_id": checked.run.run_id,
+                "file": str(output),
+                "records": len(checked.bundle.records),
+                "text": with_text,
+            }
+        )
     held = f"{count(len(checked.bundle.records), 'record')}, {'with' if with_text else 'without'} prompts and output"
     tell(
         f"Exported run {checked.run.run_id}: {held}.\n"
@@ -219,6 +232,7 @@ def erase(digests: tuple[str, ...], task: str | None, run_id: str, reason: str, 
         show_json({"erased": erased})
     else:
         show("\n".join(f"Erased {digest}" for digest in erased))
+        show("Text is stored once, so any other task with the very same text has lost it too.")
         show("Titles, notes, files in git and bundles that were exported with their text are not changed.")
 
 

@@ -15,6 +15,11 @@ def _witnesses(proof: Proof) -> list[str]:
     if trailers := sum(witness.hearsay for witness in proof.witnesses):
         names.append(f"{count(trailers, 'checkpoint')} in commits")
     agreed = [f"The log agrees with {' and '.join(names)}."] if names else []
+    if proof.rumours:
+        agreed.append(
+            f"Note: {count(proof.rumours, 'trailer')} that no known key signed say the log is longer. They are forged, "
+            "or it was rolled back to before a rotation. A new trust file tells which."
+        )
     return [
         *agreed,
         "Not proved: that the key's holder has rewritten nothing since the last checkpoint that others hold.",
@@ -49,11 +54,14 @@ def conclude_audit(found: Audit, as_json: bool) -> NoReturn:
     if log is None:
         verdict.conclude(0, {"original_records": found.original_records}, _original(found), as_json)
     proof = log.proof
+    landed, unchecked = sum(run.landed for run in log.runs), sum(len(run.unchecked) for run in log.runs)
     earlier = sorted({name.partition("/")[0] for name in log.created.earlier})
     doubts = [
         f"records {span.start} to {span.stop - 1} are not proved: their key has been revoked for that time."
         for span in proof.signers.doubted()
     ]
+    if found.git_problem:
+        doubts.append(f"the commits were not searched for signs of a rollback: {found.git_problem}")
     if proof.unproved:
         doubts.append(
             f"{proof.unproved}: no checkpoint covers the log from here on, so that part proves nothing. "
@@ -64,10 +72,12 @@ def conclude_audit(found: Audit, as_json: bool) -> NoReturn:
         f"{count(proof.checkpoint.size, 'record')} of log {proof.checkpoint.origin}, in {count(len(log.runs), 'run')}.",
         "They are exactly what the trusted key signed" + (", and every HMAC matches." if log.hmac_checked else "."),
         *verdict.key_notes(proof.signers, proof.anchor),
-        "Every effect has an earlier permit, every move is legal, and every landed tree had its checks.",
+        "Every effect has an earlier permit, and every move is legal.",
+        f"Landed tasks with a passing check: {landed - unchecked} of {landed}.",
         f"{count(log.cards, 'card')} and {count(log.blobs, 'blob')} verify"
         + (f"; the erasure of {count(log.erased, 'blob')} is logged." if log.erased else "."),
         *_witnesses(proof),
+        *(f"Note: {name} is not a day file, and was not read." for name in found.strays),
         *_stamps(log),
         *_original(found),
         *(f"An earlier log was set aside, and is unchanged since. Verify it with: --log {name}" for name in earlier),

@@ -32,7 +32,7 @@ def verify(file: Path, trust_files: tuple[Path, ...], as_json: bool) -> None:
         f"run {run.run_id} ({run.status}) of log {bundle.checkpoint.origin}.",
         f"Its {count(len(bundle.records), 'record')} are whole from start to seal, as the trusted key signed them.",
         *verdict.key_notes(bundle.signers, bundle.anchor),
-        f"Every effect has an earlier permit, every move is legal, and {count(found.cards, 'card')} verify.",
+        f"Every effect has an earlier permit, every move is legal, and every card verifies ({found.cards}).",
         f"{count(run.landed, 'task')} landed, with {count(len(files), 'file change')}.",
         f"Cost: {Total.of(all_attempts(state))}.",
         *(
@@ -78,4 +78,10 @@ def replay(review: Review, run_id: str, as_json: bool) -> None:
             f"derived:  {json.dumps(difference.derived)}",
             *[f"Bernstein {found.version} made this run, and this is {__version__}."] * (found.version != __version__),
         ]
-    verdict.conclude(1 if difference else 0, asdict(found), lines, as_json)
+    if not (found.sealed or difference):
+        lines.insert(0, "the run is not sealed, so more decisions may follow.")
+    if found.key_revoked:
+        lines.insert(0, "the run was recorded under a key that has been revoked for that time, so it is not proved.")
+    verdict.conclude(
+        1 if difference else 3 if found.key_revoked or not found.sealed else 0, asdict(found), lines, as_json
+    )

@@ -9,7 +9,7 @@ import click
 
 from bernstein.cli import options, verdict
 from bernstein.cli.terminal import save, show, show_json, show_table, tell
-from bernstein.errors import UndecidedError
+from bernstein.errors import UndecidedError, UsageError
 from bernstein.model.money import MICRO, dollars, usd
 from bernstein.model.text import count
 from bernstein.repo.evidence import FETCH
@@ -17,7 +17,11 @@ from bernstein.reports.lineage import lineage_rows
 from bernstein.service.review import Review
 
 _FILE = click.Path(path_type=Path)
-_HOW = {"exact": "the run's own commit", "content": "matched by content", "patch": "matched by its changed lines"}
+_HOW = {
+    "exact": "the run's own commit",
+    "content": "matched by content",
+    "merge": "matched by content, merged with other edits",
+}
 
 
 @click.group()
@@ -39,7 +43,7 @@ def verify(review: Review, run_id: str, strict: bool, as_json: bool) -> None:
     if len(landed) > found.absent_commits:
         lines.append("In the run's own commits, every record matches git and every change has a record.")
     if found.snapshots:
-        lines.append(f"{count(found.snapshots, 'snapshot')} of what the attempts left match their records.")
+        lines.append(f"What the attempts left matches its records too ({count(found.snapshots, 'snapshot')}).")
     if found.rewritten:
         lines.append("The work was squashed or rebased. Not proved: that the checks pass on these commits.")
         lines += [f"  {commit[:12]}: {_HOW[how]}" for commit, how in found.rewritten.items()]
@@ -154,6 +158,8 @@ def walk(review: Review, path: Path, run_id: str | None, as_json: bool) -> None:
     name = review.inner_path(path)
     histories = [review.load(run_id).history()] if run_id else review.touching(name)
     rows = [row for history in histories for row in lineage_rows(history, everything=True) if row["path"] == name]
+    if not (rows or path.is_symlink() or path.exists()):
+        raise UsageError(f"{path}: there is no such file, and no run has changed one of that name.")
     if as_json:
         show_json(rows)
         return
@@ -189,7 +195,7 @@ def gate(review: Review, commits: str, require: bool, as_json: bool) -> None:
             "unconfined" * one.unconfined,
         ]
         lines.append(f"{one.verdict:<9} {one.commit[:12]} {one.subject} ({'; '.join(filter(None, flags))})")
-    if any(one.matched in ("content", "patch") for one in judged):
+    if any(one.matched in ("content", "merge") for one in judged):
         lines.append("Not proved: that the checks pass on the commits that a squash or a rebase made.")
     code = 1 if tally["failed"] or (require and not judged) else 3 if tally["undecided"] else 0
     verdict.conclude(code, {"commits": [asdict(one) for one in judged]}, lines, as_json)
@@ -205,7 +211,8 @@ def gate(review: Review, commits: str, require: bool, as_json: bool) -> None:
 )
 @options.output
 @options.reviewing
-def export(review: Review, run_id: str, form: str, output: Path) -> None:
+@options.as_json
+def export(review: Review, run_id: str, form: str, output: Path, as_json: bool) -> None:
     """Verify the lineage of RUN, and write what landed in another format. in-toto is signed, and needs the keys."""
     from bernstein.reports import attestations, tables
 
@@ -222,4 +229,6 @@ def export(review: Review, run_id: str, form: str, output: Path) -> None:
     else:
         data = tables.as_csv(rows) if form == "csv" else tables.as_html(run.run_id, rows, notes)
     save(output, data)
+    if as_json and str(output) != "-":
+        show_json({"run_id": run.run_id, "file": str(output), "format": form, "files": len(rows)})
     tell(f"Exported {count(len(rows), 'file change')} of run {run.run_id}.")

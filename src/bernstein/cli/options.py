@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from bernstein.cli.terminal import warn
 from bernstein.model.money import parse_usd
 from bernstein.service.review import Review
 
@@ -45,16 +46,18 @@ output = click.option(
     metavar="FILE",
     help="Where to write; - is stdout.",
 )
-_earlier_log = click.option("--log", metavar="ID", help="Read a log that `init --new-log` set aside.")
+earlier_log = click.option("--log", metavar="ID", help="Read a log that `init --new-log` set aside.")
 
 
 def reviewing(command: Callable[..., None]) -> Callable[..., None]:
     """Adds --public-key and --log, and passes the command a `Review` in their place."""
 
     @public_key
-    @_earlier_log
+    @earlier_log
     @functools.wraps(command)
     def wrapped(trust_files: tuple[Path, ...], log: str | None, **given: Any) -> None:
-        command(Review(Path.cwd(), trust_files, log), **given)
+        command(review := Review(Path.cwd(), trust_files, log), **given)
+        for run_id in sorted(review.doubted):
+            warn(f"run {run_id} was recorded under a key that has been revoked for that time, so this is not proved")
 
     return wrapped

@@ -1,5 +1,6 @@
 """`init` and `demo`."""
 
+import os
 from pathlib import Path
 
 import click
@@ -23,13 +24,16 @@ from bernstein.service.project import Project
 @options.as_json
 def init(folder: Path, new_log: bool, as_json: bool) -> None:
     """Make keys, the state folder .sdd/ and, if there is none, a bernstein.yaml with the project's checks."""
-    done = Project(folder.absolute()).init(new_log=new_log)
+    os.chdir(folder)
+    done = Project(Path.cwd()).init(new_log=new_log)
     gates = {check.name: check.target for check in done.checks if check.name not in done.left_out}
     if as_json:
         places = {"state_dir": done.state_dir, "key_dir": done.key_dir, "settings": done.settings}
         fields = {name: str(path) for name, path in places.items()}
         show_json({**fields, "settings_created": done.created, "gates": gates, "left_out": done.left_out})
         return
+    if new_log:
+        show("A new log has begun. Any earlier one is kept in .sdd/audit/earlier/, and `audit verify` names it.")
     show(f"Evidence: {done.state_dir} (git ignores it)")
     show(f"Keys:     {done.key_dir} (back them up; give reviewers the output of `bernstein keys export`)")
     show(f"Settings: {done.settings} ({'new' if done.created else 'kept as it is'})")

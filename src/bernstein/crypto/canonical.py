@@ -12,7 +12,7 @@ def jcs(value: Any) -> bytes:
     return rfc8785.dumps(value)
 
 
-def sha256(data: bytes) -> str:
+def sha256(data: bytes | memoryview) -> str:
     return hashlib.sha256(data).hexdigest()
 
 

@@ -1,6 +1,7 @@
 """The three effects of an attempt: prepare it, run its agent, and collect its files."""
 
 import asyncio
+import json
 import secrets
 import shutil
 import time
@@ -18,6 +19,7 @@ from bernstein.identity.tokens import issue_token
 from bernstein.lineage.records import file_records
 from bernstein.model.actions import AttemptAction, Cause, Collect, Route, Spawn
 from bernstein.model.events import AgentExited, Collected, Event, Prepared, Stopping
+from bernstein.model.spec import Manifest
 from bernstein.policy.gate import Permit
 from bernstein.repo import folders
 from bernstein.repo.git import GitError
@@ -66,6 +68,12 @@ def _grant(site: Site, action: Spawn) -> Grant:
     return verify_card(site.blobs.get(action.card), site.keys.trust(), site.state.run_id, action, time.time())
 
 
+def _manifest(site: Site, agent: str) -> Manifest:
+    spec = site.state.spec
+    settings = json.loads(site.blobs.get(spec.agent_settings))[agent] if spec.agent_settings else {}
+    return spec.agents[agent].model_copy(update=settings)
+
+
 def card_verifies(site: Site, action: Spawn) -> bool:
     """The card is read back from the evidence and checked with public keys, as a reviewer will check it."""
     try:
@@ -77,7 +85,7 @@ def card_verifies(site: Site, action: Spawn) -> bool:
 
 async def spawn(site: Site, permit: Permit[Spawn]) -> None:
     action = permit.action
-    manifest, tree = site.state.spec.agents[action.agent], work_tree(site, action)
+    manifest, tree = _manifest(site, action.agent), work_tree(site, action)
     grant, report = _grant(site, action), Report()
     token = issue_token(grant, site.keys)
     prompt = await asyncio.to_thread(site.blobs.get, action.prompt)

@@ -40,7 +40,7 @@ async def survey(repo: Repository, commit: str, spec: RunSpec, backend: str, mou
     make = backend_named(backend)
     entries = repo.entries(commit)
     repo.refuse_incomplete(entries)
-    extras = Extras.find(repo, entries, spec.shared_dirs, spec.copy_files)
+    extras = Extras.find(repo, {*entries, *repo.indexed()}, spec.shared_dirs, spec.copy_files)
     for mount in mounts:
         if not os.path.exists(mount):  # noqa: ASYNC240
             raise UsageError(f"--mount {mount}: there is no such file or folder.")

@@ -99,7 +99,8 @@ async def start(repo: Repository, job: Job, terms: Terms, audience: Audience) ->
 
     store = Store(repo.root)
     writer = store.writer()
-    for text in (rules.document, *job.texts):
+    spec, agent_settings = spec.for_the_record()
+    for text in (rules.document, agent_settings, *job.texts):
         writer.blobs.put(text)
     run_id = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     action = StartRun(

@@ -17,6 +17,7 @@ from bernstein.identity.trust import Trust
 from bernstein.model.events import KeyRevoked, KeysRotated, LogCreated
 from bernstein.model.record import Record
 
+MAX_KEY_RECORDS = 1000
 KEY_EVENTS = (LogCreated.TYPE, KeysRotated.TYPE, KeyRevoked.TYPE)
 
 
@@ -69,8 +70,10 @@ class Signers:
 
     def after(self, record: Record) -> "Signers":
         try:
+            if len(self.lines) >= MAX_KEY_RECORDS:
+                raise EvidenceError(f"a log has a limit of {MAX_KEY_RECORDS} of them")
             return Signers(self._after(record), (*self.lines, record.line))
-        except (EvidenceError, ValueError) as error:
+        except (EvidenceError, ValueError, KeyError) as error:
             raise EvidenceError(f"{record.where}: this record of the log's keys does not hold: {error}.") from error
 
     def _after(self, record: Record) -> tuple[Generation, ...]:
@@ -86,12 +89,17 @@ class Signers:
                 if signed == {expected} and new.key.name == self.current.key.name and new.key not in self.keys:
                     return (*self.generations, new)
             case KeyRevoked() if event.key_id in [key.short for key in self.keys[:-1]]:
-                return tuple(_revoked(old, event) if old.key.short == event.key_id else old for old in self.generations)
+                return tuple(
+                    _revoked(old, event.from_seq) if old.key.short == event.key_id else old for old in self.generations
+                )
         raise EvidenceError("it does not follow from the earlier ones")
 
     def anchor(self, trusted: Sequence[Verifier], trust: Trust) -> Generation:
         """The latest generation that the reviewer trusts."""
         for generation in reversed(self.generations):
+            # Whoever stole a key can rotate onward from it, so trust does not pass through a revoked one.
+            if str(generation.key) in trust.revoked_keys:
+                raise EvidenceError(f"it rests on the key {generation.key.short}, which has been revoked.")
             if generation.key in trusted:
                 if any(trust.card_keys.get(kid) != key for kid, key in generation.trust.card_keys.items()):
                     raise EvidenceError("the trust file lacks this log's card key. Get it from the operator again.")
@@ -100,7 +108,13 @@ class Signers:
             raise EvidenceError(
                 "it ends before a rotation of its keys that the trust file knows of: it was rolled back."
             )
-        raise EvidenceError("no trusted key signed it. It has another signer, or its key was revoked.")
+        raise EvidenceError("no trusted key signed it. It has another signer.")
+
+    def knowing(self, trust: Trust) -> "Signers":
+        """With the revocations that the trust file tells of, which may be newer than this evidence."""
+        since = trust.revoked_keys
+        known = (_revoked(one, since[str(one.key)]) if str(one.key) in since else one for one in self.generations)
+        return Signers(tuple(known), self.lines)
 
     def doubted(self) -> list[range]:
         """The records that only a revoked key vouched for when they were written."""
@@ -110,6 +124,9 @@ class Signers:
             if old.revoked_from is not None
         ]
         return [span for span in spans if span]
+
+    def doubts(self, first_seq: int, last_seq: int) -> bool:
+        return any(span.start <= last_seq and first_seq < span.stop for span in self.doubted())
 
     def export(self) -> dict[str, Any]:
         """The trust file."""
@@ -129,7 +146,7 @@ class Signers:
         return {name: value for name, value in document.items() if value}
 
 
-def _revoked(generation: Generation, event: KeyRevoked) -> Generation:
+def _revoked(generation: Generation, from_seq: int) -> Generation:
     """A second revocation can widen the first, and never narrow it."""
-    earlier = event.from_seq if generation.revoked_from is None else generation.revoked_from
-    return replace(generation, revoked_from=min(earlier, event.from_seq))
+    earlier = from_seq if generation.revoked_from is None else generation.revoked_from
+    return replace(generation, revoked_from=min(earlier, from_seq))

@@ -1,8 +1,8 @@
 """The trust file: the public keys that are all a reviewer needs."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,13 +21,16 @@ class Trust:
     card_keys: dict[str, Ed25519PublicKey]
     retired_keys: tuple[Verifier, ...] = ()
     """Rotated out in good order. They vouch for the bundles of their time, and no longer for a log."""
+    revoked_keys: Mapping[str, int] = field(default_factory=dict)
+    """Each with the first record that it no longer vouches for."""
 
     @classmethod
     def of(cls, documents: Sequence[Any]) -> Self:
         """A key that any of the files revokes is trusted by none."""
         try:
-            revoked = {entry["key"] for document in documents for entry in document.get("revoked_keys", ())}
-            retired = {key for document in documents for key in document.get("retired_keys", ())} - revoked
+            entries = [entry for document in documents for entry in document.get("revoked_keys", ())]
+            revoked = {entry["key"]: int(entry["from_seq"]) for entry in sorted(entries, key=lambda e: -e["from_seq"])}
+            retired = {key for document in documents for key in document.get("retired_keys", ())} - set(revoked)
             current = dict.fromkeys(document["checkpoint_key"] for document in documents)
             cards = {
                 jwk["kid"]: Ed25519PublicKey.from_public_bytes(base64url_decode(jwk["x"]))
@@ -35,9 +38,9 @@ class Trust:
                 for jwk in document["jwks"]["keys"]
                 if jwk["crv"] == "Ed25519"
             }
-            keys = tuple(Verifier.parse(key) for key in current if key not in revoked | retired)
-            return cls(keys, cards, tuple(map(Verifier.parse, sorted(retired))))
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            keys = tuple(Verifier.parse(key) for key in current if key not in {*revoked, *retired})
+            return cls(keys, cards, tuple(map(Verifier.parse, sorted(retired))), revoked)
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
             raise EvidenceError("the public keys are malformed") from error
 
     @classmethod

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from bernstein.lineage.history import History
+from bernstein.lineage.matching import Contents
 from bernstein.model.events import FileChanged
 from bernstein.repo import commits
 from bernstein.repo.commits import Commit, Line
@@ -33,6 +34,8 @@ def blame(repo: Repository, commit: str, path: str, find_runs: FindRuns) -> list
 def _origin(repo: Repository, commit: Commit, path: str, histories: Sequence[History]) -> Origin:
     """A trailer only says where to look. A line is attributed by the commit's id, or by the file's content."""
     claims = commit.claims()
+    if not commit.parents:
+        repo.require_parents(commit.id)
     records = [
         (history.state.run_id, file)
         for history in histories
@@ -44,11 +47,18 @@ def _origin(repo: Repository, commit: Commit, path: str, histories: Sequence[His
         if file.commit == commit.id:
             return Origin(run_id, file, None)
     records = [(run_id, file) for run_id, file in records if file.task in claims[run_id] or not claims[run_id]]
-    entry = repo.entries(commit.id).get(path) if records else None
-    digest = repo.digests([entry.oid])[entry.oid] if entry else None
-    for run_id, file in records:
-        if digest and file.sha256 == digest:
-            if len(records) == 1:
-                return Origin(run_id, file, "matched by content")
-            return Origin(run_id, None, f"squashed from tasks {', '.join(other.task for _, other in records)}")
+    files = [file for _, file in records]
+    if files and Contents(repo, commit, [path]).match(files):
+        # A task that deleted a file may have moved other tasks' lines into this one.
+        theirs = (
+            file
+            for history in histories
+            for work in history.landed
+            for file in work.files
+            if file.task == files[0].task
+        )
+        moved = sum(map(len, claims.values())) != 1 and any(file.change == "deleted" for file in theirs)
+        if len(files) == 1 and not moved:
+            return Origin(records[0][0], files[0], "matched by content")
+        return Origin(records[-1][0], None, f"squashed from several tasks of run {records[-1][0]}")
     return Origin(note="claims a run, and no evidence here bears that out") if claims else Origin()

@@ -120,6 +120,9 @@ class Loaded:
         [records] = self.runs.values()
         return records
 
+    def doubted(self, run_id: str) -> bool:
+        return self.proof.signers.doubts(self.runs[run_id][0].seq, self.runs[run_id][-1].seq)
+
     def history(self, run_id: str | None = None) -> History:
         return History.of(self.runs[run_id] if run_id else self.records, self.blobs)
 

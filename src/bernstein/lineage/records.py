@@ -13,7 +13,7 @@ def file_records(
     """One record for each file that differs between two commits. The verifier derives them again the same way."""
     assert attempt.prepared
     changes: Sequence[Change] = repo.diff(base, commit)
-    digests = repo.digests(change.entry.oid for change in changes if change.entry)
+    digests = repo.digests(entry.oid for change in changes for entry in (change.entry, change.previous) if entry)
     return [
         FileChanged(
             permit=permit,
@@ -26,6 +26,7 @@ def file_records(
             change=change.kind,
             mode=change.entry.mode if change.entry else None,
             sha256=digests[change.entry.oid] if change.entry else None,
+            previous_sha256=digests[change.previous.oid] if change.previous else None,
             agent=attempt.route.agent,
             model=attempt.model,
             prompt_sha256=attempt.prepared.prompt,

@@ -82,6 +82,7 @@ class FileChanged(Event):
     change: Literal["added", "modified", "deleted"]
     mode: str | None
     sha256: Digest | None
+    previous_sha256: Digest | None
     agent: str
     model: str | None
     prompt_sha256: Digest

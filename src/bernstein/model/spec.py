@@ -67,6 +67,8 @@ class RunSpec(Frozen):
     """In landing order: every task comes after all that it waits for."""
     gates: tuple[Check, ...] = ()
     agents: dict[str, Manifest] = {}  # noqa: RUF012
+    agent_settings: Digest | None = None
+    """The agents' `env` and `home_files`, apart from the rest, since they can hold a secret and this is for good."""
     choice: Choice = Choice.model_construct()
     role_choices: dict[str, Choice] = {}  # noqa: RUF012
     max_agents: int = 6
@@ -84,6 +86,14 @@ class RunSpec(Frozen):
     def graph_sha256(self) -> str:
         return sha256(jcs([task.plain() for task in self.tasks]))
 
+    def for_the_record(self) -> tuple["RunSpec", bytes]:
+        """With the agents' settings moved into a text of their own, and that text."""
+        text = jcs({name: manifest.model_dump(include={"env", "home_files"}) for name, manifest in self.agents.items()})
+        bare = {
+            name: manifest.model_copy(update={"env": {}, "home_files": {}}) for name, manifest in self.agents.items()
+        }
+        return self.model_copy(update={"agents": bare, "agent_settings": sha256(text)}), text
+
     def is_sound(self) -> bool:
         """Whether every task has an id of its own and comes after all that it waits for."""
         seen: set[str] = set()
@@ -95,4 +105,4 @@ class RunSpec(Frozen):
 
     def blobs(self) -> list[str]:
         texts = [task.description for task in self.tasks] + [file.sha256 for file in self.context_files]
-        return [*texts, self.constraints] if self.constraints else texts
+        return [*texts, *filter(None, (self.constraints, self.agent_settings))]

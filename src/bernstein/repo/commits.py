@@ -9,7 +9,7 @@ from bernstein.model.text import escape_path, one_line, unescape_path
 from bernstein.repo.git import GitError
 from bernstein.repo.repository import Change, Repository
 
-EVERY_BRANCH = ("--ignore-missing", "HEAD", "--branches", "--remotes", "--tags")
+EVERY_BRANCH = ("--ignore-missing", "HEAD", "--branches", "--remotes", "--tags", "--glob=refs/bernstein/evidence")
 
 # Anywhere in the message, since a squash indents the messages that it joins, or puts them in a list.
 _TRAILER = re.compile(r"^[ \t*>-]*Bernstein-([A-Za-z0-9-]+): *(\S+)\s*?$", re.MULTILINE)
@@ -62,18 +62,10 @@ def in_range(repo: Repository, written: str) -> list[Commit]:
 
 
 def own_changes(repo: Repository, commit: Commit) -> list[Change]:
-    """What the commit itself did. For a merge, that is the files that differ from every parent."""
-    parents = commit.parents or (repo.git.text("hash-object", "-t", "tree", "--stdin"),)
-    first, *others = ([*repo.diff(parent, commit.id)] for parent in parents)
-    shared = [{change.path for change in changes} for changes in others]
-    return [change for change in first if all(change.path in paths for paths in shared)]
-
-
-def patch(repo: Repository, old: str, new: str, path: str) -> bytes:
-    """One file's changed lines with one line around them, and without their line numbers."""
-    options = ("-p", "-U1", "--text", "--no-renames", "--no-ext-diff", "--no-textconv")
-    text = repo.git.raw("diff-tree", *options, old, new, "--", f":(literal){os.fsdecode(unescape_path(path))}")
-    return re.sub(rb"(?m)^(index |@@ ).*$", rb"\1", text)
+    """Against its first parent."""
+    return repo.diff(
+        commit.parents[0] if commit.parents else repo.git.text("hash-object", "-t", "tree", "--stdin"), commit.id
+    )
 
 
 @dataclass(frozen=True)

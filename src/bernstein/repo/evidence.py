@@ -1,7 +1,9 @@
 """Bundles kept in git, so that evidence travels with the code."""
 
 import re
+from base64 import b64encode
 
+from bernstein.audit.bundle import header_of
 from bernstein.errors import EvidenceError
 from bernstein.model.actions import KeepEvidence, Seal
 from bernstein.policy.gate import Permit
@@ -19,11 +21,21 @@ def evidence_ref(run_id: str) -> str:
 def keep(permit: Permit[Seal | KeepEvidence], repo: Repository, run_id: str, bundle: bytes) -> str:
     """A bundle that is kept again, under newer keys, is a child of the last one, so pushing it needs no force."""
     permit.redeem()
+    checkpoint = header_of(bundle, run_id).checkpoint
     git, earlier = repo.git.with_env(identity("Bernstein")), repo.resolve(evidence_ref(run_id))
     blob = git.text("hash-object", "-w", "--no-filters", "--stdin", stdin=bundle)
     tree = git.text("mktree", stdin=f"100644 blob {blob}\t{FILE}\n".encode())
+    # With the trailers of a landed commit, so that even a run that landed nothing shows if the log is rolled back.
+    trailers = {
+        "Run": run_id,
+        "Log": checkpoint.partition("\n")[0],
+        "Checkpoint": b64encode(checkpoint.encode()).decode(),
+    }
+    message = f"Evidence of run {run_id}\n\n" + "".join(
+        f"Bernstein-{name}: {text}\n" for name, text in trailers.items()
+    )
     parents = ["-p", earlier] if earlier else []
-    commit = git.text("commit-tree", "--no-gpg-sign", *parents, tree, stdin=f"Evidence of run {run_id}\n".encode())
+    commit = git.text("commit-tree", "--no-gpg-sign", *parents, tree, stdin=message.encode())
     git.raw("update-ref", "--no-deref", evidence_ref(run_id), commit, earlier or "")
     return commit
 

@@ -23,7 +23,10 @@ class Extras:
 
     @classmethod
     def find(cls, repo: Repository, tracked: Collection[str], dirs: Sequence[str], files: Sequence[str]) -> Self:
-        """Only what git does not track counts, since a link that came with a clone could point anywhere."""
+        """Only what git does not track counts, since a link that came with a clone could point anywhere.
+
+        `tracked` must take in the checkout as it is now: after a pause, it can hold links that agents have landed.
+        """
 
         def is_tracked(name: str) -> bool:
             spelled = escape_path(os.fsencode(name))

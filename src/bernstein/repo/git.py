@@ -18,6 +18,8 @@ _SAFE_CONFIG = (
     "gc.auto=0",
     "maintenance.auto=false",
     "protocol.allow=never",
+    # A clone can hold a folder that looks like a git directory, with any configuration and alternates.
+    "safe.bareRepository=explicit",
     "submodule.recurse=false",
 )
 _SAFE_ENV = {

@@ -27,6 +27,7 @@ class Change:
     path: str
     kind: Literal["added", "modified", "deleted"]
     entry: Entry | None
+    previous: Entry | None = None
 
 
 def find_root(start: Path) -> Path:
@@ -73,7 +74,7 @@ class Repository:
             listing = folder / "info/alternates"
             for line in os.fsdecode(listing.read_bytes()).splitlines() if listing.is_file() else ():
                 other = (folder / line).resolve()
-                if line and not line.startswith("#") and other.is_dir() and other not in found:
+                if line and not line.startswith("#") and (other / "pack").is_dir() and other not in found:
                     found.append(other)
         return found[1:]
 
@@ -100,6 +101,13 @@ class Repository:
         header = [line.split(b" ", 1) for line in data.partition(b"\n\n")[0].split(b"\n")]
         return header[0][1].decode(), [line[1].decode() for line in header if line[0] == b"parent"]
 
+    def require_parents(self, commit: str) -> None:
+        found = self.commit(commit) if (self.common_dir / "shallow").exists() else None
+        if found and not all(map(self.commit, found[1])):
+            raise UsageError(
+                f"this shallow clone ends at {commit[:12]}. Run `git fetch --unshallow`, or in CI set fetch-depth: 0."
+            )
+
     def entries(self, tree: str) -> dict[str, Entry]:
         rows = (row.partition(b"\t") for row in self.git.raw("ls-tree", "-r", "-z", tree).split(b"\0") if row)
         return {escape_path(path): Entry(*info.decode().split()[::2]) for info, _, path in rows}
@@ -110,11 +118,14 @@ class Repository:
         fields = self.git.raw("diff-tree", *options, old, new).split(b"\0")[:-1]
         changes = []
         for info, path in zip(fields[::2], fields[1::2], strict=True):
-            _, mode, _, oid, status = info.decode().split()
-            if status == "D":
-                changes.append(Change(escape_path(path), "deleted", None))
-            else:
-                changes.append(Change(escape_path(path), "added" if status == "A" else "modified", Entry(mode, oid)))
+            old_mode, mode, old_oid, oid, status = info.decode()[1:].split()
+            before, after = (
+                None if status == "A" else Entry(old_mode, old_oid),
+                None if status == "D" else Entry(mode, oid),
+            )
+            changes.append(
+                Change(escape_path(path), "deleted" if not after else "modified" if before else "added", after, before)
+            )
         return changes
 
     def _contents(self, oids: Iterable[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
@@ -169,6 +180,9 @@ class Repository:
 
     def has_edits(self) -> bool:
         return bool(self.in_checkout().raw("status", "--porcelain", "-z", "--untracked-files=no"))
+
+    def indexed(self) -> set[str]:
+        return {escape_path(name) for name in self.git.raw("ls-files", "-z").split(b"\0") if name}
 
     def untracked_folders(self) -> list[str]:
         names = self.git.raw("ls-files", "-z", "--others", "--directory").split(b"\0")

@@ -117,9 +117,10 @@ def _select(path: Path | None, store: Store, basis: Basis, query: Query) -> dict
 def search(store: Store, basis: Basis, query: Query) -> list[tuple[Record, str | None]]:
     """The matching records in order, each with its task. With a limit, the last ones."""
     path = store.runtime / "index.db"
-    # A reviewer's copy has no runtime folder, and gets none.
+    # A reviewer neither believes an index that came with the copy, nor writes one into it.
     on_disk = (
-        store.runtime.is_dir()
+        bool(basis.chain_keys)
+        and store.runtime.is_dir()
         and not store.earlier
         and not any(p.is_symlink() for p in (store.sdd, store.runtime, path))
     )

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from bernstein.repo.programs import reached_through
+
 SYSTEM = tuple(Path(name) for name in ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"))
 
 _PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "conda-meta")
@@ -42,10 +44,10 @@ def needed(root: Path, shared_dirs: Sequence[str]) -> set[Path]:
         found |= {Path(rustup) / "toolchains", Path(rustup) / "settings.toml"}
     environments = [root / name / "bin" for name in shared_dirs]
     # A folder inside the repository counts only as a dependency folder: any other could have come with a clone.
-    pending = environments + [folder for folder in path_folders() if not folder.is_relative_to(root)]
+    pending = environments + [folder for folder in path_folders() if not reached_through(folder, root)]
     for folder in pending:
         found |= {folder, *_install(folder), *_install(folder.resolve())} if os.path.isdir(folder) else set()
-        for program in _link_targets(folder):
+        for program in _link_targets(folder, root, shared_dirs):
             found |= {program, *_install(program.parent)}
             # A program in a virtual environment leads on to that environment's interpreter.
             if os.path.isfile(program.parent.parent / "pyvenv.cfg") and program.parent not in pending:
@@ -54,7 +56,7 @@ def needed(root: Path, shared_dirs: Sequence[str]) -> set[Path]:
     return {path for path in found if not is_system(path) and not path.is_relative_to(root)}
 
 
-def _link_targets(folder: Path) -> Iterator[Path]:
+def _link_targets(folder: Path, root: Path, shared_dirs: Sequence[str]) -> Iterator[Path]:
     """Every step of each link in a folder of programs, as far as it leads out of the system's folders."""
     if folder in (Path("/usr/bin"), Path("/usr/sbin"), *SYSTEM) or not os.access(folder, os.R_OK | os.X_OK):
         return
@@ -63,6 +65,10 @@ def _link_targets(folder: Path) -> Iterator[Path]:
         if entry.is_symlink() and os.path.isfile(path) and os.access(path, os.X_OK):
             while path.is_symlink():
                 path = Path(os.path.normpath(path.parent.resolve() / os.readlink(path)))
+                if reached_through(path.parent, root) and not any(
+                    path.is_relative_to(root / name) for name in shared_dirs
+                ):
+                    break
                 if not is_system(path):
                     yield path
 

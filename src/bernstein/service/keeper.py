@@ -16,6 +16,7 @@ from bernstein.identity.signers import Generation, Signers
 from bernstein.lineage import history
 from bernstein.lineage.packing import pack
 from bernstein.model.events import Note
+from bernstein.repo.repository import Repository
 from bernstein.service.review import Review
 from bernstein.verify.bundle import VerifiedBundle, verify_bundle
 from bernstein.verify.timestamps import Stamp
@@ -24,8 +25,9 @@ MAX_NOTE_CHARS = 100_000
 
 
 class Keeper:
-    def __init__(self, folder: Path) -> None:
-        self.review = Review(folder)
+    def __init__(self, folder: Path, earlier_log: str | None = None) -> None:
+        """A log that was set aside can only be exported from."""
+        self.review = Review(folder, (), earlier_log)
         self.store = self.review.store
 
     @cached_property
@@ -38,12 +40,11 @@ class Keeper:
     def _writer(self) -> Writer:
         # Only a repository gets a new log, so that a command typed in the wrong folder leaves nothing there.
         if not self.store.has_log():
-            self.review.repo  # noqa: B018
+            Repository.open(self.store.root)
         return self.store.writer()
 
     @cached_property
     def _desk(self) -> Desk:
-        self._log_id  # noqa: B018
         return Desk(self._writer)
 
     def signers(self) -> Signers:
@@ -62,7 +63,6 @@ class Keeper:
         return self._writer.append(None, "operator", notes).records[-1].seq
 
     def export(self, run: str, *, text: bool) -> tuple[bytes, VerifiedBundle]:
-        self._log_id  # noqa: B018
         loaded = self.review.load(run)
         state, signers = loaded.history().state, loaded.proof.signers
         if not state.sealed:

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from bernstein.audit import bundle, reader
+from bernstein.audit.files import day_files
 from bernstein.audit.reader import LOG_ID, Basis, Proof, Witness
 from bernstein.audit.store import Store, basis_on_this_machine
 from bernstein.crypto.note import MAX_NOTE_BYTES
@@ -19,9 +20,10 @@ from bernstein.lineage.blame import Origin, blame
 from bernstein.lineage.history import History, Loaded, NoSuchRunError
 from bernstein.model.events import FileChanged
 from bernstein.model.record import Record
-from bernstein.model.text import escape_path
+from bernstein.model.text import escape_path, one_line
 from bernstein.repo import commits
 from bernstein.repo.commits import Line
+from bernstein.repo.git import GitError
 from bernstein.repo.repository import Repository, find_root
 from bernstein.verify import original, travelling
 from bernstein.verify.bundle import VerifiedBundle
@@ -37,6 +39,9 @@ class Audit:
     """None if the only log is the original Bernstein's."""
     original_records: int | None
     """None if there is no such log, or no key for it."""
+    git_problem: str | None = None
+    """Why the checkpoints in the repository's commits could not be read."""
+    strays: tuple[str, ...] = ()
 
 
 class Review:
@@ -45,6 +50,8 @@ class Review:
     def __init__(self, folder: Path, trust_files: Sequence[Path] = (), earlier_log: str | None = None) -> None:
         log_id = earlier_log.removeprefix("bernstein/") if earlier_log else None
         self._folder, self._trust_files, self.store = folder, trust_files, Store(find_root(folder), log_id)
+        self.doubted: set[str] = set()
+        """Runs that were read here, and were recorded under a key that has been revoked for that time."""
         if log_id and not (LOG_ID.fullmatch(log_id) and self.store.audit.is_dir()):
             raise UsageError(
                 "--log: no log with that id was set aside. `bernstein audit verify` lists those that were."
@@ -74,12 +81,26 @@ class Review:
     def load(self, run: str) -> Loaded:
         if not self.store.has_log():
             raise UsageError(f"no run has been made in {self.store.root}. Start one with `bernstein run plan.yaml`.")
-        return history.load(self.store, self.basis, run)
+        return self._noting_doubts(history.load(self.store, self.basis, run))
+
+    def _noting_doubts(self, loaded: Loaded) -> Loaded:
+        self.doubted |= {run for run in loaded.runs if loaded.doubted(run)}
+        return loaded
+
+    def _with_trailers(self) -> tuple[Basis, str | None]:
+        """The basis with the checkpoints that git holds, and why not, if git cannot be read."""
+        basis, log_id = self.basis, reader.claimed_log_id(self.store.audit)
+        if not (log_id and (self.store.root / ".git").exists()):
+            return basis, None
+        try:
+            return basis.also(travelling.trailer_checkpoints(self.repo, origin(log_id), basis.trust)), None
+        except (UsageError, GitError) as error:
+            return basis, one_line(str(error), 400)
 
     def evidence_of(self, run: str) -> Loaded:
         """Like `load`, for a verifier: a run that is not there is missing evidence, and no slip of the user's."""
         try:
-            return history.load(self.store, self.basis, run)
+            return history.load(self.store, self._with_trailers()[0], run)
         except NoSuchRunError as error:
             raise EvidenceError(str(error)) from error
 
@@ -95,13 +116,19 @@ class Review:
             return Audit(None, original.verify_original(store.audit, key))
         if authorities:
             read_certificates(authorities)
-        basis, trailers = self.basis.also([_held(path) for path in since]), []
-        if (store.root / ".git").exists() and (log_id := reader.claimed_log_id(store.audit)):
-            with contextlib.suppress(UsageError):
-                trailers = travelling.trailer_checkpoints(self.repo, origin(log_id))
-        log = verify_log(store, basis.also(trailers), authorities)
+        basis, git_problem = self._with_trailers()
+        try:
+            log = verify_log(store, basis.also([_held(path) for path in since]), authorities)
+        except EvidenceError as error:
+            trusted = {key.name.removeprefix("bernstein/") for key in basis.trust.checkpoint_keys} - {store.log_id()}
+            for log_id in (
+                name for name in trusted if LOG_ID.fullmatch(name) and Store(store.root, name).audit.is_dir()
+            ):
+                raise EvidenceError(f"{error} The trust file fits a log that was set aside: --log {log_id}") from error
+            raise
         records = original.verify_original(store.audit / "original", key) if key and log.created.original else None
-        return Audit(log, records)
+        strays = sorted({path.name for path in store.audit.glob("*.jsonl*")} - set(day_files(store.audit)))
+        return Audit(log, records, git_problem, tuple(strays))
 
     def bundle(self, path: Path) -> VerifiedBundle:
         return travelling.check_bundle(bundle.read_file(path), str(path), self._trust_for)
@@ -134,7 +161,7 @@ class Review:
         found = {}
         if self.store.has_log():
             loaded, _ = history.load_runs(self.store, self.basis, run_ids - {"latest"})
-            found = {run_id: loaded.history(run_id) for run_id in loaded.runs}
+            found = {run_id: loaded.history(run_id) for run_id in self._noting_doubts(loaded).runs}
         bundles = Bundles(self.repo, self._trust_for)
         for run_id in run_ids - set(found):
             with contextlib.suppress(EvidenceError, UndecidedError):
@@ -154,7 +181,7 @@ class Review:
 
         reader.scan(self.store.audit, self.basis, lambda _, kind, run: kind == b"lineage.file", visit)
         loaded, _ = history.load_runs(self.store, self.basis, runs)
-        return [loaded.history(run_id) for run_id in loaded.runs]
+        return [loaded.history(run_id) for run_id in self._noting_doubts(loaded).runs]
 
 
 def _held(path: Path) -> Witness:

@@ -1,10 +1,10 @@
 """Compares commits with lineage records: the very commits of a run, and those that a squash or a rebase made."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
 
 from bernstein.errors import EvidenceError
 from bernstein.lineage.history import Delivery, History
+from bernstein.lineage.matching import Contents, Match
 from bernstein.lineage.records import file_records
 from bernstein.model.actions import Land
 from bernstein.model.events import FileChanged
@@ -12,7 +12,6 @@ from bernstein.repo import commits
 from bernstein.repo.commits import Commit
 from bernstein.repo.repository import Change, Repository
 
-Match = Literal["exact", "content", "patch"]
 Version = tuple[str, str | None, str | None]
 """Path, mode and SHA-256. A deletion has neither of the last two."""
 
@@ -42,6 +41,7 @@ def check_delivery(repo: Repository, history: History, delivery: Delivery) -> bo
     if found is None:
         return False
     tree, parents = found
+    repo.require_parents(commit)
     if parents != [delivery.base] or (isinstance(action, Land) and tree != action.tree):
         raise EvidenceError(f"commit {commit} has another parent or tree than the gate allowed")
     derived = file_records(
@@ -73,23 +73,20 @@ def match_commit(repo: Repository, commit: Commit, histories: Sequence[History])
                 return "exact"
         if commit.id in histories[0].promoted:
             return "exact"
+    repo.require_parents(commit.id)
     in_order = sorted(histories, key=lambda history: [delivery.timestamp for delivery in history.landed])
     work = [delivery for history in in_order for delivery in claimed_work(commit, history)]
-    final = final_files(work)
+    by_path: dict[str, list[FileChanged]] = {}
+    for file in (file for delivery in work for file in delivery.files):
+        by_path.setdefault(file.path, []).append(file)
     for change in commits.own_changes(repo, commit):
-        if change.path not in final:
+        if change.path not in by_path:
             raise EvidenceError(f"commit {commit.id[:12]} changes {change.path}, which has no lineage record")
-    differing = sorted(path for path, _, _ in versions_at(repo, commit.id, final) - set(map(version, final.values())))
-    for path in differing:
-        if not _same_patch(repo, commit, work, path):
-            raise EvidenceError(f"in commit {commit.id[:12]}, {path} is not what its lineage record says")
-    return "patch" if differing else "content"
-
-
-def _same_patch(repo: Repository, commit: Commit, work: Sequence[Delivery], path: str) -> bool:
-    """A rebase over other edits to a file keeps the change and not the content. That needs the first commits."""
-    touching = [delivery for delivery in work if any(file.path == path for file in delivery.files)]
-    first, last = touching[0].base, touching[-1].commit
-    if len(commit.parents) != 1 or not (repo.commit(first) and repo.commit(last)):
-        return False
-    return commits.patch(repo, first, last, path) == commits.patch(repo, commit.parents[0], commit.id, path)
+    contents = Contents(repo, commit, list(by_path))
+    matches = {path: contents.match(records) for path, records in sorted(by_path.items())}
+    for path in (path for path, match in matches.items() if match is None):
+        problem = f"in commit {commit.id[:12]}, the change to {path} is not what its lineage record says"
+        if not repo.commit(by_path[path][-1].commit):
+            problem += f". If a rebase merged it with other edits, fetch {in_order[-1].state.start.branch} to show that"
+        raise EvidenceError(problem)
+    return "merge" if "merge" in matches.values() else "content"

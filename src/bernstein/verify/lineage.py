@@ -17,13 +17,15 @@ from pathlib import Path
 from bernstein.audit.reader import Proof
 from bernstein.errors import EvidenceError
 from bernstein.lineage.history import History, Loaded
+from bernstein.lineage.matching import Match
 from bernstein.model.events import FileChanged
 from bernstein.model.text import unescape_path
 from bernstein.repo import commits
 from bernstein.repo.evidence import FETCH
 from bernstein.repo.git import GitError
+from bernstein.repo.merges import is_clean_merge
 from bernstein.repo.repository import Repository
-from bernstein.verify.commits import Match, check_delivery, final_files, match_commit, version, versions, versions_at
+from bernstein.verify.commits import check_delivery, final_files, match_commit, version, versions, versions_at
 from bernstein.verify.meaning import RunNotes, check_card, spawn_of
 
 MAX_SEARCHED_COMMITS = 2000
@@ -95,7 +97,7 @@ def _claimants(repo: Repository, history: History, other_runs: OtherRuns) -> dic
     run_id, own = history.state.run_id, {*history.state.commits, *history.promoted}
     found = {}
     for commit in commits.list_commits(repo, "HEAD", mentioning=run_id):
-        if commit.id not in own and run_id in commit.claims():
+        if commit.id not in own and run_id in commit.claims() and not is_clean_merge(repo, commit):
             histories = [history if name == run_id else other_runs(name) for name in commit.claims()]
             try:
                 found[commit.id] = match_commit(repo, commit, histories)
@@ -124,12 +126,10 @@ def _by_content(
     """A squash with a new message leaves no trailer, so look for the files as the run left them."""
     base = history.state.commits[0]
     wanted, found = {version(file) for file in final.values()}, dict[str, Match]()
-    # What the run added and then deleted again never shows in a squash.
-    net_deleted = {(path, None, None) for path in final} & wanted
+    # A file that was added and deleted again never shows in a squash.
+    wanted -= {(path, None, None) for path in final} & versions_at(repo, "HEAD", final)
     if repo.commit(base):
         wanted -= versions_at(repo, base, final)
-    else:
-        wanted -= net_deleted & versions_at(repo, "HEAD", final)
     since = [f"^{base}"] if repo.commit(base) else []
     for commit in commits.list_commits(repo, f"--max-count={MAX_SEARCHED_COMMITS}", "--no-merges", "HEAD", *since):
         held = wanted & versions(repo, [change for change in commits.own_changes(repo, commit) if change.path in final])

@@ -23,6 +23,7 @@ from bernstein.model import actions as act
 from bernstein.model import events as ev
 from bernstein.model.record import Record
 from bernstein.verify.meaning import Auditor, RunNotes, at
+from bernstein.verify.original import day_paths
 from bernstein.verify.timestamps import Stamp, check_token
 
 _OUTCOMES: dict[type[act.Action], type[ev.Outcome]] = {
@@ -106,6 +107,9 @@ class _Log:
         bound = {f"original/{name}": digest for name, digest in event.original.items()}
         # A log that was set aside has its own earlier logs beside it, where the present log binds them.
         bound |= {f"earlier/{name}": digest for name, digest in event.earlier.items() if not self.store.earlier}
+        for path in day_paths(self.store.audit / "original"):
+            if (name := path.relative_to(self.store.audit).as_posix()) not in bound:
+                raise EvidenceError(f"{name} was added after this log began")
         for name, digest in bound.items():
             path = self.store.audit / name
             if ".." in name or not name.isprintable() or not path.exists() or file_digest(path) != digest:

@@ -45,7 +45,7 @@ class RunNotes:
 
     def doubted(self, signers: Signers) -> bool:
         """Whether any of it was written under a key that has since been revoked for that time."""
-        return any(span.start <= self.last_seq and self.first_seq < span.stop for span in signers.doubted())
+        return signers.doubts(self.first_seq, self.last_seq)
 
 
 def at(record: Record, error: EvidenceError) -> EvidenceError:

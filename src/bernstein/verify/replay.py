@@ -34,6 +34,8 @@ class Replayed:
     """Of the Bernstein that started the run."""
     decisions: int
     difference: Difference | None
+    key_revoked: bool
+    sealed: bool
 
 
 def replay(loaded: Loaded) -> Replayed:
@@ -51,7 +53,10 @@ def replay(loaded: Loaded) -> Replayed:
                 break
             decisions += 1
         history.add(record)
-    return Replayed(history.state.run_id, first.event.action.version, decisions, difference)
+    run_id = history.state.run_id
+    return Replayed(
+        run_id, first.event.action.version, decisions, difference, loaded.doubted(run_id), history.state.sealed
+    )
 
 
 def _compare(history: History, rules: Rules, record: Record, event: Decided) -> Difference | None:

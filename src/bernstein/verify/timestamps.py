@@ -58,5 +58,7 @@ def check_token(
         if roots:
             VerifierBuilder(roots=roots).build().verify_message(reply, message)
         return Stamp(records, f"{reply.tst_info.gen_time:%Y-%m-%dT%H:%M:%SZ}", bool(roots))
-    except (ValueError, VerificationError) as error:
+    except VerificationError as error:
+        raise EvidenceError("the timestamp does not verify: no authority under the --tsa-ca roots signed it") from error
+    except ValueError as error:
         raise EvidenceError(f"the timestamp does not verify: {one_line(str(error))}") from error

@@ -4,15 +4,16 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from bernstein.audit.bundle import MAX_BUNDLE_BYTES, header_of
+from bernstein.audit.bundle import MAX_BUNDLE_BYTES, header_of, signers_of
 from bernstein.audit.reader import Witness
-from bernstein.crypto.note import unbase64
+from bernstein.crypto.note import Verifier, unbase64
 from bernstein.errors import EvidenceError, UndecidedError
 from bernstein.identity.trust import Trust
 from bernstein.lineage.history import History
 from bernstein.model.text import one_line
 from bernstein.repo import commits, evidence
 from bernstein.repo.commits import Commit
+from bernstein.repo.merges import is_clean_merge
 from bernstein.repo.repository import Repository
 from bernstein.verify.bundle import VerifiedBundle, verify_bundle
 from bernstein.verify.commits import claimed_work, match_commit
@@ -21,13 +22,26 @@ TrustFor = Callable[[str], Trust]
 """Whom to trust for the log with that id."""
 
 
-def trailer_checkpoints(repo: Repository, origin: str) -> list[Witness]:
+def trailer_checkpoints(repo: Repository, origin: str, trust: Trust) -> list[Witness]:
+    landed = commits.list_commits(repo, *commits.EVERY_BRANCH, mentioning=origin)
+    later = _later_keys(repo, list(dict.fromkeys(run for commit in landed for run in commit.claims()))[:5], trust)
     found = []
-    for commit in commits.list_commits(repo, *commits.EVERY_BRANCH, mentioning=origin):
+    for commit in landed:
         for text in commit.trailers("Checkpoint"):
             with contextlib.suppress(EvidenceError):
-                found.append(Witness(f"the checkpoint in commit {commit.id[:12]}", unbase64(text), hearsay=True))
+                found.append(Witness(f"the checkpoint in commit {commit.id[:12]}", unbase64(text), True, later))
     return found
+
+
+def _later_keys(repo: Repository, newest_runs: list[str], trust: Trust) -> tuple[Verifier, ...]:
+    """A log rolled back to before a rotation does not name the key of the newest trailers. Their bundles do."""
+    keys: list[Verifier] = []
+    for run_id in newest_runs:
+        with contextlib.suppress(EvidenceError):
+            signers = signers_of(header_of(evidence.kept(repo, run_id, MAX_BUNDLE_BYTES) or b"", run_id), run_id)
+            anchor = signers.anchor(trust.checkpoint_keys, trust)
+            keys += [one.key for one in signers.generations if one.first_seq > anchor.first_seq]
+    return tuple(keys)
 
 
 def check_bundle(data: bytes, name: str, trust_for: TrustFor) -> VerifiedBundle:
@@ -77,12 +91,11 @@ class Judgement:
 
 def judge(commit: Commit, bundles: Bundles, *, require: bool) -> Judgement:
     runs = tuple(commit.claims())
+    # Such a merge needs no evidence: the commits that it joins are judged themselves.
+    if is_clean_merge(bundles.repo, commit):
+        return Judgement(commit.id, commit.subject, "none", reason="a merge that adds nothing of its own")
     if not runs:
-        # A merge that adds nothing of its own needs no evidence: the commits that it joins are judged themselves.
-        needs_evidence = require and (len(commit.parents) < 2 or commits.own_changes(bundles.repo, commit))
-        return Judgement(
-            commit.id, commit.subject, "failed" if needs_evidence else "none", reason="it is not from a run"
-        )
+        return Judgement(commit.id, commit.subject, "failed" if require else "none", reason="it is not from a run")
     try:
         found = [bundles.of(run_id) for run_id in runs]
         matched = match_commit(bundles.repo, commit, [one.history for one in found])

@@ -1,0 +1,40 @@
+"""Whether a commit that a squash or a rebase made did to one file just what the run did."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+from bernstein.model.events import FileChanged
+from bernstein.repo import merges
+from bernstein.repo.commits import Commit
+from bernstein.repo.repository import Repository
+
+Match = Literal["exact", "content", "merge"]
+
+
+class Contents:
+    """One commit's files beside its first parent's."""
+
+    def __init__(self, repo: Repository, commit: Commit, paths: Sequence[str]) -> None:
+        self._repo = repo
+        self._new, self._old = repo.entries(commit.id), repo.entries(commit.parents[0]) if commit.parents else {}
+        entries = (side.get(path) for side in (self._old, self._new) for path in paths)
+        self._digests = repo.digests(entry.oid for entry in entries if entry and entry.mode != "160000")
+
+    def match(self, records: Sequence[FileChanged]) -> Match | None:
+        """`records` are the changes to one path that the commit claims, in order."""
+        first, last = records[0], records[-1]
+        if any(earlier.sha256 != later.previous_sha256 for earlier, later in pairwise(records)):
+            return None
+        old, new = self._old.get(last.path), self._new.get(last.path)
+        before, after = (self._digests.get(entry.oid) if entry else None for entry in (old, new))
+        if (new.mode if new else None) != last.mode:
+            return None
+        # What was there before counts too, or an old result could be replayed over a later fix.
+        if after == last.sha256 and before in (first.previous_sha256, after):
+            return "content"
+        if not (old and new and self._repo.commit(first.base) and self._repo.commit(last.commit)):
+            return None
+        base, result = (self._repo.entries(commit).get(last.path) for commit in (first.base, last.commit))
+        merged = merges.file_digest(self._repo, old.oid, base.oid, result.oid) if base and result else None
+        return "merge" if merged is not None and merged == after else None
