@@ -1,4 +1,4 @@
-"""What the fuzzer drives. Each takes any bytes, and must end in a verdict: any other exception is a finding.
+"""What the fuzzer drives. Each takes any bytes, and returns whether they were accepted. An exception is a finding.
 
 Random bytes never get past a signature, so the `signed` targets put the fuzzer's values into real records and then
 fold those as a verifier would if the key's holder had signed them.
@@ -45,12 +45,16 @@ def log(data):
     with contextlib.suppress(EvidenceError):
         found = verify_log(store, Basis(TRUST))
         assert data == GOOD["log"] or (data.startswith(GOOD["log"]) and found.proof.unproved)
+        return True
+    return False
 
 
 def bundle(data):
     with contextlib.suppress(EvidenceError):
         verify_bundle(data, "bundle", TRUST)
         assert data == GOOD["bundle"]
+        return True
+    return False
 
 
 def checkpoint(data):
@@ -58,6 +62,8 @@ def checkpoint(data):
         Checkpoint.claimed(data)
     with contextlib.suppress(EvidenceError):
         assert Checkpoint.verified(data, TRUST.checkpoint_keys) == Checkpoint.claimed(GOOD["checkpoint"])
+        return True
+    return False
 
 
 def _places(value):
@@ -92,3 +98,5 @@ def signed(data):
             if record.run_id:
                 auditor.in_run(record, signers)
         auditor.runs()
+        return True
+    return False

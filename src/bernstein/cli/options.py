@@ -9,7 +9,6 @@ import click
 
 from bernstein.cli.terminal import warn
 from bernstein.model.money import parse_usd
-from bernstein.service.review import Review
 
 
 def _money(_context: click.Context, _option: click.Parameter, value: str | None) -> int | None:
@@ -56,6 +55,8 @@ def reviewing(command: Callable[..., None]) -> Callable[..., None]:
     @earlier_log
     @functools.wraps(command)
     def wrapped(trust_files: tuple[Path, ...], log: str | None, **given: Any) -> None:
+        from bernstein.service.review import Review  # `run` shares this module, and needs no verifier
+
         command(review := Review(Path.cwd(), trust_files, log), **given)
         for run_id in sorted(review.doubted):
             warn(f"run {run_id} was recorded under a key that has been revoked for that time, so this is not proved")

@@ -1,5 +1,6 @@
 """Everything that can be found wrong before a run starts, and so before it spends."""
 
+import asyncio
 import os
 import shutil
 from collections.abc import Collection, Sequence
@@ -38,9 +39,9 @@ class Ground:
 
 async def survey(repo: Repository, commit: str, spec: RunSpec, backend: str, mounts: Sequence[str]) -> Ground:
     make = backend_named(backend)
-    entries = repo.entries(commit)
+    entries, indexed = await asyncio.gather(asyncio.to_thread(repo.entries, commit), asyncio.to_thread(repo.indexed))
     repo.refuse_incomplete(entries)
-    extras = Extras.find(repo, {*entries, *repo.indexed()}, spec.shared_dirs, spec.copy_files)
+    extras = Extras.find(repo, {*entries, *indexed}, spec.shared_dirs, spec.copy_files)
     for mount in mounts:
         if not os.path.exists(mount):  # noqa: ASYNC240
             raise UsageError(f"--mount {mount}: there is no such file or folder.")

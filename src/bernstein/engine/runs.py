@@ -83,7 +83,10 @@ async def start(repo: Repository, job: Job, terms: Terms, audience: Audience) ->
             "a branch named bernstein is in the way of the run branches. Rename it: git branch -m bernstein NEW"
         )
     mounts = tuple(os.path.abspath(mount) for mount in terms.mounts)  # noqa: ASYNC240
-    ground = await preflight.survey(repo, base, job.spec, terms.sandbox, mounts)
+    survey = preflight.survey(repo, base, job.spec, terms.sandbox, mounts)
+    edited, ground = await asyncio.gather(asyncio.to_thread(repo.has_edits), survey)
+    if edited:
+        audience.warn("your uncommitted edits stay as they are; agents start from the last commit")
     spec = preflight.with_agents_chosen(job.spec, ground)
     accounts = preflight.ready_agents(spec, ground)
     conditions = Conditions(
@@ -119,8 +122,7 @@ async def start(repo: Repository, job: Job, terms: Terms, audience: Audience) ->
 
 
 def _warnings(ground: Ground, spec: RunSpec, conditions: Conditions) -> list[str]:
-    repo, extras = ground.repo, ground.extras
-    found = ["your uncommitted edits stay as they are; agents start from the last commit"] if repo.has_edits() else []
+    extras, found = ground.extras, []
     named = [*extras.copy_files, *(name for name in extras.shared_dirs if name in spec.shared_dirs)]
     named += [file.path for file in spec.context_files if escape_path(file.path.encode()) not in ground.tracked]
     if named:

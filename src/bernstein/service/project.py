@@ -16,13 +16,13 @@ from bernstein.errors import UsageError
 from bernstein.identity.keyring import key_dir
 from bernstein.inputs.detect import detect_checks, first_settings
 from bernstein.inputs.job import SETTINGS_FILES, Job, Overrides, read_job
+from bernstein.lineage import history
 from bernstein.model.actions import Facts
 from bernstein.model.spec import Check
 from bernstein.policy.rules import Rules
 from bernstein.repo.repository import Repository, find_root
 from bernstein.reports.summary import Summary
 from bernstein.sandbox.backends import backend_named
-from bernstein.service.review import Review
 
 
 @dataclass(frozen=True)
@@ -90,4 +90,4 @@ class Project:
     def resume(self, run: str, budget: int | None, allow_network: tuple[str, ...], audience: Audience) -> Summary:
         state = asyncio.run(runs.resume(self._repository(), run, budget, allow_network, audience))
         # Some of an old run's text may have been erased, and only the log knows which.
-        return Summary(state, Review(self.store.root).load(state.run_id).blobs)
+        return Summary(state, history.load(self.store, self.store.own_basis(), state.run_id).blobs)
