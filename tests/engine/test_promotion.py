@@ -43,6 +43,8 @@ def test_commits_made_during_the_run_are_merged_and_checked_again(project):
     assert (done.code, project.files()) == (0, {"a", "user"})
     last_check = project.decisions("check")[-1]["action"]
     assert (last_check["purpose"], last_check["commit"]) == ("promotion", project.git("rev-parse", "HEAD"))
+    project("replay", code=0)
+    project("lineage", "gate", "HEAD^..HEAD", "--require", code=0)
     project.verify()
 
 

@@ -15,6 +15,7 @@ def assert_finished_once(project):
     assert project.git("log", "--format=%s").splitlines() == ["Task b", "Task a", "By the user"]
     assert not list((project.root / ".sdd/runtime/runs").iterdir())
     project.verify()
+    project("replay", code=0)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

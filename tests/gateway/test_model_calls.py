@@ -190,6 +190,7 @@ def test_a_looping_agent_is_cut_off_at_the_budget_and_the_run_resumes_with_more(
     assert (done.summary["status"], len(model.calls), project.files() & {"a"}) == ("paused", 3, set())
     assert "--budget" in done.summary["notes"][0]
     assert project("resume", "--budget", "1", "--headless", code=0).summary["cost_usd"] == 8 * BILL / 1e6
+    project("replay", code=0)
     project.verify()
 
 

@@ -84,3 +84,14 @@ def test_auto_picks_the_installed_agent_that_has_a_key(ready, model):
 
     assert done.tasks["any"]["agent"] == "codex"
     assert ready.files() == {"codex.txt"}
+
+
+def test_a_default_model_with_no_price_is_announced_and_its_cost_is_the_agents_own_word(ready, model):
+    model.script = edit_once(ready.root)
+
+    done = ready.run({"id": "any", "title": "Write a file", "cli": "claude"}, flags=("--budget", "5"))
+
+    [row] = ready.json("lineage", "show", "latest")
+    assert (row["usage_source"], row["cost_usd"] > 0) == ("reported", True)
+    assert "chooses its own model" in done.err
+    assert f"{row['model']} has no price" in done.summary["notes"][0]
