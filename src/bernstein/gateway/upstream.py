@@ -1,4 +1,4 @@
-"""The one place where Bernstein opens a connection of its own."""
+"""The one place where Bernstein connects to a model provider."""
 
 import ssl
 from collections.abc import AsyncIterator, Mapping

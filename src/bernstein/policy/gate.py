@@ -1,7 +1,7 @@
 """The gate: the only source of permits.
 
-It judges an action, has the facts and the verdict appended and synced, and only then makes a `Permit`. Every
-function with an effect takes one, so an effect that the log does not know of cannot be written.
+It judges an action, has the facts and the verdict appended and synced, and only then makes a `Permit`. A
+function with an effect takes one. docs/architecture.md lists the few that cannot or need not.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
