@@ -44,8 +44,10 @@ _READERS: dict[str, Callable[[dict[str, Any], Report], None]] = {"claude": _clau
 
 
 def read_line(reader: str, line: bytes, report: Report) -> None:
+    if not line.lstrip().startswith(b"{"):
+        return
     try:
-        event = json.loads(line) if line.lstrip().startswith(b"{") else {}
+        event = json.loads(line)
     except (ValueError, RecursionError):
         return
     if reader in _READERS:

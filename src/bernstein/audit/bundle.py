@@ -12,6 +12,7 @@ from typing import Literal, TypeVar
 from pydantic import ValidationError
 
 from bernstein.audit.blobs import MissingBlobError
+from bernstein.audit.chain import signers_from
 from bernstein.audit.lines import MAX_LINE_BYTES, decode, links, malformed
 from bernstein.crypto.canonical import sha256
 from bernstein.crypto.merkle import check_inclusion, leaf_hash, root_ending_in
@@ -146,10 +147,7 @@ def header_of(data: bytes, name: str) -> Header:
 
 
 def signers_of(header: Header, name: str) -> Signers:
-    signers = Signers()
-    for line in header.keys:
-        signers = signers.after(decode(line.encode(), f"{name}:1"))
-    return signers
+    return signers_from(header.keys, f"{name}:1")
 
 
 def open_bundle(data: bytes, name: str, trust: Trust) -> Bundle:

@@ -2,7 +2,7 @@
 
 import hmac
 from binascii import hexlify
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -122,3 +122,10 @@ class Walk:
             self.run_links[run] = chain.last_leaf
         if seq + 1 in self._to_mark:
             self.marks[seq + 1] = Mark(chain.tree.root(), self.where, chain.signers)
+
+
+def signers_from(key_lines: Iterable[str], where: str) -> Signers:
+    signers = Signers()
+    for line in key_lines:
+        signers = signers.after(decode(line.encode(), where))
+    return signers

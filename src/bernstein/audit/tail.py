@@ -7,15 +7,14 @@ from pathlib import Path
 
 from bernstein.audit import files, reader
 from bernstein.audit.blobs import Blobs
-from bernstein.audit.chain import Chain, Walk
-from bernstein.audit.lines import decode
+from bernstein.audit.chain import Chain, Walk, signers_from
+from bernstein.audit.lines import HMAC
 from bernstein.audit.reader import Basis
 from bernstein.crypto.canonical import hmac_sha256
 from bernstein.crypto.merkle import Frontier, leaf_hash
 from bernstein.crypto.note import Checkpoint
 from bernstein.errors import EvidenceError
 from bernstein.identity.keyring import Keyring
-from bernstein.identity.signers import Signers
 from bernstein.model.events import LogRecovered
 
 
@@ -44,10 +43,8 @@ def recall(cache: Path, directory: Path, sizes: dict[str, int], basis: Basis) ->
         with files.open_plain(directory / max(sizes)) as file:
             file.seek(-last_length, os.SEEK_END)
             line = file.read(last_length)
-        signers = Signers()
-        for key_line in key_lines:
-            signers = signers.after(decode(key_line.encode(), cache.name))
-        chain = Chain(Frontier(size, map(bytes.fromhex, peaks)), line[9:73], last_leaf.encode(), signers)
+        signers = signers_from(key_lines, cache.name)
+        chain = Chain(Frontier(size, map(bytes.fromhex, peaks)), line[HMAC], last_leaf.encode(), signers)
         held = [
             Checkpoint.verified(one.note, [signers.current.key]) for one in reader.held_checkpoints(directory, basis)
         ]

@@ -60,6 +60,14 @@ class _Checks:
         return {prefix + name for name in named for prefix in ("", "pre", "post")}
 
     @cached_property
+    def scripts(self) -> set[str]:
+        return {*_SHELL_SCRIPT.findall(self.commands), *_OTHER_SCRIPT.findall(self.commands)}
+
+    @cached_property
+    def gate_scripts(self) -> set[str]:
+        return set(_SHELL_SCRIPT.findall(self.gate_commands))
+
+    @cached_property
     def gate_commands(self) -> str:
         return self._expanded(self._gates)
 
@@ -73,16 +81,12 @@ class _Checks:
         if re.search(r"\bmake\b", direct):
             behind += re.findall(r"(?m)^\t.*", self._old("Makefile"))
         if re.search(r"\b(npm|yarn|pnpm)\b", direct):
-            behind += [
-                str(_section("package.json", self._old("package.json"), f"scripts.{name}")) for name in self.npm_scripts
-            ]
+            package = self._old("package.json")
+            behind += [str(_section("package.json", package, f"scripts.{name}")) for name in self.npm_scripts]
         return "\n".join([direct, *behind])
 
     def uses(self, program: str) -> bool:
         return bool(re.search(rf"\b{program}\b", self.commands))
-
-    def runs(self, path: str) -> bool:
-        return path in (*_SHELL_SCRIPT.findall(self.commands), *_OTHER_SCRIPT.findall(self.commands))
 
     def defined_by(self, change: Change, new: Read) -> bool:
         path = change.path
@@ -99,8 +103,8 @@ class _Checks:
             module = path.partition("/")[0].removesuffix(".py")
             return module in _RUNNERS and path.endswith(".py") and self.uses(module)
         # A script that a check runs may be the very program that the task is about, so its name must tell too.
-        by_gate = path in _SHELL_SCRIPT.findall(self.gate_commands)
-        return by_gate or (self.runs(path) and bool(_CHECKER.search(path)) and not _TEST.search(path))
+        checker = path in self.scripts and bool(_CHECKER.search(path)) and not _TEST.search(path)
+        return checker or path in self.gate_scripts
 
 
 def _section(path: str, text: str, name: str) -> object:
@@ -130,7 +134,7 @@ def review(changes: Sequence[Change], task: Task, gates: Sequence[Check], old: R
     return Findings(
         state_files=_some(c for c in changes if c.path.lower().partition("/")[0] == ".sdd"),
         check_files=_some(c for c in defining if not owned(c)),
-        changed_checks=_some([*defining, *(c for c in touched if c not in tests and checks.runs(c.path))]),
+        changed_checks=_some([*defining, *(c for c in touched if c.path in checks.scripts and c not in tests)]),
         edited_tests=_some(c for c in tests if c not in defining),
         unowned_files=_some(c for c in changes if task.files and not owned(c)),
     )

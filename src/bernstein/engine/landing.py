@@ -1,7 +1,6 @@
 """The effects that carry work from a snapshot to the user's branch: merge, check, land, promote and seal."""
 
 import asyncio
-from base64 import b64encode
 from functools import partial
 
 from bernstein.engine.findings import MAX_LISTED, review
@@ -13,18 +12,13 @@ from bernstein.model import events as ev
 from bernstein.model.actions import CatchUp, Land, Merge, Promote, RunCheck, Seal
 from bernstein.policy.gate import Permit
 from bernstein.repo import evidence, refs
+from bernstein.repo.commits import with_trailers
 from bernstein.repo.workshop import Conflict
 
 
 def _message(site: Site, subject: str, trailers: dict[str, object], checkpoint: bytes) -> str:
-    """The checkpoint covers the permit for this very commit, so whoever pulls it holds the log to that history."""
-    every = {
-        "Run": site.state.run_id,
-        **trailers,
-        "Log": site.keys.origin,
-        "Checkpoint": b64encode(checkpoint).decode(),
-    }
-    return f"{subject}\n\n" + "".join(f"Bernstein-{name}: {value}\n" for name, value in every.items() if value)
+    """The checkpoint covers the permit for this very commit."""
+    return with_trailers(subject, site.state.run_id, site.keys.origin, checkpoint, trailers)
 
 
 async def merge(site: Site, permit: Permit[Merge | CatchUp]) -> None:

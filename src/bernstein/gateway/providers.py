@@ -2,11 +2,11 @@
 
 import os
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
 
 from bernstein.agents.launch import PROVIDER_VARIABLES
 from bernstein.errors import UsageError
 from bernstein.model.actions import Endpoint
+from bernstein.model.network import host_and_port
 from bernstein.model.spec import Provider
 
 _DEFAULT_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
@@ -49,12 +49,10 @@ def account(provider: Provider) -> Account:
     if not (key.isascii() and key.isprintable()):
         raise UsageError(f"{key_variable} holds a character that no key has. Copy the key again.")
     try:
-        parts = urlsplit(url)
-        port = parts.port or {"http": 80, "https": 443}[parts.scheme]
-        plain = url.isascii() and url.isprintable() and not any(mark in url for mark in "@?#\\ ")
-        if not (plain and parts.hostname and parts.scheme in ("http", "https")):
+        host, port = host_and_port(url)
+        if any(mark in url for mark in "@?# "):
             raise ValueError
-    except (ValueError, KeyError):
+    except ValueError:
         # The value is not shown, since it may hold a password.
         raise UsageError(f"{url_variable} is not a plain URL. Write one like {_DEFAULT_URLS[provider]}") from None
-    return Account(Endpoint(provider=provider, host=parts.hostname, port=port), url, key)
+    return Account(Endpoint(provider=provider, host=host, port=port), url, key)

@@ -1,11 +1,10 @@
 """Asks an RFC 3161 authority for a token. Only the digest of a checkpoint leaves the machine."""
 
 import ssl
-from urllib.parse import urlsplit
 
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.model.actions import Timestamp
-from bernstein.model.network import authority
+from bernstein.model.network import authority, host_and_port
 from bernstein.policy.gate import Permit, PermitError
 
 MAX_REPLY_BYTES = 2**20
@@ -14,19 +13,10 @@ TIMEOUT_S = 30
 
 def authority_of(url: str) -> Timestamp:
     try:
-        parts = urlsplit(url)
-        port = parts.port or {"http": 80, "https": 443}[parts.scheme]
-        if (
-            parts.scheme in ("http", "https")
-            and parts.hostname
-            and url.isascii()
-            and url.isprintable()
-            and "\\" not in url
-        ):
-            return Timestamp(host=parts.hostname, port=port)
-    except (ValueError, KeyError):
-        pass
-    raise UsageError("--tsa: this is not a URL. Write one like http://tsa.example.org/tsr")
+        host, port = host_and_port(url)
+        return Timestamp(host=host, port=port)
+    except ValueError:
+        raise UsageError("--tsa: this is not a URL. Write one like http://tsa.example.org/tsr") from None
 
 
 def ask_authority(permit: Permit[Timestamp], url: str) -> tuple[bytes, int | None]:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from typing import Self
+from urllib.parse import urlsplit
 
 _NAME = re.compile(r"(\*\.)?[a-z0-9_]([a-z0-9_.-]{0,251}[a-z0-9])?")
 
@@ -42,3 +43,12 @@ class NetworkRule:
             return ip_address(host) in self.hosts
         except ValueError:
             return False
+
+
+def host_and_port(url: str) -> tuple[str, int]:
+    """Raises ValueError unless it is an http or https URL in printable ASCII, with no backslash."""
+    parts = urlsplit(url)
+    plain = url.isascii() and url.isprintable() and "\\" not in url
+    if not (plain and parts.hostname and parts.scheme in ("http", "https")):
+        raise ValueError("not a plain URL")
+    return parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)

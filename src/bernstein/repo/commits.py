@@ -2,6 +2,8 @@
 
 import os
 import re
+from base64 import b64encode
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bernstein.errors import UsageError
@@ -13,6 +15,12 @@ EVERY_BRANCH = ("--ignore-missing", "HEAD", "--branches", "--remotes", "--tags",
 
 # Anywhere in the message, since a squash indents the messages that it joins, or puts them in a list.
 _TRAILER = re.compile(r"^[ \t*>-]*Bernstein-([A-Za-z0-9-]+): *(\S+)\s*?$", re.MULTILINE)
+
+
+def with_trailers(subject: str, run_id: str, log: str, checkpoint: bytes, more: Mapping[str, object]) -> str:
+    """A commit message. Whoever pulls its checkpoint holds the log to that history."""
+    every = {"Run": run_id, **more, "Log": log, "Checkpoint": b64encode(checkpoint).decode()}
+    return f"{subject}\n\n" + "".join(f"Bernstein-{name}: {value}\n" for name, value in every.items() if value)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """Bundles kept in git, so that evidence travels with the code."""
 
 import re
-from base64 import b64encode
 
 from bernstein.audit.bundle import header_of
 from bernstein.errors import EvidenceError
 from bernstein.model.actions import KeepEvidence, Seal
 from bernstein.policy.gate import Permit
+from bernstein.repo.commits import with_trailers
 from bernstein.repo.git import identity
 from bernstein.repo.repository import Repository
 
@@ -26,14 +26,7 @@ def keep(permit: Permit[Seal | KeepEvidence], repo: Repository, run_id: str, bun
     blob = git.text("hash-object", "-w", "--no-filters", "--stdin", stdin=bundle)
     tree = git.text("mktree", stdin=f"100644 blob {blob}\t{FILE}\n".encode())
     # With the trailers of a landed commit, so that even a run that landed nothing shows if the log is rolled back.
-    trailers = {
-        "Run": run_id,
-        "Log": checkpoint.partition("\n")[0],
-        "Checkpoint": b64encode(checkpoint.encode()).decode(),
-    }
-    message = f"Evidence of run {run_id}\n\n" + "".join(
-        f"Bernstein-{name}: {text}\n" for name, text in trailers.items()
-    )
+    message = with_trailers(f"Evidence of run {run_id}", run_id, checkpoint.partition("\n")[0], checkpoint.encode(), {})
     parents = ["-p", earlier] if earlier else []
     commit = git.text("commit-tree", "--no-gpg-sign", *parents, tree, stdin=message.encode())
     git.raw("update-ref", "--no-deref", evidence_ref(run_id), commit, earlier or "")

@@ -16,7 +16,7 @@ from bernstein.model.actions import Confinement, RunCheck, Spawn
 from bernstein.policy.gate import Permit
 from bernstein.repo.programs import find_program
 from bernstein.sandbox import mounts, toolchains
-from bernstein.sandbox.process import base_env, make_home, supervise
+from bernstein.sandbox.process import FIND_ON_PATH, base_env, make_home, supervise
 from bernstein.sandbox.protocol import Command, Door, Handler, Host, Result, SandboxError
 
 PORT = 18052
@@ -42,7 +42,6 @@ for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
     _signal.signal(number, _signal.SIG_DFL)
 posix.execv(sys.argv[3], sys.argv[3:])
 """
-_FIND_ON_PATH = ("/bin/sh", "-c", 'exec "$@"', "sh")
 
 _UNCONFINED = "or run with no confinement, which the log records: --sandbox worktree"
 _APPARMOR = (
@@ -167,7 +166,7 @@ class Bubblewrap:
                     link.send(b".")
                     listening = True
 
-            result = await supervise([*argv, *_FIND_ON_PATH, *command.argv], {}, command, passed, started)
+            result = await supervise([*argv, *FIND_ON_PATH, *command.argv], {}, command, passed, started)
             with contextlib.suppress(BlockingIOError):
                 reports.extend(status.recv(4096, socket.MSG_DONTWAIT))
         # bubblewrap reports an exit code only for a command that it really started.

@@ -15,6 +15,9 @@ HEAD_BYTES = 256 * 1024
 TAIL_BYTES = 768 * 1024
 MAX_LINE_BYTES = 4 * 2**20
 
+FIND_ON_PATH = ("/bin/sh", "-c", 'exec "$@"', "sh")
+"""Goes before a command, so that a missing program exits with 127 in every back end."""
+
 
 class _Output:
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from typing import ClassVar
 from bernstein.model.actions import Confinement, RunCheck, Spawn
 from bernstein.policy.gate import Permit
 from bernstein.sandbox import toolchains
-from bernstein.sandbox.process import base_env, make_home, supervise
+from bernstein.sandbox.process import FIND_ON_PATH, base_env, make_home, supervise
 from bernstein.sandbox.protocol import Command, Door, Handler, Host, Result
 
 
@@ -43,6 +43,5 @@ class Unconfined:
             (command.tree / name).rmdir()
             (command.tree / name).symlink_to(self._host.root / name)
         env = base_env(str(make_home(command)), toolchains.search_path(self._host.root, self._host.shared_dirs))
-        # The shell gives a missing program the same exit code, 127, that it has under bubblewrap.
-        argv = ["/bin/sh", "-c", 'exec "$@"', "sh", *command.argv]
+        argv = [*FIND_ON_PATH, *command.argv]
         return await supervise(argv, env | toolchains.toolchain_env() | dict(command.env), command)
