@@ -8,13 +8,13 @@ from bernstein.audit.store import Store
 from bernstein.engine import orders
 from bernstein.engine.journal import Journal
 from bernstein.errors import BernsteinError, RequestError
+from bernstein.evidence.state import begin
 from bernstein.lineage.packing import Trail
 from bernstein.model.actions import StartRun
 from bernstein.model.commands import Post, PostTasks
 from bernstein.model.events import RunStarted
 from bernstein.model.spec import Task
 from bernstein.policy.rules import Rules
-from bernstein.scheduler.state import begin
 from tests.scheduler.test_properties import CONDITIONS, DIGEST, make_spec, oid
 
 

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
+from bernstein.evidence import early_checks, promotion
+from bernstein.evidence.state import Promotion
 from bernstein.model import actions as act
 from bernstein.model import events as ev
 from bernstein.model.spec import Check, Task
-from bernstein.scheduler import foresight, promotion
+from bernstein.scheduler import speculation
 from bernstein.scheduler.decide import decide, in_vain
-from bernstein.scheduler.state import Promotion
 from tests.scheduler.test_properties import CONDITIONS, DIGEST, Simulation, advance_to, allow, make_spec, oid
 from tests.support.refusals import refused
 
@@ -36,7 +37,7 @@ def do(run, action, **fields):
 
 def steps(run, lander=None, **state):
     return list(
-        foresight.next_steps(replace(run.state, **state), run.state.tasks.values(), run.state.tasks.get(lander))
+        speculation.next_steps(replace(run.state, **state), run.state.tasks.values(), run.state.tasks.get(lander))
     )
 
 
@@ -60,7 +61,7 @@ def test_each_task_is_foreseen_on_the_one_before_it_up_to_the_limit():
     assert [(one.task, one.commit, one.tree) for one in steps(run)] == [(n, e.commit, e.tree) for n, e in built.items()]
     start(run, steps(run)[1])
     assert told(steps(run, "a")) == [("c", "tests")]
-    assert [foresight.is_running(run.state, name, built["b"].tree, "tests") for name in "ab"] == [False, True]
+    assert [speculation.is_running(run.state, name, built["b"].tree, "tests") for name in "ab"] == [False, True]
 
 
 def test_nothing_is_foreseen_with_one_check_at_a_time_or_without_a_sandbox_or_a_check():
@@ -76,14 +77,14 @@ def test_work_with_no_check_is_foreseen_for_those_behind_it_and_withdrawn_work_i
     assert told(steps(run)) == [("b", "tests")]
     run = queued()
     for fields in ({"phase": "running"}, {"withdrawn": True}):
-        assert not list(foresight.line(run.state, [replace(run.state.tasks["a"], **fields)]))
+        assert not list(speculation.line(run.state, [replace(run.state.tasks["a"], **fields)]))
 
 
 def test_a_second_attempt_is_foreseen_anew_and_a_timeout_is_never_repeated():
     foreseen(run := queued(fates={"a": ["crash", "good"]}))
     do(run, steps(run)[0], status="timeout")
     do(run, next(decide(run.state)))
-    assert (len(run.state.tasks["a"].attempts), foresight.known(run.state, in_turn(run))) == (2, None)
+    assert (len(run.state.tasks["a"].attempts), early_checks.known(run.state, in_turn(run))) == (2, None)
 
 
 def test_nothing_is_built_on_work_that_waits_for_a_person():
@@ -156,8 +157,8 @@ def test_a_result_is_repeated_only_on_its_own_tree_and_in_turn():
         foreseen(run := queued(signals=(OWN,)))
         result = do(run, early := steps(run)[0])
         do(run, next(decide(run.state)), **tree)
-        assert foresight.known(run.state, in_turn(run)) == (None if tree else result)
-        assert foresight.known(run.state, early) is None
+        assert early_checks.known(run.state, in_turn(run)) == (None if tree else result)
+        assert early_checks.known(run.state, early) is None
         if not tree:
             with refused("repeats no result"):
                 run.add(result.model_copy(update={"permit": start(run, in_turn(run)), "same_as": 0}))
@@ -166,10 +167,10 @@ def test_a_result_is_repeated_only_on_its_own_tree_and_in_turn():
 def test_a_late_result_counts_for_no_other_tree_or_attempt():
     foreseen(run := queued(signals=(OWN,)))
     result = ev.Checked(permit=start(run, early := steps(run)[0]), name="own", status="passed")
-    assert foresight.outcome(run.state, early.model_copy(update={"attempt": 2}), result) == run.state
+    assert early_checks.outcome(run.state, early.model_copy(update={"attempt": 2}), result) == run.state
     do(run, next(decide(run.state)), tree=OTHER)
     run.add(result)
-    assert foresight.known(run.state, in_turn(run)) is None
+    assert early_checks.known(run.state, in_turn(run)) is None
 
 
 def test_a_late_forecast_does_not_replace_the_real_candidate():
@@ -183,7 +184,7 @@ def test_a_gate_that_passed_on_a_tree_holds_for_it_whoever_brings_it():
     built = foreseen(run := queued())
     result = do(run, steps(run)[1])
     do(run, next(decide(run.state)), tree=built["b"].tree)
-    assert foresight.known(run.state, in_turn(run)) == result
+    assert early_checks.known(run.state, in_turn(run)) == result
     do(run, steps(run, "a")[0], tree=built["b"].tree)
     assert steps(run, "a") == []
 
@@ -192,11 +193,11 @@ def test_a_result_in_turn_is_kept_as_it_first_came_and_forecasts_outlive_a_landi
     built = foreseen(run := queued())
     do(run, next(decide(run.state)))
     result = do(run, check := in_turn(run))
-    assert foresight.known(run.state, check) == result
+    assert early_checks.known(run.state, check) == result
     again = result.model_copy(update={"permit": 99, "same_as": result.permit})
-    assert foresight.checked(run.state, check, again).results == {"tests": result}
+    assert early_checks.checked(run.state, check, again).results == {"tests": result}
     do(run, next(decide(run.state)))
-    [(_, onto, forecast)] = foresight.line(run.state, [run.state.tasks["b"]])
+    [(_, onto, forecast)] = speculation.line(run.state, [run.state.tasks["b"]])
     assert (onto, forecast.tree) == (run.state.tip, built["b"].tree)
     do(run, next(decide(run.state)))
     assert run.state.tasks["b"].last.forecast.onto == built["a"].tree

@@ -4,11 +4,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from bernstein.evidence.facts import facts
 from bernstein.model import actions as act
 from bernstein.model import events as ev
 from bernstein.model.spec import Check, Task, Ticket
 from bernstein.scheduler.decide import FREE, decide
-from bernstein.scheduler.facts import facts
 from tests.scheduler.test_properties import CONDITIONS, DIGEST, Simulation, allow, make_spec, oid
 
 REVIEW = Check(name="signal-1", kind="review", target="?")

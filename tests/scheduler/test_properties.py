@@ -8,18 +8,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bernstein.evidence.apply import apply
+from bernstein.evidence.early_checks import known
+from bernstein.evidence.state import begin
+from bernstein.evidence.tasks import resumed
+from bernstein.evidence.transitions import IllegalEventError
 from bernstein.model import actions as act
 from bernstein.model import events as ev
 from bernstein.model.conditions import Conditions, Confinement
 from bernstein.model.manifest import Manifest
 from bernstein.model.record import Record
 from bernstein.model.spec import Check, Choice, RunSpec, Task
-from bernstein.scheduler.apply import apply
 from bernstein.scheduler.decide import decide, in_vain
-from bernstein.scheduler.foresight import known
-from bernstein.scheduler.state import begin
-from bernstein.scheduler.tasks import resumed
-from bernstein.scheduler.transitions import IllegalEventError
 
 DIGEST = "0" * 64
 CONDITIONS = Conditions(profiles=(), sandbox=Confinement(backend="x", files=True, network=True, processes=True))

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+from bernstein.evidence.facts import cleared, facts, promotable
+from bernstein.evidence.state import Candidate, Failure, Promotion, verdict
+from bernstein.evidence.tasks import resumed
 from bernstein.model import actions as act
 from bernstein.model import events as ev
 from bernstein.model.hooks import Hook
 from bernstein.model.spec import Check
-from bernstein.scheduler.decide import decide, verdict
-from bernstein.scheduler.facts import cleared, facts, promotable
-from bernstein.scheduler.state import Candidate, Failure, Promotion
-from bernstein.scheduler.tasks import resumed
+from bernstein.scheduler.decide import decide
 from tests.scheduler.test_landing_tables import BASE, OTHER, OWN, do, moved, queued, start
 from tests.scheduler.test_properties import CONDITIONS, DIGEST, advance_to, allow
 from tests.support.refusals import refused

@@ -22,12 +22,12 @@ from bernstein.model import events as ev
 from bernstein.model.actions import AddTasks
 from bernstein.model.spec import Subject, Task
 from bernstein.policy.rules import SCHEMA, Rules
+from bernstein.service.replay import replay, replay_records
 from bernstein.verify import original
 from bernstein.verify.bundle import verify_bundle
 from bernstein.verify.log import verify_log
 from bernstein.verify.meaning import Auditor, check_card, check_placed
 from bernstein.verify.mirrors import Copies, Mirrored, compare
-from bernstein.verify.replay import replay, replay_records
 from bernstein.verify.simulation import amended, rehear
 from bernstein.verify.timestamps import Stamp, check_token, read_certificates
 from tests.support.once import EXAMPLES, TRUST, changed, example, find, kind, until

@@ -14,11 +14,11 @@ from bernstein.cli.run_flags import run_flags, wishes
 from bernstein.cli.terminal import show, show_json, show_table, tell
 from bernstein.engine.runs import Audience
 from bernstein.errors import BernsteinError, UsageError
+from bernstein.evidence.state import RunState
 from bernstein.integrations.github.api import Repo
 from bernstein.integrations.github.autofix import Watcher, was_cut_short
 from bernstein.model.money import dollars, usd
 from bernstein.model.text import printable
-from bernstein.scheduler.state import RunState
 from bernstein.service.background import Background
 from bernstein.service.project import Project
 from bernstein.service.pulls import Tracked, tracked_pulls

@@ -82,7 +82,7 @@ def verify(
 @options.as_json
 def replay(review: Review, run_id: str, as_json: bool) -> None:
     """Derive every decision of RUN again from its records and its recorded policies. Nothing is run."""
-    from bernstein.verify.replay import replay
+    from bernstein.service.replay import replay
 
     found = verdict.attempt(lambda: replay(review.evidence_of(run_id)), as_json)
     if (difference := found.difference) is None:

@@ -9,10 +9,10 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from bernstein.evidence.state import RunState
 from bernstein.model.money import dollars
 from bernstein.model.text import printable
 from bernstein.reports.summary import task_status
-from bernstein.scheduler.state import RunState
 
 
 class Panel:

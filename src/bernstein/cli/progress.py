@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from bernstein.cli.graph import show_graph
 from bernstein.cli.terminal import flush_told, show_json, tell
 from bernstein.errors import BernsteinError
+from bernstein.evidence.state import RunState
 from bernstein.model.record import Record
 from bernstein.model.spec import RunSpec
 from bernstein.reports.progress import URGENT, Update, narrate
 from bernstein.reports.summary import Summary
-from bernstein.scheduler.state import RunState
 from bernstein.service.project import Project
 
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ from bernstein.cli.signals import stop_on_signals
 from bernstein.cli.terminal import show, show_json, tell, warn
 from bernstein.engine.runs import Audience
 from bernstein.engine.terms import Terms
+from bernstein.evidence.state import RunState
 from bernstein.model.record import Record
-from bernstein.scheduler.state import RunState
 from bernstein.server.app import make_app
 from bernstein.server.hosting import MakeApp, Place, hosted, open_service
 from bernstein.server.needs import Service

@@ -15,6 +15,7 @@ from bernstein.conformance.replies import Answer, micro_usd
 from bernstein.engine.runs import Audience
 from bernstein.engine.terms import Terms
 from bernstein.errors import BernsteinError
+from bernstein.evidence.state import Attempt, RunState, TaskState
 from bernstein.inputs.job import Overrides
 from bernstein.model.base import Frozen
 from bernstein.model.manifest import Manifest
@@ -25,7 +26,6 @@ from bernstein.repo import folders
 from bernstein.repo.rehearsal import make_repository
 from bernstein.repo.repository import Repository
 from bernstein.reports.summary import Summary, last_lines
-from bernstein.scheduler.state import Attempt, RunState, TaskState
 from bernstein.service.project import Project
 from bernstein.values import frozen
 

@@ -9,6 +9,7 @@ from bernstein.audit.store import Store
 from bernstein.context.similar import Likeness, likeness
 from bernstein.crypto.canonical import sha256
 from bernstein.errors import BernsteinError, UsageError
+from bernstein.evidence.state import RunState
 from bernstein.inputs import goals
 from bernstein.inputs.job import Job
 from bernstein.inputs.plan import with_origins
@@ -19,7 +20,6 @@ from bernstein.model.sources import PlanSource
 from bernstein.model.spec import PLANNING, RunSpec
 from bernstein.repo.repository import Repository
 from bernstein.scheduler.routing import route
-from bernstein.scheduler.state import RunState
 from bernstein.values import frozen
 
 

@@ -13,6 +13,7 @@ from bernstein.engine.attempts import work_tree
 from bernstein.engine.prompt import snapshot_mark
 from bernstein.engine.site import Site
 from bernstein.errors import BernsteinError, UsageError
+from bernstein.evidence.state import TaskState
 from bernstein.inputs import goals
 from bernstein.inputs.plan import with_origins
 from bernstein.model import events as ev
@@ -21,7 +22,6 @@ from bernstein.model.spec import Check
 from bernstein.policy.gate import Denial, Permit
 from bernstein.repo import folders
 from bernstein.scheduler.decide import FREE, retries_left
-from bernstein.scheduler.state import TaskState
 
 
 def save_plan(root: Path, text: str) -> str:

@@ -18,6 +18,7 @@ from bernstein.engine.prompt import write_prompt
 from bernstein.engine.set_up import Order, StoppedError, supply
 from bernstein.engine.site import Site
 from bernstein.errors import BernsteinError
+from bernstein.evidence.state import RunState
 from bernstein.identity.cards import Grant, issue_card
 from bernstein.lineage.records import file_records, patch_digest
 from bernstein.model.actions import AttemptAction, Collect, Route, Wait
@@ -28,7 +29,6 @@ from bernstein.policy.gate import Permit
 from bernstein.repo import folders
 from bernstein.repo.git import GitError
 from bernstein.repo.workshop import WorkTree
-from bernstein.scheduler.state import RunState
 
 SETUP_S = 300
 """What a card and a token outlive the task's timeout by, to cover making the work tree."""

@@ -15,6 +15,8 @@ from bernstein.crypto.canonical import sha256
 from bernstein.engine import preflight
 from bernstein.engine.site import Site
 from bernstein.errors import UsageError
+from bernstein.evidence.commands import misfit
+from bernstein.evidence.state import RunState
 from bernstein.inputs import tickets
 from bernstein.model.actions import AddTasks, FileTickets
 from bernstein.model.commands import Withdraw
@@ -22,8 +24,6 @@ from bernstein.model.events import Done, Stopping
 from bernstein.model.spec import Task, Ticket
 from bernstein.model.text import escape_path, unescape_path
 from bernstein.policy.gate import Denial, Permit
-from bernstein.scheduler.commands import misfit
-from bernstein.scheduler.state import RunState
 
 LOOK_S = 1
 """How often the folder is looked at. No portable event tells of a new file."""

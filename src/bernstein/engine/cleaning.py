@@ -8,6 +8,7 @@ from bernstein.audit.store import Store
 from bernstein.engine.desk import Desk
 from bernstein.engine.ownership import is_live, owned
 from bernstein.engine.standing import standing_of
+from bernstein.evidence.state import RunState
 from bernstein.lineage import history
 from bernstein.model.chores import Clean
 from bernstein.model.spec import Quota
@@ -16,7 +17,6 @@ from bernstein.repo.repository import Repository
 from bernstein.sandbox.backends import backend_named
 from bernstein.sandbox.protocol import Host, SandboxError
 from bernstein.sandbox.remote.base import Remote, probe_label
-from bernstein.scheduler.state import RunState
 from bernstein.values import frozen
 
 

@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from bernstein.engine.desk import Desk
+from bernstein.evidence.facts import unnamed
 from bernstein.gateway.services import Client, Service
 from bernstein.model.actions import Facts
 from bernstein.model.chores import Contact
 from bernstein.policy.gate import Permit
-from bernstein.scheduler.facts import unnamed
 from bernstein.values import frozen
 
 

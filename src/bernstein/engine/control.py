@@ -17,6 +17,8 @@ from bernstein.engine.orders import ClosingError
 from bernstein.engine.ownership import owned
 from bernstein.engine.signing import signer_of
 from bernstein.errors import BernsteinError, RequestError, UsageError
+from bernstein.evidence.facts import is_repeated
+from bernstein.evidence.state import RunState, TaskState
 from bernstein.lineage import history
 from bernstein.model.actions import Abandon, Judge
 from bernstein.model.base import Frozen
@@ -24,8 +26,6 @@ from bernstein.model.commands import Command
 from bernstein.model.text import one_line, suggestion
 from bernstein.policy.gate import Denial
 from bernstein.policy.rules import Rules
-from bernstein.scheduler.facts import is_repeated
-from bernstein.scheduler.state import RunState, TaskState
 from bernstein.signatures.people import People
 
 

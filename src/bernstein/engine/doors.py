@@ -1,8 +1,8 @@
 """What a sandbox needs in order to use the gateway as its proxy."""
 
+from bernstein.evidence.state import RunState
 from bernstein.gateway.outside import authorities_for_sandbox
 from bernstein.model.network import Reach
-from bernstein.scheduler.state import RunState
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 

@@ -13,11 +13,11 @@ from bernstein.engine.notifier import Notifier
 from bernstein.engine.runs import Audience
 from bernstein.engine.standing import standing_of
 from bernstein.errors import BernsteinError
+from bernstein.evidence.state import RunState
 from bernstein.model.chores import Sink
 from bernstein.model.events import RunResumed, RunStarted
 from bernstein.model.record import Record
 from bernstein.policy.rules import Rules
-from bernstein.scheduler.state import RunState
 
 PAUSE_S = 30
 LONGEST_PAUSE_S = 600

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from bernstein.audit.blobs import Blobs
+from bernstein.evidence.state import Attempt, RunState, TaskState
 from bernstein.model.actions import Facts, RunHook
 from bernstein.model.events import Checked, HookFinished
 from bernstein.model.spec import Check
 from bernstein.model.text import one_line
 from bernstein.policy.rules import Rules
-from bernstein.scheduler.state import Attempt, RunState, TaskState
 from bernstein.values import frozen
 
 

@@ -1,8 +1,8 @@
 """What a workflow's agent is told of the nodes and iterations before it. `fresh_context` leaves out what they said."""
 
 from bernstein.audit.blobs import Blobs
+from bernstein.evidence.state import Attempt, RunState, TaskState
 from bernstein.model.text import fenced
-from bernstein.scheduler.state import Attempt, RunState, TaskState
 
 TAIL_CHARS = 8000
 MAX_ITERATIONS = 3

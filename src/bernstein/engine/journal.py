@@ -10,16 +10,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from bernstein.audit.writer import Entry, Receipt, Writer
+from bernstein.evidence.apply import apply
+from bernstein.evidence.facts import facts
+from bernstein.evidence.state import RunState
 from bernstein.lineage.packing import Trail
 from bernstein.model.actions import Action, Facts
 from bernstein.model.events import Event
 from bernstein.model.record import Record
 from bernstein.policy.gate import A, Denial, Gate, Permit
 from bernstein.policy.rules import Rules
-from bernstein.scheduler.apply import apply
 from bernstein.scheduler.decide import decide
-from bernstein.scheduler.facts import facts
-from bernstein.scheduler.state import RunState
 
 Watcher = Callable[[Record, RunState, RunState], None]
 """Sees each record once it is on disk, with the states before and after it."""

@@ -10,6 +10,7 @@ from bernstein.engine.impact import measure
 from bernstein.engine.janitor import Janitor, check_tree
 from bernstein.engine.set_up import Order, StoppedError, at_hand, inherit, stale_locks, supply
 from bernstein.engine.site import Site, Supply
+from bernstein.evidence import early_checks
 from bernstein.lineage.packing import pack
 from bernstein.lineage.records import file_records
 from bernstein.model import events as ev
@@ -20,7 +21,6 @@ from bernstein.repo import evidence, folders, refs
 from bernstein.repo.commits import with_trailers
 from bernstein.repo.comparisons import Comparison
 from bernstein.repo.workshop import Built, Conflict
-from bernstein.scheduler import foresight
 
 
 def _message(site: Site, subject: str, trailers: dict[str, object], checkpoint: bytes) -> str:
@@ -131,7 +131,7 @@ async def _result(site: Site, permit: Permit[RunCheck]) -> ev.Checked | ev.Voide
             # UV_NO_SYNC would keep uv from saying so itself.
             said = await site.keep("uv.lock is out of date, and this check asks for --locked.")
             result = ev.Checked(permit=permit.seq, name=named.name, status="failed", output=said)
-        elif (earlier := foresight.known(state, action)) and earlier.lock_sha256 == got.lock_sha256:
+        elif (earlier := early_checks.known(state, action)) and earlier.lock_sha256 == got.lock_sha256:
             permit.redeem()
             result = earlier.model_copy(update={"permit": permit.seq, "same_as": earlier.permit})
         else:

@@ -5,9 +5,9 @@ from datetime import datetime
 from typing import Any
 
 from bernstein.audit.blobs import Blobs
+from bernstein.evidence.state import RunState, TaskState
 from bernstein.inputs.posts import SHOWN_AGAIN, NewTask
 from bernstein.model.spec import Check
-from bernstein.scheduler.state import RunState, TaskState
 
 WITHDRAWN = {"cancel_task": "cancelled", "fail_task": "failed", "block_task": "blocked"}
 _STATUS = {

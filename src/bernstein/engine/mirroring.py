@@ -13,6 +13,7 @@ from bernstein.audit.store import Store
 from bernstein.audit.upkeep import Upkeep
 from bernstein.engine.desk import Desk
 from bernstein.errors import BernsteinError, EvidenceError
+from bernstein.evidence.facts import unnamed
 from bernstein.gateway.sinks.address import Address
 from bernstein.gateway.sinks.copies import Connection
 from bernstein.gateway.sinks.protocol import SinkError
@@ -23,7 +24,6 @@ from bernstein.model.chores import Sink, Upload
 from bernstein.model.events import Stored, Voided
 from bernstein.model.record import Record
 from bernstein.model.spec import RunSpec
-from bernstein.scheduler.facts import unnamed
 
 _RUNS_AT_ONCE = 20
 

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from bernstein.crypto.canonical import sha256
+from bernstein.evidence.hooks import moved
+from bernstein.evidence.state import RunState, is_lost
 from bernstein.inputs.webhooks import ENDED_BADLY, ENDED_WELL
 from bernstein.model.events import RunResumed, RunStarted
 from bernstein.model.money import dollars
 from bernstein.model.record import Record
 from bernstein.model.text import short_ref
-from bernstein.scheduler.decide import is_lost
-from bernstein.scheduler.hooks import moved
-from bernstein.scheduler.state import RunState
 from bernstein.values import frozen
 
 _WARNING_PERCENT = 80

@@ -9,11 +9,11 @@ from bernstein.engine.desk import Desk
 from bernstein.engine.notices import Notice, notices
 from bernstein.engine.receivers import Receiver, receivers_of
 from bernstein.errors import BernsteinError
+from bernstein.evidence.state import RunState
 from bernstein.gateway.services import ServiceError
 from bernstein.model.record import Record
 from bernstein.model.text import count
 from bernstein.policy.rules import Rules
-from bernstein.scheduler.state import RunState
 
 PATIENCE_S = 10
 """How long the receivers are waited for once the run is over."""

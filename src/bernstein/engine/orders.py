@@ -7,6 +7,9 @@ from bernstein.audit.blobs import Blobs
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.journal import Journal
 from bernstein.errors import RequestError
+from bernstein.evidence import commands
+from bernstein.evidence.exposure import untrusted_input
+from bernstein.evidence.state import RunState, TaskState
 from bernstein.gateway.redaction import Redactor
 from bernstein.inputs import posts
 from bernstein.inputs.graph import in_landing_order
@@ -14,9 +17,6 @@ from bernstein.model.actions import Spawn
 from bernstein.model.commands import Amend, Claim, Command, Complete, Post, PostTasks, Progress, Withdraw
 from bernstein.model.text import one_line
 from bernstein.policy.gate import Denial
-from bernstein.scheduler import commands
-from bernstein.scheduler.exposure import untrusted_input
-from bernstein.scheduler.state import RunState, TaskState
 from bernstein.values import frozen
 
 

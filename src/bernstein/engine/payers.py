@@ -8,6 +8,7 @@ from bernstein.agents.launch import PROVIDER_VARIABLES, TOKEN_VARIABLES
 from bernstein.agents.logins import given_key, login_path, set_variables, users_login
 from bernstein.engine.terms import Terms
 from bernstein.errors import UsageError
+from bernstein.evidence.exposure import beyond
 from bernstein.gateway.outside import proxies
 from bernstein.gateway.pricing import Prices, relative
 from bernstein.gateway.providers import Account, account, has_account, is_set, listed_account, named_servers
@@ -18,7 +19,6 @@ from bernstein.model.conditions import Endpoint, Hop
 from bernstein.model.manifest import Manifest
 from bernstein.model.money import Usage
 from bernstein.model.spec import Choice, RunSpec
-from bernstein.scheduler.exposure import beyond
 from bernstein.scheduler.routing import possible_routings
 from bernstein.values import frozen
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from bernstein.audit.blobs import Blobs
 from bernstein.engine.failures import describe_check, explain
 from bernstein.engine.handover import node_sections
+from bernstein.evidence.state import RunState, TaskState
 from bernstein.inputs.goals import MAX_STEPS
 from bernstein.model.changes import HINTS
 from bernstein.model.network import authority
@@ -14,7 +15,6 @@ from bernstein.model.text import fenced
 from bernstein.policy.rules import Rules
 from bernstein.repo.repository import Repository
 from bernstein.scheduler.decide import FREE
-from bernstein.scheduler.state import RunState, TaskState
 from bernstein.scheduler.tuning import hints
 
 OUTPUT_TAIL_CHARS = 12_000

@@ -40,6 +40,8 @@ from bernstein.engine.signing import signed_start
 from bernstein.engine.site import Confirm, Site
 from bernstein.engine.terms import Terms, widened, with_environment
 from bernstein.errors import BernsteinError, UsageError
+from bernstein.evidence.facts import facts
+from bernstein.evidence.state import RunState, begin
 from bernstein.gateway.caller import Gateway
 from bernstein.gateway.pricing import Prices
 from bernstein.gateway.upstream import Upstreams
@@ -63,8 +65,6 @@ from bernstein.sandbox.limits import make_room
 from bernstein.sandbox.protocol import LostError
 from bernstein.sandbox.remote.base import Remote
 from bernstein.sandbox.toolchains import search_path
-from bernstein.scheduler.facts import facts
-from bernstein.scheduler.state import RunState, begin
 from bernstein.values import frozen
 
 BACKLOG_RUN = "backlog-run"

@@ -15,6 +15,7 @@ from bernstein.engine.janitor import SHELL
 from bernstein.engine.recipes import MANIFEST, Edit, Recipe, recipe_for
 from bernstein.engine.site import Site, Supply
 from bernstein.errors import BernsteinError
+from bernstein.evidence.facts import reach_of
 from bernstein.gateway.caller import Caller
 from bernstein.gateway.egress import Egress
 from bernstein.gateway.session import Session
@@ -27,7 +28,6 @@ from bernstein.repo import folders
 from bernstein.repo.repository import Change
 from bernstein.repo.workshop import WorkTree
 from bernstein.sandbox.protocol import Command
-from bernstein.scheduler.facts import reach_of
 from bernstein.values import frozen
 
 # A denial is final, so retrying it would only take time.

@@ -13,6 +13,7 @@ from bernstein.audit.writer import Writer
 from bernstein.context.supply import Supplier
 from bernstein.engine.journal import Journal
 from bernstein.engine.recipes import Recipe
+from bernstein.evidence.state import RunState
 from bernstein.gateway.caller import Gateway
 from bernstein.identity.keyring import Keyring
 from bernstein.model.events import SetUpFinished
@@ -20,7 +21,6 @@ from bernstein.model.spec import RunSpec
 from bernstein.policy.rules import Rules
 from bernstein.repo.workshop import Workshop, WorkTree
 from bernstein.sandbox.protocol import Sandbox
-from bernstein.scheduler.state import RunState
 from bernstein.values import frozen
 
 LIVE_BYTES = 2**17

@@ -21,6 +21,7 @@ from bernstein.engine.refreshes import LoginCopy
 from bernstein.engine.set_up import Order, StoppedError, supply
 from bernstein.engine.site import AtWork, Site
 from bernstein.errors import BernsteinError, EvidenceError
+from bernstein.evidence.facts import mcp_servers_of, reach_of
 from bernstein.gateway.caller import Caller
 from bernstein.gateway.calls import Calls, Trouble
 from bernstein.gateway.egress import Egress
@@ -38,7 +39,6 @@ from bernstein.repo.extras import withdraw
 from bernstein.sandbox import toolchains
 from bernstein.sandbox.protocol import Command, Result
 from bernstein.sandbox.remote.base import contents_of
-from bernstein.scheduler.facts import mcp_servers_of, reach_of
 from bernstein.values import frozen
 
 GRACE_S = 10

@@ -8,6 +8,7 @@ from typing import get_args
 
 from bernstein.engine.standing import Standing, spelled, standing_of
 from bernstein.errors import UsageError
+from bernstein.evidence.facts import hook_facts
 from bernstein.inputs.guards import Guards
 from bernstein.inputs.hooks import FOLDER as HOOKS_FOLDER
 from bernstein.inputs.job import Job, SettingsFile
@@ -20,7 +21,6 @@ from bernstein.policy.rulebook import gather
 from bernstein.policy.rules import SIGNED_FACTS, Rules
 from bernstein.sandbox.backends import backend_named
 from bernstein.sandbox.remote.base import Remote
-from bernstein.scheduler.facts import hook_facts
 from bernstein.signatures.people import read_people
 from bernstein.values import frozen
 

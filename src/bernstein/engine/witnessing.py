@@ -7,6 +7,7 @@ from pathlib import Path
 from bernstein.audit.bundle import MAX_BUNDLE_BYTES
 from bernstein.engine.desk import Desk
 from bernstein.errors import BernsteinError
+from bernstein.evidence.facts import endpoint_facts, unnamed
 from bernstein.gateway.timestamping import ask_authority, authority_of
 from bernstein.lineage.history import Loaded
 from bernstein.lineage.packing import Trail, pack
@@ -14,7 +15,6 @@ from bernstein.model import events as ev
 from bernstein.model.chores import KeepEvidence
 from bernstein.repo import evidence
 from bernstein.repo.repository import Repository
-from bernstein.scheduler.facts import endpoint_facts, unnamed
 from bernstein.verify.timestamps import Stamp, check_token, read_certificates
 
 

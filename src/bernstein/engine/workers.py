@@ -16,6 +16,7 @@ from bernstein.engine.listing import task_fields
 from bernstein.engine.orders import Giver, Orders
 from bernstein.engine.site import Site
 from bernstein.errors import RequestError, UsageError
+from bernstein.evidence.state import RunState
 from bernstein.gateway.caller import Caller
 from bernstein.gateway.wire import Wire
 from bernstein.identity.tokens import session_of
@@ -23,7 +24,6 @@ from bernstein.inputs import posts
 from bernstein.model.actions import Spawn
 from bernstein.model.commands import Command
 from bernstein.model.text import one_line
-from bernstein.scheduler.state import RunState
 
 TOKEN_FILE = ".bernstein/token"  # noqa: S105 - a path
 FREE_REQUESTS = 300

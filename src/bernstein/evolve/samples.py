@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import field
 
+from bernstein.evidence.state import RunState, TaskState
 from bernstein.model.actions import Cause
 from bernstein.model.changes import Cell, Hint
 from bernstein.model.manifest import Tier
 from bernstein.scheduler.decide import FREE
 from bernstein.scheduler.routing import route
-from bernstein.scheduler.state import RunState, TaskState
 from bernstein.scheduler.tuning import Arm, arm, is_measurable, meant_for
 from bernstein.values import frozen
 

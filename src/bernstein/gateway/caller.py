@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from bernstein.evidence.state import RunState
 from bernstein.gateway.pricing import Prices
 from bernstein.gateway.redaction import Redactor
 from bernstein.gateway.upstream import Upstreams
@@ -15,7 +16,6 @@ from bernstein.identity.keyring import Keyring
 from bernstein.model.actions import Facts
 from bernstein.model.events import Event
 from bernstein.policy.gate import A, Denial, Permit
-from bernstein.scheduler.state import RunState
 
 FREE_DENIALS = 200
 """After this many, a sandbox gets one denial a second, so that it cannot flood the log."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from urllib.parse import parse_qs
 
 from bernstein.crypto.canonical import sha256
+from bernstein.evidence.budget import purses
 from bernstein.gateway.caller import Caller, Gateway
 from bernstein.gateway.meter import Meter
 from bernstein.gateway.protocols import Request, Route, read_request
@@ -23,7 +24,7 @@ from bernstein.model.events import ModelCalled
 from bernstein.model.money import Usage
 from bernstein.model.network import authority
 from bernstein.policy.gate import Denial, Permit
-from bernstein.scheduler.budget import must_wait, purses
+from bernstein.scheduler.reservations import must_wait
 from bernstein.values import frozen
 
 DRAIN_S = 5

@@ -9,6 +9,8 @@ from contextlib import AbstractAsyncContextManager
 import h11
 
 from bernstein.errors import UsageError
+from bernstein.evidence.facts import reach_of
+from bernstein.evidence.state import Refused
 from bernstein.gateway import outside
 from bernstein.gateway.caller import Caller, Gateway
 from bernstein.gateway.passage import Destination, Passage, PassageError
@@ -19,8 +21,6 @@ from bernstein.model.conditions import Hop
 from bernstein.model.events import Disconnected
 from bernstein.model.network import authority, is_public, is_this_machine, literal
 from bernstein.policy.gate import Denial, Permit
-from bernstein.scheduler.facts import reach_of
-from bernstein.scheduler.state import Refused
 
 MAX_ADDRESSES = 4
 

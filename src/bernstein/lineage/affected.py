@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from posixpath import basename
 
+from bernstein.evidence.state import Attempt, RunState, TaskState
 from bernstein.lineage.history import History
 from bernstein.model.events import FileChanged
 from bernstein.model.sources import FileRead, PlanSource
 from bernstein.model.spec import PLANNING
-from bernstein.scheduler.state import Attempt, RunState, TaskState
 from bernstein.values import frozen
 
 MIN_DIGITS = 8

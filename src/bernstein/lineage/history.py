@@ -11,6 +11,9 @@ from bernstein.audit.reader import Basis, Proof
 from bernstein.audit.store import Store
 from bernstein.crypto.merkle import leaf_hash
 from bernstein.errors import EvidenceError, UsageError
+from bernstein.evidence.apply import apply
+from bernstein.evidence.state import Attempt, RunState, begin
+from bernstein.evidence.transitions import IllegalEventError
 from bernstein.lineage.packing import Trail
 from bernstein.model import actions as act
 from bernstein.model import chores
@@ -18,9 +21,6 @@ from bernstein.model import events as ev
 from bernstein.model.record import Record
 from bernstein.model.spec import RunSpec
 from bernstein.model.text import one_line, suggestion
-from bernstein.scheduler.apply import apply
-from bernstein.scheduler.state import Attempt, RunState, begin
-from bernstein.scheduler.transitions import IllegalEventError
 from bernstein.values import frozen
 
 

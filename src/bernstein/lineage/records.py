@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from bernstein.crypto.canonical import jcs, sha256
+from bernstein.evidence.state import Attempt
 from bernstein.model.events import FileChanged
 from bernstein.repo.repository import Change
-from bernstein.scheduler.state import Attempt
 
 Digests = Callable[[Iterable[str]], dict[str, str]]
 """The SHA-256 of each of these blobs."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from bernstein.errors import UsageError
+from bernstein.evidence.exposure import OPEN_NETWORK
 from bernstein.inputs.document import read_text
 from bernstein.inputs.guards import Guards
 from bernstein.model.actions import CHORE_KINDS
@@ -16,7 +17,6 @@ from bernstein.model.manifest import Provider
 from bernstein.model.spec import SHELL, Origin
 from bernstein.model.text import escape_path, one_line, suggestion
 from bernstein.policy.rules import SHIPPED, SIGNERS, Rules
-from bernstein.scheduler.exposure import OPEN_NETWORK
 
 MAX_BYTES = 2**20
 FROM_SETTINGS = "the settings and flags"

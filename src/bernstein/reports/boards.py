@@ -6,12 +6,12 @@ from typing_extensions import TypedDict  # pydantic refuses typing's before Pyth
 
 from bernstein.engine.failures import describe_check, explain
 from bernstein.engine.listing import epoch
+from bernstein.evidence.state import Attempt, RunState, TaskState
 from bernstein.model.events import FileChanged
 from bernstein.model.money import usd
 from bernstein.model.text import short_ref
 from bernstein.reports.costs import Total, cost_report
 from bernstein.reports.summary import Summary
-from bernstein.scheduler.state import Attempt, RunState, TaskState
 
 
 class RunRow(TypedDict):

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from bernstein.evidence.state import Attempt, RunState
 from bernstein.model.money import Spend, dollars, usd
 from bernstein.model.text import count
-from bernstein.scheduler.state import Attempt, RunState
 from bernstein.values import frozen
 
 

@@ -1,11 +1,11 @@
 """What a run denied and what it let in or out, as sentences."""
 
 from bernstein.audit.blobs import Blobs
+from bernstein.evidence.facts import mcp_servers_of
+from bernstein.evidence.state import Refused, RunState
 from bernstein.model.network import authority
 from bernstein.model.text import count, output_end
 from bernstein.policy.rules import Rules
-from bernstein.scheduler.facts import mcp_servers_of
-from bernstein.scheduler.state import Refused, RunState
 
 
 def describe_denial(what: Refused, rules: Rules, times: int | None = None) -> str:

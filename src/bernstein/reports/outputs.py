@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from bernstein.audit.blobs import Blobs
+from bernstein.evidence.state import RunState
 from bernstein.model.events import Checked
-from bernstein.scheduler.state import RunState
 
 
 def outputs(state: RunState, blobs: Blobs, only: str | None, *, prompts: bool) -> Iterator[dict[str, Any]]:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from bernstein.engine.attempts import clock_time
 from bernstein.engine.failures import explain, explain_check, explain_hook
 from bernstein.engine.listing import WITHDRAWN
+from bernstein.evidence.budget import purses
+from bernstein.evidence.state import Refused, RunState
 from bernstein.model import actions as act
 from bernstein.model import events as ev
 from bernstein.model.commands import Given, PostTasks, Withdraw
@@ -14,8 +16,6 @@ from bernstein.model.text import count, one_line, short_ref
 from bernstein.reports.costs import no_price, unpriced_models
 from bernstein.reports.openings import describe_denial
 from bernstein.reports.summary import Summary
-from bernstein.scheduler.budget import purses
-from bernstein.scheduler.state import Refused, RunState
 from bernstein.values import frozen
 
 

@@ -7,14 +7,14 @@ from bernstein.audit.blobs import Blobs
 from bernstein.engine.failures import Explanation, explain, explain_check, explain_rules
 from bernstein.engine.findings import is_conftest
 from bernstein.engine.listing import WITHDRAWN
+from bernstein.evidence.state import RunState, TaskState, is_lost
 from bernstein.model.money import dollars
 from bernstein.model.spec import PLANNING
 from bernstein.model.text import count, one_line, short_ref
 from bernstein.policy.rules import Rules
 from bernstein.reports.costs import Total, all_attempts, no_price, unpriced_models
 from bernstein.reports.openings import describe_denial, login_notes, set_up_notes
-from bernstein.scheduler.decide import attempt_ref, is_lost
-from bernstein.scheduler.state import RunState, TaskState
+from bernstein.scheduler.decide import attempt_ref
 from bernstein.values import frozen
 
 _EXIT_CODES = {"done": 0, "unpromoted": 3}

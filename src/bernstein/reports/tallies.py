@@ -7,8 +7,8 @@ from itertools import chain, compress, repeat
 from typing import NamedTuple
 
 from bernstein.engine.listing import status_of
+from bernstein.evidence.state import RunState, TaskState
 from bernstein.reports.costs import Total
-from bernstein.scheduler.state import RunState, TaskState
 
 
 class _Row(NamedTuple):

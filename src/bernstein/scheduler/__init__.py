@@ -1,1 +1,1 @@
-"""Pure scheduling: `apply` folds a run's records into state, and `decide` says what comes next."""
+"""Chooses what a run does next, among the moves that `bernstein.evidence` allows. It is pure, and free to change."""

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from bernstein.evidence.hooks import next_due, owed
+from bernstein.evidence.state import Candidate, RunState, TaskState, review_id, verdict
+from bernstein.evidence.transitions import LOST
 from bernstein.model import actions as act
 from bernstein.model.actions import Action, Cause
 from bernstein.model.spec import Check, Subject
-from bernstein.scheduler import foresight
-from bernstein.scheduler.hooks import next_due, owed
+from bernstein.scheduler import speculation
 from bernstein.scheduler.routing import reviewing, route
-from bernstein.scheduler.state import Candidate, RunState, TaskState, review_id
-from bernstein.scheduler.transitions import LOST
 
 FREE: frozenset[Cause] = frozenset({"interrupted", "run_budget", "provider_auth", "rate_limited", "sandbox"})
 """Not the agent's doing, so they use up no retry."""
@@ -77,7 +77,7 @@ def _work(state: RunState) -> Iterator[Action]:
             action = _advance(state, task)
         if action:
             yield action
-    yield from foresight.next_steps(state, _queue(state, going), lander)
+    yield from speculation.next_steps(state, _queue(state, going), lander)
 
 
 def _doubted(state: RunState) -> str | None:
@@ -89,7 +89,7 @@ def in_vain(state: RunState) -> list[int]:
     early = {seq: one for seq, one in state.open.items() if isinstance(one, act.RunCheck) and one.purpose == "early"}
     if not early:
         return []
-    line = foresight.line(state, _queue(state, [task for task in state.tasks.values() if not task.settled]))
+    line = speculation.line(state, _queue(state, [task for task in state.tasks.values() if not task.settled]))
     wanted = {(task.spec.id, forecast.tree) for task, _, forecast in line if forecast}
     return [seq for seq, one in early.items() if (one.task, one.tree) not in wanted]
 
@@ -231,7 +231,7 @@ def _land(state: RunState, task: TaskState) -> Action | None:
         if check.kind == "review" and review is None:
             about = {"id": review_id(task, check.name), "subject": Subject(task=name, attempt=number, check=check.name)}
             return act.AddTasks(tasks=(reviewing(task.spec).model_copy(update=about),))
-        if (review and not review.settled) or foresight.is_running(state, name, built.tree, check.name):
+        if (review and not review.settled) or speculation.is_running(state, name, built.tree, check.name):
             return None
         return act.RunCheck(
             purpose="task", task=name, attempt=number, name=check.name, commit=built.commit, tree=built.tree
@@ -262,17 +262,6 @@ def _finish(state: RunState) -> Action:
                 return act.RunCheck(purpose="promotion", name=check.name, commit=built.commit, tree=built.tree)
             return act.Promote(ref=state.start.target, expected=promotion.candidate.onto, commit=built.commit)
     return act.FileTickets() if state.intake == "closed" else act.Seal(status=verdict(state))
-
-
-def is_lost(task: TaskState) -> bool:
-    """A task that was cancelled is no longer wanted, and so no failure."""
-    return task.phase in LOST and not (task.withdrawn and task.withdrawn.kind == "cancel_task")
-
-
-def verdict(state: RunState) -> act.Verdict:
-    if any(is_lost(task) and task.spec.job != "review" for task in state.tasks.values()) or (state.red and state.work):
-        return "failed"
-    return "unpromoted" if state.promotion.phase == "refused" else "done"
 
 
 def attempt_ref(run_id: str, task: str, attempt: int) -> str:

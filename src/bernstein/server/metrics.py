@@ -13,11 +13,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from bernstein.engine.listing import epoch
+from bernstein.evidence.state import RunState, TaskState
+from bernstein.evidence.transitions import SETTLED
 from bernstein.model.actions import Cause, Verdict
 from bernstein.model.money import MICRO
 from bernstein.model.text import one_line
-from bernstein.scheduler.state import RunState, TaskState
-from bernstein.scheduler.transitions import SETTLED
 from bernstein.server.needs import Reader, Service
 from bernstein.service.board import View
 

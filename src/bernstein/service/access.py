@@ -11,6 +11,7 @@ from bernstein.engine.desk import Desk
 from bernstein.engine.orders import Giver, spawn_of
 from bernstein.engine.terms import Terms
 from bernstein.errors import RequestError, UsageError
+from bernstein.evidence.state import RunState
 from bernstein.identity.bearers import VARIABLES, Holder, bearer
 from bernstein.identity.tokens import session_of
 from bernstein.model.actions import Facts
@@ -18,7 +19,6 @@ from bernstein.model.chores import Listen
 from bernstein.model.network import authority, is_this_machine, literal, reach
 from bernstein.model.text import one_line
 from bernstein.policy.rules import Rules
-from bernstein.scheduler.state import RunState
 from bernstein.service.board import Board
 from bernstein.values import frozen
 

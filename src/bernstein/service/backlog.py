@@ -16,13 +16,13 @@ from bernstein.engine.backlog import locked, move, place_of
 from bernstein.engine.desk import Desk
 from bernstein.engine.runs import BACKLOG_RUN
 from bernstein.errors import UsageError
+from bernstein.evidence.state import RunState
 from bernstein.inputs import document, tickets
 from bernstein.lineage import history
 from bernstein.model.chores import EditBacklog
 from bernstein.model.text import one_line, suggestion
 from bernstein.repo.repository import Repository, find_root
 from bernstein.reports.summary import task_status
-from bernstein.scheduler.state import RunState
 from bernstein.service.board import Board
 from bernstein.values import frozen
 

@@ -16,6 +16,8 @@ from bernstein.engine.journal import Watcher
 from bernstein.engine.orders import no_such_task
 from bernstein.engine.ownership import is_live
 from bernstein.errors import BernsteinError, EvidenceError, RequestError
+from bernstein.evidence.apply import apply
+from bernstein.evidence.state import RunState, TaskState
 from bernstein.identity.signers import Signers
 from bernstein.lineage.history import History
 from bernstein.model import chores
@@ -24,8 +26,6 @@ from bernstein.model.record import Record
 from bernstein.model.text import one_line
 from bernstein.repo.repository import find_root
 from bernstein.reports.summary import Summary
-from bernstein.scheduler.apply import apply
-from bernstein.scheduler.state import RunState, TaskState
 from bernstein.values import frozen
 
 LOOK_S = 0.1

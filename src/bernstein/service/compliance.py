@@ -17,13 +17,13 @@ from bernstein.model.chores import Erase
 from bernstein.model.record import Record
 from bernstein.model.text import count
 from bernstein.reports.compliance.evidence import Evidence, ProvedRun, Step
+from bernstein.service.replay import replay_records
 from bernstein.service.review import Review
 from bernstein.signatures.people import People
 from bernstein.values import frozen
 from bernstein.verify.log import VerifiedLog
 from bernstein.verify.meaning import Auditor
 from bernstein.verify.mirrors import Copies, Mirrored
-from bernstein.verify.replay import replay_records
 
 _NOTHING = "Empty evidence supports no control."
 

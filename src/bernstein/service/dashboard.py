@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from bernstein.agents.transcript import readable
 from bernstein.errors import EvidenceError, RequestError, UndecidedError
+from bernstein.evidence.state import TaskState
 from bernstein.model.events import Decided, FileChanged
 from bernstein.model.record import Record
 from bernstein.repo.repository import Repository
@@ -17,7 +18,6 @@ from bernstein.reports.boards import FileRow, Overview, RunRow, TaskDetail, Task
 from bernstein.reports.index import Query, search
 from bernstein.reports.outputs import outputs
 from bernstein.reports.records import gist
-from bernstein.scheduler.state import TaskState
 from bernstein.service.dispatch import Dispatch
 from bernstein.service.findings import explain_audit
 from bernstein.service.review import Review

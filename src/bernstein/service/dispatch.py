@@ -17,6 +17,8 @@ from bernstein.engine.orders import ClosingError, Giver, Orders
 from bernstein.engine.ownership import OwnedError
 from bernstein.engine.payers import redactor_for
 from bernstein.errors import BernsteinError, RequestError, UsageError
+from bernstein.evidence.exposure import untrusted_input
+from bernstein.evidence.state import RunState, TaskState
 from bernstein.gateway.redaction import Redactor
 from bernstein.identity.keyring import origin
 from bernstein.inputs import posts
@@ -25,8 +27,6 @@ from bernstein.model.commands import Command
 from bernstein.model.spec import RunSpec
 from bernstein.model.text import one_line
 from bernstein.policy.rules import Rules
-from bernstein.scheduler.exposure import untrusted_input
-from bernstein.scheduler.state import RunState, TaskState
 from bernstein.service.board import Board
 from bernstein.service.runner import Runner
 from bernstein.service.steering import Steering

@@ -20,6 +20,7 @@ from bernstein.engine.payers import can_pay, find_payers
 from bernstein.engine.standing import Standing, spelled, standing_of
 from bernstein.engine.terms import Terms, with_environment, with_policy, with_sandbox
 from bernstein.errors import BernsteinError
+from bernstein.evidence.facts import endpoint_facts, unnamed, unnamed_hosts
 from bernstein.gateway.providers import Account, account, has_account
 from bernstein.gateway.refusals import refusal_of
 from bernstein.gateway.upstream import UpstreamError, Upstreams
@@ -38,7 +39,6 @@ from bernstein.repo.repository import Repository
 from bernstein.sandbox.backends import backend_named
 from bernstein.sandbox.protocol import Host, Sandbox
 from bernstein.sandbox.remote.base import Remote
-from bernstein.scheduler.facts import endpoint_facts, unnamed, unnamed_hosts
 from bernstein.service.review import Review
 from bernstein.values import frozen
 

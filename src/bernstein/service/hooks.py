@@ -17,6 +17,7 @@ from bernstein.engine.signals import stop_signals
 from bernstein.engine.standing import spelled, standing_of
 from bernstein.engine.terms import DEFAULT_SANDBOX, Terms, vet_hooks, with_policy, with_sandbox
 from bernstein.errors import BernsteinError, UsageError
+from bernstein.evidence.facts import hook_facts
 from bernstein.gateway.redaction import Redactor
 from bernstein.inputs.fields import Remarks
 from bernstein.inputs.hooks import Wanted, read_hooks
@@ -30,7 +31,6 @@ from bernstein.repo import folders
 from bernstein.repo.programs import find_program
 from bernstein.repo.repository import Repository
 from bernstein.repo.workshop import Workshop
-from bernstein.scheduler.facts import hook_facts
 from bernstein.values import frozen
 
 _SAMPLE = {"run_id": "by-hand", "attempt": 1, "title": "A sample task", "role": "backend", "job": "work", "files": []}

@@ -23,6 +23,7 @@ from bernstein.engine.runs import Audience
 from bernstein.engine.standing import Standing, change_standing, spelled, standing_of
 from bernstein.engine.terms import DEFAULT_SANDBOX, Terms, check_image, hooks_pin, network_rules, settle, with_policy
 from bernstein.errors import UsageError
+from bernstein.evidence.facts import run_facts
 from bernstein.identity.keyring import key_dir
 from bernstein.inputs.detect import detect_checks, first_settings
 from bernstein.inputs.fields import Remarks
@@ -39,7 +40,6 @@ from bernstein.model.spec import Check
 from bernstein.repo.repository import Repository, find_root
 from bernstein.reports.summary import Summary
 from bernstein.sandbox.backends import backend_named
-from bernstein.scheduler.facts import run_facts
 from bernstein.service.tuning import settle_after, tuned
 from bernstein.values import frozen
 

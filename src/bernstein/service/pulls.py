@@ -7,6 +7,7 @@ from bernstein.audit import reader
 from bernstein.audit.bundle import MAX_BUNDLE_BYTES, header_of
 from bernstein.audit.store import Store
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
+from bernstein.evidence.state import RunState
 from bernstein.lineage.history import History
 from bernstein.model.events import Decided, Done
 from bernstein.model.pulls import EditPull, Pull
@@ -15,7 +16,6 @@ from bernstein.model.text import short_ref
 from bernstein.repo import evidence
 from bernstein.reports.costs import Total, all_attempts
 from bernstein.reports.summary import Summary
-from bernstein.scheduler.state import RunState
 from bernstein.service.review import Review
 from bernstein.values import frozen
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from bernstein.audit.blobs import Blobs
 from bernstein.engine.terms import Terms
+from bernstein.evidence.state import RunState
 from bernstein.inputs.guards import Guards
 from bernstein.inputs.job import Overrides
 from bernstein.model.spec import RunSpec
 from bernstein.policy.rules import SHIPPED, Rules
-from bernstein.scheduler.state import RunState
 from bernstein.service.project import Project
 
 

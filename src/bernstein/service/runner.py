@@ -11,10 +11,10 @@ from bernstein.audit import files
 from bernstein.engine.runs import Audience
 from bernstein.engine.terms import Terms
 from bernstein.errors import RequestError
+from bernstein.evidence.state import RunState
 from bernstein.inputs.job import Job, Overrides
 from bernstein.model.money import dollars
 from bernstein.model.text import one_line
-from bernstein.scheduler.state import RunState
 from bernstein.service.board import Board
 from bernstein.service.project import Project
 from bernstein.service.restrictions import laxer_than_server

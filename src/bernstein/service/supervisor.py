@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from bernstein.audit import files
 from bernstein.engine import control
 from bernstein.errors import BernsteinError
-from bernstein.scheduler.state import RunState
+from bernstein.evidence.state import RunState
 from bernstein.service.board import Board
 from bernstein.service.runner import Runner
 

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from bernstein.engine import listing
+from bernstein.evidence.state import RunState, TaskState
 from bernstein.model.actions import Spawn
 from bernstein.model.money import usd
 from bernstein.reports.tallies import Tally
-from bernstein.scheduler.state import RunState, TaskState
 from bernstein.service.board import Board
 
 Fields = dict[str, Any]

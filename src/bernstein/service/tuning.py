@@ -9,11 +9,11 @@ from bernstein.audit.store import Store
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.terms import Terms
 from bernstein.errors import BernsteinError
+from bernstein.evidence.state import RunState
 from bernstein.evolve.ledger import Ledger
 from bernstein.inputs.job import Job
 from bernstein.model.changes import MARK, Handover, InForce, Move, Reroute
 from bernstein.policy.rules import SHIPPED, Rules
-from bernstein.scheduler.state import RunState
 
 
 def read_ledger(store: Store) -> tuple[Ledger, reader.Proof]:

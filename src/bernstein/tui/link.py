@@ -9,9 +9,9 @@ from bernstein.engine.control import Request
 from bernstein.engine.orders import Giver
 from bernstein.engine.signing import user_name
 from bernstein.errors import UsageError
+from bernstein.evidence.state import RunState
 from bernstein.inputs.posts import Verdict
 from bernstein.model.text import one_line
-from bernstein.scheduler.state import RunState
 from bernstein.service.board import Board
 from bernstein.service.dashboard import latest_diff
 from bernstein.service.dispatch import Dispatch

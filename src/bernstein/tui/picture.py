@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from rich.text import Text
 
 from bernstein.engine.listing import epoch
+from bernstein.evidence.state import TaskState
 from bernstein.model.actions import CallModel, Connect, Resolve, RunCheck
 from bernstein.model.events import Decided
 from bernstein.model.money import MICRO, dollars
 from bernstein.model.text import count
 from bernstein.reports.costs import Total
 from bernstein.reports.summary import Summary
-from bernstein.scheduler.state import TaskState
 from bernstein.service.board import View
 from bernstein.tui import ink
 from bernstein.tui.ink import AMBER, BLUE, DIM, GREEN, RED, STATUSES, VIOLET, fitted, joined, plain

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from bernstein.audit.blobs import BlobSource
 from bernstein.errors import EvidenceError, UsageError
+from bernstein.evidence.state import RunState
 from bernstein.lineage.history import History
 from bernstein.model import actions as act
 from bernstein.model import statements
 from bernstein.model.events import Decided, Landed
 from bernstein.model.record import Record
-from bernstein.scheduler.state import RunState
 from bernstein.signatures import ssh
 from bernstein.signatures.people import People
 from bernstein.verify.landings import check_enough, check_signed_change
@@ -43,7 +43,7 @@ def rules_in(policy: bytes) -> "Rules":
 
 @dataclass
 class Signatures:
-    """`scheduler.apply` has held the recorded names to the rules. This shows that they are the signers' own."""
+    """`evidence.apply` has held the recorded names to the rules. This shows that they are the signers' own."""
 
     blobs: BlobSource
     own_list: People | None = None

@@ -116,7 +116,7 @@ class Auditor:
         self._signatures = Signatures(self.blobs, self.allowed_signers)
 
     def in_run(self, record: Record, signers: Signers) -> History:
-        """Every move must be legal, every effect permitted, and every landed tree checked (`scheduler.apply`)."""
+        """Every move must be legal, every effect permitted, and every landed tree checked (`evidence.apply`)."""
         assert record.run_id
         history = self._runs.get(record.run_id) or History.opened_by(record, self.blobs)
         if isinstance(history, RunNotes):

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from bernstein.evidence.facts import facts
 from bernstein.lineage.history import History, Loaded
 from bernstein.model import actions as act
 from bernstein.model.events import Decided
 from bernstein.model.paths import touched
 from bernstein.model.record import Record
 from bernstein.policy.rules import SCHEMA, SHIPPED, Rules, Ruling
-from bernstein.scheduler.facts import facts
 from bernstein.values import frozen
 
 

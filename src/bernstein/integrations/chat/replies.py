@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Iterator
 
 from bernstein.engine.listing import status_of
+from bernstein.evidence.state import RunState, TaskState
 from bernstein.model.text import one_line, visible
-from bernstein.scheduler.state import RunState, TaskState
 from bernstein.service.board import Board
 from bernstein.service.dashboard import latest_diff
 from bernstein.values import frozen

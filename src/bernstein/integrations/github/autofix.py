@@ -17,6 +17,7 @@ from bernstein.engine.receivers import receivers_of
 from bernstein.engine.runs import Audience
 from bernstein.engine.terms import Terms
 from bernstein.errors import BernsteinError
+from bernstein.evidence.state import RunState
 from bernstein.gateway.services import ServiceError
 from bernstein.inputs.autofix import Autofix
 from bernstein.inputs.job import Job, Overrides
@@ -31,7 +32,6 @@ from bernstein.model.text import count
 from bernstein.repo.evidence import evidence_ref
 from bernstein.reports.pull_request import quoted
 from bernstein.reports.summary import Summary
-from bernstein.scheduler.state import RunState
 from bernstein.service.project import Project
 from bernstein.service.pulls import Tracked, offer_of, tracked_pulls
 

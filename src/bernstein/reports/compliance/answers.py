@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from bernstein.evidence.state import Attempt
 from bernstein.lineage.affected import plan_of
 from bernstein.model import actions as act
 from bernstein.model import events as ev
@@ -14,7 +15,6 @@ from bernstein.reports.compliance import measures
 from bernstein.reports.compliance.evidence import Evidence, ProvedRun
 from bernstein.reports.costs import Total
 from bernstein.reports.summary import task_status
-from bernstein.scheduler.state import Attempt
 
 Row = dict[str, Any]
 ENDINGS = {"done": "all done", "failed": "a task or a check failed", "unpromoted": "its work was not promoted"}

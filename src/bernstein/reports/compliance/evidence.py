@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import Literal
 
 from bernstein.audit.blobs import BlobSource, MissingBlobError
+from bernstein.evidence.early_checks import is_early
+from bernstein.evidence.state import Attempt, RunState, TaskState
 from bernstein.lineage.history import History
 from bernstein.model import actions as act
 from bernstein.model import events as ev
 from bernstein.model.conditions import Conditions
 from bernstein.model.record import Record
 from bernstein.policy.rules import Rules
-from bernstein.scheduler.foresight import is_early
-from bernstein.scheduler.state import Attempt, RunState, TaskState
 from bernstein.values import frozen
 
 Result = Literal["passed", "not checked", "undecided", "failed"]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
+from bernstein.evidence.state import Attempt
 from bernstein.model import events as ev
 from bernstein.model.actions import Connect, Spawn
 from bernstein.model.chores import Erase
@@ -10,7 +11,6 @@ from bernstein.model.record import Record
 from bernstein.model.text import count
 from bernstein.reports.compliance import measures
 from bernstein.reports.compliance.evidence import ProvedRun
-from bernstein.scheduler.state import Attempt
 from bernstein.values import frozen
 
 

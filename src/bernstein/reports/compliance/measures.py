@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator
 from typing import Literal
 
+from bernstein.evidence.facts import mcp_servers_of
+from bernstein.evidence.state import Attempt
 from bernstein.lineage.affected import plan_of
 from bernstein.model.events import Decided
 from bernstein.model.network import reach
 from bernstein.model.record import Record
 from bernstein.model.spec import Check
 from bernstein.reports.compliance.evidence import ProvedRun
-from bernstein.scheduler.facts import mcp_servers_of
-from bernstein.scheduler.state import Attempt
 from bernstein.values import frozen
 
 _START, _RESUME = "gate.decision:start_run", "gate.decision:resume_run"

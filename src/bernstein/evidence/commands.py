@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
+from bernstein.evidence import intake
+from bernstein.evidence.exposure import untrusted_input
+from bernstein.evidence.state import RunState, TaskState
+from bernstein.evidence.transitions import require
 from bernstein.model import actions as act
 from bernstein.model.commands import Amend, Claim, Command, Complete, Post, PostTasks, Progress, Withdraw
 from bernstein.model.paths import covers, stem
 from bernstein.model.spec import PLANNING
-from bernstein.scheduler import intake
-from bernstein.scheduler.exposure import untrusted_input
-from bernstein.scheduler.state import RunState, TaskState
-from bernstein.scheduler.transitions import require
 from bernstein.values import replace
 
 MAX_POSTED = 20_000

@@ -1,13 +1,12 @@
 """Folds one record into a run's state, and raises if that record could not have happened."""
 
+from bernstein.evidence import commands, early_checks, errands, hooks, intake, promotion, tasks
+from bernstein.evidence.state import Promotion, Refused, RunState, verdict
+from bernstein.evidence.transitions import IllegalEventError, require
 from bernstein.model import actions as act
 from bernstein.model import events as ev
 from bernstein.model.commands import Command, Given
 from bernstein.model.record import Record
-from bernstein.scheduler import commands, errands, foresight, hooks, intake, promotion, tasks
-from bernstein.scheduler.decide import verdict
-from bernstein.scheduler.state import Promotion, Refused, RunState
-from bernstein.scheduler.transitions import IllegalEventError, require
 from bernstein.values import replace
 
 _WITHOUT_EFFECT = (
@@ -89,8 +88,8 @@ def _decided(state: RunState, seq: int, event: ev.Decided) -> RunState:
 def _allowed(state: RunState, action: act.Action) -> RunState:
     if isinstance(action, errands.Errand):
         return errands.allowed(state, action)
-    if foresight.is_early(action):
-        return foresight.allowed(state, action)
+    if early_checks.is_early(action):
+        return early_checks.allowed(state, action)
     if isinstance(action, Command):
         return commands.allowed(state, action)
     match action:
@@ -133,8 +132,8 @@ def _allowed(state: RunState, action: act.Action) -> RunState:
 def _denied(state: RunState, event: ev.Decided) -> RunState:
     if isinstance(action := event.action, errands.Errand):
         return errands.denied(state, action, event.rules)
-    if foresight.is_early(action):
-        return foresight.denied(state, action)
+    if early_checks.is_early(action):
+        return early_checks.denied(state, action)
     match action:
         case act.StartRun():
             return replace(state, status="refused")
@@ -166,8 +165,8 @@ def _denied(state: RunState, event: ev.Decided) -> RunState:
 def _outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
     if isinstance(action, errands.Errand):
         return errands.outcome(state, action, event)
-    if foresight.is_early(action):
-        return foresight.outcome(state, action, event)
+    if early_checks.is_early(action):
+        return early_checks.outcome(state, action, event)
     if isinstance(event, ev.Checked) and event.same_as is not None:
         require(isinstance(action, act.RunCheck) and action.purpose == "task", "only a task's check repeats a result")
     match action, event:

@@ -1,10 +1,10 @@
 """How the records of a run's last step, moving the user's branch, change its state."""
 
+from bernstein.evidence.facts import promotable
+from bernstein.evidence.state import Candidate, Failure, Promotion, RunState
+from bernstein.evidence.transitions import IllegalEventError, require
 from bernstein.model import actions as act
 from bernstein.model import events as ev
-from bernstein.scheduler.facts import promotable
-from bernstein.scheduler.state import Candidate, Failure, Promotion, RunState
-from bernstein.scheduler.transitions import IllegalEventError, require
 from bernstein.values import replace
 
 MAX_ROUNDS = 3

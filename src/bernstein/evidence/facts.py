@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import get_args
 
+from bernstein.evidence import commands, exposure
+from bernstein.evidence.budget import purses
+from bernstein.evidence.state import RunState, TaskState
 from bernstein.model import actions as act
 from bernstein.model import chores
 from bernstein.model.actions import Action, Facts
@@ -12,9 +15,6 @@ from bernstein.model.events import Findings, Impact, UsageSource
 from bernstein.model.hooks import Hook
 from bernstein.model.network import Reach, authority, reach
 from bernstein.model.spec import RunSpec
-from bernstein.scheduler import commands, exposure
-from bernstein.scheduler.budget import purses
-from bernstein.scheduler.state import RunState, TaskState
 
 
 def facts(state: RunState, action: Action) -> Facts:

@@ -5,6 +5,7 @@ from dataclasses import field
 from typing import Any, Literal, Self
 
 from bernstein.errors import UsageError
+from bernstein.evidence.transitions import LOST, SETTLED, Phase
 from bernstein.model import statements
 from bernstein.model.actions import (
     Action,
@@ -40,7 +41,6 @@ from bernstein.model.money import Spend
 from bernstein.model.network import authority, is_name, literal
 from bernstein.model.spec import SHELL, Check, RunSpec, Task
 from bernstein.model.text import one_line, suggestion
-from bernstein.scheduler.transitions import SETTLED, Phase
 from bernstein.values import frozen, replace
 
 
@@ -460,6 +460,17 @@ class RunState:
 
 def review_id(task: TaskState, check: str) -> str:
     return f"{task.spec.id}@{check}.{len(task.attempts)}"
+
+
+def is_lost(task: TaskState) -> bool:
+    """A task that was cancelled is no longer wanted, and so no failure."""
+    return task.phase in LOST and not (task.withdrawn and task.withdrawn.kind == "cancel_task")
+
+
+def verdict(state: RunState) -> Verdict:
+    if any(is_lost(task) and task.spec.job != "review" for task in state.tasks.values()) or (state.red and state.work):
+        return "failed"
+    return "unpromoted" if state.promotion.phase == "refused" else "done"
 
 
 def begin(run_id: str, spec: RunSpec) -> RunState:

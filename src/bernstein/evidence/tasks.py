@@ -2,17 +2,17 @@
 
 from typing import Any
 
+from bernstein.evidence import early_checks
+from bernstein.evidence.exposure import is_open, untrusted_input
+from bernstein.evidence.facts import by_starter, cleared, is_repeated
+from bernstein.evidence.hooks import owed
+from bernstein.evidence.state import Attempt, Candidate, Failure, RunState, TaskState
+from bernstein.evidence.transitions import LOST, SETTLED, IllegalEventError, Phase, require, require_move
 from bernstein.model import actions as act
 from bernstein.model import events as ev
 from bernstein.model.manifest import Provider
 from bernstein.model.money import Spend, Usage
 from bernstein.model.spec import SHELL
-from bernstein.scheduler import foresight
-from bernstein.scheduler.exposure import is_open, untrusted_input
-from bernstein.scheduler.facts import by_starter, cleared, is_repeated
-from bernstein.scheduler.hooks import owed
-from bernstein.scheduler.state import Attempt, Candidate, Failure, RunState, TaskState
-from bernstein.scheduler.transitions import LOST, SETTLED, IllegalEventError, Phase, require, require_move
 from bernstein.values import replace
 
 
@@ -147,12 +147,14 @@ def outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
         case act.Read(), ev.Answered():
             return _judge(state, task.amended(answered=event), event, "no_changes", _unanswered(task, event))
         case act.Merge(), ev.Merged():
-            task = task.amended(candidate=Candidate(action.onto, event), forecast=foresight.merged(state, task, event))
+            task = task.amended(
+                candidate=Candidate(action.onto, event), forecast=early_checks.merged(state, task, event)
+            )
             return _move(state, task, event.TYPE, "checking")
         case act.Merge(), ev.Conflicted():
             return _judge(state, task, event, "queued", Failure("conflict", names=event.paths))
         case act.RunCheck(), ev.Checked() if task.last.candidate and event.name == action.name:
-            forecast = foresight.checked(state, action, event)
+            forecast = early_checks.checked(state, action, event)
             return _checked(state, task.amended(forecast=forecast), task.last.candidate, event)
         case act.RunHook(), ev.HookFinished():
             veto = None if event.status == "allowed" else Failure("hook", event.output)

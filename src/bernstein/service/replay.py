@@ -5,6 +5,9 @@ from typing import Any
 
 from bernstein.audit.blobs import BlobSource
 from bernstein.errors import EvidenceError
+from bernstein.evidence.errands import Errand, is_expected
+from bernstein.evidence.facts import facts
+from bernstein.evidence.state import RunState
 from bernstein.lineage.history import History, Loaded
 from bernstein.model import actions as act
 from bernstein.model.commands import Given
@@ -12,9 +15,6 @@ from bernstein.model.events import Decided
 from bernstein.model.record import Record
 from bernstein.policy.rules import Rules
 from bernstein.scheduler.decide import decide
-from bernstein.scheduler.errands import Errand, is_expected
-from bernstein.scheduler.facts import facts
-from bernstein.scheduler.state import RunState
 from bernstein.values import frozen
 from bernstein.verify.approvals import rules_in
 from bernstein.verify.meaning import at

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import TypeGuard
 
+from bernstein.evidence.state import RunState, TaskState
+from bernstein.evidence.transitions import IllegalEventError, require
 from bernstein.model import actions as act
 from bernstein.model import events as ev
 from bernstein.model.hooks import BEFORE_AN_AGENT
-from bernstein.scheduler.state import RunState, TaskState
-from bernstein.scheduler.transitions import IllegalEventError, require
 from bernstein.values import replace
 
 

@@ -1,30 +1,8 @@
-"""Whether a model call may go now, must wait for others to be billed, or is past a cap."""
+"""Whether a model call must wait until the calls under way have been billed."""
 
-from collections.abc import Iterator
-
+from bernstein.evidence.budget import purses
+from bernstein.evidence.state import RunState
 from bernstein.model.actions import CallModel
-from bernstein.scheduler.state import RunState
-from bernstein.values import frozen
-
-
-@frozen
-class Purse:
-    task: str | None
-    """None for the run's own."""
-    cap: int
-    spent: int
-
-    @property
-    def empty(self) -> bool:
-        return self.spent >= self.cap
-
-
-def purses(state: RunState, task: str | None) -> Iterator[Purse]:
-    """The caps that a call of this task's counts against."""
-    if (cap := state.conditions.budget) is not None:
-        yield Purse(None, cap, state.spent)
-    if task and (cap := state.spec.task_budget) is not None:
-        yield Purse(task, cap, sum(one.spent for one in state.family(task)))
 
 
 def must_wait(state: RunState, call: CallModel) -> bool:

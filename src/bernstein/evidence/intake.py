@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from bernstein.evidence.state import RunState, TaskState, review_id
+from bernstein.evidence.transitions import require
 from bernstein.model.actions import AddTasks, Read
 from bernstein.model.spec import PLANNING, Task
-from bernstein.scheduler.state import RunState, TaskState, review_id
-from bernstein.scheduler.transitions import require
 from bernstein.values import replace
 
 

@@ -1,9 +1,9 @@
 """The records of what happens inside another effect: set-up steps, connections, and keeping a login."""
 
+from bernstein.evidence.state import Refused, RunState
+from bernstein.evidence.transitions import IllegalEventError, require
 from bernstein.model import actions as act
 from bernstein.model import events as ev
-from bernstein.scheduler.state import Refused, RunState
-from bernstein.scheduler.transitions import IllegalEventError, require
 from bernstein.values import replace
 
 Errand = act.SetUp | act.Resolve | act.Connect | act.KeepLogin

@@ -1,0 +1,26 @@
+"""The spending caps that a model call counts against."""
+
+from collections.abc import Iterator
+
+from bernstein.evidence.state import RunState
+from bernstein.values import frozen
+
+
+@frozen
+class Purse:
+    task: str | None
+    """None for the run's own."""
+    cap: int
+    spent: int
+
+    @property
+    def empty(self) -> bool:
+        return self.spent >= self.cap
+
+
+def purses(state: RunState, task: str | None) -> Iterator[Purse]:
+    """The caps that a call of this task's counts against."""
+    if (cap := state.conditions.budget) is not None:
+        yield Purse(None, cap, state.spent)
+    if task and (cap := state.spec.task_budget) is not None:
+        yield Purse(task, cap, sum(one.spent for one in state.family(task)))
