@@ -39,8 +39,9 @@ def samples():
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, request):
     made = Project(tmp_path)
+    made.real_start = request.node.get_closest_marker("real_start") is not None
     yield made
     made.close()
 

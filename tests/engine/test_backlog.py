@@ -216,6 +216,7 @@ def test_a_ticket_is_done_only_when_its_work_is_on_the_users_branch(project):
     assert where(project) == {"a": "unmerged", "bad": "failed", "later": "open"}
 
 
+@pytest.mark.real_start
 def test_a_drained_run_with_tickets_left_pauses(project):
     latch = project.latch("a")
     project.configure()

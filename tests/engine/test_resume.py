@@ -19,6 +19,7 @@ def assert_finished_once(project):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.real_start
 def test_a_stopped_run_leaves_no_process_and_resumes_without_using_a_retry(project, number):
     latch, marker = project.latch("b"), uuid.uuid4().hex
     project.plan(

@@ -15,6 +15,7 @@ ln -s /nowhere link; chmod +x tool; rm gone; echo more >> README
 @pytest.fixture(scope="session")
 def _finished(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("finished"))
+    project.real_start = True  # Forks share a hash seed. What they verify should come from a process with another.
     project.commit({"tool": "x", "gone": "x"})
     project.configure(quality_gates=gate("echo checked; [ ! -e bad ]"))
     project.run(step("odd", ODD_FILES), step("bad", "touch bad"), step("last", "echo z > z", depends_on="odd"), code=1)

@@ -12,7 +12,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support import verifiers
+from tests.support import forks, verifiers
+
+BERNSTEIN = (sys.executable, "-P", "-m", "bernstein")
+CRASH = (sys.executable, "-P", str(Path(__file__).with_name("crash.py")))
 
 # Nothing else is on a test's PATH, so `cli: auto` never finds an agent of the machine's.
 TOOLS = (
@@ -137,7 +140,8 @@ class Project:
             "LANG": "C.UTF-8",
             "GIT_CONFIG_NOSYSTEM": "1",
         }
-        self.command = [sys.executable, "-P", "-m", "bernstein"]
+        self.command = list(BERNSTEIN)
+        self.real_start = False
         self.started = []
         if git_init:
             self.git("init", "-q", *git_init)
@@ -194,21 +198,24 @@ class Project:
     def use(self, model):
         self.env |= model.env
 
-    def __call__(self, *args, cwd=None, code=None, **options):
-        done = subprocess.run(
-            [*self.command, *map(str, args)],
-            cwd=cwd or self.root,
-            env=self.env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=300,
-            check=False,
-            **options,
-        )
-        assert "Traceback" not in done.stderr, done.stderr
-        assert code in (None, done.returncode), done.stdout + done.stderr
-        return Done(done.returncode, done.stdout, done.stderr)
+    def popen(self, *args, cwd=None, **streams):
+        """Start the command. It is a fork, unless `real_start`, `command` or `env` calls for a new interpreter."""
+        usual = tuple(self.command) == BERNSTEIN or tuple(self.command[:3]) == CRASH
+        only_streams = streams.keys() <= {"stdin", "stdout", "stderr", "text"}
+        forked = usual and only_streams and not self.real_start and forks.can_fork(self.env)
+        start = forks.Fork if forked else subprocess.Popen
+        return start([*self.command, *map(str, args)], cwd=cwd or self.root, env=self.env, **streams)
+
+    def __call__(self, *args, code=None, **options):
+        pipe = subprocess.PIPE
+        with self.popen(*args, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, text=True, **options) as process:
+            try:
+                out, err = process.communicate(timeout=300)
+            finally:
+                process.kill()
+        assert "Traceback" not in err, err
+        assert code in (None, process.returncode), out + err
+        return Done(process.returncode, out, err)
 
     def run(self, *steps, flags=(), code=0, **fields):
         if steps:
@@ -218,10 +225,7 @@ class Project:
     def start(self, *args):
         """Its standard input never closes."""
         pipe = subprocess.PIPE
-        command = [*self.command, *map(str, args), "--headless"]
-        process = subprocess.Popen(
-            command, cwd=self.root, env=self.env, stdin=pipe, stdout=pipe, stderr=pipe, text=True
-        )
+        process = self.popen(*args, "--headless", stdin=pipe, stdout=pipe, stderr=pipe, text=True)
         self.started.append(process)
         return Running(process)
 
@@ -236,7 +240,7 @@ class Project:
 
     def crash(self, moment, *args):
         """Run the command until `support/crash.py` kills it at that moment."""
-        real, self.command = self.command, [sys.executable, "-P", str(Path(__file__).with_name("crash.py")), moment]
+        real, self.command = self.command, [*CRASH, moment]
         try:
             return self(*args, "--headless")
         finally:

@@ -1,0 +1,77 @@
+"""Start a command as a fork of `fork_server.py`, which saves Python's start and Bernstein's imports."""
+
+import atexit
+import ctypes
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+from functools import cache
+from pathlib import Path
+
+SERVER_ENV = {"LANG": "C.UTF-8", "HOME": "/nonexistent", "PATH": "/nonexistent"}
+# The loader, the interpreter or a library reads these once, before a fork could be given them.
+READ_AT_START = re.compile(r"LANG|LC_|LD_|MALLOC_|OPENSSL_|OTEL_|PROMETHEUS_|PYDANTIC_|PYTHON|RUAMEL_|TEXTUAL")
+PR_SET_CHILD_SUBREAPER = 36
+
+_one_request = threading.Lock()
+
+
+def can_fork(env):
+    """Whether a fork with this environment behaves as a new interpreter with it would."""
+    read_at_start = {name: value for name, value in env.items() if READ_AT_START.match(name)}
+    return sys.platform == "linux" and read_at_start == {"LANG": SERVER_ENV["LANG"]}
+
+
+class Fork(subprocess.Popen):
+    """A `Popen` for `python -P -m MODULE ...` or `python -P SCRIPT ...`, with `cwd`, `env` and the three streams.
+
+    The fork is a child of this process, so waiting for it and signalling it are those of `Popen`.
+    """
+
+    def _execute_child(self, args, _program, _before, _close, _passed, cwd, env, _info, _flags, _shell, *more):
+        pipes = more[:6]
+        streams = [number if end == -1 else end for number, end in enumerate((pipes[0], pipes[3], pipes[5]))]
+        request = {
+            "words": [os.fsdecode(word) for word in args[2:]],
+            "cwd": os.path.realpath(cwd, strict=True),
+            "env": {name: os.fsdecode(value) for name, value in env.items()},
+            "umask": int(re.search(r"Umask:\s*(\d+)", Path("/proc/self/status").read_text())[1], 8),
+        }
+        self.pid, self._child_created = _fork(request, streams), True
+        self._close_pipe_fds(*pipes)
+
+
+def _fork(request, streams):
+    with _one_request:
+        link = _server(os.getpid())
+        _adopt_orphans(True)
+        try:
+            socket.send_fds(link, [json.dumps(request).encode()], streams)
+            return int(link.recv(32))
+        finally:
+            _adopt_orphans(False)
+
+
+def _adopt_orphans(wanted):
+    if ctypes.CDLL(None, use_errno=True).prctl(PR_SET_CHILD_SUBREAPER, int(wanted), 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "prctl(PR_SET_CHILD_SUBREAPER) failed")
+
+
+@cache
+def _server(_owner):
+    """The socket to this process's own server, which starts at the first call."""
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        command = [sys.executable, "-P", Path(__file__).with_name("fork_server.py"), str(theirs.fileno())]
+        nothing = subprocess.DEVNULL
+        server = subprocess.Popen(
+            command, cwd="/", env=SERVER_ENV, stdin=nothing, stdout=nothing, pass_fds=[theirs.fileno()]
+        )
+    atexit.register(server.wait)
+    atexit.register(ours.close)
+    assert ours.recv(32) == b"ready", "The fork server did not start. Its error is in the captured stderr."
+    return ours
