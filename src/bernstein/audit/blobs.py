@@ -34,6 +34,11 @@ class Blobs:
             files.sync_directory(self.directory)
         return digest
 
+    def remove(self, digest: str) -> None:
+        """Delete a blob from every copy that is kept on this machine. One that is gone already is no error."""
+        (self.directory / digest).unlink(missing_ok=True)
+        files.sync_directory(self.directory)
+
     def put_text(self, text: str) -> str:
         return self.put(text.encode(errors="backslashreplace"))
 

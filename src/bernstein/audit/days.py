@@ -10,6 +10,7 @@ from functools import partial
 from io import BufferedReader
 from pathlib import Path
 
+from bernstein import disk
 from bernstein.audit import files
 from bernstein.audit.lines import MAX_LINE_BYTES
 from bernstein.errors import EvidenceError
@@ -104,7 +105,7 @@ def _compress(source: Path, draft: Path, strategy: int) -> None:
         packed.writelines(map(packer.compress, iter(partial(plain.read, _CHUNK), b"")))
         packed.write(packer.flush())
         packed.flush()
-        os.fsync(packed.fileno())
+        disk.sync(packed.fileno())
 
 
 def _require_same(packed: Path, source: Path) -> None:

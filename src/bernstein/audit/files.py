@@ -1,6 +1,5 @@
 """Where the evidence lies, and the few file operations that keep it whole."""
 
-import fcntl
 import os
 import re
 import secrets
@@ -11,7 +10,13 @@ from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
 
-from bernstein.errors import BernsteinError, EvidenceError
+from bernstein import disk
+from bernstein.errors import BernsteinError, EvidenceError, UsageError
+
+try:
+    import fcntl
+except ImportError:  # Windows, where evidence is only read
+    fcntl = None  # type: ignore[assignment]
 
 CHECKPOINT = "checkpoint"
 LOCK_WAIT_S = 60
@@ -27,7 +32,14 @@ def open_plain(path: Path) -> BufferedReader:
     """Open for reading. A pipe or a device in a copy of the evidence would hang its reviewer."""
     if path.is_symlink():
         raise EvidenceError(f"{path}: a symbolic link, and evidence is never read through one. Remove it.")
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    # Windows has only the last of these flags, and without it would change line endings.
+    flags = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
+    try:
+        descriptor = os.open(path, os.O_RDONLY | flags)
+    except PermissionError:
+        if path.is_dir():  # Windows cannot open a folder
+            raise EvidenceError(f"{path.name}: not a plain file.") from None
+        raise
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise EvidenceError(f"{path.name}: not a plain file.")
@@ -44,11 +56,7 @@ def read_if_present(path: Path, limit: int) -> bytes | None:
 
 
 def sync_directory(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    disk.sync_directory(directory)
 
 
 def replace(path: Path, data: bytes) -> None:
@@ -58,7 +66,7 @@ def replace(path: Path, data: bytes) -> None:
         with draft.open("xb") as file:
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            disk.sync(file.fileno())
         draft.replace(path)
     except OSError as error:
         draft.unlink(missing_ok=True)
@@ -82,8 +90,7 @@ def overwrite(path: Path, data: bytes, *, sync: bool) -> None:
         if (written := os.write(descriptor, data)) != status.st_size:
             os.ftruncate(descriptor, written)
         if sync:
-            # Its size is unchanged, so only the data need be synced. macOS has no call for that.
-            getattr(os, "fdatasync", os.fsync)(descriptor)
+            disk.sync(descriptor, data_only=True)
         return None
     finally:
         os.close(descriptor)
@@ -92,6 +99,12 @@ def overwrite(path: Path, data: bytes, *, sync: bool) -> None:
 @contextmanager
 def locked(directory: Path, *, write: bool) -> Iterator[None]:
     """Lock the folder itself, so that a reader has to create nothing."""
+    if fcntl is None:
+        if write:
+            raise UsageError("this system can only read evidence. Write it on Linux, on macOS or inside WSL2.")
+        # No writer can run on this system, so a reader has nobody to wait for.
+        yield
+        return
     descriptor = os.open(directory, os.O_RDONLY)
     try:
         deadline = time.monotonic() + LOCK_WAIT_S

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
+from bernstein import disk
 from bernstein.audit import files, index, reader, tail
 from bernstein.audit.blobs import Blobs
 from bernstein.audit.chain import PAGE, Chain
@@ -138,7 +139,7 @@ class Writer:
         with os.fdopen(descriptor, "ab") as file:
             file.write(data)
             file.flush()
-            os.fsync(descriptor)
+            disk.sync(descriptor)
             if name not in end.sizes:
                 files.sync_directory(self.directory)
             end.sizes[name] = file.tell()

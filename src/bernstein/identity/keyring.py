@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from jwt.algorithms import ECAlgorithm, OKPAlgorithm
 
+from bernstein import disk
 from bernstein.crypto.jws import thumbprint
 from bernstein.crypto.note import Verifier
 from bernstein.errors import UsageError
@@ -83,7 +84,7 @@ def make_once(path: Path, make: Callable[[], bytes]) -> None:
         with tempfile.NamedTemporaryFile(dir=path.parent) as file, contextlib.suppress(FileExistsError):
             file.write(make())
             file.flush()
-            os.fsync(file.fileno())
+            disk.sync(file.fileno())
             os.link(file.name, path)
 
 
@@ -95,9 +96,7 @@ def make_missing_keys(log_id: str, generation: int = 0, given: Mapping[str, Ed25
         for name, make in _MAKERS.items():
             make_once(directory / name, partial(_pem, given[name]) if given and name in given else make)
         for folder in (directory, directory.parent):
-            descriptor = os.open(folder, os.O_RDONLY)
-            os.fsync(descriptor)
-            os.close(descriptor)
+            disk.sync_directory(folder)
     except OSError as error:
         remedy = "Set BERNSTEIN_KEY_DIR to a private folder that you can write."
         raise UsageError(f"cannot make keys in {directory} ({error.strerror}). {remedy}") from error

@@ -1,7 +1,6 @@
 """Runs git, with nothing switched on that could run a program or reach a network."""
 
 import os
-import resource
 import signal
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
@@ -67,6 +66,8 @@ def identity(author: str) -> dict[str, str]:
 
 
 def _file_limit(most: int) -> Callable[[], None]:
+    import resource  # Windows lacks it, and runs no git that writes
+
     now, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
     soft = most if now == resource.RLIM_INFINITY else min(now, most)
     return partial(resource.setrlimit, resource.RLIMIT_FSIZE, (soft, hard))
@@ -112,7 +113,10 @@ class Git:
             try:
                 stdout, stderr = process.communicate(stdin or None, timeout_s)
             except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
+                if hasattr(os, "killpg"):
+                    os.killpg(process.pid, signal.SIGKILL)
+                else:
+                    process.kill()
                 raise GitError(args[0], f"it did not end within {timeout_s} s") from None
         return process.returncode, stdout, stderr.decode(errors="replace").strip()
 

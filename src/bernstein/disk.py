@@ -1,0 +1,37 @@
+"""Forces what was written onto the disk, so that it survives a power cut."""
+
+import errno
+import os
+from pathlib import Path
+
+_NOT_SUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
+
+
+def sync(descriptor: int, *, data_only: bool = False) -> None:
+    """Return once the open file or folder is on the disk. `data_only` is for a file whose size has not changed.
+
+    On macOS `fsync` leaves the bytes in the drive's own cache, and only `F_FULLFSYNC` empties that. A file system that
+    lacks it, such as a network share, gets `fsync`. Any other error is raised.
+    """
+    import fcntl  # Windows lacks it, and only reads evidence
+
+    if (full_sync := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        try:
+            fcntl.fcntl(descriptor, full_sync)
+        except OSError as error:
+            if error.errno not in _NOT_SUPPORTED:
+                raise
+            os.fsync(descriptor)
+    elif data_only:
+        getattr(os, "fdatasync", os.fsync)(descriptor)
+    else:
+        os.fsync(descriptor)
+
+
+def sync_directory(directory: Path) -> None:
+    """Make the names in a folder last: those of files that were made, renamed or removed."""
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        sync(descriptor)
+    finally:
+        os.close(descriptor)
