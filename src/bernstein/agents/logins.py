@@ -13,6 +13,7 @@ from typing import Any
 
 import jwt
 
+from bernstein import disk
 from bernstein.agents.contents import Contents
 from bernstein.errors import UsageError
 from bernstein.model.actions import KeepLogin
@@ -178,5 +179,5 @@ def write_inside(top: Path, name: str, document: Document) -> None:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "w") as file:
             json.dump(document, file, indent=2)
             file.flush()
-            os.fsync(file.fileno())
+            disk.sync(file.fileno())
         os.replace(draft, Path(name).name, src_dir_fd=folder, dst_dir_fd=folder)

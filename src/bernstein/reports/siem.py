@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from bernstein import disk
 from bernstein.audit import reader
 from bernstein.audit.lines import BODY, MAX_LINE_BYTES
 from bernstein.audit.reader import Basis
@@ -89,7 +90,7 @@ def _locked(path: Path) -> Iterator[IO[bytes]]:
         except BlockingIOError:
             raise UsageError(f"-o {path}: another export is writing to it. Let that finish.") from None
         yield file
-        os.fsync(file.fileno())
+        disk.sync(file.fileno())
 
 
 def append(store: Store, basis: Basis, path: Path, after: int) -> Exported:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from bernstein import disk
 from bernstein.audit import files
 from bernstein.gateway.sinks.protocol import Entry, SinkError
 
@@ -35,7 +36,7 @@ class Folder:
                 with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o444)) as file:
                     file.write(data)
                     file.flush()
-                    os.fsync(file.fileno())
+                    disk.sync(file.fileno())
                 os.link(draft, path)  # unlike a rename, it never replaces
             except FileExistsError:
                 return None
