@@ -7,6 +7,7 @@ from tests.support.outside import Handler, Server
 
 SECRET, TOKEN = "dummy-secret-key-0123456789", "dummy-session-token-0123456789"
 KEYS = {"AWS_ACCESS_KEY_ID": "dummy-id", "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_SESSION_TOKEN": TOKEN}
+_PAGE = 1000
 _STAMP = "<LastModified>2026-01-01T00:00:00Z</LastModified>"
 
 
@@ -32,23 +33,40 @@ class _Handler(Handler):
                 return self.answer(412)
             bucket.objects[name] = body
             return self.answer(200)
+        if self.command == "DELETE":
+            if bucket.locked:
+                return self.answer(403)
+            bucket.objects.pop(name, None)
+            return self.answer(204)
         if name:
             return self.answer(200, bucket.objects[name]) if name in bucket.objects else self.answer(404)
         page, item = ("ListVersionsResult", "Version") if "versions" in query else ("ListBucketResult", "Contents")
         names = sorted(key for key in bucket.objects if key.startswith(query["prefix"]))
+        if query.get("version-id-marker") == "" or ("version-id-marker" in query and not query.get("key-marker")):
+            return self.answer(400, b"<Error><Code>InvalidArgument</Code></Error>")
         if "delimiter" in query:
-            folders = {key[: key.index("/", len(query["prefix"])) + 1] for key in names}
-            listed = "".join(f"<CommonPrefixes><Prefix>{folder}</Prefix></CommonPrefixes>" for folder in folders)
-            return self.answer(200, f"<{page}>{listed}</{page}>".encode())
-        items = (f"<{item}><Key>{key}</Key><Size>1</Size><IsLatest>true</IsLatest>{_STAMP}</{item}>" for key in names)
+            names = sorted({key[: key.index("/", len(query["prefix"])) + 1] for key in names})
+        names = [key for key in names if key > query.get("key-marker", query.get("continuation-token", ""))]
+        names, rest = names[:_PAGE], names[_PAGE:]
+        if "delimiter" in query:
+            items = [f"<CommonPrefixes><Prefix>{folder}</Prefix></CommonPrefixes>" for folder in names]
+        else:
+            about = f"<Size>1</Size><VersionId>null</VersionId><IsLatest>true</IsLatest>{_STAMP}"
+            items = [f"<{item}><Key>{key}</Key>{about}</{item}>" for key in names]
+        if rest:
+            marker = "NextKeyMarker" if "versions" in query else "NextContinuationToken"
+            items.append(f"<IsTruncated>true</IsTruncated><{marker}>{names[-1]}</{marker}>")
+        if rest and "versions" in query and "delimiter" not in query:
+            items.append("<NextVersionIdMarker>null</NextVersionIdMarker>")
         return self.answer(200, f"<{page}>{''.join(items)}</{page}>".encode())
 
-    do_GET = do_PUT
+    do_GET = do_DELETE = do_PUT
 
 
 class Bucket(Server):
     def __init__(self, tls=None):
         self.objects, self.status, self.moved_to = {}, None, None
+        self.locked = False
         self.asked, self.answering = threading.Event(), threading.Event()
         self.answering.set()
         super().__init__(_Handler, tls)

@@ -73,15 +73,23 @@ def _page(client: httpx2.Client, address: Address, query: dict[str, str]) -> Ele
     return page
 
 
+def _next_markers(page: ElementTree.Element) -> dict[str, str]:
+    """Where the next page begins. A page that ends on a common prefix has no version, and S3 refuses an empty one."""
+    names = {"key-marker": "{*}NextKeyMarker", "version-id-marker": "{*}NextVersionIdMarker"}
+    return {name: marker for name, tag in names.items() if (marker := page.findtext(tag))}
+
+
 def _pages(address: Address, **asked: str) -> Iterator[ElementTree.Element]:
     trusted, query = tls_context(identified=False), {"max-keys": str(PAGE_SIZE), "versions": "", **asked}
+    markers: dict[str, str] = {}
     with httpx2.Client(**only_through(address.proxy), verify=trusted, timeout=30) as client:
         for _ in range(MAX_PAGES):
-            yield (page := _page(client, address, query))
+            yield (page := _page(client, address, query | markers))
             if page.findtext("{*}IsTruncated") != "true":
                 return
-            query["key-marker"] = page.findtext("{*}NextKeyMarker", "")
-            query["version-id-marker"] = page.findtext("{*}NextVersionIdMarker", "")
+            previous, markers = markers, _next_markers(page)
+            if "key-marker" not in markers or markers == previous:
+                raise SinkError("its listing is cut short, and does not say where to go on. Check its endpoint")
     raise SinkError(f"its listing is longer than the limit of {MAX_PAGES} pages")
 
 
