@@ -256,7 +256,5 @@ def test_a_reviewer_signs_in_picks_a_run_and_sees_an_altered_log_fail(finished, 
 
     button(page, "Sign out").click()
     sign_in(page, OPERATOR)
-    expect(page.locator("#link")).to_have_text("Live")
-    (finished.audit / "checkpoint").write_text("damaged\n")
     expect(page.locator("#link .bad")).to_have_text("Out of date")
     api.stop()

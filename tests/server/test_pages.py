@@ -49,7 +49,8 @@ def test_only_the_files_are_public_and_they_come_under_a_strict_policy(project):
         api("GET", f"/ui/{path}", token=None, status=404)
     for path, query in ASKS.items():
         api("GET", path.format(run_id="latest", task_id="a") + query, token=None, status=401)
-    assert api.get("/runs") == {"project": "repo", "may_command": True, "stale": False, "problem": None, "runs": []}
+    sound = {"may_command": True, "may_stop": True, "stale": False, "problem": None, "faulty_line": None}
+    assert api.get("/runs") == {"project": "repo", "runs": [], "going": [], **sound}
     assert not api.get("/runs", token=REVIEWER)["may_command"]
     api.stop()
 

@@ -108,7 +108,7 @@ def show_last(review: Review, limit: int, as_json: bool) -> None:
     "--event-type",
     "event_type",
     metavar="GLOB",
-    help="An event, such as 'check.*', or an action, such as land.",
+    help="An event, such as 'check.*', an action, such as land, or `denied`.",
 )
 @click.option("--actor", metavar="GLOB", help="Such as operator, or 'agent:*'.")
 @click.option(

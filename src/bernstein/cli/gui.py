@@ -15,7 +15,7 @@ import click
 
 from bernstein.cli import options
 from bernstein.cli.serve import listening, runner_for, service_of, serving
-from bernstein.cli.terminal import show, show_json, tell
+from bernstein.cli.terminal import show, show_json, tell, warn
 from bernstein.errors import UsageError
 
 
@@ -44,7 +44,7 @@ def serve(**given: Any) -> None:
         raise UsageError(f"--tunnel: Bernstein opens no public tunnel. {remedy}")
     service, terms = service_of(runner_for(given, tethered=True))
     service.dispatch.supervisor.leave_be()
-    with contextlib.ExitStack() as later, serving(service, terms, given) as url:
+    with contextlib.ExitStack() as later, serving(service, terms, given, shows_damage=True) as url:
         url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
         link = f"{url}/ui/#token={service.access.link_token}"
         if given["headless"]:
@@ -52,6 +52,8 @@ def serve(**given: Any) -> None:
         else:
             show(link)
             tell("Whoever has this link can approve changes. Ctrl-C ends the server, and the link with it.")
+        if problem := service.board.view.problem:
+            warn(f"the log does not verify, so the page takes no command but Stop: {problem}")
         if not (given["no_open"] or given["headless"]) and _has_a_screen():
             later.enter_context(_opened(link))
 

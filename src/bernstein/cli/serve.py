@@ -52,11 +52,16 @@ def service_of(runner: Runner, way: str = "api") -> tuple[Service, Terms]:
 
 
 @contextlib.contextmanager
-def serving(service: Service, terms: Terms, given: dict[str, Any], make: MakeApp = make_app) -> Iterator[str]:
+def serving(
+    service: Service, terms: Terms, given: dict[str, Any], make: MakeApp = make_app, *, shows_damage: bool = False
+) -> Iterator[str]:
     """Yields the URL, and after the block waits for a signal."""
     stopped, place = stop_on_signals(), Place(given["host"].strip("[]").lower(), given["port"], given["allow_host"])
     assert service.dispatch.runner
-    with contextlib.closing(service.dispatch.runner), hosted(service, terms, place, make) as url:
+    with (
+        contextlib.closing(service.dispatch.runner),
+        hosted(service, terms, place, make, shows_damage=shows_damage) as url,
+    ):
         _warn_of(service, place)
         yield url
         while not stopped():

@@ -38,6 +38,8 @@ def show_summary(summary: Summary) -> None:
             show(f"{'':15}{detail}")
     show()
     denials = summary.denials()
+    if denials:
+        show(f"The policy denied {count(summary.denial_count, 'request')}.")
     for denial in denials[:_MAX_DENIALS]:
         show(f"Denied: {denial}")
     if len(denials) > _MAX_DENIALS:

@@ -6,6 +6,7 @@ from bernstein.evidence.transitions import IllegalEventError, require
 from bernstein.model import actions as act
 from bernstein.model import events as ev
 from bernstein.model.commands import Command, Given
+from bernstein.model.denials import is_denial
 from bernstein.model.record import Record
 from bernstein.values import replace
 
@@ -76,6 +77,9 @@ def _decided(state: RunState, seq: int, event: ev.Decided) -> RunState:
         waiting = isinstance(action, act.Judge | act.Abandon | Given) and state.status in ("new", "paused")
         require(waiting or state.status == "running", "the run was not running")
     require(event.policy == state.policy, "the decision was made under other policies than the run's")
+    if is_denial(event) and not isinstance(action, act.Outbound | act.CallModel):
+        task = getattr(action, "task", None)
+        state = state.denied(Refused(event.rules + event.errors, action=action.kind, task=task))
     if not event.allowed:
         return _denied(state, event)
     require(event.rules and not event.errors, "the action was allowed by no rule, or in spite of an error")

@@ -56,7 +56,7 @@ class Failure:
 
 @frozen
 class Refused:
-    """A denial, without who met it, so that repeats can be counted. One with no host is of a model call."""
+    """A denial, without who met it, so that repeats can be counted. One with a host is of a connection."""
 
     rules: tuple[str, ...]
     host: str = ""
@@ -64,6 +64,9 @@ class Refused:
     address: str | None = None
     route: str = ""
     by_set_up: bool = False
+    action: str = ""
+    """Its kind, unless it is a connection or a model call."""
+    task: str | None = None
 
     @classmethod
     def of(cls, action: Outbound, rules: tuple[str, ...]) -> Self:

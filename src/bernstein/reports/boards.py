@@ -135,7 +135,7 @@ def overview(summary: Summary) -> Overview:
         "budget_usd": costs["budget_usd"],
         "by_model": costs["by_model"],
         "queue": _queue(state),
-        "denied": sum(state.denials.values()),
+        "denied": summary.denial_count,
         "denials": summary.denials(),
         "notes": summary.notes(),
     }

@@ -14,6 +14,7 @@ from bernstein.audit import reader
 from bernstein.audit.reader import Basis
 from bernstein.audit.store import Store
 from bernstein.crypto.canonical import sha256
+from bernstein.model.denials import is_denial
 from bernstein.model.events import Decided, Outcome
 from bernstein.model.record import Record
 from bernstein.values import frozen
@@ -27,6 +28,7 @@ _COLUMNS = {
     "action": str,
     "actor": str,
     "line": str,
+    "denied": bool,
 }
 _BATCH = 5000
 
@@ -36,7 +38,7 @@ class Query:
     run: str | None = None
     task: str | None = None
     event_type: str | None = None
-    """A glob on the event's type or the action's kind."""
+    """A glob on the event's type or the action's kind, or `denied` for the denials."""
     actor: str | None = None
     since: str | None = None
     until: str | None = None
@@ -46,10 +48,11 @@ class Query:
 
     def where(self) -> tuple[str, dict[str, Any]]:
         latest = "(select run_id from records where event_type = 'run.started' order by seq desc limit 1)"
+        of_type = "(event_type glob :event_type or action glob :event_type)"
         clauses = {
             "run": f"run_id = {latest}" if self.run == "latest" else "run_id = :run",
             "task": "task = :task",
-            "event_type": "(event_type glob :event_type or action glob :event_type)",
+            "event_type": "denied" if self.event_type == "denied" else of_type,
             "actor": "actor glob :actor",
             "since": "timestamp >= :since",
             "until": "timestamp < :until",
@@ -71,7 +74,7 @@ class _Indexer:
         for column in ("run_id", "event_type"):
             self.table.create_index([column], if_not_exists=True)
         self.last, self._line = db.execute("select coalesce(max(seq), -1), line from records").fetchone()
-        if self.table.count != self.last + 1:
+        if "denied" not in self.table.columns_dict or self.table.count != self.last + 1:
             raise _StaleError
         self._rows: list[tuple[object, ...]] = []
         self._tasks: dict[int, str | None] = {}
@@ -90,9 +93,8 @@ class _Indexer:
         elif action:
             self._tasks[record.seq] = task
         kind = action.kind if action else None
-        self._rows.append(
-            (record.seq, record.timestamp, record.run_id, task, event.TYPE, kind, record.actor, sha256(record.line))
-        )
+        about = (record.seq, record.timestamp, record.run_id, task, event.TYPE, kind, record.actor)
+        self._rows.append((*about, sha256(record.line), is_denial(event)))
         if len(self._rows) >= _BATCH:
             self.flush()
 
@@ -101,7 +103,7 @@ class _Indexer:
 
     def flush(self) -> None:
         with self.db.conn:
-            self.db.conn.executemany("insert or replace into records values (?, ?, ?, ?, ?, ?, ?, ?)", self._rows)
+            self.db.conn.executemany("insert or replace into records values (?, ?, ?, ?, ?, ?, ?, ?, ?)", self._rows)
         self._rows.clear()
 
 

@@ -10,6 +10,8 @@ from bernstein.policy.rules import Rules
 
 def describe_denial(what: Refused, rules: Rules, times: int | None = None) -> str:
     repeats = f" ({count(times, 'time')})" if times else ""
+    if what.action:
+        return f"{what.action} for {what.task or 'the run'}: {rules.explain(what.rules)}{repeats}"
     if not what.host:
         return f"a model call: {rules.explain(what.rules)}{repeats}"
     if what.route:

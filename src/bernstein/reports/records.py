@@ -3,6 +3,7 @@
 import json
 
 from bernstein.model import events as ev
+from bernstein.model.denials import is_denial
 from bernstein.model.record import Record
 from bernstein.model.text import one_line
 
@@ -15,6 +16,13 @@ def _value(value: object) -> str:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
+def _verdict(event: ev.Decided) -> str:
+    rules = ", ".join(event.rules) or "default"
+    if is_denial(event):
+        return f"DENIED by {rules}:"
+    return "allowed" if event.allowed else f"waits for approval under {rules}:"
+
+
 def gist(record: Record) -> str:
     event = record.event
     if isinstance(event, ev.Note):
@@ -23,8 +31,7 @@ def gist(record: Record) -> str:
         return f"{event.change} {event.path}{' (landed)' * event.landed}"
     fields, lead = event.plain(), []
     if isinstance(event, ev.Decided):
-        verdict = "allowed" if event.allowed else f"DENIED by {', '.join(event.rules) or 'default'}:"
-        fields, lead = event.action.plain(), [verdict, event.action.kind]
+        fields, lead = event.action.plain(), [_verdict(event), event.action.kind]
     shown = (
         f"{name}={_value(value)}"
         for name, value in fields.items()

@@ -17,6 +17,7 @@ from bernstein.audit.reader import Basis
 from bernstein.audit.store import Store
 from bernstein.crypto.merkle import leaf_hash
 from bernstein.errors import EvidenceError, UsageError
+from bernstein.model.denials import is_denial
 from bernstein.model.events import Decided
 from bernstein.model.record import Record
 from bernstein.values import frozen
@@ -45,6 +46,7 @@ def _event(record: Record, log_id: str | None) -> bytes:
         "event_type": record.event.TYPE,
         "action": decision and decision.action.kind,
         "allowed": decision and decision.allowed,
+        "denied": is_denial(record.event),
         "details": json.loads(record.line[BODY])["details"],
         "leaf": leaf_hash(record.line[:-1]).hex(),
     }

@@ -128,7 +128,13 @@ class Summary:
         ]
         return [flag for flag in found if flag]
 
+    @property
+    def denial_count(self) -> int:
+        """How many of the run's records are denials, as `is_denial` defines them."""
+        return sum(self.state.denials.values())
+
     def denials(self) -> list[str]:
+        """One sentence for each group of like denials."""
         return [describe_denial(what, self.rules, times) for what, times in self.state.denials.items()]
 
     def notes(self) -> list[str]:
@@ -295,6 +301,7 @@ class Summary:
             "tasks": [self.task_fields(task) for task in state.work],
             "plan_file": self.plan_file,
             "denied": self.denials(),
+            "denial_count": self.denial_count,
             "notes": self.notes(),
         }
 

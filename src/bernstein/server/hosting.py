@@ -60,20 +60,35 @@ class Connection(H11Protocol):
 
 def open_service(board: Board, terms: Terms, runner: Runner | None, way: str = "api") -> Service:
     """`terms` have their rules. It makes the keys and the log, if there are none."""
-    access = Access(board, Keeper(board.store.root).begun_log(), way)
+    damaged_log = board.store.log_id() if board.refresh().problem else None
+    access = Access(board, damaged_log or Keeper(board.store.root).begun_log(), way)
     dispatch = Dispatch(board, runner, terms.rules, (*access.tokens.values(), access.link_token), access.admit)
     return Service(board, Tasks(board), dispatch, access)
 
 
 @contextlib.contextmanager
 def hosted(
-    service: Service, terms: Terms, place: Place, make_app: MakeApp, ready: threading.Event | None = None
+    service: Service,
+    terms: Terms,
+    place: Place,
+    make_app: MakeApp,
+    ready: threading.Event | None = None,
+    *,
+    shows_damage: bool = False,
 ) -> Iterator[str]:
-    """Yields the URL. Requests wait until `ready` is set. The caller's thread keeps the signals."""
-    service.board.sound()
+    """Yields the URL. Requests wait until `ready` is set. The caller's thread keeps the signals.
+
+    With `shows_damage` it also starts on a log that does not verify. It then writes nothing, and takes only Stop.
+    """
+    desk = None
+    if shows_damage and (problem := service.board.refresh().problem):
+        service.board.object_to_log(problem)
+    else:
+        service.board.sound()
+        desk = service.dispatch.desk
     # FastAPI hides this harmless one while it adds routes, but the bodies' models are built at their first use.
     warnings.filterwarnings("ignore", "The '[a-z_]+' attribute with value .* was provided to the `Field")
-    with service.access.listen(service.dispatch.desk, place.host, place.port, terms) as listener:
+    with service.access.listen(desk, place.host, place.port, terms) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         config = uvicorn.Config(
             make_app(service, (place.host, *place.other_names)),

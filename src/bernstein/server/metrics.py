@@ -132,7 +132,7 @@ class Metrics(Collector):
         )
         for (action, rule), times in itertools.islice(view.denied.items(), MAX_DENIALS):
             denied[action, one_line(rule, 100)] += times
-        yield _family("denials_total", "Denials by the gate, once for each rule.", denied, "action", "rule")
+        yield _family("denials_total", "Actions that the policy gate denied.", denied, "action", "rule")
 
     def _models(self, view: View) -> Iterator[Metric]:
         total, named = self._ledger.total, Figures()

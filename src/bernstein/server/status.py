@@ -37,7 +37,7 @@ async def alive() -> Json:
 @public.get("/ready")
 async def ready(service: Served) -> Json:
     """503 if no command could be taken."""
-    if service.board.view.problem:
+    if (await asyncio.to_thread(service.board.refresh)).problem:
         raise RequestError(503, "the log cannot be followed. GET /status says why.")
     return Json({"status": "ready"})
 

@@ -36,6 +36,11 @@ def is_loopback(host: str) -> bool:
     return host == "localhost" or bool((address := literal(host)) and address.is_loopback)
 
 
+def _open_port(place: Listen) -> socket.socket:
+    family = socket.AF_INET6 if ":" in place.host else socket.AF_INET
+    return socket.create_server((place.host, place.port), family=family, backlog=2048)
+
+
 class Access:
     def __init__(self, board: Board, log_id: str, way: str = "api") -> None:
         self._board, self._way = board, way
@@ -83,7 +88,8 @@ class Access:
         if why := self._objections[digest]:
             raise RequestError(403, f"the policy of run {state.run_id} denies this: {why}. Send the operator's token.")
 
-    def listen(self, desk: Desk, host: str, port: int, terms: Terms) -> socket.socket:
+    def listen(self, desk: Desk | None, host: str, port: int, terms: Terms) -> socket.socket:
+        """With no `desk`, as on a damaged log, the policy still judges the port and its verdict is not logged."""
         rules = [rule for rule in reach(terms.allow_network + terms.allow_index).rules if not rule.is_everything]
         names = (host, "127.0.0.1", "localhost", "::1") if is_this_machine(host) else (host,)
         self._listening = {
@@ -97,10 +103,16 @@ class Access:
         async def bind() -> socket.socket:
             remedy = " Unset BERNSTEIN_AUTH_DISABLED." * (not self.required)
             action = Listen(host=host, port=port, authenticated=self.required)
-            async with desk.effect(action, self._listening, remedy) as permit:
-                place = permit.redeem()
-                family = socket.AF_INET6 if ":" in place.host else socket.AF_INET
-                return socket.create_server((place.host, place.port), family=family, backlog=2048)
+            if desk:
+                async with desk.effect(action, self._listening, remedy) as permit:
+                    return _open_port(permit.redeem())
+            assert terms.rules
+            ruling = terms.rules.judge("operator", action.kind, None, terms.rules.told(action.kind, self._listening))
+            if not ruling.allowed:
+                raise UsageError(
+                    f"the policy denies this: {terms.rules.explain(ruling.rules + ruling.errors)}.{remedy}"
+                )
+            return _open_port(action)
 
         try:
             return asyncio.run(bind())

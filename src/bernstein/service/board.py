@@ -21,17 +21,18 @@ from bernstein.evidence.state import RunState, TaskState
 from bernstein.identity.signers import Signers
 from bernstein.lineage.history import History
 from bernstein.model import chores
+from bernstein.model.denials import is_denial
 from bernstein.model.events import Decided, ModelCalled
 from bernstein.model.record import Record
 from bernstein.model.text import one_line
 from bernstein.repo.repository import find_root
 from bernstein.reports.summary import Summary
+from bernstein.service.log_watch import LogWatch
 from bernstein.values import frozen
 
 LOOK_S = 0.1
 """How often the checkpoint is looked at. No portable event tells that another process has replaced it."""
 KEPT_RECORDS = 5000
-KEPT_DENIALS = 200
 KEPT_MESSAGES = 1000
 KEPT_MODELS = 30
 
@@ -46,10 +47,8 @@ class View:
     last_time: str = ""
     """Of the record that the checkpoint ends with."""
     recent: tuple[Record, ...] = ()
-    denials: tuple[Record, ...] = ()
-    """The latest."""
     denied: Mapping[tuple[str, str], int] = field(default_factory=dict)
-    """How often, by action and rule, in the order of their first denial."""
+    """How often, by action and the rules that denied it together, in the order of their first denial."""
     models: tuple[str, ...] = ()
     """The first that were called, in that order."""
     bulletin: tuple[tuple[Record, chores.Announce], ...] = ()
@@ -67,13 +66,13 @@ class _Draft:
         self.view, self._blobs = view, blobs
         self.steps: list[tuple[Record, RunState, RunState]] | None = [] if watched else None
         self._runs, self._denied = dict(view.runs), Counter(view.denied)
-        self._recent, self._denials = deque(view.recent, KEPT_RECORDS), deque(view.denials, KEPT_DENIALS)
+        self._recent = deque(view.recent, KEPT_RECORDS)
 
     def visit(self, record: Record) -> None:
         self._recent.append(record := replace(record, siblings=()))
-        if isinstance(event := record.event, Decided) and not event.allowed and not event.approvable:
-            self._denials.append(record)
-            self._denied.update((event.action.kind, rule) for rule in event.rules or ("none",))
+        event = record.event
+        if is_denial(event):
+            self._denied[event.action.kind, ",".join(event.rules) or "none"] += 1
         if isinstance(event, ModelCalled) and event.usage:
             self.view = replace(self.view, models=(*dict.fromkeys((*self.view.models, event.model)),)[:KEPT_MODELS])
         if record.run_id:
@@ -101,7 +100,6 @@ class _Draft:
             size=follower.size,
             last_time=self._recent[-1].timestamp if self._recent else "",
             recent=tuple(self._recent),
-            denials=tuple(self._denials),
             denied=self._denied,
             signers=follower.signers,
         )
@@ -119,14 +117,24 @@ class Board:
         """Sees each record of a run that comes after the first refresh."""
         self._only = (only_run or "").encode()
         self._follower: Follower | None = None
+        self._old_records = LogWatch(self.store.audit)
+        self._objected = False
         self._turn = threading.Lock()
 
-    def refresh(self) -> View:
+    def object_to_log(self, problem: str) -> None:
+        """Give up the log until this process ends, for a fault that following it does not show or must not forget."""
         with self._turn:
+            self.view, self._objected = replace(self.view, problem=one_line(problem, 600)), True
+
+    def refresh(self, *, thorough: bool = False) -> View:
+        """Read what is new. A change to an old record shows soon in a large log, and at once if `thorough`."""
+        with self._turn:
+            if self._objected:
+                return self.view
             # A log that was not there, or not sound, is tried afresh. One that went wrong under our eyes is not.
             try:
                 if not self.view.problem if self._follower else self.store.has_log():
-                    self._go_on()
+                    self._go_on(thorough)
             except (BernsteinError, OSError) as error:
                 self.view = replace(self.view, problem=one_line(str(error), 600))
                 if isinstance(error, OSError):
@@ -134,12 +142,20 @@ class Board:
                     self._follower = None
             return self.view
 
-    def _go_on(self) -> None:
+    def _go_on(self, thorough: bool) -> None:
         watch, view = (self.watch, self.view) if self._follower else (None, View())
-        self._follower = self._follower or Follower(self.store, self.store.own_basis(), self._wanted)
+        if self._follower is None:
+            self._old_records = LogWatch(self.store.audit)
+            self._follower = Follower(self.store, self.store.own_basis(), self._wanted)
+        elif self._old_records.has_changed(now=thorough):
+            self._old_records = LogWatch(self.store.audit)
+            self._old_records.note_growth()
+            self.store.index(whole=True)
         if self._follower.has_news():
             draft = _Draft(view, self.store.blobs, watched=bool(watch))
+            self._old_records.note_growth()
             self._follower.go_on(draft.visit)
+            self._old_records.note_growth()
             self.view = draft.proved(self._follower)
             for step in draft.steps or ():
                 assert watch
@@ -148,9 +164,9 @@ class Board:
     def _wanted(self, seq: int, kind: bytes, run: bytes) -> bool:
         return not (run and self._only) or run == self._only
 
-    def sound(self) -> View:
-        """For what must not rest on an old view."""
-        if (view := self.refresh()).problem:
+    def sound(self, *, thorough: bool = False) -> View:
+        """For what must not rest on an old view, or on a log that was altered."""
+        if (view := self.refresh(thorough=thorough)).problem:
             raise EvidenceError(f"the log cannot be followed: {view.problem} Mend that, and start this again.")
         return view
 

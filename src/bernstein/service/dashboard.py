@@ -8,9 +8,11 @@ from typing import Literal
 from typing_extensions import TypedDict
 
 from bernstein.agents.transcript import readable
+from bernstein.engine.ownership import live_runs
 from bernstein.errors import EvidenceError, RequestError, UndecidedError
 from bernstein.evidence.state import TaskState
-from bernstein.model.events import Decided, FileChanged
+from bernstein.model.denials import is_denial
+from bernstein.model.events import FileChanged
 from bernstein.model.record import Record
 from bernstein.repo.repository import Repository
 from bernstein.reports import boards
@@ -20,6 +22,7 @@ from bernstein.reports.outputs import outputs
 from bernstein.reports.records import gist
 from bernstein.service.dispatch import Dispatch
 from bernstein.service.findings import explain_audit
+from bernstein.service.log_watch import line_named_in
 from bernstein.service.review import Review
 
 MAX_PATCH_BYTES = 2**20
@@ -27,12 +30,24 @@ MAX_PATCH_LINES = 20_000
 MAX_TEXT_CHARS = 200_000
 MAX_FILES = 2000
 _KEPT_RUNS = 4
+_REMEDY = "Mend the log, check it with `bernstein audit verify`, and start this server again."
 TextKind = Literal["prompt", "agent", "check"]
+
+
+class FaultyLine(TypedDict):
+    where: str
+    line: str
 
 
 class Runs(TypedDict):
     project: str
     may_command: bool
+    may_stop: bool
+    """While the log does not verify, stopping is the only command left."""
+    going: list[str]
+    """The runs that have an engine now. The log is not needed to tell."""
+    faulty_line: FaultyLine | None
+    """The line that fails, as it is on disk. Nothing in it is proved."""
     stale: bool
     problem: str | None
     runs: list[RunRow]
@@ -106,10 +121,22 @@ class Dashboard:
 
     def runs(self, *, may_command: bool) -> Runs:
         view, runner = self._board.refresh(), self._dispatch.runner
-        problem = f"The log cannot be followed: {view.problem}" if view.problem else runner.problem if runner else None
+        store, problem, faulty = self._board.store, runner.problem if runner else None, None
+        if view.problem:
+            problem = f"The log cannot be followed: {view.problem} No command but Stop is taken. {_REMEDY}"
+            if found := line_named_in(view.problem, store.audit):
+                faulty = FaultyLine(where=found[0], line=found[1])
         rows = [boards.run_row(self._board.summary(state)) for state in reversed(view.runs.values())]
-        project = self._board.store.root.name
-        return Runs(project=project, may_command=may_command, stale=bool(view.problem), problem=problem, runs=rows)
+        return Runs(
+            project=store.root.name,
+            may_command=may_command and not view.problem,
+            may_stop=may_command,
+            going=list(live_runs(store)),
+            faulty_line=faulty,
+            stale=bool(view.problem),
+            problem=problem,
+            runs=rows,
+        )
 
     def overview(self, run: str) -> Overview:
         return boards.overview(self._board.summary(self._board.run(run)))
@@ -173,7 +200,7 @@ class Dashboard:
                 task=task,
                 actor=record.actor,
                 event_type=record.event.TYPE,
-                denied=isinstance(record.event, Decided) and not record.event.allowed,
+                denied=is_denial(record.event),
                 gist=gist(record),
                 line=record.line.decode(errors="replace"),
             )
@@ -186,6 +213,9 @@ class Dashboard:
             code, _, lines = explain_audit(Review(self._board.store.root).audit(), own_list=False)
         except (EvidenceError, UndecidedError) as error:
             code, lines = error.exit_code, [str(error)]
+            if isinstance(error, EvidenceError) and self._board.store.has_log() and not self._board.view.problem:
+                # Such as an altered blob, which following the records does not show.
+                self._board.object_to_log(str(error))
         return Verification(
             status="verified" if code == 0 else "undecided" if code == 3 else "failed", explanation=lines
         )

@@ -221,7 +221,7 @@ class Dispatch:
         self, name: str, run: str | None, how: Literal["approve", "reject"], verdict: posts.Verdict, giver: Giver
     ) -> Found:
         """It never signs: a signature must come from its owner."""
-        self.board.sound()
+        self.board.sound(thorough=True)
         state, _ = self.board.find(name, run)
         self._admit(state, giver)
         if how == "approve" and state.start.signature and not verdict.signature:
@@ -236,9 +236,13 @@ class Dispatch:
         return self.board.find(name, state.run_id)
 
     def stop(self, giver: Giver, run: str | None = None, *, force: bool = False) -> list[str]:
-        """The runs that were going."""
+        """The runs that were going. It is the one command that works while the log does not verify."""
         self.supervisor.let_pause()
-        return self._steering.stop(self.board.run(run).run_id if run else self.board.pinned, force=force, by=giver.by)
+        if run and not self.board.view.problem:
+            run = self.board.run(run).run_id
+        elif run == "latest":
+            run = None
+        return self._steering.stop(run or self.board.pinned, force=force, by=giver.by)
 
     def output(self, state: RunState, name: str) -> str:
         """The end of what the task's agent has printed, with no key in it."""

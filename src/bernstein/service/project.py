@@ -190,6 +190,8 @@ class Project:
         return Summary(state, self.store.blobs)
 
     def resume(self, run: str, budget: int | None, more: Terms, audience: Audience) -> Summary:
+        if self.store.has_log():
+            self.store.index(whole=True)  # the saved index would step over an old record that was altered
         resume = partial(runs.resume, self._repository(), run, budget, more)
         state = asyncio.run(escorted(self.store, resume, audience))
         settle_after(self.store, state, audience.warn)

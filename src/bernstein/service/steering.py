@@ -80,6 +80,7 @@ class Steering:
 
     def judge(self, run_id: str, request: Request, key: Path | None = None) -> tuple[str, bool]:
         """The patch's digest, and whether an engine is there to go on."""
+        self.store.index(whole=True)  # no verdict joins a log in which an old record was altered
         message, people = self.statement(run_id, request.task, request.patch_sha256)
         if (key or request.signature) and not people:
             raise UsageError(f"run {run_id} has no allowed signers to check a signature by. Approve it unsigned.")

@@ -189,7 +189,7 @@ class Overview(Screen[None]):
         panes = {
             "agents": (picture.agents(self._printed), len(picture.at_work)),
             "queue": (picture.merge_queue(), len(picture.queue)),
-            "denials": (picture.denied(), len(picture.denials)),
+            "denials": (picture.denied(), picture.summary.denial_count),
             "notes": (picture.notes or [Text("None.", ink.DIM)], len(picture.notes)),
         }
         titles = PANES | {name: f"{PANES[name]} ({number})" for name, (_, number) in panes.items() if number}
@@ -220,7 +220,7 @@ class Overview(Screen[None]):
             return action not in ("diff", "approve", "reject", "stop", "filter")
         task = picture.state.tasks.get(self._list.current or "")
         if action in ("approve", "reject"):
-            return bool(task and task.judgeable and not picture.state.abandoned)
+            return bool(task and task.judgeable and not (picture.state.abandoned or self._problem))
         if action == "diff":
             return bool(task and any(one.collected and one.collected.files for one in task.attempts))
         return picture.summary.live or action != "stop"

@@ -52,13 +52,8 @@ class Link:
         state = shown if shown and self.board.is_live(shown) else self.board.current()
         if state is None or state.status == "new":
             return last
-        if (summary := self.board.summary(state)).state is not state:
-            view = self.board.view
-        return (
-            last
-            if last and last.state is summary.state and last.summary.live == summary.live
-            else Picture(summary, view)
-        )
+        summary = self.board.summary(state)
+        return last if last and last.state is summary.state and last.summary.live == summary.live else Picture(summary)
 
     def printed(self, picture: Picture, name: str) -> str:
         return readable(self._dispatch.output(picture.state, name))
@@ -82,6 +77,7 @@ class Link:
     def approve(self, change: Change) -> str:
         """Where the run's approvals are signed, ssh-keygen may ask on the terminal."""
         run_id = change.state.run_id
+        self.board.sound(thorough=True)
         if change.state.start.signature:
             asked = Request(command="approve", task=change.task, patch_sha256=change.digest, by=user_name(), via="live")
             self._steering.judge(run_id, asked, self._key)

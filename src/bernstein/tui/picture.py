@@ -8,13 +8,11 @@ from rich.text import Text
 
 from bernstein.engine.listing import epoch
 from bernstein.evidence.state import TaskState
-from bernstein.model.actions import CallModel, Connect, Resolve, RunCheck
-from bernstein.model.events import Decided
+from bernstein.model.actions import RunCheck
 from bernstein.model.money import MICRO, dollars
 from bernstein.model.text import count
 from bernstein.reports.costs import Total
 from bernstein.reports.summary import Summary
-from bernstein.service.board import View
 from bernstein.tui import ink
 from bernstein.tui.ink import AMBER, BLUE, DIM, GREEN, RED, STATUSES, VIOLET, fitted, joined, plain
 
@@ -38,7 +36,7 @@ def _who(task: TaskState) -> str:
 
 
 class Picture:
-    def __init__(self, summary: Summary, view: View) -> None:
+    def __init__(self, summary: Summary) -> None:
         self.summary, self.state, self.total = summary, summary.state, summary.total
         tasks = self.state.tasks
         self.statuses = {name: summary.task_status(task) for name, task in tasks.items()}
@@ -47,7 +45,7 @@ class Picture:
         self.queue = [task for task in tasks.values() if task.phase in ("checking", "awaiting", "queued")]
         by_arrival = self.state.spec.land == "ready"
         self.queue.sort(key=lambda task: (_RANK[self._queued_as(task)], task.arrived * by_arrival))
-        self.denials = self._denials(view)
+        self.denials = [joined(Text("✗", RED), plain(said), by=" ") for said in reversed(summary.denials())]
         self.notes = [line for note in summary.notes() for line in ink.lines(note)]
         self._counts = Counter(self.statuses[task.spec.id] for task in self.state.work)
         self._id_width = min(max(map(len, ["Task", *tasks])), 18)
@@ -55,18 +53,6 @@ class Picture:
     @staticmethod
     def _queued_as(task: TaskState) -> str:
         return "awaiting_approval" if task.phase == "awaiting" else task.phase
-
-    def _denials(self, view: View) -> list[Text]:
-        """The state counts those of the network and of models."""
-        others = Counter(
-            f"{event.action.kind} of {getattr(event.action, 'task', None) or 'the run'}: "
-            + self.summary.rules.explain(event.rules)
-            for record in reversed(view.denials)
-            if record.run_id == self.state.run_id and isinstance(event := record.event, Decided)
-            if not isinstance(event.action, Connect | Resolve | CallModel)
-        )
-        repeated = (said + f" ({times} times)" * (times > 1) for said, times in others.items())
-        return [joined(Text("✗", RED), plain(said), by=" ") for said in (*self.summary.denials()[::-1], *repeated)]
 
     def _since(self, began: str, ended: str = "") -> str:
         end = epoch(ended) or (time.time() if self.summary.live else epoch(self.state.now))

@@ -36,7 +36,8 @@ def _found(dispatch: Dispatch, name: str, profiles: Collection[str]) -> Found:
 def obey(permit: Permit[ChatCommand], words: str, dispatch: Dispatch, profiles: Collection[str]) -> Reply:
     command, board = permit.redeem(), dispatch.board
     giver, (name, rest) = Giver(f"chat:{command.by}", vouches=False), first_word(words)
-    board.sound()
+    if command.verb != "stop":
+        board.sound()
     if len(words) > MAX_CHARS:
         raise UsageError(f"this is over the limit of {MAX_CHARS} characters. Shorten it.")
     match command.verb:

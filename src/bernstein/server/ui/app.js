@@ -2,7 +2,7 @@
 
 import { get, hasToken, listen, post, signIn, signOut } from "./api.js";
 import { showAudit } from "./audit.js";
-import { $, draw, h, spelled } from "./dom.js";
+import { $, button, draw, h, spelled } from "./dom.js";
 import { go, place, tab, to } from "./place.js";
 import { showRun } from "./run.js";
 import { openTask, showTask } from "./task.js";
@@ -28,6 +28,19 @@ function report(problem, link) {
   draw($("link"), link, () => link && h("span", { class: `key ${["Live", "Read-only"].includes(link) ? "good" : "bad"}` }, link));
 }
 
+/** What is left when the log does not verify: the line that fails, and a way to stop whatever still runs. */
+function showDamage({ stale, faulty_line: faulty, going = [], may_stop: mayStop } = {}) {
+  const canStop = mayStop && going.length > 0;
+  const stop = () => Object.assign($("stopping"), { returnValue: "", run: undefined }).showModal();
+  $("damage").hidden = !(stale && (faulty || canStop));
+  $("problem").classList.toggle("alarm", Boolean(stale));
+  draw($("damage"), [faulty, canStop], () => [
+    h("header", {}, h("h2", {}, faulty ? `The record that fails: ${faulty.where}` : "A run is still going"), canStop && button("Stop every run…", stop)),
+    faulty && h("p", { class: "dim" }, "This is the line as it is on disk now. Nothing in it is proved."),
+    faulty && h("pre", {}, faulty.line),
+  ]);
+}
+
 async function readRun(id, afresh = false) {
   const before = !afresh && held?.run.id === id ? held : { tasks: new Map(), seq: -1 };
   const changed = await get(["runs", id, "tasks"], { after: before.seq });
@@ -46,6 +59,8 @@ async function load() {
   draw($("project"), listing.project, () => listing.project);
   draw($("runs"), [listing.runs, named], () => [h("option", { value: "" }, "Latest run"), listing.runs.map(option)]);
   draw($("views"), [view, named], () => [["Run", undefined], ["Audit", "audit"]].map(([name, one]) => tab(name, { view: one, of: null, task: null, part: null }, one === view)));
+  showDamage(listing);
+  if (listing.stale) report(listing.problem, "Out of date");
   openTask(id);
   if (view === "audit") {
     showOnly("audit");
@@ -53,8 +68,8 @@ async function load() {
   } else if (id) {
     await readRun(id);
     showOnly("run");
-    showRun(held, listing.may_command);
-  } else showOnly("empty");
+    showRun(held, listing.may_stop);
+  } else showOnly(listing.stale ? null : "empty");
   const waiting = held?.run.counts.awaiting_approval;
   document.title = spelled(`${waiting ? `(${waiting}) ` : ""}${listing.project} · Bernstein`);
   report(listing.problem ?? refusal, listing.stale ? "Out of date" : listing.may_command ? "Live" : "Read-only");
@@ -68,12 +83,14 @@ async function load() {
 function fail(error) {
   if (error.status === undefined) reportError(error);
   if (error.status === 404) showOnly(null);
+  if (listing?.stale && error.status && error.status !== 401 && error.status !== 403) return report(listing.problem, "Out of date");
   if (error.status !== 401 && error.status !== 403) return report(error.message, error.status ? "" : "Offline");
   $("refused").textContent = hasToken() ? "That token is not valid here. A link ends with the server that printed it." : "";
   signOut();
   [listing, held, audited] = [null, null, null];
   openTask(null);
   showOnly("sign-in");
+  showDamage();
   report("", "");
   $("token").focus();
 }
@@ -141,7 +158,7 @@ document.addEventListener("keydown", (event) => {
 });
 // A browser allows a server few connections, so a tab in the background gives its own up.
 document.addEventListener("visibilitychange", () => (document.hidden ? stream?.abort() : refresh()));
-addEventListener("resize", () => held && !$("run").hidden && showRun(held, listing.may_command));
+addEventListener("resize", () => held && !$("run").hidden && showRun(held, listing.may_stop));
 addEventListener("hashchange", arrive);
 setTheme(localStorage.getItem("theme") ?? "auto");
 arrive();

@@ -119,7 +119,7 @@ export function showRun({ run, tasks, edition }, mayCommand) {
   draw($("attention"), [run.id, urgent.map((list) => [list.length, list.slice(0, LISTED)])], () => attention(run, urgent));
   draw($("queue"), [run.id, run.queue.length, waiting], () => queue(run, waiting));
   draw($("models"), run.by_model, () => models(run.by_model));
-  draw($("denials"), run.denials, () => sentences("Denials", run.denials, "No call or connection was denied."));
+  draw($("denials"), run.denials, () => sentences("Denials", run.denials, "Nothing was denied."));
   draw($("notes"), run.notes, () => (run.notes.length ? sentences("Notes", run.notes) : []));
   draw($("status"), options, () => ["", ...options].map((value) => h("option", { value, selected: value === chosen }, label(value) || "Any status")));
   turnTo(first);
