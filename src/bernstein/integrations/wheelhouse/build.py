@@ -53,7 +53,7 @@ def build(order: Order, output: Path, key: Ed25519PrivateKey | None) -> Whole:
     pins = read_lock(lock, target) if lock else None
     with new_folder(output) as draft, tempfile.TemporaryDirectory() as scratch:
         own = own_wheel(order.source, target, lock, Path(scratch))
-        if order.version not in (None, str(own.version)):
+        if order.version not in (None, str(own.version), own.version.public):
             raise UsageError(
                 f"--version {order.version}: the source is version {own.version}, and no other is ever taken from an "
                 "index. Give --source that version's folder or wheel."

@@ -1,5 +1,6 @@
 """Our own wheel. It comes from a path and never from an index, where another project has its name."""
 
+import shutil
 import tomllib
 from pathlib import Path
 
@@ -26,7 +27,8 @@ def own_wheel(source: Path, target: Target, lock: Path | None, scratch: Path) ->
         # The build's tools run here, whatever the target is, and are held to the lock like everything else.
         here = Target.parse()
         tools = collect(_build_requirements(source), None, here, read_lock(lock, here) if lock else None, scratch)
-        path = pip.build(source, [tool.path for tool in tools.wheels.values()], scratch)
+        folder = _without_recorded_version(source, scratch)
+        path = pip.build(folder, [tool.path for tool in tools.wheels.values()], scratch)
     elif source.is_file() and source.suffix == ".whl":
         path = source
     else:
@@ -35,6 +37,17 @@ def own_wheel(source: Path, target: Target, lock: Path | None, scratch: Path) ->
     if wheel.name != PROJECT:
         raise UsageError(f"{source}: that is {wheel.name}. {_REMEDY}")
     return wheel
+
+
+def _without_recorded_version(source: Path, scratch: Path) -> Path:
+    """Return a folder whose build works the version out from the files.
+
+    An unpacked sdist would be built under the version in its PKG-INFO, even after it was patched.
+    """
+    if not (source / "PKG-INFO").exists():
+        return source
+    ignored = shutil.ignore_patterns("PKG-INFO", ".git", ".venv", "dist")
+    return shutil.copytree(source, scratch / "source", symlinks=True, ignore=ignored)
 
 
 def _build_requirements(source: Path) -> list[Requirement]:
