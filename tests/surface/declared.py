@@ -7,7 +7,6 @@ from pathlib import Path
 import click
 
 import bernstein
-from bernstein import errors
 from bernstein.server.mcp_tools import TOOLS
 from scripts import inventory
 
@@ -75,9 +74,6 @@ def _keys():
 
 def _names():
     yield from (f"python bernstein.{name}" for name in bernstein.__all__ if hasattr(bernstein, name))
-    for name, error in vars(errors).items():
-        if hasattr(error, "exit_code"):
-            yield f"exit {name}: {error.exit_code}"
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     yield from (f"extra {name}" for name in project["optional-dependencies"])
     source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))

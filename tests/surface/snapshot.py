@@ -1,4 +1,7 @@
-"""Compares the public surface with the snapshots beside this file. Run as a module, it adds what is new to them."""
+"""Compares the public surface with the snapshots beside this file, which hold the part that the user docs show.
+
+Run as a module, it adds what the docs newly show, and drops what the changelog declares broken.
+"""
 
 import subprocess
 import sys
@@ -7,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.surface.declared import ROOT, declared
+from tests.surface.documented import declared_broken, documented, name_of
 
 FOLDER = Path(__file__).parent
 
@@ -29,19 +33,30 @@ def promised(file):
     return set(file.read_text().splitlines())
 
 
-def complaint(file, present):
-    if gone := sorted(promised(file) - present):
-        advice = f"Programs rely on these, which are gone or changed. Keep them, and see CONTRIBUTING.md ({file.name}):"
-        return "\n  ".join([advice, *gone])
-    if new := sorted(present - promised(file)):
-        return "\n  ".join(["These are new, and a release promises them for good. Run `make reference`:", *new])
+def wanted(file, present, pages=None, changelog=None):
+    """What the snapshot should hold. A promise stays when its docs are deleted, until the changelog withdraws it."""
+    kept = promised(file) - declared_broken(promised(file) - present, changelog)
+    return kept | documented(present, pages)
+
+
+def complaint(file, present, pages=None, changelog=None):
+    lines = wanted(file, present, pages, changelog)
+    if gone := sorted(lines - present):
+        advice = (
+            f"The docs promised these, and they are gone or changed ({file.name}). Keep them, or name them under "
+            '"Breaking changes" in CHANGELOG.md, as CONTRIBUTING.md says:'
+        )
+        return "\n  ".join([advice, *(f"`{name_of(line)}`  ({line})" for line in gone)])
+    if changed := sorted(lines ^ promised(file)):
+        return "\n  ".join(
+            ["The docs newly show these, or the changelog withdraws them. Run `make reference`:", *changed]
+        )
     return None
 
 
-def update(file, present):
-    """It removes no line, so a break stays a break until a person deletes that line."""
-    file.write_text("".join(f"{line}\n" for line in sorted(promised(file) | present)))
-    return complaint(file, present)
+def update(file, present, pages=None, changelog=None):
+    file.write_text("".join(f"{line}\n" for line in sorted(wanted(file, present, pages, changelog))))
+    return complaint(file, present, pages, changelog)
 
 
 if __name__ == "__main__":
