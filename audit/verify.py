@@ -4,8 +4,8 @@
     python3 verify.py TRUST.json .sdd/audit      a log
     python3 verify.py TRUST.json FILE            a bundle
 
-It checks signatures, links, key rotations, permits, cards and blobs. Whether each move was legal, timestamps and git
-are left to `bernstein audit verify`. Exit codes: 0 verified, 1 failed, 2 wrong usage, 3 in part unproved.
+It checks signatures, links, key rotations, permits, cards and blobs. Moves, verdicts, SSH signatures, timestamps and
+git are left to Bernstein. Exit codes: 0 verified, 1 failed, 2 wrong usage, 3 in part unproved, or of a later format.
 """
 
 import gzip
@@ -25,6 +25,10 @@ ZEROS, MAX_LINE, MAX_BUNDLE, MAX_EXPANSION = "0" * 64, 2**20, 512 * 2**20, 100
 ESSENTIAL = ("policy", "spec", "card", "checkpoint", "token")
 UNREADABLE = (OSError, EOFError, zlib.error)
 TEXT = ("prompt", "output", "answer", "detail", "torn")
+VERIFIED = """VERIFIED: signatures, links, key rotations, permits, cards and blobs.
+Not proved: that moves were legal, that verdicts are their policies', that checks passed, or who approved.
+Not proved: times, that git holds this work, or that the key's holder recorded truly and has rewritten nothing.
+`bernstein verify`, `audit verify` and `lineage gate` check more, and say what then remains."""
 
 
 def need(condition: object, problem: str) -> None:
@@ -71,6 +75,7 @@ class Checker:
         self.permits: dict[int, str | None] = {}
         self.spawns: dict[int, dict] = {}
         self.absent: set[str] = set()
+        self.newer = False  # a later format was met, of which only the links and signatures can be checked
 
     @property
     def key(self) -> str:
@@ -98,10 +103,12 @@ class Checker:
     def check(self, record: dict, leaf: bytes) -> None:
         kind, details, run = record["event_type"], record["details"], record["run_id"]
         action = details.get("action", {})
-        need(record["v"] == 1, "the record is not in format 1")
+        self.newer |= record["v"] != 1 or action.get("rules_version", 1) != 1
         if run is not None:
             need(record["run_prev"] == self.runs.get(run, ZEROS), "the record does not follow its run's previous one")
             self.runs[run] = None if kind == "run.sealed" else leaf.hex()
+        if self.newer:
+            return
         if "permit" in details:
             need(self.permits.get(details["permit"], 0) == run, "the effect has no earlier permit")
             if kind not in ("lineage.file", "sandbox.placed"):
@@ -207,7 +214,10 @@ def verify_log(folder: Path, trusted: list[str], checker: Checker) -> bool:
                 if size == covered:
                     proved = checker.conclude(note, size, fold(peaks[-1], peaks[-2::-1]), trusted, 0)
     need(proved is not None, f"the log ends after {size} records, and the checkpoint covers {covered}")
-    need(not checker.absent, f"blobs are missing, and their erasure is not logged: {sorted(checker.absent)}")
+    need(
+        checker.newer or not checker.absent,
+        f"blobs are missing, and their erasure is not logged: {sorted(checker.absent)}",
+    )
     return bool(proved) and size == covered
 
 
@@ -216,7 +226,8 @@ def verify_bundle(path: Path, trusted: list[str], checker: Checker) -> bool:
     first, *middle, last = [line + b"\n" for line in path.read_bytes().split(b"\n")[:-1]]
     need(sum(map(len, [first, *middle, last])) == path.stat().st_size, "the last line is cut short")
     header, note = json.loads(first), json.loads(last)["signature"]
-    need(header["bundle"] == 1 and last == canonical({"signature": note}) + b"\n", "this is not a bundle in format 1")
+    need(last == canonical({"signature": note}) + b"\n", "this is not a bundle")
+    checker.newer = header["bundle"] != 1
     for line in header["keys"]:
         checker.follow_keys(json.loads(line)["record"])
     text = ["bernstein bundle v1", checker.key.split("+")[0], sha256(b"".join([first, *middle])).hexdigest()]
@@ -248,7 +259,9 @@ def verify(trust_file: Path, evidence: Path) -> tuple[int, str]:
             whole = verify_bundle(evidence, [trust["checkpoint_key"], *trust.get("retired_keys", ())], checker)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, InvalidSignature, *UNREADABLE) as error:
         return 1, f"FAILED at {checker.where}: {ascii(str(error) or 'a signature does not match')[1:-1]}"
-    return (0, "VERIFIED") if whole else (3, "UNDECIDED: records lie past the checkpoint, or under a revoked key")
+    if checker.newer:
+        return 3, "UNDECIDED: this is well signed, and of a later format. Get a newer verifier"
+    return (0, VERIFIED) if whole else (3, "UNDECIDED: records lie past the checkpoint, or under a revoked key")
 
 
 if __name__ == "__main__":

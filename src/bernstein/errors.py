@@ -23,6 +23,15 @@ class UndecidedError(BernsteinError):
     exit_code = 3
 
 
+class NewerEvidenceError(UndecidedError):
+    """Evidence holds something that this release does not know, so this release can neither pass nor fail it."""
+
+    def __init__(self, where: str, unknown: str) -> None:
+        super().__init__(
+            f"{where}: {unknown}, so a newer Bernstein wrote it. Upgrade Bernstein to verify or use this evidence."
+        )
+
+
 class RequestError(UsageError):
     """A command that was not taken. `status` says why, as HTTP would."""
 

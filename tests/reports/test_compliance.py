@@ -164,7 +164,7 @@ def test_a_careless_run_lacks_its_evidence_and_shows_every_exception(project):
     details = {kind: instances[0]["detail"] for kind, instances in exceptions(found).items()}
     assert details.pop("erased").endswith(": on request")
     assert details == {
-        "unchecked": "no check passed",
+        "unchecked": "no command passed",
         "unobserved": "attempt 1 by mine, usage unknown",
         "lethal trifecta": "we know",
         "skipped checks": "tests: in a hurry",
@@ -202,7 +202,7 @@ def test_an_unsealed_run_is_undecided_and_an_unsigned_approval_is_not_independen
     found = report(project, "--checkpoint", tmp_path / "early", "-o", tmp_path / "r.html")
     # That a file exists is no test, and a checkpoint from the middle of a run does not cover it.
     assert lacking(found) == UNATTENDED - {"approved"} | {"tested"}
-    assert set(exceptions(found)) == {"unobserved", "unchecked merge"}
+    assert set(exceptions(found)) == {"unobserved", "unchecked", "unchecked merge"}
     assert "(name not verified)" in (tmp_path / "r.html").read_text().partition("</section>")[0]
 
 
@@ -354,7 +354,7 @@ def _forge_a_digest(project):
 
 
 @pytest.mark.parametrize(
-    ("damage", "failed"), [(_alter_a_byte, "Log"), (_forge_a_verdict, "Replay"), (_forge_a_digest, "Lineage")]
+    ("damage", "failed"), [(_alter_a_byte, "Log"), (_forge_a_verdict, "Log"), (_forge_a_digest, "Lineage")]
 )
 def test_bad_evidence_exits_1_supports_nothing_and_replaces_an_earlier_report(finished, tmp_path, damage, failed):
     (page := tmp_path / "r.html").write_text("The evidence verified")
@@ -388,7 +388,7 @@ def test_a_period_holds_its_runs_and_refusals_and_leaves_out_what_a_revoked_key_
     earlier = report(finished, "--until", moment)
     assert ([run["run"] for run in earlier["runs"]], earlier["denials"]) == ([one], [])
     assert earlier["setbacks"][0]["failures"] == [{"attempt": 1, "cause": "check", "reason": "check tests: failed"}]
-    assert "no run in the period" in shows_nothing(report(finished, "--until", "2001-01-01", code=1))["detail"]
+    assert report(finished, "--until", "2001-01-01")["runs"] == []
     finished("keys", "revoke", finished.json("keys", "list")[0]["id"], "--from", between, code=0)
     found = report(finished, "--since", "1d", code=3)
     assert ([run["run"] for run in found["runs"]], found["denials"]) == ([one], [])

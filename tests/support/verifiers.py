@@ -3,7 +3,7 @@
 import runpy
 from pathlib import Path
 
-from bernstein.errors import EvidenceError
+from bernstein.errors import EvidenceError, UndecidedError
 from bernstein.service.review import Review
 
 AUDIT = Path(__file__).parents[2] / "audit"
@@ -17,8 +17,8 @@ def ours(trust, evidence):
             found = Review(evidence.parent, [trust]).bundle(evidence)
             return 3 if found.run.doubted(found.bundle.signers) else 0, ""
         proof = Review(evidence.parents[1], [trust]).audit().log.proof
-    except EvidenceError as error:
-        return 1, str(error)
+    except (EvidenceError, UndecidedError) as error:
+        return error.exit_code, str(error)
     return 3 if proof.unproved or proof.signers.doubted() else 0, ""
 
 

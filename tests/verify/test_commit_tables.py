@@ -11,20 +11,21 @@ from bernstein.audit.bundle import header_of, make_bundle
 from bernstein.crypto.canonical import sha256
 from bernstein.identity.keyring import Keyring
 from bernstein.identity.trust import Trust
-from bernstein.lineage.history import History
 from bernstein.lineage.records import patch_digest
 from bernstein.model.sources import Source
 from bernstein.repo.commits import Commit, list_commits
 from bernstein.repo.repository import Repository
 from bernstein.signatures.people import People
-from bernstein.verify.approvals import Signatures, listed_in, rules_in
+from bernstein.verify.approvals import listed_in
 from bernstein.verify.bundle import verify_bundle
+from bernstein.verify.ci_gate import Requirements, judge
 from bernstein.verify.commits import check_delivery, claimed_work, match_commit
-from bernstein.verify.landings import check_enough, check_signed_change
+from bernstein.verify.landings import check_approved_change
 from bernstein.verify.lineage import verify_lineage
-from bernstein.verify.meaning import RunNotes
-from bernstein.verify.travelling import Bundles, judge, trailer_checkpoints
-from tests.support.once import EXAMPLES, LINES, TRUST, changed, find, folder, signed_run, until
+from bernstein.verify.meaning import RunNotes, check_run
+from bernstein.verify.travelling import Bundles, trailer_checkpoints
+from bernstein.verify.verdicts import rules_in
+from tests.support.once import EXAMPLES, LINES, TRUST, changed, find, folder, kind, signed_run, until
 from tests.support.project import Project
 from tests.support.refusals import refused
 
@@ -38,10 +39,7 @@ def run():
 
 
 def check_signatures(run, records, own_list=None):
-    signatures, history = Signatures(run.loaded.blobs, own_list), History.opened_by(records[0], run.loaded.blobs)
-    for record in records:
-        history.add(record)
-        signatures.check(record, history, run.loaded.proof.signers.current.key.name)
+    check_run(records, run.loaded.blobs, run.loaded.proof.signers, own_list)
 
 
 def listed(run, **names):
@@ -52,7 +50,10 @@ def test_a_start_is_signed_by_its_starter_at_its_own_time(run):
     start = run.loaded.records[0]
     signature, then = start.event.action.signature, datetime.fromisoformat(start.timestamp)
     check_signatures(run, [start])
-    check_signatures(run, [changed(start, {"signature": None}, allowed=False)])
+    unsigned = changed(
+        start, {"signature": None}, allowed=False, rules=(), facts=start.event.facts | {"started_by": ""}
+    )
+    check_signatures(run, [replace(unsigned, actor="scheduler")])
     for record, reason in (
         (changed(start, {"signature": None}), "signed exactly when"),
         (replace(start, timestamp="soon"), "timestamp is malformed"),
@@ -86,7 +87,7 @@ def test_a_landing_is_held_to_the_signed_change_and_to_the_rules(run):
     file = next(record for record in records if getattr(record.event, "landed", False))
     for lie, reason in (
         (changed(file, mode="100755"), "f did not land as it was signed"),
-        (changed(permit, facts=permit.event.facts | {"read_only": True}), "policy denies…read-only-task"),
+        (changed(permit, facts=permit.event.facts | {"read_only": True}), "told that read_only is true"),
     ):
         with refused(reason):
             check_signatures(run, [lie if one.seq == lie.seq else one for one in until(records, landed)])
@@ -100,11 +101,11 @@ def with_attempt(history, task, **fields):
     return replace(history, state=replace(history.state, tasks=tasks))
 
 
-def test_the_rules_are_asked_with_the_signatures_that_verified_and_not_with_the_recorded_facts(run):
-    history, permit = with_attempt(run.history, "top", approvals=()), find(run.loaded.records, "land")
-    rules = rules_in(run.loaded.blobs.get(history.state.policy))
-    with refused("rule approval-asked…rule by-bo"):
-        check_enough(history, history.landed[0], changed(permit, facts=permit.event.facts | {"touches": []}), rules)
+def test_a_landing_cannot_claim_more_approvers_than_signed(run):
+    permit = next(one for one in run.loaded.records if kind(one) == "land" and one.event.allowed)
+    for lie in ({"approvals": 2}, {"approvers": ["bo", "cy"]}):
+        with refused(f"told that {next(iter(lie))} is"):
+            check_signatures(run, until(run.loaded.records, changed(permit, facts=permit.event.facts | lie)))
 
 
 def test_only_a_file_that_git_had_to_merge_may_differ_from_the_signed_one(run):
@@ -120,7 +121,7 @@ def test_only_a_file_that_git_had_to_merge_may_differ_from_the_signed_one(run):
         collected = run.history.attempt(last).collected.model_copy(update={"patch_sha256": patch_digest(signed)})
         deliveries = [replace(snapshot, files=signed), replace(first, files=meanwhile), replace(last, files=landed)]
         history = replace(with_attempt(run.history, "end", collected=collected), deliveries=deliveries)
-        check_signed_change(history, deliveries[-1])
+        check_approved_change(history, deliveries[-1])
 
     check(files("~f"), files("~f", "+g"), files("~f'", "+g"))
     check(files("~f"), files("-f", "+g"), files("-f", "+g'"))
@@ -134,7 +135,7 @@ def test_only_a_file_that_git_had_to_merge_may_differ_from_the_signed_one(run):
         with refused("g did not land as it was signed"):
             check(*case)
     with refused("the patch that was signed"):
-        check_signed_change(replace(run.history, deliveries=[first, last]), last)
+        check_approved_change(replace(run.history, deliveries=[first, last]), last)
 
 
 def test_a_bundle_holds_exactly_the_blobs_that_it_promises(run, monkeypatch):
@@ -261,7 +262,7 @@ def test_a_squash_of_two_runs_is_held_to_both_in_the_order_in_which_they_landed(
     [squash] = list_commits(repo, "-1", "HEAD")
     assert match_commit(repo, squash, [other, replace(run.history, deliveries=[first])]) == "content"
     with refused("no evidence of run other"):
-        verify_lineage(run.loaded, repo, Bundles(repo, None).history)
+        verify_lineage(run.loaded, repo, Bundles(repo, None).evidence)
 
 
 def test_a_prompt_and_what_it_drew_on_must_be_there_as_recorded(run, repos):
@@ -320,7 +321,7 @@ def test_the_gate_judges_each_commit_by_the_bundle_that_travels_with_it(run, rep
 
     def judged(copy, commit="HEAD", require=True):
         [found] = list_commits(repos[copy], "-1", commit)
-        return judge(found, replace(bundles, repo=repos[copy]), require=require)
+        return judge(found, replace(bundles, repo=repos[copy]), Requirements(require, ("unconfined",)))
 
     found = judged("whole")
     assert (found.verdict, found.matched, found.runs) == ("verified", "exact", (name,))
@@ -351,4 +352,4 @@ def test_a_bundle_tells_of_a_later_key_and_a_run_under_a_revoked_one_is_undecide
     assert witness.later_keys == tuple(TRUST.checkpoint_keys)
     revoked = replace(TRUST, revoked_keys={str(before.checkpoint_keys[0]): 0})
     [commit] = list_commits(repo, "-1", "HEAD")
-    assert judge(commit, Bundles(repo, lambda _: revoked), require=True).verdict == "undecided"
+    assert judge(commit, Bundles(repo, lambda _: revoked), Requirements(True)).verdict == "undecided"

@@ -36,6 +36,13 @@ from tests.support.rules import forbid
 
 ROOT = EXAMPLES / "timestamp-root.pem"
 NOTHING, KEY = "0" * 64, b"k" * 64
+PERMISSIVE = Rules(
+    {
+        SCHEMA: "entity Actor; entity Run;"
+        "action clean, erase, hold, timestamp appliesTo { principal: Actor, resource: Run };",
+        "standard.cedar": '@id("a") permit (principal, action, resource);',
+    }
+).document
 
 
 @pytest.fixture
@@ -76,9 +83,9 @@ class Log:
     def add(self, event):
         return self.writer.append(None, "operator", [event])
 
-    def decide(self, action, **fields):
-        usual = {"facts": {}, "policy": self.store.blobs.put(b"policy"), "allowed": True, "rules": ("a",)}
-        return self.add(ev.Decided(action=action, **usual | fields))
+    def decide(self, action, /, **fields):
+        usual = {"facts": {}, "policy": self.store.blobs.put(PERMISSIVE), "allowed": True, "rules": ("a",)}
+        return self.add(ev.Decided(**{"action": action} | usual | fields))
 
     def verify(self):
         return verify_log(self.store, self.store.own_basis())
@@ -95,7 +102,8 @@ def test_outside_a_run_each_outcome_has_one_true_permit_of_its_own_kind(new_log)
     clean, done = chores.Clean(run="r"), ev.Done(permit=1)
     for number, (fields, events, reason) in enumerate(
         (
-            ({"allowed": False}, [done], ":3: effect.finished has neither a run nor a permit"),
+            ({"allowed": False}, [done], ":2: this clean is recorded as denied"),
+            ({"action": chores.RotateKeys(), "allowed": False, "rules": ()}, [done], ":3: effect.finished has neither"),
             ({"rules": ()}, [], ":2: gate.decision has neither"),
             ({"errors": ("e",)}, [], ":2: gate.decision has neither"),
             ({}, [ev.Voided(permit=1), done], ":4: effect.finished has neither"),
@@ -221,7 +229,8 @@ def audit(loaded, records):
 def test_nothing_follows_a_seal_and_a_refused_run_is_no_run(loaded, records):
     with refused("was already sealed"):
         audit(loaded, [*records, records[0]])
-    assert audit(loaded, [changed(records[0], allowed=False)]).runs() == ()
+    refusal = replace(changed(records[0], allowed=False, rules=()), actor="agent:a/1")
+    assert audit(loaded, [refusal]).runs() == ()
     opened = audit(loaded, records[:1])
     assert [(run.status, run.sealed) for run in opened.runs()] == [("new", False)]
     assert {*opened.present, *opened.absent} > set(records[0].event.blobs()), "the tasks' own text is looked for"
@@ -232,9 +241,16 @@ def test_replay_derives_every_decision_of_the_example_again(loaded):
     found = replay(replace(loaded, runs={name: records}))
     decisions = sum(isinstance(record.event, ev.Decided) for record in records)
     assert (found.decisions, found.difference, found.key_revoked, found.sealed) == (decisions, None, False, True)
-    assert found.run_id == name
+    assert (found.run_id, found.order_left_out) == (name, decisions)
 
 
+@pytest.fixture
+def same_scheduler(monkeypatch):
+    """Take the example's scheduler, which left no mark, for the installed one. Its first moves are still the same."""
+    monkeypatch.setattr("bernstein.service.replay.scheduler_mark", lambda: "")
+
+
+@pytest.mark.usefixtures("same_scheduler")
 def test_replay_stops_at_the_first_action_fact_or_verdict_that_differs(loaded, records):
     route, earlier = find(records, "route"), next(iter(loaded.runs.values()))
     asked = [replace(find(earlier, name), seq=route.seq) for name in ("call_model", "connect")]
@@ -254,6 +270,7 @@ def test_replay_stops_at_the_first_action_fact_or_verdict_that_differs(loaded, r
         replay_records([changed(records[0], policy=records[0].event.action.spec)], loaded.blobs, key_revoked=False)
 
 
+@pytest.mark.usefixtures("same_scheduler")
 def test_tickets_may_come_at_any_time_and_a_review_only_when_it_is_due(loaded, records):
     route, task = find(records, "route"), Task(id="t", title="T", description=NOTHING)
     review = task.model_copy(update={"subject": Subject(task="second", attempt=1, check="c")})

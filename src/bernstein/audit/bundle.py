@@ -7,9 +7,9 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from io import BytesIO
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 
-from pydantic import ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from bernstein.audit.blobs import MissingBlobError
 from bernstein.audit.chain import signers_from
@@ -17,7 +17,7 @@ from bernstein.audit.lines import MAX_LINE_BYTES, decode, links, malformed
 from bernstein.crypto.canonical import sha256
 from bernstein.crypto.merkle import check_inclusion, leaf_hash, root_ending_in
 from bernstein.crypto.note import Checkpoint, open_note, sign_note, unbase64
-from bernstein.errors import EvidenceError, UsageError
+from bernstein.errors import EvidenceError, NewerEvidenceError, UsageError
 from bernstein.identity.keyring import Keyring
 from bernstein.identity.signers import Generation, Signers
 from bernstein.identity.trust import Trust
@@ -33,7 +33,10 @@ _Part = TypeVar("_Part", bound=Frozen)
 
 
 class Header(Frozen):
-    bundle: Literal[1]
+    # A later format keeps these fields, so that its signature can be checked before it is called newer.
+    model_config = ConfigDict(extra="allow")
+
+    bundle: int = Field(ge=1)
     checkpoint: str
     erased: tuple[Digest, ...]
     keys: tuple[str, ...]
@@ -174,6 +177,10 @@ def open_bundle(data: bytes, name: str, trust: Trust) -> Bundle:
         raise EvidenceError(f"{where}: {error}.") from error
     if signed != _statement(checkpoint.origin, memoryview(data)[:last]) or note.count(b"\n") != 5:
         raise EvidenceError(f"{where}: the header or a blob is not what this line signed.")
+    if header.bundle != 1 or header.model_extra:
+        raise NewerEvidenceError(f"{name}:1", "the bundle's header is of a form that this release does not know")
+    for key_line in header.keys:
+        decode(key_line.encode(), f"{name}:1")
     lines = enumerate(data[start:end].split(b"\n")[:-1], 2)
     records = tuple(decode(line + b"\n", f"{name}:{number}") for number, line in lines)
     blobs = [unbase64(_part(Blob, line, name).blob) for line in data[end:last].splitlines(keepends=True)]

@@ -11,9 +11,19 @@ from typing import NamedTuple
 from cryptography.hazmat.primitives import hashes, hmac
 
 from bernstein.audit import days
-from bernstein.audit.lines import BODY, HMAC, MAX_LINE_BYTES, ZEROS, decode, links, malformed
+from bernstein.audit.lines import (
+    BODY,
+    HMAC,
+    MAX_LINE_BYTES,
+    THIS_FORMAT,
+    ZEROS,
+    decode,
+    decode_known_fields,
+    links,
+    malformed,
+)
 from bernstein.crypto.merkle import Frontier, leaf_hash, root_ending_in
-from bernstein.errors import EvidenceError
+from bernstein.errors import EvidenceError, NewerEvidenceError
 from bernstein.identity.signers import KEY_EVENTS, Signers
 from bernstein.model.record import Record
 from bernstein.values import frozen
@@ -83,7 +93,8 @@ class Walk:
         self.skipped: list[int] = []
         self.torn = b""
         self.past_limit: str | None = None
-        self.objection: EvidenceError | None = None
+        self.objection: EvidenceError | NewerEvidenceError | None = None
+        """The first reason against a record's content. It counts only once the log's signature has been checked."""
         self._chain_keys, self._to_mark, self._limit = chain_keys, frozenset(sizes_to_mark), limit
         marked = {(size - 1) // PAGE for size in sizes_to_mark}
         self._skip = {n: page for n, page in (skip or {}).items() if n < limit // PAGE and n not in marked}
@@ -171,14 +182,15 @@ class Walk:
         if run and run_prev != self._run_links.get(run, self._first_link or run_prev):
             raise EvidenceError(f"{_where(end)}: the record was altered: it does not follow its run's previous one.")
         self._end = end
-        if not seq or kind in _KEY_EVENTS:
-            chain.signers = chain.signers.after(decode(line, self.where))
+        of_keys = not seq or kind in _KEY_EVENTS
+        if of_keys:
+            chain.signers = chain.signers.after(decode_known_fields(line, self.where))
             self._mac, self._keys_page = self._keyed(), seq // PAGE
-        if seq < self._limit and self.objection is None and wanted(seq, kind, run):
-            try:
-                visit(decode(line, self.where, chain.tree.siblings(), found))
-            except EvidenceError as error:
-                self.objection = error
+        to_show = seq < self._limit and self.objection is None
+        if to_show and wanted(seq, kind, run):
+            self._show(line, found, visit)
+        elif to_show and (of_keys or not line.endswith(THIS_FORMAT)):
+            self._show(line, found, lambda _: None)  # no reader may pass over what is newer in these
         if not (seq + 1) % PAGE and seq < self._limit and seq // PAGE != self._keys_page:
             leaf = leaf_hash(line[:-1])
             root = root_ending_in(leaf, chain.tree.siblings()[:_HEIGHT])
@@ -189,6 +201,12 @@ class Walk:
         if seq + 1 in self._to_mark:
             self.marks[seq + 1] = Mark(chain.tree.root(), self.where, chain.signers)
 
+    def _show(self, line: bytes, found: tuple[bytes, ...], visit: Callable[[Record], None]) -> None:
+        try:
+            visit(decode(line, self.where, self.chain.tree.siblings(), found))
+        except (EvidenceError, NewerEvidenceError) as error:
+            self.objection = error
+
 
 def _where(end: tuple[str, int, int]) -> str:
     return f"{days.place(end[0])}:{end[1]}"
@@ -197,5 +215,5 @@ def _where(end: tuple[str, int, int]) -> str:
 def signers_from(key_lines: Iterable[str], where: str) -> Signers:
     signers = Signers()
     for line in key_lines:
-        signers = signers.after(decode(line.encode(), where))
+        signers = signers.after(decode_known_fields(line.encode(), where))
     return signers

@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from bernstein import __version__
 from bernstein.cli import options, verdict, wheelhouse
 from bernstein.errors import UsageError
 from bernstein.model.text import count
@@ -51,6 +50,7 @@ def verify(
         f"Its {count(len(bundle.records), 'record')} are whole from start to seal, as the trusted key signed them.",
         *caveats.key_notes(bundle.signers, bundle.anchor),
         f"Every effect has an earlier permit, every move is legal, and every card verifies ({found.cards}).",
+        caveats.verdicts_hold(found.decisions),
         f"{count(run.landed, 'task')} landed, with {count(len(files), 'file change')}.",
         *caveats.signature_notes([run], own_list=bool(allowed_signers)),
         f"Cost: {Total.of(all_attempts(state))}.",
@@ -60,7 +60,11 @@ def verify(
         ),
         *[f"Not included: {count(found.withheld, 'blob')} of prompts and output, named by digest."]
         * bool(found.withheld),
-        "Not proved: that git holds these commits (`lineage gate` checks that), or that no other run took place.",
+        caveats.GIT,
+        *caveats.not_proved(own_list=bool(allowed_signers)),
+        caveats.REWRITTEN,
+        caveats.CLOCK,
+        "Not proved: that the log still holds this run, or that its key was not revoked since your trust file.",
         *caveats.exceptions(run, bundle.signers),
     ]
     fields = {
@@ -68,6 +72,7 @@ def verify(
         "run_id": run.run_id,
         "run": asdict(run),
         "records": len(bundle.records),
+        "decisions": found.decisions,
         "cards": found.cards,
         "withheld_blobs": found.withheld,
         "tasks": tasks,
@@ -86,16 +91,21 @@ def replay(review: Review, run_id: str, as_json: bool) -> None:
 
     found = verdict.attempt(lambda: replay(review.evidence_of(run_id)), as_json)
     if (difference := found.difference) is None:
-        lines = [
-            f"run {found.run_id}: all {count(found.decisions, 'decision')} come out the same, facts and verdicts too.",
-            "Taken as recorded: what agents, checks and providers did, and whether each token and card was valid.",
-        ]
+        decisions = count(found.decisions, "decision")
+        lines = [f"run {found.run_id}: the facts and verdicts of all {decisions} come out the same."]
+        if found.order_left_out:
+            lines.append(
+                f"Left out: the order of {count(found.order_left_out, 'decision')}, which another scheduler made "
+                f"(the run began under Bernstein {found.version}). Each is a legal move."
+            )
+        else:
+            lines.append("The scheduler makes the same decisions again, in the same order.")
+        lines += [caveats.GIT, *caveats.not_proved(own_list=False), caveats.REWRITTEN, caveats.CLOCK]
     else:
         lines = [
             f"{difference.where}: the first difference is in the {difference.what} of record {difference.seq}.",
             f"recorded: {json.dumps(difference.recorded)}",
             f"derived:  {json.dumps(difference.derived)}",
-            *[f"Bernstein {found.version} made this run, and this is {__version__}."] * (found.version != __version__),
         ]
     if not (found.sealed or difference):
         lines.insert(0, "the run is not sealed, so more decisions may follow.")

@@ -49,14 +49,19 @@ def _check_output(output: Path | None, as_json: bool, inputs: list[Path]) -> Non
 def _lines(report: dict[str, Any], output: Path | None) -> list[str]:
     statuses = [control["status"] for control in report["controls"]]
     found = [f"{kind['kind']} ({len(kind['instances'])})" for kind in report["exceptions"] if kind["instances"]]
+    landed = sum(change["reached_branch"] for change in report["changes"])
+    stayed = len(report["changes"]) - landed
+    apart = f" {stayed} more stayed on a run's own branch." if stayed else ""
     facts = [
-        f"{count(len(report['changes']), 'change')} landed. Cost: {report['cost']}.",
+        f"{count(landed, 'change')} landed.{apart} Cost: {report['cost']}.",
         f"Exceptions: {', '.join(found) or 'none'}.",
     ]
     return [
         f"{report['framework']['title']}, for {report['source']}.",
         *(f"{step['name']}: {step['result']}. {step['detail']}" for step in report["verification"]),
-        *facts * bool(report["runs"]),
+        *(f"Not covered: {one['commit'][:12]} {one['subject']}" for one in report["uncovered_commits"]),
+        *(facts if report["runs"] else []),
+        *(report["not_proved"] if report["log"] else []),
         f"Controls: {', '.join(f'{statuses.count(status)} {status}' for status in STATUSES)}.",
         f"The report is in {output}.",
     ]

@@ -10,6 +10,7 @@ import click
 
 from bernstein.cli import options
 from bernstein.cli.progress import Progress
+from bernstein.cli.requirements import allowed_exceptions, requirements
 from bernstein.cli.run_flags import REHEARSAL, wishes
 from bernstein.cli.serve import announce, listening, runner_for, service_of, serving
 from bernstein.cli.terminal import show, show_json, tell, warn
@@ -34,7 +35,10 @@ def github() -> None:
 @click.option("--allow", multiple=True, metavar="LOGIN", help="Who may make tasks. Also id:NUMBER. Repeatable.")
 @click.option("--label", default="bernstein", show_default=True, help="The label that makes an issue a task.")
 @options.public_key
-@click.option("--require", is_flag=True, help="The check also fails if a commit is not from a run.")
+@click.option(
+    "--require", is_flag=True, help="The check also fails a commit that is not from a run, or has an exception."
+)
+@allowed_exceptions("--allow-exception")
 @listening(8053)
 @options.fresh
 @options.announcing
@@ -48,8 +52,9 @@ def serve(repo: str, allow: tuple[str, ...], label: str, trust_files: tuple[Path
         raise UsageError("the check needs --public-key TRUST, the output of `bernstein keys export`.")
     project, triggers, secret = Project(Path.cwd()), Triggers.of(label, allow), webhook_secret()
     installation = Installation(Repo.named(repo), project.contacts(given["seed"], wishes(given)[1]))
+    required = requirements(given["require"], given["allowed_exceptions"])
     # Read once: a task that lands must not be able to change whom the check trusts.
-    check = LineageCheck(installation, project.store, Trust.read(trust_files), given["require"])
+    check = LineageCheck(installation, project.store, Trust.read(trust_files), required)
     (runner := runner_for(given, tethered=True)).rehearse(REHEARSAL)
     service, terms = service_of(runner)
     asyncio.run(installation.find())

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from bernstein.cli import options, verdict
+from bernstein.cli.requirements import allowed_exceptions, requirements
 from bernstein.cli.terminal import save, show, show_json, show_table, tell
 from bernstein.errors import UndecidedError, UsageError
 from bernstein.model.money import MICRO, dollars, usd
@@ -46,6 +47,8 @@ def verify(review: Review, run_id: str, strict: bool, as_json: bool) -> None:
     if found.absent_commits or found.absent_snapshots:
         lacking = f"{count(found.absent_commits, 'commit')} and {count(found.absent_snapshots, 'snapshot')}"
         lines.append(f"Not checked: {lacking} that this copy lacks. For the snapshots: {FETCH}")
+    lines.append("Every move is legal, every verdict is its recorded policy's, and every trailer is true.")
+    lines += [*caveats.not_proved(own_list=False), caveats.REWRITTEN, caveats.CLOCK]
     lines += caveats.key_notes(signers, found.proof.anchor) + caveats.exceptions(run, signers)
     if changed:
         lines += [f"Changed since the run, in {found.compared_with}:", *(f"  {path}" for path in changed)]
@@ -216,12 +219,13 @@ def affected(review: Review, suspect: str, as_json: bool) -> None:
 
 @lineage.command()
 @click.argument("commits", metavar="BASE..HEAD")
-@click.option("--require", is_flag=True, help="Also fail if a commit is not from a run.")
+@click.option("--require", is_flag=True, help="Also fail a commit that is not from a run, or that has an exception.")
+@allowed_exceptions("--allow")
 @options.reviewing
 @options.as_json
-def gate(review: Review, commits: str, require: bool, as_json: bool) -> None:
+def gate(review: Review, commits: str, require: bool, allowed_exceptions: tuple[str, ...], as_json: bool) -> None:
     """For CI: check each commit that claims a run against that run's bundle in git. Needs no .sdd/."""
-    judged = review.gate(commits, require=require)
+    judged = review.gate(commits, requirements(require, allowed_exceptions))
     code, lines = gate_verdict(judged, require=require)
     verdict.conclude(code, {"commits": [asdict(one) for one in judged]}, lines, as_json)
 

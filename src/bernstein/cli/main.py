@@ -57,6 +57,22 @@ _COMMANDS = {
     "wheelhouse": ("wheelhouse", "Build, sign and verify an offline install."),
     "demo": ("project", "Watch a whole run, with no key and no network."),
 }
+_FOR_REVIEWERS = ("verify", "audit", "lineage", "replay", "compliance", "cards")
+"""These read and verify evidence on any system, Windows included."""
+_NEEDS_POSIX = (
+    "on Windows itself, Bernstein only reads and verifies evidence. For this command, run `wsl --install`, and install "
+    "Bernstein inside WSL2, with the repository in WSL's own file system."
+)
+
+
+def _run() -> None:
+    try:
+        bernstein(prog_name="bernstein")
+    except ModuleNotFoundError as error:
+        # Some commands of a reviewer's group write to the log, such as `audit note`.
+        if error.name in ("fcntl", "pwd", "resource", "termios"):
+            raise UsageError(_NEEDS_POSIX) from error
+        raise
 
 
 def _summarise(command: click.Command) -> None:
@@ -78,11 +94,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        if sys.platform == "win32":
-            raise UsageError(
-                "Bernstein does not run on Windows itself. Run `wsl --install`, and install it inside WSL2, with the "
-                "repository in WSL's own file system."
-            )
+        if sys.platform == "win32" and cmd_name not in _FOR_REVIEWERS:
+            raise UsageError(_NEEDS_POSIX)
         # What imports allocate lives until exit. Collecting it, then and at exit, would be a fifth of a short command.
         gc.disable()
         try:
@@ -128,7 +141,7 @@ def main() -> None:
             # ASCII means that no locale was set, as under cron, and not that the reader wants escapes.
             reconfigure(encoding="utf-8" if stream.encoding.lower() == "ascii" else None, errors="backslashreplace")
     try:
-        bernstein(prog_name="bernstein")
+        _run()
     except (BernsteinError, OSError) as error:
         from bernstein.cli.terminal import tell
 

@@ -12,7 +12,7 @@ from rich.text import Text
 from bernstein.evidence.state import RunState
 from bernstein.model.money import dollars
 from bernstein.model.text import printable
-from bernstein.reports.summary import task_status
+from bernstein.reports.statuses import task_status
 
 
 class Panel:

@@ -12,7 +12,7 @@ from functools import cached_property
 
 from bernstein.model.events import Findings
 from bernstein.model.hooks import Hook
-from bernstein.model.paths import covers
+from bernstein.model.paths import covers, is_state_file
 from bernstein.model.spec import Check, Task
 from bernstein.model.text import escape_path
 from bernstein.model.toml import bounded_toml
@@ -146,7 +146,7 @@ def review(
         return any(covers(pattern, change.path) for pattern in task.files)
 
     return Findings(
-        state_files=_some(c for c in changes if c.path.lower().partition("/")[0] == ".sdd"),
+        state_files=_some(c for c in changes if is_state_file(c.path)),
         check_files=_some(c for c in defining if not (task.vouched and owned(c))),
         changed_checks=_some([*defining, *(c for c in touched if c.path in checks.scripts and c not in tests)]),
         edited_tests=_some(c for c in tests if c not in defining),

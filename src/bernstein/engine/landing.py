@@ -11,6 +11,7 @@ from bernstein.engine.janitor import Janitor, check_tree
 from bernstein.engine.set_up import Order, StoppedError, at_hand, inherit, stale_locks, supply
 from bernstein.engine.site import Site, Supply
 from bernstein.evidence import early_checks
+from bernstein.evidence.trailers import attempt_trailers
 from bernstein.lineage.packing import pack
 from bernstein.lineage.records import file_records
 from bernstein.model import events as ev
@@ -23,7 +24,7 @@ from bernstein.repo.comparisons import Comparison
 from bernstein.repo.workshop import Built, Conflict
 
 
-def _message(site: Site, subject: str, trailers: dict[str, object], checkpoint: bytes) -> str:
+def _message(site: Site, subject: str, trailers: dict[str, str], checkpoint: bytes) -> str:
     """The checkpoint covers the permit for this very commit."""
     return with_trailers(subject, site.state.run_id, site.keys.origin, checkpoint, trailers)
 
@@ -145,17 +146,7 @@ async def land(site: Site, permit: Permit[Land]) -> None:
     action = permit.action
     task = site.state.tasks[action.task]
     attempt = task.last
-    assert attempt.prepared
-    trailers: dict[str, object] = {
-        "Task": action.task,
-        "Attempt": action.attempt,
-        "Agent": attempt.route.agent,
-        "Model": attempt.model,
-        "Prompt-SHA256": attempt.prepared.prompt,
-        "Checks": " ".join(attempt.passed_checks) or "none",
-        "Approved-By": attempt.approved_by or None,
-    }
-    message = _message(site, task.spec.title, trailers, permit.checkpoint)
+    message = _message(site, task.spec.title, attempt_trailers(attempt), permit.checkpoint)
 
     def carry_out() -> list[ev.Event]:
         return landed(site, permit.seq, action, refs.land(permit, site.workshop, message, attempt.route.agent))

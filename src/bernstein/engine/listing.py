@@ -7,9 +7,9 @@ from typing import Any
 from bernstein.audit.blobs import Blobs
 from bernstein.evidence.state import RunState, TaskState
 from bernstein.inputs.posts import SHOWN_AGAIN, NewTask
+from bernstein.model.commands import WITHDRAWN
 from bernstein.model.spec import Check
 
-WITHDRAWN = {"cancel_task": "cancelled", "fail_task": "failed", "block_task": "blocked"}
 _STATUS = {
     "ready": "claimed",
     "awaiting": "pending_approval",

@@ -11,7 +11,6 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from bernstein import __version__
 from bernstein.agents.logins import host_command
 from bernstein.audit import files
 from bernstein.audit.bundle import MAX_BUNDLE_BYTES
@@ -36,6 +35,7 @@ from bernstein.engine.payers import (
 )
 from bernstein.engine.preflight import Ground
 from bernstein.engine.receivers import receivers_of
+from bernstein.engine.scheduler_version import recorded_version
 from bernstein.engine.signing import signed_start
 from bernstein.engine.site import Confirm, Site
 from bernstein.engine.terms import Terms, widened, with_environment
@@ -243,7 +243,7 @@ async def start(repo: Repository, job: Job, terms: Terms, audience: Audience) ->
         conditions=means.conditions,
         skipped_gates=terms.skipped_gates,
         skip_reason=one_line(terms.skip_reason),
-        version=__version__,
+        version=recorded_version(),
     )
     action = signed_start(action, writer.keys.origin, run_id, rules, terms.key)
     with owned(store, run_id) as folder:
@@ -315,7 +315,9 @@ async def resume(repo: Repository, run: str, budget: int | None, more: Terms, au
             raise UsageError(
                 f"{branch} was moved. Keep any work on it under another name, then: git update-ref {branch} {tip}"
             )
-        return await _drive(site, ResumeRun(branch=branch, tip=tip, conditions=means.conditions, version=__version__))
+        return await _drive(
+            site, ResumeRun(branch=branch, tip=tip, conditions=means.conditions, version=recorded_version())
+        )
 
 
 async def _drive(site: Site, action: StartRun | ResumeRun) -> RunState:

@@ -465,6 +465,10 @@ def review_id(task: TaskState, check: str) -> str:
     return f"{task.spec.id}@{check}.{len(task.attempts)}"
 
 
+def attempt_ref(run_id: str, task: str, attempt: int) -> str:
+    return f"refs/bernstein/attempts/{run_id}/{task}/{attempt}"
+
+
 def is_lost(task: TaskState) -> bool:
     """A task that was cancelled is no longer wanted, and so no failure."""
     return task.phase in LOST and not (task.withdrawn and task.withdrawn.kind == "cancel_task")

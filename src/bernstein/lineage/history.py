@@ -10,14 +10,16 @@ from bernstein.audit.index import Index
 from bernstein.audit.reader import Basis, Proof
 from bernstein.audit.store import Store
 from bernstein.crypto.merkle import leaf_hash
-from bernstein.errors import EvidenceError, UsageError
+from bernstein.errors import EvidenceError, NewerEvidenceError, UsageError
 from bernstein.evidence.apply import apply
 from bernstein.evidence.state import Attempt, RunState, begin
 from bernstein.evidence.transitions import IllegalEventError
+from bernstein.evidence.versions import RULES_VERSION
 from bernstein.lineage.packing import Trail
 from bernstein.model import actions as act
 from bernstein.model import chores
 from bernstein.model import events as ev
+from bernstein.model.base import is_from_newer_release
 from bernstein.model.record import Record
 from bernstein.model.spec import RunSpec
 from bernstein.model.text import one_line, suggestion
@@ -64,10 +66,15 @@ class History:
         event = record.event
         if not (record.run_id and isinstance(event, ev.Decided) and isinstance(event.action, act.StartRun)):
             raise EvidenceError(f"{record.where}: run {record.run_id} does not begin with its start.")
+        if not 1 <= event.action.rules_version <= RULES_VERSION:
+            raise NewerEvidenceError(record.where, f"the run follows version {event.action.rules_version} of the rules")
         try:
             spec = RunSpec.model_validate_json(blobs.get(event.action.spec))
         except ValidationError as error:
-            raise EvidenceError(f"{record.where}: this Bernstein cannot read the run's task graph. Upgrade.") from error
+            if is_from_newer_release(error):
+                unknown = "the run's specification has a field or a value that this release does not know"
+                raise NewerEvidenceError(record.where, unknown) from error
+            raise EvidenceError(f"{record.where}: the run's specification is malformed.") from error
         if not spec.is_sound():
             raise EvidenceError(f"{record.where}: the run's task graph is not in landing order.")
         return cls(begin(record.run_id, spec), range(record.seq, record.seq))

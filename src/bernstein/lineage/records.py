@@ -1,6 +1,7 @@
 """Lineage records, made from git's own account of what changed."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.evidence.state import Attempt
@@ -15,17 +16,29 @@ def patch_digest(files: Sequence[FileChanged]) -> str:
     return sha256(jcs([[file.path, file.mode, file.previous_sha256, file.sha256] for file in files]))
 
 
+def producer_fields(attempt: Attempt) -> dict[str, Any]:
+    """Return the fields of a lineage record that say who made the change."""
+    assert attempt.prepared
+    return {
+        "task": attempt.route.task,
+        "attempt": attempt.route.attempt,
+        "agent": attempt.route.agent,
+        "model": attempt.model,
+        "prompt_sha256": attempt.prepared.prompt,
+        "cost_micro_usd": attempt.cost,
+        "usage_source": attempt.usage_source,
+    }
+
+
 def file_records(
     changes: Sequence[Change], read: Digests, attempt: Attempt, permit: int, base: str, commit: str, *, landed: bool
 ) -> list[FileChanged]:
     """One record for each file that differs between two commits. The verifier derives them again the same way."""
-    assert attempt.prepared
+    producer = producer_fields(attempt)
     digests = read(entry.oid for change in changes for entry in (change.entry, change.previous) if entry)
     return [
         FileChanged(
             permit=permit,
-            task=attempt.route.task,
-            attempt=attempt.route.attempt,
             landed=landed,
             commit=commit,
             base=base,
@@ -34,11 +47,7 @@ def file_records(
             mode=change.entry.mode if change.entry else None,
             sha256=digests[change.entry.oid] if change.entry else None,
             previous_sha256=digests[change.previous.oid] if change.previous else None,
-            agent=attempt.route.agent,
-            model=attempt.model,
-            prompt_sha256=attempt.prepared.prompt,
-            cost_micro_usd=attempt.cost,
-            usage_source=attempt.usage_source,
+            **producer,
         )
         for change in changes
     ]

@@ -69,6 +69,9 @@ class StartRun(Frozen):
     """The signer's name, or else the user's on this machine."""
     signature: Signature | None = None
     version: str
+    """The release, and since 0.2.0 a mark of its scheduler: see `evidence.versions`."""
+    rules_version: int = 1
+    """Which rules of a valid run its records follow. A resumed run keeps them."""
 
 
 class ResumeRun(Frozen):

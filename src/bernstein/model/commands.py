@@ -78,3 +78,6 @@ class Progress(Given):
 
 
 Command = PostTasks | Withdraw | Complete | Claim | Amend | Progress
+
+WITHDRAWN = {"cancel_task": "cancelled", "fail_task": "failed", "block_task": "blocked"}
+"""The status of a task that each kind of `Withdraw` has ended."""

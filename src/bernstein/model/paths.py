@@ -92,3 +92,8 @@ def touched(patterns: Iterable[str], paths: Sequence[str]) -> tuple[dict[str, st
         if all(any(_vouches(glob, part, name) for glob, part in globs) for name in folded):
             every.append(pattern)
     return some, tuple(every)
+
+
+def is_state_file(path: str) -> bool:
+    """Whether a repository's path lies in `.sdd/`, also on a file system that ignores case."""
+    return path.lower().partition("/")[0] == ".sdd"

@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-from pydantic import Field
-
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.model.base import Digest, Frozen
 from bernstein.model.changes import InForce
@@ -98,8 +96,7 @@ class Task(Frozen):
     context_files: tuple[ContextFile, ...] = ()
     ticket: Ticket | None = None
     origins: tuple[Origin, ...] = ()
-    node: WorkflowNode | None = Field(default=None, exclude_if=lambda node: node is None)
-    """Left out when absent, so that a plan's graph keeps its digest."""
+    node: WorkflowNode | None = None
 
     @property
     def is_command(self) -> bool:

@@ -6,6 +6,7 @@ from base64 import b64encode
 from collections.abc import Mapping
 
 from bernstein.errors import UsageError
+from bernstein.evidence.trailers import OF_AN_ATTEMPT, OF_THE_RUN
 from bernstein.model.text import escape_path, one_line, unescape_path
 from bernstein.repo.git import GitError
 from bernstein.repo.repository import Change, Repository
@@ -13,8 +14,13 @@ from bernstein.values import frozen
 
 EVERY_BRANCH = ("--ignore-missing", "HEAD", "--branches", "--remotes", "--tags", "--glob=refs/bernstein/evidence")
 
-# Anywhere in the message, since a squash indents the messages that it joins, or puts them in a list.
-_TRAILER = re.compile(r"^[ \t*>-]*Bernstein-([A-Za-z0-9-]+): *(\S+)\s*?$", re.MULTILINE)
+# Anywhere in the message, since a squash indents the messages that it joins, or puts them in a list. As in git, the
+# name's case and spaces before the colon do not matter, and lines that are indented further continue the value.
+_TRAILER = re.compile(
+    r"^([ \t*>-]*+)Bernstein-([A-Z0-9-]++)[ \t]*+:(.*+(?:\n\1[ \t]++(?![*>-]|Bernstein-)\S.*+)*+)",
+    re.MULTILINE | re.IGNORECASE,
+)
+_NAMES = {name.lower(): name for name in OF_THE_RUN + OF_AN_ATTEMPT}
 
 
 def with_trailers(subject: str, run_id: str, log: str, checkpoint: bytes, more: Mapping[str, object]) -> str:
@@ -33,14 +39,23 @@ class Commit:
     def subject(self) -> str:
         return one_line(self.message.partition("\n")[0], 80)
 
+    def all_trailers(self) -> list[tuple[str, str]]:
+        """Return the name, less `Bernstein-`, and the value of each trailer of ours, in order."""
+        return [
+            (_NAMES.get(found[2].lower(), found[2]), " ".join(found[3].split()))
+            for found in _TRAILER.finditer(self.message)
+            # A subject may well begin with a word such as "Bernstein-CLI:".
+            if found.start() or found[2].lower() in _NAMES
+        ]
+
     def trailers(self, name: str) -> list[str]:
-        return [value for key, value in _TRAILER.findall(self.message) if key == name]
+        return [value for key, value in self.all_trailers() if key == name]
 
     def claims(self) -> dict[str, set[str]]:
         """The runs that it says it comes from, and the tasks of each."""
         found: dict[str, set[str]] = {}
         tasks: set[str] = set()
-        for key, value in _TRAILER.findall(self.message):
+        for key, value in self.all_trailers():
             if key == "Run":
                 tasks = found.setdefault(value, set())
             elif key == "Task":
@@ -48,12 +63,13 @@ class Commit:
         return found
 
 
-def list_commits(repo: Repository, *selection: str, mentioning: str | None = None) -> list[Commit]:
-    """Newest first."""
-    search = ["--fixed-strings", f"--grep={mentioning}"] if mentioning else []
+def list_commits(repo: Repository, *selection: str, mentioning: str | None = None, stdin: bytes = b"") -> list[Commit]:
+    """Newest first. `mentioning` ignores case."""
+    search = ["--fixed-strings", "--regexp-ignore-case", f"--grep={mentioning}"] if mentioning else []
     # `rev-list`, since `git log` obeys settings in a stranger's copy that name a program to run.
     options = ("--no-commit-header", "--encoding=UTF-8", "--topo-order", "--format=%x00%H %P%n%B")
-    entries = repo.git.raw("rev-list", *options, *search, *selection, "--").decode(errors="replace").split("\0")[1:]
+    listing = repo.git.raw("rev-list", *options, *search, *selection, "--", stdin=stdin)
+    entries = listing.decode(errors="replace").split("\0")[1:]
     parts = (entry.partition("\n") for entry in entries)
     return [Commit(ids.split()[0], tuple(ids.split()[1:]), message) for ids, _, message in parts]
 

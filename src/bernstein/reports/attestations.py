@@ -9,6 +9,7 @@ from bernstein import __version__
 from bernstein.crypto.canonical import jcs
 from bernstein.crypto.dsse import envelope
 from bernstein.errors import UsageError
+from bernstein.evidence.versions import release_of
 from bernstein.identity.keyring import Keyring
 from bernstein.lineage.affected import inputs_of
 from bernstein.lineage.history import Delivery, History
@@ -53,7 +54,10 @@ def _statement(history: History, delivery: Delivery, log: str) -> dict[str, Any]
                 "resolvedDependencies": inputs,
             },
             "runDetails": {
-                "builder": {"id": f"urn:{log.replace('/', ':log:')}", "version": {"bernstein": state.start.version}},
+                "builder": {
+                    "id": f"urn:{log.replace('/', ':log:')}",
+                    "version": {"bernstein": release_of(state.start.version)},
+                },
                 "metadata": {
                     "invocationId": f"{state.run_id}/{task.id}/{attempt.route.attempt}",
                     "finishedOn": delivery.timestamp,

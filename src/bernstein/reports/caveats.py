@@ -3,22 +3,51 @@
 from collections.abc import Sequence
 
 from bernstein.identity.signers import Generation, Signers
-from bernstein.model.text import one_line
+from bernstein.model.text import count, one_line
 from bernstein.verify.meaning import RunNotes
+
+CLOCK = "Not proved: the times, which come from the operator's clock."
+REWRITTEN = "Not proved: that the key's holder has rewritten nothing since the last checkpoint that others hold."
+SQUASHED = "Not proved: that the checks pass on the commits that a squash or a rebase made."
+GIT = "Not proved: that git holds these commits and files. `lineage verify` and `lineage gate` check that."
+
+
+def not_proved(*, own_list: bool) -> list[str]:
+    """Return what no verifier can learn from a run's records. docs/evidence.md explains each."""
+    people = "unless they signed" if own_list else "beyond the operator's word and the operator's list of signers"
+    return [
+        "Not proved: that the key's holder recorded truly what agents, checks, sandboxes and providers did.",
+        "Not proved: the facts that only the engine saw: session tokens, addresses, a change's lines and blast radius, "
+        "and which of its files define checks.",
+        "Not proved: that the recorded policy and checks are the ones that you require, or that the code is good.",
+        f"Not proved: who a starter or an approver is, {people}.",
+        "Not proved: that no agent worked outside this evidence.",
+    ]
 
 
 def exceptions(run: RunNotes, signers: Signers) -> list[str]:
-    notes = [
-        "was recorded under a key that has been revoked for that time, so it is not proved" * run.doubted(signers),
-        "is not sealed, so more may follow" * (not run.sealed),
-        "ran unconfined: its agents could reach the keys that sign this evidence" * run.unconfined,
-        f"had hooks on the host, in reach of the keys: {one_line(', '.join(run.host_hooks))}" * bool(run.host_hooks),
-        f"landed unchecked work: {', '.join(run.unchecked)}" * bool(run.unchecked),
-        f"held the lethal trifecta, by exception: {one_line('; '.join(run.trifecta_exceptions))}"
-        * bool(run.trifecta_exceptions),
-        f"skipped gates: {', '.join(run.skipped_gates)}" * bool(run.skipped_gates),
-    ]
-    return [f"Note: run {run.run_id} {note}." for note in notes if note]
+    notes = []
+    if run.doubted(signers):
+        notes.append("was recorded under a key that has been revoked for that time, so it is not proved")
+    if not run.sealed:
+        notes.append("is not sealed, so more may follow")
+    if run.unconfined:
+        notes.append("ran unconfined: its agents could reach the keys that sign this evidence")
+    if run.host_hooks:
+        notes.append(f"had hooks on the host, in reach of the keys: {one_line(', '.join(run.host_hooks))}")
+    if run.unchecked:
+        notes.append(f"landed unchecked work: {', '.join(run.unchecked)}")
+    if run.landed_red:
+        notes.append(f"landed work while a check failed: {', '.join(run.landed_red)}")
+    if run.trifecta_exceptions:
+        notes.append(f"held the lethal trifecta, by exception: {one_line('; '.join(run.trifecta_exceptions))}")
+    if run.skipped_gates:
+        notes.append(f"skipped gates: {', '.join(run.skipped_gates)}")
+    return [f"Note: run {run.run_id} {note}." for note in notes]
+
+
+def verdicts_hold(decisions: int) -> str:
+    return f"Judged again by the recorded policies and the records' facts, all {count(decisions, 'decision')} hold."
 
 
 def signature_notes(runs: Sequence[RunNotes], *, own_list: bool) -> list[str]:

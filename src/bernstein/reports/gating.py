@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from bernstein.model.text import count
-from bernstein.verify.travelling import Judgement
+from bernstein.reports import caveats
+from bernstein.verify.ci_gate import Judgement
 
 HOW_MATCHED = {
     "exact": "the run's own commit",
@@ -19,13 +20,13 @@ def gate_verdict(judged: Sequence[Judgement], *, require: bool) -> tuple[int, li
     parts = [f"{number} {'not from a run' if name == 'none' else name}" for name, number in tally.items()]
     lines = [f"{count(len(judged), 'commit')}: {', '.join(parts) or 'nothing to check'}."]
     for one in judged:
-        flags = [
-            HOW_MATCHED.get(one.matched or "") or one.reason or "",
-            "unchecked" * one.unchecked,
-            "unconfined" * one.unconfined,
-        ]
-        lines.append(f"{one.verdict:<9} {one.commit[:12]} {one.subject} ({'; '.join(filter(None, flags))})")
+        flags = [one.reason] if one.reason else [HOW_MATCHED[one.matched or "exact"], *one.exceptions]
+        lines.append(f"{one.verdict:<9} {one.commit[:12]} {one.subject} ({'; '.join(flags)})")
     if any(one.matched in ("content", "merge") for one in judged):
-        lines.append("Not proved: that the checks pass on the commits that a squash or a rebase made.")
+        lines.append(caveats.SQUASHED)
+    if tally["none"]:
+        lines.append("Not proved: that a person wrote the commits that claim no run.")
+    if any(one.runs for one in judged):
+        lines += [*caveats.not_proved(own_list=False), caveats.REWRITTEN, caveats.CLOCK]
     code = 1 if tally["failed"] or (require and not judged) else 3 if tally["undecided"] else 0
     return code, lines

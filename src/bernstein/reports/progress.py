@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from bernstein.engine.attempts import clock_time
 from bernstein.engine.failures import explain, explain_check, explain_hook
-from bernstein.engine.listing import WITHDRAWN
 from bernstein.evidence.budget import purses
 from bernstein.evidence.state import Refused, RunState
 from bernstein.model import actions as act
 from bernstein.model import events as ev
-from bernstein.model.commands import Given, PostTasks, Withdraw
+from bernstein.model.commands import WITHDRAWN, Given, PostTasks, Withdraw
 from bernstein.model.money import Usage, dollars
 from bernstein.model.record import Record
 from bernstein.model.text import count, one_line, short_ref

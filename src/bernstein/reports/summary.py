@@ -6,15 +6,15 @@ from typing import Any
 from bernstein.audit.blobs import Blobs
 from bernstein.engine.failures import Explanation, explain, explain_check, explain_rules
 from bernstein.engine.findings import is_conftest
-from bernstein.engine.listing import WITHDRAWN
-from bernstein.evidence.state import RunState, TaskState, is_lost
+from bernstein.evidence.state import RunState, TaskState, attempt_ref, is_lost
+from bernstein.model.commands import WITHDRAWN
 from bernstein.model.money import dollars
 from bernstein.model.spec import PLANNING
 from bernstein.model.text import count, one_line, short_ref
 from bernstein.policy.rules import Rules
 from bernstein.reports.costs import Total, all_attempts, no_price, unpriced_models
 from bernstein.reports.openings import describe_denial, login_notes, set_up_notes
-from bernstein.scheduler.decide import attempt_ref
+from bernstein.reports.statuses import task_status
 from bernstein.values import frozen
 
 _EXIT_CODES = {"done": 0, "unpromoted": 3}
@@ -304,9 +304,3 @@ class Summary:
             "denial_count": self.denial_count,
             "notes": self.notes(),
         }
-
-
-def task_status(task: TaskState) -> str:
-    """The public name of a phase. The scheduler's finer ones are not part of the contract."""
-    names = {"ready": "running", "exited": "running", "rejected": "pending", "awaiting": "awaiting_approval"}
-    return WITHDRAWN[task.withdrawn.kind] if task.withdrawn else names.get(task.phase, task.phase)

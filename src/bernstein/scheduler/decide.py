@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bernstein.evidence.hooks import next_due, owed
-from bernstein.evidence.state import Candidate, RunState, TaskState, review_id, verdict
+from bernstein.evidence.state import Candidate, RunState, TaskState, attempt_ref, review_id, verdict
 from bernstein.evidence.transitions import LOST
 from bernstein.model import actions as act
 from bernstein.model.actions import Action, Cause
@@ -262,7 +262,3 @@ def _finish(state: RunState) -> Action:
                 return act.RunCheck(purpose="promotion", name=check.name, commit=built.commit, tree=built.tree)
             return act.Promote(ref=state.start.target, expected=promotion.candidate.onto, commit=built.commit)
     return act.FileTickets() if state.intake == "closed" else act.Seal(status=verdict(state))
-
-
-def attempt_ref(run_id: str, task: str, attempt: int) -> str:
-    return f"refs/bernstein/attempts/{run_id}/{task}/{attempt}"

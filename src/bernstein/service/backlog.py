@@ -22,7 +22,7 @@ from bernstein.lineage import history
 from bernstein.model.chores import EditBacklog
 from bernstein.model.text import one_line, suggestion
 from bernstein.repo.repository import Repository, find_root
-from bernstein.reports.summary import task_status
+from bernstein.reports.statuses import task_status
 from bernstein.service.board import Board
 from bernstein.values import frozen
 

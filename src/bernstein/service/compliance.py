@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bernstein.audit import reader
-from bernstein.audit.blobs import BlobSource
 from bernstein.crypto.note import Checkpoint
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
 from bernstein.identity.signers import Generation, Signers
@@ -16,13 +15,15 @@ from bernstein.model import events as ev
 from bernstein.model.chores import Erase
 from bernstein.model.record import Record
 from bernstein.model.text import count
+from bernstein.reports import caveats
 from bernstein.reports.compliance.evidence import Evidence, ProvedRun, Step
-from bernstein.service.replay import replay_records
+from bernstein.service.coverage import coverage
 from bernstein.service.review import Review
 from bernstein.signatures.people import People
 from bernstein.values import frozen
+from bernstein.verify.lineage import VerifiedLineage
 from bernstein.verify.log import VerifiedLog
-from bernstein.verify.meaning import Auditor
+from bernstein.verify.meaning import check_run
 from bernstein.verify.mirrors import Copies, Mirrored
 
 _NOTHING = "Empty evidence supports no control."
@@ -63,19 +64,10 @@ def _unless_stopped(source: str, gather: Callable[[], Evidence]) -> Evidence:
         return Evidence(source, [stopped.step])
 
 
-def _replay(records: Sequence[Record], blobs: BlobSource) -> int:
-    with _step("Replay"):
-        found = replay_records(records, blobs, key_revoked=False)
-        if difference := found.difference:
-            raise EvidenceError(
-                f"{difference.where}: the {difference.what} of record {difference.seq} is not what the records before "
-                f"it and the recorded policies give. `bernstein replay {found.run_id}` shows both."
-            )
-    return found.decisions
-
-
-def _replayed(decisions: int) -> Step:
-    return Step("Replay", "passed", f"All {count(decisions, 'decision')} come out the same when derived again.")
+def _verdicts(runs: Sequence[ProvedRun]) -> Step:
+    """Verifying the log or the bundle has judged each of these again."""
+    decisions = sum(isinstance(record.event, ev.Decided) for run in runs for record in run.records)
+    return Step("Verdicts", "passed", caveats.verdicts_hold(decisions))
 
 
 def _by_own_list(runs: Sequence[ProvedRun], signers: Signers, people: People | None) -> list[Step]:
@@ -86,9 +78,7 @@ def _by_own_list(runs: Sequence[ProvedRun], signers: Signers, people: People | N
         return [Step("Signatures", "not checked", "Nothing here was signed, so your list of signers was not used.")]
     with _step("Signatures"):
         for run in signed:
-            auditor = Auditor(run.blobs, allowed_signers=people)
-            for record in run.records:
-                auditor.in_run(record, signers)
+            check_run(run.records, run.blobs, signers, people)
     said = (
         f"Those of {count(len(signed), 'run')} hold by your list of signers, and so does each approver's independence."
     )
@@ -114,12 +104,12 @@ def of_bundle(review: Review, path: Path, people: People | None = None, *, own_k
         if found.run.doubted(bundle.signers):
             raise _StoppedError(_revoked([found.run.run_id]))
         whole = f"Its {count(len(bundle.records), 'record')} are whole from start to seal, under key"
+        run = ProvedRun(found.history, bundle.records, bundle, dict.fromkeys(bundle.header.erased))
         steps = [
             Step("Bundle", "passed", f"{whole} {bundle.anchor.key.short}.{_key_note(bundle.anchor)}"),
-            _replayed(_replay(bundle.records, bundle)),
+            _verdicts([run]),
             Step("Lineage", "not checked", "A bundle holds no repository, so nothing was compared with git."),
         ]
-        run = ProvedRun(found.history, bundle.records, bundle, dict.fromkeys(bundle.header.erased))
         steps += _by_own_list([run], bundle.signers, people)
         return Evidence(source, steps, [run], bundle.checkpoint.origin, str(bundle.anchor.key), own_key)
 
@@ -172,7 +162,8 @@ def _load(review: Review, scope: str | Period, log: VerifiedLog, around: _Surrou
     # A run that is going may have appended since the log was verified, and nothing has checked those records' meaning.
     size = log.proof.checkpoint.size
     runs = {name: [one for one in records if one.seq < size] for name, records in loaded.runs.items()}
-    if not runs or not all(runs.values()):
+    runs = {name: records for name, records in runs.items() if records}
+    if not runs and isinstance(scope, str):
         raise EvidenceError(f"the log holds no run in {scope}. {_NOTHING}")
     return replace(loaded, runs=runs)
 
@@ -191,8 +182,13 @@ def _with_git(review: Review, loaded: Loaded, runs: list[ProvedRun]) -> tuple[li
     changed = len({path for one in found for path in one.changed_since})
     since = f" Changed since: {count(changed, 'file')}." * bool(changed)
     pairs = zip(runs, found, strict=True)
-    runs = [replace(run, in_git=True, bases=bases, changed_since=one.changed_since) for run, one in pairs]
+    runs = [replace(_as_in_git(run, one), bases=bases) for run, one in pairs]
     return runs, Step("Lineage", "passed", f"Git agrees with the records of {landed}.{rewritten}{since}")
+
+
+def _as_in_git(run: ProvedRun, found: VerifiedLineage) -> ProvedRun:
+    merged, rewritten = found.merged_tasks, frozenset(found.rewritten)
+    return replace(run, in_git=True, changed_since=found.changed_since, merged_tasks=merged, rewritten=rewritten)
 
 
 def _doubts(log: VerifiedLog, git_problem: str | None, runs: Sequence[ProvedRun], revoked: list[str]) -> Iterator[Step]:
@@ -263,15 +259,19 @@ def of_log(
             around = _Surroundings.read(review, log)
             loaded = _load(review, scope, log, around)
             revoked = [name for name in loaded.runs if loaded.doubted(name)]
-            if len(revoked) == len(loaded.runs):
+            if revoked and len(revoked) == len(loaded.runs):
                 raise _StoppedError(_revoked(revoked))
             brought = _brought(log, checkpoints)
             witnessed = max([*brought, *(mirror.records for mirror in audit.mirrors)], default=0)
             runs = [_proved(loaded, name, log, around, witnessed) for name in loaded.runs if name not in revoked]
-        proof, replayed = log.proof, _replayed(sum(_replay(run.records, run.blobs) for run in runs))
-        runs, lineage = _with_git(review, loaded, runs)
+        proof, of_runs = log.proof, [Step("Runs", "passed", "The log holds no run in this period.")]
+        if runs:
+            runs, lineage = _with_git(review, loaded, runs)
+            of_runs = [_verdicts(runs), lineage]
+        branch = coverage(review, scope.touches, runs) if isinstance(scope, Period) else None
         signed = f"All {count(proof.checkpoint.size, 'record')} are as key {proof.anchor.key.short} signed them."
-        steps = [Step("Log", "passed", signed + _key_note(proof.anchor)), replayed, lineage]
+        steps = [Step("Log", "passed", signed + _key_note(proof.anchor)), *of_runs]
+        steps += [branch.step] if branch else []
         steps += [*_other_runs(log, runs), *(_by_sink(mirror, runs) for mirror in audit.mirrors)]
         if brought:
             said = f"The log agrees with it, and it covers {count(max(brought), 'record')}."
@@ -287,6 +287,8 @@ def of_log(
             str(proof.anchor.key),
             own_key,
             [record for record in around.refusals if isinstance(scope, Period) and scope.touches(record.timestamp)],
+            uncovered=branch.uncovered if branch else (),
+            branch_unread=branch is not None and not branch.searched,
         )
 
     return _unless_stopped(source, gather)

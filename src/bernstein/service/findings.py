@@ -23,7 +23,7 @@ def _witnesses(proof: Proof) -> list[str]:
         )
     return [
         *agreed,
-        "Not proved: that the key's holder has rewritten nothing since the last checkpoint that others hold.",
+        caveats.REWRITTEN,
     ]
 
 
@@ -38,7 +38,7 @@ def _mirror(mirror: Mirrored, size: int) -> list[str]:
 
 def _stamps(log: VerifiedLog) -> list[str]:
     if not log.stamps:
-        return ["Not proved: the times, which come from the operator's clock."]
+        return [caveats.CLOCK]
     last = log.stamps[-1]
     claim = f"the first {count(last.records, 'record')} existed by {last.time}"
     return [
@@ -90,6 +90,7 @@ def explain_audit(found: Audit, *, own_list: bool) -> tuple[int, dict[str, Any],
         "They are exactly what the trusted key signed" + (", and every HMAC matches." if log.hmac_checked else "."),
         *caveats.key_notes(proof.signers, proof.anchor),
         "Every effect has an earlier permit, and every move is legal.",
+        caveats.verdicts_hold(log.decisions),
         f"Landed tasks with a passing check: {landed - unchecked} of {landed}.",
         *caveats.signature_notes(log.runs, own_list=own_list),
         f"{count(log.cards, 'card')} and {count(log.blobs, 'blob')} verify"
@@ -99,6 +100,7 @@ def explain_audit(found: Audit, *, own_list: bool) -> tuple[int, dict[str, Any],
         *(f"Note: the legal hold {name} is in force." for name in log.upkeep.holds),
         *(f"Note: {name} is not a day file of the log, and was not read." for name in found.strays),
         *_stamps(log),
+        *([caveats.GIT, *caveats.not_proved(own_list=own_list)] if log.runs else []),
         *_original(found),
         *(f"An earlier log was set aside, and is unchanged since. Verify it with: --log {name}" for name in earlier),
         *(note for run in log.runs for note in caveats.exceptions(run, proof.signers)),
@@ -107,6 +109,7 @@ def explain_audit(found: Audit, *, own_list: bool) -> tuple[int, dict[str, Any],
         "log": proof.checkpoint.origin,
         "records": proof.checkpoint.size,
         "hmac_checked": log.hmac_checked,
+        "decisions": log.decisions,
         "cards": log.cards,
         "blobs": log.blobs,
         "erased": log.erased,

@@ -18,6 +18,7 @@ from bernstein.reports.costs import Total, all_attempts
 from bernstein.reports.summary import Summary
 from bernstein.service.review import Review
 from bernstein.values import frozen
+from bernstein.verify.ci_gate import Requirements
 
 
 @frozen
@@ -51,7 +52,7 @@ def offer_of(folder: Path, run: str) -> Offer:
         raise EvidenceError(f"git has no evidence of run {state.run_id}. Keep it again: bernstein audit seal")
     if review.repo.entries(commit).keys() != {evidence.FILE}:
         raise EvidenceError(f"{evidence.evidence_ref(state.run_id)} holds more than a bundle, so nothing is pushed.")
-    for one in review.gate(f"{state.start.base}..{state.tip}", require=True):
+    for one in review.gate(f"{state.start.base}..{state.tip}", Requirements()):
         if one.verdict != "verified":
             error = UndecidedError if one.verdict == "undecided" else EvidenceError
             raise error(f"nothing is pushed, since commit {one.commit[:12]} does not verify: {one.reason}")

@@ -1,36 +1,28 @@
-"""`replay`: derives each of a run's decisions again, from the records before it and the recorded policies."""
+"""`replay`: derives a run's decisions again, from the records before each and the recorded policies.
+
+Facts and verdicts are derived for every run. The order of decisions is derived only for a run that the installed
+scheduler made, since no earlier scheduler is kept.
+"""
 
 from collections.abc import Sequence
-from typing import Any
 
 from bernstein.audit.blobs import BlobSource
+from bernstein.engine.scheduler_version import scheduler_mark
 from bernstein.errors import EvidenceError
 from bernstein.evidence.errands import Errand, is_expected
-from bernstein.evidence.facts import facts
 from bernstein.evidence.state import RunState
+from bernstein.evidence.versions import release_of, scheduler_of
 from bernstein.lineage.history import History, Loaded
 from bernstein.model import actions as act
 from bernstein.model.commands import Given
 from bernstein.model.events import Decided
 from bernstein.model.record import Record
-from bernstein.policy.rules import Rules
 from bernstein.scheduler.decide import decide
 from bernstein.values import frozen
-from bernstein.verify.approvals import rules_in
-from bernstein.verify.meaning import at
+from bernstein.verify.meaning import at, check_run
+from bernstein.verify.verdicts import Difference, Verdicts
 
-# What the engine saw at the time and no earlier record holds. Tokens are never logged, and `audit verify` checks cards.
-_OBSERVED = ("token", "model_granted", "card_verified")
 _ASKED_BY_OTHERS = act.StartRun | act.ResumeRun | act.CallModel | act.Judge | act.Abandon | Errand | Given
-
-
-@frozen
-class Difference:
-    where: str
-    seq: int
-    what: str
-    recorded: Any
-    derived: Any
 
 
 @frozen
@@ -39,6 +31,8 @@ class Replayed:
     version: str
     """Of the Bernstein that started the run."""
     decisions: int
+    order_left_out: int
+    """How many of the decisions another scheduler made, so that only their facts and verdicts were derived."""
     difference: Difference | None
     key_revoked: bool
     sealed: bool
@@ -46,31 +40,41 @@ class Replayed:
 
 def replay(loaded: Loaded) -> Replayed:
     [run_id] = loaded.runs
-    return replay_records(loaded.records, loaded.blobs, key_revoked=loaded.doubted(run_id))
+    found = replay_records(loaded.records, loaded.blobs, key_revoked=loaded.doubted(run_id))
+    if found.difference is None:
+        check_run(loaded.records, loaded.blobs, loaded.proof.signers)
+    return found
 
 
 def replay_records(records: Sequence[Record], blobs: BlobSource, *, key_revoked: bool) -> Replayed:
-    """One run's proved records, from a log or a bundle."""
-    first = records[0]
-    history, decisions, difference = History.opened_by(first, blobs), 0, None
-    assert isinstance(first.event, Decided)
-    assert isinstance(first.event.action, act.StartRun)
-    try:
-        rules = rules_in(blobs.get(first.event.policy))
-    except EvidenceError as error:
-        raise at(first, error) from error
+    """Replay one run's proved records, up to the first difference."""
+    first = records[0].event
+    history, verdicts = History.opened_by(records[0], blobs), Verdicts(blobs)
+    assert isinstance(first, Decided)
+    assert isinstance(first.action, act.StartRun)
+    difference, order_left_out, same_scheduler = None, 0, False
     for record in records:
-        if isinstance(record.event, Decided):
-            if difference := _compare(history, rules, record, record.event):
+        if isinstance(event := record.event, Decided):
+            # A run can be resumed after an upgrade, and so have had several schedulers.
+            if isinstance(event.action, act.StartRun | act.ResumeRun):
+                same_scheduler = scheduler_of(event.action.version) == scheduler_mark()
+            if same_scheduler:
+                difference = _other_action(history.state, record, event.action)
+            else:
+                order_left_out += 1
+            try:
+                difference = difference or verdicts.compare(record, history.state)
+            except EvidenceError as error:
+                raise at(record, error) from error
+            if difference:
                 break
-            decisions += 1
         history.add(record)
-    run_id = history.state.run_id
-    return Replayed(run_id, first.event.action.version, decisions, difference, key_revoked, history.state.sealed)
+    state, release = history.state, release_of(first.action.version)
+    return Replayed(state.run_id, release, verdicts.count, order_left_out, difference, key_revoked, state.sealed)
 
 
-def _compare(history: History, rules: Rules, record: Record, event: Decided) -> Difference | None:
-    state, action = history.state, event.action
+def _other_action(state: RunState, record: Record, action: act.Action) -> Difference | None:
+    """Return how the action differs from the scheduler's next one, if it does."""
     derived = next(decide(state), None)
     if isinstance(action, act.Route) and isinstance(derived, act.Route):
         # It is a sentence for people, whose wording may change.
@@ -81,20 +85,6 @@ def _compare(history: History, rules: Rules, record: Record, event: Decided) -> 
     stray = isinstance(action, Errand) and not is_expected(state, action)
     if stray or (isinstance(action, act.CallModel) and not _running(state, action.task)):
         return Difference(record.where, record.seq, "action", action.plain(), None)
-    try:
-        seen = facts(state, action) | {name: event.facts[name] for name in _OBSERVED if name in event.facts}
-    except ValueError as error:
-        raise EvidenceError(f"{record.where}: the run's conditions cannot be read: {error}") from error
-    # An earlier release told its policies fewer facts. The recorded schema fails the verdict if one is left out.
-    seen = {name: value for name, value in seen.items() if name in event.facts}
-    if seen != event.facts:
-        return Difference(record.where, record.seq, "facts", event.facts, seen)
-    ruling = rules.judge(record.actor, action.kind, state.run_id, seen)
-    if (ruling.allowed, ruling.rules, ruling.approvable) != (event.allowed, event.rules, event.approvable):
-        recorded = {"allowed": event.allowed, "rules": event.rules}
-        return Difference(
-            record.where, record.seq, "verdict", recorded, {"allowed": ruling.allowed, "rules": ruling.rules}
-        )
     return None
 
 

@@ -29,11 +29,14 @@ from bernstein.signatures.people import People, read_people
 from bernstein.values import frozen
 from bernstein.verify import original, travelling
 from bernstein.verify.bundle import VerifiedBundle
+from bernstein.verify.ci_gate import Judgement, Requirements, judge
 from bernstein.verify.lineage import VerifiedLineage, verify_lineage
 from bernstein.verify.log import VerifiedLog, verify_log
+from bernstein.verify.meaning import check_run
 from bernstein.verify.mirrors import Copies, Mirrored, compare
 from bernstein.verify.timestamps import read_certificates
-from bernstein.verify.travelling import Bundles, Judgement
+from bernstein.verify.trailers import RunEvidence
+from bernstein.verify.travelling import Bundles
 
 
 @frozen
@@ -176,23 +179,29 @@ class Review:
 
     def lineage(self, run: str) -> VerifiedLineage:
         _ = self.repo  # a folder that is no repository is said first
-        return self.lineage_of(self.evidence_of(run))
+        evidence = self.evidence_of(run)
+        check_run(evidence.records, evidence.blobs, evidence.proof.signers)
+        return self.lineage_of(evidence)
 
     def lineage_of(self, evidence: Loaded) -> VerifiedLineage:
+        """Compare a run with git. The caller has checked its moves and verdicts."""
         repo, bundles = self.repo, Bundles(self.repo, self._trust_for)
 
-        def other_run(run_id: str) -> History:
+        def other_run(run_id: str) -> RunEvidence:
             loaded = history.load_from(self._whole, [run_id])
-            return loaded.history() if run_id in loaded.runs else bundles.history(run_id)
+            if run_id not in loaded.runs:
+                return bundles.evidence(run_id)
+            check_run(loaded.records, loaded.blobs, loaded.proof.signers)
+            return RunEvidence(loaded.history(), loaded.proof.signers)
 
         return verify_lineage(evidence, repo, other_run)
 
-    def gate(self, commit_range: str, *, require: bool) -> list[Judgement]:
+    def gate(self, commit_range: str, requirements: Requirements) -> list[Judgement]:
         bundles = Bundles(self.repo, self._trust_for)
         if self._trust_files:
             self._trust_for("")
         found = commits.in_range(self.repo, commit_range)
-        return [travelling.judge(commit, bundles, require=require) for commit in reversed(found)]
+        return [judge(commit, bundles, requirements) for commit in reversed(found)]
 
     def inner_path(self, path: Path) -> str:
         whole = Path(os.path.abspath(self._folder / path))
@@ -210,7 +219,7 @@ class Review:
         bundles = Bundles(self.repo, self._trust_for)
         for run_id in run_ids - set(found):
             with contextlib.suppress(EvidenceError, UndecidedError):
-                found[run_id] = bundles.history(run_id)
+                found[run_id] = bundles.of(run_id).history
         return [found[run_id] for run_id in sorted(found)]
 
     def blame(self, path: str) -> list[tuple[Line, Origin]]:

@@ -85,10 +85,12 @@ def verify(message: bytes, armoured: str, people: People, at: int) -> Signature:
         raise EvidenceError("its time is impossible")
     armoured = "\n".join(["-----BEGIN SSH SIGNATURE-----", *body[1].split(), "-----END SSH SIGNATURE-----\n"])
     with tempfile.TemporaryDirectory(prefix="bernstein-") as name:
-        (listed := Path(name, "allowed_signers")).write_text(people.text, encoding="utf-8")
-        (signature := Path(name, "signature")).write_text(armoured)
+        (listed := Path(name, "allowed_signers")).write_text(people.text, encoding="utf-8", newline="\n")
+        (signature := Path(name, "signature")).write_text(armoured, newline="\n")
         moment = time.strftime("%Y%m%d%H%M%S", time.gmtime(at))
         common, env = ("-f", listed, "-s", signature, f"-Overify-time={moment}"), {"TZ": "UTC", "LC_ALL": "C"}
+        # Windows' own ssh-keygen does not start without these.
+        env |= {name: os.environ[name] for name in ("SYSTEMROOT", "PROGRAMDATA") if name in os.environ}
         found = _run("ssh-keygen", "-Y", "find-principals", *common, env=env)
         if b"usage:" in found.stderr or b"Invalid option" in found.stderr:
             raise UndecidedError("this ssh-keygen is too old to check signatures. Install OpenSSH 8.9 or later.")

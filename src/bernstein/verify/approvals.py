@@ -1,24 +1,18 @@
-"""Checks the SSH signatures on a run's start and on its approvals, and holds its landings to them."""
+"""Checks the SSH signatures on a run's start and on its approvals."""
 
 import json
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from bernstein.audit.blobs import BlobSource
 from bernstein.errors import EvidenceError, UsageError
 from bernstein.evidence.state import RunState
-from bernstein.lineage.history import History
 from bernstein.model import actions as act
 from bernstein.model import statements
-from bernstein.model.events import Decided, Landed
+from bernstein.model.events import Decided
 from bernstein.model.record import Record
 from bernstein.signatures import ssh
 from bernstein.signatures.people import People
-from bernstein.verify.landings import check_enough, check_signed_change
-
-if TYPE_CHECKING:
-    from bernstein.policy.rules import Rules
 
 _CLOCK_SLACK_S = 86400
 
@@ -32,15 +26,6 @@ def listed_in(policy: bytes) -> People | None:
         raise EvidenceError(f"the run's allowed signers cannot be read ({error})") from error
 
 
-def rules_in(policy: bytes) -> "Rules":
-    from bernstein.policy.rules import Rules  # only a signed run needs Cedar, which is slow to load
-
-    try:
-        return Rules.recorded(policy)
-    except (UsageError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise EvidenceError(f"the recorded policies cannot be loaded ({error})") from error
-
-
 @dataclass
 class Signatures:
     """`evidence.apply` has held the recorded names to the rules. This shows that they are the signers' own."""
@@ -50,24 +35,9 @@ class Signatures:
     """The reviewer's. The run's list is the operator's word, and could give one person two keys under two names."""
     _signers: dict[tuple[str, str, int], list[act.Signature]] = field(default_factory=dict)
     _lists: dict[str, People | None] = field(default_factory=dict)
-    _rules: dict[str, "Rules"] = field(default_factory=dict)
-    _permits: dict[int, Record] = field(default_factory=dict)
 
-    def check(self, record: Record, history: History, log: str) -> None:
-        """`history` holds the record already."""
-        self._check_signature(record, history.state, log)
-        if not history.state.start.signature:
-            return
-        if isinstance(event := record.event, Decided) and event.allowed and isinstance(event.action, act.Land):
-            self._permits[record.seq] = record
-        elif isinstance(event, Landed):
-            policy, landing = history.state.policy or "", history.deliveries[-1]
-            if policy not in self._rules:
-                self._rules[policy] = rules_in(self.blobs.get(policy))
-            check_signed_change(history, landing)
-            check_enough(history, landing, self._permits.pop(event.permit), self._rules[policy])
-
-    def _check_signature(self, record: Record, state: RunState, log: str) -> None:
+    def check(self, record: Record, state: RunState, log: str) -> None:
+        """Check the record's signature, if it has one or needs one. `state` holds the record already."""
         event = record.event
         if not (isinstance(event, Decided) and event.allowed and event.action.kind in ("start_run", "approve")):
             return

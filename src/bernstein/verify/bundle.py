@@ -2,7 +2,7 @@
 
 1. The last line signs the file, the seal is in a signed checkpoint, and each record links to the one before
    (`audit.bundle`).
-2. The records are legal moves, with their permits, checks, cards and signatures (`verify.meaning`).
+2. The records are legal moves, with their permits, verdicts, checks, cards and signatures (`verify.meaning`).
 3. The blobs are exactly those that the header promises.
 """
 
@@ -23,6 +23,7 @@ class VerifiedBundle:
     cards: int
     withheld: int
     """Prompts and output that the bundle names by digest and does not hold."""
+    decisions: int
 
 
 def verify_bundle(data: bytes, name: str, trust: Trust, people: People | None = None) -> VerifiedBundle:
@@ -36,4 +37,6 @@ def verify_bundle(data: bytes, name: str, trust: Trust, people: People | None = 
             raise EvidenceError(f"{where}: the blob {digest} is missing.")
     if set(bundle.blobs) != auditor.present:
         raise EvidenceError(f"{name}: it holds a blob that no record names.")
-    return VerifiedBundle(bundle, history, RunNotes.of(history), auditor.cards, len(auditor.absent))
+    return VerifiedBundle(
+        bundle, history, RunNotes.of(history), auditor.cards, len(auditor.absent), auditor.verdicts.count
+    )

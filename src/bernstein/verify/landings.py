@@ -1,53 +1,60 @@
-"""In a run with allowed signers: is what landed the change that was signed, and were its signatures enough?"""
-
-from typing import TYPE_CHECKING
+"""Holds a change's lineage records against its attempt, its approvals, and what the policy was told about it."""
 
 from bernstein.errors import EvidenceError
 from bernstein.lineage.history import Delivery, History
-from bernstein.lineage.records import patch_digest
+from bernstein.lineage.records import patch_digest, producer_fields
 from bernstein.model.actions import Facts
-from bernstein.model.events import Decided
-from bernstein.model.paths import touched
-from bernstein.model.record import Record
-
-if TYPE_CHECKING:
-    from bernstein.policy.rules import Rules
+from bernstein.model.paths import is_state_file, touched
+from bernstein.policy.rules import Rules
 
 
-def check_signed_change(history: History, landing: Delivery) -> None:
-    """Records cannot show what merging two edits of one file gives. `lineage verify` asks git for that."""
+def check_producer(history: History, delivery: Delivery) -> None:
+    """Check that each file is credited to the attempt and the commit that its permit was for."""
+    expected = producer_fields(history.attempt(delivery))
+    expected |= {"landed": delivery.landed, "commit": delivery.commit, "base": delivery.base}
+    for file in delivery.files:
+        for name, value in expected.items():
+            if getattr(file, name) != value:
+                raise EvidenceError(f"the record of {file.path} does not match the attempt that made it, in {name}")
+
+
+def check_approved_change(history: History, landing: Delivery) -> None:
+    """Check that what landed is the change that was approved.
+
+    Records cannot show what merging two edits of one file gives. `lineage verify` asks git for that.
+    """
     attempt = history.attempt(landing)
-    if not (attempt.signatures and attempt.collected):
+    if not (attempt.approvals and attempt.collected):
         return
-    signed = next(
+    word = "signed" if attempt.signatures else "approved"
+    approved = next(
         (one.files for one in reversed(history.deliveries) if history.attempt(one) is attempt and not one.landed), ()
     )
-    if patch_digest(signed) != attempt.collected.patch_sha256:
-        raise EvidenceError("the patch that was signed is not the one in the attempt's lineage records")
+    if patch_digest(approved) != attempt.collected.patch_sha256:
+        raise EvidenceError(f"the patch that was {word} is not the one in the attempt's lineage records")
     since = history.landed[history.state.commits.index(attempt.route.base) : -1]
     meanwhile = {file.path for other in since for file in other.files}
-    shared = {file.change for file in signed if file.path in meanwhile}
+    shared = {file.change for file in approved if file.path in meanwhile}
     # Git carries an edit along with a file that either side has moved.
-    moved = {file.path for file in signed if file.change == "added" and "deleted" in shared}
+    moved = {file.path for file in approved if file.change == "added" and "deleted" in shared}
     merged = meanwhile | moved if shared else set()
-    ours, theirs = ({(one.path, one.mode, one.sha256) for one in files} for files in (signed, landing.files))
+    ours, theirs = ({(one.path, one.mode, one.sha256) for one in files} for files in (approved, landing.files))
     if strays := {path for path, _, _ in ours ^ theirs} - merged:
-        raise EvidenceError(f"{min(strays)} did not land as it was signed")
+        raise EvidenceError(f"{min(strays)} did not land as it was {word}")
 
 
-def check_enough(history: History, landing: Delivery, permit: Record, rules: "Rules") -> None:
-    """Asks the run's rules again, with the signatures that verified and the paths that landed."""
-    assert isinstance(permit.event, Decided)
-    signatures = history.attempt(landing).signatures
-    some, every = touched(rules.patterns, [file.path for file in landing.files])
-    proved: Facts = {
-        "approved": bool(signatures),
-        "approvals": len(signatures),
-        "approvers": sorted({name for signature in signatures for name in signature.names}),
-        "files": len(landing.files),
+def check_paths_told(landing: Delivery, told: Facts, rules: Rules) -> None:
+    """Check that the policy was told the truth about the files that then landed."""
+    paths = [file.path for file in landing.files]
+    some, every = touched(rules.patterns, paths)
+    true: Facts = {
+        "files": len(paths),
+        "deleted_files": sum(file.change == "deleted" for file in landing.files),
         "touches": sorted(some),
         "touches_only": list(every),
     }
-    ruling = rules.judge(permit.actor, "land", permit.run_id, rules.told("land", permit.event.facts | proved))
-    if not ruling.allowed:
-        raise EvidenceError(f"the run's policy denies this landing: {rules.explain(ruling.rules + ruling.errors)}")
+    for name, value in true.items():
+        if name in told and told[name] != value:
+            raise EvidenceError(f"the policy was told that {name} is {told[name]}, and of what landed it is {value}")
+    if any(map(is_state_file, paths)) and not told.get("state_files"):
+        raise EvidenceError("the policy was not told that the change touches .sdd/")

@@ -1,10 +1,11 @@
 """`lineage verify`: do a run's lineage records agree with the log, and with git?
 
-1. The log is proved, and the run's records fold legally (`lineage.history`).
+1. The log is proved. The caller has checked the run's moves and verdicts (`verify.meaning`).
 2. The records of each commit are exactly those that its diff and its attempt give: none missing, extra or different.
 3. Each card verifies, and each prompt and context file is there or was erased. Each chunk and each
    skill of the project's that a prompt drew on is in that attempt's base commit, as it was recorded.
-4. Any other commit of the current branch that claims the run holds that run's work, and nothing else.
+4. Each commit that claims the run has only true trailers. Any that is not the run's own holds that run's work, and
+   nothing else.
 5. Where a squash or a rebase has replaced the run's commits, their content is in the current branch's history.
 6. Files that no longer hold what the run landed are listed.
 """
@@ -12,6 +13,7 @@
 import hashlib
 import os
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from bernstein.audit.reader import Proof
@@ -30,11 +32,12 @@ from bernstein.repo.repository import Repository
 from bernstein.values import frozen
 from bernstein.verify.commits import check_delivery, final_files, match_commit, version, versions, versions_at
 from bernstein.verify.meaning import RunNotes, check_card, spawn_of
+from bernstein.verify.trailers import RunEvidence, check_trailers
 
 MAX_SEARCHED_COMMITS = 2000
 
-OtherRuns = Callable[[str], History]
-"""Finds the verified history of another run, for a squash that joins several."""
+OtherRuns = Callable[[str], RunEvidence]
+"""Finds the verified evidence of another run, for a squash that joins several."""
 
 
 @frozen
@@ -50,6 +53,8 @@ class VerifiedLineage:
     absent_commits: int
     compared_with: str
     changed_since: tuple[str, ...]
+    merged_tasks: frozenset[str]
+    """The landed tasks whose work is in the current branch or in the run's target."""
 
 
 def verify_lineage(loaded: Loaded, repo: Repository, other_runs: OtherRuns) -> VerifiedLineage:
@@ -68,7 +73,7 @@ def verify_lineage(loaded: Loaded, repo: Repository, other_runs: OtherRuns) -> V
     final = final_files(history.landed)
     own_commits_in_head = bool(head) and not gone and repo.is_ancestor(history.state.tip, head or "") if final else True
     if head:
-        rewritten = _claimants(repo, history, other_runs)  # step 4
+        rewritten = _claimants(repo, RunEvidence(history, loaded.proof.signers), other_runs)  # step 4
         if not own_commits_in_head and not _covers(repo, history, rewritten):
             rewritten |= _by_content(repo, history, final, required=bool(gone))  # step 5
     elif gone:
@@ -85,6 +90,7 @@ def verify_lineage(loaded: Loaded, repo: Repository, other_runs: OtherRuns) -> V
         absent_commits=len(gone),
         compared_with=short_ref(history.state.start.branch) if branch else "HEAD and the checkout",
         changed_since=_changed_since(repo, final, branch or head, on_disk=not branch),  # step 6
+        merged_tasks=_merged_tasks(repo, history, rewritten),
     )
 
 
@@ -113,31 +119,57 @@ def _check_sources(repo: Repository, history: History) -> None:
             )
 
 
-def _claimants(repo: Repository, history: History, other_runs: OtherRuns) -> dict[str, Match]:
+def _claimants(repo: Repository, run: RunEvidence, other_runs: OtherRuns) -> dict[str, Match]:
+    """Check each commit that claims the run, and return how those match that are not the run's own."""
+    history = run.history
     run_id, own = history.state.run_id, {*history.state.commits, *history.promoted}
+
+    @cache
+    def evidence_of(name: str) -> RunEvidence:
+        return run if name == run_id else other_runs(name)
+
     found = {}
-    for commit in commits.list_commits(repo, "HEAD", mentioning=run_id):
-        if commit.id not in own and run_id in commit.claims() and not is_clean_merge(repo, commit):
-            histories = [history if name == run_id else other_runs(name) for name in commit.claims()]
-            try:
-                found[commit.id] = match_commit(repo, commit, histories)
-            except EvidenceError as error:
-                raise EvidenceError(f"{error}. That commit's trailers say that it comes from run {run_id}.") from error
+    # The run's own commits count even while its work is not on the current branch.
+    for commit in commits.list_commits(repo, "--ignore-missing", "HEAD", history.state.tip, mentioning=run_id):
+        if run_id not in commit.claims():
+            continue
+        try:
+            check_trailers(commit, evidence_of)
+            if commit.id not in own and not is_clean_merge(repo, commit):
+                found[commit.id] = match_commit(repo, commit, [evidence_of(name).history for name in commit.claims()])
+        except EvidenceError as error:
+            raise EvidenceError(f"{error}. That commit's trailers say that it comes from run {run_id}.") from error
     return found
 
 
 def _covers(repo: Repository, history: History, rewritten: dict[str, Match]) -> bool:
     """Whether each landed task is in HEAD, as its own commit or as one that claims it."""
-    claimed = (
-        [commit.claims()[history.state.run_id] for commit in commits.list_commits(repo, "--no-walk", *rewritten)]
-        if rewritten
-        else []
-    )
-    tasks = set().union(*claimed)
-    return set() in claimed or all(
-        delivery.action.task in tasks or (repo.commit(delivery.commit) and repo.is_ancestor(delivery.commit, "HEAD"))
-        for delivery in history.landed
-    )
+    return len(_claimed_tasks(repo, history, rewritten) | _own_tasks(repo, history, "HEAD")) == len(history.landed)
+
+
+def _merged_tasks(repo: Repository, history: History, rewritten: dict[str, Match]) -> frozenset[str]:
+    # Looking at the run's own branch does not make its work merged.
+    in_head = repo.current_ref() != history.state.start.branch
+    own = _own_tasks(repo, history, history.state.start.target, *(["HEAD"] if in_head else []))
+    return frozenset(own | _claimed_tasks(repo, history, rewritten))
+
+
+def _own_tasks(repo: Repository, history: History, *branches: str) -> set[str]:
+    """Return the landed tasks whose own commit is in one of the branches."""
+    present = repo.trees(delivery.commit for delivery in history.landed)
+    tips = [f"^{tip}" for tip in map(repo.resolve, branches) if tip]
+    if not (present and tips):
+        return set()
+    outside = set(repo.git.text("rev-list", "--stdin", *tips, "--", stdin="\n".join(present).encode()).split())
+    return {one.action.task for one in history.landed if one.commit in present and one.commit not in outside}
+
+
+def _claimed_tasks(repo: Repository, history: History, rewritten: dict[str, Match]) -> set[str]:
+    """Return the landed tasks that these commits hold. One that names no task was matched with the whole run."""
+    found: set[str] = set()
+    for commit in commits.list_commits(repo, "--no-walk", *rewritten) if rewritten else ():
+        found |= commit.claims().get(history.state.run_id) or {one.action.task for one in history.landed}
+    return found
 
 
 def _by_content(

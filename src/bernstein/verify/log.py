@@ -1,8 +1,9 @@
 """`audit verify`: is this the log that the trusted key signed, and does it make sense?
 
 1. Each line follows the one before, and together they are what every checkpoint signed (`audit.reader`).
-2. Each run's records are legal moves, with their permits, checks, cards and signatures (`verify.meaning`).
-3. Outside runs too, each outcome has an earlier permit, and nothing was erased or archived under a legal hold.
+2. Each run's records are legal moves, with their permits, verdicts, checks, cards and signatures (`verify.meaning`).
+3. Outside runs too, each verdict is its policy's, each outcome has an earlier permit, and nothing was erased or
+   archived under a legal hold.
 4. Each blob that a record names is there, unchanged, or its erasure is logged.
 5. The files that the first record binds are unchanged.
 6. Each timestamp is over a checkpoint of this log.
@@ -81,6 +82,7 @@ class VerifiedLog:
     stamps: tuple[Stamp, ...]
     created: ev.LogCreated
     upkeep: Upkeep
+    decisions: int
 
 
 @dataclass
@@ -105,6 +107,7 @@ class _Log:
         self.auditor.check_blobs(record, [])  # step 4
         try:
             self._outside_run(record)
+            self.auditor.verdicts.check(record, None)
             self.watch(record, None)
         except EvidenceError as error:
             raise at(record, error) from error
@@ -170,4 +173,15 @@ def verify_log(
     assert log.created
     every_key = all(number in basis.chain_keys for number in range(len(proof.signers.generations)))
     stamps, blobs, erased = tuple(log.stamps), len(auditor.present), len(log.upkeep.erased)
-    return VerifiedLog(proof, every_key, auditor.cards, blobs, erased, auditor.runs(), stamps, log.created, log.upkeep)
+    return VerifiedLog(
+        proof,
+        every_key,
+        auditor.cards,
+        blobs,
+        erased,
+        auditor.runs(),
+        stamps,
+        log.created,
+        log.upkeep,
+        auditor.verdicts.count,
+    )

@@ -1,19 +1,25 @@
 """Whether proved records make sense. The same rules hold for a log and for a bundle."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from bernstein.audit.blobs import BlobSource, MissingBlobError
 from bernstein.errors import EvidenceError
+from bernstein.evidence.state import RunState
 from bernstein.identity.cards import Grant, verify_card
 from bernstein.identity.signers import Signers
 from bernstein.lineage.history import History
 from bernstein.model import actions as act
 from bernstein.model import events as ev
 from bernstein.model.record import Record
+from bernstein.model.text import one_line
 from bernstein.signatures.people import People
 from bernstein.values import frozen
 from bernstein.verify.approvals import Signatures
+from bernstein.verify.landings import check_approved_change, check_paths_told, check_producer
+from bernstein.verify.shortfalls import is_unchecked, red_checks
+from bernstein.verify.verdicts import Verdicts
 
 
 @frozen
@@ -25,6 +31,8 @@ class RunNotes:
     sealed: bool
     landed: int
     unchecked: tuple[str, ...]
+    landed_red: tuple[str, ...]
+    """Tasks that landed while a check failed, as it had on the base."""
     unconfined: bool
     skipped_gates: tuple[str, ...]
     first_seq: int
@@ -44,7 +52,8 @@ class RunNotes:
             status=state.status,
             sealed=state.sealed,
             landed=len(done),
-            unchecked=tuple(task.spec.id for task in done if not task.last.passed_checks),
+            unchecked=tuple(task.spec.id for task in done if is_unchecked(state, task.last)),
+            landed_red=tuple(task.spec.id for task in done if red_checks(task.last)),
             unconfined=not state.always_confined,
             skipped_gates=state.start.skipped_gates,
             first_seq=history.span.start,
@@ -111,16 +120,20 @@ class Auditor:
     absent: dict[str, str] = field(default_factory=dict)
     """Free text that is not there, and the last record to name each. The caller judges whether it may be gone."""
     _runs: dict[str, History | RunNotes] = field(default_factory=dict)
+    _landing_facts: dict[int, act.Facts] = field(default_factory=dict)
+    """What the policy was told, for each permit to land that has no outcome yet."""
 
     def __post_init__(self) -> None:
         self._signatures = Signatures(self.blobs, self.allowed_signers)
+        self.verdicts = Verdicts(self.blobs)
 
     def in_run(self, record: Record, signers: Signers) -> History:
-        """Every move must be legal, every effect permitted, and every landed tree checked (`evidence.apply`)."""
+        """Check a run's next record: its move, its blobs, its card, its signature, its facts and its verdict."""
         assert record.run_id
         history = self._runs.get(record.run_id) or History.opened_by(record, self.blobs)
         if isinstance(history, RunNotes):
             raise EvidenceError(f"{record.where}: run {history.run_id} was already sealed.")
+        before, deliveries = history.state, len(history.deliveries)
         history.add(record)
         self.check_blobs(record, history.state.spec.blobs() if history.state.records == 1 else [])
         self.cards += check_card(record, self.blobs, signers) is not None
@@ -129,11 +142,32 @@ class Auditor:
         ):
             check_placed(record, spawn, self.blobs, signers)
         try:
-            self._signatures.check(record, history, signers.current.key.name)
+            self._signatures.check(record, history.state, signers.current.key.name)
+            if isinstance(event, ev.Decided):
+                self._check_decision(record, event, before)
+            if len(history.deliveries) > deliveries:
+                self._check_delivery(history)
         except EvidenceError as error:
             raise at(record, error) from error
         self._runs[record.run_id] = RunNotes.of(history) if history.state.sealed else history
         return history
+
+    def _check_decision(self, record: Record, event: ev.Decided, before: RunState) -> None:
+        self.verdicts.check(record, before)
+        if isinstance(event.action, act.StartRun):
+            for profile in event.action.conditions.profiles:
+                if f"{profile}.cedar" not in self.verdicts.rules(event.policy).sources:
+                    raise EvidenceError(f"the run claims the profile {one_line(profile)}, and lacks its policy")
+        elif isinstance(event.action, act.Land) and event.allowed:
+            self._landing_facts[record.seq] = event.facts
+
+    def _check_delivery(self, history: History) -> None:
+        delivery = history.deliveries[-1]
+        check_producer(history, delivery)
+        if delivery.landed:
+            check_approved_change(history, delivery)
+            rules = self.verdicts.rules(history.state.policy)
+            check_paths_told(delivery, self._landing_facts.pop(delivery.permit), rules)
 
     def check_blobs(self, record: Record, also: list[str]) -> None:
         for digest in {*record.event.blobs(), *also} - self.present:
@@ -148,3 +182,10 @@ class Auditor:
     def runs(self) -> tuple[RunNotes, ...]:
         notes = (run if isinstance(run, RunNotes) else RunNotes.of(run) for run in self._runs.values())
         return tuple(run for run in notes if run.status != "refused")
+
+
+def check_run(records: Iterable[Record], blobs: BlobSource, signers: Signers, people: People | None = None) -> None:
+    """Check one run's proved records as `audit verify` would."""
+    auditor = Auditor(blobs, people)
+    for record in records:
+        auditor.in_run(record, signers)

@@ -9,16 +9,12 @@ from bernstein.audit.reader import Witness
 from bernstein.crypto.note import Verifier, unbase64
 from bernstein.errors import EvidenceError, UndecidedError
 from bernstein.identity.trust import Trust
-from bernstein.lineage.history import History
 from bernstein.model.text import one_line
 from bernstein.repo import commits, evidence
-from bernstein.repo.commits import Commit
-from bernstein.repo.merges import is_clean_merge
 from bernstein.repo.repository import Repository
 from bernstein.signatures.people import People
-from bernstein.values import frozen
 from bernstein.verify.bundle import VerifiedBundle, verify_bundle
-from bernstein.verify.commits import claimed_work, match_commit
+from bernstein.verify.trailers import RunEvidence
 
 TrustFor = Callable[[str], Trust]
 """Whom to trust for the log with that id."""
@@ -74,36 +70,6 @@ class Bundles:
             self._opened[run_id] = found
         return self._opened[run_id]
 
-    def history(self, run_id: str) -> History:
-        return self.of(run_id).history
-
-
-@frozen
-class Judgement:
-    commit: str
-    subject: str
-    verdict: str
-    """verified, none, failed or undecided."""
-    runs: tuple[str, ...] = ()
-    matched: str | None = None
-    reason: str | None = None
-    unchecked: bool = False
-    unconfined: bool = False
-
-
-def judge(commit: Commit, bundles: Bundles, *, require: bool) -> Judgement:
-    runs = tuple(commit.claims())
-    # Such a merge needs no evidence: the commits that it joins are judged themselves.
-    if is_clean_merge(bundles.repo, commit):
-        return Judgement(commit.id, commit.subject, "none", reason="a merge that adds nothing of its own")
-    if not runs:
-        return Judgement(commit.id, commit.subject, "failed" if require else "none", reason="it is not from a run")
-    try:
-        found = [bundles.of(run_id) for run_id in runs]
-        matched = match_commit(bundles.repo, commit, [one.history for one in found])
-        work = [one.history.attempt(delivery) for one in found for delivery in claimed_work(commit, one.history)]
-    except (EvidenceError, UndecidedError) as error:
-        verdict = "failed" if isinstance(error, EvidenceError) else "undecided"
-        return Judgement(commit.id, commit.subject, verdict, runs, reason=str(error))
-    unchecked, unconfined = not all(attempt.passed_checks for attempt in work), any(one.run.unconfined for one in found)
-    return Judgement(commit.id, commit.subject, "verified", runs, matched, None, unchecked, unconfined)
+    def evidence(self, run_id: str) -> RunEvidence:
+        found = self.of(run_id)
+        return RunEvidence(found.history, found.bundle.signers)

@@ -23,7 +23,8 @@ from bernstein.repo.fetched import fetch_range
 from bernstein.repo.git import GitError
 from bernstein.reports.gating import gate_verdict
 from bernstein.values import frozen
-from bernstein.verify.travelling import Bundles, judge
+from bernstein.verify.ci_gate import Requirements, judge
+from bernstein.verify.travelling import Bundles
 
 MAX_COMMITS = 1000
 MAX_SUMMARY_BYTES = 20_000
@@ -46,7 +47,7 @@ class LineageCheck:
     installation: Installation
     store: Store
     trust: Trust
-    require: bool
+    requirements: Requirements
 
     async def post(self, asked: Asked) -> str:
         """Returns the conclusion."""
@@ -56,7 +57,14 @@ class LineageCheck:
             code, lines = 1, ["Nothing was verified. Mend the cause, and re-run this check.", one_line(str(error), 600)]
         whole = "\n".join(lines).encode(errors="replace")
         text = whole[:MAX_SUMMARY_BYTES].decode(errors="ignore") + "\n[cut short]" * (len(whole) > MAX_SUMMARY_BYTES)
-        command = f"bernstein lineage gate {asked.base}..{asked.head}{' --require' * self.require} --public-key TRUST"
+        command = " ".join(
+            [
+                "bernstein lineage gate",
+                f"{asked.base}..{asked.head}",
+                *self.requirements.as_flags(),
+                "--public-key TRUST",
+            ]
+        )
         run = {
             "name": asked.name,
             "head_sha": asked.head,
@@ -87,9 +95,8 @@ class LineageCheck:
             if len(commits := in_range(copy, f"{asked.base}..{asked.head}")) > MAX_COMMITS:
                 raise BernsteinError(f"the pull request is over the limit of {MAX_COMMITS} commits.")
             bundles = Bundles(copy, self.trust.for_log)
-            return gate_verdict(
-                [judge(one, bundles, require=self.require) for one in commits[::-1]], require=self.require
-            )
+            judged = [judge(one, bundles, self.requirements) for one in reversed(commits)]
+            return gate_verdict(judged, require=self.requirements.require)
 
     async def _create(self, asked: Asked, run: Mapping[str, object], token: str) -> None:
         """It looks before each try, since a reply may have been lost."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bernstein.evidence.state import Attempt
+from bernstein.evidence.versions import release_of
 from bernstein.lineage.affected import plan_of
 from bernstein.model import actions as act
 from bernstein.model import events as ev
@@ -11,10 +12,10 @@ from bernstein.model.money import dollars
 from bernstein.model.network import authority
 from bernstein.model.record import Record
 from bernstein.model.text import short_ref
-from bernstein.reports.compliance import measures
 from bernstein.reports.compliance.evidence import Evidence, ProvedRun
 from bernstein.reports.costs import Total
-from bernstein.reports.summary import task_status
+from bernstein.reports.statuses import task_status
+from bernstein.verify.shortfalls import passed_checks
 
 Row = dict[str, Any]
 ENDINGS = {"done": "all done", "failed": "a task or a check failed", "unpromoted": "its work was not promoted"}
@@ -49,7 +50,7 @@ def about(run: ProvedRun) -> Row:
         "sandbox": last.sandbox.backend,
         "allowed_hosts": sorted({host for terms in run.terms for host in terms.allow_network + terms.allow_index}),
         "budget": None if last.budget is None else dollars(last.budget),
-        "version": state.start.version,
+        "version": release_of(state.start.version),
         "changed_since": list(run.changed_since),
         **cost(run.attempts),
     }
@@ -66,12 +67,13 @@ def changes(run: ProvedRun) -> Iterator[Row]:
             "record": run.find("task.landed", attempt)[-1].seq,
             "commit": delivery.commit,
             "promoted": run.state.promotion.phase == "promoted",
+            "reached_branch": run.reached_branch(task),
             "files": [{"path": file.path, "change": file.change, "sha256": file.sha256} for file in delivery.files],
             "agent": attempt.route.agent,
             "model": attempt.model,
             "model_observed": bool(attempt.by_model),
             "attempts": sum(1 for one in task.attempts if one.spawn),
-            "checks": [check.plain() for check in measures.passed(run, attempt)],
+            "checks": [check.plain() for check in passed_checks(run.state, attempt)],
             "approvals": [_person(one.by, one.signature) | {"reason": one.reason} for one in attempt.approvals],
             **cost(task.attempts),
         }

@@ -37,7 +37,7 @@ def label(record: Record) -> str:
 
 @frozen
 class ProvedRun:
-    """A run whose records verified and whose decisions replayed."""
+    """A run whose records verified and whose verdicts hold."""
 
     history: History
     records: Sequence[Record]
@@ -48,6 +48,10 @@ class ProvedRun:
     bases: frozenset[str] = frozenset()
     """The commits that attempts began at and git holds, against which their prompts' sources were checked."""
     changed_since: tuple[str, ...] = ()
+    merged_tasks: frozenset[str] = frozenset()
+    """The tasks whose work git shows on the current branch or on the run's target, however it came there."""
+    rewritten: frozenset[str] = frozenset()
+    """The commits that hold its work after a squash or a rebase."""
     stamp: Record | None = None
     """A trusted authority's timestamp that covers the whole run."""
     witnessed: bool = False
@@ -80,6 +84,10 @@ class ProvedRun:
     def attempts(self) -> list[Attempt]:
         """Those whose agent was started, the planner's and the reviewers' too."""
         return [attempt for task in self.state.tasks.values() for attempt in task.attempts if attempt.spawn]
+
+    def reached_branch(self, task: TaskState) -> bool:
+        """Whether a landed change went further than the run's own branch."""
+        return self.state.promotion.phase == "promoted" or task.spec.id in self.merged_tasks
 
     def kept(self, digest: str) -> bool:
         try:
@@ -118,6 +126,16 @@ class ProvedRun:
 
 
 @frozen
+class UncoveredCommit:
+    """A commit of the period that says an agent made it, and that no run of the report accounts for."""
+
+    commit: str
+    subject: str
+    runs: tuple[str, ...]
+    """The runs that it claims, if any."""
+
+
+@frozen
 class Evidence:
     source: str
     """What was asked for, in words."""
@@ -131,6 +149,9 @@ class Evidence:
     """That key came from the operator's machine, and not from a trust file."""
     refusals: Sequence[Record] = field(default=())
     """In a period: the denials that belong to no run that started."""
+    uncovered: Sequence[UncoveredCommit] = ()
+    branch_unread: bool = False
+    """In a period: the branch could not be searched for uncovered commits."""
 
     @property
     def exit_code(self) -> int:

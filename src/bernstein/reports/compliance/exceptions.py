@@ -12,6 +12,7 @@ from bernstein.model.text import count
 from bernstein.reports.compliance import measures
 from bernstein.reports.compliance.evidence import ProvedRun
 from bernstein.values import frozen
+from bernstein.verify.shortfalls import is_unchecked, red_checks
 
 
 @frozen
@@ -119,9 +120,18 @@ def _skipped(run: ProvedRun) -> str:
     return f"{', '.join(start.skipped_gates)}: {start.skip_reason}" * bool(start.skipped_gates)
 
 
+def _unchecked(run: ProvedRun) -> Iterator[Instance]:
+    for task in run.landed:
+        if is_unchecked(run.state, task.last):
+            yield _instance(run, task.spec.id, "no command passed", run.find("task.landed", task.last))
+
+
 def _unpromoted(run: ProvedRun) -> str:
-    stayed = run.landed and run.state.promotion.phase != "promoted"
-    return f"{count(len(run.landed), 'change')} on {run.state.start.branch.removeprefix('refs/heads/')}" * bool(stayed)
+    if not run.landed or run.state.promotion.phase == "promoted":
+        return ""
+    left = f"{count(len(run.landed), 'change')} on {run.state.start.branch.removeprefix('refs/heads/')}"
+    merged = sum(map(run.reached_branch, run.landed))
+    return f"{left}, of which someone has merged {merged} since" if merged else left
 
 
 def _unchecked_merge(run: ProvedRun) -> str:
@@ -146,7 +156,7 @@ KINDS = (
         "Agents ran with no sandbox, and could reach the keys that sign this evidence",
         lambda run: f"sandbox {run.state.conditions.sandbox.backend}" * (not run.confined),
     ),
-    _changes("unchecked", "It landed with no passing check", lambda one: "no check passed" * (not one.passed_checks)),
+    Kind("unchecked", "change", "It landed with no command that checked it", _unchecked),
     _attempts("unobserved", "The gateway did not see the model and the tokens", _unobserved),
     Kind("erased", "text", "A prompt or an output was erased, and only its digest remains", _erased),
     _runs(
@@ -172,7 +182,7 @@ KINDS = (
     _changes(
         "still failing",
         "It landed while a check failed, as it had before the run",
-        lambda one: ", ".join(measures.still_red(one)),
+        lambda one: ", ".join(red_checks(one)),
     ),
     _changes(
         "changed checks",

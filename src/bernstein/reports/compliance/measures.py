@@ -9,9 +9,9 @@ from bernstein.lineage.affected import plan_of
 from bernstein.model.events import Decided
 from bernstein.model.network import reach
 from bernstein.model.record import Record
-from bernstein.model.spec import Check
 from bernstein.reports.compliance.evidence import ProvedRun
 from bernstein.values import frozen
+from bernstein.verify.shortfalls import is_unchecked, red_checks
 
 _START, _RESUME = "gate.decision:start_run", "gate.decision:resume_run"
 
@@ -75,19 +75,8 @@ def observed(_run: ProvedRun, attempt: Attempt) -> bool:
     return attempt.usage_source == "observed" and not attempt.by_login
 
 
-def passed(run: ProvedRun, attempt: Attempt) -> list[Check]:
-    checks = run.state.signals_of(run.state.tasks[attempt.route.task]) + run.state.spec.gates
-    return [check for check in checks if check.name in attempt.passed_checks]
-
-
-def still_red(attempt: Attempt) -> list[str]:
-    return [one.name for one in (attempt.candidate.results if attempt.candidate else ()) if one.status != "passed"]
-
-
 def _tested(run: ProvedRun, attempt: Attempt) -> bool:
-    # That a file exists, or that a model likes the change, is no test.
-    ran = any(check.runs for check in passed(run, attempt))
-    return ran and not still_red(attempt) and not run.state.start.skipped_gates
+    return not (is_unchecked(run.state, attempt) or red_checks(attempt) or run.state.start.skipped_gates)
 
 
 def weakened(attempt: Attempt) -> tuple[str, ...]:
@@ -150,10 +139,13 @@ def _capped(run: ProvedRun) -> bool:
 _MEASURES = (
     Measure(
         "logged",
-        "Every action passed the gate and is in the signed log, from start to seal, and every decision replays",
+        "Every action passed the gate and is in the signed log, from start to seal, and every verdict is its policy's",
         "Let the run finish, with `resume`.",
         (_START, "run.started", "run.sealed"),
-        ("test_a_permit_is_on_disk_under_a_checkpoint_and_works_once", "test_replay_derives_every_decision_again"),
+        (
+            "test_a_permit_is_on_disk_under_a_checkpoint_and_works_once",
+            "test_every_verifier_fails_a_verdict_that_the_recorded_policy_does_not_give",
+        ),
         of_run=lambda run: run.state.sealed,
     ),
     Measure(

@@ -4,6 +4,8 @@ from dataclasses import asdict
 from typing import Any
 
 from bernstein import __version__
+from bernstein.model.text import count
+from bernstein.reports import caveats
 from bernstein.reports.compliance import answers, exceptions
 from bernstein.reports.compliance.controls import NOT_COVERED, PARTLY, SUPPORTED, Control, Framework
 from bernstein.reports.compliance.evidence import Evidence
@@ -36,6 +38,10 @@ def _doubt(evidence: Evidence) -> str | None:
         return None
     if not all(run.confined for run in evidence.runs):
         return "agents ran unconfined, and could reach the keys that sign this evidence"
+    if evidence.uncovered:
+        return f"the branch has {count(len(evidence.uncovered), 'agent commit')} that this report does not cover"
+    if evidence.branch_unread:
+        return "the branch could not be searched for agent commits that this report does not cover"
     return "the verification is undecided" if evidence.exit_code else None
 
 
@@ -55,6 +61,16 @@ def _judged(control: Control, measured: dict[str, dict[str, Any]], doubt: str | 
     }
 
 
+def _not_proved(evidence: Evidence) -> list[str]:
+    passed = {step.name for step in evidence.steps if step.result == "passed"}
+    lines = [*caveats.not_proved(own_list="Signatures" in passed), caveats.REWRITTEN]
+    if "Lineage" not in passed:
+        lines.append(caveats.GIT)
+    if any(run.rewritten for run in evidence.runs):
+        lines.append(caveats.SQUASHED)
+    return [*lines, caveats.CLOCK]
+
+
 def compile_report(evidence: Evidence, framework: Framework, made: str) -> dict[str, Any]:
     runs, doubt = evidence.runs, _doubt(evidence)
     cited = {name for control in framework.controls for name in control.evidence}
@@ -72,9 +88,11 @@ def compile_report(evidence: Evidence, framework: Framework, made: str) -> dict[
         "key": evidence.key,
         "own_key": evidence.own_key,
         "verification": [asdict(step) for step in evidence.steps],
+        "not_proved": _not_proved(evidence),
         "runs": [answers.about(run) for run in runs],
         **answers.cost(attempt for run in runs for attempt in run.attempts),
         "changes": [row for run in runs for row in answers.changes(run)],
+        "uncovered_commits": [asdict(commit) for commit in evidence.uncovered],
         "setbacks": [row for run in runs for row in answers.setbacks(run)],
         "denials": answers.denials(evidence),
         "exceptions": [

@@ -1,0 +1,22 @@
+"""What a landed commit's trailers say of its attempt. The engine writes these, and verifiers derive them again."""
+
+from bernstein.evidence.state import Attempt
+
+OF_THE_RUN = ("Run", "Log", "Checkpoint")
+OF_AN_ATTEMPT = ("Task", "Attempt", "Agent", "Model", "Prompt-SHA256", "Checks", "Approved-By")
+
+
+def attempt_trailers(attempt: Attempt) -> dict[str, str]:
+    """Return each trailer's value by its name. One with an empty value is not written."""
+    assert attempt.prepared
+    values = (
+        attempt.route.task,
+        str(attempt.route.attempt),
+        attempt.route.agent,
+        attempt.model or "",
+        attempt.prepared.prompt,
+        " ".join(attempt.passed_checks) or "none",
+        attempt.approved_by,
+    )
+    # A line break in a value would begin another trailer.
+    return {name: " ".join(value.split()) for name, value in zip(OF_AN_ATTEMPT, values, strict=True)}

@@ -1,0 +1,10 @@
+"""The names under which users see a task's state."""
+
+from bernstein.evidence.state import TaskState
+from bernstein.model.commands import WITHDRAWN
+
+
+def task_status(task: TaskState) -> str:
+    """The public name of a phase. The scheduler's finer ones are not part of the contract."""
+    names = {"ready": "running", "exited": "running", "rejected": "pending", "awaiting": "awaiting_approval"}
+    return WITHDRAWN[task.withdrawn.kind] if task.withdrawn else names.get(task.phase, task.phase)

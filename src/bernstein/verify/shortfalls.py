@@ -1,0 +1,38 @@
+"""The ways in which true evidence can show that work fell short. A reviewer can allow each one by its name."""
+
+from typing import Literal
+
+from bernstein.evidence.state import Attempt, RunState
+from bernstein.model.spec import Check
+
+Shortfall = Literal["unchecked", "unconfined", "red-check", "skipped-check"]
+
+
+def passed_checks(state: RunState, attempt: Attempt) -> list[Check]:
+    checks = state.signals_of(state.tasks[attempt.route.task]) + state.spec.gates
+    return [check for check in checks if check.name in attempt.passed_checks]
+
+
+def is_unchecked(state: RunState, attempt: Attempt) -> bool:
+    """Whether no command passed on the work. That a file exists, or that a model likes a change, is no test."""
+    return not any(check.runs for check in passed_checks(state, attempt))
+
+
+def red_checks(attempt: Attempt) -> list[str]:
+    """Return the checks that failed on the tree that landed, and were excused since they had failed on the base."""
+    results = attempt.candidate.results if attempt.candidate else ()
+    return [result.name for result in results if result.status != "passed"]
+
+
+def shortfalls(state: RunState, landed: list[Attempt]) -> dict[Shortfall, str]:
+    """Return each way in which this work of a run fell short, with a description."""
+    found: dict[Shortfall, str] = {}
+    if any(is_unchecked(state, attempt) for attempt in landed):
+        found["unchecked"] = "no command checked it"
+    if not state.always_confined:
+        found["unconfined"] = "its agents ran unconfined"
+    if red := sorted({name for attempt in landed for name in red_checks(attempt)}):
+        found["red-check"] = f"it landed while {', '.join(red)} failed"
+    if state.start.skipped_gates:
+        found["skipped-check"] = f"its run skipped {', '.join(state.start.skipped_gates)}"
+    return found

@@ -1,0 +1,15 @@
+"""Runs the real command with a change to its code, as a dishonest engineer or a later release would have it."""
+
+import sys
+from contextlib import contextmanager
+
+
+@contextmanager
+def patched(project, code):
+    """`code` runs before each command in the block."""
+    real = project.command
+    project.command = [sys.executable, "-P", "-c", f"{code}\nfrom bernstein.cli.main import main\nmain()"]
+    try:
+        yield
+    finally:
+        project.command = real
