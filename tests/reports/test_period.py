@@ -3,7 +3,7 @@
 from bernstein.reports.compliance.controls import SUPPORTED
 from tests.support.project import Project, gate, step
 
-PERIOD = ("compliance", "report", "--framework", "eu-ai-act", "--since", "1d")
+PERIOD = ("compliance", "report", "--framework", "dora", "--since", "1d")
 
 
 def statuses(report):
