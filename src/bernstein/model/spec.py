@@ -136,6 +136,8 @@ class RunSpec(Frozen):
     tasks: tuple[Task, ...]
     """In landing order: every task comes after all that it waits for."""
     gates: tuple[Check, ...] = ()
+    unstartable_checks: dict[str, str] = {}  # noqa: RUF012
+    """Checks that were detected and cannot start in the sandbox, each with the reason. They are not in `gates`."""
     agents: dict[str, Manifest] = {}  # noqa: RUF012
     agent_settings: Digest | None = None
     """The agents' `env` and `home_files`, apart from the rest, since they can hold a secret and this is for good."""
