@@ -157,10 +157,8 @@ def test_a_ticket_cannot_show_agents_a_file_outside_the_project(project):
 def test_of_twenty_processes_that_claim_at_once_exactly_one_gets_each_row(project):
     project.write({".sdd/runtime/task-backlog.json": json.dumps([{"id": f"r{n}", "mine": n} for n in range(8)])})
     tickets(project, **{f"t{n}": "# Ticket" for n in range(4)})
-    command = [*project.command, "backlog", "claim", "--agent-id"]
     claims = [
-        subprocess.Popen([*command, f"w{n}"], cwd=project.root, env=project.env, stdout=subprocess.PIPE, text=True)
-        for n in range(20)
+        project.popen("backlog", "claim", "--agent-id", f"w{n}", stdout=subprocess.PIPE, text=True) for n in range(20)
     ]
     got = {claim.communicate()[0].strip(): claim.args[-1] for claim in claims}
     assert {claim.returncode for claim in claims} == {0}

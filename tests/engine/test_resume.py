@@ -1,7 +1,6 @@
 import resource
 import shutil
 import signal
-import subprocess
 import time
 import uuid
 
@@ -118,7 +117,7 @@ def test_stop_drains_the_run_and_force_ends_it(project):
     project.plan(*(step(latch.path.name, latch.wait, f"touch {latch.path.name}") for latch in latches), max_agents=1)
     running = project.start("run", "plan.yaml", *latches[0].flags)
     latches[0].reached()
-    stopping = subprocess.Popen([*project.command, "stop"], cwd=project.root, env=project.env)
+    stopping = project.popen("stop")
     running.until("run.draining")
     latches[0].release()
     assert (stopping.wait(), running.finish().statuses) == (0, {"a": "done", "b": "pending"})

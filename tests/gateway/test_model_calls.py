@@ -1,5 +1,4 @@
 import json
-import sys
 import threading
 
 import jwt
@@ -185,7 +184,7 @@ def test_a_key_in_the_plan_or_a_context_file_is_refused_before_it_is_recorded(pr
 
 def test_a_call_whose_pricing_fails_is_still_recorded(agent, project, model):
     broken = "from bernstein.gateway.meter import Meter; Meter.bill = lambda _: 1 / 0"
-    project.command = [sys.executable, "-P", "-c", f"{broken}; from bernstein.cli.main import main; main()"]
+    project.patch(broken)
     done, _ = agent(f"call({CHAT}); call({CHAT})", code=1)
     [called] = project.records("model.called")
     assert (called["details"]["cost_micro_usd"], done.tasks["a"]["cause"], len(model.calls)) == (None, "error", 1)

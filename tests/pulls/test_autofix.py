@@ -180,8 +180,7 @@ def test_the_watcher_runs_in_the_background_and_stopping_it_pauses_its_fixer(pro
     assert "trifecta" in project("autofix", "start", "--allow-network", "any", code=2).err
     try:
         project("autofix", "start", "--config", "watch.yaml", *latch.flags, code=0)
-        options = {"cwd": project.root, "env": project.env, "stdout": subprocess.PIPE, "text": True}
-        project.started.append(attached := subprocess.Popen([*project.command, "autofix", "attach"], **options))
+        project.started.append(attached := project.popen("autofix", "attach", stdout=subprocess.PIPE, text=True))
         assert "running here already" in project(*ONCE, code=2).err
         hub.wait_for(lambda: hub.seen("GET", ".*/status"))
         hub.check(hub.tip(branch), log(latch.wait, "echo x > fixed.txt"))

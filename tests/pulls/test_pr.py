@@ -72,8 +72,7 @@ def test_an_update_keeps_what_people_wrote_and_pushed(project, hub, run):
 def test_two_at_once_a_rate_limit_and_a_lost_reply_make_one_pull_request(project, hub, run):
     hub.fail("POST", PULLS, (403, {"message": "secondary rate limit"}, {"retry-after": "0"}))
     hub.fail("POST", PULLS, after_effect=True)
-    options = {"cwd": project.root, "env": project.env, "stdout": subprocess.PIPE, "text": True}
-    both = [subprocess.Popen([*project.command, "pr"], **options) for _ in range(2)]
+    both = [project.popen("pr", stdout=subprocess.PIPE, text=True) for _ in range(2)]
     assert sorted(one.communicate()[0].split()[0] for one in both) == ["Opened", "Updated"]
     assert len(hub.pulls) == len(project.decisions("track_pull")) == 1
 

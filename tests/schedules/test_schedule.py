@@ -4,17 +4,16 @@ import json
 import os
 import select
 import subprocess
-import sys
 from datetime import datetime
-from pathlib import Path
 
 import pytest
 
-from tests.support.project import step
+from tests.support.forks import children_of
+from tests.support.project import SCRIPTS, step
 
 CLOCK = """
 import sys, time
-if "schedule" in sys.orig_argv:
+if "schedule" in sys.argv:
     def read():
         with open({path!r}) as file:
             return float(file.read())
@@ -26,8 +25,8 @@ MARK = "echo fired >> marks"
 @pytest.fixture
 def clock(project):
     (folder := project.base / "clock").mkdir()
-    (folder / "sitecustomize.py").write_text(CLOCK.format(path=str(folder / "now")))
-    project.env["PYTHONPATH"] = str(folder)
+    project.clock_patch = CLOCK.format(path=str(folder / "now"))
+    project.patch(project.clock_patch)
 
     def move(text):
         (folder / "next").write_text(str(datetime.fromisoformat(text).timestamp()))
@@ -59,10 +58,8 @@ def marks(project):
 
 class Runner:
     def __init__(self, project, *flags, stderr=None):
-        command = [*project.command, "schedule", "run", "--json", "--interval=1", *map(str, flags)]
-        self.process = subprocess.Popen(
-            command, cwd=project.root, env=project.env, stdout=subprocess.PIPE, stderr=stderr, bufsize=0
-        )
+        words = ["schedule", "run", "--json", "--interval=1", *flags]
+        self.process = project.popen(*words, stdout=subprocess.PIPE, stderr=stderr, bufsize=0)
         project.started.append(self.process)
 
     def next(self):
@@ -157,8 +154,8 @@ def test_a_run_that_is_killed_is_told_with_its_remedy_and_not_fired_again(projec
     runner = Runner(project, "--once", *latch.flags)
     assert runner.next() == "fired 10:00"
     latch.reached()
-    [child] = Path(f"/proc/{runner.process.pid}/task/{runner.process.pid}/children").read_text().split()
-    os.kill(int(child), 9)
+    [child] = children_of(runner.process.pid)
+    os.kill(child, 9)
     assert runner.next() == "interrupted" and "bernstein resume" in runner.told["notes"][-1]
     assert runner.process.wait() == 1 and once(project) == []
     latch.abandon()
@@ -185,10 +182,9 @@ RARER = ("torn:0", "unsigned:0", "after:1", "torn:2", "unsigned:2", "before:3")
 def test_a_runner_killed_at_any_append_fires_once_and_records_the_miss_once(project, clock, moment):
     add(project)
     clock("2026-06-01T11:00Z")
-    crash = [sys.executable, "-P", Path(__file__).parents[1] / "support/crash.py", moment]
-    real, project.command = project.command, crash
-    project("schedule", "run", "--once", code=-9)
-    project.command = real
+    project.patch(f"{project.clock_patch}\nimport runpy; runpy.run_path({SCRIPTS['crash']!r})")
+    project(moment, "schedule", "run", "--once", code=-9)
+    project.patch(project.clock_patch)
     once(project)
     statuses = [one["status"] for one in project.json("schedule", "show", "job")["firings"]]
     assert [one for one in statuses if one != "not_started"] == ["missed", "done"] and marks(project) == 1

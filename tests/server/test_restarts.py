@@ -15,16 +15,13 @@ from bernstein.engine.control import Request
 from bernstein.service.board import Board
 from tests.server.test_tasks import CALL, WORKER
 from tests.support.api import Api, task
+from tests.support.forks import children_of
 from tests.support.people import People
 from tests.support.project import gate, python, step
 
 
 def engine_of(api):
-    [child] = {
-        int(number)
-        for file in Path(f"/proc/{api.running.process.pid}/task").glob("*/children")
-        for number in file.read_text().split()
-    }
+    [child] = children_of(api.running.process.pid)
     return child
 
 

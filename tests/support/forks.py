@@ -12,6 +12,9 @@ import threading
 from functools import cache
 from pathlib import Path
 
+BERNSTEIN = (sys.executable, "-P", "-m", "bernstein")
+OPTIONS = {"bufsize", "cwd", "env", "pass_fds", "start_new_session", "stderr", "stdin", "stdout", "text"}
+SERVER_NAME = "fork-server"
 SERVER_ENV = {"LANG": "C.UTF-8", "HOME": "/nonexistent", "PATH": "/nonexistent"}
 # The loader, the interpreter or a library reads these once, before a fork could be given them.
 READ_AT_START = re.compile(r"LANG|LC_|LD_|MALLOC_|OPENSSL_|OTEL_|PROMETHEUS_|PYDANTIC_|PYTHON|RUAMEL_|TEXTUAL")
@@ -27,30 +30,53 @@ def can_fork(env):
 
 
 class Fork(subprocess.Popen):
-    """A `Popen` for `python -P -m MODULE ...` or `python -P SCRIPT ...`, with `cwd`, `env` and the three streams.
+    """A `Popen` for `python -P ...`. The fork is a child of this process, so it is awaited and signalled as usual."""
 
-    The fork is a child of this process, so waiting for it and signalling it are those of `Popen`.
-    """
+    def __init__(self, args, link=None, **options):
+        assert options.keys() <= OPTIONS, options
+        self._link, self._options = link, options
+        super().__init__(args, **options)
 
-    def _execute_child(self, args, _program, _before, _close, _passed, cwd, env, _info, _flags, _shell, *more):
+    def _execute_child(self, args, _program, _before, _close, passed, cwd, env, _info, _flags, _shell, *more):
         pipes = more[:6]
         streams = [number if end == -1 else end for number, end in enumerate((pipes[0], pipes[3], pipes[5]))]
         request = {
             "words": [os.fsdecode(word) for word in args[2:]],
-            "cwd": os.path.realpath(cwd, strict=True),
-            "env": {name: os.fsdecode(value) for name, value in env.items()},
+            "cwd": os.path.realpath(cwd or ".", strict=True),
+            "env": {name: os.fsdecode(value) for name, value in (os.environ if env is None else env).items()},
             "umask": int(re.search(r"Umask:\s*(\d+)", Path("/proc/self/status").read_text())[1], 8),
+            "numbers": [0, 1, 2, *passed],
+            "new_session": self._options.get("start_new_session", False),
         }
-        self.pid, self._child_created = _fork(request, streams), True
+        self.pid, self._child_created = _fork(self._link, request, [*streams, *passed]), True
         self._close_pipe_fds(*pipes)
 
 
-def _fork(request, streams):
+def fork_own_launches(link):
+    """From now on, when this command starts Bernstein again, the server at that socket forks instead."""
+
+    class Launcher(subprocess.Popen):
+        def __new__(cls, args, *more, **options):
+            ours = tuple(args[:4]) == BERNSTEIN and not more and options.keys() <= OPTIONS
+            if ours and can_fork(options.get("env", os.environ)):
+                return Fork(args, link, **options)
+            return super().__new__(cls)
+
+    subprocess.Popen = Launcher
+
+
+def children_of(pid):
+    """The ids of the processes that a command has started, without its fork server."""
+    found = {int(child) for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()}
+    return [child for child in found if Path(f"/proc/{child}/comm").read_text().strip() != SERVER_NAME]
+
+
+def _fork(link, request, descriptors):
     with _one_request:
-        link = _server(os.getpid())
+        link = link or _server(os.getpid())
         _adopt_orphans(True)
         try:
-            socket.send_fds(link, [json.dumps(request).encode()], streams)
+            socket.send_fds(link, [json.dumps(request).encode()], descriptors)
             return int(link.recv(32))
         finally:
             _adopt_orphans(False)
@@ -66,10 +92,10 @@ def _server(_owner):
     """The socket to this process's own server, which starts at the first call."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
-        command = [sys.executable, "-P", Path(__file__).with_name("fork_server.py"), str(theirs.fileno())]
-        nothing = subprocess.DEVNULL
+        command = [sys.executable, "-m", "tests.support.fork_server", str(theirs.fileno())]
+        root, nothing = Path(__file__).parents[2], subprocess.DEVNULL
         server = subprocess.Popen(
-            command, cwd="/", env=SERVER_ENV, stdin=nothing, stdout=nothing, pass_fds=[theirs.fileno()]
+            command, cwd=root, env=SERVER_ENV, stdin=nothing, stdout=nothing, pass_fds=[theirs.fileno()]
         )
     atexit.register(server.wait)
     atexit.register(ours.close)

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from tests.support import forks, verifiers
 
-BERNSTEIN = (sys.executable, "-P", "-m", "bernstein")
-CRASH = (sys.executable, "-P", str(Path(__file__).with_name("crash.py")))
+# These scripts change the product only after importing it, so they work in a fork too.
+SCRIPTS = {name: str(Path(__file__).with_name(f"{name}.py")) for name in ("crash", "names", "past")}
 
 # Nothing else is on a test's PATH, so `cli: auto` never finds an agent of the machine's.
 TOOLS = (
@@ -140,8 +140,9 @@ class Project:
             "LANG": "C.UTF-8",
             "GIT_CONFIG_NOSYSTEM": "1",
         }
-        self.command = list(BERNSTEIN)
+        self.command = list(forks.BERNSTEIN)
         self.real_start = False
+        self._forkable = [list(self.command)]
         self.started = []
         if git_init:
             self.git("init", "-q", *git_init)
@@ -198,13 +199,18 @@ class Project:
     def use(self, model):
         self.env |= model.env
 
-    def popen(self, *args, cwd=None, **streams):
+    def patch(self, code):
+        """Run this Python before each later command. In a fork, Bernstein has been imported by then."""
+        self.command = [sys.executable, "-P", "-c", f"{code}\nfrom bernstein.cli.main import main\nmain()"]
+        self._forkable.append(list(self.command))
+
+    def popen(self, *args, cwd=None, **options):
         """Start the command. It is a fork, unless `real_start`, `command` or `env` calls for a new interpreter."""
-        usual = tuple(self.command) == BERNSTEIN or tuple(self.command[:3]) == CRASH
-        only_streams = streams.keys() <= {"stdin", "stdout", "stderr", "text"}
-        forked = usual and only_streams and not self.real_start and forks.can_fork(self.env)
+        scripts = [[sys.executable, "-P", script] for script in SCRIPTS.values()]
+        usual = self.command in self._forkable or list(map(str, self.command[:3])) in scripts
+        forked = usual and options.keys() <= forks.OPTIONS and not self.real_start and forks.can_fork(self.env)
         start = forks.Fork if forked else subprocess.Popen
-        return start([*self.command, *map(str, args)], cwd=cwd or self.root, env=self.env, **streams)
+        return start([*self.command, *map(str, args)], cwd=cwd or self.root, env=self.env, **options)
 
     def __call__(self, *args, code=None, **options):
         pipe = subprocess.PIPE
@@ -240,7 +246,7 @@ class Project:
 
     def crash(self, moment, *args):
         """Run the command until `support/crash.py` kills it at that moment."""
-        real, self.command = self.command, [*CRASH, moment]
+        real, self.command = self.command, [sys.executable, "-P", SCRIPTS["crash"], moment]
         try:
             return self(*args, "--headless")
         finally:
