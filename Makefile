@@ -13,9 +13,18 @@ test: .venv/dev.done bubblewrap
 test-slow: .venv/dev.done bubblewrap
 	$(BIN)/pytest -q -n auto -m slow
 
+# test-slow, test-browser, test-agents, test-install and test-action in one run, which keeps every core busy.
+# Many of these tests wait for a download or a time limit, so there is one more worker than there are cores.
+.PHONY: test-long test-tools
+test-long: .venv/dev.done bubblewrap test-tools
+	$(BIN)/pytest -q -n $$(($$(nproc) + 1)) -m "slow or browser or agents or install or action"
+
+test-tools: .agents/done .action/done
+	@sh scripts/set-up.sh chromium
+
 # The real Claude Code, Codex and Gemini CLI, at the versions in tests/real_agents/package.json.
 test-agents: .venv/dev.done bubblewrap .agents/done
-	$(BIN)/pytest -q -m agents
+	$(BIN)/pytest -q -n auto -m agents
 
 # Every program that can be end-to-end, and all of test-flags. Needs micromamba and 10 GB.
 # It rewrites src/bernstein/agents/tested/, and the table in docs/catalog.md even if a test fails.

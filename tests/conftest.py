@@ -1,3 +1,4 @@
+import gc
 import time
 from pathlib import Path
 
@@ -14,6 +15,17 @@ settings.load_profile("seeded")
 pytest_plugins = ["tests.support.calling", "tests.support.finished", "tests.support.servers"]
 
 SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector away from what imports allocate, which lives until exit."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_runtest_setup():

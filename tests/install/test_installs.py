@@ -18,6 +18,12 @@ CLICK = "click==8.2.1"
 WAYS = [("pip", "git"), ("pipx", "wheel"), ("uv", "sdist")]
 
 
+@pytest.fixture(autouse=True)
+def _without_compiling(monkeypatch):
+    """Most of pip's time would go to compiling modules that no test imports."""
+    monkeypatch.setenv("PIP_COMPILE", "false")
+
+
 def pip(venv, *args, cwd=None):
     if not venv.exists():
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
