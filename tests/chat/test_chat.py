@@ -105,6 +105,7 @@ def test_an_allowed_person_runs_reads_and_approves_a_change_through_a_proxy_desp
     project("audit", "verify", code=0)
 
 
+@pytest.mark.slow
 def test_a_killed_server_goes_on_and_tells_each_piece_of_news_once(project, chat_on):
     chat, latch = chat_on(Telegram), project.latch("latch")
     first = serve(project, chat, *latch.flags)

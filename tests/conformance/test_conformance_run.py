@@ -93,6 +93,7 @@ def test_an_agent_that_calls_no_model_passes_nothing(conform):
     assert "I call nobody." in found["edit"][1]
 
 
+@pytest.mark.real_start
 def test_a_case_that_does_not_apply_is_not_passed(conform):
     assert conform("hooks")["hooks"][0] == "not applicable"
 

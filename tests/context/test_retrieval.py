@@ -224,6 +224,7 @@ def test_a_query_and_a_file_are_only_ever_text(code):
     code.env["PYTHONWARNINGS"] = "always::SyntaxWarning,always:invalid:DeprecationWarning"
     done = code("search", 'okapi" OR NEAR(* body:^', code=0)
     assert ("odd\\x0a.py:1-2" in done.out, "\x1b" in done.out, done.err) == (True, False, "")
+    del code.env["PYTHONWARNINGS"]
     assert (places(code, "the of *"), "empty" in code("search", " ", code=2).err) == ([], True)
     code.run(about("okapi"))
     assert ("````\n1| x" in code.output("a", "prompt"), "planted" in code.files()) == (True, False)

@@ -1,10 +1,13 @@
 import asyncio
 import resource
 
+import pytest
+
 from benchmarks.many_agents import measure
 from tests.support.project import step
 
 
+@pytest.mark.slow
 def test_more_agents_work_at_once_than_the_usual_limit_on_open_files_would_bear(tmp_path):
     """The model answers none until all have called, and `measure` exits unless all land and the log verifies."""
     found = asyncio.run(asyncio.wait_for(measure(tmp_path, 16, thinking_s=0.2, descriptors=48), 600))

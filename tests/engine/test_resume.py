@@ -26,6 +26,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes_without_using_a_retry(proje
         step("b", f"setsid sh -c 'sleep 600; : {marker}' &", "touch b", latch.wait, depends_on="a"),
     )
     running = project.start("run", "plan.yaml", *latch.flags)
+    project.real_start = False  # Only that process gets the signal.
     latch.reached()
     assert "still going" in project("resume", code=2).err
     assert processes_with(marker)

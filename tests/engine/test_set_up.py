@@ -50,6 +50,7 @@ def app(project, _environment):
     return project
 
 
+@pytest.mark.slow
 def test_a_python_task_that_adds_a_dependency_lands_and_later_tasks_have_it(app, index):
     assert index.address in app.json("init")["allow_index"]
     app("init", *index.flags, code=0)

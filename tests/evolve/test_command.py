@@ -1,5 +1,7 @@
 """`evolve` through the real command, on the log of real runs. The model is the scripted one."""
 
+import pytest
+
 from tests.support.project import gate, step
 
 AGENT = {
@@ -25,6 +27,7 @@ def routed(project, number):
     return [one["action"]["model"] for one in project.decisions("route")[-number:]]
 
 
+@pytest.mark.slow
 def test_cheaper_model_is_found_applied_and_taken_back_when_it_regresses(project, model):
     project.use(model)
     project.configure(agents={"mine": AGENT}, prices=PRICES, max_retries=1)

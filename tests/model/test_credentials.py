@@ -218,6 +218,7 @@ def test_this_repository_raises_no_alarm():
     assert {file: found for file in files if (found := find_credentials(file.read_bytes()))} == {}
 
 
+@pytest.mark.slow
 def test_scanner_loads_only_for_a_suspect_and_ignores_the_directory_it_runs_in(tmp_path):
     planted = [tmp_path / name for name in (".gitleaks.toml", ".betterleaks.toml", "kingfisher.yaml")]
     for file in planted:

@@ -154,6 +154,7 @@ def test_stdout_holds_only_the_protocol_and_another_servers_url_is_refused(proje
     assert (server.wait(), server.stdout.read()) == (-signal.SIGINT, b"")
 
 
+@pytest.mark.slow
 def test_work_outlives_its_client_waits_for_an_approval_of_its_patch_and_verifies(project):
     project.configure(quality_gates=gate(f"test ! -e b -o ! -e {project.base}/shared/red"))
     latch = project.latch("latch")

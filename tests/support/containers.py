@@ -3,9 +3,9 @@
 import json
 import os
 import signal
-from pathlib import Path
 
 from tests.support.cluster import until
+from tests.support.forks import BOXES
 
 
 class Boxes:
@@ -18,7 +18,7 @@ class Boxes:
         self.image = self.folder / "plain.image"
         self.image.mkdir(parents=True)
         self.digest = f"sha256:{self.image.stat().st_ino:064x}"
-        project.env |= {"PYTHONPATH": str(Path(__file__).with_name("boxes")), "BOXES": str(self.folder)}
+        project.env |= {"PYTHONPATH": BOXES, "BOXES": str(self.folder)}
 
     def install(self, name, text):
         (self.image / name).write_text(text)

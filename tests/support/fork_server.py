@@ -30,8 +30,15 @@ from tests.support import forks
 
 # Whatever these import is loaded too. Anything else is imported by the fork that needs it.
 PACKAGES = ("cli", "engine", "gateway", "policy", "reports", "server", "service", "verify")
-LIBRARIES = ("genai_prices.data", "httpcore2", "httpx2", "kingfisher_sdk", "rfc3161_client")
-STARTS_ENGINES = {"autofix", "github", "gui", "mcp", "schedule", "serve"}
+LIBRARIES = (
+    "genai_prices.data",
+    "httpcore2",
+    "httpx2",
+    "kingfisher_sdk",
+    "rfc3161_client",
+    "cryptography.hazmat.backends.openssl",
+)
+STARTS_ENGINES = {"autofix", "github", "gui", "integrations", "mcp", "schedule", "serve"}
 MANY_COMMANDS = 30  # A run of a few tests does not wait for the secret scanner.
 
 
@@ -127,6 +134,8 @@ def take_over(request, descriptors):
     os.umask(request["umask"])
     os.environ.clear()
     os.environ.update(request["env"])
+    if "PYTHONPATH" in os.environ:
+        sys.path.insert(0, os.environ["PYTHONPATH"])
     tempfile.tempdir = None
     time.tzset()
 

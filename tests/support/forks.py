@@ -18,6 +18,8 @@ SERVER_NAME = "fork-server"
 SERVER_ENV = {"LANG": "C.UTF-8", "HOME": "/nonexistent", "PATH": "/nonexistent"}
 # The loader, the interpreter or a library reads these once, before a fork could be given them.
 READ_AT_START = re.compile(r"LANG|LC_|LD_|MALLOC_|OPENSSL_|OTEL_|PROMETHEUS_|PYDANTIC_|PYTHON|RUAMEL_|TEXTUAL")
+# This folder only adds a sandbox back end, which is looked up when it is needed, so a fork can add it to its path.
+BOXES = str(Path(__file__).with_name("boxes"))
 PR_SET_CHILD_SUBREAPER = 36
 
 _one_request = threading.Lock()
@@ -26,7 +28,9 @@ _one_request = threading.Lock()
 def can_fork(env):
     """Whether a fork with this environment behaves as a new interpreter with it would."""
     read_at_start = {name: value for name, value in env.items() if READ_AT_START.match(name)}
-    return sys.platform == "linux" and read_at_start == {"LANG": SERVER_ENV["LANG"]}
+    if read_at_start.get("PYTHONPATH") == BOXES:
+        del read_at_start["PYTHONPATH"]
+    return sys.platform == "linux" and read_at_start in ({"LANG": "C.UTF-8"}, {"PYTHONUTF8": "1"})
 
 
 class Fork(subprocess.Popen):
@@ -57,8 +61,8 @@ def fork_own_launches(link):
 
     class Launcher(subprocess.Popen):
         def __new__(cls, args, *more, **options):
-            ours = tuple(args[:4]) == BERNSTEIN and not more and options.keys() <= OPTIONS
-            if ours and can_fork(options.get("env", os.environ)):
+            ours = tuple(args[:3]) == BERNSTEIN[:3] and args[3].partition(".")[0] == "bernstein"
+            if ours and not more and options.keys() <= OPTIONS and can_fork(options.get("env") or os.environ):
                 return Fork(args, link, **options)
             return super().__new__(cls)
 
