@@ -62,6 +62,7 @@ class Janitor:
     redactor: Redactor
     timeout_s: int
     on_placed: Callable[[Placement], Awaitable[None]] | None = None
+    on_line: Callable[[bytes], None] | None = None
 
     async def run(
         self, permit: Permit[RunCheck], check: Check, installed: Mapping[str, Path], stop: asyncio.Event
@@ -85,6 +86,7 @@ class Janitor:
                 {"CI": "true", **settled_env(shared)},
                 keeps_writes=False,
                 on_placed=self.on_placed,
+                on_line=self.on_line,
             )
             result = await self.sandbox.run(permit, command)
         except (GitError, SandboxError) as error:
