@@ -9,6 +9,7 @@ from typing import get_args
 from bernstein.agents.catalog import AUTO, built_in
 from bernstein.agents.contents import Contents
 from bernstein.agents.installs import Find, find_library, library_stem
+from bernstein.agents.provider_choice import other_provider
 from bernstein.engine.janitor import WORKFLOW_SHELL
 from bernstein.engine.payers import can_pay, find_payers
 from bernstein.engine.preflight import Ground
@@ -26,13 +27,15 @@ from bernstein.scheduler.routing import possible_routings
 
 def with_agents_chosen(spec: RunSpec, ground: Ground, choices: Sequence[Choice], guards: Guards) -> RunSpec:
     """Settle what `auto` and each `base` mean, and keep only the agents that the run will use."""
+    root = ground.repo.root
     if any(routing.agent == "auto" for routing in possible_routings(spec, choices)):
-        name = _auto(spec.agents, ground.find, guards, as_base=False)
+        name = auto_agent(spec.agents, ground.find, guards, root)
         spec = spec.model_copy(update={"choice": Choice(cli=name, model=spec.choice.model)})
     used = sorted({routing.agent for routing in possible_routings(spec, choices)})
     known = {**spec.agents, SHELL: Manifest(command=(*WORKFLOW_SHELL, "-c", "{prompt}"))}
     agents = {
-        name: located(name, resolved(name, known, ground.find, guards), ground.path, ground.image) for name in used
+        name: located(name, resolved(name, known, ground.find, guards, root), ground.path, ground.image)
+        for name in used
     }
     spec = spec.model_copy(update={"agents": agents})
     for agent, model, *_ in possible_routings(spec, choices):
@@ -46,7 +49,7 @@ def with_agents_chosen(spec: RunSpec, ground: Ground, choices: Sequence[Choice],
 def uses_a_login(spec: RunSpec, find: Find, choices: Sequence[Choice], guards: Guards) -> bool:
     """Whether an agent that would be chosen pays by its login or its own key."""
     named = {routing.agent for routing in possible_routings(spec, choices)} - {SHELL}
-    used = {_auto(spec.agents, find, guards, as_base=False) if name == "auto" else name for name in named}
+    used = {auto_agent(spec.agents, find, guards, None) if name == "auto" else name for name in named}
     return bool(find_payers({name: resolved(name, spec.agents, find, guards) for name in used}).logins)
 
 
@@ -58,12 +61,21 @@ def own_agents(root: Path, source: SettingsFile) -> tuple[dict[str, Manifest], d
     return {name: one for name, one in own.items() if name not in barred}, barred
 
 
-def _auto(agents: Mapping[str, Manifest], find: Find, guards: Guards, *, as_base: bool) -> str:
+def auto_agent(
+    agents: Mapping[str, Manifest], find: Find, guards: Guards, root: Path | None, *, as_base: bool = False
+) -> str:
+    """The agent that `auto` means in the checkout at `root`.
+
+    One that the user has pointed at another provider counts as ready. The run is then refused, and its code does not
+    go to the next agent's vendor.
+    """
     own = [name for name, one in agents.items() if one != built_in().get(name) and not (as_base and one.base)]
     if len(own) == 1:
         return own[0]
     usual = {name: agents.get(name) or built_in()[name] for name in AUTO if name in built_in().shipped}
-    usable = [name for name, one in usual.items() if one.command and find(one.command[0]) and can_pay(one)]
+    installed = [name for name, one in usual.items() if one.command and find(one.command[0])]
+    elsewhere = {name for name in installed if other_provider(usual[name], root)}
+    usable = [name for name in installed if name in elsewhere or can_pay(usual[name])]
     if not usable:
         raise UsageError(
             "no agent is ready. Install Claude Code, Codex or Gemini CLI, and log in with it or set its key "
@@ -79,24 +91,26 @@ def _auto(agents: Mapping[str, Manifest], find: Find, guards: Guards, *, as_base
     def rank(name: str) -> tuple[bool, bool]:
         """The preferred come first, and one that has a key before one that has only a login."""
         other = {name, usual[name].provider}.isdisjoint(guards.preferred_providers)
-        return other, name in find_payers({name: usual[name]}).logins
+        return other, name not in elsewhere and name in find_payers({name: usual[name]}).logins
 
     return min(admitted, key=rank)
 
 
-def resolved(name: str, agents: Mapping[str, Manifest], find: Find, guards: Guards) -> Manifest:
+def resolved(
+    name: str, agents: Mapping[str, Manifest], find: Find, guards: Guards, root: Path | None = None
+) -> Manifest:
     """The agent as it will start. `agents` outrank the catalog."""
     manifest = agents.get(name) or built_in()[name]
     if manifest.unavailable:
         successor = f" Its successor is {manifest.successor}." * bool(manifest.successor)
         raise UsageError(f'agent "{name}" cannot be run. {one_line(manifest.unavailable, 600)}{successor}')
     if manifest.base:
-        base = _auto(agents, find, guards, as_base=True) if manifest.base == "auto" else manifest.base
+        base = auto_agent(agents, find, guards, root, as_base=True) if manifest.base == "auto" else manifest.base
         if base not in (known := {*agents, *built_in()}):
             raise UsageError(f'agent "{name}": its base "{one_line(base)}" is not known. {suggestion(base, known)}')
         if (agents.get(base) or built_in()[base]).base:
             raise UsageError(f'agent "{name}": its base "{base}" has a base itself. Name one that has a command.')
-        manifest = _on_base(name, manifest, base, resolved(base, agents, find, guards))
+        manifest = _on_base(name, manifest, base, resolved(base, agents, find, guards, root))
     if manifest.server and (model := os.environ.get(manifest.server.model_variable, "").strip()):
         sized = model_name(Node(manifest.server.model_variable, 1, model))
         manifest = manifest.model_copy(update={"models": dict.fromkeys(get_args(Tier), sized) if sized else {}})

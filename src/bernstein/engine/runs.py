@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from bernstein.agents.logins import host_command
+from bernstein.agents.provider_choice import refuse_other_provider
 from bernstein.audit import files
 from bernstein.audit.bundle import MAX_BUNDLE_BYTES
 from bernstein.audit.store import Store
@@ -98,6 +99,7 @@ class Means:
 
 def _means(ground: Ground, spec: RunSpec, terms: Terms, budget: int | None, audience: Audience) -> Means:
     for name, manifest in spec.agents.items():
+        refuse_other_provider(name, manifest, ground.repo.root)
         preflight.check_command(name, manifest, ground)
     payers = find_payers(spec.agents)
     refuse_unwanted_logins(payers, spec, terms)

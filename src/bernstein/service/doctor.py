@@ -12,9 +12,10 @@ from typing import Literal
 
 from bernstein.agents.catalog import AUTO, built_in
 from bernstein.agents.launch import PROVIDER_VARIABLES
+from bernstein.agents.provider_choice import OtherProviderError, refuse_other_provider
 from bernstein.audit.store import Store
 from bernstein.engine import preflight
-from bernstein.engine.choosing import located, resolved
+from bernstein.engine.choosing import auto_agent, located, resolved
 from bernstein.engine.desk import Desk
 from bernstein.engine.payers import can_pay, find_payers
 from bernstein.engine.standing import Standing, spelled, standing_of
@@ -217,6 +218,16 @@ class _Doctor:
                 f"Set a key or log in, or name another in bernstein.yaml (see `bernstein integrations list`).{hints}",
             )
 
+    def _would_run(self, name: str) -> bool:
+        """Whether the settings name this agent, or name none and `auto` does not take another."""
+        if self._chosen:
+            return name in self._chosen
+        find, root = self._ground.find if self._ground else shutil.which, self._repo.root if self._repo else None
+        try:
+            return auto_agent(self._own, find, self._terms.guards, root) == name
+        except BernsteinError:
+            return True
+
     def _agent(self, name: str) -> Finding | None:
         """Nothing is said of a shipped agent that is neither installed nor chosen."""
         title, find = f"agent {name}", self._ground.find if self._ground else shutil.which
@@ -229,11 +240,14 @@ class _Doctor:
             program = manifest.command[0]
             if not ((found := find(program)) or name in self._chosen or name in self._own):
                 return None
+            refuse_other_provider(name, manifest, self._repo.root if self._repo else None)
             if self._ground:
                 preflight.check_command(name, manifest, self._ground)
             payers = find_payers({name: manifest})
             if manifest.server and manifest.account in payers.accounts:
                 self._servers[name] = payers.accounts[manifest.account]
+        except OtherProviderError as error:
+            return _from_error(title, error, "problem" if self._would_run(name) else "warning")
         except BernsteinError as error:
             return _from_error(title, error, "problem" if name in self._chosen else "warning")
         closed = unnamed_hosts(self._terms.allow_network, payers.logins.get(name, ()))

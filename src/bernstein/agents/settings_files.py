@@ -1,0 +1,18 @@
+"""Reads an agent's settings file, which a repository may have replaced with anything."""
+
+import os
+import stat
+from pathlib import Path
+
+MAX_BYTES = 16 * 2**20
+
+
+def read_settings_text(path: Path) -> str:
+    """The start of a regular file. It is empty if there is none, or if the user may not read it."""
+    try:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                return ""
+            return file.read(MAX_BYTES).decode("utf-8-sig", errors="replace")
+    except OSError:
+        return ""
