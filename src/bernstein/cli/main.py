@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from bernstein import __version__
+from bernstein.cli import startup
 from bernstein.errors import BernsteinError, UsageError
 
 if TYPE_CHECKING:
@@ -105,6 +106,7 @@ class _Commands(click.Group):
             gc.freeze()
             gc.enable()
         _summarise(command)
+        startup.decode_text_arguments(command)
         return command
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
@@ -136,10 +138,9 @@ def bernstein() -> None:
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if reconfigure := getattr(stream, "reconfigure", None):
-            # ASCII means that no locale was set, as under cron, and not that the reader wants escapes.
-            reconfigure(encoding="utf-8" if stream.encoding.lower() == "ascii" else None, errors="backslashreplace")
+    startup.restart_in_utf8_mode()
+    startup.open_closed_streams()
+    startup.set_output_encoding()
     try:
         _run()
     except (BernsteinError, OSError) as error:

@@ -18,7 +18,7 @@ def _write(stream: TextIO, text: str, end: str = "\n") -> None:
         stream.flush()
     except OSError as error:
         # A reader that went away must not end a run, or turn a verdict into another exit code.
-        if stream is sys.stdout and error.errno not in (errno.EPIPE, errno.EIO):
+        if stream is sys.stdout and error.errno not in (errno.EPIPE, errno.EIO, errno.EBADF):
             raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
