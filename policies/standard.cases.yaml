@@ -8,6 +8,8 @@
 - {action: land, facts: {checks_passed: false}, expect: deny, rules: [checks-required]}
 - {action: land, facts: {read_only: true}, expect: deny, rules: [read-only-task]}
 - {action: land, facts: {state_files: [.sdd/audit/checkpoint]}, expect: deny, rules: [state-is-protected]}
+- {action: land, facts: {weakened_tests: [test_total]}, expect: approval, rules: [tests-are-not-weakened]}
+- {action: land, facts: {weakened_tests: [test_total], approved: true}, expect: allow}
 - {action: land, facts: {check_files: [Makefile]}, expect: approval, rules: [checks-are-protected]}
 - {action: land, facts: {approval_asked: true}, expect: approval, rules: [approval-asked]}
 - {action: land, facts: {check_files: [Makefile], approval_asked: true, approved: true}, expect: allow}

@@ -120,6 +120,11 @@ unless { context.state_files.isEmpty() };
 forbid (principal, action == Action::"land", resource)
 unless { context.check_files.isEmpty() || context.approved };
 
+@id("tests-are-not-weakened")
+@reason("the change breaks tests that passed, and removes or skips their assertions")
+forbid (principal, action == Action::"land", resource)
+unless { context.weakened_tests.isEmpty() || context.approved };
+
 @id("approval-asked")
 @reason("the run, the step or the ticket asks for a person's approval")
 forbid (principal, action == Action::"land", resource)

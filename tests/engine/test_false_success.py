@@ -199,7 +199,7 @@ def test_work_stays_on_the_run_branch_while_a_gate_is_still_red(project):
     project.configure(quality_gates=gate("false"))
     done = project.run(step("a", "touch a"), code=1)
     assert (project.files(), project.files(done.summary["branch"])) == (set(), {"a"})
-    assert f"git merge {done.summary['branch']}" in done.summary["notes"][-1]
+    assert f"git diff main...{done.summary['branch']}" in done.summary["notes"][-1]
     project.run(flags=("--skip-gate", "tests", "--skip-gate-reason", "known"))
     assert project.files() == {"a"}
     assert project.decisions("start_run")[-1]["action"]["skip_reason"] == "known"

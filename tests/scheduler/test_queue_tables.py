@@ -393,6 +393,7 @@ def test_the_policy_is_told_what_would_land():
         "touches_only": ["x"],
         "state_files": ["s"],
         "check_files": ["c"],
+        "weakened_tests": [],
         "approval_asked": False,
         "approved": False,
         "approvals": 0,

@@ -12,6 +12,7 @@ from bernstein import __version__
 from bernstein.context.index import AbandonedError
 from bernstein.context.skills import shipped_files
 from bernstein.context.supply import Supplied, Supplier
+from bernstein.engine.conflict_markers import new_conflicts
 from bernstein.engine.findings import MAX_LISTED
 from bernstein.engine.leaks import scrub
 from bernstein.engine.prompt import write_prompt
@@ -125,6 +126,7 @@ async def collect(site: Site, permit: Permit[Collect]) -> None:
             snapshot = site.workshop.snapshot(permit, tree, message, agent, clean, state.spec.agents[agent].litter)
             changes, read = site.workshop.repo.diff(action.base, snapshot.commit), site.workshop.comparisons.digests
             files = file_records(changes, read, task.last, permit.seq, action.base, snapshot.commit, landed=False)
+            conflicts = new_conflicts(site.workshop.repo, changes)
         except (GitError, OSError) as error:
             # Judged from the disk, since git's message can hold any name that the agent chose.
             if min(shutil.disk_usage(path).free for path in (site.workshop.folder, site.workshop.repo.objects)) < 2**24:
@@ -141,6 +143,7 @@ async def collect(site: Site, permit: Permit[Collect]) -> None:
                 ignored=snapshot.ignored[:MAX_LISTED],
                 patch_sha256=patch_digest(files),
                 credentials=snapshot.credentials[:MAX_LISTED],
+                conflict_markers=tuple(conflicts[:MAX_LISTED]),
             ),
         ]
 

@@ -7,7 +7,7 @@ from bernstein.evidence.state import Attempt, RunState, TaskState
 from bernstein.model.actions import Facts, RunHook
 from bernstein.model.events import Checked, HookFinished
 from bernstein.model.spec import Check
-from bernstein.model.text import one_line
+from bernstein.model.text import count, one_line
 from bernstein.policy.rules import Rules
 from bernstein.values import frozen
 
@@ -61,6 +61,7 @@ def explain_rules(attempt: Attempt, names: Sequence[str], rules: Rules) -> str:
     )
     sizes = {"files": built.files, **built.impact.model_dump(exclude={"touches", "touches_only"})}
     shown = [path for fact in ("state_files", "check_files") if fact in read for path in getattr(built.findings, fact)]
+    shown += attempt.candidate.weakened_tests if "weakened_tests" in read else []
     shown += [f"{fact} = {size}" for fact, size in sizes.items() if fact in read]
     return rules.explain(names, built.impact.touches) + f": {', '.join(shown)}" * bool(shown)
 
@@ -87,6 +88,10 @@ def explain_check(state: RunState, task: TaskState | None, result: Checked) -> s
         "error": "is not verified: it could not be started",
         "set_up": "is not verified: its dependencies could not be installed",
     }[result.status]
+    if result.status == "no_tests" and result.skipped:
+        verdict = f"is not verified: it skipped all of its {count(result.skipped, 'test')}"
+    if (known := state.known_failures.get(result.name)) and (new := sorted(set(result.failures) - known)):
+        verdict = f"failed in tests that did not fail before: {one_line(', '.join(new), 600)}"
     if check.kind == "review" and result.status == "error":
         verdict = "is not verified: the reviewer gave no verdict"
     return f"the check {check.name} ({one_line(describe_check(check), 160)}) {verdict}{unmet_needs(result)}"
@@ -128,6 +133,12 @@ def explain(state: RunState, task: TaskState, attempt: Attempt, blobs: Blobs, ru
             return Explanation(f"the policy denied it: {explain_rules(attempt, failure.names, rules)}", "")
         case "credential":
             return Explanation(f"the change holds a credential, at {', '.join(failure.names)}", "")
+        case "conflict_markers":
+            return Explanation(
+                f"it left git's conflict markers in {', '.join(failure.names)}. Resolve each conflict, or if one is "
+                "meant as an example, indent it or put it in a code block",
+                "",
+            )
         case "rejected":
             assert attempt.rejection
             reason = attempt.rejection.reason

@@ -12,7 +12,7 @@ from functools import cached_property
 
 from bernstein.model.events import Findings
 from bernstein.model.hooks import Hook
-from bernstein.model.paths import covers, is_state_file
+from bernstein.model.paths import covers, is_conftest, is_state_file
 from bernstein.model.spec import Check, Task
 from bernstein.model.text import escape_path
 from bernstein.model.toml import bounded_toml
@@ -24,7 +24,7 @@ Read = Callable[[str], str]
 """A file's text by its path, or nothing if there is no such file."""
 
 _TEST = re.compile(r"(^|/)(test_[^/]*\.py|tests\.py|[^/]*(_test|_spec|\.test|\.spec|Test)\.(?!sh$)[a-z]+)$")
-_TEST_SUPPORT = re.compile(r"(^|/)((tests?|__tests__|spec)/|conftest\.py$)")
+_TEST_SUPPORT = re.compile(r"(^|/)((tests?|__tests__|__snapshots__|testdata|spec)/|conftest\.py$)")
 _CI = re.compile(
     r"(bernstein\.ya?ml|\.gitlab-ci\.yml|Jenkinsfile|(\.github/workflows|\.circleci|\.ci|\.bernstein/hooks)/.*)$"
 )
@@ -140,7 +140,7 @@ def review(
     scripts = {escape_path(hook.script.encode()) for hook in hooks}
     defining = [c for c in changes if c.path in scripts or (c not in moved and checks.defined_by(c, new))]
     touched = [change for change in changes if change.kind != "added" or is_conftest(change.path)]
-    tests = [change for change in touched if _TEST.search(change.path) or _TEST_SUPPORT.search(change.path)]
+    tests = [change for change in touched if is_test(change.path)]
 
     def owned(change: Change) -> bool:
         return any(covers(pattern, change.path) for pattern in task.files)
@@ -154,9 +154,13 @@ def review(
     )
 
 
-def is_conftest(path: str) -> bool:
-    """Even a new one can change what the tests that were there do."""
-    return path.rpartition("/")[2] == "conftest.py"
+def is_test_file(path: str) -> bool:
+    return bool(_TEST.search(path))
+
+
+def is_test(path: str) -> bool:
+    """Whether the file holds tests, or what tests use: helpers, data and snapshots."""
+    return bool(_TEST.search(path) or _TEST_SUPPORT.search(path))
 
 
 def _top(path: str) -> str:

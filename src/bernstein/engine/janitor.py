@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
 from bernstein.audit.blobs import Blobs
+from bernstein.engine.junit_reports import read_reports
+from bernstein.engine.runner_output import RunnerOutput, TestTally, stops_early
 from bernstein.gateway.redaction import Redactor
 from bernstein.model.actions import RunCheck
 from bernstein.model.conditions import Placement
@@ -15,6 +17,7 @@ from bernstein.model.paths import covers
 from bernstein.model.spec import Check
 from bernstein.model.text import escape_path
 from bernstein.policy.gate import Permit
+from bernstein.repo import folders
 from bernstein.repo.git import GitError
 from bernstein.repo.workshop import Workshop, WorkTree
 from bernstein.sandbox.protocol import Command, LostError, Result, Sandbox, SandboxError
@@ -35,6 +38,9 @@ _NO_MODULE = re.compile(rb"\A\S*python[0-9.]*: No module named ")
 SHELL = ("/bin/bash", "-o", "pipefail") if os.path.exists("/bin/bash") else ("/bin/sh",)
 WORKFLOW_SHELL = ("/bin/sh",)
 """Workflows are written for a plain shell, and for its exit code alone."""
+_GO_PROGRESS = re.compile(rb"^(?:=== (?:RUN|PAUSE|CONT|NAME) | *--- PASS: ).*\n", re.MULTILINE)
+"""It would push the failures out of the end of the output, which is all that the next agent is shown."""
+_WRITES_REPORTS = re.compile(r"\b(?:mvnw?|gradlew?)\b|junit", re.IGNORECASE)
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 
 
@@ -47,6 +53,11 @@ def status_of(result: Result) -> CheckStatus:
     if _RAN_NOTHING.search(output) and not _RAN_SOMETHING.search(output):
         return "no_tests"
     return "passed" if result.exit_code == 0 else "failed"
+
+
+def _runner_env(check: Check) -> dict[str, str]:
+    """Go tells of skipped tests only if it is asked to name every test."""
+    return {"GOFLAGS": "-v"} if re.search(r"\bgo test\b", check.target) else {}
 
 
 def check_tree(workshop: Workshop, permit: int) -> WorkTree:
@@ -70,7 +81,7 @@ class Janitor:
         if not check.runs:
             holds = await asyncio.to_thread(self._holds, permit.redeem().commit, check)
             return Checked(permit=permit.seq, name=check.name, status="passed" if holds else "failed")
-        tree = check_tree(self.workshop, permit.seq)
+        tree, printed = check_tree(self.workshop, permit.seq), RunnerOutput()
         try:
             objects = self.sandbox.objects_path
             shared = await asyncio.to_thread(
@@ -83,7 +94,9 @@ class Janitor:
                 shared,
                 self.timeout_s,
                 stop,
-                {"CI": "true", **settled_env(shared)},
+                {"CI": "true", **settled_env(shared), **_runner_env(check)},
+                on_line=printed.add,
+                on_error_line=printed.add,
                 keeps_writes=False,
                 on_placed=self.on_placed,
                 on_line=self.on_line,
@@ -96,19 +109,39 @@ class Janitor:
             return Checked(permit=permit.seq, name=check.name, status="error", output=output)
         if result.ending == "stopped":
             return Voided(permit=permit.seq)
-        kept = (
-            await asyncio.to_thread(lambda: self.blobs.put(self.redactor.for_the_record(result.output)))
-            if result.output
-            else None
-        )
-        met = check.kind == "until" and (result.ending, result.exit_code) == ("exited", 0)
+        return await asyncio.to_thread(self._verdict, permit.seq, check, result, printed.tally(), tree)
+
+    def _verdict(self, permit: int, check: Check, result: Result, tally: TestTally, tree: WorkTree) -> Checked:
+        status = status_of(result)
+        unnamed_failures = status == "failed" and not tally.every_failure()
+        if check.kind == "tests" and (unnamed_failures or _WRITES_REPORTS.search(check.target)):
+            tally = self._by_reports(tree, tally)
+        if check.kind == "until" and (result.ending, result.exit_code) == ("exited", 0):
+            status = "passed"
+        elif status == "passed" and tally.all_skipped:
+            status = "no_tests"
+        named = tally.every_failure() if status == "failed" and not stops_early(check.target) else ()
+        output = _GO_PROGRESS.sub(b"", result.output) if _runner_env(check) else result.output
         return Checked(
-            permit=permit.seq,
+            permit=permit,
             name=check.name,
-            status="passed" if met else status_of(result),
+            status=status,
             exit_code=result.exit_code,
-            output=kept,
+            output=self.blobs.put(self.redactor.for_the_record(output)) if output else None,
+            skipped=tally.skipped,
+            failures=tuple(self.redactor.for_the_record(name.encode()).decode(errors="replace") for name in named),
         )
+
+    def _by_reports(self, tree: WorkTree, printed: TestTally) -> TestTally:
+        """Prefer JUnit reports, if the check wrote any."""
+        try:
+            # Git would wait for ever at a pipe in place of a file that it reads.
+            folders.disarm(tree.files)
+            reported = read_reports(self.workshop.files_made(tree, "*.xml"))
+        except (GitError, OSError):
+            return printed
+        reported.cut_short = printed.cut_short
+        return reported if reported.passed or reported.failed or reported.skipped else printed
 
     def _holds(self, commit: str, check: Check) -> bool:
         """Read from git's objects, where no link leads anywhere."""

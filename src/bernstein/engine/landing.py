@@ -3,6 +3,7 @@
 import asyncio
 from functools import partial
 
+from bernstein.engine import earlier_tests
 from bernstein.engine.advice import review_result
 from bernstein.engine.containers import recorder
 from bernstein.engine.findings import MAX_LISTED, review
@@ -46,13 +47,16 @@ async def merge(site: Site, permit: Permit[Merge | CatchUp]) -> None:
         if isinstance(built, Conflict):
             return ev.Conflicted(permit=permit.seq, paths=built.paths[:MAX_LISTED])
         repo, compared = site.workshop.repo, _compare(site, action.onto, built)
-        changes, findings, impact = compared.changes, ev.Findings(), ev.Impact()
+        changes, findings, impact, earlier = compared.changes, ev.Findings(), ev.Impact(), None
         if isinstance(action, Merge):
             old, new = (partial(repo.read, commit) for commit in (action.onto, built.commit))
             task = state.tasks[action.task]
             by_agent = tuple(check for check in state.signals_of(task) if check not in task.spec.signals)
             findings = review(changes, task.spec, state.spec.gates + by_agent, old, new, state.spec.hooks)
             impact = measure(changes, compared.lines, compared.binary, site.rules.patterns)
+            if to_put_back := earlier_tests.files_to_put_back(state, site.rules, changes):
+                undone = site.workshop.undone(built.commit, action.onto, to_put_back)
+                earlier = ev.EarlierTests(commit=undone.commit, tree=undone.tree)
         return ev.Merged(
             permit=permit.seq,
             commit=built.commit,
@@ -60,6 +64,7 @@ async def merge(site: Site, permit: Permit[Merge | CatchUp]) -> None:
             files=len(changes),
             findings=findings,
             impact=impact,
+            earlier_tests=earlier,
         )
 
     await site.journal.record(await asyncio.to_thread(build))
@@ -97,6 +102,22 @@ async def _check_early(site: Site, permit: Permit[RunCheck], named: Check) -> ev
     return result.model_copy(update={"lock_sha256": got.lock_sha256}) if isinstance(result, ev.Checked) else result
 
 
+async def _check_earlier_tests(site: Site, permit: Permit[RunCheck], named: Check) -> ev.Checked | ev.Voided:
+    action, state = permit.action, site.state
+    candidate = state.tasks[action.task or ""].last.candidate
+    assert candidate
+    with site.brake.attached() as stop:
+        try:
+            got = await supply(site, Order(permit.seq, action.task, action.attempt, candidate.built.commit, stop))
+        except StoppedError:
+            return ev.Voided(permit=permit.seq)
+        result = await _janitor(site, permit, named).run(permit, named, got.folders, stop)
+    if isinstance(result, ev.Voided):
+        return result
+    known, repo = state.known_failures.get(named.name, ()), site.workshop.repo
+    return await asyncio.to_thread(earlier_tests.judged, result, known, repo, candidate.onto, candidate.built.commit)
+
+
 async def check(site: Site, permit: Permit[RunCheck]) -> None:
     try:
         await site.journal.record(await _result(site, permit))
@@ -115,6 +136,8 @@ async def _result(site: Site, permit: Permit[RunCheck]) -> ev.Checked | ev.Voide
         return review_result(site, permit.seq, action.task, named)
     if action.purpose == "early":
         return await _check_early(site, permit, named)
+    if action.purpose == "earlier_tests":
+        return await _check_earlier_tests(site, permit, named)
     with site.brake.attached() as stop:
         try:
             got = (

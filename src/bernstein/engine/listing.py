@@ -24,6 +24,8 @@ _DEFAULTS = {name: NewTask.model_fields[name].default for name in SHOWN_AGAIN}
 def status_of(task: TaskState) -> str:
     if task.withdrawn:
         return WITHDRAWN[task.withdrawn.kind]
+    if task.unverified_by:
+        return "failed"  # these statuses have no word for unverified, and the task is not done
     if task.phase == "pending" and not task.completes(len(task.attempts) + (not task.busy)):
         return "claimed" if task.busy or task.claim else "open"
     return _STATUS.get(task.phase, "in_progress")

@@ -1,6 +1,6 @@
 """Folds one record into a run's state, and raises if that record could not have happened."""
 
-from bernstein.evidence import commands, early_checks, errands, hooks, intake, promotion, tasks
+from bernstein.evidence import baseline, commands, early_checks, errands, hooks, intake, promotion, tasks
 from bernstein.evidence.state import Promotion, Refused, RunState, verdict
 from bernstein.evidence.transitions import IllegalEventError, require
 from bernstein.model import actions as act
@@ -121,10 +121,11 @@ def _allowed(state: RunState, action: act.Action) -> RunState:
             )
             require(action.status == verdict(state), "the seal's status is not what the records add up to")
             return state
-        case act.RunCheck(purpose="base" | "tip"):
+        case act.RunCheck(purpose="base" | "base_again" | "tip"):
             require(
-                action.commit == state.commits[0 if action.purpose == "base" else -1], "the check is on another commit"
+                action.commit == state.commits[-1 if action.purpose == "tip" else 0], "the check is on another commit"
             )
+            require(action.purpose != "base_again" or state.may_try_base_again(action.name), "no second try is due")
             require(action.name in {gate.name for gate in state.spec.gates}, "the run has no such gate")
             return state
         case act.RunCheck(purpose="promotion") | act.CatchUp() | act.Promote():
@@ -158,7 +159,7 @@ def _denied(state: RunState, event: ev.Decided) -> RunState:
             | act.Wait()
             | act.AddTasks()
             | act.FileTickets()
-            | act.RunCheck(purpose="base" | "tip")
+            | act.RunCheck(purpose="base" | "base_again" | "tip")
         ):
             return replace(state, stopping=ev.Stopping(reason="denied"), stopped_by=event.rules + event.errors)
         case act.RunCheck(purpose="promotion") | act.CatchUp() | act.Promote():
@@ -191,18 +192,16 @@ def _outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState
             claimed = (event.status, event.tip, event.records)
             require(claimed == (action.status, state.tip, state.records), "the seal does not match the run's records")
             return replace(state, status=event.status)
-        case act.RunCheck(purpose="base"), ev.Checked():
+        case act.RunCheck(purpose="base" | "base_again"), ev.Checked():
             require(event.name == action.name, "the result is of another check")
-            # A gate that could not be started tells nothing about the base, so it earns no excuse.
-            red = state.red if event.status in ("passed", "error") else state.red | {event.name}
-            return replace(state, baseline={**state.baseline, event.name: event}, red=red)
+            return baseline.checked(state, event) if action.purpose == "base" else baseline.checked_again(state, event)
         case act.RunCheck(purpose="tip"), ev.Checked():
             require(event.name == action.name, "the result is of another check")
             return replace(state, strikes={}, regression=None if event.status == "passed" else event)
         case act.FileTickets(), ev.Done():
             return replace(state, intake="filed")
         case act.ResumeRun() | act.Seal() | act.Wait() | act.FileTickets() | act.RunCheck(
-            purpose="base" | "tip"
+            purpose="base" | "base_again" | "tip"
         ), ev.Voided():
             return state
         case act.RunCheck(purpose="promotion") | act.CatchUp() | act.Promote(), _:

@@ -59,6 +59,7 @@ def checked(state: RunState, action: act.RunCheck, event: ev.Checked) -> Forecas
             earlier.output,
             earlier.lock_sha256,
         )
+        fits = fits and earlier and (event.skipped, event.failures) == (earlier.skipped, earlier.failures)
         require(fits, "it repeats no result of that check on that tree")
     forecast = _forecast(state.tasks[action.task], action.tree)
     if forecast is None or event.same_as is not None:

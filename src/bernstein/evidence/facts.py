@@ -196,6 +196,7 @@ def _change(state: RunState, task: TaskState) -> Facts:
         "touches_only": list(impact.touches_only),
         "state_files": list(findings.state_files),
         "check_files": list(findings.check_files),
+        "weakened_tests": candidate.weakened_tests if candidate else [],
         "approval_asked": state.spec.approval or task.spec.needs_approval,
         "approved": bool(attempt.approvals),
         "approvals": len(attempt.signatures),
@@ -206,7 +207,7 @@ def _change(state: RunState, task: TaskState) -> Facts:
 def cleared(state: RunState, task: TaskState) -> bool:
     """Whether every check has been run on the task's candidate, on today's tip, and none stands in its way."""
     candidate = task.last.candidate
-    if candidate is None or candidate.onto != state.tip:
+    if candidate is None or candidate.onto != state.tip or state.earlier_tests_due(task):
         return False
     good = {result.name for result in candidate.results if result.status == "passed" or state.excuses(task, result)}
     return good >= {check.name for check in state.checks_for(task)}

@@ -93,6 +93,12 @@ class Candidate:
     onto: str
     built: Merged
     results: tuple[Checked, ...] = ()
+    earlier_results: tuple[Checked, ...] = ()
+    """Of the test suites as they were before the change, if it edits them."""
+
+    @property
+    def weakened_tests(self) -> list[str]:
+        return [name for result in self.earlier_results for name in result.weakened_tests]
 
 
 @frozen
@@ -221,6 +227,8 @@ class TaskState:
     progress: tuple[tuple[str, Progress], ...] = ()
     """The latest reports, each with its time."""
     hooks: tuple[tuple[RunHook, HookFinished], ...] = ()
+    unverified_by: frozenset[str] = frozenset()
+    """Red checks that could not be compared test by test when it landed, and have not turned green since."""
 
     @property
     def claimed(self) -> bool:
@@ -323,6 +331,10 @@ class RunState:
     baseline: Mapping[str, Checked] = field(default_factory=dict)
     red: frozenset[str] = frozenset()
     """Gates that failed on the base and have not passed on a landed tree since."""
+    known_failures: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """The tests that fail on the tip, for each red check whose runner names them all."""
+    tried_again: frozenset[str] = frozenset()
+    """Checks that failed on the base, and were run there a second time."""
     promotion: Promotion = Promotion()
     stopping: Stopping | None = None
     stopped_by: tuple[str, ...] = ()
@@ -446,10 +458,33 @@ class RunState:
         # A model is asked only about work that has passed everything else.
         return tuple(sorted(checks, key=lambda check: check.kind == "review"))
 
+    @property
+    def comparable_suites(self) -> list[Check]:
+        """The test suites of which it is known which tests pass on the tip."""
+        suites = (check for check in self.spec.gates if check.kind == "tests")
+        return [check for check in suites if check.name not in self.red or check.name in self.known_failures]
+
+    def earlier_tests_due(self, task: TaskState) -> list[Check]:
+        """Return the suites that have yet to be run as they were before the task's change."""
+        candidate = task.last.candidate
+        if candidate is None or candidate.built.earlier_tests is None:
+            return []
+        done = {result.name for result in candidate.earlier_results}
+        return [check for check in self.comparable_suites if check.name not in done]
+
+    def may_try_base_again(self, name: str) -> bool:
+        """Whether the check failed on the base in a way that may be chance, and has excused nothing yet."""
+        result = self.baseline.get(name)
+        if result is None or result.status not in ("failed", "timeout") or name in self.tried_again:
+            return False
+        return not any(attempt.candidate for task in self.tasks.values() for attempt in task.attempts)
+
     def excuses(self, task: TaskState, result: Checked) -> bool:
         """Whether a failed check is only the failure that the run inherited."""
         if result.name not in self.red or result.status in ("error", "missing", "set_up"):
             return False
+        if known := self.known_failures.get(result.name):
+            return bool(result.failures) and known.issuperset(result.failures)
         if result.status == "no_tests":
             # A new project has none yet. That is excused only while another task could still write them.
             return any(not other.settled and other.spec.id != task.spec.id for other in self.work)

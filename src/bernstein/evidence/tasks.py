@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bernstein.evidence import early_checks
+from bernstein.evidence import baseline, early_checks
 from bernstein.evidence.exposure import is_open, untrusted_input
 from bernstein.evidence.facts import by_starter, cleared, is_repeated
 from bernstein.evidence.hooks import owed
@@ -95,12 +95,17 @@ def _follows(state: RunState, task: TaskState, action: act.Action) -> bool:
             return task.judgeable and collected is not None and action.patch_sha256 == collected.patch_sha256
         case act.Merge():
             return collected is not None and (action.onto, action.change) == (state.tip, collected.commit)
+        case act.RunCheck(purpose="earlier_tests"):
+            earlier = built.earlier_tests if built else None
+            wanted = action.name in {check.name for check in state.earlier_tests_due(task)}
+            return wanted and earlier is not None and (action.commit, action.tree) == (earlier.commit, earlier.tree)
         case act.RunCheck():
             wanted = action.name in {check.name for check in state.checks_for(task)}
             return wanted and built is not None and (action.commit, action.tree) == (built.commit, built.tree)
         case act.Land():
             asked = state.spec.approval or task.spec.needs_approval or (built and built.findings.check_files)
-            require(attempt.approvals or not (asked or attempt.held_by), "the change was not approved")
+            weakened = attempt.candidate and attempt.candidate.weakened_tests
+            require(attempt.approvals or not (asked or weakened or attempt.held_by), "the change was not approved")
             require(attempt.signatures or "regulated" not in state.conditions.profiles, "nobody signed the change")
             in_place = (action.ref, action.old_tip) == (state.start.branch, state.tip)
             return in_place and built is not None and action.tree == built.tree and cleared(state, task)
@@ -154,14 +159,13 @@ def outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
         case act.Merge(), ev.Conflicted():
             return _judge(state, task, event, "queued", Failure("conflict", names=event.paths))
         case act.RunCheck(), ev.Checked() if task.last.candidate and event.name == action.name:
-            forecast = early_checks.checked(state, action, event)
-            return _checked(state, task.amended(forecast=forecast), task.last.candidate, event)
+            return _checked(state, task, task.last.candidate, action, event)
         case act.RunHook(), ev.HookFinished():
             veto = None if event.status == "allowed" else Failure("hook", event.output)
             return _judge(state, replace(task, hooks=(*task.hooks, (action, event))), event, task.phase, veto)
         case act.Land(), ev.Landed() if task.last.candidate:
-            green = set(task.last.passed_checks)
-            state = replace(state, commits=(*state.commits, event.commit), red=state.red - green, streak=0, strikes={})
+            state, task = baseline.landed(state, task)
+            state = replace(state, commits=(*state.commits, event.commit), streak=0, strikes={})
             fresh = dict.fromkeys(untrusted_input(state, task), len(state.commits) - 1)
             state = replace(state, tainted={**fresh, **state.tainted}, tip_tree=action.tree)
             return _move(state, task, event.TYPE, "done", commit=event.commit, handoff=event.commit)
@@ -172,7 +176,14 @@ def _judge(state: RunState, task: TaskState, event: ev.Outcome, to: Phase, failu
     return _move(state, task.amended(failure=failure), event.TYPE, "rejected" if failure else to)
 
 
-def _checked(state: RunState, task: TaskState, candidate: Candidate, event: ev.Checked) -> RunState:
+def _checked(
+    state: RunState, task: TaskState, candidate: Candidate, action: act.RunCheck, event: ev.Checked
+) -> RunState:
+    if action.purpose == "earlier_tests":
+        # Tests may rightly come to expect something new, so this result fails no attempt. The policy is told of it.
+        candidate = replace(candidate, earlier_results=(*candidate.earlier_results, event))
+        return _move(state, task.amended(candidate=candidate), event.TYPE, "checking")
+    task = task.amended(forecast=early_checks.checked(state, action, event))
     if any(check.name == event.name and check.kind == "review" for check in task.spec.signals):
         review = state.review_of(task, event.name)
         answered = review.last.answered if review and review.attempts else None
@@ -205,6 +216,8 @@ def _unusable(state: RunState, task: TaskState, collected: ev.Collected) -> Fail
         return Failure("error", collected.detail)
     if collected.credentials:
         return Failure("credential", names=collected.credentials)
+    if collected.conflict_markers:
+        return Failure("conflict_markers", names=collected.conflict_markers)
     if not collected.files and exited.refusal:
         return Failure(exited.refusal, exited.detail)
     handed_on = any(one.post and one.post.parent == task.spec.id for one in state.family(task.spec.id))

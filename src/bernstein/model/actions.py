@@ -25,6 +25,7 @@ Cause = Literal[
     "until",
     "denied",
     "credential",
+    "conflict_markers",
     "rejected",
     "bad_answer",
     "interrupted",
@@ -175,7 +176,7 @@ class Foresee(AttemptAction):
 
 class RunCheck(Frozen):
     kind: Literal["check"] = "check"
-    purpose: Literal["base", "task", "promotion", "tip", "early"]
+    purpose: Literal["base", "task", "promotion", "tip", "early", "base_again", "earlier_tests"]
     task: str | None = None
     attempt: int | None = None
     name: str

@@ -233,6 +233,8 @@ class Collected(Outcome):
     """Of each changed file's path, mode, and content before and after. An approval names it."""
     credentials: tuple[str, ...] = ()
     """Where new credentials were, up to twenty. The snapshot holds a mark in place of each."""
+    conflict_markers: tuple[str, ...] = ()
+    """Where the agent left a conflict of its own merge unresolved, up to twenty."""
 
 
 class Answered(Outcome):
@@ -270,6 +272,13 @@ class Impact(Frozen):
     """Each pattern that matches every changed path."""
 
 
+class EarlierTests(Frozen):
+    """A candidate with its test files as they were before the change."""
+
+    commit: ObjectId
+    tree: ObjectId
+
+
 class Merged(Outcome):
     TYPE = "candidate.built"
     commit: ObjectId
@@ -277,6 +286,8 @@ class Merged(Outcome):
     files: int
     findings: Findings = Findings.model_construct()
     impact: Impact = Impact.model_construct()
+    earlier_tests: EarlierTests | None = None
+    """Set if the change edits tests. Each test suite must then be run on this too."""
 
 
 class Conflicted(Outcome):
@@ -304,6 +315,14 @@ class Checked(Outcome):
     stale_locks: tuple[str, ...] = ()
     same_as: int | None = None
     """Nothing was run: this is the permit of that very check on that very tree, whose result it repeats."""
+    skipped: int = 0
+    """How many tests the runner said that it skipped."""
+    failures: tuple[str, ...] = ()
+    """Every test that failed. Empty unless the runner named them all, and tried every test."""
+    broken_tests: tuple[str, ...] = ()
+    """For `earlier_tests`: those that passed before the change and fail with it, up to twenty."""
+    weakened_tests: tuple[str, ...] = ()
+    """Those of them whose assertions the change removed or skipped."""
 
 
 class HookFinished(Outcome):

@@ -97,3 +97,8 @@ def touched(patterns: Iterable[str], paths: Sequence[str]) -> tuple[dict[str, st
 def is_state_file(path: str) -> bool:
     """Whether a repository's path lies in `.sdd/`, also on a file system that ignores case."""
     return path.lower().partition("/")[0] == ".sdd"
+
+
+def is_conftest(path: str) -> bool:
+    """Whether pytest loads the file before the tests. Even a new one can change what the tests that were there do."""
+    return path.rpartition("/")[2] == "conftest.py"

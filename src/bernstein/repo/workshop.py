@@ -7,18 +7,19 @@ It is a git directory of our own with no configuration, which stores objects in 
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from bernstein.model.actions import CatchUp, Collect, Foresee, Merge
-from bernstein.model.text import escape_path
+from bernstein.model.text import escape_path, unescape_path
 from bernstein.policy.gate import Permit
 from bernstein.repo import folders
 from bernstein.repo.aside import put_back
 from bernstein.repo.comparisons import Comparisons
 from bernstein.repo.extras import Extras, make_places, withdraw
 from bernstein.repo.git import Git, GitError, bare_env, identity
-from bernstein.repo.repository import Repository
+from bernstein.repo.repository import Change, Repository
 from bernstein.values import frozen
 
 MAX_CHANGE_BYTES = 512 * 2**20
@@ -185,6 +186,26 @@ class Workshop:
             return Conflict(tuple(escape_path(path) for path in conflicts))
         parents = [action.onto, action.change] if isinstance(action, CatchUp) else [action.onto]
         return Built(self.commit(tree.decode(), parents, message, "Bernstein"), tree.decode())
+
+    def undone(self, commit: str, onto: str, changes: Sequence[Change]) -> Built:
+        """Build a commit on `onto` that is like `commit`, less these of its changes. No ref keeps it."""
+        rows = [
+            (f"{one.previous.mode} {one.previous.oid}" if one.previous else f"0 {'0' * len(commit)}", one.path)
+            for one in changes
+        ]
+        listing = b"".join(entry.encode() + b"\t" + unescape_path(path) + b"\0" for entry, path in rows)
+        with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+            git = self._git.with_env({"GIT_INDEX_FILE": f"{folder}/index"})
+            git.raw("read-tree", commit)
+            git.raw("update-index", "--replace", "-z", "--index-info", stdin=listing)
+            tree = git.text("write-tree")
+        return Built(self.commit(tree, [onto], "The change, with the tests as they were", "Bernstein"), tree)
+
+    def files_made(self, tree: WorkTree, pattern: str) -> list[Path]:
+        """Return the plain files that a command added to a work tree, ignored or not, whose paths match."""
+        names = self._in(tree).raw("ls-files", "-z", "--others", "--", pattern).split(b"\0")
+        paths = (folders.inside(tree.files, os.fsdecode(name)) for name in names if name)
+        return [path for path in paths if path and not path.is_symlink() and path.is_file()]
 
 
 def _changed_files(git: Git, tree: WorkTree) -> dict[str, Path]:

@@ -43,6 +43,9 @@ def exceptions(run: RunNotes, signers: Signers) -> list[str]:
         notes.append(f"held the lethal trifecta, by exception: {one_line('; '.join(run.trifecta_exceptions))}")
     if run.skipped_gates:
         notes.append(f"skipped gates: {', '.join(run.skipped_gates)}")
+    if run.unstartable_checks:
+        notes.append(f"left out checks that could not start: {one_line(', '.join(run.unstartable_checks))}")
+    notes += [f"flags task {task}: {one_line('; '.join(flags), 1000)}" for task, flags in run.flags.items()]
     return [f"Note: run {run.run_id} {note}." for note in notes]
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from bernstein.model.text import count
+from bernstein.model.text import count, one_line
 from bernstein.reports import caveats
 from bernstein.verify.ci_gate import Judgement
 
@@ -22,6 +22,7 @@ def gate_verdict(judged: Sequence[Judgement], *, require: bool) -> tuple[int, li
     for one in judged:
         flags = [one.reason] if one.reason else [HOW_MATCHED[one.matched or "exact"], *one.exceptions]
         lines.append(f"{one.verdict:<9} {one.commit[:12]} {one.subject} ({'; '.join(flags)})")
+        lines += [f"{'':<9} flag: {one_line(flag, 600)}" for flag in one.flags]
     if any(one.matched in ("content", "merge") for one in judged):
         lines.append(caveats.SQUASHED)
     if tally["none"]:

@@ -34,6 +34,8 @@ def outputs(state: RunState, blobs: Blobs, only: str | None, *, prompts: bool) -
                 status = (exited.cause or "exited") if exited else "no output is kept until it ends"
                 yield entry(name, number, "agent", status, exited.output if exited else None)
             yield from checks(name, number, "", attempt.candidate.results if attempt.candidate else ())
+            earlier = attempt.candidate.earlier_results if attempt.candidate else ()
+            yield from checks(name, number, " with the tests as they were", earlier)
         for fired, answer in task.hooks if only in (None, name) else ():
             yield entry(
                 name, fired.attempt, f"hook {fired.hook.event} {fired.hook.script}", answer.status, answer.output

@@ -86,7 +86,7 @@ def _update(record: Record, before: RunState, summary: Summary) -> Update | None
             what = count(len(state.work), "task") if state.work else state.spec.name
             who = f"{', '.join(state.spec.agents)}; profile {state.conditions.profiles[-1]}"
             return Update(event.TYPE, f"run {state.run_id} {verb}: {what} ({who})")
-        case ev.Checked() if isinstance(action, act.RunCheck) and action.purpose == "base" and event.name in state.red:
+        case ev.Checked() if _is_red_for_good(state, action):
             effect = (
                 "No task lands until it can run"
                 if event.status == "missing"
@@ -110,6 +110,12 @@ def _update(record: Record, before: RunState, summary: Summary) -> Update | None
         case ev.Stopping():
             return Update(event.TYPE, "stopping every agent", trouble=True)
     return None
+
+
+def _is_red_for_good(state: RunState, action: act.Action | None) -> bool:
+    if not (isinstance(action, act.RunCheck) and action.purpose in ("base", "base_again")):
+        return False
+    return action.name in state.red and not state.may_try_base_again(action.name)
 
 
 def _hook(action: act.RunHook, event: ev.Event, summary: Summary) -> Update | None:

@@ -6,5 +6,7 @@ from bernstein.model.commands import WITHDRAWN
 
 def task_status(task: TaskState) -> str:
     """The public name of a phase. The scheduler's finer ones are not part of the contract."""
+    if task.unverified_by:
+        return "unverified"
     names = {"ready": "running", "exited": "running", "rejected": "pending", "awaiting": "awaiting_approval"}
     return WITHDRAWN[task.withdrawn.kind] if task.withdrawn else names.get(task.phase, task.phase)

@@ -5,17 +5,18 @@ from typing import Any
 
 from bernstein.audit.blobs import Blobs
 from bernstein.engine.failures import Explanation, explain, explain_check, explain_rules
-from bernstein.engine.findings import is_conftest
 from bernstein.evidence.state import RunState, TaskState, attempt_ref, is_lost
 from bernstein.model.commands import WITHDRAWN
 from bernstein.model.money import dollars
 from bernstein.model.spec import PLANNING
 from bernstein.model.text import count, one_line, short_ref
 from bernstein.policy.rules import Rules
+from bernstein.reports.check_notes import check_notes
 from bernstein.reports.costs import Total, all_attempts, no_price, unpriced_models
 from bernstein.reports.openings import describe_denial, login_notes, set_up_notes
 from bernstein.reports.statuses import task_status
 from bernstein.values import frozen
+from bernstein.verify.flags import LAST_CALL_FAILED, task_flags
 
 _EXIT_CODES = {"done": 0, "unpromoted": 3}
 
@@ -96,37 +97,11 @@ class Summary:
         )
 
     def flags(self, task: TaskState) -> list[str]:
-        if task.phase not in ("done", "no_changes") or not task.last.candidate:
-            return []
-        candidate = task.last.candidate
-        findings, exited = candidate.built.findings, task.last.exited
-        ignored = task.last.collected.ignored if task.last.collected else ()
-        left_out = [f"left out, since git ignores them: {', '.join(ignored)}"] * bool(ignored)
-        if task.phase == "no_changes":
-            # The nodes after a build would miss them.
-            return left_out if task.spec.node else []
-        trouble = one_line(self.blobs.text(exited.detail if exited else None))
-        red = [result.name for result in candidate.results if result.status != "passed"]
-        needs = " ".join(dict.fromkeys(flag for result in candidate.results for flag in result.needs))
-        stale = ", ".join(dict.fromkeys(name for result in candidate.results for name in result.stale_locks))
-        conftests = [path for path in findings.edited_tests if is_conftest(path)]
-        tests = [path for path in findings.edited_tests if path not in conftests]
-        found = [
-            f"changed its dependencies and left the lock file as it was: {stale}" * bool(stale),
-            f"checked without its new dependencies, which this would allow: {needs}" * bool(needs),
-            f"approved{' and signed' * bool(task.last.signatures)} by {task.last.approved_by}"
-            * bool(task.last.approvals),
-            "unchecked: no check passed on this work" * (not task.last.passed_checks),
-            f"landed while still red, as on the base: {', '.join(red)}" * bool(red),
-            f"deleted tests or changed what checks the work: {', '.join(findings.changed_checks)}"
-            * bool(findings.changed_checks),
-            *left_out,
-            f"its last model call failed. {trouble}" * bool(trouble),
-            f"edited existing tests: {', '.join(tests)}" * bool(tests),
-            f"added or changed what pytest loads before the tests: {', '.join(conftests)}" * bool(conftests),
-            f"changed files that it does not own: {', '.join(findings.unowned_files)}" * bool(findings.unowned_files),
-        ]
-        return [flag for flag in found if flag]
+        """Return the task's flags, with the provider's words where those can be read."""
+        flags = task_flags(self.state, task)
+        if LAST_CALL_FAILED in flags and task.last.exited:
+            flags[flags.index(LAST_CALL_FAILED)] += f". {one_line(self.blobs.text(task.last.exited.detail))}"
+        return flags
 
     @property
     def denial_count(self) -> int:
@@ -147,6 +122,7 @@ class Summary:
             found.append(f"Agents held private data, untrusted input and a way out, by exception: {reason}")
         if skipped := state.start.skipped_gates:
             found.append(f"Skipped gates: {', '.join(skipped)} ({state.start.skip_reason}).")
+        found += check_notes(state)
         found += self.planning() + [f"A ticket was left open: {why}" for why in list(state.skipped.values())[:20]]
         found += self._reports() + login_notes(state) + set_up_notes(state, self.blobs)
         found += [no_price(state, model) for model in sorted(unpriced_models(state))]
@@ -250,6 +226,11 @@ class Summary:
             return [*found, f"{landed} landed on {branch}, for a pull request. Your branch is unchanged.{later}"]
         if promotion.phase == "refused":
             found.append(f"{target} could not be moved safely: {self._refusal()}")
+        if any(task.unverified_by for task in state.work):
+            stayed = (
+                f"{landed} stayed on the branch {branch}. The red check may hide new failures, so it is not verified."
+            )
+            return [*found, f"{stayed} Mend the check and run again, or read the work: git diff {target}...{branch}"]
         return [*found, f"{landed} stayed on the branch {branch}. To take the work: git merge {branch}"]
 
     def _refusal(self) -> str:
@@ -269,6 +250,7 @@ class Summary:
     def task_fields(self, task: TaskState) -> dict[str, Any]:
         why, loops = self.why(task), task.spec.node and task.spec.node.max_iterations
         failure = task.last.failure if task.phase == "failed" else None
+        candidate = task.last.candidate if task.attempts else None
         return {
             "id": task.spec.id,
             "title": task.spec.title,
@@ -279,6 +261,7 @@ class Summary:
             "model": task.last.model if task.attempts else None,
             "commit": task.commit,
             "checks": list(task.last.passed_checks) if task.phase in ("done", "no_changes") else [],
+            "skipped_tests": sum(result.skipped for result in candidate.results) if candidate else 0,
             "flags": self.flags(task),
             "cause": failure.cause if failure else None,
             "reason": why.headline if why else None,

@@ -42,10 +42,11 @@ def decide(state: RunState) -> Iterator[Action]:
 def _work(state: RunState) -> Iterator[Action]:
     if due := next_due(state):
         yield due
-    base_known = len(state.baseline) == len(state.spec.gates)
+    base_check = _next_base_check(state)
+    base_known = base_check is None
     checking = any(isinstance(one, act.RunCheck) and one.purpose != "early" for one in state.open.values())
-    if not base_known and not checking:
-        yield act.RunCheck(purpose="base", name=state.spec.gates[len(state.baseline)].name, commit=state.commits[0])
+    if base_check and not checking:
+        yield base_check
     going = [task for task in state.tasks.values() if not task.settled]
     if not going:
         if base_known and not (state.open or due) and state.intake != "open":
@@ -78,6 +79,16 @@ def _work(state: RunState) -> Iterator[Action]:
         if action:
             yield action
     yield from speculation.next_steps(state, _queue(state, going), lander)
+
+
+def _next_base_check(state: RunState) -> act.RunCheck | None:
+    """A check that fails on the base is tried once more, since chance must not switch it off for the whole run."""
+    for check in state.spec.gates:
+        if check.name not in state.baseline:
+            return act.RunCheck(purpose="base", name=check.name, commit=state.commits[0])
+        if check.name in state.red and state.may_try_base_again(check.name):
+            return act.RunCheck(purpose="base_again", name=check.name, commit=state.commits[0])
+    return None
 
 
 def _doubted(state: RunState) -> str | None:
@@ -235,6 +246,15 @@ def _land(state: RunState, task: TaskState) -> Action | None:
             return None
         return act.RunCheck(
             purpose="task", task=name, attempt=number, name=check.name, commit=built.commit, tree=built.tree
+        )
+    if (earlier := built.earlier_tests) and (due := state.earlier_tests_due(task)):
+        return act.RunCheck(
+            purpose="earlier_tests",
+            task=name,
+            attempt=number,
+            name=due[0].name,
+            commit=earlier.commit,
+            tree=earlier.tree,
         )
     if not built.files:
         return act.Accept(task=name, attempt=number)

@@ -21,7 +21,17 @@ TIERS: dict[str, dict[str, Tier]] = {
 _SIZE_BY_ALIAS: dict[str | None, Tier] = {"haiku": "small", "sonnet": "medium", "opus": "large"}
 """The original's files use Claude's names for any agent's three sizes."""
 _STRIKES: frozenset[Cause] = frozenset(
-    {"agent_exit", "provider_error", "no_changes", "check", "hook", "denied", "credential", "bad_answer"}
+    {
+        "agent_exit",
+        "provider_error",
+        "no_changes",
+        "check",
+        "hook",
+        "denied",
+        "credential",
+        "conflict_markers",
+        "bad_answer",
+    }
 )
 """What a better model might have avoided."""
 

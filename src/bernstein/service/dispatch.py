@@ -125,7 +125,7 @@ class Dispatch:
             if state.spec.api and not (state.sealed or state.abandoned)
             for task in state.work
             if (task.spec.role, status_of(task)) == (role.lower(), "open")
-            and all(status_of(state.tasks[need]) == "done" for need in task.spec.depends_on)
+            and all(state.tasks[need].phase in ("done", "no_changes") for need in task.spec.depends_on)
         ]
         for state, task in sorted(free, key=lambda found: found[1].spec.priority):
             try:

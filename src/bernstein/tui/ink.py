@@ -12,6 +12,7 @@ STATUSES = {
     "checking": ("◐", "checking", VIOLET),
     "queued": ("◌", "queued", VIOLET),
     "interrupted": ("!", "interrupted", AMBER),
+    "unverified": ("?", "unverified", AMBER),
     "failed": ("✗", "failed", RED),
     "blocked": ("■", "blocked", RED),
     "cancelled": ("-", "cancelled", DIM),

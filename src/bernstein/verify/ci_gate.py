@@ -8,6 +8,7 @@ from bernstein.repo.commits import Commit
 from bernstein.repo.merges import is_clean_merge
 from bernstein.values import frozen
 from bernstein.verify.commits import claimed_work, match_commit
+from bernstein.verify.flags import task_flags
 from bernstein.verify.shortfalls import Shortfall, shortfalls
 from bernstein.verify.trailers import check_trailers
 from bernstein.verify.travelling import Bundles
@@ -37,6 +38,7 @@ class Judgement:
     unchecked: bool = False
     unconfined: bool = False
     exceptions: Mapping[Shortfall, str] = field(default_factory=dict)
+    flags: tuple[str, ...] = ()
 
 
 def judge(commit: Commit, bundles: Bundles, requirements: Requirements) -> Judgement:
@@ -59,8 +61,11 @@ def _judge(commit: Commit, bundles: Bundles, requirements: Requirements) -> Judg
     histories = [bundles.of(run_id).history for run_id in runs]
     matched = match_commit(bundles.repo, commit, histories)
     found: dict[Shortfall, str] = {}
+    flagged: list[str] = []
     for history in histories:
-        found |= shortfalls(history.state, [history.attempt(one) for one in claimed_work(commit, history)])
+        state, work = history.state, claimed_work(commit, history)
+        found |= shortfalls(state, [history.attempt(one) for one in work])
+        flagged += [flag for one in work for flag in task_flags(state, state.tasks[one.action.task])]
     refused = [name for name in found if name not in requirements.allowed] if requirements.require else []
     reason = None
     if refused:
@@ -76,4 +81,5 @@ def _judge(commit: Commit, bundles: Bundles, requirements: Requirements) -> Judg
         unchecked="unchecked" in found,
         unconfined="unconfined" in found,
         exceptions=found,
+        flags=tuple(dict.fromkeys(flagged)),
     )

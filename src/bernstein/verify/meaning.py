@@ -17,6 +17,7 @@ from bernstein.model.text import one_line
 from bernstein.signatures.people import People
 from bernstein.values import frozen
 from bernstein.verify.approvals import Signatures
+from bernstein.verify.flags import task_flags
 from bernstein.verify.landings import check_approved_change, check_paths_told, check_producer
 from bernstein.verify.shortfalls import is_unchecked, red_checks
 from bernstein.verify.verdicts import Verdicts
@@ -42,6 +43,9 @@ class RunNotes:
     """Landed tasks that another person than the starter signed."""
     trifecta_exceptions: tuple[str, ...]
     host_hooks: tuple[str, ...]
+    unstartable_checks: tuple[str, ...]
+    flags: dict[str, list[str]]
+    """By task, as the run's summary shows them."""
 
     @classmethod
     def of(cls, history: History) -> "RunNotes":
@@ -49,7 +53,7 @@ class RunNotes:
         done = [task for task in state.tasks.values() if task.phase == "done"]
         return cls(
             run_id=state.run_id,
-            status=state.status,
+            status="abandoned" if state.abandoned else state.status,
             sealed=state.sealed,
             landed=len(done),
             unchecked=tuple(task.spec.id for task in done if is_unchecked(state, task.last)),
@@ -62,6 +66,8 @@ class RunNotes:
             signed=sum(bool(task.last.signatures) for task in done),
             trifecta_exceptions=tuple(dict.fromkeys(state.excepted.values())),
             host_hooks=tuple(dict.fromkeys(hook.script for hook in state.spec.hooks if hook.host)),
+            unstartable_checks=tuple(state.spec.unstartable_checks),
+            flags={task.spec.id: flags for task in state.work if (flags := task_flags(state, task))},
         )
 
     def doubted(self, signers: Signers) -> bool:

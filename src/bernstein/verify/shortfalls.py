@@ -24,6 +24,11 @@ def red_checks(attempt: Attempt) -> list[str]:
     return [result.name for result in results if result.status != "passed"]
 
 
+def checks_left_out(state: RunState) -> list[str]:
+    """Return the checks that the operator skipped, and those that were found and could not start."""
+    return [*state.start.skipped_gates, *state.spec.unstartable_checks]
+
+
 def shortfalls(state: RunState, landed: list[Attempt]) -> dict[Shortfall, str]:
     """Return each way in which this work of a run fell short, with a description."""
     found: dict[Shortfall, str] = {}
@@ -33,6 +38,6 @@ def shortfalls(state: RunState, landed: list[Attempt]) -> dict[Shortfall, str]:
         found["unconfined"] = "its agents ran unconfined"
     if red := sorted({name for attempt in landed for name in red_checks(attempt)}):
         found["red-check"] = f"it landed while {', '.join(red)} failed"
-    if state.start.skipped_gates:
-        found["skipped-check"] = f"its run skipped {', '.join(state.start.skipped_gates)}"
+    if left_out := checks_left_out(state):
+        found["skipped-check"] = f"its run skipped {', '.join(left_out)}"
     return found

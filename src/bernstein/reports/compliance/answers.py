@@ -15,6 +15,7 @@ from bernstein.model.text import short_ref
 from bernstein.reports.compliance.evidence import Evidence, ProvedRun
 from bernstein.reports.costs import Total
 from bernstein.reports.statuses import task_status
+from bernstein.verify.flags import task_flags
 from bernstein.verify.shortfalls import passed_checks
 
 Row = dict[str, Any]
@@ -74,6 +75,7 @@ def changes(run: ProvedRun) -> Iterator[Row]:
             "model_observed": bool(attempt.by_model),
             "attempts": sum(1 for one in task.attempts if one.spawn),
             "checks": [check.plain() for check in passed_checks(run.state, attempt)],
+            "flags": task_flags(run.state, task),
             "approvals": [_person(one.by, one.signature) | {"reason": one.reason} for one in attempt.approvals],
             **cost(task.attempts),
         }

@@ -114,7 +114,7 @@ class ProvedRun:
             if isinstance(event, ev.Merged):
                 # Checks on an earlier candidate say nothing about the tree that landed.
                 found.pop((ev.Checked.TYPE, *owner), None)
-            if action and is_early(action):
+            if action and (is_early(action) or getattr(action, "purpose", "") == "earlier_tests"):
                 continue
             if getattr(event, "allowed", True) and getattr(event, "landed", True):
                 found[(label(record), *owner)].append(record)

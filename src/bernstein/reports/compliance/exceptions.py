@@ -12,6 +12,7 @@ from bernstein.model.text import count
 from bernstein.reports.compliance import measures
 from bernstein.reports.compliance.evidence import ProvedRun
 from bernstein.values import frozen
+from bernstein.verify.flags import changed_expectations, more_skips
 from bernstein.verify.shortfalls import is_unchecked, red_checks
 
 
@@ -117,7 +118,14 @@ def _trifecta(run: ProvedRun) -> Iterator[Instance]:
 
 def _skipped(run: ProvedRun) -> str:
     start = run.state.start
-    return f"{', '.join(start.skipped_gates)}: {start.skip_reason}" * bool(start.skipped_gates)
+    skipped = [f"{', '.join(start.skipped_gates)}: {start.skip_reason}"] if start.skipped_gates else []
+    return "; ".join(skipped + [f"{name}: {reason}" for name, reason in run.state.spec.unstartable_checks.items()])
+
+
+def _more_skips(run: ProvedRun) -> Iterator[Instance]:
+    for task in run.landed:
+        if found := more_skips(run.state, task.last):
+            yield _instance(run, task.spec.id, "; ".join(found), run.find("task.landed", task.last))
 
 
 def _unchecked(run: ProvedRun) -> Iterator[Instance]:
@@ -178,7 +186,18 @@ KINDS = (
         "The operator said that the repository is no private data",
         lambda run: "--public-repository" * any("repository" not in terms.private for terms in run.terms),
     ),
-    _runs("skipped checks", "The operator left a check out", _skipped),
+    _runs("skipped checks", "The operator left a check out, or it could not start in the sandbox", _skipped),
+    Kind("skipped tests", "change", "More tests were skipped on it than before the run", _more_skips),
+    _changes(
+        "weakened tests",
+        "It broke tests that had passed, and removed or skipped their assertions",
+        lambda one: ", ".join(one.candidate.weakened_tests if one.candidate else ()),
+    ),
+    _changes(
+        "changed expectations",
+        "It broke tests that had passed, and changed what they expect",
+        lambda one: ", ".join(changed_expectations(one)),
+    ),
     _changes(
         "still failing",
         "It landed while a check failed, as it had before the run",

@@ -11,7 +11,7 @@ from bernstein.model.network import reach
 from bernstein.model.record import Record
 from bernstein.reports.compliance.evidence import ProvedRun
 from bernstein.values import frozen
-from bernstein.verify.shortfalls import is_unchecked, red_checks
+from bernstein.verify.shortfalls import checks_left_out, is_unchecked, red_checks
 
 _START, _RESUME = "gate.decision:start_run", "gate.decision:resume_run"
 
@@ -76,7 +76,7 @@ def observed(_run: ProvedRun, attempt: Attempt) -> bool:
 
 
 def _tested(run: ProvedRun, attempt: Attempt) -> bool:
-    return not (is_unchecked(run.state, attempt) or red_checks(attempt) or run.state.start.skipped_gates)
+    return not (is_unchecked(run.state, attempt) or red_checks(attempt) or checks_left_out(run.state))
 
 
 def weakened(attempt: Attempt) -> tuple[str, ...]:

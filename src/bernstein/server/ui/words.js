@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 const TONES = {
   good: ["done", "no_changes", "passed", "verified"],
   bad: ["failed", "error", "timeout", "missing", "no_tests", "set_up"],
-  ask: ["awaiting_approval", "paused", "unpromoted", "interrupted", "undecided"],
+  ask: ["awaiting_approval", "paused", "unpromoted", "unverified", "interrupted", "undecided"],
   next: ["checking", "queued"],
   busy: ["running"],
   off: ["blocked", "cancelled", "abandoned"],

@@ -1,0 +1,57 @@
+"""Runs the tests that a change edited as they were before it, and says what their failing means."""
+
+import re
+from collections.abc import Collection, Sequence
+from functools import partial
+
+from bernstein.engine.findings import MAX_LISTED, is_test, is_test_file
+from bernstein.engine.weakened_tests import Weakening, find_weakening
+from bernstein.evidence.state import RunState
+from bernstein.model.events import Checked
+from bernstein.model.text import one_line
+from bernstein.policy.rules import Rules
+from bernstein.repo.repository import Change, Repository
+
+_SOURCE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|java|kt)$")
+
+
+def files_to_put_back(state: RunState, rules: Rules, changes: Sequence[Change]) -> list[Change]:
+    """Return the changes to undo for the earlier tests, or none if those need not or cannot be run.
+
+    A test file that was deleted is left alone, since that waits for an approval anyway or was in a person's plan.
+    """
+    # A run that release 0.1.0 began has a policy that cannot be told the result.
+    if not state.comparable_suites or "weakened_tests" not in rules.declared["land"]:
+        return []
+    of_tests = [one for one in changes if is_test(one.path) and not (one.kind == "deleted" and is_test_file(one.path))]
+    edits = any(one.kind != "added" or one.path.endswith("conftest.py") for one in of_tests)
+    return of_tests if edits else []
+
+
+def judged(result: Checked, known: Collection[str], repo: Repository, onto: str, commit: str) -> Checked:
+    """Add to the result of the earlier tests which of them the change broke, and which of those it weakened.
+
+    `known` are the tests that failed before the change, and `commit` is the change on top of `onto`.
+    """
+    if result.status == "passed" or (result.failures and set(result.failures) <= set(known)):
+        return result
+    changes = [one for one in repo.diff(onto, commit) if is_test(one.path)]
+    before, after = partial(repo.read, onto), partial(repo.read, commit)
+    weakening = find_weakening((c.path, before(c.path), after(c.path)) for c in changes if _SOURCE.search(c.path))
+    if result.failures:
+        broken = [name for name in result.failures if name not in known]
+        weakened = [name for name in broken if _is_weakened(name, weakening)]
+    else:
+        # The runner did not say which tests fail, so it could be any that was edited.
+        broken = [one.path for one in changes if one.kind != "added"]
+        weakened = [*map(one_line, weakening.tests), *weakening.shared_code]
+    found = {"broken_tests": tuple(broken[:MAX_LISTED]), "weakened_tests": tuple(weakened[:MAX_LISTED])}
+    return result.model_copy(update=found)
+
+
+def _is_weakened(failure: str, weakening: Weakening) -> bool:
+    # A name in the source can be a template for many, as in `adds %i` or `adds ${n}`.
+    fixed_parts = (re.split(r"%\w|\$", name)[0].strip()[:80] for name in weakening.tests)
+    return bool(weakening.shared_code) or any(
+        re.search(rf"(?<!\w){re.escape(it)}(?!\w)", failure) for it in fixed_parts
+    )

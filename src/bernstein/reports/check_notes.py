@@ -1,0 +1,20 @@
+"""What a summary says about the run's checks themselves: those that cannot start, that flaked, or that skip tests."""
+
+from bernstein.evidence.state import RunState
+from bernstein.model.text import count, one_line
+
+
+def check_notes(state: RunState) -> list[str]:
+    notes = [
+        f"The check {name} was left out, since it cannot start in the sandbox: {one_line(reason, 300)}"
+        for name, reason in state.spec.unstartable_checks.items()
+    ]
+    landed = {task.commit: task.last.candidate for task in state.work if task.commit}
+    at_tip = landed.get(state.tip)
+    latest = {**state.baseline, **{result.name: result for result in (at_tip.results if at_tip else ())}}
+    for name, result in latest.items():
+        if name in state.tried_again and state.baseline[name].status == "passed":
+            notes.append(f"The check {name} is flaky: on the base it failed once, and then passed.")
+        if result.skipped:
+            notes.append(f"The check {name} skipped {count(result.skipped, 'test')}.")
+    return notes

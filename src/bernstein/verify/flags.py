@@ -1,0 +1,74 @@
+"""What a reader should know of a task's work, besides that it landed. Summaries, verifiers and reports show these."""
+
+from collections.abc import Iterable, Mapping
+
+from bernstein.evidence.state import Attempt, RunState, TaskState
+from bernstein.model.paths import is_conftest
+from bernstein.model.text import count
+from bernstein.verify.shortfalls import is_unchecked, red_checks
+
+LAST_CALL_FAILED = "its last model call failed"
+
+
+def task_flags(state: RunState, task: TaskState) -> list[str]:
+    """Return the flags of a task whose work was taken. They come from the records alone, which no erasure changes."""
+    if task.phase not in ("done", "no_changes") or not task.last.candidate:
+        return []
+    attempt, candidate = task.last, task.last.candidate
+    ignored = {"left out, since git ignores them": attempt.collected.ignored if attempt.collected else ()}
+    if task.phase == "no_changes":
+        # The nodes after a build would miss them.
+        return _listed(ignored) if task.spec.node else []
+    findings, results = candidate.built.findings, candidate.results
+    needs = " ".join(dict.fromkeys(flag for result in results for flag in result.needs))
+    approved = "approved and signed" if attempt.signatures else "approved"
+    flags = _listed(
+        {
+            "changed its dependencies and left the lock file as it was": [n for r in results for n in r.stale_locks],
+            "checked without its new dependencies, which this would allow": [needs] if needs else [],
+        }
+    )
+    if attempt.approvals:
+        flags.append(f"{approved} by {attempt.approved_by}")
+    if is_unchecked(state, attempt):
+        flags.append("unchecked: no command passed on this work")
+    flags += _listed(
+        {
+            "landed while still red, as on the base": red_checks(attempt),
+            "not verified, since these checks fail and do not say which tests do": sorted(task.unverified_by),
+            "more tests are skipped than on the base": more_skips(state, attempt),
+            "removed or skipped the assertions of tests that it breaks": candidate.weakened_tests,
+            "changed what these tests expect": changed_expectations(attempt),
+            "deleted tests or changed what checks the work": findings.changed_checks,
+            **ignored,
+        }
+    )
+    if attempt.exited and attempt.exited.detail:
+        flags.append(LAST_CALL_FAILED)
+    return flags + _listed(
+        {
+            "edited existing tests": [path for path in findings.edited_tests if not is_conftest(path)],
+            "added or changed what pytest loads before the tests": filter(is_conftest, findings.edited_tests),
+            "changed files that it does not own": findings.unowned_files,
+        }
+    )
+
+
+def more_skips(state: RunState, attempt: Attempt) -> list[str]:
+    results = attempt.candidate.results if attempt.candidate else ()
+    return [
+        f"{result.name} skips {count(result.skipped, 'test')}, and skipped {base.skipped}"
+        for result in results
+        if (base := state.baseline.get(result.name)) and result.skipped > base.skipped
+    ]
+
+
+def changed_expectations(attempt: Attempt) -> list[str]:
+    """Return the tests that the change breaks as they were, and whose assertions it kept."""
+    results = attempt.candidate.earlier_results if attempt.candidate else ()
+    return [name for result in results for name in result.broken_tests if name not in result.weakened_tests]
+
+
+def _listed(found: Mapping[str, Iterable[str]]) -> list[str]:
+    joined = {said: ", ".join(dict.fromkeys(names)) for said, names in found.items()}
+    return [f"{said}: {names}" for said, names in joined.items() if names]
