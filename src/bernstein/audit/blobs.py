@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from bernstein.audit import files
+from bernstein.audit.second_copy import SecondCopy
 from bernstein.crypto.canonical import sha256
 from bernstein.errors import EvidenceError
 
@@ -21,23 +22,40 @@ class BlobSource(Protocol):
 
 
 class Blobs:
-    def __init__(self, audit_dir: Path, erased: Collection[str] = ()) -> None:
-        """`erased` are those that the log says may be gone."""
-        self.directory, self.erased = audit_dir / "blobs", erased
+    def __init__(self, audit_dir: Path, erased: Collection[str] = (), second: SecondCopy | None = None) -> None:
+        """`erased` are those that the log says may be gone. `second` gets every change too."""
+        self.directory, self.erased, self._second = audit_dir / "blobs", erased, second
 
     def put(self, data: bytes) -> str:
         """The blob is on disk before any record can name it."""
         digest = sha256(data)
+        if self._second is None:
+            self._write(digest, data)
+            return digest
+        self._second.allow_blob(digest)
+        for tries_left in reversed(range(files.TRIES)):
+            if not self.directory.exists():
+                self._second.restore(complete=True)
+            try:
+                self._write(digest, data)
+                break
+            except FileNotFoundError:
+                if not tries_left:
+                    raise
+        self._second.put_blob(digest, data)
+        return digest
+
+    def _write(self, digest: str, data: bytes) -> None:
         if files.read_if_present(self.directory / digest, len(data)) != data:
             self.directory.mkdir(exist_ok=True)
             files.replace(self.directory / digest, data)
             files.sync_directory(self.directory)
-        return digest
 
     def remove(self, digest: str) -> None:
-        """Delete a blob from every copy that is kept on this machine. One that is gone already is no error."""
-        (self.directory / digest).unlink(missing_ok=True)
-        files.sync_directory(self.directory)
+        """Delete a blob from both copies of the log, so that restoring never brings it back. It may be gone already."""
+        if self._second:
+            self._second.remove_blob(digest)
+        files.remove_with_drafts(self.directory / digest)
 
     def put_text(self, text: str) -> str:
         return self.put(text.encode(errors="backslashreplace"))
@@ -61,3 +79,15 @@ class Blobs:
     def text(self, digest: str | None) -> str:
         data = self.unless_erased(digest) if digest else b""
         return "[erased]" if data is None else data.decode(errors="replace")
+
+
+class WriterBlobs(Blobs):
+    """For work in progress, which must outlast a `git clean`. A verifier reads only what is in the folder it judges."""
+
+    def get(self, digest: str) -> bytes:
+        try:
+            return super().get(digest)
+        except MissingBlobError:
+            if self._second is None:
+                raise
+            return Blobs(self._second.directory).get(digest)

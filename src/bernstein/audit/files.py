@@ -3,10 +3,11 @@
 import os
 import re
 import secrets
+import shutil
 import stat
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
 
@@ -20,6 +21,8 @@ except ImportError:  # Windows, where evidence is only read
 
 CHECKPOINT = "checkpoint"
 LOCK_WAIT_S = 60
+TRIES = 20
+"""How often a write is tried while something else is removing the folder that it goes to."""
 _SECTOR = 512
 DAY_FILE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}\.jsonl")
 
@@ -57,6 +60,68 @@ def read_if_present(path: Path, limit: int) -> bytes | None:
 
 def sync_directory(directory: Path) -> None:
     disk.sync_directory(directory)
+
+
+def make_directory(directory: Path, mode: int = 0o777) -> None:
+    """Make a folder and any above it, so that they survive a power cut."""
+    if not directory.is_dir():
+        make_directory(directory.parent)
+        directory.mkdir(mode=mode, exist_ok=True)
+        sync_directory(directory.parent)
+
+
+def ignore_everything(directory: Path) -> None:
+    """Have git ignore the folder."""
+    ignore = read_if_present(directory / ".gitignore", 2**20) or b""
+    if b"*" not in ignore.splitlines():
+        replace(directory / ".gitignore", b"*\n" + ignore)
+
+
+def copy(source: Path, target: Path, *, sync_name: bool = True) -> None:
+    """After a crash the target is whole or absent."""
+    make_directory(target.parent)
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+    try:
+        with open_plain(source) as original, draft.open("xb") as file:
+            shutil.copyfileobj(original, file)
+            file.flush()
+            disk.sync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+    if sync_name:
+        sync_directory(target.parent)
+
+
+def copy_all(source: Path, target: Path, names: Collection[str]) -> None:
+    """Copy those of these paths that are plain files, never through a link in `target`."""
+    if not names:
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    folders = {(target / name).parent for name in names}
+    for folder in folders:
+        if not folder.resolve().is_relative_to(target.resolve()):
+            raise EvidenceError(f"{folder} lies behind a symbolic link, and evidence is never written through one.")
+        make_directory(folder)
+
+    def copy_one(name: str) -> None:
+        if (source / name).is_file() and not (source / name).is_symlink():
+            copy(source / name, target / name, sync_name=False)
+
+    # Syncs that wait together share the disk's work.
+    with ThreadPoolExecutor(16) as threads:
+        list(threads.map(copy_one, names))
+    for folder in folders:
+        sync_directory(folder)
+
+
+def remove_with_drafts(path: Path) -> None:
+    """Remove a file, and whatever a crash left of writing it."""
+    for one in (path, *path.parent.glob(f".{path.name}.*")):
+        one.unlink(missing_ok=True)
+    with suppress(FileNotFoundError):
+        sync_directory(path.parent)
 
 
 def replace(path: Path, data: bytes) -> None:

@@ -20,6 +20,8 @@ class Follower:
         self._directory, self._trust, self._wanted = store.audit, basis.trust, wanted
         self._walk = Walk(basis.chain_keys, (), sys.maxsize)
         self._note = b""
+        self._store = store if basis.kept else None
+        """Only the operator's own log is restored."""
 
     @property
     def size(self) -> int:
@@ -41,11 +43,16 @@ class Follower:
                 return self._latest()
         return note
 
+    def _looks_removed(self) -> bool:
+        return not (self._latest() and days.names(self._directory) and (self._directory / "blobs").exists())
+
     def has_news(self) -> bool:
         return self._latest() != self._note or not self._note
 
     def go_on(self, visit: Callable[[Record], None]) -> None:
         """What `visit` gathers is proved only if this returns. After an error it cannot go on."""
+        if self._store and self._looks_removed():
+            self._store.restore()
         # The checkpoint is written only after its records are on disk, so those are read with no lock.
         note = self._whole()
         try:

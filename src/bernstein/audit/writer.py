@@ -2,19 +2,20 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from bernstein import disk
 from bernstein.audit import files, index, reader, tail
-from bernstein.audit.blobs import Blobs
+from bernstein.audit.blobs import WriterBlobs
 from bernstein.audit.chain import PAGE, Chain
 from bernstein.audit.lines import ZEROS, encode
+from bernstein.audit.second_copy import SecondCopy
 from bernstein.audit.tail import Tail
 from bernstein.crypto.note import Checkpoint
-from bernstein.errors import BernsteinError
-from bernstein.identity.keyring import Keyring, kept_checkpoint
+from bernstein.errors import BernsteinError, EvidenceError
+from bernstein.identity.keyring import LOST_KEYS, Keyring, kept_checkpoint
 from bernstein.identity.signers import KEY_EVENTS, Signers
 from bernstein.model.events import Event
 from bernstein.model.record import Record
@@ -38,16 +39,18 @@ Entry = tuple[str, Sequence[Event]]
 class Writer:
     """Several processes may each have one. One writer is for one thread at a time."""
 
-    def __init__(self, directory: Path, cache: Path, log_id: str) -> None:
-        """The caller holds the lock. Afterwards a checkpoint covers every record in the log."""
-        self.directory, self.blobs = directory, Blobs(directory)
+    def __init__(self, directory: Path, cache: Path, log_id: str, second: SecondCopy | None = None) -> None:
+        """The caller holds the locks. Afterwards a checkpoint covers every record, and `second` holds them all."""
+        self.directory, self.blobs, self._second = directory, WriterBlobs(directory, second=second), second
         self.run_links: dict[str, bytes] = {}
         """The leaf hash of the latest record of each run that this process owns."""
         self.signers = Signers()
         self._cache, self._log_id = cache, log_id
         self._tail: Tail | None = None
+        self._longest = 0
+        """How many records the log had after this writer's last append."""
         self.keys: Keyring
-        self._find_tail()
+        self._find_tail(save_all=True)
 
     @property
     def size(self) -> int:
@@ -56,11 +59,34 @@ class Writer:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
+        """Hold the locks, with the log's end found."""
         try:
-            with files.locked(self.directory, write=True):
+            with ExitStack() as locks:
+                if self._second:
+                    locks.enter_context(self._second.checkout.locked())
+                    locks.enter_context(self._lock_whole_log(self._second))
+                else:
+                    locks.enter_context(files.locked(self.directory, write=True))
+                    self._find_tail()
                 yield
         except OSError as error:
             raise BernsteinError(f"cannot write the log in {self.directory} ({error.strerror}).") from error
+
+    def _lock_whole_log(self, second: SecondCopy) -> ExitStack:
+        """Take the log's lock and find its end, first putting back whatever has been removed from it."""
+        damaged, tries_left = second.looks_removed(), files.TRIES
+        while True:
+            if damaged:
+                second.restore_locked(complete=True)
+            try:
+                with ExitStack() as lock:
+                    lock.enter_context(files.locked(self.directory, write=True))
+                    self._find_tail()
+                    return lock.pop_all()
+            except (FileNotFoundError, EvidenceError):
+                if not (tries_left and second.can_restore()):
+                    raise
+            damaged, tries_left = True, tries_left - 1
 
     def append(self, run_id: str | None, actor: str, events: Sequence[Event]) -> Receipt:
         return self.append_all(run_id, [(actor, events)])[0]
@@ -78,26 +104,33 @@ class Writer:
     def append_at(self, actor: str, make: Callable[[int, str], Event]) -> Receipt:
         """For an event that names its own place: `make` gets its seq and the leaf hash before it."""
         with self._locked():
-            chain = self._find_tail().chain
+            assert self._tail
+            chain = self._tail.chain
             return self.append_locked(None, [(actor, [make(chain.tree.size, chain.last_leaf.decode())])])[0]
 
     def append_locked(self, run_id: str | None, entries: Sequence[Entry]) -> list[Receipt]:
         # Until this append has succeeded, only the disk knows where the log ends.
-        end, self._tail = self._find_tail(), None
+        end, self._tail = self._tail or self._find_tail(), None
         receipts = self._write(end, run_id, entries)
-        self._tail = end
+        self._tail, self._longest = end, end.chain.tree.size
         return receipts
 
-    def _find_tail(self) -> Tail:
+    def _find_tail(self, *, save_all: bool = False) -> Tail:
         sizes = reader.day_sizes(self.directory)
         if self._tail is None or self._tail.sizes != sizes:
             self._tail, basis, recovered = None, reader.Basis.own(self._log_id), None
             end = tail.recall(self._cache, self.directory, sizes, basis)
             if end is None:
                 end, recovered = tail.recover(self.directory, sizes, basis)
+            if self._second and end.chain.tree.size < self._longest:
+                raise EvidenceError(f"the log in {self.directory} was replaced by an older one while it was in use.")
             if self.run_links and end.chain.signers.keys != self.signers.keys:
                 raise BernsteinError("the log's keys were rotated while this run was using them.")
             self._take_keys(end.chain)
+            if self._second:
+                if recovered and recovered.torn:
+                    self._second.cut_torn_line(recovered.file, end.sizes[recovered.file])
+                self._second.save(only_days=not (save_all or recovered))
             if recovered:
                 self._write(end, None, [("bernstein", [recovered])])
             self._tail = end
@@ -126,20 +159,42 @@ class Writer:
             note = Checkpoint(self.keys.origin, chain.tree.size, chain.tree.root()).sign(self.keys.checkpoint)
             receipts.append(Receipt(tuple(records), note))
         lines = [record.line for receipt in receipts for record in receipt.records]
-        self._sync(end, max([f"{now[:10]}.jsonl", *end.sizes]), b"".join(lines))
-        for place in (self.directory / files.CHECKPOINT, kept_checkpoint(self._log_id)):
-            files.overwrite(place, note, sync=True)
-        tail.remember(self._cache, end, len(lines[-1]), self.keys)
+        self._store(end, max([f"{now[:10]}.jsonl", *end.sizes]), b"".join(lines), note)
+        with suppress(FileNotFoundError):  # it is only a cache, and its folder may have been removed
+            tail.remember(self._cache, end, len(lines[-1]), self.keys)
         if run_id:
             self.run_links[run_id] = link
         return receipts
 
-    def _sync(self, end: Tail, name: str, data: bytes) -> None:
-        descriptor = os.open(self.directory / name, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-        with os.fdopen(descriptor, "ab") as file:
+    def _store(self, end: Tail, day: str, data: bytes, note: bytes) -> None:
+        """Write records and their checkpoint. The one beside the keys is last, so it is ahead of neither copy."""
+        size = end.sizes.get(day, 0)
+        try:
+            self._append_to(day, data, is_new=day not in end.sizes)
+            files.overwrite(self.directory / files.CHECKPOINT, note, sync=True)
+        except FileNotFoundError:
+            # The log is being removed at this moment. The second copy takes the records, and they come back from it.
+            if self._second is None:
+                raise
+        if self._second:
+            self._second.append(day, size, data, note)
+        end.sizes[day] = size + len(data)
+        kept = kept_checkpoint(self._log_id)
+        try:
+            files.overwrite(kept, note, sync=True)
+        except OSError as error:
+            if kept.parent.is_dir():
+                raise BernsteinError(
+                    f"cannot write to the log's key folder {kept.parent} ({error.strerror})."
+                ) from error
+            raise BernsteinError(f"the log's keys are gone from {kept.parent}. {LOST_KEYS}") from error
+
+    def _append_to(self, day: str, data: bytes, *, is_new: bool) -> None:
+        # A day that has just been removed must not begin again with these records.
+        flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | (os.O_CREAT if is_new else 0)
+        with os.fdopen(os.open(self.directory / day, flags, 0o666), "ab") as file:
             file.write(data)
             file.flush()
-            disk.sync(descriptor)
-            if name not in end.sizes:
-                files.sync_directory(self.directory)
-            end.sizes[name] = file.tell()
+            disk.sync(file.fileno())
+        if is_new:
+            files.sync_directory(self.directory)

@@ -25,7 +25,7 @@ from bernstein.service.pulls import Tracked, tracked_pulls
 
 
 def _background(project: Project) -> Background:
-    return Background(project.store.runtime / "autofix")
+    return Background(project.store.outside / "autofix")
 
 
 @click.group()
@@ -50,6 +50,7 @@ def start(
     project, only = Project(Path.cwd()), {str(Repo.named(name)).lower() for name in repo}
     if not project.store.has_log():
         raise UsageError("no run has been made here, so no pull request is ours. Open one with --auto-pr or `pr`.")
+    project.store.make_outside("autofix")
     (background := _background(project)).prepare()
     if not (once or foreground or detached):
         background.start(["autofix", "start", "--detached", *sys.argv[3:]])

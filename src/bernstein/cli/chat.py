@@ -68,8 +68,7 @@ def serve(platform: str, allow: tuple[str, ...], token: str | None, **given: Any
     # A chat's text is untrusted, so flags under which it could never run are refused now.
     runner_for(given | {"origin": (*given["origin"], "chat")}, tethered=True).rehearse(REHEARSAL)
     # Two would answer everything twice, each with a budget of its own.
-    project.store.make_folders("runtime/chat")
-    if (lock := take_lock(project.store.runtime / "chat" / f"{platform}.lock")) is None:
+    if (lock := take_lock(project.store.make_outside("chat") / f"{platform}.lock")) is None:
         raise UsageError(f"another `chat serve` listens on {platform} for this repository. End that one first.")
     if not people:
         warn("--allow lists nobody, so nobody can give a command. Write to the bot, and your id is printed here")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bernstein.audit.store import Store
 from bernstein.engine.desk import Desk
-from bernstein.engine.ownership import is_live, owned
+from bernstein.engine.ownership import is_live, owned, run_folder, run_folders
 from bernstein.engine.standing import standing_of
 from bernstein.evidence.state import RunState
 from bernstein.lineage import history
@@ -42,8 +42,7 @@ def _paths(folder: Path, state: RunState | None) -> tuple[Path, ...]:
 
 
 def leftovers(store: Store, repo: Repository) -> list[Leftovers]:
-    runs, log = store.runtime / "runs", store.index()
-    scratch = [] if runs.is_symlink() else [path.name for path in runs.glob("*") if not path.is_symlink()]
+    log, scratch = store.index(), {folder.name for folder in run_folders(store)}
     branches = repo.git.text("for-each-ref", "--format=%(refname:lstrip=3)", "refs/heads/bernstein/").split()
     in_use, found = repo.git.text("worktree", "list", "--porcelain").split("\n"), []
     for run in sorted({*scratch, *set(branches) & set(log.runs)}):
@@ -58,19 +57,22 @@ def leftovers(store: Store, repo: Repository) -> list[Leftovers]:
         ):
             target = repo.resolve(state.start.target) if state.start.target != "HEAD" else None
             branch = (ref, state.tip) if target and repo.is_ancestor(state.tip, target) else None
-        if (paths := _paths(runs / run, state) if run in scratch else ()) or branch:
+        if (paths := _paths(run_folder(store, run), state) if run in scratch else ()) or branch:
             found.append(Leftovers(run, paths, branch, state.conditions.sandbox.backend if state else None))
     return found
 
 
 async def clean(desk: Desk, store: Store, repo: Repository, left: Leftovers) -> None:
+    found_in = run_folder(store, left.run)
     with owned(store, left.run) as folder:
+        # Owning a run that the first release left moves its folder.
+        paths = [folder / path.relative_to(found_in) for path in left.paths if path.is_relative_to(found_in)]
         async with desk.effect(Clean(run=left.run)) as permit:
             if left.branch:
                 refs.drop_branch(permit, repo, *left.branch)
             else:
                 permit.redeem()
-            for path in (*left.paths, *[folder] * bool(left.branch)):
+            for path in [folder] if left.branch else paths:
                 folders.remove(path)
 
 

@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import socket
+import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Literal
@@ -101,14 +102,15 @@ def waiting_patch(task: TaskState, wanted: str) -> str:
 
 @contextlib.contextmanager
 def _address(folder: Path) -> Iterator[str]:
-    """A socket's path may have about 100 bytes, and a repository's may have more. Only the owner can enter it."""
+    """A socket's path may have about 100 bytes, and the run's folder may have more. Only the owner can enter it."""
+    if not os.path.isdir("/proc/self/fd"):
+        with tempfile.TemporaryDirectory(prefix="bernstein-", dir="/tmp") as short:
+            os.symlink(folder, f"{short}/run")
+            yield f"{short}/run/control"
+        return
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        yield (
-            f"/proc/self/fd/{descriptor}/control"
-            if os.path.isdir("/proc/self/fd")
-            else os.path.relpath(folder / "control")
-        )
+        yield f"/proc/self/fd/{descriptor}/control"
     finally:
         os.close(descriptor)
 

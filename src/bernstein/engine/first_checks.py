@@ -41,7 +41,10 @@ async def reasons_to_leave_out(
 
     desk, redactor, reasons = Desk(writer), Redactor(), {}
     workshop = Workshop(
-        repo, Store(repo.root).runtime / f"init-{secrets.token_hex(4)}", ground.extras, redactor.copied_file
+        repo,
+        Store(repo.root).make_outside("trials") / f"init-{secrets.token_hex(4)}",
+        ground.extras,
+        redactor.copied_file,
     )
     janitor = Janitor(workshop, ground.sandbox, writer.blobs, redactor, spec.check_timeout_s)
     try:

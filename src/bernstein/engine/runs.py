@@ -250,7 +250,7 @@ async def start(repo: Repository, job: Job, terms: Terms, audience: Audience) ->
     action = signed_start(action, writer.keys.origin, run_id, rules, terms.key)
     with owned(store, run_id) as folder:
         if job.bare:
-            files.replace(store.runtime / BACKLOG_RUN, run_id.encode())
+            files.replace(store.outside / BACKLOG_RUN, run_id.encode())
         site = _site(writer, rules, begin(run_id, spec), means, folder, audience, Trail())
         for warning in await asyncio.to_thread(site.supplier.warnings, base):
             audience.warn(warning)

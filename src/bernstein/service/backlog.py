@@ -219,7 +219,8 @@ class Backlog:
 
     def unfinished_run(self) -> RunState | None:
         """The latest run of the backlog, unless it is sealed."""
-        run_id = (files.read_if_present(self.store.runtime / BACKLOG_RUN, 100) or b"").decode(errors="replace")
+        named = (files.read_if_present(home / BACKLOG_RUN, 100) for home in (self.store.outside, self.store.runtime))
+        run_id = next(filter(None, named), b"").decode(errors="replace")
         if not (run_id and self.store.has_log()):
             return None
         log = self.store.index()
@@ -256,4 +257,5 @@ class Backlog:
             for task in run.work:
                 if task.spec.ticket and (file := place_of(self._root, task.spec.ticket, "claimed")).exists():
                     self._reopen(task.spec.id, file)
-            (self.store.runtime / BACKLOG_RUN).unlink(missing_ok=True)
+            for home in (self.store.outside, self.store.runtime):
+                (home / BACKLOG_RUN).unlink(missing_ok=True)

@@ -14,7 +14,7 @@ from bernstein.engine.control import Request
 from bernstein.engine.desk import Desk
 from bernstein.engine.listing import status_of
 from bernstein.engine.orders import ClosingError, Giver, Orders
-from bernstein.engine.ownership import OwnedError
+from bernstein.engine.ownership import OwnedError, run_folder
 from bernstein.engine.payers import redactor_for
 from bernstein.errors import BernsteinError, RequestError, UsageError
 from bernstein.evidence.exposure import untrusted_input
@@ -248,7 +248,7 @@ class Dispatch:
         """The end of what the task's agent has printed, with no key in it."""
         task = state.tasks[name]
         if task.phase == "running":
-            folder = self.board.store.runtime / "runs" / state.run_id
+            folder = run_folder(self.board.store, state.run_id)
             return control.tell_engine(folder, Request(command="output", task=name)) or ""
         exited = next((attempt.exited for attempt in reversed(task.attempts) if attempt.exited), None)
         return self.board.blobs.text(exited.output if exited else None)

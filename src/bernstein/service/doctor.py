@@ -16,6 +16,7 @@ from bernstein.agents.provider_choice import OtherProviderError, refuse_other_pr
 from bernstein.audit.store import Store
 from bernstein.engine import preflight
 from bernstein.engine.choosing import auto_agent, located, resolved
+from bernstein.engine.continuity import require_whole_log
 from bernstein.engine.desk import Desk
 from bernstein.engine.payers import can_pay, find_payers
 from bernstein.engine.standing import Standing, spelled, standing_of
@@ -79,6 +80,7 @@ class _Doctor:
         self._spec = RunSpec(name="doctor", tasks=())
         self._wishes: Wishes | None = None
         self._trusted = False
+        self._log_is_whole = True
 
     @property
     def _airgap(self) -> bool:
@@ -152,6 +154,12 @@ class _Doctor:
         if not self._repo:
             return
         store = Store(self._repo.root)
+        try:
+            require_whole_log(store, self._repo)
+        except (BernsteinError, OSError) as error:
+            self._log_is_whole = False
+            yield _from_error("log", error)
+            return
         try:
             if not store.has_log():
                 yield Finding("keys", "ok", "None yet. `bernstein init` or the first run makes them.")
@@ -283,6 +291,8 @@ class _Doctor:
             )
         if not self._terms.rules:
             return Finding(title, "warning", f"{name} was not tried.", "Mend the settings, whose rules may forbid it.")
+        if not self._log_is_whole:
+            return Finding(title, "warning", f"{name} was not tried.", "Mend the log, which records the connection.")
         desk = Desk(Store(self._repo.root).writer(), rules=self._terms.rules)
         upstreams = Upstreams({endpoint.account or endpoint.provider: paying})
         flags = "".join(f" --allow-network {missing}" for missing in unnamed(allowed, endpoint))

@@ -91,8 +91,7 @@ class Evolver:
         if not self._store.has_log():
             yield
             return
-        self._store.make_folders("runtime/evolve")
-        with files.locked(self._store.runtime / "evolve", write=True):
+        with files.locked(self._store.make_outside("evolve"), write=True):
             self.past = read_past(self._store) if whole else Past(read_ledger(self._store)[0])
             yield
 

@@ -106,7 +106,8 @@ class Hooking:
         spec = RunSpec(name="hooks", tasks=(), shared_dirs=self._source.settings.shared_dirs)
         ground = await preflight.survey(repo, head := repo.head(), spec, backend, (), self._terms.image)
         desk = Desk(store.writer(), rules=self._terms.rules)
-        workshop = Workshop(repo, store.runtime / f"hooks-{secrets.token_hex(4)}", ground.extras, redactor.copied_file)
+        folder = store.make_outside("trials") / f"hooks-{secrets.token_hex(4)}"
+        workshop = Workshop(repo, folder, ground.extras, redactor.copied_file)
         firer, blobs = Firer(workshop, ground.sandbox, store.blobs, redactor, self._hooks.files), store.blobs
         stops, interrupted = [asyncio.Event() for _ in hooks], asyncio.Event()
 

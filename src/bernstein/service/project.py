@@ -13,6 +13,7 @@ from bernstein.crypto.canonical import sha256
 from bernstein.engine import runs
 from bernstein.engine.advice import save_plan
 from bernstein.engine.contacts import Contacts
+from bernstein.engine.continuity import give_up_lost_logs, require_whole_log
 from bernstein.engine.desk import Desk
 from bernstein.engine.escort import escorted
 from bernstein.engine.failures import remedy_for
@@ -67,6 +68,12 @@ class Project:
         self.store = Store(repo.root)
         return repo
 
+    def _ready_to_write(self) -> Repository:
+        """The repository, once it is known that adding to its log loses nothing."""
+        repo = self._repository()
+        require_whole_log(self.store, repo)
+        return repo
+
     def init(
         self,
         *,
@@ -79,7 +86,11 @@ class Project:
         check_image(sandbox or standing_of(repo.root).sandbox or DEFAULT_SANDBOX, image)
         if new_log and (live := live_runs(self.store)):
             raise UsageError(f"run {live[0]} is still going. Stop it before you begin a new log.")
+        if not new_log:
+            require_whole_log(self.store, repo)
         writer = self.store.writer(new_log=new_log)
+        if new_log:
+            give_up_lost_logs(self.store, repo)
         keys = key_dir(writer.keys.log_id)
         before = standing_of(repo.root)
         wanted = Remember(
@@ -103,7 +114,7 @@ class Project:
 
     def trust(self, path: Path | None, *, revoke: bool = False) -> tuple[SettingsFile, Hooks]:
         """Pin the settings file and the hooks' files as they are now, or take their pins away."""
-        repo = self._repository()
+        repo = self._ready_to_write()
         source = read_settings_file(repo.root, path, built_in(), Remarks())
         if not source.path.exists():
             raise UsageError("there is no bernstein.yaml, and so nothing to trust. Name the settings file.")
@@ -169,6 +180,7 @@ class Project:
 
     def earlier_plan(self, job: Job, terms: Terms) -> Offer | None:
         assert terms.rules
+        self.store.restore(complete=True)
         return find_offer(self.store, job, Bounds(terms.rules.digest, terms.backend, terms.allow_network, terms.mounts))
 
     def rehearse(self, job: Job, terms: Terms, audience: Audience) -> None:
@@ -184,15 +196,17 @@ class Project:
         asyncio.run(look())
 
     def run(self, job: Job, terms: Terms, audience: Audience) -> Summary:
-        start = partial(runs.start, self._repository(), tuned(self.store, job, terms, audience.warn), terms)
+        start = partial(runs.start, self._ready_to_write(), tuned(self.store, job, terms, audience.warn), terms)
         state = asyncio.run(escorted(self.store, start, audience))
+        self.store.restore(complete=True)
         settle_after(self.store, state, audience.warn)
         return Summary(state, self.store.blobs)
 
     def resume(self, run: str, budget: int | None, more: Terms, audience: Audience) -> Summary:
+        repo = self._ready_to_write()
         if self.store.has_log():
             self.store.index(whole=True)  # the saved index would step over an old record that was altered
-        resume = partial(runs.resume, self._repository(), run, budget, more)
+        resume = partial(runs.resume, repo, run, budget, more)
         state = asyncio.run(escorted(self.store, resume, audience))
         settle_after(self.store, state, audience.warn)
         # Some of an old run's text may have been erased, and only the log knows which.

@@ -63,6 +63,8 @@ class Review:
         """Runs that were read here, and were recorded under a key that has been revoked for that time."""
         self.git_problem: str | None = None
         """Why `evidence_of` could not read the checkpoints in the repository's commits."""
+        if log_id and not trust_files:
+            self.store.restore()
         if log_id and not (LOG_ID.fullmatch(log_id) and self.store.audit.is_dir()):
             raise UsageError(
                 "--log: no log with that id was set aside. `bernstein audit verify` lists those that were."

@@ -94,6 +94,7 @@ class Runner:
         known, log = set(self.board.view.runs), self.board.store.runtime / "engine.log"
         mode = f"--served={'tethered' if self.tethered else 'alone'}"
         words = [*(["resume", run.run_id] if run else ["run", *self.flags]), mode, "--quiet", *self._budget(run)]
+        self.board.store.make_folders()
         files.replace(log, b"")
         with log.open("ab") as output:
             self._child = child = subprocess.Popen(

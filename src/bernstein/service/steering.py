@@ -10,7 +10,7 @@ from bernstein.audit.store import Store
 from bernstein.engine import cleaning, control
 from bernstein.engine.control import Request
 from bernstein.engine.desk import Desk
-from bernstein.engine.ownership import is_live, live_runs
+from bernstein.engine.ownership import is_live, live_runs, run_folder
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.identity.keyring import origin
 from bernstein.lineage import history
@@ -38,7 +38,7 @@ class Steering:
         latest, log = self.run_id(run or "latest"), self.store.index()
         for run_id in () if run else reversed(log.runs):
             # Only an unfinished run keeps its scratch folder.
-            if (self.store.runtime / "runs" / run_id).is_dir():
+            if run_folder(self.store, run_id).is_dir():
                 state = history.fold_from(log, run_id).state
                 if task in state.tasks and state.tasks[task].judgeable and not state.abandoned:
                     return run_id
@@ -48,7 +48,7 @@ class Steering:
         """None if no engine owns the run. One that is starting or ending does not listen, and is waited for."""
         deadline = time.monotonic() + _PATIENCE_S
         while is_live(self.store, run_id):
-            if (answer := control.tell_engine(self.store.runtime / "runs" / run_id, request)) is not None:
+            if (answer := control.tell_engine(run_folder(self.store, run_id), request)) is not None:
                 return answer
             if time.monotonic() > deadline:
                 raise BernsteinError(f"the engine of run {run_id} does not answer. End its process with SIGTERM.")

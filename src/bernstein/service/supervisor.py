@@ -50,11 +50,9 @@ class Supervisor:
     @contextlib.contextmanager
     def _turn_to_start(self) -> Iterator[None]:
         """Among all the servers of this repository."""
-        with self._starting:
-            self._board.store.make_folders("runtime/starting")
-            with files.locked(self._board.store.runtime / "starting", write=True):
-                self._board.sound()
-                yield
+        with self._starting, files.locked(self._board.store.make_outside("starting"), write=True):
+            self._board.sound()
+            yield
 
     def wake(self, reasons: Sequence[str] | None = None) -> bool:
         """Go on with the served run, if its engine died or it paused for one of the reasons. None means any."""

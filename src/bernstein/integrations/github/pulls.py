@@ -246,8 +246,7 @@ class Forge:
 
     async def publish(self, offer: Offer, wanted: Wanted) -> Published:
         store = Store(self.remote.repo.root)
-        (turn := store.runtime / "pulls").mkdir(parents=True, exist_ok=True)
-        with files.locked(turn, write=True):
+        with files.locked(store.make_outside("pulls"), write=True):
             return await self._publish(store, offer, wanted)
 
     async def _publish(self, store: Store, offer: Offer, wanted: Wanted) -> Published:

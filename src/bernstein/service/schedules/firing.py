@@ -88,7 +88,7 @@ class Firer:
         return again
 
     def _lock(self, name: str) -> BinaryIO | None:
-        return take_lock(self._folder / f"{name}.lock")
+        return take_lock(self._table.store.make_outside("schedules") / f"{name}.lock")
 
     def _tend(self, desk: Desk, schedule: Schedule, grace: int, horizon: int | None) -> bool:
         name, now = schedule.plan.schedule, int(time.time())
@@ -135,7 +135,7 @@ class Firer:
         flag = "--from-plan" if isinstance(work, Path) else "--goal"
         words = ["run", f"{flag}={work}", f"--run-id={action.run}", "--quiet", *self._flags]
         if (lock := self._lock(action.schedule)) is None:
-            raise BernsteinError(f"another process holds {self._folder / action.schedule}.lock. End it.")
+            raise BernsteinError(f"another process holds the lock of schedule {action.schedule}. End it.")
         files.replace(self._output(action), b"")
         with self._output(action).open("ab") as output:
             child = subprocess.Popen(

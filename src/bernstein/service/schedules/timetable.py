@@ -120,7 +120,7 @@ class Timetable(ChoreFollower):
     def turn(self, terms: Terms) -> Iterator[Desk]:
         """Among all processes: what is decided in the block rests on the whole log, and is recorded before the next."""
         self.store.make_folders("runtime/schedules")
-        with files.locked(self.store.runtime / "schedules", write=True):
+        with files.locked(self.store.make_outside("schedules"), write=True):
             # Opening the log brings what a killed writer left under a checkpoint.
             desk = Desk(self.store.writer(), rules=terms.rules)
             self.refresh()

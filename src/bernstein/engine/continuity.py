@@ -1,0 +1,132 @@
+"""Refuses to go on with a log that is older than the repository, or to begin one in place of a log that was lost.
+
+Each landed commit and each bundle's commit names its log and carries a signed checkpoint, so git knows how long the log
+was even when every file of it has been put back from a backup.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+
+from bernstein.audit.checkout import Checkout, checkouts_home, read_owner
+from bernstein.audit.reader import LOG_ID, Witness
+from bernstein.audit.store import Store, claim_file
+from bernstein.crypto.note import Checkpoint, unbase64
+from bernstein.errors import EvidenceError, UsageError
+from bernstein.identity.keyring import generations, origin
+from bernstein.repo import commits
+from bernstein.repo.repository import Repository
+from bernstein.verify.travelling import trailer_checkpoints
+
+_RECENT_COMMITS = 200
+"""Of the current branch. Runs' own refs are all read, one commit each, so the length of the history costs nothing."""
+_CHECKED = 3
+"""How many of the longest checkpoints are compared with the log. Each covers all the shorter ones."""
+_RUNS_REFS = ("--no-walk", "--glob=refs/bernstein/evidence", "--glob=refs/heads/bernstein")
+
+Checkpoints = dict[str, list[tuple[int, Witness]]]
+"""By the log's id, each with its size. None of it is verified."""
+
+
+def require_whole_log(store: Store, repo: Repository) -> None:
+    """Restore what the second copy can, and raise UsageError if the repository shows that more is missing."""
+    store.restore(complete=True)
+    of_runs = _checkpoints(repo, *_RUNS_REFS)
+    recent = _checkpoints(repo, "--ignore-missing", f"--max-count={_RECENT_COMMITS}", "HEAD")
+    if store.log_id() not in {*of_runs, *recent}:
+        for log_id in _lost_logs(store, of_runs, recent):
+            if store.has_log() or not _take_over_copy(store, log_id):
+                raise _lost(store, log_id)
+            break
+    if (log_id := store.log_id() or "") and generations(log_id):
+        _require_as_long(store, repo, log_id, [*of_runs.get(log_id, []), *recent.get(log_id, [])])
+
+
+def give_up_lost_logs(store: Store, repo: Repository) -> None:
+    """For `init --new-log`: the logs that are gone from this checkout are no longer expected in it."""
+    recent = _checkpoints(repo, "--ignore-missing", f"--max-count={_RECENT_COMMITS}", "HEAD")
+    for log_id in _lost_logs(store, _checkpoints(repo, *_RUNS_REFS), recent):
+        claim_file(log_id).unlink(missing_ok=True)
+
+
+def _checkpoints(repo: Repository, *selection: str) -> Checkpoints:
+    found: Checkpoints = {}
+    for commit in commits.list_commits(repo, *selection):
+        for text in commit.trailers("Checkpoint"):
+            with contextlib.suppress(EvidenceError):
+                claim = Checkpoint.claimed(note := unbase64(text))
+                if LOG_ID.fullmatch(log_id := claim.origin.removeprefix("bernstein/")):
+                    witness = Witness(f"the checkpoint in commit {commit.id[:12]}", note, True)
+                    found.setdefault(log_id, []).append((claim.size, witness))
+    return found
+
+
+def _lost_logs(store: Store, of_runs: Checkpoints, recent: Checkpoints) -> list[str]:
+    """The logs that this checkout wrote and no longer holds, newest first. A teammate's has no claim here."""
+    lost = []
+    for log_id in {**of_runs, **recent}:
+        owner = read_owner(claim_file(log_id))
+        if owner is None or log_id == store.log_id() or Store(store.root, log_id).audit.is_dir():
+            continue
+        # A checkout that was moved has left its claim behind, and has brought its runs' refs along.
+        moved_here = log_id in of_runs and not os.path.isdir(owner) and not _copies_of(log_id)
+        if owner == store.root or moved_here:
+            lost.append(log_id)
+    return lost
+
+
+def _copies_of(log_id: str) -> list[Path]:
+    """The checkouts' folders that hold a second copy of that log."""
+    return [path.parents[2] for path in checkouts_home().glob(f"*/logs/{log_id}/checkpoint")]
+
+
+def _take_over_copy(store: Store, log_id: str) -> bool:
+    """A repository that was deleted and cloned again in the same place gets its log back."""
+    for folder in _copies_of(log_id):
+        if read_owner(folder / "owner") == store.root and (checkout := Checkout.register(store.root, folder.name)):
+            with checkout.locked():
+                checkout.remember(log_id)
+            store.restore(complete=True)
+            return True
+    return False
+
+
+def _lost(store: Store, log_id: str) -> UsageError:
+    copies = _copies_of(log_id)
+    backup = f"its second copy in {copies[0] / 'logs' / log_id}" if copies else "a backup or a sink"
+    return UsageError(
+        f"this repository's runs were recorded on this machine in the log {log_id}, which is not in {store.audit}. "
+        f"Restore it from {backup}, or run `bernstein init --new-log` to go on without it."
+    )
+
+
+def _require_as_long(store: Store, repo: Repository, log_id: str, known: list[tuple[int, Witness]]) -> None:
+    if not known:
+        return
+    longest = list({witness.note: witness for _, witness in sorted(known, key=lambda one: -one[0])}.values())
+    basis = store.own_basis()
+
+    def compare() -> None:
+        proof = store.index(basis.also(longest[:_CHECKED])).proof
+        if not {*proof.witnesses} >= {*longest[:_CHECKED]}:
+            # Keys that this log does not name signed them. Only the bundles can tell later keys from a forger's.
+            store.index(basis.also(trailer_checkpoints(repo, origin(log_id), basis.trust)))
+
+    with contextlib.suppress(EvidenceError):
+        compare()
+        return
+    try:
+        store.index(basis)
+    except EvidenceError:
+        # The fault is in the log itself. A writer settles what a crash left, and has the remedy for other damage.
+        store.writer()
+        store.index(basis)
+    try:
+        compare()
+    except EvidenceError as error:
+        raise UsageError(
+            f"the log in {store.audit} lacks records that this repository's commits prove it had, as after restoring "
+            f"an older backup, and adding to it would fork it ({str(error).rstrip('.')}). Restore the newest copy of "
+            "the log and its keys, or run `bernstein init --new-log`, which keeps this log and begins a new one. "
+            "The later runs' bundles stay in git either way."
+        ) from error
