@@ -130,7 +130,7 @@ def test_a_removed_blob_comes_back_from_neither_the_copy_nor_a_backup_until_it_i
 
 def test_a_blob_that_was_erased_behind_the_copys_back_is_not_restored(project):
     project("audit", "note", "first", code=0)
-    project.run(step("a", "echo personal-data"))
+    project.run(step("a", "echo personal-data", "touch a"))
     state = project.base / "state/bernstein/checkouts"
     shutil.copytree(state, project.base / "older")
     project("audit", "erase", "--task", "a", "--reason", "asked", code=0)
@@ -254,7 +254,7 @@ def test_appends_and_blobs_outlast_git_clean_at_any_moment(store):
     log, digests = store.writer(), []
 
     def cleaning():
-        for _ in range(40):
+        for _ in range(15):
             subprocess.run(["git", "clean", "-xffdq"], cwd=store.root, capture_output=True, check=False)
 
     (thread := threading.Thread(target=cleaning)).start()

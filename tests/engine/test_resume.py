@@ -12,7 +12,7 @@ from tests.support.project import gate, processes_with, step
 def assert_finished_once(project):
     assert project.files() == {"a", "b"}
     assert project.git("log", "--format=%s").splitlines() == ["Task b", "Task a", "By the user"]
-    assert not list((project.root / ".sdd/runtime/runs").iterdir())
+    assert not list(next(project.base.glob("state/bernstein/checkouts/*/runs")).iterdir())
     project.verify()
     project("replay", code=0)
 

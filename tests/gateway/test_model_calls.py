@@ -107,7 +107,7 @@ def test_only_the_attempts_own_token_works(project, model):
     for latch in latches.values():
         latch.reached()
     dead, others, own = (
-        next(project.root.glob(f".sdd/runtime/runs/*/trees/{name}")).read_text().strip()
+        next(project.base.glob(f"state/bernstein/checkouts/*/runs/*/trees/{name}")).read_text().strip()
         for name in ("trying.1/tree/ended", "running.1/tree/own", "trying.1/tree/own2")
     )
     claims, real = jwt.decode(own, options={"verify_signature": False}), (project.key_dir / "token.key").read_bytes()

@@ -12,6 +12,7 @@ import os
 import re
 import secrets
 import sys
+import time
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -53,6 +54,8 @@ class SecondCopy:
         try:
             yield
         except OSError as error:
+            if isinstance(error, FileNotFoundError) and Path(error.filename or "").is_relative_to(self._sdd):
+                raise  # the log is being removed, and the copy is not at fault
             raise BernsteinError(
                 f"cannot write the log's second copy in {self.directory} ({error.strerror})."
             ) from error
@@ -85,9 +88,9 @@ class SecondCopy:
             try:
                 return self._restore(complete=complete)
             except FileNotFoundError:
-                # `git clean` is still at work.
                 if not tries_left:
                     raise
+                time.sleep(0.1)  # `git clean` is still at work
         return None
 
     def _restore(self, *, complete: bool) -> None:
