@@ -123,7 +123,8 @@ def clean(dry_run: bool, as_json: bool) -> None:
     """Remove old runs' work trees, containers and merged branches. Evidence stays, and runs can resume."""
     steering = Steering(Path.cwd())
     found, containers = steering.clean(warn, dry_run=dry_run)
-    paths = [str(path.relative_to(steering.store.root)) for left in found for path in left.paths]
+    root, removed = steering.store.root, (path for left in found for path in left.paths)
+    paths = [str(path.relative_to(root) if path.is_relative_to(root) else path) for path in removed]
     branches = [short_ref(left.branch[0]) for left in found if left.branch]
     if as_json:
         show_json({"removed": not dry_run, "paths": paths, "branches": branches, "containers": containers})

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from bernstein.audit import files, reader
+from bernstein.audit import reader
 from bernstein.audit.blobs import Blobs
 from bernstein.audit.reader import Basis
 from bernstein.audit.store import Store
@@ -73,8 +73,7 @@ def texts_of_task(loaded: Loaded, name: str) -> list[str]:
 
 
 def _remove(permit: Permit[Erase], blobs: Blobs) -> None:
-    (blobs.directory / permit.redeem().blob).unlink(missing_ok=True)
-    files.sync_directory(blobs.directory)
+    blobs.remove(permit.redeem().blob)
 
 
 async def erase(desk: Desk, uses: Uses, digests: Sequence[str], reason: str) -> None:
