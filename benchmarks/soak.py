@@ -51,6 +51,7 @@ if fate == "crash":
     os.abort()
 """
 FATES = {"good": 70, "conflict": 12, "bad": 7, "crash": 4, "hang": 2, "loop": 2, "leak": 1, "limit": 2}
+STATE = ".local/state/bernstein/checkouts"
 
 
 class Model(ThreadingHTTPServer):
@@ -171,7 +172,7 @@ def soak(base: Path, tickets: int, kills: int, seed: int) -> dict[str, bool]:
         "no bad change landed, and none twice": added == ["+good"] * len(done),
         "the branch holds exactly what is done": {path.name for path in run.root.glob("work/t*")} == done,
         "no ticket was lost": filed == {name: status[name].replace("blocked", "open") for name in run.names},
-        "no process or work tree remains": not (run.orphans() or list(run.root.glob(".sdd/runtime/runs/*"))),
+        "no process or work tree remains": not (run.orphans() or list(run.root.parent.glob(f"{STATE}/*/runs/*"))),
         "the run's budget held": held,
         "each task's cap held": all((task["cost_usd"] or 0) * 1e6 < TASK_CAP + CALL for task in summary["tasks"]),
         "only calls cut by a kill are missing from the cost": 0

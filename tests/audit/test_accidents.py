@@ -1,10 +1,13 @@
 """What happens to a checkout by accident loses no evidence, and forks no log."""
 
+import asyncio
 import json
+import os
 import shutil
 
 import pytest
 
+from bernstein.engine import control
 from tests.support.project import Project, step
 
 RESTORED = "Restored what .sdd/ lacked of the log"
@@ -122,6 +125,29 @@ def test_work_trees_that_the_first_release_left_in_the_checkout_are_resumed(proj
     assert (project("resume", "--headless", code=0).tasks["a"]["attempts"], project.files()) == (1, {"a"})
     clean(project)
     project.verify()
+
+
+def test_a_run_whose_work_trees_were_lost_is_finished_by_another_attempt(project):
+    project.configure(max_retries=1)
+    project.plan(step("a", "touch a"))
+    project.crash("after:attempt.exited", "run", "plan.yaml")
+    shutil.rmtree(next(checkouts(project).glob("*/runs")))
+    assert project("resume", "--headless", code=0).statuses == {"a": "done"}
+
+
+def test_an_engine_is_reached_on_a_system_with_no_proc_however_long_its_folders_path(tmp_path, monkeypatch):
+    (folder := tmp_path / ("long" * 40)).mkdir()
+    is_dir = os.path.isdir
+    monkeypatch.setattr(os.path, "isdir", lambda path: path != "/proc/self/fd" and is_dir(path))
+
+    async def obey(request):
+        return request.command
+
+    async def ask():
+        async with control.listening(folder, obey):
+            return await asyncio.to_thread(control.tell_engine, folder, control.Request(command="drain"))
+
+    assert asyncio.run(ask()) == "drain"
 
 
 def test_no_sandbox_sees_the_second_copy_or_the_keys(project):

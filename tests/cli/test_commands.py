@@ -127,7 +127,7 @@ def test_keys_can_live_in_a_folder_of_the_operators_choice(project):
     project.env["BERNSTEIN_KEY_DIR"] = str(project.base / "keys")
     project.run(step("a", "touch a"))
     assert (project.base / "keys/chain.key").exists()
-    assert not (project.base / "state").exists()
+    assert not list((project.base / "state").rglob("*.key"))
     assert '"d"' not in project("keys", "export", code=0).out
     project.verify()
 

@@ -94,6 +94,7 @@ def test_missing_evidence_and_another_signer_fail(finished, tmp_path):
     finished("audit", "verify", "--public-key", tmp_path / "other.json", "--public-key", finished.trust, code=0)
     assert "not a trust file" in finished("audit", "verify", "--public-key", finished.day, code=2).err
     (finished.audit / "checkpoint").unlink()
+    next(finished.base.glob("state/bernstein/checkouts/*/logs/*/checkpoint")).unlink()
     assert finished.json("audit", "verify", code=1)["status"] == "failed"
 
 

@@ -29,7 +29,8 @@ def test_erased_text_is_gone_and_everything_still_verifies(finished, tmp_path):
 
 
 def test_text_that_vanishes_without_a_record_fails(finished):
-    (finished.audit / "blobs" / finished.decisions("spawn")[0]["action"]["prompt"]).unlink()
+    for copy in (finished.audit, *finished.base.glob("state/bernstein/checkouts/*/logs/*")):
+        (copy / "blobs" / finished.decisions("spawn")[0]["action"]["prompt"]).unlink()
     assert "no erasure of it is logged" in finished("audit", "verify", code=1).err
     finished("lineage", "verify", "latest", code=1)
     assert both(finished.trust, finished.audit) == (1, 1)
