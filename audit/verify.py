@@ -76,6 +76,8 @@ class Checker:
         self.spawns: dict[int, dict] = {}
         self.absent: set[str] = set()
         self.newer = False  # a later format was met, of which only the links and signatures can be checked
+        self.withheld: set[str] = set()  # the text that a restored log says its backup lacked
+        self.backups: set[int] = set()  # the permits of backups without text
 
     @property
     def key(self) -> str:
@@ -129,6 +131,10 @@ class Checker:
             self.absent.discard(action.get("blob"))
             if action["kind"] == "spawn":
                 self.check_card(record, self.spawns.setdefault(record["seq"], action))
+            if action.get("backup") and not action.get("with_text"):
+                self.backups.add(record["seq"])
+        if details.get("permit", record["seq"]) in self.backups:
+            self.absent -= self.withheld
         if kind == "sandbox.placed" and details.get("card"):
             self.check_card(record, self.spawns[details["permit"]] | details)
 
@@ -182,6 +188,8 @@ def verify_log(folder: Path, trusted: list[str], checker: Checker) -> bool:
     checker.read_blob = lambda name: (
         (folder / "blobs" / name).read_bytes() if (folder / "blobs" / name).is_file() else None
     )
+    if (listed := folder / "blobs/withheld").is_file():
+        checker.withheld = set(listed.read_text().split())
     note = (folder / "checkpoint").read_bytes().decode()
     covered, size, peaks, previous, proved = int(note.split("\n")[1]), 0, [], (ZEROS, ZEROS), None
     days = {
@@ -257,6 +265,8 @@ def verify(trust_file: Path, evidence: Path) -> tuple[int, str]:
             whole = verify_log(evidence, [trust["checkpoint_key"]], checker)
         else:
             whole = verify_bundle(evidence, [trust["checkpoint_key"], *trust.get("retired_keys", ())], checker)
+        if checker.withheld and checker.backups:
+            print(f"Not proved: {len(checker.withheld)} texts that a restored backup did not hold.", file=sys.stderr)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, InvalidSignature, *UNREADABLE) as error:
         return 1, f"FAILED at {checker.where}: {ascii(str(error) or 'a signature does not match')[1:-1]}"
     if checker.newer:

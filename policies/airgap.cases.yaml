@@ -17,6 +17,7 @@
 - {action: build_image, facts: {network: true}, expect: deny, rules: [airgap-builds-offline]}
 - {action: upload, expect: allow}
 - {action: upload, facts: {named: false}, expect: deny, rules: [airgap-sink-named]}
+- {action: erase_copies, facts: {named: false}, expect: deny, rules: [airgap-sink-named]}
 - {action: read_sink, facts: {named: false}, expect: deny, rules: [airgap-sink-named]}
 - {action: listen, facts: {authenticated: true}, expect: allow}
 - {action: listen, facts: {loopback: true}, expect: deny, rules: [airgap-tokens]}

@@ -29,7 +29,7 @@ unless { context.named };
 
 @id("airgap-sink-named")
 @reason("no --allow-network names this sink")
-forbid (principal, action in [Action::"upload", Action::"read_sink"], resource)
+forbid (principal, action in [Action::"upload", Action::"read_sink", Action::"erase_copies"], resource)
 unless { context.named };
 
 @id("airgap-builds-offline")

@@ -59,6 +59,8 @@
 - {action: archive, facts: {on_hold: true}, expect: deny, rules: [legal-hold]}
 - {action: release_hold, actor: "agent:a/1", expect: deny, rules: []}
 - {action: add_sink, actor: "agent:a/1", expect: deny, rules: []}
+- {action: erase_copies, expect: allow}
+- {action: erase_copies, actor: "agent:a/1", expect: deny, rules: []}
 - {action: upload, facts: {named: false}, expect: allow}
 - {action: upload, actor: "agent:a/1", expect: deny, rules: []}
 - {action: post_tasks, expect: allow}

@@ -16,8 +16,11 @@ import pytest
 
 from bernstein.gateway.sinks import versions
 from bernstein.gateway.sinks.address import Address
+from bernstein.gateway.sinks.backups import in_parallel
+from bernstein.gateway.sinks.copies import Connection
 from bernstein.gateway.sinks.credentials import AccessKey
 from tests.support.forge import first, rewrite
+from tests.support.machines import contents, new_machine
 from tests.support.project import step
 
 pytestmark = pytest.mark.sinks
@@ -172,3 +175,28 @@ def test_an_outage_loses_nothing_and_object_lock_defeats_an_operator_who_deletes
             minio.ask("DELETE", f"/{quote(entry.name)}").raise_for_status()
         true_log = project.key_dir.name
         assert begun_again(project, verify) == [true_log]
+
+
+@pytest.mark.parametrize("kind", ["locked", "versioned", "azure"])
+def test_a_backup_is_restored_through_many_pages_and_erasure_reaches_it(project, tmp_path, monkeypatch, kind):
+    service = (Azurite if kind == "azure" else MinIO)(tmp_path / "service")
+    project.env |= service.env
+    monkeypatch.setattr("os.environ", service.env)
+    project.run(step("a", "echo account-4417; touch a"))
+    with service.up():
+        if kind == "versioned":
+            service.ask("PUT", "").raise_for_status()  # with object lock, and so versions, but no retention
+        else:
+            service.make()
+        shelf, log = Connection(Address.parse(service.url), "").shelf, project.key_dir.name
+        if kind != "locked":
+            names = [name for n in range(1010) for name in (f"{n:032}/aside/x", f"{log}/aside/{n}")]
+            in_parallel(lambda name: shelf.create(name, b"x"), names)
+        project("audit", "backup", service.url, "--with-text", code=0)
+        erasure = project.json("audit", "erase", "--task", "a")
+        texts = [shelf.get(entry, 2**20) for entry in shelf.entries(log) if "/artifacts/" in entry.name]
+        assert any(b"account-4417" in text for text in texts) == (kind == "locked") == (not erasure["sinks"])
+        machine = new_machine(project)
+        restored = machine.json("audit", "restore", service.url, "--public-key", machine.trust)
+    assert len(restored["other_logs"]) == (0 if kind == "locked" else 1010)
+    assert contents(machine.audit) == contents(project.audit)

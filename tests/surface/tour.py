@@ -181,6 +181,7 @@ def keeping(project):
         audit sink push --again
         audit sink list
         audit verify --against {sink} --tsa-ca {authority.root}
+        audit backup
         audit sink remove {sink}
         audit hold case --reason Asked
         audit retention

@@ -14,9 +14,9 @@ def test_erased_text_is_gone_and_everything_still_verifies(finished, tmp_path):
     finished.configure(max_retries=1)
     finished.run(step("private", "echo card-number-4111", '[ "$RETRY" ] && touch private'))
     [row] = finished.json("lineage", "show")
-    assert finished.json("audit", "erase", row["prompt_sha256"][:12], "--reason", "on request") == {
-        "erased": [row["prompt_sha256"]]
-    }
+    assert finished.json("audit", "erase", row["prompt_sha256"][:12], "--reason", "on request")["erased"] == [
+        row["prompt_sha256"]
+    ]
     assert finished.decisions("erase")[0]["action"]["reason"] == "on request"
     assert finished.output("private", "prompt") == "[erased]"
     assert holders(finished, b"number-4111")

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from bernstein.cli import audit_keeping, audit_sinks, options, verdict
+from bernstein.cli import audit_backup, audit_keeping, audit_sinks, options, verdict
 from bernstein.cli.audit_keeping import keeper
 from bernstein.cli.terminal import save, show, show_json, show_table, tell
 from bernstein.errors import UsageError
@@ -28,12 +28,13 @@ _tsa_ca = click.option(
 
 @click.group()
 def audit() -> None:
-    """Verify, search, export, annotate, archive and mirror the audit log."""
+    """Verify, search, export, annotate, archive, mirror and back up the audit log."""
 
 
-for _name in ("archive", "retention", "hold", "release", "siem"):
+for _name in ("archive", "retention", "hold", "release", "siem", "erase"):
     audit.add_command(getattr(audit_keeping, _name))
-audit.add_command(audit_sinks.sink)
+for _command in (audit_sinks.sink, audit_backup.backup, audit_backup.restore):
+    audit.add_command(_command)
 
 
 @audit.command()
@@ -206,25 +207,6 @@ def seal(as_json: bool) -> None:
         show_json({"bundles_kept": runs})
     else:
         show(f"A signed checkpoint covers the whole log. {count(len(runs), 'bundle')} had to be put in git.")
-
-
-@audit.command()
-@click.argument("digests", metavar="[DIGEST]...", nargs=-1)
-@click.option("--task", metavar="ID", help="Erase this task's description, prompts and output.")
-@click.option("--run", "run_id", default="latest", metavar="RUN", help="The task's run (default: latest).")
-@options.reason
-@options.as_json
-def erase(digests: tuple[str, ...], task: str | None, run_id: str, reason: str, as_json: bool) -> None:
-    """Delete prompts or output for good, and log that. Everything still verifies."""
-    if not digests and not task:
-        raise UsageError("name a blob by its digest, or a task with --task.")
-    erased = keeper().erase(digests, run_id, task, reason)
-    if as_json:
-        show_json({"erased": erased})
-    else:
-        show("\n".join(f"Erased {digest}" for digest in erased))
-        show("Text is stored once, so any other task with the very same text has lost it too.")
-        show("Titles, notes, files in git, and text that was exported or sent to a sink are not changed.")
 
 
 @audit.command()

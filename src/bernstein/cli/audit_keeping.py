@@ -1,4 +1,4 @@
-"""`audit archive`, `retention`, `hold`, `release` and `siem`."""
+"""`audit archive`, `retention`, `hold`, `release`, `erase` and `siem`."""
 
 import sys
 from dataclasses import asdict
@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 import click
 
 from bernstein.cli import options
+from bernstein.cli.audit_sinks import Names, terms
 from bernstein.cli.terminal import show, show_json, tell, warn
+from bernstein.errors import UsageError
 from bernstein.model.text import count
 from bernstein.service.review import Review
 
@@ -81,6 +83,31 @@ def hold(name: str, reason: str, as_json: bool) -> None:
 def release(name: str, reason: str, as_json: bool) -> None:
     """Lift a legal hold."""
     _change_hold(name, reason, as_json, release=True)
+
+
+@click.command()
+@click.argument("digests", metavar="[DIGEST]...", nargs=-1)
+@click.option("--task", metavar="ID", help="Erase this task's text, and the goal that it came of, with every copy.")
+@click.option("--run", "run_id", default="latest", metavar="RUN", help="The task's run (default: latest).")
+@options.reason
+@options.profile
+@options.own_network
+@options.as_json
+def erase(
+    digests: Names, task: str | None, run_id: str, reason: str, profile: Names, allow_network: Names, as_json: bool
+) -> None:
+    """Delete prompts or output for good, here and in sinks, and log that. Everything still verifies."""
+    if not digests and not task:
+        raise UsageError("name a blob by its digest, or a task with --task.")
+    done = keeper().erase(digests, run_id, task, reason, terms(profile, allow_network))
+    if as_json:
+        show_json(asdict(done))
+        return
+    show("\n".join(f"Erased {digest}" for digest in done.erased))
+    for place in (*done.files, *done.sinks):
+        show(f"Erased it from {place}")
+    show("Text is stored once, so any other task with the very same text has lost it too.")
+    show("\n  ".join(["Erasing cannot reach:", *done.not_reached]))
 
 
 @click.command()

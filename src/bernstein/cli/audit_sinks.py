@@ -59,7 +59,9 @@ def sink() -> None:
 
 @sink.command()
 @click.argument("url", metavar="SINK")
-@click.option("--with-text", is_flag=True, help="Send prompts and output too. `audit erase` cannot reach those copies.")
+@click.option(
+    "--with-text", is_flag=True, help="Send prompts and output too. A locked sink keeps them after an erasure."
+)
 @options.profile
 @options.own_network
 @options.as_json

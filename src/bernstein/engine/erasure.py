@@ -1,9 +1,12 @@
 """Erases free text from the evidence. Its digest stays in the log, so everything still verifies."""
 
-from collections.abc import Sequence
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from bernstein.audit import reader
+from bernstein.audit import files, reader
 from bernstein.audit.blobs import Blobs
 from bernstein.audit.reader import Basis
 from bernstein.audit.store import Store
@@ -11,10 +14,13 @@ from bernstein.audit.upkeep import Upkeep
 from bernstein.engine.desk import Desk
 from bernstein.engine.retention import release_remedy
 from bernstein.errors import UsageError
+from bernstein.inputs.goals import PLANS
 from bernstein.lineage.history import History, Loaded
 from bernstein.model import events as ev
-from bernstein.model.chores import Erase
+from bernstein.model.chores import Erase, Upload
+from bernstein.model.commands import Given
 from bernstein.model.record import Record
+from bernstein.model.spec import RunSpec
 from bernstein.model.text import one_line
 from bernstein.policy.gate import Permit
 
@@ -30,15 +36,30 @@ class Uses:
     essential: set[str] = field(default_factory=set)
     unsealed: dict[str, set[str]] = field(default_factory=dict)
     upkeep: Upkeep = field(default_factory=Upkeep)
+    by_run: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    specs: dict[str, RunSpec] = field(default_factory=dict)
+    plans: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """By run, the path of the plan that was made of its goal."""
+    sent_text: bool = False
+    """Whether a sink may hold any text."""
 
     def visit(self, record: Record) -> None:
         self.upkeep.visit(record)
         event, digests = record.event, set(record.event.blobs())
         self.essential.update(ev.essential_blobs(event))
         if record.run_id and isinstance(event, ev.Decided) and event.action.kind == "start_run":
-            digests.update(History.opened_by(record, self.blobs).state.spec.blobs())
+            spec = self.specs[record.run_id] = History.opened_by(record, self.blobs).state.spec
+            digests.update(spec.blobs())
+            if spec.plan and spec.plan.path.startswith(f"{PLANS}/"):
+                self.plans[record.run_id].add(spec.plan.path)
             self.unsealed |= {record.run_id: set()} if event.allowed else {}
+        if record.run_id and isinstance(event, ev.Answered) and event.plan_file:
+            self.plans[record.run_id].add(event.plan_file)
+        if isinstance(event, ev.Decided) and event.allowed and isinstance(event.action, Upload):
+            self.sent_text |= event.action.with_text
         self.named |= digests
+        if record.run_id:
+            self.by_run[record.run_id] |= digests
         self.unsealed.get(record.run_id or "", set()).update(digests)
         if isinstance(event, ev.Sealed):
             self.unsealed.pop(record.run_id or "", None)
@@ -63,20 +84,34 @@ class Uses:
 
 
 def texts_of_task(loaded: Loaded, name: str) -> list[str]:
-    """Its description, and every prompt and output of its attempts and their checks."""
+    """Its description, what was posted with it or said of it, and every prompt and output of its attempts."""
     task = loaded.history().state.task_named(name)
     decisions = [(record.seq, record.event) for record in loaded.records if isinstance(record.event, ev.Decided)]
     permits = {seq for seq, event in decisions if getattr(event.action, "task", None) == name}
     outcomes = [record.event for record in loaded.records if getattr(record.event, "permit", None) in permits]
     texts = [digest for event in outcomes for digest in event.blobs() if digest not in ev.essential_blobs(event)]
+    commands = [event.action for _, event in decisions if isinstance(event.action, Given)]
+    texts += [digest for command in commands if getattr(command, "task", None) == name for digest in command.blobs()]
+    texts += [task.post.details] if task.post else []
     return list(dict.fromkeys([task.spec.description, *texts]))
 
 
-def _remove(permit: Permit[Erase], blobs: Blobs) -> None:
+def _remove(permit: Permit[Erase], blobs: Blobs, replacements: Mapping[Path, bytes | None]) -> None:
     blobs.remove(permit.redeem().blob)
+    for path, rest in replacements.items():
+        if rest is None:
+            path.unlink(missing_ok=True)
+        elif rest:
+            files.replace(path, rest)
+        else:
+            os.truncate(path, 0)  # in place, since a process may have this log open
+        files.sync_directory(path.parent)
 
 
-async def erase(desk: Desk, uses: Uses, digests: Sequence[str], reason: str) -> None:
+async def erase(
+    desk: Desk, uses: Uses, digests: Sequence[str], reason: str, replacements: Mapping[Path, bytes | None]
+) -> None:
+    """`replacements` are the files that hold copies of the text. They are changed under the first blob's permit."""
     for digest in digests:
         facts = {
             "essential": digest in uses.essential,
@@ -86,5 +121,5 @@ async def erase(desk: Desk, uses: Uses, digests: Sequence[str], reason: str) -> 
         permit = await desk.permit(
             Erase(blob=digest, reason=one_line(reason)), dict(facts), release_remedy(uses.upkeep)
         )
-        _remove(permit, desk.writer.blobs)
+        _remove(permit, desk.writer.blobs, replacements if digest == digests[0] else {})
         await desk.record(ev.Erased(permit=permit.seq))

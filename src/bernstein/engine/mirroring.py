@@ -11,6 +11,7 @@ from typing import Any
 from bernstein.audit.blobs import Blobs
 from bernstein.audit.store import Store
 from bernstein.audit.upkeep import Upkeep
+from bernstein.audit.withheld import read_withheld
 from bernstein.engine.desk import Desk
 from bernstein.errors import BernsteinError, EvidenceError
 from bernstein.evidence.facts import unnamed
@@ -76,7 +77,8 @@ class Courier:
             await self._send()
             self.checkpoints += 1
         due = list(self.upkeep.sealed) if again else self.upkeep.runs_due(self.sink)
-        blobs, writer, damage = Blobs(self.store.audit, self.upkeep.erased), self.desk.writer, None
+        blobs = Blobs(self.store.audit, self.upkeep.erased | read_withheld(self.store.audit))
+        writer, damage = self.desk.writer, None
         for start in range(0, len(due), _RUNS_AT_ONCE):
             self._check_time()
             if start and self.hurry.is_set():

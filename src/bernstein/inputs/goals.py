@@ -14,8 +14,10 @@ from bernstein.errors import UsageError
 from bernstein.inputs import document
 from bernstein.inputs.fields import Remarks
 from bernstein.inputs.plan import Plan, read_plan
+from bernstein.model.plans import PLANNED_GOAL
 from bernstein.model.text import one_line
 
+PLANS = ".sdd/plans"
 MAX_GOAL_CHARS = 100_000
 MAX_STEPS = 50
 MAX_PLAN_BYTES = 400_000
@@ -140,7 +142,7 @@ def plan_from_answer(goal: str, answer: str, roles: Collection[str]) -> str:
 
 def plan_path(text: str) -> str:
     """Where it is saved, from the repository's root."""
-    return f".sdd/plans/{sha256(text.encode())[:12]}.yaml"
+    return f"{PLANS}/{sha256(text.encode())[:12]}.yaml"
 
 
 def parsed(text: str) -> Plan:
@@ -153,7 +155,8 @@ def _file(goal: str, steps: list[dict[str, Any]], *, by_model: bool) -> str:
         return LiteralScalarString(text) if plain else text
 
     steps = [{key: shown(value) for key, value in step.items()} for step in steps]
-    plan = {"name": one_line(goal, 80), "description": shown(goal), "stages": [{"name": "all", "steps": steps}]}
+    name = PLANNED_GOAL if by_model else steps[0]["title"]
+    plan = {"name": name, "description": shown(goal), "stages": [{"name": "all", "steps": steps}]}
     if [step.get("description") for step in steps] == [goal]:
         del plan["description"]
     yaml, out = YAML(pure=True), io.StringIO()

@@ -16,8 +16,9 @@ from bernstein.inputs.settings import Settings, read_settings
 from bernstein.inputs.shared import Shared
 from bernstein.inputs.workflow import WorkflowRun
 from bernstein.model.manifest import Manifest
+from bernstein.model.plans import PLAN_HEADING, PLANNED_GOAL
 from bernstein.model.spec import PLANNING, Check, Choice, ContextFile, Origin, RunSpec, Task
-from bernstein.model.text import one_line, suggestion
+from bernstein.model.text import suggestion
 from bernstein.values import frozen
 
 SETTINGS_FILES = ("bernstein.yaml", "bernstein.yml")
@@ -135,7 +136,7 @@ def read_job(
         changes="forbidden",
         job="plan",
     )
-    job = _job(_plan(one_line(goal, 80), goal, (planner,)), root, source, overrides, remarks)
+    job = _job(_plan(PLANNED_GOAL, goal, (planner,)), root, source, overrides, remarks)
     return (
         replace(job, spec=job.spec.model_copy(update={"plan_only": True, "gates": ()})) if overrides.plan_only else job
     )
@@ -251,7 +252,7 @@ def _gates(settings: Settings, skipped: tuple[str, ...]) -> tuple[Check, ...]:
 
 def _brief(plan: Plan, settings: Settings) -> bytes:
     constraints = dict.fromkeys(settings.shared.constraints + plan.shared.constraints)
-    sections = [f"## The plan as a whole\n\n{plan.description.strip()}"] if plan.description else []
+    sections = [f"{PLAN_HEADING}{plan.description.strip()}"] if plan.description else []
     if constraints:
         sections.append("## Constraints\n\n" + "\n".join(f"- {constraint}" for constraint in constraints))
     return "\n\n".join(sections).encode()

@@ -190,5 +190,7 @@ class WorkflowRun:
         )
         # Where no prompt has a place for the goal, every agent is told it beside the description.
         brief = workflow.description + f"\n\nThe goal of this run: {goal}" * bool(goal and not workflow.needs_goal)
-        name = one_line(f"{workflow.name}: {goal}", 80) if goal else workflow.name
+        # A name cannot be erased, so it holds no more of the goal than the titles, which become commits' subjects.
+        titled = goal and any(step.agent for step in workflow.steps)
+        name = f"{workflow.name}: {one_line(goal, 60)}" if titled else workflow.name
         return Plan(name, brief, Shared(), tasks, texts, None)

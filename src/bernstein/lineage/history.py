@@ -9,6 +9,7 @@ from bernstein.audit.blobs import Blobs, BlobSource
 from bernstein.audit.index import Index
 from bernstein.audit.reader import Basis, Proof
 from bernstein.audit.store import Store
+from bernstein.audit.withheld import permits_backup_without_text, read_withheld
 from bernstein.crypto.merkle import leaf_hash
 from bernstein.errors import EvidenceError, NewerEvidenceError, UsageError
 from bernstein.evidence.apply import apply
@@ -140,12 +141,16 @@ class Loaded:
 
 def _erased(log: Index) -> set[str]:
     found: set[str] = set()
+    withheld = read_withheld(log.directory)
 
     def visit(record: Record) -> None:
         if isinstance(event := record.event, ev.Decided) and event.allowed and isinstance(event.action, chores.Erase):
             found.add(event.action.blob)
+        elif permits_backup_without_text(event):
+            found.update(withheld)
 
-    log.scan(lambda seq, kind, run: not run and kind == b"gate.decision", visit, chores=["erase"])
+    kinds = ["erase", "upload"] if withheld else ["erase"]
+    log.scan(lambda seq, kind, run: not run and kind == b"gate.decision", visit, chores=kinds)
     return found
 
 

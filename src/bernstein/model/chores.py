@@ -132,10 +132,22 @@ class Upload(Frozen):
     proxy: Hop | None = None
     run: str | None = None
     with_text: bool = False
+    backup: bool = False
+    """The whole log goes with the checkpoint."""
+
+
+class EraseCopies(Frozen):
+    """Delete a sink's copies of all the text that has been erased so far."""
+
+    kind: Literal["erase_copies"] = "erase_copies"
+    sink: str
+    host: str
+    port: int
+    proxy: Hop | None = None
 
 
 class ReadSink(Frozen):
-    """`audit verify --against`. The policy judges it, and it is never logged, since verifying writes nothing."""
+    """`audit verify --against` and `audit restore`. The policy judges it, and there is no log to write it to."""
 
     kind: Literal["read_sink"] = "read_sink"
 
@@ -264,6 +276,7 @@ Chore = (
     | Evolve
     | EditSinks
     | Upload
+    | EraseCopies
     | ReadSink
     | Listen
     | AddSchedule

@@ -136,7 +136,7 @@ def gather(guards: Guards, root: Path, signers: str | None = None) -> Rules:
 def refuse_idle(rules: Rules) -> None:
     """A rule that is never asked, or that waits for a word that never comes, would seem to hold and would not."""
     unasked = set(CHORE_KINDS) - {"take_webhook", "upload", "add_sink", "remove_sink", "archive", "timestamp"}
-    unasked -= {"listen", "announce", "close_task", "contact", "build_image"}
+    unasked -= {"listen", "announce", "close_task", "contact", "build_image", "erase_copies"}
     unasked -= {"add_schedule", "remove_schedule", "fire_schedule", "miss_firings", "chat_command"}
     unasked -= {"propose_change", "approve_change", "try_change", "apply_change"}
     unasked -= {"track_pull", "give_up_pull", "forget_pull"}

@@ -110,7 +110,7 @@ class FileRow(TypedDict):
 def run_row(summary: Summary) -> RunRow:
     state = summary.state
     return RunRow(
-        id=state.run_id, name=state.spec.name, status=summary.status, began=epoch(state.began), tasks=len(state.work)
+        id=state.run_id, name=summary.name, status=summary.status, began=epoch(state.began), tasks=len(state.work)
     )
 
 

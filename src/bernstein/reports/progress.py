@@ -83,7 +83,7 @@ def _update(record: Record, before: RunState, summary: Summary) -> Update | None
     match event:
         case ev.RunStarted() | ev.RunResumed():
             verb = "resumed" if isinstance(event, ev.RunResumed) else "started"
-            what = count(len(state.work), "task") if state.work else state.spec.name
+            what = count(len(state.work), "task") if state.work else summary.name
             who = f"{', '.join(state.spec.agents)}; profile {state.conditions.profiles[-1]}"
             return Update(event.TYPE, f"run {state.run_id} {verb}: {what} ({who})")
         case ev.Checked() if _is_red_for_good(state, action):

@@ -29,7 +29,7 @@ def quoted(text: str, limit: int = 200) -> str:
 
 def title_of(summary: Summary) -> str:
     landed = [task for task in summary.state.work if task.commit]
-    return defused(landed[0].spec.title if len(landed) == 1 else summary.state.spec.name, 120) or summary.state.run_id
+    return defused(landed[0].spec.title if len(landed) == 1 else summary.name, 120) or summary.state.run_id
 
 
 def _results(summary: Summary) -> list[str]:

@@ -8,6 +8,7 @@ from bernstein.engine.failures import Explanation, explain, explain_check, expla
 from bernstein.evidence.state import RunState, TaskState, attempt_ref, is_lost
 from bernstein.model.commands import WITHDRAWN
 from bernstein.model.money import dollars
+from bernstein.model.plans import PLAN_HEADING, PLANNED_GOAL
 from bernstein.model.spec import PLANNING
 from bernstein.model.text import count, one_line, short_ref
 from bernstein.policy.rules import Rules
@@ -35,6 +36,15 @@ class Summary:
     def rules(self) -> Rules:
         assert self.state.policy
         return Rules.recorded(self.blobs.get(self.state.policy))
+
+    @cached_property
+    def name(self) -> str:
+        """The run's name for people. That of a planned goal is the goal's start, for as long as its text is kept."""
+        spec = self.state.spec
+        brief = self.blobs.text(spec.constraints) if spec.name == PLANNED_GOAL else ""
+        if not brief.startswith(PLAN_HEADING):
+            return spec.name
+        return one_line(brief.removeprefix(PLAN_HEADING).partition("\n\n## Constraints\n")[0], 80)
 
     @property
     def status(self) -> str:

@@ -12,6 +12,7 @@ from bernstein.audit import reader
 from bernstein.audit.blobs import Blobs
 from bernstein.audit.follower import Follower
 from bernstein.audit.store import Store
+from bernstein.audit.withheld import permits_backup_without_text, read_withheld
 from bernstein.engine.journal import Watcher
 from bernstein.engine.orders import no_such_task
 from bernstein.engine.ownership import is_live
@@ -90,6 +91,8 @@ class _Draft:
                 self.view = replace(self.view, bulletin=(*self.view.bulletin, (record, action))[-KEPT_MESSAGES:])
             case chores.CloseTask():
                 self.view = replace(self.view, closed=self.view.closed | {(action.run, action.task)})
+            case chores.Upload() if permits_backup_without_text(event):
+                self.view = replace(self.view, erased=self.view.erased | read_withheld(self._blobs.directory.parent))
             case chores.Erase():
                 self.view = replace(self.view, erased=self.view.erased | {action.blob})
 

@@ -1,6 +1,7 @@
 """What only the holder of a log's keys can do with its evidence."""
 
 import asyncio
+import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,13 +13,14 @@ from bernstein.engine import custody, erasure, retention, witnessing
 from bernstein.engine.desk import Desk
 from bernstein.engine.ownership import live_runs
 from bernstein.engine.standing import change_standing, standing_of
+from bernstein.engine.task_copies import TaskCopies, find_copies
 from bernstein.engine.terms import Terms
-from bernstein.errors import UndecidedError, UsageError
+from bernstein.errors import BernsteinError, UndecidedError, UsageError
 from bernstein.identity.keyring import Keyring
 from bernstein.identity.signers import Generation, Signers
 from bernstein.lineage import history
 from bernstein.lineage.packing import Trail, pack
-from bernstein.model.chores import Hold, SetRetention
+from bernstein.model.chores import Hold, SetRetention, Sink
 from bernstein.model.events import Note
 from bernstein.model.text import one_line
 from bernstein.repo.repository import Repository
@@ -28,6 +30,11 @@ from bernstein.verify.bundle import VerifiedBundle, verify_bundle
 from bernstein.verify.timestamps import Stamp
 
 MAX_NOTE_CHARS = 100_000
+_NEVER_REACHED = (
+    "Titles, ids, file names, commands of checks, notes and reasons, which are part of the log's records.",
+    "Git: commits' subjects, which are the titles, and whatever agents wrote into files, also in kept attempts.",
+    "Bundles that were exported or pushed, pull requests, chats, and what model providers have kept.",
+)
 
 
 @frozen
@@ -35,6 +42,15 @@ class Archived:
     days: tuple[str, ...]
     retention_days: int
     holds: dict[str, str]
+
+
+@frozen
+class Erasure:
+    erased: list[str]
+    files: list[str]
+    """Saved plans, finished tickets and logs that held the text."""
+    sinks: list[str]
+    not_reached: list[str]
 
 
 class Keeper:
@@ -102,13 +118,37 @@ class Keeper:
         loaded, _ = history.load_runs(self.store, self.review.basis, None)
         return asyncio.run(witnessing.keep_bundles(desk, self.review.repo, loaded))
 
-    def erase(self, prefixes: Sequence[str], run: str, task: str | None, reason: str) -> list[str]:
+    def erase(self, prefixes: Sequence[str], run: str, task: str | None, reason: str, terms: Terms) -> Erasure:
+        """Erase those blobs, and that task's text wherever it has spread, here and in the sinks that were sent text."""
         with retention.holds_unchanged(self._desk):
             uses = erasure.Uses.of(self.store, self.review.basis)
-            digests = [uses.resolve(prefix) for prefix in prefixes]
-            digests += erasure.texts_of_task(self.review.load(run), task) if task else []
-            asyncio.run(erasure.erase(self._desk, uses, digests := list(dict.fromkeys(digests)), reason))
-        return digests
+            copies = find_copies(self.store, uses, self.review.load(run), task) if task else TaskCopies([])
+            digests = list(dict.fromkeys([*map(uses.resolve, prefixes), *copies.own, *copies.related]))
+            asyncio.run(erasure.erase(self._desk, uses, digests, reason, copies.replacements))
+            cleared, kept = self._erase_in_sinks(terms) if uses.sent_text else ([], [])
+        changed = sorted(os.path.relpath(path, self.store.root) for path in copies.replacements)
+        return Erasure(digests, changed, cleared, [*copies.not_reached, *kept, *_NEVER_REACHED])
+
+    def _erase_in_sinks(self, terms: Terms) -> tuple[list[str], list[str]]:
+        """The sinks that now hold no erased text, and a sentence on each that may."""
+        from bernstein.engine.backups import BackupJob  # it loads the sinks, which a note does not need
+
+        again = "Erase again to try once more."
+        try:
+            desk, terms = self.ruled_desk(terms)
+            job = BackupJob(desk, self.store, terms.allow_network)
+            due, past = job.holding_erased_text(), job.history
+            urls = [url for url in due if url not in past.removed]
+            sends_text = past.backed_up | {sink.url: sink.with_text for sink in standing_of(self.store.root).sinks}
+            backups = [Sink(url=url, with_text=sends_text[url]) for url in urls if url in past.backed_up]
+            reports = asyncio.run(job.run(backups, urls))
+        except BernsteinError as error:
+            return [], [f"The text in sinks and their backups, since none could be asked: {error} {again}"]
+        kept = [
+            f"The text in {url}, a sink that was removed. Add it, and erase again." for url in due if url not in urls
+        ]
+        kept += [f"The text in {one.sink}: {one.not_erased} {again}" for one in reports if one.not_erased]
+        return [one.sink for one in reports if not one.not_erased], kept
 
     def _upkeep(self) -> Upkeep:
         return Upkeep.of(self.store.audit, self.review.basis)

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from bernstein.audit.store import Store
 from bernstein.audit.upkeep import Upkeep
+from bernstein.engine.backups import BackupJob, SinkReport
 from bernstein.engine.mirroring import Courier, sink_facts
+from bernstein.engine.retention import holds_unchanged
 from bernstein.engine.standing import change_standing, standing_of
 from bernstein.engine.terms import Terms, with_environment
 from bernstein.errors import BernsteinError, UsageError
@@ -52,15 +54,31 @@ class Mirrors:
         asyncio.run(change_standing(Keeper(self.store.root).ruled_desk(terms)[0], self.store.root, edit))
 
     def add(self, typed: str, terms: Terms, *, with_text: bool) -> Sink:
+        sink = Sink(url=self._usable(typed).url, with_text=with_text)
+        self._edit(EditSinks(kind="add_sink", sink=sink), terms)
+        return sink
+
+    def _usable(self, typed: str) -> Address:
         address = Address.parse(typed, typed=True)
         if address.is_within(self.store.root):
             raise UsageError(f"{address.url} is inside the repository. Choose a folder that someone else keeps.")
         if address.service == "folder" and not Path(address.path).is_dir():
             raise UsageError(f"there is no folder {address.url}. Make it, or mount it, first.")
         Connection(address, "")
-        sink = Sink(url=address.url, with_text=with_text)
-        self._edit(EditSinks(kind="add_sink", sink=sink), terms)
-        return sink
+        return address
+
+    def back_up(self, typed: str | None, terms: Terms, *, with_text: bool) -> list[SinkReport]:
+        """To that sink, which need not be set, or else to all that are. Text goes only where it was asked for."""
+        if not self.store.has_log():
+            raise UsageError(f"there is no log in {self.store.audit} to back up. Run this in its repository.")
+        sends_text = {sink.url: sink.with_text for sink in self.sinks}
+        urls = [typed if typed in sends_text else self._usable(typed).url] if typed else list(sends_text)
+        if not urls:
+            raise UsageError("no sink is set. Name one, or add it with `bernstein audit sink add`.")
+        sinks = [Sink(url=url, with_text=with_text or sends_text.get(url, False)) for url in urls]
+        desk, terms = Keeper(self.store.root).ruled_desk(terms)
+        with holds_unchanged(desk):
+            return asyncio.run(BackupJob(desk, self.store, terms.allow_network).run(sinks))
 
     def remove(self, typed: str) -> Sink:
         known = {sink.url: sink for sink in self.sinks}
@@ -96,12 +114,17 @@ class Mirrors:
         return asyncio.run(serve_all())
 
 
-def fetch_copies(typed: str, terms: Terms, log_id: str) -> Copies:
-    """The policy judges the connection. Verifying writes nothing, so the verdict is not logged."""
+def readable_sink(typed: str, terms: Terms) -> Address:
+    """The policy judges the connection. Verifying and restoring add to no log, so the verdict is not logged."""
     terms, address = with_environment(terms), Address.parse(typed, typed=True)
     rules, (facts, remedy) = Rules.shipped(terms.profiles), sink_facts(terms.allow_network, address.upload())
     if not (ruling := rules.judge("operator", ReadSink().kind, None, facts)).allowed:
         raise UsageError(f"the policy denies this: {rules.explain(ruling.rules + ruling.errors)}.{remedy}")
+    return address
+
+
+def fetch_copies(typed: str, terms: Terms, log_id: str) -> Copies:
+    address = readable_sink(typed, terms)
     try:
         return Connection(address, log_id).fetch()
     except SinkError as error:

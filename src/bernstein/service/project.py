@@ -21,6 +21,7 @@ from bernstein.engine.first_checks import reasons_to_leave_out
 from bernstein.engine.ownership import live_runs
 from bernstein.engine.payers import not_for_a_model
 from bernstein.engine.runs import Audience
+from bernstein.engine.set_aside import carry_holds
 from bernstein.engine.standing import Standing, change_standing, spelled, standing_of
 from bernstein.engine.terms import DEFAULT_SANDBOX, Terms, check_image, hooks_pin, network_rules, settle, with_policy
 from bernstein.errors import UsageError
@@ -88,7 +89,10 @@ class Project:
             raise UsageError(f"run {live[0]} is still going. Stop it before you begin a new log.")
         if not new_log:
             require_whole_log(self.store, repo)
+        old_log = self.store.log_id() if new_log else None
         writer = self.store.writer(new_log=new_log)
+        if old_log:
+            asyncio.run(carry_holds(Desk(writer), Store(repo.root, old_log).audit))
         if new_log:
             give_up_lost_logs(self.store, repo)
         keys = key_dir(writer.keys.log_id)

@@ -65,7 +65,7 @@ class Picture:
         unconfined = Text("" if state.always_confined else "unconfined", f"bold {AMBER}")
         where = Text(f"{state.run_id}  " * (width >= 100) + self._since(state.began), DIM)
         spend = self._spend(width // 8)
-        name = plain(state.spec.name, "bold")
+        name = plain(self.summary.name, "bold")
         name.truncate(max(width - len(joined(badge, unconfined, where, spend)) - 2, 1), overflow="ellipsis")
         first = joined(fitted(joined(badge, name, unconfined, where), width - len(spend) - 2), spend)
 

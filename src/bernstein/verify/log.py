@@ -4,7 +4,7 @@
 2. Each run's records are legal moves, with their permits, verdicts, checks, cards and signatures (`verify.meaning`).
 3. Outside runs too, each verdict is its policy's, each outcome has an earlier permit, and nothing was erased or
    archived under a legal hold.
-4. Each blob that a record names is there, unchanged, or its erasure is logged.
+4. Each blob that a record names is there, unchanged, or its erasure or a backup without it is logged.
 5. The files that the first record binds are unchanged.
 6. Each timestamp is over a checkpoint of this log.
 """
@@ -17,6 +17,7 @@ from bernstein.audit import reader
 from bernstein.audit.reader import Basis, Proof
 from bernstein.audit.store import Store, file_digest
 from bernstein.audit.upkeep import Upkeep
+from bernstein.audit.withheld import permits_backup_without_text, read_withheld
 from bernstein.crypto.merkle import leaf_hash, root_ending_in
 from bernstein.crypto.note import Checkpoint
 from bernstein.errors import EvidenceError
@@ -65,6 +66,7 @@ _OUTCOMES: dict[type[act.Action], type[ev.Outcome]] = {
     chores.Contact: ev.Done,
     EditPull: ev.Done,
     chores.Upload: ev.Stored,
+    chores.EraseCopies: ev.Done,
 }
 _NOTE = ev.Note.TYPE.encode()
 Watch = Callable[[Record, History | None], None]
@@ -78,6 +80,8 @@ class VerifiedLog:
     cards: int
     blobs: int
     erased: int
+    withheld: int
+    """Texts that are absent because the log was restored from a backup without them."""
     runs: tuple[RunNotes, ...]
     stamps: tuple[Stamp, ...]
     created: ev.LogCreated
@@ -96,6 +100,7 @@ class _Log:
     permits: dict[int, Record] = field(default_factory=dict)
     upkeep: Upkeep = field(default_factory=Upkeep)
     stamps: list[Stamp] = field(default_factory=list)
+    withheld: set[str] = field(default_factory=set)
 
     def visit(self, record: Record) -> None:
         self.upkeep.visit(record)
@@ -125,13 +130,21 @@ class _Log:
                     raise EvidenceError(f"{event.action.kind} was permitted while a legal hold was in force")
                 if isinstance(event.action, chores.Erase):
                     self.auditor.absent.pop(event.action.blob, None)
+                self._excuse_withheld(event)
             case ev.Outcome() if event.permit in self.permits:
                 self._outcome(self.permits.pop(event.permit), event)
             case _:
                 raise EvidenceError(f"{event.TYPE} has neither a run nor a permit")
 
+    def _excuse_withheld(self, decision: ev.Decided) -> None:  # step 4
+        if self.auditor.absent and permits_backup_without_text(decision):
+            for digest in read_withheld(self.store.audit) & self.auditor.absent.keys():
+                del self.auditor.absent[digest]
+                self.withheld.add(digest)
+
     def _outcome(self, permit: Record, event: ev.Outcome) -> None:
         assert isinstance(permit.event, ev.Decided)
+        self._excuse_withheld(permit.event)
         if not isinstance(event, _OUTCOMES[type(permit.event.action)] | ev.Voided):
             raise EvidenceError(f"{event.TYPE} is not an outcome of {permit.event.action.kind}")
         if isinstance(event, ev.Timestamped):  # step 6
@@ -179,6 +192,7 @@ def verify_log(
         auditor.cards,
         blobs,
         erased,
+        len(log.withheld),
         auditor.runs(),
         stamps,
         log.created,

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from bernstein.errors import UsageError
 from bernstein.gateway.outside import Proxy, proxy_for
-from bernstein.model.chores import Upload
+from bernstein.model.chores import EraseCopies, Upload
 from bernstein.model.network import host_and_port
 from bernstein.model.text import printable
 from bernstein.values import frozen
@@ -121,11 +121,15 @@ class Address:
     def proxy(self) -> Proxy | None:
         return proxy_for(*host_and_port(self.base), secure=urlsplit(self.base).scheme == "https")
 
-    def upload(self, run: str | None = None, *, with_text: bool = False) -> Upload:
+    def upload(self, run: str | None = None, *, with_text: bool = False, backup: bool = False) -> Upload:
         if self.service == "folder":
-            return Upload(sink=self.url, host="", port=0, run=run, with_text=with_text)
+            return Upload(sink=self.url, host="", port=0, run=run, with_text=with_text, backup=backup)
         (host, port), hop = host_and_port(self.base), self.proxy.hop if self.proxy else None
-        return Upload(sink=self.url, host=host, port=port, proxy=hop, run=run, with_text=with_text)
+        return Upload(sink=self.url, host=host, port=port, proxy=hop, run=run, with_text=with_text, backup=backup)
+
+    def erase_copies(self) -> EraseCopies:
+        upload = self.upload()
+        return EraseCopies(sink=upload.sink, host=upload.host, port=upload.port, proxy=upload.proxy)
 
     def is_within(self, folder: Path) -> bool:
         return self.service == "folder" and Path(self.path).is_relative_to(folder.resolve())

@@ -3,7 +3,7 @@
 import re
 from base64 import b64decode
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 from urllib.parse import quote
@@ -100,6 +100,13 @@ class Bucket:
                 if len(data) > limit:
                     break
         return bytes(data[: limit + 1])
+
+    def try_to_delete(self, entry: Entry) -> None:
+        with suppress(SinkError), _in_our_words():
+            if self._address.service in ("s3", "r2"):
+                versions.delete_version(self._address, self._prefix + entry.name, entry.version)
+            else:
+                obstore.delete(self._store, self._prefix + entry.name)
 
     def entries(self, folder: str) -> Iterator[Entry]:
         if self._address.service == "s3":

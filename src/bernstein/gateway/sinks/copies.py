@@ -30,10 +30,10 @@ _NAME = re.compile(r"(?:(checkpoints)/[0-9]{16}-|(bundles)/[\w-]{1,64}-|artifact
 class Connection:
     def __init__(self, address: Address, log_id: str) -> None:
         """Nothing is dialled yet. Raises if the extra or the credentials are missing."""
-        self.address, self._log_id = address, log_id
-        self._shelf: Shelf
+        self.address, self.log_id = address, log_id
+        self.shelf: Shelf
         if address.service == "folder":
-            self._shelf = Folder(Path(address.path))
+            self.shelf = Folder(Path(address.path))
         elif find_spec("obstore") is None:
             raise UsageError(
                 f"a sink on {address.service} needs the extra `{address.service}`. "
@@ -42,7 +42,7 @@ class Connection:
         else:
             from bernstein.gateway.sinks.bucket import Bucket
 
-            self._shelf = Bucket(address)
+            self.shelf = Bucket(address)
 
     def send(self, permit: Permit[Upload], bundle: bytes = b"", artifacts: Iterable[bytes] = ()) -> Stored:
         """A run's bundle goes last, so one that is there has its artifacts beside it."""
@@ -50,35 +50,41 @@ class Connection:
         if action != self.address.upload(action.run, with_text=action.with_text):
             raise PermitError("the permit is for another sink")
         for artifact in artifacts if action.with_text else ():
-            put_once(self._shelf, f"{self._log_id}/artifacts/{sha256(artifact)}", artifact)
+            put_once(self.shelf, f"{self.log_id}/artifacts/{sha256(artifact)}", artifact)
             sent += 1
         data = bundle if action.run else permit.checkpoint
         name = (f"bundles/{action.run}-" if action.run else f"checkpoints/{permit.seq + 1:016}-") + sha256(data)
-        entry = put_once(self._shelf, f"{self._log_id}/{name}", data)
+        entry = put_once(self.shelf, f"{self.log_id}/{name}", data)
         return Stored(permit=permit.seq, name=name, version=entry.version, artifacts=sent)
 
-    def fetch(self) -> Copies:
-        """Every copy is read and checked against its name. Other names, such as a file manager's, are passed over."""
-        listed = list(islice(self._shelf.entries(self._log_id), MAX_OBJECTS + 1))
+    def listing(self) -> list[Entry]:
+        """Every object of this log, and on S3 every version of each."""
+        listed = list(islice(self.shelf.entries(self.log_id), MAX_OBJECTS + 1))
         if len(listed) > MAX_OBJECTS:
             raise SinkError(f"it holds more than the limit of {MAX_OBJECTS} objects of this log")
-        ours = [entry for entry in listed if _NAME.fullmatch(self._inner(entry))]
+        return listed
+
+    def fetch(self, *, with_artifacts: bool = True) -> Copies:
+        """Every copy is read and checked against its name. Other names, such as a file manager's, are passed over."""
+        ours = [entry for entry in self.listing() if _NAME.fullmatch(self.inner_name(entry))]
+        if not with_artifacts:
+            ours = [entry for entry in ours if not self.inner_name(entry).startswith("artifacts/")]
         pool = ThreadPoolExecutor(4)
         try:
-            notes = dict(zip(map(self._inner, ours), pool.map(self._checkpoint_in, ours), strict=True))
+            notes = dict(zip(map(self.inner_name, ours), pool.map(self._checkpoint_in, ours), strict=True))
         finally:
             pool.shutdown(cancel_futures=True)
-        hidden = notes.keys() - {self._inner(entry) for entry in ours if not entry.hidden}
-        others = set(filter(LOG_ID.fullmatch, self._shelf.folders())) - {self._log_id}
+        hidden = notes.keys() - {self.inner_name(entry) for entry in ours if not entry.hidden}
+        others = set(filter(LOG_ID.fullmatch, self.shelf.folders())) - {self.log_id}
         return Copies(self.address.url, notes, len(hidden), tuple(sorted(others)))
 
-    def _inner(self, entry: Entry) -> str:
-        return entry.name.removeprefix(f"{self._log_id}/")
+    def inner_name(self, entry: Entry) -> str:
+        return entry.name.removeprefix(f"{self.log_id}/")
 
     def _checkpoint_in(self, entry: Entry) -> bytes | None:
-        match = _NAME.fullmatch(name := self._inner(entry))
+        match = _NAME.fullmatch(name := self.inner_name(entry))
         assert match
-        data = self._shelf.get(entry, MAX_NOTE_BYTES if match[1] else MAX_BUNDLE_BYTES)
+        data = self.shelf.get(entry, MAX_NOTE_BYTES if match[1] else MAX_BUNDLE_BYTES)
         if sha256(data) != match[3]:
             raise SinkError(f"{name} was altered: its bytes have another digest")
         return data if match[1] else header_of(data, name).checkpoint.encode() if match[2] else None

@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bernstein import disk
@@ -49,6 +49,11 @@ class Folder:
     def get(self, entry: Entry, limit: int) -> bytes:
         with self._reached(), files.open_plain(self._root / entry.name) as file:
             return file.read(min(limit, os.fstat(file.fileno()).st_size) + 1)
+
+    def try_to_delete(self, entry: Entry) -> None:
+        with suppress(OSError):
+            (self._root / entry.name).unlink()
+            files.sync_directory((self._root / entry.name).parent)
 
     def entries(self, folder: str) -> Iterator[Entry]:
         with self._reached():

@@ -1,4 +1,4 @@
-"""What every kind of sink offers. None can replace or delete an object."""
+"""What every kind of sink offers. None can replace an object, and only erased text is ever deleted."""
 
 from collections.abc import Iterator
 from typing import Protocol
@@ -25,6 +25,9 @@ class Shelf(Protocol):
 
     def get(self, entry: Entry, limit: int) -> bytes:
         """Up to one byte more than `limit`."""
+
+    def try_to_delete(self, entry: Entry) -> None:
+        """Delete that version for good. A sink may refuse, which is no error: list it again to see."""
 
     def entries(self, folder: str) -> Iterator[Entry]: ...
 

@@ -1,4 +1,4 @@
-"""S3's ListObjectVersions, which obstore lacks.
+"""S3's ListObjectVersions and the deletion of one version, which obstore lacks.
 
 Object lock keeps a version, and still lets a delete hide it from every other listing. Whoever rewrote a log would hide
 its old checkpoints that way.
@@ -98,6 +98,23 @@ def every_version(address: Address, prefix: str) -> Iterator[Entry]:
         for found in page.iterfind("{*}Version"):
             hidden = found.findtext("{*}IsLatest") != "true"
             yield Entry(found.findtext("{*}Key", ""), found.findtext("{*}VersionId"), hidden)
+
+
+def delete_version(address: Address, name: str, version: str | None) -> None:
+    """A delete that names no version would only hide the object, in a bucket that keeps versions."""
+    bucket = "" if address.bucket_in_host else f"{address.bucket}/"
+    url = f"{address.base}/{bucket}{quote(name)}" + (f"?versionId={quote(version, safe='')}" if version else "")
+    headers = signed("DELETE", url, address.region or "auto", access_key(address.service))
+    trusted = tls_context(identified=False)
+    try:
+        with (
+            httpx2.Client(**only_through(address.proxy), verify=trusted, timeout=30) as client,
+            client.stream("DELETE", url, headers=headers) as reply,
+        ):
+            if not reply.is_success:
+                raise refusal(reply.status_code)
+    except (httpx2.HTTPError, httpx2.InvalidURL):
+        raise SinkError("no usable reply came. Check its endpoint and certificate, and the network") from None
 
 
 def every_folder(address: Address, prefix: str) -> Iterator[str]:

@@ -1,0 +1,24 @@
+"""The text that a log lacks because it was restored from a backup that was made without text.
+
+Restoring lists those digests in `blobs/withheld`. Nobody signs that list, so it counts only for text that was named
+before a signed record of such a backup, and the verifier always says how much text it did not see.
+"""
+
+from pathlib import Path
+
+from bernstein.audit import files
+from bernstein.model.chores import Upload
+from bernstein.model.events import Decided, Event
+
+WITHHELD = "blobs/withheld"
+_MAX_BYTES = 2**28
+
+
+def read_withheld(audit_dir: Path) -> frozenset[str]:
+    return frozenset((files.read_if_present(audit_dir / WITHHELD, _MAX_BYTES) or b"").decode(errors="replace").split())
+
+
+def permits_backup_without_text(event: Event) -> bool:
+    if not (isinstance(event, Decided) and event.allowed and isinstance(event.action, Upload)):
+        return False
+    return event.action.backup and not event.action.with_text
