@@ -25,6 +25,7 @@ from tests.support.authority import Authority
 from tests.support.calling import PRICES
 from tests.support.github_pulls import on_github
 from tests.support.histories import SIZES, World
+from tests.support.machines import new_machine
 from tests.support.model import Model
 from tests.support.project import Project, gate, python, step
 from tests.support.trackers import GitHubIssues
@@ -172,6 +173,10 @@ def keeping(project):
     (sink := project.base / "sink").mkdir()
     with Authority(project.base / "authority") as authority:
         ask(project, f"audit timestamp --tsa {authority.url} --tsa-ca {authority.root}")
+    (vault := project.base / "vault").mkdir()
+    ask(project, f"audit backup {vault} --with-text")
+    machine = new_machine(project)
+    ask(machine, f"audit restore {vault} --public-key {machine.trust}")
     first = ask(project, "keys list")[0]["id"]
     each(
         project,
