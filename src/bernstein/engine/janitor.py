@@ -82,6 +82,12 @@ class Janitor:
             holds = await asyncio.to_thread(self._holds, permit.redeem().commit, check)
             return Checked(permit=permit.seq, name=check.name, status="passed" if holds else "failed")
         tree, printed = check_tree(self.workshop, permit.seq), RunnerOutput()
+
+        def on_line(line: bytes) -> None:
+            printed.add(line)
+            if self.on_line:
+                self.on_line(line)
+
         try:
             objects = self.sandbox.objects_path
             shared = await asyncio.to_thread(
@@ -95,11 +101,10 @@ class Janitor:
                 self.timeout_s,
                 stop,
                 {"CI": "true", **settled_env(shared), **_runner_env(check)},
-                on_line=printed.add,
+                on_line=on_line,
                 on_error_line=printed.add,
                 keeps_writes=False,
                 on_placed=self.on_placed,
-                on_line=self.on_line,
             )
             result = await self.sandbox.run(permit, command)
         except (GitError, SandboxError) as error:
