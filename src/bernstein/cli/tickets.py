@@ -10,7 +10,7 @@ from click.core import ParameterSource
 from bernstein.cli import options
 from bernstein.cli.run import run
 from bernstein.cli.run_flags import run_flags, wishes
-from bernstein.cli.terminal import show, show_json, tell
+from bernstein.cli.terminal import show, show_json, tell, warn
 from bernstein.errors import UndecidedError, UsageError
 from bernstein.integrations.tickets.trackers import fetch, source_of
 from bernstein.repo.repository import Repository
@@ -50,6 +50,10 @@ def from_ticket(url: str, role: str, priority: str | None, dry_run: bool, at_onc
     ticket = asyncio.run(fetch(Project(root).contacts(overrides.seed, terms), source))
     backlog, name, title, text = Backlog(root), posted_id(ticket.key), ticket.heading(), ticket.description()
     fields = {"id": name, "role": role, "priority": _RANKS.get(priority or "", ticket.priority)}
+    if ticket.needs_approval():
+        fields["require_human_approval"] = True
+    if unread := ticket.unread_keys():
+        warn(f"a tracker's text cannot set these keys, so they have no effect: {', '.join(unread)}")
     before = backlog.status_of(name) if dry_run else backlog.add_once(title, text, fields)
     if before:
         tell(f"{ticket.name} was imported before, as task {name} ({before}).")

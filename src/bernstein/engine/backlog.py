@@ -143,6 +143,8 @@ class Intake:
                 if isinstance(permit := await site.journal.ask("scheduler", AddTasks(tasks=part)), Denial):
                     return
                 await asyncio.to_thread(_claim, self._root, permit.redeem().tasks)
+        for warning in batch.remarks.warnings():
+            site.warn(site.gateway.redactor.text(warning))
         fresh = [(name, why) for name, why in batch.skipped.items() if site.state.skipped.get(name) != why]
         for start in range(0, len(fresh), 200):
             await site.journal.ask("scheduler", AddTasks(skipped=dict(fresh[start : start + 200])))

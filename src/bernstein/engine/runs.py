@@ -190,7 +190,7 @@ def _site(
     workshop = Workshop(ground.repo, folder, ground.extras, redactor.copied_file)
     if isinstance(ground.sandbox, Remote):
         ground.sandbox.run_id = state.run_id
-    return Site(journal, rules, writer, workshop, ground.sandbox, gateway, audience.confirm)
+    return Site(journal, rules, writer, workshop, ground.sandbox, gateway, audience.confirm, audience.warn)
 
 
 async def get_ready(repo: Repository, job: Job, terms: Terms, audience: Audience) -> tuple[RunSpec, str, Means]:

@@ -113,6 +113,7 @@ class Site:
     sandbox: Sandbox
     gateway: Gateway
     confirm: Confirm | None
+    warn: Callable[[str], None]
     brake: Brake = field(default_factory=Brake)
     at_work: dict[str, AtWork] = field(default_factory=dict)
     early: dict[int, asyncio.Event] = field(default_factory=dict)

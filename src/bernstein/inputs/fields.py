@@ -11,7 +11,7 @@ from bernstein.model import paths
 from bernstein.model.money import parse_usd
 from bernstein.model.text import one_line, suggestion
 
-_TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+TRUE_WORDS, FALSE_WORDS = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 
 # A key with one of these words was written to hold the run back, so running without it would be a silent widening.
 _RESTRICTS = re.compile(
@@ -33,6 +33,15 @@ class Remarks:
 
     notes: list[str] = field(default_factory=list)
     ignored: dict[str, str] = field(default_factory=dict)
+
+    def ignore(self, key: str, node: Node) -> None:
+        """Name the key in the one warning about keys that have no effect."""
+        self.ignored.setdefault(one_line(key, 60), f"{node.file}:{node.line}")
+
+    def include(self, other: "Remarks") -> None:
+        self.notes += other.notes
+        for key, where in other.ignored.items():
+            self.ignored.setdefault(key, where)
 
     def warnings(self) -> list[str]:
         keys = ", ".join(f"{key} ({where})" for key, where in self.ignored.items())
@@ -61,20 +70,21 @@ def path(node: Node, written: str) -> str:
 
 def option(node: Node, what: str, choices: Collection[str]) -> str:
     written = text(node, what).strip()
-    spellings = {_fold(choice): choice for choice in choices}
-    if written not in choices and _fold(written) not in spellings:
+    spellings = {fold(choice): choice for choice in choices}
+    if written not in choices and fold(written) not in spellings:
         raise node.error(f'{what} "{one_line(written)}" is not known. {suggestion(written, choices)}')
-    return written if written in choices else spellings[_fold(written)]
+    return written if written in choices else spellings[fold(written)]
 
 
-def _fold(key: str) -> str:
+def fold(key: str) -> str:
+    """Give one spelling for all that differ only in letter case, hyphens and spaces."""
     return re.sub(r"[- ]", "_", unicodedata.normalize("NFKC", key).strip().lower())
 
 
 def is_off(node: Node) -> bool:
     if isinstance(node.value, dict) and "enabled" in node.value:
         return is_off(node.value["enabled"])
-    return not node.value or (isinstance(node.value, str) and node.value.lower() in (*_FALSE, "none"))
+    return not node.value or (isinstance(node.value, str) and node.value.lower() in (*FALSE_WORDS, "none"))
 
 
 class Fields:
@@ -85,9 +95,9 @@ class Fields:
         self._unread: dict[str, Node] = {}
         self._known: list[str] = []
         for key, value in (node.value or {}).items():
-            if _fold(key) in self._unread:
-                raise value.error(f'"{key}" was already given on line {self._unread[_fold(key)].line}. Keep only one.')
-            self._unread[_fold(key)] = value
+            if fold(key) in self._unread:
+                raise value.error(f'"{key}" was already given on line {self._unread[fold(key)].line}. Keep only one.')
+            self._unread[fold(key)] = value
 
     def take(self, *names: str) -> Node | None:
         """The value of a key that may be spelled in several ways. A null value is the same as no key."""
@@ -143,9 +153,9 @@ class Fields:
         if node is None:
             return None
         word = text(node, name).strip().lower()
-        if word not in _TRUE + _FALSE:
+        if word not in TRUE_WORDS + FALSE_WORDS:
             raise node.error(f'{name} is "{one_line(word)}". Write true or false.')
-        return word in _TRUE
+        return word in TRUE_WORDS
 
     def integer(self, name: str, low: int, high: int) -> int | None:
         node = self.take(name)
@@ -188,4 +198,4 @@ class Fields:
                         f'"{one_line(key)}" would restrict the run, and Bernstein cannot enforce it in {self.what}. '
                         "Remove it to run without that restriction."
                     )
-            self.remarks.ignored.setdefault(one_line(key, 60), f"{node.file}:{node.line}")
+            self.remarks.ignore(key, node)

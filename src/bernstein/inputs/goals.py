@@ -13,6 +13,7 @@ from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
 from bernstein.inputs import document
 from bernstein.inputs.fields import Remarks
+from bernstein.inputs.front_matter import pasted_keys
 from bernstein.inputs.plan import Plan, read_plan
 from bernstein.model.plans import PLANNED_GOAL
 from bernstein.model.text import one_line
@@ -132,10 +133,11 @@ def plan_from_answer(goal: str, answer: str, roles: Collection[str]) -> str:
     plan = parsed(text)
     if len(json.dumps([task.plain() for task in plan.tasks])) > MAX_PLAN_BYTES:
         raise UsageError(f"its tasks are over the limit of {MAX_PLAN_BYTES} bytes. Make them shorter.")
+    reviewed = pasted_keys(goal).review
     for task in plan.tasks:
         if task.role not in roles:
             raise UsageError(f'task {task.id} has the role "{task.role}". Choose from: {", ".join(roles)}.')
-        if any(signal.kind == "review" for signal in task.signals):
+        if not reviewed and any(signal.kind == "review" for signal in task.signals):
             raise UsageError(f"task {task.id} asks for a model's review. Use a command, a path or a text.")
     return text
 

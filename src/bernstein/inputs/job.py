@@ -10,6 +10,7 @@ from bernstein.inputs import document, goals, tickets
 from bernstein.inputs.context import MAX_CONTEXT_FILES, files_read, plan_source, read_context, read_role_prompts
 from bernstein.inputs.document import Node
 from bernstein.inputs.fields import Remarks
+from bernstein.inputs.front_matter import pasted_keys
 from bernstein.inputs.hooks import read_hooks
 from bernstein.inputs.plan import Plan, read_plan, with_origins
 from bernstein.inputs.settings import Settings, read_settings
@@ -107,7 +108,9 @@ def read_job(
     if work is None:
         batch = tickets.choose(root, tickets.open_files(root, overrides.ticket), (), agents)
         if batch.tasks:
-            remarks.notes += batch.skipped.values() if preview else ()
+            if preview:
+                remarks.notes += batch.skipped.values()
+                remarks.include(batch.remarks)
             # A run takes its tickets in itself, under the backlog's lock.
             choices = tuple(dict.fromkeys(task.choice for task in batch.tasks))
             job = _job(_plan("backlog", "", batch.tasks * preview), root, source, overrides, remarks, choices)
@@ -123,6 +126,11 @@ def read_job(
             nothing = "there is nothing to do. Give a goal (-g GOAL), a plan (run PLAN) or tickets (backlog add)."
             raise UsageError("\n".join([*list(batch.skipped.values())[:20], f"{nothing} See --help."]))
     goal = goals.checked_goal(strategy.goal or "" if work is None else work)
+    pasted = pasted_keys(goal)
+    if not overrides.origins:
+        pasted.refuse_restrictions("the goal", f"Save it as a ticket in {tickets.BACKLOG}/open/, or write a plan.")
+    # A cached plan holds the words of an earlier goal, so the run itself must ask.
+    overrides = replace(overrides, approval=overrides.approval or pasted.approval)
     if strategy.by_rules or preview:
         remarks.notes += ["a dry run asks no model, so this plan was made by rules"] * (not strategy.by_rules)
         text = with_origins(goals.plan_by_rules(goal, strategy.team), overrides.origins)

@@ -1,12 +1,13 @@
 """Reads a plan: stages of steps, into a graph of tasks."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from graphlib import TopologicalSorter
 from typing import Literal, cast, get_args
 
 from bernstein.crypto.canonical import sha256
 from bernstein.inputs.document import Node
 from bernstein.inputs.fields import Fields, Remarks, option, text
+from bernstein.inputs.front_matter import PastedKeys, pasted_keys
 from bernstein.inputs.graph import find_cycle, in_landing_order
 from bernstein.inputs.settings import checked_name
 from bernstein.inputs.shared import Shared, read_choice, read_shared
@@ -17,6 +18,8 @@ from bernstein.values import frozen
 
 MAX_TASKS = 5000
 MAX_EDGES = 1_000_000
+MAX_DESCRIPTIONS_CHARS = 64 * 2**20
+"""Of all the steps together, each with its stage's description."""
 _SETTINGS_ONLY = ("quality_gates", "agents", "prices", "max_retries", "task_timeout_s", "max_cost_per_agent")
 _ADVISORY_ROLES = ("adversary", "analyst", "reviewer")
 
@@ -55,6 +58,8 @@ def read_plan(node: Node, agents: Collection[str], remarks: Remarks) -> Plan:
         if stray := fields.take(key):
             raise stray.error(f"{key} is not a key of a plan. Move it to bernstein.yaml.")
     stages: dict[str, _Stage] = {}
+    description, size = fields.text("description", "goal") or "", 0
+    in_plan = _pasted(description, fields)
     for index, item in enumerate(fields.items("stages")):
         stage = Fields(item, "this stage", remarks)
         name = one_line(stage.text("name") or "")
@@ -62,14 +67,18 @@ def read_plan(node: Node, agents: Collection[str], remarks: Remarks) -> Plan:
             raise stage.missing("name", "`name: build`")
         if name in stages:
             raise item.error(f'there is already a stage "{name}", on line {stages[name].node.line}. Rename one.')
-        steps = []
+        steps, about = [], (stage.text("description") or "").strip()
+        above = (in_plan, _pasted(about, stage))
+        section = f"\n\n## This task's stage: {name}\n\n{about}" if about else ""
         for number, entry in enumerate(stage.items("steps")):
             step = Fields(entry, "this step", remarks)
             elsewhere += step.items("repo") + step.items("depends_on_repo")
-            steps.append(_step(step, f"plan-{index}-{number}", name, agents))
+            steps.append(_step(step, f"plan-{index}-{number}", name, agents, section, above))
+            if (size := size + len(steps[-1].description)) > MAX_DESCRIPTIONS_CHARS:
+                limit = f"the limit of {MAX_DESCRIPTIONS_CHARS} characters"
+                raise entry.error(f"with their stages', the steps' descriptions are over {limit}. Shorten them.")
         stages[name] = _Stage(item, stage.items("depends_on"), steps)
         elsewhere += stage.items("repo")
-        stage.take("description")
         stage.finish()
         if not steps:
             remarks.notes.append(f'{item.file}:{item.line}: stage "{name}" has no steps')
@@ -87,7 +96,7 @@ def read_plan(node: Node, agents: Collection[str], remarks: Remarks) -> Plan:
     ]
     plan = Plan(
         name=one_line(fields.text("name") or "plan"),
-        description=fields.text("description", "goal") or "",
+        description=description,
         shared=read_shared(fields, agents),
         tasks=in_landing_order(tasks),
         descriptions=tuple(step.description for step in steps),
@@ -97,32 +106,46 @@ def read_plan(node: Node, agents: Collection[str], remarks: Remarks) -> Plan:
     return plan
 
 
-def _step(fields: Fields, default_id: str, stage: str, agents: Collection[str]) -> _Step:
+def _pasted(description: str, fields: Fields) -> PastedKeys:
+    """Find the keys that are part of a description, as they are when they were indented too far."""
+    pasted = pasted_keys(description)
+    for key in pasted.restricting:
+        fields.remarks.ignore(f"{key} inside a description", fields.node)
+    return pasted
+
+
+def _step(
+    fields: Fields, default_id: str, stage: str, agents: Collection[str], section: str, above: Sequence[PastedKeys]
+) -> _Step:
+    """Read one step. `section` describes its stage, and `above` are the keys in its stage's and its plan's text."""
     id_node, title, goal = fields.take("id"), fields.text("title"), fields.text("goal")
     own_id = checked_name(id_node, "a step's id", text(id_node, "id").strip()) if id_node else None
     description = fields.text("description") or goal or title
     if description is None:
         raise fields.missing("title", "`title:` or `description:`")
+    if title and goal and goal not in description:
+        description = f"{goal}\n\n{description}"
+    pasted = [*above, _pasted(description, fields)]
     role = one_line(fields.text("role") or "backend", 64).lower()
     task = Task(
         id=own_id or default_id,
         title=one_line(title or goal or description.strip().partition("\n")[0]),
-        description=sha256(description.encode()),
+        description=sha256((description + section).encode()),
         stage=stage,
         role=role,
         priority=fields.integer("priority", 1, 5) or 2,
         scope=fields.option("scope", ("small", "medium", "large")) or "medium",
         complexity=fields.option("complexity", ("low", "medium", "high")) or "medium",
         files=fields.paths("files", "owned_files"),
-        signals=read_signals(fields, "completion_signals"),
-        needs_approval=bool(fields.flag("require_human_approval")),
+        signals=read_signals(fields, "completion_signals", review=any(one.review for one in pasted)),
+        needs_approval=fields.flag("require_human_approval") or any(one.approval for one in pasted),
         choice=read_choice(fields, agents),
         changes=changes_expected(fields, role),
         origins=read_origins(fields),
     )
     needs = fields.items("depends_on")
     fields.finish()
-    return _Step(fields.node, task, description, needs)
+    return _Step(fields.node, task, description + section, needs)
 
 
 def read_origins(fields: Fields) -> tuple[Origin, ...]:

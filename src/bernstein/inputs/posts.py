@@ -10,6 +10,7 @@ from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
 from bernstein.inputs.document import Node
 from bernstein.inputs.fields import Fields, Remarks
+from bernstein.inputs.front_matter import pasted_keys
 from bernstein.inputs.plan import changes_expected
 from bernstein.inputs.shared import model_name, read_choice
 from bernstein.inputs.signals import SIGNAL_TYPES, read_signals
@@ -24,8 +25,16 @@ MAX_RECORD_BYTES = 300_000
 """Of what one request puts into the log itself: all but its descriptions and metadata."""
 MAX_DETAILS_BYTES = 100_000
 MAX_DEPTH = 32
+_POSTED_AS = {
+    "require_human_approval": "approval_required",
+    "require_review": "completion_signals",
+    "janitor_signals": "completion_signals",
+    "affected_paths": "owned_files",
+}
+"""The keys of a ticket file that a posted task has under another name."""
 _RESTRICTIONS = (
     "approval_required", "completion_signals", "deadline", "depends_on", "origins", "owned_files", "read_only",
+    *_POSTED_AS,
 )  # fmt: skip
 
 
@@ -73,7 +82,8 @@ class _AboutTasks(Body):
     def _loses_no_restriction(cls, given: Any) -> Any:
         for key in _RESTRICTIONS if isinstance(given, dict) else ():
             if given.get(key) and key not in cls.model_fields:
-                raise ValueError(f'"{key}" would have no effect here. Set it on a task of its own, in POST /tasks')
+                field = _POSTED_AS.get(key, key)
+                raise ValueError(f'"{key}" would have no effect here. Set {field} on a task in POST /tasks')
         return given
 
 
@@ -197,7 +207,9 @@ def read_post(body: NewTask, task_id: str, agents: Collection[str], *, vouched: 
     unknown = {key: "set" for key, value in (body.model_extra or {}).items() if value}
     role = "backend" if body.role == "auto" else body.role
     texts = [body.description.encode(), json.dumps(body.model_dump(include=set(SHOWN_AGAIN))).encode()]
+    pasted = pasted_keys("\n".join([body.title, body.description, json.dumps(body.metadata, indent=1)]))
     try:
+        pasted.refuse_restrictions("its text", "Send that in the task's own fields, or save it as a ticket file.")
         Fields(_node(unknown), "a posted task", Remarks()).finish()
         fields = Fields(_node(given), "a posted task", Remarks())
         task = Task(
@@ -210,11 +222,11 @@ def read_post(body: NewTask, task_id: str, agents: Collection[str], *, vouched: 
             complexity=body.complexity or "medium",
             depends_on=tuple(dict.fromkeys(body.depends_on)),
             files=fields.paths("owned_files"),
-            signals=read_signals(fields, "completion_signals"),
+            signals=read_signals(fields, "completion_signals", review=pasted.review),
             choice=read_choice(fields, agents),
             changes=changes_expected(fields, "analyst" if body.task_type == "research" else role),
             vouched=vouched,
-            needs_approval=body.approval_required,
+            needs_approval=body.approval_required or pasted.approval,
             origins=tuple(sorted(set(body.origins))),
         )
     except UsageError as error:

@@ -11,10 +11,10 @@ def review_check(number: int, question: str = "") -> Check:
     return Check(name=f"signal-{number}", kind="review", target=question or "The change does what the task asks.")
 
 
-def read_signals(fields: Fields, *names: str) -> tuple[Check, ...]:
-    """With the review that `require_review` stands for."""
+def read_signals(fields: Fields, *names: str, review: bool = False) -> tuple[Check, ...]:
+    """Read the signals, and add a review if `require_review` or the argument `review` asks for one."""
     signals = [read_signal(item, number, fields.remarks) for number, item in enumerate(fields.items(*names), 1)]
-    unreviewed = fields.flag("require_review") and all(signal.kind != "review" for signal in signals)
+    unreviewed = (fields.flag("require_review") or review) and all(signal.kind != "review" for signal in signals)
     return (*signals, review_check(len(signals) + 1)) if unreviewed else tuple(signals)
 
 

@@ -11,7 +11,8 @@ from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
 from bernstein.inputs import document
 from bernstein.inputs.context import MAX_CONTEXT_FILES, read_context
-from bernstein.inputs.fields import Fields, Remarks, path, text
+from bernstein.inputs.fields import Fields, Remarks, fold, path, text
+from bernstein.inputs.front_matter import pasted_keys, split_front_matter, without_comments
 from bernstein.inputs.graph import in_landing_order
 from bernstein.inputs.plan import MAX_TASKS, changes_expected
 from bernstein.inputs.settings import NAME
@@ -28,12 +29,14 @@ FINISHED = ("done", "closed")
 MAX_BYTES = 2**20
 MAX_FIELD_BYTES = 100_000
 
-_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _LABELLED = re.compile(
     r"^[-* \t]{0,4}\*\*(role|priority|scope|complexity|depends[ _]on)(?::\*\*|\*\*:)[ \t]*(.+)$",
     re.IGNORECASE | re.MULTILINE,
 )
-_UNUSED = ("type", "tags", "effort", "estimated_minutes", "created", "assignee")
+_PRIORITIES = {"urgent": 1, "critical": 1, "high": 1, "medium": 2, "normal": 2, "low": 3}
+_NOT_TO_START = re.compile(
+    r"draft|blocked|on_hold|paused|deferred|cancell?ed|rejected|abandoned|duplicate|won'?t_?(fix|do)|completed?|resolved"
+)
 
 
 @frozen
@@ -42,6 +45,7 @@ class Entry:
     """Its dependencies are still as they were written."""
     texts: tuple[bytes, ...]
     names: frozenset[str]
+    remarks: Remarks
 
 
 @dataclass
@@ -49,6 +53,8 @@ class Batch:
     tasks: tuple[Task, ...] = ()
     texts: list[bytes] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
+    remarks: Remarks = field(default_factory=Remarks)
+    """About the tickets that became `tasks`."""
 
 
 def ticket_files(root: Path, folders: Iterable[str]) -> dict[str, Path]:
@@ -67,10 +73,10 @@ def open_files(root: Path, only: str) -> dict[str, Path]:
     return {name: file for name, file in ticket_files(root, OPEN).items() if only in ("", file.stem)}
 
 
-def ticket_text(file: Path, name: str) -> str:
+def ticket_text(file: Path, name: str, notes: list[str] | None = None) -> str:
     if file.is_symlink() or not file.is_file():
         raise UsageError(f"{name}: not a plain file. Put the ticket itself there.")
-    return document.read_text(file, name, MAX_BYTES, [])
+    return document.read_text(file, name, MAX_BYTES, [] if notes is None else notes)
 
 
 def usable_id(written: str) -> str:
@@ -82,66 +88,93 @@ def usable_id(written: str) -> str:
 
 
 def read_ticket(root: Path, name: str, file: Path, agents: Collection[str] | None) -> Entry:
-    """With no `agents`, whichever it names is taken as known."""
-    whole, remarks = ticket_text(file, name), Remarks()
-    front = _FRONT_MATTER.match(whole)
-    head, body = (
-        (whole[: front.end(1)], whole[front.end() :])
-        if front
-        else ("", whole)
-        if file.suffix.lower() == ".md"
-        else (whole, "")
-    )
-    if not front and re.match(r"\s*---[ \t]*\n\w+:", body):
-        raise UsageError(f"{name}:1: the front matter is not closed. Add a line of --- after it.")
+    """Read one ticket file. With no `agents`, whichever agent it names is taken as known."""
+    remarks = Remarks()
+    whole = ticket_text(file, name, remarks.notes)
+    head, body = split_front_matter(whole, name)
+    if not head and file.suffix.lower() != ".md":
+        head, body = whole, ""
     fields = Fields(document.parse(head, name), "this ticket", remarks)
-    labelled = {key.lower().replace(" ", "_"): value for key, value in _LABELLED.findall(body)}
+    labelled = {fold(key): value for key, value in _LABELLED.findall(body)}
 
     def word(key: str) -> str:
         return one_line((fields.text(key) or labelled.get(key, "")).strip(" *`"), 64).lower()
 
-    if name.partition("/")[0] in OPEN and (status := word("status")) in FINISHED:
-        raise UsageError(f"{name}:1: its status is {status}. Move it to done/, or remove that line.")
-    heading = re.search(r"^ {0,3}#[ \t]+(\S.*)$", body, re.MULTILINE)
-    title, described = fields.text("title") or (heading and heading[1]), fields.text("description")
+    def one_of(key: str, *choices: str) -> str:
+        if (written := word(key)) not in ("", *choices):
+            remarks.notes.append(f'{name}: {key} "{written}" is not known, so it is medium. Use {", ".join(choices)}.')
+        return written if written in choices else "medium"
+
+    if name.partition("/")[0] in OPEN:
+        _check_status(fields, name)
+    else:
+        fields.take("status")
+    heading = re.search(r"^ {0,3}#[ \t]+(\S.*)$", without_comments(body), re.MULTILINE)
+    title = fields.text("title") or (heading and heading[1])
     if not title:
         raise UsageError(f"{name}:1: it has no title. Begin it with `# Title`.")
-    description, written_id = (body.strip() or described or title).encode(), one_line(fields.text("id") or file.stem)
+    parts = dict.fromkeys(filter(None, [(fields.text("description") or "").strip(), body.strip()]))
+    description, written_id = "\n\n".join(parts) or title, one_line(fields.text("id") or file.stem)
+    pasted = pasted_keys(f"{title}\n{description}")
+    if name.partition("/")[0] in OPEN:
+        pasted.refuse_restrictions(f"{name}: its text", "Move that between --- lines at the top of the file.")
+    for key in pasted.choosing:
+        remarks.ignored.setdefault(f"{key} outside the front matter", name)
     if len(wanted := fields.items("context_files")) > MAX_CONTEXT_FILES:
         raise wanted[-1].error(f"more context files than the limit of {MAX_CONTEXT_FILES}. Name fewer.")
     context = {
         (at := path(item, text(item, "a context file"))): read_context(root, at, item, remarks) for item in wanted
     }
-    role, scope, complexity, priority = word("role") or "backend", word("scope"), word("complexity"), word("priority")
-    rank = re.search(r"[0-9]{1,9}", priority)
+    approval = fields.flag("require_human_approval")
+    if approval is False and pasted.approval:
+        remarks.notes.append(f"{name}: its text asks for require_human_approval, which outranks the front matter.")
+    role, needs = word("role") or "backend", [*fields.texts("depends_on"), *_listed(labelled.get("depends_on", ""))]
     task = Task(
         id=usable_id(written_id),
         title=one_line(title),
-        description=sha256(description),
+        description=sha256(description.encode()),
         role=role,
-        priority=min(max(int(rank[0]), 1), 3) if rank else {"critical": 1, "high": 1, "low": 3}.get(priority, 2),
-        scope=scope if scope in ("small", "large") else "medium",
-        complexity=complexity if complexity in ("low", "high") else "medium",
-        depends_on=tuple(
-            one_line(need) for need in fields.texts("depends_on") or _listed(labelled.get("depends_on", ""))
-        ),
+        priority=_priority(word("priority"), name, remarks),
+        scope=one_of("scope", "small", "medium", "large"),
+        complexity=one_of("complexity", "low", "medium", "high"),
+        depends_on=tuple(dict.fromkeys(one_line(need) for need in needs)),
         files=fields.paths("affected_paths", "files", "owned_files"),
-        signals=read_signals(fields, "janitor_signals", "completion_signals"),
+        signals=read_signals(fields, "janitor_signals", "completion_signals", review=pasted.review),
         choice=read_choice(
             fields,
             [text(named, "cli")] if agents is None and (named := fields.peek("cli")) and named.value else agents or (),
         ),
         changes=changes_expected(fields, role),
-        needs_approval=bool(fields.flag("require_human_approval")),
+        needs_approval=approval or pasted.approval,
         context_files=tuple(ContextFile(path=at, sha256=sha256(data)) for at, data in context.items()),
         ticket=Ticket(file=name, sha256=sha256(whole.encode())),
     )
-    fields.finish(_UNUSED)
+    fields.finish()
     if len(task.canonical()) > MAX_FIELD_BYTES:
         raise UsageError(f"{name}:1: its fields are over the limit of {MAX_FIELD_BYTES} bytes. Shorten them.")
     if find_credentials(task.canonical()):
         raise UsageError(f"{name}:1: its title or its fields hold a credential, and the log keeps those. Take it out.")
-    return Entry(task, (description, *context.values()), names_of(task) | {written_id.casefold()})
+    return Entry(task, (description.encode(), *context.values()), names_of(task) | {written_id.casefold()}, remarks)
+
+
+def _check_status(fields: Fields, name: str) -> None:
+    """Refuse an open ticket whose status says that it is not to be worked on."""
+    node = fields.peek("status")
+    status = one_line(fields.text("status") or "open", 64).lower()
+    if status in FINISHED:
+        raise UsageError(f"{name}:1: its status is {status}. Move it to done/, or remove that line.")
+    if _NOT_TO_START.fullmatch(fold(status)):
+        raise UsageError(f"{name}:1: its status is {status}. To have it worked on, write `status: open`.")
+    if node and status != "open":
+        fields.remarks.ignore("status", node)
+
+
+def _priority(written: str, name: str, remarks: Remarks) -> int:
+    if number := re.search(r"[0-9]{1,9}", written):
+        return min(max(int(number[0]), 1), 3)
+    if written and written not in _PRIORITIES:
+        remarks.notes.append(f'{name}: priority "{written}" is not known, so it is 2. Use 1, 2 or 3.')
+    return _PRIORITIES.get(written, 2)
 
 
 def _listed(written: str) -> list[str]:
@@ -191,12 +224,10 @@ def choose(
             entries.append(entry)
     ready = _linked(root, sorted(entries, key=lambda entry: entry.task.priority), known, batch.skipped)
     batch.tasks = in_landing_order([*known, *ready])[len(known) :] if ready else ()
-    batch.texts = [
-        data
-        for entry in entries
-        for data in entry.texts
-        if entry.task.ticket and entry.task.ticket.file not in batch.skipped
-    ]
+    for entry in entries:
+        if entry.task.ticket and entry.task.ticket.file not in batch.skipped:
+            batch.texts += entry.texts
+            batch.remarks.include(entry.remarks)
     return batch
 
 

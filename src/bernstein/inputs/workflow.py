@@ -9,6 +9,7 @@ from bernstein.errors import UsageError
 from bernstein.inputs import document
 from bernstein.inputs.document import Node
 from bernstein.inputs.fields import Fields, Remarks, text
+from bernstein.inputs.front_matter import pasted_keys
 from bernstein.inputs.goals import checked_goal
 from bernstein.inputs.graph import find_cycle
 from bernstein.inputs.plan import MAX_TASKS, Plan
@@ -161,6 +162,9 @@ class WorkflowRun:
     def plan(self, remarks: Remarks, *, preview: bool) -> Plan:
         workflow, goal = self.workflow, checked_goal(self.goal) if self.goal else ""
         remarks.notes += workflow.warnings
+        pasted = pasted_keys(goal)
+        for key in [*pasted.restricting, *(["require_review"] if pasted.review else [])]:
+            remarks.ignored.setdefault(key, "the goal")
         if self.goal is None and workflow.needs_goal:
             problem = f'the prompts of {workflow.name} hold {GOAL}. Give it with -g "TEXT", or with -g "" for none'
             if not preview:
@@ -184,6 +188,7 @@ class WorkflowRun:
                 depends_on=step.depends_on,
                 signals=(Check(name="signal-until", kind="until", target=step.until),) if step.until else (),
                 changes="optional",
+                needs_approval=pasted.approval or pasted_keys(step.prompt or "").approval,
                 node=step.options,
             )
             for step, description in zip(workflow.steps, texts, strict=True)

@@ -150,8 +150,7 @@ class App:
         name, board = posted_id(key), self._dispatch.board
         if status := Backlog(board.store.root).status_of(name, board):
             return f"task {name} was made before ({status})"
-        task = NewTask.model_validate(
-            {"title": ticket.heading(), "description": ticket.description(wish), "origins": ["ticket"]}
-        )
+        fields = {"title": ticket.heading(), "description": ticket.description(wish), "origins": ["ticket"]}
+        task = NewTask.model_validate({**fields, "approval_required": ticket.needs_approval()})
         self._dispatch.post([task], Giver(by, vouches=False), key)
         return f"task {name} was made of {ticket.name}"

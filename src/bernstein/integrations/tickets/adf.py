@@ -34,6 +34,8 @@ def as_markdown(node: Any, depth: int = 0) -> str:
             return _marked(node)
         case "hardBreak":
             return "\n"
+        case "rule":
+            return "---"
         case "heading":
             return f"{'#' * min(attrs['level'], 6)} {inner}"
         case "codeBlock":

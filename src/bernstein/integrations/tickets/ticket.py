@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from bernstein.errors import UsageError
 from bernstein.gateway.redaction import Redactor
 from bernstein.gateway.services import Client, Service, ServiceError
+from bernstein.inputs.front_matter import pasted_keys
 from bernstein.model.network import host_and_port
 from bernstein.model.text import count, one_line, visible
 from bernstein.values import frozen
@@ -36,6 +37,16 @@ class Ticket:
         title = _SKIPS_CI.sub(r"(\1)", " ".join(self.title[:2000].split()))
         title = _CLOSES.sub(lambda found: f"{found[0].rstrip(': ')} issue ", title)
         return one_line(_clean(f"{self.name}: {title}"))
+
+    def unread_keys(self) -> list[str]:
+        """List the keys of front matter in its body that other people's text may not set."""
+        pasted = pasted_keys(self.body)
+        return [*pasted.restricting, *pasted.choosing]
+
+    def needs_approval(self) -> bool:
+        """Whether it says so, even in a part that is left out for length, or says that nothing may be changed."""
+        texts = [self.title, self.body, *(said for _, said in self.comments)]
+        return "read_only" in self.unread_keys() or any(pasted_keys(text).approval for text in texts)
 
     def description(self, wish: str = "") -> str:
         """`wish` is what someone asked to be done about it."""
