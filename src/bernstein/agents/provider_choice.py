@@ -3,7 +3,6 @@
 An agent starts with an empty environment and home folder, so it would forget that choice and use its vendor's own API.
 """
 
-import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -14,6 +13,7 @@ from bernstein.agents.launch import PROVIDER_VARIABLES
 from bernstein.agents.logins import value_at
 from bernstein.agents.settings_files import read_settings_text
 from bernstein.errors import UsageError
+from bernstein.model.jsonc import json_with_comments
 from bernstein.model.manifest import Manifest, Provider
 from bernstein.model.text import one_line
 from bernstein.model.toml import bounded_toml
@@ -44,7 +44,6 @@ _GEMINI_CLOUDS = {
 }
 _GEMINI_AUTH_KEYS = ("security.auth.enforcedType", "security.auth.selectedType", "selectedAuthType")
 _OFF = ("", "0", "false", "no", "off", "none")
-_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)')
 _ASSIGNMENT = re.compile(r"""^[ \t]*+(?:export[ \t]++)?(\w++)[ \t]*+=[ \t]*+["']?([^\s"'#]*+)""", re.MULTILINE)
 _NAMES_A_PROVIDER = re.compile(r"CLAUDE_CODE_USE_|_BASE_URL|_base_url|model_provider|vertex-ai")
 
@@ -122,10 +121,6 @@ def _load(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
     return document if isinstance(document, dict) else {}
 
 
-def _json_with_comments(text: str) -> Any:
-    return json.loads(_STRING_OR_COMMENT.sub(lambda match: match[1] or " ", text))
-
-
 def _folder(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default)
 
@@ -139,7 +134,7 @@ def _claude(root: Path | None) -> Iterator[ProviderChoice]:
         files += [managed / "managed-settings.json", *sorted(managed.glob("managed-settings.d/*.json"))]
     project = [root / ".claude/settings.json", root / ".claude/settings.local.json"] if root else []
     for path in files + project:
-        variables = _load(path, _json_with_comments).get("env")
+        variables = _load(path, json_with_comments).get("env")
         if isinstance(variables, dict):
             yield from _clouds("anthropic", variables, str(path))
             url = variables.get("ANTHROPIC_BASE_URL")
@@ -181,7 +176,7 @@ def _gemini(root: Path | None) -> Iterator[ProviderChoice]:
         files.append(_folder("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", system / "system-defaults.json"))
     selected = False
     for path in files:
-        settings = _load(path, _json_with_comments)
+        settings = _load(path, json_with_comments)
         for key in _GEMINI_AUTH_KEYS:
             if isinstance(kind := value_at(settings, key), str):
                 selected = True

@@ -23,15 +23,23 @@ class Report:
     """Its last message."""
     printed: bytearray = field(default_factory=bytearray)
     """The end of its standard output, which is the answer of an agent with no reader."""
+    background: dict[str, str] = field(default_factory=dict)
+    """What it is running in the background, by id."""
+    outstanding: dict[str, str] = field(default_factory=dict)
+    """What was running in the background at its latest result, and has not come to its own end since."""
 
 
 def _claude(event: dict[str, Any], report: Report) -> None:
     if event.get("type") == "system" and isinstance(event.get("model"), str):
         report.model = one_line(event["model"])
-    if event.get("type") == "result":
+    if event.get("type") == "system":
+        _claude_background(event, report)
+    elif event.get("type") == "result":
         # An API error ends with the subtype "success", so only `is_error` tells.
         problem = event.get("result") or event.get("errors") or event.get("subtype")
-        report.finished, report.error = True, str(problem) if event.get("is_error") else None
+        report.error = str(problem) if event.get("is_error") else None
+        report.outstanding = dict(report.background)
+        report.finished = report.error is not None or not report.outstanding
         report.answer = str(event.get("result") or "")[-MAX_ANSWER_BYTES:]
         cost = event.get("total_cost_usd")
         if isinstance(cost, int | float) and 0 < cost < MAX_USD:
@@ -41,6 +49,20 @@ def _claude(event: dict[str, Any], report: Report) -> None:
     elif isinstance(limit := event.get("rate_limit_info"), dict):
         met = limit.get("status") == "rejected" and type(limit.get("resetsAt")) is int and 0 < limit["resetsAt"] < 2**33
         report.resets_at = limit["resetsAt"] if met else None
+
+
+def _claude_background(event: dict[str, Any], report: Report) -> None:
+    """Follow its background commands and sub-agents. When one ends after a result, it begins another turn."""
+    kind, task = event.get("subtype"), one_line(str(event.get("task_id")))
+    if kind == "init":
+        report.finished = False
+    elif kind == "background_tasks_changed" and isinstance(tasks := event.get("tasks"), list):
+        listed = (one for one in tasks if isinstance(one, dict))
+        report.background = {one_line(str(one.get("task_id"))): one_line(str(one.get("description"))) for one in listed}
+    elif kind == "task_notification":
+        report.background.pop(task, None)
+        if event.get("status") == "completed":
+            report.outstanding.pop(task, None)
 
 
 def _codex(event: dict[str, Any], report: Report) -> None:

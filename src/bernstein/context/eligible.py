@@ -5,10 +5,11 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from bernstein.model.claude_rules import SETTINGS_FILES, unreadable_patterns
 from bernstein.model.credentials import find_credentials
 from bernstein.model.manifest import Manifest
 from bernstein.model.paths import covers
-from bernstein.repo.repository import Entry
+from bernstein.repo.repository import Entry, Repository
 
 MAX_FILE_BYTES = 512 * 2**10
 MAX_PATH_CHARS = 500
@@ -53,6 +54,14 @@ def by_name(entries: Mapping[str, Entry], exclude: Collection[str], own: Collect
         and not (path in own or _OURS.search(path) or _BY_NAME.search(path))
         and not any(covers(pattern, path) for pattern in exclude)
     }
+
+
+def without_unreadable(files: dict[str, Entry], repo: Repository, commit: str) -> dict[str, Entry]:
+    """Leave out the files that the repository forbids Claude Code to read, since a prompt goes to the same model."""
+    names = (os.path.relpath(os.path.realpath(repo.root / name), repo.root) for name in SETTINGS_FILES)
+    texts = (repo.read(commit, name) for name in {*SETTINGS_FILES, *names})
+    patterns = [pattern for text in texts for pattern in unreadable_patterns(text, str(repo.root))]
+    return by_name(files, patterns, ()) if patterns else files
 
 
 def is_quotable(path: str, data: bytes) -> bool:

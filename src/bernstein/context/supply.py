@@ -90,7 +90,8 @@ class Supplier:
         files |= eligible.by_name(new, self._options.exclude, self._own)
         packs |= skills.in_skill_folders(new)
         self._last = commit, files, packs
-        return files, self._shelf(tuple(sorted(packs.items()))) if self._options.skills else Shelf()
+        readable = eligible.without_unreadable(files, self._repo, commit)
+        return readable, self._shelf(tuple(sorted(packs.items()))) if self._options.skills else Shelf()
 
     def warnings(self, commit: str) -> list[str]:
         """Of what prompts from that commit will lack."""

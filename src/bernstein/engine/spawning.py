@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Callable
 
+from bernstein.agents.claude_project import with_project_settings
 from bernstein.agents.launch import launch
 from bernstein.agents.logins import host_command, with_login, with_own_key
 from bernstein.agents.readers import Report, read_line
@@ -34,7 +35,6 @@ from bernstein.model.events import AgentExited, Stopping
 from bernstein.model.manifest import Manifest
 from bernstein.policy.gate import Permit
 from bernstein.repo import folders
-from bernstein.repo.aside import set_aside
 from bernstein.repo.extras import withdraw
 from bernstein.sandbox import toolchains
 from bernstein.sandbox.protocol import Command, Result
@@ -179,6 +179,7 @@ async def _run(site: Site, permit: Permit[Spawn], report: Report, stop: asyncio.
         names, settings = mcp_servers_of(state, action), state.spec.mcp_settings
         servers = servers_for(site.blobs.get(settings), names, env) if names and settings else {}
         try:
+            manifest = await asyncio.to_thread(with_project_settings, manifest, tree.files)
             start = launch(manifest, prompt, action.model, token, address, home, subscriber=subscriber, servers=servers)
         except BernsteinError as error:
             raise _UnfitError(error) from error
@@ -215,7 +216,7 @@ async def _run(site: Site, permit: Permit[Spawn], report: Report, stop: asyncio.
             after.push_async_callback(session.close)
             # It also ends a set-up step that the agent asked for and did not wait for.
             after.callback(stop.set)
-            await asyncio.to_thread(set_aside, tree.files, tree.aside, manifest.set_aside)
+            await asyncio.to_thread(site.workshop.set_aside, tree, manifest.set_aside)
             if worker:
                 after.enter_context(workers.token_on_host(site, action, token))
             site.at_work[action.task] = at_work
@@ -252,5 +253,8 @@ def _judge(
     if result.ending == "stopped" and not report.finished:
         return (refusal, said) if refusal == "provider_auth" and not interrupted else ("interrupted", None)
     if not (report.error or result.exit_code):
+        if report.outstanding:
+            unfinished = "; ".join(report.outstanding.values())
+            return "error", f"The agent ended before its work in the background had finished: {unfinished}"
         return None, said
     return refusal or ("provider_error" if report.error or (trouble and trouble.status) else "agent_exit"), said

@@ -15,7 +15,7 @@ from bernstein.model.actions import CatchUp, Collect, Foresee, Merge
 from bernstein.model.text import escape_path, unescape_path
 from bernstein.policy.gate import Permit
 from bernstein.repo import folders
-from bernstein.repo.aside import put_back
+from bernstein.repo.aside import put_back, set_aside
 from bernstein.repo.comparisons import Comparisons
 from bernstein.repo.extras import Extras, make_places, withdraw
 from bernstein.repo.git import Git, GitError, bare_env, identity
@@ -131,6 +131,14 @@ class Workshop:
         if copies:
             self.extras.copy_in(tree.files, self._clean)
         return make_places(tree.files, {**self.extras.sources, **installed})
+
+    def set_aside(self, tree: WorkTree, names: Sequence[str]) -> None:
+        """Take these paths out of a fresh work tree, so that the agent's git neither misses nor restores them."""
+        if names:
+            set_aside(tree.files, tree.aside, names)
+            git = self._in(tree).with_env({"GIT_INDEX_FILE": str(tree.files / ".git/index")})
+            tracked = git.raw("--literal-pathspecs", "ls-files", "-z", "--", *names)
+            git.raw("update-index", "-z", "--skip-worktree", "--stdin", stdin=tracked)
 
     def commit(self, tree: str, parents: list[str], message: str, author: str) -> str:
         options = [word for parent in parents for word in ("-p", parent)]

@@ -42,6 +42,7 @@ class Context:
         own = eligible.agents_own(self._settings.agents.values(), root)
         with contextlib.closing(Index(self._repo, path)) as index:
             files = eligible.by_name(self._entries, options.exclude, own)
+            files = eligible.without_unreadable(files, self._repo, "HEAD") if files else files
             hits = index.search(files, query, max(limit, supply.MAX_CHUNKS))
         return Found(hits[:limit], supply.within(hits, options.retrieval_bytes), index.indexed)
 

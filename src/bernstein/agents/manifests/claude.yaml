@@ -6,8 +6,10 @@ command:
   - --verbose
   # The sandbox is the boundary, and nobody is there to answer a prompt.
   - --dangerously-skip-permissions
-  # Without these, the repository's own hooks and MCP servers start unasked.
-  - --setting-sources=user
+  # The repository's instructions, rules, skills and sub-agents apply.
+  - --setting-sources=user,project
+  # Its hooks and MCP servers do not. For the rest of its settings, see agents/claude_project.py.
+  - '--settings={"disableAllHooks":true}'
   - --strict-mcp-config
   # The gateway would deny both.
   - --disallowedTools=WebSearch,WebFetch
@@ -18,6 +20,8 @@ env:
   CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
   # Its default of ten takes three minutes to report a bad key.
   CLAUDE_CODE_MAX_RETRIES: "3"
+  # The gateway would deny a sub-agent any other model than the task's.
+  CLAUDE_CODE_SUBAGENT_MODEL_FORCE: "1"
   DISABLE_AUTOUPDATER: "1"
   DISABLE_TELEMETRY: "1"
 reader: claude

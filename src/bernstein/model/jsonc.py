@@ -1,0 +1,12 @@
+"""JSON with comments, as editors and agents allow in their settings."""
+
+import json
+import re
+from typing import Any
+
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)')
+
+
+def json_with_comments(text: str) -> Any:
+    """Parse JSON that may hold `//` and `/* */` comments. Raises ValueError or RecursionError."""
+    return json.loads(_STRING_OR_COMMENT.sub(lambda match: match[1] or " ", text))
