@@ -8,6 +8,7 @@ import shutil
 import pytest
 
 from bernstein.engine import control
+from tests.support.api import Api
 from tests.support.project import Project, step
 
 RESTORED = "Restored what .sdd/ lacked of the log"
@@ -98,6 +99,18 @@ def test_a_run_goes_on_through_git_clean_and_can_still_be_reached(project):
     latch.release()
     done = running.finish()
     assert (done.code, project.files()) == (0, {"early", "late"}), done.text
+    project.verify()
+
+
+def test_a_server_goes_on_through_git_clean(project):
+    project.configure()
+    project.commit({"bernstein.yaml": project.read("bernstein.yaml")})
+    api = Api(project, "serve")
+    first = api.ended(api.post("echo > a"))["id"]
+    api.until_record("run.sealed")
+    clean(project)
+    assert (api.ended(api.post("echo > b"))["status"], api.get(f"/tasks/{first}")["status"]) == ("done", "done")
+    api.stop()
     project.verify()
 
 

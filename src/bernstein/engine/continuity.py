@@ -31,8 +31,7 @@ Checkpoints = dict[str, list[tuple[int, Witness]]]
 def require_whole_log(store: Store, repo: Repository) -> None:
     """Restore what the second copy can, and raise UsageError if the repository shows that more is missing."""
     store.restore(complete=True)
-    of_runs = _checkpoints(repo, *_RUNS_REFS)
-    recent = _checkpoints(repo, "--ignore-missing", f"--max-count={_RECENT_COMMITS}", "HEAD")
+    of_runs, recent = _checkpoints(repo, *_RUNS_REFS), _recent_checkpoints(repo)
     if store.log_id() not in {*of_runs, *recent}:
         for log_id in _lost_logs(store, of_runs, recent):
             if store.has_log() or not _take_over_copy(store, log_id):
@@ -44,9 +43,14 @@ def require_whole_log(store: Store, repo: Repository) -> None:
 
 def give_up_lost_logs(store: Store, repo: Repository) -> None:
     """For `init --new-log`: the logs that are gone from this checkout are no longer expected in it."""
-    recent = _checkpoints(repo, "--ignore-missing", f"--max-count={_RECENT_COMMITS}", "HEAD")
-    for log_id in _lost_logs(store, _checkpoints(repo, *_RUNS_REFS), recent):
+    for log_id in _lost_logs(store, _checkpoints(repo, *_RUNS_REFS), _recent_checkpoints(repo)):
         claim_file(log_id).unlink(missing_ok=True)
+
+
+def _recent_checkpoints(repo: Repository) -> Checkpoints:
+    # Chosen first, since `list_commits` sorts by ancestry, for which git would walk the whole history.
+    ids = repo.git.text("rev-list", "--ignore-missing", f"--max-count={_RECENT_COMMITS}", "HEAD", "--").split()
+    return _checkpoints(repo, "--no-walk", *ids) if ids else {}
 
 
 def _checkpoints(repo: Repository, *selection: str) -> Checkpoints:
