@@ -107,7 +107,6 @@ def test_a_server_goes_on_through_git_clean(project):
     project.commit({"bernstein.yaml": project.read("bernstein.yaml")})
     api = Api(project, "serve")
     first = api.ended(api.post("echo > a"))["id"]
-    api.until_record("run.sealed")
     clean(project)
     assert (api.ended(api.post("echo > b"))["status"], api.get(f"/tasks/{first}")["status"]) == ("done", "done")
     api.stop()

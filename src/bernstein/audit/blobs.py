@@ -1,6 +1,7 @@
 """Prompts, output, cards and policies: files named by the SHA-256 of their bytes."""
 
 from collections.abc import Collection
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -23,8 +24,12 @@ class BlobSource(Protocol):
 
 class Blobs:
     def __init__(self, audit_dir: Path, erased: Collection[str] = (), second: SecondCopy | None = None) -> None:
-        """`erased` are those that the log says may be gone. `second` gets every change too."""
-        self.directory, self.erased, self._second = audit_dir / "blobs", erased, second
+        """`erased` are those that the log says may be gone. The second copy is looked for if none is given."""
+        self.directory, self.erased, self._given = audit_dir / "blobs", erased, second
+
+    @cached_property
+    def _second(self) -> SecondCopy | None:
+        return self._given or SecondCopy.of(self.directory.parent)
 
     def put(self, data: bytes) -> str:
         """The blob is on disk before any record can name it."""
@@ -43,6 +48,11 @@ class Blobs:
                 if not tries_left:
                     raise
         self._second.put_blob(digest, data)
+        return digest
+
+    def put_under_lock(self, data: bytes) -> str:
+        """For a writer that holds the log's locks, and brings the second copy up to date itself."""
+        self._write(digest := sha256(data), data)
         return digest
 
     def _write(self, digest: str, data: bytes) -> None:

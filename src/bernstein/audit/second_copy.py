@@ -16,6 +16,7 @@ import time
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from bernstein.audit import day_copies, days, files
 from bernstein.audit.checkout import Checkout
@@ -24,6 +25,7 @@ from bernstein.audit.reader import claimed_log_id
 from bernstein.crypto.note import MAX_NOTE_BYTES, Checkpoint
 from bernstein.errors import BernsteinError, EvidenceError
 
+_QUIET_S = 0.2
 _ERASURE = re.compile(rb'"action":\{"blob":"([0-9a-f]{64})","kind":"erase",.*"allowed":true')
 
 
@@ -39,6 +41,14 @@ class SecondCopy:
         self.checkout, self.log_id = checkout, log_id
         self._sdd = checkout.root / ".sdd"
         self._audit = self._sdd / "audit"
+
+    @classmethod
+    def of(cls, audit_dir: Path) -> Self | None:
+        """The copy of the log that was last written in that folder, if the folder is a checkout's `.sdd/audit`."""
+        checkout = Checkout.find(audit_dir.parent.parent) if audit_dir.parts[-2:] == (".sdd", "audit") else None
+        if checkout and checkout.log_id and claimed_log_id(audit_dir) in (None, checkout.log_id):
+            return cls(checkout, checkout.log_id)
+        return None
 
     @cached_property
     def directory(self) -> Path:
@@ -86,12 +96,24 @@ class SecondCopy:
         """The caller holds the checkout's lock, and not the log's."""
         for tries_left in reversed(range(files.TRIES)):
             try:
-                return self._restore(complete=complete)
+                if self._fits() and self._has_more():
+                    self._wait_until_quiet()
+                    self._restore(complete=complete)
+                return
             except FileNotFoundError:
                 if not tries_left:
                     raise
-                time.sleep(0.1)  # `git clean` is still at work
-        return None
+                time.sleep(_QUIET_S)
+
+    def _wait_until_quiet(self) -> None:
+        """Let a `git clean` that is at work finish, since it fails on a folder that is filled again meanwhile."""
+        before = None
+        for _ in range(files.TRIES):
+            now = [len(_names(folder)) for folder in (self._sdd, self._audit, self._audit / "blobs")]
+            if now == before or not self._sdd.exists():
+                return
+            before = now
+            time.sleep(_QUIET_S)
 
     def _restore(self, *, complete: bool) -> None:
         if not self._fits():

@@ -56,7 +56,7 @@ class Store:
 
     @property
     def blobs(self) -> Blobs:
-        return Blobs(self.audit, second=None if self.earlier else self._second_copy())
+        return Blobs(self.audit)
 
     def _second_copy(self) -> SecondCopy | None:
         checkout = Checkout.find(self.root)

@@ -78,7 +78,7 @@ def recover(directory: Path, sizes: dict[str, int], basis: Basis) -> tuple[Tail,
         raise EvidenceError(
             f"{days.place(newest)} is the log's newest day, so it must not be archived. Unpack it into {directory}."
         )
-    size, torn = walk.chain.tree.size, Blobs(directory).put(walk.torn) if walk.torn else None
+    size, torn = walk.chain.tree.size, Blobs(directory).put_under_lock(walk.torn) if walk.torn else None
     if torn:
         sizes[max(sizes)] -= len(walk.torn)
         os.truncate(directory / max(sizes), sizes[max(sizes)])

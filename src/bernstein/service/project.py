@@ -26,7 +26,7 @@ from bernstein.engine.standing import Standing, change_standing, spelled, standi
 from bernstein.engine.terms import DEFAULT_SANDBOX, Terms, check_image, hooks_pin, network_rules, settle, with_policy
 from bernstein.errors import UsageError
 from bernstein.evidence.facts import run_facts
-from bernstein.identity.keyring import key_dir
+from bernstein.identity.keyring import LOST_KEYS, generations, key_dir
 from bernstein.inputs.detect import detect_checks, first_settings
 from bernstein.inputs.fields import Remarks
 from bernstein.inputs.hooks import Hooks, read_hooks
@@ -209,6 +209,8 @@ class Project:
     def resume(self, run: str, budget: int | None, more: Terms, audience: Audience) -> Summary:
         repo = self._ready_to_write()
         if self.store.has_log():
+            if (log_id := self.store.log_id()) and not generations(log_id):
+                raise UsageError(f"this log's keys are not in {key_dir(log_id)}. {LOST_KEYS}")
             self.store.index(whole=True)  # the saved index would step over an old record that was altered
         resume = partial(runs.resume, repo, run, budget, more)
         state = asyncio.run(escorted(self.store, resume, audience))
