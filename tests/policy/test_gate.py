@@ -16,8 +16,7 @@ from bernstein.model import actions
 from bernstein.policy.cases import ordinary_facts
 from bernstein.policy.gate import Denial, Gate, Permit, PermitError
 from bernstein.policy.rules import PROFILES, SCHEMA, Rules, shipped_dir
-from bernstein.repo import evidence, refs
-from bernstein.repo.workshop import Workshop
+from bernstein.repo import candidates, evidence, refs, snapshots
 from bernstein.sandbox.bubblewrap import Bubblewrap
 from bernstein.sandbox.unconfined import Unconfined
 
@@ -124,8 +123,8 @@ def test_no_permit_exists_when_the_record_cannot_be_synced(writer, monkeypatch):
         evidence.keep,
         ask_authority,
         refs.promote,
-        Workshop.snapshot,
-        Workshop.merge,
+        snapshots.snapshot,
+        candidates.merge,
         Bubblewrap.run,
         Unconfined.run,
         Upstreams.call,

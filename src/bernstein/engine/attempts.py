@@ -27,7 +27,7 @@ from bernstein.model.events import Collected, Event, Prepared, Stopping, Voided,
 from bernstein.model.hooks import BEFORE_AN_AGENT
 from bernstein.model.spec import Task
 from bernstein.policy.gate import Permit
-from bernstein.repo import folders
+from bernstein.repo import folders, snapshots
 from bernstein.repo.git import GitError
 from bernstein.repo.workshop import WorkTree
 
@@ -123,7 +123,9 @@ async def collect(site: Site, permit: Permit[Collect]) -> None:
             if not (tree.index.exists() and tree.files.is_dir()):
                 raise FileNotFoundError("the work tree is gone")
             agent = task.last.route.agent
-            snapshot = site.workshop.snapshot(permit, tree, message, agent, clean, state.spec.agents[agent].litter)
+            snapshot = snapshots.snapshot(
+                site.workshop, permit, tree, message, agent, clean, state.spec.agents[agent].litter
+            )
             changes, read = site.workshop.repo.diff(action.base, snapshot.commit), site.workshop.comparisons.digests
             files = file_records(changes, read, task.last, permit.seq, action.base, snapshot.commit, landed=False)
             conflicts = new_conflicts(site.workshop.repo, changes)

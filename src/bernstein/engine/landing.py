@@ -19,10 +19,10 @@ from bernstein.model import events as ev
 from bernstein.model.actions import CatchUp, Foresee, Land, Merge, Promote, RunCheck, Seal
 from bernstein.model.spec import Check
 from bernstein.policy.gate import Permit
-from bernstein.repo import evidence, folders, refs
+from bernstein.repo import candidates, evidence, folders, refs
 from bernstein.repo.commits import with_trailers
 from bernstein.repo.comparisons import Comparison
-from bernstein.repo.workshop import Built, Conflict
+from bernstein.repo.workshop import Built
 
 
 def _message(site: Site, subject: str, trailers: dict[str, str], checkpoint: bytes) -> str:
@@ -43,8 +43,8 @@ async def merge(site: Site, permit: Permit[Merge | CatchUp]) -> None:
 
     def build() -> ev.Outcome:
         subject = f"Merge {state.start.branch.removeprefix('refs/heads/')}"
-        built = site.workshop.merge(permit, _message(site, subject, {}, permit.checkpoint))
-        if isinstance(built, Conflict):
+        built = candidates.merge(site.workshop, permit, _message(site, subject, {}, permit.checkpoint))
+        if isinstance(built, candidates.Conflict):
             return ev.Conflicted(permit=permit.seq, paths=built.paths[:MAX_LISTED])
         repo, compared = site.workshop.repo, _compare(site, action.onto, built)
         changes, findings, impact, earlier = compared.changes, ev.Findings(), ev.Impact(), None
@@ -72,8 +72,8 @@ async def merge(site: Site, permit: Permit[Merge | CatchUp]) -> None:
 
 async def foresee(site: Site, permit: Permit[Foresee]) -> None:
     def build() -> ev.Outcome:
-        built = site.workshop.merge(permit, "Work that waits to land")
-        if isinstance(built, Conflict):
+        built = candidates.merge(site.workshop, permit, "Work that waits to land")
+        if isinstance(built, candidates.Conflict):
             return ev.Conflicted(permit=permit.seq, paths=built.paths[:MAX_LISTED])
         _compare(site, permit.action.onto, built)
         return ev.Foreseen(permit=permit.seq, commit=built.commit, tree=built.tree)

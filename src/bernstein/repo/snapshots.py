@@ -1,0 +1,71 @@
+"""Commits the files that an agent left in its work tree."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from bernstein.model.actions import Collect
+from bernstein.model.text import escape_path
+from bernstein.policy.gate import Permit
+from bernstein.repo import folders
+from bernstein.repo.aside import put_back
+from bernstein.repo.extras import withdraw
+from bernstein.repo.git import Git, GitError
+from bernstein.repo.workshop import Workshop, WorkTree
+from bernstein.values import frozen
+
+MAX_CHANGE_BYTES = 512 * 2**20
+_CACHE = re.compile(rb"(^|/)(__pycache__/|\.[^/]*cache/|\.hypothesis/|\.coverage$)|\.pyc$|\.egg-info/")
+
+
+@frozen
+class Snapshot:
+    commit: str
+    ignored: tuple[str, ...]
+    """What the agent made and git ignores, tools' caches aside."""
+    credentials: tuple[str, ...]
+
+
+def snapshot(
+    workshop: Workshop,
+    permit: Permit[Collect],
+    tree: WorkTree,
+    message: str,
+    author: str,
+    scrub: Callable[[str, Path], list[str]],
+    litter: Sequence[str],
+) -> Snapshot:
+    """Commit the files, whatever the agent did with git, and keep that commit under a ref.
+
+    `scrub` takes the credentials out of a changed file before git sees it, and says where they were.
+    """
+    action = permit.redeem()
+    folders.disarm(tree.files)
+    # Here, and not when the agent exits, since an engine that died never saw that.
+    put_back(tree.files, tree.aside)
+    workshop.extras.withdraw(tree.files)
+    tree.index.with_suffix(".lock").unlink(missing_ok=True)
+    git = workshop.git_in(tree)
+    if litter:
+        made = git.raw("--literal-pathspecs", "ls-files", "-z", "--others", "--", *litter).split(b"\0")
+        withdraw(tree.files, map(os.fsdecode, filter(None, made)))
+    # A sparse file costs its maker nothing, and git would read every byte of it.
+    changed = _changed_files(git, tree)
+    if sum(path.lstat().st_size for path in changed.values()) > MAX_CHANGE_BYTES:
+        raise GitError("add", f"the new and changed files hold more than the limit of {MAX_CHANGE_BYTES // 2**20} MiB")
+    found = [place for name, path in changed.items() for place in scrub(name, path)]
+    git.raw("add", "--all")
+    commit = workshop.commit(git.text("write-tree"), [action.base], message, author)
+    workshop.repo.git.raw("update-ref", "--no-deref", action.ref, commit)
+    left = git.raw(
+        "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory"
+    )
+    ignored = (escape_path(name) for name in left.split(b"\0") if name and not _CACHE.search(name))
+    return Snapshot(commit, tuple(ignored), tuple(found))
+
+
+def _changed_files(git: Git, tree: WorkTree) -> dict[str, Path]:
+    names = git.raw("ls-files", "-z", "--others", "--modified", "--exclude-standard").split(b"\0")
+    paths = {escape_path(name): folders.inside(tree.files, os.fsdecode(name)) for name in names if name}
+    return {name: path for name, path in paths.items() if path and (path.is_symlink() or path.is_file())}
