@@ -175,12 +175,17 @@ def test_a_flood_of_lines_for_the_login_s_file_leaves_the_engine_its_turns(tmp_p
 
 def test_the_history_that_travels_is_bounded_whole_and_holds_no_other_branch(project, tmp_path, monkeypatch):
     monkeypatch.setattr(packs, "MAX_COMMITS", 2)
+    monkeypatch.setattr(packs, "MAX_WHOLE_BYTES", -1)
     commits = [project.commit({"a": str(number)}) for number in range(5)]
     project.git("reset", "-q", "--hard", commits[2])
+    for name, commit in (("old", commits[0]), ("recent", commits[1])):
+        project.git("tag", "-am", name, name, commit)
+    project.git("pack-refs", "--all")
     (project.root / ".git/objects").rename(tmp_path / "all")
-    packs.pack_history(project.root / ".git", tmp_path / "all", [commits[4]], project.root / ".git/objects")
+    packs.history_to_send(project.root / ".git", tmp_path / "all", [commits[4]], project.root / ".git/objects")
     assert project.git("log", "--format=%H").split() == [commits[2], commits[1]]
     assert project.git("show", f"{commits[4]}:a") == "4"
+    assert (project.git("tag"), project.git("describe")[:9]) == ("recent", "recent-1-")
     assert subprocess.run(
         ["git", "cat-file", "-e", commits[3]], cwd=project.root, env=project.env, check=False
     ).returncode

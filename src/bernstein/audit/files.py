@@ -162,7 +162,7 @@ def overwrite(path: Path, data: bytes, *, sync: bool) -> None:
 
 
 @contextmanager
-def locked(directory: Path, *, write: bool) -> Iterator[None]:
+def locked(directory: Path, *, write: bool, wait_s: int | None = None) -> Iterator[None]:
     """Lock the folder itself, so that a reader has to create nothing."""
     if fcntl is None:
         if write:
@@ -172,7 +172,8 @@ def locked(directory: Path, *, write: bool) -> Iterator[None]:
         return
     descriptor = os.open(directory, os.O_RDONLY)
     try:
-        deadline = time.monotonic() + LOCK_WAIT_S
+        wait_s = wait_s or LOCK_WAIT_S
+        deadline = time.monotonic() + wait_s
         while True:
             try:
                 fcntl.flock(descriptor, (fcntl.LOCK_EX if write else fcntl.LOCK_SH) | fcntl.LOCK_NB)
@@ -180,7 +181,7 @@ def locked(directory: Path, *, write: bool) -> Iterator[None]:
             except BlockingIOError:
                 # flock has no timeout of its own, and a suspended writer must not hang everyone else.
                 if time.monotonic() > deadline:
-                    problem = f"another process has held the lock on {directory} for {LOCK_WAIT_S} s"
+                    problem = f"another process has held the lock on {directory} for {wait_s} s"
                     raise BernsteinError(f"{problem}. Continue or end that process, and try again.") from None
                 time.sleep(0.002)
         yield

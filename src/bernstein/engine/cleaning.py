@@ -12,7 +12,7 @@ from bernstein.evidence.state import RunState
 from bernstein.lineage import history
 from bernstein.model.chores import Clean
 from bernstein.model.spec import Quota
-from bernstein.repo import folders, refs
+from bernstein.repo import candidate_refs, folders, refs
 from bernstein.repo.repository import Repository
 from bernstein.sandbox.backends import backend_named
 from bernstein.sandbox.protocol import Host, SandboxError
@@ -72,6 +72,8 @@ async def clean(desk: Desk, store: Store, repo: Repository, left: Leftovers) -> 
                 refs.drop_branch(permit, repo, *left.branch)
             else:
                 permit.redeem()
+            if folder in paths or left.branch:
+                candidate_refs.release(repo, left.run)
             for path in [folder] if left.branch else paths:
                 folders.remove(path)
 
@@ -88,7 +90,7 @@ async def clean_containers(
         try:
             if not issubclass(backend := backend_named(name), Remote):
                 continue
-            sandbox = backend(Host(store.root, store.root, (), (), (), (), Quota()))
+            sandbox = backend(Host(store.root, (), (), (), Quota()))
             listed, ours = await sandbox.listed(), {probe_label(store.root), *history.run_ids(store, store.own_basis())}
             # Asked after the listing, so that no container of a run that has just been resumed is taken.
             for run in sorted(run for run in ours & {*listed.values()} if not is_live(store, run)):

@@ -113,6 +113,12 @@ class _Checks:
         return checker or path in self.gate_scripts
 
 
+def text_behind(check: Check, read: Read) -> str:
+    """Return a check's command, and the recipes and scripts that it runs."""
+    commands = _Checks([check], (), read).gate_commands
+    return "\n".join([commands, *(read(name) for name in dict.fromkeys(_OTHER_SCRIPT.findall(commands)))])
+
+
 def _section(path: str, text: str, name: str) -> object:
     """One tool's part of a file that many share. A file that cannot be parsed is all one part."""
     try:

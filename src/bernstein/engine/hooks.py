@@ -122,7 +122,7 @@ class Firer:
         sandbox, shared = self.sandbox, dict[str, Path]()
         try:
             if hook.host:
-                sandbox = Unconfined(Host(repo.root, repo.objects, (), (), (), (), Quota()))
+                sandbox = Unconfined(Host(repo.root, (), (), (), Quota()))
                 for name, text in self.files.items():
                     (tree.files / name).parent.mkdir(parents=True, exist_ok=True)
                     (tree.files / name).write_bytes(text.encode())
@@ -138,7 +138,10 @@ class Firer:
             argv, stdin = [*interpreter(script, self.files[hook.script]), script], json.dumps(told).encode() + b"\n"
             command = Command(argv, tree.files, tree.folder, shared, hook.timeout_s, stop, env | told["env"], stdin)
             heard = replace(command, home_files=copies, on_line=listener.keep, on_error_line=listener.count)
-            return await sandbox.run(permit, replace(heard, keeps_writes=False, on_placed=self.on_placed))
+            history = None if hook.host else tree.history
+            return await sandbox.run(
+                permit, replace(heard, history=history, keeps_writes=False, on_placed=self.on_placed)
+            )
         finally:
             await asyncio.to_thread(folders.discard, tree.folder)
 

@@ -4,11 +4,13 @@ import asyncio
 import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 from bernstein.audit.blobs import Blobs
 from bernstein.engine.junit_reports import read_reports
 from bernstein.engine.runner_output import RunnerOutput, TestTally, stops_early
+from bernstein.engine.staged_checks import needs_staged_change
 from bernstein.gateway.redaction import Redactor
 from bernstein.model.actions import RunCheck
 from bernstein.model.conditions import Placement
@@ -89,10 +91,7 @@ class Janitor:
                 self.on_line(line)
 
         try:
-            objects = self.sandbox.objects_path
-            shared = await asyncio.to_thread(
-                self.workshop.check_out, tree, permit.action.commit, objects, "Bernstein", installed
-            )
+            shared = await asyncio.to_thread(self._check_out, tree, permit.action, check, installed)
             command = Command(
                 [*(WORKFLOW_SHELL if check.kind == "until" else SHELL), "-c", check.target],
                 tree.files,
@@ -104,6 +103,7 @@ class Janitor:
                 on_line=on_line,
                 on_error_line=printed.add,
                 keeps_writes=False,
+                history=tree.history,
                 on_placed=self.on_placed,
             )
             result = await self.sandbox.run(permit, command)
@@ -115,6 +115,14 @@ class Janitor:
         if result.ending == "stopped":
             return Voided(permit=permit.seq)
         return await asyncio.to_thread(self._verdict, permit.seq, check, result, printed.tally(), tree)
+
+    def _check_out(
+        self, tree: WorkTree, action: RunCheck, check: Check, installed: Mapping[str, Path]
+    ) -> dict[str, Path]:
+        of_a_change = action.purpose not in ("base", "base_again", "tip")
+        staged = of_a_change and needs_staged_change(check, partial(self.workshop.repo.read, action.commit))
+        objects = self.sandbox.objects_path
+        return self.workshop.check_out(tree, action.commit, objects, "Bernstein", installed, staged=staged)
 
     def _verdict(self, permit: int, check: Check, result: Result, tally: TestTally, tree: WorkTree) -> Checked:
         status = status_of(result)

@@ -19,7 +19,7 @@ from bernstein.model import events as ev
 from bernstein.model.actions import CatchUp, Foresee, Land, Merge, Promote, RunCheck, Seal
 from bernstein.model.spec import Check
 from bernstein.policy.gate import Permit
-from bernstein.repo import candidates, evidence, folders, refs
+from bernstein.repo import candidate_refs, candidates, evidence, folders, refs
 from bernstein.repo.commits import with_trailers
 from bernstein.repo.comparisons import Comparison
 from bernstein.repo.workshop import Built
@@ -46,6 +46,8 @@ async def merge(site: Site, permit: Permit[Merge | CatchUp]) -> None:
         built = candidates.merge(site.workshop, permit, _message(site, subject, {}, permit.checkpoint))
         if isinstance(built, candidates.Conflict):
             return ev.Conflicted(permit=permit.seq, paths=built.paths[:MAX_LISTED])
+        name = f"merged/{action.task}" if isinstance(action, Merge) else "promotion"
+        candidate_refs.keep(site.workshop.repo, state.run_id, name, built.commit)
         repo, compared = site.workshop.repo, _compare(site, action.onto, built)
         changes, findings, impact, earlier = compared.changes, ev.Findings(), ev.Impact(), None
         if isinstance(action, Merge):
@@ -56,6 +58,7 @@ async def merge(site: Site, permit: Permit[Merge | CatchUp]) -> None:
             impact = measure(changes, compared.lines, compared.binary, site.rules.patterns)
             if to_put_back := earlier_tests.files_to_put_back(state, site.rules, changes):
                 undone = site.workshop.undone(built.commit, action.onto, to_put_back)
+                candidate_refs.keep(repo, state.run_id, f"earlier-tests/{action.task}", undone.commit)
                 earlier = ev.EarlierTests(commit=undone.commit, tree=undone.tree)
         return ev.Merged(
             permit=permit.seq,
@@ -75,6 +78,7 @@ async def foresee(site: Site, permit: Permit[Foresee]) -> None:
         built = candidates.merge(site.workshop, permit, "Work that waits to land")
         if isinstance(built, candidates.Conflict):
             return ev.Conflicted(permit=permit.seq, paths=built.paths[:MAX_LISTED])
+        candidate_refs.keep(site.workshop.repo, site.state.run_id, f"foreseen/{permit.action.task}", built.commit)
         _compare(site, permit.action.onto, built)
         return ev.Foreseen(permit=permit.seq, commit=built.commit, tree=built.tree)
 
@@ -205,5 +209,6 @@ async def seal(site: Site, permit: Permit[Seal]) -> None:
     def keep() -> None:
         bundle = pack(site.journal.trail, state.spec, site.blobs, site.writer.signers, site.keys, text=False)
         evidence.keep(permit, site.workshop.repo, state.run_id, bundle)
+        candidate_refs.release(site.workshop.repo, state.run_id)
 
     await asyncio.to_thread(keep)

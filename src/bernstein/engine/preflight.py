@@ -64,8 +64,6 @@ async def survey(
     sandbox = make(
         Host(
             repo.root,
-            repo.objects,
-            repo.borrowed_objects(),
             extras.shared_dirs,
             [*map(Path, mounts)],
             secret_places(),

@@ -39,6 +39,7 @@ from bernstein.engine.receivers import receivers_of
 from bernstein.engine.scheduler_version import recorded_version
 from bernstein.engine.signing import signed_start
 from bernstein.engine.site import Confirm, Site
+from bernstein.engine.staged_checks import refuse_mixed
 from bernstein.engine.terms import Terms, widened, with_environment
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.facts import facts
@@ -60,6 +61,7 @@ from bernstein.policy.rules import Rules
 from bernstein.repo import evidence, folders, refs
 from bernstein.repo.extras import Extras
 from bernstein.repo.repository import Repository
+from bernstein.repo.sandbox_history import Start
 from bernstein.repo.workshop import Workshop
 from bernstein.sandbox.backends import backend_named
 from bernstein.sandbox.limits import make_room
@@ -178,6 +180,7 @@ def _site(
     folder: Path,
     audience: Audience,
     trail: Trail,
+    start: Start,
 ) -> Site:
     journal, ground, redactor = (
         Journal(writer, rules, state, trail, audience.watch),
@@ -187,7 +190,7 @@ def _site(
     redactor.add(*means.secrets)
     prices = Prices(state.spec.prices, may_lower=means.conditions.trusted is not None)
     gateway = Gateway(journal, means.upstreams, writer.keys, prices, redactor)
-    workshop = Workshop(ground.repo, folder, ground.extras, redactor.copied_file)
+    workshop = Workshop(ground.repo, folder, ground.extras, redactor.copied_file, start)
     if isinstance(ground.sandbox, Remote):
         ground.sandbox.run_id = state.run_id
     return Site(journal, rules, writer, workshop, ground.sandbox, gateway, audience.confirm, audience.warn)
@@ -207,6 +210,8 @@ async def get_ready(repo: Repository, job: Job, terms: Terms, audience: Audience
     edited, ground = await asyncio.gather(asyncio.to_thread(repo.has_edits), survey)
     if edited and not job.base:
         audience.warn("your uncommitted edits stay as they are; agents start from the last commit")
+    checks = [*job.spec.gates, *(signal for task in job.spec.tasks for signal in task.signals)]
+    refuse_mixed(dict.fromkeys(checks), partial(repo.read, base))
     spec = with_agents_chosen(job.spec, ground, job.choices, terms.guards)
     preflight.refuse_keys((spec.canonical(), rules.document, *job.texts), redactor_for(spec))
     # To name an agent is no consent for its base, which the settings choose.
@@ -251,7 +256,7 @@ async def start(repo: Repository, job: Job, terms: Terms, audience: Audience) ->
     with owned(store, run_id) as folder:
         if job.bare:
             files.replace(store.outside / BACKLOG_RUN, run_id.encode())
-        site = _site(writer, rules, begin(run_id, spec), means, folder, audience, Trail())
+        site = _site(writer, rules, begin(run_id, spec), means, folder, audience, Trail(), Start(base, target))
         for warning in await asyncio.to_thread(site.supplier.warnings, base):
             audience.warn(warning)
         return await _drive(site, action)
@@ -310,7 +315,9 @@ async def resume(repo: Repository, run: str, budget: int | None, more: Terms, au
         )
         rules = Rules.recorded(store.blobs.get(state.policy))
         await audience.vetted(state.spec, replace(terms, rules=rules))
-        site = _site(writer, rules, state, means, folder, audience, past.trail)
+        site = _site(
+            writer, rules, state, means, folder, audience, past.trail, Start(state.start.base, state.start.target)
+        )
         await recovery.settle_all(site)
         branch, tip = state.start.branch, site.state.tip
         if repo.resolve(branch) not in (None, tip):

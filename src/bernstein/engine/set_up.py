@@ -223,6 +223,7 @@ async def _run(
             # As a file, since a manifest can hold what no argument can.
             home_files=files | {"set-up.sh": recipe.script.encode(errors="replace")},
             door=door,
+            history=shelf.history,
             on_placed=recorder(site, permit.seq),
         )
         try:

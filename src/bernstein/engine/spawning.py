@@ -159,6 +159,7 @@ async def _run(site: Site, permit: Permit[Spawn], report: Report, stop: asyncio.
         action.agent,
         got.folders,
         carried=task.carried,
+        others=reviewed_commits(state, action.task),
     )
     caller, home = Caller(action.task, action.attempt, stop), sandbox.home_path(tree.folder)
     account = site.gateway.upstreams.accounts[manifest.account] if manifest.account else None
@@ -203,6 +204,7 @@ async def _run(site: Site, permit: Permit[Spawn], report: Report, stop: asyncio.
             home_files=start.home_files | files | (copy.files if copy else {}),
             door=door,
             read_only=advising,
+            history=tree.history,
             other_commits=reviewed_commits(state, action.task),
             live_file=login.file if login else None,
             on_placed=recorder(site, permit.seq, grant),

@@ -90,17 +90,6 @@ class Repository:
     def objects(self) -> Path:
         return self.common_dir / "objects"
 
-    def borrowed_objects(self) -> list[Path]:
-        """The object folders that this repository itself borrows from (`git clone --reference`)."""
-        found = [self.objects]
-        for folder in found:
-            listing = folder / "info/alternates"
-            for line in os.fsdecode(listing.read_bytes()).splitlines() if listing.is_file() else ():
-                other = (folder / line).resolve()
-                if line and not line.startswith("#") and (other / "pack").is_dir() and other not in found:
-                    found.append(other)
-        return found[1:]
-
     def resolve(self, name: str) -> str | None:
         return self.git.answer("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
 

@@ -18,6 +18,7 @@ from bernstein.repo.comparisons import Comparisons
 from bernstein.repo.extras import Extras, make_places
 from bernstein.repo.git import Git, bare_env, identity
 from bernstein.repo.repository import Change, Repository
+from bernstein.repo.sandbox_history import OWN_BRANCH, SandboxHistory, Start
 from bernstein.values import frozen
 
 _CONFIG = "[merge]\n\tdirectoryRenames = false\n[checkout]\n\tworkers = 0\n\tthresholdForParallelism = 2000\n"
@@ -39,6 +40,11 @@ class WorkTree:
         return self.folder / "index"
 
     @property
+    def history(self) -> Path:
+        """The git objects that its sandbox can read."""
+        return self.folder / "history"
+
+    @property
     def aside(self) -> Path:
         return self.folder / "aside"
 
@@ -50,7 +56,14 @@ class Built:
 
 
 class Workshop:
-    def __init__(self, repo: Repository, folder: Path, extras: Extras, clean: Callable[[bytes], bytes]) -> None:
+    def __init__(
+        self,
+        repo: Repository,
+        folder: Path,
+        extras: Extras,
+        clean: Callable[[bytes], bytes],
+        start: Start | None = None,
+    ) -> None:
         """`clean` takes the providers' keys out of each untracked file that is copied into a work tree."""
         self.repo, self.folder, self.extras, self._clean = repo, folder, extras, clean
         private = "".join(f"/{_literal(name)}\n" for name in (*extras.shared_dirs, *extras.copy_files))
@@ -59,12 +72,13 @@ class Workshop:
         places = {"GIT_DIR": str(folder / "git"), "GIT_OBJECT_DIRECTORY": str(repo.objects)}
         self.git = Git(folder, bare_env() | places)
         self.comparisons = Comparisons(repo, self.git)
+        self._history = SandboxHistory(repo, self.git, folder / "history", start)
 
     def _write_git_dir(self, path: Path, config: str) -> None:
         """By hand, since `git init` costs a process and reads templates."""
         for name in ("info", "objects/info", "refs/heads"):
             (path / name).mkdir(parents=True, exist_ok=True)
-        (path / "HEAD").write_text("ref: refs/heads/work\n")
+        (path / "HEAD").write_text(f"ref: {OWN_BRANCH}\n")
         (path / "info/exclude").write_bytes(self._ignored)
         version = "[core]\n\trepositoryFormatVersion = 0\n"
         if self.repo.object_format != "sha1":
@@ -85,28 +99,33 @@ class Workshop:
         self,
         tree: WorkTree,
         commit: str,
-        objects: str,
+        objects: str | None,
         author: str,
         installed: Mapping[str, Path],
         *,
         copies: bool = True,
         carried: tuple[str, str] | None = None,
+        others: Sequence[str] = (),
+        staged: bool = False,
     ) -> dict[str, Path]:
-        """Fill a fresh work tree. `objects` is where its sandbox shows the repository's objects, and `installed` are
-        the dependency folders that a set-up step made, in place of the checkout's. With `carried`, the files are the
-        merge of those two commits, as uncommitted work.
+        """Fill a fresh work tree. `objects` is where its sandbox shows the tree's `history`, or None if it is to have
+        none. That also holds the commits in `others`. `installed` are the dependency folders that a set-up step made,
+        in place of the checkout's. With `carried`, the files are the merge of those two commits, as uncommitted work.
+        With `staged`, HEAD is the commit's first parent, so that its change is staged.
 
         Returns the dependency folders to mount. The tree gets a git directory of its own, which host git never reads.
         """
         folders.remove(tree.folder)
         tree.files.mkdir(parents=True)
-        self.git_in(tree).raw(
-            "read-tree", "--reset", "-u", self.git.text("merge-tree", "--write-tree", *carried) if carried else commit
-        )
+        content = self.git.text("merge-tree", "--write-tree", *carried) if carried else commit
+        self.git_in(tree).raw("read-tree", "--reset", "-u", content)
         own = tree.files / ".git"
         self._write_git_dir(own, f"[user]\n\tname = {author}\n\temail = {identity(author)['GIT_AUTHOR_EMAIL']}\n")
-        (own / "refs/heads/work").write_text(f"{commit}\n")
-        (own / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
+        head = self.git.text("rev-parse", f"{commit}^") if staged else commit
+        (own / OWN_BRANCH).write_text(f"{head}\n")
+        if objects is not None:
+            self._history.provide(own, tree.history, [commit, content, *others])
+            (own / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
         # Its time goes with it: git trusts a file's size and time only if the index is younger.
         shutil.copy2(tree.index, own / "index")
         with (own / "info/exclude").open("ab") as ignored:
@@ -128,7 +147,7 @@ class Workshop:
         return self.git.with_env(identity(author)).text("commit-tree", *options, tree, stdin=message.encode())
 
     def undone(self, commit: str, onto: str, changes: Sequence[Change]) -> Built:
-        """Build a commit on `onto` that is like `commit`, less these of its changes. No ref keeps it."""
+        """Build a commit on `onto` that is like `commit`, less these of its changes."""
         rows = [
             (f"{one.previous.mode} {one.previous.oid}" if one.previous else f"0 {'0' * len(commit)}", one.path)
             for one in changes

@@ -146,7 +146,8 @@ class Bubblewrap:
         for name, text in _IDENTITY.items():
             (command.scratch / name).write_text(text)
             args += ["--ro-bind", str(command.scratch / name), f"/etc/{name}"]
-        args += ["--ro-bind", str(self._host.objects), self.objects_path]
+        if command.history:
+            args += ["--ro-bind", str(command.history), self.objects_path]
         args += ["--ro-bind" if command.read_only else "--bind", str(command.tree), root]
         for name, source in command.shared_dirs.items():
             args += mounts.dependency_folder(source, self._host.root / name, overlay=self._overlay)

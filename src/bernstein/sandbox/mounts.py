@@ -29,7 +29,7 @@ def readable(host: Host) -> list[Path]:
     for path in host.mounts:
         if exposes(path) or path.is_relative_to(host.root):
             raise SandboxError(f"--mount {path}: it holds the home folder, the keys or the repository. Name less.")
-    wanted = {*toolchains.needed(host.root, host.shared_dirs), *host.borrowed_objects, *host.mounts}
+    wanted = {*toolchains.needed(host.root, host.shared_dirs), *host.mounts}
     shared = (Path("/tmp"), Path("/var"), Path("/run"), Path("/etc"), Path("/home"), Path("/opt"))  # noqa: S108
     paths = {path for path in wanted if os.path.exists(path) and not exposes(path)} - (set(shared) - set(host.mounts))
     return sorted(path for path in paths if not any(parent in paths for parent in path.parents))

@@ -46,8 +46,6 @@ class Host:
 
     root: Path
     """The repository."""
-    objects: Path
-    borrowed_objects: Sequence[Path]
     shared_dirs: Sequence[str]
     mounts: Sequence[Path]
     """Further paths that the operator wants readable."""
@@ -84,6 +82,8 @@ class Command:
     read_only: bool = False
     keeps_writes: bool = True
     """If not, nobody will look at the tree again."""
+    history: Path | None = None
+    """The git objects that the tree's own git directory borrows. They are shown at `objects_path`."""
     other_commits: Sequence[str] = ()
     """What git must be able to show, besides the tree's own history."""
     live_file: str | None = None
@@ -106,7 +106,7 @@ class Sandbox(Protocol):
     tree_path: str
     """Where a command finds its tree."""
     objects_path: str
-    """Where a command finds the repository's objects."""
+    """Where a command finds its `history`, as a line of git's `alternates`."""
 
     def __init__(self, host: Host) -> None: ...
 

@@ -15,10 +15,12 @@ from bernstein.sandbox.protocol import Command, Door, Handler, Host, Result
 
 class Unconfined:
     confinement = Confinement(backend="worktree", files=False, network=False, processes=False)
+    objects_path = "../../../history"
+    """From the tree's `.git/objects`."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self.objects_path, self.tree_path = str(host.objects), str(host.root)
+        self.tree_path = str(host.root)
 
     async def probe(self) -> None:
         """There is nothing that could fail to start."""
@@ -51,5 +53,7 @@ class Unconfined:
             (command.tree / name).rmdir()
             (command.tree / name).symlink_to(source)
         env = base_env(str(make_home(command)), toolchains.search_path(command.tree, command.shared_dirs))
+        # If the command removes the tree's `.git`, git must not find a repository of the user's further up.
+        env["GIT_CEILING_DIRECTORIES"] = str(command.tree.parent)
         argv = [*FIND_ON_PATH, *command.argv]
         return await supervise(argv, env | toolchains.toolchain_env() | dict(command.env), command)

@@ -146,7 +146,7 @@ async def _versions(commands: set[tuple[str, ...]]) -> dict[tuple[str, ...], str
 
     with tempfile.TemporaryDirectory(prefix="bernstein-") as empty, contextlib.suppress(BernsteinError):
         if commands:
-            sandbox = Bubblewrap(Host(Path(empty), Path("/usr"), (), (), (), secret_places(), Quota()))
+            sandbox = Bubblewrap(Host(Path(empty), (), (), secret_places(), Quota()))
             await sandbox.probe()
             await asyncio.gather(*(ask(sandbox, command) for command in commands))
     return found

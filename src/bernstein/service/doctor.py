@@ -179,7 +179,7 @@ class _Doctor:
             return self._ground.sandbox
         with tempfile.TemporaryDirectory(prefix="bernstein-") as name:
             empty = Path(name)
-            host = Host(empty, Path("/usr"), (), (), (), preflight.secret_places(), Quota(), terms.image)
+            host = Host(empty, (), (), preflight.secret_places(), Quota(), terms.image)
             sandbox = backend_named(terms.backend)(host)
         await sandbox.probe()
         return sandbox

@@ -66,7 +66,7 @@ class Builder:
     def _pack(self, context: IO[bytes]) -> None:
         with tempfile.TemporaryDirectory(prefix="bernstein-") as folder, tarfile.open(fileobj=context, mode="w") as tar:
             workshop = Workshop(self._repo, Path(folder), Extras(self._repo.root, (), ()), bytes)
-            workshop.check_out(tree := workshop.tree("image"), self._commit, "", "Bernstein", {})
+            workshop.check_out(tree := workshop.tree("image"), self._commit, None, "Bernstein", {})
             tar.add(tree.files, "tree", filter=lambda member: None if member.name == "tree/.git" else member)
             member, text = tarfile.TarInfo("Dockerfile"), self.dockerfile.encode()
             member.size = len(text)

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from bernstein.model.base import Frozen
 from bernstein.model.text import one_line
-from bernstein.repo.packs import pack_history
+from bernstein.repo.packs import history_to_send
 from bernstein.sandbox.process import Lines, Output, base_env, make_home, met_limit
 from bernstein.sandbox.protocol import Command, Host, Result, SandboxError
 from bernstein.sandbox.remote import inside, link, parcel
@@ -52,9 +52,8 @@ def pack(sink: IO[bytes], host: Host, command: Command, *, counts_processes: boo
         | ({} if counts_processes else {"RLIMIT_NPROC": host.quota.processes}),
     )
     places = {"tree": tree, "home": make_home(command)}
-    if (tree / ".git/HEAD").is_file():
-        pack_history(tree / ".git", host.objects, command.other_commits, objects)
-        places["objects"] = objects
+    if command.history:
+        places["objects"] = history_to_send(tree / ".git", command.history, command.other_commits, objects)
     places |= {f"tree/{name}": source for name, source in command.shared_dirs.items()}
     for place, folder in places.items():
         parcel.say(sink, name=place, kind="folder")
