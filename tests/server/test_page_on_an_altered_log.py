@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from bernstein.audit.chain import PAGE
 from bernstein.service.keeper import Keeper
+from tests.server.test_mcp import over_stdio
 from tests.support.api import REVIEWER, Api, task
 from tests.support.browser import chromium, look, new_page
 from tests.support.project import step
@@ -80,6 +81,15 @@ def test_an_altered_blob_ends_commands_once_the_audit_view_has_found_it(waiting)
     api("POST", "/tasks/a/approve", {}, status=503)
     api("GET", "/ready", status=503)
     api.finish(signal.SIGTERM)
+
+
+def test_mcp_takes_no_command_but_stop(waiting):
+    with over_stdio(waiting) as tools:
+        digest = tools("task", task_id="a")["patch_sha256"]
+        alter(waiting)
+        assert "was altered" in tools.refused("approve", task_id="a", patch_sha256=digest)
+        assert "was altered" in tools.refused("run", goal="More")
+        assert tools("stop")["status"] == "idle"
 
 
 def test_a_torn_line_that_is_set_aside_is_not_taken_for_an_alteration(waiting):

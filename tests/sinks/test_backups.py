@@ -10,6 +10,7 @@ import pytest
 from bernstein.crypto.canonical import sha256
 from tests.sinks.test_paging import CREDENTIALS
 from tests.support.buckets import Bucket
+from tests.support.frozen import FrozenProject
 from tests.support.machines import contents, new_machine
 from tests.support.project import step
 from tests.support.rules import forbid
@@ -40,6 +41,7 @@ def holds(folder, text):
     return [name for name, data in contents(folder).items() if text in data]
 
 
+@pytest.mark.slow
 def test_a_lost_machine_gets_its_whole_log_back_and_goes_on_with_its_keys(project, sink):
     project.audit.mkdir(parents=True)
     (project.audit / "2020-01-01.jsonl").write_text('{"event": "of the original"}\n')
@@ -143,6 +145,7 @@ def test_a_log_that_is_there_is_never_touched(worked, sink):
     assert contents(worked.audit) == before
 
 
+@pytest.mark.slow
 def test_a_damaged_or_forged_backup_puts_nothing_in_place(worked, sink, tmp_path):
     worked("audit", "backup", sink, "--with-text", code=0)
     machine, whole = new_machine(worked), tmp_path / "whole"
@@ -214,6 +217,7 @@ def test_a_sink_that_is_away_is_named_and_the_next_backup_finishes_the_erasure(w
     assert not holds(sink, PRIVATE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("service", ["s3", "r2", "gcs"])
 def test_a_locked_bucket_is_named_and_restoring_leaves_the_erased_text_there(worked, service):
     worked.env |= CREDENTIALS
@@ -226,3 +230,21 @@ def test_a_locked_bucket_is_named_and_restoring_leaves_the_erased_text_there(wor
         bucket.locked = False
         assert worked.json("audit", "erase", "--task", "a")["sinks"]
         assert not any(PRIVATE in data for data in bucket.objects.values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["agents", "operator", "served"])
+@pytest.mark.parametrize("flags", [(), ("--with-text",)])
+def test_a_log_of_the_first_release_is_backed_up_restored_and_reported_on(tmp_path, sink, name, flags):
+    project = FrozenProject(tmp_path / "old", name)
+    project("audit", "backup", sink, *flags, code=0)
+    machine = new_machine(project, keys=True)
+    restore(machine, sink)
+    assert machine.records() == project.records()
+    verified = project("audit", "verify").code
+    assert machine("audit", "verify").code == verified != 1
+    report = ("compliance", "report", "latest", "--framework", "soc2", "--json")
+    machine.git("fetch", "-q", "origin", "refs/bernstein/*:refs/bernstein/*")
+    for command in (("status",), ("logs", "--prompts"), ("replay",), report):
+        done = machine(*command)
+        assert done.code == project(*command).code, done.text

@@ -8,6 +8,7 @@ import pytest
 
 from tests.engine.test_goals import advise, goal, plan  # noqa: F401 - a fixture
 from tests.support.api import Api
+from tests.support.frozen import FrozenProject
 from tests.support.project import gate, step
 
 NUMBER = "DE89370400440532013000"
@@ -37,7 +38,7 @@ def require_only_erasable(project):
     assert holders(project)
 
 
-@pytest.mark.parametrize("task", ["b", "@planning"])
+@pytest.mark.parametrize("task", ["b", pytest.param("@planning", marks=pytest.mark.slow)])
 def test_a_planned_goal_is_erased_from_every_task_the_plan_and_the_run_that_reused_it(project, advise, task):  # noqa: F811
     advise(plan(step("a", TELLS, "touch a"), step("b", "touch b")), quality_gates=gate("echo checked"))
     project.run(step("other", "touch other"))
@@ -95,6 +96,7 @@ def test_a_finished_ticket_loses_its_text_and_can_still_be_depended_on(project):
     assert project("--headless", code=0).statuses == {"next": "done"}
 
 
+@pytest.mark.slow
 def test_a_posted_task_is_erased_with_its_details_and_what_was_said_of_it(project):
     api = Api(project, "serve", "--approval", "review")
     name = api.post(f"# {GOAL}".replace("\n", " "), TELLS, "touch a", metadata={"account": NUMBER})
@@ -121,3 +123,12 @@ def test_what_must_stay_is_named(project):
     project.write({".sdd/backlog/open/again.md": f"# Again\n\n{text}\n"})
     kept = "\n".join(project.json("audit", "erase", "--task", "c")["not_reached"])
     assert "plan file plan.yaml" in kept and "open/again.md" in kept and "The text in the earlier log" in kept
+
+
+def test_the_name_that_the_first_release_made_of_a_goal_stays_and_is_named(tmp_path):
+    project = FrozenProject(tmp_path, "agents")
+    days = {day: day.read_bytes() for day in project.audit.glob("*.jsonl")}
+    done = project.json("audit", "erase", "--task", "@planning", "--run", project.runs["goal"])
+    assert any("first 80 characters" in place for place in done["not_reached"])
+    assert all(day.read_bytes().startswith(data) for day, data in days.items())
+    project("audit", "verify", code=0)
