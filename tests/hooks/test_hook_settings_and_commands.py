@@ -82,12 +82,18 @@ def test_bad_settings_are_refused_with_the_cause(tmp_path, settings, said):
 
 
 def test_what_cannot_fire_is_never_accepted_silently(tmp_path):
-    files = {f"{HOOKS}/{name}": "true" for name in ("idle.sh", "pre-merge.sh", "post_task", "lib.sh")}
+    files = {f"{HOOKS}/{name}": "true" for name in ("idle.sh", "post-merge.sh", "post_task", "lib.sh")}
     job = read(tmp_path, "hooks: {post_archive: a.sh, post_task: {plugin: mine}}", files)
     assert job.spec.hooks == ()
     assert len(job.warnings) == 5
-    for name in ("idle.sh", "pre-merge.sh", "hooks/post_task ", "post_archive", "mine"):
+    for name in ("idle.sh", "post-merge.sh", "hooks/post_task ", "post_archive", "mine"):
         assert any(name in warning for warning in job.warnings)
+
+
+@pytest.mark.parametrize("name", ["pre-merge.sh", "pre_merge", "PreTask.py"])
+def test_a_veto_whose_file_is_misnamed_is_refused(tmp_path, name):
+    with pytest.raises(UsageError, match="without its veto"):
+        read(tmp_path, "", {f"{HOOKS}/{name}": "false"})
 
 
 def test_a_link_cannot_make_a_hook_of_a_file_outside_the_repository(tmp_path):

@@ -25,6 +25,7 @@ PLACED = {
     "after comments with a heading and a ruler": "<!--\n# How to\n---\n-->\n\n<!-- b -->" + FRONT + "# Title\nBody\n",
     "after a comment and a BOM": "\ufeff<!-- a -->\n\ufeff" + FRONT + "# Title\nBody\n",
     "after a zero-width space": "\u200b" + FRONT + "# Title\nBody\n",
+    "copied from a web page": FRONT.replace("---", "---\xa0") + "#\xa0Title\nBody\n",
     "after the heading": "# Title\n\n" + FRONT + "Body\n",
     "in a fence": "```yaml\n" + FRONT + "```\n# Title\nBody\n",
     "all in a fence": "````markdown\n" + FRONT + "# Title\nBody\n````\n",

@@ -16,6 +16,7 @@ from bernstein.inputs.wishes import IMAGE, Wishes
 from bernstein.model.hooks import Hook
 from bernstein.model.manifest import Provider
 from bernstein.model.network import rules_from
+from bernstein.model.spec import Quota
 from bernstein.model.text import one_line
 from bernstein.policy.rulebook import gather
 from bernstein.policy.rules import SIGNED_FACTS, Rules
@@ -155,6 +156,15 @@ def with_sandbox(terms: Terms, wishes: Wishes | None, standing: Standing, *, tru
     return replace(terms, image=terms.image or image or standing.image)
 
 
+def _only_for_containers(wishes: Wishes, terms: Terms) -> list[str]:
+    """Warn of the settings that this run's sandbox does not use."""
+    given = {"image": wishes.image is not None, "limits.cpus": wishes.quota.cpus != Quota().cpus}
+    keys = [key for key, is_given in given.items() if is_given]
+    if not keys or issubclass(backend_named(terms.backend), Remote):
+        return []
+    return [f"only a container sandbox uses {' and '.join(keys)}, and this run has none"]
+
+
 def settle(root: Path, job: Job, terms: Terms) -> tuple[Job, Terms]:
     job, terms = _settled(root, job, terms)
     vet_hooks(root, job.source, job.spec.hooks, job.spec.hook_files, terms)
@@ -199,6 +209,7 @@ def _settled(root: Path, job: Job, terms: Terms) -> tuple[Job, Terms]:
                 job, warnings=[*job.warnings, f"under airgap only flags open the network, so {name} does not"]
             )
     terms = with_sandbox(terms, wishes, standing, trusted=pin == source.sha256)
+    job = replace(job, warnings=job.warnings + _only_for_containers(wishes, terms))
     if airgap:
         return job, terms
     indexes = widened(terms.allow_index, standing.allow_index if "none" not in terms.allow_network else ())

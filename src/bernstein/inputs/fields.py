@@ -17,6 +17,17 @@ TRUE_WORDS, FALSE_WORDS = ("true", "yes", "on", "1"), ("false", "no", "off", "0"
 _RESTRICTS = re.compile(
     r"approv|review|budget|limit|timeout|deadline|polic|gate|scan|coverage|verif|complian|sandbox|hooks?$|permission"
     r"|protect|forbid|deny|denied|allowed|require|depend|signal|^max_|^needs$|^checks?$|read_?only"
+    r"|(allow|block)_?list|^dry_?run$|^plan_only$"
+)
+# These hold the run back when they are switched off.
+_PERMITS = re.compile(r"auto_?(merge|approve|land)|allow_\w+")
+# These keep their meaning under any key, such as `defaults` or `metadata`.
+_HOLDS_A_TASK = (
+    "require_human_approval",
+    "approval_required",
+    "require_review",
+    "completion_signals",
+    "janitor_signals",
 )
 _GUARDS = (
     "budget", "completion_signals", "depends_on", "quality_gates", "max_agents", "max_retries", "max_cost_per_agent",
@@ -85,6 +96,26 @@ def is_off(node: Node) -> bool:
     if isinstance(node.value, dict) and "enabled" in node.value:
         return is_off(node.value["enabled"])
     return not node.value or (isinstance(node.value, str) and node.value.lower() in (*FALSE_WORDS, "none"))
+
+
+def _would_switch_off(key: str, node: Node) -> bool:
+    """Whether the key says that its part of the file is not to run, or is to run only on some condition."""
+    if key in ("enabled", "enable", "active"):
+        return node.value is not None and is_off(node)
+    if key in ("if", "when", "unless"):
+        return node.value is not None
+    return key in ("disabled", "disable", "skip") and not is_off(node)
+
+
+def _nested_restriction(node: Node) -> tuple[str, Node] | None:
+    """Find a key that holds a task back, at any depth of a value that nobody reads."""
+    inner = node.value if isinstance(node.value, list) else []
+    if isinstance(node.value, dict):
+        inner = list(node.value.values())
+        for key, value in node.value.items():
+            if fold(key) in _HOLDS_A_TASK and not is_off(value):
+                return key, value
+    return next(filter(None, map(_nested_restriction, inner)), None)
 
 
 class Fields:
@@ -178,9 +209,15 @@ class Fields:
     def refuse_rest(self) -> None:
         """For a file that is there only to restrict, where no key may go unheeded."""
         for key, node in self._unread.items():
+            self._refuse_switch(key, node)
             if not is_off(node):
                 remedy = suggestion(key, self._known)
                 raise node.error(f'Bernstein cannot enforce "{one_line(key)}" in {self.what}. {remedy}')
+            self.remarks.ignore(key, node)
+
+    def _refuse_switch(self, key: str, node: Node) -> None:
+        if _would_switch_off(key, node):
+            raise node.error(f'"{key}" cannot switch {self.what} off. Remove that key, or the part that is not to run.')
 
     def refuse_unknown(self) -> None:
         for key, node in self._unread.items():
@@ -190,12 +227,20 @@ class Fields:
         """Warn of each key that was not read, and refuse one that would have restricted the run."""
         guards = [key for key in _GUARDS if key in self._known]
         for key, node in self._unread.items():
+            self._refuse_switch(key, node)
+            if _PERMITS.fullmatch(key) and isinstance(node.value, str) and node.value and is_off(node):
+                raise self._cannot_enforce(key, node)
             if key not in harmless and not is_off(node):
                 if close := get_close_matches(key, guards, n=1, cutoff=0.8):
                     raise node.error(f'"{one_line(key)}" is not a key of {self.what}. Did you mean "{close[0]}"?')
                 if _RESTRICTS.search(key) or key in _GUARDS:
-                    raise node.error(
-                        f'"{one_line(key)}" would restrict the run, and Bernstein cannot enforce it in {self.what}. '
-                        "Remove it to run without that restriction."
-                    )
+                    raise self._cannot_enforce(key, node)
+                if nested := _nested_restriction(node):
+                    raise self._cannot_enforce(f"{key}.{nested[0]}", nested[1])
             self.remarks.ignore(key, node)
+
+    def _cannot_enforce(self, key: str, node: Node) -> Exception:
+        return node.error(
+            f'"{one_line(key)}" would restrict the run, and Bernstein cannot enforce it in {self.what}. '
+            "Remove it to run without that restriction."
+        )

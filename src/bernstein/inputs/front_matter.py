@@ -27,10 +27,10 @@ TICKET_KEYS = _UNMISTAKABLE | _RESTRICTING | _CHOOSING | _DESCRIBING
 _COMMENT = r"<!--(?s:.*?)-->"
 _FRONT_MATTER = re.compile(
     rf"""
-    (?P<before>(?:[\s\ufeff\u200b]|{_COMMENT}|^\#+[ \t].*\n)*+)
+    (?P<before>(?:[\s\ufeff\u200b]|{_COMMENT}|^\#+[ \t\xa0].*\n)*+)
     (?:(?P<fence>`{{3,}}|~{{3,}})[\w \t]*\n\s*+)?
-    (?P<keys>---[ \t]*\n(?s:.*?))
-    ^(?:---|\.\.\.)[ \t]*$\n?
+    (?P<keys>---[ \t\xa0]*\n(?s:.*?))
+    ^(?:---|\.\.\.)[ \t\xa0]*$\n?
     """,
     re.MULTILINE | re.VERBOSE,
 )
@@ -70,7 +70,8 @@ def split_front_matter(text: str, name: str) -> tuple[str, str]:
     if fence := found["fence"]:
         rest = rest.strip()
         rest = rest.removeprefix(fence) if rest.partition("\n")[0].strip() == fence else rest.removesuffix(fence)
-    return "\n" * text.count("\n", 0, found.start("keys")) + found["keys"], f"{before}\n\n{rest}" if before else rest
+    head = "\n" * text.count("\n", 0, found.start("keys")) + "---\n" + found["keys"].partition("\n")[2]
+    return head, f"{before}\n\n{rest}" if before else rest
 
 
 def without_comments(markdown: str) -> str:

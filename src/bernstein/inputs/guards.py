@@ -91,7 +91,8 @@ def _model_policy(settings: Fields, agents: Collection[str]) -> Guards:
         denied_providers=_listed(section, "denied_providers", agents),
         preferred_providers=_providers(section, "prefer"),
     )
-    section.take("allow_cross_region_fallback")
+    if fallback := section.take("allow_cross_region_fallback"):
+        section.remarks.ignore("allow_cross_region_fallback", fallback)
     section.refuse_rest()
     return guards
 

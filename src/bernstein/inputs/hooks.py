@@ -108,11 +108,21 @@ def _in_folder(root: Path) -> list[str]:
     return found
 
 
+def _letters(name: str) -> str:
+    return name.lower().replace("-", "").replace("_", "")
+
+
 def _drop_in(name: str, taken: set[tuple[str, str]], remarks: Remarks) -> Wanted | None:
     stem, _, suffix = name.removeprefix(f"{FOLDER}/").rpartition(".")
     stem = stem or suffix
     if stem in _EVENTS and suffix in ("sh", "py"):
         return None if (stem, name) in taken else Wanted(Hook(event=stem, script=name), Node(name, 1, None))
+    vetoing = [event for event in VETOING if _letters(event) == _letters(stem)]
+    if vetoing and suffix in (stem, "sh", "bash", "py", "js", "rb") and not any(name == script for _, script in taken):
+        raise UsageError(
+            f"{name} would not fire under that name, so work would go on without its veto. "
+            f"Rename it to {vetoing[0]}.sh or {vetoing[0]}.py, or move it out."
+        )
     close = get_close_matches(stem.lower(), _EVENTS, n=1, cutoff=0.8)
     if close and not any(name == script for _, script in taken):
         remarks.notes.append(f"{name} is no hook, and does not fire. Did you mean {close[0]}.sh or {close[0]}.py?")

@@ -23,6 +23,7 @@ from bernstein.model.text import suggestion
 from bernstein.values import frozen
 
 SETTINGS_FILES = ("bernstein.yaml", "bernstein.yml")
+ORIGINALS_CONFIG = ".sdd/config.yaml"
 
 
 @frozen
@@ -103,7 +104,10 @@ def read_job(
         return replace(job, spec=job.spec.model_copy(update={"plan": manifest}))
     if isinstance(work, Path):
         text = document.read_text(work, str(work), document.MAX_BYTES, remarks.notes)
-        job = _job(read_plan(document.parse(text, str(work)), agents, remarks), root, source, overrides, remarks)
+        plan = read_plan(document.parse(text, str(work)), agents, remarks)
+        if (overrides.land or strategy.land) != "ready" and len({task.priority for task in plan.tasks}) > 1:
+            remarks.notes.append(f"{work}: steps start in the plan's order. For `priority` to count, use --land ready")
+        job = _job(plan, root, source, overrides, remarks)
         return replace(job, spec=job.spec.model_copy(update={"plan": plan_source(root, work, text)}))
     if work is None:
         batch = tickets.choose(root, tickets.open_files(root, overrides.ticket), (), agents)
@@ -229,6 +233,8 @@ def read_settings_file(
     present = [name for name in SETTINGS_FILES if (root / name).exists()]
     if len(present) > 1 and not seed:
         raise UsageError(f"both {' and '.join(present)} exist. Remove one, or choose with --seed.")
+    if (root / ORIGINALS_CONFIG).exists():
+        remarks.notes.append(f"{ORIGINALS_CONFIG} is not read. Move what you need to bernstein.yaml, and delete it")
     name = str(seed or (present or SETTINGS_FILES)[0])
     path = seed or root / name
     text = document.read_text(path, name, document.MAX_BYTES, remarks.notes) if seed or present else ""

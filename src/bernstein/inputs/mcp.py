@@ -32,11 +32,8 @@ def _server(name: str, fields: Fields) -> McpSettings | None:
     for key, node in fields.node.value.items() if isinstance(fields.node.value, dict) else ():
         if "tools" in key.lower() and node.value:
             raise node.error(f'"{one_line(key)}" would restrict its tools, and Bernstein cannot enforce it. Remove it.')
-    kind, program, args = (
-        fields.option("type", _KINDS) or fields.option("transport", _KINDS),
-        fields.take("command"),
-        read_words(fields, "args"),
-    )
+    kind, program = fields.option("type", _KINDS) or fields.option("transport", _KINDS), fields.take("command")
+    args = read_words(fields, "args") if program else ()
     # Beside `args`, a command is the program alone, whose path may hold a space.
     command = (program.value.strip(),) if args and program and isinstance(program.value, str) else read_command(program)
     url = (fields.text("url", "httpurl", "serverurl") or "").strip()

@@ -20,7 +20,7 @@ MAX_TASKS = 5000
 MAX_EDGES = 1_000_000
 MAX_DESCRIPTIONS_CHARS = 64 * 2**20
 """Of all the steps together, each with its stage's description."""
-_SETTINGS_ONLY = ("quality_gates", "agents", "prices", "max_retries", "task_timeout_s", "max_cost_per_agent")
+_SETTINGS_ONLY = ("quality_gates", "agents", "prices", "max_retries", "task_timeout_s", "max_cost_per_agent", "merge")
 _ADVISORY_ROLES = ("adversary", "analyst", "reviewer")
 
 
@@ -87,7 +87,8 @@ def read_plan(node: Node, agents: Collection[str], remarks: Remarks) -> Plan:
         raise fields.missing("steps" if stages else "stages", "`stages:`, each with a `name` and a list of `steps`")
     if len(steps) > MAX_TASKS:
         raise steps[MAX_TASKS].node.error(f"the plan has more than the limit of {MAX_TASKS} steps. Split it.")
-    fields.take("version")
+    if (version := fields.take("version")) and version.value not in ("1", "1.0", "1.0.0"):
+        remarks.ignore("version", version)
     vouched = {"vouched": fields.flag("confirmed") is not False}
     origins = read_origins(fields)
     tasks = [
@@ -158,8 +159,12 @@ def with_origins(plan: str, origins: Collection[Origin]) -> str:
 
 
 def changes_expected(fields: Fields, role: str) -> Literal["required", "optional", "forbidden"]:
+    written = fields.peek("phases")
     phases = [option(item, "phase", ("research", "plan", "implement", "verify")) for item in fields.items("phases")]
     read_only = fields.flag("read_only")
+    # One agent does a whole task, so phases say only whether it has to change something.
+    if written and phases not in ([], ["implement"]) and ("implement" in phases or read_only is not None):
+        fields.remarks.ignore("phases", written)
     if read_only is not None:
         return "forbidden" if read_only else "required"
     return "optional" if role in _ADVISORY_ROLES or (phases and "implement" not in phases) else "required"

@@ -91,10 +91,7 @@ def read_settings(node: Node, root: Path, built_in: Mapping[str, Manifest], rema
         shared=read_shared(fields, agents),
         agents=agents,
         own_agents=own,
-        role_choices={
-            role.strip().lower(): _role_choice(entry, agents)
-            for role, entry in fields.named("role_model_policy").items()
-        },
+        role_choices=_role_choices(fields, agents),
         may_skip_gates=gates.flag("allow_bypass") is not False,
         gates=_gates(gates),
         prices={model: _price(entry) for model, entry in fields.named("prices").items()},
@@ -117,10 +114,14 @@ def read_settings(node: Node, root: Path, built_in: Mapping[str, Manifest], rema
     return settings
 
 
-def _role_choice(fields: Fields, agents: Mapping[str, Manifest]) -> Choice:
-    choice = read_choice(fields, agents, fields.take("provider"))
-    fields.finish()
-    return choice
+def _role_choices(settings: Fields, agents: Mapping[str, Manifest]) -> dict[str, Choice]:
+    choices = {}
+    for written, fields in settings.named("role_model_policy").items():
+        if (role := written.strip().lower()) in choices:
+            raise fields.node.error(f'the role "{one_line(written)}" was already given. Keep only one.')
+        choices[role] = read_choice(fields, agents, fields.take("provider"))
+        fields.finish()
+    return choices
 
 
 def _price(fields: Fields) -> Price:

@@ -30,8 +30,11 @@ def model_name(node: Node | None) -> str | None:
     return None if model in ("", "auto") else model
 
 
-def read_choice(fields: Fields, agents: Collection[str], cli: Node | None = None) -> Choice:
-    cli = fields.take("cli") or cli
+def read_choice(fields: Fields, agents: Collection[str], provider: Node | None = None) -> Choice:
+    """Read `cli` and `model`. Where the format has a `provider`, that stands in for a missing `cli`."""
+    cli = fields.take("cli") or provider
+    if cli and provider and cli.value != provider.value:
+        fields.remarks.ignore("provider", provider)
     agent = option(cli, "agent", ["auto", *agents]) if cli else "auto"
     return Choice(cli=None if agent == "auto" else agent, model=model_name(fields.take("model")))
 

@@ -33,6 +33,8 @@ def read_signal(node: Node, number: int, remarks: Remarks) -> Check:
     if not values:
         raise node.error(f"this {kind} signal says nothing to check. Add `value:`.")
     if kind == "file_contains":
+        if given["command"] or given["run"] or (given["path"] and given["value"] and contains):
+            raise node.error("a file_contains signal checks one file for one text, and this has several. Split it.")
         return _file_contains(node, name, given["path"], given["value"], contains)
     if len(set(values)) > 1 or contains:
         raise node.error(f"a {kind} signal checks one value, and this has several. Make a signal for each.")

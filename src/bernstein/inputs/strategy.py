@@ -13,6 +13,8 @@ from bernstein.model.text import one_line
 from bernstein.values import frozen
 
 DEFAULT_BREAKER = 5
+_USUAL_TRIGGER_CODES = ("429", "503", "529")
+"""The original's default. Only 429 makes a difference, since other errors count whether or not they are listed."""
 
 
 @frozen
@@ -29,7 +31,8 @@ class Strategy:
 
 
 def read_strategy(fields: Fields, agents: Collection[str], *, own_agents: bool) -> Strategy:
-    node, model = fields.take("internal_llm_provider"), model_name(fields.take("internal_llm_model"))
+    node, model_node = fields.take("internal_llm_provider"), fields.take("internal_llm_model")
+    model = model_name(model_node)
     written = text(node, "internal_llm_provider").strip() if node else "auto"
     agent = next((name for name in agents if name.lower() == written.lower()), None)
     by_rules = node is not None and is_off(node)
@@ -38,6 +41,9 @@ def read_strategy(fields: Fields, agents: Collection[str], *, own_agents: bool) 
             f'internal_llm_provider "{one_line(written)}" is no agent here, so the run\'s own agent plans and reviews'
         )
         fields.remarks.notes.append(f"{node.file}:{node.line}: {said}")
+    if model_node and not (agent or written.lower() == "auto"):
+        fields.remarks.ignore("internal_llm_model", model_node)
+        model = None
     breaker = fields.peek("circuit_breaker")
     off = breaker is not None and breaker.value is not None and is_off(breaker) and fields.take("circuit_breaker")
     team = [one_line(role, 64).lower() for entry in fields.texts("team") for role in entry.split(",") if role.strip()]
@@ -46,7 +52,7 @@ def read_strategy(fields: Fields, agents: Collection[str], *, own_agents: bool) 
         goal=fields.text("goal"),
         team=() if "auto" in team else tuple(team),
         by_rules=by_rules,
-        adviser=Choice(cli=agent, model=model if agent or written.lower() == "auto" else None),
+        adviser=Choice(cli=agent, model=model),
         fallback=_fallback(fields.section("model_fallback"), agents, own_agents),
         breaker=None if off else fields.integer("circuit_breaker", 2, 10_000) or DEFAULT_BREAKER,
         approval=approval == "review",
@@ -58,6 +64,8 @@ def read_strategy(fields: Fields, agents: Collection[str], *, own_agents: bool) 
 def _fallback(fields: Fields, agents: Collection[str], own_agents: bool) -> Fallback:
     listed = fields.peek("trigger_codes")
     codes = [code.strip() for code in fields.texts("trigger_codes")]
+    if listed and (unused := [code for code in codes if code not in _USUAL_TRIGGER_CODES]):
+        fields.remarks.ignore(f"trigger_codes {', '.join(unused)}", listed)
     fallback = Fallback(
         chain=tuple(_link(item, fields, agents, own_agents) for item in fields.items("fallback_chain")),
         strike_limit=fields.integer("strike_limit", 1, 100) or 1,

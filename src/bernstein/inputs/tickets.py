@@ -95,7 +95,9 @@ def read_ticket(root: Path, name: str, file: Path, agents: Collection[str] | Non
     if not head and file.suffix.lower() != ".md":
         head, body = whole, ""
     fields = Fields(document.parse(head, name), "this ticket", remarks)
-    labelled = {fold(key): value for key, value in _LABELLED.findall(body)}
+    # Text that was copied from a web page has no-break spaces.
+    markdown = without_comments(body).replace("\xa0", " ")
+    labelled = {fold(key): value for key, value in _LABELLED.findall(body.replace("\xa0", " "))}
 
     def word(key: str) -> str:
         return one_line((fields.text(key) or labelled.get(key, "")).strip(" *`"), 64).lower()
@@ -109,7 +111,7 @@ def read_ticket(root: Path, name: str, file: Path, agents: Collection[str] | Non
         _check_status(fields, name)
     else:
         fields.take("status")
-    heading = re.search(r"^ {0,3}#[ \t]+(\S.*)$", without_comments(body), re.MULTILINE)
+    heading = re.search(r"^ {0,3}#[ \t]+(\S.*)$", markdown, re.MULTILINE)
     title = fields.text("title") or (heading and heading[1])
     if not title:
         raise UsageError(f"{name}:1: it has no title. Begin it with `# Title`.")

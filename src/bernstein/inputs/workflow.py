@@ -8,7 +8,7 @@ from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
 from bernstein.inputs import document
 from bernstein.inputs.document import Node
-from bernstein.inputs.fields import Fields, Remarks, text
+from bernstein.inputs.fields import Fields, Remarks, is_off, text
 from bernstein.inputs.front_matter import pasted_keys
 from bernstein.inputs.goals import checked_goal
 from bernstein.inputs.graph import find_cycle
@@ -113,6 +113,8 @@ def _step(fields: Fields) -> Step:
         if until is None:
             raise loop.missing("until", "`until:`, with a command that exits 0 when the work is done")
         loop.refuse_unknown()
+    if command and (fresh := fields.peek("fresh_context")) and not is_off(fresh):
+        fields.remarks.notes.append(f"{fresh.file}:{fresh.line}: fresh_context has no effect on a command")
     options = WorkflowNode(
         command=command is not None,
         timeout_s=fields.integer("timeout_seconds", 1, 86400) or 1800,
