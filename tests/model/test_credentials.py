@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, NoEncryption, PrivateFormat
 
 from bernstein.model.credentials import Credential, find_credentials, without_credentials
+from tests.support.project import step
 
 ROOT = Path(__file__).parents[2]
 ALNUM = string.ascii_letters + string.digits
@@ -35,6 +36,9 @@ def tokens(seed: int) -> dict[str, tuple[str, str]]:
     def number(count: int) -> str:
         return some(count, string.digits)
 
+    def encoded(text: str) -> str:
+        return base64.b64encode(text.encode()).decode()
+
     return {
         "1password": ("1Password token", f"ops_eyJ{some(300)}"),
         "age": ("age secret key", f"AGE-SECRET-KEY-1{some(58, 'QPZRY9X8GF2TVDW0S3JN54KHCE6MUA7L')}"),
@@ -42,14 +46,22 @@ def tokens(seed: int) -> dict[str, tuple[str, str]]:
         "anthropic-login": ("Anthropic key", f"sk-ant-oat01-{some(93, URL_SAFE)}AA"),
         "aws": ("AWS access key id", f"AKIA{some(16, BASE32)}"),
         "aws-temporary": ("AWS access key id", f"ASIA{some(15, BASE32)}5"),
+        "bedrock": ("Amazon Bedrock key", base64.b64encode(b"\0\x14\x8aBedrockAPIKey-" + some(82).encode()).decode()),
+        "bedrock-short-term": (
+            "Amazon Bedrock key",
+            f"bedrock-api-key-{encoded(f'bedrock.amazonaws.com/?{some(301)}')}",
+        ),
+        "cloudflare": ("Cloudflare token", f"cfut_{some(40)}{some(8, HEX)}"),
         "digitalocean": ("DigitalOcean token", f"dop_v1_{some(64, HEX)}"),
         "docker": ("Docker Hub token", f"dckr_pat_{some(27)}"),
         "github": ("GitHub token", f"ghp_{some(36)}"),
         "github-app": ("GitHub token", f"ghs_{some(36)}"),
+        "github-app-jwt": ("GitHub token", f"ghs_{number(7)}_eyJ{some(33)}.eyJ{some(380)}.{some(86, URL_SAFE)}"),
         "github-fine-grained": ("GitHub token", f"github_pat_{some(22)}_{some(59)}"),
         "gitlab": ("GitLab token", f"glpat-{some(20, URL_SAFE)}"),
         "gitlab-routable": ("GitLab token", f"glpat-{some(50, URL_SAFE)}.01.{some(9, HEX)}"),
         "google": ("Google API key", f"AIza{some(35, URL_SAFE)}"),
+        "google-auth": ("Google API key", f"AQ.Ab{some(48, URL_SAFE)}"),
         "grafana": ("Grafana token", f"glsa_{some(32)}_{some(8, HEX)}"),
         "groq": ("Groq key", f"gsk_{some(52)}"),
         "hugging-face": ("Hugging Face token", f"hf_{some(34, string.ascii_letters)}"),
@@ -72,6 +84,7 @@ def tokens(seed: int) -> dict[str, tuple[str, str]]:
         "stripe": ("Stripe live key", f"sk_live_{some(24)}"),
         "stripe-restricted": ("Stripe live key", f"rk_live_{some(99)}"),
         "vault": ("Vault token", f"hvs.{some(95)}"),
+        "vercel": ("Vercel token", f"vcp_{some(56)}"),
         "xai": ("xAI key", f"xai-{some(80)}"),
     }
 
@@ -215,7 +228,10 @@ def test_this_repository_raises_no_alarm():
     names = subprocess.run(["git", "ls-files", "-z"], cwd=ROOT, capture_output=True, check=True, text=True).stdout
     files = [ROOT / name for name in names.split("\0") if (ROOT / name).is_file()]
     assert files
-    assert {file: found for file in files if (found := find_credentials(file.read_bytes()))} == {}
+    found = {file: {one.kind for one in find_credentials(file.read_bytes())} for file in files}
+    # The frozen projects come with the keys that were made for them.
+    fixtures = {file: {"private key"} for file in files if file.is_relative_to(ROOT / "tests/frozen")}
+    assert {file: kinds for file, kinds in found.items() if kinds - fixtures.get(file, set())} == {}
 
 
 @pytest.mark.slow
@@ -244,3 +260,14 @@ def test_token_is_found_at_the_end_of_a_hostile_line(unit, size):
     data = f"{unit * (size // len(unit))}' {GITHUB}".encode()
     assert find_credentials(data)[-1].secret.endswith(GITHUB.encode())
     assert GITHUB.encode() not in without_credentials(data)
+
+
+def test_a_github_app_token_does_not_land_and_is_masked(project):
+    token = TOKENS["github-app-jwt"][1]
+    project.commit({"backwards": token[::-1]})
+
+    done = project.run(step("a", "python3 -c 'print(input()[::-1])' <backwards >leak", "cat leak"), code=1)
+
+    assert "leak:1 (GitHub token)" in done.tasks["a"]["reason"]
+    assert project.output("a").strip() == "[credential]"
+    assert project.files() == {"backwards"}

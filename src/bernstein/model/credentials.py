@@ -80,6 +80,13 @@ _MISSED = (
     ("Anthropic key", r"sk-ant-[a-z]{3,5}[0-9]{2}-[\w-]{80,}"),
     # It knows these at fixed lengths only, and OpenAI has changed the length before.
     ("OpenAI key", r"sk-(?:proj|svcacct|admin)-[\w-]{80,}"),
+    # Formats that their vendors have brought in lately. The first is an app's id and a JWT, of no fixed length.
+    ("GitHub token", r"ghs_(?:[A-Za-z0-9]{1,40}_)?eyJ(?=[\w.-]{36})[\w-]++(?:\.[\w-]++){0,2}"),
+    ("Google API key", _alone(r"AQ\.") + r"Ab[\w-]{40,}"),
+    ("Amazon Bedrock key", _alone("ABSK") + r"QmVkcm9ja0FQSUtle[A-Za-z0-9+/]{80,}={0,2}"),
+    ("Amazon Bedrock key", r"bedrock-api-key-YmVkcm9jay5hbWF6b25hd3MuY29t[A-Za-z0-9+/]{200,}={0,2}"),
+    ("Cloudflare token", r"cf(?:k|ut|at|ast)_[A-Za-z0-9]{48}(?![A-Za-z0-9])"),
+    ("Vercel token", _alone("vc[aikpr]_") + r"[A-Za-z0-9]{50,60}(?![\w-])"),
 )
 
 # Long enough, and in one case, so that a real token holds none of them by chance. The last is from GitHub's manual.
