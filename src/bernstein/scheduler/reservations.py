@@ -21,7 +21,12 @@ def must_wait(state: RunState, call: CallModel) -> bool:
     under_way = [other for other in state.open.values() if isinstance(other, CallModel)]
     further = any(other.task == call.task for other in under_way)
     for purse in caps:
-        held = purse.spent + sum(worth(other) for other in under_way if purse.task in (None, other.task))
+        sharing = under_way
+        if purse.task is not None:
+            # A task and its subtasks have one cap between them.
+            family = {member.spec.id for member in state.family(purse.task)}
+            sharing = [other for other in under_way if other.task in family]
+        held = purse.spent + sum(map(worth, sharing))
         if held >= purse.cap or (further and (state.dearest is None or held + worth(call) > purse.cap)):
             return True
     return False
