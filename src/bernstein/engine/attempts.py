@@ -33,6 +33,8 @@ from bernstein.repo.workshop import WorkTree
 
 SETUP_S = 300
 """What a card and a token outlive the task's timeout by, to cover making the work tree."""
+SLEEP_S = 7 * 24 * 3600
+"""What a card also allows for if hooks run between its issue and its use, since the machine may sleep during those."""
 LONGEST_WAIT_S = 12 * 3600
 
 
@@ -86,7 +88,8 @@ async def prepare(site: Site, permit: Permit[Route]) -> None:
             return Voided(permit=permit.seq)
         prompt = write_prompt(state, task, site.blobs, site.rules, site.workshop.repo, supplied.sections)
         now = int(time.time())
-        before_it = (hook for hook in state.spec.hooks if hook.event in BEFORE_AN_AGENT)
+        hooks_s = sum(hook.timeout_s for hook in state.spec.hooks if hook.event in BEFORE_AN_AGENT)
+        before_it_s = hooks_s + SLEEP_S if hooks_s else 0
         grant = Grant(
             log=site.keys.origin,
             run=state.run_id,
@@ -102,7 +105,7 @@ async def prepare(site: Site, permit: Permit[Route]) -> None:
             sandbox=site.sandbox.confinement.backend,
             image=site.sandbox.confinement.image,
             issued_at=now,
-            expires_at=now + state.spec.timeout_of(task.spec) + SETUP_S + sum(hook.timeout_s for hook in before_it),
+            expires_at=now + state.spec.timeout_of(task.spec) + SETUP_S + before_it_s,
         )
         card = site.blobs.put(issue_card(grant, task.spec.title, __version__, site.keys))
         return Prepared(

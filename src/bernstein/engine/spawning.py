@@ -67,14 +67,14 @@ class _Ending:
     crash: Exception | None
 
 
-def _grant(site: Site, action: Spawn) -> Grant:
-    return verify_card(site.blobs.get(action.card), site.keys.trust(), site.state.run_id, action, time.time())
+def _grant(site: Site, action: Spawn, at: float | None) -> Grant:
+    return verify_card(site.blobs.get(action.card), site.keys.trust(), site.state.run_id, action, at)
 
 
 def card_verifies(site: Site, action: Spawn) -> bool:
     """The card is read back from the evidence and checked with public keys, as a reviewer will check it."""
     try:
-        _grant(site, action)
+        _grant(site, action, time.time())
     except EvidenceError:
         return False
     return True
@@ -147,7 +147,8 @@ async def spawn(site: Site, permit: Permit[Spawn]) -> None:
 
 async def _run(site: Site, permit: Permit[Spawn], report: Report, stop: asyncio.Event) -> _Ending:
     action, state, sandbox = permit.action, site.state, site.sandbox
-    manifest, tree, grant = _manifest(site, action.agent), work_tree(site, action), _grant(site, action)
+    # The policy gate has judged the card's expiry, and the machine may have slept since.
+    manifest, tree, grant = _manifest(site, action.agent), work_tree(site, action), _grant(site, action, None)
     order = Order(permit.seq, action.task, action.attempt, action.base, stop)
     prompt, got = await asyncio.to_thread(site.blobs.get, action.prompt), await supply(site, order)
     task = state.tasks[action.task]

@@ -1,6 +1,11 @@
-"""Session tokens: the only credential inside a sandbox. Each is an ES256 JWT for one attempt."""
+"""Session tokens: the only credential inside a sandbox. Each is an ES256 JWT for one attempt.
+
+A token ends with its attempt, and the attempt's timeout ends that. The timeout leaves out the time for which the
+machine slept, so the token of an attempt that still runs is good after the time in its `exp` claim.
+"""
 
 import re
+import time
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -38,8 +43,8 @@ def _claims(token: str, keys: Keyring) -> dict[str, Any]:
         keys.token.public_key(),
         algorithms=["ES256"],
         audience=AUDIENCE,
-        # A clock that steps back must not lock out a running agent. Expiry is what bounds a token.
-        options={"require": ["exp", "aud"], "strict_aud": True, "verify_iat": False},
+        # A clock that steps back or leaps ahead must not lock out a running agent.
+        options={"require": ["exp", "aud"], "strict_aud": True, "verify_iat": False, "verify_exp": False},
     )
 
 
@@ -58,11 +63,13 @@ def token_fault(token: str, grant: Grant, keys: Keyring, live: Collection[str]) 
         return "missing"
     try:
         claims = _claims(token, keys)
-    except jwt.ExpiredSignatureError:
-        return "expired"
     except jwt.PyJWTError:
         return "invalid"
-    if claims.get("jti") not in live:
+    running = claims.get("jti") in live
+    extended = running and claims["exp"] == grant.expires_at
+    if claims["exp"] <= time.time() and not extended:
+        return "expired"
+    if not running:
         return "revoked"
     return None if all(claims.get(name) == value for name, value in _scope(grant).items()) else "foreign"
 

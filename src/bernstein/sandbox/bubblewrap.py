@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import json
 import os
 import shlex
@@ -22,6 +23,7 @@ from bernstein.sandbox.limits import Limiter, breaches
 from bernstein.sandbox.pidfd import pidfd_kill, pidfd_open
 from bernstein.sandbox.process import FIND_ON_PATH, base_env, make_home, supervise
 from bernstein.sandbox.protocol import PORT, Command, Door, Handler, Host, Result, SandboxError
+from bernstein.sandbox.watchdog import watchdog
 
 _HOME = "/run/bernstein/home"
 _IDENTITY = {
@@ -94,7 +96,7 @@ class Bubblewrap:
         yield Door(PORT, handler)
 
     async def probe(self) -> None:
-        """Try the best first: older bubblewraps lack overlays, and the oldest `--disable-userns` and `--size`."""
+        """Try the best first: older bubblewraps lack overlays, and the oldest also three further options."""
         for groups, (overlay, hardening) in product((True, False), ((True, True), (False, True), (False, False))):
             self._overlay, self._hardening = overlay, ["--disable-userns"] * hardening
             self._limiter = Limiter(self._host.quota, groups=groups, sized_folders=hardening)
@@ -103,7 +105,7 @@ class Bubblewrap:
                 return
             except (SandboxError, OSError) as error:
                 problem = error
-        raise SandboxError(f"{problem}\n{_APPARMOR}")
+        raise SandboxError(f"{problem}\n{_remedy(problem)}")
 
     async def reaches(self, port: int) -> bool:
         return (
@@ -140,8 +142,10 @@ class Bubblewrap:
         # When root runs Bernstein, the sandbox's user owns /proc/sys, and only a read-only mount protects it.
         args += ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]
         size = ["--size", str(self.limits.temporary_bytes)] * bool(self.limits.temporary_bytes)
+        # bubblewrap 0.4 lacks `--perms`. The folders then belong to the sandbox's only user, which is enough.
+        shared_mode = ["--perms", "1777"] if self._hardening else []
         for folder in ("/tmp", "/var/tmp", "/dev/shm"):  # noqa: S108
-            args += [*size, "--perms", "1777", "--tmpfs", folder]
+            args += [*size, *shared_mode, "--tmpfs", folder]
         args += ["--bind", str(make_home(command)), _HOME, *mounts.read_only(self._readable)]
         for name, text in _IDENTITY.items():
             (command.scratch / name).write_text(text)
@@ -171,6 +175,8 @@ class Bubblewrap:
             link, link_inside = (stack.enter_context(end) for end in socket.socketpair())
             gate, gate_inside = (stack.enter_context(end) for end in socket.socketpair())
             groups = stack.enter_context(self._limiter.groups())
+            # bubblewrap takes the gate's closing for leave to start, so the watchdog holds it too.
+            guard = await stack.enter_async_context(watchdog([gate.fileno()]))
             passed = [source.fileno(), status_inside.fileno(), gate_inside.fileno()]
             numbers = zip(("--args", "--json-status-fd", "--block-fd"), map(str, passed), strict=True)
             argv = [self._program, *chain(*numbers), "--"]
@@ -190,6 +196,7 @@ class Bubblewrap:
                 with contextlib.suppress(ValueError, KeyError, ProcessLookupError):
                     first = json.loads(reports.partition(b"\n")[0])["child-pid"]
                     stack.push_async_callback(_end_namespace, pidfd_open(first))
+                    guard.watch(first)
                     await asyncio.to_thread(self._limiter.apply, first, groups)
                     gate.send(b".")
                 if command.door and (listener := await _receive_socket(link)):
@@ -197,7 +204,7 @@ class Bubblewrap:
                     link.send(b".")
                     listening = True
 
-            result = await supervise([*argv, *FIND_ON_PATH, *command.argv], {}, command, passed, started)
+            result = await supervise([*argv, *FIND_ON_PATH, *command.argv], {}, command, passed, started, guard.group)
             with contextlib.suppress(BlockingIOError):
                 reports.extend(status.recv(4096, socket.MSG_DONTWAIT))
             result = replace(result, output=result.output + breaches(groups))
@@ -205,6 +212,14 @@ class Bubblewrap:
         if result.ending == "exited" and (b"exit-code" not in reports or (command.door and not listening)):
             raise SandboxError(f"bubblewrap cannot start: {result.output[-2000:].decode(errors='replace').strip()}")
         return result
+
+
+def _remedy(problem: Exception) -> str:
+    if "Unknown option" in str(problem):
+        return f"Bernstein needs bubblewrap 0.4 or later. Upgrade it, or {_OTHERWISE}"
+    if isinstance(problem, OSError) and problem.errno == errno.ENOSYS:
+        return f"Bernstein needs Linux 5.3 or later, for its process descriptors. Upgrade it, or {_OTHERWISE}"
+    return _APPARMOR
 
 
 async def _readable(descriptor: int) -> None:

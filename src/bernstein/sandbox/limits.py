@@ -19,7 +19,7 @@ _BREACHES = {
     "memory": ("memory.oom_control", r"oom_kill [1-9]", "memory_mb"),
 }
 
-_DESCRIPTORS_EACH, _DESCRIPTORS_BESIDES = 12, 128
+_DESCRIPTORS_EACH, _DESCRIPTORS_BESIDES = 14, 128
 
 
 def make_room(sandboxes: int) -> int:

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
+from bernstein.sandbox.awake import sleep_awake
 from bernstein.sandbox.protocol import Command, Result
 
 HEAD_BYTES = 256 * 1024
@@ -109,8 +110,12 @@ async def supervise(
     command: Command,
     pass_fds: Sequence[int] = (),
     started: Callable[[], Awaitable[None]] | None = None,
+    group: int | None = None,
 ) -> Result:
-    """Run `argv` in a process group of its own, and kill that group before returning, however this ends."""
+    """Run `argv`, and kill its process group before returning, however this ends.
+
+    The group is the given one, or else a new one in a session of its own.
+    """
     output = Output()
     (command.scratch / "stdin").write_bytes(command.stdin)
     with contextlib.ExitStack() as stack:
@@ -124,18 +129,21 @@ async def supervise(
             stdout=stdout.sink,
             stderr=stderr.sink,
             pass_fds=pass_fds,
-            start_new_session=True,
+            start_new_session=group is None,
+            process_group=group,
         )
         exited, stopped = asyncio.ensure_future(process.wait()), asyncio.ensure_future(command.stop.wait())
+        overdue = asyncio.ensure_future(sleep_awake(command.timeout_s))
         try:
             if started:
                 await started()
-            await asyncio.wait([exited, stopped], timeout=command.timeout_s, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([exited, stopped, overdue], return_when=asyncio.FIRST_COMPLETED)
             ending: Literal["exited", "timeout", "stopped"]
             ending = "exited" if exited.done() else "stopped" if stopped.done() else "timeout"
         finally:
             stopped.cancel()
+            overdue.cancel()
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+                os.killpg(group or process.pid, signal.SIGKILL)
             await asyncio.shield(exited)
     return Result(ending, process.returncode if ending == "exited" else None, output.kept())

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from bernstein.model.base import Frozen
 from bernstein.model.text import one_line
 from bernstein.repo.packs import history_to_send
+from bernstein.sandbox.awake import sleep_awake
 from bernstein.sandbox.process import Lines, Output, base_env, make_home, met_limit
 from bernstein.sandbox.protocol import Command, Host, Result, SandboxError
 from bernstein.sandbox.remote import inside, link, parcel
@@ -155,14 +156,14 @@ class Exchange:
             self._refused = (await _report(reports)).refused
 
         async def end_in_time() -> None:
-            await link.first_of(exited.wait(), command.stop.wait(), asyncio.sleep(command.timeout_s))
+            await link.first_of(exited.wait(), command.stop.wait(), sleep_awake(command.timeout_s))
             if not exited.is_set():
                 self._ending = "stopped" if command.stop.is_set() else "timeout"
                 channels[link.ORDERS].end()
             await overdue()
 
         async def overdue() -> None:
-            await asyncio.sleep(ENDING_S)
+            await sleep_awake(ENDING_S)
             raise link.BrokenError(f"the files took more than {ENDING_S} seconds to travel")
 
         async def mirror() -> None:
