@@ -79,21 +79,23 @@ def serve(link):
         message, descriptors, _, _ = socket.recv_fds(link, 2**20, 16)
         if not message:
             os._exit(0)
-        reader, writer = os.pipe()
+        ours, theirs = socket.socketpair()
         # The process in between exits at once, so that whoever asked adopts the command as its own child.
         if not (between := os.fork()):
             if command := os.fork():
-                os.write(writer, str(command).encode())
+                theirs.send(str(command).encode())
                 os._exit(0)
             link.close()
-            os.close(reader)
-            os.close(writer)
+            ours.close()
+            with theirs:
+                theirs.recv(1)  # The server closes its end once this process has its new parent.
             return json.loads(message), descriptors
-        for descriptor in (writer, *descriptors):
+        theirs.close()
+        for descriptor in descriptors:
             os.close(descriptor)
         os.waitpid(between, 0)
-        link.send(os.read(reader, 32))
-        os.close(reader)
+        with ours:
+            link.send(ours.recv(32))
 
 
 def with_own_server(request, descriptors):
