@@ -39,6 +39,9 @@ TARBALL = _tarball()
 
 
 class Index(Handler):
+    def do_HEAD(self):
+        self.answer(405)
+
     def do_GET(self):
         self.server.seen.append((self.path, self.headers["authorization"]))
         integrity = "sha512-" + base64.b64encode(hashlib.sha512(TARBALL).digest()).decode()

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bernstein import agents
 from bernstein.crypto.canonical import sha256
-from bernstein.engine.recipes import MANIFEST
+from bernstein.engine.dependency_files import MANIFEST
 from bernstein.engine.set_up import Order, StoppedError, find_recipe, install
 from bernstein.engine.site import Site, Supply
 from bernstein.gateway.wire import BadRequestError, Wire

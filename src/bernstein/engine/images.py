@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Callable, Collection, Mapping
 
-from bernstein.engine.recipes import listed_requirements
+from bernstein.engine.dependency_files import listed_requirements
 from bernstein.errors import UsageError
 from bernstein.model.manifest import Manifest
 from bernstein.model.text import one_line

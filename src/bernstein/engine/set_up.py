@@ -3,23 +3,27 @@
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
+from bernstein.crypto.canonical import sha256
 from bernstein.engine.containers import recorder
+from bernstein.engine.dependency_files import MANIFEST
 from bernstein.engine.doors import proxy_settings
 from bernstein.engine.janitor import SHELL
-from bernstein.engine.recipes import MANIFEST, Edit, Recipe, recipe_for
+from bernstein.engine.pruning import command_words, is_untidy, pruning_files, pruning_functions
+from bernstein.engine.recipes import Edit, Mode, Recipe, Tree, recipe_for
 from bernstein.engine.site import Site, Supply
 from bernstein.errors import BernsteinError
 from bernstein.evidence.facts import reach_of
 from bernstein.gateway.caller import Caller
 from bernstein.gateway.egress import Egress
 from bernstein.gateway.session import Session
-from bernstein.inputs.indexes import index_variables
+from bernstein.inputs.indexes import index_settings, own_index_in_place_of
 from bernstein.model.actions import SetUp
 from bernstein.model.events import CheckStatus, SetUpFinished, Voided
 from bernstein.model.text import output_end
@@ -37,6 +41,8 @@ _TOOLS = {
     "PIP_RETRIES": "2",
     "NPM_CONFIG_UPDATE_NOTIFIER": "false",
 }
+# With no terminal, a prompt can end its program with status 0.
+_QUESTION = re.compile(rb"[(\[]y(es)?/no?[)\]]", re.IGNORECASE)
 
 
 class StoppedError(Exception):
@@ -54,6 +60,8 @@ class Order:
     stop: asyncio.Event
     manifests: Mapping[str, bytes] = field(default_factory=dict)
     """An agent's own, which take the place of the commit's."""
+    start: Mapping[str, Path] = field(default_factory=dict)
+    """Dependency folders to begin with, in place of the checkout's."""
 
 
 def _is_as_the_base(site: Site, commit: str) -> bool:
@@ -67,51 +75,89 @@ def inherit(site: Site, parent: str, commit: str, changes: Sequence[Change]) -> 
 
 
 def find_recipe(site: Site, commit: str, manifests: Mapping[str, bytes] | None = None) -> Recipe | None:
-    repo, base, extras = site.workshop.repo, site.state.commits[0], site.workshop.extras
-    changed = [] if _is_as_the_base(site, commit) else [change.path for change in repo.diff(base, commit)]
+    """Return what turns the checkout's folders into those of the commit, or of an agent's own `manifests`."""
+    return _recipe_between(site, site.state.commits[0], commit, manifests or {}, "agent" if manifests else "check")
+
+
+def _recipe_between(
+    site: Site, old: str, commit: str, manifests: Mapping[str, bytes], mode: Mode, start: Supply | None = None
+) -> Recipe | None:
+    """`start` is what was installed for `old`, if that is more than the checkout's folders."""
+    repo, spec = site.workshop.repo, site.state.spec
+    alike = _is_as_the_base(site, old) and _is_as_the_base(site, commit)
+    changed = [] if alike else [change.path for change in repo.diff(old, commit)]
     texts = {path: repo.read(commit, path) for path in changed if MANIFEST.search(path)}
-    texts |= {path: data.decode("utf-8-sig", "replace") for path, data in (manifests or {}).items()}
+    texts |= {path: data.decode("utf-8-sig", "replace") for path, data in manifests.items()}
+    folders_now = {**site.workshop.extras.sources, **(start.folders if start else {})}
+    venvs = [name for name, folder in folders_now.items() if os.path.isfile(folder / "pyvenv.cfg")]
+    command, words = site.blobs.text(spec.setup_command), command_words(spec)
+    paths, read = cache(lambda: {*repo.entries(commit), *manifests}), cache(partial(repo.read, commit))
+    locked = [name for name in venvs if not (command or start) and (repo.root / name).with_name("uv.lock").exists()]
     return recipe_for(
-        {path: Edit(repo.read(base, path), text) for path, text in texts.items()},
-        site.blobs.text(site.state.spec.setup_command),
-        lambda: {*repo.entries(commit), *(manifests or ())},
-        {*extras.shared_dirs, *site.state.spec.shared_dirs},
-        [name for name in extras.shared_dirs if os.path.isfile(repo.root / name / "pyvenv.cfg")],
+        {path: Edit(repo.read(old, path), text) for path, text in texts.items()},
+        command,
+        paths,
+        {*folders_now, *spec.shared_dirs},
+        venvs,
+        read=read,
+        words=words,
+        untidy=[name for name in locked if is_untidy(repo.root, name, Tree(paths(), {}, read), words)],
+        mode=mode,
     )
 
 
 async def _recipe(site: Site, commit: str) -> Recipe | None:
     if commit in site.stock.as_the_base and not site.state.spec.setup_command:
-        return None
+        commit = site.state.commits[0]
     if commit not in site.stock.recipes:
         site.stock.recipes[commit] = await asyncio.to_thread(find_recipe, site, commit)
     return site.stock.recipes[commit]
 
 
 async def supply(site: Site, order: Order) -> Supply:
-    """The dependency folders for an agent or a check.
+    """Return the dependency folders for an agent or a check.
 
     A failure is the commit's fault only if the commit changed what is wanted, and had the means to get it. Otherwise
-    work goes on with the folders that it would have had, and the checks decide.
+    work goes on without what is new, and the checks decide. It never goes on with what the commit has dropped.
     """
     state, recipe = site.state, await _recipe(site, order.commit)
     if recipe is None:
         return Supply()
-    async with site.stock.turns[recipe.lock_sha256]:
-        got = _in_stock(site, order.commit, recipe) or await install(site, order, recipe)
-        site.stock.supplies[order.commit, recipe.lock_sha256] = got
+    got = await _installed(site, order, recipe)
     if not got.failure:
         return got
     if order.commit == state.commits[0] and not site.workshop.extras.shared_dirs:
         said = output_end(site.blobs.text(got.failure.output))
-        remedy = f" It was denied the network; allow it with {' '.join(got.needs)}" * bool(got.needs)
+        remedy = f" It was denied the network; allow it with {' '.join(got.needs)}" if got.needs else ""
         raise BernsteinError(f"worktree_setup.setup_command failed on your last commit ({said}).{remedy}")
     before = await _recipe(site, state.tip)
     if order.commit in state.commits or (before and before.lock_sha256 == recipe.lock_sha256):
-        return Supply(needs=got.needs)
-    if recipe.explicit or (state.conditions.allow_index and not got.needs):
+        if recipe.explicit or _is_as_the_base(site, order.commit):
+            return Supply(needs=got.needs)
+        return await _without_what_is_new(site, order, state.commits[0], Supply(), got)
+    if recipe.explicit or recipe.only_removes or recipe.repins or (state.conditions.allow_index and not got.needs):
         return got
-    return replace(await supply(site, replace(order, commit=state.tip)), needs=got.needs)
+    tip = state.tip
+    return await _without_what_is_new(site, order, tip, await supply(site, replace(order, commit=tip)), got)
+
+
+async def _without_what_is_new(site: Site, order: Order, old: str, start: Supply, failed: Supply) -> Supply:
+    """Return `start`, which serves the commit `old`, less what the order's commit drops or wants in another version."""
+    recipe = await asyncio.to_thread(
+        _recipe_between, site, old, order.commit, {}, "offline", start if start.folders else None
+    )
+    if recipe is None:
+        return replace(start, needs=failed.needs)
+    recipe = replace(recipe, lock_sha256=sha256(f"{start.lock_sha256} less {recipe.lock_sha256}".encode()))
+    got = await _installed(site, replace(order, start=start.folders), recipe)
+    return replace(got, folders={**start.folders, **got.folders}, needs=failed.needs)
+
+
+async def _installed(site: Site, order: Order, recipe: Recipe) -> Supply:
+    async with site.stock.turns[recipe.lock_sha256]:
+        got = _in_stock(site, order.commit, recipe) or await install(site, order, recipe)
+        site.stock.supplies[order.commit, recipe.lock_sha256] = got
+    return got
 
 
 async def at_hand(site: Site, commit: str) -> Supply | None:
@@ -184,12 +230,14 @@ async def install(site: Site, order: Order, recipe: Recipe) -> Supply:
     await asyncio.to_thread(folders.discard, shelf.folder)
     if isinstance(outcome, Voided):
         raise StoppedError
-    return Supply(failure=outcome, needs=tuple(dict.fromkeys(what.flag for what in egress.refused if what.flag)))
+    flags = (what.flag for what in egress.refused if what.flag and not own_index_in_place_of(what.host))
+    return Supply(failure=outcome, needs=tuple(dict.fromkeys(flags)))
 
 
 def _lay_out(site: Site, shelf: WorkTree, order: Order, recipe: Recipe) -> dict[str, Path]:
     """What it installs into is a copy of the checkout's folder. Returns the other folders, which are only shown."""
-    shown = site.workshop.check_out(shelf, order.commit, site.sandbox.objects_path, "Bernstein", {}, copies=False)
+    objects = site.sandbox.objects_path
+    shown = site.workshop.check_out(shelf, order.commit, objects, "Bernstein", order.start, copies=False)
     for name, data in order.manifests.items():
         if (target := folders.inside(shelf.files, name)) and not any(name.startswith(f"{other}/") for other in shown):
             with contextlib.suppress(FileExistsError, NotADirectoryError):
@@ -209,8 +257,9 @@ async def _run(
     shown = await asyncio.to_thread(_lay_out, site, shelf, order, recipe)
     async with site.sandbox.door(session.serve) as door:
         allowed = reach_of(state, order.task, set_up=True)
-        home, indexes = site.sandbox.home_path(shelf.folder), index_variables(allowed.names, mere_hosts=True)
+        home, (indexes, index_files) = site.sandbox.home_path(shelf.folder), index_settings(allowed.names)
         env, files = proxy_settings(state, allowed, door.port, home)
+        script = pruning_functions(site.sandbox, home) + recipe.script
         command = Command(
             argv=[*SHELL, f"{home}/set-up.sh"],
             tree=shelf.files,
@@ -221,7 +270,11 @@ async def _run(
             # Nothing of its own listens on its loopback, so an index there is the host's.
             env=_TOOLS | indexes | env | {"NO_PROXY": "", "no_proxy": ""},
             # As a file, since a manifest can hold what no argument can.
-            home_files=files | {"set-up.sh": recipe.script.encode(errors="replace")},
+            home_files=files
+            | index_files
+           
+            | pruning_files()
+            | {"set-up.sh": script.encode(errors="replace")},
             door=door,
             history=shelf.history,
             on_placed=recorder(site, permit.seq),
@@ -234,5 +287,9 @@ async def _run(
     if result.ending == "stopped":
         return Voided(permit=permit.seq)
     status: CheckStatus = "timeout" if result.ending == "timeout" else "failed" if result.exit_code else "passed"
-    output = await site.keep(result.output) if result.output else None
+    said = result.output
+    if status == "passed" and _QUESTION.search(said[-300:].rstrip().rpartition(b"\n")[2]):
+        status = "failed"
+        said += b"\nThe installer stopped at this question, which nobody can answer. Turn it off in its settings."
+    output = await site.keep(said) if said else None
     return SetUpFinished(permit=permit.seq, status=status, exit_code=result.exit_code, output=output)

@@ -29,7 +29,7 @@ from bernstein.gateway.egress import Egress
 from bernstein.gateway.session import Session
 from bernstein.identity.cards import Grant, verify_card
 from bernstein.identity.tokens import issue_token
-from bernstein.inputs.indexes import index_variables
+from bernstein.inputs.indexes import index_settings
 from bernstein.model.actions import Cause, Spawn
 from bernstein.model.events import AgentExited, Stopping
 from bernstein.model.manifest import Manifest
@@ -186,8 +186,9 @@ async def _run(site: Site, permit: Permit[Spawn], report: Report, stop: asyncio.
         except BernsteinError as error:
             raise _UnfitError(error) from error
         # An index's address can hold a token, and a command gets no credential.
-        indexes = state.conditions.allow_network and not task.spec.is_command
-        env |= toolchains.settled_env(shared) | (index_variables(allowed.names) if indexes else {})
+        indexes, index_files = index_settings((lambda *_: False) if task.spec.is_command else allowed.names)
+        env |= toolchains.settled_env(shared) | indexes
+        files |= index_files
         files |= asking_script(door.port, sandbox, home) if offered else {}
         files |= skill_files(state, action)
         if worker:

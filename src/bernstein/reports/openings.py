@@ -3,6 +3,7 @@
 from bernstein.audit.blobs import Blobs
 from bernstein.evidence.facts import mcp_servers_of
 from bernstein.evidence.state import Refused, RunState
+from bernstein.inputs.indexes import own_index_in_place_of
 from bernstein.model.network import authority
 from bernstein.model.text import count, output_end
 from bernstein.policy.rules import Rules
@@ -17,6 +18,10 @@ def describe_denial(what: Refused, rules: Rules, times: int | None = None) -> st
     if what.route:
         return f"{what.route} at the gateway{repeats}"
     subject = f"a connection to {authority(what.host, what.port)}{' by the set-up step' * what.by_set_up}{repeats}"
+    if own := own_index_in_place_of(what.host):
+        return (
+            f"{subject}. Your own index is {own}. Keep this one closed: anyone can take a private package's name there."
+        )
     if not what.flag or "lethal-trifecta" in what.rules:
         return f"{subject}: {rules.explain(what.rules)}" + f". To allow it: {what.flag}" * bool(what.flag)
     private = f" It leads to the private address {what.address}." * ("private-address" in what.rules)
@@ -49,6 +54,6 @@ def set_up_notes(state: RunState, blobs: Blobs) -> list[str]:
     on_base = {action.lock_sha256 for action, _ in state.set_ups if action.commit == state.commits[0]}
     if any(result.lock_sha256 not in (None, *on_base) for one in landed if one for result in one.results):
         found.append(
-            "The work needs new dependencies. They were installed for its checks; install them in your checkout too."
+            "The work changes the dependencies. Its checks had the new ones; install them in your checkout too."
         )
     return found
