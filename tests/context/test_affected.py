@@ -112,13 +112,16 @@ def test_roles_the_settings_and_context_files_are_traced_by_what_is_on_the_disk(
     assert project.by_both_verifiers() == (0, 0)
 
 
-def test_a_committed_link_does_not_hide_that_a_context_file_is_untracked(project):
+def test_a_link_does_not_hide_that_a_context_file_is_untracked(project):
     project.write({".env": "PASSWORD=hunter2\n"})
     (project.root / "notes.md").symlink_to(".env")
     project.git("add", "notes.md")
     project.git("commit", "-qm", "A link")
-    done = project.run(step("a", "touch a"), context_files=["notes.md"], flags=["--public-repository"])
-    assert "these untracked files of yours: .env" in done.err
+    refused = project.run(step("a", "touch a"), context_files=["notes.md"], code=2)
+    assert 'a committed link to the untracked ".env"' in refused.err
+    (project.root / "mine.md").symlink_to(".env")
+    done = project.run(step("a", "touch a"), context_files=["mine.md"], flags=["--public-repository"])
+    assert "these untracked files of yours: mine.md, .env" in done.err
     assert project.decisions("start_run")[0]["action"]["conditions"]["private"] == ["untracked files"]
 
 

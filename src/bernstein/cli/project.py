@@ -72,18 +72,36 @@ def init(
 @click.option("--revoke", is_flag=True, help="Take the pin away.")
 @options.as_json
 def trust(file: Path | None, revoke: bool, as_json: bool) -> None:
-    """Let FILE (default: bernstein.yaml) widen what runs may do, until it changes. Read it first."""
-    source, hooks = Project(Path.cwd()).trust(file, revoke=revoke)
+    """Let FILE (default: bernstein.yaml) widen what runs may do, until it changes. Read it first.
+
+    FILE may be a plan, which may then show agents untracked files, and run on a schedule after an agent's edit.
+    """
+    project = Project(Path.cwd())
+    if file and (plan := project.trust_plan(file, revoke=revoke)):
+        widens = [f"context_files, even if untracked: {', '.join(plan[1])}"] if plan[1] else []
+        return _show_pin(file.resolve(), plan[0], widens, revoke=revoke, as_json=as_json)
+    source, hooks = project.trust(file, revoke=revoke)
     prices = source.settings.prices
     widens = source.settings.wishes.described() + [f"prices, even below the list: {', '.join(prices)}"] * bool(prices)
     widens += [f"hooks.{hook.event}: {hook.script} runs on the host, as you" for hook in hooks.firing if hook.host]
     widens += [f"these files of hooks, as they are now: {', '.join(hooks.files)}"] * bool(hooks.files)
+    settings = source.settings
+    shown = {
+        "context_files": settings.shared.context_files,
+        "worktree_setup.copy_files": settings.copy_files,
+        "worktree_setup.symlink_dirs": settings.shared_dirs,
+    }
+    widens += [f"{key}, even if untracked: {', '.join(names)}" for key, names in shown.items() if names]
+    return _show_pin(source.path, source.sha256, widens, revoke=revoke, as_json=as_json)
+
+
+def _show_pin(path: Path, digest: str, widens: list[str], *, revoke: bool, as_json: bool) -> None:
     if as_json:
-        show_json({"path": str(source.path), "sha256": source.sha256, "trusted": not revoke, "widens": widens})
+        show_json({"path": str(path), "sha256": digest, "trusted": not revoke, "widens": widens})
     elif revoke:
-        show(f"{source.path} is no longer trusted.")
+        show(f"{path} is no longer trusted.")
     else:
-        show(f"Trusted {source.path} (SHA-256 {source.sha256[:16]}), until it changes.")
+        show(f"Trusted {path} (SHA-256 {digest[:16]}), until it changes.")
         show("It allows:" if widens else "It widens nothing.")
         for line in widens:
             show(f"  {' '.join(line.split())}")

@@ -16,6 +16,7 @@ from bernstein.engine.choosing import own_agents, resolved
 from bernstein.engine.payers import redactor_for
 from bernstein.engine.preflight import guard
 from bernstein.engine.standing import spelled, standing_of
+from bernstein.engine.untracked import vet_settings
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.inputs.fields import Remarks
 from bernstein.inputs.job import read_settings_file
@@ -64,6 +65,7 @@ def find_subject(
     if {name, manifest.base} & usable.keys():
         repo = Repository.open(root)
         tracked = {*repo.entries(repo.head()), *repo.indexed()}
+        vet_settings(root, tracked, source)
         extras = Extras.find(repo, tracked, settings.shared_dirs, settings.copy_files)
         # A trial has none of the user's keys, and so could not take them out.
         keys = redactor_for(RunSpec(name=name, tasks=(), agents={name: manifest}))

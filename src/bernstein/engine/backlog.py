@@ -14,6 +14,7 @@ from bernstein.audit.store import Store
 from bernstein.crypto.canonical import sha256
 from bernstein.engine import preflight
 from bernstein.engine.site import Site
+from bernstein.engine.untracked import UntrackedSecrets
 from bernstein.errors import UsageError
 from bernstein.evidence.commands import misfit
 from bernstein.evidence.state import RunState
@@ -161,6 +162,8 @@ class Intake:
 
     def _choose(self, found: dict[str, Path], state: RunState) -> tickets.Batch:
         batch = tickets.choose(self._root, found, [task.spec for task in state.work], state.spec.agents, self._vet)
+        secrets = UntrackedSecrets(self._site.workshop.repo, state.commits[0], self._site.gateway.redactor)
+        batch.tasks, batch.texts = secrets.masked_in(batch.tasks, batch.texts)
         for text in batch.texts:
             self._site.blobs.put(text)
         batch.skipped = {name: self._site.gateway.redactor.text(why) for name, why in batch.skipped.items()}

@@ -39,7 +39,7 @@ def scrub(
             found += [
                 f"{name}:{lines + one.line} ({one.kind})" for one in find_credentials(data) if is_new(one.secret)
             ][:20]
-            found += [f"{name} (a key or a login of this run)"] * (redactor.without_keys(data) != data)
+            found += [f"{name} (a key, a login or an untracked file's secret)"] * (redactor.without_keys(data) != data)
             if found or not (more := file.read(_PART_BYTES)):
                 break
             lines, data = lines + data.count(b"\n", 0, -_OVERLAP), data[-_OVERLAP:] + more

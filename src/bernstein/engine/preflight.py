@@ -35,6 +35,7 @@ class Ground:
     tracked: Collection[str]
     extras: Extras
     sandbox: Sandbox
+    commit: str
 
     @property
     def path(self) -> str:
@@ -74,7 +75,7 @@ async def survey(
     await sandbox.probe()
     if isinstance(sandbox, Remote):
         await sandbox.look([word for one in spec.agents.values() for word in one.command[:1] if word.startswith("/")])
-    return Ground(repo, entries, extras, sandbox)
+    return Ground(repo, entries, extras, sandbox, commit)
 
 
 def secret_places() -> list[Path]:
@@ -99,7 +100,7 @@ def guard(root: Path, names: Sequence[str]) -> None:
 
 
 def refuse_keys(texts: Iterable[bytes], redactor: Redactor) -> None:
-    if any(redactor.without_keys(text) != text for text in texts):
+    if any(redactor.without_own_keys(text) != text for text in texts):
         raise UsageError(
             "the plan, a ticket, the settings or a context file holds a provider's key, which would reach agents and "
             "the evidence. Take it out: the gateway puts the key into each call itself."

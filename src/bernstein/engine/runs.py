@@ -5,7 +5,7 @@ import contextlib
 import re
 import secrets
 import shutil
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -41,6 +41,7 @@ from bernstein.engine.signing import signed_start
 from bernstein.engine.site import Confirm, Site
 from bernstein.engine.staged_checks import refuse_mixed
 from bernstein.engine.terms import Terms, widened, with_environment
+from bernstein.engine.untracked import UntrackedSecrets, shown_untracked
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.facts import facts
 from bernstein.evidence.state import RunState, begin
@@ -55,7 +56,7 @@ from bernstein.model.conditions import Conditions
 from bernstein.model.events import RunResumed, RunStarted
 from bernstein.model.manifest import Manifest
 from bernstein.model.spec import RunSpec
-from bernstein.model.text import escape_path, one_line
+from bernstein.model.text import one_line
 from bernstein.policy.gate import Denial
 from bernstein.policy.rules import Rules
 from bernstein.repo import evidence, folders, refs
@@ -118,7 +119,7 @@ def _means(ground: Ground, spec: RunSpec, terms: Terms, budget: int | None, audi
         mounts=terms.mounts,
         budget=budget,
         trusted=terms.trusted,
-        private=terms.private_data + ("untracked files",) * bool(_untracked(ground.extras, ground.tracked, spec)),
+        private=terms.private_data + ("untracked files",) * bool(shown_untracked(ground.extras, ground.tracked, spec)),
         trifecta_exception=terms.trifecta_exception,
         attended=audience.attended,
     )
@@ -130,14 +131,6 @@ def _means(ground: Ground, spec: RunSpec, terms: Terms, budget: int | None, audi
     return Means(ground, Upstreams(payers.accounts), conditions, sum((one.secrets for one in receivers), ()))
 
 
-def _untracked(extras: Extras, tracked: Collection[str], spec: RunSpec) -> list[str]:
-    named = [*extras.copy_files, *(name for name in extras.shared_dirs if name in spec.shared_dirs)]
-    # A committed link can lead to a file that is not.
-    shown = [escape_path(file.path.encode()) for file in spec.context_files]
-    shown += [file.path for file in spec.files_read if file.kind == "context_file"]
-    return named + [path for path in dict.fromkeys(shown) if path not in tracked]
-
-
 def foreseen_private(root: Path, job: Job, terms: Terms) -> tuple[str, ...]:
     """For a dry run: the private data that this checkout and machine would add. It starts no sandbox."""
     spec, native, found = job.spec, not issubclass(backend_named(terms.backend), Remote), list[str]()
@@ -146,14 +139,14 @@ def foreseen_private(root: Path, job: Job, terms: Terms) -> tuple[str, ...]:
         repo = Repository.open(root)
         tracked = repo.entries(job.base or repo.head())
         extras = Extras.find(repo, {*tracked, *repo.indexed()}, spec.shared_dirs, spec.copy_files, native=native)
-        found += ["untracked files"] * bool(_untracked(extras, tracked, spec))
+        found += ["untracked files"] * bool(shown_untracked(extras, tracked, spec))
         path = search_path(root, extras.sources) if native else ""
         found += ["login"] * uses_a_login(spec, partial(shutil.which, path=path), job.choices, terms.guards)
     return tuple(found)
 
 
 def _warnings(ground: Ground, spec: RunSpec, conditions: Conditions, payers: Payers) -> list[str]:
-    found, named = [], _untracked(ground.extras, ground.tracked, spec)
+    found, named = [], shown_untracked(ground.extras, ground.tracked, spec)
     if named:
         found.append(
             f"the settings or the plan show agents these untracked files of yours: {one_line(', '.join(named))}"
@@ -190,7 +183,9 @@ def _site(
     redactor.add(*means.secrets)
     prices = Prices(state.spec.prices, may_lower=means.conditions.trusted is not None)
     gateway = Gateway(journal, means.upstreams, writer.keys, prices, redactor)
-    workshop = Workshop(ground.repo, folder, ground.extras, redactor.copied_file, start)
+    untracked = UntrackedSecrets(ground.repo, ground.commit, redactor)
+    untracked.learn_shown(state.spec, ground.extras, ground.tracked)
+    workshop = Workshop(ground.repo, folder, ground.extras, untracked.copied_file, start)
     if isinstance(ground.sandbox, Remote):
         ground.sandbox.run_id = state.run_id
     return Site(journal, rules, writer, workshop, ground.sandbox, gateway, audience.confirm, audience.warn)

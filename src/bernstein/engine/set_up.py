@@ -270,11 +270,7 @@ async def _run(
             # Nothing of its own listens on its loopback, so an index there is the host's.
             env=_TOOLS | indexes | env | {"NO_PROXY": "", "no_proxy": ""},
             # As a file, since a manifest can hold what no argument can.
-            home_files=files
-            | index_files
-           
-            | pruning_files()
-            | {"set-up.sh": script.encode(errors="replace")},
+            home_files=files | index_files | pruning_files() | {"set-up.sh": script.encode(errors="replace")},
             door=door,
             history=shelf.history,
             on_placed=recorder(site, permit.seq),

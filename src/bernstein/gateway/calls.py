@@ -21,6 +21,7 @@ from bernstein.identity.cards import Grant
 from bernstein.identity.tokens import covers_model, token_fault
 from bernstein.model.actions import CallModel, Facts, Spawn
 from bernstein.model.events import ModelCalled
+from bernstein.model.file_secrets import masked
 from bernstein.model.money import Usage
 from bernstein.model.network import authority
 from bernstein.policy.gate import Denial, Permit
@@ -84,7 +85,7 @@ class Calls:
         fault = token_fault(
             token or headers.get("authorization", "").partition(" ")[2].strip(), grant, gateway.keys, live
         )
-        body = await wire.body(keep=fault is None)
+        body = masked(await wire.body(keep=fault is None), gateway.redactor.file_secrets)
         request = Request(b"", "") if fault else await self._read(route, body)
         if route.dialect == "count":
             await self._caller.pace(FREE_COUNTS)

@@ -2,12 +2,15 @@
 
 import os
 import re
+from collections.abc import Iterable
+from threading import Lock
 
 from bernstein.agents.launch import PROVIDER_VARIABLES, TOKEN_VARIABLES
 from bernstein.gateway.sinks.credentials import sink_secrets
 from bernstein.identity import bearers
 from bernstein.inputs.indexes import index_secrets
 from bernstein.model.credentials import without_credentials
+from bernstein.model.file_secrets import masked, spellings
 
 SHORTEST = 12
 """A shorter key is a local server's filler, and may be any word."""
@@ -39,13 +42,24 @@ _ASSIGNED_KEY = re.compile(rf"""((?:{"|".join(KEY_VARIABLES)})["']?[ \t]*[=:][ \
 class Redactor:
     def __init__(self) -> None:
         self._secrets: set[bytes] = set()
+        self.file_secrets: list[bytes] = []
+        """Those of the user's untracked files, longest first."""
+        self._adding = Lock()
         names = (*KEY_VARIABLES, *_SERVICE_VARIABLES, *bearers.VARIABLES.values())
         self.add(*(os.environ.get(name, "").strip() for name in names), *index_secrets(), *sink_secrets())
 
     def add(self, *secrets: str) -> None:
         self._secrets = self._secrets | {os.fsencode(secret) for secret in secrets if len(secret) >= SHORTEST}
 
+    def add_file_secrets(self, secrets: Iterable[bytes]) -> None:
+        with self._adding:
+            self.file_secrets = sorted({*self.file_secrets, *spellings(secrets)}, key=len, reverse=True)
+
     def without_keys(self, data: bytes) -> bytes:
+        return masked(self.without_own_keys(data), self.file_secrets)
+
+    def without_own_keys(self, data: bytes) -> bytes:
+        """Mask the keys that Bernstein holds, and leave the secrets of untracked files."""
         for secret in sorted(self._secrets, key=len, reverse=True):
             data = data.replace(secret, b"[provider key]")
         return data
@@ -62,4 +76,4 @@ class Redactor:
 
     def copied_file(self, data: bytes) -> bytes:
         """A `.env` may hold a provider's key that Bernstein's own environment does not."""
-        return _ASSIGNED_KEY.sub(rb"\1withheld", self.without_keys(data).replace(b"[provider key]", b"withheld"))
+        return _ASSIGNED_KEY.sub(rb"\1withheld", self.without_own_keys(data).replace(b"[provider key]", b"withheld"))

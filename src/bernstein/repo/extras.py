@@ -36,27 +36,20 @@ class Extras:
         `tracked` must take in the checkout as it is now: after a pause, it can hold links that agents have landed.
         Where commands are not `native`, what was installed for this machine is left out.
         """
-
-        def is_tracked(name: str) -> bool:
-            spelled = escape_path(os.fsencode(name))
-            return any(f"{path}/".startswith(f"{spelled}/") for path in tracked)
-
         for name in (*dirs, *files):
             if any((repo.root / parent).is_symlink() for parent in Path(name).parents):
                 raise UsageError(
                     f'worktree_setup names "{one_line(name)}", which lies behind a link. Name a real path.'
                 )
-        found = [
-            name
-            for name in repo.untracked_folders()
-            if name.rpartition("/")[2] == "node_modules" or os.path.isfile(repo.root / name / "pyvenv.cfg")
-        ]
+        found = [name for name in repo.untracked_folders() if is_always_shown(repo.root, name)]
         found += [name for name in _USUAL if (repo.root / name).is_symlink()]
         shared = [
-            name for name in dict.fromkeys([*found, *dirs]) if (repo.root / name).is_dir() and not is_tracked(name)
+            name
+            for name in dict.fromkeys([*found, *dirs])
+            if (repo.root / name).is_dir() and not is_tracked(name, tracked)
         ]
         shared = [name for name in shared if native or name not in found]
-        copied = [name for name in files if (repo.root / name).is_file() and not is_tracked(name)]
+        copied = [name for name in files if (repo.root / name).is_file() and not is_tracked(name, tracked)]
         # Inside a dependency folder, a link may be a package's, and no more the user's than one from a clone.
         for name in (*shared, *copied):
             if (repo.root / name).is_symlink() and any(name.startswith(f"{folder}/") for folder in found):
@@ -100,3 +93,32 @@ def withdraw(tree: Path, names: Iterable[str]) -> None:
     for name in names:
         if target := folders.inside(tree, name):
             folders.remove(target)
+
+
+def is_tracked(name: str, tracked: Collection[str]) -> bool:
+    """Whether git tracks that file, or anything in that folder."""
+    spelled = escape_path(os.fsencode(name))
+    return spelled in tracked or any(path.startswith(f"{spelled}/") for path in tracked)
+
+
+def is_always_shown(root: Path, name: str) -> bool:
+    """Whether it is a dependency folder that work trees get without being named."""
+    return name.rpartition("/")[2] == "node_modules" or os.path.isfile(root / name / "pyvenv.cfg")
+
+
+def committed_among(repo: Repository, commit: str, texts: Collection[bytes]) -> set[bytes]:
+    """Return those of these single lines that some file of the commit holds."""
+    if not texts:
+        return set()
+    options = (
+        "--only-matching",
+        "-h",
+        "--no-color",
+        "--no-line-number",
+        "--no-column",
+        "--no-textconv",
+        "--text",
+        "-F",
+    )
+    found = repo.git.attempt("grep", *options, "-f", "-", commit, stdin=b"\n".join(texts))[1]
+    return set(found.split(b"\n")).intersection(texts)

@@ -18,7 +18,7 @@ from bernstein.model.actions import RunCheck, RunHook, SetUp, Spawn
 from bernstein.model.conditions import Confinement, Limits
 from bernstein.policy.gate import Permit
 from bernstein.repo.programs import find_program
-from bernstein.sandbox import mounts, toolchains
+from bernstein.sandbox import mounts, own_packages, toolchains
 from bernstein.sandbox.limits import Limiter, breaches
 from bernstein.sandbox.pidfd import pidfd_kill, pidfd_open
 from bernstein.sandbox.process import FIND_ON_PATH, base_env, make_home, supervise
@@ -158,6 +158,8 @@ class Bubblewrap:
         # The command's variables go in here and never into bubblewrap's own environment, where LD_PRELOAD in a
         # repository's settings would run code on the host.
         env = base_env(_HOME, toolchains.search_path(self._host.root, command.shared_dirs)) | self._env
+        copied = own_packages.source_folders(self._host.root, command.shared_dirs.values(), editable=False)
+        env |= own_packages.python_path(self._host.root, copied)
         for name, value in (env | dict(command.env)).items():
             args += ["--setenv", name, value]
         return [*args, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", root]

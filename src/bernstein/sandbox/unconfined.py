@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from itertools import chain
 from pathlib import Path
 
 from bernstein.model.actions import RunCheck, RunHook, SetUp, Spawn
 from bernstein.model.conditions import Confinement, Limits
 from bernstein.policy.gate import Permit
-from bernstein.sandbox import toolchains
+from bernstein.sandbox import own_packages, toolchains
 from bernstein.sandbox.process import FIND_ON_PATH, HEAD_BYTES, TAIL_BYTES, base_env, make_home, supervise
 from bernstein.sandbox.protocol import Command, Door, Handler, Host, Result
 
@@ -50,10 +51,18 @@ class Unconfined:
     async def run(self, permit: Permit[Spawn | RunCheck | RunHook | SetUp], command: Command) -> Result:
         permit.redeem()
         for name, source in command.shared_dirs.items():
-            (command.tree / name).rmdir()
-            (command.tree / name).symlink_to(source)
+            if Path(name).name == "node_modules":
+                own_packages.link_entries(source, command.tree / name, self._host.root, command.tree)
+            else:
+                (command.tree / name).rmdir()
+                (command.tree / name).symlink_to(source)
         env = base_env(str(make_home(command)), toolchains.search_path(command.tree, command.shared_dirs))
         # If the command removes the tree's `.git`, git must not find a repository of the user's further up.
         env["GIT_CEILING_DIRECTORIES"] = str(command.tree.parent)
+        # A folder that the set-up step made leads to that step's own tree.
+        shared = command.shared_dirs
+        roots = [self._host.root, *(source.parents[name.count("/")] for name, source in shared.items())]
+        sources = (own_packages.source_folders(root, shared.values(), editable=True) for root in dict.fromkeys(roots))
+        env |= own_packages.python_path(command.tree, chain(*sources))
         argv = [*FIND_ON_PATH, *command.argv]
         return await supervise(argv, env | toolchains.toolchain_env() | dict(command.env), command)

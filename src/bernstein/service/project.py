@@ -24,14 +24,17 @@ from bernstein.engine.runs import Audience
 from bernstein.engine.set_aside import carry_holds
 from bernstein.engine.standing import Standing, change_standing, spelled, standing_of
 from bernstein.engine.terms import DEFAULT_SANDBOX, Terms, check_image, hooks_pin, network_rules, settle, with_policy
+from bernstein.engine.untracked import plan_pin, vet_untracked
 from bernstein.errors import UsageError
 from bernstein.evidence.facts import run_facts
 from bernstein.identity.keyring import LOST_KEYS, generations, key_dir
+from bernstein.inputs import document
 from bernstein.inputs.detect import detect_checks, first_settings
-from bernstein.inputs.fields import Remarks
+from bernstein.inputs.fields import Fields, Remarks
 from bernstein.inputs.hooks import Hooks, read_hooks
 from bernstein.inputs.indexes import index_hosts
 from bernstein.inputs.job import SETTINGS_FILES, Job, Overrides, SettingsFile, read_job, read_settings_file
+from bernstein.inputs.plan import read_plan
 from bernstein.inputs.settings import Settings
 from bernstein.inputs.workflow import WorkflowRun
 from bernstein.lineage import history
@@ -130,11 +133,25 @@ class Project:
             asyncio.run(change_standing(Desk(self.store.writer()), repo.root, pin))
         return source, hooks
 
+    def trust_plan(self, path: Path, *, revoke: bool = False) -> tuple[str, list[str]] | None:
+        """Pin a plan as it is now, or take its pin away. Return its digest and context files, or None for settings."""
+        repo, remarks = self._repository(), Remarks()
+        text = document.read_text(path, str(path), document.MAX_BYTES, remarks.notes)
+        node = document.parse(text, str(path))
+        if not Fields(node, "the file", remarks).peek("stages"):
+            return None
+        named = list(read_plan(node, self.settings(None).agents, remarks).shared.context_files)
+        pin = Trust(path=plan_pin(path), sha256=None if revoke else sha256(text.encode()))
+        asyncio.run(change_standing(Desk(self.store.writer()), repo.root, pin))
+        return sha256(text.encode()), named
+
     def read(
         self, work: Path | str | WorkflowRun | None, overrides: Overrides, terms: Terms, *, preview: bool = False
     ) -> tuple[Job, Terms]:
         """Check the input, and settle what is allowed. It needs no agent, key or sandbox, and writes nothing."""
-        return settle(self.store.root, read_job(work, self.store.root, built_in(), overrides, preview=preview), terms)
+        root = self.store.root
+        job = read_job(work, root, built_in(), overrides, preview=preview)
+        return settle(root, vet_untracked(root, job, work if isinstance(work, Path) else None), terms)
 
     def foresee_denial(self, job: Job, terms: Terms, real: Conditions | None = None) -> None:
         """For a dry run: what the policy will say of the flags and the plan. A real run asks the gate, and logs that.
