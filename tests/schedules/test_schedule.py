@@ -263,3 +263,22 @@ def test_adding_twice_makes_one_and_a_name_is_not_taken_over(project, clock):
 def test_bad_input_is_refused_before_anything_is_written(project, clock, words, cause):
     project.env["GITHUB_TOKEN"] = "secret-of-the-operator"
     assert cause in project("schedule", *words, code=2).err and not (project.root / ".sdd").exists()
+
+
+@pytest.mark.parametrize("name", ["plan.yaml", "bernstein.yaml"])
+def test_a_schedule_waits_for_a_person_once_an_agent_has_edited_its_plan_or_settings(project, clock, name):
+    project.plan(step("mark", MARK, f"[ -e edited ] || {{ touch edited; echo >> {name}; }}"))
+    project.commit({one: project.read(one) for one in ("plan.yaml", "bernstein.yaml")})
+    add(project)
+    project.write({"mine.yaml": project.read("plan.yaml").replace('"id"', f'"files": ["{name}", "*"], "id"')})
+    project("run", "mine.yaml", "--headless", code=0)
+    clock("2026-06-01T10:00Z")
+    if name == "plan.yaml":
+        project.git("commit", "--amend", "-qm", "Squashed, with no trailer")
+    project.commit({name: project.read(name) + "# A person's edit accepts nothing\n"})
+    waiting = project("schedule", "run", "--once", code=3)
+    assert (f"bernstein trust {name}" in waiting.out, marks(project)) == (True, 1)
+    assert "waits for a person" in project("schedule", "list", code=0).err
+    project("trust", name, code=0)
+    project.commit({name: project.read(name) + "# Nor does it need anything\n"})
+    assert once(project) == ["fired 10:00", "done"]

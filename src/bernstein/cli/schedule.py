@@ -86,6 +86,8 @@ def list_all(as_json: bool) -> None:
 def _warn_if_stuck(fields: Fields) -> None:
     if fields["key_revoked"]:
         warn(f"{fields['id']} starts no run: {REVOKED}")
+    elif fields["waits_for"]:
+        warn(f"{fields['id']} waits for a person: {' '.join(fields['waits_for'])}")
     elif fields["waiting_since"]:
         warn(f"{fields['id']} has been due since {fields['waiting_since']}. Is `bernstein schedule run` going?")
 
@@ -95,6 +97,8 @@ def _line(told: Fields) -> str:
         many = count(told["count"], "firing") if told["count"] else f"over {MAX_COUNTED} firings"
         until = f" to {told['until']}" * (told["until"] != told["due"])
         return f"missed {many}, due {told['due']}{until}: {_WHY[told['reason']]}"
+    if told["event"] == "waiting":
+        return "\n  ".join([f"the firing for {told['due']} waits for a person", *told["notes"]])
     if told["event"] == "fired":
         return f"fired for {told['due']} as run {told['run_id']}" + (f": {told['status']}" if "status" in told else "")
     return "\n  ".join([f"run {told['run_id']}: {told['status']}", *told["notes"]])
@@ -109,7 +113,7 @@ def show_one(name: str, as_json: bool) -> None:
     fields = table.described([table.named(name)])[0]
     if as_json:
         return show_json(fields)
-    show_table([(f"{key}:", value) for key, value in fields.items() if value and key != "firings"])
+    show_table([(f"{key}:", value) for key, value in fields.items() if value and key not in ("firings", "waits_for")])
     for told in fields["firings"]:
         show(_line(told))
     return _warn_if_stuck(fields)

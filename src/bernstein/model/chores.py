@@ -175,6 +175,8 @@ class AddSchedule(Frozen):
     """The goal."""
     plan: str | None
     since: int
+    accepted: tuple[Digest, ...] = ()
+    """A mark for the plan and for each settings file, as they were when a person added the schedule."""
 
 
 class RemoveSchedule(Frozen):

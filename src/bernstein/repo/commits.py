@@ -4,7 +4,9 @@ import os
 import re
 from base64 import b64encode
 from collections.abc import Mapping
+from pathlib import Path
 
+from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.trailers import OF_AN_ATTEMPT, OF_THE_RUN
 from bernstein.model.text import escape_path, one_line, unescape_path
@@ -118,3 +120,25 @@ def blame(repo: Repository, commit: str, path: str) -> list[Line]:
         lines.append(Line(int(number), origin, escape_path(name), row[1:].decode(errors="replace")))
         fields = []
     return lines
+
+
+@frozen
+class Version:
+    commit: Commit
+    time: int
+    sha256: str | None
+    """None if the commit deleted the file."""
+
+
+def versions_of(repo: Repository, path: Path, after: str | None = None) -> list[Version]:
+    """Return the commits of HEAD that changed the file, newest first. Those that `after` has are left out."""
+    selection = ["--ignore-missing", "HEAD", *([f"^{after}"] if after else [])]
+    git = repo.git.with_env({"GIT_LITERAL_PATHSPECS": "1"})
+    options = ("--no-commit-header", "--encoding=UTF-8", "--topo-order", "--format=%x00%ct %H %P%n%B")
+    found = []
+    for entry in git.raw("rev-list", *options, *selection, "--", str(path)).decode(errors="replace").split("\0")[1:]:
+        head, _, message = entry.partition("\n")
+        time, commit, *parents = head.split()
+        code, data, _ = git.attempt("cat-file", "blob", f"{commit}:{path}")
+        found.append(Version(Commit(commit, tuple(parents), message), int(time), None if code else sha256(data)))
+    return found

@@ -47,6 +47,7 @@ class Firer:
         self._terms, self._folder = table.under_rules(), table.store.runtime / "schedules"
         self._going: list[_Going] = []
         self._behind: set[str] = set()
+        self._waiting: dict[str, int] = {}
         self.exit_codes: set[int] = set()
 
     def run(self, interval: int, stopped: Callable[[], bool], *, once: bool) -> None:
@@ -105,6 +106,13 @@ class Firer:
         if missed:
             self._miss(desk, schedule, missed)
         if due is None or (horizon and due > horizon):
+            return False
+        if notes := self._table.waits_for(schedule):
+            # The time stays due, so that the misfire policy decides once a person has read the edit.
+            if self._waiting.get(name) != due:
+                self._waiting[name] = due
+                self._tell({"event": "waiting", "schedule": name, "due": schedule.local(due), "notes": notes})
+            self.exit_codes.add(3)
             return False
         action = FireSchedule(schedule=name, due=due, run=new_run_id())
         try:

@@ -30,6 +30,7 @@ from bernstein.model.text import escape_path, one_line, suggestion, unescape_pat
 from bernstein.service.board import Board
 from bernstein.service.chores import ChoreFollower
 from bernstein.service.project import Project
+from bernstein.service.schedules.edits import describe_wait, digests_now, steering_files, unread_edits
 from bernstein.service.schedules.times import Progress, checked_cron, checked_zone
 
 MAX_SCHEDULES = 100
@@ -96,6 +97,12 @@ class Timetable(ChoreFollower):
         except MissingBlobError:
             raise UsageError("its goal was erased or is lost. Remove the schedule, and add it again.") from None
 
+    def waits_for(self, schedule: Schedule) -> list[str]:
+        """Return what a person must do before it fires again, with a sentence for each file that an agent edited."""
+        work = self.store.root / os.fsdecode(unescape_path(schedule.plan.plan)) if schedule.plan.plan else ""
+        files = steering_files(self.store.root, work, self._seed)
+        return [describe_wait(file) for file in unread_edits(self.store, schedule.plan, files)]
+
     def rehearse(self, overrides: Overrides, audience: Audience) -> None:
         """Warns of each schedule whose run could not start now, and raises if none could."""
         problems: dict[str, BernsteinError] = {}
@@ -152,10 +159,11 @@ class Timetable(ChoreFollower):
             raise UsageError("the goal holds a key or a token, which would reach the evidence. Take it out.")
         self._project.read(work, Overrides(seed=self._seed), self._terms, preview=True)
         wanted |= {"catch_up": most * (misfire == "catch_up"), "text": goal and sha256(goal.encode()), "plan": plan}
-        action = AddSchedule(schedule=name or sha256(jcs(wanted))[:8], since=now, **wanted)
+        accepted = digests_now(steering_files(self.store.root, work, self._seed))
+        action = AddSchedule(schedule=name or sha256(jcs(wanted))[:8], since=now, accepted=accepted, **wanted)
         with self.turn(self.under_rules()) as desk:
             if known := self.schedules.get(action.schedule):
-                if known.plan.model_copy(update={"since": now}) != action:
+                if known.plan.model_copy(update={"since": now, "accepted": accepted}) != action:
                     raise UsageError(f'another schedule is named "{name}". Remove that, or choose another name.')
                 if self.doubts(known.seq):
                     raise UsageError(f"schedule {action.schedule} is there already, but {REVOKED}")
@@ -185,6 +193,7 @@ class Timetable(ChoreFollower):
             fields: Fields = {"id": plan.schedule, "cron": plan.cron, "timezone": plan.zone, "plan": plan.plan}
             fields |= {"misfire_policy": plan.misfire, "catch_up_limit": plan.catch_up or None}
             fields["key_revoked"] = self.doubts(one.seq)
+            fields["waits_for"] = self.waits_for(one)
             firings = [told | {"status": status(told.get("run_id"))} for told in map(one.told, one.history)]
             missed, waits = one.decide(now, 0, busy=False)
             overdue = missed.first if missed else waits
