@@ -147,3 +147,20 @@ def test_a_workspaces_link_leads_to_the_tree_under_test_with_no_sandbox(project)
     project.configure(quality_gates=gate("! grep -vh good node_modules/@own/a/value node_modules/@own/other/value"))
     project.run(step("a", "echo broken > packages/a/value"), flags=("--sandbox", "worktree"), code=1)
     assert project.output("a", "check tests").strip() == "broken"
+
+
+def test_what_a_set_up_command_builds_is_refused_before_any_agent_starts(project):
+    project.configure(worktree_setup={"setup_command": "mkdir lib; touch lib/a.js", "symlink_dirs": ["lib"]})
+    done = project.run(step("a", "touch a"), code=1)
+    assert ("counts as build output" in done.text, project.decisions("spawn")) == (True, [])
+
+
+@pytest.mark.slow
+def test_untrusted_settings_get_no_file_that_is_made_while_their_run_is_paused(project):
+    project.configure(**COPY)
+    commit(project, "bernstein.yaml")
+    project.plan(step("a", "ls -A > a"))
+    assert project.crash("after:route", "run", "plan.yaml").code == -9
+    project.write({".env": "private"})
+    project("resume", "--headless", code=0)
+    assert ".env" not in project.read("a")

@@ -117,3 +117,11 @@ def test_an_agents_own_installers_ask_the_users_index_and_no_other(project, inde
         f"{name}.invalid:443" for name in ("corp", "js", "py")
     ]
     assert project.read("a").strip() == "https://yarn.invalid/"
+
+
+@pytest.mark.parametrize("tool", ["pnpm", "yarn"])
+def test_a_package_of_the_project_that_was_installed_as_a_copy_is_checked_as_the_task_left_it(project, index, tool):
+    project.commit({"own/package.json": '{"name": "greeting", "version": "1.0.0"}', "own/index.js": ""})
+    node_project(project, tool, {"greeting": "file:./own"})
+    done = project.run(step("a", "echo 'throw 1' > own/index.js"), step("b", "touch own/more.js"), code=1)
+    assert (done.statuses, project.read("node_modules/greeting/index.js")) == ({"a": "failed", "b": "done"}, "")

@@ -8,6 +8,7 @@ from datetime import datetime
 
 import pytest
 
+from bernstein.service.schedules.edits import vetted_texts
 from tests.support.forks import children_of
 from tests.support.project import SCRIPTS, step
 
@@ -282,3 +283,8 @@ def test_a_schedule_waits_for_a_person_once_an_agent_has_edited_its_plan_or_sett
     project("trust", name, code=0)
     project.commit({name: project.read(name) + "# Nor does it need anything\n"})
     assert once(project) == ["fired 10:00", "done"]
+
+
+def test_a_firing_runs_no_plan_that_changed_after_the_runner_looked(project, clock):
+    project.env |= vetted_texts([project.root / "plan.yaml", project.root / "bernstein.yaml"])
+    assert "changed just as the schedule fired" in project.run(step("other", MARK), code=2).err

@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Literal
 
@@ -41,6 +41,16 @@ class Edit:
 
     old: str
     new: str
+
+
+@frozen
+class Copy:
+    """A changed file of the project that `node_modules` holds a copy of."""
+
+    source: str
+    place: str
+    blob: str | None
+    """None if the file was deleted."""
 
 
 @frozen
@@ -103,6 +113,7 @@ def recipe_for(
     read: Read = lambda _: "",
     words: Collection[str] = (),
     untidy: Collection[str] = (),
+    copies: Sequence[Copy] = (),
     mode: Mode = "check",
 ) -> Recipe | None:
     """Return what brings the dependency folders in line with the tree, or None if they are.
@@ -113,7 +124,7 @@ def recipe_for(
     """
     wanted = {path: wanted_by(path, edit.new) for path, edit in edits.items()}
     wanted = {path: part for path, part in wanted.items() if part != wanted_by(path, edits[path].old)}
-    if not (wanted or command or untidy):
+    if not (wanted or command or untidy or copies):
         return None
     beside = {posixpath.dirname(name): posixpath.basename(name) for name in venvs}
     files, venv = paths(), beside.get("")
@@ -138,6 +149,9 @@ def recipe_for(
             if step := _python(tree.below(folder), name, words, mode, untidy=is_untidy):
                 steps.append(_Step(_within(folder, step.script), step.installs))
                 folders.append(posixpath.join(folder, name or ".venv"))
+    if copies:
+        steps.append(_Step("\n".join(map(_refresh, copies)), installs=False))
+        folders = [*folders, *modules]
     if not steps:
         return None
     script = f'set -e\nPATH="$PWD"/{shlex.quote(place)}/bin:"$PWD/node_modules/.bin:$PATH"\n{_PNPM}'
@@ -148,13 +162,21 @@ def recipe_for(
     locks = [path for path in wanted if posixpath.basename(path) in (*PYTHON_LOCKS, *NODE_LOCKS)]
     return Recipe(
         script,
-        sha256(json.dumps([script, wanted], sort_keys=True, default=str).encode()),
+        sha256(json.dumps([script, wanted, *(copy.blob for copy in copies)], sort_keys=True, default=str).encode()),
         tuple(untracked),
         explicit=bool(command),
         stale_locks=tuple(_stale(wanted, edits, files)),
         only_removes=not any(step.installs for step in steps),
         repins=any(tree.adds(path) and tree.drops(path) for path in locks),
     )
+
+
+def _refresh(copy: Copy) -> str:
+    source, place = f"./{copy.source}", f"./{copy.place}"
+    commands = [["rm", "-rf", place]]
+    if copy.blob:
+        commands += [["mkdir", "-p", posixpath.dirname(place)], ["cp", "-Pp", source, place]]
+    return "; ".join(map(shlex.join, commands))
 
 
 def _within(folder: str, script: str) -> str:

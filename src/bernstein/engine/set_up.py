@@ -16,7 +16,7 @@ from bernstein.engine.dependency_files import MANIFEST
 from bernstein.engine.doors import proxy_settings
 from bernstein.engine.janitor import SHELL
 from bernstein.engine.pruning import command_words, is_untidy, pruning_files, pruning_functions
-from bernstein.engine.recipes import Edit, Mode, Recipe, Tree, recipe_for
+from bernstein.engine.recipes import Copy, Edit, Mode, Recipe, Tree, recipe_for
 from bernstein.engine.site import Site, Supply
 from bernstein.errors import BernsteinError
 from bernstein.evidence.facts import reach_of
@@ -26,9 +26,10 @@ from bernstein.gateway.session import Session
 from bernstein.inputs.indexes import index_settings, own_index_in_place_of
 from bernstein.model.actions import SetUp
 from bernstein.model.events import CheckStatus, SetUpFinished, Voided
-from bernstein.model.text import output_end
+from bernstein.model.text import one_line, output_end, unescape_path
 from bernstein.policy.gate import Denial, Permit
 from bernstein.repo import folders
+from bernstein.repo.build_output import why_build_output
 from bernstein.repo.repository import Change
 from bernstein.repo.workshop import WorkTree
 from bernstein.sandbox.protocol import Command
@@ -70,7 +71,8 @@ def _is_as_the_base(site: Site, commit: str) -> bool:
 
 def inherit(site: Site, parent: str, commit: str, changes: Sequence[Change]) -> None:
     """This spares comparing each new commit with the base, which takes longer as the run goes on."""
-    if _is_as_the_base(site, parent) and not any(MANIFEST.search(change.path) for change in changes):
+    paths, extras = (change.path for change in changes), site.workshop.extras
+    if _is_as_the_base(site, parent) and not any(MANIFEST.search(path) or extras.copies_of(path) for path in paths):
         site.stock.as_the_base.add(commit)
 
 
@@ -85,8 +87,10 @@ def _recipe_between(
     """`start` is what was installed for `old`, if that is more than the checkout's folders."""
     repo, spec = site.workshop.repo, site.state.spec
     alike = _is_as_the_base(site, old) and _is_as_the_base(site, commit)
-    changed = [] if alike else [change.path for change in repo.diff(old, commit)]
-    texts = {path: repo.read(commit, path) for path in changed if MANIFEST.search(path)}
+    changes = [] if alike else repo.diff(old, commit)
+    texts = {change.path: repo.read(commit, change.path) for change in changes if MANIFEST.search(change.path)}
+    blobs = {os.fsdecode(unescape_path(one.path)): one.entry.oid if one.entry else None for one in changes}
+    copies = [Copy(path, place, blob) for path, blob in blobs.items() for place in site.workshop.extras.copies_of(path)]
     texts |= {path: data.decode("utf-8-sig", "replace") for path, data in manifests.items()}
     folders_now = {**site.workshop.extras.sources, **(start.folders if start else {})}
     venvs = [name for name, folder in folders_now.items() if os.path.isfile(folder / "pyvenv.cfg")]
@@ -102,6 +106,7 @@ def _recipe_between(
         read=read,
         words=words,
         untidy=[name for name in locked if is_untidy(repo.root, name, Tree(paths(), {}, read), words)],
+        copies=copies,
         mode=mode,
     )
 
@@ -125,6 +130,8 @@ async def supply(site: Site, order: Order) -> Supply:
         return Supply()
     got = await _installed(site, order, recipe)
     if not got.failure:
+        if recipe.explicit and order.commit == state.commits[0]:
+            await asyncio.to_thread(_refuse_build_output, got, state.spec.shared_dirs)
         return got
     if order.commit == state.commits[0] and not site.workshop.extras.shared_dirs:
         said = output_end(site.blobs.text(got.failure.output))
@@ -139,6 +146,16 @@ async def supply(site: Site, order: Order) -> Supply:
         return got
     tip = state.tip
     return await _without_what_is_new(site, order, tip, await supply(site, replace(order, commit=tip)), got)
+
+
+def _refuse_build_output(got: Supply, named: Sequence[str]) -> None:
+    """The command runs again only when a manifest changes, so whatever it builds would go stale."""
+    for name in named:
+        if got.shelf and name in got.folders and (why := why_build_output(got.shelf.files, name)):
+            raise BernsteinError(
+                f'worktree_setup.setup_command made "{one_line(name)}", which counts as build output: {one_line(why)}. '
+                "Take it out of symlink_dirs, build it in the check's command, and start a new run."
+            )
 
 
 async def _without_what_is_new(site: Site, order: Order, old: str, start: Supply, failed: Supply) -> Supply:

@@ -63,11 +63,19 @@ def _refuse_stale(root: Path, tracked: Collection[str], source: SettingsFile) ->
                 )
 
 
-def _require_trust(root: Path, tracked: Collection[str], file: Path, names: Sequence[str], *, trusted: bool) -> None:
+def _is_trusted(root: Path, source: SettingsFile) -> bool:
+    return standing_of(root).trusted.get(spelled(source.path)) == source.sha256
+
+
+def _may_show(root: Path, tracked: Collection[str], file: Path, *, trusted: bool) -> bool:
     """A committed file may have come with a clone, or from an agent. One that git does not track is the user's own."""
     places = (os.path.relpath(file.parent.resolve() / file.name, root), _in_repository(root, file))
-    if names and not trusted and any(is_tracked(place, tracked) for place in places):
-        argument = "" if places[0] == "bernstein.yaml" else f" {one_line(os.path.relpath(file))}"
+    return trusted or not any(is_tracked(place, tracked) for place in places)
+
+
+def _require_trust(root: Path, tracked: Collection[str], file: Path, names: Sequence[str], *, trusted: bool) -> None:
+    if names and not _may_show(root, tracked, file, trusted=trusted):
+        argument = "" if file == root / "bernstein.yaml" else f" {one_line(os.path.relpath(file))}"
         raise UsageError(
             f"{one_line(file.name)} is committed and is not trusted as it is now, and it would show agents these "
             f"untracked files of yours: {one_line(', '.join(names))}. Read it, then: bernstein trust{argument}"
@@ -85,8 +93,7 @@ def vet_settings(root: Path, tracked: Collection[str], source: SettingsFile) -> 
     folders = [name for name in settings.shared_dirs if not is_always_shown(root, name)]
     supplied = [name for name in (*settings.copy_files, *folders) if not is_tracked(name, tracked)]
     names = untracked_among(root, tracked, [*supplied, *settings.shared.context_files])
-    trusted = standing_of(root).trusted.get(spelled(source.path)) == source.sha256
-    _require_trust(root, tracked, source.named, names, trusted=trusted)
+    _require_trust(root, tracked, source.named, names, trusted=_is_trusted(root, source))
     return names
 
 
@@ -113,6 +120,9 @@ def vet_untracked(root: Path, job: Job, plan: Path | None) -> Job:
                 f'"{one_line(_in_repository(root, root / name))}". Name that file itself.'
             )
     by_settings = vet_settings(root, tracked, job.source)
+    if not _may_show(root, tracked, job.source.named, trusted=_is_trusted(root, job.source)):
+        # None of them is there now, and one that is made later must not be copied when the run is resumed.
+        job = replace(job, spec=(spec := spec.model_copy(update={"copy_files": ()})))
     if plan and spec.plan:
         trusted = standing_of(root).trusted.get(plan_pin(plan)) == spec.plan.sha256
         _require_trust(root, tracked, plan, [name for name in private if name not in by_settings], trusted=trusted)

@@ -1,8 +1,10 @@
 """The untracked things that a work tree needs from the user's checkout: dependency folders and copied files."""
 
+import contextlib
+import json
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +22,8 @@ class Extras:
     root: Path
     shared_dirs: tuple[str, ...]
     copy_files: tuple[str, ...]
+    copied_packages: tuple[tuple[str, str], ...] = ()
+    """Each folder of the project that a `node_modules` holds a copy of, with the place of that copy."""
 
     @classmethod
     def find(
@@ -54,11 +58,16 @@ class Extras:
         for name in (*shared, *copied):
             if (repo.root / name).is_symlink() and any(name.startswith(f"{folder}/") for folder in found):
                 raise UsageError(f'worktree_setup names "{one_line(name)}", a link in a dependency folder. Remove it.')
-        return cls(repo.root, tuple(shared), tuple(copied))
+        return cls(repo.root, tuple(shared), tuple(copied), tuple(_copied_packages(repo.root, shared)))
 
     @property
     def sources(self) -> dict[str, Path]:
         return {name: self.root / name for name in self.shared_dirs}
+
+    def copies_of(self, path: str) -> list[str]:
+        """Return the places in `node_modules` that hold a copy of this file of the project."""
+        packages = (one for one in self.copied_packages if Path(path).is_relative_to(one[0]))
+        return [str(copy / Path(path).relative_to(source)) for source, copy in packages]
 
     def copy_in(self, tree: Path, clean: Callable[[bytes], bytes]) -> None:
         for name in self.copy_files:
@@ -69,6 +78,21 @@ class Extras:
     def withdraw(self, tree: Path) -> None:
         """Ignoring them is not enough: an agent can edit `.gitignore`."""
         withdraw(tree, (*self.shared_dirs, *self.copy_files))
+
+
+def _copied_packages(root: Path, shared_dirs: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """pnpm and yarn install a `file:` dependency as a copy, where npm makes a link."""
+    for modules in (root / name for name in shared_dirs if Path(name).name == "node_modules"):
+        with contextlib.suppress(OSError, ValueError, AttributeError, TypeError, RecursionError):
+            document = json.loads(modules.with_name("package.json").read_bytes())
+            for name, wanted in {**document.get("dependencies", {}), **document.get("devDependencies", {})}.items():
+                source, copy = (
+                    (modules.parent / str(wanted).removeprefix("file:")).resolve(),
+                    (modules / name).resolve(),
+                )
+                is_copy = str(wanted).startswith("file:") and source.is_dir() and copy.is_dir() and copy != source
+                if is_copy and source.is_relative_to(root) and copy.is_relative_to(root):
+                    yield str(source.relative_to(root)), str(copy.relative_to(root))
 
 
 def _vacant(tree: Path, name: str) -> Path | None:

@@ -45,6 +45,7 @@ from bernstein.model.spec import Check
 from bernstein.repo.repository import Repository, find_root
 from bernstein.reports.summary import Summary
 from bernstein.sandbox.backends import backend_named
+from bernstein.service.schedules.edits import refuse_unvetted
 from bernstein.service.tuning import settle_after, tuned
 from bernstein.values import frozen
 
@@ -151,6 +152,7 @@ class Project:
         """Check the input, and settle what is allowed. It needs no agent, key or sandbox, and writes nothing."""
         root = self.store.root
         job = read_job(work, root, built_in(), overrides, preview=preview)
+        refuse_unvetted(job, work)
         return settle(root, vet_untracked(root, job, work if isinstance(work, Path) else None), terms)
 
     def foresee_denial(self, job: Job, terms: Terms, real: Conditions | None = None) -> None:

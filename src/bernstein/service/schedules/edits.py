@@ -11,13 +11,15 @@ from bernstein.engine.standing import spelled, standing_of
 from bernstein.engine.untracked import plan_pin
 from bernstein.errors import UsageError
 from bernstein.inputs import document
-from bernstein.inputs.job import SETTINGS_FILES
+from bernstein.inputs.job import SETTINGS_FILES, Job
 from bernstein.model.chores import AddSchedule
 from bernstein.model.events import FileChanged
 from bernstein.model.record import Record
 from bernstein.model.text import one_line
 from bernstein.repo.commits import versions_of
 from bernstein.repo.repository import Repository
+
+_VETTED = "_BERNSTEIN_VETTED_FILES"
 
 
 def steering_files(root: Path, work: Path | str, seed: Path | None) -> list[Path]:
@@ -36,6 +38,22 @@ def _digest(file: Path) -> str | None:
 def digests_now(files: Iterable[Path]) -> tuple[str, ...]:
     """Return a mark for each file as it is, which also says whether it is absent."""
     return tuple(_mark(file, _digest(file)) for file in files)
+
+
+def vetted_texts(files: Iterable[Path]) -> dict[str, str]:
+    """Return the variable that holds a run to the files as they are now, since another run may land at any moment."""
+    present = [file for file in files if file.exists()]
+    digests = [_digest(file) or "" for file in present]
+    if not any(file.name in SETTINGS_FILES for file in present):
+        digests.append(sha256(b""))
+    return {_VETTED: " ".join(digests)}
+
+
+def refuse_unvetted(job: Job, work: object) -> None:
+    """Raise if a schedule started this process, and its plan or settings have changed since the schedule looked."""
+    read = [job.source.sha256, *([job.spec.plan.sha256] if job.spec.plan and isinstance(work, Path) else [])]
+    if (vetted := os.environ.get(_VETTED)) is not None and not set(read) <= set(vetted.split()):
+        raise UsageError("the plan or the settings changed just as the schedule fired. Its next firing reads them.")
 
 
 def _mark(file: Path, digest: str | None) -> str:

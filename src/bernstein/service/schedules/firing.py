@@ -5,6 +5,7 @@ lock, so a firing whose lock is free and that has no outcome was cut short, and 
 """
 
 import asyncio
+import os
 import signal
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from bernstein.model.events import Done, Voided
 from bernstein.model.text import one_line
 from bernstein.policy.gate import Permit
 from bernstein.service.board import Board
+from bernstein.service.schedules.edits import vetted_texts
 from bernstein.service.schedules.timetable import Fields, Schedule, Timetable
 from bernstein.values import frozen
 
@@ -107,6 +109,7 @@ class Firer:
             self._miss(desk, schedule, missed)
         if due is None or (horizon and due > horizon):
             return False
+        vetted = vetted_texts(self._table.files_of(schedule))
         if notes := self._table.waits_for(schedule):
             # The time stays due, so that the misfire policy decides once a person has read the edit.
             if self._waiting.get(name) != due:
@@ -125,7 +128,7 @@ class Firer:
         self._table.refresh()
         self._tell(schedule.told(action))
         try:
-            self._start(permit, schedule)
+            self._start(permit, schedule, vetted)
         except (BernsteinError, OSError) as error:
             self._settle(desk, permit.seq, action, 2, str(error))
             return True
@@ -138,7 +141,7 @@ class Firer:
     def _output(self, action: FireSchedule) -> Path:
         return self._folder / f"{action.schedule}.log"
 
-    def _start(self, permit: Permit[FireSchedule], schedule: Schedule) -> None:
+    def _start(self, permit: Permit[FireSchedule], schedule: Schedule, env: dict[str, str]) -> None:
         action, work = permit.redeem(), self._table.work(schedule)
         flag = "--from-plan" if isinstance(work, Path) else "--goal"
         words = ["run", f"{flag}={work}", f"--run-id={action.run}", "--quiet", *self._flags]
@@ -148,6 +151,7 @@ class Firer:
         with self._output(action).open("ab") as output:
             child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "bernstein", *words],
+                env=os.environ | env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -99,9 +99,11 @@ class Timetable(ChoreFollower):
 
     def waits_for(self, schedule: Schedule) -> list[str]:
         """Return what a person must do before it fires again, with a sentence for each file that an agent edited."""
+        return [describe_wait(file) for file in unread_edits(self.store, schedule.plan, self.files_of(schedule))]
+
+    def files_of(self, schedule: Schedule) -> list[Path]:
         work = self.store.root / os.fsdecode(unescape_path(schedule.plan.plan)) if schedule.plan.plan else ""
-        files = steering_files(self.store.root, work, self._seed)
-        return [describe_wait(file) for file in unread_edits(self.store, schedule.plan, files)]
+        return steering_files(self.store.root, work, self._seed)
 
     def rehearse(self, overrides: Overrides, audience: Audience) -> None:
         """Warns of each schedule whose run could not start now, and raises if none could."""
