@@ -196,7 +196,8 @@ def test_an_older_backup_of_everything_is_refused_before_any_work_and_a_new_log_
         put_back(backup, folder)
     before, old = contents(project.audit), log_id(project)
     assert "would fork it" in run(project, "c", code=2).err
-    assert "would fork it" in project("doctor", code=2).text
+    for command in (("doctor",), ("audit", "note", "text"), ("audit", "hold", "case"), ("backlog", "add", "Title")):
+        assert "would fork it" in project(*command, code=2).text
     assert (contents(project.audit), project.files()) == (before, {"a", "b"})
     project("init", "--new-log", code=0)
     run(project, "c")

@@ -110,8 +110,8 @@ def test_each_link_of_a_line_is_checked(store, log):
         ([], None, "the day files are missing or empty"),
         ([*good[:3], good[3][:-1]], None, ":4: the line is cut short"),
         ([good[0][:-1] + b"\r\n"], None, "CRLF"),
-        ([good[0].replace(b'"hmac"', b'"hmad"')], None, "not a record in format 1"),
-        ([good[0].replace(b'"record"', b'"recore"')], None, "not a record in format 1"),
+        ([good[0].replace(b'"hmac"', b'"hmad"')], None, "the line is not a record"),
+        ([good[0].replace(b'"record"', b'"recore"')], None, "the line is not a record"),
     ):
         (store.audit / DAY).write_bytes(b"".join(written))
         with refused(reason):
@@ -124,8 +124,8 @@ def test_a_line_that_cannot_be_decoded_is_refused_with_the_reason(log, monkeypat
         (b'"actor":"test"', b'"actor":1', "was altered"),
         (b'"by":""', b'"by":NaN', "cannot be read as JSON"),
         (b'"by":""', b'"by":' + b"[" * 300, "nested deeper"),
-        (b'"by":""', b'"by":1', '"run.draining" record cannot be read'),
-        (b'"v":1', b'"v":2', "not a record in format 1"),
+        (b'"by":""', b'"by":1', '"run.draining" record is malformed'),
+        (b'"v":1', b'"v":0', "the line is not a record"),
     ):
         with refused(f"here: …{reason}"):
             lines.decode(line.replace(old, new), "here")

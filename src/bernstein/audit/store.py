@@ -68,6 +68,10 @@ class Store:
         if second := self._second_copy():
             second.restore(complete=complete)
 
+    def can_restore(self) -> bool:
+        second = self._second_copy()
+        return second is not None and second.can_restore()
+
     def log_id(self) -> str | None:
         if named := self._named_log():
             return named

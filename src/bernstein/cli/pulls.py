@@ -10,6 +10,7 @@ import click
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, tell
 from bernstein.engine.contacts import Contacts
+from bernstein.engine.continuity import checked_writer
 from bernstein.engine.desk import Desk
 from bernstein.engine.terms import Terms
 from bernstein.errors import BernsteinError, UsageError
@@ -64,7 +65,7 @@ def pr(run_id: str | None, session_id: str | None, title: str | None, **given: A
 def _forge(spec: RunSpec, terms: Terms) -> Forge:
     """Under the run's own policies and network rules."""
     store = Project(Path.cwd()).store
-    contacts = Contacts(lambda: Desk(store.writer(), rules=terms.rules), terms.allow_network)
+    contacts = Contacts(lambda: Desk(checked_writer(store), rules=terms.rules), terms.allow_network)
     return Forge.of(Path.cwd(), contacts, spec.fixes.pull) if spec.fixes else Forge.at(Path.cwd(), contacts)
 
 

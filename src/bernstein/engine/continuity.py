@@ -11,6 +11,7 @@ from pathlib import Path
 from bernstein.audit.checkout import Checkout, checkouts_home, read_owner
 from bernstein.audit.reader import LOG_ID, Witness
 from bernstein.audit.store import Store, claim_file
+from bernstein.audit.writer import Writer
 from bernstein.crypto.note import Checkpoint, unbase64
 from bernstein.errors import EvidenceError, UsageError
 from bernstein.identity.keyring import generations, origin
@@ -39,6 +40,13 @@ def require_whole_log(store: Store, repo: Repository) -> None:
             break
     if (log_id := store.log_id() or "") and generations(log_id):
         _require_as_long(store, repo, log_id, [*of_runs.get(log_id, []), *recent.get(log_id, [])])
+
+
+def checked_writer(store: Store) -> Writer:
+    """Open the log for a command outside any run. One note on an older backup would fork the log as a run would."""
+    if (store.root / ".git").exists() and not store.earlier:
+        require_whole_log(store, Repository.open(store.root))
+    return store.writer()
 
 
 def give_up_lost_logs(store: Store, repo: Repository) -> None:

@@ -13,6 +13,7 @@ from typing import Annotated, Literal
 from pydantic import Field, ValidationError
 
 from bernstein.audit.store import Store
+from bernstein.engine.continuity import checked_writer
 from bernstein.engine.journal import Journal
 from bernstein.engine.orders import ClosingError
 from bernstein.engine.ownership import owned
@@ -169,7 +170,7 @@ def tell_engine(folder: Path, request: Request) -> str | None:
 def without_engine(store: Store, run_id: str) -> Iterator[Journal]:
     """The way into the log of a run that no engine owns."""
     with owned(store, run_id):
-        writer, past = store.writer(), history.fold(store, store.own_basis(), run_id)
+        writer, past = checked_writer(store), history.fold(store, store.own_basis(), run_id)
         writer.run_links[run_id] = past.link
         yield Journal(
             writer, Rules.recorded(store.blobs.get(past.state.policy or "")), past.state, past.trail, lambda *_: None

@@ -9,6 +9,8 @@ from bernstein.errors import BernsteinError
 from bernstein.model.text import count, fenced, one_line
 from bernstein.reports.costs import Total, all_attempts
 from bernstein.reports.summary import Summary
+from bernstein.verify.ci_gate import Requirements
+from bernstein.verify.shortfalls import shortfalls
 
 BEGIN, END = "<!-- bernstein:begin -->", "<!-- bernstein:end -->"
 MAX_BODY = 65_536
@@ -70,13 +72,18 @@ def section(runs: Sequence[Summary], branch: str, checkpoint: str, source: str =
         results.append(line)
     states = [summary.state for summary in runs]
     only_ours = all(later.start.base == earlier.tip for earlier, later in pairwise(states))
+    landed = ((state, [task.last for task in state.work if task.commit]) for state in states)
+    exceptions = sorted({name for state, attempts in landed for name in shortfalls(state, attempts)})
+    flags = "".join(f" {flag}" for flag in Requirements(only_ours, tuple(exceptions)).as_flags())
     command = (
         f"git fetch {shlex.quote(source)} 'refs/bernstein/evidence/*:refs/bernstein/evidence/*' \\\n"
         f"  '+refs/heads/{branch}:refs/remotes/origin/{branch}' &&\n"
-        f"bernstein lineage gate{' --require' * only_ours} --public-key trust.json \\\n"
+        f"bernstein lineage gate{flags} --public-key trust.json \\\n"
         f"  {states[0].start.base}..origin/{branch}"
     )
     others = "fails if one is from no run" if only_ours else "lists those that people added between the runs"
+    if only_ours and exceptions:
+        others += ". **Each `--allow` accepts an exception that this work has**"
     lines = [
         BEGIN,
         *results,

@@ -13,6 +13,7 @@ from bernstein.audit import files
 from bernstein.audit.store import Store
 from bernstein.engine import control
 from bernstein.engine.backlog import locked, move, place_of
+from bernstein.engine.continuity import checked_writer
 from bernstein.engine.desk import Desk
 from bernstein.engine.runs import BACKLOG_RUN
 from bernstein.errors import UsageError
@@ -91,7 +92,7 @@ class Backlog:
     def _do(self, action: dict[str, str], effect: Callable[[], object]) -> None:
         async def permitted() -> None:
             edit = EditBacklog.model_validate({name: one_line(text) for name, text in action.items()})
-            async with Desk(self.store.writer()).effect(edit) as permit:
+            async with Desk(checked_writer(self.store)).effect(edit) as permit:
                 permit.redeem()
                 effect()
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import field, replace
 from pathlib import Path
 
-from bernstein.audit import reader
+from bernstein.audit import files, reader
 from bernstein.audit.blobs import Blobs
 from bernstein.audit.follower import Follower
 from bernstein.audit.store import Store
@@ -137,7 +137,7 @@ class Board:
             # A log that was not there, or not sound, is tried afresh. One that went wrong under our eyes is not.
             try:
                 if not self.view.problem if self._follower else self.store.has_log():
-                    self._go_on(thorough)
+                    self._go_on_through_removal(thorough)
             except (BernsteinError, OSError) as error:
                 self.view = replace(self.view, problem=one_line(str(error), 600))
                 if isinstance(error, OSError):
@@ -145,12 +145,25 @@ class Board:
                     self._follower = None
             return self.view
 
+    def _go_on_through_removal(self, thorough: bool) -> None:
+        """A `git clean` can take files away at any point of a look. The log is then restored and read afresh."""
+        for tries_left in reversed(range(files.TRIES)):
+            try:
+                self._go_on(thorough)
+                return
+            except (EvidenceError, FileNotFoundError) as error:
+                if not (tries_left and (isinstance(error, FileNotFoundError) or self.store.can_restore())):
+                    raise
+                self.store.restore()
+                self._follower = None
+
     def _go_on(self, thorough: bool) -> None:
         watch, view = (self.watch, self.view) if self._follower else (None, View())
         if self._follower is None:
             self._old_records = LogWatch(self.store.audit)
             self._follower = Follower(self.store, self.store.own_basis(), self._wanted)
         elif self._old_records.has_changed(now=thorough):
+            self.store.restore()
             self._old_records = LogWatch(self.store.audit)
             self._old_records.note_growth()
             self.store.index(whole=True)

@@ -10,6 +10,7 @@ from typing import Literal
 
 from bernstein.crypto.canonical import sha256
 from bernstein.engine import control, orders
+from bernstein.engine.continuity import checked_writer
 from bernstein.engine.control import Request
 from bernstein.engine.desk import Desk
 from bernstein.engine.listing import status_of
@@ -64,7 +65,7 @@ class Dispatch:
 
     @cached_property
     def desk(self) -> Desk:
-        return Desk(self.board.store.writer(), rules=self._rules)
+        return Desk(checked_writer(self.board.store), rules=self._rules)
 
     def _redactor(self, state: RunState | None) -> Redactor:
         name, (known, redactor) = state.run_id if state else None, self._last_redactor

@@ -9,6 +9,7 @@ from functools import partial
 
 from bernstein.audit import files
 from bernstein.audit.store import Store
+from bernstein.engine.continuity import checked_writer
 from bernstein.engine.desk import Desk
 from bernstein.engine.signing import user_name
 from bernstein.errors import UsageError
@@ -99,7 +100,7 @@ class Evolver:
         ledger = self.past.ledger
         facts = ledger.facts(action, datetime.now(UTC))
         # No rule of the project's can keep a change in force.
-        desk = Desk(self._store.writer(), rules=self._rules if facts else None)
+        desk = Desk(checked_writer(self._store), rules=self._rules if facts else None)
         desk.watch = ledger.visit
         desk.writer.blobs.put(MARK)
 

@@ -10,6 +10,7 @@ from typing import Any
 from bernstein.agents.catalog import built_in
 from bernstein.audit.store import Store
 from bernstein.engine import preflight
+from bernstein.engine.continuity import checked_writer
 from bernstein.engine.desk import Desk
 from bernstein.engine.failures import explain_hook
 from bernstein.engine.hooks import Firer, interpreter
@@ -105,7 +106,7 @@ class Hooking:
         repo, store, redactor, fired = self._repo, Store(self._repo.root), Redactor(), []
         spec = RunSpec(name="hooks", tasks=(), shared_dirs=self._source.settings.shared_dirs)
         ground = await preflight.survey(repo, head := repo.head(), spec, backend, (), self._terms.image)
-        desk = Desk(store.writer(), rules=self._terms.rules)
+        desk = Desk(checked_writer(store), rules=self._terms.rules)
         folder = store.make_outside("trials") / f"hooks-{secrets.token_hex(4)}"
         workshop = Workshop(repo, folder, ground.extras, redactor.copied_file)
         firer, blobs = Firer(workshop, ground.sandbox, store.blobs, redactor, self._hooks.files), store.blobs

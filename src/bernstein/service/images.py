@@ -14,6 +14,7 @@ from bernstein.agents.catalog import built_in
 from bernstein.audit.store import Store
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.choosing import resolved
+from bernstein.engine.continuity import checked_writer
 from bernstein.engine.desk import Desk
 from bernstein.engine.images import write_dockerfile
 from bernstein.engine.standing import change_standing, standing_of
@@ -79,7 +80,7 @@ class Builder:
         from bernstein.sandbox import docker
 
         root = self._repo.root
-        desk = Desk(Store(root).writer(), rules=self._terms.rules)
+        desk = Desk(checked_writer(Store(root)), rules=self._terms.rules)
         recipe = sha256(self.dockerfile.encode())
         action = BuildImage(
             image=image, base=self._base, commit=self._commit, dockerfile_sha256=recipe, network=network

@@ -10,6 +10,7 @@ from bernstein.audit.reader import Basis
 from bernstein.audit.upkeep import Upkeep
 from bernstein.audit.writer import Writer
 from bernstein.engine import custody, erasure, retention, witnessing
+from bernstein.engine.continuity import checked_writer
 from bernstein.engine.desk import Desk
 from bernstein.engine.ownership import live_runs
 from bernstein.engine.standing import change_standing, standing_of
@@ -70,7 +71,7 @@ class Keeper:
         # Only a repository gets a new log, so that a command typed in the wrong folder leaves nothing there.
         if not self.store.has_log():
             Repository.open(self.store.root)
-        return self.store.writer()
+        return checked_writer(self.store)
 
     @cached_property
     def _desk(self) -> Desk:

@@ -13,7 +13,7 @@ from bernstein.crypto.canonical import sha256
 from bernstein.engine import runs
 from bernstein.engine.advice import save_plan
 from bernstein.engine.contacts import Contacts
-from bernstein.engine.continuity import give_up_lost_logs, require_whole_log
+from bernstein.engine.continuity import checked_writer, give_up_lost_logs, require_whole_log
 from bernstein.engine.desk import Desk
 from bernstein.engine.escort import escorted
 from bernstein.engine.failures import remedy_for
@@ -191,7 +191,7 @@ class Project:
     def contacts(self, seed: Path | None, terms: Terms) -> Contacts:
         """For dealings with other services, under the rules that a run here would be under."""
         terms = self.policy(seed, terms)
-        return Contacts(lambda: Desk(self.store.writer(), rules=terms.rules), terms.allow_network)
+        return Contacts(lambda: Desk(checked_writer(self.store), rules=terms.rules), terms.allow_network)
 
     def save_plan(self, job: Job) -> tuple[Job, str]:
         """Saves the plan that rules or the cache gave. Returns the job, which names that file now, and its path."""

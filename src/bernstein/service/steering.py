@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bernstein.audit.store import Store
 from bernstein.engine import cleaning, control
+from bernstein.engine.continuity import checked_writer
 from bernstein.engine.control import Request
 from bernstein.engine.desk import Desk
 from bernstein.engine.ownership import is_live, live_runs, run_folder
@@ -104,7 +105,7 @@ class Steering:
         if not self.store.has_log():
             return [], []
         found = cleaning.leftovers(self.store, self.repo)
-        desk = None if dry_run else functools.cache(lambda: Desk(self.store.writer()))
+        desk = None if dry_run else functools.cache(lambda: Desk(checked_writer(self.store)))
         containers = asyncio.run(cleaning.clean_containers(desk, self.store, found, warn))
         for left in found:
             if desk:

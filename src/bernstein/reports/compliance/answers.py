@@ -8,6 +8,7 @@ from bernstein.evidence.versions import release_of
 from bernstein.lineage.affected import plan_of
 from bernstein.model import actions as act
 from bernstein.model import events as ev
+from bernstein.model.denials import is_denial
 from bernstein.model.money import dollars
 from bernstein.model.network import authority
 from bernstein.model.record import Record
@@ -132,7 +133,7 @@ def denials(evidence: Evidence) -> list[Row]:
     sources = [(run, run.records) for run in evidence.runs]
     for run, records in [*sources, (None, evidence.refusals)]:
         for record in records:
-            if not isinstance(event := record.event, ev.Decided) or event.allowed or event.approvable:
+            if not is_denial(event := record.event):
                 continue
             rules = run.rules.explain(event.rules) if run else ", ".join(event.rules) or "no rule allows it"
             reason = f"a policy failed: {'; '.join(event.errors)}" if event.errors else rules

@@ -16,6 +16,7 @@ from zoneinfo import ZoneInfo
 from bernstein.audit import files
 from bernstein.audit.blobs import MissingBlobError
 from bernstein.crypto.canonical import jcs, sha256
+from bernstein.engine.continuity import checked_writer
 from bernstein.engine.desk import Desk
 from bernstein.engine.runs import Audience
 from bernstein.engine.terms import Terms
@@ -131,7 +132,7 @@ class Timetable(ChoreFollower):
         self.store.make_folders("runtime/schedules")
         with files.locked(self.store.make_outside("schedules"), write=True):
             # Opening the log brings what a killed writer left under a checkpoint.
-            desk = Desk(self.store.writer(), rules=terms.rules)
+            desk = Desk(checked_writer(self.store), rules=terms.rules)
             self.refresh()
             yield desk
 
