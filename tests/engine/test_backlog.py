@@ -136,6 +136,7 @@ def test_going_on_with_a_run_names_the_flags_that_it_ignores(project):
     assert "ignored" not in project("--max-agents=2", code=3).err
     said = project("--cli=mine", "--model=other", "--image=other", "--max-agents=3", "--budget=1", code=3).err
     assert "ignored, since the run has begun: --cli, --model, --image, --max-agents\n" in said
+    assert "began with another agent" in project("--cli=codex", code=2).err
 
 
 def test_no_ticket_is_added_outside_a_repository(project):

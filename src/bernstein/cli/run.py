@@ -120,6 +120,9 @@ def _resume_backlog(project: Project, overrides: Overrides, terms: Terms, given:
         raise UsageError(
             f"run {run_id} is unfinished, and began with other flags ({laxer}). Leave them out, or use --fresh."
         )
+    if given["cli"] and given["cli"].lower() not in ("auto", *earlier.spec.agents):
+        # Going on would send the code to another agent, and perhaps another provider, than the one that was asked for.
+        raise UsageError(f"run {run_id} is unfinished, and began with another agent. Leave out --cli, or use --fresh.")
     del earlier
     warn(f"going on with run {run_id}, under the settings that it began with. --fresh gives it up")
     if ignored := [f"--{name.replace('_', '-')}" for name in _ONLY_AT_THE_START if given[name]]:
