@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from bernstein.gateway.redaction import Redactor
 from bernstein.model.file_secrets import secrets_in
 from bernstein.repo.build_output import why_build_output
 from tests.support.project import gate, python, step
@@ -57,6 +58,11 @@ def test_checks_can_use_a_copied_secret_which_stays_out_of_the_log_and_cannot_la
     done = private.run(step("leak", "cat .env; cp .env copy"), step("fine", "echo north Why the last > fine"), code=1)
     assert done.statuses == {"leak": "failed", "fine": "done"}
     assert (evidence_with_password(private), PASSWORD in private.git("log", "--all", "-p") + done.text) == ([], False)
+
+
+def test_a_command_outside_a_run_masks_the_secrets_of_the_files_that_it_copied():
+    redactor, line = Redactor(), f"DB_PASSWORD={PASSWORD}".encode()
+    assert (redactor.copied_file(line), redactor.for_the_record(line)) == (line, b"DB_PASSWORD=[secret]")
 
 
 def test_a_tickets_untracked_context_file_has_its_secrets_masked(private):

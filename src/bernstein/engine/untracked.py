@@ -196,4 +196,4 @@ class UntrackedSecrets:
     def copied_file(self, data: bytes) -> bytes:
         """Return a file as a work tree gets it. Its own secrets stay, since checks need them, and may be new."""
         self._learn(data[:MAX_CONTEXT_BYTES])
-        return self._redactor.copied_file(data)
+        return self._redactor.with_keys_withheld(data)

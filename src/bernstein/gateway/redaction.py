@@ -8,9 +8,10 @@ from threading import Lock
 from bernstein.agents.launch import PROVIDER_VARIABLES, TOKEN_VARIABLES
 from bernstein.gateway.sinks.credentials import sink_secrets
 from bernstein.identity import bearers
+from bernstein.inputs.context import MAX_CONTEXT_BYTES
 from bernstein.inputs.indexes import index_secrets
 from bernstein.model.credentials import without_credentials
-from bernstein.model.file_secrets import masked, spellings
+from bernstein.model.file_secrets import masked, secrets_in, spellings
 
 SHORTEST = 12
 """A shorter key is a local server's filler, and may be any word."""
@@ -75,5 +76,10 @@ class Redactor:
         return self._without_ours(text.encode(errors="backslashreplace")).decode(errors="replace")
 
     def copied_file(self, data: bytes) -> bytes:
+        """Return an untracked file as a work tree gets it, and mask its secrets in any output from now on."""
+        self.add_file_secrets(secrets_in(data[:MAX_CONTEXT_BYTES]))
+        return self.with_keys_withheld(data)
+
+    def with_keys_withheld(self, data: bytes) -> bytes:
         """A `.env` may hold a provider's key that Bernstein's own environment does not."""
         return _ASSIGNED_KEY.sub(rb"\1withheld", self.without_own_keys(data).replace(b"[provider key]", b"withheld"))
