@@ -1,6 +1,5 @@
 """The effects of landing, in this process and on real repositories."""
 
-import asyncio
 import contextlib
 import hashlib
 import os
@@ -9,37 +8,22 @@ from functools import cache
 
 import pytest
 
-from bernstein.audit.writer import Receipt
 from bernstein.cli.main import bernstein
 from bernstein.errors import BernsteinError
 from bernstein.model import actions as act
-from bernstein.model.record import Record
-from bernstein.policy.cases import ordinary_facts
-from bernstein.policy.gate import Gate
-from bernstein.policy.rules import Rules
 from bernstein.repo import merges, refs
 from bernstein.repo.commits import Commit
 from bernstein.repo.extras import Extras
 from bernstein.repo.git import GitError
 from bernstein.repo.repository import Repository
+from bernstein.repo.user_config import UserConfig
 from bernstein.repo.workshop import Workshop
 from tests.support.once import LINES, folder
+from tests.support.permits import permit
 from tests.support.project import Project, gate, step
 from tests.support.refusals import refused
 
 MAIN, RUN = "refs/heads/main", "refs/heads/run"
-
-
-@cache
-def standard():
-    return Rules.shipped([])
-
-
-def permit(action, actor="scheduler"):
-    async def append(actor, events):
-        return Receipt((Record(0, "", "run", actor, events[0]),), b"")
-
-    return asyncio.run(Gate(standard(), "run", append).request(actor, action, ordinary_facts(standard(), action.kind)))
 
 
 @cache
@@ -96,7 +80,7 @@ def test_a_landing_moves_the_branch_only_from_its_old_tip_and_never_under_a_chec
 
 
 def promote(repo, at, ref=MAIN, expected="base"):
-    return refs.promote(permit(act.Promote(ref=ref, expected=at[expected], commit=at["work"])), repo)
+    return refs.promote(permit(act.Promote(ref=ref, expected=at[expected], commit=at["work"])), UserConfig.read(repo))
 
 
 def test_promotion_keeps_edits_and_waits_only_for_a_lock(repo, at, monkeypatch):

@@ -73,7 +73,7 @@ def test_an_agent_cannot_reach_the_users_repository_through_git(project):
     ran = project.base / "ran"
     before = project.git("rev-parse", "HEAD")
     for direction in ("clean", "smudge"):
-        project.git("config", f"filter.own.{direction}", f"touch {ran}; cat")
+        project.git("config", f"filter.own.{direction}", "tr a a")
     project.env["PATH"] = f"./bin:{project.root}/bin:{project.env['PATH']}"
     project.run(
         step(
@@ -81,13 +81,14 @@ def test_an_agent_cannot_reach_the_users_repository_through_git(project):
             f"git config core.fsmonitor 'touch {ran}'; git config filter.own.clean 'touch {ran}'",
             f"git init -q sub; git -C sub config core.fsmonitor 'touch {ran}'; touch sub/f",
             f"mkdir bin; printf '#!/bin/sh\\n: > {ran}\\n' > bin/git; chmod +x bin/git",
+            f"printf '#!/bin/sh\\n: > {ran}\\n' > bin/tr; chmod +x bin/tr",
             "echo '* filter=own' > .gitattributes; git branch -f main; git tag planted",
         )
     )
     project.run(step("b", "echo more >> README"))
     project.env["PATH"] = str(project.bin)
     assert (ran.exists(), project.git("rev-parse", "main~2"), project.git("tag")) == (False, before, "")
-    assert project.files() == {".gitattributes", "bin/git", "sub/f"}
+    assert project.files() == {".gitattributes", "bin/git", "bin/tr", "sub/f"}
 
 
 @pytest.mark.parametrize(

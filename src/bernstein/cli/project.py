@@ -70,8 +70,9 @@ def init(
 @click.command()
 @click.argument("file", required=False, type=click.Path(path_type=Path))
 @click.option("--revoke", is_flag=True, help="Take the pin away.")
+@click.option("--no-decrypt", is_flag=True, help="Keep showing agents filtered files as git stores them.")
 @options.as_json
-def trust(file: Path | None, revoke: bool, as_json: bool) -> None:
+def trust(file: Path | None, revoke: bool, no_decrypt: bool, as_json: bool) -> None:
     """Let FILE (default: bernstein.yaml) widen what runs may do, until it changes. Read it first.
 
     FILE may be a plan, which may then show agents untracked files, and run on a schedule after an agent's edit.
@@ -85,6 +86,8 @@ def trust(file: Path | None, revoke: bool, as_json: bool) -> None:
     widens = source.settings.wishes.described() + [f"prices, even below the list: {', '.join(prices)}"] * bool(prices)
     widens += [f"hooks.{hook.event}: {hook.script} runs on the host, as you" for hook in hooks.firing if hook.host]
     widens += [f"these files of hooks, as they are now: {', '.join(hooks.files)}"] * bool(hooks.files)
+    if filters := project.allow_decrypting(source, allowed=not (revoke or no_decrypt)):
+        widens.append(f"agents read and edit the files of these git filters decrypted: {', '.join(filters)}")
     settings = source.settings
     shown = {
         "context_files": settings.shared.context_files,

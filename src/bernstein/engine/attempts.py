@@ -28,6 +28,7 @@ from bernstein.model.hooks import BEFORE_AN_AGENT
 from bernstein.model.spec import Task
 from bernstein.policy.gate import Permit
 from bernstein.repo import folders, snapshots
+from bernstein.repo.filtered_files import FilteredFileError
 from bernstein.repo.git import GitError
 from bernstein.repo.workshop import WorkTree
 
@@ -132,7 +133,7 @@ async def collect(site: Site, permit: Permit[Collect]) -> None:
             changes, read = site.workshop.repo.diff(action.base, snapshot.commit), site.workshop.comparisons.digests
             files = file_records(changes, read, task.last, permit.seq, action.base, snapshot.commit, landed=False)
             conflicts = new_conflicts(site.workshop.repo, changes)
-        except (GitError, OSError) as error:
+        except (GitError, FilteredFileError, OSError) as error:
             # Judged from the disk, since git's message can hold any name that the agent chose.
             if min(shutil.disk_usage(path).free for path in (site.workshop.folder, site.workshop.repo.objects)) < 2**24:
                 raise

@@ -22,7 +22,10 @@ from bernstein.policy.gate import Permit
 from bernstein.repo import candidate_refs, candidates, evidence, folders, refs
 from bernstein.repo.commits import with_trailers
 from bernstein.repo.comparisons import Comparison
+from bernstein.repo.content_rules import Conflict
+from bernstein.repo.filter_changes import needing_approval
 from bernstein.repo.workshop import Built
+from bernstein.verify.approvals import listed_in
 
 
 def _message(site: Site, subject: str, trailers: dict[str, str], checkpoint: bytes) -> str:
@@ -43,8 +46,11 @@ async def merge(site: Site, permit: Permit[Merge | CatchUp]) -> None:
 
     def build() -> ev.Outcome:
         subject = f"Merge {state.start.branch.removeprefix('refs/heads/')}"
-        built = candidates.merge(site.workshop, permit, _message(site, subject, {}, permit.checkpoint))
-        if isinstance(built, candidates.Conflict):
+        message = _message(site, subject, {}, permit.checkpoint)
+        # Verifiers merge a signed change again, to see that what landed is what was signed.
+        is_signed = isinstance(action, Merge) and listed_in(site.rules.document) is not None
+        built = candidates.merge(site.workshop, permit, message, repeatable=is_signed)
+        if isinstance(built, Conflict):
             return ev.Conflicted(permit=permit.seq, paths=built.paths[:MAX_LISTED])
         name = f"merged/{action.task}" if isinstance(action, Merge) else "promotion"
         candidate_refs.keep(site.workshop.repo, state.run_id, name, built.commit)
@@ -55,6 +61,9 @@ async def merge(site: Site, permit: Permit[Merge | CatchUp]) -> None:
             task = state.tasks[action.task]
             by_agent = tuple(check for check in state.signals_of(task) if check not in task.spec.signals)
             findings = review(changes, task.spec, state.spec.gates + by_agent, old, new, state.spec.hooks)
+            if unfiltered := needing_approval(site.workshop.content, action.onto, built.commit, changes):
+                protected = tuple(dict.fromkeys((*unfiltered, *findings.check_files)))[:MAX_LISTED]
+                findings = findings.model_copy(update={"check_files": protected})
             impact = measure(changes, compared.lines, compared.binary, site.rules.patterns)
             if to_put_back := earlier_tests.files_to_put_back(state, site.rules, changes):
                 undone = site.workshop.undone(built.commit, action.onto, to_put_back)
@@ -76,7 +85,7 @@ async def merge(site: Site, permit: Permit[Merge | CatchUp]) -> None:
 async def foresee(site: Site, permit: Permit[Foresee]) -> None:
     def build() -> ev.Outcome:
         built = candidates.merge(site.workshop, permit, "Work that waits to land")
-        if isinstance(built, candidates.Conflict):
+        if isinstance(built, Conflict):
             return ev.Conflicted(permit=permit.seq, paths=built.paths[:MAX_LISTED])
         candidate_refs.keep(site.workshop.repo, site.state.run_id, f"foreseen/{permit.action.task}", built.commit)
         _compare(site, permit.action.onto, built)
@@ -191,7 +200,7 @@ def landed(site: Site, permit: int, action: Land, commit: str) -> list[ev.Event]
 
 async def promote(site: Site, permit: Permit[Promote]) -> None:
     outcome: ev.Outcome
-    match await asyncio.to_thread(refs.promote, permit, site.workshop.repo):
+    match await asyncio.to_thread(refs.promote, permit, site.workshop.content.config):
         case refs.Moved(head):
             outcome = ev.TargetMoved(permit=permit.seq, head=head)
         case refs.Unsafe(cause, why):

@@ -18,7 +18,7 @@ from bernstein.audit.bundle import MAX_BUNDLE_BYTES
 from bernstein.audit.store import Store
 from bernstein.audit.writer import Writer
 from bernstein.crypto.canonical import sha256
-from bernstein.engine import preflight, recovery
+from bernstein.engine import decrypting, preflight, recovery
 from bernstein.engine.choosing import uses_a_login, with_agents_chosen
 from bernstein.engine.desk import Desk
 from bernstein.engine.failures import remedy_for
@@ -63,6 +63,7 @@ from bernstein.repo import evidence, folders, refs
 from bernstein.repo.extras import Extras
 from bernstein.repo.repository import Repository
 from bernstein.repo.sandbox_history import Start
+from bernstein.repo.user_config import UserConfig
 from bernstein.repo.workshop import Workshop
 from bernstein.sandbox.backends import backend_named
 from bernstein.sandbox.limits import make_room
@@ -123,6 +124,8 @@ def _means(ground: Ground, spec: RunSpec, terms: Terms, budget: int | None, audi
         trifecta_exception=terms.trifecta_exception,
         attended=audience.attended,
     )
+    if decrypted := decrypting.private_data(ground.repo.root, terms.trusted):
+        conditions = conditions.model_copy(update={"private": conditions.private + decrypted})
     for warning in _warnings(ground, spec, conditions, payers):
         audience.warn(warning)
     if (room := make_room(spec.max_agents)) < spec.max_agents:
@@ -142,7 +145,7 @@ def foreseen_private(root: Path, job: Job, terms: Terms) -> tuple[str, ...]:
         found += ["untracked files"] * bool(shown_untracked(extras, tracked, spec))
         path = search_path(root, extras.sources) if native else ""
         found += ["login"] * uses_a_login(spec, partial(shutil.which, path=path), job.choices, terms.guards)
-    return tuple(found)
+    return (*found, *decrypting.private_data(root, terms.trusted))
 
 
 def _warnings(ground: Ground, spec: RunSpec, conditions: Conditions, payers: Payers) -> list[str]:
@@ -186,9 +189,18 @@ def _site(
     untracked = UntrackedSecrets(ground.repo, ground.commit, redactor)
     untracked.learn_shown(state.spec, ground.extras, ground.tracked)
     workshop = Workshop(ground.repo, folder, ground.extras, untracked.copied_file, start)
+    if decrypting.PRIVATE_DATA in means.conditions.private:
+        workshop.content.on_decrypted = redactor.clear_text.learn
     if isinstance(ground.sandbox, Remote):
         ground.sandbox.run_id = state.run_id
     return Site(journal, rules, writer, workshop, ground.sandbox, gateway, audience.confirm, audience.warn)
+
+
+def _look_at_checkout(repo: Repository, base: str, spec: RunSpec) -> bool:
+    """Refuse what the user's filters forbid, and return whether the checkout has uncommitted edits."""
+    config = UserConfig.read(repo)
+    decrypting.refuse_concealed_context(config, base, spec)
+    return config.has_edits()
 
 
 async def get_ready(repo: Repository, job: Job, terms: Terms, audience: Audience) -> tuple[RunSpec, str, Means]:
@@ -202,7 +214,7 @@ async def get_ready(repo: Repository, job: Job, terms: Terms, audience: Audience
             "a branch named bernstein is in the way of the run branches. Rename it: git branch -m bernstein NEW"
         )
     survey = preflight.survey(repo, base, job.spec, terms.backend, terms.mounts, terms.image)
-    edited, ground = await asyncio.gather(asyncio.to_thread(repo.has_edits), survey)
+    edited, ground = await asyncio.gather(asyncio.to_thread(_look_at_checkout, repo, base, job.spec), survey)
     if edited and not job.base:
         audience.warn("your uncommitted edits stay as they are; agents start from the last commit")
     checks = [*job.spec.gates, *(signal for task in job.spec.tasks for signal in task.signals)]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from threading import Lock
 
 from bernstein.agents.launch import PROVIDER_VARIABLES, TOKEN_VARIABLES
+from bernstein.gateway.clear_text import ClearText
 from bernstein.gateway.sinks.credentials import sink_secrets
 from bernstein.identity import bearers
 from bernstein.inputs.context import MAX_CONTEXT_BYTES
@@ -46,6 +47,7 @@ class Redactor:
         self.file_secrets: list[bytes] = []
         """Those of the user's untracked files, longest first."""
         self._adding = Lock()
+        self.clear_text = ClearText()
         names = (*KEY_VARIABLES, *_SERVICE_VARIABLES, *bearers.VARIABLES.values())
         self.add(*(os.environ.get(name, "").strip() for name in names), *index_secrets(), *sink_secrets())
 
@@ -67,7 +69,7 @@ class Redactor:
 
     def for_the_record(self, data: bytes) -> bytes:
         """Call it off the loop: the scanner takes seconds to load, when it is first needed."""
-        return without_credentials(self._without_ours(data))
+        return without_credentials(self.clear_text.masked(self._without_ours(data)))
 
     def _without_ours(self, data: bytes) -> bytes:
         return _SESSION_TOKEN.sub(b"[session token]", self.without_keys(data))

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from itertools import takewhile
 
+from bernstein.repo.attributes import is_attributes_file
 from bernstein.repo.git import Git
 from bernstein.repo.repository import DIFF, Change, Repository, read_changes
 from bernstein.values import frozen
@@ -23,6 +24,8 @@ class Comparisons:
         """`git` works away from the checkout, whose attributes could have any file taken for binary."""
         self._repo, self._git = repo, git
         self._digests: dict[str, str] = {}
+        self.saw_attributes = False
+        """Whether any comparison so far found a change to a `.gitattributes` file."""
         self.between = lru_cache(32)(self._compare)
 
     def _compare(self, old: str, new: str) -> Comparison:
@@ -32,7 +35,10 @@ class Comparisons:
         split = 2 * len(list(takewhile(lambda info: info.startswith(b":"), fields[::2])))
         counts = [row.split(b"\t", 2)[:2] for row in fields[split:]]
         lines = sum(int(number) for row in counts for number in row if number != b"-")
-        return Comparison(read_changes(fields[:split]), lines, counts.count([b"-", b"-"]))
+        changes = read_changes(fields[:split])
+        if any(is_attributes_file(change.path) for change in changes):
+            self.saw_attributes = True
+        return Comparison(changes, lines, counts.count([b"-", b"-"]))
 
     def digests(self, oids: Iterable[str]) -> dict[str, str]:
         wanted = set(oids)

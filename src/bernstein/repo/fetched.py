@@ -38,4 +38,4 @@ def fetch_range(
         raise GitError("fetch", f"it is over the limit of {MAX_BYTES // 2**20:,} MiB. Run `lineage gate` in your CI.")
     if code:
         raise GitError("fetch", said)
-    return Repository(folder, folder, "sha1", git)
+    return Repository(folder, folder, folder, "sha1", git)

@@ -7,8 +7,10 @@ from bernstein.model.actions import Land, Promote, ResumeRun, StartRun
 from bernstein.model.chores import Clean
 from bernstein.model.events import Refusal
 from bernstein.policy.gate import Permit
-from bernstein.repo.git import GitError, identity
+from bernstein.repo.checkout_update import CheckoutUpdate, InTheWayError, LockedError
+from bernstein.repo.git import identity
 from bernstein.repo.repository import Repository
+from bernstein.repo.user_config import UserConfig
 from bernstein.repo.workshop import Workshop
 from bernstein.values import frozen
 
@@ -57,41 +59,42 @@ def drop_branch(permit: Permit[Clean], repo: Repository, ref: str, commit: str) 
     repo.git.raw("update-ref", "--no-deref", "-d", ref, commit)
 
 
-def promote(permit: Permit[Promote], repo: Repository) -> Moved | Unsafe | None:
-    """Fast-forward the user's branch, keeping their uncommitted edits. None means that it now holds the work."""
-    action = permit.redeem()
-    current = repo.current_ref()
+def promote(permit: Permit[Promote], config: UserConfig) -> Moved | Unsafe | None:
+    """Fast-forward the user's branch, keeping their uncommitted edits. None means that it now holds the work.
+
+    A failure of the machine is raised, so that the run pauses and `resume` tries again.
+    """
+    action, update = permit.redeem(), CheckoutUpdate(config)
+    with update.exclusively():
+        # An editor that runs `git status` holds the index's lock for a moment.
+        for pause in (0, 0.2, 0.5, 1):
+            time.sleep(pause)
+            try:
+                return _advance(config.repo, action, update)
+            except InTheWayError as error:
+                refusal = error
+            if not isinstance(refusal, LockedError):
+                break
+    return Unsafe("checkout", str(refusal))
+
+
+def _advance(repo: Repository, action: Promote, update: CheckoutUpdate) -> Moved | Unsafe | None:
+    current, head = repo.current_ref(), repo.resolve(action.ref)
     if action.ref == "HEAD" and current != "HEAD":
         return Unsafe("checkout", "The run began on a detached HEAD, and a branch is checked out now.")
-    refusal = ""
-    for pause in (0, 0.2, 0.5, 1, None):
-        head = repo.resolve(action.ref)
-        if head and head != action.expected and repo.is_ancestor(action.commit, head):
+    if head != action.expected:
+        if head and repo.is_ancestor(action.commit, head):
             return None
-        if head is None or not repo.is_ancestor(action.expected, head):
-            # Merging would bring back the commits that the user dropped.
-            return Unsafe("rewritten", "The branch was rewritten or deleted while the run was going.")
-        if head != action.expected:
+        if head and repo.is_ancestor(action.expected, head):
             return Moved(head)
-        # An editor that runs `git status` holds the index's lock for a moment.
-        if pause is None or (refusal and ".lock" not in refusal):
-            break
-        time.sleep(pause)
-        try:
-            _advance(repo, action, checked_out=current == action.ref)
-        except GitError as error:
-            refusal = error.stderr
-    return Unsafe("checkout", refusal)
-
-
-def _advance(repo: Repository, action: Promote, *, checked_out: bool) -> None:
-    if checked_out:
-        own_options = f"branch.{action.ref.removeprefix('refs/heads/')}.mergeOptions="
-        careful = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-verify-signatures", "--quiet")
-        repo.in_checkout().raw("-c", own_options, "merge", *careful, action.commit)
-        return
+        # Merging would bring back the commits that the user dropped.
+        return Unsafe("rewritten", "The branch was rewritten or deleted while the run was going.")
+    if current == action.ref:
+        update.fast_forward(action)
+        return None
     checkouts = repo.git.text("worktree", "list", "--porcelain").split("\n")
     # A detached checkout may be rebasing that very branch.
     if f"branch {action.ref}" in checkouts or "detached" in checkouts:
-        raise GitError("worktree", "The branch may be in use in another checkout, or by a rebase.")
-    _swap(repo, action.ref, action.expected, action.commit)
+        return Unsafe("checkout", "The branch may be in use in another checkout, or by a rebase.")
+    update.move_branch_alone(action)
+    return None

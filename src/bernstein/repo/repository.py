@@ -63,6 +63,7 @@ def find_root(start: Path) -> Path:
 @frozen
 class Repository:
     root: Path
+    git_dir: Path
     common_dir: Path
     object_format: str
     git: Git
@@ -76,15 +77,15 @@ class Repository:
                 f"git {found[0] if found else '(unknown)'} is too old; 2.38 or later is needed. Upgrade it. "
                 "On Ubuntu 22.04: sudo add-apt-repository ppa:git-core/ppa && sudo apt-get install git"
             )
-        asked = ("--path-format=absolute", "--show-toplevel", "--git-common-dir", "--show-object-format")
+        asked = ("--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
         try:
-            root, common_dir, object_format = git.text("rev-parse", *asked).split("\n")
+            root, git_dir, common_dir, object_format = git.text("rev-parse", *asked).split("\n")
         except GitError as error:
             if "not a git repository" in error.stderr:
                 remedy = 'Run: git init && git add -A && git commit -m "First commit"'
                 raise UsageError(f"{start} is not in a git repository. {remedy}") from error
             raise UsageError(f"git cannot use {start}: {error.stderr}") from error
-        return cls(Path(root), Path(common_dir), object_format, Git(Path(root), git.env))
+        return cls(Path(root), Path(git_dir), Path(common_dir), object_format, Git(Path(root), git.env))
 
     @property
     def objects(self) -> Path:
@@ -209,31 +210,12 @@ class Repository:
             len(data) > limit
         )
 
-    def in_checkout(self) -> Git:
-        """For commands that touch the user's files. Their filters are off, since one can run what an agent wrote."""
-        configured = self.git.answer("config", "-z", "--name-only", "--get-regexp", r"^filter\..+\.") or ""
-        drivers = {name.rpartition(".")[0] for name in configured.split("\0") if name}
-        blank = {"clean": "", "smudge": "", "process": "", "required": "false"}
-        return self.git.with_config(
-            {f"{name}.{key}": value for name in sorted(drivers) for key, value in blank.items()}
-        )
-
-    def has_edits(self) -> bool:
-        return bool(self.in_checkout().raw("status", "--porcelain", "-z", "--untracked-files=no"))
-
     def indexed(self) -> set[str]:
         return {_named(name) for name in self.git.raw("ls-files", "-z").split(b"\0") if name}
 
     def untracked_folders(self) -> list[str]:
         names = self.git.raw("ls-files", "-z", "--others", "--directory").split(b"\0")
         return [os.fsdecode(name[:-1]) for name in names if name.endswith(b"/")]
-
-    def ignore_rules(self) -> bytes:
-        """What the user ignores besides the `.gitignore` files."""
-        config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-        personal = self.git.answer("config", "--path", "core.excludesFile") or config_home / "git/ignore"
-        sources = (self.root / personal, self.common_dir / "info/exclude")
-        return b"".join(source.read_bytes() + b"\n" for source in sources if os.path.isfile(source))
 
     def refuse_incomplete(self, entries: dict[str, Entry]) -> None:
         """A work tree would lack this content, and agents would be paid to work on half a project."""

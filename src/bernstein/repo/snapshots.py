@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from bernstein.model.actions import Collect
 from bernstein.model.text import escape_path
 from bernstein.policy.gate import Permit
-from bernstein.repo import folders
+from bernstein.repo import filtered_files, folders
 from bernstein.repo.aside import put_back
 from bernstein.repo.extras import withdraw
 from bernstein.repo.git import Git, GitError
@@ -33,7 +34,7 @@ def snapshot(
     tree: WorkTree,
     message: str,
     author: str,
-    scrub: Callable[[str, Path], list[str]],
+    scrub: filtered_files.Scrub,
     litter: Sequence[str],
 ) -> Snapshot:
     """Commit the files, whatever the agent did with git, and keep that commit under a ref.
@@ -45,8 +46,10 @@ def snapshot(
     # Here, and not when the agent exits, since an engine that died never saw that.
     put_back(tree.files, tree.aside)
     workshop.extras.withdraw(tree.files)
-    tree.index.with_suffix(".lock").unlink(missing_ok=True)
-    git = workshop.git_in(tree)
+    # In a copy, so that a snapshot which is taken again after a crash still knows what the agent was given.
+    index = Path(shutil.copy2(tree.index, tree.folder / "snapshot-index"))
+    index.with_suffix(".lock").unlink(missing_ok=True)
+    git = workshop.content.storing(tree.files, index)
     if litter:
         made = git.raw("--literal-pathspecs", "ls-files", "-z", "--others", "--", *litter).split(b"\0")
         withdraw(tree.files, map(os.fsdecode, filter(None, made)))
@@ -54,8 +57,11 @@ def snapshot(
     changed = _changed_files(git, tree)
     if sum(path.lstat().st_size for path in changed.values()) > MAX_CHANGE_BYTES:
         raise GitError("add", f"the new and changed files hold more than the limit of {MAX_CHANGE_BYTES // 2**20} MiB")
-    found = [place for name, path in changed.items() for place in scrub(name, path)]
-    git.raw("add", "--all")
+    if filtered_files.may_be_converted(workshop.content, tree, changed):
+        adding, found = filtered_files.prepare(workshop.content, git, tree, changed, scrub)
+    else:
+        adding, found = git, [place for name, path in changed.items() for place in scrub(name, path)]
+    adding.raw("add", "--all")
     commit = workshop.commit(git.text("write-tree"), [action.base], message, author)
     workshop.repo.git.raw("update-ref", "--no-deref", action.ref, commit)
     left = git.raw(

@@ -1,7 +1,7 @@
 """Where work trees are made and snapshots and candidates are built.
 
-It is a git directory of our own with no configuration, which stores objects in the user's repository. So whatever
-`.gitattributes` an agent writes, there is no filter or merge driver for it to name.
+It is a git directory of our own with no configuration, which stores objects in the user's repository. Only `content`
+gives it the user's filters and merge drivers, for the steps that need them.
 """
 
 import os
@@ -12,13 +12,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from bernstein.model.text import unescape_path
-from bernstein.repo import folders
+from bernstein.repo import attributes, folders
 from bernstein.repo.aside import set_aside
 from bernstein.repo.comparisons import Comparisons
+from bernstein.repo.content_rules import ContentRules
 from bernstein.repo.extras import Extras, make_places
 from bernstein.repo.git import Git, bare_env, identity
 from bernstein.repo.repository import Change, Repository
 from bernstein.repo.sandbox_history import OWN_BRANCH, SandboxHistory, Start
+from bernstein.repo.user_config import UserConfig
 from bernstein.values import frozen
 
 _CONFIG = "[merge]\n\tdirectoryRenames = false\n[checkout]\n\tworkers = 0\n\tthresholdForParallelism = 2000\n"
@@ -66,11 +68,13 @@ class Workshop:
     ) -> None:
         """`clean` takes the providers' keys out of each untracked file that is copied into a work tree."""
         self.repo, self.folder, self.extras, self._clean = repo, folder, extras, clean
+        config = UserConfig.read(repo)
         private = "".join(f"/{_literal(name)}\n" for name in (*extras.shared_dirs, *extras.copy_files))
-        self._ignored = b"__pycache__/\n" + repo.ignore_rules() + os.fsencode(private)
+        self._ignored = b"__pycache__/\n" + config.ignore_rules() + os.fsencode(private)
         self._write_git_dir(folder / "git", _CONFIG)
         places = {"GIT_DIR": str(folder / "git"), "GIT_OBJECT_DIRECTORY": str(repo.objects)}
         self.git = Git(folder, bare_env() | places)
+        self.content = ContentRules(config, self.git)
         self.comparisons = Comparisons(repo, self.git)
         self._history = SandboxHistory(repo, self.git, folder / "history", start)
 
@@ -93,7 +97,7 @@ class Workshop:
         return WorkTree(self.folder / "trees" / name)
 
     def git_in(self, tree: WorkTree) -> Git:
-        return Git(tree.files, {**self.git.env, "GIT_WORK_TREE": str(tree.files), "GIT_INDEX_FILE": str(tree.index)})
+        return self.content.git_in(tree.files, tree.index)
 
     def check_out(
         self,
@@ -117,8 +121,8 @@ class Workshop:
         """
         folders.remove(tree.folder)
         tree.files.mkdir(parents=True)
-        content = self.git.text("merge-tree", "--write-tree", *carried) if carried else commit
-        self.git_in(tree).raw("read-tree", "--reset", "-u", content)
+        content = self.content.merged_tree(*carried) if carried else commit
+        decrypted = self.content.fill(tree.files, tree.index, content)
         own = tree.files / ".git"
         self._write_git_dir(own, f"[user]\n\tname = {author}\n\temail = {identity(author)['GIT_AUTHOR_EMAIL']}\n")
         head = self.git.text("rev-parse", f"{commit}^") if staged else commit
@@ -128,6 +132,10 @@ class Workshop:
             (own / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
         # Its time goes with it: git trusts a file's size and time only if the index is younger.
         shutil.copy2(tree.index, own / "index")
+        if decrypted:
+            # The sandbox's git has no filter, and would take each of them for edited.
+            git = self.git_in(tree).with_env({"GIT_INDEX_FILE": str(own / "index")})
+            git.raw("update-index", "-z", "--assume-unchanged", "--stdin", stdin=attributes.listed(decrypted))
         with (own / "info/exclude").open("ab") as ignored:
             ignored.writelines(os.fsencode(f"/{_literal(name)}\n") for name in installed)
         if copies:

@@ -241,7 +241,14 @@ class Summary:
                 f"{landed} stayed on the branch {branch}. The red check may hide new failures, so it is not verified."
             )
             return [*found, f"{stayed} Mend the check and run again, or read the work: git diff {target}...{branch}"]
-        return [*found, f"{landed} stayed on the branch {branch}. To take the work: git merge {branch}"]
+        return [*found, f"{landed} stayed on the branch {branch}. To take the work: {self._merge_command(branch)}"]
+
+    def _merge_command(self, branch: str) -> str:
+        """`git merge` overwrites ignored files, and heeds --no-overwrite-ignore only when it fast-forwards."""
+        promotion = self.state.promotion
+        if promotion.head is None and promotion.refusal != "rewritten":
+            return f"git merge --ff-only --no-overwrite-ignore {branch}"
+        return f"git checkout -q --detach --no-overwrite-ignore {branch} && git checkout -q - && git merge {branch}"
 
     def _refusal(self) -> str:
         failure = self.state.promotion.failure

@@ -10,7 +10,7 @@ from bernstein.agents.catalog import built_in
 from bernstein.audit.store import Store
 from bernstein.context.plans import Bounds, Offer, find_offer
 from bernstein.crypto.canonical import sha256
-from bernstein.engine import runs
+from bernstein.engine import decrypting, runs
 from bernstein.engine.advice import save_plan
 from bernstein.engine.contacts import Contacts
 from bernstein.engine.continuity import checked_writer, give_up_lost_logs, require_whole_log
@@ -43,6 +43,7 @@ from bernstein.model.conditions import Conditions
 from bernstein.model.sources import PlanSource
 from bernstein.model.spec import Check
 from bernstein.repo.repository import Repository, find_root
+from bernstein.repo.user_config import UserConfig
 from bernstein.reports.summary import Summary
 from bernstein.sandbox.backends import backend_named
 from bernstein.service.schedules.edits import refuse_unvetted
@@ -145,6 +146,19 @@ class Project:
         pin = Trust(path=plan_pin(path), sha256=None if revoke else sha256(text.encode()))
         asyncio.run(change_standing(Desk(self.store.writer()), repo.root, pin))
         return sha256(text.encode()), named
+
+    def allow_decrypting(self, source: SettingsFile, *, allowed: bool) -> list[str]:
+        """Let runs with these settings show agents filtered files as the checkout does, or stop that.
+
+        Return the filters that this opens.
+        """
+        repo = self._ready_to_write()
+        filters = decrypting.filters_in_use(UserConfig.read(repo)) if allowed else []
+        digest = source.sha256 if filters else None
+        if digest != standing_of(repo.root).trusted.get(decrypting.PIN):
+            pin = Trust(path=decrypting.PIN, sha256=digest)
+            asyncio.run(change_standing(Desk(self.store.writer()), repo.root, pin))
+        return filters
 
     def read(
         self, work: Path | str | WorkflowRun | None, overrides: Overrides, terms: Terms, *, preview: bool = False

@@ -10,7 +10,7 @@ from bernstein.model.actions import Land
 from bernstein.model.events import FileChanged
 from bernstein.repo import commits
 from bernstein.repo.commits import Commit
-from bernstein.repo.merges import merged_tree
+from bernstein.repo.merges import is_merge_of
 from bernstein.repo.repository import Change, Repository
 
 Version = tuple[str, str | None, str | None]
@@ -57,7 +57,7 @@ def check_delivery(repo: Repository, history: History, delivery: Delivery) -> bo
         raise EvidenceError(f"the record of {file.path} does not match commit {commit} and the attempt that made it")
     attempt = history.attempt(delivery)
     signed = attempt.collected.commit if delivery.landed and attempt.signatures and attempt.collected else None
-    if signed and repo.commit(signed) and merged_tree(repo, delivery.base, signed, folders_move=False) != tree:
+    if signed and repo.commit(signed) and not is_merge_of(repo, tree, delivery.base, signed, folders_move=False):
         raise EvidenceError(f"commit {commit} is not what merging the signed commit {signed} gives")
     return True
 

@@ -25,6 +25,7 @@ from bernstein.model.events import FileChanged
 from bernstein.model.sources import Source
 from bernstein.model.text import short_ref, unescape_path
 from bernstein.repo import commits
+from bernstein.repo.converted_files import only_converted
 from bernstein.repo.evidence import FETCH
 from bernstein.repo.git import GitError
 from bernstein.repo.merges import is_clean_merge
@@ -201,12 +202,15 @@ def _changed_since(
     repo: Repository, final: dict[str, FileChanged], commit: str | None, *, on_disk: bool
 ) -> tuple[str, ...]:
     committed = versions_at(repo, commit, final) if commit and final else set()
-    return tuple(
-        path
-        for path, file in sorted(final.items())
-        if version(file) not in committed
-        or (on_disk and file.sha256 not in _disk_digests(repo.root / os.fsdecode(unescape_path(path))))
-    )
+    changed = {path for path, file in final.items() if version(file) not in committed}
+    if on_disk:
+        unlike = [
+            path
+            for path, file in final.items()
+            if path not in changed and file.sha256 not in _disk_digests(repo.root / os.fsdecode(unescape_path(path)))
+        ]
+        changed |= set(unlike) - only_converted(repo, commit, unlike) if commit and unlike else set()
+    return tuple(sorted(changed))
 
 
 def _disk_digests(path: Path) -> set[str | None]:

@@ -1,0 +1,22 @@
+"""Permits from the real policy gate, for effects that a test calls in its own process."""
+
+import asyncio
+from functools import cache
+
+from bernstein.audit.writer import Receipt
+from bernstein.model.record import Record
+from bernstein.policy.cases import ordinary_facts
+from bernstein.policy.gate import Gate
+from bernstein.policy.rules import Rules
+
+
+@cache
+def standard():
+    return Rules.shipped([])
+
+
+def permit(action, actor="scheduler"):
+    async def append(actor, events):
+        return Receipt((Record(0, "", "run", actor, events[0]),), b"")
+
+    return asyncio.run(Gate(standard(), "run", append).request(actor, action, ordinary_facts(standard(), action.kind)))
