@@ -114,13 +114,14 @@ def test_under_airgap_an_endpoint_that_was_not_named_stops_the_run_and_the_denia
 def test_init_turns_on_the_checks_that_it_finds_except_a_red_lint(project):
     project.program("ruff", "#!/bin/sh\nexit 1\n")
     project.program("mypy", "#!/bin/sh\nexit 0\n")
-    project.commit({"pyproject.toml": "[tool.ruff]\n[tool.mypy]\n", "test_a.py": "import unittest\n"})
+    red_test = "import unittest\nclass T(unittest.TestCase):\n def test_it(self): self.fail()\n"
+    project.commit({"pyproject.toml": "[tool.ruff]\n[tool.mypy]\n", "test_a.py": red_test})
     assert project.json("init")["gates"] == {"type_check": "mypy .", "tests": "python3 -m unittest -q"}
     assert "# Left out: it fails on the last commit.\n  # lint: true" in project.read("bernstein.yaml")
     project.plan(step("a", ""))
     done = project("run", "plan.yaml", "--dry-run", code=0)
     assert (done.err, "type_check: `mypy .`" in done.out) == ("", True)
-    assert project.json("audit", "verify")["records"] == 5
+    assert project.json("audit", "verify")["records"] == 7
 
 
 def test_keys_can_live_in_a_folder_of_the_operators_choice(project):

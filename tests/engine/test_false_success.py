@@ -51,6 +51,10 @@ def test_two_tasks_that_fail_together_do_not_both_land_as_they_are(project):
 )
 @pytest.mark.parametrize("where", ["gate", "signal"])
 def test_a_check_that_cannot_run_verifies_nothing(project, command, cause, where):
+    if where == "gate" and "no tests" not in cause:
+        project.configure(quality_gates=gate(command))
+        assert "cannot start in the sandbox" in project.run(step("a", "touch a"), code=2).err
+        command = f"[ ! -e a ] || {command}"
     project.configure(quality_gates=gate(command) if where == "gate" else {})
     signals = [{"type": "test_passes", "value": command}] * (where == "signal")
     done = project.run(step("a", "touch a", completion_signals=signals), code=1)
@@ -177,6 +181,7 @@ def test_a_file_that_git_cannot_read_is_not_taken_for_absent(project):
 
 def test_edited_tests_unowned_files_and_unchecked_work_are_flagged(project):
     project.commit({"test_app.py": UNIT_TEST})
+    project.configure(quality_gates={"enabled": False})
     done = project.run(step("a", "echo > test_app.py; touch a conftest.py", files=["a"]))
     flags = "\n".join(done.tasks["a"]["flags"])
     assert all(text in flags for text in ("unchecked", "does not own: conftest.py, test_app.py"))

@@ -149,7 +149,8 @@ def read(kind, content):
     spec = job.spec.model_dump(exclude={"files_read": True, "plan": True, "tasks": {"__all__": {"ticket"}}})
     settings = job.source.settings
     # `workflow show` prints the version, a real run refuses another repository, and `--skip-gate` asks the last.
-    others = (flow and flow.version, job.other_repository is not None, settings.may_skip_gates)
+    # The checks to detect are looked for after the reading.
+    others = (flow and flow.version, job.other_repository is not None, settings.may_skip_gates, settings.gates.detect)
     return Outcome((spec, settings.wishes, settings.guards, settings.autofix, others), "\n".join(job.warnings))
 
 

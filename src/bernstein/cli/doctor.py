@@ -22,7 +22,7 @@ from bernstein.service.doctor import examine
 def doctor(
     profile: tuple[str, ...], allow_network: tuple[str, ...], sandbox: str | None, image: str | None, as_json: bool
 ) -> None:
-    """Check that a run could start here, by starting a sandbox and asking each model endpoint for its models.
+    """Check that a run could start here, by running the checks in a sandbox and asking each model endpoint.
 
     Give these flags as you would to `run`. It exits 2 if something must be mended.
     """

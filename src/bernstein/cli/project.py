@@ -30,13 +30,15 @@ def init(
 ) -> None:
     """Make keys, the state folder .sdd/ and, if there is none, a bernstein.yaml with the project's checks.
 
+    It runs each check in the sandbox, and says what is wrong.
+
     --sandbox, --image and --allow-index are remembered for this repository, outside it. With no --allow-index, the
     indexes are those that your own pip and npm configuration names.
     """
     os.chdir(folder)
     done = Project(Path.cwd()).init(new_log=new_log, sandbox=sandbox, image=image, allow_index=allow_index)
     indexes = [rule for rule in done.standing.allow_index if rule != "none"]
-    gates = {check.name: check.target for check in done.checks if check.name not in done.left_out}
+    gates = {report.check.name: report.check.target for report in done.checks if report.usable}
     if as_json:
         places = {"state_dir": done.state_dir, "key_dir": done.key_dir, "settings": done.settings}
         fields = {name: str(path) for name, path in places.items()}
@@ -52,10 +54,12 @@ def init(
     show(f"Evidence: {done.state_dir} (git ignores it)")
     show(f"Keys:     {done.key_dir} (back them up; give reviewers the output of `bernstein keys export`)")
     show(f"Settings: {done.settings} ({'new' if done.created else 'kept as it is'})")
-    for check in done.checks:
-        reason = done.left_out.get(check.name)
-        show(f"  {check.name}: {check.target}" + (f" (left out: {reason})" if reason else ""))
-    if done.created and not gates:
+    for report in done.checks:
+        show(f"  {report.check.name}: {report.check.target}")
+        show(f"    {report.status}: {report.detail}. {report.remedy}".rstrip())
+    if done.not_tried:
+        show(f"  No check was tried: {done.not_tried}")
+    elif not done.checks:
         show("  No check is on. Name one under quality_gates, or work will land unchecked.")
     show(f"Indexes:  {', '.join(indexes) or 'none, so no task can install a dependency; --allow-index HOST adds one'}")
     if done.standing.sandbox == "worktree":

@@ -78,7 +78,8 @@ async def prepare(site: Site, permit: Permit[Route]) -> None:
     with site.brake.attached() as stop:
         try:
             # Before the card is issued, so that installing uses up none of its time.
-            await supply(site, Order(permit.seq, action.task, action.attempt, action.base, stop))
+            got = await supply(site, Order(permit.seq, action.task, action.attempt, action.base, stop))
+            await site.await_checks(got.folders)
         except StoppedError:
             return await site.journal.record(Voided(permit=permit.seq))
 

@@ -1,61 +1,66 @@
-"""Tries the checks that `init` found, so that it turns on no lint or type check that is already red."""
+"""Runs a project's checks for `init` and `doctor`, and says what each result means for a run."""
 
-import asyncio
-import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Literal
 
-from bernstein.audit.store import Store
-from bernstein.audit.writer import Writer
-from bernstein.engine import preflight
-from bernstein.engine.desk import Desk
-from bernstein.engine.janitor import Janitor
-from bernstein.engine.standing import Standing
-from bernstein.errors import UsageError
-from bernstein.gateway.redaction import Redactor
-from bernstein.model.actions import RunCheck
-from bernstein.model.events import Checked
-from bernstein.model.spec import Check, RunSpec
-from bernstein.model.text import one_line
-from bernstein.repo import folders
-from bernstein.repo.repository import Repository
-from bernstein.repo.workshop import Workshop
+from bernstein.engine.check_trials import Request, Trial, Trials
+from bernstein.engine.starting_checks import set_up_may_supply
+from bernstein.model.spec import Check
+from bernstein.model.text import output_end
+from bernstein.values import frozen
 
-_REASONS = {
-    "failed": "it fails on the last commit",
-    "missing": "its program was not found",
-    "timeout": "it took too long",
-}
+LIMIT_S = 60
+"""How long each check is given here. One that is still running then has at least started."""
 
 
-async def reasons_to_leave_out(
-    repo: Repository, writer: Writer, checks: Sequence[Check], standing: Standing
-) -> dict[str, str]:
-    """They are the repository's code, so they pass the gate and run confined, though outside any run."""
-    spec = RunSpec(name="init", tasks=())
-    try:
-        head = repo.head()
-        backend = standing.sandbox if standing.sandbox and standing.sandbox != "worktree" else "bubblewrap"
-        ground = await preflight.survey(repo, head, spec, backend, (), standing.image)
-    except UsageError as error:
-        return {check.name: f"it could not be tried: {one_line(str(error), 100)}" for check in checks}
+@frozen
+class CheckReport:
+    check: Check
+    status: Literal["ok", "warning", "problem"]
+    """With a problem, no run begins."""
+    detail: str
+    """A clause such as "it passes"."""
+    remedy: str = ""
+    usable: bool = True
+    """Whether the settings can require it without keeping ordinary work from landing."""
 
-    desk, redactor, reasons = Desk(writer), Redactor(), {}
-    workshop = Workshop(
-        repo,
-        Store(repo.root).make_outside("trials") / f"init-{secrets.token_hex(4)}",
-        ground.extras,
-        redactor.copied_file,
-    )
-    janitor = Janitor(workshop, ground.sandbox, writer.blobs, redactor, spec.check_timeout_s)
-    try:
-        for check in checks:
-            action = RunCheck(purpose="base", name=check.name, commit=head)
-            permit = await desk.permit(action, {"check": check.name, "confined": ground.sandbox.confinement.complete})
-            result = await janitor.run(permit, check, {}, asyncio.Event())
-            assert isinstance(result, Checked)
-            await desk.record(result)
-            if result.status != "passed":
-                reasons[check.name] = _REASONS.get(result.status, "it could not be run")
-    finally:
-        folders.discard(workshop.folder)
-    return reasons
+
+async def report_on(
+    trials: Trials, checks: Sequence[Check], named: Collection[Check], timeout_s: int, setup_command: str
+) -> list[CheckReport]:
+    tried = await trials.run([Request(check, min(LIMIT_S, timeout_s)) for check in checks])
+    a_suite_starts = any(trial.check.kind == "tests" and not trial.failure for trial in tried)
+    reports = []
+    for trial in tried:
+        check, failure = trial.check, trial.failure
+        if failure is None:
+            reports.append(_of_started(trial, timeout_s, required=check in named))
+            continue
+        blocks = check in named or (check.kind == "tests" and not a_suite_starts)
+        if set_up_may_supply(setup_command, failure):
+            blocks, remedy = False, "A run tries it again after the set-up step, before it starts any agent."
+        elif blocks:
+            remedy = f"{failure.remedy} Until then a run begins only with --skip-gate {check.name}."
+        else:
+            remedy = f"{failure.remedy} Until then runs go without it, and record that."
+        detail = f"it cannot start in the sandbox: {failure.reason}"
+        reports.append(CheckReport(check, "problem" if blocks else "warning", detail, remedy, usable=False))
+    return reports
+
+
+def _of_started(trial: Trial, timeout_s: int, *, required: bool) -> CheckReport:
+    check, is_suite = trial.check, trial.check.kind == "tests"
+    if trial.status == "passed":
+        return CheckReport(check, "ok", "it passes")
+    if trial.status == "timeout" and timeout_s <= LIMIT_S:
+        remedy = "Raise quality_gates.timeout_s."
+        return CheckReport(check, "warning", f"it takes longer than {timeout_s} s", remedy, usable=is_suite)
+    if trial.status == "timeout":
+        return CheckReport(check, "ok", f"it starts, and was not followed beyond {LIMIT_S} s", usable=is_suite)
+    if trial.status == "no_tests":
+        remedy = "Add a test, or see to it that not every test is skipped."
+        return CheckReport(check, "warning", "it runs no tests", remedy, usable=False)
+    # Red tests are often the very work to be done, so those stay in.
+    effect = "A run's work reaches your branch only once it passes" if required or is_suite else "Runs go without it"
+    said = f" It ends: {output_end(trial.output)}" if trial.output.strip() else ""
+    return CheckReport(check, "warning", "it fails on the last commit", f"{effect}.{said}", usable=is_suite)

@@ -19,8 +19,10 @@ from bernstein.audit.store import Store
 from bernstein.audit.writer import Writer
 from bernstein.crypto.canonical import sha256
 from bernstein.engine import decrypting, preflight, recovery
+from bernstein.engine.check_guard import CheckGuard
 from bernstein.engine.choosing import uses_a_login, with_agents_chosen
 from bernstein.engine.desk import Desk
+from bernstein.engine.detected_checks import with_detected_checks
 from bernstein.engine.failures import remedy_for
 from bernstein.engine.journal import Journal, Watcher
 from bernstein.engine.loop import Loop
@@ -176,7 +178,7 @@ def _site(
     folder: Path,
     audience: Audience,
     trail: Trail,
-    start: Start,
+    guard: CheckGuard,
 ) -> Site:
     journal, ground, redactor = (
         Journal(writer, rules, state, trail, audience.watch),
@@ -188,12 +190,14 @@ def _site(
     gateway = Gateway(journal, means.upstreams, writer.keys, prices, redactor)
     untracked = UntrackedSecrets(ground.repo, ground.commit, redactor)
     untracked.learn_shown(state.spec, ground.extras, ground.tracked)
-    workshop = Workshop(ground.repo, folder, ground.extras, untracked.copied_file, start)
+    workshop = Workshop(ground.repo, folder, ground.extras, untracked.copied_file, guard.start)
     if decrypting.PRIVATE_DATA in means.conditions.private:
         workshop.content.on_decrypted = redactor.clear_text.learn
     if isinstance(ground.sandbox, Remote):
         ground.sandbox.run_id = state.run_id
-    return Site(journal, rules, writer, workshop, ground.sandbox, gateway, audience.confirm, audience.warn)
+    return Site(
+        journal, rules, writer, workshop, ground.sandbox, gateway, audience.confirm, audience.warn, guard.after_set_up
+    )
 
 
 def _look_at_checkout(repo: Repository, base: str, spec: RunSpec) -> bool:
@@ -240,6 +244,8 @@ def _unused(store: Store, run_id: str) -> str:
 async def start(repo: Repository, job: Job, terms: Terms, audience: Audience) -> RunState:
     rules, target = terms.rules, f"refs/heads/{job.spec.fixes.pull.branch}" if job.spec.fixes else repo.current_ref()
     assert rules
+    if job.base:
+        job = with_detected_checks(repo.root, job, terms.skipped_gates)
     spec, base, means = await get_ready(repo, job, terms, audience)
     await audience.vetted(spec, terms)
     store = Store(repo.root)
@@ -248,6 +254,8 @@ async def start(repo: Repository, job: Job, terms: Terms, audience: Audience) ->
     for text in (rules.document, agent_settings, *job.texts):
         writer.blobs.put(text)
     run_id = _unused(store, job.run_id) if job.run_id else new_run_id()
+    guard = CheckGuard(means.ground, rules, spec, Start(base, target))
+    spec = await guard.at_start(job.source.settings.gates.named, means.conditions, terms.skipped_gates, audience.warn)
     action = StartRun(
         spec=writer.blobs.put(spec.canonical()),
         graph_sha256=spec.graph_sha256(),
@@ -263,10 +271,10 @@ async def start(repo: Repository, job: Job, terms: Terms, audience: Audience) ->
     with owned(store, run_id) as folder:
         if job.bare:
             files.replace(store.outside / BACKLOG_RUN, run_id.encode())
-        site = _site(writer, rules, begin(run_id, spec), means, folder, audience, Trail(), Start(base, target))
+        site = _site(writer, rules, begin(run_id, spec), means, folder, audience, Trail(), guard)
         for warning in await asyncio.to_thread(site.supplier.warnings, base):
             audience.warn(warning)
-        return await _drive(site, action)
+        return await _drive(site, guard, action)
 
 
 def _resumed_terms(before: Conditions, more: Terms) -> Terms:
@@ -322,9 +330,9 @@ async def resume(repo: Repository, run: str, budget: int | None, more: Terms, au
         )
         rules = Rules.recorded(store.blobs.get(state.policy))
         await audience.vetted(state.spec, replace(terms, rules=rules))
-        site = _site(
-            writer, rules, state, means, folder, audience, past.trail, Start(state.start.base, state.start.target)
-        )
+        guard = CheckGuard(ground, rules, state.spec, Start(state.start.base, state.start.target))
+        await guard.at_resume(state, means.conditions)
+        site = _site(writer, rules, state, means, folder, audience, past.trail, guard)
         await recovery.settle_all(site)
         branch, tip = state.start.branch, site.state.tip
         if repo.resolve(branch) not in (None, tip):
@@ -332,11 +340,11 @@ async def resume(repo: Repository, run: str, budget: int | None, more: Terms, au
                 f"{branch} was moved. Keep any work on it under another name, then: git update-ref {branch} {tip}"
             )
         return await _drive(
-            site, ResumeRun(branch=branch, tip=tip, conditions=means.conditions, version=recorded_version())
+            site, guard, ResumeRun(branch=branch, tip=tip, conditions=means.conditions, version=recorded_version())
         )
 
 
-async def _drive(site: Site, action: StartRun | ResumeRun) -> RunState:
+async def _drive(site: Site, guard: CheckGuard, action: StartRun | ResumeRun) -> RunState:
     loop = Loop(site)
     try:
         permit = await site.journal.ask("operator", action)
@@ -350,6 +358,8 @@ async def _drive(site: Site, action: StartRun | ResumeRun) -> RunState:
                 await site.sandbox.sweep([site.state.run_id])
         await site.journal.record((RunStarted if isinstance(action, StartRun) else RunResumed)(permit=permit.seq))
         await loop.run()
+        if guard.refusal:
+            raise guard.refusal
     except (BernsteinError, OSError) as error:
         if isinstance(error, UsageError) or site.state.origin is None:
             raise

@@ -114,6 +114,8 @@ class Site:
     gateway: Gateway
     confirm: Confirm | None
     warn: Callable[[str], None]
+    await_checks: Callable[[Mapping[str, Path]], Awaitable[None]]
+    """Takes the folders that were installed for an agent, and raises if a check cannot start with them."""
     brake: Brake = field(default_factory=Brake)
     at_work: dict[str, AtWork] = field(default_factory=dict)
     early: dict[int, asyncio.Event] = field(default_factory=dict)

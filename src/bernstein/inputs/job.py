@@ -255,13 +255,14 @@ def _choice(settings: Settings, plan: Plan, overrides: Overrides) -> Choice:
 
 
 def _gates(settings: Settings, skipped: tuple[str, ...]) -> tuple[Check, ...]:
-    names = [gate.name for gate in settings.gates]
+    """The named ones. Those that are detected join them once the repository is read."""
+    names = [gate.name for gate in settings.gates.named]
     for name in skipped:
-        if name not in names:
+        if name not in names and not settings.gates.detect:
             raise UsageError(f'--skip-gate: there is no gate "{name}". {suggestion(name, names)}')
         if not settings.may_skip_gates:
             raise UsageError("--skip-gate: the settings say `allow_bypass: false`. Change that, or keep the gate.")
-    return tuple(gate for gate in settings.gates if gate.name not in skipped)
+    return tuple(gate for gate in settings.gates.named if gate.name not in skipped)
 
 
 def _brief(plan: Plan, settings: Settings) -> bytes:

@@ -10,6 +10,7 @@ from bernstein.inputs.autofix import Autofix, read_autofix
 from bernstein.inputs.context import read_context_options
 from bernstein.inputs.document import Node
 from bernstein.inputs.fields import Fields, Remarks
+from bernstein.inputs.gates import Gates, read_gates
 from bernstein.inputs.guards import Guards, read_guards
 from bernstein.inputs.hooks import Wanted, read_named_hooks
 from bernstein.inputs.manifests import read_manifest
@@ -21,7 +22,7 @@ from bernstein.model.manifest import Manifest
 from bernstein.model.mcp import McpSettings
 from bernstein.model.money import Price
 from bernstein.model.sources import ContextOptions
-from bernstein.model.spec import Check, Choice
+from bernstein.model.spec import Choice
 from bernstein.model.text import one_line
 from bernstein.values import frozen
 
@@ -29,9 +30,6 @@ NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_-]|\.(?!\.|lock$|$)){0,63}")
 """Names of tasks, agents and gates. They become parts of git refs, file names and commit trailers."""
 
 _WEEK = 7 * 86400
-GATE_KEYS = {"lint": "lint_command", "type_check": "type_check_command", "tests": "test_command"}
-"""The gates that have a switch of their own, and the key of each one's command."""
-_USUAL_COMMANDS = {"lint": "ruff check .", "type_check": "pyright"}
 
 # These limit a server, a planner or an integration that a plan run does not start.
 _HARMLESS = ("rate_limit",)
@@ -44,7 +42,7 @@ class Settings:
     """All that can be named. A shipped one is read when it is looked up."""
     own_agents: dict[str, Manifest]
     role_choices: dict[str, Choice]
-    gates: tuple[Check, ...]
+    gates: Gates
     may_skip_gates: bool
     prices: dict[str, Price]
     limits: dict[str, int]
@@ -93,7 +91,7 @@ def read_settings(node: Node, root: Path, built_in: Mapping[str, Manifest], rema
         own_agents=own,
         role_choices=_role_choices(fields, agents),
         may_skip_gates=gates.flag("allow_bypass") is not False,
-        gates=_gates(gates),
+        gates=read_gates(gates, checked_name),
         prices={model: _price(entry) for model, entry in fields.named("prices").items()},
         limits={name: value for name, value in limits.items() if value is not None},
         shared_dirs=_private_paths(setup, "symlink_dirs"),
@@ -139,36 +137,3 @@ def _private_paths(fields: Fields, name: str) -> tuple[str, ...]:
         if path == "." or {".git", ".sdd"} & set(path.lower().split("/")):
             raise fields.node.error(f"{name} names \"{path}\", which holds git's or Bernstein's own state. Remove it.")
     return found
-
-
-def gate_check(name: str, command: str) -> Check:
-    return Check(name=name, kind="tests" if name == "tests" else "command", target=command)
-
-
-def _gates(fields: Fields) -> tuple[Check, ...]:
-    """Only the gates that the file names run. Giving a gate's command names it."""
-    commands: dict[str, str] = {}
-    wanted: dict[str, Node] = {}
-    for name, key in GATE_KEYS.items():
-        switch, command = fields.flag(name), fields.text(key)
-        commands[name] = command or _USUAL_COMMANDS.get(name, "")
-        if switch or (switch is None and command):
-            wanted[name] = fields.node
-    for item in fields.items("pipeline"):
-        step = Fields(item, "a pipeline entry", fields.remarks)
-        name = checked_name(item, "a gate's name", (step.text("name") or "").strip().lower())
-        commands[name] = step.text("command_override") or commands.get(name, "")
-        if step.flag("required") is False:
-            fields.remarks.ignored.setdefault(f"the optional gate {name}", f"{item.file}:{item.line}")
-        else:
-            wanted[name] = item
-        step.finish()
-    enabled = fields.flag("enabled") is not False
-    fields.finish(["pii_scan_paths"])
-    for name, node in wanted.items():
-        if name.startswith("signal-"):
-            raise node.error(f'"{name}" is how completion signals are named. Give this gate another name.')
-        if enabled and not commands[name]:
-            example = "`test_command: pytest -q`" if name == "tests" else "`command_override`"
-            raise node.error(f'the gate "{name}" has no command. Add {example}.')
-    return tuple(gate_check(name, commands[name]) for name in wanted) if enabled else ()

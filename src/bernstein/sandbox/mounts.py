@@ -9,9 +9,9 @@ from bernstein.sandbox.protocol import Host, SandboxError
 
 # Of /etc, only what programs need in order to start. It also holds password hashes and registries' tokens.
 _ETC = (
-    "alternatives", "ca-certificates", "fonts", "java*", "ld.so.*", "localtime", "maven/m2.conf", "mime.types",
-    "os-release", "perl", "pki/ca-trust", "pki/tls/certs", "protocols", "python3*", "services", "ssl/certs",
-    "ssl/openssl.cnf", "terminfo", "timezone",
+    "alternatives", "ca-certificates", "fonts", "java*", "ld.so.*", "localtime", "maven/logging", "maven/m2.conf",
+    "mime.types", "os-release", "perl", "pki/ca-trust", "pki/tls/certs", "protocols", "python3*", "services",
+    "ssl/certs", "ssl/openssl.cnf", "terminfo", "timezone",
 )  # fmt: skip
 _CACHES = (".cache", ".tmp", ".vite", ".vite-temp", ".vitest")
 _MAX_ENTRY_MOUNTS = 1500

@@ -36,11 +36,13 @@ from bernstein.model.events import Done
 from bernstein.model.manifest import Manifest
 from bernstein.model.network import authority, reach
 from bernstein.model.spec import Quota, RunSpec
+from bernstein.model.text import one_line
 from bernstein.repo.git import Git, user_env
 from bernstein.repo.repository import Repository
 from bernstein.sandbox.backends import backend_named
 from bernstein.sandbox.protocol import Host, Sandbox
 from bernstein.sandbox.remote.base import Remote
+from bernstein.service.checks import try_checks
 from bernstein.service.review import Review
 from bernstein.values import frozen
 
@@ -71,7 +73,7 @@ def examine(folder: Path, terms: Terms) -> list[Finding]:
 
 class _Doctor:
     def __init__(self, terms: Terms) -> None:
-        self._terms = terms
+        self._terms = self._flags = terms
         self._repo: Repository | None = None
         self._ground: preflight.Ground | None = None
         self._own: dict[str, Manifest] = {}
@@ -91,7 +93,7 @@ class _Doctor:
             yield finding
         async for finding in self._sandbox():
             yield finding
-        for finding in self._ready_agents():
+        for finding in (*await self._checks(), *self._ready_agents()):
             yield finding
         if self._airgap and any(rule.is_everything for rule in reach(self._terms.allow_network).rules):
             yield Finding("network", "problem", "airgap refuses --allow-network any.", "Name each host.")
@@ -212,6 +214,22 @@ class _Doctor:
         else:
             yield Finding("network", "ok", "A sandbox could not reach a listener on this machine.")
         yield _limits(sandbox.limits)
+
+    async def _checks(self) -> list[Finding]:
+        """Without settings, rules, a log or a sandbox there is nothing to try, and another finding says why."""
+        if not (self._repo and self._ground and self._terms.rules and self._log_is_whole):
+            return []
+        try:
+            reports = await try_checks(self._repo, self._flags)
+        except BernsteinError as error:
+            return [_from_error("checks", error)]
+        if not reports:
+            remedy = "Name a command under quality_gates, or work will land unchecked."
+            return [Finding("checks", "warning", "No check is on.", remedy)]
+        return [
+            Finding(f"check {one.check.name}", one.status, f"`{one_line(one.check.target)}`: {one.detail}.", one.remedy)
+            for one in reports
+        ]
 
     def _ready_agents(self) -> Iterator[Finding]:
         names = dict.fromkeys([*(name for name in AUTO if name in built_in()), *self._own, *sorted(self._chosen)])

@@ -15,9 +15,10 @@ from bernstein.engine.advice import save_plan
 from bernstein.engine.contacts import Contacts
 from bernstein.engine.continuity import checked_writer, give_up_lost_logs, require_whole_log
 from bernstein.engine.desk import Desk
+from bernstein.engine.detected_checks import with_detected_checks
 from bernstein.engine.escort import escorted
 from bernstein.engine.failures import remedy_for
-from bernstein.engine.first_checks import reasons_to_leave_out
+from bernstein.engine.first_checks import CheckReport
 from bernstein.engine.ownership import live_runs
 from bernstein.engine.payers import not_for_a_model
 from bernstein.engine.runs import Audience
@@ -25,11 +26,11 @@ from bernstein.engine.set_aside import carry_holds
 from bernstein.engine.standing import Standing, change_standing, spelled, standing_of
 from bernstein.engine.terms import DEFAULT_SANDBOX, Terms, check_image, hooks_pin, network_rules, settle, with_policy
 from bernstein.engine.untracked import plan_pin, vet_untracked
-from bernstein.errors import UsageError
+from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.facts import run_facts
 from bernstein.identity.keyring import LOST_KEYS, generations, key_dir
 from bernstein.inputs import document
-from bernstein.inputs.detect import detect_checks, first_settings
+from bernstein.inputs.detect.first_settings import first_settings
 from bernstein.inputs.fields import Fields, Remarks
 from bernstein.inputs.hooks import Hooks, read_hooks
 from bernstein.inputs.indexes import index_hosts
@@ -41,11 +42,11 @@ from bernstein.lineage import history
 from bernstein.model.chores import Remember, Trust
 from bernstein.model.conditions import Conditions
 from bernstein.model.sources import PlanSource
-from bernstein.model.spec import Check
 from bernstein.repo.repository import Repository, find_root
 from bernstein.repo.user_config import UserConfig
 from bernstein.reports.summary import Summary
 from bernstein.sandbox.backends import backend_named
+from bernstein.service.checks import try_checks
 from bernstein.service.schedules.edits import refuse_unvetted
 from bernstein.service.tuning import settle_after, tuned
 from bernstein.values import frozen
@@ -57,8 +58,10 @@ class Initialised:
     key_dir: Path
     settings: Path
     created: bool
-    checks: Sequence[Check]
+    checks: Sequence[CheckReport]
     left_out: dict[str, str]
+    not_tried: str
+    """Why no check was looked for, if none was."""
     standing: Standing
 
 
@@ -110,16 +113,19 @@ class Project:
         if (wanted.allow_index, wanted.sandbox, wanted.image) != (before.allow_index, before.sandbox, before.image):
             asyncio.run(change_standing(Desk(writer), repo.root, wanted))
         standing = standing_of(repo.root)
-        for name in SETTINGS_FILES:
-            if (repo.root / name).exists() or (repo.root / name).is_symlink():
-                return Initialised(self.store.sdd, keys, repo.root / name, False, (), {}, standing)
-        checks, settings = detect_checks(repo.root), repo.root / SETTINGS_FILES[0]
-        # Red tests are often the very work to be done, so those stay in.
-        doubtful = [check for check in checks if check.name != "tests"]
-        left_out = asyncio.run(reasons_to_leave_out(repo, writer, doubtful, standing)) if doubtful else {}
-        with settings.open("x", encoding="utf-8") as file:
-            file.write(first_settings(checks, left_out))
-        return Initialised(self.store.sdd, keys, settings, True, checks, left_out, standing)
+        places = (repo.root / name for name in SETTINGS_FILES)
+        present = next((path for path in places if path.exists() or path.is_symlink()), None)
+        reports, not_tried = [], ""
+        try:
+            reports = asyncio.run(try_checks(repo, Terms(), always_confined=True))
+        except BernsteinError as error:
+            not_tried = str(error)
+        settings = present or repo.root / SETTINGS_FILES[0]
+        left_out = {report.check.name: report.detail for report in reports if not report.usable}
+        if not present:
+            with settings.open("x", encoding="utf-8") as file:
+                file.write(first_settings([report.check for report in reports], left_out))
+        return Initialised(self.store.sdd, keys, settings, not present, reports, left_out, not_tried, standing)
 
     def trust(self, path: Path | None, *, revoke: bool = False) -> tuple[SettingsFile, Hooks]:
         """Pin the settings file and the hooks' files as they are now, or take their pins away."""
@@ -167,7 +173,8 @@ class Project:
         root = self.store.root
         job = read_job(work, root, built_in(), overrides, preview=preview)
         refuse_unvetted(job, work)
-        return settle(root, vet_untracked(root, job, work if isinstance(work, Path) else None), terms)
+        job, terms = settle(root, vet_untracked(root, job, work if isinstance(work, Path) else None), terms)
+        return with_detected_checks(root, job, overrides.skip_gates), terms
 
     def foresee_denial(self, job: Job, terms: Terms, real: Conditions | None = None) -> None:
         """For a dry run: what the policy will say of the flags and the plan. A real run asks the gate, and logs that.

@@ -23,7 +23,7 @@ def _demands(run: RunState, spec: RunSpec, terms: Terms, blobs: Blobs) -> dict[s
         "profiles": {*terms.profiles} <= {*run.conditions.profiles},
         "policies or signers": _has_rules(run, terms, blobs),
         "origins": {*spec.origins} <= {*run.spec.origins},
-        "gates": {*spec.gates} <= {*run.spec.gates},
+        "gates": {gate for gate in spec.gates if gate.name not in run.spec.unstartable_checks} <= {*run.spec.gates},
         "hooks": {*spec.hooks} <= {*run.spec.hooks},
         "approval": spec.approval <= run.spec.approval,
         "merging": spec.promote >= run.spec.promote and spec.pull_request >= run.spec.pull_request,
