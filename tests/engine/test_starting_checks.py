@@ -26,6 +26,7 @@ def use_what_init_wrote(project):
     project.write({"bernstein.yaml": written + AGENT})
 
 
+@pytest.mark.slow
 def test_settings_that_name_no_check_get_every_suite(project):
     project.commit(SAMPLE | WITH_MAKE)
     steps = [step("python", "echo X = 2 > pkg.py"), step("make", "echo bad > c/value"), step("fine", "touch a")]
@@ -101,6 +102,7 @@ def test_a_check_that_needs_the_set_up_step_is_tried_after_it_and_before_any_age
     project("audit", "verify", code=0)
 
 
+@pytest.mark.slow
 def test_a_run_is_not_resumed_once_its_check_has_gone(project):
     project.program("tool", "#!/bin/sh\n")
     project.configure(quality_gates=gate("tool"), approval="review")

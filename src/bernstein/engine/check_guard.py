@@ -20,39 +20,37 @@ from bernstein.repo.sandbox_history import Start
 
 
 class CheckGuard:
-    def __init__(self, ground: Ground, rules: Rules, spec: RunSpec, start: Start) -> None:
-        self.start = start
+    def __init__(self, ground: Ground, rules: Rules, spec: RunSpec, start: Start, conditions: Conditions) -> None:
+        self.start, self._conditions = start, conditions
         self._store, self._rules, self._spec = Store(ground.repo.root), rules, spec
         self._confined = ground.sandbox.confinement.complete
         # With a writer of its own, since these records belong to no run.
-        self._trials = Trials(lambda: Desk(self._store.writer(), rules=rules), ground, spec, start)
+        self._trials = Trials(lambda: Desk(self._store.writer(), rules=rules), ground, spec, start, conditions.trusted)
         self._after_set_up: Sequence[Check] = ()
         self._turn = asyncio.Lock()
         self.refusal: UsageError | None = None
         """Set if a check could not start even after the set-up step."""
 
-    def _may_try(self, conditions: Conditions, skipped: Sequence[str]) -> bool:
+    def _may_try(self, skipped: Sequence[str]) -> bool:
         """Nothing is tried for a run that the policy will deny. The run itself then records that denial."""
-        rules = self._rules
+        rules, conditions = self._rules, self._conditions
         ruling = rules.judge("operator", "start_run", None, run_facts(self._spec, conditions, skipped, None))
         denying = [name for name in ruling.rules if not ruling.allowed and "started_by" not in rules.by_id[name].reads]
         facts: list[Facts] = [{"check": check.name, "confined": self._confined} for check in self._spec.gates]
         return not denying and all(rules.judge("operator", "check", None, one).allowed for one in facts)
 
-    async def at_start(
-        self, named: Collection[Check], conditions: Conditions, skipped: Sequence[str], warn: Callable[[str], None]
-    ) -> RunSpec:
+    async def at_start(self, named: Collection[Check], skipped: Sequence[str], warn: Callable[[str], None]) -> RunSpec:
         """Return the specification without the detected checks that the run cannot use."""
-        if not self._may_try(conditions, skipped):
+        if not self._may_try(skipped):
             return self._spec
         startable = await with_startable_checks(self._trials, self._spec, named, self._store.blobs.text, warn)
         self._after_set_up = startable.after_set_up
         return startable.spec
 
-    async def at_resume(self, state: RunState, conditions: Conditions) -> None:
+    async def at_resume(self, state: RunState) -> None:
         """The machine may have changed since the run began."""
         settled = state.tasks and state.all_settled and state.intake != "open"
-        if settled or not self._may_try(conditions, state.start.skipped_gates):
+        if settled or not self._may_try(state.start.skipped_gates):
             return
         if self._spec.setup_command:
             self._after_set_up = self._spec.gates

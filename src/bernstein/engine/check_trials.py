@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from bernstein.audit.store import Store
+from bernstein.engine import decrypting
 from bernstein.engine.desk import Desk
 from bernstein.engine.detected_checks import committed_tree
 from bernstein.engine.janitor import Janitor, check_tree
@@ -51,7 +52,11 @@ class Trial:
 
 
 class Trials:
-    def __init__(self, open_desk: Callable[[], Desk], ground: Ground, spec: RunSpec, start: Start) -> None:
+    def __init__(
+        self, open_desk: Callable[[], Desk], ground: Ground, spec: RunSpec, start: Start, trusted: str | None
+    ) -> None:
+        """`trusted` is the digest of the settings, if they are pinned."""
+        self._decrypts = bool(decrypting.private_data(ground.repo.root, trusted))
         self._open_desk, self._ground, self._spec, self._start = open_desk, ground, spec, start
         self._commit, self._redactor = start.base, redactor_for(spec)
         # Unconfined checks share the machine's ports and temporary files.
@@ -81,6 +86,8 @@ class Trials:
             untracked = UntrackedSecrets(repo, self._commit, self._redactor)
             untracked.learn_shown(self._spec, self._ground.extras, self._ground.tracked)
             workshop = Workshop(repo, folder, self._ground.extras, untracked.copied_file, self._start)
+            if self._decrypts:
+                workshop.content.on_decrypted = self._redactor.clear_text.learn
             tasks = [asyncio.create_task(in_turn(request)) for request in requests]
             return await asyncio.gather(*tasks)
         finally:

@@ -254,8 +254,8 @@ async def start(repo: Repository, job: Job, terms: Terms, audience: Audience) ->
     for text in (rules.document, agent_settings, *job.texts):
         writer.blobs.put(text)
     run_id = _unused(store, job.run_id) if job.run_id else new_run_id()
-    guard = CheckGuard(means.ground, rules, spec, Start(base, target))
-    spec = await guard.at_start(job.source.settings.gates.named, means.conditions, terms.skipped_gates, audience.warn)
+    guard = CheckGuard(means.ground, rules, spec, Start(base, target), means.conditions)
+    spec = await guard.at_start(job.source.settings.gates.named, terms.skipped_gates, audience.warn)
     action = StartRun(
         spec=writer.blobs.put(spec.canonical()),
         graph_sha256=spec.graph_sha256(),
@@ -330,8 +330,8 @@ async def resume(repo: Repository, run: str, budget: int | None, more: Terms, au
         )
         rules = Rules.recorded(store.blobs.get(state.policy))
         await audience.vetted(state.spec, replace(terms, rules=rules))
-        guard = CheckGuard(ground, rules, state.spec, Start(state.start.base, state.start.target))
-        await guard.at_resume(state, means.conditions)
+        guard = CheckGuard(ground, rules, state.spec, Start(state.start.base, state.start.target), means.conditions)
+        await guard.at_resume(state)
         site = _site(writer, rules, state, means, folder, audience, past.trail, guard)
         await recovery.settle_all(site)
         branch, tip = state.start.branch, site.state.tip

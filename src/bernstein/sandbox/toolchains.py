@@ -50,7 +50,8 @@ def needed(root: Path, shared_dirs: Sequence[str]) -> set[Path]:
     """Paths outside the system's folders and outside the repository. Some may not exist."""
     found = {Path(sys.base_prefix) / part for part in _PREFIX_PARTS}
     if rustup := toolchain_env().get("RUSTUP_HOME"):
-        found |= {Path(rustup) / "toolchains", Path(rustup) / "settings.toml"}
+        # rustup makes `update-hashes` if it is absent, and fails where it cannot.
+        found |= {Path(rustup) / part for part in ("toolchains", "settings.toml", "update-hashes")}
     environments = [root / name / "bin" for name in shared_dirs]
     # A folder inside the repository counts only as a dependency folder: any other could have come with a clone.
     pending = environments + [folder for folder in path_folders() if not reached_through(folder, root)]

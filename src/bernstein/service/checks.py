@@ -38,7 +38,9 @@ async def try_checks(repo: Repository, terms: Terms, *, always_confined: bool = 
             terms = replace(terms, sandbox=DEFAULT_SANDBOX)
         ground = await preflight.survey(repo, head, job.spec, terms.backend, terms.mounts, terms.image)
         start = Start(head, repo.current_ref())
-        trials = Trials(lambda: Desk(Store(repo.root).writer(), rules=terms.rules), ground, job.spec, start)
+        trials = Trials(
+            lambda: Desk(Store(repo.root).writer(), rules=terms.rules), ground, job.spec, start, terms.trusted
+        )
         setup = settings.setup_command or ""
         return await report_on(trials, checks, settings.gates.named, job.spec.check_timeout_s, setup)
     except BernsteinError as error:
