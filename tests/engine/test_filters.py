@@ -134,6 +134,19 @@ def test_a_rule_that_is_not_committed_counts_too(vault):
 def test_a_concealed_file_is_no_context_file(vault):
     vault.configure(context_files=["vault/old"])
     assert "through the filter crypt" in vault.run(step("a", "touch a"), code=2).err
+    vault.configure()
+    vault.write({".sdd/backlog/open/t.md": "---\ntitle: T\ncontext_files: [vault/old]\n---\n$ touch a\n"})
+    assert "through the filter crypt" in vault("run", "--headless").text
+    assert not in_log(vault, "swordfish")
+
+
+def test_a_repository_with_no_rules_pays_for_one_look_at_its_tree(project):
+    project.commit({"f": "a\n" + "-\n" * 9 + "b\n" + "=\n" * 9 + "c\n"})
+    project.program("git", f'#!/bin/sh\necho "$*" >> {project.base}/calls\nexec {shutil.which("git")} "$@"\n')
+    project.run(*(step(name, f"sed -i s/{name}/{name}{name}/ f") for name in "abc"))
+    calls = (project.base / "calls").read_text()
+    assert "check-attr" not in calls and calls.count("merge-tree") == 3
+    assert calls.partition("merge-tree")[2].count("ls-tree -r") == 1
 
 
 @pytest.mark.slow

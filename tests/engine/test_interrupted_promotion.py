@@ -101,6 +101,23 @@ def test_after_an_interruption_at_any_write_it_is_finished_and_spares_later_edit
     assert moment > 30
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("command", [("add", "edit", "added"), ("checkout", "-q", "--", "edit"), ("clean", "-fdq")])
+def test_it_is_finished_after_the_user_tidied_up_the_half_written_checkout(tmp_path, command):
+    promote = promoter(project := copy_of(tmp_path))
+    if not (child := os.fork()):
+        try:
+            sys.addaudithook(lambda event, args: event == "subprocess.Popen" and "--refresh" in args[1] and os._exit(0))
+            promote()
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    (project.root / ".git/index.lock").unlink()
+    project.git(*command)
+    assert promoter(project)() is None
+    assert_promoted(project)
+
+
 @pytest.mark.parametrize("mine", ["added", "added/file/deep", "folder/other"])
 def test_an_ignored_file_in_the_way_of_a_file_or_a_folder_is_spared(tmp_path, mine):
     project = copy_of(tmp_path)

@@ -13,6 +13,7 @@ from bernstein.audit import files
 from bernstein.audit.store import Store
 from bernstein.crypto.canonical import sha256
 from bernstein.engine import preflight
+from bernstein.engine.decrypting import refuse_concealed_context
 from bernstein.engine.site import Site
 from bernstein.engine.untracked import UntrackedSecrets
 from bernstein.errors import UsageError
@@ -154,6 +155,7 @@ class Intake:
     def _vet(self, name: str, entry: tickets.Entry) -> None:
         preflight.refuse_keys((*entry.texts, entry.task.canonical()), self._site.gateway.redactor)
         preflight.guard(self._root, paths := [context.path for context in entry.task.context_files])
+        refuse_concealed_context(self._site.workshop.content.config, [entry.task])
         # A ticket that is committed may have come with a clone.
         if paths and f"{tickets.BACKLOG}/{name}" in (tracked := self._site.workshop.repo.indexed()):
             real = (os.path.relpath(os.path.realpath(self._root / path), self._root) for path in paths)

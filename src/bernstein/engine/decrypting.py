@@ -1,11 +1,12 @@
 """Whether a run may show agents the files that a filter such as git-crypt conceals."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from bernstein.engine.standing import standing_of
 from bernstein.errors import UsageError
-from bernstein.model.spec import RunSpec
+from bernstein.model.spec import RunSpec, Task
 from bernstein.model.text import escape_path, one_line
 from bernstein.repo import attributes
 from bernstein.repo.user_config import UserConfig
@@ -31,11 +32,10 @@ def filters_in_use(config: UserConfig) -> list[str]:
     return sorted(config.filters & set(attributes.filters_of(config.repo.git, config.repo.indexed()).values()))
 
 
-def refuse_concealed_context(config: UserConfig, base: str, spec: RunSpec) -> None:
+def refuse_concealed_context(config: UserConfig, owners: Iterable[RunSpec | Task]) -> None:
     """Refuse a context file that a filter conceals. It is read from the checkout, and prompts are kept in the log."""
     repo = config.repo
-    names = {file.path for file in spec.context_files}
-    names |= {file.path for task in spec.tasks for file in task.context_files}
+    names = {file.path for owner in owners for file in owner.context_files}
     if not (names and config.filters):
         return
     real = (Path(os.path.realpath(repo.root / name)) for name in names)
@@ -44,7 +44,7 @@ def refuse_concealed_context(config: UserConfig, base: str, spec: RunSpec) -> No
         for name in (str(path.relative_to(repo.root)) for path in real if path.is_relative_to(repo.root))
     }
     for path, name in attributes.filters_of(repo.git, inside).items():
-        command = ("cat-file", "--filters", f"{base}:{inside[path]}")
+        command = ("cat-file", "--filters", f":0:{inside[path]}")
         if name in config.filters and repo.git.attempt(*command) != config.without_filters(repo.git).attempt(*command):
             raise UsageError(
                 f'the context file "{one_line(path)}" is stored through the filter {name}, and prompts are kept in the '

@@ -200,10 +200,10 @@ def _site(
     )
 
 
-def _look_at_checkout(repo: Repository, base: str, spec: RunSpec) -> bool:
+def _look_at_checkout(repo: Repository, spec: RunSpec) -> bool:
     """Refuse what the user's filters forbid, and return whether the checkout has uncommitted edits."""
     config = UserConfig.read(repo)
-    decrypting.refuse_concealed_context(config, base, spec)
+    decrypting.refuse_concealed_context(config, (spec, *spec.tasks))
     return config.has_edits()
 
 
@@ -218,7 +218,7 @@ async def get_ready(repo: Repository, job: Job, terms: Terms, audience: Audience
             "a branch named bernstein is in the way of the run branches. Rename it: git branch -m bernstein NEW"
         )
     survey = preflight.survey(repo, base, job.spec, terms.backend, terms.mounts, terms.image)
-    edited, ground = await asyncio.gather(asyncio.to_thread(_look_at_checkout, repo, base, job.spec), survey)
+    edited, ground = await asyncio.gather(asyncio.to_thread(_look_at_checkout, repo, job.spec), survey)
     if edited and not job.base:
         audience.warn("your uncommitted edits stay as they are; agents start from the last commit")
     checks = [*job.spec.gates, *(signal for task in job.spec.tasks for signal in task.signals)]

@@ -81,6 +81,8 @@ class CheckoutUpdate:
         for name, operation in _UNFINISHED_OPERATIONS.items():
             if (self._git_dir / name).exists():
                 raise InTheWayError(f"You have not concluded your {operation}.")
+        if not self._index.exists():
+            raise InTheWayError("The branch's files were never checked out.")
         self._take_lock()
         try:
             changes = self._repo.diff(action.expected, action.commit)
@@ -88,6 +90,11 @@ class CheckoutUpdate:
             self._install(action, self._plan(changes))
             self._move_ref(action, {action.ref: f"{action.commit} {action.expected}", "ORIG_HEAD": action.expected})
             self._journal.unlink()
+        except GitError as error:
+            # Git does not say so, and the next step frees the space.
+            if shutil.disk_usage(self._git_dir).free < 2**20:
+                raise BernsteinError(f"the disk that holds {self._root} is full. {error}") from error
+            raise
         finally:
             self._recover()
 
@@ -276,9 +283,10 @@ class CheckoutUpdate:
             self._lock.unlink()
 
     def _undo(self, expected: str, files: dict[str, str | None]) -> None:
-        # The user may have committed some of the files meanwhile.
-        committed = {_on_disk(change.path) for change in self._repo.diff(expected, self._repo.head())}
-        names = [name for name in files if name not in committed]
+        # The user may have staged or committed some of the files meanwhile.
+        taken = set(self._repo.git.text("diff-index", "-z", "--cached", "--name-only", expected, "--").split("\0"))
+        taken |= {_on_disk(change.path) for change in self._repo.diff(expected, self._repo.head())}
+        names = [name for name in files if name not in taken]
         for name in names:
             if partial := folders.inside(self._root, str(Path(name).with_name(_PARTIAL))):
                 partial.unlink(missing_ok=True)

@@ -123,7 +123,7 @@ class Git:
     def raw(self, *args: str, stdin: bytes = b"") -> bytes:
         code, stdout, stderr = self.attempt(*args, stdin=stdin)
         if code:
-            raise GitError(args[0], stderr)
+            raise GitError(args[0], stderr or f"it ended with code {code}.")
         return stdout
 
     def text(self, *args: str, stdin: bytes = b"") -> str:
