@@ -77,6 +77,7 @@ class Checker:
         self.absent: set[str] = set()
         self.newer = False  # a later format was met, of which only the links and signatures can be checked
         self.withheld: set[str] = set()  # the text that a restored log says its backup lacked
+        self.excused: set[str] = set()  # those of them that are really missing
         self.backups: set[int] = set()  # the permits of backups without text
 
     @property
@@ -134,6 +135,7 @@ class Checker:
             if action.get("backup") and not action.get("with_text"):
                 self.backups.add(record["seq"])
         if details.get("permit", record["seq"]) in self.backups:
+            self.excused |= self.absent & self.withheld
             self.absent -= self.withheld
         if kind == "sandbox.placed" and details.get("card"):
             self.check_card(record, self.spawns[details["permit"]] | details)
@@ -265,12 +267,15 @@ def verify(trust_file: Path, evidence: Path) -> tuple[int, str]:
             whole = verify_log(evidence, [trust["checkpoint_key"]], checker)
         else:
             whole = verify_bundle(evidence, [trust["checkpoint_key"], *trust.get("retired_keys", ())], checker)
-        if checker.withheld and checker.backups:
-            print(f"Not proved: {len(checker.withheld)} texts that a restored backup did not hold.", file=sys.stderr)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, InvalidSignature, *UNREADABLE) as error:
         return 1, f"FAILED at {checker.where}: {ascii(str(error) or 'a signature does not match')[1:-1]}"
     if checker.newer:
         return 3, "UNDECIDED: this is well signed, and of a later format. Get a newer verifier"
+    if checker.excused:
+        return (
+            3,
+            f"UNDECIDED: {len(checker.excused)} texts are missing, and nobody signed blobs/withheld, which says why",
+        )
     return (0, VERIFIED) if whole else (3, "UNDECIDED: records lie past the checkpoint, or under a revoked key")
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from bernstein.engine import control
 from tests.support.api import Api
+from tests.support.frozen import FrozenProject
 from tests.support.project import Project, step
 
 RESTORED = "Restored what .sdd/ lacked of the log"
@@ -196,7 +197,14 @@ def test_an_older_backup_of_everything_is_refused_before_any_work_and_a_new_log_
         put_back(backup, folder)
     before, old = contents(project.audit), log_id(project)
     assert "would fork it" in run(project, "c", code=2).err
-    for command in (("doctor",), ("audit", "note", "text"), ("audit", "hold", "case"), ("backlog", "add", "Title")):
+    for command in (
+        ("doctor",),
+        ("audit", "note", "text"),
+        ("audit", "hold", "case"),
+        ("backlog", "add", "Title"),
+        ("audit", "backup", project.base / "shared"),
+        ("keys", "rotate"),
+    ):
         assert "would fork it" in project(*command, code=2).text
     assert (contents(project.audit), project.files()) == (before, {"a", "b"})
     project("init", "--new-log", code=0)
@@ -245,6 +253,31 @@ def test_a_repository_that_is_cloned_again_in_its_place_gets_its_log_back(projec
     project.git("clone", "-q", str(project.base / "origin"), ".")
     assert RESTORED in run(project, "b").err
     assert json.loads(project("status", first, "--json", code=0).out)["run_id"] == first
+
+
+def test_a_new_clone_in_the_same_place_keeps_its_hold_after_a_squash_and_another_project_does_not_get_it(project):
+    run(project, "a")
+    project("audit", "hold", "case-7", code=0)
+    project.git("commit", "-q", "--amend", "-m", "Squashed")
+    project.git("clone", "-q", "--bare", "--single-branch", "--no-local", ".", str(project.base / "origin"))
+    shutil.rmtree(project.root)
+    project.root.mkdir()
+    project.git("clone", "-q", str(project.base / "origin"), ".")
+    assert RESTORED in project("audit", "note", "again", code=0).err
+    assert list(project.json("audit", "retention")["holds"]) == ["case-7"]
+    shutil.rmtree(project.root)
+    project.root.mkdir()
+    project.git("init", "-q")
+    project.commit({"another": "project"})
+    assert RESTORED not in project("audit", "note", "first", code=0).err
+
+
+def test_a_log_of_the_first_release_survives_a_clean_once_any_command_has_read_it(tmp_path):
+    project = FrozenProject(tmp_path, "operator")
+    before = project.json("audit", "verify", code=None)
+    clean(project)
+    assert project.json("audit", "verify", code=None) == before
+    assert before["records"] and before["status"] != "failed"
 
 
 def test_keys_that_are_lost_during_a_run_are_named_and_the_run_resumes_once_they_are_back(project):

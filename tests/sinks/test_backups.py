@@ -77,8 +77,11 @@ def test_by_default_no_text_leaves_and_the_restored_log_says_what_it_lacks(worke
     assert "made without text" in restore(machine, sink)
     assert "that a restored backup did not hold" in machine("audit", "verify", code=0).out
     assert machine.json("audit", "verify")["withheld"] > 0 == worked.json("audit", "verify")["withheld"]
-    assert both(machine.trust, machine.audit) == (0, 0)
-    machine("lineage", "verify", "latest", code=0)
+    assert "did not hold" in machine("lineage", "verify", "latest", code=0).out
+    # Anyone could have deleted the text and written the list, so a reviewer gets no VERIFIED.
+    assert both(machine.trust, machine.audit) == (3, 3)
+    for command in (("audit", "verify"), ("lineage", "verify"), ("compliance", "report", "--framework=soc2", "--json")):
+        assert "nobody signed" in machine(*command, "--public-key", machine.trust, code=3).out
     assert machine.output("a", "prompt") == "[erased]"
 
     machine.run(step("b", "echo later; touch b"))
@@ -95,7 +98,7 @@ def test_by_default_no_text_leaves_and_the_restored_log_says_what_it_lacks(worke
 
 def test_without_the_keys_a_new_log_begins_and_keeps_the_legal_holds(worked, sink):
     worked("audit", "hold", "case-7", "--reason", "a notice", code=0)
-    worked("audit", "backup", sink, code=0)
+    worked("audit", "backup", sink, "--with-text", code=0)
     machine = new_machine(worked)
     assert "--public-key" in machine("audit", "restore", sink, code=3).err
     assert "init --new-log" in restore(machine, sink)
@@ -103,6 +106,13 @@ def test_without_the_keys_a_new_log_begins_and_keeps_the_legal_holds(worked, sin
     machine("init", "--new-log", code=0)
     assert machine.json("audit", "retention")["holds"] == {"case-7": "a notice"}
     machine("audit", "verify", "--log", worked.key_dir.name, "--public-key", machine.trust, code=0)
+
+
+def test_text_that_is_missing_under_a_legal_hold_is_never_verified(worked, sink):
+    worked("audit", "hold", "case-7", code=0)
+    worked("audit", "backup", sink, code=0)
+    restore(machine := new_machine(worked, keys=True), sink)
+    assert "under a legal hold" in machine("audit", "verify", code=3).out
 
 
 def test_a_second_backup_sends_only_what_is_new(worked, sink):

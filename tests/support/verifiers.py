@@ -16,10 +16,10 @@ def ours(trust, evidence):
         if evidence.is_file():
             found = Review(evidence.parent, [trust]).bundle(evidence)
             return 3 if found.run.doubted(found.bundle.signers) else 0, ""
-        proof = Review(evidence.parents[1], [trust]).audit().log.proof
+        log = Review(evidence.parents[1], [trust]).audit().log
     except (EvidenceError, UndecidedError) as error:
         return error.exit_code, str(error)
-    return 3 if proof.unproved or proof.signers.doubted() else 0, ""
+    return 3 if log.proof.unproved or log.proof.signers.doubted() or log.withheld else 0, ""
 
 
 def both(trust, evidence):

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from bernstein.audit import days, files
@@ -13,7 +13,7 @@ from bernstein.audit.index import INDEX_FILE, Index
 from bernstein.audit.reader import LOG_ID, Basis, claimed_log_id, no_log
 from bernstein.audit.second_copy import SecondCopy
 from bernstein.audit.writer import Writer
-from bernstein.errors import EvidenceError, UndecidedError, UsageError
+from bernstein.errors import BernsteinError, EvidenceError, UndecidedError, UsageError
 from bernstein.identity.keyring import LOST_KEYS, generations, kept_checkpoint, key_dir, make_missing_keys
 from bernstein.identity.shared import SharedKey
 from bernstein.model.events import LogCreated
@@ -68,6 +68,21 @@ class Store:
         if second := self._second_copy():
             second.restore(complete=complete)
 
+    def _make_first_copy(self) -> None:
+        """Give a log that release 0.1.0 wrote its second copy, without waiting for the next command that writes."""
+        if self.earlier or ((known := Checkout.find(self.root)) and known.log_id):
+            return
+        log_id = claimed_log_id(self.audit)
+        if not (log_id and generations(log_id) and read_owner(claim_file(log_id)) in (None, self.root)):
+            return
+        # Reading must work on a read-only disk too, and the next writer reports what is in the way.
+        with suppress(OSError, BernsteinError):
+            if checkout := Checkout.register(self.root):
+                with checkout.locked(), files.locked(self.audit, write=True):
+                    if claimed_log_id(self.audit) == log_id:
+                        SecondCopy(checkout, log_id).save()
+                        checkout.remember(log_id)
+
     def can_restore(self) -> bool:
         second = self._second_copy()
         return second is not None and second.can_restore()
@@ -88,6 +103,7 @@ class Store:
 
     def own_basis(self) -> Basis:
         """Trust the keys on this machine. Whoever does so reads their own log, so it is restored first."""
+        self._make_first_copy()
         self.restore()
         log_id = self.log_id()
         if log_id is None and self.has_log():

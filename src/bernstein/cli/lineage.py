@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from bernstein.audit.withheld import withheld_doubt
 from bernstein.cli import options, verdict
 from bernstein.cli.requirements import allowed_exceptions, requirements
 from bernstein.cli.terminal import save, show, show_json, show_table, tell
@@ -52,6 +53,10 @@ def verify(review: Review, run_id: str, strict: bool, as_json: bool) -> None:
     lines += caveats.key_notes(signers, found.proof.anchor) + caveats.exceptions(run, signers)
     if changed:
         lines += [f"Changed since the run, in {found.compared_with}:", *(f"  {path}" for path in changed)]
+    if gap := withheld_doubt(found.withheld, own_keys=bool(review.basis.chain_keys)):
+        lines.insert(0, gap)
+    elif found.withheld:
+        lines.append(f"Not proved: {count(found.withheld, 'text')} that a restored backup did not hold.")
     lines[:0] = verdict.unsearched(review.git_problem)
     if strict and changed:
         lines.insert(0, f"--strict: {count(len(changed), 'file')} changed since the run.")
@@ -66,7 +71,7 @@ def verify(review: Review, run_id: str, strict: bool, as_json: bool) -> None:
         "rewritten": found.rewritten,
         "changed_since": list(changed),
     }
-    undecided = review.git_problem or run.doubted(signers) or not run.sealed
+    undecided = gap or review.git_problem or run.doubted(signers) or not run.sealed
     verdict.conclude(1 if strict and changed else 3 if undecided else 0, fields, lines, as_json)
 
 

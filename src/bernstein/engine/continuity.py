@@ -6,10 +6,12 @@ was even when every file of it has been put back from a backup.
 
 import contextlib
 import os
+import re
 from pathlib import Path
 
+from bernstein.audit import days, files
 from bernstein.audit.checkout import Checkout, checkouts_home, read_owner
-from bernstein.audit.reader import LOG_ID, Witness
+from bernstein.audit.reader import LOG_ID, Witness, day_sizes
 from bernstein.audit.store import Store, claim_file
 from bernstein.audit.writer import Writer
 from bernstein.crypto.note import Checkpoint, unbase64
@@ -23,6 +25,7 @@ _RECENT_COMMITS = 200
 """Of the current branch. Runs' own refs are all read, one commit each, so the length of the history costs nothing."""
 _CHECKED = 3
 """How many of the longest checkpoints are compared with the log. Each covers all the shorter ones."""
+_START_BASE = re.compile(rb'"action":\{"base":"([0-9a-f]{40,64})","branch":')
 _RUNS_REFS = ("--no-walk", "--glob=refs/bernstein/evidence", "--glob=refs/heads/bernstein")
 
 Checkpoints = dict[str, list[tuple[int, Witness]]]
@@ -32,6 +35,8 @@ Checkpoints = dict[str, list[tuple[int, Witness]]]
 def require_whole_log(store: Store, repo: Repository) -> None:
     """Restore what the second copy can, and raise UsageError if the repository shows that more is missing."""
     store.restore(complete=True)
+    if not store.has_log() and (left_here := _log_of_earlier_clone(store, repo)):
+        _take_over_copy(store, left_here)
     of_runs, recent = _checkpoints(repo, *_RUNS_REFS), _recent_checkpoints(repo)
     if store.log_id() not in {*of_runs, *recent}:
         for log_id in _lost_logs(store, of_runs, recent):
@@ -92,6 +97,25 @@ def _copies_of(log_id: str) -> list[Path]:
     return [path.parents[2] for path in checkouts_home().glob(f"*/logs/{log_id}/checkpoint")]
 
 
+def _log_of_earlier_clone(store: Store, repo: Repository) -> str | None:
+    """Return the log that an earlier clone of this project wrote in this very place, if its second copy is there.
+
+    A squash can have dropped every trailer, so the project is known by the commits that the log's runs began from.
+    """
+    owners = (path for path in checkouts_home().glob("*/owner") if read_owner(path) == store.root)
+    copies = [path for owner in owners for path in owner.parent.glob(f"logs/*/{files.CHECKPOINT}")]
+    for checkpoint in sorted(copies, key=lambda path: path.stat().st_mtime, reverse=True):
+        folder = checkpoint.parent
+        # Without its claim, the log was given up with `init --new-log`, or its keys are gone.
+        if read_owner(claim_file(folder.name)) != store.root:
+            continue
+        lines = (line for name, size in day_sizes(folder).items() for line in days.lines(folder, name, size))
+        bases = {found[1].decode() for line in lines if (found := _START_BASE.search(line))}
+        if bases and repo.trees(bases):
+            return folder.name
+    return None
+
+
 def _take_over_copy(store: Store, log_id: str) -> bool:
     """A repository that was deleted and cloned again in the same place gets its log back."""
     for folder in _copies_of(log_id):
@@ -105,10 +129,12 @@ def _take_over_copy(store: Store, log_id: str) -> bool:
 
 def _lost(store: Store, log_id: str) -> UsageError:
     copies = _copies_of(log_id)
-    backup = f"its second copy in {copies[0] / 'logs' / log_id}" if copies else "a backup or a sink"
+    backup = "a backup, or with `bernstein audit restore SINK`"
+    if copies:
+        backup = f"its second copy, by moving .sdd away and copying {copies[0] / 'logs' / log_id} to .sdd/audit"
     return UsageError(
         f"this repository's runs were recorded on this machine in the log {log_id}, which is not in {store.audit}. "
-        f"Restore it from {backup}, or run `bernstein init --new-log` to go on without it."
+        f"Restore it from {backup}, or run `bernstein init --new-log` to go on without it and its legal holds."
     )
 
 

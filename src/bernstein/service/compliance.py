@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bernstein.audit import reader
+from bernstein.audit.withheld import withheld_doubt
 from bernstein.crypto.note import Checkpoint
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
 from bernstein.identity.signers import Generation, Signers
@@ -199,6 +200,10 @@ def _doubts(log: VerifiedLog, git_problem: str | None, runs: Sequence[ProvedRun]
     if log.proof.unproved:
         said = "no checkpoint covers the log from here on, so that part is left out. `audit seal` settles it."
         yield Step("Checkpoint", "undecided", f"{log.proof.unproved}: {said}")
+    if doubt := withheld_doubt(log.withheld, own_keys=log.hmac_checked, on_hold=bool(log.upkeep.holds)):
+        yield Step("Text", "undecided", doubt[0].upper() + doubt[1:])
+    elif log.withheld:
+        yield Step("Text", "not checked", f"A restored backup did not hold {count(log.withheld, 'text')}.")
     if git_problem:
         yield Step("Rollback", "undecided", f"The commits were not searched for signs of one: {git_problem}")
 
@@ -269,7 +274,7 @@ def of_log(
             runs, lineage = _with_git(review, loaded, runs)
             of_runs = [_verdicts(runs), lineage]
         branch = coverage(review, scope.touches, runs) if isinstance(scope, Period) else None
-        signed = f"All {count(proof.checkpoint.size, 'record')} are as key {proof.anchor.key.short} signed them."
+        signed = f"It holds {count(proof.checkpoint.size, 'record')}, exactly as key {proof.anchor.key.short} signed."
         steps = [Step("Log", "passed", signed + _key_note(proof.anchor)), *of_runs]
         steps += [branch.step] if branch else []
         steps += [*_other_runs(log, runs), *(_by_sink(mirror, runs) for mirror in audit.mirrors)]

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from bernstein.audit.reader import Proof
+from bernstein.audit.withheld import withheld_doubt
 from bernstein.model.text import count
 from bernstein.reports import caveats
 from bernstein.service.review import Audit
@@ -71,6 +72,8 @@ def explain_audit(found: Audit, *, own_list: bool) -> tuple[int, dict[str, Any],
         f"records {span.start} to {span.stop - 1} are not proved: their key has been revoked for that time."
         for span in proof.signers.doubted()
     ]
+    if doubt := withheld_doubt(log.withheld, own_keys=log.hmac_checked, on_hold=bool(log.upkeep.holds)):
+        doubts.append(doubt)
     if found.git_problem:
         doubts.append(f"the commits were not searched for signs of a rollback: {found.git_problem}")
     if proof.unproved:

@@ -17,6 +17,7 @@ from functools import cache
 from pathlib import Path
 
 from bernstein.audit.reader import Proof
+from bernstein.audit.withheld import read_withheld
 from bernstein.errors import EvidenceError
 from bernstein.lineage.history import History, Loaded
 from bernstein.lineage.matching import Match
@@ -56,6 +57,8 @@ class VerifiedLineage:
     changed_since: tuple[str, ...]
     merged_tasks: frozenset[str]
     """The landed tasks whose work is in the current branch or in the run's target."""
+    withheld: int
+    """How many of its prompts and context files are missing since the log was restored without text."""
 
 
 def verify_lineage(loaded: Loaded, repo: Repository, other_runs: OtherRuns) -> VerifiedLineage:
@@ -67,7 +70,7 @@ def verify_lineage(loaded: Loaded, repo: Repository, other_runs: OtherRuns) -> V
             absent += [] if check_delivery(repo, history, delivery) else [delivery]
         except (EvidenceError, GitError) as error:
             raise EvidenceError(f"{delivery.where}: task {delivery.action.task}: {str(error).rstrip('.')}.") from error
-    _check_inputs(loaded, history)  # step 3
+    withheld = _check_inputs(loaded, history)  # step 3
     _check_sources(repo, history)
     head, rewritten = repo.resolve("HEAD"), {}
     gone = [delivery for delivery in absent if delivery.landed]
@@ -91,17 +94,19 @@ def verify_lineage(loaded: Loaded, repo: Repository, other_runs: OtherRuns) -> V
         absent_commits=len(gone),
         compared_with=short_ref(history.state.start.branch) if branch else "HEAD and the checkout",
         changed_since=_changed_since(repo, final, branch or head, on_disk=not branch),  # step 6
+        withheld=withheld,
         merged_tasks=_merged_tasks(repo, history, rewritten),
     )
 
 
-def _check_inputs(loaded: Loaded, history: History) -> None:
+def _check_inputs(loaded: Loaded, history: History) -> int:
+    """Check each card and text, and return how many texts a restored backup did not hold."""
     texts = [file.sha256 for file in history.state.spec.context_files]
     for record in loaded.records:
         check_card(record, loaded.blobs, loaded.proof.signers)
         texts += [spawn.prompt] if (spawn := spawn_of(record)) else []
-    for digest in texts:
-        loaded.blobs.unless_erased(digest)
+    absent = {digest for digest in texts if loaded.blobs.unless_erased(digest) is None}
+    return len(absent & read_withheld(loaded.blobs.directory.parent))
 
 
 def _check_sources(repo: Repository, history: History) -> None:
