@@ -47,7 +47,7 @@ def test_one_trust_file_verifies_the_bundle_of_every_job_also_one_that_failed(pr
     project.git("fetch", "-q", first.artifact / "work.bundle", "refs/*:refs/*")
     project.git("merge", "-q", "--ff-only", f"bernstein/{first.outputs['run-id']}")
     assert project.read("a") == "a\n"
-    project("lineage", "gate", "HEAD~1..HEAD", "--require", "--public-key", trust, code=0)
+    project("lineage", "gate", "HEAD~1..HEAD", "--require", "--allow", "unchecked", "--public-key", trust, code=0)
 
     two = checkout_of(project, "two")
     two.plan(step("b", "exit 1"))

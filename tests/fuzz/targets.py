@@ -16,7 +16,7 @@ from bernstein.audit.lines import decode
 from bernstein.audit.reader import Basis
 from bernstein.audit.store import Store
 from bernstein.crypto.note import Checkpoint
-from bernstein.errors import EvidenceError
+from bernstein.errors import EvidenceError, NewerEvidenceError
 from bernstein.identity.signers import KEY_EVENTS, Signers
 from bernstein.identity.trust import Trust
 from bernstein.verify.bundle import verify_bundle
@@ -90,7 +90,7 @@ def signed(data):
             holder, key = places[field % len(places)]
             holder[key] = json.loads(_values()[(high * 256 + low) % len(_values())])
     auditor, signers = Auditor(Blobs(EXAMPLES / "log")), Signers()
-    with contextlib.suppress(EvidenceError):
+    with contextlib.suppress(EvidenceError, NewerEvidenceError):
         for number, entry in enumerate(records):
             record = decode(json.dumps(entry, separators=(",", ":")).encode() + b"\n", "log")
             if not number or record.event.TYPE in KEY_EVENTS:

@@ -265,11 +265,12 @@ def test_a_landing_needs_as_many_signatures_from_the_verifier_as_from_the_gate(p
 
     def edit(records):
         records.remove(first(records, "gate.decision", action=decision(records[::-1], "approve")))
-        for record in records:
-            record["details"].get("facts", {}).get("touches", []).clear()
+        for facts in (record["details"].get("facts", {}) for record in records):
+            if facts.get("approvals") == 2:
+                facts.update(approvals=1, approvers=["bo"])
 
     rewrite(project, edit)
-    assert "rule two in team.cedar" in project("audit", "verify", code=1).err
+    assert "by its recorded policy it is held for approval (rules: two)" in project("audit", "verify", code=1).err
 
 
 @pytest.mark.parametrize(

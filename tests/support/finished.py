@@ -23,11 +23,12 @@ def _finished(tmp_path_factory):
 
 
 @pytest.fixture
-def finished(_finished, tmp_path):
+def finished(_finished, tmp_path, request):
     """A copy of a repository, and of its keys, after a run in which two tasks landed and one failed."""
     for name in ("repo", "state"):
         shutil.copytree(_finished.base / name, tmp_path / name, symlinks=True)
     project = Project(tmp_path, git_init=None)
+    project.real_start = request.node.get_closest_marker("real_start") is not None
     project.trust = tmp_path / "trust.json"
     project.trust.write_text(_trust(_finished))
     project.day = max(project.audit.glob("*.jsonl"))

@@ -1,6 +1,5 @@
 """Runs the real command with a change to its code, as a dishonest engineer or a later release would have it."""
 
-import sys
 from contextlib import contextmanager
 
 
@@ -8,7 +7,7 @@ from contextlib import contextmanager
 def patched(project, code):
     """`code` runs before each command in the block."""
     real = project.command
-    project.command = [sys.executable, "-P", "-c", f"{code}\nfrom bernstein.cli.main import main\nmain()"]
+    project.patch(code)
     try:
         yield
     finally:

@@ -17,11 +17,11 @@ from tests.support.verifiers import AUDIT, both
 def test_a_newer_field_is_written_only_when_it_has_another_value_than_its_default():
     class Later(ev.Checked):
         __module__ = ev.__name__
-        skipped: int = 0
+        retried: int = 0
 
     usual = {"permit": 1, "name": "tests", "status": "passed"}
     assert Later(**usual).plain() == ev.Checked(**usual).plain()
-    assert Later(**usual, skipped=2).plain() == ev.Checked(**usual).plain() | {"skipped": 2}
+    assert Later(**usual, retried=2).plain() == ev.Checked(**usual).plain() | {"retried": 2}
 
 
 def test_what_the_first_release_wrote_is_written_the_same_today():
@@ -41,7 +41,7 @@ def action_of(records, kind):
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda records: first(records, "check.finished")["details"].update(skipped=2),
+        lambda records: first(records, "check.finished")["details"].update(retried=2),
         lambda records: first(records, "check.finished")["details"].update(status="flaky"),
         lambda records: first(records, "check.finished").update(event_type="check.retried"),
         lambda records: first(records, "check.finished").update(v=2),
@@ -72,7 +72,8 @@ def test_a_newer_field_that_nobody_signed_is_an_alteration(finished, old, new):
 
 LATER_RULES = """
 from bernstein.engine import runs
-runs.StartRun.model_fields["rules_version"].default = 2
+sign = runs.signed_start
+runs.signed_start = lambda action, *rest: sign(action.model_copy(update={"rules_version": 2}), *rest)
 """
 LATER_BUNDLE = """
 from bernstein.audit import bundle

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.patched import patched
 
+pytestmark = pytest.mark.real_start  # what a command imports is the point
+
 WINDOWS = """
 import asyncio, os, shutil, subprocess, sys, tempfile, types
 import bernstein.cli.main
