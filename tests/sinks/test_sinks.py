@@ -109,6 +109,7 @@ def test_a_history_that_was_replaced_by_a_new_log_is_named_and_fails_the_old_tru
         shutil.rmtree(finished.root / place)
     # The machine would otherwise bring the log back, or refuse to go on without it.
     shutil.rmtree(finished.base / "state")
+    finished("audit", "sink", "add", sink, code=0)
     finished("audit", "sink", "push", code=0)
     assert f"1 other log, which this one may have replaced: {true_log}" in against(finished, sink, 0)
     against(finished, sink, 1, "--public-key", finished.trust)

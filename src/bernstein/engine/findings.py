@@ -6,6 +6,7 @@ find them all: code under test can always cheat its tests.
 
 import configparser
 import json
+import posixpath
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -17,6 +18,7 @@ from bernstein.model.spec import Check, Task
 from bernstein.model.text import escape_path
 from bernstein.model.toml import bounded_toml
 from bernstein.repo.repository import Change
+from bernstein.values import replace
 
 MAX_LISTED = 20
 
@@ -24,7 +26,7 @@ Read = Callable[[str], str]
 """A file's text by its path, or nothing if there is no such file."""
 
 _TEST = re.compile(r"(^|/)(test_[^/]*\.py|tests\.py|[^/]*(_test|_spec|\.test|\.spec|Test)\.(?!sh$)[a-z]+)$")
-_TEST_SUPPORT = re.compile(r"(^|/)((tests?|__tests__|__snapshots__|testdata|spec)/|conftest\.py$)")
+_TEST_SUPPORT = re.compile(r"^testing/|(^|/)((tests?|__tests__|__snapshots__|testdata|spec)/|conftest\.py$)")
 _CI = re.compile(
     r"(bernstein\.ya?ml|\.gitlab-ci\.yml|Jenkinsfile|(\.github/workflows|\.circleci|\.ci|\.bernstein/hooks)/.*)$"
 )
@@ -50,19 +52,25 @@ _SHELL_SCRIPT = re.compile(
     re.MULTILINE,
 )
 _OTHER_SCRIPT = re.compile(r"\b(?:python[0-9.]*|node|ruby|perl)\s+(?:-[-\w]+\s+)*(?:\./)?([\w./-]+)")
+_NPM_SCRIPT = re.compile(r"\b(?:npm|yarn|pnpm|bun)(?:\s+(?:-[\w-]+|run|workspaces|foreach))*\s+(\w[\w:-]*)")
+_IN_FOLDER = re.compile(r"""(?:\bcd|\s(?:-C|--prefix|--cwd|--dir|--directory))[ =]+("[^"]+"|'[^']+'|[^\s;&|)]+)""")
+_EVERY_PACKAGE = re.compile(
+    r"\b(?:npm|yarn|pnpm|bun)\b.*\s(?:-r|--recursive|-ws?|-{0,2}workspaces?|--filter)\b|\b(?:turbo|lerna|nx) "
+)
 _CHECKER = re.compile(r"check|test|lint|verify|validate|gate", re.IGNORECASE)
 
 
 class _Checks:
     """What the checks ran on the tree that the change goes onto."""
 
-    def __init__(self, gates: Sequence[Check], signals: Sequence[Check], old: Read) -> None:
+    def __init__(self, gates: Sequence[Check], signals: Sequence[Check], old: Read, *, at_root: bool = True) -> None:
+        self._at_root = at_root
         self._gates, self._old = "\n".join(gate.target for gate in gates), old
         self._signals = "\n".join(signal.target for signal in signals if signal.runs)
 
     @cached_property
     def npm_scripts(self) -> set[str]:
-        named = re.findall(r"\b(?:npm|yarn|pnpm)\s+(?:run\s+)?([\w:-]+)", f"{self._gates}\n{self._signals}")
+        named = _NPM_SCRIPT.findall(f"{self._gates}\n{self._signals}")
         return {prefix + name for name in named for prefix in ("", "pre", "post")}
 
     @cached_property
@@ -98,6 +106,42 @@ class _Checks:
         path = change.path
         if _CI.match(path) or (change.kind == "deleted" and _TEST.search(path)):
             return True
+        if self._is_own_file(change, new):
+            return True
+        for folder, inner in self.in_folders.items():
+            if path.startswith(f"{folder}/"):
+                inside = replace(change, path=path.removeprefix(f"{folder}/"))
+                if inner.defined_by(inside, _within(folder, new)):
+                    return True
+        return self._is_workspace_script(change, new)
+
+    @cached_property
+    def in_folders(self) -> dict[str, "_Checks"]:
+        """The commands that run in another folder, as after `cd web &&`, by that folder."""
+        commands: dict[str, list[str]] = {}
+        for line in self.commands.split("\n") if self._at_root else ():
+            for written in _IN_FOLDER.findall(line):
+                folder = escape_path(posixpath.normpath(written.strip("\"'")).encode())
+                commands.setdefault(folder, []).append(_IN_FOLDER.sub(" ", line))
+        return {
+            folder: _Checks(
+                [Check(name="", kind="command", target="\n".join(lines))], (), _within(folder, self._old), at_root=False
+            )
+            for folder, lines in commands.items()
+        }
+
+    def _is_workspace_script(self, change: Change, new: Read) -> bool:
+        """Whether it alters a script that a check runs in every package of a workspace."""
+        path = change.path
+        if change.kind != "modified" or not path.endswith("/package.json") or not _EVERY_PACKAGE.search(self.commands):
+            return False
+        before, after = self._old(path), new(path)
+        parts = (f"scripts.{name}" for name in {*self.npm_scripts, *_NPM_SCRIPT.findall(self.commands)})
+        return any(_section("package.json", before, part) != _section("package.json", after, part) for part in parts)
+
+    def _is_own_file(self, change: Change, new: Read) -> bool:
+        """Whether it alters the configuration or a script of a command that runs in this folder."""
+        path = change.path
         if any(re.fullmatch(config, path) and self.uses(program) for program, config in _CONFIG_BY_PROGRAM.items()):
             return True
         if path in ("pyproject.toml", "setup.cfg", "tox.ini", "package.json"):
@@ -113,10 +157,15 @@ class _Checks:
         return checker or path in self.gate_scripts
 
 
+def _within(folder: str, read: Read) -> Read:
+    return lambda path: read(f"{folder}/{path}")
+
+
 def text_behind(check: Check, read: Read) -> str:
     """Return a check's command, and the recipes and scripts that it runs."""
-    commands = _Checks([check], (), read).gate_commands
-    return "\n".join([commands, *(read(name) for name in dict.fromkeys(_OTHER_SCRIPT.findall(commands)))])
+    checks = _Checks([check], (), read)
+    scripts = (read(name) for name in dict.fromkeys(_OTHER_SCRIPT.findall(checks.gate_commands)))
+    return "\n".join([checks.gate_commands, *scripts, *(inner.commands for inner in checks.in_folders.values())])
 
 
 def _section(path: str, text: str, name: str) -> object:
