@@ -39,6 +39,7 @@ def index(project, installers):
         (config / "uv/uv.toml").write_text(f'[[index]]\nurl = "{url}/simple"\ndefault = true\n')
         (config.parent / ".npmrc").write_text(f"registry={url}/npm/\nupdate-notifier=false\naudit=false\n")
         (config.parent / ".yarnrc").write_text(f'registry "{url}/npm/"\ndisable-self-update-check true\n')
+        project.env["YARN_CACHE_FOLDER"] = str(project.base / "yarn")  # for root, yarn's usual one is not in HOME
         server.flags = ("--allow-index", server.address)
         yield server
 

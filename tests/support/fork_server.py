@@ -26,6 +26,7 @@ from pydantic import BaseModel
 import bernstein
 from bernstein.agents.catalog import built_in
 from bernstein.model.credentials import find_credentials
+from bernstein.policy.rules import Rules
 from tests.support import forks
 
 # Whatever these import is loaded too. Anything else is imported by the fork that needs it.
@@ -53,6 +54,8 @@ def load():
         if model.__module__.startswith("bernstein."):
             model.model_rebuild(raise_errors=False)
     list(built_in().values())
+    for profiles in ([], ["airgap"], ["regulated"]):
+        Rules.shipped(profiles)
     find_credentials(b"Its patterns are compiled at the first call.")
 
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Self
 
 import cedarpy
 
@@ -76,14 +75,17 @@ class Rules:
                 raise UsageError(f'--profile: there is no profile "{profile}". {suggestion(profile, PROFILES)}')
 
     @classmethod
-    def shipped(cls, profiles: Sequence[str], own: Mapping[str, str] | None = None) -> Self:
+    def shipped(cls, profiles: Sequence[str], own: Mapping[str, str] | None = None) -> "Rules":
         """`standard` is always in force. Any other profile, and the operator's `own`, only add prohibitions to it."""
         cls.check_profiles(profiles)
         names = {SCHEMA, "standard.cedar", *(f"{profile}.cedar" for profile in profiles)}
-        return cls({**(own or {}), **{name: (shipped_dir() / name).read_text(encoding="utf-8") for name in names}})
+        shipped = {name: (shipped_dir() / name).read_text(encoding="utf-8") for name in names}
+        return cls.recorded(jcs({**(own or {}), **shipped}))
 
     @classmethod
-    def recorded(cls, document: bytes) -> Self:
+    @lru_cache(16)
+    def recorded(cls, document: bytes) -> "Rules":
+        """Load a set of policies. Parsing takes tens of milliseconds, and one command asks for the same set often."""
         return cls(json.loads(document))
 
     def told(self, kind: str, facts: Facts) -> Facts:

@@ -45,7 +45,6 @@ def _in_words(verdict: dict[str, Any]) -> str:
     return f"{word} (rules: {one_line(', '.join(verdict['rules']), 200) or 'none'})"
 
 
-@lru_cache(16)
 def rules_in(policy: bytes) -> Rules:
     """Load the policy that a decision names."""
     try:
