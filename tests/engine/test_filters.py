@@ -90,6 +90,20 @@ def test_with_trust_agents_and_checks_get_clear_text_and_the_log_does_not(vault)
 
 
 @pytest.mark.slow
+def test_with_trust_no_secret_of_a_decrypted_file_reaches_a_plain_one(vault):
+    vault.commit({"vault/env": "HOST=database\nDB_PASSWORD=marlin-foxtrot\n"})
+    vault.configure()
+    vault("trust", code=0)
+    done = vault.run(
+        step("more", "cp vault/env example; echo DEBUG=1 >> example"),
+        step("part", "grep PASS vault/env >> plain"),
+        step("harmless", "grep HOST vault/env > example"),
+        code=1,
+    )
+    assert done.statuses == {"more": "failed", "part": "failed", "harmless": "done"}
+    assert not in_objects(vault, "marlin-foxtrot")
+
+
 def test_removing_a_filter_waits_for_approval_and_stores_no_clear_text(vault):
     vault.configure()
     vault("trust", code=0)

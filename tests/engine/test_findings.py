@@ -23,6 +23,8 @@ NO_SCRIPT = SCRIPT.replace("jest", "true")
         ("cd web && npm run test", "web/jest.config.js", "", True),
         ("npm --prefix web test", "web/package.json", NO_SCRIPT, True),
         ("cd web && npm run test", "web/package.json", SCRIPT.replace("1", "2"), False),
+        ("npx vitest run", "vite.config.js", "{test: {exclude: ['a.test.js']}}", True),
+        ("npx vitest run", "vite.config.js", "{plugins: [react()]}", False),
         ("pnpm -r test", "packages/a/package.json", NO_SCRIPT, True),
         ("npm run test --workspaces", "packages/a/package.json", NO_SCRIPT, True),
         ("npm test", "examples/a/package.json", NO_SCRIPT, False),

@@ -66,11 +66,18 @@ def test_a_list_of_failures_that_may_be_partial_is_not_used(text):
         ("Ran 3 tests in 0.000s\n\nOK (skipped=2)", False),
         ("--- SKIP: TestA (0.00s)\nPASS\nok  \tm\t0.1s", True),
         ("[WARNING] Tests run: 4, Failures: 0, Errors: 0, Skipped: 4", True),
+        ("sss                  [100%]", True),
+        ("s.s                  [100%]", False),
         ("Checked 3 files", False),
     ],
 )
 def test_a_suite_that_skipped_everything_is_told_from_one_that_passed(text, all_skipped):
     assert tally_of(text).all_skipped == all_skipped
+
+
+def test_pytests_failures_are_read_when_it_is_too_quiet_to_print_totals():
+    tally = tally_of(sample("pytest").rpartition("2 failed")[0])
+    assert (len(tally.every_failure()), tally.passed, tally.skipped) == (2, 1, 1)
 
 
 def test_a_command_that_stops_at_a_failure_is_known_to():

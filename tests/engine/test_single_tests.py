@@ -65,6 +65,19 @@ def test_ordinary_work_on_tests_finishes_unattended(sample):
     assert "test_x" in expectations["rename"][0] and "test_y" in expectations["snapshot"][0]
 
 
+def test_a_test_file_may_be_renamed_with_its_function_and_not_moved_out_of_the_runners_sight(project):
+    project.commit({"tests/__init__.py": "", "tests/test_x.py": SUITE, "app.py": "X = 1\nY = 1\n"})
+    project.commit({"tests/test_other.py": SUITE.replace("X", "Y")})
+    project.configure(quality_gates=UNITTEST)
+    done = project.run(
+        step("hidden", BREAK_X, "mkdir tests/.off; mv tests/test_x.py tests/.off"),
+        step("unsought", BREAK_X, "mkdir tests/old; mv tests/test_x.py tests/old"),
+        step("renamed", "mv tests/test_x.py tests/test_w.py; sed -i 's/X/W/; s/test_x/test_w/' app.py tests/test_w.py"),
+        code=3,
+    )
+    assert done.statuses == {"hidden": "awaiting_approval", "unsought": "awaiting_approval", "renamed": "done"}
+
+
 def test_one_known_failure_does_not_excuse_another(sample):
     sample.commit({"app.py": "X = 1\nY = 0\n"})
     done = sample.run(

@@ -35,6 +35,8 @@ RUST = "#[test]\nfn total() {\n    assert_eq!(sum(), 3);\n}\n"
         (PYTHON, "def test_total", "def off_total", "test_total"),
         (PYTHON, "assert value > 0", "pass", "file"),
         (PYTHON, "class Test", "@unittest.skip('later')\nclass Test", "file"),
+        (PYTHON, "def check", "def pytest_collection_modifyitems(items):\n    items.pop()\ndef check", "file"),
+        (PYTHON, "def check", "def tidy():\n    with suppress(OSError):\n        return\ndef check", None),
         (PYTHON, "== 3", "== 4", None),
         (PYTHON, "total", "sum_of", None),
         (

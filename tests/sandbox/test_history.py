@@ -2,8 +2,8 @@
 
 import pytest
 
+from bernstein.engine.check_scripts import text_behind
 from bernstein.engine.staged_checks import needs_staged_change
-from bernstein.model.spec import Check
 from tests.support.project import gate, step
 
 EVERY_OBJECT = "git cat-file --batch-all-objects --batch | tr -d '\\0' | grep -a secret; git for-each-ref"
@@ -62,6 +62,8 @@ def test_a_check_that_could_see_only_half_of_what_it_asks_for_is_refused_before_
     project.commit({"ci/lint.sh": "git diff --cached --name-only\ngit diff --name-only origin/main...HEAD\n"})
     project.configure(quality_gates=gate("sh ci/lint.sh"))
     assert "two checks" in project.run(step("a", "touch a"), code=2).err
+    project.configure(quality_gates=parses("git diff --name-only"))
+    assert "unstaged" in project.run(code=2).err
 
 
 @pytest.mark.parametrize(
@@ -78,6 +80,11 @@ def test_a_check_that_could_see_only_half_of_what_it_asks_for_is_refused_before_
         ("git diff --name-only origin/main HEAD", False),
         ("git ls-files --cached | xargs lint", False),
         ("pytest -q", False),
+        ("make all", True),
+        ("make test", False),
+        ("make", False),
+        ("git status --porcelain | cut -c4- | xargs lint", True),
+        ('test -z "$(git status --porcelain)"', False),
     ],
 )
 def test_only_a_check_of_uncommitted_changes_is_shown_them_staged(command, staged):
@@ -85,9 +92,11 @@ def test_only_a_check_of_uncommitted_changes_is_shown_them_staged(command, stage
         "package.json": '{"scripts": {"lint": "biome check --staged"}}',
         "tools/lint.py": 'run(["git", "diff", "--cached", "--name-only"])',
     }
-    assert (
-        needs_staged_change(Check(name="c", kind="command", target=command), lambda name: files.get(name, "")) == staged
+    files["Makefile"] = (
+        "test:\n\tpytest\nall: test lint\nlint:\n\t@sh tools/lint.sh\nlog:\n\tgit diff origin/main...HEAD\n"
     )
+    files["tools/lint.sh"] = "python3 tools/lint.py"
+    assert needs_staged_change(text_behind(command, lambda name: files.get(name, ""))) == staged
 
 
 def test_the_users_gc_during_a_check_costs_nothing(project):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from functools import partial
 
-from bernstein.engine.findings import MAX_LISTED, is_test, is_test_file
+from bernstein.engine.findings import MAX_LISTED, Read, is_test, is_test_file, moved_tests
 from bernstein.engine.weakened_tests import Weakening, find_weakening
 from bernstein.evidence.state import RunState
 from bernstein.model.events import Checked
@@ -15,15 +15,17 @@ from bernstein.repo.repository import Change, Repository
 _SOURCE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|java|kt)$")
 
 
-def files_to_put_back(state: RunState, rules: Rules, changes: Sequence[Change]) -> list[Change]:
+def files_to_put_back(state: RunState, rules: Rules, changes: Sequence[Change], old: Read, new: Read) -> list[Change]:
     """Return the changes to undo for the earlier tests, or none if those need not or cannot be run.
 
-    A test file that was deleted is left alone, since that waits for an approval anyway or was in a person's plan.
+    A test file that was deleted, and not moved, is left alone: that waits for an approval, or a person planned it.
     """
     # A run that release 0.1.0 began has a policy that cannot be told the result.
     if not state.comparable_suites or "weakened_tests" not in rules.declared["land"]:
         return []
-    of_tests = [one for one in changes if is_test(one.path) and not (one.kind == "deleted" and is_test_file(one.path))]
+    deleted = {one for one in changes if one.kind == "deleted" and is_test_file(one.path)}
+    deleted -= moved_tests(changes, old, new).keys()
+    of_tests = [one for one in changes if is_test(one.path) and one not in deleted]
     edits = any(one.kind != "added" or one.path.endswith("conftest.py") for one in of_tests)
     return of_tests if edits else []
 
@@ -37,10 +39,15 @@ def judged(result: Checked, known: Collection[str], repo: Repository, onto: str,
         return result
     changes = [one for one in repo.diff(onto, commit) if is_test(one.path)]
     before, after = partial(repo.read, onto), partial(repo.read, commit)
-    weakening = find_weakening((c.path, before(c.path), after(c.path)) for c in changes if _SOURCE.search(c.path))
+    moved = moved_tests(changes, before, after)
+    sources = (one for one in changes if _SOURCE.search(one.path) and one not in moved.values())
+    weakening = find_weakening((one.path, before(one.path), after(moved.get(one, one).path)) for one in sources)
     if result.failures:
         broken = [name for name in result.failures if name not in known]
         weakened = [name for name in broken if _is_weakened(name, weakening)]
+        # The suite passes, so a test that fails and was only moved is no longer run at all.
+        if moved and all(old.previous == new.entry for old, new in moved.items()) and len(changes) == 2 * len(moved):
+            weakened = broken
     else:
         # The runner did not say which tests fail, so it could be any that was edited.
         broken = [one.path for one in changes if one.kind != "added"]

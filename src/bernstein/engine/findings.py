@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
+from bernstein.engine.weakened_tests import keeps_every_test
 from bernstein.model.events import Findings
 from bernstein.model.hooks import Hook
 from bernstein.model.paths import covers, is_conftest, is_state_file
@@ -21,6 +22,10 @@ from bernstein.repo.repository import Change
 from bernstein.values import replace
 
 MAX_LISTED = 20
+_MAX_SUCCESSORS = 20
+"""New test files that are read to find where a deleted one went."""
+_PASSED_OVER = re.compile(r"[._].*(?<!__)|node_modules|build|dist|venv|vendor|testdata|.*\.egg")
+"""Folders in which runners look for no tests."""
 
 Read = Callable[[str], str]
 """A file's text by its path, or nothing if there is no such file."""
@@ -42,7 +47,7 @@ _CONFIG_BY_PROGRAM = {
     "mypy": r"\.?mypy\.ini",
     "pyright": r"pyrightconfig\.json",
     "jest": r"jest\.config\.\w+",
-    "vitest": r"vitest\.config\.\w+",
+    "vitest": r"vitest\.(config|workspace)\.\w+",
     "mocha": r"\.mocharc\.\w+",
     "eslint": r"eslint\.config\.\w+|\.eslintrc(\.\w+)?",
 }
@@ -120,8 +125,7 @@ class _Checks:
         """The commands that run in another folder, as after `cd web &&`, by that folder."""
         commands: dict[str, list[str]] = {}
         for line in self.commands.split("\n") if self._at_root else ():
-            for written in _IN_FOLDER.findall(line):
-                folder = escape_path(posixpath.normpath(written.strip("\"'")).encode())
+            for folder in folders_named(line):
                 commands.setdefault(folder, []).append(_IN_FOLDER.sub(" ", line))
         return {
             folder: _Checks(
@@ -148,6 +152,8 @@ class _Checks:
             parts = [*filter(self.uses, _RUNNERS), *(f"scripts.{name}" for name in self.npm_scripts)]
             before, after = self._old(path), new(path)
             return any(_section(path, before, part) != _section(path, after, part) for part in parts)
+        if re.fullmatch(r"vite\.config\.\w+", path) and self.uses("vitest"):
+            return _vitest_settings(self._old(path)) != _vitest_settings(new(path))
         if change.kind == "added":
             # `python -m pytest` would run a file of that name in place of pytest.
             module = path.partition("/")[0].removesuffix(".py")
@@ -161,11 +167,48 @@ def _within(folder: str, read: Read) -> Read:
     return lambda path: read(f"{folder}/{path}")
 
 
-def text_behind(check: Check, read: Read) -> str:
-    """Return a check's command, and the recipes and scripts that it runs."""
-    checks = _Checks([check], (), read)
-    scripts = (read(name) for name in dict.fromkeys(_OTHER_SCRIPT.findall(checks.gate_commands)))
-    return "\n".join([checks.gate_commands, *scripts, *(inner.commands for inner in checks.in_folders.values())])
+def folders_named(text: str) -> list[str]:
+    """Return the folders that the commands change to, as with `cd` or `make -C`."""
+    written = (posixpath.normpath(name.strip("\"'")) for name in _IN_FOLDER.findall(text))
+    return list(dict.fromkeys(escape_path(name.encode()) for name in written))
+
+
+def scripts_named(text: str) -> list[str]:
+    """Return the paths of the script files that the commands run."""
+    by_shell = (name for name in _SHELL_SCRIPT.findall(text) if "/" in name or name.endswith(".sh"))
+    return list(dict.fromkeys([*by_shell, *_OTHER_SCRIPT.findall(text)]))
+
+
+def _vitest_settings(text: str) -> str:
+    """Return the `test: {…}` part of Vite's configuration."""
+    start, depth = re.search(r"\btest\s*:\s*\{", text), 0
+    for brace in re.finditer(r"[{}]", text[start.start() :]) if start else ():
+        depth += 1 if brace[0] == "{" else -1
+        if start and not depth:
+            return text[start.start() : start.start() + brace.end()]
+    return text[start.start() :] if start else ""
+
+
+def moved_tests(changes: Sequence[Change], old: Read, new: Read) -> dict[Change, Change]:
+    """Return each deleted test file whose tests all live on in a new file, where a runner would still look for them."""
+    added = [one for one in changes if one.kind == "added" and is_test_file(one.path)]
+    moved: dict[Change, Change] = {}
+    for gone in (one for one in changes if one.kind == "deleted" and is_test_file(one.path)):
+        places = [one for one in added if _may_follow(gone.path, one.path)]
+        successor = next((one for one in places if one.entry == gone.previous), None)
+        if successor is None and len(places) <= _MAX_SUCCESSORS:
+            before = old(gone.path)
+            successor = next((one for one in places if keeps_every_test(before, new(one.path))), None)
+        if successor:
+            moved[gone] = successor
+            added.remove(successor)
+    return moved
+
+
+def _may_follow(old: str, new: str) -> bool:
+    same_kind = posixpath.splitext(old)[1] == posixpath.splitext(new)[1]
+    new_folders = set(new.split("/")[:-1]) - set(old.split("/")[:-1])
+    return same_kind and _top(old) == _top(new) and not any(map(_PASSED_OVER.fullmatch, new_folders))
 
 
 def _section(path: str, text: str, name: str) -> object:
@@ -187,11 +230,8 @@ def review(
     changes: Sequence[Change], task: Task, gates: Sequence[Check], old: Read, new: Read, hooks: Sequence[Hook] = ()
 ) -> Findings:
     checks = _Checks(gates, task.signals, old)
-    # A test that was moved unchanged, within its own top folder, is edited and not deleted.
-    arrived = {(_top(c.path), c.entry) for c in changes if c.kind == "added" and _TEST.search(c.path)}
-    moved = {
-        c for c in changes if c.kind == "deleted" and _TEST.search(c.path) and (_top(c.path), c.previous) in arrived
-    }
+    # A test that was moved or renamed is edited, and not deleted.
+    moved = moved_tests(changes, old, new)
     scripts = {escape_path(hook.script.encode()) for hook in hooks}
     defining = [c for c in changes if c.path in scripts or (c not in moved and checks.defined_by(c, new))]
     touched = [change for change in changes if change.kind != "added" or is_conftest(change.path)]

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from bernstein.audit.blobs import Blobs
+from bernstein.engine.check_scripts import text_behind
 from bernstein.engine.junit_reports import read_reports
 from bernstein.engine.runner_output import RunnerOutput, TestTally, stops_early
 from bernstein.engine.staged_checks import needs_staged_change
@@ -57,9 +58,9 @@ def status_of(result: Result) -> CheckStatus:
     return "passed" if result.exit_code == 0 else "failed"
 
 
-def _runner_env(check: Check) -> dict[str, str]:
+def _runner_env(script: str) -> dict[str, str]:
     """Go tells of skipped tests only if it is asked to name every test."""
-    return {"GOFLAGS": "-v"} if re.search(r"\bgo test\b", check.target) else {}
+    return {"GOFLAGS": "-v"} if re.search(r"(?:\bgo|\$[({]GO[)}]) test\b", script) else {}
 
 
 def check_tree(workshop: Workshop, permit: int) -> WorkTree:
@@ -91,7 +92,10 @@ class Janitor:
                 self.on_line(line)
 
         try:
-            shared = await asyncio.to_thread(self._check_out, tree, permit.action, check, installed)
+            script = await asyncio.to_thread(
+                text_behind, check.target, partial(self.workshop.repo.read, permit.action.commit)
+            )
+            shared = await asyncio.to_thread(self._check_out, tree, permit.action, script, installed)
             command = Command(
                 [*(WORKFLOW_SHELL if check.kind == "until" else SHELL), "-c", check.target],
                 tree.files,
@@ -99,7 +103,7 @@ class Janitor:
                 shared,
                 self.timeout_s,
                 stop,
-                {"CI": "true", **settled_env(shared), **_runner_env(check)},
+                {"CI": "true", **settled_env(shared), **_runner_env(script)},
                 on_line=on_line,
                 on_error_line=printed.add,
                 keeps_writes=False,
@@ -117,10 +121,10 @@ class Janitor:
         return await asyncio.to_thread(self._verdict, permit.seq, check, result, printed.tally(), tree)
 
     def _check_out(
-        self, tree: WorkTree, action: RunCheck, check: Check, installed: Mapping[str, Path]
+        self, tree: WorkTree, action: RunCheck, script: str, installed: Mapping[str, Path]
     ) -> dict[str, Path]:
         of_a_change = action.purpose not in ("base", "base_again", "tip")
-        staged = of_a_change and needs_staged_change(check, partial(self.workshop.repo.read, action.commit))
+        staged = of_a_change and needs_staged_change(script)
         objects = self.sandbox.objects_path
         return self.workshop.check_out(tree, action.commit, objects, "Bernstein", installed, staged=staged)
 
@@ -134,7 +138,7 @@ class Janitor:
         elif status == "passed" and tally.all_skipped:
             status = "no_tests"
         named = tally.every_failure() if status == "failed" and not stops_early(check.target) else ()
-        output = _GO_PROGRESS.sub(b"", result.output) if _runner_env(check) else result.output
+        output = _GO_PROGRESS.sub(b"", result.output)
         return Checked(
             permit=permit,
             name=check.name,

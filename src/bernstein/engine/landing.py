@@ -65,7 +65,7 @@ async def merge(site: Site, permit: Permit[Merge | CatchUp]) -> None:
                 protected = tuple(dict.fromkeys((*unfiltered, *findings.check_files)))[:MAX_LISTED]
                 findings = findings.model_copy(update={"check_files": protected})
             impact = measure(changes, compared.lines, compared.binary, site.rules.patterns)
-            if to_put_back := earlier_tests.files_to_put_back(state, site.rules, changes):
+            if to_put_back := earlier_tests.files_to_put_back(state, site.rules, changes, old, new):
                 undone = site.workshop.undone(built.commit, action.onto, to_put_back)
                 candidate_refs.keep(repo, state.run_id, f"earlier-tests/{action.task}", undone.commit)
                 earlier = ev.EarlierTests(commit=undone.commit, tree=undone.tree)

@@ -51,6 +51,8 @@ _STOPS_EARLY = re.compile(
     r"&&|\s-(?:x|f)\b|(?<!no)-fail-?fast\b|--bail\b|--maxfail\b|--exitfirst\b|\bcargo (?!.*--no-fail-fast)"
 )
 _CHANGE_OF_FOLDER = re.compile(r"^\s*cd [^&;|]+&&")
+_PYTEST_PROGRESS = re.compile(r"(?:\S+ )?([.sxXFE]+) +\[ *\d+%\]")
+_PYTEST_MARKS = {".": "passed", "X": "passed", "F": "failed", "E": "failed", "s": "skipped", "x": "skipped"}
 _GO_TEST = re.compile(r" *--- (PASS|FAIL|SKIP): (\S+) \(")
 _GO_PACKAGE = re.compile(r"(?:ok  |FAIL)\t(\S+)")
 _GO_OUTCOMES = {"PASS": "passed", "FAIL": "failed", "SKIP": "skipped"}
@@ -93,6 +95,8 @@ class RunnerOutput:
 
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
+        self._marks: Counter[str] = Counter()
+        """From pytest's rows of dots, which are all that it prints under `-qq`."""
         self._names: list[str] = []
         self._cut_short = False
         self._go_failures: list[str] = []
@@ -111,6 +115,8 @@ class RunnerOutput:
         elif totals := _TOTALS_NAME_FIRST.fullmatch(line):
             for word, number in re.findall(r"([a-z][a-z ]*?)[=: ]+(\d{1,9})", totals[totals.lastgroup or 0].lower()):
                 self._count(word, number)
+        elif progress := _PYTEST_PROGRESS.fullmatch(line):
+            self._marks.update(_PYTEST_MARKS[mark] for mark in progress[1])
         elif ran := re.match(r"Ran (\d{1,9}) tests? in ", line):
             self._count("tests run", ran[1])
         else:
@@ -119,7 +125,7 @@ class RunnerOutput:
             self._add_tap(line)
 
     def tally(self) -> TestTally:
-        counts = self._counts
+        counts = self._counts or self._marks
         passed = max(counts["passed"], counts["all"] - counts["failed"] - counts["skipped"])
         return TestTally(passed, counts["failed"], counts["skipped"], self._names, self._cut_short)
 

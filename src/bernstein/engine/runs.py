@@ -41,7 +41,7 @@ from bernstein.engine.receivers import receivers_of
 from bernstein.engine.scheduler_version import recorded_version
 from bernstein.engine.signing import signed_start
 from bernstein.engine.site import Confirm, Site
-from bernstein.engine.staged_checks import refuse_mixed
+from bernstein.engine.staged_checks import refuse_blind
 from bernstein.engine.terms import Terms, widened, with_environment
 from bernstein.engine.untracked import UntrackedSecrets, shown_untracked
 from bernstein.errors import BernsteinError, UsageError
@@ -222,7 +222,7 @@ async def get_ready(repo: Repository, job: Job, terms: Terms, audience: Audience
     if edited and not job.base:
         audience.warn("your uncommitted edits stay as they are; agents start from the last commit")
     checks = [*job.spec.gates, *(signal for task in job.spec.tasks for signal in task.signals)]
-    refuse_mixed(dict.fromkeys(checks), partial(repo.read, base))
+    refuse_blind(dict.fromkeys(checks), partial(repo.read, base))
     spec = with_agents_chosen(job.spec, ground, job.choices, terms.guards)
     preflight.refuse_keys((spec.canonical(), rules.document, *job.texts), redactor_for(spec))
     # To name an agent is no consent for its base, which the settings choose.

@@ -7,7 +7,8 @@ staged on top of its parent instead.
 import re
 from collections.abc import Iterable
 
-from bernstein.engine.findings import Read, text_behind
+from bernstein.engine.check_scripts import text_behind
+from bernstein.engine.findings import Read
 from bernstein.errors import UsageError
 from bernstein.model.spec import Check
 
@@ -16,6 +17,14 @@ _STAGED_TOOL = re.compile(
     r"\blint-staged\b(?![^;&|\n]*--diff)|\bnano-staged\b|\blefthook run pre-commit\b(?![^;&|\n]*--all-files)"
     r"|\b(?:pre[-_]commit|prek) run\b(?![^;&|\n]*(?:--all-files|\s-a\b|--files|--from-ref))"
     r"|\s--(?:staged|cached|onlyChanged)\b"
+)
+_LISTING = r"\bin (?:\$+\(|`)\s*{0}|{0}[^;&\n]*?\|\s*(?:xargs|while)\b"
+"""A command whose output is gone through file by file, and not just tested for being empty."""
+_LISTS_STATUS = re.compile(_LISTING.format(r"git status\b"))
+_LISTS_UNSTAGED = re.compile(
+    _LISTING.format(
+        r"git (?:diff(?: +--(?!cached|staged)[\w=-]+)+ *(?=-- |[)`|])|ls-files[^;&|\n]* (?:-m|--modified)\b)"
+    )
 )
 _ASKS_IF_CLEAN = {"--exit-code", "--quiet"}
 
@@ -26,12 +35,13 @@ def _diffs(text: str) -> list[set[str]]:
     return [words for words in found if not words & _ASKS_IF_CLEAN]
 
 
-def _reads_staged(text: str) -> bool:
+def needs_staged_change(text: str) -> bool:
+    """`text` is the check's command and all that it runs."""
     against_head = any(
         words & {"--cached", "--staged"} or ("HEAD" in words and not _other_revisions(words)) for words in _diffs(text)
     )
     without_git = re.sub(r"\bgit\b[^;&|\n]*", "", text)
-    return against_head or bool(_STAGED_TOOL.search(without_git))
+    return against_head or bool(_STAGED_TOOL.search(without_git) or _LISTS_STATUS.search(text))
 
 
 def _other_revisions(words: set[str]) -> bool:
@@ -44,14 +54,16 @@ def _reads_commits(text: str) -> bool:
     return any(ranges) or any("HEAD" in words and _other_revisions(words) for words in _diffs(text))
 
 
-def needs_staged_change(check: Check, read: Read) -> bool:
-    """`read` gives the files of the commit that the check's scripts come from."""
-    return _reads_staged(text_behind(check, read))
-
-
-def refuse_mixed(checks: Iterable[Check], read: Read) -> None:
+def refuse_blind(checks: Iterable[Check], read: Read) -> None:
+    """Refuse a check that would look at an empty list of files, however the change were shown to it."""
     for check in checks:
-        if check.runs and _reads_staged(text := text_behind(check, read)) and _reads_commits(text):
+        text = text_behind(check.target, read) if check.runs else ""
+        if _LISTS_UNSTAGED.search(text):
+            raise UsageError(
+                f"the check {check.name} goes through the files with unstaged changes. It would find none, since work "
+                "is committed before it is checked. Have it use `git diff --name-only HEAD`, or `origin/main`."
+            )
+        if needs_staged_change(text) and _reads_commits(text):
             raise UsageError(
                 f"the check {check.name} looks both at staged changes and at a range of commits, and one of the two "
                 "would be empty. Compare with the branch alone, as in `git diff origin/main`, or make two checks of it."

@@ -35,9 +35,11 @@ _SKIP = re.compile(
     r"\b(?:skip(?:if|If|Unless|Test|Now|f)?|Skip(?:Now|f|Test)?|xfail|expectedFailure|importorskip)\s*\("
     r"|(?:mark|unittest)\.(?:skip|xfail|expectedFailure)|\bSkipTest\b|\b(?:it|test|describe)\.(?:skip|todo|only|fail)"
     r"|\bx(?:it|test|describe)\(|@(?:Disabled|Ignore|skip)\b|#\[ignore|collect_ignore|__test__ = False|go:build"
-    r"|^[ \t]*return;?[ \t]*$|\bif \(?(?:False|false|0)\b|except (?:AssertionError|Exception)?:|suppress\(",
-    re.MULTILINE,
+    r"|\bpytest_(?:collection_modifyitems|ignore_collect|runtest_makereport|pyfunc_call)\b"
+    r"|(?:except |suppress\()AssertionError"
 )
+_WAY_ROUND = re.compile(r"^[ \t]*return;?[ \t]*$|\bif \(?(?:False|false|0)\b|except(?: Exception)?:", re.MULTILINE)
+"""In a test, these keep its assertions from counting. In a helper or a fixture they are ordinary code."""
 
 
 @frozen
@@ -46,9 +48,9 @@ class _Strength:
     skips: int
 
     @classmethod
-    def of(cls, text: str) -> "_Strength":
+    def of(cls, text: str, *, shared: bool = False) -> "_Strength":
         assertions = len(_ASSERTION.findall(text)) - sum(1 for _ in _EMPTY_ASSERTION.finditer(text))
-        return cls(assertions, len(_SKIP.findall(text)))
+        return cls(assertions, len(_SKIP.findall(text)) + (0 if shared else len(_WAY_ROUND.findall(text))))
 
     def is_below(self, earlier: "_Strength") -> bool:
         return self.assertions < earlier.assertions or self.skips > earlier.skips
@@ -78,13 +80,20 @@ def _split(text: str) -> tuple[str, list[tuple[str, str]]]:
     return "".join(shared), tests
 
 
+def keeps_every_test(before: str, after: str) -> bool:
+    """Whether a file has tests, and another holds each of them, under any name and with as many assertions."""
+    return bool(_split(before)[1]) and find_weakening([("", before, after)]) == Weakening((), ())
+
+
 def find_weakening(files: Iterable[tuple[str, str, str]]) -> Weakening:
     """`files` are the changed test files: each one's path, and its text before and after."""
     weakened, shared_code, gone, new = [], [], list[tuple[str, str]](), list[str]()
     for path, before, after in files:
         (old_shared, old_tests), (new_shared, new_tests) = _split(before), _split(after)
         is_new_test_file = not before and new_tests
-        if not is_new_test_file and _Strength.of(new_shared).is_below(_Strength.of(old_shared)):
+        if not is_new_test_file and _Strength.of(new_shared, shared=True).is_below(
+            _Strength.of(old_shared, shared=True)
+        ):
             shared_code.append(path)
         unmatched: dict[str, list[str]] = {}
         for name, text in new_tests:

@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from bernstein.errors import BernsteinError
+from bernstein.model.file_secrets import SHORTEST, secrets_in
 from bernstein.model.text import unescape_path
 from bernstein.repo import attributes, folders
 from bernstein.repo.content_rules import ContentRules, decrypted_mark
@@ -26,6 +27,7 @@ Scrub = Callable[[str, Path], list[str]]
 _ENCRYPTING = re.compile(r"crypt|secret|sops|strongbox|vault|gpg|agebox|agenix|(^|-)age$", re.IGNORECASE)
 """Git ignores a filter that is not configured. With one of these names, that would store clear text."""
 _FINGERPRINT_BYTES = 32
+_MAX_SCANNED_BYTES = 2**20
 
 
 class FilteredFileError(BernsteinError):
@@ -51,7 +53,8 @@ def prepare(
     Raises:
         FilteredFileError: The change edits, or takes out of its filter, a file that it may not.
     """
-    stats, before = index_stats(git), rules.config.repo.entries(git.text("write-tree"))
+    stats, tree_before = index_stats(git), git.text("write-tree")
+    before = rules.config.repo.entries(tree_before)
     edited = {name: path for name, path in changed.items() if not _is_untouched(path, stats.get(name))}
     files = {name: path for name, path in edited.items() if not path.is_symlink()}
     old = attributes.filters_of(git, {*before, *files}, "--cached")
@@ -74,7 +77,9 @@ def prepare(
     if filters or old:
         with rules.git_for(before) as earlier:
             stored = {name: entry for name, entry in before.items() if name in old and entry.mode.startswith("100")}
-            _Review(rules, earlier, tree, stored, {**old, **filters}, stats).check(git, {**files, **gaining})
+            _Review(rules, earlier, tree, stored, {**old, **filters}, stats, tree_before).check(
+                git, {**files, **gaining}
+            )
     # Git reads again any file that is as young as the index, and would convert what is already in its stored form.
     unchanged = (changed.keys() - edited.keys() | kept.keys()) - gaining.keys()
     git.raw("update-index", "-z", "--assume-unchanged", "--stdin", stdin=attributes.listed(unchanged))
@@ -124,14 +129,14 @@ class _Review:
         stored: Mapping[str, Entry],
         filters: Mapping[str, str],
         stats: Mapping[str, IndexStat],
+        tree_before: str,
     ) -> None:
         """`stored` are the filtered files that the agent was given, and `earlier` has the attributes of that time."""
         self._config, self._earlier, self._stored, self._filters = rules.config, earlier, stored, filters
         self._is_decrypted = decrypted_mark(tree.index).exists()
         self._deleted = [name for name, entry in stored.items() if not _plain_file(tree, name, entry)]
-        self._by_size: dict[int, list[str]] = {}
-        for name in stored:
-            self._by_size.setdefault(stats[name].size, []).append(name)
+        self._tree, self._stats, self._tree_before = tree, stats, tree_before
+        self._private_parts = cache(self._read_private_parts)
         self._forms = cache(self._read_forms)
 
     def _read_forms(self, name: str) -> tuple[bytes, bytes | None]:
@@ -185,14 +190,30 @@ class _Review:
             )
         if name in self._stored and not self._is_decrypted and self._is_concealed(name):
             raise self._was_edited(name)
-        same_size = self._by_size.get(len(data), []) if self._is_decrypted and name not in self._filters else []
-        for source in filter(self._is_concealed, (*self._deleted, *same_size)):
-            unfiltered, shown = self._forms(source)
-            if self._is_decrypted:
-                if shown and shown.strip() and shown in data and self._filters.get(name) != self._filters[source]:
-                    raise self._leaves_its_filter(source, name)
-            elif unfiltered and name not in self._stored and data.startswith(unfiltered[:_FINGERPRINT_BYTES]):
-                raise self._was_edited(source)
+        if not self._is_decrypted:
+            for source in filter(self._is_concealed, self._deleted):
+                unfiltered = self._forms(source)[0]
+                if unfiltered and name not in self._stored and data.startswith(unfiltered[:_FINGERPRINT_BYTES]):
+                    raise self._was_edited(source)
+            return
+        for source in self._stored:
+            if self._filters.get(name) != self._filters[source] and self._discloses(data, source):
+                raise self._leaves_its_filter(source, name)
+
+    def _discloses(self, data: bytes, source: str) -> bool:
+        """Whether the data holds all of a decrypted file, or a secret from it, that is not in the clear already."""
+        found = [part for part in self._private_parts(source) if part in data]
+        if not found or not self._is_concealed(source):
+            return False
+        repo, lines = self._config.repo, (line for part in found for line in part.splitlines() if line.strip())
+        return not all(repo.holds_text(self._tree_before, line) for line in lines)
+
+    def _read_private_parts(self, source: str) -> list[bytes]:
+        path = _plain_file(self._tree, source, self._stored[source])
+        untouched = path and _is_untouched(path, self._stats.get(source))
+        shown = (path.read_bytes() if path and untouched else self._forms(source)[1] or b"").strip()
+        whole = [shown] if len(shown) >= SHORTEST or (shown and source in self._deleted) else []
+        return [*whole, *secrets_in(shown[:_MAX_SCANNED_BYTES])]
 
     def _was_edited(self, name: str) -> FilteredFileError:
         return FilteredFileError(
@@ -202,6 +223,6 @@ class _Review:
 
     def _leaves_its_filter(self, source: str, name: str) -> FilteredFileError:
         return FilteredFileError(
-            f"{name} holds the content of {source}, but does not have its filter {self._filters[source]}. "
-            "Keep it where that filter applies, or move it yourself."
+            f"{name} holds the content of {source}, or a secret from it, but does not have its filter "
+            f"{self._filters[source]}. Keep it where that filter applies, or move it yourself."
         )
