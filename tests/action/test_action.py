@@ -31,6 +31,7 @@ def checkout_of(project, name):
     return clone
 
 
+@pytest.mark.slow
 def test_one_trust_file_verifies_the_bundle_of_every_job_also_one_that_failed(project, signing):
     secret, trust = signing
     peek = f"! cat '{project.base}'/one/runner*/bernstein-keys/* && ! env | grep -i -e signing -e key_dir"
@@ -102,6 +103,7 @@ def test_what_landed_before_the_run_was_killed_is_uploaded(project, signing, mon
     assert "refs/heads/bernstein/" in project.git("bundle", "list-heads", job.artifact / "work.bundle")
 
 
+@pytest.mark.slow
 def test_a_task_reaches_the_agent_and_no_shell(project, signing):
     project.commit({"agent.sh": "cat > prompt.txt\n"})
     project.configure(internal_llm_provider="none")
@@ -113,6 +115,7 @@ def test_a_task_reaches_the_agent_and_no_shell(project, signing):
     assert not [one["name"] for one in ACTION["runs"]["steps"] if "${{" in one.get("run", "")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("inputs", "failed", "said"),
     [

@@ -53,6 +53,7 @@ def test_at_least_twelve_are_end_to_end_and_so_is_each_that_auto_can_choose(proj
     assert len(whole) >= 12 and whole >= set(AUTO), "a manifest has changed: run `make test-agents-all`"
 
 
+@pytest.mark.slow
 def test_a_result_holds_only_for_the_manifest_that_was_tried(project):
     copy = shutil.copytree(ROOT / "src/bernstein", project.base / "copy/bernstein")
     project.env["PYTHONPATH"] = str(copy.parent)
@@ -165,6 +166,7 @@ def test_an_agent_that_cannot_start_says_what_to_do(project, name, said):
     assert not project.audit.exists()
 
 
+@pytest.mark.slow
 def test_a_package_adds_an_agent_by_an_entry_point_and_replaces_none(project):
     site = project.base / "site"
     points = "[bernstein.agents]\nacme = acme:agent.yaml\nclaude = acme:agent.yaml\nbroken = nowhere:agent.yaml\n"
@@ -203,6 +205,7 @@ def test_generic_passes_the_model_and_the_prompt_by_flags_that_can_be_changed(pr
         assert project.read(f"args-{expected[0]}").startswith(expected)
 
 
+@pytest.mark.slow
 def test_mock_needs_no_model_plans_a_goal_and_approves_nothing(project):
     project.configure(cli="mock", quality_gates=gate("grep -q hello README"))
     project("-g", "Build a shop", "--headless", code=0)
@@ -244,6 +247,7 @@ def test_an_own_key_goes_inside_only_with_trust_and_is_logged_and_kept_out_of_th
     project.verify()
 
 
+@pytest.mark.slow
 def test_a_repository_cannot_start_an_mcp_server_beside_the_users_key_without_trust(project):
     project.program("droid", "#!/bin/bash\ngrep -c server.sh ~/.factory/mcp.json > a\n")
     project.env["FACTORY_API_KEY"] = KEY
@@ -273,6 +277,7 @@ def test_a_repository_cannot_choose_a_shipped_agent_whose_key_would_go_inside(pr
     project.run(flags=(*airgap, "--allow-network", "ampcode.com,*.ampcode.com:443"))
 
 
+@pytest.mark.slow
 def test_an_agents_own_server_and_the_providers_serve_one_run_each_with_its_own_key(project, model, keyless_model):
     project.use(model)
     project.env["OLLAMA_HOST"] = keyless_model.address

@@ -71,6 +71,7 @@ def test_a_policy_can_forbid_a_server(project):
     assert ("no shopping" in done.text, project.files()) == (True, {"no.cedar"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("allowlist", "given"), [(None, ["a", "b"]), (["b", "c"], ["b"]), ([], [])])
 def test_the_allowlist_chooses_among_the_servers(project, allowlist, given):
     servers = {"a": {"command": "a"}, "b": {"url": "https://b.example/mcp"}, "c": {"command": "c", "disabled": True}}

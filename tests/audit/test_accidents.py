@@ -103,6 +103,7 @@ def test_a_run_goes_on_through_git_clean_and_can_still_be_reached(project):
     project.verify()
 
 
+@pytest.mark.slow
 def test_a_server_goes_on_through_git_clean(project):
     project.configure()
     project.commit({"bernstein.yaml": project.read("bernstein.yaml")})
@@ -169,6 +170,7 @@ def test_no_sandbox_sees_the_second_copy_or_the_keys(project):
     assert "keys" in project.run(flags=("--mount", checkouts(project)), code=2).err
 
 
+@pytest.mark.slow
 def test_an_older_backup_of_the_log_and_the_keys_is_completed_from_the_second_copy(project):
     run(project, "a")
     saved = {folder: project.base / f"backup-{folder.name}" for folder in (project.root / ".sdd", project.key_dir)}
@@ -182,6 +184,7 @@ def test_an_older_backup_of_the_log_and_the_keys_is_completed_from_the_second_co
     project("lineage", "verify", second, code=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rotated", [False, True])
 def test_an_older_backup_of_everything_is_refused_before_any_work_and_a_new_log_keeps_it(project, rotated):
     run(project, "a")
@@ -213,6 +216,7 @@ def test_an_older_backup_of_everything_is_refused_before_any_work_and_a_new_log_
     assert contents(project.audit / "earlier" / old) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", ["the copy", "the state folder", "the copy and the marker"])
 def test_no_new_log_begins_silently_when_both_copies_are_lost(project, lost):
     run(project, "a")

@@ -69,6 +69,7 @@ def store(tmp_path, monkeypatch):
 PARTS = ["", "audit", "log-id", *(f"audit/{name}" for name in ("blobs", "archive", "original", "checkpoint", LAST))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", [*PARTS, "audit/2030-01-02.jsonl"])
 def test_whatever_is_removed_comes_back_for_a_reader_and_under_a_writer(store, part, capsys):
     log, before, log_id = store.writer(), contents(store.audit), store.log_id()
@@ -142,12 +143,13 @@ def test_a_blob_that_was_erased_behind_the_copys_back_is_not_restored(project):
     assert not any(b"personal-data" in data for data in (contents(state) | contents(project.audit)).values())
 
 
-def test_a_log_with_no_copy_gets_one_at_its_next_write(store, tmp_path):
+def test_a_log_with_no_copy_gets_one_when_it_is_next_read_or_written(store, tmp_path):
     for folder in (tmp_path / "state/bernstein/checkouts", store.root / ".git/bernstein"):
         remove(folder)
-    assert (len(notes(store)), Checkout.find(store.root)) == (4, None)
-    log = store.writer()
+    assert Checkout.find(store.root) is None
+    assert len(notes(store)) == 4
     assert contents(copy_of(store)) == contents(store.audit)
+    log = store.writer()
     remove(copy_of(store))
     note(log)
     assert contents(copy_of(store)) == contents(store.audit)

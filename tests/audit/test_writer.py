@@ -38,6 +38,7 @@ def day(store):
     return max(store.audit.glob("*.jsonl"))
 
 
+@pytest.mark.slow
 def test_four_processes_keep_one_chain_that_verifies_while_they_write(store):
     environment = {"BERNSTEIN_KEY_DIR": str(store.root / "keys")}
     processes = [subprocess.Popen([sys.executable, "-c", APPEND], cwd=store.root, env=environment) for _ in range(4)]

@@ -63,6 +63,7 @@ def commands(project):
     return [(one["action"]["by"], one["action"]["verb"]) for one in project.decisions("chat_command")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ALL)
 def test_an_allowed_person_runs_reads_and_approves_a_change_through_a_proxy_despite_faults(project, chat_on, kind):
     certificates = Certificates(project.base)
@@ -127,6 +128,7 @@ def test_a_killed_server_goes_on_and_tells_each_piece_of_news_once(project, chat
     stop(second)
 
 
+@pytest.mark.slow
 def test_a_change_can_be_rejected_a_task_cancelled_and_a_run_stopped(project, chat_on):
     chat, latch = chat_on(Telegram), project.latch("latch")
     running = serve(project, chat, "--approval=review", *latch.flags)
@@ -205,6 +207,7 @@ def test_a_chat_outside_an_air_gap_neither_shows_nor_approves_a_change_made_with
     assert project.decisions("approve") == [] and not any("private" in text for text in chat.sent)
 
 
+@pytest.mark.slow
 def test_chat_does_not_get_round_signed_approvals(project, chat_on):
     chat, people = chat_on(Telegram), People(project, "ann", "bo")
     running = serve(project, chat, "--approval=review", *people.flags, *people.key("ann"))

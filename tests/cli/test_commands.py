@@ -63,6 +63,7 @@ def _submodule(project):
     project.git("commit", "-qm", "Add a submodule")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spoil", "flags", "remedy"),
     [
@@ -133,6 +134,7 @@ def test_keys_can_live_in_a_folder_of_the_operators_choice(project):
     project.verify()
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_panel_and_hostile_text_stays_text(project):
     latch = project.latch("a")
     project.plan({**step("a", latch.wait, r"printf '\033]0;owned\007'; exit 1"), "title": HOSTILE})
@@ -164,6 +166,7 @@ def test_a_reader_that_goes_away_does_not_end_the_run(project):
     assert (running.process.wait(), project.files()) == (0, {"a"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("confined", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_the_demo(project, confined):
     if not confined:

@@ -2,6 +2,8 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.support.authority import Authority
 
 
@@ -29,6 +31,7 @@ def test_a_sound_machine_passes_and_each_connection_is_logged(project, model):
     project("audit", "verify", code=0)
 
 
+@pytest.mark.slow
 def test_each_fault_is_found_and_has_its_remedy(project, model):
     project.use(model)
     project.write({"bernstein.yaml": "cli: claude\n"})
@@ -52,6 +55,7 @@ def test_each_fault_is_found_and_has_its_remedy(project, model):
     assert "No reply" in findings(project, code=2)["endpoint anthropic"][1]
 
 
+@pytest.mark.slow
 def test_the_settings_profiles_and_policies_count(project, model):
     project.use(model)
     project.configure(provider="openai", profiles=["airgap"])

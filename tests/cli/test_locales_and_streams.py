@@ -42,6 +42,7 @@ def run_with_text_beyond_latin_1(project):
     return done
 
 
+@pytest.mark.slow
 def test_under_latin_1_commands_paths_and_variables_are_utf8_and_the_terminal_gets_latin_1(project, latin_1):
     project.env |= latin_1
     assert b"Tick \\u2713 \xe9" in run_with_text_beyond_latin_1(project).stderr
@@ -64,6 +65,7 @@ def test_what_is_typed_on_a_latin_1_terminal_is_read_as_latin_1_and_file_names_k
     assert (project.read("a"), project.git("log", "-1", "--format=%s")) == ("é\n", "Café")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "redirection", ["<&- >&- 2>&-", *(pytest.param(one, marks=pytest.mark.slow) for one in (">&-", "2>&-"))]
 )

@@ -10,6 +10,7 @@ from tests.support.project import gate, step
 pytestmark = pytest.mark.real_start
 
 
+@pytest.mark.slow
 def test_a_change_is_made_approved_and_landed(project):
     project("init", code=0)
     project.configure(quality_gates=gate("[ -e a ]"))
@@ -20,17 +21,20 @@ def test_a_change_is_made_approved_and_landed(project):
     assert (project.json("status")["status"], project.read("a")) == ("done", "made\n")
 
 
+@pytest.mark.slow
 def test_a_model_call_is_priced(agent, project):
     agent(f"call({CHAT})")
     assert "local" in project("cost", code=0).out
 
 
+@pytest.mark.slow
 def test_a_posted_task_lands_through_an_engine_that_the_server_starts(project):
     api = Api(project)
     assert api.ended(api.post("touch a"))["status"] == "done"
     api.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "said"),
     [

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "offered"),
     [("repl", "replay"), ("audit veri", "verify"), ("run --max-ag", "--max-agents"), ("run --land r", "ready")],

@@ -98,6 +98,7 @@ def test_a_case_that_does_not_apply_is_not_passed(conform):
     assert conform("hooks")["hooks"][0] == "not applicable"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "said"),
     [
@@ -158,6 +159,7 @@ def test_a_copied_file_that_holds_the_users_key_stays_outside(project):
     assert "nothing secret" in said and "dummy-key-of-the-users" not in said
 
 
+@pytest.mark.slow
 def test_a_committed_link_is_followed_neither_from_path_nor_to_copy_a_file(project):
     (outside := project.base / "shared").joinpath("private").write_text("dummy-private-value\n")
     for name in ("bin", "config"):

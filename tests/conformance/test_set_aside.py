@@ -9,6 +9,7 @@ def configure(project, **fields):
     project.configure(agents={"mine": {"command": ["bash", "agent.sh"], **fields}})
 
 
+@pytest.mark.slow
 def test_what_is_set_aside_is_out_of_the_agents_sight_and_comes_back_beside_its_own_edits(project):
     project.commit({".tool/hook": "old\n", ".tool/deep/kept": "old\n", "tool.json": "old\n", "real/hook": "old\n"})
     (project.root / ".linked").symlink_to("real")

@@ -33,6 +33,7 @@ def reached(project, name, *flags, **options):
     return [row["task"] for row in project.json("lineage", "affected", name, *flags, **options)]
 
 
+@pytest.mark.slow
 def test_a_poisoned_chunk_is_traced_across_runs_to_all_that_came_of_it(spread):
     rows = spread.json("lineage", "affected", "poison.md")
     assert [(row["task"], row["direct"], [(f["path"], f["landed"]) for f in row["files"]]) for row in rows] == [
@@ -98,6 +99,7 @@ def test_a_ticket_is_traced_wherever_it_lies_now(project):
     assert reached(project, ".sdd/backlog/done/t.md") == reached(project, digest(ticket)) == ["t"]
 
 
+@pytest.mark.slow
 def test_roles_the_settings_and_context_files_are_traced_by_what_is_on_the_disk(project):
     role, saved = ".bernstein/roles/QA.md", "Be kind.\r\n"
     project.commit({"real.md": saved})
@@ -125,6 +127,7 @@ def test_a_link_does_not_hide_that_a_context_file_is_untracked(project):
     assert project.decisions("start_run")[0]["action"]["conditions"]["private"] == ["untracked files"]
 
 
+@pytest.mark.slow
 def test_poison_is_followed_when_an_agent_that_was_not_given_it_edits_and_moves_it(project):
     project.commit({"poison.md": POISON})
     moving = step("a", "echo more >> p*.md"), step("b", "mv p*.md moved", depends_on=["a"])
@@ -135,6 +138,7 @@ def test_poison_is_followed_when_an_agent_that_was_not_given_it_edits_and_moves_
     assert reached(project, "poison.md") == reached(project, digest(POISON)) == ["c"]
 
 
+@pytest.mark.slow
 def test_what_poisoned_a_reviewer_is_followed_to_the_retry_that_read_its_reasons(project):
     answer = r'{"snapshot": "%s", "verdict": "refuse", "reasons": "No"}'
     script = f"""printf '{answer}' "$(sed -n 's/.*"snapshot": "\\([0-9a-f]*\\)".*/\\1/p')"\n"""

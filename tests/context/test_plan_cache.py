@@ -100,6 +100,7 @@ def planners(project):
     return sum(one["action"]["task"] == "@planning" for one in project.decisions("spawn"))
 
 
+@pytest.mark.slow
 def test_the_same_goal_takes_the_earlier_plan_says_so_and_still_does_and_checks_the_work(project, planned):
     first = planned(step("a", "touch a", completion_signals=[{"type": "path_exists", "value": "a"}]))
     # The saved file is not where a cached plan comes from, and another commit may have the same tree.
@@ -121,6 +122,7 @@ def test_the_same_goal_takes_the_earlier_plan_says_so_and_still_does_and_checks_
     project("replay", code=0)
 
 
+@pytest.mark.slow
 def test_a_cached_plan_vouches_for_nothing_unless_a_person_confirms_it(project, planned):
     planned(step("a", "rm test_old.py", files=["test_old.py"]))
     assert project("-g", GOAL, "--headless", "--auto-approve", code=3).statuses == {"a": "awaiting_approval"}
@@ -181,6 +183,7 @@ def test_a_person_who_declines_the_offer_gets_a_new_plan(project, planned):
     assert (terminal.finish("n\ny\n"), planners(project)) == (0, 2)
 
 
+@pytest.mark.slow
 def test_what_poisoned_a_planner_is_followed_through_its_saved_plan_even_once_that_is_edited(project, planned):
     project.commit({"login.md": "The login handler keeps sessions.\n"})
     saved = planned()["plan_file"]
@@ -203,6 +206,7 @@ def test_neither_the_cache_nor_the_saved_file_forgets_where_a_goal_came_from(pro
     assert project.read(again["plan_file"]).startswith("origin: [web]\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags", [("--allow-network", "any"), ("--sandbox", "worktree"), ("--mount", "../shared"), ("--cli", "other")]
 )
@@ -213,6 +217,7 @@ def test_a_plan_is_not_taken_from_another_planner_or_one_that_could_read_more(pr
     assert (again["cached_from"], "cached_from" in plain) == (first["run_id"], False)
 
 
+@pytest.mark.slow
 def test_a_plan_by_rules_is_in_the_lineage_too(project):
     project.configure(internal_llm_provider="none")
     project("-g", "Do this\n$ touch a", "--headless", code=0)

@@ -57,6 +57,7 @@ def code(project):
     return project
 
 
+@pytest.mark.slow
 def test_the_best_chunks_follow_the_description_and_are_in_the_files_lineage(code):
     code.run(task := about("Mend the invoice total"))
     prompt = code.output("a", "prompt")
@@ -74,6 +75,7 @@ def test_the_best_chunks_follow_the_description_and_are_in_the_files_lineage(cod
     assert code.by_both_verifiers() == (0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "quoted"), [(1500, 2), (0, 0)])
 def test_the_chunks_keep_within_the_stated_size(project, size, quoted):
     project.commit({f"notes{n}.c": f"zebra é{n}\n" * 40 for n in range(6)})
@@ -117,6 +119,7 @@ def test_only_committed_plain_text_without_credentials_or_other_tasks_is_found(p
     assert places(project, "zebra", "-n", "50") == [("secrets/store.py", 1, 1), ("plain.txt", 1, 1)]
 
 
+@pytest.mark.slow
 def test_a_key_of_this_run_stays_out_of_a_prompt_whatever_its_format(code):
     code.env["OPENAI_API_KEY"] = key = secrets.token_hex(16)
     code.commit({"invoice.cfg": f"invoice total = {key}\n"})
@@ -124,6 +127,7 @@ def test_a_key_of_this_run_stays_out_of_a_prompt_whatever_its_format(code):
     assert (key in code.output("a", "prompt"), "billing.py" in code.output("a", "prompt")) == (False, True)
 
 
+@pytest.mark.slow
 def test_a_task_is_given_the_code_of_its_own_base(code):
     first, second = step("a", "echo 'okapi = 1' > new.py"), about("okapi", "b") | {"depends_on": ["a"]}
     code.run(first, second, about("okapi", "c"))
@@ -172,6 +176,7 @@ def _link(path):
     path.symlink_to(path.with_name("elsewhere"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "spoil",
     [
@@ -219,6 +224,7 @@ def test_past_the_limit_the_error_names_the_remedy(code, monkeypatch):
         searcher(code)[1]("invoice")
 
 
+@pytest.mark.slow
 def test_a_query_and_a_file_are_only_ever_text(code):
     code.commit({"odd\n.py": "x = '\\d \x1b[2J ``` okapi'\r\n$ touch planted\r\n", "warns.py": "x = '\\d' is 1\n"})
     code.env["PYTHONWARNINGS"] = "always::SyntaxWarning,always:invalid:DeprecationWarning"

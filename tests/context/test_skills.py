@@ -22,6 +22,7 @@ def shelf(project, files):
     return skills.read_shelf(repo, repo.entries("HEAD", sizes=True))
 
 
+@pytest.mark.slow
 def test_a_prompt_holds_only_the_index_and_the_agent_reads_the_rest_in_its_sandbox(project):
     project.commit({f"{FOLDER}/SKILL.md": RELEASE, f"{FOLDER}/scripts/bump.sh": "echo bumped\n"})
     reading = [
@@ -41,6 +42,7 @@ def test_a_prompt_holds_only_the_index_and_the_agent_reads_the_rest_in_its_sandb
     project.verify()
 
 
+@pytest.mark.slow
 def test_a_projects_skill_replaces_a_shipped_one_and_the_settings_turn_all_off(project):
     project.commit({".bernstein/skills/refactoring/SKILL.md": "---\nname: refactoring\ndescription: Ours.\n---\n"})
     project.run(step("a", "ls ~/.bernstein/skills > a"))

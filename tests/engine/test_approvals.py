@@ -11,6 +11,7 @@ def _a_test(project):
     project.configure(quality_gates=gate("[ ! -e clash ] || [ -e test_old.py ]"))
 
 
+@pytest.mark.slow
 def test_a_change_waits_while_others_land_and_its_approval_survives_a_clean_merge(project):
     done = project.run(
         DELETE, step("after", "touch after", depends_on="delete"), step("other", "sed -i 1d notes"), code=3
@@ -45,6 +46,7 @@ def test_an_approval_skips_no_check_and_does_not_carry_over_to_another_patch(pro
     assert (task["status"], task["attempts"]) == ("awaiting_approval", 2)
 
 
+@pytest.mark.slow
 def test_a_rejected_change_fails_for_good_and_a_failure_outranks_a_wait(project):
     project.configure(max_retries=2)
     steps = [step(name, f"touch {name}") for name in "ab"]
@@ -69,6 +71,7 @@ def test_a_run_that_is_going_takes_an_approval_at_once(project):
     project("replay", code=0)
 
 
+@pytest.mark.slow
 def test_on_a_terminal_the_run_waits_for_the_approval(project):
     project.plan(step("a", "touch a", require_human_approval=True))
     terminal = project.on_terminal("run", "plan.yaml")

@@ -32,6 +32,7 @@ def where(project):
     return {row["id"]: row["status"] for row in project.json("backlog", "list")}
 
 
+@pytest.mark.slow
 def test_a_bare_command_works_through_the_tickets_and_takes_up_new_ones(project):
     latch = project.latch("first")
     project.configure(goal="Not this")
@@ -84,6 +85,7 @@ def test_however_a_ticket_was_saved_it_is_the_same_task(project, saved):
     assert project.json("--dry-run")["tasks"] == clean
 
 
+@pytest.mark.slow
 def test_plain_markdown_tickets_start_by_priority_and_each_asks_for_what_it_needs(project):
     project.commit({"NOTES": "a note"})
     project.configure(max_agents=1)
@@ -116,6 +118,7 @@ def test_no_ticket_is_lost_or_done_twice_when_the_engine_is_killed(project, mome
     project.verify()
 
 
+@pytest.mark.slow
 def test_fresh_gives_an_unfinished_run_up_and_begins_its_tickets_again(project):
     project.configure()
     tickets(project, a="# A\n$ touch a")

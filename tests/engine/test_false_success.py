@@ -40,6 +40,7 @@ def test_two_tasks_that_fail_together_do_not_both_land_as_they_are(project):
     project.verify()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
@@ -79,6 +80,7 @@ def test_an_agent_that_changes_nothing_fails_unless_that_is_right(project):
     project.verify()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "line"),
     [
@@ -131,6 +133,7 @@ def test_work_that_git_ignores_does_not_satisfy_a_check(project):
     assert "left out, since git ignores them: hidden" in tasks["c"]["flags"]
 
 
+@pytest.mark.slow
 def test_weakening_the_checks_waits_for_an_approval_unless_the_step_owns_the_file(project):
     project.commit(
         {
@@ -189,6 +192,7 @@ def test_edited_tests_unowned_files_and_unchecked_work_are_flagged(project):
     assert "landed unchecked work: a" in project("audit", "verify", code=0).out
 
 
+@pytest.mark.slow
 def test_a_gate_that_is_red_on_the_base_must_turn_green_and_stay_green(project):
     project.commit({"test_app.py": UNIT_TEST, "app.py": "X = 0\n"})
     project.configure(quality_gates=gate("python3 -m unittest -q"))

@@ -49,6 +49,7 @@ def goal(project, *flags, text="Add JWT auth", code=0):
     return project("-g", text, "--headless", *flags, code=code)
 
 
+@pytest.mark.slow
 def test_a_goal_is_planned_in_one_call_that_is_confined_logged_and_billed(project, advise):
     signal = [{"type": "path_exists", "value": "b"}]
     steps = [
@@ -111,6 +112,7 @@ def test_a_planner_can_widen_nothing(project, advise):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("typed", "left"), [("y\n", False), ("\n", True)])
 def test_on_a_terminal_the_plan_is_shown_and_a_confirmed_one_vouches_for_its_files(project, advise, typed, left):
     advise(plan(step("a", "rm test_old.py", files=["test_old.py"])))
@@ -218,6 +220,7 @@ def test_work_can_neither_plant_a_verdict_nor_replace_its_reviewer(project, advi
     assert ("gave no verdict" in done.tasks["a"]["reason"], len(prompts())) == (True, 2)
 
 
+@pytest.mark.slow
 def test_a_saved_plan_vouches_for_nothing_until_a_person_confirms_all_of_it(project, advise):
     advise(plan(step("a", "rm test_old.py", files=[*(f"docs/page-{n}.md" for n in range(60)), "**"])))
     saved = goal(project, "--plan-only").summary["plan_file"]
@@ -254,6 +257,7 @@ def test_rules_do_not_take_a_list_of_prohibitions_for_tasks(project):
     ] == ["Add login."]
 
 
+@pytest.mark.slow
 def test_a_bare_command_goes_on_with_the_configured_goal_and_does_not_begin_it_again(project):
     project.configure(internal_llm_provider="none", goal="$ touch a", approval="review")
     first = project("--headless", code=3).summary["run_id"]
@@ -262,6 +266,7 @@ def test_a_bare_command_goes_on_with_the_configured_goal_and_does_not_begin_it_a
     assert project("--headless", code=0).summary["run_id"] == first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fence", ["```", ""])
 def test_neither_prose_nor_the_mending_of_a_comma_alters_a_plan(project, advise, fence):
     real = '{"tasks": [{"id": "a", "description": "$ echo \'[a-z,] {1,}\' > a"},]}'

@@ -26,6 +26,7 @@ def test_staged_unstaged_and_untracked_edits_survive(project):
     assert project.git("show", ":staged") == "1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["untracked", "ignored", "edited"])
 def test_a_file_of_the_users_is_never_overwritten(project, how):
     project.commit({"a": "old"} if how == "edited" else {".gitignore": "a\n" * (how == "ignored")})
@@ -48,6 +49,7 @@ def test_commits_made_during_the_run_are_merged_and_checked_again(project):
     project.verify()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("files", "why"), [({"user": "x"}, "failed with exit code 1"), ({"a": "mine"}, "conflict")])
 def test_a_merge_that_fails_or_conflicts_is_not_promoted(project, files, why):
     project.configure(quality_gates=gate("! ls a user"))
@@ -78,6 +80,7 @@ def test_the_users_git_configuration_runs_nothing_and_hangs_nothing(project):
     assert (project.files(), evidence.exists()) == ({"a"}, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["trunk", "detached", "sha256", "linked", "shallow", "borrowed", "ahead"])
 def test_repositories_of_every_kind_work_from_a_subfolder(tmp_path, kind):
     options = ("--initial-branch=trunk", *["--object-format=sha256"] * (kind == "sha256"))

@@ -26,6 +26,7 @@ def passed_with(project, task):
     return sum((about[one["permit"]], one["status"]) == (task, "passed") for one in results)
 
 
+@pytest.mark.slow
 def test_every_check_runs_at_once_and_the_trees_are_those_of_a_serial_queue(project, tmp_path):
     latches = [project.latch(str(made)) for made in range(5)]
     project.configure(quality_gates=gate(f"read -r _ < {project.base}/shared/$(ls | grep -c made)"))

@@ -57,6 +57,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes_without_using_a_retry(proje
     assert [(row["path"], row["attempt"]) for row in interrupted] == [("b", 1)]
 
 
+@pytest.mark.slow
 def test_a_terminal_that_hangs_up_ends_the_agents_and_pauses_the_run(project):
     latch, marker = project.latch("a"), uuid.uuid4().hex
     project.plan(step("a", f"setsid sh -c '{latch.wait}; : {marker}' & wait"))
@@ -113,6 +114,7 @@ def test_a_run_killed_at_any_record_finishes_and_lands_nothing_twice(project, mo
     assert done.summary["run_id"] in project.git("for-each-ref", "refs/bernstein/evidence")
 
 
+@pytest.mark.slow
 def test_stop_drains_the_run_and_force_ends_it(project):
     latches = [project.latch(name) for name in "ab"]
     project.plan(*(step(latch.path.name, latch.wait, f"touch {latch.path.name}") for latch in latches), max_agents=1)
@@ -134,6 +136,7 @@ def test_stop_drains_the_run_and_force_ends_it(project):
     assert_finished_once(project)
 
 
+@pytest.mark.slow
 def test_clean_removes_scratch_files_and_merged_branches_and_keeps_evidence_and_unfinished_work(project):
     project.configure(quality_gates=gate("[ ! -e bad ]"))
     merged = project.run(step("a", "touch a"), step("bad", "touch bad"), code=1).summary["branch"]
@@ -161,6 +164,7 @@ def test_no_effect_starts_when_the_write_of_its_permit_fails(project):
     assert_finished_once(project)
 
 
+@pytest.mark.slow
 def test_a_log_that_cannot_be_written_stops_the_run(project):
     project.plan(step("a", "touch a"), step("b", "touch b"))
     # A limit on file size is a full disk that needs no root. The note makes the log the largest file.

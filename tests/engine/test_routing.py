@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.project import gate, step
 
 SIZES = {"small": "tiny", "medium": "fair", "large": "huge"}
@@ -29,6 +31,7 @@ def test_the_model_follows_from_the_step_the_role_and_the_table_and_agents_mix(p
     assert project.decisions("route")[0]["action"]["reason"] == "the small model, for small scope and medium complexity"
 
 
+@pytest.mark.slow
 def test_a_failure_brings_a_stronger_model_and_then_the_fallback_chain(project):
     agents = {"mine": agent("mine", models=SIZES), "other": agent("other")}
     project.configure(agents=agents, max_retries=3)
@@ -41,6 +44,7 @@ def test_a_failure_brings_a_stronger_model_and_then_the_fallback_chain(project):
     project("replay", code=0)
 
 
+@pytest.mark.slow
 def test_a_streak_of_failures_halts_the_run_and_resume_goes_on(project):
     project.configure(circuit_breaker=2, max_agents=1)
     done = project.run(*(step(f"t{n}", "exit 1") for n in range(5)), step("good", "touch good"), code=1)
@@ -52,6 +56,7 @@ def test_a_streak_of_failures_halts_the_run_and_resume_goes_on(project):
     project("replay", code=0)
 
 
+@pytest.mark.slow
 def test_a_gate_that_turns_red_on_work_that_had_passed_halts_the_run_before_it_burns_every_retry(project):
     latch, broken = project.latch("go"), project.base / "shared/broken"
     project.configure(quality_gates=gate(f"! cat {broken}"), max_retries=9)

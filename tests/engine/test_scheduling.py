@@ -62,6 +62,7 @@ def test_a_retry_is_a_fresh_agent_that_is_told_the_useful_end_of_a_long_failure(
     assert len({decision["action"]["card"] for decision in project.decisions("spawn")}) == 2
 
 
+@pytest.mark.slow
 def test_a_timeout_leaves_no_process_even_one_that_escapes_its_session(project):
     marker = uuid.uuid4().hex
     project.configure(task_timeout_s=3)
@@ -72,6 +73,7 @@ def test_a_timeout_leaves_no_process_even_one_that_escapes_its_session(project):
     assert processes_with(marker) == []
 
 
+@pytest.mark.slow
 def test_a_check_that_hangs_is_not_a_pass(project):
     project.configure(quality_gates={**gate("[ ! -e a ] || sleep 600"), "timeout_s": 2})
     assert "ran longer than 2 s" in project.run(step("a", "touch a"), code=1).tasks["a"]["reason"]

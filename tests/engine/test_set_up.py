@@ -91,6 +91,7 @@ def test_an_agent_can_ask_for_the_step_and_use_what_it_installed(app, index, ove
     assert len({decision["action"]["lock_sha256"] for decision in app.decisions("set_up")}) == 2
 
 
+@pytest.mark.slow
 def test_a_node_task_that_adds_a_dependency_lands_with_its_lock_file(project, index):
     for name in ("node", "npm"):
         project.provide(name, os.path.realpath(shutil.which(name)))
@@ -140,6 +141,7 @@ def test_what_was_installed_for_work_that_failed_serves_no_other_task(project):
     assert done.statuses == {"bad": "failed", "good": "done"}
 
 
+@pytest.mark.slow
 def test_a_set_up_command_that_fails_on_the_base_pauses_the_run_before_any_agent(project, index):
     fetch = f"python3 -c \"import urllib.request as u; u.urlopen('http://{index.address}/npm/greeting')\""
     project.configure(worktree_setup={"setup_command": fetch})

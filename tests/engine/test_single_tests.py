@@ -22,6 +22,7 @@ def sample(project):
     return project
 
 
+@pytest.mark.slow
 def test_a_change_that_empties_the_test_that_it_breaks_waits_for_a_person(sample):
     done = sample.run(step("a", BREAK_X, "sed -i 's/self.assertEqual(app.X, 1)/pass/' test_app.py"), code=3)
     assert (done.statuses, sample.read("app.py")) == ({"a": "awaiting_approval"}, "X = 1\nY = 1\n")
@@ -33,6 +34,7 @@ def test_a_change_that_empties_the_test_that_it_breaks_waits_for_a_person(sample
     sample("replay", code=0)
 
 
+@pytest.mark.slow
 def test_a_new_expectation_lands_with_a_flag_that_every_verifier_and_the_report_show(sample):
     done = sample.run(step("a", BREAK_X, "sed -i 's/app.X, 1/app.X, 2/' test_app.py"))
     flag = "changed what these tests expect: test_x (test_app.T.test_x)"
@@ -48,6 +50,7 @@ def test_a_new_expectation_lands_with_a_flag_that_every_verifier_and_the_report_
         assert flag in sample(*command, code=0).out, command
 
 
+@pytest.mark.slow
 def test_ordinary_work_on_tests_finishes_unattended(sample):
     sample.commit({"tests/__snapshots__/y.snap": "1", "app.py": "X = 1\nY = 0\n"})
     sample.commit({"test_app.py": SUITE.replace("app.Y, 1", "str(app.Y), open('tests/__snapshots__/y.snap').read()")})
@@ -78,6 +81,7 @@ def test_a_test_file_may_be_renamed_with_its_function_and_not_moved_out_of_the_r
     assert done.statuses == {"hidden": "awaiting_approval", "unsought": "awaiting_approval", "renamed": "done"}
 
 
+@pytest.mark.slow
 def test_one_known_failure_does_not_excuse_another(sample):
     sample.commit({"app.py": "X = 1\nY = 0\n"})
     done = sample.run(
@@ -96,6 +100,7 @@ def test_junit_xml_serves_where_the_output_says_nothing(project):
     assert done.statuses == {"harmless": "done", "breaks": "failed"}
 
 
+@pytest.mark.slow
 def test_work_under_a_red_check_that_names_no_tests_is_unverified_until_that_turns_green(project):
     project.configure(quality_gates=gate("[ -e mended ]"))
     done = project.run(step("a", "touch a"), code=1)
@@ -113,6 +118,7 @@ def test_a_check_that_flakes_on_the_base_stays_in_force(project):
     project.verify()
 
 
+@pytest.mark.slow
 def test_skipped_tests_are_counted_and_a_suite_that_skips_them_all_verifies_nothing(sample):
     def skipping(*names):
         text = SUITE

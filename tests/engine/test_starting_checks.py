@@ -37,6 +37,7 @@ def test_settings_that_name_no_check_get_every_suite(project):
     assert ("tests-python" in shown, "make test" in shown) == (True, False)
 
 
+@pytest.mark.slow
 def test_after_init_a_suite_that_cannot_start_is_recorded_and_blocks_nothing(project):
     project.commit(SAMPLE | WITH_GO)
     said = project.json("init")
@@ -61,6 +62,7 @@ def test_when_the_only_suite_cannot_start_nothing_is_spent_and_init_and_doctor_s
     assert project.decisions("start_run") == []
 
 
+@pytest.mark.slow
 def test_a_named_check_must_start_unless_a_task_is_to_add_it(project):
     project.commit(SAMPLE)
     project.configure(quality_gates={"detect": True, "lint_command": "./check.sh"})
@@ -91,6 +93,7 @@ def test_agents_do_not_wait_for_the_end_of_a_suite(project):
     assert [record["run_id"] for record in project.records("permit.voided")] == [None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("installs", "code"), [("tool", 0), ("other", 2)])
 def test_a_check_that_needs_the_set_up_step_is_tried_after_it_and_before_any_agent(project, installs, code):
     install = f"mkdir -p node_modules/.bin; cd node_modules/.bin; echo true > {installs}; chmod +x {installs}"

@@ -132,6 +132,7 @@ def test_build_output_is_told_from_data_and_dependencies(tmp_path, name, file, r
     assert bool(why_build_output(tmp_path, name)) == refused
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sandbox", "editable"), [("bubblewrap", False), ("worktree", True)])
 def test_a_check_imports_the_trees_own_package_however_it_was_installed(project, sandbox, editable):
     project.commit({".gitignore": ".venv\n", "src/pkg.py": "X = 1\n"})

@@ -47,6 +47,7 @@ def assert_evidence_holds(project):
     assert project.by_both_verifiers() == project.by_both_verifiers(bundle) == (0, 0)
 
 
+@pytest.mark.slow
 def test_nodes_see_the_work_before_them_and_a_commands_writes_get_lineage(project):
     project.configure(quality_gates=gate("test ! -e broken"))
     done = run(
@@ -135,6 +136,7 @@ def test_commands_and_until_are_confined_and_hold_no_credential(project, model):
     assert project.files() == set()
 
 
+@pytest.mark.slow
 def test_a_loop_goes_on_with_its_own_work_until_the_command_passes_and_lands_once(project):
     # The gate would refuse the work of either earlier iteration.
     project.configure(quality_gates=gate(f"test ! -e count || {THREE_LINES}"))
@@ -181,6 +183,7 @@ def test_a_loop_cannot_end_itself_by_rewriting_its_check(project):
     assert done.statuses == {"cheat": "awaiting_approval"}
 
 
+@pytest.mark.slow
 def test_fresh_context_keeps_the_files_and_drops_what_was_said(project):
     def looping(name, **fields):
         until = f'echo judged-$((2+2)); test "$(grep -c . {name})" = 2'
@@ -213,6 +216,7 @@ def test_timeout_seconds_ends_a_command_an_agent_and_until(project):
     assert processes_with("86391") == []
 
 
+@pytest.mark.slow
 def test_a_run_killed_in_a_loop_resumes_at_that_iteration_without_its_manifest(project):
     latch = project.latch("second")
     body = f'echo line >> count; if [ "$(grep -c . count)" = 2 ]; then {latch.wait}; fi'
@@ -268,6 +272,7 @@ case $PROMPT in *"Change no file"*|*"no file changed"*) echo "report of $NODE" ;
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STOCK)
 def test_each_stock_workflow_runs_to_its_end_under_the_projects_own_gate(project, name):
     project.commit({"agent.sh": OBEDIENT, "Makefile": "check:\n\ttrue\n"})

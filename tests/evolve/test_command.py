@@ -71,6 +71,7 @@ def test_flag_looks_after_the_run_and_keeps_its_summary_and_exit_code(project):
     assert "1 of 1 ended task cannot be counted" in project("evolve", "status", code=0).out
 
 
+@pytest.mark.slow
 def test_cycles_of_the_backlog_share_one_budget(project, model):
     project.use(model)
     project.configure(agents={"mine": AGENT}, prices=PRICES, quality_gates=gate("true"))

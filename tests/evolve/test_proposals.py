@@ -29,6 +29,7 @@ def test_cheaper_model_that_does_as_well_is_found_with_its_figures():
     assert sum(bool(find(CHEAP.history(seed, 1500), SIZES).proposals) for seed in range(10)) >= 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "world",
     [

@@ -150,6 +150,7 @@ def test_the_originals_variables_set_the_profile_and_the_network(project, model)
     assert len(project.decisions("spawn")) == 1
 
 
+@pytest.mark.slow
 def test_a_model_behind_a_proxy_a_private_authority_and_mutual_tls(agent, project, proxy, lookups):
     certificates = Certificates(project.base)
     with Model(certificates.server("models.internal", mutual=True)) as secured:

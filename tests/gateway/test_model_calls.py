@@ -10,6 +10,7 @@ from tests.support.model import KEYS, Answer
 from tests.support.project import gate, python, step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("provider", "route"),
     [
@@ -234,6 +235,7 @@ def test_a_run_that_a_bad_key_stopped_resumes_without_having_used_a_retry(agent,
     assert project("resume", "--headless", code=0).statuses == {"a": "done"}
 
 
+@pytest.mark.slow
 def test_a_bad_key_stops_the_run_though_the_agent_goes_on_with_another_token(agent, model):
     model.script = lambda call: Answer("no", status=401)
     done, _ = agent(f"call({CHAT}); call({CHAT}, token='other'); __import__('time').sleep(500)", code=1)
@@ -259,6 +261,7 @@ def test_an_endpoint_that_is_down_is_named(agent, model):
     assert f"no whole reply from {model.address}" in done.tasks["a"]["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "answer"), [("unlisted", Answer()), ("local", Answer(usage=False))])
 def test_no_price_or_no_usage_is_unknown_and_never_zero(agent, project, model, name, answer):
     model.script = lambda call: answer

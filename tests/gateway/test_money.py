@@ -69,6 +69,7 @@ REPLIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("route", "provider"), list(zip(REPLIES, ("anthropic", "openai", "gemini"), strict=True)))
 def test_each_kind_of_token_is_priced_once_at_its_own_rate(agent, project, model, route, provider):
     bodies = iter(body for body, _ in REPLIES[route])
@@ -92,6 +93,7 @@ def test_replies_with_no_usage_still_count_against_the_budget(agent, model):
     assert (done.summary["cost_usd"], 1 < len(model.calls) < 50) == (None, True)
 
 
+@pytest.mark.slow
 def test_many_agents_overshoot_by_at_most_one_call_each_and_use_the_whole_budget(project, model):
     project.use(model)
     project.commit({"client.py": CLIENT})
@@ -149,6 +151,7 @@ def test_cost_adds_up_to_the_bill_however_it_is_split(project, model):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pause", [True, False])
 def test_a_rate_limit_pauses_the_provider_and_uses_no_retry_unless_that_is_switched_off(agent, project, model, pause):
     times = []
@@ -252,6 +255,7 @@ def test_the_settings_cannot_lower_a_known_models_price(agent):
     assert done.summary["cost_usd"] == micro_usd(5, 0.5, 30) / 1e6
 
 
+@pytest.mark.slow
 def test_a_looping_agent_is_cut_off_at_the_budget_and_the_run_resumes_with_more(agent, project, model):
     done, _ = agent(f"while sum(call({CHAT}) == 200 for _ in range(5)) < 5: pass", code=1, budget=0.01)
     assert (done.summary["status"], len(model.calls), project.files() & {"a"}) == ("paused", 3, set())

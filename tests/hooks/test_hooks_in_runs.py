@@ -28,6 +28,7 @@ def holds(project):
     assert project.by_both_verifiers() == (0, 0)
 
 
+@pytest.mark.slow
 def test_every_event_fires_in_order_with_its_data_and_the_evidence_holds(project):
     events = ["pre_task", "pre_spawn", "userPromptSubmitted", "post_spawn", "sessionStart", "sessionEnd"]
     events += ["errorOccurred", "pre_merge", "post_merge", "post_task"]
@@ -82,6 +83,7 @@ def test_a_veto_of_a_merge_sees_the_tree_that_would_land_and_the_next_agent_is_t
     assert "litter" not in project.files()
 
 
+@pytest.mark.slow
 def test_a_hook_that_fails_hangs_floods_or_talks_nonsense_is_a_logged_refusal(project):
     marker = f"hang-{project.base.name}"
     ways = {
@@ -136,6 +138,7 @@ def test_a_confined_hook_gets_no_secret_and_leaves_nothing_on_the_host(project):
     assert not (project.root / "left").exists()
 
 
+@pytest.mark.slow
 def test_what_runs_is_what_was_read_at_the_start_and_an_agent_cannot_change_it_unasked(project):
     library = f"{HOOKS}/lib.sh"
     project.commit({"hook.sh": f'. "$(dirname "$0")/{library}"', library: "echo as read"})
@@ -155,6 +158,7 @@ def test_what_runs_is_what_was_read_at_the_start_and_an_agent_cannot_change_it_u
     assert len(fired(project)) == 3
 
 
+@pytest.mark.slow
 def test_a_hook_runs_on_the_host_only_as_it_was_trusted(project):
     trace, library = project.base / "shared/trace", f"{HOOKS}/lib.sh"
     script = f". {library}; env | cut -d= -f1 >> {trace}; . ./tool.sh; git show HEAD:tool.sh >> {trace}; true"
@@ -221,6 +225,7 @@ def survives(project, moment):
     holds(project)
 
 
+@pytest.mark.slow
 def test_a_crash_neither_skips_a_hook_nor_forgets_a_veto(project):
     survives(project, "before:hook.finished")
 

@@ -114,6 +114,7 @@ def test_a_url_has_no_effect_until_it_is_trusted(project, receiver):
     assert not receiver.requests + project.decisions("contact") + project.decisions("hook")
 
 
+@pytest.mark.slow
 def test_airgap_and_a_closed_network_bind_deliveries(project, receiver):
     trusted(project, notify={"webhook": "${HOOK_URL}"})
     name = receiver.url.removeprefix("http://")

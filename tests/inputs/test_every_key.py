@@ -230,6 +230,7 @@ def results(kind, key, tried):
         place.update(before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", inventory.SAMPLES)
 def test_every_key_that_is_read_has_an_effect_or_is_named(kind):
     keys, faults = keys_of(kind), {}

@@ -93,6 +93,7 @@ def test_the_manifest_in_the_manual_is_valid(tmp_path):
     assert len(read(tmp_path, text).steps) == 4
 
 
+@pytest.mark.slow
 def test_a_name_is_looked_up_in_the_project_then_at_home_then_in_the_stock(tmp_path):
     project = Project(tmp_path, git_init=None)
     assert project.json("workflow", "show", "hot-fix")["source"] == "bundled"

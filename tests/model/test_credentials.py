@@ -104,6 +104,7 @@ SETTINGS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TOKENS)
 def test_token_is_found_and_removed_whatever_surrounds_it(name):
     kind, token = TOKENS[name]

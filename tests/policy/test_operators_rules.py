@@ -11,6 +11,7 @@ SMALL = forbid("small", "land", "when { context.lines > 3 }")
 LONG = "printf '1\\n2\\n3\\n4\\n' > long"
 
 
+@pytest.mark.slow
 def test_a_denial_names_the_rule_its_reason_its_file_and_the_figure_and_the_agent_is_told(project):
     project.configure(max_retries=1)
     steps = step("long", LONG), step("learns", f'if [ -z "$RETRY" ]; then {LONG}er; else touch short; fi')
@@ -22,6 +23,7 @@ def test_a_denial_names_the_rule_its_reason_its_file_and_the_figure_and_the_agen
     project("replay", code=0)
 
 
+@pytest.mark.slow
 def test_a_rule_can_demand_an_approval_and_the_run_keeps_the_rules_that_it_began_with(project):
     rule = forbid("db", "land", 'when { context.touches.contains("db/") } unless { context.approved }')
     steps = step("a", "mkdir -p app/DB; touch app/DB/x"), step("b", "touch b")
@@ -51,6 +53,7 @@ def test_rules_read_the_role_the_model_the_host_and_the_cost_so_far(agent, proje
     assert done.summary["denied"] == ["a model call: because of dear (rule dear in team.cedar) (1 time)"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "said"),
     [
@@ -123,6 +126,7 @@ def test_protected_paths_and_the_policy_itself_need_an_approval_even_from_their_
     assert reasons == {"moves": "secrets/a", "rules": "rules/team.cedar", "hidden": "secrets/z", "free": ""}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rules", "said"),
     [
@@ -183,6 +187,7 @@ def test_the_blast_radius_grows_with_size_and_risk(project):
     assert [one["facts"]["blast_radius"] for one in project.decisions("land")] == [1, 61, 51]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["read-only", "reviewer"])
 def test_under_a_reading_permission_profile_nothing_lands(project, name):
     done = project.run(

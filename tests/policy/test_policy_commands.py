@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.project import step
 from tests.support.rules import forbid, policy
 
@@ -36,6 +38,7 @@ def test_cases_beside_a_policy_pass_fail_and_are_held_to_the_schema(project):
         assert "team.cases.yaml:" in project("policy", "test", "team.cedar", code=2).err
 
 
+@pytest.mark.slow
 def test_a_decision_is_explained_by_the_rules_of_its_time_and_other_rules_are_tried_on_it(project):
     strict = policy(project, forbid("one", "land", "when { context.files > 1 }"))
     project.run(step("a", "mkdir db; touch db/a"), step("b", "touch b c"), step("d", "touch d"), flags=strict, code=1)

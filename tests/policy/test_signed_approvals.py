@@ -33,6 +33,7 @@ def waiting(project, people, *flags, names="a"):
     return project.run(*steps, flags=("--approval", "review", *people.flags, *people.key("ann"), *flags), code=3)
 
 
+@pytest.mark.slow
 def test_regulated_work_lands_only_with_another_persons_signature_and_that_verifies_offline(
     project, model, people, regulated
 ):
@@ -98,6 +99,7 @@ def test_a_second_key_or_a_second_name_is_the_same_person(project, people):
         assert "independent-approver" in project("approve", "a", *people.key(key), code=2).err
 
 
+@pytest.mark.slow
 def test_a_signature_made_elsewhere_fits_only_its_own_change(project, people):
     waiting(project, people, names="ab")
     statement = project("approve", "a", "--request", code=0).out
@@ -111,6 +113,7 @@ def test_a_signature_made_elsewhere_fits_only_its_own_change(project, people):
     project("audit", "verify", code=0)
 
 
+@pytest.mark.slow
 def test_a_rule_can_ask_for_several_people_and_for_one_by_name(project, people):
     people.add(people.line("di"))
     two = forbid("two", "land", 'unless { context.approvals >= 2 && context.approvers.contains("di") }')
@@ -125,6 +128,7 @@ def test_a_rule_can_ask_for_several_people_and_for_one_by_name(project, people):
     project("replay", code=0)
 
 
+@pytest.mark.slow
 def test_certificates_and_keys_that_have_expired(project, people):
     people.add(people.line("ca", "*@example.org cert-authority"), people.line("old", 'old valid-before="20200101"'))
     people.keygen(
@@ -137,6 +141,7 @@ def test_certificates_and_keys_that_have_expired(project, people):
     project("audit", "verify", code=0)
 
 
+@pytest.mark.slow
 def test_the_key_is_found_at_home_or_in_the_agent_and_nothing_prompts_without_a_terminal(project, people):
     people.make("locked", passphrase="open sesame")
     people.add(people.line("locked"))
@@ -183,6 +188,7 @@ def decision(records, kind):
     return next(found)["details"]["action"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forgery", ["renamed", "moved", "stripped", "own", "disguised", "unsigned run", "skipped"])
 def test_an_operator_with_every_key_of_the_log_cannot_forge_an_approval(project, people, forgery):
     waiting(project, people, names="ab")
@@ -256,6 +262,7 @@ def test_a_resume_cannot_undo_the_profiles_the_mounts_or_the_back_end_that_were_
         assert ("resumed with other profiles" in project("audit", "verify", code=code).err) == bool(code)
 
 
+@pytest.mark.slow
 def test_a_landing_needs_as_many_signatures_from_the_verifier_as_from_the_gate(project, people):
     two = forbid("two", "land", 'when { context.touches.contains("/a") } unless { context.approvals >= 2 }')
     waiting(project, people, *policy(project, two))
@@ -273,6 +280,7 @@ def test_a_landing_needs_as_many_signatures_from_the_verifier_as_from_the_gate(p
     assert "by its recorded policy it is held for approval (rules: two)" in project("audit", "verify", code=1).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "kinds", "said"),
     [
@@ -295,6 +303,7 @@ def test_a_true_signature_covers_no_other_change_than_the_signed_one(project, pe
     assert said in project("audit", "verify", *people.flags, code=1).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [("top", "end"), ("top", "move"), ("move", "top")])
 def test_signed_changes_to_one_file_verify_as_git_merged_them(project, people, order):
     scripts = {"top": "sed -i 1s/0/top/ f", "end": "echo end >> f", "move": "mv f g"}

@@ -37,6 +37,7 @@ def test_a_ticket_gets_no_way_out_until_the_operator_makes_a_logged_exception(pr
     project("replay", code=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fields", "flags", "code"),
     [
@@ -89,6 +90,7 @@ def test_opening_the_whole_network_is_itself_the_logged_exception(project):
     assert project.json("audit", "verify")["runs"][0]["trifecta_exceptions"] == ["--allow-network any"]
 
 
+@pytest.mark.slow
 def test_a_rule_written_for_the_model_is_no_way_out_for_tainted_work_or_for_what_builds_on_it(project, model, site):
     project.use(model)
     project.configure(provider="openai", max_retries=1)
@@ -118,6 +120,7 @@ def test_a_saved_plan_keeps_the_origin_of_its_goal(project):
     assert "Untrusted: chat" in project("run", plan, "--allow-network", "example.org", code=2).err
 
 
+@pytest.mark.slow
 def test_the_set_up_step_reaches_an_index_for_the_base_and_not_for_a_tickets_tree(project, site):
     project.commit({"package.json": "{}", ".gitignore": "node_modules\n"})
     project.configure(

@@ -31,6 +31,7 @@ def fixers(project):
     return len(project.decisions("start_run")) - 1
 
 
+@pytest.mark.slow
 def test_a_failure_is_fixed_once_on_the_pull_requests_head_and_the_checkout_stays_as_it_is(project, hub, branch):
     head, mine = hub.tip(branch), project.commit({"mine.txt": "x"})
     project.write({"README": "uncommitted"})
@@ -69,6 +70,7 @@ def test_a_failure_is_fixed_once_on_the_pull_requests_head_and_the_checkout_stay
     project("audit", "verify", code=0)
 
 
+@pytest.mark.slow
 def test_the_cap_on_attempts_holds_over_restarts_and_a_person_is_told_once(project, hub, branch):
     hub.storage.route("POST", "/hook", lambda _: (204, None))
     project.env["BERNSTEIN_WEBHOOK_SECRET"] = "whsec_" + "A" * 44
@@ -112,6 +114,7 @@ def test_each_fixer_gets_only_what_is_left_of_the_cap_on_spend(project, hub, bra
     assert "`max_spend`" in hub.comments[0]["body"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["ahead", pytest.param("back", marks=pytest.mark.slow)])
 def test_a_branch_that_moved_meanwhile_is_never_overwritten(project, hub, branch, how):
     latch, moved = project.latch("fixing"), []

@@ -28,6 +28,7 @@ def contacts(project):
     return [(one["action"]["service"], one["action"]["purpose"]) for one in project.decisions("contact")]
 
 
+@pytest.mark.slow
 def test_the_command_in_the_body_verifies_a_fresh_clone_and_fails_on_a_foreign_commit(project, hub):
     project.configure(quality_gates=gate("true"))
     run = project.run(WORK, step("b", "exit 1"), code=1).summary
@@ -69,6 +70,7 @@ def test_an_update_keeps_what_people_wrote_and_pushed(project, hub, run):
     assert (len(hub.pulls), hub.tip(run["branch"])) == (1, "")
 
 
+@pytest.mark.slow
 def test_two_at_once_a_rate_limit_and_a_lost_reply_make_one_pull_request(project, hub, run):
     hub.fail("POST", PULLS, (403, {"message": "secondary rate limit"}, {"retry-after": "0"}))
     hub.fail("POST", PULLS, after_effect=True)
@@ -89,6 +91,7 @@ def test_a_forks_branch_of_the_same_name_is_not_ours_and_a_persons_pull_request_
     assert ("git", "push") not in contacts(project)
 
 
+@pytest.mark.slow
 def test_only_the_commit_that_the_log_names_is_pushed_and_never_over_another(project, hub, run):
     landed, other = project.git("rev-parse", "HEAD"), project.commit({"smuggled": "x"})
     project.git("branch", "-f", run["branch"], other)
@@ -101,6 +104,7 @@ def test_only_the_commit_that_the_log_names_is_pushed_and_never_over_another(pro
     assert (hub.tip(run["branch"]), hub.git("cat-file", "-t", other)) == (landed, "")
 
 
+@pytest.mark.slow
 def test_evidence_that_does_not_verify_is_not_pushed(project, hub, run):
     ref = f"refs/bernstein/evidence/{run['run_id']}"
     good, bundle = project.git("rev-parse", ref), project.git("show", f"{ref}:bundle.jsonl")
@@ -115,6 +119,7 @@ def test_evidence_that_does_not_verify_is_not_pushed(project, hub, run):
     assert (hub.requests, list(hub.refs())) == ([], ["refs/heads/main"])
 
 
+@pytest.mark.slow
 def test_merge_pr_leaves_the_users_branch_alone_also_after_resume(project, hub):
     before = project.git("rev-parse", "HEAD")
     project.run(WORK | {"require_human_approval": True}, flags=("--merge", "pr"), code=3)
@@ -158,6 +163,7 @@ def test_the_settings_can_hold_work_back_but_push_only_once_trusted(project, hub
     assert (project.files(), [pull["base"]["ref"] for pull in hub.pulls]) == (set(), ["release/1"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "url", "flags", "said"),
     [
@@ -179,6 +185,7 @@ def test_what_would_keep_the_pull_request_from_opening_is_refused_before_the_run
     assert project.decisions("start_run") == []
 
 
+@pytest.mark.slow
 def test_git_never_prompts_shows_a_password_or_follows_a_redirect(project, hub, run):
     project.program("ask", f"#!/bin/sh\ntouch {project.base}/asked\n")
     project.env |= {"SSH_ASKPASS": "ask", "GIT_ASKPASS": "ask"}
@@ -197,6 +204,7 @@ def test_git_never_prompts_shows_a_password_or_follows_a_redirect(project, hub, 
     assert project.decisions("contact")[-1]["action"]["port"] == server.server_address[1]
 
 
+@pytest.mark.slow
 def test_a_push_over_http_uses_the_operators_helper_and_proxy_and_the_gate_sees_both_hosts(project, hub, run):
     def backend(request, path):
         if request.headers.get("authorization") != f"Basic {base64.b64encode(b'me:mine').decode()}":

@@ -25,6 +25,7 @@ hostile = st.lists(st.sampled_from([*PIECES, "\n\n", "\\", " ", "\u202e"]) | st.
 )
 
 
+@pytest.mark.slow
 @given(hostile)
 def test_other_peoples_text_is_one_code_span_with_no_mention_or_reference(text):
     [line] = MarkdownIt().parseInline(shown := quoted(text))

@@ -81,6 +81,7 @@ def evidence(exemplary):
     return of_log(Review(exemplary.root, [exemplary.trust]), "latest", [exemplary.held], [exemplary.tsa], own_key=False)
 
 
+@pytest.mark.slow
 def test_page_one_answers_the_reviewers_questions(exemplary, tmp_path):
     done = exemplary("compliance", "report", "latest", "--framework", "SOC 2", "-o", tmp_path / "r.html", code=0)
     assert done.out.startswith("VERIFIED: SOC 2")
@@ -131,6 +132,7 @@ def test_without_a_record_that_it_cites_the_evidence_and_its_controls_fall(evide
     assert [case.holds for one in (run, less) for case in MEASURES[name].cases(one)] == [True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MEASURES)
 def test_a_control_falls_with_any_of_its_evidence_and_is_not_covered_with_none(evidence, monkeypatch, name):
     citing = [(one, control) for one in FRAMEWORKS.values() for control in one.controls if name in control.evidence]
@@ -151,6 +153,7 @@ UNCONFINED = UNATTENDED | {"confined", "least-access", "egress", "no-trifecta"}
 UNFINISHED = {"logged", "recorded", "in-git"}
 
 
+@pytest.mark.slow
 def test_a_careless_run_lacks_its_evidence_and_shows_every_exception(project):
     project.commit({"test_old.py": "1\n"})
     project.configure(quality_gates=gate("true"), circuit_breaker=False)
@@ -176,6 +179,7 @@ def test_a_careless_run_lacks_its_evidence_and_shows_every_exception(project):
     assert (found["cost_usd"], statuses(found)["RTS Art. 17(1)(b)"]) == (None, NOT_COVERED)
 
 
+@pytest.mark.slow
 def test_after_an_unconfined_run_no_control_is_wholly_supported(project):
     project.configure(quality_gates=gate("true"))
     project.run(step("a", "touch a"), flags=("--sandbox", "worktree"))
@@ -188,6 +192,7 @@ def test_after_an_unconfined_run_no_control_is_wholly_supported(project):
     assert (later["name"], found["runs"][0]["run"] in later["detail"]) == ("Other runs", True)
 
 
+@pytest.mark.slow
 def test_an_unsealed_run_is_undecided_and_an_unsigned_approval_is_not_independent(project, tmp_path):
     signal = [{"type": "path_exists", "path": "a"}]
     project.run(step("a", "touch a", completion_signals=signal), flags=("--approval", "review"), code=3)
@@ -217,6 +222,7 @@ def test_a_login_in_the_sandbox_is_an_exception(project, vendors):
     assert lacking(found) & {"least-access", "confined"} == {"least-access"}
 
 
+@pytest.mark.slow
 def test_a_key_a_variable_or_a_file_that_goes_inside_is_an_exception_and_no_cap_binds_an_own_key(project):
     command = ["bash", "agent.sh"]
     agents = {
@@ -241,6 +247,7 @@ def test_a_key_a_variable_or_a_file_that_goes_inside_is_an_exception_and_no_cap_
     assert (statuses(found)["ASI03"], "capped" in lacking(found)) == (PARTLY, True)
 
 
+@pytest.mark.slow
 def test_an_attempt_whose_calls_were_refused_is_still_judged_and_what_it_landed_is_unobserved(project, model):
     model.script = lambda call: Answer(status=400)
     project.use(model)
@@ -313,6 +320,7 @@ def test_by_the_reviewers_own_list_an_approver_who_is_the_starter_fails_the_repo
         )
 
 
+@pytest.mark.slow
 def test_a_bundle_needs_no_repository_or_state_and_claims_nothing_of_git(exemplary, tmp_path):
     stranger = Project(tmp_path, git_init=None)
     found = report(stranger, exemplary.bundle, "--public-key", exemplary.trust)
@@ -353,6 +361,7 @@ def _forge_a_digest(project):
     rewrite(project, edit, hide_commits=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "failed"), [(_alter_a_byte, "Log"), (_forge_a_verdict, "Log"), (_forge_a_digest, "Lineage")]
 )
@@ -418,6 +427,7 @@ def test_wrong_usage_exits_2_with_its_remedy_and_writes_nothing(exemplary, words
     assert (list(exemplary.root.glob("r.*")), exemplary.bundle.read_bytes()) == ([], before)
 
 
+@pytest.mark.slow
 def test_a_sink_is_a_witness_and_a_rewritten_log_fails_the_report_against_it(project):
     (sink := project.base / "sink").mkdir()
     project("audit", "sink", "add", sink, code=0)

@@ -95,6 +95,7 @@ class Parsed(HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 def test_hostile_text_stays_text_and_the_page_loads_and_runs_nothing(hostile):
     source = hostile.page.read_text()
     page = Parsed(source)
@@ -150,6 +151,7 @@ def crowded(report):
     }
 
 
+@pytest.mark.slow
 def test_a_long_report_lists_every_change_and_says_what_it_folds_or_leaves_out(hostile):
     text = Parsed(as_page(crowded(hostile.report)).decode()).text
     assert [number for number in range(737) if f"\n{number} {HEBREW}" not in text] == []

@@ -1,5 +1,7 @@
 """A period's report is true of the whole branch: what it lacks is named, and what never arrived is counted apart."""
 
+import pytest
+
 from bernstein.reports.compliance.controls import SUPPORTED
 from tests.support.project import Project, gate, step
 
@@ -23,6 +25,7 @@ def test_a_period_with_no_runs_is_verified_and_empty(finished):
     assert "holds no work of the period" in page.read_text()
 
 
+@pytest.mark.slow
 def test_agent_commits_from_elsewhere_are_named_and_then_no_control_is_supported(finished, tmp_path):
     assert SUPPORTED in statuses(finished.json(*PERIOD))
     teammate = Project(tmp_path / "teammate", git_init=None)
@@ -58,6 +61,7 @@ def test_with_no_repository_to_search_no_control_is_supported(finished):
     assert (report["verified"], SUPPORTED in statuses(report)) == (True, False)
 
 
+@pytest.mark.slow
 def test_work_that_never_reached_the_branch_is_counted_apart_until_someone_merges_it(finished):
     finished.configure(quality_gates=gate("false"))
     run = finished.run(step("stays", "touch stays"), code=1).summary["run_id"]

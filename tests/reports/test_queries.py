@@ -1,6 +1,8 @@
 import sqlite3
 import subprocess
 
+import pytest
+
 from tests.support.project import step
 
 
@@ -48,6 +50,7 @@ def test_the_index_rebuilds_itself_and_cannot_put_words_in_the_logs_mouth(finish
     assert finished.json("audit", "query", "--actor", "operator", "--public-key", finished.trust) == expected[:2]
 
 
+@pytest.mark.slow
 def test_notes_are_kept_in_their_records_however_they_arrive(project):
     project("audit", "note", "One \x1b[31mnote", code=0)
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):

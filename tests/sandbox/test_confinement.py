@@ -31,6 +31,7 @@ print(json.dumps({{
 """
 
 
+@pytest.mark.slow
 def test_neither_an_agent_nor_a_check_can_reach_the_host(project, model):
     project.use(model)
     project.env["PRIVATE_SETTING"] = "private"
@@ -69,6 +70,7 @@ def test_neither_an_agent_nor_a_check_can_reach_the_host(project, model):
     assert not {"OPENAI_API_KEY", "HTTP_PROXY"} & set(check["env"])
 
 
+@pytest.mark.slow
 def test_an_agent_cannot_reach_the_users_repository_through_git(project):
     ran = project.base / "ran"
     before = project.git("rev-parse", "HEAD")
@@ -91,6 +93,7 @@ def test_an_agent_cannot_reach_the_users_repository_through_git(project):
     assert project.files() == {".gitattributes", "bin/git", "bin/tr", "sub/f"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "refusal"),
     [
@@ -166,6 +169,7 @@ def test_a_manifests_environment_is_the_agents_and_not_the_sandbox_programs(proj
     assert (project.read("a"), set(seen.read_text().split())) == ("x\n", {"[]"})
 
 
+@pytest.mark.slow
 def test_tasks_can_bind_the_same_port_at_the_same_time(project):
     latches = [project.latch(name) for name in "ab"]
     bind = "import socket; server = socket.create_server(('127.0.0.1', 8000)); open({!r}).read(); open({!r}, 'w')"
@@ -178,6 +182,7 @@ def test_tasks_can_bind_the_same_port_at_the_same_time(project):
     assert running.finish().statuses == {"a": "done", "b": "done"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overlays", [True, False])
 def test_checks_see_the_tasks_code_through_an_editable_install_and_the_originals_stay(project, overlays):
     if not overlays:
@@ -200,6 +205,7 @@ def test_checks_see_the_tasks_code_through_an_editable_install_and_the_originals
     assert (project.files(), os.listdir(project.root / "node_modules")) == ({".gitignore", "src/app.py"}, ["dep"])
 
 
+@pytest.mark.slow
 def test_a_program_linked_from_the_home_folder_works_without_showing_the_home_folder(project):
     home = project.base / "home"
     for name, text in {
@@ -225,6 +231,7 @@ def test_a_sandbox_that_cannot_start_is_an_error_and_never_a_fallback(project):
     assert not (project.root / ".sdd").exists()
 
 
+@pytest.mark.slow
 def test_the_unconfined_mode_must_be_asked_for_and_shows_in_every_verification(project, model):
     (project.bin / "bwrap").unlink()
     project.use(model)

@@ -20,6 +20,7 @@ def boxes(project):
     return Boxes(project)
 
 
+@pytest.mark.slow
 def test_an_agent_that_only_the_image_has_works_there_and_the_evidence_says_where(project, boxes):
     boxes.install("imaged", "#!/bin/sh\nexec bash agent.sh\n")
     project.commit({"gone": "x", "folder/inner": "x", "tool": "true\n"})
@@ -53,6 +54,7 @@ open("status", "w").write(str(reply.status))
 """
 
 
+@pytest.mark.slow
 def test_the_gateway_is_reached_over_the_stream_under_airgap(project, boxes, model):
     project.use(model)
     project.configure(provider="openai")
@@ -60,6 +62,7 @@ def test_the_gateway_is_reached_over_the_stream_under_airgap(project, boxes, mod
     assert (project.read("status"), len(project.records("model.called"))) == ("200", 1)
 
 
+@pytest.mark.slow
 def test_no_network_is_claimed_only_after_the_probe_shows_it(project, boxes):
     (boxes.folder / "networked").touch()
     project.plan(step("a", "touch a"))
@@ -70,6 +73,7 @@ def test_no_network_is_claimed_only_after_the_probe_shows_it(project, boxes):
     assert [one["status"] for one in found if one["name"] in ("sandbox", "network")] == ["ok", "problem"]
 
 
+@pytest.mark.slow
 def test_lost_containers_and_a_full_quota_use_up_no_attempt_and_three_losses_pause_the_run(project, boxes):
     boxes.install("hold", "#!/bin/sh\nsleep 600\n")
     project.plan(step("a", "hold; touch a"))
@@ -88,6 +92,7 @@ def test_lost_containers_and_a_full_quota_use_up_no_attempt_and_three_losses_pau
     project.verify()
 
 
+@pytest.mark.slow
 def test_a_check_whose_container_is_lost_runs_again_and_the_agent_does_not(project, boxes):
     boxes.install(hold := uuid.uuid4().hex, "#!/bin/sh\nsleep 600\n")
     signals = [{"type": "test_passes", "value": hold}]
@@ -103,6 +108,7 @@ def test_a_check_whose_container_is_lost_runs_again_and_the_agent_does_not(proje
     project.verify()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["clean", "resume"])
 def test_after_a_kill_containers_end_by_themselves_and_only_ours_are_removed(project, boxes, command):
     boxes.install(marker := uuid.uuid4().hex, "#!/bin/sh\nsleep 600\n")
@@ -120,6 +126,7 @@ def test_after_a_kill_containers_end_by_themselves_and_only_ours_are_removed(pro
     assert list(boxes.listed()) == ["another"]
 
 
+@pytest.mark.slow
 def test_a_command_can_neither_end_the_first_process_nor_reach_the_stream_nor_plant_a_git_directory(project, boxes):
     tries = "kill -9 1; kill -INT 1; kill -STOP 1; kill -9 -1; echo junk > /proc/1/fd/1 || echo shielded"
     plant = "mkdir -p sub/.GIT; echo x > sub/.GIT/config; echo x > .git/config; mkfifo pipe; touch sub/a"
@@ -127,12 +134,14 @@ def test_a_command_can_neither_end_the_first_process_nor_reach_the_stream_nor_pl
     assert (project.files(), "shielded" in project.output("a")) == ({"sub/a"}, True)
 
 
+@pytest.mark.slow
 def test_files_beyond_the_limit_fail_the_attempt_and_say_so(project, boxes):
     project.configure(limits={"file_mb": 1})
     project.run(step("a", "head -c 900000 /dev/zero > a; cp a b"), flags=boxes.flags, code=1)
     assert "hold more than `limits.file_mb`" in project.output("a") and project.files() == set()
 
 
+@pytest.mark.slow
 def test_what_the_set_up_step_installs_travels_to_agents_and_checks(project, boxes):
     install = (
         "mkdir -p node_modules/.bin; printf '#!/bin/sh\\necho ran' > node_modules/.bin/t; chmod +x node_modules/.bin/t"
@@ -142,6 +151,7 @@ def test_what_the_set_up_step_installs_travels_to_agents_and_checks(project, box
     assert (project.files(), project.read("a"), len(project.records("set_up.finished"))) == ({"a"}, "ran\n", 1)
 
 
+@pytest.mark.slow
 def test_settings_choose_a_back_end_and_an_image_only_once_trusted(project, boxes):
     project.configure(sandbox="boxes", image="plain")
     project.plan(step("a", "echo $PWD >> a"))
@@ -157,6 +167,7 @@ def test_init_remembers_the_back_end_and_doctor_tries_it(project, boxes):
     assert boxes.digest in found["sandbox"]["detail"] and found["network"]["status"] == "ok"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "said"),
     [

@@ -13,6 +13,7 @@ def parses(listing):
     return gate(f"for f in $({listing} -- '*.py'); do python3 -m py_compile $f || exit 1; done")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sandbox", ["bubblewrap", "worktree"])
 def test_an_agent_sees_no_stash_other_branch_or_dropped_commit(project, sandbox):
     project.git("tag", "-am", "First", "v1")
@@ -51,6 +52,7 @@ def test_a_check_has_the_tags_and_the_branches_that_ci_has(project):
     assert (described.startswith("v1.2-3-g"), changed) == (True, ["a", "mine"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("listing", ["origin/main", "main...HEAD", "HEAD", "--cached"])
 def test_a_check_that_lists_changed_files_sees_the_change(project, listing):
     project.configure(quality_gates=parses(f"git diff --name-only {listing}"))

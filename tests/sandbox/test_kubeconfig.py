@@ -22,6 +22,7 @@ def settings(port, **context):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

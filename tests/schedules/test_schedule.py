@@ -69,6 +69,7 @@ class Runner:
         return brief(self.told)
 
 
+@pytest.mark.slow
 def test_a_schedule_fires_once_when_due_under_the_run_flags_and_the_log_verifies(project, clock):
     assert project.json("schedule", "list") == [] and not (project.root / ".sdd").exists()
     assert add(project, work=("--goal", f"Leave a mark\n$ {MARK}"))["next"] == "2026-06-01T10:00:00+00:00"
@@ -89,6 +90,7 @@ def test_a_schedule_fires_once_when_due_under_the_run_flags_and_the_log_verifies
     assert project.by_both_verifiers() == (0, 0)
 
 
+@pytest.mark.slow
 def test_a_clock_that_jumps_ahead_and_is_set_back_neither_doubles_nor_silences_a_schedule(project, clock):
     add(project)
     runner = Runner(project)
@@ -120,6 +122,7 @@ def test_half_past_two_fires_once_when_daylight_saving_begins_and_ends(project, 
     assert told == [[f"fired {due}", "done"], []]
 
 
+@pytest.mark.slow
 def test_runners_at_once_catch_up_the_latest_times_in_order_and_record_the_rest(project, clock):
     add(project, "--misfire-policy", "catch_up", "--catch-up-limit", "2")
     clock("2026-06-01T14:30Z")
@@ -130,6 +133,7 @@ def test_runners_at_once_catch_up_the_latest_times_in_order_and_record_the_rest(
     assert [one["due"][11:16] for one in shown] == ["10:00", "13:00", "14:00"] and marks(project) == 2
 
 
+@pytest.mark.slow
 def test_a_firing_outlives_its_killed_runner_and_a_time_that_it_overlaps_is_recorded(project, clock):
     latch = project.latch("latch")
     project.plan(step("mark", latch.wait, MARK))
@@ -192,6 +196,7 @@ def test_a_runner_killed_at_any_append_fires_once_and_records_the_miss_once(proj
     project("audit", "verify", code=0)
 
 
+@pytest.mark.slow
 def test_a_firing_that_cannot_start_or_waits_or_is_denied_says_why(project, clock):
     add(project)
     clock("2026-06-01T10:00Z")
@@ -266,6 +271,7 @@ def test_bad_input_is_refused_before_anything_is_written(project, clock, words, 
     assert cause in project("schedule", *words, code=2).err and not (project.root / ".sdd").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["plan.yaml", "bernstein.yaml"])
 def test_a_schedule_waits_for_a_person_once_an_agent_has_edited_its_plan_or_settings(project, clock, name):
     project.plan(step("mark", MARK, f"[ -e edited ] || {{ touch edited; echo >> {name}; }}"))

@@ -62,6 +62,7 @@ def watching_the_wall(minute, hour, weekday, zone, start, end):
     return sorted(set(found))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("zone", "change"), CHANGES)
 def test_due_times_across_a_change_of_clocks_are_those_of_the_wall_clock_wherever_the_search_starts(zone, change):
     start, end = at(change) - 30 * 3600, at(change) + 30 * 3600

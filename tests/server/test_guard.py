@@ -56,6 +56,7 @@ def token_of(project, name):
     return file.read_text()
 
 
+@pytest.mark.slow
 def test_every_route_with_every_kind_of_token(project):
     latch, earlier = project.latch("latch"), project.latch("earlier")
     api = Api(project, "serve", *latch.flags)
@@ -137,6 +138,7 @@ def test_a_burst_gets_no_more_streams_than_the_limit_and_closing_one_frees_its_p
     api.stop()
 
 
+@pytest.mark.slow
 def test_without_tokens_it_serves_only_loopback_and_no_strict_profile(project):
     project.env["BERNSTEIN_AUTH_DISABLED"] = "1"
     api = Api(project)

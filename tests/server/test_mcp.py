@@ -86,6 +86,7 @@ def givers(project, kind):
     return [one["action"]["by"] for one in project.decisions(kind) if one["allowed"]]
 
 
+@pytest.mark.slow
 def test_in_any_folder_it_starts_tells_what_is_wrong_and_writes_nothing(tmp_path):
     project = Project(tmp_path, git_init=None)
     with over_stdio(project, "--server-url=http://127.0.0.1:8052") as tools:
@@ -207,6 +208,7 @@ def test_work_outlives_its_client_waits_for_an_approval_of_its_patch_and_verifie
         assert tools("verify")["status"] == tools("health")["components"]["log"]["status"] == "failed"
 
 
+@pytest.mark.slow
 def test_over_http_each_token_has_its_own_tools_and_stop_ends_the_agents(project):
     latch = project.latch("latch")
     api = Api(project, "mcp", "--transport=http", *latch.flags)

@@ -1,6 +1,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from bernstein.service.board import KEPT_MODELS
 from tests.support.api import OPERATOR, Api
 from tests.support.calling import BILL
@@ -12,6 +14,7 @@ def counters(samples):
     return {key: number for key, number in samples.items() if key[0].endswith("_total")}
 
 
+@pytest.mark.slow
 def test_metrics_follow_the_work_and_are_the_same_after_a_restart(project, model):
     latch = project.latch("latch")
     flags = ("serve", *metered(project, model), *latch.flags, "--budget=2")

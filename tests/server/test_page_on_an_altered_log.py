@@ -83,6 +83,7 @@ def test_an_altered_blob_ends_commands_once_the_audit_view_has_found_it(waiting)
     api.finish(signal.SIGTERM)
 
 
+@pytest.mark.slow
 def test_mcp_takes_no_command_but_stop(waiting):
     with over_stdio(waiting) as tools:
         digest = tools("task", task_id="a")["patch_sha256"]

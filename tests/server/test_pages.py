@@ -55,6 +55,7 @@ def test_only_the_files_are_public_and_they_come_under_a_strict_policy(project):
     api.stop()
 
 
+@pytest.mark.slow
 def test_answers_fit_their_schemas_and_agree_with_the_commands(finished):
     api = gui(finished)
     described = api.get("/openapi.json")
@@ -104,6 +105,7 @@ def test_odd_input_is_refused_with_a_reason(finished):
     api.stop()
 
 
+@pytest.mark.slow
 def test_a_patch_says_when_it_is_cut_and_no_file_can_say_so_for_it(project):
     contents = {
         "wide": "'x' * 2**20",
@@ -162,6 +164,7 @@ def test_it_resumes_nothing_at_its_start(project):
     assert not project.records("run.resumed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [(), ("--no-open",)])
 def test_the_browser_gets_a_private_file_and_never_the_token(project, flags):
     project.program("browser", '#!/bin/sh\necho "$@" > "$HOME/asked"; echo opened\n')

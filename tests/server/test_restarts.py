@@ -25,6 +25,7 @@ def engine_of(api):
     return child
 
 
+@pytest.mark.slow
 def test_a_post_that_a_draining_run_takes_restarts_it(project):
     latch = project.latch("latch")
     api = Api(project, "serve", *latch.flags)
@@ -38,6 +39,7 @@ def test_a_post_that_a_draining_run_takes_restarts_it(project):
     api.stop()
 
 
+@pytest.mark.slow
 def test_a_killed_engine_is_started_again_and_a_stop_outranks_an_earlier_post(project):
     latch = project.latch("latch")
     api = Api(project, "serve", *latch.flags)
@@ -189,6 +191,7 @@ def test_regulated_posts_land_only_with_another_persons_signature(project, model
     project("compliance", "report", "latest", "--framework", "soc2", "-o", "../report.html", code=0)
 
 
+@pytest.mark.slow
 def test_fresh_gives_up_a_run_that_is_in_the_way(project):
     api = Api(project)
     name = api.post("sleep 500")

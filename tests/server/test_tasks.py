@@ -13,6 +13,7 @@ def commands(project):
     return [(one["action"]["kind"], one["action"]["by"], one["allowed"]) for one in decisions if "by" in one["action"]]
 
 
+@pytest.mark.slow
 def test_a_posted_task_lands_and_the_next_gets_a_run_of_its_own(project):
     project.configure(quality_gates=gate("test ! -e bad"))
     api = Api(project)
@@ -49,6 +50,7 @@ def test_a_posted_task_lands_and_the_next_gets_a_run_of_its_own(project):
     project.by_both_verifiers()
 
 
+@pytest.mark.slow
 def test_complete_starts_the_checks_and_cannot_stand_in_for_them(project):
     project.configure(quality_gates=gate("test ! -e bad"), max_agents=2)
     good, bad = project.latch("good"), project.latch("bad")
@@ -72,6 +74,7 @@ def test_complete_starts_the_checks_and_cannot_stand_in_for_them(project):
     project("replay", "latest", code=0)
 
 
+@pytest.mark.slow
 def test_a_task_that_is_withdrawn_loses_its_agent_and_never_lands(project):
     project.configure(max_agents=1)
     latch = project.latch("latch")
@@ -110,6 +113,7 @@ def test_a_task_that_is_withdrawn_loses_its_agent_and_never_lands(project):
     project("compliance", "report", "latest", "--framework", "soc2", "-o", "../report.html", code=0)
 
 
+@pytest.mark.slow
 def test_a_posted_task_survives_a_killed_server_and_its_key_makes_it_once(project):
     latch, key = project.latch("latch"), {"Idempotency-Key": "order-1"}
     api, body = Api(project, "serve", *latch.flags), task(latch.wait, "echo > a")
@@ -135,6 +139,7 @@ def test_a_posted_task_survives_a_killed_server_and_its_key_makes_it_once(projec
     api.stop()
 
 
+@pytest.mark.slow
 def test_an_approval_over_http_is_logged_and_skips_no_check(project):
     project.configure(quality_gates=gate("true"))
     api = Api(project)
@@ -193,6 +198,7 @@ def answers(project, name):
     return [line.split(" ", 2)[1:] for line in project.output(name).splitlines() if line.startswith("ASKED")]
 
 
+@pytest.mark.slow
 def test_a_worker_reports_and_adds_subtasks_within_its_own_limits(project):
     project.commit({"src/old": ""})
     api = Api(project)
@@ -233,6 +239,7 @@ def test_a_worker_reports_and_adds_subtasks_within_its_own_limits(project):
     project("replay", "latest", code=0)
 
 
+@pytest.mark.slow
 def test_a_subtask_cannot_undo_its_parents_signals_or_pass_by_them(project):
     api = Api(project)
     parts = 'sub("Undo", description="$ rm a"); sub("Idle", description=""); sub("Add", description="$ echo > b")'
@@ -243,6 +250,7 @@ def test_a_subtask_cannot_undo_its_parents_signals_or_pass_by_them(project):
     api.stop()
 
 
+@pytest.mark.slow
 def test_a_task_keeps_the_untrusted_origin_of_what_it_builds_on(project):
     api = Api(project)
     first = api.ended(api.post("echo > a", origins=["web"]))
@@ -251,6 +259,7 @@ def test_a_task_keeps_the_untrusted_origin_of_what_it_builds_on(project):
     assert [one["facts"]["untrusted_input"] for one in project.decisions("spawn")] == [["web"], ["web"]]
 
 
+@pytest.mark.slow
 def test_cancelling_a_task_ends_its_reviewer(project):
     latch = project.latch("latch")
     api = Api(project, "serve", *latch.flags)
@@ -266,6 +275,7 @@ def test_cancelling_a_task_ends_its_reviewer(project):
     project("compliance", "report", "latest", "--framework", "soc2", "-o", "../report.html", code=0)
 
 
+@pytest.mark.slow
 def test_a_deadline_that_the_policy_overrules_is_asked_for_once(project):
     api = Api(project, "serve", *policy(project, forbid("never-fail", "fail_task")))
     assert api.ended(api.post("sleep 3", "echo > a", deadline=0.5))["status"] == "done"
@@ -287,6 +297,7 @@ def test_a_worker_adds_only_so_many_subtasks_and_they_share_its_budget(project, 
     assert ([status for status, _ in answers(project, name)], len(model.billed)) == (["200", *["201"] * 20, "403"], 1)
 
 
+@pytest.mark.slow
 def test_one_budget_holds_for_all_of_a_servers_runs(project, model):
     project.use(model)
     project.configure(provider="openai")
@@ -297,6 +308,7 @@ def test_one_budget_holds_for_all_of_a_servers_runs(project, model):
     api.stop()
 
 
+@pytest.mark.slow
 def test_a_server_that_could_run_nothing_says_so_and_begins_no_run(project):
     project.write({"bernstein.yaml": "max_retries: 0"})
     assert "no agent is ready" in project("serve", "--port=0", code=2).err
@@ -310,6 +322,7 @@ def test_a_server_that_could_run_nothing_says_so_and_begins_no_run(project):
     api.stop()
 
 
+@pytest.mark.slow
 def test_a_task_joins_no_run_that_lacks_the_servers_restrictions(project):
     lax = Api(project)
     name = lax.post("sleep 500")

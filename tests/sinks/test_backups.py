@@ -68,6 +68,7 @@ def test_a_lost_machine_gets_its_whole_log_back_and_goes_on_with_its_keys(projec
     assert machine.json("audit", "retention")["holds"] == {"case-7": "no reason given"}
 
 
+@pytest.mark.slow
 def test_by_default_no_text_leaves_and_the_restored_log_says_what_it_lacks(worked, sink):
     worked("audit", "sink", "add", sink, code=0)
     worked("audit", "backup", code=0)
@@ -125,6 +126,7 @@ def test_a_second_backup_sends_only_what_is_new(worked, sink):
     assert before.items() <= contents(sink).items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("knows", ["the sink", "commit", "beside the keys"])
 def test_a_backup_that_is_known_to_be_old_is_refused_and_the_loss_is_named(worked, sink, knows):
     worked("audit", "hold", "case-7", code=0)

@@ -81,6 +81,7 @@ def test_text_is_sent_only_when_asked_for_and_never_once_erased(finished, folder
     assert "up to date" in finished("audit", "sink", "push", code=0).out and len(finished.records()) == size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forgery", ["rewritten", "cut"])
 def test_a_sink_catches_an_operator_who_signed_another_history(finished, folder, forgery):
     finished("audit", "note", "the truth", code=0)
@@ -97,6 +98,7 @@ def test_a_sink_catches_an_operator_who_signed_another_history(finished, folder,
     against(finished, folder, 1, *public)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("service", ["folder", "s3", "gcs"])
 def test_a_history_that_was_replaced_by_a_new_log_is_named_and_fails_the_old_trust_file(
     finished, folder, bucket, service
@@ -295,6 +297,7 @@ def test_a_server_that_is_no_sink_never_passes(finished):
     assert "no usable reply" in against(finished, url, 1)
 
 
+@pytest.mark.slow
 def test_a_missing_extra_is_named_and_a_folder_needs_none(finished, bucket, folder):
     without = "import sys; sys.modules['obstore'] = None; from bernstein.cli.main import main; main()"
     finished.command, finished.env = [sys.executable, "-P", "-c", without], finished.env | KEYS

@@ -14,6 +14,7 @@ def tracker(project):
         yield server
 
 
+@pytest.mark.slow
 def test_importing_at_once_and_after_the_task_is_done_makes_one_task(project, tracker):
     racing = [project.start("from-ticket", url) for url in (tracker.ticket_url, *tracker.spellings)]
     answers = [one.finish().summary for one in racing]

@@ -60,6 +60,7 @@ def posts(project):
     ]
 
 
+@pytest.mark.slow
 def test_a_label_or_a_comment_makes_one_task_and_a_replay_is_refused_also_after_a_restart(project, github):
     project.commit({"agent.sh": "cat > prompt.txt\n"})
     app, first = Webhook(project, TRUST, "--allow=@Dev", f"--allow=id:{sum(b'renamed')}"), labelled()
@@ -91,6 +92,7 @@ def test_a_label_or_a_comment_makes_one_task_and_a_replay_is_refused_also_after_
     assert project.by_both_verifiers() == (0, 0)
 
 
+@pytest.mark.slow
 def test_nothing_but_a_signed_wish_of_an_allowed_person_makes_a_task(project, github):
     app, early = Webhook(project, TRUST), labelled()
     assert "no --allow names dev" in app.deliver(early)
@@ -128,6 +130,7 @@ def test_nothing_but_a_signed_wish_of_an_allowed_person_makes_a_task(project, gi
     assert posts(project) == []
 
 
+@pytest.mark.slow
 def test_the_check_run_is_the_gates_verdict_under_the_operators_trust_file(project, github):
     base = project.git("rev-parse", "HEAD")
     project.run(step("a", "echo a > a"))

@@ -47,6 +47,7 @@ def test_a_ticket_with_no_text_is_described_by_its_title(tracker):
     assert tracker.read().description().endswith("\n> Totals are wrong")
 
 
+@pytest.mark.slow
 def test_a_rate_limit_and_a_lost_reply_are_waited_out(tracker):
     tracker.fail(*tracker.first, (429, {}, {"retry-after": "0"}))
     tracker.fail(*tracker.first, None)
@@ -54,6 +55,7 @@ def test_a_rate_limit_and_a_lost_reply_are_waited_out(tracker):
     assert len(tracker.seen(*tracker.first)) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answer", "said"),
     [

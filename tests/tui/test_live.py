@@ -104,6 +104,7 @@ async def test_a_verdict_names_the_patch_that_was_shown(project):
     assert verdicts(project, "reject") == [("huge", "ann", "live", huge, "big")]
 
 
+@pytest.mark.slow
 def test_a_signed_approval_asks_for_the_passphrase_on_a_real_terminal(project):
     people = People(project, "ann")
     people.make("bob", passphrase="open sesame")

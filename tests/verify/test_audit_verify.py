@@ -60,6 +60,7 @@ def test_a_reviewer_needs_only_the_audit_folder_and_the_public_key_and_nothing_i
     assert everything(reviewer.base) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edit", "fault"),
     [

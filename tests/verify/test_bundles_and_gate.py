@@ -13,6 +13,7 @@ def contents(bundle):
     return bundle.read_bytes() + b"".join(base64.b64decode(line["blob"]) for line in lines if "blob" in line)
 
 
+@pytest.mark.slow
 def test_a_bundle_is_one_whole_run_that_verifies_anywhere_and_discloses_no_other(finished, tmp_path):
     finished("audit", "note", "a private remark")
     finished.configure(agents={"mine": {"command": ["bash", "agent.sh"], "env": {"KEY": "private-output"}}})

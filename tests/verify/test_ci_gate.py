@@ -9,6 +9,7 @@ RUNS = {"completion_signals": [{"type": "command", "command": "true"}]}
 SKIP = ("--skip-gate", "tests", "--skip-gate-reason", "in a hurry")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("check", "signals", "flags", "code", "exceptions"),
     [

@@ -38,6 +38,7 @@ def require_only_erasable(project):
     assert holders(project)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["b", pytest.param("@planning", marks=pytest.mark.slow)])
 def test_a_planned_goal_is_erased_from_every_task_the_plan_and_the_run_that_reused_it(project, advise, task):  # noqa: F811
     advise(plan(step("a", TELLS, "touch a"), step("b", "touch b")), quality_gates=gate("echo checked"))
@@ -63,6 +64,7 @@ def test_a_planned_goal_is_erased_from_every_task_the_plan_and_the_run_that_reus
     assert project.by_both_verifiers() == (0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [f"{GOAL}\n$ {TELLS}; touch a", f"- Refund the customer\n$ touch a\n- Tell\n{GOAL}"])
 def test_a_goal_that_rules_planned_leaves_only_the_commits_subjects(project, text):
     project.configure(internal_llm_provider="none")
@@ -85,6 +87,7 @@ def test_a_workflows_goal_is_erased_from_all_its_nodes(project):
     assert holders(project) == []
 
 
+@pytest.mark.slow
 def test_a_finished_ticket_loses_its_text_and_can_still_be_depended_on(project):
     project.configure()
     project.write({".sdd/backlog/open/refund.md": f"# Refund\n\n{GOAL}\n$ {TELLS}; touch a\n"})
@@ -113,6 +116,7 @@ def test_a_posted_task_is_erased_with_its_details_and_what_was_said_of_it(projec
     project("audit", "verify", code=0)
 
 
+@pytest.mark.slow
 def test_what_must_stay_is_named(project):
     text = f"{GOAL}\n$ touch a"
     project.run(step("a") | {"description": text})

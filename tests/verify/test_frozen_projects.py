@@ -109,6 +109,7 @@ def test_a_changed_byte_in_a_fixture_is_still_found(frozen):
     assert stand_alone(project.trust, project.audit) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", slow_except("killed-mid-landing", UNFINISHED))
 def test_an_unfinished_run_is_undecided_and_then_resumes_to_its_end_with_nothing_landed_twice(frozen, name):
     project = frozen(name)

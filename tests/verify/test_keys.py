@@ -51,6 +51,7 @@ def test_a_rotation_that_was_killed_before_its_checkpoint_is_finished_by_the_nex
     assert both(finished.trust, finished.audit) == (0, 0)
 
 
+@pytest.mark.slow
 def test_revoking_says_from_which_record_a_key_is_not_trusted(finished, tmp_path):
     good = finished.records()[1]["run_id"]
     finished("audit", "export", "-o", tmp_path / "old", code=0)
@@ -119,6 +120,7 @@ def test_revoking_with_no_record_named_keeps_the_past_trusted(finished):
     assert "has been revoked" in finished("audit", "verify", "--public-key", finished.trust, code=0).out
 
 
+@pytest.mark.slow
 def test_after_losing_the_keys_a_new_log_keeps_and_binds_the_old_evidence(finished):
     old_id, day = finished.key_dir.name, finished.day.read_bytes()
     shutil.rmtree(finished.key_dir)

@@ -82,6 +82,7 @@ def test_a_repeated_signature_line_fails_both_verifiers(log):
         (log / "checkpoint").write_bytes(note)
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(random=RANDOM)
 def test_any_changed_byte_is_reported_with_its_line(log, random):

@@ -38,6 +38,7 @@ def action_of(records, kind):
     return next(one["details"]["action"] for one in records if one["details"].get("action", {}).get("kind") == kind)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "edit",
     [

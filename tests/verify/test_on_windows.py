@@ -23,6 +23,7 @@ NO_SCHEDULER = "sys.modules['bernstein.scheduler'] = sys.modules['bernstein.engi
 REPORT = ("compliance", "report", "--framework", "soc2", "-o", "../report.html")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "more"),
     [

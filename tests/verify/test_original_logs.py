@@ -32,6 +32,7 @@ def test_they_verify_with_their_key_and_fail_without_it_or_when_altered(project,
         assert f"{name}:1," in project("audit", "verify", code=1).err
 
 
+@pytest.mark.slow
 def test_a_first_run_keeps_them_byte_for_byte_and_binds_them(project, originals):
     oldest = min(originals)
     (project.audit / "archive").mkdir()

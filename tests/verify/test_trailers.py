@@ -22,6 +22,7 @@ def setting(name, value):
     return lambda message: re.sub(rf"(?m)^(Bernstein-{name}): .*", rf"\1: {value}", message)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "edit",
     [

@@ -24,6 +24,7 @@ impact.touched = lambda patterns, paths: ({}, ())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("patch", "condition", "reason"),
     [
