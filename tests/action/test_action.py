@@ -161,7 +161,10 @@ def test_a_signing_key_replaces_no_key_and_is_read_however_it_was_saved(project,
     assert (project.root / "other.key").stat().st_mode & 0o077 == 0
     assert "never replaced" in project("keys", "generate", "other.key", code=2).err
     assert "has other keys" in load(project.read("other.key").encode(), 2)
-    shutil.rmtree(project.root / ".sdd")
+    shutil.rmtree(project.root / ".sdd")  # The log comes back from its second copy.
+    assert "has other keys" in load(project.read("other.key").encode(), 2)
+    for folder in (".sdd", ".git/bernstein"):  # As in a fresh clone.
+        shutil.rmtree(project.root / folder)
     assert "holds other keys" in load(project.read("other.key").encode(), 2)
 
 
