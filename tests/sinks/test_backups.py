@@ -254,9 +254,13 @@ def test_a_log_of_the_first_release_is_backed_up_restored_and_reported_on(tmp_pa
     restore(machine, sink)
     assert machine.records() == project.records()
     verified = project("audit", "verify").code
-    assert machine("audit", "verify").code == verified != 1
+    held = name == "operator" and not flags  # This log is under a legal hold, where no text may be missing.
+    if held:
+        assert "under a legal hold" in machine("audit", "verify", code=3).out
+    else:
+        assert machine("audit", "verify").code == verified != 1
     report = ("compliance", "report", "latest", "--framework", "soc2", "--json")
     machine.git("fetch", "-q", "origin", "refs/bernstein/*:refs/bernstein/*")
     for command in (("status",), ("logs", "--prompts"), ("replay",), report):
         done = machine(*command)
-        assert done.code == project(*command).code, done.text
+        assert done.code == (3 if held and command == report else project(*command).code), done.text

@@ -193,7 +193,8 @@ def test_copies_from_before_a_rotation_still_vouch_and_one_damaged_run_holds_bac
     finished("keys", "rotate", code=0)
     finished.run(step("more", "touch more"))
     against(finished, folder, 0, "--public-key", finished.trust)
-    (finished.audit / "blobs" / finished.decisions("spawn")[-1]["action"]["card"]).unlink()
+    for card in list(finished.base.rglob(f"blobs/{finished.decisions('spawn')[-1]['action']['card']}")):
+        card.unlink()  # From the second copy too, which would bring it back.
     (tmp_path / "second").mkdir()
     [pushed] = finished.json("audit", "sink", "add", tmp_path / "second", code=1)
     assert pushed["bundles"] == 1 and "is missing" in pushed["error"]
