@@ -46,7 +46,7 @@ test-install: .venv/dev.done bubblewrap
 
 # The real MinIO and Azurite, in a network of their own. Needs micromamba, mamba or conda.
 test-sinks: .venv/dev.done bubblewrap .sinks/done
-	bwrap --dev-bind / / --unshare-net --die-with-parent $(BIN)/pytest -q -m sinks tests/sinks
+	bwrap --dev-bind / / --unshare-net --die-with-parent $(BIN)/pytest -q -m sinks tests/admin/sinks
 
 # The real Prometheus and promtool, in a network of their own. Needs apt, or both programs on PATH.
 .PHONY: test-monitoring
@@ -167,7 +167,7 @@ $(BIN)/pip:
 	$(PIP) install --no-index --no-deps --no-build-isolation --editable .
 	@touch $@
 
-.sinks/done: tests/sinks/install.sh tests/sinks/package.json tests/sinks/package-lock.json
+.sinks/done: tests/admin/sinks/install.sh tests/admin/sinks/package.json tests/admin/sinks/package-lock.json
 	@sh scripts/set-up.sh npm
 	sh $< .sinks
 	@touch $@

@@ -6,8 +6,8 @@ from statistics import median
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from bernstein.evolve import verdicts
-from bernstein.evolve.proposals import find
+from bernstein.features.evolve import verdicts
+from bernstein.features.evolve.proposals import find
 from tests.support.histories import SIZES, World
 
 HISTORIES, TASKS, EVERY = 100, 1000, 50

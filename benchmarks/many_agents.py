@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from bernstein.model.conditions import Confinement
+from bernstein.evidence.records.environment import Confinement
 from bernstein.sandbox.protocol import Command, Door, Result
 from bernstein.sandbox.remote.link import first_of
 from bernstein.sandbox.unconfined import Unconfined

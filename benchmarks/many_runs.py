@@ -12,14 +12,14 @@ from pathlib import Path
 
 from jwt.utils import base64url_encode
 
-from bernstein.audit import reader, tail
-from bernstein.audit.lines import ZEROS
-from bernstein.audit.store import Store
 from bernstein.crypto.canonical import sha256
 from bernstein.crypto.note import Checkpoint
+from bernstein.evidence.records.events import Prepared
+from bernstein.evidence.records.record import Record
 from bernstein.identity.keyring import Keyring, kept_checkpoint
-from bernstein.model.events import Prepared
-from bernstein.model.record import Record
+from bernstein.log import reader, tail
+from bernstein.log.lines import ZEROS
+from bernstein.log.store import Store
 
 NOTE = b'{"actor":"operator","details":{"text":"The run was looked at"},"event_type":"operator.note"'
 NAMES_A_RECORD = re.compile(rb'("(?:permit|same_as|within)":)([0-9]+)')

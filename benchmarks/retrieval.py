@@ -18,9 +18,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bernstein.context import eligible, supply, terms
-from bernstein.context.index import Index
-from bernstein.repo.repository import Repository
+from bernstein.agents.context import builder, eligible, terms
+from bernstein.agents.context.index import Index
+from bernstein.git.repository import Repository
 
 PINNED = "pytest==8.4.1 --hash=sha256:7c67fd69174877359ed9371ec3af8a3d2b04741818c51e5e99cc1742251fa93c"
 EDITED = ("src/_pytest/fixtures.py", "src/_pytest/runner.py", "testing/test_runner.py")
@@ -96,13 +96,13 @@ def by_grep(shell: Shell, query: str, *where: str) -> list[str]:
 
 
 def speed(root: Path, shell: Shell, rounds: int) -> None:
-    repo, path = Repository.open(root), supply.index_path(root)
+    repo, path = Repository.open(root), builder.index_path(root)
     first_query, times = queries()[0][0], {name: Times() for name in ("index", "update", "query", "whole", "bare")}
 
     def search(query: str) -> int:
         """All that an attempt does when it starts from a commit that is new to the run."""
         index = Index(repo, path)
-        assert index.search(eligible.by_name(repo.entries("HEAD", sizes=True), (), ()), query, supply.MAX_CHUNKS)
+        assert index.search(eligible.by_name(repo.entries("HEAD", sizes=True), (), ()), query, builder.MAX_CHUNKS)
         return index.indexed
 
     shell("bernstein", "search", "warm")

@@ -9,12 +9,12 @@ from unittest.mock import patch
 import click
 
 from bernstein.cli.main import bernstein
-from bernstein.inputs import document
-from bernstein.inputs.fields import Fields, Remarks
-from bernstein.inputs.plan import read_plan
-from bernstein.inputs.settings import read_settings
-from bernstein.inputs.tickets import read_ticket
-from bernstein.inputs.workflow import read_workflow
+from bernstein.config import document
+from bernstein.config.fields import Fields, Remarks
+from bernstein.config.plan import read_plan
+from bernstein.config.settings import read_settings
+from bernstein.config.tickets import read_ticket
+from bernstein.config.workflow import read_workflow
 
 # A reader asks for the keys of a part only if that part is there, so these hold one of each.
 SAMPLES = {

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from bernstein.agents.catalog import built_in, tested
-from bernstein.engine.payers import key_variables
+from bernstein.engine.preflight.credentials import key_variables
 
 PAGE = Path(__file__).parents[1] / "docs/catalog.md"
 HEAD = "| Name | What it is | Tested | Version tried | Key | Usage | MCP | Notes |\n|---|---|---|---|---|---|---|---|\n"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from bernstein.cli.run_flags import run_flags
+from bernstein.cli.runs.flags import run_flags
 from scripts import inventory
 
 FOLDER = Path(__file__).parents[1] / "docs/reference"

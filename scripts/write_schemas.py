@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from bernstein.audit.bundle import Blob, Header, Signature
-from bernstein.model.events import EVENTS
-from bernstein.model.spec import RunSpec
+from bernstein.evidence.records.events import EVENTS
+from bernstein.evidence.records.spec import RunSpec
+from bernstein.log.bundle import Blob, Header, Signature
 
 DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 HEX = {"type": "string", "pattern": "^[0-9a-f]{64}$"}

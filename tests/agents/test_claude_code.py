@@ -8,8 +8,8 @@ from bernstein.agents.catalog import built_in
 from bernstein.agents.claude_project import with_project_settings
 from bernstein.agents.readers import Report, read_line
 from bernstein.errors import BernsteinError
-from bernstein.model.claude_rules import unreadable_patterns
-from bernstein.model.paths import covers
+from bernstein.evidence.records.claude_rules import unreadable_patterns
+from bernstein.evidence.records.paths import covers
 from tests.support.project import step
 
 SETTINGS = ".claude/settings.json"

@@ -8,7 +8,7 @@ import pytest
 from bernstein.agents import provider_choice
 from bernstein.agents.catalog import built_in
 from bernstein.agents.provider_choice import OtherProviderError, other_provider, refuse_other_provider
-from bernstein.model.manifest import Manifest, Server
+from bernstein.evidence.records.manifest import Manifest, Server
 from tests.support.project import step
 
 BEDROCK = json.dumps({"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}})

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from bernstein.model.actions import Action
-from bernstein.model.events import EVENTS
+from bernstein.evidence.records.actions import Action
+from bernstein.evidence.records.events import EVENTS
 from bernstein.reports.compliance.controls import FRAMEWORKS, STANDARDS
 from bernstein.reports.compliance.measures import MEASURES
 

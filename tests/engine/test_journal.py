@@ -4,16 +4,16 @@ import asyncio
 
 import pytest
 
-from bernstein.audit.store import Store
-from bernstein.engine import orders
+from bernstein.engine.control import commands
 from bernstein.engine.journal import Journal
 from bernstein.errors import BernsteinError, RequestError
+from bernstein.evidence.records.actions import StartRun
+from bernstein.evidence.records.commands import Post, PostTasks
+from bernstein.evidence.records.events import RunStarted
+from bernstein.evidence.records.spec import Task
 from bernstein.evidence.state import begin
-from bernstein.lineage.packing import Trail
-from bernstein.model.actions import StartRun
-from bernstein.model.commands import Post, PostTasks
-from bernstein.model.events import RunStarted
-from bernstein.model.spec import Task
+from bernstein.lineage.bundle_contents import Trail
+from bernstein.log.store import Store
 from bernstein.policy.rules import Rules
 from tests.scheduler.test_properties import CONDITIONS, DIGEST, make_spec, oid
 
@@ -33,7 +33,7 @@ async def start(journal):
 
 def post(journal, name):
     made = Post(task=Task(id=name, title="T", description=DIGEST), details=DIGEST, fingerprint=DIGEST)
-    return orders.give(journal, PostTasks(by="me", posts=(made,)))
+    return commands.give(journal, PostTasks(by="me", posts=(made,)))
 
 
 def test_a_repeated_post_is_refused_only_once_the_first_can_be_found(journal):

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from bernstein.agents.catalog import built_in
-from bernstein.model.network import reach
+from bernstein.evidence.records.network import reach
 from tests.support.model import Answer
 from tests.support.project import step
 

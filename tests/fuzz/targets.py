@@ -11,17 +11,17 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from bernstein.audit.blobs import Blobs
-from bernstein.audit.lines import decode
-from bernstein.audit.reader import Basis
-from bernstein.audit.store import Store
 from bernstein.crypto.note import Checkpoint
 from bernstein.errors import EvidenceError, NewerEvidenceError
-from bernstein.identity.signers import KEY_EVENTS, Signers
+from bernstein.identity.key_history import KEY_EVENTS, Signers
 from bernstein.identity.trust import Trust
+from bernstein.log.blobs import Blobs
+from bernstein.log.lines import decode
+from bernstein.log.reader import Basis
+from bernstein.log.store import Store
 from bernstein.verify.bundle import verify_bundle
 from bernstein.verify.log import verify_log
-from bernstein.verify.meaning import Auditor
+from bernstein.verify.run_rules import Auditor
 
 EXAMPLES = Path(__file__).parents[2] / "audit/examples/format-1"
 TRUST = Trust.read([EXAMPLES / "trust.json"])

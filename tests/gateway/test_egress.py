@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from bernstein.model.network import reach, rules_from
+from bernstein.evidence.records.network import reach, rules_from
 from tests.support.calling import CHAT
 from tests.support.model import Model
 from tests.support.outside import Certificates, CompanyProxy, Echo, Server

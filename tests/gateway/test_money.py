@@ -4,7 +4,7 @@ from email.utils import formatdate
 
 import pytest
 
-from bernstein.gateway.refusals import refusal_of, reset_time
+from bernstein.gateway.providers.errors import refusal_of, reset_time
 from tests.support.calling import BILL, CHAT, CLIENT, PRICES
 from tests.support.model import Answer, micro_usd
 from tests.support.project import python, step

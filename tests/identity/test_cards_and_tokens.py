@@ -9,10 +9,10 @@ from joserfc.jwk import OKPKey
 
 from bernstein.crypto.canonical import jcs
 from bernstein.errors import EvidenceError
+from bernstein.evidence.records.actions import Spawn
 from bernstein.identity.cards import Grant, issue_card, verify_card
 from bernstein.identity.keyring import Keyring, make_missing_keys
 from bernstein.identity.tokens import covers_model, issue_token, token_fault
-from bernstein.model.actions import Spawn
 from tests.support.project import step
 
 SAME = {"task": "t", "attempt": 1, "agent": "mine", "model": None, "base": "a" * 40, "token_id": "j"}

@@ -9,8 +9,8 @@ import tarfile
 import pytest
 
 from bernstein import __version__
+from tests.features.wheelhouse.bench import Desk, guide
 from tests.install.test_wheelhouse import vendor  # noqa: F401
-from tests.wheelhouse.bench import Desk, guide
 
 pytestmark = pytest.mark.install
 

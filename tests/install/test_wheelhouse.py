@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.wheelhouse.bench import CHECKOUT, Desk, guide, sbom_errors
+from tests.features.wheelhouse.bench import CHECKOUT, Desk, guide, sbom_errors
 
 pytestmark = pytest.mark.install
 
@@ -43,7 +43,7 @@ def test_with_only_loopback_the_guide_installs_a_bernstein_whose_airgap_run_veri
 
     namespace = ["bwrap", "--unshare-net", "--die-with-parent", "--dev-bind", "/", "/"]
     done = subprocess.run(
-        [*namespace, sys.executable, "-m", "tests.wheelhouse.air_gap", site.base],
+        [*namespace, sys.executable, "-m", "tests.features.wheelhouse.air_gap", site.base],
         cwd=CHECKOUT,
         env={name: site.env[name] for name in ("PATH", "HOME", "LANG")},
         capture_output=True,

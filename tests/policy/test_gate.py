@@ -7,16 +7,16 @@ from typing import get_args, get_origin
 
 import pytest
 
-from bernstein.audit.store import Store
+from bernstein.config.policy_cases import ordinary_facts
 from bernstein.engine.loop import EFFECTS
 from bernstein.errors import BernsteinError, UsageError
-from bernstein.gateway.timestamping import ask_authority
+from bernstein.evidence.records import actions
 from bernstein.gateway.upstream import Upstreams
-from bernstein.model import actions
-from bernstein.policy.cases import ordinary_facts
+from bernstein.git import candidates, evidence_refs, refs, snapshots
+from bernstein.log.store import Store
+from bernstein.net.timestamp_authority import ask_authority
 from bernstein.policy.gate import Denial, Gate, Permit, PermitError
 from bernstein.policy.rules import PROFILES, SCHEMA, Rules, shipped_dir
-from bernstein.repo import candidates, evidence, refs, snapshots
 from bernstein.sandbox.bubblewrap import Bubblewrap
 from bernstein.sandbox.unconfined import Unconfined
 
@@ -120,7 +120,7 @@ def test_no_permit_exists_when_the_record_cannot_be_synced(writer, monkeypatch):
         *EFFECTS.values(),
         refs.open_branch,
         refs.land,
-        evidence.keep,
+        evidence_refs.keep,
         ask_authority,
         refs.promote,
         snapshots.snapshot,

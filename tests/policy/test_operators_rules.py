@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from bernstein.model.paths import touched
+from bernstein.evidence.records.paths import touched
 from tests.support.calling import CHAT
 from tests.support.project import gate, step
 from tests.support.rules import forbid, policy

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from bernstein.agents import catalog
-from bernstein.conformance.editing import LINE, edit
-from bernstein.conformance.hints import shipped_hints
-from bernstein.conformance.replies import micro_usd
+from bernstein.features.conformance.editing import LINE, edit
+from bernstein.features.conformance.hints import shipped_hints
+from bernstein.features.conformance.replies import micro_usd
 from tests.support.project import gate, step
 
 pytestmark = pytest.mark.all_agents

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from bernstein.api.compliance import of_log
+from bernstein.api.review import Review
 from bernstein.reports.compliance.controls import FRAMEWORKS, NOT_COVERED, PARTLY, SUPPORTED
 from bernstein.reports.compliance.evidence import label
 from bernstein.reports.compliance.measures import MEASURES
 from bernstein.reports.compliance.report import compile_report
-from bernstein.service.compliance import of_log
-from bernstein.service.review import Review
 from tests.support.authority import Authority
 from tests.support.calling import BILL, CHAT, CLIENT, PRICES
 from tests.support.forge import first, rewrite

@@ -6,8 +6,8 @@ import uuid
 
 import pytest
 
-from bernstein.engine.standing import Standing
-from bernstein.engine.terms import Terms, with_sandbox
+from bernstein.config.options import Terms, with_sandbox
+from bernstein.engine.operator.config import Standing
 from bernstein.sandbox import docker
 from bernstein.sandbox.protocol import LostError
 from tests.support.cluster import until
@@ -189,7 +189,7 @@ def test_what_cannot_work_is_refused_before_a_run_starts(project, boxes, flags, 
 @pytest.mark.parametrize(
     ("before", "flags", "said"),
     [
-        ("import bernstein.cli.run, zoneinfo; sys.platform = 'darwin'", (), "only on Linux. Here, use Docker"),
+        ("import bernstein.cli.runs.run, zoneinfo; sys.platform = 'darwin'", (), "only on Linux. Here, use Docker"),
         ("sys.modules['docker'] = None", ("--sandbox", "docker"), "pip install '.[docker]'"),
     ],
 )

@@ -2,8 +2,8 @@
 
 import pytest
 
-from bernstein.engine.check_scripts import text_behind
-from bernstein.engine.staged_checks import needs_staged_change
+from bernstein.engine.checks.scripts import text_behind
+from bernstein.engine.checks.staged import needs_staged_change
 from tests.support.project import gate, step
 
 EVERY_OBJECT = "git cat-file --batch-all-objects --batch | tr -d '\\0' | grep -a secret; git for-each-ref"

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from bernstein.repo import packs
+from bernstein.git import packs
 from bernstein.sandbox.remote import inside, link, parcel
 
 

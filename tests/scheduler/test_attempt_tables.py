@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.commands import Post, Withdraw
+from bernstein.evidence.records.manifest import Manifest
+from bernstein.evidence.records.spec import SHELL, Task, WorkflowNode
 from bernstein.evidence.state import Failure, is_lost
-from bernstein.model import actions as act
-from bernstein.model import events as ev
-from bernstein.model.commands import Post, Withdraw
-from bernstein.model.manifest import Manifest
-from bernstein.model.spec import SHELL, Task, WorkflowNode
 from bernstein.scheduler.decide import decide, retries_left
 from tests.scheduler.test_landing_tables import BASE, OTHER, OWN, do, start
 from tests.scheduler.test_properties import DIGEST, Simulation, advance_to, allow, make_spec

@@ -4,12 +4,12 @@ from random import Random
 
 import pytest
 
-from bernstein.engine.listing import status_of
+from bernstein.engine.control.task_view import status_of
 from bernstein.evidence import commands
-from bernstein.model import actions as act
-from bernstein.model import events as ev
-from bernstein.model.commands import Amend, Claim, Complete, Post, PostTasks, Progress, Withdraw
-from bernstein.model.spec import Task
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.commands import Amend, Claim, Complete, Post, PostTasks, Progress, Withdraw
+from bernstein.evidence.records.spec import Task
 from bernstein.scheduler.decide import decide
 from tests.scheduler.test_machine import REVIEW, Engine
 from tests.scheduler.test_properties import CONDITIONS, DIGEST, Simulation, allow, make_spec

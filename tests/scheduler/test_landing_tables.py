@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from bernstein.evidence import early_checks, promotion
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.spec import Check, Task
 from bernstein.evidence.state import Promotion
-from bernstein.model import actions as act
-from bernstein.model import events as ev
-from bernstein.model.spec import Check, Task
 from bernstein.scheduler import speculation
 from bernstein.scheduler.decide import decide, in_vain
 from tests.scheduler.test_properties import CONDITIONS, DIGEST, Simulation, advance_to, allow, make_spec, oid

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from bernstein.evidence.facts import facts
-from bernstein.model import actions as act
-from bernstein.model import events as ev
-from bernstein.model.spec import Check, Task, Ticket
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.spec import Check, Task, Ticket
 from bernstein.scheduler.decide import FREE, decide
 from tests.scheduler.test_properties import CONDITIONS, DIGEST, Simulation, allow, make_spec, oid
 

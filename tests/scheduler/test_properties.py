@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 
 from bernstein.evidence.apply import apply
 from bernstein.evidence.early_checks import known
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.environment import Conditions, Confinement
+from bernstein.evidence.records.manifest import Manifest
+from bernstein.evidence.records.record import Record
+from bernstein.evidence.records.spec import Check, Choice, RunSpec, Task
 from bernstein.evidence.state import begin
 from bernstein.evidence.tasks import resumed
 from bernstein.evidence.transitions import IllegalEventError
-from bernstein.model import actions as act
-from bernstein.model import events as ev
-from bernstein.model.conditions import Conditions, Confinement
-from bernstein.model.manifest import Manifest
-from bernstein.model.record import Record
-from bernstein.model.spec import Check, Choice, RunSpec, Task
 from bernstein.scheduler.decide import decide, in_vain
 
 DIGEST = "0" * 64

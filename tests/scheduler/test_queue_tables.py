@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 
 from bernstein.evidence.facts import cleared, facts, promotable
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.hooks import Hook
+from bernstein.evidence.records.spec import Check
 from bernstein.evidence.state import Candidate, Failure, Promotion, verdict
 from bernstein.evidence.tasks import resumed
-from bernstein.model import actions as act
-from bernstein.model import events as ev
-from bernstein.model.hooks import Hook
-from bernstein.model.spec import Check
 from bernstein.scheduler.decide import decide
 from tests.scheduler.test_landing_tables import BASE, OTHER, OWN, do, moved, queued, start
 from tests.scheduler.test_properties import CONDITIONS, DIGEST, advance_to, allow

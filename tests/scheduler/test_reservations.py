@@ -2,10 +2,10 @@
 
 import pytest
 
-from bernstein.model import actions as act
-from bernstein.model.commands import Post, PostTasks
-from bernstein.model.conditions import Endpoint
-from bernstein.model.spec import Task
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records.commands import Post, PostTasks
+from bernstein.evidence.records.environment import Endpoint
+from bernstein.evidence.records.spec import Task
 from bernstein.scheduler.decide import decide
 from bernstein.scheduler.reservations import must_wait
 from tests.scheduler.test_properties import DIGEST, Simulation, allow, make_spec

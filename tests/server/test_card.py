@@ -12,9 +12,9 @@ from joserfc.jwk import KeySet
 
 from bernstein.crypto.canonical import jcs
 from bernstein.errors import EvidenceError
+from bernstein.evidence.records.actions import Spawn
 from bernstein.identity.cards import verify_card
 from bernstein.identity.trust import Trust
-from bernstein.model.actions import Spawn
 from tests.support.api import Api
 
 A2A, ORIGINAL = "/.well-known/agent-card.json", "/.well-known/agent.json"

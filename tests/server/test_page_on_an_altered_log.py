@@ -6,8 +6,8 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
-from bernstein.audit.chain import PAGE
-from bernstein.service.keeper import Keeper
+from bernstein.api.evidence_admin import Keeper
+from bernstein.log.chain import PAGE
 from tests.server.test_mcp import over_stdio
 from tests.support.api import REVIEWER, Api, task
 from tests.support.browser import chromium, look, new_page

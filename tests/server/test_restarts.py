@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from bernstein.engine import control
-from bernstein.engine.control import Request
-from bernstein.service.board import Board
+from bernstein.api.projection import Board
+from bernstein.engine.control import socket as control
+from bernstein.engine.control.socket import Request
 from tests.server.test_tasks import CALL, WORKER
 from tests.support.api import Api, task
 from tests.support.forks import children_of

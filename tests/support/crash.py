@@ -11,9 +11,9 @@ import signal
 import sys
 from unittest.mock import patch
 
-from bernstein.audit import files
-from bernstein.audit.writer import Writer
 from bernstein.cli.main import main
+from bernstein.log import files
+from bernstein.log.writer import Writer
 
 when, name = sys.argv.pop(1).split(":")
 append, appends = Writer.append_all, itertools.count()

@@ -25,12 +25,12 @@ from pydantic import BaseModel
 
 import bernstein
 from bernstein.agents.catalog import built_in
-from bernstein.model.credentials import find_credentials
+from bernstein.evidence.records.credentials import find_credentials
 from bernstein.policy.rules import Rules
 from tests.support import forks
 
 # Whatever these import is loaded too. Anything else is imported by the fork that needs it.
-PACKAGES = ("cli", "engine", "gateway", "policy", "reports", "server", "service", "verify")
+PACKAGES = ("admin", "api", "cli", "engine", "gateway", "policy", "reports", "server", "verify")
 LIBRARIES = (
     "genai_prices.data",
     "httpcore2",

@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass, replace
 from math import exp, log
 
-from bernstein.evolve.samples import Sample
+from bernstein.features.evolve.samples import Sample
 
 SIZES = {"claude": {"small": "haiku", "medium": "sonnet", "large": "opus"}}
 RUN = 10

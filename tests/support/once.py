@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from bernstein.audit.reader import Basis
-from bernstein.audit.store import Store
+from bernstein.evidence.records.events import Decided
 from bernstein.identity.trust import Trust
 from bernstein.lineage.history import load, load_runs
-from bernstein.model.events import Decided
+from bernstein.log.reader import Basis
+from bernstein.log.store import Store
 from tests.support.people import People
 from tests.support.project import Project, gate, step
 from tests.support.rules import forbid, policy

@@ -3,8 +3,8 @@
 import sys
 from datetime import datetime, timedelta
 
-from bernstein.audit import writer
 from bernstein.cli.main import main
+from bernstein.log import writer
 
 AGO = timedelta(days=int(sys.argv.pop(1)))
 

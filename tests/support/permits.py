@@ -3,9 +3,9 @@
 import asyncio
 from functools import cache
 
-from bernstein.audit.writer import Receipt
-from bernstein.model.record import Record
-from bernstein.policy.cases import ordinary_facts
+from bernstein.config.policy_cases import ordinary_facts
+from bernstein.evidence.records.record import Record
+from bernstein.log.writer import Receipt
 from bernstein.policy.gate import Gate
 from bernstein.policy.rules import Rules
 

@@ -6,7 +6,7 @@ import threading
 import time
 from urllib.parse import parse_qsl
 
-from bernstein.conformance.replies import Answer, gemini_reply, messages_reply, responses_reply
+from bernstein.features.conformance.replies import Answer, gemini_reply, messages_reply, responses_reply
 from tests.support.outside import Certificates, Handler, Server
 
 REFRESHES = ("auth.openai.com/oauth/token", "platform.claude.com/v1/oauth/token", "oauth2.googleapis.com/token")

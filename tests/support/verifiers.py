@@ -3,8 +3,8 @@
 import runpy
 from pathlib import Path
 
+from bernstein.api.review import Review
 from bernstein.errors import EvidenceError, UndecidedError
-from bernstein.service.review import Review
 
 AUDIT = Path(__file__).parents[2] / "audit"
 stand_alone = runpy.run_path(str(AUDIT / "verify.py"))["verify"]

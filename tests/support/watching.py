@@ -5,9 +5,9 @@ import contextlib
 import os
 from unittest import mock
 
-from bernstein.service.board import Board
+from bernstein.api.projection import Board
 from bernstein.tui.app import Live
-from bernstein.tui.link import Link
+from bernstein.tui.client import Link
 
 
 class Watcher:

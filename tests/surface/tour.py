@@ -17,9 +17,10 @@ from pathlib import Path
 from unittest.mock import patch
 
 from bernstein.cli.main import main
+from bernstein.features.evolve import evolution
 from bernstein.server.mcp_tools import TOOLS
-from bernstein.service import evolution
 from scripts import inventory
+from tests.features.wheelhouse.bench import make_key, make_wheel
 from tests.support.api import Api, task
 from tests.support.authority import Authority
 from tests.support.calling import PRICES
@@ -30,7 +31,6 @@ from tests.support.model import Model
 from tests.support.project import Project, gate, python, step
 from tests.support.trackers import GitHubIssues
 from tests.surface.declared import members
-from tests.wheelhouse.bench import make_key, make_wheel
 
 COMMANDS = {context.command_path.removeprefix("bernstein ") for context in inventory.commands()}
 TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}

@@ -8,10 +8,10 @@ import pytest
 import rfc8785
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from bernstein.audit.reader import Basis
-from bernstein.audit.store import Store
 from bernstein.errors import EvidenceError
 from bernstein.identity.trust import Trust
+from bernstein.log.reader import Basis
+from bernstein.log.store import Store
 from bernstein.verify.log import verify_log
 from tests.support.forge import first, rewrite
 from tests.support.project import Project, step

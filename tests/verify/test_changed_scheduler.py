@@ -25,7 +25,7 @@ _without_the_new_check = with_agents_chosen
 
 
 def with_agents_chosen(spec, *rest):
-    from bernstein.model.spec import Check
+    from bernstein.evidence.records.spec import Check
 
     check = Check(name="no-debugger", kind="command", target="! grep -qs breakpoint *.py")
     return _without_the_new_check(spec.model_copy(update={"gates": (check, *spec.gates)}), *rest)

@@ -7,23 +7,23 @@ from functools import cache
 
 import pytest
 
-from bernstein.audit.bundle import header_of, make_bundle
 from bernstein.crypto.canonical import sha256
+from bernstein.evidence.records.sources import Source
+from bernstein.git.commits import Commit, list_commits
+from bernstein.git.repository import Repository
+from bernstein.identity.allowed_signers import People
 from bernstein.identity.keyring import Keyring
 from bernstein.identity.trust import Trust
 from bernstein.lineage.records import patch_digest
-from bernstein.model.sources import Source
-from bernstein.repo.commits import Commit, list_commits
-from bernstein.repo.repository import Repository
-from bernstein.signatures.people import People
+from bernstein.log.bundle import header_of, make_bundle
 from bernstein.verify.approvals import listed_in
 from bernstein.verify.bundle import verify_bundle
 from bernstein.verify.ci_gate import Requirements, judge
 from bernstein.verify.commits import check_delivery, claimed_work, match_commit
+from bernstein.verify.git_evidence import Bundles, trailer_checkpoints
 from bernstein.verify.landings import check_approved_change
 from bernstein.verify.lineage import verify_lineage
-from bernstein.verify.meaning import RunNotes, check_run
-from bernstein.verify.travelling import Bundles, trailer_checkpoints
+from bernstein.verify.run_rules import RunNotes, check_run
 from bernstein.verify.verdicts import rules_in
 from tests.support.once import EXAMPLES, LINES, TRUST, changed, find, folder, kind, signed_run, until
 from tests.support.project import Project

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from bernstein.crypto.note import Checkpoint
+from bernstein.evidence.records.text import unescape_path
 from bernstein.identity.trust import Trust
-from bernstein.model.text import unescape_path
 from tests.support.forge import first, rewrite
 from tests.support.project import Project, step
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from bernstein.audit.lines import decode
 from bernstein.crypto.canonical import jcs
-from bernstein.model import events as ev
-from bernstein.model.spec import RunSpec
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.spec import RunSpec
+from bernstein.log.lines import decode
 from tests.support.forge import first, rewrite
 from tests.support.patched import patched
 from tests.support.project import step
@@ -77,7 +77,7 @@ sign = runs.signed_start
 runs.signed_start = lambda action, *rest: sign(action.model_copy(update={"rules_version": 2}), *rest)
 """
 LATER_BUNDLE = """
-from bernstein.audit import bundle
+from bernstein.log import bundle
 header = bundle.Header
 bundle.Header = type("Later", (header,), {
     "__init__": lambda self, **fields: header.__init__(self, **fields | {"bundle": 2}), "__module__": "later"

@@ -11,24 +11,24 @@ import pytest
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from bernstein.audit.blobs import Blobs
-from bernstein.audit.reader import Basis
-from bernstein.audit.store import Store
-from bernstein.audit.upkeep import Sent, Upkeep
+from bernstein.api.replay import replay, replay_records
 from bernstein.crypto.note import Checkpoint
 from bernstein.errors import UsageError
-from bernstein.model import chores
-from bernstein.model import events as ev
-from bernstein.model.actions import AddTasks
-from bernstein.model.spec import Subject, Task
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records import operator_actions
+from bernstein.evidence.records.actions import AddTasks
+from bernstein.evidence.records.spec import Subject, Task
+from bernstein.log.blobs import Blobs
+from bernstein.log.holds_and_uploads import Sent, Upkeep
+from bernstein.log.reader import Basis
+from bernstein.log.store import Store
 from bernstein.policy.rules import SCHEMA, Rules
-from bernstein.service.replay import replay, replay_records
 from bernstein.verify import original
 from bernstein.verify.bundle import verify_bundle
 from bernstein.verify.log import verify_log
-from bernstein.verify.meaning import Auditor, check_card, check_placed
-from bernstein.verify.mirrors import Copies, Mirrored, compare
+from bernstein.verify.run_rules import Auditor, check_card, check_placed
 from bernstein.verify.simulation import amended, rehear
+from bernstein.verify.sink_copies import Copies, Mirrored, compare
 from bernstein.verify.timestamps import Stamp, check_token, read_certificates
 from tests.support.once import EXAMPLES, TRUST, changed, example, find, kind, until
 from tests.support.refusals import refused
@@ -99,11 +99,15 @@ def new_log(tmp_path, monkeypatch):
 
 
 def test_outside_a_run_each_outcome_has_one_true_permit_of_its_own_kind(new_log):
-    clean, done = chores.Clean(run="r"), ev.Done(permit=1)
+    clean, done = operator_actions.Clean(run="r"), ev.Done(permit=1)
     for number, (fields, events, reason) in enumerate(
         (
             ({"allowed": False}, [done], ":2: this clean is recorded as denied"),
-            ({"action": chores.RotateKeys(), "allowed": False, "rules": ()}, [done], ":3: effect.finished has neither"),
+            (
+                {"action": operator_actions.RotateKeys(), "allowed": False, "rules": ()},
+                [done],
+                ":3: effect.finished has neither",
+            ),
             ({"rules": ()}, [], ":2: gate.decision has neither"),
             ({"errors": ("e",)}, [], ":2: gate.decision has neither"),
             ({}, [ev.Voided(permit=1), done], ":4: effect.finished has neither"),
@@ -119,12 +123,12 @@ def test_outside_a_run_each_outcome_has_one_true_permit_of_its_own_kind(new_log)
 
 
 def test_text_may_be_gone_only_by_an_erasure_that_no_hold_forbade(new_log):
-    log, erase = new_log(), chores.Erase(blob=NOTHING, reason="r")
+    log, erase = new_log(), operator_actions.Erase(blob=NOTHING, reason="r")
     log.add(ev.LogRecovered(file="f", adopted=0, torn=NOTHING))
     with refused(":2: blobs/…no erasure of it is logged"):
         log.verify()
     log.decide(erase)
-    log.decide(chores.Hold(kind="hold", name="h", reason="r"))
+    log.decide(operator_actions.Hold(kind="hold", name="h", reason="r"))
     assert log.verify().hmac_checked
     log.decide(erase)
     with refused("erase was permitted while a legal hold"):
@@ -134,7 +138,7 @@ def test_text_may_be_gone_only_by_an_erasure_that_no_hold_forbade(new_log):
 def test_text_that_was_altered_is_not_taken_for_erased(new_log):
     log = new_log()
     log.add(ev.LogRecovered(file="f", adopted=0, torn=NOTHING))
-    log.decide(chores.Erase(blob=NOTHING, reason="r"))
+    log.decide(operator_actions.Erase(blob=NOTHING, reason="r"))
     (log.store.blobs.directory / NOTHING).write_text("other")
     with refused(f":2: blobs/{NOTHING} was altered"):
         log.verify()
@@ -143,7 +147,7 @@ def test_text_that_was_altered_is_not_taken_for_erased(new_log):
 def test_a_timestamp_must_be_over_the_checkpoint_of_its_own_permit(new_log):
     for size, reason in ((2, "over another history"), (None, "the timestamp does not verify")):
         log = new_log(str(size))
-        note = log.decide(chores.Timestamp(host="h", port=1)).checkpoint
+        note = log.decide(operator_actions.Timestamp(host="h", port=1)).checkpoint
         if size:
             note = Checkpoint(log.writer.keys.origin, size, bytes(32)).sign(log.writer.keys.checkpoint)
         log.add(ev.Timestamped(permit=1, checkpoint=log.store.blobs.put(note), token=log.store.blobs.put(b"")))
@@ -247,7 +251,7 @@ def test_replay_derives_every_decision_of_the_example_again(loaded):
 @pytest.fixture
 def same_scheduler(monkeypatch):
     """Take the example's scheduler, which left no mark, for the installed one. Its first moves are still the same."""
-    monkeypatch.setattr("bernstein.service.replay.scheduler_mark", lambda: "")
+    monkeypatch.setattr("bernstein.api.replay.scheduler_mark", lambda: "")
 
 
 @pytest.mark.usefixtures("same_scheduler")
@@ -314,7 +318,7 @@ def note_of(size):
 
 def test_a_sink_must_hold_the_newest_checkpoint_and_each_bundle_that_it_was_sent():
     def sent(seq, name, run=None, sink="url"):
-        upload = chores.Upload(sink=sink, host="", port=0, run=run)
+        upload = operator_actions.Upload(sink=sink, host="", port=0, run=run)
         return Sent(seq, upload, ev.Stored(permit=seq - 1, name=name))
 
     uploads = [sent(2, "checkpoints/0"), sent(4, "checkpoints/1"), sent(6, "bundles/a", "a"), sent(8, "checkpoints/2")]

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from bernstein.repo.commits import Commit
+from bernstein.git.commits import Commit
 from tests.support.project import gate, step
 
 

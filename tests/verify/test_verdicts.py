@@ -2,8 +2,8 @@
 
 import pytest
 
-from bernstein.model import events as ev
-from bernstein.verify.meaning import check_run
+from bernstein.evidence.records import events as ev
+from bernstein.verify.run_rules import check_run
 from tests.support.forge import first, rewrite
 from tests.support.once import changed, example, find, kind, until
 from tests.support.patched import patched

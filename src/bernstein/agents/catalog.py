@@ -6,13 +6,13 @@ from functools import cache, cached_property
 from importlib import metadata, resources
 from pathlib import Path
 
+from bernstein.config import document
+from bernstein.config.fields import Fields, Remarks
+from bernstein.config.manifests import read_manifest
+from bernstein.config.settings import NAME
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.errors import UsageError
-from bernstein.inputs import document
-from bernstein.inputs.fields import Fields, Remarks
-from bernstein.inputs.manifests import read_manifest
-from bernstein.inputs.settings import NAME
-from bernstein.model.manifest import Login, Manifest, Server
+from bernstein.evidence.records.manifest import Login, Manifest, Server
 
 ENTRY_POINTS = "bernstein.agents"
 AUTO = ("claude", "codex", "gemini", "qwen", "opencode", "aider")

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from bernstein.agents.settings_files import read_settings_text
 from bernstein.errors import BernsteinError
-from bernstein.model.claude_rules import SETTINGS_FILES, forbidding_rules
-from bernstein.model.manifest import Manifest
+from bernstein.evidence.records.claude_rules import SETTINGS_FILES, forbidding_rules
+from bernstein.evidence.records.manifest import Manifest
 
 NO_HOOKS = '--settings={"disableAllHooks":true}'
 """The argument that marks a manifest as one for which Claude Code's project settings are handled here."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from bernstein.model.manifest import Manifest
+from bernstein.evidence.records.manifest import Manifest
 
 Find = Callable[[str], str | None]
 """A program's path, by its name."""

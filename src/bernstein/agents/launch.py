@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from bernstein.agents.mcp import configuration
 from bernstein.errors import BernsteinError
-from bernstein.model.manifest import Manifest, Provider
-from bernstein.model.mcp import McpSettings
-from bernstein.values import frozen
+from bernstein.evidence.records.manifest import Manifest, Provider
+from bernstein.evidence.records.mcp import McpSettings
 
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1
 """Linux's limit for one argument."""
@@ -26,7 +26,7 @@ _PROMPT_FILE = "prompt.md"
 _DRIVER_FILE = ".bernstein/driver.py"
 
 
-@frozen
+@dataclass(frozen=True)
 class Launch:
     argv: tuple[str, ...]
     env: dict[str, str]

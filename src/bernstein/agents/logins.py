@@ -13,13 +13,13 @@ from typing import Any
 
 import jwt
 
-from bernstein import disk
-from bernstein.agents.contents import Contents
 from bernstein.errors import UsageError
-from bernstein.model.actions import KeepLogin
-from bernstein.model.manifest import Login, Manifest, OwnKey
+from bernstein.evidence.records.actions import KeepLogin
+from bernstein.evidence.records.manifest import Login, Manifest, OwnKey
 from bernstein.policy.gate import Permit
-from bernstein.repo.programs import find_program
+from bernstein.sandbox.image_contents import Contents
+from bernstein.system import disk
+from bernstein.system.programs import find_program
 
 MAX_BYTES = 2**20
 _TOKEN = re.compile(r"[A-Za-z0-9._~+/=:-]{1,16384}")

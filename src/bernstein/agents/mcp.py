@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from bernstein.errors import BernsteinError
-from bernstein.model.manifest import Mcp, McpStyle
-from bernstein.model.mcp import McpSettings
+from bernstein.evidence.records.manifest import Mcp, McpStyle
+from bernstein.evidence.records.mcp import McpSettings
 
 
 def _entry(style: McpStyle, server: McpSettings) -> dict[str, Any]:

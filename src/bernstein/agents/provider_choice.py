@@ -6,6 +6,7 @@ An agent starts with an empty environment and home folder, so it would forget th
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,10 @@ from bernstein.agents.launch import PROVIDER_VARIABLES
 from bernstein.agents.logins import value_at
 from bernstein.agents.settings_files import read_settings_text
 from bernstein.errors import UsageError
-from bernstein.model.jsonc import json_with_comments
-from bernstein.model.manifest import Manifest, Provider
-from bernstein.model.text import one_line
-from bernstein.model.toml import bounded_toml
-from bernstein.values import frozen
+from bernstein.evidence.records.jsonc import json_with_comments
+from bernstein.evidence.records.manifest import Manifest, Provider
+from bernstein.evidence.records.text import one_line
+from bernstein.evidence.records.toml import bounded_toml
 
 SYSTEM_SETTINGS = (Path("/etc"), Path("/Library/Application Support"))
 """Where an administrator puts the settings for all users, on Linux and on macOS."""
@@ -52,7 +52,7 @@ class OtherProviderError(UsageError):
     """The agent's calls would go to another provider than the one that the user chose."""
 
 
-@frozen
+@dataclass(frozen=True)
 class ProviderChoice:
     setting: str
     """The variable or key that makes the choice, and where it is."""

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from bernstein.model.money import MAX_USD, MICRO
-from bernstein.model.text import one_line
+from bernstein.evidence.records.money import MAX_USD, MICRO
+from bernstein.evidence.records.text import one_line
 
 MAX_ANSWER_BYTES = 2**20
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from bernstein.model.text import one_line
+from bernstein.evidence.records.text import one_line
 
 MAX_CHARS = 2**20
 """How much of an output's end is read."""

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from bernstein.cli.terminal import warn
-from bernstein.model.money import parse_usd
+from bernstein.evidence.records.money import parse_usd
 
 
 def _money(_context: click.Context, _option: click.Parameter, value: str | None) -> int | None:
@@ -122,7 +122,7 @@ def reviewing(command: Callable[..., None]) -> Callable[..., None]:
     @earlier_log
     @functools.wraps(command)
     def wrapped(trust_files: tuple[Path, ...], log: str | None, **given: Any) -> None:
-        from bernstein.service.review import Review  # `run` shares this module, and needs no verifier
+        from bernstein.api.review import Review  # `run` shares this module, and needs no verifier
 
         command(review := Review(Path.cwd(), trust_files, log), **given)
         for run_id in sorted(review.doubted):

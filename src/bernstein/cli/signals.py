@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Callable
 
-from bernstein.engine.signals import stop_signals
+from bernstein.engine.control.signals import stop_signals
 
 
 def stop_on_signals() -> Callable[[], bool]:

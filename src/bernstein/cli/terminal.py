@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from bernstein.errors import UsageError
-from bernstein.model.text import printable
+from bernstein.evidence.records.text import printable
 
 
 def _write(stream: TextIO, text: str, end: str = "\n") -> None:

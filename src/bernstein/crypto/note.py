@@ -10,6 +10,7 @@ A checkpoint's text is the log's origin, its size and its base64 root, one to a 
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
+from dataclasses import dataclass
 from hashlib import sha256
 from typing import Self
 
@@ -17,7 +18,6 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from bernstein.errors import EvidenceError
-from bernstein.values import frozen
 
 MAX_NOTE_BYTES = 64 * 1024
 _ED25519 = b"\x01"
@@ -36,7 +36,7 @@ def unbase64(text: str) -> bytes:
     return data
 
 
-@frozen
+@dataclass(frozen=True)
 class Verifier:
     """A named public key. As a string it is the C2SP verifier key."""
 
@@ -101,7 +101,7 @@ def open_note(note: bytes, trusted: Sequence[Verifier]) -> tuple[str, Verifier]:
     return text, signer
 
 
-@frozen
+@dataclass(frozen=True)
 class Checkpoint:
     origin: str
     size: int

@@ -9,14 +9,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from bernstein.audit.writer import Entry, Receipt, Writer
 from bernstein.evidence.apply import apply
 from bernstein.evidence.facts import facts
+from bernstein.evidence.records.actions import Action, Facts
+from bernstein.evidence.records.events import Event
+from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import RunState
-from bernstein.lineage.packing import Trail
-from bernstein.model.actions import Action, Facts
-from bernstein.model.events import Event
-from bernstein.model.record import Record
+from bernstein.lineage.bundle_contents import Trail
+from bernstein.log.writer import Entry, Receipt, Writer
 from bernstein.policy.gate import A, Denial, Gate, Permit
 from bernstein.policy.rules import Rules
 from bernstein.scheduler.decide import decide

@@ -7,13 +7,16 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from bernstein.engine import advice, attempts, backlog, containers, control, hooks, landing, orders, recovery, spawning
-from bernstein.engine.signals import stop_signals
-from bernstein.engine.site import LIVE_BYTES, Site
+from bernstein.engine import recovery
+from bernstein.engine.context import LIVE_BYTES, Site
+from bernstein.engine.control import commands
+from bernstein.engine.control import socket as control
+from bernstein.engine.control.signals import stop_signals
+from bernstein.engine.effects import attempts, backlog, containers, hooks, landing, planner_output, spawn
 from bernstein.errors import BernsteinError
-from bernstein.model import actions as act
-from bernstein.model import events as ev
-from bernstein.model.commands import PostTasks
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.commands import PostTasks
 from bernstein.policy.gate import Permit
 from bernstein.sandbox.protocol import LostError
 from bernstein.scheduler.decide import in_vain
@@ -22,9 +25,9 @@ from bernstein.verify.approvals import listed_in
 EFFECTS: dict[type[act.Action], Callable[[Site, Permit[Any]], Awaitable[None]]] = {
     act.Route: attempts.prepare,
     act.Wait: attempts.wait,
-    act.Spawn: spawning.spawn,
+    act.Spawn: spawn.spawn,
     act.Collect: attempts.collect,
-    act.Read: advice.read,
+    act.Read: planner_output.read,
     act.FileTickets: backlog.file_tickets,
     act.Merge: landing.merge,
     act.Foresee: landing.foresee,
@@ -60,7 +63,7 @@ class Loop:
         if request.command in ("approve", "reject"):
             return await control.judge(site.journal, request, site.keys.origin, listed_in(site.rules.document))
         if request.given:
-            await orders.give(site.journal, request.given, request.token_id)
+            await commands.give(site.journal, request.given, request.token_id)
             self._posted |= isinstance(request.given, PostTasks)
             return "taken"
         if request.command == "output":
@@ -137,7 +140,7 @@ class Loop:
                 await self._site.journal.changed.wait()
 
     def _observe(self, action: act.Action) -> act.Facts:
-        return {"card_verified": spawning.card_verifies(self._site, action)} if isinstance(action, act.Spawn) else {}
+        return {"card_verified": spawn.card_verifies(self._site, action)} if isinstance(action, act.Spawn) else {}
 
     async def _carry_out(self, permit: Permit[act.Action]) -> None:
         site = self._site

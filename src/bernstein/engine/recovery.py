@@ -2,11 +2,11 @@
 
 import asyncio
 
-from bernstein.engine import landing
-from bernstein.engine.site import Site
-from bernstein.model import actions as act
-from bernstein.model import events as ev
-from bernstein.repo import refs
+from bernstein.engine.context import Site
+from bernstein.engine.effects import landing
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
+from bernstein.git import refs
 
 
 def _outcome(site: Site, permit: int, action: act.Action) -> list[ev.Event]:

@@ -6,29 +6,30 @@ import re
 import secrets
 import shutil
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
+from bernstein.agents.failures import remedy_for
 from bernstein.agents.logins import host_command
 from bernstein.agents.provider_choice import refuse_other_provider
-from bernstein.audit import files
-from bernstein.audit.bundle import MAX_BUNDLE_BYTES
-from bernstein.audit.store import Store
-from bernstein.audit.writer import Writer
+from bernstein.config.job import Job
+from bernstein.config.options import Terms, widened, with_environment
 from bernstein.crypto.canonical import sha256
-from bernstein.engine import decrypting, preflight, recovery
-from bernstein.engine.check_guard import CheckGuard
-from bernstein.engine.choosing import uses_a_login, with_agents_chosen
-from bernstein.engine.desk import Desk
-from bernstein.engine.detected_checks import with_detected_checks
-from bernstein.engine.failures import remedy_for
+from bernstein.engine import recovery
+from bernstein.engine.checks.staged import refuse_blind
+from bernstein.engine.context import Confirm, Site
+from bernstein.engine.control.ownership import owned
 from bernstein.engine.journal import Journal, Watcher
 from bernstein.engine.loop import Loop
-from bernstein.engine.mcp import check_variables, mcp_warnings
-from bernstein.engine.ownership import owned
-from bernstein.engine.payers import (
+from bernstein.engine.notifications.receivers import receivers_of
+from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.signing import signed_start
+from bernstein.engine.preflight import decryption, host
+from bernstein.engine.preflight.agent_choice import uses_a_login, with_agents_chosen
+from bernstein.engine.preflight.check_guard import CheckGuard
+from bernstein.engine.preflight.credentials import (
     Payers,
     budget_warnings,
     find_payers,
@@ -36,49 +37,48 @@ from bernstein.engine.payers import (
     redactor_for,
     refuse_unwanted_logins,
 )
-from bernstein.engine.preflight import Ground
-from bernstein.engine.receivers import receivers_of
+from bernstein.engine.preflight.detected_checks import with_detected_checks
+from bernstein.engine.preflight.host import Ground
+from bernstein.engine.preflight.mcp import check_variables, mcp_warnings
+from bernstein.engine.preflight.untracked import UntrackedSecrets, shown_untracked
 from bernstein.engine.scheduler_version import recorded_version
-from bernstein.engine.signing import signed_start
-from bernstein.engine.site import Confirm, Site
-from bernstein.engine.staged_checks import refuse_blind
-from bernstein.engine.terms import Terms, widened, with_environment
-from bernstein.engine.untracked import UntrackedSecrets, shown_untracked
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.facts import facts
+from bernstein.evidence.records.actions import ResumeRun, StartRun
+from bernstein.evidence.records.environment import Conditions
+from bernstein.evidence.records.events import RunResumed, RunStarted
+from bernstein.evidence.records.manifest import Manifest
+from bernstein.evidence.records.spec import RunSpec
+from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState, begin
 from bernstein.gateway.caller import Gateway
 from bernstein.gateway.pricing import Prices
 from bernstein.gateway.upstream import Upstreams
-from bernstein.inputs.job import Job
+from bernstein.git import evidence_refs, folders, refs
+from bernstein.git.repository import Repository
+from bernstein.git.sandbox_history import Start
+from bernstein.git.untracked_files import Extras
+from bernstein.git.user_config import UserConfig
+from bernstein.git.work_trees import Workshop
 from bernstein.lineage import history
-from bernstein.lineage.packing import Trail
-from bernstein.model.actions import ResumeRun, StartRun
-from bernstein.model.conditions import Conditions
-from bernstein.model.events import RunResumed, RunStarted
-from bernstein.model.manifest import Manifest
-from bernstein.model.spec import RunSpec
-from bernstein.model.text import one_line
+from bernstein.lineage.bundle_contents import Trail
+from bernstein.log import files
+from bernstein.log.bundle import MAX_BUNDLE_BYTES
+from bernstein.log.store import Store
+from bernstein.log.writer import Writer
 from bernstein.policy.gate import Denial
 from bernstein.policy.rules import Rules
-from bernstein.repo import evidence, folders, refs
-from bernstein.repo.extras import Extras
-from bernstein.repo.repository import Repository
-from bernstein.repo.sandbox_history import Start
-from bernstein.repo.user_config import UserConfig
-from bernstein.repo.workshop import Workshop
 from bernstein.sandbox.backends import backend_named
 from bernstein.sandbox.limits import make_room
 from bernstein.sandbox.protocol import LostError
 from bernstein.sandbox.remote.base import Remote
 from bernstein.sandbox.toolchains import search_path
-from bernstein.values import frozen
 
 BACKLOG_RUN = "backlog-run"
 """A file that names the latest run of a bare `bernstein`, whose tickets stay claimed until it is sealed."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Audience:
     watch: Watcher
     warn: Callable[[str], None]
@@ -92,7 +92,7 @@ class Audience:
             await self.vet(spec, terms)
 
 
-@frozen
+@dataclass(frozen=True)
 class Means:
     """What this machine offers the run today."""
 
@@ -106,7 +106,7 @@ class Means:
 def _means(ground: Ground, spec: RunSpec, terms: Terms, budget: int | None, audience: Audience) -> Means:
     for name, manifest in spec.agents.items():
         refuse_other_provider(name, manifest, ground.repo.root)
-        preflight.check_command(name, manifest, ground)
+        host.check_command(name, manifest, ground)
     payers = find_payers(spec.agents)
     refuse_unwanted_logins(payers, spec, terms)
     for name in payers.logins:
@@ -126,7 +126,7 @@ def _means(ground: Ground, spec: RunSpec, terms: Terms, budget: int | None, audi
         trifecta_exception=terms.trifecta_exception,
         attended=audience.attended,
     )
-    if decrypted := decrypting.private_data(ground.repo.root, terms.trusted):
+    if decrypted := decryption.private_data(ground.repo.root, terms.trusted):
         conditions = conditions.model_copy(update={"private": conditions.private + decrypted})
     for warning in _warnings(ground, spec, conditions, payers):
         audience.warn(warning)
@@ -147,7 +147,7 @@ def foreseen_private(root: Path, job: Job, terms: Terms) -> tuple[str, ...]:
         found += ["untracked files"] * bool(shown_untracked(extras, tracked, spec))
         path = search_path(root, extras.sources) if native else ""
         found += ["login"] * uses_a_login(spec, partial(shutil.which, path=path), job.choices, terms.guards)
-    return (*found, *decrypting.private_data(root, terms.trusted))
+    return (*found, *decryption.private_data(root, terms.trusted))
 
 
 def _warnings(ground: Ground, spec: RunSpec, conditions: Conditions, payers: Payers) -> list[str]:
@@ -191,7 +191,7 @@ def _site(
     untracked = UntrackedSecrets(ground.repo, ground.commit, redactor)
     untracked.learn_shown(state.spec, ground.extras, ground.tracked)
     workshop = Workshop(ground.repo, folder, ground.extras, untracked.copied_file, guard.start)
-    if decrypting.PRIVATE_DATA in means.conditions.private:
+    if decryption.PRIVATE_DATA in means.conditions.private:
         workshop.content.on_decrypted = redactor.clear_text.learn
     if isinstance(ground.sandbox, Remote):
         ground.sandbox.run_id = state.run_id
@@ -203,7 +203,7 @@ def _site(
 def _look_at_checkout(repo: Repository, spec: RunSpec) -> bool:
     """Refuse what the user's filters forbid, and return whether the checkout has uncommitted edits."""
     config = UserConfig.read(repo)
-    decrypting.refuse_concealed_context(config, (spec, *spec.tasks))
+    decryption.refuse_concealed_context(config, (spec, *spec.tasks))
     return config.has_edits()
 
 
@@ -217,14 +217,14 @@ async def get_ready(repo: Repository, job: Job, terms: Terms, audience: Audience
         raise UsageError(
             "a branch named bernstein is in the way of the run branches. Rename it: git branch -m bernstein NEW"
         )
-    survey = preflight.survey(repo, base, job.spec, terms.backend, terms.mounts, terms.image)
+    survey = host.survey(repo, base, job.spec, terms.backend, terms.mounts, terms.image)
     edited, ground = await asyncio.gather(asyncio.to_thread(_look_at_checkout, repo, job.spec), survey)
     if edited and not job.base:
         audience.warn("your uncommitted edits stay as they are; agents start from the last commit")
     checks = [*job.spec.gates, *(signal for task in job.spec.tasks for signal in task.signals)]
     refuse_blind(dict.fromkeys(checks), partial(repo.read, base))
     spec = with_agents_chosen(job.spec, ground, job.choices, terms.guards)
-    preflight.refuse_keys((spec.canonical(), rules.document, *job.texts), redactor_for(spec))
+    host.refuse_keys((spec.canonical(), rules.document, *job.texts), redactor_for(spec))
     # To name an agent is no consent for its base, which the settings choose.
     terms = replace(terms, logins=tuple(name for name in terms.logins if not spec.agents.get(name, Manifest()).base))
     check_variables(spec, {sha256(text): text for text in job.texts}.__getitem__, terms)
@@ -306,9 +306,9 @@ async def resume(repo: Repository, run: str, budget: int | None, more: Terms, au
         state = past.state
         if state.sealed:
             audience.warn(f"run {state.run_id} is sealed, so nothing is tried again. This is how it ended.")
-            if evidence.kept(repo, state.run_id, MAX_BUNDLE_BYTES) is None:
+            if evidence_refs.kept(repo, state.run_id, MAX_BUNDLE_BYTES) is None:
                 # The engine died between the seal and keeping its bundle.
-                from bernstein.engine.witnessing import keep_bundles
+                from bernstein.engine.publishing import keep_bundles
 
                 await keep_bundles(Desk(writer), repo, history.load(store, store.own_basis(), state.run_id))
             folders.discard(folder)
@@ -323,7 +323,7 @@ async def resume(repo: Repository, run: str, budget: int | None, more: Terms, au
         assert state.policy
         writer.run_links[state.run_id] = past.link
         terms = _resumed_terms(state.conditions, more)
-        ground = await preflight.survey(repo, state.start.base, state.spec, terms.backend, terms.mounts, terms.image)
+        ground = await host.survey(repo, state.start.base, state.spec, terms.backend, terms.mounts, terms.image)
         check_variables(state.spec, store.blobs.get, terms)
         means = _means(
             ground, state.spec, terms, state.conditions.budget if budget is None else budget or None, audience

@@ -1,14 +1,15 @@
 """Folds one record into a run's state, and raises if that record could not have happened."""
 
-from bernstein.evidence import baseline, commands, early_checks, errands, hooks, intake, promotion, tasks
+from dataclasses import replace
+
+from bernstein.evidence import baseline, commands, early_checks, hooks, intake, nested_actions, promotion, tasks
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.commands import Command, Given
+from bernstein.evidence.records.denials import is_denial
+from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import Promotion, Refused, RunState, verdict
 from bernstein.evidence.transitions import IllegalEventError, require
-from bernstein.model import actions as act
-from bernstein.model import events as ev
-from bernstein.model.commands import Command, Given
-from bernstein.model.denials import is_denial
-from bernstein.model.record import Record
-from bernstein.values import replace
 
 _WITHOUT_EFFECT = (
     act.Accept,
@@ -90,8 +91,8 @@ def _decided(state: RunState, seq: int, event: ev.Decided) -> RunState:
 
 
 def _allowed(state: RunState, action: act.Action) -> RunState:
-    if isinstance(action, errands.Errand):
-        return errands.allowed(state, action)
+    if isinstance(action, nested_actions.Errand):
+        return nested_actions.allowed(state, action)
     if early_checks.is_early(action):
         return early_checks.allowed(state, action)
     if isinstance(action, Command):
@@ -135,8 +136,8 @@ def _allowed(state: RunState, action: act.Action) -> RunState:
 
 
 def _denied(state: RunState, event: ev.Decided) -> RunState:
-    if isinstance(action := event.action, errands.Errand):
-        return errands.denied(state, action, event.rules)
+    if isinstance(action := event.action, nested_actions.Errand):
+        return nested_actions.denied(state, action, event.rules)
     if early_checks.is_early(action):
         return early_checks.denied(state, action)
     match action:
@@ -168,8 +169,8 @@ def _denied(state: RunState, event: ev.Decided) -> RunState:
 
 
 def _outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
-    if isinstance(action, errands.Errand):
-        return errands.outcome(state, action, event)
+    if isinstance(action, nested_actions.Errand):
+        return nested_actions.outcome(state, action, event)
     if early_checks.is_early(action):
         return early_checks.outcome(state, action, event)
     if isinstance(event, ev.Checked) and event.same_as is not None:

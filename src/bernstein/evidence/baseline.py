@@ -1,8 +1,9 @@
 """How the results of checks on the base, and on each tree that lands, change what a run counts as red."""
 
+from dataclasses import replace
+
+from bernstein.evidence.records.events import Checked
 from bernstein.evidence.state import RunState, TaskState
-from bernstein.model.events import Checked
-from bernstein.values import replace
 
 
 def checked(state: RunState, result: Checked) -> RunState:

@@ -1,12 +1,12 @@
 """The spending caps that a model call counts against."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from bernstein.evidence.state import RunState
-from bernstein.values import frozen
 
 
-@frozen
+@dataclass(frozen=True)
 class Purse:
     task: str | None
     """None for the run's own."""

@@ -1,16 +1,16 @@
 """When a command fits a run's state, what a worker may ask for, and what each command changes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from bernstein.evidence import intake
 from bernstein.evidence.exposure import untrusted_input
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records.commands import Amend, Claim, Command, Complete, Post, PostTasks, Progress, Withdraw
+from bernstein.evidence.records.paths import covers, stem
+from bernstein.evidence.records.spec import PLANNING
 from bernstein.evidence.state import RunState, TaskState
 from bernstein.evidence.transitions import require
-from bernstein.model import actions as act
-from bernstein.model.commands import Amend, Claim, Command, Complete, Post, PostTasks, Progress, Withdraw
-from bernstein.model.paths import covers, stem
-from bernstein.model.spec import PLANNING
-from bernstein.values import replace
 
 MAX_POSTED = 20_000
 MAX_SUBTASKS = 20

@@ -1,13 +1,13 @@
 """The records of checks that ran before a task's turn, and when a later check may repeat such a result."""
 
+from dataclasses import replace
 from typing import TypeGuard
 
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.spec import Check
 from bernstein.evidence.state import Forecast, RunState, TaskState
 from bernstein.evidence.transitions import IllegalEventError, require
-from bernstein.model import actions as act
-from bernstein.model import events as ev
-from bernstein.model.spec import Check
-from bernstein.values import replace
 
 Early = act.Foresee | act.RunCheck
 

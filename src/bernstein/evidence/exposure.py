@@ -6,12 +6,12 @@ All three come from the run's mounts, origins and network rules. An agent has no
 from collections.abc import Collection, Iterable
 from itertools import chain
 
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records.actions import Facts
+from bernstein.evidence.records.environment import Conditions, Endpoint, Hop
+from bernstein.evidence.records.network import NetworkRule, authority, reach
+from bernstein.evidence.records.spec import RunSpec, Task
 from bernstein.evidence.state import RunState, TaskState
-from bernstein.model import actions as act
-from bernstein.model.actions import Facts
-from bernstein.model.conditions import Conditions, Endpoint, Hop
-from bernstein.model.network import NetworkRule, authority, reach
-from bernstein.model.spec import RunSpec, Task
 
 OPEN_NETWORK = "open network"
 

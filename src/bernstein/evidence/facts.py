@@ -5,16 +5,16 @@ from typing import get_args
 
 from bernstein.evidence import commands, exposure
 from bernstein.evidence.budget import purses
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import operator_actions
+from bernstein.evidence.records.actions import Action, Facts
+from bernstein.evidence.records.commands import Command
+from bernstein.evidence.records.environment import Conditions, Confinement, Endpoint, Hop
+from bernstein.evidence.records.events import Findings, Impact, UsageSource
+from bernstein.evidence.records.hooks import Hook
+from bernstein.evidence.records.network import Reach, authority, reach
+from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.state import RunState, TaskState
-from bernstein.model import actions as act
-from bernstein.model import chores
-from bernstein.model.actions import Action, Facts
-from bernstein.model.commands import Command
-from bernstein.model.conditions import Conditions, Confinement, Endpoint, Hop
-from bernstein.model.events import Findings, Impact, UsageSource
-from bernstein.model.hooks import Hook
-from bernstein.model.network import Reach, authority, reach
-from bernstein.model.spec import RunSpec
 
 
 def facts(state: RunState, action: Action) -> Facts:
@@ -138,7 +138,8 @@ def _named(rules: tuple[str, ...], host: str, port: int) -> bool:
 
 
 def unnamed(
-    rules: tuple[str, ...], endpoint: Endpoint | chores.Timestamp | chores.Upload | chores.Contact
+    rules: tuple[str, ...],
+    endpoint: Endpoint | operator_actions.Timestamp | operator_actions.Upload | operator_actions.Contact,
 ) -> list[str]:
     hops = [Hop(host=endpoint.host, port=endpoint.port), *filter(None, [endpoint.proxy])]
     return [authority(hop.host, hop.port) for hop in hops if not _named(rules, hop.host, hop.port)]
@@ -150,7 +151,7 @@ def unnamed_hosts(rules: tuple[str, ...], hosts: tuple[str, ...]) -> list[str]:
     return [host for host, (name, _, port) in places.items() if not _named(rules, name, int(port))]
 
 
-def endpoint_facts(rules: tuple[str, ...], endpoint: Endpoint | chores.Timestamp) -> Facts:
+def endpoint_facts(rules: tuple[str, ...], endpoint: Endpoint | operator_actions.Timestamp) -> Facts:
     return {"host": endpoint.host, "port": endpoint.port, "named": not unnamed(rules, endpoint)}
 
 

@@ -1,14 +1,14 @@
 """When hooks fire. One that can veto goes before its task's next step, and the others queue up and hold no task."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TypeGuard
 
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.hooks import BEFORE_AN_AGENT
 from bernstein.evidence.state import RunState, TaskState
 from bernstein.evidence.transitions import IllegalEventError, require
-from bernstein.model import actions as act
-from bernstein.model import events as ev
-from bernstein.model.hooks import BEFORE_AN_AGENT
-from bernstein.values import replace
 
 
 def _firings(state: RunState, task: TaskState, event: str, commit: str, tree: str | None = None) -> list[act.RunHook]:

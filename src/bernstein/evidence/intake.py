@@ -1,12 +1,12 @@
 """The records by which tasks join a run: a plan's, a backlog's tickets, and reviews."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from bernstein.evidence.records.actions import AddTasks, Read
+from bernstein.evidence.records.spec import PLANNING, Task
 from bernstein.evidence.state import RunState, TaskState, review_id
 from bernstein.evidence.transitions import require
-from bernstein.model.actions import AddTasks, Read
-from bernstein.model.spec import PLANNING, Task
-from bernstein.values import replace
 
 
 def _is_due(state: RunState, task: Task) -> bool:

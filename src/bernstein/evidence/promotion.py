@@ -1,11 +1,12 @@
 """How the records of a run's last step, moving the user's branch, change its state."""
 
+from dataclasses import replace
+
 from bernstein.evidence.facts import promotable
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
 from bernstein.evidence.state import Candidate, Failure, Promotion, RunState
 from bernstein.evidence.transitions import IllegalEventError, require
-from bernstein.model import actions as act
-from bernstein.model import events as ev
-from bernstein.values import replace
 
 MAX_ROUNDS = 3
 """How often the run catches up with a user who keeps committing."""

@@ -1,13 +1,12 @@
 """What is known about a run after some of its records."""
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from bernstein.errors import UsageError
-from bernstein.evidence.transitions import LOST, SETTLED, Phase
-from bernstein.model import statements
-from bernstein.model.actions import (
+from bernstein.evidence.records import statements
+from bernstein.evidence.records.actions import (
     Action,
     Cause,
     Judge,
@@ -21,9 +20,9 @@ from bernstein.model.actions import (
     StopReason,
     Verdict,
 )
-from bernstein.model.commands import Claim, Complete, Post, Progress, Withdraw
-from bernstein.model.conditions import Conditions
-from bernstein.model.events import (
+from bernstein.evidence.records.commands import Claim, Complete, Post, Progress, Withdraw
+from bernstein.evidence.records.environment import Conditions
+from bernstein.evidence.records.events import (
     AgentExited,
     Answered,
     Checked,
@@ -36,15 +35,15 @@ from bernstein.model.events import (
     Stopping,
     UsageSource,
 )
-from bernstein.model.manifest import Provider
-from bernstein.model.money import Spend
-from bernstein.model.network import authority, is_name, literal
-from bernstein.model.spec import SHELL, Check, RunSpec, Task
-from bernstein.model.text import one_line, suggestion
-from bernstein.values import frozen, replace
+from bernstein.evidence.records.manifest import Provider
+from bernstein.evidence.records.money import Spend
+from bernstein.evidence.records.network import authority, is_name, literal
+from bernstein.evidence.records.spec import SHELL, Check, RunSpec, Task
+from bernstein.evidence.records.text import one_line, suggestion
+from bernstein.evidence.transitions import LOST, SETTLED, Phase
 
 
-@frozen
+@dataclass(frozen=True)
 class Failure:
     cause: Cause
     detail: str | None = None
@@ -54,7 +53,7 @@ class Failure:
     """The paths that conflict, or the rules that denied."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Refused:
     """A denial, without who met it, so that repeats can be counted. One with a host is of a connection."""
 
@@ -86,7 +85,7 @@ class Refused:
         return f"{option} {authority(self.host, self.port)}" if "network-not-allowed" in self.rules else None
 
 
-@frozen
+@dataclass(frozen=True)
 class Candidate:
     """A tree that would land on `onto`, and the verdicts on it so far."""
 
@@ -101,7 +100,7 @@ class Candidate:
         return [name for result in self.earlier_results for name in result.weakened_tests]
 
 
-@frozen
+@dataclass(frozen=True)
 class Forecast:
     """The tree that an attempt's work gives on top of another, and each result that is known for it."""
 
@@ -115,7 +114,7 @@ class Forecast:
     """A check could not be run early while this was the tip."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Attempt:
     route: Route
     prepared: Prepared | None = None
@@ -197,7 +196,7 @@ class Attempt:
         return self.exited.reported_model if self.exited else None
 
 
-@frozen
+@dataclass(frozen=True)
 class TaskState:
     spec: Task
     phase: Phase = "pending"
@@ -300,7 +299,7 @@ class TaskState:
         return sum(attempt.charged for attempt in self.attempts)
 
 
-@frozen
+@dataclass(frozen=True)
 class Promotion:
     phase: Literal["pending", "moved", "checking", "promoted", "refused"] = "pending"
     head: str | None = None
@@ -311,7 +310,7 @@ class Promotion:
     failure: Failure | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class RunState:
     run_id: str
     spec: RunSpec

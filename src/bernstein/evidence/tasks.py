@@ -1,19 +1,19 @@
 """How the records about one task change its state. Every move goes through the transition table."""
 
+from dataclasses import replace
 from typing import Any
 
 from bernstein.evidence import baseline, early_checks
 from bernstein.evidence.exposure import is_open, untrusted_input
 from bernstein.evidence.facts import by_starter, cleared, is_repeated
 from bernstein.evidence.hooks import owed
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.manifest import Provider
+from bernstein.evidence.records.money import Spend, Usage
+from bernstein.evidence.records.spec import SHELL
 from bernstein.evidence.state import Attempt, Candidate, Failure, RunState, TaskState
 from bernstein.evidence.transitions import LOST, SETTLED, IllegalEventError, Phase, require, require_move
-from bernstein.model import actions as act
-from bernstein.model import events as ev
-from bernstein.model.manifest import Provider
-from bernstein.model.money import Spend, Usage
-from bernstein.model.spec import SHELL
-from bernstein.values import replace
 
 
 def _task_of(state: RunState, action: act.Action) -> TaskState:

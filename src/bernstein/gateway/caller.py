@@ -7,14 +7,14 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from bernstein.evidence.records.actions import Facts
+from bernstein.evidence.records.events import Event
 from bernstein.evidence.state import RunState
+from bernstein.gateway.http.connection import Wire
 from bernstein.gateway.pricing import Prices
-from bernstein.gateway.redaction import Redactor
 from bernstein.gateway.upstream import Upstreams
-from bernstein.gateway.wire import Wire
 from bernstein.identity.keyring import Keyring
-from bernstein.model.actions import Facts
-from bernstein.model.events import Event
+from bernstein.net.redaction import Redactor
 from bernstein.policy.gate import A, Denial, Permit
 
 FREE_DENIALS = 200

@@ -9,24 +9,23 @@ from urllib.parse import parse_qs
 
 from bernstein.crypto.canonical import sha256
 from bernstein.evidence.budget import purses
+from bernstein.evidence.records.actions import CallModel, Facts, Spawn
+from bernstein.evidence.records.events import ModelCalled
+from bernstein.evidence.records.file_secrets import masked
+from bernstein.evidence.records.money import Usage
+from bernstein.evidence.records.network import authority
 from bernstein.gateway.caller import Caller, Gateway
-from bernstein.gateway.meter import Meter
-from bernstein.gateway.protocols import Request, Route, read_request
-from bernstein.gateway.providers import Account
-from bernstein.gateway.refusals import Refusal, refusal_of, reset_time
+from bernstein.gateway.http.connection import BadRequestError, Wire
+from bernstein.gateway.providers.endpoints import Account
+from bernstein.gateway.providers.errors import Refusal, refusal_of, reset_time
+from bernstein.gateway.providers.meter import Meter
+from bernstein.gateway.providers.protocols import Request, Route, read_request
 from bernstein.gateway.relay import relay
 from bernstein.gateway.upstream import UpstreamError
-from bernstein.gateway.wire import BadRequestError, Wire
 from bernstein.identity.cards import Grant
 from bernstein.identity.tokens import covers_model, token_fault
-from bernstein.model.actions import CallModel, Facts, Spawn
-from bernstein.model.events import ModelCalled
-from bernstein.model.file_secrets import masked
-from bernstein.model.money import Usage
-from bernstein.model.network import authority
 from bernstein.policy.gate import Denial, Permit
 from bernstein.scheduler.reservations import must_wait
-from bernstein.values import frozen
 
 DRAIN_S = 5
 """How long a reply is still read after its agent has died, in order to count it."""
@@ -41,7 +40,7 @@ _FORWARDED_HEADERS = ("accept", "anthropic-beta", "anthropic-version", "openai-b
 _STATUS_BY_RULE = {"token-required": 401, "run-budget": 402, "task-budget": 402}
 
 
-@frozen
+@dataclass(frozen=True)
 class Trouble:
     status: int | None
     message: str

@@ -3,13 +3,13 @@
 import contextlib
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 
-from bernstein.gateway.meter import Bill, Item
-from bernstein.gateway.providers import Account
-from bernstein.model.aliases import ALIASES
-from bernstein.model.money import MICRO, Price, Usage
-from bernstein.values import frozen
+from bernstein.evidence.records.aliases import ALIASES
+from bernstein.evidence.records.money import MICRO, Price, Usage
+from bernstein.gateway.providers.endpoints import Account
+from bernstein.gateway.providers.meter import Bill, Item
 
 _RELATIVES = {
     **{f"claude-.*{name}": ALIASES[name] for name in ("haiku", "sonnet", "opus")},
@@ -22,7 +22,7 @@ _REGIONAL = Decimal("1.1")
 """Anthropic's surcharge for inference that stays in the United States."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Prices:
     own: Mapping[str, Price]
     may_lower: bool = False

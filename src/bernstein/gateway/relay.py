@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable
 
-from bernstein.gateway.meter import Meter
+from bernstein.gateway.http.connection import MAX_BODY_BYTES, Wire
+from bernstein.gateway.providers.meter import Meter
 from bernstein.gateway.upstream import Reply, UpstreamError
-from bernstein.gateway.wire import MAX_BODY_BYTES, Wire
 
 _PASSED_HEADERS = re.compile(
     r"content-type|retry-after(-ms)?|(x-)?request-id|x-should-retry|(x|anthropic)-ratelimit-.*"

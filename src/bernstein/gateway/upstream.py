@@ -3,15 +3,15 @@
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from bernstein.gateway.outside import only_through, tls_context
-from bernstein.gateway.providers import Account
-from bernstein.model.actions import CallModel
-from bernstein.model.chores import Probe
-from bernstein.model.conditions import Endpoint
+from bernstein.evidence.records.actions import CallModel
+from bernstein.evidence.records.environment import Endpoint
+from bernstein.evidence.records.operator_actions import Probe
+from bernstein.gateway.providers.endpoints import Account
+from bernstein.net.outbound import only_through, tls_context
 from bernstein.policy.gate import Permit, PermitError
-from bernstein.values import frozen
 
 if TYPE_CHECKING:
     import httpx2
@@ -26,7 +26,7 @@ class UpstreamError(Exception):
         """Whether the request may have reached the provider, and so may be billed."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Reply:
     status: int
     headers: Mapping[str, str]

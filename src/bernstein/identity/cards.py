@@ -11,11 +11,11 @@ from jwt.utils import base64url_decode
 from bernstein.crypto.canonical import jcs
 from bernstein.crypto.jws import sign_detached, verify_detached
 from bernstein.errors import EvidenceError
+from bernstein.evidence.records.actions import Spawn
+from bernstein.evidence.records.base import Frozen
+from bernstein.evidence.records.manifest import Provider
 from bernstein.identity.keyring import Keyring
 from bernstein.identity.trust import Trust
-from bernstein.model.actions import Spawn
-from bernstein.model.base import Frozen
-from bernstein.model.manifest import Provider
 
 EXTENSION = "urn:bernstein:attempt:1"
 

@@ -17,11 +17,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from jwt.algorithms import ECAlgorithm, OKPAlgorithm
 
-from bernstein import disk
 from bernstein.crypto.jws import thumbprint
 from bernstein.crypto.note import Verifier
 from bernstein.errors import UsageError
 from bernstein.identity.trust import Trust
+from bernstein.system import disk
 
 Key = TypeVar("Key")
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import jwt
 
+from bernstein.evidence.records.aliases import ALIASES
 from bernstein.identity.cards import Grant
 from bernstein.identity.keyring import Keyring
-from bernstein.model.aliases import ALIASES
 
 AUDIENCE = "bernstein-gateway"
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,14 +11,13 @@ from jwt.utils import base64url_decode
 
 from bernstein.crypto.note import Verifier
 from bernstein.errors import EvidenceError, UsageError
-from bernstein.values import frozen
 
 MAX_BYTES = 2**20
 ANY_LOG = "bernstein/*"
 """The name of a key that vouches for each log that it signs."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Trust:
     checkpoint_keys: tuple[Verifier, ...]
     card_keys: dict[str, Ed25519PublicKey]

@@ -2,20 +2,20 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from posixpath import basename
 
+from bernstein.evidence.records.events import FileChanged
+from bernstein.evidence.records.sources import FileRead, PlanSource
+from bernstein.evidence.records.spec import PLANNING
 from bernstein.evidence.state import Attempt, RunState, TaskState
 from bernstein.lineage.history import History
-from bernstein.model.events import FileChanged
-from bernstein.model.sources import FileRead, PlanSource
-from bernstein.model.spec import PLANNING
-from bernstein.values import frozen
 
 MIN_DIGITS = 8
 BACKLOG = ".sdd/backlog"
 
 
-@frozen
+@dataclass(frozen=True)
 class Input:
     kind: str
     path: str | None
@@ -24,7 +24,7 @@ class Input:
     lines: tuple[int, int] | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class Affected:
     run_id: str
     task: TaskState
@@ -39,7 +39,7 @@ Members = Callable[[str, Input], dict[str, str]]
 """The digest of each file of a skill, given the commit that it was read from."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Suspect:
     """What the user named. Eight hex digits could be either, and then both are followed."""
 

@@ -1,20 +1,20 @@
 """Which attempt wrote each line of a file."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
+from bernstein.evidence.records.events import FileChanged
+from bernstein.git import commits
+from bernstein.git.commits import Commit, Line
+from bernstein.git.repository import Repository
 from bernstein.lineage.history import History
 from bernstein.lineage.matching import Contents
-from bernstein.model.events import FileChanged
-from bernstein.repo import commits
-from bernstein.repo.commits import Commit, Line
-from bernstein.repo.repository import Repository
-from bernstein.values import frozen
 
 FindRuns = Callable[[set[str]], Sequence[History]]
 """The verified histories of those of the runs that there is evidence of."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Origin:
     run_id: str | None = None
     file: FileChanged | None = None

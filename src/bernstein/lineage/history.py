@@ -5,33 +5,32 @@ from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
-from bernstein.audit.blobs import Blobs, BlobSource
-from bernstein.audit.index import Index
-from bernstein.audit.reader import Basis, Proof
-from bernstein.audit.store import Store
-from bernstein.audit.withheld import permits_backup_without_text, read_withheld
 from bernstein.crypto.merkle import leaf_hash
 from bernstein.errors import EvidenceError, NewerEvidenceError, UsageError
 from bernstein.evidence.apply import apply
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records import operator_actions
+from bernstein.evidence.records.base import is_from_newer_release
+from bernstein.evidence.records.record import Record
+from bernstein.evidence.records.spec import RunSpec
+from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.evidence.state import Attempt, RunState, begin
 from bernstein.evidence.transitions import IllegalEventError
 from bernstein.evidence.versions import RULES_VERSION
-from bernstein.lineage.packing import Trail
-from bernstein.model import actions as act
-from bernstein.model import chores
-from bernstein.model import events as ev
-from bernstein.model.base import is_from_newer_release
-from bernstein.model.record import Record
-from bernstein.model.spec import RunSpec
-from bernstein.model.text import one_line, suggestion
-from bernstein.values import frozen
+from bernstein.lineage.bundle_contents import Trail
+from bernstein.log.blobs import Blobs, BlobSource
+from bernstein.log.index import Index
+from bernstein.log.missing_text import permits_backup_without_text, read_withheld
+from bernstein.log.reader import Basis, Proof
+from bernstein.log.store import Store
 
 
 class NoSuchRunError(UsageError):
     pass
 
 
-@frozen
+@dataclass(frozen=True)
 class Delivery:
     """A commit that holds one attempt's work, with the records of its files."""
 
@@ -118,7 +117,7 @@ class History:
         return self.state.tasks[delivery.action.task].attempts[delivery.action.attempt - 1]
 
 
-@frozen
+@dataclass(frozen=True)
 class Loaded:
     """The proved records of some runs."""
 
@@ -144,7 +143,11 @@ def _erased(log: Index) -> set[str]:
     withheld = read_withheld(log.directory)
 
     def visit(record: Record) -> None:
-        if isinstance(event := record.event, ev.Decided) and event.allowed and isinstance(event.action, chores.Erase):
+        if (
+            isinstance(event := record.event, ev.Decided)
+            and event.allowed
+            and isinstance(event.action, operator_actions.Erase)
+        ):
             found.add(event.action.blob)
         elif permits_backup_without_text(event):
             found.update(withheld)
@@ -193,7 +196,7 @@ def find_run(store: Store, basis: Basis, run: str) -> tuple[str, Blobs]:
     return _require(run, list(log.runs)), Blobs(store.audit, _erased(log))
 
 
-@frozen
+@dataclass(frozen=True)
 class Folded:
     state: RunState
     trail: Trail

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal
 
-from bernstein.model.events import FileChanged
-from bernstein.repo import merges
-from bernstein.repo.commits import Commit
-from bernstein.repo.repository import Repository
+from bernstein.evidence.records.events import FileChanged
+from bernstein.git import merges
+from bernstein.git.commits import Commit
+from bernstein.git.repository import Repository
 
 Match = Literal["exact", "content", "merge"]
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from bernstein.crypto.canonical import jcs, sha256
+from bernstein.evidence.records.events import FileChanged
 from bernstein.evidence.state import Attempt
-from bernstein.model.events import FileChanged
-from bernstein.repo.repository import Change
+from bernstein.git.repository import Change
 
 Digests = Callable[[Iterable[str]], dict[str, str]]
 """The SHA-256 of each of these blobs."""

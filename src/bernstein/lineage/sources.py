@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from bernstein.crypto.canonical import jcs, sha256
-from bernstein.model.sources import Source
-from bernstein.repo.repository import Entry, Repository
+from bernstein.evidence.records.sources import Source
+from bernstein.git.repository import Entry, Repository
 
 SKILL_FILE = "SKILL.md"
 

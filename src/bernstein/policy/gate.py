@@ -5,13 +5,13 @@ function with an effect takes one. docs/architecture.md lists the few that canno
 """
 
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, NoReturn, TypeVar, final
 
-from bernstein.audit.writer import Receipt
 from bernstein.errors import BernsteinError
-from bernstein.model.actions import Action, Facts
-from bernstein.model.events import Decided, Event
-from bernstein.values import frozen
+from bernstein.evidence.records.actions import Action, Facts
+from bernstein.evidence.records.events import Decided, Event
+from bernstein.log.writer import Receipt
 
 if TYPE_CHECKING:  # whoever only names a `Permit` need not load Cedar
     from bernstein.policy.rules import Rules
@@ -55,7 +55,7 @@ class Permit(Generic[A_co]):
         raise PermitError("a permit cannot be copied")
 
 
-@frozen
+@dataclass(frozen=True)
 class Denial:
     rules: tuple[str, ...]
     reason: str

@@ -3,16 +3,16 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import permutations
 from typing import Any
 
 import cedarpy
 
 from bernstein.errors import UsageError
-from bernstein.model.paths import pattern_parts
-from bernstein.model.text import one_line, suggestion
+from bernstein.evidence.records.paths import pattern_parts
+from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.policy.schema import Declared
-from bernstein.values import frozen
 
 MAX_RULES = 1000
 MAX_NESTING = 32
@@ -24,7 +24,7 @@ _TOKEN = re.compile(r'//[^\r\n]*|"(?:[^"\\]|\\[\s\S])*+"?|&&|\|\||\w+|\S')
 _OPERATORS = ("&&", "||", "+", "-", "*", ".", "!", "[", "if", "when", "unless")
 
 
-@frozen
+@dataclass(frozen=True)
 class Rule:
     id: str
     effect: str

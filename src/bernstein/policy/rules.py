@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,11 +11,10 @@ import cedarpy
 
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.errors import UsageError
-from bernstein.model.actions import Facts
-from bernstein.model.text import one_line, suggestion
+from bernstein.evidence.records.actions import Facts
+from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.policy.parsing import Rule, parse
 from bernstein.policy.schema import declared_facts
-from bernstein.values import frozen
 
 PROFILES = ("standard", "airgap", "regulated")
 SCHEMA = "schema.cedarschema"
@@ -31,7 +31,7 @@ def shipped_dir() -> Path:
     return packaged if packaged.is_dir() else Path(__file__).parents[3] / "policies"
 
 
-@frozen
+@dataclass(frozen=True)
 class Ruling:
     allowed: bool
     rules: tuple[str, ...]

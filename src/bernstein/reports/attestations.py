@@ -9,13 +9,13 @@ from bernstein import __version__
 from bernstein.crypto.canonical import jcs
 from bernstein.crypto.dsse import envelope
 from bernstein.errors import UsageError
+from bernstein.evidence.records.spec import SHELL
 from bernstein.evidence.versions import release_of
+from bernstein.git import commits
+from bernstein.git.repository import Repository
 from bernstein.identity.keyring import Keyring
 from bernstein.lineage.affected import inputs_of
 from bernstein.lineage.history import Delivery, History
-from bernstein.model.spec import SHELL
-from bernstein.repo import commits
-from bernstein.repo.repository import Repository
 
 
 def _statement(history: History, delivery: Delivery, log: str) -> dict[str, Any]:

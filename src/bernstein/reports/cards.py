@@ -4,11 +4,11 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
+from bernstein.evidence.records.actions import Spawn
+from bernstein.evidence.records.events import Placed
 from bernstein.identity.cards import Grant
 from bernstein.lineage.history import Loaded
-from bernstein.model.actions import Spawn
-from bernstein.model.events import Placed
-from bernstein.verify.meaning import check_card, check_placed, spawn_of
+from bernstein.verify.run_rules import check_card, check_placed, spawn_of
 
 
 def card_rows(loaded: Loaded) -> list[dict[str, Any]]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from bernstein.identity.signers import Generation, Signers
-from bernstein.model.text import count, one_line
-from bernstein.verify.meaning import RunNotes
+from bernstein.evidence.records.text import count, one_line
+from bernstein.identity.key_history import Generation, Signers
+from bernstein.verify.run_rules import RunNotes
 
 CLOCK = "Not proved: the times, which come from the operator's clock."
 REWRITTEN = "Not proved: that the key's holder has rewritten nothing since the last checkpoint that others hold."

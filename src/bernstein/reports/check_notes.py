@@ -1,7 +1,7 @@
 """What a summary says about the run's checks themselves: those that cannot start, that flaked, or that skip tests."""
 
+from bernstein.evidence.records.text import count, one_line
 from bernstein.evidence.state import RunState
-from bernstein.model.text import count, one_line
 
 
 def check_notes(state: RunState) -> list[str]:

@@ -1,15 +1,15 @@
 """What a run cost, by task, role, agent and model. What is unknown stays apart from what is known."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
+from bernstein.evidence.records.money import Spend, dollars, usd
+from bernstein.evidence.records.text import count
 from bernstein.evidence.state import Attempt, RunState
-from bernstein.model.money import Spend, dollars, usd
-from bernstein.model.text import count
-from bernstein.values import frozen
 
 
-@frozen
+@dataclass(frozen=True)
 class Total:
     micro: int | None
     """The sum of all that is known, or None if nothing is."""

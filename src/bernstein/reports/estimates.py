@@ -1,10 +1,10 @@
 """A rough guess at what a plan will cost, before any agent has run."""
 
+from bernstein.evidence.records.aliases import ALIASES
+from bernstein.evidence.records.money import Usage
+from bernstein.evidence.records.spec import RunSpec, Task
 from bernstein.gateway.pricing import Prices
-from bernstein.gateway.providers import listed_account
-from bernstein.model.aliases import ALIASES
-from bernstein.model.money import Usage
-from bernstein.model.spec import RunSpec, Task
+from bernstein.gateway.providers.endpoints import listed_account
 from bernstein.scheduler.routing import reviewing, route
 
 _SCOPE = {"small": 1, "medium": 3, "large": 8}

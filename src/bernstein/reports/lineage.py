@@ -3,9 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
+from bernstein.evidence.records.money import usd
 from bernstein.lineage.affected import Affected, files_for, plan_of
 from bernstein.lineage.history import History
-from bernstein.model.money import usd
 
 
 def lineage_rows(history: History, *, everything: bool) -> list[dict[str, Any]]:

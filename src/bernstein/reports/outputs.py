@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from bernstein.audit.blobs import Blobs
+from bernstein.evidence.records.events import Checked
 from bernstein.evidence.state import RunState
-from bernstein.model.events import Checked
+from bernstein.log.blobs import Blobs
 
 
 def outputs(state: RunState, blobs: Blobs, only: str | None, *, prompts: bool) -> Iterator[dict[str, Any]]:

@@ -1,24 +1,24 @@
 """Tells a run's records as they come, each as a sentence and a few fields. Most records need no telling."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from bernstein.engine.attempts import clock_time
-from bernstein.engine.failures import explain, explain_check, explain_hook
+from bernstein.agents.failures import explain, explain_check, explain_hook
+from bernstein.engine.effects.attempts import clock_time
 from bernstein.evidence.budget import purses
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.commands import WITHDRAWN, Given, PostTasks, Withdraw
+from bernstein.evidence.records.money import Usage, dollars
+from bernstein.evidence.records.record import Record
+from bernstein.evidence.records.text import count, one_line, short_ref
 from bernstein.evidence.state import Refused, RunState
-from bernstein.model import actions as act
-from bernstein.model import events as ev
-from bernstein.model.commands import WITHDRAWN, Given, PostTasks, Withdraw
-from bernstein.model.money import Usage, dollars
-from bernstein.model.record import Record
-from bernstein.model.text import count, one_line, short_ref
+from bernstein.reports.access import describe_denial
 from bernstein.reports.costs import no_price, unpriced_models
-from bernstein.reports.openings import describe_denial
 from bernstein.reports.summary import Summary
-from bernstein.values import frozen
 
 
-@frozen
+@dataclass(frozen=True)
 class Update:
     event: str
     message: str

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from bernstein.errors import BernsteinError
-from bernstein.model.text import count, fenced, one_line
+from bernstein.evidence.records.text import count, fenced, one_line
 from bernstein.reports.costs import Total, all_attempts
 from bernstein.reports.summary import Summary
 from bernstein.verify.ci_gate import Requirements

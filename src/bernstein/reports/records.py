@@ -2,10 +2,10 @@
 
 import json
 
-from bernstein.model import events as ev
-from bernstein.model.denials import is_denial
-from bernstein.model.record import Record
-from bernstein.model.text import one_line
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.denials import is_denial
+from bernstein.evidence.records.record import Record
+from bernstein.evidence.records.text import one_line
 
 _LEFT_OUT = ("kind", "task", "permit", "conditions", "trust", "handover", "findings", "token_id", "request_sha256")
 

@@ -7,27 +7,27 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from bernstein import disk
-from bernstein.audit import reader
-from bernstein.audit.lines import BODY, MAX_LINE_BYTES
-from bernstein.audit.reader import Basis
-from bernstein.audit.store import Store
 from bernstein.crypto.merkle import leaf_hash
 from bernstein.errors import EvidenceError, UsageError
-from bernstein.model.denials import is_denial
-from bernstein.model.events import Decided
-from bernstein.model.record import Record
-from bernstein.values import frozen
+from bernstein.evidence.records.denials import is_denial
+from bernstein.evidence.records.events import Decided
+from bernstein.evidence.records.record import Record
+from bernstein.log import reader
+from bernstein.log.lines import BODY, MAX_LINE_BYTES
+from bernstein.log.reader import Basis
+from bernstein.log.store import Store
+from bernstein.system import disk
 
 _START = b'{"timestamp":"'
 _LONGEST = 7 * MAX_LINE_BYTES
 """An escape is up to six bytes for one."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Exported:
     events: int
     last_seq: int

@@ -1,7 +1,7 @@
 """The names under which users see a task's state."""
 
+from bernstein.evidence.records.commands import WITHDRAWN
 from bernstein.evidence.state import TaskState
-from bernstein.model.commands import WITHDRAWN
 
 
 def task_status(task: TaskState) -> str:

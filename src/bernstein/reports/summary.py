@@ -1,22 +1,22 @@
 """Where a run stands: what landed, what failed and why, and what a person should do or know."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from bernstein.audit.blobs import Blobs
-from bernstein.engine.failures import Explanation, explain, explain_check, explain_rules
+from bernstein.agents.failures import Explanation, explain, explain_check, explain_rules
+from bernstein.evidence.records.commands import WITHDRAWN
+from bernstein.evidence.records.money import dollars
+from bernstein.evidence.records.plans import PLAN_HEADING, PLANNED_GOAL
+from bernstein.evidence.records.spec import PLANNING
+from bernstein.evidence.records.text import count, one_line, short_ref
 from bernstein.evidence.state import RunState, TaskState, attempt_ref, is_lost
-from bernstein.model.commands import WITHDRAWN
-from bernstein.model.money import dollars
-from bernstein.model.plans import PLAN_HEADING, PLANNED_GOAL
-from bernstein.model.spec import PLANNING
-from bernstein.model.text import count, one_line, short_ref
+from bernstein.log.blobs import Blobs
 from bernstein.policy.rules import Rules
+from bernstein.reports.access import describe_denial, login_notes, set_up_notes
 from bernstein.reports.check_notes import check_notes
 from bernstein.reports.costs import Total, all_attempts, no_price, unpriced_models
-from bernstein.reports.openings import describe_denial, login_notes, set_up_notes
 from bernstein.reports.statuses import task_status
-from bernstein.values import frozen
 from bernstein.verify.flags import LAST_CALL_FAILED, task_flags
 
 _EXIT_CODES = {"done": 0, "unpromoted": 3}
@@ -26,7 +26,7 @@ def last_lines(output: str) -> list[str]:
     return [one_line(line, 160) for line in output[-4000:].splitlines() if line.strip()][-6:]
 
 
-@frozen
+@dataclass(frozen=True)
 class Summary:
     state: RunState
     blobs: Blobs

@@ -3,7 +3,7 @@
 from importlib import metadata
 from typing import cast
 
-from bernstein.model.text import one_line, suggestion
+from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.sandbox.protocol import Sandbox, SandboxError
 
 GROUP = "bernstein.sandboxes"

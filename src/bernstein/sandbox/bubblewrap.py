@@ -14,16 +14,16 @@ from dataclasses import replace
 from itertools import chain, product
 from pathlib import Path
 
-from bernstein.model.actions import RunCheck, RunHook, SetUp, Spawn
-from bernstein.model.conditions import Confinement, Limits
+from bernstein.evidence.records.actions import RunCheck, RunHook, SetUp, Spawn
+from bernstein.evidence.records.environment import Confinement, Limits
 from bernstein.policy.gate import Permit
-from bernstein.repo.programs import find_program
 from bernstein.sandbox import mounts, own_packages, toolchains
 from bernstein.sandbox.limits import Limiter, breaches
 from bernstein.sandbox.pidfd import pidfd_kill, pidfd_open
 from bernstein.sandbox.process import FIND_ON_PATH, base_env, make_home, supervise
 from bernstein.sandbox.protocol import PORT, Command, Door, Handler, Host, Result, SandboxError
 from bernstein.sandbox.watchdog import watchdog
+from bernstein.system.programs import find_program
 
 _HOME = "/run/bernstein/home"
 _IDENTITY = {

@@ -17,9 +17,9 @@ from docker.credentials.errors import StoreError
 from docker.errors import APIError, DockerException, NotFound
 
 from bernstein.errors import BernsteinError, UsageError
-from bernstein.model.chores import BuildImage
-from bernstein.model.conditions import Confinement, Limits, Placement
-from bernstein.model.text import one_line
+from bernstein.evidence.records.environment import Confinement, Limits, Placement
+from bernstein.evidence.records.operator_actions import BuildImage
+from bernstein.evidence.records.text import one_line
 from bernstein.policy.gate import Permit
 from bernstein.sandbox.protocol import Host, LimitError, LostError
 from bernstein.sandbox.remote.base import MAIN, RUN_LABEL, WRITABLE, Remote

@@ -20,8 +20,8 @@ from kubernetes.aio import config
 from kubernetes.aio.client import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
 
-from bernstein.model.conditions import Confinement, Placement
-from bernstein.model.text import one_line
+from bernstein.evidence.records.environment import Confinement, Placement
+from bernstein.evidence.records.text import one_line
 from bernstein.sandbox.protocol import Host, LimitError, LostError, SeveredError
 from bernstein.sandbox.remote.base import JOIN, RUN_LABEL, WAITING, WRITABLE, Remote
 from bernstein.sandbox.remote.link import first_of

@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from bernstein.model.conditions import Limits
-from bernstein.model.spec import Quota
+from bernstein.evidence.records.environment import Limits
+from bernstein.evidence.records.spec import Quota
 from bernstein.sandbox.process import HEAD_BYTES, TAIL_BYTES, met_limit
 
 _SETTINGS = {"pids": "pids.max", "memory": "memory.limit_in_bytes"}

@@ -3,16 +3,15 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
 from bernstein.errors import UsageError
-from bernstein.model.actions import RunCheck, RunHook, SetUp, Spawn
-from bernstein.model.conditions import Confinement, Limits, Placement
-from bernstein.model.spec import Quota
+from bernstein.evidence.records.actions import RunCheck, RunHook, SetUp, Spawn
+from bernstein.evidence.records.environment import Confinement, Limits, Placement
+from bernstein.evidence.records.spec import Quota
 from bernstein.policy.gate import Permit
-from bernstein.values import frozen
 
 Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 PORT = 18052
@@ -40,7 +39,7 @@ class SeveredError(LimitError):
     """A container's own command killed the process that carried its stream. The text says so."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Host:
     """What a back end is told once, about the machine."""
 
@@ -55,7 +54,7 @@ class Host:
     image: str | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class Door:
     """A loopback port inside the sandbox. Every connection to it is given to `handler`."""
 
@@ -63,7 +62,7 @@ class Door:
     handler: Handler
 
 
-@frozen
+@dataclass(frozen=True)
 class Command:
     argv: Sequence[str]
     tree: Path
@@ -92,7 +91,7 @@ class Command:
     """A back end with containers calls it before anything of the project's goes into one."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Result:
     ending: Literal["exited", "timeout", "stopped"]
     exit_code: int | None

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from itertools import chain
 from pathlib import Path
 
-from bernstein.model.actions import RunCheck, RunHook, SetUp, Spawn
-from bernstein.model.conditions import Confinement, Limits
+from bernstein.evidence.records.actions import RunCheck, RunHook, SetUp, Spawn
+from bernstein.evidence.records.environment import Confinement, Limits
 from bernstein.policy.gate import Permit
 from bernstein.sandbox import own_packages, toolchains
 from bernstein.sandbox.process import FIND_ON_PATH, HEAD_BYTES, TAIL_BYTES, base_env, make_home, supervise

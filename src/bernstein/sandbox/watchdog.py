@@ -8,8 +8,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Sequence
-
-from bernstein.values import frozen
+from dataclasses import dataclass
 
 # Standard input ends when Bernstein does. A folder of /proc belongs to one process and is empty once that has gone, so
 # an id that has been given to another process is not signalled.
@@ -21,7 +20,7 @@ kill -KILL 0
 """
 
 
-@frozen
+@dataclass(frozen=True)
 class Watchdog:
     group: int
     """The process group that it kills. The sandbox must start in it."""

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from bernstein.evidence.hooks import next_due, owed
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records.actions import Action, Cause
+from bernstein.evidence.records.spec import Check, Subject
 from bernstein.evidence.state import Candidate, RunState, TaskState, attempt_ref, review_id, verdict
 from bernstein.evidence.transitions import LOST
-from bernstein.model import actions as act
-from bernstein.model.actions import Action, Cause
-from bernstein.model.spec import Check, Subject
 from bernstein.scheduler import speculation
 from bernstein.scheduler.routing import reviewing, route
 

@@ -1,8 +1,8 @@
 """Whether a model call must wait until the calls under way have been billed."""
 
 from bernstein.evidence.budget import purses
+from bernstein.evidence.records.actions import CallModel
 from bernstein.evidence.state import RunState
-from bernstein.model.actions import CallModel
 
 
 def must_wait(state: RunState, call: CallModel) -> bool:

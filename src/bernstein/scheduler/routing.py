@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
 
-from bernstein.model.actions import Cause
-from bernstein.model.manifest import Tier
-from bernstein.model.spec import SHELL, Choice, RunSpec, Task
-from bernstein.model.text import count
+from bernstein.evidence.records.actions import Cause
+from bernstein.evidence.records.manifest import Tier
+from bernstein.evidence.records.spec import SHELL, Choice, RunSpec, Task
+from bernstein.evidence.records.text import count
 from bernstein.scheduler.tuning import rerouted
 
 Level = Literal["step", "role", "run", "fallback"]

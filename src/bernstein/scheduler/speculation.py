@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from bernstein.evidence.early_checks import Early, early_checks_of, has_changes, is_early
+from bernstein.evidence.records import actions as act
 from bernstein.evidence.state import Forecast, RunState, TaskState
-from bernstein.model import actions as act
 
 
 def line(state: RunState, queue: Iterable[TaskState]) -> Iterator[tuple[TaskState, str, Forecast | None]]:

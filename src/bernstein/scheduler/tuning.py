@@ -3,8 +3,8 @@
 from typing import Literal
 
 from bernstein.crypto.canonical import sha256
-from bernstein.model.changes import Hint, InForce, Reroute
-from bernstein.model.spec import RunSpec, Task
+from bernstein.evidence.records.changes import Hint, InForce, Reroute
+from bernstein.evidence.records.spec import RunSpec, Task
 
 Arm = Literal["applied", "trial", "control"]
 

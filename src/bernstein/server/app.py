@@ -10,12 +10,12 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from bernstein import __version__
+from bernstein.api.dashboard import Dashboard
 from bernstein.errors import BernsteinError, UsageError
-from bernstein.model.text import one_line
+from bernstein.evidence.records.text import one_line
 from bernstein.server import card, metrics, pages, status, tasks
-from bernstein.server.guard import Guard, refusal
-from bernstein.server.needs import Json, Service
-from bernstein.service.dashboard import Dashboard
+from bernstein.server.dependencies import Json, Service
+from bernstein.server.middleware import Guard, refusal
 
 THREADS = 200
 _PUBLIC = ("/health", "/ready", "/alive", "/llms.txt", "/openapi.json", "/ui")

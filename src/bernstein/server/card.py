@@ -13,10 +13,10 @@ from bernstein import __version__
 from bernstein.crypto.canonical import jcs
 from bernstein.crypto.jws import sign_detached
 from bernstein.errors import BernsteinError, RequestError
+from bernstein.evidence.records.network import authority
+from bernstein.identity.key_history import Signers
 from bernstein.identity.keyring import Keyring
-from bernstein.identity.signers import Signers
-from bernstein.model.network import authority
-from bernstein.server.needs import Json, Served, Service
+from bernstein.server.dependencies import Json, Served, Service
 
 router = APIRouter(tags=["card"])
 EXTENSION = "urn:bernstein:server:1"

@@ -6,28 +6,28 @@ import socket
 import threading
 import warnings
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from bernstein.engine.terms import Terms
-from bernstein.model.network import authority
-from bernstein.server.needs import Service
-from bernstein.service.access import Access
-from bernstein.service.board import Board
-from bernstein.service.dispatch import Dispatch
-from bernstein.service.keeper import Keeper
-from bernstein.service.runner import Runner
-from bernstein.service.tasks import Tasks
-from bernstein.values import frozen
+from bernstein.api.access import Access
+from bernstein.api.command_router import Dispatch
+from bernstein.api.evidence_admin import Keeper
+from bernstein.api.projection import Board
+from bernstein.api.runner import Runner
+from bernstein.api.tasks import Tasks
+from bernstein.config.options import Terms
+from bernstein.evidence.records.network import authority
+from bernstein.server.dependencies import Service
 
 MAX_CONNECTIONS = 1000
 MAX_IDLE_S = 30
 MakeApp = Callable[[Service, Collection[str]], ASGIApp]
 
 
-@frozen
+@dataclass(frozen=True)
 class Place:
     host: str
     port: int

@@ -18,14 +18,14 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bernstein import __version__
-from bernstein.engine.orders import Giver
-from bernstein.engine.signing import user_name
+from bernstein.api.access import Caller
+from bernstein.engine.control.commands import Giver
+from bernstein.engine.operator.signing import user_name
 from bernstein.errors import BernsteinError, EvidenceError, RequestError
-from bernstein.model.text import one_line, suggestion
-from bernstein.server.guard import Guard, refusal
+from bernstein.evidence.records.text import one_line, suggestion
+from bernstein.server.dependencies import Service
 from bernstein.server.mcp_tools import TOOLS, Bench, Tool
-from bernstein.server.needs import Service
-from bernstein.service.access import Caller
+from bernstein.server.middleware import Guard, refusal
 
 PATH = "/mcp"
 MAX_RESULT_BYTES = 4 * 2**20

@@ -4,28 +4,28 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from bernstein.inputs import posts
+from bernstein.config import requests
 
-Goal = Annotated[posts.Filled, Field(max_length=8192, description="All that the agent is told of the work.")]
+Goal = Annotated[requests.Filled, Field(max_length=8192, description="All that the agent is told of the work.")]
 Priority = Annotated[int, Field(ge=1, le=3, description="1 is the most urgent.")]
 Minutes = Annotated[int, Field(ge=0, le=10**6)]
-Run = Annotated[posts.Name, Field(description="A run's id, or `latest`.")]
+Run = Annotated[requests.Name, Field(description="A run's id, or `latest`.")]
 Status = Literal[
     "open", "claimed", "in_progress", "pending_approval", "done", "failed", "blocked", "cancelled", "closed",
     "orphaned", "abandoned",
 ]  # fmt: skip
 
 
-class Nothing(posts.Body):
+class Nothing(requests.Body):
     model_config = ConfigDict(extra="forbid")
 
 
 class Work(Nothing):
     goal: Goal
-    role: posts.Role = "backend"
+    role: requests.Role = "backend"
     priority: Priority = 2
-    scope: posts.Scope = "medium"
-    complexity: posts.Complexity = "medium"
+    scope: requests.Scope = "medium"
+    complexity: requests.Complexity = "medium"
     estimated_minutes: Minutes | None = 30
 
     def as_posted(self) -> dict[str, Any]:
@@ -33,8 +33,8 @@ class Work(Nothing):
 
 
 class Subtask(Work):
-    parent_task_id: posts.Name
-    role: posts.Role = Field("auto", description="`auto` is the parent's.")
+    parent_task_id: requests.Name
+    role: requests.Role = Field("auto", description="`auto` is the parent's.")
     estimated_minutes: Minutes | None = None
 
 
@@ -45,19 +45,19 @@ class Listing(Nothing):
 
 
 class OneTask(Nothing):
-    task_id: posts.Name
+    task_id: requests.Name
     run_id: Run | None = Field(None, description="By default, the latest run that has this task.")
 
 
 class Approval(OneTask):
-    note: posts.Line = "Approved via MCP"
+    note: requests.Line = "Approved via MCP"
     patch_sha256: str = Field(
         "", pattern=r"^[0-9a-fA-F]{0,64}$", description="From bernstein_task. No other patch is then approved."
     )
 
 
 class Stop(Nothing):
-    workdir: posts.Line = Field(".", description="It must be in the repository that this server works on.")
+    workdir: requests.Line = Field(".", description="It must be in the repository that this server works on.")
     force: bool = Field(False, description="End the agents at once.")
 
 
@@ -66,10 +66,10 @@ class OneRun(Nothing):
 
 
 class OneFile(Nothing):
-    path: posts.Line = Field(min_length=1, description="From the repository's root.")
+    path: requests.Line = Field(min_length=1, description="From the repository's root.")
 
 
 class Skill(Nothing):
-    name: posts.Name
-    reference: posts.Name | None = Field(None, description="A file of its references/, in place of SKILL.md.")
-    script: posts.Name | None = Field(None, description="A file of its scripts/. It is read, and not run.")
+    name: requests.Name
+    reference: requests.Name | None = Field(None, description="A file of its references/, in place of SKILL.md.")
+    script: requests.Name | None = Field(None, description="A file of its scripts/. It is read, and not run.")

@@ -2,28 +2,27 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from bernstein.engine.orders import Giver
+from bernstein.api.command_router import Dispatch
+from bernstein.api.context import Context
+from bernstein.api.dashboard import latest_diff
+from bernstein.api.log_verdict import explain_audit
+from bernstein.api.review import Review
+from bernstein.api.run_control import Steering
+from bernstein.api.runner import Runner
+from bernstein.api.tasks import Fields, Tasks
+from bernstein.config import requests
+from bernstein.engine.control.commands import Giver
 from bernstein.engine.runs import Audience
 from bernstein.errors import BernsteinError, EvidenceError, RequestError, UndecidedError, UsageError
-from bernstein.inputs import posts
-from bernstein.model.text import one_line
-from bernstein.repo.repository import Repository, find_root
+from bernstein.evidence.records.text import one_line
+from bernstein.git.repository import Repository, find_root
 from bernstein.reports.lineage import lineage_rows
 from bernstein.server import mcp_arguments as takes
-from bernstein.server.needs import Service
-from bernstein.service.context import Context
-from bernstein.service.dashboard import latest_diff
-from bernstein.service.dispatch import Dispatch
-from bernstein.service.findings import explain_audit
-from bernstein.service.review import Review
-from bernstein.service.runner import Runner
-from bernstein.service.steering import Steering
-from bernstein.service.tasks import Fields, Tasks
-from bernstein.values import frozen
+from bernstein.server.dependencies import Service
 
 MAX_DIFF_CHARACTERS = 100_000
 DRAIN_S, KILL_S = 3, 30
@@ -95,7 +94,7 @@ def run(bench: Bench, giver: Giver, given: takes.Work) -> Fields:
 
     If its checks pass, the work reaches the checked-out branch when its run ends. Follow it with bernstein_task.
     """
-    body = posts.NewTask(**given.as_posted())
+    body = requests.NewTask(**given.as_posted())
     [found] = bench.dispatch().post([body], giver)
     return _named(bench.tasks.fields(*found), "title")
 
@@ -104,7 +103,7 @@ def create_subtask(bench: Bench, giver: Giver, given: takes.Subtask) -> Fields:
     """Add a task that starts when its parent has landed, with the parent's agent and limits. It costs money."""
     bench.look()
     bench.board.find(given.parent_task_id)
-    found = bench.dispatch().subtask(posts.NewSubtask(**given.as_posted()), giver)
+    found = bench.dispatch().subtask(requests.NewSubtask(**given.as_posted()), giver)
     return _named(bench.tasks.fields(*found), "parent_task_id", "title")
 
 
@@ -151,7 +150,7 @@ def approve(bench: Bench, giver: Giver, given: takes.Approval) -> Fields:
     """
     bench.look()
     state, _ = bench.board.find(given.task_id, given.run_id)
-    verdict = posts.Verdict(patch_sha256=given.patch_sha256, reason=given.note)
+    verdict = requests.Verdict(patch_sha256=given.patch_sha256, reason=given.note)
     found = bench.dispatch().judge(given.task_id, state.run_id, "approve", verdict, giver)
     return _named(bench.tasks.fields(*found)) | {"result_summary": given.note}
 
@@ -223,7 +222,7 @@ def load_skill(bench: Bench, giver: Giver, given: takes.Skill) -> Fields:
         raise UsageError(f"{skill.source.path}/{file} is not UTF-8 text. Open it with another program.") from error
 
 
-@frozen
+@dataclass(frozen=True)
 class Tool:
     call: Callable[[Bench, Giver, Any], object]
     arguments: type[takes.Nothing]

@@ -12,14 +12,14 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from bernstein.engine.listing import epoch
+from bernstein.api.projection import View
+from bernstein.engine.control.task_view import epoch
+from bernstein.evidence.records.actions import Cause, Verdict
+from bernstein.evidence.records.money import MICRO
+from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState, TaskState
 from bernstein.evidence.transitions import SETTLED
-from bernstein.model.actions import Cause, Verdict
-from bernstein.model.money import MICRO
-from bernstein.model.text import one_line
-from bernstein.server.needs import Reader, Service
-from bernstein.service.board import View
+from bernstein.server.dependencies import Reader, Service
 
 MAX_DENIALS = 100
 """Pairs of action and rule that have a series of their own. The log's first keep theirs, so none ever loses it."""

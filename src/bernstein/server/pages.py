@@ -10,11 +10,12 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
+from bernstein.api import dashboard
+from bernstein.api.dashboard import Dashboard
 from bernstein.errors import RequestError
-from bernstein.reports import boards, index
-from bernstein.server.needs import Json, Reader, Run
-from bernstein.service import dashboard
-from bernstein.service.dashboard import Dashboard
+from bernstein.reports import query as index
+from bernstein.reports import run_view
+from bernstein.server.dependencies import Json, Reader, Run
 
 public, router = APIRouter(include_in_schema=False), APIRouter(tags=["dashboard"])
 _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
@@ -75,7 +76,7 @@ async def list_runs(pages: Shown, caller: Reader) -> Json:
     return await pages.answer(lambda board: board.runs(may_command=caller.kind == "operator"))
 
 
-@router.get("/runs/{run_id}", response_model=boards.Overview)
+@router.get("/runs/{run_id}", response_model=run_view.Overview)
 async def read_run(pages: Shown, caller: Reader, run_id: RunId) -> Json:
     return await pages.answer(lambda board: board.overview(run_id))
 
@@ -88,7 +89,7 @@ async def list_run_tasks(
     return await pages.answer(lambda board: board.tasks(run_id, after))
 
 
-@router.get("/runs/{run_id}/tasks/{task_id}", response_model=boards.TaskDetail)
+@router.get("/runs/{run_id}/tasks/{task_id}", response_model=run_view.TaskDetail)
 async def read_run_task(pages: Shown, caller: Reader, run_id: RunId, task_id: str) -> Json:
     return await pages.answer(lambda board: board.task(run_id, task_id))
 

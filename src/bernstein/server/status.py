@@ -9,11 +9,11 @@ from fastapi import APIRouter, Header, Query
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from bernstein.audit.lines import BODY
+from bernstein.api.projection import LOOK_S
+from bernstein.config import requests
 from bernstein.errors import BernsteinError, RequestError
-from bernstein.inputs import posts
-from bernstein.server.needs import Json, Operator, Reader, Run, Served, Service, Working
-from bernstein.service.board import LOOK_S
+from bernstein.log.lines import BODY
+from bernstein.server.dependencies import Json, Operator, Reader, Run, Served, Service, Working
 
 public, router = APIRouter(tags=["health"]), APIRouter(tags=["status"])
 MAX_STREAMS = 100
@@ -121,6 +121,6 @@ def read_bulletin(service: Served, caller: Reader, since: Annotated[float, Query
 
 
 @router.post("/bulletin", status_code=201)
-def add_to_bulletin(service: Served, caller: Operator, body: posts.Message) -> Json:
+def add_to_bulletin(service: Served, caller: Operator, body: requests.Message) -> Json:
     service.dispatch.announce(body, caller.giver)
     return Json(body.model_dump() | {"timestamp": time.time(), "by": caller.giver.by}, 201)

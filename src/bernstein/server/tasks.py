@@ -6,24 +6,24 @@ from typing import Annotated
 from anyio import to_thread
 from fastapi import APIRouter, Header, Query
 
-from bernstein.engine.orders import Orders
-from bernstein.engine.workers import may_read
+from bernstein.api.access import Caller
+from bernstein.api.tasks import Fields
+from bernstein.config import requests
+from bernstein.engine.control.commands import Orders
+from bernstein.engine.effects.worker_routes import may_read
 from bernstein.errors import RequestError
-from bernstein.inputs import posts
-from bernstein.model.commands import Command
-from bernstein.server.needs import Anyone, Json, Operator, Reader, Run, Served, Service, Working
-from bernstein.service.access import Caller
-from bernstein.service.tasks import Fields
+from bernstein.evidence.records.commands import Command
+from bernstein.server.dependencies import Anyone, Json, Operator, Reader, Run, Served, Service, Working
 
 router = APIRouter(tags=["tasks"])
 Key = Annotated[
     str | None,
     Header(alias="Idempotency-Key", min_length=1, max_length=255, description="A repeat gives the same task again."),
 ]
-_NO_REASON, _NO_VERDICT = posts.Reason(), posts.Verdict()
+_NO_REASON, _NO_VERDICT = requests.Reason(), requests.Verdict()
 
 
-async def _post(service: Service, caller: Caller, bodies: list[posts.NewTask], key: str | None) -> list[Fields]:
+async def _post(service: Service, caller: Caller, bodies: list[requests.NewTask], key: str | None) -> list[Fields]:
     def post() -> list[Fields]:
         return [service.tasks.fields(*found) for found in service.dispatch.post(bodies, caller.giver, key)]
 
@@ -31,20 +31,20 @@ async def _post(service: Service, caller: Caller, bodies: list[posts.NewTask], k
 
 
 @router.post("/tasks", status_code=201)
-async def create_task(service: Served, caller: Operator, body: posts.NewTask, key: Key = None) -> Json:
+async def create_task(service: Served, caller: Operator, body: requests.NewTask, key: Key = None) -> Json:
     """It is in the log before this answers."""
     [made] = await _post(service, caller, [body], key)
     return Json(made, 201)
 
 
 @router.post("/tasks/batch", status_code=201)
-async def create_tasks(service: Served, caller: Operator, body: posts.Batch, key: Key = None) -> Json:
+async def create_tasks(service: Served, caller: Operator, body: requests.Batch, key: Key = None) -> Json:
     """All or none."""
     return Json({"tasks": await _post(service, caller, body.tasks, key)}, 201)
 
 
 @router.post("/tasks/self-create", status_code=201)
-def create_subtask(service: Served, caller: Working, body: posts.NewSubtask) -> Json:
+def create_subtask(service: Served, caller: Working, body: requests.NewSubtask) -> Json:
     """It starts when its parent has landed."""
     state, task = service.dispatch.subtask(body, caller.giver, caller.run)
     if caller.task and not may_read(state, caller.task, task.spec.id):
@@ -113,32 +113,34 @@ def _order(
 
 
 @router.patch("/tasks/{task_id}")
-def amend_task(service: Served, caller: Operator, task_id: str, body: posts.Amendment, run: Run = None) -> Json:
+def amend_task(service: Served, caller: Operator, task_id: str, body: requests.Amendment, run: Run = None) -> Json:
     """While no agent has it."""
     return _order(service, caller, task_id, run, lambda made: made.amend(task_id, body))
 
 
 @router.post("/tasks/{task_id}/complete")
-def complete_task(service: Served, caller: Working, task_id: str, body: posts.Result, run: Run = None) -> Json:
+def complete_task(service: Served, caller: Working, task_id: str, body: requests.Result, run: Run = None) -> Json:
     """Ends its agent and starts its checks. Only those can make it done."""
     return _order(service, caller, task_id, run, lambda made: made.complete(task_id, body.result_summary), wakes=True)
 
 
 @router.post("/tasks/{task_id}/fail")
-def fail_task(service: Served, caller: Working, task_id: str, body: posts.Reason = _NO_REASON, run: Run = None) -> Json:
+def fail_task(
+    service: Served, caller: Working, task_id: str, body: requests.Reason = _NO_REASON, run: Run = None
+) -> Json:
     return _order(service, caller, task_id, run, lambda made: made.withdraw(task_id, "fail", body.reason))
 
 
 @router.post("/tasks/{task_id}/cancel")
 def cancel_task(
-    service: Served, caller: Operator, task_id: str, body: posts.Reason = _NO_REASON, run: Run = None
+    service: Served, caller: Operator, task_id: str, body: requests.Reason = _NO_REASON, run: Run = None
 ) -> Json:
     return _order(service, caller, task_id, run, lambda made: made.withdraw(task_id, "cancel", body.reason))
 
 
 @router.post("/tasks/{task_id}/block")
 def block_task(
-    service: Served, caller: Operator, task_id: str, body: posts.Reason = _NO_REASON, run: Run = None
+    service: Served, caller: Operator, task_id: str, body: requests.Reason = _NO_REASON, run: Run = None
 ) -> Json:
     return _order(service, caller, task_id, run, lambda made: made.withdraw(task_id, "block", body.reason))
 
@@ -150,7 +152,7 @@ def claim_task(service: Served, caller: Operator, task_id: str, run: Run = None)
 
 
 @router.post("/tasks/{task_id}/progress")
-def report_progress(service: Served, caller: Working, task_id: str, body: posts.Report, run: Run = None) -> Json:
+def report_progress(service: Served, caller: Working, task_id: str, body: requests.Report, run: Run = None) -> Json:
     return _order(service, caller, task_id, run, lambda made: made.report(task_id, body))
 
 
@@ -161,7 +163,7 @@ def close_task(service: Served, caller: Operator, task_id: str, run: Run = None)
 
 @router.post("/tasks/{task_id}/approve")
 def approve_task(
-    service: Served, caller: Operator, task_id: str, body: posts.Verdict = _NO_VERDICT, run: Run = None
+    service: Served, caller: Operator, task_id: str, body: requests.Verdict = _NO_VERDICT, run: Run = None
 ) -> Json:
     """Its checks run again before it lands."""
     return Json(service.tasks.fields(*service.dispatch.judge(task_id, run, "approve", body, caller.giver)))
@@ -169,6 +171,6 @@ def approve_task(
 
 @router.post("/tasks/{task_id}/reject")
 def reject_task(
-    service: Served, caller: Operator, task_id: str, body: posts.Verdict = _NO_VERDICT, run: Run = None
+    service: Served, caller: Operator, task_id: str, body: requests.Verdict = _NO_VERDICT, run: Run = None
 ) -> Json:
     return Json(service.tasks.fields(*service.dispatch.judge(task_id, run, "reject", body, caller.giver)))

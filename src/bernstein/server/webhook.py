@@ -10,10 +10,10 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from bernstein.errors import RequestError
-from bernstein.integrations.github.app import App
-from bernstein.integrations.github.deliveries import MAX_BYTES
-from bernstein.server.guard import Guard, refusal
-from bernstein.server.needs import Service
+from bernstein.features.forges.github.app import App
+from bernstein.features.forges.github.deliveries import MAX_BYTES
+from bernstein.server.dependencies import Service
+from bernstein.server.middleware import Guard, refusal
 
 PATH = "/github"
 ANSWER_S = 8

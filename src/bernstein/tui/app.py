@@ -19,10 +19,10 @@ from textual.theme import Theme
 from textual.widgets import Footer, Input, Static
 
 from bernstein.errors import BernsteinError
-from bernstein.model.text import one_line
-from bernstein.tui import dialogs, ink
-from bernstein.tui.link import Change, Link
-from bernstein.tui.picture import Picture
+from bernstein.evidence.records.text import one_line
+from bernstein.tui import dialogs, styles
+from bernstein.tui.client import Change, Link
+from bernstein.tui.snapshot import Picture
 from bernstein.tui.widgets import Pager, TaskList
 
 T = TypeVar("T")
@@ -33,16 +33,16 @@ PANES = {"task": "Task", "agents": "Agents", "queue": "Merge queue", "denials": 
 _TROUBLE = (BernsteinError, OSError)
 _THEME = Theme(
     "bernstein",
-    primary=ink.BLUE,
-    accent=ink.BLUE,
-    warning=ink.AMBER,
-    error=ink.RED,
-    success=ink.GREEN,
-    foreground=ink.TEXT,
-    background=ink.BACK,
+    primary=styles.BLUE,
+    accent=styles.BLUE,
+    warning=styles.AMBER,
+    error=styles.RED,
+    success=styles.GREEN,
+    foreground=styles.TEXT,
+    background=styles.BACK,
     surface="#1a202b",
-    panel=ink.FAINT,
-    variables={"footer-background": "#1a202b", "scrollbar": ink.FAINT, "scrollbar-background": ink.BACK},
+    panel=styles.FAINT,
+    variables={"footer-background": "#1a202b", "scrollbar": styles.FAINT, "scrollbar-background": styles.BACK},
 )
 
 
@@ -142,14 +142,14 @@ class Overview(Screen[None]):
 
         afresh, self._described = self._described != self._subject(), self._subject()
         try:
-            about = await _aside(partial(picture.about, name)) if name else [Text("No task.", ink.DIM)]
+            about = await _aside(partial(picture.about, name)) if name else [Text("No task.", styles.DIM)]
             self._about.show(about)
             if afresh:
                 self._output.show([], afresh=True)
             self._printed = await _aside(printed)
             output = await _aside(partial(self._link.output, picture, name, self._printed[name])) if name else []
         except _TROUBLE as error:
-            output = [ink.plain(f"This cannot be read: {error}", ink.RED)]
+            output = [styles.plain(f"This cannot be read: {error}", styles.RED)]
         self._output.show(output, afresh=afresh)
 
     def _subject(self) -> tuple[str, str]:
@@ -160,11 +160,12 @@ class Overview(Screen[None]):
         self.set_class(width < WIDE[0] or height < WIDE[1], "narrow")
         self.set_class(picture is None, "waiting")
         self._texts["problem"].display = bool(self._problem)
-        self._put("problem", ink.plain(f"This view is out of date: {one_line(self._problem, 600)}"))
+        self._put("problem", styles.plain(f"This view is out of date: {one_line(self._problem, 600)}"))
         if picture is None:
-            hint = "It shows here as soon as it starts. In another terminal:\n\n", ink.DIM
+            hint = "It shows here as soon as it starts. In another terminal:\n\n", styles.DIM
             self._put(
-                "empty", Text.assemble(("Waiting for a run\n\n", "bold"), hint, ("bernstein run plan.yaml", ink.BLUE))
+                "empty",
+                Text.assemble(("Waiting for a run\n\n", "bold"), hint, ("bernstein run plan.yaml", styles.BLUE)),
             )
         else:
             self._draw_run(picture, width)
@@ -190,7 +191,7 @@ class Overview(Screen[None]):
             "agents": (picture.agents(self._printed), len(picture.at_work)),
             "queue": (picture.merge_queue(), len(picture.queue)),
             "denials": (picture.denied(), picture.summary.denial_count),
-            "notes": (picture.notes or [Text("None.", ink.DIM)], len(picture.notes)),
+            "notes": (picture.notes or [Text("None.", styles.DIM)], len(picture.notes)),
         }
         titles = PANES | {name: f"{PANES[name]} ({number})" for name, (_, number) in panes.items() if number}
         for name, (lines, _) in panes.items():
@@ -199,10 +200,10 @@ class Overview(Screen[None]):
         tabs = []
         for number, (name, title) in enumerate(titles.items(), 1):
             self._pagers.get(name, self._detail).set_class(chosen := name == self._pane, "chosen")
-            style = f"bold on {ink.RAISED}" if chosen else ink.DIM
-            tabs.append(Text.assemble((f" {number} ", f"bold {ink.BLUE}"), f"{title} ", style=style))
+            style = f"bold on {styles.RAISED}" if chosen else styles.DIM
+            tabs.append(Text.assemble((f" {number} ", f"bold {styles.BLUE}"), f"{title} ", style=style))
         self._foot.set_class(self._pane != "task", "chosen")
-        self._put("tabs", ink.joined(*tabs, by=" "))
+        self._put("tabs", styles.joined(*tabs, by=" "))
 
     def on_task_list_moved(self) -> None:
         self._draw()

@@ -9,14 +9,14 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Footer, Input, Static
 
-from bernstein.model.text import count
-from bernstein.tui import ink
-from bernstein.tui.link import Change
+from bernstein.evidence.records.text import count
+from bernstein.tui import styles
+from bernstein.tui.client import Change
 from bernstein.tui.widgets import Pager
 
 
 def _keys(*pairs: tuple[str, str]) -> Static:
-    return Static(Text("\n").join(Text.assemble((f"{key:<7}", f"bold {ink.BLUE}"), does) for key, does in pairs))
+    return Static(Text("\n").join(Text.assemble((f"{key:<7}", f"bold {styles.BLUE}"), does) for key, does in pairs))
 
 
 class Diff(ModalScreen[Literal["approve", "reject"] | None]):
@@ -36,7 +36,7 @@ class Diff(ModalScreen[Literal["approve", "reject"] | None]):
         if not self._change.whole:
             command = f"bernstein diff {self._change.task} --run {self._change.state.run_id}"
             said = f"This change is too large to show whole, so it cannot be approved here. Read it with: {command}"
-            yield Static(ink.plain(said), classes="alarm")
+            yield Static(styles.plain(said), classes="alarm")
         yield Pager("patch", f"Patch {self._change.digest[:12]}", "cells")
         yield Footer()
 
@@ -62,7 +62,7 @@ class Reason(ModalScreen[str | None]):
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog"):
-            yield Static(ink.plain(f"Reject {self._name_of_task}? It fails, and is not tried again.", "bold"))
+            yield Static(styles.plain(f"Reject {self._name_of_task}? It fails, and is not tried again.", "bold"))
             yield Input(placeholder="Why, for the log", max_length=200, compact=True)
             yield _keys(("enter", "Reject it"), ("esc", "Go back"))
 
@@ -85,7 +85,7 @@ class Stop(ModalScreen[bool | None]):
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog"):
-            yield Static(ink.plain(f"Stop run {self._run_id}? It can be resumed.", "bold"), classes="question")
+            yield Static(styles.plain(f"Stop run {self._run_id}? It can be resumed.", "bold"), classes="question")
             yield _keys(
                 ("y", "Let its agents finish and land, and start no others"),
                 ("f", "End every agent now"),

@@ -11,7 +11,7 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from bernstein.tui import ink
+from bernstein.tui import styles
 
 Fold = Literal["words", "cells", "cut"]
 
@@ -34,7 +34,7 @@ class _Lines(ScrollView):
         return max(self.scrollable_content_region.width, 4)
 
     def strip(self, line: Text, style: str = "") -> Strip:
-        whole = Text.assemble(ink.fitted(line, self.room), style=style, end="")
+        whole = Text.assemble(styles.fitted(line, self.room), style=style, end="")
         segments = self.app.console.render(whole, self.app.console.options.update(width=self.room, no_wrap=True))
         return Strip(segments).apply_style(self.rich_style)
 
@@ -78,7 +78,7 @@ class Pager(_Lines, can_focus=True):
         if self._fold == "cells":
             # The mark keeps the rest of a long line from passing for a line of its own.
             for place, part in enumerate(_chopped(line.plain, room - 2)):
-                yield Text.assemble(("↳ " * bool(place), ink.DIM), Text(part, line.style))
+                yield Text.assemble(("↳ " * bool(place), styles.DIM), Text(part, line.style))
         elif self._fold == "cut" or line.cell_len <= room:
             yield line
         else:
@@ -145,4 +145,6 @@ class TaskList(_Lines, can_focus=True):
         if (place := y - 1 + self.scroll_offset.y) >= len(self._names):
             return self.strip(Text())
         line, current = self._row(self._names[place] if y else None, self.room - 2), y and place == self._place
-        return self.strip(Text.assemble(("▌" if current else " ", ink.BLUE), line), f"on {ink.RAISED}" * bool(current))
+        return self.strip(
+            Text.assemble(("▌" if current else " ", styles.BLUE), line), f"on {styles.RAISED}" * bool(current)
+        )

@@ -4,15 +4,15 @@ import json
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from bernstein.audit.blobs import BlobSource
 from bernstein.errors import EvidenceError, UsageError
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import statements
+from bernstein.evidence.records.events import Decided
+from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import RunState
-from bernstein.model import actions as act
-from bernstein.model import statements
-from bernstein.model.events import Decided
-from bernstein.model.record import Record
-from bernstein.signatures import ssh
-from bernstein.signatures.people import People
+from bernstein.identity import ssh
+from bernstein.identity.allowed_signers import People
+from bernstein.log.blobs import BlobSource
 
 _CLOCK_SLACK_S = 86400
 

@@ -6,16 +6,17 @@
 3. The blobs are exactly those that the header promises.
 """
 
-from bernstein.audit.bundle import Bundle, open_bundle
+from dataclasses import dataclass
+
 from bernstein.errors import EvidenceError
+from bernstein.identity.allowed_signers import People
 from bernstein.identity.trust import Trust
 from bernstein.lineage.history import History
-from bernstein.signatures.people import People
-from bernstein.values import frozen
-from bernstein.verify.meaning import Auditor, RunNotes
+from bernstein.log.bundle import Bundle, open_bundle
+from bernstein.verify.run_rules import Auditor, RunNotes
 
 
-@frozen
+@dataclass(frozen=True)
 class VerifiedBundle:
     bundle: Bundle
     history: History

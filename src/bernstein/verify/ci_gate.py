@@ -1,20 +1,19 @@
 """`lineage gate`: judges commits by the bundles that travel with them in git."""
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from bernstein.errors import EvidenceError, UndecidedError
-from bernstein.repo.commits import Commit
-from bernstein.repo.merges import is_clean_merge
-from bernstein.values import frozen
+from bernstein.git.commits import Commit
+from bernstein.git.merges import is_clean_merge
 from bernstein.verify.commits import claimed_work, match_commit
 from bernstein.verify.flags import task_flags
+from bernstein.verify.git_evidence import Bundles
 from bernstein.verify.shortfalls import Shortfall, shortfalls
 from bernstein.verify.trailers import check_trailers
-from bernstein.verify.travelling import Bundles
 
 
-@frozen
+@dataclass(frozen=True)
 class Requirements:
     """What the reviewer asks of each commit, besides that its claims are true."""
 
@@ -26,7 +25,7 @@ class Requirements:
         return ["--require", *(f"--allow {name}" for name in self.allowed)] if self.require else []
 
 
-@frozen
+@dataclass(frozen=True)
 class Judgement:
     commit: str
     subject: str

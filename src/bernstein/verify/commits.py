@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Sequence
 
 from bernstein.errors import EvidenceError
+from bernstein.evidence.records.actions import Land
+from bernstein.evidence.records.events import FileChanged
+from bernstein.git import commits
+from bernstein.git.commits import Commit
+from bernstein.git.merges import is_merge_of
+from bernstein.git.repository import Change, Repository
 from bernstein.lineage.history import Delivery, History
 from bernstein.lineage.matching import Contents, Match
 from bernstein.lineage.records import file_records
-from bernstein.model.actions import Land
-from bernstein.model.events import FileChanged
-from bernstein.repo import commits
-from bernstein.repo.commits import Commit
-from bernstein.repo.merges import is_merge_of
-from bernstein.repo.repository import Change, Repository
 
 Version = tuple[str, str | None, str | None]
 """Path, mode and SHA-256. A deletion has neither of the last two."""

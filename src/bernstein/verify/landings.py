@@ -1,10 +1,10 @@
 """Holds a change's lineage records against its attempt, its approvals, and what the policy was told about it."""
 
 from bernstein.errors import EvidenceError
+from bernstein.evidence.records.actions import Facts
+from bernstein.evidence.records.paths import is_state_file, touched
 from bernstein.lineage.history import Delivery, History
 from bernstein.lineage.records import patch_digest, producer_fields
-from bernstein.model.actions import Facts
-from bernstein.model.paths import is_state_file, touched
 from bernstein.policy.rules import Rules
 
 

@@ -13,27 +13,27 @@
 import hashlib
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from bernstein.audit.reader import Proof
-from bernstein.audit.withheld import read_withheld
 from bernstein.errors import EvidenceError
+from bernstein.evidence.records.events import FileChanged
+from bernstein.evidence.records.sources import Source
+from bernstein.evidence.records.text import short_ref, unescape_path
+from bernstein.git import commits
+from bernstein.git.command import GitError
+from bernstein.git.converted_files import only_converted
+from bernstein.git.evidence_refs import FETCH
+from bernstein.git.merges import is_clean_merge
+from bernstein.git.repository import Repository
 from bernstein.lineage.history import History, Loaded
 from bernstein.lineage.matching import Match
 from bernstein.lineage.sources import first_false
-from bernstein.model.events import FileChanged
-from bernstein.model.sources import Source
-from bernstein.model.text import short_ref, unescape_path
-from bernstein.repo import commits
-from bernstein.repo.converted_files import only_converted
-from bernstein.repo.evidence import FETCH
-from bernstein.repo.git import GitError
-from bernstein.repo.merges import is_clean_merge
-from bernstein.repo.repository import Repository
-from bernstein.values import frozen
+from bernstein.log.missing_text import read_withheld
+from bernstein.log.reader import Proof
 from bernstein.verify.commits import check_delivery, final_files, match_commit, version, versions, versions_at
-from bernstein.verify.meaning import RunNotes, check_card, spawn_of
+from bernstein.verify.run_rules import RunNotes, check_card, spawn_of
 from bernstein.verify.trailers import RunEvidence, check_trailers
 
 MAX_SEARCHED_COMMITS = 2000
@@ -42,7 +42,7 @@ OtherRuns = Callable[[str], RunEvidence]
 """Finds the verified evidence of another run, for a squash that joins several."""
 
 
-@frozen
+@dataclass(frozen=True)
 class VerifiedLineage:
     run: RunNotes
     history: History

@@ -13,67 +13,66 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bernstein.audit import reader
-from bernstein.audit.reader import Basis, Proof
-from bernstein.audit.store import Store, file_digest
-from bernstein.audit.upkeep import Upkeep
-from bernstein.audit.withheld import permits_backup_without_text, read_withheld
 from bernstein.crypto.merkle import leaf_hash, root_ending_in
 from bernstein.crypto.note import Checkpoint
 from bernstein.errors import EvidenceError
-from bernstein.identity.signers import KEY_EVENTS, Signers
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records import operator_actions
+from bernstein.evidence.records.changes import Evolve
+from bernstein.evidence.records.pulls import EditPull
+from bernstein.evidence.records.record import Record
+from bernstein.identity.allowed_signers import People
+from bernstein.identity.key_history import KEY_EVENTS, Signers
 from bernstein.lineage.history import History
-from bernstein.model import actions as act
-from bernstein.model import chores
-from bernstein.model import events as ev
-from bernstein.model.changes import Evolve
-from bernstein.model.pulls import EditPull
-from bernstein.model.record import Record
-from bernstein.signatures.people import People
-from bernstein.values import frozen
-from bernstein.verify.meaning import Auditor, RunNotes, at
+from bernstein.log import reader
+from bernstein.log.holds_and_uploads import Upkeep
+from bernstein.log.missing_text import permits_backup_without_text, read_withheld
+from bernstein.log.reader import Basis, Proof
+from bernstein.log.store import Store, file_digest
 from bernstein.verify.original import day_paths
+from bernstein.verify.run_rules import Auditor, RunNotes, at
 from bernstein.verify.timestamps import Stamp, check_token
 
 _OUTCOMES: dict[type[act.Action], type[ev.Outcome]] = {
     act.RunCheck: ev.Checked,
     act.RunHook: ev.HookFinished,
-    chores.RotateKeys: ev.KeysRotated,
-    chores.RevokeKey: ev.KeyRevoked,
-    chores.Erase: ev.Erased,
-    chores.Timestamp: ev.Timestamped,
-    chores.KeepEvidence: ev.EvidenceKept,
-    chores.Trust: ev.Done,
-    chores.Remember: ev.Done,
-    chores.BuildImage: ev.Done,
-    chores.Probe: ev.Done,
-    chores.Clean: ev.Done,
-    chores.EditBacklog: ev.Done,
-    chores.Archive: ev.Done,
-    chores.SetRetention: ev.Done,
-    chores.Hold: ev.Done,
+    operator_actions.RotateKeys: ev.KeysRotated,
+    operator_actions.RevokeKey: ev.KeyRevoked,
+    operator_actions.Erase: ev.Erased,
+    operator_actions.Timestamp: ev.Timestamped,
+    operator_actions.KeepEvidence: ev.EvidenceKept,
+    operator_actions.Trust: ev.Done,
+    operator_actions.Remember: ev.Done,
+    operator_actions.BuildImage: ev.Done,
+    operator_actions.Probe: ev.Done,
+    operator_actions.Clean: ev.Done,
+    operator_actions.EditBacklog: ev.Done,
+    operator_actions.Archive: ev.Done,
+    operator_actions.SetRetention: ev.Done,
+    operator_actions.Hold: ev.Done,
     Evolve: ev.Done,
-    chores.EditSinks: ev.Done,
-    chores.Listen: ev.Done,
-    chores.AddSchedule: ev.Done,
-    chores.RemoveSchedule: ev.Done,
-    chores.FireSchedule: ev.Done,
-    chores.MissFirings: ev.Done,
-    chores.ChatCommand: ev.Done,
-    chores.Announce: ev.Done,
-    chores.TakeWebhook: ev.Done,
-    chores.CloseTask: ev.Done,
-    chores.Contact: ev.Done,
+    operator_actions.EditSinks: ev.Done,
+    operator_actions.Listen: ev.Done,
+    operator_actions.AddSchedule: ev.Done,
+    operator_actions.RemoveSchedule: ev.Done,
+    operator_actions.FireSchedule: ev.Done,
+    operator_actions.MissFirings: ev.Done,
+    operator_actions.ChatCommand: ev.Done,
+    operator_actions.Announce: ev.Done,
+    operator_actions.TakeWebhook: ev.Done,
+    operator_actions.CloseTask: ev.Done,
+    operator_actions.Contact: ev.Done,
     EditPull: ev.Done,
-    chores.Upload: ev.Stored,
-    chores.EraseCopies: ev.Done,
+    operator_actions.Upload: ev.Stored,
+    operator_actions.EraseCopies: ev.Done,
 }
 _NOTE = ev.Note.TYPE.encode()
 Watch = Callable[[Record, History | None], None]
 """Is shown each record, with its run so far. What it gathers is proved only if `verify_log` returns."""
 
 
-@frozen
+@dataclass(frozen=True)
 class VerifiedLog:
     proof: Proof
     hmac_checked: bool
@@ -126,9 +125,9 @@ class _Log:
                 pass
             case ev.Decided() if type(event.action) in _OUTCOMES and event.rules and not event.errors:
                 self.permits[record.seq] = record
-                if self.upkeep.holds and isinstance(event.action, chores.Erase | chores.Archive):
+                if self.upkeep.holds and isinstance(event.action, operator_actions.Erase | operator_actions.Archive):
                     raise EvidenceError(f"{event.action.kind} was permitted while a legal hold was in force")
-                if isinstance(event.action, chores.Erase):
+                if isinstance(event.action, operator_actions.Erase):
                     self.auditor.absent.pop(event.action.blob, None)
                 self._excuse_withheld(event)
             case ev.Outcome() if event.permit in self.permits:

@@ -9,10 +9,10 @@ from pathlib import Path
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from bernstein.audit import days, files
 from bernstein.crypto.canonical import hmac_sha256
 from bernstein.errors import EvidenceError, UsageError
 from bernstein.identity.keyring import state_home
+from bernstein.log import days, files
 
 MAX_LINE_BYTES = 16 * 2**20
 

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
+from bernstein.evidence.records.spec import Check
 from bernstein.evidence.state import Attempt, RunState
-from bernstein.model.spec import Check
 
 Shortfall = Literal["unchecked", "unconfined", "red-check", "skipped-check"]
 

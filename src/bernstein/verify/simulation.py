@@ -1,18 +1,18 @@
 """`policy simulate`: puts each decision of a run to other rules."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from bernstein.evidence.facts import facts
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records.events import Decided
+from bernstein.evidence.records.paths import touched
+from bernstein.evidence.records.record import Record
 from bernstein.lineage.history import History, Loaded
-from bernstein.model import actions as act
-from bernstein.model.events import Decided
-from bernstein.model.paths import touched
-from bernstein.model.record import Record
 from bernstein.policy.rules import SCHEMA, SHIPPED, Rules, Ruling
-from bernstein.values import frozen
 
 
-@frozen
+@dataclass(frozen=True)
 class Rehearing:
     record: Record
     was: Ruling

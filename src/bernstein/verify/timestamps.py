@@ -2,18 +2,18 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bernstein.errors import EvidenceError, UsageError
-from bernstein.model.text import one_line
-from bernstein.values import frozen
+from bernstein.evidence.records.text import one_line
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate
 
 
-@frozen
+@dataclass(frozen=True)
 class Stamp:
     records: int
     time: str

@@ -1,18 +1,18 @@
 """Holds every claim in a commit's trailers against the evidence. Anyone can write a trailer, or amend one."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from bernstein.crypto.note import Checkpoint, unbase64
 from bernstein.errors import EvidenceError
+from bernstein.evidence.records.text import one_line
 from bernstein.evidence.trailers import OF_AN_ATTEMPT, OF_THE_RUN, attempt_trailers
-from bernstein.identity.signers import Signers
+from bernstein.git.commits import Commit
+from bernstein.identity.key_history import Signers
 from bernstein.lineage.history import Delivery, History
-from bernstein.model.text import one_line
-from bernstein.repo.commits import Commit
-from bernstein.values import frozen
 
 
-@frozen
+@dataclass(frozen=True)
 class RunEvidence:
     """One verified run, and the keys of its log."""
 
@@ -20,7 +20,7 @@ class RunEvidence:
     signers: Signers
 
 
-@frozen
+@dataclass(frozen=True)
 class _Claim:
     run: str
     task: str | None

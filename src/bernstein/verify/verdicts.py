@@ -1,25 +1,25 @@
 """Judges a recorded decision again: are its facts those of the records, and is its verdict that of its policy?"""
 
 import json
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
-from bernstein.audit.blobs import BlobSource
 from bernstein.errors import EvidenceError, UsageError
 from bernstein.evidence.facts import facts
+from bernstein.evidence.records.actions import Facts
+from bernstein.evidence.records.events import Decided
+from bernstein.evidence.records.record import Record
+from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState
-from bernstein.model.actions import Facts
-from bernstein.model.events import Decided
-from bernstein.model.record import Record
-from bernstein.model.text import one_line
+from bernstein.log.blobs import BlobSource
 from bernstein.policy.rules import Rules
-from bernstein.values import frozen
 
 OBSERVED_FACTS = ("token", "model_granted", "card_verified")
 """What the engine saw and no record holds. Tokens are never logged, and cards are verified apart from this."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Difference:
     """A part of a decision that is not what the records before it give."""
 

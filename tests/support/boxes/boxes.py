@@ -12,7 +12,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from bernstein.model.conditions import Confinement, Placement
+from bernstein.evidence.records.environment import Confinement, Placement
 from bernstein.sandbox.protocol import LostError
 from bernstein.sandbox.remote.base import MAIN, RUN_LABEL, WRITABLE, Remote
 

@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.denials import is_denial
+from bernstein.evidence.records.money import dollars
+from bernstein.evidence.records.network import authority
+from bernstein.evidence.records.record import Record
+from bernstein.evidence.records.text import short_ref
 from bernstein.evidence.state import Attempt
 from bernstein.evidence.versions import release_of
 from bernstein.lineage.affected import plan_of
-from bernstein.model import actions as act
-from bernstein.model import events as ev
-from bernstein.model.denials import is_denial
-from bernstein.model.money import dollars
-from bernstein.model.network import authority
-from bernstein.model.record import Record
-from bernstein.model.text import short_ref
 from bernstein.reports.compliance.evidence import Evidence, ProvedRun
 from bernstein.reports.costs import Total
 from bernstein.reports.statuses import task_status

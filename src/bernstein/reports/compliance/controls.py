@@ -3,12 +3,12 @@
 The wording of each control is our own summary, and not the text of the law or the standard.
 """
 
-from bernstein.values import frozen
+from dataclasses import dataclass
 
 STATUSES = SUPPORTED, PARTLY, NOT_COVERED = ("supported", "partly supported", "not covered")
 
 
-@frozen
+@dataclass(frozen=True)
 class Control:
     id: str
     asks: str
@@ -24,7 +24,7 @@ class Control:
         return SUPPORTED if self.whole else PARTLY if self.evidence else NOT_COVERED
 
 
-@frozen
+@dataclass(frozen=True)
 class Framework:
     id: str
     title: str
@@ -368,7 +368,7 @@ OWASP = Framework(
 FRAMEWORKS = {framework.id: framework for framework in (SOC2, DORA, NIS2, EU_AI_ACT, OWASP)}
 
 
-@frozen
+@dataclass(frozen=True)
 class Standard:
     """A format that the evidence follows. One with no tests is not implemented."""
 

@@ -2,25 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from bernstein.audit.blobs import BlobSource, MissingBlobError
 from bernstein.evidence.early_checks import is_early
+from bernstein.evidence.records import actions as act
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.environment import Conditions
+from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import Attempt, RunState, TaskState
 from bernstein.lineage.history import History
-from bernstein.model import actions as act
-from bernstein.model import events as ev
-from bernstein.model.conditions import Conditions
-from bernstein.model.record import Record
+from bernstein.log.blobs import BlobSource, MissingBlobError
 from bernstein.policy.rules import Rules
-from bernstein.values import frozen
 
 Result = Literal["passed", "not checked", "undecided", "failed"]
 
 
-@frozen
+@dataclass(frozen=True)
 class Step:
     """One part of the verifying."""
 
@@ -35,7 +34,7 @@ def label(record: Record) -> str:
     return f"{event.TYPE}:{event.action.kind}" if isinstance(event, ev.Decided) else event.TYPE
 
 
-@frozen
+@dataclass(frozen=True)
 class ProvedRun:
     """A run whose records verified and whose verdicts hold."""
 
@@ -125,7 +124,7 @@ class ProvedRun:
         return self._index.get((name, attempt.route.task, attempt.route.attempt) if attempt else (name,), [])
 
 
-@frozen
+@dataclass(frozen=True)
 class UncoveredCommit:
     """A commit of the period that says an agent made it, and that no run of the report accounts for."""
 
@@ -135,7 +134,7 @@ class UncoveredCommit:
     """The runs that it claims, if any."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Evidence:
     source: str
     """What was asked for, in words."""

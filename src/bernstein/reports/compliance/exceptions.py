@@ -1,22 +1,22 @@
 """Every way in which a run fell short of what Bernstein does by default, or of what a reviewer would assume."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.actions import Connect, Spawn
+from bernstein.evidence.records.operator_actions import Erase
+from bernstein.evidence.records.record import Record
+from bernstein.evidence.records.text import count
 from bernstein.evidence.state import Attempt
-from bernstein.model import events as ev
-from bernstein.model.actions import Connect, Spawn
-from bernstein.model.chores import Erase
-from bernstein.model.record import Record
-from bernstein.model.text import count
 from bernstein.reports.compliance import measures
 from bernstein.reports.compliance.evidence import ProvedRun
-from bernstein.values import frozen
 from bernstein.verify.flags import changed_expectations, more_skips
 from bernstein.verify.shortfalls import is_unchecked, red_checks
 
 
-@frozen
+@dataclass(frozen=True)
 class Instance:
     run: str
     task: str | None
@@ -25,7 +25,7 @@ class Instance:
     records: tuple[int, ...]
 
 
-@frozen
+@dataclass(frozen=True)
 class Kind:
     id: str
     unit: str

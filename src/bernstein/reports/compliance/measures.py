@@ -1,22 +1,22 @@
 """The kinds of evidence. Each is a claim that is judged for every change, attempt or run, and names its records."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 from bernstein.evidence.facts import mcp_servers_of
+from bernstein.evidence.records.events import Decided
+from bernstein.evidence.records.network import reach
+from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import Attempt
 from bernstein.lineage.affected import plan_of
-from bernstein.model.events import Decided
-from bernstein.model.network import reach
-from bernstein.model.record import Record
 from bernstein.reports.compliance.evidence import ProvedRun
-from bernstein.values import frozen
 from bernstein.verify.shortfalls import checks_left_out, is_unchecked, red_checks
 
 _START, _RESUME = "gate.decision:start_run", "gate.decision:resume_run"
 
 
-@frozen
+@dataclass(frozen=True)
 class Case:
     run: str
     task: str | None
@@ -25,7 +25,7 @@ class Case:
     records: tuple[int, ...]
 
 
-@frozen
+@dataclass(frozen=True)
 class Measure:
     id: str
     claim: str

@@ -13,7 +13,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
 
-from bernstein.model.text import count
+from bernstein.evidence.records.text import count
 from bernstein.reports.compliance.controls import STATUSES
 from bernstein.reports.compliance.exceptions import ALWAYS_SHOWN
 

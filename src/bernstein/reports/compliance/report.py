@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from bernstein import __version__
-from bernstein.model.text import count
+from bernstein.evidence.records.text import count
 from bernstein.reports import caveats
 from bernstein.reports.compliance import answers, exceptions
 from bernstein.reports.compliance.controls import NOT_COVERED, PARTLY, SUPPORTED, Control, Framework

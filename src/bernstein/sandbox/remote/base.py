@@ -15,12 +15,12 @@ from typing import IO, ClassVar, Protocol
 
 from pydantic import ValidationError
 
-from bernstein.agents.contents import LISTING, Contents
 from bernstein.crypto.canonical import sha256
-from bernstein.model.actions import RunCheck, RunHook, SetUp, Spawn
-from bernstein.model.conditions import Confinement, Limits, Placement
-from bernstein.model.text import one_line
+from bernstein.evidence.records.actions import RunCheck, RunHook, SetUp, Spawn
+from bernstein.evidence.records.environment import Confinement, Limits, Placement
+from bernstein.evidence.records.text import one_line
 from bernstein.policy.gate import Permit
+from bernstein.sandbox.image_contents import LISTING, Contents
 from bernstein.sandbox.process import HEAD_BYTES, TAIL_BYTES, met_limit
 from bernstein.sandbox.protocol import (
     PORT,

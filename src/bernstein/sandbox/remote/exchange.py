@@ -11,9 +11,9 @@ from typing import IO, Any, Literal
 
 from pydantic import ValidationError
 
-from bernstein.model.base import Frozen
-from bernstein.model.text import one_line
-from bernstein.repo.packs import history_to_send
+from bernstein.evidence.records.base import Frozen
+from bernstein.evidence.records.text import one_line
+from bernstein.git.packs import history_to_send
 from bernstein.sandbox.awake import sleep_awake
 from bernstein.sandbox.process import Lines, Output, base_env, make_home, met_limit
 from bernstein.sandbox.protocol import Command, Host, Result, SandboxError

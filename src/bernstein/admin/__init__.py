@@ -1,0 +1,1 @@
+"""Administration of the evidence: key rotation, erasure, retention, backups and sinks."""

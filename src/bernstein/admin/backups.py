@@ -1,0 +1,186 @@
+"""Backs the whole log up to sinks, and carries erasures to the sinks that were sent text."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from bernstein.admin.abandoned_logs import readable_records
+from bernstein.admin.sinks.address import Address
+from bernstein.admin.sinks.backups import EARLIER_BLOB, LOG_FILE, BackupUpload, Snapshot, erase_copies
+from bernstein.admin.sinks.copies import Connection
+from bernstein.admin.sinks.protocol import SinkError
+from bernstein.admin.uploads import sink_facts
+from bernstein.crypto.note import Checkpoint
+from bernstein.engine.operator.gate import Desk
+from bernstein.errors import BernsteinError
+from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.operator_actions import EditSinks, EraseCopies, Sink, Upload
+from bernstein.evidence.records.record import Record
+from bernstein.evidence.records.text import count
+from bernstein.lineage.needed_blobs import BlobInventory
+from bernstein.log import days, reader
+from bernstein.log.holds_and_uploads import Upkeep
+from bernstein.log.missing_text import read_withheld
+from bernstein.log.store import Store
+from bernstein.verify.log import verify_log
+
+
+@dataclass
+class SinkReport:
+    sink: str
+    with_text: bool = False
+    records: int = 0
+    """How many its new backup holds."""
+    bytes_sent: int = 0
+    not_erased: str | None = None
+    """Why it still holds text that was erased."""
+    error: str | None = None
+    exit_code: int = 0
+
+    def fail(self, error: BernsteinError | OSError) -> None:
+        self.error, self.exit_code = f"{str(error).rstrip('.')}.", getattr(error, "exit_code", 1)
+
+
+@dataclass
+class SinkHistory:
+    """What the log says of each sink, by its URL. A permit counts, since an upload may have been cut short."""
+
+    sent_text: set[str] = field(default_factory=set)
+    backed_up: dict[str, bool] = field(default_factory=dict)
+    """Whether its latest backup was with text."""
+    removed: set[str] = field(default_factory=set)
+    cleared_at: dict[str, int] = field(default_factory=dict)
+    """The seq at which it was last seen to hold no erased text."""
+    _clearing: dict[int, str] = field(default_factory=dict)
+
+    def visit(self, record: Record) -> None:
+        match record.event:
+            case ev.Decided(allowed=True, action=Upload() as upload):
+                self.removed.discard(upload.sink)
+                if upload.with_text:
+                    self.sent_text.add(upload.sink)
+                if upload.backup:
+                    self.backed_up[upload.sink] = upload.with_text
+            case ev.Decided(allowed=True, action=EditSinks(kind="remove_sink", sink=sink)):
+                self.removed.add(sink.url)
+            case ev.Decided(allowed=True, action=EraseCopies(sink=url)):
+                self._clearing[record.seq] = url
+            case ev.Done(worked=True, permit=permit) if permit in self._clearing:
+                self.cleared_at[self._clearing.pop(permit)] = permit
+
+
+class BackupJob:
+    """The caller keeps erasing and archiving out meanwhile, with `retention.holds_unchanged`."""
+
+    def __init__(self, desk: Desk, store: Store, allowed: tuple[str, ...]) -> None:
+        self._desk, self._store, self._allowed = desk, store, allowed
+        self._basis, self._blobs, self._upkeep = store.own_basis(), BlobInventory(store.blobs), Upkeep()
+        self.history, self._size = SinkHistory(), 0
+        self._read_to(desk.writer.size)
+
+    def _read_to(self, size: int) -> Record:
+        """Take in the records up to that size of the log, and return the last."""
+        first, last = min(self._size, size - 1), list[Record]()
+
+        def wanted(seq: int, kind: bytes, run: bytes) -> bool:
+            return first <= seq < size and (seq == size - 1 or kind not in (b"operator.note", b"lineage.file"))
+
+        def visit(record: Record) -> None:
+            last[:] = [record]
+            if record.seq >= self._size:
+                for reading in (self._blobs, self._upkeep, self.history):
+                    reading.visit(record)
+
+        reader.scan(self._store.audit, self._basis, wanted, visit)
+        self._size = size
+        return last[0]
+
+    def holding_erased_text(self) -> list[str]:
+        """The sinks that were sent text, and have not been cleared since the last erasure."""
+        latest = max(self._blobs.erased.values(), default=-1)
+        return sorted(url for url in self.history.sent_text if self.history.cleared_at.get(url, -1) < latest)
+
+    async def run(self, sinks: Sequence[Sink], also_clear: Sequence[str] = ()) -> list[SinkReport]:
+        """Back up to `sinks`, and delete erased text there and in `also_clear`. One sink's failure spares the others.
+
+        Text is deleted only once the sink has the record of its erasure, without which the backup would not verify.
+        """
+        if sinks:
+            verify_log(self._store, self._basis)  # a backup that would be refused on restoring is no backup
+        reports = {url: SinkReport(url) for url in also_clear} | {s.url: SinkReport(s.url, s.with_text) for s in sinks}
+        uploads: dict[str, tuple[BackupUpload, ev.Stored]] = {}
+        for sink in sinks:
+            try:
+                uploads[sink.url] = await self._upload(sink)
+            except (BernsteinError, OSError) as error:
+                reports[sink.url].fail(error)
+        for report in (reports[url] for url in self.holding_erased_text() if url in reports):
+            report.not_erased = report.error or await self._clear(report.sink)
+        if uploads:
+            # Each backup then ends where the log does, and so agrees with the checkpoint beside the keys.
+            receipt = self._desk.writer.append(None, "operator", [stored for _, stored in uploads.values()])
+            snapshot = self._snapshot(receipt.checkpoint)
+            for url, (upload, _) in uploads.items():
+                try:
+                    upload.send(snapshot)
+                    reports[url].records, reports[url].bytes_sent = self._size, upload.bytes_sent
+                except (BernsteinError, OSError) as error:
+                    reports[url].fail(error)
+        return list(reports.values())
+
+    def _connect(self, url: str) -> Connection:
+        return Connection(Address.parse(url), self._desk.writer.keys.log_id)
+
+    async def _upload(self, sink: Sink) -> tuple[BackupUpload, ev.Stored]:
+        connection = self._connect(sink.url)
+        action = connection.address.upload(with_text=sink.with_text, backup=True)
+        permit = await self._desk.permit(action, *sink_facts(self._allowed, action))
+        try:
+            (upload := BackupUpload(connection, permit)).send(self._snapshot(permit.checkpoint))
+            return upload, upload.outcome()
+        except (BernsteinError, OSError):
+            await self._desk.record(ev.Voided(permit=permit.seq))
+            raise
+
+    async def _clear(self, url: str) -> str | None:
+        """Returns why the sink still holds erased text, if it does."""
+        if self._upkeep.holds:
+            return "a legal hold is in force."
+        try:
+            connection = self._connect(url)
+            facts, remedy = sink_facts(self._allowed, connection.address.upload(with_text=True))
+            async with self._desk.effect(connection.address.erase_copies(), facts, remedy) as permit:
+                if kept := erase_copies(connection, permit, self._blobs.erased):
+                    raise SinkError(
+                        f"it refused to delete {count(len(kept), 'text')}, as a locked sink does. "
+                        "Restoring does not bring erased text back"
+                    )
+        except (BernsteinError, OSError) as error:
+            return f"{str(error).rstrip('.')}."
+        return None
+
+    def _snapshot(self, checkpoint: bytes) -> Snapshot:
+        """A run may be appending, so the newest day is cut after the checkpoint's last record."""
+        directory = self._store.audit
+        last_day, _, number = self._read_to(Checkpoint.claimed(checkpoint).size).where.rpartition(":")
+        sizes = {days.place(name): size for name, size in reader.day_sizes(directory).items() if name <= last_day}
+        sizes[last_day] = sum(map(len, islice(days.lines(directory, last_day, sizes[last_day]), int(number))))
+        older = _older_files(directory)
+        sizes |= {path: os.stat(directory / path).st_size for path in older if re.fullmatch(LOG_FILE, path)}
+        essential = {f"blobs/{digest}" for digest in self._blobs.essential}
+        for earlier in directory.glob("earlier/*"):
+            named = (digest for record in readable_records(earlier) for digest in ev.essential_blobs(record.event))
+            essential |= {f"earlier/{earlier.name}/blobs/{digest}" for digest in named} & older
+        withheld = {digest for digest in read_withheld(directory) if not (directory / "blobs" / digest).exists()}
+        text = {f"blobs/{digest}" for digest in self._blobs.text - withheld}
+        text |= {path for path in older if re.fullmatch(EARLIER_BLOB, path) and path[-64:] not in self._blobs.erased}
+        return Snapshot(directory, checkpoint, sizes, essential, text - essential)
+
+
+def _older_files(directory: Path) -> set[str]:
+    """The files of the logs that were set aside, and of the original Bernstein's log."""
+    found = (path for top in ("earlier", "original") for path in (directory / top).rglob("*") if path.is_file())
+    return {path.relative_to(directory).as_posix() for path in found}

@@ -1,0 +1,66 @@
+"""A folder as a sink, such as a mounted share that someone else administers."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from bernstein.admin.sinks.protocol import Entry, SinkError
+from bernstein.log import files
+from bernstein.system import disk
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    @contextmanager
+    def _reached(self) -> Iterator[None]:
+        try:
+            # A share that is not mounted is an outage. Making the folder again would put the copies on this disk.
+            os.stat(self._root)
+            yield
+        except OSError as error:
+            raise SinkError(f"{error.strerror}. Check that the folder is mounted, and its permissions") from error
+
+    def create(self, name: str, data: bytes) -> Entry | None:
+        path = self._root / name
+        draft, folders = path.with_name(f".{secrets.token_hex(8)}"), Path(name).parents
+        with self._reached():
+            if os.path.lexists(path):
+                return None
+            for folder in reversed(folders[:-1]):
+                (self._root / folder).mkdir(exist_ok=True)
+            try:
+                with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o444)) as file:
+                    file.write(data)
+                    file.flush()
+                    disk.sync(file.fileno())
+                os.link(draft, path)  # unlike a rename, it never replaces
+            except FileExistsError:
+                return None
+            finally:
+                draft.unlink(missing_ok=True)
+            for folder in folders:
+                files.sync_directory(self._root / folder)
+        return Entry(name)
+
+    def get(self, entry: Entry, limit: int) -> bytes:
+        with self._reached(), files.open_plain(self._root / entry.name) as file:
+            return file.read(min(limit, os.fstat(file.fileno()).st_size) + 1)
+
+    def try_to_delete(self, entry: Entry) -> None:
+        with suppress(OSError):
+            (self._root / entry.name).unlink()
+            files.sync_directory((self._root / entry.name).parent)
+
+    def entries(self, folder: str) -> Iterator[Entry]:
+        with self._reached():
+            for kind in (self._root / folder).iterdir() if (self._root / folder).exists() else ():
+                for name in os.listdir(kind) if kind.is_dir() else ():
+                    yield Entry(f"{folder}/{kind.name}/{name}")
+
+    def folders(self) -> list[str]:
+        with self._reached():
+            return os.listdir(self._root)

@@ -1,0 +1,122 @@
+"""S3's ListObjectVersions and the deletion of one version, which obstore lacks.
+
+Object lock keeps a version, and still lets a delete hide it from every other listing. Whoever rewrote a log would hide
+its old checkpoints that way.
+"""
+
+import hmac
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from urllib.parse import quote, urlencode, urlsplit
+from xml.etree import ElementTree
+
+import httpx2
+
+from bernstein.admin.sinks.address import Address
+from bernstein.admin.sinks.credentials import AccessKey, access_key
+from bernstein.admin.sinks.protocol import Entry, SinkError
+from bernstein.crypto.canonical import hmac_sha256, sha256
+from bernstein.net.outbound import only_through, tls_context
+
+MAX_PAGE_BYTES = 16 * 2**20
+MAX_PAGES = 10_000
+PAGE_SIZE = 1000
+
+
+def refusal(status: int, permission: str = "") -> SinkError:
+    remedies = {
+        400: "Check its region, and that the credentials have not expired",
+        401: "Check the credentials",
+        403: f"Check the credentials, and what they may do{permission}",
+        404: "Check that the bucket exists",
+    }
+    other = "Check its region and endpoint" if status < 500 or status == 501 else "Try again later"
+    return SinkError(f"it answered {status}. {remedies.get(status, other)}")
+
+
+def signed(method: str, url: str, region: str, key: AccessKey, body: bytes = b"") -> dict[str, str]:
+    """The headers of AWS Signature Version 4. The URL's query is already sorted and encoded."""
+    now, parts = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}", urlsplit(url)
+    headers = {"host": parts.netloc, "x-amz-content-sha256": sha256(body), "x-amz-date": now}
+    headers |= {"x-amz-security-token": key.token} if key.token else {}
+    names, scope = ";".join(headers), f"{now[:8]}/{region}/s3/aws4_request"
+    listed = "".join(f"{name}:{value}\n" for name, value in headers.items())
+    request = "\n".join([method, parts.path, parts.query, listed, names, sha256(body)])
+    secret = f"AWS4{key.secret}".encode()
+    for part in scope.split("/"):
+        secret = hmac.digest(secret, part.encode(), "sha256")
+    signature = hmac_sha256(secret, f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{sha256(request.encode())}".encode())
+    fields = f"Credential={key.id}/{scope}, SignedHeaders={names}, Signature={signature}"
+    return headers | {"authorization": f"AWS4-HMAC-SHA256 {fields}"}
+
+
+def _page(client: httpx2.Client, address: Address, query: dict[str, str]) -> ElementTree.Element:
+    bucket = "" if address.bucket_in_host else address.bucket
+    url, body = f"{address.base}/{bucket}?{urlencode(sorted(query.items()), quote_via=quote)}", bytearray()
+    headers = signed("GET", url, address.region, access_key("s3")) | {"accept-encoding": "identity"}
+    try:
+        with client.stream("GET", url, headers=headers) as reply:
+            if reply.status_code != 200:
+                raise refusal(reply.status_code, ": verifying needs s3:ListBucketVersions")
+            for chunk in reply.iter_raw():
+                body += chunk
+                if len(body) > MAX_PAGE_BYTES:
+                    raise SinkError(f"a page of its listing is over the limit of {MAX_PAGE_BYTES // 2**20} MiB")
+        # With no document type there is no entity to expand.
+        page = None if b"<!DOCTYPE" in body else ElementTree.fromstring(body.decode())  # noqa: S314
+    except (httpx2.HTTPError, httpx2.InvalidURL):
+        raise SinkError("no usable reply came. Check its endpoint and certificate, and the network") from None
+    except (ElementTree.ParseError, UnicodeDecodeError):
+        page = None
+    if page is None or not page.tag.endswith("ListVersionsResult"):
+        raise SinkError("its reply is no listing of versions. Check its endpoint")
+    return page
+
+
+def _next_markers(page: ElementTree.Element) -> dict[str, str]:
+    """Where the next page begins. A page that ends on a common prefix has no version, and S3 refuses an empty one."""
+    names = {"key-marker": "{*}NextKeyMarker", "version-id-marker": "{*}NextVersionIdMarker"}
+    return {name: marker for name, tag in names.items() if (marker := page.findtext(tag))}
+
+
+def _pages(address: Address, **asked: str) -> Iterator[ElementTree.Element]:
+    trusted, query = tls_context(identified=False), {"max-keys": str(PAGE_SIZE), "versions": "", **asked}
+    markers: dict[str, str] = {}
+    with httpx2.Client(**only_through(address.proxy), verify=trusted, timeout=30) as client:
+        for _ in range(MAX_PAGES):
+            yield (page := _page(client, address, query | markers))
+            if page.findtext("{*}IsTruncated") != "true":
+                return
+            previous, markers = markers, _next_markers(page)
+            if "key-marker" not in markers or markers == previous:
+                raise SinkError("its listing is cut short, and does not say where to go on. Check its endpoint")
+    raise SinkError(f"its listing is longer than the limit of {MAX_PAGES} pages")
+
+
+def every_version(address: Address, prefix: str) -> Iterator[Entry]:
+    for page in _pages(address, prefix=prefix):
+        for found in page.iterfind("{*}Version"):
+            hidden = found.findtext("{*}IsLatest") != "true"
+            yield Entry(found.findtext("{*}Key", ""), found.findtext("{*}VersionId"), hidden)
+
+
+def delete_version(address: Address, name: str, version: str | None) -> None:
+    """A delete that names no version would only hide the object, in a bucket that keeps versions."""
+    bucket = "" if address.bucket_in_host else f"{address.bucket}/"
+    url = f"{address.base}/{bucket}{quote(name)}" + (f"?versionId={quote(version, safe='')}" if version else "")
+    headers = signed("DELETE", url, address.region or "auto", access_key(address.service))
+    trusted = tls_context(identified=False)
+    try:
+        with (
+            httpx2.Client(**only_through(address.proxy), verify=trusted, timeout=30) as client,
+            client.stream("DELETE", url, headers=headers) as reply,
+        ):
+            if not reply.is_success:
+                raise refusal(reply.status_code)
+    except (httpx2.HTTPError, httpx2.InvalidURL):
+        raise SinkError("no usable reply came. Check its endpoint and certificate, and the network") from None
+
+
+def every_folder(address: Address, prefix: str) -> Iterator[str]:
+    for page in _pages(address, prefix=prefix, delimiter="/"):
+        yield from (found.text or "" for found in page.iterfind("{*}CommonPrefixes/{*}Prefix"))

@@ -1,0 +1,151 @@
+"""Sends sinks what the log says that they lack. There is no queue, so an outage or a crash can lose nothing."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+from bernstein.admin.sinks.address import Address
+from bernstein.admin.sinks.copies import Connection
+from bernstein.admin.sinks.protocol import SinkError
+from bernstein.engine.operator.gate import Desk
+from bernstein.errors import BernsteinError, EvidenceError
+from bernstein.evidence.facts import unnamed
+from bernstein.evidence.records.actions import Facts
+from bernstein.evidence.records.events import Stored, Voided
+from bernstein.evidence.records.operator_actions import Sink, Upload
+from bernstein.evidence.records.record import Record
+from bernstein.evidence.records.spec import RunSpec
+from bernstein.lineage.bundle_contents import Trail, pack
+from bernstein.lineage.history import History
+from bernstein.log.blobs import Blobs
+from bernstein.log.holds_and_uploads import Upkeep
+from bernstein.log.missing_text import read_withheld
+from bernstein.log.store import Store
+
+_RUNS_AT_ONCE = 20
+
+
+def sink_facts(allowed: tuple[str, ...], action: Upload) -> tuple[Facts, str]:
+    """Also what to add, should the policy want the sink named."""
+    missing = unnamed(allowed, action) if action.host else []
+    remedy = " To name it, add:" + "".join(f" --allow-network {name}" for name in missing) if missing else ""
+    return {"host": action.host, "port": action.port, "named": not missing, "with_text": action.with_text}, remedy
+
+
+def _detached(work: Callable[[], Stored]) -> "asyncio.Future[Stored]":
+    """On a thread that does not keep the process alive, since a dead server or share can block it for good."""
+    result: Future[Stored] = Future()
+    result.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except BaseException as error:  # noqa: BLE001 - the waiter raises it; a panic in obstore is no Exception
+            result.set_exception(error if isinstance(error, Exception) else SinkError("the upload broke off"))
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(result)
+
+
+@dataclass
+class Courier:
+    """Serves one sink."""
+
+    desk: Desk
+    store: Store
+    upkeep: Upkeep
+    sink: Sink
+    allowed: tuple[str, ...]
+    hurry: asyncio.Event = field(default_factory=asyncio.Event)
+    patience_s: float = 0
+    """How much longer the sink is waited for, in all, once `hurry` is set."""
+    checkpoints: int = 0
+    bundles: int = 0
+    artifacts: int = 0
+
+    @cached_property
+    def _connection(self) -> Connection:
+        return Connection(Address.parse(self.sink.url), self.desk.writer.keys.log_id)
+
+    async def catch_up(self, *, again: bool = False) -> None:
+        """The checkpoint goes first: it covers every earlier one, and so all that an outage held back."""
+        if again or self.upkeep.records_due(self.sink):
+            await self._send()
+            self.checkpoints += 1
+        due = list(self.upkeep.sealed) if again else self.upkeep.runs_due(self.sink)
+        blobs = Blobs(self.store.audit, self.upkeep.erased | read_withheld(self.store.audit))
+        writer, damage = self.desk.writer, None
+        for start in range(0, len(due), _RUNS_AT_ONCE):
+            self._check_time()
+            if start and self.hurry.is_set():
+                raise SinkError(f"{len(due) - start} older bundles are still due")
+            runs = await asyncio.to_thread(self._read, due[start : start + _RUNS_AT_ONCE])
+            for run, (spec, trail) in runs.items():
+                try:
+                    bundle = await asyncio.to_thread(pack, trail, spec, blobs, writer.signers, writer.keys, text=False)
+                    stored = await self._send(run, bundle, _texts(spec, trail, blobs))
+                except EvidenceError as error:
+                    if isinstance(error, SinkError):
+                        raise
+                    # One run's damaged evidence must not keep the others from the sink.
+                    damage = damage or EvidenceError(f"run {run}: {error}")
+                    continue
+                self.bundles, self.artifacts = self.bundles + 1, self.artifacts + stored.artifacts
+        if damage:
+            raise damage
+
+    def _read(self, runs: Sequence[str]) -> dict[str, tuple[RunSpec, Trail]]:
+        found: dict[str, tuple[RunSpec, Trail]] = {}
+        wanted = {run.encode() for run in runs}
+
+        def visit(record: Record) -> None:
+            assert record.run_id
+            if record.run_id not in found:
+                found[record.run_id] = History.opened_by(record, self.store.blobs).state.spec, Trail()
+            found[record.run_id][1].add(record)
+
+        self.store.index().scan(lambda seq, kind, run: run in wanted, visit, runs)
+        return {run: found[run] for run in runs}
+
+    def _check_time(self) -> None:
+        if self.hurry.is_set() and self.patience_s <= 0:
+            raise SinkError("it did not finish in time")
+
+    async def _send(self, run: str | None = None, bundle: bytes = b"", texts: Iterator[bytes] | None = None) -> Stored:
+        self._check_time()
+        connection = self._connection
+        action = connection.address.upload(run, with_text=bool(run) and self.sink.with_text)
+        permit = await self.desk.permit(action, *sink_facts(self.allowed, action))
+        try:
+            stored = await self._wait(_detached(partial(connection.send, permit, bundle, texts or ())))
+        except (BernsteinError, OSError):
+            await self.desk.record(Voided(permit=permit.seq))
+            raise
+        await self.desk.record(stored)
+        return stored
+
+    async def _wait(self, upload: "asyncio.Future[Stored]") -> Stored:
+        hurried, clock = asyncio.ensure_future(self.hurry.wait()), asyncio.get_running_loop().time
+        try:
+            either: list[asyncio.Future[Any]] = [upload, hurried]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            began = clock()
+            await asyncio.wait([upload], timeout=max(self.patience_s, 0))
+            self.patience_s -= (clock() - began) * self.hurry.is_set()
+            if not upload.done():
+                raise SinkError("it did not answer in time")
+            return upload.result()
+        finally:
+            hurried.cancel()
+            upload.cancel()
+
+
+def _texts(spec: RunSpec, trail: Trail, blobs: Blobs) -> Iterator[bytes]:
+    """The prompts, output and other free text that the bundle names by digest."""
+    for digest in sorted({*spec.blobs(), *trail.named} - trail.essential):
+        if (data := blobs.unless_erased(digest)) is not None:
+            yield data

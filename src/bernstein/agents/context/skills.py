@@ -1,0 +1,157 @@
+"""Skill packs in the Agent Skills layout: a folder with a SKILL.md, whose front matter names and describes it.
+
+A project's are read from a commit, so a work tree of that commit holds the very files that were recorded.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from bernstein.agents.context.eligible import SKILL_FOLDERS
+from bernstein.config import document
+from bernstein.config.fields import Fields, Remarks
+from bernstein.crypto.canonical import sha256
+from bernstein.errors import UsageError
+from bernstein.evidence.records.credentials import find_credentials
+from bernstein.evidence.records.sources import Source
+from bernstein.evidence.records.text import one_line
+from bernstein.git.repository import Entry, Repository
+from bernstein.lineage.sources import SKILL_FILE, inside, pack_digest
+
+MAX_SKILLS = 100
+MAX_FILE_BYTES = 2**20
+MAX_FRONT_MATTER_CHARS = 20_000
+MAX_PACK_BYTES = 64 * 2**20
+MAX_DESCRIPTION_CHARS = 1024
+IN_HOME = ".bernstein/skills"
+"""Where an agent finds the shipped ones, below its home folder."""
+
+_SHIPPED = Path(__file__).with_name("shipped")
+_PLACE = re.compile(rf"({'|'.join(map(re.escape, SKILL_FOLDERS))})/([^/]+)/{re.escape(SKILL_FILE)}", re.IGNORECASE)
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*(\n.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_UNQUOTED = re.compile(
+    r"^((?:description|argument-hint|compatibility|when_to_use):[ \t]+)([^\s\"'|>].*)$", re.MULTILINE
+)
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    description: str
+    source: Source
+    files: Mapping[str, str]
+    """The digest of each, by its path in the pack."""
+
+
+@dataclass
+class Shelf:
+    skills: dict[str, Skill] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    """What was left out and why, and what departs from the specification."""
+    unusable: int = 0
+
+
+@cache
+def shipped_files() -> dict[str, bytes]:
+    """By their paths from the home folder. Read once, so that what an agent gets is what was recorded."""
+    paths = (path for path in sorted(_SHIPPED.rglob("*")) if path.is_file() and "__pycache__" not in path.parts)
+    return {f"{IN_HOME}/{path.relative_to(_SHIPPED)}": path.read_bytes() for path in paths}
+
+
+@cache
+def _shipped() -> list[Skill]:
+    found, files = [], shipped_files()
+    for folder in (path.rpartition("/")[0] for path in files if path.endswith(f"/{SKILL_FILE}")):
+        own = {path[len(folder) + 1 :]: sha256(data) for path, data in files.items() if path.startswith(f"{folder}/")}
+        found.append(_skill(f"~/{folder}", files[f"{folder}/{SKILL_FILE}"], own, [], shipped=True))
+    return [skill for skill in found if skill]
+
+
+def is_skill_file(path: str) -> bool:
+    return bool(_PLACE.fullmatch(path))
+
+
+def in_skill_folders(entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    return {path: entry for path, entry in entries.items() if path.startswith(SKILL_FOLDERS)}
+
+
+def read_shelf(repo: Repository | None, entries: Mapping[str, Entry]) -> Shelf:
+    """The project's, and the shipped ones that it does not replace. A bad pack is left out, and stops nothing."""
+    paths = [path for folder in SKILL_FOLDERS for path in entries if path.startswith(folder) and is_skill_file(path)]
+    shelf = Shelf(unusable=len(paths[MAX_SKILLS:]))
+    if shelf.unusable:
+        shelf.notes.append(f"{paths[MAX_SKILLS]}: it and those after it are over the limit of {MAX_SKILLS} skills.")
+    for path in paths[:MAX_SKILLS]:
+        assert repo
+        try:
+            skill = _committed(repo, entries, path, shelf.notes)
+        except UsageError as error:
+            shelf.notes.append(f"{error} The skill is left out.")
+            shelf.unusable += 1
+            continue
+        if skill and (first := shelf.skills.setdefault(skill.name, skill)) is not skill:
+            shelf.notes.append(f"{path}: left out, since {first.source.path} has the same name.")
+    shelf.skills = dict(sorted(({skill.name: skill for skill in _shipped()} | shelf.skills).items()))
+    return shelf
+
+
+def _committed(repo: Repository, entries: Mapping[str, Entry], path: str, notes: list[str]) -> Skill | None:
+    folder, _, file = path.rpartition("/")
+    oids = inside(entries, folder)
+    if file != SKILL_FILE:
+        raise UsageError(f"{path}: the file must be named {SKILL_FILE}, in just that case. Rename it.")
+    # What a link leads to would be outside the pack's digest.
+    if link := next((name for name in oids if entries[f"{folder}/{name}"].mode == "120000"), None):
+        raise UsageError(f"{folder}/{link}: it is a symbolic link. Put the file itself there.")
+    if entries[path].size > MAX_FILE_BYTES or sum(entries[f"{folder}/{name}"].size for name in oids) > MAX_PACK_BYTES:
+        limits = f"{MAX_FILE_BYTES // 2**20} MiB for {SKILL_FILE}, or {MAX_PACK_BYTES // 2**20} MiB for a pack"
+        raise UsageError(f"{path}: over the limit of {limits}. Make it smaller.")
+    if file not in oids:
+        return None
+    blobs = dict(repo.blobs(set(oids.values())))
+    if found := find_credentials(path.encode() + b" " + blobs[oids[file]]) or find_credentials(blobs[oids[file]]):
+        raise UsageError(f"{path}:{found[0].line}: it holds a credential ({found[0].kind}). Take that out.")
+    files = {name: sha256(blobs[oid]) for name, oid in oids.items()}
+    return _skill(folder, blobs[oids[file]], files, notes, shipped=False)
+
+
+def _skill(folder: str, data: bytes, files: dict[str, str], notes: list[str], *, shipped: bool) -> Skill | None:
+    """None if it asks not to be offered to a model. Slips are noted and forgiven, as the specification's guide asks."""
+    path, name = f"{folder}/{SKILL_FILE}", folder.rpartition("/")[2]
+    fields = _front_matter(document.decode(data, path, notes), path)
+    if not re.fullmatch(r"[\w. -]{1,64}", name):
+        raise UsageError(f"{path}: its folder's name must be up to 64 letters, digits and hyphens. Rename it.")
+    if (description := fields.text("description")) is None:
+        raise fields.missing("description", "`description:`, with what the skill does and when to use it")
+    if not all(part.isalnum() and part == part.lower() for part in name.split("-")):
+        notes.append(f"{path}: a skill's name should be lower-case letters and digits, with single hyphens between.")
+    if (fields.text("name") or "").strip() != name:
+        notes.append(f'{path}: it should say `name: {name}`, as its folder is named. It is offered as "{name}".')
+    if len(description.strip()) > MAX_DESCRIPTION_CHARS:
+        notes.append(f"{path}: the description is cut off at the limit of {MAX_DESCRIPTION_CHARS} characters.")
+    if fields.flag("disable_model_invocation"):
+        notes.append(f"{path}: left out, since it says `disable-model-invocation`.")
+        return None
+    kind = "shipped_skill" if shipped else "skill"
+    source = Source.model_validate(
+        {"kind": kind, "path": folder, "sha256": pack_digest(files), "file_sha256": files[SKILL_FILE]}
+    )
+    return Skill(name, one_line(description, MAX_DESCRIPTION_CHARS), source, files)
+
+
+def _front_matter(text: str, path: str) -> Fields:
+    if not (match := _FRONT_MATTER.match(text[:MAX_FRONT_MATTER_CHARS])):
+        raise UsageError(
+            f"{path}:1: no front matter within {MAX_FRONT_MATTER_CHARS} characters. "
+            "Begin the file with `---`, `name:` and `description:` lines, and `---` again."
+        )
+    try:
+        node = document.parse(match[1], path)
+    except UsageError:
+        # "description: Use when: ..." and "argument-hint: [a] [b]" are not YAML, and other agents take them.
+        quoted = _UNQUOTED.sub(lambda line: line[1] + json.dumps(line[2], ensure_ascii=False), match[1])
+        node = document.parse(quoted, path)
+    return Fields(node, "the front matter", Remarks())

@@ -1,0 +1,46 @@
+"""Follows the permits and outcomes that belong to no run, for a state that is folded from them."""
+
+from abc import ABC, abstractmethod
+
+from bernstein.evidence.records.actions import Action
+from bernstein.evidence.records.events import Decided, Note, Outcome
+from bernstein.evidence.records.record import Record
+from bernstein.log.follower import Follower
+from bernstein.log.store import Store
+
+_NOTE = Note.TYPE.encode()
+
+
+class ChoreFollower(ABC):
+    """For one thread at a time. After an error it cannot go on."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.open: dict[int, Action] = {}
+        """The permits that have no outcome yet."""
+        self._follower: Follower | None = None
+
+    @abstractmethod
+    def permitted(self, action: Action, seq: int) -> None: ...
+
+    @abstractmethod
+    def ended(self, action: Action, outcome: Outcome) -> None: ...
+
+    def refresh(self) -> None:
+        if self._follower is None and self.store.has_log():
+            basis = self.store.own_basis()
+            self._follower = Follower(self.store, basis, lambda _, kind, run: not run and kind != _NOTE)
+        if self._follower and self._follower.has_news():
+            self._follower.go_on(self._visit)
+
+    def doubts(self, seq: int) -> bool:
+        """Whether that record's key has since been revoked for that time."""
+        return self._follower is not None and self._follower.signers.doubts(seq, seq)
+
+    def _visit(self, record: Record) -> None:
+        match event := record.event:
+            case Decided(allowed=True) if not record.run_id:
+                self.open[record.seq] = event.action
+                self.permitted(event.action, record.seq)
+            case Outcome() if event.permit in self.open:
+                self.ended(self.open.pop(event.permit), event)

@@ -1,0 +1,252 @@
+"""What a reviewer can do with a project: read and verify. It loads nothing that runs an agent."""
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from bernstein.crypto.note import MAX_NOTE_BYTES
+from bernstein.errors import EvidenceError, UndecidedError, UsageError
+from bernstein.evidence.records.events import FileChanged
+from bernstein.evidence.records.record import Record
+from bernstein.evidence.records.text import escape_path, one_line
+from bernstein.git import commits
+from bernstein.git.command import GitError
+from bernstein.git.commits import Line
+from bernstein.git.repository import Repository, find_root
+from bernstein.identity.allowed_signers import People, read_people
+from bernstein.identity.keyring import origin
+from bernstein.identity.trust import Trust
+from bernstein.lineage import history
+from bernstein.lineage.blame import Origin, blame
+from bernstein.lineage.history import History, Loaded, NoSuchRunError
+from bernstein.log import bundle, days, reader
+from bernstein.log.index import Index
+from bernstein.log.reader import LOG_ID, Basis, Proof, Witness
+from bernstein.log.store import Store, basis_on_this_machine
+from bernstein.verify import git_evidence, original
+from bernstein.verify.bundle import VerifiedBundle
+from bernstein.verify.ci_gate import Judgement, Requirements, judge
+from bernstein.verify.git_evidence import Bundles
+from bernstein.verify.lineage import VerifiedLineage, verify_lineage
+from bernstein.verify.log import VerifiedLog, verify_log
+from bernstein.verify.run_rules import check_run
+from bernstein.verify.sink_copies import Copies, Mirrored, compare
+from bernstein.verify.timestamps import read_certificates
+from bernstein.verify.trailers import RunEvidence
+
+
+@dataclass(frozen=True)
+class Audit:
+    log: VerifiedLog | None
+    """None if the only log is the original Bernstein's."""
+    original_records: int | None
+    """None if there is no such log, or no key for it."""
+    git_problem: str | None = None
+    """Why the checkpoints in the repository's commits could not be read."""
+    strays: tuple[str, ...] = ()
+    mirrors: tuple[Mirrored, ...] = ()
+
+
+class Review:
+    """The evidence of the repository that a folder belongs to, under the given trust files or this machine's keys."""
+
+    def __init__(self, folder: Path, trust_files: Sequence[Path] = (), earlier_log: str | None = None) -> None:
+        log_id = earlier_log.removeprefix("bernstein/") if earlier_log else None
+        self._folder, self._trust_files, self.store = folder, trust_files, Store(find_root(folder), log_id)
+        self.people: People | None = None
+        """The reviewer's own allowed signers."""
+        self.doubted: set[str] = set()
+        """Runs that were read here, and were recorded under a key that has been revoked for that time."""
+        self.git_problem: str | None = None
+        """Why `evidence_of` could not read the checkpoints in the repository's commits."""
+        if log_id and not trust_files:
+            self.store.restore()
+        if log_id and not (LOG_ID.fullmatch(log_id) and self.store.audit.is_dir()):
+            raise UsageError(
+                "--log: no log with that id was set aside. `bernstein audit verify` lists those that were."
+            )
+
+    def held_to(self, allowed_signers: Path | None) -> Self:
+        if allowed_signers:
+            self.people = read_people(allowed_signers)
+        return self
+
+    @cached_property
+    def repo(self) -> Repository:
+        return Repository.open(self._folder)
+
+    @cached_property
+    def basis(self) -> Basis:
+        if self._trust_files:
+            return Basis(self._trust.for_log(reader.claimed_log_id(self.store.audit) or ""))
+        return self.store.own_basis()
+
+    @cached_property
+    def _trust(self) -> Trust:
+        return Trust.read(self._trust_files)
+
+    def _trust_for(self, log_id: str) -> Trust:
+        return self._trust.for_log(log_id) if self._trust_files else self._own_trust(log_id)
+
+    def _own_trust(self, log_id: str) -> Trust:
+        # The keys on this machine include revoked ones, and only the log knows which those are.
+        if log_id == self.store.log_id() and len(self.basis.chain_keys) > 1:
+            return Trust.of([self.proof.signers.export()])
+        return basis_on_this_machine(log_id).trust
+
+    @cached_property
+    def proof(self) -> Proof:
+        return self._whole.proof
+
+    @cached_property
+    def _whole(self) -> Index:
+        return self.store.index(self.basis, whole=True)
+
+    def load(self, run: str) -> Loaded:
+        if not self.store.has_log():
+            raise UsageError(f"no run has been made in {self.store.root}. Start one with `bernstein run plan.yaml`.")
+        return self._noting_doubts(history.load(self.store, self.basis, run))
+
+    def _noting_doubts(self, loaded: Loaded) -> Loaded:
+        self.doubted |= {run for run in loaded.runs if loaded.doubted(run)}
+        return loaded
+
+    def _with_trailers(self) -> tuple[Basis, str | None]:
+        """The basis with the checkpoints that git holds, and why not, if git cannot be read."""
+        basis, log_id = self.basis, reader.claimed_log_id(self.store.audit)
+        if not (log_id and (self.store.root / ".git").exists()):
+            return basis, None
+        try:
+            return basis.also(git_evidence.trailer_checkpoints(self.repo, origin(log_id), basis.trust)), None
+        except (UsageError, GitError) as error:
+            return basis, one_line(str(error), 400)
+
+    def evidence_of(self, run: str) -> Loaded:
+        """Like `load`, for a verifier: a run that is not there is missing evidence, and no slip of the user's."""
+        basis, self.git_problem = self._with_trailers()
+        try:
+            return history.load(self.store, basis, run, whole=True)
+        except NoSuchRunError as error:
+            raise EvidenceError(str(error)) from error
+
+    def audit(
+        self,
+        since: Sequence[Path] = (),
+        authorities: Sequence[Path] = (),
+        original_key: Path | None = None,
+        sinks: Sequence[Callable[[str], Copies]] = (),
+    ) -> Audit:
+        """Each of `sinks` fetches one sink's copies of the log with that id."""
+        store, key = self.store, original.key_path(original_key, look_around=not self._trust_files)
+        if not store.has_log() and original.day_paths(store.audit) and not (since or sinks or self._trust_files):
+            if key is None:
+                raise UndecidedError(
+                    "this is a log of the original Bernstein, which needs its key: --original-key FILE"
+                )
+            return Audit(None, original.verify_original(store.audit, key))
+        if authorities:
+            read_certificates(authorities)
+        basis, git_problem = self._with_trailers()
+        size, fetched = self._fetch(sinks)
+        held = [*map(_held, since), *(witness for copies in fetched for witness in copies.witnesses())]
+        try:
+            log = verify_log(store, basis.also(held), authorities, self.people)
+        except EvidenceError as error:
+            trusted = {key.name.removeprefix("bernstein/") for key in basis.trust.checkpoint_keys} - {store.log_id()}
+            for log_id in (
+                name for name in trusted if LOG_ID.fullmatch(name) and Store(store.root, name).audit.is_dir()
+            ):
+                raise EvidenceError(f"{error} The trust file fits a log that was set aside: --log {log_id}") from error
+            raise
+        records = original.verify_original(store.audit / "original", key) if key and log.created.original else None
+        found = {*store.audit.glob("*.jsonl*"), *store.audit.glob(f"{days.ARCHIVE}/*.jsonl*")}
+        read = {store.audit / days.place(name) for name in days.names(store.audit)}
+        strays = sorted(str(path.relative_to(store.audit)) for path in found - read)
+        mirrors = tuple(compare(copies, log.upkeep, size) for copies in fetched)
+        return Audit(log, records, git_problem, tuple(strays), mirrors)
+
+    def _fetch(self, sinks: Sequence[Callable[[str], Copies]]) -> tuple[int, list[Copies]]:
+        """With the log's size just before, since a run may go on uploading meanwhile."""
+        if not sinks:
+            return 0, []
+        checkpoint = self.proof.checkpoint
+        return checkpoint.size, [fetch(checkpoint.origin.removeprefix("bernstein/")) for fetch in sinks]
+
+    def bundle(self, path: Path) -> VerifiedBundle:
+        return git_evidence.check_bundle(bundle.read_file(path), str(path), self._trust_for, self.people)
+
+    def lineage(self, run: str) -> VerifiedLineage:
+        _ = self.repo  # a folder that is no repository is said first
+        evidence = self.evidence_of(run)
+        check_run(evidence.records, evidence.blobs, evidence.proof.signers)
+        return self.lineage_of(evidence)
+
+    def lineage_of(self, evidence: Loaded) -> VerifiedLineage:
+        """Compare a run with git. The caller has checked its moves and verdicts."""
+        repo, bundles = self.repo, Bundles(self.repo, self._trust_for)
+
+        def other_run(run_id: str) -> RunEvidence:
+            loaded = history.load_from(self._whole, [run_id])
+            if run_id not in loaded.runs:
+                return bundles.evidence(run_id)
+            check_run(loaded.records, loaded.blobs, loaded.proof.signers)
+            return RunEvidence(loaded.history(), loaded.proof.signers)
+
+        return verify_lineage(evidence, repo, other_run)
+
+    def gate(self, commit_range: str, requirements: Requirements) -> list[Judgement]:
+        bundles = Bundles(self.repo, self._trust_for)
+        if self._trust_files:
+            self._trust_for("")
+        found = commits.in_range(self.repo, commit_range)
+        return [judge(commit, bundles, requirements) for commit in reversed(found)]
+
+    def inner_path(self, path: Path) -> str:
+        whole = Path(os.path.abspath(self._folder / path))
+        whole = whole.parent.resolve() / whole.name
+        if not whole.is_relative_to(self.store.root):
+            raise UsageError(f"{path} is outside the repository. Name a file in {self.store.root}.")
+        return escape_path(os.fsencode(whole.relative_to(self.store.root)))
+
+    def _histories(self, run_ids: set[str]) -> list[History]:
+        """From the log, and for teammates' runs from their bundles, where a trusted key signed those."""
+        found = {}
+        if self.store.has_log():
+            loaded, _ = history.load_runs(self.store, self.basis, run_ids - {"latest"})
+            found = {run_id: loaded.history(run_id) for run_id in self._noting_doubts(loaded).runs}
+        bundles = Bundles(self.repo, self._trust_for)
+        for run_id in run_ids - set(found):
+            with contextlib.suppress(EvidenceError, UndecidedError):
+                found[run_id] = bundles.of(run_id).history
+        return [found[run_id] for run_id in sorted(found)]
+
+    def blame(self, path: str) -> list[tuple[Line, Origin]]:
+        return blame(self.repo, self.repo.head(), path, self._histories)
+
+    def touching(self, path: str) -> list[History]:
+        """The runs in which an attempt changed that file."""
+        runs: set[str] = set()
+
+        def visit(record: Record) -> None:
+            if isinstance(record.event, FileChanged) and record.event.path == path and record.run_id:
+                runs.add(record.run_id)
+
+        reader.scan(self.store.audit, self.basis, lambda _, kind, run: kind == b"lineage.file", visit)
+        loaded, _ = history.load_runs(self.store, self.basis, runs)
+        return [loaded.history(run_id) for run_id in self._noting_doubts(loaded).runs]
+
+
+def _held(path: Path) -> Witness:
+    """A checkpoint that the reviewer kept, however their editor or mail saved it. A bundle holds one too."""
+    from bernstein.config.document import read_text
+
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if (start := file.read(11)) == b'{"bundle":1':
+            header = bundle.header_of(start + file.readline(2**24), str(path))
+            return Witness(f"the checkpoint in {path}", header.checkpoint.encode())
+    text = read_text(path, str(path), 16 * MAX_NOTE_BYTES, [])
+    return Witness(str(path), "".join(f"{line.strip()}\n" for line in text.strip().split("\n")).encode())

@@ -1,0 +1,228 @@
+"""`audit`: verifying the log, searching it, and an operator's care of it."""
+
+import codecs
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bernstein.api.log_verdict import explain_audit
+from bernstein.api.review import Review
+from bernstein.cli import options, verdict
+from bernstein.cli.evidence import audit_backup, audit_retention, audit_sinks
+from bernstein.cli.evidence.audit_retention import keeper
+from bernstein.cli.terminal import save, show, show_json, show_table, tell
+from bernstein.errors import UsageError
+from bernstein.evidence.records.text import count
+from bernstein.reports.records import gist
+
+_FILE = click.Path(path_type=Path)
+_tsa_ca = click.option(
+    "--tsa-ca", multiple=True, type=_FILE, metavar="CERT", help="Trust timestamps under this root certificate."
+)
+
+
+@click.group()
+def audit() -> None:
+    """Verify, search, export, annotate, archive, mirror and back up the audit log."""
+
+
+for _name in ("archive", "retention", "hold", "release", "siem", "erase"):
+    audit.add_command(getattr(audit_retention, _name))
+for _command in (audit_sinks.sink, audit_backup.backup, audit_backup.restore):
+    audit.add_command(_command)
+
+
+@audit.command()
+@options.reviewing
+@click.option(
+    "--since",
+    multiple=True,
+    type=_FILE,
+    metavar="CHECKPOINT",
+    help="A checkpoint or bundle that you kept: the log must still hold it.",
+)
+@click.option("--against", multiple=True, metavar="SINK", help="A sink: the log must still hold all that it was sent.")
+@options.profile
+@options.own_network
+@options.allowed_signers
+@_tsa_ca
+@click.option("--original-key", type=_FILE, metavar="FILE", help="The key of a log that the original Bernstein wrote.")
+@options.as_json
+# The original's switches for checking less. Everything is checked anyway.
+@click.option("--hmac-only", is_flag=True, hidden=True, expose_value=False)
+@click.option("--merkle-only", is_flag=True, hidden=True, expose_value=False)
+def verify(
+    review: Review,
+    since: tuple[Path, ...],
+    against: tuple[str, ...],
+    profile: tuple[str, ...],
+    allow_network: tuple[str, ...],
+    tsa_ca: tuple[Path, ...],
+    original_key: Path | None,
+    allowed_signers: Path | None,
+    as_json: bool,
+) -> None:
+    """Check every record, card and blob against the signed checkpoint. Writes nothing."""
+    review.held_to(allowed_signers)
+    sinks = [audit_sinks.fetcher(sink, profile, allow_network) for sink in against]
+    found = verdict.attempt(lambda: review.audit(since, tsa_ca, original_key, sinks), as_json)
+    verdict.conclude(*explain_audit(found, own_list=bool(allowed_signers)), as_json)
+
+
+def _list(review: Review, as_json: bool, **filters: Any) -> None:
+    from bernstein.reports.query import Query, search
+
+    found = search(review.store, review.basis, Query(**filters))
+    if filters.get("run") and not found:
+        review.load(filters["run"])  # names a run that the log does not hold
+    if as_json:
+        show_json([{**json.loads(record.line)["record"], "task": task} for record, task in found])
+    elif found:
+        rows = [[r.seq, r.timestamp[:19] + "Z", r.run_id, task, r.actor, r.event.TYPE, gist(r)] for r, task in found]
+        show_table([["SEQ", "TIME", "RUN", "TASK", "ACTOR", "EVENT", "DETAILS"], *rows])
+    else:
+        tell("No record matches.")
+
+
+_LIMIT = click.IntRange(1, 2**31)
+
+
+@audit.command("show")
+@click.option("--limit", default=20, type=_LIMIT, metavar="N", help="How many (default 20).")
+@options.reviewing
+@options.as_json
+def show_last(review: Review, limit: int, as_json: bool) -> None:
+    """Show the last records."""
+    _list(review, as_json, limit=limit)
+
+
+@audit.command()
+@click.option("--run", metavar="RUN", help="A run's id, or latest.")
+@click.option("--task", metavar="ID", help="A task's id.")
+@click.option(
+    "--type",
+    "--event-type",
+    "event_type",
+    metavar="GLOB",
+    help="An event, such as 'check.*', an action, such as land, or `denied`.",
+)
+@click.option("--actor", metavar="GLOB", help="Such as operator, or 'agent:*'.")
+@click.option(
+    "--since",
+    callback=options.moment,
+    metavar="TIME",
+    help="A date or time (UTC unless it has an offset), or an age such as 2h.",
+)
+@click.option("--until", callback=options.moment, metavar="TIME", help="Before this time, or to the end of this date.")
+@click.option("--limit", type=_LIMIT, metavar="N", help="Only the last N.")
+@options.reviewing
+@options.as_json
+def query(review: Review, as_json: bool, **filters: Any) -> None:
+    """Show the records that match every filter given."""
+    _list(review, as_json, **filters)
+
+
+def _batches(limit: int) -> Iterator[list[str]]:
+    """Standard input's lines, as many at a time as have arrived."""
+    data, rest = os.read(0, 2**16), ""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    decoder = codecs.getincrementaldecoder("utf-16" if wide else "utf-8-sig")("backslashreplace")
+    while True:
+        *lines, rest = re.split(r"[\r\n]", rest + decoder.decode(data, final=not data) + "\n" * (not data))
+        for line in [*lines, rest]:
+            if len(line) > limit:
+                yield [kept for kept in lines[: [*lines, rest].index(line)] if kept.strip()]
+                yield [line]
+        yield [line for line in lines if line.strip()]
+        if not data:
+            return
+        data = os.read(0, 2**16)
+
+
+@audit.command()
+@click.argument("text")
+@options.as_json
+def note(text: str, as_json: bool) -> None:
+    """Add an operator's note to the log, for good. With -, each line of standard input is a note."""
+    from bernstein.api.evidence_admin import MAX_NOTE_CHARS
+
+    log, added, seq = keeper(), 0, None
+    typed = [[os.fsencode(text).decode(errors="backslashreplace")] * bool(text.strip())]
+    try:
+        for batch in filter(None, _batches(MAX_NOTE_CHARS) if text == "-" else typed):
+            seq, added = log.note(batch), added + len(batch)
+    except UsageError as error:
+        raise UsageError(
+            f"{error} The {count(added, 'note')} before it were added." if added else str(error)
+        ) from error
+    if not added:
+        raise UsageError("the note is empty. Give its text, or pipe lines into `audit note -`.")
+    if as_json:
+        show_json({"notes": added, "last_seq": seq})
+    else:
+        show(f"Added {count(added, 'note')}, up to record {seq}.")
+
+
+@audit.command()
+@options.run_argument
+@options.output
+@click.option("--with-text", is_flag=True, help="Include prompts and output, which are left out otherwise.")
+@options.earlier_log
+@options.as_json
+def export(run_id: str, output: Path, with_text: bool, log: str | None, as_json: bool) -> None:
+    """Write the evidence of RUN as one file, for `bernstein verify`. It discloses no other run."""
+    data, checked = keeper(log).export(run_id, text=with_text)
+    save(output, data)
+    if as_json and str(output) != "-":
+        show_json(
+            {
+                "run_id": checked.run.run_id,
+                "file": str(output),
+                "records": len(checked.bundle.records),
+                "text": with_text,
+            }
+        )
+    held = f"{count(len(checked.bundle.records), 'record')}, {'with' if with_text else 'without'} prompts and output"
+    tell(
+        f"Exported run {checked.run.run_id}: {held}.\n"
+        f"A reviewer runs: bernstein verify {output} --public-key trust.json"
+    )
+
+
+@audit.command()
+@click.option("--anchor-git", is_flag=True, hidden=True, expose_value=False)
+@options.as_json
+def seal(as_json: bool) -> None:
+    """Make sure that a checkpoint covers the log, and that git holds each sealed run's bundle under the present keys.
+
+    Every run does both by itself. This is for after a crash or a revocation.
+    """
+    runs = keeper().keep_bundles()
+    if as_json:
+        show_json({"bundles_kept": runs})
+    else:
+        show(f"A signed checkpoint covers the whole log. {count(len(runs), 'bundle')} had to be put in git.")
+
+
+@audit.command()
+@click.option("--tsa", required=True, metavar="URL", help="An RFC 3161 timestamp authority.")
+@_tsa_ca
+@options.profile
+@options.own_network
+@options.as_json
+def timestamp(
+    tsa: str, tsa_ca: tuple[Path, ...], profile: tuple[str, ...], allow_network: tuple[str, ...], as_json: bool
+) -> None:
+    """Have an authority sign the time at which the checkpoint existed. Only its digest is sent."""
+    stamp = keeper().timestamp(tsa, tsa_ca, audit_sinks.terms(profile, allow_network))
+    if as_json:
+        show_json(asdict(stamp))
+    else:
+        unchecked = " The authority's signature was not checked; --tsa-ca does that." * (not stamp.trusted)
+        show(f"The first {count(stamp.records, 'record')} existed by {stamp.time}.{unchecked}")

@@ -1,0 +1,107 @@
+"""`audit backup` and `audit restore`: the whole log in a sink, for when the machine is lost."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from bernstein.cli import options
+from bernstein.cli.evidence.audit_sinks import Names, terms
+from bernstein.cli.terminal import show, show_json, tell, warn
+from bernstein.evidence.records.text import count
+
+if TYPE_CHECKING:
+    from bernstein.api.restore import Restored
+
+
+@click.command()
+@click.argument("url", metavar="[SINK]", required=False)
+@click.option("--with-text", is_flag=True, help="Include prompts and output, even if the sink was not added with them.")
+@options.profile
+@options.own_network
+@options.as_json
+def backup(url: str | None, with_text: bool, profile: Names, allow_network: Names, as_json: bool) -> None:
+    """Copy the whole log to SINK (default: every sink that is set). Only what is new is sent, and never a private key.
+
+    Keep the output of `bernstein keys export` elsewhere: `audit restore` needs it, or the keys themselves.
+    """
+    from bernstein.api.sinks import Mirrors
+
+    reports = Mirrors(Path.cwd()).back_up(url, terms(profile, allow_network), with_text=with_text)
+    if as_json:
+        show_json([asdict(report) for report in reports])
+    for report in reports:
+        if report.error:
+            tell(f"error: {report.sink}: {report.error}\nAny earlier backup there is still whole.")
+            continue
+        if not as_json:
+            text = "with" if report.with_text else "without"
+            held = f"{count(report.records, 'record')}, {text} prompts and output"
+            show(f"{report.sink}: the backup holds {held}. Sent {count(report.bytes_sent, 'byte')}.")
+        if report.not_erased:
+            warn(f"{report.sink} still holds erased text: {report.not_erased}")
+    sys.exit(min((report.exit_code for report in reports if report.error), default=0))
+
+
+@click.command()
+@click.argument("url", metavar="SINK")
+@options.public_key
+@click.option("--log", "log_id", metavar="ID", help="Which log, if the sink holds backups of several that you trust.")
+@click.option("--accept-loss", is_flag=True, help="Take a backup that lacks later records, and begin a new log.")
+@options.profile
+@options.own_network
+@options.as_json
+def restore(
+    url: str,
+    trust_files: tuple[Path, ...],
+    log_id: str | None,
+    accept_loss: bool,
+    profile: Names,
+    allow_network: Names,
+    as_json: bool,
+) -> None:
+    """Bring the log back from its newest backup in SINK, in a fresh clone. Everything is verified first."""
+    from bernstein.api import restore as restoring
+
+    given = terms(profile, allow_network)
+    done = restoring.restore(Path.cwd(), url, trust_files, log_id, given, accept_loss=accept_loss)
+    lines = list(_explain(done))
+    if as_json:
+        show_json(asdict(done) | {"explanation": lines})
+    else:
+        show("\n".join(lines))
+
+
+def _explain(done: "Restored") -> Iterator[str]:
+    yield f"Restored and verified {count(done.records, 'record')} of log {done.log}, in {count(done.runs, 'run')}."
+    if done.revoked:
+        yield "Some records are not proved, because their key has been revoked. `audit verify` says which."
+    if done.withheld:
+        yield f"A backup was made without text, so {count(done.withheld, 'text')} (prompts, output) did not come back."
+    if done.earlier_text_missing:
+        yield (
+            f"The backup lacked {count(done.earlier_text_missing, 'blob')} of earlier logs, "
+            "which `audit verify --log ID` reports as missing."
+        )
+    if done.lost:
+        yield f"Lost: {done.lost}. A legal hold or an erasure in those records is lost with them."
+        yield f"The new log {done.new_log} has begun. Read the restored one with: --log {done.log}"
+        yield "Give your reviewers the new output of `bernstein keys export`."
+    else:
+        yield "No sink, commit or key folder here shows later records. Any that reached none of those are lost."
+        if done.has_keys:
+            yield "The log's keys are here, so you can go on with it. Never use it on the old machine again."
+        else:
+            yield f"The log's present keys are not here. If you kept them, put them in {done.key_dir} and go on."
+            yield (
+                "Otherwise run `bernstein init --new-log`, which keeps this log, begins a new one, "
+                "and places the legal holds in it. Until then, read this log with --public-key."
+            )
+    for name, reason in done.holds.items():
+        yield f"The legal hold {name} is in force: {reason}"
+    if done.other_logs:
+        yield f"The sink also holds other logs, and one may have followed this one: {', '.join(done.other_logs[:5])}"
+    yield "Sinks, retention and trusted settings were kept on the old machine. Set them again."

@@ -1,0 +1,137 @@
+"""`audit archive`, `retention`, `hold`, `release`, `erase` and `siem`."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from bernstein.api.review import Review
+from bernstein.cli import options
+from bernstein.cli.evidence.audit_sinks import Names, terms
+from bernstein.cli.terminal import show, show_json, tell, warn
+from bernstein.errors import UsageError
+from bernstein.evidence.records.text import count
+
+if TYPE_CHECKING:
+    from bernstein.api.evidence_admin import Keeper
+
+_DAYS = click.IntRange(0, 36500)
+
+
+def keeper(earlier_log: str | None = None) -> "Keeper":
+    """Loaded late, so that verifying does not pay for the gate and the gateway."""
+    from bernstein.api.evidence_admin import Keeper
+
+    return Keeper(Path.cwd(), earlier_log)
+
+
+@click.command()
+@click.option("--retention-days", type=_DAYS, metavar="N", help="In place of `audit retention`, for this once.")
+@click.option("--dry-run", is_flag=True, help="List the days, and change nothing.")
+@options.as_json
+def archive(retention_days: int | None, dry_run: bool, as_json: bool) -> None:
+    """Compress the days that are older than the retention. Nothing is deleted, and everything still verifies."""
+    done = keeper().archive(retention_days, dry_run=dry_run)
+    if as_json:
+        show_json(asdict(done) | {"dry_run": dry_run})
+    elif not done.days:
+        show(f"No day is left to archive: the last {count(done.retention_days, 'day')} and the newest file stay plain.")
+    else:
+        show("\n".join(f"{'Would archive' if dry_run else 'Archived'} {name}" for name in done.days))
+        if done.holds:
+            show(f"That is refused until these holds are released: {', '.join(done.holds)}")
+
+
+@click.command()
+@click.argument("days", type=_DAYS, required=False)
+@options.as_json
+def retention(days: int | None, as_json: bool) -> None:
+    """Show the retention and the legal holds. With DAYS, set how many days `audit archive` leaves plain."""
+    kept, holds = keeper().retention(days)
+    if as_json:
+        show_json({"retention_days": kept, "holds": holds})
+    else:
+        show(f"`audit archive` leaves the last {count(kept, 'day')} plain.")
+        show("\n".join(f"Legal hold {name}: {why}" for name, why in holds.items()) or "No legal hold is in force.")
+
+
+def _change_hold(name: str, reason: str, as_json: bool, *, release: bool) -> None:
+    holds = keeper().hold(name, reason, release=release)
+    if as_json:
+        show_json({"holds": holds})
+    elif holds:
+        show(f"Nothing can be archived or erased until these holds are released: {', '.join(holds)}")
+    else:
+        show("No legal hold is in force now.")
+
+
+@click.command()
+@click.argument("name")
+@options.reason
+@options.as_json
+def hold(name: str, reason: str, as_json: bool) -> None:
+    """Place a legal hold on the whole log. It stops archiving and erasing until it is released."""
+    _change_hold(name, reason, as_json, release=False)
+
+
+@click.command()
+@click.argument("name")
+@options.reason
+@options.as_json
+def release(name: str, reason: str, as_json: bool) -> None:
+    """Lift a legal hold."""
+    _change_hold(name, reason, as_json, release=True)
+
+
+@click.command()
+@click.argument("digests", metavar="[DIGEST]...", nargs=-1)
+@click.option("--task", metavar="ID", help="Erase this task's text, and the goal that it came of, with every copy.")
+@click.option("--run", "run_id", default="latest", metavar="RUN", help="The task's run (default: latest).")
+@options.reason
+@options.profile
+@options.own_network
+@options.as_json
+def erase(
+    digests: Names, task: str | None, run_id: str, reason: str, profile: Names, allow_network: Names, as_json: bool
+) -> None:
+    """Delete prompts or output for good, here and in sinks, and log that. Everything still verifies."""
+    if not digests and not task:
+        raise UsageError("name a blob by its digest, or a task with --task.")
+    done = keeper().erase(digests, run_id, task, reason, terms(profile, allow_network))
+    if as_json:
+        show_json(asdict(done))
+        return
+    show("\n".join(f"Erased {digest}" for digest in done.erased))
+    for place in (*done.files, *done.sinks):
+        show(f"Erased it from {place}")
+    show("Text is stored once, so any other task with the very same text has lost it too.")
+    show("\n  ".join(["Erasing cannot reach:", *done.not_reached]))
+
+
+@click.command()
+@click.option("--after", type=click.IntRange(-1, 2**53), default=-1, metavar="SEQ", help="The last seq that you have.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path, dir_okay=False),
+    default="-",
+    metavar="FILE",
+    help="Append to this file, going on from its last event. The default is stdout.",
+)
+@options.reviewing
+@options.as_json
+def siem(review: Review, after: int, output: Path, as_json: bool) -> None:
+    """Print the verified log as JSON lines, one event for each record. It holds no prompt and no output."""
+    from bernstein.reports.siem import append, export
+
+    if str(output) == "-":
+        done = export(review.store, review.basis, sys.stdout.buffer, after)
+    else:
+        done = append(review.store, review.basis, output, after)
+    if as_json and str(output) != "-":
+        show_json(asdict(done))
+    if done.doubted:
+        warn("some of these were recorded under a key that has been revoked for that time, and are not proved")
+    tell(f"Exported {count(done.events, 'event')}. To go on from here: --after {done.last_seq}")

@@ -1,0 +1,84 @@
+"""`pr`, and what `--auto-pr` and `--merge pr` do before and after a run."""
+
+import asyncio
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bernstein.api.project import Project
+from bernstein.cli import options
+from bernstein.cli.terminal import show, show_json, tell
+from bernstein.config.options import Terms
+from bernstein.config.policy_options import Guards
+from bernstein.engine.operator.connections import Contacts
+from bernstein.engine.operator.continuity import checked_writer
+from bernstein.engine.operator.gate import Desk
+from bernstein.errors import BernsteinError, UsageError
+from bernstein.evidence.records.spec import RunSpec
+from bernstein.evidence.records.text import one_line
+from bernstein.features.forges.github.pulls import Forge, Published, Wanted, describe, tracked_for
+from bernstein.features.forges.pull_history import offer_of
+from bernstein.reports.pull_request import MAX_TITLE, title_of
+from bernstein.reports.summary import Summary
+
+
+@click.command()
+@click.argument("run_id", metavar="[RUN]", required=False)
+@click.option("--session-id", metavar="RUN", help="The same as RUN.")
+@click.option("--base", metavar="BRANCH", help="Default: the branch that the run began on, or else GitHub's default.")
+@click.option("--title", metavar="TEXT", help="Default: the one task's title, or the plan's name.")
+@click.option("--draft", is_flag=True, help="Open it as a draft.")
+@click.option("--dry-run", is_flag=True, help="Verify, and print the title and the body. It contacts nothing.")
+@click.option("--no-push", is_flag=True, help="You have pushed the branch and the evidence yourself.")
+@click.option("--remote", metavar="NAME", help="The git remote to push to. Default: origin.")
+@click.option("--repo", metavar="OWNER/NAME", help="Where to open it. Default: the remote's repository.")
+@options.profile
+@options.policy
+@options.own_network
+@options.seed
+@options.as_json
+def pr(run_id: str | None, session_id: str | None, title: str | None, **given: Any) -> None:
+    """Push the branch and the evidence of RUN (default: latest), and open or update its pull request."""
+
+    if run_id and session_id and run_id != session_id:
+        raise UsageError("RUN and --session-id name two runs. Keep one.")
+    if title is not None and not 0 < len(title := one_line(title, MAX_TITLE + 1)) <= MAX_TITLE:
+        raise UsageError(f"--title: GitHub takes 1 to {MAX_TITLE} characters. Write it again.")
+    project, offer = Project(Path.cwd()), offer_of(Path.cwd(), run_id or session_id or "latest")
+    tracked, fields = tracked_for(project.store, offer), {"run_id": offer.summary.state.run_id}
+    if given["dry_run"]:
+        title, body = title or title_of(offer.summary), describe(project.store, offer, tracked)
+        return show_json(fields | {"title": title, "body": body}) if given["as_json"] else show(f"{title}\n\n{body}")
+    terms = Terms(given["profile"], given["allow_network"], guards=Guards(policies=given["policy"]))
+    contacts = project.contacts(given["seed"], terms)
+    if tracked and not (given["remote"] or given["repo"]):
+        forge = Forge.of(Path.cwd(), contacts, tracked.pull)
+    else:
+        forge = Forge.at(Path.cwd(), contacts, given["remote"], given["repo"])
+    wanted = Wanted(given["base"] or None, title, given["draft"], not given["no_push"])
+    done = asyncio.run(forge.publish(offer, wanted))
+    return show_json(fields | asdict(done)) if given["as_json"] else show(str(done))
+
+
+def _forge(spec: RunSpec, terms: Terms) -> Forge:
+    """Under the run's own policies and network rules."""
+    store = Project(Path.cwd()).store
+    contacts = Contacts(lambda: Desk(checked_writer(store), rules=terms.rules), terms.allow_network)
+    return Forge.of(Path.cwd(), contacts, spec.fixes.pull) if spec.fixes else Forge.at(Path.cwd(), contacts)
+
+
+async def vet(spec: RunSpec, terms: Terms) -> None:
+    await _forge(spec, terms).vet()
+
+
+def publish(summary: Summary) -> Published | None:
+    """None if it failed, which it says."""
+    state = summary.state
+    try:
+        forge = _forge(state.spec, Terms(allow_network=state.conditions.allow_network, rules=summary.rules))
+        return asyncio.run(forge.publish(offer_of(Path.cwd(), state.run_id), Wanted()))
+    except BernsteinError as error:
+        tell(f"error: {error}\nThe run's work is kept. To try again: bernstein pr {state.run_id}")
+        return None

@@ -1,0 +1,91 @@
+"""`chat serve`."""
+
+import asyncio
+import contextlib
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bernstein.api.command_router import Dispatch
+from bernstein.api.project import Project
+from bernstein.cli import options
+from bernstein.cli.runs.flags import REHEARSAL, run_flags
+from bernstein.cli.runs.progress import Progress
+from bernstein.cli.servers.serve import runner_for
+from bernstein.cli.signals import stop_on_signals
+from bernstein.cli.terminal import show, show_json, warn
+from bernstein.config.options import network_rules
+from bernstein.engine.control.ownership import take_lock
+from bernstein.errors import UsageError
+from bernstein.features.chat.bot import Bot, allowed_people
+from bernstein.features.chat.platform import KINDS, Links
+
+
+class _Warnings(logging.Handler):
+    """An SDK's own, with no traceback and no token."""
+
+    def __init__(self, links: Links) -> None:
+        super().__init__(logging.WARNING)
+        self._links = links
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(self._links.safe(record.getMessage()))
+
+
+@click.group()
+def chat() -> None:
+    """Take commands from Telegram, Slack or Discord."""
+
+
+@chat.command()
+@click.option("--platform", required=True, type=click.Choice(list(KINDS), False), help="Where the bot is.")
+@click.option("--allow", multiple=True, metavar="ID", help="A person who may give commands. Repeatable.")
+@click.option(
+    "--allow-chat-host", multiple=True, metavar="HOST[:PORT]", help="Name it for airgap, and not to agents. Repeatable."
+)
+@click.option("--token", hidden=True)
+@run_flags
+@options.fresh
+@click.option("--headless", is_flag=True, help="Print JSON lines.")
+@options.quiet
+def serve(platform: str, allow: tuple[str, ...], token: str | None, **given: Any) -> None:
+    """Let the people of --allow run, watch, approve, reject and stop tasks, under the same flags as `run`.
+
+    The bot's token is BERNSTEIN_TELEGRAM_TOKEN, BERNSTEIN_DISCORD_TOKEN, or BERNSTEIN_SLACK_TOKEN with
+    BERNSTEIN_SLACK_APP_TOKEN. Ctrl-C ends the agents, and the next `chat serve` goes on with their tasks.
+    """
+    if token is not None:
+        raise UsageError(f"--token: every user here can read a command line. Set BERNSTEIN_{platform.upper()}_TOKEN.")
+    people, project = allowed_people(platform, allow), Project(Path.cwd())
+    runner = runner_for(given, tethered=True)
+    terms = project.read(None, runner.overrides, runner.terms)[1]
+    contacts = project.contacts(runner.overrides.seed, runner.terms)
+    named = (*contacts.allow_network, *network_rules("--allow-chat-host", given["allow_chat_host"]))
+    links = Links(platform, replace(contacts, allow_network=named))
+    # A chat's text is untrusted, so flags under which it could never run are refused now.
+    runner_for(given | {"origin": (*given["origin"], "chat")}, tethered=True).rehearse(REHEARSAL)
+    # Two would answer everything twice, each with a budget of its own.
+    if (lock := take_lock(project.store.make_outside("chat") / f"{platform}.lock")) is None:
+        raise UsageError(f"another `chat serve` listens on {platform} for this repository. End that one first.")
+    if not people:
+        warn("--allow lists nobody, so nobody can give a command. Write to the bot, and your id is printed here")
+    logging.getLogger().addHandler(_Warnings(links))
+    dispatch = Dispatch(runner.board, runner, terms.rules)
+    if given["fresh"]:
+        dispatch.supervisor.give_up()
+
+    def ready() -> None:
+        if given["headless"]:
+            return show_json({"event": "chat.listening", "platform": platform, "task": None}, compact=True)
+        return show(f"Listening on {platform}.")
+
+    async def listen() -> None:
+        await Bot(links, people, dispatch, terms.profiles, warn).serve(ready, stopped)
+
+    stopped = stop_on_signals()
+    with lock, contextlib.closing(runner), runner.board.following(dispatch.supervisor.tend):
+        runner.board.watch = Progress(project, headless=given["headless"], quiet=given["quiet"], panel=False).watch
+        asyncio.run(listen())

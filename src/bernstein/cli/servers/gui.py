@@ -1,0 +1,74 @@
+"""`gui serve`: the task server, with a link that signs in to its web page."""
+
+import contextlib
+import html
+import os
+import sys
+import tempfile
+import threading
+import webbrowser
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bernstein.cli import options
+from bernstein.cli.servers.serve import listening, runner_for, service_of, serving
+from bernstein.cli.terminal import show, show_json, tell, warn
+from bernstein.errors import UsageError
+
+
+@click.group()
+def gui() -> None:
+    """Watch runs, read their evidence and approve changes in a browser."""
+
+
+@gui.command()
+@listening(8052)
+@click.option("--no-open", is_flag=True, help="Only print the link.")
+@options.announcing
+# The original's. There is one page, and it has no build to watch.
+@click.option("--dev", is_flag=True, hidden=True, expose_value=False)
+@click.option("--minimal", is_flag=True, hidden=True, expose_value=False)
+@click.option("--tunnel", is_flag=True, hidden=True)
+def serve(**given: Any) -> None:
+    """Serve the web page, and print a link that signs in as the operator until this command ends.
+
+    It is also the task server, and the flags of `run` are for tasks that are posted to it. Unlike `bernstein serve`,
+    it needs no agent and resumes no run at its start.
+    """
+    if given["tunnel"]:
+        port = given["port"] or "PORT"
+        remedy = f"Leave it out, and forward the port from the other machine: ssh -L {port}:127.0.0.1:{port} HOST"
+        raise UsageError(f"--tunnel: Bernstein opens no public tunnel. {remedy}")
+    service, terms = service_of(runner_for(given, tethered=True))
+    service.dispatch.supervisor.leave_be()
+    with contextlib.ExitStack() as later, serving(service, terms, given, shows_damage=True) as url:
+        url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+        link = f"{url}/ui/#token={service.access.link_token}"
+        if given["headless"]:
+            show_json({"event": "server.listening", "url": url, "link": link, "task": None}, compact=True)
+        else:
+            show(link)
+            tell("Whoever has this link can approve changes. Ctrl-C ends the server, and the link with it.")
+        if problem := service.board.view.problem:
+            warn(f"the log does not verify, so the page takes no command but Stop: {problem}")
+        if not (given["no_open"] or given["headless"]) and _has_a_screen():
+            later.enter_context(_opened(link))
+
+
+def _has_a_screen() -> bool:
+    """Without one, `webbrowser` would start a text browser, which takes the terminal and runs no script."""
+    named = any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
+    return sys.stdout.isatty() and (named or sys.platform == "darwin")
+
+
+@contextlib.contextmanager
+def _opened(link: str) -> Iterator[None]:
+    """Every user can read a command line, so the browser is given a private file that leads to the link."""
+    with tempfile.TemporaryDirectory(prefix="bernstein-") as folder:
+        (file := Path(folder, "open.html")).touch(0o600)
+        file.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;url={html.escape(link)}">\n')
+        threading.Thread(target=webbrowser.open, args=(file.as_uri(),), daemon=True).start()
+        yield

@@ -1,0 +1,34 @@
+"""`live`."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from bernstein.api.projection import Board
+from bernstein.api.run_control import Steering
+from bernstein.cli import options
+from bernstein.cli.terminal import tell
+from bernstein.errors import UsageError
+from bernstein.tui.app import Live
+from bernstein.tui.client import Link
+
+
+@click.command()
+@click.argument("run", required=False)
+@options.key
+def live(run: str | None, key: Path | None) -> None:
+    """Watch RUN, read its changes, approve or reject them, and stop it. Quitting leaves the run going.
+
+    With no RUN it shows the latest, waits if there is none, and turns to each new one.
+    """
+    streams = (sys.stdin, sys.stdout, sys.stderr)
+    if not all(stream and stream.isatty() for stream in streams) or os.environ.get("TERM") == "dumb":
+        raise UsageError("`live` needs a terminal. Without one, use `bernstein status`, or `bernstein status --json`.")
+    tell("Checking the log…")
+    board = Board(Path.cwd(), only_run=Steering(Path.cwd()).run_id(run) if run else None)
+    with board.following():
+        board.sound()
+        (app := Live(Link(board, key))).run()
+    sys.exit(app.return_code)

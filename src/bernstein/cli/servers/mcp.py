@@ -1,0 +1,64 @@
+"""`mcp`: Bernstein as tools for an MCP client."""
+
+import asyncio
+import signal
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+
+from bernstein.api.access import is_loopback
+from bernstein.cli import options
+from bernstein.cli.runs.flags import REHEARSAL
+from bernstein.cli.servers.serve import announce, listening, runner_for, service_of, serving
+from bernstein.cli.terminal import show, tell
+from bernstein.errors import UsageError
+
+
+@click.command()
+@click.option(
+    "--transport",
+    type=click.Choice(["stdio", "http"], False),
+    default="stdio",
+    show_default=True,
+    help="How the client connects.",
+)
+@click.option("--server-url", metavar="URL", help="The original's flag. Only a loopback URL is taken, and not used.")
+@listening(8053)
+@options.announcing
+def mcp(transport: str, server_url: str | None, **given: Any) -> None:
+    """Offer this repository's runs, tasks and evidence as MCP tools. Tasks run under the same flags as `run`.
+
+    No other server is needed. Over stdio, a run goes on when the client leaves. Over HTTP the tools are at /mcp,
+    with the tokens of `serve`, and Ctrl-C ends the agents.
+    """
+    if server_url is not None:
+        _accept(server_url)
+    from bernstein.server.mcp import PATH, over_http, over_stdio  # the SDK is slow to load, and --help needs none of it
+    from bernstein.server.mcp_tools import Bench
+
+    runner = runner_for(given, tethered=transport == "http")
+    if transport == "stdio":
+        # A thread waits on stdin, and would hold up a gentler exit. The log bears a kill at any moment.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        asyncio.run(over_stdio(Bench(runner, lambda: service_of(runner, "mcp")[0])))
+        return
+    runner.rehearse(REHEARSAL)
+    service, terms = service_of(runner, "mcp")
+    with serving(service, terms, given, over_http) as url:
+        announce(url + PATH, show, headless=given["headless"])
+        service.dispatch.supervisor.wake()
+
+
+def _accept(server_url: str) -> None:
+    try:
+        parts = urlsplit(server_url)
+        local = parts.scheme in ("http", "https") and is_loopback(parts.hostname or "")
+    except ValueError:
+        local = False
+    if not local:
+        raise UsageError(
+            "--server-url: this is no loopback URL, and `bernstein mcp` passes no call on to another server. Run "
+            "`bernstein mcp --transport http` in that server's repository and connect to it, or drop the flag."
+        )
+    tell("--server-url is not used: this works on this folder's repository directly, and shares its log and its runs.")

@@ -1,0 +1,80 @@
+"""`integrations test`."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from bernstein.cli import options
+from bernstein.cli.terminal import show, show_json, tell
+
+# Named here too, so that `integrations list` need not load the engine.
+_CASES = ("edit", "billing", "401", "429", "cut-stream", "timeout", "large-prompt", "hooks")
+
+
+@click.command()
+@click.argument("name")
+@click.option("--case", "cases", multiple=True, type=click.Choice(_CASES), help="Run only this case. Repeatable.")
+@click.option(
+    "--hints",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="A YAML file of how the agent edits, and its hooks.",
+)
+@click.option("--model", metavar="NAME", help="The model to name to the agent. The scripted one answers anyway.")
+@click.option("--mount", "mounts", multiple=True, metavar="PATH", help="Show this in the sandbox. Repeatable.")
+@click.option(
+    "--timeout", type=click.IntRange(1, 3600), default=300, metavar="SECONDS", show_default=True, help="For each run."
+)
+@click.option("--jobs", type=click.IntRange(1, 8), metavar="N", help="Cases at once. By default, one for each core.")
+@click.option("--keep", is_flag=True, help="Keep the scratch repositories, with their logs.")
+@options.as_json
+def test(
+    name: str,
+    cases: tuple[str, ...],
+    hints: Path | None,
+    model: str | None,
+    mounts: tuple[str, ...],
+    timeout: int,
+    jobs: int | None,
+    keep: bool,
+    as_json: bool,
+) -> None:
+    """Put an agent through the conformance run.
+
+    NAME is a built-in agent, or one in bernstein.yaml. The real program runs confined, through the gateway, against a
+    scripted model, in scratch repositories. It needs no key and no network, and exits 1 if a case fails.
+    """
+    from bernstein.features.conformance.suite import find_subject, run_cases
+    from bernstein.git import folders
+
+    subject, results = find_subject(Path.cwd(), name, hints, model, mounts, timeout), []
+    if subject.repository:
+        tell(f"Trying {name} on a copy of your last commit. A script or an edit that is not committed is left out.")
+    folder = Path(tempfile.mkdtemp(prefix="bernstein-conformance-")).resolve()
+    with contextlib.ExitStack() as stack:
+        if keep:
+            stack.callback(tell, f"Kept in {folder}. Each run's keys are in `state`, beside its repository.")
+        else:
+            stack.callback(folders.discard, folder)
+        running = run_cases(subject, cases, folder, jobs or os.cpu_count() or 1)
+        for result in stack.enter_context(contextlib.closing(running)):
+            results.append(result)
+            detail = result.detail.replace("\n", "\n" + " " * 30)
+            (tell if as_json else show)(f"{result.status:<14}  {result.case:<12}  {detail}")
+    failed = [result.case for result in results if result.status == "failed"]
+    whole = not failed and len(results) == len(_CASES)
+    if as_json:
+        show_json({"agent": name, "end_to_end": whole, "cases": [result.model_dump() for result in results]})
+    else:
+        show(
+            f"{name} is end-to-end."
+            if whole
+            else f"{name} failed: {', '.join(failed)}."
+            if failed
+            else "No case failed."
+        )
+    sys.exit(1 if failed else 0)

@@ -1,0 +1,39 @@
+"""`doctor`."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from bernstein.api.doctor import examine
+from bernstein.cli import options
+from bernstein.cli.terminal import show, show_json
+from bernstein.config.options import Terms
+from bernstein.errors import UsageError
+
+
+@click.command()
+@options.profile
+@options.allow_network
+@options.sandbox
+@options.image
+@options.as_json
+def doctor(
+    profile: tuple[str, ...], allow_network: tuple[str, ...], sandbox: str | None, image: str | None, as_json: bool
+) -> None:
+    """Check that a run could start here, by running the checks in a sandbox and asking each model endpoint.
+
+    Give these flags as you would to `run`. It exits 2 if something must be mended.
+    """
+    findings = examine(Path.cwd(), Terms(profile, allow_network, sandbox=sandbox, image=image))
+    sound = all(finding.status != "problem" for finding in findings)
+    if as_json:
+        show_json({"ok": sound, "findings": [asdict(finding) for finding in findings]})
+    width = max(len(finding.name) for finding in findings)
+    for finding in [] if as_json else findings:
+        first, *rest = f"{finding.detail}\n{finding.remedy}".strip().split("\n")
+        show(f"{finding.status:<8} {finding.name:<{width}}  {first}")
+        for line in rest:
+            show(f"{'':<{width + 11}}{line}")
+    sys.exit(0 if sound else UsageError.exit_code)

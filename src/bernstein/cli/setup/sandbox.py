@@ -1,0 +1,50 @@
+"""`sandbox build`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bernstein.api.images import Builder
+from bernstein.cli import options
+from bernstein.cli.terminal import show, show_json, tell
+from bernstein.config.options import Terms
+from bernstein.config.policy_options import Guards
+
+
+@click.group()
+def sandbox() -> None:
+    """Make an image for --sandbox docker and --sandbox kubernetes."""
+
+
+@sandbox.command()
+@click.option(
+    "--cli", multiple=True, metavar="AGENT", help="An agent to install (default: those of the settings). Repeatable."
+)
+@click.option("--no-agent", is_flag=True, help="Install none, since the base has it.")
+@click.option("--base", metavar="IMAGE", help="Build on this. Default: Python's or Node's own, on Debian.")
+@click.option("--tag", metavar="NAME", help="The image's name. Default: one for this repository.")
+@click.option("--offline", is_flag=True, help="Give the build no network, and pull no base.")
+@click.option("--dry-run", is_flag=True, help="Print the Dockerfile, and build nothing.")
+@options.seed
+@options.profile
+@options.policy
+@options.quiet
+@options.as_json
+def build(**given: Any) -> None:
+    """Have Docker make an image with the agent and the last commit's dependencies. Runs here then use it.
+
+    Installing runs the project's own code and the settings' `install` commands, in Docker's build containers.
+    """
+    terms = Terms(given["profile"], guards=Guards(policies=given["policy"]))
+    builder = Builder(Path.cwd(), given["seed"], terms, None if given["no_agent"] else given["cli"], given["base"])
+    image, digest = given["tag"] or builder.usual_name, None
+    if not given["dry_run"]:
+        digest = builder.build(image, lambda line: None if given["quiet"] else tell(line), network=not given["offline"])
+    if given["as_json"]:
+        show_json({"image": image, "digest": digest, "agents": [*builder.agents], "dockerfile": builder.dockerfile})
+    elif digest:
+        show(f"Built {image} ({digest}).")
+        show("Next: bernstein init --sandbox docker, or give a run --sandbox docker.")
+    else:
+        show(builder.dockerfile.rstrip())

@@ -1,0 +1,128 @@
+"""Finds the test, lint and type scripts of npm, pnpm and yarn packages, and of their workspaces."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from bernstein.config import document
+from bernstein.config.detect.scripts import split_commands
+from bernstein.config.detect.tree import Category, Found, Tree, is_within, nearest, relative, strings, table
+from bernstein.errors import UsageError
+
+_SCRIPTS: dict[Category, tuple[str, ...]] = {
+    "lint": ("lint",),
+    "type_check": ("typecheck", "type-check", "check-types"),
+    "tests": ("test", "test:ci", "test:unit", "tests"),
+}
+_LOCKS = {
+    "bun.lock": "bun",
+    "bun.lockb": "bun",
+    "pnpm-lock.yaml": "pnpm",
+    "pnpm-workspace.yaml": "pnpm",
+    "yarn.lock": "yarn",
+    "package-lock.json": "npm",
+}
+_PLACEHOLDER = re.compile(r"(echo\b|exit\b|true$|:$)")
+_CALLS_SCRIPTS = re.compile(
+    r"(?:(?:npm|pnpm|yarn)(?: run(?:-script)?)?|bun run|run-s|run-p|npm-run-all)((?: +[\w:*-]+)+)$"
+)
+_IN_EVERY_MEMBER = re.compile(
+    r"\bnpm\b.* (--workspaces|-ws)\b|\bpnpm\b.* (-r|--recursive)\b|\byarn workspaces (foreach|run)\b"
+    r"|\bturbo\b|\blerna run\b|\bnx run-many\b"
+)
+_IN_SOME_MEMBERS = re.compile(r" (--filter|-F|--scope|--include|--exclude|--ignore|--since|--projects|--affected)\b")
+_ONE_MEMBER = re.compile(r"""(?: --filter| -F| --workspace| -w|^yarn workspace)[ =]['"]?(?:\./)?([^\s'"]+)""")
+_SEARCHES_BELOW = re.compile(r"(jest|vitest|node --test)(?: run)?(?: --(?:coverage|ci|run|silent|verbose))*")
+
+
+def package(tree: Tree, folder: str) -> dict[str, Any]:
+    try:
+        return table(json.loads(tree.text(folder, "package.json")))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def find(tree: Tree) -> Iterator[Found]:
+    packages = {folder: package(tree, folder) for folder in tree.projects("package.json")}
+    members = {folder: _member_patterns(tree, folder, manifest) for folder, manifest in packages.items()}
+    for category, names in _SCRIPTS.items():
+        taken: dict[str, Found] = {}
+        for folder, manifest in packages.items():
+            scripts = {name: text for name, text in table(manifest, "scripts").items() if isinstance(text, str)}
+            for name in names:
+                commands = _expanded(scripts, name, set())
+                if all(_PLACEHOLDER.match(command) for command in commands):
+                    continue
+                manager = _manager(tree, folder, packages)
+                # `bun test` is Bun's own runner, and not the package's script.
+                call = f"{manager} test" if name == "test" and manager != "bun" else f"{manager} run {name}"
+                found = Found(category, "js", folder, call, tuple(commands))
+                above = (other for other in taken.values() if is_within(folder, other.folder))
+                if not any(_runs_too(tree, other, members[other.folder], found, name) for other in above):
+                    taken[folder] = found
+                break
+        yield from taken.values()
+
+
+def _expanded(scripts: Mapping[str, str], name: str, seen: set[str]) -> list[str]:
+    """A script's commands, with those of the package's other scripts that it calls."""
+    if name in seen or len(seen) > 50:
+        return []
+    seen.add(name)
+    commands = []
+    for command in split_commands(scripts.get(name, "")):
+        call = _CALLS_SCRIPTS.match(command)
+        called = call[1].split() if call else []
+        if called and all(other in scripts for other in called):
+            commands += [inner for other in called for inner in _expanded(scripts, other, seen)]
+        else:
+            commands.append(command)
+    return commands
+
+
+def _manager(tree: Tree, folder: str, packages: Mapping[str, dict[str, Any]]) -> str:
+    place: str | None = folder
+    while place is not None:
+        named = str(packages[place].get("packageManager", "")).partition("@")[0]
+        if named in _LOCKS.values():
+            return named
+        if locked := next((manager for name, manager in _LOCKS.items() if tree.has(place, name)), None):
+            return locked
+        place = nearest(place, packages)
+    return "npm"
+
+
+def _member_patterns(tree: Tree, folder: str, manifest: dict[str, Any]) -> list[str]:
+    patterns = strings(manifest.get("workspaces")) + strings(table(manifest, "workspaces").get("packages"))
+    try:
+        top = document.parse(tree.text(folder, "pnpm-workspace.yaml"), "pnpm-workspace.yaml").value
+    except UsageError:
+        return patterns
+    listed = top["packages"].value if isinstance(top, dict) and "packages" in top else None
+    return patterns + strings([item.value for item in listed] if isinstance(listed, list) else None)
+
+
+def _is_member(path: str, patterns: list[str]) -> bool:
+    def matches(pattern: str) -> bool:
+        wanted = re.escape(pattern.removeprefix("./").rstrip("/")).replace(r"\*\*", ".*").replace(r"\*", "[^/]*")
+        return pattern.count("*") <= 6 and bool(re.fullmatch(wanted, path))
+
+    return any(map(matches, patterns)) and not any(matches(one[1:]) for one in patterns if one.startswith("!"))
+
+
+def _runs_too(tree: Tree, outer: Found, members: list[str], inner: Found, script: str) -> bool:
+    """Whether the outer package's script is sure to do the inner one's work. In doubt, both are run."""
+    for command in outer.script:
+        to_all = _IN_EVERY_MEMBER.search(command) and not _IN_SOME_MEMBERS.search(command)
+        path = relative(inner.folder, outer.folder)
+        to_this = any(name in (path, package(tree, inner.folder).get("name")) for name in _ONE_MEMBER.findall(command))
+        if (to_all or to_this) and script in command.split() and _is_member(path, members):
+            return True
+        runner = _SEARCHES_BELOW.fullmatch(command)
+        same = [_SEARCHES_BELOW.fullmatch(other) for other in inner.script]
+        if runner and all(other and other[1] == runner[1] for other in same):
+            configured = tree.named(r"(jest|vitest|vite)\.(config|workspace)\..*")
+            if not configured and not any("jest" in package(tree, one.folder) for one in (outer, inner)):
+                return True
+    return False

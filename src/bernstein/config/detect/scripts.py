@@ -1,0 +1,109 @@
+"""Works out which other suites a Make target or a package's script runs, so that none is run twice."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bernstein.config.detect.tree import Found, join
+
+_RUNNERS = {
+    "python": r"(?:\S*/)?py\.?test|\S*(?:python\S*|coverage run) -m (?:pytest|unittest(?: discover)?)|tox|nox"
+    r"|\S*python\S* manage\.py test",
+    "js": r"(?:npm|pnpm|yarn)(?: run)? test",
+    "go": r"go test",
+    "rust": r"cargo (?:test|nextest run)",
+    "maven": r"(?:mvn|\./mvnw)(?: -\S+| clean)* (?:test|verify)",
+    "gradle": r"(?:gradle|\./gradlew)(?: -\S+| clean)* (?:test|check)",
+    "make": r"make(?: -\S+)* (?:tests?|check)",
+}
+_CALL = re.compile(r"(?:cd (\S+) && )?((?:\w+=\S* )*)(?:(?:uv|poetry|pdm|pipenv|hatch) run )?(.*)")
+_FOLDER_OPTION = re.compile(r" (?:-C|--prefix|--cwd|--dir|--workspace|-w)[ =](\S+)")
+_ALL_TESTS = re.compile(r"\./\.\.\.|\.|(\./)?(tests?|testing)/?")
+_SOME_TESTS = re.compile(r"[^-=][^=]*(/[^=]*|\.py)|-k|-run(=.*)?|-pl|--(package|lib|doc|test|tests)|-Dtest=.*")
+_HARMLESS_OPTION = re.compile(
+    r"-[qvxsB]+|--(?:verbose|quiet|offline|locked|workspace|all|silent)|-cover"
+    r"|--?(?:cov|cov-report|coverprofile|covermode|count|timeout|color|tb|junitxml)(?:=\S*)?"
+)
+_INSTALLS = re.compile(r"\b(?:pip3?|npm|pnpm|yarn|poetry|uv|go) (?:install|ci|sync|get|mod download)\b|^(?:tox|nox)\b")
+_NO_TEST = re.compile(
+    r"(?:cd \S+ && )?(?:echo|printf|rm|touch|true|\$\((?:info|warning)|ruff|flake8|black|mypy|golangci-lint|gofmt"
+    r"|go (?:vet|fmt)|cargo (?:fmt|clippy)|\S+ -m venv|coverage (?:report|html|xml))\b"
+)
+
+
+@dataclass(frozen=True)
+class _Call:
+    tool: str
+    folder: str
+    is_whole: bool
+    """It names no part of the suite."""
+    is_special: bool
+    """It has variables or options that the runner's plain command would lack."""
+
+
+def split_commands(line: str) -> list[str]:
+    """The simple commands of a line of shell. Each one after a `cd` begins with that `cd`."""
+    commands, folder = [], ""
+    for part in re.split(r"&&|;|\n", line):
+        command = " ".join(part.split()).lstrip("(")
+        command = command if "(" in command else command.rstrip(")")
+        if command.startswith("cd "):
+            folder = posixpath.normpath(posixpath.join(folder, command[3:]))
+        elif command and not command.startswith("#"):
+            commands.append(f"cd {folder} && {command}" if folder else command)
+    return commands
+
+
+def _call(command: str, folder: str) -> _Call | None:
+    parts = _CALL.fullmatch(command)
+    assert parts
+    option = _FOLDER_OPTION.search(parts[3])
+    place = posixpath.normpath(join(join(folder, parts[1] or ""), option[1] if option else ""))
+    for tool, runner in _RUNNERS.items():
+        if found := re.fullmatch(rf"(?:{runner})((?: \S+)*)", _FOLDER_OPTION.sub("", parts[3], count=1)):
+            words = [word for word in found[1].split() if not _ALL_TESTS.fullmatch(word)]
+            options = [word for word in words if not _SOME_TESTS.fullmatch(word)]
+            is_special = bool(parts[2]) or not all(map(_HARMLESS_OPTION.fullmatch, options))
+            return _Call(tool, "" if place == "." else place, len(options) == len(words), is_special)
+    return None
+
+
+def without_repeats(found: Sequence[Found]) -> list[Found]:
+    """Drop each script that only calls other suites, and each suite that a remaining script runs in full."""
+    kept = list(found)
+    # Inner scripts come first, so that an outer one is judged by what is left of them.
+    for script in sorted((one for one in found if one.script and one.category == "tests"), key=_inner_first):
+        if script not in kept:
+            continue
+        others = [one for one in kept if one is not script]
+        if _adds_nothing(script, others):
+            kept = others
+            continue
+        for call in filter(None, (_call(command, script.folder) for command in script.script)):
+            if call.is_whole:
+                covered = [one for one in _suites_of(call, others) if one.tool == call.tool and not one.part]
+                kept = [one for one in kept if one not in covered]
+    return kept
+
+
+def _adds_nothing(script: Found, others: Sequence[Found]) -> bool:
+    """A script that installs cannot run without a network, so the suites that it calls are run directly."""
+    installs = any(map(_INSTALLS.search, script.script))
+    for command in script.script:
+        if call := _call(command, script.folder):
+            if not _suites_of(call, others) or (call.is_special and not installs):
+                return False
+        elif not (_NO_TEST.match(command) or _INSTALLS.search(command) or (installs and "test" not in command)):
+            return False
+    return True
+
+
+def _inner_first(script: Found) -> int:
+    return -len(script.folder)
+
+
+def _suites_of(call: _Call, others: Sequence[Found]) -> list[Found]:
+    """A call of Make stands for the suites beside that Makefile, if its own target was dropped in their favour."""
+    there = [one for one in others if one.category == "tests" and one.folder == call.folder]
+    return [one for one in there if one.tool == call.tool] or (there if call.tool == "make" else [])

@@ -1,0 +1,139 @@
+"""The committed files that detection reads, and what it finds in them."""
+
+import re
+import shlex
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from bernstein.evidence.records.toml import bounded_toml
+
+Category = Literal["lint", "type_check", "tests"]
+
+_TEST_FOLDERS = {"test", "tests", "testing", "__tests__", "spec"}
+_NEVER_OURS = {
+    "node_modules", "bower_components", "vendor", "vendored", "_vendor", "third_party", "third-party", "thirdparty",
+    "site-packages", "venv", "fixtures", "__fixtures__", "test-fixtures", "test_fixtures", "testdata", "test_data",
+    "test-data",
+}  # fmt: skip
+_EXAMPLES = {"example", "examples", "_examples", "samples"}
+_SUITES_AMONG_TESTS = {"e2e", "integration", "acceptance", "functional", "smoke", "system", "unit"}
+
+
+@dataclass(frozen=True)
+class Found:
+    """One command that checks one project of the repository."""
+
+    category: Category
+    tool: str
+    """The language or build tool, which goes into the check's name."""
+    folder: str
+    command: str
+    """To be run in `folder`."""
+    script: tuple[str, ...] = ()
+    """The commands behind a Make target or a package's script."""
+    part: str = ""
+    """The folder that it is limited to, where one project has several suites."""
+
+
+class Tree:
+    """Paths are escaped, as in records. The root folder is the empty string."""
+
+    def __init__(self, paths: Collection[str], read: Callable[[Collection[str]], Mapping[str, str]]) -> None:
+        self.paths, self._read = paths, read
+        self._texts: dict[str, str] = {}
+        self._folders: dict[str, list[str]] = {}
+        for path in paths:
+            folder, _, name = path.rpartition("/")
+            self._folders.setdefault(name, []).append(folder)
+
+    def load(self, paths: Iterable[str]) -> None:
+        """Read these files in one go, which is much quicker than one by one."""
+        if wanted := [path for path in paths if path in self.paths and path not in self._texts]:
+            self._texts |= dict.fromkeys(wanted, "") | dict(self._read(wanted))
+
+    def text(self, folder: str, name: str = "") -> str:
+        path = join(folder, name)
+        self.load([path])
+        return self._texts.get(path, "")
+
+    def toml(self, folder: str, name: str) -> dict[str, Any]:
+        try:
+            return bounded_toml(self.text(folder, name))
+        except (ValueError, RecursionError):
+            return {}
+
+    def has(self, folder: str, *names: str) -> bool:
+        return any(join(folder, name) in self.paths for name in names)
+
+    def named(self, pattern: str) -> list[str]:
+        """The paths of all files whose name matches this regular expression."""
+        matches = re.compile(pattern).fullmatch
+        return sorted(join(folder, name) for name in filter(matches, self._folders) for folder in self._folders[name])
+
+    def projects(self, *manifests: str) -> list[str]:
+        """The folders that hold one of these files and are the repository's own. Parents come first."""
+        folders = sorted(
+            {folder for name in manifests for folder in self._folders.get(name, ()) if _is_project(folder)}
+        )
+        self.load(join(folder, name) for folder in folders for name in manifests)
+        return folders
+
+
+def foreign_folder(folder: str) -> str | None:
+    """The outermost folder on this path that holds vendored code, fixtures, examples or a template."""
+    parts, among_tests = folder.split("/"), False
+    for depth, part in enumerate(map(str.lower, parts), 1):
+        # `tests/examples` holds tests of the examples.
+        if part in _NEVER_OURS or part.startswith(".") or "{{" in part or (part in _EXAMPLES and not among_tests):
+            return "/".join(parts[:depth])
+        among_tests = among_tests or part in _TEST_FOLDERS
+    return None
+
+
+def is_among_tests(folder: str) -> bool:
+    return not _TEST_FOLDERS.isdisjoint(folder.lower().split("/"))
+
+
+def _is_project(folder: str) -> bool:
+    """A project below a test folder is the tests' input, unless it is named like `tests/e2e`."""
+    above, _, name = folder.rpartition("/")
+    return foreign_folder(folder) is None and (not is_among_tests(above) or name in _SUITES_AMONG_TESTS)
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder and name else folder or name
+
+
+def is_within(path: str, folder: str) -> bool:
+    return not folder or path == folder or path.startswith(f"{folder}/")
+
+
+def relative(path: str, folder: str) -> str:
+    return path.removeprefix(folder).lstrip("/")
+
+
+def nearest(path: str, folders: Collection[str]) -> str | None:
+    """The innermost of these folders that lies above the path."""
+    while path:
+        path = path.rpartition("/")[0]
+        if path in folders:
+            return path
+    return None
+
+
+def quoted(path: str) -> str:
+    """An escaped path as one word for bash, which reads the same escapes."""
+    path = f"./{path}" if path.startswith("-") else path
+    return "$'" + path.replace("'", "\\x27") + "'" if "\\" in path else shlex.quote(path)
+
+
+def table(document: Any, *keys: str) -> dict[str, Any]:
+    """The mapping under these keys, or an empty one if a malformed manifest has something else there."""
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document if isinstance(document, dict) else {}
+
+
+def strings(value: Any) -> list[str]:
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []

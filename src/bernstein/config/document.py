@@ -1,0 +1,177 @@
+"""Reads a YAML file into nodes that remember their line.
+
+Every scalar stays the text that was typed. The field that receives it decides what it means, so `no` and `1.10`
+are good titles, and no tag can construct an object.
+"""
+
+import codecs
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from bernstein.errors import UsageError
+
+MAX_BYTES = 4 * 2**20
+MAX_DEPTH = 32
+MAX_NODES = 200_000
+MAX_EXPANDED_BYTES = 16 * MAX_BYTES
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+@dataclass(frozen=True)
+class Node:
+    file: str
+    line: int
+    value: "str | list[Node] | dict[str, Node] | None"
+    nodes: int = 1
+    size: int = 0
+    """Nodes and characters once every alias is expanded."""
+
+    def error(self, problem: str) -> UsageError:
+        return UsageError(f"{self.file}:{self.line}: {problem}")
+
+
+def read_text(path: Path, name: str, limit: int, notes: list[str]) -> str:
+    """The file's text with plain newlines, however it was saved."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise UsageError(f"{name}: cannot be read ({error.strerror}). Check the path.") from error
+    if len(data) > limit:
+        raise UsageError(f"{name}: larger than the limit of {limit // 2**20} MiB. Split it, or move long text out.")
+    return decode(data, name, notes)
+
+
+def decode(data: bytes, name: str, notes: list[str]) -> str:
+    encoding = next((encoding for bom, encoding in _BOMS if data.startswith(bom)), "utf-8")
+    if encoding == "utf-8" and data[:64].count(0) > len(data[:64]) // 4:
+        encoding = "utf-16-le" if data[1:64:2].count(0) > data[:64:2].count(0) else "utf-16-be"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        text = data.decode("cp1252", errors="replace")
+        # With any UTF-8 letter in it, the file is mixed or damaged, and a guess would garble that letter.
+        if encoding != "utf-8" or "\ufffd" in text or not data.decode(errors="ignore").isascii():
+            raise UsageError(f"{name}:{line}: not valid {encoding.upper()}. Save the file as UTF-8.") from error
+        notes.append(f"{name}:{line}: not UTF-8, so it was read as Windows-1252. Save it as UTF-8 if that is wrong.")
+    return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff")).removesuffix("\x1a")
+
+
+def load(path: Path, name: str, notes: list[str]) -> Node:
+    return parse(read_text(path, name, MAX_BYTES, notes), name)
+
+
+def parse(text: str, name: str) -> Node:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            documents = _Composer(name, YAML(typ="base", pure=True).parse(text)).documents()
+    except MarkedYAMLError as error:
+        raise _syntax_error(error, text, name) from error
+    except (YAMLError, AssertionError, ValueError, OverflowError) as error:
+        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+        problem = str(error).partition("\n")[0]
+        raise UsageError(f"{name}:{line}: not valid YAML ({problem}). Remove that part and type it again.") from error
+    if len(documents) > 1:
+        raise documents[1].error("a second YAML document starts here. Remove the `---` line, or split the file.")
+    return documents[0] if documents else Node(name, 1, None)
+
+
+def _syntax_error(error: MarkedYAMLError, text: str, name: str) -> UsageError:
+    unclosed = error.context_mark and any(word in (error.context or "") for word in ("quoted", "flow", "simple key"))
+    mark = error.context_mark if unclosed else error.problem_mark or error.context_mark
+    line = mark.line if mark else 0
+    lines = text.split("\n")
+    source = "".join(lines[line : line + 1])
+    if source.startswith("```"):
+        remedy = "Remove the Markdown fence around the YAML."
+    elif "\t" in source:
+        remedy = "Use spaces, not tabs."
+    elif "\xa0" in "".join(lines[max(line - 1, 0) : line + 1]):
+        remedy = "This line or the one before holds a non-breaking space; replace it with a plain one."
+    elif "escape" in (error.problem or ""):
+        remedy = "Put text that holds backslashes in single quotes."
+    else:
+        remedy = (
+            'Check the indentation, close any quote or bracket, and quote text that holds ": " or starts with a symbol.'
+        )
+    return UsageError(f"{name}:{line + 1}: not valid YAML ({error.problem}). {remedy}")
+
+
+class _Composer:
+    def __init__(self, name: str, stream: Iterator[Any]) -> None:
+        self._name = name
+        self._stream = stream
+        self._anchors: dict[str, Node] = {}
+
+    def documents(self) -> list[Node]:
+        found = [self._node(event, 0) for event in self._stream if isinstance(event, events.NodeEvent)]
+        return [document for document in found if document.value is not None]
+
+    def _node(self, event: Any, depth: int) -> Node:
+        here = Node(self._name, event.start_mark.line + 1, None)
+        if isinstance(event, events.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise here.error(f"*{event.anchor} refers to no earlier anchor. If it is text or a glob, quote it.")
+            return self._anchors[event.anchor]
+        if event.tag and not str(event.tag).startswith("tag:yaml.org,2002:"):
+            raise here.error("text that starts with ! is a YAML tag, and would be dropped. Put the value in quotes.")
+        if isinstance(event, events.ScalarEvent):
+            null = not event.style and event.value in ("", "~", "null", "Null", "NULL")
+            node = Node(self._name, here.line, None if null else _whole(event.value), 1, len(event.value))
+        else:
+            node = self._collection(event, here, depth)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _collection(self, start: Any, here: Node, depth: int) -> Node:
+        if depth >= MAX_DEPTH:
+            raise here.error(f"nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
+        items, nodes, size = [], 1, 0
+        while not isinstance(event := next(self._stream), events.CollectionEndEvent):
+            items.append(item := self._node(event, depth + 1))
+            nodes, size = nodes + item.nodes, size + item.size
+            if nodes > MAX_NODES or size > MAX_EXPANDED_BYTES:
+                limit = f"{MAX_NODES} values or {MAX_EXPANDED_BYTES // 2**20} MiB"
+                raise here.error(f"with its aliases expanded, this is over the limit of {limit}. Make it smaller.")
+        value = items if isinstance(start, events.SequenceStartEvent) else _mapping(items)
+        return Node(self._name, here.line, value, nodes, size)
+
+
+def _whole(text: str) -> str:
+    """Join the surrogate pairs that JSON writers use for characters beyond U+FFFF."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _mapping(items: list[Node]) -> dict[str, Node]:
+    merged: dict[str, Node] = {}
+    own: dict[str, Node] = {}
+    for key, value in zip(items[::2], items[1::2], strict=True):
+        if not isinstance(key.value, str):
+            raise key.error("a key must be text. If a value starts with { or [, put it in quotes.")
+        if key.value.startswith("\xa0"):
+            raise key.error("this line is indented with non-breaking spaces. Replace them with plain ones.")
+        if key.value in own:
+            raise key.error(f'"{key.value}" was already given on line {own[key.value].line}. Keep only one.')
+        if key.value == "<<":
+            for source in value.value if isinstance(value.value, list) else [value]:
+                if not isinstance(source.value, dict):
+                    raise key.error("<< merges mappings only. Point it at an anchor on a mapping.")
+                merged = source.value | merged
+        else:
+            own[key.value] = Node(key.file, key.line, value.value, value.nodes, value.size)
+    return merged | own

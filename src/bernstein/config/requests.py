@@ -1,0 +1,244 @@
+"""The bodies that the task server, MCP and workers send, and the task that a posted one becomes."""
+
+import json
+from collections.abc import Collection
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
+
+from bernstein.config.common_keys import model_name, read_choice
+from bernstein.config.completion_signals import SIGNAL_TYPES, read_signals
+from bernstein.config.document import Node
+from bernstein.config.fields import Fields, Remarks
+from bernstein.config.front_matter import pasted_keys
+from bernstein.config.plan import changes_expected
+from bernstein.crypto.canonical import sha256
+from bernstein.errors import UsageError
+from bernstein.evidence.records.commands import Post
+from bernstein.evidence.records.credentials import find_credentials
+from bernstein.evidence.records.spec import Origin, Task
+from bernstein.evidence.records.text import one_line
+
+MAX_BODY_BYTES = 4 * 2**20
+MAX_BATCH = 100
+MAX_RECORD_BYTES = 300_000
+"""Of what one request puts into the log itself: all but its descriptions and metadata."""
+MAX_DETAILS_BYTES = 100_000
+MAX_DEPTH = 32
+_POSTED_AS = {
+    "require_human_approval": "approval_required",
+    "require_review": "completion_signals",
+    "janitor_signals": "completion_signals",
+    "affected_paths": "owned_files",
+}
+"""The keys of a ticket file that a posted task has under another name."""
+_RESTRICTIONS = (
+    "approval_required", "completion_signals", "deadline", "depends_on", "origins", "owned_files", "read_only",
+    *_POSTED_AS,
+)  # fmt: skip
+
+
+def _plain(text: str) -> str:
+    if "\0" in text or text != text.encode(errors="replace").decode():
+        raise ValueError("it holds a NUL or half of a surrogate pair. Remove that")
+    return text
+
+
+def _filled(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty. Write some text")
+    return text
+
+
+def _role(text: str) -> str:
+    return one_line(text, 64).lower() or "auto"
+
+
+def _model(text: str) -> str | None:
+    try:
+        return model_name(Node("", 0, text))
+    except UsageError:
+        raise ValueError("this is not a model's name. Write one such as sonnet or gpt-5.5") from None
+
+
+Name = Annotated[str, Field(max_length=200), AfterValidator(_plain)]
+Line = Annotated[str, Field(max_length=4096), AfterValidator(_plain)]
+Text = Annotated[str, Field(max_length=100_000), AfterValidator(_plain)]
+Filled = Annotated[str, Field(min_length=1, max_length=100_000), AfterValidator(_plain), AfterValidator(_filled)]
+Role = Annotated[Name, AfterValidator(_role)]
+ModelName = Annotated[Name, AfterValidator(_model)]
+Priority = Annotated[int, Field(ge=1, le=5)]
+Scope = Literal["small", "medium", "large"]
+Complexity = Literal["low", "medium", "high"]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class _AboutTasks(Body):
+    @model_validator(mode="before")
+    @classmethod
+    def _loses_no_restriction(cls, given: Any) -> Any:
+        for key in _RESTRICTIONS if isinstance(given, dict) else ():
+            if given.get(key) and key not in cls.model_fields:
+                field = _POSTED_AS.get(key, key)
+                raise ValueError(f'"{key}" would have no effect here. Set {field} on a task in POST /tasks')
+        return given
+
+
+class Signal(Body):
+    type: str = Field(json_schema_extra={"enum": list(SIGNAL_TYPES)}, max_length=40)
+    value: Line = ""
+    path: Line = ""
+    command: Line = ""
+    contains: Line = ""
+
+
+class NewSubtask(_AboutTasks):
+    """What it leaves out is as its parent's."""
+
+    parent_task_id: Name
+    title: Annotated[str, Field(min_length=1, max_length=500), AfterValidator(_plain), AfterValidator(_filled)]
+    description: Text
+    role: Role = "auto"
+    priority: Priority | None = None
+    scope: Scope | None = None
+    complexity: Complexity | None = None
+    estimated_minutes: int | None = Field(None, ge=0, le=10**6)
+    depends_on: list[Name] = Field([], max_length=100)
+    owned_files: list[Line] = Field([], max_length=100)
+
+
+class NewTask(NewSubtask):
+    """A key that is not known has no effect, unless it seems meant to restrict the task: then it is refused."""
+
+    model_config = ConfigDict(extra="allow")
+
+    parent_task_id: Name | None = None  # type: ignore[assignment]
+    completion_signals: list[Signal] = Field([], max_length=100)
+    model: ModelName | None = None
+    cli: Name | None = None
+    approval_required: bool = False
+    read_only: bool | None = None
+    origins: list[Origin] = Field([], max_length=4, description="Where its text came from, if not from you.")
+    deadline: float | None = Field(None, gt=0, lt=2**40, description="It fails unless it has landed by then.")
+    max_retries: int | None = Field(None, ge=0, le=100)
+    repo: Literal["", "."] | None = Field(None, description="A server works on one repository.")
+    task_type: Literal["standard", "upgrade_proposal", "fix", "research"] = "standard"
+    effort: Name | None = None
+    risk_level: Name = "low"
+    eu_ai_act_risk: Name = "minimal"
+    tenant_id: Name = "default"
+    cell_id: Name | None = None
+    parent_session_id: Name | None = None
+    metadata: dict[str, JsonValue] = {}
+
+    @field_validator("metadata")
+    @classmethod
+    def _bounded(cls, value: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        level: list[Any] = [value]
+        for _ in range(MAX_DEPTH):
+            groups = (one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list))
+            level = [inner for group in groups for inner in group]
+        if level or len(_plain(json.dumps(value, allow_nan=False, ensure_ascii=False))) > MAX_DETAILS_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_DETAILS_BYTES} characters or {MAX_DEPTH} levels")
+        return value
+
+
+class Batch(_AboutTasks):
+    tasks: list[NewTask] = Field(min_length=1, max_length=MAX_BATCH)
+
+
+class Result(Body):
+    result_summary: Filled
+
+
+class Reason(Body):
+    reason: Text = ""
+
+
+class Report(Body):
+    message: Text = ""
+    percent: int | None = Field(None, ge=0, le=100)
+
+
+class Amendment(_AboutTasks):
+    role: Role | None = None
+    priority: Priority | None = None
+    model: ModelName | None = None
+
+
+class Verdict(Body):
+    patch_sha256: str = Field(default="", pattern=r"^[0-9a-fA-F]{0,64}$", description="Of the change that you read.")
+    reason: Line = ""
+    signature: Annotated[str, Field(max_length=20_000), AfterValidator(_plain)] = ""
+
+
+class Message(Body):
+    content: Filled
+    agent_id: Name = ""
+    type: Name = "status"
+    cell_id: Name | None = None
+
+
+SHOWN_AGAIN = (
+    "estimated_minutes", "task_type", "effort", "risk_level", "eu_ai_act_risk", "tenant_id", "cell_id",
+    "parent_session_id", "metadata", "repo",
+)  # fmt: skip
+
+
+def _node(value: Any) -> Node:
+    if isinstance(value, dict):
+        return Node("", 0, {key: _node(inner) for key, inner in value.items()})
+    if isinstance(value, list):
+        return Node("", 0, [_node(inner) for inner in value])
+    return Node("", 0, None if value in (None, "") else str(value))
+
+
+def fingerprint(body: NewTask) -> str:
+    """Without its origins, to which its parent's are added."""
+    return sha256(json.dumps(body.model_dump(exclude={"origins", *(body.model_extra or ())}), sort_keys=True).encode())
+
+
+def read_post(body: NewTask, task_id: str, agents: Collection[str], *, vouched: bool) -> tuple[Post, list[bytes]]:
+    """With the texts that it names by digest. Its dependencies are as they were written."""
+    given = body.model_dump(include={"completion_signals", "owned_files", "cli", "model", "read_only"})
+    unknown = {key: "set" for key, value in (body.model_extra or {}).items() if value}
+    role = "backend" if body.role == "auto" else body.role
+    texts = [body.description.encode(), json.dumps(body.model_dump(include=set(SHOWN_AGAIN))).encode()]
+    pasted = pasted_keys("\n".join([body.title, body.description, json.dumps(body.metadata, indent=1)]))
+    try:
+        pasted.refuse_restrictions("its text", "Send that in the task's own fields, or save it as a ticket file.")
+        Fields(_node(unknown), "a posted task", Remarks()).finish()
+        fields = Fields(_node(given), "a posted task", Remarks())
+        task = Task(
+            id=task_id,
+            title=one_line(body.title, 500),
+            description=sha256(texts[0]),
+            role=role,
+            priority=body.priority or 2,
+            scope=body.scope or "medium",
+            complexity=body.complexity or "medium",
+            depends_on=tuple(dict.fromkeys(body.depends_on)),
+            files=fields.paths("owned_files"),
+            signals=read_signals(fields, "completion_signals", review=pasted.review),
+            choice=read_choice(fields, agents),
+            changes=changes_expected(fields, "analyst" if body.task_type == "research" else role),
+            vouched=vouched,
+            needs_approval=body.approval_required or pasted.approval,
+            origins=tuple(sorted(set(body.origins))),
+        )
+    except UsageError as error:
+        raise UsageError(str(error).removeprefix(":0: ")) from error
+    if find_credentials(task.canonical()):
+        raise UsageError("its title or its fields hold a credential, and the log keeps those. Take it out.")
+    post = Post(
+        task=task,
+        details=sha256(texts[1]),
+        fingerprint=fingerprint(body),
+        parent=body.parent_task_id,
+        max_retries=body.max_retries,
+        deadline=None if body.deadline is None else int(body.deadline),
+    )
+    return post, texts

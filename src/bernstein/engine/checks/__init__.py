@@ -1,0 +1,1 @@
+"""Runs checks in a sandbox and reads their results."""

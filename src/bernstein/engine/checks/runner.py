@@ -1,0 +1,173 @@
+"""Runs one check on one exact tree, in a fresh sandbox with no network and no credential. Its writes are discarded."""
+
+import asyncio
+import os
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from bernstein.engine.checks.junit_reports import read_reports
+from bernstein.engine.checks.runner_output import RunnerOutput, TestTally, stops_early
+from bernstein.engine.checks.scripts import text_behind
+from bernstein.engine.checks.staged import needs_staged_change
+from bernstein.evidence.records.actions import RunCheck
+from bernstein.evidence.records.environment import Placement
+from bernstein.evidence.records.events import Checked, CheckStatus, Voided
+from bernstein.evidence.records.paths import covers
+from bernstein.evidence.records.spec import Check
+from bernstein.evidence.records.text import escape_path
+from bernstein.git import folders
+from bernstein.git.command import GitError
+from bernstein.git.work_trees import Workshop, WorkTree
+from bernstein.log.blobs import Blobs
+from bernstein.net.redaction import Redactor
+from bernstein.policy.gate import Permit
+from bernstein.sandbox.protocol import Command, LostError, Result, Sandbox, SandboxError
+from bernstein.sandbox.toolchains import settled_env
+
+# Several runners exit 0 when they find nothing to run: unittest before 3.12, go, cargo, node and mocha.
+_RAN_NOTHING = re.compile(
+    rb"^Ran 0 tests|\bno tests ran in|^=* ?\d+ deselected in|^No tests? (files )?found|^running 0 tests"
+    rb"|\[no test files\]|^\S+ tests 0$|^ +0 passing|^=* ?\d+ (tests? collected|warnings?) in",
+    re.MULTILINE,
+)
+_RAN_SOMETHING = re.compile(
+    rb"^Ran [1-9]|\b[1-9]\d{0,9} (passed|passing|failed|errors?)\b|^running [1-9]|^ok\s|^\S+ tests [1-9]", re.MULTILINE
+)
+_NO_MODULE = re.compile(rb"\A\S*python[0-9.]*: No module named ")
+# Without pipefail, `pytest | tee log` would pass whatever the tests did.
+SHELL = ("/bin/bash", "-o", "pipefail") if os.path.exists("/bin/bash") else ("/bin/sh",)
+WORKFLOW_SHELL = ("/bin/sh",)
+"""Workflows are written for a plain shell, and for its exit code alone."""
+_GO_PROGRESS = re.compile(rb"^(?:=== (?:RUN|PAUSE|CONT|NAME) | *--- PASS: ).*\n", re.MULTILINE)
+"""It would push the failures out of the end of the output, which is all that the next agent is shown."""
+_WRITES_REPORTS = re.compile(r"\b(?:mvnw?|gradlew?)\b|junit", re.IGNORECASE)
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
+
+
+def status_of(result: Result) -> CheckStatus:
+    output = _COLOUR.sub(b"", result.output)
+    if result.ending == "timeout":
+        return "timeout"
+    if result.exit_code in (126, 127) or (result.exit_code and _NO_MODULE.match(output)):
+        return "missing"
+    if _RAN_NOTHING.search(output) and not _RAN_SOMETHING.search(output):
+        return "no_tests"
+    return "passed" if result.exit_code == 0 else "failed"
+
+
+def _runner_env(script: str) -> dict[str, str]:
+    """Go tells of skipped tests only if it is asked to name every test."""
+    return {"GOFLAGS": "-v"} if re.search(r"(?:\bgo|\$[({]GO[)}]) test\b", script) else {}
+
+
+def check_tree(workshop: Workshop, permit: int) -> WorkTree:
+    """One for each check, or a check that rewrites files would change what the next one sees."""
+    return workshop.tree(f"@check.{permit}")
+
+
+@dataclass(frozen=True)
+class Janitor:
+    workshop: Workshop
+    sandbox: Sandbox
+    blobs: Blobs
+    redactor: Redactor
+    timeout_s: int
+    on_placed: Callable[[Placement], Awaitable[None]] | None = None
+    on_line: Callable[[bytes], None] | None = None
+
+    async def run(
+        self, permit: Permit[RunCheck], check: Check, installed: Mapping[str, Path], stop: asyncio.Event
+    ) -> Checked | Voided:
+        if not check.runs:
+            holds = await asyncio.to_thread(self._holds, permit.redeem().commit, check)
+            return Checked(permit=permit.seq, name=check.name, status="passed" if holds else "failed")
+        tree, printed = check_tree(self.workshop, permit.seq), RunnerOutput()
+
+        def on_line(line: bytes) -> None:
+            printed.add(line)
+            if self.on_line:
+                self.on_line(line)
+
+        try:
+            script = await asyncio.to_thread(
+                text_behind, check.target, partial(self.workshop.repo.read, permit.action.commit)
+            )
+            shared = await asyncio.to_thread(self._check_out, tree, permit.action, script, installed)
+            command = Command(
+                [*(WORKFLOW_SHELL if check.kind == "until" else SHELL), "-c", check.target],
+                tree.files,
+                tree.folder,
+                shared,
+                self.timeout_s,
+                stop,
+                {"CI": "true", **settled_env(shared), **_runner_env(script)},
+                on_line=on_line,
+                on_error_line=printed.add,
+                keeps_writes=False,
+                history=tree.history,
+                on_placed=self.on_placed,
+            )
+            result = await self.sandbox.run(permit, command)
+        except (GitError, SandboxError) as error:
+            if isinstance(error, LostError) and self.on_placed:
+                raise
+            output = await asyncio.to_thread(self.blobs.put_text, str(error))
+            return Checked(permit=permit.seq, name=check.name, status="error", output=output)
+        if result.ending == "stopped":
+            return Voided(permit=permit.seq)
+        return await asyncio.to_thread(self._verdict, permit.seq, check, result, printed.tally(), tree)
+
+    def _check_out(
+        self, tree: WorkTree, action: RunCheck, script: str, installed: Mapping[str, Path]
+    ) -> dict[str, Path]:
+        of_a_change = action.purpose not in ("base", "base_again", "tip")
+        staged = of_a_change and needs_staged_change(script)
+        objects = self.sandbox.objects_path
+        return self.workshop.check_out(tree, action.commit, objects, "Bernstein", installed, staged=staged)
+
+    def _verdict(self, permit: int, check: Check, result: Result, tally: TestTally, tree: WorkTree) -> Checked:
+        status = status_of(result)
+        unnamed_failures = status == "failed" and not tally.every_failure()
+        if check.kind == "tests" and (unnamed_failures or _WRITES_REPORTS.search(check.target)):
+            tally = self._by_reports(tree, tally)
+        if check.kind == "until" and (result.ending, result.exit_code) == ("exited", 0):
+            status = "passed"
+        elif status == "passed" and tally.all_skipped:
+            status = "no_tests"
+        named = tally.every_failure() if status == "failed" and not stops_early(check.target) else ()
+        output = _GO_PROGRESS.sub(b"", result.output)
+        return Checked(
+            permit=permit,
+            name=check.name,
+            status=status,
+            exit_code=result.exit_code,
+            output=self.blobs.put(self.redactor.for_the_record(output)) if output else None,
+            skipped=tally.skipped,
+            failures=tuple(self.redactor.for_the_record(name.encode()).decode(errors="replace") for name in named),
+        )
+
+    def _by_reports(self, tree: WorkTree, printed: TestTally) -> TestTally:
+        """Prefer JUnit reports, if the check wrote any."""
+        try:
+            # Git would wait for ever at a pipe in place of a file that it reads.
+            folders.disarm(tree.files)
+            reported = read_reports(self.workshop.files_made(tree, "*.xml"))
+        except (GitError, OSError):
+            return printed
+        reported.cut_short = printed.cut_short
+        return reported if reported.passed or reported.failed or reported.skipped else printed
+
+    def _holds(self, commit: str, check: Check) -> bool:
+        """Read from git's objects, where no link leads anywhere."""
+        entries, target = self.workshop.repo.entries(commit), escape_path(check.target.encode())
+        if check.kind == "file_contains":
+            entry = entries.get(target)
+            return bool(
+                entry and entry.mode != "120000" and self.workshop.repo.contains(entry.oid, check.text.encode())
+            )
+        if check.kind == "path_exists":
+            return any(path == target or path.startswith(f"{target}/") for path in entries)
+        return any(covers(target, path) for path in entries)

@@ -1,0 +1,1 @@
+"""How other processes find a live run and send it commands."""

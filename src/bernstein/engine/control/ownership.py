@@ -1,0 +1,100 @@
+"""One engine owns a run, by a lock that the kernel releases when the engine dies."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from bernstein.errors import UsageError
+from bernstein.log.checkout import Checkout
+from bernstein.log.store import Store
+
+
+class OwnedError(UsageError):
+    pass
+
+
+def plainly(path: str, flags: int) -> int:
+    """A clone can hold a link in a lock's place."""
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+
+
+def take_lock(path: Path) -> BinaryIO | None:
+    """It is held until every copy of the file is closed. None if another holds it."""
+    descriptor = plainly(str(path), os.O_RDWR | os.O_CREAT)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return os.fdopen(descriptor, "rb")
+
+
+def run_folders(store: Store) -> list[Path]:
+    """The scratch folders of all runs. Those that the first release left are in `.sdd/runtime`."""
+    homes = [home / "runs" for home in dict.fromkeys((store.outside, store.runtime))]
+    return [path for home in homes if not home.is_symlink() for path in home.glob("*") if not path.is_symlink()]
+
+
+def run_folder(store: Store, run_id: str) -> Path:
+    """The folder with a run's work trees, lock and control socket. It may not exist."""
+    usual, in_checkout = store.outside / "runs" / run_id, store.runtime / "runs" / run_id
+    behind_a_link = in_checkout.is_symlink() or in_checkout.parent.is_symlink() or store.runtime.is_symlink()
+    return in_checkout if not usual.exists() and in_checkout.is_dir() and not behind_a_link else usual
+
+
+def is_live(store: Store, run_id: str) -> bool:
+    try:
+        with open(run_folder(store, run_id) / "lock", "rb", opener=plainly) as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError:
+        pass
+    return False
+
+
+def live_runs(store: Store) -> list[str]:
+    return sorted({folder.name for folder in run_folders(store) if is_live(store, folder.name)})
+
+
+@contextmanager
+def owned(store: Store, run_id: str) -> Iterator[Path]:
+    """Yields the run's scratch folder."""
+    usual = store.make_outside("runs") / run_id
+    with ExitStack() as stack:
+        # A process with another state folder sees no lock of ours in that, so there is one in the git directory too.
+        if checkout := Checkout.find(store.root):
+            stack.enter_context(_locked(shared := checkout.marker.with_name(f"{run_id}.lock"), run_id))
+        folder = run_folder(store, run_id)
+        folder.mkdir(exist_ok=True)
+        # It holds tokens and copies of logins, and a clone may have brought the folder above it with any mode.
+        folder.chmod(0o700)
+        stack.enter_context(_locked(folder / "lock", run_id))
+        if folder != usual:
+            with suppress(OSError):  # on another file system it is used where it is
+                folder = folder.rename(usual)
+        try:
+            yield folder
+        finally:
+            if checkout and not folder.exists():
+                shared.unlink(missing_ok=True)
+
+
+@contextmanager
+def _locked(path: Path, run_id: str) -> Iterator[None]:
+    if path.is_symlink():
+        path.unlink()
+    with open(path, "ab", opener=plainly) as file:
+        # Whoever asks whether the run is live holds the lock for a moment.
+        for _ in range(50):
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(0.01)
+        else:
+            raise OwnedError(f"run {run_id} is still going in another process. Wait for it, or stop that first.")
+        yield

@@ -1,0 +1,1 @@
+"""The effects: the code that carries out each permitted action."""

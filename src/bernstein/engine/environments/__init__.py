@@ -1,0 +1,1 @@
+"""Installs the dependencies that agents and checks need."""

@@ -1,0 +1,1 @@
+"""Inspects a change for what the policy or a reviewer should know."""

@@ -1,0 +1,1 @@
+"""Sends a run's events to webhooks and to the desktop."""

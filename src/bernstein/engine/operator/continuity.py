@@ -1,0 +1,170 @@
+"""Refuses to go on with a log that is older than the repository, or to begin one in place of a log that was lost.
+
+Each landed commit and each bundle's commit names its log and carries a signed checkpoint, so git knows how long the log
+was even when every file of it has been put back from a backup.
+"""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from bernstein.crypto.note import Checkpoint, unbase64
+from bernstein.errors import EvidenceError, UsageError
+from bernstein.git import commits
+from bernstein.git.repository import Repository
+from bernstein.identity.keyring import generations, origin
+from bernstein.log import days, files
+from bernstein.log.checkout import Checkout, checkouts_home, read_owner
+from bernstein.log.reader import LOG_ID, Witness, day_sizes
+from bernstein.log.store import Store, claim_file
+from bernstein.log.writer import Writer
+from bernstein.verify.git_evidence import trailer_checkpoints
+
+_RECENT_COMMITS = 200
+"""Of the current branch. Runs' own refs are all read, one commit each, so the length of the history costs nothing."""
+_CHECKED = 3
+"""How many of the longest checkpoints are compared with the log. Each covers all the shorter ones."""
+_START_BASE = re.compile(rb'"action":\{"base":"([0-9a-f]{40,64})","branch":')
+_RUNS_REFS = ("--no-walk", "--glob=refs/bernstein/evidence", "--glob=refs/heads/bernstein")
+
+Checkpoints = dict[str, list[tuple[int, Witness]]]
+"""By the log's id, each with its size. None of it is verified."""
+
+
+def require_whole_log(store: Store, repo: Repository) -> None:
+    """Restore what the second copy can, and raise UsageError if the repository shows that more is missing."""
+    store.restore(complete=True)
+    if not store.has_log() and (left_here := _log_of_earlier_clone(store, repo)):
+        _take_over_copy(store, left_here)
+    of_runs, recent = _checkpoints(repo, *_RUNS_REFS), _recent_checkpoints(repo)
+    if store.log_id() not in {*of_runs, *recent}:
+        for log_id in _lost_logs(store, of_runs, recent):
+            if store.has_log() or not _take_over_copy(store, log_id):
+                raise _lost(store, log_id)
+            break
+    if (log_id := store.log_id() or "") and generations(log_id):
+        _require_as_long(store, repo, log_id, [*of_runs.get(log_id, []), *recent.get(log_id, [])])
+
+
+def checked_writer(store: Store) -> Writer:
+    """Open the log for a command outside any run. One note on an older backup would fork the log as a run would."""
+    if (store.root / ".git").exists() and not store.earlier:
+        require_whole_log(store, Repository.open(store.root))
+    return store.writer()
+
+
+def give_up_lost_logs(store: Store, repo: Repository) -> None:
+    """For `init --new-log`: the logs that are gone from this checkout are no longer expected in it."""
+    for log_id in _lost_logs(store, _checkpoints(repo, *_RUNS_REFS), _recent_checkpoints(repo)):
+        claim_file(log_id).unlink(missing_ok=True)
+
+
+def _recent_checkpoints(repo: Repository) -> Checkpoints:
+    # Chosen first, since `list_commits` sorts by ancestry, for which git would walk the whole history.
+    ids = repo.git.text("rev-list", "--ignore-missing", f"--max-count={_RECENT_COMMITS}", "HEAD", "--").split()
+    return _checkpoints(repo, "--no-walk", *ids) if ids else {}
+
+
+def _checkpoints(repo: Repository, *selection: str) -> Checkpoints:
+    found: Checkpoints = {}
+    for commit in commits.list_commits(repo, *selection):
+        for text in commit.trailers("Checkpoint"):
+            with contextlib.suppress(EvidenceError):
+                claim = Checkpoint.claimed(note := unbase64(text))
+                if LOG_ID.fullmatch(log_id := claim.origin.removeprefix("bernstein/")):
+                    witness = Witness(f"the checkpoint in commit {commit.id[:12]}", note, True)
+                    found.setdefault(log_id, []).append((claim.size, witness))
+    return found
+
+
+def _lost_logs(store: Store, of_runs: Checkpoints, recent: Checkpoints) -> list[str]:
+    """The logs that this checkout wrote and no longer holds, newest first. A teammate's has no claim here."""
+    lost = []
+    for log_id in {**of_runs, **recent}:
+        owner = read_owner(claim_file(log_id))
+        if owner is None or log_id == store.log_id() or Store(store.root, log_id).audit.is_dir():
+            continue
+        # A checkout that was moved has left its claim behind, and has brought its runs' refs along.
+        moved_here = log_id in of_runs and not os.path.isdir(owner) and not _copies_of(log_id)
+        if owner == store.root or moved_here:
+            lost.append(log_id)
+    return lost
+
+
+def _copies_of(log_id: str) -> list[Path]:
+    """The checkouts' folders that hold a second copy of that log."""
+    return [path.parents[2] for path in checkouts_home().glob(f"*/logs/{log_id}/checkpoint")]
+
+
+def _log_of_earlier_clone(store: Store, repo: Repository) -> str | None:
+    """Return the log that an earlier clone of this project wrote in this very place, if its second copy is there.
+
+    A squash can have dropped every trailer, so the project is known by the commits that the log's runs began from.
+    """
+    owners = (path for path in checkouts_home().glob("*/owner") if read_owner(path) == store.root)
+    copies = [path for owner in owners for path in owner.parent.glob(f"logs/*/{files.CHECKPOINT}")]
+    for checkpoint in sorted(copies, key=lambda path: path.stat().st_mtime, reverse=True):
+        folder = checkpoint.parent
+        # Without its claim, the log was given up with `init --new-log`, or its keys are gone.
+        if read_owner(claim_file(folder.name)) != store.root:
+            continue
+        lines = (line for name, size in day_sizes(folder).items() for line in days.lines(folder, name, size))
+        bases = {found[1].decode() for line in lines if (found := _START_BASE.search(line))}
+        if bases and repo.trees(bases):
+            return folder.name
+    return None
+
+
+def _take_over_copy(store: Store, log_id: str) -> bool:
+    """A repository that was deleted and cloned again in the same place gets its log back."""
+    for folder in _copies_of(log_id):
+        if read_owner(folder / "owner") == store.root and (checkout := Checkout.register(store.root, folder.name)):
+            with checkout.locked():
+                checkout.remember(log_id)
+            store.restore(complete=True)
+            return True
+    return False
+
+
+def _lost(store: Store, log_id: str) -> UsageError:
+    copies = _copies_of(log_id)
+    backup = "a backup, or with `bernstein audit restore SINK`"
+    if copies:
+        backup = f"its second copy, by moving .sdd away and copying {copies[0] / 'logs' / log_id} to .sdd/audit"
+    return UsageError(
+        f"this repository's runs were recorded on this machine in the log {log_id}, which is not in {store.audit}. "
+        f"Restore it from {backup}, or run `bernstein init --new-log` to go on without it and its legal holds."
+    )
+
+
+def _require_as_long(store: Store, repo: Repository, log_id: str, known: list[tuple[int, Witness]]) -> None:
+    if not known:
+        return
+    longest = list({witness.note: witness for _, witness in sorted(known, key=lambda one: -one[0])}.values())
+    basis = store.own_basis()
+
+    def compare() -> None:
+        proof = store.index(basis.also(longest[:_CHECKED])).proof
+        if not {*proof.witnesses} >= {*longest[:_CHECKED]}:
+            # Keys that this log does not name signed them. Only the bundles can tell later keys from a forger's.
+            store.index(basis.also(trailer_checkpoints(repo, origin(log_id), basis.trust)))
+
+    with contextlib.suppress(EvidenceError):
+        compare()
+        return
+    try:
+        store.index(basis)
+    except EvidenceError:
+        # The fault is in the log itself. A writer settles what a crash left, and has the remedy for other damage.
+        store.writer()
+        store.index(basis)
+    try:
+        compare()
+    except EvidenceError as error:
+        raise UsageError(
+            f"the log in {store.audit} lacks records that this repository's commits prove it had, as after restoring "
+            f"an older backup, and adding to it would fork it ({str(error).rstrip('.')}). Restore the newest copy of "
+            "the log and its keys, or run `bernstein init --new-log`, which keeps this log and begins a new one. "
+            "The later runs' bundles stay in git either way."
+        ) from error

@@ -1,0 +1,45 @@
+"""Has the person who starts a run sign for it, and tells whose signature an approval is."""
+
+import getpass
+import os
+import time
+from pathlib import Path
+
+from bernstein.errors import EvidenceError, UndecidedError, UsageError
+from bernstein.evidence.records import statements
+from bernstein.evidence.records.actions import Signature, StartRun
+from bernstein.evidence.records.text import one_line
+from bernstein.identity import ssh
+from bernstein.identity.allowed_signers import People
+from bernstein.policy.rules import Rules
+from bernstein.verify.approvals import listed_in
+
+
+def user_name() -> str:
+    try:
+        return one_line(getpass.getuser(), 64)
+    except (KeyError, OSError):
+        return f"uid {os.getuid()}"
+
+
+def signer_of(message: bytes, armoured: str, people: People) -> Signature:
+    try:
+        return ssh.verify(message, armoured, people, int(time.time()))
+    except EvidenceError as error:
+        remedy = "Sign with a key that the run's allowed signers list."
+        raise UsageError(f"the signature is not accepted: {error}. {remedy}") from error
+
+
+def signed_start(action: StartRun, log: str, run_id: str, rules: Rules, key: Path | None) -> StartRun:
+    if not (people := listed_in(rules.document)):
+        if key:
+            raise UsageError("--key signs for a run that has allowed signers. Add --allowed-signers FILE.")
+        return action.model_copy(update={"started_by": user_name()})
+    message = statements.of_start(log, run_id, rules.digest, StartRun.model_validate(action.plain()))
+    try:
+        signature = signer_of(message, ssh.sign(message, people, key), people)
+    except (UndecidedError, UsageError) as error:
+        raise UsageError(f"whoever starts this run must sign for it, and {error}") from error
+    if not people.lists_others(signature.names):
+        raise UsageError(f"the allowed signers are only {signature.names[0]}, so nobody could approve. Add a person.")
+    return action.model_copy(update={"started_by": signature.names[0], "signature": signature})

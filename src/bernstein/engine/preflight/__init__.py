@@ -1,0 +1,1 @@
+"""Finds problems before a run starts, and so before it spends anything."""

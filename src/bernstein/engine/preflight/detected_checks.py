@@ -1,0 +1,61 @@
+"""Adds the checks that are found in the run's base to those that the settings name."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from bernstein.config.detect.checks import detect_checks
+from bernstein.config.detect.tree import Tree
+from bernstein.config.job import Job
+from bernstein.config.quality_gates import Gates
+from bernstein.errors import UsageError
+from bernstein.evidence.records.spec import Check, RunSpec
+from bernstein.evidence.records.text import suggestion
+from bernstein.git.repository import Repository
+
+MAX_FILE_BYTES = 2**20
+"""Detection reads no larger file."""
+
+
+def committed_tree(repo: Repository, commit: str) -> Tree:
+    entries = repo.entries(commit)
+
+    def read(paths: Collection[str]) -> dict[str, str]:
+        oids = {path: entries[path].oid for path in paths if entries[path].mode.startswith("100")}
+        small = [oid for oid, size in repo.sizes({*oids.values()}).items() if size <= MAX_FILE_BYTES] if oids else []
+        texts = {oid: data.decode("utf-8-sig", "replace") for oid, data in repo.blobs(small)}
+        return {path: texts.get(oid, "") for path, oid in oids.items()}
+
+    return Tree(entries, read)
+
+
+def detected(repo: Repository, commit: str, gates: Gates) -> list[Check]:
+    """The checks of this commit that the settings neither name nor turn off."""
+    return list(filter(gates.adds, detect_checks(committed_tree(repo, commit), repo.root))) if gates.detect else []
+
+
+def may_change_files(spec: RunSpec) -> bool:
+    if spec.read_only or spec.plan_only:
+        return False
+    return spec.open_ended or any(task.changes != "forbidden" for task in spec.tasks)
+
+
+def with_detected_checks(root: Path, job: Job, skipped: Collection[str]) -> Job:
+    """Return the job with the checks of its base, in place of any that were detected before."""
+    gates = job.source.settings.gates
+    if not (gates.detect and may_change_files(job.spec)):
+        return job
+    try:
+        repo = Repository.open(root)
+        base = job.base or repo.head()
+    except UsageError:
+        found = []  # a dry run needs no commit, and a real run says what is wrong when it starts
+    else:
+        found = detected(repo, base, gates)
+    every = sorted([*gates.named, *found], key=lambda check: check.kind == "tests")
+    names = [check.name for check in every]
+    for name in skipped:
+        if name not in names and not job.base:
+            raise UsageError(f'--skip-gate: there is no gate "{name}". {suggestion(name, names)}')
+    kept = tuple(check for check in every if check.name not in skipped)
+    return replace(job, spec=job.spec.model_copy(update={"gates": kept}))

@@ -1,0 +1,171 @@
+"""Tells a check that cannot start in the sandbox from one that starts and fails, and names the remedy."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from bernstein.config.detect import dependencies
+from bernstein.config.detect.tree import Tree
+from bernstein.evidence.records.events import CheckStatus
+from bernstein.evidence.records.text import one_line, output_end
+
+Ecosystem = Literal["python", "node", "other"]
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_TESTS_RAN = re.compile(
+    r"^Ran [1-9]|\b[1-9]\d{0,9} (passed|passing|failed|failing)\b|^running [1-9]|^ *--- (PASS|FAIL)|^\S+ tests [1-9]"
+    r"|Tests run: [1-9]|\d tests? completed",
+    re.MULTILINE,
+)
+_NO_PROGRAM = re.compile(
+    r"^\S*(?:sh|make(?:\[\d+\])?|env): (?:(?:line )?\d+: )?(?:exec: )?['\u2018]?([^\s:'\u2019]+)['\u2019]?: "
+    r"(?:(?:command )?not found|No such file or directory|Permission denied)$"
+    r"|^Command not found: (\S+)|^error: Failed to spawn: `(\S+)`|^error: no such (?:sub)?command: `(\S+)`",
+    re.MULTILINE,
+)
+_PROGRAM_WAS_MISSING = re.compile(r"not found$|Error 12[67]$|Failed to spawn|no such (sub)?command|^Command not", re.M)
+_NO_RUNNER_MODULE = re.compile(r"^\S*python[0-9.]*: No module named ([\w.]+)", re.MULTILINE)
+_NO_PYTHON_MODULE = re.compile(
+    r"^(?:E +)?(?:ModuleNotFoundError|ImportError): .{0,200}No module named '([\w.]+)'", re.M
+)
+_NO_PYTEST_PLUGIN = re.compile(r"^(?:\S+: error: unrecognized arguments: |ERROR: Missing required plugins: )(.+)", re.M)
+_NO_NODE_MODULE = re.compile(
+    r"""(?:Cannot find (?:module|package)|Failed to (?:resolve import|load url)) ['"]?([@\w][^\s'"]*)"""
+)
+_IMAGE = "use an image that has it (bernstein sandbox build)."
+_LACKS = (
+    (
+        "Go's modules or toolchain",
+        r"^(go: |\S+\.go:\d+:\d+: ).{0,500}(dial tcp|module lookup disabled|toolchain not available|requires go >= )",
+        f"Run `go mod vendor` and commit the result, or {_IMAGE}",
+    ),
+    (
+        "its crates",
+        r"you're using offline mode|but --offline was specified|^error: failed to (download|get `)",
+        f"Run `cargo vendor` and commit the result with the configuration that it prints, or {_IMAGE}",
+    ),
+    (
+        "its Rust toolchain",
+        r"^error: (could not (download file|create .{1,200}rustup)|toolchain .{1,99} is not installed|rustup could not"
+        r"|linker `\S+` not found)",
+        f"Install it by running `rustup toolchain install` in the checkout, or {_IMAGE}",
+    ),
+    (
+        "Maven's plugins or dependencies",
+        r"^\[(ERROR|FATAL)\] .{0,600}(in offline mode|Could not transfer artifact|No plugin found for prefix)",
+        f"Give --mount ~/.m2/repository and add -Dmaven.repo.local=THAT_FOLDER to the command, or {_IMAGE}",
+    ),
+    (
+        "Gradle, or a build's plugins or dependencies",
+        r"No cached version .{0,300}offline mode|Plugin \[id: .{0,200} was not found"
+        r"|^Exception in thread \"main\" java\.net\.|^(wget|curl): .{0,99}(Failed to fetch|resolve host)",
+        f"Checks have no network, so {_IMAGE}",
+    ),
+    (
+        "a working Java or build tool",
+        r"JAVA_HOME (environment variable )?is (not|set to an invalid)|Error loading java\.security|No compiler is "
+        r"provided|^Error: Could not find or load main class org\.(codehaus|gradle|apache\.maven)"
+        r"|classworlds\.launcher\.Launcher\.configure",
+        f"Set JAVA_HOME, show what is missing with --mount, or {_IMAGE}",
+    ),
+    (
+        "a browser or Docker",
+        r"browserType\.launch: Executable doesn't exist|^(The Cypress binary is missing|No version of Cypress is )"
+        r"|^(docker: )?Cannot connect to the Docker daemon",
+        f"Name a command that needs neither, or {_IMAGE}",
+    ),
+    (
+        "pre-commit's hooks",
+        r"^An unexpected error has occurred: CalledProcessError",
+        "Checks have no network, so only local hooks can run. Name the hooks' own commands as checks.",
+    ),
+)
+"""What the sandbox lacks, the words in which its tool says so, and the remedy. No set-up step supplies these."""
+_NO_PACKAGES = re.compile(
+    r"^WARNING: Retrying .{0,600}(name resolution|Network is unreachable)|^ *(error:|\u00d7) Failed to (fetch|download)"
+    r"|^npm (ERR!|error) code (EAI_AGAIN|ENOTFOUND|ENOTCACHED|ENETUNREACH)|Couldn't find the node_modules state file"
+    r"|Error when performing the request to",
+    re.MULTILINE,
+)
+_PYTHON_PROGRAMS = re.compile(r"python[0-9.]*|py\.?test|ruff|mypy|pyright|tox|nox|coverage|flake8|black|pre-commit")
+_SYSTEM_PROGRAMS = re.compile(r"go|cargo|mvn|gradle|java|make|node|npm|pnpm|yarn|bun")
+
+
+@dataclass(frozen=True)
+class StartFailure:
+    reason: str
+    remedy: str
+    missing: str = ""
+    """The program or module, if the output names one."""
+    ecosystem: Ecosystem | None = "other"
+    """Whose installer could supply it. None if no set-up step could."""
+
+
+def start_failure(status: CheckStatus, output: str, tree: Callable[[], Tree]) -> StartFailure | None:
+    """Return why the check could not start, or None if it did start, whatever its result."""
+    if status in ("passed", "timeout"):
+        return None
+    text = "\n".join(line[:2000] for line in _COLOUR.sub("", output).splitlines())
+    if status == "error":
+        return StartFailure(
+            f"the sandbox could not run it: {output_end(text, 200)}", "Run `bernstein doctor`.", "", None
+        )
+    if failure := _missing_dependency(text, tree):
+        return failure
+    # From here on the words could be those of a test that fails.
+    if _TESTS_RAN.search(text) and status != "missing":
+        return None
+    if runner := _NO_RUNNER_MODULE.search(text):
+        return _python(runner[1], f"Python has no module {one_line(runner[1], 60)}", tree())
+    if plugin := _NO_PYTEST_PLUGIN.search(text):
+        return _python("pytest", f"a plugin of pytest is missing, for {one_line(plugin[1], 80)}", tree())
+    for what, pattern, remedy in _LACKS:
+        if re.search(pattern, text, re.MULTILINE):
+            return StartFailure(f"the sandbox lacks {what}", remedy, "", None)
+    if _NO_PACKAGES.search(text):
+        remedy = "Checks have no network. Install them in the checkout, and name a command that only runs the tests."
+        return StartFailure("it needs to download packages", remedy)
+    program = _NO_PROGRAM.search(text)
+    if program and (status == "missing" or _PROGRAM_WAS_MISSING.search(text)):
+        return _program(one_line(program[program.lastindex or 0], 80), text, tree())
+    if status == "missing":
+        return StartFailure(f"its program was not found: {output_end(text, 200)}", "Install it, or mend the command.")
+    return None
+
+
+def _missing_dependency(text: str, tree: Callable[[], Tree]) -> StartFailure | None:
+    for module in list(dict.fromkeys(_NO_PYTHON_MODULE.findall(text)))[:20]:
+        name = one_line(module, 60)
+        if module == "pytest" or dependencies.is_python_dependency(tree(), module):
+            return _python(name, f"its dependency {name} is not installed", tree())
+    for module in list(dict.fromkeys(_NO_NODE_MODULE.findall(text)))[:20]:
+        if dependencies.is_node_dependency(tree(), module):
+            return _node(one_line(module, 60), f"its dependency {one_line(module, 60)} is not installed")
+    return None
+
+
+def _program(name: str, text: str, tree: Tree) -> StartFailure:
+    reason = f"the program {name} was not found"
+    if _PYTHON_PROGRAMS.fullmatch(name):
+        return _python(name, reason, tree)
+    if _SYSTEM_PROGRAMS.fullmatch(name):
+        return StartFailure(reason, "Install it, and put it on PATH.", name, None)
+    if re.search(r"^(> |\$ |yarn run )", text, re.MULTILINE):
+        return _node(name, reason)
+    return StartFailure(reason, "Install it and put it on PATH, or mend the command.", name)
+
+
+def _python(name: str, reason: str, tree: Tree) -> StartFailure:
+    remedy = "Install it into a .venv in the checkout, or name a worktree_setup.setup_command."
+    if tree.named(r"poetry\.lock") or "[tool.poetry" in tree.text("pyproject.toml"):
+        remedy = (
+            "Have Poetry keep its environment in the checkout: "
+            "poetry env remove --all && POETRY_VIRTUALENVS_IN_PROJECT=true poetry install."
+        )
+    return StartFailure(reason, remedy, name, "python")
+
+
+def _node(name: str, reason: str) -> StartFailure:
+    remedy = "Install the package's dependencies in the checkout, or name a worktree_setup.setup_command."
+    return StartFailure(reason, remedy, name, "node")

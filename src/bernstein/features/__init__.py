@@ -1,0 +1,1 @@
+"""Optional features, each built on the API."""

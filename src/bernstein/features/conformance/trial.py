@@ -1,0 +1,153 @@
+"""One real run of one task: a scratch repository, the engine, the sandbox and the gateway, and the scripted model."""
+
+import json
+import os
+import signal
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bernstein.api.project import Project
+from bernstein.config.job import Overrides
+from bernstein.config.options import Terms
+from bernstein.engine.runs import Audience
+from bernstein.errors import BernsteinError
+from bernstein.evidence.records.base import Frozen
+from bernstein.evidence.records.manifest import Manifest
+from bernstein.evidence.records.record import Record
+from bernstein.evidence.records.spec import Choice
+from bernstein.evidence.records.text import one_line
+from bernstein.evidence.state import Attempt, RunState, TaskState
+from bernstein.features.conformance.editing import FILE
+from bernstein.features.conformance.hints import Hints
+from bernstein.features.conformance.model import Call, Model
+from bernstein.features.conformance.replies import Answer, micro_usd
+from bernstein.git import folders
+from bernstein.git.repository import Repository
+from bernstein.git.trial_repository import make_repository
+from bernstein.reports.summary import Summary, last_lines
+
+MODEL = "scripted-model"
+"""Every answer names it, whatever was asked for, so that no price table has a say in the bill."""
+PRICE = micro_usd(3, 0.5, 17)
+_PRICES = {MODEL: {"input": 3, "cache_read": 0.5, "output": 17}}
+_TASK = "trial"
+
+
+class Subject(Frozen):
+    """The agent to try."""
+
+    name: str
+    manifest: Manifest
+    hints: Hints
+    model: str | None
+    mounts: tuple[str, ...]
+    timeout_s: int
+    repository: str | None = None
+    """The user's, whose last commit holds the scripts of an agent of their own."""
+    shared_dirs: tuple[str, ...] = ()
+    copy_files: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Trial:
+    root: Path
+    summary: Summary
+    calls: list[Call]
+    answers: int
+    """How many calls the model billed."""
+    seconds: float
+    """From the agent's start to its end."""
+    seconds_to_call: float
+
+    @property
+    def task(self) -> TaskState:
+        return self.summary.state.tasks[_TASK]
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.task.attempts[0]
+
+    @property
+    def written(self) -> set[str]:
+        collected = self.attempt.collected
+        return {*collected.paths, *collected.ignored} if collected else set()
+
+    def denials(self) -> list[str]:
+        return [f"denied: {denial}" for denial in self.summary.denials()]
+
+    def account(self) -> str:
+        """How it went, for someone who must mend it."""
+        why, exited = self.summary.why(self.task), self.attempt.exited
+        lines = [why.headline] if why else []
+        lines += self.denials()
+        lines += [f"| {line}" for line in last_lines(self.summary.blobs.text(exited.output if exited else None))]
+        return "".join(f"\n{one_line(line, 400)}" for line in lines)
+
+
+def root_in(folder: Path) -> Path:
+    return folder / "repository"
+
+
+def run_trial(
+    subject: Subject,
+    folder: Path,
+    script: Callable[[Call], Answer],
+    *,
+    more_prompt: str = "",
+    planted: Mapping[str, str] | None = None,
+) -> Trial:
+    """It sets the providers' variables and takes signals, so it needs a process of its own."""
+    root, moments = root_in(folder), dict[str, float]()
+    _lay_out(subject, folder, more_prompt, planted or {})
+
+    def answer(call: Call) -> Answer:
+        moments.setdefault("called", time.monotonic())
+        return replace(script(call), model=MODEL)
+
+    def watch(_record: Record, _before: RunState, after: RunState) -> None:
+        for attempt in after.tasks[_TASK].attempts[:1]:
+            for name, reached in (("started", attempt.spawn), ("ended", attempt.exited)):
+                if reached:
+                    moments.setdefault(name, time.monotonic())
+            if attempt.failure and attempt.failure.cause == "rate_limited" and "stopped" not in moments:
+                # That uses no retry, so the run would go on trying.
+                moments["stopped"] = time.monotonic()
+                signal.raise_signal(signal.SIGTERM)
+
+    with Model() as model:
+        model.script = answer
+        os.environ.update(model.env, XDG_STATE_HOME=str(folder / "state"))
+        project, terms = Project(root), Terms(("airgap",), (model.address,), mounts=subject.mounts)
+        job, terms = project.read(folder / "plan.yaml", Overrides(seed=folder / "settings.yaml"), terms)
+        chosen = {"agents": {subject.name: subject.manifest}, "choice": Choice(cli=subject.name, model=subject.model)}
+        job = replace(job, spec=job.spec.model_copy(update=chosen))
+        summary = project.run(job, terms, Audience(watch, lambda warning: None))
+    for number, call in enumerate(model.calls, 1):
+        (folder / f"request-{number}.json").write_bytes(call.raw)
+    stopping = summary.state.stopping
+    if "ended" not in moments or (stopping and stopping.reason == "signal" and "stopped" not in moments):
+        raise BernsteinError(" ".join(["the trial's run did not get to its end.", *summary.notes()[:1]]))
+    started, ended = moments["started"], moments["ended"]
+    return Trial(root, summary, model.calls, len(model.billed), ended - started, moments.get("called", ended) - started)
+
+
+def _lay_out(subject: Subject, folder: Path, more_prompt: str, planted: Mapping[str, str]) -> None:
+    root, source = root_in(folder), Repository.open(Path(subject.repository)) if subject.repository else None
+    # An agent that indexes code needs some to index.
+    make_repository(root, source, {"conformance_sample.py": "def sample():\n    return 1\n", **planted})
+    for name in (*subject.shared_dirs, *subject.copy_files):
+        assert source
+        if place := folders.inside(root, name):
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.symlink_to(source.root / name)
+    step = {"id": _TASK, "title": "Write one file", "description": f"Write {FILE}, and nothing else.\n\n{more_prompt}"}
+    settings = {
+        "max_retries": 0,
+        "task_timeout_s": subject.timeout_s,
+        "prices": _PRICES,
+        "worktree_setup": {"symlink_dirs": subject.shared_dirs, "copy_files": subject.copy_files},
+    }
+    (folder / "plan.yaml").write_text(json.dumps({"name": "Conformance", "stages": [{"name": "all", "steps": [step]}]}))
+    (folder / "settings.yaml").write_text(json.dumps(settings))

@@ -1,0 +1,32 @@
+"""The demo's script for the scripted model: three fixed answers."""
+
+import json
+
+from bernstein.features.conformance.model import Call
+from bernstein.features.conformance.replies import Answer
+
+_TEST = """import unittest
+
+from {module} import {function}
+
+
+class Test(unittest.TestCase):
+    def test_{function}(self) -> None:
+        self.assertEqual({function}({argument!r}), {expected!r})
+"""
+
+
+def _answer(prompt: str) -> dict[str, str]:
+    """The files to write. The first try at the slug is wrong on purpose."""
+    if prompt.startswith("# Task: Add a word counter"):
+        test = _TEST.format(module="words", function="count", argument="a b  c", expected=3)
+        return {"words.py": "def count(text):\n    return len(text.split())\n", "test_words.py": test}
+    if prompt.startswith("# Task: Add a slug"):
+        lower = ".lower()" if "Why the last attempt failed" in prompt else ""
+        test = _TEST.format(module="slug", function="slug", argument="Hello World", expected="hello-world")
+        return {"slug.py": f"def slug(text):\n    return '-'.join(text{lower}.split())\n", "test_slug.py": test}
+    return {"USAGE.md": "# Usage\n\n`words.count(text)` counts words, and `slug.slug(text)` makes a slug.\n"}
+
+
+def script(call: Call) -> Answer:
+    return Answer(json.dumps(_answer(call.body["messages"][0]["content"])))

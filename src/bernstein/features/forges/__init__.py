@@ -1,0 +1,1 @@
+"""Pull requests, issues and checks on code forges."""

@@ -1,0 +1,38 @@
+"""Writes a wheelhouse's folder, and never over anything that is there."""
+
+import contextlib
+import hashlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from bernstein.errors import UsageError
+from bernstein.features.wheelhouse.manifest import MANIFEST, MAX_FILE_BYTES, Entry
+
+
+@contextlib.contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yields a draft folder. Its files appear at `path` if the block succeeds, the manifest last."""
+    try:
+        made = not path.exists()
+        path.mkdir(parents=True, exist_ok=True)
+        if any(path.iterdir()):
+            raise UsageError(f"{path} is not empty, and nothing is overwritten. Move it away, or name a new folder.")
+        draft = tempfile.TemporaryDirectory(prefix=".draft-", dir=path)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be written ({error.strerror}). Name a new folder.") from error
+    try:
+        with draft:
+            yield Path(draft.name)
+            for file in sorted(Path(draft.name).iterdir(), key=lambda file: file.name == MANIFEST):
+                file.rename(path / file.name)
+    finally:
+        if made and not any(path.iterdir()):
+            path.rmdir()
+
+
+def describe(path: Path) -> Entry:
+    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+        raise UsageError(f"{path.name}: larger than the limit of {MAX_FILE_BYTES // 2**30} GiB. Carry it separately.")
+    with path.open("rb") as file:
+        return Entry(name=path.name, sha256=hashlib.file_digest(file, "sha256").hexdigest(), size=size)

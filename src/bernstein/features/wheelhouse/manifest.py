@@ -1,0 +1,96 @@
+"""The wheelhouse's format. A wheelhouse is one flat folder:
+
+    *.whl, requirements.txt, sbom.cdx.json, ...   the content
+    SHA256SUMS              what `sha256sum` prints for the content, in the byte order of the names
+    MANIFEST.json           the size and SHA-256 of each file of the content, and the SHA-256 of SHA256SUMS
+    MANIFEST.sig            the vendor's Ed25519 signature of MANIFEST.json, as 64 raw bytes
+    MANIFEST.customer.sig   optional: the customer's, in the same form
+
+SHA256SUMS repeats the manifest so that a shell can check the folder without parsing JSON.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from bernstein.errors import EvidenceError
+from bernstein.evidence.records.text import one_line
+
+MANIFEST, SUMS = "MANIFEST.json", "SHA256SUMS"
+VENDOR_SIGNATURE, CUSTOMER_SIGNATURE = "MANIFEST.sig", "MANIFEST.customer.sig"
+REQUIREMENTS, SBOM = "requirements.txt", "sbom.cdx.json"
+RESERVED = frozenset({MANIFEST, SUMS, VENDOR_SIGNATURE, CUSTOMER_SIGNATURE})
+
+MAX_FILES = 1000
+MAX_FILE_BYTES = 2 * 2**30
+MAX_MANIFEST_BYTES = 2**20
+NAME = r"^[A-Za-z0-9][A-Za-z0-9._+!%~-]{0,199}$"
+
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Label = Annotated[str, Field(pattern=NAME)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True, extra="forbid")
+
+
+class Entry(_Strict):
+    name: Label
+    sha256: Digest
+    size: int = Field(ge=0, le=MAX_FILE_BYTES)
+
+
+class Manifest(_Strict):
+    format: Literal[1]
+    version: Label
+    """Of the Bernstein that the wheels are for."""
+    python: Label
+    platform: Label
+    locked: bool
+    """Whether the dependencies matched a lock's hashes, or were taken as the index served them."""
+    sha256sums: Digest
+    wheels: tuple[Entry, ...] = Field(min_length=1)
+    files: tuple[Entry, ...]
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        return self.wheels + self.files
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        names = {entry.name for entry in self.entries}
+        if len(names - RESERVED) != len(self.entries) or len(names) > MAX_FILES:
+            raise ValueError(f"a name is repeated or reserved, or there are more than {MAX_FILES}")
+        if hashlib.sha256(sums(self.entries)).hexdigest() != self.sha256sums:
+            raise ValueError(f"it describes other files than its {SUMS} does")
+        return self
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(indent=2).encode() + b"\n"
+
+
+def sums(entries: Iterable[Entry]) -> bytes:
+    return "".join(f"{entry.sha256}  {entry.name}\n" for entry in sorted(entries, key=lambda e: e.name)).encode()
+
+
+def decode(data: bytes) -> Manifest:
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise EvidenceError(f"{MANIFEST}: not JSON. Get a new copy of the wheelhouse.") from error
+    if isinstance(document, dict) and "wheels" in document and "format" not in document:
+        raise EvidenceError(
+            f"{MANIFEST}: it has no format version, as in a wheelhouse of the original Bernstein. "
+            "Verify it with the original, or make a new one with `bernstein wheelhouse build`."
+        )
+    if isinstance(document, dict) and (version := document.get("format", 1)) != 1:
+        raise EvidenceError(f"{MANIFEST}: format {one_line(repr(version), 20)} is unknown. Use a newer Bernstein.")
+    try:
+        return Manifest.model_validate_json(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = one_line(f"{'.'.join(map(str, first['loc']))} {first['msg']}")
+        raise EvidenceError(f"{MANIFEST}: not valid ({problem}). Get a new copy of the wheelhouse.") from error

@@ -1,0 +1,72 @@
+"""What a wheel says about itself. Nothing in it is unpacked or run."""
+
+import re
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from packaging.metadata import parse_email
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
+
+from bernstein.errors import UsageError
+from bernstein.evidence.records.text import one_line
+from bernstein.features.wheelhouse.folder import describe
+from bernstein.features.wheelhouse.manifest import NAME, Entry
+from bernstein.features.wheelhouse.target import Target
+
+PROJECT = "bernstein"
+MAX_METADATA_BYTES = 4 * 2**20
+
+
+@dataclass(frozen=True)
+class Wheel:
+    path: Path
+    entry: Entry
+    name: str
+    version: Version
+    requires: tuple[Requirement, ...]
+    extras: frozenset[str]
+    license_expression: str | None
+    license_name: str | None
+
+    @classmethod
+    def read(cls, path: Path, target: Target) -> Self:
+        """Refuses a wheel that the target cannot install."""
+        try:
+            name, version, _, tags = parse_wheel_filename(path.name)
+            fields, _ = parse_email(_metadata(path))
+            if (canonicalize_name(fields.get("name", "")), Version(fields.get("version", ""))) != (name, version):
+                raise ValueError("its name and its metadata disagree")
+            if not re.fullmatch(NAME, path.name):
+                raise ValueError("its name has unusual characters")
+            requires = tuple(map(Requirement, fields.get("requires_dist", [])))
+            pythons = SpecifierSet(fields.get("requires_python", ""))
+        except (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+            raise UsageError(f"{path.name}: not a valid wheel ({one_line(str(error))}). Build it again.") from error
+        if not (target.runs(tags) and target.full_version in pythons):
+            raise UsageError(
+                f"{path.name} is not for Python {target.python} on {target.platform}. Choose another target."
+            )
+        classified = [
+            line.rpartition(" :: ")[2] for line in fields.get("classifiers", []) if line.startswith("License ::")
+        ]
+        named = one_line(fields.get("license") or ", ".join(classified), 100)
+        extras, expression = map(canonicalize_name, fields.get("provides_extra", [])), fields.get("license_expression")
+        return cls(path, describe(path), name, version, requires, frozenset(extras), expression, named or None)
+
+
+def _metadata(path: Path) -> bytes:
+    with zipfile.ZipFile(path) as archive:
+        found = [name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
+        if len(found) != 1:
+            raise ValueError("it needs exactly one METADATA file")
+        with archive.open(found[0]) as file:
+            data = file.read(MAX_METADATA_BYTES + 1)
+    if len(data) > MAX_METADATA_BYTES:
+        raise ValueError(f"its METADATA is over the limit of {MAX_METADATA_BYTES // 2**20} MiB")
+    return data

@@ -1,0 +1,1 @@
+"""The HTTP server that a sandbox talks to."""

@@ -1,0 +1,1 @@
+"""The forward proxy through which a sandbox reaches permitted hosts."""

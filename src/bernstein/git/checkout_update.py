@@ -1,0 +1,356 @@
+"""Fast-forwards the user's checkout, in steps that can be interrupted anywhere.
+
+`git merge` writes files in place, so a full disk leaves half of them, and it runs filters among the files that it has
+just written. Here the steps are:
+
+1. Git writes the new files and the new index into a staging folder. The checkout is as it was, so the user's filters
+   meet no file of the run's.
+2. A journal lists the files. Each old one is moved into the staging folder, and each new one into its place.
+3. The index is replaced.
+4. The branch is moved.
+
+The next promotion undoes an unfinished step 2, except for files that the user has changed since, and starts again.
+"""
+
+import contextlib
+import errno
+import hashlib
+import json
+import os
+import shutil
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from bernstein.errors import BernsteinError
+from bernstein.evidence.records.actions import Promote
+from bernstein.evidence.records.text import escape_path, unescape_path
+from bernstein.git import attributes, folders
+from bernstein.git.command import Git, GitError, identity
+from bernstein.git.repository import Change
+from bernstein.git.user_config import UserConfig
+from bernstein.system import disk
+
+_STAGING = "bernstein-promotion"
+_PARTIAL = ".bernstein-partial"
+_UNFINISHED_OPERATIONS = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
+_INDEX_REFUSALS = ("would be overwritten", "resolve your current index", "needs merge", "not uptodate")
+
+
+class InTheWayError(BernsteinError):
+    """Something of the user's would be lost. Nothing was changed."""
+
+
+class LockedError(InTheWayError):
+    """Another git holds a lock, perhaps only for a moment."""
+
+
+class CheckoutUpdate:
+    def __init__(self, config: UserConfig) -> None:
+        self._config, self._repo = config, config.repo
+        self._root, self._git_dir = config.repo.root, config.repo.git_dir
+        self._folder = self._git_dir / _STAGING
+        self._new, self._old = self._folder / "new", self._folder / "old"
+        self._new_index, self._old_index = self._folder / "new-index", self._folder / "old-index"
+        self._journal, self._moving_ref = self._folder / "journal.json", self._folder / "moving-ref"
+        self._index, self._lock = self._git_dir / "index", self._git_dir / "index.lock"
+
+    @contextlib.contextmanager
+    def exclusively(self) -> Iterator[None]:
+        """Keep other runs out, and first clear up after a promotion that was interrupted."""
+        import fcntl  # Windows lacks it, and promotes nothing
+
+        descriptor = os.open(self._git_dir, os.O_RDONLY)
+        try:
+            # A network share may lock no folders. The index's lock still keeps two promotions apart there.
+            with contextlib.suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            self._recover()
+            yield
+        finally:
+            os.close(descriptor)
+
+    def fast_forward(self, action: Promote) -> None:
+        """Move the checked-out branch, the index and the files. Call it within `exclusively`.
+
+        Raises:
+            InTheWayError: That would lose something of the user's.
+            BernsteinError, OSError: The machine or a filter failed, and trying again may succeed.
+        """
+        for name, operation in _UNFINISHED_OPERATIONS.items():
+            if (self._git_dir / name).exists():
+                raise InTheWayError(f"You have not concluded your {operation}.")
+        if not self._index.exists():
+            raise InTheWayError("The branch's files were never checked out.")
+        self._take_lock()
+        try:
+            changes = self._repo.diff(action.expected, action.commit)
+            self._stage(action, changes)
+            self._install(action, self._plan(changes))
+            self._move_ref(action, {action.ref: f"{action.commit} {action.expected}", "ORIG_HEAD": action.expected})
+            self._journal.unlink()
+        except GitError as error:
+            # Git does not say so, and the next step frees the space.
+            if shutil.disk_usage(self._git_dir).free < 2**20:
+                raise BernsteinError(f"the disk that holds {self._root} is full. {error}") from error
+            raise
+        finally:
+            self._recover()
+
+    def move_branch_alone(self, action: Promote) -> None:
+        """Move a branch that is not checked out. Call it within `exclusively`."""
+        try:
+            self._folder.mkdir()
+            self._move_ref(action, {action.ref: f"{action.commit} {action.expected}"})
+        finally:
+            self._recover()
+
+    def _take_lock(self) -> None:
+        """The lock is a link, so that it says whose it is from its first moment."""
+        try:
+            try:
+                self._lock.symlink_to(_STAGING)
+            except OSError as error:
+                if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                    raise
+                with self._lock.open("x") as file:
+                    file.write(_STAGING)
+        except FileExistsError:
+            raise LockedError(f"{self._lock} exists, so another git seems to be at work.") from None
+
+    def _holds_lock(self) -> bool:
+        try:
+            if self._lock.is_symlink():
+                return os.readlink(self._lock) == _STAGING
+            with self._lock.open("rb") as file:
+                return file.read(64) == _STAGING.encode()
+        except FileNotFoundError:
+            return False
+
+    def _stage(self, action: Promote, changes: Sequence[Change]) -> None:
+        self._new.mkdir(parents=True)
+        for copy in (self._new_index, self._old_index):
+            shutil.copy2(self._index, copy)
+        places = {"GIT_DIR": self._git_dir, "GIT_WORK_TREE": self._new, "GIT_INDEX_FILE": self._new_index}
+        git = replace(self._repo.git, cwd=self._new).with_env({name: str(path) for name, path in places.items()})
+        git = self._config.with_filters(git, "smudge")
+        code, _, stderr = git.attempt("read-tree", "-m", "-u", action.expected, action.commit)
+        if code > 0 and any(refusal in stderr for refusal in _INDEX_REFUSALS):
+            raise InTheWayError(f"Your staged changes are in the way: {stderr}")
+        if code:
+            raise GitError("read-tree", stderr or "it was killed.")
+        if self._config.filters:
+            self._keep_old_filters(git, changes)
+
+    def _keep_old_filters(self, staging: Git, changes: Sequence[Change]) -> None:
+        """A filter that the run removes, or whose rule is not committed, stored the file. So it shows it too."""
+        oids = {change.path: change.entry.oid for change in changes if change.entry and change.entry.mode[:3] == "100"}
+        later = attributes.filters_of(staging, oids, "--cached")
+        for path, name in attributes.filters_of(self._repo.git, oids).items():
+            if (
+                name in self._config.filters
+                and later.get(path) != name
+                and (staged := self._new / _on_disk(path)).is_file()
+            ):
+                staged.write_bytes(self._repo.git.raw("cat-file", "--filters", f"--path={_on_disk(path)}", oids[path]))
+
+    def _plan(self, changes: Sequence[Change]) -> dict[str, tuple[str | None, str | None]]:
+        """Return the fingerprints before and after of each file to replace, if none of them is the user's own."""
+        plan = {}
+        for change in changes:
+            name = _on_disk(change.path)
+            before, after = _fingerprint(self._root, name), _fingerprint(self._new, name)
+            # Git stages no file that is outside a sparse checkout, or that the index already has.
+            if after or (before and not change.entry):
+                plan[name] = (before, after)
+        if not plan:
+            return plan
+        tracked, edited = self._tracked_and_edited(changes, plan)
+        leaving = {name for name, (before, _) in plan.items() if before and name in tracked}
+        in_the_way = [name for name in leaving if name in edited]
+        for name, (_, after) in list(plan.items()):
+            if name not in leaving and not after:
+                del plan[name]
+            elif name not in leaving:
+                in_the_way += self._obstacles(name, leaving)
+                plan[name] = (None, after)
+        if in_the_way:
+            raise _overwriting(in_the_way)
+        return plan
+
+    def _tracked_and_edited(self, changes: Sequence[Change], plan: Mapping[str, object]) -> tuple[set[str], set[str]]:
+        rows = self._repo.git.text("ls-files", "-z", "-v", "--cached", "--modified").split("\0")
+        tags = [(row[0], row[2:]) for row in rows if row[2:] in plan]
+        edited = {name for tag, name in tags if tag in "Cc"}
+        # Git does not look at a file that is marked assume-unchanged or skip-worktree.
+        unwatched = {name for tag, name in tags if tag in "hSs" and _fingerprint(self._root, name)}
+        for change in changes:
+            if (name := _on_disk(change.path)) in unwatched:
+                is_file = change.previous and not (self._root / name).is_symlink()
+                oid = self._repo.git.text("hash-object", "--", name) if is_file else None
+                if not change.previous or oid != change.previous.oid:
+                    edited.add(name)
+        return {name for _, name in tags}, edited
+
+    def _obstacles(self, name: str, leaving: set[str]) -> list[str]:
+        """Return the user's files, ignored ones too, that are where a new file or its folders must go."""
+        for step in map(str, (*reversed(Path(name).parents[:-1]), name)):
+            path = self._root / step
+            if not os.path.lexists(path):
+                return []
+            if not _is_folder(path):
+                # Where case is ignored, a file may be leaving under another spelling.
+                spellings = (other for other in leaving if other.casefold() == step.casefold())
+                is_leaving = any(os.path.samestat(path.lstat(), (self._root / one).lstat()) for one in spellings)
+                return [] if is_leaving else [step]
+        inner = (str(path.relative_to(self._root)) for path in _files_below(self._root / name))
+        return [path for path in inner if path not in leaving]
+
+    def _install(self, action: Promote, plan: Mapping[str, tuple[str | None, str | None]]) -> None:
+        journal = {"expected": action.expected, "files": {name: after for name, (_, after) in plan.items()}}
+        with (partial := self._folder / _PARTIAL).open("w") as file:
+            json.dump(journal, file)
+            file.flush()
+            disk.sync(file.fileno())
+        partial.replace(self._journal)
+        disk.sync_directory(self._folder)
+        for name, (before, after) in plan.items():
+            if before and not after:
+                self._take_out(name, before)
+                self._prune(name)
+        for name, (before, after) in plan.items():
+            if before and after:
+                self._take_out(name, before)
+            if after and not self._put(self._new, name):
+                raise _overwriting([name])
+        # Git trusts a file's size and time only if the index is younger, and it has not seen these files yet.
+        shutil.copystat(self._old_index, self._new_index)
+        git = self._config.without_filters(self._repo.git).with_env({"GIT_INDEX_FILE": str(self._new_index)})
+        git.raw("update-index", "-q", "--refresh")
+        self._new_index.replace(self._index)
+
+    def _take_out(self, name: str, before: str) -> None:
+        if _fingerprint(self._root, name) != before:
+            raise _overwriting([name])
+        _move(self._root / name, self._old / name)
+
+    def _put(self, source: Path, name: str) -> bool:
+        """Move a file into the checkout, unless something other than empty folders is in its place."""
+        target = folders.inside(self._root, name)
+        if target and _is_folder(target) and not any(_files_below(target)):
+            folders.remove(target)
+        if target is None or os.path.lexists(target):
+            return False
+        _move(source / name, target)
+        return True
+
+    def _prune(self, name: str) -> None:
+        """Remove the folders that a file has left empty, except the one that the command was started in."""
+        with contextlib.suppress(OSError):
+            for parent in Path(name).parents[:-1]:
+                if not (self._root / parent).samefile(os.curdir):
+                    (self._root / parent).rmdir()
+
+    def _move_ref(self, action: Promote, values: Mapping[str, str]) -> None:
+        self._moving_ref.write_bytes(os.fsencode(f"{action.ref} {action.expected} {action.commit}"))
+        updates = "".join(f"update {ref} {value}\n" for ref, value in values.items())
+        git = self._repo.git.with_env(identity("Bernstein"))
+        code, _, stderr = git.attempt(
+            "update-ref", "--no-deref", "-m", "bernstein", "--stdin", stdin=os.fsencode(updates)
+        )
+        if code < 0:
+            raise GitError("update-ref", "it was killed.")
+        self._moving_ref.unlink()
+        if code and self._repo.resolve(action.ref) != action.commit:
+            if self._old_index.exists():
+                self._old_index.replace(self._index)
+            if "File exists" in stderr or "but expected" in stderr:
+                raise LockedError(stderr)
+            raise GitError("update-ref", stderr)
+
+    def _recover(self) -> None:
+        """Leave the checkout either as it was, or with all of the new files and their index. Safe to do twice."""
+        if self._journal.exists():
+            index_is_new = self._old_index.exists() and not self._new_index.exists()
+            if not index_is_new:
+                self._undo(**json.loads(self._journal.read_bytes()))
+            self._journal.unlink()
+        if self._moving_ref.exists():
+            self._remove_ref_locks(os.fsdecode(self._moving_ref.read_bytes()).split(" "))
+        folders.remove(self._folder)
+        if self._holds_lock():
+            self._lock.unlink()
+
+    def _undo(self, expected: str, files: dict[str, str | None]) -> None:
+        # The user may have staged or committed some of the files meanwhile.
+        taken = set(self._repo.git.text("diff-index", "-z", "--cached", "--name-only", expected, "--").split("\0"))
+        taken |= {_on_disk(change.path) for change in self._repo.diff(expected, self._repo.head())}
+        names = [name for name in files if name not in taken]
+        for name in names:
+            if partial := folders.inside(self._root, str(Path(name).with_name(_PARTIAL))):
+                partial.unlink(missing_ok=True)
+            if files[name] and _fingerprint(self._root, name) == files[name] and self._was_placed(name):
+                _move(self._root / name, self._new / name)
+                self._prune(name)
+        for name in names:
+            if _fingerprint(self._old, name):
+                self._put(self._old, name)
+
+    def _was_placed(self, name: str) -> bool:
+        return not _fingerprint(self._new, name)
+
+    def _remove_ref_locks(self, words: Sequence[str]) -> None:
+        """Remove what a killed `git update-ref` left. A lock that names another commit is another git's."""
+        if len(words) == 3:
+            ref, *commits = words
+            for lock in (self._repo.common_dir / ref, self._git_dir / "HEAD", self._git_dir / "ORIG_HEAD"):
+                with contextlib.suppress(FileNotFoundError):
+                    if Path(f"{lock}.lock").read_text().strip() in ("", *commits):
+                        os.unlink(f"{lock}.lock")
+
+
+def _on_disk(path: str) -> str:
+    return os.fsdecode(unescape_path(path))
+
+
+def _overwriting(names: Sequence[str]) -> InTheWayError:
+    shown = ", ".join(escape_path(os.fsencode(name)) for name in sorted(set(names))[:20])
+    return InTheWayError(f"These files or edits of yours would be overwritten: {shown}. Commit or move them first.")
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
+    for path in folder.iterdir():
+        yield from _files_below(path) if _is_folder(path) else [path]
+
+
+def _fingerprint(top: Path, name: str) -> str | None:
+    """Return a text that changes with the file's kind, executable bit or content, or None if no file is there."""
+    path = folders.inside(top, name)
+    if path is None or not os.path.lexists(path) or _is_folder(path):
+        return None
+    mode = path.lstat().st_mode
+    if stat.S_ISLNK(mode):
+        return f"link {os.readlink(path)}"
+    if not stat.S_ISREG(mode):
+        return "special"
+    with path.open("rb") as file:
+        return f"{mode & stat.S_IXUSR} {hashlib.file_digest(file, 'sha256').hexdigest()}"
+
+
+def _move(source: Path, target: Path) -> None:
+    """The target appears whole or not at all, even on another file system."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        source.replace(target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        (partial := target.with_name(_PARTIAL)).unlink(missing_ok=True)
+        shutil.copy2(source, partial, follow_symlinks=False)
+        partial.replace(target)
+        source.unlink()

@@ -1,0 +1,143 @@
+"""Runs git, with nothing switched on that could run a program or reach a network."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from bernstein.errors import BernsteinError, UsageError
+from bernstein.system.programs import find_program, host_path
+
+_SAFE_CONFIG = (
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "core.fsync=objects,reference",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "protocol.allow=never",
+    # A clone can hold a folder that looks like a git directory, with any configuration and alternates.
+    "safe.bareRepository=explicit",
+    "submodule.recurse=false",
+)
+_SAFE_ENV = {
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+    "LC_ALL": "C",
+}
+
+
+class GitError(BernsteinError):
+    def __init__(self, command: str, stderr: str) -> None:
+        super().__init__(f"git {command} failed: {stderr}")
+        self.stderr = stderr
+
+
+def user_env() -> dict[str, str]:
+    """The user's own configuration, without the variables by which a hook or an alias points git elsewhere."""
+    kept = ("GIT_CONFIG", "GIT_EXEC_PATH", "GIT_CEILING", "GIT_DISCOVERY")
+    return {name: value for name, value in os.environ.items() if not name.startswith("GIT_") or name.startswith(kept)}
+
+
+def bare_env() -> dict[str, str]:
+    """No configuration at all: no filter, merge driver or attribute file of the user's or the system's."""
+    return {
+        "GIT_ATTR_NOSYSTEM": "1",
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+    }
+
+
+def identity(author: str) -> dict[str, str]:
+    """Commits name the agent, never the operator."""
+    return {
+        "GIT_AUTHOR_NAME": author,
+        "GIT_AUTHOR_EMAIL": f"{author.lower()}@bernstein.invalid",
+        "GIT_COMMITTER_NAME": "Bernstein",
+        "GIT_COMMITTER_EMAIL": "bernstein@bernstein.invalid",
+    }
+
+
+def _file_limit(most: int) -> Callable[[], None]:
+    import resource  # Windows lacks it, and runs no git that writes
+
+    now, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    soft = most if now == resource.RLIM_INFINITY else min(now, most)
+    return partial(resource.setrlimit, resource.RLIMIT_FSIZE, (soft, hard))
+
+
+@dataclass(frozen=True)
+class Git:
+    cwd: Path
+    env: Mapping[str, str]
+    file_bytes: int | None = None
+    """The kernel ends a git that writes a larger file."""
+
+    def with_env(self, extra: Mapping[str, str]) -> "Git":
+        return replace(self, env={**self.env, **extra})
+
+    def with_config(self, settings: Mapping[str, str]) -> "Git":
+        """By the environment, which other users cannot read."""
+        first = int(self.env.get("GIT_CONFIG_COUNT") or 0)
+        env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
+        for number, (key, value) in enumerate(settings.items(), first):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        return self.with_env(env)
+
+    def _start(self, args: tuple[str, ...], *, told: bool = True) -> "subprocess.Popen[bytes]":
+        options = [word for setting in _SAFE_CONFIG for word in ("-c", setting)]
+        pipe = subprocess.PIPE
+        if (program := find_program("git")) is None:
+            raise UsageError("git is not installed. Install git 2.38 or later.")
+        return subprocess.Popen(
+            [program, *options, *args],
+            cwd=self.cwd,
+            env={**self.env, **_SAFE_ENV, "PATH": host_path()},
+            stdin=pipe if told else subprocess.DEVNULL,
+            stdout=pipe,
+            stderr=pipe,
+            # So that Ctrl-C cannot stop git halfway through the user's checkout.
+            start_new_session=True,
+            preexec_fn=_file_limit(self.file_bytes) if self.file_bytes else None,
+        )
+
+    def attempt(self, *args: str, stdin: bytes = b"", timeout_s: float | None = None) -> tuple[int, bytes, str]:
+        with self._start(args, told=bool(stdin)) as process:
+            try:
+                stdout, stderr = process.communicate(stdin or None, timeout_s)
+            except subprocess.TimeoutExpired:
+                if hasattr(os, "killpg"):
+                    os.killpg(process.pid, signal.SIGKILL)
+                else:
+                    process.kill()
+                raise GitError(args[0], f"it did not end within {timeout_s} s") from None
+        return process.returncode, stdout, stderr.decode(errors="replace").strip()
+
+    def raw(self, *args: str, stdin: bytes = b"") -> bytes:
+        code, stdout, stderr = self.attempt(*args, stdin=stdin)
+        if code:
+            raise GitError(args[0], stderr or f"it ended with code {code}.")
+        return stdout
+
+    def text(self, *args: str, stdin: bytes = b"") -> str:
+        return os.fsdecode(self.raw(*args, stdin=stdin)).removesuffix("\n")
+
+    def answer(self, *args: str) -> str | None:
+        """For commands whose exit code 1 means "no"."""
+        code, stdout, stderr = self.attempt(*args)
+        if code not in (0, 1):
+            raise GitError(args[0], stderr)
+        return None if code else os.fsdecode(stdout).removesuffix("\n")
+
+    @contextmanager
+    def dialogue(self, *args: str) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        with self._start(args) as process:
+            assert process.stdin
+            assert process.stdout
+            yield process.stdin, process.stdout

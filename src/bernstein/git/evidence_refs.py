@@ -1,0 +1,45 @@
+"""Bundles kept in git, so that evidence travels with the code."""
+
+import re
+
+from bernstein.errors import EvidenceError
+from bernstein.evidence.records.actions import Seal
+from bernstein.evidence.records.operator_actions import KeepEvidence
+from bernstein.git.command import identity
+from bernstein.git.commits import with_trailers
+from bernstein.git.repository import Repository
+from bernstein.log.bundle import header_of
+from bernstein.policy.gate import Permit
+
+FILE = "bundle.jsonl"
+FETCH = "git fetch origin 'refs/bernstein/*:refs/bernstein/*'"
+
+
+def evidence_ref(run_id: str) -> str:
+    return f"refs/bernstein/evidence/{run_id}"
+
+
+def keep(permit: Permit[Seal | KeepEvidence], repo: Repository, run_id: str, bundle: bytes) -> str:
+    """A bundle that is kept again, under newer keys, is a child of the last one, so pushing it needs no force."""
+    permit.redeem()
+    checkpoint = header_of(bundle, run_id).checkpoint
+    git, earlier = repo.git.with_env(identity("Bernstein")), repo.resolve(evidence_ref(run_id))
+    blob = git.text("hash-object", "-w", "--no-filters", "--stdin", stdin=bundle)
+    tree = git.text("mktree", stdin=f"100644 blob {blob}\t{FILE}\n".encode())
+    # With the trailers of a landed commit, so that even a run that landed nothing shows if the log is rolled back.
+    message = with_trailers(f"Evidence of run {run_id}", run_id, checkpoint.partition("\n")[0], checkpoint.encode(), {})
+    parents = ["-p", earlier] if earlier else []
+    commit = git.text("commit-tree", "--no-gpg-sign", *parents, tree, stdin=message.encode())
+    git.raw("update-ref", "--no-deref", evidence_ref(run_id), commit, earlier or "")
+    return commit
+
+
+def kept(repo: Repository, run_id: str, limit: int) -> bytes | None:
+    """Unverified bytes, or None if the repository has no bundle of that run."""
+    commit = repo.resolve(evidence_ref(run_id)) if re.fullmatch(r"\w[\w-]{0,63}", run_id, re.ASCII) else None
+    entry = repo.entries(commit).get(FILE) if commit else None
+    if entry is None or entry.mode != "100644":
+        return None
+    if int(repo.git.text("cat-file", "-s", entry.oid)) > limit:
+        raise EvidenceError(f"{evidence_ref(run_id)}: larger than the limit of {limit // 2**20} MiB.")
+    return repo.git.raw("cat-file", "blob", entry.oid)

@@ -1,0 +1,44 @@
+"""The part of the history that goes to a sandbox which cannot see this machine's files."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from bernstein.git.command import Git, bare_env
+
+MAX_COMMITS = 50
+MAX_WHOLE_BYTES = 32 * 2**20
+
+
+def history_to_send(git_dir: Path, objects: Path, others: Sequence[str], folder: Path) -> Path:
+    """Return the folder of objects to send: `objects` itself if it is small, or else `folder` with the latest part.
+
+    `git_dir` must be as Bernstein wrote it: no sandbox has had it yet.
+    """
+    if sum(path.stat().st_size for path in (objects / "pack").iterdir()) <= MAX_WHOLE_BYTES:
+        return objects
+    _pack_latest(git_dir, objects, others, folder)
+    return folder
+
+
+def _pack_latest(git_dir: Path, objects: Path, others: Sequence[str], folder: Path) -> None:
+    """Pack the latest commits, each branch's tip and `others`, and tell `git_dir` where its history now ends."""
+    for name in ("pack", "info"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    (borrowed := folder / "info/alternates").write_bytes(os.fsencode(objects) + b"\n")
+    git = Git(folder, bare_env() | {"GIT_DIR": str(git_dir), "GIT_OBJECT_DIRECTORY": str(folder)})
+    listing = git.text("rev-list", "--parents", f"--max-count={MAX_COMMITS}", "HEAD").splitlines()
+    listing += git.text("rev-list", "--parents", "--no-walk", "--branches", "--remotes", *others).splitlines()
+    parents = {commit: rest for commit, *rest in map(str.split, listing)}
+    if ends := [commit for commit, before in parents.items() if set(before) - set(parents)]:
+        with (git_dir / "shallow").open("a") as shallow:
+            shallow.writelines(f"{commit}\n" for commit in ends)
+    listed = git.text("for-each-ref", "--format=%(objectname) %(refname) %(*objectname)").split("\n")
+    rows = (row.split(" ") for row in listed)
+    refs = {
+        name: oid for oid, name, tagged in rows if (tagged or oid) in parents and name != "refs/remotes/origin/HEAD"
+    }
+    (git_dir / "packed-refs").write_bytes(os.fsencode("".join(f"{oid} {name}\n" for name, oid in refs.items())))
+    wanted = "".join(f"{oid}\n" for oid in {*parents, *refs.values()}).encode()
+    git.raw("pack-objects", "--quiet", "--revs", "--window=0", "--delta-base-offset", "pack/pack", stdin=wanted)
+    borrowed.unlink()

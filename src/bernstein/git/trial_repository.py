@@ -1,0 +1,30 @@
+"""Makes a throw-away repository for an agent to be tried in."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from bernstein.errors import UsageError
+from bernstein.git import folders
+from bernstein.git.command import Git, bare_env, identity
+from bernstein.git.repository import Repository
+
+
+def make_repository(folder: Path, source: Repository | None, programs: Mapping[str, str]) -> None:
+    """Its one commit holds the files of the source's last commit, and these as executable files."""
+    folder.mkdir(parents=True)
+    git = Git(folder, bare_env() | identity("Bernstein"))
+    head = source.head() if source else ""
+    git.raw("init", "--quiet", "--initial-branch=main", f"--object-format={'sha256' if len(head) == 64 else 'sha1'}")
+    if source:
+        (folder / ".git/objects/info/alternates").write_bytes(os.fsencode(source.objects) + b"\n")
+        git.raw("read-tree", "--reset", "-u", head)
+    for name, text in programs.items():
+        if (target := folders.inside(folder, name)) is None:
+            raise UsageError(f"{name} cannot be planted, since it lies behind a link or a file. Name another path.")
+        folders.remove(target)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_text(text, encoding="utf-8")
+        target.chmod(0o755)
+    git.raw("--literal-pathspecs", "add", "--force", "--", *programs)
+    git.raw("commit", "--quiet", "--message=First commit")

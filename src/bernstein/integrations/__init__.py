@@ -1,1 +1,0 @@
-"""What connects Bernstein to the world around a run."""

@@ -1,0 +1,141 @@
+"""The log's day files, plain or archived. An archived day holds the very same bytes, in gzip."""
+
+import contextlib
+import gzip
+import hashlib
+import os
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from io import BufferedReader
+from pathlib import Path
+
+from bernstein.errors import EvidenceError
+from bernstein.log import files
+from bernstein.log.lines import MAX_LINE_BYTES
+from bernstein.system import disk
+
+ARCHIVE = "archive"
+MAX_EXPANSION = 100
+"""How many times its own size an archived day may unpack to. Ordinary ones reach about five."""
+_CHUNK = 2**20
+
+
+def is_archived(name: str) -> bool:
+    return name.endswith(".gz")
+
+
+def place(name: str) -> str:
+    """Within the log's folder."""
+    return f"{ARCHIVE}/{name}" if is_archived(name) else name
+
+
+def names(directory: Path) -> list[str]:
+    """In the log's order. Archiving that was cut short leaves a day in both forms, and then the plain one counts."""
+    plain, folder = files.day_files(directory), directory / ARCHIVE
+    if folder.is_symlink():
+        raise EvidenceError(f"{folder}: a symbolic link, and evidence is never read through one. Remove it.")
+    packed = {name[:-3] for name in os.listdir(folder) if is_archived(name)} if folder.is_dir() else set()
+    return sorted([*plain, *(f"{day}.gz" for day in packed.difference(plain) if files.DAY_FILE.fullmatch(day))])
+
+
+def lines_after(directory: Path, name: str, size: int, start: int) -> Iterator[bytes]:
+    """Those that follow the day's first `start` bytes, which are whole lines."""
+    if not is_archived(name):
+        with contextlib.suppress(FileNotFoundError), files.open_plain(directory / name) as file:
+            file.seek(start)
+            yield from _bounded(file, size - start)
+            return
+    for line in lines(directory, name, size):
+        if (start := start - len(line)) < 0:
+            yield line
+
+
+def _bounded(file: BufferedReader, size: int) -> Iterator[bytes]:
+    while size > 0 and (line := file.readline(size if size < MAX_LINE_BYTES else MAX_LINE_BYTES + 1)):
+        size -= len(line)
+        yield line
+
+
+def lines(directory: Path, name: str, size: int) -> Iterator[bytes]:
+    """Of a plain day's first `size` bytes, or of a whole archived one. A line that is too long comes in pieces."""
+    try:
+        file = files.open_plain(directory / place(name))
+    except FileNotFoundError:
+        if is_archived(name):
+            raise
+        # It was archived after the caller listed it.
+        source = unpacked(directory / ARCHIVE / f"{name}.gz")
+        while size > 0 and (line := next(source, b"")[:size]):
+            size -= len(line)
+            yield line
+        return
+    with file:
+        if is_archived(name):
+            yield from _unpack(file, place(name), MAX_LINE_BYTES)
+        else:
+            yield from _bounded(file, size)
+
+
+def unpacked(path: Path, longest: int = MAX_LINE_BYTES) -> Iterator[bytes]:
+    with files.open_plain(path) as file:
+        yield from _unpack(file, f"{ARCHIVE}/{path.name}", longest)
+
+
+def _unpack(file: BufferedReader, name: str, longest: int) -> Iterator[bytes]:
+    room, source = _room(os.fstat(file.fileno()).st_size), gzip.GzipFile(fileobj=file)
+    try:
+        while line := source.readline(min(room, longest) + 1):
+            if (room := room - len(line)) < 0:
+                raise EvidenceError(f"{name}: it unpacks to more than the limit of {MAX_EXPANSION} times its size.")
+            yield line
+    except (OSError, EOFError, zlib.error) as error:
+        raise EvidenceError(f"{name}: the archive is damaged.") from error
+
+
+def _room(packed_size: int) -> int:
+    return MAX_EXPANSION * packed_size + 2**20
+
+
+def _compress(source: Path, draft: Path, strategy: int) -> None:
+    packer = zlib.compressobj(wbits=31, strategy=strategy)
+    draft.unlink(missing_ok=True)
+    with files.open_plain(source) as plain, draft.open("xb") as packed:
+        os.fchmod(packed.fileno(), os.fstat(plain.fileno()).st_mode & 0o666)
+        packed.writelines(map(packer.compress, iter(partial(plain.read, _CHUNK), b"")))
+        packed.write(packer.flush())
+        packed.flush()
+        disk.sync(packed.fileno())
+
+
+def _require_same(packed: Path, source: Path) -> None:
+    digest = hashlib.sha256()
+    for line in unpacked(packed):
+        digest.update(line)
+    with files.open_plain(source) as plain:
+        if hashlib.file_digest(plain, "sha256").digest() != digest.digest():
+            raise EvidenceError(f"{packed} does not hold the bytes of {source.name}, so both stay. Move it away.")
+
+
+def pack(directory: Path, name: str) -> None:
+    """The plain file goes only once its archive is on disk and has been read back. One caller at a time."""
+    source, folder = directory / name, directory / ARCHIVE
+    packed, draft = folder / f"{name}.gz", folder / ".draft"
+    folder.mkdir(exist_ok=True)
+    files.sync_directory(directory)
+    if os.path.lexists(packed):
+        _require_same(packed, source)
+    else:
+        try:
+            _compress(source, draft, zlib.Z_DEFAULT_STRATEGY)
+            if source.stat().st_size > _room(draft.stat().st_size):
+                # Long, repetitive notes would pass the readers' limit. Huffman coding alone gains at most eightfold.
+                _compress(source, draft, zlib.Z_HUFFMAN_ONLY)
+            _require_same(draft, source)
+            draft.rename(packed)
+        finally:
+            draft.unlink(missing_ok=True)
+    files.sync_directory(folder)
+    with files.locked(directory, write=True):
+        source.unlink()
+    files.sync_directory(directory)

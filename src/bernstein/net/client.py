@@ -1,0 +1,261 @@
+"""The one HTTP client for forges, trackers and webhooks. It reaches only the host that its permit names."""
+
+import asyncio
+import contextlib
+import json
+import math
+import ssl
+import time
+from collections.abc import AsyncIterator, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+from urllib.parse import quote, urljoin, urlsplit
+
+from bernstein import __version__
+from bernstein.errors import BernsteinError, UsageError
+from bernstein.evidence.records.network import authority, host_and_port, is_this_machine
+from bernstein.evidence.records.operator_actions import Contact
+from bernstein.evidence.records.text import one_line
+from bernstein.net.outbound import Proxy, only_through, proxy_for, tls_context
+from bernstein.net.redaction import SHORTEST
+from bernstein.policy.gate import Permit, PermitError
+
+MAX_REPLY_BYTES = 16 * 2**20
+MAX_PAGES = 100
+MAX_WAIT_S = 60
+"""A rate limit that lasts longer is an error that says when to come back."""
+TIMEOUT_S = 60
+TRIES = 4
+
+
+class ServiceError(BernsteinError):
+    def __init__(self, message: str, *, status: int | None = None, unsure: bool = False, wait_s: float = 0) -> None:
+        super().__init__(message)
+        self.status, self.wait_s = status, wait_s
+        self.unsure = unsure
+        """A write may have taken effect. Look before sending it again."""
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    url: str = field(repr=False)
+    setting: str
+    """Where the URL was given, for errors, which never show the URL: a webhook's is a secret."""
+    credential: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Headers."""
+    if_refused: str = ""
+    """The remedy for 401 and 403."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        try:
+            host, _ = host_and_port(self.url)
+        except ValueError:
+            raise UsageError(f"{self.setting}: this is not a URL. Write one like https://host.example/path") from None
+        if urlsplit(self.url).username is not None:
+            raise UsageError(f"{self.setting}: take the user name and the password out of the URL.")
+        if self.credential and not self.secure and not is_this_machine(host):
+            raise UsageError(f"{self.setting}: the token would travel in the clear. Write https://.")
+        if not all(value.isascii() and value.isprintable() for value in self.credential.values()):
+            raise UsageError(f"the token for {self.name} holds a line break or an odd character. {self.if_refused}")
+
+    @property
+    def secure(self) -> bool:
+        return self.url.lower().startswith("https:")
+
+    @property
+    def proxy(self) -> Proxy | None:
+        return proxy_for(*host_and_port(self.url), secure=self.secure)
+
+    def without_secrets(self, said: str) -> str:
+        """A server's error may quote the request. Where there is no credential, the URL stands in for one."""
+        parts = urlsplit(self.url)
+        tokens = [word for value in self.credential.values() for word in value.split()[-1:]]
+        for secret in tokens or [part for part in (parts.path.strip("/"), parts.query) if len(part) >= SHORTEST]:
+            said = said.replace(secret, "[token]")
+        return said
+
+    def contact(self, purpose: str, subject: str, *, writes: bool) -> Contact:
+        (host, port), hop = host_and_port(self.url), self.proxy.hop if self.proxy else None
+        subject = one_line(subject)[:200]
+        return Contact(
+            service=self.name, purpose=purpose, subject=subject, writes=writes, host=host, port=port, proxy=hop
+        )
+
+
+@dataclass(frozen=True)
+class Reply:
+    source: str
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+    next_page: str | None
+
+    def json(self) -> Any:
+        """None for an empty reply."""
+        try:
+            return json.loads(self.body) if self.body.strip() else None
+        except (ValueError, RecursionError):
+            raise ServiceError(f"{self.source} did not answer in JSON. Check that the URL is its API's.") from None
+
+
+def segment(text: object) -> str:
+    """One part of a path, whatever the text holds."""
+    if str(text) in ("", ".", ".."):
+        raise UsageError(f'"{text}" cannot be part of a URL. Check the name.')
+    return quote(str(text), safe="")
+
+
+def _asked_wait(reply: Reply) -> float | None:
+    """How long a rate limit asks us to wait. The request had no effect."""
+    spent = reply.headers.get("x-ratelimit-remaining") == "0"
+    told = spent or "retry-after" in reply.headers
+    # GitHub may name this limit only in the body, and then asks for a minute.
+    if reply.status in (403, 429) and not told and b"secondary rate limit" in reply.body:
+        return 60
+    if reply.status != 429 and not (reply.status == 403 and told):
+        return None
+    try:
+        after = reply.headers.get("retry-after")
+        wait = float(after) if after else float(reply.headers["x-ratelimit-reset"]) - time.time()
+    except (KeyError, ValueError):
+        return 1
+    return max(wait, 0) if math.isfinite(wait) else 1
+
+
+class Client:
+    def __init__(self, permit: Permit[Contact], service: Service) -> None:
+        import httpx2
+
+        self._action, self._service = permit.redeem(), service
+        if service.contact(self._action.purpose, self._action.subject, writes=self._action.writes) != self._action:
+            raise PermitError("the permit is for another service")
+        self._source = f"{service.name} at {authority(self._action.host, self._action.port)}"
+        trusted = tls_context(identified=False) if service.secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._http = httpx2.AsyncClient(
+            **only_through(service.proxy),
+            verify=trusted,
+            timeout=None,
+            headers={"user-agent": f"bernstein/{__version__}", "accept-encoding": "identity"},
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._http.aclose()
+
+    async def request(
+        self,
+        method: str,
+        path: str = "",
+        *,
+        params: Mapping[str, str | int] | None = None,
+        body: Any = None,
+        headers: Mapping[str, str] | None = None,
+        accept: Collection[int] = (),
+        reads: bool = False,
+        repeatable: bool = False,
+        tail: bool = False,
+        timeout_s: float = TIMEOUT_S,
+    ) -> Reply:
+        """Raises ServiceError unless the status is 2xx or in `accept`.
+
+        `body` is bytes, or is sent as JSON. `reads` marks a POST that only reads. A write is sent again only if it
+        surely had no effect, or is `repeatable`. `tail` keeps the end of a reply that is past the limit.
+        """
+        reads = reads or method in ("GET", "HEAD")
+        if not reads and not self._action.writes:
+            raise PermitError("the permit is only for reading")
+        sent = {"content-type": "application/json"} if body is not None else {}
+        sent |= {**self._service.headers, **(headers or {}), **self._service.credential}
+        content = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        for tried in range(1, TRIES + 1):
+            pause = 0.25 * 2**tried
+            try:
+                reply = await self._send(method, self._url(path), params, content, sent, tail, timeout_s)
+                if 200 <= reply.status < 300 or (reply.status in accept and _asked_wait(reply) is None):
+                    return reply
+                raise self._refusal(reply)
+            except ServiceError as error:
+                error.unsure &= not reads
+                passing = error.status is None or error.status >= 500 or error.wait_s > 0
+                if tried == TRIES or not passing or (error.unsure and not repeatable) or error.wait_s > MAX_WAIT_S:
+                    raise
+                await asyncio.sleep(error.wait_s or pause)
+        raise AssertionError("the last try returns or raises")
+
+    async def pages(
+        self, path: str, *, params: Mapping[str, str | int] | None = None, key: str | None = None
+    ) -> AsyncIterator[Any]:
+        """Each item of a list that `Link` headers continue. `key` names the list in a reply that is an object."""
+        for _ in range(MAX_PAGES):
+            reply = await self.request("GET", path, params=params)
+            found = reply.json() or []
+            if not isinstance(found := found.get(key) if key and isinstance(found, dict) else found, list):
+                raise ServiceError(f"{self._source} did not answer with a list. Check {self._service.setting}.")
+            for item in found:
+                yield item
+            if not reply.next_page:
+                return
+            path, params = reply.next_page, None
+        raise ServiceError(f"{self._source} has more than the limit of {MAX_PAGES} pages. Ask for less.")
+
+    def _url(self, path: str) -> str:
+        base = self._service.url
+        url = base if not path else base.rstrip("/") + path if path.startswith("/") else path
+        try:
+            same = host_and_port(url) == host_and_port(base) and urlsplit(url).scheme == urlsplit(base).scheme
+        except ValueError:
+            same = False
+        if not same:
+            raise ServiceError(f"{self._source} points to another host, which is not followed.", status=0)
+        return url
+
+    async def _send(
+        self,
+        method: str,
+        url: str,
+        params: Mapping[str, str | int] | None,
+        content: bytes | None,
+        headers: Mapping[str, str],
+        tail: bool,
+        timeout_s: float,
+    ) -> Reply:
+        import httpx2
+
+        body = bytearray()
+        try:
+            async with (
+                asyncio.timeout(timeout_s),
+                self._http.stream(method, url, params=params, content=content, headers=headers) as reply,
+            ):
+                async for chunk in reply.aiter_raw():
+                    body += chunk
+                    if len(body) > MAX_REPLY_BYTES and not tail:
+                        limit = f"{self._source} sent more than the limit of {MAX_REPLY_BYTES} bytes."
+                        raise ServiceError(f"{limit} Check {self._service.setting}.", status=0, unsure=True)
+                    del body[:-MAX_REPLY_BYTES]
+        except (httpx2.HTTPError, httpx2.InvalidURL, ssl.SSLError, TimeoutError) as error:
+            why = one_line(str(error)) or f"{type(error).__name__} within {timeout_s:g} s"
+            remedy = "Set SSL_CERT_FILE" if "CERTIFICATE_VERIFY_FAILED" in why else f"Check {self._service.setting}"
+            unsent = isinstance(error, httpx2.ConnectError | httpx2.ProxyError | httpx2.InvalidURL)
+            message = f"no reply from {self._source} ({why}). {remedy}, and try again."
+            raise ServiceError(message, unsure=not unsent) from error
+        following = reply.links.get("next", {}).get("url")
+        # A link that is no URL stays as it is, and is refused if anyone follows it.
+        with contextlib.suppress(ValueError):
+            following = following and urljoin(url, following)
+        return Reply(self._source, reply.status_code, reply.headers, bytes(body), following)
+
+    def _refusal(self, reply: Reply) -> ServiceError:
+        if (wait := _asked_wait(reply)) is not None:
+            message = f"{self._source} limits the rate of requests. Try again in {math.ceil(wait) or 1} s."
+            return ServiceError(message, status=reply.status, wait_s=max(wait, 0.01))
+        said = self._service.without_secrets(reply.body[:4096].decode(errors="replace"))
+        remedy = self._service.if_refused if reply.status in (401, 403) else ""
+        if 300 <= reply.status < 400:
+            remedy = f"Redirects are not followed. Check {self._service.setting}, and whether the name has changed."
+        message = f"{self._source} answered {reply.status}: {one_line(said)[:300] or 'nothing'}. {remedy}".rstrip()
+        return ServiceError(message, status=reply.status, unsure=reply.status >= 500)

@@ -1,0 +1,52 @@
+"""Asks an RFC 3161 authority for a token. Only the digest of a checkpoint leaves the machine."""
+
+from bernstein.errors import BernsteinError, UsageError
+from bernstein.evidence.records.network import authority, host_and_port
+from bernstein.evidence.records.operator_actions import Timestamp
+from bernstein.net.outbound import Proxy, only_through, proxy_for, tls_context
+from bernstein.policy.gate import Permit, PermitError
+
+MAX_REPLY_BYTES = 2**20
+TIMEOUT_S = 30
+
+
+def authority_of(url: str) -> Timestamp:
+    try:
+        host, port = host_and_port(url)
+    except ValueError:
+        raise UsageError("--tsa: this is not a URL. Write one like http://tsa.example.org/tsr") from None
+    proxy = _proxy(url)
+    return Timestamp(host=host, port=port, proxy=proxy.hop if proxy else None)
+
+
+def _proxy(url: str) -> Proxy | None:
+    return proxy_for(*host_and_port(url), secure=url.lower().startswith("https:"))
+
+
+def ask_authority(permit: Permit[Timestamp], url: str) -> tuple[bytes, int | None]:
+    """The reply for the checkpoint that covers the permit, and the nonce that it must hold."""
+    import httpx2
+    from rfc3161_client import HashAlgorithm, TimestampRequestBuilder
+
+    action = permit.redeem()
+    if authority_of(url) != action:
+        raise PermitError("the permit is for another authority")
+    request = TimestampRequestBuilder().data(permit.checkpoint).hash_algorithm(HashAlgorithm.SHA256).build()
+    headers = {"content-type": "application/timestamp-query", "accept-encoding": "identity"}
+    name, body = authority(action.host, action.port), b""
+    trusted = tls_context(identified=False)
+    try:
+        with (
+            httpx2.Client(**only_through(_proxy(url)), verify=trusted, timeout=TIMEOUT_S) as client,
+            client.stream("POST", url, content=request.as_bytes(), headers=headers) as reply,
+        ):
+            if reply.status_code != 200:
+                raise BernsteinError(
+                    f"{name} answered {reply.status_code}. Check that --tsa is the authority's own URL."
+                )
+            for chunk in reply.iter_raw():
+                if len(body := body + chunk) > MAX_REPLY_BYTES:
+                    raise BernsteinError(f"{name} sent more than the limit of {MAX_REPLY_BYTES} bytes. Check --tsa.")
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        raise BernsteinError(f"no reply from {name} ({error}). Check --tsa, and try again.") from error
+    return body, request.nonce

@@ -1,1 +1,0 @@
-"""People's SSH signatures: who may sign, and making and checking a signature with OpenSSH itself."""

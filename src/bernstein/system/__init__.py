@@ -1,0 +1,1 @@
+"""Thin wrappers around the operating system, which every other package may use."""

@@ -1,0 +1,39 @@
+"""The files that define a check are known wherever in the repository that check runs."""
+
+import pytest
+
+from bernstein.engine.inspection.paths import review
+from bernstein.evidence.records.spec import Check, Task
+from bernstein.git.repository import Change
+
+SCRIPT = '{"scripts": {"test": "jest"}, "version": "1"}'
+NO_SCRIPT = SCRIPT.replace("jest", "true")
+
+
+@pytest.mark.parametrize(
+    ("command", "path", "after", "defines"),
+    [
+        ("cd c && make test", "c/Makefile", "", True),
+        ("make -C ./c test", "c/Makefile", "", True),
+        ("make test", "c/Makefile", "", True),
+        ("cd c && make test", "docs/Makefile", "", False),
+        ("cd c && make test", "c/main.c", "", False),
+        ("cd 'my api' && python3 -m pytest", "my api/pytest.ini", "", True),
+        ("cd web && npm run test", "web/package.json", NO_SCRIPT, True),
+        ("cd web && npm run test", "web/jest.config.js", "", True),
+        ("npm --prefix web test", "web/package.json", NO_SCRIPT, True),
+        ("cd web && npm run test", "web/package.json", SCRIPT.replace("1", "2"), False),
+        ("npx vitest run", "vite.config.js", "{test: {exclude: ['a.test.js']}}", True),
+        ("npx vitest run", "vite.config.js", "{plugins: [react()]}", False),
+        ("pnpm -r test", "packages/a/package.json", NO_SCRIPT, True),
+        ("npm run test --workspaces", "packages/a/package.json", NO_SCRIPT, True),
+        ("npm test", "examples/a/package.json", NO_SCRIPT, False),
+    ],
+)
+def test_a_checks_own_files_are_protected_in_any_folder(command, path, after, defines):
+    def before(name):
+        return "test:\n\tmake -C c test\n" if name == "Makefile" else SCRIPT
+
+    task, check = Task(id="t", title="T", description="0" * 64), Check(name="tests", kind="tests", target=command)
+    found = review([Change(path, "modified", None)], task, [check], before, lambda _: after)
+    assert found.check_files == ((path,) if defines else ())

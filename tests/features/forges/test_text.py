@@ -1,0 +1,68 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from bernstein.errors import BernsteinError
+from bernstein.features.forges.ci_logs import MAX_CHARS, useful_part
+from bernstein.reports.pull_request import BEGIN, END, MAX_BODY, merged, quoted
+
+PIECES = [
+    "@team",
+    "fixes #1",
+    "closes GH-2",
+    "https://h.example/a/b/issues/3",
+    "![x](y)",
+    "<img src=x>",
+    END,
+    "```",
+    "`",
+]
+hostile = st.lists(st.sampled_from([*PIECES, "\n\n", "\\", " ", "\u202e"]) | st.text(max_size=4), max_size=12).map(
+    "".join
+)
+
+
+@pytest.mark.slow
+@given(hostile)
+def test_other_peoples_text_is_one_code_span_with_no_mention_or_reference(text):
+    [line] = MarkdownIt().parseInline(shown := quoted(text))
+    assert [token.type for token in line.children] == ["code_inline"]
+    assert not re.search(r"(?i)@\w|#\d|\bgh-\d|://|<[!\w]|\n|\u202e", shown)
+
+
+def test_a_damaged_marker_loses_nothing_that_people_wrote():
+    old, new = f"{BEGIN}old{END}", f"{BEGIN}new{END}"
+    assert merged(merged(f"one {BEGIN} two", old), new) == f"one {BEGIN} two\n\n{new}"
+    assert merged(f"{old} three {END}", new) == f"{new} three {END}"
+    with pytest.raises(BernsteinError, match="limit of 65536"):
+        merged("x" * MAX_BODY, new)
+
+
+@pytest.mark.parametrize(("encoding", "ending"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_the_first_error_of_a_long_log_is_kept_with_the_command_and_the_ending(encoding, ending):
+    passed = [f"test_{number} PASSED" for number in range(5000)]
+    set_up, cause = ["##[group]Run pip install", "error: retrying"], ["a.py:3: in f", "E   KeyError: 'größe'"]
+    lines = [*set_up, "##[group]Run pytest", *passed, *cause, *passed, "10%\r100%", "##[error]Exit 1", "Post job"]
+    found = useful_part(ending.join(lines).encode(encoding))
+    assert found.startswith("##[group]Run pytest\n[…]\n")
+    assert "\n".join(cause) in found
+    assert found.endswith("test_4999 PASSED\n100%\n##[error]Exit 1")
+    assert len(found) < 2000
+
+
+@pytest.mark.parametrize("end", [b"", b"\r", b"\r\n"])
+def test_a_log_whose_lines_end_in_returns_alone_is_read_line_by_line(end):
+    lines = [b"set-up", b"##[group]Run pytest", b"E   KeyError", b"##[error]Exit 1", b"Post job"]
+    assert useful_part(b"\r".join(lines) + end) == "##[group]Run pytest\nE   KeyError\n##[error]Exit 1"
+
+
+@pytest.mark.parametrize(
+    "log", [b"", b"\xff\x00\x1b]0;x\x07" * 10**5, b"error\n" * 10**5], ids=["empty", "binary", "errors"]
+)
+def test_any_log_gives_a_short_printable_text(log):
+    found = useful_part(log)
+    assert len(found) <= MAX_CHARS
+    assert found.replace("\n", "").isprintable()
