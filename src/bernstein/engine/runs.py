@@ -19,7 +19,8 @@ from bernstein.config.options import Terms, widened, with_environment
 from bernstein.crypto.canonical import sha256
 from bernstein.engine import recovery
 from bernstein.engine.checks.staged import refuse_blind
-from bernstein.engine.context import Confirm, Site
+from bernstein.engine.components import RunComponents
+from bernstein.engine.context import Confirm
 from bernstein.engine.control.ownership import owned
 from bernstein.engine.journal import Journal, Watcher
 from bernstein.engine.loop import Loop
@@ -170,7 +171,7 @@ def _warnings(ground: Ground, spec: RunSpec, conditions: Conditions, payers: Pay
     )
 
 
-def _site(
+def _build_components(
     writer: Writer,
     rules: Rules,
     state: RunState,
@@ -179,7 +180,7 @@ def _site(
     audience: Audience,
     trail: Trail,
     guard: CheckGuard,
-) -> Site:
+) -> RunComponents:
     journal, ground, redactor = (
         Journal(writer, rules, state, trail, audience.watch),
         means.ground,
@@ -195,7 +196,7 @@ def _site(
         workshop.content.on_decrypted = redactor.clear_text.learn
     if isinstance(ground.sandbox, Remote):
         ground.sandbox.run_id = state.run_id
-    return Site(
+    return RunComponents(
         journal, rules, writer, workshop, ground.sandbox, gateway, audience.confirm, audience.warn, guard.after_set_up
     )
 
@@ -271,10 +272,10 @@ async def start(repo: Repository, job: Job, terms: Terms, audience: Audience) ->
     with owned(store, run_id) as folder:
         if job.bare:
             files.replace(store.outside / BACKLOG_RUN, run_id.encode())
-        site = _site(writer, rules, begin(run_id, spec), means, folder, audience, Trail(), guard)
-        for warning in await asyncio.to_thread(site.supplier.warnings, base):
+        components = _build_components(writer, rules, begin(run_id, spec), means, folder, audience, Trail(), guard)
+        for warning in await asyncio.to_thread(components.prompt_context.warnings, base):
             audience.warn(warning)
-        return await _drive(site, guard, action)
+        return await _drive(components, guard, action)
 
 
 def _resumed_terms(before: Conditions, more: Terms) -> Terms:
@@ -332,43 +333,45 @@ async def resume(repo: Repository, run: str, budget: int | None, more: Terms, au
         await audience.vetted(state.spec, replace(terms, rules=rules))
         guard = CheckGuard(ground, rules, state.spec, Start(state.start.base, state.start.target), means.conditions)
         await guard.at_resume(state)
-        site = _site(writer, rules, state, means, folder, audience, past.trail, guard)
-        await recovery.settle_all(site)
-        branch, tip = state.start.branch, site.state.tip
+        components = _build_components(writer, rules, state, means, folder, audience, past.trail, guard)
+        await recovery.settle_all(components.landing)
+        branch, tip = state.start.branch, components.state.tip
         if repo.resolve(branch) not in (None, tip):
             raise UsageError(
                 f"{branch} was moved. Keep any work on it under another name, then: git update-ref {branch} {tip}"
             )
         return await _drive(
-            site, guard, ResumeRun(branch=branch, tip=tip, conditions=means.conditions, version=recorded_version())
+            components,
+            guard,
+            ResumeRun(branch=branch, tip=tip, conditions=means.conditions, version=recorded_version()),
         )
 
 
-async def _drive(site: Site, guard: CheckGuard, action: StartRun | ResumeRun) -> RunState:
-    loop = Loop(site)
+async def _drive(components: RunComponents, guard: CheckGuard, action: StartRun | ResumeRun) -> RunState:
+    loop = Loop(components)
     try:
-        permit = await site.journal.ask("operator", action)
+        permit = await components.journal.ask("operator", action)
         if isinstance(permit, Denial):
-            remedy = remedy_for(permit.rules, facts(site.state, action))
+            remedy = remedy_for(permit.rules, facts(components.state, action))
             raise UsageError(f"the policy denies this run: {permit.reason}.{remedy}")
-        await asyncio.to_thread(refs.open_branch, permit, site.workshop.repo)
-        if isinstance(site.sandbox, Remote) and isinstance(action, ResumeRun):
+        await asyncio.to_thread(refs.open_branch, permit, components.work_trees.repo)
+        if isinstance(components.sandbox, Remote) and isinstance(action, ResumeRun):
             # They have ended by themselves, and may still count against a quota.
             with contextlib.suppress(LostError):
-                await site.sandbox.sweep([site.state.run_id])
-        await site.journal.record((RunStarted if isinstance(action, StartRun) else RunResumed)(permit=permit.seq))
+                await components.sandbox.sweep([components.state.run_id])
+        await components.journal.record((RunStarted if isinstance(action, StartRun) else RunResumed)(permit=permit.seq))
         await loop.run()
         if guard.refusal:
             raise guard.refusal
     except (BernsteinError, OSError) as error:
-        if isinstance(error, UsageError) or site.state.origin is None:
+        if isinstance(error, UsageError) or components.state.origin is None:
             raise
-        remedy = f"Every agent was stopped. Mend that, then: bernstein resume {site.state.run_id}"
-        if site.state.sealed:
+        remedy = f"Every agent was stopped. Mend that, then: bernstein resume {components.state.run_id}"
+        if components.state.sealed:
             remedy = "The run is sealed, and its bundle was not kept in git. Mend that, then: bernstein audit seal"
         raise BernsteinError(f"{error}\n{remedy}") from error
     finally:
-        await site.gateway.upstreams.close()
-        if site.state.sealed or site.state.status == "refused":
-            await asyncio.to_thread(folders.discard, site.workshop.folder)
-    return site.state
+        await components.gateway.upstreams.close()
+        if components.state.sealed or components.state.status == "refused":
+            await asyncio.to_thread(folders.discard, components.work_trees.folder)
+    return components.state
