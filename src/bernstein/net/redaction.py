@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable
 from threading import Lock
 
-from bernstein.admin.sinks.credentials import sink_secrets
 from bernstein.agents.launch import PROVIDER_VARIABLES, TOKEN_VARIABLES
 from bernstein.config.context import MAX_CONTEXT_BYTES
 from bernstein.config.indexes import index_secrets
+from bernstein.config.sink_variables import sink_secrets
 from bernstein.evidence.records.credentials import without_credentials
 from bernstein.evidence.records.file_secrets import masked, secrets_in, spellings
 from bernstein.identity import bearer_tokens

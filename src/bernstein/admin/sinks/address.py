@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
+from bernstein.config.sink_variables import first_variable
 from bernstein.errors import UsageError
 from bernstein.evidence.records.network import host_and_port
 from bernstein.evidence.records.operator_actions import EraseCopies, Upload
@@ -34,10 +35,6 @@ _SEGMENT = re.compile(r"[\w=-][\w.=-]{0,99}", re.ASCII)
 def _refusal(problem: str) -> UsageError:
     # The URL is not repeated, since a mistaken one may hold a credential.
     return UsageError(f"the sink {problem}. Write a folder's path, or s3://, r2://, gcs:// or azure://BUCKET/PREFIX.")
-
-
-def variable(*names: str) -> str:
-    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
 
 
 @dataclass(frozen=True)
@@ -68,7 +65,7 @@ class Address:
             )
         if not (_WORD.fullmatch(bucket) and all(map(_SEGMENT.fullmatch, segments)) and len(location) < 600):
             raise _refusal("needs a bucket in lower case, and a prefix of only letters, digits and . _ - = /")
-        options = {name: given.get(name) or variable(*names * typed) for name, names in _OPTIONS[service].items()}
+        options = {name: given.get(name) or first_variable(*names * typed) for name, names in _OPTIONS[service].items()}
         options["endpoint"] = options["endpoint"].rstrip("/")
         if service == "s3":
             options["region"] = options["region"] or "us-east-1"

@@ -1,84 +1,82 @@
-"""Sinks' credentials. They come from these variables alone: fetching any would be a connection with no permit."""
+"""Reads the credentials of sinks.
+
+They come from environment variables alone. Fetching them from a metadata service or a token endpoint, as the cloud
+SDKs do, would be a connection with no permit.
+"""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from bernstein.admin.sinks.address import variable
+from bernstein.config.sink_variables import (
+    GOOGLE_KEY_FILE_VARIABLE,
+    azure_connection_field,
+    first_variable,
+    sink_key_files,
+)
 from bernstein.errors import UsageError
 
-_SECRETS = (
-    "AWS_SECRET_ACCESS_KEY",
-    "AWS_SESSION_TOKEN",
-    "R2_SECRET_ACCESS_KEY",
-    "AZURE_STORAGE_ACCOUNT_KEY",
-    "AZURE_STORAGE_KEY",
-    "AZURE_STORAGE_SAS_TOKEN",
-    "AZURE_STORAGE_TOKEN",
-    "GOOGLE_BEARER_TOKEN",
-)
-_KEY_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
+
+def _missing_credentials(service: str, variables: str) -> UsageError:
+    return UsageError(f"a sink on {service} needs {variables} in the environment.")
 
 
-def _from_connection_string(name: str) -> str:
-    parts = (part.partition("=") for part in variable("AZURE_STORAGE_CONNECTION_STRING").split(";"))
-    return next((value.strip() for key, _, value in parts if key.strip().lower() == name), "")
-
-
-def sink_secrets() -> list[str]:
-    found = [*map(variable, _SECRETS), *map(_from_connection_string, ("accountkey", "sharedaccesssignature"))]
-    return list(filter(None, found))
-
-
-def key_files() -> list[Path]:
-    return [Path(name).absolute() for name in filter(None, [variable(_KEY_FILE)])]
-
-
-def _lacking(service: str, names: str) -> UsageError:
-    return UsageError(f"a sink on {service} needs {names} in the environment.")
-
-
-def _plain(*values: str) -> None:
+def _require_printable_ascii(*values: str) -> None:
     if not all(value.isascii() and value.isprintable() for value in values):
         raise UsageError("a sink's credential holds a line break or a character that is not ASCII. Copy it again.")
 
 
 @dataclass(frozen=True)
 class AccessKey:
+    """An access key for S3 or R2. `token` is empty unless the key is temporary."""
+
     id: str = field(repr=False)
     secret: str = field(repr=False)
     token: str = field(repr=False)
 
 
 def access_key(service: str) -> AccessKey:
-    family = "R2" if service == "r2" else "AWS"
-    key = AccessKey(*(variable(f"{family}_{name}") for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN")))
+    """Return the access key for "s3" or "r2".
+
+    Raises:
+        UsageError: The variables are missing or malformed.
+    """
+    prefix = "R2" if service == "r2" else "AWS"
+    key = AccessKey(
+        id=first_variable(f"{prefix}_ACCESS_KEY_ID"),
+        secret=first_variable(f"{prefix}_SECRET_ACCESS_KEY"),
+        token=first_variable(f"{prefix}_SESSION_TOKEN"),
+    )
     if not (key.id and key.secret):
-        raise _lacking(service, f"{family}_ACCESS_KEY_ID and {family}_SECRET_ACCESS_KEY")
-    _plain(key.id, key.secret, key.token)
+        raise _missing_credentials(service, f"{prefix}_ACCESS_KEY_ID and {prefix}_SECRET_ACCESS_KEY")
+    _require_printable_ascii(key.id, key.secret, key.token)
     return key
 
 
 def for_azure() -> Any:
-    offered = {
-        "access_key": variable("AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_KEY")
-        or _from_connection_string("accountkey"),
-        "sas_token": variable("AZURE_STORAGE_SAS_TOKEN") or _from_connection_string("sharedaccesssignature"),
-        "token": variable("AZURE_STORAGE_TOKEN"),
+    """Return the first Azure credential that is set, in the form that obstore's credential providers return."""
+    account_key = first_variable("AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_KEY")
+    candidates = {
+        "access_key": account_key or azure_connection_field("accountkey"),
+        "sas_token": first_variable("AZURE_STORAGE_SAS_TOKEN") or azure_connection_field("sharedaccesssignature"),
+        "token": first_variable("AZURE_STORAGE_TOKEN"),
     }
-    for kind, value in offered.items():
+    for kind, value in candidates.items():
         if value:
-            _plain(value)
+            _require_printable_ascii(value)
             return {kind: value.removeprefix("?"), "expires_at": None}
     names = "AZURE_STORAGE_ACCOUNT_KEY, AZURE_STORAGE_SAS_TOKEN, AZURE_STORAGE_TOKEN or AZURE_STORAGE_CONNECTION_STRING"
-    raise _lacking("azure", names)
+    raise _missing_credentials("azure", names)
 
 
 def for_gcs() -> dict[str, Any]:
-    """A service account signs its own tokens, so neither way asks a server for one."""
-    if token := variable("GOOGLE_BEARER_TOKEN"):
-        _plain(token)
+    """Return the keyword arguments that authenticate obstore to Google Cloud Storage.
+
+    A service account signs its own tokens, so neither kind of credential makes obstore ask a server for a token.
+    """
+    if token := first_variable("GOOGLE_BEARER_TOKEN"):
+        _require_printable_ascii(token)
         return {"credential_provider": lambda: {"token": token, "expires_at": None}}
-    for path in key_files():
-        return {"service_account": str(path)}
-    raise _lacking("gcs", f"{_KEY_FILE} (a service account's key file) or GOOGLE_BEARER_TOKEN")
+    if key_files := sink_key_files():
+        return {"service_account": str(key_files[0])}
+    names = f"{GOOGLE_KEY_FILE_VARIABLE} (a service account's key file) or GOOGLE_BEARER_TOKEN"
+    raise _missing_credentials("gcs", names)

@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bernstein.admin.sinks.credentials import key_files
 from bernstein.agents.catalog import built_in
 from bernstein.agents.installs import missing_programs
 from bernstein.agents.logins import login_path
+from bernstein.config.sink_variables import sink_key_files
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.spec import RunSpec
@@ -83,7 +83,7 @@ def secret_places() -> list[Path]:
     pairs += [(one.certificate_key_variable, one.certificate_variable) for one in built_in().certified_servers()]
     client_keys = filter(None, (os.environ.get(key) or os.environ.get(certificate) for key, certificate in pairs))
     logins = [login_path(login) for login in built_in().logins()]
-    return [state_home(), key_dir(""), *logins, *key_files(), *(Path(key).absolute() for key in client_keys)]
+    return [state_home(), key_dir(""), *logins, *sink_key_files(), *(Path(key).absolute() for key in client_keys)]
 
 
 def guard(root: Path, names: Sequence[str]) -> None:
