@@ -25,6 +25,7 @@ from bernstein.log.follower import Follower
 from bernstein.log.holds_and_uploads import Upkeep
 from bernstein.log.reader import Basis, Witness
 from bernstein.log.store import Store
+from bernstein.system import locks
 from tests.support.once import example
 from tests.support.refusals import refused
 
@@ -267,13 +268,13 @@ def test_a_follower_waits_for_the_writer_only_while_the_checkpoint_is_half_writt
     follower.go_on(seen.append)
     old, new = own.read_bytes(), log.append(None, "test", [NOTE]).checkpoint
     with ExitStack() as writing:
-        writing.enter_context(files.locked(store.audit, write=True))
+        writing.enter_context(locks.lock_directory(store.audit, write=True))
         own.write_bytes(new[:70] + old[70:])
         monkeypatch.setattr("time.sleep", lambda _: (own.write_bytes(new), writing.close()))
         follower.go_on(seen.append)
     log.append(None, "test", [NOTE])
-    monkeypatch.setattr(files, "LOCK_WAIT_S", 0)
-    with files.locked(store.audit, write=True):
+    monkeypatch.setattr(locks, "LOCK_WAIT_S", 0)
+    with locks.lock_directory(store.audit, write=True):
         follower.go_on(seen.append)
     assert [record.seq for record in seen] == list(range(log.size))
 
@@ -406,13 +407,13 @@ def test_an_append_syncs_its_records_and_a_new_days_name_before_either_checkpoin
 
 
 def test_readers_share_the_lock_and_nobody_shares_it_with_a_writer(store, log, monkeypatch):
-    monkeypatch.setattr(files, "LOCK_WAIT_S", 0)
-    with files.locked(store.audit, write=False):
+    monkeypatch.setattr(locks, "LOCK_WAIT_S", 0)
+    with locks.lock_directory(store.audit, write=False):
         read(store)
         for write in (store.writer, lambda: log.append(None, "test", [NOTE]), lambda: days.pack(store.audit, DAY)):
             with refused("held the lock", BernsteinError):
                 write()
-    with files.locked(store.audit, write=True), refused("held the lock", BernsteinError):
+    with locks.lock_directory(store.audit, write=True), refused("held the lock", BernsteinError):
         read(store)
 
 

@@ -12,10 +12,10 @@ import pytest
 from bernstein.errors import BernsteinError, EvidenceError, UsageError
 from bernstein.evidence.records.events import Note
 from bernstein.identity.shared_key import SharedKey, new_secret
-from bernstein.log import days, files, reader, writer
+from bernstein.log import days, reader, writer
 from bernstein.log.checkout import Checkout
 from bernstein.log.store import Store
-from bernstein.system import disk
+from bernstein.system import disk, locks
 from tests.support.project import step
 
 FIRST, LAST = "2030-01-01.jsonl", "2030-01-03.jsonl"
@@ -186,7 +186,7 @@ def test_records_that_only_the_copy_has_are_kept_when_the_log_goes_on_differentl
     note(store.writer(), "only in the copy")
     for number, folder in enumerate(saved):
         shutil.copytree(tmp_path / f"backup{number}", folder, dirs_exist_ok=True)
-    with files.locked(store.audit, write=True):
+    with locks.lock_directory(store.audit, write=True):
         unaware = writer.Writer(store.audit, store.runtime / "log-tail", store.log_id())
     note(unaware, "other")
     store.writer()

@@ -12,7 +12,7 @@ import sys
 from unittest.mock import patch
 
 from bernstein.cli.main import main
-from bernstein.log import files
+from bernstein.log import files, layout
 from bernstein.log.writer import Writer
 
 when, name = sys.argv.pop(1).split(":")
@@ -40,7 +40,7 @@ def crashing(writer, run_id, entries):
     overwrite = files.overwrite
 
     def in_place_of_the_checkpoint(path, *args, **options):
-        if path.name != files.CHECKPOINT:
+        if path.name != layout.CHECKPOINT:
             return overwrite(path, *args, **options)
         day = max(writer.directory.glob("*.jsonl"))
         os.truncate(day, day.stat().st_size - 40 * (when == "torn"))

@@ -8,14 +8,15 @@ from bernstein.engine.operator.gate import Desk
 from bernstein.errors import UsageError
 from bernstein.evidence.records.operator_actions import Archive, Hold
 from bernstein.evidence.records.text import one_line, suggestion
-from bernstein.log import days, files
+from bernstein.log import days, layout
 from bernstein.log.holds_and_uploads import Upkeep
 from bernstein.policy.gate import Permit
+from bernstein.system import locks
 
 
 def holds_unchanged(desk: Desk) -> AbstractContextManager[None]:
     """Taken from reading the holds to acting on them, so that none can be placed in between."""
-    return files.locked(desk.writer.blobs.directory, write=True)
+    return locks.lock_directory(desk.writer.blobs.directory, write=True)
 
 
 def release_remedy(upkeep: Upkeep) -> str:
@@ -25,7 +26,7 @@ def release_remedy(upkeep: Upkeep) -> str:
 def days_due(directory: Path, retention_days: int) -> tuple[str, ...]:
     """Never the newest, to which the next record may be appended whatever the clock says."""
     first_kept = f"{datetime.now(UTC) - timedelta(days=retention_days):%Y-%m-%d}"
-    return tuple(name for name in files.day_files(directory)[:-1] if name < first_kept)
+    return tuple(name for name in layout.day_files(directory)[:-1] if name < first_kept)
 
 
 def _pack(permit: Permit[Archive], directory: Path) -> None:

@@ -24,11 +24,12 @@ from bernstein.git.repository import Repository
 from bernstein.identity.keyring import generations, kept_checkpoint, key_dir, origin
 from bernstein.identity.trust import Trust
 from bernstein.lineage.needed_blobs import BlobInventory
-from bernstein.log import files, reader
+from bernstein.log import files, layout, reader
 from bernstein.log.blobs import Blobs, MissingBlobError
 from bernstein.log.missing_text import WITHHELD, permits_backup_without_text
 from bernstein.log.reader import LOG_ID, Basis, Proof, Witness
 from bernstein.log.store import Store
+from bernstein.system import disk
 from bernstein.verify import git_evidence
 from bernstein.verify.log import VerifiedLog, verify_log
 from bernstein.verify.sink_copies import Copies
@@ -178,7 +179,7 @@ def _write(path: Path, data: bytes) -> None:
 def _fetch_records(backups: Backups, manifest: Manifest, directory: Path, basis: Basis) -> Proof:
     for path, segments in manifest.files.items():
         _write(directory / path, b"".join(backups.segment(digest) for digest, _ in segments))
-    _write(directory / files.CHECKPOINT, manifest.checkpoint.encode())
+    _write(directory / layout.CHECKPOINT, manifest.checkpoint.encode())
     proof = reader.scan(directory, basis, reader.nothing, reader.ignore)
     if proof.checkpoint.origin != origin(backups.connection.log_id):
         raise SinkError("its backup is of another log than the one whose folder holds it")
@@ -283,7 +284,7 @@ def _loss(later: dict[Witness, int], copies: Copies, log: VerifiedLog) -> Loss |
 def _put_in_place(staged: Store, store: Store, log_id: str) -> None:
     """One rename, which fails if a log has begun here meanwhile."""
     for folder, _, _ in os.walk(staged.audit):
-        files.sync_directory(Path(folder))
+        disk.sync_directory(Path(folder))
     store.make_folders()
     try:
         for folder, _, _ in os.walk(store.audit, topdown=False):
@@ -293,7 +294,7 @@ def _put_in_place(staged: Store, store: Store, log_id: str) -> None:
         _require_no_log(store)
         raise UsageError(f"cannot write {store.audit} ({error.strerror}). Mend that, and restore again.") from error
     files.replace(store.sdd / "log-id", f"{log_id}\n".encode())
-    files.sync_directory(store.sdd)
+    disk.sync_directory(store.sdd)
 
 
 def _has_current_keys(proof: Proof) -> bool:

@@ -10,7 +10,7 @@ from bernstein.api.runner import Runner
 from bernstein.engine.control import socket as control
 from bernstein.errors import BernsteinError
 from bernstein.evidence.state import RunState
-from bernstein.log import files
+from bernstein.system import locks
 
 MAX_RESTARTS = 3
 """Of an engine that keeps dying, between two commands."""
@@ -50,7 +50,7 @@ class Supervisor:
     @contextlib.contextmanager
     def _turn_to_start(self) -> Iterator[None]:
         """Among all the servers of this repository."""
-        with self._starting, files.locked(self._board.store.make_outside("starting"), write=True):
+        with self._starting, locks.lock_directory(self._board.store.make_outside("starting"), write=True):
             self._board.sound()
             yield
 

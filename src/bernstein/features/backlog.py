@@ -26,6 +26,7 @@ from bernstein.lineage import history
 from bernstein.log import files
 from bernstein.log.store import Store
 from bernstein.reports.statuses import task_status
+from bernstein.system import locks
 
 MAX_CLAIM_BYTES = 64 * 2**20
 Row = dict[str, Any]
@@ -185,7 +186,7 @@ class Backlog:
             locked(self._root),
             contextlib.nullcontext()
             if claims.parent == self._root / tickets.BACKLOG
-            else files.locked(claims.parent, write=True),
+            else locks.lock_directory(claims.parent, write=True),
         ):
             rows = _rows(claims)
             finished = {str(row["id"]) for row in rows if _status(row) in ("done", "completed", "closed")}

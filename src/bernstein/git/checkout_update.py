@@ -30,7 +30,7 @@ from bernstein.git import attributes, folders
 from bernstein.git.command import Git, GitError, identity
 from bernstein.git.repository import Change
 from bernstein.git.user_config import UserConfig
-from bernstein.system import disk
+from bernstein.system import disk, locks
 
 _STAGING = "bernstein-promotion"
 _PARTIAL = ".bernstein-partial"
@@ -59,13 +59,11 @@ class CheckoutUpdate:
     @contextlib.contextmanager
     def exclusively(self) -> Iterator[None]:
         """Keep other runs out, and first clear up after a promotion that was interrupted."""
-        import fcntl  # Windows lacks it, and promotes nothing
-
         descriptor = os.open(self._git_dir, os.O_RDONLY)
         try:
             # A network share may lock no folders. The index's lock still keeps two promotions apart there.
             with contextlib.suppress(OSError):
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                locks.wait_for_lock(descriptor)
             self._recover()
             yield
         finally:

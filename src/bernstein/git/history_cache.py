@@ -10,6 +10,7 @@ from bernstein.crypto.canonical import sha256
 from bernstein.git.command import Git
 from bernstein.git.repository import Repository
 from bernstein.log import files
+from bernstein.system import locks
 
 _MAX_LAYERS = 16
 _Layer = tuple[str, list[str]]
@@ -50,7 +51,7 @@ def fill(repo: Repository, git: Git, cache: Path, tips: Collection[str], into: P
     """Put into a folder the packs of all that the tips reach, and of nothing else."""
     (packs := cache / "packs").mkdir(parents=True, exist_ok=True)
     shallow = sha256(files.read_if_present(repo.common_dir / "shallow", 2**26) or b"")
-    with files.locked(cache, write=True, wait_s=3600):
+    with locks.lock_directory(cache, write=True, wait_s=3600):
         layers = _stored_layers(cache, shallow)
         del layers[1 if len(layers) >= _MAX_LAYERS else _MAX_LAYERS :]
         # A layer of another branch, or of history that has been rewritten, may hold what these tips do not reach.

@@ -9,6 +9,7 @@ from bernstein.crypto.canonical import sha256
 from bernstein.errors import EvidenceError
 from bernstein.log import files
 from bernstein.log.second_copy import SecondCopy
+from bernstein.system import disk
 
 MAX_BLOB_BYTES = 256 * 2**20
 
@@ -59,7 +60,7 @@ class Blobs:
         if files.read_if_present(self.directory / digest, len(data)) != data:
             self.directory.mkdir(exist_ok=True)
             files.replace(self.directory / digest, data)
-            files.sync_directory(self.directory)
+            disk.sync_directory(self.directory)
 
     def remove(self, digest: str) -> None:
         """Delete a blob from both copies of the log, so that restoring never brings it back. It may be gone already."""

@@ -18,6 +18,7 @@ from bernstein.errors import UsageError
 from bernstein.identity.keyring import key_dir, state_home
 from bernstein.log import files
 from bernstein.log.reader import LOG_ID
+from bernstein.system import disk, locks
 
 _MARKER = "checkout.json"
 _CHECKOUT_ID = re.compile(r"[0-9a-f]{16}")
@@ -86,7 +87,7 @@ class Checkout:
         if (directory := markers[0].parent).is_symlink():
             raise UsageError(f"{directory} is a symbolic link. Remove it.")
         directory.mkdir(exist_ok=True)
-        with files.locked(directory, write=True):
+        with locks.lock_directory(directory, write=True):
             found = cls.find(root)
             if found is None or earlier_id:
                 marker = found.marker if found else _free_marker(root)
@@ -106,14 +107,14 @@ class Checkout:
 
     def locked(self) -> AbstractContextManager[None]:
         """Held while either copy of the log changes. A lock on `.sdd/audit` alone is lost when that is removed."""
-        return files.locked(self.marker.parent, write=True)
+        return locks.lock_directory(self.marker.parent, write=True)
 
     def remember(self, log_id: str | None) -> Self:
         """Note which log is written here. The caller holds the lock."""
         noted = {"id": self.id, "root": str(self.root), "log": log_id or ""}
         if _read(self.marker) != noted:
             files.replace(self.marker, json.dumps(noted).encode())
-            files.sync_directory(self.marker.parent)
+            disk.sync_directory(self.marker.parent)
         return replace(self, log_id=log_id)
 
 

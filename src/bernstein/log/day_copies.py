@@ -71,7 +71,7 @@ def complete(source: Day, directory: Path, present: Day | None) -> None:
     elif present.archived:
         # The plain file counts where a day has both forms.
         files.replace(directory / present.name[:-3], present.read(0, present.size) + _rest(source, present))
-        files.sync_directory(directory)
+        disk.sync_directory(directory)
     else:
         append(present.path, present.size, _rest(source, present))
 
@@ -90,5 +90,5 @@ def append(path: Path, size: int, data: bytes) -> bool:
         file.flush()
         disk.sync(descriptor)
     if not size:
-        files.sync_directory(path.parent)
+        disk.sync_directory(path.parent)
     return True

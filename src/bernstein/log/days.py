@@ -11,9 +11,9 @@ from io import BufferedReader
 from pathlib import Path
 
 from bernstein.errors import EvidenceError
-from bernstein.log import files
+from bernstein.log import files, layout
 from bernstein.log.lines import MAX_LINE_BYTES
-from bernstein.system import disk
+from bernstein.system import disk, locks
 
 ARCHIVE = "archive"
 MAX_EXPANSION = 100
@@ -32,11 +32,11 @@ def place(name: str) -> str:
 
 def names(directory: Path) -> list[str]:
     """In the log's order. Archiving that was cut short leaves a day in both forms, and then the plain one counts."""
-    plain, folder = files.day_files(directory), directory / ARCHIVE
+    plain, folder = layout.day_files(directory), directory / ARCHIVE
     if folder.is_symlink():
         raise EvidenceError(f"{folder}: a symbolic link, and evidence is never read through one. Remove it.")
     packed = {name[:-3] for name in os.listdir(folder) if is_archived(name)} if folder.is_dir() else set()
-    return sorted([*plain, *(f"{day}.gz" for day in packed.difference(plain) if files.DAY_FILE.fullmatch(day))])
+    return sorted([*plain, *(f"{day}.gz" for day in packed.difference(plain) if layout.DAY_FILE.fullmatch(day))])
 
 
 def lines_after(directory: Path, name: str, size: int, start: int) -> Iterator[bytes]:
@@ -122,7 +122,7 @@ def pack(directory: Path, name: str) -> None:
     source, folder = directory / name, directory / ARCHIVE
     packed, draft = folder / f"{name}.gz", folder / ".draft"
     folder.mkdir(exist_ok=True)
-    files.sync_directory(directory)
+    disk.sync_directory(directory)
     if os.path.lexists(packed):
         _require_same(packed, source)
     else:
@@ -135,7 +135,7 @@ def pack(directory: Path, name: str) -> None:
             draft.rename(packed)
         finally:
             draft.unlink(missing_ok=True)
-    files.sync_directory(folder)
-    with files.locked(directory, write=True):
+    disk.sync_directory(folder)
+    with locks.lock_directory(directory, write=True):
         source.unlink()
-    files.sync_directory(directory)
+    disk.sync_directory(directory)

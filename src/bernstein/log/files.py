@@ -1,34 +1,20 @@
 """Where the evidence lies, and the few file operations that keep it whole."""
 
 import os
-import re
 import secrets
 import shutil
 import stat
-import time
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from io import BufferedReader
 from pathlib import Path
 
-from bernstein.errors import BernsteinError, EvidenceError, UsageError
+from bernstein.errors import EvidenceError
 from bernstein.system import disk
 
-try:
-    import fcntl
-except ImportError:  # Windows, where evidence is only read
-    fcntl = None  # type: ignore[assignment]
-
-CHECKPOINT = "checkpoint"
-LOCK_WAIT_S = 60
 TRIES = 20
 """How often a write is tried while something else is removing the folder that it goes to."""
 _SECTOR = 512
-DAY_FILE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}\.jsonl")
-
-
-def day_files(directory: Path) -> list[str]:
-    return sorted(name for name in os.listdir(directory) if DAY_FILE.fullmatch(name))
 
 
 def open_plain(path: Path) -> BufferedReader:
@@ -67,7 +53,7 @@ def make_directory(directory: Path, mode: int = 0o777) -> None:
     if not directory.is_dir():
         make_directory(directory.parent)
         directory.mkdir(mode=mode, exist_ok=True)
-        sync_directory(directory.parent)
+        disk.sync_directory(directory.parent)
 
 
 def ignore_everything(directory: Path) -> None:
@@ -90,7 +76,7 @@ def copy(source: Path, target: Path, *, sync_name: bool = True) -> None:
     finally:
         draft.unlink(missing_ok=True)
     if sync_name:
-        sync_directory(target.parent)
+        disk.sync_directory(target.parent)
 
 
 def copy_all(source: Path, target: Path, names: Collection[str]) -> None:
@@ -113,7 +99,7 @@ def copy_all(source: Path, target: Path, names: Collection[str]) -> None:
     with ThreadPoolExecutor(16) as threads:
         list(threads.map(copy_one, names))
     for folder in folders:
-        sync_directory(folder)
+        disk.sync_directory(folder)
 
 
 def remove_with_drafts(path: Path) -> None:
@@ -121,7 +107,7 @@ def remove_with_drafts(path: Path) -> None:
     for one in (path, *path.parent.glob(f".{path.name}.*")):
         one.unlink(missing_ok=True)
     with suppress(FileNotFoundError):
-        sync_directory(path.parent)
+        disk.sync_directory(path.parent)
 
 
 def replace(path: Path, data: bytes) -> None:
@@ -157,33 +143,5 @@ def overwrite(path: Path, data: bytes, *, sync: bool) -> None:
         if sync:
             disk.sync(descriptor, data_only=True)
         return None
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def locked(directory: Path, *, write: bool, wait_s: int | None = None) -> Iterator[None]:
-    """Lock the folder itself, so that a reader has to create nothing."""
-    if fcntl is None:
-        if write:
-            raise UsageError("this system can only read evidence. Write it on Linux, on macOS or inside WSL2.")
-        # No writer can run on this system, so a reader has nobody to wait for.
-        yield
-        return
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        wait_s = wait_s or LOCK_WAIT_S
-        deadline = time.monotonic() + wait_s
-        while True:
-            try:
-                fcntl.flock(descriptor, (fcntl.LOCK_EX if write else fcntl.LOCK_SH) | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                # flock has no timeout of its own, and a suspended writer must not hang everyone else.
-                if time.monotonic() > deadline:
-                    problem = f"another process has held the lock on {directory} for {wait_s} s"
-                    raise BernsteinError(f"{problem}. Continue or end that process, and try again.") from None
-                time.sleep(0.002)
-        yield
     finally:
         os.close(descriptor)

@@ -7,10 +7,11 @@ from bernstein.crypto.note import MAX_NOTE_BYTES, Checkpoint
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.record import Record
 from bernstein.identity.key_history import Signers
-from bernstein.log import days, files
+from bernstein.log import days, files, layout
 from bernstein.log.chain import Walk, Wanted
 from bernstein.log.reader import Basis
 from bernstein.log.store import Store
+from bernstein.system import locks
 
 
 class Follower:
@@ -32,14 +33,14 @@ class Follower:
         return self._walk.chain.signers
 
     def _latest(self) -> bytes:
-        return files.read_if_present(self._directory / files.CHECKPOINT, MAX_NOTE_BYTES) or b""
+        return files.read_if_present(self._directory / layout.CHECKPOINT, MAX_NOTE_BYTES) or b""
 
     def _whole(self) -> bytes:
         """It is written in place. One that verifies is not half written, so a suspended writer holds nobody up."""
         try:
             Checkpoint.verified(note := self._latest(), self.signers.keys)
         except EvidenceError:
-            with files.locked(self._directory, write=False):
+            with locks.lock_directory(self._directory, write=False):
                 return self._latest()
         return note
 

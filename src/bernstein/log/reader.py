@@ -12,8 +12,9 @@ from bernstein.evidence.records.record import Record
 from bernstein.identity.key_history import Generation, Signers
 from bernstein.identity.keyring import Keyring, generations, kept_checkpoint
 from bernstein.identity.trust import Trust
-from bernstein.log import days, files
+from bernstein.log import days, files, layout
 from bernstein.log.chain import Page, Walk, Wanted
+from bernstein.system import locks
 
 LOG_ID = re.compile(r"[0-9a-f]{32}")
 OWN = "checkpoint"
@@ -78,7 +79,7 @@ class Sight:
 
 def claimed_log_id(directory: Path) -> str | None:
     """Which log this says it is. That only chooses the keys to try, and proves nothing."""
-    first_line = (files.read_if_present(directory / files.CHECKPOINT, 64) or b"").partition(b"\n")[0]
+    first_line = (files.read_if_present(directory / layout.CHECKPOINT, 64) or b"").partition(b"\n")[0]
     claim = first_line.decode(errors="replace").strip().removeprefix("bernstein/")
     return claim if LOG_ID.fullmatch(claim) else None
 
@@ -95,7 +96,7 @@ def day_sizes(directory: Path) -> dict[str, int]:
 
 
 def held_checkpoints(directory: Path, basis: Basis) -> list[Witness]:
-    places = {OWN: directory / files.CHECKPOINT, KEPT: basis.kept}
+    places = {OWN: directory / layout.CHECKPOINT, KEPT: basis.kept}
     notes = {name: files.read_if_present(path, MAX_NOTE_BYTES) for name, path in places.items() if path}
     return [Witness(name, note) for name, note in notes.items() if note is not None]
 
@@ -187,7 +188,7 @@ def look(directory: Path, basis: Basis) -> Sight:
     if not directory.is_dir():
         raise no_log(directory)
     # Between two appends, so that a run in progress changes nothing.
-    with files.locked(directory, write=False):
+    with locks.lock_directory(directory, write=False):
         held, sizes = held_checkpoints(directory, basis), day_sizes(directory)
     if not any(witness.name == OWN for witness in held):
         raise EvidenceError("checkpoint: the file is missing, so nothing in the log is proved.")

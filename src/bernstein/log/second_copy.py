@@ -20,10 +20,11 @@ from typing import Self
 
 from bernstein.crypto.note import MAX_NOTE_BYTES, Checkpoint
 from bernstein.errors import BernsteinError, EvidenceError
-from bernstein.log import day_copies, days, files
+from bernstein.log import day_copies, days, files, layout
 from bernstein.log.checkout import Checkout
 from bernstein.log.day_copies import Day, list_days, same_history
 from bernstein.log.reader import claimed_log_id
+from bernstein.system import disk, locks
 
 _QUIET_S = 0.2
 _ERASURE = re.compile(rb'"action":\{"blob":"([0-9a-f]{64})","kind":"erase",.*"allowed":true')
@@ -131,7 +132,7 @@ class SecondCopy:
         files.make_directory(self._audit)
         files.ignore_everything(self._sdd)
         (self._sdd / "runtime").mkdir(mode=0o700, exist_ok=True)
-        with files.locked(self._audit, write=True):
+        with locks.lock_directory(self._audit, write=True):
             # Blobs before the records that name them, and records before the checkpoint that covers them.
             files.copy_all(self.directory, self._audit, names)
             for date, day in missing.items():
@@ -167,19 +168,20 @@ class SecondCopy:
 
     def _lacks_a_name(self) -> bool:
         """Whether the checkpoint or `log-id` is missing. Each tells which log this is."""
-        present = all(os.path.lexists(path) for path in (self._audit / files.CHECKPOINT, self._sdd / "log-id"))
-        return not present and (self.directory / files.CHECKPOINT).exists()
+        present = all(os.path.lexists(path) for path in (self._audit / layout.CHECKPOINT, self._sdd / "log-id"))
+        return not present and (self.directory / layout.CHECKPOINT).exists()
 
     def _restore_checkpoint(self, *, also_if_older: bool) -> None:
         ours, copied = (
-            files.read_if_present(folder / files.CHECKPOINT, MAX_NOTE_BYTES) for folder in (self._audit, self.directory)
+            files.read_if_present(folder / layout.CHECKPOINT, MAX_NOTE_BYTES)
+            for folder in (self._audit, self.directory)
         )
         with contextlib.suppress(EvidenceError):  # one that cannot be read stays, for a verifier to report
             if copied and (
                 ours is None or (also_if_older and Checkpoint.claimed(ours).size < Checkpoint.claimed(copied).size)
             ):
-                files.replace(self._audit / files.CHECKPOINT, copied)
-                files.sync_directory(self._audit)
+                files.replace(self._audit / layout.CHECKPOINT, copied)
+                disk.sync_directory(self._audit)
 
     def looks_removed(self) -> bool:
         """A quick look, for before each append."""
@@ -195,7 +197,7 @@ class SecondCopy:
             if is_new or not only_days:
                 self._save_files()
             self._save_days()
-            if note := files.read_if_present(self._audit / files.CHECKPOINT, MAX_NOTE_BYTES):
+            if note := files.read_if_present(self._audit / layout.CHECKPOINT, MAX_NOTE_BYTES):
                 self._save_checkpoint(note)
 
     def _save_files(self) -> None:
@@ -213,7 +215,7 @@ class SecondCopy:
             # The log goes on with another history. The copy's may be the only one of its kind, so it is kept too.
             aside = self.directory / f"diverged-{secrets.token_hex(4)}"
             aside.mkdir()
-            for name in (files.CHECKPOINT, *files.day_files(self.directory), days.ARCHIVE):
+            for name in (layout.CHECKPOINT, *layout.day_files(self.directory), days.ARCHIVE):
                 with contextlib.suppress(FileNotFoundError):
                     (self.directory / name).rename(aside / name)
             _tell(f"warning: the log's second copy held other records than .sdd/audit. They are kept in {aside}.")
@@ -228,7 +230,7 @@ class SecondCopy:
 
     def _save_checkpoint(self, note: bytes) -> None:
         # Unsynced: a checkpoint that is behind its records is brought up to them by the next writer.
-        files.overwrite(self.directory / files.CHECKPOINT, note, sync=False)
+        files.overwrite(self.directory / layout.CHECKPOINT, note, sync=False)
 
     def append(self, day: str, size: int, data: bytes, note: bytes) -> None:
         """Add the records that the log has just got after that day's first `size` bytes, and their checkpoint."""
@@ -281,14 +283,14 @@ class SecondCopy:
             if files.read_if_present(path, len(data)) != data:
                 files.make_directory(path.parent, mode=0o700)
                 files.replace(path, data)
-                files.sync_directory(path.parent)
+                disk.sync_directory(path.parent)
 
     def allow_blob(self, digest: str) -> None:
         """Let text that was erased be stored again, since new work has produced it."""
         if (self._erased / digest).exists():
             with self.checkout.locked(), self._writing():
                 (self._erased / digest).unlink(missing_ok=True)
-                files.sync_directory(self._erased)
+                disk.sync_directory(self._erased)
 
     def remove_blob(self, digest: str) -> None:
         with self.checkout.locked(), self._writing():
@@ -297,7 +299,7 @@ class SecondCopy:
     def _forget(self, digest: str) -> None:
         files.make_directory(self._erased, mode=0o700)
         (self._erased / digest).touch()
-        files.sync_directory(self._erased)
+        disk.sync_directory(self._erased)
         files.remove_with_drafts(self.directory / "blobs" / digest)
 
 

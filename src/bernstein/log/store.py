@@ -11,13 +11,14 @@ from bernstein.errors import BernsteinError, EvidenceError, UndecidedError, Usag
 from bernstein.evidence.records.events import LogCreated
 from bernstein.identity.keyring import LOST_KEYS, generations, kept_checkpoint, key_dir, make_missing_keys
 from bernstein.identity.shared_key import SharedKey
-from bernstein.log import days, files
+from bernstein.log import days, files, layout
 from bernstein.log.blobs import Blobs
 from bernstein.log.checkout import Checkout, read_owner, write_owner
 from bernstein.log.index import INDEX_FILE, Index
 from bernstein.log.reader import LOG_ID, Basis, claimed_log_id, no_log
 from bernstein.log.second_copy import SecondCopy
 from bernstein.log.writer import Writer
+from bernstein.system import locks
 
 _NEW_LOG = "Restore it, or run `bernstein init --new-log`, which keeps what is there and begins a new log."
 
@@ -78,7 +79,7 @@ class Store:
         # Reading must work on a read-only disk too, and the next writer reports what is in the way.
         with suppress(OSError, BernsteinError):
             if checkout := Checkout.register(self.root):
-                with checkout.locked(), files.locked(self.audit, write=True):
+                with checkout.locked(), locks.lock_directory(self.audit, write=True):
                     if claimed_log_id(self.audit) == log_id:
                         SecondCopy(checkout, log_id).save()
                         checkout.remember(log_id)
@@ -167,7 +168,7 @@ class Store:
         with checkout.locked() if checkout else nullcontext():
             if second := self._second_copy():
                 second.restore_locked(complete=True)
-            with files.locked(self.audit, write=True):
+            with locks.lock_directory(self.audit, write=True):
                 # Read again, since another process may have begun a log before the lock was ours.
                 yield Checkout.find(self.root)
 
@@ -187,7 +188,7 @@ class Store:
         files.ignore_everything(self.sdd)
 
     def _day_files(self) -> list[str]:
-        return files.day_files(self.audit) if self.audit.is_dir() else []
+        return layout.day_files(self.audit) if self.audit.is_dir() else []
 
     def _open(self, checkout: Checkout | None) -> Writer:
         log_id = self.log_id()
@@ -199,7 +200,7 @@ class Store:
         if checkout:
             self._require_present(checkout, log_id)
         second = SecondCopy(checkout, log_id) if checkout else None
-        signed = (self.audit / files.CHECKPOINT).exists() or kept_checkpoint(log_id).exists()
+        signed = (self.audit / layout.CHECKPOINT).exists() or kept_checkpoint(log_id).exists()
         if signed or any(_is_ours(self.audit / name) for name in self._day_files()):
             self._claim(log_id)
             writer = Writer(self.audit, self.runtime / "log-tail", log_id, second)
@@ -220,7 +221,7 @@ class Store:
             )
 
     def _is_empty(self) -> bool:
-        return not (self._day_files() or (self.audit / files.CHECKPOINT).exists())
+        return not (self._day_files() or (self.audit / layout.CHECKPOINT).exists())
 
     def _lost(self, checkout: Checkout, log_id: str) -> EvidenceError:
         return EvidenceError(
@@ -235,7 +236,7 @@ class Store:
         self._move([*self._day_files(), days.ARCHIVE], self.audit / "original")
         writer = Writer(self.audit, self.runtime / "log-tail", log_id, second)
         original = self._digests("original", "*.jsonl", "archive/*.jsonl.gz")
-        earlier = self._digests("earlier", "*/*.jsonl", "*/archive/*.jsonl.gz", f"*/{files.CHECKPOINT}")
+        earlier = self._digests("earlier", "*/*.jsonl", "*/archive/*.jsonl.gz", f"*/{layout.CHECKPOINT}")
         created = LogCreated(log_id=log_id, trust=writer.keys.export(), original=original, earlier=earlier)
         writer.append_locked(None, [("operator", [created])])
         return writer
@@ -255,7 +256,7 @@ class Store:
 
     def _set_log_aside(self, checkout: Checkout | None) -> Checkout | None:
         # The checkpoint goes last, so that a move that is cut short is taken up again under the same name.
-        names = [*self._day_files(), days.ARCHIVE, "blobs", "original", files.CHECKPOINT]
+        names = [*self._day_files(), days.ARCHIVE, "blobs", "original", layout.CHECKPOINT]
         folder = self.audit / "earlier" / (self.log_id() or secrets.token_hex(16))
         if folder.is_symlink():
             raise UsageError(f"{folder} is a symbolic link. Remove it.")

@@ -13,13 +13,13 @@ from bernstein.evidence.records.events import Event
 from bernstein.evidence.records.record import Record
 from bernstein.identity.key_history import KEY_EVENTS, Signers
 from bernstein.identity.keyring import LOST_KEYS, Keyring, kept_checkpoint
-from bernstein.log import files, index, reader, tail
+from bernstein.log import files, index, layout, reader, tail
 from bernstein.log.blobs import WriterBlobs
 from bernstein.log.chain import PAGE, Chain
 from bernstein.log.lines import ZEROS, encode
 from bernstein.log.second_copy import SecondCopy
 from bernstein.log.tail import Tail
-from bernstein.system import disk
+from bernstein.system import disk, locks
 
 _INDEX_EVERY = 8 * PAGE
 
@@ -61,12 +61,12 @@ class Writer:
     def _locked(self) -> Iterator[None]:
         """Hold the locks, with the log's end found."""
         try:
-            with ExitStack() as locks:
+            with ExitStack() as held:
                 if self._second:
-                    locks.enter_context(self._second.checkout.locked())
-                    locks.enter_context(self._lock_whole_log(self._second))
+                    held.enter_context(self._second.checkout.locked())
+                    held.enter_context(self._lock_whole_log(self._second))
                 else:
-                    locks.enter_context(files.locked(self.directory, write=True))
+                    held.enter_context(locks.lock_directory(self.directory, write=True))
                     self._find_tail()
                 yield
         except OSError as error:
@@ -80,7 +80,7 @@ class Writer:
                 second.restore_locked(complete=True)
             try:
                 with ExitStack() as lock:
-                    lock.enter_context(files.locked(self.directory, write=True))
+                    lock.enter_context(locks.lock_directory(self.directory, write=True))
                     self._find_tail()
                     return lock.pop_all()
             except (FileNotFoundError, EvidenceError):
@@ -171,7 +171,7 @@ class Writer:
         size = end.sizes.get(day, 0)
         try:
             self._append_to(day, data, is_new=day not in end.sizes)
-            files.overwrite(self.directory / files.CHECKPOINT, note, sync=True)
+            files.overwrite(self.directory / layout.CHECKPOINT, note, sync=True)
         except FileNotFoundError:
             # The log is being removed at this moment. The second copy takes the records, and they come back from it.
             if self._second is None:
@@ -197,4 +197,4 @@ class Writer:
             file.flush()
             disk.sync(file.fileno())
         if is_new:
-            files.sync_directory(self.directory)
+            disk.sync_directory(self.directory)

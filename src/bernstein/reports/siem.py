@@ -1,6 +1,5 @@
 """The log as JSON lines for a SIEM: one event for each record, in ASCII, and none before the whole log is proved."""
 
-import fcntl
 import json
 import os
 import shutil
@@ -20,7 +19,7 @@ from bernstein.log import reader
 from bernstein.log.lines import BODY, MAX_LINE_BYTES
 from bernstein.log.reader import Basis
 from bernstein.log.store import Store
-from bernstein.system import disk
+from bernstein.system import disk, locks
 
 _START = b'{"timestamp":"'
 _LONGEST = 7 * MAX_LINE_BYTES
@@ -80,6 +79,7 @@ def export(store: Store, basis: Basis, out: IO[bytes], after: int, leaf: str | N
 
 @contextmanager
 def _locked(path: Path) -> Iterator[IO[bytes]]:
+    locks.check_supported()  # before the file is created
     if path.exists() and not path.is_file():
         raise UsageError(f"-o {path}: it is no plain file, so an export cannot go on from its end. Name one, or -.")
     try:
@@ -87,10 +87,8 @@ def _locked(path: Path) -> Iterator[IO[bytes]]:
     except OSError as error:
         raise UsageError(f"-o {path}: cannot be appended to ({error.strerror}). Name a plain file, or -.") from error
     with file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(f"-o {path}: another export is writing to it. Let that finish.") from None
+        if not locks.try_lock(file):
+            raise UsageError(f"-o {path}: another export is writing to it. Let that finish.")
         yield file
         disk.sync(file.fileno())
 

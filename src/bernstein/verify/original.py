@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from bernstein.crypto.canonical import hmac_sha256
 from bernstein.errors import EvidenceError, UsageError
 from bernstein.identity.keyring import state_home
-from bernstein.log import days, files
+from bernstein.log import days, files, layout
 
 MAX_LINE_BYTES = 16 * 2**20
 
@@ -28,7 +28,7 @@ def key_path(named: Path | None, *, look_around: bool) -> Path | None:
 
 def day_paths(folder: Path) -> list[Path]:
     found = [*folder.glob("*.jsonl"), *folder.glob("archive/*.jsonl.gz")]
-    return sorted((path for path in found if files.DAY_FILE.match(path.name)), key=lambda path: path.name)
+    return sorted((path for path in found if layout.DAY_FILE.match(path.name)), key=lambda path: path.name)
 
 
 def _lines(path: Path) -> Iterator[bytes]:

@@ -43,7 +43,7 @@ class Folder:
             finally:
                 draft.unlink(missing_ok=True)
             for folder in folders:
-                files.sync_directory(self._root / folder)
+                disk.sync_directory(self._root / folder)
         return Entry(name)
 
     def get(self, entry: Entry, limit: int) -> bytes:
@@ -53,7 +53,7 @@ class Folder:
     def try_to_delete(self, entry: Entry) -> None:
         with suppress(OSError):
             (self._root / entry.name).unlink()
-            files.sync_directory((self._root / entry.name).parent)
+            disk.sync_directory((self._root / entry.name).parent)
 
     def entries(self, folder: str) -> Iterator[Entry]:
         with self._reached():

@@ -1,8 +1,6 @@
 """One engine owns a run, by a lock that the kernel releases when the engine dies."""
 
-import fcntl
 import os
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import BinaryIO
 from bernstein.errors import UsageError
 from bernstein.log.checkout import Checkout
 from bernstein.log.store import Store
+from bernstein.system import locks
 
 
 class OwnedError(UsageError):
@@ -25,9 +24,7 @@ def plainly(path: str, flags: int) -> int:
 def take_lock(path: Path) -> BinaryIO | None:
     """It is held until every copy of the file is closed. None if another holds it."""
     descriptor = plainly(str(path), os.O_RDWR | os.O_CREAT)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    if not locks.try_lock(descriptor):
         os.close(descriptor)
         return None
     return os.fdopen(descriptor, "rb")
@@ -49,12 +46,9 @@ def run_folder(store: Store, run_id: str) -> Path:
 def is_live(store: Store, run_id: str) -> bool:
     try:
         with open(run_folder(store, run_id) / "lock", "rb", opener=plainly) as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
+            return not locks.try_lock(file, shared=True)
     except OSError:
-        pass
-    return False
+        return False
 
 
 def live_runs(store: Store) -> list[str]:
@@ -90,11 +84,6 @@ def _locked(path: Path, run_id: str) -> Iterator[None]:
         path.unlink()
     with open(path, "ab", opener=plainly) as file:
         # Whoever asks whether the run is live holds the lock for a moment.
-        for _ in range(50):
-            with suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            time.sleep(0.01)
-        else:
+        if not locks.try_lock(file, wait_s=0.5):
             raise OwnedError(f"run {run_id} is still going in another process. Wait for it, or stop that first.")
         yield

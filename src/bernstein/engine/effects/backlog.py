@@ -23,9 +23,9 @@ from bernstein.evidence.records.events import Done, Stopping
 from bernstein.evidence.records.spec import Task, Ticket
 from bernstein.evidence.records.text import escape_path, unescape_path
 from bernstein.evidence.state import RunState
-from bernstein.log import files
 from bernstein.log.store import Store
 from bernstein.policy.gate import Denial, Permit
+from bernstein.system import locks
 
 LOOK_S = 1
 """How often the folder is looked at. No portable event tells of a new file."""
@@ -40,7 +40,7 @@ FOLDERS = ("open", "claimed", "done", "failed", "unmerged")
 @contextlib.contextmanager
 def locked(root: Path) -> Iterator[None]:
     Store(root).make_folders("backlog", *(f"backlog/{name}" for name in FOLDERS))
-    with files.locked(root / tickets.BACKLOG, write=True):
+    with locks.lock_directory(root / tickets.BACKLOG, write=True):
         yield
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import json
 import os
 from collections.abc import AsyncIterator
@@ -18,6 +17,7 @@ from bernstein.evidence.records.network import authority
 from bernstein.gateway.caller import Caller
 from bernstein.gateway.proxy.connection import Destination, Passage, PassageError
 from bernstein.policy.gate import Permit
+from bernstein.system import locks
 
 TURN_S = 30
 MAX_TURNS = 20
@@ -48,7 +48,7 @@ class LoginCopy:
         async with self._site.refreshing:
             folder = os.open(logins.login_path(self._login).parent, os.O_RDONLY)
             try:
-                await asyncio.to_thread(fcntl.flock, folder, fcntl.LOCK_EX)
+                await asyncio.to_thread(locks.wait_for_lock, folder)
                 yield
             finally:
                 os.close(folder)

@@ -15,6 +15,7 @@ from bernstein.evidence.records.operator_actions import EditSinks, Remember, Set
 from bernstein.evidence.records.text import escape_path
 from bernstein.identity.keyring import state_home
 from bernstein.log import files
+from bernstein.system import locks
 
 
 class Standing(Frozen):
@@ -55,7 +56,7 @@ async def change_standing(desk: Desk, root: Path, wanted: Trust | Remember | Set
     async with desk.effect(wanted) as permit:
         action = permit.redeem()
         place.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with files.locked(place.parent, write=True):
+        with locks.lock_directory(place.parent, write=True):
             kept = standing_of(root).plain()
             if isinstance(action, Trust):
                 kept["trusted"] = {

@@ -14,7 +14,7 @@ from bernstein.errors import EvidenceError, UsageError
 from bernstein.git import commits
 from bernstein.git.repository import Repository
 from bernstein.identity.keyring import generations, origin
-from bernstein.log import days, files
+from bernstein.log import days, layout
 from bernstein.log.checkout import Checkout, checkouts_home, read_owner
 from bernstein.log.reader import LOG_ID, Witness, day_sizes
 from bernstein.log.store import Store, claim_file
@@ -103,7 +103,7 @@ def _log_of_earlier_clone(store: Store, repo: Repository) -> str | None:
     A squash can have dropped every trailer, so the project is known by the commits that the log's runs began from.
     """
     owners = (path for path in checkouts_home().glob("*/owner") if read_owner(path) == store.root)
-    copies = [path for owner in owners for path in owner.parent.glob(f"logs/*/{files.CHECKPOINT}")]
+    copies = [path for owner in owners for path in owner.parent.glob(f"logs/*/{layout.CHECKPOINT}")]
     for checkpoint in sorted(copies, key=lambda path: path.stat().st_mtime, reverse=True):
         folder = checkpoint.parent
         # Without its claim, the log was given up with `init --new-log`, or its keys are gone.

@@ -20,9 +20,9 @@ from bernstein.features.evolve.ledger import MOVES, Entry, Ledger
 from bernstein.features.evolve.samples import Sample, samples_of
 from bernstein.features.evolve.tuning import read_ledger
 from bernstein.lineage.history import History
-from bernstein.log import files
 from bernstein.log.store import Store
 from bernstein.policy.rules import Rules
+from bernstein.system import locks
 from bernstein.verify.log import verify_log
 
 MAX_PROPOSALS = 24
@@ -92,7 +92,7 @@ class Evolver:
         if not self._store.has_log():
             yield
             return
-        with files.locked(self._store.make_outside("evolve"), write=True):
+        with locks.lock_directory(self._store.make_outside("evolve"), write=True):
             self.past = read_past(self._store) if whole else Past(read_ledger(self._store)[0])
             yield
 

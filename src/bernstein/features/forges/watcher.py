@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import fcntl
 import os
 import re
 import signal
@@ -17,6 +16,7 @@ from typing import IO
 
 from bernstein.engine.control.ownership import plainly
 from bernstein.errors import UsageError
+from bernstein.system import locks
 
 _GLANCE_S = 0.1
 
@@ -26,21 +26,20 @@ class Background:
     folder: Path
 
     @contextlib.contextmanager
-    def _lock(self, how: int) -> Iterator[None]:
+    def _try_lock(self, *, shared: bool, wait_s: float = 0) -> Iterator[bool]:
+        """Try to lock the watcher's folder, and yield whether that worked."""
         descriptor = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
-            fcntl.flock(descriptor, how | fcntl.LOCK_NB)
-            yield
+            yield locks.try_lock(descriptor, shared=shared, wait_s=wait_s)
         finally:
             os.close(descriptor)
 
     def is_running(self) -> bool:
         try:
-            with contextlib.suppress(FileNotFoundError), self._lock(fcntl.LOCK_SH):
-                pass
-        except BlockingIOError:
-            return True
-        return False
+            with self._try_lock(shared=True) as acquired:
+                return not acquired
+        except FileNotFoundError:
+            return False
 
     def _taken(self) -> UsageError:
         return UsageError(f"{self.folder.name} is running here already. To end it: bernstein {self.folder.name} stop")
@@ -67,14 +66,9 @@ class Background:
                 time.sleep(_GLANCE_S)
             os.kill(os.getpid(), signal.SIGTERM)
 
-        with contextlib.ExitStack() as stack:
-            # Whoever asks whether it is running holds the lock for a moment.
-            for _ in range(20):
-                with contextlib.suppress(BlockingIOError):
-                    stack.enter_context(self._lock(fcntl.LOCK_EX))
-                    break
-                time.sleep(0.01)
-            else:
+        # Whoever asks whether it is running holds the lock for a moment.
+        with self._try_lock(shared=False, wait_s=0.2) as acquired:
+            if not acquired:
                 raise self._taken()
             (self.folder / "stop").unlink(missing_ok=True)
             threading.Thread(target=listen, daemon=True).start()

@@ -30,9 +30,9 @@ from bernstein.evidence.records.operator_actions import AddSchedule, FireSchedul
 from bernstein.evidence.records.text import escape_path, one_line, suggestion, unescape_path
 from bernstein.features.schedules.edits import describe_wait, digests_now, steering_files, unread_edits
 from bernstein.features.schedules.times import Progress, checked_cron, checked_zone
-from bernstein.log import files
 from bernstein.log.blobs import MissingBlobError
 from bernstein.net.redaction import Redactor
+from bernstein.system import locks
 
 MAX_SCHEDULES = 100
 MAX_GOAL_CHARS = 20_000
@@ -130,7 +130,7 @@ class Timetable(ChoreFollower):
     def turn(self, terms: Terms) -> Iterator[Desk]:
         """Among all processes: what is decided in the block rests on the whole log, and is recorded before the next."""
         self.store.make_folders("runtime/schedules")
-        with files.locked(self.store.make_outside("schedules"), write=True):
+        with locks.lock_directory(self.store.make_outside("schedules"), write=True):
             # Opening the log brings what a killed writer left under a checkpoint.
             desk = Desk(checked_writer(self.store), rules=terms.rules)
             self.refresh()

@@ -18,11 +18,11 @@ from bernstein.git.command import GitError
 from bernstein.git.commits import in_range
 from bernstein.git.untrusted_fetch import fetch_range
 from bernstein.identity.trust import Trust
-from bernstein.log import files
 from bernstein.log.store import Store
 from bernstein.net.client import Service, ServiceError
 from bernstein.net.outbound import added_authorities
 from bernstein.reports.ci_gate import gate_verdict
+from bernstein.system import locks
 from bernstein.verify.ci_gate import Requirements, judge
 from bernstein.verify.git_evidence import Bundles
 
@@ -81,7 +81,7 @@ class LineageCheck:
         login = {"authorization": "Basic " + b64encode(f"x-access-token:{token}".encode()).decode()}
         service = Service("git", f"{web_url()}/{repo}.git", "GITHUB_API_URL", login)
         self.store.make_folders("runtime/github")
-        with files.locked(folder, write=True), tempfile.NamedTemporaryFile() as authorities:
+        with locks.lock_directory(folder, write=True), tempfile.NamedTemporaryFile() as authorities:
             settings = {"http.extraHeader": f"authorization: {login['authorization']}"} | _route(
                 service, authorities.name
             )

@@ -23,12 +23,12 @@ from bernstein.git.evidence_refs import evidence_ref
 from bernstein.git.remote import Remote
 from bernstein.git.repository import Repository
 from bernstein.lineage.history import load_runs
-from bernstein.log import files
 from bernstein.log.store import Store
 from bernstein.net.client import Client, Service, ServiceError, segment
 from bernstein.net.outbound import proxy_for
 from bernstein.reports.pull_request import merged, section, title_of
 from bernstein.reports.summary import Summary
+from bernstein.system import locks
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -245,7 +245,7 @@ class Forge:
 
     async def publish(self, offer: Offer, wanted: Wanted) -> Published:
         store = Store(self.remote.repo.root)
-        with files.locked(store.make_outside("pulls"), write=True):
+        with locks.lock_directory(store.make_outside("pulls"), write=True):
             return await self._publish(store, offer, wanted)
 
     async def _publish(self, store: Store, offer: Offer, wanted: Wanted) -> Published:
