@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from bernstein.api.replay import replay, replay_records
 from bernstein.crypto.note import Checkpoint
 from bernstein.errors import UsageError
+from bernstein.evidence.blob_references import named_blobs
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records import operator_actions
 from bernstein.evidence.records.actions import AddTasks
@@ -237,7 +238,7 @@ def test_nothing_follows_a_seal_and_a_refused_run_is_no_run(loaded, records):
     assert audit(loaded, [refusal]).runs() == ()
     opened = audit(loaded, records[:1])
     assert [(run.status, run.sealed) for run in opened.runs()] == [("new", False)]
-    assert {*opened.present, *opened.absent} > set(records[0].event.blobs()), "the tasks' own text is looked for"
+    assert {*opened.present, *opened.absent} > set(named_blobs(records[0].event)), "the tasks' own text is looked for"
 
 
 def test_replay_derives_every_decision_of_the_example_again(loaded):

@@ -16,6 +16,7 @@ from bernstein.admin.uploads import sink_facts
 from bernstein.crypto.note import Checkpoint
 from bernstein.engine.operator.gate import Desk
 from bernstein.errors import BernsteinError
+from bernstein.evidence.blob_references import essential_blobs
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.operator_actions import EditSinks, EraseCopies, Sink, Upload
 from bernstein.evidence.records.record import Record
@@ -172,7 +173,7 @@ class BackupJob:
         sizes |= {path: os.stat(directory / path).st_size for path in older if re.fullmatch(LOG_FILE, path)}
         essential = {f"blobs/{digest}" for digest in self._blobs.essential}
         for earlier in directory.glob("earlier/*"):
-            named = (digest for record in readable_records(earlier) for digest in ev.essential_blobs(record.event))
+            named = (digest for record in readable_records(earlier) for digest in essential_blobs(record.event))
             essential |= {f"earlier/{earlier.name}/blobs/{digest}" for digest in named} & older
         withheld = {digest for digest in read_withheld(directory) if not (directory / "blobs" / digest).exists()}
         text = {f"blobs/{digest}" for digest in self._blobs.text - withheld}

@@ -10,6 +10,8 @@ from bernstein.admin.retention import release_remedy
 from bernstein.config.goals import PLANS
 from bernstein.engine.operator.gate import Desk
 from bernstein.errors import UsageError
+from bernstein.evidence.action_table import ACTIONS
+from bernstein.evidence.blob_references import essential_blobs, named_blobs
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.commands import Given
 from bernstein.evidence.records.operator_actions import Erase, Upload
@@ -45,8 +47,8 @@ class Uses:
 
     def visit(self, record: Record) -> None:
         self.upkeep.visit(record)
-        event, digests = record.event, set(record.event.blobs())
-        self.essential.update(ev.essential_blobs(event))
+        event, digests = record.event, set(named_blobs(record.event))
+        self.essential.update(essential_blobs(event))
         if record.run_id and isinstance(event, ev.Decided) and event.action.kind == "start_run":
             spec = self.specs[record.run_id] = History.opened_by(record, self.blobs).state.spec
             digests.update(spec.blobs())
@@ -89,9 +91,11 @@ def texts_of_task(loaded: Loaded, name: str) -> list[str]:
     decisions = [(record.seq, record.event) for record in loaded.records if isinstance(record.event, ev.Decided)]
     permits = {seq for seq, event in decisions if getattr(event.action, "task", None) == name}
     outcomes = [record.event for record in loaded.records if getattr(record.event, "permit", None) in permits]
-    texts = [digest for event in outcomes for digest in event.blobs() if digest not in ev.essential_blobs(event)]
+    texts = [digest for event in outcomes for digest in named_blobs(event) if digest not in essential_blobs(event)]
     commands = [event.action for _, event in decisions if isinstance(event.action, Given)]
-    texts += [digest for command in commands if getattr(command, "task", None) == name for digest in command.blobs()]
+    for command in commands:
+        if getattr(command, "task", None) == name:
+            texts += ACTIONS[command.kind].blobs.digests(command)
     texts += [task.post.details] if task.post else []
     return list(dict.fromkeys([task.spec.description, *texts]))
 

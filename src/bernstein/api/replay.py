@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from bernstein.engine.scheduler_version import scheduler_mark
 from bernstein.errors import EvidenceError
+from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.nested_actions import Errand, is_expected
 from bernstein.evidence.records import actions as act
-from bernstein.evidence.records.commands import Given
 from bernstein.evidence.records.events import Decided
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import RunState
@@ -22,7 +22,10 @@ from bernstein.scheduler.decide import decide
 from bernstein.verify.run_rules import at, check_run
 from bernstein.verify.verdicts import Difference, Verdicts
 
-_ASKED_BY_OTHERS = act.StartRun | act.ResumeRun | act.CallModel | act.Judge | act.Abandon | Errand | Given
+_UNSCHEDULED_KINDS = frozenset(
+    kind for kind, row in ACTIONS.items() if row.scope == "run" and (row.actor != "scheduler" or row.effect == "nested")
+)
+"""The kinds of action in a run that `decide` does not yield."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ def _other_action(state: RunState, record: Record, action: act.Action) -> Differ
         # It is a sentence for people, whose wording may change.
         derived = derived.model_copy(update={"reason": action.reason})
     brought = isinstance(action, act.AddTasks) and not any(task.subject for task in action.tasks)
-    if not (brought or isinstance(action, _ASKED_BY_OTHERS)) and derived != action:
+    if not (brought or action.kind in _UNSCHEDULED_KINDS) and derived != action:
         return Difference(record.where, record.seq, "action", action.plain(), derived.plain() if derived else None)
     stray = isinstance(action, Errand) and not is_expected(state, action)
     if stray or (isinstance(action, act.CallModel) and not _running(state, action.task)):

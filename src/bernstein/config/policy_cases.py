@@ -7,13 +7,12 @@ from pathlib import Path
 from bernstein.config import document
 from bernstein.config.document import Node
 from bernstein.config.fields import Fields, Remarks
-from bernstein.evidence.records.actions import CHORE_KINDS, COMMAND_KINDS, Facts
+from bernstein.evidence.action_table import ACTIONS
+from bernstein.evidence.records.actions import Facts
 from bernstein.evidence.records.paths import touched
 from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.policy.rules import Rules, Ruling, shipped_dir
 
-_BY_OPERATOR = ("start_run", "resume_run", "approve", "reject", "abandon", *CHORE_KINDS, *COMMAND_KINDS)
-_BY_AGENT = ("call_model", "resolve", "connect")
 _NOTHING: dict[str, bool | int | str | list[str]] = {"Bool": False, "Long": 0, "String": "", "Set": []}
 _KEYS = ("name", "action", "actor", "facts", "paths", "expect", "rules")
 
@@ -90,7 +89,7 @@ def _run(node: Node, rules: Rules) -> Result:
         facts |= {"approvals": len(approvers)} | given
     if "approvals" in types:
         facts |= {"approved": bool(facts["approvals"])} | given
-    usual = "operator" if action in _BY_OPERATOR else "agent:task/1" if action in _BY_AGENT else "scheduler"
+    usual = "agent:task/1" if ACTIONS[action].actor == "agent" else ACTIONS[action].actor
     named = tuple(sorted(fields.texts("rules"))) if "rules" in (node.value or ()) else None
     ruling = rules.judge(fields.text("actor") or usual, action, "run", facts)
     return Result(f"{node.file}:{node.line}", one_line(fields.text("name") or action), expected, named, ruling)

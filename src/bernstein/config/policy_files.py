@@ -9,8 +9,8 @@ from typing import get_args
 from bernstein.config.document import read_text
 from bernstein.config.policy_options import Guards
 from bernstein.errors import UsageError
+from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.exposure import OPEN_NETWORK
-from bernstein.evidence.records.actions import CHORE_KINDS
 from bernstein.evidence.records.events import UsageSource
 from bernstein.evidence.records.hooks import FIRING
 from bernstein.evidence.records.manifest import Provider
@@ -135,11 +135,7 @@ def gather(guards: Guards, root: Path, signers: str | None = None) -> Rules:
 
 def refuse_idle(rules: Rules) -> None:
     """A rule that is never asked, or that waits for a word that never comes, would seem to hold and would not."""
-    unasked = set(CHORE_KINDS) - {"take_webhook", "upload", "add_sink", "remove_sink", "archive", "timestamp"}
-    unasked -= {"listen", "announce", "close_task", "contact", "build_image", "erase_copies"}
-    unasked -= {"add_schedule", "remove_schedule", "fire_schedule", "miss_firings", "chat_command"}
-    unasked -= {"propose_change", "approve_change", "try_change", "apply_change"}
-    unasked -= {"track_pull", "give_up_pull", "forget_pull"}
+    unasked = {kind for kind, row in ACTIONS.items() if not row.own_rules}
     for rule in (rule for rule in rules.by_id.values() if rule.file not in (*SHIPPED, FROM_SETTINGS)):
         if outside := [action for action in rule.actions if action in unasked]:
             raise rule.error(f"{outside[0]} happens outside any run, where this rule would not be asked. Take it out.")

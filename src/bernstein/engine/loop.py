@@ -14,6 +14,7 @@ from bernstein.engine.control import socket as control
 from bernstein.engine.control.signals import stop_signals
 from bernstein.engine.effects import attempts, backlog, containers, hooks, landing, planner_output, spawn
 from bernstein.errors import BernsteinError
+from bernstein.evidence.action_table import ACTIONS, check_bindings
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.commands import PostTasks
@@ -22,23 +23,25 @@ from bernstein.sandbox.protocol import LostError
 from bernstein.scheduler.decide import in_vain
 from bernstein.verify.approvals import listed_in
 
-EFFECTS: dict[type[act.Action], Callable[[Site, Permit[Any]], Awaitable[None]]] = {
-    act.Route: attempts.prepare,
-    act.Wait: attempts.wait,
-    act.Spawn: spawn.spawn,
-    act.Collect: attempts.collect,
-    act.Read: planner_output.read,
-    act.FileTickets: backlog.file_tickets,
-    act.Merge: landing.merge,
-    act.Foresee: landing.foresee,
-    act.RunCheck: landing.check,
-    act.RunHook: hooks.fire,
-    act.Land: landing.land,
-    act.CatchUp: landing.merge,
-    act.Promote: landing.promote,
-    act.Seal: landing.seal,
+EFFECTS: dict[str, Callable[[Site, Permit[Any]], Awaitable[None]]] = {
+    "route": attempts.prepare,
+    "wait": attempts.wait,
+    "spawn": spawn.spawn,
+    "collect": attempts.collect,
+    "read": planner_output.read,
+    "file_tickets": backlog.file_tickets,
+    "merge": landing.merge,
+    "foresee": landing.foresee,
+    "check": landing.check,
+    "hook": hooks.fire,
+    "land": landing.land,
+    "catch_up": landing.merge,
+    "promote": landing.promote,
+    "seal": landing.seal,
 }
-"""Each takes a permit and nothing else of its own. For any other action, the permit's record is all that happens."""
+"""The function that carries out each kind of action whose effect, in the table of actions, is `loop`."""
+
+check_bindings("effect", [kind for kind, row in ACTIONS.items() if row.effect == "loop"], EFFECTS)
 
 
 class Loop:
@@ -114,7 +117,7 @@ class Loop:
             self._posted = False
             await asyncio.sleep(min(8 * (time.thread_time() - began), 0.5))
         for verdict in verdicts:
-            if isinstance(verdict, Permit) and type(verdict.action) in EFFECTS:
+            if isinstance(verdict, Permit) and verdict.action.kind in EFFECTS:
                 effect = asyncio.create_task(self._carry_out(verdict))
                 self._effects.add(effect)
                 effect.add_done_callback(self._ended)
@@ -145,7 +148,7 @@ class Loop:
     async def _carry_out(self, permit: Permit[act.Action]) -> None:
         site = self._site
         try:
-            await EFFECTS[type(permit.action)](site, permit)
+            await EFFECTS[permit.action.kind](site, permit)
         except LostError as error:
             await site.journal.record(*await containers.loss(site, permit.seq, permit.action, error))
         except (BernsteinError, OSError) as error:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from bernstein.evidence import baseline, commands, early_checks, hooks, intake, nested_actions, promotion, tasks
+from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.commands import Command, Given
@@ -10,21 +11,6 @@ from bernstein.evidence.records.denials import is_denial
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import Promotion, Refused, RunState, verdict
 from bernstein.evidence.transitions import IllegalEventError, require
-
-_WITHOUT_EFFECT = (
-    act.Accept,
-    act.Retry,
-    act.Fail,
-    act.Block,
-    act.Pause,
-    act.Resolve,
-    act.AddTasks,
-    act.Judge,
-    act.Abandon,
-    act.Drop,
-    Given,
-)
-"""No outcome follows these. The permit's record is all that happens, or for a lookup, the `connect` after it."""
 
 
 def apply(state: RunState, record: Record) -> RunState:
@@ -36,6 +22,8 @@ def apply(state: RunState, record: Record) -> RunState:
         case ev.Outcome():
             require(event.permit in state.open, f"{event.TYPE} has no open permit")
             action = state.open[event.permit]
+            if not isinstance(event, ACTIONS[action.kind].outcomes):
+                raise IllegalEventError(f"{event.TYPE} is not an outcome of {action.kind}")
             still_open = {seq: other for seq, other in state.open.items() if seq != event.permit}
             state = replace(state, open=still_open)
             state = hooks.outcome(state, action, event) if hooks.has_no_veto(action) else _outcome(state, action, event)
@@ -87,7 +75,9 @@ def _decided(state: RunState, seq: int, event: ev.Decided) -> RunState:
     state = _allowed(state, action)
     if isinstance(action, act.Spawn | act.Connect) and (reason := event.facts.get("trifecta_exception")):
         state = replace(state, excepted={**state.excepted, action.task or "set-up": str(reason)})
-    return state if isinstance(action, _WITHOUT_EFFECT) else replace(state, open={**state.open, seq: action})
+    if not ACTIONS[action.kind].outcomes:
+        return state
+    return replace(state, open={**state.open, seq: action})
 
 
 def _allowed(state: RunState, action: act.Action) -> RunState:

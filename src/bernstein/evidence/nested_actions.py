@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.state import Refused, RunState
-from bernstein.evidence.transitions import IllegalEventError, require
+from bernstein.evidence.transitions import require
 
 Errand = act.SetUp | act.Resolve | act.Connect | act.KeepLogin
 
@@ -26,6 +27,17 @@ def is_expected(state: RunState, action: Errand) -> bool:
     return fits and (getattr(outer, "task", ""), getattr(outer, "attempt", 0)) == (action.task, action.attempt)
 
 
+def is_within(inner: act.Action, permit: int, outer: act.Action) -> bool:
+    """Return whether `inner` happens inside the effect of `outer`, whose permit is `permit`."""
+    if ACTIONS[inner.kind].effect != "nested":
+        return False
+    if isinstance(inner, act.SetUp):
+        return inner.within == permit
+    if isinstance(inner, act.Outbound) and inner.set_up is not None:
+        return inner.set_up == permit
+    return isinstance(outer, act.Spawn) and getattr(inner, "task", None) == outer.task
+
+
 def allowed(state: RunState, action: Errand) -> RunState:
     require(is_expected(state, action), f"{action.kind} was asked for by nothing that is running")
     if not (isinstance(action, act.Connect) and action.set_up is None and action.task):
@@ -38,9 +50,6 @@ def denied(state: RunState, action: Errand, rules: tuple[str, ...]) -> RunState:
 
 
 def outcome(state: RunState, action: Errand, event: ev.Outcome) -> RunState:
-    match action, event:
-        case act.SetUp(), ev.SetUpFinished():
-            return replace(state, set_ups=(*state.set_ups, (action, event)))
-        case (act.Connect(), ev.Disconnected()) | (act.KeepLogin(), ev.Done()) | (_, ev.Voided()):
-            return state
-    raise IllegalEventError(f"{event.TYPE} is not an outcome of {action.kind}")
+    if isinstance(action, act.SetUp) and isinstance(event, ev.SetUpFinished):
+        return replace(state, set_ups=(*state.set_ups, (action, event)))
+    return state

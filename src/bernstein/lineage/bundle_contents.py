@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
-from bernstein.evidence.records.events import essential_blobs
+from bernstein.evidence.blob_references import essential_blobs, named_blobs
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.identity.key_history import Signers
@@ -32,7 +32,7 @@ class Trail:
     def add(self, record: Record) -> None:
         self.lines.append(record.line)
         self.last = record
-        self.named.update(record.event.blobs())
+        self.named.update(named_blobs(record.event))
         self.essential.update(essential_blobs(record.event))
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from bernstein.evidence.blob_references import essential_blobs, named_blobs
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.actions import StartRun
 from bernstein.evidence.records.operator_actions import Erase
@@ -25,8 +26,8 @@ class BlobInventory:
         return self._named - self.essential - self.erased.keys()
 
     def visit(self, record: Record) -> None:
-        event, digests = record.event, record.event.blobs()
-        self.essential.update(ev.essential_blobs(event))
+        event, digests = record.event, named_blobs(record.event)
+        self.essential.update(essential_blobs(event))
         if isinstance(event, ev.Decided) and isinstance(event.action, StartRun):
             digests = [*digests, *History.opened_by(record, self.blobs).state.spec.blobs()]
         self._named.update(digests)

@@ -16,11 +16,9 @@ from pathlib import Path
 from bernstein.crypto.merkle import leaf_hash, root_ending_in
 from bernstein.crypto.note import Checkpoint
 from bernstein.errors import EvidenceError
-from bernstein.evidence.records import actions as act
+from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records import operator_actions
-from bernstein.evidence.records.changes import Evolve
-from bernstein.evidence.records.pulls import EditPull
 from bernstein.evidence.records.record import Record
 from bernstein.identity.allowed_signers import People
 from bernstein.identity.key_history import KEY_EVENTS, Signers
@@ -34,39 +32,7 @@ from bernstein.verify.original import day_paths
 from bernstein.verify.run_rules import Auditor, RunNotes, at
 from bernstein.verify.timestamps import Stamp, check_token
 
-_OUTCOMES: dict[type[act.Action], type[ev.Outcome]] = {
-    act.RunCheck: ev.Checked,
-    act.RunHook: ev.HookFinished,
-    operator_actions.RotateKeys: ev.KeysRotated,
-    operator_actions.RevokeKey: ev.KeyRevoked,
-    operator_actions.Erase: ev.Erased,
-    operator_actions.Timestamp: ev.Timestamped,
-    operator_actions.KeepEvidence: ev.EvidenceKept,
-    operator_actions.Trust: ev.Done,
-    operator_actions.Remember: ev.Done,
-    operator_actions.BuildImage: ev.Done,
-    operator_actions.Probe: ev.Done,
-    operator_actions.Clean: ev.Done,
-    operator_actions.EditBacklog: ev.Done,
-    operator_actions.Archive: ev.Done,
-    operator_actions.SetRetention: ev.Done,
-    operator_actions.Hold: ev.Done,
-    Evolve: ev.Done,
-    operator_actions.EditSinks: ev.Done,
-    operator_actions.Listen: ev.Done,
-    operator_actions.AddSchedule: ev.Done,
-    operator_actions.RemoveSchedule: ev.Done,
-    operator_actions.FireSchedule: ev.Done,
-    operator_actions.MissFirings: ev.Done,
-    operator_actions.ChatCommand: ev.Done,
-    operator_actions.Announce: ev.Done,
-    operator_actions.TakeWebhook: ev.Done,
-    operator_actions.CloseTask: ev.Done,
-    operator_actions.Contact: ev.Done,
-    EditPull: ev.Done,
-    operator_actions.Upload: ev.Stored,
-    operator_actions.EraseCopies: ev.Done,
-}
+_KINDS_OUTSIDE_RUNS = frozenset(kind for kind, row in ACTIONS.items() if row.scope in ("outside", "both"))
 _NOTE = ev.Note.TYPE.encode()
 Watch = Callable[[Record, History | None], None]
 """Is shown each record, with its run so far. What it gathers is proved only if `verify_log` returns."""
@@ -123,7 +89,7 @@ class _Log:
                 self._bound_files(event)
             case ev.LogRecovered() | ev.Decided(allowed=False):
                 pass
-            case ev.Decided() if type(event.action) in _OUTCOMES and event.rules and not event.errors:
+            case ev.Decided() if event.action.kind in _KINDS_OUTSIDE_RUNS and event.rules and not event.errors:
                 self.permits[record.seq] = record
                 if self.upkeep.holds and isinstance(event.action, operator_actions.Erase | operator_actions.Archive):
                     raise EvidenceError(f"{event.action.kind} was permitted while a legal hold was in force")
@@ -144,7 +110,7 @@ class _Log:
     def _outcome(self, permit: Record, event: ev.Outcome) -> None:
         assert isinstance(permit.event, ev.Decided)
         self._excuse_withheld(permit.event)
-        if not isinstance(event, _OUTCOMES[type(permit.event.action)] | ev.Voided):
+        if not isinstance(event, ACTIONS[permit.event.action.kind].outcomes):
             raise EvidenceError(f"{event.TYPE} is not an outcome of {permit.event.action.kind}")
         if isinstance(event, ev.Timestamped):  # step 6
             note, token = self.store.blobs.get(event.checkpoint), self.store.blobs.get(event.token)

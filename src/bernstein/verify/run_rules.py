@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from bernstein.errors import EvidenceError
+from bernstein.evidence.blob_references import essential_blobs, named_blobs
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.record import Record
@@ -175,12 +176,12 @@ class Auditor:
             check_paths_told(delivery, self._landing_facts.pop(delivery.permit), rules)
 
     def check_blobs(self, record: Record, also: list[str]) -> None:
-        for digest in {*record.event.blobs(), *also} - self.present:
+        for digest in {*named_blobs(record.event), *also} - self.present:
             try:
                 self.blobs.get(digest)
                 self.present.add(digest)
             except EvidenceError as error:
-                if not isinstance(error, MissingBlobError) or digest in ev.essential_blobs(record.event):
+                if not isinstance(error, MissingBlobError) or digest in essential_blobs(record.event):
                     raise at(record, error) from error
                 self.absent[digest] = record.where
 

@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable
 
 from bernstein import __version__
 from bernstein.engine.context import Site
+from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.records import events as ev
-from bernstein.evidence.records.actions import Action, Spawn
+from bernstein.evidence.records.actions import Action
 from bernstein.evidence.records.environment import Placement
 from bernstein.identity.cards import Grant, issue_card
 from bernstein.sandbox.protocol import LostError
@@ -36,7 +37,7 @@ async def loss(site: Site, permit: int, action: Action, error: LostError) -> lis
     detail = await site.keep(f"its container was lost: {error}")
     outcome = (
         ev.AgentExited(permit=permit, cause="sandbox", detail=detail)
-        if isinstance(action, Spawn)
+        if ACTIONS[action.kind].recovery == "agent_exited"
         else ev.Voided(permit=permit, detail=detail)
     )
     if error.retry and site.losses[task] < MAX_LOSSES:

@@ -1,6 +1,6 @@
 """Everything that needs the gate's permission. An action holds all that its effect is allowed to do."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -370,12 +370,6 @@ Action = Annotated[
     Field(discriminator="kind"),
 ]
 
-
-def _kinds(union: object) -> tuple[str, ...]:
-    return tuple(kind for form in get_args(union) for kind in get_args(form.model_fields["kind"].annotation))
-
-
-CHORE_KINDS, COMMAND_KINDS = _kinds(Chore), _kinds(Command)
 
 Facts = dict[str, bool | int | str | list[str]]
 """What the policy is told about an action."""

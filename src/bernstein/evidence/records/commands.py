@@ -26,9 +26,6 @@ class Given(Frozen):
     worker: str | None = None
     """The task whose agent gave it."""
 
-    def blobs(self) -> list[str]:
-        return list(filter(None, [getattr(self, "text", None)]))
-
 
 class PostTasks(Given):
     kind: Literal["post_tasks"] = "post_tasks"

@@ -2,13 +2,10 @@
 
 from typing import Any, ClassVar, Literal
 
-from bernstein.evidence.records.actions import Action, AddTasks, Cause, Facts, StartRun, StopReason, Verdict
+from bernstein.evidence.records.actions import Action, Cause, Facts, StopReason, Verdict
 from bernstein.evidence.records.base import Digest, Frozen, ObjectId
-from bernstein.evidence.records.changes import Evolve
-from bernstein.evidence.records.commands import Given
 from bernstein.evidence.records.hooks import HookStatus
 from bernstein.evidence.records.money import Usage
-from bernstein.evidence.records.operator_actions import AddSchedule, Announce
 from bernstein.evidence.records.sources import Source
 
 CheckStatus = Literal["passed", "failed", "missing", "no_tests", "timeout", "error", "set_up"]
@@ -18,11 +15,10 @@ Refusal = Literal["checkout", "rewritten", "conflict", "check", "restless", "den
 
 class Event(Frozen):
     TYPE: ClassVar[str]
-    BLOBS: ClassVar[tuple[str, ...]] = ()
-    """The fields that name a blob."""
-
-    def blobs(self) -> list[str]:
-        return [digest for name in self.BLOBS if (digest := getattr(self, name))]
+    ESSENTIAL_BLOBS: ClassVar[tuple[str, ...]] = ()
+    """The fields that name a blob that verification needs."""
+    TEXT_BLOBS: ClassVar[tuple[str, ...]] = ()
+    """The fields that name a blob of free text, which may be erased or left out of a bundle."""
 
 
 class LogCreated(Event):
@@ -44,7 +40,7 @@ class LogRecovered(Event):
     """A writer died in the middle of an append. The next one kept its whole records and set a torn line aside."""
 
     TYPE = "log.recovered"
-    BLOBS = ("torn",)
+    TEXT_BLOBS = ("torn",)
     file: str
     adopted: int
     torn: Digest | None
@@ -54,7 +50,7 @@ class Decided(Event):
     """The gate's verdict. When it allows, this record's `seq` is the permit."""
 
     TYPE = "gate.decision"
-    BLOBS = ("policy",)
+    ESSENTIAL_BLOBS = ("policy",)
     action: Action
     facts: Facts
     policy: Digest
@@ -64,23 +60,10 @@ class Decided(Event):
     approvable: bool = False
     """It was denied, and a person's approval is all that it lacks."""
 
-    def blobs(self) -> list[str]:
-        if isinstance(self.action, AddTasks):
-            return [self.policy, *(digest for task in self.action.tasks for digest in task.blobs())]
-        if isinstance(self.action, Evolve):
-            return [self.policy, self.action.mark]
-        if isinstance(self.action, Given):
-            return [self.policy, *self.action.blobs()]
-        if isinstance(self.action, AddSchedule) and self.action.text:
-            return [self.policy, self.action.text]
-        if isinstance(self.action, Announce):
-            return [self.policy, self.action.text]
-        return [self.policy, self.action.spec] if isinstance(self.action, StartRun) else [self.policy]
-
 
 class Stopping(Event):
     TYPE = "run.stopping"
-    BLOBS = ("detail",)
+    TEXT_BLOBS = ("detail",)
     reason: StopReason
     detail: Digest | None = None
     by: str = ""
@@ -120,7 +103,7 @@ class Placed(Event):
     """A container has started for the effect under `permit`, and nothing of the project's is in it yet."""
 
     TYPE = "sandbox.placed"
-    BLOBS = ("card",)
+    ESSENTIAL_BLOBS = ("card",)
     permit: int
     image: str
     node: str
@@ -138,7 +121,7 @@ class Voided(Outcome):
     """The effect was cut short. The scheduler may decide it again."""
 
     TYPE = "permit.voided"
-    BLOBS = ("detail",)
+    TEXT_BLOBS = ("detail",)
     detail: Digest | None = None
     """Why, if its container was lost."""
 
@@ -153,7 +136,8 @@ class RunResumed(Outcome):
 
 class Prepared(Outcome):
     TYPE = "attempt.prepared"
-    BLOBS = ("prompt", "card")
+    ESSENTIAL_BLOBS = ("card",)
+    TEXT_BLOBS = ("prompt",)
     prompt: Digest
     card: Digest
     token_id: str
@@ -188,7 +172,7 @@ class Disconnected(Outcome):
 
 class SetUpFinished(Outcome):
     TYPE = "set_up.finished"
-    BLOBS = ("output",)
+    TEXT_BLOBS = ("output",)
     status: CheckStatus
     exit_code: int | None = None
     output: Digest | None = None
@@ -203,7 +187,7 @@ class Done(Outcome):
 
 class AgentExited(Outcome):
     TYPE = "attempt.exited"
-    BLOBS = ("output", "detail", "answer")
+    TEXT_BLOBS = ("output", "detail", "answer")
     exit_code: int | None = None
     cause: Cause | None = None
     detail: Digest | None = None
@@ -220,7 +204,7 @@ class AgentExited(Outcome):
 
 class Collected(Outcome):
     TYPE = "attempt.collected"
-    BLOBS = ("detail",)
+    TEXT_BLOBS = ("detail",)
     commit: ObjectId | None
     """None if the files could not be taken; `detail` says why."""
     files: int = 0
@@ -239,7 +223,7 @@ class Collected(Outcome):
 
 class Answered(Outcome):
     TYPE = "attempt.answered"
-    BLOBS = ("detail",)
+    TEXT_BLOBS = ("detail",)
     result: Literal["planned", "by_rules", "declined", "approves", "refuses", "unusable"]
     detail: Digest | None = None
     """The reviewer's reasons, or what is wrong with the answer."""
@@ -303,7 +287,7 @@ class Foreseen(Outcome):
 
 class Checked(Outcome):
     TYPE = "check.finished"
-    BLOBS = ("output",)
+    TEXT_BLOBS = ("output",)
     name: str
     status: CheckStatus
     exit_code: int | None = None
@@ -327,7 +311,7 @@ class Checked(Outcome):
 
 class HookFinished(Outcome):
     TYPE = "hook.finished"
-    BLOBS = ("reason", "output")
+    TEXT_BLOBS = ("reason", "output")
     status: HookStatus
     exit_code: int | None = None
     reason: Digest | None = None
@@ -350,7 +334,7 @@ class TargetMoved(Outcome):
 
 class NotPromoted(Outcome):
     TYPE = "run.not_promoted"
-    BLOBS = ("detail",)
+    TEXT_BLOBS = ("detail",)
     cause: Refusal
     detail: Digest
 
@@ -391,7 +375,7 @@ class Timestamped(Outcome):
     """An RFC 3161 token over the checkpoint that covers the permit."""
 
     TYPE = "log.timestamped"
-    BLOBS = ("checkpoint", "token")
+    ESSENTIAL_BLOBS = ("checkpoint", "token")
     checkpoint: Digest
     token: Digest
 
@@ -404,15 +388,6 @@ class Stored(Outcome):
     """Within the log's folder there. It ends in the SHA-256 of the bytes."""
     version: str | None = None
     artifacts: int = 0
-
-
-def essential_blobs(event: Event) -> list[str]:
-    """What replay and verification need. These cannot be erased, and every bundle holds them."""
-    if isinstance(event, Prepared):
-        return [event.card]
-    if isinstance(event, Decided) and isinstance(event.action, AddTasks | Given | Announce | AddSchedule):
-        return [event.policy]
-    return event.blobs() if isinstance(event, Decided | Timestamped | Placed) else []
 
 
 EVENTS: dict[str, type[Event]] = {

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from bernstein.evidence.blob_references import named_blobs
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.actions import Connect, Spawn
 from bernstein.evidence.records.operator_actions import Erase
@@ -97,7 +98,7 @@ def _erased(run: ProvedRun) -> Iterator[Instance]:
         return
     owners: dict[str, str | None] = dict.fromkeys(run.state.spec.blobs())
     for record, action in run.with_actions():
-        owners |= dict.fromkeys(record.event.blobs(), getattr(action, "task", None))
+        owners |= dict.fromkeys(named_blobs(record.event), getattr(action, "task", None))
     owners |= {digest: name for name, task in run.state.tasks.items() for digest in task.spec.blobs()}
     for digest, task in owners.items():
         # A later run may have stored the same text again.
