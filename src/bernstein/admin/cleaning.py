@@ -17,7 +17,6 @@ from bernstein.lineage import history
 from bernstein.log.store import Store
 from bernstein.sandbox.backends import backend_named
 from bernstein.sandbox.protocol import Host, SandboxError
-from bernstein.sandbox.remote.base import Remote, probe_label
 
 
 @dataclass(frozen=True)
@@ -86,19 +85,21 @@ async def clean_containers(
     Only back ends that this repository is known to use are asked.
     """
     backends, names = {standing_of(store.root).sandbox, *(left.backend for left in found)}, []
-    for name in sorted(filter(None, backends - {"bubblewrap", "worktree"})):
+    for name in sorted(filter(None, backends)):
         try:
-            if not issubclass(backend := backend_named(name), Remote):
+            backend = backend_named(name)
+            if not backend.capabilities.runs_image:
                 continue
-            sandbox = backend(Host(store.root, (), (), (), Quota()))
-            listed, ours = await sandbox.listed(), {probe_label(store.root), *history.run_ids(store, store.own_basis())}
+            containers = backend(Host(store.root, (), (), (), Quota())).containers
+            assert containers
+            listed, ours = await containers.listed(), {containers.run_id, *history.run_ids(store, store.own_basis())}
             # Asked after the listing, so that no container of a run that has just been resumed is taken.
             for run in sorted(run for run in ours & {*listed.values()} if not is_live(store, run)):
                 left = [container for container, label in listed.items() if label == run]
                 if desk:
                     async with desk().effect(Clean(run=run)) as permit:
                         permit.redeem()
-                        await asyncio.gather(*map(sandbox.remove, left))
+                        await asyncio.gather(*map(containers.remove, left))
                 names += left
         except SandboxError as error:
             warn(f"containers on {name} may be left: {error}")

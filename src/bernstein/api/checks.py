@@ -18,6 +18,7 @@ from bernstein.evidence.records.text import one_line
 from bernstein.git.repository import Repository
 from bernstein.git.sandbox_history import Start
 from bernstein.log.store import Store
+from bernstein.sandbox.backends import is_confining
 
 
 async def try_checks(repo: Repository, terms: Terms, *, always_confined: bool = False) -> list[CheckReport]:
@@ -34,7 +35,7 @@ async def try_checks(repo: Repository, terms: Terms, *, always_confined: bool = 
         return []
     try:
         job, terms = settle(repo.root, vet_untracked(repo.root, job, None), terms)
-        if always_confined and terms.backend == "worktree":
+        if always_confined and not is_confining(terms.backend):
             terms = replace(terms, sandbox=DEFAULT_SANDBOX)
         ground = await host.survey(repo, head, job.spec, terms.backend, terms.mounts, terms.image)
         start = Start(head, repo.current_ref())

@@ -44,7 +44,6 @@ from bernstein.identity.keyring import key_dir
 from bernstein.log.store import Store
 from bernstein.sandbox.backends import backend_named
 from bernstein.sandbox.protocol import Host, Sandbox
-from bernstein.sandbox.remote.base import Remote
 
 PROBE_TIMEOUT_S = 15
 Status = Literal["ok", "warning", "problem"]
@@ -202,8 +201,10 @@ class _Doctor:
         yield Finding(
             "sandbox", "ok", f"{backend} starts{f', with {shown.image_name} ({shown.image})' * bool(shown.image)}."
         )
-        if isinstance(sandbox, Remote) and not shown.network:
-            detail = f"Runs count as unconfined, since containers may have a network: {sandbox.why_open}."
+        if sandbox.containers and not shown.network:
+            detail = (
+                f"Runs count as unconfined, since containers may have a network: {sandbox.containers.network_problem}."
+            )
             remedy = "On Kubernetes, apply the deny-all NetworkPolicy, and use a network plugin that enforces it."
             yield Finding("network", "problem" if self._airgap else "warning", detail, remedy)
         elif leaks:

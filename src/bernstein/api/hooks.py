@@ -32,6 +32,7 @@ from bernstein.git.repository import Repository
 from bernstein.git.work_trees import Workshop
 from bernstein.log.store import Store
 from bernstein.net.redaction import Redactor
+from bernstein.sandbox.backends import is_confining
 from bernstein.system.programs import find_program
 
 _SAMPLE = {"run_id": "by-hand", "attempt": 1, "title": "A sample task", "role": "backend", "job": "work", "files": []}
@@ -99,7 +100,7 @@ class Hooking:
             hooks = [hook.model_copy(update={"host": False}) for hook in hooks]
         else:
             vet_hooks(self._repo.root, self._source, hooks, self._hooks.digest, self._terms)
-        backend = DEFAULT_SANDBOX if dry and self._terms.backend == "worktree" else self._terms.backend
+        backend = DEFAULT_SANDBOX if dry and not is_confining(self._terms.backend) else self._terms.backend
         return asyncio.run(self._fire(hooks, data, backend)) if hooks else []
 
     async def _fire(self, hooks: list[Hook], data: Mapping[str, Any], backend: str) -> list[Fired]:

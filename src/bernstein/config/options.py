@@ -21,8 +21,7 @@ from bernstein.evidence.records.spec import Quota
 from bernstein.evidence.records.text import one_line
 from bernstein.identity.allowed_signers import read_people
 from bernstein.policy.rules import SIGNED_FACTS, Rules
-from bernstein.sandbox.backends import backend_named
-from bernstein.sandbox.remote.base import Remote
+from bernstein.sandbox.backends import backend_named, is_configurable_in_airgap
 
 DEFAULT_SANDBOX = "bubblewrap"
 
@@ -137,7 +136,7 @@ def vet_hooks(root: Path, source: SettingsFile, hooks: Iterable[Hook], files: st
 def check_image(backend: str | None, image: str | None, flag: str = "--image") -> None:
     if image is not None and not IMAGE.fullmatch(image):
         raise UsageError(f'{flag}: "{one_line(image)}" is not the name of an image.')
-    if backend and not issubclass(backend_named(backend), Remote) and image:
+    if backend and not backend_named(backend).capabilities.runs_image and image:
         raise UsageError(f"--image: the sandbox {backend} runs no image. Add: --sandbox docker")
 
 
@@ -149,7 +148,7 @@ def with_sandbox(terms: Terms, wishes: Wishes | None, standing: Standing, *, tru
         wished = DEFAULT_SANDBOX
     chosen = wished or standing.sandbox
     # In an air gap only a flag chooses what may be unconfined, or on another machine.
-    if "airgap" not in terms.profiles or chosen == "docker":
+    if "airgap" not in terms.profiles or is_configurable_in_airgap(chosen):
         terms = replace(terms, sandbox=terms.sandbox or chosen)
     check_image(terms.backend, terms.image)
     return replace(terms, image=terms.image or image or standing.image)
@@ -159,7 +158,7 @@ def _only_for_containers(wishes: Wishes, terms: Terms) -> list[str]:
     """Warn of the settings that this run's sandbox does not use."""
     given = {"image": wishes.image is not None, "limits.cpus": wishes.quota.cpus != Quota().cpus}
     keys = [key for key, is_given in given.items() if is_given]
-    if not keys or issubclass(backend_named(terms.backend), Remote):
+    if not keys or backend_named(terms.backend).capabilities.runs_image:
         return []
     return [f"only a container sandbox uses {' and '.join(keys)}, and this run has none"]
 

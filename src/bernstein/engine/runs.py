@@ -72,7 +72,6 @@ from bernstein.policy.rules import Rules
 from bernstein.sandbox.backends import backend_named
 from bernstein.sandbox.limits import make_room
 from bernstein.sandbox.protocol import LostError
-from bernstein.sandbox.remote.base import Remote
 from bernstein.sandbox.toolchains import search_path
 
 BACKLOG_RUN = "backlog-run"
@@ -139,7 +138,7 @@ def _means(ground: Ground, spec: RunSpec, terms: Terms, budget: int | None, audi
 
 def foreseen_private(root: Path, job: Job, terms: Terms) -> tuple[str, ...]:
     """For a dry run: the private data that this checkout and machine would add. It starts no sandbox."""
-    spec, native, found = job.spec, not issubclass(backend_named(terms.backend), Remote), list[str]()
+    spec, native, found = job.spec, not backend_named(terms.backend).capabilities.runs_image, list[str]()
     # A dry run needs no commit, agent or key.
     with contextlib.suppress(UsageError):
         repo = Repository.open(root)
@@ -157,8 +156,9 @@ def _warnings(ground: Ground, spec: RunSpec, conditions: Conditions, payers: Pay
         found.append(
             f"the settings or the plan show agents these untracked files of yours: {one_line(', '.join(named))}"
         )
-    if isinstance(ground.sandbox, Remote) and not conditions.sandbox.network:
-        found.append(f"this run counts as unconfined, since containers may have a network: {ground.sandbox.why_open}")
+    if ground.sandbox.containers and not conditions.sandbox.network:
+        problem = ground.sandbox.containers.network_problem
+        found.append(f"this run counts as unconfined, since containers may have a network: {problem}")
     elif not conditions.sandbox.complete:
         found.append("agents and checks run unconfined: they can reach your files, your keys and the network")
     lowered = [] if conditions.trusted else price_warnings(spec, payers)
@@ -194,8 +194,8 @@ def _build_components(
     workshop = Workshop(ground.repo, folder, ground.extras, untracked.copied_file, guard.start)
     if decryption.PRIVATE_DATA in means.conditions.private:
         workshop.content.on_decrypted = redactor.clear_text.learn
-    if isinstance(ground.sandbox, Remote):
-        ground.sandbox.run_id = state.run_id
+    if ground.sandbox.containers:
+        ground.sandbox.containers.run_id = state.run_id
     return RunComponents(
         journal, rules, writer, workshop, ground.sandbox, gateway, audience.confirm, audience.warn, guard.after_set_up
     )
@@ -355,10 +355,10 @@ async def _drive(components: RunComponents, guard: CheckGuard, action: StartRun 
             remedy = remedy_for(permit.rules, facts(components.state, action))
             raise UsageError(f"the policy denies this run: {permit.reason}.{remedy}")
         await asyncio.to_thread(refs.open_branch, permit, components.work_trees.repo)
-        if isinstance(components.sandbox, Remote) and isinstance(action, ResumeRun):
+        if components.sandbox.containers and isinstance(action, ResumeRun):
             # They have ended by themselves, and may still count against a quota.
             with contextlib.suppress(LostError):
-                await components.sandbox.sweep([components.state.run_id])
+                await components.sandbox.containers.remove_leftovers([components.state.run_id])
         await components.journal.record((RunStarted if isinstance(action, StartRun) else RunResumed)(permit=permit.seq))
         await loop.run()
         if guard.refusal:

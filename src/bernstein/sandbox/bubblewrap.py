@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from itertools import chain, product
 from pathlib import Path
+from typing import ClassVar
 
 from bernstein.evidence.records.actions import RunCheck, RunHook, SetUp, Spawn
 from bernstein.evidence.records.environment import Confinement, Limits
@@ -21,7 +22,7 @@ from bernstein.sandbox import mounts, own_packages, toolchains
 from bernstein.sandbox.limits import Limiter, breaches
 from bernstein.sandbox.pidfd import pidfd_kill, pidfd_open
 from bernstein.sandbox.process import FIND_ON_PATH, base_env, make_home, supervise
-from bernstein.sandbox.protocol import PORT, Command, Door, Handler, Host, Result, SandboxError
+from bernstein.sandbox.protocol import PORT, Capabilities, Command, Door, Handler, Host, Result, SandboxError
 from bernstein.sandbox.watchdog import watchdog
 from bernstein.system.programs import find_program
 
@@ -63,6 +64,9 @@ _APPARMOR = (
 
 class Bubblewrap:
     confinement = Confinement(backend="bubblewrap", files=True, network=True, processes=True)
+    capabilities: ClassVar[Capabilities] = Capabilities(runs_image=False, mounts_tree=True)
+    containers = None
+    image_contents = None
     objects_path = "/run/bernstein/objects"
 
     def __init__(self, host: Host) -> None:

@@ -438,11 +438,13 @@ class Kubernetes(Remote):
             outcome = before, sandbox, await control.says(_CONNECT, address, "2")
         opening = way_out((await self._api.call("GET", "networkpolicies"))["items"])
         if sandbox != "blocked":
-            self.why_open = "a sandbox reached another pod, so the cluster does not enforce the deny-all NetworkPolicy"
+            self.network_problem = (
+                "a sandbox reached another pod, so the cluster does not enforce the deny-all NetworkPolicy"
+            )
         elif outcome != ("reached", "blocked", "reached"):
-            self.why_open = "the probe shows nothing, since its control did not reach the listener either"
+            self.network_problem = "the probe shows nothing, since its control did not reach the listener either"
         elif opening:
-            self.why_open = opening
+            self.network_problem = opening
         else:
             return True
         return False

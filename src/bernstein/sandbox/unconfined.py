@@ -5,17 +5,21 @@ import contextlib
 from collections.abc import AsyncIterator
 from itertools import chain
 from pathlib import Path
+from typing import ClassVar
 
 from bernstein.evidence.records.actions import RunCheck, RunHook, SetUp, Spawn
 from bernstein.evidence.records.environment import Confinement, Limits
 from bernstein.policy.gate import Permit
 from bernstein.sandbox import own_packages, toolchains
 from bernstein.sandbox.process import FIND_ON_PATH, HEAD_BYTES, TAIL_BYTES, base_env, make_home, supervise
-from bernstein.sandbox.protocol import Command, Door, Handler, Host, Result
+from bernstein.sandbox.protocol import Capabilities, Command, Door, Handler, Host, Result
 
 
 class Unconfined:
     confinement = Confinement(backend="worktree", files=False, network=False, processes=False)
+    capabilities: ClassVar[Capabilities] = Capabilities(runs_image=False, mounts_tree=False)
+    containers = None
+    image_contents = None
     objects_path = "../../../history"
     """From the tree's `.git/objects`."""
 

@@ -132,7 +132,7 @@ class Firer:
                     self.workshop.check_out, tree, action.commit, sandbox.objects_path, "Bernstein", {}, copies=False
                 )
                 script, env = f"{sandbox.home_path(tree.folder)}/{_COPIES}/{hook.script}", settled_env(shared)
-            workdir = str(tree.files) if isinstance(sandbox, Unconfined) else sandbox.tree_path
+            workdir = sandbox.tree_path if sandbox.capabilities.mounts_tree else str(tree.files)
             told = self.told(action, session, data, workdir)
             argv, stdin = [*interpreter(script, self.files[hook.script]), script], json.dumps(told).encode() + b"\n"
             command = Command(argv, tree.files, tree.folder, shared, hook.timeout_s, stop, env | told["env"], stdin)

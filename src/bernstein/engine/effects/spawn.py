@@ -39,7 +39,6 @@ from bernstein.identity.tokens import issue_token
 from bernstein.policy.gate import Permit
 from bernstein.sandbox import toolchains
 from bernstein.sandbox.protocol import Command, Result
-from bernstein.sandbox.remote.base import contents_of
 
 GRACE_S = 10
 """How long an agent may linger after printing its final result."""
@@ -86,7 +85,7 @@ def _manifest(site: Site, agent: str) -> Manifest:
     manifest = spec.agents[agent].model_copy(update=settings)
     if agent not in site.state.conditions.logins:
         return manifest
-    command = host_command(manifest.command, site.workshop.repo.root, contents_of(site.sandbox))
+    command = host_command(manifest.command, site.workshop.repo.root, site.sandbox.image_contents)
     if manifest.login:
         return with_login(manifest, manifest.login, command)
     return with_own_key(manifest, manifest.own_key, command) if manifest.own_key else manifest

@@ -10,7 +10,7 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.text import one_line
 from bernstein.evidence.records.toml import bounded_toml
-from bernstein.sandbox.remote.inside import TREE
+from bernstein.sandbox.protocol import CONTAINER_TREE_PATH
 
 PYTHON_BASE, NODE_BASE = "python:3.12-slim-bookworm", "node:22-bookworm-slim"
 
@@ -93,15 +93,15 @@ def write_dockerfile(
         "",
         "# A stage of its own, so that the image holds none of the project's code.",
         "FROM tools AS project",
-        f"COPY tree {TREE}",
-        f"WORKDIR {TREE}",
+        f"COPY tree {CONTAINER_TREE_PATH}",
+        f"WORKDIR {CONTAINER_TREE_PATH}",
         "ENV SETUPTOOLS_SCM_PRETEND_VERSION=0",
         *(_run(f"export HOME=/opt/agents; {step}") for step in (*python, *filter(None, [node]))),
         _run("mkdir -p node_modules"),
         "",
         "FROM tools",
         "COPY --from=project /opt/venv /opt/venv",
-        f"COPY --from=project {TREE}/node_modules /node_modules",
+        f"COPY --from=project {CONTAINER_TREE_PATH}/node_modules /node_modules",
         "USER 1000:1000",
     ]
     return "\n".join(lines) + "\n", base

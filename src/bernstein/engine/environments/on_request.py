@@ -20,7 +20,6 @@ from bernstein.evidence.records.paths import normalise
 from bernstein.gateway.http.connection import BadRequestError, Wire
 from bernstein.git import folders
 from bernstein.sandbox.protocol import Sandbox
-from bernstein.sandbox.remote.base import contents_of
 
 MAX_REQUESTS = 10
 MAX_MANIFESTS = 500
@@ -30,7 +29,7 @@ SCRIPT = ".bernstein/set-up"
 def asking_script(port: int, sandbox: Sandbox, home: str) -> dict[str, bytes]:
     """Files for the agent's home folder."""
     words = [
-        "python3" if contents_of(sandbox) else os.path.realpath(sys.executable),
+        "python3" if sandbox.capabilities.runs_image else os.path.realpath(sys.executable),
         "-I",
         "-S",
         f"{home}/{SCRIPT}.py",

@@ -16,7 +16,6 @@ from bernstein.engine.environments.install_commands import Tree, declared_by
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.sandbox import prune_node, prune_python
 from bernstein.sandbox.protocol import Sandbox
-from bernstein.sandbox.remote.base import contents_of
 
 _FOLDER = ".bernstein/prune"
 
@@ -32,7 +31,7 @@ def pruning_files() -> dict[str, bytes]:
 
 def pruning_functions(sandbox: Sandbox, home: str) -> str:
     """Return the shell functions that a recipe calls."""
-    python = "python3" if contents_of(sandbox) else os.path.realpath(sys.executable)
+    python = "python3" if sandbox.capabilities.runs_image else os.path.realpath(sys.executable)
     start = shlex.join([python, "-E", "-S", f"{home}/{_FOLDER}/"])
     query = f'"$("$2/bin/python" -I -c {shlex.quote(prune_python.QUERY)} </dev/null)"'
     return f'prune_python() {{ {start}prune_python.py {query} "$@"; }}\nprune_node() {{ {start}prune_node.py; }}\n'

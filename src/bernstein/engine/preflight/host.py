@@ -23,7 +23,6 @@ from bernstein.net.redaction import Redactor
 from bernstein.sandbox.backends import backend_named
 from bernstein.sandbox.image_contents import Contents
 from bernstein.sandbox.protocol import Host, Sandbox
-from bernstein.sandbox.remote.base import Remote, contents_of
 from bernstein.sandbox.toolchains import search_path
 
 
@@ -43,7 +42,7 @@ class Ground:
 
     @property
     def image(self) -> Contents | None:
-        return contents_of(self.sandbox)
+        return self.sandbox.image_contents
 
     def find(self, program: str) -> str | None:
         return self.image.programs.get(program) if self.image else shutil.which(program, path=self.path)
@@ -56,7 +55,7 @@ async def survey(
     entries, indexed = await asyncio.gather(asyncio.to_thread(repo.entries, commit), asyncio.to_thread(repo.indexed))
     repo.refuse_incomplete(entries)
     extras = Extras.find(
-        repo, {*entries, *indexed}, spec.shared_dirs, spec.copy_files, native=not issubclass(make, Remote)
+        repo, {*entries, *indexed}, spec.shared_dirs, spec.copy_files, native=not make.capabilities.runs_image
     )
     for mount in mounts:
         if not os.path.exists(mount):  # noqa: ASYNC240
@@ -73,8 +72,10 @@ async def survey(
         )
     )
     await sandbox.probe()
-    if isinstance(sandbox, Remote):
-        await sandbox.look([word for one in spec.agents.values() for word in one.command[:1] if word.startswith("/")])
+    if sandbox.containers:
+        await sandbox.containers.inspect_image(
+            [word for one in spec.agents.values() for word in one.command[:1] if word.startswith("/")]
+        )
     return Ground(repo, entries, extras, sandbox, commit)
 
 

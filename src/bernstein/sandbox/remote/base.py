@@ -24,14 +24,15 @@ from bernstein.sandbox.image_contents import LISTING, Contents
 from bernstein.sandbox.process import HEAD_BYTES, TAIL_BYTES, met_limit
 from bernstein.sandbox.protocol import (
     PORT,
+    Capabilities,
     Command,
+    ContainerRuntime,
     Door,
     Handler,
     Host,
     LimitError,
     LostError,
     Result,
-    Sandbox,
     SandboxError,
     SeveredError,
 )
@@ -119,22 +120,18 @@ def _program() -> bytes:
     return json.dumps([(file.stem, file.read_text(encoding="utf-8")) for file in files]).encode() + b"\n"
 
 
-def probe_label(root: Path) -> str:
+def _probe_label(root: Path) -> str:
     """Stands for the run in the containers that come before one."""
     return "probe-" + sha256(f"{socket.gethostname()} {root!a}".encode())[:24]
 
 
-def contents_of(sandbox: Sandbox) -> Contents | None:
-    """None if its commands are this machine's."""
-    return sandbox.contents if isinstance(sandbox, Remote) else None
-
-
 class Remote(abc.ABC):
+    capabilities: ClassVar[Capabilities] = Capabilities(runs_image=True, mounts_tree=True)
     confinement: Confinement
     """On the class, the most that it can offer. On an instance, what the probe has shown."""
     counts_processes: ClassVar[bool]
     """Whether the runtime limits them. If not, RLIMIT_NPROC does, which counts all of one user's on the machine."""
-    why_open = "a container has a route, or reached a listener of ours"
+    network_problem = "a container has a route, or reached a listener of ours"
     """For when the probe does not show that containers have no network."""
     objects_path, tree_path = inside.OBJECTS, inside.TREE
 
@@ -143,10 +140,14 @@ class Remote(abc.ABC):
         self.confinement = self.confinement.model_copy(update={"network": False})
         self.digest: str | None = None
         """Of the first container's image. Every later one must have the same."""
-        self.run_id = probe_label(host.root)
+        self.run_id = _probe_label(host.root)
         """Goes into each container's label."""
-        self.contents: Contents | None = None
+        self.image_contents: Contents | None = None
         self._unremoved: set[str] = set()
+
+    @property
+    def containers(self) -> ContainerRuntime:
+        return self
 
     @abc.abstractmethod
     async def start(self, name: str, labels: Mapping[str, str]) -> Container:
@@ -179,13 +180,13 @@ class Remote(abc.ABC):
             update={"network": isolated, "image": self.digest, "image_name": self.image}
         )
 
-    async def look(self, paths: Sequence[str]) -> None:
+    async def inspect_image(self, programs: Sequence[str]) -> None:
         """Learn the image's `contents`, and whether it has these programs."""
         try:
-            self.contents = Contents.model_validate_json(await self._python_says(LISTING, "/bin/bash", *paths))
+            self.image_contents = Contents.model_validate_json(await self._python_says(LISTING, "/bin/bash", *programs))
         except ValidationError as error:
             raise SandboxError(f"the programs of the image {self.image} cannot be listed.") from error
-        if "/bin/bash" not in self.contents.programs:
+        if "/bin/bash" not in self.image_contents.programs:
             raise SandboxError(f"the image {self.image} has no /bin/bash, which runs the checks. Install bash in it.")
 
     async def reaches(self, port: int) -> bool:
@@ -222,9 +223,9 @@ class Remote(abc.ABC):
     async def door(self, handler: Handler) -> AsyncIterator[Door]:
         yield Door(PORT, handler)
 
-    async def sweep(self, runs: Collection[str]) -> list[str]:
+    async def remove_leftovers(self, run_ids: Collection[str]) -> list[str]:
         """Remove what these runs have left. Returns the names."""
-        left = [name for name, run in (await self.listed()).items() if run in runs]
+        left = [name for name, run in (await self.listed()).items() if run in run_ids]
         await asyncio.gather(*map(self.remove, left))
         return left
 
