@@ -17,6 +17,7 @@ from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import RunState
 from bernstein.log.holds_and_uploads import Upkeep
 from bernstein.log.store import Store
+from bernstein.net.backoff import Backoff
 from bernstein.policy.rules import Rules
 
 PAUSE_S = 30
@@ -78,7 +79,8 @@ class _Escort:
         await asyncio.gather(*map(self._serve, couriers))
 
     async def _serve(self, courier: Courier) -> None:
-        pause, news, last_round, problem = PAUSE_S, self._news[courier.sink], False, None
+        backoff, failures = Backoff(PAUSE_S, LONGEST_PAUSE_S), 0
+        news, last_round, problem = self._news[courier.sink], False, None
         while not last_round:
             await news.wait()
             news.clear()
@@ -87,12 +89,12 @@ class _Escort:
             courier.upkeep.visit(self._last)
             try:
                 await courier.catch_up()
-                pause, problem = PAUSE_S, None
+                failures, problem = 0, None
             except Exception as error:  # noqa: BLE001 - not even a fault of ours in mirroring may fail a run
-                pause, problem = min(2 * pause, LONGEST_PAUSE_S), error
+                failures, problem = failures + 1, error
                 news.set()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._over.wait(), pause)
+                await asyncio.wait_for(self._over.wait(), backoff.delay_s(failures))
             if self._over.is_set():
                 news.set()
         if problem:

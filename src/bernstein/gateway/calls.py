@@ -24,6 +24,7 @@ from bernstein.gateway.relay import relay
 from bernstein.gateway.upstream import UpstreamError
 from bernstein.identity.cards import Grant
 from bernstein.identity.tokens import covers_model, token_fault
+from bernstein.net.backoff import Backoff
 from bernstein.policy.gate import Denial, Permit
 from bernstein.scheduler.reservations import must_wait
 
@@ -194,7 +195,7 @@ class Calls:
             met.pop(provider, None)
             return None
         met[provider] = met.get(provider, 0) + (state.limited.get(provider, 0) <= now)
-        backoff = min(5 * 2 ** min(max(met[provider] - 1, 0), 6), 300)
+        backoff = Backoff(first_s=5, longest_s=300).delay_s(max(met[provider] - 1, 0))
         return reset_time(headers, call.meter.error_body, now) or int(now + backoff)
 
     async def _settle(self, permit: int, call: _Exchange) -> None:

@@ -16,6 +16,7 @@ from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.network import authority, host_and_port, is_this_machine
 from bernstein.evidence.records.operator_actions import Contact
 from bernstein.evidence.records.text import one_line
+from bernstein.net.backoff import Backoff
 from bernstein.net.outbound import Proxy, only_through, proxy_for, tls_context
 from bernstein.net.redaction import SHORTEST
 from bernstein.policy.gate import Permit, PermitError
@@ -26,6 +27,7 @@ MAX_WAIT_S = 60
 """A rate limit that lasts longer is an error that says when to come back."""
 TIMEOUT_S = 60
 TRIES = 4
+_BACKOFF = Backoff(first_s=0.5)
 
 
 class ServiceError(BernsteinError):
@@ -171,20 +173,25 @@ class Client:
         sent = {"content-type": "application/json"} if body is not None else {}
         sent |= {**self._service.headers, **(headers or {}), **self._service.credential}
         content = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-        for tried in range(1, TRIES + 1):
-            pause = 0.25 * 2**tried
+
+        async def send_once() -> Reply:
             try:
                 reply = await self._send(method, self._url(path), params, content, sent, tail, timeout_s)
                 if 200 <= reply.status < 300 or (reply.status in accept and _asked_wait(reply) is None):
                     return reply
                 raise self._refusal(reply)
             except ServiceError as error:
-                error.unsure &= not reads
-                passing = error.status is None or error.status >= 500 or error.wait_s > 0
-                if tried == TRIES or not passing or (error.unsure and not repeatable) or error.wait_s > MAX_WAIT_S:
-                    raise
-                await asyncio.sleep(error.wait_s or pause)
-        raise AssertionError("the last try returns or raises")
+                if reads:
+                    error.unsure = False
+                raise
+
+        def may_retry(error: ServiceError) -> bool:
+            is_transient = error.status is None or error.status >= 500 or error.wait_s > 0
+            return is_transient and (repeatable or not error.unsure) and error.wait_s <= MAX_WAIT_S
+
+        return await _BACKOFF.retry(
+            send_once, tries=TRIES, on=ServiceError, when=may_retry, requested_delay_s=lambda error: error.wait_s
+        )
 
     async def pages(
         self, path: str, *, params: Mapping[str, str | int] | None = None, key: str | None = None

@@ -19,10 +19,13 @@ from bernstein.features.chat import commands, replies
 from bernstein.features.chat.platform import KINDS, Links, Message
 from bernstein.features.chat.replies import Reply
 from bernstein.log.store import Store
+from bernstein.net.backoff import Backoff
 
 MAX_PER_MINUTE = 60
 MAX_STRANGERS = 100
 """That are named on the terminal."""
+_RECONNECT_BACKOFF = Backoff(first_s=1, longest_s=60)
+_RESEND_BACKOFF = Backoff(first_s=1)
 MAX_TRIES = 8
 START_S = 60
 SEND_S = 120
@@ -95,7 +98,7 @@ class Bot:
                 await asyncio.gather(*parts, return_exceptions=True)
 
     async def _listen(self) -> None:
-        pause, name = 1, self._links.name
+        losses, name = 0, self._links.name
         while True:
             began, why = time.monotonic(), "it was closed"
             try:
@@ -109,10 +112,12 @@ class Bot:
                     "Set SSL_CERT_FILE" if "CERTIFICATE_VERIFY" in why else "Check the network, the proxy and the URL"
                 )
                 raise BernsteinError(f"no connection to {name} ({why}). {remedy}.")
-            pause = 1 if time.monotonic() - began > 60 else pause
-            self._warn(f"the connection to {name} was lost ({why}). Trying again in {pause} s")
+            if time.monotonic() - began > 60:
+                losses = 0
+            pause = _RECONNECT_BACKOFF.delay_s(losses)
+            self._warn(f"the connection to {name} was lost ({why}). Trying again in {pause:g} s")
             await asyncio.sleep(pause)
-            pause = min(2 * pause, 60)
+            losses += 1
 
     async def _hear(self, message: Message) -> None:
         if message.person not in self._people:
@@ -206,5 +211,5 @@ class Bot:
                 else:
                     reply = await asyncio.to_thread(replies.about, board, state, state.tasks[name])
                 if not await self._say(self._memory.channels[name], reply, "news", subject):
-                    self._retry_at[subject] = time.monotonic() + 2 ** self._tries[subject]
+                    self._retry_at[subject] = time.monotonic() + _RESEND_BACKOFF.delay_s(self._tries[subject])
                     self._tries[subject] += 1
