@@ -50,6 +50,7 @@ from bernstein.lineage import history
 from bernstein.log.store import Store
 from bernstein.reports.summary import Summary
 from bernstein.sandbox.backends import backend_named
+from bernstein.system.text import read_text
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ class Project:
     def trust_plan(self, path: Path, *, revoke: bool = False) -> tuple[str, list[str]] | None:
         """Pin a plan as it is now, or take its pin away. Return its digest and context files, or None for settings."""
         repo, remarks = self._repository(), Remarks()
-        text = document.read_text(path, str(path), document.MAX_BYTES, remarks.notes)
+        text = read_text(path, str(path), document.MAX_BYTES, remarks.notes)
         node = document.parse(text, str(path))
         if not Fields(node, "the file", remarks).peek("stages"):
             return None

@@ -242,7 +242,7 @@ class Review:
 
 def _held(path: Path) -> Witness:
     """A checkpoint that the reviewer kept, however their editor or mail saved it. A bundle holds one too."""
-    from bernstein.config.document import read_text
+    from bernstein.system.text import read_text
 
     with contextlib.suppress(OSError), path.open("rb") as file:
         if (start := file.read(11)) == b'{"bundle":1':

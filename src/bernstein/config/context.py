@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from bernstein.config import document, roles
+from bernstein.config import roles
 from bernstein.config.document import Node
 from bernstein.config.fields import Fields, Remarks, is_off
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.sources import ContextOptions, FileRead, PlanSource
 from bernstein.evidence.records.text import escape_path, one_line
+from bernstein.system.text import read_text
 
 MAX_CONTEXT_BYTES = 2**20
 MAX_CONTEXT_FILES = 200
@@ -68,7 +69,7 @@ def read_context(root: Path, path: str, node: Node, remarks: Remarks, what: str 
         raise node.error(f'{what} "{path}" is part of Bernstein\'s own state. Remove it.')
     if not os.path.isfile(real):
         raise node.error(f'{what} "{path}" is not a file. Name one, by its path from the repository\'s root.')
-    return document.read_text(real, path, MAX_CONTEXT_BYTES, remarks.notes).encode()
+    return read_text(real, path, MAX_CONTEXT_BYTES, remarks.notes).encode()
 
 
 def _role_files(root: Path) -> dict[str, Path]:

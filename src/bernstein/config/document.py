@@ -4,8 +4,6 @@ Every scalar stays the text that was typed. The field that receives it decides w
 are good titles, and no tag can construct an object.
 """
 
-import codecs
-import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,18 +14,12 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from bernstein.errors import UsageError
+from bernstein.system.text import read_text
 
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 32
 MAX_NODES = 200_000
 MAX_EXPANDED_BYTES = 16 * MAX_BYTES
-
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 @dataclass(frozen=True)
@@ -41,34 +33,6 @@ class Node:
 
     def error(self, problem: str) -> UsageError:
         return UsageError(f"{self.file}:{self.line}: {problem}")
-
-
-def read_text(path: Path, name: str, limit: int, notes: list[str]) -> str:
-    """The file's text with plain newlines, however it was saved."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
-    except OSError as error:
-        raise UsageError(f"{name}: cannot be read ({error.strerror}). Check the path.") from error
-    if len(data) > limit:
-        raise UsageError(f"{name}: larger than the limit of {limit // 2**20} MiB. Split it, or move long text out.")
-    return decode(data, name, notes)
-
-
-def decode(data: bytes, name: str, notes: list[str]) -> str:
-    encoding = next((encoding for bom, encoding in _BOMS if data.startswith(bom)), "utf-8")
-    if encoding == "utf-8" and data[:64].count(0) > len(data[:64]) // 4:
-        encoding = "utf-16-le" if data[1:64:2].count(0) > data[:64:2].count(0) else "utf-16-be"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        text = data.decode("cp1252", errors="replace")
-        # With any UTF-8 letter in it, the file is mixed or damaged, and a guess would garble that letter.
-        if encoding != "utf-8" or "\ufffd" in text or not data.decode(errors="ignore").isascii():
-            raise UsageError(f"{name}:{line}: not valid {encoding.upper()}. Save the file as UTF-8.") from error
-        notes.append(f"{name}:{line}: not UTF-8, so it was read as Windows-1252. Save it as UTF-8 if that is wrong.")
-    return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff")).removesuffix("\x1a")
 
 
 def load(path: Path, name: str, notes: list[str]) -> Node:

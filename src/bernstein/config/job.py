@@ -20,6 +20,7 @@ from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.plans import PLAN_HEADING, PLANNED_GOAL
 from bernstein.evidence.records.spec import PLANNING, Check, Choice, ContextFile, Origin, RunSpec, Task
 from bernstein.evidence.records.text import suggestion
+from bernstein.system.text import read_text
 
 SETTINGS_FILES = ("bernstein.yaml", "bernstein.yml")
 ORIGINALS_CONFIG = ".sdd/config.yaml"
@@ -102,7 +103,7 @@ def read_job(
         manifest = plan_source(root, work.workflow.path, work.workflow.text)
         return replace(job, spec=job.spec.model_copy(update={"plan": manifest}))
     if isinstance(work, Path):
-        text = document.read_text(work, str(work), document.MAX_BYTES, remarks.notes)
+        text = read_text(work, str(work), document.MAX_BYTES, remarks.notes)
         plan = read_plan(document.parse(text, str(work)), agents, remarks)
         if (overrides.land or strategy.land) != "ready" and len({task.priority for task in plan.tasks}) > 1:
             remarks.notes.append(f"{work}: steps start in the plan's order. For `priority` to count, use --land ready")
@@ -236,7 +237,7 @@ def read_settings_file(
         remarks.notes.append(f"{ORIGINALS_CONFIG} is not read. Move what you need to bernstein.yaml, and delete it")
     name = str(seed or (present or SETTINGS_FILES)[0])
     path = seed or root / name
-    text = document.read_text(path, name, document.MAX_BYTES, remarks.notes) if seed or present else ""
+    text = read_text(path, name, document.MAX_BYTES, remarks.notes) if seed or present else ""
     settings = read_settings(document.parse(text, name), root, built_in, remarks)
     return SettingsFile(path.resolve(), sha256(text.encode()), settings, path)
 

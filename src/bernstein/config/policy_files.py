@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import get_args
 
-from bernstein.config.document import read_text
 from bernstein.config.policy_options import Guards
 from bernstein.errors import UsageError
 from bernstein.evidence.action_table import ACTIONS
@@ -17,6 +16,7 @@ from bernstein.evidence.records.manifest import Provider
 from bernstein.evidence.records.spec import SHELL, Origin
 from bernstein.evidence.records.text import escape_path, one_line, suggestion
 from bernstein.policy.rules import SHIPPED, SIGNERS, Rules
+from bernstein.system.text import read_text
 
 MAX_BYTES = 2**20
 FROM_SETTINGS = "the settings and flags"

@@ -21,6 +21,7 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records.credentials import find_credentials
 from bernstein.evidence.records.spec import ContextFile, Task, Ticket
 from bernstein.evidence.records.text import escape_path, one_line
+from bernstein.system.text import read_text
 
 BACKLOG = ".sdd/backlog"
 OPEN = ("open", "issues")
@@ -75,7 +76,7 @@ def open_files(root: Path, only: str) -> dict[str, Path]:
 def ticket_text(file: Path, name: str, notes: list[str] | None = None) -> str:
     if file.is_symlink() or not file.is_file():
         raise UsageError(f"{name}: not a plain file. Put the ticket itself there.")
-    return document.read_text(file, name, MAX_BYTES, [] if notes is None else notes)
+    return read_text(file, name, MAX_BYTES, [] if notes is None else notes)
 
 
 def usable_id(written: str) -> str:

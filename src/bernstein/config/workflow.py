@@ -17,6 +17,7 @@ from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.spec import Check, Task, WorkflowNode
 from bernstein.evidence.records.text import one_line, suggestion
+from bernstein.system.text import read_text
 
 GOAL = "{goal}"
 MAX_COMMAND_BYTES = 100_000
@@ -59,7 +60,7 @@ class Workflow:
 def read_workflow(path: Path, name: str) -> Workflow:
     """`name` is the file's, for messages."""
     remarks = Remarks()
-    source = document.read_text(path, name, document.MAX_BYTES, remarks.notes)
+    source = read_text(path, name, document.MAX_BYTES, remarks.notes)
     fields = Fields(document.parse(source, name), "the workflow", remarks)
     if stray := fields.peek("stages"):
         raise stray.error("this is a plan, and no workflow. Run it with: bernstein run FILE")

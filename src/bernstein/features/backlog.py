@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from bernstein.api.projection import Board
-from bernstein.config import document, tickets
+from bernstein.config import tickets
 from bernstein.engine.control import socket as control
 from bernstein.engine.effects.backlog import locked, move, place_of
 from bernstein.engine.operator.continuity import checked_writer
@@ -27,6 +27,7 @@ from bernstein.log import files
 from bernstein.log.store import Store
 from bernstein.reports.statuses import task_status
 from bernstein.system import locks
+from bernstein.system.text import read_text
 
 MAX_CLAIM_BYTES = 64 * 2**20
 Row = dict[str, Any]
@@ -71,11 +72,7 @@ def _is_row(row: Any) -> bool:
 
 def _rows(path: Path) -> list[Row]:
     try:
-        rows = (
-            json.loads(document.read_text(path, str(path), MAX_CLAIM_BYTES, []).strip() or "[]")
-            if path.exists()
-            else []
-        )
+        rows = json.loads(read_text(path, str(path), MAX_CLAIM_BYTES, []).strip() or "[]") if path.exists() else []
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: not valid JSON ({one_line(str(error), 100)}). Mend it.") from error
     if not (isinstance(rows, list) and all(map(_is_row, rows))) or len({str(row["id"]) for row in rows}) < len(rows):

@@ -88,6 +88,7 @@ class People:
 
 
 def read_people(path: Path) -> People:
-    from bernstein.config.document import MAX_BYTES, read_text  # few verifications need it
+    from bernstein.config.document import MAX_BYTES
+    from bernstein.system.text import read_text
 
     return People.parse(read_text(path, str(path), MAX_BYTES, []), str(path))

@@ -20,6 +20,7 @@ from bernstein.evidence.records.sources import Source
 from bernstein.evidence.records.text import one_line
 from bernstein.git.repository import Entry, Repository
 from bernstein.lineage.sources import SKILL_FILE, inside, pack_digest
+from bernstein.system.text import decode
 
 MAX_SKILLS = 100
 MAX_FILE_BYTES = 2**20
@@ -121,7 +122,7 @@ def _committed(repo: Repository, entries: Mapping[str, Entry], path: str, notes:
 def _skill(folder: str, data: bytes, files: dict[str, str], notes: list[str], *, shipped: bool) -> Skill | None:
     """None if it asks not to be offered to a model. Slips are noted and forgiven, as the specification's guide asks."""
     path, name = f"{folder}/{SKILL_FILE}", folder.rpartition("/")[2]
-    fields = _front_matter(document.decode(data, path, notes), path)
+    fields = _front_matter(decode(data, path, notes), path)
     if not re.fullmatch(r"[\w. -]{1,64}", name):
         raise UsageError(f"{path}: its folder's name must be up to 64 letters, digits and hyphens. Rename it.")
     if (description := fields.text("description")) is None:

@@ -1,6 +1,5 @@
 """`audit`: verifying the log, searching it, and an operator's care of it."""
 
-import codecs
 import json
 import os
 import re
@@ -20,6 +19,7 @@ from bernstein.cli.terminal import save, show, show_json, show_table, tell
 from bernstein.errors import UsageError
 from bernstein.evidence.records.text import count
 from bernstein.reports.records import gist
+from bernstein.system.text import stream_decoder
 
 _FILE = click.Path(path_type=Path)
 _tsa_ca = click.option(
@@ -131,8 +131,7 @@ def query(review: Review, as_json: bool, **filters: Any) -> None:
 def _batches(limit: int) -> Iterator[list[str]]:
     """Standard input's lines, as many at a time as have arrived."""
     data, rest = os.read(0, 2**16), ""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    decoder = codecs.getincrementaldecoder("utf-16" if wide else "utf-8-sig")("backslashreplace")
+    decoder = stream_decoder(data, errors="backslashreplace")
     while True:
         *lines, rest = re.split(r"[\r\n]", rest + decoder.decode(data, final=not data) + "\n" * (not data))
         for line in [*lines, rest]:

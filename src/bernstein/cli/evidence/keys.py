@@ -1,6 +1,5 @@
 """`keys`: the trust file, and the succession of a log's keys."""
 
-import json
 import os
 import sys
 from pathlib import Path
@@ -19,6 +18,7 @@ from bernstein.identity.key_history import Signers
 from bernstein.identity.keyring import make_once
 from bernstein.identity.shared_key import SharedKey, new_secret
 from bernstein.log.store import Store
+from bernstein.system.text import decode
 
 
 @click.group()
@@ -48,7 +48,7 @@ def generate(file: Path) -> None:
 def import_key() -> None:
     """Begin this clone's log under the signing key on standard input, which `keys generate` wrote."""
     data = b"" if sys.stdin.isatty() else sys.stdin.buffer.read(4096)
-    key = SharedKey.read(data.decode(json.detect_encoding(data), errors="replace"))
+    key = SharedKey.read(decode(data, "standard input", []))
     show(f"The log {Store(Repository.open(Path.cwd()).root).adopt(key).keys.origin} is signed with that key.")
 
 

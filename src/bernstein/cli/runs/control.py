@@ -9,12 +9,12 @@ import click
 from bernstein.api.run_control import Steering
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, tell, warn
-from bernstein.config.document import read_text
 from bernstein.engine.control.socket import Request
 from bernstein.engine.operator.signing import user_name
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.text import short_ref, visible
 from bernstein.identity.ssh import MAX_SIGNATURE_BYTES
+from bernstein.system.text import read_text
 
 _WAIT_S = 30
 _run = click.option("--run", metavar="RUN", help="The run (default: the latest in which TASK waits).")

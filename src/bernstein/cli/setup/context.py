@@ -10,9 +10,9 @@ from bernstein.agents.context.skills import Skill
 from bernstein.api.context import Context
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_table, tell, warn
-from bernstein.config.document import decode
 from bernstein.errors import UsageError
 from bernstein.evidence.records.text import one_line
+from bernstein.system.text import decode
 
 
 @click.command()

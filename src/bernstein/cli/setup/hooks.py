@@ -13,11 +13,11 @@ import click
 from bernstein.api.hooks import Hooking
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_table, warn
-from bernstein.config.document import read_text
 from bernstein.config.options import Terms
 from bernstein.config.policy_options import Guards
 from bernstein.errors import UsageError
 from bernstein.evidence.records.hooks import FIRING, NO_MUTATING, SILENT
+from bernstein.system.text import read_text
 
 MAX_PAYLOAD_BYTES = 2**20
 _NONE = "There is no hook. Name one under `hooks:` in the settings, or add .bernstein/hooks/EVENT.sh."

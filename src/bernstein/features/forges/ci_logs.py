@@ -3,6 +3,7 @@
 import re
 
 from bernstein.evidence.records.text import printable
+from bernstein.system.text import stream_decoder
 
 MAX_CHARS = 12_000
 MAX_LINE = 400
@@ -17,7 +18,7 @@ _STEP, _ERROR = "##[group]Run ", "##[error]"
 
 def useful_part(log: bytes) -> str:
     """Of the step that failed: its command, its ending, and the lines around each sign of trouble, earliest first."""
-    text = log.decode("utf-16" if log[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    text = stream_decoder(log, errors="replace").decode(log, final=True)
     if "\n" not in text.rstrip():
         text = text.replace("\r", "\n")
     # A progress bar draws over itself, so only what follows its last return was to be seen.

@@ -18,6 +18,7 @@ from bernstein.evidence.records.text import one_line
 from bernstein.git.commits import versions_of
 from bernstein.git.repository import Repository
 from bernstein.log.store import Store
+from bernstein.system.text import read_text
 
 _VETTED = "_BERNSTEIN_VETTED_FILES"
 
@@ -31,7 +32,7 @@ def steering_files(root: Path, work: Path | str, seed: Path | None) -> list[Path
 def _digest(file: Path) -> str | None:
     """Return the digest of its text, as `bernstein trust` pins it."""
     with contextlib.suppress(UsageError):
-        return sha256(document.read_text(file, file.name, document.MAX_BYTES, []).encode())
+        return sha256(read_text(file, file.name, document.MAX_BYTES, []).encode())
     return None
 
 

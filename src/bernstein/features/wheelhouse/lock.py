@@ -9,9 +9,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from bernstein.config.document import read_text
 from bernstein.errors import UsageError
 from bernstein.features.wheelhouse.target import Target
+from bernstein.system.text import read_text
 
 MAX_LOCK_BYTES = 16 * 2**20
 _HASH = re.compile(r"--hash[= ]sha256:([0-9a-f]{64})\b")

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from bernstein.config.document import read_text
 from bernstein.errors import UsageError
 from bernstein.features.wheelhouse import pip
 from bernstein.features.wheelhouse.collect import collect
 from bernstein.features.wheelhouse.lock import read_lock
 from bernstein.features.wheelhouse.target import Target
 from bernstein.features.wheelhouse.wheel import PROJECT, Wheel
+from bernstein.system.text import read_text
 
 _REMEDY = "Give --source the path of Bernstein's source folder or of its .whl. It is never taken from an index."
 

@@ -12,12 +12,12 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from bernstein.config.document import read_text
 from bernstein.engine.operator.connections import Contacts
 from bernstein.errors import UsageError
 from bernstein.features.forges.github.api import Repo, github
 from bernstein.features.tickets.ticket import as_described, text_of
 from bernstein.net.client import Service, ServiceError
+from bernstein.system.text import read_text
 
 RENEW_S = 300
 T = TypeVar("T")
