@@ -25,6 +25,7 @@ from bernstein.log.holds_and_uploads import Upkeep
 from bernstein.log.reader import Basis
 from bernstein.log.store import Store
 from bernstein.policy.gate import Permit
+from bernstein.system import disk
 
 MIN_PREFIX = 8
 
@@ -109,7 +110,7 @@ def _remove(permit: Permit[Erase], blobs: Blobs, replacements: Mapping[Path, byt
             files.replace(path, rest)
         else:
             os.truncate(path, 0)  # in place, since a process may have this log open
-        files.sync_directory(path.parent)
+        disk.sync_directory(path.parent)
 
 
 async def erase(

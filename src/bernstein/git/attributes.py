@@ -1,4 +1,4 @@
-"""Reads git's attributes, and lays a commit's `.gitattributes` files out where git will find them."""
+"""Reads git attributes, and writes a commit's `.gitattributes` files into a folder where git will find them."""
 
 import os
 import re
@@ -15,25 +15,26 @@ from bernstein.git.repository import Entry, Repository
 FILE_NAME = ".gitattributes"
 _MAX_FILE_BYTES = 100 * 2**20
 _MAX_LINE_BYTES = 2047
-"""Git ignores a larger file, and a longer line."""
+"""Git ignores an attributes file or a line that exceeds these limits."""
 
 
 def is_attributes_file(path: str) -> bool:
+    """Return whether the path names a `.gitattributes` file, in any letter case."""
     return path.rpartition("/")[2].lower() == FILE_NAME
 
 
 def listed(paths: Iterable[str]) -> bytes:
-    """Return escaped paths as git reads them with `-z --stdin`."""
+    """Encode escaped paths as the input of a git command that has the options `-z --stdin`."""
     return b"".join(unescape_path(path) + b"\0" for path in paths)
 
 
 def quoted(path: bytes) -> bytes:
-    """Return the path in C-style quotes, as git reads it from a line."""
+    """Put a path in C-style quotes, for a git command that reads one path from each line."""
     return b'"' + re.sub(rb'[\0-\x1f"\\]', lambda match: b"\\%03o" % match[0][0], path) + b'"'
 
 
 def filters_of(git: Git, paths: Iterable[str], *options: str) -> dict[str, str]:
-    """Return the name of the filter of each path that has one."""
+    """Return the name of the filter of each path that has one. `options` go to `git check-attr`."""
     fields = git.raw("check-attr", *options, "-z", "--stdin", "filter", stdin=listed(paths)).split(b"\0")
     return {
         escape_path(path): os.fsdecode(value)
@@ -43,7 +44,11 @@ def filters_of(git: Git, paths: Iterable[str], *options: str) -> dict[str, str]:
 
 
 def filter_lines(filters: Mapping[str, str]) -> bytes:
-    """Return attributes that give exactly these paths these filters."""
+    """Return the text of an attributes file that gives each of these paths, and no other, its filter.
+
+    Raises:
+        GitError: A line would be so long that git would ignore it.
+    """
     lines = []
     for path, name in filters.items():
         pattern = re.sub(rb"[\\*?\[]", rb"\\\g<0>", unescape_path(path))
@@ -55,22 +60,25 @@ def filter_lines(filters: Mapping[str, str]) -> bytes:
 
 @contextmanager
 def laid_out(repo: Repository, entries: Mapping[str, Entry]) -> Iterator[Path]:
-    """Yield a private folder that holds only the attribute files among these entries. Its path needs no quoting."""
+    """Yield a temporary folder that holds only the `.gitattributes` files among these entries.
+
+    The folder's path needs no shell quoting, because it becomes part of a merge driver's command.
+    """
     files = {
         os.fsdecode(unescape_path(path)): entry.oid
         for path, entry in entries.items()
         if is_attributes_file(path) and entry.mode.startswith("100")
     }
     sizes = repo.sizes(set(files.values())) if files else {}
-    texts = dict(repo.blobs([oid for oid, size in sizes.items() if size < _MAX_FILE_BYTES]))
-    usual = tempfile.gettempdir()
-    parent = usual if os.name == "nt" or re.fullmatch(r"[\w/.-]+", usual) else "/tmp"  # noqa: S108
+    contents = dict(repo.blobs([oid for oid, size in sizes.items() if size < _MAX_FILE_BYTES]))
+    temp_dir = tempfile.gettempdir()
+    parent = temp_dir if os.name == "nt" or re.fullmatch(r"[\w/.-]+", temp_dir) else "/tmp"  # noqa: S108
     with tempfile.TemporaryDirectory(prefix="bernstein-", dir=parent) as name:
         folder = Path(name)
         for path, oid in files.items():
-            # A tree from elsewhere may hold any name.
+            # An untrusted tree can hold any name, including "..".
             stays_inside = ".." not in Path(path).parts and (folder / path).is_relative_to(folder)
-            if stays_inside and oid in texts and (target := folders.inside(folder, path)) and not target.is_dir():
+            if stays_inside and oid in contents and (target := folders.inside(folder, path)) and not target.is_dir():
                 target.parent.mkdir(parents=True, exist_ok=True)
-                target.write_bytes(texts[oid])
+                target.write_bytes(contents[oid])
         yield folder

@@ -1,6 +1,6 @@
-"""Tells build output from dependencies and data, among the untracked things that a work tree may be given.
+"""Distinguishes build output from dependencies and data, among the untracked paths that a work tree may be given.
 
-Build output was made from the code as it once was, so a check that used it would not test the change.
+Build output was made from older code, so a check that used it would not test the change.
 """
 
 import os
@@ -24,12 +24,13 @@ _SOURCE = re.compile(r".*\.([cm]?js|[jt]sx|ts|css|py|rb|php|go|rs|java|kt|cs|c|c
 
 
 def files_below(folder: Path) -> Iterator[Path]:
-    """Yield the first `MAX_LOOKED_AT` files."""
+    """Yield the first `MAX_FILES_INSPECTED` files below the folder."""
     paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
     return islice(paths, MAX_LOOKED_AT)
 
 
 def _is_program(file: Path) -> bool:
+    """Return whether the file is compiled code, or an executable ELF file or script."""
     if _COMPILED.fullmatch(file.name):
         return True
     if not (os.path.isfile(file) and os.access(file, os.X_OK | os.R_OK)):
@@ -39,16 +40,16 @@ def _is_program(file: Path) -> bool:
 
 
 def why_build_output(root: Path, name: str) -> str | None:
-    """Return what shows that this untracked path is build output, or None if nothing does."""
+    """Return the reason to treat this untracked path as build output, or None if there is no reason."""
     path, parts = root / name, Path(name).parts
     if not _DEPENDENCY_FOLDERS.isdisjoint(parts):
         return None
     if os.path.isdir(path) and (os.path.isfile(path / "pyvenv.cfg") or any(path.glob("*.dist-info"))):
         return None
     is_file = os.path.isfile(path)
-    if named := [part for part in (parts[:-1] if is_file else parts) if _OUTPUT_FOLDER.fullmatch(part)]:
-        return f'builds write to "{named[0]}"'
+    if output_folders := [part for part in (parts[:-1] if is_file else parts) if _OUTPUT_FOLDER.fullmatch(part)]:
+        return f'builds write to "{output_folders[0]}"'
     if is_file:
         return "it is compiled code" if _COMPILED.fullmatch(path.name) else None
-    code = (file for file in files_below(path) if _SOURCE.fullmatch(file.name) or _is_program(file))
-    return next((f"it holds code, such as {file.relative_to(root)}" for file in code), None)
+    code_files = (file for file in files_below(path) if _SOURCE.fullmatch(file.name) or _is_program(file))
+    return next((f"it holds code, such as {file.relative_to(root)}" for file in code_files), None)

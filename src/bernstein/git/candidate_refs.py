@@ -1,4 +1,4 @@
-"""Refs for the commits that wait for their checks, so that the user's `git gc` cannot delete those meanwhile."""
+"""Keeps refs to the candidates that wait for their checks, so that the user's `git gc` cannot delete them."""
 
 from bernstein.git.repository import Repository
 
@@ -8,11 +8,14 @@ def _prefix(run_id: str) -> str:
 
 
 def keep(repo: Repository, run_id: str, name: str, commit: str) -> None:
-    """Keep a commit under that name, in place of the last one. This is part of the effect that built the commit."""
+    """Point the run's ref `name` at a commit, replacing any earlier commit.
+
+    This takes no permit, because it is part of the effect that built the commit.
+    """
     repo.git.raw("update-ref", "--no-deref", _prefix(run_id) + name, commit)
 
 
 def release(repo: Repository, run_id: str) -> None:
-    """Drop the refs of a run that is being sealed or cleaned away."""
+    """Delete the candidate refs of a run that is being sealed or cleaned up."""
     if commands := repo.git.raw("for-each-ref", "--format=delete %(refname)", _prefix(run_id)):
         repo.git.raw("update-ref", "--no-deref", "--stdin", stdin=commands)

@@ -1,4 +1,4 @@
-"""Builds the merges of a run, without a work tree."""
+"""Builds a run's merge commits without a work tree."""
 
 from bernstein.evidence.records.actions import CatchUp, Foresee, Merge
 from bernstein.git.content_rules import Conflict
@@ -8,17 +8,22 @@ from bernstein.policy.gate import Permit
 
 
 def merge(
-    workshop: Workshop, permit: Permit[Merge | Foresee | CatchUp], message: str, *, repeatable: bool = False
+    work_trees: Workshop, permit: Permit[Merge | Foresee | CatchUp], message: str, *, repeatable: bool = False
 ) -> Built | Conflict:
-    """Merge as the user's git would. A `repeatable` merge is one that a verifier can redo with no configuration."""
-    action, rules = permit.redeem(), workshop.content
-    if isinstance(action, CatchUp) or workshop.comparisons.saw_attributes:
+    """Merge the permitted change as the user's git would, and commit the result.
+
+    With `repeatable`, a merge that depends on the user's configuration counts as a conflict, because a verifier has no
+    configuration and could not repeat it.
+    """
+    action = permit.redeem()
+    rules = work_trees.content
+    if isinstance(action, CatchUp) or work_trees.comparisons.saw_attributes:
         rules.expect_attributes()
     tree = rules.merge(action.onto, action.change)
     if isinstance(tree, Conflict):
         return tree
     is_configured = rules.has_own_attributes or rules.config.merging()
-    if repeatable and is_configured and (paths := differences(workshop.repo, action.onto, action.change, tree)):
+    if repeatable and is_configured and (paths := differences(work_trees.repo, action.onto, action.change, tree)):
         return Conflict(paths)
     parents = [action.onto, action.change] if isinstance(action, CatchUp) else [action.onto]
-    return Built(workshop.commit(tree, parents, message, "Bernstein"), tree)
+    return Built(work_trees.commit(tree, parents, message, "Bernstein"), tree)

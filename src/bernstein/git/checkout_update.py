@@ -1,11 +1,11 @@
 """Fast-forwards the user's checkout, in steps that can be interrupted anywhere.
 
-`git merge` writes files in place, so a full disk leaves half of them, and it runs filters among the files that it has
-just written. Here the steps are:
+`git merge` is not used, for two reasons. It writes files in place, so a full disk leaves half of them written. It also
+runs the user's filters among the files that it has just written, which came from an agent. The steps here are:
 
-1. Git writes the new files and the new index into a staging folder. The checkout is as it was, so the user's filters
-   meet no file of the run's.
-2. A journal lists the files. Each old one is moved into the staging folder, and each new one into its place.
+1. Git writes the new files and the new index into a staging folder. The checkout is still unchanged, so the user's
+   filters cannot run a file from the run.
+2. A journal lists the files. Each old file is moved into the staging folder, and each new file into the checkout.
 3. The index is replaced.
 4. The branch is moved.
 
@@ -39,29 +39,37 @@ _INDEX_REFUSALS = ("would be overwritten", "resolve your current index", "needs 
 
 
 class InTheWayError(BernsteinError):
-    """Something of the user's would be lost. Nothing was changed."""
+    """The update would destroy the user's work, so nothing was changed."""
 
 
 class LockedError(InTheWayError):
-    """Another git holds a lock, perhaps only for a moment."""
+    """Another git process holds a lock, perhaps only for a moment."""
 
 
 class CheckoutUpdate:
+    """One promotion's update of the user's branch, index and files."""
+
     def __init__(self, config: UserConfig) -> None:
-        self._config, self._repo = config, config.repo
-        self._root, self._git_dir = config.repo.root, config.repo.git_dir
-        self._folder = self._git_dir / _STAGING
-        self._new, self._old = self._folder / "new", self._folder / "old"
-        self._new_index, self._old_index = self._folder / "new-index", self._folder / "old-index"
-        self._journal, self._moving_ref = self._folder / "journal.json", self._folder / "moving-ref"
-        self._index, self._lock = self._git_dir / "index", self._git_dir / "index.lock"
+        self._config = config
+        self._repo = config.repo
+        self._root = config.repo.root
+        self._git_dir = config.repo.git_dir
+        self._index = self._git_dir / "index"
+        self._index_lock = self._git_dir / "index.lock"
+        self._staging = self._git_dir / _STAGING
+        self._new = self._staging / "new"
+        self._old = self._staging / "old"
+        self._new_index = self._staging / "new-index"
+        self._old_index = self._staging / "old-index"
+        self._journal = self._staging / "journal.json"
+        self._ref_journal = self._staging / "moving-ref"
 
     @contextlib.contextmanager
     def exclusively(self) -> Iterator[None]:
-        """Keep other runs out, and first clear up after a promotion that was interrupted."""
+        """Lock out other runs' promotions, and recover from any promotion that was interrupted."""
         descriptor = os.open(self._git_dir, os.O_RDONLY)
         try:
-            # A network share may lock no folders. The index's lock still keeps two promotions apart there.
+            # A network share may be unable to lock a folder. There, git's index lock still separates promotions.
             with contextlib.suppress(OSError):
                 locks.wait_for_lock(descriptor)
             self._recover()
@@ -70,10 +78,10 @@ class CheckoutUpdate:
             os.close(descriptor)
 
     def fast_forward(self, action: Promote) -> None:
-        """Move the checked-out branch, the index and the files. Call it within `exclusively`.
+        """Move the checked-out branch, the index and the files. The caller must hold `lock()`.
 
         Raises:
-            InTheWayError: That would lose something of the user's.
+            CheckoutBlockedError: The update would destroy the user's work.
             BernsteinError, OSError: The machine or a filter failed, and trying again may succeed.
         """
         for name, operation in _UNFINISHED_OPERATIONS.items():
@@ -81,15 +89,15 @@ class CheckoutUpdate:
                 raise InTheWayError(f"You have not concluded your {operation}.")
         if not self._index.exists():
             raise InTheWayError("The branch's files were never checked out.")
-        self._take_lock()
+        self._take_index_lock()
         try:
             changes = self._repo.diff(action.expected, action.commit)
             self._stage(action, changes)
-            self._install(action, self._plan(changes))
+            self._install(action, self._plan_replacements(changes))
             self._move_ref(action, {action.ref: f"{action.commit} {action.expected}", "ORIG_HEAD": action.expected})
             self._journal.unlink()
         except GitError as error:
-            # Git does not say so, and the next step frees the space.
+            # Git's message does not mention a full disk. Look now, because recovery frees the space.
             if shutil.disk_usage(self._git_dir).free < 2**20:
                 raise BernsteinError(f"the disk that holds {self._root} is full. {error}") from error
             raise
@@ -97,41 +105,46 @@ class CheckoutUpdate:
             self._recover()
 
     def move_branch_alone(self, action: Promote) -> None:
-        """Move a branch that is not checked out. Call it within `exclusively`."""
+        """Move a branch that is not checked out. The caller must hold `lock()`."""
         try:
-            self._folder.mkdir()
+            self._staging.mkdir()
             self._move_ref(action, {action.ref: f"{action.commit} {action.expected}"})
         finally:
             self._recover()
 
-    def _take_lock(self) -> None:
-        """The lock is a link, so that it says whose it is from its first moment."""
+    def _take_index_lock(self) -> None:
+        """Create git's `index.lock`, marked as ours so that recovery never removes another git's lock.
+
+        The lock is a symbolic link where the file system has those, because a link is created together with its
+        content.
+        """
         try:
             try:
-                self._lock.symlink_to(_STAGING)
+                self._index_lock.symlink_to(_STAGING)
             except OSError as error:
                 if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
                     raise
-                with self._lock.open("x") as file:
+                with self._index_lock.open("x") as file:
                     file.write(_STAGING)
         except FileExistsError:
-            raise LockedError(f"{self._lock} exists, so another git seems to be at work.") from None
+            raise LockedError(f"{self._index_lock} exists, so another git seems to be at work.") from None
 
-    def _holds_lock(self) -> bool:
+    def _holds_index_lock(self) -> bool:
         try:
-            if self._lock.is_symlink():
-                return os.readlink(self._lock) == _STAGING
-            with self._lock.open("rb") as file:
+            if self._index_lock.is_symlink():
+                return os.readlink(self._index_lock) == _STAGING
+            with self._index_lock.open("rb") as file:
                 return file.read(64) == _STAGING.encode()
         except FileNotFoundError:
             return False
 
     def _stage(self, action: Promote, changes: Sequence[Change]) -> None:
+        """Have git write the new files and the new index into the staging folder (step 1)."""
         self._new.mkdir(parents=True)
         for copy in (self._new_index, self._old_index):
             shutil.copy2(self._index, copy)
-        places = {"GIT_DIR": self._git_dir, "GIT_WORK_TREE": self._new, "GIT_INDEX_FILE": self._new_index}
-        git = replace(self._repo.git, cwd=self._new).with_env({name: str(path) for name, path in places.items()})
+        locations = {"GIT_DIR": self._git_dir, "GIT_WORK_TREE": self._new, "GIT_INDEX_FILE": self._new_index}
+        git = replace(self._repo.git, cwd=self._new).with_env({name: str(path) for name, path in locations.items()})
         git = self._config.with_filters(git, "smudge")
         code, _, stderr = git.attempt("read-tree", "-m", "-u", action.expected, action.commit)
         if code > 0 and any(refusal in stderr for refusal in _INDEX_REFUSALS):
@@ -139,25 +152,33 @@ class CheckoutUpdate:
         if code:
             raise GitError("read-tree", stderr or "it was killed.")
         if self._config.filters:
-            self._keep_old_filters(git, changes)
+            self._apply_previous_filters(git, changes)
 
-    def _keep_old_filters(self, staging: Git, changes: Sequence[Change]) -> None:
-        """A filter that the run removes, or whose rule is not committed, stored the file. So it shows it too."""
+    def _apply_previous_filters(self, staging: Git, changes: Sequence[Change]) -> None:
+        """Smudge staged files with the checkout's filter, where the new commit gives them a different filter or none.
+
+        The run may have removed the filter's rule, or the rule may be uncommitted. The file was still stored through
+        that filter, so it needs the same filter to be readable.
+        """
         oids = {change.path: change.entry.oid for change in changes if change.entry and change.entry.mode[:3] == "100"}
-        later = attributes.filters_of(staging, oids, "--cached")
+        new_filters = attributes.filters_of(staging, oids, "--cached")
         for path, name in attributes.filters_of(self._repo.git, oids).items():
             if (
                 name in self._config.filters
-                and later.get(path) != name
-                and (staged := self._new / _on_disk(path)).is_file()
+                and new_filters.get(path) != name
+                and (staged := self._new / _os_path(path)).is_file()
             ):
-                staged.write_bytes(self._repo.git.raw("cat-file", "--filters", f"--path={_on_disk(path)}", oids[path]))
+                staged.write_bytes(self._repo.git.raw("cat-file", "--filters", f"--path={_os_path(path)}", oids[path]))
 
-    def _plan(self, changes: Sequence[Change]) -> dict[str, tuple[str | None, str | None]]:
-        """Return the fingerprints before and after of each file to replace, if none of them is the user's own."""
+    def _plan_replacements(self, changes: Sequence[Change]) -> dict[str, tuple[str | None, str | None]]:
+        """Return the old and the new fingerprint of each file to replace. None stands for no file.
+
+        Raises:
+            CheckoutBlockedError: An edit or an untracked file of the user's would be overwritten.
+        """
         plan = {}
         for change in changes:
-            name = _on_disk(change.path)
+            name = _os_path(change.path)
             before, after = _fingerprint(self._root, name), _fingerprint(self._new, name)
             # Git stages no file that is outside a sparse checkout, or that the index already has.
             if after or (before and not change.entry):
@@ -165,76 +186,81 @@ class CheckoutUpdate:
         if not plan:
             return plan
         tracked, edited = self._tracked_and_edited(changes, plan)
-        leaving = {name for name, (before, _) in plan.items() if before and name in tracked}
-        in_the_way = [name for name in leaving if name in edited]
+        replaced = {name for name, (before, _) in plan.items() if before and name in tracked}
+        blocking = [name for name in replaced if name in edited]
         for name, (_, after) in list(plan.items()):
-            if name not in leaving and not after:
+            if name not in replaced and not after:
                 del plan[name]
-            elif name not in leaving:
-                in_the_way += self._obstacles(name, leaving)
+            elif name not in replaced:
+                blocking += self._find_obstacles(name, replaced)
                 plan[name] = (None, after)
-        if in_the_way:
-            raise _overwriting(in_the_way)
+        if blocking:
+            raise _overwrite_error(blocking)
         return plan
 
     def _tracked_and_edited(self, changes: Sequence[Change], plan: Mapping[str, object]) -> tuple[set[str], set[str]]:
+        """Return the planned paths that the index tracks, and those that have uncommitted edits."""
         rows = self._repo.git.text("ls-files", "-z", "-v", "--cached", "--modified").split("\0")
         tags = [(row[0], row[2:]) for row in rows if row[2:] in plan]
         edited = {name for tag, name in tags if tag in "Cc"}
         # Git does not look at a file that is marked assume-unchanged or skip-worktree.
         unwatched = {name for tag, name in tags if tag in "hSs" and _fingerprint(self._root, name)}
         for change in changes:
-            if (name := _on_disk(change.path)) in unwatched:
+            if (name := _os_path(change.path)) in unwatched:
                 is_file = change.previous and not (self._root / name).is_symlink()
                 oid = self._repo.git.text("hash-object", "--", name) if is_file else None
                 if not change.previous or oid != change.previous.oid:
                     edited.add(name)
         return {name for _, name in tags}, edited
 
-    def _obstacles(self, name: str, leaving: set[str]) -> list[str]:
-        """Return the user's files, ignored ones too, that are where a new file or its folders must go."""
+    def _find_obstacles(self, name: str, replaced: set[str]) -> list[str]:
+        """Return the user's files, including ignored files, that lie where a new file or its folders must go."""
         for step in map(str, (*reversed(Path(name).parents[:-1]), name)):
             path = self._root / step
             if not os.path.lexists(path):
                 return []
             if not _is_folder(path):
-                # Where case is ignored, a file may be leaving under another spelling.
-                spellings = (other for other in leaving if other.casefold() == step.casefold())
-                is_leaving = any(os.path.samestat(path.lstat(), (self._root / one).lstat()) for one in spellings)
-                return [] if is_leaving else [step]
-        inner = (str(path.relative_to(self._root)) for path in _files_below(self._root / name))
-        return [path for path in inner if path not in leaving]
+                # A file system that ignores case may show a replaced file under another spelling.
+                spellings = (other for other in replaced if other.casefold() == step.casefold())
+                is_replaced = any(
+                    os.path.samestat(path.lstat(), (self._root / spelling).lstat()) for spelling in spellings
+                )
+                return [] if is_replaced else [step]
+        contained = (str(path.relative_to(self._root)) for path in _files_below(self._root / name))
+        return [path for path in contained if path not in replaced]
 
     def _install(self, action: Promote, plan: Mapping[str, tuple[str | None, str | None]]) -> None:
+        """Write the journal, swap the files and replace the index (steps 2 and 3)."""
         journal = {"expected": action.expected, "files": {name: after for name, (_, after) in plan.items()}}
-        with (partial := self._folder / _PARTIAL).open("w") as file:
+        with (partial := self._staging / _PARTIAL).open("w") as file:
             json.dump(journal, file)
             file.flush()
             disk.sync(file.fileno())
         partial.replace(self._journal)
-        disk.sync_directory(self._folder)
+        disk.sync_directory(self._staging)
         for name, (before, after) in plan.items():
             if before and not after:
-                self._take_out(name, before)
-                self._prune(name)
+                self._move_out(name, before)
+                self._remove_empty_parents(name)
         for name, (before, after) in plan.items():
             if before and after:
-                self._take_out(name, before)
-            if after and not self._put(self._new, name):
-                raise _overwriting([name])
+                self._move_out(name, before)
+            if after and not self._move_in(self._new, name):
+                raise _overwrite_error([name])
         # Git trusts a file's size and time only if the index is younger, and it has not seen these files yet.
         shutil.copystat(self._old_index, self._new_index)
         git = self._config.without_filters(self._repo.git).with_env({"GIT_INDEX_FILE": str(self._new_index)})
         git.raw("update-index", "-q", "--refresh")
         self._new_index.replace(self._index)
 
-    def _take_out(self, name: str, before: str) -> None:
+    def _move_out(self, name: str, before: str) -> None:
+        """Move a file from the checkout into the staging folder, unless the user has just changed it."""
         if _fingerprint(self._root, name) != before:
-            raise _overwriting([name])
+            raise _overwrite_error([name])
         _move(self._root / name, self._old / name)
 
-    def _put(self, source: Path, name: str) -> bool:
-        """Move a file into the checkout, unless something other than empty folders is in its place."""
+    def _move_in(self, source: Path, name: str) -> bool:
+        """Move a file into the checkout. Return False if anything but empty folders is in its place."""
         target = folders.inside(self._root, name)
         if target and _is_folder(target) and not any(_files_below(target)):
             folders.remove(target)
@@ -243,15 +269,16 @@ class CheckoutUpdate:
         _move(source / name, target)
         return True
 
-    def _prune(self, name: str) -> None:
-        """Remove the folders that a file has left empty, except the one that the command was started in."""
+    def _remove_empty_parents(self, name: str) -> None:
+        """Remove the folders that a file has left empty, except the current working directory."""
         with contextlib.suppress(OSError):
             for parent in Path(name).parents[:-1]:
                 if not (self._root / parent).samefile(os.curdir):
                     (self._root / parent).rmdir()
 
     def _move_ref(self, action: Promote, values: Mapping[str, str]) -> None:
-        self._moving_ref.write_bytes(os.fsencode(f"{action.ref} {action.expected} {action.commit}"))
+        """Update the refs in one transaction (step 4). If git refuses, put the old index back."""
+        self._ref_journal.write_bytes(os.fsencode(f"{action.ref} {action.expected} {action.commit}"))
         updates = "".join(f"update {ref} {value}\n" for ref, value in values.items())
         git = self._repo.git.with_env(identity("Bernstein"))
         code, _, stderr = git.attempt(
@@ -259,7 +286,7 @@ class CheckoutUpdate:
         )
         if code < 0:
             raise GitError("update-ref", "it was killed.")
-        self._moving_ref.unlink()
+        self._ref_journal.unlink()
         if code and self._repo.resolve(action.ref) != action.commit:
             if self._old_index.exists():
                 self._old_index.replace(self._index)
@@ -268,51 +295,55 @@ class CheckoutUpdate:
             raise GitError("update-ref", stderr)
 
     def _recover(self) -> None:
-        """Leave the checkout either as it was, or with all of the new files and their index. Safe to do twice."""
+        """Leave the checkout either unchanged, or with all the new files and their index. This is safe to repeat."""
         if self._journal.exists():
             index_is_new = self._old_index.exists() and not self._new_index.exists()
             if not index_is_new:
                 self._undo(**json.loads(self._journal.read_bytes()))
             self._journal.unlink()
-        if self._moving_ref.exists():
-            self._remove_ref_locks(os.fsdecode(self._moving_ref.read_bytes()).split(" "))
-        folders.remove(self._folder)
-        if self._holds_lock():
-            self._lock.unlink()
+        if self._ref_journal.exists():
+            self._remove_ref_locks(os.fsdecode(self._ref_journal.read_bytes()).split(" "))
+        folders.remove(self._staging)
+        if self._holds_index_lock():
+            self._index_lock.unlink()
 
     def _undo(self, expected: str, files: dict[str, str | None]) -> None:
+        """Put the old files back. The arguments are the fields of the journal."""
         # The user may have staged or committed some of the files meanwhile.
-        taken = set(self._repo.git.text("diff-index", "-z", "--cached", "--name-only", expected, "--").split("\0"))
-        taken |= {_on_disk(change.path) for change in self._repo.diff(expected, self._repo.head())}
-        names = [name for name in files if name not in taken]
+        changed_by_user = set(
+            self._repo.git.text("diff-index", "-z", "--cached", "--name-only", expected, "--").split("\0")
+        )
+        changed_by_user |= {_os_path(change.path) for change in self._repo.diff(expected, self._repo.head())}
+        names = [name for name in files if name not in changed_by_user]
         for name in names:
             if partial := folders.inside(self._root, str(Path(name).with_name(_PARTIAL))):
                 partial.unlink(missing_ok=True)
             if files[name] and _fingerprint(self._root, name) == files[name] and self._was_placed(name):
                 _move(self._root / name, self._new / name)
-                self._prune(name)
+                self._remove_empty_parents(name)
         for name in names:
             if _fingerprint(self._old, name):
-                self._put(self._old, name)
+                self._move_in(self._old, name)
 
     def _was_placed(self, name: str) -> bool:
+        """Return whether the new file has left the staging folder."""
         return not _fingerprint(self._new, name)
 
-    def _remove_ref_locks(self, words: Sequence[str]) -> None:
-        """Remove what a killed `git update-ref` left. A lock that names another commit is another git's."""
-        if len(words) == 3:
-            ref, *commits = words
+    def _remove_ref_locks(self, journal_fields: Sequence[str]) -> None:
+        """Remove the locks that a killed `git update-ref` left. A lock that names another commit is not ours."""
+        if len(journal_fields) == 3:
+            ref, *commits = journal_fields
             for lock in (self._repo.common_dir / ref, self._git_dir / "HEAD", self._git_dir / "ORIG_HEAD"):
                 with contextlib.suppress(FileNotFoundError):
                     if Path(f"{lock}.lock").read_text().strip() in ("", *commits):
                         os.unlink(f"{lock}.lock")
 
 
-def _on_disk(path: str) -> str:
+def _os_path(path: str) -> str:
     return os.fsdecode(unescape_path(path))
 
 
-def _overwriting(names: Sequence[str]) -> InTheWayError:
+def _overwrite_error(names: Sequence[str]) -> InTheWayError:
     shown = ", ".join(escape_path(os.fsencode(name)) for name in sorted(set(names))[:20])
     return InTheWayError(f"These files or edits of yours would be overwritten: {shown}. Commit or move them first.")
 
@@ -326,9 +357,9 @@ def _files_below(folder: Path) -> Iterator[Path]:
         yield from _files_below(path) if _is_folder(path) else [path]
 
 
-def _fingerprint(top: Path, name: str) -> str | None:
-    """Return a text that changes with the file's kind, executable bit or content, or None if no file is there."""
-    path = folders.inside(top, name)
+def _fingerprint(root: Path, name: str) -> str | None:
+    """Return a string that changes with the file's type, executable bit or content. Return None if there is no file."""
+    path = folders.inside(root, name)
     if path is None or not os.path.lexists(path) or _is_folder(path):
         return None
     mode = path.lstat().st_mode
@@ -341,7 +372,7 @@ def _fingerprint(top: Path, name: str) -> str | None:
 
 
 def _move(source: Path, target: Path) -> None:
-    """The target appears whole or not at all, even on another file system."""
+    """Move a file so that the target appears whole or not at all, even on another file system."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         source.replace(target)

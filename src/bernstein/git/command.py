@@ -1,4 +1,4 @@
-"""Runs git, with nothing switched on that could run a program or reach a network."""
+"""Starts git with hooks, network access and everything else that could run a program switched off."""
 
 import os
 import signal
@@ -34,19 +34,30 @@ _SAFE_ENV = {
 
 
 class GitError(BernsteinError):
+    """A git command failed. `stderr` holds git's own explanation."""
+
     def __init__(self, command: str, stderr: str) -> None:
         super().__init__(f"git {command} failed: {stderr}")
         self.stderr = stderr
 
 
 def user_env() -> dict[str, str]:
-    """The user's own configuration, without the variables by which a hook or an alias points git elsewhere."""
-    kept = ("GIT_CONFIG", "GIT_EXEC_PATH", "GIT_CEILING", "GIT_DISCOVERY")
-    return {name: value for name, value in os.environ.items() if not name.startswith("GIT_") or name.startswith(kept)}
+    """Return the environment in which git reads the user's own configuration.
+
+    Variables such as `GIT_DIR` are left out. A hook or an alias that started Bernstein sets them to point git
+    elsewhere.
+    """
+    allowed = ("GIT_CONFIG", "GIT_EXEC_PATH", "GIT_CEILING", "GIT_DISCOVERY")
+    return {
+        name: value for name, value in os.environ.items() if not name.startswith("GIT_") or name.startswith(allowed)
+    }
 
 
 def bare_env() -> dict[str, str]:
-    """No configuration at all: no filter, merge driver or attribute file of the user's or the system's."""
+    """Return an environment in which git reads no configuration or attributes of the user or the system.
+
+    Such a git has no filters and no merge drivers.
+    """
     return {
         "GIT_ATTR_NOSYSTEM": "1",
         "GIT_CONFIG_GLOBAL": os.devnull,
@@ -55,7 +66,7 @@ def bare_env() -> dict[str, str]:
 
 
 def identity(author: str) -> dict[str, str]:
-    """Commits name the agent, never the operator."""
+    """Return the variables that make a commit name this author and Bernstein, and never the operator."""
     return {
         "GIT_AUTHOR_NAME": author,
         "GIT_AUTHOR_EMAIL": f"{author.lower()}@bernstein.invalid",
@@ -64,33 +75,36 @@ def identity(author: str) -> dict[str, str]:
     }
 
 
-def _file_limit(most: int) -> Callable[[], None]:
+def _file_limit(max_bytes: int) -> Callable[[], None]:
+    """Return a function that lowers the file size limit of the process that calls it."""
     import resource  # Windows lacks it, and runs no git that writes
 
-    now, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
-    soft = most if now == resource.RLIM_INFINITY else min(now, most)
+    current, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    soft = max_bytes if current == resource.RLIM_INFINITY else min(current, max_bytes)
     return partial(resource.setrlimit, resource.RLIMIT_FSIZE, (soft, hard))
 
 
 @dataclass(frozen=True)
 class Git:
+    """A way to run git: a working directory and an environment. The `with_` methods return changed copies."""
+
     cwd: Path
     env: Mapping[str, str]
     file_bytes: int | None = None
-    """The kernel ends a git that writes a larger file."""
+    """If set, the kernel kills a git that writes a larger file."""
 
     def with_env(self, extra: Mapping[str, str]) -> "Git":
         return replace(self, env={**self.env, **extra})
 
     def with_config(self, settings: Mapping[str, str]) -> "Git":
-        """By the environment, which other users cannot read."""
+        """Add settings through the environment. Other users can read a command line, but not the environment."""
         first = int(self.env.get("GIT_CONFIG_COUNT") or 0)
         env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
         for number, (key, value) in enumerate(settings.items(), first):
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         return self.with_env(env)
 
-    def _start(self, args: tuple[str, ...], *, told: bool = True) -> "subprocess.Popen[bytes]":
+    def _start(self, args: tuple[str, ...], *, has_input: bool = True) -> "subprocess.Popen[bytes]":
         options = [word for setting in _SAFE_CONFIG for word in ("-c", setting)]
         pipe = subprocess.PIPE
         if (program := find_program("git")) is None:
@@ -99,16 +113,21 @@ class Git:
             [program, *options, *args],
             cwd=self.cwd,
             env={**self.env, **_SAFE_ENV, "PATH": host_path()},
-            stdin=pipe if told else subprocess.DEVNULL,
+            stdin=pipe if has_input else subprocess.DEVNULL,
             stdout=pipe,
             stderr=pipe,
-            # So that Ctrl-C cannot stop git halfway through the user's checkout.
+            # In a session of its own, git cannot be stopped by Ctrl-C halfway through the user's checkout.
             start_new_session=True,
             preexec_fn=_file_limit(self.file_bytes) if self.file_bytes else None,
         )
 
     def attempt(self, *args: str, stdin: bytes = b"", timeout_s: float | None = None) -> tuple[int, bytes, str]:
-        with self._start(args, told=bool(stdin)) as process:
+        """Run git, and return its exit code, standard output and standard error.
+
+        Raises:
+            GitError: Git did not finish within `timeout_s`, and was killed.
+        """
+        with self._start(args, has_input=bool(stdin)) as process:
             try:
                 stdout, stderr = process.communicate(stdin or None, timeout_s)
             except subprocess.TimeoutExpired:
@@ -120,16 +139,22 @@ class Git:
         return process.returncode, stdout, stderr.decode(errors="replace").strip()
 
     def raw(self, *args: str, stdin: bytes = b"") -> bytes:
+        """Run git and return its output as bytes.
+
+        Raises:
+            GitError: The exit code was not 0.
+        """
         code, stdout, stderr = self.attempt(*args, stdin=stdin)
         if code:
             raise GitError(args[0], stderr or f"it ended with code {code}.")
         return stdout
 
     def text(self, *args: str, stdin: bytes = b"") -> str:
+        """Run git like `raw`, and return its output as text without the final newline."""
         return os.fsdecode(self.raw(*args, stdin=stdin)).removesuffix("\n")
 
     def answer(self, *args: str) -> str | None:
-        """For commands whose exit code 1 means "no"."""
+        """Run a command whose exit code 1 means "no". Return None for that code, and otherwise the output."""
         code, stdout, stderr = self.attempt(*args)
         if code not in (0, 1):
             raise GitError(args[0], stderr)
@@ -137,6 +162,7 @@ class Git:
 
     @contextmanager
     def dialogue(self, *args: str) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        """Start git, and yield the pipes to its standard input and from its standard output."""
         with self._start(args) as process:
             assert process.stdin
             assert process.stdout

@@ -1,4 +1,4 @@
-"""Reads history: commits, what their trailers claim, and who last changed each line."""
+"""Reads history: commits, the claims in their trailers, and the commit that last changed each line."""
 
 import os
 import re
@@ -15,24 +15,30 @@ from bernstein.git.command import GitError
 from bernstein.git.repository import Change, Repository
 
 EVERY_BRANCH = ("--ignore-missing", "HEAD", "--branches", "--remotes", "--tags", "--glob=refs/bernstein/evidence")
+"""The `git rev-list` arguments that select every branch, tag and evidence ref."""
 
-# Anywhere in the message, since a squash indents the messages that it joins, or puts them in a list. As in git, the
-# name's case and spaces before the colon do not matter, and lines that are indented further continue the value.
+# A trailer may be anywhere in the message, because a squash indents the messages that it joins, or puts them in a list.
+# As in git, the name's case and spaces before the colon do not matter, and lines indented further continue the value.
 _TRAILER = re.compile(
     r"^([ \t*>-]*+)Bernstein-([A-Z0-9-]++)[ \t]*+:(.*+(?:\n\1[ \t]++(?![*>-]|Bernstein-)\S.*+)*+)",
     re.MULTILINE | re.IGNORECASE,
 )
-_NAMES = {name.lower(): name for name in OF_THE_RUN + OF_AN_ATTEMPT}
+_CANONICAL_NAMES = {name.lower(): name for name in OF_THE_RUN + OF_AN_ATTEMPT}
 
 
-def with_trailers(subject: str, run_id: str, log: str, checkpoint: bytes, more: Mapping[str, object]) -> str:
-    """A commit message. Whoever pulls its checkpoint holds the log to that history."""
-    every = {"Run": run_id, **more, "Log": log, "Checkpoint": b64encode(checkpoint).decode()}
-    return f"{subject}\n\n" + "".join(f"Bernstein-{name}: {value}\n" for name, value in every.items() if value)
+def with_trailers(subject: str, run_id: str, log: str, checkpoint: bytes, extra: Mapping[str, object]) -> str:
+    """Return a commit message that ends in Bernstein's trailers.
+
+    One trailer is the log's signed checkpoint. Anyone who pulls the commit can later detect a log that was rolled back.
+    """
+    trailers = {"Run": run_id, **extra, "Log": log, "Checkpoint": b64encode(checkpoint).decode()}
+    return f"{subject}\n\n" + "".join(f"Bernstein-{name}: {value}\n" for name, value in trailers.items() if value)
 
 
 @dataclass(frozen=True)
 class Commit:
+    """A commit's id, parents and message. Anyone can write a trailer, so the trailers are unverified claims."""
+
     id: str
     parents: tuple[str, ...]
     message: str
@@ -42,33 +48,37 @@ class Commit:
         return one_line(self.message.partition("\n")[0], 80)
 
     def all_trailers(self) -> list[tuple[str, str]]:
-        """Return the name, less `Bernstein-`, and the value of each trailer of ours, in order."""
+        """Return the name and value of each `Bernstein-` trailer in order. The names lack that prefix."""
         return [
-            (_NAMES.get(found[2].lower(), found[2]), " ".join(found[3].split()))
-            for found in _TRAILER.finditer(self.message)
-            # A subject may well begin with a word such as "Bernstein-CLI:".
-            if found.start() or found[2].lower() in _NAMES
+            (_CANONICAL_NAMES.get(match[2].lower(), match[2]), " ".join(match[3].split()))
+            for match in _TRAILER.finditer(self.message)
+            # On the subject line only a known name counts, because a subject may begin with "Bernstein-CLI:".
+            if match.start() or match[2].lower() in _CANONICAL_NAMES
         ]
 
     def trailers(self, name: str) -> list[str]:
+        """Return the values of the trailers with this name."""
         return [value for key, value in self.all_trailers() if key == name]
 
     def claims(self) -> dict[str, set[str]]:
-        """The runs that it says it comes from, and the tasks of each."""
-        found: dict[str, set[str]] = {}
+        """Return the runs that the commit claims to come from, each with the ids of its claimed tasks."""
+        tasks_by_run: dict[str, set[str]] = {}
         tasks: set[str] = set()
         for key, value in self.all_trailers():
             if key == "Run":
-                tasks = found.setdefault(value, set())
+                tasks = tasks_by_run.setdefault(value, set())
             elif key == "Task":
                 tasks.add(value)
-        return found
+        return tasks_by_run
 
 
 def list_commits(repo: Repository, *selection: str, mentioning: str | None = None, stdin: bytes = b"") -> list[Commit]:
-    """Newest first. `mentioning` ignores case."""
+    """Return the commits that these `git rev-list` arguments select, newest first.
+
+    `mentioning` keeps only commits whose message contains that text, in any letter case.
+    """
     search = ["--fixed-strings", "--regexp-ignore-case", f"--grep={mentioning}"] if mentioning else []
-    # `rev-list`, since `git log` obeys settings in a stranger's copy that name a program to run.
+    # `git log` would obey settings in an untrusted repository that name a program to run. `rev-list` does not.
     options = ("--no-commit-header", "--encoding=UTF-8", "--topo-order", "--format=%x00%H %P%n%B")
     listing = repo.git.raw("rev-list", *options, *search, *selection, "--", stdin=stdin)
     entries = listing.decode(errors="replace").split("\0")[1:]
@@ -76,10 +86,11 @@ def list_commits(repo: Repository, *selection: str, mentioning: str | None = Non
     return [Commit(ids.split()[0], tuple(ids.split()[1:]), message) for ids, _, message in parts]
 
 
-def in_range(repo: Repository, written: str) -> list[Commit]:
-    base, dots, head = written.partition("..")
+def in_range(repo: Repository, revision_range: str) -> list[Commit]:
+    """Return the commits of a range that is written `BASE..HEAD`, newest first."""
+    base, dots, head = revision_range.partition("..")
     if not dots or not base or head.startswith("."):
-        raise UsageError(f'"{one_line(written)}" is not a range. Write BASE..HEAD, such as origin/main..HEAD.')
+        raise UsageError(f'"{one_line(revision_range)}" is not a range. Write BASE..HEAD, such as origin/main..HEAD.')
     ends = {name: repo.resolve(name) for name in (base, head or "HEAD")}
     for name, commit in ends.items():
         if commit is None:
@@ -88,14 +99,15 @@ def in_range(repo: Repository, written: str) -> list[Commit]:
 
 
 def own_changes(repo: Repository, commit: Commit) -> list[Change]:
-    """Against its first parent."""
-    return repo.diff(
-        commit.parents[0] if commit.parents else repo.git.text("hash-object", "-t", "tree", "--stdin"), commit.id
-    )
+    """Return the changes that a commit makes to its first parent, or to the empty tree if it has none."""
+    base = commit.parents[0] if commit.parents else repo.git.text("hash-object", "-t", "tree", "--stdin")
+    return repo.diff(base, commit.id)
 
 
 @dataclass(frozen=True)
 class Line:
+    """One line of a file, with the commit that last changed it."""
+
     number: int
     commit: str
     path: str
@@ -104,6 +116,7 @@ class Line:
 
 
 def blame(repo: Repository, commit: str, path: str) -> list[Line]:
+    """Return each line of a file at this commit, as `git blame` attributes it."""
     options = ("--line-porcelain", "--no-textconv", "--no-ignore-revs-file")
     try:
         output = repo.git.raw("blame", *options, commit, "--", os.fsdecode(unescape_path(path)))
@@ -124,6 +137,8 @@ def blame(repo: Repository, commit: str, path: str) -> list[Line]:
 
 @dataclass(frozen=True)
 class Version:
+    """A file as one commit left it."""
+
     commit: Commit
     time: int
     sha256: str | None
@@ -131,14 +146,14 @@ class Version:
 
 
 def versions_of(repo: Repository, path: Path, after: str | None = None) -> list[Version]:
-    """Return the commits of HEAD that changed the file, newest first. Those that `after` has are left out."""
+    """Return the commits under HEAD that changed the file, newest first, leaving out `after` and its ancestors."""
     selection = ["--ignore-missing", "HEAD", *([f"^{after}"] if after else [])]
     git = repo.git.with_env({"GIT_LITERAL_PATHSPECS": "1"})
     options = ("--no-commit-header", "--encoding=UTF-8", "--topo-order", "--format=%x00%ct %H %P%n%B")
-    found = []
+    versions = []
     for entry in git.raw("rev-list", *options, *selection, "--", str(path)).decode(errors="replace").split("\0")[1:]:
-        head, _, message = entry.partition("\n")
-        time, commit, *parents = head.split()
+        header, _, message = entry.partition("\n")
+        time, commit, *parents = header.split()
         code, data, _ = git.attempt("cat-file", "blob", f"{commit}:{path}")
-        found.append(Version(Commit(commit, tuple(parents), message), int(time), None if code else sha256(data)))
-    return found
+        versions.append(Version(Commit(commit, tuple(parents), message), int(time), None if code else sha256(data)))
+    return versions

@@ -1,4 +1,4 @@
-"""What differs between two trees, for one run. Merging, checking and landing ask the same, so answers are kept."""
+"""Compares trees for one run. Results are cached, because merging, checking and landing compare the same trees."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,16 +12,20 @@ from bernstein.git.repository import DIFF, Change, Repository, read_changes
 
 @dataclass(frozen=True)
 class Comparison:
+    """The differences between two trees."""
+
     changes: list[Change]
     lines: int
-    """Added and removed."""
+    """The number of lines added plus the number removed."""
     binary: int
-    """How many files git takes for binary, and so does not count."""
+    """The number of files that git treats as binary. Their lines are not counted."""
 
 
 class Comparisons:
+    """A run's cache of tree comparisons and blob digests. Call `between(old, new)` to compare two trees."""
+
     def __init__(self, repo: Repository, git: Git) -> None:
-        """`git` works away from the checkout, whose attributes could have any file taken for binary."""
+        """`git` must work outside the checkout, whose attributes could mark any file as binary."""
         self._repo, self._git = repo, git
         self._digests: dict[str, str] = {}
         self.saw_attributes = False
@@ -29,9 +33,9 @@ class Comparisons:
         self.between = lru_cache(32)(self._compare)
 
     def _compare(self, old: str, new: str) -> Comparison:
-        """Both are object ids, so the answer never changes."""
+        """Compare two trees. Both arguments are object ids, so the result can be cached."""
         fields = self._git.raw(*DIFF, "--numstat", "--no-ext-diff", "--no-textconv", old, new).split(b"\0")[:-1]
-        # Two fields for each changed file, and then one more for each.
+        # The output has two raw fields for each changed file, followed by one numstat field for each.
         split = 2 * len(list(takewhile(lambda info: info.startswith(b":"), fields[::2])))
         counts = [row.split(b"\t", 2)[:2] for row in fields[split:]]
         lines = sum(int(number) for row in counts for number in row if number != b"-")
@@ -41,6 +45,7 @@ class Comparisons:
         return Comparison(changes, lines, counts.count([b"-", b"-"]))
 
     def digests(self, oids: Iterable[str]) -> dict[str, str]:
+        """Return the SHA-256 of each blob's content, by object id."""
         wanted = set(oids)
         self._digests |= self._repo.digests(oid for oid in wanted if oid not in self._digests)
         return {oid: self._digests[oid] for oid in wanted}

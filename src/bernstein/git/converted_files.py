@@ -1,4 +1,4 @@
-"""Tells an edit in the checkout from a conversion that git made there. It runs no filter."""
+"""Distinguishes an edit in the checkout from a conversion that git made there, without running any filter."""
 
 import os
 from collections.abc import Sequence
@@ -11,28 +11,30 @@ from bernstein.git.user_config import UserConfig
 
 
 def only_converted(repo: Repository, commit: str, paths: Sequence[str]) -> set[str]:
-    """Return those of the paths whose file differs from the commit's only by git's conversions.
+    """Return the paths whose file differs from the commit's version only by git's conversions.
 
-    Encodings and `ident` are converted back. A filtered file counts if the index holds the commit's version, and the
-    file has the time and size that the index remembers, which is also what `git status` goes by.
+    Encodings and `ident` are converted back for the comparison. A filtered file counts as unedited if the index holds
+    the commit's version, and the file has the time and size that the index recorded. `git status` uses the same test.
     """
     git = UserConfig.read(repo).without_filters(repo.git)
-    entries, filters = repo.entries(commit), attributes.filters_of(git, paths)
+    entries = repo.entries(commit)
+    filters = attributes.filters_of(git, paths)
     stats = index_stats(git) if filters else {}
     staged = git.raw("diff-index", "-z", "--cached", "--name-only", commit, "--").split(b"\0") if filters else []
-    found = set()
+    unedited = set()
     for path in paths:
         name = os.fsdecode(unescape_path(path))
-        file, entry = repo.root / name, entries.get(path)
+        file = repo.root / name
+        entry = entries.get(path)
         if entry is None or file.is_symlink() or not file.is_file():
             continue
         if path not in filters:
             is_same = git.attempt("hash-object", "--", name)[1].decode().strip() == entry.oid
-        elif (known := stats.get(path)) and unescape_path(path) not in staged:
-            now = file.stat()
-            is_same = now.st_mtime_ns == known.mtime_ns and known.size in (0, now.st_size % 2**32)
+        elif (recorded := stats.get(path)) and unescape_path(path) not in staged:
+            current = file.stat()
+            is_same = current.st_mtime_ns == recorded.mtime_ns and recorded.size in (0, current.st_size % 2**32)
         else:
             is_same = False
         if is_same:
-            found.add(path)
-    return found
+            unedited.add(path)
+    return unedited

@@ -1,4 +1,4 @@
-"""Bundles kept in git, so that evidence travels with the code."""
+"""Stores each run's bundle under a git ref, so that the evidence is pushed and fetched with the code."""
 
 import re
 
@@ -16,26 +16,35 @@ FETCH = "git fetch origin 'refs/bernstein/*:refs/bernstein/*'"
 
 
 def evidence_ref(run_id: str) -> str:
+    """Return the name of the ref that holds a run's bundle."""
     return f"refs/bernstein/evidence/{run_id}"
 
 
 def keep(permit: Permit[Seal | KeepEvidence], repo: Repository, run_id: str, bundle: bytes) -> str:
-    """A bundle that is kept again, under newer keys, is a child of the last one, so pushing it needs no force."""
+    """Commit a run's bundle to its evidence ref, and return the commit.
+
+    A bundle that is stored again, under newer keys, becomes a child of the last commit, so pushing it needs no force.
+    """
     permit.redeem()
     checkpoint = header_of(bundle, run_id).checkpoint
-    git, earlier = repo.git.with_env(identity("Bernstein")), repo.resolve(evidence_ref(run_id))
+    git = repo.git.with_env(identity("Bernstein"))
+    previous = repo.resolve(evidence_ref(run_id))
     blob = git.text("hash-object", "-w", "--no-filters", "--stdin", stdin=bundle)
     tree = git.text("mktree", stdin=f"100644 blob {blob}\t{FILE}\n".encode())
-    # With the trailers of a landed commit, so that even a run that landed nothing shows if the log is rolled back.
+    # The message has a landed commit's trailers, so a rollback of the log shows even if the run landed nothing.
     message = with_trailers(f"Evidence of run {run_id}", run_id, checkpoint.partition("\n")[0], checkpoint.encode(), {})
-    parents = ["-p", earlier] if earlier else []
+    parents = ["-p", previous] if previous else []
     commit = git.text("commit-tree", "--no-gpg-sign", *parents, tree, stdin=message.encode())
-    git.raw("update-ref", "--no-deref", evidence_ref(run_id), commit, earlier or "")
+    git.raw("update-ref", "--no-deref", evidence_ref(run_id), commit, previous or "")
     return commit
 
 
 def kept(repo: Repository, run_id: str, limit: int) -> bytes | None:
-    """Unverified bytes, or None if the repository has no bundle of that run."""
+    """Return the unverified bytes of a run's bundle, or None if the repository has no bundle for that run.
+
+    Raises:
+        EvidenceError: The bundle is larger than `limit` bytes.
+    """
     commit = repo.resolve(evidence_ref(run_id)) if re.fullmatch(r"\w[\w-]{0,63}", run_id, re.ASCII) else None
     entry = repo.entries(commit).get(FILE) if commit else None
     if entry is None or entry.mode != "100644":

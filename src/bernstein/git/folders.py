@@ -1,4 +1,4 @@
-"""File operations on trees that untrusted code wrote. None follows a link."""
+"""Operations on folders that untrusted code wrote. None of them follows a symbolic link."""
 
 import contextlib
 import os
@@ -7,8 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 
-def _entries(top: Path) -> Iterator[os.DirEntry[str]]:
-    """Everything below `top`, parents first, in folders of any mode and depth. A folder that is gone is skipped."""
+def _walk(top: Path) -> Iterator[os.DirEntry[str]]:
+    """Yield everything below `top`, parents first, at any depth.
+
+    A folder that its owner cannot enter is made accessible, and a folder that has vanished is skipped.
+    """
     pending = [os.fspath(top)]
     while pending:
         folder = pending.pop()
@@ -23,33 +26,32 @@ def _entries(top: Path) -> Iterator[os.DirEntry[str]]:
 
 
 def remove(path: Path) -> None:
+    """Remove a file, a link or a whole folder. A missing path is not an error."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
-    for entry in reversed(list(_entries(path))):
+    for entry in reversed(list(_walk(path))):
         (os.rmdir if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
     path.rmdir()
 
 
 def disarm(tree: Path) -> None:
-    """Remove what git must not meet: any `.git`, whose config can name a program, and pipes, which would hang it.
+    """Make an untrusted folder safe for git on the host to read.
 
-    Each file that is left can be read.
+    This removes every `.git`, whose configuration can name a program to run, and special files such as pipes, which
+    would hang git. It also makes each remaining file readable.
     """
-    for entry in _entries(tree):
-        status = entry.stat(follow_symlinks=False)
-        if entry.name.lower() == ".git" or stat.S_IFMT(status.st_mode) not in (
-            stat.S_IFREG,
-            stat.S_IFDIR,
-            stat.S_IFLNK,
-        ):
+    for entry in _walk(tree):
+        mode = entry.stat(follow_symlinks=False).st_mode
+        is_special = stat.S_IFMT(mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+        if entry.name.lower() == ".git" or is_special:
             remove(Path(entry.path))
-        elif stat.S_ISREG(status.st_mode) and not status.st_mode & stat.S_IRUSR:
-            os.chmod(entry.path, stat.S_IMODE(status.st_mode) | stat.S_IRUSR)
+        elif stat.S_ISREG(mode) and not mode & stat.S_IRUSR:
+            os.chmod(entry.path, stat.S_IMODE(mode) | stat.S_IRUSR)
 
 
 def inside(tree: Path, relative: str) -> Path | None:
-    """That path in the tree, unless a link or a file is in the way of its folder."""
+    """Return `tree / relative`, or None if one of the folders on the way is a symbolic link or a file."""
     path = tree / relative
     for parent in reversed(Path(relative).parents[:-1]):
         if (tree / parent).is_symlink() or (tree / parent).is_file():
@@ -58,6 +60,6 @@ def inside(tree: Path, relative: str) -> Path | None:
 
 
 def discard(path: Path) -> None:
-    """Remove scratch files, as far as that can be done. What is left harms no result."""
+    """Remove scratch files and ignore errors. Leftover scratch files affect no result."""
     with contextlib.suppress(OSError):
         remove(path)

@@ -1,4 +1,4 @@
-"""Keeps some of a work tree's files out of its agent's sight while that runs."""
+"""Moves files out of a work tree while its agent runs, and back again afterwards."""
 
 import os
 from collections.abc import Iterable
@@ -8,24 +8,28 @@ from bernstein.git import folders
 
 
 def set_aside(tree: Path, store: Path, names: Iterable[str]) -> None:
-    """Where a link is on the way to a path, the link goes, since the agent would follow it."""
+    """Move these paths from the work tree into `store`.
+
+    If a symbolic link leads to a path, the link itself is moved, because the agent would follow it.
+    """
     for name in names:
-        way = [*reversed(Path(name).parents[:-1]), Path(name)]
-        moved = next((part for part in way if (tree / part).is_symlink()), way[-1])
+        prefixes = [*reversed(Path(name).parents[:-1]), Path(name)]
+        moved = next((prefix for prefix in prefixes if (tree / prefix).is_symlink()), prefixes[-1])
         if os.path.lexists(tree / moved):
             (store / moved).parent.mkdir(parents=True, exist_ok=True)
-            _merge(tree / moved, store / moved)
+            _move_missing(tree / moved, store / moved)
             if os.path.lexists(tree / moved):
                 folders.remove(tree / moved)
 
 
 def put_back(tree: Path, store: Path) -> None:
-    """Into a tree that has been disarmed. Where the agent has made a file of the same name, its file stays."""
+    """Move the files back into a work tree that has been sanitized. An agent's file of the same name wins."""
     if store.is_dir():
-        _merge(store, tree)
+        _move_missing(store, tree)
 
 
-def _merge(source: Path, target: Path) -> None:
+def _move_missing(source: Path, target: Path) -> None:
+    """Move everything from `source` that `target` does not have yet."""
     pending = [(source, target)]
     while pending:
         source, target = pending.pop()

@@ -1,4 +1,4 @@
-"""What an index remembers of the files that it was made from. Comparing that needs no filter."""
+"""Reads the times and sizes that a git index recorded for its files. Comparing these needs no filter."""
 
 import re
 from dataclasses import dataclass
@@ -13,17 +13,20 @@ _ENTRY = re.compile(
 
 @dataclass(frozen=True)
 class IndexStat:
+    """What the index recorded about one file."""
+
     ctime_ns: int
     mtime_ns: int
     inode: int
-    """Its low 32 bits."""
+    """The low 32 bits of the inode number."""
     size: int
-    """Its low 32 bits. Git writes 0 for a file that it wants to read again."""
+    """The low 32 bits of the size. Git writes 0 for a file that it wants to read again."""
 
 
 def index_stats(git: Git) -> dict[str, IndexStat]:
-    found = {}
+    """Return what the index recorded about each file, by escaped path."""
+    stats = {}
     for path, *fields in _ENTRY.findall(git.raw("ls-files", "-z", "--debug")):
         ctime_s, ctime_ns, mtime_s, mtime_ns, inode, size = map(int, fields)
-        found[escape_path(path)] = IndexStat(ctime_s * 10**9 + ctime_ns, mtime_s * 10**9 + mtime_ns, inode, size)
-    return found
+        stats[escape_path(path)] = IndexStat(ctime_s * 10**9 + ctime_ns, mtime_s * 10**9 + mtime_ns, inode, size)
+    return stats

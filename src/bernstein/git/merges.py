@@ -1,4 +1,4 @@
-"""What git's own merge would give. It works in a scratch folder with no configuration, and writes nowhere else."""
+"""Repeats merges with a git that has no configuration, as a verifier must. It writes only to temporary folders."""
 
 import hashlib
 import os
@@ -13,16 +13,19 @@ from bernstein.git.repository import Repository
 
 
 def is_clean_merge(repo: Repository, commit: Commit) -> bool:
-    """Whether the commit joins two parents and adds nothing of its own."""
+    """Return whether the commit merges two parents and adds no change of its own."""
     if len(commit.parents) != 2:
         return False
     ours, theirs = commit.parents
-    found = repo.commit(commit.id)
-    return found is not None and found[1] == [ours, theirs] and is_merge_of(repo, found[0], ours, theirs)
+    header = repo.commit(commit.id)
+    return header is not None and header[1] == [ours, theirs] and is_merge_of(repo, header[0], ours, theirs)
 
 
 def is_merge_of(repo: Repository, tree: str, ours: str, theirs: str, *, folders_move: bool = True) -> bool:
-    """Whether merging gives that tree, either plainly or with git's built-in drivers as `ours` names them."""
+    """Return whether merging the two commits gives this tree.
+
+    The merge is tried without attributes, and then with the built-in drivers that the attributes of `ours` name.
+    """
     return any(
         merged_tree(repo, ours, theirs, folders_move=folders_move, with_attributes=with_attributes) == tree
         for with_attributes in (False, True)
@@ -30,17 +33,22 @@ def is_merge_of(repo: Repository, tree: str, ours: str, theirs: str, *, folders_
 
 
 def differences(repo: Repository, ours: str, theirs: str, tree: str) -> tuple[str, ...]:
-    """Return nothing if a verifier can redo this merge of a run's, and otherwise the paths that it changed."""
+    """Return the paths that stop a verifier from repeating a run's merge. There are none if it can be repeated."""
     if is_merge_of(repo, tree, ours, theirs, folders_move=False):
         return ()
-    of_ours, of_theirs = ([change.path for change in repo.diff(side, tree)] for side in (ours, theirs))
-    return tuple(sorted(set(of_ours) & set(of_theirs)) or of_ours or of_theirs)
+    differ_from_ours, differ_from_theirs = (
+        [change.path for change in repo.diff(side, tree)] for side in (ours, theirs)
+    )
+    return tuple(sorted(set(differ_from_ours) & set(differ_from_theirs)) or differ_from_ours or differ_from_theirs)
 
 
 def merged_tree(
     repo: Repository, ours: str, theirs: str, *, folders_move: bool = True, with_attributes: bool = False
 ) -> str | None:
-    """None if the two commits conflict. A run lands its work without `folders_move`."""
+    """Return the tree that merging the two commits gives, or None if they conflict.
+
+    `directory_renames` is git's `merge.directoryRenames`. A run lands its work with that switched off.
+    """
     entries = repo.entries(ours) if with_attributes and repo.commit(ours) else {}
     with tempfile.TemporaryDirectory(prefix="bernstein-") as folder, attributes.laid_out(repo, entries) as work_tree:
         git = Git(work_tree, bare_env() | {"GIT_DIR": folder})
@@ -55,7 +63,7 @@ def merged_tree(
 
 
 def file_digest(repo: Repository, ours: str, base: str, theirs: str) -> str | None:
-    """The SHA-256 of three blobs merged, or None if they conflict."""
+    """Merge three blobs, and return the SHA-256 of the result, or None if they conflict."""
     with tempfile.TemporaryDirectory(prefix="bernstein-") as folder:
         for name, oid in (("ours", ours), ("base", base), ("theirs", theirs)):
             Path(folder, name).write_bytes(repo.git.raw("cat-file", "blob", oid))

@@ -1,4 +1,4 @@
-"""The part of the history that goes to a sandbox which cannot see this machine's files."""
+"""Chooses the part of the history to send to a remote sandbox, which cannot see this machine's files."""
 
 import os
 from collections.abc import Sequence
@@ -11,9 +11,9 @@ MAX_WHOLE_BYTES = 32 * 2**20
 
 
 def history_to_send(git_dir: Path, objects: Path, others: Sequence[str], folder: Path) -> Path:
-    """Return the folder of objects to send: `objects` itself if it is small, or else `folder` with the latest part.
+    """Return the folder of objects to send: `objects` if it is small, or else `folder`, filled with recent history.
 
-    `git_dir` must be as Bernstein wrote it: no sandbox has had it yet.
+    No sandbox may have had access to `git_dir` yet, because git on the host reads it.
     """
     if sum(path.stat().st_size for path in (objects / "pack").iterdir()) <= MAX_WHOLE_BYTES:
         return objects
@@ -22,17 +22,18 @@ def history_to_send(git_dir: Path, objects: Path, others: Sequence[str], folder:
 
 
 def _pack_latest(git_dir: Path, objects: Path, others: Sequence[str], folder: Path) -> None:
-    """Pack the latest commits, each branch's tip and `others`, and tell `git_dir` where its history now ends."""
+    """Pack the latest commits, each branch's tip and `others`. Mark `git_dir` as shallow where that history ends."""
     for name in ("pack", "info"):
         (folder / name).mkdir(parents=True, exist_ok=True)
-    (borrowed := folder / "info/alternates").write_bytes(os.fsencode(objects) + b"\n")
+    alternates = folder / "info/alternates"
+    alternates.write_bytes(os.fsencode(objects) + b"\n")
     git = Git(folder, bare_env() | {"GIT_DIR": str(git_dir), "GIT_OBJECT_DIRECTORY": str(folder)})
     listing = git.text("rev-list", "--parents", f"--max-count={MAX_COMMITS}", "HEAD").splitlines()
     listing += git.text("rev-list", "--parents", "--no-walk", "--branches", "--remotes", *others).splitlines()
     parents = {commit: rest for commit, *rest in map(str.split, listing)}
-    if ends := [commit for commit, before in parents.items() if set(before) - set(parents)]:
+    if boundary := [commit for commit, commit_parents in parents.items() if set(commit_parents) - set(parents)]:
         with (git_dir / "shallow").open("a") as shallow:
-            shallow.writelines(f"{commit}\n" for commit in ends)
+            shallow.writelines(f"{commit}\n" for commit in boundary)
     listed = git.text("for-each-ref", "--format=%(objectname) %(refname) %(*objectname)").split("\n")
     rows = (row.split(" ") for row in listed)
     refs = {
@@ -41,4 +42,4 @@ def _pack_latest(git_dir: Path, objects: Path, others: Sequence[str], folder: Pa
     (git_dir / "packed-refs").write_bytes(os.fsencode("".join(f"{oid} {name}\n" for name, oid in refs.items())))
     wanted = "".join(f"{oid}\n" for oid in {*parents, *refs.values()}).encode()
     git.raw("pack-objects", "--quiet", "--revs", "--window=0", "--delta-base-offset", "pack/pack", stdin=wanted)
-    borrowed.unlink()
+    alternates.unlink()

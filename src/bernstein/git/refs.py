@@ -1,4 +1,4 @@
-"""The three moves of a branch: opening the run's, landing on it, and promoting it to the user's."""
+"""Moves branches: it creates the run branch, lands commits on it, and promotes it to the user's branch."""
 
 import time
 from dataclasses import dataclass
@@ -17,60 +17,68 @@ from bernstein.policy.gate import Permit
 
 @dataclass(frozen=True)
 class Moved:
+    """The user's branch has new commits, which the run must merge before it can be promoted."""
+
     head: str
 
 
 @dataclass(frozen=True)
 class Unsafe:
+    """Promotion was refused, because it could lose the user's work or undo a rewrite of the branch."""
+
     cause: Refusal
     why: str
 
 
-def _swap(repo: Repository, ref: str, expected: str, new: str) -> None:
+def _compare_and_swap(repo: Repository, ref: str, expected: str, new: str) -> None:
+    """Move a ref to `new`, but only if it is at `expected`. An empty `expected` means that it must not exist."""
     repo.git.with_env(identity("Bernstein")).raw("update-ref", "--no-deref", "-m", "bernstein", ref, new, expected)
 
 
 def open_branch(permit: Permit[StartRun | ResumeRun], repo: Repository) -> None:
+    """Create the run branch for a new run, or create it again for a resumed run that has lost it."""
     action = permit.redeem()
     if isinstance(action, StartRun):
-        _swap(repo, action.branch, "", action.base)
+        _compare_and_swap(repo, action.branch, "", action.base)
     elif repo.resolve(action.branch) != action.tip:
-        _swap(repo, action.branch, "", action.tip)
+        _compare_and_swap(repo, action.branch, "", action.tip)
 
 
-def land(permit: Permit[Land], workshop: Workshop, message: str, author: str) -> str:
-    """Move the run branch to a commit of the checked tree, unless someone moved it first."""
+def land(permit: Permit[Land], work_trees: Workshop, message: str, author: str) -> str:
+    """Commit the checked tree and move the run branch to that commit. This fails if someone else moved the branch."""
     action = permit.redeem()
-    if workshop.repo.current_ref() == action.ref:
+    if work_trees.repo.current_ref() == action.ref:
         raise BernsteinError(f"{action.ref} is checked out, and moving it would upset your files. Switch away from it.")
-    commit = workshop.commit(action.tree, [action.old_tip], message, author)
-    _swap(workshop.repo, action.ref, action.old_tip, commit)
+    commit = work_trees.commit(action.tree, [action.old_tip], message, author)
+    _compare_and_swap(work_trees.repo, action.ref, action.old_tip, commit)
     return commit
 
 
 def landed(repo: Repository, action: Land) -> str | None:
-    """The commit that carried out this action, if there is one."""
+    """Return the commit that carried out this action, or None if the run branch is not at such a commit."""
     tip = repo.resolve(action.ref)
     return tip if tip and repo.commit(tip) == (action.tree, [action.old_tip]) else None
 
 
 def drop_branch(permit: Permit[Clean], repo: Repository, ref: str, commit: str) -> None:
+    """Delete a branch, but only if it is still at `commit`."""
     permit.redeem()
     repo.git.raw("update-ref", "--no-deref", "-d", ref, commit)
 
 
 def promote(permit: Permit[Promote], config: UserConfig) -> Moved | Unsafe | None:
-    """Fast-forward the user's branch, keeping their uncommitted edits. None means that it now holds the work.
+    """Fast-forward the user's branch and keep their uncommitted edits. Return None if the branch holds the work.
 
     A failure of the machine is raised, so that the run pauses and `resume` tries again.
     """
-    action, update = permit.redeem(), CheckoutUpdate(config)
+    action = permit.redeem()
+    update = CheckoutUpdate(config)
     with update.exclusively():
         # An editor that runs `git status` holds the index's lock for a moment.
         for pause in (0, 0.2, 0.5, 1):
             time.sleep(pause)
             try:
-                return _advance(config.repo, action, update)
+                return _try_promotion(config.repo, action, update)
             except InTheWayError as error:
                 refusal = error
             if not isinstance(refusal, LockedError):
@@ -78,8 +86,9 @@ def promote(permit: Permit[Promote], config: UserConfig) -> Moved | Unsafe | Non
     return Unsafe("checkout", str(refusal))
 
 
-def _advance(repo: Repository, action: Promote, update: CheckoutUpdate) -> Moved | Unsafe | None:
-    current, head = repo.current_ref(), repo.resolve(action.ref)
+def _try_promotion(repo: Repository, action: Promote, update: CheckoutUpdate) -> Moved | Unsafe | None:
+    current = repo.current_ref()
+    head = repo.resolve(action.ref)
     if action.ref == "HEAD" and current != "HEAD":
         return Unsafe("checkout", "The run began on a detached HEAD, and a branch is checked out now.")
     if head != action.expected:

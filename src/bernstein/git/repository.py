@@ -1,4 +1,7 @@
-"""The user's repository, read through git's plumbing. Nothing here changes it."""
+"""Reads the user's repository through git's plumbing commands. Nothing here changes the repository.
+
+Paths are escaped with `escape_path`, as they are in the log, unless a docstring says otherwise.
+"""
 
 import hashlib
 import os
@@ -14,23 +17,27 @@ from bernstein.evidence.records.text import escape_path, unescape_path
 from bernstein.git.command import Git, GitError, user_env
 
 OLDEST_GIT = (2, 38)
-"""The first with `merge-tree --write-tree`."""
+"""The first version that has `merge-tree --write-tree`."""
 DIFF = ("diff-tree", "-r", "-z", "--raw", "--no-renames", "--no-abbrev", "--ignore-submodules=none")
-"""With renames on, moving a protected file would hide the path that it came from."""
+"""The command that lists changes. Rename detection is off, because it would hide the old path of a protected file."""
 _PLAIN_PATH = re.compile(rb"[\w./-]+")
-"""Nearly every path is one, and needs no escaping."""
+"""Matches the paths that need no escaping, which is nearly all of them."""
 
 
 @dataclass(frozen=True)
 class Entry:
+    """A file, symbolic link or submodule in a git tree."""
+
     mode: str
     oid: str
     size: int = 0
-    """Known only where it was asked for."""
+    """The size in bytes, or 0 if the caller did not ask for sizes."""
 
 
 @dataclass(frozen=True)
 class Change:
+    """One path that differs between two trees. `entry` is the new version, and `previous` is the old version."""
+
     path: str
     kind: Literal["added", "modified", "deleted"]
     entry: Entry | None
@@ -38,30 +45,36 @@ class Change:
 
 
 def read_changes(fields: Sequence[bytes]) -> list[Change]:
+    """Parse the NUL-separated fields that the `DIFF` command prints."""
     changes = []
     for info, path in zip(fields[::2], fields[1::2], strict=True):
         old_mode, mode, old_oid, oid, status = info.decode()[1:].split()
-        before = None if status == "A" else Entry(old_mode, old_oid)
-        after = None if status == "D" else Entry(mode, oid)
-        changes.append(
-            Change(_named(path), "deleted" if not after else "modified" if before else "added", after, before)
-        )
+        if status == "A":
+            changes.append(Change(_escaped(path), "added", Entry(mode, oid)))
+        elif status == "D":
+            changes.append(Change(_escaped(path), "deleted", None, Entry(old_mode, old_oid)))
+        else:
+            changes.append(Change(_escaped(path), "modified", Entry(mode, oid), Entry(old_mode, old_oid)))
     return changes
 
 
-def _named(path: bytes) -> str:
+def _escaped(path: bytes) -> str:
     return path.decode() if _PLAIN_PATH.fullmatch(path) else escape_path(path)
 
 
 def find_root(start: Path) -> Path:
-    """The project's root, for commands that need no git."""
+    """Return the project's root without running git: the nearest folder that has `.git` or `.sdd/audit`."""
     start = start.resolve()
-    marked = (p for p in (start, *start.parents) if (p / ".git").exists() or (p / ".sdd/audit").is_dir())
-    return next(marked, start)
+    roots = (
+        folder for folder in (start, *start.parents) if (folder / ".git").exists() or (folder / ".sdd/audit").is_dir()
+    )
+    return next(roots, start)
 
 
 @dataclass(frozen=True)
 class Repository:
+    """A git repository, and a git that reads it with the user's configuration."""
+
     root: Path
     git_dir: Path
     common_dir: Path
@@ -70,16 +83,21 @@ class Repository:
 
     @classmethod
     def open(cls, start: Path) -> Self:
+        """Open the repository that contains `start`.
+
+        Raises:
+            UsageError: Git is too old, or `start` is not in a repository that git can use.
+        """
         git = Git(start, user_env())
-        found = re.search(r"(\d+)\.(\d+)", git.text("version"))
-        if not found or (int(found[1]), int(found[2])) < OLDEST_GIT:
+        version = re.search(r"(\d+)\.(\d+)", git.text("version"))
+        if not version or (int(version[1]), int(version[2])) < OLDEST_GIT:
             raise UsageError(
-                f"git {found[0] if found else '(unknown)'} is too old; 2.38 or later is needed. Upgrade it. "
+                f"git {version[0] if version else '(unknown)'} is too old; 2.38 or later is needed. Upgrade it. "
                 "On Ubuntu 22.04: sudo add-apt-repository ppa:git-core/ppa && sudo apt-get install git"
             )
-        asked = ("--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
+        options = ("--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
         try:
-            root, git_dir, common_dir, object_format = git.text("rev-parse", *asked).split("\n")
+            root, git_dir, common_dir, object_format = git.text("rev-parse", *options).split("\n")
         except GitError as error:
             if "not a git repository" in error.stderr:
                 remedy = 'Run: git init && git add -A && git commit -m "First commit"'
@@ -92,6 +110,7 @@ class Repository:
         return self.common_dir / "objects"
 
     def resolve(self, name: str) -> str | None:
+        """Return the id of the commit that a name refers to, or None if there is no such commit."""
         return self.git.answer("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
 
     def head(self) -> str:
@@ -101,13 +120,14 @@ class Repository:
         return commit
 
     def current_ref(self) -> str:
+        """Return the full name of the checked-out branch, or "HEAD" if HEAD is detached."""
         return self.git.answer("symbolic-ref", "--quiet", "HEAD") or "HEAD"
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.git.answer("merge-base", "--is-ancestor", older, newer) is not None
 
     def commit(self, commit: str) -> tuple[str, list[str]] | None:
-        """Its tree and its parents, or None if the repository does not have it."""
+        """Return a commit's tree and parents, or None if the repository does not have the commit."""
         code, data, _ = self.git.attempt("cat-file", "commit", commit)
         if code:
             return None
@@ -115,75 +135,85 @@ class Repository:
         return header[0][1].decode(), [line[1].decode() for line in header if line[0] == b"parent"]
 
     def require_parents(self, commit: str) -> None:
-        found = self.commit(commit) if (self.common_dir / "shallow").exists() else None
-        if found and not all(map(self.commit, found[1])):
+        """Check that a shallow clone has the parents of this commit."""
+        header = self.commit(commit) if (self.common_dir / "shallow").exists() else None
+        if header and not all(map(self.commit, header[1])):
             raise UsageError(
                 f"this shallow clone ends at {commit[:12]}. Run `git fetch --unshallow`, or in CI set fetch-depth: 0."
             )
 
     def entries(self, tree: str, *, sizes: bool = False) -> dict[str, Entry]:
-        found = {}
-        for row in self.git.raw("ls-tree", "-r", "-z", *["--long"] * sizes, tree).split(b"\0")[:-1]:
+        """Return every entry of a tree or commit, by path."""
+        entries = {}
+        options = ["--long"] if sizes else []
+        for row in self.git.raw("ls-tree", "-r", "-z", *options, tree).split(b"\0")[:-1]:
             info, _, path = row.partition(b"\t")
             mode, _, oid, *size = info.decode().split()
-            found[_named(path)] = Entry(mode, oid, int(size[0]) if size and size[0].isdigit() else 0)
-        return found
+            entries[_escaped(path)] = Entry(mode, oid, int(size[0]) if size and size[0].isdigit() else 0)
+        return entries
 
     def sizes(self, oids: Collection[str]) -> dict[str, int]:
-        """Of those that the repository has."""
+        """Return the size of each of these objects that the repository has."""
         names = "".join(f"{oid}\n" for oid in oids).encode()
         rows = (row.split() for row in self.git.text("cat-file", "--batch-check", stdin=names).splitlines())
         return {row[0]: int(row[2]) for row in rows if row[1] != "missing"}
 
     def trees(self, commits: Iterable[str]) -> dict[str, str]:
-        """The tree of each of them that the repository has."""
-        asked = list(commits)
-        names = "".join(f"{commit}^{{tree}}\n" for commit in asked).encode()
+        """Return the tree of each of these commits that the repository has."""
+        wanted = list(commits)
+        names = "".join(f"{commit}^{{tree}}\n" for commit in wanted).encode()
         rows = (row.split() for row in self.git.text("cat-file", "--batch-check", stdin=names).splitlines())
-        return {commit: row[0] for commit, row in zip(asked, rows, strict=True) if row[1] == "tree"}
+        return {commit: row[0] for commit, row in zip(wanted, rows, strict=True) if row[1] == "tree"}
 
     def diff(self, old: str, new: str) -> list[Change]:
+        """Return the paths that differ between two trees or commits."""
         return read_changes(self.git.raw(*DIFF, old, new).split(b"\0")[:-1])
 
-    def _contents(self, oids: Iterable[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
-        with self.git.dialogue("cat-file", "--batch") as (ask, answer):
+    def _stream_blobs(self, oids: Iterable[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
+        """Yield each blob's id and its content in chunks. Read all chunks before asking for the next blob."""
+        with self.git.dialogue("cat-file", "--batch") as (requests, replies):
             for oid in oids:
-                ask.write(f"{oid}\n".encode())
-                ask.flush()
-                header = answer.readline().split()
+                requests.write(f"{oid}\n".encode())
+                requests.flush()
+                header = replies.readline().split()
                 if len(header) != 3:
                     raise GitError("cat-file", f"object {oid} is missing")
-                yield oid, _chunks(answer, int(header[2]))
+                yield oid, _chunks(replies, int(header[2]))
 
     def blobs(self, oids: Collection[str]) -> Iterator[tuple[str, bytes]]:
-        """Each one whole, in turn. The caller knows that they are small."""
-        for oid, chunks in self._contents(oids) if oids else ():
+        """Yield each blob's id and whole content. The caller must know that the blobs are small."""
+        for oid, chunks in self._stream_blobs(oids) if oids else ():
             yield oid, b"".join(chunks)
 
     def digests(self, oids: Iterable[str]) -> dict[str, str]:
-        """The SHA-256 of each blob's content."""
-        found, wanted = {}, set(oids)
-        for oid, chunks in self._contents(wanted) if wanted else ():
+        """Return the SHA-256 of each blob's content."""
+        digests = {}
+        wanted = set(oids)
+        for oid, chunks in self._stream_blobs(wanted) if wanted else ():
             digest = hashlib.sha256()
             for chunk in chunks:
                 digest.update(chunk)
-            found[oid] = digest.hexdigest()
-        return found
+            digests[oid] = digest.hexdigest()
+        return digests
 
     def contains(self, oid: str, needle: bytes) -> bool:
+        """Return whether a blob contains these bytes, with either style of line ending."""
         found, window = False, b""
-        for _, chunks in self._contents([oid]):
+        for _, chunks in self._stream_blobs([oid]):
             for chunk in chunks:
                 window = window[-2 * len(needle) :] + chunk
                 found = found or needle in window or needle in window.replace(b"\r\n", b"\n")
         return found
 
     def read(self, commit: str, path: str) -> str:
-        """A small file's text, or nothing if there is none. A larger one reads as a text that no other has."""
+        """Return the text of a file in a commit, or "" if there is no such file.
+
+        A file over 4 MiB is not read. Its stand-in is a NUL and its object id, which equals no other file's text.
+        """
         name = posixpath.normpath(os.fsdecode(unescape_path(path)))
         if name.partition("/")[0] in ("", ".", ".."):
             return ""
-        # Not `cat-file`, which says the same of a file that is absent and of one that it cannot read.
+        # `cat-file` would give the same error for a file that is absent and for one that it cannot read.
         listing = self.git.with_env({"GIT_LITERAL_PATHSPECS": "1"}).raw("ls-tree", "-z", "--long", commit, "--", name)
         fields = listing.partition(b"\t")[0].decode().split()
         if not fields or fields[1] != "blob":
@@ -194,48 +224,57 @@ class Repository:
         return self.git.raw("cat-file", "blob", oid).decode("utf-8-sig", "replace")
 
     def holds_text(self, commit: str, line: bytes) -> bool:
-        return (
-            self.git.attempt("grep", "--quiet", "--no-textconv", "--text", "-F", "-f", "-", commit, stdin=line)[0] == 0
-        )
+        """Return whether any file of the commit contains this line of text."""
+        options = ("--quiet", "--no-textconv", "--text", "-F")
+        code, _, _ = self.git.attempt("grep", *options, "-f", "-", commit, stdin=line)
+        return code == 0
 
     def patch(self, old: str, new: str, limit: int) -> str:
-        """For reading. No attribute of the repository's can name a program for it."""
+        """Return a patch for people to read, cut off at `limit` bytes. No attribute can make git run a program."""
         options = ("-p", "--stat", "--no-renames", "--no-ext-diff", "--no-textconv", "--no-color", "--text")
-        with self.git.dialogue("diff-tree", *options, old, new) as (_, answer):
-            data = answer.read(limit + 1)
-            answer.close()
+        with self.git.dialogue("diff-tree", *options, old, new) as (_, output):
+            data = output.read(limit + 1)
+            output.close()
         if not data:
             raise GitError("diff-tree", f"commit {new} is not in this repository")
-        return data[:limit].decode(errors="replace") + f"\n[The patch is cut off here, at {limit} bytes.]\n" * (
-            len(data) > limit
-        )
+        text = data[:limit].decode(errors="replace")
+        if len(data) > limit:
+            text += f"\n[The patch is cut off here, at {limit} bytes.]\n"
+        return text
 
     def indexed(self) -> set[str]:
-        return {_named(name) for name in self.git.raw("ls-files", "-z").split(b"\0") if name}
+        """Return the paths in the checkout's index."""
+        return {_escaped(name) for name in self.git.raw("ls-files", "-z").split(b"\0") if name}
 
     def untracked_folders(self) -> list[str]:
+        """Return the folders that hold no tracked file, including ignored folders. The names are not escaped."""
         names = self.git.raw("ls-files", "-z", "--others", "--directory").split(b"\0")
         return [os.fsdecode(name[:-1]) for name in names if name.endswith(b"/")]
 
     def refuse_incomplete(self, entries: dict[str, Entry]) -> None:
-        """A work tree would lack this content, and agents would be paid to work on half a project."""
+        """Check that a work tree can hold these entries, so that no agent is paid to work on half a project.
+
+        Raises:
+            UsageError: There is a submodule, or a file that is stored with Git LFS.
+        """
         for path, entry in entries.items():
             if entry.mode == "160000":
                 raise UsageError(
                     f"{path} is a submodule, and work trees cannot hold submodules. "
                     "Run on a branch that has its files committed in place, or without it."
                 )
-        rules = [entry.oid for path, entry in entries.items() if path.rpartition("/")[2] == ".gitattributes"]
-        if any(self.contains(oid, b"filter=lfs") for oid in rules) and (
-            stored := self.git.raw("ls-files", "-z", ":(attr:filter=lfs)")
+        attribute_files = [entry.oid for path, entry in entries.items() if path.rpartition("/")[2] == ".gitattributes"]
+        if any(self.contains(oid, b"filter=lfs") for oid in attribute_files) and (
+            lfs_files := self.git.raw("ls-files", "-z", ":(attr:filter=lfs)")
         ):
             raise UsageError(
-                f"{escape_path(stored.partition(bytes(1))[0])} is stored with Git LFS, and work trees would hold only "
+                f"{escape_path(lfs_files.partition(bytes(1))[0])} is stored with Git LFS, and work trees would hold only "
                 "its pointer. Run on a branch without LFS files (`git lfs migrate export` makes one)."
             )
 
 
 def _chunks(stream: IO[bytes], size: int) -> Iterator[bytes]:
+    """Yield one object's content from `git cat-file --batch`, and consume the newline that follows it."""
     while size:
         chunk = stream.read(min(size, 2**20))
         if not chunk:

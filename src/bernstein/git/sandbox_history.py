@@ -1,7 +1,7 @@
-"""The git history that a sandbox is shown: what CI would fetch, and nothing else of the user's repository.
+"""Gives a sandbox the git history that CI would fetch, and nothing else from the user's repository.
 
 That is the history of the run's base with its tags, and the target and default branches under their local and remote
-names. Stashes, other branches and unreachable objects can hold what the user never meant to share.
+names. Stashes, other branches and unreachable objects can hold data that the user never meant to share.
 """
 
 import os
@@ -17,20 +17,22 @@ from bernstein.git.repository import Repository
 from bernstein.log.checkout import Checkout
 
 OWN_BRANCH = "refs/heads/work"
-"""What is checked out in a sandbox."""
+"""The branch that is checked out in a sandbox."""
 _HEADS, _ORIGIN = "refs/heads/", "refs/remotes/origin/"
 
 
 @dataclass(frozen=True)
 class Start:
-    """The commit at which work begins, and the ref that it is meant for."""
+    """The commit at which a run's work begins, and the ref that the work is meant for."""
 
     base: str
     target: str
 
 
 @dataclass(frozen=True)
-class _Shown:
+class _VisibleHistory:
+    """The refs that every sandbox of a run gets, and the commits and tags whose objects are packed."""
+
     refs: dict[str, str]
     default_branch: str | None
     tips: frozenset[str]
@@ -38,29 +40,34 @@ class _Shown:
 
 
 class SandboxHistory:
+    """Packs a run's history once, and provides it to each sandbox."""
+
     def __init__(self, repo: Repository, git: Git, folder: Path, start: Start | None) -> None:
-        """With no `start`, it is the user's last commit and current branch."""
-        self._repo, self._git, self._folder, self._start = repo, git, folder, start
-        self._shown: _Shown | None = None
+        """Without `start`, the history is that of the user's last commit and current branch."""
+        self._repo = repo
+        self._git = git
+        self._folder = folder
+        self._start = start
+        self._visible: _VisibleHistory | None = None
         self._lock = threading.Lock()
 
     def provide(self, git_dir: Path, objects: Path, wanted: Iterable[str]) -> None:
-        """Fill one sandbox's object folder with the history and with `wanted`, and write its refs."""
+        """Fill one sandbox's object folder with the history and the objects that `wanted` reach, and write its refs."""
         with self._lock:
-            shown = self._shown = self._shown or self._gather()
+            visible = self._visible = self._visible or self._collect()
         link_files((self._folder / "packs").iterdir(), objects / "pack")
-        if new := set(wanted) - shown.tips:
-            shown.packer.pack(new, shown.tips, objects / "pack")
-        lines = (f"{oid} {name}\n" for name, oid in sorted(shown.refs.items()))
+        if new := set(wanted) - visible.tips:
+            visible.packer.pack(new, visible.tips, objects / "pack")
+        lines = (f"{oid} {name}\n" for name, oid in sorted(visible.refs.items()))
         (git_dir / "packed-refs").write_bytes(os.fsencode("".join(lines)))
-        if shown.default_branch:
+        if visible.default_branch:
             (git_dir / _ORIGIN).mkdir(parents=True)
-            (git_dir / _ORIGIN / "HEAD").write_bytes(os.fsencode(f"ref: {_ORIGIN}{shown.default_branch}\n"))
+            (git_dir / _ORIGIN / "HEAD").write_bytes(os.fsencode(f"ref: {_ORIGIN}{visible.default_branch}\n"))
 
-    def _gather(self) -> _Shown:
+    def _collect(self) -> _VisibleHistory:
         repo = self._repo
         start = self._start or Start(repo.head(), repo.current_ref())
-        refs, default_branch = _branches(repo, start)
+        refs, default_branch = _visible_branches(repo, start)
         tags = repo.git.text("for-each-ref", "--format=%(refname) %(objectname)", f"--merged={start.base}", "refs/tags")
         refs |= {name: oid for name, _, oid in (row.partition(" ") for row in tags.split("\n") if row)}
         tips = frozenset({start.base, *refs.values()})
@@ -68,26 +75,28 @@ class SandboxHistory:
         cache = checkout.folder / "history" if checkout else self._folder / "cache"
         folders.remove(self._folder / "packs")
         history_cache.fill(repo, self._git, cache, tips, self._folder / "packs")
-        return _Shown(refs, default_branch, tips, Packer(repo, self._git, self._folder / "objects"))
+        return _VisibleHistory(refs, default_branch, tips, Packer(repo, self._git, self._folder / "objects"))
 
 
-def _branches(repo: Repository, start: Start) -> tuple[dict[str, str], str | None]:
-    """Return the branches that checks compare against, and the default one's name."""
+def _visible_branches(repo: Repository, start: Start) -> tuple[dict[str, str], str | None]:
+    """Return the branches that checks may compare against, and the name of the default branch."""
     fields = "--format=%(refname) %(objectname) %(symref) %(upstream)"
     rows = [row.split(" ") for row in repo.git.text("for-each-ref", fields, _HEADS, "refs/remotes/").split("\n") if row]
-    theirs = {name: oid for name, oid, _, _ in rows}
-    named = next((symref.removeprefix(_ORIGIN) for name, _, symref, _ in rows if name == f"{_ORIGIN}HEAD"), None)
+    user_refs = {name: oid for name, oid, _, _ in rows}
+    origin_head = next((symref.removeprefix(_ORIGIN) for name, _, symref, _ in rows if name == f"{_ORIGIN}HEAD"), None)
     target = start.target.removeprefix(_HEADS) if start.target.startswith(_HEADS) else None
-    usual = (name for name in ("main", "master") if _ORIGIN + name in theirs or _HEADS + name in theirs)
-    default = named or next(usual, target)
+    conventional = (name for name in ("main", "master") if _ORIGIN + name in user_refs or _HEADS + name in user_refs)
+    default = origin_head or next(conventional, target)
     refs: dict[str, str] = {}
     if default and default != target:
-        # Commits of the user's that were never pushed, and are not under the base, stay private.
-        fork = theirs.get(_ORIGIN + default) or repo.git.answer("merge-base", start.base, _HEADS + default)
-        refs |= {_HEADS + default: fork, _ORIGIN + default: fork} if fork else {}
+        # The user's commits stay private if they were never pushed and are not ancestors of the base.
+        fork = user_refs.get(_ORIGIN + default) or repo.git.answer("merge-base", start.base, _HEADS + default)
+        if fork:
+            refs |= {_HEADS + default: fork, _ORIGIN + default: fork}
     if target:
-        refs |= {_HEADS + target: start.base, _ORIGIN + target: theirs.get(_ORIGIN + target, start.base)}
+        refs |= {_HEADS + target: start.base, _ORIGIN + target: user_refs.get(_ORIGIN + target, start.base)}
         upstream = next((upstream for name, _, _, upstream in rows if name == start.target), "")
-        refs |= {upstream: theirs[upstream]} if upstream.startswith("refs/remotes/") and upstream in theirs else {}
+        if upstream.startswith("refs/remotes/") and upstream in user_refs:
+            refs[upstream] = user_refs[upstream]
     refs = {name: oid for name, oid in refs.items() if not f"{name}/".startswith(f"{OWN_BRANCH}/")}
     return refs, default if default and _ORIGIN + default in refs else None

@@ -17,19 +17,22 @@ from bernstein.git.work_trees import Workshop, WorkTree
 from bernstein.policy.gate import Permit
 
 MAX_CHANGE_BYTES = 512 * 2**20
-_CACHE = re.compile(rb"(^|/)(__pycache__/|\.[^/]*cache/|\.hypothesis/|\.coverage$)|\.pyc$|\.egg-info/")
+_TOOL_CACHE = re.compile(rb"(^|/)(__pycache__/|\.[^/]*cache/|\.hypothesis/|\.coverage$)|\.pyc$|\.egg-info/")
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The commit of an attempt's files, and what was left out of that commit."""
+
     commit: str
     ignored: tuple[str, ...]
-    """What the agent made and git ignores, tools' caches aside."""
+    """The paths that the agent made and git ignores, except for tools' caches."""
     credentials: tuple[str, ...]
+    """The locations of the credentials that were removed."""
 
 
 def snapshot(
-    workshop: Workshop,
+    work_trees: Workshop,
     permit: Permit[Collect],
     tree: WorkTree,
     message: str,
@@ -37,41 +40,44 @@ def snapshot(
     scrub: filtered_files.Scrub,
     litter: Sequence[str],
 ) -> Snapshot:
-    """Commit the files, whatever the agent did with git, and keep that commit under a ref.
+    """Commit the work tree's files, whatever the agent did with git, and point the permitted ref at the commit.
 
-    `scrub` takes the credentials out of a changed file before git sees it, and says where they were.
+    `scrub` removes the credentials from a changed file before git reads it. `litter` lists paths that the agent's
+    program makes for itself, and new files there are dropped.
     """
     action = permit.redeem()
     folders.disarm(tree.files)
-    # Here, and not when the agent exits, since an engine that died never saw that.
+    # This is done here and not when the agent exits, because an engine that crashed never saw the exit.
     put_back(tree.files, tree.aside)
-    workshop.extras.withdraw(tree.files)
-    # In a copy, so that a snapshot which is taken again after a crash still knows what the agent was given.
+    work_trees.extras.withdraw(tree.files)
+    # Work on a copy of the index, so that a snapshot repeated after a crash still knows what the agent was given.
     index = Path(shutil.copy2(tree.index, tree.folder / "snapshot-index"))
     index.with_suffix(".lock").unlink(missing_ok=True)
-    git = workshop.content.storing(tree.files, index)
+    git = work_trees.content.storing(tree.files, index)
     if litter:
-        made = git.raw("--literal-pathspecs", "ls-files", "-z", "--others", "--", *litter).split(b"\0")
-        withdraw(tree.files, map(os.fsdecode, filter(None, made)))
-    # A sparse file costs its maker nothing, and git would read every byte of it.
+        litter_files = git.raw("--literal-pathspecs", "ls-files", "-z", "--others", "--", *litter).split(b"\0")
+        withdraw(tree.files, map(os.fsdecode, filter(None, litter_files)))
+    # Limit the size first: a sparse file costs the agent nothing to make, and git would read every byte of it.
     changed = _changed_files(git, tree)
     if sum(path.lstat().st_size for path in changed.values()) > MAX_CHANGE_BYTES:
         raise GitError("add", f"the new and changed files hold more than the limit of {MAX_CHANGE_BYTES // 2**20} MiB")
-    if filtered_files.may_be_converted(workshop.content, tree, changed):
-        adding, found = filtered_files.prepare(workshop.content, git, tree, changed, scrub)
+    if filtered_files.may_be_converted(work_trees.content, tree, changed):
+        git_for_adding, credentials = filtered_files.prepare(work_trees.content, git, tree, changed, scrub)
     else:
-        adding, found = git, [place for name, path in changed.items() for place in scrub(name, path)]
-    adding.raw("add", "--all")
-    commit = workshop.commit(git.text("write-tree"), [action.base], message, author)
-    workshop.repo.git.raw("update-ref", "--no-deref", action.ref, commit)
-    left = git.raw(
+        git_for_adding = git
+        credentials = [location for name, path in changed.items() for location in scrub(name, path)]
+    git_for_adding.raw("add", "--all")
+    commit = work_trees.commit(git.text("write-tree"), [action.base], message, author)
+    work_trees.repo.git.raw("update-ref", "--no-deref", action.ref, commit)
+    ignored_names = git.raw(
         "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory"
     )
-    ignored = (escape_path(name) for name in left.split(b"\0") if name and not _CACHE.search(name))
-    return Snapshot(commit, tuple(ignored), tuple(found))
+    ignored = (escape_path(name) for name in ignored_names.split(b"\0") if name and not _TOOL_CACHE.search(name))
+    return Snapshot(commit, tuple(ignored), tuple(credentials))
 
 
 def _changed_files(git: Git, tree: WorkTree) -> dict[str, Path]:
+    """Return the new and modified files and links, by escaped path."""
     names = git.raw("ls-files", "-z", "--others", "--modified", "--exclude-standard").split(b"\0")
     paths = {escape_path(name): folders.inside(tree.files, os.fsdecode(name)) for name in names if name}
     return {name: path for name, path in paths.items() if path and (path.is_symlink() or path.is_file())}

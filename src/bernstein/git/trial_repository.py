@@ -1,4 +1,4 @@
-"""Makes a throw-away repository for an agent to be tried in."""
+"""Makes throwaway repositories for the demo and for conformance trials."""
 
 import os
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from bernstein.git.repository import Repository
 
 
 def make_repository(folder: Path, source: Repository | None, programs: Mapping[str, str]) -> None:
-    """Its one commit holds the files of the source's last commit, and these as executable files."""
+    """Make a repository with one commit: the files of the source's HEAD, and `programs` as executable files."""
     folder.mkdir(parents=True)
     git = Git(folder, bare_env() | identity("Bernstein"))
     head = source.head() if source else ""
@@ -27,4 +27,12 @@ def make_repository(folder: Path, source: Repository | None, programs: Mapping[s
         target.write_text(text, encoding="utf-8")
         target.chmod(0o755)
     git.raw("--literal-pathspecs", "add", "--force", "--", *programs)
+    git.raw("commit", "--quiet", "--message=First commit")
+
+
+def commit_all(folder: Path) -> None:
+    """Turn a folder into a repository whose one commit holds all its files."""
+    git = Git(folder, bare_env() | identity("Bernstein"))
+    git.raw("init", "--quiet", "--initial-branch=main")
+    git.raw("add", "--all")
     git.raw("commit", "--quiet", "--message=First commit")

@@ -1,4 +1,4 @@
-"""The untracked things that a work tree needs from the user's checkout: dependency folders and copied files."""
+"""Finds the untracked paths that a work tree needs from the user's checkout: dependency folders and files to copy."""
 
 import contextlib
 import json
@@ -14,16 +14,18 @@ from bernstein.evidence.records.text import escape_path, one_line
 from bernstein.git import folders
 from bernstein.git.repository import Repository
 
-_USUAL = (".venv", "venv", "node_modules")
+_USUAL_DEPENDENCY_DIRS = (".venv", "venv", "node_modules")
 
 
 @dataclass(frozen=True)
 class Extras:
+    """The untracked paths that every work tree gets. `shared_dirs` are mounted, and `copy_files` are copied."""
+
     root: Path
     shared_dirs: tuple[str, ...]
     copy_files: tuple[str, ...]
     copied_packages: tuple[tuple[str, str], ...] = ()
-    """Each folder of the project that a `node_modules` holds a copy of, with the place of that copy."""
+    """Pairs of a folder of the project, and the copy of that folder inside a `node_modules`."""
 
     @classmethod
     def find(
@@ -35,67 +37,70 @@ class Extras:
         *,
         native: bool = True,
     ) -> Self:
-        """Only what git does not track counts, since a link that came with a clone could point anywhere.
+        """Find the dependency folders, and add the `dirs` and `files` that the setting `worktree_setup` names.
 
-        `tracked` must take in the checkout as it is now: after a pause, it can hold links that agents have landed.
-        Where commands are not `native`, what was installed for this machine is left out.
+        Only untracked paths count, because a symbolic link that came with a clone could point anywhere. `tracked` must
+        include what the checkout tracks now: after a pause, it can hold links that agents have landed.
+
+        `native` is false when commands run in a container. Dependencies installed for this machine are then left out.
         """
         for name in (*dirs, *files):
             if any((repo.root / parent).is_symlink() for parent in Path(name).parents):
                 raise UsageError(
                     f'worktree_setup names "{one_line(name)}", which lies behind a link. Name a real path.'
                 )
-        found = [name for name in repo.untracked_folders() if is_always_shown(repo.root, name)]
-        found += [name for name in _USUAL if (repo.root / name).is_symlink()]
+        detected = [name for name in repo.untracked_folders() if is_always_shown(repo.root, name)]
+        detected += [name for name in _USUAL_DEPENDENCY_DIRS if (repo.root / name).is_symlink()]
         shared = [
             name
-            for name in dict.fromkeys([*found, *dirs])
+            for name in dict.fromkeys([*detected, *dirs])
             if (repo.root / name).is_dir() and not is_tracked(name, tracked)
         ]
-        shared = [name for name in shared if native or name not in found]
+        shared = [name for name in shared if native or name not in detected]
         copied = [name for name in files if (repo.root / name).is_file() and not is_tracked(name, tracked)]
-        # Inside a dependency folder, a link may be a package's, and no more the user's than one from a clone.
+        # A link in a dependency folder may have come from a package, so it is no more trusted than one from a clone.
         for name in (*shared, *copied):
-            if (repo.root / name).is_symlink() and any(name.startswith(f"{folder}/") for folder in found):
+            if (repo.root / name).is_symlink() and any(name.startswith(f"{folder}/") for folder in detected):
                 raise UsageError(f'worktree_setup names "{one_line(name)}", a link in a dependency folder. Remove it.')
         return cls(repo.root, tuple(shared), tuple(copied), tuple(_copied_packages(repo.root, shared)))
 
     @property
     def sources(self) -> dict[str, Path]:
+        """The location in the checkout of each shared folder."""
         return {name: self.root / name for name in self.shared_dirs}
 
     def copies_of(self, path: str) -> list[str]:
         """Return the places in `node_modules` that hold a copy of this file of the project."""
-        packages = (one for one in self.copied_packages if Path(path).is_relative_to(one[0]))
+        packages = ((source, copy) for source, copy in self.copied_packages if Path(path).is_relative_to(source))
         return [str(copy / Path(path).relative_to(source)) for source, copy in packages]
 
-    def copy_in(self, tree: Path, clean: Callable[[bytes], bytes]) -> None:
+    def copy_in(self, tree: Path, redact: Callable[[bytes], bytes]) -> None:
+        """Copy the files into a work tree, passing the content of each through `redact`."""
         for name in self.copy_files:
-            if target := _vacant(tree, name):
-                target.write_bytes(clean((self.root / name).read_bytes()))
+            if target := _vacant_path(tree, name):
+                target.write_bytes(redact((self.root / name).read_bytes()))
                 shutil.copymode(self.root / name, target)
 
     def withdraw(self, tree: Path) -> None:
-        """Ignoring them is not enough: an agent can edit `.gitignore`."""
+        """Remove these paths from a work tree. Ignoring them is not enough, because an agent can edit `.gitignore`."""
         withdraw(tree, (*self.shared_dirs, *self.copy_files))
 
 
 def _copied_packages(root: Path, shared_dirs: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """pnpm and yarn install a `file:` dependency as a copy, where npm makes a link."""
+    """Yield each `file:` dependency that is installed as a copy. pnpm and yarn make copies, and npm makes links."""
     for modules in (root / name for name in shared_dirs if Path(name).name == "node_modules"):
         with contextlib.suppress(OSError, ValueError, AttributeError, TypeError, RecursionError):
             document = json.loads(modules.with_name("package.json").read_bytes())
-            for name, wanted in {**document.get("dependencies", {}), **document.get("devDependencies", {})}.items():
-                source, copy = (
-                    (modules.parent / str(wanted).removeprefix("file:")).resolve(),
-                    (modules / name).resolve(),
-                )
-                is_copy = str(wanted).startswith("file:") and source.is_dir() and copy.is_dir() and copy != source
+            for name, specifier in {**document.get("dependencies", {}), **document.get("devDependencies", {})}.items():
+                source = (modules.parent / str(specifier).removeprefix("file:")).resolve()
+                copy = (modules / name).resolve()
+                is_copy = str(specifier).startswith("file:") and source.is_dir() and copy.is_dir() and copy != source
                 if is_copy and source.is_relative_to(root) and copy.is_relative_to(root):
                     yield str(source.relative_to(root)), str(copy.relative_to(root))
 
 
-def _vacant(tree: Path, name: str) -> Path | None:
+def _vacant_path(tree: Path, name: str) -> Path | None:
+    """Return a path in the tree with its parent folders created, or None if the path is taken or lies behind a link."""
     target = folders.inside(tree, name)
     if target is None or os.path.lexists(target):
         return None
@@ -104,34 +109,35 @@ def _vacant(tree: Path, name: str) -> Path | None:
 
 
 def make_places(tree: Path, sources: Mapping[str, Path]) -> dict[str, Path]:
-    """An empty folder for each dependency folder that the tree has room for. Returns those."""
-    made = {}
+    """Create an empty mount point for each dependency folder whose path is free, and return those folders."""
+    mounts = {}
     for name, source in sources.items():
-        if target := _vacant(tree, name):
+        if target := _vacant_path(tree, name):
             target.mkdir()
-            made[name] = source
-    return made
+            mounts[name] = source
+    return mounts
 
 
 def withdraw(tree: Path, names: Iterable[str]) -> None:
+    """Remove these paths from a work tree, without following a symbolic link."""
     for name in names:
         if target := folders.inside(tree, name):
             folders.remove(target)
 
 
 def is_tracked(name: str, tracked: Collection[str]) -> bool:
-    """Whether git tracks that file, or anything in that folder."""
-    spelled = escape_path(os.fsencode(name))
-    return spelled in tracked or any(path.startswith(f"{spelled}/") for path in tracked)
+    """Return whether git tracks this file, or anything in this folder."""
+    escaped = escape_path(os.fsencode(name))
+    return escaped in tracked or any(path.startswith(f"{escaped}/") for path in tracked)
 
 
 def is_always_shown(root: Path, name: str) -> bool:
-    """Whether it is a dependency folder that work trees get without being named."""
+    """Return whether this is a `node_modules` or a virtual environment, which work trees get without any setting."""
     return name.rpartition("/")[2] == "node_modules" or os.path.isfile(root / name / "pyvenv.cfg")
 
 
 def committed_among(repo: Repository, commit: str, texts: Collection[bytes]) -> set[bytes]:
-    """Return those of these single lines that some file of the commit holds."""
+    """Return those of these one-line texts that occur in a file of the commit."""
     if not texts:
         return set()
     options = (

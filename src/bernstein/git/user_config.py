@@ -1,7 +1,7 @@
-"""The parts of the user's git configuration that decide how content is stored, shown and merged.
+"""Reads the parts of the user's git configuration that decide how content is stored, checked out and merged.
 
-The configuration is trusted. Its programs are started in the user's checkout, whichever folder git works in, so that
-a command such as `./tools/filter.sh` never finds a file of an agent's.
+The configuration is trusted. Its programs start in the user's checkout, whichever folder git works in, so that a
+command such as `./tools/filter.sh` never finds a file that an agent wrote.
 """
 
 import os
@@ -18,7 +18,7 @@ from bernstein.git.repository import Repository
 Direction = Literal["clean", "smudge"]
 """Git's words for converting a file for storage, and for a work tree."""
 
-_STORING = {
+_ADD_DEFAULTS = {
     "core.autocrlf": "false",
     "core.checkroundtripencoding": None,
     "core.eol": None,
@@ -26,11 +26,13 @@ _STORING = {
     "core.precomposeunicode": "false",
     "core.symlinks": "true",
 }
-"""With the value that each has when it is not set."""
-_MERGING = re.compile(r"diff\.rename(s|limit)|merge\.(default|renames|renamelimit|renormalize|.+\.(driver|recursive))")
+"""The settings that affect `git add`, each with the value that it has when it is not set."""
+_MERGE_SETTING = re.compile(
+    r"diff\.rename(s|limit)|merge\.(default|renames|renamelimit|renormalize|.+\.(driver|recursive))"
+)
 _FILTER_COMMAND = re.compile(r"filter\.(.+)\.(clean|smudge|process)")
 _SYSTEM_ATTRIBUTES = Path("/etc/gitattributes")
-_KEPT_AS = "BERNSTEIN_OWN_"
+_SAVED_PREFIX = "BERNSTEIN_OWN_"
 
 
 def _read(path: Path) -> bytes:
@@ -39,6 +41,8 @@ def _read(path: Path) -> bytes:
 
 @dataclass(frozen=True)
 class UserConfig:
+    """Every setting that the user's git has in this repository."""
+
     repo: Repository
     values: Mapping[str, str]
 
@@ -47,19 +51,20 @@ class UserConfig:
         rows = (row.partition("\n") for row in repo.git.text("config", "-z", "--list").split("\0") if row)
         return cls(repo, {key: value if has_value else "true" for key, has_value, value in rows})
 
-    def _personal_file(self, key: str, usual_name: str) -> bytes:
+    def _read_user_file(self, key: str, default_name: str) -> bytes:
+        """Read the file that the setting `key` names, or else `default_name` in git's XDG folder."""
         config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-        named = self.values.get(key, str(config_home / "git" / usual_name))
-        return _read(self.repo.root / os.path.expanduser(named))
+        path = self.values.get(key, str(config_home / "git" / default_name))
+        return _read(self.repo.root / os.path.expanduser(path))
 
     def ignore_rules(self) -> bytes:
-        """Return what the user ignores besides the `.gitignore` files."""
-        return self._personal_file("core.excludesfile", "ignore") + _read(self.repo.common_dir / "info/exclude")
+        """Return the user's ignore rules from outside the `.gitignore` files."""
+        return self._read_user_file("core.excludesfile", "ignore") + _read(self.repo.common_dir / "info/exclude")
 
     def default_attributes(self) -> bytes:
         """Return the system's and the user's attributes, which `.gitattributes` files override."""
         system = b"" if os.environ.get("GIT_ATTR_NOSYSTEM") else _read(_SYSTEM_ATTRIBUTES)
-        return system + self._personal_file("core.attributesfile", "attributes")
+        return system + self._read_user_file("core.attributesfile", "attributes")
 
     def overriding_attributes(self) -> bytes:
         """Return the clone's own attributes, which override `.gitattributes` files."""
@@ -67,9 +72,9 @@ class UserConfig:
 
     @property
     def filters(self) -> set[str]:
-        """The filters that have a command. LFS is left out, since it is refused."""
-        named = (_FILTER_COMMAND.fullmatch(key) for key, command in self.values.items() if command)
-        return {match[1] for match in named if match} - {"lfs"}
+        """The names of the filters that have a command. LFS is left out, because Bernstein refuses LFS files."""
+        matches = (_FILTER_COMMAND.fullmatch(key) for key, command in self.values.items() if command)
+        return {match[1] for match in matches if match} - {"lfs"}
 
     @property
     def commands(self) -> list[str]:
@@ -81,20 +86,23 @@ class UserConfig:
         ]
 
     def storing(self) -> dict[str, str]:
-        """Return the settings that `git add` follows, less those that change nothing."""
-        return {key: self.values[key] for key, usual in _STORING.items() if self.values.get(key, usual) != usual}
+        """Return the settings that affect `git add` and differ from git's defaults."""
+        return {
+            key: self.values[key] for key, default in _ADD_DEFAULTS.items() if self.values.get(key, default) != default
+        }
 
     def merging(self) -> dict[str, str]:
-        return {key: value for key, value in self.values.items() if _MERGING.fullmatch(key)}
+        """Return the settings that affect merges, including merge drivers."""
+        return {key: value for key, value in self.values.items() if _MERGE_SETTING.fullmatch(key)}
 
     def without_filters(self, git: Git) -> Git:
-        """Switch off every filter, for a git that reads this configuration."""
+        """Return a git with every filter of this configuration switched off."""
         names = {match[1] for match in map(_FILTER_COMMAND.fullmatch, self.values) if match}
         blank = {"clean": "", "smudge": "", "process": "", "required": "false"}
         return git.with_config({f"filter.{name}.{key}": value for name in names for key, value in blank.items()})
 
     def has_edits(self) -> bool:
-        """Whether the checkout has uncommitted edits. Filtered files are left out, since no filter is run."""
+        """Return whether the checkout has uncommitted edits. Filtered files are left out, so that no filter runs."""
         filtered = [f":(exclude,attr:filter={name})" for name in self.filters if re.fullmatch(r"[\w-]+", name, re.A)]
         git = self.without_filters(self.repo.git)
         return bool(git.raw("status", "--porcelain", "-z", "--untracked-files=no", "--", *filtered))
@@ -102,19 +110,19 @@ class UserConfig:
     def with_filters(self, git: Git, direction: Direction, *, must_succeed: bool = True) -> Git:
         """Give the user's filters to a git that works in another folder.
 
-        Git stores a file as it is if an optional filter fails. `must_succeed` makes that an error, since the file
-        may be clear text.
+        If an optional filter fails, git stores the file unfiltered. `must_succeed` makes that an error, because the
+        file may be clear text.
         """
         if not self.filters:
             return git
-        git, enter = self._with_user_variables(git)
+        git, preamble = self._with_user_variables(git)
         settings = {}
         for name in sorted(self.filters):
             commands = {kind: self.values.get(f"filter.{name}.{kind}") for kind in ("clean", "smudge", "process")}
             for kind, command in commands.items():
                 if command:
-                    # Git expands `%` in all but a process filter's command.
-                    prefix = enter if kind == "process" else enter.replace("%", "%%")
+                    # Git expands `%` in clean and smudge commands, but not in a process filter's command.
+                    prefix = preamble if kind == "process" else preamble.replace("%", "%%")
                     settings[f"filter.{name}.{kind}"] = prefix + command
             is_required = must_succeed and (commands[direction] or commands["process"])
             key = f"filter.{name}.required"
@@ -122,34 +130,36 @@ class UserConfig:
         return git.with_config(settings)
 
     def with_merge_drivers(self, git: Git) -> Git:
-        """Give the user's merge settings to a git that works in a folder whose path needs no quoting.
+        """Give the user's merge settings to a git that works in a folder whose path needs no shell quoting.
 
-        `%P` leads into that folder too, since some drivers write to it, and the checkout's file may hold an edit.
+        Each path placeholder is made absolute, because the driver starts in the checkout. That includes `%P`: some
+        drivers write to it, and the checkout's file may hold the user's edit.
         """
-        git, enter = self._with_user_variables(git)
+        git, preamble = self._with_user_variables(git)
         settings = self.merging()
 
         def absolute(placeholder: re.Match[str]) -> str:
             return placeholder[0] if placeholder[0] == "%%" else f"{git.cwd}/{placeholder[0]}"
 
         for key in (key for key in settings if key.endswith(".driver")):
-            # What a driver prints would otherwise be mixed with git's answer.
-            settings[key] = f"exec >&2\n{enter.replace('%', '%%')}{re.sub('%[%OABP]', absolute, settings[key])}"
+            # A driver's output goes to standard error, or it would be mixed with git's result.
+            settings[key] = f"exec >&2\n{preamble.replace('%', '%%')}{re.sub('%[%OABP]', absolute, settings[key])}"
         return git.with_config(settings)
 
     def _with_user_variables(self, git: Git) -> tuple[Git, str]:
-        """Return the git with the user's environment, and shell lines that lead from it back to the checkout.
+        """Return the git with the user's environment added, and a shell preamble for the user's programs.
 
-        The user's own `GIT_` variables travel under other names, since anyone can read a command line.
+        The preamble changes to the checkout, and replaces our `GIT_` variables with the user's. The user's values are
+        passed in the environment under other names, because anyone on the machine can read a command line.
         """
-        own = self.repo.git.env
-        of_git = sorted(name for name in own if re.fullmatch(r"GIT_\w+", name, re.ASCII))
-        others = {name: value for name, value in own.items() if not name.startswith("GIT_")}
-        env = {**others, **git.env, **{_KEPT_AS + name: own[name] for name in of_git}}
-        ours = {"GIT_CONFIG_COUNT", "GIT_PREFIX", *(name for name in git.env if name.startswith("GIT_"))}
+        user_env = self.repo.git.env
+        git_variables = sorted(name for name in user_env if re.fullmatch(r"GIT_\w+", name, re.ASCII))
+        others = {name: value for name, value in user_env.items() if not name.startswith("GIT_")}
+        env = {**others, **git.env, **{_SAVED_PREFIX + name: user_env[name] for name in git_variables}}
+        our_variables = {"GIT_CONFIG_COUNT", "GIT_PREFIX", *(name for name in git.env if name.startswith("GIT_"))}
         lines = [
             f"cd {shlex.quote(str(self.repo.root))} || exit 255",
-            f"unset {' '.join(sorted(name for name in ours if re.fullmatch('GIT_[A-Z_]+', name)))}",
-            *(f'export {name}="${_KEPT_AS}{name}"' for name in of_git),
+            f"unset {' '.join(sorted(name for name in our_variables if re.fullmatch('GIT_[A-Z_]+', name)))}",
+            *(f'export {name}="${_SAVED_PREFIX}{name}"' for name in git_variables),
         ]
         return replace(git, env=env), "".join(f"{line}\n" for line in lines)

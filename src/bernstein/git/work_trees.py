@@ -1,7 +1,7 @@
-"""Where work trees are made and snapshots and candidates are built.
+"""Makes a run's work trees, and the commits for its snapshots and candidates.
 
-It is a git directory of our own with no configuration, which stores objects in the user's repository. Only `content`
-gives it the user's filters and merge drivers, for the steps that need them.
+All of this happens in a private git directory that has no configuration, and stores its objects in the user's
+repository. `ContentRules` adds the user's filters and merge drivers, only for the steps that need them.
 """
 
 import os
@@ -24,12 +24,12 @@ from bernstein.git.untracked_files import Extras, make_places
 from bernstein.git.user_config import UserConfig
 
 _CONFIG = "[merge]\n\tdirectoryRenames = false\n[checkout]\n\tworkers = 0\n\tthresholdForParallelism = 2000\n"
-"""No number of workers means one for each core."""
+"""The private git directory's settings. `workers = 0` means one worker for each core."""
 
 
 @dataclass(frozen=True)
 class WorkTree:
-    """One scratch folder: the files, and beside them, out of the sandbox's reach, our index of them."""
+    """The scratch folder of one work tree. It holds the files, and our index of them, which no sandbox can reach."""
 
     folder: Path
 
@@ -43,47 +43,57 @@ class WorkTree:
 
     @property
     def history(self) -> Path:
-        """The git objects that its sandbox can read."""
+        """The git objects that the work tree's sandbox can read."""
         return self.folder / "history"
 
     @property
     def aside(self) -> Path:
+        """The files that are hidden from the agent while it runs."""
         return self.folder / "aside"
 
 
 @dataclass(frozen=True)
 class Built:
+    """A commit that was just built, and its tree."""
+
     commit: str
     tree: str
 
 
 class Workshop:
+    """A run's private git directory, and the work trees that are made from it."""
+
     def __init__(
         self,
         repo: Repository,
         folder: Path,
         extras: Extras,
-        clean: Callable[[bytes], bytes],
+        redact: Callable[[bytes], bytes],
         start: Start | None = None,
     ) -> None:
-        """`clean` takes the providers' keys out of each untracked file that is copied into a work tree."""
-        self.repo, self.folder, self.extras, self._clean = repo, folder, extras, clean
+        """`redact` removes the providers' keys from each untracked file that is copied into a work tree."""
+        self.repo = repo
+        self.folder = folder
+        self.extras = extras
+        self._redact = redact
         config = UserConfig.read(repo)
-        private = "".join(f"/{_literal(name)}\n" for name in (*extras.shared_dirs, *extras.copy_files))
-        self._ignored = b"__pycache__/\n" + config.ignore_rules() + os.fsencode(private)
+        untracked_rules = "".join(
+            f"/{_escape_ignore_pattern(name)}\n" for name in (*extras.shared_dirs, *extras.copy_files)
+        )
+        self._ignore_rules = b"__pycache__/\n" + config.ignore_rules() + os.fsencode(untracked_rules)
         self._write_git_dir(folder / "git", _CONFIG)
-        places = {"GIT_DIR": str(folder / "git"), "GIT_OBJECT_DIRECTORY": str(repo.objects)}
-        self.git = Git(folder, bare_env() | places)
+        locations = {"GIT_DIR": str(folder / "git"), "GIT_OBJECT_DIRECTORY": str(repo.objects)}
+        self.git = Git(folder, bare_env() | locations)
         self.content = ContentRules(config, self.git)
         self.comparisons = Comparisons(repo, self.git)
         self._history = SandboxHistory(repo, self.git, folder / "history", start)
 
     def _write_git_dir(self, path: Path, config: str) -> None:
-        """By hand, since `git init` costs a process and reads templates."""
+        """Write a minimal git directory. `git init` would cost a process, and would copy templates."""
         for name in ("info", "objects/info", "refs/heads"):
             (path / name).mkdir(parents=True, exist_ok=True)
         (path / "HEAD").write_text(f"ref: {OWN_BRANCH}\n")
-        (path / "info/exclude").write_bytes(self._ignored)
+        (path / "info/exclude").write_bytes(self._ignore_rules)
         version = "[core]\n\trepositoryFormatVersion = 0\n"
         if self.repo.object_format != "sha1":
             version = (
@@ -94,6 +104,7 @@ class Workshop:
             shutil.copyfile(self.repo.common_dir / "shallow", path / "shallow")
 
     def tree(self, name: str) -> WorkTree:
+        """Return the paths of the work tree with this name. Nothing is created."""
         return WorkTree(self.folder / "trees" / name)
 
     def git_in(self, tree: WorkTree) -> Git:
@@ -112,38 +123,43 @@ class Workshop:
         others: Sequence[str] = (),
         staged: bool = False,
     ) -> dict[str, Path]:
-        """Fill a fresh work tree. `objects` is where its sandbox shows the tree's `history`, or None if it is to have
-        none. That also holds the commits in `others`. `installed` are the dependency folders that a set-up step made,
-        in place of the checkout's. With `carried`, the files are the merge of those two commits, as uncommitted work.
-        With `staged`, HEAD is the commit's first parent, so that its change is staged.
+        """Fill a new work tree, and return the dependency folders to mount in it.
 
-        Returns the dependency folders to mount. The tree gets a git directory of its own, which host git never reads.
+        The work tree gets a git directory of its own, which git on the host never reads.
+
+        Args:
+            objects: The path at which the sandbox sees `tree.history`, or None to give the sandbox no history.
+            installed: The dependency folders that a set-up step made. They replace the checkout's folders.
+            copies: Whether to copy in the untracked files that the settings name.
+            carried: Two commits. The files are then their merge, as uncommitted work.
+            others: More commits to put in the history.
+            staged: Whether HEAD is the commit's first parent, so that the commit's change appears staged.
         """
         folders.remove(tree.folder)
         tree.files.mkdir(parents=True)
         content = self.content.merged_tree(*carried) if carried else commit
         decrypted = self.content.fill(tree.files, tree.index, content)
-        own = tree.files / ".git"
-        self._write_git_dir(own, f"[user]\n\tname = {author}\n\temail = {identity(author)['GIT_AUTHOR_EMAIL']}\n")
+        git_dir = tree.files / ".git"
+        self._write_git_dir(git_dir, f"[user]\n\tname = {author}\n\temail = {identity(author)['GIT_AUTHOR_EMAIL']}\n")
         head = self.git.text("rev-parse", f"{commit}^") if staged else commit
-        (own / OWN_BRANCH).write_text(f"{head}\n")
+        (git_dir / OWN_BRANCH).write_text(f"{head}\n")
         if objects is not None:
-            self._history.provide(own, tree.history, [commit, content, *others])
-            (own / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
-        # Its time goes with it: git trusts a file's size and time only if the index is younger.
-        shutil.copy2(tree.index, own / "index")
+            self._history.provide(git_dir, tree.history, [commit, content, *others])
+            (git_dir / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
+        # Keep the index's modification time: git trusts a file's size and time only if the index is newer.
+        shutil.copy2(tree.index, git_dir / "index")
         if decrypted:
-            # The sandbox's git has no filter, and would take each of them for edited.
-            git = self.git_in(tree).with_env({"GIT_INDEX_FILE": str(own / "index")})
+            # The sandbox's git has no filters, and would report every decrypted file as edited.
+            git = self.git_in(tree).with_env({"GIT_INDEX_FILE": str(git_dir / "index")})
             git.raw("update-index", "-z", "--assume-unchanged", "--stdin", stdin=attributes.listed(decrypted))
-        with (own / "info/exclude").open("ab") as ignored:
-            ignored.writelines(os.fsencode(f"/{_literal(name)}\n") for name in installed)
+        with (git_dir / "info/exclude").open("ab") as ignored:
+            ignored.writelines(os.fsencode(f"/{_escape_ignore_pattern(name)}\n") for name in installed)
         if copies:
-            self.extras.copy_in(tree.files, self._clean)
+            self.extras.copy_in(tree.files, self._redact)
         return make_places(tree.files, {**self.extras.sources, **installed})
 
     def set_aside(self, tree: WorkTree, names: Sequence[str]) -> None:
-        """Take these paths out of a fresh work tree, so that the agent's git neither misses nor restores them."""
+        """Hide these paths of a new work tree, in such a way that the agent's git neither misses nor restores them."""
         if names:
             set_aside(tree.files, tree.aside, names)
             git = self.git_in(tree).with_env({"GIT_INDEX_FILE": str(tree.files / ".git/index")})
@@ -151,14 +167,18 @@ class Workshop:
             git.raw("update-index", "-z", "--skip-worktree", "--stdin", stdin=tracked)
 
     def commit(self, tree: str, parents: list[str], message: str, author: str) -> str:
+        """Commit a tree and return the commit's id. No ref moves."""
         options = [word for parent in parents for word in ("-p", parent)]
         return self.git.with_env(identity(author)).text("commit-tree", *options, tree, stdin=message.encode())
 
     def undone(self, commit: str, onto: str, changes: Sequence[Change]) -> Built:
-        """Build a commit on `onto` that is like `commit`, less these of its changes."""
+        """Build a child of `onto` that has the files of `commit`, with these changes reverted."""
         rows = [
-            (f"{one.previous.mode} {one.previous.oid}" if one.previous else f"0 {'0' * len(commit)}", one.path)
-            for one in changes
+            (
+                f"{change.previous.mode} {change.previous.oid}" if change.previous else f"0 {'0' * len(commit)}",
+                change.path,
+            )
+            for change in changes
         ]
         listing = b"".join(entry.encode() + b"\t" + unescape_path(path) + b"\0" for entry, path in rows)
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
@@ -169,11 +189,12 @@ class Workshop:
         return Built(self.commit(tree, [onto], "The change, with the tests as they were", "Bernstein"), tree)
 
     def files_made(self, tree: WorkTree, pattern: str) -> list[Path]:
-        """Return the plain files that a command added to a work tree, ignored or not, whose paths match."""
+        """Return the regular files that match the pattern and were added to a work tree, including ignored files."""
         names = self.git_in(tree).raw("ls-files", "-z", "--others", "--", pattern).split(b"\0")
         paths = (folders.inside(tree.files, os.fsdecode(name)) for name in names if name)
         return [path for path in paths if path and not path.is_symlink() and path.is_file()]
 
 
-def _literal(name: str) -> str:
+def _escape_ignore_pattern(name: str) -> str:
+    """Return a gitignore pattern that matches this name literally."""
     return re.sub(r"([\\*?\[ ])", r"\\\1", name).replace("\n", "?")

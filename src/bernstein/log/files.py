@@ -1,4 +1,4 @@
-"""Where the evidence lies, and the few file operations that keep it whole."""
+"""Reads files that may be hostile, and writes files so that a crash never leaves half of one."""
 
 import os
 import secrets
@@ -13,15 +13,21 @@ from bernstein.errors import EvidenceError
 from bernstein.system import disk
 
 TRIES = 20
-"""How often a write is tried while something else is removing the folder that it goes to."""
-_SECTOR = 512
+"""How often a write is tried while another program, such as `git clean`, is removing its folder."""
+_SECTOR_BYTES = 512
 
 
 def open_plain(path: Path) -> BufferedReader:
-    """Open for reading. A pipe or a device in a copy of the evidence would hang its reviewer."""
+    """Open a regular file for reading, never through a symbolic link.
+
+    A pipe or a device in a copy of the evidence would hang the reviewer's command.
+
+    Raises:
+        EvidenceError: The path is a symbolic link, or is not a regular file.
+    """
     if path.is_symlink():
         raise EvidenceError(f"{path}: a symbolic link, and evidence is never read through one. Remove it.")
-    # Windows has only the last of these flags, and without it would change line endings.
+    # Windows has only O_BINARY. Without that flag, it would change line endings.
     flags = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
     try:
         descriptor = os.open(path, os.O_RDONLY | flags)
@@ -36,7 +42,10 @@ def open_plain(path: Path) -> BufferedReader:
 
 
 def read_if_present(path: Path, limit: int) -> bytes | None:
-    """Up to one byte more than `limit`, so that the caller can tell when it is exceeded."""
+    """Return a regular file's bytes, or None if there is no such file.
+
+    At most `limit + 1` bytes are read, so that the caller can tell that the file exceeds the limit.
+    """
     try:
         with open_plain(path) as file:
             return file.read(min(limit, os.fstat(file.fileno()).st_size) + 1)
@@ -44,12 +53,8 @@ def read_if_present(path: Path, limit: int) -> bytes | None:
         return None
 
 
-def sync_directory(directory: Path) -> None:
-    disk.sync_directory(directory)
-
-
 def make_directory(directory: Path, mode: int = 0o777) -> None:
-    """Make a folder and any above it, so that they survive a power cut."""
+    """Make a folder and its missing parents, and sync them so that they survive a power cut."""
     if not directory.is_dir():
         make_directory(directory.parent)
         directory.mkdir(mode=mode, exist_ok=True)
@@ -57,14 +62,17 @@ def make_directory(directory: Path, mode: int = 0o777) -> None:
 
 
 def ignore_everything(directory: Path) -> None:
-    """Have git ignore the folder."""
+    """Make git ignore the whole folder, through a `.gitignore` file inside it."""
     ignore = read_if_present(directory / ".gitignore", 2**20) or b""
     if b"*" not in ignore.splitlines():
         replace(directory / ".gitignore", b"*\n" + ignore)
 
 
 def copy(source: Path, target: Path, *, sync_name: bool = True) -> None:
-    """After a crash the target is whole or absent."""
+    """Copy a file so that, after a crash, the target is either whole or absent.
+
+    Without `sync_name`, the caller must sync the target's folder.
+    """
     make_directory(target.parent)
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
     try:
@@ -80,7 +88,7 @@ def copy(source: Path, target: Path, *, sync_name: bool = True) -> None:
 
 
 def copy_all(source: Path, target: Path, names: Collection[str]) -> None:
-    """Copy those of these paths that are plain files, never through a link in `target`."""
+    """Copy each of these relative paths that is a regular file. Nothing is written through a link in `target`."""
     if not names:
         return
     from concurrent.futures import ThreadPoolExecutor
@@ -95,7 +103,7 @@ def copy_all(source: Path, target: Path, names: Collection[str]) -> None:
         if (source / name).is_file() and not (source / name).is_symlink():
             copy(source / name, target / name, sync_name=False)
 
-    # Syncs that wait together share the disk's work.
+    # The disk can serve syncs that wait at the same time with one flush.
     with ThreadPoolExecutor(16) as threads:
         list(threads.map(copy_one, names))
     for folder in folders:
@@ -103,15 +111,15 @@ def copy_all(source: Path, target: Path, names: Collection[str]) -> None:
 
 
 def remove_with_drafts(path: Path) -> None:
-    """Remove a file, and whatever a crash left of writing it."""
-    for one in (path, *path.parent.glob(f".{path.name}.*")):
-        one.unlink(missing_ok=True)
+    """Remove a file, and any temporary files that a crash left while writing it."""
+    for file in (path, *path.parent.glob(f".{path.name}.*")):
+        file.unlink(missing_ok=True)
     with suppress(FileNotFoundError):
         disk.sync_directory(path.parent)
 
 
 def replace(path: Path, data: bytes) -> None:
-    """After a crash the file holds either the old bytes or the new."""
+    """Write a file so that, after a crash, it holds either the old bytes or the new bytes."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
         with draft.open("xb") as file:
@@ -126,9 +134,10 @@ def replace(path: Path, data: bytes) -> None:
 
 
 def overwrite(path: Path, data: bytes, *, sync: bool) -> None:
-    """Like `replace`, for a file that is read only under the lock, and several times cheaper.
+    """Write a file in place where that is safe, which is several times cheaper than `replace`.
 
-    A disk writes one sector whole or not at all, so a short file that keeps its size can be written in place.
+    Use this only for a file that is read under a lock. A disk writes one sector whole or not at all, so a short file
+    that keeps its size survives a crash. With `sync`, any other file goes through `replace`.
     """
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -136,7 +145,7 @@ def overwrite(path: Path, data: bytes, *, sync: bool) -> None:
         return replace(path, data)
     try:
         status = os.fstat(descriptor)
-        if status.st_nlink != 1 or (sync and not status.st_size == len(data) <= _SECTOR):
+        if status.st_nlink != 1 or (sync and not status.st_size == len(data) <= _SECTOR_BYTES):
             return replace(path, data)
         if (written := os.write(descriptor, data)) != status.st_size:
             os.ftruncate(descriptor, written)

@@ -1,4 +1,4 @@
-"""Forces what was written onto the disk, so that it survives a power cut."""
+"""Forces written data onto the disk, so that it survives a power cut."""
 
 import errno
 import os
@@ -8,12 +8,12 @@ _NOT_SUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
 
 
 def sync(descriptor: int, *, data_only: bool = False) -> None:
-    """Return once the open file or folder is on the disk. `data_only` is for a file whose size has not changed.
+    """Return once the open file or folder is on the disk. Use `data_only` for a file whose size has not changed.
 
-    On macOS `fsync` leaves the bytes in the drive's own cache, and only `F_FULLFSYNC` empties that. A file system that
-    lacks it, such as a network share, gets `fsync`. Any other error is raised.
+    On macOS, `fsync` leaves the bytes in the drive's own cache, and only `F_FULLFSYNC` empties that cache. A file
+    system that lacks `F_FULLFSYNC`, such as a network share, gets `fsync`. Any other error is raised.
     """
-    import fcntl  # Windows lacks it, and only reads evidence
+    import fcntl  # Windows has no fcntl, and only reads evidence
 
     if (full_sync := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
         try:
@@ -29,7 +29,7 @@ def sync(descriptor: int, *, data_only: bool = False) -> None:
 
 
 def sync_directory(directory: Path) -> None:
-    """Make the names in a folder last: those of files that were made, renamed or removed."""
+    """Sync a folder, so that the files that were created, renamed or removed in it stay so after a power cut."""
     descriptor = os.open(directory, os.O_RDONLY)
     try:
         sync(descriptor)

@@ -1,4 +1,4 @@
-"""Finds the programs that Bernstein itself runs on the host, in no place that a repository's files can reach."""
+"""Finds the programs that Bernstein runs on the host, never in a place that a repository's files control."""
 
 import os
 import shutil
@@ -7,13 +7,16 @@ from pathlib import Path
 
 
 def reached_through(folder: Path, root: Path) -> bool:
-    """Whether the way to the folder passes through that repository, where a commit can put a program or a link."""
+    """Return whether the folder's path passes through this repository, where a commit can put a program or a link."""
     return root != root.parent and any(step.resolve().is_relative_to(root) for step in (folder, *folder.parents))
 
 
 @cache
 def host_path() -> str:
-    """PATH without relative entries, which would be looked up in a work tree, or those in the current repository."""
+    """Return PATH without its entries in the current repository, and without relative entries.
+
+    A relative entry would be looked up in a work tree.
+    """
     here = Path.cwd()
     root = next((folder for folder in (here, *here.parents) if os.path.lexists(folder / ".git")), Path("/"))
     entries = filter(os.path.isabs, os.environ.get("PATH", os.defpath).split(os.pathsep))
@@ -22,4 +25,5 @@ def host_path() -> str:
 
 @cache
 def find_program(name: str) -> str | None:
+    """Return the path of a program on `host_path()`, or None if it is not installed."""
     return shutil.which(name, path=host_path())

@@ -16,8 +16,9 @@ from bernstein.errors import BernsteinError
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.features.conformance.model import KEYS, Model
 from bernstein.features.demo.model import script
-from bernstein.git import folders, scratch
+from bernstein.git import folders
 from bernstein.git.repository import Repository
+from bernstein.git.trial_repository import commit_all
 from bernstein.sandbox.protocol import SandboxError
 
 
@@ -52,7 +53,7 @@ def give_tour(say: Callable[[str], None], *, keep: bool) -> None:
 def _tour(say: Callable[[str], None], base: Path, port: int) -> None:
     project = base / "project"
     shutil.copytree(Path(__file__).parent / "project", project, ignore=shutil.ignore_patterns("__pycache__"))
-    scratch.commit_all(project)
+    commit_all(project)
     # None of the user's keys or settings. The interpreter comes first on PATH, since the agent needs a python3.
     env = {name: os.environ[name] for name in ("TERM", "LANG", "NO_COLOR", "PYTHONPATH") if name in os.environ}
     env |= {

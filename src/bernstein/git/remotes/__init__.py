@@ -1,0 +1,1 @@
+"""Git over the network. Each fetch and push needs a permit from the policy gate."""
