@@ -264,11 +264,12 @@ class Repository:
                     "Run on a branch that has its files committed in place, or without it."
                 )
         attribute_files = [entry.oid for path, entry in entries.items() if path.rpartition("/")[2] == ".gitattributes"]
-        if any(self.contains(oid, b"filter=lfs") for oid in attribute_files) and (
-            lfs_files := self.git.raw("ls-files", "-z", ":(attr:filter=lfs)")
-        ):
+        if not any(self.contains(oid, b"filter=lfs") for oid in attribute_files):
+            return
+        if lfs_files := self.git.raw("ls-files", "-z", ":(attr:filter=lfs)"):
+            first = escape_path(lfs_files.partition(b"\0")[0])
             raise UsageError(
-                f"{escape_path(lfs_files.partition(bytes(1))[0])} is stored with Git LFS, and work trees would hold only "
+                f"{first} is stored with Git LFS, and work trees would hold only "
                 "its pointer. Run on a branch without LFS files (`git lfs migrate export` makes one)."
             )
 
