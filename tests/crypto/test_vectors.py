@@ -36,7 +36,7 @@ def test_detached_jws(vectors):
     vector = json.loads((vectors / "jws-rfc8037/appendix-a.json").read_bytes())
     key = Ed25519PrivateKey.from_private_bytes(base64url_decode(vector["private_jwk"]["d"]))
     payload, token = vector["payload"].encode(), vector["derived_jws_detached"]
-    assert jws.sign_detached(payload, key, {"typ": None}) == token
+    assert jws.sign_detached(payload, key, {}) == token
     assert jws.thumbprint(vector["private_jwk"]) == vector["thumbprint"]
     jws.verify_detached(token, payload, key.public_key())
     with pytest.raises(EvidenceError):

@@ -3,7 +3,7 @@
 from base64 import b64encode
 from typing import Any
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from bernstein.crypto.signer import Signer
 
 
 def signed_bytes(payload_type: str, payload: bytes) -> bytes:
@@ -11,8 +11,8 @@ def signed_bytes(payload_type: str, payload: bytes) -> bytes:
     return b"DSSEv1 %d %s %d %s" % (len(kind), kind, len(payload), payload)
 
 
-def envelope(payload_type: str, payload: bytes, key: Ed25519PrivateKey, key_id: str) -> dict[str, Any]:
-    signature = b64encode(key.sign(signed_bytes(payload_type, payload))).decode()
+def envelope(payload_type: str, payload: bytes, signer: Signer, key_id: str) -> dict[str, Any]:
+    signature = b64encode(signer.sign(signed_bytes(payload_type, payload))).decode()
     return {
         "payload": b64encode(payload).decode(),
         "payloadType": payload_type,

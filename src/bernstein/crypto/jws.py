@@ -1,22 +1,28 @@
 """Ed25519 JWS with detached content (RFC 7515 Appendix F, RFC 8037), and the JWKs that go with it."""
 
 import hashlib
+import json
 from collections.abc import Mapping
-from typing import Any
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from jwt import PyJWTError, api_jws
 from jwt.utils import base64url_encode
 
 from bernstein.crypto.canonical import jcs
+from bernstein.crypto.signer import Signer
 from bernstein.errors import EvidenceError
 
 
-def sign_detached(payload: bytes, key: Ed25519PrivateKey, header: dict[str, Any]) -> str:
-    """Return `protected..signature`."""
-    # PyJWT's own detached mode is RFC 7797, which signs other bytes than Appendix F does.
-    protected, _, signature = api_jws.encode(payload, key, "EdDSA", headers=header).split(".")
-    return f"{protected}..{signature}"
+def sign_detached(payload: bytes, signer: Signer, header: Mapping[str, str]) -> str:
+    """Sign the payload, and return the compact JWS without it: `protected..signature`.
+
+    PyJWT is not used here. It signs only with a private key object, and its detached mode is that of RFC 7797, which
+    signs different bytes from RFC 7515 Appendix F.
+    """
+    header_json = json.dumps({**header, "alg": "EdDSA"}, separators=(",", ":"), sort_keys=True)
+    protected = base64url_encode(header_json.encode())
+    signature = signer.sign(protected + b"." + base64url_encode(payload))
+    return f"{protected.decode()}..{base64url_encode(signature).decode()}"
 
 
 def verify_detached(token: str, payload: bytes, key: Ed25519PublicKey) -> None:

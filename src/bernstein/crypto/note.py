@@ -15,8 +15,9 @@ from hashlib import sha256
 from typing import Self
 
 from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
+from bernstein.crypto.signer import Signer
 from bernstein.errors import EvidenceError
 
 MAX_NOTE_BYTES = 64 * 1024
@@ -64,10 +65,13 @@ class Verifier:
         return f"{self.name}+{self.short}+{b64encode(_ED25519 + self.public).decode()}"
 
 
-def sign_note(text: str, name: str, *keys: Ed25519PrivateKey) -> bytes:
-    ids = [Verifier(name, key.public_key().public_bytes_raw()).key_id for key in keys]
-    signatures = [b64encode(key_id + key.sign(text.encode())).decode() for key_id, key in zip(ids, keys, strict=True)]
-    return (f"{text}\n" + "".join(f"— {name} {signature}\n" for signature in signatures)).encode()
+def sign_note(text: str, name: str, *signers: Signer) -> bytes:
+    """Return a note of `text`, which must end in a newline, with one signature line for each signer."""
+    note = f"{text}\n"
+    for signer in signers:
+        key_id = Verifier(name, signer.public_key().public_bytes_raw()).key_id
+        note += f"— {name} {b64encode(key_id + signer.sign(text.encode())).decode()}\n"
+    return note.encode()
 
 
 def open_note(note: bytes, trusted: Sequence[Verifier]) -> tuple[str, Verifier]:
@@ -127,5 +131,5 @@ class Checkpoint:
             raise EvidenceError("the key of another log signed it")
         return checkpoint
 
-    def sign(self, key: Ed25519PrivateKey) -> bytes:
-        return sign_note(f"{self.origin}\n{self.size}\n{b64encode(self.root).decode()}\n", self.origin, key)
+    def sign(self, signer: Signer) -> bytes:
+        return sign_note(f"{self.origin}\n{self.size}\n{b64encode(self.root).decode()}\n", self.origin, signer)

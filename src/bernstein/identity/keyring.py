@@ -19,6 +19,7 @@ from jwt.algorithms import ECAlgorithm, OKPAlgorithm
 
 from bernstein.crypto.jws import thumbprint
 from bernstein.crypto.note import Verifier
+from bernstein.crypto.signer import Signer
 from bernstein.errors import UsageError
 from bernstein.identity.trust import Trust
 from bernstein.system import disk
@@ -127,8 +128,8 @@ class Keyring:
     log_id: str
     generation: int
     chain: bytes
-    checkpoint: Ed25519PrivateKey
-    card: Ed25519PrivateKey
+    checkpoint: Signer
+    card: Signer
     token: ec.EllipticCurvePrivateKey
 
     @classmethod
@@ -177,8 +178,8 @@ class Keyring:
         return Trust.of([self.export()])
 
 
-def card_jwk(key: Ed25519PrivateKey) -> dict[str, Any]:
-    return _described(OKPAlgorithm.to_jwk(key.public_key(), as_dict=True), "EdDSA")
+def card_jwk(signer: Signer) -> dict[str, Any]:
+    return _described(OKPAlgorithm.to_jwk(signer.public_key(), as_dict=True), "EdDSA")
 
 
 def _described(jwk: dict[str, Any], algorithm: str) -> dict[str, Any]:

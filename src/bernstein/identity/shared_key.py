@@ -8,6 +8,7 @@ from typing import Any, Self
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from bernstein.crypto.note import Verifier
+from bernstein.crypto.signer import Signer
 from bernstein.errors import UsageError
 from bernstein.identity.keyring import Keyring, card_jwk, make_missing_keys
 from bernstein.identity.trust import ANY_LOG
@@ -18,6 +19,11 @@ _PREFIX = "bernstein-signing-key-1-"
 def new_secret() -> str:
     """One line, since a CI service masks a secret line by line."""
     return _PREFIX + secrets.token_hex(64)
+
+
+def _trust_document(checkpoint: Signer, card: Signer) -> dict[str, Any]:
+    key = Verifier(ANY_LOG, checkpoint.public_key().public_bytes_raw())
+    return {"checkpoint_key": str(key), "jwks": {"keys": [card_jwk(card)]}}
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,13 +38,12 @@ class SharedKey:
         return cls(*(Ed25519PrivateKey.from_private_bytes(bytes.fromhex(seed)) for seed in found.groups()))
 
     def export(self) -> dict[str, Any]:
-        key = Verifier(ANY_LOG, self.checkpoint.public_key().public_bytes_raw())
-        return {"checkpoint_key": str(key), "jwks": {"keys": [card_jwk(self.card)]}}
+        return _trust_document(self.checkpoint, self.card)
 
     def install(self, log_id: str) -> bool:
         """Whether that log's first keys are these. Keys that exist are never replaced."""
         make_missing_keys(log_id, given={"checkpoint.key": self.checkpoint, "card.key": self.card})
         return self.is_in(Keyring.load(log_id))
 
-    def is_in(self, ring: Keyring) -> bool:
-        return SharedKey(ring.checkpoint, ring.card).export() == self.export()
+    def is_in(self, keys: Keyring) -> bool:
+        return _trust_document(keys.checkpoint, keys.card) == self.export()
