@@ -1,4 +1,4 @@
-"""`lineage affected`, over every run of a verified log."""
+"""Traces a suspect prompt input to every attempt that it reached, in all runs of the log, for `lineage affected`."""
 
 import os
 from functools import cache
@@ -10,47 +10,62 @@ from bernstein.errors import UsageError
 from bernstein.git.command import GitError
 from bernstein.lineage import history, sources
 from bernstein.lineage.affected import MIN_DIGITS, Affected, Input, Suspect, affected
+from bernstein.reports.lineage import affected_row
+
+__all__ = ["affected_row", "trace"]
 
 
-def _suspect(review: Review, name: str) -> Suspect:
+def _parse_suspect(review: Review, name: str) -> Suspect:
+    """Interpret what the user typed as a path, and also as the start of a digest if it could be one."""
     if not name.strip():
         raise UsageError(f"name a path, or give at least {MIN_DIGITS} digits of a SHA-256.")
-    # A shipped skill is known by its path in an agent's home, and a shell has put the user's own home there.
-    home = f"{Path.home()}/.bernstein/skills"
-    if name.startswith(("~/", home)) and Path.home() != review.store.root:
-        return Suspect((name.replace(home, "~/.bernstein/skills", 1).rstrip("/"),), None)
-    real = Path(os.path.realpath(name))
-    paths = [Path(name), *[real] * real.is_relative_to(review.store.root)]
+    # A shipped skill is recorded as `~/.bernstein/skills/NAME`, but the shell has expanded `~` to the user's home.
+    home_skills = f"{Path.home()}/.bernstein/skills"
+    if name.startswith(("~/", home_skills)) and Path.home() != review.store.root:
+        return Suspect((name.replace(home_skills, "~/.bernstein/skills", 1).rstrip("/"),), None)
+    real_path = Path(os.path.realpath(name))
+    paths = [Path(name)]
+    if real_path.is_relative_to(review.store.root):
+        paths.append(real_path)
     return Suspect(tuple(map(review.inner_path, paths)), Suspect.digits(name))
 
 
 def trace(review: Review, name: str) -> list[Affected]:
-    suspect, known = _suspect(review, name), dict[str, dict[str, str]]()
+    """Return every attempt whose prompt drew on the input that `name` gives by path or digest, directly or not.
+
+    Raises:
+        UsageError: There is no log, or `name` matches neither a recorded input nor a file.
+    """
+    suspect = _parse_suspect(review, name)
+    files_by_skill_digest: dict[str, dict[str, str]] = {}
     if not review.store.has_log():
         raise UsageError(f"no run has been made in {review.store.root}. Start one with `bernstein run plan.yaml`.")
     loaded, _ = history.load_runs(review.store, review.basis, None)
     review.doubted |= set(filter(loaded.doubted, loaded.runs))
 
     @cache
-    def shipped() -> dict[str, dict[str, str]]:
+    def shipped_skill_files() -> dict[str, dict[str, str]]:
         return {skill.source.sha256: dict(skill.files) for skill in read_shelf(None, {}).skills.values()}
 
-    def members(base: str, skill: Input) -> dict[str, str]:
-        """The record has the digest of their list, so a list that has that digest is as good as recorded."""
+    def skill_files(base: str, skill: Input) -> dict[str, str]:
+        """Return the digests of a skill's files, by path.
+
+        The record holds only the digest of this list, so any list with that digest is as good as a recorded one.
+        """
         if skill.kind == "shipped_skill":
-            return shipped().get(skill.sha256, {})
-        if skill.sha256 not in known:
+            return shipped_skill_files().get(skill.sha256, {})
+        if skill.sha256 not in files_by_skill_digest:
             try:
                 files = sources.members(review.repo, review.repo.entries(base), skill.path or "")
             except (GitError, UsageError):
                 return {}
-            known[sources.pack_digest(files)] = files
-        return known.get(skill.sha256, {})
+            files_by_skill_digest[sources.pack_digest(files)] = files
+        return files_by_skill_digest.get(skill.sha256, {})
 
-    found = affected([loaded.history(run) for run in loaded.runs], suspect, members)
-    if not (found or suspect.digest or name.startswith("~") or Path(name).exists() or Path(name).is_symlink()):
+    attempts = affected([loaded.history(run) for run in loaded.runs], suspect, skill_files)
+    if not (attempts or suspect.digest or name.startswith("~") or Path(name).exists() or Path(name).is_symlink()):
         raise UsageError(
             f"{name}: there is no such file, and no prompt drew on one of that name. "
             f"Name a path, or give at least {MIN_DIGITS} digits of a SHA-256."
         )
-    return found
+    return attempts

@@ -1,8 +1,8 @@
-"""What `audit verify` proved, and what it did not."""
+"""Explains what `audit verify` proved, and what it did not."""
 
 from dataclasses import asdict
-from typing import Any
 
+from bernstein.api.evidence.result import UNDECIDED, VERIFIED, VerificationResult, rollback_doubts
 from bernstein.api.review import Audit
 from bernstein.evidence.records.text import count
 from bernstein.log.missing_text import withheld_doubt
@@ -12,9 +12,10 @@ from bernstein.verify.log import VerifiedLog
 from bernstein.verify.sink_copies import Mirrored
 
 
-def _witnesses(proof: Proof) -> list[str]:
-    names = [witness.name for witness in proof.witnesses if not (witness.hearsay or witness.sink)]
-    if trailers := sum(witness.hearsay for witness in proof.witnesses):
+def _describe_checkpoints(proof: Proof) -> list[str]:
+    """Say which checkpoints from outside the log were compared with it."""
+    names = [known.name for known in proof.witnesses if not (known.hearsay or known.sink)]
+    if trailers := sum(known.hearsay for known in proof.witnesses):
         names.append(f"{count(trailers, 'checkpoint')} in commits")
     agreed = [f"The log agrees with {' and '.join(names)}."] if names else []
     if proof.rumours:
@@ -28,16 +29,17 @@ def _witnesses(proof: Proof) -> list[str]:
     ]
 
 
-def _mirror(mirror: Mirrored, size: int) -> list[str]:
-    held = f"{count(mirror.checkpoints, 'checkpoint')}, {count(mirror.bundles, 'bundle')}"
+def _describe_sink(sink: Mirrored, size: int) -> list[str]:
+    contents = f"{count(sink.checkpoints, 'checkpoint')}, {count(sink.bundles, 'bundle')}"
     return [
-        f"The log agrees with {mirror.sink}, which holds {held} and {count(mirror.artifacts, 'artifact')}.",
-        f"Those cover {mirror.records} of the {size} records. That binds only an operator who cannot delete there.",
-        *(f"Note: {note}" for note in mirror.notes),
+        f"The log agrees with {sink.sink}, which holds {contents} and {count(sink.artifacts, 'artifact')}.",
+        f"Those cover {sink.records} of the {size} records. That binds only an operator who cannot delete there.",
+        *(f"Note: {note}" for note in sink.notes),
     ]
 
 
-def _stamps(log: VerifiedLog) -> list[str]:
+def _describe_timestamps(log: VerifiedLog) -> list[str]:
+    """Say what the latest timestamp proves."""
     if not log.stamps:
         return [caveats.CLOCK]
     last = log.stamps[-1]
@@ -49,43 +51,45 @@ def _stamps(log: VerifiedLog) -> list[str]:
     ]
 
 
-def _original(found: Audit) -> list[str]:
-    if found.original_records is None:
+def _describe_original_log(audit: Audit) -> list[str]:
+    """Say what was proved about a log that the original Bernstein wrote, if there is one."""
+    if audit.original_records is None:
         unchecked = "The original's files are unchanged since this log began. Their HMACs need --original-key."
-        return [unchecked] if found.log and found.log.created.original else []
-    checked = f"{count(found.original_records, 'record')} that the original Bernstein wrote match its key."
+        return [unchecked] if audit.log and audit.log.created.original else []
+    checked = f"{count(audit.original_records, 'record')} that the original Bernstein wrote match its key."
     return [
         checked,
         "Not proved: that none was cut from their end, or that the holder of that secret key did not forge them.",
     ]
 
 
-def explain_audit(found: Audit, *, own_list: bool) -> tuple[int, dict[str, Any], list[str]]:
-    """The exit code, the figures, and the same in sentences."""
-    log = found.log
+def explain_audit(audit: Audit, *, own_list: bool) -> VerificationResult:
+    """Describe a verified log. `has_allowed_signers` says whether the reviewer gave their own list of SSH keys."""
+    log = audit.log
     if log is None:
-        return 0, {"original_records": found.original_records}, _original(found)
+        return VerificationResult(VERIFIED, {"original_records": audit.original_records}, _describe_original_log(audit))
     proof = log.proof
-    landed, unchecked = sum(run.landed for run in log.runs), sum(len(run.unchecked) for run in log.runs)
-    earlier = sorted({name.partition("/")[0] for name in log.created.earlier})
+    landed = sum(run.landed for run in log.runs)
+    unchecked = sum(len(run.unchecked) for run in log.runs)
+    earlier_logs = sorted({name.partition("/")[0] for name in log.created.earlier})
     doubts = [
         f"records {span.start} to {span.stop - 1} are not proved: their key has been revoked for that time."
         for span in proof.signers.doubted()
     ]
     if doubt := withheld_doubt(log.withheld, own_keys=log.hmac_checked, on_hold=bool(log.upkeep.holds)):
         doubts.append(doubt)
-    if found.git_problem:
-        doubts.append(f"the commits were not searched for signs of a rollback: {found.git_problem}")
+    doubts += rollback_doubts(audit.git_problem)
     if proof.unproved:
         doubts.append(
             f"{proof.unproved}: no checkpoint covers the log from here on, so that part proves nothing. "
             "A writer that was killed leaves this, and the operator's `audit seal` settles it."
         )
     doubts += [
-        f"{mirror.sink} holds no checkpoint from after {count(len(late), 'sealed run')}, the first being {late[0]}, so "
+        f"{sink.sink} holds no checkpoint from after {count(len(uncovered), 'sealed run')}, the first being "
+        f"{uncovered[0]}, so "
         "it cannot vouch for those. The operator's `audit sink push` settles that."
-        for mirror in found.mirrors
-        if (late := mirror.uncovered_runs)
+        for sink in audit.mirrors
+        if (uncovered := sink.uncovered_runs)
     ]
     lines = [
         *doubts,
@@ -99,14 +103,17 @@ def explain_audit(found: Audit, *, own_list: bool) -> tuple[int, dict[str, Any],
         f"{count(log.cards, 'card')} and {count(log.blobs, 'blob')} verify"
         + (f"; the erasure of {count(log.erased, 'blob')} is logged." if log.erased else "."),
         *([f"Not proved: {count(log.withheld, 'text')} that a restored backup did not hold."] if log.withheld else []),
-        *(line for mirror in found.mirrors for line in _mirror(mirror, proof.checkpoint.size)),
-        *_witnesses(proof),
+        *(line for sink in audit.mirrors for line in _describe_sink(sink, proof.checkpoint.size)),
+        *_describe_checkpoints(proof),
         *(f"Note: the legal hold {name} is in force." for name in log.upkeep.holds),
-        *(f"Note: {name} is not a day file of the log, and was not read." for name in found.strays),
-        *_stamps(log),
+        *(f"Note: {name} is not a day file of the log, and was not read." for name in audit.strays),
+        *_describe_timestamps(log),
         *([caveats.GIT, *caveats.not_proved(own_list=own_list)] if log.runs else []),
-        *_original(found),
-        *(f"An earlier log was set aside, and is unchanged since. Verify it with: --log {name}" for name in earlier),
+        *_describe_original_log(audit),
+        *(
+            f"An earlier log was set aside, and is unchanged since. Verify it with: --log {name}"
+            for name in earlier_logs
+        ),
         *(note for run in log.runs for note in caveats.exceptions(run, proof.signers)),
     ]
     fields = {
@@ -118,14 +125,14 @@ def explain_audit(found: Audit, *, own_list: bool) -> tuple[int, dict[str, Any],
         "blobs": log.blobs,
         "erased": log.erased,
         "withheld": log.withheld,
-        "witnesses": [witness.name for witness in proof.witnesses if not witness.sink],
-        "sinks": [asdict(mirror) for mirror in found.mirrors],
+        "witnesses": [known.name for known in proof.witnesses if not known.sink],
+        "sinks": [asdict(sink) for sink in audit.mirrors],
         "holds": log.upkeep.holds,
         "timestamps": [asdict(stamp) for stamp in log.stamps],
         "unproved_from": proof.unproved,
         "revoked_records": [[span.start, span.stop - 1] for span in proof.signers.doubted()],
-        "original_records": found.original_records,
-        "earlier_logs": earlier,
+        "original_records": audit.original_records,
+        "earlier_logs": earlier_logs,
         "runs": [asdict(run) for run in log.runs],
     }
-    return 3 if doubts else 0, fields, lines
+    return VerificationResult(UNDECIDED if doubts else VERIFIED, fields, lines)

@@ -1,12 +1,14 @@
-"""`replay`: derives a run's decisions again, from the records before each and the recorded policies.
+"""Derives a run's decisions again, each from the records before it and the recorded policy, for `bernstein replay`.
 
 Facts and verdicts are derived for every run. The order of decisions is derived only for a run that the installed
 scheduler made, since no earlier scheduler is kept.
 """
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
+from bernstein.api.evidence.result import FAILED, UNDECIDED, VERIFIED, VerificationResult, rollback_doubts
 from bernstein.engine.scheduler_version import scheduler_mark
 from bernstein.errors import EvidenceError
 from bernstein.evidence.action_table import ACTIONS
@@ -14,10 +16,12 @@ from bernstein.evidence.nested_actions import Errand, is_expected
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records.events import Decided
 from bernstein.evidence.records.record import Record
+from bernstein.evidence.records.text import count
 from bernstein.evidence.state import RunState
 from bernstein.evidence.versions import release_of, scheduler_of
 from bernstein.lineage.history import History, Loaded
 from bernstein.log.blobs import BlobSource
+from bernstein.reports import caveats
 from bernstein.scheduler.decide import decide
 from bernstein.verify.run_rules import at, check_run
 from bernstein.verify.verdicts import Difference, Verdicts
@@ -30,9 +34,11 @@ _UNSCHEDULED_KINDS = frozenset(
 
 @dataclass(frozen=True)
 class Replayed:
+    """The result of replaying one run."""
+
     run_id: str
     version: str
-    """Of the Bernstein that started the run."""
+    """The release of Bernstein that started the run."""
     decisions: int
     order_left_out: int
     """How many of the decisions another scheduler made, so that only their facts and verdicts were derived."""
@@ -42,11 +48,12 @@ class Replayed:
 
 
 def replay(loaded: Loaded) -> Replayed:
+    """Replay the one run in `loaded`. If nothing differs, also check the run against the rules of a valid run."""
     [run_id] = loaded.runs
-    found = replay_records(loaded.records, loaded.blobs, key_revoked=loaded.doubted(run_id))
-    if found.difference is None:
+    replayed = replay_records(loaded.records, loaded.blobs, key_revoked=loaded.doubted(run_id))
+    if replayed.difference is None:
         check_run(loaded.records, loaded.blobs, loaded.proof.signers)
-    return found
+    return replayed
 
 
 def replay_records(records: Sequence[Record], blobs: BlobSource, *, key_revoked: bool) -> Replayed:
@@ -62,7 +69,7 @@ def replay_records(records: Sequence[Record], blobs: BlobSource, *, key_revoked:
             if isinstance(event.action, act.StartRun | act.ResumeRun):
                 same_scheduler = scheduler_of(event.action.version) == scheduler_mark()
             if same_scheduler:
-                difference = _other_action(history.state, record, event.action)
+                difference = _compare_with_scheduler(history.state, record, event.action)
             else:
                 order_left_out += 1
             try:
@@ -76,20 +83,52 @@ def replay_records(records: Sequence[Record], blobs: BlobSource, *, key_revoked:
     return Replayed(state.run_id, release, verdicts.count, order_left_out, difference, key_revoked, state.sealed)
 
 
-def _other_action(state: RunState, record: Record, action: act.Action) -> Difference | None:
+def explain_replay(replayed: Replayed, git_problem: str | None) -> VerificationResult:
+    """Describe a replay. `git_problem` says why the commits could not be searched for a rollback, if they could not."""
+    difference = replayed.difference
+    doubts = []
+    if replayed.key_revoked:
+        doubts.append("the run was recorded under a key that has been revoked for that time, so it is not proved.")
+    if difference:
+        lines = [
+            *doubts,
+            f"{difference.where}: the first difference is in the {difference.what} of record {difference.seq}.",
+            f"recorded: {json.dumps(difference.recorded)}",
+            f"derived:  {json.dumps(difference.derived)}",
+            *rollback_doubts(git_problem),
+        ]
+        return VerificationResult(FAILED, asdict(replayed), lines)
+
+    doubts = rollback_doubts(git_problem) + doubts
+    if not replayed.sealed:
+        doubts.append("the run is not sealed, so more decisions may follow.")
+    decisions = count(replayed.decisions, "decision")
+    lines = [*doubts, f"run {replayed.run_id}: the facts and verdicts of all {decisions} come out the same."]
+    if replayed.order_left_out:
+        lines.append(
+            f"Left out: the order of {count(replayed.order_left_out, 'decision')}, which another scheduler made "
+            f"(the run began under Bernstein {replayed.version}). Each is a legal move."
+        )
+    else:
+        lines.append("The scheduler makes the same decisions again, in the same order.")
+    lines += [caveats.GIT, *caveats.not_proved(own_list=False), caveats.REWRITTEN, caveats.CLOCK]
+    return VerificationResult(UNDECIDED if doubts else VERIFIED, asdict(replayed), lines)
+
+
+def _compare_with_scheduler(state: RunState, record: Record, action: act.Action) -> Difference | None:
     """Return how the action differs from the scheduler's next one, if it does."""
     derived = next(decide(state), None)
     if isinstance(action, act.Route) and isinstance(derived, act.Route):
-        # It is a sentence for people, whose wording may change.
+        # The reason is a sentence for people, and its wording may change between releases.
         derived = derived.model_copy(update={"reason": action.reason})
-    brought = isinstance(action, act.AddTasks) and not any(task.subject for task in action.tasks)
-    if not (brought or action.kind in _UNSCHEDULED_KINDS) and derived != action:
+    added_from_outside = isinstance(action, act.AddTasks) and not any(task.subject for task in action.tasks)
+    if not (added_from_outside or action.kind in _UNSCHEDULED_KINDS) and derived != action:
         return Difference(record.where, record.seq, "action", action.plain(), derived.plain() if derived else None)
-    stray = isinstance(action, Errand) and not is_expected(state, action)
-    if stray or (isinstance(action, act.CallModel) and not _running(state, action.task)):
+    unexpected = isinstance(action, Errand) and not is_expected(state, action)
+    if unexpected or (isinstance(action, act.CallModel) and not _is_running(state, action.task)):
         return Difference(record.where, record.seq, "action", action.plain(), None)
     return None
 
 
-def _running(state: RunState, task: str) -> bool:
+def _is_running(state: RunState, task: str) -> bool:
     return task in state.tasks and state.tasks[task].phase == "running"

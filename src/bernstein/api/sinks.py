@@ -1,4 +1,4 @@
-"""An operator's sinks: choosing them, sending them what they lack, and reading them back."""
+"""Manages the operator's sinks: adds and removes them, uploads what they lack, and reads their copies back."""
 
 import asyncio
 from collections.abc import Sequence
@@ -22,18 +22,25 @@ from bernstein.log.store import Store
 from bernstein.policy.rules import Rules
 from bernstein.verify.sink_copies import Copies
 
+__all__ = ["Copies", "Due", "Mirrors", "Pushed", "fetch_copies", "readable_sink"]
+
 
 @dataclass(frozen=True)
 class Due:
+    """What the log says that one sink still lacks."""
+
     sink: str
     with_text: bool
     covered: int
+    """How many records the sink's checkpoints cover."""
     records_due: int
     runs_due: list[str]
 
 
 @dataclass(frozen=True)
 class Pushed:
+    """What one upload sent to a sink, and why it stopped if it failed."""
+
     sink: str
     checkpoints: int
     bundles: int
@@ -43,6 +50,8 @@ class Pushed:
 
 
 class Mirrors:
+    """The sinks of the repository that a folder belongs to."""
+
     def __init__(self, folder: Path) -> None:
         self.store = Store(find_root(folder))
 
@@ -53,78 +62,96 @@ class Mirrors:
     def _edit(self, edit: EditSinks, terms: Terms) -> None:
         asyncio.run(change_standing(Keeper(self.store.root).ruled_desk(terms)[0], self.store.root, edit))
 
-    def add(self, typed: str, terms: Terms, *, with_text: bool) -> Sink:
-        sink = Sink(url=self._usable(typed).url, with_text=with_text)
+    def add(self, url: str, terms: Terms, *, with_text: bool) -> Sink:
+        """Add a sink to the operator config. Nothing is uploaded yet."""
+        sink = Sink(url=self._parse_usable(url).url, with_text=with_text)
         self._edit(EditSinks(kind="add_sink", sink=sink), terms)
         return sink
 
-    def _usable(self, typed: str) -> Address:
-        address = Address.parse(typed, typed=True)
+    def _parse_usable(self, url: str) -> Address:
+        """Parse a sink's URL, and check that it could keep evidence."""
+        address = Address.parse(url, typed=True)
         if address.is_within(self.store.root):
             raise UsageError(f"{address.url} is inside the repository. Choose a folder that someone else keeps.")
         if address.service == "folder" and not Path(address.path).is_dir():
             raise UsageError(f"there is no folder {address.url}. Make it, or mount it, first.")
-        Connection(address, "")
+        Connection(address, "")  # raises if the service's extra or credentials are missing
         return address
 
-    def back_up(self, typed: str | None, terms: Terms, *, with_text: bool) -> list[SinkReport]:
-        """To that sink, which need not be set, or else to all that are. Text goes only where it was asked for."""
+    def back_up(self, url: str | None, terms: Terms, *, with_text: bool) -> list[SinkReport]:
+        """Back the log up to the sink at that URL, which need not be configured, or else to every configured sink.
+
+        Prompts and output go only to a sink that was added with text, unless `with_text` is set.
+        """
         if not self.store.has_log():
             raise UsageError(f"there is no log in {self.store.audit} to back up. Run this in its repository.")
         sends_text = {sink.url: sink.with_text for sink in self.sinks}
-        urls = [typed if typed in sends_text else self._usable(typed).url] if typed else list(sends_text)
+        urls = [url if url in sends_text else self._parse_usable(url).url] if url else list(sends_text)
         if not urls:
             raise UsageError("no sink is set. Name one, or add it with `bernstein audit sink add`.")
         sinks = [Sink(url=url, with_text=with_text or sends_text.get(url, False)) for url in urls]
-        desk, terms = Keeper(self.store.root).ruled_desk(terms)
-        with holds_unchanged(desk):
-            return asyncio.run(BackupJob(desk, self.store, terms.allow_network).run(sinks))
+        operator_gate, terms = Keeper(self.store.root).ruled_desk(terms)
+        with holds_unchanged(operator_gate):
+            return asyncio.run(BackupJob(operator_gate, self.store, terms.allow_network).run(sinks))
 
-    def remove(self, typed: str) -> Sink:
+    def remove(self, url: str) -> Sink:
+        """Remove a sink from the operator config. What it holds stays there."""
         known = {sink.url: sink for sink in self.sinks}
-        sink = known.get(typed) or known.get(Address.parse(typed, typed=True).url)
+        sink = known.get(url) or known.get(Address.parse(url, typed=True).url)
         if sink is None:
             raise UsageError("no such sink is set. `bernstein audit sink list` shows those that are.")
         self._edit(EditSinks(kind="remove_sink", sink=sink), Terms())
         return sink
 
     def due(self) -> list[Due]:
+        """Return what each sink still lacks, according to the log. No sink is contacted."""
         sinks = self.sinks
         log = Upkeep.of(self.store.audit, self.store.own_basis()) if sinks and self.store.has_log() else Upkeep()
-        return [Due(one.url, one.with_text, log.covered(one), log.records_due(one), log.runs_due(one)) for one in sinks]
+        return [
+            Due(sink.url, sink.with_text, log.covered(sink), log.records_due(sink), log.runs_due(sink))
+            for sink in sinks
+        ]
 
     def push(self, sinks: Sequence[Sink], terms: Terms, *, again: bool = False) -> list[Pushed]:
+        """Upload to each sink what it lacks, or with `again` everything. One sink's failure stops no other."""
         if not sinks:
             raise UsageError("no sink is set. Add one with `bernstein audit sink add`.")
-        desk, terms = Keeper(self.store.root).ruled_desk(terms)
+        operator_gate, terms = Keeper(self.store.root).ruled_desk(terms)
         upkeep = Upkeep.of(self.store.audit, self.store.own_basis())
-        desk.watch = upkeep.visit
+        operator_gate.watch = upkeep.visit
 
-        async def serve(sink: Sink) -> Pushed:
-            courier, problem, code = Courier(desk, self.store, upkeep, sink, terms.allow_network), None, 0
+        async def upload(sink: Sink) -> Pushed:
+            uploader = Courier(operator_gate, self.store, upkeep, sink, terms.allow_network)
+            problem = None
+            exit_code = 0
             try:
-                await courier.catch_up(again=again)
+                await uploader.catch_up(again=again)
             except BernsteinError as error:
-                problem, code = f"{str(error).rstrip('.')}.", error.exit_code
-            return Pushed(sink.url, courier.checkpoints, courier.bundles, courier.artifacts, problem, code)
+                problem = f"{str(error).rstrip('.')}."
+                exit_code = error.exit_code
+            return Pushed(sink.url, uploader.checkpoints, uploader.bundles, uploader.artifacts, problem, exit_code)
 
-        async def serve_all() -> list[Pushed]:
-            return await asyncio.gather(*map(serve, sinks))
+        async def upload_all() -> list[Pushed]:
+            return await asyncio.gather(*map(upload, sinks))
 
-        return asyncio.run(serve_all())
+        return asyncio.run(upload_all())
 
 
-def readable_sink(typed: str, terms: Terms) -> Address:
-    """The policy judges the connection. Verifying and restoring add to no log, so the verdict is not logged."""
-    terms, address = with_environment(terms), Address.parse(typed, typed=True)
+def readable_sink(url: str, terms: Terms) -> Address:
+    """Parse a sink's URL, and check that the policy allows connecting to it.
+
+    The verdict is not logged, because verifying and restoring add to no log.
+    """
+    terms, address = with_environment(terms), Address.parse(url, typed=True)
     rules, (facts, remedy) = Rules.shipped(terms.profiles), sink_facts(terms.allow_network, address.upload())
     if not (ruling := rules.judge("operator", ReadSink().kind, None, facts)).allowed:
         raise UsageError(f"the policy denies this: {rules.explain(ruling.rules + ruling.errors)}.{remedy}")
     return address
 
 
-def fetch_copies(typed: str, terms: Terms, log_id: str) -> Copies:
-    address = readable_sink(typed, terms)
+def fetch_copies(url: str, terms: Terms, log_id: str) -> Copies:
+    """Download the sink's checkpoints, bundles and artifacts of one log."""
+    address = readable_sink(url, terms)
     try:
         return Connection(address, log_id).fetch()
     except SinkError as error:

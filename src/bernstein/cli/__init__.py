@@ -1,1 +1,1 @@
-"""Thin commands over `service`."""
+"""The command line. Each command parses its arguments, calls `api` or a feature, and prints the result."""

@@ -26,8 +26,8 @@ _COMMANDS = {
     "resume": ("runs.run", "Carry on with a run that was stopped."),
     "stop": ("runs.control", "Drain a run, or end its agents at once."),
     "diff": ("runs.control", "Show a task's change."),
-    "approve": ("runs.control", "Let a change that waits land."),
-    "reject": ("runs.control", "Refuse a change that waits."),
+    "approve": ("runs.control", "Approve a change that waits, so that it lands."),
+    "reject": ("runs.control", "Reject a change that waits for approval."),
     "pr": ("forges.pulls", "Push a run and its evidence, and open a pull request."),
     "autofix": ("forges.autofix", "Watch our pull requests, and fix what fails in CI."),
     "serve": ("servers.serve", "Run the tasks that are posted over HTTP."),
@@ -58,15 +58,17 @@ _COMMANDS = {
     "wheelhouse": ("setup.wheelhouse", "Build, sign and verify an offline install."),
     "demo": ("setup.project", "Watch a whole run, with no key and no network."),
 }
-_FOR_REVIEWERS = ("verify", "audit", "lineage", "replay", "compliance", "cards")
-"""These read and verify evidence on any system, Windows included."""
+"""Each command's module under `bernstein.cli`, and its line in `--help`."""
+_REVIEWER_COMMANDS = ("verify", "audit", "lineage", "replay", "compliance", "cards")
+"""The commands that read and verify evidence on any system, Windows included."""
 _NEEDS_POSIX = (
     "on Windows itself, Bernstein only reads and verifies evidence. For this command, run `wsl --install`, and install "
     "Bernstein inside WSL2, with the repository in WSL's own file system."
 )
 
 
-def _run() -> None:
+def _run_command() -> None:
+    """Run the command, and explain a missing POSIX module as the limit of Windows that it is."""
     try:
         bernstein(prog_name="bernstein")
     except ModuleNotFoundError as error:
@@ -76,18 +78,20 @@ def _run() -> None:
         raise
 
 
-def _summarise(command: click.Command) -> None:
-    """A group lists each command's whole first sentence, which click would cut short."""
-    for inner in getattr(command, "commands", {}).values():
-        inner.short_help = " ".join((inner.help or "").split()).partition(". ")[0].removesuffix(".") + "."
-        _summarise(inner)
+def _set_short_help(command: click.Command) -> None:
+    """Make each group list its subcommands' whole first sentences, which click would cut short."""
+    for subcommand in getattr(command, "commands", {}).values():
+        subcommand.short_help = " ".join((subcommand.help or "").split()).partition(". ")[0].removesuffix(".") + "."
+        _set_short_help(subcommand)
 
 
-class _Commands(click.Group):
+class _LazyCommands(click.Group):
+    """The top-level group, which imports a command's module only when that command is asked for."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """With no command, the flags are those of `run`."""
-        bare = not args or (args[0].startswith("-") and args[0] not in ("-h", "--help", "--version"))
-        return super().parse_args(ctx, ["run", *args] if bare and not ctx.resilient_parsing else args)
+        """Treat a command line that names no command as `run`."""
+        has_no_command = not args or (args[0].startswith("-") and args[0] not in ("-h", "--help", "--version"))
+        return super().parse_args(ctx, ["run", *args] if has_no_command and not ctx.resilient_parsing else args)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -95,7 +99,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        if sys.platform == "win32" and cmd_name not in _FOR_REVIEWERS:
+        if sys.platform == "win32" and cmd_name not in _REVIEWER_COMMANDS:
             raise UsageError(_NEEDS_POSIX)
         # What imports allocate lives until exit. Collecting it, then and at exit, would be a fifth of a short command.
         gc.disable()
@@ -105,16 +109,16 @@ class _Commands(click.Group):
         finally:
             gc.freeze()
             gc.enable()
-        _summarise(command)
+        _set_short_help(command)
         startup.decode_text_arguments(command)
         return command
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
-        """From the table, since loading every command takes seconds."""
+        """Complete command names from the table, since importing every command would take seconds."""
         from click.shell_completion import CompletionItem
 
         names = (CompletionItem(name, help=summary) for name, (_, summary) in _COMMANDS.items())
-        return [one for one in names if one.value.startswith(incomplete)] + click.Command.shell_complete(
+        return [item for item in names if item.value.startswith(incomplete)] + click.Command.shell_complete(
             self, ctx, incomplete
         )
 
@@ -123,7 +127,7 @@ class _Commands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=_LazyCommands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="bernstein")
 def bernstein() -> None:
     """Run CLI coding agents in parallel, land only checked work, and leave evidence that verifies offline.
@@ -138,11 +142,12 @@ def bernstein() -> None:
 
 
 def main() -> None:
+    """Run the command line, and turn an expected error into a message and an exit code."""
     startup.restart_in_utf8_mode()
     startup.open_closed_streams()
     startup.set_output_encoding()
     try:
-        _run()
+        _run_command()
     except (BernsteinError, OSError) as error:
         from bernstein.cli.terminal import tell
 

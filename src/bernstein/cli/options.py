@@ -1,19 +1,17 @@
-"""Options that several commands share."""
+"""The click options that several commands share."""
 
 import functools
-import re
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import click
 
+from bernstein.api.formatting import parse_log_time, parse_usd
 from bernstein.cli.terminal import warn
-from bernstein.evidence.records.money import parse_usd
 
 
-def _money(_context: click.Context, _option: click.Parameter, value: str | None) -> int | None:
+def _parse_money(_context: click.Context, _option: click.Parameter, value: str | None) -> int | None:
     try:
         return None if value is None else parse_usd(value)
     except ValueError as error:
@@ -21,22 +19,11 @@ def _money(_context: click.Context, _option: click.Parameter, value: str | None)
 
 
 def moment(_context: click.Context, option: click.Parameter, text: str | None) -> str | None:
-    """As the log writes time. A bare date in --until takes in that whole day."""
-    if text is None:
-        return None
+    """Convert an option's value to the log's timestamp format. A bare date in --until includes that whole day."""
     try:
-        if ago := re.fullmatch(r"([0-9]{1,6})([smhd])", text):
-            moment = datetime.now(UTC) - timedelta(
-                seconds=int(ago[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[ago[2]]
-            )
-        else:
-            moment = datetime.fromisoformat(text) + timedelta(days=option.name == "until" and len(text) <= 10)
-        moment = moment.astimezone(UTC) if moment.tzinfo else moment
-    except (ValueError, OverflowError):
-        raise click.BadParameter(
-            "write a date such as 2026-03-01, a time such as 2026-03-01T14:30Z, or an age such as 2h."
-        ) from None
-    return moment.replace(tzinfo=None).isoformat(timespec="microseconds") + "Z"
+        return None if text is None else parse_log_time(text, end_of_day=option.name == "until")
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
@@ -63,7 +50,7 @@ budget = click.option(
     "--hard-budget",
     "--max-cost-usd",
     "budget",
-    callback=_money,
+    callback=_parse_money,
     metavar="USD",
     help="Stop when this much is spent. 0 means no cap.",
 )
@@ -116,15 +103,19 @@ earlier_log = click.option("--log", metavar="ID", help="Read a log that `init --
 
 
 def reviewing(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds --public-key and --log, and passes the command a `Review` in their place."""
+    """Add --public-key and --log to a command, and pass it a `Review` in their place.
+
+    After the command, warn of each run that it read and whose key has been revoked.
+    """
 
     @public_key
     @earlier_log
     @functools.wraps(command)
-    def wrapped(trust_files: tuple[Path, ...], log: str | None, **given: Any) -> None:
+    def wrapped(trust_files: tuple[Path, ...], log: str | None, **flags: Any) -> None:
         from bernstein.api.review import Review  # `run` shares this module, and needs no verifier
 
-        command(review := Review(Path.cwd(), trust_files, log), **given)
+        review = Review(Path.cwd(), trust_files, log)
+        command(review, **flags)
         for run_id in sorted(review.doubted):
             warn(f"run {run_id} was recorded under a key that has been revoked for that time, so this is not proved")
 

@@ -1,4 +1,4 @@
-"""Makes the process the same however it was started: with any locale, and with standard streams that are closed."""
+"""Makes the process behave the same however it was started: in any locale, and with closed standard streams."""
 
 import codecs
 import locale
@@ -34,7 +34,10 @@ def restart_in_utf8_mode() -> None:
 
 
 def _terminal_encoding() -> str:
-    """ASCII means that no locale was set, as under cron, and not that the reader wants escapes."""
+    """Return the locale's encoding, or UTF-8 if it is ASCII.
+
+    ASCII means that no locale was set, as under cron, and not that the reader wants escapes.
+    """
     name = codecs.lookup(locale.getencoding()).name
     return "utf-8" if name == "ascii" else name
 
@@ -49,12 +52,14 @@ def set_output_encoding() -> None:
 
 
 class _TypedText(click.types.StringParamType):
+    """A text argument that is decoded in the terminal's encoding if it is neither UTF-8 nor an existing path."""
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         text = super().convert(value, param, ctx)
-        typed = os.fsencode(text)
-        if typed.decode(errors="replace") == text or os.path.lexists(typed):
+        raw = os.fsencode(text)
+        if raw.decode(errors="replace") == text or os.path.lexists(raw):
             return text
-        return typed.decode(_terminal_encoding(), errors="surrogateescape")
+        return raw.decode(_terminal_encoding(), errors="surrogateescape")
 
 
 def decode_text_arguments(command: click.Command) -> None:
@@ -62,5 +67,5 @@ def decode_text_arguments(command: click.Command) -> None:
     for parameter in command.params:
         if parameter.type is click.STRING:
             parameter.type = _TypedText()
-    for inner in getattr(command, "commands", {}).values():
-        decode_text_arguments(inner)
+    for subcommand in getattr(command, "commands", {}).values():
+        decode_text_arguments(subcommand)

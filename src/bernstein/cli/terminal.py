@@ -1,4 +1,4 @@
-"""Every byte that a command prints goes through here, so that no agent's text can steer a terminal."""
+"""Prints all of a command's output, with control characters escaped so that no agent's text can steer a terminal."""
 
 import errno
 import json
@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
+from bernstein.api.formatting import printable
 from bernstein.errors import UsageError
-from bernstein.evidence.records.text import printable
 
 
 def _write(stream: TextIO, text: str, end: str = "\n") -> None:
@@ -24,17 +24,17 @@ def _write(stream: TextIO, text: str, end: str = "\n") -> None:
 
 
 def show(text: str = "") -> None:
-    """A result, on stdout."""
+    """Print a result on stdout."""
     _write(sys.stdout, printable(text))
 
 
 def tell(text: str) -> None:
-    """Progress, a warning or an error, on stderr."""
+    """Print progress, a warning or an error on stderr."""
     _write(sys.stderr, printable(text))
 
 
 def flush_told() -> None:
-    """Python exits with 120 if it is left with text for a terminal that has hung up."""
+    """Flush stderr now, because Python exits with code 120 if it is left with text for a terminal that hung up."""
     _write(sys.stderr, "", end="")
 
 
@@ -47,6 +47,7 @@ def show_json(value: Any, *, compact: bool = False) -> None:
 
 
 def show_table(rows: Sequence[Sequence[object]]) -> None:
+    """Print rows in aligned columns, with a dash for each None."""
     cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -54,6 +55,7 @@ def show_table(rows: Sequence[Sequence[object]]) -> None:
 
 
 def save(path: Path, data: bytes) -> None:
+    """Write the result of `-o PATH`, where `-` means stdout. A path inside the audit log's folder is refused."""
     if str(path) == "-":
         sys.stdout.buffer.write(data)
         return

@@ -1,33 +1,33 @@
-"""How every verifier ends: a verdict in plain words or in JSON, and its exit code."""
+"""Prints a verifier's result, in words or as JSON, and exits with its code."""
 
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
+from bernstein.api.evidence.result import STATUS_BY_EXIT_CODE, VERIFIED, VerificationResult
 from bernstein.cli.terminal import show, show_json, tell
 from bernstein.errors import EvidenceError, UndecidedError
 
 T = TypeVar("T")
-_STATUS = {0: "verified", 1: "failed", 3: "undecided"}
 
 
-def conclude(code: int, fields: dict[str, Any], lines: list[str], as_json: bool) -> NoReturn:
+def exit_with(result: VerificationResult, as_json: bool) -> NoReturn:
+    """Print the result on stdout, and exit with its code."""
+    exit_code, fields, lines = result
+    status = STATUS_BY_EXIT_CODE[exit_code]
     if as_json:
-        show_json({"status": _STATUS[code], "verified": code == 0, **fields, "explanation": lines})
+        show_json({"status": status, "verified": exit_code == VERIFIED, **fields, "explanation": lines})
     else:
-        show("\n  ".join([f"{_STATUS[code].upper()}: {lines[0]}", *lines[1:]]))
-    sys.exit(code)
+        show(f"{status.upper()}: " + "\n  ".join(lines))
+    sys.exit(exit_code)
 
 
-def unsearched(git_problem: str | None) -> list[str]:
-    return [f"the commits were not searched for signs of a rollback: {git_problem}"] if git_problem else []
-
-
-def attempt(verify: Callable[[], T], as_json: bool) -> T:
+def verify_or_exit(verify: Callable[[], T], as_json: bool) -> T:
+    """Return what `verify` returns. If it finds the evidence bad or undecided, print that verdict and exit."""
     try:
         return verify()
     except (EvidenceError, UndecidedError) as error:
         if as_json:
-            conclude(error.exit_code, {"error": str(error)}, [str(error)], as_json)
-        tell(f"{_STATUS[error.exit_code].upper()}: {error}")
+            exit_with(VerificationResult(error.exit_code, {"error": str(error)}, [str(error)]), as_json)
+        tell(f"{STATUS_BY_EXIT_CODE[error.exit_code].upper()}: {error}")
         sys.exit(error.exit_code)

@@ -1,15 +1,16 @@
-"""`audit`: verifying the log, searching it, and an operator's care of it."""
+"""The `audit` commands, which verify, search, export and annotate the log."""
 
 import json
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
+from bernstein.api.evidence.notes import read_note_batches
+from bernstein.api.formatting import count
 from bernstein.api.log_verdict import explain_audit
 from bernstein.api.review import Review
 from bernstein.cli import options, verdict
@@ -17,19 +18,16 @@ from bernstein.cli.evidence import audit_backup, audit_retention, audit_sinks
 from bernstein.cli.evidence.audit_retention import keeper
 from bernstein.cli.terminal import save, show, show_json, show_table, tell
 from bernstein.errors import UsageError
-from bernstein.evidence.records.text import count
-from bernstein.reports.records import gist
-from bernstein.system.text import stream_decoder
 
 _FILE = click.Path(path_type=Path)
-_tsa_ca = click.option(
+_tsa_ca_option = click.option(
     "--tsa-ca", multiple=True, type=_FILE, metavar="CERT", help="Trust timestamps under this root certificate."
 )
 
 
 @click.group()
 def audit() -> None:
-    """Verify, search, export, annotate, archive, mirror and back up the audit log."""
+    """Verify, search, export, annotate, archive, upload and back up the audit log."""
 
 
 for _name in ("archive", "retention", "hold", "release", "siem", "erase"):
@@ -51,10 +49,10 @@ for _command in (audit_sinks.sink, audit_backup.backup, audit_backup.restore):
 @options.profile
 @options.own_network
 @options.allowed_signers
-@_tsa_ca
+@_tsa_ca_option
 @click.option("--original-key", type=_FILE, metavar="FILE", help="The key of a log that the original Bernstein wrote.")
 @options.as_json
-# The original's switches for checking less. Everything is checked anyway.
+# The original Bernstein's flags for checking less are accepted and ignored, because everything is always checked.
 @click.option("--hmac-only", is_flag=True, hidden=True, expose_value=False)
 @click.option("--merkle-only", is_flag=True, hidden=True, expose_value=False)
 def verify(
@@ -71,20 +69,29 @@ def verify(
     """Check every record, card and blob against the signed checkpoint. Writes nothing."""
     review.held_to(allowed_signers)
     sinks = [audit_sinks.fetcher(sink, profile, allow_network) for sink in against]
-    found = verdict.attempt(lambda: review.audit(since, tsa_ca, original_key, sinks), as_json)
-    verdict.conclude(*explain_audit(found, own_list=bool(allowed_signers)), as_json)
+    verified = verdict.verify_or_exit(lambda: review.audit(since, tsa_ca, original_key, sinks), as_json)
+    verdict.exit_with(explain_audit(verified, own_list=bool(allowed_signers)), as_json)
 
 
-def _list(review: Review, as_json: bool, **filters: Any) -> None:
-    from bernstein.reports.query import Query, search
+def _show_records(review: Review, as_json: bool, **filters: Any) -> None:
+    from bernstein.api.evidence.records import Query, gist, search_records
 
-    found = search(review.store, review.basis, Query(**filters))
-    if filters.get("run") and not found:
-        review.load(filters["run"])  # names a run that the log does not hold
+    matches = search_records(review, Query(**filters))
     if as_json:
-        show_json([{**json.loads(record.line)["record"], "task": task} for record, task in found])
-    elif found:
-        rows = [[r.seq, r.timestamp[:19] + "Z", r.run_id, task, r.actor, r.event.TYPE, gist(r)] for r, task in found]
+        show_json([{**json.loads(record.line)["record"], "task": task} for record, task in matches])
+    elif matches:
+        rows = [
+            [
+                record.seq,
+                record.timestamp[:19] + "Z",
+                record.run_id,
+                task,
+                record.actor,
+                record.event.TYPE,
+                gist(record),
+            ]
+            for record, task in matches
+        ]
         show_table([["SEQ", "TIME", "RUN", "TASK", "ACTOR", "EVENT", "DETAILS"], *rows])
     else:
         tell("No record matches.")
@@ -99,7 +106,7 @@ _LIMIT = click.IntRange(1, 2**31)
 @options.as_json
 def show_last(review: Review, limit: int, as_json: bool) -> None:
     """Show the last records."""
-    _list(review, as_json, limit=limit)
+    _show_records(review, as_json, limit=limit)
 
 
 @audit.command()
@@ -125,23 +132,7 @@ def show_last(review: Review, limit: int, as_json: bool) -> None:
 @options.as_json
 def query(review: Review, as_json: bool, **filters: Any) -> None:
     """Show the records that match every filter given."""
-    _list(review, as_json, **filters)
-
-
-def _batches(limit: int) -> Iterator[list[str]]:
-    """Standard input's lines, as many at a time as have arrived."""
-    data, rest = os.read(0, 2**16), ""
-    decoder = stream_decoder(data, errors="backslashreplace")
-    while True:
-        *lines, rest = re.split(r"[\r\n]", rest + decoder.decode(data, final=not data) + "\n" * (not data))
-        for line in [*lines, rest]:
-            if len(line) > limit:
-                yield [kept for kept in lines[: [*lines, rest].index(line)] if kept.strip()]
-                yield [line]
-        yield [line for line in lines if line.strip()]
-        if not data:
-            return
-        data = os.read(0, 2**16)
+    _show_records(review, as_json, **filters)
 
 
 @audit.command()
@@ -149,23 +140,28 @@ def _batches(limit: int) -> Iterator[list[str]]:
 @options.as_json
 def note(text: str, as_json: bool) -> None:
     """Add an operator's note to the log, for good. With -, each line of standard input is a note."""
-    from bernstein.api.evidence_admin import MAX_NOTE_CHARS
-
-    log, added, seq = keeper(), 0, None
-    typed = [[os.fsencode(text).decode(errors="backslashreplace")] * bool(text.strip())]
+    admin = keeper()
+    batches: Iterable[list[str]] = []
+    if text == "-":
+        batches = read_note_batches(0)
+    elif text.strip():
+        batches = [[os.fsencode(text).decode(errors="backslashreplace")]]
+    added = 0
+    last_seq = None
     try:
-        for batch in filter(None, _batches(MAX_NOTE_CHARS) if text == "-" else typed):
-            seq, added = log.note(batch), added + len(batch)
+        for batch in filter(None, batches):
+            last_seq = admin.note(batch)
+            added += len(batch)
     except UsageError as error:
-        raise UsageError(
-            f"{error} The {count(added, 'note')} before it were added." if added else str(error)
-        ) from error
+        if not added:
+            raise
+        raise UsageError(f"{error} The {count(added, 'note')} before it were added.") from error
     if not added:
         raise UsageError("the note is empty. Give its text, or pipe lines into `audit note -`.")
     if as_json:
-        show_json({"notes": added, "last_seq": seq})
+        show_json({"notes": added, "last_seq": last_seq})
     else:
-        show(f"Added {count(added, 'note')}, up to record {seq}.")
+        show(f"Added {count(added, 'note')}, up to record {last_seq}.")
 
 
 @audit.command()
@@ -176,20 +172,22 @@ def note(text: str, as_json: bool) -> None:
 @options.as_json
 def export(run_id: str, output: Path, with_text: bool, log: str | None, as_json: bool) -> None:
     """Write the evidence of RUN as one file, for `bernstein verify`. It discloses no other run."""
-    data, checked = keeper(log).export(run_id, text=with_text)
+    data, verified = keeper(log).export(run_id, text=with_text)
     save(output, data)
     if as_json and str(output) != "-":
         show_json(
             {
-                "run_id": checked.run.run_id,
+                "run_id": verified.run.run_id,
                 "file": str(output),
-                "records": len(checked.bundle.records),
+                "records": len(verified.bundle.records),
                 "text": with_text,
             }
         )
-    held = f"{count(len(checked.bundle.records), 'record')}, {'with' if with_text else 'without'} prompts and output"
+    contents = (
+        f"{count(len(verified.bundle.records), 'record')}, {'with' if with_text else 'without'} prompts and output"
+    )
     tell(
-        f"Exported run {checked.run.run_id}: {held}.\n"
+        f"Exported run {verified.run.run_id}: {contents}.\n"
         f"A reviewer runs: bernstein verify {output} --public-key trust.json"
     )
 
@@ -211,7 +209,7 @@ def seal(as_json: bool) -> None:
 
 @audit.command()
 @click.option("--tsa", required=True, metavar="URL", help="An RFC 3161 timestamp authority.")
-@_tsa_ca
+@_tsa_ca_option
 @options.profile
 @options.own_network
 @options.as_json
@@ -223,5 +221,5 @@ def timestamp(
     if as_json:
         show_json(asdict(stamp))
     else:
-        unchecked = " The authority's signature was not checked; --tsa-ca does that." * (not stamp.trusted)
+        unchecked = "" if stamp.trusted else " The authority's signature was not checked; --tsa-ca does that."
         show(f"The first {count(stamp.records, 'record')} existed by {stamp.time}.{unchecked}")

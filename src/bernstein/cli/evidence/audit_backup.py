@@ -1,4 +1,4 @@
-"""`audit backup` and `audit restore`: the whole log in a sink, for when the machine is lost."""
+"""The `audit backup` and `audit restore` commands, which keep the whole log in a sink in case the machine is lost."""
 
 import sys
 from collections.abc import Iterator
@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from bernstein.api.formatting import count
 from bernstein.cli import options
 from bernstein.cli.evidence.audit_sinks import Names, terms
 from bernstein.cli.terminal import show, show_json, tell, warn
-from bernstein.evidence.records.text import count
 
 if TYPE_CHECKING:
     from bernstein.api.restore import Restored
@@ -39,8 +39,8 @@ def backup(url: str | None, with_text: bool, profile: Names, allow_network: Name
             continue
         if not as_json:
             text = "with" if report.with_text else "without"
-            held = f"{count(report.records, 'record')}, {text} prompts and output"
-            show(f"{report.sink}: the backup holds {held}. Sent {count(report.bytes_sent, 'byte')}.")
+            contents = f"{count(report.records, 'record')}, {text} prompts and output"
+            show(f"{report.sink}: the backup holds {contents}. Sent {count(report.bytes_sent, 'byte')}.")
         if report.not_erased:
             warn(f"{report.sink} still holds erased text: {report.not_erased}")
     sys.exit(min((report.exit_code for report in reports if report.error), default=0))
@@ -67,41 +67,50 @@ def restore(
     from bernstein.api import restore as restoring
 
     given = terms(profile, allow_network)
-    done = restoring.restore(Path.cwd(), url, trust_files, log_id, given, accept_loss=accept_loss)
-    lines = list(_explain(done))
+    restored = restoring.restore(Path.cwd(), url, trust_files, log_id, given, accept_loss=accept_loss)
+    lines = list(_describe_restore(restored))
     if as_json:
-        show_json(asdict(done) | {"explanation": lines})
+        show_json(asdict(restored) | {"explanation": lines})
     else:
         show("\n".join(lines))
 
 
-def _explain(done: "Restored") -> Iterator[str]:
-    yield f"Restored and verified {count(done.records, 'record')} of log {done.log}, in {count(done.runs, 'run')}."
-    if done.revoked:
+def _describe_restore(restored: "Restored") -> Iterator[str]:
+    """Yield the lines that say what was restored, what was lost, and what the operator must do next."""
+    yield (
+        f"Restored and verified {count(restored.records, 'record')} of log {restored.log}, in "
+        f"{count(restored.runs, 'run')}."
+    )
+    if restored.revoked:
         yield "Some records are not proved, because their key has been revoked. `audit verify` says which."
-    if done.withheld:
-        yield f"A backup was made without text, so {count(done.withheld, 'text')} (prompts, output) did not come back."
-    if done.earlier_text_missing:
+    if restored.withheld:
         yield (
-            f"The backup lacked {count(done.earlier_text_missing, 'blob')} of earlier logs, "
+            f"A backup was made without text, so {count(restored.withheld, 'text')} (prompts, output) did not "
+            f"come back."
+        )
+    if restored.earlier_text_missing:
+        yield (
+            f"The backup lacked {count(restored.earlier_text_missing, 'blob')} of earlier logs, "
             "which `audit verify --log ID` reports as missing."
         )
-    if done.lost:
-        yield f"Lost: {done.lost}. A legal hold or an erasure in those records is lost with them."
-        yield f"The new log {done.new_log} has begun. Read the restored one with: --log {done.log}"
+    if restored.lost:
+        yield f"Lost: {restored.lost}. A legal hold or an erasure in those records is lost with them."
+        yield f"The new log {restored.new_log} has begun. Read the restored one with: --log {restored.log}"
         yield "Give your reviewers the new output of `bernstein keys export`."
     else:
         yield "No sink, commit or key folder here shows later records. Any that reached none of those are lost."
-        if done.has_keys:
+        if restored.has_keys:
             yield "The log's keys are here, so you can go on with it. Never use it on the old machine again."
         else:
-            yield f"The log's present keys are not here. If you kept them, put them in {done.key_dir} and go on."
+            yield f"The log's present keys are not here. If you kept them, put them in {restored.key_dir} and go on."
             yield (
                 "Otherwise run `bernstein init --new-log`, which keeps this log, begins a new one, "
                 "and places the legal holds in it. Until then, read this log with --public-key."
             )
-    for name, reason in done.holds.items():
+    for name, reason in restored.holds.items():
         yield f"The legal hold {name} is in force: {reason}"
-    if done.other_logs:
-        yield f"The sink also holds other logs, and one may have followed this one: {', '.join(done.other_logs[:5])}"
+    if restored.other_logs:
+        yield (
+            f"The sink also holds other logs, and one may have followed this one: {', '.join(restored.other_logs[:5])}"
+        )
     yield "Sinks, retention and trusted settings were kept on the old machine. Set them again."

@@ -1,4 +1,4 @@
-"""`audit archive`, `retention`, `hold`, `release`, `erase` and `siem`."""
+"""The `audit` commands `archive`, `retention`, `hold`, `release`, `erase` and `siem`."""
 
 import sys
 from dataclasses import asdict
@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from bernstein.api.formatting import count
 from bernstein.api.review import Review
 from bernstein.cli import options
 from bernstein.cli.evidence.audit_sinks import Names, terms
 from bernstein.cli.terminal import show, show_json, tell, warn
 from bernstein.errors import UsageError
-from bernstein.evidence.records.text import count
 
 if TYPE_CHECKING:
     from bernstein.api.evidence_admin import Keeper
@@ -21,7 +21,10 @@ _DAYS = click.IntRange(0, 36500)
 
 
 def keeper(earlier_log: str | None = None) -> "Keeper":
-    """Loaded late, so that verifying does not pay for the gate and the gateway."""
+    """Open the current project's `EvidenceAdmin`.
+
+    The import is late, so that `audit verify` loads neither the policy gate nor the gateway.
+    """
     from bernstein.api.evidence_admin import Keeper
 
     return Keeper(Path.cwd(), earlier_log)
@@ -33,15 +36,18 @@ def keeper(earlier_log: str | None = None) -> "Keeper":
 @options.as_json
 def archive(retention_days: int | None, dry_run: bool, as_json: bool) -> None:
     """Compress the days that are older than the retention. Nothing is deleted, and everything still verifies."""
-    done = keeper().archive(retention_days, dry_run=dry_run)
+    archived = keeper().archive(retention_days, dry_run=dry_run)
     if as_json:
-        show_json(asdict(done) | {"dry_run": dry_run})
-    elif not done.days:
-        show(f"No day is left to archive: the last {count(done.retention_days, 'day')} and the newest file stay plain.")
+        show_json(asdict(archived) | {"dry_run": dry_run})
+    elif not archived.days:
+        show(
+            f"No day is left to archive: the last {count(archived.retention_days, 'day')} and the newest file "
+            f"stay plain."
+        )
     else:
-        show("\n".join(f"{'Would archive' if dry_run else 'Archived'} {name}" for name in done.days))
-        if done.holds:
-            show(f"That is refused until these holds are released: {', '.join(done.holds)}")
+        show("\n".join(f"{'Would archive' if dry_run else 'Archived'} {name}" for name in archived.days))
+        if archived.holds:
+            show(f"That is refused until these holds are released: {', '.join(archived.holds)}")
 
 
 @click.command()
@@ -49,12 +55,14 @@ def archive(retention_days: int | None, dry_run: bool, as_json: bool) -> None:
 @options.as_json
 def retention(days: int | None, as_json: bool) -> None:
     """Show the retention and the legal holds. With DAYS, set how many days `audit archive` leaves plain."""
-    kept, holds = keeper().retention(days)
+    retention_days, holds = keeper().retention(days)
     if as_json:
-        show_json({"retention_days": kept, "holds": holds})
+        show_json({"retention_days": retention_days, "holds": holds})
     else:
-        show(f"`audit archive` leaves the last {count(kept, 'day')} plain.")
-        show("\n".join(f"Legal hold {name}: {why}" for name, why in holds.items()) or "No legal hold is in force.")
+        show(f"`audit archive` leaves the last {count(retention_days, 'day')} plain.")
+        show(
+            "\n".join(f"Legal hold {name}: {reason}" for name, reason in holds.items()) or "No legal hold is in force."
+        )
 
 
 def _change_hold(name: str, reason: str, as_json: bool, *, release: bool) -> None:
@@ -99,15 +107,15 @@ def erase(
     """Delete prompts or output for good, here and in sinks, and log that. Everything still verifies."""
     if not digests and not task:
         raise UsageError("name a blob by its digest, or a task with --task.")
-    done = keeper().erase(digests, run_id, task, reason, terms(profile, allow_network))
+    erasure = keeper().erase(digests, run_id, task, reason, terms(profile, allow_network))
     if as_json:
-        show_json(asdict(done))
+        show_json(asdict(erasure))
         return
-    show("\n".join(f"Erased {digest}" for digest in done.erased))
-    for place in (*done.files, *done.sinks):
+    show("\n".join(f"Erased {digest}" for digest in erasure.erased))
+    for place in (*erasure.files, *erasure.sinks):
         show(f"Erased it from {place}")
     show("Text is stored once, so any other task with the very same text has lost it too.")
-    show("\n  ".join(["Erasing cannot reach:", *done.not_reached]))
+    show("\n  ".join(["Erasing cannot reach:", *erasure.not_reached]))
 
 
 @click.command()
@@ -124,14 +132,12 @@ def erase(
 @options.as_json
 def siem(review: Review, after: int, output: Path, as_json: bool) -> None:
     """Print the verified log as JSON lines, one event for each record. It holds no prompt and no output."""
-    from bernstein.reports.siem import append, export
+    from bernstein.api.evidence.records import export_for_siem
 
-    if str(output) == "-":
-        done = export(review.store, review.basis, sys.stdout.buffer, after)
-    else:
-        done = append(review.store, review.basis, output, after)
-    if as_json and str(output) != "-":
-        show_json(asdict(done))
-    if done.doubted:
+    to_stdout = str(output) == "-"
+    exported = export_for_siem(review, sys.stdout.buffer if to_stdout else output, after)
+    if as_json and not to_stdout:
+        show_json(asdict(exported))
+    if exported.doubted:
         warn("some of these were recorded under a key that has been revoked for that time, and are not proved")
-    tell(f"Exported {count(done.events, 'event')}. To go on from here: --after {done.last_seq}")
+    tell(f"Exported {count(exported.events, 'event')}. To go on from here: --after {exported.last_seq}")

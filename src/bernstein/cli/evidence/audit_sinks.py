@@ -1,4 +1,4 @@
-"""`audit sink`: the places that keep copies of checkpoints, bundles and artifacts."""
+"""The `audit sink` commands. A sink is a folder or bucket that keeps copies of checkpoints, bundles and artifacts."""
 
 import sys
 from collections.abc import Callable
@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING
 
 import click
 
+from bernstein.api.formatting import count
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_table, tell
-from bernstein.evidence.records.text import count
-from bernstein.verify.sink_copies import Copies
 
 if TYPE_CHECKING:
-    from bernstein.api.sinks import Mirrors, Pushed
+    from bernstein.api.sinks import Copies, Mirrors, Pushed
     from bernstein.config.options import Terms
 
 Names = tuple[str, ...]
 
 
-def _mirrors() -> "Mirrors":
+def _open_sinks() -> "Mirrors":
+    """Open the current project's sinks. The import is late, so that `audit verify` does not load the engine."""
     from bernstein.api.sinks import Mirrors
 
     return Mirrors(Path.cwd())
@@ -33,13 +33,15 @@ def terms(profile: Names, allow_network: Names) -> "Terms":
     return Terms(profiles=profile, allow_network=allow_network)
 
 
-def fetcher(url: str, profile: Names, allow_network: Names) -> Callable[[str], Copies]:
+def fetcher(url: str, profile: Names, allow_network: Names) -> "Callable[[str], Copies]":
+    """Return a function that fetches this sink's copies of a log, given the log's id."""
     from bernstein.api.sinks import fetch_copies
 
     return partial(fetch_copies, url, terms(profile, allow_network))
 
 
-def _end(results: "list[Pushed]", as_json: bool) -> None:
+def _report_and_exit(results: "list[Pushed]", as_json: bool) -> None:
+    """Print what was uploaded to each sink, and exit with the lowest code of any that failed."""
     if as_json:
         show_json([asdict(result) for result in results])
     for result in results:
@@ -75,10 +77,10 @@ def add(url: str, with_text: bool, profile: Names, allow_network: Names, as_json
     gcs://BUCKET/PREFIX
     azure://CONTAINER/PREFIX?account=NAME
     """
-    mirrors, given = _mirrors(), terms(profile, allow_network)
-    added = mirrors.add(url, given, with_text=with_text)
+    sinks, given = _open_sinks(), terms(profile, allow_network)
+    added = sinks.add(url, given, with_text=with_text)
     tell(f"Added the sink {added.url}")
-    _end(mirrors.push([added], given), as_json)
+    _report_and_exit(sinks.push([added], given), as_json)
 
 
 @sink.command()
@@ -86,7 +88,7 @@ def add(url: str, with_text: bool, profile: Names, allow_network: Names, as_json
 @options.as_json
 def remove(url: str, as_json: bool) -> None:
     """Stop sending to SINK. What it holds stays there."""
-    removed = _mirrors().remove(url)
+    removed = _open_sinks().remove(url)
     if as_json:
         show_json({"removed": removed.url})
     else:
@@ -97,11 +99,14 @@ def remove(url: str, as_json: bool) -> None:
 @options.as_json
 def list_sinks(as_json: bool) -> None:
     """Show each sink, and what the log says that it still lacks. No sink is asked."""
-    found = _mirrors().due()
+    backlogs = _open_sinks().due()
     if as_json:
-        show_json([asdict(one) for one in found])
-    elif found:
-        rows = [[one.sink, "yes" if one.with_text else "no", one.records_due, len(one.runs_due)] for one in found]
+        show_json([asdict(backlog) for backlog in backlogs])
+    elif backlogs:
+        rows = [
+            [backlog.sink, "yes" if backlog.with_text else "no", backlog.records_due, len(backlog.runs_due)]
+            for backlog in backlogs
+        ]
         show_table([["SINK", "TEXT", "RECORDS DUE", "BUNDLES DUE"], *rows])
     else:
         tell("No sink is set. Add one with `bernstein audit sink add`.")
@@ -114,5 +119,5 @@ def list_sinks(as_json: bool) -> None:
 @options.as_json
 def push(again: bool, profile: Names, allow_network: Names, as_json: bool) -> None:
     """Send each sink what it lacks, as after an outage."""
-    mirrors = _mirrors()
-    _end(mirrors.push(mirrors.sinks, terms(profile, allow_network), again=again), as_json)
+    sinks = _open_sinks()
+    _report_and_exit(sinks.push(sinks.sinks, terms(profile, allow_network), again=again), as_json)

@@ -1,42 +1,44 @@
-"""`compliance`: a report for a reviewer, from evidence that is verified first."""
+"""The `compliance` command, which verifies evidence and writes a report on it for a reviewer."""
 
-import json
 import re
 import sys
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import NoReturn
 
 import click
 
-from bernstein.api.compliance import Period, of_bundle, of_log
-from bernstein.api.review import Review
+from bernstein.api.evidence.compliance_report import (
+    FRAMEWORKS,
+    ComplianceReport,
+    ComplianceReporter,
+    Framework,
+    Period,
+    find_framework,
+)
+from bernstein.api.evidence.result import VerificationResult
 from bernstein.cli import options, verdict
 from bernstein.cli.evidence.audit_sinks import fetcher
 from bernstein.cli.terminal import save, show_json, tell
 from bernstein.errors import UsageError
-from bernstein.evidence.records.text import count, one_line, suggestion
-from bernstein.identity.allowed_signers import read_people
-from bernstein.reports.compliance.controls import FRAMEWORKS, STATUSES, Framework
-from bernstein.reports.compliance.page import as_page
-from bernstein.reports.compliance.report import compile_report
 
 _FILE = click.Path(path_type=Path)
-_RUN = re.compile(r"latest|[0-9]{8}-[0-9]{6}-[0-9a-f]+")
+_RUN_ID = re.compile(r"latest|[0-9]{8}-[0-9]{6}-[0-9a-f]+")
 
 
-def _framework(_context: click.Context, _option: click.Parameter, text: str) -> Framework:
-    for name, framework in FRAMEWORKS.items():
-        if re.sub(r"[\W_]", "", text.lower()) == name.replace("-", ""):
-            return framework
-    raise click.BadParameter(f'there is no framework "{one_line(text)}". {suggestion(text, FRAMEWORKS)}')
+def _parse_framework(_context: click.Context, _option: click.Parameter, text: str) -> Framework:
+    try:
+        return find_framework(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
 
 
 def _is_bundle(source: str) -> bool:
-    return not _RUN.fullmatch(source) and ("/" in source or "." in source or Path(source).is_file())
+    """Return whether the argument names a bundle's file rather than a run."""
+    return not _RUN_ID.fullmatch(source) and ("/" in source or "." in source or Path(source).is_file())
 
 
 def _check_output(output: Path | None, as_json: bool, inputs: list[Path]) -> None:
+    """Check that the report has somewhere to go, and would overwrite none of its inputs."""
     if output is None:
         if not as_json:
             raise UsageError("say where the report goes: -o report.html, -o report.json, or --json for stdout.")
@@ -46,25 +48,19 @@ def _check_output(output: Path | None, as_json: bool, inputs: list[Path]) -> Non
         raise UsageError(f"-o {output}: that file is what the report is made from. Write it somewhere else.")
 
 
-def _lines(report: dict[str, Any], output: Path | None) -> list[str]:
-    statuses = [control["status"] for control in report["controls"]]
-    found = [f"{kind['kind']} ({len(kind['instances'])})" for kind in report["exceptions"] if kind["instances"]]
-    landed = sum(change["reached_branch"] for change in report["changes"])
-    stayed = len(report["changes"]) - landed
-    apart = f" {stayed} more stayed on a run's own branch." if stayed else ""
-    facts = [
-        f"{count(landed, 'change')} landed.{apart} Cost: {report['cost']}.",
-        f"Exceptions: {', '.join(found) or 'none'}.",
-    ]
-    return [
-        f"{report['framework']['title']}, for {report['source']}.",
-        *(f"{step['name']}: {step['result']}. {step['detail']}" for step in report["verification"]),
-        *(f"Not covered: {one['commit'][:12]} {one['subject']}" for one in report["uncovered_commits"]),
-        *(facts if report["runs"] else []),
-        *(report["not_proved"] if report["log"] else []),
-        f"Controls: {', '.join(f'{statuses.count(status)} {status}' for status in STATUSES)}.",
-        f"The report is in {output}.",
-    ]
+def _write_and_exit(report: ComplianceReport, output: Path | None, as_json: bool) -> NoReturn:
+    to_stdout = str(output) == "-"
+    # A failed report is written too, so that no earlier, good report stays under that name.
+    if output and not (as_json and to_stdout):
+        save(output, report.as_json() if output.suffix.lower() == ".json" else report.as_html())
+    if as_json:
+        show_json(report.fields)
+    elif to_stdout:
+        tell(f"{report.fields['status'].upper()}: " + "\n  ".join(report.summary_lines()))
+    else:
+        lines = [*report.summary_lines(), f"The report is in {output}."]
+        verdict.exit_with(VerificationResult(report.exit_code, {}, lines), as_json=False)
+    sys.exit(report.exit_code)
 
 
 @click.group()
@@ -74,7 +70,7 @@ def compliance() -> None:
 
 @compliance.command()
 @click.argument("source", metavar="[RUN|BUNDLE]", required=False)
-@click.option("--framework", required=True, callback=_framework, metavar="NAME", help=", ".join(FRAMEWORKS) + ".")
+@click.option("--framework", required=True, callback=_parse_framework, metavar="NAME", help=", ".join(FRAMEWORKS) + ".")
 @click.option("-o", "--output", type=_FILE, metavar="FILE", help="HTML, or JSON if it ends in .json; - is stdout.")
 @click.option(
     "--since", callback=options.moment, metavar="TIME", help="Every run from this date, time or age (such as 90d)."
@@ -128,25 +124,11 @@ def report(
         raise UsageError("--checkpoint, --against, --tsa-ca and --log are for a log. Leave them out for a bundle.")
     _check_output(output, as_json, [*trust_files, *checkpoints, *tsa_ca, *filter(None, [bundle, allowed_signers])])
 
-    people = read_people(allowed_signers) if allowed_signers else None
-    review = Review(Path.cwd(), trust_files, log)
+    reporter = ComplianceReporter(Path.cwd(), framework, trust_files, allowed_signers, log)
     if bundle:
-        evidence = of_bundle(review, bundle, people, own_key=not trust_files)
-    else:
-        scope = Period(since, until) if since or until else "latest" if source is None else source
-        sinks = [fetcher(sink, profile, allow_network) for sink in against]
-        evidence = of_log(review, scope, checkpoints, tsa_ca, people, sinks, own_key=not trust_files)
-    compiled = compile_report(evidence, framework, f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
-
-    to_stdout = str(output) == "-"
-    # A failed report is written too, so that no earlier, good one stays under that name.
-    if output and not (as_json and to_stdout):
-        as_text = output.suffix.lower() == ".json"
-        save(output, json.dumps(compiled, indent=2).encode() + b"\n" if as_text else as_page(compiled))
-    if as_json:
-        show_json(compiled)
-    elif to_stdout:
-        tell(f"{compiled['status'].upper()}: " + "\n  ".join(_lines(compiled, output)[:-1]))
-    else:
-        verdict.conclude(evidence.exit_code, {}, _lines(compiled, output), as_json=False)
-    sys.exit(evidence.exit_code)
+        _write_and_exit(reporter.report_on_bundle(bundle), output, as_json)
+    scope: str | Period = "latest" if source is None else source
+    if since or until:
+        scope = Period(since, until)
+    sink_fetchers = [fetcher(sink, profile, allow_network) for sink in against]
+    _write_and_exit(reporter.report_on_log(scope, checkpoints, tsa_ca, sink_fetchers), output, as_json)

@@ -1,4 +1,4 @@
-"""`wheelhouse`: a signed folder to install from, where there is no index."""
+"""The `wheelhouse` commands. A wheelhouse is a signed folder to install from where there is no package index."""
 
 import hashlib
 from collections.abc import Callable
@@ -7,10 +7,11 @@ from typing import Any, NoReturn
 
 import click
 
+from bernstein.api.evidence.result import VERIFIED, VerificationResult
+from bernstein.api.formatting import count
 from bernstein.cli import options, verdict
 from bernstein.cli.terminal import show, show_json, tell, warn
 from bernstein.errors import UsageError
-from bernstein.evidence.records.text import count
 from bernstein.features.wheelhouse import sign as signing
 from bernstein.features.wheelhouse import verify as verifying
 from bernstein.features.wheelhouse.keys import Signer, read_private, read_public, read_trust_folder
@@ -23,7 +24,7 @@ _ONLY_ED25519 = "Signatures here are Ed25519. Pass the signer's PEM key with --p
 
 
 def refused(flag: str, remedy: str) -> Callable[[Command], Command]:
-    """A flag of the original Bernstein that has no meaning here, with or without a value."""
+    """Return an option that refuses a flag of the original Bernstein, with or without a value, and names the remedy."""
 
     def refuse(_context: click.Context, _option: click.Parameter, value: str | None) -> None:
         if value is not None:
@@ -32,13 +33,13 @@ def refused(flag: str, remedy: str) -> Callable[[Command], Command]:
     return click.option(flag, is_flag=False, flag_value="", hidden=True, expose_value=False, callback=refuse)
 
 
-def _verifier(_context: click.Context, _option: click.Parameter, value: str | None) -> None:
+def _check_verifier(_context: click.Context, _option: click.Parameter, value: str | None) -> None:
     if value not in (None, "auto", "crypto"):
         raise UsageError(f"--verifier {value} is not supported. {_ONLY_ED25519}")
 
 
 def signature_options(command: Command) -> Command:
-    """The flags that `judge` takes, which `bernstein verify` shares."""
+    """Add the flags that `verify_and_exit` takes, which `bernstein verify` shares with `wheelhouse verify`."""
     for option in (
         click.option("--ca-pubkey", multiple=True, type=_PATH, hidden=True),
         click.option("--require-signatures", is_flag=True, hidden=True),
@@ -49,7 +50,7 @@ def signature_options(command: Command) -> Command:
             metavar="FOLDER",
             help="Demand a wheelhouse's countersignature by one of the *.pem and *.pub keys here.",
         ),
-        click.option("--verifier", hidden=True, expose_value=False, callback=_verifier),
+        click.option("--verifier", hidden=True, expose_value=False, callback=_check_verifier),
         refused("--keyring", _ONLY_ED25519),
         refused("--sigstore", _ONLY_ED25519),
     ):
@@ -57,29 +58,32 @@ def signature_options(command: Command) -> Command:
     return command
 
 
-def _vendor_keys(*aliases: str) -> Callable[[Command], Command]:
+def _vendor_keys_option(*aliases: str) -> Callable[[Command], Command]:
     text = "Trust this vendor's Ed25519 public key. Can be repeated."
     return click.option("--public-key", *aliases, "vendor_keys", multiple=True, type=_PATH, metavar="PEM", help=text)
 
 
-def _key(*, required: bool) -> Callable[[Command], Command]:
+def _key_option(*, required: bool) -> Callable[[Command], Command]:
     return click.option("--key", required=required, type=_PATH, metavar="PEM", help="The Ed25519 key to sign with.")
 
 
-def _fields(whole: Whole) -> dict[str, Any]:
-    return {"manifest_sha256": hashlib.sha256(whole.raw).hexdigest(), **whole.manifest.model_dump(mode="json")}
+def _manifest_fields(contents: Whole) -> dict[str, Any]:
+    return {"manifest_sha256": hashlib.sha256(contents.raw).hexdigest(), **contents.manifest.model_dump(mode="json")}
 
 
-def _summary(whole: Whole) -> str:
-    found = whole.manifest
-    return f"{count(len(found.wheels), 'wheel')} for Bernstein {found.version}, Python {found.python}, {found.platform}"
+def _summary(contents: Whole) -> str:
+    manifest = contents.manifest
+    return (
+        f"{count(len(manifest.wheels), 'wheel')} for Bernstein {manifest.version}, Python {manifest.python}, "
+        f"{manifest.platform}"
+    )
 
 
-def _report(verb: str, folder: Path, whole: Whole, signer: Signer | None, as_json: bool) -> None:
+def _show_result(verb: str, folder: Path, contents: Whole, signer: Signer | None, as_json: bool) -> None:
     if as_json:
-        show_json({"folder": str(folder), "key_sha256": signer and signer.sha256, **_fields(whole)})
+        show_json({"folder": str(folder), "key_sha256": signer and signer.sha256, **_manifest_fields(contents)})
         return
-    show(f"{verb} {folder}: {_summary(whole)}.")
+    show(f"{verb} {folder}: {_summary(contents)}.")
     if signer:
         show(f"Your key's SHA-256 is {signer.sha256}.")
 
@@ -105,55 +109,59 @@ def wheelhouse() -> None:
 @click.option(
     "--include", multiple=True, type=_PATH, help="Another file to carry under the signature. Can be repeated."
 )
-@_key(required=False)
+@_key_option(required=False)
 @click.option("--version", metavar="VERSION", help="Stop unless the source has this version.")
 @click.option("--skip-project", is_flag=True, help="Leave Bernstein's own wheel out.")
 @options.as_json
 def build(
-    output: Path, python: str | None, platform: str | None, key: Path | None, as_json: bool, **given: Any
+    output: Path, python: str | None, platform: str | None, key: Path | None, as_json: bool, **flags: Any
 ) -> None:
     """Collect Bernstein and every wheel that it needs, with hashes, an SBOM and a manifest."""
     from bernstein.features.wheelhouse.build import Order, build
     from bernstein.features.wheelhouse.target import Target
 
-    target, private = Target.parse(python, platform), read_private(key) if key else None
+    target = Target.parse(python, platform)
+    private_key = read_private(key) if key else None
     tell(f"Collecting wheels for Python {target.python} on {target.platform}.")
-    whole = build(Order(target=target, **given), output, private)
-    if not whole.manifest.locked:
+    contents = build(Order(target=target, **flags), output, private_key)
+    if not contents.manifest.locked:
         warn("there was no lock, so the dependencies are as the index served them. Pin them with --lock.")
-    if not private:
+    if not private_key:
         warn(f"it will not verify until it is signed: bernstein wheelhouse sign {output} --key KEY")
-    _report("Wrote", output, whole, Signer(key.name, private.public_key()) if key and private else None, as_json)
+    _show_result(
+        "Wrote", output, contents, Signer(key.name, private_key.public_key()) if key and private_key else None, as_json
+    )
 
 
 @wheelhouse.command()
 @click.argument("folder", type=_PATH)
-@_key(required=True)
+@_key_option(required=True)
 @options.as_json
 def sign(folder: Path, key: Path, as_json: bool) -> None:
     """Add the vendor's signature to a FOLDER that you built."""
-    private = read_private(key)
-    whole = verdict.attempt(lambda: signing.sign(folder, private), as_json)
-    _report("Signed", folder, whole, Signer(key.name, private.public_key()), as_json)
+    private_key = read_private(key)
+    contents = verdict.verify_or_exit(lambda: signing.sign(folder, private_key), as_json)
+    _show_result("Signed", folder, contents, Signer(key.name, private_key.public_key()), as_json)
 
 
 @wheelhouse.command()
 @click.option("--in", "folder", required=True, type=_PATH, metavar="FOLDER", help="The wheelhouse.")
-@_key(required=True)
-@_vendor_keys("--ca-pubkey")
+@_key_option(required=True)
+@_vendor_keys_option("--ca-pubkey")
 @click.option("--out", type=_PATH, metavar="FOLDER", help="Sign a copy in this new folder.")
 @refused("--org-name", "Leave it out, and name your public key's file after the organisation: `verify` prints that.")
 @options.as_json
 def countersign(folder: Path, key: Path, vendor_keys: tuple[Path, ...], out: Path | None, as_json: bool) -> None:
     """Verify the files and the vendor's signature, then add the customer's."""
-    private, vendors = read_private(key), [read_public(path) for path in vendor_keys]
-    whole = verdict.attempt(lambda: signing.countersign(folder, private, vendors, out), as_json)
-    _report("Countersigned", out or folder, whole, Signer(key.name, private.public_key()), as_json)
+    private_key = read_private(key)
+    vendors = [read_public(path) for path in vendor_keys]
+    contents = verdict.verify_or_exit(lambda: signing.countersign(folder, private_key, vendors, out), as_json)
+    _show_result("Countersigned", out or folder, contents, Signer(key.name, private_key.public_key()), as_json)
 
 
 @wheelhouse.command()
 @click.argument("folder", type=_PATH)
-@_vendor_keys()
+@_vendor_keys_option()
 @signature_options
 @options.as_json
 def verify(folder: Path, vendor_keys: tuple[Path, ...], as_json: bool, **signatures: Any) -> None:
@@ -175,23 +183,26 @@ def judge(
     require_signatures: bool,
     require_customer_sig: bool,
 ) -> NoReturn:
+    """Verify a wheelhouse against the vendor's and the customer's keys, print the result, and exit."""
     vendors = [read_public(path) for path in (*vendor_keys, *ca_pubkey)]
     customers = read_trust_folder(customer_trust_dir) if customer_trust_dir else []
-    found = verdict.attempt(
+    verified = verdict.verify_or_exit(
         lambda: verifying.verify(
             folder, vendors, customers, need_vendor=require_signatures, need_customer=require_customer_sig
         ),
         as_json,
     )
-    whole, signers = found.whole, {"vendor": found.vendor, "customer": found.customer}
-    lines = [
-        f"{_summary(whole)}.",
-        "No file is changed, missing or extra.",
-        *(f"Signed by the {role}'s key {by.name} (SHA-256 {by.sha256})." for role, by in signers.items() if by),
-        *["Not checked: the vendor's signature. Add --public-key."] * (not found.vendor),
-        *["Not checked: the customer's signature. Add --customer-trust-dir."]
-        * (CUSTOMER_SIGNATURE in whole.signatures and not found.customer),
-        *["Note: it was built with no lock."] * (not whole.manifest.locked),
-    ]
-    fields = {role: by and {"key": by.name, "key_sha256": by.sha256} for role, by in signers.items()}
-    verdict.conclude(0, fields | _fields(whole), lines, as_json)
+    contents = verified.whole
+    signers = {"vendor": verified.vendor, "customer": verified.customer}
+    lines = [f"{_summary(contents)}.", "No file is changed, missing or extra."]
+    for role, signer in signers.items():
+        if signer:
+            lines.append(f"Signed by the {role}'s key {signer.name} (SHA-256 {signer.sha256}).")
+    if not verified.vendor:
+        lines.append("Not checked: the vendor's signature. Add --public-key.")
+    if CUSTOMER_SIGNATURE in contents.signatures and not verified.customer:
+        lines.append("Not checked: the customer's signature. Add --customer-trust-dir.")
+    if not contents.manifest.locked:
+        lines.append("Note: it was built with no lock.")
+    fields = {role: signer and {"key": signer.name, "key_sha256": signer.sha256} for role, signer in signers.items()}
+    verdict.exit_with(VerificationResult(VERIFIED, fields | _manifest_fields(contents), lines), as_json)

@@ -1,0 +1,60 @@
+"""Explains what verifying a bundle proved, for `bernstein verify`."""
+
+from dataclasses import asdict
+
+from bernstein.api.evidence.result import UNDECIDED, VERIFIED, VerificationResult
+from bernstein.evidence.records.text import count
+from bernstein.reports import caveats
+from bernstein.reports.costs import Total, all_attempts
+from bernstein.reports.lineage import lineage_rows
+from bernstein.verify.bundle import VerifiedBundle
+
+
+def explain_bundle(verified: VerifiedBundle, *, has_allowed_signers: bool) -> VerificationResult:
+    """Describe a verified bundle. The result is undecided if the run's key has been revoked for that time.
+
+    `has_allowed_signers` says whether the reviewer supplied their own list of people's SSH keys.
+    """
+    run = verified.run
+    bundle = verified.bundle
+    state = verified.history.state
+    files = lineage_rows(verified.history, everything=False)
+    lines = [
+        f"run {run.run_id} ({run.status}) of log {bundle.checkpoint.origin}.",
+        f"Its {count(len(bundle.records), 'record')} are whole from start to seal, as the trusted key signed them.",
+        *caveats.key_notes(bundle.signers, bundle.anchor),
+        f"Every effect has an earlier permit, every move is legal, and every card verifies ({verified.cards}).",
+        caveats.verdicts_hold(verified.decisions),
+        f"{count(run.landed, 'task')} landed, with {count(len(files), 'file change')}.",
+        *caveats.signature_notes([run], own_list=has_allowed_signers),
+        f"Cost: {Total.of(all_attempts(state))}.",
+    ]
+    tasks = []
+    for task_id, task in state.tasks.items():
+        lines.append(f"  {task.phase:<10} {(task.commit or ''):10.10} {task_id}: {task.spec.title}")
+        checks = list(task.last.passed_checks) if task.commit else []
+        tasks.append(
+            {"id": task_id, "title": task.spec.title, "status": task.phase, "commit": task.commit, "checks": checks}
+        )
+    if verified.withheld:
+        lines.append(f"Not included: {count(verified.withheld, 'blob')} of prompts and output, named by digest.")
+    lines += [
+        caveats.GIT,
+        *caveats.not_proved(own_list=has_allowed_signers),
+        caveats.REWRITTEN,
+        caveats.CLOCK,
+        "Not proved: that the log still holds this run, or that its key was not revoked since your trust file.",
+        *caveats.exceptions(run, bundle.signers),
+    ]
+    fields = {
+        "log": bundle.checkpoint.origin,
+        "run_id": run.run_id,
+        "run": asdict(run),
+        "records": len(bundle.records),
+        "decisions": verified.decisions,
+        "cards": verified.cards,
+        "withheld_blobs": verified.withheld,
+        "tasks": tasks,
+        "files": files,
+    }
+    return VerificationResult(UNDECIDED if run.doubted(bundle.signers) else VERIFIED, fields, lines)

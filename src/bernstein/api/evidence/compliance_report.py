@@ -1,0 +1,105 @@
+"""Builds a compliance report for a framework from a bundle or from the log, which it verifies first."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from bernstein.api.compliance import Period, of_bundle, of_log
+from bernstein.api.review import Review
+from bernstein.evidence.records.text import count, one_line, suggestion
+from bernstein.identity.allowed_signers import read_people
+from bernstein.reports.compliance.controls import FRAMEWORKS, STATUSES, Framework
+from bernstein.reports.compliance.evidence import Evidence
+from bernstein.reports.compliance.page import as_page
+from bernstein.reports.compliance.report import compile_report
+from bernstein.verify.sink_copies import Copies
+
+__all__ = ["FRAMEWORKS", "ComplianceReport", "ComplianceReporter", "Framework", "Period", "find_framework"]
+
+
+def find_framework(typed_name: str) -> Framework:
+    """Return the framework of that name, ignoring case and punctuation.
+
+    Raises:
+        ValueError: There is no such framework.
+    """
+    for name, framework in FRAMEWORKS.items():
+        if re.sub(r"[\W_]", "", typed_name.lower()) == name.replace("-", ""):
+            return framework
+    raise ValueError(f'there is no framework "{one_line(typed_name)}". {suggestion(typed_name, FRAMEWORKS)}')
+
+
+@dataclass(frozen=True)
+class ComplianceReport:
+    """A finished report. Bad evidence also gives a report, which says so and supports no control."""
+
+    fields: dict[str, Any]
+    exit_code: int
+
+    def as_json(self) -> bytes:
+        return json.dumps(self.fields, indent=2).encode() + b"\n"
+
+    def as_html(self) -> bytes:
+        return as_page(self.fields)
+
+    def summary_lines(self) -> list[str]:
+        """Return the report's main findings, for a terminal."""
+        report = self.fields
+        lines = [f"{report['framework']['title']}, for {report['source']}."]
+        lines += [f"{step['name']}: {step['result']}. {step['detail']}" for step in report["verification"]]
+        lines += [f"Not covered: {commit['commit'][:12]} {commit['subject']}" for commit in report["uncovered_commits"]]
+        if report["runs"]:
+            landed = sum(change["reached_branch"] for change in report["changes"])
+            not_promoted = len(report["changes"]) - landed
+            not_promoted_note = f" {not_promoted} more stayed on a run's own branch." if not_promoted else ""
+            exceptions = [
+                f"{kind['kind']} ({len(kind['instances'])})" for kind in report["exceptions"] if kind["instances"]
+            ]
+            lines.append(f"{count(landed, 'change')} landed.{not_promoted_note} Cost: {report['cost']}.")
+            lines.append(f"Exceptions: {', '.join(exceptions) or 'none'}.")
+        if report["log"]:
+            lines += report["not_proved"]
+        statuses = [control["status"] for control in report["controls"]]
+        lines.append(f"Controls: {', '.join(f'{statuses.count(status)} {status}' for status in STATUSES)}.")
+        return lines
+
+
+class ComplianceReporter:
+    """Reports on one framework, under the reviewer's trust files and allowed signers or else this machine's keys."""
+
+    def __init__(
+        self,
+        folder: Path,
+        framework: Framework,
+        trust_files: Sequence[Path],
+        allowed_signers: Path | None,
+        earlier_log: str | None,
+    ) -> None:
+        self._framework = framework
+        self._people = read_people(allowed_signers) if allowed_signers else None
+        self._review = Review(folder, trust_files, earlier_log)
+        self._uses_own_key = not trust_files
+
+    def report_on_bundle(self, path: Path) -> ComplianceReport:
+        return self._compile(of_bundle(self._review, path, self._people, own_key=self._uses_own_key))
+
+    def report_on_log(
+        self,
+        scope: str | Period,
+        checkpoints: Sequence[Path],
+        tsa_certificates: Sequence[Path],
+        sink_fetchers: Sequence[Callable[[str], Copies]],
+    ) -> ComplianceReport:
+        """Report on a period, or on the run that `scope` names by its id or as `latest`."""
+        evidence = of_log(
+            self._review, scope, checkpoints, tsa_certificates, self._people, sink_fetchers, own_key=self._uses_own_key
+        )
+        return self._compile(evidence)
+
+    def _compile(self, evidence: Evidence) -> ComplianceReport:
+        now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        return ComplianceReport(compile_report(evidence, self._framework, now), evidence.exit_code)

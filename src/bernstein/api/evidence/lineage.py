@@ -1,0 +1,171 @@
+"""Answers who wrote each file, checks those records against git, and runs the CI gate."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, get_args
+
+from bernstein.api.evidence.result import FAILED, UNDECIDED, VERIFIED, VerificationResult, rollback_doubts
+from bernstein.api.review import Review
+from bernstein.errors import UndecidedError
+from bernstein.evidence.records.money import usd
+from bernstein.evidence.records.text import count
+from bernstein.git.evidence_refs import FETCH
+from bernstein.log.missing_text import withheld_doubt
+from bernstein.reports import caveats
+from bernstein.reports.ci_gate import HOW_MATCHED, gate_verdict
+from bernstein.reports.lineage import lineage_rows
+from bernstein.verify.ci_gate import Requirements
+from bernstein.verify.lineage import VerifiedLineage
+from bernstein.verify.shortfalls import Shortfall
+
+__all__ = [
+    "EXCEPTION_KINDS",
+    "LineageExport",
+    "Requirements",
+    "blame_lines",
+    "changed_files",
+    "export_lineage",
+    "file_history",
+    "run_ci_gate",
+    "verify_run_lineage",
+]
+
+
+EXCEPTION_KINDS: tuple[str, ...] = get_args(Shortfall)
+"""The exceptions, such as `unconfined`, that a reviewer can tell the CI gate to accept."""
+
+_PRODUCER_FIELDS = ("task", "attempt", "agent", "model", "prompt_sha256", "usage_source")
+
+
+@dataclass(frozen=True)
+class LineageExport:
+    """A run's landed file changes, encoded in an export format."""
+
+    run_id: str
+    data: bytes
+    file_count: int
+
+
+def verify_run_lineage(review: Review, run_id: str, *, strict: bool) -> VerificationResult:
+    """Check a run's lineage against the log and git. With `strict`, a file that changed since the run fails it."""
+    verified = review.lineage(run_id)
+    run = verified.run
+    landed = verified.history.landed
+    changed = verified.changed_since
+    file_count = sum(len(delivery.files) for delivery in landed)
+
+    doubts = rollback_doubts(review.git_problem)
+    lines = [
+        f"run {run.run_id} ({run.status}): {count(file_count, 'file change')} in {count(len(landed), 'commit')}.",
+        *_describe_comparison(verified),
+    ]
+    if missing_text := withheld_doubt(verified.withheld, own_keys=bool(review.basis.chain_keys)):
+        doubts.append(missing_text)
+    elif verified.withheld:
+        lines.append(f"Not proved: {count(verified.withheld, 'text')} that a restored backup did not hold.")
+    lines = [*doubts, *lines]
+
+    if strict and changed:
+        exit_code = FAILED
+        lines.insert(0, f"--strict: {count(len(changed), 'file')} changed since the run.")
+    elif doubts or run.doubted(verified.proof.signers) or not run.sealed:
+        exit_code = UNDECIDED
+    else:
+        exit_code = VERIFIED
+    fields = {
+        "run_id": run.run_id,
+        "run": asdict(run),
+        "commits": len(landed),
+        "files": file_count,
+        "snapshots": verified.snapshots,
+        "absent_commits": verified.absent_commits,
+        "absent_snapshots": verified.absent_snapshots,
+        "rewritten": verified.rewritten,
+        "changed_since": list(changed),
+    }
+    return VerificationResult(exit_code, fields, lines)
+
+
+def _describe_comparison(verified: VerifiedLineage) -> list[str]:
+    """Say what comparing the records with git proved, and what it did not."""
+    signers = verified.proof.signers
+    lines = []
+    if len(verified.history.landed) > verified.absent_commits:
+        lines.append("In the run's own commits, every record matches git and every change has a record.")
+    if verified.snapshots:
+        lines.append(f"What the attempts left matches its records too ({count(verified.snapshots, 'snapshot')}).")
+    if verified.rewritten:
+        lines.append("The work was squashed or rebased. Not proved: that the checks pass on these commits.")
+        lines += [f"  {commit[:12]}: {HOW_MATCHED[how]}" for commit, how in verified.rewritten.items()]
+    if verified.absent_commits or verified.absent_snapshots:
+        absent = f"{count(verified.absent_commits, 'commit')} and {count(verified.absent_snapshots, 'snapshot')}"
+        lines.append(f"Not checked: {absent} that this copy lacks. For the snapshots: {FETCH}")
+    lines.append("Every move is legal, every verdict is its recorded policy's, and every trailer is true.")
+    lines += [*caveats.not_proved(own_list=False), caveats.REWRITTEN, caveats.CLOCK]
+    lines += caveats.key_notes(signers, verified.proof.anchor)
+    lines += caveats.exceptions(verified.run, signers)
+    if verified.changed_since:
+        lines.append(f"Changed since the run, in {verified.compared_with}:")
+        lines += [f"  {path}" for path in verified.changed_since]
+    return lines
+
+
+def changed_files(review: Review, run_id: str, *, include_unlanded: bool) -> list[dict[str, Any]]:
+    """Return a row for each file that the run changed, with the attempt that changed it."""
+    return lineage_rows(review.load(run_id).history(), everything=include_unlanded)
+
+
+def file_history(review: Review, path: str, run_id: str | None = None) -> list[dict[str, Any]]:
+    """Return a row for each attempt that changed the file, oldest first. `path` is from `Review.repository_path`."""
+    histories = [review.load(run_id).history()] if run_id else review.touching(path)
+    return [row for history in histories for row in lineage_rows(history, everything=True) if row["path"] == path]
+
+
+def blame_lines(review: Review, path: str) -> list[dict[str, Any]]:
+    """Return a row for each line of the file in the last commit, with the attempt that wrote it, if any did."""
+    return [
+        {
+            "line": line.number,
+            "commit": line.commit,
+            "run_id": origin.run_id,
+            **{name: getattr(origin.file, name, None) for name in _PRODUCER_FIELDS},
+            "cost_usd": usd(origin.file.cost_micro_usd) if origin.file else None,
+            "note": origin.note,
+            "text": line.text,
+        }
+        for line, origin in review.blame(path)
+    ]
+
+
+def run_ci_gate(review: Review, commit_range: str, requirements: Requirements) -> VerificationResult:
+    """Check each commit in the range that claims a run against that run's bundle in git."""
+    judgements = review.gate(commit_range, requirements)
+    exit_code, lines = gate_verdict(judgements, require=requirements.require)
+    return VerificationResult(exit_code, {"commits": [asdict(judgement) for judgement in judgements]}, lines)
+
+
+def export_lineage(review: Review, run_id: str, format_name: str) -> LineageExport:
+    """Verify a run's lineage, and encode what landed as `csv`, `html`, `in-toto` or `agent-trace`.
+
+    Raises:
+        UndecidedError: The run is not sealed, its key has been revoked, or git could not be searched for a rollback.
+    """
+    from bernstein.reports import attestations, tables  # only an export needs these
+
+    verified = review.lineage(run_id)
+    run = verified.run
+    signers = verified.proof.signers
+    notes = caveats.exceptions(run, signers)
+    if not run.sealed or run.doubted(signers):
+        raise UndecidedError(f"nothing was exported. {notes[0]}")
+    if doubts := rollback_doubts(review.git_problem):
+        raise UndecidedError(f"nothing was exported, since {doubts[0]}")
+    rows = lineage_rows(verified.history, everything=False)
+    if format_name == "in-toto":
+        data = attestations.as_in_toto(verified.history, signers.private_keys())
+    elif format_name == "agent-trace":
+        data = attestations.as_agent_trace(verified.history, review.repo)
+    elif format_name == "csv":
+        data = tables.as_csv(rows)
+    else:
+        data = tables.as_html(run.run_id, rows, notes)
+    return LineageExport(run.run_id, data, len(rows))

@@ -1,0 +1,1 @@
+"""Starting, controlling and inspecting runs."""
