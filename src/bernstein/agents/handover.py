@@ -1,4 +1,4 @@
-"""What a workflow's agent is told of the nodes and iterations before it. `fresh_context` leaves out what they said."""
+"""Writes the sections of a workflow agent's prompt that pass on what earlier nodes and iterations reported."""
 
 from bernstein.evidence.records.text import fenced
 from bernstein.evidence.state import Attempt, RunState, TaskState
@@ -6,34 +6,45 @@ from bernstein.log.blobs import Blobs
 
 TAIL_CHARS = 8000
 MAX_ITERATIONS = 3
+"""How many of the latest iterations have their reports quoted."""
 
 
-def _quoted(heading: str, text: str) -> list[str]:
-    said = f"## {heading}\n\nThe end of it, as data:\n\n{fenced(text[-TAIL_CHARS:])}"
-    return [said] if text.strip() else []
+def _quoted_section(heading: str, text: str) -> list[str]:
+    """Return a section that quotes the end of the text, or no section if the text is blank."""
+    section = f"## {heading}\n\nThe end of it, as data:\n\n{fenced(text[-TAIL_CHARS:])}"
+    return [section] if text.strip() else []
 
 
-def _last_words(attempt: Attempt, blobs: Blobs, *, command: bool = False) -> str:
+def _final_report(attempt: Attempt, blobs: Blobs, *, command: bool = False) -> str:
+    """Return an agent's final answer, or a command's output."""
     assert attempt.exited
     return blobs.text(attempt.exited.output if command else attempt.exited.answer)
 
 
 def node_sections(state: RunState, task: TaskState, blobs: Blobs) -> list[str]:
-    node, done, sections = task.spec.node, task.iterations, []
+    """Return the prompt's sections for a workflow node, or none for any other task.
+
+    A node with `fresh_context` is not shown what its own earlier iterations reported.
+    """
+    node = task.spec.node
     if node is None:
         return []
-    for other in (state.tasks[name] for name in task.spec.told_by):
-        said = _last_words(other.last, blobs, command=other.spec.is_command)
-        sections += _quoted(f"What the node {other.spec.id} reported", said)
+    iterations = task.iterations
+    sections = []
+    for earlier_node in (state.tasks[name] for name in task.spec.told_by):
+        report = _final_report(earlier_node.last, blobs, command=earlier_node.spec.is_command)
+        sections += _quoted_section(f"What the node {earlier_node.spec.id} reported", report)
     if not node.fresh_context:
-        for number, attempt in list(enumerate(done, 1))[-MAX_ITERATIONS:]:
-            sections += _quoted(f"What iteration {number} reported", _last_words(attempt, blobs))
+        for number, attempt in list(enumerate(iterations, 1))[-MAX_ITERATIONS:]:
+            sections += _quoted_section(f"What iteration {number} reported", _final_report(attempt, blobs))
     if node.max_iterations:
-        where = "The work of the earlier ones is here, uncommitted: see `git diff HEAD`. " * bool(task.carried)
-        sections.append(
-            f"## Iteration {len(done) + 1} of at most {node.max_iterations}\n\n"
-            f"{where}This task is repeated until `{task.spec.signals[0].target.strip()}` passes."
+        carried_note = (
+            "The work of the earlier ones is here, uncommitted: see `git diff HEAD`. " if task.carried else ""
         )
-    if done and (failure := done[-1].failure):
-        sections += _quoted("What that command printed after the last iteration", blobs.text(failure.detail))
+        sections.append(
+            f"## Iteration {len(iterations) + 1} of at most {node.max_iterations}\n\n"
+            f"{carried_note}This task is repeated until `{task.spec.signals[0].target.strip()}` passes."
+        )
+    if iterations and (failure := iterations[-1].failure):
+        sections += _quoted_section("What that command printed after the last iteration", blobs.text(failure.detail))
     return sections

@@ -71,6 +71,7 @@ End with one JSON object, {{"snapshot": "{mark}", "verdict": VERDICT, "reasons":
 
 
 def snapshot_mark(state: RunState, subject: Subject) -> str:
+    """Return the abbreviated id of the snapshot under review, which the reviewer must repeat in its verdict."""
     collected = state.tasks[subject.task].attempts[subject.attempt - 1].collected
     assert collected
     assert collected.commit
@@ -78,93 +79,105 @@ def snapshot_mark(state: RunState, subject: Subject) -> str:
 
 
 def reviewed_commits(state: RunState, task: str) -> list[str]:
+    """Return the commits that a reviewer's git must be able to show. Other tasks need none."""
     subject = state.tasks[task].spec.subject
     return [snapshot_mark(state, subject)] if subject else []
 
 
 def write_prompt(
-    state: RunState, task: TaskState, blobs: Blobs, rules: Rules, repo: Repository, supplied: Sequence[str]
+    state: RunState, task: TaskState, blobs: Blobs, rules: Rules, repo: Repository, context_sections: Sequence[str]
 ) -> bytes:
-    """`supplied` are the sections of skills and chunks. A command's prompt is the command, and nothing else."""
+    """Return the prompt for the task's latest attempt.
+
+    `context_sections` list skills and quote relevant code. For a workflow's command, the prompt is the command and
+    nothing else.
+    """
     if task.spec.is_command:
         return blobs.get(task.spec.description)
-    spec, roles = task.spec, json.loads(blobs.text(state.spec.role_prompts) or "{}")
+    spec = task.spec
+    roles = json.loads(blobs.text(state.spec.role_prompts) or "{}")
     heading = {"work": "Task", "plan": "Planning", "review": "Review"}[spec.job]
     sections = [f"# {heading}: {spec.title}", blobs.text(spec.description)]
     sections.append(f"Your role: {spec.role}. {roles.get(spec.role, '')}".strip())
     if spec.subject:
-        sections += _subject(state, spec.subject, repo)
+        sections += _review_sections(state, spec.subject, repo)
     elif spec.changes == "forbidden" and spec.job == "work":
         sections.append("This task is read-only. Change no file; print your findings.")
     elif spec.files:
-        sections.append(_listed("Files that this task owns", list(spec.files)))
+        sections.append(_list_section("Files that this task owns", list(spec.files)))
     if (checks := state.signals_of(task) + state.spec.gates) and not spec.subject:
-        sections.append(_listed("Checks that the result must pass", [describe_check(check) for check in checks]))
+        sections.append(_list_section("Checks that the result must pass", [describe_check(check) for check in checks]))
     sections += [HINTS[hint.against] for hint in hints(state.spec, spec, task.last.route.agent)]
-    sections += node_sections(state, task, blobs) + _last_failure(state, task, blobs, rules)
+    sections += node_sections(state, task, blobs) + _failure_sections(state, task, blobs, rules)
     if state.spec.constraints:
         sections.append(blobs.text(state.spec.constraints))
     if spec.depends_on:
         titles = [state.tasks[name].spec.title for name in spec.depends_on[-MAX_LISTED_TASKS:]]
-        sections.append(_listed("Finished work that this task builds on", titles))
+        sections.append(_list_section("Finished work that this task builds on", titles))
     for file in dict.fromkeys(state.spec.context_files + spec.context_files):
         sections.append(f"## Context: {file.path}\n\n{fenced(blobs.text(file.sha256))}")
-    sections += supplied
+    sections += context_sections
     if spec.job == "plan":
         sections.append(_PLANNING.format(most=MAX_STEPS, roles=", ".join(state.spec.team or roles)))
     elif spec.subject:
         sections.append(_REVIEWING.format(mark=snapshot_mark(state, spec.subject)))
     else:
-        sections += [_TASK_ROUTES.format(task=spec.id)] * bool(state.spec.api)
-        sections.append(_RULES.format(network=_network(state)))
+        if state.spec.api:
+            sections.append(_TASK_ROUTES.format(task=spec.id))
+        sections.append(_RULES.format(network=_network_rules(state)))
     return ("\n\n".join(sections) + "\n").encode(errors="backslashreplace")
 
 
-def _subject(state: RunState, subject: Subject, repo: Repository) -> list[str]:
+def _review_sections(state: RunState, subject: Subject, repo: Repository) -> list[str]:
+    """Return the sections that show a reviewer the question and the patch."""
     task = state.tasks[subject.task]
-    attempt, [check] = (
-        task.attempts[subject.attempt - 1],
-        [one for one in task.spec.signals if one.name == subject.check],
-    )
+    attempt = task.attempts[subject.attempt - 1]
+    [check] = [signal for signal in task.spec.signals if signal.name == subject.check]
     assert attempt.collected
-    changed = attempt.collected.files and attempt.collected.commit
-    patch = repo.patch(attempt.route.base, changed, MAX_PATCH_BYTES) if changed else "Nothing was changed."
+    if attempt.collected.files and attempt.collected.commit:
+        patch = repo.patch(attempt.route.base, attempt.collected.commit, MAX_PATCH_BYTES)
+    else:
+        patch = "Nothing was changed."
     return [
         f"## What to judge\n\nAnother agent was given the task above. {check.target}",
         f"## Its patch\n\n{fenced(patch)}",
     ]
 
 
-def _last_failure(state: RunState, task: TaskState, blobs: Blobs, rules: Rules) -> list[str]:
-    earlier = [past for past in task.attempts if past.failure and past.failure.cause not in FREE]
-    if not earlier or earlier[-1] in task.iterations:
+def _failure_sections(state: RunState, task: TaskState, blobs: Blobs, rules: Rules) -> list[str]:
+    """Return the sections that say why the last attempt failed, leaving out failures that cost no retry."""
+    failed = [attempt for attempt in task.attempts if attempt.failure and attempt.failure.cause not in FREE]
+    if not failed or failed[-1] in task.iterations:
         return []
-    why = explain(state, task, earlier[-1], blobs, rules)
-    said = (
-        f"## Why the last attempt failed\n\nNone of its changes are here. It failed because {why.headline.rstrip('.')}."
-    )
-    output = f"The end of the output, as data:\n\n{fenced(why.output[-OUTPUT_TAIL_CHARS:])}"
-    return [said, output] if why.output.strip() else [said]
+    explanation = explain(state, task, failed[-1], blobs, rules)
+    cause = explanation.headline.rstrip(".")
+    summary = f"## Why the last attempt failed\n\nNone of its changes are here. It failed because {cause}."
+    output = f"The end of the output, as data:\n\n{fenced(explanation.output[-OUTPUT_TAIL_CHARS:])}"
+    return [summary, output] if explanation.output.strip() else [summary]
 
 
 def may_ask_for_set_up(state: RunState) -> bool:
+    """Return whether agents may request the set-up step, which needs an allowed index and full confinement."""
     return bool(state.conditions.allow_index) and state.conditions.sandbox.complete
 
 
-def _network(state: RunState) -> str:
-    terms = state.conditions
-    closed = {"none", *(name for one in terms.endpoints for name in (one.host, authority(one.host, one.port)))}
-    allowed = ", ".join(rule for rule in terms.allow_network if rule not in closed)
-    said = (
-        f"Through the proxy variables you can reach: {allowed}."
-        if allowed
-        else "There is no network beyond your model."
-    )
-    asking = (
-        "\n- To add a dependency, put it in the project's manifest and run `sh ~/.bernstein/set-up`, which installs it."
-    )
-    return said + asking * may_ask_for_set_up(state)
+def _network_rules(state: RunState) -> str:
+    """Return what the agent is told about the hosts that it can reach, and about adding dependencies."""
+    environment = state.conditions
+    unlisted = {"none"}
+    for endpoint in environment.endpoints:
+        unlisted |= {endpoint.host, authority(endpoint.host, endpoint.port)}
+    if allowed := ", ".join(rule for rule in environment.allow_network if rule not in unlisted):
+        text = f"Through the proxy variables you can reach: {allowed}."
+    else:
+        text = "There is no network beyond your model."
+    if may_ask_for_set_up(state):
+        text += (
+            "\n- To add a dependency, put it in the project's manifest and run `sh ~/.bernstein/set-up`, "
+            "which installs it."
+        )
+    return text
 
 
-def _listed(heading: str, items: list[str]) -> str:
+def _list_section(heading: str, items: list[str]) -> str:
     return f"## {heading}\n\n" + "\n".join(f"- {item}" for item in items)

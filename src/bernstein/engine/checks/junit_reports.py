@@ -11,28 +11,33 @@ MAX_REPORT_BYTES = 32 * 2**20
 
 
 def read_reports(paths: Iterable[Path]) -> TestTally:
-    """Add up the test cases of those files that are reports. Code under test wrote them, so they may be anything."""
-    tally, room = TestTally(), MAX_REPORT_BYTES
+    """Add up the test cases of those files that are JUnit reports.
+
+    The code under test wrote the files, so they may hold anything. The tally is empty if a report is malformed, or if
+    the reports together exceed `MAX_REPORT_BYTES`.
+    """
+    tally = TestTally()
+    bytes_left = MAX_REPORT_BYTES
     for path in paths:
         with path.open("rb") as file:
             data = file.read(1000)
             if b"<testsuite" not in data:
                 continue
-            data += file.read(room)
-        room -= len(data)
-        # A report has no document type, and so no entities to expand.
-        if room < 0 or b"<!DOCTYPE" in data[:1000] or b"<!ENTITY" in data:
+            data += file.read(bytes_left)
+        bytes_left -= len(data)
+        # A real report has no document type. Refusing one rules out entity expansion attacks.
+        if bytes_left < 0 or b"<!DOCTYPE" in data[:1000] or b"<!ENTITY" in data:
             return TestTally()
         try:
             cases = list(ElementTree.fromstring(data).iter("testcase"))  # noqa: S314
         except (ElementTree.ParseError, ValueError, LookupError):
             return TestTally()
         for case in cases:
-            _add(tally, case)
+            _count_case(tally, case)
     return tally
 
 
-def _add(tally: TestTally, case: ElementTree.Element) -> None:
+def _count_case(tally: TestTally, case: ElementTree.Element) -> None:
     outcomes = {child.tag for child in case}
     if outcomes & {"failure", "error"}:
         tally.failed += 1

@@ -40,14 +40,16 @@ _NO_MODULE = re.compile(rb"\A\S*python[0-9.]*: No module named ")
 # Without pipefail, `pytest | tee log` would pass whatever the tests did.
 SHELL = ("/bin/bash", "-o", "pipefail") if os.path.exists("/bin/bash") else ("/bin/sh",)
 WORKFLOW_SHELL = ("/bin/sh",)
-"""Workflows are written for a plain shell, and for its exit code alone."""
+"""Workflow commands are written for a plain shell, and are judged by their exit code alone."""
 _GO_PROGRESS = re.compile(rb"^(?:=== (?:RUN|PAUSE|CONT|NAME) | *--- PASS: ).*\n", re.MULTILINE)
-"""It would push the failures out of the end of the output, which is all that the next agent is shown."""
+"""Go's progress lines. They would push the failures out of the output's end, which is all that the next agent sees."""
 _WRITES_REPORTS = re.compile(r"\b(?:mvnw?|gradlew?)\b|junit", re.IGNORECASE)
+_SYMLINK_MODE = "120000"
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 
 
-def status_of(result: Result) -> CheckStatus:
+def _check_status(result: Result) -> CheckStatus:
+    """Return a check's status from how its command ended and what it printed."""
     output = _COLOUR.sub(b"", result.output)
     if result.ending == "timeout":
         return "timeout"
@@ -59,17 +61,22 @@ def status_of(result: Result) -> CheckStatus:
 
 
 def _runner_env(script: str) -> dict[str, str]:
-    """Go tells of skipped tests only if it is asked to name every test."""
+    """Return the variables that make a test runner report skipped tests. Go does so only in verbose mode."""
     return {"GOFLAGS": "-v"} if re.search(r"(?:\bgo|\$[({]GO[)}]) test\b", script) else {}
 
 
 def check_tree(workshop: Workshop, permit: int) -> WorkTree:
-    """One for each check, or a check that rewrites files would change what the next one sees."""
+    """Return the work tree for the check with this permit.
+
+    Each check has its own, or a check that rewrites files would change what the next one sees.
+    """
     return workshop.tree(f"@check.{permit}")
 
 
 @dataclass(frozen=True)
 class Janitor:
+    """Runs checks, and turns their output into a `Checked` event."""
+
     workshop: Workshop
     sandbox: Sandbox
     blobs: Blobs
@@ -81,13 +88,18 @@ class Janitor:
     async def run(
         self, permit: Permit[RunCheck], check: Check, installed: Mapping[str, Path], stop: asyncio.Event
     ) -> Checked | Voided:
+        """Run the check on the permit's commit, with the `installed` dependency folders.
+
+        Return `Voided` if `stop` was set first. The caller records the outcome and removes the `check_tree`.
+        """
         if not check.runs:
-            holds = await asyncio.to_thread(self._holds, permit.redeem().commit, check)
-            return Checked(permit=permit.seq, name=check.name, status="passed" if holds else "failed")
-        tree, printed = check_tree(self.workshop, permit.seq), RunnerOutput()
+            is_met = await asyncio.to_thread(self._meets_file_check, permit.redeem().commit, check)
+            return Checked(permit=permit.seq, name=check.name, status="passed" if is_met else "failed")
+        tree = check_tree(self.workshop, permit.seq)
+        runner_output = RunnerOutput()
 
         def on_line(line: bytes) -> None:
-            printed.add(line)
+            runner_output.add(line)
             if self.on_line:
                 self.on_line(line)
 
@@ -95,49 +107,51 @@ class Janitor:
             script = await asyncio.to_thread(
                 text_behind, check.target, partial(self.workshop.repo.read, permit.action.commit)
             )
-            shared = await asyncio.to_thread(self._check_out, tree, permit.action, script, installed)
+            shared_dirs = await asyncio.to_thread(self._check_out, tree, permit.action, script, installed)
             command = Command(
-                [*(WORKFLOW_SHELL if check.kind == "until" else SHELL), "-c", check.target],
-                tree.files,
-                tree.folder,
-                shared,
-                self.timeout_s,
-                stop,
-                {"CI": "true", **settled_env(shared), **_runner_env(script)},
+                argv=[*(WORKFLOW_SHELL if check.kind == "until" else SHELL), "-c", check.target],
+                tree=tree.files,
+                scratch=tree.folder,
+                shared_dirs=shared_dirs,
+                timeout_s=self.timeout_s,
+                stop=stop,
+                env={"CI": "true", **settled_env(shared_dirs), **_runner_env(script)},
                 on_line=on_line,
-                on_error_line=printed.add,
+                on_error_line=runner_output.add,
                 keeps_writes=False,
                 history=tree.history,
                 on_placed=self.on_placed,
             )
             result = await self.sandbox.run(permit, command)
         except (GitError, SandboxError) as error:
+            # In a run, the loop records a lost container and has the check tried again.
             if isinstance(error, LostError) and self.on_placed:
                 raise
             output = await asyncio.to_thread(self.blobs.put_text, str(error))
             return Checked(permit=permit.seq, name=check.name, status="error", output=output)
         if result.ending == "stopped":
             return Voided(permit=permit.seq)
-        return await asyncio.to_thread(self._verdict, permit.seq, check, result, printed.tally(), tree)
+        return await asyncio.to_thread(self._outcome, permit.seq, check, result, runner_output.tally(), tree)
 
     def _check_out(
         self, tree: WorkTree, action: RunCheck, script: str, installed: Mapping[str, Path]
     ) -> dict[str, Path]:
-        of_a_change = action.purpose not in ("base", "base_again", "tip")
-        staged = of_a_change and needs_staged_change(script)
+        """Make the check's work tree, and return the dependency folders to show in it."""
+        checks_a_change = action.purpose not in ("base", "base_again", "tip")
+        staged = checks_a_change and needs_staged_change(script)
         objects = self.sandbox.objects_path
         return self.workshop.check_out(tree, action.commit, objects, "Bernstein", installed, staged=staged)
 
-    def _verdict(self, permit: int, check: Check, result: Result, tally: TestTally, tree: WorkTree) -> Checked:
-        status = status_of(result)
+    def _outcome(self, permit: int, check: Check, result: Result, tally: TestTally, tree: WorkTree) -> Checked:
+        status = _check_status(result)
         unnamed_failures = status == "failed" and not tally.every_failure()
         if check.kind == "tests" and (unnamed_failures or _WRITES_REPORTS.search(check.target)):
-            tally = self._by_reports(tree, tally)
+            tally = self._tally_from_reports(tree, tally)
         if check.kind == "until" and (result.ending, result.exit_code) == ("exited", 0):
             status = "passed"
         elif status == "passed" and tally.all_skipped:
             status = "no_tests"
-        named = tally.every_failure() if status == "failed" and not stops_early(check.target) else ()
+        failed_tests = tally.every_failure() if status == "failed" and not stops_early(check.target) else ()
         output = _GO_PROGRESS.sub(b"", result.output)
         return Checked(
             permit=permit,
@@ -146,13 +160,15 @@ class Janitor:
             exit_code=result.exit_code,
             output=self.blobs.put(self.redactor.for_the_record(output)) if output else None,
             skipped=tally.skipped,
-            failures=tuple(self.redactor.for_the_record(name.encode()).decode(errors="replace") for name in named),
+            failures=tuple(
+                self.redactor.for_the_record(name.encode()).decode(errors="replace") for name in failed_tests
+            ),
         )
 
-    def _by_reports(self, tree: WorkTree, printed: TestTally) -> TestTally:
-        """Prefer JUnit reports, if the check wrote any."""
+    def _tally_from_reports(self, tree: WorkTree, printed: TestTally) -> TestTally:
+        """Return the tally from the JUnit reports that the check wrote, or `printed` if it wrote none."""
         try:
-            # Git would wait for ever at a pipe in place of a file that it reads.
+            # Git would block for ever if the check had put a named pipe in place of a file that git reads.
             folders.disarm(tree.files)
             reported = read_reports(self.workshop.files_made(tree, "*.xml"))
         except (GitError, OSError):
@@ -160,13 +176,17 @@ class Janitor:
         reported.cut_short = printed.cut_short
         return reported if reported.passed or reported.failed or reported.skipped else printed
 
-    def _holds(self, commit: str, check: Check) -> bool:
-        """Read from git's objects, where no link leads anywhere."""
-        entries, target = self.workshop.repo.entries(commit), escape_path(check.target.encode())
+    def _meets_file_check(self, commit: str, check: Check) -> bool:
+        """Return whether the commit meets a check that runs no command.
+
+        The files are read from git's objects, so that no symbolic link is followed.
+        """
+        entries = self.workshop.repo.entries(commit)
+        target = escape_path(check.target.encode())
         if check.kind == "file_contains":
             entry = entries.get(target)
             return bool(
-                entry and entry.mode != "120000" and self.workshop.repo.contains(entry.oid, check.text.encode())
+                entry and entry.mode != _SYMLINK_MODE and self.workshop.repo.contains(entry.oid, check.text.encode())
             )
         if check.kind == "path_exists":
             return any(path == target or path.startswith(f"{target}/") for path in entries)

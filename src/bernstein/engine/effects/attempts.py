@@ -6,7 +6,6 @@ import secrets
 import shutil
 import time
 from datetime import UTC, datetime
-from functools import partial
 
 from bernstein import __version__
 from bernstein.agents.context.builder import Supplied, Supplier
@@ -16,7 +15,7 @@ from bernstein.agents.prompt import write_prompt
 from bernstein.engine.context import Site
 from bernstein.engine.environments.set_up import Order, StoppedError, supply
 from bernstein.engine.inspection.conflict_markers import new_conflicts
-from bernstein.engine.inspection.leaks import scrub
+from bernstein.engine.inspection.leaks import CredentialScrubber
 from bernstein.engine.inspection.paths import MAX_LISTED
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.actions import AttemptAction, Collect, Route, Wait
@@ -123,7 +122,7 @@ async def collect(site: Site, permit: Permit[Collect]) -> None:
 
     def take() -> list[Event]:
         message = f"Attempt {action.attempt} at: {task.spec.title}\n\nThe files as the agent left them, unchecked.\n"
-        clean = partial(scrub, repo=site.workshop.repo, base=action.base, redactor=site.gateway.redactor, known={})
+        clean = CredentialScrubber(site.workshop.repo, action.base, site.gateway.redactor).scrub
         try:
             if not (tree.index.exists() and tree.files.is_dir()):
                 raise FileNotFoundError("the work tree is gone")

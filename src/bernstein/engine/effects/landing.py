@@ -9,7 +9,7 @@ from bernstein.engine.context import Site, Supply
 from bernstein.engine.effects.containers import recorder
 from bernstein.engine.effects.planner_output import review_result
 from bernstein.engine.environments.set_up import Order, StoppedError, at_hand, inherit, stale_locks, supply
-from bernstein.engine.inspection.impact import measure
+from bernstein.engine.inspection.impact import measure_impact
 from bernstein.engine.inspection.paths import MAX_LISTED, review
 from bernstein.evidence import early_checks
 from bernstein.evidence.records import events as ev
@@ -64,8 +64,8 @@ async def merge(site: Site, permit: Permit[Merge | CatchUp]) -> None:
             if unfiltered := needing_approval(site.workshop.content, action.onto, built.commit, changes):
                 protected = tuple(dict.fromkeys((*unfiltered, *findings.check_files)))[:MAX_LISTED]
                 findings = findings.model_copy(update={"check_files": protected})
-            impact = measure(changes, compared.lines, compared.binary, site.rules.patterns)
-            if to_put_back := earlier_tests.files_to_put_back(state, site.rules, changes, old, new):
+            impact = measure_impact(changes, compared.lines, compared.binary, site.rules.patterns)
+            if to_put_back := earlier_tests.changes_to_undo(state, site.rules, changes, old, new):
                 undone = site.workshop.undone(built.commit, action.onto, to_put_back)
                 candidate_refs.keep(repo, state.run_id, f"earlier-tests/{action.task}", undone.commit)
                 earlier = ev.EarlierTests(commit=undone.commit, tree=undone.tree)
@@ -128,7 +128,9 @@ async def _check_earlier_tests(site: Site, permit: Permit[RunCheck], named: Chec
     if isinstance(result, ev.Voided):
         return result
     known, repo = state.known_failures.get(named.name, ()), site.workshop.repo
-    return await asyncio.to_thread(earlier_tests.judged, result, known, repo, candidate.onto, candidate.built.commit)
+    return await asyncio.to_thread(
+        earlier_tests.with_broken_tests, result, known, repo, candidate.onto, candidate.built.commit
+    )
 
 
 async def check(site: Site, permit: Permit[RunCheck]) -> None:

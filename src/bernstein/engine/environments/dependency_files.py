@@ -18,20 +18,22 @@ PYTHON_LOCKS = ("uv.lock", "poetry.lock")
 NODE_LOCKS = ("pnpm-lock.yaml", "yarn.lock", "package-lock.json", "npm-shrinkwrap.json")
 PYTHON = rf"{REQUIREMENTS}|pyproject\.toml|setup\.(py|cfg)|uv\.lock|poetry\.lock"
 NODE = "|".join(map(re.escape, ("package.json", "pnpm-workspace.yaml", *NODE_LOCKS)))
-_OTHER = r"Pipfile(\.lock)?|Cargo\.(toml|lock)|go\.(mod|sum)|Gemfile(\.lock)?|composer\.(json|lock)"
-MANIFEST = re.compile(rf"(^|/)({PYTHON}|{NODE}|{_OTHER})$")
+_OTHER_ECOSYSTEMS = r"Pipfile(\.lock)?|Cargo\.(toml|lock)|go\.(mod|sum)|Gemfile(\.lock)?|composer\.(json|lock)"
+MANIFEST = re.compile(rf"(^|/)({PYTHON}|{NODE}|{_OTHER_ECOSYSTEMS})$")
+"""Matches the path of any manifest or lock file."""
 
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError, SyntaxError, MemoryError)
+"""The errors that parsing or indexing a malformed file can raise."""
 _LOCKED_PACKAGE = re.compile(
     r'^name = "(.*)"\r?\nversion = "(.*)"\r?\n(?!source = \{ (?:editable|virtual))', re.MULTILINE
 )
 
-Read = Callable[[str], str]
-"""Gives a file's text by its path, or nothing if there is no such file."""
+ReadFile = Callable[[str], str]
+"""Returns a file's text by its path, or an empty string if there is no such file."""
 
 
-def wanted_by(path: str, text: str) -> Any:
-    """Return the part of a manifest that says what to install. A file that cannot be parsed is all one part."""
+def dependency_section(path: str, text: str) -> Any:
+    """Return the part of a manifest that says what to install, or the whole text if the file cannot be parsed."""
     with contextlib.suppress(*_MALFORMED):
         if path.endswith("package.json"):
             document = json.loads(text or "{}")
@@ -39,7 +41,8 @@ def wanted_by(path: str, text: str) -> Any:
             return {key: document[key] for key in keys}
         if path.endswith("pyproject.toml"):
             document = bounded_toml(text)
-            project, tool = document.get("project", {}), document.get("tool", {})
+            project = document.get("project", {})
+            tool = document.get("tool", {})
             poetry = {
                 key: part for key, part in tool.get("poetry", {}).items() if key == "group" or "dependencies" in key
             }
@@ -54,12 +57,13 @@ def wanted_by(path: str, text: str) -> Any:
 
 
 def listed_requirements(pyproject: str) -> list[str]:
-    """Return its dependencies, with those of every extra and group."""
-    wanted = wanted_by("pyproject.toml", pyproject)
+    """Return the dependencies in a pyproject.toml, with those of every extra and group."""
+    wanted = dependency_section("pyproject.toml", pyproject)
     return wanted.get("listed", []) if isinstance(wanted, dict) else []
 
 
 def _strings(value: Any) -> Iterator[str]:
+    """Yield the strings in nested lists and tables, leaving out references to other dependency groups."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list) or (isinstance(value, dict) and "include-group" not in value):
@@ -67,24 +71,26 @@ def _strings(value: Any) -> Iterator[str]:
             yield from _strings(inner)
 
 
-def _leaves(value: Any, place: str = "") -> Iterator[str]:
+def _leaves(value: Any, prefix: str = "") -> Iterator[str]:
+    """Yield each scalar in nested lists and tables, after the keys that lead to it."""
     if isinstance(value, dict):
         for key, inner in value.items():
-            yield from _leaves(inner, f"{place}{key} ")
+            yield from _leaves(inner, f"{prefix}{key} ")
     elif isinstance(value, list):
         for inner in value:
-            yield from _leaves(inner, place)
+            yield from _leaves(inner, prefix)
     else:
-        yield f"{place}{value}"
+        yield f"{prefix}{value}"
 
 
-def _lines(requirements: str) -> list[str]:
+def _requirement_lines(requirements: str) -> list[str]:
+    """Return the lines of a requirements file, without comments and hashes."""
     lines = re.sub(r"\\\r?\n", " ", requirements).splitlines()
     return list(filter(None, (re.split(r"(?:^|\s)#|\s--hash", line)[0].strip() for line in lines)))
 
 
 def entries_of(path: str, text: str) -> set[str]:
-    """Return each thing that the file asks for. An edit that adds no entry needs nothing from an index."""
+    """Return each entry that the file asks for. An edit that adds no entry needs nothing from an index."""
     name = posixpath.basename(path)
     with contextlib.suppress(*_MALFORMED):
         if name in PYTHON_LOCKS:
@@ -92,35 +98,36 @@ def entries_of(path: str, text: str) -> set[str]:
         if name in NODE_LOCKS and name.endswith(".json"):
             packages = json.loads(text or '{"packages": {}}')["packages"].items()
             return {
-                f"{at.rpartition('node_modules/')[2]} {one.get('version')}"
-                for at, one in packages
-                if "node_modules/" in at
+                f"{location.rpartition('node_modules/')[2]} {package.get('version')}"
+                for location, package in packages
+                if "node_modules/" in location
             }
         if name in NODE_LOCKS:
             return set(re.findall(r"(?m)^ +(?:resolved|resolution:) (.*)", text))
         if name.endswith(".txt"):
-            return set(_lines(text))
-        return set(_leaves(wanted_by(path, text))) if text else set()
+            return set(_requirement_lines(text))
+        return set(_leaves(dependency_section(path, text))) if text else set()
     return {text}
 
 
 def locked_names(lock: str) -> list[str]:
+    """Return the names of the packages that a Python lock file pins, leaving out the project's own."""
     return [name for name, _ in _LOCKED_PACKAGE.findall(lock)]
 
 
 def node_dependencies(package_json: str) -> dict[str, str] | None:
-    """Return each name with the version that is asked for, or None if the file cannot be parsed."""
+    """Return each dependency's name with the version that is asked for, or None if the file cannot be parsed."""
     with contextlib.suppress(*_MALFORMED):
         document = json.loads(package_json or "{}")
         return {name: str(version) for kind in KINDS for name, version in document.get(kind, {}).items()}
     return None
 
 
-def python_manifests(files: Collection[str], read: Read) -> list[str]:
-    """Return the manifests of the project that the paths start at, with those of the members of its uv workspace."""
+def python_manifests(files: Collection[str], read: ReadFile) -> list[str]:
+    """Return the manifests of the Python project at the root of `files`, with those of its uv workspace's members."""
     members: list[str] = []
     with contextlib.suppress(*_MALFORMED):
-        workspace = wanted_by("pyproject.toml", read("pyproject.toml"))["uv"]["workspace"]
+        workspace = dependency_section("pyproject.toml", read("pyproject.toml"))["uv"]["workspace"]
         members = [posixpath.normpath(f"{pattern}/pyproject.toml") for pattern in workspace["members"]]
     return sorted(
         path for path in files if re.fullmatch(PYTHON, path) or any(fnmatchcase(path, member) for member in members)
@@ -128,7 +135,7 @@ def python_manifests(files: Collection[str], read: Read) -> list[str]:
 
 
 def project_name(path: str, text: str) -> str:
-    """Return the name of the package that this manifest builds, or nothing."""
+    """Return the name of the package that this manifest builds, or an empty string."""
     if path.endswith("pyproject.toml"):
         with contextlib.suppress(*_MALFORMED):
             document = bounded_toml(text)
@@ -137,41 +144,45 @@ def project_name(path: str, text: str) -> str:
     return found[1] if found else ""
 
 
-def python_requirements(path: str, read: Read, including: tuple[str, ...] = ()) -> list[str] | None:
-    """Return the requirements of one manifest, or None if it cannot be parsed. A lock file has none."""
+def python_requirements(path: str, read: ReadFile, including: tuple[str, ...] = ()) -> list[str] | None:
+    """Return the requirements of one manifest, or None if it cannot be parsed.
+
+    A lock file has none. `including` is the chain of files whose `-r` lines led here, and is followed two levels deep.
+    """
     text = read(path)
     with contextlib.suppress(*_MALFORMED, configparser.Error):
         if path in PYTHON_LOCKS:
             return []
         if path.endswith("pyproject.toml"):
-            wanted = wanted_by(path, text)
+            wanted = dependency_section(path, text)
             listed = [*wanted.get("listed", ()), *_strings(wanted.get("uv", {}).get("dev-dependencies"))]
-            return listed + list(_of_poetry(wanted.get("poetry", {})))
+            return listed + list(_poetry_requirements(wanted.get("poetry", {})))
         if path == "setup.py":
-            return list(_of_setup_py(text))
+            return list(_setup_py_requirements(text))
         if path == "setup.cfg":
-            (parser := configparser.RawConfigParser(strict=False)).read_string(text)
+            parser = configparser.RawConfigParser(strict=False)
+            parser.read_string(text)
             extras = parser["options.extras_require"].values() if "options.extras_require" in parser else ()
-            return _lines("\n".join([parser.get("options", "install_requires", fallback=""), *extras]))
-        found = _lines(text)
+            return _requirement_lines("\n".join([parser.get("options", "install_requires", fallback=""), *extras]))
+        requirements = _requirement_lines(text)
         for name in re.findall(r"(?m)^(?:-r|--requirement)[ =]*(\S+)", text)[:20]:
-            other = posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
-            if other not in including and len(including) < 2:
-                found += python_requirements(other, read, (*including, path)) or ()
-        return found
+            included = posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
+            if included not in including and len(including) < 2:
+                requirements += python_requirements(included, read, (*including, path)) or ()
+        return requirements
     return None
 
 
-def _of_poetry(poetry: dict[str, Any]) -> Iterator[str]:
-    """Poetry's carets and tildes are no specifiers, so such a requirement is given by its name alone."""
+def _poetry_requirements(poetry: dict[str, Any]) -> Iterator[str]:
+    """Yield the requirements in Poetry's tables, without versions: its carets and tildes are not valid specifiers."""
     tables = [table for key, table in poetry.items() if key != "group"]
     for table in tables + [group.get("dependencies", {}) for group in poetry.get("group", {}).values()]:
         for name, wanted in table.items():
             yield f"{name}[{','.join(wanted.get('extras', ()))}]" if isinstance(wanted, dict) else name
 
 
-def _of_setup_py(source: str) -> Iterator[str]:
-    """Yield the strings that are written in its lists of requirements, or in the variables that those name."""
+def _setup_py_requirements(source: str) -> Iterator[str]:
+    """Yield the literal strings in a setup.py's lists of requirements, and in the variables that those lists name."""
     nodes = list(ast.walk(ast.parse(source)))
     keys = ("install_requires", "extras_require", "tests_require")
     lists = [node.value for node in nodes if isinstance(node, ast.keyword) and node.arg in keys]
@@ -180,4 +191,4 @@ def _of_setup_py(source: str) -> Iterator[str]:
         node.value for node in nodes if isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "") in names
     ]
     for node in (node for value in lists for node in ast.walk(value) if isinstance(node, ast.List | ast.Tuple)):
-        yield from (one.value for one in node.elts if isinstance(one, ast.Constant) and isinstance(one.value, str))
+        yield from (item.value for item in node.elts if isinstance(item, ast.Constant) and isinstance(item.value, str))

@@ -1,4 +1,4 @@
-"""The Dockerfile of an image for sandboxes: the agents, and the dependencies of one commit."""
+"""Writes the Dockerfile of an image for sandboxes, which holds the agents and the dependencies of one commit."""
 
 import json
 import re
@@ -12,20 +12,21 @@ from bernstein.evidence.records.text import one_line
 from bernstein.evidence.records.toml import bounded_toml
 from bernstein.sandbox.protocol import CONTAINER_TREE_PATH
 
-PYTHON_BASE, NODE_BASE = "python:3.12-slim-bookworm", "node:22-bookworm-slim"
+PYTHON_BASE = "python:3.12-slim-bookworm"
+NODE_BASE = "node:22-bookworm-slim"
 
 _REQUIREMENTS = re.compile(
     r"(requirements([_-](dev|tests?))?|(dev|test)[_-]requirements|requirements/(dev|tests?))\.txt"
 )
-_SYSTEM = (
+_INSTALL_SYSTEM_PACKAGES = (
     "command -v git && command -v bash && python3 -c 'import ctypes, ensurepip' {more}|| "
     "(apt-get update && apt-get install -y --no-install-recommends bash ca-certificates curl git python3 python3-venv "
     "&& rm -rf /var/lib/apt/lists)"
 )
 _PATH = "/opt/venv/bin:/opt/agents/.local/bin:/opt/agents/.cargo/bin:/opt/agents/go/bin:$PATH:/node_modules/.bin"
-_AFTER = "rm -rf /opt/agents/.cache /opt/agents/.npm; chmod -R a+rX /opt/agents"
-_TOOLS = {"uv": "pip install uv", "pipx": "pip install pipx"}
-_NODE = {
+_CLEAN_UP = "rm -rf /opt/agents/.cache /opt/agents/.npm; chmod -R a+rX /opt/agents"
+_INSTALLERS = {"uv": "pip install uv", "pipx": "pip install pipx"}
+_NODE_COMMAND_BY_FILE = {
     "package-lock.json": "npm ci",
     "npm-shrinkwrap.json": "npm ci",
     "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
@@ -34,13 +35,14 @@ _NODE = {
 }
 
 
-def _run(script: str) -> str:
-    """As JSON, so that no text can begin an instruction of its own."""
+def _run_instruction(script: str) -> str:
+    """Return a RUN instruction in JSON form, so that no text in the script can begin an instruction of its own."""
     return f"RUN {json.dumps(['/bin/sh', '-ec', script], ensure_ascii=False)}"
 
 
-def _installs(agents: Mapping[str, Manifest]) -> list[str]:
-    found: list[str] = []
+def _agent_install_commands(agents: Mapping[str, Manifest]) -> list[str]:
+    """Return the commands that install the agents, each after the installer that it needs."""
+    commands: list[str] = []
     for name, manifest in agents.items():
         for step in filter(None, manifest.install.split("; ")):
             if step.startswith("see "):
@@ -49,55 +51,78 @@ def _installs(agents: Mapping[str, Manifest]) -> list[str]:
                     "own, and build on that with: --base IMAGE --no-agent"
                 )
             command = step.partition(", in a ")[0]
-            found += filter(None, [_TOOLS.get(command.split()[0]), command])
-    return list(dict.fromkeys(found))
+            commands += filter(None, [_INSTALLERS.get(command.split()[0]), command])
+    return list(dict.fromkeys(commands))
 
 
-def _python(files: Collection[str], read: Callable[[str], str]) -> list[str]:
-    """The project itself is installed as editable, so at work its code is that of the task's tree."""
+def _python_install_commands(files: Collection[str], read: Callable[[str], str]) -> list[str]:
+    """Return the commands that install the project's Python dependencies.
+
+    The project itself is installed as editable, so that a sandbox imports the code of its own work tree.
+    """
     if "uv.lock" in files:
         return ["uv sync --python /opt/venv/bin/python --frozen --inexact --all-extras --all-groups"]
-    wanted = [word for name in sorted(files) if _REQUIREMENTS.fullmatch(name) for word in ("-r", name)]
+    arguments = [word for name in sorted(files) if _REQUIREMENTS.fullmatch(name) for word in ("-r", name)]
     text = read("pyproject.toml") if "pyproject.toml" in files else ""
     try:
         document = bounded_toml(text)
-        own = _normal(document.get("project", {}).get("name", ""))
+        project_name = _package_name(document.get("project", {}).get("name", ""))
     except (ValueError, TypeError, AttributeError) as error:
-        raise UsageError(f"pyproject.toml cannot be read: {one_line(str(error))}. Mend it, and commit.") from error
-    # An extra may name the project itself, which on an index could be a stranger's.
-    wanted += [one for one in listed_requirements(text) if _normal(one) != own and not one.startswith("-")]
-    wanted += ["--editable", "."] * ("setup.py" in files or "build-system" in document)
-    return [shlex.join(["pip", "install", *wanted])] * bool(wanted)
+        raise UsageError(
+            f"pyproject.toml cannot be read: {one_line(str(error))}. Fix it and commit the fix."
+        ) from error
+    # An extra may name the project itself, and a package of that name on an index could be a stranger's.
+    arguments += [
+        requirement
+        for requirement in listed_requirements(text)
+        if _package_name(requirement) != project_name and not requirement.startswith("-")
+    ]
+    if "setup.py" in files or "build-system" in document:
+        arguments += ["--editable", "."]
+    return [shlex.join(["pip", "install", *arguments])] if arguments else []
 
 
-def _normal(requirement: str) -> str:
+def _package_name(requirement: str) -> str:
+    """Return the normalised package name of a requirement."""
     return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
 
 
 def write_dockerfile(
     agents: Mapping[str, Manifest], files: Collection[str], read: Callable[[str], str], base: str | None
 ) -> tuple[str, str]:
-    """Its text, and its base. Its context is the commit's files, under `tree/`."""
-    installs, python = _installs(agents), _python(files, read)
-    node = next((step for name, step in _NODE.items() if name in files and "package.json" in files), "")
-    installs += [_TOOLS["uv"]] * ("uv.lock" in files) + ["npm install -g pnpm"] * node.startswith("pnpm")
-    base = base or (NODE_BASE if node or any(step.startswith("npm") for step in installs) else PYTHON_BASE)
+    """Return the Dockerfile's text and its base image. The build context must hold the commit's files under `tree/`."""
+    tool_commands = _agent_install_commands(agents)
+    python_commands = _python_install_commands(files, read)
+    node_command = next(
+        (step for name, step in _NODE_COMMAND_BY_FILE.items() if name in files and "package.json" in files), ""
+    )
+    if "uv.lock" in files:
+        tool_commands.append(_INSTALLERS["uv"])
+    if node_command.startswith("pnpm"):
+        tool_commands.append("npm install -g pnpm")
+    if not base:
+        needs_node = node_command or any(step.startswith("npm") for step in tool_commands)
+        base = NODE_BASE if needs_node else PYTHON_BASE
+    needs_curl = any(step.startswith("curl") for step in tool_commands)
     lines = [
         f"FROM {base} AS tools",
         "USER 0",
-        _run(_SYSTEM.format(more="&& command -v curl " * any(step.startswith("curl") for step in installs))),
-        _run("python3 -m venv --system-site-packages /opt/venv; mkdir -p /opt/agents"),
+        _run_instruction(_INSTALL_SYSTEM_PACKAGES.format(more="&& command -v curl " if needs_curl else "")),
+        _run_instruction("python3 -m venv --system-site-packages /opt/venv; mkdir -p /opt/agents"),
         f"ENV PATH={_PATH}",
         "ENV VIRTUAL_ENV=/opt/venv UV_PROJECT_ENVIRONMENT=/opt/venv UV_NO_SYNC=1",
-        *(_run(f"export HOME=/opt/agents; {step}; {_AFTER}") for step in dict.fromkeys(installs)),
+        *(_run_instruction(f"export HOME=/opt/agents; {step}; {_CLEAN_UP}") for step in dict.fromkeys(tool_commands)),
         "",
         "# A stage of its own, so that the image holds none of the project's code.",
         "FROM tools AS project",
         f"COPY tree {CONTAINER_TREE_PATH}",
         f"WORKDIR {CONTAINER_TREE_PATH}",
         "ENV SETUPTOOLS_SCM_PRETEND_VERSION=0",
-        *(_run(f"export HOME=/opt/agents; {step}") for step in (*python, *filter(None, [node]))),
-        _run("mkdir -p node_modules"),
+        *(
+            _run_instruction(f"export HOME=/opt/agents; {step}")
+            for step in (*python_commands, *filter(None, [node_command]))
+        ),
+        _run_instruction("mkdir -p node_modules"),
         "",
         "FROM tools",
         "COPY --from=project /opt/venv /opt/venv",

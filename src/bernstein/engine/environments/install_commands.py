@@ -1,4 +1,4 @@
-"""Which set-up command a tree needs, from how its manifests and lock files differ from those that were installed."""
+"""Works out the set-up script that a tree needs, from how its manifests differ from those that were installed."""
 
 import json
 import posixpath
@@ -11,10 +11,17 @@ from typing import Literal
 
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.environments import dependency_files as manifests
-from bernstein.engine.environments.dependency_files import NODE, NODE_LOCKS, PYTHON_LOCKS, Read, entries_of, wanted_by
+from bernstein.engine.environments.dependency_files import (
+    NODE,
+    NODE_LOCKS,
+    PYTHON_LOCKS,
+    ReadFile,
+    dependency_section,
+    entries_of,
+)
 from bernstein.sandbox.prune_python import Declared
 
-# Layered over the Python on PATH, so that the tools that are installed there go on working.
+# A new environment is layered over the Python on PATH, so that the tools installed there go on working.
 _NEW_VENV = """outer=$(command -v python3) && "$outer" -m venv {options} .venv &&
 "$outer" -c 'import site
 for folder in site.getsitepackages(): print(f"import site; site.addsitedir({{folder!a}})")
@@ -31,13 +38,16 @@ _PNPM = """if command -v pnpm >/dev/null; then pnpm() { command pnpm --config.co
 """
 
 Mode = Literal["check", "agent", "offline"]
-"""For a `check`, an installer runs only if something is new. For an `agent` it always does, and updates the lock file.
-`offline` only removes, and that includes each package that is now wanted in another version."""
+"""Says when an installer runs.
+
+For a `check`, it runs only if something is new. For an `agent` it always runs, and updates the lock file. `offline`
+only removes packages, including each package that is now wanted in another version.
+"""
 
 
 @dataclass(frozen=True)
 class Edit:
-    """One manifest or lock file that is not as it was when the dependency folders were made."""
+    """The text of one manifest or lock file when the dependency folders were made, and its text now."""
 
     old: str
     new: str
@@ -48,57 +58,66 @@ class Copy:
     """A changed file of the project that `node_modules` holds a copy of."""
 
     source: str
-    place: str
+    destination: str
     blob: str | None
-    """None if the file was deleted."""
+    """The id of the file's new content, or None if the file was deleted."""
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The script for one set-up step, and what is known about its effect."""
+
     script: str
-    """It needs the shell functions `prune_python` and `prune_node`."""
+    """Shell code, which needs the functions `prune_python` and `prune_node` to be defined."""
     lock_sha256: str
+    """A digest of the script and its inputs. Recipes with the same digest install the same dependencies."""
     folders: tuple[str, ...]
-    """What it installs into. These are kept, and whatever else it writes is discarded."""
+    """The folders that the script installs into. They are kept, and whatever else it writes is discarded."""
     explicit: bool
+    """Whether the script runs the operator's own `setup_command`."""
     stale_locks: tuple[str, ...]
     """Lock files that are as on the base, though their manifests ask for something else."""
     only_removes: bool = False
     repins: bool = False
-    """A lock file replaces one version with another, so no check can go without this step."""
+    """Whether a lock file replaces one version with another, in which case no check can go without this step."""
 
 
 @dataclass(frozen=True)
 class Tree:
-    """The files of one project, by their paths from its folder."""
+    """The files of one project before and after an edit of its manifests, by their paths from the project's folder."""
 
     files: Collection[str]
     edits: Mapping[str, Edit]
-    unedited: Read
+    read_unedited: ReadFile
 
     def old(self, path: str) -> str:
-        return self.edits[path].old if path in self.edits else self.unedited(path)
+        return self.edits[path].old if path in self.edits else self.read_unedited(path)
 
     def new(self, path: str) -> str:
-        return self.edits[path].new if path in self.edits else self.unedited(path)
+        return self.edits[path].new if path in self.edits else self.read_unedited(path)
 
     def below(self, folder: str) -> "Tree":
-        prefix = folder and f"{folder}/"
+        """Return the project in a subfolder."""
+        prefix = f"{folder}/" if folder else ""
         return Tree(
             {path.removeprefix(prefix) for path in self.files if path.startswith(prefix)},
             {path.removeprefix(prefix): edit for path, edit in self.edits.items() if path.startswith(prefix)},
-            lambda path: self.unedited(prefix + path),
+            lambda path: self.read_unedited(prefix + path),
         )
 
     def adds(self, path: str) -> bool:
+        """Return whether the file asks for an entry that it did not ask for before."""
         return bool(entries_of(path, self.new(path)) - entries_of(path, self.old(path)))
 
     def drops(self, path: str) -> bool:
+        """Return whether the file has stopped asking for an entry."""
         return bool(entries_of(path, self.old(path)) - entries_of(path, self.new(path)))
 
 
 @dataclass(frozen=True)
 class _Step:
+    """A part of a recipe's script. `installs` is false if the part only removes or copies files."""
+
     script: str
     installs: bool
 
@@ -106,92 +125,114 @@ class _Step:
 def recipe_for(
     edits: Mapping[str, Edit],
     command: str,
-    paths: Callable[[], Collection[str]],
-    usual: Collection[str],
+    list_files: Callable[[], Collection[str]],
+    known_folders: Collection[str],
     venvs: Collection[str],
     *,
-    read: Read = lambda _: "",
+    read: ReadFile = lambda _: "",
     words: Collection[str] = (),
     untidy: Collection[str] = (),
     copies: Sequence[Copy] = (),
     mode: Mode = "check",
 ) -> Recipe | None:
-    """Return what brings the dependency folders in line with the tree, or None if they are.
+    """Return the recipe that brings the dependency folders in line with a tree, or None if they already are.
 
-    `paths` lists the tree's files, and `read` gives those that are not among the `edits`. `usual` are the known
-    dependency folders, `venvs` the Python ones, and `untidy` those of them that hold more than their lock file.
-    `words` are those of the commands that will run.
+    Args:
+        edits: The manifests and lock files that differ from those that were installed, by path.
+        command: The operator's own set-up command. If there is one, it replaces the detected installers.
+        list_files: Lists the tree's files. That is slow in a large tree, so it is called only if there is work to do.
+        known_folders: All dependency folders.
+        venvs: Those of the dependency folders that are Python environments.
+        read: Reads the files that are not among the `edits`.
+        words: The words of the commands that will run. A package that they name is not pruned.
+        untidy: Those of the `venvs` that hold more than their lock file names.
+        copies: The changed files that `node_modules` holds copies of.
+        mode: When an installer runs.
     """
-    wanted = {path: wanted_by(path, edit.new) for path, edit in edits.items()}
-    wanted = {path: part for path, part in wanted.items() if part != wanted_by(path, edits[path].old)}
-    if not (wanted or command or untidy or copies):
+    sections = {path: dependency_section(path, edit.new) for path, edit in edits.items()}
+    changed = {path: part for path, part in sections.items() if part != dependency_section(path, edits[path].old)}
+    if not (changed or command or untidy or copies):
         return None
-    beside = {posixpath.dirname(name): posixpath.basename(name) for name in venvs}
-    files, venv = paths(), beside.get("")
-    tree, place = Tree(files, {path: edits[path] for path in wanted}, cache(read)), venv or ".venv"
+    venv_by_project = {posixpath.dirname(name): posixpath.basename(name) for name in venvs}
+    root_venv = venv_by_project.get("") or ".venv"
+    files = list_files()
+    tree = Tree(files, {path: edits[path] for path in changed}, cache(read))
     packages = [posixpath.dirname(path) for path in files if posixpath.basename(path) == "package.json"]
-    modules = [posixpath.join(folder, "node_modules") for folder in packages if "node_modules" not in folder]
+    node_modules = [posixpath.join(folder, "node_modules") for folder in packages if "node_modules" not in folder]
     if command:
-        bare_pip = not venv and re.search(r"\bpip3?\b", command) and "venv" not in command
-        named = [name for name in usual if name in command or name.endswith(("vendor", "node_modules"))]
-        steps = [_Step((_NEW_VENV.format(options="") if bare_pip else "") + command, installs=True)]
-        folders = [place, *venvs, "venv", "node_modules", *modules, *named]
-        # `pip install` removes nothing. The command may also name packages itself.
-        for folder, name in beside.items():
-            if tree.edits and _drops(declared := declared_by(tree.below(folder), words)):
-                also = declared._replace(after=declared.after + re.findall(r"[\w.-]+", command), locked=None)
-                steps.insert(0, _Step(_within(folder, _prune("remove", name, also)), installs=False))
+        steps = _explicit_steps(tree, command, venv_by_project, words)
+        named = [name for name in known_folders if name in command or name.endswith(("vendor", "node_modules"))]
+        folders = [root_venv, *venvs, "venv", "node_modules", *node_modules, *named]
     else:
-        steps = _node(tree, usual, mode)
-        folders = modules if steps else []
-        for folder, name in ({"": ""} | beside).items():
-            is_untidy = posixpath.join(folder, name) in untidy
-            if step := _python(tree.below(folder), name, words, mode, untidy=is_untidy):
-                steps.append(_Step(_within(folder, step.script), step.installs))
-                folders.append(posixpath.join(folder, name or ".venv"))
+        steps = _node_steps(tree, known_folders, mode)
+        folders = node_modules if steps else []
+        for project, venv in ({"": ""} | venv_by_project).items():
+            is_untidy = posixpath.join(project, venv) in untidy
+            if step := _python_step(tree.below(project), venv, words, mode, untidy=is_untidy):
+                steps.append(_Step(_in_folder(project, step.script), step.installs))
+                folders.append(posixpath.join(project, venv or ".venv"))
     if copies:
-        steps.append(_Step("\n".join(map(_refresh, copies)), installs=False))
-        folders = [*folders, *modules]
+        steps.append(_Step("\n".join(map(_refresh_commands, copies)), installs=False))
+        folders = [*folders, *node_modules]
     if not steps:
         return None
-    script = f'set -e\nPATH="$PWD"/{shlex.quote(place)}/bin:"$PWD/node_modules/.bin:$PATH"\n{_PNPM}'
+    script = f'set -e\nPATH="$PWD"/{shlex.quote(root_venv)}/bin:"$PWD/node_modules/.bin:$PATH"\n{_PNPM}'
     script += "\n".join(step.script for step in steps)
     untracked = (
         name for name in dict.fromkeys(folders) if not any(f"{path}/".startswith(f"{name}/") for path in files)
     )
-    locks = [path for path in wanted if posixpath.basename(path) in (*PYTHON_LOCKS, *NODE_LOCKS)]
+    locks = [path for path in changed if posixpath.basename(path) in (*PYTHON_LOCKS, *NODE_LOCKS)]
+    inputs = json.dumps([script, changed, *(copy.blob for copy in copies)], sort_keys=True, default=str)
     return Recipe(
         script,
-        sha256(json.dumps([script, wanted, *(copy.blob for copy in copies)], sort_keys=True, default=str).encode()),
+        sha256(inputs.encode()),
         tuple(untracked),
         explicit=bool(command),
-        stale_locks=tuple(_stale(wanted, edits, files)),
+        stale_locks=tuple(_stale_locks(changed, edits, files)),
         only_removes=not any(step.installs for step in steps),
         repins=any(tree.adds(path) and tree.drops(path) for path in locks),
     )
 
 
-def _refresh(copy: Copy) -> str:
-    source, place = f"./{copy.source}", f"./{copy.place}"
-    commands = [["rm", "-rf", place]]
+def _explicit_steps(
+    tree: Tree, command: str, venv_by_project: Mapping[str, str], words: Collection[str]
+) -> list[_Step]:
+    """Return the steps for the operator's own command: remove the dropped Python packages, then run the command."""
+    needs_venv = not venv_by_project.get("") and re.search(r"\bpip3?\b", command) and "venv" not in command
+    new_venv = _NEW_VENV.format(options="") if needs_venv else ""
+    steps = [_Step(new_venv + command, installs=True)]
+    for project, venv in venv_by_project.items():
+        if tree.edits and _drops_a_requirement(declared := declared_by(tree.below(project), words)):
+            # `pip install` removes nothing, hence this step. Packages that the command itself names must stay.
+            to_keep = declared._replace(after=declared.after + re.findall(r"[\w.-]+", command), locked=None)
+            steps.insert(0, _Step(_in_folder(project, _prune_python_call("remove", venv, to_keep)), installs=False))
+    return steps
+
+
+def _refresh_commands(copy: Copy) -> str:
+    """Return the commands that bring one copy in `node_modules` up to date."""
+    source = f"./{copy.source}"
+    destination = f"./{copy.destination}"
+    commands = [["rm", "-rf", destination]]
     if copy.blob:
-        commands += [["mkdir", "-p", posixpath.dirname(place)], ["cp", "-Pp", source, place]]
+        commands += [["mkdir", "-p", posixpath.dirname(destination)], ["cp", "-Pp", source, destination]]
     return "; ".join(map(shlex.join, commands))
 
 
-def _within(folder: str, script: str) -> str:
+def _in_folder(folder: str, script: str) -> str:
     return f"(cd {shlex.quote('./' + folder)}\n{script}\n)"
 
 
-def _stale(wanted: Collection[str], edits: Collection[str], files: Collection[str]) -> Iterator[str]:
+def _stale_locks(changed: Collection[str], edits: Collection[str], files: Collection[str]) -> Iterator[str]:
+    """Yield each read_unedited lock file that belongs to a changed manifest."""
     locks = {"package.json": NODE_LOCKS, "pyproject.toml": PYTHON_LOCKS}
-    near = (
+    candidates = (
         posixpath.join(folder, lock)
-        for path in wanted
+        for path in changed
         for lock in locks.get(posixpath.basename(path), ())
         for folder in (posixpath.dirname(path), "")
     )
-    return (path for path in dict.fromkeys(near) if path in files and path not in edits)
+    return (path for path in dict.fromkeys(candidates) if path in files and path not in edits)
 
 
 def _python_manifests(tree: Tree) -> list[str]:
@@ -200,97 +241,120 @@ def _python_manifests(tree: Tree) -> list[str]:
 
 
 def declared_by(tree: Tree, words: Collection[str]) -> Declared:
-    """Return what a Python project's manifests asked for, and ask for now. One that is malformed drops nothing."""
-    before, after, projects = set[str](), set[str](), set[str]()
+    """Return what a Python project's manifests asked for before, and ask for now. A malformed one drops nothing."""
+    before: set[str] = set()
+    after: set[str] = set()
+    projects: set[str] = set()
     for path in _python_manifests(tree):
-        old, new = (manifests.python_requirements(path, read) for read in (tree.old, tree.new))
-        before.update(old or ())
-        after.update((old or ()) if new is None else new)
+        old = manifests.python_requirements(path, tree.old) or []
+        new = manifests.python_requirements(path, tree.new)
+        before.update(old)
+        after.update(old if new is None else new)
         projects |= {manifests.project_name(path, read(path)) for read in (tree.old, tree.new)}
     lock = tree.new("uv.lock") if "uv.lock" in tree.files else ""
     locked = manifests.locked_names(lock) if "[[package]]" in lock else None
     return Declared(sorted(before), sorted(after), sorted(projects - {""}), sorted(words), locked)
 
 
-def _drops(declared: Declared) -> bool:
+def _drops_a_requirement(declared: Declared) -> bool:
     return not set(declared.before) <= set(declared.after)
 
 
-def _prune(verb: str, venv: str, declared: Declared) -> str:
+def _prune_python_call(verb: str, venv: str, declared: Declared) -> str:
+    """Return the call of `prune_python` that lists or removes the packages that are not needed."""
     return f"prune_python {verb} {shlex.quote(venv)} $earlier <<'END'\n{json.dumps(declared._asdict())}\nEND\n"
 
 
-def _python(tree: Tree, venv: str, words: Collection[str], mode: Mode, *, untidy: bool) -> _Step | None:
+def _python_step(tree: Tree, venv: str, words: Collection[str], mode: Mode, *, untidy: bool) -> _Step | None:
+    """Return the step that updates one Python project's environment, or None if there is nothing to do.
+
+    `venv` is empty if the project has no environment yet.
+    """
     changed = [path for path in _python_manifests(tree) if path in tree.edits]
     if not (changed or untidy):
         return None
     installs = mode != "offline" and any(mode == "agent" or tree.adds(path) for path in changed)
     install = _python_installer(tree, changed, venv) if installs else ""
-    declared, place = declared_by(tree, words)._replace(unmet=mode == "offline"), venv or ".venv"
+    declared = declared_by(tree, words)._replace(unmet=mode == "offline")
+    venv_path = venv or ".venv"
     if not venv:
-        # Its lock file says nothing of the Python on PATH.
+        # The project uses the Python on PATH, which its lock file does not describe.
         declared = declared._replace(locked=None)
-    if not (untidy or _drops(declared) or (venv and any(map(tree.drops, changed)))):
+    if not (untidy or _drops_a_requirement(declared) or (venv and any(map(tree.drops, changed)))):
         return _Step(install, installs=True) if install else None
-    remove = _prune("remove", place, declared)
+    remove = _prune_python_call("remove", venv_path, declared)
     if install:
         # An upgrade can leave behind what only the old version needed.
-        note = f"earlier=$({_prune('list', place, declared)})\n" if venv else ""
-        return _Step(f"{note}{install}\n{remove}", installs=True)
-    layer = f"command -v python3 >/dev/null || exit 0\n{_NEW_VENV.format(options='--without-pip')}"
-    return _Step(remove if venv else layer + remove, installs=False)
+        list_before = f"earlier=$({_prune_python_call('list', venv_path, declared)})\n" if venv else ""
+        return _Step(f"{list_before}{install}\n{remove}", installs=True)
+    new_venv = f"command -v python3 >/dev/null || exit 0\n{_NEW_VENV.format(options='--without-pip')}"
+    return _Step(remove if venv else new_venv + remove, installs=False)
 
 
 def _python_installer(tree: Tree, changed: list[str], venv: str) -> str:
+    """Return the script that installs what the `changed` manifests add, with uv if it can and with pip otherwise."""
     arguments = []
     for path in (path for path in changed if path in tree.files):
-        before, after = wanted_by(path, tree.old(path)), wanted_by(path, tree.new(path))
+        before, after = dependency_section(path, tree.old(path)), dependency_section(path, tree.new(path))
         if re.fullmatch(manifests.REQUIREMENTS, path):
             arguments += ["-r", f"./{path}"]
         elif isinstance(before, dict) and isinstance(after, dict) and before.get("poetry") == after.get("poetry"):
             # Only what is new, since installing the project itself would need its build tools from the index too.
-            arguments += [one for one in after.get("listed", ()) if one not in before.get("listed", ())]
+            arguments += [
+                requirement for requirement in after.get("listed", ()) if requirement not in before.get("listed", ())
+            ]
         elif path != "uv.lock":
             arguments += ["--editable", "."]
-    place, layer = shlex.quote(venv or ".venv"), "" if venv else _NEW_VENV.format(options="")
-    by_pip = layer + _PIP.format(venv=place) + shlex.join(["install", *arguments]) if arguments else ""
+    venv_path = shlex.quote(venv or ".venv")
+    new_venv = "" if venv else _NEW_VENV.format(options="")
+    by_pip = new_venv + _PIP.format(venv=venv_path) + shlex.join(["install", *arguments]) if arguments else ""
     if "uv.lock" in tree.files:
         # An exact sync would also remove the tools that were installed by hand, which a check may run.
-        by_uv = f"UV_PROJECT_ENVIRONMENT={place} uv sync --inexact --all-packages --all-extras --all-groups"
-        return f"if command -v uv >/dev/null; then {by_uv}; else\n{by_pip or layer or ':'}\nfi"
+        by_uv = f"UV_PROJECT_ENVIRONMENT={venv_path} uv sync --inexact --all-packages --all-extras --all-groups"
+        return f"if command -v uv >/dev/null; then {by_uv}; else\n{by_pip or new_venv or ':'}\nfi"
     return by_pip
 
 
-def _node(tree: Tree, usual: Collection[str], mode: Mode) -> list[_Step]:
+def _node_steps(tree: Tree, known_folders: Collection[str], mode: Mode) -> list[_Step]:
+    """Return one step for each Node project whose manifests changed."""
+
     def lock_in(folder: str) -> str:
         return next((name for name in NODE_LOCKS if posixpath.join(folder, name) in tree.files), "")
+
+    def is_project_root(folder: str) -> bool:
+        has_own_modules = posixpath.join(folder, "node_modules") in known_folders
+        return bool(lock_in(folder)) or (has_own_modules and not lock_in(""))
 
     projects: dict[str, list[str]] = {}
     for path in (path for path in tree.edits if re.fullmatch(NODE, posixpath.basename(path))):
         # A package of a workspace is installed from the folder that has the lock file.
         folder = posixpath.dirname(path)
-        while folder and not (lock_in(folder) or (posixpath.join(folder, "node_modules") in usual and not lock_in(""))):
+        while folder and not is_project_root(folder):
             folder = posixpath.dirname(folder)
         if posixpath.join(folder, "package.json") in tree.files:
             projects.setdefault(folder, []).append(path)
-    tools = {"pnpm-lock.yaml": "pnpm install --no-frozen-lockfile", "yarn.lock": "yarn install"}
+    installers = {"pnpm-lock.yaml": "pnpm install --no-frozen-lockfile", "yarn.lock": "yarn install"}
     steps = []
     for folder, changed in sorted(projects.items()):
         if mode == "agent" or (mode == "check" and any(map(tree.adds, changed))):
-            tool = tools.get(lock_in(folder), "npm install --no-audit --no-fund")
-            steps.append(_Step(f"(cd {shlex.quote('./' + folder)} && {tool})", installs=True))
+            installer = installers.get(lock_in(folder), "npm install --no-audit --no-fund")
+            steps.append(_Step(f"(cd {shlex.quote('./' + folder)} && {installer})", installs=True))
         elif mode == "check" or any(map(tree.drops, changed)):
-            steps.append(_Step(_within(folder, _prune_node(tree.below(folder))), installs=False))
+            steps.append(_Step(_in_folder(folder, _prune_node_call(tree.below(folder))), installs=False))
     return steps
 
 
-def _prune_node(tree: Tree) -> str:
-    dropped, unmet = {}, {}
+def _prune_node_call(tree: Tree) -> str:
+    """Return the call of `prune_node` that removes the packages that were dropped, or are wanted in another version."""
+    dropped = {}
+    unmet = {}
     for path in (path for path in tree.edits if posixpath.basename(path) == "package.json"):
         old, new = (manifests.node_dependencies(read(path)) for read in (tree.old, tree.new))
         if old is not None and new is not None:
             dropped[posixpath.dirname(path)] = [name for name in old if name not in new]
             unmet[posixpath.dirname(path)] = [name for name in old if new.get(name, old[name]) != old[name]]
-    own = (path for path in tree.files if posixpath.basename(path) == "package.json" and "node_modules/" not in path)
-    arguments = {"packages": sorted(map(posixpath.dirname, own)), "dropped": dropped, "unmet": unmet}
+    project_manifests = (
+        path for path in tree.files if posixpath.basename(path) == "package.json" and "node_modules/" not in path
+    )
+    arguments = {"packages": sorted(map(posixpath.dirname, project_manifests)), "dropped": dropped, "unmet": unmet}
     return f"prune_node <<'END'\n{json.dumps(arguments)}\nEND"

@@ -1,4 +1,4 @@
-"""Gives the set-up step the programs that remove packages, and finds the environments that have too many."""
+"""Gives the set-up step the programs that remove packages, and finds the environments that hold too many packages."""
 
 import os
 import posixpath
@@ -22,7 +22,7 @@ _FOLDER = ".bernstein/prune"
 
 @cache
 def pruning_files() -> dict[str, bytes]:
-    """Return files for the step's home folder."""
+    """Return the pruning programs and the library that they import, as files for the set-up step's home folder."""
     library = Path(packaging.__file__).parent
     files = {f"packaging/{path.name}": path for path in library.glob("*.py")}
     files |= {Path(name).name: Path(name) for name in (prune_python.__file__, prune_node.__file__)}
@@ -30,7 +30,7 @@ def pruning_files() -> dict[str, bytes]:
 
 
 def pruning_functions(sandbox: Sandbox, home: str) -> str:
-    """Return the shell functions that a recipe calls."""
+    """Return the definitions of the shell functions `prune_python` and `prune_node`, which a recipe calls."""
     python = "python3" if sandbox.capabilities.runs_image else os.path.realpath(sys.executable)
     start = shlex.join([python, "-E", "-S", f"{home}/{_FOLDER}/"])
     query = f'"$("$2/bin/python" -I -c {shlex.quote(prune_python.QUERY)} </dev/null)"'
@@ -38,19 +38,20 @@ def pruning_functions(sandbox: Sandbox, home: str) -> str:
 
 
 def command_words(spec: RunSpec) -> set[str]:
-    """Return the words of the project's checks and of the agents' commands."""
-    commands = [check.target for check in spec.gates] + [" ".join(one.command[:3]) for one in spec.agents.values()]
+    """Return the words of the project's checks and of the agents' commands. A package that they name is not pruned."""
+    commands = [check.target for check in spec.gates] + [" ".join(agent.command[:3]) for agent in spec.agents.values()]
     return set(re.findall(r"[\w.-]+", " ".join(commands)))
 
 
-def is_untidy(root: Path, venv: str, tree: Tree, words: Collection[str]) -> bool:
-    """Whether the user's environment holds a library that the uv.lock beside it does not name, and no tool needs."""
+def has_unlocked_packages(root: Path, venv: str, tree: Tree, words: Collection[str]) -> bool:
+    """Return whether the user's environment holds a library that its uv.lock does not name and that no tool needs."""
     project = tree.below(posixpath.dirname(venv))
     if "uv.lock" not in project.files:
         return False
-    declared, folders = declared_by(project, words), list((root / venv).glob("lib/*/site-packages"))
-    names = {path.name.partition("-")[0] for folder in folders for path in folder.glob("*.dist-info")}
-    known = [*(declared.locked or ()), *declared.projects]
-    if declared.locked is None or set(map(canonicalize_name, names)) <= set(map(canonicalize_name, known)):
+    declared = declared_by(project, words)
+    folders = list((root / venv).glob("lib/*/site-packages"))
+    installed = {path.name.partition("-")[0] for folder in folders for path in folder.glob("*.dist-info")}
+    expected = [*(declared.locked or ()), *declared.projects]
+    if declared.locked is None or set(map(canonicalize_name, installed)) <= set(map(canonicalize_name, expected)):
         return False
     return bool(prune_python.Environment([*map(str, folders)], {}).unneeded(declared))

@@ -18,7 +18,7 @@ from bernstein.engine.effects.containers import recorder
 from bernstein.engine.effects.proxy_settings import proxy_settings
 from bernstein.engine.environments.dependency_files import MANIFEST
 from bernstein.engine.environments.install_commands import Copy, Edit, Mode, Recipe, Tree, recipe_for
-from bernstein.engine.environments.pruning import command_words, is_untidy, pruning_files, pruning_functions
+from bernstein.engine.environments.pruning import command_words, has_unlocked_packages, pruning_files, pruning_functions
 from bernstein.errors import BernsteinError
 from bernstein.evidence.facts import reach_of
 from bernstein.evidence.records.actions import SetUp
@@ -104,7 +104,7 @@ def _recipe_between(
         venvs,
         read=read,
         words=words,
-        untidy=[name for name in locked if is_untidy(repo.root, name, Tree(paths(), {}, read), words)],
+        untidy=[name for name in locked if has_unlocked_packages(repo.root, name, Tree(paths(), {}, read), words)],
         copies=copies,
         mode=mode,
     )

@@ -14,31 +14,38 @@ _STASH_LABEL = b"Updated upstream"
 def new_conflicts(repo: Repository, changes: Sequence[Change]) -> list[str]:
     """Return `path:line` for each file that holds more conflicts than it did before the change."""
     files = {change.entry.oid: change for change in changes if change.entry and change.entry.mode.startswith("100")}
-    small = [oid for oid, size in repo.sizes(files).items() if size <= _MAX_FILE_BYTES] if files else []
+    small_blobs = [oid for oid, size in repo.sizes(files).items() if size <= _MAX_FILE_BYTES] if files else []
     found = []
-    for oid, data in repo.blobs(small):
+    for oid, data in repo.blobs(small_blobs):
         if b"\n=======" not in data or b"\0" in data[:8000]:
             continue
         change = files[oid]
-        places = list(_conflicts(data, change))
+        conflict_starts = list(_conflict_offsets(data, change))
         was_a_file = change.previous is not None and change.previous.mode.startswith("100")
-        earlier = repo.git.raw("cat-file", "blob", change.previous.oid) if change.previous and was_a_file else b""
-        if len(places) > len(list(_conflicts(earlier, change))):
-            line = data.count(b"\n", 0, places[-1]) + 1
+        previous_data = repo.git.raw("cat-file", "blob", change.previous.oid) if change.previous and was_a_file else b""
+        if len(conflict_starts) > len(list(_conflict_offsets(previous_data, change))):
+            line = data.count(b"\n", 0, conflict_starts[-1]) + 1
             found.append(f"{change.path}:{line}")
     return found
 
 
-def _conflicts(data: bytes, change: Change) -> Iterator[int]:
-    """Yield where each conflict begins. In a code block or a new test file it is an example, unless a stash's."""
-    is_fixture, in_code_block = change.kind == "added" and is_test(change.path), False
-    start, has_middle = None, False
+def _conflict_offsets(data: bytes, change: Change) -> Iterator[int]:
+    """Yield the offset at which each conflict begins.
+
+    Markers in a code block or in a new test file count as an example, unless they carry the label that `git stash pop`
+    writes.
+    """
+    is_fixture = change.kind == "added" and is_test(change.path)
+    in_code_block = False
+    start = None
+    has_middle = False
     for marker in _MARKER.finditer(data):
         if marker["fence"] and start is None:
             in_code_block = not in_code_block
         elif marker["ours"] is not None:
             is_example = (is_fixture or in_code_block) and not marker["ours"].startswith(_STASH_LABEL)
-            start, has_middle = None if is_example else marker.start(), False
+            start = None if is_example else marker.start()
+            has_middle = False
         elif marker["middle"]:
             has_middle = True
         elif marker["end"] and start is not None and has_middle:

@@ -6,7 +6,7 @@ from bernstein.evidence.records.events import Impact
 from bernstein.evidence.records.paths import touched
 from bernstein.git.repository import Change
 
-_RISKS = {
+_RISK_POINTS = {
     "migrations/ | migrate/ | alembic/ | *.sql | .env | .env.* | *.pem | *.key": 60,
     ".github/workflows/ | .gitlab-ci.yml | .circleci/ | Jenkinsfile | Dockerfile* | *compose.y*ml | *.tf | helm/ | k8s/"
     " | pyproject.toml | requirements*.txt | package.json | package-lock.json | *.lock | go.mod | Cargo.toml"
@@ -14,16 +14,20 @@ _RISKS = {
 }
 
 
-def measure(changes: Sequence[Change], lines: int, binary_files: int, patterns: Iterable[str]) -> Impact:
-    paths, deleted = [change.path for change in changes], sum(change.kind == "deleted" for change in changes)
-    risk = max((_RISKS[pattern] for pattern in touched(_RISKS, paths)[0]), default=0)
-    size = min(len(paths) + lines // 50, 60)
-    some, every = touched(patterns, paths)
+def measure_impact(changes: Sequence[Change], lines: int, binary_files: int, patterns: Iterable[str]) -> Impact:
+    """Return the size and the blast radius of a change, and which of the policy's path `patterns` it touches."""
+    paths = [change.path for change in changes]
+    deleted_files = sum(change.kind == "deleted" for change in changes)
+    risky_patterns, _ = touched(_RISK_POINTS, paths)
+    risk_points = max((_RISK_POINTS[pattern] for pattern in risky_patterns), default=0)
+    size_points = min(len(paths) + lines // 50, 60)
+    deletion_points = 10 if deleted_files else 0
+    touches, touches_only = touched(patterns, paths)
     return Impact(
         lines=lines,
         binary_files=binary_files,
-        deleted_files=deleted,
-        blast_radius=min(size + 10 * bool(deleted) + risk, 100),
-        touches=some,
-        touches_only=every,
+        deleted_files=deleted_files,
+        blast_radius=min(size_points + deletion_points + risk_points, 100),
+        touches=touches,
+        touches_only=touches_only,
     )

@@ -22,13 +22,14 @@ from bernstein.evidence.records.toml import bounded_toml
 from bernstein.git.repository import Change
 
 MAX_LISTED = 20
+"""The most paths or names that one list in a record holds."""
 _MAX_SUCCESSORS = 20
-"""New test files that are read to find where a deleted one went."""
-_PASSED_OVER = re.compile(r"[._].*(?<!__)|node_modules|build|dist|venv|vendor|testdata|.*\.egg")
-"""Folders in which runners look for no tests."""
+"""How many new test files are read to find where a deleted one went."""
+_IGNORED_BY_RUNNERS = re.compile(r"[._].*(?<!__)|node_modules|build|dist|venv|vendor|testdata|.*\.egg")
+"""Folders in which test runners do not look for tests."""
 
 Read = Callable[[str], str]
-"""A file's text by its path, or nothing if there is no such file."""
+"""Returns a file's text by its path, or an empty string if there is no such file."""
 
 _TEST = re.compile(r"(^|/)(test_[^/]*\.py|tests\.py|[^/]*(_test|_spec|\.test|\.spec|Test)\.(?!sh$)[a-z]+)$")
 _TEST_SUPPORT = re.compile(r"^testing/|(^|/)((tests?|__tests__|__snapshots__|testdata|spec)/|conftest\.py$)")
@@ -65,77 +66,90 @@ _EVERY_PACKAGE = re.compile(
 _CHECKER = re.compile(r"check|test|lint|verify|validate|gate", re.IGNORECASE)
 
 
-class _Checks:
-    """What the checks ran on the tree that the change goes onto."""
+class _CheckCommands:
+    """The commands that the checks run, as read from the tree that the change goes onto.
 
-    def __init__(self, gates: Sequence[Check], signals: Sequence[Check], old: Read, *, at_root: bool = True) -> None:
+    `project_checks` apply to every task, and `signals` are one task's completion signals.
+    """
+
+    def __init__(
+        self, project_checks: Sequence[Check], signals: Sequence[Check], old: Read, *, at_root: bool = True
+    ) -> None:
         self._at_root = at_root
-        self._gates, self._old = "\n".join(gate.target for gate in gates), old
+        self._old = old
+        self._project_checks = "\n".join(check.target for check in project_checks)
         self._signals = "\n".join(signal.target for signal in signals if signal.runs)
 
     @cached_property
     def npm_scripts(self) -> set[str]:
-        named = _NPM_SCRIPT.findall(f"{self._gates}\n{self._signals}")
+        """The names of the package scripts that the checks run, with their `pre` and `post` scripts."""
+        named = _NPM_SCRIPT.findall(f"{self._project_checks}\n{self._signals}")
         return {prefix + name for name in named for prefix in ("", "pre", "post")}
 
     @cached_property
     def scripts(self) -> set[str]:
+        """The paths of the scripts that any check runs."""
         return {*_SHELL_SCRIPT.findall(self.commands), *_OTHER_SCRIPT.findall(self.commands)}
 
     @cached_property
-    def gate_scripts(self) -> set[str]:
-        return set(_SHELL_SCRIPT.findall(self.gate_commands))
+    def project_scripts(self) -> set[str]:
+        """The paths of the shell scripts that the project's checks run."""
+        return set(_SHELL_SCRIPT.findall(self.project_commands))
 
     @cached_property
-    def gate_commands(self) -> str:
-        return self._expanded(self._gates)
+    def project_commands(self) -> str:
+        return self._with_indirect_commands(self._project_checks)
 
     @cached_property
     def commands(self) -> str:
-        return f"{self.gate_commands}\n{self._expanded(self._signals)}"
+        return f"{self.project_commands}\n{self._with_indirect_commands(self._signals)}"
 
-    def _expanded(self, direct: str) -> str:
-        """Those commands, and the ones a step behind `make`, `npm` or a shell script."""
-        behind = [self._old(name) for name in _SHELL_SCRIPT.findall(direct) if "/" in name or name.endswith(".sh")]
+    def _with_indirect_commands(self, direct: str) -> str:
+        """Return the commands, followed by those that they run one step away through `make`, `npm` or a script."""
+        indirect = [self._old(name) for name in _SHELL_SCRIPT.findall(direct) if "/" in name or name.endswith(".sh")]
         if re.search(r"\bmake\b", direct):
-            behind += re.findall(r"(?m)^\t.*", self._old("Makefile"))
+            indirect += re.findall(r"(?m)^\t.*", self._old("Makefile"))
         if re.search(r"\b(npm|yarn|pnpm)\b", direct):
             package = self._old("package.json")
-            behind += [str(_section("package.json", package, f"scripts.{name}")) for name in self.npm_scripts]
-        return "\n".join([direct, *behind])
+            indirect += [str(_section("package.json", package, f"scripts.{name}")) for name in self.npm_scripts]
+        return "\n".join([direct, *indirect])
 
     def uses(self, program: str) -> bool:
         return bool(re.search(rf"\b{program}\b", self.commands))
 
-    def defined_by(self, change: Change, new: Read) -> bool:
+    def are_defined_by(self, change: Change, new: Read) -> bool:
+        """Return whether the change alters a file that defines what the checks do."""
         path = change.path
         if _CI.match(path) or (change.kind == "deleted" and _TEST.search(path)):
             return True
-        if self._is_own_file(change, new):
+        if self._alters_local_definition(change, new):
             return True
-        for folder, inner in self.in_folders.items():
+        for folder, folder_checks in self.in_folders.items():
             if path.startswith(f"{folder}/"):
-                inside = replace(change, path=path.removeprefix(f"{folder}/"))
-                if inner.defined_by(inside, _within(folder, new)):
+                relative_change = replace(change, path=path.removeprefix(f"{folder}/"))
+                if folder_checks.are_defined_by(relative_change, _reader_within(folder, new)):
                     return True
-        return self._is_workspace_script(change, new)
+        return self._alters_workspace_script(change, new)
 
     @cached_property
-    def in_folders(self) -> dict[str, "_Checks"]:
+    def in_folders(self) -> dict[str, "_CheckCommands"]:
         """The commands that run in another folder, as after `cd web &&`, by that folder."""
         commands: dict[str, list[str]] = {}
         for line in self.commands.split("\n") if self._at_root else ():
             for folder in folders_named(line):
                 commands.setdefault(folder, []).append(_IN_FOLDER.sub(" ", line))
         return {
-            folder: _Checks(
-                [Check(name="", kind="command", target="\n".join(lines))], (), _within(folder, self._old), at_root=False
+            folder: _CheckCommands(
+                [Check(name="", kind="command", target="\n".join(lines))],
+                (),
+                _reader_within(folder, self._old),
+                at_root=False,
             )
             for folder, lines in commands.items()
         }
 
-    def _is_workspace_script(self, change: Change, new: Read) -> bool:
-        """Whether it alters a script that a check runs in every package of a workspace."""
+    def _alters_workspace_script(self, change: Change, new: Read) -> bool:
+        """Return whether the change alters a script that a check runs in every package of a workspace."""
         path = change.path
         if change.kind != "modified" or not path.endswith("/package.json") or not _EVERY_PACKAGE.search(self.commands):
             return False
@@ -143,8 +157,8 @@ class _Checks:
         parts = (f"scripts.{name}" for name in {*self.npm_scripts, *_NPM_SCRIPT.findall(self.commands)})
         return any(_section("package.json", before, part) != _section("package.json", after, part) for part in parts)
 
-    def _is_own_file(self, change: Change, new: Read) -> bool:
-        """Whether it alters the configuration or a script of a command that runs in this folder."""
+    def _alters_local_definition(self, change: Change, new: Read) -> bool:
+        """Return whether the change alters the configuration or a script of a command that runs in this folder."""
         path = change.path
         if any(re.fullmatch(config, path) and self.uses(program) for program, config in _CONFIG_BY_PROGRAM.items()):
             return True
@@ -158,12 +172,14 @@ class _Checks:
             # `python -m pytest` would run a file of that name in place of pytest.
             module = path.partition("/")[0].removesuffix(".py")
             return module in _RUNNERS and path.endswith(".py") and self.uses(module)
-        # A script that a check runs may be the very program that the task is about, so its name must tell too.
-        checker = path in self.scripts and bool(_CHECKER.search(path)) and not _TEST.search(path)
-        return checker or path in self.gate_scripts
+        # A completion signal may run the very program that the task is about. Such a script counts as part of a
+        # check only if its name says so.
+        is_checker = path in self.scripts and bool(_CHECKER.search(path)) and not _TEST.search(path)
+        return is_checker or path in self.project_scripts
 
 
-def _within(folder: str, read: Read) -> Read:
+def _reader_within(folder: str, read: Read) -> Read:
+    """Return a reader that takes paths relative to `folder`."""
     return lambda path: read(f"{folder}/{path}")
 
 
@@ -181,44 +197,58 @@ def scripts_named(text: str) -> list[str]:
 
 def _vitest_settings(text: str) -> str:
     """Return the `test: {…}` part of Vite's configuration."""
-    start, depth = re.search(r"\btest\s*:\s*\{", text), 0
-    for brace in re.finditer(r"[{}]", text[start.start() :]) if start else ():
+    opening = re.search(r"\btest\s*:\s*\{", text)
+    if not opening:
+        return ""
+    rest = text[opening.start() :]
+    depth = 0
+    for brace in re.finditer(r"[{}]", rest):
         depth += 1 if brace[0] == "{" else -1
-        if start and not depth:
-            return text[start.start() : start.start() + brace.end()]
-    return text[start.start() :] if start else ""
+        if not depth:
+            return rest[: brace.end()]
+    return rest
 
 
 def moved_tests(changes: Sequence[Change], old: Read, new: Read) -> dict[Change, Change]:
-    """Return each deleted test file whose tests all live on in a new file, where a runner would still look for them."""
-    added = [one for one in changes if one.kind == "added" and is_test_file(one.path)]
+    """Map each deleted test file to the new file that holds all of its tests, where a runner would still find them."""
+    test_files = [change for change in changes if is_test_file(change.path)]
+    added = [change for change in test_files if change.kind == "added"]
     moved: dict[Change, Change] = {}
-    for gone in (one for one in changes if one.kind == "deleted" and is_test_file(one.path)):
-        places = [one for one in added if _may_follow(gone.path, one.path)]
-        successor = next((one for one in places if one.entry == gone.previous), None)
-        if successor is None and len(places) <= _MAX_SUCCESSORS:
-            before = old(gone.path)
-            successor = next((one for one in places if keeps_every_test(before, new(one.path))), None)
+    for deleted in (change for change in test_files if change.kind == "deleted"):
+        candidates = [change for change in added if _is_found_like(deleted.path, change.path)]
+        successor = next((change for change in candidates if change.entry == deleted.previous), None)
+        if successor is None and len(candidates) <= _MAX_SUCCESSORS:
+            before = old(deleted.path)
+            successor = next((change for change in candidates if keeps_every_test(before, new(change.path))), None)
         if successor:
-            moved[gone] = successor
+            moved[deleted] = successor
             added.remove(successor)
     return moved
 
 
-def _may_follow(old: str, new: str) -> bool:
-    same_kind = posixpath.splitext(old)[1] == posixpath.splitext(new)[1]
-    new_folders = set(new.split("/")[:-1]) - set(old.split("/")[:-1])
-    return same_kind and _top(old) == _top(new) and not any(map(_PASSED_OVER.fullmatch, new_folders))
+def _is_found_like(old_path: str, new_path: str) -> bool:
+    """Return whether a runner that finds tests at the old path would also find them at the new one."""
+    same_extension = posixpath.splitext(old_path)[1] == posixpath.splitext(new_path)[1]
+    new_folders = set(new_path.split("/")[:-1]) - set(old_path.split("/")[:-1])
+    return (
+        same_extension
+        and _top_folder(old_path) == _top_folder(new_path)
+        and not any(map(_IGNORED_BY_RUNNERS.fullmatch, new_folders))
+    )
 
 
 def _section(path: str, text: str, name: str) -> object:
-    """One tool's part of a file that many share. A file that cannot be parsed is all one part."""
+    """Return one tool's section of a file that many tools share, or the whole text if the file cannot be parsed."""
     try:
         if path == "pyproject.toml":
             return bounded_toml(text).get("tool", {}).get(name)
         if path == "package.json":
             document = json.loads(text or "{}")
-            return document.get("scripts", {}).get(name[8:]) if name.startswith("scripts.") else document.get(name)
+            return (
+                document.get("scripts", {}).get(name.removeprefix("scripts."))
+                if name.startswith("scripts.")
+                else document.get(name)
+            )
         parser = configparser.RawConfigParser(strict=False)
         parser.read_string(text)
         return {title: dict(parser[title]) for title in parser.sections() if name in title}
@@ -227,40 +257,57 @@ def _section(path: str, text: str, name: str) -> object:
 
 
 def review(
-    changes: Sequence[Change], task: Task, gates: Sequence[Check], old: Read, new: Read, hooks: Sequence[Hook] = ()
+    changes: Sequence[Change],
+    task: Task,
+    project_checks: Sequence[Check],
+    old: Read,
+    new: Read,
+    hooks: Sequence[Hook] = (),
 ) -> Findings:
-    checks = _Checks(gates, task.signals, old)
+    """Return the changed paths that need attention: state files, files that define checks, tests and unowned files.
+
+    `old` and `new` read the tree before and after the change.
+    """
+    checks = _CheckCommands(project_checks, task.signals, old)
     # A test that was moved or renamed is edited, and not deleted.
     moved = moved_tests(changes, old, new)
-    scripts = {escape_path(hook.script.encode()) for hook in hooks}
-    defining = [c for c in changes if c.path in scripts or (c not in moved and checks.defined_by(c, new))]
+    hook_scripts = {escape_path(hook.script.encode()) for hook in hooks}
+    defining_checks = [
+        change
+        for change in changes
+        if change.path in hook_scripts or (change not in moved and checks.are_defined_by(change, new))
+    ]
     touched = [change for change in changes if change.kind != "added" or is_conftest(change.path)]
     tests = [change for change in touched if is_test(change.path)]
 
-    def owned(change: Change) -> bool:
+    def is_owned(change: Change) -> bool:
         return any(covers(pattern, change.path) for pattern in task.files)
 
     return Findings(
-        state_files=_some(c for c in changes if is_state_file(c.path)),
-        check_files=_some(c for c in defining if not (task.vouched and owned(c))),
-        changed_checks=_some([*defining, *(c for c in touched if c.path in checks.scripts and c not in tests)]),
-        edited_tests=_some(c for c in tests if c not in defining),
-        unowned_files=_some(c for c in changes if task.files and not owned(c)),
+        state_files=_first_paths(change for change in changes if is_state_file(change.path)),
+        check_files=_first_paths(change for change in defining_checks if not (task.vouched and is_owned(change))),
+        changed_checks=_first_paths(
+            [*defining_checks, *(change for change in touched if change.path in checks.scripts and change not in tests)]
+        ),
+        edited_tests=_first_paths(change for change in tests if change not in defining_checks),
+        unowned_files=_first_paths(change for change in changes if task.files and not is_owned(change)),
     )
 
 
 def is_test_file(path: str) -> bool:
+    """Return whether the file is named like one that holds tests."""
     return bool(_TEST.search(path))
 
 
 def is_test(path: str) -> bool:
-    """Whether the file holds tests, or what tests use: helpers, data and snapshots."""
+    """Return whether the file holds tests or what tests use: helpers, data and snapshots."""
     return bool(_TEST.search(path) or _TEST_SUPPORT.search(path))
 
 
-def _top(path: str) -> str:
+def _top_folder(path: str) -> str:
     return path.partition("/")[0] if "/" in path else ""
 
 
-def _some(changes: Iterable[Change]) -> tuple[str, ...]:
+def _first_paths(changes: Iterable[Change]) -> tuple[str, ...]:
+    """Return the first few distinct paths, as many as a record lists."""
     return tuple(dict.fromkeys(change.path for change in changes))[:MAX_LISTED]
