@@ -1,4 +1,7 @@
-"""What is taken from a log that was set aside. Its keys may be lost and its files damaged, so none of it is proved."""
+"""Reads what is still needed from a log that was set aside.
+
+Such a log's keys may be lost and its files damaged, so nothing that is read here is verified.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -15,19 +18,24 @@ from bernstein.log.lines import decode
 
 
 def readable_records(directory: Path) -> Iterator[Record]:
-    """Every line that can still be read as a record, without any check of its signature or its place."""
-    for name, size in reader.day_sizes(directory).items() if directory.is_dir() else ():
+    """Yield every line that still parses as a record, without checking its signature or its place in the log."""
+    if not directory.is_dir():
+        return
+    for name, size in reader.day_sizes(directory).items():
         with contextlib.suppress(EvidenceError):
             for line in days.lines(directory, name, size):
                 with contextlib.suppress(EvidenceError):
                     yield decode(line, name)
 
 
-async def carry_holds(desk: Desk, old_log: Path) -> dict[str, str]:
-    """Place the old log's legal holds in the new one, and return them. A hold only forbids, so it needs no proof."""
-    old = Upkeep()
+async def carry_holds(operator_gate: Desk, old_log: Path) -> dict[str, str]:
+    """Place the old log's legal holds in the new log, and return their reasons by name.
+
+    A hold only forbids things, so it is safe to take one from an unverified log.
+    """
+    old_status = Upkeep()
     for record in readable_records(old_log):
-        old.visit(record)
-    for name, reason in old.holds.items():
-        await change_hold(desk, Upkeep(), Hold(kind="hold", name=name, reason=reason))
-    return old.holds
+        old_status.visit(record)
+    for name, reason in old_status.holds.items():
+        await change_hold(operator_gate, Upkeep(), Hold(kind="hold", name=name, reason=reason))
+    return old_status.holds

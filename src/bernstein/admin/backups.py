@@ -1,4 +1,4 @@
-"""Backs the whole log up to sinks, and carries erasures to the sinks that were sent text."""
+"""Backs the whole log up to sinks, and deletes erased text from the sinks that were sent text."""
 
 import os
 import re
@@ -31,30 +31,36 @@ from bernstein.verify.log import verify_log
 
 @dataclass
 class SinkReport:
+    """What a backup did at one sink."""
+
     sink: str
     with_text: bool = False
     records: int = 0
-    """How many its new backup holds."""
+    """How many records the new backup holds."""
     bytes_sent: int = 0
     not_erased: str | None = None
-    """Why it still holds text that was erased."""
+    """Why the sink still holds text that was erased, if it does."""
     error: str | None = None
     exit_code: int = 0
 
     def fail(self, error: BernsteinError | OSError) -> None:
-        self.error, self.exit_code = f"{str(error).rstrip('.')}.", getattr(error, "exit_code", 1)
+        self.error = _as_sentence(error)
+        self.exit_code = getattr(error, "exit_code", 1)
 
 
 @dataclass
 class SinkHistory:
-    """What the log says of each sink, by its URL. A permit counts, since an upload may have been cut short."""
+    """What the log says about each sink, by its URL.
+
+    A permit counts as an upload even with no outcome, because an upload that was cut short may have stored something.
+    """
 
     sent_text: set[str] = field(default_factory=set)
     backed_up: dict[str, bool] = field(default_factory=dict)
-    """Whether its latest backup was with text."""
+    """Whether each sink's latest backup included text."""
     removed: set[str] = field(default_factory=set)
     cleared_at: dict[str, int] = field(default_factory=dict)
-    """The seq at which it was last seen to hold no erased text."""
+    """The record number at which each sink was last seen to hold no erased text."""
     _clearing: dict[int, str] = field(default_factory=dict)
 
     def visit(self, record: Record) -> None:
@@ -74,35 +80,44 @@ class SinkHistory:
 
 
 class BackupJob:
-    """The caller keeps erasing and archiving out meanwhile, with `retention.holds_unchanged`."""
+    """One backup of the log to any number of sinks.
 
-    def __init__(self, desk: Desk, store: Store, allowed: tuple[str, ...]) -> None:
-        self._desk, self._store, self._allowed = desk, store, allowed
-        self._basis, self._blobs, self._upkeep = store.own_basis(), BlobInventory(store.blobs), Upkeep()
-        self.history, self._size = SinkHistory(), 0
-        self._read_to(desk.writer.size)
+    The caller must hold `retention.lock_holds` meanwhile, which keeps erasing and archiving out.
+    """
+
+    def __init__(self, operator_gate: Desk, store: Store, allow_network: tuple[str, ...]) -> None:
+        self._operator_gate = operator_gate
+        self._store = store
+        self._allow_network = allow_network
+        self._trust_root = store.own_basis()
+        self._blobs = BlobInventory(store.blobs)
+        self._log_status = Upkeep()
+        self.history = SinkHistory()
+        self._records_read = 0
+        self._read_to(operator_gate.writer.size)
 
     def _read_to(self, size: int) -> Record:
-        """Take in the records up to that size of the log, and return the last."""
-        first, last = min(self._size, size - 1), list[Record]()
+        """Read on until the log has that size, and return the last record."""
+        first = min(self._records_read, size - 1)
+        last: list[Record] = []
 
         def wanted(seq: int, kind: bytes, run: bytes) -> bool:
             return first <= seq < size and (seq == size - 1 or kind not in (b"operator.note", b"lineage.file"))
 
         def visit(record: Record) -> None:
             last[:] = [record]
-            if record.seq >= self._size:
-                for reading in (self._blobs, self._upkeep, self.history):
-                    reading.visit(record)
+            if record.seq >= self._records_read:
+                for visitor in (self._blobs, self._log_status, self.history):
+                    visitor.visit(record)
 
-        reader.scan(self._store.audit, self._basis, wanted, visit)
-        self._size = size
+        reader.scan(self._store.audit, self._trust_root, wanted, visit)
+        self._records_read = size
         return last[0]
 
     def holding_erased_text(self) -> list[str]:
-        """The sinks that were sent text, and have not been cleared since the last erasure."""
-        latest = max(self._blobs.erased.values(), default=-1)
-        return sorted(url for url in self.history.sent_text if self.history.cleared_at.get(url, -1) < latest)
+        """Return the sinks that were sent text and have not been cleared since the last erasure."""
+        last_erasure = max(self._blobs.erased.values(), default=-1)
+        return sorted(url for url in self.history.sent_text if self.history.cleared_at.get(url, -1) < last_erasure)
 
     async def run(self, sinks: Sequence[Sink], also_clear: Sequence[str] = ()) -> list[SinkReport]:
         """Back up to `sinks`, and delete erased text there and in `also_clear`. One sink's failure spares the others.
@@ -110,8 +125,10 @@ class BackupJob:
         Text is deleted only once the sink has the record of its erasure, without which the backup would not verify.
         """
         if sinks:
-            verify_log(self._store, self._basis)  # a backup that would be refused on restoring is no backup
-        reports = {url: SinkReport(url) for url in also_clear} | {s.url: SinkReport(s.url, s.with_text) for s in sinks}
+            # Restoring verifies the log, so a backup of a damaged log would be useless.
+            verify_log(self._store, self._trust_root)
+        reports = {url: SinkReport(url) for url in also_clear}
+        reports |= {sink.url: SinkReport(sink.url, sink.with_text) for sink in sinks}
         uploads: dict[str, tuple[BackupUpload, ev.Stored]] = {}
         for sink in sinks:
             try:
@@ -119,56 +136,63 @@ class BackupJob:
             except (BernsteinError, OSError) as error:
                 reports[sink.url].fail(error)
         for report in (reports[url] for url in self.holding_erased_text() if url in reports):
-            report.not_erased = report.error or await self._clear(report.sink)
+            report.not_erased = report.error or await self._delete_erased_text(report.sink)
         if uploads:
             # Each backup then ends where the log does, and so agrees with the checkpoint beside the keys.
-            receipt = self._desk.writer.append(None, "operator", [stored for _, stored in uploads.values()])
+            receipt = self._operator_gate.writer.append(None, "operator", [stored for _, stored in uploads.values()])
             snapshot = self._snapshot(receipt.checkpoint)
             for url, (upload, _) in uploads.items():
                 try:
                     upload.send(snapshot)
-                    reports[url].records, reports[url].bytes_sent = self._size, upload.bytes_sent
+                    reports[url].records = self._records_read
+                    reports[url].bytes_sent = upload.bytes_sent
                 except (BernsteinError, OSError) as error:
                     reports[url].fail(error)
         return list(reports.values())
 
     def _connect(self, url: str) -> Connection:
-        return Connection(Address.parse(url), self._desk.writer.keys.log_id)
+        return Connection(Address.parse(url), self._operator_gate.writer.keys.log_id)
 
     async def _upload(self, sink: Sink) -> tuple[BackupUpload, ev.Stored]:
+        """Send a first backup under a permit. Return the upload, and the outcome that the caller must record."""
         connection = self._connect(sink.url)
         action = connection.address.upload(with_text=sink.with_text, backup=True)
-        permit = await self._desk.permit(action, *sink_facts(self._allowed, action))
+        permit = await self._operator_gate.permit(action, *sink_facts(self._allow_network, action))
         try:
-            (upload := BackupUpload(connection, permit)).send(self._snapshot(permit.checkpoint))
+            upload = BackupUpload(connection, permit)
+            upload.send(self._snapshot(permit.checkpoint))
             return upload, upload.outcome()
         except (BernsteinError, OSError):
-            await self._desk.record(ev.Voided(permit=permit.seq))
+            await self._operator_gate.record(ev.Voided(permit=permit.seq))
             raise
 
-    async def _clear(self, url: str) -> str | None:
-        """Returns why the sink still holds erased text, if it does."""
-        if self._upkeep.holds:
+    async def _delete_erased_text(self, url: str) -> str | None:
+        """Delete erased text from the sink. Return why the sink still holds some, if it does."""
+        if self._log_status.holds:
             return "a legal hold is in force."
         try:
             connection = self._connect(url)
-            facts, remedy = sink_facts(self._allowed, connection.address.upload(with_text=True))
-            async with self._desk.effect(connection.address.erase_copies(), facts, remedy) as permit:
-                if kept := erase_copies(connection, permit, self._blobs.erased):
+            facts, remedy = sink_facts(self._allow_network, connection.address.upload(with_text=True))
+            async with self._operator_gate.effect(connection.address.erase_copies(), facts, remedy) as permit:
+                if undeleted := erase_copies(connection, permit, self._blobs.erased):
                     raise SinkError(
-                        f"it refused to delete {count(len(kept), 'text')}, as a locked sink does. "
+                        f"it refused to delete {count(len(undeleted), 'text')}, as a locked sink does. "
                         "Restoring does not bring erased text back"
                     )
         except (BernsteinError, OSError) as error:
-            return f"{str(error).rstrip('.')}."
+            return _as_sentence(error)
         return None
 
     def _snapshot(self, checkpoint: bytes) -> Snapshot:
-        """A run may be appending, so the newest day is cut after the checkpoint's last record."""
+        """List the files of the log up to this checkpoint.
+
+        A run may be appending, so the newest day file is cut after the checkpoint's last record.
+        """
         directory = self._store.audit
-        last_day, _, number = self._read_to(Checkpoint.claimed(checkpoint).size).where.rpartition(":")
+        last_record = self._read_to(Checkpoint.claimed(checkpoint).size)
+        last_day, _, line_number = last_record.where.rpartition(":")
         sizes = {days.place(name): size for name, size in reader.day_sizes(directory).items() if name <= last_day}
-        sizes[last_day] = sum(map(len, islice(days.lines(directory, last_day, sizes[last_day]), int(number))))
+        sizes[last_day] = sum(map(len, islice(days.lines(directory, last_day, sizes[last_day]), int(line_number))))
         older = _older_files(directory)
         sizes |= {path: os.stat(directory / path).st_size for path in older if re.fullmatch(LOG_FILE, path)}
         essential = {f"blobs/{digest}" for digest in self._blobs.essential}
@@ -181,7 +205,11 @@ class BackupJob:
         return Snapshot(directory, checkpoint, sizes, essential, text - essential)
 
 
+def _as_sentence(error: Exception) -> str:
+    return f"{str(error).rstrip('.')}."
+
+
 def _older_files(directory: Path) -> set[str]:
-    """The files of the logs that were set aside, and of the original Bernstein's log."""
+    """Return the files of the logs that were set aside, and of the original Bernstein's log."""
     found = (path for top in ("earlier", "original") for path in (directory / top).rglob("*") if path.is_file())
     return {path.relative_to(directory).as_posix() for path in found}

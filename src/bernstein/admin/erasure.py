@@ -32,30 +32,36 @@ MIN_PREFIX = 8
 
 @dataclass
 class Uses:
-    """What the log's records say of its blobs."""
+    """What the log's records say about its blobs: which are named, by which runs, and which may not be erased."""
 
     blobs: Blobs
     named: set[str] = field(default_factory=set)
+    """The digest of every blob that a record names."""
     essential: set[str] = field(default_factory=set)
+    """The blobs that verifying needs, such as specifications and cards."""
     unsealed: dict[str, set[str]] = field(default_factory=dict)
+    """The blobs of each run that has not been sealed, which `resume` may need."""
     upkeep: Upkeep = field(default_factory=Upkeep)
     by_run: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     specs: dict[str, RunSpec] = field(default_factory=dict)
     plans: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """By run, the path of the plan that was made of its goal."""
+    """For each run, the paths of the plans that were saved from its goal."""
     sent_text: bool = False
     """Whether a sink may hold any text."""
 
     def visit(self, record: Record) -> None:
+        """Take in one record. Records must be visited in the log's order."""
         self.upkeep.visit(record)
-        event, digests = record.event, set(named_blobs(record.event))
+        event = record.event
+        digests = set(named_blobs(event))
         self.essential.update(essential_blobs(event))
         if record.run_id and isinstance(event, ev.Decided) and event.action.kind == "start_run":
             spec = self.specs[record.run_id] = History.opened_by(record, self.blobs).state.spec
             digests.update(spec.blobs())
             if spec.plan and spec.plan.path.startswith(f"{PLANS}/"):
                 self.plans[record.run_id].add(spec.plan.path)
-            self.unsealed |= {record.run_id: set()} if event.allowed else {}
+            if event.allowed:
+                self.unsealed[record.run_id] = set()
         if record.run_id and isinstance(event, ev.Answered) and event.plan_file:
             self.plans[record.run_id].add(event.plan_file)
         if isinstance(event, ev.Decided) and event.allowed and isinstance(event.action, Upload):
@@ -63,31 +69,41 @@ class Uses:
         self.named |= digests
         if record.run_id:
             self.by_run[record.run_id] |= digests
-        self.unsealed.get(record.run_id or "", set()).update(digests)
+            if record.run_id in self.unsealed:
+                self.unsealed[record.run_id] |= digests
         if isinstance(event, ev.Sealed):
             self.unsealed.pop(record.run_id or "", None)
 
     @classmethod
-    def of(cls, store: Store, basis: Basis) -> "Uses":
-        uses = cls(store.blobs)
+    def of(cls, store: Store, trust_root: Basis) -> "Uses":
+        """Read the whole log, leaving out the kinds of record that name no blob."""
+        usage = cls(store.blobs)
         reader.scan(
-            store.audit, basis, lambda _, kind, run: kind not in (b"operator.note", b"lineage.file"), uses.visit
+            store.audit, trust_root, lambda _, kind, run: kind not in (b"operator.note", b"lineage.file"), usage.visit
         )
-        return uses
+        return usage
 
     def resolve(self, prefix: str) -> str:
+        """Return the one digest that begins with `prefix`.
+
+        Raises:
+            UsageError: No digest or several digests begin with it, or it is too short.
+        """
         wanted = prefix.strip().lower().removeprefix("sha256:")
         matches = [digest for digest in self.named if len(wanted) >= MIN_PREFIX and digest.startswith(wanted)]
         if len(matches) != 1:
             remedy = f"Give at least {MIN_PREFIX} digits of a digest from `lineage show` or `audit show`."
-            raise UsageError(
-                f'{"several blobs begin" if matches else "no blob begins"} with "{one_line(prefix, 70)}". {remedy}'
-            )
+            problem = "several blobs begin" if matches else "no blob begins"
+            raise UsageError(f'{problem} with "{one_line(prefix, 70)}". {remedy}')
         return matches[0]
 
 
 def texts_of_task(loaded: Loaded, name: str) -> list[str]:
-    """Its description, what was posted with it or said of it, and every prompt and output of its attempts."""
+    """Return the digests of a task's free text.
+
+    That is its description, what was posted with it, the text of each command about it, and every prompt and output of
+    its attempts.
+    """
     task = loaded.history().state.task_named(name)
     decisions = [(record.seq, record.event) for record in loaded.records if isinstance(record.event, ev.Decided)]
     permits = {seq for seq, event in decisions if getattr(event.action, "task", None) == name}
@@ -97,34 +113,38 @@ def texts_of_task(loaded: Loaded, name: str) -> list[str]:
     for command in commands:
         if getattr(command, "task", None) == name:
             texts += ACTIONS[command.kind].blobs.digests(command)
-    texts += [task.post.details] if task.post else []
+    if task.post:
+        texts.append(task.post.details)
     return list(dict.fromkeys([task.spec.description, *texts]))
 
 
 def _remove(permit: Permit[Erase], blobs: Blobs, replacements: Mapping[Path, bytes | None]) -> None:
+    """Delete the permit's blob, and give each file its replacement content. None deletes the file."""
     blobs.remove(permit.redeem().blob)
-    for path, rest in replacements.items():
-        if rest is None:
+    for path, content in replacements.items():
+        if content is None:
             path.unlink(missing_ok=True)
-        elif rest:
-            files.replace(path, rest)
+        elif content:
+            files.replace(path, content)
         else:
             os.truncate(path, 0)  # in place, since a process may have this log open
         disk.sync_directory(path.parent)
 
 
 async def erase(
-    desk: Desk, uses: Uses, digests: Sequence[str], reason: str, replacements: Mapping[Path, bytes | None]
+    operator_gate: Desk, usage: Uses, digests: Sequence[str], reason: str, replacements: Mapping[Path, bytes | None]
 ) -> None:
-    """`replacements` are the files that hold copies of the text. They are changed under the first blob's permit."""
+    """Erase each blob under a permit of its own.
+
+    `replacements` are the files that hold copies of the text. They are changed under the first blob's permit.
+    """
     for digest in digests:
         facts = {
-            "essential": digest in uses.essential,
-            "run_unsealed": any(digest in used for used in uses.unsealed.values()),
-            "on_hold": bool(uses.upkeep.holds),
+            "essential": digest in usage.essential,
+            "run_unsealed": any(digest in used for used in usage.unsealed.values()),
+            "on_hold": bool(usage.upkeep.holds),
         }
-        permit = await desk.permit(
-            Erase(blob=digest, reason=one_line(reason)), dict(facts), release_remedy(uses.upkeep)
-        )
-        _remove(permit, desk.writer.blobs, replacements if digest == digests[0] else {})
-        await desk.record(ev.Erased(permit=permit.seq))
+        action = Erase(blob=digest, reason=one_line(reason))
+        permit = await operator_gate.permit(action, dict(facts), release_remedy(usage.upkeep))
+        _remove(permit, operator_gate.writer.blobs, replacements if digest == digests[0] else {})
+        await operator_gate.record(ev.Erased(permit=permit.seq))

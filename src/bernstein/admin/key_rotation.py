@@ -1,4 +1,4 @@
-"""Changes the log's keys: rotation and revocation."""
+"""Rotates and revokes the log's keys."""
 
 from bernstein.crypto.note import sign_note
 from bernstein.engine.operator.gate import Desk
@@ -13,50 +13,59 @@ from bernstein.policy.gate import Permit
 
 
 def _rotate(permit: Permit[RotateKeys], writer: Writer) -> None:
+    """Make the next generation of keys, and append the handover note that both the old and the new key sign."""
     permit.redeem()
 
     def handover(seq: int, prev_leaf: str) -> KeysRotated:
-        old = writer.keys
-        make_missing_keys(old.log_id, old.generation + 1)
-        new = Keyring.load(old.log_id, old.generation + 1)
-        text = handover_text(old.origin, seq, prev_leaf, new.export())
-        note = sign_note(text, old.origin, old.checkpoint, new.checkpoint)
-        return KeysRotated(permit=permit.seq, trust=new.export(), handover=note.decode())
+        old_keys = writer.keys
+        make_missing_keys(old_keys.log_id, old_keys.generation + 1)
+        new_keys = Keyring.load(old_keys.log_id, old_keys.generation + 1)
+        text = handover_text(old_keys.origin, seq, prev_leaf, new_keys.export())
+        note = sign_note(text, old_keys.origin, old_keys.checkpoint, new_keys.checkpoint)
+        return KeysRotated(permit=permit.seq, trust=new_keys.export(), handover=note.decode())
 
     writer.append_at("operator", handover)
 
 
-async def rotate(desk: Desk, live_runs: list[str]) -> None:
-    """All four keys change together, so that a reviewer follows one succession."""
-    _rotate(await desk.permit(RotateKeys(), {"runs_going": len(live_runs)}), desk.writer)
+async def rotate(operator_gate: Desk, live_runs: list[str]) -> None:
+    """Replace all four of the log's keys together, so that a reviewer has only one succession to follow."""
+    permit = await operator_gate.permit(RotateKeys(), {"runs_going": len(live_runs)})
+    _rotate(permit, operator_gate.writer)
 
 
-def _named(signers: Signers, key_id: str) -> Generation:
-    """By its checkpoint key's id, or by the `kid` of its card or token key."""
+def _find_generation(signers: Signers, key_id: str) -> Generation:
+    """Return the generation of keys with this checkpoint key id, or with this `kid` on its card or token key."""
     for generation in signers.generations:
-        if key_id in (
-            generation.key.short,
-            str(generation.key),
-            *(key["kid"] for key in generation.document["jwks"]["keys"]),
-        ):
+        jwk_ids = (key["kid"] for key in generation.document["jwks"]["keys"])
+        if key_id in (generation.key.short, str(generation.key), *jwk_ids):
             return generation
     known = [key.short for key in signers.keys]
     raise UsageError(f'this log has no key "{one_line(key_id, 80)}". {suggestion(key_id, known)}')
 
 
-async def revoke(desk: Desk, key_id: str, from_seq: int | None, reason: str, live_runs: list[str]) -> Generation:
-    """With no `from_seq`, all that the key has signed so far stays trusted. The current key is rotated out first."""
-    signers = desk.writer.signers
-    generation = _named(signers, key_id)
-    if from_seq is not None and from_seq > desk.writer.size:
-        raise UsageError(f"--from: the log has only {desk.writer.size} records. Find the record with `audit show`.")
+async def revoke(
+    operator_gate: Desk, key_id: str, from_seq: int | None, reason: str, live_runs: list[str]
+) -> Generation:
+    """Revoke a generation of keys from record `from_seq` on, and return that generation.
+
+    With no `from_seq`, all that the key has signed so far stays trusted. The current key is rotated out first.
+
+    Raises:
+        UsageError: The log has no such key, or is shorter than `from_seq`.
+    """
+    signers = operator_gate.writer.signers
+    generation = _find_generation(signers, key_id)
+    if from_seq is not None and from_seq > operator_gate.writer.size:
+        raise UsageError(
+            f"--from: the log has only {operator_gate.writer.size} records. Find the record with `audit show`."
+        )
     if generation is signers.current:
-        await rotate(desk, live_runs)
+        await rotate(operator_gate, live_runs)
     action = RevokeKey(
         key_id=generation.key.short,
-        from_seq=desk.writer.size if from_seq is None else from_seq,
+        from_seq=operator_gate.writer.size if from_seq is None else from_seq,
         reason=one_line(reason),
     )
-    permit = await desk.permit(action)
-    await desk.record(KeyRevoked(permit=permit.seq, key_id=permit.redeem().key_id, from_seq=action.from_seq))
-    return _named(desk.writer.signers, key_id)
+    permit = await operator_gate.permit(action)
+    await operator_gate.record(KeyRevoked(permit=permit.seq, key_id=permit.redeem().key_id, from_seq=action.from_seq))
+    return _find_generation(operator_gate.writer.signers, key_id)

@@ -14,17 +14,23 @@ from bernstein.policy.gate import Permit
 from bernstein.system import locks
 
 
-def holds_unchanged(desk: Desk) -> AbstractContextManager[None]:
-    """Taken from reading the holds to acting on them, so that none can be placed in between."""
-    return locks.lock_directory(desk.writer.blobs.directory, write=True)
+def holds_unchanged(operator_gate: Desk) -> AbstractContextManager[None]:
+    """Return a lock to hold from reading the legal holds to acting on them, so that none is placed in between."""
+    return locks.lock_directory(operator_gate.writer.blobs.directory, write=True)
 
 
-def release_remedy(upkeep: Upkeep) -> str:
-    return f" In force: {one_line(', '.join(upkeep.holds), 400)}. `audit release` lifts one." if upkeep.holds else ""
+def release_remedy(log_status: Upkeep) -> str:
+    """Return a sentence to append to a denial that names the holds in force, or an empty string."""
+    if not log_status.holds:
+        return ""
+    return f" In force: {one_line(', '.join(log_status.holds), 400)}. `audit release` lifts one."
 
 
 def days_due(directory: Path, retention_days: int) -> tuple[str, ...]:
-    """Never the newest, to which the next record may be appended whatever the clock says."""
+    """Return the day files that are older than the retention period.
+
+    The newest file is never due, because the next record may be appended to it whatever the clock says.
+    """
     first_kept = f"{datetime.now(UTC) - timedelta(days=retention_days):%Y-%m-%d}"
     return tuple(name for name in layout.day_files(directory)[:-1] if name < first_kept)
 
@@ -34,21 +40,26 @@ def _pack(permit: Permit[Archive], directory: Path) -> None:
         days.pack(directory, name)
 
 
-async def archive(desk: Desk, upkeep: Upkeep, retention_days: int) -> tuple[str, ...]:
-    if due := days_due(desk.writer.directory, retention_days):
-        facts = {"on_hold": bool(upkeep.holds), "retention_days": retention_days}
-        async with desk.effect(Archive(days=due), dict(facts), release_remedy(upkeep)) as permit:
-            _pack(permit, desk.writer.directory)
+async def archive(operator_gate: Desk, log_status: Upkeep, retention_days: int) -> tuple[str, ...]:
+    """Compress the day files that are due, and return their names."""
+    if due := days_due(operator_gate.writer.directory, retention_days):
+        facts = {"on_hold": bool(log_status.holds), "retention_days": retention_days}
+        async with operator_gate.effect(Archive(days=due), dict(facts), release_remedy(log_status)) as permit:
+            _pack(permit, operator_gate.writer.directory)
     return due
 
 
-async def change_hold(desk: Desk, upkeep: Upkeep, hold: Hold) -> None:
-    """The permit's record is the change, so a crash cannot leave it half made."""
+async def change_hold(operator_gate: Desk, log_status: Upkeep, hold: Hold) -> None:
+    """Place or release a legal hold. The permit's record is the change, so a crash cannot leave it half made.
+
+    Raises:
+        UsageError: The name is empty, is already in force when placing, or is not in force when releasing.
+    """
     if not hold.name:
         raise UsageError("the hold's name is empty. Name it after its matter, such as case-1042.")
-    if hold.kind == "hold" and hold.name in upkeep.holds:
+    if hold.kind == "hold" and hold.name in log_status.holds:
         raise UsageError(f'the hold "{hold.name}" is in force already. Give a second one a name of its own.')
-    if hold.kind == "release_hold" and hold.name not in upkeep.holds:
-        raise UsageError(f'no hold "{hold.name}" is in force. {suggestion(hold.name, upkeep.holds)}')
-    async with desk.effect(hold) as permit:
+    if hold.kind == "release_hold" and hold.name not in log_status.holds:
+        raise UsageError(f'no hold "{hold.name}" is in force. {suggestion(hold.name, log_status.holds)}')
+    async with operator_gate.effect(hold) as permit:
         permit.redeem()

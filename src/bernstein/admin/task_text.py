@@ -1,7 +1,8 @@
-"""Finds where a task's text has spread, so that `audit erase --task` reaches all of it and names the rest.
+"""Finds where a task's text has spread, so that `audit erase --task` erases what it can and names the rest.
 
-A goal reaches every prompt of its run, and agents repeat it in their own words, so no search could find every copy.
-All the text of a run that came of a goal is therefore taken together, with that of every run of the same goal or plan.
+A goal reaches every prompt of its run, and agents repeat it in their own words, so no search could find every copy. All
+the text of a run that was planned from a goal is therefore erased together, with the text of every other run of the
+same goal or plan.
 """
 
 import json
@@ -28,21 +29,27 @@ _FINISHED_TICKETS = ("done", "failed", "unmerged")
 
 @dataclass
 class TaskCopies:
+    """The places that hold a task's text."""
+
     own: list[str]
     """The blobs of the task itself."""
     related: list[str] = field(default_factory=list)
+    """The other blobs that hold the text, or may repeat it."""
     replacements: dict[Path, bytes | None] = field(default_factory=dict)
-    """Files of ours that hold the text, and what is to be left of each. None removes the file."""
+    """Bernstein's own files that hold the text, and the content to leave in each. None removes the file."""
     not_reached: list[str] = field(default_factory=list)
+    """A sentence for the user about each place that erasure leaves as it is."""
 
 
-class _Search:
+class _TextSearch:
     """Finds whole descriptions, however they were indented, wrapped or quoted as JSON."""
 
     def __init__(self, texts: Iterable[bytes]) -> None:
-        long = [text.decode(errors="replace").strip() for text in texts if len(text.strip()) >= MIN_SEARCHED_CHARS]
-        quoted = [json.dumps(text, ensure_ascii=escaped)[1:-1] for text in long for escaped in (True, False)]
-        self._needles = {b" ".join(text.encode().split()) for text in (*long, *quoted)}
+        long_texts = [
+            text.decode(errors="replace").strip() for text in texts if len(text.strip()) >= MIN_SEARCHED_CHARS
+        ]
+        quoted = [json.dumps(text, ensure_ascii=escaped)[1:-1] for text in long_texts for escaped in (True, False)]
+        self._needles = {b" ".join(text.encode().split()) for text in (*long_texts, *quoted)}
 
     def finds(self, path: Path) -> bool:
         if not self._needles or path.is_symlink() or not path.is_file():
@@ -51,21 +58,24 @@ class _Search:
         return any(needle in data for needle in self._needles)
 
 
-def find_copies(store: Store, uses: Uses, loaded: Loaded, name: str) -> TaskCopies:
+def find_copies(store: Store, usage: Uses, loaded: Loaded, name: str) -> TaskCopies:
+    """Return every place that holds the text of the named task, as far as that can be found."""
     state = loaded.history().state
-    task, copies = state.task_named(name).spec, TaskCopies(texts_of_task(loaded, name))
-    runs = _runs_of_the_same_goal(uses, state.run_id)
-    sources = {task.description, *(one.description for run in runs for one in _planners(uses.specs[run]))}
-    search = _Search(filter(None, (files.read_if_present(store.audit / "blobs" / one, 2**24) for one in sources)))
+    task = state.task_named(name).spec
+    copies = TaskCopies(texts_of_task(loaded, name))
+    blob_folder = store.audit / "blobs"
+    runs = _runs_of_the_same_goal(usage, state.run_id)
+    sources = {task.description, *(planner.description for run in runs for planner in _planners(usage.specs[run]))}
+    search = _TextSearch(filter(None, (files.read_if_present(blob_folder / digest, 2**24) for digest in sources)))
 
-    related = {digest for helper in _helpers(state, name) for digest in texts_of_task(loaded, helper)}
+    related = {digest for derived in _derived_tasks(state, name) for digest in texts_of_task(loaded, derived)}
     for run in runs:
-        related |= uses.by_run[run] - _settings_of(uses.specs[run], store)
-    # What an unrelated run produced too, such as a check's usual output, says nothing of this task.
-    related -= {digest for run, named in uses.by_run.items() if run not in (*runs, state.run_id) for digest in named}
-    related |= sources | {digest for digest in uses.named if search.finds(store.audit / "blobs" / digest)}
-    related = {one for one in related - uses.essential - set(copies.own) if (store.audit / "blobs" / one).exists()}
-    for run, needed in uses.unsealed.items():
+        related |= usage.by_run[run] - _settings_blobs(usage.specs[run], store)
+    # A blob that an unrelated run also produced, such as a check's usual output, says nothing about this task.
+    related -= {digest for run, named in usage.by_run.items() if run not in (*runs, state.run_id) for digest in named}
+    related |= sources | {digest for digest in usage.named if search.finds(blob_folder / digest)}
+    related = {digest for digest in related - usage.essential - set(copies.own) if (blob_folder / digest).exists()}
+    for run, needed in usage.unsealed.items():
         if blocked := related & needed:
             related -= blocked
             copies.not_reached.append(
@@ -73,10 +83,10 @@ def find_copies(store: Store, uses: Uses, loaded: Loaded, name: str) -> TaskCopi
             )
     copies.related = sorted(related)
 
-    plans = {store.root / path for run in runs for path in uses.plans[run]}
-    _find_files(store, task, plans, search, copies)
-    copies.replacements |= dict.fromkeys(_logs_of(store, {state.run_id, *runs}), b"")
-    copies.not_reached += _lasting_copies(store, uses, [state.run_id, *runs], search, copies)
+    plans = {store.root / path for run in runs for path in usage.plans[run]}
+    _add_files(store, task, plans, search, copies)
+    copies.replacements |= dict.fromkeys(_engine_output_files(store, {state.run_id, *runs}), b"")
+    copies.not_reached += _permanent_copies(store, usage, [state.run_id, *runs], search, copies)
     return copies
 
 
@@ -84,36 +94,44 @@ def _planners(spec: RunSpec) -> list[Task]:
     return [task for task in spec.tasks if task.id == PLANNING]
 
 
-def _runs_of_the_same_goal(uses: Uses, run_id: str) -> list[str]:
-    """This run, if it came of a goal or a workflow, and each that is linked to it by a goal or a saved plan."""
-    marks = {run: {task.description for task in _planners(spec)} | uses.plans[run] for run, spec in uses.specs.items()}
-    if not marks[run_id]:
-        return [run_id] if any(task.node for task in uses.specs[run_id].tasks) else []
+def _runs_of_the_same_goal(usage: Uses, run_id: str) -> list[str]:
+    """Return this run if it came from a goal or a workflow, and each run that shares a goal or a saved plan with it."""
+    links_by_run = {
+        run: {task.description for task in _planners(spec)} | usage.plans[run] for run, spec in usage.specs.items()
+    }
+    if not links_by_run[run_id]:
+        return [run_id] if any(task.node for task in usage.specs[run_id].tasks) else []
+    # Follow the links until no run adds a goal or a plan.
     shared: set[str] = set()
-    grown = marks[run_id]
+    grown = links_by_run[run_id]
     while grown != shared:
-        shared, grown = grown, grown.union(*(ours for ours in marks.values() if ours & grown))
-    return [run for run, ours in marks.items() if ours & shared]
+        shared = grown
+        grown = shared.union(*(links for links in links_by_run.values() if links & shared))
+    return [run for run, links in links_by_run.items() if links & shared]
 
 
-def _helpers(state: RunState, name: str) -> Iterator[str]:
-    """The task's reviewers and subtasks, and theirs."""
+def _derived_tasks(state: RunState, name: str) -> Iterator[str]:
+    """Yield the ids of the task's reviewers and subtasks, and of theirs in turn."""
     for other, task in state.tasks.items():
         if (task.spec.subject and task.spec.subject.task == name) or (task.post and task.post.parent == name):
             yield other
-            yield from _helpers(state, other)
+            yield from _derived_tasks(state, other)
 
 
-def _settings_of(spec: RunSpec, store: Store) -> set[str]:
-    """The run's text that came from the settings and the repository, and not from the goal."""
+def _settings_blobs(spec: RunSpec, store: Store) -> set[str]:
+    """Return the run's blobs that came from the settings and the repository, and not from the goal."""
     settings = set(spec.blobs()) - {task.description for task in spec.tasks}
-    brief = files.read_if_present(store.audit / "blobs" / spec.constraints, 100) if spec.constraints else None
-    return settings - {spec.constraints} if brief and brief.startswith(PLAN_HEADING.encode()) else settings
+    opening = files.read_if_present(store.audit / "blobs" / spec.constraints, 100) if spec.constraints else None
+    # The constraints of a plan that was made from a goal quote that goal.
+    quotes_goal = opening and opening.startswith(PLAN_HEADING.encode())
+    return settings - {spec.constraints} if quotes_goal else settings
 
 
-def _find_files(store: Store, task: Task, plans: set[Path], search: _Search, copies: TaskCopies) -> None:
-    backlog, ticket_name = store.root / tickets.BACKLOG, task.ticket and os.path.basename(task.ticket.file)
-    for path in _files_beside_the_log(store):
+def _add_files(store: Store, task: Task, plans: set[Path], search: _TextSearch, copies: TaskCopies) -> None:
+    """Add to `copies` the saved plans, tickets and other files under `.sdd` that hold the text."""
+    backlog = store.root / tickets.BACKLOG
+    ticket_name = os.path.basename(task.ticket.file) if task.ticket else None
+    for path in _state_files_outside_the_log(store):
         is_finished_ticket = path.parent.parent == backlog and path.parent.name in _FINISHED_TICKETS
         if not (path in plans or (is_finished_ticket and path.name == ticket_name) or search.finds(path)):
             continue
@@ -129,8 +147,8 @@ def _find_files(store: Store, task: Task, plans: set[Path], search: _Search, cop
             copies.not_reached.append(f"{path}, which may still be needed. Edit or remove it yourself.")
 
 
-def _logs_of(store: Store, runs: set[str]) -> Iterator[Path]:
-    """What engines in the background printed of those runs. It quotes the ends of agents' and checks' output."""
+def _engine_output_files(store: Store, runs: set[str]) -> Iterator[Path]:
+    """Yield the output files of background engines that mention these runs. They quote agents' and checks' output."""
     folders = {store.runtime, store.outside}
     for path in (path for folder in folders for pattern in ("*.log", "*/*.log") for path in folder.glob(pattern)):
         if path.is_file() and not path.is_symlink():
@@ -139,31 +157,37 @@ def _logs_of(store: Store, runs: set[str]) -> Iterator[Path]:
                 yield path
 
 
-def _files_beside_the_log(store: Store) -> Iterator[Path]:
-    for folder, inner, names in os.walk(store.sdd):
-        if folder == str(store.sdd) and "audit" in inner:
-            inner.remove("audit")
-        yield from (path for name in names if not (path := Path(folder, name)).is_symlink())
+def _state_files_outside_the_log(store: Store) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(store.sdd):
+        if folder == str(store.sdd) and "audit" in subfolders:
+            subfolders.remove("audit")
+        paths = (Path(folder, name) for name in names)
+        yield from (path for path in paths if not path.is_symlink())
 
 
-def _lasting_copies(store: Store, uses: Uses, runs: list[str], search: _Search, copies: TaskCopies) -> Iterator[str]:
-    """Name the places that erasure must not change."""
+def _permanent_copies(
+    store: Store, usage: Uses, runs: list[str], search: _TextSearch, copies: TaskCopies
+) -> Iterator[str]:
+    """Yield a sentence about each place that erasure must not change."""
     for run in dict.fromkeys(runs):
-        spec = uses.specs[run]
-        if spec.plan and not uses.plans[run] and not any(task.node for task in spec.tasks):
+        spec = usage.specs[run]
+        if spec.plan and not usage.plans[run] and not any(task.node for task in spec.tasks):
             yield f"Your own plan file {spec.plan.path}."
-        if _is_named_after_its_goal(spec, saved_plan=bool(uses.plans[run])):
+        if _is_named_after_its_goal(spec, saved_plan=bool(usage.plans[run])):
             yield (
                 f"The name of run {run}, in its specification and its bundles. An earlier release made that name of "
                 "the goal's first 80 characters, and evidence is never rewritten."
             )
     digests = {*copies.own, *copies.related}
-    kept = [path for path in store.audit.glob("earlier/*/blobs/*") if path.name in digests or search.finds(path)]
-    for log_id in sorted({path.parents[1].name for path in kept}):
+    earlier_blobs = [
+        path for path in store.audit.glob("earlier/*/blobs/*") if path.name in digests or search.finds(path)
+    ]
+    for log_id in sorted({path.parents[1].name for path in earlier_blobs}):
         yield f"The text in the earlier log {log_id}, which can no longer record an erasure."
 
 
 def _is_named_after_its_goal(spec: RunSpec, *, saved_plan: bool) -> bool:
+    """Return whether the run's name quotes its goal, as the names that an earlier release made do."""
     titles = [task.title for task in spec.tasks]
     if any(task.node for task in spec.tasks):
         goal = spec.name.partition(": ")[2]

@@ -1,4 +1,7 @@
-"""Sends sinks what the log says that they lack. There is no queue, so an outage or a crash can lose nothing."""
+"""Uploads to a sink whatever the log says that the sink lacks.
+
+There is no queue of uploads, so neither an outage nor a crash can lose one.
+"""
 
 import asyncio
 import threading
@@ -29,15 +32,15 @@ from bernstein.log.store import Store
 _RUNS_AT_ONCE = 20
 
 
-def sink_facts(allowed: tuple[str, ...], action: Upload) -> tuple[Facts, str]:
-    """Also what to add, should the policy want the sink named."""
-    missing = unnamed(allowed, action) if action.host else []
+def sink_facts(allow_network: tuple[str, ...], action: Upload) -> tuple[Facts, str]:
+    """Return the policy's facts for an upload, and the remedy to show if the policy wants the sink's host named."""
+    missing = unnamed(allow_network, action) if action.host else []
     remedy = " To name it, add:" + "".join(f" --allow-network {name}" for name in missing) if missing else ""
     return {"host": action.host, "port": action.port, "named": not missing, "with_text": action.with_text}, remedy
 
 
-def _detached(work: Callable[[], Stored]) -> "asyncio.Future[Stored]":
-    """On a thread that does not keep the process alive, since a dead server or share can block it for good."""
+def _in_daemon_thread(work: Callable[[], Stored]) -> "asyncio.Future[Stored]":
+    """Run `work` on a thread that does not keep the process alive, since a dead server or share can block for ever."""
     result: Future[Stored] = Future()
     result.set_running_or_notify_cancel()
 
@@ -53,16 +56,18 @@ def _detached(work: Callable[[], Stored]) -> "asyncio.Future[Stored]":
 
 @dataclass
 class Courier:
-    """Serves one sink."""
+    """Uploads checkpoints and sealed runs' bundles to one sink, and counts what it has sent."""
 
     desk: Desk
     store: Store
     upkeep: Upkeep
     sink: Sink
     allowed: tuple[str, ...]
+    """The operator's `--allow-network` rules."""
     hurry: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when the run has ended, after which the sink is waited for only `grace_s` longer."""
     patience_s: float = 0
-    """How much longer the sink is waited for, in all, once `hurry` is set."""
+    """How much waiting time is left, in all, once `finishing` is set."""
     checkpoints: int = 0
     bundles: int = 0
     artifacts: int = 0
@@ -72,33 +77,43 @@ class Courier:
         return Connection(Address.parse(self.sink.url), self.desk.writer.keys.log_id)
 
     async def catch_up(self, *, again: bool = False) -> None:
-        """The checkpoint goes first: it covers every earlier one, and so all that an outage held back."""
+        """Upload the checkpoint and the bundles that are due, or with `again` all of them.
+
+        The checkpoint goes first, because it covers every earlier one, including those that an outage held back.
+
+        Raises:
+            SinkError: The sink failed, or time ran out.
+            EvidenceError: A run's evidence is damaged. The other runs were uploaded.
+        """
         if again or self.upkeep.records_due(self.sink):
             await self._send()
             self.checkpoints += 1
         due = list(self.upkeep.sealed) if again else self.upkeep.runs_due(self.sink)
         blobs = Blobs(self.store.audit, self.upkeep.erased | read_withheld(self.store.audit))
-        writer, damage = self.desk.writer, None
+        writer = self.desk.writer
+        first_damage = None
         for start in range(0, len(due), _RUNS_AT_ONCE):
-            self._check_time()
+            self._require_time_left()
             if start and self.hurry.is_set():
                 raise SinkError(f"{len(due) - start} older bundles are still due")
-            runs = await asyncio.to_thread(self._read, due[start : start + _RUNS_AT_ONCE])
+            runs = await asyncio.to_thread(self._read_runs, due[start : start + _RUNS_AT_ONCE])
             for run, (spec, trail) in runs.items():
                 try:
                     bundle = await asyncio.to_thread(pack, trail, spec, blobs, writer.signers, writer.keys, text=False)
-                    stored = await self._send(run, bundle, _texts(spec, trail, blobs))
+                    stored = await self._send(run, bundle, _free_texts(spec, trail, blobs))
                 except EvidenceError as error:
                     if isinstance(error, SinkError):
                         raise
                     # One run's damaged evidence must not keep the others from the sink.
-                    damage = damage or EvidenceError(f"run {run}: {error}")
+                    first_damage = first_damage or EvidenceError(f"run {run}: {error}")
                     continue
-                self.bundles, self.artifacts = self.bundles + 1, self.artifacts + stored.artifacts
-        if damage:
-            raise damage
+                self.bundles += 1
+                self.artifacts += stored.artifacts
+        if first_damage:
+            raise first_damage
 
-    def _read(self, runs: Sequence[str]) -> dict[str, tuple[RunSpec, Trail]]:
+    def _read_runs(self, runs: Sequence[str]) -> dict[str, tuple[RunSpec, Trail]]:
+        """Read each run's specification and records from the log."""
         found: dict[str, tuple[RunSpec, Trail]] = {}
         wanted = {run.encode() for run in runs}
 
@@ -106,46 +121,53 @@ class Courier:
             assert record.run_id
             if record.run_id not in found:
                 found[record.run_id] = History.opened_by(record, self.store.blobs).state.spec, Trail()
-            found[record.run_id][1].add(record)
+            _, trail = found[record.run_id]
+            trail.add(record)
 
         self.store.index().scan(lambda seq, kind, run: run in wanted, visit, runs)
         return {run: found[run] for run in runs}
 
-    def _check_time(self) -> None:
+    def _require_time_left(self) -> None:
         if self.hurry.is_set() and self.patience_s <= 0:
             raise SinkError("it did not finish in time")
 
     async def _send(self, run: str | None = None, bundle: bytes = b"", texts: Iterator[bytes] | None = None) -> Stored:
-        self._check_time()
+        """Upload a run's bundle and texts, or with no run the checkpoint, under a permit, and record the outcome."""
+        self._require_time_left()
         connection = self._connection
         action = connection.address.upload(run, with_text=bool(run) and self.sink.with_text)
         permit = await self.desk.permit(action, *sink_facts(self.allowed, action))
         try:
-            stored = await self._wait(_detached(partial(connection.send, permit, bundle, texts or ())))
+            stored = await self._wait_for_upload(
+                _in_daemon_thread(partial(connection.send, permit, bundle, texts or ()))
+            )
         except (BernsteinError, OSError):
             await self.desk.record(Voided(permit=permit.seq))
             raise
         await self.desk.record(stored)
         return stored
 
-    async def _wait(self, upload: "asyncio.Future[Stored]") -> Stored:
-        hurried, clock = asyncio.ensure_future(self.hurry.wait()), asyncio.get_running_loop().time
+    async def _wait_for_upload(self, upload: "asyncio.Future[Stored]") -> Stored:
+        """Wait for the upload: without a limit until `finishing` is set, and then for the time that is left."""
+        finishing = asyncio.ensure_future(self.hurry.wait())
+        clock = asyncio.get_running_loop().time
         try:
-            either: list[asyncio.Future[Any]] = [upload, hurried]
+            either: list[asyncio.Future[Any]] = [upload, finishing]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            began = clock()
+            started_at = clock()
             await asyncio.wait([upload], timeout=max(self.patience_s, 0))
-            self.patience_s -= (clock() - began) * self.hurry.is_set()
+            if self.hurry.is_set():
+                self.patience_s -= clock() - started_at
             if not upload.done():
                 raise SinkError("it did not answer in time")
             return upload.result()
         finally:
-            hurried.cancel()
+            finishing.cancel()
             upload.cancel()
 
 
-def _texts(spec: RunSpec, trail: Trail, blobs: Blobs) -> Iterator[bytes]:
-    """The prompts, output and other free text that the bundle names by digest."""
+def _free_texts(spec: RunSpec, trail: Trail, blobs: Blobs) -> Iterator[bytes]:
+    """Yield the prompts, output and other free text that the bundle names by digest, unless they were erased."""
     for digest in sorted({*spec.blobs(), *trail.named} - trail.essential):
         if (data := blobs.unless_erased(digest)) is not None:
             yield data

@@ -1,4 +1,4 @@
-"""Gives the log's state to others to hold: a timestamp authority, and the bundles that travel in git."""
+"""Publishes the log's state outside the log: to a timestamp authority, and as bundles under git refs."""
 
 import asyncio
 from collections.abc import Sequence
@@ -18,35 +18,47 @@ from bernstein.net.timestamp_authority import ask_authority, authority_of
 from bernstein.verify.timestamps import Stamp, check_token, read_certificates
 
 
-async def timestamp(desk: Desk, url: str, authorities: Sequence[Path], allowed: tuple[str, ...]) -> Stamp:
-    read_certificates(authorities)
+async def timestamp(
+    operator_gate: Desk, url: str, authorities: Sequence[Path], allow_network: tuple[str, ...]
+) -> Stamp:
+    """Have the authority at `url` timestamp the log's checkpoint, then verify and record its token.
+
+    `authorities` are the files of the certificates that the token must chain to.
+    """
+    read_certificates(authorities)  # an unreadable file must fail before a permit is used
     action = authority_of(url)
-    remedy = " To allow that, add:" + "".join(f" --allow-network {name}" for name in unnamed(allowed, action))
-    permit = await desk.permit(action, endpoint_facts(allowed, action), remedy)
+    remedy = " To allow that, add:" + "".join(f" --allow-network {name}" for name in unnamed(allow_network, action))
+    permit = await operator_gate.permit(action, endpoint_facts(allow_network, action), remedy)
     try:
         token, nonce = await asyncio.to_thread(ask_authority, permit, url)
         stamp = check_token(token, permit.checkpoint, permit.seq + 1, authorities, nonce)
     except BernsteinError:
-        await desk.record(ev.Voided(permit=permit.seq))
+        await operator_gate.record(ev.Voided(permit=permit.seq))
         raise
-    blobs = desk.writer.blobs
-    await desk.record(
+    blobs = operator_gate.writer.blobs
+    await operator_gate.record(
         ev.Timestamped(permit=permit.seq, checkpoint=blobs.put(permit.checkpoint), token=blobs.put(token))
     )
     return stamp
 
 
-async def keep_bundles(desk: Desk, repo: Repository, loaded: Loaded) -> list[str]:
-    """Put each sealed run's bundle under its ref, unless that very bundle is there. Returns the runs that it did."""
-    done = []
+async def keep_bundles(operator_gate: Desk, repo: Repository, loaded: Loaded) -> list[str]:
+    """Put each sealed run's bundle under its ref, unless that very bundle is there. Return the runs that it updated."""
+    updated_runs = []
     for run_id, records in loaded.runs.items():
         if isinstance(records[-1].event, ev.Sealed):
             spec = loaded.history(run_id).state.spec
-            bundle = pack(Trail.of(records), spec, loaded.blobs, desk.writer.signers, desk.writer.keys, text=False)
+            bundle = pack(
+                Trail.of(records),
+                spec,
+                loaded.blobs,
+                operator_gate.writer.signers,
+                operator_gate.writer.keys,
+                text=False,
+            )
             if evidence_refs.kept(repo, run_id, MAX_BUNDLE_BYTES) != bundle:
-                permit = await desk.permit(KeepEvidence(run=run_id))
-                await desk.record(
-                    ev.EvidenceKept(permit=permit.seq, commit=evidence_refs.keep(permit, repo, run_id, bundle))
-                )
-                done.append(run_id)
-    return done
+                permit = await operator_gate.permit(KeepEvidence(run=run_id))
+                commit = evidence_refs.keep(permit, repo, run_id, bundle)
+                await operator_gate.record(ev.EvidenceKept(permit=permit.seq, commit=commit))
+                updated_runs.append(run_id)
+    return updated_runs

@@ -1,4 +1,4 @@
-"""Names the installed scheduler, so that `replay` knows which runs it should be able to derive again."""
+"""Identifies the installed scheduler, so that `replay` knows which runs it should be able to derive again."""
 
 from functools import cache
 from importlib.resources import files
@@ -16,4 +16,5 @@ def scheduler_mark() -> str:
 
 
 def recorded_version() -> str:
+    """Return the version that a run records: the release's number with the scheduler's digest."""
     return with_scheduler(__version__, scheduler_mark())

@@ -1,1 +1,1 @@
-"""Places that keep copies of the evidence: a folder, S3, R2, GCS and Azure Blob."""
+"""Sinks are the places that keep copies of the evidence: a folder, S3, R2, GCS or Azure Blob."""

@@ -1,7 +1,7 @@
-"""Backups in a sink: their objects, sending what the sink lacks, reading them back, and deleting erased text.
+"""Sends backups to a sink, reads them back, and deletes erased text from the sink.
 
-A manifest lists the log's files as segments, each named by its digest. The manifest is not signed: whoever restores
-verifies the files themselves. The log's blobs are not listed, because its records name them.
+A backup's manifest lists the log's files as segments, each named by its digest. The manifest is not signed, because
+whoever restores verifies the files themselves. The log's blobs are not listed, because its records name them.
 """
 
 import re
@@ -32,52 +32,59 @@ _ERASURE = re.compile(r"erasures/([0-9]{16})-([0-9a-f]{64})")
 _DAY = r"(original/)?(archive/[\w-][\w.-]*\.jsonl\.gz|[\w-][\w.-]*\.jsonl)"
 _EARLIER = r"earlier/[0-9a-f]{32}/"
 LOG_FILE = rf"^(({_EARLIER})?{_DAY}|{_EARLIER}(checkpoint|blobs/withheld))$"
-"""The paths that a backup may write below `.sdd/audit`, blobs and the checkpoint aside."""
+"""Matches the paths that restoring may write below `.sdd/audit`, apart from blobs and the checkpoint."""
 EARLIER_BLOB = rf"^{_EARLIER}blobs/[0-9a-f]{{64}}$"
 
 
 class Manifest(Frozen):
+    """The table of contents of one backup."""
+
     format: Literal[1]
     checkpoint: str
     files: dict[Annotated[str, StringConstraints(pattern=LOG_FILE)], tuple[tuple[Digest, int], ...]]
-    """The digest and the size of each segment."""
+    """The digest and the size of each segment of each file."""
     earlier_blobs: tuple[Annotated[str, StringConstraints(pattern=EARLIER_BLOB)], ...]
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A log up to one checkpoint, as it lies on this machine."""
+    """The files of a log up to one checkpoint, as they are on this machine."""
 
     directory: Path
     checkpoint: bytes
     sizes: Mapping[str, int]
-    """How many bytes of each file belong to it, by the file's path in `directory`."""
+    """How many bytes of each file the checkpoint covers, by the file's path in `directory`."""
     essential: Collection[str]
+    """The paths, in `directory`, of the blobs that verifying needs."""
     text: Collection[str]
-    """Like `essential`, the paths of blobs in `directory`."""
+    """The paths, in `directory`, of the blobs of free text."""
 
 
 class Backups:
-    """One log's backups in one sink. The sink is listed once, at the first need."""
+    """One log's backups in one sink. The sink is listed once, when the listing is first needed."""
 
     def __init__(self, connection: Connection) -> None:
-        self.connection, self._shelf = connection, connection.shelf
+        self.connection = connection
+        self._objects = connection.shelf
 
     @cached_property
-    def _held(self) -> dict[str, Entry]:
-        """A version that a delete has only hidden can still be read, and a present one is preferred."""
+    def _listing(self) -> dict[str, Entry]:
+        """The sink's objects by name. A version that a delete has only hidden is used if there is no current one."""
         entries = sorted(self.connection.listing(), key=lambda entry: not entry.hidden)
         return {self.connection.inner_name(entry): entry for entry in entries}
 
     def _read(self, name: str, limit: int) -> bytes:
-        if name not in self._held:
+        """Return an object's content, checked against the digest at the end of its name."""
+        if name not in self._listing:
             raise SinkError(f"it lacks {name}. Find out who removed it, or restore from another sink")
-        if sha256(data := self._shelf.get(self._held[name], limit)) != name[-64:]:
+        data = self._objects.get(self._listing[name], limit)
+        if sha256(data) != name[-64:]:
             raise SinkError(f"{name} was altered: its bytes have another digest")
         return data
 
     def newest(self) -> Manifest | None:
-        if not (name := max(filter(_MANIFEST.fullmatch, self._held), default=None)):
+        """Return the manifest of the latest backup, or None if there is no backup."""
+        if not (name := max(filter(_MANIFEST.fullmatch, self._listing), default=None)):
             return None
         try:
             return Manifest.model_validate_json(self._read(name, MAX_MANIFEST_BYTES))
@@ -88,51 +95,59 @@ class Backups:
         return self._read(f"segments/{digest}", SEGMENT_BYTES)
 
     def get(self, digest: str) -> bytes:
-        """A blob, whether essential or text."""
+        """Return a blob, whether it is essential or free text."""
         for name in (f"segments/{digest}", f"artifacts/{digest}"):
-            if name in self._held:
+            if name in self._listing:
                 return self._read(name, MAX_BLOB_BYTES)
         raise MissingBlobError(f"the backup lacks the blob {digest}. Find out who removed it, or use another sink.")
 
     def erased_from(self, seq: int) -> set[str]:
-        """The text that was erased by that record or a later one."""
-        marks = filter(None, map(_ERASURE.fullmatch, self._held))
+        """Return the digests of the text that was erased by record `seq` or a later one."""
+        marks = filter(None, map(_ERASURE.fullmatch, self._listing))
         return {mark[2] for mark in marks if int(mark[1]) >= seq}
 
     def has(self, name: str) -> bool:
-        return name in self._held and not self._held[name].hidden
+        return name in self._listing and not self._listing[name].hidden
 
     def put(self, name: str, data: bytes) -> Entry:
-        self._held[name] = put_once(self._shelf, f"{self.connection.log_id}/{name}", data)
-        return self._held[name]
+        self._listing[name] = put_once(self._objects, f"{self.connection.log_id}/{name}", data)
+        return self._listing[name]
 
 
 class BackupUpload:
-    """Carries out one permit. It sends twice, so that the backup also holds the record of its own outcome."""
+    """Carries out one permit for a backup.
+
+    `send` is called twice, before and after the outcome is recorded, so that the backup holds that outcome too.
+    """
 
     def __init__(self, connection: Connection, permit: Permit[Upload]) -> None:
-        self._action, self._permit, self._backups = permit.redeem(), permit, Backups(connection)
+        self._action = permit.redeem()
+        self._permit = permit
+        self._backups = Backups(connection)
         if self._action != connection.address.upload(with_text=self._action.with_text, backup=True):
             raise PermitError("the permit is not for a backup to this sink")
         self._previous: Manifest | None = None
-        self._new: list[tuple[str, int]] = []
+        self._sent: list[tuple[str, int]] = []
 
     @property
     def bytes_sent(self) -> int:
-        return sum(size for _, size in self._new)
+        return sum(size for _, size in self._sent)
 
     def send(self, snapshot: Snapshot) -> None:
-        """The manifest goes last, so a backup that is cut short leaves the one before it in force."""
+        """Send what the sink lacks.
+
+        The manifest goes last, so a backup that is cut short leaves the last one in force.
+        """
         if self._previous is None:
             self._previous = self._readable_newest()
-        known = self._previous.files if self._previous else {}
+        previous_segments = self._previous.files if self._previous else {}
         segments = {
-            path: tuple(self._segments(snapshot.directory / path, size, known.get(path, ())))
+            path: tuple(self._send_segments(snapshot.directory / path, size, previous_segments.get(path, ())))
             for path, size in snapshot.sizes.items()
         }
-        text = snapshot.text if self._action.with_text else ()
-        for kind, paths in (("segments", snapshot.essential), ("artifacts", text)):
-            in_parallel(lambda path: self._send_blob(kind, snapshot.directory / path), paths)  # noqa: B023
+        in_parallel(lambda path: self._send_blob("segments", snapshot.directory / path), snapshot.essential)
+        if self._action.with_text:
+            in_parallel(lambda path: self._send_blob("artifacts", snapshot.directory / path), snapshot.text)
         self._previous = Manifest(
             format=1,
             checkpoint=snapshot.checkpoint.decode(),
@@ -142,23 +157,28 @@ class BackupUpload:
         self._send(f"backups/{Checkpoint.claimed(snapshot.checkpoint).size:016}-", self._previous.canonical())
 
     def outcome(self) -> Stored:
-        """Send the permit's checkpoint, as every upload that is of no run does, and say what was stored."""
+        """Send the permit's checkpoint, as every upload without a run does, and return the event to record."""
         name = f"checkpoints/{self._permit.seq + 1:016}-{sha256(self._permit.checkpoint)}"
         entry = self._backups.put(name, self._permit.checkpoint)
-        artifacts = sum(prefix == "artifacts/" for prefix, _ in self._new)
+        artifacts = sum(prefix == "artifacts/" for prefix, _ in self._sent)
         return Stored(permit=self._permit.seq, name=name, version=entry.version, artifacts=artifacts)
 
     def _readable_newest(self) -> Manifest | None:
-        """It only saves sending bytes again, so a damaged one must not prevent a new backup."""
+        """Return the latest manifest, or None.
+
+        It only saves uploads, so a damaged one must not prevent a new backup.
+        """
         try:
             return self._backups.newest()
         except SinkError:
             return None
 
     def _send(self, prefix: str, data: bytes) -> str:
-        if not self._backups.has(prefix + (digest := sha256(data))):
+        """Store the data under the prefix and its digest, unless the sink has it. Return the digest."""
+        digest = sha256(data)
+        if not self._backups.has(prefix + digest):
             self._backups.put(prefix + digest, data)
-            self._new.append((prefix, len(data)))
+            self._sent.append((prefix, len(data)))
         return digest
 
     def _send_blob(self, kind: str, path: Path) -> None:
@@ -166,8 +186,11 @@ class BackupUpload:
             with files.open_plain(path) as file:
                 self._send(f"{kind}/", file.read(MAX_BLOB_BYTES))
 
-    def _segments(self, path: Path, size: int, before: Iterable[tuple[str, int]]) -> Iterator[tuple[str, int]]:
-        """A day file only grows, so cutting it where the last backup did leaves just its new end to be sent."""
+    def _send_segments(self, path: Path, size: int, before: Iterable[tuple[str, int]]) -> Iterator[tuple[str, int]]:
+        """Send the first `size` bytes of a file in segments, and yield each one's digest and size.
+
+        A day file only grows, so cutting it where the last backup did leaves just its new end to be sent.
+        """
         cuts = (length for _, length in before if 0 < length <= SEGMENT_BYTES)
         with files.open_plain(path) as file:
             while size and (data := file.read(min(next(cuts, SEGMENT_BYTES), size))):
@@ -176,6 +199,7 @@ class BackupUpload:
 
 
 def in_parallel(work: Callable[[str], object], names: Iterable[str]) -> None:
+    """Call `work` with each name on a few threads. The first error is raised, and cancels the calls not yet begun."""
     pool = ThreadPoolExecutor(4)
     try:
         list(pool.map(work, names))
@@ -184,20 +208,23 @@ def in_parallel(work: Callable[[str], object], names: Iterable[str]) -> None:
 
 
 def erase_copies(connection: Connection, permit: Permit[EraseCopies], erased: Mapping[str, int]) -> list[str]:
-    """Delete every version of the erased text, and return the digests of the text that the sink would not give up.
+    """Delete every version of the erased text, and return the digests of the text that the sink refused to delete.
 
-    Each erasure first leaves a mark with its seq, so that even an older backup does not bring the text back.
+    `erased` maps each digest to the number of the record that erased it. Each erasure first leaves a mark with that
+    number, so that restoring even an older backup does not bring the text back.
     """
     if permit.redeem() != connection.address.erase_copies():
         raise PermitError("the permit is for another sink")
-    backups, names = Backups(connection), {f"artifacts/{digest}" for digest in erased}
+    backups = Backups(connection)
+    names = {f"artifacts/{digest}" for digest in erased}
 
     def copies() -> list[Entry]:
         return [entry for entry in connection.listing() if connection.inner_name(entry) in names]
 
     for entry in copies():
         digest = entry.name[-64:]
-        if not backups.has(mark := f"erasures/{erased[digest]:016}-{digest}"):
+        mark = f"erasures/{erased[digest]:016}-{digest}"
+        if not backups.has(mark):
             backups.put(mark, b"")
         connection.shelf.try_to_delete(entry)
     return sorted({entry.name[-64:] for entry in copies()})

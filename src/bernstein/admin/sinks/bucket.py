@@ -1,4 +1,4 @@
-"""S3, R2, GCS and Azure Blob, through obstore."""
+"""Uses a bucket on S3, R2, GCS or Azure Blob as a sink, through the obstore library."""
 
 import re
 from base64 import b64decode
@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError
-from obstore.store import AzureStore, GCSStore, ObjectStore, S3Store
+from obstore.store import AzureStore, GCSStore, S3Store
 
 from bernstein.admin.sinks import credentials, versions
 from bernstein.admin.sinks.address import Address
@@ -23,7 +23,8 @@ _STATUS = re.compile(r"status code: ([0-9]{3})")
 _VERSION = re.compile(r"[\w.:+/=-]{1,200}", re.ASCII)
 
 
-def _client(address: Address) -> dict[str, Any]:
+def _client_options(address: Address) -> dict[str, Any]:
+    """Return obstore's options for timeouts, retries, the proxy and certificates."""
     client: dict[str, Any] = {
         "allow_http": address.base.startswith("http:"),
         "allow_invalid_certificates": False,
@@ -36,34 +37,38 @@ def _client(address: Address) -> dict[str, Any]:
         client["proxy_url"] = proxy.url.replace("://", f"://{quote(login, safe=':')}@") if login else proxy.url
     else:
         # obstore follows redirects, and reads the proxy variables by rules of its own unless it is given a proxy.
-        # With the sink as the proxy for every other host, no other host is ever dialled.
+        # With the sink as the proxy for every other host, no other host is ever contacted.
         client |= {"proxy_url": address.base, "proxy_excludes": host_and_port(address.base)[0]}
     if authorities := added_authorities():
         client["root_certificate"] = authorities
     return {"client_options": client, "retry_config": {"max_retries": 2, "retry_timeout": timedelta(seconds=15)}}
 
 
-def _store(address: Address) -> ObjectStore:
-    """obstore takes each setting that it is not given from the environment, so all that choose a host are given."""
-    shared: dict[str, Any] = _client(address) | {"skip_signature": False}
+def _open_store(address: Address) -> AzureStore | GCSStore | S3Store:
+    """Return obstore's client for the bucket.
+
+    obstore takes each setting that it is not given from the environment, so every setting that chooses a host is given.
+    """
+    options: dict[str, Any] = _client_options(address) | {"skip_signature": False}
     if address.service == "gcs":
-        return GCSStore(address.bucket, base_url=address.base, **credentials.for_gcs(), **shared)
+        return GCSStore(address.bucket, base_url=address.base, **credentials.for_gcs(), **options)
     if address.service == "azure":
-        shared |= {"account_name": address.account, "endpoint": address.base, "use_emulator": False}
-        given = credentials.for_azure()
-        return AzureStore(address.bucket, credential_provider=lambda: given, **shared)
+        options |= {"account_name": address.account, "endpoint": address.base, "use_emulator": False}
+        azure_credential = credentials.for_azure()
+        return AzureStore(address.bucket, credential_provider=lambda: azure_credential, **options)
     key = credentials.access_key(address.service)
-    shared |= {"endpoint": address.base, "aws_endpoint_url_s3": address.base, "region": address.region or "auto"}
-    shared |= {"virtual_hosted_style_request": address.bucket_in_host, "s3_express": False, "conditional_put": "etag"}
+    options |= {"endpoint": address.base, "aws_endpoint_url_s3": address.base, "region": address.region or "auto"}
+    options |= {"virtual_hosted_style_request": address.bucket_in_host, "s3_express": False, "conditional_put": "etag"}
     # S3 takes nothing into a bucket with object lock unless it comes with a checksum.
-    shared |= {"checksum_algorithm": "SHA256"} if address.service == "s3" else {}
-    held: Any = {"access_key_id": key.id, "secret_access_key": key.secret, "token": key.token or None}
-    return S3Store(address.bucket, credential_provider=lambda: held | {"expires_at": None}, **shared)
+    if address.service == "s3":
+        options["checksum_algorithm"] = "SHA256"
+    s3_credential: Any = {"access_key_id": key.id, "secret_access_key": key.secret, "token": key.token or None}
+    return S3Store(address.bucket, credential_provider=lambda: s3_credential | {"expires_at": None}, **options)
 
 
 @contextmanager
-def _in_our_words() -> Iterator[None]:
-    """obstore's messages quote URLs and replies, and either can hold a credential."""
+def _sanitised_errors() -> Iterator[None]:
+    """Replace obstore's errors with a `SinkError`. Its messages quote URLs and replies, which can hold a credential."""
     try:
         yield
     except (BaseError, OSError, ValueError) as error:
@@ -76,15 +81,18 @@ def _in_our_words() -> Iterator[None]:
 
 
 class Bucket:
+    """An `ObjectStore` in a bucket. On S3 it also lists and reads the versions that a delete has hidden."""
+
     def __init__(self, address: Address) -> None:
-        self._address, self._prefix = address, f"{address.path}/" if address.path else ""
+        self._address = address
+        self._prefix = f"{address.path}/" if address.path else ""
         try:
-            self._store = _store(address)
+            self._store = _open_store(address)
         except (BaseError, OSError, ValueError):
             raise UsageError(f"the credentials or other variables for {address.service} are malformed.") from None
 
     def create(self, name: str, data: bytes) -> Entry | None:
-        with _in_our_words():
+        with _sanitised_errors():
             try:
                 version = obstore.put(self._store, self._prefix + name, data, mode="create")["version"]
             except AlreadyExistsError:
@@ -94,7 +102,7 @@ class Bucket:
     def get(self, entry: Entry, limit: int) -> bytes:
         options: Any = {"version": entry.version} if entry.hidden else {}
         data = bytearray()
-        with _in_our_words():
+        with _sanitised_errors():
             for chunk in obstore.get(self._store, self._prefix + entry.name, options=options).stream(2**16):
                 data += chunk
                 if len(data) > limit:
@@ -102,7 +110,7 @@ class Bucket:
         return bytes(data[: limit + 1])
 
     def try_to_delete(self, entry: Entry) -> None:
-        with suppress(SinkError), _in_our_words():
+        with suppress(SinkError), _sanitised_errors():
             if self._address.service in ("s3", "r2"):
                 versions.delete_version(self._address, self._prefix + entry.name, entry.version)
             else:
@@ -113,14 +121,14 @@ class Bucket:
             for entry in versions.every_version(self._address, f"{self._prefix}{folder}/"):
                 yield Entry(entry.name.removeprefix(self._prefix), entry.version, entry.hidden)
             return
-        with _in_our_words():
+        with _sanitised_errors():
             for batch in obstore.list(self._store, self._prefix + folder):
-                yield from (Entry(found["path"].removeprefix(self._prefix)) for found in batch)
+                yield from (Entry(item["path"].removeprefix(self._prefix)) for item in batch)
 
     def folders(self) -> list[str]:
         if self._address.service == "s3":
-            found = list(versions.every_folder(self._address, self._prefix))
+            prefixes = list(versions.every_folder(self._address, self._prefix))
         else:
-            with _in_our_words():
-                found = list(obstore.list_with_delimiter(self._store, self._address.path or None)["common_prefixes"])
-        return [name.removeprefix(self._prefix).rstrip("/") for name in found]
+            with _sanitised_errors():
+                prefixes = list(obstore.list_with_delimiter(self._store, self._address.path or None)["common_prefixes"])
+        return [name.removeprefix(self._prefix).rstrip("/") for name in prefixes]

@@ -1,6 +1,7 @@
-"""The copies in a sink: what they are called, sending them, and fetching them for a reviewer.
+"""Names the copies of checkpoints, bundles and text in a sink, sends them, and fetches them for a reviewer.
 
-Each name ends in the SHA-256 of its bytes. So a rewritten history's copies can only come to lie beside the true ones.
+Each name ends in the SHA-256 of its bytes. The copies of a rewritten history therefore land beside the true ones, and
+cannot replace them.
 """
 
 import re
@@ -24,13 +25,24 @@ from bernstein.policy.gate import Permit, PermitError
 from bernstein.verify.sink_copies import Copies
 
 MAX_OBJECTS = 1_000_000
-_NAME = re.compile(r"(?:(checkpoints)/[0-9]{16}-|(bundles)/[\w-]{1,64}-|artifacts/)([0-9a-f]{64})", re.ASCII)
+_NAME = re.compile(
+    r"(?:(?P<checkpoint>checkpoints)/[0-9]{16}-|(?P<bundle>bundles)/[\w-]{1,64}-|artifacts/)"
+    r"(?P<digest>[0-9a-f]{64})",
+    re.ASCII,
+)
 
 
 class Connection:
+    """One log's folder in one sink."""
+
     def __init__(self, address: Address, log_id: str) -> None:
-        """Nothing is dialled yet. Raises if the extra or the credentials are missing."""
-        self.address, self.log_id = address, log_id
+        """Prepare the client without connecting.
+
+        Raises:
+            UsageError: The extra that the service needs is not installed, or its credentials are missing.
+        """
+        self.address = address
+        self.log_id = log_id
         self.shelf: Shelf
         if address.service == "folder":
             self.shelf = Folder(Path(address.path))
@@ -45,46 +57,60 @@ class Connection:
             self.shelf = Bucket(address)
 
     def send(self, permit: Permit[Upload], bundle: bytes = b"", artifacts: Iterable[bytes] = ()) -> Stored:
-        """A run's bundle goes last, so one that is there has its artifacts beside it."""
-        action, sent = permit.redeem(), 0
+        """Send the permit's checkpoint, or its run's bundle and text, and return the event to record.
+
+        A bundle goes last, so a bundle that is in the sink has its artifacts beside it.
+        """
+        action = permit.redeem()
         if action != self.address.upload(action.run, with_text=action.with_text):
             raise PermitError("the permit is for another sink")
-        for artifact in artifacts if action.with_text else ():
-            put_once(self.shelf, f"{self.log_id}/artifacts/{sha256(artifact)}", artifact)
-            sent += 1
+        sent = 0
+        if action.with_text:
+            for artifact in artifacts:
+                put_once(self.shelf, f"{self.log_id}/artifacts/{sha256(artifact)}", artifact)
+                sent += 1
         data = bundle if action.run else permit.checkpoint
-        name = (f"bundles/{action.run}-" if action.run else f"checkpoints/{permit.seq + 1:016}-") + sha256(data)
+        prefix = f"bundles/{action.run}-" if action.run else f"checkpoints/{permit.seq + 1:016}-"
+        name = prefix + sha256(data)
         entry = put_once(self.shelf, f"{self.log_id}/{name}", data)
         return Stored(permit=permit.seq, name=name, version=entry.version, artifacts=sent)
 
     def listing(self) -> list[Entry]:
-        """Every object of this log, and on S3 every version of each."""
+        """Return every object of this log, and on S3 every version of each."""
         listed = list(islice(self.shelf.entries(self.log_id), MAX_OBJECTS + 1))
         if len(listed) > MAX_OBJECTS:
             raise SinkError(f"it holds more than the limit of {MAX_OBJECTS} objects of this log")
         return listed
 
     def fetch(self, *, with_artifacts: bool = True) -> Copies:
-        """Every copy is read and checked against its name. Other names, such as a file manager's, are passed over."""
-        ours = [entry for entry in self.listing() if _NAME.fullmatch(self.inner_name(entry))]
+        """Read every copy and check it against its name.
+
+        Objects with other names, such as a file manager's, are ignored.
+        """
+        entries = [entry for entry in self.listing() if _NAME.fullmatch(self.inner_name(entry))]
         if not with_artifacts:
-            ours = [entry for entry in ours if not self.inner_name(entry).startswith("artifacts/")]
+            entries = [entry for entry in entries if not self.inner_name(entry).startswith("artifacts/")]
         pool = ThreadPoolExecutor(4)
         try:
-            notes = dict(zip(map(self.inner_name, ours), pool.map(self._checkpoint_in, ours), strict=True))
+            checkpoints = dict(zip(map(self.inner_name, entries), pool.map(self._checkpoint_in, entries), strict=True))
         finally:
             pool.shutdown(cancel_futures=True)
-        hidden = notes.keys() - {self.inner_name(entry) for entry in ours if not entry.hidden}
-        others = set(filter(LOG_ID.fullmatch, self.shelf.folders())) - {self.log_id}
-        return Copies(self.address.url, notes, len(hidden), tuple(sorted(others)))
+        hidden = checkpoints.keys() - {self.inner_name(entry) for entry in entries if not entry.hidden}
+        other_logs = set(filter(LOG_ID.fullmatch, self.shelf.folders())) - {self.log_id}
+        return Copies(self.address.url, checkpoints, len(hidden), tuple(sorted(other_logs)))
 
     def inner_name(self, entry: Entry) -> str:
+        """Return the object's name within this log's folder."""
         return entry.name.removeprefix(f"{self.log_id}/")
 
     def _checkpoint_in(self, entry: Entry) -> bytes | None:
-        match = _NAME.fullmatch(name := self.inner_name(entry))
+        """Read and check one copy, and return the checkpoint that it holds. An artifact holds none."""
+        name = self.inner_name(entry)
+        match = _NAME.fullmatch(name)
         assert match
-        data = self.shelf.get(entry, MAX_NOTE_BYTES if match[1] else MAX_BUNDLE_BYTES)
-        if sha256(data) != match[3]:
+        data = self.shelf.get(entry, MAX_NOTE_BYTES if match["checkpoint"] else MAX_BUNDLE_BYTES)
+        if sha256(data) != match["digest"]:
             raise SinkError(f"{name} was altered: its bytes have another digest")
-        return data if match[1] else header_of(data, name).checkpoint.encode() if match[2] else None
+        if match["checkpoint"]:
+            return data
+        return header_of(data, name).checkpoint.encode() if match["bundle"] else None

@@ -1,4 +1,4 @@
-"""A folder as a sink, such as a mounted share that someone else administers."""
+"""Uses a folder as a sink, such as a mounted share that someone else administers."""
 
 import os
 import secrets
@@ -12,11 +12,14 @@ from bernstein.system import disk
 
 
 class Folder:
+    """An `ObjectStore` whose objects are read-only files."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
 
     @contextmanager
-    def _reached(self) -> Iterator[None]:
+    def _accessing(self) -> Iterator[None]:
+        """Check that the folder is there, and turn any failure of the file system into a `SinkError`."""
         try:
             # A share that is not mounted is an outage. Making the folder again would put the copies on this disk.
             os.stat(self._root)
@@ -26,8 +29,9 @@ class Folder:
 
     def create(self, name: str, data: bytes) -> Entry | None:
         path = self._root / name
-        draft, folders = path.with_name(f".{secrets.token_hex(8)}"), Path(name).parents
-        with self._reached():
+        draft = path.with_name(f".{secrets.token_hex(8)}")
+        folders = Path(name).parents
+        with self._accessing():
             if os.path.lexists(path):
                 return None
             for folder in reversed(folders[:-1]):
@@ -37,7 +41,7 @@ class Folder:
                     file.write(data)
                     file.flush()
                     disk.sync(file.fileno())
-                os.link(draft, path)  # unlike a rename, it never replaces
+                os.link(draft, path)  # unlike a rename, a link never replaces a file
             except FileExistsError:
                 return None
             finally:
@@ -47,7 +51,7 @@ class Folder:
         return Entry(name)
 
     def get(self, entry: Entry, limit: int) -> bytes:
-        with self._reached(), files.open_plain(self._root / entry.name) as file:
+        with self._accessing(), files.open_plain(self._root / entry.name) as file:
             return file.read(min(limit, os.fstat(file.fileno()).st_size) + 1)
 
     def try_to_delete(self, entry: Entry) -> None:
@@ -56,11 +60,13 @@ class Folder:
             disk.sync_directory((self._root / entry.name).parent)
 
     def entries(self, folder: str) -> Iterator[Entry]:
-        with self._reached():
-            for kind in (self._root / folder).iterdir() if (self._root / folder).exists() else ():
-                for name in os.listdir(kind) if kind.is_dir() else ():
-                    yield Entry(f"{folder}/{kind.name}/{name}")
+        with self._accessing():
+            if not (self._root / folder).exists():
+                return
+            for kind in (self._root / folder).iterdir():
+                if kind.is_dir():
+                    yield from (Entry(f"{folder}/{kind.name}/{name}") for name in os.listdir(kind))
 
     def folders(self) -> list[str]:
-        with self._reached():
+        with self._accessing():
             return os.listdir(self._root)

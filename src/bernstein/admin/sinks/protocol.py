@@ -1,4 +1,4 @@
-"""What every kind of sink offers. None can replace an object, and only erased text is ever deleted."""
+"""Defines what every kind of sink offers. No sink can replace an object, and only erased text is ever deleted."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,37 +8,52 @@ from bernstein.errors import EvidenceError
 
 
 class SinkError(EvidenceError):
-    """Its text is our own, and so holds no credential."""
+    """A sink failed or refused a request.
+
+    The message is always Bernstein's own and never the service's, so it holds no credential. It calls the sink "it",
+    because callers put the sink's URL before it.
+    """
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One object in a sink, or one version of that object."""
+
     name: str
     version: str | None = None
     hidden: bool = False
-    """It was deleted or replaced, and the service has kept it."""
+    """Whether the object was deleted or replaced, and the service has kept this version."""
 
 
 class Shelf(Protocol):
+    """Named objects that can be created once and read back. Any method may raise `SinkError`."""
+
     def create(self, name: str, data: bytes) -> Entry | None:
-        """None if the name is taken."""
+        """Create an object, or return None if the name is taken."""
 
     def get(self, entry: Entry, limit: int) -> bytes:
-        """Up to one byte more than `limit`."""
+        """Return the object's content, cut at one byte past `limit` so that the caller can tell if it is too long."""
 
     def try_to_delete(self, entry: Entry) -> None:
-        """Delete that version for good. A sink may refuse, which is no error: list it again to see."""
+        """Delete that version for good. A sink may refuse, which is not an error: list the sink again to find out."""
 
-    def entries(self, folder: str) -> Iterator[Entry]: ...
+    def entries(self, folder: str) -> Iterator[Entry]:
+        """Yield every object below one top-level folder."""
 
     def folders(self) -> list[str]:
-        """Those at the top. Each log has one."""
+        """Return the top-level folders. Each log has one."""
 
 
-def put_once(shelf: Shelf, name: str, data: bytes) -> Entry:
-    """Sending the same bytes again is harmless, so an upload whose outcome was lost is simply repeated."""
-    if entry := shelf.create(name, data):
+def put_once(objects: Shelf, name: str, data: bytes) -> Entry:
+    """Store an object, or accept that the sink holds the same bytes already.
+
+    An upload whose outcome was lost can therefore be repeated.
+
+    Raises:
+        SinkError: The name is taken by other bytes.
+    """
+    if entry := objects.create(name, data):
         return entry
-    if shelf.get(Entry(name), len(data)) != data:
+    if objects.get(Entry(name), len(data)) != data:
         raise SinkError(f"it holds other bytes under {name}, and nothing is ever overwritten. Move that object away")
     return Entry(name)

@@ -1,7 +1,7 @@
-"""S3's ListObjectVersions and the deletion of one version, which obstore lacks.
+"""Implements S3's ListObjectVersions and the deletion of one version, which obstore lacks.
 
-Object lock keeps a version, and still lets a delete hide it from every other listing. Whoever rewrote a log would hide
-its old checkpoints that way.
+Object lock keeps a version, but still lets a delete hide that version from every other listing. Whoever rewrote a log
+would hide its old checkpoints that way.
 """
 
 import hmac
@@ -24,35 +24,43 @@ PAGE_SIZE = 1000
 
 
 def refusal(status: int, permission: str = "") -> SinkError:
+    """Return the error for a sink's HTTP status, with a remedy. `permission` is added to the remedy for a 403."""
     remedies = {
         400: "Check its region, and that the credentials have not expired",
         401: "Check the credentials",
         403: f"Check the credentials, and what they may do{permission}",
         404: "Check that the bucket exists",
     }
-    other = "Check its region and endpoint" if status < 500 or status == 501 else "Try again later"
-    return SinkError(f"it answered {status}. {remedies.get(status, other)}")
+    default_remedy = "Check its region and endpoint" if status < 500 or status == 501 else "Try again later"
+    return SinkError(f"it answered {status}. {remedies.get(status, default_remedy)}")
 
 
 def signed(method: str, url: str, region: str, key: AccessKey, body: bytes = b"") -> dict[str, str]:
-    """The headers of AWS Signature Version 4. The URL's query is already sorted and encoded."""
-    now, parts = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}", urlsplit(url)
+    """Return the headers of AWS Signature Version 4. The URL's query must already be sorted and encoded."""
+    now = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+    parts = urlsplit(url)
     headers = {"host": parts.netloc, "x-amz-content-sha256": sha256(body), "x-amz-date": now}
-    headers |= {"x-amz-security-token": key.token} if key.token else {}
-    names, scope = ";".join(headers), f"{now[:8]}/{region}/s3/aws4_request"
-    listed = "".join(f"{name}:{value}\n" for name, value in headers.items())
-    request = "\n".join([method, parts.path, parts.query, listed, names, sha256(body)])
-    secret = f"AWS4{key.secret}".encode()
+    if key.token:
+        headers["x-amz-security-token"] = key.token
+    header_names = ";".join(headers)
+    scope = f"{now[:8]}/{region}/s3/aws4_request"
+    canonical_headers = "".join(f"{name}:{value}\n" for name, value in headers.items())
+    canonical_request = "\n".join([method, parts.path, parts.query, canonical_headers, header_names, sha256(body)])
+    signing_key = f"AWS4{key.secret}".encode()
     for part in scope.split("/"):
-        secret = hmac.digest(secret, part.encode(), "sha256")
-    signature = hmac_sha256(secret, f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{sha256(request.encode())}".encode())
-    fields = f"Credential={key.id}/{scope}, SignedHeaders={names}, Signature={signature}"
+        signing_key = hmac.digest(signing_key, part.encode(), "sha256")
+    signature = hmac_sha256(
+        signing_key, f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{sha256(canonical_request.encode())}".encode()
+    )
+    fields = f"Credential={key.id}/{scope}, SignedHeaders={header_names}, Signature={signature}"
     return headers | {"authorization": f"AWS4-HMAC-SHA256 {fields}"}
 
 
-def _page(client: httpx2.Client, address: Address, query: dict[str, str]) -> ElementTree.Element:
+def _fetch_page(client: httpx2.Client, address: Address, query: dict[str, str]) -> ElementTree.Element:
+    """Fetch and parse one page of the listing of versions."""
     bucket = "" if address.bucket_in_host else address.bucket
-    url, body = f"{address.base}/{bucket}?{urlencode(sorted(query.items()), quote_via=quote)}", bytearray()
+    url = f"{address.base}/{bucket}?{urlencode(sorted(query.items()), quote_via=quote)}"
+    body = bytearray()
     headers = signed("GET", url, address.region, access_key("s3")) | {"accept-encoding": "identity"}
     try:
         with client.stream("GET", url, headers=headers) as reply:
@@ -74,41 +82,48 @@ def _page(client: httpx2.Client, address: Address, query: dict[str, str]) -> Ele
 
 
 def _next_markers(page: ElementTree.Element) -> dict[str, str]:
-    """Where the next page begins. A page that ends on a common prefix has no version, and S3 refuses an empty one."""
+    """Return the query parameters that say where the next page begins.
+
+    A page that ends on a common prefix has no version marker, and S3 refuses an empty one.
+    """
     names = {"key-marker": "{*}NextKeyMarker", "version-id-marker": "{*}NextVersionIdMarker"}
     return {name: marker for name, tag in names.items() if (marker := page.findtext(tag))}
 
 
-def _pages(address: Address, **asked: str) -> Iterator[ElementTree.Element]:
-    trusted, query = tls_context(identified=False), {"max-keys": str(PAGE_SIZE), "versions": "", **asked}
+def _fetch_pages(address: Address, **parameters: str) -> Iterator[ElementTree.Element]:
+    tls = tls_context(identified=False)
+    query = {"max-keys": str(PAGE_SIZE), "versions": "", **parameters}
     markers: dict[str, str] = {}
-    with httpx2.Client(**only_through(address.proxy), verify=trusted, timeout=30) as client:
+    with httpx2.Client(**only_through(address.proxy), verify=tls, timeout=30) as client:
         for _ in range(MAX_PAGES):
-            yield (page := _page(client, address, query | markers))
+            page = _fetch_page(client, address, query | markers)
+            yield page
             if page.findtext("{*}IsTruncated") != "true":
                 return
-            previous, markers = markers, _next_markers(page)
+            previous = markers
+            markers = _next_markers(page)
             if "key-marker" not in markers or markers == previous:
                 raise SinkError("its listing is cut short, and does not say where to go on. Check its endpoint")
     raise SinkError(f"its listing is longer than the limit of {MAX_PAGES} pages")
 
 
 def every_version(address: Address, prefix: str) -> Iterator[Entry]:
-    for page in _pages(address, prefix=prefix):
-        for found in page.iterfind("{*}Version"):
-            hidden = found.findtext("{*}IsLatest") != "true"
-            yield Entry(found.findtext("{*}Key", ""), found.findtext("{*}VersionId"), hidden)
+    """Yield every version of every object below the prefix, including the hidden ones."""
+    for page in _fetch_pages(address, prefix=prefix):
+        for element in page.iterfind("{*}Version"):
+            hidden = element.findtext("{*}IsLatest") != "true"
+            yield Entry(element.findtext("{*}Key", ""), element.findtext("{*}VersionId"), hidden)
 
 
 def delete_version(address: Address, name: str, version: str | None) -> None:
-    """A delete that names no version would only hide the object, in a bucket that keeps versions."""
+    """Delete one version for good. In a versioned bucket, a delete that names no version only hides the object."""
     bucket = "" if address.bucket_in_host else f"{address.bucket}/"
     url = f"{address.base}/{bucket}{quote(name)}" + (f"?versionId={quote(version, safe='')}" if version else "")
     headers = signed("DELETE", url, address.region or "auto", access_key(address.service))
-    trusted = tls_context(identified=False)
+    tls = tls_context(identified=False)
     try:
         with (
-            httpx2.Client(**only_through(address.proxy), verify=trusted, timeout=30) as client,
+            httpx2.Client(**only_through(address.proxy), verify=tls, timeout=30) as client,
             client.stream("DELETE", url, headers=headers) as reply,
         ):
             if not reply.is_success:
@@ -118,5 +133,6 @@ def delete_version(address: Address, name: str, version: str | None) -> None:
 
 
 def every_folder(address: Address, prefix: str) -> Iterator[str]:
-    for page in _pages(address, prefix=prefix, delimiter="/"):
-        yield from (found.text or "" for found in page.iterfind("{*}CommonPrefixes/{*}Prefix"))
+    """Yield the folders directly below the prefix, including those whose objects are all hidden."""
+    for page in _fetch_pages(address, prefix=prefix, delimiter="/"):
+        yield from (element.text or "" for element in page.iterfind("{*}CommonPrefixes/{*}Prefix"))

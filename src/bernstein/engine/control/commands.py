@@ -1,4 +1,4 @@
-"""Makes commands of what a person or a worker sent, and puts them to the gate."""
+"""Turns what a person or a worker sent into task commands, and puts those to the policy gate."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -21,33 +21,52 @@ from bernstein.policy.gate import Denial
 
 
 class ClosingError(RequestError):
-    """The run is ending. The next one can take the task."""
+    """The run is ending and takes no more tasks. The next run can take the task."""
 
 
 @dataclass(frozen=True)
 class Giver:
+    """Who sends a command."""
+
     by: str
-    """The way in and the credential, for the log."""
+    """The channel and the credential that the command came by, for the log."""
     token_id: str = ""
-    """Of a worker's session."""
+    """The id of the session token, if the sender is a worker."""
     vouches: bool = True
-    """A person wrote what it sends, and no model."""
+    """Whether a person, and not a model, wrote what this sender sends."""
 
 
 def spawn_of(state: RunState, token_id: str) -> Spawn | None:
-    return next((one for one in state.open.values() if isinstance(one, Spawn) and one.token_id == token_id), None)
+    """Return the running attempt that holds this session token, if there is one."""
+    spawns = (action for action in state.open.values() if isinstance(action, Spawn))
+    return next((spawn for spawn in spawns if spawn.token_id == token_id), None)
 
 
-def _worker(state: RunState, token_id: str) -> Spawn | None:
-    if token_id and (spawn := spawn_of(state, token_id)) is None:
+def _worker_spawn(state: RunState, token_id: str) -> Spawn | None:
+    """Return the running attempt that holds this session token, or None if the sender is not a worker.
+
+    Raises:
+        RequestError: The token's attempt has ended.
+    """
+    if not token_id:
+        return None
+    spawn = spawn_of(state, token_id)
+    if spawn is None:
         raise RequestError(401, "this session token's attempt is over.")
-    return spawn if token_id else None
+    return spawn
 
 
 def refuse_misfit(state: RunState, command: Command) -> None:
-    if why := commands.misfit(state, command):
-        what = "the task cannot be posted" if isinstance(command, PostTasks) else f"task {command.task}"
-        raise (ClosingError if why == commands.CLOSING else RequestError)(409, f"{what}: {why}.")
+    """Check that the command applies to the run as it is.
+
+    Raises:
+        ClosingError: The run takes no more tasks.
+        RequestError: The task is not in a state for this command.
+    """
+    if reason := commands.misfit(state, command):
+        subject = "the task cannot be posted" if isinstance(command, PostTasks) else f"task {command.task}"
+        error_type = ClosingError if reason == commands.CLOSING else RequestError
+        raise error_type(409, f"{subject}: {reason}.")
 
 
 def no_such_task(name: str) -> RequestError:
@@ -55,89 +74,112 @@ def no_such_task(name: str) -> RequestError:
 
 
 def task_in(state: RunState, name: str) -> TaskState:
+    """Return the named task. Planners and reviewers are internal, and count as not found."""
     if name not in state.tasks or state.tasks[name].spec.job != "work":
         raise no_such_task(name)
     return state.tasks[name]
 
 
 def as_task(body: requests.NewSubtask, parent: TaskState, state: RunState) -> requests.NewTask:
-    """With its parent's agent, limits and untrusted input. It starts when its parent has landed."""
-    own, (retries, deadline) = parent.spec, commands.bounds(parent)
+    """Return a worker's subtask as a full task, with its parent's agent, limits and untrusted input.
+
+    The subtask depends on its parent, and so starts when the parent has landed.
+    """
+    parent_spec = parent.spec
+    retries, deadline = commands.bounds(parent)
     inherited: dict[str, Any] = {
-        "role": own.role if body.role == "auto" else body.role,
-        "priority": body.priority or own.priority,
-        "scope": body.scope or own.scope,
-        "complexity": body.complexity or own.complexity,
-        "owned_files": body.owned_files or list(own.files),
-        "depends_on": [own.id, *body.depends_on],
-        "approval_required": own.needs_approval,
-        "read_only": True if own.changes == "forbidden" else None,
+        "role": parent_spec.role if body.role == "auto" else body.role,
+        "priority": body.priority or parent_spec.priority,
+        "scope": body.scope or parent_spec.scope,
+        "complexity": body.complexity or parent_spec.complexity,
+        "owned_files": body.owned_files or list(parent_spec.files),
+        "depends_on": [parent_spec.id, *body.depends_on],
+        "approval_required": parent_spec.needs_approval,
+        "read_only": True if parent_spec.changes == "forbidden" else None,
         "origins": sorted(untrusted_input(state, parent)),
         "max_retries": retries,
         "deadline": deadline,
     }
-    return requests.NewTask.model_construct(**body.model_dump() | own.choice.model_dump() | inherited)
+    return requests.NewTask.model_construct(**body.model_dump() | parent_spec.choice.model_dump() | inherited)
 
 
 def subtask_id(run_id: str, body: requests.NewSubtask) -> str:
-    """The same words make the same subtask, so that a worker's further attempt adds no second one."""
+    """Derive a subtask's id from its text, so that a worker's further attempt does not add the same subtask again."""
     return sha256("\0".join((run_id, body.parent_task_id, body.title, body.description)).encode())[:12]
 
 
 @dataclass(frozen=True)
 class Orders:
-    """Each method keeps the command's texts, so call it off the loop."""
+    """Builds and validates the commands of one sender.
+
+    Each method stores the command's texts as blobs, so call it off the event loop. Each raises `RequestError` if the
+    command is malformed or does not apply.
+    """
 
     state: RunState
     blobs: Blobs
     redactor: Redactor
     giver: Giver
 
-    def _who(self) -> dict[str, str | None]:
-        spawn = _worker(self.state, self.giver.token_id)
+    def _sender_fields(self) -> dict[str, str | None]:
+        spawn = _worker_spawn(self.state, self.giver.token_id)
         return {"by": self.giver.by, "worker": spawn.task if spawn else None}
 
-    def _made(self, form: type[Command], task: str, text: str | None = None, **fields: object) -> Command:
+    def _build(self, command_type: type[Command], task: str, text: str | None = None, **fields: object) -> Command:
+        """Build a command about one task. Its text is redacted, and stored only if the command applies."""
         task_in(self.state, task)
-        kept = None if text is None else self.redactor.for_the_record(text.encode())
-        named = {} if kept is None else {"text": sha256(kept)}
-        refuse_misfit(self.state, command := form.model_validate({**self._who(), "task": task, **named, **fields}))
-        if kept is not None:
-            self.blobs.put(kept)
+        redacted = None if text is None else self.redactor.for_the_record(text.encode())
+        text_field = {} if redacted is None else {"text": sha256(redacted)}
+        command = command_type.model_validate({**self._sender_fields(), "task": task, **text_field, **fields})
+        refuse_misfit(self.state, command)
+        if redacted is not None:
+            self.blobs.put(redacted)
         return command
 
-    def withdraw(self, task: str, how: str, reason: str) -> Command:
-        return self._made(Withdraw, task, reason or None, kind=f"{how}_task")
+    def withdraw(self, task: str, verb: str, reason: str) -> Command:
+        """Build the command that ends a task early. `verb` names the way, such as "cancel" or "fail"."""
+        return self._build(Withdraw, task, reason or None, kind=f"{verb}_task")
 
     def complete(self, task: str, summary: str) -> Command:
-        return self._made(Complete, task, summary, attempt=commands.next_to_complete(task_in(self.state, task)))
+        return self._build(Complete, task, summary, attempt=commands.next_to_complete(task_in(self.state, task)))
 
     def report(self, task: str, body: requests.Report) -> Command:
-        return self._made(Progress, task, body.message, percent=body.percent)
+        return self._build(Progress, task, body.message, percent=body.percent)
 
     def claim(self, task: str) -> Command:
-        return self._made(Claim, task)
+        return self._build(Claim, task)
 
     def amend(self, task: str, body: requests.Amendment) -> Command:
         refuse_secrets(body.model_dump_json(), self.redactor)
         role = None if body.role == "auto" else body.role
-        return self._made(Amend, task, role=role, priority=body.priority, model=body.model)
+        return self._build(Amend, task, role=role, priority=body.priority, model=body.model)
 
     def post(self, bodies: Sequence[tuple[str, requests.NewTask]], earlier: Collection[str] = ()) -> Command:
-        """Each with its id. `earlier` are tasks of other runs whose work is in this one's base."""
-        made, texts, known = list[Post](), list[bytes](), self.state.tasks
+        """Build the command that adds tasks, each given with its id.
+
+        `earlier` are the tasks of other runs whose work is in this run's base. A new task may depend on those.
+        """
+        posts: list[Post] = []
+        texts: list[bytes] = []
+        run_tasks = self.state.tasks
         for name, body in bodies:
-            post, own_texts = checked_post(name, body, self.state.spec.agents, self.redactor, self.giver)
-            needs = post.task.depends_on
-            if unknown := [need for need in needs if need not in known and need not in earlier]:
+            post, post_texts = checked_post(name, body, self.state.spec.agents, self.redactor, self.giver)
+            dependencies = post.task.depends_on
+            if unknown := [
+                dependency for dependency in dependencies if dependency not in run_tasks and dependency not in earlier
+            ]:
                 raise unknown_dependency(unknown[0])
-            task = post.task.model_copy(update={"depends_on": tuple(need for need in needs if need in known)})
-            if self.giver.token_id and (parent := known.get(post.parent or "")):
-                # Or a worker could pass its checks, and have a subtask undo what they asked for.
+            task = post.task.model_copy(
+                update={"depends_on": tuple(dependency for dependency in dependencies if dependency in run_tasks)}
+            )
+            if self.giver.token_id and (parent := run_tasks.get(post.parent or "")):
+                # Otherwise a worker could pass its checks, and then have a subtask undo what they asked for.
                 task = task.model_copy(update={"signals": parent.spec.signals})
-            made.append(post.model_copy(update={"task": task, "earlier": tuple(sorted(set(needs) - known.keys()))}))
-            texts += own_texts
-        command = PostTasks.model_validate({**self._who(), "posts": self._ordered(made)})
+            posts.append(
+                post.model_copy(update={"task": task, "earlier": tuple(sorted(set(dependencies) - run_tasks.keys()))})
+            )
+            texts += post_texts
+        command = PostTasks.model_validate({**self._sender_fields(), "posts": self._ordered_by_files(posts)})
         if len(command.canonical()) > requests.MAX_RECORD_BYTES:
             raise RequestError(
                 422, f"its fields are over the limit of {requests.MAX_RECORD_BYTES} bytes. Shorten them."
@@ -147,15 +189,15 @@ class Orders:
             self.blobs.put(text)
         return command
 
-    def _ordered(self, made: list[Post]) -> list[Post]:
-        """Each waits for the unfinished tasks that own some of the same files."""
-        if not any(post.task.files for post in made):
-            return made
+    def _ordered_by_files(self, posts: list[Post]) -> list[Post]:
+        """Make each new task wait for the unfinished tasks that own some of the same files."""
+        if not any(post.task.files for post in posts):
+            return posts
         owners = [task.spec for task in self.state.tasks.values() if task.spec.files and not task.settled][-500:]
-        loose = [task.model_copy(update={"depends_on": ()}) for task in (*owners, *(post.task for post in made))]
+        independent = [task.model_copy(update={"depends_on": ()}) for task in (*owners, *(post.task for post in posts))]
         return [
-            post.model_copy(update={"task": post.task.model_copy(update={"after": placed.after})})
-            for post, placed in zip(made, in_landing_order(loose)[len(owners) :], strict=True)
+            post.model_copy(update={"task": post.task.model_copy(update={"after": ordered.after})})
+            for post, ordered in zip(posts, in_landing_order(independent)[len(owners) :], strict=True)
         ]
 
 
@@ -164,28 +206,37 @@ def unknown_dependency(name: str) -> RequestError:
 
 
 def refuse_secrets(text: str, redactor: Redactor) -> None:
+    """Refuse text that holds a key or a token."""
     if redactor.text(text) != text:
         raise RequestError(422, "it holds a key or a token, which would reach agents and the evidence. Take it out.")
 
 
 def checked_post(
-    name: str, body: requests.NewTask, agents: Collection[str], redactor: Redactor, giver: Giver
+    name: str, body: requests.NewTask, agents: Collection[str], redactor: Redactor, principal: Giver
 ) -> tuple[Post, list[bytes]]:
-    post, texts = requests.read_post(body, name, agents, vouched=giver.vouches and not giver.token_id)
+    """Validate one posted task, and return it with the texts to store."""
+    post, texts = requests.read_post(body, name, agents, vouched=principal.vouches and not principal.token_id)
     refuse_secrets(b"\n".join([post.canonical(), *texts]).decode(), redactor)
     return post, texts
 
 
 async def give(journal: Journal, command: Command, token_id: str = "") -> None:
-    """Raises unless the gate allowed it. The record is all that happens: the loop acts on the state."""
+    """Put a command to the policy gate. The record of the permit is the whole effect, since the loop acts on the state.
 
-    def unfit(state: RunState) -> bool:
-        _worker(state, token_id)
+    Raises:
+        RequestError: The command no longer applies, the worker's attempt has ended, or the policy denies it.
+    """
+
+    def check_still_applies(state: RunState) -> bool:
+        _worker_spawn(state, token_id)
         refuse_misfit(state, command)
         return False
 
-    spawn = _worker(journal.state, token_id)
+    spawn = _worker_spawn(journal.state, token_id)
     actor = f"agent:{spawn.task}/{spawn.attempt}" if spawn else "operator"
-    if isinstance(verdict := await journal.ask_unless(unfit, actor, command, {}), Denial):
-        beyond = ", ".join(commands.overreach(journal.state, command))
-        raise RequestError(403, f"the policy denies this: {verdict.reason}." + f" At fault: {beyond}." * bool(beyond))
+    verdict = await journal.ask_unless(check_still_applies, actor, command, {})
+    if isinstance(verdict, Denial):
+        message = f"the policy denies this: {verdict.reason}."
+        if excesses := ", ".join(commands.overreach(journal.state, command)):
+            message += f" At fault: {excesses}."
+        raise RequestError(403, message)

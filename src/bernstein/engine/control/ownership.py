@@ -1,4 +1,4 @@
-"""One engine owns a run, by a lock that the kernel releases when the engine dies."""
+"""Ensures that one engine at a time owns a run, by a lock that the kernel releases when the engine dies."""
 
 import os
 from collections.abc import Iterator
@@ -13,16 +13,19 @@ from bernstein.system import locks
 
 
 class OwnedError(UsageError):
-    pass
+    """Another process owns the run."""
 
 
 def plainly(path: str, flags: int) -> int:
-    """A clone can hold a link in a lock's place."""
+    """Open a lock file without following a link or blocking, since a clone can hold anything in a lock's place."""
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
 
 
 def take_lock(path: Path) -> BinaryIO | None:
-    """It is held until every copy of the file is closed. None if another holds it."""
+    """Lock the file and return it, or return None if another process holds the lock.
+
+    The lock is held until every copy of the descriptor is closed.
+    """
     descriptor = plainly(str(path), os.O_RDWR | os.O_CREAT)
     if not locks.try_lock(descriptor):
         os.close(descriptor)
@@ -31,19 +34,21 @@ def take_lock(path: Path) -> BinaryIO | None:
 
 
 def run_folders(store: Store) -> list[Path]:
-    """The scratch folders of all runs. Those that the first release left are in `.sdd/runtime`."""
-    homes = [home / "runs" for home in dict.fromkeys((store.outside, store.runtime))]
-    return [path for home in homes if not home.is_symlink() for path in home.glob("*") if not path.is_symlink()]
+    """Return the scratch folders of all runs, including those that the first release left in `.sdd/runtime`."""
+    parents = [parent / "runs" for parent in dict.fromkeys((store.outside, store.runtime))]
+    return [path for parent in parents if not parent.is_symlink() for path in parent.glob("*") if not path.is_symlink()]
 
 
 def run_folder(store: Store, run_id: str) -> Path:
-    """The folder with a run's work trees, lock and control socket. It may not exist."""
-    usual, in_checkout = store.outside / "runs" / run_id, store.runtime / "runs" / run_id
+    """Return the folder with a run's work trees, lock and control socket. The folder may not exist."""
+    usual = store.outside / "runs" / run_id
+    in_checkout = store.runtime / "runs" / run_id
     behind_a_link = in_checkout.is_symlink() or in_checkout.parent.is_symlink() or store.runtime.is_symlink()
     return in_checkout if not usual.exists() and in_checkout.is_dir() and not behind_a_link else usual
 
 
 def is_live(store: Store, run_id: str) -> bool:
+    """Return whether an engine owns the run at this moment."""
     try:
         with open(run_folder(store, run_id) / "lock", "rb", opener=plainly) as file:
             return not locks.try_lock(file, shared=True)
@@ -57,25 +62,30 @@ def live_runs(store: Store) -> list[str]:
 
 @contextmanager
 def owned(store: Store, run_id: str) -> Iterator[Path]:
-    """Yields the run's scratch folder."""
+    """Own the run for the duration of the block, and yield its scratch folder.
+
+    Raises:
+        OwnedError: Another process owns the run.
+    """
     usual = store.make_outside("runs") / run_id
     with ExitStack() as stack:
-        # A process with another state folder sees no lock of ours in that, so there is one in the git directory too.
+        # A process with another state folder cannot see the lock in ours, so the git directory holds a second lock.
         if checkout := Checkout.find(store.root):
-            stack.enter_context(_locked(shared := checkout.marker.with_name(f"{run_id}.lock"), run_id))
+            checkout_lock = checkout.marker.with_name(f"{run_id}.lock")
+            stack.enter_context(_locked(checkout_lock, run_id))
         folder = run_folder(store, run_id)
         folder.mkdir(exist_ok=True)
-        # It holds tokens and copies of logins, and a clone may have brought the folder above it with any mode.
+        # The folder holds tokens and copies of logins, and a clone may have brought its parent with any mode.
         folder.chmod(0o700)
         stack.enter_context(_locked(folder / "lock", run_id))
         if folder != usual:
-            with suppress(OSError):  # on another file system it is used where it is
+            with suppress(OSError):  # a folder on another file system is used where it is
                 folder = folder.rename(usual)
         try:
             yield folder
         finally:
             if checkout and not folder.exists():
-                shared.unlink(missing_ok=True)
+                checkout_lock.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -1,9 +1,11 @@
-"""Which signals ask Bernstein to stop."""
+"""Lists the signals that ask Bernstein to stop."""
 
 import signal
 
 
 def stop_signals() -> list[signal.Signals]:
-    """Under nohup, not the hang-up."""
-    ignored = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
-    return [signal.SIGINT, signal.SIGTERM, *([] if ignored else [signal.SIGHUP])]
+    """Return the signals that stop a run. SIGHUP is left out if it is being ignored, as it is under nohup."""
+    signals = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        signals.append(signal.SIGHUP)
+    return signals

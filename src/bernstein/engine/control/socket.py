@@ -1,4 +1,7 @@
-"""How commands reach the engine that owns a run: one JSON line each way, on a Unix socket."""
+"""Carries requests to the engine that owns a run: one JSON line each way, on a Unix socket.
+
+It also holds what a request does to the log, because a run with no engine takes the same requests directly.
+"""
 
 import asyncio
 import contextlib
@@ -32,36 +35,51 @@ from bernstein.policy.rules import Rules
 
 
 class Request(Frozen):
+    """One request to a run's engine."""
+
     command: Literal["drain", "kill", "approve", "reject", "give", "output"]
     task: str = ""
     patch_sha256: str = ""
-    """Or its beginning. Empty for whichever patch waits."""
+    """The digest of the patch to approve or reject, or a prefix of it. Empty means whichever patch waits."""
     by: str = ""
     reason: str = ""
     signature: str = ""
     via: str = ""
     given: Annotated[Command, Field(discriminator="kind")] | None = None
+    """The task command, if `command` is "give"."""
     token_id: str = ""
-    """Of the worker that gave it. The sender has checked the token's signature."""
+    """The session token of the worker that gave the command. The sender has checked the token's signature."""
 
 
 def awaiting(state: RunState, name: str) -> TaskState:
+    """Return the named task, which must be waiting for an approval.
+
+    Raises:
+        UsageError: The task is not waiting, or the run was abandoned.
+    """
     task = state.tasks.get(name)
     if state.abandoned:
         raise UsageError(f"run {state.run_id} was given up with --fresh. Judge the change in the run that replaced it.")
     if task and task.judgeable:
         return task
-    waiting = [other for other, one in state.tasks.items() if one.phase == "awaiting"]
+    waiting = [other.spec.id for other in state.tasks.values() if other.phase == "awaiting"]
     remedy = suggestion(name, waiting) if waiting else "Nothing in it does; --run names another run."
     raise UsageError(f'no task "{one_line(name)}" of run {state.run_id} waits for an approval. {remedy}')
 
 
-async def judge(journal: Journal, request: Request, log: str, people: People | None) -> str:
-    """Returns the digest of the patch."""
+async def judge(journal: Journal, request: Request, log_origin: str, people: People | None) -> str:
+    """Record an approval or a rejection, and return the digest of the patch that was judged.
+
+    If the policy lists `people`, an approval needs the SSH signature of one of them.
+
+    Raises:
+        UsageError: The patch no longer waits, the person has approved it already, or the policy denies the verdict.
+    """
     task = awaiting(journal.state, request.task)
-    patch, signature = waiting_patch(task, request.patch_sha256), None
+    patch = waiting_patch(task, request.patch_sha256)
+    signature = None
     if people and request.command == "approve":
-        message = journal.state.approval_statement(log, task)
+        message = journal.state.approval_statement(log_origin, task)
         signature = await asyncio.to_thread(signer_of, message, request.signature, people)
     action = Judge.model_validate(
         {
@@ -76,12 +94,13 @@ async def judge(journal: Journal, request: Request, log: str, people: People | N
         }
     )
 
-    def stale(state: RunState) -> bool:
-        if is_repeated(now := awaiting(state, request.task), action):
+    def is_stale(state: RunState) -> bool:
+        current = awaiting(state, request.task)
+        if is_repeated(current, action):
             raise UsageError(f"{action.by} has approved this change already. It waits for another person.")
-        return len(now.attempts) != action.attempt
+        return len(current.attempts) != action.attempt
 
-    verdict = await journal.ask_unless(stale, "operator", action, {})
+    verdict = await journal.ask_unless(is_stale, "operator", action, {})
     if verdict is None:
         raise UsageError(f"another change has taken its place. Read it: bernstein diff {request.task}")
     if isinstance(verdict, Denial):
@@ -90,20 +109,26 @@ async def judge(journal: Journal, request: Request, log: str, people: People | N
 
 
 async def abandon(journal: Journal) -> None:
+    """Record that the run is given up and will not be resumed."""
     if isinstance(verdict := await journal.ask("operator", Abandon()), Denial):
         raise UsageError(f"the policy denies this: {verdict.reason}.")
 
 
-def waiting_patch(task: TaskState, wanted: str) -> str:
+def waiting_patch(task: TaskState, expected_prefix: str) -> str:
+    """Return the digest of the patch that waits for approval, after checking that it begins with `expected_prefix`."""
     patch = task.last.collected.patch_sha256 if task.last.collected else None
-    if not (patch and patch.startswith(wanted.lower())):
+    if not (patch and patch.startswith(expected_prefix.lower())):
         raise UsageError(f"the patch that waits is {patch}, and not that one. Read it: bernstein diff {task.spec.id}")
     return patch
 
 
 @contextlib.contextmanager
-def _address(folder: Path) -> Iterator[str]:
-    """A socket's path may have about 100 bytes, and the run's folder may have more. Only the owner can enter it."""
+def _socket_path(folder: Path) -> Iterator[str]:
+    """Yield a short path to the run's control socket.
+
+    A socket's path may have only about 100 bytes, and the run's folder may have more. The socket needs no
+    authentication, because only the folder's owner can enter the folder.
+    """
     if not os.path.isdir("/proc/self/fd"):
         with tempfile.TemporaryDirectory(prefix="bernstein-", dir="/tmp") as short:
             os.symlink(folder, f"{short}/run")
@@ -116,62 +141,74 @@ def _address(folder: Path) -> Iterator[str]:
         os.close(descriptor)
 
 
-def _status(error: BernsteinError) -> int:
+def _http_status(error: BernsteinError) -> int:
     return getattr(error, "status", 409 if isinstance(error, UsageError) else 503)
 
 
 @contextlib.asynccontextmanager
-async def listening(folder: Path, obey: Callable[[Request], Awaitable[str]]) -> AsyncIterator[None]:
-    """A request is answered or has no effect, since its sender takes silence for "no engine" and gives it again."""
-    obeying: set[asyncio.Task[object]] = set()
-    over = False
+async def listening(folder: Path, handle: Callable[[Request], Awaitable[str]]) -> AsyncIterator[None]:
+    """Serve the control socket for the duration of the block, passing each request to `handle`.
+
+    A request is either answered or has no effect, because its sender takes silence for "no engine" and sends it again.
+    """
+    in_progress: set[asyncio.Task[object]] = set()
+    closed = False
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError, ValidationError):
             reply: dict[str, object]
             request = Request.model_validate_json(await reader.readline())
-            if over or (task := asyncio.current_task()) is None:
+            if closed or (task := asyncio.current_task()) is None:
                 return
-            obeying.add(task)
-            task.add_done_callback(obeying.discard)
+            in_progress.add(task)
+            task.add_done_callback(in_progress.discard)
             try:
-                reply = {"result": await obey(request)}
+                reply = {"result": await handle(request)}
             except BernsteinError as error:
-                reply = {"error": str(error), "status": _status(error), "closing": isinstance(error, ClosingError)}
+                reply = {"error": str(error), "status": _http_status(error), "closing": isinstance(error, ClosingError)}
             writer.write(json.dumps(reply).encode())
 
-    with _address(folder) as address:
+    with _socket_path(folder) as address:
         server = await asyncio.start_unix_server(serve, address, limit=2**20, backlog=1024)
         try:
             yield
         finally:
             server.close()
-            over = True
-            await asyncio.gather(*obeying, return_exceptions=True)
+            closed = True
+            await asyncio.gather(*in_progress, return_exceptions=True)
 
 
 def tell_engine(folder: Path, request: Request) -> str | None:
-    """Its answer, or None if no engine listens."""
+    """Send a request to the run's engine and return the answer, or None if no engine listens.
+
+    Raises:
+        RequestError: The engine refused the request.
+    """
     try:
-        with _address(folder) as address, socket.socket(socket.AF_UNIX) as link:
-            link.settimeout(90)
-            link.connect(address)
-            link.sendall(request.canonical() + b"\n")
-            with link.makefile("rb") as source:
+        with _socket_path(folder) as address, socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(90)
+            connection.connect(address)
+            connection.sendall(request.canonical() + b"\n")
+            with connection.makefile("rb") as source:
                 reply = json.loads(source.read() or "{}")
     except (FileNotFoundError, ConnectionError, BlockingIOError):
         return None
     if "error" in reply:
-        raise (ClosingError if reply.get("closing") else RequestError)(reply.get("status", 409), reply["error"])
+        error_type = ClosingError if reply.get("closing") else RequestError
+        raise error_type(reply.get("status", 409), reply["error"])
     return str(reply["result"]) if reply else None
 
 
 @contextlib.contextmanager
 def without_engine(store: Store, run_id: str) -> Iterator[Journal]:
-    """The way into the log of a run that no engine owns."""
+    """Own a run that has no engine, and yield a journal for appending to it.
+
+    Raises:
+        RunOwnedError: An engine owns the run after all.
+    """
     with owned(store, run_id):
-        writer, past = checked_writer(store), history.fold(store, store.own_basis(), run_id)
-        writer.run_links[run_id] = past.link
-        yield Journal(
-            writer, Rules.recorded(store.blobs.get(past.state.policy or "")), past.state, past.trail, lambda *_: None
-        )
+        writer = checked_writer(store)
+        run_history = history.fold(store, store.own_basis(), run_id)
+        writer.run_links[run_id] = run_history.link
+        rules = Rules.recorded(store.blobs.get(run_history.state.policy or ""))
+        yield Journal(writer, rules, run_history.state, run_history.trail, lambda *_: None)

@@ -1,4 +1,4 @@
-"""A task as the task server, MCP and workers see it. The fields and the statuses are the original Bernstein's."""
+"""Presents a task as the task server, MCP and workers see it, with the original Bernstein's fields and statuses."""
 
 import json
 from datetime import datetime
@@ -10,7 +10,7 @@ from bernstein.evidence.records.spec import Check
 from bernstein.evidence.state import RunState, TaskState
 from bernstein.log.blobs import Blobs
 
-_STATUS = {
+_STATUS_BY_PHASE = {
     "ready": "claimed",
     "awaiting": "pending_approval",
     "done": "done",
@@ -22,26 +22,32 @@ _DEFAULTS = {name: NewTask.model_fields[name].default for name in SHOWN_AGAIN}
 
 
 def status_of(task: TaskState) -> str:
+    """Return the task's status in the original Bernstein's terms."""
     if task.withdrawn:
         return WITHDRAWN[task.withdrawn.kind]
     if task.unverified_by:
         return "failed"  # these statuses have no word for unverified, and the task is not done
-    if task.phase == "pending" and not task.completes(len(task.attempts) + (not task.busy)):
+    attempt = len(task.attempts) if task.busy else len(task.attempts) + 1
+    if task.phase == "pending" and not task.completes(attempt):
         return "claimed" if task.busy or task.claim else "open"
-    return _STATUS.get(task.phase, "in_progress")
+    return _STATUS_BY_PHASE.get(task.phase, "in_progress")
 
 
 def epoch(time: str) -> float | None:
+    """Return a record's timestamp as seconds since the epoch, or None if the timestamp is empty."""
     return datetime.fromisoformat(time).timestamp() if time else None
 
 
 def session_id(task: TaskState) -> str | None:
+    """Return the name of the task's latest attempt, or None before its first."""
     return f"{task.spec.id}.{len(task.attempts)}" if task.attempts else None
 
 
-def _signal(check: Check) -> dict[str, str]:
+def _completion_signal(check: Check) -> dict[str, str]:
+    """Return a check in the form of the original's completion signals."""
     kind = {"tests": "test_passes", "review": "llm_review"}.get(check.kind, check.kind)
-    return {"type": kind, "value": check.target + f" :: {check.text}" * bool(check.text)}
+    value = f"{check.target} :: {check.text}" if check.text else check.target
+    return {"type": kind, "value": value}
 
 
 def _terminal_reason(task: TaskState, blobs: Blobs) -> str | None:
@@ -53,12 +59,16 @@ def _terminal_reason(task: TaskState, blobs: Blobs) -> str | None:
 
 
 def details_of(task: TaskState, blobs: Blobs) -> dict[str, Any]:
-    kept = blobs.unless_erased(task.post.details) if task.post else None
-    return _DEFAULTS | (json.loads(kept) if kept else {})
+    """Return the posted fields that Bernstein only stores and shows again. Erased ones have their defaults."""
+    stored = blobs.unless_erased(task.post.details) if task.post else None
+    return _DEFAULTS | (json.loads(stored) if stored else {})
 
 
 def task_fields(state: RunState, task: TaskState, blobs: Blobs) -> dict[str, Any]:
-    spec, post, started = task.spec, task.post, [attempt for attempt in task.attempts if attempt.spawn]
+    """Return the task's JSON fields. This reads blobs, so call it off the event loop."""
+    spec = task.spec
+    post = task.post
+    started = [attempt for attempt in task.attempts if attempt.spawn]
     return details_of(task, blobs) | {
         "id": spec.id,
         "title": spec.title,
@@ -69,7 +79,7 @@ def task_fields(state: RunState, task: TaskState, blobs: Blobs) -> dict[str, Any
         "complexity": spec.complexity,
         "depends_on": [*(post.earlier if post else ()), *spec.depends_on],
         "owned_files": list(spec.files),
-        "completion_signals": [_signal(check) for check in spec.signals],
+        "completion_signals": [_completion_signal(check) for check in spec.signals],
         "model": spec.choice.model,
         "cli": spec.choice.cli,
         "parent_task_id": post.parent if post else None,
