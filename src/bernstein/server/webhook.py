@@ -10,7 +10,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from bernstein.errors import RequestError
-from bernstein.features.forges.github.app import App
+from bernstein.features.forges.github.app import GitHubApp
 from bernstein.features.forges.github.deliveries import MAX_BYTES
 from bernstein.server.dependencies import Service
 from bernstein.server.middleware import Guard, refusal
@@ -20,7 +20,7 @@ ANSWER_S = 8
 """GitHub waits for ten."""
 
 
-def webhook_app(app: App, service: Service, hosts: Collection[str]) -> ASGIApp:
+def webhook_app(app: GitHubApp, service: Service, hosts: Collection[str]) -> ASGIApp:
     async def deliver(request: Request) -> Response:
         try:
             work = asyncio.wrap_future(

@@ -127,7 +127,7 @@ def test_a_branch_that_moved_meanwhile_is_never_overwritten(project, hub, branch
         latch.release()
 
     threading.Thread(target=meanwhile, daemon=True).start()
-    assert "nothing is ever forced" in project(*ONCE, *latch.flags, code=1).err
+    assert "Bernstein never force-pushes" in project(*ONCE, *latch.flags, code=1).err
     assert [hub.tip(branch)] == moved
     if how == "ahead":
         hub.check(moved[0], log("cat theirs.txt > again.txt"))

@@ -8,7 +8,7 @@ import pytest
 
 from bernstein.api.projection import Board
 from bernstein.errors import UsageError
-from bernstein.features.forges.github.api import Repo
+from bernstein.features.forges.github.api import GitHubRepo
 from bernstein.features.forges.github.app import Triggers
 from bernstein.features.forges.github.deliveries import MAX_BYTES, webhook_secret
 from bernstein.features.forges.github.installation import Installation
@@ -66,11 +66,11 @@ def test_a_label_or_a_comment_makes_one_task_and_a_replay_is_refused_also_after_
     app, first = Webhook(project, TRUST, "--allow=@Dev", f"--allow=id:{sum(b'renamed')}"), labelled()
     with ThreadPoolExecutor(3) as pool:
         assert sorted(pool.map(app.send, [first] * 3))[1:] == [409, 409]
-    assert "was made of acme/shop#12" in app.running.until("github.delivery")["detail"]
+    assert "was made from acme/shop#12" in app.running.until("github.delivery")["detail"]
     until_sealed(project, 1)
     assert "> Round each line first." in project.read("prompt.txt")
     assert "was made before (done)" in app.deliver(labelled(issue=ISSUE | {"body": "Edited"}))
-    assert "was made of" in app.deliver(commented("/bernstein\r\nUse integers", login="renamed"))
+    assert "was made from" in app.deliver(commented("/bernstein\r\nUse integers", login="renamed"))
     until_sealed(project, 2)
     assert "What to do about it:\n\n> Use integers" in project.read("prompt.txt")
     app.stop()
@@ -254,7 +254,7 @@ def test_an_app_that_is_not_installed_opens_no_port(project, github):
 def test_bad_settings_are_named_and_never_shown(tmp_path, monkeypatch):
     def install(**env):
         monkeypatch.setattr(os, "environ", {"GITHUB_APP_ID": "1", "HOME": str(tmp_path)} | env)
-        return Installation(Repo("acme", "shop"), None)
+        return Installation(GitHubRepo("acme", "shop"), None)
 
     (tmp_path / "app.pem").write_text(app_key()[0].replace("\n", "\r\n"), encoding="utf-16")
     for key in ("~/app.pem", app_key()[0].replace("\n", "\\n")):
@@ -267,4 +267,4 @@ def test_bad_settings_are_named_and_never_shown(tmp_path, monkeypatch):
     with pytest.raises(UsageError, match="16 characters"):
         webhook_secret()
     with pytest.raises(UsageError, match="not one person"):
-        Triggers.of("bernstein", ["*"])
+        Triggers.parse("bernstein", ["*"])

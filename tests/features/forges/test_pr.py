@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 import pytest
 from markdown_it import MarkdownIt
 
-from bernstein.features.forges.pull_history import offer_of
+from bernstein.features.forges.verified_run import load_verified_run
 from bernstein.reports.pull_request import END, MAX_BODY, section
 from tests.features.forges.reviewer import CALL, follow_the_body, push_as_a_person
 from tests.support.calling import PRICES
@@ -97,7 +97,7 @@ def test_only_the_commit_that_the_log_names_is_pushed_and_never_over_another(pro
     project.git("branch", "-f", run["branch"], other)
     hub.git("branch", run["branch"], "main")
     theirs = push_as_a_person(project, hub, run["branch"])
-    assert "nothing is ever forced" in project("pr", code=1).err
+    assert "Bernstein never force-pushes" in project("pr", code=1).err
     assert (hub.tip(run["branch"]), hub.pulls, len(hub.refs())) == (theirs, [], 2)
     hub.git("branch", "-D", run["branch"])
     project("pr", code=0)
@@ -264,6 +264,6 @@ def test_a_dry_run_shows_a_known_cost_and_hostile_titles_as_text_within_the_limi
     assert not re.search(r"@all|#1\b|<img", shown["title"] + shown["body"])
     assert "<img" not in MarkdownIt().render(shown["body"])
     monkeypatch.setenv("XDG_STATE_HOME", project.env["XDG_STATE_HOME"])
-    offer = offer_of(project.root, "latest")
+    offer = load_verified_run(project.root, "latest")
     huge = section([offer.summary] * 1000, offer.branch, offer.checkpoint)
     assert (len(huge) < MAX_BODY, "cut short" in huge, offer.checkpoint in huge) == (True, True, True)

@@ -18,9 +18,9 @@ from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.money import dollars, usd
 from bernstein.evidence.records.text import printable
 from bernstein.evidence.state import RunState
-from bernstein.features.forges.github.api import Repo
-from bernstein.features.forges.github.autofix import Watcher, was_cut_short
-from bernstein.features.forges.pull_history import Tracked, tracked_pulls
+from bernstein.features.forges.autofix import Autofixer, was_interrupted
+from bernstein.features.forges.pull_history import TrackedPull, tracked_pulls
+from bernstein.features.forges.registry import parse_repository
 from bernstein.features.forges.watcher import Background
 
 
@@ -47,7 +47,7 @@ def start(
     if config and given["seed"]:
         raise UsageError("--config and --seed mean the same. Keep one.")
     overrides, terms = wishes(given | {"seed": config or given["seed"]})
-    project, only = Project(Path.cwd()), {str(Repo.named(name)).lower() for name in repo}
+    project, only = Project(Path.cwd()), {parse_repository(name).lower() for name in repo}
     if not project.store.has_log():
         raise UsageError("no run has been made here, so no pull request is ours. Open one with --auto-pr or `pr`.")
     project.store.make_outside("autofix")
@@ -65,24 +65,24 @@ def start(
     def heed(fixer: RunState | None = None) -> None:
         """A run takes the signals for itself, and leaves them at their defaults."""
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        if fixer and (was_cut_short(fixer) or background.asked_to_stop):
+        if fixer and (was_interrupted(fixer) or background.asked_to_stop):
             raise KeyboardInterrupt
 
     caps, contacts = project.settings(overrides.seed).autofix, project.contacts(overrides.seed, terms)
     audience = Audience(lambda *_: None, lambda text: say(f"warning: {text}"))
-    watcher = Watcher(project, overrides, terms, contacts, caps, only, background.folder, audience, say, heed)
+    watcher = Autofixer(project, overrides, terms, contacts, caps, only, background.folder, audience, say, heed)
     if not detached:
         background.output("wb").close()
-    watcher.rehearse()
+    watcher.preflight()
     heed()
     with contextlib.suppress(KeyboardInterrupt), background.held():
         say(f"Watching. Each pull request may use {caps.max_attempts} fixers and {dollars(caps.max_spend)}")
         while True:
-            well = watcher.look()
+            well = watcher.poll()
             if once:
                 sys.exit(0 if well else 1)
             heed()
-            time.sleep(max(caps.interval_s, min(watcher.wait_s, 3600)))
+            time.sleep(max(caps.interval_s, min(watcher.retry_after_s, 3600)))
     return say("Stopped")
 
 
@@ -97,10 +97,18 @@ def stop(timeout: int) -> None:
     show("Autofix has stopped." if was else "Autofix is not running.")
 
 
-def _row(one: Tracked) -> dict[str, Any]:
-    unsent = one.last_run not in one.runs and not one.fixers[-1].sealed
-    state = "closed" if one.closed else "gave_up" if one.last_run in one.told else "fixing" if unsent else "watched"
-    fixers = [{"run_id": run.run_id, "head": run.start.base, "pushed": run.run_id in one.runs} for run in one.fixers]
+def _row(one: TrackedPull) -> dict[str, Any]:
+    unsent = one.last_run not in one.run_ids and not one.fixers[-1].sealed
+    state = (
+        "closed"
+        if one.closed
+        else "gave_up"
+        if one.last_run in one.gave_up_after
+        else "fixing"
+        if unsent
+        else "watched"
+    )
+    fixers = [{"run_id": run.run_id, "head": run.start.base, "pushed": run.run_id in one.run_ids} for run in one.fixers]
     return one.pull.plain() | {"state": state, "charged_usd": usd(one.spent), "fixers": fixers}
 
 

@@ -16,11 +16,12 @@ from bernstein.cli.runs.progress import Progress
 from bernstein.cli.servers.serve import announce, listening, runner_for, service_of, serving
 from bernstein.cli.terminal import show, show_json, tell, warn
 from bernstein.errors import UsageError
-from bernstein.features.forges.github.api import Repo
-from bernstein.features.forges.github.app import Answer, App, Triggers
+from bernstein.features.forges.github.api import GitHubRepo
+from bernstein.features.forges.github.app import DeliveryResult, GitHubApp, Triggers
+from bernstein.features.forges.github.check_runs import GitHubCheckHost
 from bernstein.features.forges.github.deliveries import webhook_secret
 from bernstein.features.forges.github.installation import Installation
-from bernstein.features.forges.github.lineage_check import LineageCheck
+from bernstein.features.forges.lineage_check import LineageCheck
 from bernstein.identity.trust import Trust
 from bernstein.server.webhook import PATH, webhook_app
 
@@ -50,20 +51,22 @@ def serve(repo: str, allow: tuple[str, ...], label: str, trust_files: tuple[Path
     """
     if not trust_files:
         raise UsageError("the check needs --public-key TRUST, the output of `bernstein keys export`.")
-    project, triggers, secret = Project(Path.cwd()), Triggers.of(label, allow), webhook_secret()
-    installation = Installation(Repo.named(repo), project.contacts(given["seed"], wishes(given)[1]))
+    project, triggers, secret = Project(Path.cwd()), Triggers.parse(label, allow), webhook_secret()
+    installation = Installation(GitHubRepo.parse(repo), project.contacts(given["seed"], wishes(given)[1]))
     required = requirements(given["require"], given["allowed_exceptions"])
     # Read once: a task that lands must not be able to change whom the check trusts.
-    check = LineageCheck(installation, project.store, Trust.read(trust_files), required)
+    check = LineageCheck(
+        GitHubCheckHost(installation), installation.connections, project.store, Trust.read(trust_files), required
+    )
     (runner := runner_for(given, tethered=True)).rehearse(REHEARSAL)
     service, terms = service_of(runner)
-    asyncio.run(installation.find())
+    asyncio.run(installation.find_id())
     if given["fresh"]:
         service.dispatch.supervisor.give_up()
     if not triggers.people:
         warn("no --allow names anyone, so no label or comment makes a task")
 
-    def report(answer: Answer) -> None:
+    def report(answer: DeliveryResult) -> None:
         if given["headless"]:
             show_json(
                 {"event": "github.delivery", "status": answer[0], "detail": answer[1], "task": None}, compact=True
@@ -73,7 +76,7 @@ def serve(repo: str, allow: tuple[str, ...], label: str, trust_files: tuple[Path
 
     progress = Progress(project, headless=given["headless"], quiet=given["quiet"], panel=False)
     with (
-        closing(App(secret, triggers, check, service.dispatch, report)) as app,
+        closing(GitHubApp(installation.repo, secret, triggers, check, service.dispatch, report)) as app,
         serving(service, terms, given, partial(webhook_app, app)) as url,
     ):
         announce(url + PATH, show, headless=given["headless"])

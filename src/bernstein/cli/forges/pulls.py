@@ -18,8 +18,17 @@ from bernstein.engine.operator.gate import Desk
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.records.text import one_line
-from bernstein.features.forges.github.pulls import Forge, Published, Wanted, describe, tracked_for
-from bernstein.features.forges.pull_history import offer_of
+from bernstein.features.forges.publishing import (
+    PublishedPull,
+    PublishOptions,
+    check_access,
+    describe_branch,
+    publish_run,
+)
+from bernstein.features.forges.pull_history import tracked_pull_for_branch
+from bernstein.features.forges.registry import forge_for_pull, open_forge
+from bernstein.features.forges.remote import ForgeRemote
+from bernstein.features.forges.verified_run import load_verified_run
 from bernstein.reports.pull_request import MAX_TITLE, title_of
 from bernstein.reports.summary import Summary
 
@@ -46,39 +55,39 @@ def pr(run_id: str | None, session_id: str | None, title: str | None, **given: A
         raise UsageError("RUN and --session-id name two runs. Keep one.")
     if title is not None and not 0 < len(title := one_line(title, MAX_TITLE + 1)) <= MAX_TITLE:
         raise UsageError(f"--title: GitHub takes 1 to {MAX_TITLE} characters. Write it again.")
-    project, offer = Project(Path.cwd()), offer_of(Path.cwd(), run_id or session_id or "latest")
-    tracked, fields = tracked_for(project.store, offer), {"run_id": offer.summary.state.run_id}
+    project, run = Project(Path.cwd()), load_verified_run(Path.cwd(), run_id or session_id or "latest")
+    tracked, fields = tracked_pull_for_branch(project.store, run.branch), {"run_id": run.summary.state.run_id}
     if given["dry_run"]:
-        title, body = title or title_of(offer.summary), describe(project.store, offer, tracked)
+        title, body = title or title_of(run.summary), describe_branch(project.store, run, tracked)
         return show_json(fields | {"title": title, "body": body}) if given["as_json"] else show(f"{title}\n\n{body}")
     terms = Terms(given["profile"], given["allow_network"], guards=Guards(policies=given["policy"]))
     contacts = project.contacts(given["seed"], terms)
     if tracked and not (given["remote"] or given["repo"]):
-        forge = Forge.of(Path.cwd(), contacts, tracked.pull)
+        forge = forge_for_pull(Path.cwd(), contacts, tracked.pull)
     else:
-        forge = Forge.at(Path.cwd(), contacts, given["remote"], given["repo"])
-    wanted = Wanted(given["base"] or None, title, given["draft"], not given["no_push"])
-    done = asyncio.run(forge.publish(offer, wanted))
+        forge = open_forge(Path.cwd(), contacts, given["remote"], given["repo"])
+    wanted = PublishOptions(given["base"] or None, title, given["draft"], not given["no_push"])
+    done = asyncio.run(publish_run(forge, run, wanted))
     return show_json(fields | asdict(done)) if given["as_json"] else show(str(done))
 
 
-def _forge(spec: RunSpec, terms: Terms) -> Forge:
+def _forge(spec: RunSpec, terms: Terms) -> ForgeRemote:
     """Under the run's own policies and network rules."""
     store = Project(Path.cwd()).store
     contacts = Contacts(lambda: Desk(checked_writer(store), rules=terms.rules), terms.allow_network)
-    return Forge.of(Path.cwd(), contacts, spec.fixes.pull) if spec.fixes else Forge.at(Path.cwd(), contacts)
+    return forge_for_pull(Path.cwd(), contacts, spec.fixes.pull) if spec.fixes else open_forge(Path.cwd(), contacts)
 
 
 async def vet(spec: RunSpec, terms: Terms) -> None:
-    await _forge(spec, terms).vet()
+    await check_access(_forge(spec, terms))
 
 
-def publish(summary: Summary) -> Published | None:
+def publish(summary: Summary) -> PublishedPull | None:
     """None if it failed, which it says."""
     state = summary.state
     try:
         forge = _forge(state.spec, Terms(allow_network=state.conditions.allow_network, rules=summary.rules))
-        return asyncio.run(forge.publish(offer_of(Path.cwd(), state.run_id), Wanted()))
+        return asyncio.run(publish_run(forge, load_verified_run(Path.cwd(), state.run_id), PublishOptions()))
     except BernsteinError as error:
         tell(f"error: {error}\nThe run's work is kept. To try again: bernstein pr {state.run_id}")
         return None

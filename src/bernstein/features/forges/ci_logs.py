@@ -1,4 +1,4 @@
-"""Finds the part of a CI log that says why it failed. The log is untrusted, and may be huge."""
+"""Extracts the part of a CI log that says why a job failed. The log is untrusted, and may be huge."""
 
 import re
 
@@ -6,36 +6,64 @@ from bernstein.evidence.records.text import printable
 from bernstein.system.text import stream_decoder
 
 MAX_CHARS = 12_000
-MAX_LINE = 400
-_ENDING = 40
+MAX_LINE_CHARS = 400
+_TAIL_LINES = 40
+_GAP = "[…]"
 _TIMESTAMP = re.compile(r"^\ufeff?[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]{8,20}Z ?")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
-_TROUBLE = re.compile(
+_LOOKS_LIKE_ERROR = re.compile(
     r"(?i:(?:error|exception)\b|\b(?:fail(?:ed|ure)?|fatal|panic|traceback|assert)\b)|^E  |^not ok|ERR!"
 )
-_STEP, _ERROR = "##[group]Run ", "##[error]"
+# GitHub Actions writes these markers. A log without them is treated as a single step.
+_STEP_MARKER = "##[group]Run "
+_ERROR_MARKER = "##[error]"
 
 
-def useful_part(log: bytes) -> str:
-    """Of the step that failed: its command, its ending, and the lines around each sign of trouble, earliest first."""
+def failure_excerpt(log: bytes) -> str:
+    """Return the failed step's command, its last lines, and the lines around each apparent error, in order."""
+    lines = _failed_step(_visible_lines(log))
+    tail = range(len(lines) - 1, max(len(lines) - _TAIL_LINES, 0) - 1, -1)
+    near_errors = (
+        nearby
+        for number, line in enumerate(lines)
+        if _LOOKS_LIKE_ERROR.search(line)
+        for nearby in range(number - 3, number + 8)
+    )
+    selected: dict[int, str] = {}
+    size = 0
+    # The command and the tail may use only half of the space, so that some is left for the first errors.
+    for numbers, size_limit in (((0, *tail), MAX_CHARS // 2), (near_errors, MAX_CHARS)):
+        for number in numbers:
+            if number in selected or not 0 <= number < len(lines):
+                continue
+            line = printable(lines[number])
+            if size + len(line) > size_limit:
+                break
+            selected[number] = line
+            size += len(line) + len(f"\n{_GAP}\n")
+    excerpt = []
+    for number in sorted(selected):
+        if number > 0 and number - 1 not in selected:
+            excerpt.append(_GAP)
+        excerpt.append(selected[number])
+    return "\n".join(excerpt)
+
+
+def _visible_lines(log: bytes) -> list[str]:
+    """Return the non-empty lines as a terminal would show them, without timestamps or colours."""
     text = stream_decoder(log, errors="replace").decode(log, final=True)
     if "\n" not in text.rstrip():
         text = text.replace("\r", "\n")
-    # A progress bar draws over itself, so only what follows its last return was to be seen.
-    drawn = (line.rstrip("\r").rpartition("\r")[2][: 4 * MAX_LINE] for line in text.split("\n"))
-    lines = [line for raw in drawn if (line := _COLOUR.sub("", _TIMESTAMP.sub("", raw))[:MAX_LINE].rstrip())]
-    errors = [number for number, line in enumerate(lines) if line.startswith(_ERROR)]
-    # What comes before that step is set-up, and what follows the last error is cleaning up.
-    start = max((n for n, line in enumerate(lines[: errors[0]]) if line.startswith(_STEP)), default=0) if errors else 0
-    lines = lines[start : errors[-1] + 1] if errors else lines
-    kept: dict[int, str] = {}
-    ending = range(len(lines) - 1, max(len(lines) - _ENDING, 0) - 1, -1)
-    around = (near for n, line in enumerate(lines) if _TROUBLE.search(line) for near in range(n - 3, n + 8))
-    size = 0
-    for numbers, room in (((0, *ending), MAX_CHARS // 2), (around, MAX_CHARS)):
-        for number in (number for number in numbers if 0 <= number < len(lines) and number not in kept):
-            line = printable(lines[number])
-            if size + len(line) > room:
-                break
-            kept[number], size = line, size + len(line) + 5
-    return "\n".join("[…]\n" * (n > 0 and n - 1 not in kept) + kept[n] for n in sorted(kept))
+    # A progress bar overwrites its own line, so only the text after the last carriage return was visible.
+    visible = (line.rstrip("\r").rpartition("\r")[2][: 4 * MAX_LINE_CHARS] for line in text.split("\n"))
+    cleaned = (_COLOUR.sub("", _TIMESTAMP.sub("", line))[:MAX_LINE_CHARS].rstrip() for line in visible)
+    return [line for line in cleaned if line]
+
+
+def _failed_step(lines: list[str]) -> list[str]:
+    """Drop the set-up before the first step that failed, and the clean-up after the last error."""
+    errors = [number for number, line in enumerate(lines) if line.startswith(_ERROR_MARKER)]
+    if not errors:
+        return lines
+    step_starts = [number for number, line in enumerate(lines[: errors[0]]) if line.startswith(_STEP_MARKER)]
+    return lines[max(step_starts, default=0) : errors[-1] + 1]

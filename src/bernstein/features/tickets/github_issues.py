@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from bernstein.errors import UsageError
 from bernstein.evidence.records.network import host_and_port
-from bernstein.features.forges.github.api import Repo, github, own_token, web_url
+from bernstein.features.forges.github.api import GitHubRepo, github_service, operator_token, web_url
 from bernstein.features.tickets.ticket import Comment, Source, Ticket, require_host, text_of
 from bernstein.net.client import Client
 
@@ -17,7 +17,7 @@ def key_of(kind: str, number: int) -> str:
     return f"github {host_and_port(web_url())[0]} {kind} {number:d}"
 
 
-def ticket_of(repo: Repo, issue: Any, comments: list[Comment]) -> Ticket:
+def ticket_of(repo: GitHubRepo, issue: Any, comments: list[Comment]) -> Ticket:
     name = f"{repo}#{issue['number']:d}"
     return Ticket(key_of("issue", issue["id"]), name, text_of(issue["title"]), text_of(issue.get("body")), comments)
 
@@ -25,7 +25,7 @@ def ticket_of(repo: Repo, issue: Any, comments: list[Comment]) -> Ticket:
 def source(url: str) -> Source | None:
     if not (found := _PATH.fullmatch(urlsplit(url).path)):
         return None
-    repo, number = Repo.named(found[1]), int(found[3])
+    repo, number = GitHubRepo.parse(found[1]), int(found[3])
     require_host(url, web_url(), "GITHUB_API_URL")
 
     async def read(client: Client) -> Ticket:
@@ -39,6 +39,6 @@ def source(url: str) -> Source | None:
             (text_of((one["user"] or {}).get("login")) or "someone", text_of(one.get("body")))
             async for one in client.pages(f"{path}/comments", params={"per_page": 100})
         ]
-        return ticket_of(Repo.named("/".join(issue["repository_url"].split("/")[-2:])), issue, comments)
+        return ticket_of(GitHubRepo.parse("/".join(issue["repository_url"].split("/")[-2:])), issue, comments)
 
-    return Source(github(own_token()), f"{repo}#{number}", read)
+    return Source(github_service(operator_token()), f"{repo}#{number}", read)

@@ -1,1 +1,1 @@
-"""GitHub: pull requests, issues, checks and the App."""
+"""GitHub as a forge: its REST API, and the GitHub App that receives webhooks."""

@@ -1,4 +1,4 @@
-"""What the GitHub App does with a signed delivery, once: a task, a check run, or nothing."""
+"""The GitHub App: it turns each signed webhook delivery into a task, a check run or nothing, at most once."""
 
 import asyncio
 import re
@@ -17,26 +17,30 @@ from bernstein.evidence.records.operator_actions import TakeWebhook
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import one_line
 from bernstein.features.backlog import Backlog
-from bernstein.features.forges.github.api import GATE_CHECK
-from bernstein.features.forges.github.deliveries import Delivery, Issue, Person, Pull, opened
-from bernstein.features.forges.github.lineage_check import Asked, LineageCheck
+from bernstein.features.forges.github.api import GitHubRepo
+from bernstein.features.forges.github.deliveries import Delivery, Issue, Person, Pull, verify_delivery
+from bernstein.features.forges.lineage_check import LineageCheck
+from bernstein.features.forges.protocol import LINEAGE_CHECK_NAME, CheckRequest
 from bernstein.features.tickets.github_issues import key_of, ticket_of
 from bernstein.log import reader
 from bernstein.log.store import Store
 
-Answer = tuple[int, str]
-"""An HTTP status, and what was done."""
+DeliveryResult = tuple[int, str]
+"""An HTTP status, and a sentence that says what was done."""
 _COMMAND = re.compile(r"\s*/bernstein(\s|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Triggers:
+    """The label that turns an issue into a task, and the people who may ask for tasks."""
+
     label: str
     people: Collection[str]
-    """Logins in lower case, and `id:NUMBER`."""
+    """Each is a login in lower case, or `id:NUMBER`."""
 
     @classmethod
-    def of(cls, label: str, allowed: Collection[str]) -> "Triggers":
+    def parse(cls, label: str, allowed: Collection[str]) -> "Triggers":
+        """Build the triggers from `--label` and the values of `--allow`, which may be separated by commas."""
         people = {name.strip().removeprefix("@").lower() for names in allowed for name in names.split(",")} - {""}
         for name in people:
             if not re.fullmatch(r"id:[0-9]+|[\w-]+(\[bot\])?", name, re.ASCII):
@@ -47,110 +51,148 @@ class Triggers:
         return person.login.lower() in self.people or f"id:{person.id}" in self.people
 
 
-def _dealt_with(store: Store) -> set[str]:
+def _handled_deliveries(store: Store) -> set[str]:
+    """Return the digests of the deliveries that the log shows as handled, so that replays are refused."""
     permits: dict[int, str] = {}
-    found: set[str] = set()
+    handled: set[str] = set()
 
     def visit(record: Record) -> None:
         match record.event:
             case Decided(action=TakeWebhook(sha256=digest), allowed=True):
                 permits[record.seq] = digest
             case Done(permit=permit, worked=True) if permit in permits:
-                found.add(permits.pop(permit))
+                handled.add(permits.pop(permit))
 
     reader.scan(store.audit, store.own_basis(), lambda seq, kind, run: not run, visit)
-    return found
+    return handled
 
 
 def _pull_to_check(delivery: Delivery) -> Pull | None:
-    if delivery.action == "rerequested" and delivery.check_suite and (here := delivery.repository):
-        # A suite also lists pull requests into forks, whose base is a stranger's choice.
+    """Return the pull request whose commits or base changed, or whose check suite is to run again."""
+    if delivery.action == "rerequested" and delivery.check_suite and delivery.repository:
+        # A suite also lists pull requests into forks, whose base a stranger chose.
         pulls = delivery.check_suite.pull_requests or ()
-        return next((pull for pull in pulls if pull.base.repo and pull.base.repo.id == here.id), None)
+        return next((pull for pull in pulls if pull.base.repo and pull.base.repo.id == delivery.repository.id), None)
     changed = delivery.action in ("opened", "reopened", "synchronize") or "base" in (delivery.changes or ())
     return delivery.pull_request if changed else None
 
 
-def _check_asked(delivery: Delivery, mark: str) -> Asked | None:
-    again = delivery.check_run
+def _requested_check(delivery: Delivery, request_id: str) -> CheckRequest | None:
+    """Return the lineage check that the delivery calls for, if any."""
     if pull := _pull_to_check(delivery):
-        # A check run belongs to a commit, which pull requests into other branches may have as their head too.
-        usual = delivery.repository and pull.base.ref == delivery.repository.default_branch
-        return Asked(GATE_CHECK if usual else f"{GATE_CHECK} ({pull.base.ref})", pull.base.sha, pull.head.sha, mark)
-    base = again and again.name.startswith(GATE_CHECK) and re.fullmatch(r"([0-9a-f]{40}) \w+", again.external_id or "")
-    return (
-        Asked(again.name, base[1], again.head_sha, mark)
-        if again and base and delivery.action == "rerequested"
-        else None
-    )
+        # A check run belongs to a commit, and that commit may also be the head of a pull request into another branch.
+        # The name therefore includes any base but the default, so that one verdict cannot stand in for the other.
+        into_default = delivery.repository and pull.base.ref == delivery.repository.default_branch
+        name = LINEAGE_CHECK_NAME if into_default else f"{LINEAGE_CHECK_NAME} ({pull.base.ref})"
+        return CheckRequest(name, pull.base.sha, pull.head.sha, request_id)
+    check_run = delivery.check_run
+    if delivery.action != "rerequested" or not check_run or not check_run.name.startswith(LINEAGE_CHECK_NAME):
+        return None
+    match = re.fullmatch(r"(?P<base>[0-9a-f]{40}) \w+", check_run.external_id or "")
+    return CheckRequest(check_run.name, match["base"], check_run.head_sha, request_id) if match else None
 
 
-class App:
+def _http_status(error: Exception) -> int:
+    if isinstance(error, RequestError):
+        return error.status
+    return 422 if isinstance(error, UsageError) else 503
+
+
+class GitHubApp:
+    """Handles the webhook deliveries of one repository, in background threads."""
+
     def __init__(
-        self, secret: bytes, triggers: Triggers, check: LineageCheck, dispatch: Dispatch, tell: Callable[[Answer], None]
+        self,
+        repo: GitHubRepo,
+        secret: bytes,
+        triggers: Triggers,
+        check: LineageCheck,
+        router: Dispatch,
+        report: Callable[[DeliveryResult], None],
     ) -> None:
-        self._secret, self._triggers, self._check, self._dispatch, self._tell = secret, triggers, check, dispatch, tell
-        self._repo, self._contacts = check.installation.repo, check.installation.contacts
-        self._seen, self._turn = _dealt_with(check.store), threading.Lock()
-        # Two lines, so that a long fetch keeps no task waiting.
-        self._checks, self._others = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._repo = repo
+        self._secret = secret
+        self._triggers = triggers
+        self._check = check
+        self._router = router
+        self._report = report
+        self._connections = check.connections
+        self._seen_digests = _handled_deliveries(check.store)
+        self._seen_lock = threading.Lock()
+        # Checks have their own worker, so that a long fetch does not delay new tasks.
+        self._check_worker = ThreadPoolExecutor(1)
+        self._task_worker = ThreadPoolExecutor(1)
 
     def close(self) -> None:
-        """GitHub does not send again what was answered with 202, so that is finished first."""
-        self._checks.shutdown()
-        self._others.shutdown()
+        """Finish the queued deliveries, because GitHub does not send a delivery again once it was answered with 202."""
+        self._check_worker.shutdown()
+        self._task_worker.shutdown()
 
-    def receive(self, body: bytes, signature: str) -> Future[Answer]:
-        delivery, digest = opened(body, signature, self._secret), sha256(body)
-        with self._turn:
-            if digest in self._seen:
-                raise RequestError(409, "this is a replay of a delivery that was taken.")
-            self._seen.add(digest)
-        asked = _check_asked(delivery, digest[:16])
-        return (self._checks if asked else self._others).submit(self._answer, delivery, digest, asked)
+    def receive(self, body: bytes, signature: str) -> Future[DeliveryResult]:
+        """Verify a delivery and queue it.
 
-    def _answer(self, delivery: Delivery, digest: str, asked: Asked | None) -> Answer:
+        Raises:
+            RequestError: The signature is wrong, the body is malformed, or the delivery is a replay.
+        """
+        delivery = verify_delivery(body, signature, self._secret)
+        digest = sha256(body)
+        with self._seen_lock:
+            if digest in self._seen_digests:
+                raise RequestError(409, "this is a replay of a delivery that was already accepted.")
+            self._seen_digests.add(digest)
+        check_request = _requested_check(delivery, digest[:16])
+        worker = self._check_worker if check_request else self._task_worker
+        return worker.submit(self._process, delivery, digest, check_request)
+
+    def _process(self, delivery: Delivery, digest: str, check_request: CheckRequest | None) -> DeliveryResult:
+        """Handle a delivery and report the result. A delivery that fails may be sent again."""
         try:
-            answer = 200, asyncio.run(self._take(delivery, digest, asked))
+            result = 200, asyncio.run(self._handle(delivery, digest, check_request))
         except (BernsteinError, OSError) as error:
-            self._seen.discard(digest)
-            status = error.status if isinstance(error, RequestError) else 422 if isinstance(error, UsageError) else 503
-            answer = status, one_line(str(error), 1000)
-        self._tell(answer)
-        return answer
+            self._seen_digests.discard(digest)
+            result = _http_status(error), one_line(str(error), 1000)
+        self._report(result)
+        return result
 
-    async def _take(self, delivery: Delivery, digest: str, asked: Asked | None) -> str:
-        by = f"github:{delivery.sender.login.lower() if delivery.sender else ''}"
-        async with self._contacts.desk().effect(TakeWebhook(by=by, sha256=digest), {"by": by}) as permit:
+    async def _handle(self, delivery: Delivery, digest: str, check_request: CheckRequest | None) -> str:
+        """Act on a delivery under a permit, and return a sentence that says what was done."""
+        sender = f"github:{delivery.sender.login.lower() if delivery.sender else ''}"
+        async with self._connections.desk().effect(TakeWebhook(by=sender, sha256=digest), {"by": sender}) as permit:
             permit.redeem()
             if not delivery.repository or delivery.repository.full_name.lower() != str(self._repo).lower():
                 return f"ignored: it is not about {self._repo}"
-            if asked:
-                return f"{asked.name} of {asked.head[:12]}: {await self._check.post(asked)}"
+            if check_request:
+                return f"{check_request.name} of {check_request.head[:12]}: {await self._check.post(check_request)}"
             if not (delivery.issue and delivery.sender and self._asks_for_work(delivery)):
                 return "ignored: it asks for nothing"
             if not self._triggers.allows(delivery.sender):
                 return f"ignored: no --allow names {delivery.sender.login}"
             if delivery.issue.pull_request:
                 return "ignored: a task cannot work on a pull request's branch. Ask on an issue"
-            return await asyncio.to_thread(self._post, delivery, delivery.issue, by)
+            return await asyncio.to_thread(self._create_task, delivery, delivery.issue, sender)
 
     def _asks_for_work(self, delivery: Delivery) -> bool:
+        """Return whether the event is a new `/bernstein` comment, or the addition of the trigger label."""
         if delivery.comment:
             return delivery.action == "created" and bool(_COMMAND.match(delivery.comment.body))
         return delivery.action == "labeled" and bool(
             delivery.label and delivery.label.name.casefold() == self._triggers.label
         )
 
-    def _post(self, delivery: Delivery, issue: Issue, by: str) -> str:
+    def _create_task(self, delivery: Delivery, issue: Issue, sender: str) -> str:
+        """Post a task for the issue, unless the same issue or comment has made one before."""
         ticket = ticket_of(self._repo, issue.model_dump(), [])
-        key, wish = ticket.key, ""
-        if comment := delivery.comment:
-            key, wish = key_of("comment", comment.id), _COMMAND.sub("", comment.body, count=1).strip()
-        name, board = posted_id(key), self._dispatch.board
-        if status := Backlog(board.store.root).status_of(name, board):
-            return f"task {name} was made before ({status})"
-        fields = {"title": ticket.heading(), "description": ticket.description(wish), "origins": ["ticket"]}
+        if delivery.comment:
+            key = key_of("comment", delivery.comment.id)
+            instructions = _COMMAND.sub("", delivery.comment.body, count=1).strip()
+        else:
+            key = ticket.key
+            instructions = ""
+        task_id = posted_id(key)
+        projection = self._router.board
+        if status := Backlog(projection.store.root).status_of(task_id, projection):
+            return f"task {task_id} was made before ({status})"
+        fields = {"title": ticket.heading(), "description": ticket.description(instructions), "origins": ["ticket"]}
         task = NewTask.model_validate({**fields, "approval_required": ticket.needs_approval()})
-        self._dispatch.post([task], Giver(by, vouches=False), key)
-        return f"task {name} was made of {ticket.name}"
+        self._router.post([task], Giver(sender, vouches=False), key)
+        return f"task {task_id} was made from {ticket.name}"

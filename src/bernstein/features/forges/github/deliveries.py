@@ -1,4 +1,4 @@
-"""A webhook's delivery: its signature, and the parts of its body that the App reads."""
+"""A GitHub webhook delivery: the check of its signature, and the parts of its body that the App reads."""
 
 import hmac
 import os
@@ -13,20 +13,28 @@ MAX_BYTES = 2 * 2**20
 
 
 class Person(BaseModel):
+    """The account that caused the event."""
+
     id: int
     login: Annotated[str, Field(pattern=r"^[!-~]{1,100}$")]
 
 
-class Identified(BaseModel):
+class RepositoryId(BaseModel):
+    """A repository of which only the id is needed."""
+
     id: int
 
 
-class Repository(Identified):
+class Repository(RepositoryId):
+    """The repository that the event is about."""
+
     full_name: str
     default_branch: str = ""
 
 
 class Issue(BaseModel):
+    """An issue. GitHub also sends a pull request in this form, with `pull_request` set."""
+
     id: int
     number: int
     title: str
@@ -35,37 +43,53 @@ class Issue(BaseModel):
 
 
 class Comment(BaseModel):
+    """A comment on an issue."""
+
     id: int
     body: str
 
 
 class Label(BaseModel):
+    """The label that was added or removed."""
+
     name: str
 
 
-class End(BaseModel):
+class PullBranch(BaseModel):
+    """The head or the base of a pull request."""
+
     ref: str
     sha: ObjectId
-    repo: Identified | None = None
+    repo: RepositoryId | None = None
 
 
 class Pull(BaseModel):
-    base: End
-    head: End
+    """A pull request."""
+
+    base: PullBranch
+    head: PullBranch
 
 
 class CheckRun(BaseModel):
+    """A check run that somebody asked to run again."""
+
     name: str
     head_sha: ObjectId
     external_id: str | None = None
 
 
 class CheckSuite(BaseModel):
+    """All of the App's check runs on one commit."""
+
     pull_requests: list[Pull] | None = None
 
 
 class Delivery(BaseModel):
-    """The signature does not cover X-GitHub-Event, so which of these parts it has is what tells the event."""
+    """The body of a delivery.
+
+    The signature does not cover the X-GitHub-Event header, so the kind of event is inferred from the fields that are
+    present.
+    """
 
     action: str = ""
     sender: Person | None = None
@@ -80,17 +104,23 @@ class Delivery(BaseModel):
 
 
 def webhook_secret() -> bytes:
+    """Return the webhook's secret from the environment, or raise UsageError if it is missing or short."""
     if len(secret := os.environ.get("GITHUB_WEBHOOK_SECRET", "").strip()) < 16:
         raise UsageError("GITHUB_WEBHOOK_SECRET must hold the webhook's secret, of 16 characters or more.")
     return os.fsencode(secret)
 
 
-def opened(body: bytes, signature: str, secret: bytes) -> Delivery:
+def verify_delivery(body: bytes, signature: str, secret: bytes) -> Delivery:
+    """Check the signature, and only then parse the body.
+
+    Raises:
+        RequestError: The signature is wrong (401), or the body is malformed (400).
+    """
     expected = "sha256=" + hmac.new(secret, body, "sha256").hexdigest()
     if not hmac.compare_digest(expected.encode(), signature.encode(errors="replace")):
         raise RequestError(401, "X-Hub-Signature-256 is missing or wrong. Check GITHUB_WEBHOOK_SECRET.")
     try:
         return Delivery.model_validate_json(body)
     except ValidationError as error:
-        where = ".".join(map(str, error.errors()[0]["loc"])) or "the body"
-        raise RequestError(400, f"{where} is not as in the JSON that GitHub sends.") from None
+        location = ".".join(map(str, error.errors()[0]["loc"])) or "the body"
+        raise RequestError(400, f"{location} does not match the JSON that GitHub sends.") from None

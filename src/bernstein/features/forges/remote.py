@@ -1,0 +1,72 @@
+"""Access to a git remote and to its forge's API. Every connection passes the policy gate and is recorded."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+
+from bernstein.engine.operator.connections import Contacts
+from bernstein.errors import UsageError
+from bernstein.evidence.records.environment import Hop
+from bernstein.evidence.records.network import authority, host_and_port
+from bernstein.evidence.records.operator_actions import Contact
+from bernstein.evidence.records.text import one_line
+from bernstein.features.forges.protocol import Forge
+from bernstein.git.remote import Remote
+from bernstein.net.client import Client
+from bernstein.net.outbound import proxy_for
+
+
+@dataclass(frozen=True)
+class ForgeRemote:
+    """A repository on a forge, and the git remote that holds our branches: the same repository, or a fork of it."""
+
+    forge: Forge
+    git: Remote
+    connections: Contacts
+
+    @property
+    def api_address(self) -> str:
+        """The host and port of the forge's API, by which the log tells one server from another."""
+        return authority(*host_and_port(self.forge.service.url))
+
+    def connect(self, purpose: str, subject: str, *, writes: bool = False) -> AbstractAsyncContextManager[Client]:
+        """Return a client for the forge's API, under a permit that records the purpose and the subject."""
+        return self.connections.open(self.forge.service, purpose, subject, writes=writes)
+
+    async def fetch(self, branch: str) -> str | None:
+        """Fetch a branch and return its commit, or None if the remote has no such branch."""
+        async with self.connections.effect(self._git_contact("fetch", branch)) as permit:
+            return await asyncio.to_thread(self.git.fetch, permit, f"refs/heads/{branch}")
+
+    async def push(self, subject: str, commits_by_ref: Mapping[str, str]) -> None:
+        """Move each ref forward to its commit, atomically and without force."""
+        async with self.connections.effect(self._git_contact("push", subject)) as permit:
+            await asyncio.to_thread(self.git.push, permit, commits_by_ref)
+
+    def _git_contact(self, purpose: str, subject: str) -> Contact:
+        return Contact(
+            service="git",
+            purpose=purpose,
+            subject=one_line(f"{self.git.name} {subject}"),
+            writes=purpose == "push",
+            host=self.git.host,
+            port=self.git.port,
+            proxy=self._git_proxy(),
+        )
+
+    def _git_proxy(self) -> Hop | None:
+        """Return the proxy that git will use. Git's own configuration takes precedence over the environment."""
+        if not self.git.scheme.startswith("http"):
+            return None
+        configured = self.git.own_proxy
+        if configured is None:
+            proxy = proxy_for(self.git.host, self.git.port, secure=self.git.scheme == "https")
+            return proxy.hop if proxy else None
+        if not configured:
+            return None
+        try:
+            host, port = host_and_port("http://" + configured.rpartition("://")[2])
+        except ValueError:
+            raise UsageError("git's http.proxy is not a proxy's URL. Correct git's configuration.") from None
+        return Hop(host=host, port=port)

@@ -1,0 +1,60 @@
+"""The verification that a run must pass before any of it is pushed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from bernstein.api.review import Review
+from bernstein.errors import EvidenceError, UndecidedError, UsageError
+from bernstein.evidence.records.text import short_ref
+from bernstein.git import evidence_refs
+from bernstein.log.bundle import MAX_BUNDLE_BYTES, header_of
+from bernstein.reports.summary import Summary
+from bernstein.verify.ci_gate import Requirements
+
+
+@dataclass(frozen=True)
+class VerifiedRun:
+    """A sealed run whose evidence has verified, so that it may be published."""
+
+    summary: Summary
+    evidence_commit: str
+    """The commit that holds the run's bundle."""
+    checkpoint: str
+
+    @property
+    def branch(self) -> str:
+        """The branch to push to. A fixer adds to the branch of the pull request that it fixes."""
+        state = self.summary.state
+        return state.spec.fixes.pull.branch if state.spec.fixes else short_ref(state.start.branch)
+
+
+def load_verified_run(folder: Path, run_name: str) -> VerifiedRun:
+    """Load a run, and verify it as a reviewer will.
+
+    The commits that the log names are verified, wherever the run's branch points now.
+
+    Raises:
+        UsageError: The run landed nothing.
+        UndecidedError: The run is not sealed, or a commit cannot be judged.
+        EvidenceError: The evidence is missing or does not verify.
+    """
+    review = Review(folder)
+    review.load(run_name)
+    loaded = review.evidence_of(run_name)
+    state = loaded.history().state
+    if not state.sealed:
+        raise UndecidedError(f"run {state.run_id} is not sealed. Finish it first: bernstein resume {state.run_id}")
+    if len(state.commits) == 1:
+        raise UsageError(f"run {state.run_id} landed nothing, so it has no pull request. Name another run.")
+    ref = evidence_refs.evidence_ref(state.run_id)
+    evidence_commit = review.repo.resolve(ref)
+    bundle = evidence_refs.kept(review.repo, state.run_id, MAX_BUNDLE_BYTES)
+    if not (evidence_commit and bundle):
+        raise EvidenceError(f"git has no evidence of run {state.run_id}. To store it again, run: bernstein audit seal")
+    if review.repo.entries(evidence_commit).keys() != {evidence_refs.FILE}:
+        raise EvidenceError(f"{ref} holds more than a bundle, so nothing is pushed.")
+    for judged in review.gate(f"{state.start.base}..{state.tip}", Requirements()):
+        if judged.verdict != "verified":
+            error = UndecidedError if judged.verdict == "undecided" else EvidenceError
+            raise error(f"nothing is pushed, since commit {judged.commit[:12]} does not verify: {judged.reason}")
+    return VerifiedRun(Summary(state, loaded.blobs), evidence_commit, header_of(bundle, state.run_id).checkpoint)
