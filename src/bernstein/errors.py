@@ -1,24 +1,24 @@
-"""The errors that a user can meet. Each message says what is wrong, where, and what to do next."""
+"""The errors that Bernstein shows to users. Each message says what is wrong, where, and what to do next."""
 
 
 class BernsteinError(Exception):
-    """Something failed after work had started."""
+    """The base of all user-facing errors. Raised directly, it means that work had started and then failed."""
 
     exit_code = 1
 
 
 class EvidenceError(BernsteinError):
-    """Evidence is bad or missing."""
+    """Evidence is missing, was altered, or does not verify."""
 
 
 class UsageError(BernsteinError):
-    """Wrong usage, input or set-up. Nothing was started."""
+    """The command, its input or the set-up is wrong, and nothing was started."""
 
     exit_code = 2
 
 
 class UndecidedError(BernsteinError):
-    """No answer is possible until a person acts."""
+    """Bernstein can give no answer until a person acts, for example by upgrading or installing a program."""
 
     exit_code = 3
 
@@ -33,7 +33,7 @@ class NewerEvidenceError(UndecidedError):
 
 
 class RequestError(UsageError):
-    """A command that was not taken. `status` says why, as HTTP would."""
+    """A request to a run or a server was not accepted. `status` is the HTTP status that says why."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)

@@ -1,1 +1,1 @@
-"""Pure formats over library primitives: canonical JSON, detached JWS, Merkle trees, signed notes."""
+"""Pure formats built on library primitives: canonical JSON, JWS, DSSE, Merkle trees and signed notes."""

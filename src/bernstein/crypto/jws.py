@@ -26,6 +26,11 @@ def sign_detached(payload: bytes, signer: Signer, header: Mapping[str, str]) -> 
 
 
 def verify_detached(token: str, payload: bytes, key: Ed25519PublicKey) -> None:
+    """Check that `token`, of the form `protected..signature`, is this key's signature of the payload.
+
+    Raises:
+        EvidenceError: The token is malformed, or the signature does not match.
+    """
     protected, _, signature = token.partition("..")
     try:
         api_jws.decode(f"{protected}.{base64url_encode(payload).decode()}.{signature}", key, algorithms=["EdDSA"])
@@ -34,6 +39,6 @@ def verify_detached(token: str, payload: bytes, key: Ed25519PublicKey) -> None:
 
 
 def thumbprint(jwk: Mapping[str, str]) -> str:
-    """The RFC 7638 thumbprint of an OKP or EC key."""
+    """Return the RFC 7638 thumbprint of an OKP or EC key."""
     members = {name: jwk[name] for name in ("crv", "kty", "x", "y") if name in jwk}
     return base64url_encode(hashlib.sha256(jcs(members)).digest()).decode()

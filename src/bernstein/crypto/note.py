@@ -27,6 +27,7 @@ _CHECKPOINT = re.compile(r"([^\n]+)\n(0|[1-9][0-9]{0,18})\n([^\n]{44})\n(?:[^\n]
 
 
 def unbase64(text: str) -> bytes:
+    """Decode base64 strictly, accepting only the one canonical spelling of each value."""
     try:
         data = b64decode(text, validate=True)
     except ValueError as error:
@@ -39,13 +40,14 @@ def unbase64(text: str) -> bytes:
 
 @dataclass(frozen=True)
 class Verifier:
-    """A named public key. As a string it is the C2SP verifier key."""
+    """A named Ed25519 public key. Its string form is the C2SP verifier key, `name+id+key`."""
 
     name: str
     public: bytes
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Parse a verifier key, and check that its id belongs to its name and key."""
         match = re.fullmatch(r"([^\s+]+)\+([0-9a-f]{8})\+(\S{44})", text)
         if match:
             verifier = cls(match[1], unbase64(match[3])[1:])
@@ -55,10 +57,12 @@ class Verifier:
 
     @property
     def short(self) -> str:
+        """The key id in hex, by which messages and revocations name the key."""
         return self.key_id.hex()
 
     @property
     def key_id(self) -> bytes:
+        """The four bytes that begin each of this key's signatures in a note."""
         return sha256(self.name.encode() + b"\n" + _ED25519 + self.public).digest()[:4]
 
     def __str__(self) -> str:
@@ -75,7 +79,13 @@ def sign_note(text: str, name: str, *signers: Signer) -> bytes:
 
 
 def open_note(note: bytes, trusted: Sequence[Verifier]) -> tuple[str, Verifier]:
-    """Return the text and a trusted key that signed it."""
+    """Verify a signed note, and return its text and a trusted key that signed it.
+
+    Signatures by unknown keys are ignored, but a wrong signature by a trusted key fails the whole note.
+
+    Raises:
+        EvidenceError: The note is malformed, or no trusted key signed it.
+    """
     if len(note) > MAX_NOTE_BYTES:
         raise EvidenceError(f"it is larger than the limit of {MAX_NOTE_BYTES} bytes")
     try:
@@ -85,34 +95,37 @@ def open_note(note: bytes, trusted: Sequence[Verifier]) -> tuple[str, Verifier]:
     if not blank or not signatures.endswith("\n") or re.search(rb"[\x00-\x09\x0b-\x1f]", note):
         raise EvidenceError("it is not a signed note")
     text += "\n"
-    signer = None
+    signed_by = None
     if len(lines := signatures[:-1].split("\n")) != len(set(lines)):
         raise EvidenceError("a signature line is repeated")
     for line in lines:
         match = _SIGNATURE_LINE.fullmatch(line)
         if not match:
             raise EvidenceError("a signature line is malformed")
-        raw = unbase64(match[2])
+        signature = unbase64(match[2])
         for key in trusted:
-            if (key.name, key.key_id) == (match[1], raw[:4]):
+            if (key.name, key.key_id) == (match[1], signature[:4]):
                 try:
-                    Ed25519PublicKey.from_public_bytes(key.public).verify(raw[4:], text.encode())
+                    Ed25519PublicKey.from_public_bytes(key.public).verify(signature[4:], text.encode())
                 except InvalidSignature as error:
                     raise EvidenceError("its signature does not match its text") from error
-                signer = key
-    if signer is None:
+                signed_by = key
+    if signed_by is None:
         raise EvidenceError("no trusted key signed it")
-    return text, signer
+    return text, signed_by
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A log's name (its origin), its number of records, and the Merkle root over those records."""
+
     origin: str
     size: int
     root: bytes
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Parse the text of a checkpoint, without its signatures. Extension lines are ignored."""
         match = _CHECKPOINT.fullmatch(text)
         if not match or len(root := unbase64(match[3])) != 32:
             raise EvidenceError("it is not a checkpoint")
@@ -120,16 +133,22 @@ class Checkpoint:
 
     @classmethod
     def claimed(cls, note: bytes) -> Self:
-        """What a note says, before any signature has been checked."""
+        """Return the checkpoint in a note without checking any signature. The result must not be trusted."""
         return cls.parse(note.decode(errors="replace").rpartition("\n\n")[0] + "\n")
 
     @classmethod
     def verified(cls, note: bytes, trusted: Sequence[Verifier]) -> Self:
-        text, signer = open_note(note, trusted)
+        """Return the checkpoint in a note that a trusted key of the same log signed.
+
+        Raises:
+            EvidenceError: The note is malformed, or no such key signed it.
+        """
+        text, signed_by = open_note(note, trusted)
         checkpoint = cls.parse(text)
-        if signer.name != checkpoint.origin:
+        if signed_by.name != checkpoint.origin:
             raise EvidenceError("the key of another log signed it")
         return checkpoint
 
     def sign(self, signer: Signer) -> bytes:
+        """Return this checkpoint as a signed note."""
         return sign_note(f"{self.origin}\n{self.size}\n{b64encode(self.root).decode()}\n", self.origin, signer)

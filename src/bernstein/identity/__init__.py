@@ -1,1 +1,1 @@
-"""Keys, the public trust file, agent cards and session tokens."""
+"""Keys and their history, the public trust file, agent cards, tokens, and people's SSH signatures."""

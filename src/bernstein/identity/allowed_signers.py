@@ -1,4 +1,4 @@
-"""An allowed-signers file, in the format of ssh-keygen(1), and which of its names are one person."""
+"""Parses an allowed-signers file, in the format of ssh-keygen(1), and works out which names belong to one person."""
 
 import base64
 import hashlib
@@ -22,72 +22,94 @@ _OPTIONS = re.compile(f"{_OPTION}(?:,{_OPTION})*", re.IGNORECASE)
 
 
 def fingerprint(kind: str, key: str) -> str | None:
-    """As ssh-keygen shows it. None unless the key is a whole row of sized fields, of which the first is its type."""
+    """Return the SHA-256 fingerprint of a base64 SSH public key, as ssh-keygen shows it.
+
+    Return None unless the key is a complete sequence of length-prefixed fields, the first of which is `kind`.
+    """
     try:
-        data, fields, at = base64.b64decode(key, validate=True), list[bytes](), 0
+        data = base64.b64decode(key, validate=True)
     except ValueError:
         return None
-    while at < len(data):
-        start, at = at + 4, at + 4 + int.from_bytes(data[at : at + 4])
-        fields.append(data[start:at])
-    if at != len(data) or len(fields) < 2 or fields[0] != kind.encode():
+    fields = []
+    offset = 0
+    while offset < len(data):
+        start = offset + 4
+        offset = start + int.from_bytes(data[offset:start])
+        fields.append(data[start:offset])
+    if offset != len(data) or len(fields) < 2 or fields[0] != kind.encode():
         return None
     return "SHA256:" + base64.b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
 
 
 @dataclass(frozen=True)
 class People:
+    """The people who may sign a run's start and its approvals."""
+
     text: str
-    """As ssh-keygen gets it: with no comments, and with names in lower case unless a certificate must match them."""
+    """The file as ssh-keygen is given it: without comments, and with lower-case names except for certificates."""
     keys: dict[str, frozenset[str]]
-    """The names of each key, by its fingerprint. A certificate authority's is not among them."""
+    """The names of each key, by its fingerprint. The keys of certificate authorities are left out."""
     authorities: bool
+    """Whether the file lists a certificate authority."""
 
     @classmethod
     def parse(cls, text: str, name: str) -> Self:
-        lines, keys, authorities = list[str](), dict[str, frozenset[str]](), False
+        """Parse the text of the file called `name`.
+
+        Raises:
+            UsageError: A line is malformed, or the file lists nobody or too many.
+        """
+        lines: list[str] = []
+        keys: dict[str, frozenset[str]] = {}
+        authorities = False
         for number, line in enumerate(map(str.strip, text.split("\n")), 1):
             if not line or line.startswith("#"):
                 continue
             if len(lines) == MAX_LINES:
                 raise UsageError(f"{name}:{number}: more than the limit of {MAX_LINES} signers. List fewer.")
-            found = _LINE.fullmatch(line) if len(line) < 20_000 else None
-            if not (found and (head := line[: found.end("key")]).replace("\t", " ").isprintable()):
+            match = _LINE.fullmatch(line) if len(line) < 20_000 else None
+            if not (match and (entry := line[: match.end("key")]).replace("\t", " ").isprintable()):
                 raise UsageError(f"{name}:{number}: this is not an allowed signer. Write: NAME ssh-ed25519 AAAA…")
-            # ssh-keygen passes over such lines, and a run that keeps this list would wait for that person for ever.
-            if found["options"] and not _OPTIONS.fullmatch(found["options"]):
+            # ssh-keygen skips a line with an unknown option, so a run would wait for that person's approval for ever.
+            if match["options"] and not _OPTIONS.fullmatch(match["options"]):
                 raise UsageError(
-                    f'{name}:{number}: "{one_line(found["options"], 60)}" is no option. Join names with commas and no '
+                    f'{name}:{number}: "{one_line(match["options"], 60)}" is no option. Join names with commas and no '
                     'space. The options are cert-authority, namespaces="…", valid-after="DATE" and valid-before="DATE".'
                 )
-            if not (key := fingerprint(found["type"], found["key"])):
+            if not (key := fingerprint(match["type"], match["key"])):
                 raise UsageError(f"{name}:{number}: this is not a whole key of that type. Copy it again, on one line.")
-            if "cert-authority" in re.sub(r'"[^"]*"', "", found["options"] or "").lower():
+            if "cert-authority" in re.sub(r'"[^"]*"', "", match["options"] or "").lower():
                 authorities = True
-                lines.append(head)
+                lines.append(entry)
                 continue
-            names = found["names"].strip('"').lower().split(",")
-            if not all(names) or re.search(r"[*?!]", found["names"]):
+            names = match["names"].strip('"').lower().split(",")
+            if not all(names) or re.search(r"[*?!]", match["names"]):
                 raise UsageError(f"{name}:{number}: a pattern does not say whose key this is. Write the person's name.")
             keys[key] = keys.get(key, frozenset()) | set(names)
-            lines.append(found["names"].lower() + head[found.end("names") :])
+            lines.append(match["names"].lower() + entry[match.end("names") :])
         if not lines:
             raise UsageError(f"{name}: it lists nobody. Write a line for each person: NAME ssh-ed25519 AAAA…")
         return cls("".join(f"{line}\n" for line in lines), keys, authorities)
 
     def aliases(self, names: Collection[str]) -> set[str]:
-        """Two names with a key in common are one person, and so are two keys with a name in common."""
-        found, size = {name.lower() for name in names}, 0
-        while size != len(found):
-            size = len(found)
-            found = found.union(*(others for others in self.keys.values() if others & found))
-        return found
+        """Return every name of the people who have these names, in lower case.
+
+        Two names with a key in common are one person, and so are two keys with a name in common.
+        """
+        aliases = {name.lower() for name in names}
+        previous_size = 0
+        while previous_size != len(aliases):
+            previous_size = len(aliases)
+            aliases = aliases.union(*(key_names for key_names in self.keys.values() if key_names & aliases))
+        return aliases
 
     def lists_others(self, names: Collection[str]) -> bool:
-        return self.authorities or any(others.isdisjoint(names) for others in self.keys.values())
+        """Return whether anyone other than the person with these names could sign."""
+        return self.authorities or any(key_names.isdisjoint(names) for key_names in self.keys.values())
 
 
 def read_people(path: Path) -> People:
+    """Read and parse an allowed-signers file."""
     from bernstein.config.document import MAX_BYTES
     from bernstein.system.text import read_text
 

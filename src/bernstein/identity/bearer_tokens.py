@@ -1,4 +1,7 @@
-"""The operator's and the reviewers' bearer tokens. Each is made when first needed, and kept beside the keys."""
+"""The bearer tokens with which the operator and reviewers call the server.
+
+Each token is created when it is first needed, and is stored beside the log's keys.
+"""
 
 import os
 import secrets
@@ -10,8 +13,9 @@ from bernstein.identity.keyring import key_dir, make_once, read_secret
 
 Holder = Literal["operator", "reviewer"]
 VARIABLES: dict[Holder, str] = {"operator": "BERNSTEIN_AUTH_TOKEN", "reviewer": "BERNSTEIN_REVIEWER_TOKEN"}
+"""The environment variable that overrides each holder's token file."""
 MIN_CHARS = 20
-"""The server does not slow a guesser down, since that would let anyone lock the operator out."""
+"""A token must be too long to guess. The server does not throttle guesses, or anyone could lock the operator out."""
 
 
 def token_file(log_id: str, holder: Holder) -> Path:
@@ -19,10 +23,18 @@ def token_file(log_id: str, holder: Holder) -> Path:
 
 
 def bearer(log_id: str, holder: Holder) -> str:
-    source, token = VARIABLES[holder], os.environ.get(VARIABLES[holder], "").strip()
+    """Return the holder's token from the environment, or else from its file, which is created if it is missing.
+
+    Raises:
+        UsageError: The token is too short, or cannot be sent in an HTTP header.
+    """
+    source = VARIABLES[holder]
+    token = os.environ.get(source, "").strip()
     if not token:
-        make_once(path := token_file(log_id, holder), lambda: f"{secrets.token_urlsafe(32)}\n".encode())
-        source, token = str(path), read_secret(path).decode("utf-8-sig", errors="replace").strip()
+        path = token_file(log_id, holder)
+        make_once(path, lambda: f"{secrets.token_urlsafe(32)}\n".encode())
+        source = str(path)
+        token = read_secret(path).decode("utf-8-sig", errors="replace").strip()
     if not (token and token.isascii() and token.isprintable()):
         raise UsageError(f"{source}: a token must be printable ASCII, to fit in a header. Change it, or remove it.")
     if len(token) < MIN_CHARS:

@@ -1,7 +1,7 @@
-"""Agent cards: who makes one attempt, and within what limits.
+"""Agent cards: signed statements of which agent makes one attempt, and within what limits.
 
 A card has the shape of an A2A 1.0 AgentCard. It is signed with a detached Ed25519 JWS over the canonical JSON of
-everything but `signatures`. It holds no empty value, since A2A libraries strip those before they verify.
+everything but `signatures`. It holds no empty value, because A2A libraries strip empty values before they verify.
 """
 
 import json
@@ -21,7 +21,7 @@ EXTENSION = "urn:bernstein:attempt:1"
 
 
 class Grant(Frozen):
-    """The parameters of the card's Bernstein extension."""
+    """What one attempt is granted. A card holds these fields as the parameters of its Bernstein extension."""
 
     log: str
     run: str
@@ -42,6 +42,7 @@ class Grant(Frozen):
 
 
 def issue_card(grant: Grant, title: str, version: str, keys: Keyring) -> bytes:
+    """Return the signed card for a grant, as canonical JSON. `title` is the task's, and `version` is Bernstein's."""
     address = f"urn:bernstein:run:{grant.run}:{grant.task}:{grant.attempt}"
     card = {
         "name": grant.agent,
@@ -59,7 +60,13 @@ def issue_card(grant: Grant, title: str, version: str, keys: Keyring) -> bytes:
 
 
 def verify_card(data: bytes, trust: Trust, run_id: str, spawn: Spawn, at: float | None) -> Grant:
-    """Return the grant of a card that a trusted key signed for this very spawn, and that is valid `at` that time."""
+    """Check that a trusted key signed the card for exactly this spawn, and return the card's grant.
+
+    The card must not have expired by the time `at`, in seconds since 1970. With None, expiry is not checked.
+
+    Raises:
+        EvidenceError: The card is malformed, untrusted, expired, or for another attempt.
+    """
     try:
         card = json.loads(data)
         [signature] = card.pop("signatures")
@@ -72,8 +79,8 @@ def verify_card(data: bytes, trust: Trust, run_id: str, spawn: Spawn, at: float 
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise EvidenceError("the card is malformed") from error
     granted = (grant.run, grant.task, grant.attempt, grant.agent, grant.model, grant.base, grant.prompt_sha256)
-    asked = (run_id, spawn.task, spawn.attempt, spawn.agent, spawn.model, spawn.base, spawn.prompt)
-    if granted != asked or grant.token_id != spawn.token_id:
+    requested = (run_id, spawn.task, spawn.attempt, spawn.agent, spawn.model, spawn.base, spawn.prompt)
+    if granted != requested or grant.token_id != spawn.token_id:
         raise EvidenceError("the card was issued for another attempt")
     if at is not None and at >= grant.expires_at:
         raise EvidenceError("the card had expired")

@@ -1,7 +1,8 @@
-"""Which keys a log has had, from its own records. Each rotation is signed by the old key and by the new.
+"""The keys that a log has had, derived from its own records.
 
-So whoever trusts one generation can trust them all: the later ones by those signatures, and the earlier ones because
-the latest checkpoint covers the records that name them.
+Each rotation is signed by both the old key and the new one. Whoever trusts one generation of keys can therefore trust
+them all: later generations through those signatures, and earlier ones because the latest checkpoint covers the records
+that name them.
 """
 
 import json
@@ -22,20 +23,28 @@ KEY_EVENTS = (LogCreated.TYPE, KeysRotated.TYPE, KeyRevoked.TYPE)
 
 
 def handover_text(log: str, seq: int, prev_leaf: str, trust: dict[str, Any]) -> str:
-    """It names one place in one history, so it cannot be replayed in another."""
+    """Return the text that both keys sign in a rotation.
+
+    The text names one position in one history, so the signatures cannot be replayed in another.
+    """
     return f"bernstein key rotation v1\n{log}\n{seq}\n{prev_leaf}\n{sha256(jcs(trust))}\n"
 
 
 @dataclass(frozen=True)
 class Generation:
+    """The public keys that a log used between two rotations."""
+
     first_seq: int
-    """The record that introduced it."""
+    """The record that introduced these keys."""
     document: dict[str, Any]
+    """The keys as that record holds them, in the format of a trust file."""
     trust: Trust
     revoked_from: int | None = None
+    """If the keys were revoked, the first record that they no longer vouch for."""
 
     @classmethod
     def of(cls, seq: int, document: dict[str, Any]) -> "Generation":
+        """Parse the public keys that record `seq` introduces."""
         trust = Trust.of([document])
         if not trust.checkpoint_keys:
             raise EvidenceError("the public keys are malformed")
@@ -43,14 +52,17 @@ class Generation:
 
     @property
     def key(self) -> Verifier:
+        """The key that verifies this generation's checkpoints."""
         return self.trust.checkpoint_keys[0]
 
 
 @dataclass(frozen=True)
 class Signers:
+    """Every generation of a log's keys, oldest first."""
+
     generations: tuple[Generation, ...] = ()
     lines: tuple[bytes, ...] = ()
-    """The records that this was made from."""
+    """The log lines from which the history was derived."""
 
     @property
     def current(self) -> Generation:
@@ -61,41 +73,52 @@ class Signers:
         return [generation.key for generation in self.generations]
 
     def private_keys(self) -> Keyring:
-        """The current generation's, from this machine."""
+        """Load the current generation's private keys from this machine."""
         return Keyring.named(self.current.key, len(self.generations) - 1)
 
     def at(self, seq: int) -> Generation:
-        """The generation in force once that record is in the log."""
+        """Return the generation that is in force once record `seq` is in the log."""
         return next(generation for generation in reversed(self.generations) if generation.first_seq <= max(seq, 0))
 
     def after(self, record: Record) -> "Signers":
+        """Return the history with one more key record: the log's creation, a rotation or a revocation.
+
+        Raises:
+            EvidenceError: The record does not follow from the earlier ones.
+        """
         try:
             if len(self.lines) >= MAX_KEY_RECORDS:
                 raise EvidenceError(f"a log has a limit of {MAX_KEY_RECORDS} of them")
-            return Signers(self._after(record), (*self.lines, record.line))
+            return Signers(self._generations_after(record), (*self.lines, record.line))
         except (EvidenceError, ValueError, KeyError) as error:
             raise EvidenceError(f"{record.where}: this record of the log's keys does not hold: {error}.") from error
 
-    def _after(self, record: Record) -> tuple[Generation, ...]:
+    def _generations_after(self, record: Record) -> tuple[Generation, ...]:
         match event := record.event:
             case LogCreated() if record.seq == 0 and not self.generations:
                 first = Generation.of(0, event.trust)
                 if first.key.name == origin(event.log_id):
                     return (first,)
             case KeysRotated() if self.generations and record.seq > self.current.first_seq:
-                new, prev_leaf = Generation.of(record.seq, event.trust), json.loads(record.line)["record"]["prev_leaf"]
+                new = Generation.of(record.seq, event.trust)
+                prev_leaf = json.loads(record.line)["record"]["prev_leaf"]
                 expected = handover_text(self.current.key.name, record.seq, prev_leaf, event.trust)
                 signed = {open_note(event.handover.encode(), [key])[0] for key in (self.current.key, new.key)}
                 if signed == {expected} and new.key.name == self.current.key.name and new.key not in self.keys:
                     return (*self.generations, new)
             case KeyRevoked() if event.key_id in [key.short for key in self.keys[:-1]]:
                 return tuple(
-                    _revoked(old, event.from_seq) if old.key.short == event.key_id else old for old in self.generations
+                    _with_revocation(old, event.from_seq) if old.key.short == event.key_id else old
+                    for old in self.generations
                 )
         raise EvidenceError("it does not follow from the earlier ones")
 
     def anchor(self, trusted: Sequence[Verifier], trust: Trust) -> Generation:
-        """The latest generation that the reviewer trusts."""
+        """Return the latest generation that the reviewer trusts.
+
+        Raises:
+            EvidenceError: No generation is trusted, a later one was revoked, or the log was rolled back.
+        """
         for generation in reversed(self.generations):
             # Whoever stole a key can rotate onward from it, so trust does not pass through a revoked one.
             if str(generation.key) in trust.revoked_keys:
@@ -111,13 +134,15 @@ class Signers:
         raise EvidenceError("no trusted key signed it. It has another signer.")
 
     def knowing(self, trust: Trust) -> "Signers":
-        """With the revocations that the trust file tells of, which may be newer than this evidence."""
-        since = trust.revoked_keys
-        known = (_revoked(one, since[str(one.key)]) if str(one.key) in since else one for one in self.generations)
-        return Signers(tuple(known), self.lines)
+        """Return the history with the trust file's revocations applied, which may be newer than the evidence."""
+        generations = []
+        for generation in self.generations:
+            from_seq = trust.revoked_keys.get(str(generation.key))
+            generations.append(generation if from_seq is None else _with_revocation(generation, from_seq))
+        return Signers(tuple(generations), self.lines)
 
     def doubted(self) -> list[range]:
-        """The records that only a revoked key vouched for when they were written."""
+        """Return the ranges of records that only a revoked key vouched for when they were written."""
         spans = [
             range(max(old.revoked_from, old.first_seq), new.first_seq + 1)
             for old, new in zip(self.generations, self.generations[1:], strict=False)
@@ -126,18 +151,19 @@ class Signers:
         return [span for span in spans if span]
 
     def doubts(self, first_seq: int, last_seq: int) -> bool:
+        """Return whether any record from `first_seq` to `last_seq`, inclusive, lies in a revoked range."""
         return any(span.start <= last_seq and first_seq < span.stop for span in self.doubted())
 
     def export(self) -> dict[str, Any]:
-        """The trust file."""
+        """Return the contents of the log's trust file."""
         retired = [generation for generation in self.generations[:-1] if generation.revoked_from is None]
         revoked = [generation for generation in self.generations if generation.revoked_from is not None]
-        cards = [
+        retired_card_keys = [
             jwk for generation in retired for jwk in generation.document["jwks"]["keys"] if jwk["crv"] == "Ed25519"
         ]
         document = {
             "checkpoint_key": str(self.current.key),
-            "jwks": {"keys": [*self.current.document["jwks"]["keys"], *cards]},
+            "jwks": {"keys": [*self.current.document["jwks"]["keys"], *retired_card_keys]},
             "retired_keys": [str(generation.key) for generation in retired],
             "revoked_keys": [
                 {"key": str(generation.key), "from_seq": generation.revoked_from} for generation in revoked
@@ -146,7 +172,10 @@ class Signers:
         return {name: value for name, value in document.items() if value}
 
 
-def _revoked(generation: Generation, from_seq: int) -> Generation:
-    """A second revocation can widen the first, and never narrow it."""
+def _with_revocation(generation: Generation, from_seq: int) -> Generation:
+    """Return the generation as revoked from `from_seq`.
+
+    A second revocation can widen the first, but never narrow it.
+    """
     earlier = from_seq if generation.revoked_from is None else generation.revoked_from
     return replace(generation, revoked_from=min(earlier, from_seq))

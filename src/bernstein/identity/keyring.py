@@ -1,4 +1,4 @@
-"""The operator's private keys, one for each purpose. They live outside the repository."""
+"""The operator's private keys, one for each purpose. They are stored outside the repository."""
 
 import contextlib
 import os
@@ -33,69 +33,75 @@ LOST_KEYS = (
 
 
 def state_home() -> Path:
-    """The folder that holds every log's keys."""
-    named = os.environ.get("XDG_STATE_HOME", "")
-    return (Path(named) if os.path.isabs(named) else Path.home() / ".local/state") / "bernstein"
+    """Return the folder that holds every log's keys."""
+    configured = os.environ.get("XDG_STATE_HOME", "")
+    return (Path(configured) if os.path.isabs(configured) else Path.home() / ".local/state") / "bernstein"
 
 
 def key_dir(log_id: str) -> Path:
-    named = os.environ.get("BERNSTEIN_KEY_DIR")
-    return Path(named).absolute() if named else state_home() / log_id
+    """Return the folder of one log's keys, which `BERNSTEIN_KEY_DIR` overrides."""
+    configured = os.environ.get("BERNSTEIN_KEY_DIR")
+    return Path(configured).absolute() if configured else state_home() / log_id
 
 
-def _folder(log_id: str, generation: int) -> Path:
-    """The first keys lie in the key folder itself, and each rotation's in a folder inside it."""
+def _generation_dir(log_id: str, generation: int) -> Path:
+    """Return a generation's folder. The first keys are in the key folder itself, and later ones in subfolders."""
     return key_dir(log_id) / f"{log_id}.{generation}" if generation else key_dir(log_id)
 
 
 def kept_checkpoint(log_id: str) -> Path:
-    """A copy of the latest checkpoint, out of reach of whoever can only write the repository."""
+    """Return the path of a copy of the latest checkpoint, out of reach of anyone who can only write the repository."""
     return key_dir(log_id) / f"{log_id}.checkpoint"
 
 
 def generations(log_id: str) -> list[int]:
-    """Those whose keys are on this machine."""
+    """Return the numbers of the generations whose keys are on this machine."""
     suffixes = [path.suffix[1:] for path in key_dir(log_id).glob(f"{log_id}.*")]
     numbers = sorted({0, *(int(suffix) for suffix in suffixes if suffix.isascii() and suffix.isdigit())})
-    return [number for number in numbers if (_folder(log_id, number) / "checkpoint.key").exists()]
+    return [number for number in numbers if (_generation_dir(log_id, number) / "checkpoint.key").exists()]
 
 
 def origin(log_id: str) -> str:
+    """Return the name that a log has in its checkpoints and its verifier key."""
     return f"bernstein/{log_id}"
 
 
-def _pem(key: Ed25519PrivateKey | ec.EllipticCurvePrivateKey) -> bytes:
+def _to_pem(key: Ed25519PrivateKey | ec.EllipticCurvePrivateKey) -> bytes:
     return key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
 
 
-_MAKERS: dict[str, Callable[[], bytes]] = {
+_KEY_GENERATORS: dict[str, Callable[[], bytes]] = {
     "chain.key": lambda: secrets.token_hex(32).encode() + b"\n",
-    "card.key": lambda: _pem(Ed25519PrivateKey.generate()),
-    "token.key": lambda: _pem(ec.generate_private_key(ec.SECP256R1())),
-    # Last, since it is what marks a generation as present.
-    "checkpoint.key": lambda: _pem(Ed25519PrivateKey.generate()),
+    "card.key": lambda: _to_pem(Ed25519PrivateKey.generate()),
+    "token.key": lambda: _to_pem(ec.generate_private_key(ec.SECP256R1())),
+    # This key is written last, because its file marks a generation as present.
+    "checkpoint.key": lambda: _to_pem(Ed25519PrivateKey.generate()),
 }
 
 
-def make_once(path: Path, make: Callable[[], bytes]) -> None:
-    """A private file that is whole or absent, and is never replaced."""
+def make_once(path: Path, make_content: Callable[[], bytes]) -> None:
+    """Create a file that only the user can read, unless it exists. The file appears whole or not at all."""
     if not path.exists():
         with tempfile.NamedTemporaryFile(dir=path.parent) as file, contextlib.suppress(FileExistsError):
-            file.write(make())
+            file.write(make_content())
             file.flush()
             disk.sync(file.fileno())
             os.link(file.name, path)
 
 
 def make_missing_keys(log_id: str, generation: int = 0, given: Mapping[str, Ed25519PrivateKey] | None = None) -> None:
-    """Only for a generation that the log does not name yet. A key that exists is never replaced."""
-    directory = _folder(log_id, generation)
+    """Create those of a generation's keys that do not exist. An existing key is never replaced.
+
+    Call this only for a generation that the log does not name yet. `given` holds keys to store instead of new random
+    ones, by file name.
+    """
+    directory = _generation_dir(log_id, generation)
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name, make in _MAKERS.items():
-            make_once(directory / name, partial(_pem, given[name]) if given and name in given else make)
+        for name, make in _KEY_GENERATORS.items():
+            make_once(directory / name, partial(_to_pem, given[name]) if given and name in given else make)
         for folder in (directory, directory.parent):
             disk.sync_directory(folder)
     except OSError as error:
@@ -104,16 +110,20 @@ def make_missing_keys(log_id: str, generation: int = 0, given: Mapping[str, Ed25
 
 
 def read_secret(path: Path) -> bytes:
+    """Return the contents of a key or token file.
+
+    Raises:
+        UsageError: The file cannot be read, or other users have access to it.
+    """
     try:
         if path.stat().st_mode & 0o077:
             raise UsageError(f"{path} is open to other users. Run: chmod 600 {path}")
         return path.read_bytes()
     except OSError as error:
-        remedy = LOST_KEYS
-        raise UsageError(f"{path}: cannot be read ({error.strerror}). {remedy}") from error
+        raise UsageError(f"{path}: cannot be read ({error.strerror}). {LOST_KEYS}") from error
 
 
-def _private(path: Path, kind: type[Key]) -> Key:
+def _read_private_key(path: Path, kind: type[Key]) -> Key:
     try:
         key = serialization.load_pem_private_key(read_secret(path), password=None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
@@ -125,16 +135,23 @@ def _private(path: Path, kind: type[Key]) -> Key:
 
 @dataclass(frozen=True, repr=False)
 class Keyring:
+    """One generation of a log's private keys."""
+
     log_id: str
     generation: int
     chain: bytes
+    """The HMAC key that chains the log's records."""
     checkpoint: Signer
+    """Signs checkpoints, bundles and key rotations."""
     card: Signer
+    """Signs agent cards and attestations."""
     token: ec.EllipticCurvePrivateKey
+    """Signs session tokens, which last for one attempt and are not evidence."""
 
     @classmethod
     def load(cls, log_id: str, generation: int = 0) -> Self:
-        directory = _folder(log_id, generation)
+        """Read a generation's keys from their files."""
+        directory = _generation_dir(log_id, generation)
         chain = read_secret(directory / "chain.key").strip()
         if not re.fullmatch(rb"[0-9a-fA-F]{64}", chain):
             raise UsageError(f"{directory / 'chain.key'}: not 64 hex digits. Restore it from your backup.")
@@ -142,14 +159,14 @@ class Keyring:
             log_id,
             generation,
             bytes.fromhex(chain.decode()),
-            _private(directory / "checkpoint.key", Ed25519PrivateKey),  # type: ignore[type-abstract]
-            _private(directory / "card.key", Ed25519PrivateKey),  # type: ignore[type-abstract]
-            _private(directory / "token.key", ec.EllipticCurvePrivateKey),  # type: ignore[type-abstract]
+            _read_private_key(directory / "checkpoint.key", Ed25519PrivateKey),  # type: ignore[type-abstract]
+            _read_private_key(directory / "card.key", Ed25519PrivateKey),  # type: ignore[type-abstract]
+            _read_private_key(directory / "token.key", ec.EllipticCurvePrivateKey),  # type: ignore[type-abstract]
         )
 
     @classmethod
     def named(cls, key: Verifier, generation: int) -> Self:
-        """The keys that a log names as that generation."""
+        """Load a generation's keys, and check that `key`, which the log names for that generation, is among them."""
         keys = cls.load(key.name.removeprefix("bernstein/"), generation)
         if keys.verifier != key:
             raise UsageError(f"the keys on this machine are not the ones that the log names. {LOST_KEYS}")
@@ -161,6 +178,7 @@ class Keyring:
 
     @property
     def verifier(self) -> Verifier:
+        """The public key that verifies this generation's checkpoints."""
         return Verifier(self.origin, self.checkpoint.public_key().public_bytes_raw())
 
     @cached_property
@@ -169,18 +187,21 @@ class Keyring:
 
     @cached_property
     def token_jwk(self) -> dict[str, Any]:
-        return _described(ECAlgorithm.to_jwk(self.token.public_key(), as_dict=True), "ES256")
+        return _with_jwk_metadata(ECAlgorithm.to_jwk(self.token.public_key(), as_dict=True), "ES256")
 
     def export(self) -> dict[str, Any]:
+        """Return the public keys, in the format of a trust file."""
         return {"checkpoint_key": str(self.verifier), "jwks": {"keys": [self.card_jwk, self.token_jwk]}}
 
     def trust(self) -> Trust:
+        """Return the public keys, ready to verify with."""
         return Trust.of([self.export()])
 
 
 def card_jwk(signer: Signer) -> dict[str, Any]:
-    return _described(OKPAlgorithm.to_jwk(signer.public_key(), as_dict=True), "EdDSA")
+    """Return the public JWK of a key that signs cards."""
+    return _with_jwk_metadata(OKPAlgorithm.to_jwk(signer.public_key(), as_dict=True), "EdDSA")
 
 
-def _described(jwk: dict[str, Any], algorithm: str) -> dict[str, Any]:
+def _with_jwk_metadata(jwk: dict[str, Any], algorithm: str) -> dict[str, Any]:
     return {**jwk, "alg": algorithm, "use": "sig", "kid": thumbprint(jwk)}

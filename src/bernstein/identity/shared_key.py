@@ -1,4 +1,7 @@
-"""One signing key for many short logs, such as those of CI jobs. Each log keeps its own id, HMAC key and token key."""
+"""One signing key that many short logs share, such as those of CI jobs.
+
+Each log still has its own id, HMAC key and token key.
+"""
 
 import re
 import secrets
@@ -17,7 +20,7 @@ _PREFIX = "bernstein-signing-key-1-"
 
 
 def new_secret() -> str:
-    """One line, since a CI service masks a secret line by line."""
+    """Return a new shared key as text. The text is one line, because CI services mask secrets line by line."""
     return _PREFIX + secrets.token_hex(64)
 
 
@@ -28,22 +31,30 @@ def _trust_document(checkpoint: Signer, card: Signer) -> dict[str, Any]:
 
 @dataclass(frozen=True, repr=False)
 class SharedKey:
+    """The checkpoint key and the card key that a shared secret holds."""
+
     checkpoint: Ed25519PrivateKey
     card: Ed25519PrivateKey
 
     @classmethod
     def read(cls, secret: str) -> Self:
-        if not (found := re.fullmatch(_PREFIX + "([0-9a-f]{64})" * 2, secret.strip())):
+        """Parse the text that `new_secret` returned."""
+        if not (match := re.fullmatch(_PREFIX + "([0-9a-f]{64})" * 2, secret.strip())):
             raise UsageError("this is no signing key. Give the text of the file that `bernstein keys generate` wrote.")
-        return cls(*(Ed25519PrivateKey.from_private_bytes(bytes.fromhex(seed)) for seed in found.groups()))
+        return cls(*(Ed25519PrivateKey.from_private_bytes(bytes.fromhex(seed)) for seed in match.groups()))
 
     def export(self) -> dict[str, Any]:
+        """Return a trust file that accepts every log that these keys sign."""
         return _trust_document(self.checkpoint, self.card)
 
     def install(self, log_id: str) -> bool:
-        """Whether that log's first keys are these. Keys that exist are never replaced."""
+        """Store these keys as a log's first generation, and return whether that generation now has them.
+
+        The result is false if the log already had other keys, because an existing key is never replaced.
+        """
         make_missing_keys(log_id, given={"checkpoint.key": self.checkpoint, "card.key": self.card})
         return self.is_in(Keyring.load(log_id))
 
     def is_in(self, keys: Keyring) -> bool:
+        """Return whether the keyring signs with these keys."""
         return _trust_document(keys.checkpoint, keys.card) == self.export()

@@ -1,4 +1,4 @@
-"""Signs and verifies with `ssh-keygen -Y`, so that agents, hardware keys and certificates work as they do for git."""
+"""Signs and verifies with `ssh-keygen -Y`, so that SSH agents, hardware keys and certificates work as in git."""
 
 import os
 import re
@@ -20,19 +20,20 @@ MAX_SIGNATURE_BYTES = 16_000
 _ARMOUR = re.compile(r"-----BEGIN SSH SIGNATURE-----([A-Za-z0-9+/=\s]+)-----END SSH SIGNATURE-----")
 
 
-def _run(
+def _run_openssh(
     program: str, *args: str | Path, env: Mapping[str, str], stdin: bytes = b"", prompts: bool = False
 ) -> subprocess.CompletedProcess[bytes]:
-    if not (found := find_program(program)):
+    """Run an OpenSSH program. With `prompts`, it may ask for a passphrase on the terminal, and has no timeout."""
+    if not (executable := find_program(program)):
         raise UndecidedError(f"signatures need {program}, which was not found. Install OpenSSH's client, 8.9 or later.")
     try:
         return subprocess.run(
-            [found, *args],
+            [executable, *args],
             input=None if prompts else stdin,
             stdout=subprocess.PIPE,
             stderr=None if prompts else subprocess.PIPE,
             env=env,
-            # With no controlling terminal it cannot ask for a passphrase.
+            # With no controlling terminal, the program cannot ask for a passphrase.
             start_new_session=not prompts,
             timeout=None if prompts else 120,
             check=False,
@@ -41,21 +42,25 @@ def _run(
         raise UndecidedError(f"{program} did not answer in two minutes. Check your SSH agent.") from error
 
 
-def _own_env() -> dict[str, str]:
-    kept = ("PATH", "HOME", "SSH_AUTH_SOCK", "SSH_SK_PROVIDER", "TERM", "LANG")
-    return {name: os.environ[name] for name in kept if name in os.environ} | {"SSH_ASKPASS_REQUIRE": "never"}
+def _ssh_env() -> dict[str, str]:
+    """Return the few variables that an OpenSSH program needs to reach the user's keys and SSH agent."""
+    names = ("PATH", "HOME", "SSH_AUTH_SOCK", "SSH_SK_PROVIDER", "TERM", "LANG")
+    return {name: os.environ[name] for name in names if name in os.environ} | {"SSH_ASKPASS_REQUIRE": "never"}
 
 
-def _listed_key(people: People, folder: Path) -> Path:
-    """One of the user's that the list could know. Only public keys are read."""
-    public = sorted(path for path in (Path.home() / ".ssh").glob("*.pub") if path.is_file())
-    places: dict[str, Path | None] = {path.read_text(errors="replace"): path for path in public}
+def _find_allowed_key(signers: People, folder: Path) -> Path:
+    """Find a key of the user's that the allowed signers could accept, and return the path of its public half.
+
+    Only public keys are read. A key that only the SSH agent has is written to a file in `folder`.
+    """
+    public_files = sorted(path for path in (Path.home() / ".ssh").glob("*.pub") if path.is_file())
+    path_by_key: dict[str, Path | None] = {path.read_text(errors="replace"): path for path in public_files}
     if os.environ.get("SSH_AUTH_SOCK") and find_program("ssh-add"):
-        held = _run("ssh-add", "-L", env=_own_env()).stdout.decode(errors="replace")
-        places = dict.fromkeys(held.splitlines()) | places
-    for line, path in places.items():
-        kind, key, *_ = *line.split(), "", ""
-        if fingerprint(kind, key) in people.keys or (people.authorities and "-cert-" in kind):
+        agent_keys = _run_openssh("ssh-add", "-L", env=_ssh_env()).stdout.decode(errors="replace")
+        path_by_key = dict.fromkeys(agent_keys.splitlines()) | path_by_key
+    for line, path in path_by_key.items():
+        key_type, key, *_ = *line.split(), "", ""
+        if fingerprint(key_type, key) in signers.keys or (signers.authorities and "-cert-" in key_type):
             (folder / "key.pub").write_text(line)
             return path or folder / "key.pub"
     raise UsageError(
@@ -63,46 +68,67 @@ def _listed_key(people: People, folder: Path) -> Path:
     )
 
 
-def sign(message: bytes, people: People, key: Path | None) -> str:
+def sign(message: bytes, signers: People, key: Path | None) -> str:
+    """Return an armoured SSH signature of the message.
+
+    The key is `key`, or else the one in `BERNSTEIN_SSH_KEY`, or else a key of the user's among the allowed signers.
+    """
+    has_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
+    named_key = key or os.environ.get("BERNSTEIN_SSH_KEY")
     with tempfile.TemporaryDirectory(prefix="bernstein-") as name:
-        folder, terminal = Path(name), all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
-        named = key or os.environ.get("BERNSTEIN_SSH_KEY")
-        chosen = Path(os.path.abspath(os.path.expanduser(named))) if named else _listed_key(people, folder)
-        (text := folder / "statement").write_bytes(message)
-        options = ("-q", "-Y", "sign", "-n", NAMESPACE, "-f", chosen, text)
-        done = _run("ssh-keygen", *options, env=_own_env(), prompts=terminal)
-        if done.returncode:
-            said = output_end((done.stderr or b"see above").decode(errors="replace"))
-            raise UsageError(f"{chosen} could not sign ({said}). A key with a passphrase needs a terminal or ssh-add.")
+        folder = Path(name)
+        key_file = (
+            Path(os.path.abspath(os.path.expanduser(named_key))) if named_key else _find_allowed_key(signers, folder)
+        )
+        statement = folder / "statement"
+        statement.write_bytes(message)
+        options = ("-q", "-Y", "sign", "-n", NAMESPACE, "-f", key_file, statement)
+        result = _run_openssh("ssh-keygen", *options, env=_ssh_env(), prompts=has_terminal)
+        if result.returncode:
+            cause = output_end((result.stderr or b"see above").decode(errors="replace"))
+            remedy = "A key with a passphrase needs a terminal or ssh-add."
+            raise UsageError(f"{key_file} could not sign ({cause}). {remedy}")
         return (folder / "statement.sig").read_text()
 
 
-def verify(message: bytes, armoured: str, people: People, at: int) -> Signature:
-    """Whose signature it is. Raises unless the list allowed that key at that time."""
+def verify(message: bytes, armoured: str, signers: People, at: int) -> Signature:
+    """Check an armoured SSH signature of the message, and return who made it.
+
+    The allowed signers must have allowed the key at the time `at`, in seconds since 1970.
+
+    Raises:
+        EvidenceError: The signature is malformed, is over another text, or its key was not allowed.
+        UndecidedError: ssh-keygen is missing, too old, or does not answer.
+    """
     if len(armoured) > MAX_SIGNATURE_BYTES or not (body := _ARMOUR.fullmatch(armoured.strip())):
         raise EvidenceError("it is not an SSH signature")
     if not 0 < at < 2**37:
         raise EvidenceError("its time is impossible")
     armoured = "\n".join(["-----BEGIN SSH SIGNATURE-----", *body[1].split(), "-----END SSH SIGNATURE-----\n"])
     with tempfile.TemporaryDirectory(prefix="bernstein-") as name:
-        (listed := Path(name, "allowed_signers")).write_text(people.text, encoding="utf-8", newline="\n")
-        (signature := Path(name, "signature")).write_text(armoured, newline="\n")
+        signers_file = Path(name, "allowed_signers")
+        signers_file.write_text(signers.text, encoding="utf-8", newline="\n")
+        signature_file = Path(name, "signature")
+        signature_file.write_text(armoured, newline="\n")
         moment = time.strftime("%Y%m%d%H%M%S", time.gmtime(at))
-        common, env = ("-f", listed, "-s", signature, f"-Overify-time={moment}"), {"TZ": "UTC", "LC_ALL": "C"}
+        options = ("-f", signers_file, "-s", signature_file, f"-Overify-time={moment}")
+        env = {"TZ": "UTC", "LC_ALL": "C"}
         # Windows' own ssh-keygen does not start without these.
         env |= {name: os.environ[name] for name in ("SYSTEMROOT", "PROGRAMDATA") if name in os.environ}
-        found = _run("ssh-keygen", "-Y", "find-principals", *common, env=env)
-        if b"usage:" in found.stderr or b"Invalid option" in found.stderr:
+        search = _run_openssh("ssh-keygen", "-Y", "find-principals", *options, env=env)
+        if b"usage:" in search.stderr or b"Invalid option" in search.stderr:
             raise UndecidedError("this ssh-keygen is too old to check signatures. Install OpenSSH 8.9 or later.")
-        names = (
-            [] if found.returncode else list(filter(None, re.split(r"[,\n]", found.stdout.decode(errors="replace"))))
-        )
-        aliases, problem = people.aliases(names), "its key is not among the allowed signers, or has expired"
+        principals = "" if search.returncode else search.stdout.decode(errors="replace")
+        names = [principal for principal in re.split(r"[,\n]", principals) if principal]
+        aliases = signers.aliases(names)
+        problem = "its key is not among the allowed signers, or has expired"
         for person in list(dict.fromkeys([*names, *sorted(aliases)]))[:50]:
-            done = _run("ssh-keygen", "-Y", "verify", "-I", person, "-n", NAMESPACE, *common, env=env, stdin=message)
-            if not done.returncode and (key := re.search(rb" key (SHA256:\S+)\s*$", done.stdout)):
+            check = _run_openssh(
+                "ssh-keygen", "-Y", "verify", "-I", person, "-n", NAMESPACE, *options, env=env, stdin=message
+            )
+            if not check.returncode and (key := re.search(rb" key (SHA256:\S+)\s*$", check.stdout)):
                 # A certificate's own key may be listed too, under another name.
-                aliases |= people.aliases(people.keys.get(key[1].decode(), ()))
+                aliases |= signers.aliases(signers.keys.get(key[1].decode(), ()))
                 ordered = (person.lower(), *sorted(aliases - {person.lower()}))
                 return Signature(names=ordered, key=key[1].decode(), at=at, armoured=armoured)
             problem = f'it is over another text, or its key is not allowed for the namespace "{NAMESPACE}"'

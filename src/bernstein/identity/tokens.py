@@ -1,7 +1,7 @@
 """Session tokens: the only credential inside a sandbox. Each is an ES256 JWT for one attempt.
 
-A token ends with its attempt, and the attempt's timeout ends that. The timeout leaves out the time for which the
-machine slept, so the token of an attempt that still runs is good after the time in its `exp` claim.
+A token is valid until its attempt ends, and the attempt's timeout bounds that. The timeout does not count time in which
+the machine slept. The token of an attempt that is still running therefore stays valid past its `exp` claim.
 """
 
 import re
@@ -19,7 +19,8 @@ from bernstein.identity.keyring import Keyring
 AUDIENCE = "bernstein-gateway"
 
 
-def _scope(grant: Grant) -> dict[str, object]:
+def _grant_claims(grant: Grant) -> dict[str, object]:
+    """Return the claims that tie a token to its grant."""
     return {
         "iss": grant.log,
         "sub": f"{grant.run}/{grant.task}/{grant.attempt}",
@@ -33,11 +34,13 @@ def _scope(grant: Grant) -> dict[str, object]:
 
 
 def issue_token(grant: Grant, keys: Keyring) -> str:
-    claims = {**_scope(grant), "aud": AUDIENCE, "iat": grant.issued_at, "exp": grant.expires_at}
+    """Return the signed session token for a grant."""
+    claims = {**_grant_claims(grant), "aud": AUDIENCE, "iat": grant.issued_at, "exp": grant.expires_at}
     return jwt.encode(claims, keys.token, "ES256", headers={"kid": keys.token_jwk["kid"]})
 
 
-def _claims(token: str, keys: Keyring) -> dict[str, Any]:
+def _verified_claims(token: str, keys: Keyring) -> dict[str, Any]:
+    """Check a token's signature and audience, but not its times, and return its claims."""
     return jwt.decode(
         token,
         keys.token.public_key(),
@@ -49,20 +52,27 @@ def _claims(token: str, keys: Keyring) -> dict[str, Any]:
 
 
 def session_of(token: str, keys: Keyring) -> tuple[str, str] | None:
-    """The run and the id of a token that these keys signed. Only that run's records tell whether it still lives."""
+    """Return the run id and the token id of a token that these keys signed, or None for any other token.
+
+    The token may have ended. Only the run's records tell whether its attempt is still running.
+    """
     try:
-        claims = _claims(token, keys)
+        claims = _verified_claims(token, keys)
     except (jwt.PyJWTError, ValueError):
         return None
     return str(claims.get("run_id")), str(claims.get("jti"))
 
 
 def token_fault(token: str, grant: Grant, keys: Keyring, live: Collection[str]) -> str | None:
-    """Why this is not the token of that grant, or None if it is. `live` are the ids of the running attempts' tokens."""
+    """Return why the token is not valid for this grant, or None if it is valid.
+
+    `live` holds the token ids of the attempts that are running. The result is a fact for the policy: "missing",
+    "invalid", "expired", "revoked" (its attempt has ended) or "foreign" (it belongs to another grant).
+    """
     if not token:
         return "missing"
     try:
-        claims = _claims(token, keys)
+        claims = _verified_claims(token, keys)
     except jwt.PyJWTError:
         return "invalid"
     running = claims.get("jti") in live
@@ -71,17 +81,23 @@ def token_fault(token: str, grant: Grant, keys: Keyring, live: Collection[str]) 
         return "expired"
     if not running:
         return "revoked"
-    return None if all(claims.get(name) == value for name, value in _scope(grant).items()) else "foreign"
+    return None if all(claims.get(name) == value for name, value in _grant_claims(grant).items()) else "foreign"
 
 
-def covers_model(grant: Grant, asked: str, side_models: Sequence[str]) -> bool:
-    """The task's model as agents spell it, or one for side jobs. If no model was named, the choice is the agent's."""
-    if grant.model is None or any(fnmatchcase(asked, pattern) for pattern in side_models):
+def covers_model(grant: Grant, requested: str, side_models: Sequence[str]) -> bool:
+    """Return whether the grant lets the agent call the model that it asked for.
+
+    A grant covers the task's model however agents spell it, and the `side_models` patterns for side jobs. A grant
+    that names no model leaves the choice to the agent.
+    """
+    if grant.model is None or any(fnmatchcase(requested, pattern) for pattern in side_models):
         return True
-    # An agent drops its own markers, as in `openai/gpt-5.5` and `sonnet[1m]`.
-    given, asked = re.sub(r"\[\w+\]$", "", grant.model.lower()), asked.lower()
-    bare = given.partition("/")[2] or given
-    if re.fullmatch(rf"({re.escape(given)}|{re.escape(bare)})(-[0-9]{{4}}-?[0-9]{{2}}-?[0-9]{{2}}|[-:]latest)?", asked):
+    requested = requested.lower()
+    # Agents strip their own prefixes and suffixes, as in `openai/gpt-5.5` and `sonnet[1m]`, before they call.
+    granted = re.sub(r"\[\w+\]$", "", grant.model.lower())
+    unprefixed = granted.partition("/")[2] or granted
+    date_or_latest = r"(-[0-9]{4}-?[0-9]{2}-?[0-9]{2}|[-:]latest)?"
+    if re.fullmatch(rf"({re.escape(granted)}|{re.escape(unprefixed)}){date_or_latest}", requested):
         return True
-    maker = ALIASES.get(given, "").partition("-")[0]
-    return given in ALIASES and asked.startswith(f"{maker}-") and f"-{given}-" in f"{asked}-"
+    family = ALIASES.get(granted, "").partition("-")[0]
+    return granted in ALIASES and requested.startswith(f"{family}-") and f"-{granted}-" in f"{requested}-"

@@ -1,4 +1,4 @@
-"""The trust file: the public keys that are all a reviewer needs."""
+"""The trust file: a log's public keys, which are all that a reviewer needs to verify its evidence."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -14,24 +14,33 @@ from bernstein.errors import EvidenceError, UsageError
 
 MAX_BYTES = 2**20
 ANY_LOG = "bernstein/*"
-"""The name of a key that vouches for each log that it signs."""
+"""The name of a shared key, which is trusted for every log that it signs."""
 
 
 @dataclass(frozen=True)
 class Trust:
+    """The public keys of one or more trust files."""
+
     checkpoint_keys: tuple[Verifier, ...]
     card_keys: dict[str, Ed25519PublicKey]
+    """The keys that verify cards, by their JWK `kid`."""
     retired_keys: tuple[Verifier, ...] = ()
-    """Rotated out in good order. They vouch for the bundles of their time, and no longer for a log."""
+    """Keys that were rotated out and not revoked. They vouch for the bundles of their time, but no longer for a log."""
     revoked_keys: Mapping[str, int] = field(default_factory=dict)
-    """Each with the first record that it no longer vouches for."""
+    """Each revoked key, with the first record that it no longer vouches for."""
 
     @classmethod
     def of(cls, documents: Sequence[Any]) -> Self:
-        """A key that any of the files revokes is trusted by none."""
+        """Merge the parsed contents of trust files. A key that any one of them revokes is not trusted.
+
+        Raises:
+            EvidenceError: A document is malformed.
+        """
         try:
             entries = [entry for document in documents for entry in document.get("revoked_keys", ())]
-            revoked = {entry["key"]: int(entry["from_seq"]) for entry in sorted(entries, key=lambda e: -e["from_seq"])}
+            # Where a key is revoked twice, the earliest record comes last and so wins.
+            entries.sort(key=lambda entry: -entry["from_seq"])
+            revoked = {entry["key"]: int(entry["from_seq"]) for entry in entries}
             retired = {key for document in documents for key in document.get("retired_keys", ())} - set(revoked)
             current = dict.fromkeys(document["checkpoint_key"] for document in documents)
             cards = {
@@ -46,18 +55,23 @@ class Trust:
             raise EvidenceError("the public keys are malformed") from error
 
     def for_log(self, log_id: str) -> Self:
-        """With each shared key under that log's name too."""
-        named = (Verifier(f"bernstein/{log_id}", key.public) for key in self.checkpoint_keys if key.name == ANY_LOG)
-        current = (key for key in named if key not in self.retired_keys and str(key) not in self.revoked_keys)
+        """Return these keys, with each shared key also listed under the name of this log."""
+        renamed = (Verifier(f"bernstein/{log_id}", key.public) for key in self.checkpoint_keys if key.name == ANY_LOG)
+        current = (key for key in renamed if key not in self.retired_keys and str(key) not in self.revoked_keys)
         return replace(self, checkpoint_keys=(*self.checkpoint_keys, *current))
 
     @classmethod
     def read(cls, paths: Sequence[Path]) -> Self:
+        """Read and merge trust files.
+
+        Raises:
+            UsageError: A file cannot be read, or is not a trust file.
+        """
         documents = []
         for path in paths:
             try:
                 with path.open("rb") as file:
-                    # Given bytes, json finds the encoding, so a file that PowerShell redirected works too.
+                    # Given bytes, json detects the encoding, so the UTF-16 that PowerShell's `>` writes works too.
                     documents.append(json.loads(file.read(MAX_BYTES)))
                 cls.of(documents[-1:])
             except OSError as error:

@@ -1,1 +1,1 @@
-"""The Cedar gate, and the permits that only it can issue."""
+"""The policy gate, the Cedar policies by which it judges actions, and the permits that only it can issue."""

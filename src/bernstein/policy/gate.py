@@ -1,7 +1,7 @@
-"""The gate: the only source of permits.
+"""The policy gate: the only source of permits.
 
-It judges an action, has the facts and the verdict appended and synced, and only then makes a `Permit`. A
-function with an effect takes one. docs/architecture.md lists the few that cannot or need not.
+The policy gate judges an action, waits until the facts and the verdict are synced to the log, and only then creates a
+`Permit`. Every function with an effect takes a permit. docs/policies.md lists the few exceptions.
 """
 
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -13,14 +13,16 @@ from bernstein.evidence.records.actions import Action, Facts
 from bernstein.evidence.records.events import Decided, Event
 from bernstein.log.writer import Receipt
 
-if TYPE_CHECKING:  # whoever only names a `Permit` need not load Cedar
+if TYPE_CHECKING:  # a module that only uses `Permit` as a type need not load Cedar
     from bernstein.policy.rules import Rules
 
 A = TypeVar("A", bound=Action)
 A_co = TypeVar("A_co", bound=Action, covariant=True)
 Append = Callable[[str, Sequence[Event]], Awaitable[Receipt]]
+"""Appends an actor's events to the log. The result is ready once they are on disk."""
 
-_MINT = object()
+_ISSUER = object()
+"""Only this module has this object, so only this module can construct a `Permit`."""
 
 
 class PermitError(BernsteinError):
@@ -29,23 +31,32 @@ class PermitError(BernsteinError):
 
 @final
 class Permit(Generic[A_co]):
-    """Leave to carry out one action, once."""
+    """Permission to carry out one action, once.
+
+    `seq` is the number of the record that allowed the action, and `checkpoint` is a signed checkpoint that covers it.
+    """
 
     __slots__ = ("_action", "_spent", "checkpoint", "seq")
 
-    def __init__(self, action: A_co, receipt: Receipt, mint: object) -> None:
-        if mint is not _MINT:
+    def __init__(self, action: A_co, receipt: Receipt, issuer: object) -> None:
+        if issuer is not _ISSUER:
             raise PermitError("only the gate issues permits")
-        self._action, self._spent = action, False
+        self._action = action
+        self._spent = False
         self.seq = receipt.records[-1].seq
         self.checkpoint = receipt.checkpoint
 
     @property
     def action(self) -> A_co:
-        """For getting ready. The effect itself calls `redeem`."""
+        """The action, for code that only prepares. The code with the effect must call `redeem` instead."""
         return self._action
 
     def redeem(self) -> A_co:
+        """Use the permit up, and return its action.
+
+        Raises:
+            PermitError: The permit was already used.
+        """
         if self._spent:
             raise PermitError(f"permit {self.seq} was used twice")
         self._spent = True
@@ -57,31 +68,43 @@ class Permit(Generic[A_co]):
 
 @dataclass(frozen=True)
 class Denial:
+    """The policy gate's answer when it denies an action: the ids of the rules, and an explanation for people."""
+
     rules: tuple[str, ...]
     reason: str
 
 
 class Gate:
+    """Judges actions by one set of policies, and records each verdict, for one run or outside any run."""
+
     def __init__(self, rules: "Rules", run_id: str | None, append: Append) -> None:
-        self._rules, self._run_id, self._append = rules, run_id, append
+        self._rules = rules
+        self._run_id = run_id
+        self._append = append
 
     def request(self, actor: str, action: A, facts: Facts) -> Coroutine[None, None, Permit[A] | Denial]:
-        """The verdict takes its place in the log at once, and is told once it is on disk. Otherwise this raises."""
+        """Judge an action, and return a coroutine that gives the permit or the denial once its record is on disk.
+
+        This method is deliberately not `async`: it hands the record to `append` before the caller awaits anything, so
+        that verdicts keep their order. If the record cannot be written, the coroutine raises and no permit exists.
+        """
         facts = self._rules.told(action.kind, facts)
-        ruling = self._rules.judge(actor, action.kind, self._run_id, facts)
+        verdict = self._rules.judge(actor, action.kind, self._run_id, facts)
         decision = Decided(
             action=action,
             facts=facts,
             policy=self._rules.digest,
-            allowed=ruling.allowed,
-            rules=ruling.rules,
-            errors=ruling.errors,
-            approvable=ruling.approvable,
+            allowed=verdict.allowed,
+            rules=verdict.rules,
+            errors=verdict.errors,
+            approvable=verdict.approvable,
         )
-        return self._tell(action, decision, self._append(actor, [decision]))
+        return self._answer_when_written(action, decision, self._append(actor, [decision]))
 
-    async def _tell(self, action: A, decision: Decided, appended: Awaitable[Receipt]) -> Permit[A] | Denial:
+    async def _answer_when_written(
+        self, action: A, decision: Decided, appended: Awaitable[Receipt]
+    ) -> Permit[A] | Denial:
         receipt = await appended
         if not decision.allowed:
             return Denial(decision.rules, self._rules.explain(decision.rules + decision.errors))
-        return Permit(action, receipt, _MINT)
+        return Permit(action, receipt, _ISSUER)

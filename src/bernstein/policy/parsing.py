@@ -1,4 +1,4 @@
-"""Reads one Cedar file into its rules, or says on which line it is wrong."""
+"""Parses one Cedar file into rules, and reports each mistake with its line."""
 
 import json
 import re
@@ -19,13 +19,17 @@ MAX_NESTING = 32
 """Cedar's parser recurses with no limit of its own, and a few thousand brackets crash the process."""
 MAX_OPERATORS = 400
 PATTERN_FACTS = ("touches", "touches_only")
+"""The facts that hold the path patterns which a change matched."""
 
 _TOKEN = re.compile(r'//[^\r\n]*|"(?:[^"\\]|\\[\s\S])*+"?|&&|\|\||\w+|\S')
-_OPERATORS = ("&&", "||", "+", "-", "*", ".", "!", "[", "if", "when", "unless")
+_OPERATOR_WEIGHTS = dict.fromkeys(("&&", "||", "+", "-", "*", ".", "!", "[", "when", "unless"), 1) | {"if": 10}
+"""How much each operator counts towards `MAX_OPERATORS`."""
 
 
 @dataclass(frozen=True)
 class Rule:
+    """One Cedar policy, with its place in its file and what its conditions refer to."""
+
     id: str
     effect: str
     reason: str
@@ -33,28 +37,43 @@ class Rule:
     line: int
     text: str
     actions: tuple[str, ...]
-    """Those that its scope names. With none it is about every action."""
+    """The actions that the rule's scope names. A rule with none applies to every action."""
     reads: frozenset[str]
+    """The facts that the rule reads."""
     patterns: frozenset[str]
+    """The path patterns that the rule asks about."""
     strings: frozenset[str]
+    """Every string literal in the rule's conditions."""
     compared: frozenset[tuple[str, str]]
-    """Each fact with a word that it is compared to. `Actor` stands with each actor that the rule names."""
+    """Pairs of a fact and a string that it is compared to. Each actor that the rule names is paired with `Actor`."""
 
     def error(self, problem: str) -> UsageError:
+        """Return an error that gives this rule's file and line."""
         return UsageError(f"{self.file}:{self.line}: {problem}")
 
 
-def _statements(name: str, text: str) -> Iterator[tuple[int, str]]:
-    """Each with its first line."""
-    start, line, counted, depth, operators = None, 1, 0, 0, 0
+def _split_statements(name: str, text: str) -> Iterator[tuple[int, str]]:
+    """Split a file into statements, and yield each with the number of its first line.
+
+    The limits on nesting and operators are enforced here, before Cedar's parser sees the text.
+    """
+    start = None
+    line = 1
+    lines_counted_to = depth = operators = 0
     for token in _TOKEN.finditer(text):
-        if (word := token[0]).startswith("//"):
+        word = token[0]
+        if word.startswith("//"):
             continue
         if start is None:
-            start, depth, operators = token.start(), 0, 0
-            line, counted = line + text.count("\n", counted, start), start
-        depth = max(depth + (word in ("(", "[", "{")) - (word in (")", "]", "}")), 0)
-        operators += (word in _OPERATORS) + 9 * (word == "if")
+            start = token.start()
+            depth = operators = 0
+            line += text.count("\n", lines_counted_to, start)
+            lines_counted_to = start
+        if word in ("(", "[", "{"):
+            depth += 1
+        elif word in (")", "]", "}"):
+            depth = max(depth - 1, 0)
+        operators += _OPERATOR_WEIGHTS.get(word, 0)
         if depth > MAX_NESTING or operators > MAX_OPERATORS:
             raise UsageError(
                 f"{name}:{line}: this rule is over the limit of {MAX_NESTING} nested brackets or {MAX_OPERATORS} "
@@ -67,58 +86,76 @@ def _statements(name: str, text: str) -> Iterator[tuple[int, str]]:
         yield line, text[start:]
 
 
-def _objects(tree: Any) -> Iterator[dict[str, Any]]:
-    waiting = [tree]
-    while waiting:
-        if isinstance(node := waiting.pop(), dict):
+def _walk_objects(tree: Any) -> Iterator[dict[str, Any]]:
+    """Yield every object in a JSON tree, without recursion."""
+    stack = [tree]
+    while stack:
+        if isinstance(node := stack.pop(), dict):
             yield node
-            waiting += node.values()
+            stack += node.values()
         elif isinstance(node, list):
-            waiting += node
+            stack += node
 
 
-def _fact(node: Any, operator: str = ".") -> str | None:
-    """The name in `context.name`, or in `context has name`."""
+def _fact_name(node: Any, operator: str = ".") -> str | None:
+    """Return the name in `context.name`, or with the operator `has` in `context has name`.
+
+    Any other node gives None.
+    """
     inner = node.get(operator) if isinstance(node, dict) else None
     if not (isinstance(inner, dict) and inner.get("left") == {"Var": "context"}):
         return None
     return str(inner["attr"][0] if isinstance(inner["attr"], list) else inner["attr"])
 
 
-def _compared(nodes: Iterable[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+def _comparisons(nodes: Iterable[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    """Yield the pairs for `Rule.compared`."""
     for node in nodes:
         if node.keys() == {"type", "id"}:
             yield str(node["type"]), str(node["id"])
         for call in map(node.get, ("==", "!=", "contains", "containsAny", "containsAll")):
             sides = (call["left"], call["right"]) if isinstance(call, dict) and "right" in call else ()
-            for one, other in permutations(sides, 2):
-                values = (item.get("Value") for item in other.get("Set", [other]))
-                yield from ((fact, value) for value in values if isinstance(value, str) and (fact := _fact(one)))
+            for side, other_side in permutations(sides, 2):
+                values = (item.get("Value") for item in other_side.get("Set", [other_side]))
+                yield from ((fact, value) for value in values if isinstance(value, str) and (fact := _fact_name(side)))
 
 
-def _patterns(nodes: list[dict[str, Any]]) -> frozenset[str]:
-    """Paths are matched before Cedar is asked, so every pattern must stand in the rule as it is."""
-    found, uses = set[str](), sum(_fact(node) in PATTERN_FACTS for node in nodes)
+def _path_patterns(nodes: list[dict[str, Any]]) -> frozenset[str]:
+    """Return the path patterns that a rule asks about.
+
+    Paths are matched before Cedar is asked, so the rule must write each pattern as a literal.
+
+    Raises:
+        ValueError: The rule computes a pattern, uses `context` as a whole, or has a malformed pattern.
+    """
+    patterns: set[str] = set()
+    uses = sum(_fact_name(node) in PATTERN_FACTS for node in nodes)
+    literal_uses = 0
     for node in nodes:
         for call in filter(None, map(node.get, ("contains", "containsAny", "containsAll"))):
-            if isinstance(call, dict) and _fact(call.get("left")) in PATTERN_FACTS:
-                values = [one.get("Value") for one in call["right"].get("Set", [call["right"]])]
-                uses -= all(isinstance(value, str) for value in values)
-                found |= {value for value in values if isinstance(value, str)}
-    bare = sum(node == {"Var": "context"} for node in nodes) - sum(
-        bool(_fact(node) or _fact(node, "has")) for node in nodes
-    )
-    if uses or bare:
+            if isinstance(call, dict) and _fact_name(call.get("left")) in PATTERN_FACTS:
+                values = [item.get("Value") for item in call["right"].get("Set", [call["right"]])]
+                if all(isinstance(value, str) for value in values):
+                    literal_uses += 1
+                patterns |= {value for value in values if isinstance(value, str)}
+    context_uses = sum(node == {"Var": "context"} for node in nodes)
+    fact_reads = sum(bool(_fact_name(node) or _fact_name(node, "has")) for node in nodes)
+    if uses != literal_uses or context_uses != fact_reads:
         raise ValueError(
             "read each fact as context.NAME, and ask about paths only with written patterns, as in "
             'context.touches.contains("db/") or context.touches.containsAny(["*.sql", "db/"]).'
         )
-    for pattern in found:
-        pattern_parts(pattern)
-    return frozenset(found)
+    for pattern in patterns:
+        pattern_parts(pattern)  # raises if the pattern is malformed
+    return frozenset(patterns)
 
 
-def _rule(name: str, line: int, text: str, declared: Declared) -> Rule:
+def _parse_rule(name: str, line: int, text: str, declared: Declared) -> Rule:
+    """Parse one statement, and check that it has an id and names only declared actions and facts.
+
+    Raises:
+        ValueError: The rule is wrong. The caller adds the file and the line.
+    """
     try:
         parsed = json.loads(cedarpy.policies_to_json_str(text))
     except (ValueError, RecursionError) as error:
@@ -128,41 +165,60 @@ def _rule(name: str, line: int, text: str, declared: Declared) -> Rule:
     if not parsed["staticPolicies"]:
         raise ValueError("this is a template, which would never apply. Write the value in place of its `?` slot.")
     [policy] = parsed["staticPolicies"].values()
-    notes, scope, nodes = policy.get("annotations", {}), policy["action"], list(_objects(policy["conditions"]))
-    if not re.fullmatch(r"[\w.:/-]{1,100}", notes.get("id") or ""):
+    annotations = policy.get("annotations", {})
+    scope = policy["action"]
+    nodes = list(_walk_objects(policy["conditions"]))
+    if not re.fullmatch(r"[\w.:/-]{1,100}", annotations.get("id") or ""):
         raise ValueError('the log names each rule, so put @id("a-name") above it: letters, digits and hyphens.')
-    actions = tuple(one["id"] for one in scope.get("entities") or filter(None, [scope.get("entity")]))
+    actions = tuple(entity["id"] for entity in scope.get("entities") or filter(None, [scope.get("entity")]))
     for action in actions:
         if action not in declared:
             raise ValueError(f'there is no action "{one_line(action)}". {suggestion(action, declared)}')
-    reads = frozenset(filter(None, (_fact(node) or _fact(node, "has") for node in nodes)))
+    reads = frozenset(filter(None, (_fact_name(node) or _fact_name(node, "has") for node in nodes)))
     known = {fact for action in actions or declared for fact in declared[action]}
-    for fact in sorted(reads - known):
+    if unknown := reads - known:
+        fact = min(unknown)
         raise ValueError(
             f'{", ".join(actions) or "no action"} has no fact "{one_line(fact)}". {suggestion(fact, known)}'
         )
-    strings = frozenset(node["Value"] for node in nodes if isinstance(node.get("Value"), str))
-    reason = one_line(notes.get("reason") or "no reason given", 300)
-    words = (reads, _patterns(nodes), strings, frozenset(_compared([*_objects(policy["principal"]), *nodes])))
-    return Rule(notes["id"], policy["effect"], reason, name, line, text, actions, *words)
+    return Rule(
+        id=annotations["id"],
+        effect=policy["effect"],
+        reason=one_line(annotations.get("reason") or "no reason given", 300),
+        file=name,
+        line=line,
+        text=text,
+        actions=actions,
+        reads=reads,
+        patterns=_path_patterns(nodes),
+        strings=frozenset(node["Value"] for node in nodes if isinstance(node.get("Value"), str)),
+        compared=frozenset(_comparisons([*_walk_objects(policy["principal"]), *nodes])),
+    )
 
 
 def parse(name: str, text: str, schema: cedarpy.Schema | str, declared: Declared) -> list[Rule]:
+    """Parse the Cedar file called `name`, and validate its rules against the schema.
+
+    Raises:
+        UsageError: A rule is wrong, or the file has no rule or too many.
+    """
     rules: list[Rule] = []
-    for line, statement in _statements(name, text):
+    for line, statement in _split_statements(name, text):
         try:
             if len(rules) == MAX_RULES:
                 raise ValueError(f"the file has more than the limit of {MAX_RULES} rules. Split it.")
-            rules.append(_rule(name, line, statement, declared))
+            rules.append(_parse_rule(name, line, statement, declared))
         except ValueError as error:
             raise UsageError(f"{name}:{line}: {error}") from error
     if not rules:
         raise UsageError(f"{name}: it holds no rule, so it would restrict nothing. Write one, or leave the file out.")
     result = cedarpy.validate_policies("\n".join(rule.text for rule in rules), schema)
     if not result.validation_passed:
-        first = result.errors[0]
-        number = re.fullmatch(r"policy([0-9]+)", first.policy_id or "")
-        said = one_line(re.sub(r"^\[\w+\] (for policy `\w+`, )?", "", str(first)), 300)
+        first_error = result.errors[0]
+        policy_number = re.fullmatch(r"policy([0-9]+)", first_error.policy_id or "")
+        problem = one_line(re.sub(r"^\[\w+\] (for policy `\w+`, )?", "", str(first_error)), 300)
         remedy = "`bernstein policy list --facts` shows what each action offers."
-        raise rules[int(number[1]) if number else 0].error(f"this rule does not fit the schema: {said}. {remedy}")
+        raise rules[int(policy_number[1]) if policy_number else 0].error(
+            f"this rule does not fit the schema: {problem}. {remedy}"
+        )
     return rules

@@ -3,15 +3,19 @@
 import re
 
 Declared = dict[str, dict[str, str]]
-"""By action, and then by fact: Bool, Long, String or Set."""
+"""The type of each fact (Bool, Long, String or Set), by action and then by fact."""
 
 
 def declared_facts(schema: str) -> Declared:
-    """Cedar validates the schema. It gives no way to list it, and ours keeps to one plain form."""
-    found: Declared = {}
+    """Return the facts that the schema declares for each action.
+
+    Cedar validates a schema but cannot list its contents. Regular expressions are enough here, because our schema keeps
+    to one plain form.
+    """
+    declared: Declared = {}
     for block in re.sub(r"//.*", "", schema).split(";"):
         head, _, rest = block.partition("appliesTo")
         if head.split()[:1] == ["action"]:
             facts = dict(re.findall(r"\b(\w{1,99}): (Bool|Long|String|Set)\b", rest))
-            found |= dict.fromkeys(re.findall(r"\w+", head)[1:], facts)
-    return found
+            declared |= dict.fromkeys(re.findall(r"\w+", head)[1:], facts)
+    return declared
