@@ -20,7 +20,7 @@ PAGE, BLOB = 8, "b" * 64
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    monkeypatch.setattr(chain, "_HEIGHT", 3)
+    monkeypatch.setattr(chain, "_PAGE_HEIGHT", 3)
     for module in (chain, index):
         monkeypatch.setattr(module, "PAGE", PAGE)
 
@@ -101,7 +101,7 @@ def test_an_edited_index_hides_nothing(store):
 def test_only_the_newest_key_vouches_for_an_index_and_verifiers_use_none(store):
     store.index()
     body = doctored(store)
-    cache(store).write_bytes(index._seal(store.own_basis().chain_keys, body) + body)
+    cache(store).write_bytes(index._authenticate(store.own_basis().chain_keys, body) + body)
     assert "b" not in store.index().runs
     assert "b" in store.index(whole=True).runs
     assert "b" in store.index(reader.Basis(store.own_basis().trust)).runs

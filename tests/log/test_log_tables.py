@@ -107,7 +107,7 @@ def test_each_link_of_a_line_is_checked(store, log):
         ([good[0].replace(b"operator", b"intruder")], None, ":1: the record was altered: its HMAC"),
         (third(prev_leaf="0" * 64), None, f":2: the record was altered, or the link to it in {DAY}:3"),
         (third(prev_hmac="0" * 64), None, "or the link to it"),
-        (third(timestamp="2030-01-03T00:00:00.000000Z"), None, "younger than its day file"),
+        (third(timestamp="2030-01-03T00:00:00.000000Z"), None, "dated later than its day file"),
         (third(run_prev="0" * 64), None, "its run's previous one"),
         (third(run_id="other"), None, "its run's previous one"),
         ([*good[:3], good[3].replace(b"test", b"best")], public, ":4: the log up to here is not what the signed"),
@@ -148,7 +148,7 @@ def test_a_false_witness_fails_the_log_unless_it_is_hearsay(store, log):
         (b"x" * MAX_NOTE_BYTES, "not a checkpoint"),
         (b"\r\n", "CRLF"),
         (Checkpoint(origin, 0, bytes(32)).sign(ours), "covers no record"),
-        (Checkpoint("other", 1, bytes(32)).sign(ours), "of another log, or was altered"),
+        (Checkpoint("other", 1, bytes(32)).sign(ours), "belongs to another log, or was altered"),
         (Checkpoint(origin, 4, bytes(32)).sign(log.keys.card), "no trusted key signed it."),
     ):
         with refused(f"told: …{reason}"):
@@ -513,7 +513,7 @@ def test_no_folder_of_the_state_is_made_through_a_link(store):
 
 @pytest.fixture
 def pages_of_four(monkeypatch):
-    monkeypatch.setattr(chain, "_HEIGHT", 2)
+    monkeypatch.setattr(chain, "_PAGE_HEIGHT", 2)
     for module in (chain, index):
         monkeypatch.setattr(module, "PAGE", 4)
 

@@ -9,6 +9,7 @@ from bernstein.errors import EvidenceError, UsageError
 from bernstein.evidence.records.events import LogRecovered
 from bernstein.identity.keyring import kept_checkpoint, key_dir
 from bernstein.log import reader, writer
+from bernstein.log.chain import Walk
 from bernstein.log.store import Store
 
 EVENT = LogRecovered(file="f", adopted=0, torn=None)
@@ -139,5 +140,5 @@ def test_a_copy_cannot_go_on_beside_its_original_but_a_moved_log_can(tmp_path, m
 
 def test_an_append_reads_nothing_of_the_log_but_its_last_line(store, monkeypatch):
     store.writer().append(None, "test", [EVENT] * 50)
-    monkeypatch.setattr("bernstein.log.chain.Walk.follow", None)
+    monkeypatch.setattr(Walk, "follow", None)
     assert store.writer().append(None, "test", [EVENT]).records[0].seq == 51

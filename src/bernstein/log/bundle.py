@@ -1,6 +1,7 @@
-"""A bundle: one sealed run as one file. `audit/FORMAT.md` is the specification.
+"""Writes and opens bundles. A bundle is one sealed run as one file, and `audit/FORMAT.md` specifies it.
 
-It is not compressed and names no path, so there is nothing in it to unpack. Its last line signs all the others.
+Its lines are a header, the run's records, the blobs, and a signature over all the other lines. A bundle is not
+compressed and names no path, so a verifier has nothing to unpack.
 """
 
 from base64 import b64encode
@@ -28,19 +29,21 @@ from bernstein.log.lines import MAX_LINE_BYTES, decode, links, malformed
 
 MAX_BUNDLE_BYTES = 512 * 2**20
 _MAX_HEADER_BYTES = 16 * 2**20
-_ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+_ARCHIVE_MAGIC = (b"\x1f\x8b", b"PK\x03\x04", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 _Part = TypeVar("_Part", bound=Frozen)
 
 
 class Header(Frozen):
-    # A later format keeps these fields, so that its signature can be checked before it is called newer.
+    """A bundle's first line."""
+
+    # Later formats keep these fields, so a verifier can check the signature before it reports a bundle as newer.
     model_config = ConfigDict(extra="allow")
 
     bundle: int = Field(ge=1)
     checkpoint: str
     erased: tuple[Digest, ...]
     keys: tuple[str, ...]
-    """The log's records of its keys."""
+    """The log's records about its keys, from which a verifier derives each generation."""
     proof: tuple[str, ...]
     """The seal's inclusion proof in the checkpoint."""
     run_id: str
@@ -49,21 +52,26 @@ class Header(Frozen):
 
 
 class Blob(Frozen):
+    """A bundle line that holds one blob in base64."""
+
     blob: str
 
 
 class Signature(Frozen):
+    """A bundle's last line: a signed note over the digest of all the other lines."""
+
     signature: str
 
 
 @dataclass(frozen=True)
 class Bundle:
-    """One that has been opened, and so is what the trusted key signed."""
+    """A bundle whose signature and record links have been verified against a trusted key."""
 
     header: Header
     checkpoint: Checkpoint
     signers: Signers
     anchor: Generation
+    """The generation of keys that the reviewer trusts, from which the other generations follow."""
     records: tuple[Record, ...]
     blobs: Mapping[str, bytes]
 
@@ -73,7 +81,8 @@ class Bundle:
         return self.blobs[digest]
 
 
-def _statement(origin: str, body: memoryview) -> str:
+def _signed_text(origin: str, body: memoryview) -> str:
+    """Return the text that a bundle's last line signs. `body` is all the lines before it."""
     return f"bernstein bundle v1\n{origin}\n{sha256(body)}\n"
 
 
@@ -87,7 +96,10 @@ def make_bundle(
     *,
     text: bool,
 ) -> bytes:
-    """The checkpoint is the log's at the moment of the seal, so the bundle tells nothing of what came later."""
+    """Build and sign the bundle of a sealed run. `lines` are the run's lines from the log.
+
+    The checkpoint is the log's at the moment of the seal, so the bundle reveals nothing about later records.
+    """
     assert seal.run_id
     checkpoint = Checkpoint(keys.origin, seal.seq + 1, root_ending_in(leaf_hash(seal.line[:-1]), seal.siblings))
     header = Header(
@@ -99,12 +111,12 @@ def make_bundle(
         run_id=seal.run_id,
         text=text,
     )
-    # One buffer, since further copies of a long run would be the engine's peak of memory.
+    # Use one buffer, because further copies of a long run would raise the engine's peak memory.
     out = BytesIO()
     out.writelines([header.canonical() + b"\n", *lines])
     out.writelines(b'{"blob":"%s"}\n' % b64encode(blobs[digest]) for digest in sorted(blobs))
     with out.getbuffer() as body:
-        note = sign_note(_statement(keys.origin, body), keys.origin, keys.checkpoint)
+        note = sign_note(_signed_text(keys.origin, body), keys.origin, keys.checkpoint)
     if out.tell() + 2 * len(note) > MAX_BUNDLE_BYTES:
         raise EvidenceError(
             f"the bundle would be over the limit of {MAX_BUNDLE_BYTES // 2**20} MiB. Leave out the text."
@@ -114,16 +126,16 @@ def make_bundle(
 
 
 def read_file(path: Path) -> bytes:
+    """Read a bundle's bytes, up to `MAX_BUNDLE_BYTES`. Nothing is verified."""
     if path.is_dir():
         raise UsageError(
-            f"{path} is a folder, and no bundle. For a log, name it .sdd/audit and run `audit verify` beside .sdd."
+            f"{path} is a folder, not a bundle. For a log, name it .sdd/audit and run `audit verify` beside .sdd."
         )
     try:
         with path.open("rb") as file:
-            # A pipe has no size, so the read is bounded too.
-            data = (
-                b"" if (size := path.stat().st_size) > MAX_BUNDLE_BYTES else file.read((size or MAX_BUNDLE_BYTES) + 1)
-            )
+            size = path.stat().st_size
+            # A pipe reports no size, so the read has a limit too.
+            data = b"" if size > MAX_BUNDLE_BYTES else file.read((size or MAX_BUNDLE_BYTES) + 1)
     except OSError as error:
         raise EvidenceError(f"{path}: cannot be read ({error.strerror}).") from error
     if max(size, len(data)) > MAX_BUNDLE_BYTES:
@@ -131,7 +143,8 @@ def read_file(path: Path) -> bytes:
     return data
 
 
-def _part(kind: type[_Part], line: bytes, where: str) -> _Part:
+def _parse_line(kind: type[_Part], line: bytes, where: str) -> _Part:
+    """Parse a header, blob or signature line. A header and a signature must be canonical JSON."""
     if len(line) > _MAX_HEADER_BYTES and kind is not Blob:
         raise EvidenceError(f"{where}: the line is longer than the limit of {_MAX_HEADER_BYTES} bytes.")
     try:
@@ -141,24 +154,35 @@ def _part(kind: type[_Part], line: bytes, where: str) -> _Part:
     except ValidationError as error:
         if "recursion" in error.errors()[0]["msg"]:
             raise EvidenceError(f"{where}: nested deeper than the limit of 200 levels.") from error
-    converted = " Its line endings were changed to CRLF; copy evidence as binary." * line.endswith(b"\r\n")
+    hint = " Its line endings were changed to CRLF; copy evidence as binary." if line.endswith(b"\r\n") else ""
     raise EvidenceError(
-        f"{where}: this is not a bundle's {kind.__name__.lower()} in format 1. It was altered or cut short.{converted}"
+        f"{where}: this is not a bundle's {kind.__name__.lower()} in format 1. It was altered or cut short.{hint}"
     )
 
 
 def header_of(data: bytes, name: str) -> Header:
-    """What the bundle says of itself. That only chooses the keys to try, and proves nothing."""
-    if data.startswith(_ARCHIVES):
+    """Parse a bundle's header without verifying it. Use the result only to choose which keys to try."""
+    if data.startswith(_ARCHIVE_MAGIC):
         raise EvidenceError(f"{name}: an archive. Bundles are never compressed, so the limit on unpacking is 0 bytes.")
-    return _part(Header, data[: data.find(b"\n", 0, _MAX_HEADER_BYTES) + 1 or _MAX_HEADER_BYTES + 1], f"{name}:1")
+    # With no newline within the limit, pass one byte too many, so that the error names the limit.
+    end = data.find(b"\n", 0, _MAX_HEADER_BYTES) + 1 or _MAX_HEADER_BYTES + 1
+    return _parse_line(Header, data[:end], f"{name}:1")
 
 
 def signers_of(header: Header, name: str) -> Signers:
+    """Return the generations of keys that a header lists. They are not yet tied to a trusted key."""
     return signers_from(header.keys, f"{name}:1")
 
 
 def open_bundle(data: bytes, name: str, trust: Trust) -> Bundle:
+    """Verify a bundle's signatures and links, and parse it. `name` is the file's name for error messages.
+
+    This does not check that the records are a legal run. `verify.bundle` does that.
+
+    Raises:
+        EvidenceError: The bundle was altered, or no trusted key signed it.
+        NewerEvidenceError: The bundle is well signed, but a newer release wrote it.
+    """
     header = header_of(data, name)
     signers = signers_of(header, name).knowing(trust)
     try:
@@ -166,45 +190,58 @@ def open_bundle(data: bytes, name: str, trust: Trust) -> Bundle:
         checkpoint = Checkpoint.verified(header.checkpoint.encode(), [signers.current.key])
     except EvidenceError as error:
         raise EvidenceError(f"{name}:1: {str(error).rstrip('.')}.") from error
-    # The links come first, since they can say which line is wrong. Nothing is parsed or kept until all is signed.
-    start, last = data.index(b"\n") + 1, data.rfind(b"\n", 0, -1) + 1
-    end = _end_of_run(data, start, name, header, checkpoint)
-    where = f"{name}:{data.count(10, 0, last) + 1}"
-    note = _part(Signature, data[last:], where).signature.encode()
+    # Check the links first, because they show which line is wrong. No record is parsed until the signature holds.
+    records_start = data.index(b"\n") + 1
+    signature_start = data.rfind(b"\n", 0, -1) + 1
+    records_end = _check_record_lines(data, records_start, name, header, checkpoint)
+    signature_line = data.count(b"\n", 0, signature_start) + 1
+    where = f"{name}:{signature_line}"
+    note = _parse_line(Signature, data[signature_start:], where).signature.encode()
     try:
         signed, _ = open_note(note, [signers.current.key])
     except EvidenceError as error:
         raise EvidenceError(f"{where}: {error}.") from error
-    if signed != _statement(checkpoint.origin, memoryview(data)[:last]) or note.count(b"\n") != 5:
+    if signed != _signed_text(checkpoint.origin, memoryview(data)[:signature_start]) or note.count(b"\n") != 5:
         raise EvidenceError(f"{where}: the header or a blob is not what this line signed.")
     if header.bundle != 1 or header.model_extra:
         raise NewerEvidenceError(f"{name}:1", "the bundle's header is of a form that this release does not know")
     for key_line in header.keys:
         decode(key_line.encode(), f"{name}:1")
-    lines = enumerate(data[start:end].split(b"\n")[:-1], 2)
+    lines = enumerate(data[records_start:records_end].split(b"\n")[:-1], 2)
     records = tuple(decode(line + b"\n", f"{name}:{number}") for number, line in lines)
-    blobs = [unbase64(_part(Blob, line, name).blob) for line in data[end:last].splitlines(keepends=True)]
+    blobs = [
+        unbase64(_parse_line(Blob, line, name).blob)
+        for line in data[records_end:signature_start].splitlines(keepends=True)
+    ]
     return Bundle(header, checkpoint, signers, anchor, records, {sha256(blob): blob for blob in blobs})
 
 
-def _end_of_run(data: bytes, start: int, name: str, header: Header, checkpoint: Checkpoint) -> int:
-    """Each record links to the run's one before, so a proved seal proves that none is missing."""
-    number, leaf, found = 1, bytes(32), None
+def _check_record_lines(data: bytes, start: int, name: str, header: Header, checkpoint: Checkpoint) -> int:
+    """Check that the record lines are one whole run that the checkpoint covers. Return the offset after the last one.
+
+    Each record holds the hash of the run's previous record, so an inclusion proof of the seal covers all of them.
+    """
+    number = 1
+    leaf = bytes(32)
+    fields = None
     while data.startswith(b'{"hmac":', start):
-        number, end = number + 1, data.find(b"\n", start, start + MAX_LINE_BYTES) + 1 or start + MAX_LINE_BYTES + 1
-        if (found := links(line := data[start:end])) is None:
+        number += 1
+        end = data.find(b"\n", start, start + MAX_LINE_BYTES) + 1 or start + MAX_LINE_BYTES + 1
+        line = data[start:end]
+        if (fields := links(line)) is None:
             raise malformed(line, f"{name}:{number}")
-        if (found[3].decode(), found[4]) != (header.run_id, leaf.hex().encode()):
+        _, _, _, run_id, run_prev, _, _ = fields
+        if run_id.decode() != header.run_id or run_prev != leaf.hex().encode():
             raise EvidenceError(
                 f"{name}:{number}: this record or the line before was altered, or one is missing between."
             )
-        start, leaf = end, leaf_hash(line[:-1])
-    if found is None or found[0].decode() != Sealed.TYPE:
+        start = end
+        leaf = leaf_hash(line[:-1])
+    if fields is None or fields[0].decode() != Sealed.TYPE:
         raise EvidenceError(f"{name}:{number + 1}: the run's records end here, before their seal.")
+    seal_seq = int(fields[5])
     try:
-        check_inclusion(
-            leaf, int(found[5]), checkpoint.size, [unbase64(step) for step in header.proof], checkpoint.root
-        )
+        check_inclusion(leaf, seal_seq, checkpoint.size, [unbase64(step) for step in header.proof], checkpoint.root)
     except EvidenceError as error:
         raise EvidenceError(f"{name}:{number}: the seal is not in the signed checkpoint: {error}.") from error
     return start

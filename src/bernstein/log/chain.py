@@ -1,4 +1,7 @@
-"""Follows the log line by line: each must come next, link to the one before, and carry the right HMAC."""
+"""Checks the log line by line: each line must have the next number, link to the line before, and carry its HMAC.
+
+This module checks no signature. `reader` compares the Merkle roots that are computed here with the signed checkpoints.
+"""
 
 import sys
 from binascii import hexlify
@@ -28,17 +31,17 @@ from bernstein.log.lines import (
 )
 
 Wanted = Callable[[int, bytes, bytes], bool]
-"""Chooses records by seq, event type and run id (empty outside a run), so that the others need not be parsed."""
+"""Selects records by seq, event type and run id (empty outside a run), so that the others need not be parsed."""
 
-_HEIGHT = 9
-PAGE = 2**_HEIGHT
-"""How many records make a page. Each page is a perfect subtree of the Merkle tree."""
+_PAGE_HEIGHT = 9
+PAGE = 2**_PAGE_HEIGHT
+"""The number of records in a page. Each page is a perfect subtree of the Merkle tree."""
 _KEY_EVENTS = frozenset(name.encode() for name in KEY_EVENTS)
 
 
 @dataclass
 class Chain:
-    """The end of the log: all that is needed to check the next line, or to write it."""
+    """The state at the end of the log: everything that is needed to check the next line, or to write it."""
 
     tree: Frontier = field(default_factory=Frontier)
     last_hmac: bytes = ZEROS
@@ -46,14 +49,16 @@ class Chain:
     signers: Signers = field(default_factory=Signers)
 
     def add(self, line: bytes) -> None:
+        """Advance past one line, which ends in a newline."""
         leaf = leaf_hash(line[:-1])
         self.tree.add(leaf)
-        self.last_hmac, self.last_leaf = line[HMAC], hexlify(leaf)
+        self.last_hmac = line[HMAC]
+        self.last_leaf = hexlify(leaf)
 
 
 @dataclass(frozen=True)
 class Mark:
-    """The log as it was at one size."""
+    """The log as it was at one size: its Merkle root, the file and line of its last record, and its keys."""
 
     root: bytes
     where: str
@@ -61,7 +66,11 @@ class Mark:
 
 
 class Page(NamedTuple):
-    """All that is needed to go on after a page without reading it: its root, and its last line's links and place."""
+    """What a reader needs to continue after a page without reading it.
+
+    `root` is the page's Merkle root. The other fields are the HMAC and leaf hash of its last line, and that line's day
+    file, line number and end offset.
+    """
 
     root: str
     last_hmac: str
@@ -72,7 +81,7 @@ class Page(NamedTuple):
 
 
 class Walk:
-    """One pass over the day files, which keeps no line. It checks no signature: that is for `reader`."""
+    """One pass over the day files. It keeps no line in memory."""
 
     def __init__(
         self,
@@ -81,36 +90,45 @@ class Walk:
         limit: int,
         skip: Mapping[int, Page] | None = None,
     ) -> None:
-        """`chain_keys` are by generation. Records from `limit` on are followed, and shown to nobody.
+        """Start a pass at the first record.
 
-        The pages in `skip`, by number, are stepped over, unless a size to mark falls in them.
+        Args:
+            chain_keys: The HMAC key of each generation. Without a generation's key, its HMACs are not checked.
+            sizes_to_mark: The log sizes whose state to save in `marks`, for comparison with checkpoints.
+            limit: The size that the latest checkpoint covers. Later records are checked, but never visited.
+            skip: Pages to skip, by number. A page that holds a size to mark is read anyway.
         """
         self.chain = Chain()
         self.marks: dict[int, Mark] = {}
         self.pages: dict[int, Page] = {}
-        """Each whole one, except those with a record of the keys, which no reader may step over."""
+        """Each complete page, except pages with a record about the keys, which no reader may skip."""
         self.skipped: list[int] = []
         self.torn = b""
+        """An incomplete last line after `limit`, which a writer that crashed left behind."""
         self.past_limit: str | None = None
+        """The file and line of the first record after `limit`."""
         self.objection: EvidenceError | NewerEvidenceError | None = None
-        """The first reason against a record's content. It counts only once the log's signature has been checked."""
-        self._chain_keys, self._to_mark, self._limit = chain_keys, frozenset(sizes_to_mark), limit
+        """The first error about a record's content. The caller raises it only after checking the log's signature."""
+        self._chain_keys = chain_keys
+        self._sizes_to_mark = frozenset(sizes_to_mark)
+        self._limit = limit
         marked = {(size - 1) // PAGE for size in sizes_to_mark}
         self._skip = {n: page for n, page in (skip or {}).items() if n < limit // PAGE and n not in marked}
         self._run_links: dict[bytes, bytes] = {}
-        self._first_link: bytes | None = ZEROS
-        """Of a run not seen yet. None once a page was stepped over, where its previous record may lie."""
-        self._keys_page = 0
-        self._mac = self._keyed()
-        self._end = ("", 0, 0)
-        """The last whole line's file and number, and the offset after it."""
+        self._unseen_run_link: bytes | None = ZEROS
+        """The `run_prev` that a run not yet seen must have. None after a skipped page, which may hold its start."""
+        self._last_key_page = 0
+        self._mac = self._current_hmac()
+        self._position = ("", 0, 0)
+        """The file and number of the last complete line, and the offset after that line."""
 
     @property
     def where(self) -> str:
-        """Of the last whole line."""
-        return _where(self._end) if self._end[1] else ""
+        """The file and line number of the last complete line, for error messages."""
+        return _format_position(self._position) if self._position[1] else ""
 
-    def _keyed(self) -> hmac.HMAC | None:
+    def _current_hmac(self) -> hmac.HMAC | None:
+        """Return an HMAC under the chain key of the current generation, or None if the reader lacks that key."""
         key = self._chain_keys.get(max(len(self.chain.signers.generations) - 1, 0))
         return None if key is None else hmac.HMAC(key, hashes.SHA256())
 
@@ -122,96 +140,118 @@ class Walk:
         visit: Callable[[Record], None],
         until: int = sys.maxsize,
     ) -> None:
-        """From where it stands, to the end or until it has that many records."""
+        """Check lines from the current position, up to the end of the log or until it has `until` records.
+
+        `sizes` gives the number of bytes to read from each day file. `visit` is called with each wanted record.
+
+        Raises:
+            EvidenceError: A line is malformed, out of order, or does not link to the line before.
+        """
         tree = self.chain.tree
         for name, size in sizes.items():
             day = name[:10].encode()
-            while name[:10] >= self._end[0][:10] and tree.size < until:
-                _, number, offset = self._end if name[:10] == self._end[0][:10] else ("", 0, 0)
+            # After skipping pages, this loop opens the day file again at the new position.
+            while name[:10] >= self._position[0][:10] and tree.size < until:
+                _, number, offset = self._position if name[:10] == self._position[0][:10] else ("", 0, 0)
                 for line in days.lines_after(directory, name, size, offset):
-                    number, offset = number + 1, offset + len(line)
+                    number += 1
+                    offset += len(line)
                     if tree.size >= self._limit:
                         self.past_limit = self.past_limit or f"{days.place(name)}:{number}"
                         if line[-1:] != b"\n" and len(line) <= MAX_LINE_BYTES and days.place(name) == max(sizes):
                             self.torn = line
                             return
-                    self._take(line, (name, number, offset), day, wanted, visit)
-                    if tree.size >= until or (not tree.size % PAGE and self._step_over(sizes)):
+                    self._check_line(line, (name, number, offset), day, wanted, visit)
+                    if tree.size >= until or (tree.size % PAGE == 0 and self._skip_pages(sizes)):
                         break
                 else:
                     break
 
-    def _step_over(self, sizes: Mapping[str, int]) -> bool:
-        chain, before = self.chain, len(self.skipped)
+    def _skip_pages(self, sizes: Mapping[str, int]) -> bool:
+        """Skip each following page that may be skipped, and return whether there was one."""
+        chain = self.chain
+        before = len(self.skipped)
         while page := self._skip.get(number := chain.tree.size // PAGE):
-            # A day that is gone or cut short is then found missing, as in a whole pass.
+            # Never skip into a day that is gone or cut short, so that the loss is reported as in a full pass.
             if page.offset > sizes.get(f"{page.day}.jsonl", 0) and f"{page.day}.jsonl.gz" not in sizes:
                 break
             chain.tree.add(bytes.fromhex(page.root), PAGE)
-            chain.last_hmac, chain.last_leaf = page.last_hmac.encode(), page.last_leaf.encode()
-            self._end, self._run_links, self.pages[number] = (f"{page.day}.jsonl", page.number, page.offset), {}, page
+            chain.last_hmac = page.last_hmac.encode()
+            chain.last_leaf = page.last_leaf.encode()
+            self._position = (f"{page.day}.jsonl", page.number, page.offset)
+            self._run_links = {}
+            self.pages[number] = page
             self.skipped.append(number)
-            self._first_link = None
+            self._unseen_run_link = None
         return len(self.skipped) > before
 
-    def _take(
-        self, line: bytes, end: tuple[str, int, int], day: bytes, wanted: Wanted, visit: Callable[[Record], None]
+    def _check_line(
+        self, line: bytes, position: tuple[str, int, int], day: bytes, wanted: Wanted, visit: Callable[[Record], None]
     ) -> None:
-        chain, found = self.chain, links(line)
-        if found is None:
-            raise malformed(line, _where(end))
-        kind, prev_hmac, prev_leaf, run, run_prev, written_seq, written_day = found
+        """Check one line and add it to the tree. This is the inner loop of `audit verify`, so keep it cheap."""
+        chain = self.chain
+        fields = links(line)
+        if fields is None:
+            raise malformed(line, _format_position(position))
+        kind, prev_hmac, prev_leaf, run, run_prev, written_seq, written_day = fields
         seq = chain.tree.size
         if int(written_seq) != seq:
             raise EvidenceError(
-                f"{_where(end)}: record {int(written_seq)} stands where record {seq} belongs. "
+                f"{_format_position(position)}: record {int(written_seq)} stands where record {seq} belongs. "
                 f"Records are {'missing' if int(written_seq) > seq else 'repeated'} or out of order."
             )
         if self._mac:
             mac = self._mac.copy()
             mac.update(line[BODY])
             if not compare_digest(hexlify(mac.finalize()), line[HMAC]):
-                raise EvidenceError(f"{_where(end)}: the record was altered: its HMAC does not match.")
+                raise EvidenceError(f"{_format_position(position)}: the record was altered: its HMAC does not match.")
         if prev_leaf != chain.last_leaf or prev_hmac != chain.last_hmac:
-            here = _where(end)
+            here = _format_position(position)
             raise EvidenceError(f"{self.where or here}: the record was altered, or the link to it in {here} was.")
-        # A clock that steps back leaves a record in a later day's file. Nothing leaves one in an earlier day's.
+        # A clock that steps back can put a record in a later day's file, but nothing puts one in an earlier day's.
         if written_day > day:
-            raise EvidenceError(f"{_where(end)}: the record is younger than its day file. One of them was altered.")
-        if run and run_prev != self._run_links.get(run, self._first_link or run_prev):
-            raise EvidenceError(f"{_where(end)}: the record was altered: it does not follow its run's previous one.")
-        self._end = end
-        of_keys = not seq or kind in _KEY_EVENTS
-        if of_keys:
+            raise EvidenceError(
+                f"{_format_position(position)}: the record is dated later than its day file. One of them was altered."
+            )
+        if run and run_prev != self._run_links.get(run, self._unseen_run_link or run_prev):
+            raise EvidenceError(
+                f"{_format_position(position)}: the record was altered: it does not follow its run's previous one."
+            )
+        self._position = position
+        is_about_keys = not seq or kind in _KEY_EVENTS
+        if is_about_keys:
             chain.signers = chain.signers.after(decode_known_fields(line, self.where))
-            self._mac, self._keys_page = self._keyed(), seq // PAGE
-        to_show = seq < self._limit and self.objection is None
-        if to_show and wanted(seq, kind, run):
-            self._show(line, found, visit)
-        elif to_show and (of_keys or not line.endswith(THIS_FORMAT)):
-            self._show(line, found, lambda _: None)  # no reader may pass over what is newer in these
-        if not (seq + 1) % PAGE and seq < self._limit and seq // PAGE != self._keys_page:
+            self._mac = self._current_hmac()
+            self._last_key_page = seq // PAGE
+        may_visit = seq < self._limit and self.objection is None
+        if may_visit and wanted(seq, kind, run):
+            self._visit_record(line, fields, visit)
+        elif may_visit and (is_about_keys or not line.endswith(THIS_FORMAT)):
+            # Parse these even if they are not wanted, so that no reader overlooks a newer format or key record.
+            self._visit_record(line, fields, lambda _: None)
+        if (seq + 1) % PAGE == 0 and seq < self._limit and seq // PAGE != self._last_key_page:
             leaf = leaf_hash(line[:-1])
-            root = root_ending_in(leaf, chain.tree.siblings()[:_HEIGHT])
-            self.pages[seq // PAGE] = Page(root.hex(), line[HMAC].decode(), leaf.hex(), day.decode(), *end[1:])
+            root = root_ending_in(leaf, chain.tree.siblings()[:_PAGE_HEIGHT])
+            self.pages[seq // PAGE] = Page(root.hex(), line[HMAC].decode(), leaf.hex(), day.decode(), *position[1:])
         chain.add(line)
         if run:
             self._run_links[run] = chain.last_leaf
-        if seq + 1 in self._to_mark:
+        if seq + 1 in self._sizes_to_mark:
             self.marks[seq + 1] = Mark(chain.tree.root(), self.where, chain.signers)
 
-    def _show(self, line: bytes, found: tuple[bytes, ...], visit: Callable[[Record], None]) -> None:
+    def _visit_record(self, line: bytes, fields: tuple[bytes, ...], visit: Callable[[Record], None]) -> None:
         try:
-            visit(decode(line, self.where, self.chain.tree.siblings(), found))
+            visit(decode(line, self.where, self.chain.tree.siblings(), fields))
         except (EvidenceError, NewerEvidenceError) as error:
             self.objection = error
 
 
-def _where(end: tuple[str, int, int]) -> str:
-    return f"{days.place(end[0])}:{end[1]}"
+def _format_position(position: tuple[str, int, int]) -> str:
+    return f"{days.place(position[0])}:{position[1]}"
 
 
 def signers_from(key_lines: Iterable[str], where: str) -> Signers:
+    """Replay a log's records about its keys, and return the generations of keys that they establish."""
     signers = Signers()
     for line in key_lines:
         signers = signers.after(decode_known_fields(line.encode(), where))

@@ -1,7 +1,8 @@
-"""Ties a checkout to its folder outside, which holds the log's second copy, the work trees and the locks.
+"""Links a checkout to its external folder, which holds the log's second copy, the work trees and the locks.
 
-A marker in the checkout's git directory names the folder. `git clean` leaves the marker alone, and it moves with the
-checkout. The folder names its checkout in turn, which is how a copy of the checkout is told from the original.
+A marker file in the checkout's git directory names the folder. `git clean` leaves the marker alone, and the marker
+moves with the checkout. An owner file in the folder names the checkout in turn, which distinguishes the original
+checkout from a copy.
 """
 
 import json
@@ -25,77 +26,85 @@ _CHECKOUT_ID = re.compile(r"[0-9a-f]{16}")
 
 
 def checkouts_home() -> Path:
-    """The folder that holds every checkout's folder. Where the state folder cannot be written, it is with the keys."""
-    usual = state_home() / "checkouts"
-    nearest = next(folder for folder in (usual, *usual.parents) if os.path.exists(folder))
+    """Return the parent of all external folders. It is beside the keys if the state folder cannot be written."""
+    default = state_home() / "checkouts"
+    nearest = next(folder for folder in (default, *default.parents) if os.path.exists(folder))
     if os.environ.get("BERNSTEIN_KEY_DIR") and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         return key_dir("") / "checkouts"
-    return usual
+    return default
 
 
-def read_owner(claim: Path) -> Path | None:
-    """The checkout that a claim names. A claim that was copied here from another folder names none."""
-    written_in, _, owner = (files.read_if_present(claim, 2**14) or b"").partition(b"\0")
-    return Path(os.fsdecode(owner)) if written_in == os.fsencode(claim.parent.resolve()) else None
+def read_owner(owner_file: Path) -> Path | None:
+    """Return the checkout that an owner file names, or None if the file is missing or was copied from elsewhere."""
+    written_in, _, owner = (files.read_if_present(owner_file, 2**14) or b"").partition(b"\0")
+    return Path(os.fsdecode(owner)) if written_in == os.fsencode(owner_file.parent.resolve()) else None
 
 
-def write_owner(claim: Path, root: Path) -> None:
-    files.replace(claim, os.fsencode(claim.parent.resolve()) + b"\0" + os.fsencode(root))
+def write_owner(owner_file: Path, root: Path) -> None:
+    """Write an owner file. It records its own folder as well, so that a copy of the file can be recognised."""
+    files.replace(owner_file, os.fsencode(owner_file.parent.resolve()) + b"\0" + os.fsencode(root))
 
 
 @dataclass(frozen=True)
 class Checkout:
+    """A checkout that has an external folder. `id` is that folder's name."""
+
     root: Path
     marker: Path
     id: str
     log_id: str | None
-    """The log that was last written here."""
+    """The id of the log that was last written in this checkout."""
 
     @property
     def folder(self) -> Path:
         return checkouts_home() / self.id
 
     def copy_of(self, log_id: str) -> Path:
+        """Return the folder of a log's second copy."""
         return self.folder / "logs" / log_id
 
     @classmethod
     def find(cls, root: Path) -> Self | None:
-        """The checkout's folder, if it has one on this machine. Nothing is written."""
-        for marker in _markers(root):
-            if (noted := _read(marker)) is None:
+        """Return the checkout at `root` if it is registered on this machine. Nothing is written."""
+        for marker in _marker_paths(root):
+            if (content := _read_marker(marker)) is None:
                 continue
-            found = cls(root, marker, noted["id"], noted["log"] or None)
-            if not found.folder.is_dir():
+            checkout = cls(root, marker, content["id"], content["log"] or None)
+            if not checkout.folder.is_dir():
                 # Either the folder was lost, or the checkout was copied from another machine.
-                if noted["root"] == str(root):
-                    return found
-            elif not found._belongs_to_another():
-                return found
+                if content["root"] == str(root):
+                    return checkout
+            elif not checkout._belongs_to_another():
+                return checkout
         return None
 
     def _belongs_to_another(self) -> bool:
+        """Return whether another checkout owns the folder and still points to it, which makes this one a copy."""
         owner = read_owner(self.folder / "owner")
         if owner is None or owner == self.root or not os.path.isdir(owner) or owner.samefile(self.root):
             return False
-        return any((noted := _read(marker)) and noted["id"] == self.id for marker in _markers(owner))
+        return any((content := _read_marker(marker)) and content["id"] == self.id for marker in _marker_paths(owner))
 
     @classmethod
     def register(cls, root: Path, earlier_id: str | None = None) -> Self | None:
-        """Find the checkout's folder, or give it one: a new one, or that of `earlier_id`. None outside git."""
-        if not (markers := _markers(root)):
+        """Find the checkout, or give it a new external folder. Return None if `root` is not a git checkout.
+
+        With `earlier_id`, the checkout takes over the existing folder of that id.
+        """
+        if not (markers := _marker_paths(root)):
             return None
         if (directory := markers[0].parent).is_symlink():
             raise UsageError(f"{directory} is a symbolic link. Remove it.")
         directory.mkdir(exist_ok=True)
         with locks.lock_directory(directory, write=True):
-            found = cls.find(root)
-            if found is None or earlier_id:
-                marker = found.marker if found else _free_marker(root)
-                found = cls(root, marker, earlier_id or secrets.token_hex(8), None)
-            found._take_folder()
-            return found.remember(found.log_id)
+            checkout = cls.find(root)
+            if checkout is None or earlier_id:
+                marker = checkout.marker if checkout else _free_marker(root)
+                checkout = cls(root, marker, earlier_id or secrets.token_hex(8), None)
+            checkout._claim_folder()
+            return checkout.remember(checkout.log_id)
 
-    def _take_folder(self) -> None:
+    def _claim_folder(self) -> None:
         try:
             for folder in (self.folder.parent.parent, self.folder.parent, self.folder):
                 files.make_directory(folder, mode=0o700)
@@ -106,20 +115,26 @@ class Checkout:
             raise UsageError(f"cannot write {self.folder} ({error.strerror}). {remedy}") from error
 
     def locked(self) -> AbstractContextManager[None]:
-        """Held while either copy of the log changes. A lock on `.sdd/audit` alone is lost when that is removed."""
+        """Return the lock to hold while either copy of the log changes.
+
+        A lock on `.sdd/audit` alone is not enough, because it is lost when that folder is removed.
+        """
         return locks.lock_directory(self.marker.parent, write=True)
 
     def remember(self, log_id: str | None) -> Self:
-        """Note which log is written here. The caller holds the lock."""
-        noted = {"id": self.id, "root": str(self.root), "log": log_id or ""}
-        if _read(self.marker) != noted:
-            files.replace(self.marker, json.dumps(noted).encode())
+        """Record in the marker which log is written here. The caller holds the checkout's lock."""
+        content = {"id": self.id, "root": str(self.root), "log": log_id or ""}
+        if _read_marker(self.marker) != content:
+            files.replace(self.marker, json.dumps(content).encode())
             disk.sync_directory(self.marker.parent)
         return replace(self, log_id=log_id)
 
 
-def _markers(root: Path) -> list[Path]:
-    """The places for a marker. The first serves a copy of a linked work tree, which shares its git directory."""
+def _marker_paths(root: Path) -> list[Path]:
+    """Return the two possible paths of the checkout's marker, or none outside git.
+
+    The first path depends on `root`. It serves a copy of a linked work tree, which shares the original's git directory.
+    """
     git_dir = root / ".git"
     if os.path.isfile(git_dir):
         with git_dir.open("rb") as file:
@@ -130,18 +145,19 @@ def _markers(root: Path) -> list[Path]:
 
 
 def _free_marker(root: Path) -> Path:
-    """Where to write a new marker, so that no other checkout loses its own."""
-    own, usual = _markers(root)
-    noted = _read(usual)
-    theirs = _markers(Path(noted["root"])) if noted and noted["root"] != str(root) else []
-    return own if theirs and theirs[-1].resolve() == usual.resolve() else usual
+    """Return the path for a new marker, chosen so that no other checkout's marker is overwritten."""
+    own, shared = _marker_paths(root)
+    content = _read_marker(shared)
+    other_markers = _marker_paths(Path(content["root"])) if content and content["root"] != str(root) else []
+    return own if other_markers and other_markers[-1].resolve() == shared.resolve() else shared
 
 
-def _read(marker: Path) -> dict[str, str] | None:
+def _read_marker(marker: Path) -> dict[str, str] | None:
+    """Return a marker's fields, or None if it is missing, unreadable or malformed."""
     try:
-        noted = json.loads(files.read_if_present(marker, 2**16) or b"")
-        if _CHECKOUT_ID.fullmatch(noted["id"]) and (noted["log"] == "" or LOG_ID.fullmatch(noted["log"])):
-            return {"id": noted["id"], "root": str(noted["root"]), "log": noted["log"]}
+        content = json.loads(files.read_if_present(marker, 2**16) or b"")
+        if _CHECKOUT_ID.fullmatch(content["id"]) and (content["log"] == "" or LOG_ID.fullmatch(content["log"])):
+            return {"id": content["id"], "root": str(content["root"]), "log": content["log"]}
     except (ValueError, KeyError, TypeError, RecursionError, PermissionError):
         pass
     return None

@@ -1,4 +1,4 @@
-"""Compares and copies day files between two copies of one log. A day may be plain in one and archived in the other."""
+"""Compares and copies day files between two copies of a log. A day may be archived in only one of them."""
 
 import os
 from dataclasses import dataclass
@@ -8,15 +8,17 @@ from bernstein.log import days, files
 from bernstein.system import disk
 
 _COMPARED_BYTES = 4096
-"""Each record holds the hash of the one before, so copies that end alike have one history."""
+"""How much of a day's end to compare. Each record holds the previous one's hash, so equal ends mean one history."""
 
 
 @dataclass(frozen=True)
 class Day:
+    """One day file in one copy of the log."""
+
     directory: Path
     name: str
     size: int
-    """Unpacked."""
+    """The uncompressed size in bytes."""
 
     @property
     def path(self) -> Path:
@@ -27,6 +29,7 @@ class Day:
         return days.is_archived(self.name)
 
     def read(self, start: int, end: int) -> bytes:
+        """Return a range of the day's uncompressed bytes."""
         if self.archived:
             return b"".join(days.unpacked(self.path))[start:end]
         with files.open_plain(self.path) as file:
@@ -35,7 +38,7 @@ class Day:
 
 
 def list_days(directory: Path) -> dict[str, Day]:
-    """By date, oldest first."""
+    """Return a log's day files by date, oldest first."""
     names = days.names(directory) if directory.is_dir() else []
     return {name[:10]: Day(directory, name, _size(directory, name)) for name in names}
 
@@ -49,39 +52,39 @@ def _size(directory: Path, name: str) -> int:
         return int.from_bytes(file.read(4), "little")
 
 
-def same_history(ours: dict[str, Day], theirs: dict[str, Day]) -> bool:
-    """Whether two copies hold one log, though either may lack days or the end of a day."""
-    common = sorted(ours.keys() & theirs.keys())
+def same_history(first: dict[str, Day], second: dict[str, Day]) -> bool:
+    """Return whether two copies hold the same log. Either copy may lack whole days, or the end of a day."""
+    common = sorted(first.keys() & second.keys())
     if not common:
-        return not (ours and theirs) or min(ours) > max(theirs)
+        return not (first and second) or min(first) > max(second)
     for date in common:
-        one, other = ours[date], theirs[date]
-        if one.size != other.size or date == common[-1]:
-            end = min(one.size, other.size)
+        first_day, second_day = first[date], second[date]
+        if first_day.size != second_day.size or date == common[-1]:
+            end = min(first_day.size, second_day.size)
             start = max(end - _COMPARED_BYTES, 0)
-            if one.read(start, end) != other.read(start, end):
+            if first_day.read(start, end) != second_day.read(start, end):
                 return False
     return True
 
 
 def complete(source: Day, directory: Path, present: Day | None) -> None:
-    """Give `directory` what it lacks of a day. Bytes that it has are never replaced, even if they were altered."""
+    """Add to `directory` the bytes of a day that it lacks. Existing bytes are never replaced, even if altered."""
     if present is None:
         files.copy(source.path, directory / days.place(source.name))
     elif present.archived:
-        # The plain file counts where a day has both forms.
-        files.replace(directory / present.name[:-3], present.read(0, present.size) + _rest(source, present))
+        # An archive cannot be extended. Write a plain file, which takes precedence over the archive.
+        files.replace(directory / present.name[:-3], present.read(0, present.size) + _missing_tail(source, present))
         disk.sync_directory(directory)
     else:
-        append(present.path, present.size, _rest(source, present))
+        append(present.path, present.size, _missing_tail(source, present))
 
 
-def _rest(source: Day, present: Day) -> bytes:
+def _missing_tail(source: Day, present: Day) -> bytes:
     return source.read(present.size, source.size)
 
 
 def append(path: Path, size: int, data: bytes) -> bool:
-    """Add to a day file that has exactly `size` bytes. False, with nothing written, if it has another size."""
+    """Append to a day file that has exactly `size` bytes. If it has another size, write nothing and return False."""
     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | (0 if size else os.O_CREAT), 0o666)
     with os.fdopen(descriptor, "ab") as file:
         if os.fstat(descriptor).st_size != size:

@@ -1,4 +1,4 @@
-"""The log's day files, plain or archived. An archived day holds the very same bytes, in gzip."""
+"""Reads and archives the log's day files. An archived day holds exactly the same bytes, compressed with gzip."""
 
 import contextlib
 import gzip
@@ -17,7 +17,7 @@ from bernstein.system import disk, locks
 
 ARCHIVE = "archive"
 MAX_EXPANSION = 100
-"""How many times its own size an archived day may unpack to. Ordinary ones reach about five."""
+"""The limit on an archived day's compression ratio, against decompression bombs. Ordinary days reach about 5."""
 _CHUNK = 2**20
 
 
@@ -26,13 +26,17 @@ def is_archived(name: str) -> bool:
 
 
 def place(name: str) -> str:
-    """Within the log's folder."""
+    """Return a day file's path relative to the log's folder."""
     return f"{ARCHIVE}/{name}" if is_archived(name) else name
 
 
 def names(directory: Path) -> list[str]:
-    """In the log's order. Archiving that was cut short leaves a day in both forms, and then the plain one counts."""
-    plain, folder = layout.day_files(directory), directory / ARCHIVE
+    """Return the names of all day files, plain and archived, in the log's order.
+
+    Interrupted archiving leaves a day in both forms. Only the plain file is listed then.
+    """
+    plain = layout.day_files(directory)
+    folder = directory / ARCHIVE
     if folder.is_symlink():
         raise EvidenceError(f"{folder}: a symbolic link, and evidence is never read through one. Remove it.")
     packed = {name[:-3] for name in os.listdir(folder) if is_archived(name)} if folder.is_dir() else set()
@@ -40,31 +44,35 @@ def names(directory: Path) -> list[str]:
 
 
 def lines_after(directory: Path, name: str, size: int, start: int) -> Iterator[bytes]:
-    """Those that follow the day's first `start` bytes, which are whole lines."""
+    """Yield the lines of a day like `lines`, beginning at the offset `start`, which must be the start of a line."""
     if not is_archived(name):
         with contextlib.suppress(FileNotFoundError), files.open_plain(directory / name) as file:
             file.seek(start)
-            yield from _bounded(file, size - start)
+            yield from _read_lines(file, size - start)
             return
     for line in lines(directory, name, size):
         if (start := start - len(line)) < 0:
             yield line
 
 
-def _bounded(file: BufferedReader, size: int) -> Iterator[bytes]:
+def _read_lines(file: BufferedReader, size: int) -> Iterator[bytes]:
+    """Yield the lines in the next `size` bytes. A line over the limit comes in pieces."""
     while size > 0 and (line := file.readline(size if size < MAX_LINE_BYTES else MAX_LINE_BYTES + 1)):
         size -= len(line)
         yield line
 
 
 def lines(directory: Path, name: str, size: int) -> Iterator[bytes]:
-    """Of a plain day's first `size` bytes, or of a whole archived one. A line that is too long comes in pieces."""
+    """Yield the lines in the first `size` bytes of a plain day, or all the lines of an archived day.
+
+    A line over the limit comes in pieces, so that a hostile file cannot exhaust memory.
+    """
     try:
         file = files.open_plain(directory / place(name))
     except FileNotFoundError:
         if is_archived(name):
             raise
-        # It was archived after the caller listed it.
+        # The day was archived after the caller listed it.
         source = unpacked(directory / ARCHIVE / f"{name}.gz")
         while size > 0 and (line := next(source, b"")[:size]):
             size -= len(line)
@@ -74,26 +82,32 @@ def lines(directory: Path, name: str, size: int) -> Iterator[bytes]:
         if is_archived(name):
             yield from _unpack(file, place(name), MAX_LINE_BYTES)
         else:
-            yield from _bounded(file, size)
+            yield from _read_lines(file, size)
 
 
 def unpacked(path: Path, longest: int = MAX_LINE_BYTES) -> Iterator[bytes]:
+    """Yield the lines of an archived day. A line of more than `longest` bytes comes in pieces.
+
+    Raises:
+        EvidenceError: The archive is damaged, or expands beyond `MAX_EXPANSION`.
+    """
     with files.open_plain(path) as file:
         yield from _unpack(file, f"{ARCHIVE}/{path.name}", longest)
 
 
 def _unpack(file: BufferedReader, name: str, longest: int) -> Iterator[bytes]:
-    room, source = _room(os.fstat(file.fileno()).st_size), gzip.GzipFile(fileobj=file)
+    remaining = _max_unpacked_size(os.fstat(file.fileno()).st_size)
+    source = gzip.GzipFile(fileobj=file)
     try:
-        while line := source.readline(min(room, longest) + 1):
-            if (room := room - len(line)) < 0:
+        while line := source.readline(min(remaining, longest) + 1):
+            if (remaining := remaining - len(line)) < 0:
                 raise EvidenceError(f"{name}: it unpacks to more than the limit of {MAX_EXPANSION} times its size.")
             yield line
     except (OSError, EOFError, zlib.error) as error:
         raise EvidenceError(f"{name}: the archive is damaged.") from error
 
 
-def _room(packed_size: int) -> int:
+def _max_unpacked_size(packed_size: int) -> int:
     return MAX_EXPANSION * packed_size + 2**20
 
 
@@ -108,7 +122,7 @@ def _compress(source: Path, draft: Path, strategy: int) -> None:
         disk.sync(packed.fileno())
 
 
-def _require_same(packed: Path, source: Path) -> None:
+def _check_same_bytes(packed: Path, source: Path) -> None:
     digest = hashlib.sha256()
     for line in unpacked(packed):
         digest.update(line)
@@ -118,20 +132,25 @@ def _require_same(packed: Path, source: Path) -> None:
 
 
 def pack(directory: Path, name: str) -> None:
-    """The plain file goes only once its archive is on disk and has been read back. One caller at a time."""
-    source, folder = directory / name, directory / ARCHIVE
-    packed, draft = folder / f"{name}.gz", folder / ".draft"
+    """Archive a day. The plain file is removed only after its archive is on disk and has been read back.
+
+    Only one process may archive at a time.
+    """
+    source = directory / name
+    folder = directory / ARCHIVE
+    packed = folder / f"{name}.gz"
+    draft = folder / ".draft"
     folder.mkdir(exist_ok=True)
     disk.sync_directory(directory)
     if os.path.lexists(packed):
-        _require_same(packed, source)
+        _check_same_bytes(packed, source)
     else:
         try:
             _compress(source, draft, zlib.Z_DEFAULT_STRATEGY)
-            if source.stat().st_size > _room(draft.stat().st_size):
-                # Long, repetitive notes would pass the readers' limit. Huffman coding alone gains at most eightfold.
+            if source.stat().st_size > _max_unpacked_size(draft.stat().st_size):
+                # Long, repetitive notes compress beyond the readers' limit. Huffman coding alone gains at most 8:1.
                 _compress(source, draft, zlib.Z_HUFFMAN_ONLY)
-            _require_same(draft, source)
+            _check_same_bytes(draft, source)
             draft.rename(packed)
         finally:
             draft.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Reads a growing log, each line once. Like `reader`, it proves what it gives out."""
+"""Reads a growing log, each line once. Like `reader`, it verifies the records against a signed checkpoint."""
 
 import sys
 from collections.abc import Callable
@@ -15,14 +15,18 @@ from bernstein.system import locks
 
 
 class Follower:
-    def __init__(self, store: Store, basis: Basis, wanted: Wanted) -> None:
-        """It first holds the log to the checkpoint beside the keys too."""
-        self._first = store.index(basis).proof.checkpoint
-        self._directory, self._trust, self._wanted = store.audit, basis.trust, wanted
-        self._walk = Walk(basis.chain_keys, (), sys.maxsize)
+    """Follows a log while other processes append to it."""
+
+    def __init__(self, store: Store, trust_root: Basis, wanted: Wanted) -> None:
+        """Verify the log as it is now, which includes comparing it with the checkpoint beside the keys."""
+        self._initial_checkpoint = store.index(trust_root).proof.checkpoint
+        self._directory = store.audit
+        self._trust = trust_root.trust
+        self._wanted = wanted
+        self._walk = Walk(trust_root.chain_keys, (), sys.maxsize)
         self._note = b""
-        self._store = store if basis.kept else None
-        """Only the operator's own log is restored."""
+        self._store = store if trust_root.kept else None
+        """Set only for the operator's own log, because no other log may be restored from the second copy."""
 
     @property
     def size(self) -> int:
@@ -32,42 +36,51 @@ class Follower:
     def signers(self) -> Signers:
         return self._walk.chain.signers
 
-    def _latest(self) -> bytes:
+    def _read_checkpoint(self) -> bytes:
         return files.read_if_present(self._directory / layout.CHECKPOINT, MAX_NOTE_BYTES) or b""
 
-    def _whole(self) -> bytes:
-        """It is written in place. One that verifies is not half written, so a suspended writer holds nobody up."""
+    def _read_complete_checkpoint(self) -> bytes:
+        """Read the checkpoint, waiting for the writer only if the file may be half written.
+
+        The file is overwritten in place. A checkpoint that verifies is complete, so a suspended writer blocks no
+        reader.
+        """
         try:
-            Checkpoint.verified(note := self._latest(), self.signers.keys)
+            note = self._read_checkpoint()
+            Checkpoint.verified(note, self.signers.keys)
         except EvidenceError:
             with locks.lock_directory(self._directory, write=False):
-                return self._latest()
+                return self._read_checkpoint()
         return note
 
     def _looks_removed(self) -> bool:
-        return not (self._latest() and days.names(self._directory) and (self._directory / "blobs").exists())
+        return not (self._read_checkpoint() and days.names(self._directory) and (self._directory / "blobs").exists())
 
     def has_news(self) -> bool:
-        return self._latest() != self._note or not self._note
+        """Return whether the checkpoint has changed since the last read."""
+        return self._read_checkpoint() != self._note or not self._note
 
     def go_on(self, visit: Callable[[Record], None]) -> None:
-        """What `visit` gathers is proved only if this returns. After an error it cannot go on."""
+        """Call `visit` with each wanted record that is new since the last call.
+
+        The visited records are verified only if this method returns. After an error, the follower cannot be used again.
+        """
         if self._store and self._looks_removed():
             self._store.restore()
-        # The checkpoint is written only after its records are on disk, so those are read with no lock.
-        note = self._whole()
+        # A checkpoint is written only after its records are on disk, so the records can be read without the lock.
+        note = self._read_complete_checkpoint()
         try:
             claim = Checkpoint.claimed(note)
         except EvidenceError as error:
             raise EvidenceError(f"checkpoint: {error}.") from error
-        # A power cut can leave it behind the copy beside the keys, until the next append.
-        if claim.origin == self._first.origin and claim.size < self._first.size:
-            claim = self._first
+        # After a power cut, the log's checkpoint can be older than the one beside the keys until the next append.
+        if claim.origin == self._initial_checkpoint.origin and claim.size < self._initial_checkpoint.size:
+            claim = self._initial_checkpoint
         sizes = dict.fromkeys(days.names(self._directory), sys.maxsize)
         self._walk.follow(self._directory, sizes, self._wanted, visit, until=claim.size)
         if (self.size, self._walk.chain.tree.root()) != (claim.size, claim.root):
             raise EvidenceError("the log is not what its checkpoint signed. Run `bernstein audit verify`.")
-        if claim is not self._first:
+        if claim is not self._initial_checkpoint:
             Checkpoint.verified(note, [self.signers.current.key])
         self.signers.knowing(self._trust).anchor(self._trust.checkpoint_keys, self._trust)
         if self._walk.objection:

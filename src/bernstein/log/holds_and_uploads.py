@@ -1,4 +1,4 @@
-"""What the log says of its own keeping: the legal holds in force, and what each sink has been sent."""
+"""Derives from the log which legal holds are in force, and what has been uploaded to each sink."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,33 +15,40 @@ _SEALED, _NOTE = ev.Sealed.TYPE.encode(), ev.Note.TYPE.encode()
 
 @dataclass(frozen=True)
 class Sent:
+    """One upload that a sink has stored."""
+
     seq: int
-    """Of the outcome."""
+    """The seq of the outcome's record."""
     action: operator_actions.Upload
     outcome: ev.Stored
 
 
 @dataclass
 class Upkeep:
+    """The log's legal holds, sealed runs, erasures and uploads. `visit` builds this from the records."""
+
     holds: dict[str, str] = field(default_factory=dict)
-    """Each one's reason, by its name."""
+    """The reason for each hold in force, by the hold's name."""
     sealed: dict[str, int] = field(default_factory=dict)
     """The seq of each run's seal."""
     erased: set[str] = field(default_factory=set)
     sent: list[Sent] = field(default_factory=list)
     uploading: set[int] = field(default_factory=set)
-    """The records that only tell of uploads. Were they news for a sink, uploading would never end."""
+    """The seqs of the records about uploads. These never make an upload due, or uploading would never end."""
     size: int = 0
-    _open: dict[int, operator_actions.Upload] = field(default_factory=dict)
+    _pending_uploads: dict[int, operator_actions.Upload] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, directory: Path, basis: Basis) -> Self:
-        found = cls()
-        proof = reader.scan(
-            directory, basis, lambda _, kind, run: kind == _SEALED if run else kind != _NOTE, found.visit
-        )
-        found.size = proof.checkpoint.size
-        return found
+    def of(cls, directory: Path, trust_root: Basis) -> Self:
+        """Verify a log and read its holds and uploads."""
+
+        def wanted(seq: int, kind: bytes, run: bytes) -> bool:
+            return kind == _SEALED if run else kind != _NOTE
+
+        state = cls()
+        head = reader.scan(directory, trust_root, wanted, state.visit)
+        state.size = head.checkpoint.size
+        return state
 
     def visit(self, record: Record) -> None:
         self.size = max(self.size, record.seq + 1)
@@ -50,7 +57,7 @@ class Upkeep:
                 self.sealed[record.run_id] = record.seq
             case ev.Decided(action=operator_actions.Upload() as action):
                 self.uploading.add(record.seq)
-                self._open[record.seq] = action
+                self._pending_uploads[record.seq] = action
             case ev.Decided(allowed=True, action=operator_actions.Hold() as hold):
                 if hold.kind == "hold":
                     self.holds[hold.name] = hold.reason
@@ -58,23 +65,24 @@ class Upkeep:
                     self.holds.pop(hold.name, None)
             case ev.Decided(allowed=True, action=operator_actions.Erase(blob=blob)):
                 self.erased.add(blob)
-            case ev.Outcome() if event.permit in self._open:
+            case ev.Outcome() if event.permit in self._pending_uploads:
                 self.uploading.add(record.seq)
-                upload = self._open.pop(event.permit)
+                upload = self._pending_uploads.pop(event.permit)
                 if isinstance(event, ev.Stored):
                     self.sent.append(Sent(record.seq, upload, event))
 
     def covered(self, sink: operator_actions.Sink) -> int:
-        """The size of the newest checkpoint that it was sent."""
-        ours = (one for one in self.sent if one.action.sink == sink.url and one.action.run is None)
-        return max((one.outcome.permit + 1 for one in ours), default=0)
+        """Return the size of the newest checkpoint that the sink has stored."""
+        checkpoints = (upload for upload in self.sent if upload.action.sink == sink.url and upload.action.run is None)
+        return max((upload.outcome.permit + 1 for upload in checkpoints), default=0)
 
     def records_due(self, sink: operator_actions.Sink) -> int:
+        """Return how many records no checkpoint in the sink covers yet, not counting records about uploads."""
         covered = self.covered(sink)
         return self.size - covered - sum(seq >= covered for seq in self.uploading)
 
     def runs_due(self, sink: operator_actions.Sink) -> list[str]:
-        """Newest first."""
-        ours = (one.action for one in self.sent if one.action.sink == sink.url)
-        done = {action.run for action in ours if action.with_text >= sink.with_text}
+        """Return the sealed runs whose bundles the sink still needs, newest first."""
+        actions = (upload.action for upload in self.sent if upload.action.sink == sink.url)
+        done = {action.run for action in actions if action.with_text or not sink.with_text}
         return sorted(self.sealed.keys() - done, key=self.sealed.__getitem__, reverse=True)

@@ -1,13 +1,14 @@
-"""Reads a few runs or chores of a long log, in a time that hardly depends on its length.
+"""Reads a few runs or operator actions from a long log, in a time that hardly depends on the log's length.
 
-The index holds, for each page of the log that has been checked, its Merkle root and what it is about. A reader steps
-over the pages that it does not want, with their roots in their place, and must still arrive at the signed checkpoint.
+For each page of the log that has been verified, the index holds its Merkle root and a summary of its content. A reader
+skips the pages that it does not want, uses their roots in their place, and must still arrive at the signed checkpoint.
 
-- No index can make a false record pass: whatever is read is hashed into that same tree.
-- An index could hide a record, by lying about a page. So it is made only from proved records, and counts only with an
-  HMAC under the newest chain key. Whoever holds that key can sign another log anyway.
-- An old index hides nothing, since all that it lacks is read. One of another history fails, and is made again.
-- Not proved: that the pages which were stepped over are still intact on disk. The verifiers use no saved index.
+- No index can make a false record pass, because every record that is read is hashed into that same tree.
+- An index could hide a record by lying about a page. It is therefore built only from verified records, and is used only
+  if it has an HMAC under the newest chain key. Whoever holds that key could sign another log anyway.
+- An old index hides nothing, because every page that it lacks is read. An index of another history fails, and is
+  rebuilt.
+- A skipped page is not checked for damage on disk. For that reason the verifiers never use a saved index.
 """
 
 import contextlib
@@ -34,20 +35,20 @@ _DECIDED = Decided.TYPE.encode()
 
 
 class Contents(NamedTuple):
-    """Of one page."""
+    """A summary of the records in one page."""
 
     runs: dict[str, str | None]
-    """The base commit of each run that starts here, "" for one that goes on, and None for one with only denials."""
+    """For each run: its base commit if it starts here, "" if it continues, and None if it has only denials here."""
     chores: dict[str, None]
-    """Of the records outside runs: the kind of each decision's action, and the type of each other event."""
+    """For the records outside runs: the kind of each decision's action, and the type of each other event."""
 
 
 Saved = dict[int, tuple[Page, Contents]]
 
 
 @dataclass
-class _Survey:
-    """Notes what each page is about."""
+class _PageSummarizer:
+    """Builds the summary of each page, and parses as few records as it can."""
 
     pages: dict[int, Contents] = field(default_factory=lambda: defaultdict(lambda: Contents({}, {})))
 
@@ -59,97 +60,116 @@ class _Survey:
         return kind == _DECIDED
 
     def visit(self, record: Record) -> None:
-        page, event = self.pages[record.seq // PAGE], record.event
+        page = self.pages[record.seq // PAGE]
+        event = record.event
         if record.run_id and isinstance(event, Decided) and not event.allowed:
             page.runs[record.run_id] = None
         elif record.run_id:
-            starts = isinstance(event, Decided) and event.action
-            page.runs[record.run_id] = starts.base if isinstance(starts, StartRun) else ""
+            action = event.action if isinstance(event, Decided) else None
+            page.runs[record.run_id] = action.base if isinstance(action, StartRun) else ""
         elif isinstance(event, Decided):
             page.chores[event.action.kind] = None
 
 
 @dataclass(frozen=True)
 class Index:
-    """The log as it was when this was made."""
+    """A verified view of the log as it was when the index was opened."""
 
     proof: Proof
     runs: dict[str, str]
     """The base commit of every run that started, oldest first."""
     named: frozenset[str]
-    """Every run that has a record, a refused one too."""
-    _sight: Sight
-    _basis: Basis
+    """Every run that has a record, including runs whose start was denied."""
+    _snapshot: Sight
+    _trust_root: Basis
     _pages: Saved
 
     @classmethod
-    def of(cls, directory: Path, basis: Basis, cache: Path | None) -> Self:
-        """With no `cache`, or no chain key to vouch for it, the whole log is checked."""
-        sight, saved, found = reader.look(directory, basis), _recall(cache, basis), None
+    def of(cls, directory: Path, trust_root: Basis, cache: Path | None) -> Self:
+        """Verify the log, skipping the pages that the saved index in `cache` covers, and update that file.
+
+        With no `cache`, or no chain key to authenticate it, the whole log is checked.
+        """
+        snapshot = reader.look(directory, trust_root)
+        saved = _load(cache, trust_root)
+        index = None
         if saved:
-            # The log may be sound and the index not its own. If it is not sound, a whole pass names the line.
+            # The index may belong to another log. If the log itself is damaged, the full pass names the line.
             with contextlib.suppress(EvidenceError):
-                found = cls._after(saved, sight, basis)
-        found = found or cls._after({}, sight, basis)
-        if cache and basis.chain_keys and found._pages != saved:
-            _remember(cache, basis, found._pages)
-        return found
+                index = cls._build(saved, snapshot, trust_root)
+        index = index or cls._build({}, snapshot, trust_root)
+        if cache and trust_root.chain_keys and index._pages != saved:
+            _save(cache, trust_root, index._pages)
+        return index
 
     @classmethod
-    def _after(cls, saved: Saved, sight: Sight, basis: Basis) -> Self:
-        survey, skip = _Survey(), {number: page for number, (page, _) in saved.items()}
-        walk, proof = reader.prove(sight, basis, survey.wanted, survey.visit, skip)
-        contents = {number: saved[number][1] for number in walk.skipped} | survey.pages
+    def _build(cls, saved: Saved, snapshot: Sight, trust_root: Basis) -> Self:
+        summarizer = _PageSummarizer()
+        skip = {number: page for number, (page, _) in saved.items()}
+        walk, head = reader.prove(snapshot, trust_root, summarizer.wanted, summarizer.visit, skip)
+        contents = {number: saved[number][1] for number in walk.skipped} | summarizer.pages
         runs: dict[str, str] = {}
         for number in sorted(contents):
             for run, base in contents[number].runs.items():
                 if base is not None:
                     runs.setdefault(run, base)
         pages = {number: (page, contents[number]) for number, page in walk.pages.items()}
-        named = frozenset(run for page in contents.values() for run in page.runs)
-        return cls(proof, runs, named, sight, replace(basis, witnesses=()), pages)
+        recorded_runs = frozenset(run for page in contents.values() for run in page.runs)
+        return cls(head, runs, recorded_runs, snapshot, replace(trust_root, witnesses=()), pages)
 
     @property
     def directory(self) -> Path:
-        return self._sight.directory
+        return self._snapshot.directory
 
     def scan(
         self, wanted: Wanted, visit: Callable[[Record], None], runs: Collection[str] = (), chores: Collection[str] = ()
     ) -> None:
-        """Like `reader.scan`, but sure to offer only the records of these runs and, outside runs, of these kinds."""
-        of_runs, of_chores = set(runs), set(chores)
+        """Verify and visit records like `reader.scan`, skipping the pages that hold none of interest.
+
+        `wanted` is offered at least the records of `runs`, and the records outside runs whose action or event is one of
+        `operator_kinds`.
+        """
+        run_ids, kinds = set(runs), set(chores)
         skip = {
             number: page
             for number, (page, contents) in self._pages.items()
-            if of_runs.isdisjoint(contents.runs) and of_chores.isdisjoint(contents.chores)
+            if run_ids.isdisjoint(contents.runs) and kinds.isdisjoint(contents.chores)
         }
-        reader.prove(self._sight, self._basis, wanted, visit, skip)
+        reader.prove(self._snapshot, self._trust_root, wanted, visit, skip)
 
 
 def keep_up(directory: Path, log_id: str, cache: Path, since: int) -> None:
-    """For a writer, so that readers find little left to check. An index that ends before `since` is left to them."""
+    """Update the saved index for a writer, so that readers have little left to verify.
+
+    An index that ends before the seq `since` would take the writer too long, and is left for the next reader.
+    """
     with contextlib.suppress(BernsteinError, OSError):
-        basis = Basis.own(log_id)
-        if (max(_recall(cache, basis), default=0) + 1) * PAGE >= since:
-            Index.of(directory, basis, cache)
+        trust_root = Basis.own(log_id)
+        if (max(_load(cache, trust_root), default=0) + 1) * PAGE >= since:
+            Index.of(directory, trust_root, cache)
 
 
-def _seal(keys: Mapping[int, bytes], body: bytes) -> bytes:
-    # Only the newest key, since an older one may have been stolen. No record or other cache begins with these words.
+def _authenticate(keys: Mapping[int, bytes], body: bytes) -> bytes:
+    """Return the HMAC that protects a saved index."""
+    # Use only the newest key, because an older one may have been stolen. The prefix separates this HMAC from those of
+    # records and other caches.
     return hmac_sha256(keys[max(keys)], b"bernstein index v1\n" + body).encode()
 
 
-def _recall(cache: Path | None, basis: Basis) -> Saved:
-    if cache and basis.chain_keys:
+def _load(cache: Path | None, trust_root: Basis) -> Saved:
+    """Return the saved pages, or none if the file is missing or its HMAC is wrong."""
+    if cache and trust_root.chain_keys:
         with contextlib.suppress(EvidenceError, OSError):
             data = files.read_if_present(cache, MAX_INDEX_BYTES) or b""
-            if hmac.compare_digest(data[:64], _seal(basis.chain_keys, data[64:])):
-                return {number: (Page(*page), Contents(*about)) for number, (page, about) in json.loads(data[64:])}
+            if hmac.compare_digest(data[:64], _authenticate(trust_root.chain_keys, data[64:])):
+                return {
+                    number: (Page(*page), Contents(*contents)) for number, (page, contents) in json.loads(data[64:])
+                }
     return {}
 
 
-def _remember(cache: Path, basis: Basis, pages: Saved) -> None:
+def _save(cache: Path, trust_root: Basis, pages: Saved) -> None:
     body = json.dumps(list(pages.items()), separators=(",", ":")).encode()
     with contextlib.suppress(OSError):
         if not cache.parent.is_symlink():
-            files.replace(cache, _seal(basis.chain_keys, body) + body)
+            files.replace(cache, _authenticate(trust_root.chain_keys, body) + body)

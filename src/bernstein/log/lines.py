@@ -1,4 +1,4 @@
-"""One line of the log, in format 1. `audit/FORMAT.md` is the specification."""
+"""Encodes and parses one line of the log, in format 1. `audit/FORMAT.md` is the specification."""
 
 import re
 from typing import Literal
@@ -14,12 +14,15 @@ from bernstein.evidence.records.record import Record
 
 VERSION = 1
 ZEROS = b"0" * 64
+"""The value of a link that has no previous record to point to."""
 MAX_LINE_BYTES = 2**20
 
 HMAC = slice(9, 73)
+"""Where a line holds its HMAC, in hex."""
 BODY = slice(84, -2)
+"""Where a line holds its record, which is the part that the HMAC covers."""
 THIS_FORMAT = b'"v":%d}}\n' % VERSION
-"""How a line of this format ends. Later formats keep the fields that link the lines, so that those can be checked."""
+"""The ending of every line in this format. Later formats keep the link fields, so their links can be checked too."""
 
 _FIELDS = {"actor", "details", "event_type", "prev_hmac", "prev_leaf", "run_id", "run_prev", "seq", "timestamp", "v"}
 
@@ -32,7 +35,11 @@ _ENDING = re.compile(
 
 
 def links(line: bytes) -> tuple[bytes, ...] | None:
-    """Event type, prev_hmac, prev_leaf, run id, run_prev, seq and day. Outside a run, the run's two are empty."""
+    """Return a line's link fields without parsing its JSON, or None if the line is malformed.
+
+    The fields are the event type, `prev_hmac`, `prev_leaf`, the run id, `run_prev`, the seq and the day. Outside a run,
+    the run id and `run_prev` are empty.
+    """
     if line[73:85] != b'","record":{' or line[:9] != b'{"hmac":"' or len(line) > MAX_LINE_BYTES:
         return None
     match = _ENDING.fullmatch(line, line.rfind(b',"event_type":"'))
@@ -40,7 +47,7 @@ def links(line: bytes) -> tuple[bytes, ...] | None:
 
 
 def malformed(line: bytes, where: str) -> EvidenceError:
-    """Why `links` could not read the line."""
+    """Return the error that explains why `link_fields` could not read the line."""
     if len(line) > MAX_LINE_BYTES:
         problem = f"the line is longer than the limit of {MAX_LINE_BYTES} bytes"
     elif not line.endswith(b"\n"):
@@ -53,6 +60,7 @@ def malformed(line: bytes, where: str) -> EvidenceError:
 
 
 def encode(key: bytes, envelope: dict[str, object], event: Event) -> bytes:
+    """Return the line for an event, with its HMAC under `key`. `envelope` holds the record's other fields."""
     body = jcs({**envelope, "details": event.plain(), "event_type": event.TYPE, "v": VERSION})
     line = b'{"hmac":"%s","record":%s}\n' % (hmac_sha256(key, body).encode(), body)
     if links(line) is None:
@@ -64,18 +72,24 @@ def newer_format(where: str) -> NewerEvidenceError:
     return NewerEvidenceError(where, f"the record's format is later than {VERSION}")
 
 
-def decode(line: bytes, where: str, siblings: tuple[bytes, ...] = (), found: tuple[bytes, ...] | None = None) -> Record:
-    """Parse a line, which proves nothing about it. `found` is its `links`, if the caller has them.
+def decode(
+    line: bytes, where: str, siblings: tuple[bytes, ...] = (), fields: tuple[bytes, ...] | None = None
+) -> Record:
+    """Parse a line without verifying it. `fields` are its `link_fields`, if the caller already has them.
 
     Raises:
-        NewerEvidenceError: It is of a kind, or has a field, that this release does not know. The caller must check
-            the signature before it says so, since anyone can add a field to a line.
+        EvidenceError: The line is malformed.
+        NewerEvidenceError: The record has a type or a field that this release does not know. The caller must check the
+            signature before it reports this, because anyone can add a field to a line.
     """
-    return _decode(line, where, siblings, found, "forbid")
+    return _decode(line, where, siblings, fields, "forbid")
 
 
 def decode_known_fields(line: bytes, where: str) -> Record:
-    """Parse a record of the keys, less any newer field. Those keys are needed to tell newer from altered."""
+    """Parse a record about the keys, and ignore any field from a newer release.
+
+    A verifier needs the keys to distinguish newer evidence from altered evidence.
+    """
     return _decode(line, where, (), None, "ignore")
 
 
@@ -83,15 +97,15 @@ def _decode(
     line: bytes,
     where: str,
     siblings: tuple[bytes, ...],
-    found: tuple[bytes, ...] | None,
+    fields: tuple[bytes, ...] | None,
     unknown_fields: Literal["forbid", "ignore"],
 ) -> Record:
-    found = found or links(line)
-    if found is None:
+    fields = fields or links(line)
+    if fields is None:
         raise malformed(line, where)
     if unknown_fields == "forbid" and not line.endswith(THIS_FORMAT):
         raise newer_format(where)
-    name = found[0].decode()
+    name = fields[0].decode()
     try:
         record = from_json(line[BODY], allow_inf_nan=False)
         actor, details, timestamp = record["actor"], record["details"], record["timestamp"]
@@ -111,4 +125,5 @@ def _decode(
             unknown = f'the "{name}" record has a field or a value that this release does not know'
             raise NewerEvidenceError(where, unknown) from error
         raise EvidenceError(f'{where}: the "{name}" record is malformed.') from error
-    return Record(int(found[5]), timestamp, found[3].decode() or None, actor, event, where, line, siblings)
+    _, _, _, run_id, _, seq, _ = fields
+    return Record(int(seq), timestamp, run_id.decode() or None, actor, event, where, line, siblings)

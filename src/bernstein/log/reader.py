@@ -1,4 +1,7 @@
-"""Reads the log, and gives out nothing unless a trusted checkpoint proves it. It never writes."""
+"""Verifies the log against signed checkpoints, and passes its records to a visitor. It never writes.
+
+Visitors see records before the final signature check, so a caller must discard what it gathered if verifying raises.
+"""
 
 import os
 import re
@@ -18,59 +21,69 @@ from bernstein.system import locks
 
 LOG_ID = re.compile(r"[0-9a-f]{32}")
 OWN = "checkpoint"
+"""The name, in messages, of the checkpoint in the log's own folder."""
 KEPT = "the checkpoint beside the keys"
+"""The name of the latest checkpoint's copy in the key folder, which reveals a rollback of the log's folder."""
 
 
 @dataclass(frozen=True)
 class Witness:
-    """A checkpoint. The log must still hold what it covers."""
+    """A checkpoint that is known from somewhere. The log must still contain everything that it covers."""
 
     name: str
+    """Where the checkpoint came from, for messages."""
     note: bytes
     hearsay: bool = False
-    """Anyone can write a commit's trailer, so one that no key of this log signed is ignored."""
+    """Whether it is from a commit's trailer. Anyone can write one, so it counts only if the log's key signed it."""
     later_keys: tuple[Verifier, ...] = ()
-    """Successors of a trusted key, known from elsewhere than the log, which may end before they began."""
+    """Successors of a trusted key that are known from outside the log. A log that was rolled back may not name them."""
     sink: str | None = None
+    """The sink that holds the checkpoint, if it came from a sink."""
 
 
 @dataclass(frozen=True)
 class Basis:
-    """Whom the reader trusts."""
+    """The keys that a reader trusts, and the checkpoints that the log must agree with."""
 
     trust: Trust
     chain_keys: Mapping[int, bytes] = field(default_factory=dict)
+    """The secret HMAC key of each generation. Only the operator has these, and verifying works without them."""
     kept: Path | None = None
+    """The path of the checkpoint beside the keys, on the operator's machine."""
     witnesses: tuple[Witness, ...] = ()
 
     @classmethod
     def own(cls, log_id: str) -> "Basis":
-        """The keys on this machine."""
+        """Return the trust root made of this log's keys on this machine."""
         rings = [Keyring.load(log_id, generation) for generation in generations(log_id) or [0]]
         chain_keys = {ring.generation: ring.chain for ring in rings}
         return cls(Trust.of([ring.export() for ring in rings]), chain_keys, kept_checkpoint(log_id))
 
-    def also(self, witnesses: Sequence[Witness]) -> "Basis":
-        return replace(self, witnesses=(*self.witnesses, *witnesses))
+    def also(self, checkpoints: Sequence[Witness]) -> "Basis":
+        """Return a copy that also requires the log to agree with these checkpoints."""
+        return replace(self, witnesses=(*self.witnesses, *checkpoints))
 
 
 @dataclass(frozen=True)
 class Proof:
+    """The result of verifying a log."""
+
     checkpoint: Checkpoint
-    """The latest one. Every record that it covers is proved."""
+    """The latest checkpoint. Every record that it covers has been verified."""
     signers: Signers
     anchor: Generation
-    """The generation of keys that the reader's trust rests on."""
+    """The generation of keys that the reader trusts, from which the other generations follow."""
     witnesses: tuple[Witness, ...]
+    """The checkpoints, besides the log's own, that the log agrees with."""
     rumours: int
-    """Trailers that say the log is longer, and that no known key signed."""
+    """The number of commit trailers that claim a longer log, and that no known key signed."""
     unproved: str | None
-    """Where bytes begin that no checkpoint covers."""
+    """The file and line at which records begin that no checkpoint covers, if there are any."""
 
 
 @dataclass(frozen=True)
 class Sight:
-    """The log's files at one moment between two appends. Nothing of it is proved yet."""
+    """The sizes of the log's day files, and its checkpoints, at one moment between two appends. Nothing is verified."""
 
     directory: Path
     sizes: Mapping[str, int]
@@ -78,7 +91,7 @@ class Sight:
 
 
 def claimed_log_id(directory: Path) -> str | None:
-    """Which log this says it is. That only chooses the keys to try, and proves nothing."""
+    """Return the log id in the folder's checkpoint, unverified. Use it only to choose which keys to try."""
     first_line = (files.read_if_present(directory / layout.CHECKPOINT, 64) or b"").partition(b"\n")[0]
     claim = first_line.decode(errors="replace").strip().removeprefix("bernstein/")
     return claim if LOG_ID.fullmatch(claim) else None
@@ -91,69 +104,85 @@ def no_log(directory: Path) -> EvidenceError:
 
 
 def day_sizes(directory: Path) -> dict[str, int]:
-    # Each append asks, of every day that the log has, and a `Path` for each would cost more than the answer.
+    """Return the size on disk of each day file, in the log's order."""
+    # Every append calls this for every day, and building a `Path` for each would cost more than the `stat`.
     return {name: os.stat(f"{directory}/{days.place(name)}").st_size for name in days.names(directory)}
 
 
-def held_checkpoints(directory: Path, basis: Basis) -> list[Witness]:
-    places = {OWN: directory / layout.CHECKPOINT, KEPT: basis.kept}
-    notes = {name: files.read_if_present(path, MAX_NOTE_BYTES) for name, path in places.items() if path}
+def held_checkpoints(directory: Path, trust_root: Basis) -> list[Witness]:
+    """Read the log's own checkpoint and the checkpoint beside the keys. A missing file is left out."""
+    paths = {OWN: directory / layout.CHECKPOINT, KEPT: trust_root.kept}
+    notes = {name: files.read_if_present(path, MAX_NOTE_BYTES) for name, path in paths.items() if path}
     return [Witness(name, note) for name, note in notes.items() if note is not None]
 
 
-def _claims(witnesses: Sequence[Witness], trust: Trust) -> dict[Witness, Checkpoint]:
-    """What each says. Its signature can be checked only once the log has told of its keys."""
+def _parse_checkpoints(checkpoints: Sequence[Witness], trust: Trust) -> dict[Witness, Checkpoint]:
+    """Parse the checkpoints, and check that all name one trusted log. A bad one from a trailer is dropped.
+
+    Their signatures are checked later, because the log's records say which keys were valid.
+    """
     claims: dict[Witness, Checkpoint] = {}
-    for witness in witnesses:
+    for known in checkpoints:
         try:
-            if len(witness.note) > MAX_NOTE_BYTES:
+            if len(known.note) > MAX_NOTE_BYTES:
                 raise EvidenceError(f"it is larger than the limit of {MAX_NOTE_BYTES} bytes")
-            if b"\r\n" in witness.note:
+            if b"\r\n" in known.note:
                 raise EvidenceError("its line endings were changed to CRLF. Copy evidence as binary")
-            claim = Checkpoint.claimed(witness.note)
+            claim = Checkpoint.claimed(known.note)
             if not claim.size:
                 raise EvidenceError("it covers no record, and empty evidence proves nothing")
             if claim.origin not in {key.name for key in trust.checkpoint_keys}:
-                raise EvidenceError("no trusted key signed it: it is of another log, or was altered")
+                raise EvidenceError("no trusted key signed it: it belongs to another log, or was altered")
             if claim.origin != next(iter(claims.values()), claim).origin:
-                raise EvidenceError("it is of another log")
-            claims[witness] = claim
+                raise EvidenceError("it belongs to another log")
+            claims[known] = claim
         except EvidenceError as error:
-            if not witness.hearsay:
-                raise EvidenceError(f"{witness.name}: {error}.") from error
+            if not known.hearsay:
+                raise EvidenceError(f"{known.name}: {error}.") from error
     return claims
 
 
-def _signed(witness: Witness, keys: Sequence[Verifier]) -> bool:
+def _is_signed(known: Witness, keys: Sequence[Verifier]) -> bool:
+    """Check that one of the keys signed the checkpoint. For one from a trailer, return False instead of raising."""
     try:
-        Checkpoint.verified(witness.note, keys)
+        Checkpoint.verified(known.note, keys)
     except EvidenceError as error:
-        if witness.hearsay:
+        if known.hearsay:
             return False
-        raise EvidenceError(f"{witness.name}: {error}.") from error
+        raise EvidenceError(f"{known.name}: {error}.") from error
     return True
 
 
-def _agrees(witness: Witness, claim: Checkpoint, walk: Walk, trust: Trust) -> bool:
-    """False only for hearsay."""
-    mark, size = walk.marks.get(claim.size), walk.chain.tree.size
-    known = [*walk.chain.signers.keys, *trust.checkpoint_keys, *witness.later_keys]
-    if witness.hearsay:
-        # Whoever stole a revoked key must not be able to make a true log fail.
-        revoked = [old.key for old in walk.chain.signers.generations if old.revoked_from is not None]
-        known = [key for key in known if key not in revoked]
+def _check_against_log(known: Witness, claim: Checkpoint, walk: Walk, trust: Trust) -> bool:
+    """Check that the log still contains everything that this checkpoint covers.
+
+    Return False to ignore a checkpoint from a commit's trailer that no valid key signed, because anyone can write a
+    trailer.
+
+    Raises:
+        EvidenceError: The signature is bad, the log is shorter than the checkpoint, or its root differs.
+    """
+    mark = walk.marks.get(claim.size)
+    size = walk.chain.tree.size
+    keys = [*walk.chain.signers.keys, *trust.checkpoint_keys, *known.later_keys]
+    if known.hearsay:
+        # Someone who stole a revoked key must not be able to make a genuine log fail.
+        revoked = [
+            generation.key for generation in walk.chain.signers.generations if generation.revoked_from is not None
+        ]
+        keys = [key for key in keys if key not in revoked]
     matches = mark is not None and mark.root == claim.root
-    if mark and matches and witness.name in (OWN, KEPT):
-        # The log's own must be signed by the key of its time. A bundle's may have been signed again later.
-        known = [mark.signers.current.key]
-    if not _signed(witness, known):
+    if mark and matches and known.name in (OWN, KEPT):
+        # The log's own checkpoints need the key that was current at their size. A bundle's may be signed again later.
+        keys = [mark.signers.current.key]
+    if not _is_signed(known, keys):
         return False
-    name = "the signed checkpoint" if witness.name == OWN else witness.name
+    name = "the signed checkpoint" if known.name == OWN else known.name
     if mark is None:
-        or_else = "" if witness.name == OWN else ", or the log was rolled back"
+        other_cause = "" if known.name == OWN else ", or the log was rolled back"
         raise EvidenceError(
             f"{walk.where or 'the day files are missing or empty'}: the log ends after {size} records, but {name} "
-            f"covers {claim.size}. Its tail was cut off{or_else}."
+            f"covers {claim.size}. Its tail was cut off{other_cause}."
         )
     if not matches:
         raise EvidenceError(
@@ -164,50 +193,67 @@ def _agrees(witness: Witness, claim: Checkpoint, walk: Walk, trust: Trust) -> bo
 
 
 def prove(
-    sight: Sight, basis: Basis, wanted: Wanted, visit: Callable[[Record], None], skip: Mapping[int, Page] | None = None
+    snapshot: Sight,
+    trust_root: Basis,
+    wanted: Wanted,
+    visit: Callable[[Record], None],
+    skip: Mapping[int, Page] | None = None,
 ) -> tuple[Walk, Proof]:
-    claims = _claims([*sight.held, *basis.witnesses], basis.trust)
-    latest = max((claims[witness] for witness in sight.held), key=lambda claim: claim.size)
-    walk = Walk(basis.chain_keys, [claim.size for claim in claims.values()], latest.size, skip)
-    walk.follow(sight.directory, sight.sizes, wanted, visit)
-    agreed = [witness for witness, claim in claims.items() if _agrees(witness, claim, walk, basis.trust)]
-    signers = walk.marks[latest.size].signers.knowing(basis.trust)
+    """Verify a snapshot of the log against the trust root, and call `visit` with each wanted record.
+
+    `skip` holds pages from the index, which are hashed into the tree without being read.
+
+    Raises:
+        EvidenceError: The log is damaged, disagrees with a checkpoint, or is not signed by a trusted key.
+        NewerEvidenceError: The log is well signed, but a newer release wrote some of it.
+    """
+    claims = _parse_checkpoints([*snapshot.held, *trust_root.witnesses], trust_root.trust)
+    latest = max((claims[known] for known in snapshot.held), key=lambda claim: claim.size)
+    walk = Walk(trust_root.chain_keys, [claim.size for claim in claims.values()], latest.size, skip)
+    walk.follow(snapshot.directory, snapshot.sizes, wanted, visit)
+    agreed = [known for known, claim in claims.items() if _check_against_log(known, claim, walk, trust_root.trust)]
+    signers = walk.marks[latest.size].signers.knowing(trust_root.trust)
     try:
-        anchor = signers.anchor(basis.trust.checkpoint_keys, basis.trust)
+        anchor = signers.anchor(trust_root.trust.checkpoint_keys, trust_root.trust)
     except EvidenceError as error:
         raise EvidenceError(f"checkpoint: {error}") from error
-    # Last, because a fault in the log itself is the likelier cause of a record that makes no sense.
+    # Raise this last. If the log was altered, that is the real cause of a record that makes no sense.
     if walk.objection:
         raise walk.objection
-    others = tuple(witness for witness in agreed if witness.name != OWN)
-    rumours = sum(witness.hearsay and claim.size > walk.chain.tree.size for witness, claim in claims.items())
-    return walk, Proof(latest, signers, anchor, others, rumours, walk.past_limit)
+    others = tuple(known for known in agreed if known.name != OWN)
+    unsigned_longer = sum(known.hearsay and claim.size > walk.chain.tree.size for known, claim in claims.items())
+    return walk, Proof(latest, signers, anchor, others, unsigned_longer, walk.past_limit)
 
 
-def look(directory: Path, basis: Basis) -> Sight:
+def look(directory: Path, trust_root: Basis) -> Sight:
+    """Read the log's checkpoints and the sizes of its day files, so that later appends do not affect the reader."""
     if not directory.is_dir():
         raise no_log(directory)
-    # Between two appends, so that a run in progress changes nothing.
+    # The lock makes the sizes and the checkpoints come from the same moment between two appends.
     with locks.lock_directory(directory, write=False):
-        held, sizes = held_checkpoints(directory, basis), day_sizes(directory)
-    if not any(witness.name == OWN for witness in held):
+        checkpoints = held_checkpoints(directory, trust_root)
+        sizes = day_sizes(directory)
+    if not any(known.name == OWN for known in checkpoints):
         raise EvidenceError("checkpoint: the file is missing, so nothing in the log is proved.")
-    return Sight(directory, sizes, held)
+    return Sight(directory, sizes, checkpoints)
 
 
-def scan(directory: Path, basis: Basis, wanted: Wanted, visit: Callable[[Record], None]) -> Proof:
-    """Check the whole log, and show `visit` each wanted record. What it gathers is proved only if this returns."""
-    return prove(look(directory, basis), basis, wanted, visit)[1]
+def scan(directory: Path, trust_root: Basis, wanted: Wanted, visit: Callable[[Record], None]) -> Proof:
+    """Verify the whole log, and call `visit` with each wanted record. They are verified only if this returns."""
+    return prove(look(directory, trust_root), trust_root, wanted, visit)[1]
 
 
-def read(directory: Path, basis: Basis, wanted: Wanted) -> tuple[list[Record], Proof]:
+def read(directory: Path, trust_root: Basis, wanted: Wanted) -> tuple[list[Record], Proof]:
+    """Verify the whole log, and return the wanted records."""
     records: list[Record] = []
-    return records, scan(directory, basis, wanted, records.append)
+    head = scan(directory, trust_root, wanted, records.append)
+    return records, head
 
 
 def ignore(record: Record) -> None:
-    pass
+    """Do nothing with the record. This is the visitor for a caller that only verifies."""
 
 
 def nothing(seq: int, kind: bytes, run: bytes) -> bool:
+    """Select no record. This is the filter for a caller that only verifies."""
     return False

@@ -1,4 +1,4 @@
-"""The state folder `.sdd/` of one repository: finding its log, and beginning one."""
+"""Finds, opens or begins the log in a repository's state folder, `.sdd/`."""
 
 import hashlib
 import secrets
@@ -20,14 +20,16 @@ from bernstein.log.second_copy import SecondCopy
 from bernstein.log.writer import Writer
 from bernstein.system import locks
 
-_NEW_LOG = "Restore it, or run `bernstein init --new-log`, which keeps what is there and begins a new log."
+_NEW_LOG_REMEDY = "Restore it, or run `bernstein init --new-log`, which keeps what is there and begins a new log."
 
 
 @dataclass(frozen=True)
 class Store:
+    """One repository's `.sdd/` folder. Creating a `Store` reads and writes nothing."""
+
     root: Path
     earlier: str | None = None
-    """The id of a log that `init --new-log` set aside, to be read in place of the present one."""
+    """The id of a log that `init --new-log` set aside, to be read in place of the current log."""
 
     @property
     def sdd(self) -> Path:
@@ -35,21 +37,22 @@ class Store:
 
     @property
     def audit(self) -> Path:
+        """The log's folder."""
         return self.sdd / "audit/earlier" / self.earlier if self.earlier else self.sdd / "audit"
 
     @property
     def runtime(self) -> Path:
-        """Caches, and what other programs look for. Nothing in it is evidence, and it may go at any moment."""
+        """The folder for caches and files that other programs look for. It holds no evidence, and may vanish."""
         return self.sdd / "runtime"
 
     @property
     def outside(self) -> Path:
-        """The folder for work trees, locks and sockets, which `git clean` does not reach. Asking writes nothing."""
+        """The folder for work trees, locks and sockets, which `git clean` does not reach. It may not exist yet."""
         checkout = Checkout.find(self.root)
         return checkout.folder if checkout else self.runtime
 
     def make_outside(self, name: str) -> Path:
-        """Make a folder of that name in `outside`."""
+        """Create a private folder of this name in the external folder, and return its path."""
         checkout = Checkout.register(self.root)
         folder = (checkout.folder if checkout else self.runtime) / name
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -65,18 +68,18 @@ class Store:
         return SecondCopy(checkout, log_id) if checkout and log_id else None
 
     def restore(self, *, complete: bool = False) -> None:
-        """Put back what was removed from `.sdd/`, if this checkout has a second copy. Someone else's copy has none."""
+        """Restore what was removed from `.sdd/`, if this checkout has a second copy. A reviewer's copy has none."""
         if second := self._second_copy():
             second.restore(complete=complete)
 
-    def _make_first_copy(self) -> None:
-        """Give a log that release 0.1.0 wrote its second copy, without waiting for the next command that writes."""
-        if self.earlier or ((known := Checkout.find(self.root)) and known.log_id):
+    def _create_missing_second_copy(self) -> None:
+        """Make the second copy of a log that release 0.1.0 wrote, without waiting for a command that writes."""
+        if self.earlier or ((registered := Checkout.find(self.root)) and registered.log_id):
             return
         log_id = claimed_log_id(self.audit)
         if not (log_id and generations(log_id) and read_owner(claim_file(log_id)) in (None, self.root)):
             return
-        # Reading must work on a read-only disk too, and the next writer reports what is in the way.
+        # Reading must also work on a read-only disk. The next writer reports whatever went wrong here.
         with suppress(OSError, BernsteinError):
             if checkout := Checkout.register(self.root):
                 with checkout.locked(), locks.lock_directory(self.audit, write=True):
@@ -89,22 +92,32 @@ class Store:
         return second is not None and second.can_restore()
 
     def log_id(self) -> str | None:
-        if named := self._named_log():
-            return named
+        """Return the unverified id of the log here, or of the log that was last written here. None if there is none."""
+        if log_id := self._log_id_in_sdd():
+            return log_id
         checkout = Checkout.find(self.root)
         return checkout.log_id if checkout else None
 
-    def _named_log(self) -> str | None:
-        # The copy outside `audit/` is what lets an emptied log be told from a log that never began.
-        kept = self.earlier or (files.read_if_present(self.sdd / "log-id", 64) or b"").decode(errors="replace").strip()
-        return kept if LOG_ID.fullmatch(kept) else claimed_log_id(self.audit)
+    def _log_id_in_sdd(self) -> str | None:
+        # `log-id` lies outside `audit/`, which distinguishes a log that was emptied from one that never began.
+        recorded = (
+            self.earlier or (files.read_if_present(self.sdd / "log-id", 64) or b"").decode(errors="replace").strip()
+        )
+        return recorded if LOG_ID.fullmatch(recorded) else claimed_log_id(self.audit)
 
     def has_log(self) -> bool:
-        return self.log_id() is not None or any(_is_ours(self.audit / name) for name in self._day_files())
+        return self.log_id() is not None or any(_has_our_format(self.audit / name) for name in self._day_files())
 
     def own_basis(self) -> Basis:
-        """Trust the keys on this machine. Whoever does so reads their own log, so it is restored first."""
-        self._make_first_copy()
+        """Return the trust root made of this machine's keys, after restoring the log if that is needed.
+
+        Only the operator has the keys, so a reviewer's copy of a log is never restored.
+
+        Raises:
+            EvidenceError: There is no log, or it is lost.
+            UndecidedError: The log's keys are not on this machine.
+        """
+        self._create_missing_second_copy()
         self.restore()
         log_id = self.log_id()
         if log_id is None and self.has_log():
@@ -113,7 +126,7 @@ class Store:
             raise no_log(self.audit)
         if (checkout := Checkout.find(self.root)) and checkout.log_id == log_id:
             if self._is_empty():
-                raise self._lost(checkout, log_id)
+                raise self._lost_error(checkout, log_id)
             if not generations(log_id):
                 raise UndecidedError(
                     f"nothing was verified, because this log's keys are not in {key_dir(log_id)}. {LOST_KEYS} "
@@ -121,62 +134,68 @@ class Store:
                 )
         return basis_on_this_machine(log_id)
 
-    def index(self, basis: Basis | None = None, *, whole: bool = False) -> Index:
-        """`whole` checks every record now, and neither reads nor writes the saved index."""
+    def index(self, trust_root: Basis | None = None, *, whole: bool = False) -> Index:
+        """Verify the log and return its index. `whole` checks every record, and ignores the saved index."""
         cache = None if whole or self.earlier else self.runtime / INDEX_FILE
-        return Index.of(self.audit, basis or self.own_basis(), cache)
+        return Index.of(self.audit, trust_root or self.own_basis(), cache)
 
     def writer(self, *, new_log: bool = False) -> Writer:
-        """Open the log for appending, first making the folders, the keys and the log if there are none."""
+        """Open the log for appending. The folders, the keys and the log are created if they do not exist.
+
+        With `new_log`, any existing log is set aside and a new log begins.
+        """
         try:
             with self._locked() as checkout:
                 if not (new_log and self.has_log()):
-                    return self._open(checkout)
-                old = self._second_copy()
-                writer = self._open(self._set_log_aside(checkout))
-                if old:
-                    new = old.checkout.copy_of(writer.keys.log_id)
-                    old.drop_what_is_in(new / "earlier" / old.log_id, new)
+                    return self._open_writer(checkout)
+                old_copy = self._second_copy()
+                writer = self._open_writer(self._set_log_aside(checkout))
+                if old_copy:
+                    new_copy_dir = old_copy.checkout.copy_of(writer.keys.log_id)
+                    old_copy.drop_what_is_in(new_copy_dir / "earlier" / old_copy.log_id, new_copy_dir)
                 return writer
         except OSError as error:
             raise UsageError(
-                f"cannot write {error.filename or self.sdd} ({error.strerror}). Mend that first."
+                f"cannot write {error.filename or self.sdd} ({error.strerror}). Fix that first."
             ) from error
 
     def adopt(self, key: SharedKey) -> Writer:
-        """Begin a log under that key. One that is under it already goes on."""
+        """Begin a log under an imported key, or continue the log if it already uses that key."""
         checkout = Checkout.find(self.root)
-        if checkout and checkout.log_id and not (self._named_log() or kept_checkpoint(checkout.log_id).exists()):
-            # A CI job on a runner that is used again: the last job's log and keys were both cleared away.
+        if checkout and checkout.log_id and not (self._log_id_in_sdd() or kept_checkpoint(checkout.log_id).exists()):
+            # This is a reused CI runner, on which the last job's log and keys were both cleared away.
             with checkout.locked():
                 checkout.remember(None)
         with self._locked() as checkout:
             if self.has_log():
-                if not key.is_in(self._open(checkout).keys):
+                if not key.is_in(self._open_writer(checkout).keys):
                     raise UsageError("the log here has other keys. Import into a fresh clone.")
             elif key.install(log_id := secrets.token_hex(16)):
                 files.replace(self.sdd / "log-id", f"{log_id}\n".encode())
             else:
                 raise UsageError(f"{key_dir(log_id)} holds other keys. Set BERNSTEIN_KEY_DIR to an empty folder.")
-            return self._open(checkout)
+            return self._open_writer(checkout)
 
     @contextmanager
     def _locked(self) -> Iterator[Checkout | None]:
-        """Hold both locks, with everything restored that can be."""
+        """Restore whatever can be restored, and hold the checkout's lock and the log's lock."""
         self.make_folders()
         checkout = Checkout.register(self.root)
         with checkout.locked() if checkout else nullcontext():
             if second := self._second_copy():
                 second.restore_locked(complete=True)
             with locks.lock_directory(self.audit, write=True):
-                # Read again, since another process may have begun a log before the lock was ours.
+                # Read the marker again, because another process may have begun a log before we got the lock.
                 yield Checkout.find(self.root)
 
     def make_folders(self, *more: str) -> None:
-        """`more` are further folders below `.sdd/`, each after its parent."""
-        inner = [self.audit / name for name in ("blobs", "original", "earlier", days.ARCHIVE)] + [
-            self.sdd / name for name in more
-        ]
+        """Create `.sdd/` and its folders. `more` names further folders below `.sdd/`, each after its parent.
+
+        Raises:
+            UsageError: A symbolic link is in the place of one of them.
+        """
+        inner = [self.audit / name for name in ("blobs", "original", "earlier", days.ARCHIVE)]
+        inner += [self.sdd / name for name in more]
         for folder in (self.sdd, self.audit, self.runtime, self.sdd / ".gitignore", self.sdd / "log-id", *inner):
             # A cloned repository can hold links, and writing through one would write wherever its author chose.
             if folder.is_symlink():
@@ -190,30 +209,30 @@ class Store:
     def _day_files(self) -> list[str]:
         return layout.day_files(self.audit) if self.audit.is_dir() else []
 
-    def _open(self, checkout: Checkout | None) -> Writer:
+    def _open_writer(self, checkout: Checkout | None) -> Writer:
         log_id = self.log_id()
         if log_id is None:
             if self.has_log():
-                raise EvidenceError(f"{self.audit} has records and no checkpoint. {_NEW_LOG}")
+                raise EvidenceError(f"{self.audit} has records and no checkpoint. {_NEW_LOG_REMEDY}")
             log_id = secrets.token_hex(16)
             files.replace(self.sdd / "log-id", f"{log_id}\n".encode())
         if checkout:
-            self._require_present(checkout, log_id)
-        second = SecondCopy(checkout, log_id) if checkout else None
-        signed = (self.audit / layout.CHECKPOINT).exists() or kept_checkpoint(log_id).exists()
-        if signed or any(_is_ours(self.audit / name) for name in self._day_files()):
-            self._claim(log_id)
-            writer = Writer(self.audit, self.runtime / "log-tail", log_id, second)
+            self._check_not_lost(checkout, log_id)
+        second_copy = SecondCopy(checkout, log_id) if checkout else None
+        has_checkpoint = (self.audit / layout.CHECKPOINT).exists() or kept_checkpoint(log_id).exists()
+        if has_checkpoint or any(_has_our_format(self.audit / name) for name in self._day_files()):
+            self._claim_ownership(log_id)
+            writer = Writer(self.audit, self.runtime / "log-tail", log_id, second_copy)
         else:
-            writer = self._begin(log_id, second)
+            writer = self._begin_log(log_id, second_copy)
         if checkout:
             checkout.remember(log_id)
         return writer
 
-    def _require_present(self, checkout: Checkout, log_id: str) -> None:
-        """Refuse to write if the log that was last written here is gone, or an earlier one has taken its place."""
+    def _check_not_lost(self, checkout: Checkout, log_id: str) -> None:
+        """Refuse to write if the log that was last written here is gone, or an earlier log has taken its place."""
         if checkout.log_id == log_id and self._is_empty():
-            raise self._lost(checkout, log_id)
+            raise self._lost_error(checkout, log_id)
         if checkout.log_id and (checkout.copy_of(checkout.log_id) / "earlier" / log_id).is_dir():
             raise UsageError(
                 f"{self.sdd} holds the log {log_id}, which was set aside for a new one, so it must be an older backup. "
@@ -223,39 +242,44 @@ class Store:
     def _is_empty(self) -> bool:
         return not (self._day_files() or (self.audit / layout.CHECKPOINT).exists())
 
-    def _lost(self, checkout: Checkout, log_id: str) -> EvidenceError:
+    def _lost_error(self, checkout: Checkout, log_id: str) -> EvidenceError:
         return EvidenceError(
             f"this checkout's log {log_id} is gone from {self.audit}, and so is its second copy in "
             f"{checkout.copy_of(log_id)}. Restore it from a backup or a sink, or run `bernstein init --new-log` to go "
             "on without it."
         )
 
-    def _begin(self, log_id: str, second: SecondCopy | None) -> Writer:
+    def _begin_log(self, log_id: str, second_copy: SecondCopy | None) -> Writer:
+        """Write a new log's first record, which holds its public keys and the digests of any older logs here."""
         make_missing_keys(log_id)
-        self._claim(log_id)
+        self._claim_ownership(log_id)
         self._move([*self._day_files(), days.ARCHIVE], self.audit / "original")
-        writer = Writer(self.audit, self.runtime / "log-tail", log_id, second)
+        writer = Writer(self.audit, self.runtime / "log-tail", log_id, second_copy)
         original = self._digests("original", "*.jsonl", "archive/*.jsonl.gz")
         earlier = self._digests("earlier", "*/*.jsonl", "*/archive/*.jsonl.gz", f"*/{layout.CHECKPOINT}")
         created = LogCreated(log_id=log_id, trust=writer.keys.export(), original=original, earlier=earlier)
         writer.append_locked(None, [("operator", [created])])
         return writer
 
-    def _claim(self, log_id: str) -> None:
-        """One set of keys serves one copy of a log. Going on in a second would make the first look rolled back."""
-        claim = claim_file(log_id)
-        other = read_owner(claim)
-        if other == self.root or not claim.parent.is_dir():
+    def _claim_ownership(self, log_id: str) -> None:
+        """Record this checkout as the only one that may append to the log.
+
+        One set of keys serves one copy of a log. Appending to another copy would make the first look rolled back.
+        """
+        owner_path = claim_file(log_id)
+        owner = read_owner(owner_path)
+        if owner == self.root or not owner_path.parent.is_dir():
             return
-        if other and other.is_dir() and not other.samefile(self.root) and Store(other).log_id() == log_id:
+        if owner and owner.is_dir() and not owner.samefile(self.root) and Store(owner).log_id() == log_id:
             raise UsageError(
-                f"this log is a copy of the one in {other}, and only one of them can go on. "
+                f"this log is a copy of the one in {owner}, and only one of them can go on. "
                 "Work there, or run `bernstein init --new-log` here."
             )
-        write_owner(claim, self.root)
+        write_owner(owner_path, self.root)
 
     def _set_log_aside(self, checkout: Checkout | None) -> Checkout | None:
-        # The checkpoint goes last, so that a move that is cut short is taken up again under the same name.
+        """Move the current log into `earlier/`, so that a new log can begin."""
+        # Move the checkpoint last. It names the log, so an interrupted move resumes into the same folder.
         names = [*self._day_files(), days.ARCHIVE, "blobs", "original", layout.CHECKPOINT]
         folder = self.audit / "earlier" / (self.log_id() or secrets.token_hex(16))
         if folder.is_symlink():
@@ -281,11 +305,16 @@ class Store:
 
 
 def claim_file(log_id: str) -> Path:
-    """Names the checkout that writes the log."""
+    """Return the path of the owner file, which names the checkout that writes the log."""
     return kept_checkpoint(log_id).with_suffix(".owner")
 
 
 def basis_on_this_machine(log_id: str) -> Basis:
+    """Return the trust root made of this log's keys on this machine.
+
+    Raises:
+        UndecidedError: The keys are not here.
+    """
     if not (LOG_ID.fullmatch(log_id) and generations(log_id)):
         raise UndecidedError(
             f"nothing was verified, because no key is trusted: this log's keys are not in {key_dir(log_id[:32])}. "
@@ -299,8 +328,8 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _is_ours(day_file: Path) -> bool:
-    """Whether it starts with a whole line in our format. The original's lines start with other keys."""
+def _has_our_format(day_file: Path) -> bool:
+    """Return whether the file starts with a complete line in our format, and not in the original Bernstein's."""
     with files.open_plain(day_file) as file:
         line = file.readline(2**20)
     return line.startswith(b'{"hmac":"') and line.endswith(b"\n")

@@ -1,4 +1,4 @@
-"""Finds the end of the log for a writer: from a cache if that agrees with the checkpoints, else by reading it all."""
+"""Finds the end of the log for a writer: from a cache that agrees with the checkpoints, or else by a full pass."""
 
 import hmac
 import json
@@ -21,51 +21,67 @@ from bernstein.log.reader import Basis
 
 @dataclass
 class Tail:
+    """The end of the log: its chain state, and the size of each day file."""
+
     chain: Chain
     sizes: dict[str, int]
 
 
 def remember(cache: Path, tail: Tail, last_length: int, keys: Keyring) -> None:
-    """The HMAC keeps anyone without the key from editing it."""
+    """Cache the log's end. An HMAC stops anyone without the chain key from editing the cache."""
     chain = tail.chain
-    peaks, key_lines = [peak.hex() for peak in chain.tree.peaks], [line.decode() for line in chain.signers.lines]
+    peaks = [peak.hex() for peak in chain.tree.peaks]
+    key_lines = [line.decode() for line in chain.signers.lines]
     body = json.dumps([tail.sizes, chain.tree.size, peaks, chain.last_leaf.decode(), last_length, key_lines]).encode()
     files.overwrite(cache, hmac_sha256(keys.chain, body).encode() + body, sync=False)
 
 
-def recall(cache: Path, directory: Path, sizes: dict[str, int], basis: Basis) -> Tail | None:
+def recall(cache: Path, directory: Path, sizes: dict[str, int], trust_root: Basis) -> Tail | None:
+    """Return the cached end of the log, or None unless it matches the files, the last line and both checkpoints."""
     data = files.read_if_present(cache, 2**24) or b""
-    # Only the newest key, or whoever stole an older one could leave its revocation out of `key_lines`.
-    if not hmac.compare_digest(data[:64], hmac_sha256(basis.chain_keys[max(basis.chain_keys)], data[64:]).encode()):
+    # Accept only the newest key. Otherwise the thief of an older key could leave its revocation out of `key_lines`.
+    newest_key = trust_root.chain_keys[max(trust_root.chain_keys)]
+    if not hmac.compare_digest(data[:64], hmac_sha256(newest_key, data[64:]).encode()):
         return None
     try:
-        known_sizes, size, peaks, last_leaf, last_length, key_lines = json.loads(data[64:])
-        if known_sizes != sizes:
+        cached_sizes, size, peaks, last_leaf, last_length, key_lines = json.loads(data[64:])
+        if cached_sizes != sizes:
             return None
         with files.open_plain(directory / max(sizes)) as file:
             file.seek(-last_length, os.SEEK_END)
             line = file.read(last_length)
         signers = signers_from(key_lines, cache.name)
         chain = Chain(Frontier(size, map(bytes.fromhex, peaks)), line[HMAC], last_leaf.encode(), signers)
-        held = [
-            Checkpoint.verified(one.note, [signers.current.key]) for one in reader.held_checkpoints(directory, basis)
+        checkpoints = [
+            Checkpoint.verified(known.note, [signers.current.key])
+            for known in reader.held_checkpoints(directory, trust_root)
         ]
     except (EvidenceError, ValueError):
         return None
     intact = line.endswith(b"\n") and leaf_hash(line[:-1]).hex() == last_leaf
     expected = Checkpoint(signers.current.key.name, size, chain.tree.root())
-    return Tail(chain, sizes) if intact and held == [expected, expected] else None
+    return Tail(chain, sizes) if intact and checkpoints == [expected, expected] else None
 
 
-def recover(directory: Path, sizes: dict[str, int], basis: Basis) -> tuple[Tail, LogRecovered | None]:
-    """Keep the whole records that a dead writer left, and set a torn line aside. The event is to be appended next."""
-    held = reader.held_checkpoints(directory, basis)
+def recover(directory: Path, sizes: dict[str, int], trust_root: Basis) -> tuple[Tail, LogRecovered | None]:
+    """Verify the whole log to find its end, and repair what a writer that crashed left behind.
+
+    Complete records after the checkpoint are kept, and an incomplete last line is moved into a blob. If anything was
+    repaired, the result includes the event that the caller must append next.
+
+    Raises:
+        EvidenceError: The log is damaged, so nothing may be appended.
+    """
+    checkpoints = reader.held_checkpoints(directory, trust_root)
     try:
-        if held:
-            walk, proof = reader.prove(reader.Sight(directory, sizes, held), basis, reader.nothing, reader.ignore)
-            covered = proof.checkpoint.size
+        if checkpoints:
+            walk, head = reader.prove(
+                reader.Sight(directory, sizes, checkpoints), trust_root, reader.nothing, reader.ignore
+            )
+            covered = head.checkpoint.size
         else:
-            walk, covered = Walk(basis.chain_keys, (), 0), 0
+            walk = Walk(trust_root.chain_keys, (), 0)
+            covered = 0
             walk.follow(directory, sizes, reader.nothing, reader.ignore)
             if walk.chain.tree.size > 1:
                 raise EvidenceError("both checkpoints are missing, so a cut tail would go unseen.")
@@ -78,11 +94,12 @@ def recover(directory: Path, sizes: dict[str, int], basis: Basis) -> tuple[Tail,
         raise EvidenceError(
             f"{days.place(newest)} is the log's newest day, so it must not be archived. Unpack it into {directory}."
         )
-    size, torn = walk.chain.tree.size, Blobs(directory).put_under_lock(walk.torn) if walk.torn else None
+    size = walk.chain.tree.size
+    torn = Blobs(directory).put_under_lock(walk.torn) if walk.torn else None
     if torn:
         sizes[max(sizes)] -= len(walk.torn)
         os.truncate(directory / max(sizes), sizes[max(sizes)])
-    behind = any(Checkpoint.claimed(witness.note).size < size for witness in held)
-    if size and (torn or behind or reader.OWN not in [witness.name for witness in held]):
+    checkpoint_is_behind = any(Checkpoint.claimed(known.note).size < size for known in checkpoints)
+    if size and (torn or checkpoint_is_behind or reader.OWN not in [known.name for known in checkpoints]):
         return Tail(walk.chain, sizes), LogRecovered(file=max(sizes), adopted=size - covered, torn=torn)
     return Tail(walk.chain, sizes), None
