@@ -1,7 +1,5 @@
 """Before and after the queue: who may start and from where, whose work joins it, and who gets another attempt."""
 
-from dataclasses import replace
-
 import pytest
 
 from bernstein.evidence.records import actions as act
@@ -29,7 +27,7 @@ def begun(*tasks, **spec):
 
 
 def routes(run, **state):
-    return "".join(one.task for one in decide(replace(run.state, **state)) if one.kind == "route")
+    return "".join(one.task for one in decide(run.state._replace(**state)) if one.kind == "route")
 
 
 def test_an_agent_holds_its_slot_from_its_route_to_its_exit():
@@ -53,9 +51,9 @@ def test_a_halted_run_starts_only_reviews_and_with_no_budget_not_those():
     assert [routes(run, **state) for state in ({}, {"draining": True}, spent)] == ["ra", "r", ""]
     assert routes(run, strikes={"tests": 3}) == ""
     run, spawn = advance_to(act.Spawn)
-    assert list(decide(replace(run.state, draining=True))) == [act.Pause(reason="drained")]
-    assert list(decide(replace(run.state, **spent))) == [spawn]
-    assert next(decide(replace(serial().state, draining=True))).kind == "merge"
+    assert list(decide(run.state._replace(draining=True))) == [act.Pause(reason="drained")]
+    assert list(decide(run.state._replace(**spent))) == [spawn]
+    assert next(decide(serial().state._replace(draining=True))).kind == "merge"
 
 
 def test_a_stopping_run_pauses_once_nothing_is_under_way():
@@ -97,7 +95,7 @@ def test_a_task_starts_only_after_what_it_needs_has_landed_and_is_blocked_if_tha
 
 def test_a_route_a_spawn_and_a_collect_must_each_follow_from_the_one_before():
     run, agents = begun(task()), dict.fromkeys(("a", SHELL), Manifest(command=("a",)))
-    run.state = replace(run.state, spec=but(run.state.spec, agents=agents))
+    run.state = run.state._replace(spec=but(run.state.spec, agents=agents))
     for lies in (
         ({"base": OTHER}, {"agent": "x"}, {"agent": SHELL}),
         ({"base": OTHER}, {"agent": "x"}, {"prompt": "1" * 64}, {"card": "1" * 64}),
@@ -137,14 +135,14 @@ def test_only_usable_work_joins_the_queue(fields, payer, exited, collected, caus
 @pytest.mark.parametrize(("land", "own"), [("plan", BASE), ("ready", OTHER)])
 def test_a_retry_starts_from_the_tip_only_if_the_attempt_had_reached_the_head_of_the_queue(land, own):
     def ahead(run):
-        run.state = replace(run.state, commits=(BASE, OTHER))
+        run.state = run.state._replace(commits=(BASE, OTHER))
         run.trees[OTHER] = OTHER
         return run
 
     assert upcoming(ahead(begun(task(), land=land))).base == own
     conflicted, failed = (ahead(serial(spec={"land": land}, fates={"a": [fate]})) for fate in ("conflict", "red"))
     for run, base in ((conflicted, OTHER), (failed, OTHER), (advance_to(act.Fail, "crash")[0], own)):
-        run.state = replace(ahead(run).state, spec=but(run.state.spec, land=land, max_retries=1))
+        run.state = ahead(run).state._replace(spec=but(run.state.spec, land=land, max_retries=1))
         while (action := upcoming(run)).kind != "retry":
             do(run, action)
         start(run, action)
@@ -178,9 +176,9 @@ def test_tasks_that_conflicted_in_one_file_take_turns(paths, started):
 )
 def test_only_the_agents_own_failures_use_up_retries(causes, land, fields, posted, left):
     state = serial(spec={"land": land}).state
-    past = tuple(replace(state.tasks["a"].last, failure=Failure(cause)) for cause in causes)
+    past = tuple(state.tasks["a"].last._replace(failure=Failure(cause)) for cause in causes)
     post = posted and Post(task=task(), details=DIGEST, fingerprint=DIGEST, max_retries=posted)
-    assert retries_left(state, replace(state.tasks["a"], spec=task(**fields), attempts=past, post=post)) == left
+    assert retries_left(state, state.tasks["a"]._replace(spec=task(**fields), attempts=past, post=post)) == left
 
 
 @pytest.mark.parametrize("kind", ["route", "retry"])

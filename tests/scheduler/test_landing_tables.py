@@ -1,7 +1,5 @@
 """Early checks and promotion, one record at a time."""
 
-from dataclasses import replace
-
 from bernstein.evidence import early_checks, promotion
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
@@ -37,7 +35,7 @@ def do(run, action, **fields):
 
 def steps(run, lander=None, **state):
     return list(
-        speculation.next_steps(replace(run.state, **state), run.state.tasks.values(), run.state.tasks.get(lander))
+        speculation.next_steps(run.state._replace(**state), run.state.tasks.values(), run.state.tasks.get(lander))
     )
 
 
@@ -77,7 +75,7 @@ def test_work_with_no_check_is_foreseen_for_those_behind_it_and_withdrawn_work_i
     assert told(steps(run)) == [("b", "tests")]
     run = queued()
     for fields in ({"phase": "running"}, {"withdrawn": True}):
-        assert not list(speculation.line(run.state, [replace(run.state.tasks["a"], **fields)]))
+        assert not list(speculation.line(run.state, [run.state.tasks["a"]._replace(**fields)]))
 
 
 def test_a_second_attempt_is_foreseen_anew_and_a_timeout_is_never_repeated():
@@ -239,7 +237,7 @@ def test_a_moved_branch_gets_only_the_merge_on_which_every_gate_passed():
 
 def test_promotion_waits_for_every_task_and_ticket():
     run, promote = advance_to(act.Promote)
-    for state in (replace(run.state, intake="open"), queued().state):
+    for state in (run.state._replace(intake="open"), queued().state):
         with refused("before the tasks had ended"):
             promotion.allowed(state, promote)
 

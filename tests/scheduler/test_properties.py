@@ -1,6 +1,5 @@
 """Drives `decide` and `apply` with no engine: the test plays the effects, in any order and with any outcome."""
 
-from dataclasses import replace
 from hashlib import sha1
 from random import Random
 
@@ -221,7 +220,7 @@ class Queue(Simulation):
     def __init__(self, fates, conditions=CONDITIONS, held=()):
         tasks = tuple(Task(id=name, title="T", description=DIGEST, changes="optional") for name in fates)
         super().__init__(make_spec(tasks, max_checks=6), {name: [fate] for name, fate in fates.items()})
-        self.state, self.held = replace(self.state, terms=conditions), set(held)
+        self.state, self.held = self.state._replace(terms=conditions), set(held)
         self.trees, self.ran = {oid("base"): frozenset()}, []
 
     def _merge(self, action):
@@ -287,7 +286,7 @@ class Storm(Queue):
     def __init__(self, random):
         super().__init__(dict.fromkeys("abcd", "good"), held=random.sample("abcd", random.randrange(4)))
         spec = self.state.spec.model_copy(update={"land": random.choice(["ready", self.state.spec.land]), "breaker": 0})
-        self.state, self.random, self.salt, self.green = replace(self.state, spec=spec), random, random.random(), set()
+        self.state, self.random, self.salt, self.green = self.state._replace(spec=spec), random, random.random(), set()
         self.fates = {name: ["good"] * 99 for name in self.fates}
 
     def outcome(self, permit, action):

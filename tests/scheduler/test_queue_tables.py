@@ -1,7 +1,5 @@
 """The merge queue, one record at a time: whose turn it is, which records may follow, and what the policy is told."""
 
-from dataclasses import replace
-
 import pytest
 
 from bernstein.evidence.facts import cleared, facts, promotable
@@ -26,7 +24,7 @@ def but(model, /, **fields):
 
 def serial(names="a", spec=None, **fields):
     run = queued(names, checks=1, **fields)
-    run.state = replace(run.state, spec=but(run.state.spec, **spec or {}))
+    run.state = run.state._replace(spec=but(run.state.spec, **spec or {}))
     return run
 
 
@@ -56,7 +54,7 @@ def signature(name):
 
 
 def signed(run):
-    run.state = replace(run.state, origin=but(run.state.start, signature=signature("starter")))
+    run.state = run.state._replace(origin=but(run.state.start, signature=signature("starter")))
     return run
 
 
@@ -71,7 +69,7 @@ def refuses(run, action, reason="does not follow"):
 
 
 def change(run, name, **fields):
-    run.state = run.state.with_task(replace(run.state.tasks[name], **fields))
+    run.state = run.state.with_task(run.state.tasks[name]._replace(**fields))
 
 
 def turns(run):
@@ -89,7 +87,7 @@ def line(run):
 
 def arriving(order):
     run = queued("abc")
-    run.state = replace(run.state, spec=but(run.state.spec, land="ready"))
+    run.state = run.state._replace(spec=but(run.state.spec, land="ready"))
     for place, name in enumerate(order):
         change(run, name, arrived=place)
     return run
@@ -98,7 +96,7 @@ def arriving(order):
 def lost(run, name, *paths):
     """Earlier attempts of that task conflicted, one in each of these files."""
     task = run.state.tasks[name]
-    past = (replace(task.last, failure=Failure("conflict", names=(path,))) for path in paths)
+    past = (task.last._replace(failure=Failure("conflict", names=(path,))) for path in paths)
     change(run, name, attempts=(*past, task.last))
 
 
@@ -176,12 +174,12 @@ def test_nothing_lands_while_a_gate_is_in_doubt_or_after_it_failed_on_the_tip():
 def test_only_a_gate_that_was_green_earns_a_strike_and_a_landing_clears_it():
     for spec, own, red in (({}, (), ()), ({"breaker": 9}, (OWN,), ()), ({"breaker": 9}, (), ("tests",))):
         run = merged(serial(spec=spec, signals=own))
-        run.state = replace(run.state, red=frozenset(red))
+        run.state = run.state._replace(red=frozenset(red))
         do(run, upcoming(run), status="error")
         assert (run.state.strikes, run.state.tasks["a"].last.failure.cause) == ({}, "check")
     run = checked(serial(spec={"breaker": 9}))
     assert not run.state.strikes
-    run.state = replace(run.state, strikes={"tests": 1}, streak=1, red=frozenset({"tests", "other"}))
+    run.state = run.state._replace(strikes={"tests": 1}, streak=1, red=frozenset({"tests", "other"}))
     landed = do(run, land := upcoming(run))
     state, task = run.state, run.state.tasks["a"]
     assert (state.strikes, state.streak, state.red, state.tip_tree) == ({}, 0, {"other"}, land.tree)
@@ -221,7 +219,7 @@ def test_nothing_lands_or_is_accepted_before_every_check_has_passed_on_todays_ti
         do(run, upcoming(run))
     refuses(run, act.Accept(task="a", attempt=1))
     assert cleared(run.state, run.state.tasks["a"])
-    run.state = replace(run.state, commits=(BASE, OTHER))
+    run.state = run.state._replace(commits=(BASE, OTHER))
     refuses(run, but(land, old_tip=OTHER))
 
 
@@ -230,7 +228,7 @@ def test_a_tree_with_no_change_is_accepted_on_the_tasks_own_checks():
     refuses(run, accept := act.Accept(task="a", attempt=1))
     do(run, upcoming(run))
     assert upcoming(run) == accept
-    run.state = replace(run.state, streak=1)
+    run.state = run.state._replace(streak=1)
     start(run, accept)
     assert (run.state.tasks["a"].phase, run.state.tasks["a"].handoff, run.state.streak) == ("no_changes", BASE, 0)
 
@@ -238,7 +236,7 @@ def test_a_tree_with_no_change_is_accepted_on_the_tasks_own_checks():
 @pytest.mark.parametrize(("status", "lands"), [("failed", True), ("error", False)])
 def test_an_inherited_failure_is_excused_and_never_called_a_pass(status, lands):
     run = merged(serial())
-    run.state = replace(run.state, red=frozenset({"tests"}))
+    run.state = run.state._replace(red=frozenset({"tests"}))
     do(run, upcoming(run), status=status)
     assert (cleared(run.state, run.state.tasks["a"]), upcoming(run).kind) == (lands, "land" if lands else "retry")
     assert facts(run.state, act.Accept(task="a", attempt=1))["checks"] == []
@@ -268,7 +266,7 @@ def test_work_that_a_rule_held_is_not_let_through_by_a_later_decision():
     run = checked(serial())
     land, before = upcoming(run), run.state.tasks["a"]
     change(
-        run, "a", attempts=(replace(before.last, held_by=hold(run).state.tasks["a"].last.held_by),), phase="checking"
+        run, "a", attempts=(before.last._replace(held_by=hold(run).state.tasks["a"].last.held_by),), phase="checking"
     )
     refuses(run, land, "was not approved")
     with refused("nothing to approve"):
@@ -287,7 +285,7 @@ def test_a_denied_landing_or_a_rejection_ends_the_attempt():
 
 def test_under_regulated_a_landing_needs_the_signature_of_another_person():
     run = checked(serial())
-    run.state = replace(run.state, terms=REGULATED)
+    run.state = run.state._replace(terms=REGULATED)
     refuses(run, land := upcoming(run), "nobody signed")
     refuses(hold(run), approval("one"), "must all be signed")
     refuses(signed(run), approval(), "must all be signed")
@@ -374,7 +372,7 @@ def test_the_policy_is_told_what_would_land():
     impact = ev.Impact(**sizes, touches={"y": "f", "x": "f"}, touches_only=("x",))
     run = checked(serial(), files=2, findings=findings, impact=impact)
     land, task = upcoming(run), run.state.tasks["a"]
-    assert facts(replace(run.state.with_task(task.amended(charged=10_000)), spent=10_001), land) == {
+    assert facts(run.state.with_task(task.amended(charged=10_000))._replace(spent=10_001), land) == {
         **sizes,
         "role": "backend",
         "agent": "a",
@@ -399,10 +397,10 @@ def test_the_policy_is_told_what_would_land():
         "approvals": 0,
         "approvers": [],
     }
-    told = facts(replace(run.state.with_task(task.amended(charged=10_001, candidate=None)), spent=10_000), land)
+    told = facts(run.state.with_task(task.amended(charged=10_001, candidate=None))._replace(spent=10_000), land)
     assert [told[name] for name in ("run_cost_cents", "task_cost_cents", "files", "lines")] == [1, 2, 0, 0]
     agents = {"a": but(run.state.spec.agents["a"], provider="openai")}
-    assert facts(replace(run.state, spec=but(run.state.spec, agents=agents)), land)["provider"] == "openai"
+    assert facts(run.state._replace(spec=but(run.state.spec, agents=agents)), land)["provider"] == "openai"
     task = task.amended(route=but(task.last.route, model="asked"))
     for said, model in ((None, "asked"), ("used", "used")):
         state = run.state.with_task(task.amended(exited=but(task.last.exited, reported_model=said)))
@@ -413,13 +411,13 @@ def test_only_a_commit_on_which_every_gate_is_green_is_promotable():
     run, promote = advance_to(act.Promote)
     state, built = run.state, ev.Merged(permit=0, commit=OTHER, tree=OTHER, files=1)
     assert facts(state, promote) == {"checks_passed": True, "unchecked_merge": False}
-    assert not promotable(state, OTHER) and not promotable(replace(state, red=frozenset({"tests"})), state.tip)
+    assert not promotable(state, OTHER) and not promotable(state._replace(red=frozenset({"tests"})), state.tip)
     for statuses, green in (((), False), (("failed",), False), (("passed",), True)):
         results = tuple(ev.Checked(permit=0, name="tests", status=status) for status in statuses)
-        state = replace(state, promotion=Promotion("checking", BASE, Candidate(BASE, built, results)))
+        state = state._replace(promotion=Promotion("checking", BASE, Candidate(BASE, built, results)))
         assert (promotable(state, OTHER), promotable(state, state.tip)) == (green, False)
         assert facts(state, promote)["unchecked_merge"] is False
-    assert facts(replace(state, spec=but(state.spec, gates=())), promote)["unchecked_merge"] is True
+    assert facts(state._replace(spec=but(state.spec, gates=())), promote)["unchecked_merge"] is True
 
 
 def test_a_run_is_promoted_only_if_it_has_green_work_to_give():
@@ -433,8 +431,8 @@ def test_a_run_is_promoted_only_if_it_has_green_work_to_give():
         ({"promotion": Promotion("refused")}, act.Seal(status="unpromoted")),
         ({"promotion": Promotion("promoted"), "intake": "closed"}, act.FileTickets()),
     ):
-        assert list(decide(replace(run.state, **fields))) == [action]
-    assert not list(decide(replace(run.state, intake="open")))
+        assert list(decide(run.state._replace(**fields))) == [action]
+    assert not list(decide(run.state._replace(intake="open")))
     assert (upcoming(moved()[0]), verdict(advance_to(act.Seal, "red")[0].state)) == (
         act.CatchUp(onto=OTHER, change=run.state.tip),
         "failed",

@@ -97,8 +97,8 @@ def test_a_landing_is_held_to_the_signed_change_and_to_the_rules(run):
 
 def with_attempt(history, task, **fields):
     old = history.state.tasks[task]
-    tasks = {**history.state.tasks, task: replace(old, attempts=(replace(old.last, **fields),))}
-    return replace(history, state=replace(history.state, tasks=tasks))
+    tasks = {**history.state.tasks, task: old._replace(attempts=(old.last._replace(**fields),))}
+    return replace(history, state=history.state._replace(tasks=tasks))
 
 
 def test_a_landing_cannot_claim_more_approvers_than_signed(run):
@@ -258,7 +258,7 @@ def test_work_that_was_not_promoted_is_compared_with_the_runs_branch(run, repos)
 def test_a_squash_of_two_runs_is_held_to_both_in_the_order_in_which_they_landed(run):
     repo = copy(SQUASH, CLAIM + "\nBernstein-Run:other")
     first, last = run.history.landed
-    other = replace(run.history, state=replace(run.history.state, run_id="other"), deliveries=[last])
+    other = replace(run.history, state=run.history.state._replace(run_id="other"), deliveries=[last])
     [squash] = list_commits(repo, "-1", "HEAD")
     assert match_commit(repo, squash, [other, replace(run.history, deliveries=[first])]) == "content"
     with refused("no evidence of run other"):

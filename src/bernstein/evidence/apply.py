@@ -1,7 +1,5 @@
 """Folds one record into a run's state, and raises if that record could not have happened."""
 
-from dataclasses import replace
-
 from bernstein.evidence import baseline, commands, early_checks, hooks, intake, nested_actions, promotion, tasks
 from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.records import actions as act
@@ -15,7 +13,7 @@ from bernstein.evidence.transitions import IllegalEventError, require
 
 def apply(state: RunState, record: Record) -> RunState:
     require(not (state.sealed or state.abandoned) and state.status != "refused", "the run had already ended")
-    before = state = replace(state, now=record.timestamp)
+    before = state = state._replace(now=record.timestamp)
     match event := record.event:
         case ev.Decided():
             state = _decided(state, record.seq, event)
@@ -25,7 +23,7 @@ def apply(state: RunState, record: Record) -> RunState:
             if not isinstance(event, ACTIONS[action.kind].outcomes):
                 raise IllegalEventError(f"{event.TYPE} is not an outcome of {action.kind}")
             still_open = {seq: other for seq, other in state.open.items() if seq != event.permit}
-            state = replace(state, open=still_open)
+            state = state._replace(open=still_open)
             state = hooks.outcome(state, action, event) if hooks.has_no_veto(action) else _outcome(state, action, event)
         case ev.FileChanged():
             cause = state.open.get(event.permit)
@@ -40,23 +38,23 @@ def apply(state: RunState, record: Record) -> RunState:
             require(bool(event.card) == isinstance(cause, act.Spawn), "an agent's container has a card, and no other")
         case ev.Stopping():
             require(state.status == "running", "the run was not running")
-            state = replace(state, stopping=event)
+            state = state._replace(stopping=event)
         case ev.Draining():
             require(state.status == "running", "the run was not running")
-            state = replace(state, draining=True)
+            state = state._replace(draining=True)
         case _:
             raise IllegalEventError(f"{event.TYPE} does not belong in a run")
     if state.spec.hooks:
         state = hooks.noted(before, state, event)
-    return replace(state, records=state.records + 1)
+    return state._replace(records=state.records + 1)
 
 
 def _decided(state: RunState, seq: int, event: ev.Decided) -> RunState:
     action = event.action
     if isinstance(action, act.StartRun):
         require(state.origin is None, "the run had already started")
-        state = replace(state, origin=action, terms=action.conditions, policy=event.policy, commits=(action.base,))
-        state = replace(state, began=state.now)
+        state = state._replace(origin=action, terms=action.conditions, policy=event.policy, commits=(action.base,))
+        state = state._replace(began=state.now)
     elif isinstance(action, act.ResumeRun):
         require(state.status in ("running", "paused") and not state.open, "the run was not ready to be resumed")
         # Nobody signs a resume.
@@ -74,10 +72,10 @@ def _decided(state: RunState, seq: int, event: ev.Decided) -> RunState:
     require(event.rules and not event.errors, "the action was allowed by no rule, or in spite of an error")
     state = _allowed(state, action)
     if isinstance(action, act.Spawn | act.Connect) and (reason := event.facts.get("trifecta_exception")):
-        state = replace(state, excepted={**state.excepted, action.task or "set-up": str(reason)})
+        state = state._replace(excepted={**state.excepted, action.task or "set-up": str(reason)})
     if not ACTIONS[action.kind].outcomes:
         return state
-    return replace(state, open={**state.open, seq: action})
+    return state._replace(open={**state.open, seq: action})
 
 
 def _allowed(state: RunState, action: act.Action) -> RunState:
@@ -96,7 +94,7 @@ def _allowed(state: RunState, action: act.Action) -> RunState:
         case act.RunHook(can_veto=False):
             return hooks.allowed(state, action)
         case act.Abandon():
-            return replace(state, abandoned=True)
+            return state._replace(abandoned=True)
         case act.AddTasks():
             return intake.added(state, action)
         case act.FileTickets():
@@ -104,7 +102,7 @@ def _allowed(state: RunState, action: act.Action) -> RunState:
             return state
         case act.Pause():
             require(not state.open, "the run was paused while effects were under way")
-            return replace(state, status="paused", stopping=state.stopping or ev.Stopping(reason=action.reason))
+            return state._replace(status="paused", stopping=state.stopping or ev.Stopping(reason=action.reason))
         case act.Seal():
             require(
                 state.all_settled and state.intake == "filed" and not (state.open or state.due_hooks),
@@ -132,7 +130,7 @@ def _denied(state: RunState, event: ev.Decided) -> RunState:
         return early_checks.denied(state, action)
     match action:
         case act.StartRun():
-            return replace(state, status="refused")
+            return state._replace(status="refused")
         case act.ResumeRun() | act.Judge() | act.Abandon() | Given():
             return state
         case act.RunHook(can_veto=False):
@@ -152,7 +150,7 @@ def _denied(state: RunState, event: ev.Decided) -> RunState:
             | act.FileTickets()
             | act.RunCheck(purpose="base" | "base_again" | "tip")
         ):
-            return replace(state, stopping=ev.Stopping(reason="denied"), stopped_by=event.rules + event.errors)
+            return state._replace(stopping=ev.Stopping(reason="denied"), stopped_by=event.rules + event.errors)
         case act.RunCheck(purpose="promotion") | act.CatchUp() | act.Promote():
             return promotion.denied(state, event)
     return tasks.denied(state, event)
@@ -168,29 +166,29 @@ def _outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState
     match action, event:
         case act.Wait(), ev.Waited():
             later = {name: at for name, at in state.limited.items() if name != action.provider or at > action.until}
-            return replace(state, limited=later)
+            return state._replace(limited=later)
         case act.StartRun(), ev.RunStarted():
-            return replace(state, status="running")
+            return state._replace(status="running")
         case act.ResumeRun(), ev.RunResumed():
-            state = replace(state, was_unconfined=not state.always_confined)
+            state = state._replace(was_unconfined=not state.always_confined)
             # The operator may have changed the account, and a provider that is still limited says so again.
-            state = replace(state, status="running", terms=action.conditions, stopping=None, limited={})
-            state = replace(state, draining=False, streak=0, strikes={}, regression=None, resumes=state.resumes + 1)
+            state = state._replace(status="running", terms=action.conditions, stopping=None, limited={})
+            state = state._replace(draining=False, streak=0, strikes={}, regression=None, resumes=state.resumes + 1)
             if state.promotion.phase in ("moved", "checking"):
-                state = replace(state, promotion=Promotion())
+                state = state._replace(promotion=Promotion())
             return tasks.resumed(state)
         case act.Seal(), ev.Sealed():
             claimed = (event.status, event.tip, event.records)
             require(claimed == (action.status, state.tip, state.records), "the seal does not match the run's records")
-            return replace(state, status=event.status)
+            return state._replace(status=event.status)
         case act.RunCheck(purpose="base" | "base_again"), ev.Checked():
             require(event.name == action.name, "the result is of another check")
             return baseline.checked(state, event) if action.purpose == "base" else baseline.checked_again(state, event)
         case act.RunCheck(purpose="tip"), ev.Checked():
             require(event.name == action.name, "the result is of another check")
-            return replace(state, strikes={}, regression=None if event.status == "passed" else event)
+            return state._replace(strikes={}, regression=None if event.status == "passed" else event)
         case act.FileTickets(), ev.Done():
-            return replace(state, intake="filed")
+            return state._replace(intake="filed")
         case act.ResumeRun() | act.Seal() | act.Wait() | act.FileTickets() | act.RunCheck(
             purpose="base" | "base_again" | "tip"
         ), ev.Voided():

@@ -1,29 +1,27 @@
 """How the results of checks on the base, and on each tree that lands, change what a run counts as red."""
 
-from dataclasses import replace
-
 from bernstein.evidence.records.events import Checked
 from bernstein.evidence.state import RunState, TaskState
 
 
 def checked(state: RunState, result: Checked) -> RunState:
     """Take in a check's first result on the base."""
-    state = replace(state, baseline={**state.baseline, result.name: result})
+    state = state._replace(baseline={**state.baseline, result.name: result})
     # A check that could not be started tells nothing about the base, so it earns no excuse.
     if result.status in ("passed", "error"):
         return state
-    return _with_failures(replace(state, red=state.red | {result.name}), result.name, frozenset(result.failures))
+    return _with_failures(state._replace(red=state.red | {result.name}), result.name, frozenset(result.failures))
 
 
 def checked_again(state: RunState, result: Checked) -> RunState:
     """Take in the second result of a check that failed on the base. Only what fails both times is excused."""
     name, first = result.name, frozenset(state.baseline[result.name].failures)
-    state = replace(state, tried_again=state.tried_again | {name})
+    state = state._replace(tried_again=state.tried_again | {name})
     if result.status == "error":
         return state
-    state = replace(state, baseline={**state.baseline, name: result})
+    state = state._replace(baseline={**state.baseline, name: result})
     if result.status == "passed":
-        return _with_failures(replace(state, red=state.red - {name}), name, frozenset())
+        return _with_failures(state._replace(red=state.red - {name}), name, frozenset())
     second = frozenset(result.failures)
     return _with_failures(state, name, (first & second) or second or first)
 
@@ -39,10 +37,10 @@ def landed(state: RunState, task: TaskState) -> tuple[RunState, TaskState]:
     if state.red & green:
         # The tip holds their work too, so a check that has turned green now speaks for it.
         for other in [other for other in state.tasks.values() if other.unverified_by & green]:
-            state = state.with_task(replace(other, unverified_by=other.unverified_by - green))
-    return replace(state, red=state.red - green), replace(task, unverified_by=frozenset(unverified_by))
+            state = state.with_task(other._replace(unverified_by=other.unverified_by - green))
+    return state._replace(red=state.red - green), task._replace(unverified_by=frozenset(unverified_by))
 
 
 def _with_failures(state: RunState, name: str, failures: frozenset[str]) -> RunState:
     others = {other: tests for other, tests in state.known_failures.items() if other != name}
-    return replace(state, known_failures={**others, name: failures} if failures else others)
+    return state._replace(known_failures={**others, name: failures} if failures else others)

@@ -1,7 +1,6 @@
 """When a command fits a run's state, what a worker may ask for, and what each command changes."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from bernstein.evidence import intake
 from bernstein.evidence.exposure import untrusted_input
@@ -116,20 +115,20 @@ def allowed(state: RunState, command: Command) -> RunState:
     task, reviews = state.tasks[command.task], {}
     match command:
         case Withdraw():
-            task = replace(task, withdrawn=command)
+            task = task._replace(withdrawn=command)
             asked = filter(None, (state.review_of(task, check.name) for check in task.spec.signals))
-            reviews = {one.spec.id: replace(one, withdrawn=command) for one in asked if not one.settled}
+            reviews = {one.spec.id: one._replace(withdrawn=command) for one in asked if not one.settled}
         case Complete():
-            task = replace(task, completed=command)
+            task = task._replace(completed=command)
         case Claim():
-            task = replace(task, claim=command)
+            task = task._replace(claim=command)
         case Progress():
-            task = replace(task, progress=(*task.progress, (state.now, command))[-KEPT_REPORTS:])
+            task = task._replace(progress=(*task.progress, (state.now, command))[-KEPT_REPORTS:])
         case Amend():
             choice = task.spec.choice.model_copy(update={"model": command.model or task.spec.choice.model})
             changes = command.model_dump(include={"role", "priority"}, exclude_none=True)
-            task = replace(task, spec=task.spec.model_copy(update={**changes, "choice": choice}))
-    return replace(state, tasks={**state.tasks, **reviews, command.task: task})
+            task = task._replace(spec=task.spec.model_copy(update={**changes, "choice": choice}))
+    return state._replace(tasks={**state.tasks, **reviews, command.task: task})
 
 
 def _posted(state: RunState, command: PostTasks) -> RunState:
@@ -140,4 +139,4 @@ def _posted(state: RunState, command: PostTasks) -> RunState:
     state = intake.joined(state, [TaskState(post.task, post=post, payer=name) for post in command.posts])
     if payer is None:
         return state
-    return state.with_task(replace(payer, subtasks=(*payer.subtasks, *(spec.id for spec in specs))))
+    return state.with_task(payer._replace(subtasks=(*payer.subtasks, *(spec.id for spec in specs))))

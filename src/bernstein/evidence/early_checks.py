@@ -1,6 +1,5 @@
 """The records of checks that ran before a task's turn, and when a later check may repeat such a result."""
 
-from dataclasses import replace
 from typing import TypeGuard
 
 from bernstein.evidence.records import actions as act
@@ -64,7 +63,7 @@ def checked(state: RunState, action: act.RunCheck, event: ev.Checked) -> Forecas
     forecast = _forecast(state.tasks[action.task], action.tree)
     if forecast is None or event.same_as is not None:
         return forecast
-    return replace(forecast, results={**forecast.results, event.name: event})
+    return forecast._replace(results={**forecast.results, event.name: event})
 
 
 def allowed(state: RunState, action: Early) -> RunState:
@@ -105,12 +104,12 @@ def outcome(state: RunState, action: Early, event: ev.Outcome) -> RunState:
         case act.Foresee(), ev.Conflicted() | ev.Voided():
             after = None
         case act.RunCheck(), ev.Checked() if event.name == action.name and event.same_as is None:
-            after = forecast and replace(forecast, results={**forecast.results, event.name: event})
+            after = forecast and forecast._replace(results={**forecast.results, event.name: event})
             if event.status == "passed" and action.tree and any(gate.name == event.name for gate in state.spec.gates):
                 passed = {**state.proven.get(action.tree, {}), event.name: event}
-                state = replace(state, proven={**state.proven, action.tree: passed})
+                state = state._replace(proven={**state.proven, action.tree: passed})
         case act.RunCheck(), ev.Voided():
-            after = forecast and replace(forecast, declined=state.tip)
+            after = forecast and forecast._replace(declined=state.tip)
         case _:
             raise IllegalEventError(f"{event.TYPE} is not an outcome of {action.kind}")
     return state.with_task(task.amended(forecast=after)) if after else state

@@ -1,7 +1,6 @@
 """When hooks fire. One that can veto goes before its task's next step, and the others queue up and hold no task."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TypeGuard
 
 from bernstein.evidence.records import actions as act
@@ -55,7 +54,7 @@ def allowed(state: RunState, action: act.RunHook) -> RunState:
 
 
 def denied(state: RunState, action: act.RunHook) -> RunState:
-    return replace(allowed(state, action), due_hooks=state.due_hooks[1:])
+    return allowed(state, action)._replace(due_hooks=state.due_hooks[1:])
 
 
 def outcome(state: RunState, action: act.RunHook, event: ev.Outcome) -> RunState:
@@ -63,14 +62,14 @@ def outcome(state: RunState, action: act.RunHook, event: ev.Outcome) -> RunState
         return state
     if not isinstance(event, ev.HookFinished):
         raise IllegalEventError(f"{event.TYPE} is not an outcome of {action.kind}")
-    task = replace(task := state.tasks[action.task], hooks=(*task.hooks, (action, event)))
-    return replace(state, tasks={**state.tasks, action.task: task}, due_hooks=state.due_hooks[1:])
+    task = (task := state.tasks[action.task])._replace(hooks=(*task.hooks, (action, event)))
+    return state._replace(tasks={**state.tasks, action.task: task}, due_hooks=state.due_hooks[1:])
 
 
 def noted(before: RunState, after: RunState, event: ev.Event) -> RunState:
     """`after`, with the hooks that this event makes due."""
     due = [one for task, name, commit in _happened(before, after, event) for one in _firings(after, task, name, commit)]
-    return replace(after, due_hooks=(*after.due_hooks, *due)) if due else after
+    return after._replace(due_hooks=(*after.due_hooks, *due)) if due else after
 
 
 def moved(before: RunState, after: RunState, event: ev.Event) -> TaskState | None:

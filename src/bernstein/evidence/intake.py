@@ -1,7 +1,6 @@
 """The records by which tasks join a run: a plan's, a backlog's tickets, and reviews."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from bernstein.evidence.records.actions import AddTasks, Read
 from bernstein.evidence.records.spec import PLANNING, Task
@@ -28,17 +27,16 @@ def joined(state: RunState, tasks: Sequence[TaskState]) -> RunState:
         spec = task.spec
         in_order = spec.id not in known and all(name in known for name in spec.depends_on + spec.after)
         require(in_order, "the tasks that join the run are not in landing order")
-        known[spec.id] = replace(task, spec=state.spec.admitted(spec), created=state.now)
+        known[spec.id] = task._replace(spec=state.spec.admitted(spec), created=state.now)
     whole = state.spec.model_copy(update={"tasks": state.spec.tasks + tuple(task.spec for task in tasks)})
-    return replace(state, spec=whole, tasks=known)
+    return state._replace(spec=whole, tasks=known)
 
 
 def added(state: RunState, action: AddTasks) -> RunState:
     require(all(_is_due(state, task) for task in action.tasks), "no task could join the run at this point")
     require(state.intake == "open" or not (action.last or action.skipped), "the run takes no tickets")
     taken = {task.ticket.file for task in action.tasks if task.ticket}
-    return replace(
-        joined(state, [TaskState(task) for task in action.tasks]),
+    return joined(state, [TaskState(task) for task in action.tasks])._replace(
         skipped={name: why for name, why in {**state.skipped, **action.skipped}.items() if name not in taken},
         intake=("closed" if state.spec.backlog else "filed") if action.last else state.intake,
     )

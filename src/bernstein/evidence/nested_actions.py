@@ -1,7 +1,5 @@
 """The records of what happens inside another effect: set-up steps, connections, and keeping a login."""
 
-from dataclasses import replace
-
 from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
@@ -51,5 +49,5 @@ def denied(state: RunState, action: Errand, rules: tuple[str, ...]) -> RunState:
 
 def outcome(state: RunState, action: Errand, event: ev.Outcome) -> RunState:
     if isinstance(action, act.SetUp) and isinstance(event, ev.SetUpFinished):
-        return replace(state, set_ups=(*state.set_ups, (action, event)))
+        return state._replace(set_ups=(*state.set_ups, (action, event)))
     return state

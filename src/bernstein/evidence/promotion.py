@@ -1,7 +1,5 @@
 """How the records of a run's last step, moving the user's branch, change its state."""
 
-from dataclasses import replace
-
 from bernstein.evidence.facts import promotable
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
@@ -32,11 +30,11 @@ def allowed(state: RunState, action: act.RunCheck | act.CatchUp | act.Promote) -
 
 
 def denied(state: RunState, event: ev.Decided) -> RunState:
-    return replace(state, promotion=_refused(state.promotion, "denied", Failure("denied", names=event.rules)))
+    return state._replace(promotion=_refused(state.promotion, "denied", Failure("denied", names=event.rules)))
 
 
 def outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
-    return replace(state, promotion=_after(state.promotion, action, event))
+    return state._replace(promotion=_after(state.promotion, action, event))
 
 
 def _after(now: Promotion, action: act.Action, event: ev.Outcome) -> Promotion:
@@ -44,7 +42,7 @@ def _after(now: Promotion, action: act.Action, event: ev.Outcome) -> Promotion:
         case _, ev.Voided():
             return now
         case act.Promote(), ev.Promoted():
-            return replace(now, phase="promoted")
+            return now._replace(phase="promoted")
         case act.Promote(), ev.NotPromoted():
             return _refused(now, event.cause, Failure("error", event.detail))
         case act.Promote(), ev.TargetMoved():
@@ -52,15 +50,15 @@ def _after(now: Promotion, action: act.Action, event: ev.Outcome) -> Promotion:
                 return _refused(now, "restless", None)
             return Promotion("moved", head=event.head, rounds=now.rounds + 1)
         case act.CatchUp(), ev.Merged():
-            return replace(now, phase="checking", candidate=Candidate(action.onto, event))
+            return now._replace(phase="checking", candidate=Candidate(action.onto, event))
         case act.CatchUp(), ev.Conflicted():
             return _refused(now, "conflict", Failure("conflict", names=event.paths))
         case act.RunCheck(), ev.Checked() if now.candidate and event.name == action.name:
             if event.status != "passed":
                 return _refused(now, "check", Failure("check", event.output, event))
-            return replace(now, candidate=replace(now.candidate, results=(*now.candidate.results, event)))
+            return now._replace(candidate=now.candidate._replace(results=(*now.candidate.results, event)))
     raise IllegalEventError(f"{event.TYPE} is not an outcome of {action.kind}")
 
 
 def _refused(now: Promotion, refusal: ev.Refusal, failure: Failure | None) -> Promotion:
-    return replace(now, phase="refused", refusal=refusal, failure=failure)
+    return now._replace(phase="refused", refusal=refusal, failure=failure)

@@ -1,8 +1,7 @@
 """What is known about a run after some of its records."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from bernstein.errors import UsageError
 from bernstein.evidence.records import statements
@@ -42,9 +41,11 @@ from bernstein.evidence.records.spec import SHELL, Check, RunSpec, Task
 from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.evidence.transitions import LOST, SETTLED, Phase
 
+_EMPTY: Mapping[Any, Any] = {}
+"""The default of every mapping below. It is shared, which is safe because no state is ever changed in place."""
 
-@dataclass(frozen=True)
-class Failure:
+
+class Failure(NamedTuple):
     cause: Cause
     detail: str | None = None
     """The digest of a blob that explains it."""
@@ -53,8 +54,7 @@ class Failure:
     """The paths that conflict, or the rules that denied."""
 
 
-@dataclass(frozen=True)
-class Refused:
+class Refused(NamedTuple):
     """A denial, without who met it, so that repeats can be counted. One with a host is of a connection."""
 
     rules: tuple[str, ...]
@@ -85,8 +85,7 @@ class Refused:
         return f"{option} {authority(self.host, self.port)}" if "network-not-allowed" in self.rules else None
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     """A tree that would land on `onto`, and the verdicts on it so far."""
 
     onto: str
@@ -100,8 +99,7 @@ class Candidate:
         return [name for result in self.earlier_results for name in result.weakened_tests]
 
 
-@dataclass(frozen=True)
-class Forecast:
+class Forecast(NamedTuple):
     """The tree that an attempt's work gives on top of another, and each result that is known for it."""
 
     onto: str
@@ -109,13 +107,12 @@ class Forecast:
     commit: str | None = None
     """None until it is built, and for good if that fails."""
     tree: str | None = None
-    results: Mapping[str, Checked] = field(default_factory=dict)
+    results: Mapping[str, Checked] = _EMPTY
     declined: str | None = None
     """A check could not be run early while this was the tip."""
 
 
-@dataclass(frozen=True)
-class Attempt:
+class Attempt(NamedTuple):
     route: Route
     prepared: Prepared | None = None
     spawn: Spawn | None = None
@@ -124,7 +121,7 @@ class Attempt:
     candidate: Candidate | None = None
     forecast: Forecast | None = None
     failure: Failure | None = None
-    by_model: Mapping[str, Spend] = field(default_factory=dict)
+    by_model: Mapping[str, Spend] = _EMPTY
     answered: Answered | None = None
     held_by: tuple[str, ...] = ()
     """The rules that asked for an approval."""
@@ -196,8 +193,7 @@ class Attempt:
         return self.exited.reported_model if self.exited else None
 
 
-@dataclass(frozen=True)
-class TaskState:
+class TaskState(NamedTuple):
     spec: Task
     phase: Phase = "pending"
     busy: bool = False
@@ -236,7 +232,7 @@ class TaskState:
 
     def amended(self, **changes: Any) -> Self:
         """With these changes to its latest attempt."""
-        return replace(self, attempts=(*self.attempts[:-1], replace(self.last, **changes)))
+        return self._replace(attempts=(*self.attempts[:-1], self.last._replace(**changes)))
 
     def completes(self, attempt: int) -> bool:
         return self.completed is not None and self.completed.attempt == attempt
@@ -299,8 +295,7 @@ class TaskState:
         return sum(attempt.charged for attempt in self.attempts)
 
 
-@dataclass(frozen=True)
-class Promotion:
+class Promotion(NamedTuple):
     phase: Literal["pending", "moved", "checking", "promoted", "refused"] = "pending"
     head: str | None = None
     """Where the user's branch was last seen, if it has moved."""
@@ -310,8 +305,7 @@ class Promotion:
     failure: Failure | None = None
 
 
-@dataclass(frozen=True)
-class RunState:
+class RunState(NamedTuple):
     run_id: str
     spec: RunSpec
     tasks: Mapping[str, TaskState]
@@ -323,14 +317,14 @@ class RunState:
     """The base, and then each commit that landed."""
     tip_tree: str | None = None
     """Known once something has landed."""
-    proven: Mapping[str, Mapping[str, Checked]] = field(default_factory=dict)
+    proven: Mapping[str, Mapping[str, Checked]] = _EMPTY
     """The gates that passed early, by tree. In another order, the same work can give that tree to another task."""
-    open: Mapping[int, Action] = field(default_factory=dict)
+    open: Mapping[int, Action] = _EMPTY
     """Permits that have no outcome yet."""
-    baseline: Mapping[str, Checked] = field(default_factory=dict)
+    baseline: Mapping[str, Checked] = _EMPTY
     red: frozenset[str] = frozenset()
     """Gates that failed on the base and have not passed on a landed tree since."""
-    known_failures: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    known_failures: Mapping[str, frozenset[str]] = _EMPTY
     """The tests that fail on the tip, for each red check whose runner names them all."""
     tried_again: frozenset[str] = frozenset()
     """Checks that failed on the base, and were run there a second time."""
@@ -341,25 +335,25 @@ class RunState:
     spent: int = 0
     dearest: int | None = None
     """The most that one call has been charged, once any has been answered."""
-    limited: Mapping[Provider, int] = field(default_factory=dict)
+    limited: Mapping[Provider, int] = _EMPTY
     """The providers whose rate limit was met, and when each resets."""
     set_ups: tuple[tuple[SetUp, SetUpFinished], ...] = ()
     due_hooks: tuple[RunHook, ...] = ()
     """Those that cannot veto, until each has its outcome."""
-    denials: Mapping[Refused, int] = field(default_factory=dict)
+    denials: Mapping[Refused, int] = _EMPTY
     abandoned: bool = False
     draining: bool = False
     streak: int = 0
     """Tasks that have failed for good since the last that did not."""
-    strikes: Mapping[str, int] = field(default_factory=dict)
+    strikes: Mapping[str, int] = _EMPTY
     """How often each gate has failed since it last passed on the tip."""
     regression: Checked | None = None
     """A gate that had passed on the tip, failing on it."""
     intake: Literal["open", "closed", "filed"] = "filed"
-    skipped: Mapping[str, str] = field(default_factory=dict)
-    tainted: Mapping[str, int] = field(default_factory=dict)
+    skipped: Mapping[str, str] = _EMPTY
+    tainted: Mapping[str, int] = _EMPTY
     """Each kind of untrusted input whose work has landed, and the place in `commits` where it first did."""
-    excepted: Mapping[str, str] = field(default_factory=dict)
+    excepted: Mapping[str, str] = _EMPTY
     """The tasks that held the lethal trifecta, and under which exception."""
     records: int = 0
     resumes: int = 0
@@ -440,10 +434,10 @@ class RunState:
         return statements.of_approval(log, self.run_id, task.spec.id, route.attempt, *change)
 
     def with_task(self, task: TaskState) -> Self:
-        return replace(self, tasks={**self.tasks, task.spec.id: task})
+        return self._replace(tasks={**self.tasks, task.spec.id: task})
 
     def denied(self, what: Refused) -> Self:
-        return replace(self, denials={**self.denials, what: self.denials.get(what, 0) + 1})
+        return self._replace(denials={**self.denials, what: self.denials.get(what, 0) + 1})
 
     def signals_of(self, task: TaskState) -> tuple[Check, ...]:
         """The task's own, and the check that its latest agent's manifest brings."""

@@ -1,6 +1,5 @@
 """How the records about one task change its state. Every move goes through the transition table."""
 
-from dataclasses import replace
 from typing import Any
 
 from bernstein.evidence import baseline, early_checks
@@ -25,7 +24,7 @@ def _task_of(state: RunState, action: act.Action) -> TaskState:
 
 def _move(state: RunState, task: TaskState, trigger: str, to: Phase, **changes: Any) -> RunState:
     require_move(task.spec.id, task.phase, trigger, to)
-    return state.with_task(replace(task, phase=to, finished=state.now * (to in SETTLED), **changes))
+    return state.with_task(task._replace(phase=to, finished=state.now * (to in SETTLED), **changes))
 
 
 def allowed(state: RunState, action: act.Action) -> RunState:
@@ -53,7 +52,7 @@ def allowed(state: RunState, action: act.Action) -> RunState:
             task = task.amended(open_network=is_open(state.conditions))
             return _move(state, task, "spawn", "running", busy=True)
         case act.Accept():
-            return _move(replace(state, streak=0), task, "accept", "no_changes", handoff=state.tip)
+            return _move(state._replace(streak=0), task, "accept", "no_changes", handoff=state.tip)
         case act.Judge(kind="approve"):
             require(bool(action.signature) == bool(state.start.signature), "the run's approvals must all be signed")
             require(not by_starter(state, action), "the one who started the run cannot approve its work")
@@ -65,7 +64,7 @@ def allowed(state: RunState, action: act.Action) -> RunState:
         case act.Retry():
             return _move(state, task, "retry", "pending", retry_base=action.base, claim=None)
         case act.Fail():
-            state = replace(state, streak=state.streak + (task.spec.job == "work" and action.cause != "rejected"))
+            state = state._replace(streak=state.streak + (task.spec.job == "work" and action.cause != "rejected"))
             return _move(state, task, "fail", "failed", handoff=state.start_commit(task))
     return _move(state, task, action.kind, task.phase, busy=True)
 
@@ -117,7 +116,7 @@ def _follows(state: RunState, task: TaskState, action: act.Action) -> bool:
 def denied(state: RunState, event: ev.Decided) -> RunState:
     task = _task_of(state, event.action)
     if isinstance(event.action, act.Route):
-        task = replace(task, attempts=(*task.attempts, Attempt(event.action)))
+        task = task._replace(attempts=(*task.attempts, Attempt(event.action)))
     require(task.attempts and not task.busy, f"{event.action.kind} is out of turn for task {task.spec.id}")
     if isinstance(event.action, act.Retry):
         return _move(state, task, "denied", "rejected", retry_denied=True)
@@ -132,10 +131,10 @@ def outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
     task = _task_of(state, action)
     if isinstance(action, act.CallModel) and isinstance(event, ev.ModelCalled):
         return _called(state, task, action, event)
-    task = replace(task, busy=False)
+    task = task._replace(busy=False)
     match action, event:
         case act.Route(), ev.Voided():
-            return state.with_task(replace(task, attempts=task.attempts[:-1]))
+            return state.with_task(task._replace(attempts=task.attempts[:-1]))
         case act.Collect() | act.Read() | act.Merge() | act.RunCheck() | act.RunHook() | act.Land(), ev.Voided():
             return state.with_task(task)
         case act.Route(), ev.Prepared():
@@ -145,9 +144,9 @@ def outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
             unseen = max((task.last.reported or 0) - task.last.charged, 0)
             task = task.amended(charged=task.last.charged + unseen)
             state = _limit(state, state.spec.agents[action.agent].provider, event.retry_at)
-            return _move(replace(state, spent=state.spent + unseen), task, event.TYPE, "exited")
+            return _move(state._replace(spent=state.spent + unseen), task, event.TYPE, "exited")
         case act.Collect(), ev.Collected():
-            task = replace(task.amended(collected=event), arrived=state.records)
+            task = task.amended(collected=event)._replace(arrived=state.records)
             return _judge(state, task, event, "queued", _unusable(state, task, event))
         case act.Read(), ev.Answered():
             return _judge(state, task.amended(answered=event), event, "no_changes", _unanswered(task, event))
@@ -162,12 +161,12 @@ def outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
             return _checked(state, task, task.last.candidate, action, event)
         case act.RunHook(), ev.HookFinished():
             veto = None if event.status == "allowed" else Failure("hook", event.output)
-            return _judge(state, replace(task, hooks=(*task.hooks, (action, event))), event, task.phase, veto)
+            return _judge(state, task._replace(hooks=(*task.hooks, (action, event))), event, task.phase, veto)
         case act.Land(), ev.Landed() if task.last.candidate:
             state, task = baseline.landed(state, task)
-            state = replace(state, commits=(*state.commits, event.commit), streak=0, strikes={})
+            state = state._replace(commits=(*state.commits, event.commit), streak=0, strikes={})
             fresh = dict.fromkeys(untrusted_input(state, task), len(state.commits) - 1)
-            state = replace(state, tainted={**fresh, **state.tainted}, tip_tree=action.tree)
+            state = state._replace(tainted={**fresh, **state.tainted}, tip_tree=action.tree)
             return _move(state, task, event.TYPE, "done", commit=event.commit, handoff=event.commit)
     raise IllegalEventError(f"{event.TYPE} is not an outcome of {action.kind}")
 
@@ -181,7 +180,7 @@ def _checked(
 ) -> RunState:
     if action.purpose == "earlier_tests":
         # Tests may rightly come to expect something new, so this result fails no attempt. The policy is told of it.
-        candidate = replace(candidate, earlier_results=(*candidate.earlier_results, event))
+        candidate = candidate._replace(earlier_results=(*candidate.earlier_results, event))
         return _move(state, task.amended(candidate=candidate), event.TYPE, "checking")
     task = task.amended(forecast=early_checks.checked(state, action, event))
     if any(check.name == event.name and check.kind == "review" for check in task.spec.signals):
@@ -190,8 +189,8 @@ def _checked(
         require(event.status != "passed" or (answered and answered.result == "approves"), "no reviewer approved it")
     fine = event.status == "passed" or state.excuses(task, event)
     if not fine and state.spec.breaker and event.name in state.baseline and event.name not in state.red:
-        state = replace(state, strikes={**state.strikes, event.name: state.strikes.get(event.name, 0) + 1})
-    task = task.amended(candidate=replace(candidate, results=(*candidate.results, event)))
+        state = state._replace(strikes={**state.strikes, event.name: state.strikes.get(event.name, 0) + 1})
+    task = task.amended(candidate=candidate._replace(results=(*candidate.results, event)))
     unmet = event.status != "error" and any(one.name == event.name and one.kind == "until" for one in task.spec.signals)
     failure = Failure("until" if unmet else "check", event.output, event)
     return _judge(state, task, event, "checking", None if fine else failure)
@@ -231,14 +230,14 @@ def _unusable(state: RunState, task: TaskState, collected: ev.Collected) -> Fail
 def _limit(state: RunState, provider: Provider | None, until: int | None) -> RunState:
     if not (provider and until):
         return state
-    return replace(state, limited={**state.limited, provider: max(until, state.limited.get(provider, 0))})
+    return state._replace(limited={**state.limited, provider: max(until, state.limited.get(provider, 0))})
 
 
 def _called(state: RunState, task: TaskState, action: act.CallModel, call: ev.ModelCalled) -> RunState:
     charge, provider = max(call.cost_micro_usd or 0, call.estimate_micro_usd or 0), action.endpoint.provider
-    state = replace(state, spent=state.spent + charge)
+    state = state._replace(spent=state.spent + charge)
     if call.status == 200 and (call.usage or call.cost_micro_usd != 0):
-        state = replace(state, dearest=max(state.dearest or 0, charge))
+        state = state._replace(dearest=max(state.dearest or 0, charge))
     state = _limit(state, provider, call.retry_at)
     return _move(state, _billed(task.amended(charged=task.last.charged + charge), call), call.TYPE, "running")
 
@@ -263,4 +262,4 @@ def resumed(state: RunState) -> RunState:
             state = _move(state, task, "run.resumed", "pending")
         elif task.phase == "checking":
             state = _move(state, task.amended(candidate=None), "run.resumed", "queued")
-    return replace(state, proven={})
+    return state._replace(proven={})
