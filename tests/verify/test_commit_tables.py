@@ -55,9 +55,9 @@ def test_a_start_is_signed_by_its_starter_at_its_own_time(run):
     )
     check_signatures(run, [replace(unsigned, actor="scheduler")])
     for record, reason in (
-        (changed(start, {"signature": None}), "signed exactly when"),
+        (changed(start, {"signature": None}), "must be signed if the run has allowed signers"),
         (replace(start, timestamp="soon"), "timestamp is malformed"),
-        (replace(start, timestamp=(then + timedelta(days=2)).isoformat()), "another time"),
+        (replace(start, timestamp=(then + timedelta(days=2)).isoformat()), "more than a day from its record's"),
         (changed(start, {"base": "0" * 40}), "does not verify against the run's"),
         (changed(start, {"signature": signature.model_copy(update={"names": ("ann", "x")})}), "not that of ann"),
     ):
@@ -287,7 +287,11 @@ def test_a_commit_has_exactly_its_records_its_parent_its_tree_and_the_signed_cha
     other = history.attempt(last).collected.model_copy(update={"commit": first.commit})
     for told, delivery, reason in (
         (history, replace(last, action=last.action.model_copy(update={"tree": first.action.tree})), "or tree"),
-        (history, replace(last, action=last.action.model_copy(update={"old_tip": run.first})), "another parent"),
+        (
+            history,
+            replace(last, action=last.action.model_copy(update={"old_tip": run.first})),
+            "does not have the parent and the tree",
+        ),
         (history, replace(last, files=last.files[1:]), "changes f, which has no lineage record"),
         (history, replace(last, files=(*last.files, first.files[-1])), "the record of n does not match"),
         (with_attempt(history, "end", collected=other), last, "not what merging the signed commit"),

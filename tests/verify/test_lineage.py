@@ -132,8 +132,8 @@ def _invent(records):
 @pytest.mark.parametrize(
     ("edit", "fault"),
     [
-        (lambda records: records.remove(_landed(records)), "files is 1, and of what landed it is 0"),
-        (_invent, "files is 1, and of what landed it is 2"),
+        (lambda records: records.remove(_landed(records)), "files is 1, but for what landed it is 0"),
+        (_invent, "files is 1, but for what landed it is 2"),
         (lambda records: _landed(records)["details"].update(path="y"), "changes z, which has no lineage record"),
         (lambda records: _landed(records)["details"].update(sha256="0" * 64), "the record of z does not match"),
         (lambda records: _landed(records)["details"].update(cost_micro_usd=1), "the record of z does not match"),

@@ -191,7 +191,7 @@ def test_a_token_answers_one_request_for_one_checkpoint_under_a_trusted_root(tmp
     assert len(read_certificates([der, ROOT])) == 2
     assert (stamp.trusted, check_token(token, note, 3, [])) == (True, Stamp(3, stamp.time, False))
     for arguments, reason in (
-        ((token, note + b"x", 3, []), "over something else"),
+        ((token, note + b"x", 3, []), "not a timestamp of this checkpoint"),
         ((token, note, 3, [], 1), "another request"),
         ((bytes.fromhex("30053003020102"), note, 3, []), "refused, with status 2"),
         ((token[:-1] + bytes([token[-1] ^ 1]), note, 3, [ROOT]), "no authority under"),

@@ -1,1 +1,1 @@
-"""Which attempt wrote which file."""
+"""Lineage: which attempt wrote each file, and which inputs that attempt's prompt drew on."""

@@ -1,4 +1,8 @@
-"""Follows an input to every attempt whose prompt drew on it, to their files, and on to prompts that drew on those."""
+"""Finds every attempt that a suspect input affected.
+
+An attempt is affected directly if its prompt drew on the input. It is affected indirectly if its prompt drew on a file
+or a plan that an affected attempt made.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +21,11 @@ BACKLOG = ".sdd/backlog"
 
 @dataclass(frozen=True)
 class Input:
+    """One thing that a prompt drew on.
+
+    For a part of a file, `sha256` covers only `lines`, and `file_sha256` covers the whole file.
+    """
+
     kind: str
     path: str | None
     sha256: str
@@ -26,47 +35,52 @@ class Input:
 
 @dataclass(frozen=True)
 class Affected:
+    """An attempt that the suspect input reached. `through` lists the inputs by which it did."""
+
     run_id: str
     task: TaskState
     attempt: Attempt
     direct: bool
     through: list[Input]
     files: Sequence[FileChanged]
-    """As they landed, or else as the attempt left them."""
+    """The attempt's files as they landed, or as it left them if they did not land."""
 
 
 Members = Callable[[str, Input], dict[str, str]]
-"""The digest of each file of a skill, given the commit that it was read from."""
+"""A function that returns the digest of each file of a skill, given the commit that the skill was read from."""
 
 
 @dataclass(frozen=True)
 class Suspect:
-    """What the user named. Eight hex digits could be either, and then both are followed."""
+    """The input that the user named, as a path or a digest. Eight hex digits could be either, so both are followed."""
 
     paths: tuple[str, ...]
-    """A link, and what it leads to."""
+    """The path, and its target too if it is a symbolic link."""
     digest: str | None
 
     @staticmethod
     def digits(text: str) -> str | None:
+        """Return the text as the hex prefix of a digest, or None if it cannot be one."""
         digits = text.strip().lower().removeprefix("sha256:")
         return digits if re.fullmatch(rf"[0-9a-f]{{{MIN_DIGITS},64}}", digits) else None
 
     def is_among(self, path: str | None, digests: Sequence[str | None], *, folder: bool) -> bool:
+        """Return whether an input with this path and these digests is the suspect. `folder` marks a whole folder."""
         if self.digest and any(digest and digest.startswith(self.digest) for digest in digests):
             return True
         return any(_covers(named, path, folder=folder) for named in self.paths) if path else False
 
 
 def _covers(named: str, path: str, *, folder: bool) -> bool:
-    # A ticket moves from folder to folder.
-    if all(one.startswith(f"{BACKLOG}/") for one in (path, named)) and basename(path) == basename(named):
+    """Return whether the user's path is this input, a folder above it, or a file in an input that is a folder."""
+    # A ticket moves between the backlog's folders, so only its file name counts.
+    if all(candidate.startswith(f"{BACKLOG}/") for candidate in (path, named)) and basename(path) == basename(named):
         return True
     return f"{path}/".startswith(f"{named}/") or named == "." or (folder and named.startswith(f"{path}/"))
 
 
 def plan_of(state: RunState) -> PlanSource | None:
-    """The plan that the run was given, or that its planner made."""
+    """Return the plan that the run was given, or that its planner made."""
     planner = state.tasks.get(PLANNING)
     answered = planner.last.answered if planner and planner.attempts else None
     if answered and answered.plan_file and answered.plan_sha256:
@@ -75,17 +89,20 @@ def plan_of(state: RunState) -> PlanSource | None:
 
 
 def files_for(state: RunState, role: str) -> list[FileRead]:
-    """Those that the prompt of a task with that role draws on."""
+    """Return the files that go into the prompt of a task with this role."""
     return [file for file in state.spec.files_read if file.kind != "role" or file.name == role]
 
 
 def inputs_of(state: RunState, task: TaskState, attempt: Attempt) -> Iterator[Input]:
-    spec, prepared = task.spec, attempt.prepared
+    """Yield everything that an attempt's prompt drew on, beginning with the prompt itself."""
+    spec = task.spec
+    prepared = attempt.prepared
     assert prepared
     yield Input("prompt", None, prepared.prompt)
     yield Input("description", None, spec.description)
-    named = [Input("context_file", file.path, file.sha256) for file in state.spec.context_files + spec.context_files]
-    yield from dict.fromkeys(named + [Input(one.kind, one.path, one.sha256) for one in files_for(state, spec.role)])
+    files = [Input("context_file", file.path, file.sha256) for file in state.spec.context_files + spec.context_files]
+    files += [Input(file.kind, file.path, file.sha256) for file in files_for(state, spec.role)]
+    yield from dict.fromkeys(files)
     for source in prepared.sources:
         yield Input(source.kind, source.path, source.sha256, source.file_sha256, source.lines)
     if spec.ticket:
@@ -94,70 +111,84 @@ def inputs_of(state: RunState, task: TaskState, attempt: Attempt) -> Iterator[In
         yield Input("cached_plan" if plan.cached_from else "plan", plan.path, plan.sha256)
 
 
-class _Spread:
-    """What came of the suspect so far."""
+class _TaintTracker:
+    """Tracks the files and plans that derive from the suspect input."""
 
     def __init__(self, suspect: Suspect, members: Members) -> None:
-        self._suspect, self._members = suspect, members
-        self._versions: set[tuple[str, str | None]] = set()
-        """Files by path and digest, since an empty file here says nothing of an empty file there."""
-        self._plans: set[str] = set()
+        self._suspect = suspect
+        self._skill_digests = members
+        self._tainted_files: set[tuple[str, str | None]] = set()
+        """Pairs of path and digest. A digest alone would make one tainted empty file taint every empty file."""
+        self._tainted_plans: set[str] = set()
 
     @property
     def size(self) -> int:
-        return len(self._versions) + len(self._plans)
+        return len(self._tainted_files) + len(self._tainted_plans)
 
-    def _is_suspect(self, base: str, one: Input) -> bool:
-        packed = one.kind.endswith("skill")
-        files = self._members(base, one).values() if packed and self._suspect.digest else ()
-        return self._suspect.is_among(one.path, [one.sha256, one.file_sha256, *files], folder=packed)
+    def _is_suspect(self, base: str, source: Input) -> bool:
+        is_skill = source.kind.endswith("skill")
+        files = self._skill_digests(base, source).values() if is_skill and self._suspect.digest else ()
+        return self._suspect.is_among(source.path, [source.sha256, source.file_sha256, *files], folder=is_skill)
 
-    def _came_of_it(self, base: str, one: Input) -> bool:
-        if one.kind.endswith("plan") and {one.path, one.sha256} & self._plans:
+    def _is_tainted(self, base: str, source: Input) -> bool:
+        """Return whether the input is a file, a skill or a plan that derives from the suspect."""
+        if source.kind.endswith("plan") and {source.path, source.sha256} & self._tainted_plans:
             return True
-        if one.kind == "skill" and any(path.startswith(f"{one.path}/") for path, _ in self._versions):
-            return any((f"{one.path}/{name}", sha) in self._versions for name, sha in self._members(base, one).items())
-        return (one.path, one.file_sha256 or one.sha256) in self._versions
+        if source.kind == "skill" and any(path.startswith(f"{source.path}/") for path, _ in self._tainted_files):
+            return any(
+                (f"{source.path}/{name}", sha) in self._tainted_files
+                for name, sha in self._skill_digests(base, source).items()
+            )
+        return (source.path, source.file_sha256 or source.sha256) in self._tainted_files
 
-    def _carried(self, files: Sequence[FileChanged]) -> list[FileChanged]:
-        """Whoever edits such a file leaves the rest of it as it was, and whoever deletes it may have moved it."""
+    def _files_carrying_taint(self, files: Sequence[FileChanged]) -> list[FileChanged]:
+        """Return the files of an unaffected attempt that still hold tainted content.
+
+        An edit leaves the rest of a tainted file as it was. A deleted file may have been moved to any added file.
+        """
         edited = [
             file
             for file in files
-            if (file.path, file.previous_sha256) in self._versions
+            if (file.path, file.previous_sha256) in self._tainted_files
             or (file.previous_sha256 and self._suspect.is_among(file.path, [file.previous_sha256], folder=False))
         ]
         moved = any(file.change == "deleted" for file in edited)
-        return edited + [file for file in files if moved and file.change == "added"]
+        added = [file for file in files if file.change == "added"] if moved else []
+        return edited + added
 
     def follow(self, history: History) -> Iterator[Affected]:
+        """Yield the affected attempts of one run, and mark what they made as tainted."""
         state = history.state
-        left = {(one.action.task, one.action.attempt): one.files for one in history.deliveries}
-        reached: dict[str, list[Input]] = {}
+        files_by_attempt = {(commit.action.task, commit.action.attempt): commit.files for commit in history.deliveries}
+        affected_tasks: dict[str, list[Input]] = {}
         started = [(task, attempt) for task in state.tasks.values() for attempt in task.attempts if attempt.spawn]
         for task, attempt in sorted(started, key=lambda pair: pair[1].prepared.permit if pair[1].prepared else 0):
-            name, number, base = task.spec.id, attempt.route.attempt, attempt.route.base
-            inputs, files = list(inputs_of(state, task, attempt)), left.get((name, number), ())
-            direct = [one for one in inputs if self._is_suspect(base, one)]
-            through = direct or [one for one in inputs if self._came_of_it(base, one)]
-            # A reviewer is shown the patch, and a retry is told how the last attempt failed, in a reviewer's words too.
-            work = task.spec.subject.task if task.spec.subject else name
-            heard = [one for other in task.spec.told_by for one in reached.get(other, ())]
-            through = through or reached.get(work) or heard
-            carried = files if through else self._carried(files)
-            self._versions.update((file.path, file.sha256) for file in carried if file.sha256)
+            base = attempt.route.base
+            files = files_by_attempt.get((task.spec.id, attempt.route.attempt), ())
+            inputs = list(inputs_of(state, task, attempt))
+            direct = [source for source in inputs if self._is_suspect(base, source)]
+            through = direct or [source for source in inputs if self._is_tainted(base, source)]
+            # A task and its reviewers taint each other. A reviewer is shown the patch, and a retry is told how the
+            # last attempt failed, which includes the reviewer's words.
+            subject = task.spec.subject.task if task.spec.subject else task.spec.id
+            from_other_tasks = [source for other in task.spec.told_by for source in affected_tasks.get(other, ())]
+            through = through or affected_tasks.get(subject) or from_other_tasks
+            tainted = files if through else self._files_carrying_taint(files)
+            self._tainted_files.update((file.path, file.sha256) for file in tainted if file.sha256)
             if through:
-                reached[work] = [Input("attempt", f"{name}/{number}", inputs[0].sha256)]
+                prompt = inputs[0]
+                affected_tasks[subject] = [Input("attempt", f"{task.spec.id}/{attempt.route.attempt}", prompt.sha256)]
                 if task.spec.job == "plan" and attempt is task.last and (plan := plan_of(state)):
-                    self._plans |= {plan.path, plan.sha256}
+                    self._tainted_plans |= {plan.path, plan.sha256}
                 yield Affected(state.run_id, task, attempt, bool(direct), through, files)
 
 
 def affected(histories: Sequence[History], suspect: Suspect, members: Members) -> list[Affected]:
-    """`histories` are oldest first, and so is the answer."""
-    spread = _Spread(suspect, members)
+    """Return the attempts that the suspect affected, oldest first. `histories` must be oldest first too."""
+    tracker = _TaintTracker(suspect, members)
+    # Repeat until nothing new is tainted. Runs overlap, so a later run's files can have reached an earlier run.
     while True:
-        # Runs overlap, so what a later one made can have reached an earlier one.
-        before, found = spread.size, [one for history in histories for one in spread.follow(history)]
-        if spread.size == before:
-            return found
+        size_before = tracker.size
+        attempts = [attempt for history in histories for attempt in tracker.follow(history)]
+        if tracker.size == size_before:
+            return attempts

@@ -15,19 +15,21 @@ from bernstein.log.bundle import make_bundle
 
 @dataclass
 class Trail:
-    """What a bundle needs of a run's records. Parsed records take several times the memory of their lines."""
+    """The parts of a run's records that its bundle needs. Parsed records would take several times the memory."""
 
     lines: list[bytes] = field(default_factory=list)
     last: Record | None = None
     named: set[str] = field(default_factory=set)
+    """The digest of every blob that the records name."""
     essential: set[str] = field(default_factory=set)
+    """The digests of the blobs that a verifier needs, and that can never be erased."""
 
     @classmethod
     def of(cls, records: Iterable[Record]) -> Self:
-        trail = cls()
+        contents = cls()
         for record in records:
-            trail.add(record)
-        return trail
+            contents.add(record)
+        return contents
 
     def add(self, record: Record) -> None:
         self.lines.append(record.line)
@@ -36,12 +38,12 @@ class Trail:
         self.essential.update(essential_blobs(record.event))
 
 
-def pack(trail: Trail, spec: RunSpec, blobs: Blobs, signers: Signers, keys: Keyring, *, text: bool) -> bytes:
-    """Prompts, output and other free text go in only if `text` asks for them."""
-    assert trail.last
-    free = {*spec.blobs(), *trail.named} - trail.essential
-    found = {digest: blobs.unless_erased(digest) for digest in free if text}
-    included = {digest: blobs.get(digest) for digest in trail.essential}
-    included |= {digest: data for digest, data in found.items() if data is not None}
-    erased = [digest for digest in free if digest in blobs.erased and digest not in included]
-    return make_bundle(trail.lines, trail.last, included, erased, signers, keys, text=text)
+def pack(contents: Trail, spec: RunSpec, blobs: Blobs, signers: Signers, keys: Keyring, *, text: bool) -> bytes:
+    """Build a sealed run's bundle. Prompts, output and other free text are included only with `text`."""
+    assert contents.last
+    text_digests = {*spec.blobs(), *contents.named} - contents.essential
+    texts = {digest: blobs.unless_erased(digest) for digest in text_digests} if text else {}
+    included = {digest: blobs.get(digest) for digest in contents.essential}
+    included |= {digest: data for digest, data in texts.items() if data is not None}
+    erased = [digest for digest in text_digests if digest in blobs.erased and digest not in included]
+    return make_bundle(contents.lines, contents.last, included, erased, signers, keys, text=text)

@@ -1,4 +1,4 @@
-"""One run's records, folded: its state, and the lineage of each snapshot and each landed commit."""
+"""Folds one run's records into its history: its state, and the lineage of each snapshot and landed commit."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -27,12 +27,12 @@ from bernstein.log.store import Store
 
 
 class NoSuchRunError(UsageError):
-    pass
+    """The log holds no run with the id that the user gave."""
 
 
 @dataclass(frozen=True)
 class Delivery:
-    """A commit that holds one attempt's work, with the records of its files."""
+    """A commit that holds one attempt's work, with the lineage records of its files: a snapshot or a landed commit."""
 
     action: act.Collect | act.Land
     permit: int
@@ -47,22 +47,31 @@ class Delivery:
 
     @property
     def base(self) -> str:
+        """The commit's parent."""
         return self.action.old_tip if isinstance(self.action, act.Land) else self.action.base
 
 
 @dataclass
 class History:
+    """One run as its records so far describe it."""
+
     state: RunState
     span: range
-    """From its first record's seq to its last's."""
+    """The seqs from the run's first record to its last."""
     last_time: str = ""
     deliveries: list[Delivery] = field(default_factory=list)
     promoted: set[str] = field(default_factory=set)
-    """The commits that the gate allowed onto the user's branch."""
-    _files: dict[int, list[ev.FileChanged]] = field(default_factory=dict)
+    """The commits that the policy gate allowed onto the user's branch."""
+    _pending_files: dict[int, list[ev.FileChanged]] = field(default_factory=dict)
 
     @classmethod
     def opened_by(cls, record: Record, blobs: BlobSource) -> "History":
+        """Return an empty history for the run that this record starts. The record still has to be added.
+
+        Raises:
+            EvidenceError: The record does not start a run, or the run's specification is malformed.
+            NewerEvidenceError: A newer release started the run.
+        """
         event = record.event
         if not (record.run_id and isinstance(event, ev.Decided) and isinstance(event.action, act.StartRun)):
             raise EvidenceError(f"{record.where}: run {record.run_id} does not begin with its start.")
@@ -81,6 +90,7 @@ class History:
 
     @classmethod
     def of(cls, records: Iterable[Record], blobs: BlobSource) -> "History":
+        """Fold all of a run's records."""
         history = None
         for record in records:
             history = history or cls.opened_by(record, blobs)
@@ -89,37 +99,46 @@ class History:
         return history
 
     def add(self, record: Record) -> None:
-        before, event = self.state, record.event
+        """Apply the run's next record.
+
+        Raises:
+            EvidenceError: The record is not a legal move.
+        """
+        before = self.state
+        event = record.event
         try:
             self.state = apply(before, record)
         except IllegalEventError as error:
             raise EvidenceError(
                 f"{record.where}: this record cannot follow the run's earlier ones: {error}."
             ) from error
-        self.span, self.last_time = range(self.span.start, record.seq + 1), record.timestamp
+        self.span = range(self.span.start, record.seq + 1)
+        self.last_time = record.timestamp
         if isinstance(event, ev.FileChanged):
-            self._files.setdefault(event.permit, []).append(event)
+            self._pending_files.setdefault(event.permit, []).append(event)
         elif isinstance(event, ev.Decided) and event.allowed and isinstance(event.action, act.Promote):
             self.promoted.add(event.action.commit)
         elif isinstance(event, ev.Outcome):
-            action, files = before.open[event.permit], self._files.pop(event.permit, [])
+            action = before.open[event.permit]
+            files = self._pending_files.pop(event.permit, [])
             commit = event.commit if isinstance(event, ev.Collected | ev.Landed) else None
             if commit and isinstance(action, act.Collect | act.Land):
-                # Recovery repeats the records of a landing whose append was cut short.
-                once = tuple(dict.fromkeys(files))
-                self.deliveries.append(Delivery(action, event.permit, commit, once, record.where, record.timestamp))
+                # Drop duplicates: recovery repeats the records of a landing whose append was cut short.
+                unique = tuple(dict.fromkeys(files))
+                self.deliveries.append(Delivery(action, event.permit, commit, unique, record.where, record.timestamp))
 
     @property
     def landed(self) -> list[Delivery]:
         return [delivery for delivery in self.deliveries if delivery.landed]
 
     def attempt(self, delivery: Delivery) -> Attempt:
+        """Return the attempt that made a commit."""
         return self.state.tasks[delivery.action.task].attempts[delivery.action.attempt - 1]
 
 
 @dataclass(frozen=True)
 class Loaded:
-    """The proved records of some runs."""
+    """The records of some runs, verified against a signed checkpoint."""
 
     runs: dict[str, list[Record]]
     blobs: Blobs
@@ -127,51 +146,52 @@ class Loaded:
 
     @property
     def records(self) -> list[Record]:
-        """Of the one run that was asked for."""
+        """The records of the only run that was loaded."""
         [records] = self.runs.values()
         return records
 
     def doubted(self, run_id: str) -> bool:
+        """Return whether any of the run was written under a key that has since been revoked for that time."""
         return self.proof.signers.doubts(self.runs[run_id][0].seq, self.runs[run_id][-1].seq)
 
     def history(self, run_id: str | None = None) -> History:
+        """Fold a run's records. The id may be left out if only one run was loaded."""
         return History.of(self.runs[run_id] if run_id else self.records, self.blobs)
 
 
-def _erased(log: Index) -> set[str]:
-    found: set[str] = set()
-    withheld = read_withheld(log.directory)
+def _excused_blobs(index: Index) -> set[str]:
+    """Return the blobs that may be absent, because they were erased or were left out of a restored backup."""
+    excused: set[str] = set()
+    withheld = read_withheld(index.directory)
 
     def visit(record: Record) -> None:
-        if (
-            isinstance(event := record.event, ev.Decided)
-            and event.allowed
-            and isinstance(event.action, operator_actions.Erase)
-        ):
-            found.add(event.action.blob)
+        event = record.event
+        if isinstance(event, ev.Decided) and event.allowed and isinstance(event.action, operator_actions.Erase):
+            excused.add(event.action.blob)
         elif permits_backup_without_text(event):
-            found.update(withheld)
+            excused.update(withheld)
 
     kinds = ["erase", "upload"] if withheld else ["erase"]
-    log.scan(lambda seq, kind, run: not run and kind == b"gate.decision", visit, chores=kinds)
-    return found
+    index.scan(lambda seq, kind, run: not run and kind == b"gate.decision", visit, chores=kinds)
+    return excused
 
 
-def load_from(log: Index, names: Collection[str] | None) -> Loaded:
-    """The records of those of these runs that started, or of all."""
-    runs: dict[str, list[Record]] = {run: [] for run in log.runs if names is None or run in names}
-    chosen = {run.encode() for run in runs}
-    log.scan(lambda seq, kind, run: run in chosen, lambda record: runs[record.run_id or ""].append(record), runs)
-    return Loaded(runs, Blobs(log.directory, _erased(log)), log.proof)
+def load_from(index: Index, names: Collection[str] | None) -> Loaded:
+    """Load the records of the named runs that started, or of every run if `names` is None."""
+    runs: dict[str, list[Record]] = {run: [] for run in index.runs if names is None or run in names}
+    wanted_runs = {run.encode() for run in runs}
+    index.scan(lambda seq, kind, run: run in wanted_runs, lambda record: runs[record.run_id or ""].append(record), runs)
+    return Loaded(runs, Blobs(index.directory, _excused_blobs(index)), index.proof)
 
 
-def load_runs(store: Store, basis: Basis, names: Collection[str] | None) -> tuple[Loaded, list[str]]:
-    """Also returns the id of every run that started."""
-    log = store.index(basis)
-    return load_from(log, names), list(log.runs)
+def load_runs(store: Store, trust_root: Basis, names: Collection[str] | None) -> tuple[Loaded, list[str]]:
+    """Load runs like `load_from`, and also return the id of every run that started."""
+    index = store.index(trust_root)
+    return load_from(index, names), list(index.runs)
 
 
-def _require(run: str, known: list[str]) -> str:
+def _resolve_run_id(run: str, known: list[str]) -> str:
+    """Return the id of the run that the user named, which may be "latest"."""
     if not known:
         raise NoSuchRunError("the log holds no run. Start one with `bernstein run plan.yaml`.")
     if run != "latest" and run not in known:
@@ -179,51 +199,57 @@ def _require(run: str, known: list[str]) -> str:
     return known[-1] if run == "latest" else run
 
 
-def load(store: Store, basis: Basis, run: str, *, whole: bool = False) -> Loaded:
-    """`run` may be `latest`. With `whole`, every other record of the log is checked too."""
-    log = store.index(basis, whole=whole)
-    return load_from(log, [_require(run, list(log.runs))])
+def load(store: Store, trust_root: Basis, run: str, *, whole: bool = False) -> Loaded:
+    """Load one run, which may be "latest". With `whole`, every other record of the log is verified too."""
+    index = store.index(trust_root, whole=whole)
+    return load_from(index, [_resolve_run_id(run, list(index.runs))])
 
 
-def run_ids(store: Store, basis: Basis) -> list[str]:
-    """Of every run that started, oldest first."""
-    return list(store.index(basis).runs)
+def run_ids(store: Store, trust_root: Basis) -> list[str]:
+    """Return the id of every run that started, oldest first."""
+    return list(store.index(trust_root).runs)
 
 
-def find_run(store: Store, basis: Basis, run: str) -> tuple[str, Blobs]:
-    """Its id, and the blobs with the log's knowledge of which were erased."""
-    log = store.index(basis)
-    return _require(run, list(log.runs)), Blobs(store.audit, _erased(log))
+def find_run(store: Store, trust_root: Basis, run: str) -> tuple[str, Blobs]:
+    """Return the id of the named run, and the log's blobs, which know which of them were erased."""
+    index = store.index(trust_root)
+    return _resolve_run_id(run, list(index.runs)), Blobs(store.audit, _excused_blobs(index))
 
 
 @dataclass(frozen=True)
 class Folded:
+    """What an engine needs to continue a run."""
+
     state: RunState
     trail: Trail
     link: bytes
-    """What the run's next record must name."""
+    """The leaf hash of the run's last record, which its next record must name as `run_prev`."""
     doubted: bool
-    """Whether any of it was written under a key that has since been revoked for that time."""
+    """Whether any of the run was written under a key that has since been revoked for that time."""
 
 
-def fold(store: Store, basis: Basis, run_id: str) -> Folded:
-    """Like `load`, for an engine that goes on with a long run, and so keeps no parsed record."""
-    return fold_from(store.index(basis), run_id)
+def fold(store: Store, trust_root: Basis, run_id: str) -> Folded:
+    """Load a run for an engine that continues it. No parsed record is kept, because the run may be long."""
+    return fold_from(store.index(trust_root), run_id)
 
 
-def fold_from(log: Index, run_id: str) -> Folded:
+def fold_from(index: Index, run_id: str) -> Folded:
+    """Fold a run like `fold`, from an index that is already open."""
     histories: list[History] = []
-    trail, name, last_line = Trail(), run_id.encode(), b""
+    contents = Trail()
+    wanted_run = run_id.encode()
+    last_line = b""
 
     def visit(record: Record) -> None:
         nonlocal last_line
         if not histories:
-            histories.append(History.opened_by(record, Blobs(log.directory)))
+            histories.append(History.opened_by(record, Blobs(index.directory)))
         histories[0].add(record)
         histories[0].deliveries.clear()
-        trail.add(record)
+        contents.add(record)
         last_line = record.line
 
-    log.scan(lambda seq, kind, run: run == name, visit, [run_id])
+    index.scan(lambda seq, kind, run: run == wanted_run, visit, [run_id])
     state, span = histories[0].state, histories[0].span
-    return Folded(state, trail, leaf_hash(last_line[:-1]).hex().encode(), log.proof.signers.doubts(span[0], span[-1]))
+    link = leaf_hash(last_line[:-1]).hex().encode()
+    return Folded(state, contents, link, index.proof.signers.doubts(span[0], span[-1]))

@@ -1,4 +1,4 @@
-"""Whether a commit that a squash or a rebase made did to one file just what the run did."""
+"""Decides whether a squashed or rebased commit made the same change to a file as the run did."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -10,19 +10,24 @@ from bernstein.git.commits import Commit
 from bernstein.git.repository import Repository
 
 Match = Literal["exact", "content", "merge"]
+"""How a commit matches: it is the run's own, it has the same content, or it merges that content with other edits."""
 
 
 class Contents:
-    """One commit's files beside its first parent's."""
+    """The files of one commit and of its first parent."""
 
     def __init__(self, repo: Repository, commit: Commit, paths: Sequence[str]) -> None:
         self._repo = repo
-        self._new, self._old = repo.entries(commit.id), repo.entries(commit.parents[0]) if commit.parents else {}
+        self._new = repo.entries(commit.id)
+        self._old = repo.entries(commit.parents[0]) if commit.parents else {}
         entries = (side.get(path) for side in (self._old, self._new) for path in paths)
         self._digests = repo.digests(entry.oid for entry in entries if entry and entry.mode != "160000")
 
     def match(self, records: Sequence[FileChanged]) -> Match | None:
-        """`records` are the changes to one path that the commit claims, in order."""
+        """Return how the commit's change to a path matches the recorded changes, or None if it does not.
+
+        `records` are the changes to that one path that the commit claims, in order.
+        """
         first, last = records[0], records[-1]
         if any(earlier.sha256 != later.previous_sha256 for earlier, later in pairwise(records)):
             return None
@@ -30,7 +35,7 @@ class Contents:
         before, after = (self._digests.get(entry.oid) if entry else None for entry in (old, new))
         if (new.mode if new else None) != last.mode:
             return None
-        # What was there before counts too, or an old result could be replayed over a later fix.
+        # The previous content must match too. Otherwise an old result could be replayed over a later fix.
         if after == last.sha256 and before in (first.previous_sha256, after):
             return "content"
         if not (old and new and self._repo.commit(first.base) and self._repo.commit(last.commit)):

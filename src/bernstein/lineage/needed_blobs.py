@@ -1,4 +1,4 @@
-"""Which blobs a log needs, going by its records."""
+"""Works out from a log's records which blobs the log needs."""
 
 from dataclasses import dataclass, field
 
@@ -13,20 +13,23 @@ from bernstein.log.blobs import BlobSource
 
 @dataclass
 class BlobInventory:
+    """The blobs that a log's records name. `visit` builds this from the records."""
+
     blobs: BlobSource
-    """It is asked only for each run's specification, which names further text."""
+    """The source of each run's specification, which names further text. No other blob is read."""
     essential: set[str] = field(default_factory=set)
     erased: dict[str, int] = field(default_factory=dict)
-    """The seq of each erasure, unless a later record names that text again."""
+    """The seq of each erased blob's erasure. A blob is removed from here if a later record names it again."""
     _named: set[str] = field(default_factory=set)
 
     @property
     def text(self) -> set[str]:
-        """The free text that has not been erased."""
+        """The digests of the free text that has not been erased."""
         return self._named - self.essential - self.erased.keys()
 
     def visit(self, record: Record) -> None:
-        event, digests = record.event, named_blobs(record.event)
+        event = record.event
+        digests = named_blobs(event)
         self.essential.update(essential_blobs(event))
         if isinstance(event, ev.Decided) and isinstance(event.action, StartRun):
             digests = [*digests, *History.opened_by(record, self.blobs).state.spec.blobs()]

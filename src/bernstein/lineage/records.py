@@ -1,4 +1,4 @@
-"""Lineage records, made from git's own account of what changed."""
+"""Makes lineage records from the changes that git reports. Nothing is taken from the agent's own account."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -9,10 +9,11 @@ from bernstein.evidence.state import Attempt
 from bernstein.git.repository import Change
 
 Digests = Callable[[Iterable[str]], dict[str, str]]
-"""The SHA-256 of each of these blobs."""
+"""A function that returns the SHA-256 of each of these git blobs, by object id."""
 
 
 def patch_digest(files: Sequence[FileChanged]) -> str:
+    """Return the digest of a change, which is what an approval or a rejection names."""
     return sha256(jcs([[file.path, file.mode, file.previous_sha256, file.sha256] for file in files]))
 
 
@@ -31,11 +32,18 @@ def producer_fields(attempt: Attempt) -> dict[str, Any]:
 
 
 def file_records(
-    changes: Sequence[Change], read: Digests, attempt: Attempt, permit: int, base: str, commit: str, *, landed: bool
+    changes: Sequence[Change],
+    read_digests: Digests,
+    attempt: Attempt,
+    permit: int,
+    base: str,
+    commit: str,
+    *,
+    landed: bool,
 ) -> list[FileChanged]:
-    """One record for each file that differs between two commits. The verifier derives them again the same way."""
+    """Return one lineage record for each changed file. The verifier derives the records again with this function."""
     producer = producer_fields(attempt)
-    digests = read(entry.oid for change in changes for entry in (change.entry, change.previous) if entry)
+    digests = read_digests(entry.oid for change in changes for entry in (change.entry, change.previous) if entry)
     return [
         FileChanged(
             permit=permit,

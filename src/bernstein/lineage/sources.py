@@ -1,4 +1,4 @@
-"""The digests by which a chunk and a skill are known, and whether a commit bears a record of one out."""
+"""Computes the digests of the code chunks and skills in a prompt, and checks recorded digests against a commit."""
 
 from collections.abc import Mapping
 
@@ -10,45 +10,46 @@ SKILL_FILE = "SKILL.md"
 
 
 def lines_of(data: bytes, lines: tuple[int, int]) -> bytes:
-    """From the first to the last, counted from 1."""
+    """Return a range of lines. Lines are counted from 1, and both ends are included."""
     return b"".join(data.splitlines(keepends=True)[lines[0] - 1 : lines[1]])
 
 
 def pack_digest(members: Mapping[str, str]) -> str:
+    """Return a skill's digest, given the digest of each of its files."""
     return sha256(jcs(dict(members)))
 
 
 def inside(entries: Mapping[str, Entry], folder: str) -> dict[str, str]:
-    """The blob id of each file below a folder, by its path from there."""
-    start = f"{folder}/"
+    """Return the object id of each file below a folder, by its path relative to that folder."""
+    prefix = f"{folder}/"
     return {
-        path.removeprefix(start): entry.oid
+        path.removeprefix(prefix): entry.oid
         for path, entry in entries.items()
-        if path.startswith(start) and entry.mode != "160000"
+        if path.startswith(prefix) and entry.mode != "160000"
     }
 
 
 def members(repo: Repository, entries: Mapping[str, Entry], folder: str) -> dict[str, str]:
-    """The same, with the digest of each."""
+    """Return the SHA-256 of each file below a folder, by its path relative to that folder."""
     oids = inside(entries, folder)
     digests = repo.digests(oids.values())
     return {path: digests[oid] for path, oid in oids.items()}
 
 
 def first_false(repo: Repository, commit: str, sources: list[Source]) -> Source | None:
-    """One that is not in the commit as it was recorded."""
+    """Return the first source that is not in the commit as it was recorded, or None if all are."""
     entries = repo.entries(commit)
     chunks = [source for source in sources if source.kind == "chunk"]
     blobs = dict(repo.blobs({entries[chunk.path].oid for chunk in chunks if chunk.path in entries}))
     for source in sources:
         if source.kind == "skill":
             files = members(repo, entries, source.path)
-            found = (pack_digest(files), files.get(SKILL_FILE))
+            actual = (pack_digest(files), files.get(SKILL_FILE))
         elif source.path in entries and source.lines:
             data = blobs.get(entries[source.path].oid, b"")
-            found = (sha256(lines_of(data, source.lines)), sha256(data))
+            actual = (sha256(lines_of(data, source.lines)), sha256(data))
         else:
             return source
-        if found != (source.sha256, source.file_sha256):
+        if actual != (source.sha256, source.file_sha256):
             return source
     return None

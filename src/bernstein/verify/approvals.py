@@ -15,10 +15,15 @@ from bernstein.identity.allowed_signers import People
 from bernstein.log.blobs import BlobSource
 
 _CLOCK_SLACK_S = 86400
+"""How far the time for which a signature was checked may lie from its record's timestamp."""
+
+
+_RUN_START = ("", 0)
+"""Stands for a run's start, where an approval has its task and attempt."""
 
 
 def listed_in(policy: bytes) -> People | None:
-    """The allowed signers that a run stored with its policies."""
+    """Return the allowed signers that a run stored with its policies, or None if it has none."""
     try:
         text = json.loads(policy).get("allowed_signers")
         return None if text is None else People.parse(text, "the run's allowed signers")
@@ -28,53 +33,62 @@ def listed_in(policy: bytes) -> People | None:
 
 @dataclass
 class Signatures:
-    """`evidence.apply` has held the recorded names to the rules. This shows that they are the signers' own."""
+    """Checks that the signers who are named in the records really signed.
+
+    `evidence.apply` has already checked the recorded names against the rules, such as that no starter approves.
+    """
 
     blobs: BlobSource
     own_list: People | None = None
-    """The reviewer's. The run's list is the operator's word, and could give one person two keys under two names."""
-    _signers: dict[tuple[str, str, int], list[act.Signature]] = field(default_factory=dict)
-    _lists: dict[str, People | None] = field(default_factory=dict)
+    """The reviewer's allowed signers. The run's list comes from the operator, who could list one person twice."""
+    _signers_by_subject: dict[tuple[str, str, int], list[act.Signature]] = field(default_factory=dict)
+    _people_by_policy: dict[str, People | None] = field(default_factory=dict)
 
-    def check(self, record: Record, state: RunState, log: str) -> None:
-        """Check the record's signature, if it has one or needs one. `state` holds the record already."""
+    def check(self, record: Record, state: RunState, log_origin: str) -> None:
+        """Check the record's signature, if it has one or needs one. `state` must already include the record."""
         event = record.event
         if not (isinstance(event, Decided) and event.allowed and event.action.kind in ("start_run", "approve")):
             return
-        if event.policy not in self._lists:
-            self._lists[event.policy] = listed_in(self.blobs.get(event.policy))
-        action, people, run = event.action, self._lists[event.policy], state.run_id
+        if event.policy not in self._people_by_policy:
+            self._people_by_policy[event.policy] = listed_in(self.blobs.get(event.policy))
+        action = event.action
+        people = self._people_by_policy[event.policy]
+        run = state.run_id
         assert isinstance(action, act.StartRun | act.Judge)
         if action.signature is None and people is None:
             return
         if action.signature is None or people is None:
-            raise EvidenceError("a run is signed exactly when it has allowed signers")
+            raise EvidenceError("the record must be signed if the run has allowed signers, and unsigned if it has none")
         if isinstance(action, act.StartRun):
-            message, by, place = statements.of_start(log, run, event.policy, action), action.started_by, ("", 0)
+            message = statements.of_start(log_origin, run, event.policy, action)
+            by = action.started_by
+            subject = _RUN_START
         else:
-            message, by = state.approval_statement(log, state.tasks[action.task]), action.by
-            place = (action.task, action.attempt)
+            message = state.approval_statement(log_origin, state.tasks[action.task])
+            by = action.by
+            subject = (action.task, action.attempt)
         claimed = action.signature
-        if abs(_seconds(record) - claimed.at) > _CLOCK_SLACK_S:
-            raise EvidenceError("the signature was checked for another time than its record's")
-        if _verified(message, claimed, people, "the run's") != claimed or by != claimed.names[0]:
+        if abs(_unix_time(record) - claimed.at) > _CLOCK_SLACK_S:
+            raise EvidenceError("the signature was checked for a time that is more than a day from its record's")
+        if _verify_signature(message, claimed, people, "the run's") != claimed or by != claimed.names[0]:
             raise EvidenceError(f"the signature is not that of {by}")
         if self.own_list:
-            signer = _verified(message, claimed, self.own_list, "your")
-            earlier = self._signers.setdefault((run, *place), [])
-            if any(signer.same_person(other) for other in (*self._signers[run, "", 0], *earlier)):
+            signer = _verify_signature(message, claimed, self.own_list, "your")
+            earlier_signers = self._signers_by_subject.setdefault((run, *subject), [])
+            starters = self._signers_by_subject[run, *_RUN_START]
+            if any(signer.same_person(other) for other in (*starters, *earlier_signers)):
                 raise EvidenceError(f"by your list, {signer.names[0]} started the run or had approved this already")
-            earlier.append(signer)
+            earlier_signers.append(signer)
 
 
-def _seconds(record: Record) -> float:
+def _unix_time(record: Record) -> float:
     try:
         return datetime.fromisoformat(record.timestamp).timestamp()
     except ValueError as error:
         raise EvidenceError("the timestamp is malformed") from error
 
 
-def _verified(message: bytes, claimed: act.Signature, people: People, whose: str) -> act.Signature:
+def _verify_signature(message: bytes, claimed: act.Signature, people: People, whose: str) -> act.Signature:
     try:
         return ssh.verify(message, claimed.armoured, people, claimed.at)
     except EvidenceError as error:

@@ -1,9 +1,9 @@
-"""`verify FILE`: is this one whole run, as the trusted key signed it?
+"""`verify FILE`: checks that a bundle is one whole run, exactly as a trusted key signed it.
 
 1. The last line signs the file, the seal is in a signed checkpoint, and each record links to the one before
-   (`audit.bundle`).
-2. The records are legal moves, with their permits, verdicts, checks, cards and signatures (`verify.meaning`).
-3. The blobs are exactly those that the header promises.
+   (`log.bundle`).
+2. The records are legal moves, with their permits, verdicts, checks, cards and signatures (`verify.run_rules`).
+3. The bundle holds exactly the blobs that its header promises.
 """
 
 from dataclasses import dataclass
@@ -18,26 +18,33 @@ from bernstein.verify.run_rules import Auditor, RunNotes
 
 @dataclass(frozen=True)
 class VerifiedBundle:
+    """A bundle that has passed every step. `cards` and `decisions` count what was checked."""
+
     bundle: Bundle
     history: History
     run: RunNotes
     cards: int
     withheld: int
-    """Prompts and output that the bundle names by digest and does not hold."""
+    """The number of prompts and outputs that the bundle names by digest and does not hold."""
     decisions: int
 
 
 def verify_bundle(data: bytes, name: str, trust: Trust, people: People | None = None) -> VerifiedBundle:
-    """Returns only if every step holds."""
+    """Verify a bundle. `people` is the reviewer's own list of allowed signers.
+
+    Raises:
+        EvidenceError: A step failed.
+        NewerEvidenceError: The bundle is well signed, but a newer release wrote it.
+    """
     bundle = open_bundle(data, name, trust)  # step 1
-    auditor = Auditor(bundle, people)
+    checker = Auditor(bundle, people)
     for record in bundle.records:  # step 2
-        history = auditor.in_run(record, bundle.signers)
-    for digest, where in auditor.absent.items():  # step 3
+        history = checker.in_run(record, bundle.signers)
+    for digest, where in checker.absent.items():  # step 3
         if bundle.header.text and digest not in bundle.header.erased:
             raise EvidenceError(f"{where}: the blob {digest} is missing.")
-    if set(bundle.blobs) != auditor.present:
+    if set(bundle.blobs) != checker.present:
         raise EvidenceError(f"{name}: it holds a blob that no record names.")
     return VerifiedBundle(
-        bundle, history, RunNotes.of(history), auditor.cards, len(auditor.absent), auditor.verdicts.count
+        bundle, history, RunNotes.of(history), checker.cards, len(checker.absent), checker.verdicts.count
     )

@@ -1,4 +1,4 @@
-"""`lineage gate`: judges commits by the bundles that travel with them in git."""
+"""`lineage gate`, the CI gate: judges commits by the bundles that are stored with them in git."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,10 +15,10 @@ from bernstein.verify.trailers import check_trailers
 
 @dataclass(frozen=True)
 class Requirements:
-    """What the reviewer asks of each commit, besides that its claims are true."""
+    """What the reviewer requires of each commit, in addition to its claims being true."""
 
     require: bool = False
-    """It must come from a run, with no exception but those that are allowed."""
+    """Whether the commit must come from a run, and have no exceptions other than those in `allowed`."""
     allowed: tuple[str, ...] = ()
 
     def as_flags(self) -> list[str]:
@@ -27,10 +27,12 @@ class Requirements:
 
 @dataclass(frozen=True)
 class Judgement:
+    """The CI gate's verdict on one commit. The field names are those of `lineage gate --json`."""
+
     commit: str
     subject: str
     verdict: str
-    """verified, none, failed or undecided."""
+    """One of "verified", "none" (not from a run), "failed" and "undecided"."""
     runs: tuple[str, ...] = ()
     matched: str | None = None
     reason: str | None = None
@@ -41,6 +43,7 @@ class Judgement:
 
 
 def judge(commit: Commit, bundles: Bundles, requirements: Requirements) -> Judgement:
+    """Judge one commit. Bad or missing evidence gives a verdict, and is not raised."""
     try:
         return _judge(commit, bundles, requirements)
     except (EvidenceError, UndecidedError) as error:
@@ -51,7 +54,7 @@ def judge(commit: Commit, bundles: Bundles, requirements: Requirements) -> Judge
 def _judge(commit: Commit, bundles: Bundles, requirements: Requirements) -> Judgement:
     runs = tuple(commit.claims())
     check_trailers(commit, bundles.evidence)
-    # Such a merge holds no work: the commits that it joins are judged themselves.
+    # A clean merge holds no work of its own, and the commits that it joins are judged separately.
     if is_clean_merge(bundles.repo, commit):
         return Judgement(commit.id, commit.subject, "none", reason="a merge that adds nothing of its own")
     if not runs:
@@ -59,26 +62,27 @@ def _judge(commit: Commit, bundles: Bundles, requirements: Requirements) -> Judg
         return Judgement(commit.id, commit.subject, verdict, reason="it is not from a run")
     histories = [bundles.of(run_id).history for run_id in runs]
     matched = match_commit(bundles.repo, commit, histories)
-    found: dict[Shortfall, str] = {}
-    flagged: list[str] = []
+    exceptions: dict[Shortfall, str] = {}
+    flags: list[str] = []
     for history in histories:
-        state, work = history.state, claimed_work(commit, history)
-        found |= shortfalls(state, [history.attempt(one) for one in work])
-        flagged += [flag for one in work for flag in task_flags(state, state.tasks[one.action.task])]
-    refused = [name for name in found if name not in requirements.allowed] if requirements.require else []
+        state = history.state
+        work = claimed_work(commit, history)
+        exceptions |= shortfalls(state, [history.attempt(landing) for landing in work])
+        flags += [flag for landing in work for flag in task_flags(state, state.tasks[landing.action.task])]
+    not_allowed = [name for name in exceptions if name not in requirements.allowed] if requirements.require else []
     reason = None
-    if refused:
-        flags = " ".join(f"--allow {name}" for name in refused)
-        reason = f"{'; '.join(found[name] for name in refused)}. To accept that, pass {flags}"
+    if not_allowed:
+        options = " ".join(f"--allow {name}" for name in not_allowed)
+        reason = f"{'; '.join(exceptions[name] for name in not_allowed)}. To accept that, pass {options}"
     return Judgement(
         commit.id,
         commit.subject,
-        "failed" if refused else "verified",
+        "failed" if not_allowed else "verified",
         runs,
         matched,
         reason,
-        unchecked="unchecked" in found,
-        unconfined="unconfined" in found,
-        exceptions=found,
-        flags=tuple(dict.fromkeys(flagged)),
+        unchecked="unchecked" in exceptions,
+        unconfined="unconfined" in exceptions,
+        exceptions=exceptions,
+        flags=tuple(dict.fromkeys(flags)),
     )

@@ -1,4 +1,4 @@
-"""Compares commits with lineage records: the very commits of a run, and those that a squash or a rebase made."""
+"""Compares commits with lineage records: a run's own commits, and commits that a squash or a rebase made."""
 
 from collections.abc import Iterable, Sequence
 
@@ -14,76 +14,96 @@ from bernstein.lineage.matching import Contents, Match
 from bernstein.lineage.records import file_records
 
 Version = tuple[str, str | None, str | None]
-"""Path, mode and SHA-256. A deletion has neither of the last two."""
+"""A file's path, mode and SHA-256. For a deleted file, the mode and the digest are None."""
 
 
 def version(file: FileChanged) -> Version:
+    """Return the state in which a lineage record leaves its file."""
     return file.path, file.mode, file.sha256
 
 
 def versions(repo: Repository, changes: Sequence[Change]) -> set[Version]:
+    """Return the state in which each change leaves its file."""
     digests = repo.digests(change.entry.oid for change in changes if change.entry and change.entry.mode != "160000")
-    return {(c.path, c.entry.mode, digests.get(c.entry.oid)) if c.entry else (c.path, None, None) for c in changes}
+    return {
+        (change.path, change.entry.mode, digests.get(change.entry.oid)) if change.entry else (change.path, None, None)
+        for change in changes
+    }
 
 
 def versions_at(repo: Repository, commit: str, paths: Iterable[str]) -> set[Version]:
+    """Return the state of each of these paths in a commit."""
     entries = repo.entries(commit)
     return versions(repo, [Change(path, "modified", entries.get(path)) for path in paths])
 
 
-def final_files(deliveries: Iterable[Delivery]) -> dict[str, FileChanged]:
-    return {file.path: file for delivery in deliveries for file in delivery.files}
+def final_files(landings: Iterable[Delivery]) -> dict[str, FileChanged]:
+    """Return the last lineage record of each path."""
+    return {file.path: file for landing in landings for file in landing.files}
 
 
-def check_delivery(repo: Repository, history: History, delivery: Delivery) -> bool:
-    """The records must be exactly those that the commit and its attempt give. False if the commit is not here."""
-    action, commit = delivery.action, delivery.commit
-    found = repo.commit(commit)
-    if found is None:
+def check_delivery(repo: Repository, history: History, attempt_commit: Delivery) -> bool:
+    """Check that a commit's lineage records are exactly those that its diff and its attempt give.
+
+    Return False if the repository does not have the commit.
+
+    Raises:
+        EvidenceError: A record is missing, extra or different, or the commit is not the one that was permitted.
+    """
+    action = attempt_commit.action
+    commit = attempt_commit.commit
+    base = attempt_commit.base
+    attempt = history.attempt(attempt_commit)
+    header = repo.commit(commit)
+    if header is None:
         return False
-    tree, parents = found
+    tree, parents = header
     repo.require_parents(commit)
-    if parents != [delivery.base] or (isinstance(action, Land) and tree != action.tree):
-        raise EvidenceError(f"commit {commit} has another parent or tree than the gate allowed")
-    changes = repo.diff(delivery.base, commit)
+    if parents != [base] or (isinstance(action, Land) and tree != action.tree):
+        raise EvidenceError(f"commit {commit} does not have the parent and the tree that the policy gate allowed")
+    changes = repo.diff(base, commit)
     derived = file_records(
-        changes, repo.digests, history.attempt(delivery), delivery.permit, delivery.base, commit, landed=delivery.landed
+        changes, repo.digests, attempt, attempt_commit.permit, base, commit, landed=attempt_commit.landed
     )
-    recorded = {file.path for file in delivery.files}
+    recorded = {file.path for file in attempt_commit.files}
     for file in derived:
         if file.path not in recorded:
             raise EvidenceError(f"commit {commit} changes {file.path}, which has no lineage record")
-    for file in set(delivery.files) - set(derived):
+    for file in set(attempt_commit.files) - set(derived):
         raise EvidenceError(f"the record of {file.path} does not match commit {commit} and the attempt that made it")
-    attempt = history.attempt(delivery)
-    signed = attempt.collected.commit if delivery.landed and attempt.signatures and attempt.collected else None
-    if signed and repo.commit(signed) and not is_merge_of(repo, tree, delivery.base, signed, folders_move=False):
-        raise EvidenceError(f"commit {commit} is not what merging the signed commit {signed} gives")
+    if attempt_commit.landed and attempt.signatures and attempt.collected:
+        signed = attempt.collected.commit
+        if signed and repo.commit(signed) and not is_merge_of(repo, tree, base, signed, folders_move=False):
+            raise EvidenceError(f"commit {commit} is not what merging the signed commit {signed} gives")
     return True
 
 
 def claimed_work(commit: Commit, history: History) -> list[Delivery]:
-    """What the commit's trailers say that it holds of this run. With no task named, that is all of it."""
+    """Return the run's landings that the commit's trailers claim. If they name no task, they claim every landing."""
     tasks = commit.claims()[history.state.run_id]
-    work = [delivery for delivery in history.landed if not tasks or delivery.action.task in tasks]
+    work = [landing for landing in history.landed if not tasks or landing.action.task in tasks]
     if not work or (tasks and len(work) != len(tasks)):
         raise EvidenceError(f"commit {commit.id[:12]} claims work that run {history.state.run_id} did not land")
     return work
 
 
 def match_commit(repo: Repository, commit: Commit, histories: Sequence[History]) -> Match:
-    """Raise unless the commit holds all of the work that it claims of these runs, and nothing else."""
+    """Check that a commit holds all the work that it claims of these runs, and nothing else. Return how it matches.
+
+    Raises:
+        EvidenceError: The commit changes a file in a way that no claimed lineage record describes.
+    """
     if len(histories) == 1:
-        for delivery in histories[0].landed:
-            if delivery.commit == commit.id and check_delivery(repo, histories[0], delivery):
+        for landing in histories[0].landed:
+            if landing.commit == commit.id and check_delivery(repo, histories[0], landing):
                 return "exact"
         if commit.id in histories[0].promoted:
             return "exact"
     repo.require_parents(commit.id)
-    in_order = sorted(histories, key=lambda history: [delivery.timestamp for delivery in history.landed])
-    work = [delivery for history in in_order for delivery in claimed_work(commit, history)]
+    in_order = sorted(histories, key=lambda history: [landing.timestamp for landing in history.landed])
+    work = [landing for history in in_order for landing in claimed_work(commit, history)]
     by_path: dict[str, list[FileChanged]] = {}
-    for file in (file for delivery in work for file in delivery.files):
+    for file in (file for landing in work for file in landing.files):
         by_path.setdefault(file.path, []).append(file)
     for change in commits.own_changes(repo, commit):
         if change.path not in by_path:

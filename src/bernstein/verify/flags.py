@@ -1,4 +1,4 @@
-"""What a reader should know of a task's work, besides that it landed. Summaries, verifiers and reports show these."""
+"""Derives a task's flags: what a reader should know about its work. Summaries, verifiers and reports show them."""
 
 from collections.abc import Iterable, Mapping
 
@@ -11,20 +11,23 @@ LAST_CALL_FAILED = "its last model call failed"
 
 
 def task_flags(state: RunState, task: TaskState) -> list[str]:
-    """Return the flags of a task whose work was taken. They come from the records alone, which no erasure changes."""
+    """Return the flags of a task that landed or changed nothing. They need no blob, so no erasure changes them."""
     if task.phase not in ("done", "no_changes") or not task.last.candidate:
         return []
-    attempt, candidate = task.last, task.last.candidate
+    attempt = task.last
+    candidate = task.last.candidate
     ignored = {"left out, since git ignores them": attempt.collected.ignored if attempt.collected else ()}
     if task.phase == "no_changes":
-        # The nodes after a build would miss them.
-        return _listed(ignored) if task.spec.node else []
-    findings, results = candidate.built.findings, candidate.results
+        # In a workflow, later nodes would lack the ignored files that a build node made.
+        return _format_flags(ignored) if task.spec.node else []
+    findings = candidate.built.findings
+    results = candidate.results
+    stale_locks = [name for result in results for name in result.stale_locks]
     needs = " ".join(dict.fromkeys(flag for result in results for flag in result.needs))
     approved = "approved and signed" if attempt.signatures else "approved"
-    flags = _listed(
+    flags = _format_flags(
         {
-            "changed its dependencies and left the lock file as it was": [n for r in results for n in r.stale_locks],
+            "changed its dependencies and left the lock file as it was": stale_locks,
             "checked without its new dependencies, which this would allow": [needs] if needs else [],
         }
     )
@@ -32,7 +35,7 @@ def task_flags(state: RunState, task: TaskState) -> list[str]:
         flags.append(f"{approved} by {attempt.approved_by}")
     if is_unchecked(state, attempt):
         flags.append("unchecked: no command passed on this work")
-    flags += _listed(
+    flags += _format_flags(
         {
             "landed while still red, as on the base": red_checks(attempt),
             "not verified, since these checks fail and do not say which tests do": sorted(task.unverified_by),
@@ -45,7 +48,7 @@ def task_flags(state: RunState, task: TaskState) -> list[str]:
     )
     if attempt.exited and attempt.exited.detail:
         flags.append(LAST_CALL_FAILED)
-    return flags + _listed(
+    return flags + _format_flags(
         {
             "edited existing tests": [path for path in findings.edited_tests if not is_conftest(path)],
             "added or changed what pytest loads before the tests": filter(is_conftest, findings.edited_tests),
@@ -55,6 +58,7 @@ def task_flags(state: RunState, task: TaskState) -> list[str]:
 
 
 def more_skips(state: RunState, attempt: Attempt) -> list[str]:
+    """Describe each check that skips more tests than it did on the base."""
     results = attempt.candidate.results if attempt.candidate else ()
     return [
         f"{result.name} skips {count(result.skipped, 'test')}, and skipped {base.skipped}"
@@ -64,11 +68,12 @@ def more_skips(state: RunState, attempt: Attempt) -> list[str]:
 
 
 def changed_expectations(attempt: Attempt) -> list[str]:
-    """Return the tests that the change breaks as they were, and whose assertions it kept."""
+    """Return the tests whose earlier version the change breaks, and whose assertions it did not remove."""
     results = attempt.candidate.earlier_results if attempt.candidate else ()
     return [name for result in results for name in result.broken_tests if name not in result.weakened_tests]
 
 
-def _listed(found: Mapping[str, Iterable[str]]) -> list[str]:
-    joined = {said: ", ".join(dict.fromkeys(names)) for said, names in found.items()}
-    return [f"{said}: {names}" for said, names in joined.items() if names]
+def _format_flags(names_by_description: Mapping[str, Iterable[str]]) -> list[str]:
+    """Return "description: names" for each description that has any names."""
+    joined = {description: ", ".join(dict.fromkeys(names)) for description, names in names_by_description.items()}
+    return [f"{description}: {names}" for description, names in joined.items() if names]

@@ -1,4 +1,4 @@
-"""The evidence that travels in git: the checkpoints in trailers, and the bundles that `lineage gate` judges by."""
+"""Reads the evidence that is stored in git: the checkpoints in commit trailers, and the bundles under refs."""
 
 import contextlib
 from collections.abc import Callable
@@ -17,59 +17,73 @@ from bernstein.verify.bundle import VerifiedBundle, verify_bundle
 from bernstein.verify.trailers import RunEvidence
 
 TrustFor = Callable[[str], Trust]
-"""Whom to trust for the log with that id."""
+"""A function that returns the keys to trust for the log with this id."""
 
 
 def trailer_checkpoints(repo: Repository, origin: str, trust: Trust) -> list[Witness]:
+    """Return the checkpoints in the trailers of every commit that mentions this log. They are unauthenticated."""
     landed = commits.list_commits(repo, *commits.EVERY_BRANCH, mentioning=origin)
-    later = _later_keys(repo, list(dict.fromkeys(run for commit in landed for run in commit.claims()))[:5], trust)
-    found = []
+    runs = list(dict.fromkeys(run for commit in landed for run in commit.claims()))
+    later_keys = _later_keys(repo, runs[:5], trust)
+    checkpoints = []
     for commit in landed:
         for text in commit.trailers("Checkpoint"):
             with contextlib.suppress(EvidenceError):
-                found.append(Witness(f"the checkpoint in commit {commit.id[:12]}", unbase64(text), True, later))
-    return found
+                name = f"the checkpoint in commit {commit.id[:12]}"
+                checkpoints.append(Witness(name, unbase64(text), hearsay=True, later_keys=later_keys))
+    return checkpoints
 
 
 def _later_keys(repo: Repository, newest_runs: list[str], trust: Trust) -> tuple[Verifier, ...]:
-    """A log rolled back to before a rotation does not name the key of the newest trailers. Their bundles do."""
+    """Return the successors of the trusted key that the newest runs' bundles name.
+
+    A log that was rolled back to before a key rotation does not name the key that signed the newest trailers.
+    """
     keys: list[Verifier] = []
     for run_id in newest_runs:
         with contextlib.suppress(EvidenceError):
-            signers = signers_of(header_of(evidence_refs.kept(repo, run_id, MAX_BUNDLE_BYTES) or b"", run_id), run_id)
+            data = evidence_refs.kept(repo, run_id, MAX_BUNDLE_BYTES) or b""
+            signers = signers_of(header_of(data, run_id), run_id)
             anchor = signers.anchor(trust.checkpoint_keys, trust)
-            keys += [one.key for one in signers.generations if one.first_seq > anchor.first_seq]
+            keys += [generation.key for generation in signers.generations if generation.first_seq > anchor.first_seq]
     return tuple(keys)
 
 
 def check_bundle(data: bytes, name: str, trust_for: TrustFor, people: People | None = None) -> VerifiedBundle:
+    """Verify a bundle against the keys that are trusted for the log that it names."""
     claimed_log = header_of(data, name).checkpoint.partition("\n")[0].removeprefix("bernstein/")
     return verify_bundle(data, name, trust_for(claimed_log), people)
 
 
 @dataclass
 class Bundles:
-    """The verified bundles under `refs/bernstein/evidence/`."""
+    """The bundles under `refs/bernstein/evidence/`. Each is verified when it is first asked for."""
 
     repo: Repository
     trust_for: TrustFor
     _opened: dict[str, VerifiedBundle] = field(default_factory=dict)
 
     def of(self, run_id: str) -> VerifiedBundle:
+        """Return a run's verified bundle.
+
+        Raises:
+            EvidenceError: The bundle is missing, fails to verify, or belongs to another run.
+            UndecidedError: The run was recorded under a key that has been revoked for that time.
+        """
         if run_id not in self._opened:
             data = evidence_refs.kept(self.repo, run_id, MAX_BUNDLE_BYTES)
             if data is None:
                 raise EvidenceError(
                     f"there is no evidence of run {one_line(run_id, 64)}. Fetch it with: {evidence_refs.FETCH}"
                 )
-            found = check_bundle(data, evidence_refs.evidence_ref(run_id), self.trust_for)
-            if found.run.run_id != run_id:
+            verified = check_bundle(data, evidence_refs.evidence_ref(run_id), self.trust_for)
+            if verified.run.run_id != run_id:
                 raise EvidenceError(f"{evidence_refs.evidence_ref(run_id)} holds the evidence of another run")
-            if found.run.doubted(found.bundle.signers):
+            if verified.run.doubted(verified.bundle.signers):
                 raise UndecidedError(f"run {run_id} was recorded under a key that has been revoked for that time")
-            self._opened[run_id] = found
+            self._opened[run_id] = verified
         return self._opened[run_id]
 
     def evidence(self, run_id: str) -> RunEvidence:
-        found = self.of(run_id)
-        return RunEvidence(found.history, found.bundle.signers)
+        verified = self.of(run_id)
+        return RunEvidence(verified.history, verified.bundle.signers)

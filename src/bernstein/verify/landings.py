@@ -1,4 +1,4 @@
-"""Holds a change's lineage records against its attempt, its approvals, and what the policy was told about it."""
+"""Checks a change's lineage records against its attempt, its approvals, and the facts that the policy was given."""
 
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.actions import Facts
@@ -8,53 +8,57 @@ from bernstein.lineage.records import patch_digest, producer_fields
 from bernstein.policy.rules import Rules
 
 
-def check_producer(history: History, delivery: Delivery) -> None:
+def check_producer(history: History, attempt_commit: Delivery) -> None:
     """Check that each file is credited to the attempt and the commit that its permit was for."""
-    expected = producer_fields(history.attempt(delivery))
-    expected |= {"landed": delivery.landed, "commit": delivery.commit, "base": delivery.base}
-    for file in delivery.files:
+    expected = producer_fields(history.attempt(attempt_commit))
+    expected |= {"landed": attempt_commit.landed, "commit": attempt_commit.commit, "base": attempt_commit.base}
+    for file in attempt_commit.files:
         for name, value in expected.items():
             if getattr(file, name) != value:
                 raise EvidenceError(f"the record of {file.path} does not match the attempt that made it, in {name}")
 
 
 def check_approved_change(history: History, landing: Delivery) -> None:
-    """Check that what landed is the change that was approved.
+    """Check that the change that landed is the change that was approved.
 
-    Records cannot show what merging two edits of one file gives. `lineage verify` asks git for that.
+    A file that other landings changed in the meantime is left out, because records cannot show what merging two edits
+    gives. `lineage verify` checks those files with git.
     """
     attempt = history.attempt(landing)
     if not (attempt.approvals and attempt.collected):
         return
-    word = "signed" if attempt.signatures else "approved"
-    approved = next(
-        (one.files for one in reversed(history.deliveries) if history.attempt(one) is attempt and not one.landed), ()
-    )
+    verb = "signed" if attempt.signatures else "approved"
+    snapshots = (commit for commit in reversed(history.deliveries) if not commit.landed)
+    approved = next((snapshot.files for snapshot in snapshots if history.attempt(snapshot) is attempt), ())
     if patch_digest(approved) != attempt.collected.patch_sha256:
-        raise EvidenceError(f"the patch that was {word} is not the one in the attempt's lineage records")
-    since = history.landed[history.state.commits.index(attempt.route.base) : -1]
-    meanwhile = {file.path for other in since for file in other.files}
-    shared = {file.change for file in approved if file.path in meanwhile}
-    # Git carries an edit along with a file that either side has moved.
-    moved = {file.path for file in approved if file.change == "added" and "deleted" in shared}
-    merged = meanwhile | moved if shared else set()
-    ours, theirs = ({(one.path, one.mode, one.sha256) for one in files} for files in (approved, landing.files))
-    if strays := {path for path, _, _ in ours ^ theirs} - merged:
-        raise EvidenceError(f"{min(strays)} did not land as it was {word}")
+        raise EvidenceError(f"the patch that was {verb} is not the one in the attempt's lineage records")
+
+    landed_meanwhile = history.landed[history.state.commits.index(attempt.route.base) : -1]
+    changed_meanwhile = {file.path for other in landed_meanwhile for file in other.files}
+    overlapping_changes = {file.change for file in approved if file.path in changed_meanwhile}
+    may_differ = set(changed_meanwhile) if overlapping_changes else set()
+    if "deleted" in overlapping_changes:
+        # The deletion may be half of a rename, and git carries the other side's edit over to the new path.
+        may_differ |= {file.path for file in approved if file.change == "added"}
+
+    approved_states = {(file.path, file.mode, file.sha256) for file in approved}
+    landed_states = {(file.path, file.mode, file.sha256) for file in landing.files}
+    if different := {path for path, _, _ in approved_states ^ landed_states} - may_differ:
+        raise EvidenceError(f"{min(different)} did not land as it was {verb}")
 
 
-def check_paths_told(landing: Delivery, told: Facts, rules: Rules) -> None:
-    """Check that the policy was told the truth about the files that then landed."""
+def check_paths_told(landing: Delivery, facts: Facts, rules: Rules) -> None:
+    """Check that the facts that the policy was given about the change's paths are true of the files that landed."""
     paths = [file.path for file in landing.files]
-    some, every = touched(rules.patterns, paths)
-    true: Facts = {
+    touches, touches_only = touched(rules.patterns, paths)
+    actual: Facts = {
         "files": len(paths),
         "deleted_files": sum(file.change == "deleted" for file in landing.files),
-        "touches": sorted(some),
-        "touches_only": list(every),
+        "touches": sorted(touches),
+        "touches_only": list(touches_only),
     }
-    for name, value in true.items():
-        if name in told and told[name] != value:
-            raise EvidenceError(f"the policy was told that {name} is {told[name]}, and of what landed it is {value}")
-    if any(map(is_state_file, paths)) and not told.get("state_files"):
+    for name, value in actual.items():
+        if name in facts and facts[name] != value:
+            raise EvidenceError(f"the policy was told that {name} is {facts[name]}, but for what landed it is {value}")
+    if any(map(is_state_file, paths)) and not facts.get("state_files"):
         raise EvidenceError("the policy was not told that the change touches .sdd/")

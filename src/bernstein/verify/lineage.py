@@ -1,12 +1,12 @@
-"""`lineage verify`: do a run's lineage records agree with the log, and with git?
+"""`lineage verify`: checks that a run's lineage records agree with the log and with git.
 
-1. The log is proved. The caller has checked the run's moves and verdicts (`verify.meaning`).
-2. The records of each commit are exactly those that its diff and its attempt give: none missing, extra or different.
-3. Each card verifies, and each prompt and context file is there or was erased. Each chunk and each
-   skill of the project's that a prompt drew on is in that attempt's base commit, as it was recorded.
-4. Each commit that claims the run has only true trailers. Any that is not the run's own holds that run's work, and
-   nothing else.
-5. Where a squash or a rebase has replaced the run's commits, their content is in the current branch's history.
+1. The log is verified. The caller has checked the run's moves and verdicts (`verify.run_rules`).
+2. Each commit's records are exactly those that its diff and its attempt give: none is missing, extra or different.
+3. Each card verifies, and each prompt and context file is present or was erased. Each code chunk and project skill that
+   a prompt drew on is in that attempt's base commit, as it was recorded.
+4. Each commit that claims the run has only true trailers. If it is not one of the run's own commits, it holds that
+   run's work and nothing else.
+5. If a squash or a rebase has replaced the run's commits, their content is in the current branch's history.
 6. Files that no longer hold what the run landed are listed.
 """
 
@@ -27,7 +27,7 @@ from bernstein.git.converted_files import only_converted
 from bernstein.git.evidence_refs import FETCH
 from bernstein.git.merges import is_clean_merge
 from bernstein.git.repository import Repository
-from bernstein.lineage.history import History, Loaded
+from bernstein.lineage.history import Delivery, History, Loaded
 from bernstein.lineage.matching import Match
 from bernstein.lineage.sources import first_false
 from bernstein.log.missing_text import read_withheld
@@ -39,59 +39,65 @@ from bernstein.verify.trailers import RunEvidence, check_trailers
 MAX_SEARCHED_COMMITS = 2000
 
 OtherRuns = Callable[[str], RunEvidence]
-"""Finds the verified evidence of another run, for a squash that joins several."""
+"""A function that returns the verified evidence of another run, for a squash that joins several runs."""
 
 
 @dataclass(frozen=True)
 class VerifiedLineage:
+    """The result of `lineage verify` for a run that passed every step."""
+
     run: RunNotes
     history: History
     proof: Proof
     snapshots: int
     absent_snapshots: int
-    """Attempts whose own commit is not in this copy of the repository. A plain clone has none of them."""
+    """The number of snapshots whose commit is not in this repository. A plain clone has no snapshots."""
     rewritten: dict[str, Match]
-    """Commits that hold the run's work in place of its own."""
+    """The commits that hold the run's work in place of its own commits, and how each one matches."""
     absent_commits: int
     compared_with: str
     changed_since: tuple[str, ...]
     merged_tasks: frozenset[str]
     """The landed tasks whose work is in the current branch or in the run's target."""
     withheld: int
-    """How many of its prompts and context files are missing since the log was restored without text."""
+    """The number of prompts and context files that are missing because the log was restored without text."""
 
 
 def verify_lineage(loaded: Loaded, repo: Repository, other_runs: OtherRuns) -> VerifiedLineage:
-    """Returns only if every step holds."""
+    """Verify the lineage of the one run in `loaded`.
+
+    Raises:
+        EvidenceError: A step failed.
+    """
     history = loaded.history()  # step 1
-    absent = []
-    for delivery in history.deliveries:  # step 2
-        try:
-            absent += [] if check_delivery(repo, history, delivery) else [delivery]
-        except (EvidenceError, GitError) as error:
-            raise EvidenceError(f"{delivery.where}: task {delivery.action.task}: {str(error).rstrip('.')}.") from error
+    absent = _check_attempt_commits(repo, history)  # step 2
     withheld = _check_inputs(loaded, history)  # step 3
     _check_sources(repo, history)
-    head, rewritten = repo.resolve("HEAD"), {}
-    gone = [delivery for delivery in absent if delivery.landed]
+
+    absent_landings = [commit for commit in absent if commit.landed]
     final = final_files(history.landed)
-    own_commits_in_head = bool(head) and not gone and repo.is_ancestor(history.state.tip, head or "") if final else True
+    head = repo.resolve("HEAD")
+    own_commits_in_head = not final or bool(head and not absent_landings and repo.is_ancestor(history.state.tip, head))
+    rewritten = {}
     if head:
-        rewritten = _claimants(repo, RunEvidence(history, loaded.proof.signers), other_runs)  # step 4
-        if not own_commits_in_head and not _covers(repo, history, rewritten):
-            rewritten |= _by_content(repo, history, final, required=bool(gone))  # step 5
-    elif gone:
-        raise EvidenceError(f"{gone[0].where}: commit {gone[0].commit} is not in this repository, which is empty.")
+        rewritten = _check_claiming_commits(repo, RunEvidence(history, loaded.proof.signers), other_runs)  # step 4
+        if not own_commits_in_head and not _all_tasks_in_head(repo, history, rewritten):
+            rewritten |= _find_by_content(repo, history, final, required=bool(absent_landings))  # step 5
+    elif absent_landings:
+        first = absent_landings[0]
+        raise EvidenceError(f"{first.where}: commit {first.commit} is not in this repository, which is empty.")
+
     in_checkout = own_commits_in_head or bool(rewritten) or history.state.promotion.phase == "promoted"
     branch = None if in_checkout else repo.resolve(history.state.start.branch)
+    absent_snapshots = len(absent) - len(absent_landings)
     return VerifiedLineage(
         run=RunNotes.of(history),
         history=history,
         proof=loaded.proof,
-        snapshots=len(history.deliveries) - len(history.landed) - len(absent) + len(gone),
-        absent_snapshots=len(absent) - len(gone),
+        snapshots=len(history.deliveries) - len(history.landed) - absent_snapshots,
+        absent_snapshots=absent_snapshots,
         rewritten=rewritten,
-        absent_commits=len(gone),
+        absent_commits=len(absent_landings),
         compared_with=short_ref(history.state.start.branch) if branch else "HEAD and the checkout",
         changed_since=_changed_since(repo, final, branch or head, on_disk=not branch),  # step 6
         withheld=withheld,
@@ -99,91 +105,119 @@ def verify_lineage(loaded: Loaded, repo: Repository, other_runs: OtherRuns) -> V
     )
 
 
+def _check_attempt_commits(repo: Repository, history: History) -> list[Delivery]:
+    """Check each snapshot and landed commit against its records. Return those that the repository does not have."""
+    absent = []
+    for commit in history.deliveries:
+        try:
+            if not check_delivery(repo, history, commit):
+                absent.append(commit)
+        except (EvidenceError, GitError) as error:
+            raise EvidenceError(f"{commit.where}: task {commit.action.task}: {str(error).rstrip('.')}.") from error
+    return absent
+
+
 def _check_inputs(loaded: Loaded, history: History) -> int:
     """Check each card and text, and return how many texts a restored backup did not hold."""
     texts = [file.sha256 for file in history.state.spec.context_files]
     for record in loaded.records:
         check_card(record, loaded.blobs, loaded.proof.signers)
-        texts += [spawn.prompt] if (spawn := spawn_of(record)) else []
+        if spawn := spawn_of(record):
+            texts.append(spawn.prompt)
     absent = {digest for digest in texts if loaded.blobs.unless_erased(digest) is None}
     return len(absent & read_withheld(loaded.blobs.directory.parent))
 
 
 def _check_sources(repo: Repository, history: History) -> None:
+    """Check each code chunk and project skill in a prompt against that attempt's base commit."""
     by_base: dict[str, dict[Source, str]] = {}
     for name, task in history.state.tasks.items():
         for attempt in task.attempts:
             for source in attempt.prepared.sources if attempt.prepared else ():
                 if source.kind != "shipped_skill":
                     by_base.setdefault(attempt.route.base, {})[source] = name
-    # A commit that this copy lacks is reported with the deliveries.
+    # A base commit that this repository lacks is skipped here. Step 2 reports the absent commits.
     for base in repo.trees(by_base) if by_base else ():
-        if false := first_false(repo, base, list(by_base[base])):
+        if mismatch := first_false(repo, base, list(by_base[base])):
             raise EvidenceError(
-                f"task {by_base[base][false]}: the {false.kind} {false.path} of its prompt is not in commit {base} "
-                "as it was recorded."
+                f"task {by_base[base][mismatch]}: the {mismatch.kind} {mismatch.path} of its prompt "
+                f"is not in commit {base} as it was recorded."
             )
 
 
-def _claimants(repo: Repository, run: RunEvidence, other_runs: OtherRuns) -> dict[str, Match]:
-    """Check each commit that claims the run, and return how those match that are not the run's own."""
+def _check_claiming_commits(repo: Repository, run: RunEvidence, other_runs: OtherRuns) -> dict[str, Match]:
+    """Check each commit that claims the run. Return how each commit that is not the run's own matches."""
     history = run.history
-    run_id, own = history.state.run_id, {*history.state.commits, *history.promoted}
+    run_id = history.state.run_id
+    own_commits = {*history.state.commits, *history.promoted}
 
     @cache
     def evidence_of(name: str) -> RunEvidence:
         return run if name == run_id else other_runs(name)
 
-    found = {}
+    matches = {}
     # The run's own commits count even while its work is not on the current branch.
     for commit in commits.list_commits(repo, "--ignore-missing", "HEAD", history.state.tip, mentioning=run_id):
         if run_id not in commit.claims():
             continue
         try:
             check_trailers(commit, evidence_of)
-            if commit.id not in own and not is_clean_merge(repo, commit):
-                found[commit.id] = match_commit(repo, commit, [evidence_of(name).history for name in commit.claims()])
+            if commit.id not in own_commits and not is_clean_merge(repo, commit):
+                matches[commit.id] = match_commit(repo, commit, [evidence_of(name).history for name in commit.claims()])
         except EvidenceError as error:
             raise EvidenceError(f"{error}. That commit's trailers say that it comes from run {run_id}.") from error
-    return found
+    return matches
 
 
-def _covers(repo: Repository, history: History, rewritten: dict[str, Match]) -> bool:
-    """Whether each landed task is in HEAD, as its own commit or as one that claims it."""
-    return len(_claimed_tasks(repo, history, rewritten) | _own_tasks(repo, history, "HEAD")) == len(history.landed)
+def _all_tasks_in_head(repo: Repository, history: History, rewritten: dict[str, Match]) -> bool:
+    """Return whether each landed task is in HEAD, as its own commit or in a commit that claims it."""
+    return len(_claimed_tasks(repo, history, rewritten) | _tasks_with_own_commit(repo, history, "HEAD")) == len(
+        history.landed
+    )
 
 
 def _merged_tasks(repo: Repository, history: History, rewritten: dict[str, Match]) -> frozenset[str]:
-    # Looking at the run's own branch does not make its work merged.
-    in_head = repo.current_ref() != history.state.start.branch
-    own = _own_tasks(repo, history, history.state.start.target, *(["HEAD"] if in_head else []))
-    return frozenset(own | _claimed_tasks(repo, history, rewritten))
+    """Return the landed tasks whose work is in the run's target branch or in the current branch."""
+    branches = [history.state.start.target]
+    # Checking out the run's own branch does not make its work merged.
+    if repo.current_ref() != history.state.start.branch:
+        branches.append("HEAD")
+    return frozenset(_tasks_with_own_commit(repo, history, *branches) | _claimed_tasks(repo, history, rewritten))
 
 
-def _own_tasks(repo: Repository, history: History, *branches: str) -> set[str]:
+def _tasks_with_own_commit(repo: Repository, history: History, *branches: str) -> set[str]:
     """Return the landed tasks whose own commit is in one of the branches."""
-    present = repo.trees(delivery.commit for delivery in history.landed)
+    present = repo.trees(landing.commit for landing in history.landed)
     tips = [f"^{tip}" for tip in map(repo.resolve, branches) if tip]
     if not (present and tips):
         return set()
-    outside = set(repo.git.text("rev-list", "--stdin", *tips, "--", stdin="\n".join(present).encode()).split())
-    return {one.action.task for one in history.landed if one.commit in present and one.commit not in outside}
+    unmerged = set(repo.git.text("rev-list", "--stdin", *tips, "--", stdin="\n".join(present).encode()).split())
+    return {
+        landing.action.task
+        for landing in history.landed
+        if landing.commit in present and landing.commit not in unmerged
+    }
 
 
 def _claimed_tasks(repo: Repository, history: History, rewritten: dict[str, Match]) -> set[str]:
-    """Return the landed tasks that these commits hold. One that names no task was matched with the whole run."""
-    found: set[str] = set()
+    """Return the landed tasks that these commits hold. A commit that names no task holds the whole run."""
+    tasks: set[str] = set()
     for commit in commits.list_commits(repo, "--no-walk", *rewritten) if rewritten else ():
-        found |= commit.claims().get(history.state.run_id) or {one.action.task for one in history.landed}
-    return found
+        tasks |= commit.claims().get(history.state.run_id) or {landing.action.task for landing in history.landed}
+    return tasks
 
 
-def _by_content(
+def _find_by_content(
     repo: Repository, history: History, final: dict[str, FileChanged], *, required: bool
 ) -> dict[str, Match]:
-    """A squash with a new message leaves no trailer, so look for the files as the run left them."""
+    """Find the commits of the current branch that hold the files as the run left them.
+
+    A squash with a new message leaves no trailer to go by. If some file is not found, the result is empty, or with
+    `required` this raises `EvidenceError`.
+    """
     base = history.state.commits[0]
-    wanted, found = {version(file) for file in final.values()}, dict[str, Match]()
+    wanted = {version(file) for file in final.values()}
+    matches: dict[str, Match] = {}
     # A file that was added and deleted again never shows in a squash.
     wanted -= {(path, None, None) for path in final} & versions_at(repo, "HEAD", final)
     if repo.commit(base):
@@ -191,8 +225,10 @@ def _by_content(
     since = [f"^{base}"] if repo.commit(base) else []
     for commit in commits.list_commits(repo, f"--max-count={MAX_SEARCHED_COMMITS}", "--no-merges", "HEAD", *since):
         held = wanted & versions(repo, [change for change in commits.own_changes(repo, commit) if change.path in final])
-        found |= {commit.id: "content"} if held else {}
-        if not (wanted := wanted - held):
+        if held:
+            matches[commit.id] = "content"
+        wanted -= held
+        if not wanted:
             break
     if wanted and required:
         file = final[min(path for path, _, _ in wanted)]
@@ -200,26 +236,31 @@ def _by_content(
             f"task {file.task}: its commit {file.commit} is not in this repository, and no commit of the current "
             f"branch holds {file.path} as it was recorded. Fetch the run's branch, and the rest with: {FETCH}"
         )
-    return {} if wanted else found
+    return {} if wanted else matches
 
 
 def _changed_since(
     repo: Repository, final: dict[str, FileChanged], commit: str | None, *, on_disk: bool
 ) -> tuple[str, ...]:
+    """Return the run's files that differ in `commit`, or with `on_disk` in the checkout too."""
     committed = versions_at(repo, commit, final) if commit and final else set()
     changed = {path for path, file in final.items() if version(file) not in committed}
     if on_disk:
-        unlike = [
+        differing = [
             path
             for path, file in final.items()
             if path not in changed and file.sha256 not in _disk_digests(repo.root / os.fsdecode(unescape_path(path)))
         ]
-        changed |= set(unlike) - only_converted(repo, commit, unlike) if commit and unlike else set()
+        if commit and differing:
+            changed |= set(differing) - only_converted(repo, commit, differing)
     return tuple(sorted(changed))
 
 
 def _disk_digests(path: Path) -> set[str | None]:
-    """Of the file as it is, and with the line endings that git would store. `git diff` could run the copy's filters."""
+    """Return a file's digest as it is, and with CRLF changed to LF. A missing file gives `{None}`.
+
+    `git diff` is not used, because it could run a filter that an untrusted repository configures.
+    """
     if path.is_symlink():
         return {hashlib.sha256(os.fsencode(os.readlink(path))).hexdigest()}
     if not os.path.isfile(path):

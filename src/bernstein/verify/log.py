@@ -1,11 +1,11 @@
-"""`audit verify`: is this the log that the trusted key signed, and does it make sense?
+"""`audit verify`: checks that a trusted key signed this log, and that its records obey the rules.
 
-1. Each line follows the one before, and together they are what every checkpoint signed (`audit.reader`).
-2. Each run's records are legal moves, with their permits, verdicts, checks, cards and signatures (`verify.meaning`).
-3. Outside runs too, each verdict is its policy's, each outcome has an earlier permit, and nothing was erased or
-   archived under a legal hold.
-4. Each blob that a record names is there, unchanged, or its erasure or a backup without it is logged.
-5. The files that the first record binds are unchanged.
+1. Each line follows the one before, and together the lines are what every checkpoint signed (`log.reader`).
+2. Each run's records are legal moves, with their permits, verdicts, checks, cards and signatures (`verify.run_rules`).
+3. Outside runs too, each verdict is what its policy gives, each outcome has an earlier permit, and nothing was erased
+   or archived under a legal hold.
+4. Each blob that a record names is present and unchanged, or the log records its erasure or a backup without it.
+5. The older logs whose digests are in the first record are unchanged.
 6. Each timestamp is over a checkpoint of this log.
 """
 
@@ -35,18 +35,21 @@ from bernstein.verify.timestamps import Stamp, check_token
 _KINDS_OUTSIDE_RUNS = frozenset(kind for kind, row in ACTIONS.items() if row.scope in ("outside", "both"))
 _NOTE = ev.Note.TYPE.encode()
 Watch = Callable[[Record, History | None], None]
-"""Is shown each record, with its run so far. What it gathers is proved only if `verify_log` returns."""
+"""A function that is called with each record and its run so far. Both are verified only if `verify_log` returns."""
 
 
 @dataclass(frozen=True)
 class VerifiedLog:
+    """The result of `audit verify` for a log that passed every step. The numbers count what was checked."""
+
     proof: Proof
     hmac_checked: bool
+    """Whether the verifier had every generation's chain key, and so checked every HMAC."""
     cards: int
     blobs: int
     erased: int
     withheld: int
-    """Texts that are absent because the log was restored from a backup without them."""
+    """The number of texts that are absent because the log was restored from a backup without them."""
     runs: tuple[RunNotes, ...]
     stamps: tuple[Stamp, ...]
     created: ev.LogCreated
@@ -55,81 +58,86 @@ class VerifiedLog:
 
 
 @dataclass
-class _Log:
+class _LogChecker:
+    """Applies steps 2 to 6 to each record in turn."""
+
     store: Store
     authorities: Sequence[Path]
-    auditor: Auditor
+    run_checker: Auditor
     watch: Watch
     signers: Signers = field(default_factory=Signers)
     created: ev.LogCreated | None = None
     permits: dict[int, Record] = field(default_factory=dict)
-    upkeep: Upkeep = field(default_factory=Upkeep)
+    holds_and_uploads: Upkeep = field(default_factory=Upkeep)
     stamps: list[Stamp] = field(default_factory=list)
     withheld: set[str] = field(default_factory=set)
 
     def visit(self, record: Record) -> None:
-        self.upkeep.visit(record)
+        self.holds_and_uploads.visit(record)
         if record.event.TYPE in KEY_EVENTS:
             self.signers = self.signers.after(record)
         if record.run_id:
-            self.watch(record, self.auditor.in_run(record, self.signers))  # step 2
+            self.watch(record, self.run_checker.in_run(record, self.signers))  # step 2
             return
-        self.auditor.check_blobs(record, [])  # step 4
+        self.run_checker.check_blobs(record, [])  # step 4
         try:
-            self._outside_run(record)
-            self.auditor.verdicts.check(record, None)
+            self._check_outside_run(record)
+            self.run_checker.verdicts.check(record, None)
             self.watch(record, None)
         except EvidenceError as error:
             raise at(record, error) from error
 
-    def _outside_run(self, record: Record) -> None:  # step 3
+    def _check_outside_run(self, record: Record) -> None:  # step 3
         match event := record.event:
             case ev.LogCreated():
                 self.created = event
-                self._bound_files(event)
+                self._check_older_logs(event)
             case ev.LogRecovered() | ev.Decided(allowed=False):
                 pass
             case ev.Decided() if event.action.kind in _KINDS_OUTSIDE_RUNS and event.rules and not event.errors:
                 self.permits[record.seq] = record
-                if self.upkeep.holds and isinstance(event.action, operator_actions.Erase | operator_actions.Archive):
+                if self.holds_and_uploads.holds and isinstance(
+                    event.action, operator_actions.Erase | operator_actions.Archive
+                ):
                     raise EvidenceError(f"{event.action.kind} was permitted while a legal hold was in force")
                 if isinstance(event.action, operator_actions.Erase):
-                    self.auditor.absent.pop(event.action.blob, None)
+                    self.run_checker.absent.pop(event.action.blob, None)
                 self._excuse_withheld(event)
             case ev.Outcome() if event.permit in self.permits:
-                self._outcome(self.permits.pop(event.permit), event)
+                self._check_outcome(self.permits.pop(event.permit), event)
             case _:
                 raise EvidenceError(f"{event.TYPE} has neither a run nor a permit")
 
     def _excuse_withheld(self, decision: ev.Decided) -> None:  # step 4
-        if self.auditor.absent and permits_backup_without_text(decision):
-            for digest in read_withheld(self.store.audit) & self.auditor.absent.keys():
-                del self.auditor.absent[digest]
+        """If this decision permits a backup without text, accept the absence of the listed text named so far."""
+        if self.run_checker.absent and permits_backup_without_text(decision):
+            for digest in read_withheld(self.store.audit) & self.run_checker.absent.keys():
+                del self.run_checker.absent[digest]
                 self.withheld.add(digest)
 
-    def _outcome(self, permit: Record, event: ev.Outcome) -> None:
+    def _check_outcome(self, permit: Record, event: ev.Outcome) -> None:
         assert isinstance(permit.event, ev.Decided)
         self._excuse_withheld(permit.event)
         if not isinstance(event, ACTIONS[permit.event.action.kind].outcomes):
             raise EvidenceError(f"{event.TYPE} is not an outcome of {permit.event.action.kind}")
         if isinstance(event, ev.Timestamped):  # step 6
-            note, token = self.store.blobs.get(event.checkpoint), self.store.blobs.get(event.token)
+            note = self.store.blobs.get(event.checkpoint)
+            token = self.store.blobs.get(event.token)
             stamped = Checkpoint.verified(note, self.signers.keys)
-            if (stamped.size, stamped.root) != (
-                permit.seq + 1,
-                root_ending_in(leaf_hash(permit.line[:-1]), permit.siblings),
-            ):
+            root_at_permit = root_ending_in(leaf_hash(permit.line[:-1]), permit.siblings)
+            if stamped.size != permit.seq + 1 or stamped.root != root_at_permit:
                 raise EvidenceError("the timestamp is over another history than this one")
             self.stamps.append(check_token(token, note, stamped.size, self.authorities))
 
-    def _bound_files(self, event: ev.LogCreated) -> None:  # step 5
-        bound = {f"original/{name}": digest for name, digest in event.original.items()}
-        # A log that was set aside has its own earlier logs beside it, where the present log binds them.
-        bound |= {f"earlier/{name}": digest for name, digest in event.earlier.items() if not self.store.earlier}
+    def _check_older_logs(self, event: ev.LogCreated) -> None:  # step 5
+        digests = {f"original/{name}": digest for name, digest in event.original.items()}
+        # The earlier logs of a log that was set aside lie beside it, and the current log holds their digests.
+        if not self.store.earlier:
+            digests |= {f"earlier/{name}": digest for name, digest in event.earlier.items()}
         for path in day_paths(self.store.audit / "original"):
-            if (name := path.relative_to(self.store.audit).as_posix()) not in bound:
+            if (name := path.relative_to(self.store.audit).as_posix()) not in digests:
                 raise EvidenceError(f"{name} was added after this log began")
-        for name, digest in bound.items():
+        for name, digest in digests.items():
             path = self.store.audit / name
             if ".." in name or not name.isprintable() or not path.exists() or file_digest(path) != digest:
                 raise EvidenceError(f"{name} is missing or was altered")
@@ -137,30 +145,37 @@ class _Log:
 
 def verify_log(
     store: Store,
-    basis: Basis,
+    trust_root: Basis,
     authorities: Sequence[Path] = (),
     people: People | None = None,
     watch: Watch = lambda *_: None,
 ) -> VerifiedLog:
-    """Returns only if every step holds. `authorities` are the certificates of trusted timestamp authorities."""
-    log = _Log(store, authorities, auditor := Auditor(store.blobs, people), watch)
-    # A note means nothing to a machine, and a log can hold millions, so step 1 is all that they get.
-    proof = reader.scan(store.audit, basis, lambda _, kind, run: kind != _NOTE or bool(run), log.visit)
-    for digest, where in auditor.absent.items():  # step 4
+    """Verify a whole log.
+
+    `authorities` are the certificates of trusted timestamp authorities, and `people` is the reviewer's own list of
+    allowed signers.
+
+    Raises:
+        EvidenceError: A step failed.
+        NewerEvidenceError: The log is well signed, but a newer release wrote some of it.
+    """
+    run_checker = Auditor(store.blobs, people)
+    checker = _LogChecker(store, authorities, run_checker, watch)
+    # An operator's note is free text that no rule applies to, and a log can hold millions. Notes get only step 1.
+    head = reader.scan(store.audit, trust_root, lambda _, kind, run: kind != _NOTE or bool(run), checker.visit)
+    for digest, where in run_checker.absent.items():  # step 4
         raise EvidenceError(f"{where}: blobs/{digest} is missing, and no erasure of it is logged.")
-    assert log.created
-    every_key = all(number in basis.chain_keys for number in range(len(proof.signers.generations)))
-    stamps, blobs, erased = tuple(log.stamps), len(auditor.present), len(log.upkeep.erased)
+    assert checker.created
     return VerifiedLog(
-        proof,
-        every_key,
-        auditor.cards,
-        blobs,
-        erased,
-        len(log.withheld),
-        auditor.runs(),
-        stamps,
-        log.created,
-        log.upkeep,
-        auditor.verdicts.count,
+        proof=head,
+        hmac_checked=all(number in trust_root.chain_keys for number in range(len(head.signers.generations))),
+        cards=run_checker.cards,
+        blobs=len(run_checker.present),
+        erased=len(checker.holds_and_uploads.erased),
+        withheld=len(checker.withheld),
+        runs=run_checker.runs(),
+        stamps=tuple(checker.stamps),
+        created=checker.created,
+        upkeep=checker.holds_and_uploads,
+        decisions=run_checker.verdicts.count,
     )

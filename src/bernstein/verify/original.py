@@ -1,4 +1,4 @@
-"""Verifies a log that the original Bernstein wrote, in either of its two schemes. That needs its secret key."""
+"""Verifies a log that the original Bernstein wrote, in either of its two HMAC schemes. This needs its secret key."""
 
 import hmac
 import json
@@ -18,17 +18,19 @@ MAX_LINE_BYTES = 16 * 2**20
 
 
 def key_path(named: Path | None, *, look_around: bool) -> Path | None:
-    if named := named or (
-        Path(os.environ["BERNSTEIN_AUDIT_KEY_PATH"]) if os.environ.get("BERNSTEIN_AUDIT_KEY_PATH") else None
-    ):
+    """Return the original's key file: the named one, the one in its variable, or else the one in its default place."""
+    if named:
         return named
-    usual = state_home() / "audit.key"
-    return usual if look_around and usual.exists() else None
+    if from_environment := os.environ.get("BERNSTEIN_AUDIT_KEY_PATH"):
+        return Path(from_environment)
+    default = state_home() / "audit.key"
+    return default if look_around and default.exists() else None
 
 
 def day_paths(folder: Path) -> list[Path]:
-    found = [*folder.glob("*.jsonl"), *folder.glob("archive/*.jsonl.gz")]
-    return sorted((path for path in found if layout.DAY_FILE.match(path.name)), key=lambda path: path.name)
+    """Return the original's day files in this folder, plain and archived, oldest first."""
+    paths = [*folder.glob("*.jsonl"), *folder.glob("archive/*.jsonl.gz")]
+    return sorted((path for path in paths if layout.DAY_FILE.match(path.name)), key=lambda path: path.name)
 
 
 def _lines(path: Path) -> Iterator[bytes]:
@@ -39,18 +41,26 @@ def _lines(path: Path) -> Iterator[bytes]:
         yield from iter(lambda: file.readline(MAX_LINE_BYTES + 1), b"")
 
 
-def _next_mac(line: bytes, previous: str, keys: dict[int, tuple[bytes, bytes]]) -> str:
+def _check_line(line: bytes, previous: str, keys: dict[int, tuple[bytes, bytes]]) -> str:
+    """Check one line against the previous line's HMAC, and return its own HMAC.
+
+    `keys` gives the key and the message prefix of each scheme.
+
+    Raises:
+        ValueError: The line is malformed, out of order or altered.
+    """
     if len(line) > MAX_LINE_BYTES:
         raise ValueError(f"the line is longer than the limit of {MAX_LINE_BYTES} bytes")
     try:
         record = json.loads(line)
-        spelled = json.dumps(record, sort_keys=True).encode() + b"\n"
-        mac, (key, prefix) = str(record.pop("hmac")), keys[record.get("scheme", 1)]
+        reencoded = json.dumps(record, sort_keys=True).encode() + b"\n"
+        mac = str(record.pop("hmac"))
+        key, prefix = keys[record.get("scheme", 1)]
     except RecursionError as error:
         raise ValueError("the record is nested deeper than the limit of about 900 levels") from error
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError("the line is not a record of the original's") from error
-    if spelled != line:
+    if reencoded != line:
         raise ValueError("the line was altered or cut short")
     if record.get("prev_hmac") != previous:
         raise ValueError("it does not follow the line before, so records are missing, repeated or out of order")
@@ -61,18 +71,23 @@ def _next_mac(line: bytes, previous: str, keys: dict[int, tuple[bytes, bytes]]) 
 
 
 def verify_original(folder: Path, key_file: Path) -> int:
-    """Returns the number of records. Nothing in that format shows whether the last ones were cut off."""
+    """Verify the original's log, and return the number of its records.
+
+    That format has no checkpoint, so nothing shows whether the last records were cut off.
+    """
     try:
         with key_file.open("rb") as file:
             key = file.read(2**16).strip()
     except OSError as error:
         raise UsageError(f"{key_file}: cannot be read ({error.strerror}). Name the original's audit.key.") from error
     keys = {1: (key, b""), 2: (HKDF(SHA256(), 32, None, b"audit").derive(key), b"bernstein:audit:v2")}
-    previous, records = "0" * 64, 0
+    previous = "0" * 64
+    records = 0
     for path in day_paths(folder):
         for number, line in enumerate(_lines(path), 1):
             try:
-                previous, records = _next_mac(line, previous, keys), records + 1
+                previous = _check_line(line, previous, keys)
+                records += 1
             except ValueError as error:
                 raise EvidenceError(f"{path.name}:{number}, in the original's log: {error}.") from error
     if not records:

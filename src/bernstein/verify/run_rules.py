@@ -1,4 +1,4 @@
-"""Whether proved records make sense. The same rules hold for a log and for a bundle."""
+"""Checks that a run's signed records obey the rules of a valid run. The same rules hold for a log and a bundle."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ from bernstein.verify.verdicts import Verdicts
 
 @dataclass(frozen=True)
 class RunNotes:
-    """What a reviewer should know of one run, besides that its records are true."""
+    """What a reviewer should know about a verified run. The field names are those of the verifiers' JSON output."""
 
     run_id: str
     status: str
@@ -40,12 +40,12 @@ class RunNotes:
     last_seq: int
     started_by: str
     signed: int
-    """Landed tasks that another person than the starter signed."""
+    """The number of landed tasks that someone other than the run's starter signed."""
     trifecta_exceptions: tuple[str, ...]
     host_hooks: tuple[str, ...]
     unstartable_checks: tuple[str, ...]
     flags: dict[str, list[str]]
-    """By task, as the run's summary shows them."""
+    """The flags of each task, as the run's summary shows them."""
 
     @classmethod
     def of(cls, history: History) -> "RunNotes":
@@ -71,41 +71,45 @@ class RunNotes:
         )
 
     def doubted(self, signers: Signers) -> bool:
-        """Whether any of it was written under a key that has since been revoked for that time."""
+        """Return whether any of the run was written under a key that has since been revoked for that time."""
         return signers.doubts(self.first_seq, self.last_seq)
 
 
 def at(record: Record, error: EvidenceError) -> EvidenceError:
+    """Return the error with the record's file and line in front of its message."""
     return EvidenceError(f"{record.where}: {str(error).rstrip('.')}.")
 
 
 def spawn_of(record: Record) -> act.Spawn | None:
+    """Return the action if the record is a permit to start an agent, and otherwise None."""
     event = record.event
-    return (
-        event.action
-        if isinstance(event, ev.Decided) and event.allowed and isinstance(event.action, act.Spawn)
-        else None
-    )
+    if isinstance(event, ev.Decided) and event.allowed and isinstance(event.action, act.Spawn):
+        return event.action
+    return None
 
 
 def check_placed(record: Record, spawn: act.Spawn, blobs: BlobSource, signers: Signers) -> Grant:
-    """The card of an agent in a container must be its first one again, with the node."""
-    placed, trust = record.event, signers.at(record.seq).trust
+    """Check the second card of an agent in a container. It must equal the first card, with the node added."""
+    placed = record.event
+    trust = signers.at(record.seq).trust
     assert isinstance(placed, ev.Placed)
     try:
-        first, again = (
+        first, second = (
             verify_card(blobs.get(card or ""), trust, record.run_id or "", spawn, None)
             for card in (spawn.card, placed.card)
         )
-        if (again, first.image) != (first.model_copy(update={"node": placed.node}), placed.image):
+        if second != first.model_copy(update={"node": placed.node}) or first.image != placed.image:
             raise EvidenceError("the card names another image or node, or grants something else")
     except EvidenceError as error:
         raise at(record, error) from error
-    return again
+    return second
 
 
 def check_card(record: Record, blobs: BlobSource, signers: Signers) -> Grant | None:
-    """If the record starts an agent, its card must be signed by the key of that time, and must not have expired."""
+    """Check the card of the agent that this record starts, and return its grant. Other records give None.
+
+    The card must be signed by the key that was current at that record, and must not have expired by then.
+    """
     if (spawn := spawn_of(record)) is None:
         return None
     try:
@@ -119,15 +123,19 @@ def check_card(record: Record, blobs: BlobSource, signers: Signers) -> Grant | N
 
 @dataclass
 class Auditor:
+    """Checks the records of any number of runs, in the log's order. Of a sealed run, it keeps only a summary."""
+
     blobs: BlobSource
     allowed_signers: People | None = None
     cards: int = 0
+    """The number of cards that were checked."""
     present: set[str] = field(default_factory=set)
+    """The blobs that were found, and match their digests."""
     absent: dict[str, str] = field(default_factory=dict)
-    """Free text that is not there, and the last record to name each. The caller judges whether it may be gone."""
+    """The missing free text, with the last record that names each. The caller decides whether it may be missing."""
     _runs: dict[str, History | RunNotes] = field(default_factory=dict)
     _landing_facts: dict[int, act.Facts] = field(default_factory=dict)
-    """What the policy was told, for each permit to land that has no outcome yet."""
+    """The facts that the policy was given, for each permit to land that has no outcome yet."""
 
     def __post_init__(self) -> None:
         self._signatures = Signatures(self.blobs, self.allowed_signers)
@@ -139,20 +147,21 @@ class Auditor:
         history = self._runs.get(record.run_id) or History.opened_by(record, self.blobs)
         if isinstance(history, RunNotes):
             raise EvidenceError(f"{record.where}: run {history.run_id} was already sealed.")
-        before, deliveries = history.state, len(history.deliveries)
+        before = history.state
+        commits_before = len(history.deliveries)
         history.add(record)
         self.check_blobs(record, history.state.spec.blobs() if history.state.records == 1 else [])
-        self.cards += check_card(record, self.blobs, signers) is not None
-        if isinstance(event := record.event, ev.Placed) and isinstance(
-            spawn := history.state.open[event.permit], act.Spawn
-        ):
+        if check_card(record, self.blobs, signers) is not None:
+            self.cards += 1
+        event = record.event
+        if isinstance(event, ev.Placed) and isinstance(spawn := history.state.open[event.permit], act.Spawn):
             check_placed(record, spawn, self.blobs, signers)
         try:
             self._signatures.check(record, history.state, signers.current.key.name)
             if isinstance(event, ev.Decided):
                 self._check_decision(record, event, before)
-            if len(history.deliveries) > deliveries:
-                self._check_delivery(history)
+            if len(history.deliveries) > commits_before:
+                self._check_attempt_commit(history)
         except EvidenceError as error:
             raise at(record, error) from error
         self._runs[record.run_id] = RunNotes.of(history) if history.state.sealed else history
@@ -167,16 +176,21 @@ class Auditor:
         elif isinstance(event.action, act.Land) and event.allowed:
             self._landing_facts[record.seq] = event.facts
 
-    def _check_delivery(self, history: History) -> None:
-        delivery = history.deliveries[-1]
-        check_producer(history, delivery)
-        if delivery.landed:
-            check_approved_change(history, delivery)
+    def _check_attempt_commit(self, history: History) -> None:
+        commit = history.deliveries[-1]
+        check_producer(history, commit)
+        if commit.landed:
+            check_approved_change(history, commit)
             rules = self.verdicts.rules(history.state.policy)
-            check_paths_told(delivery, self._landing_facts.pop(delivery.permit), rules)
+            check_paths_told(commit, self._landing_facts.pop(commit.permit), rules)
 
-    def check_blobs(self, record: Record, also: list[str]) -> None:
-        for digest in {*named_blobs(record.event), *also} - self.present:
+    def check_blobs(self, record: Record, extra: list[str]) -> None:
+        """Check the blobs that the record names, and those in `extra`. Missing free text is added to `absent`.
+
+        Raises:
+            EvidenceError: A blob was altered, or an essential blob is missing.
+        """
+        for digest in {*named_blobs(record.event), *extra} - self.present:
             try:
                 self.blobs.get(digest)
                 self.present.add(digest)
@@ -186,12 +200,13 @@ class Auditor:
                 self.absent[digest] = record.where
 
     def runs(self) -> tuple[RunNotes, ...]:
-        notes = (run if isinstance(run, RunNotes) else RunNotes.of(run) for run in self._runs.values())
-        return tuple(run for run in notes if run.status != "refused")
+        """Return a summary of each run so far, except runs whose start was denied."""
+        summaries = (run if isinstance(run, RunNotes) else RunNotes.of(run) for run in self._runs.values())
+        return tuple(run for run in summaries if run.status != "refused")
 
 
 def check_run(records: Iterable[Record], blobs: BlobSource, signers: Signers, people: People | None = None) -> None:
-    """Check one run's proved records as `audit verify` would."""
-    auditor = Auditor(blobs, people)
+    """Check one run's signed records as `audit verify` would."""
+    checker = Auditor(blobs, people)
     for record in records:
-        auditor.in_run(record, signers)
+        checker.in_run(record, signers)

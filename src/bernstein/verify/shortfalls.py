@@ -1,4 +1,7 @@
-"""The ways in which true evidence can show that work fell short. A reviewer can allow each one by its name."""
+"""Finds the ways in which a run's work fell short, although its evidence is genuine.
+
+The CI gate calls these exceptions, and a reviewer can accept each kind with `--allow NAME`.
+"""
 
 from typing import Literal
 
@@ -9,23 +12,24 @@ Shortfall = Literal["unchecked", "unconfined", "red-check", "skipped-check"]
 
 
 def passed_checks(state: RunState, attempt: Attempt) -> list[Check]:
+    """Return the checks that passed on an attempt's work, both the task's own and the run's."""
     checks = state.signals_of(state.tasks[attempt.route.task]) + state.spec.gates
     return [check for check in checks if check.name in attempt.passed_checks]
 
 
 def is_unchecked(state: RunState, attempt: Attempt) -> bool:
-    """Whether no command passed on the work. That a file exists, or that a model likes a change, is no test."""
+    """Return whether no command passed on the work. A file's existence or a model's approval is not a test."""
     return not any(check.runs for check in passed_checks(state, attempt))
 
 
 def red_checks(attempt: Attempt) -> list[str]:
-    """Return the checks that failed on the tree that landed, and were excused since they had failed on the base."""
+    """Return the checks that failed on the landed tree, and were excused because they had failed on the base."""
     results = attempt.candidate.results if attempt.candidate else ()
     return [result.name for result in results if result.status != "passed"]
 
 
 def checks_left_out(state: RunState) -> list[str]:
-    """Return the checks that the operator skipped, and those that were found and could not start."""
+    """Return the checks that the operator skipped, and the detected checks that could not start."""
     return [*state.start.skipped_gates, *state.spec.unstartable_checks]
 
 

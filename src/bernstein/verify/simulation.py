@@ -1,4 +1,4 @@
-"""`policy simulate`: puts each decision of a run to other rules."""
+"""`policy simulate`: judges each recorded decision of a run again under different rules."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,38 +14,53 @@ from bernstein.policy.rules import SCHEMA, SHIPPED, Rules, Ruling
 
 @dataclass(frozen=True)
 class Rehearing:
+    """One recorded decision, with its recorded ruling and the ruling under the new rules."""
+
     record: Record
     was: Ruling
     would_be: Ruling
     touches: Mapping[str, str]
+    """For each of the rules' path patterns that the change matches, a path that matches it."""
 
 
 def ruling_of(event: Decided) -> Ruling:
+    """Return the ruling that a decision recorded."""
     return Ruling(event.allowed, event.rules, event.errors, event.approvable)
 
 
 def amended(recorded: Rules, new: Rules, profiles: Sequence[str]) -> Rules:
-    """A new file takes the place of a recorded one that has its name, or one of its rules' ids."""
-    own = {rule.id for rule in new.by_id.values() if rule.file not in SHIPPED}
-    replaced = {rule.file for rule in recorded.by_id.values() if rule.id in own}
-    kept = {name: text for name, text in recorded.sources.items() if name not in replaced}
+    """Return the recorded rules with the new files applied.
+
+    A new file replaces each recorded file that has the same name, or that defines one of the same rule ids.
+    """
+    new_ids = {rule.id for rule in new.by_id.values() if rule.file not in SHIPPED}
+    replaced = {rule.file for rule in recorded.by_id.values() if rule.id in new_ids}
+    unchanged = {name: text for name, text in recorded.sources.items() if name not in replaced}
     added = {*(f"{profile}.cedar" for profile in profiles), SCHEMA, *new.sources.keys() - set(SHIPPED)}
-    return Rules(kept | {name: new.sources[name] for name in added})
+    return Rules(unchanged | {name: new.sources[name] for name in added})
 
 
 def rehear(loaded: Loaded, rules: Rules) -> Iterator[Rehearing]:
-    """Each is judged in the state that really held, so what a change would have led to is not followed."""
-    whole, history = loaded.history(), History.opened_by(loaded.records[0], loaded.blobs)
-    # What landed, or else what the agent left.
-    paths = {(one.action.task, one.action.attempt): [file.path for file in one.files] for one in whole.deliveries}
+    """Judge each decision of the run under these rules.
+
+    Each is judged in the state that the run really had, so the consequences of a different verdict are not followed.
+    """
+    complete = loaded.history()
+    history = History.opened_by(loaded.records[0], loaded.blobs)
+    # The paths that each attempt landed, or the paths of its snapshot if it did not land.
+    paths = {
+        (commit.action.task, commit.action.attempt): [file.path for file in commit.files]
+        for commit in complete.deliveries
+    }
     for record in loaded.records:
         if isinstance(event := record.event, Decided):
-            action, some = event.action, dict[str, str]()
-            known = facts(history.state, action) | event.facts
+            action = event.action
+            touches: dict[str, str] = {}
+            known_facts = facts(history.state, action) | event.facts
             if isinstance(action, act.Land | act.Accept):
                 changed = paths.get((action.task, action.attempt), []) if isinstance(action, act.Land) else []
-                some, every = touched(rules.patterns, changed)
-                known |= {"touches": sorted(some), "touches_only": list(every)}
-            ruling = rules.judge(record.actor, action.kind, record.run_id, rules.told(action.kind, known))
-            yield Rehearing(record, ruling_of(event), ruling, some)
+                touches, touches_only = touched(rules.patterns, changed)
+                known_facts |= {"touches": sorted(touches), "touches_only": list(touches_only)}
+            ruling = rules.judge(record.actor, action.kind, record.run_id, rules.told(action.kind, known_facts))
+            yield Rehearing(record, ruling_of(event), ruling, touches)
         history.add(record)

@@ -1,8 +1,8 @@
-"""`audit verify --against`: does the log still hold all that a sink was given?
+"""`audit verify --against`: checks that the log and a sink still agree about everything that was uploaded.
 
 1. The sink holds a checkpoint of this log.
-2. The log holds what every checkpoint there covers, those in bundles included (`audit.reader`).
-3. The sink still holds the newest checkpoint and each run's bundle that the log says it was sent.
+2. The log holds everything that each checkpoint in the sink covers, including those in bundles (`log.reader`).
+3. The sink still holds the newest checkpoint and each run's bundle that the log records as uploaded.
 """
 
 from collections.abc import Mapping
@@ -17,23 +17,24 @@ from bernstein.log.reader import Witness
 
 @dataclass(frozen=True)
 class Copies:
-    """What one sink holds of one log."""
+    """The objects that one sink holds for one log."""
 
     sink: str
     notes: Mapping[str, bytes | None]
-    """By each object's name, the checkpoint that it is or holds. None for an artifact."""
+    """For each object's name, the checkpoint that the object is or contains. The value is None for an artifact."""
     hidden: int
     other_logs: tuple[str, ...]
 
     def witnesses(self) -> list[Witness]:
-        found = [
+        """Return the sink's checkpoints, which the log must agree with."""
+        checkpoints = [
             Witness(f"{name[:-52]}… in {self.sink}", note, sink=self.sink)
             for name, note in sorted(self.notes.items())
             if note is not None
         ]
-        if not found:  # step 1
+        if not checkpoints:  # step 1
             raise EvidenceError(f"{self.sink} holds no checkpoint of this log, and an empty sink proves nothing.")
-        return found
+        return checkpoints
 
     def count(self, kind: str) -> int:
         return sum(name.startswith(kind) for name in self.notes)
@@ -41,47 +42,67 @@ class Copies:
 
 @dataclass(frozen=True)
 class Mirrored:
+    """The result of comparing a log with a sink. The field names are those of `audit verify --json`."""
+
     sink: str
     records: int
-    """How many its newest checkpoint covers."""
+    """The number of records that the sink's newest checkpoint covers."""
     checkpoints: int
     bundles: int
     artifacts: int
     hidden: int
-    """Copies that were deleted, and that the service's lock or versioning kept."""
+    """The number of objects that were deleted, and that the service's object lock or versioning preserved."""
     gone: int
-    """Older checkpoints that it was sent and no longer holds."""
+    """The number of older checkpoints that were uploaded, and that the sink no longer holds."""
     uncovered_runs: tuple[str, ...]
     other_logs: tuple[str, ...]
-    """Whoever begins again under new keys leaves the true history there, under another id."""
+    """The other logs in the sink. Someone who starts again under new keys leaves the true history under its old id."""
 
     @property
     def notes(self) -> list[str]:
-        """What a reviewer should ask about, although the log agrees with it."""
-        others = ", ".join(self.other_logs[:5]) + ", …" * (len(self.other_logs) > 5)
-        many = count(len(self.other_logs), "other log")
-        found = {
-            f"it also holds {many}, which this one may have replaced: {others}.": others,
-            f"{self.hidden} of its copies were deleted, and read from the versions that it kept.": self.hidden,
-            f"it no longer holds {count(self.gone, 'older checkpoint')} that it was sent.": self.gone,
-        }
-        return [note for note, applies in found.items() if applies]
+        """The findings that a reviewer should ask about, although the log and the sink agree."""
+        notes = []
+        if self.other_logs:
+            names = ", ".join(self.other_logs[:5])
+            if len(self.other_logs) > 5:
+                names += ", …"
+            how_many = count(len(self.other_logs), "other log")
+            notes.append(f"it also holds {how_many}, which this one may have replaced: {names}.")
+        if self.hidden:
+            notes.append(f"{self.hidden} of its copies were deleted, and read from the versions that it kept.")
+        if self.gone:
+            notes.append(f"it no longer holds {count(self.gone, 'older checkpoint')} that it was sent.")
+        return notes
 
 
-def compare(copies: Copies, upkeep: Upkeep, size_when_listed: int) -> Mirrored:
-    """For a log that has verified with these copies as its witnesses."""
-    sent = [one for one in upkeep.sent if one.seq < size_when_listed]
-    # A reviewer may reach the sink under another name. Each checkpoint goes to one sink only, and so tells which.
-    urls = {copies.sink} | {one.action.sink for one in sent if not one.action.run and one.outcome.name in copies.notes}
-    sent = [one for one in sent if one.action.sink in urls]
-    for one in {one.action.run: one for one in sent}.values():  # step 3
-        if one.outcome.name not in copies.notes:
+def compare(contents: Copies, holds_and_uploads: Upkeep, size_when_listed: int) -> Mirrored:
+    """Check that the sink holds what the log records as uploaded (step 3), and summarise the sink.
+
+    The log must already have been verified against the sink's checkpoints. `size_when_listed` is the log's size when
+    the sink was listed, and later uploads are ignored.
+    """
+    uploads = [upload for upload in holds_and_uploads.sent if upload.seq < size_when_listed]
+    # A reviewer may reach the sink under another URL. Each checkpoint goes to only one sink, and so identifies it.
+    checkpoints = [upload for upload in uploads if not upload.action.run]
+    urls = {contents.sink} | {upload.action.sink for upload in checkpoints if upload.outcome.name in contents.notes}
+    uploads = [upload for upload in uploads if upload.action.sink in urls]
+    newest = {upload.action.run: upload for upload in uploads}
+    for upload in newest.values():
+        if upload.outcome.name not in contents.notes:
             raise EvidenceError(
-                f"{copies.sink} no longer holds {one.outcome.name}, which record {one.seq} says it was sent. "
+                f"{contents.sink} no longer holds {upload.outcome.name}, which record {upload.seq} says it was sent. "
                 "Find out who removed it. The operator's `audit sink push --again` sends everything anew."
             )
-    covered = max(Checkpoint.claimed(note).size for note in copies.notes.values() if note)
-    gone = sum(not one.action.run and one.outcome.name not in copies.notes for one in sent)
-    uncovered = tuple(run for run, seal in upkeep.sealed.items() if covered <= seal < size_when_listed)
-    held = [copies.count(kind) for kind in ("checkpoints", "bundles", "artifacts")]
-    return Mirrored(copies.sink, covered, held[0], held[1], held[2], copies.hidden, gone, uncovered, copies.other_logs)
+    covered = max(Checkpoint.claimed(note).size for note in contents.notes.values() if note)
+    seals = holds_and_uploads.sealed
+    return Mirrored(
+        sink=contents.sink,
+        records=covered,
+        checkpoints=contents.count("checkpoints"),
+        bundles=contents.count("bundles"),
+        artifacts=contents.count("artifacts"),
+        hidden=contents.hidden,
+        gone=sum(not upload.action.run and upload.outcome.name not in contents.notes for upload in uploads),
+        uncovered_runs=tuple(run for run, seal in seals.items() if covered <= seal < size_when_listed),
+        other_logs=contents.other_logs,
+    )

@@ -1,4 +1,4 @@
-"""Holds every claim in a commit's trailers against the evidence. Anyone can write a trailer, or amend one."""
+"""Checks each claim in a commit's trailers against the evidence, because anyone can write or amend a trailer."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -22,35 +22,41 @@ class RunEvidence:
 
 @dataclass(frozen=True)
 class _Claim:
+    """One trailer, with the run and the task that it is about."""
+
     run: str
     task: str | None
-    """None if the trailer follows no `Bernstein-Task`, and so speaks of all that the commit holds of the run."""
+    """None if no `Bernstein-Task` comes before the trailer. It is then about all of the run's work in the commit."""
     name: str
     value: str
 
 
 def check_trailers(commit: Commit, evidence_of: Callable[[str], RunEvidence]) -> None:
-    """Check that the evidence bears out each trailer of ours.
+    """Check that the evidence supports each `Bernstein-` trailer of the commit.
 
     Raises:
-        EvidenceError: A trailer is false, names no run, or is of a kind that no evidence could bear out.
+        EvidenceError: A trailer is false, names no run, or is of a kind that no evidence could support.
     """
     for claim in _claims(commit):
         run = evidence_of(claim.run)
         tasks = {claim.task} if claim.task else commit.claims()[claim.run]
-        work = [one for one in run.history.landed if not tasks or one.action.task in tasks]
+        work = [landing for landing in run.history.landed if not tasks or landing.action.task in tasks]
         if problem := _contradiction(claim, run, work):
-            raise _false(commit, claim.name, claim.value, problem)
+            raise _false_trailer_error(commit, claim.name, claim.value, problem)
 
 
-def _false(commit: Commit, name: str, value: str, problem: str) -> EvidenceError:
+def _false_trailer_error(commit: Commit, name: str, value: str, problem: str) -> EvidenceError:
     trailer = f"Bernstein-{one_line(name, 40)}: {one_line(value, 80)}"
     return EvidenceError(f'commit {commit.id[:12]} says "{trailer}", but {problem}')
 
 
 def _claims(commit: Commit) -> Iterator[_Claim]:
-    """Each trailer speaks of the run and the task that were named last before it, since a squash joins several."""
-    run, task = next(iter(commit.claims()), None), None
+    """Yield the trailers, each with the run and the task that were last named before it.
+
+    A squashed commit joins the trailers of several tasks and runs.
+    """
+    run = next(iter(commit.claims()), None)
+    task = None
     for name, value in commit.all_trailers():
         if name == "Run":
             run, task = value, None
@@ -59,10 +65,11 @@ def _claims(commit: Commit) -> Iterator[_Claim]:
         if run is not None:
             yield _Claim(run, task, name, value)
         elif name in OF_THE_RUN + OF_AN_ATTEMPT:
-            raise _false(commit, name, value, "it names no run that could bear that out")
+            raise _false_trailer_error(commit, name, value, "it names no run whose evidence could confirm that")
 
 
 def _contradiction(claim: _Claim, run: RunEvidence, work: list[Delivery]) -> str | None:
+    """Return how the evidence contradicts the claim, or None if it supports the claim."""
     if claim.name == "Run":
         return None
     if claim.name == "Log":
@@ -71,22 +78,25 @@ def _contradiction(claim: _Claim, run: RunEvidence, work: list[Delivery]) -> str
     if claim.name == "Checkpoint":
         return _checkpoint_contradiction(claim, run, work)
     if claim.name not in OF_AN_ATTEMPT:
-        return "this Bernstein knows no such trailer, so no evidence bears it out"
+        return "this Bernstein knows no such trailer, so no evidence can confirm it"
     if not work:
         return f"run {claim.run} did not land that work"
-    for delivery in work:
-        true = attempt_trailers(run.history.attempt(delivery))[claim.name]
-        if true != claim.value:
-            said = f'"{one_line(true, 80)}"' if true else "none"
-            return f"the evidence of task {delivery.action.task} has {said}"
+    for landing in work:
+        recorded = attempt_trailers(run.history.attempt(landing))[claim.name]
+        if recorded != claim.value:
+            quoted = f'"{one_line(recorded, 80)}"' if recorded else "none"
+            return f"the evidence of task {landing.action.task} has {quoted}"
     return None
 
 
 def _checkpoint_contradiction(claim: _Claim, run: RunEvidence, work: list[Delivery]) -> str | None:
+    """Return why a trailer's checkpoint is not from the task's landing or the run's time, or None if it is."""
     try:
         last_record = Checkpoint.verified(unbase64(claim.value), run.signers.keys).size - 1
     except EvidenceError:
-        return "that is no checkpoint that the run's log signed"
+        return "the run's log did not sign that checkpoint"
     if claim.task:
-        return None if last_record in {one.permit for one in work} else "that is not the checkpoint of its landing"
+        return (
+            None if last_record in {landing.permit for landing in work} else "that is not the checkpoint of its landing"
+        )
     return None if last_record in run.history.span else "that checkpoint is not from the time of the run"

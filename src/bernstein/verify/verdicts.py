@@ -1,4 +1,4 @@
-"""Judges a recorded decision again: are its facts those of the records, and is its verdict that of its policy?"""
+"""Judges recorded decisions again: the facts must follow from the records, and the verdict from the policy."""
 
 import json
 from dataclasses import dataclass
@@ -16,12 +16,12 @@ from bernstein.log.blobs import BlobSource
 from bernstein.policy.rules import Rules
 
 OBSERVED_FACTS = ("token", "model_granted", "card_verified")
-"""What the engine saw and no record holds. Tokens are never logged, and cards are verified apart from this."""
+"""The facts that the engine saw and no record holds. Tokens are never logged, and cards are verified separately."""
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A part of a decision that is not what the records before it give."""
+    """A part of a recorded decision that differs from what the earlier records give."""
 
     where: str
     seq: int
@@ -30,23 +30,29 @@ class Difference:
     derived: Any
 
     def error(self, kind: str) -> EvidenceError:
+        """Return the error that describes this difference, for an action of this kind."""
         if self.what == "facts":
             name = min(name for name in self.recorded if self.recorded[name] != self.derived.get(name))
-            told, true = (one_line(json.dumps(side.get(name)), 200) for side in (self.recorded, self.derived))
+            recorded, derived = (one_line(json.dumps(side.get(name)), 200) for side in (self.recorded, self.derived))
             return EvidenceError(
-                f"the policy was told that {name} is {told} for this {kind}, and the records say {true}"
+                f"the policy was told that {name} is {recorded} for this {kind}, and the records say {derived}"
             )
-        recorded, derived = _in_words(self.recorded), _in_words(self.derived)
+        recorded, derived = _describe_verdict(self.recorded), _describe_verdict(self.derived)
         return EvidenceError(f"this {kind} is recorded as {recorded}, and by its recorded policy it is {derived}")
 
 
-def _in_words(verdict: dict[str, Any]) -> str:
-    word = "allowed" if verdict["allowed"] else "held for approval" if verdict["approvable"] else "denied"
-    return f"{word} (rules: {one_line(', '.join(verdict['rules']), 200) or 'none'})"
+def _describe_verdict(verdict: dict[str, Any]) -> str:
+    if verdict["allowed"]:
+        outcome = "allowed"
+    elif verdict["approvable"]:
+        outcome = "held for approval"
+    else:
+        outcome = "denied"
+    return f"{outcome} (rules: {one_line(', '.join(verdict['rules']), 200) or 'none'})"
 
 
 def rules_in(policy: bytes) -> Rules:
-    """Load the policy that a decision names."""
+    """Load the rules from the policy blob that a decision names."""
     try:
         return Rules.recorded(policy)
     except (UsageError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -54,35 +60,40 @@ def rules_in(policy: bytes) -> Rules:
 
 
 class Verdicts:
-    """Judges the decisions of one log or bundle, and reads each of its policies once."""
+    """Checks the decisions of one log or bundle, and caches the policies that they name."""
 
     def __init__(self, blobs: BlobSource) -> None:
         self.count = 0
         self.rules = lru_cache(16)(lambda digest: rules_in(blobs.get(digest)))
 
     def compare(self, record: Record, before: RunState | None) -> Difference | None:
-        """Return how the decision differs, if it does. `before` is its run until then, and None outside a run."""
+        """Return how the decision differs from the derived one, or None if it does not.
+
+        `before` is the run's state just before the decision, and is None outside a run.
+        """
         event = record.event
         assert isinstance(event, Decided)
         if before is not None and (derived := _derived_facts(before, event)) != event.facts:
             return Difference(record.where, record.seq, "facts", event.facts, derived)
-        # The recorded schema makes Cedar deny a request from which a fact was left out.
+        # Leaving a fact out gains nothing: under the recorded schema, Cedar denies such a request.
         ruling = self.rules(event.policy).judge(record.actor, event.action.kind, record.run_id, event.facts)
         if (ruling.allowed, ruling.rules, ruling.approvable) != (event.allowed, event.rules, event.approvable):
             recorded, judged = (
-                {"allowed": one.allowed, "rules": one.rules, "approvable": one.approvable} for one in (event, ruling)
+                {"allowed": verdict.allowed, "rules": verdict.rules, "approvable": verdict.approvable}
+                for verdict in (event, ruling)
             )
             return Difference(record.where, record.seq, "verdict", recorded, judged)
         self.count += 1
         return None
 
     def check(self, record: Record, before: RunState | None) -> None:
+        """Raise `EvidenceError` if the record is a decision whose facts or verdict cannot be derived."""
         if isinstance(record.event, Decided) and (difference := self.compare(record, before)):
             raise difference.error(record.event.action.kind)
 
 
 def _derived_facts(state: RunState, event: Decided) -> Facts:
-    """Work out the facts that the decision has. An earlier release told its policies fewer than this one knows."""
+    """Derive the facts that the decision recorded, and no others. An earlier release recorded fewer facts."""
     try:
         known = facts(state, event.action)
     except (ValueError, LookupError, AssertionError) as error:
