@@ -1,4 +1,4 @@
-"""The audit room, called directly on small real logs: each refusal with its reason, and each limit at its edge."""
+"""The log package, called directly on small real logs: each refusal with its reason, and each limit at its edge."""
 
 import gzip
 import json

@@ -41,7 +41,8 @@ def _is_program(file: Path) -> bool:
 
 def why_build_output(root: Path, name: str) -> str | None:
     """Return the reason to treat this untracked path as build output, or None if there is no reason."""
-    path, parts = root / name, Path(name).parts
+    path = root / name
+    parts = Path(name).parts
     if not _DEPENDENCY_FOLDERS.isdisjoint(parts):
         return None
     if os.path.isdir(path) and (os.path.isfile(path / "pyvenv.cfg") or any(path.glob("*.dist-info"))):

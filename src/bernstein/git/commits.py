@@ -45,6 +45,7 @@ class Commit:
 
     @property
     def subject(self) -> str:
+        """The message's first line, shortened and made safe to print."""
         return one_line(self.message.partition("\n")[0], 80)
 
     def all_trailers(self) -> list[tuple[str, str]]:
@@ -122,7 +123,8 @@ def blame(repo: Repository, commit: str, path: str) -> list[Line]:
         output = repo.git.raw("blame", *options, commit, "--", os.fsdecode(unescape_path(path)))
     except GitError as error:
         raise UsageError(f"{path}: git cannot blame it ({one_line(error.stderr)}). Name a committed file.") from error
-    lines, fields = [], []
+    lines = []
+    fields = []  # the header rows that come before each line's text
     for row in output.split(b"\n"):
         if not row.startswith(b"\t"):
             fields.append(row)

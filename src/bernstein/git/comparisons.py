@@ -26,7 +26,8 @@ class Comparisons:
 
     def __init__(self, repo: Repository, git: Git) -> None:
         """`git` must work outside the checkout, whose attributes could mark any file as binary."""
-        self._repo, self._git = repo, git
+        self._repo = repo
+        self._git = git
         self._digests: dict[str, str] = {}
         self.saw_attributes = False
         """Whether any comparison so far found a change to a `.gitattributes` file."""

@@ -54,8 +54,8 @@ def _changed_programs(config: UserConfig, changes: Sequence[Change]) -> Iterator
     commands = "\n".join(config.commands)
     # A path after `$(git rev-parse --show-toplevel)` or `$PWD` is also relative to the checkout.
     words = {word.removeprefix(f"{root}/").removeprefix("PWD/").lstrip("/") for word in _WORD.findall(commands)}
-    named = {os.path.normpath(word) for word in words if word}
-    scripts = [root / name for name in named if not name.startswith("..") and os.path.isfile(root / name)]
+    named_paths = {os.path.normpath(word) for word in words if word}
+    scripts = [root / name for name in named_paths if not name.startswith("..") and os.path.isfile(root / name)]
     text = "\n".join(_script_text(script) for script in scripts)
     mentioned = {Path(word).name for word in _WORD.findall(text) if re.search(r"\w[./]\w", word)}
     modules = set(_MODULE.findall(f"{commands}\n{text}"))
@@ -64,7 +64,7 @@ def _changed_programs(config: UserConfig, changes: Sequence[Change]) -> Iterator
         path = Path(os.fsdecode(unescape_path(change.path)))
         top_level_names = [path.relative_to(folder).parts[0] for folder in import_folders if folder in path.parents]
         is_imported = path.suffix == ".py" and any(name.removesuffix(".py") in modules for name in top_level_names)
-        if str(path) in named or path.name in mentioned or is_imported:
+        if str(path) in named_paths or path.name in mentioned or is_imported:
             yield change.path
 
 

@@ -131,7 +131,8 @@ def _plain_file(tree: WorkTree, name: str, entry: Entry) -> Path | None:
 
 def _stores_credentials(git: Git, tree: WorkTree, name: str, path: Path, scrub: Scrub) -> bool:
     """Return whether the file holds a credential even after its filter. An encrypted file may hold credentials."""
-    trial, objects = tree.folder / "trial", tree.folder / "trial-objects"
+    trial = tree.folder / "trial"
+    objects = tree.folder / "trial-objects"
     trial.write_bytes(path.read_bytes())
     if not scrub(name, trial):
         return False
@@ -238,10 +239,10 @@ class _FilteredFileCheck:
 
     def _discloses(self, data: bytes, source: str) -> bool:
         """Return whether the data holds a decrypted file, or a secret from it, that the tree did not yet show."""
-        found = [part for part in self._private_parts(source) if part in data]
-        if not found or not self._is_concealed(source):
+        copied_parts = [part for part in self._private_parts(source) if part in data]
+        if not copied_parts or not self._is_concealed(source):
             return False
-        lines = (line for part in found for line in part.splitlines() if line.strip())
+        lines = (line for part in copied_parts for line in part.splitlines() if line.strip())
         return not all(self._config.repo.holds_text(self._tree_before, line) for line in lines)
 
     def _read_private_parts(self, source: str) -> list[bytes]:

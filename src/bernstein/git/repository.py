@@ -114,6 +114,11 @@ class Repository:
         return self.git.answer("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
 
     def head(self) -> str:
+        """Return the id of the checked-out commit.
+
+        Raises:
+            UsageError: The repository has no commits.
+        """
         commit = self.resolve("HEAD")
         if commit is None:
             raise UsageError('the repository has no commits. Run: git add -A && git commit -m "First commit"')
@@ -124,6 +129,7 @@ class Repository:
         return self.git.answer("symbolic-ref", "--quiet", "HEAD") or "HEAD"
 
     def is_ancestor(self, older: str, newer: str) -> bool:
+        """Return whether `newer` is `older` or one of its descendants."""
         return self.git.answer("merge-base", "--is-ancestor", older, newer) is not None
 
     def commit(self, commit: str) -> tuple[str, list[str]] | None:
@@ -198,7 +204,8 @@ class Repository:
 
     def contains(self, oid: str, needle: bytes) -> bool:
         """Return whether a blob contains these bytes, with either style of line ending."""
-        found, window = False, b""
+        found = False
+        window = b""
         for _, chunks in self._stream_blobs([oid]):
             for chunk in chunks:
                 window = window[-2 * len(needle) :] + chunk

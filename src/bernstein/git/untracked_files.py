@@ -150,5 +150,5 @@ def committed_among(repo: Repository, commit: str, texts: Collection[bytes]) -> 
         "--text",
         "-F",
     )
-    found = repo.git.attempt("grep", *options, "-f", "-", commit, stdin=b"\n".join(texts))[1]
-    return set(found.split(b"\n")).intersection(texts)
+    matches = repo.git.attempt("grep", *options, "-f", "-", commit, stdin=b"\n".join(texts))[1]
+    return set(matches.split(b"\n")).intersection(texts)

@@ -48,6 +48,7 @@ class UserConfig:
 
     @classmethod
     def read(cls, repo: Repository) -> Self:
+        """Read the system's, the user's and the repository's settings. The last value of each key wins."""
         rows = (row.partition("\n") for row in repo.git.text("config", "-z", "--list").split("\0") if row)
         return cls(repo, {key: value if has_value else "true" for key, has_value, value in rows})
 

@@ -35,10 +35,12 @@ class WorkTree:
 
     @property
     def files(self) -> Path:
+        """The folder that the sandbox works in."""
         return self.folder / "tree"
 
     @property
     def index(self) -> Path:
+        """Our git index of the files as they were checked out."""
         return self.folder / "index"
 
     @property
@@ -108,6 +110,7 @@ class Workshop:
         return WorkTree(self.folder / "trees" / name)
 
     def git_in(self, tree: WorkTree) -> Git:
+        """Return a git that works on this work tree's files with our index, and never reads the tree's `.git`."""
         return self.content.git_in(tree.files, tree.index)
 
     def check_out(

@@ -71,12 +71,18 @@ class Suspect:
         return any(_covers(named, path, folder=folder) for named in self.paths) if path else False
 
 
-def _covers(named: str, path: str, *, folder: bool) -> bool:
+def _covers(suspect_path: str, path: str, *, folder: bool) -> bool:
     """Return whether the user's path is this input, a folder above it, or a file in an input that is a folder."""
     # A ticket moves between the backlog's folders, so only its file name counts.
-    if all(candidate.startswith(f"{BACKLOG}/") for candidate in (path, named)) and basename(path) == basename(named):
+    if all(candidate.startswith(f"{BACKLOG}/") for candidate in (path, suspect_path)) and basename(path) == basename(
+        suspect_path
+    ):
         return True
-    return f"{path}/".startswith(f"{named}/") or named == "." or (folder and named.startswith(f"{path}/"))
+    return (
+        f"{path}/".startswith(f"{suspect_path}/")
+        or suspect_path == "."
+        or (folder and suspect_path.startswith(f"{path}/"))
+    )
 
 
 def plan_of(state: RunState) -> PlanSource | None:

@@ -43,6 +43,7 @@ class Delivery:
 
     @property
     def landed(self) -> bool:
+        """Whether this is a landed commit, and not a snapshot."""
         return isinstance(self.action, act.Land)
 
     @property
@@ -129,6 +130,7 @@ class History:
 
     @property
     def landed(self) -> list[Delivery]:
+        """The commits that landed, in order."""
         return [delivery for delivery in self.deliveries if delivery.landed]
 
     def attempt(self, delivery: Delivery) -> Attempt:
@@ -190,13 +192,15 @@ def load_runs(store: Store, trust_root: Basis, names: Collection[str] | None) ->
     return load_from(index, names), list(index.runs)
 
 
-def _resolve_run_id(run: str, known: list[str]) -> str:
+def _resolve_run_id(run: str, started_runs: list[str]) -> str:
     """Return the id of the run that the user named, which may be "latest"."""
-    if not known:
+    if not started_runs:
         raise NoSuchRunError("the log holds no run. Start one with `bernstein run plan.yaml`.")
-    if run != "latest" and run not in known:
-        raise NoSuchRunError(f'the log holds no run "{one_line(run)}". {suggestion(run, [*known, "latest"][-20:])}')
-    return known[-1] if run == "latest" else run
+    if run != "latest" and run not in started_runs:
+        raise NoSuchRunError(
+            f'the log holds no run "{one_line(run)}". {suggestion(run, [*started_runs, "latest"][-20:])}'
+        )
+    return started_runs[-1] if run == "latest" else run
 
 
 def load(store: Store, trust_root: Basis, run: str, *, whole: bool = False) -> Loaded:
@@ -250,6 +254,7 @@ def fold_from(index: Index, run_id: str) -> Folded:
         last_line = record.line
 
     index.scan(lambda seq, kind, run: run == wanted_run, visit, [run_id])
-    state, span = histories[0].state, histories[0].span
+    state = histories[0].state
+    span = histories[0].span
     link = leaf_hash(last_line[:-1]).hex().encode()
     return Folded(state, contents, link, index.proof.signers.doubts(span[0], span[-1]))

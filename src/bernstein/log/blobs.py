@@ -80,6 +80,7 @@ class Blobs:
         files.remove_with_drafts(self.directory / digest)
 
     def put_text(self, text: str) -> str:
+        """Store text as UTF-8, and return its digest. A lone surrogate is stored as a backslash escape."""
         return self.put(text.encode(errors="backslashreplace"))
 
     def get(self, digest: str) -> bytes:

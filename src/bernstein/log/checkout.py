@@ -57,6 +57,7 @@ class Checkout:
 
     @property
     def folder(self) -> Path:
+        """The checkout's external folder."""
         return checkouts_home() / self.id
 
     def copy_of(self, log_id: str) -> Path:
@@ -146,10 +147,10 @@ def _marker_paths(root: Path) -> list[Path]:
 
 def _free_marker(root: Path) -> Path:
     """Return the path for a new marker, chosen so that no other checkout's marker is overwritten."""
-    own, shared = _marker_paths(root)
+    per_root, shared = _marker_paths(root)
     content = _read_marker(shared)
     other_markers = _marker_paths(Path(content["root"])) if content and content["root"] != str(root) else []
-    return own if other_markers and other_markers[-1].resolve() == shared.resolve() else shared
+    return per_root if other_markers and other_markers[-1].resolve() == shared.resolve() else shared
 
 
 def _read_marker(marker: Path) -> dict[str, str] | None:

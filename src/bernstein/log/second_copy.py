@@ -293,6 +293,7 @@ class SecondCopy:
     # Blobs
 
     def put_blob(self, digest: str, data: bytes) -> None:
+        """Store a blob in the copy, unless the same bytes are already there."""
         path = self.directory / "blobs" / digest
         with self._explaining_write_errors():
             if files.read_if_present(path, len(data)) != data:

@@ -88,6 +88,7 @@ class Store:
                         checkout.remember(log_id)
 
     def can_restore(self) -> bool:
+        """Return whether the second copy holds anything that `.sdd/` lacks."""
         second = self._second_copy()
         return second is not None and second.can_restore()
 
@@ -106,6 +107,7 @@ class Store:
         return recorded if LOG_ID.fullmatch(recorded) else claimed_log_id(self.audit)
 
     def has_log(self) -> bool:
+        """Return whether a log has been begun here, even if it is now damaged or gone."""
         return self.log_id() is not None or any(_has_our_format(self.audit / name) for name in self._day_files())
 
     def own_basis(self) -> Basis:
@@ -324,6 +326,7 @@ def basis_on_this_machine(log_id: str) -> Basis:
 
 
 def file_digest(path: Path) -> str:
+    """Return the SHA-256 of a regular file."""
     with files.open_plain(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -67,12 +67,12 @@ class Writer:
     def _locked(self) -> Iterator[None]:
         """Hold the locks, and find the log's end."""
         try:
-            with ExitStack() as held:
+            with ExitStack() as stack:
                 if self._second_copy:
-                    held.enter_context(self._second_copy.checkout.locked())
-                    held.enter_context(self._lock_restored_log(self._second_copy))
+                    stack.enter_context(self._second_copy.checkout.locked())
+                    stack.enter_context(self._lock_restored_log(self._second_copy))
                 else:
-                    held.enter_context(locks.lock_directory(self.directory, write=True))
+                    stack.enter_context(locks.lock_directory(self.directory, write=True))
                     self._find_tail()
                 yield
         except OSError as error:

@@ -22,6 +22,7 @@ class Requirements:
     allowed: tuple[str, ...] = ()
 
     def as_flags(self) -> list[str]:
+        """Return these requirements as options of `lineage gate`."""
         return ["--require", *(f"--allow {name}" for name in self.allowed)] if self.require else []
 
 

@@ -85,5 +85,6 @@ class Bundles:
         return self._opened[run_id]
 
     def evidence(self, run_id: str) -> RunEvidence:
+        """Return what `check_trailers` needs from a run's verified bundle."""
         verified = self.of(run_id)
         return RunEvidence(verified.history, verified.bundle.signers)

@@ -224,10 +224,12 @@ def _find_by_content(
         wanted -= versions_at(repo, base, final)
     since = [f"^{base}"] if repo.commit(base) else []
     for commit in commits.list_commits(repo, f"--max-count={MAX_SEARCHED_COMMITS}", "--no-merges", "HEAD", *since):
-        held = wanted & versions(repo, [change for change in commits.own_changes(repo, commit) if change.path in final])
-        if held:
+        matching = wanted & versions(
+            repo, [change for change in commits.own_changes(repo, commit) if change.path in final]
+        )
+        if matching:
             matches[commit.id] = "content"
-        wanted -= held
+        wanted -= matching
         if not wanted:
             break
     if wanted and required:

@@ -17,10 +17,10 @@ from bernstein.log import days, files, layout
 MAX_LINE_BYTES = 16 * 2**20
 
 
-def key_path(named: Path | None, *, look_around: bool) -> Path | None:
+def key_path(explicit: Path | None, *, look_around: bool) -> Path | None:
     """Return the original's key file: the named one, the one in its variable, or else the one in its default place."""
-    if named:
-        return named
+    if explicit:
+        return explicit
     if from_environment := os.environ.get("BERNSTEIN_AUDIT_KEY_PATH"):
         return Path(from_environment)
     default = state_home() / "audit.key"

@@ -35,13 +35,13 @@ def checks_left_out(state: RunState) -> list[str]:
 
 def shortfalls(state: RunState, landed: list[Attempt]) -> dict[Shortfall, str]:
     """Return each way in which this work of a run fell short, with a description."""
-    found: dict[Shortfall, str] = {}
+    descriptions: dict[Shortfall, str] = {}
     if any(is_unchecked(state, attempt) for attempt in landed):
-        found["unchecked"] = "no command checked it"
+        descriptions["unchecked"] = "no command checked it"
     if not state.always_confined:
-        found["unconfined"] = "its agents ran unconfined"
+        descriptions["unconfined"] = "its agents ran unconfined"
     if red := sorted({name for attempt in landed for name in red_checks(attempt)}):
-        found["red-check"] = f"it landed while {', '.join(red)} failed"
+        descriptions["red-check"] = f"it landed while {', '.join(red)} failed"
     if left_out := checks_left_out(state):
-        found["skipped-check"] = f"its run skipped {', '.join(left_out)}"
-    return found
+        descriptions["skipped-check"] = f"its run skipped {', '.join(left_out)}"
+    return descriptions

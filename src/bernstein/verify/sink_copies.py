@@ -37,6 +37,7 @@ class Copies:
         return checkpoints
 
     def count(self, kind: str) -> int:
+        """Return the number of objects of one kind: "checkpoints", "bundles" or "artifacts"."""
         return sum(name.startswith(kind) for name in self.notes)
 
 

@@ -95,8 +95,8 @@ class Verdicts:
 def _derived_facts(state: RunState, event: Decided) -> Facts:
     """Derive the facts that the decision recorded, and no others. An earlier release recorded fewer facts."""
     try:
-        known = facts(state, event.action)
+        derived = facts(state, event.action)
     except (ValueError, LookupError, AssertionError) as error:
         raise EvidenceError(f"the run's records give no facts for this {event.action.kind} ({error})") from error
-    known |= {name: event.facts[name] for name in OBSERVED_FACTS if name in event.facts}
-    return {name: value for name, value in known.items() if name in event.facts}
+    derived |= {name: event.facts[name] for name in OBSERVED_FACTS if name in event.facts}
+    return {name: value for name, value in derived.items() if name in event.facts}
