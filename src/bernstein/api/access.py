@@ -1,4 +1,4 @@
-"""Who is asking: the operator, a reviewer or a worker. And the permit to listen at all."""
+"""Authenticates a server's callers as the operator, a reviewer or a worker, and gets the permit to listen on a port."""
 
 import asyncio
 import hmac
@@ -11,6 +11,7 @@ from typing import Literal
 from bernstein.api.projection import Board
 from bernstein.config.options import Terms
 from bernstein.engine.control.commands import Giver, spawn_of
+from bernstein.engine.effects.worker_routes import may_read
 from bernstein.engine.operator.gate import Desk
 from bernstein.errors import RequestError, UsageError
 from bernstein.evidence.records.actions import Facts
@@ -25,74 +26,102 @@ from bernstein.policy.rules import Rules
 
 @dataclass(frozen=True)
 class Caller:
+    """Who sent a request. A worker is a running agent that holds its attempt's session token."""
+
     kind: Literal["operator", "reviewer", "worker"]
     giver: Giver
     run: str | None = None
     task: str | None = None
-    """A worker's own."""
+    """A worker's own task, which belongs to `run`."""
+
+    def require_may_read(self, state: RunState, task_id: str) -> None:
+        """Answer 403 if the caller is a worker, and the task is neither its own nor one of its subtasks."""
+        if self.task and not may_read(state, self.task, task_id):
+            raise RequestError(403, "a worker reads only its own task and its subtasks.")
 
 
 def is_loopback(host: str) -> bool:
     return host == "localhost" or bool((address := literal(host)) and address.is_loopback)
 
 
-def _open_port(place: Listen) -> socket.socket:
-    family = socket.AF_INET6 if ":" in place.host else socket.AF_INET
-    return socket.create_server((place.host, place.port), family=family, backlog=2048)
+def is_ip_address(host: str) -> bool:
+    return literal(host) is not None
+
+
+def _open_port(action: Listen) -> socket.socket:
+    family = socket.AF_INET6 if ":" in action.host else socket.AF_INET
+    return socket.create_server((action.host, action.port), family=family, backlog=2048)
 
 
 class Access:
-    def __init__(self, board: Board, log_id: str, way: str = "api") -> None:
-        self._board, self._way = board, way
+    """One server's tokens. `front_end`, such as `api` or `mcp`, is logged with each command that its callers give."""
+
+    def __init__(self, projection: Board, log_id: str, front_end: str = "api") -> None:
+        self._projection = projection
+        self._front_end = front_end
         self.required = os.environ.get("BERNSTEIN_AUTH_DISABLED", "").strip().lower() not in ("1", "true", "yes", "on")
         self.tokens: dict[Holder, str] = {holder: bearer(log_id, holder) for holder in VARIABLES}
         self.link_token = secrets.token_urlsafe(32)
-        """The operator's in a browser. It ends with this process."""
-        self._nobody = Giver(f"{way}:anonymous")
-        self._listening: Facts = {}
-        self._objections: dict[str, str] = {}
-        """By a policy's digest: what it has against this server for taking no token."""
+        """The token that signs a browser in as the operator. It is valid only until this process ends."""
+        self._anonymous = Giver(f"{front_end}:anonymous")
+        self._listen_facts: Facts = {}
+        self._denials_by_policy: dict[str, str] = {}
+        """By a policy's digest, why that policy forbids this server to go without tokens. Empty if it does not."""
         if self.tokens["operator"] == self.tokens["reviewer"]:
             raise UsageError("the reviewers' token is the same as the operator's. Change one.")
 
     def by_static_token(self, token: str) -> Caller | None:
+        """Return the caller whose token this is, if it is the operator's, the reviewers' or the browser's."""
         known = {
-            self.tokens["operator"]: Caller("operator", Giver(f"{self._way}:operator")),
-            self.tokens["reviewer"]: Caller("reviewer", Giver(f"{self._way}:reviewer")),
+            self.tokens["operator"]: Caller("operator", Giver(f"{self._front_end}:operator")),
+            self.tokens["reviewer"]: Caller("reviewer", Giver(f"{self._front_end}:reviewer")),
             self.link_token: Caller("operator", Giver("web:operator")),
         }
-        given = token.encode(errors="replace")
-        return next((caller for secret, caller in known.items() if hmac.compare_digest(secret.encode(), given)), None)
+        presented = token.encode(errors="replace")
+        return next(
+            (caller for secret, caller in known.items() if hmac.compare_digest(secret.encode(), presented)), None
+        )
 
     def by_session(self, token: str) -> Caller | None:
-        """It blocks. A session token lives only while its agent runs."""
-        view = self._board.refresh()
+        """Return the worker whose session token this is, if its agent is still running. This call blocks."""
+        view = self._projection.refresh()
         run_id, token_id = session_of(token, view.signers.private_keys()) or ("", "")
         state = None if view.problem else view.runs.get(run_id)
-        if state and (spawn := spawn_of(state, token_id)) and self._board.is_live(state):
+        if state and (spawn := spawn_of(state, token_id)) and self._projection.is_live(state):
             return Caller("worker", Giver("worker", token_id), run_id, spawn.task)
         return None
 
     def anonymous(self) -> Caller | None:
-        return None if self.required else Caller("operator", self._nobody)
+        """Return the caller for a request with no token: the operator if authentication is off, and otherwise None."""
+        return None if self.required else Caller("operator", self._anonymous)
 
-    def admit(self, state: RunState, giver: Giver) -> None:
-        """A run whose own rules would not let this server listen without tokens takes no command without one."""
-        if self.required or giver.by != self._nobody.by:
+    def admit(self, state: RunState, principal: Giver) -> None:
+        """Refuse a command that came without a token, if the run's own policy forbids listening without tokens."""
+        if self.required or principal.by != self._anonymous.by:
             return
-        if (digest := state.policy or "") not in self._objections:
-            rules = Rules.recorded(self._board.blobs.get(digest))
-            ruling = rules.judge("operator", "listen", None, rules.told("listen", self._listening))
-            against = [*(rule for rule in ruling.rules if "authenticated" in rules.by_id[rule].reads), *ruling.errors]
-            self._objections[digest] = rules.explain(against) if against and not ruling.allowed else ""
-        if why := self._objections[digest]:
-            raise RequestError(403, f"the policy of run {state.run_id} denies this: {why}. Send the operator's token.")
+        if (digest := state.policy or "") not in self._denials_by_policy:
+            rules = Rules.recorded(self._projection.blobs.get(digest))
+            ruling = rules.judge("operator", "listen", None, rules.told("listen", self._listen_facts))
+            denying_rules = [
+                *(rule for rule in ruling.rules if "authenticated" in rules.by_id[rule].reads),
+                *ruling.errors,
+            ]
+            self._denials_by_policy[digest] = (
+                rules.explain(denying_rules) if denying_rules and not ruling.allowed else ""
+            )
+        if reason := self._denials_by_policy[digest]:
+            raise RequestError(
+                403, f"the policy of run {state.run_id} denies this: {reason}. Send the operator's token."
+            )
 
-    def listen(self, desk: Desk | None, host: str, port: int, terms: Terms) -> socket.socket:
-        """With no `desk`, as on a damaged log, the policy still judges the port and its verdict is not logged."""
+    def listen(self, operator_gate: Desk | None, host: str, port: int, terms: Terms) -> socket.socket:
+        """Open the port if the policy allows it.
+
+        Without an operator gate, as on a damaged log, the policy still judges the action but the verdict is not logged.
+        """
         rules = [rule for rule in reach(terms.allow_network + terms.allow_index).rules if not rule.is_everything]
         names = (host, "127.0.0.1", "localhost", "::1") if is_this_machine(host) else (host,)
-        self._listening = {
+        self._listen_facts = {
             "host": host,
             "port": port,
             "loopback": is_loopback(host),
@@ -101,13 +130,13 @@ class Access:
         }
 
         async def bind() -> socket.socket:
-            remedy = " Unset BERNSTEIN_AUTH_DISABLED." * (not self.required)
+            remedy = "" if self.required else " Unset BERNSTEIN_AUTH_DISABLED."
             action = Listen(host=host, port=port, authenticated=self.required)
-            if desk:
-                async with desk.effect(action, self._listening, remedy) as permit:
+            if operator_gate:
+                async with operator_gate.effect(action, self._listen_facts, remedy) as permit:
                     return _open_port(permit.redeem())
             assert terms.rules
-            ruling = terms.rules.judge("operator", action.kind, None, terms.rules.told(action.kind, self._listening))
+            ruling = terms.rules.judge("operator", action.kind, None, terms.rules.told(action.kind, self._listen_facts))
             if not ruling.allowed:
                 raise UsageError(
                     f"the policy denies this: {terms.rules.explain(ruling.rules + ruling.errors)}.{remedy}"
@@ -117,7 +146,7 @@ class Access:
         try:
             return asyncio.run(bind())
         except (OSError, UnicodeError) as error:
-            number = getattr(error, "errno", None) or 0
-            why = os.strerror(number) if number > 0 else "no such address"
+            error_number = getattr(error, "errno", None) or 0
+            reason = os.strerror(error_number) if error_number > 0 else "no such address"
             remedy = "Choose another with --port or --host."
-            raise UsageError(f"cannot listen on {one_line(authority(host, port))} ({why}). {remedy}") from error
+            raise UsageError(f"cannot listen on {one_line(authority(host, port))} ({reason}). {remedy}") from error

@@ -1,4 +1,8 @@
-"""Takes the commands of the task server, MCP and the dashboards to the run that they are for. Each call blocks."""
+"""Routes commands from the task server, MCP, chats and the dashboards to the run that they are for.
+
+A command goes to the run's engine if one is alive, and otherwise straight into the log. Every call blocks. `requests`
+holds the bodies that these commands take.
+"""
 
 import asyncio
 import contextlib
@@ -8,6 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Literal
 
+from bernstein.agents.transcript import readable
 from bernstein.api.projection import Board
 from bernstein.api.run_control import Steering
 from bernstein.api.runner import Runner
@@ -22,6 +27,7 @@ from bernstein.engine.control.socket import Request
 from bernstein.engine.control.task_view import status_of
 from bernstein.engine.operator.continuity import checked_writer
 from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.signing import user_name
 from bernstein.engine.preflight.credentials import redactor_for
 from bernstein.errors import BernsteinError, RequestError, UsageError
 from bernstein.evidence.exposure import untrusted_input
@@ -35,62 +41,85 @@ from bernstein.net.redaction import Redactor
 from bernstein.policy.rules import Rules
 from bernstein.verify.approvals import listed_in
 
+__all__ = ["Command", "Dispatch", "Found", "Giver", "Orders", "local_principal", "posted_id", "requests"]
+
 Found = tuple[RunState, TaskState]
-PATIENCE_S = 60
+"""A task and the run that holds it."""
+POST_TIMEOUT_S = 60
 """How long a posted task waits for a run that is ending."""
-ENDING_S = 20
+ENGINE_EXIT_TIMEOUT_S = 20
 """How long a command waits for a paused run's engine to leave, so that another can start."""
-_BY_CHOICE = ("signal", "drained", "approval")
-"""A run that paused for another reason needs a person's look, so no post starts it again."""
+_RESUMABLE_PAUSES = ("signal", "drained", "approval")
+"""The reasons for a pause from which a new command resumes a run. Any other needs a person to look first."""
 
 
 def posted_id(key: str, number: int = 0) -> str:
+    """Return the id of a request's task with this index. The same idempotency key always gives the same ids."""
     return sha256(f"{number}:{key}".encode())[:12]
 
 
+def local_principal(front_end: str) -> Giver:
+    """Return the principal for commands that this process's own user gives through a front end such as `mcp`."""
+    return Giver(f"{front_end}:{user_name()}")
+
+
 class Dispatch:
+    """Delivers commands about tasks and runs, and starts a served run when a posted task needs one."""
+
     def __init__(
         self,
-        board: Board,
+        projection: Board,
         runner: Runner | None = None,
         rules: Rules | None = None,
         own_secrets: Sequence[str] = (),
         admit: Callable[[RunState, Giver], None] = lambda *_: None,
     ) -> None:
-        """With no `runner` it starts no run. `rules` judge what belongs to no run. `admit` raises to turn one away."""
+        """Without a `runner`, the router starts no run.
+
+        `rules` judge the actions that belong to no run. `own_secrets` may appear in no command's text. `admit` raises
+        an error to keep a principal from commanding a run.
+        """
         self._admit = admit
-        self.board, self.runner, self._rules, self._secrets = board, runner, rules, own_secrets
-        self._steering = Steering(board.store.root)
+        self.board = projection
+        self.runner = runner
+        self._rules = rules
+        self._secrets = own_secrets
+        self._run_control = Steering(projection.store.root)
         self._last_redactor: tuple[str | None, Redactor | None] = (None, None)
-        self.supervisor = Supervisor(board, runner)
+        self.supervisor = Supervisor(projection, runner)
 
     @cached_property
     def desk(self) -> Desk:
+        """The operator gate, for actions that belong to no run."""
         return Desk(checked_writer(self.board.store), rules=self._rules)
 
     def _redactor(self, state: RunState | None) -> Redactor:
-        name, (known, redactor) = state.run_id if state else None, self._last_redactor
-        if redactor is None or known != name:
-            (redactor := redactor_for(state.spec if state else RunSpec(name="", tasks=()))).add(*self._secrets)
-            self._last_redactor = (name, redactor)
+        """Return a redactor that knows this run's secrets and the server's own. The last one made is cached."""
+        run_id = state.run_id if state else None
+        cached_run_id, redactor = self._last_redactor
+        if redactor is None or cached_run_id != run_id:
+            redactor = redactor_for(state.spec if state else RunSpec(name="", tasks=()))
+            redactor.add(*self._secrets)
+            self._last_redactor = (run_id, redactor)
         return redactor
 
-    def _send(self, state: RunState, request: Request, wakes_from: Sequence[str]) -> None:
-        while (answer := self._steering.tell(state.run_id, request)) is None:
-            if self._write(state.run_id, request):
+    def _send(self, state: RunState, request: Request, resume_reasons: Sequence[str]) -> None:
+        """Deliver a request to the run, and resume the run if it is served and paused for one of `resume_reasons`."""
+        while (answer := self._run_control.tell(state.run_id, request)) is None:
+            if self._write_to_log(state.run_id, request):
                 break
         state = self.board.refresh().runs[state.run_id]
         if state.spec.api == "served" and not request.token_id:
-            # An engine that has just paused still takes a command, and acts on it no more.
+            # An engine that has just paused still logs a command but no longer acts on it, so wait for it to exit.
             if answer and state.status == "paused":
-                self._steering.wait([state.run_id], ENDING_S)
+                self._run_control.wait([state.run_id], ENGINE_EXIT_TIMEOUT_S)
             self.supervisor.try_afresh()
             # The command is in the log whatever happens here. A failure shows in the health and the alerts.
             with contextlib.suppress(BernsteinError, OSError):
-                self.supervisor.wake(wakes_from)
+                self.supervisor.wake(resume_reasons)
 
-    def _write(self, run_id: str, request: Request) -> bool:
-        """Straight into the log, unless an engine has come to own the run."""
+    def _write_to_log(self, run_id: str, request: Request) -> bool:
+        """Write the request straight into the log. Return False if an engine has come to own the run meanwhile."""
         with self.supervisor.alone, contextlib.suppress(OwnedError):
             if (state := self.board.sound().runs[run_id]).sealed or state.abandoned:
                 raise ClosingError(409, f"run {run_id} has ended.")
@@ -99,104 +128,139 @@ class Dispatch:
                     if request.given:
                         asyncio.run(commands.give(journal, request.given, request.token_id))
                     else:
-                        people, log = listed_in(self.board.blobs.get(state.policy or "")), self.board.store.log_id()
-                        asyncio.run(control.judge(journal, request, origin(log or ""), people))
+                        people = listed_in(self.board.blobs.get(state.policy or ""))
+                        log_id = self.board.store.log_id()
+                        asyncio.run(control.judge(journal, request, origin(log_id or ""), people))
                 return True
         return False
 
-    def _give(self, state: RunState, giver: Giver, make: Callable[[Orders], Command], *, wakes: bool) -> None:
-        self._admit(state, giver)
-        command = make(Orders(state, self.board.blobs, self._redactor(state), giver))
-        request = Request(command="give", given=command, token_id=giver.token_id)
-        self._send(state, request, _BY_CHOICE if wakes else ("approval",))
+    def _give(
+        self, state: RunState, principal: Giver, build_command: Callable[[Orders], Command], *, wakes: bool
+    ) -> None:
+        """Build a command for the run on the principal's behalf, and deliver it."""
+        self._admit(state, principal)
+        command = build_command(Orders(state, self.board.blobs, self._redactor(state), principal))
+        request = Request(command="give", given=command, token_id=principal.token_id)
+        self._send(state, request, _RESUMABLE_PAUSES if wakes else ("approval",))
 
     def order(
-        self, name: str, run: str | None, giver: Giver, make: Callable[[Orders], Command], *, wakes: bool = False
+        self,
+        task_id: str,
+        run: str | None,
+        principal: Giver,
+        build_command: Callable[[Orders], Command],
+        *,
+        wakes: bool = False,
     ) -> Found:
-        """One command about one task. With `wakes`, a served run that was stopped goes on."""
+        """Give one command about one task. With `wakes`, a served run that was stopped is resumed."""
         self.board.sound()
-        state, _ = self.board.find(name, run)
-        self._give(state, giver, make, wakes=wakes)
-        return self.board.find(name, state.run_id)
+        state, _ = self.board.find(task_id, run)
+        self._give(state, principal, build_command, wakes=wakes)
+        return self.board.find(task_id, state.run_id)
 
-    def claim_next(self, role: str, giver: Giver) -> Found:
+    def claim_next(self, role: str, principal: Giver) -> Found:
+        """Claim the most urgent open task of that role whose dependencies are met."""
         self.board.sound()
-        free = [
+        claimable = [
             (state, task)
             for state in self.board.scope()
             if state.spec.api and not (state.sealed or state.abandoned)
             for task in state.work
             if (task.spec.role, status_of(task)) == (role.lower(), "open")
-            and all(state.tasks[need].phase in ("done", "no_changes") for need in task.spec.depends_on)
+            and all(state.tasks[dependency].phase in ("done", "no_changes") for dependency in task.spec.depends_on)
         ]
-        for state, task in sorted(free, key=lambda found: found[1].spec.priority):
+        for state, task in sorted(claimable, key=lambda found: found[1].spec.priority):
             try:
-                return self.order(name := task.spec.id, state.run_id, giver, lambda made: made.claim(name))
+                task_id = task.spec.id
+                return self.order(task_id, state.run_id, principal, lambda builder: builder.claim(task_id))  # noqa: B023
             except RequestError as error:
                 if error.status != 409:
                     raise
         raise RequestError(404, f'no open task of the role "{one_line(role)}" is ready.')
 
-    def post(self, bodies: Sequence[requests.NewTask], giver: Giver, key: str | None = None) -> list[Found]:
-        """All or none. The same `key` gives the same tasks again, also after a restart."""
+    def post(self, bodies: Sequence[requests.NewTask], principal: Giver, key: str | None = None) -> list[Found]:
+        """Add all of the tasks or none. The same idempotency `key` gives the same tasks again, even after a restart."""
         seed = secrets.token_hex(16) if key is None else key
-        names = [posted_id(seed, number) for number in range(len(bodies))]
-        return self._post(list(zip(names, bodies, strict=True)), giver, compare=True)
+        task_ids = [posted_id(seed, number) for number in range(len(bodies))]
+        return self._post(list(zip(task_ids, bodies, strict=True)), principal, compare=True)
 
-    def subtask(self, body: requests.NewSubtask, giver: Giver, run: str | None = None) -> Found:
+    def subtask(self, body: requests.NewSubtask, principal: Giver, run: str | None = None) -> Found:
+        """Add a task that starts when its parent has landed. A worker's subtask always joins the parent's run."""
         self.board.sound()
         state, parent = self.board.find(body.parent_task_id, run)
-        named = (commands.subtask_id(state.run_id, body), commands.as_task(body, parent, state))
-        return self._post([named], giver, compare=False, into=state if giver.token_id else None)[0]
+        new_tasks = (commands.subtask_id(state.run_id, body), commands.as_task(body, parent, state))
+        return self._post([new_tasks], principal, compare=False, into=state if principal.token_id else None)[0]
 
     def _post(
-        self, named: list[tuple[str, requests.NewTask]], giver: Giver, *, compare: bool, into: RunState | None = None
+        self,
+        new_tasks: list[tuple[str, requests.NewTask]],
+        principal: Giver,
+        *,
+        compare: bool,
+        into: RunState | None = None,
     ) -> list[Found]:
-        deadline, refusal = time.monotonic() + PATIENCE_S, None
+        """Add the tasks to `into`, or else to the served run, trying again if that run ends under the request.
+
+        With `compare`, a repeated request must have the same bodies as the first.
+        """
+        deadline = time.monotonic() + POST_TIMEOUT_S
+        refusal = None
         while True:
             self.board.sound()
-            # After a refusal too: the same request may have come twice, or its answer may have been lost.
-            if self.board.look_for(named[0][0]):
-                return self._repeated(named, compare=compare)
+            # Look even after a refusal, since the same request may have come twice, or its answer may have been lost.
+            if self.board.look_for(new_tasks[0][0]):
+                return self._already_posted(new_tasks, compare=compare)
             if refusal and (into or self.board.pinned or not isinstance(refusal, ClosingError)):
                 raise refusal
             try:
-                whole = [(name, self._with_parent(body)) for name, body in named]
-                state = into or self._open_run(whole, giver, deadline)
+                with_origins = [(task_id, self._with_inherited_origins(body)) for task_id, body in new_tasks]
+                state = into or self._open_run(with_origins, principal, deadline)
                 # The same request may have joined a run that ended while this one waited.
-                if self.board.look_for(named[0][0]):
+                if self.board.look_for(new_tasks[0][0]):
                     continue
-                earlier = self._earlier(state, whole)
-                self._give(state, giver, lambda made: made.post(whole, earlier), wakes=True)  # noqa: B023
+                earlier = self._dependencies_in_earlier_runs(state, with_origins)
+                self._give(state, principal, lambda builder: builder.post(with_origins, earlier), wakes=True)  # noqa: B023
             except RequestError as error:
                 refusal = error
 
-    def _repeated(self, named: list[tuple[str, requests.NewTask]], *, compare: bool) -> list[Found]:
-        found = [one for name, _ in named if (one := self.board.look_for(name))]
-        kept = [task.post and task.post.fingerprint for _, task in found]
-        if compare and kept != [requests.fingerprint(body) for _, body in named]:
+    def _already_posted(self, new_tasks: list[tuple[str, requests.NewTask]], *, compare: bool) -> list[Found]:
+        """Return the tasks that an earlier request with the same ids created."""
+        found = [match for task_id, _ in new_tasks if (match := self.board.look_for(task_id))]
+        fingerprints = [task.post and task.post.fingerprint for _, task in found]
+        if compare and fingerprints != [requests.fingerprint(body) for _, body in new_tasks]:
             raise RequestError(422, "this Idempotency-Key was used for another request. Choose a new one.")
         return found
 
-    def _with_parent(self, body: requests.NewTask) -> requests.NewTask:
-        """It takes on the untrusted input of its parent and of what it depends on, whichever run it comes to join."""
-        taint: set[str] = {*body.origins}
-        for name in (*body.depends_on, *filter(None, [body.parent_task_id])):
-            if (found := self.board.look_for(name)) is None:
-                raise commands.unknown_dependency(name)
-            taint |= untrusted_input(*found)
-        return body.model_copy(update={"origins": sorted(taint)})
+    def _with_inherited_origins(self, body: requests.NewTask) -> requests.NewTask:
+        """Return the body with the untrusted origins of its parent and dependencies, whichever run it joins."""
+        origins: set[str] = {*body.origins}
+        for task_id in (*body.depends_on, *filter(None, [body.parent_task_id])):
+            if (found := self.board.look_for(task_id)) is None:
+                raise commands.unknown_dependency(task_id)
+            origins |= untrusted_input(*found)
+        return body.model_copy(update={"origins": sorted(origins)})
 
-    def _earlier(self, state: RunState | None, named: list[tuple[str, requests.NewTask]]) -> set[str]:
-        names = {need for _, body in named for need in body.depends_on if not (state and need in state.tasks)}
-        for name in names:
-            run, task = self.board.find(name)
+    def _dependencies_in_earlier_runs(
+        self, state: RunState | None, new_tasks: list[tuple[str, requests.NewTask]]
+    ) -> set[str]:
+        """Return the dependencies that lie in earlier runs, after checking that their work was promoted."""
+        task_ids = {
+            dependency
+            for _, body in new_tasks
+            for dependency in body.depends_on
+            if not (state and dependency in state.tasks)
+        }
+        for task_id in task_ids:
+            run, task = self.board.find(task_id)
             if not (task.phase == "no_changes" or (task.phase == "done" and run.promotion.phase == "promoted")):
                 remedy = "Post that task again, or leave the dependency out"
-                raise RequestError(409, f"it depends on {name}, whose work run {run.run_id} did not promote. {remedy}.")
-        return names
+                raise RequestError(
+                    409, f"this task depends on {task_id}, whose work run {run.run_id} did not promote. {remedy}."
+                )
+        return task_ids
 
-    def _open_run(self, named: list[tuple[str, requests.NewTask]], giver: Giver, deadline: float) -> RunState:
+    def _open_run(self, new_tasks: list[tuple[str, requests.NewTask]], principal: Giver, deadline: float) -> RunState:
+        """Return a run that takes tasks, starting or resuming one if need be, or waiting for the last one to end."""
         while time.monotonic() < deadline:
             self.board.sound()
             state = self.supervisor.unfinished()
@@ -208,54 +272,72 @@ class Dispatch:
                 raise RequestError(409, "no run takes tasks. Start one with `bernstein serve`.")
             if state is None:
                 # A request that would be refused begins no run.
-                agents = self.runner.agents() if any(body.cli for _, body in named) else ()
-                for name, body in named:
-                    commands.checked_post(name, body, agents, self._redactor(None), giver)
-                self._earlier(None, named)
+                agents = self.runner.agents() if any(body.cli for _, body in new_tasks) else ()
+                for task_id, body in new_tasks:
+                    commands.checked_post(task_id, body, agents, self._redactor(None), principal)
+                self._dependencies_in_earlier_runs(None, new_tasks)
                 self.supervisor.begin()
             elif self.board.is_live(state):
                 time.sleep(0.05)
-            elif not self.supervisor.wake(_BY_CHOICE) and self.supervisor.unfinished() is state:
+            elif not self.supervisor.wake(_RESUMABLE_PAUSES) and self.supervisor.unfinished() is state:
                 raise RequestError(409, " ".join(self.board.summary(state).halt()))
         raise RequestError(503, "the last run is still ending, and this task was not taken. Post it again.")
 
     def judge(
-        self, name: str, run: str | None, how: Literal["approve", "reject"], verdict: requests.Verdict, giver: Giver
+        self,
+        task_id: str,
+        run: str | None,
+        decision: Literal["approve", "reject"],
+        verdict: requests.Verdict,
+        principal: Giver,
     ) -> Found:
-        """It never signs: a signature must come from its owner."""
+        """Approve or reject a change that waits. This never signs, because a signature must come from its owner."""
         self.board.sound(thorough=True)
-        state, _ = self.board.find(name, run)
-        self._admit(state, giver)
-        if how == "approve" and state.start.signature and not verdict.signature:
-            raise RequestError(409, f"this run's approvals must be signed. Use: bernstein approve {name} --key KEY")
+        state, _ = self.board.find(task_id, run)
+        self._admit(state, principal)
+        if decision == "approve" and state.start.signature and not verdict.signature:
+            raise RequestError(409, f"this run's approvals must be signed. Use: bernstein approve {task_id} --key KEY")
         commands.refuse_secrets(verdict.reason, self._redactor(state))
-        way, _, who = giver.by.partition(":")
+        front_end, _, user = principal.by.partition(":")
         try:
-            control.waiting_patch(control.awaiting(state, name), verdict.patch_sha256)
-            self._send(state, Request(command=how, task=name, by=who, via=way, **verdict.model_dump()), _BY_CHOICE)
+            control.waiting_patch(control.awaiting(state, task_id), verdict.patch_sha256)
+            self._send(
+                state,
+                Request(command=decision, task=task_id, by=user, via=front_end, **verdict.model_dump()),
+                _RESUMABLE_PAUSES,
+            )
         except UsageError as error:
             raise RequestError(getattr(error, "status", 409), str(error)) from error
-        return self.board.find(name, state.run_id)
+        return self.board.find(task_id, state.run_id)
 
-    def stop(self, giver: Giver, run: str | None = None, *, force: bool = False) -> list[str]:
-        """The runs that were going. It is the one command that works while the log does not verify."""
+    def stop(self, principal: Giver, run: str | None = None, *, force: bool = False) -> list[str]:
+        """Stop a run, or every live run, and return those that were going.
+
+        This is the one command that works while the log does not verify.
+        """
         self.supervisor.let_pause()
         if run and not self.board.view.problem:
             run = self.board.run(run).run_id
         elif run == "latest":
             run = None
-        return self._steering.stop(run or self.board.pinned, force=force, by=giver.by)
+        return self._run_control.stop(run or self.board.pinned, force=force, by=principal.by)
 
-    def output(self, state: RunState, name: str) -> str:
-        """The end of what the task's agent has printed, with no key in it."""
-        task = state.tasks[name]
+    def output(self, state: RunState, task_id: str) -> str:
+        """Return the end of what the task's agent has printed, with secrets redacted."""
+        task = state.tasks[task_id]
         if task.phase == "running":
             folder = run_folder(self.board.store, state.run_id)
-            return control.tell_engine(folder, Request(command="output", task=name)) or ""
+            return control.tell_engine(folder, Request(command="output", task=task_id)) or ""
         exited = next((attempt.exited for attempt in reversed(task.attempts) if attempt.exited), None)
         return self.board.blobs.text(exited.output if exited else None)
 
-    def _chore(self, action: Announce | CloseTask) -> None:
+    def readable_output(self, state: RunState, task_id: str) -> str:
+        """Return `output`, with an agent's JSON events turned into text for people."""
+        return readable(self.output(state, task_id))
+
+    def _log_operator_action(self, action: Announce | CloseTask) -> None:
+        """Log an operator action whose only effect is its own record."""
+
         async def record() -> None:
             async with self.desk.effect(action) as permit:
                 permit.redeem()
@@ -263,16 +345,19 @@ class Dispatch:
         asyncio.run(record())
         self.board.refresh()
 
-    def announce(self, message: requests.Message, giver: Giver) -> None:
+    def announce(self, message: requests.Message, principal: Giver) -> None:
+        """Add a message to the bulletin."""
         self.board.sound()
-        commands.refuse_secrets(text := message.model_dump_json(), self._redactor(self.board.current()))
-        self._chore(Announce(by=giver.by, text=self.desk.writer.blobs.put_text(text)))
+        text = message.model_dump_json()
+        commands.refuse_secrets(text, self._redactor(self.board.current()))
+        self._log_operator_action(Announce(by=principal.by, text=self.desk.writer.blobs.put_text(text)))
 
-    def close(self, name: str, run: str | None, giver: Giver) -> Found:
+    def close(self, task_id: str, run: str | None, principal: Giver) -> Found:
+        """Mark a task that is done as closed, which changes only the status that is reported for it."""
         view = self.board.sound()
-        state, task = self.board.find(name, run)
-        self._admit(state, giver)
-        if status_of(task) != "done" or (state.run_id, name) in view.closed:
-            raise RequestError(409, f"task {name}: only one that is done can be closed, and only once.")
-        self._chore(CloseTask(by=giver.by, run=state.run_id, task=name))
+        state, task = self.board.find(task_id, run)
+        self._admit(state, principal)
+        if status_of(task) != "done" or (state.run_id, task_id) in view.closed:
+            raise RequestError(409, f"task {task_id}: only one that is done can be closed, and only once.")
+        self._log_operator_action(CloseTask(by=principal.by, run=state.run_id, task=task_id))
         return state, task

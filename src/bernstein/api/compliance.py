@@ -1,4 +1,7 @@
-"""Verifies what a compliance report will speak of: a run, a period or a bundle. Only what verified is handed on."""
+"""Gathers and verifies the evidence for a compliance report on a run, a period or a bundle.
+
+Only what verified is passed on. A failure does not raise an error: it becomes the report's one verification step.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -26,12 +29,12 @@ from bernstein.verify.log import VerifiedLog
 from bernstein.verify.run_rules import check_run
 from bernstein.verify.sink_copies import Copies, Mirrored
 
-_NOTHING = "Empty evidence supports no control."
+_NO_EVIDENCE_NOTE = "Empty evidence supports no control."
 
 
 @dataclass(frozen=True)
 class Period:
-    """As the log writes time. `until` is the first moment after it."""
+    """A span of time in the log's timestamp format. `until` is the first moment after it, and None is unbounded."""
 
     since: str | None
     until: str | None
@@ -41,37 +44,44 @@ class Period:
         return "the period " + " ".join(f"{word} {at[:19].replace('T', ' ')}" for word, at in ends if at)
 
     def touches(self, *times: str) -> bool:
+        """Return whether the span from the earliest to the latest of `times` overlaps this period."""
         return (not self.since or max(times) >= self.since) and (not self.until or min(times) < self.until)
 
 
 class _StoppedError(Exception):
+    """Ends the gathering of evidence, with the step that failed."""
+
     def __init__(self, step: Step) -> None:
         self.step = step
 
 
 @contextmanager
 def _step(name: str) -> Iterator[None]:
+    """Turn a verifier's error inside the block into a failed or undecided step with this name."""
     try:
         yield
     except (EvidenceError, UndecidedError) as error:
         raise _StoppedError(Step(name, "failed" if error.exit_code == 1 else "undecided", str(error))) from error
 
 
-def _unless_stopped(source: str, gather: Callable[[], Evidence]) -> Evidence:
+def _gather_or_report_failure(source: str, gather: Callable[[], Evidence]) -> Evidence:
     try:
         return gather()
     except _StoppedError as stopped:
         return Evidence(source, [stopped.step])
 
 
-def _verdicts(runs: Sequence[ProvedRun]) -> Step:
-    """Verifying the log or the bundle has judged each of these again."""
+def _verdicts_step(runs: Sequence[ProvedRun]) -> Step:
+    """Report on the policy verdicts, each of which verifying the log or the bundle has judged again."""
     decisions = sum(isinstance(record.event, ev.Decided) for run in runs for record in run.records)
     return Step("Verdicts", "passed", caveats.verdicts_hold(decisions))
 
 
-def _by_own_list(runs: Sequence[ProvedRun], signers: Signers, people: People | None) -> list[Step]:
-    """A run's own list of signers is the operator's word, and could give one person two names."""
+def _signature_steps(runs: Sequence[ProvedRun], signers: Signers, people: People | None) -> list[Step]:
+    """Check the runs' SSH signatures against the reviewer's allowed signers, if the reviewer gave any.
+
+    A run's own list of signers is only the operator's word, and could give one person two names.
+    """
     if people is None:
         return []
     if not (signed := [run for run in runs if run.state.start.signature]):
@@ -79,65 +89,73 @@ def _by_own_list(runs: Sequence[ProvedRun], signers: Signers, people: People | N
     with _step("Signatures"):
         for run in signed:
             check_run(run.records, run.blobs, signers, people)
-    said = (
+    detail = (
         f"Those of {count(len(signed), 'run')} hold by your list of signers, and so does each approver's independence."
     )
-    return [Step("Signatures", "passed", said)]
+    return [Step("Signatures", "passed", detail)]
 
 
-def _revoked(run_ids: Sequence[str]) -> Step:
-    said = f"Left out, since the key of that time has been revoked: {count(len(run_ids), 'run')}"
-    return Step("Keys", "undecided", f"{said} ({', '.join(run_ids)}).")
+def _revoked_step(run_ids: Sequence[str]) -> Step:
+    detail = f"Left out, since the key of that time has been revoked: {count(len(run_ids), 'run')}"
+    return Step("Keys", "undecided", f"{detail} ({', '.join(run_ids)}).")
 
 
-def _key_note(anchor: Generation) -> str:
-    return " The key that you trust has been revoked; get a new trust file." * (anchor.revoked_from is not None)
+def _revoked_key_note(anchor: Generation) -> str:
+    if anchor.revoked_from is None:
+        return ""
+    return " The key that you trust has been revoked; get a new trust file."
 
 
 def of_bundle(review: Review, path: Path, people: People | None = None, *, own_key: bool) -> Evidence:
+    """Verify a bundle, and return its evidence. `own_key` says that no trust file was given."""
     source = f"the bundle {path.name}"
 
     def gather() -> Evidence:
         with _step("Bundle"):
-            found = review.bundle(path)
-        bundle = found.bundle
-        if found.run.doubted(bundle.signers):
-            raise _StoppedError(_revoked([found.run.run_id]))
-        whole = f"Its {count(len(bundle.records), 'record')} are whole from start to seal, under key"
-        run = ProvedRun(found.history, bundle.records, bundle, dict.fromkeys(bundle.header.erased))
+            verified = review.bundle(path)
+        bundle = verified.bundle
+        if verified.run.doubted(bundle.signers):
+            raise _StoppedError(_revoked_step([verified.run.run_id]))
+        detail = f"Its {count(len(bundle.records), 'record')} are whole from start to seal, under key"
+        run = ProvedRun(verified.history, bundle.records, bundle, dict.fromkeys(bundle.header.erased))
         steps = [
-            Step("Bundle", "passed", f"{whole} {bundle.anchor.key.short}.{_key_note(bundle.anchor)}"),
-            _verdicts([run]),
+            Step("Bundle", "passed", f"{detail} {bundle.anchor.key.short}.{_revoked_key_note(bundle.anchor)}"),
+            _verdicts_step([run]),
             Step("Lineage", "not checked", "A bundle holds no repository, so nothing was compared with git."),
         ]
-        steps += _by_own_list([run], bundle.signers, people)
+        steps += _signature_steps([run], bundle.signers, people)
         return Evidence(source, steps, [run], bundle.checkpoint.origin, str(bundle.anchor.key), own_key)
 
-    return _unless_stopped(source, gather)
+    return _gather_or_report_failure(source, gather)
 
 
 @dataclass
-class _Surroundings:
+class _LogContext:
     """What the log holds besides its runs' records, and when each run began and ended."""
 
     times: dict[str, list[str]] = field(default_factory=dict)
+    """The timestamps of each run's first and last records."""
     erased: dict[str, Record | None] = field(default_factory=dict)
+    """The record that permitted each erasure, by the blob's digest."""
     stamps: list[Record] = field(default_factory=list)
     refusals: list[Record] = field(default_factory=list)
     began: str = ""
+    """When the log was created."""
 
     @classmethod
-    def read(cls, review: Review, log: VerifiedLog) -> "_Surroundings":
-        found = cls({run.run_id: [] for run in log.runs})
-        ends = {0} | {seq for run in log.runs for seq in (run.first_seq, run.last_seq)}
+    def read(cls, review: Review, log: VerifiedLog) -> "_LogContext":
+        context = cls({run.run_id: [] for run in log.runs})
+        boundary_seqs = {0} | {seq for run in log.runs for seq in (run.first_seq, run.last_seq)}
 
         def wanted(seq: int, kind: bytes, run: bytes) -> bool:
-            outside = run.decode() not in found.times and kind in (b"gate.decision", b"log.timestamped")
-            return seq in ends or (outside and seq < log.proof.checkpoint.size)
+            outside = run.decode() not in context.times and kind in (b"gate.decision", b"log.timestamped")
+            return seq in boundary_seqs or (outside and seq < log.proof.checkpoint.size)
 
-        reader.scan(review.store.audit, review.basis, wanted, found._visit)
-        found.refusals = [record for record in found.refusals if not log.proof.signers.doubts(record.seq, record.seq)]
-        return found
+        reader.scan(review.store.audit, review.basis, wanted, context._visit)
+        context.refusals = [
+            record for record in context.refusals if not log.proof.signers.doubts(record.seq, record.seq)
+        ]
+        return context
 
     def _visit(self, record: Record) -> None:
         match record.event:
@@ -153,52 +171,64 @@ class _Surroundings:
                 self.stamps.append(record)
 
 
-def _load(review: Review, scope: str | Period, log: VerifiedLog, around: _Surroundings) -> Loaded:
+def _load_runs(review: Review, scope: str | Period, log: VerifiedLog, context: _LogContext) -> Loaded:
+    """Load the runs in scope, with only the records that verifying the log has covered."""
     if isinstance(scope, str):
         loaded = review.evidence_of(log.runs[-1].run_id if scope == "latest" and log.runs else scope)
     else:
-        names = {name for name, times in around.times.items() if scope.touches(*times)}
+        names = {name for name, times in context.times.items() if scope.touches(*times)}
         loaded, _ = history.load_runs(review.store, review.basis, names)
     # A run that is going may have appended since the log was verified, and nothing has checked those records' meaning.
     size = log.proof.checkpoint.size
-    runs = {name: [one for one in records if one.seq < size] for name, records in loaded.runs.items()}
+    runs = {name: [record for record in records if record.seq < size] for name, records in loaded.runs.items()}
     runs = {name: records for name, records in runs.items() if records}
     if not runs and isinstance(scope, str):
-        raise EvidenceError(f"the log holds no run in {scope}. {_NOTHING}")
+        raise EvidenceError(f"the log holds no run in {scope}. {_NO_EVIDENCE_NOTE}")
     return replace(loaded, runs=runs)
 
 
-def _with_git(review: Review, loaded: Loaded, runs: list[ProvedRun]) -> tuple[list[ProvedRun], Step]:
+def _compare_with_git(review: Review, loaded: Loaded, runs: list[ProvedRun]) -> tuple[list[ProvedRun], Step]:
+    """Compare the runs with git if there is a repository, and return them with what git showed, and the step."""
     if not (review.store.root / ".git").exists():
         return runs, Step("Lineage", "not checked", "There is no repository here, so nothing was compared with git.")
     try:
         with _step("Lineage"):
-            found = [review.lineage_of(replace(loaded, runs={run.state.run_id: list(run.records)})) for run in runs]
-            bases = frozenset(review.repo.trees({one.route.base for run in runs for one in run.attempts}))
+            lineages = [review.lineage_of(replace(loaded, runs={run.state.run_id: list(run.records)})) for run in runs]
+            bases = frozenset(review.repo.trees({attempt.route.base for run in runs for attempt in run.attempts}))
     except UsageError as error:
         return runs, Step("Lineage", "undecided", f"Git could not be read: {error}")
     landed = count(sum(len(run.landed) for run in runs), "landed change")
-    rewritten = " Some were squashed or rebased, and match by content." * any(one.rewritten for one in found)
-    changed = len({path for one in found for path in one.changed_since})
-    since = f" Changed since: {count(changed, 'file')}." * bool(changed)
-    pairs = zip(runs, found, strict=True)
-    runs = [replace(_as_in_git(run, one), bases=bases) for run, one in pairs]
-    return runs, Step("Lineage", "passed", f"Git agrees with the records of {landed}.{rewritten}{since}")
+    detail = f"Git agrees with the records of {landed}."
+    if any(lineage.rewritten for lineage in lineages):
+        detail += " Some were squashed or rebased, and match by content."
+    if changed := {path for lineage in lineages for path in lineage.changed_since}:
+        detail += f" Changed since: {count(len(changed), 'file')}."
+    pairs = zip(runs, lineages, strict=True)
+    runs = [replace(_with_lineage(run, lineage), bases=bases) for run, lineage in pairs]
+    return runs, Step("Lineage", "passed", detail)
 
 
-def _as_in_git(run: ProvedRun, found: VerifiedLineage) -> ProvedRun:
-    merged, rewritten = found.merged_tasks, frozenset(found.rewritten)
-    return replace(run, in_git=True, changed_since=found.changed_since, merged_tasks=merged, rewritten=rewritten)
+def _with_lineage(run: ProvedRun, lineage: VerifiedLineage) -> ProvedRun:
+    return replace(
+        run,
+        in_git=True,
+        changed_since=lineage.changed_since,
+        merged_tasks=lineage.merged_tasks,
+        rewritten=frozenset(lineage.rewritten),
+    )
 
 
-def _doubts(log: VerifiedLog, git_problem: str | None, runs: Sequence[ProvedRun], revoked: list[str]) -> Iterator[Step]:
+def _open_question_steps(
+    log: VerifiedLog, git_problem: str | None, runs: Sequence[ProvedRun], revoked: list[str]
+) -> Iterator[Step]:
+    """Yield a step for each thing that the evidence leaves open."""
     if revoked:
-        yield _revoked(revoked)
+        yield _revoked_step(revoked)
     if unsealed := [run.state.run_id for run in runs if not run.state.sealed]:
         yield Step("Seal", "undecided", f"Not sealed, so more may follow: {', '.join(unsealed)}.")
     if log.proof.unproved:
-        said = "no checkpoint covers the log from here on, so that part is left out. `audit seal` settles it."
-        yield Step("Checkpoint", "undecided", f"{log.proof.unproved}: {said}")
+        detail = "no checkpoint covers the log from here on, so that part is left out. `audit seal` settles it."
+        yield Step("Checkpoint", "undecided", f"{log.proof.unproved}: {detail}")
     if doubt := withheld_doubt(log.withheld, own_keys=log.hmac_checked, on_hold=bool(log.upkeep.holds)):
         yield Step("Text", "undecided", doubt[0].upper() + doubt[1:])
     elif log.withheld:
@@ -207,35 +237,52 @@ def _doubts(log: VerifiedLog, git_problem: str | None, runs: Sequence[ProvedRun]
         yield Step("Rollback", "undecided", f"The commits were not searched for signs of one: {git_problem}")
 
 
-def _set_aside(log: VerifiedLog, began: str, period: Period) -> Iterator[Step]:
-    """Beginning a new log must not be a way to take runs out of a period."""
+def _earlier_log_steps(log: VerifiedLog, log_created_at: str, period: Period) -> Iterator[Step]:
+    """Yield a step if an earlier log was written to during the period.
+
+    Beginning a new log must not be a way to take runs out of a period.
+    """
     days = {name: Path(name).name[:10] for name in log.created.earlier if ".jsonl" in name}
-    met = (name for name, day in days.items() if period.touches(f"{day}T00:00:00.000000Z", min(f"{day}T24", began)))
-    if names := sorted({name.partition("/")[0] for name in met}):
-        said = "Left out, though written to in this period. Report on each with --log"
-        yield Step("Earlier logs", "undecided", f"{said}: {', '.join(names)}.")
+    in_period = (
+        name
+        for name, day in days.items()
+        if period.touches(f"{day}T00:00:00.000000Z", min(f"{day}T24", log_created_at))
+    )
+    if names := sorted({name.partition("/")[0] for name in in_period}):
+        detail = "Left out, though written to in this period. Report on each with --log"
+        yield Step("Earlier logs", "undecided", f"{detail}: {', '.join(names)}.")
 
 
-def _by_sink(mirror: Mirrored, runs: Sequence[ProvedRun]) -> Step:
-    notes = "".join(f" Note: {note}" for note in mirror.notes)
-    if late := [run.state.run_id for run in runs if run.state.run_id in mirror.uncovered_runs]:
-        said = f"No checkpoint in {mirror.sink} covers {count(len(late), 'run')}, the first being {late[0]}."
-        return Step("Sink", "undecided", f"{said} The operator's `audit sink push` settles that.{notes}")
-    said = f"The log agrees with {mirror.sink}, whose copies cover {count(mirror.records, 'record')}."
-    return Step("Sink", "passed", f"{said}{notes} That binds only an operator who cannot delete there.")
+def _sink_step(sink: Mirrored, runs: Sequence[ProvedRun]) -> Step:
+    """Report whether the sink's checkpoints cover every run in the report."""
+    notes = "".join(f" Note: {note}" for note in sink.notes)
+    if uncovered := [run.state.run_id for run in runs if run.state.run_id in sink.uncovered_runs]:
+        detail = f"No checkpoint in {sink.sink} covers {count(len(uncovered), 'run')}, the first being {uncovered[0]}."
+        return Step("Sink", "undecided", f"{detail} The operator's `audit sink push` settles that.{notes}")
+    detail = f"The log agrees with {sink.sink}, whose copies cover {count(sink.records, 'record')}."
+    return Step("Sink", "passed", f"{detail}{notes} That binds only an operator who cannot delete there.")
 
 
-def _other_runs(log: VerifiedLog, runs: Sequence[ProvedRun]) -> Iterator[Step]:
-    here = {run.state.run_id for run in runs}
-    if names := [run.run_id for run in log.runs if run.unconfined and run.run_id not in here]:
-        said = f"Outside this report, the agents of {count(len(names), 'run')} ran unconfined, and could reach the keys"
-        yield Step("Other runs", "not checked", f"{said} of this log: {', '.join(names)}.")
+def _other_run_steps(log: VerifiedLog, runs: Sequence[ProvedRun]) -> Iterator[Step]:
+    """Yield a step if agents of runs outside the report ran unconfined, since those could reach the log's keys."""
+    reported_runs = {run.state.run_id for run in runs}
+    if names := [run.run_id for run in log.runs if run.unconfined and run.run_id not in reported_runs]:
+        detail = (
+            f"Outside this report, the agents of {count(len(names), 'run')} ran unconfined, and could reach the keys"
+        )
+        yield Step("Other runs", "not checked", f"{detail} of this log: {', '.join(names)}.")
 
 
-def _brought(log: VerifiedLog, held: Sequence[Path]) -> list[int]:
-    """The size of each checkpoint that the reviewer kept."""
-    names = {form for path in held for form in (str(path), f"the checkpoint in {path}")}
-    return [Checkpoint.claimed(one.note).size for one in log.proof.witnesses if one.name in names]
+def _kept_checkpoint_sizes(log: VerifiedLog, paths: Sequence[Path]) -> list[int]:
+    """Return the size of each checkpoint that the reviewer kept."""
+    names = {form for path in paths for form in (str(path), f"the checkpoint in {path}")}
+    return [Checkpoint.claimed(checkpoint.note).size for checkpoint in log.proof.witnesses if checkpoint.name in names]
+
+
+def _describe_scope(scope: str | Period) -> str:
+    if isinstance(scope, Period):
+        return str(scope)
+    return "the latest run" if scope == "latest" else f"run {scope}"
 
 
 def of_log(
@@ -248,9 +295,12 @@ def of_log(
     *,
     own_key: bool,
 ) -> Evidence:
-    """`scope` is a run's id, `latest`, or a period. A run that reaches into the period is taken whole."""
-    source = str(scope) if isinstance(scope, Period) else "the latest run" if scope == "latest" else f"run {scope}"
-    # Witnesses are known by name, and a bare "checkpoint" is that of the log's own.
+    """Verify the log, and return the evidence of a period, or of the run that `scope` names by id or as `latest`.
+
+    A run that reaches into the period is included whole. `own_key` says that no trust file was given.
+    """
+    source = _describe_scope(scope)
+    # Known checkpoints are told apart by name, and the bare name "checkpoint" is taken by the log's own.
     checkpoints = [path.absolute() if str(path) == reader.OWN else path for path in checkpoints]
     if any(path.resolve().is_relative_to(review.store.audit.resolve()) for path in checkpoints):
         raise UsageError("--checkpoint: a log cannot be its own witness. Name a copy that you kept earlier.")
@@ -259,30 +309,35 @@ def of_log(
         with _step("Log"):
             audit = review.audit(checkpoints, authorities, sinks=sinks)
             if (log := audit.log) is None:
-                raise EvidenceError(f"this log is the original Bernstein's, and holds no run of ours. {_NOTHING}")
-            around = _Surroundings.read(review, log)
-            loaded = _load(review, scope, log, around)
+                raise EvidenceError(
+                    f"this log is the original Bernstein's, and holds no run of ours. {_NO_EVIDENCE_NOTE}"
+                )
+            context = _LogContext.read(review, log)
+            loaded = _load_runs(review, scope, log, context)
             revoked = [name for name in loaded.runs if loaded.doubted(name)]
             if revoked and len(revoked) == len(loaded.runs):
-                raise _StoppedError(_revoked(revoked))
-            brought = _brought(log, checkpoints)
-            witnessed = max([*brought, *(mirror.records for mirror in audit.mirrors)], default=0)
-            runs = [_proved(loaded, name, log, around, witnessed) for name in loaded.runs if name not in revoked]
-        proof, of_runs = log.proof, [Step("Runs", "passed", "The log holds no run in this period.")]
+                raise _StoppedError(_revoked_step(revoked))
+            kept_sizes = _kept_checkpoint_sizes(log, checkpoints)
+            witnessed = max([*kept_sizes, *(sink.records for sink in audit.mirrors)], default=0)
+            runs = [_proved_run(loaded, name, log, context, witnessed) for name in loaded.runs if name not in revoked]
+        proof = log.proof
+        run_steps = [Step("Runs", "passed", "The log holds no run in this period.")]
         if runs:
-            runs, lineage = _with_git(review, loaded, runs)
-            of_runs = [_verdicts(runs), lineage]
-        branch = coverage(review, scope.touches, runs) if isinstance(scope, Period) else None
+            runs, lineage = _compare_with_git(review, loaded, runs)
+            run_steps = [_verdicts_step(runs), lineage]
+        branch_coverage = coverage(review, scope.touches, runs) if isinstance(scope, Period) else None
         signed = f"It holds {count(proof.checkpoint.size, 'record')}, exactly as key {proof.anchor.key.short} signed."
-        steps = [Step("Log", "passed", signed + _key_note(proof.anchor)), *of_runs]
-        steps += [branch.step] if branch else []
-        steps += [*_other_runs(log, runs), *(_by_sink(mirror, runs) for mirror in audit.mirrors)]
-        if brought:
-            said = f"The log agrees with it, and it covers {count(max(brought), 'record')}."
-            steps.append(Step("Kept checkpoint", "passed", f"{said} That binds the operator only since you got it."))
-        steps += _by_own_list(runs, proof.signers, people)
-        steps += _set_aside(log, around.began, scope) if isinstance(scope, Period) else ()
-        steps = [*_doubts(log, audit.git_problem, runs, revoked), *steps]
+        steps = [Step("Log", "passed", signed + _revoked_key_note(proof.anchor)), *run_steps]
+        if branch_coverage:
+            steps.append(branch_coverage.step)
+        steps += [*_other_run_steps(log, runs), *(_sink_step(sink, runs) for sink in audit.mirrors)]
+        if kept_sizes:
+            detail = f"The log agrees with it, and it covers {count(max(kept_sizes), 'record')}."
+            steps.append(Step("Kept checkpoint", "passed", f"{detail} That binds the operator only since you got it."))
+        steps += _signature_steps(runs, proof.signers, people)
+        if isinstance(scope, Period):
+            steps += _earlier_log_steps(log, context.began, scope)
+        steps = [*_open_question_steps(log, audit.git_problem, runs, revoked), *steps]
         return Evidence(
             source if isinstance(scope, Period) else f"run {runs[0].state.run_id}",
             sorted(steps, key=lambda step: step.result != "undecided"),
@@ -290,19 +345,20 @@ def of_log(
             proof.checkpoint.origin,
             str(proof.anchor.key),
             own_key,
-            [record for record in around.refusals if isinstance(scope, Period) and scope.touches(record.timestamp)],
-            uncovered=branch.uncovered if branch else (),
-            branch_unread=branch is not None and not branch.searched,
+            [record for record in context.refusals if isinstance(scope, Period) and scope.touches(record.timestamp)],
+            uncovered=branch_coverage.uncovered if branch_coverage else (),
+            branch_unread=branch_coverage is not None and not branch_coverage.searched,
         )
 
-    return _unless_stopped(source, gather)
+    return _gather_or_report_failure(source, gather)
 
 
-def _proved(loaded: Loaded, name: str, log: VerifiedLog, around: _Surroundings, witnessed: int) -> ProvedRun:
-    """`witnessed` is how many records the reviewer's checkpoints and sinks cover."""
-    records, last = loaded.runs[name], loaded.runs[name][-1].seq
-    stamps = zip(around.stamps, log.stamps, strict=True)
-    stamp = next((record for record, stamp in stamps if stamp.trusted and stamp.records > last), None)
+def _proved_run(loaded: Loaded, name: str, log: VerifiedLog, context: _LogContext, witnessed: int) -> ProvedRun:
+    """Return one run with its timestamp, if any. `witnessed` is how many records the reviewer's copies cover."""
+    records = loaded.runs[name]
+    last_seq = records[-1].seq
+    stamps = zip(context.stamps, log.stamps, strict=True)
+    stamp = next((record for record, stamp in stamps if stamp.trusted and stamp.records > last_seq), None)
     return ProvedRun(
-        loaded.history(name), records, loaded.blobs, around.erased, stamp=stamp, witnessed=witnessed > last
+        loaded.history(name), records, loaded.blobs, context.erased, stamp=stamp, witnessed=witnessed > last_seq
     )

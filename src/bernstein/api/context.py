@@ -1,4 +1,4 @@
-"""The skills and the code that an attempt from the last commit would be offered."""
+"""Shows the skills and the code that an attempt starting from the last commit would be offered."""
 
 import contextlib
 from dataclasses import dataclass
@@ -6,8 +6,9 @@ from pathlib import Path
 
 from bernstein.agents.catalog import built_in
 from bernstein.agents.context import builder, eligible, skills
+from bernstein.agents.context.builder import numbered
 from bernstein.agents.context.index import Hit, Index
-from bernstein.agents.context.skills import Shelf
+from bernstein.agents.context.skills import Shelf, Skill
 from bernstein.config.fields import Remarks
 from bernstein.config.job import read_settings_file
 from bernstein.errors import UsageError
@@ -15,17 +16,31 @@ from bernstein.evidence.records.text import escape_path, one_line, suggestion
 from bernstein.git.repository import Repository
 from bernstein.lineage.sources import SKILL_FILE
 from bernstein.log.store import Store
+from bernstein.system.text import decode
+
+__all__ = ["Context", "Skill", "numbered", "skill_file_name"]
 
 
 @dataclass(frozen=True)
 class Found:
+    """The result of a search of the committed code."""
+
     hits: list[Hit]
     in_prompt: list[Hit]
-    """Those that a task with just these words would be given."""
+    """The hits that a task with exactly these words would get in its prompt."""
     indexed: int
 
 
+def skill_file_name(reference: str | None, script: str | None, default: str = SKILL_FILE) -> str:
+    """Return the path, inside a skill's folder, of the named reference or else the named script."""
+    if reference:
+        return f"references/{reference}"
+    return f"scripts/{script}" if script else default
+
+
 class Context:
+    """The prompt context that a repository's last commit and its settings provide."""
+
     def __init__(self, folder: Path) -> None:
         self._repo = Repository.open(folder)
         self._settings = read_settings_file(self._repo.root, None, built_in(), Remarks()).settings
@@ -33,38 +48,53 @@ class Context:
         self._entries = self._repo.entries(head, sizes=True) if head else {}
 
     def search(self, query: str, limit: int) -> Found:
+        """Return the `limit` chunks of committed code that best match the query."""
         if not query.strip():
             raise UsageError('the query is empty. Say what to look for, as in: bernstein search "retry on timeout"')
-        root, options, path = self._repo.root, self._settings.context, None
+        root = self._repo.root
+        options = self._settings.context
+        path = None  # where the index cannot be stored, it is built in memory
         with contextlib.suppress(OSError, UsageError):
             Store(root).make_folders()
             path = builder.index_path(root)
-        own = eligible.agents_own(self._settings.agents.values(), root)
+        agents_files = eligible.agents_own(self._settings.agents.values(), root)
         with contextlib.closing(Index(self._repo, path)) as index:
-            files = eligible.by_name(self._entries, options.exclude, own)
+            files = eligible.by_name(self._entries, options.exclude, agents_files)
             files = eligible.without_unreadable(files, self._repo, "HEAD") if files else files
             hits = index.search(files, query, max(limit, builder.MAX_CHUNKS))
         return Found(hits[:limit], builder.within(hits, options.retrieval_bytes), index.indexed)
 
     def shelf(self) -> Shelf:
-        shelf, root = skills.read_shelf(self._repo, skills.in_skill_folders(self._entries)), self._repo.root
+        """Return the shipped and the committed skills, with a note on each skill that is left out."""
+        catalog = skills.read_shelf(self._repo, skills.in_skill_folders(self._entries))
+        root = self._repo.root
         on_disk = [file for folder in eligible.SKILL_FOLDERS for file in sorted(root.glob(f"{folder}/*/{SKILL_FILE}"))]
         # One agent's folder is often a link to another's.
-        for file in dict.fromkeys(real if (real := one.resolve()) in on_disk else one for one in on_disk):
+        distinct = dict.fromkeys(file.resolve() if file.resolve() in on_disk else file for file in on_disk)
+        for file in distinct:
             if (name := escape_path(bytes(file.relative_to(root)))) not in self._entries:
-                shelf.notes.append(f"{name}: left out, since it is not committed or lies behind a link.")
+                catalog.notes.append(f"{name}: left out, since it is not committed or lies behind a link.")
         if not self._settings.context.skills:
-            shelf.notes.append("the settings turn skills off, so agents are offered none of these.")
-        return shelf
+            catalog.notes.append("the settings turn skills off, so agents are offered none of these.")
+        return catalog
 
     def skill_file(self, name: str, file: str) -> tuple[skills.Skill, bytes]:
-        shelf = self.shelf()
-        if (skill := shelf.skills.get(name)) is None:
-            why = next((note for note in shelf.notes if f"/{name}/" in note), suggestion(name, shelf.skills))
-            raise UsageError(f'there is no skill "{one_line(name)}". {why}')
+        """Return a skill and the bytes of one of its files."""
+        catalog = self.shelf()
+        if (skill := catalog.skills.get(name)) is None:
+            hint = next((note for note in catalog.notes if f"/{name}/" in note), suggestion(name, catalog.skills))
+            raise UsageError(f'there is no skill "{one_line(name)}". {hint}')
         if file not in skill.files:
             raise UsageError(f'the skill {name} has no file "{one_line(file)}". {suggestion(file, skill.files)}')
         path = f"{skill.source.path}/{file}"
         if skill.source.kind == "shipped_skill":
             return skill, skills.shipped_files()[path.removeprefix("~/")]
         return skill, next(data for _, data in list(self._repo.blobs([self._entries[path].oid])))
+
+    def skill_text(self, name: str, file: str) -> tuple[Skill, str]:
+        """Return a skill and one of its files as text, in any encoding that Bernstein reads."""
+        skill, data = self.skill_file(name, file)
+        try:
+            return skill, decode(data, file, [])
+        except UsageError as error:
+            raise UsageError(f"{skill.source.path}/{file} is not UTF-8 text. Open it with another program.") from error

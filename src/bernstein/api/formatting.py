@@ -4,10 +4,12 @@ import re
 from datetime import UTC, datetime, timedelta
 
 from bernstein.evidence.records.money import MICRO, dollars, parse_usd, usd
+from bernstein.evidence.records.network import authority
 from bernstein.evidence.records.text import count, one_line, printable, suggestion, visible
 
 __all__ = [
     "MICRO",
+    "authority",
     "count",
     "dollars",
     "format_usd",

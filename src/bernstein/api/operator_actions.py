@@ -1,4 +1,4 @@
-"""Follows the permits and outcomes that belong to no run, for a state that is folded from them."""
+"""Follows operator actions, which are the permits and outcomes that belong to no run."""
 
 from abc import ABC, abstractmethod
 
@@ -12,7 +12,10 @@ _NOTE = Note.TYPE.encode()
 
 
 class ChoreFollower(ABC):
-    """For one thread at a time. After an error it cannot go on."""
+    """The base of a feature's state that is folded from operator actions, such as the list of schedules.
+
+    Only one thread at a time may use it, and it cannot be used again after an error.
+    """
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -21,12 +24,15 @@ class ChoreFollower(ABC):
         self._follower: Follower | None = None
 
     @abstractmethod
-    def permitted(self, action: Action, seq: int) -> None: ...
+    def permitted(self, action: Action, seq: int) -> None:
+        """Handle an action that the policy gate allowed in record `seq`."""
 
     @abstractmethod
-    def ended(self, action: Action, outcome: Outcome) -> None: ...
+    def ended(self, action: Action, outcome: Outcome) -> None:
+        """Handle the outcome of an action that was permitted earlier."""
 
     def refresh(self) -> None:
+        """Read the new records, calling `permitted` and `ended` for them."""
         if self._follower is None and self.store.has_log():
             basis = self.store.own_basis()
             self._follower = Follower(self.store, basis, lambda _, kind, run: not run and kind != _NOTE)
@@ -34,7 +40,7 @@ class ChoreFollower(ABC):
             self._follower.go_on(self._visit)
 
     def doubts(self, seq: int) -> bool:
-        """Whether that record's key has since been revoked for that time."""
+        """Return whether that record's key has since been revoked for that time."""
         return self._follower is not None and self._follower.signers.doubts(seq, seq)
 
     def _visit(self, record: Record) -> None:

@@ -1,4 +1,7 @@
-"""Every run as the log has it now, for the task server, MCP and the dashboards. It writes nothing."""
+"""Follows the log and keeps every run's current state, for the task server, MCP and the dashboards.
+
+It writes nothing.
+"""
 
 import contextlib
 import threading
@@ -11,6 +14,7 @@ from pathlib import Path
 from bernstein.api.log_watch import LogWatch
 from bernstein.engine.control.commands import no_such_task
 from bernstein.engine.control.ownership import is_live
+from bernstein.engine.control.task_view import epoch
 from bernstein.engine.journal import Watcher
 from bernstein.errors import BernsteinError, EvidenceError, RequestError
 from bernstein.evidence.apply import apply
@@ -20,56 +24,81 @@ from bernstein.evidence.records.events import Decided, ModelCalled
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState, TaskState
-from bernstein.git.repository import find_root
+from bernstein.git.repository import Repository, find_root
 from bernstein.identity.key_history import Signers
 from bernstein.lineage.history import History
 from bernstein.log import files, reader
 from bernstein.log.blobs import Blobs
 from bernstein.log.follower import Follower
+from bernstein.log.lines import BODY
 from bernstein.log.missing_text import permits_backup_without_text, read_withheld
 from bernstein.log.store import Store
 from bernstein.reports.summary import Summary
 
+__all__ = [
+    "KEPT_MODELS",
+    "LOOK_S",
+    "Board",
+    "Record",
+    "RunState",
+    "Summary",
+    "TaskState",
+    "View",
+    "epoch",
+    "record_json",
+]
+
 LOOK_S = 0.1
-"""How often the checkpoint is looked at. No portable event tells that another process has replaced it."""
+"""How often the checkpoint is polled. No portable event says that another process has replaced it."""
 KEPT_RECORDS = 5000
 KEPT_MESSAGES = 1000
 KEPT_MODELS = 30
 
 
+def record_json(record: Record) -> bytes:
+    """Return a record's canonical JSON as the log holds it, without the rest of its line."""
+    return record.line[BODY]
+
+
 @dataclass(frozen=True)
 class View:
-    """All of it is proved by a signed checkpoint."""
+    """An immutable picture of the log, all of which a signed checkpoint proves."""
 
     runs: dict[str, RunState] = field(default_factory=dict)
-    """Oldest first."""
+    """Each run's state by its id, oldest first."""
     size: int = 0
+    """The number of records."""
     last_time: str = ""
-    """Of the record that the checkpoint ends with."""
+    """The timestamp of the last record."""
     recent: tuple[Record, ...] = ()
     denied: Mapping[tuple[str, str], int] = field(default_factory=dict)
-    """How often, by action and the rules that denied it together, in the order of their first denial."""
+    """The number of denials for each action and set of denying rules, in the order of their first denial."""
     models: tuple[str, ...] = ()
-    """The first that were called, in that order."""
+    """The first `KEPT_MODELS` models that were called, in that order."""
     bulletin: tuple[tuple[Record, operator_actions.Announce], ...] = ()
     closed: frozenset[tuple[str, str]] = frozenset()
+    """The run and id of each task that an operator has closed."""
     erased: frozenset[str] = frozenset()
+    """The digests of the blobs that were erased, or that a restored backup did not hold."""
     signers: Signers = field(default_factory=Signers)
     problem: str | None = None
-    """Why the log could not be followed further. The rest is then as it was before."""
+    """Why the log could not be followed further. The other fields then keep their last proved values."""
 
 
 class _Draft:
-    """A view with more records, which nobody sees until they are proved."""
+    """The next view while records are being added to it. Nobody sees it until a checkpoint proves those records."""
 
     def __init__(self, view: View, blobs: Blobs, *, watched: bool) -> None:
-        self.view, self._blobs = view, blobs
+        self.view = view
+        self._blobs = blobs
         self.steps: list[tuple[Record, RunState, RunState]] | None = [] if watched else None
-        self._runs, self._denied = dict(view.runs), Counter(view.denied)
+        self._runs = dict(view.runs)
+        self._denied = Counter(view.denied)
         self._recent = deque(view.recent, KEPT_RECORDS)
 
     def visit(self, record: Record) -> None:
-        self._recent.append(record := replace(record, siblings=()))
+        record = replace(record, siblings=())
+        self._recent.append(record)
         event = record.event
         if is_denial(event):
             self._denied[event.action.kind, ",".join(event.rules) or "none"] += 1
@@ -82,9 +111,9 @@ class _Draft:
             if self.steps is not None:
                 self.steps.append((record, before, after))
         elif isinstance(event, Decided) and event.allowed:
-            self._chore(record, event)
+            self._apply_operator_action(record, event)
 
-    def _chore(self, record: Record, event: Decided) -> None:
+    def _apply_operator_action(self, record: Record, event: Decided) -> None:
         match action := event.action:
             case operator_actions.Announce():
                 self.view = replace(self.view, bulletin=(*self.view.bulletin, (record, action))[-KEPT_MESSAGES:])
@@ -96,6 +125,7 @@ class _Draft:
                 self.view = replace(self.view, erased=self.view.erased | {action.blob})
 
     def proved(self, follower: Follower) -> View:
+        """Return the finished view, once the follower has checked the checkpoint."""
         return replace(
             self.view,
             runs=self._runs,
@@ -108,35 +138,48 @@ class _Draft:
 
 
 class Board:
-    """Any thread may use it. `view` never changes in place, so take it once for each answer."""
+    """A live view of the runs in one repository's log.
+
+    Any thread may use it. `view` is replaced and never changed in place, so read it once for each answer.
+    """
 
     def __init__(self, folder: Path, only_run: str | None = None) -> None:
-        """With `only_run`, other runs' records are checked and not read."""
-        self.store, self.view = Store(find_root(folder)), View()
+        """With `only_run`, the records of other runs are verified but not folded into any state."""
+        self.store = Store(find_root(folder))
+        self.view = View()
         self.pinned = only_run
         """The run that is meant when none is named."""
         self.watch: Watcher | None = None
-        """Sees each record of a run that comes after the first refresh."""
-        self._only = (only_run or "").encode()
+        """Called for each record of a run that arrives after the first refresh."""
+        self._only_run = (only_run or "").encode()
         self._follower: Follower | None = None
         self._old_records = LogWatch(self.store.audit)
-        self._objected = False
-        self._turn = threading.Lock()
+        self._marked_failed = False
+        self._lock = threading.Lock()
 
     def object_to_log(self, problem: str) -> None:
-        """Give up the log until this process ends, for a fault that following it does not show or must not forget."""
-        with self._turn:
-            self.view, self._objected = replace(self.view, problem=one_line(problem, 600)), True
+        """Stop trusting the log until this process ends.
+
+        This is for a fault that following the log does not reveal, such as an altered blob, or that must not be
+        retried.
+        """
+        with self._lock:
+            self.view = replace(self.view, problem=one_line(problem, 600))
+            self._marked_failed = True
 
     def refresh(self, *, thorough: bool = False) -> View:
-        """Read what is new. A change to an old record shows soon in a large log, and at once if `thorough`."""
-        with self._turn:
-            if self._objected:
+        """Read the new records, and return the resulting view. A failure is returned as the view's `problem`.
+
+        In a large log a change to an old record shows after a short delay, or at once if `thorough` is set.
+        """
+        with self._lock:
+            if self._marked_failed:
                 return self.view
-            # A log that was not there, or not sound, is tried afresh. One that went wrong under our eyes is not.
             try:
-                if not self.view.problem if self._follower else self.store.has_log():
-                    self._go_on_through_removal(thorough)
+                # A log that could not be opened is tried again. A log that failed while it was being followed is not.
+                should_read = not self.view.problem if self._follower else self.store.has_log()
+                if should_read:
+                    self._read_despite_removal(thorough)
             except (BernsteinError, OSError) as error:
                 self.view = replace(self.view, problem=one_line(str(error), 600))
                 if isinstance(error, OSError):
@@ -144,11 +187,14 @@ class Board:
                     self._follower = None
             return self.view
 
-    def _go_on_through_removal(self, thorough: bool) -> None:
-        """A `git clean` can take files away at any point of a look. The log is then restored and read afresh."""
+    def _read_despite_removal(self, thorough: bool) -> None:
+        """Read the new records, even if `git clean` removes the log's files meanwhile.
+
+        The log is then restored from its second copy and read from the start.
+        """
         for tries_left in reversed(range(files.TRIES)):
             try:
-                self._go_on(thorough)
+                self._read_new_records(thorough)
                 return
             except (EvidenceError, FileNotFoundError) as error:
                 if not (tries_left and (isinstance(error, FileNotFoundError) or self.store.can_restore())):
@@ -156,11 +202,15 @@ class Board:
                 self.store.restore()
                 self._follower = None
 
-    def _go_on(self, thorough: bool) -> None:
-        watch, view = (self.watch, self.view) if self._follower else (None, View())
+    def _read_new_records(self, thorough: bool) -> None:
+        """Read the new records, after verifying the whole log again if bytes that were read before have changed."""
+        watch = self.watch
+        view = self.view
         if self._follower is None:
+            watch = None
+            view = View()
             self._old_records = LogWatch(self.store.audit)
-            self._follower = Follower(self.store, self.store.own_basis(), self._wanted)
+            self._follower = Follower(self.store, self.store.own_basis(), self._is_wanted)
         elif self._old_records.has_changed(now=thorough):
             self.store.restore()
             self._old_records = LogWatch(self.store.audit)
@@ -176,31 +226,49 @@ class Board:
                 assert watch
                 watch(*step)
 
-    def _wanted(self, seq: int, kind: bytes, run: bytes) -> bool:
-        return not (run and self._only) or run == self._only
+    def _is_wanted(self, seq: int, kind: bytes, run: bytes) -> bool:
+        return not (run and self._only_run) or run == self._only_run
 
     def sound(self, *, thorough: bool = False) -> View:
-        """For what must not rest on an old view, or on a log that was altered."""
+        """Refresh and return the view, for a caller that must not act on an old view or on an altered log.
+
+        Raises:
+            EvidenceError: The log cannot be followed.
+        """
         if (view := self.refresh(thorough=thorough)).problem:
             raise EvidenceError(f"the log cannot be followed: {view.problem} Mend that, and start this again.")
         return view
 
+    def require_log_or_repository(self) -> None:
+        """Check the log before a read, so that a stale view or a wrong folder cannot pass for an empty list."""
+        if not self.sound().size:
+            self.require_repository()
+
+    def require_repository(self) -> None:
+        """Raise `UsageError` unless the folder is in a git repository."""
+        Repository.open(self.store.root)
+
+    def covers(self, folder: Path) -> bool:
+        """Return whether the folder exists and belongs to this repository."""
+        return folder.is_dir() and find_root(folder) == self.store.root
+
     @contextlib.contextmanager
-    def following(self, then: Callable[[], object] = lambda: None) -> Iterator[None]:
-        """Refreshes in the background, and calls `then` after each look."""
-        over = threading.Event()
+    def following(self, after_refresh: Callable[[], object] = lambda: None) -> Iterator[None]:
+        """Refresh in a background thread during the block, and call `after_refresh` each time."""
+        finished = threading.Event()
 
         def follow() -> None:
-            while not over.wait(LOOK_S):
+            while not finished.wait(LOOK_S):
                 self.refresh()
-                then()
+                after_refresh()
 
         self.refresh()
-        (thread := threading.Thread(target=follow, name="board", daemon=True)).start()
+        thread = threading.Thread(target=follow, name="projection", daemon=True)
+        thread.start()
         try:
             yield
         finally:
-            over.set()
+            finished.set()
             thread.join()
 
     @property
@@ -208,43 +276,69 @@ class Board:
         return Blobs(self.store.audit, self.view.erased)
 
     def is_live(self, state: RunState) -> bool:
+        """Return whether an engine process owns the run now."""
         return not state.sealed and is_live(self.store, state.run_id)
 
     def summary(self, state: RunState) -> Summary:
+        """Return the run's summary, which tells a live run from one whose engine has died."""
         if not (live := self.is_live(state)) and state.status == "running":
             # An engine that has just ended may have written more than the view holds.
             state = self.refresh().runs.get(state.run_id, state)
         return Summary(state, self.blobs, live)
 
     def current(self) -> RunState | None:
+        """Return the pinned run, or else the latest, or None if there is no run."""
         runs = self.view.runs
         return runs.get(self.pinned or next(reversed(runs), ""))
 
     def run(self, name: str | None) -> RunState:
-        if state := self.current() if name in (None, "latest") else self.view.runs.get(name or ""):
-            return state
-        raise RequestError(404, f'the log holds no run "{one_line(name or "latest")}".')
+        """Return the run with that id. None and `latest` mean the current run.
+
+        Raises:
+            RequestError: There is no such run (404).
+        """
+        state = self.current() if name is None or name == "latest" else self.view.runs.get(name)
+        if state is None:
+            raise RequestError(404, f'the log holds no run "{one_line(name or "latest")}".')
+        return state
 
     def scope(self, run: str | None = None) -> list[RunState]:
-        """The runs whose tasks are listed: the one that is named, or else the current one and all that were served."""
+        """Return the runs whose tasks are listed: the named run, or else the current run and all served runs."""
         if run:
             return [self.run(run)]
         runs = self.view.runs
         current = self.pinned or next(reversed(runs), "")
-        return [one for name, one in runs.items() if name == current or (one.spec.api == "served" and not self.pinned)]
+        return [
+            state for name, state in runs.items() if name == current or (state.spec.api == "served" and not self.pinned)
+        ]
 
     def look_for(self, name: str, run: str | None = None) -> tuple[RunState, TaskState] | None:
-        """Plans may use an id again, and then the current run's task is meant, or else the latest."""
+        """Return a task and its run, or None if the current view has no such task.
+
+        Several plans may use the same task id. Unless `run` is given, the current run wins, and then the latest.
+        """
         runs = [self.run(run)] if run else [*filter(None, [self.current()]), *reversed([*self.view.runs.values()])]
-        return next(((one, one.tasks[name]) for one in runs if name in one.tasks), None)
+        return next(((state, state.tasks[name]) for state in runs if name in state.tasks), None)
 
     def find(self, name: str, run: str | None = None) -> tuple[RunState, TaskState]:
-        if found := self.look_for(name, run) or (self.refresh() and self.look_for(name, run)):
-            return found
-        raise no_such_task(name)
+        """Return a task and its run, refreshing the view once if the task is not in it.
+
+        Raises:
+            RequestError: There is no such task (404).
+        """
+        found = self.look_for(name, run)
+        if found is None:
+            self.refresh()
+            found = self.look_for(name, run)
+        if found is None:
+            raise no_such_task(name)
+        return found
 
     def records_after(self, seq: int) -> list[Record]:
-        """The next few thousand. Those that are no longer in memory take a pass over the log."""
+        """Return up to a few thousand records after `seq`.
+
+        Those that are no longer in memory cost a pass over the log.
+        """
         view = self.view
         if not view.recent or seq + 1 >= view.recent[0].seq:
             return list(view.recent[bisect(view.recent, seq, key=lambda record: record.seq) :])

@@ -1,4 +1,4 @@
-"""`audit restore`: builds a log from a backup in a scratch folder, verifies it, and then moves it into place."""
+"""Restores a log from a backup: builds it in a scratch folder, verifies it there, and then moves it into place."""
 
 import asyncio
 import contextlib
@@ -42,55 +42,70 @@ class Loss:
     first_seq: int
     last_seq: int
     known_from: str
+    """The name of the checkpoint that shows that the records existed."""
     runs: tuple[str, ...]
-    """Those that ended in that time, by the sink's bundles."""
+    """The runs that ended in the lost records, going by the sink's bundles."""
     commits: tuple[str, ...]
-    """Those that landed in that time."""
+    """The commits that landed in the lost records."""
 
     def __str__(self) -> str:
-        said = f"records {self.first_seq} to {self.last_seq}, which {self.known_from} covers"
+        description = f"records {self.first_seq} to {self.last_seq}, which {self.known_from} covers"
         for noun, names in (("run", self.runs), ("commit", self.commits)):
             if names:
-                said += f"; {count(len(names), noun)} in them: {', '.join(names[:20])}"
-        return said
+                description += f"; {count(len(names), noun)} in them: {', '.join(names[:20])}"
+        return description
 
 
 @dataclass(frozen=True)
 class Restored:
+    """What a restore brought back. These fields are the JSON of `audit restore`."""
+
     log: str
     records: int
     runs: int
     withheld: int
     """How many texts the backup did not hold."""
     earlier_text_missing: int
+    """How many blobs of earlier logs the backup did not hold."""
     holds: dict[str, str]
     has_keys: bool
     key_dir: str
     revoked: bool
-    """Some records were written under a key that has been revoked for that time."""
+    """Whether some records were written under a key that has been revoked for that time."""
     lost: Loss | None
     new_log: str | None
+    """The id of the log that was begun because records were lost."""
     other_logs: tuple[str, ...]
 
 
 def restore(
     folder: Path, sink: str, trust_files: Sequence[Path], log_id: str | None, terms: Terms, *, accept_loss: bool
 ) -> Restored:
+    """Restore the newest backup in the sink into a repository that has no log.
+
+    Raises:
+        EvidenceError: The backup does not verify, or lacks records that are known to have existed and `accept_loss` is
+            not set.
+        UndecidedError: No trusted key is for a log in the sink.
+    """
     repo = Repository.open(folder)
-    _require_no_log(store := Store(repo.root))
-    address, trust = readable_sink(sink, terms), Trust.read(trust_files) if trust_files else None
+    store = Store(repo.root)
+    _require_no_log(store)
+    address = readable_sink(sink, terms)
+    trust = Trust.read(trust_files) if trust_files else None
     try:
-        backups, manifest = _choose(address, trust, log_id)
-        log_id, copies = backups.connection.log_id, backups.connection.fetch(with_artifacts=False)
-        basis = Basis(trust.for_log(log_id)) if trust else replace(Basis.own(log_id), kept=None)
-        with _scratch(store) as staged:
-            proof = _fetch_records(backups, manifest, staged.audit, basis)
-            withheld = _fetch_blobs(backups, staged.audit, basis)
+        backups, manifest = _choose_backup(address, trust, log_id)
+        log_id = backups.connection.log_id
+        copies = backups.connection.fetch(with_artifacts=False)
+        trust_root = Basis(trust.for_log(log_id)) if trust else replace(Basis.own(log_id), kept=None)
+        with _scratch_store(store) as staged:
+            head = _fetch_records(backups, manifest, staged.audit, trust_root)
+            withheld = _fetch_blobs(backups, staged.audit, trust_root)
             earlier_missing = _fetch_earlier_blobs(backups, manifest, staged.audit)
-            covered, later = _known_checkpoints(copies, repo, log_id, basis, proof)
-            log = verify_log(staged, basis.also(covered))
-            _require_bound(manifest, log)
-            lost = _loss(later, copies, log)
+            covered, later = _known_checkpoints(copies, repo, log_id, trust_root, head)
+            log = verify_log(staged, trust_root.also(covered))
+            _require_named_earlier_logs(manifest, log)
+            lost = _describe_loss(later, copies, log)
             if lost and not accept_loss:
                 raise EvidenceError(
                     f"the newest backup is older than the log was. It lacks {lost}. Nothing was restored. Use a "
@@ -101,23 +116,25 @@ def restore(
         raise SinkError(f"{address.url}: {error}. Nothing was restored.") from None
     new_log = None
     if lost:
-        # Adding to it would sign a second history for the records that are lost.
+        # Appending to the restored log would sign a second history for the records that are lost.
         writer = store.writer(new_log=True)
         asyncio.run(carry_holds(Desk(writer), Store(store.root, log_id).audit))
         new_log = writer.keys.log_id
     return Restored(
         log=log_id,
-        records=proof.checkpoint.size,
+        records=head.checkpoint.size,
         runs=len(log.runs),
         withheld=withheld,
         earlier_text_missing=earlier_missing,
         holds=log.upkeep.holds,
-        has_keys=_has_current_keys(proof),
+        has_keys=_has_current_keys(head),
         key_dir=str(key_dir(log_id)),
-        revoked=bool(list(proof.signers.doubted())),
+        revoked=bool(list(head.signers.doubted())),
         lost=lost,
         new_log=new_log,
-        other_logs=tuple(one for one in copies.other_logs if not Store(store.root, one).audit.is_dir()),
+        other_logs=tuple(
+            other_log for other_log in copies.other_logs if not Store(store.root, other_log).audit.is_dir()
+        ),
     )
 
 
@@ -133,8 +150,8 @@ def _require_no_log(store: Store) -> None:
         )
 
 
-def _choose(address: Address, trust: Trust | None, wanted: str | None) -> tuple[Backups, Manifest]:
-    """The newest backup of the one log in the sink that the trust files, or else this machine's keys, are for."""
+def _choose_backup(address: Address, trust: Trust | None, wanted: str | None) -> tuple[Backups, Manifest]:
+    """Return the newest backup of the sink's one log that the trust files, or else this machine's keys, are for."""
     in_sink = sorted(filter(LOG_ID.fullmatch, Connection(address, "").shelf.folders()))
     named = [name for name in in_sink if wanted in (None, name, origin(name))]
     trusted = [name for name in named if (_is_trusted(trust, name) if trust else generations(name))]
@@ -144,13 +161,13 @@ def _choose(address: Address, trust: Trust | None, wanted: str | None) -> tuple[
             "the old machine's `bernstein keys export` with --public-key, or put its key folder back."
         )
     sinks = (Backups(Connection(address, name)) for name in trusted)
-    found = [(backups, manifest) for backups in sinks if (manifest := backups.newest())]
-    if not found:
+    candidates = [(backups, manifest) for backups in sinks if (manifest := backups.newest())]
+    if not candidates:
         raise SinkError("it holds no backup of that log. Only `audit backup` makes one")
-    if len(found) > 1:
-        names = ", ".join(backups.connection.log_id for backups, _ in found)
+    if len(candidates) > 1:
+        names = ", ".join(backups.connection.log_id for backups, _ in candidates)
         raise UsageError(f"the sink holds backups of several trusted logs. Choose one with --log: {names}")
-    return found[0]
+    return candidates[0]
 
 
 def _is_trusted(trust: Trust, log_id: str) -> bool:
@@ -158,13 +175,14 @@ def _is_trusted(trust: Trust, log_id: str) -> bool:
 
 
 @contextlib.contextmanager
-def _scratch(store: Store) -> Iterator[Store]:
-    """A private folder on the log's own file system. Nothing of it is left after a refusal."""
+def _scratch_store(store: Store) -> Iterator[Store]:
+    """Yield a store in a private folder on the log's own file system. Nothing of it is left after a refusal."""
     store.sdd.mkdir(exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(prefix="restoring-", dir=store.sdd) as folder:
             Path(folder, ".gitignore").write_text("*\n")
-            (staged := Store(Path(folder))).audit.mkdir(parents=True)
+            staged = Store(Path(folder))
+            staged.audit.mkdir(parents=True)
             yield staged
     finally:
         with contextlib.suppress(OSError):
@@ -176,29 +194,33 @@ def _write(path: Path, data: bytes) -> None:
     files.replace(path, data)
 
 
-def _fetch_records(backups: Backups, manifest: Manifest, directory: Path, basis: Basis) -> Proof:
+def _fetch_records(backups: Backups, manifest: Manifest, directory: Path, trust_root: Basis) -> Proof:
+    """Download the backup's day files and checkpoint into `directory`, and verify them."""
     for path, segments in manifest.files.items():
         _write(directory / path, b"".join(backups.segment(digest) for digest, _ in segments))
     _write(directory / layout.CHECKPOINT, manifest.checkpoint.encode())
-    proof = reader.scan(directory, basis, reader.nothing, reader.ignore)
-    if proof.checkpoint.origin != origin(backups.connection.log_id):
+    head = reader.scan(directory, trust_root, reader.nothing, reader.ignore)
+    if head.checkpoint.origin != origin(backups.connection.log_id):
         raise SinkError("its backup is of another log than the one whose folder holds it")
-    if proof.unproved:
-        raise SinkError(f"its backup holds records that no checkpoint covers, from {proof.unproved}")
-    return proof
+    if head.unproved:
+        raise SinkError(f"its backup holds records that no checkpoint covers, from {head.unproved}")
+    return head
 
 
-def _fetch_blobs(backups: Backups, directory: Path, basis: Basis) -> int:
-    """Fetch the blobs that the proved records name, and never an erased one. Returns how many texts were left out."""
-    inventory, without_text, missing = BlobInventory(backups), set[int](), list[str]()
+def _fetch_blobs(backups: Backups, directory: Path, trust_root: Basis) -> int:
+    """Download the blobs that the proved records name, except erased ones. Return how many texts were left out."""
+    inventory = BlobInventory(backups)
+    without_text: set[int] = set()
+    missing: list[str] = []
 
     def visit(record: Record) -> None:
         inventory.visit(record)
         if permits_backup_without_text(record.event):
             without_text.add(record.seq)
 
-    size = reader.scan(directory, basis, lambda _, kind, run: kind != b"operator.note", visit).checkpoint.size
-    blobs, erased_later = Blobs(directory), backups.erased_from(size) & inventory.text
+    size = reader.scan(directory, trust_root, lambda _, kind, run: kind != b"operator.note", visit).checkpoint.size
+    blobs = Blobs(directory)
+    erased_later = backups.erased_from(size) & inventory.text
     if erased_later and not without_text:
         raise SinkError(
             f"{count(len(erased_later), 'text')} in its newest backup had been erased since, and the backup that "
@@ -213,16 +235,17 @@ def _fetch_blobs(backups: Backups, directory: Path, basis: Basis) -> int:
 
     in_parallel(lambda digest: blobs.put(backups.get(digest)), inventory.essential)
     in_parallel(fetch_text, inventory.text - erased_later)
-    # Text that is missing from a backup with text is no choice of the operator's. `verify_log` then refuses the log,
-    # unless an earlier backup without text accounts for it, as when the log was restored from one before.
+    # If the backup was made with text, the operator did not choose to leave any out, so `verify_log` refuses the log.
+    # The exception is a log that was once restored from a backup without text, which accounts for the gap.
     if withheld := sorted([*missing, *erased_later]):
         _write(directory / WITHHELD, "".join(f"{digest}\n" for digest in withheld).encode())
     return len(withheld)
 
 
 def _fetch_earlier_blobs(backups: Backups, manifest: Manifest, directory: Path) -> int:
-    """Returns how many of them the sink does not hold, or must not give back."""
-    erased, missing = backups.erased_from(0), list[str]()
+    """Download the blobs of earlier logs. Return how many the sink lacks or must not give back, as erased."""
+    erased = backups.erased_from(0)
+    missing: list[str] = []
 
     def fetch(path: str) -> None:
         with contextlib.suppress(MissingBlobError):
@@ -235,8 +258,8 @@ def _fetch_earlier_blobs(backups: Backups, manifest: Manifest, directory: Path) 
     return len(missing)
 
 
-def _require_bound(manifest: Manifest, log: VerifiedLog) -> None:
-    """The log's first record names its earlier logs, so a manifest cannot slip in one of its own."""
+def _require_named_earlier_logs(manifest: Manifest, log: VerifiedLog) -> None:
+    """Check that the log's first record names every earlier log in the backup, so that a manifest cannot add one."""
     known = {f"earlier/{name.partition('/')[0]}/" for name in log.created.earlier}
     for path in (*manifest.files, *manifest.earlier_blobs):
         top, _, rest = path.partition("/")
@@ -247,42 +270,50 @@ def _require_bound(manifest: Manifest, log: VerifiedLog) -> None:
 
 
 def _known_checkpoints(
-    copies: Copies, repo: Repository, log_id: str, basis: Basis, proof: Proof
+    copies: Copies, repo: Repository, log_id: str, trust_root: Basis, head: Proof
 ) -> tuple[list[Witness], dict[Witness, int]]:
-    """Those of the sink, the commits and the key folder: the ones that the backup must hold, and the longer ones."""
+    """Collect the checkpoints in the sink, the commits and the key folder.
+
+    Return those that the backup must contain, and, with their sizes, those that are longer than the backup.
+    """
     known = [Witness(f"{name[:-52]}… in the sink", note) for name, note in copies.notes.items() if note]
-    known += git_evidence.trailer_checkpoints(repo, origin(log_id), basis.trust)
-    if kept := files.read_if_present(kept_checkpoint(log_id), MAX_NOTE_BYTES):
-        known.append(Witness(reader.KEPT, kept))
-    keys = [*(one.key for one in proof.signers.generations if one.revoked_from is None), *basis.trust.checkpoint_keys]
-    covered, later = [], {}
-    for witness in known:
+    known += git_evidence.trailer_checkpoints(repo, origin(log_id), trust_root.trust)
+    if kept_note := files.read_if_present(kept_checkpoint(log_id), MAX_NOTE_BYTES):
+        known.append(Witness(reader.KEPT, kept_note))
+    keys = [
+        *(generation.key for generation in head.signers.generations if generation.revoked_from is None),
+        *trust_root.trust.checkpoint_keys,
+    ]
+    covered = []
+    later = {}
+    for checkpoint in known:
         try:
-            size = Checkpoint.claimed(witness.note).size
-            if size > proof.checkpoint.size and witness.hearsay:
+            size = Checkpoint.claimed(checkpoint.note).size
+            if size > head.checkpoint.size and checkpoint.hearsay:
                 # Anyone can write a trailer, so it proves a loss only if a key of this log signed it.
-                Checkpoint.verified(witness.note, [*keys, *witness.later_keys])
+                Checkpoint.verified(checkpoint.note, [*keys, *checkpoint.later_keys])
         except EvidenceError:
             size = 0  # the verifier passes over such a trailer, and refuses any other
-        if size > proof.checkpoint.size:
-            later[witness] = size
+        if size > head.checkpoint.size:
+            later[checkpoint] = size
         else:
-            covered.append(witness)
+            covered.append(checkpoint)
     return covered, later
 
 
-def _loss(later: dict[Witness, int], copies: Copies, log: VerifiedLog) -> Loss | None:
+def _describe_loss(later: dict[Witness, int], copies: Copies, log: VerifiedLog) -> Loss | None:
+    """Describe the records that the longer checkpoints cover and the backup lacks, if there are any."""
     if not later:
         return None
     longest = max(later, key=later.__getitem__)
     bundled = {name.removeprefix("bundles/")[:-65] for name in copies.notes if name.startswith("bundles/")}
-    commits = dict.fromkeys(witness.name.rpartition(" ")[2] for witness in later if witness.hearsay)
+    commits = dict.fromkeys(checkpoint.name.rpartition(" ")[2] for checkpoint in later if checkpoint.hearsay)
     runs = tuple(sorted(bundled - log.upkeep.sealed.keys()))
     return Loss(log.proof.checkpoint.size, later[longest] - 1, longest.name, runs, tuple(commits))
 
 
 def _put_in_place(staged: Store, store: Store, log_id: str) -> None:
-    """One rename, which fails if a log has begun here meanwhile."""
+    """Move the verified log into place with one rename, which fails if a log has begun here meanwhile."""
     for folder, _, _ in os.walk(staged.audit):
         disk.sync_directory(Path(folder))
     store.make_folders()
@@ -297,9 +328,9 @@ def _put_in_place(staged: Store, store: Store, log_id: str) -> None:
     disk.sync_directory(store.sdd)
 
 
-def _has_current_keys(proof: Proof) -> bool:
+def _has_current_keys(head: Proof) -> bool:
     try:
-        proof.signers.private_keys()
+        head.signers.private_keys()
     except UsageError:
         return False
     return True

@@ -1,4 +1,7 @@
-"""What a reviewer can do with a project: read and verify. It loads nothing that runs an agent."""
+"""Reads and verifies a project's evidence, as a reviewer does.
+
+This module must load nothing that runs an agent, and nothing that only POSIX has.
+"""
 
 import contextlib
 import os
@@ -41,14 +44,18 @@ from bernstein.verify.trailers import RunEvidence
 
 @dataclass(frozen=True)
 class Audit:
+    """The result of verifying the whole log."""
+
     log: VerifiedLog | None
-    """None if the only log is the original Bernstein's."""
+    """The verified log, or None if the only log is the original Bernstein's."""
     original_records: int | None
-    """None if there is no such log, or no key for it."""
+    """How many of the original Bernstein's records verified, or None if there is no such log or no key for it."""
     git_problem: str | None = None
     """Why the checkpoints in the repository's commits could not be read."""
     strays: tuple[str, ...] = ()
+    """Files in the log's folder that look like day files, but are not part of the log."""
     mirrors: tuple[Mirrored, ...] = ()
+    """How the log compares with each sink that was named."""
 
 
 class Review:
@@ -56,13 +63,15 @@ class Review:
 
     def __init__(self, folder: Path, trust_files: Sequence[Path] = (), earlier_log: str | None = None) -> None:
         log_id = earlier_log.removeprefix("bernstein/") if earlier_log else None
-        self._folder, self._trust_files, self.store = folder, trust_files, Store(find_root(folder), log_id)
+        self._folder = folder
+        self._trust_files = trust_files
+        self.store = Store(find_root(folder), log_id)
         self.people: People | None = None
         """The reviewer's own allowed signers."""
         self.doubted: set[str] = set()
-        """Runs that were read here, and were recorded under a key that has been revoked for that time."""
+        """The runs read so far that were recorded under a key that has been revoked for that time."""
         self.git_problem: str | None = None
-        """Why `evidence_of` could not read the checkpoints in the repository's commits."""
+        """Why `load_evidence` could not read the checkpoints in the repository's commits."""
         if log_id and not trust_files:
             self.store.restore()
         if log_id and not (LOG_ID.fullmatch(log_id) and self.store.audit.is_dir()):
@@ -71,6 +80,7 @@ class Review:
             )
 
     def held_to(self, allowed_signers: Path | None) -> Self:
+        """Also require each SSH signature to hold by the reviewer's own allowed signers, if a file is given."""
         if allowed_signers:
             self.people = read_people(allowed_signers)
         return self
@@ -81,6 +91,7 @@ class Review:
 
     @cached_property
     def basis(self) -> Basis:
+        """The keys and checkpoints that the log is verified against."""
         if self._trust_files:
             return Basis(self._trust.for_log(reader.claimed_log_id(self.store.audit) or ""))
         return self.store.own_basis()
@@ -90,6 +101,7 @@ class Review:
         return Trust.read(self._trust_files)
 
     def _trust_for(self, log_id: str) -> Trust:
+        """Return the trusted keys for the log with that id, which may be a teammate's."""
         return self._trust.for_log(log_id) if self._trust_files else self._own_trust(log_id)
 
     def _own_trust(self, log_id: str) -> Trust:
@@ -100,36 +112,49 @@ class Review:
 
     @cached_property
     def proof(self) -> Proof:
-        return self._whole.proof
+        """The log's head, after verifying every record."""
+        return self._full_index.proof
 
     @cached_property
-    def _whole(self) -> Index:
+    def _full_index(self) -> Index:
         return self.store.index(self.basis, whole=True)
 
     def load(self, run: str) -> Loaded:
+        """Return one run's verified records, for a query.
+
+        Raises:
+            UsageError: There is no log, or no such run.
+        """
         if not self.store.has_log():
             raise UsageError(f"no run has been made in {self.store.root}. Start one with `bernstein run plan.yaml`.")
-        return self._noting_doubts(history.load(self.store, self.basis, run))
+        return self._note_revoked_runs(history.load(self.store, self.basis, run))
 
-    def _noting_doubts(self, loaded: Loaded) -> Loaded:
+    def _note_revoked_runs(self, loaded: Loaded) -> Loaded:
+        """Remember which of the loaded runs were recorded under a revoked key, and return `loaded`."""
         self.doubted |= {run for run in loaded.runs if loaded.doubted(run)}
         return loaded
 
     def _with_trailers(self) -> tuple[Basis, str | None]:
-        """The basis with the checkpoints that git holds, and why not, if git cannot be read."""
-        basis, log_id = self.basis, reader.claimed_log_id(self.store.audit)
+        """Return the trust root with the checkpoints in commit trailers, and why git was unreadable if it was."""
+        trust_root = self.basis
+        log_id = reader.claimed_log_id(self.store.audit)
         if not (log_id and (self.store.root / ".git").exists()):
-            return basis, None
+            return trust_root, None
         try:
-            return basis.also(git_evidence.trailer_checkpoints(self.repo, origin(log_id), basis.trust)), None
+            return trust_root.also(git_evidence.trailer_checkpoints(self.repo, origin(log_id), trust_root.trust)), None
         except (UsageError, GitError) as error:
-            return basis, one_line(str(error), 400)
+            return trust_root, one_line(str(error), 400)
 
     def evidence_of(self, run: str) -> Loaded:
-        """Like `load`, for a verifier: a run that is not there is missing evidence, and no slip of the user's."""
-        basis, self.git_problem = self._with_trailers()
+        """Return one run's records for a verifier, after verifying the whole log against the checkpoints in git.
+
+        Raises:
+            EvidenceError: The log does not verify or has no such run. To a verifier that is missing evidence, not a
+                typing error.
+        """
+        trust_root, self.git_problem = self._with_trailers()
         try:
-            return history.load(self.store, basis, run, whole=True)
+            return history.load(self.store, trust_root, run, whole=True)
         except NoSuchRunError as error:
             raise EvidenceError(str(error)) from error
 
@@ -140,8 +165,13 @@ class Review:
         original_key: Path | None = None,
         sinks: Sequence[Callable[[str], Copies]] = (),
     ) -> Audit:
-        """Each of `sinks` fetches one sink's copies of the log with that id."""
-        store, key = self.store, original.key_path(original_key, look_around=not self._trust_files)
+        """Verify the whole log.
+
+        `since` are checkpoints or bundles that the reviewer kept, and `authorities` are root certificates for
+        timestamps. Each of `sinks` fetches one sink's copies of the log with a given id.
+        """
+        store = self.store
+        key = original.key_path(original_key, look_around=not self._trust_files)
         if not store.has_log() and original.day_paths(store.audit) and not (since or sinks or self._trust_files):
             if key is None:
                 raise UndecidedError(
@@ -150,47 +180,57 @@ class Review:
             return Audit(None, original.verify_original(store.audit, key))
         if authorities:
             read_certificates(authorities)
-        basis, git_problem = self._with_trailers()
-        size, fetched = self._fetch(sinks)
-        held = [*map(_held, since), *(witness for copies in fetched for witness in copies.witnesses())]
+        trust_root, git_problem = self._with_trailers()
+        size, fetched = self._fetch_copies(sinks)
+        known_checkpoints = [
+            *map(_read_kept_checkpoint, since),
+            *(checkpoint for copies in fetched for checkpoint in copies.witnesses()),
+        ]
         try:
-            log = verify_log(store, basis.also(held), authorities, self.people)
+            log = verify_log(store, trust_root.also(known_checkpoints), authorities, self.people)
         except EvidenceError as error:
-            trusted = {key.name.removeprefix("bernstein/") for key in basis.trust.checkpoint_keys} - {store.log_id()}
-            for log_id in (
-                name for name in trusted if LOG_ID.fullmatch(name) and Store(store.root, name).audit.is_dir()
-            ):
-                raise EvidenceError(f"{error} The trust file fits a log that was set aside: --log {log_id}") from error
+            trusted = {key.name.removeprefix("bernstein/") for key in trust_root.trust.checkpoint_keys} - {
+                store.log_id()
+            }
+            set_aside = [name for name in trusted if LOG_ID.fullmatch(name) and Store(store.root, name).audit.is_dir()]
+            if set_aside:
+                hint = f"The trust file fits a log that was set aside: --log {set_aside[0]}"
+                raise EvidenceError(f"{error} {hint}") from error
             raise
-        records = original.verify_original(store.audit / "original", key) if key and log.created.original else None
-        found = {*store.audit.glob("*.jsonl*"), *store.audit.glob(f"{days.ARCHIVE}/*.jsonl*")}
-        read = {store.audit / days.place(name) for name in days.names(store.audit)}
-        strays = sorted(str(path.relative_to(store.audit)) for path in found - read)
-        mirrors = tuple(compare(copies, log.upkeep, size) for copies in fetched)
-        return Audit(log, records, git_problem, tuple(strays), mirrors)
+        original_records = (
+            original.verify_original(store.audit / "original", key) if key and log.created.original else None
+        )
+        day_like_files = {*store.audit.glob("*.jsonl*"), *store.audit.glob(f"{days.ARCHIVE}/*.jsonl*")}
+        day_files = {store.audit / days.place(name) for name in days.names(store.audit)}
+        strays = sorted(str(path.relative_to(store.audit)) for path in day_like_files - day_files)
+        comparisons = tuple(compare(copies, log.upkeep, size) for copies in fetched)
+        return Audit(log, original_records, git_problem, tuple(strays), comparisons)
 
-    def _fetch(self, sinks: Sequence[Callable[[str], Copies]]) -> tuple[int, list[Copies]]:
-        """With the log's size just before, since a run may go on uploading meanwhile."""
+    def _fetch_copies(self, sinks: Sequence[Callable[[str], Copies]]) -> tuple[int, list[Copies]]:
+        """Return the log's size just before fetching, and each sink's copies. A run may go on uploading meanwhile."""
         if not sinks:
             return 0, []
         checkpoint = self.proof.checkpoint
         return checkpoint.size, [fetch(checkpoint.origin.removeprefix("bernstein/")) for fetch in sinks]
 
     def bundle(self, path: Path) -> VerifiedBundle:
+        """Verify the bundle in a file."""
         return git_evidence.check_bundle(bundle.read_file(path), str(path), self._trust_for, self.people)
 
     def lineage(self, run: str) -> VerifiedLineage:
-        _ = self.repo  # a folder that is no repository is said first
+        """Check a run against the rules of a valid run, and compare its records with git."""
+        _ = self.repo  # report a folder that is not a repository before any fault of the log
         evidence = self.evidence_of(run)
         check_run(evidence.records, evidence.blobs, evidence.proof.signers)
         return self.lineage_of(evidence)
 
     def lineage_of(self, evidence: Loaded) -> VerifiedLineage:
-        """Compare a run with git. The caller has checked its moves and verdicts."""
-        repo, bundles = self.repo, Bundles(self.repo, self._trust_for)
+        """Compare a run with git. The caller must already have checked its moves and verdicts."""
+        repo = self.repo
+        bundles = Bundles(repo, self._trust_for)
 
         def other_run(run_id: str) -> RunEvidence:
-            loaded = history.load_from(self._whole, [run_id])
+            loaded = history.load_from(self._full_index, [run_id])
             if run_id not in loaded.runs:
                 return bundles.evidence(run_id)
             check_run(loaded.records, loaded.blobs, loaded.proof.signers)
@@ -199,36 +239,39 @@ class Review:
         return verify_lineage(evidence, repo, other_run)
 
     def gate(self, commit_range: str, requirements: Requirements) -> list[Judgement]:
+        """Return the CI gate's judgement of each commit in the range."""
         bundles = Bundles(self.repo, self._trust_for)
         if self._trust_files:
-            self._trust_for("")
-        found = commits.in_range(self.repo, commit_range)
-        return [judge(commit, bundles, requirements) for commit in reversed(found)]
+            self._trust_for("")  # report an unreadable trust file even if no commit claims a run
+        in_range = commits.in_range(self.repo, commit_range)
+        return [judge(commit, bundles, requirements) for commit in reversed(in_range)]
 
     def inner_path(self, path: Path) -> str:
-        whole = Path(os.path.abspath(self._folder / path))
-        whole = whole.parent.resolve() / whole.name
-        if not whole.is_relative_to(self.store.root):
+        """Return a path relative to the repository's root, escaped as the log records it."""
+        absolute = Path(os.path.abspath(self._folder / path))
+        absolute = absolute.parent.resolve() / absolute.name
+        if not absolute.is_relative_to(self.store.root):
             raise UsageError(f"{path} is outside the repository. Name a file in {self.store.root}.")
-        return escape_path(os.fsencode(whole.relative_to(self.store.root)))
+        return escape_path(os.fsencode(absolute.relative_to(self.store.root)))
 
     def _histories(self, run_ids: set[str]) -> list[History]:
-        """From the log, and for teammates' runs from their bundles, where a trusted key signed those."""
-        found = {}
+        """Return these runs' histories from the log, and teammates' runs from bundles that a trusted key signed."""
+        histories = {}
         if self.store.has_log():
             loaded, _ = history.load_runs(self.store, self.basis, run_ids - {"latest"})
-            found = {run_id: loaded.history(run_id) for run_id in self._noting_doubts(loaded).runs}
+            histories = {run_id: loaded.history(run_id) for run_id in self._note_revoked_runs(loaded).runs}
         bundles = Bundles(self.repo, self._trust_for)
-        for run_id in run_ids - set(found):
+        for run_id in run_ids - set(histories):
             with contextlib.suppress(EvidenceError, UndecidedError):
-                found[run_id] = bundles.of(run_id).history
-        return [found[run_id] for run_id in sorted(found)]
+                histories[run_id] = bundles.of(run_id).history
+        return [histories[run_id] for run_id in sorted(histories)]
 
     def blame(self, path: str) -> list[tuple[Line, Origin]]:
+        """Return each line of the file in the last commit, with where it came from."""
         return blame(self.repo, self.repo.head(), path, self._histories)
 
     def touching(self, path: str) -> list[History]:
-        """The runs in which an attempt changed that file."""
+        """Return the runs in which an attempt changed that file."""
         runs: set[str] = set()
 
         def visit(record: Record) -> None:
@@ -237,11 +280,11 @@ class Review:
 
         reader.scan(self.store.audit, self.basis, lambda _, kind, run: kind == b"lineage.file", visit)
         loaded, _ = history.load_runs(self.store, self.basis, runs)
-        return [loaded.history(run_id) for run_id in self._noting_doubts(loaded).runs]
+        return [loaded.history(run_id) for run_id in self._note_revoked_runs(loaded).runs]
 
 
-def _held(path: Path) -> Witness:
-    """A checkpoint that the reviewer kept, however their editor or mail saved it. A bundle holds one too."""
+def _read_kept_checkpoint(path: Path) -> Witness:
+    """Read a checkpoint that the reviewer kept, however their editor or mail saved it, or the one in a bundle."""
     from bernstein.system.text import read_text
 
     with contextlib.suppress(OSError), path.open("rb") as file:

@@ -1,1 +1,1 @@
-"""HTTP, MCP, metrics and the web page: views of the service, with no state of their own."""
+"""The HTTP server, MCP, metrics and the web page. Each is a view of `api`, and keeps no state of its own about runs."""

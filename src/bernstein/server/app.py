@@ -1,4 +1,4 @@
-"""The HTTP application: its routes, and how errors become answers."""
+"""Assembles the HTTP application from its routes, and turns errors into responses."""
 
 import contextlib
 from collections.abc import AsyncIterator, Collection
@@ -11,16 +11,16 @@ from starlette.types import ASGIApp
 
 from bernstein import __version__
 from bernstein.api.dashboard import Dashboard
+from bernstein.api.formatting import one_line
 from bernstein.errors import BernsteinError, UsageError
-from bernstein.evidence.records.text import one_line
 from bernstein.server import card, metrics, pages, status, tasks
 from bernstein.server.dependencies import Json, Service
 from bernstein.server.middleware import Guard, refusal
 
 THREADS = 200
-_PUBLIC = ("/health", "/ready", "/alive", "/llms.txt", "/openapi.json", "/ui")
-_PUBLIC_BELOW = ("/.well-known/", "/ui/")
-_ERRORS = {
+_PUBLIC_PATHS = ("/health", "/ready", "/alive", "/llms.txt", "/openapi.json", "/ui")
+_PUBLIC_PREFIXES = ("/.well-known/", "/ui/")
+_ERROR_DESCRIPTIONS = {
     401: "No valid token",
     402: "The budget is spent",
     403: "Not for this token, or the policy denies it",
@@ -34,21 +34,27 @@ _ERRORS = {
 
 
 def is_public(path: str) -> bool:
-    return path in _PUBLIC or path.startswith(_PUBLIC_BELOW)
+    """Return whether the path may be read without a token."""
+    return path in _PUBLIC_PATHS or path.startswith(_PUBLIC_PREFIXES)
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
+async def _handle_error(request: Request, error: Exception) -> Response:
+    """Turn an error from a route into a JSON response."""
     match error:
         case RequestValidationError():
-            # Without the input, which may be huge, or a secret.
-            faults = [{"loc": one["loc"], "msg": one["msg"], "type": one["type"]} for one in error.errors()[:20]]
+            # Leave out the input, which may be huge, or a secret.
+            faults = [
+                {"loc": fault["loc"], "msg": fault["msg"], "type": fault["type"]} for fault in error.errors()[:20]
+            ]
             return refusal(422, faults)
         case HTTPException(status_code=400):
             return refusal(422, "the body is not JSON in UTF-8, or is nested too deeply.")
         case HTTPException():
-            (answer := refusal(error.status_code, error.detail)).headers.update(error.headers or {})
-            return answer
-    return refusal(getattr(error, "status", 422 if isinstance(error, UsageError) else 503), one_line(str(error), 2000))
+            response = refusal(error.status_code, error.detail)
+            response.headers.update(error.headers or {})
+            return response
+    default_status = 422 if isinstance(error, UsageError) else 503
+    return refusal(getattr(error, "status", default_status), one_line(str(error), 2000))
 
 
 @contextlib.asynccontextmanager
@@ -58,18 +64,21 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 def make_app(service: Service, hosts: Collection[str]) -> ASGIApp:
+    """Return the task server's application, which answers to the host names in `hosts`."""
     app = FastAPI(
         title="Bernstein",
         version=__version__,
-        # Their pages load scripts from other hosts.
+        # FastAPI's documentation pages load scripts from other hosts.
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        # An exporter would open connections that the gate never sees.
+        # An exporter would open connections that the policy gate never sees.
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
         default_response_class=Json,
-        responses={code: {"description": meaning} for code, meaning in _ERRORS.items()},
-        exception_handlers=dict.fromkeys((RequestValidationError, HTTPException, BernsteinError, OSError), _refuse),
+        responses={code: {"description": meaning} for code, meaning in _ERROR_DESCRIPTIONS.items()},
+        exception_handlers=dict.fromkeys(
+            (RequestValidationError, HTTPException, BernsteinError, OSError), _handle_error
+        ),
         lifespan=_lifespan,
     )
     app.state.service = service

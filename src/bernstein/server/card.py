@@ -1,7 +1,7 @@
-"""The server's signed card, its public keys, and `/llms.txt`. Anyone may read them.
+"""Serves the server's signed card, its public keys, and `/llms.txt`, none of which needs a token.
 
-The card has no attempt's extension, so it never verifies as an attempt's card. Nothing of a request is signed: its
-address is the socket's own, and not the Host header.
+The card lacks the extension that an attempt's card has, so it never verifies as one. Nothing from a request is signed:
+the card's address comes from the socket, and not from the Host header.
 """
 
 from typing import Any
@@ -10,13 +10,9 @@ from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 
 from bernstein import __version__
-from bernstein.crypto.canonical import jcs
-from bernstein.crypto.jws import sign_detached
-from bernstein.errors import BernsteinError, RequestError
-from bernstein.evidence.records.network import authority
-from bernstein.identity.key_history import Signers
-from bernstein.identity.keyring import Keyring
-from bernstein.server.dependencies import Json, Served, Service
+from bernstein.api.formatting import authority
+from bernstein.api.serving.card_keys import ServerCardSigner, all_public_jwks, current_card_jwks
+from bernstein.server.dependencies import Json, Served
 
 router = APIRouter(tags=["card"])
 EXTENSION = "urn:bernstein:server:1"
@@ -25,13 +21,13 @@ _ABOUT = (
     "Runs CLI coding agents on one git repository, under a policy gate and an audit log. "
     "It takes tasks over its own HTTP API, and does not speak the A2A message protocol."
 )
-_TOKEN = "The operator's token gives commands. The reviewers' token only reads."  # noqa: S105
+_TOKEN_DESCRIPTION = "The operator's token gives commands. The reviewers' token only reads."  # noqa: S105
 _SKILLS = {
     "tasks": ("Run tasks", "POST /tasks gives a task to an agent. Work that fails its checks does not land."),
     "status": ("Report status", "GET /status gives tasks, agents and cost."),
     "events": ("Stream the log", "GET /events gives the audit log's records as server-sent events."),
 }
-_COMMON = {
+_COMMON_CARD_FIELDS = {
     "name": "bernstein",
     "description": _ABOUT,
     "version": __version__,
@@ -39,21 +35,6 @@ _COMMON = {
     "defaultOutputModes": ["application/json"],
     "skills": [{"id": key, "name": name, "description": text, "tags": [key]} for key, (name, text) in _SKILLS.items()],
 }
-
-
-def _signers(service: Service) -> Signers:
-    # An old view could name a key that has been revoked since. The cause is not for strangers.
-    if (view := service.board.refresh()).problem:
-        raise RequestError(503, "the log cannot be followed, so its keys are not known. GET /status says why.")
-    return view.signers
-
-
-def _keys(service: Service) -> Keyring:
-    signers = _signers(service)
-    try:
-        return signers.private_keys()
-    except (BernsteinError, OSError) as error:
-        raise RequestError(503, "the card's key cannot be read. The operator can run `bernstein doctor`.") from error
 
 
 def _url(request: Request) -> str:
@@ -70,61 +51,77 @@ def _endpoints(request: Request) -> list[dict[str, str]]:
 
 @router.get("/.well-known/agent-card.json")
 def agent_card(service: Served, request: Request) -> Json:
-    """An A2A 1.0 AgentCard. It holds no empty value, since A2A libraries strip those before they verify."""
-    keys, url = _keys(service), _url(request)
+    """Return the server's A2A 1.0 AgentCard. It holds no empty value, since A2A libraries strip those to verify."""
+    signer = ServerCardSigner(service.board)
+    url = _url(request)
     card: dict[str, Any] = {
-        **_COMMON,
+        **_COMMON_CARD_FIELDS,
         "documentationUrl": f"{url}/openapi.json",
         "supportedInterfaces": [{"url": url, "protocolBinding": BINDING, "protocolVersion": "1.0"}],
-        "capabilities": {"extensions": [{"uri": EXTENSION, "params": {"log": keys.origin}}]},
+        "capabilities": {"extensions": [{"uri": EXTENSION, "params": {"log": signer.log_origin}}]},
     }
     if service.access.required:
-        card["securitySchemes"] = {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer", "description": _TOKEN}}}
-        card["securityRequirements"] = [{"schemes": {"bearer": {"list": [who]}}} for who in service.access.tokens]
-    token = sign_detached(jcs(card), keys.card, {"kid": keys.card_jwk["kid"], "typ": "JOSE"})
-    protected, _, signature = token.partition("..")
+        card["securitySchemes"] = {
+            "bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer", "description": _TOKEN_DESCRIPTION}}
+        }
+        card["securityRequirements"] = [{"schemes": {"bearer": {"list": [holder]}}} for holder in service.access.tokens]
+    protected, _, signature = signer.sign(card, "JOSE").partition("..")
     return Json(card | {"signatures": [{"protected": protected, "signature": signature}]})
 
 
 @router.get("/.well-known/agent.json")
 def original_card(service: Served, request: Request) -> Json:
-    """The card in the original Bernstein's shape."""
-    keys, url, required = _keys(service), _url(request), service.access.required
+    """Return the server's card in the original Bernstein's format."""
+    signer = ServerCardSigner(service.board)
+    url = _url(request)
+    required = service.access.required
     card = {
-        **_COMMON,
+        **_COMMON_CARD_FIELDS,
         "protocolVersion": "1.0",
         "url": url,
         "documentationUrl": f"{url}/openapi.json",
         "supportedInterfaces": ["HTTP+JSON"],
         "securitySchemes": [
-            {"id": "bearer", "type": "http", "scheme": "Bearer", "description": _TOKEN, "required": required}
+            {
+                "id": "bearer",
+                "type": "http",
+                "scheme": "Bearer",
+                "description": _TOKEN_DESCRIPTION,
+                "required": required,
+            }
         ],
         "capabilities": [{"name": key, "description": text} for key, (_, text) in _SKILLS.items()],
-        "authentication": {"schemes": ["Bearer"] * required},
+        "authentication": {"schemes": ["Bearer"] if required else []},
         "endpoints": _endpoints(request),
     }
-    header = {"kid": keys.card_jwk["kid"], "typ": "agent-card+jws"}
-    return Json(card | {"signatures": [{**header, "alg": "EdDSA", "jws": sign_detached(jcs(card), keys.card, header)}]})
+    jws_type = "agent-card+jws"
+    signature = {"kid": signer.key_id, "typ": jws_type, "alg": "EdDSA", "jws": signer.sign(card, jws_type)}
+    return Json(card | {"signatures": [signature]})
 
 
 @router.get("/.well-known/agent.json/keys")
 def card_key(service: Served) -> Json:
-    """The key that signs cards now."""
-    return Json({"keys": [key for key in _signers(service).current.document["jwks"]["keys"] if key["alg"] == "EdDSA"]})
+    """Return the public key that signs cards now."""
+    return Json(current_card_jwks(service.board))
 
 
 @router.get("/.well-known/jwks.json")
 def public_keys(service: Served) -> Json:
-    """Those of `keys export`: also the session tokens' key, and earlier card keys that are not revoked."""
-    return Json(_signers(service).export()["jwks"])
+    """Return the keys of `keys export`: the card keys that are not revoked, and the session tokens' key."""
+    return Json(all_public_jwks(service.board))
 
 
 @router.get("/llms.txt", response_class=PlainTextResponse)
 def guide_for_models(service: Served, request: Request) -> str:
-    access = f"Send `Authorization: Bearer TOKEN`. {_TOKEN}" if service.access.required else "No token is needed."
+    """Return a short guide to this server, for a language model."""
+    access = (
+        f"Send `Authorization: Bearer TOKEN`. {_TOKEN_DESCRIPTION}"
+        if service.access.required
+        else "No token is needed."
+    )
     lines = [
         f"# Bernstein\n\n> {_ABOUT}\n\n{access} For tools over MCP, start `bernstein mcp` in the repository.\n",
-        *(f"- `{one['method']} {one['path']}`: {one['summary']}" for one in _endpoints(request)),
+        *(f"- `{endpoint['method']} {endpoint['path']}`: {endpoint['summary']}" for endpoint in _endpoints(request)),
         "\n## Docs\n",
         "- [OpenAPI](/openapi.json): every route, with its body and its errors",
         "- [Card](/.well-known/agent-card.json): signed with a key from /.well-known/jwks.json",

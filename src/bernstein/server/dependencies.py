@@ -1,4 +1,4 @@
-"""What routes ask for: the service, and a caller of the right kind."""
+"""The FastAPI dependencies that routes ask for: the service, and a caller of the right kind."""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -19,19 +19,23 @@ from bernstein.errors import RequestError
 
 @dataclass
 class Service:
+    """The API objects that one server's routes share, and the server's own counters."""
+
     board: Board
     tasks: Tasks
     dispatch: Dispatch
     access: Access
     closing: bool = False
     streams: int = 0
+    """How many event streams are open."""
     posting: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(4))
-    """The log takes one post at a time. More threads would only keep the interpreter from other requests."""
+    """Limits the threads that post tasks. The log takes one post at a time, so more would only slow other requests."""
 
 
 class Json(JSONResponse):
+    """A JSON response in ASCII, since a file's name may hold half of a surrogate pair, which UTF-8 cannot encode."""
+
     def render(self, content: Any) -> bytes:
-        """In ASCII, since a file's name may hold half of a surrogate pair."""
         return json.dumps(content, separators=(",", ":")).encode()
 
 
@@ -40,7 +44,9 @@ async def _service(request: Request) -> Service:
     return service
 
 
-def _one_of(*kinds: str) -> Callable[..., Awaitable[Caller]]:
+def _require_caller(*kinds: str) -> Callable[..., Awaitable[Caller]]:
+    """Return a dependency that gives the request's caller, or answers 403 if the caller is of none of these kinds."""
+
     async def caller_of(request: Request, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]) -> Caller:
         caller: Caller | None = request.scope["caller"]
         if caller is None or caller.kind not in kinds:
@@ -51,8 +57,8 @@ def _one_of(*kinds: str) -> Callable[..., Awaitable[Caller]]:
 
 
 Served = Annotated[Service, Depends(_service)]
-Operator = Annotated[Caller, Depends(_one_of("operator"))]
-Reader = Annotated[Caller, Depends(_one_of("operator", "reviewer"))]
-Working = Annotated[Caller, Depends(_one_of("operator", "worker"))]
-Anyone = Annotated[Caller, Depends(_one_of("operator", "reviewer", "worker"))]
+Operator = Annotated[Caller, Depends(_require_caller("operator"))]
+Reader = Annotated[Caller, Depends(_require_caller("operator", "reviewer"))]
+Working = Annotated[Caller, Depends(_require_caller("operator", "worker"))]
+Anyone = Annotated[Caller, Depends(_require_caller("operator", "reviewer", "worker"))]
 Run = Annotated[str | None, Query(max_length=100, description="A run's id, or `latest`.")]

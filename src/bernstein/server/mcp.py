@@ -1,4 +1,4 @@
-"""The MCP server, over standard input and output or over HTTP: who may call which tool, and how errors read."""
+"""Serves the MCP tools over stdio or HTTP, decides who may call each, and words their errors."""
 
 import contextlib
 import inspect
@@ -19,10 +19,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bernstein import __version__
 from bernstein.api.access import Caller
-from bernstein.engine.control.commands import Giver
-from bernstein.engine.operator.signing import user_name
+from bernstein.api.command_router import local_principal
+from bernstein.api.formatting import one_line, suggestion
 from bernstein.errors import BernsteinError, EvidenceError, RequestError
-from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.server.dependencies import Service
 from bernstein.server.mcp_tools import TOOLS, Bench, Tool
 from bernstein.server.middleware import Guard, refusal
@@ -45,11 +44,12 @@ _HINTS = {
 }
 
 
-def _may(caller: Caller, tool: Tool) -> bool:
+def _may_call(caller: Caller, tool: Tool) -> bool:
     return caller.kind == "operator" or (caller.kind == "reviewer" and tool.effect == "reads")
 
 
-def _described(name: str, tool: Tool) -> types.Tool:
+def _describe_tool(name: str, tool: Tool) -> types.Tool:
+    """Return a tool's entry in the list of tools."""
     hints = types.ToolAnnotations(
         read_only_hint=tool.effect == "reads",
         # Work that lands can change or delete any file.
@@ -61,69 +61,76 @@ def _described(name: str, tool: Tool) -> types.Tool:
     return types.Tool(name=name, description=inspect.getdoc(tool.call), input_schema=schema, annotations=hints)
 
 
-def _call(bench: Bench, caller: Caller, name: str, arguments: dict[str, Any]) -> str:
+def _call_tool(tool_context: Bench, caller: Caller, name: str, arguments: dict[str, Any]) -> str:
+    """Validate the arguments, call the tool, and return its result as JSON text."""
     if (tool := TOOLS.get(name)) is None:
         raise RequestError(422, f'there is no tool "{one_line(name)}". {suggestion(name, TOOLS)}')
-    if not _may(caller, tool):
+    if not _may_call(caller, tool):
         raise RequestError(403, f"{name} takes the operator's token.")
     try:
-        given = tool.arguments.model_validate(arguments)
+        validated = tool.arguments.model_validate(arguments)
     except ValidationError as error:
-        # Without the input, which may be huge, or a secret.
-        faults = (f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()[:20])
+        # Leave out the input, which may be huge, or a secret.
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:20])
         raise RequestError(422, "; ".join(faults)) from error
-    # In ASCII, since a file's name may hold half of a surrogate pair.
-    text = json.dumps(tool.call(bench, replace(caller.giver, vouches=False), given))
+    principal = replace(caller.giver, vouches=False)  # a model wrote the arguments, and not a person
+    # The JSON is ASCII, since a file's name may hold half of a surrogate pair.
+    text = json.dumps(tool.call(tool_context, principal, validated))
     if len(text) > MAX_RESULT_BYTES:
         raise RequestError(413, f"the result is over the limit of {MAX_RESULT_BYTES // 2**20} MiB.")
     return text
 
 
-def _failure(error: Exception) -> str:
-    other = "Tell the user." if isinstance(error, EvidenceError) else "bernstein_health says whether a run could start."
-    said = one_line(str(error), 2000).replace(" GET /tasks lists them.", "")
-    return json.dumps({"error": said, "hint": _HINTS.get(getattr(error, "status", 0), other)})
+def _describe_error(error: Exception) -> str:
+    """Return an error as JSON text, with a hint on what the client's model should do next."""
+    default_hint = (
+        "Tell the user." if isinstance(error, EvidenceError) else "bernstein_health says whether a run could start."
+    )
+    message = one_line(str(error), 2000).replace(" GET /tasks lists them.", "")
+    return json.dumps({"error": message, "hint": _HINTS.get(getattr(error, "status", 0), default_hint)})
 
 
-def _server(bench: Bench, caller_of: Callable[[_Context], Caller]) -> Server[Any]:
-    # Its own, so that slow calls never hold up the threads that read and write the protocol.
+def _make_server(tool_context: Bench, caller_of: Callable[[_Context], Caller]) -> Server[Any]:
+    # Tools get their own threads, so that slow calls never hold up the threads that read and write the protocol.
     threads = CapacityLimiter(THREADS)
 
     async def list_tools(context: _Context, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         caller = caller_of(context)
-        return types.ListToolsResult(tools=[_described(name, one) for name, one in TOOLS.items() if _may(caller, one)])
+        return types.ListToolsResult(
+            tools=[_describe_tool(name, tool) for name, tool in TOOLS.items() if _may_call(caller, tool)]
+        )
 
-    async def call_tool(context: _Context, asked: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(context: _Context, request: types.CallToolRequestParams) -> types.CallToolResult:
         try:
-            call = (bench, caller_of(context), asked.name, asked.arguments or {})
-            text, failed = await to_thread.run_sync(_call, *call, limiter=threads), False
+            call = (tool_context, caller_of(context), request.name, request.arguments or {})
+            text = await to_thread.run_sync(_call_tool, *call, limiter=threads)
         except (BernsteinError, OSError) as error:
-            text, failed = _failure(error), True
-        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
+            return types.CallToolResult(content=[types.TextContent(text=_describe_error(error))], is_error=True)
+        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=False)
 
     return Server(
         "bernstein", version=__version__, instructions=_INSTRUCTIONS, on_list_tools=list_tools, on_call_tool=call_tool
     )
 
 
-async def over_stdio(bench: Bench) -> None:
-    """Until the client closes its end. Meanwhile the SDK sends whatever else is printed to stderr."""
-    caller = Caller("operator", Giver(f"mcp:{user_name()}"))
-    server = _server(bench, lambda _: caller)
+async def over_stdio(tool_context: Bench) -> None:
+    """Serve until the client closes its end. Meanwhile the SDK redirects anything else that is printed to stderr."""
+    caller = Caller("operator", local_principal("mcp"))
+    server = _make_server(tool_context, lambda _: caller)
     async with stdio_server() as (reading, writing):
         await server.run(reading, writing, server.create_initialization_options())
 
 
-def _guarded_caller(context: _Context) -> Caller:
+def _http_caller(context: _Context) -> Caller:
     assert context.request
     caller: Caller = context.request.scope["caller"]
     return caller
 
 
 def over_http(service: Service, hosts: Collection[str]) -> ASGIApp:
-    """It keeps no sessions, so each request stands on its own token."""
+    """Return the application for MCP over HTTP. It keeps no sessions, so each request needs its own token."""
     assert service.dispatch.runner
-    server = _server(Bench(service.dispatch.runner, lambda: service), _guarded_caller)
+    server = _make_server(Bench(service.dispatch.runner, lambda: service), _http_caller)
     manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
 
     @contextlib.asynccontextmanager
@@ -134,7 +141,9 @@ def over_http(service: Service, hosts: Collection[str]) -> ASGIApp:
     app = Starlette(routes=[Route(PATH, manager.asgi_app)], lifespan=lifespan)
 
     async def without_workers(scope: Scope, receive: Receive, send: Send) -> None:
-        barred = scope["type"] == "http" and scope["caller"].kind == "worker"
-        await (refusal(403, "a session token can use no MCP tool.") if barred else app)(scope, receive, send)
+        if scope["type"] == "http" and scope["caller"].kind == "worker":
+            await refusal(403, "a session token can use no MCP tool.")(scope, receive, send)
+        else:
+            await app(scope, receive, send)
 
     return Guard(without_workers, service.access, hosts, lambda path: False)

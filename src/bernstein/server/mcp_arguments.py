@@ -1,10 +1,10 @@
-"""What each MCP tool takes. A model writes these, so an unknown one is refused and not passed over."""
+"""The arguments of each MCP tool. A model writes them, so an unknown argument is refused and not ignored."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from bernstein.config import requests
+from bernstein.api.command_router import requests
 
 Goal = Annotated[requests.Filled, Field(max_length=8192, description="All that the agent is told of the work.")]
 Priority = Annotated[int, Field(ge=1, le=3, description="1 is the most urgent.")]
@@ -14,6 +14,8 @@ Status = Literal[
     "open", "claimed", "in_progress", "pending_approval", "done", "failed", "blocked", "cancelled", "closed",
     "orphaned", "abandoned",
 ]  # fmt: skip
+
+# The names of these classes appear in the tools' JSON schemas, and so would their docstrings.
 
 
 class Nothing(requests.Body):
@@ -29,6 +31,7 @@ class Work(Nothing):
     estimated_minutes: Minutes | None = 30
 
     def as_posted(self) -> dict[str, Any]:
+        """Return the body that `POST /tasks` would take for this work."""
         return self.model_dump(exclude={"goal"}) | {"title": self.goal.strip()[:120], "description": self.goal}
 
 

@@ -1,4 +1,4 @@
-"""The routes of the server as a whole: its health, its status, its events, its bulletin, and stopping."""
+"""The routes for the server as a whole: health, status, the event stream, the bulletin, and stopping."""
 
 import asyncio
 import time
@@ -9,13 +9,13 @@ from fastapi import APIRouter, Header, Query
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from bernstein.api.projection import LOOK_S
-from bernstein.config import requests
+from bernstein.api.command_router import requests
+from bernstein.api.projection import LOOK_S, record_json
 from bernstein.errors import BernsteinError, RequestError
-from bernstein.log.lines import BODY
 from bernstein.server.dependencies import Json, Operator, Reader, Run, Served, Service, Working
 
-public, router = APIRouter(tags=["health"]), APIRouter(tags=["status"])
+public = APIRouter(tags=["health"])
+router = APIRouter(tags=["status"])
 MAX_STREAMS = 100
 _KEEP_ALIVE_S = 15
 
@@ -36,7 +36,7 @@ async def alive() -> Json:
 
 @public.get("/ready")
 async def ready(service: Served) -> Json:
-    """503 if no command could be taken."""
+    """Answer 503 if the server could not take a command."""
     if (await asyncio.to_thread(service.board.refresh)).problem:
         raise RequestError(503, "the log cannot be followed. GET /status says why.")
     return Json({"status": "ready"})
@@ -45,7 +45,8 @@ async def ready(service: Served) -> Json:
 @router.get("/status")
 async def status(service: Served, caller: Reader, run: Run = None) -> Json:
     fields = service.tasks.status(run)
-    fields["alerts"] += [{"level": "error", "message": said} for said in filter(None, [_engine_problem(service)])]
+    if problem := _engine_problem(service):
+        fields["alerts"].append({"level": "error", "message": problem})
     return Json(fields)
 
 
@@ -57,14 +58,17 @@ async def events(
     follow: Annotated[bool, Query(description="With false, it ends at the end of the log.")] = True,
     last_event_id: Annotated[int | None, Header(ge=-1, lt=2**53)] = None,
 ) -> StreamingResponse:
-    """The log's records as server-sent events. An event's id is its record's `seq`."""
+    """Stream the log's records as server-sent events. An event's id is its record's `seq`."""
     end = (await asyncio.to_thread(service.board.sound)).size - 1
     start = next(seq for seq in (last_event_id, after, end) if seq is not None)
-    return _Counted(service, _stream(service, start, follow=follow))
+    return _CountedStream(service, _stream(service, start, follow=follow))
 
 
-class _Counted(StreamingResponse):
-    """Nothing is awaited between looking at the count and raising it, so a burst cannot pass the limit."""
+class _CountedStream(StreamingResponse):
+    """An event stream that counts against `MAX_STREAMS`.
+
+    Nothing is awaited between reading the count and raising it, so a burst of requests cannot pass the limit.
+    """
 
     def __init__(self, service: Service, content: AsyncIterator[bytes]) -> None:
         super().__init__(content, media_type="text/event-stream")
@@ -81,18 +85,19 @@ class _Counted(StreamingResponse):
 
 
 async def _stream(service: Service, seq: int, *, follow: bool) -> AsyncIterator[bytes]:
-    quiet_since = float("-inf")
+    """Yield an event for each record after `seq`, and with `follow` a keep-alive comment while none comes."""
+    last_keep_alive = float("-inf")
     try:
         while not (service.closing or service.board.view.problem):
             if service.board.view.size > seq + 1:
                 for record in await asyncio.to_thread(service.board.records_after, seq):
                     seq = record.seq
-                    yield b"id: %d\nevent: %b\ndata: %b\n\n" % (seq, record.event.TYPE.encode(), record.line[BODY])
+                    yield b"id: %d\nevent: %b\ndata: %b\n\n" % (seq, record.event.TYPE.encode(), record_json(record))
                 continue
             if not follow:
                 return
-            if time.monotonic() - quiet_since > _KEEP_ALIVE_S:
-                quiet_since = time.monotonic()
+            if time.monotonic() - last_keep_alive > _KEEP_ALIVE_S:
+                last_keep_alive = time.monotonic()
                 yield b": waiting\n\n"
             await asyncio.sleep(LOOK_S)
     except BernsteinError:
@@ -101,13 +106,13 @@ async def _stream(service: Service, seq: int, *, follow: bool) -> AsyncIterator[
 
 @router.post("/stop")
 def stop(service: Served, caller: Operator, run: Run = None, force: bool = False) -> Json:
-    """Lets agents finish, or with `force` ends them. The server stays."""
+    """Let the agents finish and pause the run, or with `force` end the agents. The server keeps running."""
     return Json({"stopping": service.dispatch.stop(caller.giver, run, force=force)})
 
 
 @router.post("/agents/{agent_id}/heartbeat")
 def heartbeat(service: Served, caller: Working, agent_id: str) -> Json:
-    """It only answers. The engine watches each agent's process itself."""
+    """Acknowledge a running agent. This changes nothing, because the engine watches each agent's process itself."""
     service.board.refresh()
     for agent in service.tasks.agents(caller.run):
         if agent["id"] == agent_id and caller.task in (None, agent["task_id"]):

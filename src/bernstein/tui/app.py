@@ -1,4 +1,4 @@
-"""The dashboard's main screen: it keeps the panes up to date, and turns keys into commands."""
+"""The terminal dashboard's main screen, which keeps the panes up to date and turns keys into commands."""
 
 import asyncio
 import contextlib
@@ -18,19 +18,20 @@ from textual.screen import Screen
 from textual.theme import Theme
 from textual.widgets import Footer, Input, Static
 
+from bernstein.api.formatting import one_line
 from bernstein.errors import BernsteinError
-from bernstein.evidence.records.text import one_line
 from bernstein.tui import dialogs, styles
 from bernstein.tui.client import Change, Link
 from bernstein.tui.snapshot import Picture
 from bernstein.tui.widgets import Pager, TaskList
 
 T = TypeVar("T")
-LOOK_S, LISTEN_S = 0.3, 0.7
+RUN_REFRESH_S = 0.3
+OUTPUT_REFRESH_S = 0.7
 WIDE = (120, 30)
-"""From this size on, every pane is in sight."""
+"""The smallest terminal in which every pane is visible at once."""
 PANES = {"task": "Task", "agents": "Agents", "queue": "Merge queue", "denials": "Denials", "notes": "Notes"}
-_TROUBLE = (BernsteinError, OSError)
+_EXPECTED_ERRORS = (BernsteinError, OSError)
 _THEME = Theme(
     "bernstein",
     primary=styles.BLUE,
@@ -46,26 +47,28 @@ _THEME = Theme(
 )
 
 
-def _begin(call: Callable[[], T]) -> Future[T]:
-    """In a thread that nothing waits for at exit, since an engine that was suspended never answers."""
+def _start_in_thread(call: Callable[[], T]) -> Future[T]:
+    """Start a call in a daemon thread. Nothing waits for it at exit, since a suspended engine never answers."""
     future = Future[T]()
 
     def run() -> None:
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(call())
-            except Exception as error:  # noqa: BLE001  whoever waits gets it
+            except Exception as error:  # noqa: BLE001  the caller that waits gets the error
                 future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
     return future
 
 
-async def _aside(call: Callable[[], T]) -> T:
-    return await asyncio.wrap_future(_begin(call))
+async def _run_in_thread(call: Callable[[], T]) -> T:
+    return await asyncio.wrap_future(_start_in_thread(call))
 
 
 class Overview(Screen[None]):
+    """The main screen: the run's heading, the task list, the chosen task, and the other panes."""
+
     AUTO_FOCUS = "#tasks"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("d,enter", "diff", "Diff"),
@@ -79,16 +82,23 @@ class Overview(Screen[None]):
         *(Binding(str(number), f"pane('{name}')", show=False) for number, name in enumerate(PANES, 1)),
     ]
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, client: Link) -> None:
         super().__init__()
-        self._link, self._list, self._filter = link, TaskList(), Input(placeholder="id, title or status", compact=True)
-        self._picture: Picture | None = None
-        self._printed: dict[str, str] = {}
-        self._pane, self._problem, self._described = "task", "", ("", "")
-        self._moved, self._commanding, self._offered = asyncio.Event(), False, list[bool]()
-        # Kept and never queried: a worker may still draw while the screen is taken apart.
+        self._client = client
+        self._list = TaskList()
+        self._filter = Input(placeholder="id, title or status", compact=True)
+        self._snapshot: Picture | None = None
+        self._agent_outputs: dict[str, str] = {}
+        self._pane = "task"
+        self._problem = ""
+        self._shown_selection = ("", "")
+        self._selection_changed = asyncio.Event()
+        self._command_running = False
+        self._available_actions: list[bool] = []
+        # The widgets are kept here and never queried for, since a worker may still draw while the screen is closing.
         self._texts = {name: Static(id=name) for name in ("heading", "problem", "empty", "tabs")}
-        self._about, self._output = Pager("about"), Pager("output", tail=True)
+        self._about = Pager("about")
+        self._output = Pager("output", tail=True)
         self._pagers = {
             name: Pager(name, fold="cut" if name in ("agents", "queue") else "words") for name in list(PANES)[1:]
         }
@@ -105,93 +115,116 @@ class Overview(Screen[None]):
     def on_mount(self) -> None:
         self._filter.display = False
         self._draw()
-        self._follow()
-        self._listen()
+        self._follow_run()
+        self._follow_output()
 
     def on_resize(self) -> None:
         self._draw()
 
     @work
-    async def _follow(self) -> None:
+    async def _follow_run(self) -> None:
+        """Keep the snapshot of the run up to date, and redraw when it changes."""
         while True:
-            before = self._picture, self._problem
+            before = self._snapshot, self._problem
             try:
-                self._picture = await _aside(partial(self._link.look, self._picture))
-                self._problem = self._link.board.view.problem or ""
-            except _TROUBLE as error:
+                self._snapshot = await _run_in_thread(partial(self._client.look, self._snapshot))
+                self._problem = self._client.board.view.problem or ""
+            except _EXPECTED_ERRORS as error:
                 self._problem = str(error)
             # A live run's clocks move even when its log does not.
-            if before != (self._picture, self._problem) or (self._picture and self._picture.summary.live):
+            if before != (self._snapshot, self._problem) or (self._snapshot and self._snapshot.summary.live):
                 self._draw()
-            await asyncio.sleep(LOOK_S)
+            await asyncio.sleep(RUN_REFRESH_S)
 
     @work
-    async def _listen(self) -> None:
-        """Apart from `_follow`, so that an engine that is slow to answer holds up only the output."""
+    async def _follow_output(self) -> None:
+        """Keep the agents' output up to date.
+
+        This is its own worker, so that a slow engine holds up only the output.
+        """
         last = None
         while True:
-            self._moved.clear()
-            if (picture := self._picture) and (picture.at_work or last != (picture, self._list.current)):
-                await self._read(*(last := (picture, self._list.current)))
+            self._selection_changed.clear()
+            if (snapshot := self._snapshot) and (snapshot.at_work or last != (snapshot, self._list.current)):
+                last = (snapshot, self._list.current)
+                await self._load_task_details(*last)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._moved.wait(), LISTEN_S)
+                await asyncio.wait_for(self._selection_changed.wait(), OUTPUT_REFRESH_S)
 
-    async def _read(self, picture: Picture, name: str | None) -> None:
+    async def _load_task_details(self, snapshot: Picture, name: str | None) -> None:
+        """Fetch and show the chosen task's description and output, and fetch every running agent's output."""
+
         def printed() -> dict[str, str]:
-            return {one: self._link.printed(picture, one) for one in {*picture.at_work, *filter(None, [name])}}
+            return {
+                task_id: self._client.printed(snapshot, task_id)
+                for task_id in {*snapshot.at_work, *filter(None, [name])}
+            }
 
-        afresh, self._described = self._described != self._subject(), self._subject()
+        afresh = self._shown_selection != self._selection()
+        self._shown_selection = self._selection()
         try:
-            about = await _aside(partial(picture.about, name)) if name else [Text("No task.", styles.DIM)]
+            about = await _run_in_thread(partial(snapshot.about, name)) if name else [Text("No task.", styles.DIM)]
             self._about.show(about)
             if afresh:
                 self._output.show([], afresh=True)
-            self._printed = await _aside(printed)
-            output = await _aside(partial(self._link.output, picture, name, self._printed[name])) if name else []
-        except _TROUBLE as error:
+            self._agent_outputs = await _run_in_thread(printed)
+            output = (
+                await _run_in_thread(partial(self._client.output, snapshot, name, self._agent_outputs[name]))
+                if name
+                else []
+            )
+        except _EXPECTED_ERRORS as error:
             output = [styles.plain(f"This cannot be read: {error}", styles.RED)]
         self._output.show(output, afresh=afresh)
 
-    def _subject(self) -> tuple[str, str]:
-        return self._picture.state.run_id if self._picture else "", self._list.current or ""
+    def _selection(self) -> tuple[str, str]:
+        """Return the ids of the run and the task that are chosen now."""
+        return self._snapshot.state.run_id if self._snapshot else "", self._list.current or ""
 
     def _draw(self) -> None:
-        picture, (width, height) = self._picture, self.app.size
+        snapshot = self._snapshot
+        width, height = self.app.size
         self.set_class(width < WIDE[0] or height < WIDE[1], "narrow")
-        self.set_class(picture is None, "waiting")
+        self.set_class(snapshot is None, "waiting")
         self._texts["problem"].display = bool(self._problem)
-        self._put("problem", styles.plain(f"This view is out of date: {one_line(self._problem, 600)}"))
-        if picture is None:
+        self._set_text("problem", styles.plain(f"This view is out of date: {one_line(self._problem, 600)}"))
+        if snapshot is None:
             hint = "It shows here as soon as it starts. In another terminal:\n\n", styles.DIM
-            self._put(
+            self._set_text(
                 "empty",
                 Text.assemble(("Waiting for a run\n\n", "bold"), hint, ("bernstein run plan.yaml", styles.BLUE)),
             )
         else:
-            self._draw_run(picture, width)
-        offered = [self.check_action(action, ()) for action in ("diff", "approve", "stop", "filter")]
-        if offered != self._offered:
-            self._offered = offered
+            self._draw_run(snapshot, width)
+        available = [self.check_action(action, ()) for action in ("diff", "approve", "stop", "filter")]
+        if available != self._available_actions:
+            self._available_actions = available
             self.refresh_bindings()
 
-    def _put(self, name: str, text: Text) -> None:
+    def _set_text(self, name: str, text: Text) -> None:
+        """Set one of the fixed texts, unless it is the same already."""
         if (static := self._texts[name]).content != text:
             static.update(text)
 
-    def _draw_run(self, picture: Picture, width: int) -> None:
-        self._put("heading", Text("\n").join(picture.heading(width - 2)))
-        names, tasks = picture.order, picture.state.tasks
-        if sought := self._filter.value.casefold():
-            names = [n for n in names if sought in f"{n} {tasks[n].spec.title} {picture.statuses[n]}".casefold()]
-        self._list.show(names, picture.row)
-        self._list.border_title = f"Tasks ({len(names)}" + f" of {len(tasks)}" * bool(sought) + ")"
-        if self._subject() != self._described:
-            self._moved.set()
+    def _draw_run(self, snapshot: Picture, width: int) -> None:
+        self._set_text("heading", Text("\n").join(snapshot.heading(width - 2)))
+        names = snapshot.order
+        tasks = snapshot.state.tasks
+        if filter_text := self._filter.value.casefold():
+            names = [
+                task_id
+                for task_id in names
+                if filter_text in f"{task_id} {tasks[task_id].spec.title} {snapshot.statuses[task_id]}".casefold()
+            ]
+        self._list.show(names, snapshot.row)
+        self._list.border_title = f"Tasks ({len(names)} of {len(tasks)})" if filter_text else f"Tasks ({len(names)})"
+        if self._selection() != self._shown_selection:
+            self._selection_changed.set()
         panes = {
-            "agents": (picture.agents(self._printed), len(picture.at_work)),
-            "queue": (picture.merge_queue(), len(picture.queue)),
-            "denials": (picture.denied(), picture.summary.denial_count),
-            "notes": (picture.notes or [Text("None.", styles.DIM)], len(picture.notes)),
+            "agents": (snapshot.agents(self._agent_outputs), len(snapshot.at_work)),
+            "queue": (snapshot.merge_queue(), len(snapshot.queue)),
+            "denials": (snapshot.denied(), snapshot.summary.denial_count),
+            "notes": (snapshot.notes or [Text("None.", styles.DIM)], len(snapshot.notes)),
         }
         titles = PANES | {name: f"{PANES[name]} ({number})" for name, (_, number) in panes.items() if number}
         for name, (lines, _) in panes.items():
@@ -199,11 +232,12 @@ class Overview(Screen[None]):
             self._pagers[name].border_title = titles[name]
         tabs = []
         for number, (name, title) in enumerate(titles.items(), 1):
-            self._pagers.get(name, self._detail).set_class(chosen := name == self._pane, "chosen")
+            chosen = name == self._pane
+            self._pagers.get(name, self._detail).set_class(chosen, "chosen")
             style = f"bold on {styles.RAISED}" if chosen else styles.DIM
             tabs.append(Text.assemble((f" {number} ", f"bold {styles.BLUE}"), f"{title} ", style=style))
         self._foot.set_class(self._pane != "task", "chosen")
-        self._put("tabs", styles.joined(*tabs, by=" "))
+        self._set_text("tabs", styles.joined(*tabs, by=" "))
 
     def on_task_list_moved(self) -> None:
         self._draw()
@@ -215,16 +249,17 @@ class Overview(Screen[None]):
         self._list.focus()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Tell Textual whether an action is available now, which also decides whether the footer shows its key."""
         if action == "unfilter":
             return self._filter.display
-        if (picture := self._picture) is None:
+        if (snapshot := self._snapshot) is None:
             return action not in ("diff", "approve", "reject", "stop", "filter")
-        task = picture.state.tasks.get(self._list.current or "")
+        task = snapshot.state.tasks.get(self._list.current or "")
         if action in ("approve", "reject"):
-            return bool(task and task.judgeable and not (picture.state.abandoned or self._problem))
+            return bool(task and task.judgeable and not (snapshot.state.abandoned or self._problem))
         if action == "diff":
-            return bool(task and any(one.collected and one.collected.files for one in task.attempts))
-        return picture.summary.live or action != "stop"
+            return bool(task and any(attempt.collected and attempt.collected.files for attempt in task.attempts))
+        return snapshot.summary.live or action != "stop"
 
     def action_pane(self, name: str) -> None:
         self._pane = name
@@ -236,7 +271,8 @@ class Overview(Screen[None]):
         self._filter.focus()
 
     def action_unfilter(self) -> None:
-        self._filter.value, self._filter.display = "", False
+        self._filter.value = ""
+        self._filter.display = False
         self._list.focus()
         self.refresh_bindings()
 
@@ -251,60 +287,64 @@ class Overview(Screen[None]):
 
     @contextlib.contextmanager
     def _command(self) -> Iterator[None]:
-        """One at a time, and its failure is told."""
-        self._commanding = True
+        """Mark a command as under way, so that no other starts, and show its failure as a notification."""
+        self._command_running = True
         try:
             yield
-        except (*_TROUBLE, SuspendNotSupported) as error:
+        except (*_EXPECTED_ERRORS, SuspendNotSupported) as error:
             self.notify(one_line(str(error), 600), severity="error", timeout=20, markup=False)
         finally:
-            self._commanding = False
+            self._command_running = False
 
-    def _tell(self, said: str) -> None:
-        self.notify(one_line(said), timeout=8, markup=False)
+    def _show_message(self, message: str) -> None:
+        self.notify(one_line(message), timeout=8, markup=False)
 
     @work
     async def _judge(self, *, show: bool) -> None:
-        if self._commanding or not (self._picture and (name := self._list.current)):
+        """Approve or reject the chosen task. With `show` its diff comes first, and otherwise this is a rejection."""
+        if self._command_running or not (self._snapshot and (name := self._list.current)):
             return
         with self._command():
-            change = await _aside(partial(self._link.change, self._picture, name))
-            how = await self.app.push_screen_wait(dialogs.Diff(change)) if show else "reject"
-            if how == "approve":
-                self._tell(await self._approve(change))
-            elif how and (reason := await self.app.push_screen_wait(dialogs.Reason(name))) is not None:
-                self._tell(await asyncio.to_thread(self._link.reject, change, reason))
+            change = await _run_in_thread(partial(self._client.change, self._snapshot, name))
+            decision = await self.app.push_screen_wait(dialogs.Diff(change)) if show else "reject"
+            if decision == "approve":
+                self._show_message(await self._approve(change))
+            elif decision and (reason := await self.app.push_screen_wait(dialogs.Reason(name))) is not None:
+                self._show_message(await asyncio.to_thread(self._client.reject, change, reason))
 
     async def _approve(self, change: Change) -> str:
         if not change.state.start.signature:
-            return await asyncio.to_thread(self._link.approve, change)
+            return await asyncio.to_thread(self._client.approve, change)
         # This holds up the event loop, so that nothing is drawn while ssh-keygen has the terminal.
         with self.app.suspend():
             print(one_line(f"Signing patch {change.digest} of {change.task}"), file=sys.stderr, flush=True)
-            (signing := _begin(partial(self._link.approve, change))).exception()
+            (signing := _start_in_thread(partial(self._client.approve, change))).exception()
         return signing.result()
 
     @work
     async def action_stop(self) -> None:
-        if self._commanding or not self._picture:
+        if self._command_running or not self._snapshot:
             return
-        run_id = self._picture.state.run_id
+        run_id = self._snapshot.state.run_id
         with self._command():
             if (force := await self.app.push_screen_wait(dialogs.Stop(run_id))) is not None:
-                self._tell(await _aside(partial(self._link.stop, run_id, force=force)))
+                self._show_message(await _run_in_thread(partial(self._client.stop, run_id, force=force)))
 
 
 class Live(App[None]):
+    """The Textual application of `bernstein live`."""
+
     CSS_PATH = "live.tcss"
     TITLE = "Bernstein"
     ENABLE_COMMAND_PALETTE = ALLOW_SELECT = False
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", show=False, priority=True)]
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, client: Link) -> None:
         super().__init__()
-        self._link, self.animation_level = link, "none"
+        self._client = client
+        self.animation_level = "none"
         self.register_theme(_THEME)
         self.theme = _THEME.name
 
     def get_default_screen(self) -> Overview:
-        return Overview(self._link)
+        return Overview(self._client)

@@ -1,11 +1,19 @@
-"""Colours and marks. Others' text becomes `Text` here, which is never read as markup."""
+"""The dashboard's colours and marks. Untrusted text becomes a rich `Text` here, which is never parsed as markup."""
 
 from rich.text import Text
 
-from bernstein.evidence.records.text import visible
+from bernstein.api.formatting import visible
 
-TEXT, DIM, FAINT, BACK, RAISED = "#d5dbe5", "#8b96a8", "#394356", "#11151c", "#26324a"
-GREEN, RED, AMBER, BLUE, VIOLET = "#7ccf8a", "#f47f7f", "#f0c05a", "#6cb6ff", "#c2a0fa"
+TEXT = "#d5dbe5"
+DIM = "#8b96a8"
+FAINT = "#394356"
+BACK = "#11151c"
+RAISED = "#26324a"
+GREEN = "#7ccf8a"
+RED = "#f47f7f"
+AMBER = "#f0c05a"
+BLUE = "#6cb6ff"
+VIOLET = "#c2a0fa"
 STATUSES = {
     "awaiting_approval": ("◆", "approval", AMBER),
     "running": ("●", "running", BLUE),
@@ -20,11 +28,11 @@ STATUSES = {
     "no_changes": ("✓", "no changes", GREEN),
     "done": ("✓", "done", GREEN),
 }
-"""A task's mark, word and colour. What most needs a person comes first."""
+"""The mark, word and colour for each status of a task. The statuses that most need a person come first."""
 
 
 def plain(text: str, style: str = "") -> Text:
-    """One line, with controls and what has no width spelled out."""
+    """Return the text as one line, with control characters and characters of no width spelled out."""
     return Text(visible(text).replace("\n", " ").expandtabs(4), style)
 
 
@@ -33,37 +41,47 @@ def lines(text: str, style: str = "") -> list[Text]:
 
 
 def fitted(text: Text, width: int) -> Text:
-    (text := text.copy()).truncate(max(width, 1), overflow="ellipsis", pad=True)
-    return text
+    """Return a copy of the text that is cut or padded to exactly `width` cells."""
+    copy = text.copy()
+    copy.truncate(max(width, 1), overflow="ellipsis", pad=True)
+    return copy
 
 
 def joined(*parts: Text | str, by: str = "  ") -> Text:
+    """Join the parts that are not empty."""
     return Text(by).join(Text(part) if isinstance(part, str) else part for part in parts if part)
 
 
-def bar(shares: list[tuple[int, str]], whole: int, width: int) -> Text:
-    """Each share that is not nothing gets a cell."""
-    drawn, so_far = Text(), 0
+def bar(shares: list[tuple[int, str]], total: int, width: int) -> Text:
+    """Draw shares of `total` as a bar, each in its colour. Every share above zero gets at least one cell."""
+    drawn = Text()
+    so_far = 0
     shares = [share for share in shares if share[0]]
-    for place, (number, colour) in enumerate(shares, 1):
+    for position, (number, colour) in enumerate(shares, 1):
         so_far += number
-        end = min(max(so_far * width // max(whole, 1), len(drawn) + 1), width - len(shares) + place)
+        end = min(max(so_far * width // max(total, 1), len(drawn) + 1), width - len(shares) + position)
         drawn.append("━" * (end - len(drawn)), colour)
     return drawn.append("─" * (width - len(drawn)), FAINT)
 
 
 def duration(seconds: float) -> str:
+    """Format a duration as `M:SS`, or from an hour on as `HhMM`."""
     minutes, rest = divmod(max(int(seconds), 0), 60)
     return f"{minutes // 60}h{minutes % 60:02d}" if minutes >= 60 else f"{minutes}:{rest:02d}"
 
 
 def patch_lines(patch: str) -> list[Text]:
-    """A line of a hunk begins with its sign, so a file cannot pass its own text off as a heading."""
-    found, in_hunk = [], False
+    """Colour a patch. Each line of a hunk begins with its sign, so a file cannot pass its own text off as a heading."""
+    coloured = []
+    in_hunk = False
     for line in patch.split("\n"):
-        in_hunk = line.startswith("@@") or (in_hunk and not line.startswith("diff "))
         if line.startswith("diff "):
-            found.append(plain(line, f"bold {TEXT}"))
+            in_hunk = False
+            style = f"bold {TEXT}"
+        elif in_hunk or line.startswith("@@"):
+            in_hunk = True
+            style = {"+": GREEN, "-": RED, "@": BLUE}.get(line[:1], "")
         else:
-            found.append(plain(line, {"+": GREEN, "-": RED, "@": BLUE}.get(line[:1], "") if in_hunk else DIM))
-    return found
+            style = DIM
+        coloured.append(plain(line, style))
+    return coloured

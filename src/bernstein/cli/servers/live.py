@@ -1,4 +1,4 @@
-"""`live`."""
+"""The `live` command, which opens the terminal dashboard."""
 
 import os
 import sys
@@ -27,8 +27,9 @@ def live(run: str | None, key: Path | None) -> None:
     if not all(stream and stream.isatty() for stream in streams) or os.environ.get("TERM") == "dumb":
         raise UsageError("`live` needs a terminal. Without one, use `bernstein status`, or `bernstein status --json`.")
     tell("Checking the log…")
-    board = Board(Path.cwd(), only_run=Steering(Path.cwd()).run_id(run) if run else None)
-    with board.following():
-        board.sound()
-        (app := Live(Link(board, key))).run()
+    projection = Board(Path.cwd(), only_run=Steering(Path.cwd()).run_id(run) if run else None)
+    with projection.following():
+        projection.sound()
+        app = Live(Link(projection, key))
+        app.run()
     sys.exit(app.return_code)

@@ -1,18 +1,14 @@
-"""`search` and `skills`: what agents are offered."""
+"""The `search` and `skills` commands, which show the code and the skills that agents are offered."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from bernstein.agents.context.builder import numbered
-from bernstein.agents.context.skills import Skill
-from bernstein.api.context import Context
+from bernstein.api.context import Context, Skill, numbered, skill_file_name
+from bernstein.api.formatting import one_line
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_table, tell, warn
-from bernstein.errors import UsageError
-from bernstein.evidence.records.text import one_line
-from bernstein.system.text import decode
 
 
 @click.command()
@@ -23,21 +19,21 @@ from bernstein.system.text import decode
 @options.as_json
 def search(query: tuple[str, ...], limit: int, as_json: bool) -> None:
     """Show the chunks of the last commit that best fit QUERY, and which of them a prompt would hold."""
-    found = Context(Path.cwd()).search(" ".join(query), limit)
+    result = Context(Path.cwd()).search(" ".join(query), limit)
     if as_json:
         show_json(
             [
                 hit.source.model_dump(mode="json", exclude={"kind"})
-                | {"score": hit.score, "in_prompt": hit in found.in_prompt, "text": hit.text.decode(errors="replace")}
-                for hit in found.hits
+                | {"score": hit.score, "in_prompt": hit in result.in_prompt, "text": hit.text.decode(errors="replace")}
+                for hit in result.hits
             ]
         )
         return
-    for hit in found.hits:
-        place = "{}:{}-{}".format(hit.source.path, *hit.source.lines or ())
-        left_out = ", not in a prompt" * (hit not in found.in_prompt)
-        show(f"{place}  (score {hit.score:.3g}, {hit.source.sha256[:12]}{left_out})\n{numbered(hit)}\n")
-    if not found.hits:
+    for hit in result.hits:
+        location = "{}:{}-{}".format(hit.source.path, *hit.source.lines or ())
+        left_out = "" if hit in result.in_prompt else ", not in a prompt"
+        show(f"{location}  (score {hit.score:.3g}, {hit.source.sha256[:12]}{left_out})\n{numbered(hit)}\n")
+    if not result.hits:
         tell("Nothing matches. Only committed files are searched, and not for words as common as `the`.")
 
 
@@ -46,7 +42,7 @@ def skills() -> None:
     """List and show the skills that agents are offered."""
 
 
-def _fields(skill: Skill) -> dict[str, Any]:
+def _skill_fields(skill: Skill) -> dict[str, Any]:
     return {
         "name": skill.name,
         "description": skill.description,
@@ -61,10 +57,10 @@ def _fields(skill: Skill) -> dict[str, Any]:
 @options.as_json
 def list_skills(as_json: bool) -> None:
     """List the shipped skills and those of the last commit, and warn of any that is left out."""
-    shelf = Context(Path.cwd()).shelf()
-    for note in shelf.notes:
+    catalog = Context(Path.cwd()).shelf()
+    for note in catalog.notes:
         warn(note)
-    rows = [_fields(skill) for skill in shelf.skills.values()]
+    rows = [_skill_fields(skill) for skill in catalog.skills.values()]
     if as_json:
         show_json(rows)
         return
@@ -88,14 +84,10 @@ def list_skills(as_json: bool) -> None:
 @options.as_json
 def show_skill(name: str, file: str, reference: str | None, script: str | None, as_json: bool) -> None:
     """Print the SKILL.md of the skill NAME, or another FILE of its folder."""
-    file = f"references/{reference}" if reference else f"scripts/{script}" if script else file
-    skill, data = Context(Path.cwd()).skill_file(name, file)
-    try:
-        text = decode(data, file, [])
-    except UsageError as error:
-        raise UsageError(f"{skill.source.path}/{file} is not UTF-8 text. Open it with another program.") from error
+    file = skill_file_name(reference, script, file)
+    skill, text = Context(Path.cwd()).skill_text(name, file)
     if as_json:
-        show_json(_fields(skill) | {"file": file, "text": text})
+        show_json(_skill_fields(skill) | {"file": file, "text": text})
         return
     show(text.rstrip("\n"))
     if others := [other for other in skill.files if other != file]:
