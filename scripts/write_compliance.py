@@ -53,7 +53,7 @@ def _mapping(framework: Framework) -> str:
             ),
         ),
         "## Records and tests",
-        "A name such as `gate.decision:land` means the gate's decision on that action.",
+        "A name such as `gate.decision:land` means the policy gate's decision on that action.",
         _evidence(measure for measure in MEASURES.values() if measure.id in cited),
     )
 

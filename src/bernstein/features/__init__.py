@@ -1,1 +1,1 @@
-"""Optional features, each built on the API."""
+"""Features that are built on top of the engine and its API, and that a plain run does not need."""

@@ -1,7 +1,11 @@
-"""The backlog as people and outside workers use it: ticket files, and the file of claims."""
+"""The backlog, as people and outside workers use it.
+
+Tickets are files whose folder gives their status. A JSON file of claims records which worker has taken which task.
+"""
 
 import asyncio
 import contextlib
+import itertools
 import json
 import os
 import time
@@ -35,14 +39,18 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True)
 class Worker:
+    """An outside worker that claims tasks, with the filters that say which tasks it can take."""
+
     name: str
     role: str | None = None
     project: str | None = None
     capabilities: Collection[str] = ()
     done: Collection[str] = ()
+    """The ids of tasks that the worker knows to be finished, in addition to those that the backlog knows of."""
     max_attempts: int | None = None
 
     def may_take(self, row: Row, finished: Collection[str]) -> bool:
+        """Return whether the row is open, passes this worker's filters, and depends only on finished tasks."""
         limits = [limit for limit in (row.get("max_attempts"), self.max_attempts) if limit is not None]
         return (
             _status(row) == "open"
@@ -50,53 +58,73 @@ class Worker:
             and (self.project is None or row.get("project") == self.project)
             and set(row.get("capabilities") or ()) <= set(self.capabilities)
             and all(
-                need in finished or need in self.done or need.casefold() in finished
-                for need in row.get("depends_on") or ()
+                dependency in finished or dependency in self.done or dependency.casefold() in finished
+                for dependency in row.get("depends_on") or ()
             )
             and all((row.get("attempts") or 0) < limit for limit in limits)
         )
 
 
 def _status(row: Row) -> str:
+    """Return a row's status. An open row that names a claimer counts as in progress."""
     status = str(row.get("status") or "open").lower()
     return "in_progress" if status == "open" and row.get("claimer") else status
 
 
-def _is_row(row: Any) -> bool:
+def _is_valid_row(row: Any) -> bool:
+    """Return whether the fields that we read from a row of the claims file have the right types."""
     if not (isinstance(row, dict) and type(row.get("id")) in (str, int)):
         return False
+    if not all(type(row.get(name)) in (int, type(None)) for name in ("attempts", "max_attempts")):
+        return False
     lists = [row.get(name) or [] for name in ("capabilities", "depends_on")]
-    numbers = all(type(row.get(name)) in (int, type(None)) for name in ("attempts", "max_attempts"))
-    return numbers and all(isinstance(one, list) and all(isinstance(item, str) for item in one) for one in lists)
+    return all(isinstance(items, list) and all(isinstance(item, str) for item in items) for items in lists)
 
 
-def _rows(path: Path) -> list[Row]:
+def _read_claims(path: Path) -> list[Row]:
+    """Return the rows of a claims file. A missing or empty file has none."""
+    if not path.exists():
+        return []
     try:
-        rows = json.loads(read_text(path, str(path), MAX_CLAIM_BYTES, []).strip() or "[]") if path.exists() else []
+        rows = json.loads(read_text(path, str(path), MAX_CLAIM_BYTES, []).strip() or "[]")
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path}: not valid JSON ({one_line(str(error), 100)}). Mend it.") from error
-    if not (isinstance(rows, list) and all(map(_is_row, rows))) or len({str(row["id"]) for row in rows}) < len(rows):
+        raise UsageError(f"{path}: not valid JSON ({one_line(str(error), 100)}). Correct the file.") from error
+    well_formed = isinstance(rows, list) and all(map(_is_valid_row, rows))
+    if not well_formed or len({str(row["id"]) for row in rows}) < len(rows):
         raise UsageError(
-            f"{path}: it must be a list of objects, each with an `id` of its own, lists of text and whole numbers."
+            f"{path}: it must be a list of objects, each with an `id` of its own. `capabilities` and `depends_on` must "
+            "be lists of text, and `attempts` and `max_attempts` must be whole numbers."
         )
-    return rows
+    return list(rows)
+
+
+def _unused_id(stem: str, taken: Collection[str]) -> str:
+    """Return `stem` if it is free, and otherwise the first free id among `stem-2`, `stem-3` and so on."""
+    candidates = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(candidate for candidate in candidates if candidate not in taken)
 
 
 class Backlog:
+    """The backlog of one repository. Every edit takes the backlog's lock and a permit from the policy gate."""
+
     def __init__(self, folder: Path) -> None:
         self.store = Store(find_root(folder))
-        self._root, self._claims = self.store.root, self.store.runtime / "task-backlog.json"
+        self._root = self.store.root
+        self._claims_path = self.store.runtime / "task-backlog.json"
 
-    def _do(self, action: dict[str, str], effect: Callable[[], object]) -> None:
-        async def permitted() -> None:
+    def _apply(self, action: dict[str, str], effect: Callable[[], object]) -> None:
+        """Ask the policy gate for a permit for the edit, and carry out its effect under that permit."""
+
+        async def apply_with_permit() -> None:
             edit = EditBacklog.model_validate({name: one_line(text) for name, text in action.items()})
             async with Desk(checked_writer(self.store)).effect(edit) as permit:
                 permit.redeem()
                 effect()
 
-        asyncio.run(permitted())
+        asyncio.run(apply_with_permit())
 
-    def _tickets(self, *folders: str) -> list[Row]:
+    def _ticket_rows(self, *folders: str) -> list[Row]:
+        """Return a row for each ticket file in these folders. A ticket that cannot be read gets an `error`."""
         rows = []
         for name, file in tickets.ticket_files(self._root, folders).items():
             folder = name.partition("/")[0]
@@ -120,85 +148,81 @@ class Backlog:
         return rows
 
     def listing(self) -> list[Row]:
-        found = self._tickets(*tickets.OPEN, "claimed", "failed", "unmerged", *tickets.FINISHED)
-        claims = {str(row["id"]): row for row in _rows(self._claims)}
-        found = [{**row, "claimer": claims.pop(row["id"], {}).get("claimer")} for row in found]
-        return found + [{**row, "status": _status(row)} for row in claims.values()]
+        """Return every ticket with its claimer, followed by the claims that have no ticket file."""
+        rows = self._ticket_rows(*tickets.OPEN, "claimed", "failed", "unmerged", *tickets.FINISHED)
+        claims = {str(row["id"]): row for row in _read_claims(self._claims_path)}
+        rows = [{**row, "claimer": claims.pop(row["id"], {}).get("claimer")} for row in rows]
+        return rows + [{**row, "status": _status(row)} for row in claims.values()]
 
     def add(self, title: str, description: str, fields: dict[str, Any]) -> Row:
+        """Write a new ticket, and return its id and its file. If the id is taken, a number is appended."""
         if not title.strip():
             raise UsageError("a ticket needs a title. Say what to do.")
-        Repository.open(self._root)  # a ticket anywhere else could never run
+        Repository.open(self._root)  # raises outside a git repository, where a ticket could never run
         with locked(self._root):
             return self._add(title, description, fields)
 
     def add_once(self, title: str, description: str, fields: dict[str, Any]) -> str | None:
-        """If there is a task with that id already, its status."""
+        """Write a new ticket unless a task has `fields["id"]` already. Return that task's status, or else None."""
         Repository.open(self._root)
         with locked(self._root):
             if (status := self.status_of(fields["id"])) is None:
                 self._add(title, description, dict(fields))
         return status
 
-    def status_of(self, name: str, board: Board | None = None) -> str | None:
-        """The log knows a task whose file is gone, and one that was posted."""
-        if row := next((row for row in self.listing() if row["id"] == name), None):
+    def status_of(self, task_id: str, projection: Board | None = None) -> str | None:
+        """Return the status of the task with this id, or None if there has never been one.
+
+        The log is searched too, because it knows of posted tasks and of tickets whose files are gone.
+        """
+        if row := next((row for row in self.listing() if row["id"] == task_id), None):
             return str(row["status"])
-        (board := board or Board(self._root)).sound()
-        return task_status(found[1]) if (found := board.look_for(name)) else None
+        projection = projection or Board(self._root)
+        projection.sound()
+        found = projection.look_for(task_id)
+        return task_status(found[1]) if found else None
 
     def _add(self, title: str, description: str, fields: dict[str, Any]) -> Row:
+        """Write the ticket as a hidden draft, check that it parses, and only then rename it into place."""
         taken = {row["id"] for row in self.listing()}
         stem = tickets.usable_id(fields.pop("id", None) or title.strip().lower().replace(".", " "))
-        name = next(name for n in range(1, len(taken) + 2) if (name := stem + f"-{n}" * (n > 1)) not in taken)
-        front = {"id": name, "title": one_line(title), **{key: value for key, value in fields.items() if value}}
-        text = "".join(
-            [
-                "---\n",
-                *(f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in front.items()),
-                "---\n",
-            ]
-        )
-        data, file = (
-            f"{text}{description or title}\n".encode(errors="replace"),
-            self._root / tickets.BACKLOG / "open" / f"{name}.md",
-        )
+        name = _unused_id(stem, taken)
+        front_matter = {"id": name, "title": one_line(title), **{key: value for key, value in fields.items() if value}}
+        header = "".join(f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in front_matter.items())
+        data = f"---\n{header}---\n{description or title}\n".encode(errors="replace")
+        file = self._root / tickets.BACKLOG / "open" / f"{name}.md"
         if os.path.lexists(file):
             raise UsageError(f"{file} exists. Choose another --id.")
         draft = file.with_name(f".{file.name}")
         try:
             files.replace(draft, data)
             tickets.read_ticket(self._root, f"open/{file.name}", draft, None)
-            self._do({"kind": "add_ticket", "ticket": name}, lambda: draft.rename(file))
+            self._apply({"kind": "add_ticket", "ticket": name}, lambda: draft.rename(file))
         finally:
             draft.unlink(missing_ok=True)
         return {"id": name, "file": str(file.relative_to(self._root))}
 
     def claim(self, worker: Worker, path: Path | None) -> Row | None:
-        """The first row that the worker may take. With the usual file, an open ticket counts as a row too."""
+        """Claim and return the first row that the worker may take, or return None.
+
+        `path` names another claims file. With the default file, open tickets can be claimed too, in order of priority.
+        """
         if path and not path.is_file():
             raise UsageError(f"--backlog {path}: there is no such file.")
-        claims = (path or self._claims).resolve() if path else self._claims
-        with (
-            locked(self._root),
-            contextlib.nullcontext()
-            if claims.parent == self._root / tickets.BACKLOG
-            else locks.lock_directory(claims.parent, write=True),
-        ):
-            rows = _rows(claims)
+        claims_path = path.resolve() if path else self._claims_path
+        with contextlib.ExitStack() as held_locks:
+            held_locks.enter_context(locked(self._root))
+            if claims_path.parent != self._root / tickets.BACKLOG:  # that folder is locked already
+                held_locks.enter_context(locks.lock_directory(claims_path.parent, write=True))
+            rows = _read_claims(claims_path)
             finished = {str(row["id"]) for row in rows if _status(row) in ("done", "completed", "closed")}
-            waiting = (
-                []
-                if path
-                else sorted(
-                    (row for row in self._tickets(*tickets.OPEN) if "error" not in row), key=lambda row: row["priority"]
-                )
-            )
-            finished |= tickets.finished_names(self._root) if waiting else set()
-            row = next((row for row in rows + waiting if worker.may_take(row, finished)), None)
+            open_tickets = [] if path else self._open_tickets_by_priority()
+            if open_tickets:
+                finished |= tickets.finished_names(self._root)
+            row = next((row for row in rows + open_tickets if worker.may_take(row, finished)), None)
             if row is None:
                 return None
-            source = self._root / row["file"] if row in waiting else None
+            ticket_file = self._root / row["file"] if row in open_tickets else None
             row |= {
                 "status": "in_progress",
                 "claimer": worker.name,
@@ -206,20 +230,27 @@ class Backlog:
                 "attempts": (row.get("attempts") or 0) + 1,
             }
 
-            def take() -> None:
-                if source:
-                    move(source, source.parents[1] / "claimed")
-                    row["file"] = f"{tickets.BACKLOG}/claimed/{source.name}"
-                kept = [other for other in rows if str(other["id"]) != row["id"]] + [row] if source else rows
-                files.replace(claims, json.dumps(kept, indent=2).encode() + b"\n")
+            def write_claim() -> None:
+                new_rows = rows
+                if ticket_file:
+                    move(ticket_file, ticket_file.parents[1] / "claimed")
+                    row["file"] = f"{tickets.BACKLOG}/claimed/{ticket_file.name}"
+                    new_rows = [*(other for other in rows if str(other["id"]) != row["id"]), row]
+                files.replace(claims_path, json.dumps(new_rows, indent=2).encode() + b"\n")
 
-            self._do({"kind": "claim_ticket", "ticket": str(row["id"]), "by": worker.name}, take)
+            self._apply({"kind": "claim_ticket", "ticket": str(row["id"]), "by": worker.name}, write_claim)
             return row
 
+    def _open_tickets_by_priority(self) -> list[Row]:
+        readable = [row for row in self._ticket_rows(*tickets.OPEN) if "error" not in row]
+        return sorted(readable, key=lambda row: row["priority"])
+
     def unfinished_run(self) -> RunState | None:
-        """The latest run of the backlog, unless it is sealed."""
-        named = (files.read_if_present(home / BACKLOG_RUN, 100) for home in (self.store.outside, self.store.runtime))
-        run_id = next(filter(None, named), b"").decode(errors="replace")
+        """Return the backlog's latest run, unless that run is sealed."""
+        markers = (
+            files.read_if_present(folder / BACKLOG_RUN, 100) for folder in (self.store.outside, self.store.runtime)
+        )
+        run_id = next(filter(None, markers), b"").decode(errors="replace")
         if not (run_id and self.store.has_log()):
             return None
         log = self.store.index()
@@ -229,32 +260,34 @@ class Backlog:
     def release(self, name: str) -> None:
         """Put a claimed or failed ticket back among the open ones."""
         with locked(self._root):
-            rows = {row["id"]: row for row in self._tickets("failed", "unmerged", "claimed")}
+            rows = {row["id"]: row for row in self._ticket_rows("failed", "unmerged", "claimed")}
             if name not in rows:
                 raise UsageError(f'no ticket "{one_line(name)}" is claimed or has failed. {suggestion(name, rows)}')
             if (run := self.unfinished_run()) and name in run.tasks:
                 raise UsageError(
-                    f"run {run.run_id} has that ticket. Finish it with `bernstein`, or give it up with --fresh."
+                    f"run {run.run_id} has that ticket. Finish the run with `bernstein`, or abandon it with --fresh."
                 )
             self._reopen(name, self._root / rows[name]["file"])
 
     def _reopen(self, name: str, file: Path) -> None:
-        def put_back() -> None:
-            move(file, file.parents[1] / "open")
-            if any(row["id"] == name for row in _rows(self._claims)):
-                files.replace(
-                    self._claims, json.dumps([row for row in _rows(self._claims) if row["id"] != name]).encode()
-                )
+        """Move a ticket's file to the open folder, and drop any claim on the ticket."""
 
-        self._do({"kind": "release_ticket", "ticket": name}, put_back)
+        def move_and_unclaim() -> None:
+            move(file, file.parents[1] / "open")
+            claims = _read_claims(self._claims_path)
+            remaining = [row for row in claims if row["id"] != name]
+            if len(remaining) < len(claims):
+                files.replace(self._claims_path, json.dumps(remaining).encode())
+
+        self._apply({"kind": "release_ticket", "ticket": name}, move_and_unclaim)
 
     def give_up(self, run: RunState) -> None:
-        """Reopen every ticket of a run that will not be resumed."""
+        """Abandon a run, and reopen every ticket that it had claimed."""
         with control.without_engine(self.store, run.run_id) as journal, locked(self._root):
             if not run.abandoned:
                 asyncio.run(control.abandon(journal))
             for task in run.work:
                 if task.spec.ticket and (file := place_of(self._root, task.spec.ticket, "claimed")).exists():
                     self._reopen(task.spec.id, file)
-            for home in (self.store.outside, self.store.runtime):
-                (home / BACKLOG_RUN).unlink(missing_ok=True)
+            for folder in (self.store.outside, self.store.runtime):
+                (folder / BACKLOG_RUN).unlink(missing_ok=True)

@@ -1,1 +1,1 @@
-"""Views of verified records."""
+"""Summaries, tables and reports that present verified records to people and to other tools."""

@@ -1,4 +1,4 @@
-"""What a run denied and what it let in or out, as sentences."""
+"""Sentences about a run's access: what the policy denied, which credentials entered a sandbox, and what set-up did."""
 
 from bernstein.config.indexes import own_index_in_place_of
 from bernstein.evidence.facts import mcp_servers_of
@@ -9,51 +9,60 @@ from bernstein.log.blobs import Blobs
 from bernstein.policy.rules import Rules
 
 
-def describe_denial(what: Refused, rules: Rules, times: int | None = None) -> str:
+def describe_denial(denial: Refused, rules: Rules, times: int | None = None) -> str:
+    """Return what was denied and why. For a connection, add the flag that would allow it, if that is safe."""
     repeats = f" ({count(times, 'time')})" if times else ""
-    if what.action:
-        return f"{what.action} for {what.task or 'the run'}: {rules.explain(what.rules)}{repeats}"
-    if not what.host:
-        return f"a model call: {rules.explain(what.rules)}{repeats}"
-    if what.route:
-        return f"{what.route} at the gateway{repeats}"
-    subject = f"a connection to {authority(what.host, what.port)}{' by the set-up step' * what.by_set_up}{repeats}"
-    if own := own_index_in_place_of(what.host):
+    if denial.action:
+        return f"{denial.action} for {denial.task or 'the run'}: {rules.explain(denial.rules)}{repeats}"
+    if not denial.host:
+        return f"a model call: {rules.explain(denial.rules)}{repeats}"
+    if denial.route:
+        return f"{denial.route} at the gateway{repeats}"
+    origin = " by the set-up step" if denial.by_set_up else ""
+    subject = f"a connection to {authority(denial.host, denial.port)}{origin}{repeats}"
+    if own_index := own_index_in_place_of(denial.host):
         return (
-            f"{subject}. Your own index is {own}. Keep this one closed: anyone can take a private package's name there."
+            f"{subject}. Your own index is {own_index}. Do not allow the public index, because anyone can publish a "
+            "package there under the name of one of your private packages."
         )
-    if not what.flag or "lethal-trifecta" in what.rules:
-        return f"{subject}: {rules.explain(what.rules)}" + f". To allow it: {what.flag}" * bool(what.flag)
-    private = f" It leads to the private address {what.address}." * ("private-address" in what.rules)
-    return f"{subject}.{private} To allow it: {what.flag}"
+    if not denial.flag:
+        return f"{subject}: {rules.explain(denial.rules)}"
+    if "lethal-trifecta" in denial.rules:
+        return f"{subject}: {rules.explain(denial.rules)}. To allow it: {denial.flag}"
+    if "private-address" in denial.rules:
+        return f"{subject}. It leads to the private address {denial.address}. To allow it: {denial.flag}"
+    return f"{subject}. To allow it: {denial.flag}"
 
 
 def login_notes(state: RunState) -> list[str]:
-    agents = {attempt.route.agent for task in state.tasks.values() for attempt in task.attempts if attempt.by_login}
-    spawns = [attempt.spawn for task in state.tasks.values() for attempt in task.attempts if attempt.spawn]
-    return [
-        f"A credential was inside the sandbox: {agent} had "
-        f"{'its own key' if state.spec.agents[agent].own_key else 'a copy of your login'}. "
-        "Its usage is only what it reported."
-        for agent in sorted(agents)
-    ] + [
-        f"A credential was inside the sandbox: the MCP server {name} had {', '.join(variables)}."
-        for name in sorted({name for spawn in spawns for name in mcp_servers_of(state, spawn)})
-        if (variables := state.spec.mcp_servers[name].variables)
-    ]
+    """Return a warning for each agent and MCP server that had a real credential inside its sandbox."""
+    attempts = [attempt for task in state.tasks.values() for attempt in task.attempts]
+    notes = []
+    for agent in sorted({attempt.route.agent for attempt in attempts if attempt.by_login}):
+        credential = "its own key" if state.spec.agents[agent].own_key else "a copy of your login"
+        notes.append(
+            f"A credential was inside the sandbox: {agent} had {credential}. "
+            "The gateway did not see its model calls, so the usage shown is what the agent reported."
+        )
+    servers = {name for attempt in attempts if attempt.spawn for name in mcp_servers_of(state, attempt.spawn)}
+    for name in sorted(servers):
+        if variables := state.spec.mcp_servers[name].variables:
+            notes.append(f"A credential was inside the sandbox: the MCP server {name} had {', '.join(variables)}.")
+    return notes
 
 
 def set_up_notes(state: RunState, blobs: Blobs) -> list[str]:
+    """Return notes on the first few set-up steps that failed, and on dependencies that the landed work changed."""
     failed = {action.task: outcome for action, outcome in state.set_ups if outcome.status != "passed"}
-    found = [
-        f"The set-up step {'timed out' if outcome.status == 'timeout' else 'failed'} for {task or 'the base'}: "
-        + output_end(blobs.text(outcome.output))
-        for task, outcome in list(failed.items())[:5]
-    ]
-    landed = [task.last.candidate for task in state.tasks.values() if task.commit]
-    on_base = {action.lock_sha256 for action, _ in state.set_ups if action.commit == state.commits[0]}
-    if any(result.lock_sha256 not in (None, *on_base) for one in landed if one for result in one.results):
-        found.append(
-            "The work changes the dependencies. Its checks had the new ones; install them in your checkout too."
+    notes = []
+    for task_id, outcome in list(failed.items())[:5]:
+        verb = "timed out" if outcome.status == "timeout" else "failed"
+        notes.append(f"The set-up step {verb} for {task_id or 'the base'}: {output_end(blobs.text(outcome.output))}")
+    landed = [task.last.candidate for task in state.tasks.values() if task.commit and task.last.candidate]
+    base_locks = {action.lock_sha256 for action, _ in state.set_ups if action.commit == state.commits[0]}
+    if any(result.lock_sha256 not in (None, *base_locks) for candidate in landed for result in candidate.results):
+        notes.append(
+            "The work changes the dependencies. The checks ran with the new dependencies, so install them in your "
+            "checkout too."
         )
-    return found
+    return notes

@@ -1,4 +1,4 @@
-"""Lineage in other tools' formats: signed in-toto statements, and Agent Trace."""
+"""Exports a run's lineage in other tools' formats: signed in-toto statements, and Agent Trace."""
 
 import json
 import uuid
@@ -18,21 +18,25 @@ from bernstein.lineage.affected import inputs_of
 from bernstein.lineage.history import Delivery, History
 
 
-def _statement(history: History, delivery: Delivery, log: str) -> dict[str, Any]:
-    state, attempt = history.state, history.attempt(delivery)
-    task = state.tasks[delivery.action.task].spec
+def _statement(history: History, delivery: Delivery, log_origin: str) -> dict[str, Any]:
+    """Return the in-toto statement, with SLSA provenance, for one landed commit."""
+    state = history.state
+    attempt = history.attempt(delivery)
+    task_state = state.tasks[delivery.action.task]
+    task = task_state.spec
     assert attempt.spawn
-    kept = state.tasks[task.id].kept_for(attempt.route.attempt)
-    drawn_on = dict.fromkeys(one for each in (*kept, attempt) for one in inputs_of(state, state.tasks[task.id], each))
+    # In a loop, the landed commit also holds the work of the earlier iterations.
+    iterations = task_state.kept_for(attempt.route.attempt)
+    sources = dict.fromkeys(source for part in (*iterations, attempt) for source in inputs_of(state, task_state, part))
     inputs = [
         {"name": "base", "digest": {"gitCommit": attempt.route.base}},
         {"name": "prompt", "digest": {"sha256": attempt.spawn.prompt}},
         *(
-            {"name": f"prompt of attempt {one.spawn.attempt}", "digest": {"sha256": one.spawn.prompt}}
-            for one in kept
-            if one.spawn
+            {"name": f"prompt of attempt {iteration.spawn.attempt}", "digest": {"sha256": iteration.spawn.prompt}}
+            for iteration in iterations
+            if iteration.spawn
         ),
-        *({"name": one.path, "digest": {"sha256": one.sha256}} for one in drawn_on if one.path),
+        *({"name": source.path, "digest": {"sha256": source.sha256}} for source in sources if source.path),
     ]
     files = [{"name": file.path, "digest": {"sha256": file.sha256}} for file in delivery.files if file.sha256]
     return {
@@ -55,7 +59,7 @@ def _statement(history: History, delivery: Delivery, log: str) -> dict[str, Any]
             },
             "runDetails": {
                 "builder": {
-                    "id": f"urn:{log.replace('/', ':log:')}",
+                    "id": f"urn:{log_origin.replace('/', ':log:')}",
                     "version": {"bernstein": release_of(state.start.version)},
                 },
                 "metadata": {
@@ -69,20 +73,22 @@ def _statement(history: History, delivery: Delivery, log: str) -> dict[str, Any]
 
 
 def as_in_toto(history: History, keys: Keyring) -> bytes:
-    """One DSSE envelope a line, one for each landed commit."""
+    """Return a signed DSSE envelope for each landed commit, one on each line."""
     statements = (jcs(_statement(history, delivery, keys.origin)) for delivery in history.landed)
-    signed = (
+    envelopes = (
         envelope("application/vnd.in-toto+json", statement, keys.card, keys.card_jwk["kid"]) for statement in statements
     )
-    return b"".join(jcs(one) + b"\n" for one in signed)
+    return b"".join(jcs(signed_statement) + b"\n" for signed_statement in envelopes)
 
 
 def as_agent_trace(history: History, repo: Repository) -> bytes:
-    """One record. Its line numbers are those of the run's last commit."""
-    state, deliveries = history.state, {delivery.commit: delivery for delivery in history.landed}
+    """Return the run as one Agent Trace record, whose line numbers refer to the run's last commit."""
+    state = history.state
+    deliveries = {delivery.commit: delivery for delivery in history.landed}
     if not repo.commit(state.tip):
         raise UsageError(f"Agent Trace needs line numbers, and commit {state.tip} is not here. Fetch the run's branch.")
-    entries, files = repo.entries(state.tip), []
+    entries = repo.entries(state.tip)
+    files = []
     for path in sorted({file.path for delivery in history.landed for file in delivery.files} & set(entries)):
         spans: dict[str, list[dict[str, int]]] = {}
         for commit, group in groupby(commits.blame(repo, state.tip, path), lambda line: line.commit):
@@ -92,7 +98,8 @@ def as_agent_trace(history: History, repo: Repository) -> bytes:
         conversations = [
             {**_conversation(history, deliveries[commit]), "ranges": ranges} for commit, ranges in spans.items()
         ]
-        files += [{"path": path, "conversations": conversations}] if conversations else []
+        if conversations:
+            files.append({"path": path, "conversations": conversations})
     record = {
         "version": "0.1.0",
         "id": str(uuid.uuid5(uuid.NAMESPACE_URL, f"urn:bernstein:run:{state.run_id}")),
@@ -105,7 +112,9 @@ def as_agent_trace(history: History, repo: Repository) -> bytes:
 
 
 def _conversation(history: History, delivery: Delivery) -> dict[str, Any]:
-    state, attempt = history.state, history.attempt(delivery)
+    """Return Agent Trace's description of the attempt that made a commit."""
+    state = history.state
+    attempt = history.attempt(delivery)
     provider = state.spec.agents[attempt.route.agent].provider
     model = {"model_id": f"{provider}/{attempt.model}"} if provider and attempt.model else {}
     return {

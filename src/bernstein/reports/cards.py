@@ -1,4 +1,4 @@
-"""The cards of a run's agents, each verified."""
+"""Lists the signed cards of a run's agents, verifying each one."""
 
 import json
 from datetime import UTC, datetime
@@ -12,15 +12,16 @@ from bernstein.verify.run_rules import check_card, check_placed, spawn_of
 
 
 def card_rows(loaded: Loaded) -> list[dict[str, Any]]:
-    """Of an agent in a container, the card that names its node."""
-    blobs, signers = loaded.blobs, loaded.proof.signers
-    cards: dict[int, tuple[Spawn, str, Grant]] = {}
+    """Return a row for each card. An agent in a container gets a second card that names its node, which is shown."""
+    blobs = loaded.blobs
+    signers = loaded.proof.signers
+    cards_by_permit: dict[int, tuple[Spawn, str, Grant]] = {}
     for record in (record for records in loaded.runs.values() for record in records):
         if (grant := check_card(record, blobs, signers)) and (spawn := spawn_of(record)):
-            cards[record.seq] = spawn, spawn.card, grant
-        elif isinstance(placed := record.event, Placed) and placed.card and placed.permit in cards:
-            spawn = cards[placed.permit][0]
-            cards[placed.permit] = spawn, placed.card, check_placed(record, spawn, blobs, signers)
+            cards_by_permit[record.seq] = spawn, spawn.card, grant
+        elif isinstance(placed := record.event, Placed) and placed.card and placed.permit in cards_by_permit:
+            spawn = cards_by_permit[placed.permit][0]
+            cards_by_permit[placed.permit] = spawn, placed.card, check_placed(record, spawn, blobs, signers)
     return [
         {
             "sha256": digest,
@@ -30,5 +31,5 @@ def card_rows(loaded: Loaded) -> list[dict[str, Any]]:
             "card": json.loads(blobs.get(digest)),
             "first_sha256": spawn.card,
         }
-        for spawn, digest, grant in cards.values()
+        for spawn, digest, grant in cards_by_permit.values()
     ]

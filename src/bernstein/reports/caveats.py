@@ -1,4 +1,4 @@
-"""What a verifier adds to its verdict, about runs, signatures and keys."""
+"""The notes that a verifier prints beside its verdict: what is not proved, and what was unusual."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,10 @@ GIT = "Not proved: that git holds these commits and files. `lineage verify` and 
 
 
 def not_proved(*, own_list: bool) -> list[str]:
-    """Return what no verifier can learn from a run's records. docs/evidence.md explains each."""
+    """Return what no verifier can learn from a run's records. docs/evidence.md explains each point.
+
+    `own_list` says that the reviewer supplied their own list of allowed signers.
+    """
     people = "unless they signed" if own_list else "beyond the operator's word and the operator's list of signers"
     return [
         "Not proved: that the key's holder recorded truly what agents, checks, sandboxes and providers did.",
@@ -26,15 +29,18 @@ def not_proved(*, own_list: bool) -> list[str]:
 
 
 def exceptions(run: RunNotes, signers: Signers) -> list[str]:
+    """Return a note for each way in which the run was weaker than a reviewer would assume."""
     notes = []
     if run.doubted(signers):
         notes.append("was recorded under a key that has been revoked for that time, so it is not proved")
     if not run.sealed:
-        notes.append("is not sealed, so more may follow")
+        notes.append("is not sealed, so more records may follow")
     if run.unconfined:
         notes.append("ran unconfined: its agents could reach the keys that sign this evidence")
     if run.host_hooks:
-        notes.append(f"had hooks on the host, in reach of the keys: {one_line(', '.join(run.host_hooks))}")
+        notes.append(
+            f"ran hooks on the host, where they could reach the signing keys: {one_line(', '.join(run.host_hooks))}"
+        )
     if run.unchecked:
         notes.append(f"landed unchecked work: {', '.join(run.unchecked)}")
     if run.landed_red:
@@ -42,7 +48,7 @@ def exceptions(run: RunNotes, signers: Signers) -> list[str]:
     if run.trifecta_exceptions:
         notes.append(f"held the lethal trifecta, by exception: {one_line('; '.join(run.trifecta_exceptions))}")
     if run.skipped_gates:
-        notes.append(f"skipped gates: {', '.join(run.skipped_gates)}")
+        notes.append(f"skipped checks: {', '.join(run.skipped_gates)}")
     if run.unstartable_checks:
         notes.append(f"left out checks that could not start: {one_line(', '.join(run.unstartable_checks))}")
     notes += [f"flags task {task}: {one_line('; '.join(flags), 1000)}" for task, flags in run.flags.items()]
@@ -50,21 +56,27 @@ def exceptions(run: RunNotes, signers: Signers) -> list[str]:
 
 
 def verdicts_hold(decisions: int) -> str:
-    return f"Judged again by the recorded policies and the records' facts, all {count(decisions, 'decision')} hold."
+    """Return the sentence that says that every policy decision was evaluated again and confirmed."""
+    return f"Evaluating the recorded policies on the recorded facts confirms all {count(decisions, 'decision')}."
 
 
 def signature_notes(runs: Sequence[RunNotes], *, own_list: bool) -> list[str]:
-    signed, landed = sum(run.signed for run in runs), sum(run.landed for run in runs)
-    whose = "your list" if own_list else "the operator's list; --allowed-signers checks them by your own"
-    said = f"Landed tasks that a second person signed: {signed} of {landed}, by {whose}."
-    return [said] if signed or own_list else []
+    """Return how many landed tasks a second person signed, and whose list of signers was used."""
+    signed = sum(run.signed for run in runs)
+    landed = sum(run.landed for run in runs)
+    if not (signed or own_list):
+        return []
+    source = "your list" if own_list else "the operator's list. To use your own list, pass --allowed-signers"
+    return [f"Landed tasks that a second person signed: {signed} of {landed}, by {source}."]
 
 
 def key_notes(signers: Signers, anchor: Generation) -> list[str]:
+    """Return a note if the key that the reviewer trusts (`anchor`) has been revoked or replaced."""
     if anchor.revoked_from is not None:
         return [f"Note: the key that you trust, {anchor.key.short}, has been revoked. Get a new trust file."]
     if anchor is not signers.current:
         return [
-            f"The key that you trust, {anchor.key.short}, signed its rotation. Now it is {signers.current.key.short}."
+            f"The key that you trust, {anchor.key.short}, has been replaced, and it signed that rotation. "
+            f"The current key is {signers.current.key.short}."
         ]
     return []

@@ -1,4 +1,4 @@
-"""The verdict of `lineage gate`, for the terminal and for a pull request's check."""
+"""The verdict of the CI gate (`lineage gate`) as text, for the terminal and for a pull request's check."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,20 +14,27 @@ HOW_MATCHED = {
 }
 
 
-def gate_verdict(judged: Sequence[Judgement], *, require: bool) -> tuple[int, list[str]]:
-    """The exit code, and why."""
-    tally = Counter(one.verdict for one in judged)
-    parts = [f"{number} {'not from a run' if name == 'none' else name}" for name, number in tally.items()]
-    lines = [f"{count(len(judged), 'commit')}: {', '.join(parts) or 'nothing to check'}."]
-    for one in judged:
-        flags = [one.reason] if one.reason else [HOW_MATCHED[one.matched or "exact"], *one.exceptions]
-        lines.append(f"{one.verdict:<9} {one.commit[:12]} {one.subject} ({'; '.join(flags)})")
-        lines += [f"{'':<9} flag: {one_line(flag, 600)}" for flag in one.flags]
-    if any(one.matched in ("content", "merge") for one in judged):
+def gate_verdict(judgements: Sequence[Judgement], *, require: bool) -> tuple[int, list[str]]:
+    """Return the CI gate's exit code and the lines that explain it. With `require`, an empty range fails."""
+    counts = Counter(judgement.verdict for judgement in judgements)
+    parts = [f"{number} {'not from a run' if name == 'none' else name}" for name, number in counts.items()]
+    lines = [f"{count(len(judgements), 'commit')}: {', '.join(parts) or 'nothing to check'}."]
+    for judgement in judgements:
+        details = (
+            [judgement.reason]
+            if judgement.reason
+            else [HOW_MATCHED[judgement.matched or "exact"], *judgement.exceptions]
+        )
+        lines.append(f"{judgement.verdict:<9} {judgement.commit[:12]} {judgement.subject} ({'; '.join(details)})")
+        lines += [f"{'':<9} flag: {one_line(flag, 600)}" for flag in judgement.flags]
+    if any(judgement.matched in ("content", "merge") for judgement in judgements):
         lines.append(caveats.SQUASHED)
-    if tally["none"]:
+    if counts["none"]:
         lines.append("Not proved: that a person wrote the commits that claim no run.")
-    if any(one.runs for one in judged):
+    if any(judgement.runs for judgement in judgements):
         lines += [*caveats.not_proved(own_list=False), caveats.REWRITTEN, caveats.CLOCK]
-    code = 1 if tally["failed"] or (require and not judged) else 3 if tally["undecided"] else 0
-    return code, lines
+    if counts["failed"] or (require and not judgements):
+        return 1, lines
+    if counts["undecided"]:
+        return 3, lines
+    return 0, lines

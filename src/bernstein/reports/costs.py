@@ -1,4 +1,4 @@
-"""What a run cost, by task, role, agent and model. What is unknown stays apart from what is known."""
+"""The cost of a run by task, role, agent and model. An unknown cost is reported as unknown, never as zero."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,8 +11,10 @@ from bernstein.evidence.state import Attempt, RunState
 
 @dataclass(frozen=True)
 class Total:
+    """The cost of some attempts, and how reliable that figure is."""
+
     micro: int | None
-    """The sum of all that is known, or None if nothing is."""
+    """The sum of the known costs in micro-dollars, or None if no cost is known."""
     unknown_attempts: int
     reported_attempts: int
     estimated_calls: int
@@ -20,59 +22,81 @@ class Total:
 
     @classmethod
     def of(cls, attempts: Iterable[Attempt]) -> "Total":
+        """Add up the attempts whose agent was started."""
         started = [attempt for attempt in attempts if attempt.spawn]
-        # Or a command's zero would stand for a total of which nothing is known.
+        # Leave out plain commands, whose known cost of zero would make a wholly unknown total look like $0.
         started = [attempt for attempt in started if not attempt.modelless] or started
-        parts = [attempt.spend.known or None if attempt.cost is None else attempt.cost for attempt in started]
-        known = [part for part in parts if part is not None]
+        known_costs = [cost for cost in map(_known_cost, started) if cost is not None]
         spend = sum((attempt.spend for attempt in started), Spend())
         return cls(
-            micro=sum(known) if known else None,
-            unknown_attempts=sum(one.cost is None and bool(one.by_model or not one.turned_away) for one in started),
+            micro=sum(known_costs) if known_costs else None,
+            unknown_attempts=sum(map(_has_unknown_cost, started)),
             reported_attempts=sum(attempt.usage_source == "reported" for attempt in started),
             estimated_calls=spend.estimated,
             spend=spend,
         )
 
     def __str__(self) -> str:
-        notes = [
-            f"plus the unknown cost of {count(self.unknown_attempts, 'attempt')}" * bool(self.unknown_attempts),
-            f"{count(self.reported_attempts, 'attempt')} as the agent reported it" * bool(self.reported_attempts),
-            f"estimated: {count(self.estimated_calls, 'call')} cut off" * bool(self.estimated_calls),
-        ]
-        return "unknown" if self.micro is None else ", ".join([dollars(self.micro), *filter(None, notes)])
+        if self.micro is None:
+            return "unknown"
+        parts = [dollars(self.micro)]
+        if self.unknown_attempts:
+            parts.append(f"plus the unknown cost of {count(self.unknown_attempts, 'attempt')}")
+        if self.reported_attempts:
+            parts.append(f"{count(self.reported_attempts, 'attempt')} as the agent reported it")
+        if self.estimated_calls:
+            parts.append(f"estimated: {count(self.estimated_calls, 'call')} cut off")
+        return ", ".join(parts)
 
     def fields(self) -> dict[str, Any]:
+        """Return the cost and the token counts as they appear in JSON output."""
         complete = self.micro is not None and not (self.unknown_attempts or self.estimated_calls)
-        return {"cost_usd": usd(self.micro), "cost_complete": complete, **_tokens(self.spend)}
+        return {"cost_usd": usd(self.micro), "cost_complete": complete, **_usage_fields(self.spend)}
 
 
-def _tokens(spend: Spend) -> dict[str, int]:
+def _known_cost(attempt: Attempt) -> int | None:
+    """Return the attempt's cost, or else the part of it that is known, or None."""
+    if attempt.cost is not None:
+        return attempt.cost
+    return attempt.spend.known or None
+
+
+def _has_unknown_cost(attempt: Attempt) -> bool:
+    """Return whether the cost is unknown. An attempt whose every call the provider refused cost nothing."""
+    return attempt.cost is None and bool(attempt.by_model or not attempt.turned_away)
+
+
+def _usage_fields(spend: Spend) -> dict[str, int]:
     return {"calls": spend.calls, "input_tokens": spend.input_tokens, "output_tokens": spend.output_tokens}
 
 
 def all_attempts(state: RunState) -> list[Attempt]:
+    """Return every attempt of the run, including those of planners and reviewers."""
     return [attempt for task in state.tasks.values() for attempt in task.attempts]
 
 
 def unpriced_models(state: RunState) -> set[str]:
+    """Return the models that used tokens and for which no call could be priced."""
     return {
         model
-        for one in all_attempts(state)
-        for model, spend in one.by_model.items()
+        for attempt in all_attempts(state)
+        for model, spend in attempt.by_model.items()
         if spend.unpriced and spend.input_tokens and not spend.known
     }
 
 
 def no_price(state: RunState, model: str) -> str:
+    """Return the warning that a model has no price, with the effect on the budget if there is one."""
     capped = state.conditions.budget is not None or state.spec.task_budget is not None
-    effect = "the gateway cannot tell what it costs"
     if capped:
-        effect = "its cost is unknown, and the budget counts it by a like model's price or not at all"
+        effect = "its cost is unknown, and the budget counts it at a similar model's price or not at all"
+    else:
+        effect = "the gateway cannot tell what it costs"
     return f"The model {model} has no price, so {effect}. Add it under `prices` in bernstein.yaml."
 
 
 def cost_report(state: RunState) -> dict[str, Any]:
+    """Return the run's costs as `cost --json` prints them."""
     attempts = all_attempts(state)
     by_model: dict[str, Spend] = {}
     for attempt in attempts:
@@ -86,7 +110,9 @@ def cost_report(state: RunState) -> dict[str, Any]:
         **Total.of(attempts).fields(),
         "budget_usd": usd(state.conditions.budget),
         "by_task": [{"task": name, **Total.of(task.attempts).fields()} for name, task in state.tasks.items()],
-        "by_role": [{"role": role, **Total.of(theirs).fields()} for role, theirs in sorted(by_role.items())],
+        "by_role": [
+            {"role": role, **Total.of(role_attempts).fields()} for role, role_attempts in sorted(by_role.items())
+        ],
         "by_agent": [
             {"agent": agent, **Total.of(attempt for attempt in attempts if attempt.route.agent == agent).fields()}
             for agent in state.spec.agents
@@ -96,7 +122,7 @@ def cost_report(state: RunState) -> dict[str, Any]:
                 "model": model,
                 "cost_usd": usd(spend.known if spend.unpriced < spend.calls else None),
                 "cost_complete": not (spend.unpriced or spend.estimated),
-                **_tokens(spend),
+                **_usage_fields(spend),
             }
             for model, spend in sorted(by_model.items())
         ],

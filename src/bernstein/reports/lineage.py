@@ -1,4 +1,4 @@
-"""A run's lineage as rows: each file with its producer and its inputs."""
+"""A run's lineage as rows of JSON: each changed file, with the attempt that produced it and that attempt's inputs."""
 
 from dataclasses import asdict
 from typing import Any
@@ -9,35 +9,41 @@ from bernstein.lineage.history import History
 
 
 def lineage_rows(history: History, *, everything: bool) -> list[dict[str, Any]]:
-    """The files that landed. With `everything`, also those of the attempts that did not."""
-    state, rows = history.state, []
+    """Return a row for each file that landed. With `everything`, include the attempts that did not land."""
+    state = history.state
+    rows = []
     plan = plan_of(state)
     landed = {(delivery.action.task, delivery.action.attempt) for delivery in history.deliveries if delivery.landed}
     for delivery in history.deliveries:
-        if not delivery.landed and (not everything or (delivery.action.task, delivery.action.attempt) in landed):
+        attempt_landed = (delivery.action.task, delivery.action.attempt) in landed
+        if not delivery.landed and (attempt_landed or not everything):
             continue
-        task, attempt = state.tasks[delivery.action.task].spec, history.attempt(delivery)
-        spawn, sources = attempt.spawn, attempt.prepared.sources if attempt.prepared else ()
+        task = state.tasks[delivery.action.task].spec
+        attempt = history.attempt(delivery)
+        spawn = attempt.spawn
+        sources = attempt.prepared.sources if attempt.prepared else ()
         assert spawn
         inputs: dict[str, Any] = {
             "base_commit": spawn.base,
             "upstream_tasks": [*task.depends_on, *task.after],
             "context_files": [file.plain() for file in dict.fromkeys(state.spec.context_files + task.context_files)],
-            "skills": [one.model_dump(exclude={"kind", "lines"}) for one in sources if one.kind != "chunk"],
-            "chunks": [one.model_dump(mode="json", exclude={"kind"}) for one in sources if one.kind == "chunk"],
+            "skills": [source.model_dump(exclude={"kind", "lines"}) for source in sources if source.kind != "chunk"],
+            "chunks": [
+                source.model_dump(mode="json", exclude={"kind"}) for source in sources if source.kind == "chunk"
+            ],
             "plan": plan.plain() if plan else None,
             "files_read": [file.plain() for file in files_for(state, task.role)],
         }
-        if kept := state.tasks[task.id].kept_for(delivery.action.attempt):
+        if iterations := state.tasks[task.id].kept_for(delivery.action.attempt):
             inputs["iterations"] = [
                 {
-                    "attempt": one.spawn.attempt,
-                    "prompt_sha256": one.spawn.prompt,
-                    "model": one.model,
-                    "cost_usd": usd(one.cost),
+                    "attempt": iteration.spawn.attempt,
+                    "prompt_sha256": iteration.spawn.prompt,
+                    "model": iteration.model,
+                    "cost_usd": usd(iteration.cost),
                 }
-                for one in kept
-                if one.spawn
+                for iteration in iterations
+                if iteration.spawn
             ]
         rows += [
             {
@@ -56,16 +62,17 @@ def lineage_rows(history: History, *, everything: bool) -> list[dict[str, Any]]:
     return rows
 
 
-def affected_row(one: Affected) -> dict[str, Any]:
-    assert one.attempt.spawn
+def affected_row(affected: Affected) -> dict[str, Any]:
+    """Return one attempt that `lineage affected` found, as a row of JSON."""
+    assert affected.attempt.spawn
     return {
-        "run_id": one.run_id,
-        "task": one.task.spec.id,
-        "title": one.task.spec.title,
-        "attempt": one.attempt.route.attempt,
-        "agent": one.attempt.route.agent,
-        "prompt_sha256": one.attempt.spawn.prompt,
-        "direct": one.direct,
-        "through": [asdict(source) for source in one.through],
-        "files": [file.model_dump(include={"path", "change", "sha256", "commit", "landed"}) for file in one.files],
+        "run_id": affected.run_id,
+        "task": affected.task.spec.id,
+        "title": affected.task.spec.title,
+        "attempt": affected.attempt.route.attempt,
+        "agent": affected.attempt.route.agent,
+        "prompt_sha256": affected.attempt.spawn.prompt,
+        "direct": affected.direct,
+        "through": [asdict(source) for source in affected.through],
+        "files": [file.model_dump(include={"path", "change", "sha256", "commit", "landed"}) for file in affected.files],
     }

@@ -1,6 +1,7 @@
-"""`audit query`. A SQLite index chooses the records, and they are then read from the verified log.
+"""The search behind `audit query`.
 
-So the index is no evidence and can be deleted. One that is damaged, or is of another history, is built again.
+A SQLite index only chooses the records, which are then read from the verified log. The index is therefore not evidence
+and is safe to delete. It is rebuilt if it is damaged or belongs to another history.
 """
 
 import contextlib
@@ -30,11 +31,13 @@ _COLUMNS = {
     "line": str,
     "denied": bool,
 }
-_BATCH = 5000
+_BATCH_ROWS = 5000
 
 
 @dataclass(frozen=True)
 class Query:
+    """The filters of a search. A field that is None matches every record."""
+
     run: str | None = None
     task: str | None = None
     event_type: str | None = None
@@ -44,9 +47,10 @@ class Query:
     until: str | None = None
     limit: int | None = None
     before: int | None = None
-    """A seq."""
+    """Only records with a smaller sequence number match."""
 
     def where(self) -> tuple[str, dict[str, Any]]:
+        """Return the SQL condition and its parameters."""
         latest = "(select run_id from records where event_type = 'run.started' order by seq desc limit 1)"
         of_type = "(event_type glob :event_type or action glob :event_type)"
         clauses = {
@@ -58,44 +62,52 @@ class Query:
             "until": "timestamp < :until",
             "before": "seq < :before",
         }
-        return " and ".join(["1", *(sql for name, sql in clauses.items() if getattr(self, name) is not None)]), vars(
-            self
-        )
+        conditions = [sql for name, sql in clauses.items() if getattr(self, name) is not None]
+        return " and ".join(["1", *conditions]), vars(self)
 
 
-class _StaleError(Exception):
-    pass
+class _StaleIndexError(Exception):
+    """The index does not match the log, and must be rebuilt."""
 
 
 class _Indexer:
+    """Adds the log's new records to the index."""
+
     def __init__(self, db: sqlite_utils.Database) -> None:
-        self.db, self.table = db, db.table("records")
+        self.db = db
+        self.table = db.table("records")
         self.table.create(_COLUMNS, pk="seq", if_not_exists=True)
         for column in ("run_id", "event_type"):
             self.table.create_index([column], if_not_exists=True)
-        self.last, self._line = db.execute("select coalesce(max(seq), -1), line from records").fetchone()
-        if "denied" not in self.table.columns_dict or self.table.count != self.last + 1:
-            raise _StaleError
+        self.last_seq, self._last_line_sha256 = db.execute(
+            "select coalesce(max(seq), -1), line from records"
+        ).fetchone()
+        if "denied" not in self.table.columns_dict or self.table.count != self.last_seq + 1:
+            raise _StaleIndexError
         self._rows: list[tuple[object, ...]] = []
-        self._tasks: dict[int, str | None] = {}
+        self._task_by_permit: dict[int, str | None] = {}
 
     def visit(self, record: Record) -> None:
-        # Each line holds the hash of the one before, so if the last indexed one is the same, all are.
-        if record.seq == self.last:
-            if sha256(record.line) != self._line:
-                raise _StaleError
+        """Index a new record, or compare the last indexed record with the log."""
+        # Each line holds the hash of the one before it. If the last indexed line matches, all earlier ones do.
+        if record.seq == self.last_seq:
+            if sha256(record.line) != self._last_line_sha256:
+                raise _StaleIndexError
             return
         event = record.event
         action = event.action if isinstance(event, Decided) else None
         task = getattr(action or event, "task", None)
         if isinstance(event, Outcome):
-            task = self._tasks.pop(event.permit) if event.permit in self._tasks else self._task_at(event.permit)
+            if event.permit in self._task_by_permit:
+                task = self._task_by_permit.pop(event.permit)
+            else:
+                task = self._task_at(event.permit)
         elif action:
-            self._tasks[record.seq] = task
+            self._task_by_permit[record.seq] = task
         kind = action.kind if action else None
-        about = (record.seq, record.timestamp, record.run_id, task, event.TYPE, kind, record.actor)
-        self._rows.append((*about, sha256(record.line), is_denial(event)))
-        if len(self._rows) >= _BATCH:
+        columns = (record.seq, record.timestamp, record.run_id, task, event.TYPE, kind, record.actor)
+        self._rows.append((*columns, sha256(record.line), is_denial(event)))
+        if len(self._rows) >= _BATCH_ROWS:
             self.flush()
 
     def _task_at(self, seq: int) -> Any:
@@ -107,36 +119,42 @@ class _Indexer:
         self._rows.clear()
 
 
-def _select(path: Path | None, store: Store, basis: Basis, query: Query) -> dict[int, str | None]:
+def _select(path: Path | None, store: Store, trust_root: Basis, query: Query) -> dict[int, str | None]:
+    """Update the index, and return the matching sequence numbers with their tasks. With no path, index in memory."""
     with contextlib.closing(sqlite_utils.Database(path or ":memory:", execute_plugins=False)) as db:
         indexer = _Indexer(db)
-        proof = reader.scan(store.audit, basis, lambda seq, kind, run: seq >= indexer.last, indexer.visit)
-        if proof.checkpoint.size <= indexer.last:
-            raise _StaleError
+        verified_head = reader.scan(
+            store.audit, trust_root, lambda seq, kind, run: seq >= indexer.last_seq, indexer.visit
+        )
+        if verified_head.checkpoint.size <= indexer.last_seq:
+            raise _StaleIndexError
         indexer.flush()
         where, values = query.where()
         rows = indexer.table.rows_where(where, values, select="seq, task", order_by="seq desc", limit=query.limit)
         return {row["seq"]: row["task"] for row in rows}
 
 
-def search(store: Store, basis: Basis, query: Query) -> list[tuple[Record, str | None]]:
-    """The matching records in order, each with its task. With a limit, the last ones."""
+def search(store: Store, trust_root: Basis, query: Query) -> list[tuple[Record, str | None]]:
+    """Return the matching records in order, each with its task. With a limit, return the last ones."""
     path = store.runtime / "index.db"
-    # A reviewer neither believes an index that came with the copy, nor writes one into it.
+    # Only the operator, who has the chain keys, uses an index on disk. A reviewer must neither trust an index that
+    # came with a copy of the log, nor write into that copy.
     on_disk = (
-        bool(basis.chain_keys)
+        bool(trust_root.chain_keys)
         and store.runtime.is_dir()
         and not store.earlier
-        and not any(p.is_symlink() for p in (store.sdd, store.runtime, path))
+        and not any(part.is_symlink() for part in (store.sdd, store.runtime, path))
     )
-    for place in (path, path, None) if on_disk else (None,):
+    # Try the existing index, then a rebuilt one, and then one in memory.
+    locations = (path, path, None) if on_disk else (None,)
+    for location in locations:
         try:
-            tasks = _select(place, store, basis, query)
+            tasks = _select(location, store, trust_root, query)
             break
-        except (sqlite3.Error, _StaleError):
-            if place is None:
+        except (sqlite3.Error, _StaleIndexError):
+            if location is None:
                 raise
             with contextlib.suppress(OSError):
-                place.unlink()
-    records, _ = reader.read(store.audit, basis, lambda seq, kind, run: seq in tasks)
+                location.unlink()
+    records, _ = reader.read(store.audit, trust_root, lambda seq, kind, run: seq in tasks)
     return [(record, tasks[record.seq]) for record in records]

@@ -1,4 +1,4 @@
-"""One record in a line, for people."""
+"""Describes a record in one line, for people who read the log."""
 
 import json
 
@@ -7,10 +7,11 @@ from bernstein.evidence.records.denials import is_denial
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import one_line
 
-_LEFT_OUT = ("kind", "task", "permit", "conditions", "trust", "handover", "findings", "token_id", "request_sha256")
+_HIDDEN_FIELDS = ("kind", "task", "permit", "conditions", "trust", "handover", "findings", "token_id", "request_sha256")
 
 
-def _value(value: object) -> str:
+def _short_value(value: object) -> str:
+    """Return a field's value as text. Commit ids and digests are cut to 12 characters."""
     if isinstance(value, str):
         return value[:12] if len(value) in (40, 64) and value.isalnum() else value
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
@@ -24,17 +25,22 @@ def _verdict(event: ev.Decided) -> str:
 
 
 def gist(record: Record) -> str:
+    """Return one line with the record's verdict, if it has one, and its most useful fields."""
     event = record.event
     if isinstance(event, ev.Note):
         return one_line(event.text, 400)
     if isinstance(event, ev.FileChanged):
-        return f"{event.change} {event.path}{' (landed)' * event.landed}"
-    fields, lead = event.plain(), []
+        suffix = " (landed)" if event.landed else ""
+        return f"{event.change} {event.path}{suffix}"
     if isinstance(event, ev.Decided):
-        fields, lead = event.action.plain(), [_verdict(event), event.action.kind]
+        fields = event.action.plain()
+        prefix = [_verdict(event), event.action.kind]
+    else:
+        fields = event.plain()
+        prefix = []
     shown = (
-        f"{name}={_value(value)}"
+        f"{name}={_short_value(value)}"
         for name, value in fields.items()
-        if name not in _LEFT_OUT and value not in (None, "", [], {})
+        if name not in _HIDDEN_FIELDS and value not in (None, "", [], {})
     )
-    return one_line(" ".join([*lead, *shown]), 400)
+    return one_line(" ".join([*prefix, *shown]), 400)

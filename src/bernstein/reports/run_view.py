@@ -1,4 +1,4 @@
-"""A run as the web page shows it. The types are those of its routes in OpenAPI."""
+"""A run as the web page shows it. The field names of these types are part of the routes' OpenAPI description."""
 
 from collections import Counter
 
@@ -108,33 +108,39 @@ class FileRow(TypedDict):
 
 
 def run_row(summary: Summary) -> RunRow:
+    """Return the run's entry in the list of runs."""
     state = summary.state
     return RunRow(
         id=state.run_id, name=summary.name, status=summary.status, began=epoch(state.began), tasks=len(state.work)
     )
 
 
-def _queue(state: RunState) -> list[str]:
+def _merge_queue(state: RunState) -> list[str]:
+    """Return the ids of the tasks that wait to land, in the order in which they will be merged."""
     waiting = [task for task in state.work if task.phase in ("queued", "checking")]
-    waiting.sort(key=lambda task: (task.phase != "checking", task.arrived * (state.spec.land == "ready")))
+    if state.spec.land == "ready":
+        waiting.sort(key=lambda task: task.arrived)
+    waiting.sort(key=lambda task: task.phase != "checking")
     return [task.spec.id for task in waiting]
 
 
 def overview(summary: Summary) -> Overview:
-    state, costs = summary.state, cost_report(summary.state)
+    """Return the figures and the notes at the top of a run's page."""
+    state = summary.state
+    costs = cost_report(state)
     return {
         **run_row(summary),
         "last": epoch(state.now),
         "branch": short_ref(state.start.branch),
         "target": short_ref(state.start.target),
         "counts": dict(Counter(map(summary.task_status, state.work))),
-        "agents": sum(task.phase == "running" for task in state.tasks.values()) * summary.live,
+        "agents": sum(task.phase == "running" for task in state.tasks.values()) if summary.live else 0,
         "max_agents": state.spec.max_agents,
         "cost_usd": costs["cost_usd"],
         "cost_complete": costs["cost_complete"],
         "budget_usd": costs["budget_usd"],
         "by_model": costs["by_model"],
-        "queue": _queue(state),
+        "queue": _merge_queue(state),
         "denied": summary.denial_count,
         "denials": summary.denials(),
         "notes": summary.notes(),
@@ -142,7 +148,9 @@ def overview(summary: Summary) -> Overview:
 
 
 def task_row(summary: Summary, task: TaskState) -> TaskRow:
-    spec, why = task.spec, summary.why(task)
+    """Return the task's entry in the list of tasks, with a time span for each attempt that started."""
+    spec = task.spec
+    explanation = summary.why(task)
     return TaskRow(
         id=spec.id,
         title=spec.title,
@@ -153,24 +161,42 @@ def task_row(summary: Summary, task: TaskState) -> TaskRow:
         agent=task.last.route.agent if task.attempts else None,
         model=task.last.model if task.attempts else None,
         cost_usd=usd(Total.of(task.attempts).micro),
-        reason=why.headline if why else None,
+        reason=explanation.headline if explanation else None,
         spans=[
-            Span(began=epoch(one.began), ended=epoch(one.ended), cause=one.failure.cause if one.failure else None)
-            for one in task.attempts
-            if one.spawn
+            Span(
+                began=epoch(attempt.began),
+                ended=epoch(attempt.ended),
+                cause=attempt.failure.cause if attempt.failure else None,
+            )
+            for attempt in task.attempts
+            if attempt.spawn
         ],
     )
 
 
 def latest_change(task: TaskState) -> Attempt | None:
-    changed = (one for one in reversed(task.attempts) if one.collected and one.collected.commit and one.collected.files)
-    return next(changed, None)
+    """Return the task's most recent attempt that changed any file."""
+    for attempt in reversed(task.attempts):
+        if attempt.collected and attempt.collected.commit and attempt.collected.files:
+            return attempt
+    return None
+
+
+def _prompt_sources(state: RunState, task: TaskState, attempt: Attempt) -> list[str]:
+    """Return a label for each file, skill and chunk of code that went into the attempt's prompt."""
+    labels = [f"file {file.path}" for file in dict.fromkeys(state.spec.context_files + task.spec.context_files)]
+    for source in attempt.prepared.sources if attempt.prepared else ():
+        line_range = f":{source.lines[0]}-{source.lines[1]}" if source.lines else ""
+        labels.append(f"{source.kind.replace('_', ' ')} {source.path}{line_range}")
+    return labels
 
 
 def _attempt_row(summary: Summary, task: TaskState, attempt: Attempt) -> AttemptRow:
-    state, route, prepared = summary.state, attempt.route, attempt.prepared
+    state = summary.state
+    route = attempt.route
+    prepared = attempt.prepared
     checks = (*state.spec.agent_checks().values(), *state.spec.gates, *task.spec.signals)
-    asks = {check.name: describe_check(check) for check in checks}
+    descriptions = {check.name: describe_check(check) for check in checks}
     return AttemptRow(
         number=route.attempt,
         agent=route.agent,
@@ -179,22 +205,22 @@ def _attempt_row(summary: Summary, task: TaskState, attempt: Attempt) -> Attempt
         base=route.base,
         prompt_sha256=prepared.prompt if prepared else None,
         card_sha256=prepared.card if prepared else None,
-        sources=[
-            *(f"file {one.path}" for one in dict.fromkeys(state.spec.context_files + task.spec.context_files)),
-            *(
-                f"{one.kind.replace('_', ' ')} {one.path}" + (f":{one.lines[0]}-{one.lines[1]}" if one.lines else "")
-                for one in (prepared.sources if prepared else ())
-            ),
-        ],
+        sources=_prompt_sources(state, task, attempt),
         failure=explain(state, task, attempt, summary.blobs, summary.rules).headline if attempt.failure else None,
         checks=[
-            CheckRow(name=one.name, asks=asks.get(one.name, ""), status=one.status, exit_code=one.exit_code)
-            for one in (attempt.candidate.results if attempt.candidate else ())
+            CheckRow(
+                name=result.name,
+                asks=descriptions.get(result.name, ""),
+                status=result.status,
+                exit_code=result.exit_code,
+            )
+            for result in (attempt.candidate.results if attempt.candidate else ())
         ],
     )
 
 
 def task_detail(summary: Summary, task: TaskState) -> TaskDetail:
+    """Return everything that a task's own page shows."""
     change = latest_change(task)
     return {
         **task_row(summary, task),
@@ -208,6 +234,7 @@ def task_detail(summary: Summary, task: TaskState) -> TaskDetail:
 
 
 def file_row(file: FileChanged) -> FileRow:
+    """Return one changed file, as a task's page lists it."""
     return FileRow(
         path=file.path,
         change=file.change,

@@ -1,4 +1,7 @@
-"""The log as JSON lines for a SIEM: one event for each record, in ASCII, and none before the whole log is proved."""
+"""Exports the log for a SIEM as JSON lines in ASCII, one event for each record.
+
+Nothing is written until the whole log has verified.
+"""
 
 import json
 import os
@@ -21,20 +24,22 @@ from bernstein.log.reader import Basis
 from bernstein.log.store import Store
 from bernstein.system import disk, locks
 
-_START = b'{"timestamp":"'
-_LONGEST = 7 * MAX_LINE_BYTES
-"""An escape is up to six bytes for one."""
+_EVENT_PREFIX = b'{"timestamp":"'
+_MAX_EVENT_BYTES = 7 * MAX_LINE_BYTES
+"""Escaping to ASCII can turn one byte of a record into six."""
 
 
 @dataclass(frozen=True)
 class Exported:
+    """The result of an export. Its fields are the output of `audit siem --json`."""
+
     events: int
     last_seq: int
     doubted: bool
-    """Some were recorded under a key that has been revoked for that time."""
+    """Whether some of the events were recorded under a key that has been revoked for that time."""
 
 
-def _event(record: Record, log_id: str | None) -> bytes:
+def _event_line(record: Record, log_id: str | None) -> bytes:
     decision = record.event if isinstance(record.event, Decided) else None
     fields = {
         "timestamp": record.timestamp,
@@ -52,36 +57,47 @@ def _event(record: Record, log_id: str | None) -> bytes:
     return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
 
-def export(store: Store, basis: Basis, out: IO[bytes], after: int, leaf: str | None = None) -> Exported:
-    """The records after that seq. `leaf` is the hash that an earlier export gave the record there."""
+def export(store: Store, trust_root: Basis, out: IO[bytes], after: int, leaf: str | None = None) -> Exported:
+    """Write the records whose sequence numbers are greater than `after`.
+
+    `leaf` is the hash that an earlier export gave record number `after`. It shows whether the log has changed since.
+
+    Raises:
+        EvidenceError: The log does not verify, or does not continue the earlier export.
+    """
     log_id = reader.claimed_log_id(store.audit)
     with tempfile.TemporaryFile() as spool:
 
         def visit(record: Record) -> None:
             if record.seq > after:
-                spool.write(_event(record, log_id))
+                spool.write(_event_line(record, log_id))
             elif leaf not in (None, leaf_hash(record.line[:-1]).hex()):
                 raise EvidenceError(
                     f"{record.where}: record {after} is not the one that was exported. The log was rewritten, or the "
-                    "file is of another log."
+                    "file holds an export of another log."
                 )
 
-        proof = reader.scan(store.audit, basis, lambda seq, kind, run: seq >= after, visit)
-        if after > (last := proof.checkpoint.size - 1):
+        verified_head = reader.scan(store.audit, trust_root, lambda seq, kind, run: seq >= after, visit)
+        last_seq = verified_head.checkpoint.size - 1
+        if after > last_seq:
             raise EvidenceError(
-                f"the log ends at record {last}, before record {after}. It was cut short, or that is another log's."
+                f"the log ends at record {last_seq}, before record {after}. Either the log was cut short, or that "
+                "number comes from another log."
             )
         spool.seek(0)
         shutil.copyfileobj(spool, out)
     out.flush()
-    return Exported(last - after, last, last > after and proof.signers.doubts(after + 1, last))
+    return Exported(last_seq - after, last_seq, last_seq > after and verified_head.signers.doubts(after + 1, last_seq))
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[IO[bytes]]:
+def _open_locked(path: Path) -> Iterator[IO[bytes]]:
+    """Open an export file for appending, keep other exports out of it, and sync it at the end."""
     locks.check_supported()  # before the file is created
     if path.exists() and not path.is_file():
-        raise UsageError(f"-o {path}: it is no plain file, so an export cannot go on from its end. Name one, or -.")
+        raise UsageError(
+            f"-o {path}: not a plain file, so an export cannot continue from its end. Name a plain file, or -."
+        )
     try:
         file = path.open("a+b")
     except OSError as error:
@@ -93,22 +109,27 @@ def _locked(path: Path) -> Iterator[IO[bytes]]:
         disk.sync(file.fileno())
 
 
-def append(store: Store, basis: Basis, path: Path, after: int) -> Exported:
-    """Goes on from the file's last event, or from `after` if it has none. A line that a crash tore is written again."""
+def append(store: Store, trust_root: Basis, path: Path, after: int) -> Exported:
+    """Continue an export from the file's last event, or from `after` if the file has none.
+
+    A last line that a crash left incomplete is removed and written again.
+    """
     if path.resolve().is_relative_to((store.sdd / "audit").resolve()):
         raise UsageError(f"-o {path}: that is inside the evidence itself. Write it somewhere else.")
-    with _locked(path) as file:
-        size, leaf = file.seek(0, os.SEEK_END), None
-        file.seek(max(size - 2 * _LONGEST, 0))
-        whole, newline, torn = file.read(2 * _LONGEST).rpartition(b"\n")
+    with _open_locked(path) as file:
+        size = file.seek(0, os.SEEK_END)
+        leaf = None
+        file.seek(max(size - 2 * _MAX_EVENT_BYTES, 0))
+        complete_lines, newline, partial_line = file.read(2 * _MAX_EVENT_BYTES).rpartition(b"\n")
         try:
-            if not _START.startswith(torn[: len(_START)]) or len(torn) > _LONGEST:
+            if not _EVENT_PREFIX.startswith(partial_line[: len(_EVENT_PREFIX)]) or len(partial_line) > _MAX_EVENT_BYTES:
                 raise ValueError
             if newline:
-                last = json.loads(whole.rpartition(b"\n")[2])
-                after, leaf = int(last["seq"]), str(last["leaf"])
+                last_event = json.loads(complete_lines.rpartition(b"\n")[2])
+                after = int(last_event["seq"])
+                leaf = str(last_event["leaf"])
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
             raise UsageError(f"-o {path}: it does not end in an event of `audit siem`. Name a new file.") from None
-        if torn:
-            file.truncate(size - len(torn))
-        return export(store, basis, file, after, leaf)
+        if partial_line:
+            file.truncate(size - len(partial_line))
+        return export(store, trust_root, file, after, leaf)

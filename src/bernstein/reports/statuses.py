@@ -3,10 +3,13 @@
 from bernstein.evidence.records.commands import WITHDRAWN
 from bernstein.evidence.state import TaskState
 
+_STATUS_BY_PHASE = {"ready": "running", "exited": "running", "rejected": "pending", "awaiting": "awaiting_approval"}
+
 
 def task_status(task: TaskState) -> str:
-    """The public name of a phase. The scheduler's finer ones are not part of the contract."""
+    """Return the task's documented status. The scheduler's finer phases are not part of the public contract."""
     if task.unverified_by:
         return "unverified"
-    names = {"ready": "running", "exited": "running", "rejected": "pending", "awaiting": "awaiting_approval"}
-    return WITHDRAWN[task.withdrawn.kind] if task.withdrawn else names.get(task.phase, task.phase)
+    if task.withdrawn:
+        return WITHDRAWN[task.withdrawn.kind]
+    return _STATUS_BY_PHASE.get(task.phase, task.phase)

@@ -1,4 +1,4 @@
-"""Where a run stands: what landed, what failed and why, and what a person should do or know."""
+"""The summary of a run: what landed, what failed and why, and what a person should do next."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,31 +23,36 @@ _EXIT_CODES = {"done": 0, "unpromoted": 3}
 
 
 def last_lines(output: str) -> list[str]:
+    """Return the last few non-empty lines of a program's output, made safe to print."""
     return [one_line(line, 160) for line in output[-4000:].splitlines() if line.strip()][-6:]
 
 
 @dataclass(frozen=True)
 class Summary:
+    """Presents a run's state to people and as JSON. `live` says that an engine is working on the run now."""
+
     state: RunState
     blobs: Blobs
     live: bool = False
 
     @cached_property
     def rules(self) -> Rules:
+        """The policy that the run recorded, which is used to explain its denials."""
         assert self.state.policy
         return Rules.recorded(self.blobs.get(self.state.policy))
 
     @cached_property
     def name(self) -> str:
-        """The run's name for people. That of a planned goal is the goal's start, for as long as its text is kept."""
+        """The run's name for people. A planned goal is named by its first words, unless its text has been erased."""
         spec = self.state.spec
-        brief = self.blobs.text(spec.constraints) if spec.name == PLANNED_GOAL else ""
-        if not brief.startswith(PLAN_HEADING):
+        plan_text = self.blobs.text(spec.constraints) if spec.name == PLANNED_GOAL else ""
+        if not plan_text.startswith(PLAN_HEADING):
             return spec.name
-        return one_line(brief.removeprefix(PLAN_HEADING).partition("\n\n## Constraints\n")[0], 80)
+        return one_line(plan_text.removeprefix(PLAN_HEADING).partition("\n\n## Constraints\n")[0], 80)
 
     @property
     def status(self) -> str:
+        """The run's documented status. An unfinished run with no engine is "interrupted"."""
         if self.state.abandoned:
             return "abandoned"
         if self.state.status in ("new", "running"):
@@ -56,6 +61,7 @@ class Summary:
 
     @property
     def exit_code(self) -> int:
+        """The command's exit code: 0 if the run is done, 3 if it only waits for a person, and otherwise 1."""
         state = self.state
         if state.status == "paused" and state.stopping and state.stopping.reason == "approval":
             return 1 if any(map(is_lost, state.work)) else 3
@@ -66,48 +72,49 @@ class Summary:
         return Total.of(all_attempts(self.state))
 
     def _refused_by_provider(self, task: TaskState) -> bool:
-        exited = task.last.exited if task.attempts and not task.settled else None
-        failure = task.last.failure if exited else None
-        return (
-            self.status == "paused"
-            and exited is not None
-            and "provider_auth" in (exited.cause, failure and failure.cause)
-        )
+        """Return whether the run is paused because the provider refused this task's credentials."""
+        if self.status != "paused" or task.settled or not task.attempts or not task.last.exited:
+            return False
+        failure = task.last.failure
+        return task.last.exited.cause == "provider_auth" or (failure is not None and failure.cause == "provider_auth")
 
     def task_status(self, task: TaskState) -> str:
+        """Return the task's documented status, allowing for a run that is paused or has lost its engine."""
         if self._refused_by_provider(task):
             return "failed"
         status = task_status(task)
         return "interrupted" if status in ("running", "checking") and self.status != "running" else status
 
     def why(self, task: TaskState) -> Explanation | None:
-        if how := task.withdrawn:
-            reason = one_line(self.blobs.text(how.text), 600)
-            return Explanation(f"{WITHDRAWN[how.kind]} by {how.by}" + f": {reason}" * bool(reason), "")
+        """Return why the task was withdrawn, is blocked, waits for an approval or failed. Otherwise return None."""
+        if withdrawal := task.withdrawn:
+            headline = f"{WITHDRAWN[withdrawal.kind]} by {withdrawal.by}"
+            if reason := one_line(self.blobs.text(withdrawal.text), 600):
+                headline += f": {reason}"
+            return Explanation(headline, "")
         if task.phase == "blocked":
             return Explanation(f"it depends on {task.blocked_by}, which did not land", "")
         if self._refused_by_provider(task):
-            return Explanation(
-                one_line(self.blobs.text(task.last.exited.detail if task.last.exited else None), 600), ""
-            )
+            assert task.last.exited
+            return Explanation(one_line(self.blobs.text(task.last.exited.detail), 600), "")
         if task.phase == "awaiting" and task.last.candidate:
-            so_far = f". So far approved by {task.last.approved_by}" * bool(task.last.approvals)
-            return Explanation(explain_rules(task.last, task.last.held_by, self.rules) + so_far, "")
+            headline = explain_rules(task.last, task.last.held_by, self.rules)
+            if task.last.approvals:
+                headline += f". So far approved by {task.last.approved_by}"
+            return Explanation(headline, "")
         if task.phase == "failed":
             return explain(self.state, task, task.last, self.blobs, self.rules)
         return None
 
     def kept_at(self, task: TaskState) -> str | None:
-        """The ref of the last attempt of a task that failed or waits."""
-        kept = [attempt for attempt in task.attempts if attempt.collected and attempt.collected.commit]
-        return (
-            attempt_ref(self.state.run_id, task.spec.id, kept[-1].route.attempt)
-            if kept and task.phase in ("failed", "withdrawn", "awaiting")
-            else None
-        )
+        """Return the git ref that holds the latest work of a task that failed, was withdrawn or waits."""
+        committed = [attempt for attempt in task.attempts if attempt.collected and attempt.collected.commit]
+        if not committed or task.phase not in ("failed", "withdrawn", "awaiting"):
+            return None
+        return attempt_ref(self.state.run_id, task.spec.id, committed[-1].route.attempt)
 
     def flags(self, task: TaskState) -> list[str]:
-        """Return the task's flags, with the provider's words where those can be read."""
+        """Return the task's flags, adding the provider's error message if that text is still stored."""
         flags = task_flags(self.state, task)
         if LAST_CALL_FAILED in flags and task.last.exited:
             flags[flags.index(LAST_CALL_FAILED)] += f". {one_line(self.blobs.text(task.last.exited.detail))}"
@@ -115,91 +122,110 @@ class Summary:
 
     @property
     def denial_count(self) -> int:
-        """How many of the run's records are denials, as `is_denial` defines them."""
+        """The number of the run's records that are denials, as `is_denial` defines them."""
         return sum(self.state.denials.values())
 
     def denials(self) -> list[str]:
-        """One sentence for each group of like denials."""
-        return [describe_denial(what, self.rules, times) for what, times in self.state.denials.items()]
+        """Return one sentence for each group of identical denials."""
+        return [describe_denial(denial, self.rules, times) for denial, times in self.state.denials.items()]
 
     def notes(self) -> list[str]:
-        """What became of the work, and what to do next."""
+        """Return the warnings about the run, followed by what became of the work and what to do next."""
         state = self.state
-        found = []
+        notes = []
         if not state.always_confined:
-            found.append("Agents and checks ran unconfined.")
-        for reason in dict.fromkeys(state.excepted.values()) if state.conditions.sandbox.complete else ():
-            found.append(f"Agents held private data, untrusted input and a way out, by exception: {reason}")
+            notes.append("Agents and checks ran unconfined.")
+        if state.conditions.sandbox.complete:
+            for reason in dict.fromkeys(state.excepted.values()):
+                notes.append(
+                    "By an exception that the operator made, agents had private data, untrusted input and a way to "
+                    f"send data out all at once: {reason}"
+                )
         if skipped := state.start.skipped_gates:
-            found.append(f"Skipped gates: {', '.join(skipped)} ({state.start.skip_reason}).")
-        found += check_notes(state)
-        found += self.planning() + [f"A ticket was left open: {why}" for why in list(state.skipped.values())[:20]]
-        found += self._reports() + login_notes(state) + set_up_notes(state, self.blobs)
-        found += [no_price(state, model) for model in sorted(unpriced_models(state))]
+            notes.append(f"Skipped checks: {', '.join(skipped)} ({state.start.skip_reason}).")
+        notes += check_notes(state)
+        notes += self.planning() + [f"A ticket was left open: {reason}" for reason in list(state.skipped.values())[:20]]
+        notes += self._agent_report_notes() + login_notes(state) + set_up_notes(state, self.blobs)
+        notes += [no_price(state, model) for model in sorted(unpriced_models(state))]
         if state.spec.backlog and state.sealed and len(state.commits) > 1 and state.promotion.phase != "promoted":
-            found.append("Its tickets are in .sdd/backlog/unmerged/. Move them to done/ once you have taken the work.")
+            notes.append(
+                "The run's tickets are in .sdd/backlog/unmerged/. Move them to done/ after you merge the work."
+            )
         if not (state.sealed or state.abandoned) and len(state.commits) > 1:
-            found.append(
+            notes.append(
                 f"What has landed is on {short_ref(state.start.branch)}, and reaches your branch when the run ends."
             )
-        return [*found, *(self._ending() if state.sealed else self.halt())]
+        return [*notes, *(self._outcome_notes() if state.sealed else self.halt())]
 
-    def _reports(self) -> list[str]:
-        """A workflow may end in an agent whose words are its result."""
-        needed = {name for task in self.state.work for name in task.spec.depends_on}
+    def _agent_report_notes(self) -> list[str]:
+        """Point to the output of a workflow's final agents that changed no file, since their text is the result."""
+        dependencies = {name for task in self.state.work for name in task.spec.depends_on}
         return [
             f"Read what {task.spec.id} reported: bernstein logs {self.state.run_id} --task {task.spec.id}"
             for task in self.state.work
-            if task.spec.node and task.phase == "no_changes" and not (task.spec.is_command or task.spec.id in needed)
+            if task.spec.node
+            and task.phase == "no_changes"
+            and not (task.spec.is_command or task.spec.id in dependencies)
         ][:5]
 
     @property
     def plan_file(self) -> str | None:
+        """The path of the plan that was made from the run's goal or taken from the cache, if there is one."""
         if (plan := self.state.spec.plan) and plan.cached_from:
             return plan.path
         planner = self.state.tasks.get(PLANNING)
         return planner.last.answered.plan_file if planner and planner.attempts and planner.last.answered else None
 
     def planning(self) -> list[str]:
+        """Return notes on how the run's goal was planned. The last one says where the plan is, if there is one."""
         if (plan := self.state.spec.plan) and plan.cached_from:
             return [f"No planner was asked: this is the cached plan of run {plan.cached_from}, in {plan.path}."]
         planner = self.state.tasks.get(PLANNING)
-        if planner and (why := self.why(planner)):
-            return [f"The goal could not be planned: {why.headline}"]
+        if planner and (failure := self.why(planner)):
+            return [f"The goal could not be planned: {failure.headline}"]
         if not (planner and self.plan_file and planner.last.answered):
             return []
-        problem = one_line(self.blobs.text(planner.last.answered.detail), 400)
-        found = [f"The planner gave no usable plan, so rules made one. The last fault: {problem}"] * bool(problem)
-        later = f" To run it: bernstein --from-plan {self.plan_file}" * (not self.state.work)
-        return [*found, f"The plan is in {self.plan_file}.{later}"]
+        notes = []
+        if problem := one_line(self.blobs.text(planner.last.answered.detail), 400):
+            notes.append(
+                f"The planner gave no usable plan, so Bernstein made one from fixed rules. Last error: {problem}"
+            )
+        location = f"The plan is in {self.plan_file}."
+        if not self.state.work:
+            location += f" To run it: bernstein --from-plan {self.plan_file}"
+        return [*notes, location]
 
     def halt(self) -> list[str]:
-        state, resume = self.state, f"bernstein resume {self.state.run_id}"
+        """Return what a run that is not sealed waits for, and how to continue it."""
+        state = self.state
         if state.abandoned:
-            return ["The run was given up with --fresh."]
+            return ["The run was abandoned with --fresh."]
         waiting = [name for name, task in state.tasks.items() if task.phase == "awaiting"]
-        asks = [
-            f"Read it: bernstein diff {name}. Then: bernstein approve {name}, or bernstein reject {name}."
+        requests = [
+            f"Review it: bernstein diff {name}. Then: bernstein approve {name}, or bernstein reject {name}."
             for name in waiting[:5]
         ]
         claimed = [task.spec.id for task in state.work if task.claimed and not task.withdrawn]
-        asks += [f"{name} is claimed. Complete or cancel it through `bernstein serve`." for name in claimed[:5]]
-        return asks if self.status == "running" else asks + self._pause(resume)
+        requests += [f"{name} is claimed. Complete or cancel it through `bernstein serve`." for name in claimed[:5]]
+        return requests if self.status == "running" else requests + self._pause_notes()
 
-    def _pause(self, resume: str) -> list[str]:
-        state, mend = self.state, f"Mend the cause, then: {resume}"
+    def _pause_notes(self) -> list[str]:
+        """Return why the run stopped early, and the command that resumes it."""
+        state = self.state
+        resume = f"bernstein resume {state.run_id}"
+        remedy = f"Fix the cause, then run: {resume}"
         match state.stopping and state.stopping.reason:
             case "streak":
-                return [f"The circuit breaker halted the run: {state.streak} tasks failed in a row.", mend]
+                return [f"The circuit breaker halted the run: {state.streak} tasks failed in a row.", remedy]
             case "regression":
                 assert state.regression
                 check = explain_check(state, None, state.regression)
-                said = f"The circuit breaker halted the run: on work that had passed, {check}."
+                message = f"The circuit breaker halted the run: on work that had passed, {check}."
                 output = (f"| {line}" for line in last_lines(self.blobs.text(state.regression.output)))
-                return [said, *output, mend]
+                return [message, *output, remedy]
             case "budget":
                 return [
-                    f"The budget of {dollars(state.conditions.budget)} is spent. Go on with: {resume} --budget MORE"
+                    f"The budget of {dollars(state.conditions.budget)} is spent. To continue: {resume} --budget MORE"
                 ]
             case "error" | "denied":
                 assert state.stopping
@@ -207,90 +233,114 @@ class Summary:
                     one_line(self.blobs.text(state.stopping.detail), 600)
                     or f"the policy denied a step of the run itself: {self.rules.explain(state.stopped_by)}."
                 )
-                return [f"The run stopped: {cause}", f"Mend that, then: {resume}"]
-        return [f"The run is not finished. Go on with: {resume}"]
+                return [f"The run stopped: {cause}", remedy]
+        return [f"The run is not finished. To continue: {resume}"]
 
-    def _ending(self) -> list[str]:
-        state, promotion = self.state, self.state.promotion
-        branch, target = short_ref(state.start.branch), short_ref(state.start.target)
-        landed = count(len(state.commits) - 1, "commit")
-        found = []
-        for name in sorted(state.red):
-            results = [
-                r for t in state.tasks.values() if t.commit and t.last.candidate for r in t.last.candidate.results
-            ]
-            latest = [state.baseline[name], *(result for result in results if result.name == name)][-1]
-            found.append(f"Red on the base and still red: {explain_check(state, None, latest)}.")
-            found += [f"| {line}" for line in last_lines(self.blobs.text(latest.output))]
+    def _outcome_notes(self) -> list[str]:
+        """Return where a sealed run's work is now, and how to take it if it was not promoted."""
+        state = self.state
+        branch = short_ref(state.start.branch)
+        target = short_ref(state.start.target)
+        commits = count(len(state.commits) - 1, "commit")
+        notes = self._failing_check_notes()
         if len(state.commits) == 1:
-            return [*found, f"Nothing landed; {target} is unchanged."]
-        if promotion.phase == "promoted":
-            again = (
-                "The gates passed on the merge." if state.spec.gates else "There is no gate, so the merge is unchecked."
-            )
-            return [
-                f"{landed} landed on {target}." + f" They were merged with yours. {again}" * bool(promotion.candidate)
-            ]
+            return [*notes, f"Nothing landed; {target} is unchanged."]
+        if state.promotion.phase == "promoted":
+            outcome = f"{commits} landed on {target}."
+            if state.promotion.candidate and state.spec.gates:
+                outcome += " The work was merged with your new commits, and the checks passed on the merge."
+            elif state.promotion.candidate:
+                outcome += (
+                    " The work was merged with your new commits. No check is configured, so the merge is unchecked."
+                )
+            return [outcome]
         if not state.spec.promote:
-            later = f" To open it: bernstein pr {state.run_id}" * (not state.spec.pull_request)
-            return [*found, f"{landed} landed on {branch}, for a pull request. Your branch is unchanged.{later}"]
-        if promotion.phase == "refused":
-            found.append(f"{target} could not be moved safely: {self._refusal()}")
+            outcome = f"{commits} landed on {branch}, for a pull request. Your branch is unchanged."
+            if not state.spec.pull_request:
+                outcome += f" To open the pull request: bernstein pr {state.run_id}"
+            return [*notes, outcome]
+        if state.promotion.phase == "refused":
+            notes.append(f"{target} could not be moved safely: {self._promotion_failure()}")
         if any(task.unverified_by for task in state.work):
-            stayed = (
-                f"{landed} stayed on the branch {branch}. The red check may hide new failures, so it is not verified."
+            next_step = (
+                "The work is not verified, because a check that already failed may hide new failures. "
+                f"Fix the check and run again, or read the work: git diff {target}...{branch}"
             )
-            return [*found, f"{stayed} Mend the check and run again, or read the work: git diff {target}...{branch}"]
-        return [*found, f"{landed} stayed on the branch {branch}. To take the work: {self._merge_command(branch)}"]
+        else:
+            next_step = f"To take the work: {self._merge_command(branch)}"
+        return [*notes, f"{commits} stayed on the branch {branch}. {next_step}"]
+
+    def _failing_check_notes(self) -> list[str]:
+        """Return a note, with the end of the output, for each check that failed on the base and still fails."""
+        state = self.state
+        landed = [task.last.candidate for task in state.tasks.values() if task.commit and task.last.candidate]
+        notes = []
+        for name in sorted(state.red):
+            results = [result for candidate in landed for result in candidate.results if result.name == name]
+            latest = results[-1] if results else state.baseline[name]
+            notes.append(f"A check failed before the run and still fails: {explain_check(state, None, latest)}.")
+            notes += [f"| {line}" for line in last_lines(self.blobs.text(latest.output))]
+        return notes
 
     def _merge_command(self, branch: str) -> str:
-        """`git merge` overwrites ignored files, and heeds --no-overwrite-ignore only when it fast-forwards."""
+        """Return a git command that merges the run's branch without overwriting ignored files.
+
+        `git merge` honours --no-overwrite-ignore only when it fast-forwards. For a real merge, a trial checkout goes
+        first.
+        """
         promotion = self.state.promotion
         if promotion.head is None and promotion.refusal != "rewritten":
             return f"git merge --ff-only --no-overwrite-ignore {branch}"
         return f"git checkout -q --detach --no-overwrite-ignore {branch} && git checkout -q - && git merge {branch}"
 
-    def _refusal(self) -> str:
+    def _promotion_failure(self) -> str:
+        """Return why the target branch could not be moved."""
         failure = self.state.promotion.failure
         if failure is None:
-            return "it kept moving while the merge was checked."
+            return "the branch kept moving while the merge was checked."
         if failure.check:
             return f"merged with your new commits, {explain_check(self.state, None, failure.check)}."
         if failure.cause == "conflict":
             return f"your new commits conflict with the work in {', '.join(failure.names)}."
-        return (
-            self.rules.explain(failure.names)
-            if failure.cause == "denied"
-            else one_line(self.blobs.text(failure.detail), 600)
-        )
+        if failure.cause == "denied":
+            return self.rules.explain(failure.names)
+        return one_line(self.blobs.text(failure.detail), 600)
 
     def task_fields(self, task: TaskState) -> dict[str, Any]:
-        why, loops = self.why(task), task.spec.node and task.spec.node.max_iterations
+        """Return the task as it appears in the summary's JSON."""
+        explanation = self.why(task)
+        last = task.last if task.attempts else None
         failure = task.last.failure if task.phase == "failed" else None
-        candidate = task.last.candidate if task.attempts else None
+        succeeded = task.phase in ("done", "no_changes")
+        loop_fields = {}
+        if task.spec.node and task.spec.node.max_iterations:
+            # `task.iterations` holds only the iterations that did not meet the loop's condition.
+            loop_fields["iterations"] = len(task.iterations) + 1 if succeeded else len(task.iterations)
         return {
             "id": task.spec.id,
             "title": task.spec.title,
             "status": self.task_status(task),
             "attempts": sum(1 for attempt in task.attempts if attempt.spawn),
-            **({"iterations": len(task.iterations) + (task.phase in ("done", "no_changes"))} if loops else {}),
-            "agent": task.last.route.agent if task.attempts else None,
-            "model": task.last.model if task.attempts else None,
+            **loop_fields,
+            "agent": last.route.agent if last else None,
+            "model": last.model if last else None,
             "commit": task.commit,
-            "checks": list(task.last.passed_checks) if task.phase in ("done", "no_changes") else [],
-            "skipped_tests": sum(result.skipped for result in candidate.results) if candidate else 0,
+            "checks": list(task.last.passed_checks) if succeeded else [],
+            "skipped_tests": sum(result.skipped for result in last.candidate.results) if last and last.candidate else 0,
             "flags": self.flags(task),
             "cause": failure.cause if failure else None,
-            "reason": why.headline if why else None,
-            "patch_sha256": task.last.collected.patch_sha256 if task.attempts and task.last.collected else None,
-            "approved_by": [approval.by for approval in task.last.approvals] if task.attempts else [],
-            "routing": task.last.route.reason if task.attempts else None,
+            "reason": explanation.headline if explanation else None,
+            "patch_sha256": last.collected.patch_sha256 if last and last.collected else None,
+            "approved_by": [approval.by for approval in last.approvals] if last else [],
+            "routing": last.route.reason if last else None,
             "ref": self.kept_at(task),
             "cost_usd": Total.of(task.attempts).fields()["cost_usd"],
         }
 
     def fields(self) -> dict[str, Any]:
-        state, total = self.state, self.total.fields()
+        """Return the summary as `--json` prints it."""
+        state = self.state
+        total = self.total.fields()
         return {
             "run_id": state.run_id,
             "status": self.status,

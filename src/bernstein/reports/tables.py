@@ -1,4 +1,4 @@
-"""Lineage as a spreadsheet and as a page. In both, an agent's text stays text."""
+"""Exports lineage rows as CSV and as HTML, escaped so that an agent's text cannot run as a formula or a script."""
 
 import csv
 import html
@@ -38,55 +38,60 @@ check it with <code>bernstein lineage verify {run}</code>.</p>
 
 
 def _cell(value: object) -> str:
+    """Return a value as the text of a CSV cell, with formulas disabled."""
     if isinstance(value, list):
         value = " ".join(value)
     if isinstance(value, float):
         return f"{value:.6f}"
     text = "" if value is None else str(value)
-    # A spreadsheet runs a cell that starts with one of these. Where it splits at semicolons, a cell starts after each.
+    # A spreadsheet evaluates a cell that starts with -, =, + or @, and a leading quote prevents that. In some locales
+    # it splits at semicolons or tabs, so a cell can also start after either of those.
     return re.sub(r"(^|[;\t])(?=[\s\"]*[-=+@\uff0b\uff0d\uff1d\uff20])", r"\1'", text)
 
 
 def as_csv(rows: list[dict[str, Any]]) -> bytes:
+    """Return the rows as CSV with a header line."""
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows(
         [COLUMNS, *([_cell(row[name]) for name in COLUMNS] for row in rows)]
     )
-    # Without the mark, Excel reads the file in the system's code page.
+    # Without the byte order mark, Excel reads the file in the system's code page.
     return text.getvalue().encode("utf-8-sig")
 
 
 def as_html(run_id: str, rows: list[dict[str, Any]], notes: list[str]) -> bytes:
-    def safe(value: object) -> str:
+    """Return the rows as a self-contained page, with the notes at the top and a section for each task."""
+
+    def escaped(value: object) -> str:
         return html.escape("unknown" if value is None else str(value))
 
     by_task: dict[str, list[dict[str, Any]]] = {}
     for row in rows:
         by_task.setdefault(row["task"], []).append(row)
-    parts = [f"<p><strong>{safe(note)}</strong></p>" for note in notes]
+    parts = [f"<p><strong>{escaped(note)}</strong></p>" for note in notes]
     for task, files in by_task.items():
         first = files[0]
         facts = {
-            "Task": f"{safe(task)}, attempt {safe(first['attempt'])}",
-            "Agent and model": f"{safe(first['agent'])}, {safe(first['model'])}",
-            "Checks passed": safe(", ".join(first["checks"]) or "none: this work is unchecked"),
+            "Task": f"{escaped(task)}, attempt {escaped(first['attempt'])}",
+            "Agent and model": f"{escaped(first['agent'])}, {escaped(first['model'])}",
+            "Checks passed": escaped(", ".join(first["checks"]) or "none: this work is unchecked"),
             "Cost": "unknown"
             if first["cost_usd"] is None
-            else f"${first['cost_usd']:.6f} ({safe(first['usage_source'])})",
-            "Commit": f"<code>{safe(first['commit'])}</code>",
-            "Prompt SHA-256": f"<code>{safe(first['prompt_sha256'])}</code>",
+            else f"${first['cost_usd']:.6f} ({escaped(first['usage_source'])})",
+            "Commit": f"<code>{escaped(first['commit'])}</code>",
+            "Prompt SHA-256": f"<code>{escaped(first['prompt_sha256'])}</code>",
         }
         parts += [
-            f"<h2>{safe(first['title'])}</h2>",
+            f"<h2>{escaped(first['title'])}</h2>",
             "<dl>",
-            *(f"<dt>{k}</dt><dd>{v}</dd>" for k, v in facts.items()),
+            *(f"<dt>{name}</dt><dd>{value}</dd>" for name, value in facts.items()),
             "</dl>",
         ]
         parts.append("<table><tr><th>Change</th><th>File</th><th>SHA-256</th></tr>")
         for file in files:
-            cells = (safe(file["change"]), safe(file["path"]), f"<code>{safe(file['sha256'] or '')}</code>")
+            cells = (escaped(file["change"]), escaped(file["path"]), f"<code>{escaped(file['sha256'] or '')}</code>")
             parts.append("<tr>" + "".join(f"<td>{cell}</td>" for cell in cells) + "</tr>")
         parts.append("</table>")
-    return _PAGE.format(
-        run=safe(run_id), body="\n".join(parts if rows else [*parts, "<p>The run landed no file.</p>"])
-    ).encode()
+    if not rows:
+        parts.append("<p>The run landed no file.</p>")
+    return _PAGE.format(run=escaped(run_id), body="\n".join(parts)).encode()

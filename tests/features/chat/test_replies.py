@@ -2,15 +2,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bernstein.evidence.records.text import visible
-from bernstein.features.chat.discord import Link
-from bernstein.features.chat.replies import pieces
+from bernstein.features.chat.discord import Adapter
+from bernstein.features.chat.replies import split_message
 from bernstein.features.chat.slack import as_typed
 from tests.support.chats import units
 
 
 @given(st.text(st.sampled_from("a` \n\U0001f600\u202e\ud800\r")), st.integers(2, 30))
 def test_pieces_fit_lose_nothing_but_white_space_and_cannot_end_a_fence(text, size):
-    found = list(pieces(text, size, lambda text: Link.quoted(None, text)))
+    found = list(split_message(text, size, lambda text: Adapter.escape(None, text)))
     assert all(piece.strip() and units(piece) <= size and "```" not in piece for piece in found)
     assert "".join("".join(found).replace("\u2039U+0060\u203a", "`").split()) == "".join(visible(text).split())
 

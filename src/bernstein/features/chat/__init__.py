@@ -1,1 +1,1 @@
-"""Commands from Telegram, Slack and Discord: one core, and one short file for each platform."""
+"""Chat commands from Telegram, Slack and Discord. `bot.py` is shared, and each platform has one short adapter."""

@@ -1,4 +1,4 @@
-"""What an allowed person's words do. Each call blocks."""
+"""Carries out the chat commands of allowed people. These functions block, so the bot calls them in a thread."""
 
 import re
 from collections.abc import Collection
@@ -20,61 +20,78 @@ MAX_CHARS = 40_000
 
 
 def first_word(text: str) -> tuple[str, str]:
-    """Without the backticks that people paste along."""
+    """Split off the first word, without any backticks that were pasted with it."""
     word, rest = [*text.strip().split(None, 1), "", ""][:2]
     return word.strip("`"), rest
 
 
-def _found(dispatch: Dispatch, name: str, profiles: Collection[str]) -> Found:
-    if found := dispatch.board.look_for(name) or dispatch.board.look_for(name.lower()):
-        if why := replies.withheld(found[0], profiles):
-            raise UsageError(why)
-        return found
-    raise UsageError(f'there is no task "{one_line(name, 60)}". `status` lists them.' if name else "name the task.")
+def _find_task(router: Dispatch, name: str, profiles: Collection[str]) -> Found:
+    """Return the task and its run, or raise UsageError if there is no such task or this bot may not show it."""
+    found = router.board.look_for(name) or router.board.look_for(name.lower())
+    if not found and not name:
+        raise UsageError("name the task.")
+    if not found:
+        raise UsageError(f'there is no task "{one_line(name, 60)}". `status` lists them.')
+    if reason := replies.reason_to_withhold(found[0], profiles):
+        raise UsageError(reason)
+    return found
 
 
-def obey(permit: Permit[ChatCommand], words: str, dispatch: Dispatch, profiles: Collection[str]) -> Reply:
-    command, board = permit.redeem(), dispatch.board
-    giver, (name, rest) = Giver(f"chat:{command.by}", vouches=False), first_word(words)
+def _approve(router: Dispatch, found: Found, digest: str, principal: Giver) -> Reply:
+    """Approve the patch that has this digest. With no digest, show the change."""
+    state, task = found
+    task_id = task.spec.id
+    if not digest:
+        return replies.describe_task(router.board, state, task)
+    # A prefix is not enough, because an agent could make two patches whose digests begin alike.
+    if not re.fullmatch("[0-9a-fA-F]{64}", digest):
+        raise UsageError(f"give the whole digest. To see the change and its digest, send: approve {task_id}")
+    if not (task.attempts and task.last.collected and task.last.collected.patch_sha256 == digest.lower()):
+        raise UsageError(f"that is not the patch that waits. To see the waiting patch, send: approve {task_id}")
+    router.judge(task_id, state.run_id, "approve", Verdict(patch_sha256=digest), principal)
+    return Reply(f"Task {task_id} was approved.")
+
+
+def execute(permit: Permit[ChatCommand], arguments: str, router: Dispatch, profiles: Collection[str]) -> Reply:
+    """Carry out a permitted command, and return the reply. `arguments` is the text after the command's verb."""
+    command = permit.redeem()
+    projection = router.board
+    principal = Giver(f"chat:{command.by}", vouches=False)
+    name, rest = first_word(arguments)
+    # Stopping must work even when the log cannot be followed.
     if command.verb != "stop":
-        board.sound()
-    if len(words) > MAX_CHARS:
+        projection.sound()
+    if len(arguments) > MAX_CHARS:
         raise UsageError(f"this is over the limit of {MAX_CHARS} characters. Shorten it.")
     match command.verb:
         case "run":
-            title = one_line(words.strip().partition("\n")[0], 80)
+            title = one_line(arguments.strip().partition("\n")[0], 80)
             try:
-                body = NewTask.model_validate({"title": title, "description": words, "origins": ["chat"]})
+                body = NewTask.model_validate({"title": title, "description": arguments, "origins": ["chat"]})
             except ValidationError:
                 raise UsageError("say what to do, in plain text: run Add a test for the parser") from None
-            return Reply(f"Task {dispatch.post([body], giver, command.message)[0][1].spec.id} was taken.")
+            _, task = router.post([body], principal, command.message)[0]
+            return Reply(f"Task {task.spec.id} was taken.")
+        case "status" if name:
+            return replies.describe_task(projection, *_find_task(router, name, profiles))
         case "status":
-            return (
-                replies.about(board, *_found(dispatch, name, profiles)) if name else replies.overview(board, profiles)
-            )
+            return replies.overview(projection, profiles)
         case "stop" if name.lower() in ("", "now"):
-            runs = dispatch.stop(giver, force=bool(name))
-            how = "Its agents are being ended." if name else "Agents at work finish, and no other starts."
-            return Reply(f"Stopping {', '.join(runs)}. {how}" if runs else "No run is going.")
+            run_ids = router.stop(principal, force=bool(name))
+            if not run_ids:
+                return Reply("No run is in progress.")
+            effect = "Its agents are being stopped." if name else "Running agents will finish, and no others start."
+            return Reply(f"Stopping {', '.join(run_ids)}. {effect}")
         case "stop":
-            state, task = _found(dispatch, name, profiles)
-            dispatch.order(task.spec.id, state.run_id, giver, lambda made: made.withdraw(task.spec.id, "cancel", rest))
+            state, task = _find_task(router, name, profiles)
+            router.order(
+                task.spec.id, state.run_id, principal, lambda builder: builder.withdraw(task.spec.id, "cancel", rest)
+            )
             return Reply(f"Task {task.spec.id} was cancelled.")
         case "approve":
-            (state, task), digest = _found(dispatch, name, profiles), rest.strip("` \n")
-            if not digest:
-                return replies.about(board, state, task)
-            # An agent could make two patches whose digests begin alike.
-            if not re.fullmatch("[0-9a-fA-F]{64}", digest):
-                raise UsageError(f"give the whole digest. This shows the change, and then that: approve {task.spec.id}")
-            if not (task.attempts and task.last.collected and task.last.collected.patch_sha256 == digest.lower()):
-                raise UsageError(
-                    f"that is not the patch that waits. This shows the one that does: approve {task.spec.id}"
-                )
-            dispatch.judge(task.spec.id, state.run_id, "approve", Verdict(patch_sha256=digest), giver)
-            return Reply(f"Task {task.spec.id} was approved.")
+            return _approve(router, _find_task(router, name, profiles), rest.strip("` \n"), principal)
         case "reject":
-            state, task = _found(dispatch, name, profiles)
-            dispatch.judge(task.spec.id, state.run_id, "reject", Verdict(reason=one_line(rest)), giver)
+            state, task = _find_task(router, name, profiles)
+            router.judge(task.spec.id, state.run_id, "reject", Verdict(reason=one_line(rest)), principal)
             return Reply(f"Task {task.spec.id} was rejected.")
     return Reply(replies.HELP)

@@ -1,4 +1,4 @@
-"""The connections of the SDKs that are built on aiohttp: their API, their WebSocket, and wherever those lead."""
+"""An aiohttp connector that gets a permit for every host that an SDK reaches, also by WebSocket or redirect."""
 
 from aiohttp import ClientRequest, ClientTimeout, TCPConnector
 from aiohttp.connector import Connection
@@ -9,11 +9,13 @@ from bernstein.features.chat.platform import Links
 
 
 class GatedConnector(TCPConnector):
-    def __init__(self, links: Links) -> None:
-        super().__init__(ssl=links.tls)
-        self._links = links
+    """Asks the policy gate before each connection, and uses the proxy that the permit names."""
+
+    def __init__(self, network: Links) -> None:
+        super().__init__(ssl=network.tls)
+        self._network = network
 
     async def connect(self, req: ClientRequest, traces: list[Trace], timeout: ClientTimeout) -> Connection:  # noqa: ASYNC109
-        proxy = await self._links.admit(str(req.url.origin()))
+        proxy = await self._network.admit(str(req.url.origin()))
         req.update_proxy(URL(proxy.url) if proxy else None, None, proxy.headers if proxy else None)
         return await super().connect(req, traces, timeout)

@@ -1,4 +1,4 @@
-"""What is said in a chat: where a task stands, and a change that waits, cut into messages."""
+"""The text of the bot's replies: the status of runs and tasks, and changes that wait for an approval."""
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -20,17 +20,19 @@ stop [TASK | now]"""
 
 @dataclass(frozen=True)
 class Reply:
+    """A reply, with the patch that it asks a person to approve, if any."""
+
     text: str
     patch: str = ""
-    then: str = ""
-    """The command that approves the patch. It is sent only after all of that."""
+    approve_command: str = ""
+    """The command that approves the patch. It is sent only after the whole patch has been."""
 
 
-def pieces(text: str, size: int, quoted: Callable[[str], str]) -> Iterator[str]:
-    """Cut at the ends of lines where it can be. `size` counts UTF-16 units."""
-    rest = quoted(visible(text))
+def split_message(text: str, max_length: int, escape: Callable[[str], str]) -> Iterator[str]:
+    """Split the text into messages of at most `max_length` UTF-16 code units, at line ends where possible."""
+    rest = escape(visible(text))
     while rest:
-        piece = rest[:size].encode("utf-16-le")[: 2 * size].decode("utf-16-le", errors="ignore")
+        piece = rest[:max_length].encode("utf-16-le")[: 2 * max_length].decode("utf-16-le", errors="ignore")
         if len(piece) < len(rest):
             piece = piece[: piece.rfind("\n") + 1] or piece
         rest = rest[len(piece) :]
@@ -38,59 +40,71 @@ def pieces(text: str, size: int, quoted: Callable[[str], str]) -> Iterator[str]:
             yield piece.removesuffix("\n")
 
 
-def withheld(state: RunState, profiles: Collection[str]) -> str:
-    """Why a server under these profiles may neither show nor steer that run's tasks. Empty if it may."""
-    for name in sorted(set(state.conditions.profiles).difference(profiles)):
-        return f"run {state.run_id} is under the profile {name}, and this chat is not. Serve it with: --profile {name}"
-    return ""
+def reason_to_withhold(state: RunState, profiles: Collection[str]) -> str:
+    """Return why a bot under these profiles may neither show nor control the run's tasks, or "" if it may."""
+    missing = set(state.conditions.profiles).difference(profiles)
+    if not missing:
+        return ""
+    name = min(missing)
+    return f"run {state.run_id} is under the profile {name}, and this chat is not. Serve it with: --profile {name}"
 
 
-def _line(task: TaskState) -> str:
+def _status_line(task: TaskState) -> str:
     return f"{task.spec.id} {status_of(task).replace('_', ' ')}: {one_line(task.spec.title, 100)}"
 
 
-def overview(board: Board, profiles: Collection[str]) -> Reply:
-    if (state := board.current()) is None:
+def overview(projection: Board, profiles: Collection[str]) -> Reply:
+    """Return the reply to `status`: the current run and its latest tasks, with the unfinished ones last."""
+    if (state := projection.current()) is None:
         return Reply("There has been no run here.")
-    if why := withheld(state, profiles):
-        return Reply(f"Not shown: {why}")
-    summary = board.summary(state)
-    tasks = [task for run in board.scope() if not withheld(run, profiles) for task in run.work]
+    if reason := reason_to_withhold(state, profiles):
+        return Reply(f"Not shown: {reason}")
+    summary = projection.summary(state)
+    tasks = [task for run in projection.scope() if not reason_to_withhold(run, profiles) for task in run.work]
     latest = sorted(tasks, key=lambda task: not (task.settled or task.withdrawn))[-MAX_LISTED:]
-    halt = summary.halt()[-1:] if summary.status in ("paused", "interrupted") else []
-    more = [f"and {len(tasks) - len(latest)} more"] * (len(tasks) > len(latest))
-    return Reply(
-        "\n".join([f"Run {state.run_id}: {summary.status}. Cost: {summary.total}", *map(_line, latest), *more, *halt])
-    )
+    lines = [f"Run {state.run_id}: {summary.status}. Cost: {summary.total}", *map(_status_line, latest)]
+    if len(tasks) > len(latest):
+        lines.append(f"and {len(tasks) - len(latest)} more")
+    if summary.status in ("paused", "interrupted"):
+        lines += summary.halt()[-1:]
+    return Reply("\n".join(lines))
 
 
-def about(board: Board, state: RunState, task: TaskState) -> Reply:
-    summary = board.summary(state)
-    why = summary.why(task)
-    lines = [_line(task), *([why.headline] if why else []), *summary.flags(task)]
+def describe_task(projection: Board, state: RunState, task: TaskState) -> Reply:
+    """Return a task's status, with its change if that waits for an approval."""
+    summary = projection.summary(state)
+    lines = [_status_line(task)]
+    if explanation := summary.why(task):
+        lines.append(explanation.headline)
+    lines += summary.flags(task)
     if task.judgeable and not state.abandoned:
-        return _waiting(board, state, task, lines)
+        return _approval_request(projection, state, task, lines)
     if state.abandoned or state.status == "paused" or (state.sealed and task.commit):
         lines += summary.notes()[-2:]
     elif task.commit:
-        lines.append(f"It is on the branch of run {state.run_id}, and is promoted when that ends.")
+        lines.append(f"The change is on the branch of run {state.run_id}, and is promoted when the run ends.")
     return Reply("\n".join(one_line(line, 600) for line in lines[:12]))
 
 
-def _waiting(board: Board, state: RunState, task: TaskState, lines: list[str]) -> Reply:
-    name, diff = task.spec.id, latest_diff(board.store.root, task)
+def _approval_request(projection: Board, state: RunState, task: TaskState, lines: list[str]) -> Reply:
+    """Return the change and the command that approves it, or say why it cannot be approved in a chat."""
+    name = task.spec.id
+    diff = latest_diff(projection.store.root, task)
     if state.start.signature:
         lines.append(f"Its approval must be signed. Use: bernstein approve {name} --key KEY")
     elif not diff["whole"] or len(visible(diff["text"])) > MAX_PATCH_CHARS:
-        lines.append(f"It is too long for a chat. `bernstein diff {name}` shows it, with the digest to approve it by.")
+        lines.append(f"The change is too long for a chat. To see it and its digest, run: bernstein diff {name}")
     else:
         lines.append(f"To let it land, send the command that follows the change. Or send: reject {name} WHY")
         return Reply("\n".join(lines), diff["text"], f"approve {name} {diff['patch_sha256']}")
     return Reply("\n".join(lines))
 
 
-def news(state: RunState, task: TaskState) -> str | None:
-    """A name for what its chat should have heard by now."""
+def news_key(state: RunState, task: TaskState) -> str | None:
+    """Return a key for the latest event that the task's chat should be told of, or None if there is none.
+
+    The key is recorded in the log when the news is sent, so that each event is reported once.
+    """
     if task.commit and (state.abandoned or (state.sealed and state.promotion.phase != "promoted")):
         return "unpromoted"
     if task.settled or task.withdrawn or state.abandoned:

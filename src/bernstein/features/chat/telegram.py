@@ -1,4 +1,4 @@
-"""Telegram's Bot API, by long polling."""
+"""The adapter for Telegram. It receives messages by long polling."""
 
 import asyncio
 import re
@@ -13,14 +13,14 @@ from telegram.error import InvalidToken, RetryAfter
 from telegram.request import HTTPXRequest
 from telegram.warnings import PTBDeprecationWarning
 
-from bernstein.features.chat.platform import Hear, Links, Message
+from bernstein.features.chat.platform import Links, Message, MessageHandler
 from bernstein.net.client import TRIES
 
 T = TypeVar("T")
 POLL_S = 30
 
 
-async def _patiently(call: Callable[[], Awaitable[T]]) -> T:
+async def _retry_on_rate_limit(call: Callable[[], Awaitable[T]]) -> T:
     for _ in range(TRIES - 1):
         try:
             return await call()
@@ -30,56 +30,58 @@ async def _patiently(call: Callable[[], Awaitable[T]]) -> T:
     return await call()
 
 
-class Link:
-    size, prefix = 4096, "/"
+class Adapter:
+    """Telegram's implementation of `Platform`. A forum topic is treated as a channel named CHAT/TOPIC."""
 
-    def __init__(self, links: Links) -> None:
-        # It says that `retry_after` will become a timedelta, and either is taken.
+    max_message_length = 4096
+    prefix = "/"
+
+    def __init__(self, network: Links) -> None:
+        # The SDK warns that `retry_after` will become a timedelta. We accept either type.
         warnings.filterwarnings("ignore", category=PTBDeprecationWarning)
-        self._links, proxy = links, links.api.proxy
-        outer = links.tls if proxy and proxy.secure else None
+        self._network = network
+        proxy = network.api.proxy
+        proxy_tls = network.tls if proxy and proxy.secure else None
         request = HTTPXRequest(
             read_timeout=30,
             connect_timeout=30,
-            proxy=httpx.Proxy(proxy.url, headers=proxy.headers, ssl_context=outer) if proxy else None,
-            httpx_kwargs={"verify": links.tls, "trust_env": False, "follow_redirects": False},
+            proxy=httpx.Proxy(proxy.url, headers=proxy.headers, ssl_context=proxy_tls) if proxy else None,
+            httpx_kwargs={"verify": network.tls, "trust_env": False, "follow_redirects": False},
         )
-        links.push_async_callback(request.shutdown)
-        self._bot = telegram.Bot(links.tokens[0], f"{links.url}/bot", request=request, get_updates_request=request)
+        network.push_async_callback(request.shutdown)
+        self._bot = telegram.Bot(network.tokens[0], f"{network.url}/bot", request=request, get_updates_request=request)
         self._offset: int | None = None
 
-    def quoted(self, text: str) -> str:
+    def escape(self, text: str) -> str:
         return text
 
-    async def listen(self, hear: Hear, ready: Callable[[], None]) -> None:
-        await self._links.admit(self._links.url)
+    async def listen(self, handle_message: MessageHandler, on_connected: Callable[[], None]) -> None:
+        await self._network.admit(self._network.url)
         try:
-            me, wait = await _patiently(self._bot.get_me), 0
-            command = re.compile(rf"/([a-z]+)(?:@{re.escape(me.username or '')})?(\s.*)?", re.DOTALL | re.IGNORECASE)
+            bot_user = await _retry_on_rate_limit(self._bot.get_me)
+            poll_timeout_s = 0  # the first poll returns at once, so that the connection is reported promptly
+            command = re.compile(
+                rf"/([a-z]+)(?:@{re.escape(bot_user.username or '')})?(\s.*)?", re.DOTALL | re.IGNORECASE
+            )
             while True:
-                updates = await _patiently(
-                    lambda: self._bot.get_updates(self._offset, timeout=wait, allowed_updates=["message"])  # noqa: B023
+                updates = await _retry_on_rate_limit(
+                    lambda: self._bot.get_updates(self._offset, timeout=poll_timeout_s, allowed_updates=["message"])  # noqa: B023
                 )
-                ready()
+                on_connected()
                 for update in updates:
-                    if (said := update.message) and said.from_user and _is_their_own(said):
-                        found = command.fullmatch(said.text or "")
-                        topic = f"/{said.message_thread_id}" * bool(said.is_topic_message)
-                        # With a new bot, a private chat keeps its id and counts its messages from one again.
-                        where = (str(said.from_user.id), f"{said.chat_id}{topic}", f"{me.id}.{said.message_id}")
-                        if found:
-                            await hear(Message(*where, found[1] + (found[2] or "")))
+                    if update.message and (parsed := _parse_command(update.message, command, bot_user.id)):
+                        await handle_message(parsed)
                     # Telegram delivers an update again until a later offset is asked for.
                     self._offset = update.update_id + 1
-                wait = POLL_S
+                poll_timeout_s = POLL_S
         except InvalidToken:
-            raise self._links.refused from None
+            raise self._network.token_refused from None
 
     async def send(self, channel: str, text: str) -> None:
         chat, _, topic = channel.partition("/")
-        # Without this, Telegram makes mentions, links and commands of plain text too.
+        # Unless the text is marked as code, Telegram finds mentions, links and commands in it.
         code = telegram.MessageEntity("pre", 0, len(text.encode("utf-16-le")) // 2)
-        await _patiently(
+        await _retry_on_rate_limit(
             lambda: self._bot.send_message(
                 int(chat),
                 text,
@@ -90,5 +92,14 @@ class Link:
         )
 
 
-def _is_their_own(said: telegram.Message) -> bool:
-    return not (said.forward_origin or said.via_bot or said.sender_chat or (said.from_user and said.from_user.is_bot))
+def _parse_command(message: telegram.Message, pattern: re.Pattern[str], bot_id: int) -> Message | None:
+    """Return the command in a message, unless it was forwarded, or was not written by a person under their own id."""
+    sender = message.from_user
+    if not sender or sender.is_bot or message.forward_origin or message.via_bot or message.sender_chat:
+        return None
+    match = pattern.fullmatch(message.text or "")
+    if not match:
+        return None
+    channel = f"{message.chat_id}/{message.message_thread_id}" if message.is_topic_message else str(message.chat_id)
+    # The id includes the bot's, because with a new bot a private chat keeps its id but numbers its messages anew.
+    return Message(str(sender.id), channel, f"{bot_id}.{message.message_id}", match[1] + (match[2] or ""))

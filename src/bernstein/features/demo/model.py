@@ -16,8 +16,8 @@ class Test(unittest.TestCase):
 """
 
 
-def _answer(prompt: str) -> dict[str, str]:
-    """The files to write. The first try at the slug is wrong on purpose."""
+def _files_for(prompt: str) -> dict[str, str]:
+    """Return the files that the agent should write for a task. The first attempt at the slug is wrong on purpose."""
     if prompt.startswith("# Task: Add a word counter"):
         test = _TEST.format(module="words", function="count", argument="a b  c", expected=3)
         return {"words.py": "def count(text):\n    return len(text.split())\n", "test_words.py": test}
@@ -29,4 +29,5 @@ def _answer(prompt: str) -> dict[str, str]:
 
 
 def script(call: Call) -> Answer:
-    return Answer(json.dumps(_answer(call.body["messages"][0]["content"])))
+    """Answer a model call with the files to write, as JSON."""
+    return Answer(json.dumps(_files_for(call.body["messages"][0]["content"])))

@@ -1,4 +1,4 @@
-"""The Atlassian Document Format, as Markdown. A node of a kind that is not known still gives its text."""
+"""Converts the Atlassian Document Format to Markdown. The text in a node of an unknown type is kept."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -7,31 +7,41 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records.text import fenced
 
 MAX_DEPTH = 50
-_INLINE = ("text", "hardBreak", "mention", "emoji", "date", "status", "inlineCard", "mediaInline", "placeholder")
-_MARKS = {"code": "`{}`", "strike": "~~{}~~"}
+_INLINE_TYPES = ("text", "hardBreak", "mention", "emoji", "date", "status", "inlineCard", "mediaInline", "placeholder")
+_MARK_TEMPLATES = {"code": "`{}`", "strike": "~~{}~~"}
 
 
-def _marked(node: Any) -> str:
+def _marked_text(node: Any) -> str:
+    """Return a text node with its links, code spans and strike-throughs. Other styles are dropped."""
     text: str = node["text"]
     for mark in node.get("marks") or ():
-        target = mark["attrs"]["href"] if mark["type"] == "link" else text
-        text = _MARKS.get(mark["type"], "{}").format(text) if target == text else f"[{text}]({target})"
+        if mark["type"] != "link":
+            text = _MARK_TEMPLATES.get(mark["type"], "{}").format(text)
+        elif mark["attrs"]["href"] != text:
+            text = f"[{text}]({mark['attrs']['href']})"
     return text
 
 
-def _item(bullet: str, text: str) -> str:
+def _list_item(bullet: str, text: str) -> str:
     return bullet + text.replace("\n\n", "\n").replace("\n", "\n" + " " * len(bullet))
 
 
 def as_markdown(node: Any, depth: int = 0) -> str:
+    """Return a node and its children as Markdown.
+
+    Raises:
+        UsageError: The document is nested too deeply.
+    """
     if depth > MAX_DEPTH:
         raise UsageError(f"the ticket's text is nested past the limit of {MAX_DEPTH} levels. Flatten it.")
-    attrs, children = node.get("attrs") or {}, node.get("content") or []
+    attrs = node.get("attrs") or {}
+    children = node.get("content") or []
     parts = [as_markdown(child, depth + 1) for child in children]
-    inner = ("" if any(child["type"] in _INLINE for child in children) else "\n\n").join(filter(None, parts))
+    separator = "" if any(child["type"] in _INLINE_TYPES for child in children) else "\n\n"
+    inner = separator.join(filter(None, parts))
     match node["type"]:
         case "text":
-            return _marked(node)
+            return _marked_text(node)
         case "hardBreak":
             return "\n"
         case "rule":
@@ -41,9 +51,11 @@ def as_markdown(node: Any, depth: int = 0) -> str:
         case "codeBlock":
             return fenced(inner)
         case "bulletList" | "taskList" | "decisionList":
-            return "\n".join(_item("- ", part) for part in parts)
+            return "\n".join(_list_item("- ", part) for part in parts)
         case "orderedList":
-            return "\n".join(_item(f"{n}. ", part) for n, part in enumerate(parts, int(attrs.get("order", 1))))
+            return "\n".join(
+                _list_item(f"{number}. ", part) for number, part in enumerate(parts, int(attrs.get("order", 1)))
+            )
         case "taskItem" | "blockTaskItem":
             return f"[{'x' if attrs['state'] == 'DONE' else ' '}] {inner}"
         case "table":

@@ -1,4 +1,7 @@
-"""A tracker's ticket, and the task's text that is made of it."""
+"""A ticket from any tracker, and the title and description of the task that is made from it.
+
+A ticket's text is untrusted, so it is redacted and quoted before it becomes part of a task.
+"""
 
 import contextlib
 import re
@@ -15,17 +18,19 @@ from bernstein.net.redaction import Redactor
 
 MAX_CHARS = 90_000
 Comment = tuple[str, str]
-"""Its author and its text."""
-# A title becomes a commit's subject, where GitHub would obey these.
+"""A comment's author and its text."""
+# A title becomes a commit's subject, where GitHub would act on phrases such as "[skip ci]" and "fixes #1".
 _SKIPS_CI = re.compile(r"\[((?:skip|no)[ _-](?:ci|actions)|(?:ci|actions)[ _-]skip)\]", re.IGNORECASE)
-_ISSUE = r"(?:(?:[\w.-]+/[\w.-]+)?#|GH-|https?://\S+/(?:issues|pull)/)\d"
-_CLOSES = re.compile(rf"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)\b[: ]*(?={_ISSUE})", re.IGNORECASE)
+_ISSUE_REFERENCE = r"(?:(?:[\w.-]+/[\w.-]+)?#|GH-|https?://\S+/(?:issues|pull)/)\d"
+_CLOSES_ISSUE = re.compile(rf"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)\b[: ]*(?={_ISSUE_REFERENCE})", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Ticket:
+    """An issue as a tracker reports it. `name` is how people refer to it, such as ENG-12."""
+
     key: str
-    """Made of the tracker's own id, which outlasts every spelling and renaming."""
+    """A permanent key, made from the tracker's internal id. It is the same under every URL and after a rename."""
     name: str
     title: str
     body: str
@@ -33,66 +38,87 @@ class Ticket:
     priority: int = 2
 
     def heading(self) -> str:
-        """The name comes first, so that a title cannot pass for a commit's trailer or for another ticket's id."""
+        """Return the task's title, with phrases that would instruct GitHub disabled.
+
+        The ticket's name comes first, so that a title cannot pass for a commit trailer or for another ticket's id.
+        """
         title = _SKIPS_CI.sub(r"(\1)", " ".join(self.title[:2000].split()))
-        title = _CLOSES.sub(lambda found: f"{found[0].rstrip(': ')} issue ", title)
-        return one_line(_clean(f"{self.name}: {title}"))
+        title = _CLOSES_ISSUE.sub(lambda match: f"{match[0].rstrip(': ')} issue ", title)
+        return one_line(_sanitise(f"{self.name}: {title}"))
 
     def unread_keys(self) -> list[str]:
-        """List the keys of front matter in its body that other people's text may not set."""
+        """Return the front-matter keys in the body that are ignored, because untrusted text may not set them."""
         pasted = pasted_keys(self.body)
         return [*pasted.restricting, *pasted.choosing]
 
     def needs_approval(self) -> bool:
-        """Whether it says so, even in a part that is left out for length, or says that nothing may be changed."""
-        texts = [self.title, self.body, *(said for _, said in self.comments)]
+        """Return whether the ticket asks for an approval, or says that nothing may be changed.
+
+        Every comment counts, including those that the description leaves out for length.
+        """
+        texts = [self.title, self.body, *(comment_text for _, comment_text in self.comments)]
         return "read_only" in self.unread_keys() or any(pasted_keys(text).approval for text in texts)
 
-    def description(self, wish: str = "") -> str:
-        """`wish` is what someone asked to be done about it."""
+    def description(self, instructions: str = "") -> str:
+        """Return the task's description: the quoted body, any instructions, and as many comments as fit.
+
+        `instructions` is what the person who requested the task wrote about it.
+
+        Raises:
+            UsageError: The text is too long even without comments.
+        """
         text = f"This is the ticket {one_line(self.name)}. What is quoted here is other people's text.\n\n"
-        text += _quoted(self.body.strip() or self.title)
-        text += f"\n\nWhat to do about it:\n\n{_quoted(wish)}" if wish else ""
+        text += _block_quote(self.body.strip() or self.title)
+        if instructions:
+            text += f"\n\nWhat to do about it:\n\n{_block_quote(instructions)}"
         if len(text) > MAX_CHARS:
             raise UsageError(f"{one_line(self.name)} is over the limit of {MAX_CHARS:,} characters. Shorten it.")
-        for number, (author, said) in enumerate(self.comments):
-            more = "\n\nA comment:\n\n" + _quoted(f"{one_line(author, 80)} wrote:\n{said}")
-            if len(text) + len(more) > MAX_CHARS:
+        for number, (author, comment_text) in enumerate(self.comments):
+            quoted_comment = "\n\nA comment:\n\n" + _block_quote(f"{one_line(author, 80)} wrote:\n{comment_text}")
+            if len(text) + len(quoted_comment) > MAX_CHARS:
                 return f"{text}\n\nLeft out for length: {count(len(self.comments) - number, 'later comment')}."
-            text += more
+            text += quoted_comment
         return text
 
 
-def _clean(text: str) -> str:
+def _sanitise(text: str) -> str:
+    """Redact credentials, and spell out invisible characters."""
     return visible(Redactor().for_the_record(text.replace("\r\n", "\n").encode(errors="replace")).decode())
 
 
-def _quoted(text: str) -> str:
-    """No line of it can then be read as front matter, or as one of a ticket file's labelled lines."""
-    return "\n".join(f"> {line}".rstrip() for line in _clean(text[: 2 * MAX_CHARS]).strip("\n").split("\n"))
+def _block_quote(text: str) -> str:
+    """Quote the text, so that no line can be read as front matter or as a labelled line of a ticket file."""
+    return "\n".join(f"> {line}".rstrip() for line in _sanitise(text[: 2 * MAX_CHARS]).strip("\n").split("\n"))
 
 
 @dataclass(frozen=True)
 class Source:
-    """Where a pasted URL's ticket is. The service comes from the environment alone."""
+    """Where and how to read one ticket. The service's URL comes from the environment, never from the ticket's URL."""
 
     service: Service
     name: str
     read: Callable[[Client], Awaitable[Ticket]]
 
 
-def require_host(url: str, own: str, setting: str) -> None:
-    """Otherwise the ticket with that number on the operator's own host would be taken for the one that was meant."""
+def require_host(url: str, configured_url: str, setting: str) -> None:
+    """Check that a ticket's URL is on the host that the operator configured.
+
+    Otherwise we would read a different ticket that has the same number on the configured host.
+    """
     try:
-        (host, port), (own_host, own_port) = host_and_port(url), host_and_port(own)
+        host, port = host_and_port(url)
+        configured_host, configured_port = host_and_port(configured_url)
     except ValueError:
         raise UsageError(f"{setting}: this is not a URL. Write one like https://host.example") from None
-    if host.removeprefix("www.") != own_host.removeprefix("www.") or (urlsplit(url).port and port != own_port):
-        raise UsageError(f"this ticket is on {host}, and the token is for {own_host}. If it is yours, set {setting}.")
+    same_host = host.removeprefix("www.") == configured_host.removeprefix("www.")
+    if not same_host or (urlsplit(url).port and port != configured_port):
+        raise UsageError(
+            f"this ticket is on {host}, and the token is for {configured_host}. If {host} is yours, set {setting}."
+        )
 
 
 def text_of(value: object) -> str:
-    """Trackers send null for an empty field."""
+    """Return a text field of a tracker's reply. Trackers send null for an empty field."""
     if not isinstance(value, str | None):
         raise TypeError("not text")
     return value or ""
@@ -100,6 +126,7 @@ def text_of(value: object) -> str:
 
 @contextlib.contextmanager
 def as_described(service: str) -> Iterator[None]:
+    """Turn the errors that come from reading a malformed reply into one ServiceError."""
     try:
         yield
     except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:

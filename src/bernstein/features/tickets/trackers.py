@@ -1,4 +1,4 @@
-"""Finds the tracker that a pasted URL belongs to, and fetches the ticket through the gate."""
+"""Finds the tracker that a pasted URL belongs to, and fetches the ticket under a permit from the policy gate."""
 
 from bernstein.engine.operator.connections import Contacts
 from bernstein.errors import UsageError
@@ -7,27 +7,35 @@ from bernstein.features.tickets import github_issues, jira, linear
 from bernstein.features.tickets.ticket import Source, Ticket, as_described
 from bernstein.net.client import ServiceError
 
-_FORMS = """this is not a ticket's URL. Write one of these:
+_NOT_A_TICKET_URL = """this is not a ticket's URL. Write one of these:
   https://github.com/OWNER/NAME/issues/12
   https://SITE.atlassian.net/browse/KEY-12
   https://linear.app/WORKSPACE/issue/KEY-12"""
 
 
 def source_of(pasted: str) -> Source:
+    """Return the source for a ticket's URL, without contacting anything.
+
+    Raises:
+        UsageError: No tracker recognises the URL, or the tracker's settings are missing.
+    """
     url = pasted.strip().strip("<>")
-    # The name in a Linear URL is made of the title, which may be in any script.
-    url = (url if "://" in url else f"https://{url}").encode("ascii", "backslashreplace").decode().replace("\\", "%")
+    if "://" not in url:
+        url = f"https://{url}"
+    # A Linear URL ends in the ticket's title, which may be in any script. That part is ignored, but must be ASCII.
+    url = url.encode("ascii", "backslashreplace").decode().replace("\\", "%")
     try:
         host_and_port(url)
     except ValueError:
-        raise UsageError(_FORMS) from None
-    if found := linear.source(url) or jira.source(url) or github_issues.source(url):
-        return found
-    raise UsageError(_FORMS)
+        raise UsageError(_NOT_A_TICKET_URL) from None
+    if source := linear.source(url) or jira.source(url) or github_issues.source(url):
+        return source
+    raise UsageError(_NOT_A_TICKET_URL)
 
 
-async def fetch(contacts: Contacts, source: Source) -> Ticket:
-    async with contacts.open(source.service, "read_ticket", source.name) as client:
+async def fetch(connections: Contacts, source: Source) -> Ticket:
+    """Read the ticket from its tracker."""
+    async with connections.open(source.service, "read_ticket", source.name) as client:
         try:
             with as_described(source.service.name):
                 return await source.read(client)

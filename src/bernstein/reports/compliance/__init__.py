@@ -1,1 +1,1 @@
-"""The compliance report: verified runs, the answers that they give, and the controls that they support."""
+"""The compliance report, which maps the evidence of verified runs to the controls of a law or a standard."""

@@ -1,4 +1,4 @@
-"""What a reviewer asks first: what landed, what did not, what was denied, and in which order."""
+"""The report's answers to a reviewer's first questions: what landed, what did not, what was denied, and when."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -20,25 +20,33 @@ from bernstein.verify.flags import task_flags
 from bernstein.verify.shortfalls import passed_checks
 
 Row = dict[str, Any]
-ENDINGS = {"done": "all done", "failed": "a task or a check failed", "unpromoted": "its work was not promoted"}
+_SEALED_STATUS_TEXT = {
+    "done": "all done",
+    "failed": "a task or a check failed",
+    "unpromoted": "its work was not promoted",
+}
 
 
 def cost(attempts: Iterable[Attempt]) -> Row:
+    """Return the total cost of the attempts, as text and as numbers."""
     total = Total.of(attempts)
     return {"cost": str(total), **total.fields()}
 
 
-def _person(name: str, signature: act.Signature | None) -> Row:
+def _person_fields(name: str, signature: act.Signature | None) -> Row:
     return {"by": name, "signed": signature is not None, "key": signature and signature.key}
 
 
 def about(run: ProvedRun) -> Row:
-    state, last, plan = run.state, run.terms[-1], plan_of(run.state)
+    """Return the run's identity, its times, and the conditions under which it ran."""
+    state = run.state
+    last_environment = run.terms[-1]
+    plan = plan_of(state)
     return {
         "run": state.run_id,
         "name": state.spec.name,
         "status": "abandoned" if state.abandoned else state.status,
-        "started": _person(state.start.started_by, state.start.signature),
+        "started": _person_fields(state.start.started_by, state.start.signature),
         "sealed": state.sealed,
         "from": run.records[0].timestamp,
         "to": run.records[-1].timestamp,
@@ -46,12 +54,14 @@ def about(run: ProvedRun) -> Row:
         "last_record": run.records[-1].seq,
         "target": short_ref(state.start.target),
         "plan": plan and plan.model_dump(),
-        "profiles": list(last.profiles),
+        "profiles": list(last_environment.profiles),
         "policy_files": sorted({rule.file for rule in run.rules.by_id.values()}),
         "policy_sha256": state.policy,
-        "sandbox": last.sandbox.backend,
-        "allowed_hosts": sorted({host for terms in run.terms for host in terms.allow_network + terms.allow_index}),
-        "budget": None if last.budget is None else dollars(last.budget),
+        "sandbox": last_environment.sandbox.backend,
+        "allowed_hosts": sorted(
+            {host for environment in run.terms for host in environment.allow_network + environment.allow_index}
+        ),
+        "budget": None if last_environment.budget is None else dollars(last_environment.budget),
         "version": release_of(state.start.version),
         "changed_since": list(run.changed_since),
         **cost(run.attempts),
@@ -59,6 +69,7 @@ def about(run: ProvedRun) -> Row:
 
 
 def changes(run: ProvedRun) -> Iterator[Row]:
+    """Yield a row for each task that landed."""
     for delivery, task in zip(run.history.landed, run.landed, strict=True):
         attempt = task.last
         yield {
@@ -74,16 +85,19 @@ def changes(run: ProvedRun) -> Iterator[Row]:
             "agent": attempt.route.agent,
             "model": attempt.model,
             "model_observed": bool(attempt.by_model),
-            "attempts": sum(1 for one in task.attempts if one.spawn),
+            "attempts": sum(1 for tried in task.attempts if tried.spawn),
             "checks": [check.plain() for check in passed_checks(run.state, attempt)],
             "flags": task_flags(run.state, task),
-            "approvals": [_person(one.by, one.signature) | {"reason": one.reason} for one in attempt.approvals],
+            "approvals": [
+                _person_fields(approval.by, approval.signature) | {"reason": approval.reason}
+                for approval in attempt.approvals
+            ],
             **cost(task.attempts),
         }
 
 
-def _why(run: ProvedRun, attempt: Attempt) -> str:
-    """From the records alone, since a bundle holds no output and any output can be erased."""
+def _failure_reason(run: ProvedRun, attempt: Attempt) -> str:
+    """Return why an attempt failed, using only the records: a bundle holds no output, and output can be erased."""
     failure = attempt.failure
     assert failure
     if failure.check:
@@ -92,14 +106,16 @@ def _why(run: ProvedRun, attempt: Attempt) -> str:
         touches = attempt.candidate.built.impact.touches if attempt.candidate else None
         return f"denied: {run.rules.explain(failure.names, touches)}"
     if rejection := attempt.rejection:
-        return f"rejected by {rejection.by}{rejection.reason and ': '}{rejection.reason}"
-    return failure.cause.replace("_", " ") + f": {', '.join(failure.names)}" * bool(failure.names)
+        reason = f": {rejection.reason}" if rejection.reason else ""
+        return f"rejected by {rejection.by}{reason}"
+    cause = failure.cause.replace("_", " ")
+    return f"{cause}: {', '.join(failure.names)}" if failure.names else cause
 
 
 def setbacks(run: ProvedRun) -> Iterator[Row]:
-    """Each task that did not land, and each that landed only after an attempt was turned down."""
+    """Yield a row for each task that did not land, or that landed only after an attempt had failed."""
     for task in run.state.work:
-        failed = [one for one in task.attempts if one.failure]
+        failed = [attempt for attempt in task.attempts if attempt.failure]
         if failed or not task.commit:
             yield {
                 "run": run.state.run_id,
@@ -108,15 +124,20 @@ def setbacks(run: ProvedRun) -> Iterator[Row]:
                 "status": task_status(task),
                 "blocked_by": task.blocked_by,
                 "failures": [
-                    {"attempt": one.route.attempt, "cause": one.failure.cause, "reason": _why(run, one)}
-                    for one in failed
-                    if one.failure
+                    {
+                        "attempt": attempt.route.attempt,
+                        "cause": attempt.failure.cause,
+                        "reason": _failure_reason(run, attempt),
+                    }
+                    for attempt in failed
+                    if attempt.failure
                 ],
                 **cost(task.attempts),
             }
 
 
-def _asked(action: act.Action) -> str:
+def _describe_action(action: act.Action) -> str:
+    """Return what an action asked for, in a few words."""
     match action:
         case act.Connect() if action.route:
             return f"request {action.route}"
@@ -128,17 +149,26 @@ def _asked(action: act.Action) -> str:
 
 
 def denials(evidence: Evidence) -> list[Row]:
-    """Like denials are one row. A change that only waited for an approval is in the timeline instead."""
+    """Return the denials, with identical ones grouped and the most frequent first.
+
+    A change that only waited for an approval is not a denial, and appears in the timeline instead.
+    """
     rows: dict[tuple[str, str], Row] = {}
     sources = [(run, run.records) for run in evidence.runs]
     for run, records in [*sources, (None, evidence.refusals)]:
         for record in records:
-            if not is_denial(event := record.event):
+            event = record.event
+            if not is_denial(event):
                 continue
-            rules = run.rules.explain(event.rules) if run else ", ".join(event.rules) or "no rule allows it"
-            reason = f"a policy failed: {'; '.join(event.errors)}" if event.errors else rules
-            new = {"action": _asked(event.action), "rules": list(event.rules), "reason": reason}
-            row = rows.setdefault((_asked(event.action), reason), {**new, "tasks": {}, "records": []})
+            if event.errors:
+                reason = f"a policy failed: {'; '.join(event.errors)}"
+            elif run:
+                reason = run.rules.explain(event.rules)
+            else:
+                reason = ", ".join(event.rules) or "no rule allows it"
+            request = _describe_action(event.action)
+            empty_row = {"action": request, "rules": list(event.rules), "reason": reason, "tasks": {}, "records": []}
+            row = rows.setdefault((request, reason), empty_row)
             row["records"].append(record.seq)
             if task := getattr(event.action, "task", None):
                 row["tasks"][task] = None
@@ -146,8 +176,8 @@ def denials(evidence: Evidence) -> list[Row]:
     return [{**row, "tasks": list(row["tasks"])} for row in ordered]
 
 
-def _happening(run: ProvedRun, record: Record, action: act.Action | None) -> tuple[str, str] | None:
-    """What happened, and any detail."""
+def _timeline_event(run: ProvedRun, record: Record, action: act.Action | None) -> tuple[str, str] | None:
+    """Return the timeline's name for the record and a detail, or None if the timeline leaves it out."""
     match record.event, action:
         case ev.RunStarted(), _:
             return "run started", run.state.spec.name
@@ -158,19 +188,20 @@ def _happening(run: ProvedRun, record: Record, action: act.Action | None) -> tup
         case ev.NotPromoted(cause=cause), _:
             return "work not promoted", cause
         case ev.Sealed(status=status), _:
-            return "run sealed", ENDINGS[status]
+            return "run sealed", _SEALED_STATUS_TEXT[status]
         case ev.Landed(commit=commit), _:
             return "landed", commit[:10]
         case ev.Decided(approvable=True), _:
             return "held for approval", ""
-        case ev.Decided(allowed=False), asked if asked:
-            return "denied", _asked(asked)
-        case ev.Decided(), decided if decided:
-            return _decision(decided)
+        case ev.Decided(allowed=False), denied if denied:
+            return "denied", _describe_action(denied)
+        case ev.Decided(), allowed if allowed:
+            return _decision_event(allowed)
     return None
 
 
-def _decision(action: act.Action) -> tuple[str, str] | None:
+def _decision_event(action: act.Action) -> tuple[str, str] | None:
+    """Return the timeline's name for an allowed action and a detail, or None if the timeline leaves it out."""
     match action:
         case act.Pause():
             return "run paused", action.reason
@@ -188,15 +219,17 @@ def _decision(action: act.Action) -> tuple[str, str] | None:
 
 
 def timeline(run: ProvedRun) -> Iterator[Row]:
+    """Yield the run's notable events in the order of the log."""
     for record, action in run.with_actions():
-        if found := _happening(run, record, action):
+        if described := _timeline_event(run, record, action):
+            event_name, detail = described
             task = run.state.tasks.get(getattr(action, "task", None) or "")
             yield {
                 "record": record.seq,
                 "time": record.timestamp,
                 "run": run.state.run_id,
-                "event": found[0],
+                "event": event_name,
                 "task": task and task.spec.id,
                 "title": task and task.spec.title,
-                "detail": found[1],
+                "detail": detail,
             }

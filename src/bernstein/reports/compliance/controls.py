@@ -1,36 +1,47 @@
-"""The one table of controls. The report and `docs/compliance/` are both made from it.
+"""The table of controls. Both the report and `docs/compliance/` are generated from it.
 
 The wording of each control is our own summary, and not the text of the law or the standard.
 """
 
 from dataclasses import dataclass
 
-STATUSES = SUPPORTED, PARTLY, NOT_COVERED = ("supported", "partly supported", "not covered")
+SUPPORTED = "supported"
+PARTLY = "partly supported"
+NOT_COVERED = "not covered"
+STATUSES = (SUPPORTED, PARTLY, NOT_COVERED)
 
 
 @dataclass(frozen=True)
 class Control:
+    """One requirement of a law or a standard, and the evidence that Bernstein has for it."""
+
     id: str
     asks: str
+    """What the control requires, in short."""
     evidence: tuple[str, ...]
-    """The ids of measures."""
+    """The ids of the measures, in `measures.py`, that support the control."""
     duty: str
-    """What stays with the organisation."""
+    """What the organisation must still do itself."""
     whole: bool = False
-    """The evidence can answer all that the control asks of agents' work. Otherwise it is at most partly supported."""
+    """Whether the evidence can cover all that the control asks of agents' work. If not, support is at most partial."""
 
     @property
     def at_best(self) -> str:
-        return SUPPORTED if self.whole else PARTLY if self.evidence else NOT_COVERED
+        """The best status that a report can give this control."""
+        if self.whole:
+            return SUPPORTED
+        return PARTLY if self.evidence else NOT_COVERED
 
 
 @dataclass(frozen=True)
 class Framework:
+    """A law or a standard, with the controls that bear on agents' work."""
+
     id: str
     title: str
     scope: str
     source: str
-    """What the summaries were written from."""
+    """The text from which the controls' summaries were written."""
     controls: tuple[Control, ...]
 
 
@@ -56,7 +67,7 @@ SOC2 = Framework(
         ),
         Control(
             "CC4.2",
-            "Report deficiencies promptly to those who must mend them",
+            "Report deficiencies promptly to those who must correct them",
             (),
             "The report lists exceptions and sends them to nobody. Assign each one, and track it.",
         ),
@@ -76,7 +87,7 @@ SOC2 = Framework(
             "CC7.3",
             "Judge whether events are incidents, and act",
             (),
-            "Run your own incident process. The log can serve it as a source.",
+            "Run your own incident process. The log can be one of its sources.",
         ),
         Control(
             "CC8.1",
@@ -120,7 +131,7 @@ DORA = Framework(
             "Art. 17",
             "Record, classify and escalate incidents, and find their causes",
             (),
-            "Run your own incident process. The log can serve it as a source.",
+            "Run your own incident process. The log can be one of its sources.",
         ),
         Control("RTS Art. 12(2)(a)", "Define what is logged, for how long, and how it is handled", (), _RETENTION),
         Control(
@@ -194,7 +205,7 @@ NIS2 = Framework(
             "Art. 21(2)(a), (c), (g)",
             "Risk policies, business continuity, cyber hygiene and training",
             (),
-            "All of it. Back up the log and the keys.",
+            "All of these are your duty. Back up the log and the keys.",
         ),
         Control(
             "Art. 21(2)(b)",
@@ -301,7 +312,7 @@ OWASP = Framework(
             "ASI01",
             "Agent goal hijack",
             ("no-trifecta", "egress", "approved", "prompts-kept"),
-            "Nothing here stops an agent from being talked round. It limits what follows. Read what you approve.",
+            "Bernstein cannot stop an agent from being manipulated, and only limits the harm. Read what you approve.",
         ),
         Control(
             "ASI02",
@@ -370,7 +381,7 @@ FRAMEWORKS = {framework.id: framework for framework in (SOC2, DORA, NIS2, EU_AI_
 
 @dataclass(frozen=True)
 class Standard:
-    """A format that the evidence follows. One with no tests is not implemented."""
+    """A format that the evidence follows. An entry with no tests is a standard that Bernstein does not implement."""
 
     name: str
     use: str

@@ -1,4 +1,4 @@
-"""What a report is made from: runs that verified, and how far the verifying went."""
+"""The input of a compliance report: the runs that verified, and the result of each step of the verification."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ Result = Literal["passed", "not checked", "undecided", "failed"]
 
 @dataclass(frozen=True)
 class Step:
-    """One part of the verifying."""
+    """One step of the verification, such as checking the log's signatures. Its fields appear in the JSON."""
 
     name: str
     result: Result
@@ -29,32 +29,34 @@ class Step:
 
 
 def label(record: Record) -> str:
-    """Its event's type, with the action for a decision: `gate.decision:land`."""
+    """Return the record's event type, followed by the action's kind for a decision, as in `gate.decision:land`."""
     event = record.event
     return f"{event.TYPE}:{event.action.kind}" if isinstance(event, ev.Decided) else event.TYPE
 
 
 @dataclass(frozen=True)
 class ProvedRun:
-    """A run whose records verified and whose verdicts hold."""
+    """A run whose records verified and whose policy decisions were confirmed."""
 
     history: History
     records: Sequence[Record]
     blobs: BlobSource
     erased: Mapping[str, Record | None]
-    """Each text that was erased, and the record of that. A bundle holds no such record."""
+    """The digest of each erased text, with the record of its erasure. A bundle does not hold that record."""
     in_git: bool = False
+    """Whether the lineage records were compared with git."""
     bases: frozenset[str] = frozenset()
-    """The commits that attempts began at and git holds, against which their prompts' sources were checked."""
+    """The attempts' base commits that git holds. The sources of their prompts were checked against these."""
     changed_since: tuple[str, ...] = ()
+    """The files that have changed since the run landed them."""
     merged_tasks: frozenset[str] = frozenset()
     """The tasks whose work git shows on the current branch or on the run's target, however it came there."""
     rewritten: frozenset[str] = frozenset()
-    """The commits that hold its work after a squash or a rebase."""
+    """The commits that hold the run's work after a squash or a rebase."""
     stamp: Record | None = None
     """A trusted authority's timestamp that covers the whole run."""
     witnessed: bool = False
-    """A checkpoint that the reviewer brought covers the whole run."""
+    """Whether a checkpoint that the reviewer supplied covers the whole run."""
 
     @property
     def state(self) -> RunState:
@@ -67,8 +69,12 @@ class ProvedRun:
 
     @cached_property
     def terms(self) -> list[Conditions]:
-        """At the start and at each resume, since a resume can change them."""
-        allowed = (r.event.action for r in self.records if isinstance(r.event, ev.Decided) and r.event.allowed)
+        """The environment that was recorded at the start and at each resume, since a resume can change it."""
+        allowed = (
+            record.event.action
+            for record in self.records
+            if isinstance(record.event, ev.Decided) and record.event.allowed
+        )
         return [action.conditions for action in allowed if isinstance(action, act.StartRun | act.ResumeRun)]
 
     @property
@@ -77,18 +83,20 @@ class ProvedRun:
 
     @cached_property
     def landed(self) -> list[TaskState]:
+        """The tasks that landed, in the order in which they did."""
         return [self.state.tasks[delivery.action.task] for delivery in self.history.landed]
 
     @cached_property
     def attempts(self) -> list[Attempt]:
-        """Those whose agent was started, the planner's and the reviewers' too."""
+        """The attempts whose agent was started, including those of planners and reviewers."""
         return [attempt for task in self.state.tasks.values() for attempt in task.attempts if attempt.spawn]
 
     def reached_branch(self, task: TaskState) -> bool:
-        """Whether a landed change went further than the run's own branch."""
+        """Return whether a landed change was promoted or merged, and so is not only on the run's own branch."""
         return self.state.promotion.phase == "promoted" or task.spec.id in self.merged_tasks
 
     def kept(self, digest: str) -> bool:
+        """Return whether the text with this digest can still be read."""
         try:
             self.blobs.get(digest)
         except MissingBlobError:
@@ -96,7 +104,7 @@ class ProvedRun:
         return True
 
     def with_actions(self) -> Iterator[tuple[Record, act.Action | None]]:
-        """Each record, and the action that it decides or follows from."""
+        """Yield each record with the action that it decides on, or whose outcome it is."""
         permits: dict[int, act.Action] = {}
         for record in self.records:
             if isinstance(event := record.event, ev.Decided):
@@ -105,22 +113,27 @@ class ProvedRun:
 
     @cached_property
     def _index(self) -> Mapping[tuple[object, ...], list[Record]]:
-        found: dict[tuple[object, ...], list[Record]] = defaultdict(list)
+        """The records by label, and also by label, task and attempt."""
+        index: dict[tuple[object, ...], list[Record]] = defaultdict(list)
         for record, action in self.with_actions():
             event = record.event
-            found[(label(record),)].append(record)
+            index[(label(record),)].append(record)
             owner = (getattr(action, "task", None), getattr(action, "attempt", None))
             if isinstance(event, ev.Merged):
                 # Checks on an earlier candidate say nothing about the tree that landed.
-                found.pop((ev.Checked.TYPE, *owner), None)
+                index.pop((ev.Checked.TYPE, *owner), None)
             if action and (is_early(action) or getattr(action, "purpose", "") == "earlier_tests"):
                 continue
             if getattr(event, "allowed", True) and getattr(event, "landed", True):
-                found[(label(record), *owner)].append(record)
-        return dict(found)
+                index[(label(record), *owner)].append(record)
+        return dict(index)
 
     def find(self, name: str, attempt: Attempt | None = None) -> list[Record]:
-        """The run's records with that `label`. For an attempt: without denials, and lineage only of what landed."""
+        """Return the run's records that have this `label`.
+
+        Given an attempt, return only the records that bear on its result. That leaves out denials, early checks, checks
+        of earlier candidates, and the lineage of files that did not land.
+        """
         return self._index.get((name, attempt.route.task, attempt.route.attempt) if attempt else (name,), [])
 
 
@@ -136,23 +149,27 @@ class UncoveredCommit:
 
 @dataclass(frozen=True)
 class Evidence:
+    """Everything that one report is made from."""
+
     source: str
-    """What was asked for, in words."""
+    """The run, period or bundle that the report was requested for, in words."""
     steps: Sequence[Step]
     runs: Sequence[ProvedRun] = ()
-    """Empty if any step failed."""
+    """This is empty if any step failed."""
     log: str | None = None
     key: str | None = None
-    """The verifier key that trust rests on."""
+    """The public key that the verification trusted."""
     own_key: bool = False
-    """That key came from the operator's machine, and not from a trust file."""
+    """Whether that key came from the operator's own machine instead of a trust file."""
     refusals: Sequence[Record] = field(default=())
-    """In a period: the denials that belong to no run that started."""
+    """For a period, the denials that belong to no run that started."""
     uncovered: Sequence[UncoveredCommit] = ()
     branch_unread: bool = False
-    """In a period: the branch could not be searched for uncovered commits."""
+    """For a period, whether the branch could not be searched for uncovered commits."""
 
     @property
     def exit_code(self) -> int:
         results = {step.result for step in self.steps}
-        return 1 if "failed" in results else 3 if "undecided" in results else 0
+        if "failed" in results:
+            return 1
+        return 3 if "undecided" in results else 0

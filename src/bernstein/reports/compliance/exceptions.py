@@ -1,4 +1,4 @@
-"""Every way in which a run fell short of what Bernstein does by default, or of what a reviewer would assume."""
+"""The exceptions that a report lists: each way in which a run can be weaker than Bernstein's defaults suggest."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ from bernstein.verify.shortfalls import is_unchecked, red_checks
 
 @dataclass(frozen=True)
 class Instance:
+    """One occurrence of an exception, with the sequence numbers of the records that show it."""
+
     run: str
     task: str | None
     title: str | None
@@ -28,6 +30,8 @@ class Instance:
 
 @dataclass(frozen=True)
 class Kind:
+    """A kind of exception. `unit` is what its instances count, and `find` returns the instances in one run."""
+
     id: str
     unit: str
     meaning: str
@@ -39,8 +43,11 @@ def _instance(run: ProvedRun, task: str | None, detail: str, records: Iterable[R
     return Instance(run.state.run_id, task, title, detail, tuple(sorted({record.seq for record in records})))
 
 
-def _runs(name: str, meaning: str, detail: Callable[[ProvedRun], str], *, at_end: bool = False) -> Kind:
-    """`detail` is empty for a run that is no exception."""
+def _run_exception(name: str, meaning: str, detail: Callable[[ProvedRun], str], *, at_end: bool = False) -> Kind:
+    """Define an exception that applies to a whole run. `detail` returns an empty string if it does not apply.
+
+    The instance cites the run's start and resumes, or with `at_end` its last record.
+    """
 
     def find(run: ProvedRun) -> Iterator[Instance]:
         if text := detail(run):
@@ -50,7 +57,9 @@ def _runs(name: str, meaning: str, detail: Callable[[ProvedRun], str], *, at_end
     return Kind(name, "run", meaning, find)
 
 
-def _changes(name: str, meaning: str, detail: Callable[[Attempt], str]) -> Kind:
+def _change_exception(name: str, meaning: str, detail: Callable[[Attempt], str]) -> Kind:
+    """Define an exception that applies to each landed change for which `detail` returns some text."""
+
     def find(run: ProvedRun) -> Iterator[Instance]:
         for task in run.landed:
             if text := detail(task.last):
@@ -59,25 +68,30 @@ def _changes(name: str, meaning: str, detail: Callable[[Attempt], str]) -> Kind:
     return Kind(name, "change", meaning, find)
 
 
-def _attempts(name: str, meaning: str, detail: Callable[[ProvedRun, Attempt], str]) -> Kind:
+def _attempt_exception(name: str, meaning: str, detail: Callable[[ProvedRun, Attempt], str]) -> Kind:
+    """Define an exception that applies to each attempt for which `detail` returns some text."""
+
     def find(run: ProvedRun) -> Iterator[Instance]:
-        for one in run.attempts:
-            if text := detail(run, one):
-                text = f"attempt {one.route.attempt} by {one.route.agent}, {text}"
-                yield _instance(run, one.route.task, text, run.find("gate.decision:spawn", one))
+        for attempt in run.attempts:
+            if text := detail(run, attempt):
+                text = f"attempt {attempt.route.attempt} by {attempt.route.agent}, {text}"
+                yield _instance(run, attempt.route.task, text, run.find("gate.decision:spawn", attempt))
 
     return Kind(name, "attempt", meaning, find)
 
 
 def _unobserved(run: ProvedRun, attempt: Attempt) -> str:
-    return f"usage {attempt.usage_source}" * (measures.billable(attempt) and not measures.observed(run, attempt))
+    if measures.billable(attempt) and not measures.observed(run, attempt):
+        return f"usage {attempt.usage_source}"
+    return ""
 
 
-def _paid_itself(run: ProvedRun, attempt: Attempt, *, by_key: bool) -> str:
+def _credential_inside(run: ProvedRun, attempt: Attempt, *, by_key: bool) -> str:
+    """Describe an attempt whose sandbox held the agent's own key (with `by_key`) or a login (without it)."""
     agent = attempt.route.agent
     if not attempt.by_login or bool(run.state.spec.agents[agent].own_key) != by_key:
         return ""
-    hosts = dict.fromkeys(host for terms in run.terms for host in terms.logins.get(agent, ()))
+    hosts = dict.fromkeys(host for environment in run.terms for host in environment.logins.get(agent, ()))
     return f"which could reach {', '.join(hosts) or 'no host of its own'}"
 
 
@@ -86,14 +100,17 @@ def _mcp_variables(run: ProvedRun, attempt: Attempt) -> str:
     return "; ".join(f"{', '.join(variables)} for {name}" for name, variables in servers.items())
 
 
-def _untracked(run: ProvedRun) -> str:
+def _untracked_files(run: ProvedRun) -> str:
+    if not any("untracked files" in environment.private for environment in run.terms):
+        return ""
     spec = run.state.spec
-    # The records say that one of these was there and untracked, and not which.
+    # The records say only that at least one of these was present and untracked, and not which.
     names = dict.fromkeys([*spec.copy_files, *spec.shared_dirs, *(file.path for file in spec.context_files)])
-    return f"one or more of {', '.join(names)}" * any("untracked files" in terms.private for terms in run.terms)
+    return f"one or more of {', '.join(names)}"
 
 
 def _erased(run: ProvedRun) -> Iterator[Instance]:
+    """Yield an instance for each of the run's texts that was erased, with the task that it belonged to."""
     if not run.erased:
         return
     owners: dict[str, str | None] = dict.fromkeys(run.state.spec.blobs())
@@ -110,14 +127,14 @@ def _erased(run: ProvedRun) -> Iterator[Instance]:
 
 
 def _trifecta(run: ProvedRun) -> Iterator[Instance]:
-    found: dict[tuple[str | None, str], list[Record]] = {}
+    records_by_task_and_reason: dict[tuple[str | None, str], list[Record]] = {}
     for record, action in run.with_actions():
         if isinstance(action, Spawn | Connect) and (reason := measures.trifecta_exception(record)):
-            found.setdefault((action.task, reason), []).append(record)
-    return (_instance(run, task, reason, records) for (task, reason), records in found.items())
+            records_by_task_and_reason.setdefault((action.task, reason), []).append(record)
+    return (_instance(run, task, reason, records) for (task, reason), records in records_by_task_and_reason.items())
 
 
-def _skipped(run: ProvedRun) -> str:
+def _skipped_checks(run: ProvedRun) -> str:
     start = run.state.start
     skipped = [f"{', '.join(start.skipped_gates)}: {start.skip_reason}"] if start.skipped_gates else []
     return "; ".join(skipped + [f"{name}: {reason}" for name, reason in run.state.spec.unstartable_checks.items()])
@@ -125,8 +142,8 @@ def _skipped(run: ProvedRun) -> str:
 
 def _more_skips(run: ProvedRun) -> Iterator[Instance]:
     for task in run.landed:
-        if found := more_skips(run.state, task.last):
-            yield _instance(run, task.spec.id, "; ".join(found), run.find("task.landed", task.last))
+        if skips := more_skips(run.state, task.last):
+            yield _instance(run, task.spec.id, "; ".join(skips), run.find("task.landed", task.last))
 
 
 def _unchecked(run: ProvedRun) -> Iterator[Instance]:
@@ -135,12 +152,18 @@ def _unchecked(run: ProvedRun) -> Iterator[Instance]:
             yield _instance(run, task.spec.id, "no command passed", run.find("task.landed", task.last))
 
 
+def _unsealed(run: ProvedRun) -> str:
+    if run.state.sealed:
+        return ""
+    return "abandoned" if run.state.abandoned else run.state.status
+
+
 def _unpromoted(run: ProvedRun) -> str:
     if not run.landed or run.state.promotion.phase == "promoted":
         return ""
-    left = f"{count(len(run.landed), 'change')} on {run.state.start.branch.removeprefix('refs/heads/')}"
+    detail = f"{count(len(run.landed), 'change')} on {run.state.start.branch.removeprefix('refs/heads/')}"
     merged = sum(map(run.reached_branch, run.landed))
-    return f"{left}, of which someone has merged {merged} since" if merged else left
+    return f"{detail}, of which someone has merged {merged} since" if merged else detail
 
 
 def _unchecked_merge(run: ProvedRun) -> str:
@@ -149,86 +172,106 @@ def _unchecked_merge(run: ProvedRun) -> str:
     return f"commit {merge.built.commit[:10]}" if merge and not merge.results else ""
 
 
-def _unowned(attempt: Attempt) -> str:
+def _unowned_files(attempt: Attempt) -> str:
     return ", ".join(attempt.candidate.built.findings.unowned_files if attempt.candidate else ())
 
 
-def _dependencies(attempt: Attempt) -> str:
+def _unchecked_dependencies(attempt: Attempt) -> str:
     results = attempt.candidate.results if attempt.candidate else ()
     stale = [f"{name} was left as it was" for result in results for name in result.stale_locks]
-    return ", ".join(dict.fromkeys(stale + ["the new ones were not installed" for one in results if one.needs]))
+    return ", ".join(dict.fromkeys(stale + ["the new ones were not installed" for result in results if result.needs]))
 
 
 KINDS = (
-    _runs(
+    _run_exception(
         "unconfined",
         "Agents ran with no sandbox, and could reach the keys that sign this evidence",
-        lambda run: f"sandbox {run.state.conditions.sandbox.backend}" * (not run.confined),
+        lambda run: f"sandbox {run.state.conditions.sandbox.backend}" if not run.confined else "",
     ),
-    Kind("unchecked", "change", "It landed with no command that checked it", _unchecked),
-    _attempts("unobserved", "The gateway did not see the model and the tokens", _unobserved),
+    Kind("unchecked", "change", "The change landed without being checked by any command", _unchecked),
+    _attempt_exception("unobserved", "The gateway did not see the model and the tokens", _unobserved),
     Kind("erased", "text", "A prompt or an output was erased, and only its digest remains", _erased),
-    _runs(
+    _run_exception(
         "unsealed",
-        "The run has not ended, or was given up",
-        lambda run: ("abandoned" if run.state.abandoned else run.state.status) * (not run.state.sealed),
+        "The run has not ended, or was abandoned",
+        _unsealed,
         at_end=True,
     ),
-    _runs("unpromoted", "The work stayed on the run's branch", _unpromoted, at_end=True),
-    _runs(
+    _run_exception("unpromoted", "The work stayed on the run's branch", _unpromoted, at_end=True),
+    _run_exception(
         "unchecked merge",
-        "The work was merged with newer commits, and nothing checked that",
+        "The work was merged with newer commits, and no check ran on the merge",
         _unchecked_merge,
         at_end=True,
     ),
-    Kind("lethal trifecta", "task", "Private data, untrusted input and a way out were allowed to meet", _trifecta),
-    _runs(
+    Kind(
+        "lethal trifecta",
+        "task",
+        "Private data, untrusted input and a way to send data out were allowed together",
+        _trifecta,
+    ),
+    _run_exception(
         "declared public",
-        "The operator said that the repository is no private data",
-        lambda run: "--public-repository" * any("repository" not in terms.private for terms in run.terms),
+        "The operator declared that the repository holds no private data",
+        lambda run: (
+            "--public-repository" if any("repository" not in environment.private for environment in run.terms) else ""
+        ),
     ),
-    _runs("skipped checks", "The operator left a check out, or it could not start in the sandbox", _skipped),
-    Kind("skipped tests", "change", "More tests were skipped on it than before the run", _more_skips),
-    _changes(
+    _run_exception(
+        "skipped checks", "The operator left a check out, or a check could not start in the sandbox", _skipped_checks
+    ),
+    Kind("skipped tests", "change", "More tests were skipped with the change than before the run", _more_skips),
+    _change_exception(
         "weakened tests",
-        "It broke tests that had passed, and removed or skipped their assertions",
-        lambda one: ", ".join(one.candidate.weakened_tests if one.candidate else ()),
+        "The change broke tests that had passed, and removed or skipped their assertions",
+        lambda attempt: ", ".join(attempt.candidate.weakened_tests if attempt.candidate else ()),
     ),
-    _changes(
+    _change_exception(
         "changed expectations",
-        "It broke tests that had passed, and changed what they expect",
-        lambda one: ", ".join(changed_expectations(one)),
+        "The change broke tests that had passed, and changed what they expect",
+        lambda attempt: ", ".join(changed_expectations(attempt)),
     ),
-    _changes(
+    _change_exception(
         "still failing",
-        "It landed while a check failed, as it had before the run",
-        lambda one: ", ".join(red_checks(one)),
+        "The change landed while a check failed, and that check had also failed before the run",
+        lambda attempt: ", ".join(red_checks(attempt)),
     ),
-    _changes(
+    _change_exception(
         "changed checks",
-        "It changed existing tests, or what checks the work",
-        lambda one: ", ".join(measures.weakened(one)),
+        "The change edited existing tests, or the files that define the checks",
+        lambda attempt: ", ".join(measures.weakened(attempt)),
     ),
-    _changes("unowned files", "It changed files that the plan did not give it", _unowned),
-    _changes("dependencies", "Its dependencies were not checked as declared", _dependencies),
-    _attempts("login inside", "A copy of a person's login was in the sandbox", partial(_paid_itself, by_key=False)),
-    _attempts(
+    _change_exception(
+        "unowned files", "The change edited files that the plan did not assign to its task", _unowned_files
+    ),
+    _change_exception(
+        "dependencies", "The checks did not run with the dependencies that the change declares", _unchecked_dependencies
+    ),
+    _attempt_exception(
+        "login inside", "A copy of a person's login was in the sandbox", partial(_credential_inside, by_key=False)
+    ),
+    _attempt_exception(
         "key inside",
         "The agent's own key was in the sandbox, and no budget limited it",
-        partial(_paid_itself, by_key=True),
+        partial(_credential_inside, by_key=True),
     ),
-    _attempts("MCP variables", "The operator's variables for MCP servers were in the sandbox", _mcp_variables),
-    _runs(
+    _attempt_exception("MCP variables", "The operator's variables for MCP servers were in the sandbox", _mcp_variables),
+    _run_exception(
         "host hooks",
-        "Hooks were set to run outside the sandbox, in reach of the keys that sign this evidence",
+        "Hooks were set to run outside the sandbox, where they could reach the keys that sign this evidence",
         lambda run: ", ".join(dict.fromkeys(hook.script for hook in run.state.spec.hooks if hook.host)),
     ),
-    _runs("untracked files", "Files that git does not track, such as .env, were shown to sandboxes", _untracked),
-    _runs("open network", "Sandboxes could reach any host", lambda run: "any host" * measures.open_network(run)),
-    _runs(
+    _run_exception(
+        "untracked files", "Files that git does not track, such as .env, were shown to sandboxes", _untracked_files
+    ),
+    _run_exception(
+        "open network", "Sandboxes could reach any host", lambda run: "any host" if measures.open_network(run) else ""
+    ),
+    _run_exception(
         "mounts",
         "Folders of the host were shown to sandboxes",
-        lambda run: ", ".join(dict.fromkeys(mount for terms in run.terms for mount in terms.mounts)),
+        lambda run: ", ".join(dict.fromkeys(mount for environment in run.terms for mount in environment.mounts)),
     ),
 )
 ALWAYS_SHOWN = ("unconfined", "unchecked", "unobserved", "erased")
+"""The page's summary mentions these kinds even when there are no instances."""

@@ -1,4 +1,7 @@
-"""The kinds of evidence. Each is a claim that is judged for every change, attempt or run, and names its records."""
+"""The measures: the kinds of evidence that can support a control.
+
+Each measure is a claim that is judged for every change, attempt or run, and that cites the records which show it.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,11 +16,14 @@ from bernstein.lineage.affected import plan_of
 from bernstein.reports.compliance.evidence import ProvedRun
 from bernstein.verify.shortfalls import checks_left_out, is_unchecked, red_checks
 
-_START, _RESUME = "gate.decision:start_run", "gate.decision:resume_run"
+_START = "gate.decision:start_run"
+_RESUME = "gate.decision:resume_run"
 
 
 @dataclass(frozen=True)
 class Case:
+    """Whether a claim holds for one run, attempt or change, with the records that show it. It appears in the JSON."""
+
     run: str
     task: str | None
     attempt: int | None
@@ -27,30 +33,37 @@ class Case:
 
 @dataclass(frozen=True)
 class Measure:
+    """A claim about agents' work. Exactly one of `of_run`, `of_attempt` and `of_change` is set, and judges it."""
+
     id: str
     claim: str
     remedy: str
-    """How an operator comes by this evidence."""
+    """What an operator must do to get this evidence."""
     needs: tuple[str, ...]
     """The claim holds for a case only if it has a record of each of these kinds."""
     tests: tuple[str, ...]
+    """The names of Bernstein's own tests that back the claim. The generated docs list them."""
     of_run: Callable[[ProvedRun], bool] | None = None
     of_attempt: Callable[[ProvedRun, Attempt], bool] | None = None
     of_change: Callable[[ProvedRun, Attempt], bool] | None = None
     cites: tuple[str, ...] = ()
-    """Further kinds, which are cited where there are any."""
+    """Further kinds of record, which are cited if they exist but are not required."""
     asked_of: Callable[[Attempt], bool] = lambda attempt: True
-    """The attempts that are cases."""
+    """Selects the attempts that `of_attempt` judges."""
 
     @property
     def unit(self) -> Literal["run", "attempt", "change"]:
-        return "run" if self.of_run else "attempt" if self.of_attempt else "change"
+        if self.of_run:
+            return "run"
+        return "attempt" if self.of_attempt else "change"
 
     def cases(self, run: ProvedRun) -> Iterator[Case]:
+        """Yield the verdict on the claim for the run itself, for each of its attempts, or for each of its changes."""
         if self.of_run:
             yield self._case(run, None, self.of_run(run))
         if self.of_attempt:
-            yield from (self._case(run, one, self.of_attempt(run, one)) for one in filter(self.asked_of, run.attempts))
+            for attempt in filter(self.asked_of, run.attempts):
+                yield self._case(run, attempt, self.of_attempt(run, attempt))
         if self.of_change:
             yield from (self._case(run, task.last, self.of_change(run, task.last)) for task in run.landed)
 
@@ -61,17 +74,23 @@ class Measure:
             return [record.seq for record in run.find(name, attempt)]
 
         records = sorted(seq for name in self.needs + self.cites for seq in find(name))
-        task, number = (attempt.route.task, attempt.route.attempt) if attempt else (None, None)
-        return Case(run.state.run_id, task, number, judged and all(map(find, self.needs)), tuple(records))
+        holds = judged and all(map(find, self.needs))
+        if attempt is None:
+            return Case(run.state.run_id, None, None, holds, tuple(records))
+        return Case(run.state.run_id, attempt.route.task, attempt.route.attempt, holds, tuple(records))
 
 
 def billable(attempt: Attempt) -> bool:
-    """An attempt whose every call the provider refused had no model to observe, unless it changed files anyway."""
-    worked = attempt.collected and attempt.collected.files
-    return bool(attempt.by_model or attempt.by_login or worked or not attempt.turned_away)
+    """Return whether the attempt may have used a model.
+
+    If the provider refused every call, there was no usage to observe, unless the attempt changed files anyway.
+    """
+    changed_files = attempt.collected and attempt.collected.files
+    return bool(attempt.by_model or attempt.by_login or changed_files or not attempt.turned_away)
 
 
 def observed(_run: ProvedRun, attempt: Attempt) -> bool:
+    """Return whether the gateway saw all of the attempt's model usage."""
     return attempt.usage_source == "observed" and not attempt.by_login
 
 
@@ -80,27 +99,28 @@ def _tested(run: ProvedRun, attempt: Attempt) -> bool:
 
 
 def weakened(attempt: Attempt) -> tuple[str, ...]:
-    """The tests and the checks' own files that it changed."""
+    """Return the existing tests and the checks' own files that the attempt changed."""
     findings = attempt.candidate.built.findings if attempt.candidate else None
     return tuple(dict.fromkeys(findings.changed_checks + findings.edited_tests)) if findings else ()
 
 
 def _independent(run: ProvedRun, attempt: Attempt) -> bool:
+    """Return whether somebody other than the run's starter signed an approval of the attempt."""
     starter = run.state.start.signature
-    return starter is not None and any(not one.same_person(starter) for one in attempt.signatures)
+    return starter is not None and any(not signature.same_person(starter) for signature in attempt.signatures)
 
 
 def trifecta_exception(record: Record) -> str:
-    """Why this permit was given although all three met."""
+    """Return the operator's reason if this record allows the lethal trifecta, or else an empty string."""
     event = record.event
     return str(event.facts.get("trifecta_exception", "")) if isinstance(event, Decided) and event.allowed else ""
 
 
 def _no_trifecta(run: ProvedRun, attempt: Attempt) -> bool:
     spawns = run.find("gate.decision:spawn", attempt)
-    # A release before that gate recorded no such facts, which is not the same as recording that all was well.
-    judged = all(isinstance(one.event, Decided) and "untrusted_input" in one.event.facts for one in spawns)
-    return judged and not any(map(trifecta_exception, spawns + run.find("gate.decision:connect", attempt)))
+    # Releases before the trifecta rule did not record these facts, and their absence does not show that all was well.
+    was_judged = all(isinstance(spawn.event, Decided) and "untrusted_input" in spawn.event.facts for spawn in spawns)
+    return was_judged and not any(map(trifecta_exception, spawns + run.find("gate.decision:connect", attempt)))
 
 
 def _prompts_kept(run: ProvedRun, attempt: Attempt) -> bool:
@@ -108,19 +128,26 @@ def _prompts_kept(run: ProvedRun, attempt: Attempt) -> bool:
 
 
 def _traced(run: ProvedRun, attempt: Attempt) -> bool:
-    task, sources = run.state.tasks[attempt.route.task].spec, attempt.prepared.sources if attempt.prepared else ()
+    """Return whether the task's origin is recorded, and the sources of the prompt were compared with git."""
+    task = run.state.tasks[attempt.route.task].spec
+    sources = attempt.prepared.sources if attempt.prepared else ()
     # Earlier releases recorded no plan. A planner has none yet.
-    whence = task.ticket or task.job == "plan" or plan_of(run.state)
-    return bool(whence) and (attempt.route.base in run.bases or all(one.kind == "shipped_skill" for one in sources))
+    origin = task.ticket or task.job == "plan" or plan_of(run.state)
+    return bool(origin) and (
+        attempt.route.base in run.bases or all(source.kind == "shipped_skill" for source in sources)
+    )
 
 
 def open_network(run: ProvedRun) -> bool:
-    rules = (rule for terms in run.terms for rule in reach(terms.allow_network + terms.allow_index).rules)
+    """Return whether sandboxes were allowed to reach any host at some point in the run."""
+    rules = (
+        rule for environment in run.terms for rule in reach(environment.allow_network + environment.allow_index).rules
+    )
     return any(rule.is_everything for rule in rules)
 
 
 def mcp_variables(run: ProvedRun, attempt: Attempt) -> dict[str, tuple[str, ...]]:
-    """The operator's variables that its sandbox held, by the server that asked for them."""
+    """Return the operator's variables that the attempt's sandbox held, by the MCP server that asked for them."""
     servers = mcp_servers_of(run.state, attempt.spawn) if attempt.spawn else []
     return {name: variables for name in servers if (variables := run.state.spec.mcp_servers[name].variables)}
 
@@ -130,16 +157,22 @@ def _least_access(run: ProvedRun, attempt: Attempt) -> bool:
 
 
 def _capped(run: ProvedRun) -> bool:
+    """Return whether a spending cap was set, and applied to every attempt."""
     spec = run.state.spec
     # A cap is enforced at the gateway, so it does not bind an agent that calls its vendor itself.
-    metered = all(one.modelless or (spec.agents[one.route.agent].provider and not one.by_login) for one in run.attempts)
-    return metered and (spec.task_budget is not None or all(terms.budget is not None for terms in run.terms))
+    metered = all(
+        attempt.modelless or (spec.agents[attempt.route.agent].provider and not attempt.by_login)
+        for attempt in run.attempts
+    )
+    return metered and (
+        spec.task_budget is not None or all(environment.budget is not None for environment in run.terms)
+    )
 
 
 _MEASURES = (
     Measure(
         "logged",
-        "Every action passed the gate and is in the signed log, from start to seal, and every verdict is its policy's",
+        "From start to seal, every action passed the policy gate and is in the signed log, with the policy's verdict",
         "Let the run finish, with `resume`.",
         (_START, "run.started", "run.sealed"),
         (
@@ -151,7 +184,7 @@ _MEASURES = (
     Measure(
         "recorded",
         "The change had a permit to land, and each of its files is recorded with its digest, agent and prompt",
-        "Every change that lands has it.",
+        "Every change that lands has this evidence.",
         ("gate.decision:land", "lineage.file", "task.landed"),
         ("test_lineage_is_exact_for_every_kind_of_file_and_change",),
         of_change=lambda run, attempt: True,
@@ -169,7 +202,7 @@ _MEASURES = (
     ),
     Measure(
         "tested",
-        "A command passed on the very tree that landed, with no check failing or skipped",
+        "A command passed on the exact tree that landed, with no check failing or skipped",
         "Set `quality_gates`, or give the step a command as a completion signal.",
         ("check.finished", "task.landed"),
         ("test_nothing_lands_before_the_verdict_on_that_tree", "test_a_landing_without_its_passing_check_is_illegal"),
@@ -186,7 +219,7 @@ _MEASURES = (
     ),
     Measure(
         "approved",
-        "A person approved that very patch before it landed",
+        "A person approved that exact patch before it landed",
         "Run with `--approval review`.",
         ("gate.decision:approve", "task.landed"),
         ("test_an_approval_skips_no_check_and_does_not_carry_over_to_another_patch",),
@@ -214,8 +247,8 @@ _MEASURES = (
     ),
     Measure(
         "prompts-kept",
-        "The exact prompt that the agent got is at hand",
-        "Do not erase it. Export a bundle `--with-text`.",
+        "The exact prompt that the agent received is available",
+        "Do not erase the prompts. Export a bundle `--with-text`.",
         ("attempt.prepared",),
         ("test_the_prompt_reaches_the_agent_byte_for_byte_in_each_of_the_three_ways", "test_every_blob_is_checked"),
         of_attempt=_prompts_kept,
@@ -260,12 +293,12 @@ _MEASURES = (
             "test_only_what_was_allowed_is_reached_and_each_verdict_is_logged",
             "test_everything_but_a_model_call_is_denied_and_logged",
         ),
-        of_run=lambda run: all(terms.sandbox.network for terms in run.terms) and not open_network(run),
+        of_run=lambda run: all(environment.sandbox.network for environment in run.terms) and not open_network(run),
         cites=(_RESUME, "gate.decision:resolve", "gate.decision:connect"),
     ),
     Measure(
         "no-trifecta",
-        "The attempt never held private data, untrusted input and a way out all at once",
+        "The attempt never held private data, untrusted input and a way to send data out all at once",
         "Take one of the three away, and do not pass `--allow-trifecta`.",
         ("gate.decision:spawn",),
         ("test_a_ticket_gets_no_way_out_until_the_operator_makes_a_logged_exception",),

@@ -1,4 +1,4 @@
-"""The report as one page that needs nothing else, runs nothing, and prints well."""
+"""Renders the report as one self-contained HTML page that runs no script and prints well."""
 
 import hashlib
 import re
@@ -19,79 +19,97 @@ from bernstein.reports.compliance.exceptions import ALWAYS_SHOWN
 
 MAX_TEXT = 500
 MAX_ROWS = 200
-"""Of the denials, and of each kind of exception. An agent can cause any number. The JSON holds them all."""
-_UNFOLDED = 30
-_MAX_MARKS = 4
+"""The limit for denials and for each kind of exception, since an agent can cause any number. The JSON has them all."""
+_MAX_UNFOLDED_ROWS = 30
+_MAX_COMBINING_MARKS = 4
 _JOINERS = "\u200c\u200d"
 
 Row = dict[str, Any]
 
 
 def visible(value: object, limit: int = MAX_TEXT) -> str:
-    """Spells out what would hide, reorder or overprint text, and keeps what is left within `limit`."""
-    text, shown, marks = str(value), [], 0
+    """Return the text, cut to `limit`, with escapes for characters that would hide, reorder or overprint other text."""
+    text = str(value)
+    shown = []
+    combining_marks = 0
     for char in text[: limit + 1]:
         category = unicodedata.category(char)
-        marks = marks + 1 if category in ("Mn", "Me") else 0
+        combining_marks = combining_marks + 1 if category in ("Mn", "Me") else 0
         hidden = category in ("Cc", "Cf", "Cs", "Zl", "Zp") and char not in _JOINERS
-        shown.append(char.encode("unicode_escape").decode() if hidden or marks > _MAX_MARKS else char)
+        shown.append(
+            char.encode("unicode_escape").decode() if hidden or combining_marks > _MAX_COMBINING_MARKS else char
+        )
     text = "".join(shown)
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def _finalize(value: object) -> object:
+    """Make every value that the template prints visible, unless a filter has already marked it as safe."""
     return value if isinstance(value, Markup) else visible(value)
 
 
-def _theirs(value: object, limit: int = MAX_TEXT) -> Markup:
-    """Text from the records. It is isolated, so that right-to-left letters cannot move what stands beside it."""
+def _untrusted(value: object, limit: int = MAX_TEXT) -> Markup:
+    """Escape text from the records, and isolate it so that right-to-left letters cannot move the text beside it."""
     return Markup("<bdi>{}</bdi>").format(visible(value, limit))
 
 
-def _ours(text: str) -> Markup:
-    """Text from the table of controls, where backticks mark commands."""
+def _with_code_spans(text: str) -> Markup:
+    """Escape our own text, and turn its backticks into code elements."""
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))  # noqa: S704 - it was escaped first
 
 
-def _moment(timestamp: str) -> str:
+def _date_and_time(timestamp: str) -> str:
     return timestamp[:19].replace("T", " ")
 
 
-def _folded(timeline: list[Row]) -> Iterator[Row]:
-    """A long stretch of tasks' events becomes one row of counts. What happened to a run is never folded."""
-    for of_tasks, group in groupby(timeline, key=lambda row: row["task"] is not None or row["event"] == "denied"):
+def _fold_timeline(timeline: list[Row]) -> Iterator[Row]:
+    """Replace each long stretch of task events with one row of counts. Events of a whole run are never folded."""
+    for is_task_event, group in groupby(timeline, key=lambda row: row["task"] is not None or row["event"] == "denied"):
         rows = list(group)
-        if of_tasks and len(rows) > _UNFOLDED:
+        if is_task_event and len(rows) > _MAX_UNFOLDED_ROWS:
             yield {**rows[0], "last": rows[-1], "counts": Counter(row["event"] for row in rows).most_common()}
         else:
             yield from rows
 
 
-def _tallies(changes: list[Row]) -> dict[str, list[tuple[Any, int]]]:
-    """How many changes each agent, check and approver had a part in."""
+def _change_counts(changes: list[Row]) -> dict[str, list[tuple[Any, int]]]:
+    """Return how many changes each agent, check and approver had a part in."""
     checks = (
         {(check["name"], check["kind"], check["target"]): None for check in change["checks"]} for change in changes
     )
     return {
-        "makers": Counter((one["agent"], one["model"], one["model_observed"]) for one in changes).most_common(),
+        "producers": Counter(
+            (change["agent"], change["model"], change["model_observed"]) for change in changes
+        ).most_common(),
         "checks": Counter(check for passed in checks for check in passed).most_common(),
-        "approvers": Counter((it["by"], it["signed"]) for one in changes for it in one["approvals"]).most_common(),
+        "approvers": Counter(
+            (approval["by"], approval["signed"]) for change in changes for approval in change["approvals"]
+        ).most_common(),
     }
 
 
 def as_page(report: dict[str, Any]) -> bytes:
-    here = files(__package__)
-    style = here.joinpath("page.css").read_text(encoding="utf-8")
-    pages = Environment(
+    """Render the result of `compile_report` as HTML."""
+    package_files = files(__package__)
+    style = package_files.joinpath("page.css").read_text(encoding="utf-8")
+    environment = Environment(
         autoescape=True, undefined=StrictUndefined, finalize=_finalize, trim_blocks=True, lstrip_blocks=True
     )
-    pages.filters |= {"theirs": _theirs, "ours": _ours, "moment": _moment, "count": count, "flat": chain.from_iterable}
-    people = [run["started"] for run in report["runs"]] + [it for one in report["changes"] for it in one["approvals"]]
-    page = pages.from_string(here.joinpath("page.html").read_text(encoding="utf-8")).render(
+    environment.filters |= {
+        "untrusted": _untrusted,
+        "code_spans": _with_code_spans,
+        "date_and_time": _date_and_time,
+        "count": count,
+        "flat": chain.from_iterable,
+    }
+    people = [run["started"] for run in report["runs"]] + [
+        approval for change in report["changes"] for approval in change["approvals"]
+    ]
+    page = environment.from_string(package_files.joinpath("page.html").read_text(encoding="utf-8")).render(
         report,
-        **_tallies(report["changes"]),
-        signers=sorted({(one["by"], one["key"]) for one in people if one["signed"]}),
-        folded=list(_folded(report["timeline"])),
+        **_change_counts(report["changes"]),
+        signers=sorted({(person["by"], person["key"]) for person in people if person["signed"]}),
+        folded=list(_fold_timeline(report["timeline"])),
         statuses=STATUSES,
         always_shown=ALWAYS_SHOWN,
         max_rows=MAX_ROWS,

@@ -1,4 +1,4 @@
-"""The whole report as plain data. The JSON is this, and the page shows nothing else."""
+"""Compiles the whole report as plain data. This is the JSON output, and the HTML page shows nothing else."""
 
 from dataclasses import asdict
 from typing import Any
@@ -16,24 +16,31 @@ NOTICE = "This report maps evidence to controls. It is not a certification or le
 _VERDICTS = {0: "verified", 1: "failed", 3: "undecided"}
 
 
-def _measured(measure: Measure, evidence: Evidence) -> dict[str, Any]:
+def _evaluate_measure(measure: Measure, evidence: Evidence) -> dict[str, Any]:
+    """Judge a measure's claim in every run, and return the cases and the resulting status."""
     cases = [case for run in evidence.runs for case in measure.cases(run)]
-    held = sum(case.holds for case in cases)
+    holding = sum(case.holds for case in cases)
+    if holding == 0:
+        # This includes a measure with no cases at all, since empty evidence supports nothing.
+        status = NOT_COVERED
+    elif holding == len(cases):
+        status = SUPPORTED
+    else:
+        status = PARTLY
     return {
         "claim": measure.claim,
         "unit": measure.unit,
-        "holds_for": held,
+        "holds_for": holding,
         "out_of": len(cases),
-        # Empty evidence supports nothing.
-        "status": NOT_COVERED if not held else SUPPORTED if held == len(cases) else PARTLY,
+        "status": status,
         "remedy": measure.remedy,
         "record_kinds": [*measure.needs, *measure.cites],
         "cases": [asdict(case) for case in cases],
     }
 
 
-def _doubt(evidence: Evidence) -> str | None:
-    """Why no control can be wholly supported, whatever the records say."""
+def _reason_for_doubt(evidence: Evidence) -> str | None:
+    """Return why no control can be more than partly supported, whatever the records say, or None."""
     if not evidence.runs:
         return None
     if not all(run.confined for run in evidence.runs):
@@ -45,12 +52,13 @@ def _doubt(evidence: Evidence) -> str | None:
     return "the verification is undecided" if evidence.exit_code else None
 
 
-def _judged(control: Control, measured: dict[str, dict[str, Any]], doubt: str | None) -> dict[str, Any]:
-    found = {measured[name]["status"] for name in control.evidence}
-    if found <= {NOT_COVERED}:
+def _evaluate_control(control: Control, measured: dict[str, dict[str, Any]], doubt: str | None) -> dict[str, Any]:
+    """Return a control with its status, which follows from the statuses of the measures that it cites."""
+    statuses = {measured[name]["status"] for name in control.evidence}
+    if statuses <= {NOT_COVERED}:
         status = NOT_COVERED
     else:
-        status = SUPPORTED if found == {SUPPORTED} and control.whole and not doubt else PARTLY
+        status = SUPPORTED if statuses == {SUPPORTED} and control.whole and not doubt else PARTLY
     return {
         "id": control.id,
         "asks": control.asks,
@@ -62,6 +70,7 @@ def _judged(control: Control, measured: dict[str, dict[str, Any]], doubt: str | 
 
 
 def _not_proved(evidence: Evidence) -> list[str]:
+    """Return the limits of what this verification shows."""
     passed = {step.name for step in evidence.steps if step.result == "passed"}
     lines = [*caveats.not_proved(own_list="Signatures" in passed), caveats.REWRITTEN]
     if "Lineage" not in passed:
@@ -71,16 +80,18 @@ def _not_proved(evidence: Evidence) -> list[str]:
     return [*lines, caveats.CLOCK]
 
 
-def compile_report(evidence: Evidence, framework: Framework, made: str) -> dict[str, Any]:
-    runs, doubt = evidence.runs, _doubt(evidence)
+def compile_report(evidence: Evidence, framework: Framework, made_at: str) -> dict[str, Any]:
+    """Return the report on this evidence for one framework's controls."""
+    runs = evidence.runs
+    doubt = _reason_for_doubt(evidence)
     cited = {name for control in framework.controls for name in control.evidence}
-    measured = {name: _measured(measure, evidence) for name, measure in MEASURES.items() if name in cited}
+    measured = {name: _evaluate_measure(measure, evidence) for name, measure in MEASURES.items() if name in cited}
     return {
         "format": FORMAT,
         "status": _VERDICTS[evidence.exit_code],
         "verified": evidence.exit_code == 0,
         "notice": NOTICE,
-        "made": made,
+        "made": made_at,
         "version": __version__,
         "framework": {"id": framework.id, "title": framework.title, "scope": framework.scope},
         "source": evidence.source,
@@ -97,11 +108,11 @@ def compile_report(evidence: Evidence, framework: Framework, made: str) -> dict[
         "denials": answers.denials(evidence),
         "exceptions": [
             {"kind": kind.id, "unit": kind.unit, "meaning": kind.meaning}
-            | {"instances": [asdict(found) for run in runs for found in kind.find(run)]}
+            | {"instances": [asdict(instance) for run in runs for instance in kind.find(run)]}
             for kind in (exceptions.KINDS if runs else ())
         ],
         "timeline": sorted((row for run in runs for row in answers.timeline(run)), key=lambda row: row["record"]),
         "doubt": doubt,
-        "controls": [_judged(control, measured, doubt) for control in framework.controls],
+        "controls": [_evaluate_control(control, measured, doubt) for control in framework.controls],
         "evidence": measured,
     }

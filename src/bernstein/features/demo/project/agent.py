@@ -1,4 +1,7 @@
-"""The demo's scripted agent. It asks the model for files and writes them; for the guide it also tries to reach out."""
+"""The demo's scripted agent, which asks the model for files and writes them.
+
+While it writes the usage guide, it also tries a connection that the policy denies.
+"""
 
 import json
 import os

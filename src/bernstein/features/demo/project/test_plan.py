@@ -1,4 +1,4 @@
-"""The demo project's one test before the run, so that its gate starts green."""
+"""The demo project's only test before the run, so that its check passes on the base."""
 
 import unittest
 from pathlib import Path
