@@ -92,7 +92,7 @@ def test_an_answer_that_cannot_be_used_is_repaired_once(project, advise, bad, fa
 def test_after_a_second_bad_answer_rules_make_the_plan_and_the_report_says_so(project, advise):
     prompts = advise("no", "no", "no", max_retries=5)
     done = goal(project, text="$ touch a")
-    assert (done.statuses, len(prompts()), "so rules made one" in done.summary["notes"][0]) == (
+    assert (done.statuses, len(prompts()), "so Bernstein made one from fixed rules" in done.summary["notes"][0]) == (
         {"step-1": "done"},
         2,
         True,

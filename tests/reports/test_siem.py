@@ -39,7 +39,7 @@ def test_nothing_is_exported_from_a_damaged_log_or_into_another_file(finished, t
         assert "Name a new file" in finished("audit", "siem", "-o", tmp_path / "other", code=2).err
         assert (tmp_path / "other").read_text() == text
     os.mkfifo(tmp_path / "pipe")
-    assert "no plain file" in finished("audit", "siem", "-o", tmp_path / "pipe", code=2).err
+    assert "not a plain file" in finished("audit", "siem", "-o", tmp_path / "pipe", code=2).err
     assert "inside the evidence" in finished("audit", "siem", "-o", finished.day, code=2).err
     finished.day.write_bytes(finished.day.read_bytes()[:-2])
     assert finished("audit", "siem", code=1).out == ""

@@ -15,7 +15,7 @@ GIT = "Not proved: that git holds these commits and files. `lineage verify` and 
 def not_proved(*, own_list: bool) -> list[str]:
     """Return what no verifier can learn from a run's records. docs/evidence.md explains each point.
 
-    `own_list` says that the reviewer supplied their own list of allowed signers.
+    `has_allowed_signers` says that the reviewer supplied their own list of allowed signers.
     """
     people = "unless they signed" if own_list else "beyond the operator's word and the operator's list of signers"
     return [

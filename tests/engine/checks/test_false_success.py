@@ -212,7 +212,7 @@ def test_work_stays_on_the_run_branch_while_a_gate_is_still_red(project):
     project.run(flags=("--skip-gate", "tests", "--skip-gate-reason", "known"))
     assert project.files() == {"a"}
     assert project.decisions("start_run")[-1]["action"]["skip_reason"] == "known"
-    assert "skipped gates: tests" in project("audit", "verify", code=0).out
+    assert "skipped checks: tests" in project("audit", "verify", code=0).out
 
 
 def test_each_kind_of_signal_can_pass_and_fail(project):

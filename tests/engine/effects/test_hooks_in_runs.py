@@ -106,7 +106,7 @@ def test_a_hook_that_fails_hangs_floods_or_talks_nonsense_is_a_logged_refusal(pr
 def test_a_refusal_by_a_hook_with_no_veto_is_told_and_stops_nothing(project):
     project.write({f"{HOOKS}/post_merge.sh": DENY % "too late"})
     done = project.run(step("a", "touch a"))
-    assert "denied it: too late. This event has no veto" in done.err
+    assert "denied it: too late. Hooks cannot veto this event" in done.err
     assert fired(project) == [("post_merge", "a", 1, "denied")]
 
 
@@ -174,7 +174,10 @@ def test_a_hook_runs_on_the_host_only_as_it_was_trusted(project):
     assert (lines[0], "BERNSTEIN_EVENT" in lines) == ("read", True)
     assert not [line for line in lines if "unread" in line or "TOKEN" in line]
     assert [one["facts"]["confined"] for one in project.decisions("hook")] == [False]
-    assert "had hooks on the host, in reach of the keys: hook.sh" in project("audit", "verify", code=0).text
+    assert (
+        "ran hooks on the host, where they could reach the signing keys: hook.sh"
+        in project("audit", "verify", code=0).text
+    )
     assert [one["detail"] for one in exceptions(report(project))["host hooks"]] == ["hook.sh"]
     assert "not trusted as it is now" in project.run(step("b", "touch b"), code=2).err
     project("trust", code=0)

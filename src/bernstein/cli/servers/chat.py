@@ -32,7 +32,7 @@ class _Warnings(logging.Handler):
         self._links = links
 
     def emit(self, record: logging.LogRecord) -> None:
-        warn(self._links.safe(record.getMessage()))
+        warn(self._links.redacted(record.getMessage()))
 
 
 @click.group()

@@ -129,7 +129,7 @@ class ProvedRun:
         return dict(index)
 
     def find(self, name: str, attempt: Attempt | None = None) -> list[Record]:
-        """Return the run's records that have this `label`.
+        """Return the run's records that have this `record_label`.
 
         Given an attempt, return only the records that bear on its result. That leaves out denials, early checks, checks
         of earlier candidates, and the lineage of files that did not land.
