@@ -1,35 +1,17 @@
-"""Formats text and money for people, and parses the times that people type."""
+"""Makes text safe and readable for people, and parses the times that people type.
+
+Every error message passes through here, so this module must stay quick to import. Amounts of money are in `api.money`.
+"""
 
 import re
 from datetime import UTC, datetime, timedelta
 
-from bernstein.evidence.records.money import MICRO, dollars, parse_usd, usd
-from bernstein.evidence.records.network import authority
 from bernstein.evidence.records.text import count, one_line, printable, suggestion, visible
 
-__all__ = [
-    "MICRO",
-    "authority",
-    "count",
-    "dollars",
-    "format_usd",
-    "one_line",
-    "parse_duration",
-    "parse_log_time",
-    "parse_usd",
-    "printable",
-    "suggestion",
-    "usd",
-    "visible",
-]
+__all__ = ["count", "one_line", "parse_duration", "parse_log_time", "printable", "suggestion", "visible"]
 
 
 _SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
-def format_usd(amount: float | None) -> str:
-    """Format a `cost_usd` value of a JSON result, which is in dollars and is None if the cost is unknown."""
-    return dollars(None if amount is None else round(amount * MICRO))
 
 
 def parse_duration(text: str) -> int:

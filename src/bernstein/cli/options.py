@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from bernstein.api.formatting import parse_log_time, parse_usd
+from bernstein.api.formatting import parse_log_time
+from bernstein.api.money import parse_usd
 from bernstein.cli.terminal import warn
 
 

@@ -11,7 +11,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from bernstein.api.formatting import MICRO, one_line
+from bernstein.api.formatting import one_line
+from bernstein.api.money import MICRO
 from bernstein.api.projection import View, epoch
 from bernstein.api.serving.task_figures import FAILURE_CAUSES, RUN_VERDICTS, TASK_OUTCOMES, Figures, FigureTotals
 from bernstein.server.dependencies import Reader, Service

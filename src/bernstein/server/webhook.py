@@ -1,4 +1,4 @@
-"""The GitHub App's one route. Its signature stands in for a bearer token."""
+"""Serves the GitHub App's one route, which is authenticated by each delivery's signature and not by a bearer token."""
 
 import asyncio
 from collections.abc import Collection
@@ -17,19 +17,25 @@ from bernstein.server.middleware import Guard, refusal
 
 PATH = "/github"
 ANSWER_S = 8
-"""GitHub waits for ten."""
+"""How long a delivery is worked on before it is answered with 202. GitHub waits for ten seconds."""
 
 
 def webhook_app(app: GitHubApp, service: Service, hosts: Collection[str]) -> ASGIApp:
+    """Return the application that passes each webhook delivery to `app`."""
+
     async def deliver(request: Request) -> Response:
         try:
-            work = asyncio.wrap_future(
+            processing = asyncio.wrap_future(
                 app.receive(await request.body(), request.headers.get("x-hub-signature-256", ""))
             )
         except RequestError as error:
             return refusal(error.status, str(error))
-        done, _ = await asyncio.wait([work], timeout=ANSWER_S)
-        return refusal(*work.result()) if done else refusal(202, "it was taken, and is being dealt with")
+        done, _ = await asyncio.wait([processing], timeout=ANSWER_S)
+        return (
+            refusal(*processing.result())
+            if done
+            else refusal(202, "the delivery was accepted, and is still being processed")
+        )
 
     routes = [Route(PATH, deliver, methods=["POST"])]
     return Guard(Starlette(routes=routes), service.access, hosts, lambda path: path == PATH, MAX_BYTES)

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from rich.text import Text
 
 from bernstein.api.dashboard import Total, running_checks
-from bernstein.api.formatting import MICRO, count, dollars
+from bernstein.api.formatting import count
+from bernstein.api.money import MICRO, dollars
 from bernstein.api.projection import Summary, TaskState, epoch
 from bernstein.tui import styles
 from bernstein.tui.styles import AMBER, BLUE, DIM, GREEN, RED, STATUSES, VIOLET, fitted, joined, plain

@@ -13,7 +13,8 @@ from bernstein.api.evidence.lineage import (
     run_ci_gate,
     verify_run_lineage,
 )
-from bernstein.api.formatting import count, format_usd
+from bernstein.api.formatting import count
+from bernstein.api.money import format_usd
 from bernstein.api.review import Review
 from bernstein.cli import options, verdict
 from bernstein.cli.evidence.requirements import allowed_exceptions, requirements

@@ -1,4 +1,4 @@
-"""A plan, before it runs."""
+"""Describes a plan's task graph before it runs, with each task's agent, checks and estimated cost."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,16 +12,21 @@ from bernstein.reports.estimates import estimate
 from bernstein.scheduler.routing import route
 
 
-def _estimates(spec: RunSpec) -> tuple[dict[str, int | None], int | None]:
-    """For each task, and in all. `auto` is priced as the one agent of the user's own, or else as the first shipped."""
-    own = [name for name, manifest in spec.agents.items() if manifest != built_in().get(name)]
-    auto = own[0] if len(own) == 1 else AUTO[0]
-    each = estimate(spec.model_copy(update={"agents": {AUTO[0]: built_in()[AUTO[0]]} | spec.agents}), auto)
-    return each, None if None in each.values() else sum(filter(None, each.values()))
+def _estimate_costs(spec: RunSpec) -> tuple[dict[str, int | None], int | None]:
+    """Return the estimated cost of each task and of all of them, with None where it is unknown.
+
+    The agent `auto` is priced as the user's own agent if there is exactly one, and otherwise as the first shipped
+    agent.
+    """
+    own_agents = [name for name, manifest in spec.agents.items() if manifest != built_in().get(name)]
+    auto = own_agents[0] if len(own_agents) == 1 else AUTO[0]
+    cost_by_task = estimate(spec.model_copy(update={"agents": {AUTO[0]: built_in()[AUTO[0]]} | spec.agents}), auto)
+    return cost_by_task, None if None in cost_by_task.values() else sum(filter(None, cost_by_task.values()))
 
 
 def graph_fields(spec: RunSpec) -> dict[str, Any]:
-    each, total = _estimates(spec)
+    """Return the graph as JSON."""
+    cost_by_task, total = _estimate_costs(spec)
     tasks = [
         {
             "id": task.id,
@@ -33,7 +38,7 @@ def graph_fields(spec: RunSpec) -> dict[str, Any]:
             "agent": route(spec, task).agent,
             "model": route(spec, task).model,
             "routing": route(spec, task).reason,
-            "estimated_cost_usd": usd(each[task.id]),
+            "estimated_cost_usd": usd(cost_by_task[task.id]),
             "files": list(task.files),
             "checks": [describe_check(check) for check in task.signals + spec.gates],
         }
@@ -44,23 +49,28 @@ def graph_fields(spec: RunSpec) -> dict[str, Any]:
 
 
 def show_graph(spec: RunSpec, show: Callable[[str], None]) -> None:
+    """Pass the graph to `show` as lines for people."""
     budget = f"budget {dollars(spec.budget)}" if spec.budget else "no budget"
     show(f"{spec.name}: {count(len(spec.tasks), 'task')} in landing order, up to {spec.max_agents} at once, {budget}")
     for task in spec.tasks:
         agent, model, *_ = route(spec, task)
-        show(f"\n{task.id}  {task.title}  [{task.stage}; {task.role}; {agent}{f', {model}' if model else ''}]")
-        lines = {
+        agent_and_model = f"{agent}, {model}" if model else agent
+        show(f"\n{task.id}  {task.title}  [{task.stage}; {task.role}; {agent_and_model}]")
+        max_iterations = task.node.max_iterations if task.node else None
+        details = {
             "depends on": ", ".join(task.depends_on),
-            "after": ", ".join(task.after) and f"{', '.join(task.after)} (they own the same files)",
+            "after": f"{', '.join(task.after)} (they own the same files)" if task.after else "",
             "owns": ", ".join(task.files),
-            "loop": f"up to {count(most, 'iteration')}" if (most := task.node and task.node.max_iterations) else "",
+            "loop": f"up to {count(max_iterations, 'iteration')}" if max_iterations else "",
             "signals": "; ".join(describe_check(check) for check in task.signals),
         }
-        for label, text in lines.items():
+        for label, text in details.items():
             if text:
                 show(f"    {label}: {one_line(text, len(text))}")
-    gates = "; ".join(f"{gate.name}: {one_line(describe_check(gate))}" for gate in spec.gates)
-    show(f"\nGates for every task: {gates or 'none'}")
-    total = _estimates(spec)[1]
-    rough = "unknown: no model or no price is set" if total is None else f"roughly {dollars(round(total, -4) or total)}"
-    show(f"Estimated cost: {rough}\nGraph: {spec.graph_sha256()}")
+    common_checks = "; ".join(f"{check.name}: {one_line(describe_check(check))}" for check in spec.gates)
+    show(f"\nGates for every task: {common_checks or 'none'}")
+    total = _estimate_costs(spec)[1]
+    estimate_text = (
+        "unknown: no model or no price is set" if total is None else f"roughly {dollars(round(total, -4) or total)}"
+    )
+    show(f"Estimated cost: {estimate_text}\nGraph: {spec.graph_sha256()}")

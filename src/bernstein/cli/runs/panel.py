@@ -1,7 +1,6 @@
-"""The panel of running tasks that stays at the foot of a terminal."""
+"""Draws the panel of running tasks that stays at the bottom of a terminal during a run."""
 
 import time
-from collections import Counter
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -9,16 +8,17 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from bernstein.evidence.records.money import dollars
-from bernstein.evidence.records.text import printable
-from bernstein.evidence.state import RunState
-from bernstein.reports.statuses import task_status
+from bernstein.api.formatting import printable
+from bernstein.api.money import dollars
+from bernstein.api.runs.progress import RunState, active_tasks, count_by_status
 
 
 class Panel:
+    """The live panel. Set `state` to the run's latest state, and a background thread redraws from that."""
+
     def __init__(self) -> None:
         self.state: RunState | None = None
-        self._since: dict[tuple[str, int, str], float] = {}
+        self._first_seen: dict[tuple[str, int, str], float] = {}
         self._spinner = Spinner("dots", style="cyan")
         self._live = Live(
             console=Console(stderr=True),
@@ -30,8 +30,9 @@ class Panel:
         )
 
     def say(self, line: str, *, trouble: bool) -> None:
+        """Print a line above the panel, in yellow if it reports trouble."""
         self._live.start()
-        # As Text, so that brackets in a title are not read as markup.
+        # The line is wrapped in Text, so that brackets in a title are not read as markup.
         self._live.console.print(Text(printable(line), style="yellow" if trouble else ""), soft_wrap=True)
 
     def close(self) -> None:
@@ -45,18 +46,13 @@ class Panel:
             table.add_column(no_wrap=True)
         table.add_column(ratio=1, no_wrap=True)
         table.expand = True
-        active = [task for task in state.tasks.values() if not task.settled and task_status(task) != "pending"]
-        # What only waits comes last, and the line below counts whatever does not fit.
-        active.sort(key=lambda task: task.phase == "queued")
-        for task in active[: max(self._live.console.height // 2, 3)]:
-            status = task_status(task)
-            seconds = int(
-                time.monotonic() - self._since.setdefault((task.spec.id, len(task.attempts), status), time.monotonic())
-            )
+        # Tasks that do not fit are still counted in the line below the table.
+        max_rows = max(self._live.console.height // 2, 3)
+        for task, status in active_tasks(state)[:max_rows]:
+            first_seen = self._first_seen.setdefault((task.spec.id, len(task.attempts), status), time.monotonic())
+            seconds = int(time.monotonic() - first_seen)
             cells = (task.spec.id, status, f"{seconds // 60}:{seconds % 60:02d}", task.spec.title)
             table.add_row(self._spinner, *map(Text, cells))
-        counts = Counter(task_status(task).replace("_", " ") for task in state.tasks.values())
+        counts = ", ".join(f"{number} {status.replace('_', ' ')}" for status, number in count_by_status(state).items())
         spent = f"; {dollars(state.spent)} spent" if state.spent else ""
-        return Group(
-            Text(), table, Text(", ".join(f"{n} {status}" for status, n in counts.items()) + spent, style="dim")
-        )
+        return Group(Text(), table, Text(counts + spent, style="dim"))

@@ -1,25 +1,13 @@
-"""`status`, `logs` and `cost`. Each reads only records that verify."""
+"""The `status`, `logs` and `cost` commands, which read only records that verify."""
 
 import click
 
+from bernstein.api.money import format_usd
 from bernstein.api.review import Review
+from bernstein.api.runs.queries import cost_report, load_summary, outputs
 from bernstein.cli import options
 from bernstein.cli.runs.summary import show_summary
 from bernstein.cli.terminal import show, show_json, show_table
-from bernstein.engine.control.ownership import is_live
-from bernstein.evidence.records.money import MICRO, dollars
-from bernstein.reports.costs import cost_report
-from bernstein.reports.outputs import outputs
-from bernstein.reports.summary import Summary
-
-
-def _summary(review: Review, run_id: str) -> Summary:
-    loaded = review.load(run_id)
-    state = loaded.history().state
-    if not (live := is_live(review.store, state.run_id)) and state.status == "running":
-        # Its engine may have ended since the log was read.
-        state = (loaded := review.load(state.run_id)).history().state
-    return Summary(state, loaded.blobs, live)
 
 
 @click.command()
@@ -28,7 +16,7 @@ def _summary(review: Review, run_id: str) -> Summary:
 @options.as_json
 def status(review: Review, run_id: str, as_json: bool) -> None:
     """Show where RUN stands (default: latest)."""
-    summary = _summary(review, run_id)
+    summary = load_summary(review, run_id)
     if as_json:
         show_json(summary.fields())
     else:
@@ -43,17 +31,17 @@ def status(review: Review, run_id: str, as_json: bool) -> None:
 @options.as_json
 def logs(review: Review, run_id: str, task: str | None, prompts: bool, as_json: bool) -> None:
     """Show what the agents and checks of RUN printed (default: latest)."""
-    summary = _summary(review, run_id)
+    summary = load_summary(review, run_id)
     entries = outputs(summary.state, summary.blobs, task, prompts=prompts)
     if as_json:
         show_json(list(entries))
         return
     for entry in entries:
-        whose = f"{entry['task']}, attempt {entry['attempt']}, " if entry["task"] else ""
-        show(f"== {whose}{entry['source']}: {entry['status']}")
-        # Behind a margin, so that no output can pass for a heading.
+        attempt_label = f"{entry['task']}, attempt {entry['attempt']}, " if entry["task"] else ""
+        show(f"== {attempt_label}{entry['source']}: {entry['status']}")
+        # Output is indented, so that no output can pass for a heading.
         for line in entry["text"].rstrip("\n").split("\n") if entry["text"] else ():
-            show(f"   {line.removesuffix(chr(13))}")
+            show("   " + line.removesuffix("\r"))
 
 
 @click.command()
@@ -62,7 +50,7 @@ def logs(review: Review, run_id: str, task: str | None, prompts: bool, as_json: 
 @options.as_json
 def cost(review: Review, run_id: str, as_json: bool) -> None:
     """Show what RUN cost (default: latest), by task, role, agent and model."""
-    summary = _summary(review, run_id)
+    summary = load_summary(review, run_id)
     report = cost_report(summary.state)
     if as_json:
         show_json(report)
@@ -71,9 +59,9 @@ def cost(review: Review, run_id: str, as_json: bool) -> None:
     for key in ("task", "role", "agent", "model"):
         table: list[list[object]] = [[key.upper(), "CALLS", "TOKENS IN", "TOKENS OUT", "COST"]]
         for row in report[f"by_{key}"]:
-            known = row["cost_usd"] is not None
-            amount = dollars(round(row["cost_usd"] * MICRO) if known else None)
-            amount += " or more" * (known and not row["cost_complete"])
+            amount = format_usd(row["cost_usd"])
+            if row["cost_usd"] is not None and not row["cost_complete"]:
+                amount += " or more"
             table.append([row[key], row["calls"], row["input_tokens"], row["output_tokens"], amount])
         if len(table) > 1:
             show()

@@ -1,41 +1,20 @@
-"""A run's summary, for people."""
+"""Prints a run's summary for people."""
 
+from bernstein.api.formatting import count
+from bernstein.api.runs.queries import Summary, last_lines
 from bernstein.cli.terminal import show
-from bernstein.evidence.records.text import count
-from bernstein.reports.summary import Summary, last_lines
 
 _MAX_DENIALS = 20
 
 
 def show_summary(summary: Summary) -> None:
+    """Print the run's status, each task with its outcome, what the policy denied, and the cost."""
     state = summary.state
-    landed = sum(task.phase == "done" for task in state.work)
-    tally = f"{landed} of {count(len(state.work), 'task')} landed"
-    if any(task.spec.node for task in state.work):
-        fine = landed + sum(task.phase == "no_changes" for task in state.work)
-        tally = f"{fine} of {count(len(state.work), 'node')} succeeded"
-    show(f"Run {state.run_id}: {summary.status}, {tally}")
+    show(f"Run {state.run_id}: {summary.status}, {_count_successes(summary)}")
     show()
-    width = max((len(task.spec.id) for task in state.work), default=0)
+    id_width = max((len(task.spec.id) for task in state.work), default=0)
     for task in state.work:
-        name = task.spec.id
-        fields, why = summary.task_fields(task), summary.why(task)
-        show(
-            f"  {fields['status'].removesuffix('_approval').replace('_', ' '):<11}  {name:<{width}}  {task.spec.title}"
-        )
-        facts = [
-            (task.commit or "")[:10],
-            fields["agent"] and fields["agent"] + (f" ({fields['model']})" if fields["model"] else ""),
-            count(fields["attempts"], "attempt") * (fields["attempts"] > 1),
-            f"passed: {', '.join(fields['checks'])}" * bool(fields["checks"]),
-        ]
-        details = [", ".join(filter(None, facts)), *(f"! {flag}" for flag in fields["flags"])]
-        if why:
-            details += [why.headline, *(f"| {line}" for line in last_lines(why.output))]
-        if fields["ref"]:
-            details.append(f"its files: {fields['ref']}; its output: bernstein logs {state.run_id} --task {name}")
-        for detail in filter(None, details):
-            show(f"{'':15}{detail}")
+        _show_task(summary, task.spec.id, id_width)
     show()
     denials = summary.denials()
     if denials:
@@ -47,4 +26,42 @@ def show_summary(summary: Summary) -> None:
     for note in summary.notes():
         show(note)
     show(f"Cost: {summary.total}")
-    show("Verify: bernstein audit verify" + f" && bernstein lineage verify {state.run_id}" * state.sealed)
+    verify_lineage = f" && bernstein lineage verify {state.run_id}" if state.sealed else ""
+    show(f"Verify: bernstein audit verify{verify_lineage}")
+
+
+def _count_successes(summary: Summary) -> str:
+    """Say how many tasks landed. A workflow's node also succeeds if it changes nothing."""
+    tasks = summary.state.work
+    if any(task.spec.node for task in tasks):
+        succeeded = sum(task.phase in ("done", "no_changes") for task in tasks)
+        return f"{succeeded} of {count(len(tasks), 'node')} succeeded"
+    landed = sum(task.phase == "done" for task in tasks)
+    return f"{landed} of {count(len(tasks), 'task')} landed"
+
+
+def _show_task(summary: Summary, task_id: str, id_width: int) -> None:
+    task = summary.state.tasks[task_id]
+    fields = summary.task_fields(task)
+    status = fields["status"].removesuffix("_approval").replace("_", " ")
+    show(f"  {status:<11}  {task_id:<{id_width}}  {task.spec.title}")
+
+    facts = []
+    if task.commit:
+        facts.append(task.commit[:10])
+    if fields["agent"]:
+        facts.append(f"{fields['agent']} ({fields['model']})" if fields["model"] else fields["agent"])
+    if fields["attempts"] > 1:
+        facts.append(count(fields["attempts"], "attempt"))
+    if fields["checks"]:
+        facts.append(f"passed: {', '.join(fields['checks'])}")
+
+    details = [", ".join(facts), *(f"! {flag}" for flag in fields["flags"])]
+    if explanation := summary.why(task):
+        details += [explanation.headline, *(f"| {line}" for line in last_lines(explanation.output))]
+    if fields["ref"]:
+        details.append(
+            f"its files: {fields['ref']}; its output: bernstein logs {summary.state.run_id} --task {task_id}"
+        )
+    for detail in filter(None, details):
+        show(f"{'':15}{detail}")

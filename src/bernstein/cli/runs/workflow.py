@@ -1,22 +1,26 @@
-"""`workflow list`, `show`, `init`, `validate` and `run`."""
+"""The `workflow` commands, which list, show, create, validate and run workflow manifests."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
+from bernstein.api.formatting import count, one_line
+from bernstein.api.runs.workflows import (
+    WorkflowRun,
+    create_workflow,
+    describe_workflow,
+    find_workflow,
+    list_workflows,
+    shown,
+)
 from bernstein.cli import options
 from bernstein.cli.runs.run import run
 from bernstein.cli.terminal import show, show_json, show_table, tell, warn
-from bernstein.config import workflow_catalog
-from bernstein.config.workflow import Step, Workflow, WorkflowRun
-from bernstein.errors import UsageError
-from bernstein.evidence.records.text import count, one_line
-from bernstein.git.repository import find_root
 
-# A port would hand each command a token for the task server.
+# The flags of `run` that `workflow run` lacks. With --port, each command would get a token for the task server.
 _NOT_FOR_WORKFLOWS = ("plan", "goal", "from_plan", "plan_only", "fresh", "port", "served", "ticket")
-_name = click.argument("name", metavar="NAME_OR_PATH")
+_name_argument = click.argument("name", metavar="NAME_OR_PATH")
 
 
 @click.group()
@@ -25,28 +29,6 @@ def workflow() -> None:
 
     A name is looked up in .bernstein/workflows/, then in ~/.bernstein/workflows/, then among the stock workflows.
     """
-
-
-def _find(name: str) -> workflow_catalog.Shelved:
-    return workflow_catalog.find(find_root(Path.cwd()), name)
-
-
-def _node_fields(step: Step) -> dict[str, Any]:
-    return {
-        "id": step.id,
-        "depends_on": list(step.depends_on),
-        "agent": step.agent,
-        "prompt": step.prompt,
-        "command": step.command,
-        "loop": {"until": step.until, "max_iterations": step.options.max_iterations} if step.until else None,
-        "fresh_context": step.options.fresh_context,
-        "timeout_seconds": step.options.timeout_s,
-    }
-
-
-def _fields(found: workflow_catalog.Shelved, read: Workflow) -> dict[str, Any]:
-    about = {"name": read.name, "description": read.description, "version": read.version, "needs_goal": read.needs_goal}
-    return about | {"source": found.source, "path": str(found.path), "nodes": list(map(_node_fields, read.steps))}
 
 
 @workflow.command("list")
@@ -60,38 +42,27 @@ def _fields(found: workflow_catalog.Shelved, read: Workflow) -> dict[str, Any]:
 @options.as_json
 def list_(folder: Path | None, bundled_only: bool, as_json: bool) -> None:
     """List the workflows, each under the name that runs it."""
-    rows: dict[str, dict[str, Any]] = {}
-    for found in workflow_catalog.shelved(
-        None if bundled_only else folder or find_root(Path.cwd()) / workflow_catalog.FOLDER
-    ):
-        if found.name in rows:
-            rows[found.name]["hides"].append(str(found.path))
-            continue
-        row: dict[str, Any] = {"name": found.name, "source": found.source, "path": str(found.path), "hides": []}
-        try:
-            read = found.read()
-            rows[found.name] = row | {"nodes": len(read.steps), "description": read.description, "error": None}
-        except UsageError as error:
-            rows[found.name] = row | {"nodes": None, "description": None, "error": str(error)}
+    rows = list_workflows(Path.cwd(), folder, stock_only=bundled_only)
     if as_json:
-        return show_json(list(rows.values()))
+        return show_json(rows)
     table = [
-        (one_line(name), row["source"], row["nodes"], one_line(row["description"] or f"INVALID: {row['error']}"))
-        for name, row in rows.items()
+        (one_line(row["name"]), row["source"], row["nodes"], one_line(row["description"] or f"INVALID: {row['error']}"))
+        for row in rows
     ]
     return show_table([("NAME", "SOURCE", "NODES", "DESCRIPTION"), *table])
 
 
 @workflow.command("show")
-@_name
+@_name_argument
 @options.as_json
 def show_(name: str, as_json: bool) -> None:
     """Print a workflow's manifest."""
-    read = (found := _find(name)).read()
+    entry = find_workflow(Path.cwd(), name)
+    manifest = entry.read()
     if as_json:
-        return show_json(_fields(found, read))
-    tell(f"{workflow_catalog.shown(found.path)} ({found.source})")
-    return show(read.text.rstrip("\n"))
+        return show_json(describe_workflow(entry, manifest))
+    tell(f"{shown(entry.path)} ({entry.source})")
+    return show(manifest.text.rstrip("\n"))
 
 
 @workflow.command()
@@ -100,33 +71,31 @@ def show_(name: str, as_json: bool) -> None:
 @click.option("--force", is_flag=True, help="Replace a file that is there.")
 def init(name: str, target: Path | None, force: bool) -> None:
     """Write .bernstein/workflows/NAME.yaml: a small example, or a copy of the stock workflow of that name."""
-    written = workflow_catalog.write_first(find_root(Path.cwd()), name, target, force=force)
-    show(f"Wrote {workflow_catalog.shown(written)}")
+    show(f"Wrote {shown(create_workflow(Path.cwd(), name, target, force=force))}")
 
 
 @workflow.command()
-@_name
+@_name_argument
 @options.as_json
 def validate(name: str, as_json: bool) -> None:
     """Check a manifest. It needs no repository, agent or settings."""
-    read = (found := _find(name)).read()
-    for warning in read.warnings:
+    entry = find_workflow(Path.cwd(), name)
+    manifest = entry.read()
+    for warning in manifest.warnings:
         warn(warning)
     if as_json:
-        return show_json(_fields(found, read))
-    order = one_line(", ".join(step.id for step in read.steps), 400)
-    return show(
-        f"{workflow_catalog.shown(found.path)} is valid: {read.name} has {count(len(read.steps), 'node')} ({order})."
-    )
+        return show_json(describe_workflow(entry, manifest))
+    order = one_line(", ".join(step.id for step in manifest.steps), 400)
+    return show(f"{shown(entry.path)} is valid: {manifest.name} has {count(len(manifest.steps), 'node')} ({order}).")
 
 
-@workflow.command("run", params=[one for one in run.params if one.name not in _NOT_FOR_WORKFLOWS])
-@_name
+@workflow.command("run", params=[parameter for parameter in run.params if parameter.name not in _NOT_FOR_WORKFLOWS])
+@_name_argument
 @click.option("-g", "--goal", metavar="TEXT", help="What {goal} stands for in the prompts.")
 @click.pass_context
-def run_(context: click.Context, /, name: str, goal: str | None, **given: Any) -> None:
+def run_(context: click.Context, /, name: str, goal: str | None, **flags: Any) -> None:
     """Run a workflow as `bernstein run` runs a plan. `bernstein resume` carries it on."""
-    found = _find(name)
-    if found.source in ("project", "user") and not (given["quiet"] or given["headless"] or given["as_json"]):
-        tell(f"The workflow is {workflow_catalog.shown(found.path)}.")
-    context.invoke(run, plan=WorkflowRun(found.read(), goal), **given)
+    entry = find_workflow(Path.cwd(), name)
+    if entry.source in ("project", "user") and not (flags["quiet"] or flags["headless"] or flags["as_json"]):
+        tell(f"The workflow is {shown(entry.path)}.")
+    context.invoke(run, plan=WorkflowRun(entry.read(), goal), **flags)

@@ -1,9 +1,8 @@
-"""`integrations test`."""
+"""The `integrations test` command, which puts an agent through the conformance run."""
 
 import contextlib
 import os
 import sys
-import tempfile
 from pathlib import Path
 
 import click
@@ -11,7 +10,7 @@ import click
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, tell
 
-# Named here too, so that `integrations list` need not load the engine.
+# The cases are named here as well as in the feature, so that `integrations list` need not load the engine.
 _CASES = ("edit", "billing", "401", "429", "cut-stream", "timeout", "large-prompt", "hooks")
 
 
@@ -48,33 +47,31 @@ def test(
     NAME is a built-in agent, or one in bernstein.yaml. The real program runs confined, through the gateway, against a
     scripted model, in scratch repositories. It needs no key and no network, and exits 1 if a case fails.
     """
+    from bernstein.features.conformance.scratch import scratch_folder
     from bernstein.features.conformance.suite import find_subject, run_cases
-    from bernstein.git import folders
 
-    subject, results = find_subject(Path.cwd(), name, hints, model, mounts, timeout), []
+    subject = find_subject(Path.cwd(), name, hints, model, mounts, timeout)
+    results = []
+    show_result = tell if as_json else show
     if subject.repository:
         tell(f"Trying {name} on a copy of your last commit. A script or an edit that is not committed is left out.")
-    folder = Path(tempfile.mkdtemp(prefix="bernstein-conformance-")).resolve()
     with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(scratch_folder(keep=keep))
         if keep:
             stack.callback(tell, f"Kept in {folder}. Each run's keys are in `state`, beside its repository.")
-        else:
-            stack.callback(folders.discard, folder)
         running = run_cases(subject, cases, folder, jobs or os.cpu_count() or 1)
         for result in stack.enter_context(contextlib.closing(running)):
             results.append(result)
             detail = result.detail.replace("\n", "\n" + " " * 30)
-            (tell if as_json else show)(f"{result.status:<14}  {result.case:<12}  {detail}")
+            show_result(f"{result.status:<14}  {result.case:<12}  {detail}")
     failed = [result.case for result in results if result.status == "failed"]
-    whole = not failed and len(results) == len(_CASES)
+    passed_all = not failed and len(results) == len(_CASES)
     if as_json:
-        show_json({"agent": name, "end_to_end": whole, "cases": [result.model_dump() for result in results]})
+        show_json({"agent": name, "end_to_end": passed_all, "cases": [result.model_dump() for result in results]})
+    elif passed_all:
+        show(f"{name} is end-to-end.")
+    elif failed:
+        show(f"{name} failed: {', '.join(failed)}.")
     else:
-        show(
-            f"{name} is end-to-end."
-            if whole
-            else f"{name} failed: {', '.join(failed)}."
-            if failed
-            else "No case failed."
-        )
+        show("No case failed.")
     sys.exit(1 if failed else 0)

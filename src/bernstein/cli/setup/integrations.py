@@ -1,4 +1,4 @@
-"""`integrations`."""
+"""The `integrations` commands, which list the agents and test one."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from bernstein.api import catalog
+from bernstein.api.formatting import one_line
 from bernstein.cli import options
 from bernstein.cli.setup import conformance
 from bernstein.cli.terminal import show, show_json, show_table
-from bernstein.evidence.records.text import one_line
 
 
 @click.group()
@@ -20,24 +20,26 @@ def integrations() -> None:
 integrations.add_command(conformance.test)
 
 
-def _tested(row: catalog.Integration) -> str:
-    return row.tested + f" ({row.tested_version})" * bool(row.tested_version)
+def _format_tested(row: catalog.Integration) -> str:
+    return f"{row.tested} ({row.tested_version})" if row.tested_version else row.tested
 
 
-def _state(row: catalog.Integration) -> str:
-    return "unavailable" if row.unavailable else "yes" if row.installed else "no"
+def _format_installed(row: catalog.Integration) -> str:
+    if row.unavailable:
+        return "unavailable"
+    return "yes" if row.installed else "no"
 
 
-def _details(row: catalog.Integration) -> None:
+def _show_details(row: catalog.Integration) -> None:
     lines = {
-        "installed": row.path if row.installed and row.path else _state(row),
+        "installed": row.path if row.installed and row.path else _format_installed(row),
         "version": row.version,
-        "tested": _tested(row),
+        "tested": _format_tested(row),
         "paid by": ", ".join(row.credentials),
-        "found": ", ".join(row.credentials_found) or "no credential" * bool(row.credentials),
+        "found": ", ".join(row.credentials_found) or ("no credential" if row.credentials else ""),
         "usage": row.usage,
         "own hosts": ", ".join(row.hosts),
-        "MCP": "yes" * row.mcp,
+        "MCP": "yes" if row.mcp else "",
         "install": "" if row.installed else row.install,
         "note": row.unavailable or row.note,
         "successor": row.successor,
@@ -65,10 +67,17 @@ def list_agents(installed: bool, details: bool, as_json: bool) -> None:
         show_json([asdict(row) for row in rows])
     elif details:
         for row in rows:
-            _details(row)
+            _show_details(row)
     else:
         cells = [
-            [row.name, _state(row), row.version, ", ".join(row.credentials_found) or None, row.usage, _tested(row)]
+            [
+                row.name,
+                _format_installed(row),
+                row.version,
+                ", ".join(row.credentials_found) or None,
+                row.usage,
+                _format_tested(row),
+            ]
             for row in rows
         ]
         show_table([["AGENT", "INSTALLED", "VERSION", "CREDENTIALS FOUND", "USAGE", "TESTED"], *cells])

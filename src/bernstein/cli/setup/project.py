@@ -1,4 +1,4 @@
-"""`init`, `trust` and `demo`."""
+"""The `init`, `trust` and `demo` commands."""
 
 import os
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from bernstein.api.project import Project
+from bernstein.api.setup.trust import set_trust
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json
 
@@ -36,44 +37,53 @@ def init(
     indexes are those that your own pip and npm configuration names.
     """
     os.chdir(folder)
-    done = Project(Path.cwd()).init(new_log=new_log, sandbox=sandbox, image=image, allow_index=allow_index)
-    indexes = [rule for rule in done.standing.allow_index if rule != "none"]
-    gates = {report.check.name: report.check.target for report in done.checks if report.usable}
+    result = Project(Path.cwd()).init(new_log=new_log, sandbox=sandbox, image=image, allow_index=allow_index)
+    indexes = [rule for rule in result.standing.allow_index if rule != "none"]
+    usable_checks = {report.check.name: report.check.target for report in result.checks if report.usable}
     if as_json:
-        places = {"state_dir": done.state_dir, "key_dir": done.key_dir, "settings": done.settings}
-        fields = {name: str(path) for name, path in places.items()}
-        standing = {
+        paths = {"state_dir": result.state_dir, "key_dir": result.key_dir, "settings": result.settings}
+        fields = {name: str(path) for name, path in paths.items()}
+        operator_config = {
             "allow_index": indexes,
-            "sandbox": done.standing.sandbox or "bubblewrap",
-            "image": done.standing.image,
+            "sandbox": result.standing.sandbox or "bubblewrap",
+            "image": result.standing.image,
         }
-        show_json({**fields, "settings_created": done.created, "gates": gates, "left_out": done.left_out, **standing})
+        show_json(
+            {
+                **fields,
+                "settings_created": result.created,
+                "gates": usable_checks,
+                "left_out": result.left_out,
+                **operator_config,
+            }
+        )
         return
     if new_log:
         show("A new log has begun. Any earlier one is kept in .sdd/audit/earlier/, and `audit verify` names it.")
-    show(f"Evidence: {done.state_dir} (git ignores it)")
-    show(f"Keys:     {done.key_dir} (back them up; give reviewers the output of `bernstein keys export`)")
-    show(f"Settings: {done.settings} ({'new' if done.created else 'kept as it is'})")
-    for report in done.checks:
+    show(f"Evidence: {result.state_dir} (git ignores it)")
+    show(f"Keys:     {result.key_dir} (back them up; give reviewers the output of `bernstein keys export`)")
+    show(f"Settings: {result.settings} ({'new' if result.created else 'kept as it is'})")
+    for report in result.checks:
         show(f"  {report.check.name}: {report.check.target}")
         show(f"    {report.status}: {report.detail}. {report.remedy}".rstrip())
-    if done.not_tried:
-        show(f"  No check was tried: {done.not_tried}")
-    elif not done.checks:
+    if result.not_tried:
+        show(f"  No check was tried: {result.not_tried}")
+    elif not result.checks:
         show("  No check is on. Name one under quality_gates, or work will land unchecked.")
     show(f"Indexes:  {', '.join(indexes) or 'none, so no task can install a dependency; --allow-index HOST adds one'}")
-    if done.standing.sandbox == "worktree":
+    if result.standing.sandbox == "worktree":
         show("Sandbox:  none. Agents and checks run unconfined, until `bernstein init --sandbox bubblewrap`.")
-    elif done.standing.sandbox not in (None, "bubblewrap"):
+    elif result.standing.sandbox not in (None, "bubblewrap"):
         show(
-            f"Sandbox:  {done.standing.sandbox}, with {done.standing.image or 'no image yet: bernstein sandbox build'}"
+            f"Sandbox:  {result.standing.sandbox}, with "
+            f"{result.standing.image or 'no image yet: bernstein sandbox build'}"
         )
     show("Next: write a plan, and try `bernstein run plan.yaml --dry-run`.")
 
 
 @click.command()
 @click.argument("file", required=False, type=click.Path(path_type=Path))
-@click.option("--revoke", is_flag=True, help="Take the pin away.")
+@click.option("--revoke", is_flag=True, help="Stop trusting FILE.")
 @click.option("--no-decrypt", is_flag=True, help="Keep showing agents filtered files as git stores them.")
 @options.as_json
 def trust(file: Path | None, revoke: bool, no_decrypt: bool, as_json: bool) -> None:
@@ -81,37 +91,18 @@ def trust(file: Path | None, revoke: bool, no_decrypt: bool, as_json: bool) -> N
 
     FILE may be a plan, which may then show agents untracked files, and run on a schedule after an agent's edit.
     """
-    project = Project(Path.cwd())
-    if file and (plan := project.trust_plan(file, revoke=revoke)):
-        widens = [f"context_files, even if untracked: {', '.join(plan[1])}"] if plan[1] else []
-        return _show_pin(file.resolve(), plan[0], widens, revoke=revoke, as_json=as_json)
-    source, hooks = project.trust(file, revoke=revoke)
-    prices = source.settings.prices
-    widens = source.settings.wishes.described() + [f"prices, even below the list: {', '.join(prices)}"] * bool(prices)
-    widens += [f"hooks.{hook.event}: {hook.script} runs on the host, as you" for hook in hooks.firing if hook.host]
-    widens += [f"these files of hooks, as they are now: {', '.join(hooks.files)}"] * bool(hooks.files)
-    if filters := project.allow_decrypting(source, allowed=not (revoke or no_decrypt)):
-        widens.append(f"agents read and edit the files of these git filters decrypted: {', '.join(filters)}")
-    settings = source.settings
-    shown = {
-        "context_files": settings.shared.context_files,
-        "worktree_setup.copy_files": settings.copy_files,
-        "worktree_setup.symlink_dirs": settings.shared_dirs,
-    }
-    widens += [f"{key}, even if untracked: {', '.join(names)}" for key, names in shown.items() if names]
-    return _show_pin(source.path, source.sha256, widens, revoke=revoke, as_json=as_json)
-
-
-def _show_pin(path: Path, digest: str, widens: list[str], *, revoke: bool, as_json: bool) -> None:
+    trusted = set_trust(Project(Path.cwd()), file, revoke=revoke, allow_decrypting=not no_decrypt)
     if as_json:
-        show_json({"path": str(path), "sha256": digest, "trusted": not revoke, "widens": widens})
+        show_json(
+            {"path": str(trusted.path), "sha256": trusted.sha256, "trusted": not revoke, "widens": trusted.privileges}
+        )
     elif revoke:
-        show(f"{path} is no longer trusted.")
+        show(f"{trusted.path} is no longer trusted.")
     else:
-        show(f"Trusted {path} (SHA-256 {digest[:16]}), until it changes.")
-        show("It allows:" if widens else "It widens nothing.")
-        for line in widens:
-            show(f"  {' '.join(line.split())}")
+        show(f"Trusted {trusted.path} (SHA-256 {trusted.sha256[:16]}), until it changes.")
+        show("It allows:" if trusted.privileges else "It widens nothing.")
+        for privilege in trusted.privileges:
+            show(f"  {' '.join(privilege.split())}")
 
 
 @click.command()

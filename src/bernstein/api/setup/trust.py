@@ -1,0 +1,47 @@
+"""Pins a settings file or a plan as trusted, and says what that lets runs do."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from bernstein.api.project import Project
+
+
+@dataclass(frozen=True)
+class TrustedFile:
+    """A file whose pin was set or removed."""
+
+    path: Path
+    sha256: str
+    privileges: list[str]
+    """What runs may do only while this file is trusted, in words."""
+
+
+def set_trust(project: Project, file: Path | None, *, revoke: bool, allow_decrypting: bool) -> TrustedFile:
+    """Pin a plan or a settings file as it is now, or with `revoke` remove its pin. None means `bernstein.yaml`."""
+    if file and (plan := project.trust_plan(file, revoke=revoke)):
+        digest, context_files = plan
+        return TrustedFile(file.resolve(), digest, _describe_untracked({"context_files": context_files}))
+
+    source, hooks = project.trust(file, revoke=revoke)
+    settings = source.settings
+    privileges = list(settings.wishes.described())
+    if settings.prices:
+        privileges.append(f"prices, even below the list: {', '.join(settings.prices)}")
+    privileges += [f"hooks.{hook.event}: {hook.script} runs on the host, as you" for hook in hooks.firing if hook.host]
+    if hooks.files:
+        privileges.append(f"these files of hooks, as they are now: {', '.join(hooks.files)}")
+    if filters := project.allow_decrypting(source, allowed=allow_decrypting and not revoke):
+        privileges.append(f"agents read and edit the files of these git filters decrypted: {', '.join(filters)}")
+    privileges += _describe_untracked(
+        {
+            "context_files": settings.shared.context_files,
+            "worktree_setup.copy_files": settings.copy_files,
+            "worktree_setup.symlink_dirs": settings.shared_dirs,
+        }
+    )
+    return TrustedFile(source.path, source.sha256, privileges)
+
+
+def _describe_untracked(paths_by_setting: Mapping[str, Collection[str]]) -> list[str]:
+    return [f"{setting}, even if untracked: {', '.join(paths)}" for setting, paths in paths_by_setting.items() if paths]
