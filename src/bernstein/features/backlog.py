@@ -20,6 +20,7 @@ from bernstein.engine.control import socket as control
 from bernstein.engine.effects.backlog import locked, move, place_of
 from bernstein.engine.operator.continuity import checked_writer
 from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.signing import user_name
 from bernstein.engine.runs import BACKLOG_RUN
 from bernstein.errors import UsageError
 from bernstein.evidence.records.operator_actions import EditBacklog
@@ -63,6 +64,11 @@ class Worker:
             )
             and all((row.get("attempts") or 0) < limit for limit in limits)
         )
+
+
+def default_worker_name() -> str:
+    """Return the name under which this process claims work if the user gives none."""
+    return f"{user_name()}-{os.getpid()}"
 
 
 def _status(row: Row) -> str:

@@ -1,16 +1,14 @@
-"""`backlog`."""
+"""The `backlog` commands, which add, list, claim and release tickets."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 import click
 
+from bernstein.api.formatting import one_line
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_table, tell
-from bernstein.engine.operator.signing import user_name
-from bernstein.evidence.records.text import one_line
-from bernstein.features.backlog import Backlog, Worker
+from bernstein.features.backlog import Backlog, Worker, default_worker_name
 
 
 @click.group()
@@ -34,7 +32,10 @@ def backlog() -> None:
 def add(title: str, description: str, as_json: bool, **fields: Any) -> None:
     """Write a ticket into .sdd/backlog/open/, and print its id. A run of the backlog that is going takes it up."""
     added = Backlog(Path.cwd()).add(title, description, fields)
-    show_json(added) if as_json else show(added["id"])
+    if as_json:
+        show_json(added)
+    else:
+        show(added["id"])
 
 
 @backlog.command("list")
@@ -75,7 +76,7 @@ def list_tickets(as_json: bool) -> None:
 @options.as_json
 def claim(path: Path | None, agent_id: str | None, as_json: bool, **filters: Any) -> None:
     """Take one row or ticket for a worker of your own, and print its id. Nobody else gets it."""
-    row = Backlog(Path.cwd()).claim(Worker(agent_id or f"{user_name()}-{os.getpid()}", **filters), path)
+    row = Backlog(Path.cwd()).claim(Worker(agent_id or default_worker_name(), **filters), path)
     if as_json:
         show_json(row)
     elif row:
