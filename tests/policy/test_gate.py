@@ -4,6 +4,7 @@ import inspect
 import json
 import re
 from typing import get_args, get_origin
+from unittest.mock import Mock
 
 import pytest
 
@@ -117,7 +118,7 @@ def test_no_permit_exists_when_the_record_cannot_be_synced(writer, monkeypatch):
 @pytest.mark.parametrize(
     "effect",
     [
-        *EFFECTS.values(),
+        *(bind(Mock()).func for bind in EFFECTS.values()),
         refs.open_branch,
         refs.land,
         evidence_refs.keep,

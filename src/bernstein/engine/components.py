@@ -1,21 +1,86 @@
 """Builds the contexts that a run's effects work with."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 from bernstein.agents.context.builder import Supplier
-from bernstein.engine.context import Site
+from bernstein.engine.context import Confirm, LandingContext, RecordingContext, SandboxContext
+from bernstein.engine.effects.checking import CheckContext
+from bernstein.engine.effects.planner_output import PlanningContext
+from bernstein.engine.effects.preparation import PreparationContext, RequireChecksCanStart
+from bernstein.engine.environments.cache import DependencyCache
+from bernstein.engine.environments.installer import DependencyInstaller
+from bernstein.engine.environments.recipe_finder import RecipeFinder
+from bernstein.engine.environments.set_up import SetUpRunner
+from bernstein.engine.journal import Journal
+from bernstein.engine.session.agent_session import AgentContext
+from bernstein.engine.stop_signal import StopSignal
+from bernstein.evidence.state import RunState
+from bernstein.gateway.caller import Gateway
 from bernstein.git.work_trees import Workshop
+from bernstein.log.writer import Writer
+from bernstein.policy.rules import Rules
+from bernstein.sandbox.protocol import Sandbox
 
 
-class RunComponents(Site):
-    """The parts of one live run."""
+class RunComponents:
+    """All the parts of one live run.
+
+    Only the loop and the code that starts it hold this object. An effect is given the contexts that it needs, as
+    `loop.EFFECTS` lists them.
+    """
+
+    def __init__(
+        self,
+        journal: Journal,
+        rules: Rules,
+        writer: Writer,
+        work_trees: Workshop,
+        sandbox: Sandbox,
+        gateway: Gateway,
+        confirm: Confirm | None,
+        warn: Callable[[str], None],
+        require_checks_can_start: RequireChecksCanStart,
+    ) -> None:
+        self.journal = journal
+        self.rules = rules
+        self.work_trees = work_trees
+        self.sandbox = sandbox
+        self.gateway = gateway
+        self.warn = warn
+        self.stop_signal = StopSignal()
+        self._require_checks_can_start = require_checks_can_start
+
+        self.recording = RecordingContext(journal, writer, gateway.redactor)
+        self.sandboxes = SandboxContext(sandbox, work_trees, self.stop_signal)
+        cache = DependencyCache(journal, work_trees)
+        recipes = RecipeFinder(self.recording, work_trees, cache)
+        set_up = SetUpRunner(self.recording, self.sandboxes, gateway)
+        self._installer = DependencyInstaller(self.recording, work_trees.extras, cache, recipes, set_up)
+        self.agents = AgentContext(self.recording, self.sandboxes, gateway, self._installer)
+        self.checks = CheckContext(self.recording, self.sandboxes, self._installer)
+        self.planning = PlanningContext(self.recording, work_trees, self.stop_signal, confirm)
+        self.landing = LandingContext(self.recording, work_trees, rules, cache)
 
     @property
-    def work_trees(self) -> Workshop:
-        return self.workshop
+    def state(self) -> RunState:
+        return self.journal.state
 
-    @property
+    @cached_property
     def prompt_context(self) -> Supplier:
-        return self.supplier
+        """Finds the skills and code for prompts. It is made on first use, since a resumed run may write no prompt."""
+        stop_signal = self.stop_signal
+        return Supplier(self.work_trees.repo, self.state.spec, lambda: stop_signal.stopped or stop_signal.draining)
 
-    @property
-    def landing(self) -> Site:
-        return self
+    @cached_property
+    def preparation(self) -> PreparationContext:
+        return PreparationContext(
+            recording=self.recording,
+            repo=self.work_trees.repo,
+            rules=self.rules,
+            confinement=self.sandbox.confinement,
+            prompt_context=self.prompt_context,
+            installer=self._installer,
+            require_checks_can_start=self._require_checks_can_start,
+            stop_signal=self.stop_signal,
+        )

@@ -1,18 +1,37 @@
-"""The loop: decide, ask the gate, carry out the permit, record the outcome. It wakes on records and commands."""
+"""The engine's loop: decide, ask the policy gate, carry out the permit, record the outcome.
+
+The loop sleeps until a record is appended, an effect ends, or a command or a signal arrives.
+"""
 
 import asyncio
 import contextlib
 import signal
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from bernstein.engine import recovery
-from bernstein.engine.context import LIVE_BYTES, Site
+from bernstein.engine.components import RunComponents
 from bernstein.engine.control import commands
 from bernstein.engine.control import socket as control
 from bernstein.engine.control.signals import stop_signals
-from bernstein.engine.effects import attempts, backlog, containers, hooks, landing, planner_output, spawn
+from bernstein.engine.effects import (
+    attempts,
+    backlog,
+    checking,
+    collection,
+    hooks,
+    landing,
+    merging,
+    planner_output,
+    preparation,
+    spawn,
+)
+from bernstein.engine.effects.containers import LostContainers
+from bernstein.engine.intake import POLL_INTERVAL_S, Intake
+from bernstein.engine.session.cards import card_verifies
+from bernstein.engine.session.running_agent import MAX_RECENT_BYTES
 from bernstein.errors import BernsteinError
 from bernstein.evidence.action_table import ACTIONS, check_bindings
 from bernstein.evidence.records import actions as act
@@ -23,142 +42,181 @@ from bernstein.sandbox.protocol import LostError
 from bernstein.scheduler.decide import in_vain
 from bernstein.verify.approvals import listed_in
 
-EFFECTS: dict[str, Callable[[Site, Permit[Any]], Awaitable[None]]] = {
-    "route": attempts.prepare,
-    "wait": attempts.wait,
-    "spawn": spawn.spawn,
-    "collect": attempts.collect,
-    "read": planner_output.read,
-    "file_tickets": backlog.file_tickets,
-    "merge": landing.merge,
-    "foresee": landing.foresee,
-    "check": landing.check,
-    "hook": hooks.fire,
-    "land": landing.land,
-    "catch_up": landing.merge,
-    "promote": landing.promote,
-    "seal": landing.seal,
+Effect = Callable[[Permit[Any]], Awaitable[None]]
+"""Carries out one permit, and records its outcome."""
+
+EFFECTS: dict[str, Callable[[RunComponents], Effect]] = {
+    "route": lambda run: partial(preparation.prepare, run.preparation),
+    "wait": lambda run: partial(attempts.wait, run.journal, run.stop_signal),
+    "spawn": lambda run: partial(spawn.spawn, run.agents),
+    "collect": lambda run: partial(collection.collect, run.recording, run.work_trees),
+    "read": lambda run: partial(planner_output.read_answer, run.planning),
+    "file_tickets": lambda run: partial(backlog.file_tickets, run.journal, run.work_trees.repo.root),
+    "merge": lambda run: partial(merging.merge, run.landing),
+    "catch_up": lambda run: partial(merging.merge, run.landing),
+    "foresee": lambda run: partial(merging.merge_speculatively, run.landing),
+    "check": lambda run: partial(checking.run_check, run.checks),
+    "hook": lambda run: partial(hooks.run_hook, run.recording, run.sandboxes, run.rules),
+    "land": lambda run: partial(landing.land, run.landing),
+    "promote": lambda run: partial(landing.promote, run.landing),
+    "seal": lambda run: partial(landing.seal, run.recording, run.work_trees.repo),
 }
-"""The function that carries out each kind of action whose effect, in the table of actions, is `loop`."""
+"""For each kind of action whose effect is `loop` in the table of actions: its function, bound to what that needs."""
 
 check_bindings("effect", [kind for kind, row in ACTIONS.items() if row.effect == "loop"], EFFECTS)
 
+_SHOWN_OUTPUT_BYTES = MAX_RECENT_BYTES // 4
+
 
 class Loop:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._effects: set[asyncio.Task[None]] = set()
+    """Drives one run until it is sealed or paused. Creating a loop installs the signal handlers that stop the run."""
+
+    def __init__(self, components: RunComponents) -> None:
+        self._components = components
+        self._journal = components.journal
+        self._recording = components.recording
+        self._stop_signal = components.stop_signal
+        self._intake = Intake(components.recording, components.work_trees, components.warn)
+        self._lost_containers = LostContainers(components.recording)
+        self._running_effects: set[asyncio.Task[None]] = set()
         self._crash: BaseException | None = None
-        self._intake, self._posted = backlog.Intake(site), False
+        self._tasks_were_posted = False
         for number in stop_signals():
-            asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number)
-
-    def _interrupt(self, number: int) -> None:
-        self._stop(gently=number == signal.SIGINT and not self._site.brake.draining)
-
-    def _stop(self, *, gently: bool) -> None:
-        brake = self._site.brake
-        (brake.drain if gently else brake.pull)()
-        self._site.journal.changed.set()
-
-    async def _obey(self, request: control.Request) -> str:
-        site = self._site
-        if request.command in ("approve", "reject"):
-            return await control.judge(site.journal, request, site.keys.origin, listed_in(site.rules.document))
-        if request.given:
-            await commands.give(site.journal, request.given, request.token_id)
-            self._posted |= isinstance(request.given, PostTasks)
-            return "taken"
-        if request.command == "output":
-            at_work = site.at_work.get(request.task)
-            text = await asyncio.to_thread(
-                site.gateway.redactor.for_the_record, b"\n".join(at_work.lines if at_work else ())
-            )
-            return text[-LIVE_BYTES // 4 :].decode(errors="replace")
-        site.brake.by = request.by
-        self._stop(gently=request.command == "drain")
-        return "stopping"
+            asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
 
     async def run(self) -> None:
-        """Until the run is sealed or paused. However this ends, no sandbox is left."""
-        site, journal = self._site, self._site.journal
+        """Take steps until the run is sealed or paused. However this ends, no sandbox is left running."""
         try:
-            async with control.listening(site.workshop.folder, self._obey):
-                while site.state.status == "running" and not self._crash:
+            async with control.listening(self._components.work_trees.folder, self._handle_request):
+                while self._journal.state.status == "running" and not self._crash:
                     await self._step()
         finally:
-            site.brake.pull()
-            await asyncio.gather(*self._effects, return_exceptions=True)
-        if problem := journal.failure or self._crash:
-            raise problem
+            self._stop_signal.stop()
+            await asyncio.gather(*self._running_effects, return_exceptions=True)
+        if error := self._journal.failure or self._crash:
+            raise error
 
     async def _step(self) -> None:
-        site, journal = self._site, self._site.journal
-        brake, sealing = site.brake, any(isinstance(action, act.Seal) for action in site.state.open.values())
-        told = (brake.pulled, brake.draining)
-        if site.state.stopping:
-            brake.pull()
-        elif brake.pulled and not sealing:
-            await journal.record(ev.Stopping(reason="signal", by=brake.by))
-        elif brake.draining and not (site.state.draining or sealing):
-            await journal.record(ev.Draining(by=brake.by))
-        else:
-            await self._intake.look()
-        seen = site.state.records
-        for name, at_work in site.at_work.items():
-            if site.state.tasks[name].dismisses(at_work.attempt):
-                at_work.stop.set()
-        for permit in site.early.keys() & in_vain(site.state):
-            site.early[permit].set()
-        began = time.thread_time()
-        verdicts = await journal.ask_due(self._observe)
-        if not verdicts and self._posted:
-            # Each look is at every waiting task, so during a flood of posts they get only a share of the time.
-            self._posted = False
-            await asyncio.sleep(min(8 * (time.thread_time() - began), 0.5))
+        """Start the effects that are due, or wait for something to happen if none is."""
+        stop_flags = self._stop_flags()
+        if not await self._record_stop_request():
+            await self._intake.poll()
+        records_before = self._journal.state.records
+        self._stop_unwanted_work()
+        started_at = time.thread_time()
+        verdicts = await self._journal.ask_due(self._observed_facts)
+        if not verdicts and self._tasks_were_posted:
+            # Each decision looks at every waiting task, so during a flood of posts deciding gets only part of the time.
+            self._tasks_were_posted = False
+            await asyncio.sleep(min(8 * (time.thread_time() - started_at), 0.5))
         for verdict in verdicts:
             if isinstance(verdict, Permit) and verdict.action.kind in EFFECTS:
                 effect = asyncio.create_task(self._carry_out(verdict))
-                self._effects.add(effect)
-                effect.add_done_callback(self._ended)
-        if (
-            not verdicts
-            and site.state.status == "running"
-            and told == (brake.pulled, brake.draining)
-            and seen == site.state.records
-            and not self._crash
-        ):
-            await self._wait()
+                self._running_effects.add(effect)
+                effect.add_done_callback(self._on_effect_done)
+        state = self._journal.state
+        has_changed = verdicts or state.records != records_before or self._stop_flags() != stop_flags
+        if state.status == "running" and not has_changed and not self._crash:
+            await self._wait_for_change()
 
-    async def _wait(self) -> None:
-        state, writing = self._site.state, self._site.journal.busy
-        if self._intake.is_ending(state) and not writing:
+    def _stop_flags(self) -> tuple[bool, bool]:
+        return self._stop_signal.stopped, self._stop_signal.draining
+
+    async def _record_stop_request(self) -> bool:
+        """Make the stop signal and the log agree. Return whether the run is stopping, or has just begun to drain."""
+        state = self._journal.state
+        stop_signal = self._stop_signal
+        if state.stopping:
+            stop_signal.stop()
+            return True
+        if any(isinstance(action, act.Seal) for action in state.open.values()):
+            return False
+        if stop_signal.stopped:
+            await self._journal.record(ev.Stopping(reason="signal", by=stop_signal.by))
+            return True
+        if stop_signal.draining and not state.draining:
+            await self._journal.record(ev.Draining(by=stop_signal.by))
+            return True
+        return False
+
+    def _stop_unwanted_work(self) -> None:
+        """Stop the agents whose attempts a command has ended, and the early checks whose results are of no use."""
+        state = self._journal.state
+        for task, agent in self._components.agents.running.items():
+            if state.tasks[task].dismisses(agent.attempt):
+                agent.stop.set()
+        early_check_stops = self._components.checks.early_check_stops
+        for permit in early_check_stops.keys() & in_vain(state):
+            early_check_stops[permit].set()
+
+    def _observed_facts(self, action: act.Action) -> act.Facts:
+        """Return the facts for the policy gate that cannot be worked out from the records."""
+        if isinstance(action, act.Spawn):
+            return {"card_verified": card_verifies(self._recording, action)}
+        return {}
+
+    async def _wait_for_change(self) -> None:
+        state = self._journal.state
+        is_writing = self._journal.busy
+        if self._intake.is_ready_to_close(state) and not is_writing:
             return
-        if state.tasks and not (
-            self._effects or writing or any(task.waits_for_a_person for task in state.tasks.values())
-        ):
+        is_working = self._running_effects or is_writing
+        if state.tasks and not is_working and not any(task.waits_for_a_person for task in state.tasks.values()):
             raise BernsteinError("the scheduler has nothing to do and nothing to wait for. That is a bug.")
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(backlog.LOOK_S if state.intake == "open" else None):
-                await self._site.journal.changed.wait()
-
-    def _observe(self, action: act.Action) -> act.Facts:
-        return {"card_verified": spawn.card_verifies(self._site, action)} if isinstance(action, act.Spawn) else {}
+            async with asyncio.timeout(POLL_INTERVAL_S if state.intake == "open" else None):
+                await self._journal.changed.wait()
 
     async def _carry_out(self, permit: Permit[act.Action]) -> None:
-        site = self._site
+        """Run the permit's effect. If the machine fails under it, give the permit an outcome all the same."""
         try:
-            await EFFECTS[permit.action.kind](site, permit)
+            effect = EFFECTS[permit.action.kind](self._components)
+            await effect(permit)
         except LostError as error:
-            await site.journal.record(*await containers.loss(site, permit.seq, permit.action, error))
+            await self._lost_containers.record(permit, error)
         except (BernsteinError, OSError) as error:
-            if site.state.sealed:
+            if self._journal.state.sealed:
                 raise
             # The machine failed and not the agent, so the run pauses rather than spend retries.
-            await site.journal.record(ev.Stopping(reason="error", detail=await site.keep(str(error))))
-            await recovery.settle(site, permit.seq)
+            detail = await self._recording.store_redacted(str(error))
+            await self._journal.record(ev.Stopping(reason="error", detail=detail))
+            await recovery.recover_permit(self._components.landing, permit.seq)
 
-    def _ended(self, effect: asyncio.Task[None]) -> None:
-        self._effects.discard(effect)
+    def _on_effect_done(self, effect: asyncio.Task[None]) -> None:
+        self._running_effects.discard(effect)
         self._crash = self._crash or effect.exception()
-        self._site.journal.changed.set()
+        self._journal.changed.set()
+
+    def _on_signal(self, number: int) -> None:
+        """Drain the run at the first Ctrl-C, and stop it at the second or at any other signal."""
+        self._request_stop(drain=number == signal.SIGINT and not self._stop_signal.draining)
+
+    def _request_stop(self, *, drain: bool) -> None:
+        if drain:
+            self._stop_signal.drain()
+        else:
+            self._stop_signal.stop()
+        self._journal.changed.set()
+
+    async def _handle_request(self, request: control.Request) -> str:
+        """Carry out a request from the control socket, and return the answer."""
+        if request.command in ("approve", "reject"):
+            people = listed_in(self._components.rules.document)
+            return await control.judge(self._journal, request, self._recording.keys.origin, people)
+        if request.given:
+            await commands.give(self._journal, request.given, request.token_id)
+            if isinstance(request.given, PostTasks):
+                self._tasks_were_posted = True
+            return "taken"
+        if request.command == "output":
+            return await self._recent_output(request.task)
+        self._stop_signal.by = request.by
+        self._request_stop(drain=request.command == "drain")
+        return "stopping"
+
+    async def _recent_output(self, task: str) -> str:
+        """Return the end of what the task's agent has printed. It is redacted before it is cut, to split no key."""
+        agent = self._components.agents.running.get(task)
+        output = b"\n".join(agent.recent_lines) if agent else b""
+        redacted = await asyncio.to_thread(self._recording.redactor.for_the_record, output)
+        return redacted[-_SHOWN_OUTPUT_BYTES:].decode(errors="replace")

@@ -1,4 +1,8 @@
-"""Runs one hook, from the text that was read when the run began and never from the tree that it is shown."""
+"""The `hook` effect: runs one of the user's hooks.
+
+A hook runs from the text that was read when the run began, and never from the tree that it is shown, which an agent may
+have written.
+"""
 
 import asyncio
 import json
@@ -11,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from bernstein.agents.failures import explain
-from bernstein.engine.context import Site
-from bernstein.engine.effects.containers import recorder
+from bernstein.engine.context import RecordingContext, SandboxContext
+from bernstein.engine.effects.containers import placement_recorder
 from bernstein.evidence.records.actions import RunHook
 from bernstein.evidence.records.environment import Placement
 from bernstein.evidence.records.events import HookFinished, Voided
@@ -20,67 +24,94 @@ from bernstein.evidence.records.hooks import HookStatus, read_answer
 from bernstein.evidence.records.spec import Quota
 from bernstein.git import folders
 from bernstein.git.command import GitError
-from bernstein.git.work_trees import Workshop
+from bernstein.git.repository import Repository
+from bernstein.git.work_trees import Workshop, WorkTree
 from bernstein.log.blobs import Blobs
 from bernstein.net.redaction import Redactor
 from bernstein.policy.gate import Permit
+from bernstein.policy.rules import Rules
 from bernstein.sandbox.protocol import Command, Host, LimitError, LostError, Result, Sandbox, SandboxError
 from bernstein.sandbox.toolchains import settled_env
 from bernstein.sandbox.unconfined import Unconfined
 from bernstein.system.programs import host_path
 
 MAX_OUTPUT_BYTES = 256 * 1024
-_COPIES = "hooks"
-"""The folder, in a sandbox's home, of the hooks' files."""
+_HOOKS_FOLDER = "hooks"
+"""The folder in a sandbox's home that holds the hooks' files."""
 
 
 def interpreter(script: str, text: str) -> list[str]:
-    """As the kernel would choose it. The copy that runs has no mode of its own."""
-    words = text.partition("\n")[0][2:].strip().split(None, 1) if text.startswith("#!") else []
-    return words or ["python3" if script.endswith(".py") else "bash"]
+    """Return the interpreter that the kernel would choose for the script, whose copy is not executable."""
+    shebang = text.partition("\n")[0][2:].strip().split(None, 1) if text.startswith("#!") else []
+    return shebang or ["python3" if script.endswith(".py") else "bash"]
 
 
-class _Listener:
-    """Keeps a hook's stdout, and ends a hook that floods."""
+class _HookOutput:
+    """Keeps a hook's standard output, and stops a hook that prints too much."""
 
     def __init__(self, stop: asyncio.Event) -> None:
-        self.stdout, self._size, self._stop = bytearray(), 0, stop
+        self._stdout = bytearray()
+        self._size = 0
+        self._stop = stop
 
     def count(self, line: bytes) -> None:
+        """Count a line of either stream towards the limit."""
         self._size += len(line) + 1
         if self._size > MAX_OUTPUT_BYTES:
             self._stop.set()
 
-    def keep(self, line: bytes) -> None:
+    def add_stdout(self, line: bytes) -> None:
         self.count(line)
-        self.stdout += (line + b"\n") * (self._size <= MAX_OUTPUT_BYTES)
+        if self._size <= MAX_OUTPUT_BYTES:
+            self._stdout += line + b"\n"
 
     def verdict(self, result: Result) -> tuple[HookStatus, str] | None:
-        """None if the run stopped it."""
+        """Return the hook's status and its reason, or None if the run stopped the hook."""
         if self._size > MAX_OUTPUT_BYTES:
             return "flooded", f"the limit is {MAX_OUTPUT_BYTES // 1024} KiB"
-        if result.ending != "exited":
-            return ("timeout", "") if result.ending == "timeout" else None
-        return ("failed", "") if result.exit_code else read_answer(bytes(self.stdout))
+        if result.ending == "stopped":
+            return None
+        if result.ending == "timeout":
+            return "timeout", ""
+        if result.exit_code:
+            return "failed", ""
+        return read_answer(bytes(self._stdout))
+
+
+@dataclass(frozen=True)
+class _HookEnvironment:
+    """Where a hook runs, and what it finds there."""
+
+    sandbox: Sandbox
+    script_folder: str
+    env: dict[str, str]
+    shared_dirs: Mapping[str, Path]
+    home_files: Mapping[str, bytes]
 
 
 @dataclass(frozen=True)
 class Firer:
+    """Runs hooks, in a run or for `bernstein hooks`."""
+
     workshop: Workshop
     sandbox: Sandbox
     blobs: Blobs
     redactor: Redactor
     files: Mapping[str, str]
+    """The text of each hook's file, by its path."""
     on_placed: Callable[[Placement], Awaitable[None]] | None = None
 
-    def told(self, action: RunHook, session: str, data: Mapping[str, Any], workdir: str) -> dict[str, Any]:
-        """The hook's stdin. `env` is added to its environment, which holds no other variable of Bernstein's."""
+    def told(self, action: RunHook, session_id: str, data: Mapping[str, Any], workdir: str) -> dict[str, Any]:
+        """Return the JSON object for the hook's standard input.
+
+        Its `env` is also added to the hook's environment, which holds no other variable of Bernstein's.
+        """
         event = action.hook.event
-        env = {"EVENT": event, "TASK_ID": action.task, "SESSION_ID": session, "WORKDIR": workdir}
+        env = {"EVENT": event, "TASK_ID": action.task, "SESSION_ID": session_id, "WORKDIR": workdir}
         return {
             "event": event,
             "task": action.task,
-            "session_id": session,
+            "session_id": session_id,
             "workdir": workdir,
             "env": {f"BERNSTEIN_{name}": value for name, value in env.items()},
             "timestamp": time.time(),
@@ -88,92 +119,132 @@ class Firer:
         }
 
     async def fire(
-        self, permit: Permit[RunHook], session: str, data: Mapping[str, Any], stop: asyncio.Event
+        self, permit: Permit[RunHook], session_id: str, data: Mapping[str, Any], stop: asyncio.Event
     ) -> HookFinished | Voided:
-        listener, verdict = _Listener(stop), None
+        """Run the permit's hook, and return the outcome for the caller to record. It is `Voided` after a stop."""
+        output = _HookOutput(stop)
         try:
-            result = await self._run(permit, session, data, listener, stop)
-            verdict = listener.verdict(result)
+            result = await self._run(permit, session_id, data, output, stop)
+            verdict = output.verdict(result)
         except LostError:
             raise
         except (GitError, SandboxError, LimitError) as error:
-            result, verdict = Result("exited", None, b""), ("error", str(error))
+            result = Result("exited", None, b"")
+            verdict = ("error", str(error))
         if verdict is None:
             return Voided(permit=permit.seq)
-
-        def keep(data: bytes) -> str | None:
-            return self.blobs.put(self.redactor.for_the_record(data)) if data else None
-
-        texts = (verdict[1].encode(errors="backslashreplace"), result.output)
-        reason, output = await asyncio.to_thread(lambda: [*map(keep, texts)])
+        status, reason = verdict
         return HookFinished(
-            permit=permit.seq, status=verdict[0], exit_code=result.exit_code, reason=reason, output=output
+            permit=permit.seq,
+            status=status,
+            exit_code=result.exit_code,
+            reason=await self._store_redacted(reason.encode(errors="backslashreplace")),
+            output=await self._store_redacted(result.output),
         )
 
+    async def _store_redacted(self, data: bytes) -> str | None:
+        if not data:
+            return None
+        return await asyncio.to_thread(lambda: self.blobs.put(self.redactor.for_the_record(data)))
+
     async def _run(
-        self, permit: Permit[RunHook], session: str, data: Mapping[str, Any], listener: _Listener, stop: asyncio.Event
+        self,
+        permit: Permit[RunHook],
+        session_id: str,
+        data: Mapping[str, Any],
+        output: _HookOutput,
+        stop: asyncio.Event,
     ) -> Result:
-        action, repo, hook = permit.action, self.workshop.repo, permit.action.hook
-        # Outside the repository, since git, node and others look for their settings in each folder above.
-        folder = Path(tempfile.mkdtemp(prefix="bernstein-")) if hook.host else None
-        tree = replace(tree := self.workshop.tree(f"@hook.{permit.seq}"), folder=folder or tree.folder)
-        copies = {f"{_COPIES}/{name}": text.encode() for name, text in self.files.items()}
-        sandbox, shared = self.sandbox, dict[str, Path]()
+        action = permit.action
+        hook = action.hook
+        tree = self.workshop.tree(f"@hook.{permit.seq}")
+        if hook.host:
+            # This folder is outside the repository, since git, node and others read settings from each parent folder.
+            tree = replace(tree, folder=Path(tempfile.mkdtemp(prefix="bernstein-")))
         try:
-            if hook.host:
-                sandbox = Unconfined(Host(repo.root, (), (), (), Quota()))
-                for name, text in self.files.items():
-                    (tree.files / name).parent.mkdir(parents=True, exist_ok=True)
-                    (tree.files / name).write_bytes(text.encode())
-                own = {name: os.environ[name] for name in ("HOME", "USER") if name in os.environ}
-                script, env, copies = str(tree.files / hook.script), own | {"PATH": host_path()}, {}
-            else:
-                shared = await asyncio.to_thread(
-                    self.workshop.check_out, tree, action.commit, sandbox.objects_path, "Bernstein", {}, copies=False
-                )
-                script, env = f"{sandbox.home_path(tree.folder)}/{_COPIES}/{hook.script}", settled_env(shared)
-            workdir = sandbox.tree_path if sandbox.capabilities.mounts_tree else str(tree.files)
-            told = self.told(action, session, data, workdir)
-            argv, stdin = [*interpreter(script, self.files[hook.script]), script], json.dumps(told).encode() + b"\n"
-            command = Command(argv, tree.files, tree.folder, shared, hook.timeout_s, stop, env | told["env"], stdin)
-            heard = replace(command, home_files=copies, on_line=listener.keep, on_error_line=listener.count)
-            history = None if hook.host else tree.history
-            return await sandbox.run(
-                permit, replace(heard, history=history, keeps_writes=False, on_placed=self.on_placed)
+            environment = (
+                self._prepare_on_host(tree) if hook.host else await self._prepare_in_sandbox(tree, action.commit)
             )
+            sandbox = environment.sandbox
+            script = f"{environment.script_folder}/{hook.script}"
+            workdir = sandbox.tree_path if sandbox.capabilities.mounts_tree else str(tree.files)
+            payload = self.told(action, session_id, data, workdir)
+            command = Command(
+                argv=[*interpreter(script, self.files[hook.script]), script],
+                tree=tree.files,
+                scratch=tree.folder,
+                shared_dirs=environment.shared_dirs,
+                timeout_s=hook.timeout_s,
+                stop=stop,
+                env=environment.env | payload["env"],
+                stdin=json.dumps(payload).encode() + b"\n",
+                home_files=environment.home_files,
+                on_line=output.add_stdout,
+                on_error_line=output.count,
+                keeps_writes=False,
+                history=None if hook.host else tree.history,
+                on_placed=self.on_placed,
+            )
+            return await sandbox.run(permit, command)
         finally:
             await asyncio.to_thread(folders.discard, tree.folder)
 
+    def _prepare_on_host(self, tree: WorkTree) -> _HookEnvironment:
+        """Prepare to run unconfined, in a folder that holds the hooks' files and none of the project's."""
+        sandbox = Unconfined(Host(self.workshop.repo.root, (), (), (), Quota()))
+        for name, text in self.files.items():
+            (tree.files / name).parent.mkdir(parents=True, exist_ok=True)
+            (tree.files / name).write_bytes(text.encode())
+        env = {name: os.environ[name] for name in ("HOME", "USER") if name in os.environ} | {"PATH": host_path()}
+        return _HookEnvironment(sandbox, str(tree.files), env, shared_dirs={}, home_files={})
 
-def _about(site: Site, action: RunHook) -> dict[str, Any]:
-    state, event = site.state, action.hook.event
+    async def _prepare_in_sandbox(self, tree: WorkTree, commit: str) -> _HookEnvironment:
+        """Prepare to run confined in a checkout of the commit, with the hooks' files in the home folder."""
+        shared_dirs = await asyncio.to_thread(
+            self.workshop.check_out, tree, commit, self.sandbox.objects_path, "Bernstein", {}, copies=False
+        )
+        script_folder = f"{self.sandbox.home_path(tree.folder)}/{_HOOKS_FOLDER}"
+        home_files = {f"{_HOOKS_FOLDER}/{name}": text.encode() for name, text in self.files.items()}
+        return _HookEnvironment(self.sandbox, script_folder, settled_env(shared_dirs), shared_dirs, home_files)
+
+
+def _event_data(recording: RecordingContext, repo: Repository, rules: Rules, action: RunHook) -> dict[str, Any]:
+    """Return what the hook is told about the task and the attempt, which depends on the hook's event."""
+    state = recording.state
+    event = action.hook.event
     task = state.tasks[action.task]
     data: dict[str, Any] = {"run_id": state.run_id, "attempt": action.attempt}
     data |= task.spec.model_dump(include={"title", "role", "job", "files"})
-    data |= {"status": task.phase} if event == "post_task" else {}
+    if event == "post_task":
+        data["status"] = task.phase
     if not action.attempt:
         return data
     attempt = task.attempts[action.attempt - 1]
     data |= {"agent": attempt.route.agent, "model": attempt.model or attempt.route.model}
     if event == "userPromptSubmitted" and attempt.prepared:
-        data["prompt"] = site.blobs.text(attempt.prepared.prompt)
+        data["prompt"] = recording.blobs.text(attempt.prepared.prompt)
     if event == "sessionEnd" and attempt.exited:
         data["exit_code"] = attempt.exited.exit_code
     if event in ("pre_merge", "post_merge") and attempt.candidate:
-        changes = site.workshop.repo.diff(attempt.candidate.onto, action.commit)
+        changes = repo.diff(attempt.candidate.onto, action.commit)
         data |= {"base": attempt.candidate.onto, "changed": [change.path for change in changes]}
     if event in ("errorOccurred", "post_task") and attempt.failure:
-        why = explain(state, task, attempt, site.blobs, site.rules)
-        data |= {"cause": attempt.failure.cause, "error": why.headline}
+        explanation = explain(state, task, attempt, recording.blobs, rules)
+        data |= {"cause": attempt.failure.cause, "error": explanation.headline}
     return data
 
 
-async def fire(site: Site, permit: Permit[RunHook]) -> None:
-    action, state = permit.action, site.state
+async def run_hook(
+    recording: RecordingContext, sandboxes: SandboxContext, rules: Rules, permit: Permit[RunHook]
+) -> None:
+    """Run one hook of a run, and record its verdict."""
+    action = permit.action
+    state = recording.state
     assert state.spec.hook_files
-    files = json.loads(await asyncio.to_thread(site.blobs.get, state.spec.hook_files))
-    firer = Firer(site.workshop, site.sandbox, site.blobs, site.gateway.redactor, files, recorder(site, permit.seq))
-    data = await asyncio.to_thread(_about, site, action)
-    with site.brake.attached() as stop:
-        outcome = await firer.fire(permit, f"{state.run_id}/{action.task}/{action.attempt}", data, stop)
-    await site.journal.record(outcome)
+    files = json.loads(await asyncio.to_thread(recording.blobs.get, state.spec.hook_files))
+    on_placed = placement_recorder(recording, permit.seq)
+    runner = Firer(sandboxes.work_trees, sandboxes.sandbox, recording.blobs, recording.redactor, files, on_placed)
+    data = await asyncio.to_thread(_event_data, recording, sandboxes.work_trees.repo, rules, action)
+    with sandboxes.stop_signal.subscribe() as stop:
+        outcome = await runner.fire(permit, f"{state.run_id}/{action.task}/{action.attempt}", data, stop)
+    await recording.journal.record(outcome)

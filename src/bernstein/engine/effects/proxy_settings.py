@@ -1,4 +1,4 @@
-"""What a sandbox needs in order to use the gateway as its proxy."""
+"""Configures a sandbox to use the gateway as its HTTP proxy."""
 
 from bernstein.evidence.records.network import Reach
 from bernstein.evidence.state import RunState
@@ -8,16 +8,16 @@ _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 def proxy_settings(state: RunState, allowed: Reach, port: int, home: str) -> tuple[dict[str, str], dict[str, bytes]]:
-    """Variables, and files for the home folder."""
+    """Return the proxy and certificate variables, and the files that they name in the sandbox's home folder."""
     endpoints = {(endpoint.host, endpoint.port) for endpoint in state.conditions.endpoints}
     rules = allowed.rules + allowed.indexes
-    # Loopback is the sandbox's own, with the agent's dev server on it, unless the operator allowed the host's.
-    own = [
+    # Loopback bypasses the proxy, so that an agent reaches its own dev server, unless the operator allowed the host's.
+    direct_hosts = [
         host
         for host in _LOOPBACK
         if not any(rule.names(host, rule.port or 1) and (host, rule.port) not in endpoints for rule in rules)
     ]
     env = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), f"http://127.0.0.1:{port}")
-    env |= dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(own))
-    trusted, files = authorities_for_sandbox(home) if rules else ({}, {})
-    return env | trusted, files
+    env |= dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(direct_hosts))
+    certificate_env, files = authorities_for_sandbox(home) if rules else ({}, {})
+    return env | certificate_env, files

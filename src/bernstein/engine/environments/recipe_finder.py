@@ -1,0 +1,100 @@
+"""Finds the recipe for a commit, by reading from git how its manifests differ from those that are installed."""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+
+from bernstein.engine.context import RecordingContext
+from bernstein.engine.environments.cache import DependencyCache, InstalledDependencies
+from bernstein.engine.environments.dependency_files import MANIFEST
+from bernstein.engine.environments.install_commands import Copy, Edit, Mode, Recipe, Tree, recipe_for
+from bernstein.engine.environments.pruning import command_words, has_unlocked_packages
+from bernstein.evidence.records.text import unescape_path
+from bernstein.git.repository import Change
+from bernstein.git.work_trees import Workshop
+
+
+class RecipeFinder:
+    """Finds one run's recipes. Each method returns None if there is nothing to install or to remove."""
+
+    def __init__(self, recording: RecordingContext, work_trees: Workshop, dependency_cache: DependencyCache) -> None:
+        self._recording = recording
+        self._repo = work_trees.repo
+        self._extras = work_trees.extras
+        self._cache = dependency_cache
+        self._by_commit: dict[str, Recipe | None] = {}
+
+    @property
+    def _base(self) -> str:
+        return self._recording.state.commits[0]
+
+    async def for_commit(self, commit: str) -> Recipe | None:
+        """Return the recipe that turns the checkout's dependency folders into the commit's."""
+        if self._cache.has_base_manifests(commit) and not self._recording.state.spec.setup_command:
+            commit = self._base
+        if commit not in self._by_commit:
+            self._by_commit[commit] = await asyncio.to_thread(self._between, self._base, commit, {}, "check")
+        return self._by_commit[commit]
+
+    async def for_agent(self, commit: str, manifests: Mapping[str, bytes]) -> Recipe | None:
+        """Return the recipe for the manifests that an agent sent, which replace those of the commit."""
+        mode: Mode = "agent" if manifests else "check"
+        return await asyncio.to_thread(self._between, self._base, commit, manifests, mode)
+
+    async def for_removal(self, old_commit: str, installed: InstalledDependencies, commit: str) -> Recipe | None:
+        """Return the recipe that removes whatever `commit` does not want from what is `installed` for `old_commit`."""
+        start = installed if installed.folders else None
+        return await asyncio.to_thread(self._between, old_commit, commit, {}, "offline", start)
+
+    def _between(
+        self,
+        old_commit: str,
+        commit: str,
+        manifests: Mapping[str, bytes],
+        mode: Mode,
+        start: InstalledDependencies | None = None,
+    ) -> Recipe | None:
+        """Return the recipe from one commit to another.
+
+        `start` is what was installed for `old_commit`, if that is more than the checkout's own folders.
+        """
+        repo = self._repo
+        spec = self._recording.state.spec
+        same_manifests = self._cache.has_base_manifests(old_commit) and self._cache.has_base_manifests(commit)
+        changes = [] if same_manifests else repo.diff(old_commit, commit)
+        texts = {change.path: repo.read(commit, change.path) for change in changes if MANIFEST.search(change.path)}
+        texts |= {path: data.decode("utf-8-sig", "replace") for path, data in manifests.items()}
+        current_folders = {**self._extras.sources, **(start.folders if start else {})}
+        venvs = [name for name, folder in current_folders.items() if os.path.isfile(folder / "pyvenv.cfg")]
+        command = self._recording.blobs.text(spec.setup_command)
+        words = command_words(spec)
+        list_files = cache(lambda: {*repo.entries(commit), *manifests})
+        read = cache(partial(repo.read, commit))
+        untidy = []
+        if not (command or start):
+            locked = [name for name in venvs if (repo.root / name).with_name("uv.lock").exists()]
+            untidy = [
+                name for name in locked if has_unlocked_packages(repo.root, name, Tree(list_files(), {}, read), words)
+            ]
+        return recipe_for(
+            {path: Edit(repo.read(old_commit, path), text) for path, text in texts.items()},
+            command,
+            list_files,
+            {*current_folders, *spec.shared_dirs},
+            venvs,
+            read=read,
+            words=words,
+            untidy=untidy,
+            copies=self._copied_files(changes),
+            mode=mode,
+        )
+
+    def _copied_files(self, changes: Sequence[Change]) -> list[Copy]:
+        """Return the changed files that a dependency folder holds copies of."""
+        copies = []
+        for change in changes:
+            path = os.fsdecode(unescape_path(change.path))
+            blob = change.entry.oid if change.entry else None
+            copies += [Copy(path, destination, blob) for destination in self._extras.copies_of(path)]
+        return copies

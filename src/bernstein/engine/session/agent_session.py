@@ -1,0 +1,302 @@
+"""Runs one agent in its sandbox, from checking its card to collecting how it ended."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bernstein.agents.claude_project import with_project_settings
+from bernstein.agents.context.skills import shipped_files
+from bernstein.agents.launch import Launch, launch
+from bernstein.agents.logins import host_command, with_login, with_own_key
+from bernstein.agents.prompt import may_ask_for_set_up, reviewed_commits
+from bernstein.agents.readers import Report, read_line
+from bernstein.config.indexes import index_settings
+from bernstein.engine.context import RecordingContext, SandboxContext, attempt_tree
+from bernstein.engine.effects import worker_routes
+from bernstein.engine.effects.containers import placement_recorder
+from bernstein.engine.effects.proxy_settings import proxy_settings
+from bernstein.engine.environments.installer import DependencyInstaller
+from bernstein.engine.environments.on_request import SetUpRoute, set_up_client_files
+from bernstein.engine.environments.set_up import SetUpRequest
+from bernstein.engine.preflight.mcp import servers_for
+from bernstein.engine.session.cards import verified_grant
+from bernstein.engine.session.login_refresh import LoginCopy
+from bernstein.engine.session.running_agent import RunningAgent
+from bernstein.errors import BernsteinError
+from bernstein.evidence.facts import mcp_servers_of, reach_of
+from bernstein.evidence.records.actions import Spawn
+from bernstein.evidence.records.manifest import Manifest
+from bernstein.gateway.caller import Caller, Gateway
+from bernstein.gateway.calls import Calls, Trouble
+from bernstein.gateway.http.listener import Session
+from bernstein.gateway.proxy.egress import Egress
+from bernstein.git import folders
+from bernstein.git.untracked_files import withdraw
+from bernstein.identity.tokens import issue_token
+from bernstein.policy.gate import Permit
+from bernstein.sandbox import toolchains
+from bernstein.sandbox.protocol import Command, Door, Result
+
+EXIT_GRACE_S = 10
+"""How long an agent may keep running after it has printed its final result."""
+
+_NOT_STARTED = Result(
+    exit_code=None, ending="stopped", output=b"No agent was started: a command had ended this attempt."
+)
+
+
+class LaunchError(Exception):
+    """This attempt's agent cannot be launched, though other attempts' agents may be."""
+
+
+@dataclass(frozen=True)
+class AgentContext:
+    """What all the agent sessions of a run share."""
+
+    recording: RecordingContext
+    sandboxes: SandboxContext
+    gateway: Gateway
+    installer: DependencyInstaller
+    running: dict[str, RunningAgent] = field(default_factory=dict)
+    """The agents that are running, by task."""
+    login_refresh_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+@dataclass(frozen=True)
+class SessionResult:
+    """How an agent's session ended, as the sandbox, the agent's output and the gateway each saw it."""
+
+    process: Result
+    report: Report
+    """What the agent said about itself in its output. None of it is verified."""
+    provider_error: Trouble | None
+    budget_rule: str | None
+    """The budget rule that denied a model call, if one did."""
+    gateway_crash: Exception | None
+
+
+@dataclass(frozen=True)
+class _Routes:
+    """What the gateway serves to one agent. `gateway_session` passes each request to one of the others."""
+
+    gateway_session: Session
+    model_calls: Calls | None
+    set_up: SetUpRoute | None
+    tasks: worker_routes.WorkerRoutes | None
+    login: LoginCopy | None
+
+
+class AgentSession:
+    """One agent's confined run, under one permit.
+
+    The session leaves the agent's files in the attempt's work tree. It does not record the permit's outcome: the
+    caller does that, from the result of `run`.
+    """
+
+    def __init__(self, context: AgentContext, permit: Permit[Spawn], stop: asyncio.Event) -> None:
+        """Read the agent's manifest and verify its card. Setting `stop` ends the session."""
+        self._context = context
+        self._recording = context.recording
+        self._sandbox = context.sandboxes.sandbox
+        self._work_trees = context.sandboxes.work_trees
+        self._permit = permit
+        self._action = action = permit.action
+        self._stop = stop
+        self._state = context.recording.state
+        self._task = self._state.tasks[action.task]
+        self._read_only = self._task.spec.job != "work"  # a planner or a reviewer
+        self._tree = attempt_tree(self._work_trees, action)
+        self._home = self._sandbox.home_path(self._tree.folder)
+        self._manifest = self._read_manifest()
+        self._account = context.gateway.upstreams.accounts[self._manifest.account] if self._manifest.account else None
+        # The policy gate has judged the card's expiry. It is not judged again, as the machine may have slept since.
+        self._grant = verified_grant(self._recording, action, at=None)
+        self._token = issue_token(self._grant, self._recording.keys)
+        self._running = RunningAgent(action.attempt, stop)
+        self._report = Report()
+        self._exit_timer: asyncio.TimerHandle | None = None
+
+    async def run(self) -> SessionResult:
+        """Run the agent until it exits, times out or is stopped.
+
+        Raises:
+            StoppedError: The session was stopped while its dependencies were being installed.
+            LaunchError: The project's settings or the prompt cannot be given to this agent.
+        """
+        action = self._action
+        prompt = await asyncio.to_thread(self._recording.blobs.get, action.prompt)
+        set_up_request = SetUpRequest(self._permit.seq, action.task, action.attempt, action.base, self._stop)
+        installed = await self._context.installer.provide(set_up_request)
+        shared_dirs = await asyncio.to_thread(self._check_out, installed.folders)
+        routes = self._make_routes(set_up_request, shared_dirs)
+        async with self._sandbox.door(routes.gateway_session.serve) as listener:
+            command = await self._make_command(prompt, shared_dirs, routes, listener)
+            async with self._while_running(routes):
+                is_dismissed = self._recording.state.tasks[action.task].dismisses(action.attempt)
+                process = _NOT_STARTED if is_dismissed else await self._sandbox.run(self._permit, command)
+        await self._remove_dependencies(shared_dirs.keys() & installed.folders.keys(), routes)
+        return SessionResult(
+            process=process,
+            report=self._report,
+            provider_error=routes.model_calls.trouble if routes.model_calls else None,
+            budget_rule=routes.model_calls.budget_rule if routes.model_calls else None,
+            gateway_crash=routes.gateway_session.crash,
+        )
+
+    @property
+    def _uses_own_credentials(self) -> bool:
+        """Whether the agent is given the user's login or key, and so reaches its vendor past the gateway's meter."""
+        return self._action.agent in self._state.conditions.logins
+
+    def _read_manifest(self) -> Manifest:
+        """Return the agent's manifest, with the run's settings and the agent's way of authenticating applied."""
+        spec = self._state.spec
+        agent = self._action.agent
+        settings = json.loads(self._recording.blobs.get(spec.agent_settings))[agent] if spec.agent_settings else {}
+        manifest = spec.agents[agent].model_copy(update=settings)
+        if not self._uses_own_credentials:
+            return manifest
+        command = host_command(manifest.command, self._work_trees.repo.root, self._sandbox.image_contents)
+        if manifest.login:
+            return with_login(manifest, manifest.login, command)
+        if manifest.own_key:
+            return with_own_key(manifest, manifest.own_key, command)
+        return manifest
+
+    def _check_out(self, installed_folders: Mapping[str, Path]) -> dict[str, Path]:
+        """Fill the attempt's work tree, and return the dependency folders to mount in it."""
+        return self._work_trees.check_out(
+            self._tree,
+            self._action.base,
+            self._sandbox.objects_path,
+            self._action.agent,
+            installed_folders,
+            carried=self._task.carried,
+            others=reviewed_commits(self._state, self._action.task),
+        )
+
+    def _make_routes(self, set_up_request: SetUpRequest, shared_dirs: Mapping[str, Path]) -> _Routes:
+        """Return what the gateway serves to this agent. Every agent gets the proxy, and the rest depends on the run."""
+        context = self._context
+        caller = Caller(self._action.task, self._action.attempt, self._stop)
+        model_calls = login = set_up = tasks = None
+        if self._account:
+            side_models = self._manifest.side_models + self._state.spec.side_models
+            model_calls = Calls(context.gateway, caller, self._grant, self._account, side_models)
+        if self._manifest.login and self._uses_own_credentials:
+            home = self._tree.folder / "home"
+            login = LoginCopy(self._recording, context.login_refresh_lock, self._action, self._manifest.login, home)
+        if may_ask_for_set_up(self._state) and not self._read_only:
+            set_up = SetUpRoute(self._recording, context.installer, set_up_request, shared_dirs)
+        if worker_routes.is_offered(self._state, self._action.task):
+            tasks = worker_routes.WorkerRoutes(self._recording, self._action, caller)
+        egress = Egress(context.gateway, caller, login.guard_connection if login else None)
+        gateway_session = Session(caller, egress, model_calls, set_up.serve if set_up else None, tasks)
+        return _Routes(gateway_session, model_calls, set_up, tasks, login)
+
+    async def _make_command(
+        self, prompt: bytes, shared_dirs: Mapping[str, Path], routes: _Routes, listener: Door
+    ) -> Command:
+        """Return the sandbox's command, with the agent's variables and the files for its home folder."""
+        allowed = reach_of(self._state, self._action.task, set_up=False)
+        gateway_url = f"http://127.0.0.1:{listener.port}"
+        env, home_files = proxy_settings(self._state, allowed, listener.port, self._home)
+        start = await self._plan_launch(prompt, gateway_url, env)
+        is_command = self._task.spec.is_command
+        # An index's address can hold a token, and a workflow's command gets no credential.
+        index_env, index_files = index_settings((lambda *_: False) if is_command else allowed.names)
+        env |= toolchains.settled_env(shared_dirs) | index_env
+        home_files |= index_files
+        if routes.set_up:
+            home_files |= set_up_client_files(listener.port, self._sandbox, self._home)
+        home_files |= self._skill_files()
+        if routes.tasks:
+            env |= {"BERNSTEIN_SERVER_URL": gateway_url, "BERNSTEIN_TASK_ID": self._action.task}
+            home_files[worker_routes.TOKEN_FILE] = self._token.encode()
+        if routes.login:
+            home_files |= routes.login.home_files
+        return Command(
+            argv=start.argv,
+            tree=self._tree.files,
+            scratch=self._tree.folder,
+            shared_dirs=shared_dirs,
+            timeout_s=self._action.timeout_s,
+            stop=self._stop,
+            env=env | start.env,
+            stdin=start.stdin,
+            home_files=start.home_files | home_files,
+            door=listener,
+            read_only=self._read_only,
+            history=self._tree.history,
+            other_commits=reviewed_commits(self._state, self._action.task),
+            live_file=routes.login.file_name if routes.login else None,
+            on_placed=placement_recorder(self._recording, self._permit.seq, self._grant),
+            on_line=self._running.add_line if is_command else self._read_output_line,
+            on_error_line=self._running.add_line,
+        )
+
+    async def _plan_launch(self, prompt: bytes, gateway_url: str, proxy_env: dict[str, str]) -> Launch:
+        """Return the agent's own arguments, variables and files, as its manifest describes them."""
+        names = mcp_servers_of(self._state, self._action)
+        settings = self._state.spec.mcp_settings
+        servers = servers_for(self._recording.blobs.get(settings), names, proxy_env) if names and settings else {}
+        is_subscriber = self._account is not None and self._account.endpoint.pays == "subscription"
+        try:
+            self._manifest = await asyncio.to_thread(with_project_settings, self._manifest, self._tree.files)
+            return launch(
+                self._manifest,
+                prompt,
+                self._action.model,
+                self._token,
+                gateway_url,
+                self._home,
+                subscriber=is_subscriber,
+                servers=servers,
+            )
+        except BernsteinError as error:
+            raise LaunchError(error) from error
+
+    def _skill_files(self) -> dict[str, bytes]:
+        """Return the files of the shipped skills that the attempt's prompt lists."""
+        prepared = self._task.last.prepared
+        sources = prepared.sources if prepared else ()
+        listed = tuple(f"{source.path}/" for source in sources if source.kind == "shipped_skill")
+        return {path: data for path, data in shipped_files().items() if f"~/{path}".startswith(listed)}
+
+    @contextlib.asynccontextmanager
+    async def _while_running(self, routes: _Routes) -> AsyncIterator[None]:
+        """Announce the agent to the loop, and afterwards close everything that the agent could use."""
+        # The callbacks run in reverse order. The gateway therefore closes before the login is saved and removed.
+        async with contextlib.AsyncExitStack() as cleanup:
+            if routes.login:
+                cleanup.push_async_callback(asyncio.to_thread, folders.discard, self._tree.folder / "home")
+                cleanup.push_async_callback(routes.login.save_after_exit)
+            cleanup.push_async_callback(routes.gateway_session.close)
+            # This ends a set-up step that the agent asked for and did not wait for.
+            cleanup.callback(self._stop.set)
+            await asyncio.to_thread(self._work_trees.set_aside, self._tree, self._manifest.set_aside)
+            if routes.tasks:
+                root = self._work_trees.repo.root
+                cleanup.enter_context(worker_routes.token_on_host(root, self._state.run_id, self._action, self._token))
+            self._context.running[self._action.task] = self._running
+            cleanup.callback(self._context.running.pop, self._action.task)
+            yield
+
+    def _read_output_line(self, line: bytes) -> None:
+        """Add a line of the agent's output to the report, and stop an agent that stays on after its final result."""
+        self._running.add_line(line)
+        read_line(self._manifest.reader, line, self._report)
+        if self._report.finished and not self._exit_timer:
+            self._exit_timer = asyncio.get_running_loop().call_later(EXIT_GRACE_S, self._stop.set)
+        elif self._exit_timer and not self._report.finished:
+            self._exit_timer.cancel()
+            self._exit_timer = None
+
+    async def _remove_dependencies(self, installed: set[str], routes: _Routes) -> None:
+        """Take the installed dependency folders out of the work tree, since they are no part of the agent's work."""
+        delivered = routes.set_up.delivered_folders if routes.set_up else set()
+        if names := delivered | installed:
+            await asyncio.to_thread(withdraw, self._tree.files, names)
