@@ -195,10 +195,10 @@ def test_a_result_in_turn_is_kept_as_it_first_came_and_forecasts_outlive_a_landi
     again = result.model_copy(update={"permit": 99, "same_as": result.permit})
     assert early_checks.checked(run.state, check, again).results == {"tests": result}
     do(run, next(decide(run.state)))
-    [(_, onto, forecast)] = speculation.line(run.state, [run.state.tasks["b"]])
-    assert (onto, forecast.tree) == (run.state.tip, built["b"].tree)
+    [(_, onto, speculative)] = speculation.line(run.state, [run.state.tasks["b"]])
+    assert (onto, speculative.tree) == (run.state.tip, built["b"].tree)
     do(run, next(decide(run.state)))
-    assert run.state.tasks["b"].last.forecast.onto == built["a"].tree
+    assert run.state.tasks["b"].last.speculative.onto == built["a"].tree
 
 
 def moved():

@@ -183,7 +183,7 @@ def test_only_a_gate_that_was_green_earns_a_strike_and_a_landing_clears_it():
     landed = do(run, land := upcoming(run))
     state, task = run.state, run.state.tasks["a"]
     assert (state.strikes, state.streak, state.red, state.tip_tree) == ({}, 0, {"other"}, land.tree)
-    assert (state.commits, task.commit, task.handoff) == ((BASE, landed.commit), landed.commit, landed.commit)
+    assert (state.commits, task.commit, task.successor_base) == ((BASE, landed.commit), landed.commit, landed.commit)
 
 
 def test_a_merge_a_check_and_a_landing_must_each_be_of_the_very_work_at_hand():
@@ -230,7 +230,11 @@ def test_a_tree_with_no_change_is_accepted_on_the_tasks_own_checks():
     assert upcoming(run) == accept
     run.state = run.state._replace(streak=1)
     start(run, accept)
-    assert (run.state.tasks["a"].phase, run.state.tasks["a"].handoff, run.state.streak) == ("no_changes", BASE, 0)
+    assert (run.state.tasks["a"].phase, run.state.tasks["a"].successor_base, run.state.streak) == (
+        "no_changes",
+        BASE,
+        0,
+    )
 
 
 @pytest.mark.parametrize(("status", "lands"), [("failed", True), ("error", False)])
@@ -352,7 +356,7 @@ def test_only_an_unmet_until_asks_for_another_iteration(failing, status, cause):
 def test_a_resume_drops_the_candidate_and_its_results():
     before = checked(serial("ab")).state
     task = resumed(before).tasks["a"]
-    assert (task.phase, task.last.candidate, task.last.forecast) == ("queued", None, None)
+    assert (task.phase, task.last.candidate, task.last.speculative) == ("queued", None, None)
     assert resumed(before).tasks["b"] == before.tasks["b"]
     assert resumed(advance_to(act.Spawn)[0].state).tasks["t"].phase == "pending"
 

@@ -1,5 +1,7 @@
-"""The rules of a valid run: which record may follow which, and the facts that the records establish.
+"""The rules of a valid run: which record may follow which, and what facts the records establish.
 
-Stored evidence is judged by these rules for ever, so they never change for a version that has been released.
-`versions.py` says how to add one. Nothing here says what a run should do next: that is the scheduler's job.
+Stored evidence is judged by these rules for ever, so they never change for a released version. `versions.py` says how
+to add a version. Nothing here says what a run should do next, which is the scheduler's job.
+
+Start reading at `apply.py`, which folds records into a `RunState`, and at `action_table.py`, which lists every action.
 """

@@ -1,4 +1,8 @@
-"""Folds one record into a run's state, and raises if that record could not have happened."""
+"""The fold: applies one record to a run's state, and raises if that record could not have happened.
+
+This module holds the rules for the run as a whole. It hands records about tasks, hooks, commands, early checks, nested
+actions and promotion to the modules of those names.
+"""
 
 from bernstein.evidence import baseline, commands, early_checks, hooks, intake, nested_actions, promotion, tasks
 from bernstein.evidence.action_table import ACTIONS
@@ -12,36 +16,30 @@ from bernstein.evidence.transitions import IllegalEventError, require
 
 
 def apply(state: RunState, record: Record) -> RunState:
+    """Return the run's state after one more record.
+
+    Raises:
+        IllegalEventError: The record cannot follow the records before it.
+    """
     require(not (state.sealed or state.abandoned) and state.status != "refused", "the run had already ended")
-    before = state = state._replace(now=record.timestamp)
+    before = state._replace(now=record.timestamp)
     match event := record.event:
         case ev.Decided():
-            state = _decided(state, record.seq, event)
+            state = _apply_decision(before, record.seq, event)
         case ev.Outcome():
-            require(event.permit in state.open, f"{event.TYPE} has no open permit")
-            action = state.open[event.permit]
-            if not isinstance(event, ACTIONS[action.kind].outcomes):
-                raise IllegalEventError(f"{event.TYPE} is not an outcome of {action.kind}")
-            still_open = {seq: other for seq, other in state.open.items() if seq != event.permit}
-            state = state._replace(open=still_open)
-            state = hooks.outcome(state, action, event) if hooks.has_no_veto(action) else _outcome(state, action, event)
+            state = _close_permit(before, event)
         case ev.FileChanged():
-            cause = state.open.get(event.permit)
-            require(isinstance(cause, act.Land if event.landed else act.Collect), f"{event.TYPE} has no open permit")
+            _check_file_changed(before, event)
+            state = before
         case ev.Placed():
-            cause = state.open.get(event.permit)
-            require(
-                isinstance(cause, act.Spawn | act.RunCheck | act.SetUp | act.RunHook),
-                f"{event.TYPE} has no open permit",
-            )
-            require(event.image == state.conditions.sandbox.image, "the container ran another image than the run's")
-            require(bool(event.card) == isinstance(cause, act.Spawn), "an agent's container has a card, and no other")
+            _check_container_started(before, event)
+            state = before
         case ev.Stopping():
-            require(state.status == "running", "the run was not running")
-            state = state._replace(stopping=event)
+            require(before.status == "running", "the run was not running")
+            state = before._replace(stopping=event)
         case ev.Draining():
-            require(state.status == "running", "the run was not running")
-            state = state._replace(draining=True)
+            require(before.status == "running", "the run was not running")
+            state = before._replace(draining=True)
         case _:
             raise IllegalEventError(f"{event.TYPE} does not belong in a run")
     if state.spec.hooks:
@@ -49,28 +47,52 @@ def apply(state: RunState, record: Record) -> RunState:
     return state._replace(records=state.records + 1)
 
 
-def _decided(state: RunState, seq: int, event: ev.Decided) -> RunState:
+def _check_file_changed(state: RunState, event: ev.FileChanged) -> None:
+    expected_action = act.Land if event.landed else act.Collect
+    require(isinstance(state.open.get(event.permit), expected_action), f"{event.TYPE} has no open permit")
+
+
+def _check_container_started(state: RunState, event: ev.Placed) -> None:
+    action = state.open.get(event.permit)
+    require(isinstance(action, act.Spawn | act.RunCheck | act.SetUp | act.RunHook), f"{event.TYPE} has no open permit")
+    require(event.image == state.conditions.sandbox.image, "the container ran another image than the run's")
+    require(bool(event.card) == isinstance(action, act.Spawn), "an agent's container has a card, and no other")
+
+
+def _close_permit(state: RunState, event: ev.Outcome) -> RunState:
+    """Apply an outcome, which must be one that the table of actions lists for an open permit."""
+    still_open = dict(state.open)
+    action = still_open.pop(event.permit, None)
+    if action is None:
+        raise IllegalEventError(f"{event.TYPE} has no open permit")
+    if not isinstance(event, ACTIONS[action.kind].outcomes):
+        raise IllegalEventError(f"{event.TYPE} is not an outcome of {action.kind}")
+    return _apply_outcome(state._replace(open=still_open), action, event)
+
+
+def _apply_decision(state: RunState, seq: int, event: ev.Decided) -> RunState:
+    """Apply a verdict of the policy gate. An allowed action that has outcomes opens a permit with the number `seq`."""
     action = event.action
     if isinstance(action, act.StartRun):
         require(state.origin is None, "the run had already started")
-        state = state._replace(origin=action, terms=action.conditions, policy=event.policy, commits=(action.base,))
-        state = state._replace(began=state.now)
+        state = state._replace(
+            origin=action, terms=action.conditions, policy=event.policy, commits=(action.base,), began=state.now
+        )
     elif isinstance(action, act.ResumeRun):
-        require(state.status in ("running", "paused") and not state.open, "the run was not ready to be resumed")
-        # Nobody signs a resume.
-        kept = {(one.profiles, one.mounts, one.sandbox.backend) for one in (state.conditions, action.conditions)}
-        require(len(kept) == 1, "the run was resumed with other profiles, other mounts or another back end")
-    else:
-        waiting = isinstance(action, act.Judge | act.Abandon | Given) and state.status in ("new", "paused")
-        require(waiting or state.status == "running", "the run was not running")
+        _check_resume(state, action)
+    elif state.status != "running":
+        # People may review, abandon or command a run while no engine is running it.
+        needs_no_engine = isinstance(action, act.Judge | act.Abandon | Given)
+        require(needs_no_engine and state.status in ("new", "paused"), "the run was not running")
     require(event.policy == state.policy, "the decision was made under other policies than the run's")
+    # Denied connections and model calls are counted in `_apply_denied`, in a form that merges their repeats.
     if is_denial(event) and not isinstance(action, act.Outbound | act.CallModel):
         task = getattr(action, "task", None)
         state = state.denied(Refused(event.rules + event.errors, action=action.kind, task=task))
     if not event.allowed:
-        return _denied(state, event)
+        return _apply_denied(state, event)
     require(event.rules and not event.errors, "the action was allowed by no rule, or in spite of an error")
-    state = _allowed(state, action)
+    state = _apply_allowed(state, action)
     if isinstance(action, act.Spawn | act.Connect) and (reason := event.facts.get("trifecta_exception")):
         state = state._replace(excepted={**state.excepted, action.task or "set-up": str(reason)})
     if not ACTIONS[action.kind].outcomes:
@@ -78,7 +100,21 @@ def _decided(state: RunState, seq: int, event: ev.Decided) -> RunState:
     return state._replace(open={**state.open, seq: action})
 
 
-def _allowed(state: RunState, action: act.Action) -> RunState:
+def _check_resume(state: RunState, action: act.ResumeRun) -> None:
+    """Check that the run can be resumed, and that it keeps the profiles, mounts and back end with which it began.
+
+    The start of a run can be signed, but a resume never is, so a resume must not change what was signed.
+    """
+    require(state.status in ("running", "paused") and not state.open, "the run was not ready to be resumed")
+    old, new = state.conditions, action.conditions
+    require(
+        old.profiles == new.profiles and old.mounts == new.mounts and old.sandbox.backend == new.sandbox.backend,
+        "the run was resumed with other profiles, other mounts or another back end",
+    )
+
+
+def _apply_allowed(state: RunState, action: act.Action) -> RunState:
+    """Check that an allowed action was a legal move, and return the state once it has been decided."""
     if isinstance(action, nested_actions.Errand):
         return nested_actions.allowed(state, action)
     if early_checks.is_early(action):
@@ -111,11 +147,10 @@ def _allowed(state: RunState, action: act.Action) -> RunState:
             require(action.status == verdict(state), "the seal's status is not what the records add up to")
             return state
         case act.RunCheck(purpose="base" | "base_again" | "tip"):
-            require(
-                action.commit == state.commits[-1 if action.purpose == "tip" else 0], "the check is on another commit"
-            )
+            expected_commit = state.tip if action.purpose == "tip" else state.commits[0]
+            require(action.commit == expected_commit, "the check is on another commit")
             require(action.purpose != "base_again" or state.may_try_base_again(action.name), "no second try is due")
-            require(action.name in {gate.name for gate in state.spec.gates}, "the run has no such gate")
+            require(action.name in {check.name for check in state.spec.gates}, "the run has no such check")
             return state
         case act.RunCheck(purpose="promotion") | act.CatchUp() | act.Promote():
             promotion.allowed(state, action)
@@ -123,8 +158,10 @@ def _allowed(state: RunState, action: act.Action) -> RunState:
     return tasks.allowed(state, action)
 
 
-def _denied(state: RunState, event: ev.Decided) -> RunState:
-    if isinstance(action := event.action, nested_actions.Errand):
+def _apply_denied(state: RunState, event: ev.Decided) -> RunState:
+    """Return the state after a denial. A denied step of the run itself stops the run."""
+    action = event.action
+    if isinstance(action, nested_actions.Errand):
         return nested_actions.denied(state, action, event.rules)
     if early_checks.is_early(action):
         return early_checks.denied(state, action)
@@ -139,7 +176,7 @@ def _denied(state: RunState, event: ev.Decided) -> RunState:
             return state.denied(Refused(event.rules))
         case act.Pause():
             # No policy can keep a run going against its operator.
-            return _allowed(state, action)
+            return _apply_allowed(state, action)
         case (
             act.Seal()
             | act.Fail()
@@ -156,7 +193,10 @@ def _denied(state: RunState, event: ev.Decided) -> RunState:
     return tasks.denied(state, event)
 
 
-def _outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
+def _apply_outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
+    """Return the state after an outcome of `action`, whose permit is already closed."""
+    if hooks.has_no_veto(action):
+        return hooks.outcome(state, action, event)
     if isinstance(action, nested_actions.Errand):
         return nested_actions.outcome(state, action, event)
     if early_checks.is_early(action):
@@ -165,18 +205,16 @@ def _outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState
         require(isinstance(action, act.RunCheck) and action.purpose == "task", "only a task's check repeats a result")
     match action, event:
         case act.Wait(), ev.Waited():
-            later = {name: at for name, at in state.limited.items() if name != action.provider or at > action.until}
-            return state._replace(limited=later)
+            still_limited = {
+                provider: until
+                for provider, until in state.limited.items()
+                if provider != action.provider or until > action.until
+            }
+            return state._replace(limited=still_limited)
         case act.StartRun(), ev.RunStarted():
             return state._replace(status="running")
         case act.ResumeRun(), ev.RunResumed():
-            state = state._replace(was_unconfined=not state.always_confined)
-            # The operator may have changed the account, and a provider that is still limited says so again.
-            state = state._replace(status="running", terms=action.conditions, stopping=None, limited={})
-            state = state._replace(draining=False, streak=0, strikes={}, regression=None, resumes=state.resumes + 1)
-            if state.promotion.phase in ("moved", "checking"):
-                state = state._replace(promotion=Promotion())
-            return tasks.resumed(state)
+            return _apply_resumed(state, action)
         case act.Seal(), ev.Sealed():
             claimed = (event.status, event.tip, event.records)
             require(claimed == (action.status, state.tip, state.records), "the seal does not match the run's records")
@@ -196,3 +234,23 @@ def _outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState
         case act.RunCheck(purpose="promotion") | act.CatchUp() | act.Promote(), _:
             return promotion.outcome(state, action, event)
     return tasks.outcome(state, action, event)
+
+
+def _apply_resumed(state: RunState, action: act.ResumeRun) -> RunState:
+    """Return the state of a resumed run, without whatever had stopped it or has gone stale since."""
+    state = state._replace(
+        status="running",
+        resumes=state.resumes + 1,
+        was_unconfined=not state.always_confined,
+        terms=action.conditions,
+        stopping=None,
+        draining=False,
+        # The operator may have changed the account, and a provider that is still rate-limited will say so again.
+        limited={},
+        streak=0,
+        strikes={},
+        regression=None,
+    )
+    if state.promotion.phase in ("moved", "checking"):
+        state = state._replace(promotion=Promotion())
+    return tasks.resumed(state)

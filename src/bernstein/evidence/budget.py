@@ -8,8 +8,10 @@ from bernstein.evidence.state import RunState
 
 @dataclass(frozen=True)
 class Purse:
+    """A spending cap and what has been spent against it, in micro-dollars."""
+
     task: str | None
-    """None for the run's own."""
+    """The task whose cap this is, or None for the cap of the whole run."""
     cap: int
     spent: int
 
@@ -19,8 +21,8 @@ class Purse:
 
 
 def purses(state: RunState, task: str | None) -> Iterator[Purse]:
-    """The caps that a call of this task's counts against."""
+    """Yield each budget that a model call by this task counts against."""
     if (cap := state.conditions.budget) is not None:
         yield Purse(None, cap, state.spent)
     if task and (cap := state.spec.task_budget) is not None:
-        yield Purse(task, cap, sum(one.spent for one in state.family(task)))
+        yield Purse(task, cap, sum(member.spent for member in state.family(task)))

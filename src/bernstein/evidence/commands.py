@@ -1,6 +1,10 @@
-"""When a command fits a run's state, what a worker may ask for, and what each command changes."""
+"""The rules for task commands: when a run accepts one, what a worker may ask for, and what each command changes.
+
+A worker is an agent that sends commands about its own task while it runs.
+"""
 
 from collections.abc import Iterator
+from typing import assert_never
 
 from bernstein.evidence import intake
 from bernstein.evidence.exposure import untrusted_input
@@ -12,36 +16,45 @@ from bernstein.evidence.state import RunState, TaskState
 from bernstein.evidence.transitions import require
 
 MAX_POSTED = 20_000
+"""The most tasks that a run may hold through posting."""
 MAX_SUBTASKS = 20
-"""That workers add under one task, at any depth."""
+"""The most subtasks that workers may add under one task, at any depth."""
 KEPT_REPORTS = 100
+"""How many of a task's latest progress reports the state keeps."""
 CLOSING = "the run takes no more tasks"
+"""The reason for refusing a post once the run's intake has closed. Callers compare with it to wait for the next run."""
 
-_SIZES = {"small": 0, "low": 0, "medium": 1, "large": 2, "high": 2}
+_RANKS = {"small": 0, "low": 0, "medium": 1, "large": 2, "high": 2}
+"""The rank of each scope and each complexity."""
 
 
 def next_to_complete(task: TaskState) -> int:
-    """The attempt that is under way, or else the one to come."""
-    return len(task.attempts) + (task.phase == "pending" and not task.busy)
+    """Return the number of the attempt that is under way, or else of the next one."""
+    if task.phase == "pending" and not task.busy:
+        return len(task.attempts) + 1
+    return len(task.attempts)
 
 
 def misfit(state: RunState, command: Command) -> str | None:
-    """Why the command cannot be taken now. The live engine and the verifier ask the same."""
+    """Return why the run cannot accept the command now, or None if it can.
+
+    The live engine and the verifier both use this function, so they cannot disagree.
+    """
     if not state.spec.api:
         return f"run {state.run_id} takes no commands. Start a run with --port, or post to `bernstein serve`"
-    if command.worker is not None and not (
-        command.worker in state.tasks and state.tasks[command.worker].phase == "running"
-    ):
-        return "the worker's attempt is over"
+    if command.worker is not None:
+        worker = state.tasks.get(command.worker)
+        if worker is None or worker.phase != "running":
+            return "the worker's attempt is over"
     if isinstance(command, PostTasks):
-        return _no_room(state, command)
+        return _post_refusal_reason(state, command)
     task = state.tasks.get(command.task)
     if task is None or task.spec.job != "work":
         return "the run has no such task"
     if task.settled or task.withdrawn:
         return "it has ended"
     match command:
-        case Withdraw() if any(isinstance(one, act.Land) and one.task == command.task for one in state.open.values()):
+        case Withdraw() if _is_landing(state, command.task):
             return "it is landing"
         case Complete() if task.phase not in ("pending", "ready", "running") or task.completes(command.attempt):
             return "it is complete, and its checks decide"
@@ -50,11 +63,15 @@ def misfit(state: RunState, command: Command) -> str | None:
         case Claim() if task.claim or task.completes(next_to_complete(task)):
             return "it is claimed already"
         case Claim() | Amend() if task.phase != "pending" or task.busy:
-            return "an agent has it"
+            return "an agent has already started on it"
     return None
 
 
-def _no_room(state: RunState, command: PostTasks) -> str | None:
+def _is_landing(state: RunState, task: str) -> bool:
+    return any(isinstance(action, act.Land) and action.task == task for action in state.open.values())
+
+
+def _post_refusal_reason(state: RunState, command: PostTasks) -> str | None:
     if state.intake != "open":
         return CLOSING
     if PLANNING in state.tasks and not state.tasks[PLANNING].settled:
@@ -67,57 +84,77 @@ def _no_room(state: RunState, command: PostTasks) -> str | None:
 
 
 def overreach(state: RunState, command: Command) -> list[str]:
-    """In what a worker's command goes beyond its own task and that task's limits."""
+    """Return the ways in which a worker's command goes beyond its own task and that task's limits.
+
+    The result is a fact for the policy, so its words are part of the stored format.
+    """
     if command.worker is None:
         return []
-    if (own := state.tasks.get(command.worker)) is None:
+    own_task = state.tasks.get(command.worker)
+    if own_task is None:
         return ["another task"]
     if not isinstance(command, PostTasks):
-        return ["another task"] * (command.task != own.spec.id)
-    found = ["subtasks"] * (len(state.family(own.spec.id)) - 1 + len(command.posts) > MAX_SUBTASKS)
-    return sorted({*found, *(what for post in command.posts for what in _widened(state, own, post))})
+        return [] if command.task == own_task.spec.id else ["another task"]
+    exceeded = {limit for post in command.posts for limit in _exceeded_limits(state, own_task, post)}
+    existing_subtasks = len(state.family(own_task.spec.id)) - 1
+    if existing_subtasks + len(command.posts) > MAX_SUBTASKS:
+        exceeded.add("subtasks")
+    return sorted(exceeded)
 
 
-def _widened(state: RunState, parent: TaskState, post: Post) -> Iterator[str]:
+def _exceeded_limits(state: RunState, parent: TaskState, post: Post) -> Iterator[str]:
+    """Yield each limit of its parent task that a posted subtask exceeds."""
     own, new = parent.spec, post.task
-    kept = {
+    within_limit = {
         "another task": post.parent == own.id and own.id in new.depends_on and own.job == "work",
         "role": new.role == own.role,
         "agent or model": new.choice == own.choice,
         "priority": new.priority >= own.priority,
-        "scope": _SIZES.get(new.scope, 2) <= _SIZES.get(own.scope, 0),
-        "complexity": _SIZES.get(new.complexity, 2) <= _SIZES.get(own.complexity, 0),
+        "scope": _RANKS.get(new.scope, 2) <= _RANKS.get(own.scope, 0),
+        "complexity": _RANKS.get(new.complexity, 2) <= _RANKS.get(own.complexity, 0),
         "files": not own.files or (new.files and all(_owns(own.files, path) for path in new.files)),
         "checks": new.signals == own.signals and not new.vouched and new.needs_approval >= own.needs_approval,
         "writing": own.changes != "forbidden" or new.changes == "forbidden",
         "origin": untrusted_input(state, parent) <= set(new.origins),
         "retries": (post.max_retries, post.deadline) == bounds(parent),
     }
-    return (what for what, holds in kept.items() if not holds)
+    return (limit for limit, holds in within_limit.items() if not holds)
 
 
 def bounds(task: TaskState) -> tuple[int | None, int | None]:
+    """Return the retry limit and the deadline with which a task was posted."""
     return (task.post.max_retries, task.post.deadline) if task.post else (None, None)
 
 
 def _owns(patterns: tuple[str, ...], path: str) -> bool:
-    def plain(pattern: str) -> bool:
+    """Return whether the patterns cover all that `path`, which may be a glob, can match.
+
+    One glob is never taken to cover a different glob.
+    """
+
+    def is_literal(pattern: str) -> bool:
         return "/".join(stem(pattern)) == pattern
 
-    return any(path == one or (covers(one, path) and (plain(path) or plain(one))) for one in patterns)
+    return any(
+        path == pattern or (covers(pattern, path) and (is_literal(path) or is_literal(pattern))) for pattern in patterns
+    )
 
 
 def allowed(state: RunState, command: Command) -> RunState:
+    """Check that an allowed command was acceptable, and return the state after it."""
     require(misfit(state, command) is None, f"{command.kind} does not fit the run's state")
     require(not overreach(state, command), f"{command.kind} goes beyond the worker's own task")
     if isinstance(command, PostTasks):
-        return _posted(state, command)
-    task, reviews = state.tasks[command.task], {}
+        return _apply_post(state, command)
+    task = state.tasks[command.task]
     match command:
         case Withdraw():
+            # The reviews of a withdrawn task are withdrawn with it.
+            for check in task.spec.signals:
+                review = state.review_of(task, check.name)
+                if review and not review.settled:
+                    state = state.with_task(review._replace(withdrawn=command))
             task = task._replace(withdrawn=command)
-            asked = filter(None, (state.review_of(task, check.name) for check in task.spec.signals))
-            reviews = {one.spec.id: one._replace(withdrawn=command) for one in asked if not one.settled}
         case Complete():
             task = task._replace(completed=command)
         case Claim():
@@ -128,15 +165,18 @@ def allowed(state: RunState, command: Command) -> RunState:
             choice = task.spec.choice.model_copy(update={"model": command.model or task.spec.choice.model})
             changes = command.model_dump(include={"role", "priority"}, exclude_none=True)
             task = task._replace(spec=task.spec.model_copy(update={**changes, "choice": choice}))
-    return state._replace(tasks={**state.tasks, **reviews, command.task: task})
+        case _:
+            assert_never(command)
+    return state.with_task(task)
 
 
-def _posted(state: RunState, command: PostTasks) -> RunState:
+def _apply_post(state: RunState, command: PostTasks) -> RunState:
+    """Add posted tasks to the run. A worker's subtasks share the limits of the task at the root of its family."""
     specs = [post.task for post in command.posts]
     require(all(spec.job == "work" and not (spec.ticket or spec.subject) for spec in specs), "only work can be posted")
-    payer = state.family(command.worker)[0] if command.worker else None
-    name = payer.spec.id if payer else None
-    state = intake.joined(state, [TaskState(post.task, post=post, payer=name) for post in command.posts])
-    if payer is None:
+    root = state.family(command.worker)[0] if command.worker else None
+    root_id = root.spec.id if root else None
+    state = intake.joined(state, [TaskState(post.task, post=post, payer=root_id) for post in command.posts])
+    if root is None:
         return state
-    return state.with_task(payer._replace(subtasks=(*payer.subtasks, *(spec.id for spec in specs))))
+    return state.with_task(root._replace(subtasks=(*root.subtasks, *(spec.id for spec in specs))))

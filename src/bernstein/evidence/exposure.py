@@ -1,6 +1,7 @@
-"""The lethal trifecta: what private data, untrusted input and ways out each sandbox has.
+"""The facts about the lethal trifecta: which private data, untrusted input and outbound channels a sandbox has.
 
-All three come from the run's mounts, origins and network rules. An agent has no say in any of them.
+An agent with all three can be told to leak the data. Each comes from the run's mounts, origins and network rules, and
+an agent has no say in any of them. The strings here are recorded as facts, so they are part of the stored format.
 """
 
 from collections.abc import Collection, Iterable
@@ -17,58 +18,82 @@ OPEN_NETWORK = "open network"
 
 
 def _origins(spec: RunSpec, task: Task) -> set[str]:
-    return {*spec.origins, *task.origins, *(["ticket"] if task.ticket else [])}
+    """Return the untrusted sources of a task's own text."""
+    origins: set[str] = {*spec.origins, *task.origins}
+    if task.ticket:
+        origins.add("ticket")
+    return origins
 
 
-def _carried(state: RunState, commit: str) -> set[str]:
-    """Work that came of untrusted input carries it on. A commit that has not landed stands on the tip."""
+def _taints_of_commit(state: RunState, commit: str) -> set[str]:
+    """Return the untrusted inputs that influenced any work in this commit.
+
+    A commit that has not landed counts as being on top of the tip.
+    """
     if not state.tainted:
         return set()
-    place = state.commits.index(commit) if commit in state.commits else len(state.commits)
-    return {origin for origin, since in state.tainted.items() if since <= place}
+    position = state.commits.index(commit) if commit in state.commits else len(state.commits)
+    return {origin for origin, since in state.tainted.items() if since <= position}
 
 
 def untrusted_input(state: RunState, task: TaskState, base: str | None = None) -> set[str]:
-    """Its own, that of the work that it reviews, and that of the trees on which any of its attempts began.
+    """Return the kinds of untrusted input that a task's agents see.
 
-    Its prompt also holds the title of each task that it depends on, whether or not that one landed anything.
+    These are the task's own, those of the work that it reviews, and those of `base` and of every tree on which one of
+    its attempts began. They also include those of each task that it depends on, even one that landed nothing, because
+    the prompt holds that task's title.
     """
-    found = _origins(state.spec, task.spec)
-    found = found.union(*(_origins(state.spec, state.tasks[name].spec) for name in task.spec.depends_on))
+    origins = _origins(state.spec, task.spec)
+    origins = origins.union(*(_origins(state.spec, state.tasks[name].spec) for name in task.spec.depends_on))
     if task.spec.subject:
-        found |= untrusted_input(state, state.tasks[task.spec.subject.task])
+        origins |= untrusted_input(state, state.tasks[task.spec.subject.task])
     bases = {*(attempt.route.base for attempt in task.attempts), *filter(None, [base])}
-    return found.union(*(_carried(state, commit) for commit in bases))
+    return origins.union(*(_taints_of_commit(state, commit) for commit in bases))
 
 
-def is_open(conditions: Conditions) -> bool:
-    return not conditions.sandbox.network or any(rule.is_everything for rule in reach(conditions.allow_network).rules)
+def is_open(environment: Conditions) -> bool:
+    """Return whether agents can reach the whole network, because it is unconfined or a rule allows all of it."""
+    return not environment.sandbox.network or any(rule.is_everything for rule in reach(environment.allow_network).rules)
 
 
 def beyond(rules: Iterable[str], servers: Iterable[Endpoint | Hop], hosts: Iterable[str]) -> list[str]:
-    """A rule that names a model's server, or a login's host:port, is taken as written for it. These are the others."""
-    places = [(server.host, server.port) for server in servers]
-    places += [(name, int(port)) for name, _, port in (host.rpartition(":") for host in hosts)]
+    """Return the network rules that are not there for a model's server or for one of a login's `host:port` entries.
+
+    A rule that matches such a destination is assumed to have been written for it, unless it allows everything.
+    """
+    needed = [(server.host, server.port) for server in servers]
+    needed += [(name, int(port)) for name, _, port in (host.rpartition(":") for host in hosts)]
     parsed = {text: NetworkRule.parse(text) for text in rules if text != "none"}
-    return [text for text, rule in parsed.items() if rule.is_everything or not any(rule.names(*to) for to in places)]
+    return [
+        text
+        for text, rule in parsed.items()
+        if rule.is_everything or not any(rule.names(host, port) for host, port in needed)
+    ]
 
 
-def _ways_out(conditions: Conditions) -> set[str]:
-    """Each connection is judged again by itself."""
-    if not conditions.sandbox.network:
+def _outbound_channels(environment: Conditions) -> set[str]:
+    """Return the outbound channels of a run as a whole. Each connection is also judged separately."""
+    if not environment.sandbox.network:
         return {"unconfined"}
-    servers = [hop for endpoint in conditions.endpoints for hop in (endpoint, endpoint.proxy) if hop]
-    return set(beyond(conditions.allow_network, servers, chain(*conditions.logins.values())))
+    servers = [hop for endpoint in environment.endpoints for hop in (endpoint, endpoint.proxy) if hop]
+    return set(beyond(environment.allow_network, servers, chain(*environment.logins.values())))
 
 
-def _facts(conditions: Conditions, more: Collection[str], untrusted: set[str], outbound: set[str]) -> Facts:
-    private = {*conditions.private, *more, *([] if conditions.sandbox.files else ["host"])}
-    untrusted = untrusted | ({OPEN_NETWORK} if is_open(conditions) else set())
-    exception = conditions.trifecta_exception
-    # Asking for the whole network is asking for the web and a way out. It covers no other input, and no added data.
+def _trifecta_facts(
+    environment: Conditions, extra_private: Collection[str], untrusted: set[str], outbound: set[str]
+) -> Facts:
+    """Return the trifecta facts. An exception is named only where all three parts are present."""
+    private = {*environment.private, *extra_private}
+    if not environment.sandbox.files:
+        private.add("host")
+    if is_open(environment):
+        untrusted = untrusted | {OPEN_NETWORK}
+    exception = environment.trifecta_exception
+    # An operator who opens the whole network accepts input from the web and an outbound channel. That choice does
+    # not extend to any other untrusted input, nor (in a confined sandbox) to further private data.
     if not exception and untrusted == {OPEN_NETWORK}:
-        if not conditions.sandbox.network:
-            exception = f"--sandbox {conditions.sandbox.backend}"
+        if not environment.sandbox.network:
+            exception = f"--sandbox {environment.sandbox.backend}"
         elif private <= {"repository", "login"}:
             exception = "--allow-network any"
     return {
@@ -79,43 +104,74 @@ def _facts(conditions: Conditions, more: Collection[str], untrusted: set[str], o
     }
 
 
-def _mcp_data(spec: RunSpec, agents: Collection[str]) -> list[str]:
-    given = any(manifest.mcp for name, manifest in spec.agents.items() if name in agents)
-    return ["MCP variables"] * (given and any(server.variables for server in spec.mcp_servers.values()))
+def _mcp_private_data(spec: RunSpec, agents: Collection[str]) -> list[str]:
+    """Return the private data that these agents get through MCP servers."""
+    uses_mcp = any(manifest.mcp for name, manifest in spec.agents.items() if name in agents)
+    if uses_mcp and any(server.variables for server in spec.mcp_servers.values()):
+        return ["MCP variables"]
+    return []
 
 
-def _own_data(state: RunState, task: Task, agent: str) -> list[str]:
-    found = ["login"] * (agent in state.conditions.logins) + ["context files"] * bool(task.context_files)
-    return found + _mcp_data(state.spec, [agent] * (task.job == "work"))
+def _task_private_data(state: RunState, task: Task, agent: str) -> list[str]:
+    """Return the private data that one agent has for one task, beyond what every sandbox can read."""
+    private = []
+    if agent in state.conditions.logins:
+        private.append("login")
+    if task.context_files:
+        private.append("context files")
+    if task.job == "work":
+        private += _mcp_private_data(state.spec, [agent])
+    return private
 
 
-def of_run(spec: RunSpec, conditions: Conditions) -> Facts:
-    """All that its agents are known to come to, so that a run that would be refused does not begin."""
-    untrusted = {*spec.origins, *(["ticket"] if spec.backlog else [])}
-    untrusted = untrusted.union(*(_origins(spec, task) for task in spec.tasks))
-    more = ["login"] * bool(conditions.logins) + _mcp_data(spec, spec.agents)
-    return _facts(conditions, more, untrusted, _ways_out(conditions))
+def of_run(spec: RunSpec, environment: Conditions) -> Facts:
+    """Return the trifecta facts of all that a run is known to need, so that it is denied before it spends anything."""
+    untrusted: set[str] = set(spec.origins)
+    if spec.backlog:
+        untrusted.add("ticket")
+    for task in spec.tasks:
+        untrusted |= _origins(spec, task)
+    private = _mcp_private_data(spec, spec.agents)
+    if environment.logins:
+        private.append("login")
+    return _trifecta_facts(environment, private, untrusted, _outbound_channels(environment))
 
 
 def of_attempt(state: RunState, action: act.Route | act.Spawn) -> Facts:
-    terms, task = state.conditions, state.tasks[action.task]
+    """Return the trifecta facts of the attempt that the action prepares or starts."""
+    task = state.tasks[action.task]
     untrusted = untrusted_input(state, task, action.base)
-    return _facts(terms, _own_data(state, task.spec, action.agent), untrusted, _ways_out(terms))
+    return _trifecta_facts(
+        state.conditions,
+        _task_private_data(state, task.spec, action.agent),
+        untrusted,
+        _outbound_channels(state.conditions),
+    )
 
 
 def of_connection(state: RunState, action: act.Outbound) -> Facts:
-    terms, to = state.conditions, authority(action.host, action.port)
+    """Return the trifecta facts of one lookup or connection, by an agent or by a set-up step."""
+    environment = state.conditions
+    destination = authority(action.host, action.port)
     task = state.tasks.get(action.task or "")
     untrusted = untrusted_input(state, task) if task else set()
-    if isinstance(step := state.open.get(-1 if action.set_up is None else action.set_up), act.SetUp):
-        own_work = step.asked or step.commit not in state.commits
-        return _facts(terms, (), _carried(state, step.commit) | (untrusted if own_work else set()), {to})
+    step = state.open.get(-1 if action.set_up is None else action.set_up)
+    if isinstance(step, act.SetUp):
+        # The task's own input matters only if its agent could have written the manifests that are installed.
+        from_agent = step.asked or step.commit not in state.commits
+        inherited = _taints_of_commit(state, step.commit)
+        return _trifecta_facts(environment, (), inherited | untrusted if from_agent else inherited, {destination})
     agent = task.last.route.agent if task and task.attempts else ""
-    more = _own_data(state, task.spec, agent) if task else []
-    return _facts(terms, more, untrusted, {to} - set(terms.logins.get(agent, ())))
+    private = _task_private_data(state, task.spec, agent) if task else []
+    return _trifecta_facts(environment, private, untrusted, {destination} - set(environment.logins.get(agent, ())))
 
 
 def of_change(state: RunState, task: TaskState) -> list[str]:
-    """By the network that its agents had, which a `resume` may have closed since."""
-    roamed = any(attempt.open_network for attempt in task.attempts)
-    return sorted(untrusted_input(state, task) | ({OPEN_NETWORK} if roamed else set()))
+    """Return the untrusted input behind a task's change.
+
+    The network counts as it was when the agents ran, because a `resume` may have closed it since.
+    """
+    untrusted = untrusted_input(state, task)
+    if any(attempt.open_network for attempt in task.attempts):
+        untrusted.add(OPEN_NETWORK)
+    return sorted(untrusted)

@@ -1,4 +1,4 @@
-"""The records by which tasks join a run: a plan's, a backlog's tickets, and reviews."""
+"""The rules by which tasks join a run that has started: a planner's tasks, a backlog's tickets, and reviews."""
 
 from collections.abc import Sequence
 
@@ -8,35 +8,45 @@ from bernstein.evidence.state import RunState, TaskState, review_id
 from bernstein.evidence.transitions import require
 
 
-def _is_due(state: RunState, task: Task) -> bool:
+def _may_join(state: RunState, task: Task) -> bool:
+    """Return whether `add_tasks` may add this task at this point of the run."""
     if task.subject:
-        about = state.tasks.get(task.subject.task)
-        checking = about is not None and about.phase == "checking" and len(about.attempts) == task.subject.attempt
+        reviewed = state.tasks.get(task.subject.task)
         return (
-            task.job == "review" and about is not None and checking and task.id == review_id(about, task.subject.check)
+            task.job == "review"
+            and reviewed is not None
+            and reviewed.phase == "checking"
+            and len(reviewed.attempts) == task.subject.attempt
+            and task.id == review_id(reviewed, task.subject.check)
         )
-    planning = any(isinstance(action, Read) and action.task == PLANNING for action in state.open.values())
-    return task.job == "work" and (
-        state.intake == "open" and state.spec.backlog if task.ticket else planning and not state.work
-    )
+    if task.job != "work":
+        return False
+    if task.ticket:
+        return state.intake == "open" and state.spec.backlog
+    reading_plan = any(isinstance(action, Read) and action.task == PLANNING for action in state.open.values())
+    return reading_plan and not state.work
 
 
 def joined(state: RunState, tasks: Sequence[TaskState]) -> RunState:
-    known = dict(state.tasks)
+    """Return the state with new tasks. Each must have an unused id, and come after every task that it waits for."""
+    all_tasks = dict(state.tasks)
     for task in tasks:
         spec = task.spec
-        in_order = spec.id not in known and all(name in known for name in spec.depends_on + spec.after)
+        in_order = spec.id not in all_tasks and all(name in all_tasks for name in spec.depends_on + spec.after)
         require(in_order, "the tasks that join the run are not in landing order")
-        known[spec.id] = task._replace(spec=state.spec.admitted(spec), created=state.now)
-    whole = state.spec.model_copy(update={"tasks": state.spec.tasks + tuple(task.spec for task in tasks)})
-    return state._replace(spec=whole, tasks=known)
+        all_tasks[spec.id] = task._replace(spec=state.spec.admitted(spec), created=state.now)
+    extended_spec = state.spec.model_copy(update={"tasks": state.spec.tasks + tuple(task.spec for task in tasks)})
+    return state._replace(spec=extended_spec, tasks=all_tasks)
 
 
 def added(state: RunState, action: AddTasks) -> RunState:
-    require(all(_is_due(state, task) for task in action.tasks), "no task could join the run at this point")
+    """Check that the tasks of an allowed `add_tasks` may join the run, and add them."""
+    require(all(_may_join(state, task) for task in action.tasks), "no task could join the run at this point")
     require(state.intake == "open" or not (action.last or action.skipped), "the run takes no tickets")
     taken = {task.ticket.file for task in action.tasks if task.ticket}
-    return joined(state, [TaskState(task) for task in action.tasks])._replace(
-        skipped={name: why for name, why in {**state.skipped, **action.skipped}.items() if name not in taken},
-        intake=("closed" if state.spec.backlog else "filed") if action.last else state.intake,
-    )
+    skipped = {name: reason for name, reason in {**state.skipped, **action.skipped}.items() if name not in taken}
+    state = joined(state, [TaskState(task) for task in action.tasks])._replace(skipped=skipped)
+    if action.last:
+        # Only a backlog has tickets that must still be filed.
+        return state._replace(intake="closed" if state.spec.backlog else "filed")
+    return state

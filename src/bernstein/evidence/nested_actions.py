@@ -1,4 +1,7 @@
-"""The records of what happens inside another effect: set-up steps, connections, and keeping a login."""
+"""The rules for nested actions, which happen inside another effect: set-up steps, connections and saving a login.
+
+A model call is nested too, but its rules are in `tasks.py`, because it changes what its task has spent.
+"""
 
 from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.records import actions as act
@@ -10,19 +13,19 @@ Errand = act.SetUp | act.Resolve | act.Connect | act.KeepLogin
 
 
 def is_expected(state: RunState, action: Errand) -> bool:
-    """Whether whoever asks is really at work."""
+    """Return whether the effect that requests this action is really under way, for the same task and attempt."""
     if isinstance(action, act.SetUp):
         outer = state.open.get(action.within)
-        fits = isinstance(outer, act.Route | act.Spawn | act.RunCheck)
+        if not isinstance(outer, act.Route | act.Spawn | act.RunCheck):
+            return False
     elif isinstance(action, act.Outbound) and action.set_up is not None:
         outer = state.open.get(action.set_up)
-        fits = isinstance(outer, act.SetUp)
+        if not isinstance(outer, act.SetUp):
+            return False
     else:
-        outer = next(
-            (one for one in state.open.values() if isinstance(one, act.Spawn) and one.task == action.task), None
-        )
-        fits = True
-    return fits and (getattr(outer, "task", ""), getattr(outer, "attempt", 0)) == (action.task, action.attempt)
+        spawns = (other for other in state.open.values() if isinstance(other, act.Spawn))
+        outer = next((spawn for spawn in spawns if spawn.task == action.task), None)
+    return (getattr(outer, "task", ""), getattr(outer, "attempt", 0)) == (action.task, action.attempt)
 
 
 def is_within(inner: act.Action, permit: int, outer: act.Action) -> bool:
@@ -37,17 +40,20 @@ def is_within(inner: act.Action, permit: int, outer: act.Action) -> bool:
 
 
 def allowed(state: RunState, action: Errand) -> RunState:
+    """Check that an allowed nested action was expected, and note when an agent has been let through to a host."""
     require(is_expected(state, action), f"{action.kind} was asked for by nothing that is running")
-    if not (isinstance(action, act.Connect) and action.set_up is None and action.task):
-        return state
-    return state.with_task(state.tasks[action.task].amended(connected=True))
+    if isinstance(action, act.Connect) and action.set_up is None and action.task:
+        return state.with_task(state.tasks[action.task].amended(connected=True))
+    return state
 
 
 def denied(state: RunState, action: Errand, rules: tuple[str, ...]) -> RunState:
+    """Count a denied lookup or connection. The outer effect goes on."""
     return state.denied(Refused.of(action, rules)) if isinstance(action, act.Outbound) else state
 
 
 def outcome(state: RunState, action: Errand, event: ev.Outcome) -> RunState:
+    """Keep the result of a set-up step. Other outcomes of nested actions change nothing."""
     if isinstance(action, act.SetUp) and isinstance(event, ev.SetUpFinished):
         return state._replace(set_ups=(*state.set_ups, (action, event)))
     return state

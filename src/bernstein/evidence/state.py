@@ -1,4 +1,8 @@
-"""What is known about a run after some of its records."""
+"""A run's state: what is known about it after some of its records.
+
+States are immutable. They are named tuples because the fold copies several for each record, and `_replace` is many
+times faster than `dataclasses.replace`.
+"""
 
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, Self
@@ -46,16 +50,21 @@ _EMPTY: Mapping[Any, Any] = {}
 
 
 class Failure(NamedTuple):
+    """Why an attempt or a promotion failed."""
+
     cause: Cause
     detail: str | None = None
-    """The digest of a blob that explains it."""
+    """The digest of a blob that explains the failure."""
     check: Checked | None = None
     names: tuple[str, ...] = ()
-    """The paths that conflict, or the rules that denied."""
+    """The paths or places at fault, or the rules that denied."""
 
 
 class Refused(NamedTuple):
-    """A denial, without who met it, so that repeats can be counted. One with a host is of a connection."""
+    """What the policy denied, reduced to a key by which repeats are counted.
+
+    A denied connection has a host, and leaves out which task asked for it.
+    """
 
     rules: tuple[str, ...]
     host: str = ""
@@ -64,17 +73,19 @@ class Refused(NamedTuple):
     route: str = ""
     by_set_up: bool = False
     action: str = ""
-    """Its kind, unless it is a connection or a model call."""
+    """The kind of the action, unless it is a connection or a model call."""
     task: str | None = None
 
     @classmethod
     def of(cls, action: Outbound, rules: tuple[str, ...]) -> Self:
-        address, route = getattr(action, "address", None), getattr(action, "route", "")
-        return cls(rules, action.host, action.port, address, route, action.set_up is not None)
+        """Return the key for a lookup or a connection that these rules denied."""
+        address = getattr(action, "address", None)
+        route = getattr(action, "route", "")
+        return cls(rules, action.host, action.port, address, route, by_set_up=action.set_up is not None)
 
     @property
     def flag(self) -> str | None:
-        """What would allow it, if a flag can."""
+        """The command-line flag that would allow the connection, or None if no flag can."""
         if self.route or "gateway-only" in self.rules or not (self.port and (is_name(self.host) or literal(self.host))):
             return None
         if self.rules == ("lethal-trifecta",):
@@ -86,57 +97,62 @@ class Refused(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """A tree that would land on `onto`, and the verdicts on it so far."""
+    """A tree that would land on the commit `onto`, and the results of the checks on it so far."""
 
     onto: str
     built: Merged
     results: tuple[Checked, ...] = ()
     earlier_results: tuple[Checked, ...] = ()
-    """Of the test suites as they were before the change, if it edits them."""
+    """If the change edits tests, the results of the test suites as they were before the change."""
 
     @property
     def weakened_tests(self) -> list[str]:
         return [name for result in self.earlier_results for name in result.weakened_tests]
 
 
-class Forecast(NamedTuple):
-    """The tree that an attempt's work gives on top of another, and each result that is known for it."""
+class SpeculativeCandidate(NamedTuple):
+    """The tree that an attempt would land if the work ahead of it landed first, and the results known for that tree."""
 
     onto: str
-    """A tree, or the base commit."""
+    """The tree that it is built on, or the run's base commit while nothing has landed."""
     commit: str | None = None
-    """None until it is built, and for good if that fails."""
+    """None until it is built, and permanently if building it fails."""
     tree: str | None = None
     results: Mapping[str, Checked] = _EMPTY
     declined: str | None = None
-    """A check could not be run early while this was the tip."""
+    """The tip at the time when an early check could not run. No early check is tried again until the tip moves."""
 
 
 class Attempt(NamedTuple):
+    """One agent's try at a task. Each step that has happened so far has its record here."""
+
     route: Route
     prepared: Prepared | None = None
     spawn: Spawn | None = None
     exited: AgentExited | None = None
     collected: Collected | None = None
     candidate: Candidate | None = None
-    forecast: Forecast | None = None
+    speculative: SpeculativeCandidate | None = None
     failure: Failure | None = None
     by_model: Mapping[str, Spend] = _EMPTY
+    """The calls that the gateway metered, by the model that answered."""
     answered: Answered | None = None
     held_by: tuple[str, ...] = ()
-    """The rules that asked for an approval."""
+    """The rules that required an approval."""
     approvals: tuple[Judge, ...] = ()
     rejection: Judge | None = None
     by_login: bool = False
+    """The agent paid with its own login or key, and not through the gateway."""
     open_network: bool = False
+    """The agent could reach the whole network."""
     connected: bool = False
-    """It was let through to a host."""
+    """The agent was allowed to connect to some host."""
     turned_away: bool = False
-    """The provider refused a call of its, and so billed nothing for that one."""
+    """The provider refused one of the agent's calls, and billed nothing for that call."""
     charged: int = 0
-    """What counts against the budget: costs, and estimates where there is no whole cost."""
+    """The micro-dollars that count against the budget: known costs, and estimates where a cost is incomplete."""
     began: str = ""
-    """When its agent was started, as the log writes time."""
+    """When the agent was started, as a timestamp of the log."""
     ended: str = ""
 
     @property
@@ -158,21 +174,29 @@ class Attempt(NamedTuple):
 
     @property
     def reported(self) -> int | None:
-        """The agent's own figure. It stands in only where the gateway has none, and the agent can know better.
+        """The cost that the agent itself reported, where that is used in place of the gateway's figure.
 
-        Claude Code, the one agent that names a cost, prices any other maker's model as one of its own.
+        It is used only if the gateway has no cost and the agent can know better. Claude Code, the only agent that
+        reports a cost, prices every other vendor's model as one of its own.
         """
-        informed = all(name.startswith("claude") for name in self.by_model)
-        claim = self.exited.reported_micro_usd if self.exited and self.spend.cost is None and informed else None
-        return None if claim is None else max(claim, self.spend.known)
+        if self.exited is None or self.exited.reported_micro_usd is None:
+            return None
+        spend = self.spend
+        if spend.cost is not None or not all(name.startswith("claude") for name in self.by_model):
+            return None
+        return max(self.exited.reported_micro_usd, spend.known)
 
     @property
     def modelless(self) -> bool:
-        """A command has no token for the gateway, so one that reached no host is known to have used no model."""
+        """Whether the attempt is known to have used no model.
+
+        That holds for a shell command that reached no host, because a command gets no token for the gateway.
+        """
         return self.route.agent == SHELL and not (self.open_network or self.connected)
 
     @property
     def usage_source(self) -> UsageSource:
+        """Where the figures for tokens and cost come from: the gateway, the agent's own report, or nowhere."""
         if self.modelless:
             return "observed"
         if self.reported is not None:
@@ -181,64 +205,72 @@ class Attempt(NamedTuple):
 
     @property
     def cost(self) -> int | None:
+        """The attempt's cost in micro-dollars, or None if it is unknown."""
         if self.modelless:
             return 0
         return self.spend.cost if self.reported is None else self.reported
 
     @property
     def model(self) -> str | None:
-        """The model that wrote the most, since agents give side jobs to smaller ones."""
+        """The model that produced the most output.
+
+        There can be several, because agents give side jobs to small models.
+        """
         if self.by_model:
             return max(self.by_model, key=lambda name: (self.by_model[name].output_tokens, self.by_model[name].known))
         return self.exited.reported_model if self.exited else None
 
 
 class TaskState(NamedTuple):
+    """What is known about one task of a run."""
+
     spec: Task
     phase: Phase = "pending"
     busy: bool = False
     """An effect other than a model call is under way."""
     attempts: tuple[Attempt, ...] = ()
     retry_base: str | None = None
+    """The commit from which the next attempt starts, once a retry has been decided."""
     retry_denied: bool = False
     commit: str | None = None
-    """The commit that it landed as."""
+    """The commit that the task landed as."""
     blocked_by: str | None = None
     arrived: int = 0
-    """How many records the run had when its work last joined the queue."""
-    handoff: str | None = None
-    """Once it is settled, the earliest commit from which a task that waited for it may start."""
+    """How many records the run had when the task's work last joined the merge queue."""
+    successor_base: str | None = None
+    """Once the task has ended, the earliest commit from which a task that waited for it may start."""
     created: str = ""
-    """When it joined, unless it was there from the run's start."""
+    """When the task joined the run. It is empty for a task that was there from the start."""
     finished: str = ""
     post: Post | None = None
     payer: str | None = None
-    """For a worker's subtask, the task whose limits it shares."""
+    """For a worker's subtask, the task at the root of its family, whose limits it shares."""
     subtasks: tuple[str, ...] = ()
-    """Those that share this one's."""
+    """The tasks that share this task's limits."""
     claim: Claim | None = None
     completed: Complete | None = None
     withdrawn: Withdraw | None = None
     progress: tuple[tuple[str, Progress], ...] = ()
-    """The latest reports, each with its time."""
+    """The latest progress reports, each with its time."""
     hooks: tuple[tuple[RunHook, HookFinished], ...] = ()
     unverified_by: frozenset[str] = frozenset()
-    """Red checks that could not be compared test by test when it landed, and have not turned green since."""
+    """The red checks that could not be compared test by test when the task landed, and have not passed since."""
 
     @property
     def claimed(self) -> bool:
-        """Someone has said that no agent is to start."""
+        """Whether someone has claimed the task, so that no agent may start on it."""
         return self.claim is not None and not self.completes(len(self.attempts) + 1) and self.phase == "pending"
 
     def amended(self, **changes: Any) -> Self:
-        """With these changes to its latest attempt."""
+        """Return the task with these changes to the fields of its latest attempt."""
         return self._replace(attempts=(*self.attempts[:-1], self.last._replace(**changes)))
 
     def completes(self, attempt: int) -> bool:
+        """Return whether a `complete_task` command names this attempt."""
         return self.completed is not None and self.completed.attempt == attempt
 
     def dismisses(self, attempt: int) -> bool:
-        """Whether a command has told that attempt's agent to end."""
+        """Return whether a command requires this attempt's agent to stop."""
         return self.withdrawn is not None or self.completes(attempt)
 
     @property
@@ -247,15 +279,17 @@ class TaskState(NamedTuple):
 
     @property
     def settled(self) -> bool:
+        """Whether the task has reached a final phase."""
         return self.phase in SETTLED
 
     @property
     def last(self) -> Attempt:
+        """The latest attempt. There must be one."""
         return self.attempts[-1]
 
     @property
     def iterations(self) -> list[Attempt]:
-        """A loop's attempts that ended with its `until` unmet."""
+        """The attempts of a loop that ended without meeting its `until` condition."""
         return [attempt for attempt in self.attempts if attempt.failure and attempt.failure.cause == "until"]
 
     @property
@@ -263,123 +297,155 @@ class TaskState(NamedTuple):
         return self.spec.node is not None and len(self.iterations) == self.spec.node.max_iterations
 
     def kept_for(self, number: int) -> list[Attempt]:
-        """The earlier iterations whose work that attempt starts with.
+        """Return the earlier iterations of a loop whose work attempt `number` starts with.
 
-        After a conflict their work can no longer land, and the loop begins again from the tip.
+        After a conflict that work can no longer land, so the loop begins again from the tip.
         """
-        kept: list[Attempt] = []
+        iterations: list[Attempt] = []
         for attempt in self.attempts[: number - 1]:
-            cause = attempt.failure and attempt.failure.cause
-            kept = [] if cause == "conflict" else kept + [attempt] * (cause == "until")
-        return kept
+            cause = attempt.failure.cause if attempt.failure else None
+            if cause == "conflict":
+                iterations = []
+            elif cause == "until":
+                iterations.append(attempt)
+        return iterations
 
     @property
     def kept(self) -> list[Attempt]:
+        """The iterations of a loop whose work the next attempt starts with."""
         return self.kept_for(len(self.attempts) + 1)
 
     @property
     def carried(self) -> tuple[str, str] | None:
-        """The commits whose merge `until` last judged, and with which the next iteration goes on."""
+        """The base and the change whose merge `until` last judged, and from which a loop's next iteration goes on."""
         last = next(reversed(self.kept), None)
-        change = last.collected.commit if last and last.collected else None
-        return (last.candidate.onto, change) if last and last.candidate and change else None
+        if last and last.candidate and last.collected and last.collected.commit:
+            return last.candidate.onto, last.collected.commit
+        return None
 
     @property
     def judgeable(self) -> bool:
-        """It waits for a person, or has one approval and can take the next before it is checked again."""
-        further = self.phase == "queued" and not self.busy and bool(self.last.signatures)
-        return (self.phase == "awaiting" or further) and not self.withdrawn
+        """Whether a person may approve or reject the change now.
+
+        That is so while it awaits approval, and also between a signed approval and the checks that follow it.
+        """
+        takes_another_approval = self.phase == "queued" and not self.busy and bool(self.last.signatures)
+        return (self.phase == "awaiting" or takes_another_approval) and not self.withdrawn
 
     @property
     def spent(self) -> int:
+        """The micro-dollars that all its attempts count against the budget."""
         return sum(attempt.charged for attempt in self.attempts)
 
 
 class Promotion(NamedTuple):
+    """The progress of moving the user's branch to the run's work."""
+
     phase: Literal["pending", "moved", "checking", "promoted", "refused"] = "pending"
     head: str | None = None
     """Where the user's branch was last seen, if it has moved."""
     candidate: Candidate | None = None
+    """The merge of the run's work with the user's new commits."""
     rounds: int = 0
+    """How many times the user's branch was found to have moved."""
     refusal: Refusal | None = None
     failure: Failure | None = None
 
 
 class RunState(NamedTuple):
+    """What is known about a run after some of its records. `apply` derives each state from the one before."""
+
     run_id: str
     spec: RunSpec
     tasks: Mapping[str, TaskState]
     status: Literal["new", "refused", "running", "paused"] | Verdict = "new"
     origin: StartRun | None = None
+    """The action that started the run. It is None only before the first record: see `start`."""
     terms: Conditions | None = None
+    """The environment of the start or of the latest resume. It is None only before the first record."""
     policy: str | None = None
+    """The digest of the policies that judge every action of the run."""
     commits: tuple[str, ...] = ()
     """The base, and then each commit that landed."""
     tip_tree: str | None = None
-    """Known once something has landed."""
+    """The tree of the latest landed commit, once something has landed."""
     proven: Mapping[str, Mapping[str, Checked]] = _EMPTY
-    """The gates that passed early, by tree. In another order, the same work can give that tree to another task."""
+    """The repository-wide checks that passed early, by tree and then by name.
+
+    If work lands in another order, another task can end up with the same tree and reuse these results.
+    """
     open: Mapping[int, Action] = _EMPTY
-    """Permits that have no outcome yet."""
+    """The actions whose permits have no outcome yet, by the permit's record number."""
     baseline: Mapping[str, Checked] = _EMPTY
+    """The result of each repository-wide check on the base."""
     red: frozenset[str] = frozenset()
-    """Gates that failed on the base and have not passed on a landed tree since."""
+    """The checks that failed on the base, and have not passed on a landed tree since."""
     known_failures: Mapping[str, frozenset[str]] = _EMPTY
     """The tests that fail on the tip, for each red check whose runner names them all."""
     tried_again: frozenset[str] = frozenset()
-    """Checks that failed on the base, and were run there a second time."""
+    """The checks that failed on the base, and were run there a second time."""
     promotion: Promotion = Promotion()
     stopping: Stopping | None = None
     stopped_by: tuple[str, ...] = ()
     """The rules that denied a step of the run itself."""
     spent: int = 0
+    """The micro-dollars that count against the run's budget."""
     dearest: int | None = None
-    """The most that one call has been charged, once any has been answered."""
+    """The highest charge for one model call, once any call has been answered."""
     limited: Mapping[Provider, int] = _EMPTY
-    """The providers whose rate limit was met, and when each resets."""
+    """The providers that are rate-limited, each with the time at which its limit resets."""
     set_ups: tuple[tuple[SetUp, SetUpFinished], ...] = ()
     due_hooks: tuple[RunHook, ...] = ()
-    """Those that cannot veto, until each has its outcome."""
+    """The queue of hooks that cannot veto. Each stays here until it has finished."""
     denials: Mapping[Refused, int] = _EMPTY
+    """How many times each thing was denied."""
     abandoned: bool = False
     draining: bool = False
     streak: int = 0
-    """Tasks that have failed for good since the last that did not."""
+    """How many tasks have failed in a row, for the circuit breaker."""
     strikes: Mapping[str, int] = _EMPTY
-    """How often each gate has failed since it last passed on the tip."""
+    """How many times each repository-wide check has failed since it last passed on the tip."""
     regression: Checked | None = None
-    """A gate that had passed on the tip, failing on it."""
+    """The result of a check that used to pass on the tip and now fails there."""
     intake: Literal["open", "closed", "filed"] = "filed"
+    """Whether tasks may still join ("open"), tickets must still be filed ("closed"), or neither ("filed")."""
     skipped: Mapping[str, str] = _EMPTY
+    """The ticket files that were not taken, each with the reason."""
     tainted: Mapping[str, int] = _EMPTY
-    """Each kind of untrusted input whose work has landed, and the place in `commits` where it first did."""
+    """Each kind of untrusted input that has influenced landed work, with the index in `commits` where it first did."""
     excepted: Mapping[str, str] = _EMPTY
-    """The tasks that held the lethal trifecta, and under which exception."""
+    """The tasks that had the lethal trifecta, each with the exception that allowed it."""
     records: int = 0
     resumes: int = 0
     was_unconfined: bool = False
-    """Before its latest resume."""
+    """The sandbox was incomplete at some time before the latest resume."""
     began: str = ""
     now: str = ""
-    """The time of its latest record. No decision reads it."""
+    """The time of the latest record. No decision may depend on it."""
 
     @property
     def start(self) -> StartRun:
+        """The action that started the run."""
         assert self.origin is not None
         return self.origin
 
     @property
     def conditions(self) -> Conditions:
+        """The run's environment, as of its start or its latest resume."""
         assert self.terms is not None
         return self.terms
 
     @property
     def always_confined(self) -> bool:
-        """A cluster is probed again at each resume, and may confine more than it did."""
+        """Whether the sandbox has been complete for the whole run.
+
+        A cluster is probed again at each resume, and may confine more than it did before.
+        """
         return self.conditions.sandbox.complete and not self.was_unconfined
 
     @property
     def tip(self) -> str:
+        """The latest commit of the run's branch."""
         return self.commits[-1]
 
     @property
@@ -396,69 +462,86 @@ class RunState(NamedTuple):
 
     @property
     def work(self) -> list[TaskState]:
-        """Without the planner and the reviewers."""
+        """The tasks other than the planner and the reviewers."""
         return [task for task in self.tasks.values() if task.spec.job == "work"]
 
     @property
     def halt(self) -> StopReason | None:
-        """Why no further agent may start."""
+        """The reason why no further agent may start, if there is one."""
         if self.regression:
             return "regression"
         if self.spec.breaker and self.streak >= self.spec.breaker:
             return "streak"
-        return "budget" if self.out_of_budget else "drained" if self.draining else None
+        if self.out_of_budget:
+            return "budget"
+        return "drained" if self.draining else None
 
     def task_named(self, name: str) -> TaskState:
-        """For a name that a person typed."""
+        """Return the task with a name that a person typed.
+
+        Raises:
+            UsageError: The run has no such task.
+        """
         if name not in self.tasks:
             raise UsageError(f'run {self.run_id} has no task "{one_line(name)}". {suggestion(name, self.tasks)}')
         return self.tasks[name]
 
     def family(self, name: str) -> list[TaskState]:
-        """The task whose limits this one is under, and all that share them."""
-        payer = self.tasks[self.tasks[name].payer or name]
-        return [payer, *(self.tasks[other] for other in payer.subtasks)]
+        """Return all tasks that share this task's limits, starting with the task that those limits belong to."""
+        root = self.tasks[self.tasks[name].payer or name]
+        return [root, *(self.tasks[other] for other in root.subtasks)]
 
     def review_of(self, task: TaskState, check: str) -> TaskState | None:
+        """Return the task that reviews this task's latest attempt for the given check, if it has been added."""
         return self.tasks.get(review_id(task, check))
 
     def review_base(self, task: TaskState) -> str | None:
-        """Where the work under review began. In the work's own tree, that work could replace its reviewer."""
+        """For a review, return the commit on which the reviewed work began, and otherwise None.
+
+        A reviewer must not start in the reviewed tree, where the work could have replaced the reviewer itself.
+        """
         subject = task.spec.subject
         return self.tasks[subject.task].attempts[subject.attempt - 1].route.base if subject else None
 
     def approval_statement(self, log: str, task: TaskState) -> bytes:
-        route, collected = task.last.route, task.last.collected
+        """Return the text that a person signs to approve the task's latest change."""
+        route = task.last.route
+        collected = task.last.collected
         assert collected
         change = (route.base, collected.commit or "", collected.patch_sha256 or "")
         return statements.of_approval(log, self.run_id, task.spec.id, route.attempt, *change)
 
     def with_task(self, task: TaskState) -> Self:
+        """Return the state with this task in place of the one with the same id."""
         return self._replace(tasks={**self.tasks, task.spec.id: task})
 
-    def denied(self, what: Refused) -> Self:
-        return self._replace(denials={**self.denials, what: self.denials.get(what, 0) + 1})
+    def denied(self, denial: Refused) -> Self:
+        """Return the state with one more denial counted."""
+        return self._replace(denials={**self.denials, denial: self.denials.get(denial, 0) + 1})
 
     def signals_of(self, task: TaskState) -> tuple[Check, ...]:
-        """The task's own, and the check that its latest agent's manifest brings."""
-        brought = self.spec.agent_checks().get(task.last.route.agent) if task.spec.job == "work" else None
-        return (*task.spec.signals, brought) if brought else task.spec.signals
+        """Return the task's completion signals, and the check from the manifest of its latest agent, if any."""
+        agent_check = self.spec.agent_checks().get(task.last.route.agent) if task.spec.job == "work" else None
+        return (*task.spec.signals, agent_check) if agent_check else task.spec.signals
 
     def checks_for(self, task: TaskState) -> tuple[Check, ...]:
-        """What must be run on a task's candidate. An unchanged tree has been through the gates already."""
+        """Return the checks that must run on a task's candidate, in order.
+
+        A candidate that changes nothing skips the repository-wide checks, because they have already run on that tree.
+        """
         candidate = task.last.candidate
         checks = self.signals_of(task) + (self.spec.gates if candidate and candidate.built.files else ())
-        # A model is asked only about work that has passed everything else.
+        # Reviews come last, so that a model is asked only about work that has passed everything else.
         return tuple(sorted(checks, key=lambda check: check.kind == "review"))
 
     @property
     def comparable_suites(self) -> list[Check]:
-        """The test suites of which it is known which tests pass on the tip."""
+        """The test suites for which it is known which tests pass on the tip."""
         suites = (check for check in self.spec.gates if check.kind == "tests")
         return [check for check in suites if check.name not in self.red or check.name in self.known_failures]
 
     def earlier_tests_due(self, task: TaskState) -> list[Check]:
-        """Return the suites that have yet to be run as they were before the task's change."""
+        """Return the suites that must still be run with their tests as they were before the task's change."""
         candidate = task.last.candidate
         if candidate is None or candidate.built.earlier_tests is None:
             return []
@@ -466,48 +549,60 @@ class RunState(NamedTuple):
         return [check for check in self.comparable_suites if check.name not in done]
 
     def may_try_base_again(self, name: str) -> bool:
-        """Whether the check failed on the base in a way that may be chance, and has excused nothing yet."""
+        """Return whether a check may run on the base a second time.
+
+        It must have failed in a way that could be flaky, and no candidate may exist yet that the failure could excuse.
+        """
         result = self.baseline.get(name)
         if result is None or result.status not in ("failed", "timeout") or name in self.tried_again:
             return False
         return not any(attempt.candidate for task in self.tasks.values() for attempt in task.attempts)
 
     def excuses(self, task: TaskState, result: Checked) -> bool:
-        """Whether a failed check is only the failure that the run inherited."""
+        """Return whether a failed result is no worse than the failure that the run inherited from its base."""
         if result.name not in self.red or result.status in ("error", "missing", "set_up"):
             return False
         if known := self.known_failures.get(result.name):
             return bool(result.failures) and known.issuperset(result.failures)
         if result.status == "no_tests":
-            # A new project has none yet. That is excused only while another task could still write them.
+            # A new project has no tests yet. That is excused only while another task could still write some.
             return any(not other.settled and other.spec.id != task.spec.id for other in self.work)
         return True
 
     def start_commit(self, task: TaskState) -> str:
-        """Where a first attempt starts. It depends on what landed, and never on when."""
-        handoffs = (self.tasks[name].handoff for name in task.spec.depends_on + task.spec.after)
-        return max({self.commits[0], *filter(None, handoffs)}, key=self.commits.index)
+        """Return the commit on which a task's first attempt starts.
+
+        The result depends only on which commits landed, and never on timing.
+        """
+        bases = (self.tasks[name].successor_base for name in task.spec.depends_on + task.spec.after)
+        return max({self.commits[0], *filter(None, bases)}, key=self.commits.index)
 
 
 def review_id(task: TaskState, check: str) -> str:
+    """Return the id of the task that reviews this task's latest attempt for the given check."""
     return f"{task.spec.id}@{check}.{len(task.attempts)}"
 
 
 def attempt_ref(run_id: str, task: str, attempt: int) -> str:
+    """Return the git ref that keeps an attempt's snapshot."""
     return f"refs/bernstein/attempts/{run_id}/{task}/{attempt}"
 
 
 def is_lost(task: TaskState) -> bool:
-    """A task that was cancelled is no longer wanted, and so no failure."""
+    """Return whether a task counts as a failure of the run. A cancelled task is no longer wanted, so it does not."""
     return task.phase in LOST and not (task.withdrawn and task.withdrawn.kind == "cancel_task")
 
 
 def verdict(state: RunState) -> Verdict:
-    if any(is_lost(task) and task.spec.job != "review" for task in state.tasks.values()) or (state.red and state.work):
+    """Return the status with which the run must be sealed."""
+    if any(is_lost(task) and task.spec.job != "review" for task in state.tasks.values()):
+        return "failed"
+    if state.red and state.work:
         return "failed"
     return "unpromoted" if state.promotion.phase == "refused" else "done"
 
 
 def begin(run_id: str, spec: RunSpec) -> RunState:
+    """Return a run's state before its first record."""
     tasks = {task.id: TaskState(spec.admitted(task)) for task in spec.tasks}
     return RunState(run_id, spec, tasks, intake="open" if spec.backlog or spec.api else "filed")

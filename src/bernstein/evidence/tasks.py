@@ -1,4 +1,4 @@
-"""How the records about one task change its state. Every move goes through the transition table."""
+"""The rules for the records about one task. Every change of phase goes through the transition table."""
 
 from typing import Any
 
@@ -23,60 +23,78 @@ def _task_of(state: RunState, action: act.Action) -> TaskState:
 
 
 def _move(state: RunState, task: TaskState, trigger: str, to: Phase, **changes: Any) -> RunState:
+    """Move a task to a phase, if the transition table allows it, and apply `changes` to the task's other fields."""
     require_move(task.spec.id, task.phase, trigger, to)
-    return state.with_task(task._replace(phase=to, finished=state.now * (to in SETTLED), **changes))
+    finished = state.now if to in SETTLED else ""
+    return state.with_task(task._replace(phase=to, finished=finished, **changes))
 
 
 def allowed(state: RunState, action: act.Action) -> RunState:
+    """Check that an allowed action is the task's legal next step, and return the state once it has been decided."""
     task = _task_of(state, action)
     name = task.spec.id
+    # A model call happens while the task's agent runs. Every other action needs the task to be idle.
     require(task.busy == isinstance(action, act.CallModel), f"{action.kind} is out of turn for task {name}")
     if isinstance(action, act.Drop):
         require(task.withdrawn, f"task {name} was not withdrawn")
-        return _move(state, task, "drop", "withdrawn", handoff=state.start_commit(task))
-    # Its agent is being ended, and the files that it leaves still get their lineage.
-    ending = isinstance(action, act.CallModel | act.Collect | act.Read)
-    require(ending or not task.withdrawn, f"task {name} was withdrawn")
+        return _move(state, task, "drop", "withdrawn", successor_base=state.start_commit(task))
+    # The agent of a withdrawn task takes time to stop, and the files that it leaves still get their lineage.
+    winds_down = isinstance(action, act.CallModel | act.Collect | act.Read)
+    require(winds_down or not task.withdrawn, f"task {name} was withdrawn")
     if isinstance(action, act.Block):
         require(action.by in task.spec.depends_on, f"task {name} does not depend on {action.by}")
         require(state.tasks[action.by].phase in LOST, f"task {action.by} has not failed")
-        return _move(state, task, "block", "blocked", blocked_by=action.by, handoff=state.start_commit(task))
-    number = len(task.attempts) + isinstance(action, act.Route)
+        return _move(state, task, "block", "blocked", blocked_by=action.by, successor_base=state.start_commit(task))
+    number = len(task.attempts) + 1 if isinstance(action, act.Route) else len(task.attempts)
     require(number and getattr(action, "attempt", None) == number, f"{action.kind} names another attempt of {name}")
-    require(_follows(state, task, action), f"{action.kind} does not follow from the records of task {name}")
+    require(
+        _follows_from_records(state, task, action), f"{action.kind} does not follow from the records of task {name}"
+    )
     match action:
         case act.Route():
             return _move(state, task, "route", "pending", busy=True, attempts=(*task.attempts, Attempt(action)))
         case act.Spawn():
-            task = task.amended(spawn=action, began=state.now, by_login=action.agent in state.conditions.logins)
-            task = task.amended(open_network=is_open(state.conditions))
+            by_login = action.agent in state.conditions.logins
+            task = task.amended(
+                spawn=action, began=state.now, by_login=by_login, open_network=is_open(state.conditions)
+            )
             return _move(state, task, "spawn", "running", busy=True)
         case act.Accept():
-            return _move(state._replace(streak=0), task, "accept", "no_changes", handoff=state.tip)
+            return _move(state._replace(streak=0), task, "accept", "no_changes", successor_base=state.tip)
         case act.Judge(kind="approve"):
             require(bool(action.signature) == bool(state.start.signature), "the run's approvals must all be signed")
             require(not by_starter(state, action), "the one who started the run cannot approve its work")
             require(not is_repeated(task, action), "this person had approved the change already")
             task = task.amended(approvals=(*task.last.approvals, action), candidate=None)
-            return _move(state, task, "approve", "queued", arrived=state.records)
+            return _move(state, task._replace(arrived=state.records), "approve", "queued")
         case act.Judge():
             return _move(state, task.amended(rejection=action, failure=Failure("rejected")), "reject", "rejected")
         case act.Retry():
             return _move(state, task, "retry", "pending", retry_base=action.base, claim=None)
         case act.Fail():
-            state = state._replace(streak=state.streak + (task.spec.job == "work" and action.cause != "rejected"))
-            return _move(state, task, "fail", "failed", handoff=state.start_commit(task))
+            if task.spec.job == "work" and action.cause != "rejected":
+                state = state._replace(streak=state.streak + 1)
+            return _move(state, task, "fail", "failed", successor_base=state.start_commit(task))
     return _move(state, task, action.kind, task.phase, busy=True)
 
 
-def _follows(state: RunState, task: TaskState, action: act.Action) -> bool:
-    """Whether the action is about the very prompt, commit or tree that earlier records produced."""
+def _follows_from_records(state: RunState, task: TaskState, action: act.Action) -> bool:
+    """Return whether the action is about exactly the prompt, commit or tree that earlier records produced.
+
+    Raises:
+        IllegalEventError: A hook's consent, an approval or a signature that the action needs is missing.
+    """
     if isinstance(action, act.Route):
-        ready = all(state.tasks[name].phase in ("done", "no_changes") for name in task.spec.depends_on)
-        ready &= not task.out_of_iterations and task.spec.is_command == (action.agent == SHELL)
-        return ready and action.base in state.commits and action.agent in state.spec.agents
+        return (
+            all(state.tasks[name].phase in ("done", "no_changes") for name in task.spec.depends_on)
+            and not task.out_of_iterations
+            and task.spec.is_command == (action.agent == SHELL)
+            and action.base in state.commits
+            and action.agent in state.spec.agents
+        )
     attempt = task.last
-    prepared, collected = attempt.prepared, attempt.collected
+    prepared = attempt.prepared
+    collected = attempt.collected
     built = attempt.candidate.built if attempt.candidate else None
     if isinstance(action, act.Spawn | act.Land):
         require(not owed(state, task), "a hook has not allowed it")
@@ -84,8 +102,10 @@ def _follows(state: RunState, task: TaskState, action: act.Action) -> bool:
         case act.RunHook():
             return action == owed(state, task)
         case act.Spawn():
-            same = (action.agent, action.base) == (attempt.route.agent, attempt.route.base)
-            return same and prepared is not None and (action.prompt, action.card) == (prepared.prompt, prepared.card)
+            as_routed = (action.agent, action.base) == (attempt.route.agent, attempt.route.base)
+            return (
+                as_routed and prepared is not None and (action.prompt, action.card) == (prepared.prompt, prepared.card)
+            )
         case act.Collect():
             return action.base == attempt.route.base and task.spec.job == "work"
         case act.Read():
@@ -96,24 +116,27 @@ def _follows(state: RunState, task: TaskState, action: act.Action) -> bool:
             return collected is not None and (action.onto, action.change) == (state.tip, collected.commit)
         case act.RunCheck(purpose="earlier_tests"):
             earlier = built.earlier_tests if built else None
-            wanted = action.name in {check.name for check in state.earlier_tests_due(task)}
-            return wanted and earlier is not None and (action.commit, action.tree) == (earlier.commit, earlier.tree)
+            is_due = action.name in {check.name for check in state.earlier_tests_due(task)}
+            return is_due and earlier is not None and (action.commit, action.tree) == (earlier.commit, earlier.tree)
         case act.RunCheck():
-            wanted = action.name in {check.name for check in state.checks_for(task)}
-            return wanted and built is not None and (action.commit, action.tree) == (built.commit, built.tree)
+            is_due = action.name in {check.name for check in state.checks_for(task)}
+            return is_due and built is not None and (action.commit, action.tree) == (built.commit, built.tree)
         case act.Land():
-            asked = state.spec.approval or task.spec.needs_approval or (built and built.findings.check_files)
+            needs_approval = state.spec.approval or task.spec.needs_approval or (built and built.findings.check_files)
             weakened = attempt.candidate and attempt.candidate.weakened_tests
-            require(attempt.approvals or not (asked or weakened or attempt.held_by), "the change was not approved")
+            require(
+                attempt.approvals or not (needs_approval or weakened or attempt.held_by), "the change was not approved"
+            )
             require(attempt.signatures or "regulated" not in state.conditions.profiles, "nobody signed the change")
-            in_place = (action.ref, action.old_tip) == (state.start.branch, state.tip)
-            return in_place and built is not None and action.tree == built.tree and cleared(state, task)
+            on_tip = (action.ref, action.old_tip) == (state.start.branch, state.tip)
+            return on_tip and built is not None and action.tree == built.tree and cleared(state, task)
         case act.Accept():
             return built is not None and not built.files and cleared(state, task)
     return True
 
 
 def denied(state: RunState, event: ev.Decided) -> RunState:
+    """Return the state after the policy denied a task's step: the task waits for approval, or its attempt fails."""
     task = _task_of(state, event.action)
     if isinstance(event.action, act.Route):
         task = task._replace(attempts=(*task.attempts, Attempt(event.action)))
@@ -128,9 +151,10 @@ def denied(state: RunState, event: ev.Decided) -> RunState:
 
 
 def outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
+    """Return the state after the outcome of a task's step."""
     task = _task_of(state, action)
     if isinstance(action, act.CallModel) and isinstance(event, ev.ModelCalled):
-        return _called(state, task, action, event)
+        return _apply_model_call(state, task, action, event)
     task = task._replace(busy=False)
     match action, event:
         case act.Route(), ev.Voided():
@@ -141,62 +165,74 @@ def outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
             return _move(state, task.amended(prepared=event), event.TYPE, "ready")
         case act.Spawn(), ev.AgentExited():
             task = task.amended(exited=event, ended=state.now)
-            unseen = max((task.last.reported or 0) - task.last.charged, 0)
-            task = task.amended(charged=task.last.charged + unseen)
-            state = _limit(state, state.spec.agents[action.agent].provider, event.retry_at)
-            return _move(state._replace(spent=state.spent + unseen), task, event.TYPE, "exited")
+            # The budget is also charged whatever the agent reports beyond the calls that the gateway metered.
+            unmetered = max((task.last.reported or 0) - task.last.charged, 0)
+            task = task.amended(charged=task.last.charged + unmetered)
+            state = _with_rate_limit(state, state.spec.agents[action.agent].provider, event.retry_at)
+            return _move(state._replace(spent=state.spent + unmetered), task, event.TYPE, "exited")
         case act.Collect(), ev.Collected():
             task = task.amended(collected=event)._replace(arrived=state.records)
-            return _judge(state, task, event, "queued", _unusable(state, task, event))
+            return _move_unless_failed(state, task, event, "queued", _snapshot_failure(state, task, event))
         case act.Read(), ev.Answered():
-            return _judge(state, task.amended(answered=event), event, "no_changes", _unanswered(task, event))
+            return _move_unless_failed(
+                state, task.amended(answered=event), event, "no_changes", _answer_failure(task, event)
+            )
         case act.Merge(), ev.Merged():
             task = task.amended(
-                candidate=Candidate(action.onto, event), forecast=early_checks.merged(state, task, event)
+                candidate=Candidate(action.onto, event), speculative=early_checks.merged(state, task, event)
             )
             return _move(state, task, event.TYPE, "checking")
         case act.Merge(), ev.Conflicted():
-            return _judge(state, task, event, "queued", Failure("conflict", names=event.paths))
+            return _move_unless_failed(state, task, event, "queued", Failure("conflict", names=event.paths))
         case act.RunCheck(), ev.Checked() if task.last.candidate and event.name == action.name:
-            return _checked(state, task, task.last.candidate, action, event)
+            return _apply_check_result(state, task, task.last.candidate, action, event)
         case act.RunHook(), ev.HookFinished():
             veto = None if event.status == "allowed" else Failure("hook", event.output)
-            return _judge(state, task._replace(hooks=(*task.hooks, (action, event))), event, task.phase, veto)
+            return _move_unless_failed(
+                state, task._replace(hooks=(*task.hooks, (action, event))), event, task.phase, veto
+            )
         case act.Land(), ev.Landed() if task.last.candidate:
             state, task = baseline.landed(state, task)
-            state = state._replace(commits=(*state.commits, event.commit), streak=0, strikes={})
-            fresh = dict.fromkeys(untrusted_input(state, task), len(state.commits) - 1)
-            state = state._replace(tainted={**fresh, **state.tainted}, tip_tree=action.tree)
-            return _move(state, task, event.TYPE, "done", commit=event.commit, handoff=event.commit)
+            state = state._replace(commits=(*state.commits, event.commit), tip_tree=action.tree, streak=0, strikes={})
+            new_taints = dict.fromkeys(untrusted_input(state, task), len(state.commits) - 1)
+            state = state._replace(tainted={**new_taints, **state.tainted})
+            return _move(state, task, event.TYPE, "done", commit=event.commit, successor_base=event.commit)
     raise IllegalEventError(f"{event.TYPE} is not an outcome of {action.kind}")
 
 
-def _judge(state: RunState, task: TaskState, event: ev.Outcome, to: Phase, failure: Failure | None) -> RunState:
+def _move_unless_failed(
+    state: RunState, task: TaskState, event: ev.Outcome, to: Phase, failure: Failure | None
+) -> RunState:
+    """Move the task to the phase `to`, or to `rejected` if there is a failure."""
     return _move(state, task.amended(failure=failure), event.TYPE, "rejected" if failure else to)
 
 
-def _checked(
+def _apply_check_result(
     state: RunState, task: TaskState, candidate: Candidate, action: act.RunCheck, event: ev.Checked
 ) -> RunState:
+    """Apply the result of a check on a task's candidate. A failure that is not excused fails the attempt."""
     if action.purpose == "earlier_tests":
-        # Tests may rightly come to expect something new, so this result fails no attempt. The policy is told of it.
+        # A change may rightly alter what tests expect, so this result fails no attempt. It is a fact for the policy.
         candidate = candidate._replace(earlier_results=(*candidate.earlier_results, event))
         return _move(state, task.amended(candidate=candidate), event.TYPE, "checking")
-    task = task.amended(forecast=early_checks.checked(state, action, event))
-    if any(check.name == event.name and check.kind == "review" for check in task.spec.signals):
+    speculative = early_checks.checked(state, action, event)
+    signal_kinds = {check.kind for check in task.spec.signals if check.name == event.name}
+    if "review" in signal_kinds and event.status == "passed":
         review = state.review_of(task, event.name)
         answered = review.last.answered if review and review.attempts else None
-        require(event.status != "passed" or (answered and answered.result == "approves"), "no reviewer approved it")
-    fine = event.status == "passed" or state.excuses(task, event)
-    if not fine and state.spec.breaker and event.name in state.baseline and event.name not in state.red:
-        state = state._replace(strikes={**state.strikes, event.name: state.strikes.get(event.name, 0) + 1})
-    task = task.amended(candidate=candidate._replace(results=(*candidate.results, event)))
-    unmet = event.status != "error" and any(one.name == event.name and one.kind == "until" for one in task.spec.signals)
-    failure = Failure("until" if unmet else "check", event.output, event)
-    return _judge(state, task, event, "checking", None if fine else failure)
+        require(answered and answered.result == "approves", "no reviewer approved it")
+    failure = None
+    if event.status != "passed" and not state.excuses(task, event):
+        loop_goes_on = "until" in signal_kinds and event.status != "error"
+        failure = Failure("until" if loop_goes_on else "check", event.output, event)
+        if state.spec.breaker and event.name in state.baseline and event.name not in state.red:
+            state = state._replace(strikes={**state.strikes, event.name: state.strikes.get(event.name, 0) + 1})
+    task = task.amended(speculative=speculative, candidate=candidate._replace(results=(*candidate.results, event)))
+    return _move_unless_failed(state, task, event, "checking", failure)
 
 
-def _unanswered(task: TaskState, answered: ev.Answered) -> Failure | None:
+def _answer_failure(task: TaskState, answered: ev.Answered) -> Failure | None:
+    """Return why a planner's or a reviewer's attempt failed, or None if its answer is usable."""
     exited = task.last.exited
     assert exited
     if answered.result != "unusable":
@@ -206,7 +242,8 @@ def _unanswered(task: TaskState, answered: ev.Answered) -> Failure | None:
     return Failure("bad_answer", answered.detail)
 
 
-def _unusable(state: RunState, task: TaskState, collected: ev.Collected) -> Failure | None:
+def _snapshot_failure(state: RunState, task: TaskState, collected: ev.Collected) -> Failure | None:
+    """Return why an attempt's snapshot cannot go on to be merged and checked, or None if it can."""
     exited = task.last.exited
     assert exited
     if exited.cause:
@@ -219,45 +256,56 @@ def _unusable(state: RunState, task: TaskState, collected: ev.Collected) -> Fail
         return Failure("conflict_markers", names=collected.conflict_markers)
     if not collected.files and exited.refusal:
         return Failure(exited.refusal, exited.detail)
-    handed_on = any(one.post and one.post.parent == task.spec.id for one in state.family(task.spec.id))
-    # A subtask's signals are its parent's, which held before it began, and so show nothing done.
-    told_by_signals = task.spec.signals and not task.payer
-    if not (collected.files or handed_on or told_by_signals) and task.spec.changes == "required":
+    posted_subtasks = any(member.post and member.post.parent == task.spec.id for member in state.family(task.spec.id))
+    # A subtask inherits its parent's signals. Those passed before the subtask began, so they do not show any work.
+    judged_by_signals = task.spec.signals and not task.payer
+    if not (collected.files or posted_subtasks or judged_by_signals) and task.spec.changes == "required":
         return Failure("no_changes", exited.detail or exited.output)
     return None
 
 
-def _limit(state: RunState, provider: Provider | None, until: int | None) -> RunState:
+def _with_rate_limit(state: RunState, provider: Provider | None, until: int | None) -> RunState:
+    """Note that the provider is rate-limited until the given time, if both are known."""
     if not (provider and until):
         return state
     return state._replace(limited={**state.limited, provider: max(until, state.limited.get(provider, 0))})
 
 
-def _called(state: RunState, task: TaskState, action: act.CallModel, call: ev.ModelCalled) -> RunState:
-    charge, provider = max(call.cost_micro_usd or 0, call.estimate_micro_usd or 0), action.endpoint.provider
+def _apply_model_call(state: RunState, task: TaskState, action: act.CallModel, call: ev.ModelCalled) -> RunState:
+    """Charge a finished model call to the run and to the task."""
+    charge = max(call.cost_micro_usd or 0, call.estimate_micro_usd or 0)
     state = state._replace(spent=state.spent + charge)
     if call.status == 200 and (call.usage or call.cost_micro_usd != 0):
         state = state._replace(dearest=max(state.dearest or 0, charge))
-    state = _limit(state, provider, call.retry_at)
-    return _move(state, _billed(task.amended(charged=task.last.charged + charge), call), call.TYPE, "running")
+    state = _with_rate_limit(state, action.endpoint.provider, call.retry_at)
+    attempt = _with_usage(task.last._replace(charged=task.last.charged + charge), call)
+    return _move(state, task, call.TYPE, "running", attempts=(*task.attempts[:-1], attempt))
 
 
-def _billed(task: TaskState, call: ev.ModelCalled) -> TaskState:
+def _with_usage(attempt: Attempt, call: ev.ModelCalled) -> Attempt:
+    """Return the attempt with a call's tokens and cost added under the model that answered."""
     if call.usage is None and call.cost_micro_usd == 0:
         # A refused call says nothing about which model did the work, or about what the work cost.
-        return task.amended(turned_away=True)
+        return attempt._replace(turned_away=True)
     usage = call.usage or Usage()
-    cost = call.cost_micro_usd
-    spend = Spend(1, usage.prompt, usage.output, cost or 0, int(cost is None), int(not call.complete))
-    by_model = task.last.by_model
-    return task.amended(by_model={**by_model, call.model: by_model.get(call.model, Spend()) + spend})
+    spend = Spend(
+        calls=1,
+        input_tokens=usage.prompt,
+        output_tokens=usage.output,
+        known=call.cost_micro_usd or 0,
+        unpriced=1 if call.cost_micro_usd is None else 0,
+        estimated=0 if call.complete else 1,
+    )
+    total = attempt.by_model.get(call.model, Spend()) + spend
+    return attempt._replace(by_model={**attempt.by_model, call.model: total})
 
 
 def resumed(state: RunState) -> RunState:
-    """Drop what may have gone stale while no engine ran: unused cards, candidates that no ref keeps, and results."""
+    """Drop what may have gone stale while no engine ran: unused cards, candidates that no ref protects, and results."""
     for task in list(state.tasks.values()):
-        if task.attempts and task.last.forecast and not task.settled:
-            state = state.with_task(task := task.amended(forecast=None))
+        if task.attempts and task.last.speculative and not task.settled:
+            task = task.amended(speculative=None)
+            state = state.with_task(task)
         if task.phase == "ready":
             state = _move(state, task, "run.resumed", "pending")
         elif task.phase == "checking":

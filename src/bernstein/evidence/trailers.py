@@ -1,4 +1,4 @@
-"""What a landed commit's trailers say of its attempt. The engine writes these, and verifiers derive them again."""
+"""The trailers of a landed commit. The engine writes them, and verifiers derive them again from the records."""
 
 from bernstein.evidence.state import Attempt
 
@@ -7,7 +7,7 @@ OF_AN_ATTEMPT = ("Task", "Attempt", "Agent", "Model", "Prompt-SHA256", "Checks",
 
 
 def attempt_trailers(attempt: Attempt) -> dict[str, str]:
-    """Return each trailer's value by its name. One with an empty value is not written."""
+    """Return the value of each trailer about the attempt, by name. A trailer with an empty value is not written."""
     assert attempt.prepared
     values = (
         attempt.route.task,

@@ -1,9 +1,9 @@
 """Every move that a task can make, in one table.
 
-The live engine, `resume` and `audit verify` all fold records through this table, so a log that verifies describes
-only moves that the engine could have made. A move that is not listed raises.
+The live engine, `resume` and `audit verify` all fold records through this table, so a log that verifies describes only
+moves that the engine could have made. A move that is not listed raises an error.
 
-A trigger is the kind of an action that the gate allowed, the type of an outcome, or `denied`.
+A trigger is the kind of an action that the policy gate allowed, the type of an outcome, or `denied`.
 """
 
 from typing import Literal
@@ -14,7 +14,7 @@ Phase = Literal[
     "pending",  # waiting for other tasks or for a free slot
     "ready",  # the prompt and the card exist
     "running",
-    "exited",  # the agent is dead and its files are on disk
+    "exited",  # the agent has ended, and its files are still in its work tree
     "queued",  # the files are in git, and wait for their turn to land
     "checking",
     "awaiting",  # its checks passed, and a person must approve it
@@ -27,7 +27,9 @@ Phase = Literal[
 ]
 
 LOST: frozenset[Phase] = frozenset({"failed", "blocked", "withdrawn"})
+"""The final phases of a task that delivered nothing. They block the tasks that depend on it."""
 SETTLED: frozenset[Phase] = LOST | {"done", "no_changes"}
+"""All final phases."""
 _DROP: dict[str, tuple[Phase, ...]] = {"drop": ("withdrawn",)}
 
 TABLE: dict[Phase, dict[str, tuple[Phase, ...]]] = {
@@ -58,7 +60,7 @@ TABLE: dict[Phase, dict[str, tuple[Phase, ...]]] = {
         "merge": ("queued",),
         "candidate.built": ("checking",),
         "candidate.conflicted": ("rejected",),
-        "approve": ("queued",),  # a further person's
+        "approve": ("queued",),  # an approval by another person
         "reject": ("rejected",),
         "denied": ("rejected",),
         **_DROP,
@@ -78,16 +80,19 @@ TABLE: dict[Phase, dict[str, tuple[Phase, ...]]] = {
     "awaiting": {"approve": ("queued",), "reject": ("rejected",), **_DROP},
     "rejected": {"retry": ("pending",), "fail": ("failed",), "denied": ("rejected",), **_DROP},
 }
+"""The phases that a task may move to, by its current phase and then by trigger."""
 
 
 class IllegalEventError(EvidenceError):
     """A record that cannot follow the ones before it."""
 
 
-def require(condition: object, otherwise: str) -> None:
+def require(condition: object, message: str) -> None:
+    """Raise `IllegalEventError` with the message unless the condition holds."""
     if not condition:
-        raise IllegalEventError(otherwise)
+        raise IllegalEventError(message)
 
 
 def require_move(task: str, phase: Phase, trigger: str, to: Phase) -> None:
+    """Raise `IllegalEventError` unless the table lets this trigger move a task from `phase` to `to`."""
     require(to in TABLE.get(phase, {}).get(trigger, ()), f"{trigger} cannot happen to task {task}, which is {phase}")

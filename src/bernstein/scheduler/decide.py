@@ -1,4 +1,4 @@
-"""What a run should do next. The same state always gives the same actions, in the same order."""
+"""Decides what a run should do next. The same state always gives the same actions, in the same order."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,19 +12,19 @@ from bernstein.scheduler import speculation
 from bernstein.scheduler.routing import reviewing, route
 
 FREE: frozenset[Cause] = frozenset({"interrupted", "run_budget", "provider_auth", "rate_limited", "sandbox"})
-"""Not the agent's doing, so they use up no retry."""
+"""The causes of failure that are not the agent's fault, and so use up no retry."""
 MAX_RATE_LIMITED = 20
-"""After this many such attempts at one task, each uses a retry after all."""
+"""After this many rate-limited attempts at one task, each further one does use up a retry."""
 MAX_CONFLICTS = 10
-"""Likewise for conflicts, when work lands as it arrives: they then depend on timing, and not on the agent."""
+"""How many conflicts use up no retry when work lands as it arrives, where conflicts depend on timing."""
 FINAL: frozenset[Cause] = frozenset({"task_budget", "rejected"})
-"""A fresh agent would meet the same refusal."""
+"""The causes of failure that are never retried, because a new agent would be refused in the same way."""
 STRIKES_TO_DOUBT = 3
-"""A gate that fails this often in a row is tried on the tip, since the work may not be at fault."""
+"""A check that fails this many times in a row is run on the tip, because the changes may not be at fault."""
 
 
 def decide(state: RunState) -> Iterator[Action]:
-    """Yield each action that may be asked for now. Nothing is yielded while the run can only wait."""
+    """Yield each action that may be requested now, most urgent first. Yield nothing while the run can only wait."""
     if state.status != "running":
         return
     if state.stopping:
@@ -32,36 +32,48 @@ def decide(state: RunState) -> Iterator[Action]:
             yield act.Pause(reason=state.stopping.reason)
         return
     idle = not state.open
-    for action in _work(state):
+    for action in _running_steps(state):
         idle = False
         yield action
     if idle and not state.all_settled and (state.halt or not state.conditions.attended):
         yield act.Pause(reason=state.halt or "approval")
 
 
-def _work(state: RunState) -> Iterator[Action]:
-    if due := next_due(state):
-        yield due
+def _running_steps(state: RunState) -> Iterator[Action]:
+    """Yield the actions of a run that is not stopping: hooks, checks of the base and the tip, and its tasks' steps."""
+    if queued_hook := next_due(state):
+        yield queued_hook
     base_check = _next_base_check(state)
-    base_known = base_check is None
-    checking = any(isinstance(one, act.RunCheck) and one.purpose != "early" for one in state.open.values())
+    checking = any(isinstance(action, act.RunCheck) and action.purpose != "early" for action in state.open.values())
     if base_check and not checking:
         yield base_check
-    going = [task for task in state.tasks.values() if not task.settled]
-    if not going:
-        if base_known and not (state.open or due) and state.intake != "open":
-            yield _finish(state)
+    unfinished = [task for task in state.tasks.values() if not task.settled]
+    if not unfinished:
+        if not (base_check or state.open or queued_hook) and state.intake != "open":
+            yield _final_step(state)
         return
-    doubted = _doubted(state)
-    if doubted and not checking:
-        yield act.RunCheck(purpose="tip", name=doubted, commit=state.tip)
-    lander = next(_queue(state, going), None) if base_known else None
-    slots = state.spec.max_agents - sum(
-        task.phase in ("ready", "running") or (task.phase == "pending" and task.busy) for task in going
+    suspect_check = _suspect_check(state)
+    if suspect_check and not checking:
+        yield act.RunCheck(purpose="tip", name=suspect_check, commit=state.tip)
+    # Nothing may land until every check has a result on the base.
+    queue_head = None if base_check else next(_merge_queue(state, unfinished), None)
+    yield from _task_steps(state, unfinished, queue_head, hold_starts=bool(suspect_check))
+    yield from speculation.next_steps(state, _merge_queue(state, unfinished), queue_head)
+
+
+def _task_steps(
+    state: RunState, unfinished: Sequence[TaskState], queue_head: TaskState | None, *, hold_starts: bool
+) -> Iterator[Action]:
+    """Yield the next step of each task that can take one. Only `queue_head` may be merged, checked or landed."""
+    free_slots = state.spec.max_agents - sum(
+        task.phase in ("ready", "running") or (task.phase == "pending" and task.busy) for task in unfinished
     )
-    halt, by_priority = state.halt, state.spec.land == "ready"
-    # A review holds up the queue, so it goes first, and also while the run drains.
-    for task in sorted(going, key=lambda task: (task.spec.job == "work", task.spec.priority * by_priority)):
+    halt = state.halt
+    by_priority = state.spec.land == "ready"
+    # A review holds up the merge queue, so it goes first, and it may start even while the run drains.
+    for task in sorted(
+        unfinished, key=lambda task: (task.spec.job == "work", task.spec.priority if by_priority else 0)
+    ):
         may_start = halt is None or (task.spec.job == "review" and halt != "budget")
         if task.withdrawn and not task.busy and task.phase != "exited":
             yield act.Drop(task=task.spec.id)
@@ -69,20 +81,24 @@ def _work(state: RunState) -> Iterator[Action]:
         if task.busy or task.waits_for_a_person or (task.phase == "ready" and halt == "drained" and not may_start):
             continue
         if task.phase == "pending":
-            room = slots > 0 or task.completes(len(task.attempts) + 1)
-            action = _start(state, task, room and may_start and not doubted)
-            slots -= isinstance(action, act.Route)
+            # A task that is already marked complete starts no agent, and so needs no slot.
+            has_slot = free_slots > 0 or task.completes(len(task.attempts) + 1)
+            action = _pending_step(state, task, may_route=has_slot and may_start and not hold_starts)
+            if isinstance(action, act.Route):
+                free_slots -= 1
         elif task.phase in ("queued", "checking"):
-            action = _land(state, task) if task is lander else None
+            action = _landing_step(state, task) if task is queue_head else None
         else:
-            action = _advance(state, task)
+            action = _attempt_step(state, task)
         if action:
             yield action
-    yield from speculation.next_steps(state, _queue(state, going), lander)
 
 
 def _next_base_check(state: RunState) -> act.RunCheck | None:
-    """A check that fails on the base is tried once more, since chance must not switch it off for the whole run."""
+    """Return the next check to run on the base.
+
+    A check that fails there is tried once more, so that one flaky failure does not switch it off for the whole run.
+    """
     for check in state.spec.gates:
         if check.name not in state.baseline:
             return act.RunCheck(purpose="base", name=check.name, commit=state.commits[0])
@@ -91,46 +107,62 @@ def _next_base_check(state: RunState) -> act.RunCheck | None:
     return None
 
 
-def _doubted(state: RunState) -> str | None:
-    return next((name for name, strikes in state.strikes.items() if strikes >= STRIKES_TO_DOUBT), None)
+def _suspect_check(state: RunState) -> str | None:
+    """Return a check that has failed so often that the tip itself may be broken."""
+    return next((name for name, failures in state.strikes.items() if failures >= STRIKES_TO_DOUBT), None)
 
 
 def in_vain(state: RunState) -> list[int]:
-    """The permits of early checks on trees that no longer stand to land."""
-    early = {seq: one for seq, one in state.open.items() if isinstance(one, act.RunCheck) and one.purpose == "early"}
+    """Return the permits of running early checks whose trees are no longer expected to land."""
+    early = {
+        seq: action
+        for seq, action in state.open.items()
+        if isinstance(action, act.RunCheck) and action.purpose == "early"
+    }
     if not early:
         return []
-    line = speculation.line(state, _queue(state, [task for task in state.tasks.values() if not task.settled]))
-    wanted = {(task.spec.id, forecast.tree) for task, _, forecast in line if forecast}
-    return [seq for seq, one in early.items() if (one.task, one.tree) not in wanted]
+    unfinished = [task for task in state.tasks.values() if not task.settled]
+    chain = speculation.line(state, _merge_queue(state, unfinished))
+    expected = {(task.spec.id, speculative.tree) for task, _, speculative in chain if speculative}
+    return [seq for seq, check in early.items() if (check.task, check.tree) not in expected]
 
 
-def _queue(state: RunState, going: Sequence[TaskState]) -> Iterator[TaskState]:
-    """In the order in which they would land."""
-    if state.regression or _doubted(state):
+def _merge_queue(state: RunState, unfinished: Sequence[TaskState]) -> Iterator[TaskState]:
+    """Yield tasks in the order in which they would land. The queue is empty while the tip may be broken."""
+    if state.regression or _suspect_check(state):
         return
-    work = [task for task in going if task.spec.job == "work"]
-    begun = next((task for task in work if task.phase == "checking" or (task.phase == "queued" and task.busy)), None)
-    yield from [begun] if begun else ()
-    if state.spec.land == "ready":
-        # A task that has lost twice holds those files still, or on a busy one it could lose for ever.
-        owed = {
-            task.spec.id: _contested(task)
-            for task in work
-            if _is_under_way(task) and causes(task).count("conflict") > 1
-        }
-        held = set[str]().union(*owed.values())
-        free = (
-            task for task in work if task.phase == "queued" and (task.spec.id in owed or not _may_touch(task, held))
-        )
-        yield from sorted((task for task in free if task is not begun), key=lambda task: task.arrived)
-        return
-    # A task that waits for a person steps aside, and so does each that waits for it.
-    aside: set[str] = set()
+    work = [task for task in unfinished if task.spec.job == "work"]
+    landing = next((task for task in work if task.phase == "checking" or (task.phase == "queued" and task.busy)), None)
+    if landing:
+        yield landing
+    in_order = _in_arrival_order(work) if state.spec.land == "ready" else _in_plan_order(work)
+    yield from (task for task in in_order if task is not landing)
+
+
+def _in_arrival_order(work: Sequence[TaskState]) -> list[TaskState]:
+    """Return the queued tasks, earliest first.
+
+    A task that has conflicted twice reserves the contested files: other changes to them wait. Otherwise it could
+    lose the race for a busy file for ever.
+    """
+    reservations = {
+        task.spec.id: _conflicted_paths(task)
+        for task in work
+        if _is_under_way(task) and causes(task).count("conflict") > 1
+    }
+    reserved = set[str]().union(*reservations.values())
+    queued = (task for task in work if task.phase == "queued")
+    eligible = (task for task in queued if task.spec.id in reservations or not _may_touch(task, reserved))
+    return sorted(eligible, key=lambda task: task.arrived)
+
+
+def _in_plan_order(work: Sequence[TaskState]) -> Iterator[TaskState]:
+    """Yield the tasks in the plan's order, skipping each that waits for a person and each that waits for those."""
+    skipped: set[str] = set()
     for task in work:
-        if task.waits_for_a_person or not aside.isdisjoint(task.spec.depends_on + task.spec.after):
-            aside.add(task.spec.id)
-        elif task is not begun:
+        if task.waits_for_a_person or not skipped.isdisjoint(task.spec.depends_on + task.spec.after):
+            skipped.add(task.spec.id)
+        else:
             yield task
 
 
@@ -139,69 +171,100 @@ def _is_under_way(task: TaskState) -> bool:
 
 
 def _may_touch(task: TaskState, paths: set[str]) -> bool:
+    """Return whether the task's change may touch one of the paths. A record lists only the first paths of a change."""
     collected = task.last.collected
     assert collected
     return bool(paths) and (collected.files > len(collected.paths) or not paths.isdisjoint(collected.paths))
 
 
-def _contested(task: TaskState) -> set[str]:
+def _conflicted_paths(task: TaskState) -> set[str]:
+    """Return the paths in which any of the task's attempts conflicted."""
     return {
         path
-        for past in task.attempts
-        if past.failure and past.failure.cause == "conflict"
-        for path in past.failure.names
+        for attempt in task.attempts
+        if attempt.failure and attempt.failure.cause == "conflict"
+        for path in attempt.failure.names
     }
 
 
 def causes(task: TaskState) -> list[Cause]:
+    """Return the cause of each of the task's failed attempts, in order."""
     return [attempt.failure.cause for attempt in task.attempts if attempt.failure]
 
 
 def retries_left(state: RunState, task: TaskState) -> int:
-    """An answer is repaired at most once."""
-    past = [cause for cause in causes(task) if cause != "until"]
-    used = sum(cause not in FREE for cause in past) + max(past.count("rate_limited") - MAX_RATE_LIMITED, 0)
-    used -= min(past.count("conflict"), MAX_CONFLICTS) * (state.spec.land == "ready" or task.spec.is_command)
-    # The same command on the same files would fail in the same way.
-    own = 0 if task.spec.is_command else task.post.max_retries if task.post else None
-    return ((state.spec.max_retries if own is None else own) if task.spec.job == "work" else 1) + 1 - used
+    """Return how many more attempts the task may have. The iterations of a loop do not count."""
+    failures = [cause for cause in causes(task) if cause != "until"]
+    used = sum(cause not in FREE for cause in failures)
+    used += max(failures.count("rate_limited") - MAX_RATE_LIMITED, 0)
+    if state.spec.land == "ready" or task.spec.is_command:
+        used -= min(failures.count("conflict"), MAX_CONFLICTS)
+    return _max_retries(state, task) + 1 - used
 
 
-def _start(state: RunState, task: TaskState, room: bool) -> Action | None:
+def _max_retries(state: RunState, task: TaskState) -> int:
+    if task.spec.job != "work":
+        # A planner or a reviewer gets one chance to repair its answer.
+        return 1
+    if task.spec.is_command:
+        # The same command on the same files would fail in the same way.
+        return 0
+    if task.post and task.post.max_retries is not None:
+        return task.post.max_retries
+    return state.spec.max_retries
+
+
+def _pending_step(state: RunState, task: TaskState, *, may_route: bool) -> Action | None:
+    """Return the step for a pending task: block it, wait for its provider, or route its next attempt."""
     spec = task.spec
     if not all(state.tasks[name].settled for name in spec.depends_on + spec.after):
         return None
     if failed := next((name for name in spec.depends_on if state.tasks[name].phase in LOST), None):
         return act.Block(task=spec.id, by=failed)
-    if not room:
+    if not may_route or _has_running_rival(state, task):
         return None
-    # Of those that conflicted in one file, only one could land, so they take turns.
-    rivals = (other for other in state.tasks.values() if _is_under_way(other))
-    if (
-        state.spec.land == "ready"
-        and (paths := _contested(task))
-        and any(paths & _contested(other) for other in rivals)
-    ):
-        return None
-    # What lands is credited to one agent and model, so no other may go on with a loop's work.
-    past = task.attempts[: task.kept[0].route.attempt - 1] if task.kept else task.attempts
-    agent, model, chosen_by, reason = route(state.spec, spec, [one.failure.cause for one in past if one.failure])
-    if (provider := state.spec.agents[agent].provider) and provider in state.limited:
-        waiting = state.draining or any(
-            isinstance(other, act.Wait) and other.provider == provider for other in state.open.values()
-        )
-        return None if waiting else act.Wait(provider=provider, until=state.limited[provider])
-    base = state.tip if state.spec.land == "ready" else task.retry_base or state.start_commit(task)
-    base = task.carried[0] if task.carried else base
-    base, number = state.review_base(task) or base, len(task.attempts) + 1
+    # A landed change is credited to one agent and one model, so a loop keeps the routing of its first iteration.
+    earlier = task.attempts[: task.kept[0].route.attempt - 1] if task.kept else task.attempts
+    routing = route(state.spec, spec, [attempt.failure.cause for attempt in earlier if attempt.failure])
+    provider = state.spec.agents[routing.agent].provider
+    if provider and provider in state.limited:
+        waiting = any(isinstance(other, act.Wait) and other.provider == provider for other in state.open.values())
+        return None if waiting or state.draining else act.Wait(provider=provider, until=state.limited[provider])
     return act.Route(
-        task=spec.id, attempt=number, agent=agent, model=model, chosen_by=chosen_by, reason=reason, base=base
+        task=spec.id,
+        attempt=len(task.attempts) + 1,
+        agent=routing.agent,
+        model=routing.model,
+        chosen_by=routing.chosen_by,
+        reason=routing.reason,
+        base=_next_base(state, task),
     )
 
 
-def _advance(state: RunState, task: TaskState) -> Action:
-    attempt, name = task.last, task.spec.id
-    number, base = attempt.route.attempt, attempt.route.base
+def _has_running_rival(state: RunState, task: TaskState) -> bool:
+    """Return whether a task that conflicted in the same file is under way. Only one could land, so they take turns."""
+    if state.spec.land != "ready" or not (paths := _conflicted_paths(task)):
+        return False
+    return any(paths & _conflicted_paths(other) for other in state.tasks.values() if _is_under_way(other))
+
+
+def _next_base(state: RunState, task: TaskState) -> str:
+    """Return the commit on which the task's next attempt starts."""
+    if review_base := state.review_base(task):
+        return review_base
+    if task.carried:
+        return task.carried[0]
+    if state.spec.land == "ready":
+        return state.tip
+    return task.retry_base or state.start_commit(task)
+
+
+def _attempt_step(state: RunState, task: TaskState) -> Action:
+    """Return the step for a task that is ready, has exited or was rejected: spawn, collect, read, retry or fail."""
+    name = task.spec.id
+    attempt = task.last
+    number = attempt.route.attempt
+    base = attempt.route.base
     if task.phase == "ready":
         assert attempt.prepared
         return owed(state, task) or act.Spawn(
@@ -224,13 +287,16 @@ def _advance(state: RunState, task: TaskState) -> Action:
     never_ran = attempt.exited is None
     if task.retry_denied or never_ran or cause in FINAL or task.out_of_iterations or retries_left(state, task) < 1:
         return act.Fail(task=name, attempt=number, cause=cause)
-    # An attempt that reached the head of the queue holds the tip still, so starting there depends on no timing.
+    # The tip cannot move while an attempt is at the head of the queue, so retrying from the tip depends on no timing.
     at_head = attempt.candidate is not None or cause == "conflict"
     return act.Retry(task=name, attempt=number, cause=cause, base=state.tip if at_head else base)
 
 
-def _land(state: RunState, task: TaskState) -> Action | None:
-    attempt, name, number = task.last, task.spec.id, task.last.route.attempt
+def _landing_step(state: RunState, task: TaskState) -> Action | None:
+    """Return the step for the task at the head of the merge queue: merge, each check, any hook, and then land."""
+    name = task.spec.id
+    attempt = task.last
+    number = attempt.route.attempt
     candidate = attempt.candidate
     if candidate is None:
         assert attempt.collected
@@ -240,8 +306,11 @@ def _land(state: RunState, task: TaskState) -> Action | None:
     if check := _next_check(candidate, state.checks_for(task)):
         review = state.review_of(task, check.name)
         if check.kind == "review" and review is None:
-            about = {"id": review_id(task, check.name), "subject": Subject(task=name, attempt=number, check=check.name)}
-            return act.AddTasks(tasks=(reviewing(task.spec).model_copy(update=about),))
+            review_fields = {
+                "id": review_id(task, check.name),
+                "subject": Subject(task=name, attempt=number, check=check.name),
+            }
+            return act.AddTasks(tasks=(reviewing(task.spec).model_copy(update=review_fields),))
         if (review and not review.settled) or speculation.is_running(state, name, built.tree, check.name):
             return None
         return act.RunCheck(
@@ -264,11 +333,14 @@ def _land(state: RunState, task: TaskState) -> Action | None:
 
 
 def _next_check(candidate: Candidate, checks: Sequence[Check]) -> Check | None:
+    """Return the first of the checks that has no result on the candidate yet. They run in order."""
     return checks[len(candidate.results)] if len(candidate.results) < len(checks) else None
 
 
-def _finish(state: RunState) -> Action:
-    promotion, base = state.promotion, state.commits[0]
+def _final_step(state: RunState) -> Action:
+    """Return the step for a run whose tasks have all ended: promote its work, file its tickets, and then seal it."""
+    promotion = state.promotion
+    base = state.commits[0]
     if state.spec.promote and state.tip != base and not state.red:
         if promotion.phase == "pending":
             return act.Promote(ref=state.start.target, expected=base, commit=state.tip)

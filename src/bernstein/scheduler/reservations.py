@@ -1,4 +1,4 @@
-"""Whether a model call must wait until the calls under way have been billed."""
+"""Decides whether a model call must wait until the calls under way have been billed."""
 
 from bernstein.evidence.budget import purses
 from bernstein.evidence.records.actions import CallModel
@@ -6,27 +6,32 @@ from bernstein.evidence.state import RunState
 
 
 def must_wait(state: RunState, call: CallModel) -> bool:
-    """A call that finds the money reserved is held and not refused, since most of a reservation comes back.
+    """Return whether the call must wait, because calls under way have reserved the rest of a budget.
 
-    An attempt's only call goes while spent plus reserved is under the cap, so a small budget can start. A further one
-    at the same time must fit whole. Hence each agent overshoots by one call at most.
+    Such a call is delayed and not denied, because most of a reservation is released again. A call that finds a budget
+    really exhausted does not wait, since the policy denies it.
+
+    An attempt's only call goes ahead while spent plus reserved is under the cap, so that a small budget can start. A
+    second concurrent call must fit entirely. Each agent therefore overshoots by at most one call.
     """
 
-    def worth(one: CallModel) -> int:
-        return max(one.reserved_micro_usd or 0, state.dearest or 0)
+    def reservation(model_call: CallModel) -> int:
+        return max(model_call.reserved_micro_usd or 0, state.dearest or 0)
 
-    caps = list(purses(state, call.task))
-    if any(purse.empty for purse in caps):
+    budgets = list(purses(state, call.task))
+    if any(budget.empty for budget in budgets):
         return False
     under_way = [other for other in state.open.values() if isinstance(other, CallModel)]
-    further = any(other.task == call.task for other in under_way)
-    for purse in caps:
+    is_concurrent = any(other.task == call.task for other in under_way)
+    for budget in budgets:
         sharing = under_way
-        if purse.task is not None:
+        if budget.task is not None:
             # A task and its subtasks have one cap between them.
-            family = {member.spec.id for member in state.family(purse.task)}
+            family = {member.spec.id for member in state.family(budget.task)}
             sharing = [other for other in under_way if other.task in family]
-        held = purse.spent + sum(map(worth, sharing))
-        if held >= purse.cap or (further and (state.dearest is None or held + worth(call) > purse.cap)):
+        committed = budget.spent + sum(map(reservation, sharing))
+        if committed >= budget.cap or (
+            is_concurrent and (state.dearest is None or committed + reservation(call) > budget.cap)
+        ):
             return True
     return False

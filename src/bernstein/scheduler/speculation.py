@@ -1,7 +1,7 @@
-"""Checks queued work early, each task on top of those ahead of it.
+"""Checks queued work early, with each task on top of the tasks ahead of it.
 
-This decides nothing. Tasks still reach the head of the queue one by one and are merged there, so the trees that land
-are those of a serial queue. A result is only repeated at the head if the tree there is the very one that was checked.
+Early checks decide nothing. Tasks still reach the head of the merge queue one by one and are merged there, so the trees
+that land are those of a serial queue. A result is reused at the head only if the tree is exactly the same.
 """
 
 from collections.abc import Iterable, Iterator
@@ -9,46 +9,67 @@ from itertools import islice
 
 from bernstein.evidence.early_checks import Early, early_checks_of, has_changes, is_early
 from bernstein.evidence.records import actions as act
-from bernstein.evidence.state import Forecast, RunState, TaskState
+from bernstein.evidence.state import RunState, SpeculativeCandidate, TaskState
 
 
-def line(state: RunState, queue: Iterable[TaskState]) -> Iterator[tuple[TaskState, str, Forecast | None]]:
-    """Each task that may yet land in turn, the commit that it would go on, and its forecast if that fits."""
-    commit, tree = state.tip, state.tip_tree or state.tip
-    # Unconfined checks would share the host's ports and files.
+def line(state: RunState, queue: Iterable[TaskState]) -> Iterator[tuple[TaskState, str, SpeculativeCandidate | None]]:
+    """Yield the tasks that are expected to land next, in order.
+
+    With each task come the commit that it would land on, and its speculative candidate if that is built on the same
+    tree. The chain ends at the first task whose candidate is missing or has failed a check.
+    """
+    commit = state.tip
+    tree = state.tip_tree or state.tip
+    # Unconfined checks cannot run in parallel, because they would share the host's ports and files.
     parallel = state.spec.max_checks > 1 and state.conditions.sandbox.files
     for task in islice(queue, state.spec.max_checks if parallel else 0):
         if task.phase not in ("queued", "checking") or task.withdrawn:
             return
-        forecast = task.last.forecast if task.last.forecast and task.last.forecast.onto == tree else None
-        yield task, commit, forecast
-        if not (forecast and forecast.commit and forecast.tree) or _failed(state, task, forecast):
+        speculative = task.last.speculative if task.last.speculative and task.last.speculative.onto == tree else None
+        yield task, commit, speculative
+        if not (speculative and speculative.commit and speculative.tree) or _has_failed_check(state, task, speculative):
             return
-        asks = state.spec.approval or task.spec.needs_approval or "regulated" in state.conditions.profiles
-        if has_changes(task) and (task.last.approvals or not asks):
-            commit, tree = forecast.commit, forecast.tree
+        needs_approval = state.spec.approval or task.spec.needs_approval or "regulated" in state.conditions.profiles
+        # A change that must still wait for approval will not land in its turn, so later tasks do not build on it.
+        if has_changes(task) and (task.last.approvals or not needs_approval):
+            commit, tree = speculative.commit, speculative.tree
 
 
-def next_steps(state: RunState, queue: Iterable[TaskState], lander: TaskState | None) -> Iterator[Early]:
+def next_steps(state: RunState, queue: Iterable[TaskState], queue_head: TaskState | None) -> Iterator[Early]:
+    """Yield the next early action of each queued task, except for the head of the queue and tasks that have one."""
     under_way = {action.task for action in state.open.values() if is_early(action)}
-    for task, onto, forecast in line(state, queue):
-        name, number, collected = task.spec.id, len(task.attempts), task.last.collected
-        if task is lander or name in under_way or not (early_checks_of(state, task) or state.spec.gates):
+    for task, onto, speculative in line(state, queue):
+        name = task.spec.id
+        if task is queue_head or name in under_way:
             continue
-        if forecast is None:
-            assert collected
-            assert collected.commit
-            yield act.Foresee(task=name, attempt=number, onto=onto, change=collected.commit)
-        elif forecast.commit and forecast.declined != state.tip and not _failed(state, task, forecast):
-            for check in [check for check in early_checks_of(state, task) if check.name not in forecast.results][:1]:
-                about = {"task": name, "attempt": number, "commit": forecast.commit, "tree": forecast.tree}
-                yield act.RunCheck.model_validate({"purpose": "early", "name": check.name, **about})
+        checks = early_checks_of(state, task)
+        if not (checks or state.spec.gates):
+            continue
+        number = len(task.attempts)
+        if speculative is None:
+            assert task.last.collected
+            assert task.last.collected.commit
+            yield act.Foresee(task=name, attempt=number, onto=onto, change=task.last.collected.commit)
+        elif (
+            speculative.commit and speculative.declined != state.tip and not _has_failed_check(state, task, speculative)
+        ):
+            check = next((check for check in checks if check.name not in speculative.results), None)
+            if check:
+                yield act.RunCheck(
+                    purpose="early",
+                    task=name,
+                    attempt=number,
+                    name=check.name,
+                    commit=speculative.commit,
+                    tree=speculative.tree,
+                )
 
 
-def _failed(state: RunState, task: TaskState, forecast: Forecast) -> bool:
-    return any(one.status != "passed" and not state.excuses(task, one) for one in forecast.results.values())
+def _has_failed_check(state: RunState, task: TaskState, speculative: SpeculativeCandidate) -> bool:
+    return any(result.status != "passed" and not state.excuses(task, result) for result in speculative.results.values())
 
 
 def is_running(state: RunState, task: str, tree: str, name: str) -> bool:
-    checks = (one for one in state.open.values() if isinstance(one, act.RunCheck) and one.purpose == "early")
-    return any((one.task, one.tree, one.name) == (task, tree, name) for one in checks)
+    """Return whether this check is running early for this task on this tree."""
+    checks = (action for action in state.open.values() if isinstance(action, act.RunCheck))
+    return any((check.purpose, check.task, check.tree, check.name) == ("early", task, tree, name) for check in checks)

@@ -1,4 +1,4 @@
-"""Which of a run's evolved changes a task gets."""
+"""Decides which of a run's changes from self-evolution apply to a task."""
 
 from typing import Literal
 
@@ -7,41 +7,56 @@ from bernstein.evidence.records.changes import Hint, InForce, Reroute
 from bernstein.evidence.records.spec import RunSpec, Task
 
 Arm = Literal["applied", "trial", "control"]
+"""A task's group for a change: the change is fully applied, or it is on trial and the task gets it or is a control."""
 
 
-def arm(one: InForce, task: Task) -> Arm:
-    if not one.lot:
+def arm(active: InForce, task: Task) -> Arm:
+    """Return the task's group for a change. A hash splits the tasks of a trial in half, in the same way every time."""
+    if not active.lot:
         return "applied"
-    return "trial" if sha256(f"{one.id} {one.lot} {task.id}".encode()) < "8" else "control"
+    return "trial" if sha256(f"{active.id} {active.lot} {task.id}".encode()) < "8" else "control"
 
 
 def is_measurable(spec: RunSpec, task: Task) -> bool:
-    """Only where checks judge a change does landing tell how good the work was. A loop is meant to take turns."""
+    """Return whether a task's result says how good its agent's work was.
+
+    Landing shows that only where checks judge the change. Loops are left out, because they are meant to take several
+    attempts.
+    """
     ordinary = task.job == "work" and not (task.node and (task.node.command or task.node.max_iterations))
     return ordinary and spec.admitted(task).changes == "required" and bool(task.signals or spec.gates)
 
 
 def meant_for(spec: RunSpec, task: Task, agent: str) -> list[InForce]:
-    def fits(change: Reroute | Hint) -> bool:
+    """Return the run's changes that target this task and agent, including those for which the task is a control."""
+
+    def targets_task(change: Reroute | Hint) -> bool:
         if isinstance(change, Reroute):
             return (change.scope, change.complexity) == (task.scope, task.complexity)
-        # A role's prompt that the project wrote stays as it was written.
+        # No hint is added to a role whose prompt the project wrote itself.
         return not any((file.kind, file.name) == ("role", task.role) for file in spec.files_read)
 
-    ours = (one for one in spec.tuning if (one.change.agent, one.change.role) == (agent, task.role))
-    return [one for one in ours if fits(one.change) and is_measurable(spec, task)]
+    for_agent_and_role = (
+        active for active in spec.tuning if (active.change.agent, active.change.role) == (agent, task.role)
+    )
+    return [active for active in for_agent_and_role if targets_task(active.change) and is_measurable(spec, task)]
 
 
 def rerouted(spec: RunSpec, task: Task, agent: str, usual: str | None) -> tuple[str, str] | None:
-    """The change's id and its model. A change lapses when the agent's sizes are no longer those that it improved on."""
-    for one in meant_for(spec, task, agent):
-        if isinstance(change := one.change, Reroute) and change.old == usual and arm(one, task) != "control":
-            return (
-                (one.id, change.new) if not change.sized or change.new in spec.agents[agent].models.values() else None
-            )
+    """Return the id and the model of a change that replaces the `usual` model for this task, if there is one.
+
+    A change lapses once the agent's models are no longer the ones that it was measured with.
+    """
+    for active in meant_for(spec, task, agent):
+        change = active.change
+        if isinstance(change, Reroute) and change.old == usual and arm(active, task) != "control":
+            if change.sized and change.new not in spec.agents[agent].models.values():
+                return None
+            return active.id, change.new
     return None
 
 
 def hints(spec: RunSpec, task: Task, agent: str) -> list[Hint]:
-    given = (one.change for one in meant_for(spec, task, agent) if arm(one, task) != "control")
-    return [change for change in given if isinstance(change, Hint)]
+    """Return the hints to add to this task's prompt."""
+    changes = (active.change for active in meant_for(spec, task, agent) if arm(active, task) != "control")
+    return [change for change in changes if isinstance(change, Hint)]

@@ -1,4 +1,8 @@
-"""Everything that needs the gate's permission. An action holds all that its effect is allowed to do."""
+"""The actions of a run: everything in it that needs a permit from the policy gate.
+
+An action holds all that its effect is allowed to do. To add one, define its class, add the class to `Action`, give it a
+row in `evidence/action_table.py`, and declare and permit it in `policies/`.
+"""
 
 from typing import Annotated, Literal
 
@@ -37,45 +41,55 @@ Cause = Literal[
 """Why an attempt did not land."""
 
 StopReason = Literal["signal", "budget", "error", "denied", "drained", "streak", "regression", "approval"]
+"""Why a run paused before its end."""
 Verdict = Literal["done", "failed", "unpromoted"]
+"""How a sealed run ended."""
 
 
 class Signature(Frozen):
-    """An SSH signature over one of `model.statements`, and whose it is by the run's allowed signers."""
+    """An SSH signature of a start or an approval, and who made it according to the run's allowed signers."""
 
     names: tuple[str, ...] = Field(min_length=1)
-    """Every name that the list ties to this person. The first is the one that is shown."""
+    """Every name that the allowed signers tie to this person. The first is the one that is shown."""
     key: str
     """The key's fingerprint."""
     at: int
-    """When it was checked, in seconds since 1970. Keys and certificates can expire."""
+    """When the signature was checked, in seconds since 1970. The time matters because keys and certificates expire."""
     armoured: str
 
     def same_person(self, other: "Signature") -> bool:
+        """Return whether two signatures share a key or a name."""
         return self.key == other.key or not set(self.names).isdisjoint(other.names)
 
 
 class StartRun(Frozen):
+    """Start a run from the commit `base`, with the specification in the blob `spec`."""
+
     kind: Literal["start_run"] = "start_run"
     spec: Digest
     graph_sha256: Digest
+    """The digest of the run's tasks as they were at its start."""
     base: ObjectId
     branch: str
+    """The run's own branch, on which its tasks land."""
     target: str
     """The ref that the work is promoted to: the user's branch, or HEAD if that was detached."""
     conditions: Conditions
     skipped_gates: tuple[str, ...] = ()
+    """The repository-wide checks that the operator switched off."""
     skip_reason: str = ""
     started_by: str = ""
-    """The signer's name, or else the user's on this machine."""
+    """The signer's name, or in an unsigned run the user's name on this machine."""
     signature: Signature | None = None
     version: str
-    """The release, and since 0.2.0 a mark of its scheduler: see `evidence.versions`."""
+    """The release, and since 0.2.0 a digest of its scheduler: see `evidence.versions`."""
     rules_version: int = 1
-    """Which rules of a valid run its records follow. A resumed run keeps them."""
+    """The version of the rules that the run's records follow. A resumed run keeps it."""
 
 
 class ResumeRun(Frozen):
+    """Continue a run that paused or whose engine died."""
+
     kind: Literal["resume_run"] = "resume_run"
     branch: str
     tip: ObjectId
@@ -84,12 +98,14 @@ class ResumeRun(Frozen):
 
 
 class AttemptAction(Frozen):
+    """An action about one attempt at one task. Attempts are numbered from 1."""
+
     task: str
     attempt: int
 
 
 class Route(AttemptAction):
-    """Choose who makes this attempt, and issue its prompt and its card."""
+    """Choose the agent and the model for an attempt, and issue its prompt and its card."""
 
     kind: Literal["route"] = "route"
     agent: str
@@ -100,6 +116,8 @@ class Route(AttemptAction):
 
 
 class Spawn(AttemptAction):
+    """Start an attempt's agent in a sandbox, with the prompt and the card that were issued for it."""
+
     kind: Literal["spawn"] = "spawn"
     agent: str
     model: str | None
@@ -111,7 +129,7 @@ class Spawn(AttemptAction):
 
 
 class Collect(AttemptAction):
-    """Snapshot the files that a dead agent left, and keep them under `ref`."""
+    """Snapshot the files that an agent left when it ended, and keep the snapshot under `ref`."""
 
     kind: Literal["collect"] = "collect"
     base: ObjectId
@@ -119,47 +137,49 @@ class Collect(AttemptAction):
 
 
 class Read(AttemptAction):
-    """Take a planner's or a reviewer's answer."""
+    """Read the answer that a planner or a reviewer left."""
 
     kind: Literal["read"] = "read"
 
 
 class AddTasks(Frozen):
+    """Add a planner's tasks, a backlog's tickets or a review to a run."""
+
     kind: Literal["add_tasks"] = "add_tasks"
     tasks: tuple[Task, ...] = ()
     skipped: dict[str, str] = {}  # noqa: RUF012 - pydantic copies defaults
-    """The ticket files that were left where they are, and why."""
+    """The ticket files that were not taken, each with the reason."""
     last: bool = False
-    """No more tickets are taken."""
+    """The run takes no more tickets after these."""
 
 
 class FileTickets(Frozen):
-    """Move each ticket to the folder for how its task ended."""
+    """Move each ticket's file to the folder that matches how its task ended."""
 
     kind: Literal["file_tickets"] = "file_tickets"
 
 
 class Abandon(Frozen):
-    """Give a run up for good, so that another can take its tickets."""
+    """End an unfinished run permanently, so that another run can take its tickets."""
 
     kind: Literal["abandon"] = "abandon"
 
 
 class Judge(AttemptAction):
-    """A person's word on a change that waits for one."""
+    """A person approves or rejects a change that is waiting for review."""
 
     kind: Literal["approve", "reject"]
     patch_sha256: Digest
     by: str
-    """The signer's name, or else the user's on this machine."""
+    """The signer's name, or in an unsigned run the user's name on this machine."""
     reason: str = ""
     signature: Signature | None = None
     via: str = ""
-    """The way in, unless it was the command line."""
+    """The interface through which the decision came. It is empty for the command line."""
 
 
 class Merge(AttemptAction):
-    """Build the tree that would land."""
+    """Merge an attempt's snapshot onto the run's tip, to build the candidate that would land."""
 
     kind: Literal["merge"] = "merge"
     onto: ObjectId
@@ -167,7 +187,7 @@ class Merge(AttemptAction):
 
 
 class Foresee(AttemptAction):
-    """Build the tree that would land if all the work ahead of it did, so that it can be checked early."""
+    """Build the tree that would land if all the work ahead of this task landed first, to check it early."""
 
     kind: Literal["foresee"] = "foresee"
     onto: ObjectId
@@ -175,6 +195,13 @@ class Foresee(AttemptAction):
 
 
 class RunCheck(Frozen):
+    """Run one check on one commit.
+
+    The purpose says which commit that is: the run's base (`base`, and `base_again` for a second try), a task's
+    candidate (`task`), that candidate with its tests as they were before the change (`earlier_tests`), a speculative
+    candidate (`early`), the run's tip (`tip`), or the merge with the user's new commits (`promotion`).
+    """
+
     kind: Literal["check"] = "check"
     purpose: Literal["base", "task", "promotion", "tip", "early", "base_again", "earlier_tests"]
     task: str | None = None
@@ -182,16 +209,16 @@ class RunCheck(Frozen):
     name: str
     commit: ObjectId
     tree: ObjectId | None = None
-    """None for the base, whose commit is the user's own."""
+    """None for a check on the base, which is the user's own commit, or on the tip."""
 
 
 class RunHook(AttemptAction):
-    """`attempt` is 0 for a task that had none. `task` is empty outside a run."""
+    """Run a lifecycle hook. `attempt` is 0 for a task that had no attempt, and `task` is empty outside a run."""
 
     kind: Literal["hook"] = "hook"
     hook: Hook
     commit: ObjectId
-    """What its work tree holds."""
+    """The commit that the hook's work tree holds."""
     tree: ObjectId | None = None
     """For `pre_merge`, the tree that would land."""
 
@@ -201,6 +228,8 @@ class RunHook(AttemptAction):
 
 
 class Land(AttemptAction):
+    """Commit a checked tree to the run's branch `ref`, if that branch is still at `old_tip`."""
+
     kind: Literal["land"] = "land"
     ref: str
     old_tip: ObjectId
@@ -208,37 +237,43 @@ class Land(AttemptAction):
 
 
 class Accept(AttemptAction):
-    """Finish a task that rightly changed nothing."""
+    """Finish a task that changed nothing and did not need to."""
 
     kind: Literal["accept"] = "accept"
 
 
 class Retry(AttemptAction):
+    """Give a task another attempt, which starts from the commit `base`."""
+
     kind: Literal["retry"] = "retry"
     cause: Cause
     base: ObjectId
 
 
 class Fail(AttemptAction):
+    """End a task as failed."""
+
     kind: Literal["fail"] = "fail"
     cause: Cause
 
 
 class Block(Frozen):
+    """End a task without starting it, because the task `by`, on which it depends, did not succeed."""
+
     kind: Literal["block"] = "block"
     task: str
     by: str
 
 
 class Drop(Frozen):
-    """Settle a task that was withdrawn, once nothing of it is under way."""
+    """End a task that was withdrawn, once none of its effects is under way."""
 
     kind: Literal["drop"] = "drop"
     task: str
 
 
 class CatchUp(Frozen):
-    """Merge the run's work with commits that the user made meanwhile."""
+    """Merge the run's work with commits that the user made during the run."""
 
     kind: Literal["catch_up"] = "catch_up"
     onto: ObjectId
@@ -246,6 +281,8 @@ class CatchUp(Frozen):
 
 
 class Promote(Frozen):
+    """Move the user's branch `ref` to `commit`, if it is still at `expected`."""
+
     kind: Literal["promote"] = "promote"
     ref: str
     expected: ObjectId
@@ -253,25 +290,31 @@ class Promote(Frozen):
 
 
 class Pause(Frozen):
+    """Stop a run so that it can be resumed later."""
+
     kind: Literal["pause"] = "pause"
     reason: StopReason
 
 
 class Seal(Frozen):
+    """End a run with its final status. No record of the run may follow the outcome."""
+
     kind: Literal["seal"] = "seal"
     status: Verdict
 
 
 class CallModel(AttemptAction):
+    """Forward one of an agent's requests to a model provider."""
+
     kind: Literal["call_model"] = "call_model"
     endpoint: Endpoint
     route: str
     model: str
     request_sha256: Digest
     provider_tools: tuple[str, ...] = ()
-    """What the request asks the provider to reach or run on the agent's behalf."""
+    """The tools that the request asks the provider itself to run or reach on the agent's behalf."""
     reserved_micro_usd: int | None = None
-    """The most that it is expected to cost. None with no cap or no price."""
+    """The most that the call is expected to cost. It is None if there is no budget or no price."""
 
 
 class Wait(Frozen):
@@ -284,47 +327,49 @@ class Wait(Frozen):
 
 
 class SetUp(Frozen):
-    """Install the dependencies that a tree asks for. It happens within the effect of an attempt or a check."""
+    """Install the dependencies that a tree declares. This is nested in the effect of an attempt or a check."""
 
     kind: Literal["set_up"] = "set_up"
     within: int
-    """That effect's permit."""
+    """The permit of the outer effect."""
     task: str | None = None
     attempt: int | None = None
     commit: ObjectId
     lock_sha256: Digest
-    """Of the command and of what the manifests and lock files say."""
+    """The digest of the command and of the contents of the manifests and lock files."""
     asked: bool = False
-    """An agent asked for it, with manifests of its own."""
+    """An agent requested this step, and supplied its own manifests."""
 
 
 class Outbound(Frozen):
+    """An attempt by a sandbox to reach a host."""
+
     task: str | None
     attempt: int | None
     set_up: int | None = None
-    """The permit of the set-up step that asks, if it is not an agent."""
+    """The permit of the set-up step that made the request, or None if an agent made it."""
     host: str
     port: int
 
 
 class Resolve(Outbound):
-    """Look a name up, which tells it to a name server."""
+    """Look up a host name. This needs a permit because the lookup reveals the name to a name server."""
 
     kind: Literal["resolve"] = "resolve"
 
 
 class Connect(Outbound):
-    """Any request to the gateway that is not a model call."""
+    """Serve any request to the gateway that is not a model call."""
 
     kind: Literal["connect"] = "connect"
     via: Literal["tunnel", "proxy", "gateway"]
     route: str = ""
     address: str | None = None
-    """The one address that may be dialled. None if the name was not looked up."""
+    """The only address that may be connected to. It is None if the name was not looked up."""
     proxy: Hop | None = None
-    """The operator's own proxy, which is dialled in its place and looks the name up itself."""
+    """The operator's own proxy, if the connection goes through it. That proxy then looks the name up."""
     upstream: bool = False
-    """It leads to a model endpoint of this run, or to the operator's proxy."""
+    """The destination is a model endpoint of this run, or the operator's proxy."""
 
 
 class KeepLogin(AttemptAction):
@@ -369,7 +414,8 @@ Action = Annotated[
     | Chore,
     Field(discriminator="kind"),
 ]
+"""Any action that the policy gate can judge."""
 
 
 Facts = dict[str, bool | int | str | list[str]]
-"""What the policy is told about an action."""
+"""The facts that the policy is given about an action, by name."""

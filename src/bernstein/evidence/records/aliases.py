@@ -1,4 +1,4 @@
-"""The short names of models, which an agent resolves itself."""
+"""The short names of models, such as `sonnet`, which an agent resolves by itself."""
 
 ALIASES = {
     "haiku": "claude-haiku-4-5",
@@ -9,4 +9,4 @@ ALIASES = {
     "flash": "gemini-3.8-flash",
     "pro": "gemini-3.1-pro-preview",
 }
-"""With a model like each. That tells the maker and serves estimates, and never a bill."""
+"""A typical model for each short name. It identifies the vendor and is used for estimates, but never for billing."""

@@ -1,7 +1,9 @@
-"""The fields with a default that release 0.1.0 always wrote, by class. Never add to this table.
+"""The fields with a default that release 0.1.0 always wrote, by class name. Never add to this table.
 
-They are still written, so that digests of a task graph stay the same and every earlier verifier reads new evidence.
-Any other field is left out while it has its default (see `base.Frozen`).
+These fields are still written, so that the digest of a task graph stays the same and every earlier verifier can read
+new evidence. Any other field is left out while it has its default: see `base.FrozenModel`.
+
+Renaming one of these classes changes the stored bytes unless its key here is renamed too.
 """
 
 ALWAYS_WRITTEN = {

@@ -1,4 +1,4 @@
-"""The base class and the constrained strings that the whole model shares."""
+"""The base class and the constrained strings that all stored models share."""
 
 import operator
 from functools import partial
@@ -10,21 +10,23 @@ from bernstein.crypto.canonical import jcs
 from bernstein.evidence.records.always_written import ALWAYS_WRITTEN
 
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
-"""The SHA-256 of some bytes. Most name a blob."""
+"""The SHA-256 of some bytes, in hex. Most digests name a blob."""
 
 ObjectId = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
 """A git object's name. The pattern keeps a record from passing an option to git."""
 
 
 class Frozen(BaseModel):
+    """An immutable model that refuses unknown fields."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        """Leave a stored class's newer fields out while they have their default.
+        """Leave a stored class's newer fields out of its JSON while they have their default.
 
-        An earlier release can then read all evidence that makes no use of a newer field. The default of such a field
-        is part of the format, and must never change.
+        An earlier release can then read all evidence that makes no use of a newer field. The default of such a field is
+        part of the format, and must never change. A class counts as stored if it is defined in this package.
         """
         if not cls.__module__.startswith("bernstein.evidence.records."):
             return
@@ -36,12 +38,14 @@ class Frozen(BaseModel):
                 field.exclude_if = partial(operator.eq, field.get_default(call_default_factory=True))
 
     def plain(self) -> dict[str, Any]:
+        """Return the model as JSON-compatible data."""
         return self.model_dump(mode="json")
 
     def canonical(self) -> bytes:
+        """Return the model as canonical JSON, which is the form that is hashed and signed."""
         return jcs(self.plain())
 
 
 def is_from_newer_release(error: ValidationError) -> bool:
-    """Whether the data is well formed but for fields, kinds or values that a later release could have added."""
-    return all(one["type"] in ("extra_forbidden", "union_tag_invalid", "literal_error") for one in error.errors())
+    """Return whether the data is valid except for fields, kinds or values that a later release could have added."""
+    return all(detail["type"] in ("extra_forbidden", "union_tag_invalid", "literal_error") for detail in error.errors())

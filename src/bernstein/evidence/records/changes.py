@@ -1,4 +1,7 @@
-"""All that self-evolution can change. No form here has a field for a policy, a key, a budget, a check or free text."""
+"""Everything that self-evolution can change.
+
+No change here has a field for a policy, a key, a budget, a check or free text.
+"""
 
 from typing import Annotated, Literal
 
@@ -15,13 +18,16 @@ HINTS: dict[Mistake, str] = {
     "timeout": "Time is limited. Make the smallest change that does the task first, and start nothing that never ends.",
     "credential": "Before you finish, look through your changes for anything like a key or a token, and take it out.",
 }
-"""The only words that can enter a prompt by this way."""
+"""The only text that self-evolution can add to a prompt, by the kind of mistake that it is meant to prevent."""
 MARK = b"This log holds records of self-evolution.\n"
-"""Each such record names this blob. Where it is absent, a run need not read the log to learn that nothing applies."""
+"""Every record of self-evolution names this blob.
+
+If the blob is absent, a run knows without reading the log that no change applies.
+"""
 
 
 class Cell(Frozen):
-    """One kind of task, and the model that the table of sizes gives it. None leaves the choice to the agent."""
+    """One class of tasks. `old` is the model that routing normally gives it, or None if the agent chooses."""
 
     agent: str
     role: str
@@ -31,14 +37,19 @@ class Cell(Frozen):
 
 
 class Reroute(Cell):
+    """Give a class of tasks to another model of the same agent."""
+
     target: Literal["routing"] = "routing"
     new: Annotated[str, StringConstraints(pattern=MODEL_NAME)]
     sized: bool = False
-    """Whether `new` is one of the agent's three sizes."""
+    """Whether `new` is the agent's small, medium or large model."""
 
 
 class Handover(Cell):
-    """Advice only. Another agent means another key and provider, so no run can hold this form."""
+    """Advice to give a class of tasks to another agent.
+
+    No run can apply this change, because another agent means another key and another provider.
+    """
 
     target: Literal["agent"] = "agent"
     to: str
@@ -46,6 +57,8 @@ class Handover(Cell):
 
 
 class Hint(Frozen):
+    """Add one of the fixed hints to the prompts of an agent in a role."""
+
     target: Literal["prompt"] = "prompt"
     agent: str
     role: str
@@ -56,24 +69,29 @@ Change = Reroute | Hint | Handover
 
 
 class InForce(Frozen):
-    """A change as a run holds it."""
+    """A change that applies to a run."""
 
     id: str
     change: Annotated[Reroute | Hint, Field(discriminator="target")]
     lot: str = ""
-    """On trial, what decides with a task's id whether it gets the change or is a control."""
+    """For a change on trial, the seed that is hashed with a task's id to choose between the change and the control."""
 
 
 class Side(Frozen):
+    """The results of the tasks on one side of a comparison. `good` counts the tasks that passed."""
+
     tasks: int
     runs: int
     good: int
     cost_micro_usd: int | None
-    """The mean for a task, with its retries. None if too many are unknown."""
+    """The mean cost of a task, including its retries. It is None if too many costs are unknown."""
 
 
 class Figures(Frozen):
-    """The bounds are on `new` less `old`, or on `new` if it stands alone. Shares are in hundredths of a percent."""
+    """The statistics behind a proposal, a trial or a regression.
+
+    The bounds are on `new` minus `old`, or on `new` alone if there is no `old`. Shares are in hundredths of a percent.
+    """
 
     new: Side
     old: Side | None = None
@@ -83,12 +101,14 @@ class Figures(Frozen):
 
 
 class Proposal(Frozen):
+    """A change that past runs support, with the statistics for it."""
+
     change: Annotated[Change, Field(discriminator="target")]
     level: Literal[0, 1, 2, 3]
     ground: Literal["cheaper", "better", "untried", "failing"]
     figures: Figures
     margin: int
-    """By how much the share that passes may fall, in hundredths of a percent."""
+    """How far the share of tasks that pass may fall, in hundredths of a percent."""
 
 
 Move = Literal[
@@ -97,15 +117,15 @@ Move = Literal[
 
 
 class Evolve(Frozen):
-    """One move of self-evolution. The permit's record is the move, so a crash cannot leave it half made."""
+    """Take one step of self-evolution. The permit's record is the whole step, so a crash cannot leave it half done."""
 
     kind: Move
     id: str = ""
     proposal: Proposal | None = None
     figures: Figures | None = None
-    """Those of a trial or a regression."""
+    """The statistics of a trial or a regression."""
     regression: bool = False
     by: str = ""
-    """The person who asked for it. Empty if the figures decided."""
+    """The person who requested the step. It is empty if the statistics decided."""
     reason: str = ""
     mark: Digest = sha256(MARK)

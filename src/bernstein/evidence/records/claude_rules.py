@@ -1,4 +1,4 @@
-"""The permission rules in a repository's settings for Claude Code."""
+"""Reads the permission rules in a repository's settings for Claude Code."""
 
 import re
 
@@ -9,7 +9,7 @@ _READ_RULE = re.compile(r"Read\((.+)\)", re.DOTALL)
 
 
 def forbidding_rules(settings_text: str) -> list[str]:
-    """The rules that deny, and those that ask, since nobody is there to say yes."""
+    """Return the `deny` rules, and also the `ask` rules, because nobody is there to answer."""
     try:
         settings = json_with_comments(settings_text)
     except (ValueError, RecursionError):
@@ -24,7 +24,10 @@ def forbidding_rules(settings_text: str) -> list[str]:
 
 
 def unreadable_patterns(settings_text: str, root: str) -> list[str]:
-    """Globs for the paths that the rules forbid reading, in the repository at `root`. They err towards more paths."""
+    """Return globs for the paths that the rules forbid reading, in the repository at `root`.
+
+    Where a rule is ambiguous, the globs match more paths and not fewer.
+    """
     patterns = []
     for rule in map(str.strip, forbidding_rules(settings_text)):
         if rule == "Read":

@@ -1,4 +1,7 @@
-"""What people and workers tell a run that takes commands: one that `serve` or `mcp` began, or that has a `--port`."""
+"""Task commands: what people and workers can tell a live run.
+
+A run takes commands if `serve` or `mcp` started it, or if it was given a `--port`.
+"""
 
 from typing import Literal
 
@@ -7,36 +10,46 @@ from bernstein.evidence.records.spec import Task
 
 
 class Post(Frozen):
+    """A task as it was posted to a run."""
+
     task: Task
     details: Digest
-    """A blob of the posted fields that are only shown again."""
+    """A blob of the posted fields that Bernstein only stores and returns."""
     fingerprint: Digest
-    """Of the whole request, by which a repeat is told from another use of its idempotency key."""
+    """The digest of the whole request.
+
+    It tells a repeated request from a different one with the same idempotency key.
+    """
     parent: str | None = None
     earlier: tuple[str, ...] = ()
-    """Tasks of earlier runs that it depends on. Their work is in this run's base."""
+    """The tasks of earlier runs that this task depends on. Their work is in this run's base."""
     max_retries: int | None = None
     deadline: int | None = None
     """In seconds since 1970."""
 
 
 class Given(Frozen):
+    """The fields that all task commands have: who sent the command."""
+
     by: str
-    """The way in and the credential, such as `api:operator`."""
+    """The interface and the credential, such as `api:operator`."""
     worker: str | None = None
-    """The task whose agent gave it."""
+    """The task whose agent sent the command, or None if no agent did."""
 
 
 class PostTasks(Given):
+    """Add tasks to a live run."""
+
     kind: Literal["post_tasks"] = "post_tasks"
     posts: tuple[Post, ...]
 
     def blobs(self) -> list[str]:
+        """Return the digests of the posted texts."""
         return [digest for post in self.posts for digest in (post.details, *post.task.blobs())]
 
 
 class Withdraw(Given):
-    """End a task's agent, and land nothing of its work."""
+    """Stop a task's agent, and land none of its work."""
 
     kind: Literal["cancel_task", "fail_task", "block_task"]
     task: str
@@ -44,7 +57,7 @@ class Withdraw(Given):
 
 
 class Complete(Given):
-    """End that attempt's agent, or start none, and check the files as they are."""
+    """Stop the attempt's agent, or start none, and check the files as they are."""
 
     kind: Literal["complete_task"] = "complete_task"
     task: str
@@ -60,6 +73,8 @@ class Claim(Given):
 
 
 class Amend(Given):
+    """Change the role, priority or model of a task that is waiting to start."""
+
     kind: Literal["amend_task"] = "amend_task"
     task: str
     role: str | None = None
@@ -68,6 +83,8 @@ class Amend(Given):
 
 
 class Progress(Given):
+    """Report progress on a task."""
+
     kind: Literal["report_progress"] = "report_progress"
     task: str
     text: Digest

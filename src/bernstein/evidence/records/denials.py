@@ -1,4 +1,4 @@
-"""What counts as a denial. Every view, count and export asks here, so that they all agree."""
+"""Defines what counts as a denial. Every view, count and export uses this definition, so that they all agree."""
 
 from typing import TypeGuard
 
@@ -6,8 +6,9 @@ from bernstein.evidence.records.events import Decided, Event
 
 
 def is_denial(event: Event) -> TypeGuard[Decided]:
-    """Whether the policy gate refused an action of any kind. Each such record is one denial, however many rules agree.
+    """Return whether the event records that the policy gate denied an action of any kind.
 
-    A change that lacks nothing but a person's approval is waiting, and was not denied.
+    Each such record is one denial, however many rules denied it. A change that lacks only a person's approval is
+    waiting, and does not count as denied.
     """
     return isinstance(event, Decided) and not event.allowed and not event.approvable

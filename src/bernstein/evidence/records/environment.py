@@ -1,4 +1,4 @@
-"""What a run stands on: its sandbox, its endpoints, and all else that only the operator decides."""
+"""A run's recorded environment: its sandbox, its model endpoints, and all else that only the operator decides."""
 
 from typing import Literal
 
@@ -7,7 +7,7 @@ from bernstein.evidence.records.manifest import Provider
 
 
 class Confinement(Frozen):
-    """What a sandbox back end declares about itself."""
+    """What a sandbox back end declares that it confines."""
 
     backend: str
     files: bool
@@ -19,59 +19,70 @@ class Confinement(Frozen):
 
     @property
     def complete(self) -> bool:
+        """Whether files, the network and processes are all confined."""
         return self.files and self.network and self.processes
 
 
 class Placement(Frozen):
-    """Where one container ran, by the word of its runtime."""
+    """Where one container ran, as its runtime reports it."""
 
     image: str
-    """The digest."""
+    """The image's digest."""
     node: str
 
 
 class Limits(Frozen):
-    """What bounds each sandbox. None means that the host offered no way to enforce it."""
+    """The resource limits that each sandbox actually has. None means that the host could not enforce that limit."""
 
     cpus: int | None = None
     processes: int | None = None
-    """Threads count too."""
+    """Threads count as processes."""
     memory_bytes: int | None = None
-    """Of all its processes together."""
+    """The limit for all of the sandbox's processes together."""
     process_memory_bytes: int | None = None
     file_bytes: int | None = None
     temporary_bytes: int | None = None
-    """Of each folder that is kept in memory."""
+    """The limit for each folder that is kept in memory."""
     output_bytes: int | None = None
 
 
 class Hop(Frozen):
+    """A host and a port."""
+
     host: str
     port: int
 
 
 class Endpoint(Frozen):
+    """A model server that the gateway may call, and how the calls are paid for."""
+
     provider: Provider
     host: str
     port: int
     proxy: Hop | None = None
     pays: Literal["api_key", "subscription", "nothing"] = "api_key"
     account: str = ""
-    """Which agents' own server it is. Empty for the provider's usual one."""
+    """For a server that a manifest configures, the name of its credentials.
+
+    It is empty for the provider's usual one.
+    """
 
 
 class Conditions(Frozen):
-    """The operator's side of a run. Until it is trusted, no file in the repository can widen any of it."""
+    """The part of a run that the operator controls.
+
+    No file in the repository can widen it until that file is trusted.
+    """
 
     profiles: tuple[str, ...]
     sandbox: Confinement
     limits: Limits = Limits.model_construct()
     allow_network: tuple[str, ...] = ()
     allow_index: tuple[str, ...] = ()
-    """What the set-up step may reach besides."""
+    """The package indexes, which the set-up step may reach in addition to `allow_network`."""
     endpoints: tuple[Endpoint, ...] = ()
     logins: dict[str, tuple[str, ...]] = {}  # noqa: RUF012 - pydantic copies defaults
-    """The agents that get their own key or a copy of their login, and the hosts that each may reach with it."""
+    """The agents that get their own key or a copy of their login, each with the hosts that it may reach."""
     mounts: tuple[str, ...] = ()
     budget: int | None = None
     trusted: Digest | None = None
@@ -79,6 +90,7 @@ class Conditions(Frozen):
     private: tuple[str, ...] = ("repository",)
     """The private data that every sandbox can read."""
     trifecta_exception: str = ""
-    """Why the operator lets an attempt hold private data, untrusted input and a way out all at once."""
+    """The operator's reason for letting an attempt have private data, untrusted input and an outbound channel at once.
+    """
     attended: bool = False
-    """A person is at the terminal, so the run waits for an approval and does not pause."""
+    """A person is at the terminal, so the run waits for an approval instead of pausing."""

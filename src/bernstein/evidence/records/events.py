@@ -1,4 +1,7 @@
-"""Everything that the log can say. An event is the `details` of a record, and `TYPE` is its `event_type`."""
+"""Every event that the log can hold.
+
+An event is stored as the `details` of a record, and `TYPE` as its `event_type`.
+"""
 
 from typing import Any, ClassVar, Literal
 
@@ -14,6 +17,8 @@ Refusal = Literal["checkout", "rewritten", "conflict", "check", "restless", "den
 
 
 class Event(Frozen):
+    """The base of all events."""
+
     TYPE: ClassVar[str]
     ESSENTIAL_BLOBS: ClassVar[tuple[str, ...]] = ()
     """The fields that name a blob that verification needs."""
@@ -22,22 +27,30 @@ class Event(Frozen):
 
 
 class LogCreated(Event):
+    """A log's first record, which names the log and its first public keys."""
+
     TYPE = "log.created"
     log_id: str
     trust: dict[str, Any]
     original: dict[str, Digest] = {}  # noqa: RUF012 - pydantic copies defaults
-    """The files of the original Bernstein's log, which were moved to `original/`."""
+    """The digests of the files of the original Bernstein's log, which were moved to `original/`."""
     earlier: dict[str, Digest] = {}  # noqa: RUF012
-    """The day files and checkpoints of logs that could not go on, which were moved to `earlier/`."""
+    """The digests of the day files and checkpoints of logs that could not be continued, which were moved to `earlier/`.
+    """
 
 
 class Note(Event):
+    """Free text that the operator added to the log."""
+
     TYPE = "operator.note"
     text: str
 
 
 class LogRecovered(Event):
-    """A writer died in the middle of an append. The next one kept its whole records and set a torn line aside."""
+    """A writer died in the middle of an append.
+
+    The next writer kept the complete records, and set a torn line aside.
+    """
 
     TYPE = "log.recovered"
     TEXT_BLOBS = ("torn",)
@@ -47,7 +60,7 @@ class LogRecovered(Event):
 
 
 class Decided(Event):
-    """The gate's verdict. When it allows, this record's `seq` is the permit."""
+    """The policy gate's verdict on an action. If the action is allowed, this record's `seq` is the permit's number."""
 
     TYPE = "gate.decision"
     ESSENTIAL_BLOBS = ("policy",)
@@ -58,27 +71,29 @@ class Decided(Event):
     rules: tuple[str, ...]
     errors: tuple[str, ...] = ()
     approvable: bool = False
-    """It was denied, and a person's approval is all that it lacks."""
+    """The action was denied, and lacks only a person's approval."""
 
 
 class Stopping(Event):
+    """The run has begun to stop, and will pause once its open permits have their outcomes."""
+
     TYPE = "run.stopping"
     TEXT_BLOBS = ("detail",)
     reason: StopReason
     detail: Digest | None = None
     by: str = ""
-    """Who asked for it, unless it was a signal or a fault."""
+    """Who requested the stop. It is empty for a signal or a fault."""
 
 
 class Draining(Event):
-    """The operator asked for a stop: agents at work finish, and no other starts."""
+    """The operator requested a gentle stop: running agents finish, and no new one starts."""
 
     TYPE = "run.draining"
     by: str = ""
 
 
 class FileChanged(Event):
-    """Lineage: one file's net change. It counts once the effect under `permit` has its outcome."""
+    """The lineage of one file's net change. It counts only once the effect under `permit` has its outcome."""
 
     TYPE = "lineage.file"
     permit: int
@@ -100,7 +115,7 @@ class FileChanged(Event):
 
 
 class Placed(Event):
-    """A container has started for the effect under `permit`, and nothing of the project's is in it yet."""
+    """A container has started for the effect under `permit`, and holds none of the project's files yet."""
 
     TYPE = "sandbox.placed"
     ESSENTIAL_BLOBS = ("card",)
@@ -108,33 +123,39 @@ class Placed(Event):
     image: str
     node: str
     card: Digest | None = None
-    """For an agent: its card again, with the node."""
+    """For an agent's container, the agent's card, signed again with the node added."""
 
 
 class Outcome(Event):
-    """What came of one permit. Every permit for an effect gets exactly one."""
+    """The result of one permit's effect. In a run, every permit for an effect gets exactly one."""
 
     permit: int
 
 
 class Voided(Outcome):
-    """The effect was cut short. The scheduler may decide it again."""
+    """The effect was cut short. The scheduler may decide on the same action again."""
 
     TYPE = "permit.voided"
     TEXT_BLOBS = ("detail",)
     detail: Digest | None = None
-    """Why, if its container was lost."""
+    """The reason, if the effect's container was lost."""
 
 
 class RunStarted(Outcome):
+    """The run has started."""
+
     TYPE = "run.started"
 
 
 class RunResumed(Outcome):
+    """The run has been resumed."""
+
     TYPE = "run.resumed"
 
 
 class Prepared(Outcome):
+    """An attempt's prompt and card have been issued."""
+
     TYPE = "attempt.prepared"
     ESSENTIAL_BLOBS = ("card",)
     TEXT_BLOBS = ("prompt",)
@@ -145,6 +166,8 @@ class Prepared(Outcome):
 
 
 class ModelCalled(Outcome):
+    """A model call has ended."""
+
     TYPE = "model.called"
     status: int | None
     """The provider's HTTP status, or None if there was no answer."""
@@ -152,7 +175,7 @@ class ModelCalled(Outcome):
     usage: Usage | None = None
     cost_micro_usd: int | None = None
     complete: bool = True
-    """False when the reply was cut off, so that usage and cost are at most a lower bound."""
+    """False if the reply was cut off. The usage and the cost are then only lower bounds."""
     estimate_micro_usd: int | None = None
     """What the budget is charged for a reply that was cut off, or has no usage or no price."""
     retry_at: int | None = None
@@ -160,10 +183,14 @@ class ModelCalled(Outcome):
 
 
 class Waited(Outcome):
+    """The wait for a provider's rate limit is over."""
+
     TYPE = "provider.resumed"
 
 
 class Disconnected(Outcome):
+    """A connection has ended. `reached` says whether it was ever established, and the counts are of bytes."""
+
     TYPE = "connection.closed"
     reached: bool
     sent: int = 0
@@ -171,6 +198,8 @@ class Disconnected(Outcome):
 
 
 class SetUpFinished(Outcome):
+    """A set-up step has ended."""
+
     TYPE = "set_up.finished"
     TEXT_BLOBS = ("output",)
     status: CheckStatus
@@ -179,13 +208,15 @@ class SetUpFinished(Outcome):
 
 
 class Done(Outcome):
-    """For an effect with nothing to report but whether it worked."""
+    """The outcome of an effect that has nothing to report except whether it worked."""
 
     TYPE = "effect.finished"
     worked: bool = True
 
 
 class AgentExited(Outcome):
+    """An attempt's agent has ended. `cause` is set if that already fails the attempt."""
+
     TYPE = "attempt.exited"
     TEXT_BLOBS = ("output", "detail", "answer")
     exit_code: int | None = None
@@ -197,31 +228,35 @@ class AgentExited(Outcome):
     reported_model: str | None = None
     reported_micro_usd: int | None = None
     refusal: Literal["provider_auth", "rate_limited"] | None = None
-    """How the provider refused its last call. That is why it failed, if it also changed nothing."""
+    """How the provider refused the agent's last call. If the agent also changed nothing, this is why it failed."""
     retry_at: int | None = None
-    """When its login's usage limit resets, by its own word. The gateway cannot see that."""
+    """When the usage limit of the agent's login resets, as the agent reports it. The gateway cannot see that limit."""
 
 
 class Collected(Outcome):
+    """The snapshot of an attempt's files has been taken."""
+
     TYPE = "attempt.collected"
     TEXT_BLOBS = ("detail",)
     commit: ObjectId | None
-    """None if the files could not be taken; `detail` says why."""
+    """None if the snapshot could not be taken, in which case `detail` says why."""
     files: int = 0
     paths: tuple[str, ...] = ()
-    """The first twenty of them."""
+    """The first twenty changed paths."""
     ignored: tuple[str, ...] = ()
-    """Up to twenty paths that the agent made and git ignores."""
+    """Up to twenty paths that the agent created and git ignores."""
     detail: Digest | None = None
     patch_sha256: Digest | None = None
-    """Of each changed file's path, mode, and content before and after. An approval names it."""
+    """The digest of each changed file's path, mode, and content before and after. An approval names this digest."""
     credentials: tuple[str, ...] = ()
-    """Where new credentials were, up to twenty. The snapshot holds a mark in place of each."""
+    """Up to twenty places where new credentials were found. The snapshot holds a placeholder instead of each."""
     conflict_markers: tuple[str, ...] = ()
-    """Where the agent left a conflict of its own merge unresolved, up to twenty."""
+    """Up to twenty places where the agent left a conflict from its own merge unresolved."""
 
 
 class Answered(Outcome):
+    """A planner's or a reviewer's answer has been read."""
+
     TYPE = "attempt.answered"
     TEXT_BLOBS = ("detail",)
     result: Literal["planned", "by_rules", "declined", "approves", "refuses", "unusable"]
@@ -232,21 +267,21 @@ class Answered(Outcome):
 
 
 class Findings(Frozen):
-    """Paths of a change that deserve a look, at most twenty of each kind."""
+    """The paths of a change that deserve attention, at most twenty of each kind."""
 
     state_files: tuple[str, ...] = ()
     check_files: tuple[str, ...] = ()
-    """Deleted tests and files that define a check, which the step does not own."""
+    """Deleted tests, and files that define a check, where the step does not own them."""
     changed_checks: tuple[str, ...] = ()
     edited_tests: tuple[str, ...] = ()
     unowned_files: tuple[str, ...] = ()
 
 
 class Impact(Frozen):
-    """How large a change is, and which of the policies' path patterns it meets."""
+    """How large a change is, and which of the policies' path patterns it matches."""
 
     lines: int = 0
-    """Added and removed."""
+    """The lines added plus the lines removed."""
     binary_files: int = 0
     deleted_files: int = 0
     blast_radius: int = 0
@@ -264,6 +299,8 @@ class EarlierTests(Frozen):
 
 
 class Merged(Outcome):
+    """A candidate has been built."""
+
     TYPE = "candidate.built"
     commit: ObjectId
     tree: ObjectId
@@ -271,21 +308,27 @@ class Merged(Outcome):
     findings: Findings = Findings.model_construct()
     impact: Impact = Impact.model_construct()
     earlier_tests: EarlierTests | None = None
-    """Set if the change edits tests. Each test suite must then be run on this too."""
+    """Set if the change edits tests. Each test suite must then also be run on this tree."""
 
 
 class Conflicted(Outcome):
+    """A merge failed with conflicts in these paths."""
+
     TYPE = "candidate.conflicted"
     paths: tuple[str, ...]
 
 
 class Foreseen(Outcome):
+    """A speculative candidate has been built."""
+
     TYPE = "candidate.foreseen"
     commit: ObjectId
     tree: ObjectId
 
 
 class Checked(Outcome):
+    """A check has ended."""
+
     TYPE = "check.finished"
     TEXT_BLOBS = ("output",)
     name: str
@@ -293,23 +336,25 @@ class Checked(Outcome):
     exit_code: int | None = None
     output: Digest | None = None
     lock_sha256: Digest | None = None
-    """Names the dependencies that the set-up step installed for it. None if it had the checkout's own."""
+    """Identifies the dependencies that the set-up step installed for the check. None means the checkout's own."""
     needs: tuple[str, ...] = ()
-    """The set-up step failed for want of network. These flags would allow what it was denied."""
+    """If the set-up step failed because it was denied network access, the flags that would allow that access."""
     stale_locks: tuple[str, ...] = ()
     same_as: int | None = None
-    """Nothing was run: this is the permit of that very check on that very tree, whose result it repeats."""
+    """If set, nothing was run. The result is reused from this permit, for the same check on the same tree."""
     skipped: int = 0
     """How many tests the runner said that it skipped."""
     failures: tuple[str, ...] = ()
-    """Every test that failed. Empty unless the runner named them all, and tried every test."""
+    """Every test that failed. It is empty unless the runner tried every test and named every failure."""
     broken_tests: tuple[str, ...] = ()
-    """For `earlier_tests`: those that passed before the change and fail with it, up to twenty."""
+    """For the purpose `earlier_tests`, up to twenty tests that passed before the change and fail with it."""
     weakened_tests: tuple[str, ...] = ()
-    """Those of them whose assertions the change removed or skipped."""
+    """The broken tests whose assertions the change removed or skipped."""
 
 
 class HookFinished(Outcome):
+    """A hook has ended."""
+
     TYPE = "hook.finished"
     TEXT_BLOBS = ("reason", "output")
     status: HookStatus
@@ -319,20 +364,28 @@ class HookFinished(Outcome):
 
 
 class Landed(Outcome):
+    """A task's change has been committed to the run's branch."""
+
     TYPE = "task.landed"
     commit: ObjectId
 
 
 class Promoted(Outcome):
+    """The user's branch has been moved to the run's work."""
+
     TYPE = "run.promoted"
 
 
 class TargetMoved(Outcome):
+    """The user's branch was not moved, because it has new commits up to `head`."""
+
     TYPE = "run.target_moved"
     head: ObjectId
 
 
 class NotPromoted(Outcome):
+    """The user's branch cannot be moved, so the work stays on the run's branch."""
+
     TYPE = "run.not_promoted"
     TEXT_BLOBS = ("detail",)
     cause: Refusal
@@ -340,7 +393,7 @@ class NotPromoted(Outcome):
 
 
 class Sealed(Outcome):
-    """A run's last record."""
+    """The run has ended. This is its last record."""
 
     TYPE = "run.sealed"
     status: Verdict
@@ -350,6 +403,8 @@ class Sealed(Outcome):
 
 
 class KeysRotated(Outcome):
+    """The log has new keys. `trust` holds their public halves."""
+
     TYPE = "keys.rotated"
     trust: dict[str, Any]
     handover: str
@@ -357,22 +412,28 @@ class KeysRotated(Outcome):
 
 
 class KeyRevoked(Outcome):
+    """A key no longer vouches for record `from_seq` or any later one."""
+
     TYPE = "keys.revoked"
     key_id: str
     from_seq: int
 
 
 class Erased(Outcome):
+    """A blob has been deleted."""
+
     TYPE = "blob.erased"
 
 
 class EvidenceKept(Outcome):
+    """A run's bundle has been stored in git, in this commit."""
+
     TYPE = "evidence.kept"
     commit: ObjectId
 
 
 class Timestamped(Outcome):
-    """An RFC 3161 token over the checkpoint that covers the permit."""
+    """An authority has issued an RFC 3161 token for the checkpoint that covers the permit."""
 
     TYPE = "log.timestamped"
     ESSENTIAL_BLOBS = ("checkpoint", "token")
@@ -381,11 +442,11 @@ class Timestamped(Outcome):
 
 
 class Stored(Outcome):
-    """A sink holds a checkpoint or a bundle."""
+    """A checkpoint or a bundle has been uploaded to a sink."""
 
     TYPE = "sink.stored"
     name: str
-    """Within the log's folder there. It ends in the SHA-256 of the bytes."""
+    """The object's name within the log's folder in the sink. The name ends in the SHA-256 of the object."""
     version: str | None = None
     artifacts: int = 0
 
@@ -393,3 +454,4 @@ class Stored(Outcome):
 EVENTS: dict[str, type[Event]] = {
     kind.TYPE: kind for kind in (*Event.__subclasses__(), *Outcome.__subclasses__()) if kind is not Outcome
 }
+"""Every class of event, by its `event_type`."""

@@ -1,4 +1,4 @@
-"""Finds the secrets in a private file such as `.env`, by the names that they are given and by their look."""
+"""Finds the secrets in a private file such as `.env`, by the names that they are assigned to and by their form."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from bernstein.evidence.records.credentials import find_credentials
 
 MASK = b"[secret]"
 SHORTEST = 6
-"""A shorter value would be found in ordinary text."""
+"""The least length of a secret. A shorter value would also occur in ordinary text."""
 
 _ASSIGNMENT = re.compile(
     rb"""(?<![\w.-])([\w.-]{1,100}+)["']?[ \t]*+[=:][ \t]*+"""
@@ -24,25 +24,30 @@ _HARMLESS_NAME = re.compile(rb"(file|path|dir|url|uri|name|ttl|length|enabled|pr
 _URL_PASSWORD = re.compile(rb"://[^\s:/@]{0,200}+:([^\s/]{1,500})@")
 _OTHER_FORMS = re.compile(rb"(?im)\bpassword[ \t]+(\S+)[ \t]*\r?$|\bBearer[ \t]+([\w.~+/=-]{16,})")
 _RANDOM = re.compile(rb"(?=.*[0-9])(?=.*[A-Za-z])(?=.*[A-Za-z0-9+]{16})[\w+=-][\w+/=.-]{19,}")
-# What local set-ups use in place of a secret, and values that refer to something else.
-_NO_SECRET = re.compile(
+# Values that local set-ups use in place of a secret, and references to a variable or a path.
+_NOT_A_SECRET = re.compile(
     rb"(?i)pass(word)?|secret|change[_-]?(me|it)|postgres(ql)?|example|default|required|optional|disabled|enabled|string"
     rb"|testing|development|localhost|minioadmin|123456(78)?|your[_-].*|<.*>|\$\{?[A-Z_]+\}?|~?\.{0,2}(/[a-z_.-]+)+"
 )
 
 
-def _values(written: bytes) -> list[bytes]:
-    """Return what may be meant: the text between quotes, or else the rest of the line and its first word."""
-    if written[:1] in (b'"', b"'") and written.endswith(written[:1]):
-        return [written[1:-1]]
-    line = re.split(rb"\s#", written)[0].strip()
+def _assigned_values(right_side: bytes) -> list[bytes]:
+    """Return the possible values of an assignment: the quoted text, or else the rest of the line and its first word."""
+    if right_side[:1] in (b'"', b"'") and right_side.endswith(right_side[:1]):
+        return [right_side[1:-1]]
+    line = re.split(rb"\s#", right_side)[0].strip()
     return [line, *(word for word in re.split(rb"[\s;&]", line)[:1] if not word.isalpha())]
 
 
 def _candidates(data: bytes) -> Iterator[bytes]:
-    for name, written in _ASSIGNMENT.findall(data):
-        is_named = _SECRET_NAME.search(name) and not _HARMLESS_NAME.search(name)
-        yield from (value for value in _values(written) if is_named or (name.isupper() and _RANDOM.fullmatch(value)))
+    """Yield every value that could be a secret, before the short and the harmless ones are filtered out."""
+    for name, right_side in _ASSIGNMENT.findall(data):
+        has_secret_name = _SECRET_NAME.search(name) and not _HARMLESS_NAME.search(name)
+        yield from (
+            value
+            for value in _assigned_values(right_side)
+            if has_secret_name or (name.isupper() and _RANDOM.fullmatch(value))
+        )
     for password in _URL_PASSWORD.findall(data):
         yield from (password, unquote_to_bytes(password))
     yield from (b"".join(groups) for groups in _OTHER_FORMS.findall(data) if not b"".join(groups).isalpha())
@@ -54,20 +59,25 @@ def _candidates(data: bytes) -> Iterator[bytes]:
 
 
 def secrets_in(data: bytes) -> set[bytes]:
-    return {value for value in _candidates(data) if len(value) >= SHORTEST and not _NO_SECRET.fullmatch(value)}
+    """Return the secret values in a private file."""
+    return {value for value in _candidates(data) if len(value) >= SHORTEST and not _NOT_A_SECRET.fullmatch(value)}
 
 
 def spellings(secrets: Iterable[bytes]) -> list[bytes]:
-    """Return each as it is, as in a JSON string and as in a URL. The longest come first."""
-    found = set()
+    """Return each secret as it is, as it appears in a JSON string and as it appears in a URL.
+
+    The longest come first, so that masking a short one cannot leave part of a longer one.
+    """
+    forms = set()
     for secret in secrets:
         text = secret.decode(errors="replace")
         escaped = (json.dumps(text, ensure_ascii=only_ascii)[1:-1].encode() for only_ascii in (True, False))
-        found |= {secret, *escaped, quote_from_bytes(secret, safe="").encode()}
-    return sorted(found, key=lambda spelling: (-len(spelling), spelling))
+        forms |= {secret, *escaped, quote_from_bytes(secret, safe="").encode()}
+    return sorted(forms, key=lambda spelling: (-len(spelling), spelling))
 
 
 def masked(data: bytes, secrets: Iterable[bytes]) -> bytes:
+    """Return the data with each of the secrets replaced by `[secret]`."""
     for secret in secrets:
         data = data.replace(secret, MASK)
     return data

@@ -1,4 +1,4 @@
-"""Lifecycle hooks: which of the original's events fire here, and what a hook's answer means."""
+"""Lifecycle hooks: which of the original Bernstein's events fire here, and what a hook's answer means."""
 
 import json
 import re
@@ -19,8 +19,10 @@ FIRING = {
     "post_task": "when a task has ended, however that was",
     "task.resume": "on `resume`, for each task that had begun and not ended",
 }
+"""The events that fire, and when."""
 BEFORE_AN_AGENT = ("pre_task", "pre_spawn", "userPromptSubmitted")
 VETOING = (*BEFORE_AN_AGENT, "pre_merge")
+"""The events whose hooks can deny the step that follows."""
 SILENT = {
     "preToolUse": "an agent's tools run inside its sandbox, where Bernstein does not see them",
     "postToolUse": "an agent's tools run inside its sandbox, where Bernstein does not see them",
@@ -30,30 +32,34 @@ SILENT = {
 }
 """The events that cannot fire, and why."""
 NO_MUTATING = "`mutate` cannot apply, since a prompt is signed and a change is checked before any hook sees it"
+"""The reason why a hook cannot answer `mutate`."""
 
 HookStatus = Literal["allowed", "denied", "failed", "timeout", "flooded", "nonsense", "error"]
-"""All but the first are refusals."""
+"""How a hook ended. Every status but `allowed` counts as a veto."""
 
-# Whatever may have been meant as a decision must be read as one, or a veto after a stray line would pass for chatter.
-_MEANT_AS_ANSWER = re.compile(r"""(^|[\r\n])[ \t]*(\{|"?deny\b)|decision\\?["']?[ \t]*[:=]|\x00""", re.IGNORECASE)
+# Any output that may have been meant as a decision must be parsed as one. Otherwise a veto that follows a stray line
+# would be taken for ordinary logging, and the step would go ahead.
+_LOOKS_LIKE_ANSWER = re.compile(r"""(^|[\r\n])[ \t]*(\{|"?deny\b)|decision\\?["']?[ \t]*[:=]|\x00""", re.IGNORECASE)
 
 
 class Hook(Frozen):
+    """A script that runs on a lifecycle event."""
+
     event: str
     script: str
-    """Its path in the repository."""
+    """The script's path in the repository."""
     timeout_s: int = 30
     host: bool = False
-    """It runs outside the sandbox."""
+    """The script runs on the host, outside the sandbox."""
 
 
 def read_answer(stdout: bytes) -> tuple[HookStatus, str]:
-    """The verdict and the reason of a hook that exited with 0."""
+    """Return the status and the reason from the output of a hook that exited with 0."""
     try:
         text = stdout.decode("utf-8-sig")
-        if not _MEANT_AS_ANSWER.search(text):
+        if not _LOOKS_LIKE_ANSWER.search(text):
             return "allowed", ""
-        answer = json.loads(text, object_pairs_hook=_unambiguous)
+        answer = json.loads(text, object_pairs_hook=_object_with_unique_keys)
     except (ValueError, RecursionError):
         answer = None
     if not isinstance(answer, dict):
@@ -71,7 +77,8 @@ def read_answer(stdout: bytes) -> tuple[HookStatus, str]:
     return "nonsense", "its decision is none of allow, deny and annotate"
 
 
-def _unambiguous(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    if len(found := dict(pairs)) < len(pairs):
+def _object_with_unique_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Build a JSON object, and refuse a repeated key, which could give one answer two meanings."""
+    if len(members := dict(pairs)) < len(pairs):
         raise ValueError("a key is repeated")
-    return found
+    return members

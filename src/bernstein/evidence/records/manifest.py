@@ -1,4 +1,4 @@
-"""How to start an agent. A manifest is data."""
+"""Agent manifests: the data that says how to start each agent."""
 
 from typing import Literal
 
@@ -13,7 +13,7 @@ McpStyle = Literal["claude", "codex", "gemini", "opencode"]
 
 
 class Login(Frozen):
-    """How an agent pays by its own login file, where no key is set. `docs/agents.md` describes the fields."""
+    """How an agent pays with its own login file when no API key is set. `docs/agents.md` describes the fields."""
 
     file: str
     folder_variable: str = ""
@@ -28,17 +28,20 @@ class Login(Frozen):
 
 
 class OwnKey(Frozen):
-    """How an agent pays if it can only call its vendor itself. The key is then inside the sandbox."""
+    """How an agent pays if it cannot use the gateway and must call its vendor itself.
+
+    The key then enters the sandbox.
+    """
 
     variables: tuple[str, ...]
-    """Any one of them will do."""
+    """The variables that can hold the key. Any one of them is enough."""
     hosts: tuple[str, ...]
     settings: tuple[str, ...] = ()
     """Further variables to pass on, which hold no secret."""
 
 
 class Server(Frozen):
-    """A model server of the agent's own behind the gateway, in place of the provider's usual one."""
+    """A model server that the gateway calls for this agent, in place of the provider's usual one."""
 
     url: str = ""
     url_variables: tuple[str, ...] = ()
@@ -50,7 +53,7 @@ class Server(Frozen):
 
 
 class Mcp(Frozen):
-    """How an agent is told of MCP servers: in which program's format, and in which file of its home folder."""
+    """How an agent is given its MCP servers: in which program's format, and in which file of its home folder."""
 
     style: McpStyle
     file: str
@@ -70,9 +73,9 @@ class Manifest(Frozen):
     home_files: dict[str, str] = {}  # noqa: RUF012
     reader: Reader = "none"
     litter: tuple[str, ...] = ()
-    """Paths in the work tree that it makes for itself. New files there are removed when it ends."""
+    """The paths in the work tree that the agent creates for its own use. New files there are removed when it ends."""
     set_aside: tuple[str, ...] = ()
-    """Paths of the repository's from which it would start programs. They are out of the work tree while it runs."""
+    """The repository's paths from which the agent would start programs. They are moved away while it runs."""
     models: dict[Tier, str] = {}  # noqa: RUF012
     needs_model: bool = False
     side_models: tuple[str, ...] = ()
@@ -81,25 +84,25 @@ class Manifest(Frozen):
     server: Server | None = None
     mcp: Mcp | None = None
     base: str = ""
-    """The agent that does the work, with this one's `server` and `check`."""
+    """Another agent that does the work, with this manifest's `server` and `check`."""
     check: str = ""
     requires: tuple[str, ...] = ()
-    """Further programs. `a|b` is either."""
+    """Other programs that the agent needs. `a|b` means either one."""
     library: str = ""
-    """A Python distribution. The command's first word stands for an interpreter that has it."""
+    """A Python distribution that the agent needs. The command's first word stands for an interpreter that has it."""
     driver: str = ""
-    """A shipped Python program that `{driver}` names, for what one command line cannot do."""
+    """A shipped Python program that `{driver}` expands to, for an agent that one command line cannot drive."""
     about: str = ""
     install: str = ""
     version_args: tuple[str, ...] = ("--version",)
     note: str = ""
     unavailable: str = ""
-    """Why it cannot be run."""
+    """The reason why the agent cannot be run, if it cannot."""
     successor: str = ""
 
     @property
     def account(self) -> str | None:
-        """The name under which the gateway holds what pays for it."""
+        """The name under which the gateway holds the credentials for this agent."""
         if self.server and self.provider:
             return f"{self.provider}-{sha256(self.server.canonical())[:12]}"
         return self.provider

@@ -1,4 +1,4 @@
-"""Tokens and money. Money is a whole number of micro-dollars, and None means unknown, never zero."""
+"""Tokens and money. An amount is a whole number of micro-dollars, and None means unknown, never zero."""
 
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
@@ -10,10 +10,14 @@ MAX_USD = 1_000_000_000
 
 
 def parse_usd(text: str) -> int:
-    """Read `10`, `5.00` or `$10`."""
-    bare = text.strip().upper().removeprefix("USD").removesuffix("USD").strip().removeprefix("$")
+    """Parse an amount such as `10`, `5.00` or `$10` into micro-dollars.
+
+    Raises:
+        ValueError: The text is not such an amount.
+    """
+    number = text.strip().upper().removeprefix("USD").removesuffix("USD").strip().removeprefix("$")
     try:
-        amount = Decimal(bare)
+        amount = Decimal(number)
     except InvalidOperation:
         amount = Decimal("NaN")
     if not amount.is_finite() or not 0 <= amount <= MAX_USD:
@@ -23,18 +27,21 @@ def parse_usd(text: str) -> int:
 
 
 def usd(micro: int | None) -> float | None:
+    """Convert micro-dollars to a number of dollars, for JSON output."""
     return None if micro is None else micro / MICRO
 
 
 def dollars(micro: int | None) -> str:
+    """Format micro-dollars for people, with at least two decimal places and no rounding."""
     if micro is None:
         return "unknown"
     whole, fraction = divmod(micro, MICRO)
-    return f"${whole}.{f'{fraction:06d}'.rstrip('0'):0<2}"
+    decimals = f"{fraction:06d}".rstrip("0").ljust(2, "0")
+    return f"${whole}.{decimals}"
 
 
 class Price(Frozen):
-    """Micro-dollars for a million tokens."""
+    """A model's prices, in micro-dollars for a million tokens."""
 
     input: int
     output: int
@@ -43,7 +50,7 @@ class Price(Frozen):
 
 
 class Usage(Frozen):
-    """Tokens by how they are billed. No token is in two fields."""
+    """The tokens of one call, by how they are billed. No token is counted in two fields."""
 
     input: int = 0
     output: int = 0
@@ -53,23 +60,28 @@ class Usage(Frozen):
 
     @property
     def prompt(self) -> int:
+        """All input tokens, whether cached or not."""
         return self.input + self.cache_read + self.cache_write + self.cache_write_1h
 
 
 @dataclass(frozen=True)
 class Spend:
-    """A sum of model calls."""
+    """The totals of some model calls."""
 
     calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     known: int = 0
+    """The sum of the costs that are known, in micro-dollars."""
     unpriced: int = 0
+    """How many calls have no known cost."""
     estimated: int = 0
+    """How many calls were cut off, so that their cost is only a lower bound."""
 
     def __add__(self, other: "Spend") -> "Spend":
-        return Spend(**{name: mine + getattr(other, name) for name, mine in vars(self).items()})
+        return Spend(**{name: value + getattr(other, name) for name, value in vars(self).items()})
 
     @property
     def cost(self) -> int | None:
+        """The total cost, or None if there was no call or some call has no known cost."""
         return self.known if self.calls and not self.unpriced else None

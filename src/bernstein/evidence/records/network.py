@@ -10,51 +10,63 @@ from urllib.parse import urlsplit
 
 Address = IPv4Address | IPv6Address
 
-_NAME = re.compile(r"[a-z0-9_]([a-z0-9_.-]{0,251}[a-z0-9])?")
-# IPv6 addresses whose last four bytes are the IPv4 address that is really reached: mapped, and NAT64.
-_CARRYING_IPV4 = (IPv6Network("::ffff:0:0/96"), IPv6Network("64:ff9b::/96"))
+_HOST_NAME = re.compile(r"[a-z0-9_]([a-z0-9_.-]{0,251}[a-z0-9])?")
+# IPv4-mapped and NAT64 addresses. Their last four bytes are the IPv4 address that is really reached.
+_EMBEDDED_IPV4_BLOCKS = (IPv6Network("::ffff:0:0/96"), IPv6Network("64:ff9b::/96"))
 
 
 def authority(host: str, port: int) -> str:
+    """Return `host:port`, with an IPv6 address in brackets."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def literal(host: str) -> Address | None:
-    """The address that `host` spells, or None if it is a name."""
+    """Return the IP address that `host` spells, or None if it is not one. An embedded IPv4 address is unwrapped."""
     try:
-        # With a scope, as in `fd00::5%1`, one address would have spellings that differ.
+        # A scope, as in `fd00::5%1`, is refused, because it would give one address several spellings.
         address = ip_address("" if "%" in host else host)
     except ValueError:
         return None
-    carried = any(address in block for block in _CARRYING_IPV4)
-    return IPv4Address(address.packed[-4:]) if carried else address
+    embeds_ipv4 = any(address in block for block in _EMBEDDED_IPV4_BLOCKS)
+    return IPv4Address(address.packed[-4:]) if embeds_ipv4 else address
 
 
 def is_name(host: str) -> bool:
-    """Resolvers read `2130706433` and `0x7f.1` as addresses, so no name ends in a number."""
-    return bool(_NAME.fullmatch(host)) and not re.fullmatch(r"[0-9]+|0x[0-9a-f]*", host.rpartition(".")[2])
+    """Return whether `host` is a valid host name.
+
+    A name cannot end in a number, because resolvers read `2130706433` and `0x7f.1` as addresses.
+    """
+    return bool(_HOST_NAME.fullmatch(host)) and not re.fullmatch(r"[0-9]+|0x[0-9a-f]*", host.rpartition(".")[2])
 
 
 def is_public(address: Address) -> bool:
+    """Return whether an address is on the public internet. For 6to4, the embedded address must be public too."""
     inner = address.sixtofour if isinstance(address, IPv6Address) else None
     return address.is_global and not (address.is_multicast or address.is_reserved) and (not inner or inner.is_global)
 
 
 def is_this_machine(host: str) -> bool:
+    """Return whether `host` is `localhost`, a loopback address or the unspecified address."""
     address = literal(host)
     return host == "localhost" if address is None else address.is_loopback or address.is_unspecified
 
 
 @dataclass(frozen=True)
 class NetworkRule:
-    """A host name, `*.domain` or a block of addresses, on one port or all. Or the word `any` or `none`."""
+    """One allowlist entry: a host name, `*.domain` or a CIDR block, on one port or all, or the word `any` or `none`."""
 
     hosts: str | IPv4Network | IPv6Network
     port: int | None = None
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        host, port = text.strip().lower(), None
+        """Parse one rule.
+
+        Raises:
+            ValueError: The text is not a rule.
+        """
+        host = text.strip().lower()
+        port = None
         if match := re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})", host):
             host, port = match[1] or match[2], int(match[3])
         if port is None or (0 < port < 65536 and host not in ("any", "none")):
@@ -67,10 +79,11 @@ class NetworkRule:
 
     @property
     def is_everything(self) -> bool:
+        """Whether the rule is `any`, or a block so large that it counts as the whole network."""
         return self.hosts == "any" if isinstance(self.hosts, str) else self.hosts.prefixlen < 7
 
     def names(self, host: str, port: int) -> bool:
-        """Whether this rule names the destination. No name is resolved, and `any` names nothing."""
+        """Return whether this rule explicitly names the destination. No name is resolved, and `any` names nothing."""
         if self.port not in (None, port) or self.hosts in ("any", "none"):
             return False
         if isinstance(self.hosts, str):
@@ -81,43 +94,54 @@ class NetworkRule:
 
 @dataclass(frozen=True)
 class Reach:
-    """Where one sandbox may connect."""
+    """The destinations that one sandbox may connect to."""
 
     rules: tuple[NetworkRule, ...]
     indexes: tuple[NetworkRule, ...] = ()
-    """An index that is named exactly may have a private address, as a company's mirror does."""
+    """The package indexes. An index that is named exactly may have a private address, as a company's mirror does."""
 
     def names(self, host: str, port: int) -> bool:
-        """Only a name that passes this is ever looked up, since a lookup carries the name out of the machine."""
+        """Return whether the rules allow this host and port, before any lookup.
+
+        Only a name that passes this test is ever looked up, because a lookup carries the name out of the machine.
+        """
         if any(rule.names(host, port) for rule in self.rules + self.indexes):
             return True
         if not (0 < port < 65536 and any(rule.hosts == "any" for rule in self.rules)):
             return False
         address = literal(host)
-        # A cloud's metadata service hands out credentials on a link-local address.
+        # Even `any` excludes link-local addresses, where a cloud's metadata service hands out credentials.
         return is_name(host) if address is None else not address.is_link_local
 
     def admits(self, host: str, port: int, resolved: str) -> bool:
-        """Whether the address that the host leads to may be used."""
+        """Return whether the address that the host resolved to may be used.
+
+        A name that resolves to a private address also needs a rule for that address, unless it is a named index.
+        """
         address = literal(resolved)
         if address is None or not self.names(host, port):
             return False
         if address == literal(host) or is_public(address):
             return True
-        own_index = any(rule.hosts == host and rule.names(host, port) for rule in self.indexes)
-        listed = any(rule.names(resolved, port) for rule in self.rules + self.indexes)
-        return listed or (own_index and not address.is_link_local)
+        is_named_index = any(rule.hosts == host and rule.names(host, port) for rule in self.indexes)
+        address_is_listed = any(rule.names(resolved, port) for rule in self.rules + self.indexes)
+        return address_is_listed or (is_named_index and not address.is_link_local)
 
 
 @lru_cache
 def reach(rules: tuple[str, ...], indexes: tuple[str, ...] = ()) -> Reach:
+    """Parse network rules and index rules into an allowlist. The result is cached."""
     return Reach(tuple(map(NetworkRule.parse, rules)), tuple(map(NetworkRule.parse, indexes)))
 
 
-def rules_from(written: Iterable[str]) -> tuple[str, ...]:
-    """As people give them: in any case, in comma lists, or as a URL. Raises ValueError with the remedy."""
+def rules_from(entries: Iterable[str]) -> tuple[str, ...]:
+    """Normalise network rules as people write them: in any case, in comma-separated lists, or as URLs.
+
+    Raises:
+        ValueError: A rule is wrong. The message says what to write instead.
+    """
     rules = []
-    for text in (part.strip().lower() for entry in written for part in entry.split(",")):
+    for text in (part.strip().lower() for entry in entries for part in entry.split(",")):
         try:
             rules.append(authority(*host_and_port(text)) if "://" in text else text)
         except ValueError:
@@ -129,7 +153,11 @@ def rules_from(written: Iterable[str]) -> tuple[str, ...]:
 
 
 def host_and_port(url: str) -> tuple[str, int]:
-    """Raises ValueError unless it is an http or https URL in printable ASCII, with no backslash."""
+    """Return the host and the port of a URL.
+
+    Raises:
+        ValueError: The URL is not http or https, is not printable ASCII, or has a backslash.
+    """
     parts = urlsplit(url)
     plain = url.isascii() and url.isprintable() and "\\" not in url
     if not (plain and parts.hostname and parts.scheme in ("http", "https")):

@@ -1,4 +1,8 @@
-"""The actions that an operator takes outside any run."""
+"""Operator actions: the actions that happen outside any run.
+
+To add one, define its class, add the class to `OperatorAction`, give it a row in `evidence/action_table.py`, and
+declare and permit it in `policies/`.
+"""
 
 from typing import Literal
 
@@ -9,7 +13,7 @@ from bernstein.evidence.records.pulls import EditPull
 
 
 class Trust(Frozen):
-    """Pin a settings file, or with no digest take the pin away."""
+    """Trust a settings file as long as it has this digest. With no digest, stop trusting it."""
 
     kind: Literal["trust"] = "trust"
     path: str
@@ -17,7 +21,7 @@ class Trust(Frozen):
 
 
 class Remember(Frozen):
-    """Keep the operator's standing choices for a repository, outside it."""
+    """Save the operator config for a repository. It is stored outside the repository."""
 
     kind: Literal["remember"] = "remember"
     allow_index: tuple[str, ...]
@@ -26,7 +30,7 @@ class Remember(Frozen):
 
 
 class BuildImage(Frozen):
-    """Have Docker make an image for sandboxes, from one commit."""
+    """Have Docker build an image for sandboxes from one commit."""
 
     kind: Literal["build_image"] = "build_image"
     image: str
@@ -44,23 +48,29 @@ class Clean(Frozen):
 
 
 class EditBacklog(Frozen):
+    """Add a ticket to the backlog, claim one, or release a claim."""
+
     kind: Literal["add_ticket", "claim_ticket", "release_ticket"]
     ticket: str
     by: str = ""
 
 
 class Probe(Frozen):
-    """`doctor` asks a model endpoint for its list of models."""
+    """Ask a model endpoint for its list of models, as `doctor` does."""
 
     kind: Literal["probe"] = "probe"
     endpoint: Endpoint
 
 
 class RotateKeys(Frozen):
+    """Replace all of the log's keys with new ones."""
+
     kind: Literal["rotate_keys"] = "rotate_keys"
 
 
 class RevokeKey(Frozen):
+    """Declare that a key does not vouch for record `from_seq` or any later one."""
+
     kind: Literal["revoke_key"] = "revoke_key"
     key_id: str
     from_seq: int
@@ -68,12 +78,16 @@ class RevokeKey(Frozen):
 
 
 class Erase(Frozen):
+    """Delete a blob of free text. Its digest stays in the log, so the log still verifies."""
+
     kind: Literal["erase"] = "erase"
     blob: Digest
     reason: str
 
 
 class Timestamp(Frozen):
+    """Have an RFC 3161 authority timestamp the log's checkpoint."""
+
     kind: Literal["timestamp"] = "timestamp"
     host: str
     port: int
@@ -81,14 +95,14 @@ class Timestamp(Frozen):
 
 
 class KeepEvidence(Frozen):
-    """Put a sealed run's bundle under its ref again. Sealing does it the first time."""
+    """Store a sealed run's bundle under its git ref again. Sealing stores it the first time."""
 
     kind: Literal["keep_evidence"] = "keep_evidence"
     run: str
 
 
 class Archive(Frozen):
-    """Compress these day files."""
+    """Compress these day files of the log."""
 
     kind: Literal["archive"] = "archive"
     days: tuple[str, ...]
@@ -110,30 +124,32 @@ class Hold(Frozen):
 
 
 class Sink(Frozen):
-    """A place that is sent copies of the evidence. The URL says where in full, and holds no credential."""
+    """A destination for copies of the evidence. The URL is its complete address, and holds no credential."""
 
     url: str
     with_text: bool = False
 
 
 class EditSinks(Frozen):
+    """Add or remove a sink."""
+
     kind: Literal["add_sink", "remove_sink"]
     sink: Sink
 
 
 class Upload(Frozen):
-    """Send a sink one run's bundle or, with no run, the checkpoint that ends with this permit."""
+    """Upload one run's bundle to a sink. With no run, upload the checkpoint that ends with this permit."""
 
     kind: Literal["upload"] = "upload"
     sink: str
     host: str
-    """Empty for a folder."""
+    """Empty if the sink is a folder."""
     port: int
     proxy: Hop | None = None
     run: str | None = None
     with_text: bool = False
     backup: bool = False
-    """The whole log goes with the checkpoint."""
+    """The whole log is uploaded with the checkpoint."""
 
 
 class EraseCopies(Frozen):
@@ -147,7 +163,10 @@ class EraseCopies(Frozen):
 
 
 class ReadSink(Frozen):
-    """`audit verify --against` and `audit restore`. The policy judges it, and there is no log to write it to."""
+    """Read from a sink, for `audit verify --against` or `audit restore`.
+
+    The policy judges this action, but it is never recorded, because there may be no log to write to.
+    """
 
     kind: Literal["read_sink"] = "read_sink"
 
@@ -162,7 +181,7 @@ class Listen(Frozen):
 
 
 class AddSchedule(Frozen):
-    """Its times, like those of its firings, are seconds since 1970."""
+    """Add a schedule for a goal or a plan. All times of schedules are in seconds since 1970."""
 
     kind: Literal["add_schedule"] = "add_schedule"
     schedule: str
@@ -170,22 +189,24 @@ class AddSchedule(Frozen):
     zone: str
     misfire: Literal["skip", "catch_up"]
     catch_up: int
-    """How many of the latest due times may still fire."""
+    """How many of the most recent missed times may still fire."""
     text: Digest | None
-    """The goal."""
+    """The blob that holds the goal."""
     plan: str | None
     since: int
     accepted: tuple[Digest, ...] = ()
-    """A mark for the plan and for each settings file, as they were when a person added the schedule."""
+    """Digests for the plan and for each settings file, as they were when a person added the schedule."""
 
 
 class RemoveSchedule(Frozen):
+    """Remove a schedule."""
+
     kind: Literal["remove_schedule"] = "remove_schedule"
     schedule: str
 
 
 class FireSchedule(Frozen):
-    """Start the run of that name. The permit is voided if its holder died and the run never began."""
+    """Start the run called `run` for a due time. The permit is voided if its holder died before the run began."""
 
     kind: Literal["fire_schedule"] = "fire_schedule"
     schedule: str
@@ -194,33 +215,33 @@ class FireSchedule(Frozen):
 
 
 class MissFirings(Frozen):
-    """Give up the due times from `first` to `last`."""
+    """Skip a schedule's due times from `first` to `last`."""
 
     kind: Literal["miss_firings"] = "miss_firings"
     schedule: str
     first: int
     last: int
     count: int | None
-    """None if they were too many to count."""
+    """None if there were too many to count."""
     reason: Literal["late", "overlap", "limit", "denied"]
 
 
 class ChatCommand(Frozen):
-    """Take one message of an allowed person as a command."""
+    """Accept one chat message from an allowed person as a command."""
 
     kind: Literal["chat_command"] = "chat_command"
     by: str
     """The platform and the person's id there, such as `slack:U012AB3CD`."""
     verb: str
     message: str
-    """The same for each delivery of it."""
+    """Identifies the message, and is the same each time that the message is delivered."""
     channel: str
     task: str = ""
-    """The one that `run` makes."""
+    """The task that the verb `run` creates."""
 
 
 class Announce(Frozen):
-    """Put a message on the bulletin. No prompt holds it."""
+    """Post a message on the bulletin. The message never enters a prompt."""
 
     kind: Literal["announce"] = "announce"
     by: str
@@ -228,7 +249,7 @@ class Announce(Frozen):
 
 
 class CloseTask(Frozen):
-    """Mark a finished task as dealt with. Its run may be sealed, so this stands outside it."""
+    """Mark a finished task as dealt with. This is recorded outside the task's run, which may already be sealed."""
 
     kind: Literal["close_task"] = "close_task"
     by: str
@@ -237,22 +258,22 @@ class CloseTask(Frozen):
 
 
 class TakeWebhook(Frozen):
-    """Deal with a signed delivery. Once that has worked, the same body is a replay."""
+    """Handle a signed webhook delivery. Once that has succeeded, the same body counts as a replay."""
 
     kind: Literal["take_webhook"] = "take_webhook"
     by: str
     sha256: str
-    """Of the body, which is not kept."""
+    """The digest of the body, which is not stored."""
 
 
 class Contact(Frozen):
-    """Bernstein's own dealings with a forge, a tracker, a chat or a webhook, for one purpose."""
+    """Let Bernstein itself connect to a forge, a tracker, a chat service or a webhook, for one purpose."""
 
     kind: Literal["contact"] = "contact"
     service: str
     purpose: str
     subject: str
-    """What it is about, such as a repository or a run. It holds no credential."""
+    """What the contact is about, such as a repository or a run. It holds no credential."""
     writes: bool
     host: str
     """Empty for a git remote that is a folder."""

@@ -1,6 +1,6 @@
-"""The fixed words that mark a plan in a run's specification and in its prompts."""
+"""The fixed text that marks a plan in a run's specification and in its prompts."""
 
 PLANNED_GOAL = "planned goal"
-"""The name of a model's plan and of its run. A name cannot be erased, so it holds no word of the goal."""
+"""The name of a plan that a model wrote, and of its run. Names cannot be erased, so it holds nothing of the goal."""
 PLAN_HEADING = "## The plan as a whole\n\n"
-"""It begins the text that every task of a run is given, if the plan has a description or came of a goal."""
+"""The heading of the text that every task is given, if the plan has a description or came from a goal."""

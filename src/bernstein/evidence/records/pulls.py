@@ -1,4 +1,4 @@
-"""The pull requests that hold runs' work, as the log knows them."""
+"""The pull requests that hold the work of runs, as the log records them."""
 
 from typing import Literal
 
@@ -6,8 +6,10 @@ from bernstein.evidence.records.base import Frozen, ObjectId
 
 
 class Pull(Frozen):
+    """Identifies a pull request, and the remote and the branch that it was opened from."""
+
     api: str
-    """The forge's host and port. Another forge has another pull request of the same name and number."""
+    """The forge's host and port. Two forges can each have a pull request with the same repository and number."""
     repository: str
     number: int
     remote: str
@@ -18,14 +20,14 @@ class Pull(Frozen):
 
 
 class Fix(Frozen):
-    """What a fixer is for: CI failed on this head."""
+    """The purpose of an autofix run: CI failed on this head of this pull request."""
 
     pull: Pull
     head: ObjectId
 
 
 class EditPull(Frozen):
-    """A pull request holds this run's work, or autofix gives it up after this run, or it was closed."""
+    """Record that a pull request holds this run's work, that autofix gives it up after this run, or that it closed."""
 
     kind: Literal["track_pull", "give_up_pull", "forget_pull"]
     pull: Pull

@@ -1,4 +1,4 @@
-"""An event at its place in the log."""
+"""A record: an event together with its position in the log."""
 
 from dataclasses import dataclass
 
@@ -7,13 +7,16 @@ from bernstein.evidence.records.events import Event
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """One parsed line of the log. `run_id` is None for a record outside any run."""
+
     seq: int
     timestamp: str
     run_id: str | None
     actor: str
     event: Event
     where: str = ""
-    """File and line, for messages."""
+    """The file and line, for messages."""
     line: bytes = b""
+    """The line's exact bytes."""
     siblings: tuple[bytes, ...] = ()
-    """Its inclusion proof in the tree whose last leaf it is."""
+    """The record's inclusion proof in the Merkle tree that ends with it."""

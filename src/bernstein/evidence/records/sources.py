@@ -1,4 +1,4 @@
-"""What a prompt draws on besides its task: skills, chunks of the project's files, and a plan."""
+"""What a prompt draws on besides its task: skills, excerpts of the project's files, and a plan."""
 
 from typing import Literal
 
@@ -6,25 +6,28 @@ from bernstein.evidence.records.base import Digest, Frozen
 
 
 class Source(Frozen):
-    """A skill or a chunk in one attempt's prompt. All but a shipped skill are in the attempt's base commit."""
+    """A skill or a chunk of a file in one attempt's prompt.
+
+    All but shipped skills come from the attempt's base commit.
+    """
 
     kind: Literal["chunk", "skill", "shipped_skill"]
     path: str
     """A chunk's file, or a skill's folder."""
     sha256: Digest
-    """Of a chunk's lines, or of the list of a skill's files and their digests."""
+    """The digest of a chunk's lines, or of the list of a skill's files and their digests."""
     file_sha256: Digest
-    """Of the whole file, or of SKILL.md."""
+    """The digest of the chunk's whole file, or of the skill's SKILL.md."""
     lines: tuple[int, int] | None = None
 
 
 class PlanSource(Frozen):
-    """The plan file that a run's tasks are from."""
+    """The plan file from which a run's tasks came."""
 
     path: str
     sha256: Digest
     cached_from: str | None = None
-    """The run whose planner made it, if it was taken in place of planning again."""
+    """The run whose planner wrote the plan, if it was reused instead of planning again."""
 
 
 class FileRead(Frozen):
@@ -32,15 +35,18 @@ class FileRead(Frozen):
 
     kind: Literal["settings", "role", "context_file"]
     name: str = ""
-    """The role, or the context file as it was named."""
+    """The role, or the context file's name as the user wrote it."""
     path: str
-    """With any link followed."""
+    """The path after following any symbolic link."""
     sha256: Digest
-    """Of its bytes, which need not be those of its text."""
+    """The digest of the file's bytes, which can differ from that of its decoded text."""
 
 
 class ContextOptions(Frozen):
-    """As they are here, a prompt has none of it. The settings have other defaults."""
+    """Which extra context goes into prompts.
+
+    The defaults here add none, and differ from the defaults of the settings.
+    """
 
     retrieval_bytes: int = 0
     exclude: tuple[str, ...] = ()

@@ -1,4 +1,7 @@
-"""What a run is asked to do. It is read once, stored by digest, and never read from the repository again."""
+"""A run's specification: what the run is asked to do.
+
+It is resolved once, is stored as a blob, and is never read from the repository again.
+"""
 
 from typing import Literal
 
@@ -14,16 +17,17 @@ from bernstein.evidence.records.sources import ContextOptions, FileRead, PlanSou
 
 CheckKind = Literal["command", "tests", "path_exists", "glob_exists", "file_contains", "review", "until"]
 Origin = Literal["ticket", "ci_log", "chat", "web"]
-"""Where text comes from that the operator did not write."""
+"""A source of text that the operator did not write, and that is therefore untrusted."""
 PLANNING = "@planning"
-"""The planner's task. No id that a person gives can hold an @."""
+"""The id of the planner's task. It cannot collide, because ids that people give cannot contain an @."""
 SHELL = "@shell"
-"""Stands where an agent's name would, for a workflow's command."""
+"""The agent name that is recorded for a workflow's shell command."""
 MAX_TELLERS = 8
+"""The most workflow nodes whose final messages go into one prompt."""
 
 
 class Check(Frozen):
-    """A completion signal or a repository-wide gate. `target` is its command, path, glob or question."""
+    """A task's completion signal or a repository-wide check. `target` is its command, path, glob or question."""
 
     name: str
     kind: CheckKind
@@ -32,23 +36,26 @@ class Check(Frozen):
 
     @property
     def runs(self) -> bool:
+        """Whether the check runs a command."""
         return self.kind in ("command", "tests", "until")
 
 
 class Choice(Frozen):
-    """A preference for who does the work. What is None is left to the next, more general, choice."""
+    """A preference for an agent and a model. A field that is None is left to the next, more general, preference."""
 
     cli: str | None = None
     model: str | None = None
 
 
 class ContextFile(Frozen):
+    """A file whose text is included in prompts."""
+
     path: str
     sha256: Digest
 
 
 class Subject(Frozen):
-    """The check that a review answers."""
+    """The attempt and the check that a review task is about."""
 
     task: str
     attempt: int
@@ -56,22 +63,26 @@ class Subject(Frozen):
 
 
 class Ticket(Frozen):
+    """The backlog file from which a task came."""
+
     file: str
     sha256: Digest
 
 
 class WorkflowNode(Frozen):
-    """What a workflow says of a task, beyond what a plan can."""
+    """What a workflow can say about a task that a plan cannot."""
 
     command: bool = False
     """The task's description is a shell command, which runs in place of an agent."""
     timeout_s: int = 1800
     fresh_context: bool = False
     max_iterations: int | None = None
-    """Set for a loop, whose `until` is the task's signal."""
+    """Set for a loop. The loop's `until` condition is the task's signal."""
 
 
 class Task(Frozen):
+    """One unit of work in a run. `files` are the paths that it owns, and `signals` are its own checks."""
+
     id: str
     title: str
     description: Digest
@@ -82,16 +93,16 @@ class Task(Frozen):
     complexity: str = "medium"
     depends_on: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
-    """Tasks that own some of the same files. This one waits for them, and runs even if they fail."""
+    """The tasks that own some of the same files. This task waits for them, but runs even if they fail."""
     files: tuple[str, ...] = ()
     signals: tuple[Check, ...] = ()
     choice: Choice = Choice.model_construct()
     changes: Literal["required", "optional", "forbidden"] = "required"
     job: Literal["work", "plan", "review"] = "work"
-    """A planner and a reviewer leave an answer, and no files."""
+    """A planner and a reviewer produce an answer, and change no files."""
     subject: Subject | None = None
     vouched: bool = True
-    """A person wrote or confirmed it, and so chose the files that it owns."""
+    """A person wrote or confirmed the task, and so chose the files that it owns."""
     needs_approval: bool = False
     context_files: tuple[ContextFile, ...] = ()
     ticket: Ticket | None = None
@@ -100,30 +111,32 @@ class Task(Frozen):
 
     @property
     def is_command(self) -> bool:
+        """Whether the task is a workflow's shell command."""
         return self.node is not None and self.node.command
 
     @property
     def told_by(self) -> tuple[str, ...]:
-        """The nodes of a workflow whose last words are in this one's prompt."""
-        listens = self.node and not (self.node.command or self.node.fresh_context)
-        return self.depends_on[-MAX_TELLERS:] if listens else ()
+        """The workflow nodes whose final messages are included in this task's prompt."""
+        inherits_context = self.node and not (self.node.command or self.node.fresh_context)
+        return self.depends_on[-MAX_TELLERS:] if inherits_context else ()
 
     def blobs(self) -> list[str]:
+        """Return the digests of the task's texts."""
         return [self.description, *(file.sha256 for file in self.context_files)]
 
 
 class Quota(Frozen):
-    """What each sandbox may use. The defaults are far above what agents and test suites need."""
+    """The resources that each sandbox may use. The defaults are far above what agents and test suites need."""
 
     processes: int = 4096
     memory_mb: int = 8192
     file_mb: int = 4096
     cpus: int = 4
-    """It binds containers only."""
+    """This limit applies only to containers."""
 
 
 class Fallback(Frozen):
-    """Who takes a task over after failures."""
+    """Which agents and models take over a task after failures, and after how many failures each does."""
 
     chain: tuple[Choice, ...] = ()
     strike_limit: int = 1
@@ -132,15 +145,18 @@ class Fallback(Frozen):
 
 
 class RunSpec(Frozen):
+    """Everything that a run is asked to do, and the settings under which it does so."""
+
     name: str
     tasks: tuple[Task, ...]
-    """In landing order: every task comes after all that it waits for."""
+    """The tasks in landing order: each comes after every task that it waits for."""
     gates: tuple[Check, ...] = ()
+    """The repository-wide checks, which every change must pass."""
     unstartable_checks: dict[str, str] = {}  # noqa: RUF012
     """Checks that were detected and cannot start in the sandbox, each with the reason. They are not in `gates`."""
     agents: dict[str, Manifest] = {}  # noqa: RUF012
     agent_settings: Digest | None = None
-    """The agents' `env` and `home_files`, apart from the rest, since they can hold a secret and this is for good."""
+    """A blob of the agents' `env` and `home_files`. These can hold a secret, and the specification cannot be erased."""
     mcp_servers: dict[str, McpServer] = {}  # noqa: RUF012
     mcp_settings: Digest | None = None
     notifies: bool = False
@@ -164,32 +180,32 @@ class RunSpec(Frozen):
     shared_dirs: tuple[str, ...] = ()
     copy_files: tuple[str, ...] = ()
     setup_command: Digest | None = None
-    """It is text, since it may hold an index's password."""
+    """The set-up command is an erasable blob, because it may hold the password of a package index."""
     setup_timeout_s: int = 900
     quota: Quota = Quota.model_construct()
     side_models: tuple[str, ...] = ()
     pause_on_rate_limit: bool = True
     fallback: Fallback = Fallback.model_construct()
     breaker: int | None = None
-    """How many tasks may fail in a row. None turns the circuit breaker off."""
+    """How many tasks may fail in a row before the run stops. None turns the circuit breaker off."""
     land: Literal["plan", "ready"] = "plan"
     approval: bool = False
-    """Every change waits for a person."""
+    """Every change waits for a person's approval."""
     promote: bool = True
-    """Otherwise the work stays on the run's branch, and the user's is left alone."""
+    """Whether the user's branch is moved to the finished work. Otherwise the work stays on the run's branch."""
     pull_request: bool = False
-    """It is offered as one once it is sealed."""
+    """The work is opened as a pull request once the run is sealed."""
     fixes: Fix | None = None
     backlog: bool = False
     """Tickets join the run as they come."""
     only_ticket: str = ""
-    """Only the one whose file has this name, less its suffix."""
+    """If set, the run takes only the ticket whose file has this name, without its suffix."""
     api: Literal["", "port", "served"] = ""
-    """Whether it takes commands: it was given a port, or was begun for posted tasks."""
+    """Whether the run takes commands: it was given a port ("port"), or was started for posted tasks ("served")."""
     tuning: tuple[InForce, ...] = ()
-    """What `evolve` had in force when the run began."""
+    """The changes from self-evolution that were active when the run began."""
     adviser: Choice = Choice.model_construct()
-    """Who plans and reviews."""
+    """The agent and model that plan and review."""
     plan_only: bool = False
     team: tuple[str, ...] = ()
     role_prompts: Digest | None = None
@@ -197,41 +213,47 @@ class RunSpec(Frozen):
     plan: PlanSource | None = None
     files_read: tuple[FileRead, ...] = ()
     origins: tuple[Origin, ...] = ()
-    """Of the goal or the plan as a whole, and so of every task that comes of it."""
+    """The untrusted sources of the goal or the plan as a whole, and so of every task that comes from it."""
     read_only: bool = False
 
     @property
     def open_ended(self) -> bool:
-        """Work may join it that is not known at its start."""
+        """Whether tasks that are unknown at its start may join the run."""
         return self.backlog or bool(self.api) or any(task.job == "plan" and not self.plan_only for task in self.tasks)
 
     @property
     def real_agents(self) -> dict[str, Manifest]:
+        """The agents, without the entry that stands for shell commands."""
         return {name: manifest for name, manifest in self.agents.items() if name != SHELL}
 
     def timeout_of(self, task: Task) -> int:
         return task.node.timeout_s if task.node else self.task_timeout_s
 
     def admitted(self, task: Task) -> Task:
+        """Return the task as this run holds it. In a read-only run, no task may change files."""
         return task.model_copy(update={"changes": "forbidden"}) if self.read_only else task
 
     def graph_sha256(self) -> str:
+        """Return the digest of the tasks, which the run's first record holds."""
         return sha256(jcs([task.plain() for task in self.tasks]))
 
     def agent_checks(self) -> dict[str, Check]:
+        """Return the check that each agent's manifest adds, by agent."""
         commands = {name: manifest.check for name, manifest in self.agents.items() if manifest.check}
         return {name: Check(name=f"signal-of-{name}", kind="command", target=text) for name, text in commands.items()}
 
     def for_the_record(self) -> tuple["RunSpec", bytes]:
-        """With the agents' settings moved into a text of their own, and that text."""
-        text = jcs({name: manifest.model_dump(include={"env", "home_files"}) for name, manifest in self.agents.items()})
-        bare = {
+        """Return the specification to store, and a separate blob of the agents' settings, which may be secret."""
+        settings = jcs(
+            {name: manifest.model_dump(include={"env", "home_files"}) for name, manifest in self.agents.items()}
+        )
+        redacted = {
             name: manifest.model_copy(update={"env": {}, "home_files": {}}) for name, manifest in self.agents.items()
         }
-        return self.model_copy(update={"agents": bare, "agent_settings": sha256(text)}), text
+        return self.model_copy(update={"agents": redacted, "agent_settings": sha256(settings)}), settings
 
     def is_sound(self) -> bool:
-        """Whether every task has an id of its own and comes after all that it waits for."""
+        """Return whether every task has a unique id and comes after every task that it waits for."""
         seen: set[str] = set()
         for task in self.tasks:
             if task.id in seen or not seen.issuperset(task.depends_on + task.after):
@@ -240,8 +262,15 @@ class RunSpec(Frozen):
         return True
 
     def blobs(self) -> list[str]:
-        texts = [digest for task in self.tasks for digest in task.blobs()] + [
-            file.sha256 for file in self.context_files
-        ]
-        texts += filter(None, [self.mcp_settings, self.hook_files])
-        return [*texts, *filter(None, (self.constraints, self.agent_settings, self.setup_command, self.role_prompts))]
+        """Return the digests of all the free text that the specification names."""
+        digests = [digest for task in self.tasks for digest in task.blobs()]
+        digests += [file.sha256 for file in self.context_files]
+        optional = (
+            self.mcp_settings,
+            self.hook_files,
+            self.constraints,
+            self.agent_settings,
+            self.setup_command,
+            self.role_prompts,
+        )
+        return digests + [digest for digest in optional if digest]

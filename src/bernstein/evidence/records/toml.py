@@ -1,4 +1,4 @@
-"""TOML that an agent wrote."""
+"""Parses untrusted TOML, such as a file that an agent wrote, in bounded memory."""
 
 import re
 import tomllib
@@ -9,7 +9,13 @@ _LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.){0,999}+"|'[^
 
 
 def bounded_toml(text: str) -> dict[str, Any]:
-    """Raises ValueError. The parser's memory grows with the square of a dotted key's length."""
+    """Parse TOML, after refusing input that would exhaust memory.
+
+    The parser's memory grows with the square of the length of a dotted key.
+
+    Raises:
+        ValueError: The text is malformed or too large, or has a key with too many parts.
+    """
     if len(text) > MAX_CHARS or _LONG_KEY.search(text) or any(line.count(".") > 1000 for line in text.split("\n")):
         raise ValueError("it is too large, or has a key of too many parts")
     return tomllib.loads(text)
