@@ -144,6 +144,7 @@ class _LogContext:
 
     @classmethod
     def read(cls, review: Review, log: VerifiedLog) -> "_LogContext":
+        """Collect the context in one pass over the verified part of the log."""
         context = cls({run.run_id: [] for run in log.runs})
         boundary_seqs = {0} | {seq for run in log.runs for seq in (run.first_seq, run.last_seq)}
 

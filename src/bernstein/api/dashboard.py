@@ -181,8 +181,8 @@ class Dashboard:
         faulty = None
         if view.problem:
             problem = f"The log cannot be followed: {view.problem} No command but Stop is taken. {_REMEDY}"
-            if found := line_named_in(view.problem, store.audit):
-                faulty = FaultyLine(where=found[0], line=found[1])
+            if line := line_named_in(view.problem, store.audit):
+                faulty = FaultyLine(where=line[0], line=line[1])
         rows = [run_view.run_row(self._projection.summary(state)) for state in reversed(view.runs.values())]
         return Runs(
             project=store.root.name,
@@ -196,6 +196,7 @@ class Dashboard:
         )
 
     def overview(self, run: str) -> Overview:
+        """Return a run's status, counts and cost."""
         return run_view.overview(self._projection.summary(self._projection.run(run)))
 
     def tasks(self, run: str, after: int) -> TaskRows:
@@ -215,10 +216,12 @@ class Dashboard:
         return TaskRows(seq=seq, run=run_view.overview(summary), tasks=changed)
 
     def task(self, run: str, task_id: str) -> TaskDetail:
+        """Return everything that the page shows about one task."""
         state, task = self._projection.find(task_id, run)
         return run_view.task_detail(self._projection.summary(state), task)
 
     def diff(self, run: str, task_id: str) -> Diff:
+        """Return the task's latest change."""
         return latest_diff(self._projection.store.root, self._projection.find(task_id, run)[1])
 
     def texts(self, run: str, task_id: str, kind: TextKind) -> list[Text]:

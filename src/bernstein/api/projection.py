@@ -97,6 +97,7 @@ class _Draft:
         self._recent = deque(view.recent, KEPT_RECORDS)
 
     def visit(self, record: Record) -> None:
+        """Fold one record into the draft."""
         record = replace(record, siblings=())
         self._recent.append(record)
         event = record.event
@@ -273,6 +274,7 @@ class Board:
 
     @property
     def blobs(self) -> Blobs:
+        """The log's blobs, knowing which of them were erased."""
         return Blobs(self.store.audit, self.view.erased)
 
     def is_live(self, state: RunState) -> bool:

@@ -59,10 +59,13 @@ def replay(loaded: Loaded) -> Replayed:
 def replay_records(records: Sequence[Record], blobs: BlobSource, *, key_revoked: bool) -> Replayed:
     """Replay one run's proved records, up to the first difference."""
     first = records[0].event
-    history, verdicts = History.opened_by(records[0], blobs), Verdicts(blobs)
+    history = History.opened_by(records[0], blobs)
+    verdicts = Verdicts(blobs)
     assert isinstance(first, Decided)
     assert isinstance(first.action, act.StartRun)
-    difference, order_left_out, same_scheduler = None, 0, False
+    difference = None
+    order_left_out = 0
+    same_scheduler = False
     for record in records:
         if isinstance(event := record.event, Decided):
             # A run can be resumed after an upgrade, and so have had several schedulers.
@@ -79,7 +82,8 @@ def replay_records(records: Sequence[Record], blobs: BlobSource, *, key_revoked:
             if difference:
                 break
         history.add(record)
-    state, release = history.state, release_of(first.action.version)
+    state = history.state
+    release = release_of(first.action.version)
     return Replayed(state.run_id, release, verdicts.count, order_left_out, difference, key_revoked, state.sealed)
 
 

@@ -91,7 +91,8 @@ class Tasks:
         return [self.fields(state, task, live=live) for state, task, live in matches[window]], len(matches)
 
     def _brief(self, state: RunState, task: TaskState, live: bool) -> Fields:
-        spec, status = task.spec, self.status_of(state, task, live=live)
+        spec = task.spec
+        status = self.status_of(state, task, live=live)
         return {"id": spec.id, "title": spec.title, "role": spec.role, "priority": spec.priority, "status": status}
 
     def graph(self, run: str | None = None) -> Fields:
@@ -118,6 +119,7 @@ class Tasks:
         return total
 
     def counts(self, run: str | None = None) -> dict[str, int]:
+        """Return the number of tasks in all and by status."""
         tally = self.tally(run)
         return {"total": tally.count(), **_counts(tally)}
 

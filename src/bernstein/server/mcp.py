@@ -91,6 +91,7 @@ def _describe_error(error: Exception) -> str:
 
 
 def _make_server(tool_context: Bench, caller_of: Callable[[_Context], Caller]) -> Server[Any]:
+    """Return the MCP server. `caller_of` says who sent a request, which depends on the transport."""
     # Tools get their own threads, so that slow calls never hold up the threads that read and write the protocol.
     threads = CapacityLimiter(THREADS)
 

@@ -95,6 +95,7 @@ class Metrics(Collector):
         yield _unlabelled("run_charged_usd", "What counts against that budget, once any does.", charged / MICRO or None)
 
     def _task_counters(self, view: View) -> Iterator[Metric]:
+        """Yield the counters of runs, tasks, attempts and denials."""
         total = self._totals.total
         verdicts = Figures(("run", state.status) for state in view.runs.values())
         yield _family("runs_sealed_total", "Runs that ended.", _samples_for(RUN_VERDICTS, verdicts, "run"), "verdict")
@@ -113,6 +114,7 @@ class Metrics(Collector):
         yield _family("denials_total", "Actions that the policy gate denied.", denied, "action", "rule")
 
     def _model_counters(self, view: View) -> Iterator[Metric]:
+        """Yield the counters of calls, tokens and cost. Only the log's first models get a label of their own."""
         total = self._totals.total
         by_model = Figures()
         labels = {model: one_line(model, 100) or OTHER for model in view.models}
@@ -151,6 +153,7 @@ class Metrics(Collector):
 
 
 def router_for(service: Service) -> APIRouter:
+    """Return the router that serves `/metrics` for this service."""
     router = APIRouter(tags=["status"])
     collector = Metrics(service)
 

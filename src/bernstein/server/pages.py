@@ -72,9 +72,9 @@ async def to_page() -> Response:
 
 @public.get("/ui/{name:path}")
 async def page_file(name: str) -> Response:
-    if not (found := _page_files().get(name or "index.html")):
+    if not (page_entry := _page_files().get(name or "index.html")):
         raise RequestError(404, "the page has no such file. It is at /ui/.")
-    content, media_type = found
+    content, media_type = page_entry
     return Response(content, headers=_HEADERS, media_type=media_type)
 
 
@@ -86,6 +86,7 @@ async def list_runs(pages: CurrentPages, caller: Reader) -> Json:
 
 @router.get("/runs/{run_id}", response_model=dashboard.Overview)
 async def read_run(pages: CurrentPages, caller: Reader, run_id: RunId) -> Json:
+    """Return a run's status, counts and cost."""
     return await pages.answer(lambda queries: queries.overview(run_id))
 
 
@@ -103,6 +104,7 @@ async def list_run_tasks(
 
 @router.get("/runs/{run_id}/tasks/{task_id}", response_model=dashboard.TaskDetail)
 async def read_run_task(pages: CurrentPages, caller: Reader, run_id: RunId, task_id: str) -> Json:
+    """Return one task with its attempts."""
     return await pages.answer(lambda queries: queries.task(run_id, task_id))
 
 

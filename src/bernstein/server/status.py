@@ -26,11 +26,13 @@ def _engine_problem(service: Service) -> str | None:
 
 @public.get("/health")
 async def health(service: Served) -> Json:
+    """Say whether the log and the engine are in order. This needs no token, so it gives no reasons."""
     return Json(service.tasks.health(_engine_problem(service)))
 
 
 @public.get("/alive")
 async def alive() -> Json:
+    """Answer as long as the process is running."""
     return Json({"status": "ok"})
 
 
@@ -44,6 +46,7 @@ async def ready(service: Served) -> Json:
 
 @router.get("/status")
 async def status(service: Served, caller: Reader, run: Run = None) -> Json:
+    """Return the counts of tasks, the latest tasks, the running agents, the costs and any alerts."""
     fields = service.tasks.status(run)
     if problem := _engine_problem(service):
         fields["alerts"].append({"level": "error", "message": problem})
@@ -122,10 +125,12 @@ def heartbeat(service: Served, caller: Working, agent_id: str) -> Json:
 
 @router.get("/bulletin")
 def read_bulletin(service: Served, caller: Reader, since: Annotated[float, Query(allow_inf_nan=False)] = 0) -> Json:
+    """List the messages that were posted after `since`, in seconds since the epoch."""
     return Json(service.tasks.bulletin(since))
 
 
 @router.post("/bulletin", status_code=201)
 def add_to_bulletin(service: Served, caller: Operator, body: requests.Message) -> Json:
+    """Post a message to the bulletin. It is kept in the log."""
     service.dispatch.announce(body, caller.giver)
     return Json(body.model_dump() | {"timestamp": time.time(), "by": caller.giver.by}, 201)

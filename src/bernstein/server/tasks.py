@@ -80,11 +80,13 @@ def list_tasks(
 
 @router.get("/tasks/counts")
 async def count_tasks(service: Served, caller: Reader, run: Run = None) -> Json:
+    """Count the tasks, in all and by status."""
     return Json(service.tasks.counts(run))
 
 
 @router.get("/tasks/graph")
 def task_graph(service: Served, caller: Reader, run: Run = None) -> Json:
+    """Return the tasks as nodes, and their dependencies as edges."""
     return Json(service.tasks.graph(run))
 
 
@@ -96,6 +98,7 @@ def claim_next_task(service: Served, caller: Operator, role: str) -> Json:
 
 @router.get("/tasks/{task_id}")
 def read_task(service: Served, caller: Anyone, task_id: str, run: Run = None) -> Json:
+    """Return one task. A worker may read only its own task and its subtasks."""
     service.board.refresh()
     if caller.task is None:
         return Json(service.tasks.whole(*service.board.find(task_id, run)))
@@ -136,6 +139,7 @@ def complete_task(service: Served, caller: Working, task_id: str, body: requests
 def fail_task(
     service: Served, caller: Working, task_id: str, body: requests.Reason = _NO_REASON, run: Run = None
 ) -> Json:
+    """Mark a task as failed."""
     return _command_task(service, caller, task_id, run, lambda builder: builder.withdraw(task_id, "fail", body.reason))
 
 
@@ -143,6 +147,7 @@ def fail_task(
 def cancel_task(
     service: Served, caller: Operator, task_id: str, body: requests.Reason = _NO_REASON, run: Run = None
 ) -> Json:
+    """Cancel a task."""
     return _command_task(
         service, caller, task_id, run, lambda builder: builder.withdraw(task_id, "cancel", body.reason)
     )
@@ -152,6 +157,7 @@ def cancel_task(
 def block_task(
     service: Served, caller: Operator, task_id: str, body: requests.Reason = _NO_REASON, run: Run = None
 ) -> Json:
+    """Mark a task as blocked."""
     return _command_task(service, caller, task_id, run, lambda builder: builder.withdraw(task_id, "block", body.reason))
 
 
@@ -163,11 +169,13 @@ def claim_task(service: Served, caller: Operator, task_id: str, run: Run = None)
 
 @router.post("/tasks/{task_id}/progress")
 def report_progress(service: Served, caller: Working, task_id: str, body: requests.Report, run: Run = None) -> Json:
+    """Record a progress report on a task."""
     return _command_task(service, caller, task_id, run, lambda builder: builder.report(task_id, body))
 
 
 @router.post("/tasks/{task_id}/close")
 def close_task(service: Served, caller: Operator, task_id: str, run: Run = None) -> Json:
+    """Mark a task that is done as closed."""
     return Json(service.tasks.fields(*service.dispatch.close(task_id, run, caller.giver)))
 
 

@@ -182,6 +182,7 @@ class Overview(Screen[None]):
         return self._snapshot.state.run_id if self._snapshot else "", self._list.current or ""
 
     def _draw(self) -> None:
+        """Redraw the screen from the current snapshot, and offer the keys that apply."""
         snapshot = self._snapshot
         width, height = self.app.size
         self.set_class(width < WIDE[0] or height < WIDE[1], "narrow")
@@ -207,6 +208,7 @@ class Overview(Screen[None]):
             static.update(text)
 
     def _draw_run(self, snapshot: Picture, width: int) -> None:
+        """Redraw the heading, the task list, the panes and their tabs."""
         self._set_text("heading", Text("\n").join(snapshot.heading(width - 2)))
         names = snapshot.order
         tasks = snapshot.state.tasks
@@ -280,6 +282,7 @@ class Overview(Screen[None]):
         self._judge(show=True)
 
     def action_approve(self) -> None:
+        """Show the diff first, since nobody should approve a change unseen."""
         self._judge(show=True)
 
     def action_reject(self) -> None:

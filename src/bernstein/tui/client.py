@@ -102,6 +102,7 @@ class Link:
         return self._describe_verdict(change, "approved")
 
     def reject(self, change: Change, reason: str) -> str:
+        """Reject the change, and return a message for the user."""
         verdict = requests.Verdict(patch_sha256=change.digest, reason=one_line(reason))
         self._router.judge(change.task, change.state.run_id, "reject", verdict, self._principal)
         return self._describe_verdict(change, "rejected")
@@ -111,6 +112,7 @@ class Link:
         return f"{change.task}: patch {change.digest[:12]} is {verdict}.{resume}"
 
     def stop(self, run_id: str, *, force: bool) -> str:
+        """Ask the run to drain, or with `force` to end its agents, and return a message for the user."""
         if not self._router.stop(self._principal, run_id, force=force):
             return "The run had stopped already."
         return "Ending every agent." if force else "The run pauses when its agents have finished."

@@ -148,6 +148,7 @@ class Picture:
         return lines + _overflow_line(len(self.queue)) or [Text("Nothing waits to land.", DIM)]
 
     def denied(self) -> list[Text]:
+        """Return a line for each of the latest denials."""
         return self.denials[:MAX_LISTED] + _overflow_line(len(self.denials)) or [Text("Nothing was denied.", DIM)]
 
     def about(self, name: str) -> list[Text]:

@@ -37,6 +37,7 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def lines(text: str, style: str = "") -> list[Text]:
+    """Split untrusted text into lines, each made safe by `plain`."""
     return [plain(line, style) for line in text.replace("\r\n", "\n").rstrip("\n").split("\n")] if text else []
 
 

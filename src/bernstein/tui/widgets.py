@@ -28,7 +28,8 @@ def _split_by_cells(line: str, width: int) -> Iterator[str]:
         cells = 1 if char.isascii() else 2
         if used + cells > width:
             yield line[start:index]
-            start, used = index, 0
+            start = index
+            used = 0
         used += cells
     yield line[start:]
 
@@ -77,6 +78,7 @@ class Pager(_Lines, can_focus=True):
         self.on_resize()
 
     def on_resize(self) -> None:
+        """Wrap the lines again if the width or the text has changed."""
         if self.size.width and self._wrapped_width != self.text_width:
             self._wrapped_width = width = self.text_width
             self._rows = [row for line in self._source_lines for row in self._wrap_line(line, width)]

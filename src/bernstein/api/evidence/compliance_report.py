@@ -85,6 +85,7 @@ class ComplianceReporter:
         self._uses_own_key = not trust_files
 
     def report_on_bundle(self, path: Path) -> ComplianceReport:
+        """Report on the one run that a bundle holds."""
         return self._compile(of_bundle(self._review, path, self._people, own_key=self._uses_own_key))
 
     def report_on_log(
