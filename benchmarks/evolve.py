@@ -41,7 +41,7 @@ def proposed(world, seed):
 
 def adopted(world, seed):
     history = world.under("e1", seed, TASKS, trial=True)
-    words = ((size, verdicts.of_trial("e1", PROPOSAL, history[:size]).word) for size in LOOKS)
+    words = ((size, verdicts.judge_trial("e1", PROPOSAL, history[:size]).outcome) for size in LOOKS)
     size, word = next((pair for pair in words if pair[1] != "undecided"), (0, ""))
     return size if word == "good" else None
 
@@ -51,7 +51,9 @@ def reverted(world, seed, good_past=0):
     history = CHEAP.under("e1", f"past {seed}", good_past) + world.under("e1", seed, TASKS, first_run=20_000)
     sizes = range(10, TASKS + 1, 10) if world.loss else LOOKS
     bad = (
-        size for size in sizes if verdicts.of_watch("e1", PROPOSAL, before, history[: good_past + size]).word == "bad"
+        size
+        for size in sizes
+        if verdicts.judge_applied("e1", PROPOSAL, before, history[: good_past + size]).outcome == "bad"
     )
     return next(bad, None)
 

@@ -100,16 +100,16 @@ def test_name_that_is_no_models_is_never_proposed():
     ("world", "word"), [(CHEAP, "good"), (World(loss=0.3, price=0.1), "bad"), (World(price=2), "bad")]
 )
 def test_trial_is_decided_against_its_control(world, word):
-    assert verdicts.of_trial("e1", PROPOSAL, world.under("e1", 1, 30, trial=True)).word == "undecided"
-    assert verdicts.of_trial("e1", PROPOSAL, world.under("e1", 1, 900, trial=True)).word == word
+    assert verdicts.judge_trial("e1", PROPOSAL, world.under("e1", 1, 30, trial=True)).outcome == "undecided"
+    assert verdicts.judge_trial("e1", PROPOSAL, world.under("e1", 1, 900, trial=True)).outcome == word
 
 
 @pytest.mark.parametrize(("past", "world", "tasks"), [(1000, World(loss=0.5, price=0.3), 50), (0, World(price=3), 200)])
 def test_regression_in_passing_or_cost_is_seen(past, world, tasks):
     good = CHEAP.under("e1", 1, past)
-    assert verdicts.of_watch("e1", PROPOSAL, PROPOSAL.figures.old, good).word != "bad"
+    assert verdicts.judge_applied("e1", PROPOSAL, PROPOSAL.figures.old, good).outcome != "bad"
     later = world.under("e1", 2, tasks, first_run=20_000)
-    assert verdicts.of_watch("e1", PROPOSAL, PROPOSAL.figures.old, good + later).word == "bad"
+    assert verdicts.judge_applied("e1", PROPOSAL, PROPOSAL.figures.old, good + later).outcome == "bad"
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def test_a_failed_download_names_neither_the_index_nor_its_password(desk, model)
         ("", {"output": "stranger"}, "not empty"),
         ("", {"output": "lock.txt"}, "cannot be written"),
         ("", {"include": "SHA256SUMS"}, "name is taken"),
-        ("", {"include": "other-1.0-py3-none-any.whl"}, "past the SBOM"),
+        ("", {"include": "other-1.0-py3-none-any.whl"}, "could install unlisted packages"),
         ("Requires-Python: >=3.13", {}, "is not for Python 3.12"),
         ("Requires-Dist: bernstein>=2", {}, "never taken from an index"),
         ("Requires-Dist: leaf @ file:///leaf.whl", {}, "from a URL"),

@@ -51,7 +51,7 @@ def _fields(past: Past, entry: Entry) -> dict[str, Any]:
         "id": entry.id,
         "state": entry.state,
         "approved": entry.approved,
-        "summary": wording.change(entry.proposal.change),
+        "summary": wording.describe_change(entry.proposal.change),
         **entry.proposal.plain(),
         "since": past.verdict(entry).reason if entry.live else None,
         "moves": [
@@ -70,8 +70,8 @@ def _report(past: Past) -> dict[str, Any]:
 
 
 def _show_entry(past: Past, entry: Entry) -> None:
-    show(f"{entry.id} (L{entry.proposal.level}, {entry.state}): {wording.change(entry.proposal.change)}")
-    show(f"    {wording.grounds(entry.proposal)}")
+    show(f"{entry.id} (L{entry.proposal.level}, {entry.state}): {wording.describe_change(entry.proposal.change)}")
+    show(f"    {wording.describe_grounds(entry.proposal)}")
     if latest := past.verdict(entry).reason if entry.live else entry.steps[-1].action.reason:
         show(f"    Since then: {latest}.")
 

@@ -14,7 +14,7 @@ from bernstein.cli.terminal import show, show_json, tell, warn
 from bernstein.errors import UsageError
 from bernstein.features.wheelhouse import sign as signing
 from bernstein.features.wheelhouse import verify as verifying
-from bernstein.features.wheelhouse.keys import Signer, read_private, read_public, read_trust_folder
+from bernstein.features.wheelhouse.keys import NamedPublicKey, read_private, read_public, read_trust_folder
 from bernstein.features.wheelhouse.manifest import CUSTOMER_SIGNATURE
 from bernstein.features.wheelhouse.verify import Whole
 
@@ -79,7 +79,7 @@ def _summary(contents: Whole) -> str:
     )
 
 
-def _show_result(verb: str, folder: Path, contents: Whole, signer: Signer | None, as_json: bool) -> None:
+def _show_result(verb: str, folder: Path, contents: Whole, signer: NamedPublicKey | None, as_json: bool) -> None:
     if as_json:
         show_json({"folder": str(folder), "key_sha256": signer and signer.sha256, **_manifest_fields(contents)})
         return
@@ -129,7 +129,11 @@ def build(
     if not private_key:
         warn(f"it will not verify until it is signed: bernstein wheelhouse sign {output} --key KEY")
     _show_result(
-        "Wrote", output, contents, Signer(key.name, private_key.public_key()) if key and private_key else None, as_json
+        "Wrote",
+        output,
+        contents,
+        NamedPublicKey(key.name, private_key.public_key()) if key and private_key else None,
+        as_json,
     )
 
 
@@ -141,7 +145,7 @@ def sign(folder: Path, key: Path, as_json: bool) -> None:
     """Add the vendor's signature to a FOLDER that you built."""
     private_key = read_private(key)
     contents = verdict.verify_or_exit(lambda: signing.sign(folder, private_key), as_json)
-    _show_result("Signed", folder, contents, Signer(key.name, private_key.public_key()), as_json)
+    _show_result("Signed", folder, contents, NamedPublicKey(key.name, private_key.public_key()), as_json)
 
 
 @wheelhouse.command()
@@ -156,7 +160,7 @@ def countersign(folder: Path, key: Path, vendor_keys: tuple[Path, ...], out: Pat
     private_key = read_private(key)
     vendors = [read_public(path) for path in vendor_keys]
     contents = verdict.verify_or_exit(lambda: signing.countersign(folder, private_key, vendors, out), as_json)
-    _show_result("Countersigned", out or folder, contents, Signer(key.name, private_key.public_key()), as_json)
+    _show_result("Countersigned", out or folder, contents, NamedPublicKey(key.name, private_key.public_key()), as_json)
 
 
 @wheelhouse.command()

@@ -1,1 +1,1 @@
-"""Puts an agent through real runs against a scripted model."""
+"""The conformance run, which tests a real agent through real runs against a scripted model."""

@@ -1,4 +1,7 @@
-"""One case, in a process of its own: the subject comes on standard input, and the findings go to standard output."""
+"""Runs one conformance case in a process of its own.
+
+It reads the `AgentUnderTest` as JSON from standard input, and writes the `Findings` as JSON to standard output.
+"""
 
 import sys
 from pathlib import Path

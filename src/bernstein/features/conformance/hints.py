@@ -1,4 +1,4 @@
-"""What a conformance run cannot find out about an agent by itself. `docs/conformance.md` describes the fields."""
+"""Hints: what the conformance run cannot find out about an agent by itself. docs/conformance.md lists the fields."""
 
 import re
 from pathlib import Path
@@ -9,12 +9,12 @@ from bernstein.config.fields import Fields, Remarks, path, text
 from bernstein.evidence.records.base import Frozen
 from bernstein.evidence.records.manifest import Manifest
 
-_MARK = re.compile(r"\{ran\}-([\w-]+)")
+_HOOK_NAME = re.compile(r"\{ran\}-([\w-]+)")
 MAX_HOOKS = 16
 
 
 class Control(Frozen):
-    """How to undo the manifest's switches, so that the planted hooks run."""
+    """How to undo the manifest's protections, so that a control trial can show that the planted hooks do run."""
 
     remove: tuple[str, ...] = ()
     add: tuple[str, ...] = ()
@@ -22,6 +22,7 @@ class Control(Frozen):
     home_files: dict[str, str] = {}  # noqa: RUF012
 
     def applied(self, manifest: Manifest, root: Path) -> Manifest:
+        """Return a copy of the manifest with the protections undone. `root` replaces `{root}` in added arguments."""
         added = (word.replace("{root}", str(root)) for word in self.add)
         return manifest.model_copy(
             update={
@@ -34,6 +35,8 @@ class Control(Frozen):
 
 
 class Hints(Frozen):
+    """How to make one agent edit a file, and which of its hooks to plant in the repository."""
+
     reply: str = ""
     last_reply: str = ""
     hooks: dict[str, str] = {}  # noqa: RUF012
@@ -42,24 +45,26 @@ class Hints(Frozen):
 
     @property
     def marks(self) -> set[str]:
-        """The name of each planted hook."""
-        return {name for planted in self.hooks.values() for name in _MARK.findall(planted)}
+        """The names of the planted hooks. Each hook creates a file `{ran}-NAME` if it runs."""
+        return {name for planted in self.hooks.values() for name in _HOOK_NAME.findall(planted)}
 
 
 def shipped_hints(agent: str) -> Hints:
-    found = [file for file in Path(__file__).with_name("hints").glob("*.yaml") if file.stem == agent]
-    return read_hints(found[0]) if found else Hints()
+    """Return the hints that ship for a built-in agent, or empty ones."""
+    files = [file for file in Path(__file__).with_name("hints").glob("*.yaml") if file.stem == agent]
+    return read_hints(files[0]) if files else Hints()
 
 
 def read_hints(file: Path) -> Hints:
+    """Read and validate a hints file."""
     remarks = Remarks()
     fields = Fields(document.load(file, str(file), remarks.notes), "the hints", remarks)
-    undo = fields.section("control")
+    control_fields = fields.section("control")
     control = Control(
-        remove=tuple(undo.texts("remove")),
-        add=tuple(undo.texts("add")),
-        env={name: text(value, name) for name, value in _entries(undo, "env").items()},
-        home_files=_files(undo, "home_files"),
+        remove=tuple(control_fields.texts("remove")),
+        add=tuple(control_fields.texts("add")),
+        env={name: text(value, name) for name, value in _entries(control_fields, "env").items()},
+        home_files=_files(control_fields, "home_files"),
     )
     hints = Hints(
         reply=fields.text("reply") or "",
@@ -68,7 +73,7 @@ def read_hints(file: Path) -> Hints:
         control=None if control == Control() else control,
         not_applicable=fields.text("not_applicable") or "",
     )
-    undo.finish()
+    control_fields.finish()
     fields.finish()
     if remarks.ignored:
         raise fields.node.error(f"{', '.join(remarks.ignored)}: the hints have no such key. Remove it.")
@@ -89,9 +94,11 @@ def _entries(fields: Fields, name: str) -> dict[str, Node]:
 
 
 def _files(fields: Fields, name: str) -> dict[str, str]:
+    """Return a mapping of relative paths to contents. Paths into .git or .sdd are refused."""
     files = {}
-    for written, node in _entries(fields, name).items():
-        if (where := path(node, written)) == "." or {".git", ".sdd"} & set(where.lower().split("/")):
+    for raw_path, node in _entries(fields, name).items():
+        file_path = path(node, raw_path)
+        if file_path == "." or {".git", ".sdd"} & set(file_path.lower().split("/")):
             raise node.error(f"{name} names a folder, or git's or Bernstein's own state. Name another file.")
-        files[where] = text(node, f"each of {name}")
+        files[file_path] = text(node, f"each of {name}")
     return files

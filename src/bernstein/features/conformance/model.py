@@ -1,4 +1,4 @@
-"""A scripted model server on loopback, in place of the providers."""
+"""A scripted model server on loopback, which stands in for every provider."""
 
 import json
 import ssl
@@ -17,6 +17,8 @@ SUBSCRIPTION = "dummy-subscription-token-0123456789"
 
 @dataclass
 class Call:
+    """One request that the scripted model received."""
+
     path: str
     headers: dict[str, str]
     raw: bytes
@@ -35,15 +37,16 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def _has_key(self) -> bool:
-        given = {self.headers["x-api-key"], self.headers["x-goog-api-key"], self.headers["authorization"]}
-        known = given & {KEYS["anthropic"], KEYS["gemini"], f"Bearer {KEYS['openai']}", f"Bearer {SUBSCRIPTION}"}
+        """Return whether the request has one of the dummy keys. If it has none, answer with 401."""
+        presented = {self.headers["x-api-key"], self.headers["x-goog-api-key"], self.headers["authorization"]}
+        known = presented & {KEYS["anthropic"], KEYS["gemini"], f"Bearer {KEYS['openai']}", f"Bearer {SUBSCRIPTION}"}
         if not known:
-            self._whole({"error": {"message": "the scripted model does not know this key"}}, Answer(status=401))
+            self._send_json({"error": {"message": "the scripted model does not know this key"}}, Answer(status=401))
         return bool(known)
 
     def do_GET(self) -> None:
         if self._has_key():
-            self._whole({"data": []}, Answer(status=200 if self.path in ("/v1/models", "/v1beta/models") else 404))
+            self._send_json({"data": []}, Answer(status=200 if self.path in ("/v1/models", "/v1beta/models") else 404))
 
     def do_POST(self) -> None:
         headers = {name.lower(): value for name, value in self.headers.items()}
@@ -53,47 +56,49 @@ class _Handler(BaseHTTPRequestHandler):
         if not self._has_key():
             return
         if path.endswith(("/count_tokens", "/input_tokens", ":countTokens")):
-            self._whole({"input_tokens": replies.FRESH, "totalTokens": replies.FRESH}, Answer())
+            self._send_json({"input_tokens": replies.FRESH, "totalTokens": replies.FRESH}, Answer())
         elif (answer := self.server.script(call)).verbatim is not None:
-            kind = "text/event-stream" if answer.verbatim.startswith(b"data:") else "application/json"
-            self._begin(answer, {"content-type": kind, "content-length": str(len(answer.verbatim))})
+            content_type = "text/event-stream" if answer.verbatim.startswith(b"data:") else "application/json"
+            self._send_headers(answer, {"content-type": content_type, "content-length": str(len(answer.verbatim))})
             self.wfile.write(answer.verbatim)
         elif answer.status != 200:
-            self._whole(replies.error_reply(path, answer), answer)
+            self._send_json(replies.error_reply(path, answer), answer)
         else:
             self._reply(path, call.body, answer)
 
     def _reply(self, path: str, request: dict[str, Any], answer: Answer) -> None:
-        name = answer.model or request.get("model") or path.rpartition("/")[2].partition(":")[0]
-        self.server.billed.append(name)
+        """Send a successful answer in the protocol that the path belongs to, streamed if the request asks for that."""
+        model_name = answer.model or request.get("model") or path.rpartition("/")[2].partition(":")[0]
+        self.server.billed.append(model_name)
         if path == "/v1/chat/completions":
-            whole, events = replies.chat_reply(name, answer, request)
+            document, events = replies.chat_reply(model_name, answer, request)
         elif path == "/v1/messages":
-            whole, events = replies.messages_reply(name, answer)
+            document, events = replies.messages_reply(model_name, answer)
         elif path.startswith("/v1/responses"):
-            whole, events = replies.responses_reply(name, answer)
+            document, events = replies.responses_reply(model_name, answer)
         else:
-            whole, events = replies.gemini_reply(name, answer)
+            document, events = replies.gemini_reply(model_name, answer)
         if request.get("stream") or self.path.endswith("?alt=sse"):
-            self._stream(events, answer)
+            self._send_stream(events, answer)
         else:
-            self._whole(events if ":stream" in path else whole, answer)
+            self._send_json(events if ":stream" in path else document, answer)
 
-    def _begin(self, answer: Answer, headers: Mapping[str, str]) -> None:
+    def _send_headers(self, answer: Answer, headers: Mapping[str, str]) -> None:
         self.send_response(answer.status)
         for name, value in {**headers, **answer.headers}.items():
             self.send_header(name, value)
         self.end_headers()
 
-    def _whole(self, document: object, answer: Answer) -> None:
+    def _send_json(self, document: object, answer: Answer) -> None:
         body = json.dumps(document).encode()
-        self._begin(answer, {"content-type": "application/json", "content-length": str(len(body))})
+        self._send_headers(answer, {"content-type": "application/json", "content-length": str(len(body))})
         if answer.cut_after is not None:
-            body, self.close_connection = body[: len(body) // 2], True
+            body = body[: len(body) // 2]
+            self.close_connection = True
         self.wfile.write(body)
 
-    def _stream(self, events: list[Any], answer: Answer) -> None:
-        self._begin(answer, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
+    def _send_stream(self, events: list[Any], answer: Answer) -> None:
+        self._send_headers(answer, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
         for number, event in enumerate(events):
             if number == answer.cut_after:
                 self.close_connection = True
@@ -102,14 +107,14 @@ class _Handler(BaseHTTPRequestHandler):
                 answer.hold.wait(60)
             name = f"event: {event['type']}\n" if "type" in event else ""
             data = f"{name}data: {event if event == '[DONE]' else json.dumps(event)}\n\n".encode()
-            # In two chunks, so that events straddle reads.
+            # Send each event in two chunks, so that the client must handle an event that spans two reads.
             for part in (data[:-1], data[-1:]):
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(part), part))
         self.wfile.write(b"0\r\n\r\n")
 
 
 class Model(ThreadingHTTPServer):
-    """It serves from the moment that it is made. `script` gives the answer to each call."""
+    """The server, which starts serving as soon as it is created. Set `script` to choose the answer to each call."""
 
     request_queue_size = 128
 
@@ -119,7 +124,7 @@ class Model(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.calls: list[Call] = []
         self.billed: list[str] = []
-        """The model of each answer."""
+        """The model that was named in each successful answer."""
         self.script: Callable[[Call], Answer] = lambda call: Answer()
         self.address = f"127.0.0.1:{self.server_address[1]}"
         self.airgap = ("--profile", "airgap", "--allow-network", self.address)
@@ -134,7 +139,7 @@ class Model(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def server_bind(self) -> None:
-        """Without the base class's look-up of its own name, which can ask a name server."""
+        """Bind without the base class's look-up of its own host name, which can query a name server."""
         self.socket.bind(("127.0.0.1", 0))
         self.server_address = self.socket.getsockname()
 
@@ -143,4 +148,4 @@ class Model(ThreadingHTTPServer):
         self.server_close()
 
     def handle_error(self, request: object, client_address: object) -> None:
-        """A client that hangs up is part of several scripts."""
+        """Ignore errors, because several scripts make the client hang up on purpose."""

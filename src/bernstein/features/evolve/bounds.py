@@ -1,4 +1,8 @@
-"""Confidence bounds that compare like with like, and that hold however often they are looked at."""
+"""Confidence bounds on the difference in pass rate and cost between two groups of tasks, called sides.
+
+Only tasks of the same kind are compared. The bounds are confidence sequences, so they stay valid however often they are
+recomputed as new tasks arrive.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -10,116 +14,149 @@ from bernstein.features.evolve.samples import Sample
 
 ALPHA = 0.05
 WHOLE = 10_000
+"""Shares and margins are stored as whole numbers of basis points, of which this is 100%."""
 MIN_TASKS = 20
 MIN_RUNS = 5
-_TUNING = 10
+_MIXTURE_SCALE = 10
 """The boundary is tightest at about ten times this many effective tasks."""
 
-Good = Callable[[Sample], bool]
+Outcome = Callable[[Sample], bool]
 Weighted = list[tuple[float, Sample]]
 
 
 def passed(sample: Sample) -> bool:
+    """Return whether the task's first judged attempt succeeded."""
     return sample.failure is None
 
 
 def runs_in(samples: Sequence[Sample]) -> int:
+    """Return the number of different runs that the samples come from."""
     return len({sample.run for sample in samples})
 
 
 def matched(new: Sequence[Sample], old: Sequence[Sample], *, by_model: bool = False) -> tuple[Weighted, Weighted]:
-    """Mantel-Haenszel weights, over the kinds of task that both sides have. `old` is weighted negatively.
+    """Return both sides with Mantel-Haenszel weights, keeping only the kinds of task that both sides have.
 
-    A few runs cannot show how much runs differ by themselves, so then only tasks of one run are compared.
+    The weights of `old` are negative, so that a weighted sum over both sides is the difference between them. If either
+    side has too few runs to show how much runs vary by themselves, tasks are compared only within the same run.
     """
     for within_runs in (False, True):
         strata: dict[object, tuple[list[Sample], list[Sample]]] = defaultdict(lambda: ([], []))
         for side, samples in enumerate((new, old)):
-            for one in samples:
-                kind = (one.scope, one.complexity, one.setting, by_model and one.model, within_runs and one.run)
-                strata[kind][side].append(one)
-        both = [(a, b, len(a) * len(b) / (len(a) + len(b))) for a, b in strata.values() if a and b]
-        total = sum(weight for _, _, weight in both)
-        ours = [(weight / total / len(a), one) for a, _, weight in both for one in a]
-        theirs = [(-weight / total / len(b), one) for _, b, weight in both for one in b]
-        if all(runs_in([one for _, one in side]) >= MIN_RUNS for side in (ours, theirs)):
+            for sample in samples:
+                model = sample.model if by_model else None
+                run = sample.run if within_runs else None
+                strata[sample.scope, sample.complexity, sample.setting, model, run][side].append(sample)
+        shared = [
+            (new_tasks, old_tasks, len(new_tasks) * len(old_tasks) / (len(new_tasks) + len(old_tasks)))
+            for new_tasks, old_tasks in strata.values()
+            if new_tasks and old_tasks
+        ]
+        total = sum(weight for _, _, weight in shared)
+        new_side = [(weight / total / len(tasks), sample) for tasks, _, weight in shared for sample in tasks]
+        old_side = [(-weight / total / len(tasks), sample) for _, tasks, weight in shared for sample in tasks]
+        if all(runs_in([sample for _, sample in side]) >= MIN_RUNS for side in (new_side, old_side)):
             break
-    return ours, theirs
+    return new_side, old_side
 
 
 def alone(samples: Sequence[Sample]) -> tuple[Weighted]:
-    return ([(1 / len(samples), one) for one in samples],)
+    """Return the samples as a single side with equal weights, for bounds on its own rate and cost."""
+    return ([(1 / len(samples), sample) for sample in samples],)
 
 
 def _interval(
     sides: Sequence[Weighted], value: Callable[[Sample], float], alpha: float, *, binary: bool
 ) -> tuple[float, float]:
-    """Robbins's normal-mixture boundary, on the larger of the variances by task and by run."""
-    by_task, by_run = 0.0, defaultdict[int, float](float)
+    """Return lower and upper bounds on the weighted sum of `value` over the sides.
+
+    This is Robbins's normal-mixture boundary. It uses the larger of the variances by task and by run, since the tasks
+    of one run tend to succeed or fail together.
+    """
+    variance_by_task = 0.0
+    deviation_by_run: dict[int, float] = defaultdict(float)
     for side in sides:
-        values = [value(one) for _, one in side]
-        centre, smoothed = fmean(values), (sum(values) + 2) / (len(values) + 4)
-        # Smoothed as Agresti and Coull do, or a side that never failed would seem certain.
-        spread = smoothed * (1 - smoothed) if binary else sum((x - centre) ** 2 for x in values) / (len(values) - 3)
-        by_task += spread * sum(weight**2 for weight, _ in side)
-        for (weight, one), x in zip(side, values, strict=True):
-            by_run[one.run] += weight * (x - centre)
-    runs = min(runs_in([one for _, one in side]) for side in sides)
-    variance = max(by_task, sum(x**2 for x in by_run.values()) * runs / max(runs - 3, 1))
-    ratio = 1 / sum(weight**2 for side in sides for weight, _ in side) / _TUNING
+        values = [value(sample) for _, sample in side]
+        centre = fmean(values)
+        if binary:
+            # Agresti-Coull smoothing keeps a side that never failed from seeming certain.
+            smoothed = (sum(values) + 2) / (len(values) + 4)
+            spread = smoothed * (1 - smoothed)
+        else:
+            spread = sum((x - centre) ** 2 for x in values) / (len(values) - 3)
+        variance_by_task += spread * sum(weight**2 for weight, _ in side)
+        for (weight, sample), x in zip(side, values, strict=True):
+            deviation_by_run[sample.run] += weight * (x - centre)
+    runs = min(runs_in([sample for _, sample in side]) for side in sides)
+    variance = max(variance_by_task, sum(x**2 for x in deviation_by_run.values()) * runs / max(runs - 3, 1))
+    ratio = 1 / sum(weight**2 for side in sides for weight, _ in side) / _MIXTURE_SCALE
     radius = sqrt(variance * 2 * (1 + 1 / ratio) * log(1 + sqrt(1 + ratio) / (2 * alpha)))
-    estimate = sum(weight * value(one) for side in sides for weight, one in side)
+    estimate = sum(weight * value(sample) for side in sides for weight, sample in side)
     return estimate - radius, estimate + radius
 
 
 def enough(sides: Sequence[Weighted]) -> bool:
+    """Return whether every side has enough tasks to be measured."""
     return all(len(side) >= MIN_TASKS for side in sides)
 
 
-def summed(samples: Sequence[Sample], good: Good = passed) -> Side:
-    costs = [one.cost for one in samples if one.cost is not None]
+def summed(samples: Sequence[Sample], outcome: Outcome = passed) -> Side:
+    """Return a side's totals. Its mean cost is given only if the cost of at least nine tasks in ten is known."""
+    costs = [sample.cost for sample in samples if sample.cost is not None]
     cost = round(fmean(costs)) if costs and len(costs) >= 0.9 * len(samples) else None
-    return Side(tasks=len(samples), runs=runs_in(samples), good=sum(map(good, samples)), cost_micro_usd=cost)
+    return Side(tasks=len(samples), runs=runs_in(samples), good=sum(map(outcome, samples)), cost_micro_usd=cost)
 
 
-def _priced(side: Weighted) -> Weighted:
-    """Without the tasks of unknown cost, whose weight goes to the others."""
-    kept = sum(abs(weight) for weight, one in side if one.cost is not None)
-    return [(weight / kept, one) for weight, one in side if one.cost is not None]
+def _with_known_cost(side: Weighted) -> Weighted:
+    """Return the side without the tasks of unknown cost, and with their weight spread over the others."""
+    known_weight = sum(abs(weight) for weight, sample in side if sample.cost is not None)
+    return [(weight / known_weight, sample) for weight, sample in side if sample.cost is not None]
 
 
-def measure(sides: Sequence[Weighted], comparisons: int = 1, good: Good = passed) -> Figures:
-    """The sides must have `enough`. Each bound errs with a chance of at most ALPHA, shared among the comparisons."""
-    new, *old = totals = [summed([one for _, one in side], good) for side in sides]
-    low, high = _interval(sides, good, ALPHA / comparisons, binary=True)
-    costs = None
+def measure(sides: Sequence[Weighted], comparisons: int = 1, outcome: Outcome = passed) -> Figures:
+    """Return the totals and the bounds for one side, or for the difference between two.
+
+    Every side must have at least MIN_TASKS tasks. Each bound is wrong with a chance of at most ALPHA, which is divided
+    among the `comparisons` that the caller makes.
+    """
+    alpha = ALPHA / comparisons
+    totals = [summed([sample for _, sample in side], outcome) for side in sides]
+    old = totals[1] if len(totals) > 1 else None
+    low, high = _interval(sides, outcome, alpha, binary=True)
+    # A share cannot be negative, but a difference between two shares can.
+    lowest_possible = 0 if old is None else -WHOLE
+    share_bounds = (max(floor(low * WHOLE), lowest_possible), min(ceil(high * WHOLE), WHOLE))
+    cost_bounds = None
     if all(total.cost_micro_usd is not None for total in totals):
-        priced = [_priced(side) for side in sides]
-        least, most = _interval(priced, lambda one: one.cost or 0, ALPHA / comparisons, binary=False)
-        costs = (floor(least), ceil(most))
-    shares = (max(floor(low * WHOLE), -WHOLE * len(old)), min(ceil(high * WHOLE), WHOLE))
-    return Figures(
-        new=new, old=old[0] if old else None, share_bounds=shares, cost_bounds=costs, comparisons=comparisons
-    )
+        priced = [_with_known_cost(side) for side in sides]
+        least, most = _interval(priced, lambda sample: sample.cost or 0, alpha, binary=False)
+        cost_bounds = (floor(least), ceil(most))
+    return Figures(new=totals[0], old=old, share_bounds=share_bounds, cost_bounds=cost_bounds, comparisons=comparisons)
 
 
 def is_cheaper(figures: Figures, margin: int) -> bool:
-    """It does as well, to within the margin, and saves at least a twentieth."""
-    old = figures.old and figures.old.cost_micro_usd
-    return bool(
-        old and figures.cost_bounds and figures.cost_bounds[1] < -old / 20 and figures.share_bounds[0] > -margin
-    )
+    """Return whether the new side surely saves at least 5%, while its pass rate falls by less than the margin."""
+    old_cost = figures.old.cost_micro_usd if figures.old else None
+    if not old_cost or not figures.cost_bounds:
+        return False
+    return figures.cost_bounds[1] < -old_cost / 20 and figures.share_bounds[0] > -margin
 
 
 def is_better(figures: Figures) -> bool:
+    """Return whether the new side surely has the higher pass rate."""
     return figures.share_bounds[0] > 0
 
 
-def has_dropped(outcomes: Sequence[bool], usual: float) -> bool:
-    """Page's CUSUM for a fall by a quarter. A long good past does not hide a recent fall from it, as from a mean."""
-    fallen, score = usual * 0.75, 0.0
-    for good in outcomes:
-        score = max(score + log(fallen / usual if good else (1 - fallen) / (1 - usual)), 0)
+def has_dropped(outcomes: Sequence[bool], usual_rate: float) -> bool:
+    """Return whether the pass rate has fallen by a quarter at some point, by Page's CUSUM test.
+
+    Unlike a mean, this test does not let a long good history hide a recent fall.
+    """
+    fallen_rate = usual_rate * 0.75
+    score = 0.0
+    for has_passed in outcomes:
+        likelihood_ratio = fallen_rate / usual_rate if has_passed else (1 - fallen_rate) / (1 - usual_rate)
+        score = max(score + log(likelihood_ratio), 0)
         if score > log(1000):
             return True
     return False

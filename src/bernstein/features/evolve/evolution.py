@@ -1,4 +1,4 @@
-"""Self-evolution of one repository: reading its verified log, and making each move through the gate."""
+"""Runs self-evolution for one repository: it reads the verified log, and makes each move under a permit."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -30,82 +30,109 @@ MAX_PROPOSALS = 24
 
 @dataclass
 class Past:
+    """Everything that self-evolution knows from the log: its own ledger, and a sample for each usable task."""
+
     ledger: Ledger = field(default_factory=Ledger)
     samples: list[Sample] = field(default_factory=list)
     sizes: dict[str, dict[Tier, str]] = field(default_factory=dict)
+    """Each agent's model for each tier, as the latest run that used the agent recorded it."""
     tasks: int = 0
-    """All that have ended, whether or not they tell anything."""
+    """The number of tasks that have ended, including those that gave no sample."""
     spent: int = 0
 
     def verdict(self, entry: Entry) -> verdicts.Verdict:
-        """On a change that is live."""
+        """Return the verdict so far on a change that is on trial or applied."""
         if entry.state == "on trial":
-            return verdicts.of_trial(entry.id, entry.proposal, self.samples)
+            return verdicts.judge_trial(entry.id, entry.proposal, self.samples)
         assert entry.evidence.old
-        return verdicts.of_watch(entry.id, entry.proposal, entry.evidence.old, self.samples)
+        return verdicts.judge_applied(entry.id, entry.proposal, entry.evidence.old, self.samples)
 
     def findings(self, margin: int = proposals.MARGIN) -> proposals.Findings:
-        found = proposals.find(self.samples, self.sizes, margin, partial(self.ledger.since, now=datetime.now(UTC)))
-        if (idle := self.tasks - len(self.samples)) or not self.tasks:
-            said = f"{idle} of {count(self.tasks, 'ended task')} cannot be counted" if idle else "no task has ended"
-            found.lacking.append(f"Too little data: {said}. A task counts once a check has judged an agent's change.")
-        return found
+        """Return the changes that the samples support, and notes on the data that is lacking for others."""
+        findings = proposals.find(self.samples, self.sizes, margin, partial(self.ledger.since, now=datetime.now(UTC)))
+        uncounted = self.tasks - len(self.samples)
+        if uncounted or not self.tasks:
+            if uncounted:
+                reason = f"{uncounted} of {count(self.tasks, 'ended task')} cannot be counted"
+            else:
+                reason = "no task has ended"
+            rule = "A task counts once a check has judged an agent's change."
+            findings.lacking.append(f"Too little data: {reason}. {rule}")
+        return findings
 
 
 def read_past(store: Store) -> Past:
-    """Raises unless the log verifies as `audit verify` would have it."""
-    past, going = Past(), dict[int, History]()
+    """Verify the log as `audit verify` does, and collect the ledger and the samples from it.
+
+    Runs that were recorded under a revoked key give no samples.
+    """
+    past = Past()
+    unfinished: dict[int, History] = {}
     runs: list[tuple[range, list[Sample]]] = []
 
-    def take(run: History) -> None:
+    def add_run(run: History) -> None:
         runs.append((run.span, list(samples_of(run.state, run.span.start))))
         past.tasks += sum(task.settled for task in run.state.work)
         past.spent += run.state.spent
 
-    def watch(record: Record, run: History | None) -> None:
+    def visit(record: Record, run: History | None) -> None:
         if run is None:
             past.ledger.visit(record)
         elif run.state.sealed:
-            take(going.pop(run.span.start))
-        elif going.setdefault(run.span.start, run).state.records == 1:
-            past.sizes |= {name: agent.models for name, agent in run.state.spec.agents.items()}
+            add_run(unfinished.pop(run.span.start))
+        else:
+            unfinished.setdefault(run.span.start, run)
+            if run.state.records == 1:
+                past.sizes |= {name: agent.models for name, agent in run.state.spec.agents.items()}
 
     if store.has_log():
-        signers = verify_log(store, store.own_basis(), watch=watch).proof.signers
-        for run in going.values():
-            take(run)
+        signers = verify_log(store, store.own_basis(), watch=visit).proof.signers
+        for run in unfinished.values():
+            add_run(run)
         runs.sort(key=lambda run: run[0].start)
-        past.samples = [one for span, found in runs if not signers.doubts(span.start, span.stop - 1) for one in found]
+        past.samples = [
+            sample for span, samples in runs if not signers.doubts(span.start, span.stop - 1) for sample in samples
+        ]
     return past
 
 
 class Evolver:
-    """`say` is told of each move, and of each that the gate refused."""
+    """Makes the moves of self-evolution: proposing, trying, applying and reverting changes.
 
-    def __init__(self, store: Store, rules: Rules, say: Callable[[str], None]) -> None:
-        self._store, self._rules, self._say = store, rules, say
+    `report` is called with a sentence for each move, including one that the policy gate denied.
+    """
+
+    def __init__(self, store: Store, rules: Rules, report: Callable[[str], None]) -> None:
+        self._store = store
+        self._rules = rules
+        self._report = report
         self.past = Past()
 
     @contextmanager
-    def _turn(self, *, whole: bool = True) -> Iterator[None]:
-        """From reading the log to acting on it, so that two commands cannot both take the last place under a cap."""
+    def _locked(self, *, verify_runs: bool = True) -> Iterator[None]:
+        """Lock, and read the log afresh. Without `verify_runs`, read only the ledger.
+
+        The lock is held until the moves are made, so that two commands cannot both take the last place under a daily
+        cap.
+        """
         if not self._store.has_log():
             yield
             return
         with locks.lock_directory(self._store.make_outside("evolve"), write=True):
-            self.past = read_past(self._store) if whole else Past(read_ledger(self._store)[0])
+            self.past = read_past(self._store) if verify_runs else Past(read_ledger(self._store)[0])
             yield
 
     def _move(self, action: Evolve, *, may_wait: bool = False) -> None:
+        """Record a move under a permit. With `may_wait`, a denial is reported instead of raised."""
         ledger = self.past.ledger
         facts = ledger.facts(action, datetime.now(UTC))
-        # No rule of the project's can keep a change in force.
-        desk = Desk(checked_writer(self._store), rules=self._rules if facts else None)
-        desk.watch = ledger.visit
-        desk.writer.blobs.put(MARK)
+        # Moves that undo a change have no facts, and are judged without the project's rules, which must not block them.
+        operator_gate = Desk(checked_writer(self._store), rules=self._rules if facts else None)
+        operator_gate.watch = ledger.visit
+        operator_gate.writer.blobs.put(MARK)
 
         async def record() -> None:
-            async with desk.effect(action, facts) as permit:
+            async with operator_gate.effect(action, facts) as permit:
                 permit.redeem()
 
         try:
@@ -113,62 +140,68 @@ class Evolver:
         except UsageError as denial:
             if not may_wait:
                 raise
-            return self._say(f"{action.id} waits, since {denial}")
-        return self._say(wording.move(action, ledger.entries[action.id].proposal if action.id else None))
+            return self._report(f"{action.id} waits, since {denial}")
+        return self._report(wording.describe_move(action, ledger.entries[action.id].proposal if action.id else None))
 
-    def _settle(self) -> None:
-        """Regressions come first, since they open the breaker."""
+    def _judge_live_changes(self) -> None:
+        """Apply or revert each live change by its verdict. Bad ones go first, since they can open the breaker."""
         ledger = self.past.ledger
         judged = [(entry, self.past.verdict(entry)) for entry in ledger.live]
-        for entry, (word, reason, figures) in sorted(judged, key=lambda pair: pair[1].word != "bad"):
-            move, applied = partial(Evolve, id=entry.id, reason=reason, figures=figures), entry.state == "applied"
-            if word == "bad":
+        for entry, (outcome, reason, figures) in sorted(judged, key=lambda pair: pair[1].outcome != "bad"):
+            move = partial(Evolve, id=entry.id, reason=reason, figures=figures)
+            applied = entry.state == "applied"
+            if outcome == "bad":
                 self._move(move(kind="revert_change", regression=applied))
-            elif word == "good" and not applied:
+            elif outcome == "good" and not applied:
                 self._move(move(kind="apply_change"), may_wait=True)
-            elif word == "good" and entry in ledger.probes:
+            elif outcome == "good" and entry in ledger.probes:
                 self._move(Evolve(kind="close_breaker", reason=f"change {entry.id} has held"))
 
-    def _begin(self, entry: Entry) -> None:
+    def _start_if_ready(self, entry: Entry) -> None:
+        """Put a waiting change on trial or apply it, unless it still needs a person's approval."""
         if entry.state == "waiting" and (entry.proposal.level < 2 or entry.approved):
             kind: Move = "try_change" if entry.proposal.level == 1 else "apply_change"
             self._move(Evolve(kind=kind, id=entry.id), may_wait=True)
 
     def settle(self) -> None:
-        """Decide the trials, and take back what has regressed."""
-        with self._turn():
-            self._settle()
+        """Decide the trials, and revert the changes that have caused a regression."""
+        with self._locked():
+            self._judge_live_changes()
 
-    def cycle(self, margin: int = proposals.MARGIN, most: int = MAX_PROPOSALS) -> list[str]:
-        """Settle, propose, and begin what needs nobody. Returns what is lacking for more."""
-        with self._turn():
-            self._settle()
-            found, ledger = self.past.findings(margin), self.past.ledger
-            limit = len(ledger.entries) + most
-            for proposal in found.proposals:
+    def cycle(self, margin: int = proposals.MARGIN, max_proposals: int = MAX_PROPOSALS) -> list[str]:
+        """Settle, make new proposals, and start those that need no approval. Return notes on missing data."""
+        with self._locked():
+            self._judge_live_changes()
+            findings = self.past.findings(margin)
+            ledger = self.past.ledger
+            limit = len(ledger.entries) + max_proposals
+            for proposal in findings.proposals:
                 if len(ledger.entries) < limit and ledger.since(proposal.change, datetime.now(UTC)) is not None:
                     name = f"e{len(ledger.entries) + 1}"
                     self._move(Evolve(kind="propose_change", id=name, proposal=proposal), may_wait=True)
             for entry in ledger.entries.values():
-                self._begin(entry)
-        return found.lacking
+                self._start_if_ready(entry)
+        return findings.lacking
 
     def decide(self, kind: Move, name: str, by: str | None, reason: str) -> None:
-        """A person's word on one change, or with no name on the breaker."""
+        """Record a person's decision on the change called `name`, or on the breaker if `name` is empty."""
         action = Evolve(kind=kind, id=name, by=one_line(by or "", 64) or user_name(), reason=one_line(reason))
-        # Whatever can put a change in force must be enough to take it back.
-        with self._turn(whole=kind == "approve_change"):
+        # Runs take their changes from the ledger alone, so undoing one must not need the whole log to verify.
+        with self._locked(verify_runs=kind == "approve_change"):
             ledger = self.past.ledger
             if kind == "close_breaker":
-                return self._move(action) if ledger.opened else self._say("The breaker is closed already.")
-            if (entry := ledger.entries.get(name)) is None:
+                return self._move(action) if ledger.opened else self._report("The breaker is closed already.")
+            entry = ledger.entries.get(name)
+            if entry is None:
                 remedy = suggestion(name, ledger.entries) if ledger.entries else "`bernstein evolve run` makes them."
                 raise UsageError(f'there is no proposal "{one_line(name)}". {remedy}')
             if entry.state not in MOVES[kind]:
-                other = "" if entry.ended else f" Use `bernstein evolve {'revert' if entry.live else 'reject'} {name}`."
-                raise UsageError(
-                    f"{name} is {entry.state}, and this takes one that is {' or '.join(MOVES[kind])}.{other}"
+                message = (
+                    f"{name} is {entry.state}, but this command needs a change that is {' or '.join(MOVES[kind])}."
                 )
+                if not entry.ended:
+                    message += f" Use `bernstein evolve {'revert' if entry.live else 'reject'} {name}`."
+                raise UsageError(message)
             if not (kind == "approve_change" and entry.approved):
                 self._move(action)
-            return self._begin(entry)
+            return self._start_if_ready(entry)

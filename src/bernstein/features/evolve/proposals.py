@@ -1,4 +1,4 @@
-"""Finds the changes that the finished tasks speak for, and says what is lacking for others."""
+"""Finds the changes that the finished tasks support, and says what data is lacking for others."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -37,106 +37,140 @@ from bernstein.features.evolve.samples import Sample, Sizes
 from bernstein.scheduler.routing import TIERS
 
 MARGIN = 1000
+"""How far the pass rate may fall in return for a saving, in basis points."""
 Since = Callable[[Change], int | None]
-"""The seq after which runs count for a change. None if it may not be proposed now."""
+"""Returns the sequence number after which runs count for a change, or None if it may not be proposed now."""
 
 
 @dataclass(frozen=True)
 class Findings:
+    """The changes that are worth proposing, and a sentence for each one that lacks data."""
+
     proposals: list[Proposal]
     lacking: list[str]
 
 
 def find(samples: Sequence[Sample], sizes: Sizes, margin: int = MARGIN, since: Since = lambda _: -1) -> Findings:
-    kinds: dict[tuple[str, str, str], list[Sample]] = defaultdict(list)
-    for one in samples:
-        kinds[one.role, one.scope, one.complexity].append(one)
-    questions, lacking = list(_hint_questions(samples, since)), list[str]()
-    for tasks in kinds.values():
-        for agent, one in {one.agent: one for one in tasks}.items():
-            cell = one.cell(sizes.get(agent, {}).get(TIERS[one.scope][one.complexity]))
-            questions += _routing_questions(cell, tasks, sizes, since, lacking)
+    """Compare every candidate change with current practice, and return those that the samples support."""
+    samples_by_kind: dict[tuple[str, str, str], list[Sample]] = defaultdict(list)
+    for sample in samples:
+        samples_by_kind[sample.role, sample.scope, sample.complexity].append(sample)
+    candidates = list(_hint_candidates(samples, since))
+    lacking: list[str] = []
+    for tasks in samples_by_kind.values():
+        for agent, sample in {sample.agent: sample for sample in tasks}.items():
+            cell = sample.cell(sizes.get(agent, {}).get(TIERS[sample.scope][sample.complexity]))
+            candidates += _routing_candidates(cell, tasks, sizes, since, lacking)
     proposals = []
-    for change, sides in questions:
-        good = partial(_failed_by, change.against) if isinstance(change, Hint) else partial(_failed_by, None)
-        # Each may be found cheaper or better, which is two chances to err.
-        figures = measure(sides, 2 * len(questions), good)
-        if proposal := _judged(change, figures, sides, margin):
+    for change, sides in candidates:
+        # For a hint, the rate is that of the failure which it addresses. Otherwise it is the rate of no failure.
+        outcome = partial(_has_failure_cause, change.against if isinstance(change, Hint) else None)
+        # A candidate can be found either cheaper or better, so each one has two chances of a false result.
+        figures = measure(sides, 2 * len(candidates), outcome)
+        if proposal := _proposal_for(change, figures, sides, margin):
             proposals.append(proposal)
         elif not isinstance(change, Hint):
-            lacking.append(wording.unproved(change, figures, margin))
+            lacking.append(wording.not_yet_proved(change, figures, margin))
     return Findings(sorted(proposals, key=_rank), lacking)
 
 
-def _failed_by(cause: str | None, sample: Sample) -> bool:
+def _has_failure_cause(cause: str | None, sample: Sample) -> bool:
     return sample.failure == cause
 
 
 def _rank(proposal: Proposal) -> tuple[bool, int, int]:
-    """Of rivals for one kind of task the first is taken: the proved, the safest, and then the cheapest."""
+    """Return a sort key that puts proved changes first, then those of the lowest level, then the cheapest.
+
+    Among changes that conflict, only the first is proposed.
+    """
     return proposal.ground == "untried", proposal.level, proposal.figures.new.cost_micro_usd or 0
 
 
-def _routing_questions(
+def _routing_candidates(
     cell: Cell, tasks: Sequence[Sample], sizes: Sizes, since: Since, lacking: list[str]
 ) -> Iterator[tuple[Change, Sequence[Weighted]]]:
+    """Yield each other model or agent that this kind of task could go to, with the sides to compare.
+
+    A sentence is appended to `lacking` for each one that has too few samples.
+    """
     by_model: dict[tuple[str, str | None], list[Sample]] = defaultdict(list)
-    for one in tasks:
-        by_model[one.agent, one.model].append(one)
-    usual, ladder = by_model.pop((cell.agent, cell.old), []), [sizes.get(cell.agent, {}).get(t) for t in get_args(Tier)]
-    smaller = ladder[ladder.index(cell.old) - 1] if cell.old and ladder[0] != cell.old else None
+    for sample in tasks:
+        by_model[sample.agent, sample.model].append(sample)
+    usual = by_model.pop((cell.agent, cell.old), [])
+    tier_models = [sizes.get(cell.agent, {}).get(tier) for tier in get_args(Tier)]
+    smaller = tier_models[tier_models.index(cell.old) - 1] if cell.old and tier_models[0] != cell.old else None
     if smaller:
         by_model.setdefault((cell.agent, smaller), [])
     if not by_model:
-        lacking.append(wording.unrivalled(cell, len(usual)))
+        lacking.append(wording.nothing_to_compare(cell, len(usual)))
     for (agent, model), others in by_model.items():
         change: Change
         if agent != cell.agent:
             change = Handover(**cell.plain(), to=agent, new=model)
         elif model and fullmatch(MODEL_NAME, model):
-            change = Reroute(**cell.plain(), new=model, sized=model in ladder)
+            change = Reroute(**cell.plain(), new=model, sized=model in tier_models)
         else:
             continue
-        if (first := since(change)) is None:
+        after_seq = since(change)
+        if after_seq is None:
             continue
-        new, old = ([one for one in side if one.run > first] for side in (others, usual))
-        if enough(sides := matched(new, old)):
+        new = [sample for sample in others if sample.run > after_seq]
+        old = [sample for sample in usual if sample.run > after_seq]
+        sides = matched(new, old)
+        if enough(sides):
             yield change, sides
-        elif smaller and (agent, model) == (cell.agent, smaller) and len(new) < MIN_TASKS and _stands_alone(old):
+        elif smaller and (agent, model) == (cell.agent, smaller) and len(new) < MIN_TASKS and _is_enough_alone(old):
+            # The next smaller model is untried, so it can be judged only by how easily the usual one passes.
             yield change, alone(old)
         else:
-            lacking.append(wording.too_few(change, len(new), len(old), min(map(len, sides))))
+            lacking.append(wording.too_little_data(change, len(new), len(old), min(map(len, sides))))
 
 
-def _stands_alone(samples: Sequence[Sample]) -> bool:
+def _is_enough_alone(samples: Sequence[Sample]) -> bool:
     return len(samples) >= MIN_TASKS and runs_in(samples) >= MIN_RUNS
 
 
-def _hint_questions(samples: Sequence[Sample], since: Since) -> Iterator[tuple[Change, Sequence[Weighted]]]:
-    """Whether a role makes one mistake more than the agent's other roles do, or in most of its tasks."""
-    for agent, role, cause in dict.fromkeys((one.agent, one.role, one.failure) for one in samples):
-        if cause in HINTS and (first := since(hint := Hint(agent=agent, role=role, against=cause))) is not None:
-            ours = [one for one in samples if one.agent == agent and one.run > first]
-            own = [one for one in ours if one.role == role]
-            if enough(sides := matched(own, [one for one in ours if one.role != role], by_model=True)):
-                yield hint, sides
-            if _stands_alone(own):
-                yield hint, alone(own)
+def _hint_candidates(samples: Sequence[Sample], since: Since) -> Iterator[tuple[Change, Sequence[Weighted]]]:
+    """Yield each hint that addresses a failure of some role, with the sides to compare.
+
+    A hint is worth trying if the role fails in that way more often than the agent's other roles, or in most tasks.
+    """
+    for agent, role, cause in dict.fromkeys((sample.agent, sample.role, sample.failure) for sample in samples):
+        if cause not in HINTS:
+            continue
+        hint = Hint(agent=agent, role=role, against=cause)
+        after_seq = since(hint)
+        if after_seq is None:
+            continue
+        agent_samples = [sample for sample in samples if sample.agent == agent and sample.run > after_seq]
+        this_role = [sample for sample in agent_samples if sample.role == role]
+        other_roles = [sample for sample in agent_samples if sample.role != role]
+        sides = matched(this_role, other_roles, by_model=True)
+        if enough(sides):
+            yield hint, sides
+        if _is_enough_alone(this_role):
+            yield hint, alone(this_role)
 
 
-def _judged(change: Change, figures: Figures, sides: Sequence[Weighted], margin: int) -> Proposal | None:
-    propose, least = partial(Proposal, change=change, figures=figures, margin=margin), figures.share_bounds[0]
+def _proposal_for(change: Change, figures: Figures, sides: Sequence[Weighted], margin: int) -> Proposal | None:
+    """Return the proposal that the figures justify, at the level that docs/evolve.md gives it, or None."""
+    propose = partial(Proposal, change=change, figures=figures, margin=margin)
+    lower_bound = figures.share_bounds[0]
     if isinstance(change, Hint):
-        return propose(level=1, ground="failing") if least > (0 if figures.old else WHOLE / 2) else None
+        threshold = 0 if figures.old else WHOLE / 2
+        return propose(level=1, ground="failing") if lower_bound > threshold else None
     if not figures.old:
-        # With no cost on record, no trial could ever show a saving.
-        roomy = least > WHOLE - 2 * margin and figures.new.cost_micro_usd
-        return propose(level=1, ground="untried") if roomy else None
-    if not ((cheaper := is_cheaper(figures, margin)) or is_better(figures)):
+        # The usual model's cost must be known, or no trial could ever show a saving.
+        worth_trying = lower_bound > WHOLE - 2 * margin and figures.new.cost_micro_usd
+        return propose(level=1, ground="untried") if worth_trying else None
+    cheaper = is_cheaper(figures, margin)
+    if not (cheaper or is_better(figures)):
         return None
     propose = partial(propose, ground="cheaper" if cheaper else "better")
     if isinstance(change, Handover):
         return propose(level=3)
     if not cheaper or not change.sized:
         return propose(level=2)
-    return propose(level=1 if any(one.hand_picked for side in sides for _, one in side) else 0)
+    # A model that was chosen by hand may have been given the easy tasks, so it must pass a trial first.
+    any_hand_picked = any(sample.hand_picked for side in sides for _, sample in side)
+    return propose(level=1 if any_hand_picked else 0)

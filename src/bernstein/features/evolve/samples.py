@@ -1,4 +1,4 @@
-"""What one finished task tells about the model and the prompt that it was given."""
+"""Turns finished tasks into samples: which model and prompt each task had, whether it passed, and what it cost."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,72 +12,97 @@ from bernstein.scheduler.routing import route
 from bernstein.scheduler.tuning import Arm, arm, is_measurable, meant_for
 
 Sizes = Mapping[str, Mapping[Tier, str]]
-"""Each agent's models."""
-_NO_VERDICT = FREE | {"conflict", "error"}
+"""Each agent's model for each tier."""
+_UNJUDGED_CAUSES = FREE | {"conflict", "error"}
+"""These failures say nothing about the quality of the agent's work."""
 
 
 @dataclass(frozen=True)
 class Sample:
+    """One finished task, as a data point."""
+
     run: int
-    """The seq of its run's first record."""
+    """The sequence number of the run's first record."""
     agent: str
     model: str | None
     failure: Cause | None
-    """Of the first attempt that was judged."""
+    """Why the first attempt that was judged failed, or None if it passed."""
     cost: int | None
-    """Of all its attempts, so that a cheap model pays for the retries that it causes."""
+    """The cost of all the task's attempts, so that a cheap model is charged for the retries that it causes."""
     role: str = "backend"
     scope: str = "medium"
     complexity: str = "medium"
     setting: object = None
-    """What else bears on passing: its checks, and where its text came from."""
+    """The other things that affect passing: the task's checks, and where its text came from."""
     hand_picked: bool = False
-    """Its step named the model, perhaps because it was easy."""
+    """Whether the task's step named the model, which may mean that the task was known to be easy."""
     arms: Mapping[str, Arm] = field(default_factory=dict)
-    """By id, for each change that could have touched it."""
+    """The task's group (trial, control or applied) for each change that could have affected it, by the change's id."""
 
     def cell(self, usual: str | None) -> Cell:
+        """Return the kind of task that this is, with `usual` as the model that such tasks normally get."""
         return Cell(agent=self.agent, role=self.role, scope=self.scope, complexity=self.complexity, old=usual)
 
 
 def samples_of(state: RunState, run: int) -> Iterator[Sample]:
+    """Yield a sample for each of the run's tasks on which a check judged an agent's change."""
     spec = state.spec
-    # A gate that was red on the base is excused, and so judges nothing.
-    gates = tuple(gate for gate in spec.gates if (base := state.baseline.get(gate.name)) and base.status == "passed")
+    # A check that failed on the base does not block landing, so it says nothing about the work.
+    checks = tuple(
+        check for check in spec.gates if (base := state.baseline.get(check.name)) and base.status == "passed"
+    )
     for task in state.work:
-        first = next((one for one in task.attempts if not (one.failure and one.failure.cause in _NO_VERDICT)), None)
-        # An agent writes its own subtasks, and a command can declare a task finished.
-        earned = task.phase in ("done", "no_changes", "failed") and not (task.payer or task.completed)
-        checked = is_measurable(spec, task.spec) and (gates or task.spec.signals)
-        if first and earned and checked and first.route.chosen_by != "fallback":
+        first_judged = next(
+            (
+                attempt
+                for attempt in task.attempts
+                if not (attempt.failure and attempt.failure.cause in _UNJUDGED_CAUSES)
+            ),
+            None,
+        )
+        # Leave out subtasks, which an agent writes for itself, and tasks that a command declared finished.
+        ended_on_merit = task.phase in ("done", "no_changes", "failed") and not (task.payer or task.completed)
+        checked = is_measurable(spec, task.spec) and (checks or task.spec.signals)
+        if first_judged and ended_on_merit and checked and first_judged.route.chosen_by != "fallback":
             yield Sample(
                 run=run,
-                agent=first.route.agent,
-                model=first.route.model,
-                failure=first.failure.cause if first.failure else None,
+                agent=first_judged.route.agent,
+                model=first_judged.route.model,
+                failure=first_judged.failure.cause if first_judged.failure else None,
                 cost=_cost(task),
                 role=task.spec.role,
                 scope=task.spec.scope,
                 complexity=task.spec.complexity,
-                setting=(gates, frozenset(check.kind for check in task.spec.signals), spec.origins + task.spec.origins),
+                setting=(
+                    checks,
+                    frozenset(check.kind for check in task.spec.signals),
+                    spec.origins + task.spec.origins,
+                ),
                 hand_picked=task.spec.choice.model is not None,
-                arms=_arms(state, task, first.route.agent),
+                arms=_arms(state, task, first_judged.route.agent),
             )
 
 
 def _cost(task: TaskState) -> int | None:
-    """Only what the gateway saw in full. An agent's own figure could talk its model into more work."""
-    spends = [one.spend for one in task.attempts if one.spawn and (one.spend.calls or not one.turned_away)]
+    """Return the task's cost if the gateway observed all of it, and otherwise None.
+
+    An agent's own figure is never used, because the agent could under-report it to win more work for its model.
+    """
+    spends = [
+        attempt.spend for attempt in task.attempts if attempt.spawn and (attempt.spend.calls or not attempt.turned_away)
+    ]
     known = spends and all(spend.cost is not None and not spend.estimated for spend in spends)
     return sum(spend.known for spend in spends) if known else None
 
 
 def _arms(state: RunState, task: TaskState, agent: str) -> dict[str, Arm]:
-    """A task whose model was named is in neither arm of a change of routing."""
-    spec, found = state.spec, {}
-    for one in meant_for(spec, task.spec, agent):
-        tunings = ((), (one.model_copy(update={"lot": ""}),))
+    """Return the task's group for each change in force. A routing change counts only if it could alter the model."""
+    spec = state.spec
+    arms = {}
+    for in_force in meant_for(spec, task.spec, agent):
+        # Route the task without the change, and with the change applied to every task.
+        tunings = ((), (in_force.model_copy(update={"lot": ""}),))
         models = {route(spec.model_copy(update={"tuning": tuning}), task.spec).model for tuning in tunings}
-        if isinstance(one.change, Hint) or len(models) > 1:
-            found[one.id] = arm(one, task.spec)
-    return found
+        if isinstance(in_force.change, Hint) or len(models) > 1:
+            arms[in_force.id] = arm(in_force, task.spec)
+    return arms

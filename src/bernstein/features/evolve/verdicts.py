@@ -1,4 +1,4 @@
-"""What the tasks since a change began say of it: whether its trial is decided, and whether it has regressed."""
+"""Judges a live change by the tasks since it began: whether its trial is decided, and whether it has regressed."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -19,45 +19,57 @@ from bernstein.features.evolve.bounds import (  # fmt: skip
 )
 from bernstein.features.evolve.samples import Sample
 
-LONGEST_TRIAL = 1000
-PROBATION = 30
-"""After this many tasks with no regression, a change has held."""
+MAX_TRIAL_TASKS = 1000
+PROBATION_TASKS = 30
+"""After this many tasks with no regression, an applied change counts as good."""
 
 
 class Verdict(NamedTuple):
-    word: Literal["undecided", "good", "bad"]
+    """The verdict on a change so far. `reason` is stored in the log with the move that follows from it."""
+
+    outcome: Literal["undecided", "good", "bad"]
     reason: str
     figures: Figures | None = None
 
 
-def of_trial(name: str, proposal: Proposal, samples: Sequence[Sample]) -> Verdict:
-    new, old = ([one for one in samples if one.arms.get(name) == arm] for arm in ("trial", "control"))
-    so_far, figures = f"{len(new)} tasks with it and {len(old)} controls", None
-    if enough(sides := matched(new, old)):
-        figures, hint = measure(sides), isinstance(proposal.change, Hint)
-        if is_better(figures) if hint else is_cheaper(figures, proposal.margin):
+def judge_trial(change_id: str, proposal: Proposal, samples: Sequence[Sample]) -> Verdict:
+    """Compare the tasks that got the change with the control group."""
+    new = [sample for sample in samples if sample.arms.get(change_id) == "trial"]
+    old = [sample for sample in samples if sample.arms.get(change_id) == "control"]
+    so_far = f"{len(new)} tasks with it and {len(old)} controls"
+    sides = matched(new, old)
+    figures = None
+    if enough(sides):
+        figures = measure(sides)
+        is_hint = isinstance(proposal.change, Hint)
+        has_gain = is_better(figures) if is_hint else is_cheaper(figures, proposal.margin)
+        if has_gain:
             return Verdict("good", "it passed its trial", figures)
         if figures.share_bounds[1] < 0:
             return Verdict("bad", "it did worse than its control", figures)
-        if not hint and figures.cost_bounds and figures.cost_bounds[0] >= 0:
+        if not is_hint and figures.cost_bounds and figures.cost_bounds[0] >= 0:
             return Verdict("bad", "it cost no less than its control", figures)
-    if len(new) + len(old) >= LONGEST_TRIAL:
+    if len(new) + len(old) >= MAX_TRIAL_TASKS:
         return Verdict("bad", f"{so_far} showed no gain", figures)
     return Verdict("undecided", f"{so_far} so far", figures)
 
 
-def of_watch(name: str, proposal: Proposal, before: Side, samples: Sequence[Sample]) -> Verdict:
-    """`before` is how such tasks went without the change."""
-    since = [one for one in samples if one.arms.get(name) == "applied"]
-    after, usual = summed(since), (before.good + 1) / (before.tasks + 2)
-    figures = measure(alone(since)) if enough(alone(since)) else None
-    said = f"{after.good} of {after.tasks} tasks passed with it, and {before.good} of {before.tasks} before"
-    steady = figures if after.runs >= MIN_RUNS else None
-    # Half the margin is allowed for, since `before` is an estimate too.
-    fell = has_dropped([passed(one) for one in since], max(usual - proposal.margin / WHOLE / 2, usual / 2))
-    if fell or (steady and steady.share_bounds[1] < usual * WHOLE - proposal.margin):
-        return Verdict("bad", f"fewer tasks pass: {said}", figures)
-    saving = proposal.ground in ("cheaper", "untried") and before.cost_micro_usd
-    if saving and steady and steady.cost_bounds and steady.cost_bounds[0] > saving:
+def judge_applied(change_id: str, proposal: Proposal, before: Side, samples: Sequence[Sample]) -> Verdict:
+    """Look for a regression under an applied change. `before` is how such tasks went without the change."""
+    affected = [sample for sample in samples if sample.arms.get(change_id) == "applied"]
+    after = summed(affected)
+    usual_rate = (before.good + 1) / (before.tasks + 2)
+    figures = measure(alone(affected)) if enough(alone(affected)) else None
+    comparison = f"{after.good} of {after.tasks} tasks passed with it, and {before.good} of {before.tasks} before"
+    reliable_figures = figures if after.runs >= MIN_RUNS else None
+    # Allow half of the margin, since `before` is only an estimate too.
+    tolerated_rate = max(usual_rate - proposal.margin / WHOLE / 2, usual_rate / 2)
+    dropped_recently = has_dropped([passed(sample) for sample in affected], tolerated_rate)
+    lower_overall = reliable_figures and reliable_figures.share_bounds[1] < usual_rate * WHOLE - proposal.margin
+    if dropped_recently or lower_overall:
+        return Verdict("bad", f"fewer tasks pass: {comparison}", figures)
+    meant_to_save = proposal.ground in ("cheaper", "untried")
+    cost_bounds = reliable_figures.cost_bounds if reliable_figures else None
+    if meant_to_save and before.cost_micro_usd and cost_bounds and cost_bounds[0] > before.cost_micro_usd:
         return Verdict("bad", "tasks cost more with it than they did before", figures)
-    return Verdict("good" if len(since) >= PROBATION else "undecided", said, figures)
+    return Verdict("good" if len(affected) >= PROBATION_TASKS else "undecided", comparison, figures)

@@ -1,4 +1,4 @@
-"""Changes and their figures, in words."""
+"""The sentences that describe changes, their figures and their moves to people."""
 
 from bernstein.evidence.records.changes import (
     HINTS,
@@ -16,13 +16,13 @@ from bernstein.evidence.records.money import dollars
 from bernstein.evidence.records.text import count
 from bernstein.features.evolve.bounds import MIN_RUNS, MIN_TASKS
 
-_GROUNDS = {
-    "cheaper": "It does as well, and costs less",
-    "better": "It passes more often",
+_GROUND_TEXT = {
+    "cheaper": "The new model does as well, and costs less",
+    "better": "The new model passes more often",
     "untried": "The usual model seldom fails here, and the next smaller one is untried",
     "failing": "This role often fails in that way",
 }
-_MOVES = {
+_MOVE_TEXT = {
     "propose_change": "is proposed",
     "approve_change": "is approved",
     "reject_change": "is rejected",
@@ -32,75 +32,99 @@ _MOVES = {
 }
 
 
-def _kind(cell: Cell) -> str:
+def _describe_tasks(cell: Cell) -> str:
     return f"{cell.agent}'s {cell.role} tasks of {cell.scope} scope and {cell.complexity} complexity"
 
 
-def _model(name: str | None) -> str:
+def _describe_model(name: str | None) -> str:
     return name or "the agent's own choice"
 
 
-def change(what: Change) -> str:
-    if isinstance(what, Hint):
-        return f'tell {what.agent} in {what.role} tasks: "{HINTS[what.against]}"'
-    agent = f"{what.to} with " if isinstance(what, Handover) else ""
-    return f"give {_kind(what)} to {agent}{_model(what.new)} in place of {_model(what.old)}"
+def describe_change(change: Change) -> str:
+    """Return what the change would do, as a phrase in the imperative."""
+    if isinstance(change, Hint):
+        return f'tell {change.agent} in {change.role} tasks: "{HINTS[change.against]}"'
+    agent = f"{change.to} with " if isinstance(change, Handover) else ""
+    models = f"{_describe_model(change.new)} in place of {_describe_model(change.old)}"
+    return f"give {_describe_tasks(change)} to {agent}{models}"
 
 
-def _side(side: Side, verb: str) -> str:
+def _signed_dollars(micro_usd: int) -> str:
+    sign = "-" if micro_usd < 0 else "+"
+    return sign + dollars(abs(micro_usd))
+
+
+def _describe_side(side: Side, verb: str) -> str:
     cost = "an unknown cost" if side.cost_micro_usd is None else f"{dollars(side.cost_micro_usd)} each"
     return f"{side.good} of {side.tasks} tasks {verb} in {count(side.runs, 'run')}, at {cost}"
 
 
-def figures(found: Figures, verb: str = "passed at once") -> str:
-    low, high = (bound / 100 for bound in found.share_bounds)
-    if not found.old:
-        return f"{_side(found.new, verb)}. That share is {low:.1f}% to {high:.1f}%."
-    costs = " to ".join("+-"[bound < 0] + dollars(abs(bound)) for bound in found.cost_bounds or ())
-    difference = f"The difference is {low:+.1f} to {high:+.1f} points{costs and ', and '}{costs}"
-    return f"{_side(found.new, verb)}, against {_side(found.old, verb)}. {difference}."
+def describe_figures(figures: Figures, verb: str = "passed at once") -> str:
+    """Return the totals of each side, and the confidence bounds on the share or on the difference."""
+    low, high = (bound / 100 for bound in figures.share_bounds)
+    if not figures.old:
+        return f"{_describe_side(figures.new, verb)}. That share is {low:.1f}% to {high:.1f}%."
+    difference = f"The difference is {low:+.1f} to {high:+.1f} points"
+    if figures.cost_bounds:
+        least, most = map(_signed_dollars, figures.cost_bounds)
+        difference += f", and {least} to {most}"
+    return f"{_describe_side(figures.new, verb)}, against {_describe_side(figures.old, verb)}. {difference}."
 
 
-def grounds(proposal: Proposal) -> str:
+def describe_grounds(proposal: Proposal) -> str:
+    """Return why the change was proposed, with its figures."""
     verb = f"failed by {proposal.change.against}" if isinstance(proposal.change, Hint) else "passed at once"
-    return f"{_GROUNDS[proposal.ground]}: {figures(proposal.figures, verb)}"
+    return f"{_GROUND_TEXT[proposal.ground]}: {describe_figures(proposal.figures, verb)}"
 
 
-def unrivalled(cell: Cell, tasks: int) -> str:
-    return f"{_kind(cell)}: {tasks} on {_model(cell.old)}, and no other model to compare. Run some with --model."
-
-
-def too_few(what: Reroute | Handover, new: int, old: int, alike: int) -> str:
+def nothing_to_compare(cell: Cell, tasks: int) -> str:
+    """Return the note for a kind of task that has run on only one model."""
     return (
-        f"Too little data to {change(what)}: {count(new, 'task')} against {old}, with {alike} alike on each side. "
-        f"It takes {MIN_TASKS} with the same checks, from {MIN_RUNS} runs or side by side in one."
+        f"{_describe_tasks(cell)}: {tasks} on {_describe_model(cell.old)}, and no other model to compare. "
+        "Run some with --model."
     )
 
 
-def unproved(what: Reroute | Handover, found: Figures, margin: int) -> str:
-    if not found.old:
-        least = 100 - margin / 50
-        needs = f"Those are the usual model's figures. A trial takes a known cost, and a share above {least:g}%"
-    elif not found.cost_bounds:
-        needs = "No saving can be shown until the gateway has priced nine tasks in ten"
+def too_little_data(change: Reroute | Handover, new: int, old: int, alike: int) -> str:
+    """Return the note for a change that has too few comparable tasks on one side."""
+    return (
+        f"Too little data to {describe_change(change)}: {count(new, 'task')} against {old}, "
+        f"with {alike} alike on each side. "
+        f"Each side needs {MIN_TASKS} with the same checks, from {MIN_RUNS} runs or side by side in one."
+    )
+
+
+def not_yet_proved(change: Reroute | Handover, figures: Figures, margin: int) -> str:
+    """Return the note for a change that has enough tasks, but whose figures do not justify it."""
+    if not figures.old:
+        min_percent = 100 - margin / 50
+        requirement = (
+            f"Those are the usual model's figures. A trial needs a known cost, and a share above {min_percent:g}%"
+        )
+    elif not figures.cost_bounds:
+        requirement = "No saving can be shown until the gateway has priced nine tasks in ten"
     else:
-        needs = f"It takes a saving of 5% with a loss of under {margin / 100:g} points, or else a gain"
-    return f"No ground yet to {change(what)}: {figures(found)} {needs}."
+        requirement = f"It must pass more often, or save 5% and lose under {margin / 100:g} points"
+    return f"No ground yet to {describe_change(change)}: {describe_figures(figures)} {requirement}."
 
 
-def move(action: Evolve, proposal: Proposal | None) -> str:
+def describe_move(action: Evolve, proposal: Proposal | None) -> str:
+    """Return the report of a move that was made. `proposal` is None for the closing of the breaker."""
     if proposal is None:
         return "The breaker is closed."
-    said = f"{action.id} (L{proposal.level}) {_MOVES[action.kind]}"
+    text = f"{action.id} (L{proposal.level}) {_MOVE_TEXT[action.kind]}"
+    change = proposal.change
     if action.kind == "propose_change":
-        asks = f"\n    It needs a person: bernstein evolve approve {action.id}" * (proposal.level > 1)
-        return f"{said}: {change(proposal.change)}\n    {grounds(proposal)}{asks}"
-    if isinstance(what := proposal.change, Handover) and action.kind == "approve_change":
-        choice = f"cli: {what.to}" + f", model: {what.new}" * bool(what.new)
-        return f"{said}. Bernstein never changes an agent itself: give those steps `{choice}` in your plans."
-    said += f": {action.reason}." if action.reason else "."
-    return (
-        said
-        + " The breaker is open." * action.regression
-        + (f"\n    {figures(action.figures)}" if action.figures else "")
-    )
+        text += f": {describe_change(change)}\n    {describe_grounds(proposal)}"
+        if proposal.level > 1:
+            text += f"\n    It needs a person: bernstein evolve approve {action.id}"
+        return text
+    if isinstance(change, Handover) and action.kind == "approve_change":
+        choice = f"cli: {change.to}, model: {change.new}" if change.new else f"cli: {change.to}"
+        return f"{text}. Bernstein never changes an agent itself: give those steps `{choice}` in your plans."
+    text += f": {action.reason}." if action.reason else "."
+    if action.regression:
+        text += " The breaker is open."
+    if action.figures:
+        text += f"\n    {describe_figures(action.figures)}"
+    return text

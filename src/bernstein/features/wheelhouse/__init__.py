@@ -1,1 +1,1 @@
-"""A signed folder of wheels, from which an air-gapped site installs Bernstein."""
+"""The wheelhouse: a signed folder of wheels, from which an air-gapped site installs Bernstein."""

@@ -1,4 +1,4 @@
-"""Puts a wheelhouse together."""
+"""Builds a wheelhouse from Bernstein's source and the wheels that it depends on."""
 
 import hashlib
 import re
@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from bernstein.crypto.signer import Signer
 from bernstein.errors import UsageError
 from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.features.wheelhouse.collect import collect
@@ -38,6 +38,8 @@ from bernstein.features.wheelhouse.wheel import PROJECT, Wheel
 
 @dataclass(frozen=True)
 class Order:
+    """The flags of `wheelhouse build`."""
+
     source: Path
     target: Target
     lock: Path | None
@@ -47,35 +49,43 @@ class Order:
     extras: Sequence[str] = ()
 
 
-def build(order: Order, output: Path, key: Ed25519PrivateKey | None) -> Whole:
-    _check_included(order.include)
-    target, lock = order.target, order.lock or own_lock(order.source, with_extras=bool(order.extras))
+def build(options: Order, output: Path, key: Signer | None) -> Whole:
+    """Write a wheelhouse to a new or empty folder, and sign it if a key is given.
+
+    Nothing is left in the folder if the build fails.
+    """
+    _check_included(options.include)
+    target = options.target
+    lock = options.lock or own_lock(options.source, with_extras=bool(options.extras))
     pins = read_lock(lock, target) if lock else None
     with new_folder(output) as draft, tempfile.TemporaryDirectory() as scratch:
-        own = own_wheel(order.source, target, lock, Path(scratch))
-        if order.version not in (None, str(own.version), own.version.public):
+        project_wheel = own_wheel(options.source, target, lock, Path(scratch))
+        if options.version not in (None, str(project_wheel.version), project_wheel.version.public):
             raise UsageError(
-                f"--version {order.version}: the source is version {own.version}, and no other is ever taken from an "
-                "index. Give --source that version's folder or wheel."
+                f"--version {options.version}: the source is version {project_wheel.version}, and Bernstein is never "
+                "taken from an index. Give --source that version's folder or wheel."
             )
-        collected = collect([_with_extras(own, order.extras)], own, target, pins, Path(scratch))
-        wheels = [wheel for wheel in collected.wheels.values() if not (order.skip_project and wheel is own)]
-        if not 0 < len(wheels) <= MAX_FILES - len(order.include) - 2:
+        collected = collect([_with_extras(project_wheel, options.extras)], project_wheel, target, pins, Path(scratch))
+        wheels = [wheel for wheel in collected.wheels.values() if not (options.skip_project and wheel is project_wheel)]
+        # The requirements file and the SBOM count towards the limit too.
+        if not 0 < len(wheels) <= MAX_FILES - len(options.include) - 2:
             raise UsageError(f"a wheelhouse holds at least one wheel and at most {MAX_FILES} files. Change the flags.")
-        for path in (*(wheel.path for wheel in wheels), *order.include):
+        for path in (*(wheel.path for wheel in wheels), *options.include):
             shutil.copyfile(path, draft / path.name)
         (draft / SBOM).write_bytes(sbom(collected, target))
-        (draft / REQUIREMENTS).write_text("".join(pinned(w.name, w.version, [w.entry.sha256]) + "\n" for w in wheels))
+        pin_lines = [pinned(wheel.name, wheel.version, [wheel.entry.sha256]) + "\n" for wheel in wheels]
+        (draft / REQUIREMENTS).write_text("".join(pin_lines))
         entries = tuple(wheel.entry for wheel in wheels)
-        files = tuple(describe(draft / name) for name in (REQUIREMENTS, SBOM, *(path.name for path in order.include)))
-        (draft / SUMS).write_bytes(listing := sums(entries + files))
+        files = tuple(describe(draft / name) for name in (REQUIREMENTS, SBOM, *(path.name for path in options.include)))
+        checksums = sums(entries + files)
+        (draft / SUMS).write_bytes(checksums)
         manifest = Manifest(
             format=1,
-            version=str(own.version),
+            version=str(project_wheel.version),
             python=target.python,
             platform=target.platform,
             locked=lock is not None,
-            sha256sums=hashlib.sha256(listing).hexdigest(),
+            sha256sums=hashlib.sha256(checksums).hexdigest(),
             wheels=entries,
             files=files,
         )
@@ -83,14 +93,17 @@ def build(order: Order, output: Path, key: Ed25519PrivateKey | None) -> Whole:
         return sign(draft, key) if key else check_files(draft)
 
 
-def _with_extras(own: Wheel, given: Sequence[str]) -> Requirement:
-    names = {canonicalize_name(name.strip()) for entry in given for name in entry.split(",")}
-    for name in sorted(names - own.extras):
-        raise UsageError(f'--extra: there is no extra "{one_line(name)}". {suggestion(name, own.extras)}')
+def _with_extras(project_wheel: Wheel, extra_flags: Sequence[str]) -> Requirement:
+    """Return the requirement for Bernstein with the extras that `--extra` names."""
+    names = {canonicalize_name(name.strip()) for entry in extra_flags for name in entry.split(",")}
+    if unknown := names - project_wheel.extras:
+        name = min(unknown)
+        raise UsageError(f'--extra: there is no extra "{one_line(name)}". {suggestion(name, project_wheel.extras)}')
     return Requirement(f"{PROJECT}[{','.join(names)}]")
 
 
 def _check_included(paths: Sequence[Path]) -> None:
+    """Check the files of `--include` before anything is downloaded."""
     taken = {*RESERVED, REQUIREMENTS, SBOM}
     for path in paths:
         if not path.is_file():
@@ -98,6 +111,6 @@ def _check_included(paths: Sequence[Path]) -> None:
         if not re.fullmatch(NAME, path.name) or path.name in taken:
             raise UsageError(f"--include {path}: that name is taken or unusual. Rename it with letters, digits and ._-")
         if path.suffix in (".whl", ".html", ".htm"):
-            raise UsageError(f"--include {path}: pip would take packages from it, past the SBOM. Pack it with tar.")
-        describe(path)
+            raise UsageError(f"--include {path}: pip could install unlisted packages from it. Pack it with tar.")
+        describe(path)  # raises if the file is too large
         taken.add(path.name)

@@ -1,4 +1,4 @@
-"""Follows dependencies as the target would see them, one layer of downloads at a time."""
+"""Resolves and downloads dependencies as the target machine would see them, one level at a time."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,50 +20,63 @@ MAX_ROUNDS = 30
 
 @dataclass(frozen=True)
 class Collected:
+    """The wheels of a resolved set of requirements, by package name."""
+
     wheels: dict[str, Wheel]
-    needs: dict[str, set[str]]
-    """The names that each one depends on directly."""
+    dependencies: dict[str, set[str]]
+    """The names of each package's direct dependencies."""
 
 
 def collect(
-    roots: Iterable[Requirement], own: Wheel | None, target: Target, lock: Mapping[str, Pin] | None, scratch: Path
+    roots: Iterable[Requirement],
+    project_wheel: Wheel | None,
+    target: Target,
+    lock: Mapping[str, Pin] | None,
+    scratch: Path,
 ) -> Collected:
-    """Without a lock, each package is the newest that fits its dependents, which are never downgraded for it."""
+    """Download a wheel for each root requirement and for everything that it depends on.
+
+    Without a lock, each package gets the newest version that its dependents accept. There is no backtracking, so a
+    dependent is never downgraded to resolve a conflict.
+    """
     roots = [root for root in roots if target.meets(root.marker)]
-    have = {own.name: own} if own else {}
+    downloaded = {project_wheel.name: project_wheel} if project_wheel else {}
     for _ in range(MAX_ROUNDS):
         ranges: dict[str, SpecifierSet] = defaultdict(SpecifierSet)
-        needs: dict[str, set[str]] = defaultdict(set)
-        for parent, name, requirement in _walk(roots, have, target):
+        dependencies: dict[str, set[str]] = defaultdict(set)
+        for parent, name, requirement in _applicable_requirements(roots, downloaded, target):
             if requirement.url:
                 raise UsageError(f"{parent or 'the build'} requires {name} from a URL. Depend on a version instead.")
             ranges[name] &= requirement.specifier
             if parent and parent != name:
-                needs[parent].add(name)
-        wanted = sorted(
+                dependencies[parent].add(name)
+        missing = sorted(
             name
             for name in ranges
-            if name not in have or not ranges[name].contains(have[name].version, prereleases=True)
+            if name not in downloaded or not ranges[name].contains(downloaded[name].version, prereleases=True)
         )
-        if not wanted:
-            return Collected({name: have[name] for name in sorted(ranges)}, dict(needs))
-        if PROJECT in wanted:
+        if not missing:
+            return Collected({name: downloaded[name] for name in sorted(ranges)}, dict(dependencies))
+        if PROJECT in missing:
             raise UsageError(
                 f"a dependency requires {PROJECT}{ranges[PROJECT]}, which --source does not provide. "
                 "That name is never taken from an index. Remove the dependency."
             )
-        for path in pip.download([_line(name, ranges[name], lock) for name in wanted], target, scratch):
+        for path in pip.download([_requirement_line(name, ranges[name], lock) for name in missing], target, scratch):
             wheel = Wheel.read(path, target)
-            if wheel.name not in wanted or (lock is not None and wheel.entry.sha256 not in lock[wheel.name].hashes):
-                raise BernsteinError(f"pip brought {path.name}, which was not asked for. Check `pip config list`.")
-            have[wheel.name] = wheel
+            if wheel.name not in missing or (lock is not None and wheel.entry.sha256 not in lock[wheel.name].hashes):
+                raise BernsteinError(f"pip downloaded {path.name}, which was not asked for. Check `pip config list`.")
+            downloaded[wheel.name] = wheel
     raise BernsteinError(f"the dependencies did not settle in {MAX_ROUNDS} rounds. Pin them with --lock.")
 
 
-def _walk(
-    roots: list[Requirement], have: Mapping[str, Wheel], target: Target
+def _applicable_requirements(
+    roots: list[Requirement], downloaded: Mapping[str, Wheel], target: Target
 ) -> Iterator[tuple[str | None, str, Requirement]]:
-    """Each requirement that applies, as far as the wheels at hand tell: who has it, on what, and itself."""
+    """Yield (dependent, package, requirement) for each requirement that applies to the target.
+
+    Only the wheels downloaded so far are followed. The dependent of a root requirement is None.
+    """
     queue: list[tuple[str | None, Requirement]] = [(None, root) for root in roots]
     seen = set()
     while queue:
@@ -71,12 +84,13 @@ def _walk(
         name = canonicalize_name(requirement.name)
         yield parent, name, requirement
         for extra in ("", *requirement.extras):
-            if name in have and (name, extra) not in seen:
+            if name in downloaded and (name, extra) not in seen:
                 seen.add((name, extra))
-                queue += [(name, child) for child in have[name].requires if target.meets(child.marker, extra)]
+                queue += [(name, child) for child in downloaded[name].requires if target.meets(child.marker, extra)]
 
 
-def _line(name: str, versions: SpecifierSet, lock: Mapping[str, Pin] | None) -> str:
+def _requirement_line(name: str, versions: SpecifierSet, lock: Mapping[str, Pin] | None) -> str:
+    """Return the line that asks pip for a package: its pin if there is a lock, or else its version range."""
     if lock is None:
         return f"{name}{versions}"
     if name not in lock or not versions.contains(lock[name].version, prereleases=True):

@@ -1,4 +1,4 @@
-"""Writes a wheelhouse's folder, and never over anything that is there."""
+"""Creates a wheelhouse's folder without overwriting anything, and describes its files."""
 
 import contextlib
 import hashlib
@@ -12,9 +12,12 @@ from bernstein.features.wheelhouse.manifest import MANIFEST, MAX_FILE_BYTES, Ent
 
 @contextlib.contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """Yields a draft folder. Its files appear at `path` if the block succeeds, the manifest last."""
+    """Yield a draft folder whose files are moved to `path` if the block succeeds.
+
+    The manifest is moved last, so an interrupted move cannot leave something that looks like a wheelhouse.
+    """
     try:
-        made = not path.exists()
+        created = not path.exists()
         path.mkdir(parents=True, exist_ok=True)
         if any(path.iterdir()):
             raise UsageError(f"{path} is not empty, and nothing is overwritten. Move it away, or name a new folder.")
@@ -27,12 +30,14 @@ def new_folder(path: Path) -> Iterator[Path]:
             for file in sorted(Path(draft.name).iterdir(), key=lambda file: file.name == MANIFEST):
                 file.rename(path / file.name)
     finally:
-        if made and not any(path.iterdir()):
+        if created and not any(path.iterdir()):
             path.rmdir()
 
 
 def describe(path: Path) -> Entry:
-    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+    """Return the file's entry for the manifest, or raise UsageError if the file is too large."""
+    size = path.stat().st_size
+    if size > MAX_FILE_BYTES:
         raise UsageError(f"{path.name}: larger than the limit of {MAX_FILE_BYTES // 2**30} GiB. Carry it separately.")
     with path.open("rb") as file:
         return Entry(name=path.name, sha256=hashlib.file_digest(file, "sha256").hexdigest(), size=size)

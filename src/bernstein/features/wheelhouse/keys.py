@@ -1,4 +1,4 @@
-"""Ed25519 keys in the PEM files that openssl writes."""
+"""Reads Ed25519 keys from the PEM files that openssl writes."""
 
 import hashlib
 import os
@@ -15,17 +15,20 @@ MAX_KEY_BYTES = 2**16
 
 
 @dataclass(frozen=True)
-class Signer:
+class NamedPublicKey:
+    """A vendor's or a customer's public key, with a name to show in results."""
+
     name: str
-    """The name of the key's file, which whoever trusts the key has chosen."""
+    """The name of the key's file. The person who trusts the key chooses it, so a signer cannot forge it."""
     key: Ed25519PublicKey
 
     @property
     def sha256(self) -> str:
+        """The key's fingerprint: the SHA-256 of its DER encoding."""
         der = self.key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
         return hashlib.sha256(der).hexdigest()
 
-    def signed(self, data: bytes, signature: bytes) -> bool:
+    def verifies(self, data: bytes, signature: bytes) -> bool:
         try:
             self.key.verify(signature, data)
         except InvalidSignature:
@@ -33,11 +36,12 @@ class Signer:
         return True
 
 
-def _read(path: Path) -> tuple[bytes, int]:
-    """The file's bytes and its mode."""
+def _read_pem(path: Path) -> tuple[bytes, int]:
+    """Return the bytes and the permission bits of a file that holds one key."""
     try:
         with path.open("rb") as file:
-            data, mode = file.read(MAX_KEY_BYTES + 1), os.fstat(file.fileno()).st_mode
+            data = file.read(MAX_KEY_BYTES + 1)
+            mode = os.fstat(file.fileno()).st_mode
     except OSError as error:
         raise UsageError(f"{path}: cannot be read ({error.strerror}). Name a key's PEM file.") from error
     if len(data) > MAX_KEY_BYTES:
@@ -48,7 +52,8 @@ def _read(path: Path) -> tuple[bytes, int]:
 
 
 def read_private(path: Path) -> Ed25519PrivateKey:
-    data, mode = _read(path)
+    """Read an unencrypted private key. A file that other users can access is refused."""
+    data, mode = _read_pem(path)
     try:
         key = serialization.load_pem_private_key(data, password=None)
     except TypeError as error:
@@ -64,19 +69,20 @@ def read_private(path: Path) -> Ed25519PrivateKey:
     return key
 
 
-def read_public(path: Path) -> Signer:
+def read_public(path: Path) -> NamedPublicKey:
     try:
-        key = serialization.load_pem_public_key(_read(path)[0])
+        key = serialization.load_pem_public_key(_read_pem(path)[0])
     except (ValueError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, Ed25519PublicKey):
         raise UsageError(
-            f"{path}: not an Ed25519 public key in PEM. Its owner gets that with: openssl pkey -in KEY -pubout"
+            f"{path}: not an Ed25519 public key in PEM. Its owner can export one with: openssl pkey -in KEY -pubout"
         )
-    return Signer(path.name, key)
+    return NamedPublicKey(path.name, key)
 
 
-def read_trust_folder(folder: Path) -> list[Signer]:
+def read_trust_folder(folder: Path) -> list[NamedPublicKey]:
+    """Read every public key in the folder, which must hold at least one."""
     paths = sorted(path for pattern in ("*.pem", "*.pub") for path in folder.glob(pattern))
     if not paths:
         raise UsageError(f"{folder}: no *.pem or *.pub file is there. Name a folder of the customer's public keys.")

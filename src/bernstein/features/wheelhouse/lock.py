@@ -1,4 +1,4 @@
-"""Reads and writes requirements files in which every line is one version with its hashes."""
+"""Reads and writes lock files: requirements files in which every line pins one version with its hashes."""
 
 import re
 from collections.abc import Iterable
@@ -19,33 +19,43 @@ _HASH = re.compile(r"--hash[= ]sha256:([0-9a-f]{64})\b")
 
 @dataclass(frozen=True)
 class Pin:
+    """The one version of a package that a lock allows, and the SHA-256 digests of its files."""
+
     version: Version
     hashes: frozenset[str]
 
 
 def pinned(name: str, version: Version, hashes: Iterable[str]) -> str:
+    """Return the line of a requirements file that pins this version and these hashes."""
     return f"{name}=={version} " + " ".join(f"--hash=sha256:{digest}" for digest in sorted(hashes))
 
 
 def read_lock(path: Path, target: Target) -> dict[str, Pin]:
-    """The pins that apply to the target. pip never sees the file itself, so no line of it can name an index."""
+    """Return the pins that apply to the target, by package name.
+
+    pip is never given the lock file itself, so a line in it cannot redirect pip to another index.
+    """
     pins: dict[str, Pin] = {}
-    pending: list[str] = []
+    continued_lines: list[str] = []
     for number, line in enumerate([*read_text(path, str(path), MAX_LOCK_BYTES, []).split("\n"), ""], 1):
         line = line.partition("#")[0].strip()
-        pending.append(line.removesuffix("\\"))
+        continued_lines.append(line.removesuffix("\\"))
         if line.endswith("\\"):
             continue
-        where, text, pending = f"{path}:{number - len(pending) + 1}", " ".join(pending).strip(), []
+        location = f"{path}:{number - len(continued_lines) + 1}"
+        text = " ".join(continued_lines).strip()
+        continued_lines = []
         if not text:
             continue
-        requirement, pin = _parse(text, where)
-        if target.meets(requirement.marker) and pins.setdefault(canonicalize_name(requirement.name), pin) != pin:
-            raise UsageError(f"{where}: {requirement.name} is pinned twice for this target. Keep one.")
+        requirement, pin = _parse(text, location)
+        if not target.meets(requirement.marker):
+            continue
+        if pins.setdefault(canonicalize_name(requirement.name), pin) != pin:
+            raise UsageError(f"{location}: {requirement.name} is pinned twice for this target. Keep one.")
     return pins
 
 
-def _parse(text: str, where: str) -> tuple[Requirement, Pin]:
+def _parse(text: str, location: str) -> tuple[Requirement, Pin]:
     hashes = frozenset(_HASH.findall(text))
     try:
         requirement = Requirement(_HASH.sub("", text).strip())
@@ -55,5 +65,5 @@ def _parse(text: str, where: str) -> tuple[Requirement, Pin]:
         return requirement, Pin(Version(specifier.version), hashes)
     except ValueError as error:
         raise UsageError(
-            f"{where}: expected NAME==VERSION with --hash=sha256:…, and no URL or option. `make lock` writes that."
+            f"{location}: expected NAME==VERSION with --hash=sha256:…, and no URL or option. `make lock` writes that."
         ) from error

@@ -19,9 +19,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.text import one_line
 
-MANIFEST, SUMS = "MANIFEST.json", "SHA256SUMS"
-VENDOR_SIGNATURE, CUSTOMER_SIGNATURE = "MANIFEST.sig", "MANIFEST.customer.sig"
-REQUIREMENTS, SBOM = "requirements.txt", "sbom.cdx.json"
+MANIFEST = "MANIFEST.json"
+SUMS = "SHA256SUMS"
+VENDOR_SIGNATURE = "MANIFEST.sig"
+CUSTOMER_SIGNATURE = "MANIFEST.customer.sig"
+REQUIREMENTS = "requirements.txt"
+SBOM = "sbom.cdx.json"
 RESERVED = frozenset({MANIFEST, SUMS, VENDOR_SIGNATURE, CUSTOMER_SIGNATURE})
 
 MAX_FILES = 1000
@@ -38,19 +41,23 @@ class _Strict(BaseModel):
 
 
 class Entry(_Strict):
+    """One file that the manifest lists."""
+
     name: Label
     sha256: Digest
     size: int = Field(ge=0, le=MAX_FILE_BYTES)
 
 
 class Manifest(_Strict):
+    """The contents of MANIFEST.json, which is what the vendor and the customer sign."""
+
     format: Literal[1]
     version: Label
-    """Of the Bernstein that the wheels are for."""
+    """The version of Bernstein that the wheels are for."""
     python: Label
     platform: Label
     locked: bool
-    """Whether the dependencies matched a lock's hashes, or were taken as the index served them."""
+    """True if the dependencies matched a lock's hashes. Otherwise they are whatever the index served."""
     sha256sums: Digest
     wheels: tuple[Entry, ...] = Field(min_length=1)
     files: tuple[Entry, ...]
@@ -73,10 +80,17 @@ class Manifest(_Strict):
 
 
 def sums(entries: Iterable[Entry]) -> bytes:
-    return "".join(f"{entry.sha256}  {entry.name}\n" for entry in sorted(entries, key=lambda e: e.name)).encode()
+    """Return the contents of SHA256SUMS for these files."""
+    ordered = sorted(entries, key=lambda entry: entry.name)
+    return "".join(f"{entry.sha256}  {entry.name}\n" for entry in ordered).encode()
 
 
 def decode(data: bytes) -> Manifest:
+    """Parse MANIFEST.json.
+
+    Raises:
+        EvidenceError: The manifest is malformed, has an unknown format, or is from the original Bernstein.
+    """
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
@@ -91,6 +105,6 @@ def decode(data: bytes) -> Manifest:
     try:
         return Manifest.model_validate_json(data)
     except ValidationError as error:
-        first = error.errors()[0]
-        problem = one_line(f"{'.'.join(map(str, first['loc']))} {first['msg']}")
+        first_error = error.errors()[0]
+        problem = one_line(f"{'.'.join(map(str, first_error['loc']))} {first_error['msg']}")
         raise EvidenceError(f"{MANIFEST}: not valid ({problem}). Get a new copy of the wheelhouse.") from error

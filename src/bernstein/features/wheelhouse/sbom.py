@@ -1,4 +1,4 @@
-"""The CycloneDX 1.6 bill of materials. It holds no time and no address, so the same wheels give the same bytes."""
+"""Writes the CycloneDX 1.6 bill of materials. It holds no time or address, so the same wheels give the same bytes."""
 
 import json
 import uuid
@@ -12,10 +12,11 @@ from bernstein.features.wheelhouse.wheel import PROJECT, Wheel
 
 
 def _component(wheel: Wheel) -> dict[str, Any]:
-    # A pypi purl for our own wheel would point scanners and people at the other project of that name.
-    kind, registry = ("application", "generic") if wheel.name == PROJECT else ("library", "pypi")
+    # A `pypi` package URL for our own wheel would point scanners and people at another project of the same name.
+    is_project = wheel.name == PROJECT
+    registry = "generic" if is_project else "pypi"
     component: dict[str, Any] = {
-        "type": kind,
+        "type": "application" if is_project else "library",
         "bom-ref": wheel.name,
         "name": wheel.name,
         "version": str(wheel.version),
@@ -31,6 +32,7 @@ def _component(wheel: Wheel) -> dict[str, Any]:
 
 
 def sbom(collected: Collected, target: Target) -> bytes:
+    """Return the bill of materials as JSON. Its serial number is derived from its contents."""
     body = {
         "metadata": {
             "tools": {"components": [{"type": "application", "name": PROJECT, "version": __version__}]},
@@ -42,9 +44,9 @@ def sbom(collected: Collected, target: Target) -> bytes:
         },
         "components": [_component(wheel) for name, wheel in collected.wheels.items() if name != PROJECT],
         "dependencies": [
-            {"ref": name, "dependsOn": sorted(collected.needs.get(name, ()))} for name in collected.wheels
+            {"ref": name, "dependsOn": sorted(collected.dependencies.get(name, ()))} for name in collected.wheels
         ],
     }
     serial = uuid.uuid5(uuid.NAMESPACE_OID, json.dumps(body))
-    head = {"bomFormat": "CycloneDX", "specVersion": "1.6", "serialNumber": serial.urn, "version": 1}
-    return json.dumps(head | body, indent=2).encode() + b"\n"
+    header = {"bomFormat": "CycloneDX", "specVersion": "1.6", "serialNumber": serial.urn, "version": 1}
+    return json.dumps(header | body, indent=2).encode() + b"\n"

@@ -1,4 +1,4 @@
-"""Our own wheel. It comes from a path and never from an index, where another project has its name."""
+"""Finds or builds Bernstein's own wheel. It never comes from an index, where another project has the same name."""
 
 import shutil
 import tomllib
@@ -18,21 +18,25 @@ _REMEDY = "Give --source the path of Bernstein's source folder or of its .whl. I
 
 
 def own_lock(source: Path, *, with_extras: bool) -> Path | None:
+    """Return the lock file that ships in the source folder, if there is one."""
     path = source / ("requirements/extras.txt" if with_extras else "requirements/runtime.txt")
     return path if path.exists() else None
 
 
 def own_wheel(source: Path, target: Target, lock: Path | None, scratch: Path) -> Wheel:
+    """Return Bernstein's wheel: `source` itself if that is a wheel, or else one built from that folder."""
     if source.is_dir():
-        # The build's tools run here, whatever the target is, and are held to the lock like everything else.
-        here = Target.parse()
-        tools = collect(_build_requirements(source), None, here, read_lock(lock, here) if lock else None, scratch)
+        # The build tools run on this machine, whatever the target is. They must match the lock like everything else.
+        this_machine = Target.parse()
+        requirements = _build_requirements(source)
+        pins = read_lock(lock, this_machine) if lock else None
+        tools = collect(requirements, None, this_machine, pins, scratch)
         folder = _without_recorded_version(source, scratch)
         path = pip.build(folder, [tool.path for tool in tools.wheels.values()], scratch)
     elif source.is_file() and source.suffix == ".whl":
         path = source
     else:
-        raise UsageError(f"{source}: no folder and no wheel. {_REMEDY}")
+        raise UsageError(f"{source}: neither a folder nor a wheel. {_REMEDY}")
     wheel = Wheel.read(path, target)
     if wheel.name != PROJECT:
         raise UsageError(f"{source}: that is {wheel.name}. {_REMEDY}")
@@ -51,7 +55,7 @@ def _without_recorded_version(source: Path, scratch: Path) -> Path:
 
 
 def _build_requirements(source: Path) -> list[Requirement]:
-    """Building runs the folder's code, so another project's folder is refused first."""
+    """Return the source's build requirements. Another project is refused, since building runs its code."""
     path = source / "pyproject.toml"
     try:
         document = tomllib.loads(read_text(path, str(path), 2**20, []))

@@ -1,4 +1,4 @@
-"""Checks a wheelhouse. It writes nothing, opens no wheel as an archive, and follows no link inside the folder."""
+"""Verifies a wheelhouse. It writes nothing, opens no wheel as an archive, and follows no link inside the folder."""
 
 import hashlib
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bernstein.errors import EvidenceError, UndecidedError
 from bernstein.evidence.records.text import escape_path
-from bernstein.features.wheelhouse.keys import Signer
+from bernstein.features.wheelhouse.keys import NamedPublicKey
 from bernstein.features.wheelhouse.manifest import (
     CUSTOMER_SIGNATURE,
     MANIFEST,
@@ -31,55 +31,67 @@ _PROBLEMS_SHOWN = 20
 
 @dataclass(frozen=True)
 class Whole:
-    """A folder that matches its manifest. That says nothing about who wrote the manifest."""
+    """A folder whose files match its manifest. That says nothing about who wrote the manifest."""
 
     manifest: Manifest
     raw: bytes
+    """The manifest's exact bytes, which are what is signed."""
     signatures: dict[str, bytes]
+    """The signatures that are present, by file name. They have not been verified."""
 
 
 @dataclass(frozen=True)
 class Verified:
+    """A wheelhouse that at least one trusted key has signed."""
+
     whole: Whole
-    vendor: Signer | None
-    customer: Signer | None
-    """At least one of the two is set. None means that no key was given for that signature."""
+    vendor: NamedPublicKey | None
+    customer: NamedPublicKey | None
+    """Either key is None if no trusted key was given for that signature."""
 
 
 def check_files(folder: Path) -> Whole:
+    """Check that the folder holds exactly the files that its manifest lists. Signatures are only read.
+
+    Raises:
+        EvidenceError: The manifest is missing or malformed, or a file is missing, extra or changed.
+    """
     try:
         raw = read_if_present(folder / MANIFEST, MAX_MANIFEST_BYTES)
         if raw is None:
             raise EvidenceError(
-                f"{folder}: no {MANIFEST} is there, so it is no wheelhouse. Name the folder that `wheelhouse build` "
-                "wrote. For a log, name it .sdd/audit and run `audit verify` beside .sdd."
+                f"{folder}: no {MANIFEST} is there, so it is not a wheelhouse. Name the folder that `wheelhouse build` "
+                "wrote. To verify a log instead, put it at .sdd/audit and run `audit verify` beside .sdd."
             )
         if len(raw) > MAX_MANIFEST_BYTES:
             raise EvidenceError(f"{MANIFEST}: larger than the limit of {MAX_MANIFEST_BYTES // 2**20} MiB.")
         manifest = decode(raw)
         if problems := _differences(folder, manifest):
-            more = [f"and {len(problems) - _PROBLEMS_SHOWN} more"] * (len(problems) > _PROBLEMS_SHOWN)
             headline = f"{folder} differs from its manifest. Install nothing from it, and get a new copy."
-            raise EvidenceError("\n  ".join([headline, *problems[:_PROBLEMS_SHOWN], *more]))
-        return Whole(manifest, raw, _signatures(folder))
+            lines = [headline, *problems[:_PROBLEMS_SHOWN]]
+            if len(problems) > _PROBLEMS_SHOWN:
+                lines.append(f"and {len(problems) - _PROBLEMS_SHOWN} more")
+            raise EvidenceError("\n  ".join(lines))
+        return Whole(manifest, raw, _read_signatures(folder))
     except OSError as error:
         raise EvidenceError(f"{error.filename or folder}: cannot be read ({error.strerror}).") from error
 
 
 def _differences(folder: Path, manifest: Manifest) -> list[str]:
-    listing = Entry(name=SUMS, sha256=manifest.sha256sums, size=len(sums(manifest.entries)))
-    expected = {entry.name: entry for entry in (*manifest.entries, listing)}
+    """Return a line for each file that is missing, extra, changed or not a plain file."""
+    sums_entry = Entry(name=SUMS, sha256=manifest.sha256sums, size=len(sums(manifest.entries)))
+    expected = {entry.name: entry for entry in (*manifest.entries, sums_entry)}
     with os.scandir(folder) as scan:
-        plain = {item.name: item.is_file(follow_symlinks=False) for item in islice(scan, 2 * MAX_FILES)}
-    if len(plain) == 2 * MAX_FILES:
+        is_plain_file = {item.name: item.is_file(follow_symlinks=False) for item in islice(scan, 2 * MAX_FILES)}
+    if len(is_plain_file) == 2 * MAX_FILES:
         return [f"it holds more than the limit of {MAX_FILES} files"]
     problems = []
-    for name in sorted(plain.keys() | expected.keys()):
-        if name not in plain:
+    for name in sorted(is_plain_file.keys() | expected.keys()):
+        if name not in is_plain_file:
             problems.append(f"missing: {name}")
         elif name not in expected and name not in RESERVED:
             problems.append(f"extra: {escape_path(os.fsencode(name))}")
-        elif not plain[name]:
+        elif not is_plain_file[name]:
             problems.append(f"not a plain file: {name}")
         elif name in expected and not _matches(folder / name, expected[name]):
             problems.append(f"changed: {name}")
@@ -92,25 +104,31 @@ def _matches(path: Path, entry: Entry) -> bool:
         return same_size and hashlib.file_digest(file, "sha256").hexdigest() == entry.sha256
 
 
-def _signatures(folder: Path) -> dict[str, bytes]:
-    found = {}
+def _read_signatures(folder: Path) -> dict[str, bytes]:
+    """Return the signature files that are present, checking their size and that they differ."""
+    signatures = {}
     for name in (VENDOR_SIGNATURE, CUSTOMER_SIGNATURE):
         if (signature := read_if_present(folder / name, _SIGNATURE_BYTES)) is not None:
             if len(signature) != _SIGNATURE_BYTES:
                 raise EvidenceError(f"{name}: not a raw Ed25519 signature of 64 bytes. Get a new copy.")
-            found[name] = signature
-    if len(set(found.values())) < len(found):
+            signatures[name] = signature
+    if len(set(signatures.values())) < len(signatures):
         raise EvidenceError(f"{CUSTOMER_SIGNATURE}: a copy of the vendor's signature. Remove it, and countersign.")
-    return found
+    return signatures
 
 
-def _signer(whole: Whole, name: str, trusted: Sequence[Signer]) -> Signer | None:
-    for signer in trusted:
-        if signer.signed(whole.raw, whole.signatures[name]):
-            return signer
+def _find_signing_key(contents: Whole, name: str, trusted: Sequence[NamedPublicKey]) -> NamedPublicKey | None:
+    """Return the trusted key that made the signature `name`, or None if no keys were given.
+
+    Raises:
+        EvidenceError: Keys were given, and none of them made the signature.
+    """
+    for key in trusted:
+        if key.verifies(contents.raw, contents.signatures[name]):
+            return key
     if trusted:
         raise EvidenceError(
-            f"{name}: not made by a key that you trust ({', '.join(signer.name for signer in trusted)}). The signer is "
+            f"{name}: not made by a key that you trust ({', '.join(key.name for key in trusted)}). The signer is "
             f"unknown, or {MANIFEST} was changed. Install nothing from it, and confirm the key with its owner."
         )
     return None
@@ -118,22 +136,30 @@ def _signer(whole: Whole, name: str, trusted: Sequence[Signer]) -> Signer | None
 
 def verify(
     folder: Path,
-    vendors: Sequence[Signer],
-    customers: Sequence[Signer] = (),
+    vendors: Sequence[NamedPublicKey],
+    customers: Sequence[NamedPublicKey] = (),
     *,
     need_vendor: bool = False,
     need_customer: bool = False,
 ) -> Verified:
+    """Verify the folder's files and signatures against the trusted keys.
+
+    Raises:
+        EvidenceError: A file or a signature is missing or wrong.
+        UndecidedError: Nothing is wrong, but no trusted key was given for a signature that is needed.
+    """
     # 1. The files are exactly those of the manifest.
-    whole = check_files(folder)
-    # 2. The signatures are there. Naming the customer's keys demands theirs, or deleting it would pass.
-    if VENDOR_SIGNATURE not in whole.signatures:
+    contents = check_files(folder)
+    # 2. The signatures are present. If customers' keys are given, their signature is required, since otherwise
+    # deleting it would pass.
+    if VENDOR_SIGNATURE not in contents.signatures:
         raise EvidenceError(f"{VENDOR_SIGNATURE} is missing, so nobody vouches for it. See `wheelhouse sign`.")
-    if (need_customer or customers) and CUSTOMER_SIGNATURE not in whole.signatures:
+    if (need_customer or customers) and CUSTOMER_SIGNATURE not in contents.signatures:
         raise EvidenceError(f"{CUSTOMER_SIGNATURE} is missing. See `wheelhouse countersign`.")
-    # 3. Each signature that keys were given for is by one of them.
-    vendor, customer = _signer(whole, VENDOR_SIGNATURE, vendors), _signer(whole, CUSTOMER_SIGNATURE, customers)
-    # 4. Someone was trusted. This comes last, since bad evidence outranks no answer.
+    # 3. Each signature for which keys were given was made by one of those keys.
+    vendor = _find_signing_key(contents, VENDOR_SIGNATURE, vendors)
+    customer = _find_signing_key(contents, CUSTOMER_SIGNATURE, customers)
+    # 4. Enough trusted keys were given. This comes last, so that bad evidence fails instead of being undecided.
     if need_customer and not customer:
         raise UndecidedError("no trusted key was given for the customer's signature. Add --customer-trust-dir FOLDER.")
     if need_vendor and not vendor:
@@ -143,4 +169,4 @@ def verify(
             "the files match the manifest, but no trusted key was given, so anyone could have made both. "
             "Add --public-key with the vendor's PEM key."
         )
-    return Verified(whole, vendor, customer)
+    return Verified(contents, vendor, customer)

@@ -1,4 +1,4 @@
-"""What a wheel says about itself. Nothing in it is unpacked or run."""
+"""Reads a wheel's metadata, without unpacking or running anything in it."""
 
 import re
 import zipfile
@@ -25,6 +25,8 @@ MAX_METADATA_BYTES = 4 * 2**20
 
 @dataclass(frozen=True)
 class Wheel:
+    """A wheel file, with its manifest entry and the metadata that resolving and the SBOM need."""
+
     path: Path
     entry: Entry
     name: str
@@ -36,7 +38,7 @@ class Wheel:
 
     @classmethod
     def read(cls, path: Path, target: Target) -> Self:
-        """Refuses a wheel that the target cannot install."""
+        """Read a wheel, or raise UsageError if it is invalid or the target cannot install it."""
         try:
             name, version, _, tags = parse_wheel_filename(path.name)
             fields, _ = parse_email(_metadata(path))
@@ -45,27 +47,34 @@ class Wheel:
             if not re.fullmatch(NAME, path.name):
                 raise ValueError("its name has unusual characters")
             requires = tuple(map(Requirement, fields.get("requires_dist", [])))
-            pythons = SpecifierSet(fields.get("requires_python", ""))
+            python_versions = SpecifierSet(fields.get("requires_python", ""))
         except (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
             raise UsageError(f"{path.name}: not a valid wheel ({one_line(str(error))}). Build it again.") from error
-        if not (target.runs(tags) and target.full_version in pythons):
+        if not (target.runs(tags) and target.full_version in python_versions):
             raise UsageError(
                 f"{path.name} is not for Python {target.python} on {target.platform}. Choose another target."
             )
-        classified = [
+        license_classifiers = [
             line.rpartition(" :: ")[2] for line in fields.get("classifiers", []) if line.startswith("License ::")
         ]
-        named = one_line(fields.get("license") or ", ".join(classified), 100)
-        extras, expression = map(canonicalize_name, fields.get("provides_extra", [])), fields.get("license_expression")
-        return cls(path, describe(path), name, version, requires, frozenset(extras), expression, named or None)
+        return cls(
+            path=path,
+            entry=describe(path),
+            name=name,
+            version=version,
+            requires=requires,
+            extras=frozenset(map(canonicalize_name, fields.get("provides_extra", []))),
+            license_expression=fields.get("license_expression"),
+            license_name=one_line(fields.get("license") or ", ".join(license_classifiers), 100) or None,
+        )
 
 
 def _metadata(path: Path) -> bytes:
     with zipfile.ZipFile(path) as archive:
-        found = [name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
-        if len(found) != 1:
+        metadata_files = [name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
+        if len(metadata_files) != 1:
             raise ValueError("it needs exactly one METADATA file")
-        with archive.open(found[0]) as file:
+        with archive.open(metadata_files[0]) as file:
             data = file.read(MAX_METADATA_BYTES + 1)
     if len(data) > MAX_METADATA_BYTES:
         raise ValueError(f"its METADATA is over the limit of {MAX_METADATA_BYTES // 2**20} MiB")
