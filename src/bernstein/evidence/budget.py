@@ -1,13 +1,12 @@
 """The spending caps that a model call counts against."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from bernstein.evidence.state import RunState
 
 
-@dataclass(frozen=True)
-class Purse:
+class Purse(NamedTuple):
     """A spending cap and what has been spent against it, in micro-dollars."""
 
     task: str | None

@@ -5,8 +5,7 @@ The policy gate judges an action, waits until the facts and the verdict are sync
 """
 
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, NoReturn, TypeVar, final
+from typing import TYPE_CHECKING, Generic, NamedTuple, NoReturn, TypeVar, final
 
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.actions import Action, Facts
@@ -66,8 +65,7 @@ class Permit(Generic[A_co]):
         raise PermitError("a permit cannot be copied")
 
 
-@dataclass(frozen=True)
-class Denial:
+class Denial(NamedTuple):
     """The policy gate's answer when it denies an action: the ids of the rules, and an explanation for people."""
 
     rules: tuple[str, ...]

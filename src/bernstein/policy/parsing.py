@@ -3,9 +3,8 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import permutations
-from typing import Any
+from typing import Any, NamedTuple
 
 import cedarpy
 
@@ -26,8 +25,7 @@ _OPERATOR_WEIGHTS = dict.fromkeys(("&&", "||", "+", "-", "*", ".", "!", "[", "wh
 """How much each operator counts towards `MAX_OPERATORS`."""
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """One Cedar policy, with its place in its file and what its conditions refer to."""
 
     id: str

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
-from typing import Self
+from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
 Address = IPv4Address | IPv6Address
@@ -51,8 +50,7 @@ def is_this_machine(host: str) -> bool:
     return host == "localhost" if address is None else address.is_loopback or address.is_unspecified
 
 
-@dataclass(frozen=True)
-class NetworkRule:
+class NetworkRule(NamedTuple):
     """One allowlist entry: a host name, `*.domain` or a CIDR block, on one port or all, or the word `any` or `none`."""
 
     hosts: str | IPv4Network | IPv6Network
@@ -92,8 +90,7 @@ class NetworkRule:
         return address is not None and address in self.hosts
 
 
-@dataclass(frozen=True)
-class Reach:
+class Reach(NamedTuple):
     """The destinations that one sandbox may connect to."""
 
     rules: tuple[NetworkRule, ...]
