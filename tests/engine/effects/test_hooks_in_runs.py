@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.reports.test_compliance import exceptions, report
+from tests.reports.compliance.test_report import exceptions, report
 from tests.support.forge import first, rewrite
 from tests.support.project import gate, processes_with, step
 

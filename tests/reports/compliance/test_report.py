@@ -21,7 +21,7 @@ from tests.support.people import People
 from tests.support.project import AGENT, Project, gate, step
 from tests.support.vendors import log_in
 
-EXAMPLES = Path(__file__).parents[2] / "audit/examples/format-1"
+EXAMPLES = Path(__file__).parents[3] / "audit/examples/format-1"
 CALL = f'python3 -B -c "from client import *; call({CHAT})"'
 
 
