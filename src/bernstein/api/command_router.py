@@ -358,6 +358,6 @@ class Dispatch:
         state, task = self.board.find(task_id, run)
         self._admit(state, principal)
         if status_of(task) != "done" or (state.run_id, task_id) in view.closed:
-            raise RequestError(409, f"task {task_id}: only one that is done can be closed, and only once.")
+            raise RequestError(409, f"task {task_id}: only a task that is done can be closed, and only once.")
         self._log_operator_action(CloseTask(by=principal.by, run=state.run_id, task=task_id))
         return state, task

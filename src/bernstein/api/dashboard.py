@@ -55,7 +55,7 @@ MAX_PATCH_LINES = 20_000
 MAX_TEXT_CHARS = 200_000
 MAX_FILES = 2000
 _CACHED_RUNS = 4
-_REMEDY = "Mend the log, check it with `bernstein audit verify`, and start this server again."
+_REMEDY = "Repair the log, check it with `bernstein audit verify`, and start this server again."
 TextKind = Literal["prompt", "agent", "check"]
 
 

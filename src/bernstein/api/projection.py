@@ -237,7 +237,9 @@ class Board:
             EvidenceError: The log cannot be followed.
         """
         if (view := self.refresh(thorough=thorough)).problem:
-            raise EvidenceError(f"the log cannot be followed: {view.problem} Mend that, and start this again.")
+            raise EvidenceError(
+                f"the log cannot be followed: {view.problem} Repair the log, and start this command again."
+            )
         return view
 
     def require_log_or_repository(self) -> None:

@@ -1,7 +1,10 @@
 """Reads and verifies a project's evidence, as a reviewer does.
 
-This module must load nothing that runs an agent, and nothing that only POSIX has.
+This module must load nothing that runs an agent, and nothing that only POSIX has. Each method imports the
+verifier that it needs, so that a query such as `status` loads none of them.
 """
+
+from __future__ import annotations
 
 import contextlib
 import os
@@ -9,37 +12,33 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from bernstein.crypto.note import MAX_NOTE_BYTES
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
 from bernstein.evidence.records.events import FileChanged
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import escape_path, one_line
-from bernstein.git import commits
 from bernstein.git.command import GitError
-from bernstein.git.commits import Line
 from bernstein.git.repository import Repository, find_root
 from bernstein.identity.allowed_signers import People, read_people
 from bernstein.identity.keyring import origin
 from bernstein.identity.trust import Trust
 from bernstein.lineage import history
-from bernstein.lineage.blame import Origin, blame
 from bernstein.lineage.history import History, Loaded, NoSuchRunError
 from bernstein.log import bundle, days, reader
 from bernstein.log.index import Index
 from bernstein.log.reader import LOG_ID, Basis, Proof, Witness
 from bernstein.log.store import Store, basis_on_this_machine
-from bernstein.verify import git_evidence, original
-from bernstein.verify.bundle import VerifiedBundle
-from bernstein.verify.ci_gate import Judgement, Requirements, judge
-from bernstein.verify.git_evidence import Bundles
-from bernstein.verify.lineage import VerifiedLineage, verify_lineage
-from bernstein.verify.log import VerifiedLog, verify_log
-from bernstein.verify.run_rules import check_run
-from bernstein.verify.sink_copies import Copies, Mirrored, compare
-from bernstein.verify.timestamps import read_certificates
-from bernstein.verify.trailers import RunEvidence
+
+if TYPE_CHECKING:
+    from bernstein.git.commits import Line
+    from bernstein.lineage.blame import Origin
+    from bernstein.verify.bundle import VerifiedBundle
+    from bernstein.verify.ci_gate import Judgement, Requirements
+    from bernstein.verify.lineage import VerifiedLineage
+    from bernstein.verify.log import VerifiedLog
+    from bernstein.verify.sink_copies import Copies, Mirrored
 
 
 @dataclass(frozen=True)
@@ -136,6 +135,8 @@ class Review:
 
     def _with_trailers(self) -> tuple[Basis, str | None]:
         """Return the trust root with the checkpoints in commit trailers, and why git was unreadable if it was."""
+        from bernstein.verify import git_evidence
+
         trust_root = self.basis
         log_id = reader.claimed_log_id(self.store.audit)
         if not (log_id and (self.store.root / ".git").exists()):
@@ -170,6 +171,11 @@ class Review:
         `since` are checkpoints or bundles that the reviewer kept, and `authorities` are root certificates for
         timestamps. Each of `sinks` fetches one sink's copies of the log with a given id.
         """
+        from bernstein.verify import original
+        from bernstein.verify.log import verify_log
+        from bernstein.verify.sink_copies import compare
+        from bernstein.verify.timestamps import read_certificates
+
         store = self.store
         key = original.key_path(original_key, look_around=not self._trust_files)
         if not store.has_log() and original.day_paths(store.audit) and not (since or sinks or self._trust_files):
@@ -215,10 +221,14 @@ class Review:
 
     def bundle(self, path: Path) -> VerifiedBundle:
         """Verify the bundle in a file."""
+        from bernstein.verify import git_evidence
+
         return git_evidence.check_bundle(bundle.read_file(path), str(path), self._trust_for, self.people)
 
     def lineage(self, run: str) -> VerifiedLineage:
         """Check a run against the rules of a valid run, and compare its records with git."""
+        from bernstein.verify.run_rules import check_run
+
         _ = self.repo  # report a folder that is not a repository before any fault of the log
         evidence = self.evidence_of(run)
         check_run(evidence.records, evidence.blobs, evidence.proof.signers)
@@ -226,6 +236,11 @@ class Review:
 
     def lineage_of(self, evidence: Loaded) -> VerifiedLineage:
         """Compare a run with git. The caller must already have checked its moves and verdicts."""
+        from bernstein.verify.git_evidence import Bundles
+        from bernstein.verify.lineage import verify_lineage
+        from bernstein.verify.run_rules import check_run
+        from bernstein.verify.trailers import RunEvidence
+
         repo = self.repo
         bundles = Bundles(repo, self._trust_for)
 
@@ -240,6 +255,10 @@ class Review:
 
     def gate(self, commit_range: str, requirements: Requirements) -> list[Judgement]:
         """Return the CI gate's judgement of each commit in the range."""
+        from bernstein.git import commits
+        from bernstein.verify.ci_gate import judge
+        from bernstein.verify.git_evidence import Bundles
+
         bundles = Bundles(self.repo, self._trust_for)
         if self._trust_files:
             self._trust_for("")  # report an unreadable trust file even if no commit claims a run
@@ -256,6 +275,8 @@ class Review:
 
     def _histories(self, run_ids: set[str]) -> list[History]:
         """Return these runs' histories from the log, and teammates' runs from bundles that a trusted key signed."""
+        from bernstein.verify.git_evidence import Bundles
+
         histories = {}
         if self.store.has_log():
             loaded, _ = history.load_runs(self.store, self.basis, run_ids - {"latest"})
@@ -268,6 +289,8 @@ class Review:
 
     def blame(self, path: str) -> list[tuple[Line, Origin]]:
         """Return each line of the file in the last commit, with where it came from."""
+        from bernstein.lineage.blame import blame
+
         return blame(self.repo, self.repo.head(), path, self._histories)
 
     def touching(self, path: str) -> list[History]:

@@ -50,7 +50,7 @@ def _require_caller(*kinds: str) -> Callable[..., Awaitable[Caller]]:
     async def caller_of(request: Request, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]) -> Caller:
         caller: Caller | None = request.scope["caller"]
         if caller is None or caller.kind not in kinds:
-            raise RequestError(403, f"this takes the token of the {' or a '.join(kinds)}.")
+            raise RequestError(403, f"this route needs the token of the {' or a '.join(kinds)}.")
         return caller
 
     return caller_of

@@ -79,7 +79,7 @@ class _CountedStream(StreamingResponse):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._service.streams >= MAX_STREAMS:
-            raise RequestError(429, f"the limit of {MAX_STREAMS} streams are open. Close one.")
+            raise RequestError(429, f"{MAX_STREAMS} event streams are open, which is the limit. Close one.")
         self._service.streams += 1
         try:
             await super().__call__(scope, receive, send)

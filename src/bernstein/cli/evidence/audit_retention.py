@@ -47,7 +47,7 @@ def archive(retention_days: int | None, dry_run: bool, as_json: bool) -> None:
     else:
         show("\n".join(f"{'Would archive' if dry_run else 'Archived'} {name}" for name in archived.days))
         if archived.holds:
-            show(f"That is refused until these holds are released: {', '.join(archived.holds)}")
+            show(f"Archiving is refused until these legal holds are released: {', '.join(archived.holds)}")
 
 
 @click.command()
@@ -95,7 +95,9 @@ def release(name: str, reason: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("digests", metavar="[DIGEST]...", nargs=-1)
-@click.option("--task", metavar="ID", help="Erase this task's text, and the goal that it came of, with every copy.")
+@click.option(
+    "--task", metavar="ID", help="Erase this task's text, and the goal that it was planned from, with every copy."
+)
 @click.option("--run", "run_id", default="latest", metavar="RUN", help="The task's run (default: latest).")
 @options.reason
 @options.profile

@@ -5,10 +5,9 @@ from typing import Any
 
 import click
 
-from bernstein.api.evidence.bundles import explain_bundle
 from bernstein.api.review import Review
 from bernstein.cli import options, verdict
-from bernstein.cli.setup import wheelhouse
+from bernstein.cli.setup.wheelhouse_options import signature_options, unsupported_option
 from bernstein.errors import UsageError
 
 
@@ -16,11 +15,11 @@ from bernstein.errors import UsageError
 @click.argument("file", metavar="FILE|FOLDER", type=click.Path(path_type=Path))
 @options.public_key
 @options.allowed_signers
-@wheelhouse.signature_options
-@wheelhouse.refused("--wal-integrity", "The log is checked by `bernstein audit verify`.")
-@wheelhouse.refused("--determinism", "A run's decisions are derived again by `bernstein replay`.")
-@wheelhouse.refused("--memory-audit", "Agents keep no memory here. For the log, run `bernstein audit verify`.")
-@wheelhouse.refused("--formal", "There is no formal checker. For a run's decisions, run `bernstein replay`.")
+@signature_options
+@unsupported_option("--wal-integrity", "The log is checked by `bernstein audit verify`.")
+@unsupported_option("--determinism", "A run's decisions are derived again by `bernstein replay`.")
+@unsupported_option("--memory-audit", "Agents keep no memory here. For the log, run `bernstein audit verify`.")
+@unsupported_option("--formal", "There is no formal checker. For a run's decisions, run `bernstein replay`.")
 @options.as_json
 def verify(
     file: Path, trust_files: tuple[Path, ...], allowed_signers: Path | None, as_json: bool, **signatures: Any
@@ -29,8 +28,12 @@ def verify(
 
     A FOLDER is checked as by `wheelhouse verify`, and --public-key is then the vendor's PEM key.
     """
+    from bernstein.api.evidence.bundles import explain_bundle
+
     has_wheelhouse_flags = any(signatures.values())
     if file.is_dir() or (has_wheelhouse_flags and not file.exists()):
+        from bernstein.cli.setup import wheelhouse
+
         wheelhouse.judge(file, trust_files, as_json, **signatures)
     if has_wheelhouse_flags:
         raise UsageError(f"{file} is a file, and these flags are for a wheelhouse folder. A bundle takes --public-key.")

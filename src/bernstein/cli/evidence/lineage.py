@@ -158,7 +158,7 @@ def _format_landing(file: dict[str, Any]) -> str:
 @options.reviewing
 @options.as_json
 def affected(review: Review, suspect: str, as_json: bool) -> None:
-    """Trace a skill, chunk, context file, role, ticket or plan to every attempt and file that came of it."""
+    """Trace a skill, chunk, context file, role, ticket or plan to every attempt and file that it influenced."""
     from bernstein.api.affected import affected_row, trace
 
     rows = [affected_row(attempt) for attempt in trace(review, suspect)]

@@ -10,52 +10,15 @@ import click
 from bernstein.api.evidence.result import VERIFIED, VerificationResult
 from bernstein.api.formatting import count
 from bernstein.cli import options, verdict
+from bernstein.cli.setup.wheelhouse_options import Command, signature_options, unsupported_option
 from bernstein.cli.terminal import show, show_json, tell, warn
-from bernstein.errors import UsageError
 from bernstein.features.wheelhouse import sign as signing
 from bernstein.features.wheelhouse import verify as verifying
 from bernstein.features.wheelhouse.keys import NamedPublicKey, read_private, read_public, read_trust_folder
 from bernstein.features.wheelhouse.manifest import CUSTOMER_SIGNATURE
 from bernstein.features.wheelhouse.verify import Whole
 
-Command = Callable[..., None]
 _PATH = click.Path(path_type=Path, readable=False)
-_ONLY_ED25519 = "Signatures here are Ed25519. Pass the signer's PEM key with --public-key."
-
-
-def refused(flag: str, remedy: str) -> Callable[[Command], Command]:
-    """Return an option that refuses a flag of the original Bernstein, with or without a value, and names the remedy."""
-
-    def refuse(_context: click.Context, _option: click.Parameter, value: str | None) -> None:
-        if value is not None:
-            raise UsageError(f"{flag} is not supported. {remedy}")
-
-    return click.option(flag, is_flag=False, flag_value="", hidden=True, expose_value=False, callback=refuse)
-
-
-def _check_verifier(_context: click.Context, _option: click.Parameter, value: str | None) -> None:
-    if value not in (None, "auto", "crypto"):
-        raise UsageError(f"--verifier {value} is not supported. {_ONLY_ED25519}")
-
-
-def signature_options(command: Command) -> Command:
-    """Add the flags that `verify_and_exit` takes, which `bernstein verify` shares with `wheelhouse verify`."""
-    for option in (
-        click.option("--ca-pubkey", multiple=True, type=_PATH, hidden=True),
-        click.option("--require-signatures", is_flag=True, hidden=True),
-        click.option("--require-customer-sig", is_flag=True, help="Demand a wheelhouse's countersignature."),
-        click.option(
-            "--customer-trust-dir",
-            type=_PATH,
-            metavar="FOLDER",
-            help="Demand a wheelhouse's countersignature by one of the *.pem and *.pub keys here.",
-        ),
-        click.option("--verifier", hidden=True, expose_value=False, callback=_check_verifier),
-        refused("--keyring", _ONLY_ED25519),
-        refused("--sigstore", _ONLY_ED25519),
-    ):
-        command = option(command)
-    return command
 
 
 def _vendor_keys_option(*aliases: str) -> Callable[[Command], Command]:
@@ -153,7 +116,9 @@ def sign(folder: Path, key: Path, as_json: bool) -> None:
 @_key_option(required=True)
 @_vendor_keys_option("--ca-pubkey")
 @click.option("--out", type=_PATH, metavar="FOLDER", help="Sign a copy in this new folder.")
-@refused("--org-name", "Leave it out, and name your public key's file after the organisation: `verify` prints that.")
+@unsupported_option(
+    "--org-name", "Leave it out, and name your public key's file after the organisation: `verify` prints that."
+)
 @options.as_json
 def countersign(folder: Path, key: Path, vendor_keys: tuple[Path, ...], out: Path | None, as_json: bool) -> None:
     """Verify the files and the vendor's signature, then add the customer's."""
