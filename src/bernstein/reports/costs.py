@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from bernstein.evidence.records.money import Spend, dollars, usd
 from bernstein.evidence.records.text import count
@@ -21,7 +21,7 @@ class Total:
     spend: Spend
 
     @classmethod
-    def of(cls, attempts: Iterable[Attempt]) -> "Total":
+    def of(cls, attempts: Iterable[Attempt]) -> Self:
         """Add up the attempts whose agent was started."""
         started = [attempt for attempt in attempts if attempt.spawn]
         # Leave out plain commands, whose known cost of zero would make a wholly unknown total look like $0.

@@ -15,6 +15,8 @@ from bernstein.reports.summary import Summary
 
 
 class RunRow(TypedDict):
+    """A run in the list of runs. Times are in seconds since the epoch."""
+
     id: str
     name: str
     status: str
@@ -23,6 +25,8 @@ class RunRow(TypedDict):
 
 
 class ModelCost(TypedDict):
+    """What a run spent on one model."""
+
     model: str
     cost_usd: float | None
     cost_complete: bool
@@ -32,6 +36,8 @@ class ModelCost(TypedDict):
 
 
 class Overview(RunRow):
+    """A run's progress, cost, merge queue, denials and notes."""
+
     last: float | None
     branch: str
     target: str
@@ -49,12 +55,16 @@ class Overview(RunRow):
 
 
 class Span(TypedDict):
+    """The time that one attempt took, and the cause of its failure if it failed."""
+
     began: float | None
     ended: float | None
     cause: str | None
 
 
 class TaskRow(TypedDict):
+    """A task in the list of a run's tasks. `needs` holds the ids of the tasks that come before it."""
+
     id: str
     title: str
     status: str
@@ -69,6 +79,8 @@ class TaskRow(TypedDict):
 
 
 class CheckRow(TypedDict):
+    """The result of one check. `asks` describes what the check requires."""
+
     name: str
     asks: str
     status: str
@@ -76,6 +88,8 @@ class CheckRow(TypedDict):
 
 
 class AttemptRow(TypedDict):
+    """One attempt at a task, with the sources of its prompt and the results of its checks."""
+
     number: int
     agent: str
     model: str | None
@@ -89,6 +103,8 @@ class AttemptRow(TypedDict):
 
 
 class TaskDetail(TaskRow):
+    """A task with its attempts. `judgeable` says that it can be approved or rejected now."""
+
     commit: str | None
     patch_sha256: str | None
     judgeable: bool
@@ -98,6 +114,8 @@ class TaskDetail(TaskRow):
 
 
 class FileRow(TypedDict):
+    """A file that an attempt changed."""
+
     path: str
     change: str
     attempt: int

@@ -4,7 +4,7 @@ import operator
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import chain, compress, repeat
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from bernstein.engine.control.task_view import status_of
 from bernstein.evidence.state import RunState, TaskState
@@ -33,7 +33,7 @@ class Tally:
     _rows: dict[str, _Row] = field(default_factory=dict)
     _state: RunState | None = None
 
-    def follow(self, state: RunState) -> "Tally":
+    def follow(self, state: RunState) -> Self:
         """Update the counts to a newer state of the same run, and return them."""
         before = self._state.tasks if self._state and self._state.abandoned == state.abandoned else {}
         if state.tasks is not before:
@@ -63,7 +63,7 @@ class Tally:
             if row and row.status:
                 self.tasks[row.task.spec.role, row.status] += sign
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: Self) -> None:
         """Add another run's counts to these."""
         self.tasks.update(+other.tasks)
         self.micro.update(+other.micro)

@@ -29,6 +29,8 @@ class Call:
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Answers one connection's requests from the server's script."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: "Model"

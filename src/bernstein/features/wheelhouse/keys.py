@@ -70,6 +70,7 @@ def read_private(path: Path) -> Ed25519PrivateKey:
 
 
 def read_public(path: Path) -> NamedPublicKey:
+    """Read a public key, and name it after its file."""
     try:
         key = serialization.load_pem_public_key(_read_pem(path)[0])
     except (ValueError, UnsupportedAlgorithm):

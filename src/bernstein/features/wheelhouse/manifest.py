@@ -37,6 +37,8 @@ Label = Annotated[str, Field(pattern=NAME)]
 
 
 class _Strict(BaseModel):
+    """A frozen model that refuses unknown fields and converts no types."""
+
     model_config = ConfigDict(frozen=True, strict=True, extra="forbid")
 
 

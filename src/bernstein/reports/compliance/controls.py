@@ -22,13 +22,13 @@ class Control:
     """The ids of the measures, in `measures.py`, that support the control."""
     duty: str
     """What the organisation must still do itself."""
-    whole: bool = False
+    fully_supportable: bool = False
     """Whether the evidence can cover all that the control asks of agents' work. If not, support is at most partial."""
 
     @property
     def at_best(self) -> str:
         """The best status that a report can give this control."""
-        if self.whole:
+        if self.fully_supportable:
             return SUPPORTED
         return PARTLY if self.evidence else NOT_COVERED
 
@@ -94,7 +94,7 @@ SOC2 = Framework(
             "Changes are authorised, documented, tested, approved and implemented",
             ("logged", "recorded", "tested", "approved", "independent"),
             "Decide who may approve and which tests suffice. Cover design, deployment, emergencies and people's work.",
-            whole=True,
+            fully_supportable=True,
         ),
     ),
 )
@@ -111,7 +111,7 @@ DORA = Framework(
             "Limit access to what the function needs",
             ("confined", "least-access", "egress", "no-trifecta"),
             "Decide what is mounted and which hosts are allowed. An agent can read the whole repository.",
-            whole=True,
+            fully_supportable=True,
         ),
         Control(
             "Art. 9(4)(d)",
@@ -124,7 +124,7 @@ DORA = Framework(
             "Each ICT change is recorded, tested, assessed, approved, implemented and verified",
             ("logged", "recorded", "tested", "approved", "independent", "in-git"),
             "Have management approve the process. Assess each change's risk. Cover deployment and people's work.",
-            whole=True,
+            fully_supportable=True,
         ),
         Control("Art. 10", "Detect anomalies promptly, with thresholds and alerts", ("egress", "capped"), _NO_ALERTS),
         Control(
@@ -151,7 +151,7 @@ DORA = Framework(
             "Detect failure of the logging system",
             ("logged",),
             "No action happens unless its record is on disk, so a run stops when logging fails. Watch for such stops.",
-            whole=True,
+            fully_supportable=True,
         ),
         Control(
             "RTS Art. 12(2)(f)",
@@ -170,14 +170,14 @@ DORA = Framework(
             "Protect the integrity of source code",
             ("recorded", "in-git", "confined", "checks-intact"),
             "Protect your branches and your forge.",
-            whole=True,
+            fully_supportable=True,
         ),
         Control(
             "RTS Art. 17(1)(b)",
             "Approvers are independent of those who request and implement a change",
             ("independent",),
             "Keep the list of approvers, and see that each key belongs to one person, who did not ask for the change.",
-            whole=True,
+            fully_supportable=True,
         ),
         Control(
             "RTS Art. 17(1)(c), (d)",
@@ -272,7 +272,7 @@ EU_AI_ACT = Framework(
             "The system can log events automatically",
             ("logged", "observed"),
             "Decide whether your use is high-risk. An agent that is started outside Bernstein leaves no record.",
-            whole=True,
+            fully_supportable=True,
         ),
         Control(
             "Art. 12(2)",
@@ -325,7 +325,7 @@ OWASP = Framework(
             "Identity and privilege abuse",
             ("confined", "least-access"),
             "Keep secrets out of the repository, the mounts and `copy_files`, and protect the operator's account.",
-            whole=True,
+            fully_supportable=True,
         ),
         Control(
             "ASI04",
@@ -339,7 +339,7 @@ OWASP = Framework(
             "Unexpected code execution",
             ("confined", "egress"),
             "The sandbox shares the host's kernel, so patch it. Read landed code before you run it outside.",
-            whole=True,
+            fully_supportable=True,
         ),
         Control(
             "ASI06",

@@ -58,7 +58,7 @@ def _evaluate_control(control: Control, measured: dict[str, dict[str, Any]], dou
     if statuses <= {NOT_COVERED}:
         status = NOT_COVERED
     else:
-        status = SUPPORTED if statuses == {SUPPORTED} and control.whole and not doubt else PARTLY
+        status = SUPPORTED if statuses == {SUPPORTED} and control.fully_supportable and not doubt else PARTLY
     return {
         "id": control.id,
         "asks": control.asks,

@@ -5,5 +5,7 @@ from pathlib import Path
 
 
 class Test(unittest.TestCase):
+    """A test that always passes in the demo's repository."""
+
     def test_the_plan_is_kept(self) -> None:
         self.assertTrue(Path("plan.yaml").exists())  # noqa: PT009
