@@ -1,4 +1,4 @@
-"""Removes what old runs left. The log, its blobs and everything under `refs/bernstein/` are evidence, and stay."""
+"""Removes what old runs left behind. The log, its blobs and the refs under `refs/bernstein/` are evidence, and stay."""
 
 import asyncio
 from collections.abc import Callable
@@ -21,70 +21,92 @@ from bernstein.sandbox.protocol import Host, SandboxError
 
 @dataclass(frozen=True)
 class Leftovers:
+    """What can be removed of one run."""
+
     run: str
     paths: tuple[Path, ...]
     branch: tuple[str, str] | None
-    """A sealed run's branch and commit, if the branch that it was meant for holds all of it."""
+    """A sealed run's branch and its commit, if the run's target branch holds all of that work."""
     backend: str | None
+    """The sandbox back end that the run used, if the log knows the run."""
 
 
-def _paths(folder: Path, state: RunState | None) -> tuple[Path, ...]:
+def _removable_paths(folder: Path, state: RunState | None) -> tuple[Path, ...]:
+    """Return what can be removed from a run's scratch folder, which is all of it unless the run can be resumed."""
     if state is None or state.sealed or state.abandoned:
         return (folder,) if folder.exists() else ()
-    # `resume` has yet to take the files of an agent that was at work. Its home folder may hold a login.
-    wanted = {
+    # `resume` has yet to collect the files of an agent that was running. Only that agent's home folder goes, since it
+    # may hold a login.
+    uncollected = {
         f"{name}.{len(task.attempts)}" for name, task in state.tasks.items() if task.phase in ("running", "exited")
     }
     trees = [] if (folder / "trees").is_symlink() else sorted(folder.glob("trees/*"))
-    found = (tree / "home" if tree.name in wanted and not tree.is_symlink() else tree for tree in trees)
-    return tuple(path for path in found if path.exists())
+    removable = (tree / "home" if tree.name in uncollected and not tree.is_symlink() else tree for tree in trees)
+    return tuple(path for path in removable if path.exists())
+
+
+def _merged_branch(repo: Repository, state: RunState, worktree_lines: list[str]) -> tuple[str, str] | None:
+    """Return a sealed run's branch and its commit, if that branch is unchanged, not checked out, and fully merged."""
+    branch = state.start.branch
+    if not state.sealed or repo.resolve(branch) != state.tip or f"branch {branch}" in worktree_lines:
+        return None
+    target = repo.resolve(state.start.target) if state.start.target != "HEAD" else None
+    return (branch, state.tip) if target and repo.is_ancestor(state.tip, target) else None
 
 
 def leftovers(store: Store, repo: Repository) -> list[Leftovers]:
-    log, scratch = store.index(), {folder.name for folder in run_folders(store)}
+    """Return what can be removed of each run that no engine owns."""
+    index = store.index()
+    runs_with_folder = {folder.name for folder in run_folders(store)}
     branches = repo.git.text("for-each-ref", "--format=%(refname:lstrip=3)", "refs/heads/bernstein/").split()
-    in_use, found = repo.git.text("worktree", "list", "--porcelain").split("\n"), []
-    for run in sorted({*scratch, *set(branches) & set(log.runs)}):
+    runs_with_branch = set(branches) & set(index.runs)
+    worktree_lines = repo.git.text("worktree", "list", "--porcelain").split("\n")
+    found = []
+    for run in sorted(runs_with_folder | runs_with_branch):
         if is_live(store, run):
             continue
-        state, branch = history.fold_from(log, run).state if run in log.runs else None, None
-        if (
-            state
-            and state.sealed
-            and repo.resolve(ref := state.start.branch) == state.tip
-            and f"branch {ref}" not in in_use
-        ):
-            target = repo.resolve(state.start.target) if state.start.target != "HEAD" else None
-            branch = (ref, state.tip) if target and repo.is_ancestor(state.tip, target) else None
-        if (paths := _paths(run_folder(store, run), state) if run in scratch else ()) or branch:
+        state = history.fold_from(index, run).state if run in index.runs else None
+        branch = _merged_branch(repo, state, worktree_lines) if state else None
+        paths = _removable_paths(run_folder(store, run), state) if run in runs_with_folder else ()
+        if paths or branch:
             found.append(Leftovers(run, paths, branch, state.conditions.sandbox.backend if state else None))
     return found
 
 
-async def clean(desk: Desk, store: Store, repo: Repository, left: Leftovers) -> None:
-    found_in = run_folder(store, left.run)
-    with owned(store, left.run) as folder:
+async def clean(operator_gate: Desk, store: Store, repo: Repository, run_leftovers: Leftovers) -> None:
+    """Remove one run's leftovers, under a permit."""
+    original_folder = run_folder(store, run_leftovers.run)
+    with owned(store, run_leftovers.run) as folder:
         # Owning a run that the first release left moves its folder.
-        paths = [folder / path.relative_to(found_in) for path in left.paths if path.is_relative_to(found_in)]
-        async with desk.effect(Clean(run=left.run)) as permit:
-            if left.branch:
-                refs.drop_branch(permit, repo, *left.branch)
+        paths = [
+            folder / path.relative_to(original_folder)
+            for path in run_leftovers.paths
+            if path.is_relative_to(original_folder)
+        ]
+        async with operator_gate.effect(Clean(run=run_leftovers.run)) as permit:
+            if run_leftovers.branch:
+                refs.drop_branch(permit, repo, *run_leftovers.branch)
             else:
                 permit.redeem()
-            if folder in paths or left.branch:
-                candidate_refs.release(repo, left.run)
-            for path in [folder] if left.branch else paths:
+            if folder in paths or run_leftovers.branch:
+                candidate_refs.release(repo, run_leftovers.run)
+            for path in [folder] if run_leftovers.branch else paths:
                 folders.remove(path)
 
 
 async def clean_containers(
-    desk: Callable[[], Desk] | None, store: Store, found: list[Leftovers], warn: Callable[[str], None]
+    open_operator_gate: Callable[[], Desk] | None,
+    store: Store,
+    run_leftovers: list[Leftovers],
+    warn: Callable[[str], None],
 ) -> list[str]:
-    """Those of this log's runs that have no engine, and of this repository's probes. With no desk, they are only named.
+    """Remove the containers of this log's runs that have no engine and of this repository's probes, and name them.
 
-    Only back ends that this repository is known to use are asked.
+    With no `open_operator_gate`, the containers are only named. Only the back ends that this repository is known to use
+    are asked.
     """
-    backends, names = {standing_of(store.root).sandbox, *(left.backend for left in found)}, []
+    backends = {standing_of(store.root).sandbox, *(run.backend for run in run_leftovers)}
+    container_names = []
     for name in sorted(filter(None, backends)):
         try:
             backend = backend_named(name)
@@ -92,15 +114,16 @@ async def clean_containers(
                 continue
             containers = backend(Host(store.root, (), (), (), Quota())).containers
             assert containers
-            listed, ours = await containers.listed(), {containers.run_id, *history.run_ids(store, store.own_basis())}
-            # Asked after the listing, so that no container of a run that has just been resumed is taken.
-            for run in sorted(run for run in ours & {*listed.values()} if not is_live(store, run)):
-                left = [container for container, label in listed.items() if label == run]
-                if desk:
-                    async with desk().effect(Clean(run=run)) as permit:
+            run_by_container = await containers.listed()
+            own_runs = {containers.run_id, *history.run_ids(store, store.own_basis())}
+            # Liveness is checked after the listing, so that a run that has just been resumed keeps its containers.
+            for run in sorted(run for run in own_runs & {*run_by_container.values()} if not is_live(store, run)):
+                run_containers = [container for container, label in run_by_container.items() if label == run]
+                if open_operator_gate:
+                    async with open_operator_gate().effect(Clean(run=run)) as permit:
                         permit.redeem()
-                        await asyncio.gather(*map(containers.remove, left))
-                names += left
+                        await asyncio.gather(*map(containers.remove, run_containers))
+                container_names += run_containers
         except SandboxError as error:
             warn(f"containers on {name} may be left: {error}")
-    return names
+    return container_names

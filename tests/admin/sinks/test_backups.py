@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from bernstein.crypto.canonical import sha256
-from tests.admin.sinks.test_paging import CREDENTIALS
+from tests.admin.sinks.test_versions import CREDENTIALS
 from tests.support.buckets import Bucket
 from tests.support.frozen import FrozenProject
 from tests.support.machines import contents, new_machine

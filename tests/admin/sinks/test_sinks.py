@@ -293,7 +293,9 @@ def test_r2_and_gcs_write_once_and_verify_against_a_stand_in(finished, bucket, t
 def test_a_server_that_is_no_sink_never_passes(finished):
     finished.env |= KEYS
     with Server(Echo) as server:
-        assert "no listing" in against(finished, url := f"s3://bucket?endpoint=http://{server.address}", 1)
+        assert "not a listing of versions" in against(
+            finished, url := f"s3://bucket?endpoint=http://{server.address}", 1
+        )
     assert "no usable reply" in against(finished, url, 1)
 
 

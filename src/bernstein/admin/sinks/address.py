@@ -68,7 +68,7 @@ class Address:
             return cls._parse_folder(unquote(rest) if is_url else text)
         service = _ALIASES.get(scheme.lower(), scheme.lower())
         if service not in _OPTIONS:
-            raise _invalid_url("is of no known service")
+            raise _invalid_url("names an unknown service")
         location, _, query = rest.partition("?")
         bucket, *segments = [part for part in location.split("/") if part] or [""]
         query_options = dict(parse_qsl(query, keep_blank_values=True))

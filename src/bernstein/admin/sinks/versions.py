@@ -77,7 +77,7 @@ def _fetch_page(client: httpx2.Client, address: Address, query: dict[str, str]) 
     except (ElementTree.ParseError, UnicodeDecodeError):
         page = None
     if page is None or not page.tag.endswith("ListVersionsResult"):
-        raise SinkError("its reply is no listing of versions. Check its endpoint")
+        raise SinkError("its reply is not a listing of versions. Check its endpoint")
     return page
 
 

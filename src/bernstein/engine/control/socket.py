@@ -59,11 +59,13 @@ def awaiting(state: RunState, name: str) -> TaskState:
     """
     task = state.tasks.get(name)
     if state.abandoned:
-        raise UsageError(f"run {state.run_id} was given up with --fresh. Judge the change in the run that replaced it.")
+        raise UsageError(
+            f"run {state.run_id} was given up with --fresh. Approve or reject in the run that replaced it."
+        )
     if task and task.judgeable:
         return task
     waiting = [other.spec.id for other in state.tasks.values() if other.phase == "awaiting"]
-    remedy = suggestion(name, waiting) if waiting else "Nothing in it does; --run names another run."
+    remedy = suggestion(name, waiting) if waiting else "None of its tasks does. Name another run with --run."
     raise UsageError(f'no task "{one_line(name)}" of run {state.run_id} waits for an approval. {remedy}')
 
 
@@ -102,7 +104,7 @@ async def judge(journal: Journal, request: Request, log_origin: str, people: Peo
 
     verdict = await journal.ask_unless(is_stale, "operator", action, {})
     if verdict is None:
-        raise UsageError(f"another change has taken its place. Read it: bernstein diff {request.task}")
+        raise UsageError(f"a newer change of this task has replaced that one. Read it: bernstein diff {request.task}")
     if isinstance(verdict, Denial):
         raise RequestError(403, f"the policy denies this: {verdict.reason}.")
     return patch
@@ -118,7 +120,7 @@ def waiting_patch(task: TaskState, expected_prefix: str) -> str:
     """Return the digest of the patch that waits for approval, after checking that it begins with `expected_prefix`."""
     patch = task.last.collected.patch_sha256 if task.last.collected else None
     if not (patch and patch.startswith(expected_prefix.lower())):
-        raise UsageError(f"the patch that waits is {patch}, and not that one. Read it: bernstein diff {task.spec.id}")
+        raise UsageError(f"the waiting patch is {patch}, not the one you named. Read it: bernstein diff {task.spec.id}")
     return patch
 
 

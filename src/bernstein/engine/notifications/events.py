@@ -1,4 +1,4 @@
-"""What a run's records tell a webhook."""
+"""Turns a run's records into the notices that webhooks receive."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,22 +14,28 @@ from bernstein.evidence.records.text import short_ref
 from bernstein.evidence.state import RunState, is_lost
 
 _WARNING_PERCENT = 80
-_ASKED_FOR = ("signal", "drained", "approval")
+_EXPECTED_PAUSES = ("signal", "drained", "approval")
+"""The reasons for a pause that a person asked for or expects. Such a pause does not count as a failure."""
 
 
 @dataclass(frozen=True)
 class Notice:
+    """One event for a webhook or the desktop, with the record that caused it."""
+
     record: Record
     event: str
     text: str
-    """Only ids and figures, since a chat would act on what a title says, such as a mention of everyone."""
+    """One line with only ids and figures, since a chat would act on a title's text, such as a mention of everyone."""
     data: dict[str, Any]
     ending: str = ""
-    """Which switch of `notify` it falls under."""
+    """The switch of the `notify` setting that the notice falls under, if there is one."""
 
-    def id_for(self, place: str) -> str:
-        """The same on every try, and another for each receiver, which may share a server."""
-        return "msg_" + sha256(f"{self.record.run_id} {self.record.seq} {self.event} {place}".encode())[:32]
+    def id_for(self, receiver_name: str) -> str:
+        """Return the delivery's id.
+
+        It is the same on every try, and differs between receivers, which may share a server.
+        """
+        return "msg_" + sha256(f"{self.record.run_id} {self.record.seq} {self.event} {receiver_name}".encode())[:32]
 
     @property
     def body(self) -> dict[str, Any]:
@@ -38,38 +44,46 @@ class Notice:
 
 
 def notices(record: Record, before: RunState, state: RunState) -> Iterator[Notice]:
-    run = f"Bernstein run {state.run_id}"
+    """Yield the notices that one record causes, given the states before and after it."""
+    run_label = f"Bernstein run {state.run_id}"
     if isinstance(record.event, RunStarted | RunResumed):
         resumed = isinstance(record.event, RunResumed)
-        said = f"{run} {'resumed' if resumed else 'started'}"
-        yield Notice(record, "run.started", said, {"resumed": resumed, "tasks": len(state.work)})
-    cap = state.terms.budget if state.terms else None
-    if cap and before.spent * 100 < cap * _WARNING_PERCENT <= state.spent * 100:
-        figures = {"spent_usd": state.spent / 10**6, "budget_usd": cap / 10**6}
-        yield Notice(record, "budget.warning", f"{run} has spent {dollars(state.spent)} of {dollars(cap)}", figures)
+        text = f"{run_label} {'resumed' if resumed else 'started'}"
+        yield Notice(record, "run.started", text, {"resumed": resumed, "tasks": len(state.work)})
+    budget = state.terms.budget if state.terms else None
+    if budget and before.spent * 100 < budget * _WARNING_PERCENT <= state.spent * 100:
+        figures = {"spent_usd": state.spent / 10**6, "budget_usd": budget / 10**6}
+        yield Notice(
+            record, "budget.warning", f"{run_label} has spent {dollars(state.spent)} of {dollars(budget)}", figures
+        )
     if (task := moved(before, state, record.event)) and task.spec.job == "work":
-        name, failure = task.spec.id, task.last.failure if task.attempts else None
-        about = {"task": name, "title": task.spec.title, "status": task.phase, "attempts": len(task.attempts)}
+        name = task.spec.id
+        failure = task.last.failure if task.attempts else None
+        task_data = {"task": name, "title": task.spec.title, "status": task.phase, "attempts": len(task.attempts)}
         if task.phase in ("done", "no_changes"):
-            yield Notice(record, "task.completed", f"{run}: {name} is done", about | {"commit": task.commit})
+            yield Notice(record, "task.completed", f"{run_label}: {name} is done", task_data | {"commit": task.commit})
         elif is_lost(task):
-            yield Notice(record, "task.failed", f"{run}: {name} failed", about | {"cause": failure and failure.cause})
+            yield Notice(
+                record, "task.failed", f"{run_label}: {name} failed", task_data | {"cause": failure and failure.cause}
+            )
         elif task.phase == "awaiting":
-            said = f"{run}: {name} waits for an approval"
-            yield Notice(record, "approval.needed", said, about | {"rules": task.last.held_by})
+            text = f"{run_label}: {name} waits for an approval"
+            yield Notice(record, "approval.needed", text, task_data | {"rules": task.last.held_by})
     if state.status != before.status and (state.sealed or state.status == "paused"):
-        yield _ending(record, run, state)
+        yield _final_notice(record, run_label, state)
 
 
-def _ending(record: Record, run: str, state: RunState) -> Notice:
+def _final_notice(record: Record, run_label: str, state: RunState) -> Notice:
+    """Return the notice for a run that has just been sealed or paused."""
     done = sum(task.phase in ("done", "no_changes") for task in state.work)
-    tally = f"{done} of {len(state.work)} tasks are done"
+    progress = f"{done} of {len(state.work)} tasks are done"
     data: dict[str, Any] = {"status": state.status, "branch": short_ref(state.start.branch)}
     data |= {"tasks": len(state.work), "done": done, "spent_usd": state.spent / 10**6}
     if state.sealed:
         ending = ENDED_BADLY if state.status == "failed" else ENDED_WELL
-        return Notice(record, "run.completed", f"{run} ended ({state.status}): {tally}", data, ending)
+        return Notice(record, "run.completed", f"{run_label} ended ({state.status}): {progress}", data, ending)
     assert state.stopping
     reason = state.stopping.reason
-    said = f"{run} paused ({reason}): {tally}"
-    return Notice(record, "run.paused", said, data | {"reason": reason}, ENDED_BADLY * (reason not in _ASKED_FOR))
+    text = f"{run_label} paused ({reason}): {progress}"
+    ending = "" if reason in _EXPECTED_PAUSES else ENDED_BADLY
+    return Notice(record, "run.paused", text, data | {"reason": reason}, ending)

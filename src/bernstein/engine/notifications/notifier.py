@@ -1,4 +1,4 @@
-"""Tells the webhooks of a run as it goes. Nothing that goes wrong here reaches the run."""
+"""Sends a run's notices to its webhooks while the run goes on. No failure here can fail the run."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,81 +15,97 @@ from bernstein.log.store import Store
 from bernstein.net.client import ServiceError
 from bernstein.policy.rules import Rules
 
-PATIENCE_S = 10
+FINISH_GRACE_S = 10
 """How long the receivers are waited for once the run is over."""
 
 
 class Notifier:
+    """Collects one run's notices, and delivers them in the background."""
+
     def __init__(self, store: Store, warn: Callable[[str], None]) -> None:
-        self._store, self._warn = store, warn
+        self._store = store
+        self._warn = warn
         self._notices: list[Notice] = []
-        self._news, self._over = asyncio.Event(), False
-        self._allowed: tuple[str, ...] = ()
+        self._has_news = asyncio.Event()
+        self._run_ended = False
+        self._allow_network: tuple[str, ...] = ()
         self._task: asyncio.Task[None] | None = None
 
     def watch(self, record: Record, before: RunState, state: RunState) -> None:
-        if state.spec.notifies and (fresh := list(notices(record, before, state))):
-            self._notices += fresh
-            self._allowed = state.conditions.allow_network
-            self._task = self._task or asyncio.create_task(self._tell_all(state))
+        """Queue the notices that a new record causes. The first notice starts the deliveries."""
+        if state.spec.notifies and (new_notices := list(notices(record, before, state))):
+            self._notices += new_notices
+            self._allow_network = state.conditions.allow_network
+            self._task = self._task or asyncio.create_task(self._deliver_to_all(state))
             self._wake()
 
     def _wake(self) -> None:
-        self._news.set()
-        self._news = asyncio.Event()
+        self._has_news.set()
+        self._has_news = asyncio.Event()
 
     async def finish(self) -> None:
-        self._over = True
+        """Give the receivers a moment to catch up, and then stop delivering."""
+        self._run_ended = True
         self._wake()
         if self._task:
-            await asyncio.wait([self._task], timeout=PATIENCE_S)
+            await asyncio.wait([self._task], timeout=FINISH_GRACE_S)
             self._task.cancel()
             await asyncio.wait([self._task])
 
-    def _prepare(self, state: RunState) -> tuple[list[Receiver], Desk]:
-        """Under the run's own policies. Whatever there is to warn of was said before the run began."""
+    def _load_receivers(self, state: RunState) -> tuple[list[Receiver], Desk]:
+        """Return the receivers, and an operator gate with the run's own policy.
+
+        Warnings about the receivers are dropped, because they were shown before the run began.
+        """
         assert state.policy
         receivers = receivers_of(self._store.root, state.spec, state.conditions, lambda _: None)
         return receivers, Desk(self._store.writer(), rules=Rules.recorded(self._store.blobs.get(state.policy)))
 
-    async def _tell_all(self, state: RunState) -> None:
+    async def _deliver_to_all(self, state: RunState) -> None:
         try:
-            receivers, desk = await asyncio.to_thread(self._prepare, state)
+            receivers, operator_gate = await asyncio.to_thread(self._load_receivers, state)
         except (BernsteinError, OSError) as error:
             self._warn(f"no webhook was told of this run: {error}")
             return
         async with asyncio.TaskGroup() as group:
             for receiver in receivers:
-                group.create_task(self._tell(receiver, desk))
+                group.create_task(self._deliver_to(receiver, operator_gate))
 
-    async def _tell(self, receiver: Receiver, desk: Desk) -> None:
-        """In order, and each receiver at its own pace."""
+    async def _deliver_to(self, receiver: Receiver, operator_gate: Desk) -> None:
+        """Send one receiver the notices that it subscribes to, in order and at its own pace, until the run is over."""
 
-        def wants(notice: Notice) -> bool:
+        def is_subscribed(notice: Notice) -> bool:
             return not receiver.wish.topics.isdisjoint((notice.event, notice.ending))
 
-        place, at, sent, failed = receiver.wish.place, 0, 0, 0
+        name = receiver.wish.place
+        position = sent = failed = 0
         try:
-            while at < len(self._notices) or not self._over:
-                if at == len(self._notices):
-                    await self._news.wait()
+            while position < len(self._notices) or not self._run_ended:
+                if position == len(self._notices):
+                    await self._has_news.wait()
                     continue
-                notice, at = self._notices[at], at + 1
+                notice = self._notices[position]
+                position += 1
                 try:
-                    if wants(notice):
-                        await receiver.send(Contacts(lambda: desk, self._allowed), notice)
+                    if is_subscribed(notice):
+                        await receiver.send(Contacts(lambda: operator_gate, self._allow_network), notice)
                         sent += 1
-                except Exception as error:  # noqa: BLE001 - not even a fault of ours in telling may fail a run
-                    if (failed := failed + 1) == 1:
-                        self._warn(f"{place} was not told of {notice.event}: {_cause(error)}")
+                except Exception as error:  # noqa: BLE001 - not even a bug in notifying may fail a run
+                    failed += 1
+                    if failed == 1:
+                        self._warn(f"{name} was not told of {notice.event}: {_describe_failure(error)}")
         finally:
-            if missed := sum(map(wants, self._notices)) - sent:
-                late = f", {missed - failed} since it was still behind {PATIENCE_S} s after the run" * (missed > failed)
-                self._warn(f"{place} missed {count(missed, 'notice')} of {missed + sent}{late}")
+            if missed := sum(map(is_subscribed, self._notices)) - sent:
+                warning = f"{name} missed {count(missed, 'notice')} of {missed + sent}"
+                if missed > failed:
+                    warning += f", {missed - failed} since it was still behind {FINISH_GRACE_S} s after the run"
+                self._warn(warning)
 
 
-def _cause(error: Exception) -> str:
-    """A server's own words are left out, since a refusal often repeats the path that was asked for."""
+def _describe_failure(error: Exception) -> str:
+    """Describe a failed delivery. The server's reply is left out, since it often repeats the URL's secret path."""
     if isinstance(error, ServiceError) and error.status:
-        return f"it answered {error.status}" + ", and redirects are not followed" * (300 <= error.status < 400)
+        if 300 <= error.status < 400:
+            return f"it answered {error.status}, and redirects are not followed"
+        return f"it answered {error.status}"
     return str(error) if isinstance(error, BernsteinError) else type(error).__name__

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.engine.test_goals import advise, goal, plan  # noqa: F401 - a fixture
+from tests.engine.effects.test_planner_output import advise, goal, plan  # noqa: F401 - a fixture
 from tests.support.api import Api
 from tests.support.frozen import FrozenProject
 from tests.support.project import gate, step
