@@ -56,7 +56,7 @@ def test_too_little_data_says_what_is_lacking():
     found = find(LONG[:30], SIZES)
     assert not found.proposals
     assert "10 tasks against 20" in found.lacking[0]
-    assert "It takes 20" in found.lacking[0]
+    assert "Each side needs 20" in found.lacking[0]
     assert "priced nine tasks in ten" in find(renamed(LONG, cost=None), SIZES).lacking[0]
 
 
