@@ -184,7 +184,7 @@ def test_a_key_in_the_plan_or_a_context_file_is_refused_before_it_is_recorded(pr
 
 
 def test_a_call_whose_pricing_fails_is_still_recorded(agent, project, model):
-    broken = "from bernstein.gateway.providers.meter import Meter; Meter.bill = lambda _: 1 / 0"
+    broken = "from bernstein.gateway.providers.replies import ReplyParser; ReplyParser.bill = lambda _: 1 / 0"
     project.patch(broken)
     done, _ = agent(f"call({CHAT}); call({CHAT})", code=1)
     [called] = project.records("model.called")

@@ -4,7 +4,7 @@ from email.utils import formatdate
 
 import pytest
 
-from bernstein.gateway.providers.errors import refusal_of, reset_time
+from bernstein.gateway.providers.errors import rate_limit_reset_time, refusal_of
 from tests.support.calling import BILL, CHAT, CLIENT, PRICES
 from tests.support.model import Answer, micro_usd
 from tests.support.project import python, step
@@ -247,7 +247,7 @@ NOW = 1_800_000_000
     ],
 )
 def test_each_providers_reset_time_is_read(headers, body, wait):
-    assert reset_time(headers, body, NOW) == (wait and NOW + wait)
+    assert rate_limit_reset_time(headers, body, NOW) == (wait and NOW + wait)
 
 
 def test_the_settings_cannot_lower_a_known_models_price(agent):

@@ -7,20 +7,12 @@ from pathlib import Path
 
 from bernstein.agents.mcp import configuration
 from bernstein.errors import BernsteinError
-from bernstein.evidence.records.manifest import Manifest, Provider
+from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.mcp import McpSettings
+from bernstein.gateway.providers.registry import PROVIDERS
 
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1
 """Linux's limit for one argument."""
-
-PROVIDER_VARIABLES: dict[Provider, tuple[str, str, str]] = {
-    "anthropic": ("ANTHROPIC_BASE_URL", "", "ANTHROPIC_API_KEY"),
-    "openai": ("OPENAI_BASE_URL", "/v1", "OPENAI_API_KEY"),
-    "gemini": ("GOOGLE_GEMINI_BASE_URL", "", "GEMINI_API_KEY"),
-}
-"""The variable for the base URL, the path that such a URL ends in, and the variable for the key."""
-TOKEN_VARIABLES: dict[Provider, str] = {"anthropic": "CLAUDE_CODE_OAUTH_TOKEN"}
-"""A subscription's long-lived token, which the gateway can swap in like a key."""
 
 _PROMPT_FILE = "prompt.md"
 _DRIVER_FILE = ".bernstein/driver.py"
@@ -61,11 +53,10 @@ def launch(
         )
     env = {name: fill(value) for name, value in (manifest.env | (mcp.env if mcp else {})).items()}
     if manifest.provider:
-        url_variable, suffix, key_variable = PROVIDER_VARIABLES[manifest.provider]
-        env |= {
-            url_variable: gateway + suffix,
-            TOKEN_VARIABLES[manifest.provider] if subscriber else key_variable: token,
-        }
+        provider = PROVIDERS[manifest.provider]
+        key_variable = provider.subscription_variable if subscriber else provider.key_variable
+        assert key_variable
+        env |= {provider.url_variable: gateway + provider.base_path, key_variable: token}
     home_files = {name: fill(text).encode() for name, text in manifest.home_files.items()}
     if mcp:
         home_files[mcp.file] = configuration(mcp, servers, home_files.get(mcp.file, b""))

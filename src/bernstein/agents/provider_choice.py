@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bernstein.agents.launch import PROVIDER_VARIABLES
 from bernstein.agents.logins import value_at
 from bernstein.agents.settings_files import read_settings_text
 from bernstein.errors import UsageError
@@ -18,6 +17,7 @@ from bernstein.evidence.records.jsonc import json_with_comments
 from bernstein.evidence.records.manifest import Manifest, Provider
 from bernstein.evidence.records.text import one_line
 from bernstein.evidence.records.toml import bounded_toml
+from bernstein.gateway.providers.registry import PROVIDERS
 
 SYSTEM_SETTINGS = (Path("/etc"), Path("/Library/Application Support"))
 """Where an administrator puts the settings for all users, on Linux and on macOS."""
@@ -100,7 +100,7 @@ def _clouds(provider: Provider, variables: Mapping[str, object], place: str) -> 
 
 def _server(provider: Provider, url: object, setting: str, *, of_project: bool) -> Iterator[ProviderChoice]:
     """A base URL in a file is followed only if the environment names it too. The environment outranks a project."""
-    variable = PROVIDER_VARIABLES[provider][0]
+    variable = PROVIDERS[provider].url_variable
     exported = os.environ.get(variable, "").strip().rstrip("/")
     if not isinstance(url, str) or url.strip().rstrip("/") in ("", exported) or (of_project and exported):
         return

@@ -12,7 +12,6 @@ from typing import Literal
 
 from bernstein.agents.catalog import built_in, tested
 from bernstein.agents.installs import find_library, missing_programs
-from bernstein.agents.launch import PROVIDER_VARIABLES, TOKEN_VARIABLES
 from bernstein.agents.logins import login_path, set_variables, users_login
 from bernstein.config.fields import Remarks
 from bernstein.config.job import read_settings_file
@@ -24,6 +23,7 @@ from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.spec import Quota
 from bernstein.evidence.records.text import one_line
+from bernstein.gateway.providers.registry import PROVIDERS
 from bernstein.git.repository import find_root
 from bernstein.sandbox.bubblewrap import Bubblewrap
 from bernstein.sandbox.protocol import Host
@@ -114,8 +114,13 @@ def _examine(
 def _with_credentials(row: Integration, manifest: Manifest) -> Integration:
     login, key, provider = manifest.login, manifest.own_key, manifest.provider
     names = key_variables(manifest)
-    names += [TOKEN_VARIABLES[provider]] if login and provider and provider in TOKEN_VARIABLES else []
-    urls = manifest.server.url_variables if manifest.server else PROVIDER_VARIABLES[provider][:1] if provider else ()
+    if login and provider and (subscription_variable := PROVIDERS[provider].subscription_variable):
+        names.append(subscription_variable)
+    urls: tuple[str, ...] = ()
+    if manifest.server:
+        urls = manifest.server.url_variables
+    elif provider:
+        urls = (PROVIDERS[provider].url_variable,)
     found = [*set_variables([*names, *urls]), *([str(login_path(login))] if login and users_login(login) else [])]
     by_itself = not provider
     with contextlib.suppress(BernsteinError):

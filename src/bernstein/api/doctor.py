@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Literal
 
 from bernstein.agents.catalog import AUTO, built_in
-from bernstein.agents.launch import PROVIDER_VARIABLES
 from bernstein.agents.provider_choice import OtherProviderError, refuse_other_provider
 from bernstein.api.checks import try_checks
 from bernstein.api.review import Review
@@ -37,6 +36,7 @@ from bernstein.evidence.records.spec import Quota, RunSpec
 from bernstein.evidence.records.text import one_line
 from bernstein.gateway.providers.endpoints import Account, account, has_account
 from bernstein.gateway.providers.errors import refusal_of
+from bernstein.gateway.providers.registry import PROVIDERS
 from bernstein.gateway.upstream import UpstreamError, Upstreams
 from bernstein.git.command import Git, user_env
 from bernstein.git.repository import Repository
@@ -96,7 +96,7 @@ class _Doctor:
             yield finding
         if self._airgap and any(rule.is_everything for rule in reach(self._terms.allow_network).rules):
             yield Finding("network", "problem", "airgap refuses --allow-network any.", "Name each host.")
-        for provider in PROVIDER_VARIABLES:
+        for provider in PROVIDERS:
             if has_account(provider, subscriber=True):
                 try:
                     yield await self._endpoint(provider, account(provider, subscriber=True))
@@ -297,7 +297,7 @@ class _Doctor:
     async def _endpoint(self, whose: str, paying: Account) -> Finding:
         endpoint, allowed = paying.endpoint, self._terms.allow_network
         title, name = f"endpoint {whose}", authority(endpoint.host, endpoint.port)
-        url_variable, _, key_variable = PROVIDER_VARIABLES[endpoint.provider]
+        url_variable, key_variable = paying.provider.url_variable, paying.provider.key_variable
         if paying.server:
             url_variable = (*paying.server.url_variables, "server.url")[0]
             key_variable = paying.server.key_variable or "server.key_variable"

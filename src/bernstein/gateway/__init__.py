@@ -1,1 +1,1 @@
-"""A sandbox's only way out: the model gateway and the proxy."""
+"""A sandbox's only way out: the gateway for model calls, and the proxy for other hosts."""

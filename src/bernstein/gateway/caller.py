@@ -1,4 +1,4 @@
-"""What all of a run's sandboxes share at the gateway, and one sandbox as the gateway knows it."""
+"""The gateway's state: what all of a run's sandboxes share, and what it keeps about each one."""
 
 import asyncio
 from collections import Counter
@@ -17,11 +17,13 @@ from bernstein.identity.keyring import Keyring
 from bernstein.net.redaction import Redactor
 from bernstein.policy.gate import A, Denial, Permit
 
-FREE_DENIALS = 200
-"""After this many, a sandbox gets one denial a second, so that it cannot flood the log."""
+UNTHROTTLED_DENIALS = 200
+"""After this many denials, a sandbox gets one denial a second, so that it cannot flood the log."""
 
 
 class Journal(Protocol):
+    """The part of the engine's journal that the gateway uses to ask the policy gate and record outcomes."""
+
     state: RunState
 
     async def record(self, *events: Event) -> None: ...
@@ -35,52 +37,70 @@ class Journal(Protocol):
 
 @dataclass
 class Gateway:
+    """What all the sandboxes of one run share at the gateway."""
+
     journal: Journal
     upstreams: Upstreams
     keys: Keyring
     prices: Prices
     redactor: Redactor
-    parsing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    parse_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Parsed JSON takes many times its size in memory, so requests are parsed one at a time."""
-    billed: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set, and replaced, whenever a reservation has been given back."""
-    limits_met: dict[str, int] = field(default_factory=dict)
+    reservation_released: asyncio.Event = field(default_factory=asyncio.Event)
+    """This event is set, and then replaced, whenever a call releases its reservation of the budget."""
+    rate_limit_streaks: Counter[str] = field(default_factory=Counter)
     """How many calls in a row each provider has refused with 429."""
 
 
 class Caller:
+    """One sandbox as the gateway knows it: who it is in the log, whether it has ended, and how fast it may ask."""
+
     def __init__(self, task: str | None, attempt: int | None, stop: asyncio.Event, set_up: int | None = None) -> None:
-        """`stop` ends the sandbox. `set_up` is the permit of a set-up step."""
-        self.task, self.attempt, self.stop, self.set_up = task, attempt, stop, set_up
+        """Setting `stop` ends the sandbox. `set_up` is the permit's number, if the sandbox runs a set-up step."""
+        self.task = task
+        self.attempt = attempt
+        self.stop = stop
+        self.set_up = set_up
         self.actor = f"agent:{task}/{attempt}" if set_up is None else "set-up"
         self.closed = False
-        self._deadlines: dict[asyncio.Timeout, float] = {}
-        self._requests = Counter[int]()
-        self._throttle = asyncio.Lock()
+        self._grace_by_deadline: dict[asyncio.Timeout, float] = {}
+        self._request_counts = Counter[int]()
+        self._throttle_lock = asyncio.Lock()
 
     def close(self) -> None:
+        """Mark the sandbox as ended, and start the grace period of every `while_alive` block."""
         self.closed = True
-        for deadline, grace in self._deadlines.items():
+        for deadline, grace_s in self._grace_by_deadline.items():
             if not deadline.expired():
-                deadline.reschedule(asyncio.get_running_loop().time() + grace)
+                deadline.reschedule(asyncio.get_running_loop().time() + grace_s)
 
     @asynccontextmanager
     async def while_alive(self, grace_s: float = 0) -> AsyncIterator[None]:
-        """Raises TimeoutError that long after the sandbox has ended. Nothing inside it may append to the log."""
+        """Cancel the block `grace_s` seconds after the sandbox has ended.
+
+        Because the block can be cancelled at any point, it must not append to the log.
+
+        Raises:
+            TimeoutError: The block was cancelled.
+        """
         async with asyncio.timeout(grace_s if self.closed else None) as deadline:
-            self._deadlines[deadline] = grace_s
+            self._grace_by_deadline[deadline] = grace_s
             try:
                 yield
             finally:
-                del self._deadlines[deadline]
+                del self._grace_by_deadline[deadline]
 
-    async def pace(self, free: int) -> None:
-        """After that many requests of a kind, one a second."""
-        self._requests[free] += 1
-        if self._requests[free] > free:
-            async with self._throttle:
+    async def pace(self, allowance: int) -> None:
+        """Slow one kind of request to one a second, once `allowance` of them have passed.
+
+        Requests count as one kind if they have the same allowance.
+        """
+        self._request_counts[allowance] += 1
+        if self._request_counts[allowance] > allowance:
+            async with self._throttle_lock:
                 await asyncio.sleep(0 if self.closed else 1)
 
-    async def refuse(self, wire: Wire, status: int, message: str) -> None:
-        await self.pace(FREE_DENIALS)
-        await wire.refuse(status, message)
+    async def send_throttled_error(self, connection: Wire, status: int, message: str) -> None:
+        """Send an error response, slowly if the sandbox has already had many."""
+        await self.pace(UNTHROTTLED_DENIALS)
+        await connection.refuse(status, message)

@@ -1,4 +1,4 @@
-"""What a call cost, from the bundled price table and the prices in the settings."""
+"""Works out what a model call cost, from the bundled price table and the prices in the settings."""
 
 import contextlib
 import re
@@ -8,77 +8,102 @@ from decimal import Decimal
 
 from bernstein.evidence.records.aliases import ALIASES
 from bernstein.evidence.records.money import MICRO, Price, Usage
+from bernstein.gateway.providers.bills import Bill, BillItem
 from bernstein.gateway.providers.endpoints import Account
-from bernstein.gateway.providers.meter import Bill, Item
 
-_RELATIVES = {
+_SIMILAR_MODELS = {
     **{f"claude-.*{name}": ALIASES[name] for name in ("haiku", "sonnet", "opus")},
     "claude-": ALIASES["fable"],
     "gemini-": ALIASES["pro"],
     "gpt-[0-9]": "gpt-5.5",
 }
-"""For a vendor's model that the table does not know yet. A budget must not go blind each time one comes out."""
-_REGIONAL = Decimal("1.1")
+"""The model whose price stands in for each family's unknown models, so that budgets survive a vendor's new release."""
+_REGIONAL_SURCHARGE = Decimal("1.1")
 """Anthropic's surcharge for inference that stays in the United States."""
 
 
 @dataclass(frozen=True)
 class Prices:
-    own: Mapping[str, Price]
+    """The prices of one run. All costs are in micro-dollars."""
+
+    configured: Mapping[str, Price]
+    """The prices in the settings, by model."""
     may_lower: bool = False
-    """The settings are a file in the repository, so until they are trusted they can only raise a known price."""
+    """Whether the settings are trusted. They come from the repository, so until then they can only raise a price."""
 
     def cost(self, account: Account, bill: Bill) -> int | None:
-        """None means that no price is known."""
-        if bill.stated is not None:
-            return round(bill.stated)
-        parts = [self._item(account, item, bill.variant) for item in bill.items]
-        known = [part for part in parts if part is not None]
-        return round(sum(known) * (_REGIONAL if bill.regional else Decimal(1))) if len(known) == len(parts) else None
+        """Return what the call cost, or None if the price of any of its models is unknown."""
+        if bill.stated_micro_usd is not None:
+            return round(bill.stated_micro_usd)
+        item_costs = [self._item_cost(account, item, bill.price_context) for item in bill.items]
+        known_costs = [cost for cost in item_costs if cost is not None]
+        if len(known_costs) < len(item_costs):
+            return None
+        return round(sum(known_costs) * (_REGIONAL_SURCHARGE if bill.has_regional_surcharge else Decimal(1)))
 
     def of(self, account: Account, model: str, usage: Usage) -> int | None:
-        return self.cost(account, Bill((Item(model, usage),)))
+        """Return what this usage of one model costs, or None if its price is unknown."""
+        return self.cost(account, Bill((BillItem(model, usage),)))
 
-    def guess(self, account: Account, models: Sequence[str], usage: Usage) -> int | None:
-        """What a budget is charged where no cost is known: by the first of these, or their kin, with a price."""
+    def estimate(self, account: Account, models: Sequence[str], usage: Usage) -> int | None:
+        """Return what to charge a budget when the exact cost is unknown.
+
+        The price is that of the first of `models` that has one, or else that of a similar model.
+        """
         costs = (self.of(account, name, usage) for name in (*models, *filter(None, map(relative, models))))
         return next((cost for cost in costs if cost is not None), None)
 
-    def _item(self, account: Account, item: Item, variant: dict[str, str]) -> Decimal | None:
-        listed, usage = _listed(account, item, variant), item.usage
-        price = self.own.get(item.model) or next(
-            (one for name, one in self.own.items() if _plain(item.model) == _plain(name, dated=True)), None
-        )
+    def _item_cost(self, account: Account, item: BillItem, price_context: dict[str, str]) -> Decimal | None:
+        list_cost = _list_cost(account, item, price_context)
+        price = self._configured_price(item.model)
         if price is None:
-            return listed
-        own = Decimal(usage.input * price.input + usage.output * price.output) / MICRO
-        writes = Usage(cache_write=usage.cache_write, cache_write_1h=usage.cache_write_1h)
-        for part, rate in ((Usage(cache_read=usage.cache_read), price.cache_read), (writes, price.cache_write)):
-            table = _listed(account, Item(item.model, part), variant) if rate is None and part.prompt else None
-            own += Decimal(part.prompt * (price.input if rate is None else rate)) / MICRO if table is None else table
-        return own if self.may_lower else max(own, listed or own)
+            return list_cost
+        usage = item.usage
+        cost = Decimal(usage.input * price.input + usage.output * price.output) / MICRO
+        cache_reads = Usage(cache_read=usage.cache_read)
+        cache_writes = Usage(cache_write=usage.cache_write, cache_write_1h=usage.cache_write_1h)
+        # Cached tokens cost the configured rate, or else the table's, or else the configured rate for input.
+        for cached, rate in ((cache_reads, price.cache_read), (cache_writes, price.cache_write)):
+            cache_cost = None
+            if rate is None and cached.prompt:
+                cache_cost = _list_cost(account, BillItem(item.model, cached), price_context)
+            if cache_cost is None:
+                cache_cost = Decimal(cached.prompt * (price.input if rate is None else rate)) / MICRO
+            cost += cache_cost
+        return cost if self.may_lower else max(cost, list_cost or cost)
+
+    def _configured_price(self, model: str) -> Price | None:
+        """Return the settings' price for the model that a reply names.
+
+        A server may answer with the name in another case, with a date, or with `:latest`. Any other difference makes
+        it another model.
+        """
+        if price := self.configured.get(model):
+            return price
+        undated = re.sub(r"-20[0-9]{2}-?[0-9]{2}-?[0-9]{2}$", "", _normalized(model))
+        return next((price for name, price in self.configured.items() if _normalized(name) == undated), None)
 
 
-def _plain(model: str, *, dated: bool = False) -> str:
-    """Servers answer a name in another case, with its date or as `:latest`. Any other difference is another model."""
-    name = re.sub(r"[-:]latest$", "", model.lower())
-    return name if dated else re.sub(r"-20[0-9]{2}-?[0-9]{2}-?[0-9]{2}$", "", name)
+def _normalized(model: str) -> str:
+    return re.sub(r"[-:]latest$", "", model.lower())
 
 
 def relative(model: str) -> str | None:
-    return next((kin for family, kin in _RELATIVES.items() if re.match(family, model.lower())), None)
+    """Return a model of the same family that the price table knows, if there is one."""
+    return next((similar for family, similar in _SIMILAR_MODELS.items() if re.match(family, model.lower())), None)
 
 
-def _listed(account: Account, item: Item, variant: dict[str, str]) -> Decimal | None:
-    """In micro-dollars, or None if the table does not know the model."""
-    import genai_prices  # a quarter of a second that a run with no model calls need not pay
+def _list_cost(account: Account, item: BillItem, price_context: dict[str, str]) -> Decimal | None:
+    """Return the item's cost at list prices, in micro-dollars, or None if the table does not know the model."""
+    import genai_prices  # The import takes a quarter of a second, which a run with no model calls need not pay.
     from genai_prices.data_snapshot import get_snapshot
 
-    seller: str = "google" if account.endpoint.provider == "gemini" else account.endpoint.provider
+    seller = account.provider.price_table_id
     # Many companies speak OpenAI's protocol, each with its own prices.
     with contextlib.suppress(LookupError):
         seller = get_snapshot().find_provider(None, None, account.base_url).id
     usage = item.usage
+    media_tokens = {"cache_audio_read_tokens": 0} | item.media_tokens if any(item.media_tokens.values()) else {}
     try:
         counts = genai_prices.Usage(
             input_tokens=usage.prompt,
@@ -86,10 +111,11 @@ def _listed(account: Account, item: Item, variant: dict[str, str]) -> Decimal | 
             cache_read_tokens=usage.cache_read,
             cache_write_tokens=usage.cache_write + usage.cache_write_1h,
             cache_write_1h_tokens=usage.cache_write_1h,
-            **({"cache_audio_read_tokens": 0} | item.kinds if any(item.kinds.values()) else {}),
+            **media_tokens,
         )
         return (
-            genai_prices.calc_price(counts, item.model, provider_id=seller, price_context=variant).total_price * MICRO
+            genai_prices.calc_price(counts, item.model, provider_id=seller, price_context=price_context).total_price
+            * MICRO
         )
     except (LookupError, ValueError):
         return None

@@ -18,7 +18,6 @@ from bernstein.evidence.records.operator_actions import Contact
 from bernstein.evidence.records.text import one_line
 from bernstein.net.backoff import Backoff
 from bernstein.net.outbound import Proxy, only_through, proxy_for, tls_context
-from bernstein.net.redaction import SHORTEST
 from bernstein.policy.gate import Permit, PermitError
 
 MAX_REPLY_BYTES = 16 * 2**20
@@ -27,6 +26,8 @@ MAX_WAIT_S = 60
 """A rate limit that lasts longer is an error that says when to come back."""
 TIMEOUT_S = 60
 TRIES = 4
+_MIN_SECRET_LENGTH = 12
+"""A shorter path or query is no secret, and could occur in any message."""
 _BACKOFF = Backoff(first_s=0.5)
 
 
@@ -74,7 +75,9 @@ class Service:
         """A server's error may quote the request. Where there is no credential, the URL stands in for one."""
         parts = urlsplit(self.url)
         tokens = [word for value in self.credential.values() for word in value.split()[-1:]]
-        for secret in tokens or [part for part in (parts.path.strip("/"), parts.query) if len(part) >= SHORTEST]:
+        for secret in tokens or [
+            part for part in (parts.path.strip("/"), parts.query) if len(part) >= _MIN_SECRET_LENGTH
+        ]:
             said = said.replace(secret, "[token]")
         return said
 

@@ -5,23 +5,18 @@ import re
 from collections.abc import Iterable
 from threading import Lock
 
-from bernstein.agents.launch import PROVIDER_VARIABLES, TOKEN_VARIABLES
 from bernstein.config.context import MAX_CONTEXT_BYTES
 from bernstein.config.indexes import index_secrets
 from bernstein.config.sink_variables import sink_secrets
 from bernstein.evidence.records.credentials import without_credentials
 from bernstein.evidence.records.file_secrets import masked, secrets_in, spellings
+from bernstein.gateway.providers.registry import KEY_VARIABLES
 from bernstein.identity import bearer_tokens
 from bernstein.net.clear_text import ClearText
 
-SHORTEST = 12
-"""A shorter key is a local server's filler, and may be any word."""
+MIN_SECRET_LENGTH = 12
+"""A shorter key is a local server's placeholder, and may be any word."""
 
-KEY_VARIABLES = (
-    *(names[2] for names in PROVIDER_VARIABLES.values()),
-    *TOKEN_VARIABLES.values(),
-    "ANTHROPIC_AUTH_TOKEN",
-)
 _SERVICE_VARIABLES = (
     "GITHUB_TOKEN",
     "GH_TOKEN",
@@ -52,7 +47,7 @@ class Redactor:
         self.add(*(os.environ.get(name, "").strip() for name in names), *index_secrets(), *sink_secrets())
 
     def add(self, *secrets: str) -> None:
-        self._secrets = self._secrets | {os.fsencode(secret) for secret in secrets if len(secret) >= SHORTEST}
+        self._secrets = self._secrets | {os.fsencode(secret) for secret in secrets if len(secret) >= MIN_SECRET_LENGTH}
 
     def add_file_secrets(self, secrets: Iterable[bytes]) -> None:
         with self._adding:

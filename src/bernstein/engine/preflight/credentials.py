@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from bernstein.agents.catalog import AUTO, built_in
-from bernstein.agents.launch import PROVIDER_VARIABLES, TOKEN_VARIABLES
 from bernstein.agents.logins import given_key, login_path, set_variables, users_login
 from bernstein.config.options import Terms
 from bernstein.errors import UsageError
@@ -18,6 +17,7 @@ from bernstein.evidence.records.spec import Choice, RunSpec
 from bernstein.gateway.pricing import Prices, relative
 from bernstein.gateway.providers.custom import has_server, server_account
 from bernstein.gateway.providers.endpoints import Account, account, has_account, is_set, listed_account, named_servers
+from bernstein.gateway.providers.registry import PROVIDERS
 from bernstein.net.outbound import proxies
 from bernstein.net.redaction import Redactor
 from bernstein.scheduler.routing import possible_routings
@@ -58,7 +58,7 @@ def find_payers(agents: Mapping[str, Manifest]) -> Payers:
         if provider and (_by_gateway(manifest, subscriber=subscriber) or not (login or key)):
             paying = server_account(name, manifest) if manifest.server else account(provider, subscriber=subscriber)
             found.accounts[manifest.account or provider] = paying
-            if logged_in or (login and is_set(TOKEN_VARIABLES.get(provider))):
+            if logged_in or (login and is_set(PROVIDERS[provider].subscription_variable)):
                 found.notices.append(f'agent "{name}": {_which_pays(paying)}')
         elif login and logged_in:
             found.logins[name] = hosts = (*login.hosts, login.refresh_host)
@@ -67,7 +67,7 @@ def find_payers(agents: Mapping[str, Manifest]) -> Payers:
                 f"it can reach {', '.join(hosts)}, and the gateway cannot see or limit its usage"
             )
         elif login:
-            keys = f"Set {PROVIDER_VARIABLES[provider][2]}, or log" if provider else "Log"
+            keys = f"Set {PROVIDERS[provider].key_variable}, or log" if provider else "Log"
             raise UsageError(
                 f'agent "{name}": there is no key for it, and no login in {login_path(login)}. {keys} in with it.'
             )
@@ -84,7 +84,7 @@ def find_payers(agents: Mapping[str, Manifest]) -> Payers:
 
 def not_for_a_model(rules: Iterable[str], spec: RunSpec, choices: Sequence[Choice]) -> list[str]:
     """The network rules that are a way out whichever of its agents the run takes, and however they pay."""
-    hops: list[Endpoint | Hop] = [listed_account(provider).endpoint for provider in PROVIDER_VARIABLES]
+    hops: list[Endpoint | Hop] = [listed_account(provider).endpoint for provider in PROVIDERS]
     hops += named_servers() + proxies()
     names, hosts = [*AUTO, *spec.agents, *(routing.agent for routing in possible_routings(spec, choices))], list[str]()
     for name in names:
@@ -101,7 +101,7 @@ def key_variables(manifest: Manifest) -> list[str]:
     """Each of these could pay for it."""
     if manifest.server:
         return [manifest.server.key_variable] * bool(manifest.server.key_variable)
-    usual = [PROVIDER_VARIABLES[manifest.provider][2]] if manifest.provider else []
+    usual = [PROVIDERS[manifest.provider].key_variable] if manifest.provider else []
     return [*usual, *(manifest.own_key.variables if manifest.own_key else ())]
 
 
@@ -136,7 +136,7 @@ def refuse_unwanted_logins(payers: Payers, spec: RunSpec, terms: Terms) -> None:
                 f'agent "{name}" would get {"".join(given_key(own_key))} inside its sandbox. '
                 f"{remedy}run `bernstein trust`."
             )
-        if any(has_account(provider, subscriber=True) for provider in PROVIDER_VARIABLES):
+        if any(has_account(provider, subscriber=True) for provider in PROVIDERS):
             raise UsageError(
                 f'agent "{name}" has no key here, and would get a copy of your login, though another provider has a '
                 f"key. {remedy}run `bernstein trust`."
@@ -145,9 +145,10 @@ def refuse_unwanted_logins(payers: Payers, spec: RunSpec, terms: Terms) -> None:
 
 def _which_pays(paying: Account) -> str:
     provider = paying.endpoint.provider
-    url_variable, _, key_variable = PROVIDER_VARIABLES[provider]
+    url_variable, key_variable = PROVIDERS[provider].url_variable, PROVIDERS[provider].key_variable
     if paying.endpoint.pays == "subscription":
-        return f"your subscription pays, by {TOKEN_VARIABLES[provider]}. Costs are shown at the API's prices"
+        variable = PROVIDERS[provider].subscription_variable
+        return f"your subscription pays, by {variable}. Costs are shown at the API's prices"
     chosen = f"the API key in {key_variable} pays" if paying.key else f"the server in {url_variable} is used"
     return f"{chosen}, and not your subscription. Unset that variable to change it"
 

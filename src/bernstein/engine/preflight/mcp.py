@@ -10,7 +10,7 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records.mcp import McpSettings
 from bernstein.evidence.records.network import reach
 from bernstein.evidence.records.spec import RunSpec
-from bernstein.net.redaction import KEY_VARIABLES
+from bernstein.gateway.providers.registry import KEY_VARIABLES
 
 
 def _settings(text: bytes) -> dict[str, McpSettings]:

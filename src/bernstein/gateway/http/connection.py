@@ -1,4 +1,4 @@
-"""HTTP/1.1 with an agent, on h11. One request is answered, and then the connection closes."""
+"""The server side of an HTTP/1.1 connection from a sandbox, on h11."""
 
 import asyncio
 import contextlib
@@ -12,19 +12,27 @@ MAX_BODY_BYTES = 64 * 2**20
 
 
 class BadRequestError(Exception):
+    """The gateway cannot serve a request. The listener sends this status and message to the agent."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
 class Wire:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, held: "dict[Wire, int]") -> None:
-        """`held` is how many bytes of requests each of the attempt's connections keeps in memory."""
-        self._reader, self._writer, self._held = reader, writer, held
+    """One connection from a sandbox. It carries one request and its response, and then closes."""
+
+    def __init__(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, buffered_bytes: "dict[Wire, int]"
+    ) -> None:
+        """`buffered_bytes` is shared by an attempt's connections, and has the size of the body that each one holds."""
+        self._reader, self._writer = reader, writer
+        self._buffered_bytes = buffered_bytes
         self._http = h11.Connection(h11.SERVER)
         self.answering = False
+        """Whether the response has begun, after which it is too late to send an error."""
 
-    async def _next(self) -> object:
+    async def _next_event(self) -> object:
         try:
             while (event := self._http.next_event()) is h11.NEED_DATA:
                 self._http.receive_data(await self._reader.read(2**16))
@@ -33,74 +41,92 @@ class Wire:
         return event
 
     async def request(self) -> h11.Request | None:
-        event = await self._next()
+        """Read the request line and headers. Return None if the agent closed the connection first."""
+        event = await self._next_event()
         return event if isinstance(event, h11.Request) else None
 
     @property
     def hung_up(self) -> bool:
+        """Whether the agent has closed its end, even if only for sending."""
         return self._reader.at_eof() or self.broken
 
     @property
     def broken(self) -> bool:
+        """Whether nothing more can be sent to the agent."""
         return self._writer.is_closing()
 
     async def chunks(self) -> AsyncIterator[bytes]:
+        """Yield the request's body as it arrives, with no limit on its size."""
         if self._http.they_are_waiting_for_100_continue:
             await self._send(h11.InformationalResponse(status_code=100, headers=[]))
-        while isinstance(event := await self._next(), h11.Data):
+        while isinstance(event := await self._next_event(), h11.Data):
             yield bytes(event.data)
 
     async def body(self, *, keep: bool = True) -> bytes:
+        """Read and return the request's whole body, or read and discard it if `keep` is false.
+
+        Raises:
+            BadRequestError: This body, or all that the attempt's connections hold together, is over the limit.
+        """
         body, size = bytearray(), 0
         async for chunk in self.chunks():
-            body += chunk if keep else b""
-            size, self._held[self] = size + len(chunk), len(body)
-            if max(size, sum(self._held.values())) > MAX_BODY_BYTES:
+            size += len(chunk)
+            if keep:
+                body += chunk
+            self._buffered_bytes[self] = len(body)
+            if max(size, sum(self._buffered_bytes.values())) > MAX_BODY_BYTES:
                 raise BadRequestError(
                     413, f"an attempt's open requests are over the limit of {MAX_BODY_BYTES // 2**20} MiB"
                 )
         return bytes(body)
 
     async def open_tunnel(self) -> tuple[bytes, asyncio.StreamReader, asyncio.StreamWriter]:
-        """Accept a CONNECT. Returns what has come through it already, and the bare connection."""
+        """Accept a CONNECT request, and return the data that has already followed it and the bare streams."""
         await self.body(keep=False)
         self.answering = True
         await self._send(h11.Response(status_code=200, headers=[]))
         return self._http.trailing_data[0], self._reader, self._writer
 
     async def enter_tunnel(self) -> None:
-        """Accept a CONNECT to the gateway itself, and go on to read the request inside it."""
-        early, _, _ = await self.open_tunnel()
-        self._http, self.answering = h11.Connection(h11.SERVER), False
-        if early:
-            self._http.receive_data(early)
+        """Accept a CONNECT request for the gateway itself, and prepare to read the request inside the tunnel."""
+        early_data, _, _ = await self.open_tunnel()
+        self._http = h11.Connection(h11.SERVER)
+        self.answering = False
+        if early_data:
+            self._http.receive_data(early_data)
 
     async def _send(self, event: h11.Event) -> None:
-        # An agent that hangs up does not stop its call from being read and counted.
+        # An agent that hangs up must not stop its call's reply from being read and billed.
         with contextlib.suppress(ConnectionError, h11.LocalProtocolError):
             if not self._writer.is_closing():
                 self._writer.write(self._http.send(event) or b"")
                 await self._writer.drain()
 
     async def begin(self, status: int, headers: Iterable[tuple[str, str]] | Iterable[tuple[bytes, bytes]]) -> None:
+        """Send the response's status and headers."""
         self.answering = True
-        sent: list[Any] = [*headers, ("connection", "close")]
-        await self._send(h11.Response(status_code=status, headers=sent))
+        all_headers: list[Any] = [*headers, ("connection", "close")]
+        await self._send(h11.Response(status_code=status, headers=all_headers))
 
     async def write(self, data: bytes) -> None:
+        """Send a part of the response's body."""
         if data:
             await self._send(h11.Data(data=data))
 
     async def end(self) -> None:
+        """Mark the response as complete."""
         await self._send(h11.EndOfMessage())
 
     async def refuse(self, status: int, message: str) -> None:
-        """In a shape that each provider's clients show to their user."""
+        """Send a whole error response, in a shape that every provider's clients show to their user."""
         error = {"type": "bernstein_gateway", "code": status, "message": f"Bernstein: {message}"}
         await self.reply(status, json.dumps({"type": "error", "error": error}).encode())
 
     async def reply(self, status: int, body: bytes) -> None:
+        """Send a whole JSON response. A 4xx status also tells the providers' SDKs not to retry."""
         headers = [("content-type", "application/json"), ("content-length", str(len(body)))]
-        await self.begin(status, headers + [("x-should-retry", "false")] * (400 <= status < 500))
+        if 400 <= status < 500:
+            headers.append(("x-should-retry", "false"))
+        await self.begin(status, headers)
         await self.write(body)
         await self.end()

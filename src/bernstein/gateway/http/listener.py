@@ -1,4 +1,4 @@
-"""The gateway as one sandbox meets it. Every request becomes an action at the gate."""
+"""Accepts a sandbox's connections, and sends each request to the part of the gateway that handles it."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -11,7 +11,6 @@ from bernstein.evidence.records.text import one_line
 from bernstein.gateway.caller import Caller
 from bernstein.gateway.calls import Calls
 from bernstein.gateway.http.connection import BadRequestError, Wire
-from bernstein.gateway.providers.protocols import route_of
 from bernstein.gateway.proxy.connection import Destination
 from bernstein.gateway.proxy.egress import Egress
 
@@ -20,14 +19,21 @@ SET_UP_ROUTE = "/bernstein/set-up"
 
 
 class TaskRoutes(Protocol):
-    def serves(self, method: str, path: str) -> bool: ...
+    """The routes on which a worker agent reads and creates tasks. The engine implements them."""
 
-    def admits(self, headers: Mapping[str, str]) -> bool: ...
+    def serves(self, method: str, path: str) -> bool:
+        """Return whether this is one of the routes."""
 
-    async def answer(self, wire: Wire, method: str, path: str) -> None: ...
+    def admits(self, headers: Mapping[str, str]) -> bool:
+        """Return whether the headers carry the attempt's session token."""
+
+    async def answer(self, connection: Wire, method: str, path: str) -> None:
+        """Read the request's body and send the response."""
 
 
 class Session:
+    """Serves all the connections of one sandbox. Nothing leaves through it without a permit from the policy gate."""
+
     def __init__(
         self,
         caller: Caller,
@@ -36,24 +42,30 @@ class Session:
         set_up: Callable[[Wire], Awaitable[None]] | None = None,
         tasks: TaskRoutes | None = None,
     ) -> None:
-        self._caller, self._egress, self._calls, self._set_up = caller, egress, calls, set_up
-        self._tasks = tasks
-        self._connections: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
-        self._held: dict[Wire, int] = {}
+        self._caller = caller
+        self._egress = egress
+        self._calls = calls
+        self._serve_set_up = set_up
+        self._task_routes = tasks
+        self._writers: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
+        self._buffered_bytes: dict[Wire, int] = {}
         self.crash: Exception | None = None
+        """An unexpected error from serving a request. It has stopped the sandbox."""
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        task, wire = asyncio.current_task(), Wire(reader, writer, self._held)
+        """Serve one connection. This is the handler that the sandbox's gateway port is given."""
+        task = asyncio.current_task()
         assert task
-        if self._caller.closed or len(self._connections) >= MAX_CONNECTIONS:
-            await wire.refuse(503, f"a sandbox may have {MAX_CONNECTIONS} connections open at once")
+        connection = Wire(reader, writer, self._buffered_bytes)
+        if self._caller.closed or len(self._writers) >= MAX_CONNECTIONS:
+            await connection.refuse(503, f"a sandbox may have {MAX_CONNECTIONS} connections open at once")
             writer.close()
             return
-        self._connections[task] = writer
+        self._writers[task] = writer
         try:
-            await self._answer(wire, writer.get_extra_info("sockname")[1])
+            await self._dispatch(connection, writer.get_extra_info("sockname")[1])
         except BadRequestError as error:
-            await wire.refuse(error.status, str(error))
+            await connection.refuse(error.status, str(error))
         except ConnectionError:
             pass
         except Exception as error:  # noqa: BLE001 - it ends the attempt, or through close() the run
@@ -61,44 +73,48 @@ class Session:
             self._caller.stop.set()
         finally:
             writer.close()
-            del self._connections[task]
-            self._held.pop(wire, None)
+            del self._writers[task]
+            self._buffered_bytes.pop(connection, None)
 
     async def close(self) -> None:
-        """The token dies here. Returns when every call and connection has its outcome."""
+        """Stop accepting the sandbox's token, and wait until every call and connection has its outcome in the log."""
         self._caller.close()
-        for writer in self._connections.values():
+        for writer in self._writers.values():
             writer.transport.abort()
-        await asyncio.gather(*self._connections)
-        # Those are the machine's failures. Anything else may be an agent's doing, and must cost only its attempt.
+        await asyncio.gather(*self._writers)
+        # The machine's own errors end the run. An agent may have caused any other, which ends only the attempt.
         if isinstance(self.crash, BernsteinError | OSError):
             raise self.crash
 
-    async def _answer(self, wire: Wire, own_port: int, *, in_tunnel: bool = False) -> None:
-        request = await wire.request()
+    async def _dispatch(self, connection: Wire, gateway_port: int, *, in_tunnel: bool = False) -> None:
+        """Read a request and pass it to the proxy, the model routes, the set-up route or the task routes."""
+        request = await connection.request()
         if request is None or self._caller.closed or self.crash:
             return
-        to, posted = Destination.of(request, own_port), request.method == b"POST"
-        if (to.host, to.port) not in (("127.0.0.1", own_port), ("localhost", own_port)):
-            await self._egress.connect(wire, request, to)
+        destination = Destination.from_request(request, gateway_port)
+        is_post = request.method == b"POST"
+        if (destination.host, destination.port) not in (("127.0.0.1", gateway_port), ("localhost", gateway_port)):
+            await self._egress.connect(connection, request, destination)
         elif request.method == b"CONNECT" and not in_tunnel:
-            await wire.enter_tunnel()
-            await self._answer(wire, own_port, in_tunnel=True)
-        elif posted and self._calls and (route := route_of(to.path, to.query)) and self._calls.serves(route):
-            await self._calls.call(wire, route, _headers(request), to.query)
-        elif posted and self._set_up and to.path == SET_UP_ROUTE:
-            await self._set_up(wire)
+            await connection.enter_tunnel()
+            await self._dispatch(connection, gateway_port, in_tunnel=True)
+        elif is_post and self._calls and (route := self._calls.find_route(destination.path)):
+            await self._calls.handle(connection, route, _header_dict(request), destination.query)
+        elif is_post and self._serve_set_up and destination.path == SET_UP_ROUTE:
+            await self._serve_set_up(connection)
         else:
-            await self._task_or_stray(wire, request, to)
+            await self._dispatch_task_route(connection, request, destination)
 
-    async def _task_or_stray(self, wire: Wire, request: h11.Request, to: Destination) -> None:
+    async def _dispatch_task_route(self, connection: Wire, request: h11.Request, destination: Destination) -> None:
         method = request.method.decode()
-        tasks = self._tasks if self._tasks and self._tasks.serves(method, to.path) else None
-        if tasks and tasks.admits(_headers(request)):
-            await tasks.answer(wire, method, to.path)
+        tasks = self._task_routes if self._task_routes and self._task_routes.serves(method, destination.path) else None
+        if tasks and tasks.admits(_header_dict(request)):
+            await tasks.answer(connection, method, destination.path)
         else:
-            await self._egress.stray(wire, to, one_line(f"{method} {to.path}", 100), lacks_token=bool(tasks))
+            await self._egress.deny_unknown_route(
+                connection, destination, one_line(f"{method} {destination.path}", 100), lacks_token=bool(tasks)
+            )
 
 
-def _headers(request: h11.Request) -> dict[str, str]:
+def _header_dict(request: h11.Request) -> dict[str, str]:
     return {name.decode(): value.decode("latin-1") for name, value in request.headers}

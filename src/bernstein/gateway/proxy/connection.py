@@ -1,4 +1,4 @@
-"""Carries one permitted connection: a tunnel's bytes, or one plain HTTP exchange."""
+"""Relays one permitted connection: a tunnel's bytes, or one HTTP request and its response."""
 
 import asyncio
 import contextlib
@@ -17,15 +17,17 @@ from bernstein.net.outbound import Proxy, tls_context
 from bernstein.policy.gate import Permit, PermitError
 
 CONNECT_TIMEOUT_S = 20
-_HOP_HEADERS = (b"connection", b"keep-alive", b"host", b"te", b"upgrade", b"expect")
+_HOP_BY_HOP_HEADERS = (b"connection", b"keep-alive", b"host", b"te", b"upgrade", b"expect")
 
 
 class PassageError(Exception):
-    pass
+    """A permitted connection could not be made. The agent is shown the message."""
 
 
 @dataclass(frozen=True)
 class Destination:
+    """Where an agent's request is meant to go."""
+
     host: str
     port: int
     path: str = ""
@@ -33,12 +35,18 @@ class Destination:
     secure: bool = False
 
     @classmethod
-    def of(cls, request: h11.Request, own_port: int) -> Self:
-        target, tunnel = request.target.decode(), request.method == b"CONNECT"
-        if target.startswith("/") and not tunnel:
-            return cls("127.0.0.1", own_port, *target.partition("?")[::2])
+    def from_request(cls, request: h11.Request, gateway_port: int) -> Self:
+        """Read the destination from the request line. A bare path means the gateway itself.
+
+        A target that cannot be parsed gets a host that no rule allows, so that its denial is still recorded.
+        """
+        target = request.target.decode()
+        is_tunnel = request.method == b"CONNECT"
+        if target.startswith("/") and not is_tunnel:
+            path, _, query = target.partition("?")
+            return cls("127.0.0.1", gateway_port, path, query)
         try:
-            url = urlsplit(f"https://{target}" if tunnel else target)
+            url = urlsplit(f"https://{target}" if is_tunnel else target)
             port = {"http": 80, "https": 443}[url.scheme] if url.port is None else url.port
         except (ValueError, KeyError):
             return cls("(malformed)", 0)
@@ -46,57 +54,72 @@ class Destination:
         return cls(host, port, url.path, url.query, url.scheme == "https")
 
 
-def _end_to_end(message: h11.Request | h11.Response) -> list[tuple[bytes, bytes]]:
+def _end_to_end_headers(message: h11.Request | h11.Response) -> list[tuple[bytes, bytes]]:
     return [
         (name, value)
         for name, value in message.headers.raw_items()
-        if name.lower() not in _HOP_HEADERS and not name.lower().startswith(b"proxy-")
+        if name.lower() not in _HOP_BY_HOP_HEADERS and not name.lower().startswith(b"proxy-")
     ]
 
 
 class Passage:
-    def __init__(self, wire: Wire, request: h11.Request, to: Destination, proxy: Proxy | None) -> None:
-        self._wire, self._request, self._to, self._proxy = wire, request, to, proxy
-        self.reached, self.sent, self.received = False, 0, 0
+    """One connection through the proxy. It counts the bytes each way, for the log."""
 
-    async def carry(self, permit: Permit[Connect]) -> None:
-        action, proxy, to = permit.redeem(), self._proxy, self._to
+    def __init__(self, agent: Wire, request: h11.Request, destination: Destination, proxy: Proxy | None) -> None:
+        self._agent = agent
+        self._request = request
+        self._destination = destination
+        self._proxy = proxy
+        self.reached = False
+        self.sent = 0
+        self.received = 0
+
+    async def relay(self, permit: Permit[Connect]) -> None:
+        """Connect to the permitted address, or to the operator's proxy, and relay data until the exchange is over."""
+        action = permit.redeem()
+        proxy, destination = self._proxy, self._destination
         host, port = (proxy.hop.host, proxy.hop.port) if proxy else (action.address, action.port)
         if host is None or action.proxy != (proxy and proxy.hop):
             raise PermitError("the permit names no address")
         with contextlib.ExitStack() as stack:
             try:
                 async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                    secured = tls_context(identified=False) if proxy and proxy.secure else None
-                    reader, writer = await asyncio.open_connection(host, port, ssl=secured)
+                    proxy_tls = tls_context(identified=False) if proxy and proxy.secure else None
+                    reader, writer = await asyncio.open_connection(host, port, ssl=proxy_tls)
                     stack.callback(writer.transport.abort)
-                    if proxy and to.secure:
-                        await _through(proxy, authority(action.address or to.host, to.port), reader, writer)
-                    if to.secure and action.via == "proxy":
-                        await writer.start_tls(tls_context(identified=False), server_hostname=to.host)
+                    if proxy and destination.secure:
+                        await _open_proxy_tunnel(
+                            proxy, authority(action.address or destination.host, destination.port), reader, writer
+                        )
+                    if destination.secure and action.via == "proxy":
+                        await writer.start_tls(tls_context(identified=False), server_hostname=destination.host)
             except UsageError as error:
                 raise PassageError(str(error)) from error
             self.reached = True
-            await (self._tunnel if action.via == "tunnel" else self._exchange)(reader, writer)
+            if action.via == "tunnel":
+                await self._relay_tunnel(reader, writer)
+            else:
+                await self._relay_http(reader, writer)
 
-    async def _tunnel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        early, inner_reader, inner_writer = await self._wire.open_tunnel()
+    async def _relay_tunnel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Copy bytes both ways until the server closes."""
+        early_data, agent_reader, agent_writer = await self._agent.open_tunnel()
 
-        async def outward(data: bytes) -> None:
+        async def copy_outward(data: bytes) -> None:
             with contextlib.suppress(OSError):
-                while data := data or await inner_reader.read(2**16):
+                while data := data or await agent_reader.read(2**16):
                     await self._send(writer, data)
                     data = b""
                 if writer.can_write_eof():
                     return writer.write_eof()
             return writer.transport.abort()
 
-        sending = asyncio.ensure_future(outward(early))
+        sending = asyncio.ensure_future(copy_outward(early_data))
         try:
             while data := await reader.read(2**16):
                 self.received += len(data)
-                inner_writer.write(data)
-                await inner_writer.drain()
+                agent_writer.write(data)
+                await agent_writer.drain()
         finally:
             sending.cancel()
 
@@ -105,32 +128,42 @@ class Passage:
         writer.write(data or b"")
         await writer.drain()
 
-    async def _exchange(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        to, wire, http = self._to, self._wire, h11.Connection(h11.CLIENT)
-        # The Host header is the judged name, or one server could be made to pass the request to another site.
-        name = authority(to.host, to.port).removesuffix(":443" if to.secure else ":80")
-        target, headers = (to.path or "/") + f"?{to.query}" * bool(to.query), _end_to_end(self._request)
-        if self._proxy and not to.secure:
-            target = f"http://{name}{target}"
+    async def _relay_http(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Forward the agent's request and the server's response, without their hop-by-hop headers."""
+        destination, agent = self._destination, self._agent
+        http = h11.Connection(h11.CLIENT)
+        # The Host header must be the name that was permitted. Otherwise a shared server could route to another site.
+        host_header = authority(destination.host, destination.port).removesuffix(
+            ":443" if destination.secure else ":80"
+        )
+        target = destination.path or "/"
+        if destination.query:
+            target += f"?{destination.query}"
+        headers = _end_to_end_headers(self._request)
+        if self._proxy and not destination.secure:
+            target = f"http://{host_header}{target}"
             headers += [(key.encode(), value.encode()) for key, value in self._proxy.headers.items()]
-        headers = [(b"Host", name.encode()), *headers, (b"Connection", b"close")]
+        headers = [(b"Host", host_header.encode()), *headers, (b"Connection", b"close")]
         await self._send(writer, http.send(h11.Request(method=self._request.method, target=target, headers=headers)))
-        async for chunk in wire.chunks():
+        async for chunk in agent.chunks():
             await self._send(writer, http.send(h11.Data(data=chunk)))
         await self._send(writer, http.send(h11.EndOfMessage()))
-        while not isinstance(event := http.next_event(), h11.EndOfMessage | h11.ConnectionClosed) and not wire.broken:
+        while not isinstance(event := http.next_event(), h11.EndOfMessage | h11.ConnectionClosed) and not agent.broken:
             if event is h11.NEED_DATA:
                 http.receive_data(data := await reader.read(2**16))
                 self.received += len(data)
             elif isinstance(event, h11.Response):
-                await wire.begin(event.status_code, _end_to_end(event))
+                await agent.begin(event.status_code, _end_to_end_headers(event))
             elif isinstance(event, h11.Data):
-                await wire.write(bytes(event.data))
-        if wire.answering:
-            await wire.end()
+                await agent.write(bytes(event.data))
+        if agent.answering:
+            await agent.end()
 
 
-async def _through(proxy: Proxy, target: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _open_proxy_tunnel(
+    proxy: Proxy, target: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    """Ask the operator's proxy for a tunnel to `target`."""
     http = h11.Connection(h11.CLIENT)
     request = h11.Request(method="CONNECT", target=target, headers=[("host", target), *proxy.headers.items()])
     writer.write(http.send(request) + http.send(h11.EndOfMessage()))

@@ -1,4 +1,4 @@
-"""The proxy: judges a destination, and connects to the very address that was judged."""
+"""The forward proxy: asks the policy gate about a destination, and connects to the exact address that was permitted."""
 
 import asyncio
 import contextlib
@@ -23,123 +23,156 @@ from bernstein.net import outbound
 from bernstein.policy.gate import Denial, Permit
 
 MAX_ADDRESSES = 4
+"""How many of a host's addresses are tried."""
+_MAX_REMEMBERED_DENIALS = 20
 
-Turn = Callable[[Destination, Passage, Caller], AbstractAsyncContextManager[object]]
-"""Entered around each permitted connection. It may hold it back, or end it with TimeoutError."""
+ConnectionGuard = Callable[[Destination, Passage, Caller], AbstractAsyncContextManager[object]]
+"""A context to enter around each permitted connection. It may delay the connection, or end it with TimeoutError."""
 
 
-async def _addresses(host: str, port: int) -> list[str]:
+async def _resolve(host: str, port: int) -> list[str]:
+    """Return the host's addresses, or none if the look-up fails. A literal address needs no look-up."""
     if address := literal(host):
         return [str(address)]
     try:
-        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        entries = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
         return []
-    return list(dict.fromkeys(str(entry[4][0]) for entry in found))
+    return list(dict.fromkeys(str(entry[4][0]) for entry in entries))
 
 
 class Egress:
-    def __init__(self, gateway: Gateway, caller: Caller, turn: Turn | None = None) -> None:
-        self._gateway, self._caller = gateway, caller
-        self._turn = turn or (lambda *_: contextlib.nullcontext())
-        self.refused: dict[Refused, None] = {}
+    """The proxy for one sandbox."""
 
-    def _action(self, to: Destination, **more: object) -> dict[str, object]:
-        caller, host = self._caller, self._gateway.redactor.text(to.host)
+    def __init__(self, gateway: Gateway, caller: Caller, guard: ConnectionGuard | None = None) -> None:
+        self._gateway, self._caller = gateway, caller
+        self._guard = guard or (lambda *_: contextlib.nullcontext())
+        self.refused: dict[Refused, None] = {}
+        """The first destinations that were denied, as an ordered set."""
+
+    def _action_fields(self, destination: Destination, **extra: object) -> dict[str, object]:
+        """Return the fields that `Resolve` and `Connect` actions share, with `extra`."""
+        caller = self._caller
         return {
             "task": caller.task,
             "attempt": caller.attempt,
             "set_up": caller.set_up,
-            "host": host,
-            "port": to.port,
-            **more,
+            "host": self._gateway.redactor.text(destination.host),
+            "port": destination.port,
+            **extra,
         }
 
-    async def stray(self, wire: Wire, to: Destination, route: str, *, lacks_token: bool = False) -> None:
-        """A request for the gateway itself that is on no route of this sandbox's."""
-        action = Connect.model_validate(self._action(to, via="gateway", route=self._gateway.redactor.text(route)))
+    async def deny_unknown_route(
+        self, connection: Wire, destination: Destination, route: str, *, lacks_token: bool = False
+    ) -> None:
+        """Record and deny a request for the gateway itself that matches none of this sandbox's routes.
+
+        `lacks_token` means that the route exists, but the request did not carry the session token.
+        """
+        action = Connect.model_validate(
+            self._action_fields(destination, via="gateway", route=self._gateway.redactor.text(route))
+        )
         verdict = await self._gateway.journal.ask(self._caller.actor, action)
         if isinstance(verdict, Permit):
             await self._gateway.journal.record(Disconnected(permit=verdict.seq, reached=False))
             verdict = Denial((), "the gateway has no such route")
         if lacks_token:
-            await wire.body(keep=False)
-            return await self._caller.refuse(wire, 401, "send this attempt's session token as a bearer token")
-        return await self._deny(wire, action, verdict)
+            await connection.body(keep=False)
+            return await self._caller.send_throttled_error(
+                connection, 401, "send this attempt's session token as a bearer token"
+            )
+        return await self._send_denial(connection, action, verdict)
 
-    async def connect(self, wire: Wire, request: h11.Request, to: Destination) -> None:
+    async def connect(self, connection: Wire, request: h11.Request, destination: Destination) -> None:
+        """Serve a proxy request, trying the destination's addresses in turn, each under its own permit."""
         caller, journal = self._caller, self._gateway.journal
         allowed = reach_of(journal.state, caller.task, set_up=caller.set_up is not None)
-        named, addresses = (
-            allowed.names(to.host, to.port),
-            await _addresses(to.host, to.port) if literal(to.host) else [],
-        )
+        is_allowed_name = allowed.names(destination.host, destination.port)
+        addresses = await _resolve(destination.host, destination.port) if literal(destination.host) else []
         try:
-            proxy = outbound.proxy_for(to.host, to.port, secure=to.secure) if named else None
+            proxy = (
+                outbound.proxy_for(destination.host, destination.port, secure=destination.secure)
+                if is_allowed_name
+                else None
+            )
         except UsageError as error:
             raise BadRequestError(502, str(error)) from error
-        if named and not (addresses or proxy):
-            lookup = Resolve.model_validate(self._action(to))
+        # A DNS query can itself carry data out, so only an allowed name is looked up, and only with a permit.
+        if is_allowed_name and not (addresses or proxy):
+            lookup = Resolve.model_validate(self._action_fields(destination))
             if isinstance(verdict := await journal.ask(caller.actor, lookup), Denial):
-                return await self._deny(wire, lookup, verdict)
+                return await self._send_denial(connection, lookup, verdict)
             verdict.redeem()
-            if not (addresses := await _addresses(to.host, to.port)):
-                return await self._fail(wire, f"{to.host} could not be looked up")
-        admitted = [address for address in addresses if allowed.admits(to.host, to.port, address)]
-        problem, via = "the sandbox has ended", "tunnel" if request.method == b"CONNECT" else "proxy"
-        tried: list[str | None] = [*(admitted[:MAX_ADDRESSES] or addresses[:1])]
-        for address in tried or [None]:
-            upstream = named and await self._is_upstream(to, address)
-            fields = self._action(to, via=via, address=address, proxy=proxy and proxy.hop, upstream=upstream)
+            if not (addresses := await _resolve(destination.host, destination.port)):
+                return await self._send_bad_gateway(connection, f"{destination.host} could not be looked up")
+        allowed_addresses = [
+            address for address in addresses if allowed.admits(destination.host, destination.port, address)
+        ]
+        problem = "the sandbox has ended"
+        via = "tunnel" if request.method == b"CONNECT" else "proxy"
+        # If no address is allowed, the policy gate is still asked once, so that the denial is recorded.
+        candidates: list[str | None] = [*(allowed_addresses[:MAX_ADDRESSES] or addresses[:1])]
+        for address in candidates or [None]:
+            is_upstream = is_allowed_name and await self._is_upstream(destination, address)
+            fields = self._action_fields(
+                destination, via=via, address=address, proxy=proxy and proxy.hop, upstream=is_upstream
+            )
             action = Connect.model_validate(fields)
             if caller.closed:
                 break
-            if isinstance(answer := await journal.ask(caller.actor, action), Denial):
-                return await self._deny(wire, action, answer)
-            passage = Passage(wire, request, to, proxy)
-            problem = await self._carry(answer, to, passage)
-            if passage.reached:
+            if isinstance(decision := await journal.ask(caller.actor, action), Denial):
+                return await self._send_denial(connection, action, decision)
+            proxied = Passage(connection, request, destination, proxy)
+            problem = await self._relay(decision, destination, proxied)
+            if proxied.reached:
                 break
-        return (
-            None
-            if wire.answering
-            else await self._fail(wire, f"no reply from {authority(to.host, to.port)}: {problem}")
+        if connection.answering:
+            return None
+        return await self._send_bad_gateway(
+            connection, f"no reply from {authority(destination.host, destination.port)}: {problem}"
         )
 
-    async def _carry(self, permit: Permit[Connect], to: Destination, passage: Passage) -> str:
-        """Returns why it ended."""
+    async def _relay(self, permit: Permit[Connect], destination: Destination, proxied: Passage) -> str:
+        """Relay the connection and record its outcome. Return why it ended."""
         try:
-            async with self._turn(to, passage, self._caller), self._caller.while_alive():
-                await passage.carry(permit)
+            async with self._guard(destination, proxied, self._caller), self._caller.while_alive():
+                await proxied.relay(permit)
         except (OSError, PassageError, h11.ProtocolError) as error:
             return str(error) or "it timed out"
         finally:
-            figures = {"reached": passage.reached, "sent": passage.sent, "received": passage.received}
-            await self._gateway.journal.record(Disconnected.model_validate({"permit": permit.seq, **figures}))
+            counts = {"reached": proxied.reached, "sent": proxied.sent, "received": proxied.received}
+            await self._gateway.journal.record(Disconnected.model_validate({"permit": permit.seq, **counts}))
         return "it hung up"
 
-    async def _is_upstream(self, to: Destination, address: str | None) -> bool:
-        """Public names are told apart by name alone, since many sites share each address of a large network."""
+    async def _is_upstream(self, destination: Destination, address: str | None) -> bool:
+        """Return whether the destination is a model server or the operator's proxy, which would bypass the gateway.
+
+        Public hosts are compared by name alone, because many sites share each address of a large network.
+        """
         endpoints = self._gateway.journal.state.conditions.endpoints
         hops = [Hop(host=endpoint.host, port=endpoint.port) for endpoint in endpoints]
-        # Also those that no agent of this run uses: the settings could leave out `provider` to get at one.
+        # Servers that no agent of this run uses count too, since the settings could leave out `provider` to reach one.
         hops += named_servers() + outbound.proxies()
-        judged = literal(address or "")
-        for hop in (hop for hop in hops if hop.port == to.port):
-            if hop.host == to.host or (is_this_machine(hop.host) and is_this_machine(address or to.host)):
+        ip_address = literal(address or "")
+        for hop in (hop for hop in hops if hop.port == destination.port):
+            if hop.host == destination.host or (
+                is_this_machine(hop.host) and is_this_machine(address or destination.host)
+            ):
                 return True
-            by_address = judged and (literal(to.host) or literal(hop.host) or not is_public(judged))
-            if by_address and judged in map(literal, await _addresses(hop.host, hop.port)):
+            compare_addresses = ip_address and (
+                literal(destination.host) or literal(hop.host) or not is_public(ip_address)
+            )
+            if compare_addresses and ip_address in map(literal, await _resolve(hop.host, hop.port)):
                 return True
         return False
 
-    async def _fail(self, wire: Wire, message: str) -> None:
-        await self._caller.refuse(wire, 502, message)
+    async def _send_bad_gateway(self, connection: Wire, message: str) -> None:
+        await self._caller.send_throttled_error(connection, 502, message)
 
-    async def _deny(self, wire: Wire, action: Connect | Resolve, denial: Denial) -> None:
-        if len(self.refused) < 20:
+    async def _send_denial(self, connection: Wire, action: Connect | Resolve, denial: Denial) -> None:
+        if len(self.refused) < _MAX_REMEMBERED_DENIALS:
             self.refused[Refused.of(action, denial.rules)] = None
-        # Closing with a request unread would reset the connection before the agent has seen why.
-        await wire.body(keep=False)
-        what = getattr(action, "route", "") or authority(action.host, action.port)
-        await self._caller.refuse(wire, 403, f"{what} is denied: {denial.reason}")
+        # Closing with the request unread would reset the connection before the agent has read the reason.
+        await connection.body(keep=False)
+        target = getattr(action, "route", "") or authority(action.host, action.port)
+        await self._caller.send_throttled_error(connection, 403, f"{target} is denied: {denial.reason}")

@@ -1,0 +1,95 @@
+"""What the gateway needs to know about one model provider."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from bernstein.evidence.records.manifest import Provider
+from bernstein.gateway.providers.json_fields import JsonObject
+from bernstein.gateway.providers.replies import ReplyParser
+
+
+@dataclass(frozen=True)
+class Route:
+    """A path of a provider's API that the gateway forwards."""
+
+    path: str
+    only_counts_tokens: bool = False
+    """Whether the route only counts a request's tokens, which costs nothing."""
+    model: str | None = None
+    """The model, if the path names it. Otherwise the request's body does."""
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The fields, headers and error codes that a provider defines.
+
+    The gateway applies every provider's vocabulary to every call. A compatible server, such as OpenRouter or LiteLLM,
+    takes one provider's fields on another's route, and passes on the errors of whichever provider is behind it.
+    """
+
+    query_parameters: tuple[str, ...] = ()
+    """The `name=value` pairs that may be passed on from the agent's query string."""
+    request_headers: tuple[str, ...] = ()
+    """The agent's headers that are passed on."""
+    reply_headers: tuple[str, ...] = ()
+    """Regular expressions for the reply's headers that are passed back."""
+    server_side_features: tuple[str, ...] = ()
+    """Top-level request fields that make the provider reach the network, run another model or read stored data."""
+    output_limit_fields: tuple[str, ...] = ()
+    """The request fields that limit the tokens of one reply."""
+    reply_count_fields: tuple[str, ...] = ()
+    """The request fields that ask for several replies."""
+    nested_options: Callable[[JsonObject], Iterable[tuple[str, Any]]] = lambda _request: ()
+    """Returns the options, such as an output limit, that a request holds below its top level."""
+    account_error_codes: tuple[str, ...] = ()
+    """Regular expressions for the error codes of a bad key or a spent account. Waiting does not fix these errors."""
+    account_error_messages: tuple[str, ...] = ()
+    """How the messages of such errors begin, where they have no code."""
+    oversized_request_messages: tuple[str, ...] = ()
+    """How the messages begin that have a rate limit's status although the request could never succeed."""
+    waits_in_headers: Callable[[Mapping[str, str], float], Iterable[float]] = lambda _headers, _now: ()
+    """Returns the seconds until each exhausted rate limit resets, from a reply's headers and the current time."""
+    waits_in_body: Callable[[bytes, float], Iterable[float]] = lambda _body, _now: ()
+    """The same as `waits_in_headers`, from an error's body."""
+
+
+class ModelProvider(Protocol):
+    """One provider's API: its credentials, routes, requests and replies."""
+
+    name: Provider
+    default_url: str
+    url_variable: str
+    """The variable that names a base URL, both in Bernstein's environment and in an agent's."""
+    base_path: str = ""
+    """The start of each route that this provider's clients expect to be part of the base URL, such as `/v1`."""
+    key_variable: str
+    key_header: str | None = None
+    """The header that carries the key. If there is none, the key is sent as a bearer token."""
+    bearer_token_variable: str | None = None
+    """The variable of a bearer token that companies' gateways take in place of a key."""
+    subscription_variable: str | None = None
+    """The variable of a subscription's long-lived token, which the gateway can send like a key."""
+    price_table_id: str
+    """The provider's id in the genai-prices table."""
+    vocabulary: Vocabulary
+
+    def find_route(self, path: str) -> Route | None:
+        """Return the route at this path, or None if the gateway must not forward it."""
+
+    def model_list_request(self, *, subscription: bool) -> tuple[str, dict[str, str]]:
+        """Return the path and headers of a GET request that lists the models, which tests a key at no cost."""
+
+    def server_side_tools(self, request: JsonObject, model: str) -> Iterable[str]:
+        """Name each tool in the request that would run at the provider, where no sandbox confines it.
+
+        Raises:
+            ValueError: The request is ambiguous, so the policy gate cannot judge it.
+        """
+
+    def with_usage_reporting(self, route: Route, request: JsonObject) -> JsonObject | None:
+        """Return the request changed so that its reply reports token usage, or None if the reply already will."""
+        return None
+
+    def reply_parser(self, route: Route, model: str) -> ReplyParser:
+        """Return a new parser for the reply to one request for this model."""

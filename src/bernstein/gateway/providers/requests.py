@@ -1,0 +1,115 @@
+"""Reads what an agent's model request asks for, so that the policy gate and the budget can judge it."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qs
+
+from bernstein.evidence.records.text import one_line
+from bernstein.gateway.providers.json_fields import JsonObject
+from bernstein.gateway.providers.protocol import ModelProvider, Route
+from bernstein.gateway.providers.registry import PROVIDERS, VOCABULARIES
+
+_MAX_JSON_PARTS = 2_000_000
+_MAX_LISTED_TOOLS = 20
+_MAX_OUTPUT_TOKENS = 10**7
+_MAX_REPLIES = 128
+_SEARCHING_MODEL = re.compile(r"(^|[-/])(search|deep-research|sonar)($|-)|:online$", re.IGNORECASE)
+"""The names of models that search the web although the request has no tool for it."""
+
+_KEY_HEADERS = [provider.key_header for provider in PROVIDERS.values() if provider.key_header]
+_FORWARDED_HEADERS = sorted(
+    {"accept", "user-agent"}.union(*(vocabulary.request_headers for vocabulary in VOCABULARIES))
+)
+_FORWARDED_QUERIES = {pair for vocabulary in VOCABULARIES for pair in vocabulary.query_parameters}
+_SERVER_SIDE_FEATURES = {name for vocabulary in VOCABULARIES for name in vocabulary.server_side_features}
+_OUTPUT_LIMIT_FIELDS = {name for vocabulary in VOCABULARIES for name in vocabulary.output_limit_fields}
+_REPLY_COUNT_FIELDS = {name for vocabulary in VOCABULARIES for name in vocabulary.reply_count_fields}
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    """An agent's request, and what it asks of the provider."""
+
+    body: bytes
+    """The body to send to the provider."""
+    model: str
+    server_side_tools: tuple[str, ...] = ()
+    """The tools and features that would run at the provider. The log calls them `provider_tools`."""
+    max_output_tokens: int | None = None
+    """The limit over all the replies that are asked for, if the request sets one."""
+    usage_added: bool = False
+    """Whether the gateway changed the body to ask for usage, so that the agent does not expect the extra event."""
+
+
+def presented_token(headers: Mapping[str, str], query: str) -> str:
+    """Return the session token, from any place where some provider's client puts its key."""
+    in_key_header = next(filter(None, map(headers.get, _KEY_HEADERS)), "")
+    bearer = headers.get("authorization", "").partition(" ")[2].strip()
+    return in_key_header or parse_qs(query).get("key", [""])[0] or bearer
+
+
+def forwarded_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """Return the agent's headers that may be sent to the provider."""
+    return {name: headers[name] for name in _FORWARDED_HEADERS if name in headers and headers[name].isascii()}
+
+
+def forwarded_query(query: str) -> str:
+    """Return the part of the agent's query that may be sent to the provider, with its question mark."""
+    return next((f"?{pair}" for pair in query.split("&") if pair in _FORWARDED_QUERIES), "")
+
+
+def read_request(provider: ModelProvider, route: Route, body: bytes) -> ModelRequest:
+    """Parse a request's body, and return what it asks for.
+
+    Raises:
+        ValueError: The body is not a JSON object within the limits, or it is unclear which model it is for.
+    """
+    if sum(map(body.count, (b"[", b"{", b","))) > _MAX_JSON_PARTS:
+        raise ValueError(f"it has more than the limit of {_MAX_JSON_PARTS} brackets and commas")
+    try:
+        request = json.loads(body.decode(), object_pairs_hook=_object_without_duplicates)
+        if not isinstance(request, dict):
+            raise ValueError("it is not a JSON object")
+        model = route.model or request.get("model")
+        if not isinstance(model, str):
+            raise ValueError("it names no model")
+        tools = set(provider.server_side_tools(request, model))
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
+    tools |= {name for name in _SERVER_SIDE_FEATURES if request.get(name) not in (None, False, [])}
+    if _SEARCHING_MODEL.search(model):
+        tools.add("web_search")
+    changed_request = provider.with_usage_reporting(route, request)
+    return ModelRequest(
+        body=json.dumps(changed_request).encode() if changed_request else body,
+        model=one_line(model),
+        server_side_tools=tuple(sorted(tools))[:_MAX_LISTED_TOOLS],
+        max_output_tokens=_max_output_tokens(request),
+        usage_added=changed_request is not None,
+    )
+
+
+def _object_without_duplicates(pairs: list[tuple[str, Any]]) -> JsonObject:
+    """Refuse a repeated key, because the provider might read a different value than the policy gate judged."""
+    mapping = dict(pairs)
+    if len(mapping) != len(pairs):
+        raise ValueError("a key is repeated")
+    return mapping
+
+
+def _max_output_tokens(request: JsonObject) -> int | None:
+    """Return the largest limit that any field sets, since a server may obey any one of them."""
+    options = [
+        *request.items(),
+        *(option for vocabulary in VOCABULARIES for option in vocabulary.nested_options(request)),
+    ]
+
+    def largest(names: Collection[str]) -> int:
+        return max((value for name, value in options if name in names and type(value) is int), default=0)
+
+    limit = min(largest(_OUTPUT_LIMIT_FIELDS), _MAX_OUTPUT_TOKENS)
+    replies = min(max(largest(_REPLY_COUNT_FIELDS), 1), _MAX_REPLIES)
+    return limit * replies if limit > 0 else None
