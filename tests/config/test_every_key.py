@@ -19,9 +19,10 @@ import bernstein
 from bernstein.agents.catalog import built_in
 from bernstein.config import front_matter
 from bernstein.config.autofix import Autofix
-from bernstein.config.job import Overrides, read_job
+from bernstein.config.job import read_job
 from bernstein.config.policy_options import Guards
 from bernstein.config.privileged import Wishes
+from bernstein.config.run_request import RunRequest
 from bernstein.config.workflow import WorkflowRun, read_workflow
 from bernstein.errors import UsageError
 from bernstein.evidence.records.spec import RunSpec
@@ -141,7 +142,7 @@ def read(kind, content):
     try:
         flow = read_workflow(Path(name), name) if kind == "workflow" else None
         work = {"plan": Path(name), "workflow": flow and WorkflowRun(flow, None)}.get(kind)
-        job = read_job(work, Path.cwd(), built_in(), Overrides(), preview=True)
+        job = read_job(work, Path.cwd(), built_in(), RunRequest(), preview=True)
     except UsageError as error:
         return Outcome(error=str(error))
     if skipped := [warning for warning in job.warnings if warning.startswith("open/ticket.yaml:1: ")]:

@@ -7,8 +7,9 @@ import pytest
 
 from bernstein.agents.catalog import built_in
 from bernstein.config import goals
-from bernstein.config.job import Overrides, read_job
+from bernstein.config.job import read_job
 from bernstein.config.requests import Amendment, Batch, NewSubtask, NewTask, read_post
+from bernstein.config.run_request import RunRequest
 from bernstein.config.tickets import read_ticket
 from bernstein.config.workflow import WorkflowRun, read_workflow
 from bernstein.errors import UsageError
@@ -80,7 +81,7 @@ def entry(text, name="a.md"):
 
 
 def job(work):
-    return read_job(work, Path.cwd(), built_in(), Overrides(), preview=True)
+    return read_job(work, Path.cwd(), built_in(), RunRequest(), preview=True)
 
 
 def as_file(text):
@@ -160,7 +161,7 @@ def test_text_that_asks_for_approval_outranks_front_matter_that_does_not():
 
 
 def test_a_goal_that_asks_for_approval_holds_the_run_whatever_plan_is_taken():
-    assert read_job(ASKING[0], Path.cwd(), built_in(), Overrides()).spec.approval
+    assert read_job(ASKING[0], Path.cwd(), built_in(), RunRequest()).spec.approval
 
 
 def test_a_trackers_ticket_waits_for_a_comment_that_was_left_out_and_for_read_only():

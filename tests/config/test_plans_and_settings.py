@@ -8,7 +8,8 @@ from click.testing import CliRunner
 
 from bernstein.agents.catalog import built_in
 from bernstein.cli.main import bernstein
-from bernstein.config.job import Overrides, read_job
+from bernstein.config.job import read_job
+from bernstein.config.run_request import RunRequest
 from bernstein.config.tickets import read_ticket
 from bernstein.errors import UsageError
 
@@ -58,7 +59,7 @@ def graph(plan, settings=""):
 
 def spec(plan=None, settings=""):
     save(plan or one_step(), settings)
-    return read_job(Path("plan.yaml"), Path.cwd(), built_in(), Overrides()).spec
+    return read_job(Path("plan.yaml"), Path.cwd(), built_in(), RunRequest()).spec
 
 
 def test_a_stage_may_depend_on_a_later_one():

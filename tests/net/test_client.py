@@ -6,7 +6,7 @@ import time
 import pytest
 
 from bernstein.api.project import Project
-from bernstein.config.options import Terms
+from bernstein.config.run_request import RunRequest
 from bernstein.errors import UsageError
 from bernstein.net import client as services
 from bernstein.net.client import Service, ServiceError, segment
@@ -29,9 +29,9 @@ def ask(project, host, monkeypatch):
     monkeypatch.setattr("os.environ", dict(project.env))
     service = Service("forge", host.url, "FORGE_URL", {"authorization": f"Bearer {TOKEN}"}, "Check FORGE_TOKEN.")
 
-    def ask(work, writes=False, **terms):
+    def ask(work, writes=False, **flags):
         async def go():
-            contacts = Project(project.root).contacts(None, Terms(**terms))
+            contacts = Project(project.root).contacts(RunRequest(**flags))
             async with contacts.open(service, "test", "things", writes=writes) as client:
                 return await work(client)
 
@@ -120,7 +120,7 @@ def test_a_refusal_that_quotes_a_webhooks_path_does_not_show_it(project, host, m
     host.fail("POST", ".*", (404, f"Cannot POST /hooks/{TOKEN}".encode()))
 
     async def tell():
-        async with Project(project.root).contacts(None, Terms()).open(hook, "test", "run", writes=True) as client:
+        async with Project(project.root).contacts(RunRequest()).open(hook, "test", "run", writes=True) as client:
             await client.request("POST", body={})
 
     with pytest.raises(ServiceError, match=r"404: Cannot POST /\[token\]\.$"):

@@ -6,8 +6,9 @@ import uuid
 
 import pytest
 
-from bernstein.config.options import Terms, with_sandbox
-from bernstein.engine.operator.config import Standing
+from bernstein.config.operator_config import OperatorConfig
+from bernstein.config.options import resolve_options
+from bernstein.config.run_request import RunRequest
 from bernstein.sandbox import docker
 from bernstein.sandbox.protocol import LostError
 from tests.support.cluster import until
@@ -201,9 +202,9 @@ def test_a_machine_that_lacks_the_means_is_told_the_way(project, before, flags, 
 @pytest.mark.parametrize(
     ("remembered", "used"), [("docker", "docker"), ("kubernetes", "bubblewrap"), ("worktree", "bubblewrap")]
 )
-def test_under_airgap_a_remembered_back_end_counts_only_if_it_confines_on_this_machine(remembered, used):
-    standing = Standing(root="", sandbox=remembered)
-    assert with_sandbox(Terms(("airgap",)), None, standing, trusted=False).backend == used
+def test_under_airgap_a_remembered_back_end_counts_only_if_it_confines_on_this_machine(tmp_path, remembered, used):
+    operator_config = OperatorConfig(root="", sandbox=remembered)
+    assert resolve_options(RunRequest(profiles=("airgap",)), tmp_path, None, operator_config, {}).sandbox == used
 
 
 @pytest.mark.parametrize(

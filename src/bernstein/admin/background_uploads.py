@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from bernstein.admin.uploads import Courier
+from bernstein.engine.callbacks import Audience
 from bernstein.engine.notifications.notifier import Notifier
 from bernstein.engine.operator.config import standing_of
 from bernstein.engine.operator.gate import Desk
-from bernstein.engine.runs import Audience
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.events import RunResumed, RunStarted
 from bernstein.evidence.records.operator_actions import Sink

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bernstein.api.projection import Board
-from bernstein.config.options import Terms
+from bernstein.config.options import ResolvedPolicy
 from bernstein.engine.control.commands import Giver, spawn_of
 from bernstein.engine.effects.worker_routes import may_read
 from bernstein.engine.operator.gate import Desk
@@ -116,12 +116,12 @@ class Access:
                 403, f"the policy of run {state.run_id} denies this: {reason}. Send the operator's token."
             )
 
-    def listen(self, operator_gate: Desk | None, host: str, port: int, terms: Terms) -> socket.socket:
+    def listen(self, operator_gate: Desk | None, host: str, port: int, policy: ResolvedPolicy) -> socket.socket:
         """Open the port if the policy allows it.
 
         Without an operator gate, as on a damaged log, the policy still judges the action but the verdict is not logged.
         """
-        rules = [rule for rule in reach(terms.allow_network + terms.allow_index).rules if not rule.is_everything]
+        rules = [rule for rule in reach(policy.allow_network + policy.allow_index).rules if not rule.is_everything]
         names = (host, "127.0.0.1", "localhost", "::1") if is_this_machine(host) else (host,)
         self._listen_facts = {
             "host": host,
@@ -137,11 +137,12 @@ class Access:
             if operator_gate:
                 async with operator_gate.effect(action, self._listen_facts, remedy) as permit:
                     return _open_port(permit.redeem())
-            assert terms.rules
-            ruling = terms.rules.judge("operator", action.kind, None, terms.rules.told(action.kind, self._listen_facts))
+            ruling = policy.rules.judge(
+                "operator", action.kind, None, policy.rules.told(action.kind, self._listen_facts)
+            )
             if not ruling.allowed:
                 raise UsageError(
-                    f"the policy denies this: {terms.rules.explain(ruling.rules + ruling.errors)}.{remedy}"
+                    f"the policy denies this: {policy.rules.explain(ruling.rules + ruling.errors)}.{remedy}"
                 )
             return _open_port(action)
 

@@ -1,4 +1,4 @@
-"""`integrations list`: each agent, what this machine has of it, and how well it is tested."""
+"""The command `integrations list`, which says for each agent whether it is installed and how well it is tested."""
 
 import asyncio
 import contextlib
@@ -17,8 +17,8 @@ from bernstein.config.fields import Remarks
 from bernstein.config.job import read_settings_file
 from bernstein.config.policy_options import Guards
 from bernstein.engine.preflight.agent_choice import own_agents, resolved
-from bernstein.engine.preflight.credentials import find_payers, key_variables
-from bernstein.engine.preflight.host import secret_places
+from bernstein.engine.preflight.credentials import find_agent_credentials, key_variables
+from bernstein.engine.preflight.host import secret_paths
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.spec import Quota
@@ -30,12 +30,14 @@ from bernstein.sandbox.protocol import Host
 from bernstein.system.programs import find_program, host_path
 
 VERSION_TIMEOUT_S = 30
-_AT_ONCE = 4
+_MAX_AT_ONCE = 4
 _VERSION = re.compile(r"(?<![0-9.])[0-9]{1,12}(\.[0-9]{1,14}){1,3}([-+][A-Za-z0-9][\w.-]{0,40})?")
 
 
 @dataclass(frozen=True)
 class Integration:
+    """One agent, as `integrations list --json` prints it."""
+
     name: str
     installed: bool = False
     tested: str = "untested"
@@ -45,12 +47,12 @@ class Integration:
     about: str = ""
     path: str | None = None
     credentials: tuple[str, ...] = ()
-    """What could pay for it: names of variables, and a login's file."""
+    """The variables and the login file that could hold its credential."""
     credentials_found: tuple[str, ...] = ()
     usage: Literal["observed", "reported"] | None = None
-    """With the credentials that were found, or else with the best."""
+    """Whether the gateway observes its usage, with the credentials that were found or else with the best ones."""
     hosts: tuple[str, ...] = ()
-    """What it reaches itself, if its own key or login pays."""
+    """The hosts that it reaches itself, if it uses its own key or a login."""
     mcp: bool = False
     install: str = ""
     note: str = ""
@@ -59,14 +61,15 @@ class Integration:
 
 
 def integrations(folder: Path, *, installed_only: bool) -> list[Integration]:
-    own, barred = _own_agents(folder)
-    found = [_examine(name, own, barred) for name in sorted({*built_in(), *own, *barred})]
-    rows = [(row, ask) for row, ask in found if row.installed or not installed_only]
-    versions = asyncio.run(_versions({ask for _, ask in rows if ask}))
-    return [replace(row, version=versions.get(ask, row.version)) for row, ask in rows]
+    """Return every agent that is shipped, that a package adds, or that the settings of `folder` define."""
+    usable, untrusted = _agents_in_settings(folder)
+    examined = [_examine(name, usable, untrusted) for name in sorted({*built_in(), *usable, *untrusted})]
+    rows = [(row, command) for row, command in examined if row.installed or not installed_only]
+    versions = asyncio.run(_ask_versions({command for _, command in rows if command}))
+    return [replace(row, version=versions.get(command, row.version)) for row, command in rows]
 
 
-def _own_agents(folder: Path) -> tuple[dict[str, Manifest], dict[str, Manifest]]:
+def _agents_in_settings(folder: Path) -> tuple[dict[str, Manifest], dict[str, Manifest]]:
     try:
         root = find_root(folder)
     except UsageError:
@@ -75,43 +78,51 @@ def _own_agents(folder: Path) -> tuple[dict[str, Manifest], dict[str, Manifest]]
 
 
 def _examine(
-    name: str, own: Mapping[str, Manifest], barred: Mapping[str, Manifest]
+    name: str, usable: Mapping[str, Manifest], untrusted: Mapping[str, Manifest]
 ) -> tuple[Integration, tuple[str, ...]]:
-    """And the command that tells its version."""
-    defined = {**own, **barred}
-    row = Integration(
-        name, source="settings" if name in defined else "shipped" if name in built_in().shipped else "package"
-    )
+    """Return an agent's row, and the command that prints its version if that is safe to run."""
+    defined = {**usable, **untrusted}
+    if name in defined:
+        row = Integration(name, source="settings")
+    else:
+        row = Integration(name, source="shipped" if name in built_in().shipped else "package")
     try:
-        written = defined.get(name) or built_in()[name]
+        declared = defined.get(name) or built_in()[name]
     except BernsteinError as error:
         return replace(row, unavailable=str(error)), ()
-    if row.source == "shipped" and written.base not in defined:
+    if row.source == "shipped" and declared.base not in defined:
         level, version = tested(name)
         row = replace(row, tested=level, tested_version=version)
     row = replace(
-        row, **{key: getattr(written, key) for key in ("about", "install", "note", "unavailable", "successor")}
+        row,
+        about=declared.about,
+        install=declared.install,
+        note=declared.note,
+        unavailable=declared.unavailable,
+        successor=declared.successor,
     )
-    if name in barred:
+    if name in untrusted:
         return replace(row, unavailable="It reads a file or a variable of yours. Read it, then: bernstein trust"), ()
     try:
-        manifest = resolved(name, own, shutil.which, Guards())
+        manifest = resolved(name, usable, shutil.which, Guards())
     except BernsteinError as error:
         return replace(row, note=row.note if row.unavailable else str(error)), ()
     row = _with_credentials(replace(row, mcp=bool(manifest.mcp), install=manifest.install), manifest)
     if manifest.library:
         path, version = find_library(manifest.library, host_path()) or (None, None)
         return replace(row, installed=bool(path), path=path, version=version), ()
-    program = (*manifest.requires, "")[0] if manifest.command[0] == "{python}" else manifest.command[0]
+    program = next(iter(manifest.requires), "") if manifest.command[0] == "{python}" else manifest.command[0]
     # A repository's own command may be a script that does its work whatever the arguments, so it is never run.
-    shipped = name not in own and manifest.base not in own
-    path = (find_program if shipped else shutil.which)(program) if program else None
+    shipped = name not in usable and manifest.base not in usable
+    find = find_program if shipped else shutil.which
+    path = find(program) if program else None
     installed = bool(path or not program) and not missing_programs(manifest, shutil.which)
-    ask = (path, *manifest.version_args) if path and shipped and manifest.version_args else ()
-    return replace(row, installed=installed, path=path), ask
+    version_command = (path, *manifest.version_args) if path and shipped and manifest.version_args else ()
+    return replace(row, installed=installed, path=path), version_command
 
 
 def _with_credentials(row: Integration, manifest: Manifest) -> Integration:
+    """Return the row with the agent's possible credentials, those that this machine has, and what follows from them."""
     login, key, provider = manifest.login, manifest.own_key, manifest.provider
     names = key_variables(manifest)
     if login and provider and (subscription_variable := PROVIDERS[provider].subscription_variable):
@@ -121,36 +132,41 @@ def _with_credentials(row: Integration, manifest: Manifest) -> Integration:
         urls = manifest.server.url_variables
     elif provider:
         urls = (PROVIDERS[provider].url_variable,)
-    found = [*set_variables([*names, *urls]), *([str(login_path(login))] if login and users_login(login) else [])]
-    by_itself = not provider
+    present = list(set_variables([*names, *urls]))
+    hosts = key.hosts if key else ()
+    if login:
+        names.append(f"~/{login.file}")
+        hosts = (*login.hosts, login.refresh_host)
+        if users_login(login):
+            present.append(str(login_path(login)))
+    row = replace(row, credentials=tuple(names), credentials_found=tuple(present), hosts=hosts)
+    if not (provider or login or key):
+        return row
+    bypasses_gateway = not provider
     with contextlib.suppress(BernsteinError):
-        by_itself = bool(find_payers({row.name: manifest}).logins)
-    return replace(
-        row,
-        credentials=(*names, *([f"~/{login.file}"] if login else [])),
-        credentials_found=tuple(found),
-        usage=None if not (provider or login or key) else "reported" if by_itself else "observed",
-        hosts=(*login.hosts, login.refresh_host) if login else key.hosts if key else (),
-    )
+        bypasses_gateway = bool(find_agent_credentials({row.name: manifest}).logins)
+    return replace(row, usage="reported" if bypasses_gateway else "observed")
 
 
-async def _versions(commands: set[tuple[str, ...]]) -> dict[tuple[str, ...], str]:
-    """Each is asked in a sandbox with no project, no credential and no network. With no sandbox, none is."""
-    found: dict[tuple[str, ...], str] = {}
-    turns = asyncio.Semaphore(_AT_ONCE)
+async def _ask_versions(commands: set[tuple[str, ...]]) -> dict[tuple[str, ...], str]:
+    """Return the version that each command prints.
+
+    Each runs in a sandbox with no project, credential or network. If no sandbox starts, no command is run.
+    """
+    versions: dict[tuple[str, ...], str] = {}
+    slots = asyncio.Semaphore(_MAX_AT_ONCE)
 
     async def ask(sandbox: Bubblewrap, command: tuple[str, ...]) -> None:
-        async with turns:
+        async with slots:
             with contextlib.suppress(BernsteinError):
                 result = await sandbox.ask(command, VERSION_TIMEOUT_S)
-                if result.exit_code == 0 and (
-                    version := _VERSION.search(one_line(result.output.decode(errors="replace"), 2000))
-                ):
-                    found[command] = version[0]
+                version = _VERSION.search(one_line(result.output.decode(errors="replace"), 2000))
+                if result.exit_code == 0 and version:
+                    versions[command] = version[0]
 
     with tempfile.TemporaryDirectory(prefix="bernstein-") as empty, contextlib.suppress(BernsteinError):
         if commands:
-            sandbox = Bubblewrap(Host(Path(empty), (), (), secret_places(), Quota()))
+            sandbox = Bubblewrap(Host(Path(empty), (), (), secret_paths(), Quota()))
             await sandbox.probe()
             await asyncio.gather(*(ask(sandbox, command) for command in commands))
-    return found
+    return versions

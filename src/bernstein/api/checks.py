@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bernstein.agents.catalog import built_in
-from bernstein.config.job import Overrides, read_job
-from bernstein.config.options import DEFAULT_SANDBOX, Terms, settle
+from bernstein.config.admission import admit_job
+from bernstein.config.job import read_job
+from bernstein.config.options import DEFAULT_SANDBOX, resolve_options
+from bernstein.config.run_request import RunRequest
+from bernstein.engine.operator.config import standing_of
 from bernstein.engine.operator.gate import Desk
-from bernstein.engine.preflight import host
-from bernstein.engine.preflight.check_trials import Trials
-from bernstein.engine.preflight.detected_checks import detected
-from bernstein.engine.preflight.first_checks import CheckReport, report_on
-from bernstein.engine.preflight.untracked import vet_untracked
+from bernstein.engine.preflight.check_trials import CheckTrials
+from bernstein.engine.preflight.detected_checks import find_unnamed_checks
+from bernstein.engine.preflight.first_checks import CheckReport, report_on_checks
+from bernstein.engine.preflight.host import inspect_host
+from bernstein.engine.preflight.untracked import check_untracked_files
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.spec import Check
 from bernstein.evidence.records.text import one_line
@@ -21,29 +24,35 @@ from bernstein.log.store import Store
 from bernstein.sandbox.backends import is_confining
 
 
-async def try_checks(repo: Repository, terms: Terms, *, always_confined: bool = False) -> list[CheckReport]:
+async def try_checks(repo: Repository, request: RunRequest, *, always_confined: bool = False) -> list[CheckReport]:
     """Run each check on the last commit, under the settings, sandbox and policy that a run would have.
 
     Raises:
         BernsteinError: The settings cannot be read, or there is no commit.
     """
-    # As for a server, the settings are read with no tasks.
-    job = read_job(None, repo.root, built_in(), Overrides(api="served"))
-    settings, head = job.source.settings, repo.head()
-    checks = [*settings.gates.named, *detected(repo, head, settings.gates)]
+    # A server's job is one that has the settings and no tasks.
+    job = read_job(None, repo.root, built_in(), RunRequest(api="served"))
+    settings = job.source.settings
+    head = repo.head()
+    checks = [*settings.gates.named, *find_unnamed_checks(repo, head, settings.gates)]
     if not checks:
         return []
     try:
-        job, terms = settle(repo.root, vet_untracked(repo.root, job, None), terms)
-        if always_confined and not is_confining(terms.backend):
-            terms = replace(terms, sandbox=DEFAULT_SANDBOX)
-        ground = await host.survey(repo, head, job.spec, terms.backend, terms.mounts, terms.image)
-        start = Start(head, repo.current_ref())
-        trials = Trials(
-            lambda: Desk(Store(repo.root).writer(), rules=terms.rules), ground, job.spec, start, terms.trusted
+        job = check_untracked_files(repo.root, job, None)
+        operator_config = standing_of(repo.root)
+        options = resolve_options(request, repo.root, job.source, operator_config)
+        spec = admit_job(repo.root, job, options, operator_config).spec
+        if always_confined and not is_confining(options.sandbox):
+            options = replace(options, sandbox=DEFAULT_SANDBOX)
+        trials = CheckTrials(
+            lambda: Desk(Store(repo.root).writer(), rules=options.rules),
+            await inspect_host(repo, head, spec, options),
+            spec,
+            Start(head, repo.current_ref()),
+            decrypts=options.decrypts,
         )
-        setup = settings.setup_command or ""
-        return await report_on(trials, checks, settings.gates.named, job.spec.check_timeout_s, setup)
+        setup_command = settings.setup_command or ""
+        return await report_on_checks(trials, checks, settings.gates.named, spec.check_timeout_s, setup_command)
     except BernsteinError as error:
         return _not_tried(checks, error)
 

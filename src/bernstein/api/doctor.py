@@ -1,4 +1,4 @@
-"""`doctor`: finds what would stop a run, by trying each thing."""
+"""The command `doctor`, which finds what would stop a run by trying each thing that a run needs."""
 
 import asyncio
 import os
@@ -16,20 +16,20 @@ from bernstein.agents.provider_choice import OtherProviderError, refuse_other_pr
 from bernstein.api.checks import try_checks
 from bernstein.api.review import Review
 from bernstein.config.fields import Remarks
-from bernstein.config.job import read_settings_file
-from bernstein.config.options import Terms, with_environment, with_policy, with_sandbox
-from bernstein.config.privileged import Wishes
-from bernstein.engine.operator.config import Standing, spelled, standing_of
+from bernstein.config.job import SettingsFile, read_settings_file
+from bernstein.config.operator_config import OperatorConfig
+from bernstein.config.options import resolve_options, resolve_policy
+from bernstein.config.run_request import RunRequest
+from bernstein.engine.operator.config import standing_of
 from bernstein.engine.operator.continuity import require_whole_log
 from bernstein.engine.operator.gate import Desk
-from bernstein.engine.preflight import host as preflight
-from bernstein.engine.preflight.agent_choice import auto_agent, located, resolved
-from bernstein.engine.preflight.credentials import can_pay, find_payers
+from bernstein.engine.preflight.agent_choice import choose_auto_agent, resolved, with_interpreter
+from bernstein.engine.preflight.credentials import find_agent_credentials, has_credentials
+from bernstein.engine.preflight.host import HostResources, check_agent_command, inspect_host, secret_paths
 from bernstein.errors import BernsteinError
 from bernstein.evidence.facts import endpoint_facts, unnamed, unnamed_hosts
 from bernstein.evidence.records.environment import Limits
 from bernstein.evidence.records.events import Done
-from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.network import authority, reach
 from bernstein.evidence.records.operator_actions import Probe
 from bernstein.evidence.records.spec import Quota, RunSpec
@@ -51,107 +51,119 @@ Status = Literal["ok", "warning", "problem"]
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one of the doctor's tests. A problem would stop a run, and a warning would not."""
+
     name: str
     status: Status
     detail: str
     remedy: str = ""
 
 
-def _from_error(name: str, error: Exception, status: Status = "problem") -> Finding:
-    """Each error's message is its cause, and then its remedy."""
-    cause, *remedy = re.split(r"(?<=\.) (?=[A-Z])|\n", str(error), maxsplit=1)
-    return Finding(name, status, cause, "".join(remedy) or "Mend that, and run `bernstein doctor` again.")
+def examine(folder: Path, request: RunRequest) -> list[Finding]:
+    """Try git, the settings, the keys, the sandbox, the checks, the agents and their endpoints.
 
+    Raises:
+        UsageError: The request itself is invalid. Every other error becomes a finding.
+    """
 
-def examine(folder: Path, terms: Terms) -> list[Finding]:
-    async def gather() -> list[Finding]:
-        return [finding async for finding in _Doctor(with_environment(terms)).findings(folder)]
+    async def collect() -> list[Finding]:
+        return [finding async for finding in _Doctor(folder, request).findings()]
 
-    return asyncio.run(gather())
+    return asyncio.run(collect())
 
 
 class _Doctor:
-    def __init__(self, terms: Terms) -> None:
-        self._terms = self._flags = terms
-        self._repo: Repository | None = None
-        self._ground: preflight.Ground | None = None
-        self._own: dict[str, Manifest] = {}
-        self._chosen: set[str] = set()
-        self._servers: dict[str, Account] = {}
-        self._spec = RunSpec(name="doctor", tasks=())
-        self._wishes: Wishes | None = None
-        self._trusted = False
+    """Runs the tests in order. Each keeps what it has found for the later ones, which make do with what there is."""
+
+    def __init__(self, folder: Path, request: RunRequest) -> None:
+        self._folder = folder
+        self._request = request
+        self._policy = resolve_policy(request, folder, None)
+        self._policy_is_whole = False
+        """Whether `_policy` has the settings' rules too. Without them, nothing that needs a permit is tried."""
         self._log_is_whole = True
+        self._repo: Repository | None = None
+        self._source: SettingsFile | None = None
+        self._host: HostResources | None = None
+        self._spec = RunSpec(name="doctor", tasks=())
+        self._chosen_agents: set[str] = set()
+        """The agents that the settings choose."""
+        self._server_accounts: dict[str, Account] = {}
+        """The accounts of the agents that have a model server of their own, by agent."""
 
     @property
-    def _airgap(self) -> bool:
-        return "airgap" in self._terms.profiles
+    def _root(self) -> Path | None:
+        return self._repo.root if self._repo else None
 
-    async def findings(self, folder: Path) -> AsyncIterator[Finding]:
-        for finding in (*self._git(folder), *self._settings(), *self._keys()):
+    def _find_program(self, program: str) -> str | None:
+        return self._host.find_program(program) if self._host else shutil.which(program)
+
+    async def findings(self) -> AsyncIterator[Finding]:
+        for finding in (self._test_git(), *self._test_settings(), *self._test_keys()):
             yield finding
-        async for finding in self._sandbox():
+        async for finding in self._test_sandbox():
             yield finding
-        for finding in (*await self._checks(), *self._ready_agents()):
+        for finding in (*await self._test_checks(), *self._test_agents()):
             yield finding
-        if self._airgap and any(rule.is_everything for rule in reach(self._terms.allow_network).rules):
+        if self._policy.airgap and any(rule.is_everything for rule in reach(self._policy.allow_network).rules):
             yield Finding("network", "problem", "airgap refuses --allow-network any.", "Name each host.")
         for provider in PROVIDERS:
             if has_account(provider, subscriber=True):
                 try:
-                    yield await self._endpoint(provider, account(provider, subscriber=True))
+                    yield await self._test_endpoint(provider, account(provider, subscriber=True))
                 except BernsteinError as error:
-                    yield _from_error(f"endpoint {provider}", error)
-        for agent, paying in self._servers.items():
+                    yield _finding_from_error(f"endpoint {provider}", error)
+        for agent, server_account in self._server_accounts.items():
             try:
-                yield await self._endpoint(agent, paying)
+                yield await self._test_endpoint(agent, server_account)
             except BernsteinError as error:
-                yield _from_error(f"endpoint {agent}", error)
+                yield _finding_from_error(f"endpoint {agent}", error)
 
-    def _git(self, folder: Path) -> Iterator[Finding]:
+    def _test_git(self) -> Finding:
         try:
-            self._repo = Repository.open(folder)
-            self._repo.head()
+            repo = Repository.open(self._folder)
+            repo.head()
         except BernsteinError as error:
             # Checking a machine before any project is on it is an ordinary use.
-            yield _from_error("git", error, "warning" if "not in a git repository" in str(error) else "problem")
-            self._repo = None
-        else:
-            yield Finding("git", "ok", f"{Git(folder, user_env()).text('version')}, in {self._repo.root}")
+            return _finding_from_error(
+                "git", error, "warning" if "not in a git repository" in str(error) else "problem"
+            )
+        self._repo = repo
+        return Finding("git", "ok", f"{Git(self._folder, user_env()).text('version')}, in {repo.root}")
 
-    def _settings(self) -> Iterator[Finding]:
+    def _test_settings(self) -> Iterator[Finding]:
         if not self._repo:
             return
         try:
             source = read_settings_file(self._repo.root, None, built_in(), Remarks())
-            pin = standing_of(self._repo.root).trusted.get(spelled(source.path))
+            trusted = standing_of(self._repo.root).trusts(source)
         except BernsteinError as error:
-            yield _from_error("settings", error)
+            yield _finding_from_error("settings", error)
             return
+        self._source = source
         try:
-            self._terms = with_policy(self._repo.root, source, self._terms)
+            self._policy = resolve_policy(self._request, self._repo.root, source)
+            self._policy_is_whole = True
         except BernsteinError as error:
-            yield _from_error("policies", error)
-        settings, trusted = source.settings, pin == source.sha256
-        self._wishes, self._trusted = settings.wishes, trusted
-        quota = settings.wishes.quota if trusted else settings.wishes.capped_quota()
+            yield _finding_from_error("policies", error)
+        settings = source.settings
+        privileged = settings.wishes
+        untrusted_agents = set() if trusted else privileged.agents_with_secrets()
         self._spec = RunSpec(
-            name="doctor", tasks=(), quota=quota, shared_dirs=settings.shared_dirs, copy_files=settings.copy_files
+            name="doctor",
+            tasks=(),
+            agents={name: manifest for name, manifest in settings.own_agents.items() if name not in untrusted_agents},
+            quota=privileged.quota if trusted else privileged.capped_quota(),
+            shared_dirs=settings.shared_dirs,
+            copy_files=settings.copy_files,
         )
-        barred = set() if trusted else settings.wishes.agents_with_secrets()
-        self._own = {name: one for name, one in settings.own_agents.items() if name not in barred}
-        self._spec = self._spec.model_copy(update={"agents": self._own})
         choices = (settings.shared.choice, *settings.role_choices.values())
-        self._chosen = {choice.cli for choice in choices if choice.cli} - barred
-        if (asked := settings.wishes.described()) and not trusted:
-            yield Finding(
-                "settings",
-                "warning",
-                f"Not trusted, and asks for {'; '.join(asked)}.",
-                "Read it, then: bernstein trust",
-            )
+        self._chosen_agents = {choice.cli for choice in choices if choice.cli} - untrusted_agents
+        if not trusted and (requested := privileged.described()):
+            detail = f"Not trusted, and asks for {'; '.join(requested)}."
+            yield Finding("settings", "warning", detail, "Read it, then: bernstein trust")
 
-    def _keys(self) -> Iterator[Finding]:
+    def _test_keys(self) -> Iterator[Finding]:
         if not self._repo:
             return
         store = Store(self._repo.root)
@@ -159,7 +171,7 @@ class _Doctor:
             require_whole_log(store, self._repo)
         except (BernsteinError, OSError) as error:
             self._log_is_whole = False
-            yield _from_error("log", error)
+            yield _finding_from_error("log", error)
             return
         try:
             if not store.has_log():
@@ -167,188 +179,193 @@ class _Doctor:
                 return
             folder = key_dir(Review(store.root).proof.signers.private_keys().log_id)
         except (BernsteinError, OSError) as error:
-            yield _from_error("keys", error)
+            yield _finding_from_error("keys", error)
             return
         yield Finding("keys", "ok", f"In {folder}, private, and the log verifies with them.")
 
     async def _start_sandbox(self) -> Sandbox:
+        """Start the sandbox that a run would have or, outside a repository, one with no project in it."""
         repo = self._repo
-        standing = standing_of(repo.root) if repo else Standing(root="")
-        terms = with_sandbox(self._terms, self._wishes, standing, trusted=self._trusted)
+        operator_config = standing_of(repo.root) if repo else OperatorConfig(root="")
+        self._policy = options = resolve_options(
+            self._request,
+            self._root or self._folder,
+            self._source,
+            operator_config,
+            settings_policy=self._policy_is_whole,
+        )
         if repo:
-            self._ground = await preflight.survey(repo, repo.head(), self._spec, terms.backend, (), terms.image)
-            return self._ground.sandbox
-        with tempfile.TemporaryDirectory(prefix="bernstein-") as name:
-            empty = Path(name)
-            host = Host(empty, (), (), preflight.secret_places(), Quota(), terms.image)
-            sandbox = backend_named(terms.backend)(host)
+            self._host = await inspect_host(repo, repo.head(), self._spec, options)
+            return self._host.sandbox
+        with tempfile.TemporaryDirectory(prefix="bernstein-") as empty:
+            sandbox = backend_named(options.sandbox)(Host(Path(empty), (), (), secret_paths(), Quota(), options.image))
         await sandbox.probe()
         return sandbox
 
-    async def _sandbox(self) -> AsyncIterator[Finding]:
+    async def _test_sandbox(self) -> AsyncIterator[Finding]:
         try:
             sandbox = await self._start_sandbox()
             with socket.create_server(("127.0.0.1", 0)) as listener:
-                leaks = await sandbox.reaches(listener.getsockname()[1])
+                reaches_host = await sandbox.reaches(listener.getsockname()[1])
         except BernsteinError as error:
-            yield _from_error("sandbox", error)
+            yield _finding_from_error("sandbox", error)
             return
-        backend, remedy = (
-            sandbox.confinement.backend,
-            "Use --sandbox bubblewrap, with the distribution's own bwrap first on PATH.",
-        )
-        shown = sandbox.confinement
-        yield Finding(
-            "sandbox", "ok", f"{backend} starts{f', with {shown.image_name} ({shown.image})' * bool(shown.image)}."
-        )
-        if sandbox.containers and not shown.network:
-            detail = (
-                f"Runs count as unconfined, since containers may have a network: {sandbox.containers.network_problem}."
-            )
+        confinement = sandbox.confinement
+        image = f", with {confinement.image_name} ({confinement.image})" if confinement.image else ""
+        yield Finding("sandbox", "ok", f"{confinement.backend} starts{image}.")
+        if sandbox.containers and not confinement.network:
+            problem = sandbox.containers.network_problem
+            detail = f"Runs count as unconfined, since containers may have a network: {problem}."
             remedy = "On Kubernetes, apply the deny-all NetworkPolicy, and use a network plugin that enforces it."
-            yield Finding("network", "problem" if self._airgap else "warning", detail, remedy)
-        elif leaks:
-            status: Status = "problem" if self._airgap or sandbox.confinement.network else "warning"
+            yield Finding("network", "problem" if self._policy.airgap else "warning", detail, remedy)
+        elif reaches_host:
+            detail = "A sandbox reached a listener on this machine, so it is not confined."
+            remedy = "Use --sandbox bubblewrap, with the distribution's own bwrap first on PATH."
             yield Finding(
-                "network", status, "A sandbox reached a listener on this machine, so it is not confined.", remedy
+                "network", "problem" if self._policy.airgap or confinement.network else "warning", detail, remedy
             )
         else:
             yield Finding("network", "ok", "A sandbox could not reach a listener on this machine.")
-        yield _limits(sandbox.limits)
+        yield _describe_limits(sandbox.limits)
 
-    async def _checks(self) -> list[Finding]:
-        """Without settings, rules, a log or a sandbox there is nothing to try, and another finding says why."""
-        if not (self._repo and self._ground and self._terms.rules and self._log_is_whole):
+    async def _test_checks(self) -> list[Finding]:
+        """Try the checks. That needs the settings, the rules, the log and a sandbox, and each has its own finding."""
+        if not (self._repo and self._host and self._policy_is_whole and self._log_is_whole):
             return []
         try:
-            reports = await try_checks(self._repo, self._flags)
+            reports = await try_checks(self._repo, self._request)
         except BernsteinError as error:
-            return [_from_error("checks", error)]
+            return [_finding_from_error("checks", error)]
         if not reports:
             remedy = "Name a command under quality_gates, or work will land unchecked."
             return [Finding("checks", "warning", "No check is on.", remedy)]
-        return [
-            Finding(f"check {one.check.name}", one.status, f"`{one_line(one.check.target)}`: {one.detail}.", one.remedy)
-            for one in reports
-        ]
+        findings = []
+        for report in reports:
+            detail = f"`{one_line(report.check.target)}`: {report.detail}."
+            findings.append(Finding(f"check {report.check.name}", report.status, detail, report.remedy))
+        return findings
 
-    def _ready_agents(self) -> Iterator[Finding]:
-        names = dict.fromkeys([*(name for name in AUTO if name in built_in()), *self._own, *sorted(self._chosen)])
-        findings = {name: self._agent(name) for name in names}
+    def _test_agents(self) -> Iterator[Finding]:
+        usual = [name for name in AUTO if name in built_in()]
+        names = dict.fromkeys([*usual, *self._spec.agents, *sorted(self._chosen_agents)])
+        findings = {name: self._test_agent(name) for name in names}
         yield from filter(None, findings.values())
-        if not any(finding and finding.status == "ok" for finding in findings.values()) and not self._chosen:
-            hints = "".join(f"\n  {built_in()[name].install}" for name in names if not findings[name])
-            yield Finding(
-                "agents",
-                "warning",
-                "No agent is ready.",
-                f"Set a key or log in, or name another in bernstein.yaml (see `bernstein integrations list`).{hints}",
-            )
+        if not self._chosen_agents and not any(finding and finding.status == "ok" for finding in findings.values()):
+            installs = "".join(f"\n  {built_in()[name].install}" for name in names if not findings[name])
+            remedy = "Set a key or log in, or name another in bernstein.yaml (see `bernstein integrations list`)."
+            yield Finding("agents", "warning", "No agent is ready.", f"{remedy}{installs}")
 
     def _would_run(self, name: str) -> bool:
-        """Whether the settings name this agent, or name none and `auto` does not take another."""
-        if self._chosen:
-            return name in self._chosen
-        find, root = self._ground.find if self._ground else shutil.which, self._repo.root if self._repo else None
+        """Return whether the settings choose this agent, or choose none and `auto` does not take another."""
+        if self._chosen_agents:
+            return name in self._chosen_agents
         try:
-            return auto_agent(self._own, find, self._terms.guards, root) == name
+            return (
+                choose_auto_agent(self._spec.agents, self._find_program, self._policy.policy_options, self._root)
+                == name
+            )
         except BernsteinError:
             return True
 
-    def _agent(self, name: str) -> Finding | None:
-        """Nothing is said of a shipped agent that is neither installed nor chosen."""
-        title, find = f"agent {name}", self._ground.find if self._ground else shutil.which
+    def _test_agent(self, name: str) -> Finding | None:
+        """Check an agent's program and credentials. A shipped agent that is neither installed nor chosen gives None."""
+        title = f"agent {name}"
+        is_chosen = name in self._chosen_agents
+        status_if_unusable: Status = "problem" if is_chosen else "warning"
         try:
-            manifest = resolved(name, self._own, find, self._terms.guards)
-            path, image = (
-                (self._ground.path, self._ground.image) if self._ground else (os.environ.get("PATH", ""), None)
-            )
-            manifest = located(name, manifest, path, image)
-            program = manifest.command[0]
-            if not ((found := find(program)) or name in self._chosen or name in self._own):
+            manifest = resolved(name, self._spec.agents, self._find_program, self._policy.policy_options)
+            if self._host:
+                manifest = with_interpreter(name, manifest, self._host.search_path, self._host.image)
+            else:
+                manifest = with_interpreter(name, manifest, os.environ.get("PATH", ""))
+            program_path = self._find_program(manifest.command[0])
+            if not (program_path or is_chosen or name in self._spec.agents):
                 return None
-            refuse_other_provider(name, manifest, self._repo.root if self._repo else None)
-            if self._ground:
-                preflight.check_command(name, manifest, self._ground)
-            payers = find_payers({name: manifest})
-            if manifest.server and manifest.account in payers.accounts:
-                self._servers[name] = payers.accounts[manifest.account]
+            refuse_other_provider(name, manifest, self._root)
+            if self._host:
+                check_agent_command(name, manifest, self._host)
+            credentials = find_agent_credentials({name: manifest})
+            if manifest.server and manifest.account in credentials.accounts:
+                self._server_accounts[name] = credentials.accounts[manifest.account]
         except OtherProviderError as error:
-            return _from_error(title, error, "problem" if self._would_run(name) else "warning")
+            return _finding_from_error(title, error, "problem" if self._would_run(name) else "warning")
         except BernsteinError as error:
-            return _from_error(title, error, "problem" if name in self._chosen else "warning")
-        closed = unnamed_hosts(self._terms.allow_network, payers.logins.get(name, ()))
-        if self._airgap and closed:
-            flags = " ".join(f"--allow-network {host}" for host in closed)
-            return Finding(
-                title,
-                "problem" if name in self._chosen else "warning",
-                "It needs hosts that are not named.",
-                f"Add {flags}",
-            )
-        pays = "; ".join(notice.partition(": ")[2] for notice in payers.notices)
-        return Finding(
-            title,
-            "ok",
-            f"{found or program}. "
-            + (pays or ("The gateway holds its key." if can_pay(manifest) else "It calls no model.")),
-        )
+            return _finding_from_error(title, error, status_if_unusable)
+        blocked_hosts = unnamed_hosts(self._policy.allow_network, credentials.logins.get(name, ()))
+        if self._policy.airgap and blocked_hosts:
+            flags = " ".join(f"--allow-network {host}" for host in blocked_hosts)
+            return Finding(title, status_if_unusable, "It needs hosts that are not named.", f"Add {flags}")
+        # Each notice begins with the agent's name, which the title has already.
+        payment = "; ".join(notice.partition(": ")[2] for notice in credentials.notices)
+        if not payment:
+            payment = "The gateway holds its key." if has_credentials(manifest) else "It calls no model."
+        return Finding(title, "ok", f"{program_path or manifest.command[0]}. {payment}")
 
-    async def _endpoint(self, whose: str, paying: Account) -> Finding:
-        endpoint, allowed = paying.endpoint, self._terms.allow_network
-        title, name = f"endpoint {whose}", authority(endpoint.host, endpoint.port)
-        url_variable, key_variable = paying.provider.url_variable, paying.provider.key_variable
-        if paying.server:
-            url_variable = (*paying.server.url_variables, "server.url")[0]
-            key_variable = paying.server.key_variable or "server.key_variable"
+    async def _test_endpoint(self, owner: str, model_account: Account) -> Finding:
+        """Ask an endpoint for its list of models, with a permit. `owner` is the provider or the agent that uses it."""
+        endpoint = model_account.endpoint
+        title = f"endpoint {owner}"
+        address = authority(endpoint.host, endpoint.port)
+        not_tried = f"{address} was not tried."
         if not self._repo:
-            return Finding(
-                title,
-                "warning",
-                f"{name} was not tried.",
-                "Run this in a repository, whose log records the connection.",
-            )
-        if not self._terms.rules:
-            return Finding(title, "warning", f"{name} was not tried.", "Mend the settings, whose rules may forbid it.")
+            return Finding(title, "warning", not_tried, "Run this in a repository, whose log records the connection.")
+        if not self._policy_is_whole:
+            return Finding(title, "warning", not_tried, "Mend the settings, whose rules may forbid it.")
         if not self._log_is_whole:
-            return Finding(title, "warning", f"{name} was not tried.", "Mend the log, which records the connection.")
-        desk = Desk(Store(self._repo.root).writer(), rules=self._terms.rules)
-        upstreams = Upstreams({endpoint.account or endpoint.provider: paying})
+            return Finding(title, "warning", not_tried, "Mend the log, which records the connection.")
+
+        url_variable, key_variable = _variables_of(model_account)
+        allowed = self._policy.allow_network
+        operator_gate = Desk(Store(self._repo.root).writer(), rules=self._policy.rules)
+        upstreams = Upstreams({endpoint.account or endpoint.provider: model_account})
         flags = "".join(f" --allow-network {missing}" for missing in unnamed(allowed, endpoint))
-        permit = await desk.permit(Probe(endpoint=endpoint), endpoint_facts(allowed, endpoint), f" Add{flags}")
+        permit = await operator_gate.permit(Probe(endpoint=endpoint), endpoint_facts(allowed, endpoint), f" Add{flags}")
         status, body = None, b""
         try:
             async with asyncio.timeout(PROBE_TIMEOUT_S), upstreams.list_models(permit) as reply:
                 status, body = reply.status, await anext(reply.body, b"")
         except (UpstreamError, TimeoutError) as error:
-            why = str(error) or f"nothing came in {PROBE_TIMEOUT_S} s"
-            return Finding(
-                title, "problem", f"No reply from {name}: {why}.", f"Start the server, or mend {url_variable}."
-            )
+            cause = str(error) or f"nothing came in {PROBE_TIMEOUT_S} s"
+            remedy = f"Start the server, or mend {url_variable}."
+            return Finding(title, "problem", f"No reply from {address}: {cause}.", remedy)
         finally:
             await upstreams.close()
-            await desk.record(Done(permit=permit.seq, worked=status == 200))
+            await operator_gate.record(Done(permit=permit.seq, worked=status == 200))
         if refusal_of(status, body) == "provider_auth":
-            return Finding(
-                title, "problem", f"{name} refuses the key ({status}).", f"Mend {key_variable}, or add credit."
-            )
+            remedy = f"Mend {key_variable}, or add credit."
+            return Finding(title, "problem", f"{address} refuses the key ({status}).", remedy)
         if status != 200:
-            detail = f"{name} answers, with {status} to a request for its models, so the key is unchecked."
-            return Finding(
-                title, "warning", detail, f"If the server should list its models, check the path in {url_variable}."
-            )
-        return Finding(title, "ok", f"{name} answers" + " and takes the key" * bool(paying.key) + ".")
+            detail = f"{address} answers, with {status} to a request for its models, so the key is unchecked."
+            remedy = f"If the server should list its models, check the path in {url_variable}."
+            return Finding(title, "warning", detail, remedy)
+        detail = f"{address} answers and takes the key." if model_account.key else f"{address} answers."
+        return Finding(title, "ok", detail)
 
 
-def _limits(limits: Limits) -> Finding:
+def _variables_of(model_account: Account) -> tuple[str, str]:
+    """Return the names of the variables or settings that hold an account's URL and its key."""
+    if server := model_account.server:
+        return next(iter(server.url_variables), "server.url"), server.key_variable or "server.key_variable"
+    return model_account.provider.url_variable, model_account.provider.key_variable
+
+
+def _finding_from_error(name: str, error: Exception, status: Status = "problem") -> Finding:
+    """Split an error's message into its first sentence, which is the cause, and the rest, which is the remedy."""
+    cause, *remedy = re.split(r"(?<=\.) (?=[A-Z])|\n", str(error), maxsplit=1)
+    return Finding(name, status, cause, "".join(remedy) or "Mend that, and run `bernstein doctor` again.")
+
+
+def _describe_limits(limits: Limits) -> Finding:
+    counts = {"CPUs": limits.cpus, "processes": limits.processes}
     sizes = {
         "memory": limits.memory_bytes,
         "memory for each process": limits.process_memory_bytes,
         "for each file": limits.file_bytes,
         "kept output": limits.output_bytes,
     }
-    listed = [f"{limits.cpus} CPUs"] * bool(limits.cpus) + [f"{limits.processes} processes"] * bool(limits.processes)
-    detail = ", ".join(listed + [f"{size // 2**20} MiB {what}" for what, size in sizes.items() if size])
+    parts = [f"{number} {label}" for label, number in counts.items() if number]
+    parts += [f"{size // 2**20} MiB {label}" for label, size in sizes.items() if size]
+    detail = ", ".join(parts)
     if limits.processes:
         return Finding("limits", "ok", f"{detail}.")
     remedy = "Run confined, as a user other than root, on Linux 5.14 or later."

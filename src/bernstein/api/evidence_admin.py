@@ -11,7 +11,8 @@ from bernstein.admin import erasure, key_rotation, retention
 from bernstein.admin.task_text import TaskCopies, find_copies
 from bernstein.api.evidence.notes import MAX_NOTE_CHARS
 from bernstein.api.review import Review
-from bernstein.config.options import Terms
+from bernstein.config.options import ResolvedPolicy
+from bernstein.config.run_request import RunRequest
 from bernstein.engine import publishing
 from bernstein.engine.control.ownership import live_runs
 from bernstein.engine.operator.config import change_standing, standing_of
@@ -86,15 +87,15 @@ class Keeper:
     def _operator_gate(self) -> Desk:
         return Desk(self._writer)
 
-    def ruled_desk(self, terms: Terms) -> tuple[Desk, Terms]:
-        """Return an operator gate that applies the rules that a run here would be under, and the resolved options.
+    def ruled_desk(self, request: RunRequest) -> tuple[Desk, ResolvedPolicy]:
+        """Return an operator gate that applies the rules that a run here would be under, and the resolved policy.
 
         Under any laxer rules, doing a thing by hand would be a way round the project's policy.
         """
         from bernstein.api.project import Project  # it loads the whole engine, which a note does not need
 
-        terms = Project(self.store.root).policy(None, terms)
-        return Desk(self._writer, rules=terms.rules), terms
+        policy = Project(self.store.root).policy(request)
+        return Desk(self._writer, rules=policy.rules), policy
 
     def begun_log(self) -> str:
         """Return the log's id, after making the keys and the log if there are none."""
@@ -145,25 +146,25 @@ class Keeper:
         loaded, _ = history.load_runs(self.store, self.review.basis, None)
         return asyncio.run(publishing.keep_bundles(operator_gate, self.review.repo, loaded))
 
-    def erase(self, prefixes: Sequence[str], run: str, task: str | None, reason: str, terms: Terms) -> Erasure:
+    def erase(self, prefixes: Sequence[str], run: str, task: str | None, reason: str, request: RunRequest) -> Erasure:
         """Erase the blobs with these digest prefixes and every copy of the task's text, here and in the sinks."""
         with retention.holds_unchanged(self._operator_gate):
             uses = erasure.Uses.of(self.store, self.review.basis)
             copies = find_copies(self.store, uses, self.review.load(run), task) if task else TaskCopies([])
             digests = list(dict.fromkeys([*map(uses.resolve, prefixes), *copies.own, *copies.related]))
             asyncio.run(erasure.erase(self._operator_gate, uses, digests, reason, copies.replacements))
-            cleared_sinks, left_in_sinks = self._erase_in_sinks(terms) if uses.sent_text else ([], [])
+            cleared_sinks, left_in_sinks = self._erase_in_sinks(request) if uses.sent_text else ([], [])
         changed = sorted(os.path.relpath(path, self.store.root) for path in copies.replacements)
         return Erasure(digests, changed, cleared_sinks, [*copies.not_reached, *left_in_sinks, *_NEVER_REACHED])
 
-    def _erase_in_sinks(self, terms: Terms) -> tuple[list[str], list[str]]:
+    def _erase_in_sinks(self, request: RunRequest) -> tuple[list[str], list[str]]:
         """Return the sinks that now hold no erased text, and a sentence on each sink that still may."""
         from bernstein.admin.backups import BackupJob  # it loads the sinks, which a note does not need
 
         retry_hint = "Erase again to try once more."
         try:
-            operator_gate, terms = self.ruled_desk(terms)
-            job = BackupJob(operator_gate, self.store, terms.allow_network)
+            operator_gate, policy = self.ruled_desk(request)
+            job = BackupJob(operator_gate, self.store, policy.allow_network)
             with_erased_text = job.holding_erased_text()
             upload_history = job.history
             urls = [url for url in with_erased_text if url not in upload_history.removed]
@@ -196,7 +197,7 @@ class Keeper:
         if dry_run or not self.store.has_log():
             holds = self._upkeep().holds
             return Archived(retention.days_due(self.store.audit, days_kept_plain), days_kept_plain, holds)
-        operator_gate, _ = self.ruled_desk(Terms())
+        operator_gate, _ = self.ruled_desk(RunRequest())
         with retention.holds_unchanged(operator_gate):
             upkeep = self._upkeep()
             return Archived(
@@ -218,10 +219,10 @@ class Keeper:
             asyncio.run(retention.change_hold(self._operator_gate, upkeep, change))
         return upkeep.holds
 
-    def timestamp(self, url: str, authorities: Sequence[Path], terms: Terms) -> Stamp:
+    def timestamp(self, url: str, authorities: Sequence[Path], request: RunRequest) -> Stamp:
         """Have the RFC 3161 authority at `url` sign the current checkpoint's digest, and log its answer."""
-        operator_gate, terms = self.ruled_desk(terms)
-        return asyncio.run(publishing.timestamp(operator_gate, url, authorities, terms.allow_network))
+        operator_gate, policy = self.ruled_desk(request)
+        return asyncio.run(publishing.timestamp(operator_gate, url, authorities, policy.allow_network))
 
     def rotate(self) -> Signers:
         """Replace the log's keys, and return the new key history."""

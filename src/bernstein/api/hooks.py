@@ -1,25 +1,27 @@
-"""Looking at the hooks, and firing one event's outside any run."""
+"""The `hooks` commands: listing the hooks, and firing one event's hooks outside any run."""
 
 import asyncio
 import os
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from bernstein.agents.catalog import built_in
 from bernstein.agents.failures import explain_hook
+from bernstein.config.admission import check_host_hooks
 from bernstein.config.fields import Remarks
 from bernstein.config.hooks import Wanted, read_hooks
 from bernstein.config.job import read_settings_file
-from bernstein.config.options import DEFAULT_SANDBOX, Terms, vet_hooks, with_policy, with_sandbox
+from bernstein.config.options import DEFAULT_SANDBOX, RunOptions, resolve_options
+from bernstein.config.run_request import RunRequest
 from bernstein.engine.control.signals import stop_signals
 from bernstein.engine.effects.hooks import Firer, interpreter
-from bernstein.engine.operator.config import spelled, standing_of
+from bernstein.engine.operator.config import standing_of
 from bernstein.engine.operator.continuity import checked_writer
 from bernstein.engine.operator.gate import Desk
-from bernstein.engine.preflight import host
+from bernstein.engine.preflight.host import inspect_host
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.facts import hook_facts
 from bernstein.evidence.records.actions import RunHook
@@ -35,13 +37,22 @@ from bernstein.net.redaction import Redactor
 from bernstein.sandbox.backends import is_confining
 from bernstein.system.programs import find_program
 
-_SAMPLE = {"run_id": "by-hand", "attempt": 1, "title": "A sample task", "role": "backend", "job": "work", "files": []}
-_SAMPLE |= {"agent": "sample", "model": None}
-_FAILED = {"cause": "agent_exit", "error": "the agent exited with code 1"}
+_SAMPLE_DATA: Mapping[str, Any] = {
+    "run_id": "by-hand",
+    "attempt": 1,
+    "title": "A sample task",
+    "role": "backend",
+    "job": "work",
+    "files": [],
+    "agent": "sample",
+    "model": None,
+}
 
 
 @dataclass(frozen=True)
-class Fired:
+class HookResult:
+    """How one hook ended, as `hooks run --json` prints it."""
+
     script: str
     status: str
     exit_code: int | None
@@ -50,90 +61,114 @@ class Fired:
 
 
 class Hooking:
-    def __init__(self, folder: Path, seed: Path | None, terms: Terms) -> None:
-        self._repo, self.remarks = Repository.open(folder), Remarks()
+    """The hooks of one repository, under the options that a run there would have."""
+
+    def __init__(self, folder: Path, request: RunRequest) -> None:
+        self._repo = Repository.open(folder)
         root = self._repo.root
-        self._source = read_settings_file(root, seed, built_in(), Remarks())
+        self.remarks = Remarks()
+        """What is worth knowing about the hooks' files."""
+        self._source = read_settings_file(root, request.seed, built_in(), Remarks())
         self._hooks = read_hooks(root, self._source.settings.hooks, self.remarks)
-        standing, terms = standing_of(root), with_policy(root, self._source, terms)
-        trusted = standing.trusted.get(spelled(self._source.path)) == self._source.sha256
-        self._terms = with_sandbox(terms, self._source.settings.wishes, standing, trusted=trusted)
+        self._operator_config = standing_of(root)
+        self._options = resolve_options(request, root, self._source, self._operator_config)
 
     def listed(self) -> list[dict[str, Any]]:
+        """Return each hook, with whether it can veto and with the problem that would keep it from running."""
         return [
-            one.hook.plain() | {"can_veto": one.hook.event in VETOING, "problem": self._problem(one)}
-            for one in self._hooks.wanted
+            entry.hook.plain() | {"can_veto": entry.hook.event in VETOING, "problem": self._problem(entry)}
+            for entry in self._hooks.wanted
         ]
 
-    def _problem(self, one: Wanted) -> str | None:
-        if one.obstacle:
-            return one.complaint
-        words = interpreter(one.hook.script, self._hooks.files[one.hook.script])
-        program = (
-            words[-1].removeprefix("-S").split()[0] if words[0].endswith("/env") and words[-1] != "-S" else words[0]
-        )
-        if not (find_program(program) or (not one.hook.host and os.path.isfile(self._repo.root / program))):
-            return f"{one.hook.script} needs {one_line(program)}, which was not found. Install it, or mend line 1"
+    def _problem(self, entry: Wanted) -> str | None:
+        if entry.obstacle:
+            return entry.complaint
+        hook = entry.hook
+        words = interpreter(hook.script, self._hooks.files[hook.script])
+        program = words[0]
+        if program.endswith("/env") and words[-1] != "-S":
+            program = words[-1].removeprefix("-S").split()[0]
+        is_in_tree = not hook.host and os.path.isfile(self._repo.root / program)
+        if not (find_program(program) or is_in_tree):
+            return f"{hook.script} needs {one_line(program)}, which was not found. Install it, or mend line 1"
         try:
-            vet_hooks(self._repo.root, self._source, [one.hook], self._hooks.digest, self._terms)
+            self._check_host_hooks([hook])
         except UsageError as error:
             return str(error)
         return None
 
-    def sample(self, event: str, payload: Mapping[str, Any]) -> dict[str, Any]:
-        """What a run would put in `data`, with the payload's keys on top."""
-        if event not in FIRING:
-            why = f"cannot fire: {SILENT[event]}." if event in SILENT else f"is not known. {suggestion(event, FIRING)}"
-            raise UsageError(f'the event "{one_line(event)}" {why}')
-        merge = {"base": self._repo.head(), "changed": []}
-        own: dict[str, Mapping[str, Any]] = {"pre_merge": merge, "post_merge": merge, "errorOccurred": _FAILED}
-        own |= {"post_task": {"status": "done"}, "sessionEnd": {"exit_code": 0}}
-        return {**_SAMPLE, **(own | {"userPromptSubmitted": {"prompt": "A sample prompt"}}).get(event, {}), **payload}
+    def _check_host_hooks(self, hooks: list[Hook]) -> None:
+        check_host_hooks(self._source, hooks, self._hooks.digest, self._options, self._operator_config)
 
-    def fire(self, event: str, data: Mapping[str, Any], *, dry: bool) -> list[Fired]:
-        """A `dry` firing confines every hook, so it changes nothing and needs no trust."""
-        for one in self._hooks.wanted:
-            if one.obstacle and one.hook.event == event:
-                raise one.node.error(f"{one.complaint}.")
+    def sample(self, event: str, payload: Mapping[str, Any]) -> dict[str, Any]:
+        """Return what a run would put in the event's `data`, with the keys of `payload` on top."""
+        if event in SILENT:
+            raise UsageError(f'the event "{one_line(event)}" cannot fire: {SILENT[event]}.')
+        if event not in FIRING:
+            raise UsageError(f'the event "{one_line(event)}" is not known. {suggestion(event, FIRING)}')
+        merge = {"base": self._repo.head(), "changed": []}
+        by_event: dict[str, Mapping[str, Any]] = {
+            "pre_merge": merge,
+            "post_merge": merge,
+            "errorOccurred": {"cause": "agent_exit", "error": "the agent exited with code 1"},
+            "post_task": {"status": "done"},
+            "sessionEnd": {"exit_code": 0},
+            "userPromptSubmitted": {"prompt": "A sample prompt"},
+        }
+        return {**_SAMPLE_DATA, **by_event.get(event, {}), **payload}
+
+    def fire(self, event: str, data: Mapping[str, Any], *, dry: bool) -> list[HookResult]:
+        """Run the event's hooks in order. A `dry` firing confines them all, so it needs no trust."""
+        for entry in self._hooks.wanted:
+            if entry.obstacle and entry.hook.event == event:
+                raise entry.node.error(f"{entry.complaint}.")
         hooks = [hook for hook in self._hooks.firing if hook.event == event]
+        options = self._options
         if dry:
             hooks = [hook.model_copy(update={"host": False}) for hook in hooks]
+            if not is_confining(options.sandbox):
+                options = replace(options, sandbox=DEFAULT_SANDBOX)
         else:
-            vet_hooks(self._repo.root, self._source, hooks, self._hooks.digest, self._terms)
-        backend = DEFAULT_SANDBOX if dry and not is_confining(self._terms.backend) else self._terms.backend
-        return asyncio.run(self._fire(hooks, data, backend)) if hooks else []
+            self._check_host_hooks(hooks)
+        return asyncio.run(self._fire(hooks, data, options)) if hooks else []
 
-    async def _fire(self, hooks: list[Hook], data: Mapping[str, Any], backend: str) -> list[Fired]:
-        repo, store, redactor, fired = self._repo, Store(self._repo.root), Redactor(), []
+    async def _fire(self, hooks: list[Hook], data: Mapping[str, Any], options: RunOptions) -> list[HookResult]:
+        store = Store(self._repo.root)
+        blobs = store.blobs
+        redactor = Redactor()
         spec = RunSpec(name="hooks", tasks=(), shared_dirs=self._source.settings.shared_dirs)
-        ground = await host.survey(repo, head := repo.head(), spec, backend, (), self._terms.image)
-        desk = Desk(checked_writer(store), rules=self._terms.rules)
+        host = await inspect_host(self._repo, self._repo.head(), spec, options)
+        operator_gate = Desk(checked_writer(store), rules=options.rules)
         folder = store.make_outside("trials") / f"hooks-{secrets.token_hex(4)}"
-        workshop = Workshop(repo, folder, ground.extras, redactor.copied_file)
-        firer, blobs = Firer(workshop, ground.sandbox, store.blobs, redactor, self._hooks.files), store.blobs
-        stops, interrupted = [asyncio.Event() for _ in hooks], asyncio.Event()
+        work_trees = Workshop(self._repo, folder, host.extras, redactor.copied_file)
+        hook_runner = Firer(work_trees, host.sandbox, blobs, redactor, self._hooks.files)
+        stops = [asyncio.Event() for _ in hooks]
+        interrupted = asyncio.Event()
 
         def interrupt() -> None:
             for event in (interrupted, *stops):
                 event.set()
 
-        # A hook on the host has a session of its own, so no signal that ends us would reach it.
+        # A hook on the host has a session of its own, so a signal that ends this process would not reach it.
         for number in stop_signals():
             asyncio.get_running_loop().add_signal_handler(number, interrupt)
+        results = []
         try:
             for hook, stop in zip(hooks, stops, strict=True):
-                action = RunHook(task="", attempt=0, hook=hook, commit=head)
-                permit = await desk.permit(action, hook_facts(hook, ground.sandbox.confinement))
-                outcome = await firer.fire(permit, "by-hand", data, stop)
+                action = RunHook(task="", attempt=0, hook=hook, commit=host.commit)
+                permit = await operator_gate.permit(action, hook_facts(hook, host.sandbox.confinement))
+                outcome = await hook_runner.fire(permit, "by-hand", data, stop)
                 if not isinstance(outcome, HookFinished):
                     outcome = HookFinished(permit=permit.seq, status="error", reason=blobs.put_text("it was stopped"))
-                await desk.record(outcome)
-                said = explain_hook(action, outcome, blobs)
-                fired.append(Fired(hook.script, outcome.status, outcome.exit_code, said, blobs.text(outcome.output)))
+                await operator_gate.record(outcome)
+                message = explain_hook(action, outcome, blobs)
+                results.append(
+                    HookResult(hook.script, outcome.status, outcome.exit_code, message, blobs.text(outcome.output))
+                )
                 if interrupted.is_set():
                     raise BernsteinError(f"stopped at {hook.script}. No later hook was fired.")
                 if action.can_veto and outcome.status != "allowed":
                     break
         finally:
-            folders.discard(workshop.folder)
-        return fired
+            folders.discard(work_trees.folder)
+        return results

@@ -1,4 +1,4 @@
-"""`sandbox build`: makes an image for this repository's sandboxes, and remembers it."""
+"""The command `sandbox build`, which makes an image for this repository's sandboxes, and remembers it."""
 
 import asyncio
 import io
@@ -13,7 +13,8 @@ from typing import IO
 from bernstein.agents.catalog import built_in
 from bernstein.config.fields import Remarks
 from bernstein.config.job import read_settings_file
-from bernstein.config.options import Terms, check_image, with_policy
+from bernstein.config.options import check_image, resolve_policy
+from bernstein.config.run_request import RunRequest
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.environments.images import write_dockerfile
 from bernstein.engine.operator.config import change_standing, standing_of
@@ -31,70 +32,78 @@ from bernstein.log.store import Store
 
 
 class Builder:
-    def __init__(self, folder: Path, seed: Path | None, terms: Terms, agents: Sequence[str] | None, base: str | None):
-        """`agents` are those to install. With an empty list, those that the settings choose."""
+    """Writes the Dockerfile for the last commit and the chosen agents, and builds it."""
+
+    def __init__(self, folder: Path, request: RunRequest, agents: Sequence[str] | None, base: str | None) -> None:
+        """`agents` are installed. An empty list means those that the settings choose, and None means none."""
         self._repo = repo = Repository.open(folder)
-        self._source = read_settings_file(repo.root, seed, built_in(), Remarks())
-        self._terms, self._commit = with_policy(repo.root, self._source, terms), repo.head()
-        self.agents = {} if agents is None else self._chosen(agents)
+        self._source = read_settings_file(repo.root, request.seed, built_in(), Remarks())
+        self._policy = resolve_policy(request, repo.root, self._source)
+        self._commit = repo.head()
+        self.agents = {} if agents is None else self._resolve_agents(agents)
         check_image(None, base, "--base")
-        files = repo.entries(self._commit)
         self.dockerfile, self._base = write_dockerfile(
-            self.agents, files, lambda name: repo.read(self._commit, name), base
+            self.agents, repo.entries(self._commit), lambda name: repo.read(self._commit, name), base
         )
 
-    def _chosen(self, named: Sequence[str]) -> dict[str, Manifest]:
+    def _resolve_agents(self, named: Sequence[str]) -> dict[str, Manifest]:
         settings = self._source.settings
         choices = (settings.shared.choice, *settings.role_choices.values())
-        names = (
-            named or [choice.cli for choice in choices if choice.cli not in (None, "auto")] or [*settings.own_agents]
-        )
+        chosen = [choice.cli for choice in choices if choice.cli not in (None, "auto")]
+        names = named or chosen or [*settings.own_agents]
         if not names:
             raise UsageError("name the agent that the image is for, as in: bernstein sandbox build --cli claude")
-        known, found = {*settings.own_agents, *built_in()}, {}
+        known = {*settings.own_agents, *built_in()}
+        manifests = {}
         for name in filter(None, names):
             if name not in known:
                 raise UsageError(f'--cli: there is no agent "{one_line(name)}". {suggestion(name, known)}')
-            # What this machine has installed says nothing about the image.
-            found[name] = resolved(name, settings.own_agents, lambda program: program, self._terms.guards)
-        return found
+            # Every program counts as found, because what this machine has installed says nothing about the image.
+            manifests[name] = resolved(name, settings.own_agents, lambda program: program, self._policy.policy_options)
+        return manifests
 
     @property
     def usual_name(self) -> str:
+        """The image's name if the user gives none. It differs for each checkout."""
         name = "-".join(re.findall(r"[a-z0-9]+", self._repo.root.name.lower()))[:40].strip("-") or "project"
         return f"localhost/bernstein-{name}:{sha256(os.fsencode(self._repo.root))[:12]}"
 
-    def _pack(self, context: IO[bytes]) -> None:
+    def _write_build_context(self, context: IO[bytes]) -> None:
+        """Write a tar archive of the Dockerfile and the commit's files, with nothing that is untracked."""
         with tempfile.TemporaryDirectory(prefix="bernstein-") as folder, tarfile.open(fileobj=context, mode="w") as tar:
-            workshop = Workshop(self._repo, Path(folder), Extras(self._repo.root, (), ()), bytes)
-            workshop.check_out(tree := workshop.tree("image"), self._commit, None, "Bernstein", {})
+            work_trees = Workshop(self._repo, Path(folder), Extras(self._repo.root, (), ()), bytes)
+            tree = work_trees.tree("image")
+            work_trees.check_out(tree, self._commit, None, "Bernstein", {})
             tar.add(tree.files, "tree", filter=lambda member: None if member.name == "tree/.git" else member)
-            member, text = tarfile.TarInfo("Dockerfile"), self.dockerfile.encode()
-            member.size = len(text)
-            tar.addfile(member, io.BytesIO(text))
+            dockerfile = self.dockerfile.encode()
+            header = tarfile.TarInfo("Dockerfile")
+            header.size = len(dockerfile)
+            tar.addfile(header, io.BytesIO(dockerfile))
         context.seek(0)
 
-    def build(self, image: str, say: Callable[[str], None], *, network: bool) -> str:
-        """Returns its digest."""
+    def build(self, image: str, show_line: Callable[[str], None], *, network: bool) -> str:
+        """Build the image, remember it in the operator config, and return its digest."""
         check_image("docker", image, "--tag")
         from bernstein.sandbox import docker
 
         root = self._repo.root
-        desk = Desk(checked_writer(Store(root)), rules=self._terms.rules)
-        recipe = sha256(self.dockerfile.encode())
+        operator_gate = Desk(checked_writer(Store(root)), rules=self._policy.rules)
         action = BuildImage(
-            image=image, base=self._base, commit=self._commit, dockerfile_sha256=recipe, network=network
+            image=image,
+            base=self._base,
+            commit=self._commit,
+            dockerfile_sha256=sha256(self.dockerfile.encode()),
+            network=network,
         )
 
-        async def build() -> str:
-            async with desk.effect(action, action.model_dump(include={"image", "base", "network"})) as permit:
+        async def build_and_remember() -> str:
+            async with operator_gate.effect(action, action.model_dump(include={"image", "base", "network"})) as permit:
                 with tempfile.TemporaryFile() as context:
-                    self._pack(context)
-                    digest = docker.build(permit, context, say)
-            before = standing_of(root)
-            await change_standing(
-                desk, root, Remember(allow_index=before.allow_index, sandbox=before.sandbox, image=image)
-            )
+                    self._write_build_context(context)
+                    digest = docker.build(permit, context, show_line)
+            current = standing_of(root)
+            change = Remember(allow_index=current.allow_index, sandbox=current.sandbox, image=image)
+            await change_standing(operator_gate, root, change)
             return digest
 
-        return asyncio.run(build())
+        return asyncio.run(build_and_remember())

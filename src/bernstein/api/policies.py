@@ -1,4 +1,4 @@
-"""Testing policies, and asking them about the past. None of it writes anything."""
+"""Tests policies against their cases, and judges a past run under other policies. Nothing here writes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,66 +17,82 @@ from bernstein.verify.simulation import Rehearing, amended, rehear
 
 @dataclass(frozen=True)
 class Tested:
+    """The results of one policy file's test cases."""
+
     name: str
     results: list[Result]
     untested: list[str]
-    """Its prohibitions that deny in no case."""
+    """The ids of the file's `forbid` rules that deny in none of the cases."""
 
 
 def policy_files(paths: Sequence[Path]) -> list[Path]:
-    """A folder stands for the policies in it, and a file of cases for the policy beside it."""
-    found = []
+    """Return the Cedar files that the paths stand for: a folder's policies, or the policy beside a file of cases."""
+    files = []
     for path in paths:
-        if path.is_dir() and not any(path.glob("*.cedar")):
-            raise UsageError(f"{path}: it holds no .cedar file. Name a policy, or its folder.")
-        stem, cases, _ = path.name.rpartition(".cases.")
-        found += sorted(path.glob("*.cedar")) if path.is_dir() else [path.with_name(f"{stem}.cedar") if cases else path]
-    return found
+        if path.is_dir():
+            in_folder = sorted(path.glob("*.cedar"))
+            if not in_folder:
+                raise UsageError(f"{path}: it holds no .cedar file. Name a policy, or its folder.")
+            files += in_folder
+        elif ".cases." in path.name:
+            stem, _, _ = path.name.rpartition(".cases.")
+            files.append(path.with_name(f"{stem}.cedar"))
+        else:
+            files.append(path)
+    return files
 
 
 def rules_with(files: Sequence[Path], profiles: Sequence[str], root: Path) -> Rules:
-    """A copy of a shipped profile is taken as that profile."""
-    own = read_files(files, root)
-    shipped = {(shipped_dir() / f"{name}.cedar").read_text(encoding="utf-8"): name for name in PROFILES}
-    named = [*map(str.lower, profiles), *(shipped[text] for text in own.values() if text in shipped)]
-    refuse_idle(rules := Rules.shipped(named, {name: text for name, text in own.items() if text not in shipped}))
+    """Return the rules of these profiles and files. A copy of a shipped profile counts as that profile."""
+    texts = read_files(files, root)
+    profile_by_text = {(shipped_dir() / f"{name}.cedar").read_text(encoding="utf-8"): name for name in PROFILES}
+    named = [*map(str.lower, profiles), *(profile_by_text[text] for text in texts.values() if text in profile_by_text)]
+    rules = Rules.shipped(named, {name: text for name, text in texts.items() if text not in profile_by_text})
+    refuse_idle(rules)
     return rules
 
 
 def run_tests(files: Sequence[Path], profiles: Sequence[str], root: Path) -> list[Tested]:
-    found = []
+    """Run the cases beside each policy file or, with no files, those of the shipped profiles."""
+    tested = []
     for path in files or [shipped_dir() / f"{name}.cedar" for name in PROFILES]:
-        rules, cases = rules_with([path], profiles, root), cases_beside(path)
+        rules = rules_with([path], profiles, root)
+        cases = cases_beside(path)
         name, cases_name = (shown(path, root), shown(cases, root)) if files else (path.name, cases.name)
         if not cases.is_file():
             example = "- {action: land, facts: {files: 99}, expect: deny}"
             raise UsageError(f"{name} has no cases. Write {cases_name}, with lines such as: {example}")
         results = run_cases(cases, cases_name, rules)
         denying = {rule for result in results for rule in result.ruling.rules}
-        own = [rule for rule in rules.by_id.values() if rule.effect == "forbid" and rule.file in (name, path.name)]
-        found.append(Tested(name, results, [rule.id for rule in own if rule.id not in denying]))
-    return found
+        forbids = [rule for rule in rules.by_id.values() if rule.effect == "forbid" and rule.file in (name, path.name)]
+        tested.append(Tested(name, results, [rule.id for rule in forbids if rule.id not in denying]))
+    return tested
 
 
-def decisions(review: Review, which: str) -> list[Record]:
-    """The decision with that record number, or every denial of that run."""
-    if not (which.isascii() and which.isdigit() and len(which) < 16):
-        return [one for one in review.load(which).records if isinstance(one.event, Decided) and not one.event.allowed]
+def decisions(review: Review, seq_or_run: str) -> list[Record]:
+    """Return the decision with a record number, or every denial of a run."""
+    if not (seq_or_run.isascii() and seq_or_run.isdigit() and len(seq_or_run) < 16):
+        records = review.load(seq_or_run).records
+        return [record for record in records if isinstance(record.event, Decided) and not record.event.allowed]
     if not review.store.has_log():
         raise UsageError(f"nothing has been decided in {review.store.root}. Start a run with `bernstein run`.")
-    found: list[Record] = []
-    reader.scan(review.store.audit, review.basis, lambda seq, kind, run: seq == int(which), found.append)
-    found = [record for record in found if record.seq == int(which)]
-    if not (found and isinstance(found[0].event, Decided)):
-        what = f"is a {found[0].event.TYPE}" if found else "is not in the log"
-        raise UsageError(f"record {which} {what}. `bernstein audit query --event-type gate.decision` lists decisions.")
-    return found
+    matches: list[Record] = []
+    reader.scan(review.store.audit, review.basis, lambda seq, kind, run: seq == int(seq_or_run), matches.append)
+    matches = [record for record in matches if record.seq == int(seq_or_run)]
+    if not (matches and isinstance(matches[0].event, Decided)):
+        problem = f"is a {matches[0].event.TYPE}" if matches else "is not in the log"
+        raise UsageError(
+            f"record {seq_or_run} {problem}. `bernstein audit query --event-type gate.decision` lists decisions."
+        )
+    return matches
 
 
 def simulate(review: Review, run: str, files: Sequence[Path], profiles: Sequence[str]) -> tuple[Rules, list[Rehearing]]:
-    new, loaded = rules_with(files, profiles, review.store.root), review.load(run)
-    first = loaded.records[0].event
-    assert isinstance(first, Decided)
-    added = [name for name in PROFILES[1:] if f"{name}.cedar" in new.sources]
-    rules = amended(Rules.recorded(loaded.blobs.get(first.policy)), new, added)
+    """Return a run's policy with these files and profiles added, and what that policy says of each past decision."""
+    new_rules = rules_with(files, profiles, review.store.root)
+    loaded = review.load(run)
+    start_decision = loaded.records[0].event
+    assert isinstance(start_decision, Decided)
+    added_profiles = [name for name in PROFILES[1:] if f"{name}.cedar" in new_rules.sources]
+    rules = amended(Rules.recorded(loaded.blobs.get(start_decision.policy)), new_rules, added_profiles)
     return rules, list(rehear(loaded, rules))

@@ -1,69 +1,88 @@
-"""Setting a project up, and running plans in it."""
+"""Setting up a repository for Bernstein, and running work in it."""
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from bernstein.admin.abandoned_logs import carry_holds
 from bernstein.admin.background_uploads import escorted
 from bernstein.agents.catalog import built_in
-from bernstein.agents.failures import remedy_for
 from bernstein.api.checks import try_checks
-from bernstein.api.plan_cache import Bounds, Offer, find_offer
-from bernstein.config import document
+from bernstein.api.launcher import check_expected_digests
+from bernstein.api.plan_cache import CachedPlan, find_cached_plan
+from bernstein.config import document, tickets
+from bernstein.config.admission import admit_job
 from bernstein.config.detect.first_settings import first_settings
 from bernstein.config.fields import Fields, Remarks
 from bernstein.config.hooks import Hooks, read_hooks
 from bernstein.config.indexes import index_hosts
-from bernstein.config.job import SETTINGS_FILES, Job, Overrides, SettingsFile, read_job, read_settings_file
-from bernstein.config.options import DEFAULT_SANDBOX, Terms, check_image, hooks_pin, network_rules, settle, with_policy
+from bernstein.config.job import SETTINGS_FILES, Job, SettingsFile, Work, read_job, read_settings_file
+from bernstein.config.operator_config import DECRYPTION_PIN, OperatorConfig, hooks_pin, path_key, plan_pin
+from bernstein.config.options import (
+    DEFAULT_SANDBOX,
+    ResolvedPolicy,
+    RunOptions,
+    check_image,
+    parse_network_rules,
+    resolve_options,
+    resolve_policy,
+)
 from bernstein.config.plan import read_plan
+from bernstein.config.run_request import RunRequest
 from bernstein.config.settings import Settings
-from bernstein.config.workflow import WorkflowRun
 from bernstein.crypto.canonical import sha256
 from bernstein.engine import runs
+from bernstein.engine.callbacks import Audience
 from bernstein.engine.control.ownership import live_runs
 from bernstein.engine.effects.planner_output import save_plan
-from bernstein.engine.operator.config import Standing, change_standing, spelled, standing_of
+from bernstein.engine.operator.config import change_standing, standing_of
 from bernstein.engine.operator.connections import Contacts
 from bernstein.engine.operator.continuity import checked_writer, give_up_lost_logs, require_whole_log
 from bernstein.engine.operator.gate import Desk
-from bernstein.engine.preflight import decryption
-from bernstein.engine.preflight.credentials import not_for_a_model
+from bernstein.engine.preflight import decryption, dry_run
 from bernstein.engine.preflight.detected_checks import with_detected_checks
 from bernstein.engine.preflight.first_checks import CheckReport
-from bernstein.engine.preflight.untracked import plan_pin, vet_untracked
-from bernstein.engine.runs import Audience
+from bernstein.engine.preflight.untracked import check_untracked_files
 from bernstein.errors import BernsteinError, UsageError
-from bernstein.evidence.facts import run_facts
-from bernstein.evidence.records.environment import Conditions
 from bernstein.evidence.records.operator_actions import Remember, Trust
 from bernstein.evidence.records.sources import PlanSource
-from bernstein.features.evolve.tuning import settle_after, tuned
-from bernstein.features.schedules.edits import refuse_unvetted
+from bernstein.evidence.state import RunState
 from bernstein.git.repository import Repository, find_root
 from bernstein.git.user_config import UserConfig
 from bernstein.identity.keyring import LOST_KEYS, generations, key_dir
 from bernstein.lineage import history
 from bernstein.log.store import Store
+from bernstein.log.writer import Writer
 from bernstein.reports.summary import Summary
-from bernstein.sandbox.backends import backend_named
 from bernstein.system.text import read_text
+
+__all__ = ["Audience", "InitResult", "Project", "Summary", "needs_pull_request"]
 
 
 @dataclass(frozen=True)
-class Initialised:
+class InitResult:
+    """What `bernstein init` found and made."""
+
     state_dir: Path
     key_dir: Path
     settings: Path
     created: bool
+    """Whether the settings file is new."""
     checks: Sequence[CheckReport]
     left_out: dict[str, str]
+    """Why each unusable check is not required, by the check's name."""
     not_tried: str
     """Why no check was looked for, if none was."""
-    standing: Standing
+    standing: OperatorConfig
+
+
+def needs_pull_request(summary: Summary) -> bool:
+    """Return whether a run that has just ended is to get a pull request. A fix for CI is pushed only if it is done."""
+    state = summary.state
+    is_finished = state.status == "done" if state.spec.fixes else state.sealed
+    return state.spec.pull_request and is_finished and len(state.commits) > 1
 
 
 class Project:
@@ -74,15 +93,19 @@ class Project:
         self.store = Store(find_root(folder))
 
     def _repository(self) -> Repository:
+        """Open the repository. That is put off until it is needed, because a dry run works without git."""
         repo = Repository.open(self._folder)
         self.store = Store(repo.root)
         return repo
 
-    def _ready_to_write(self) -> Repository:
-        """The repository, once it is known that adding to its log loses nothing."""
+    def _repository_for_writing(self) -> Repository:
+        """Open the repository, and check that adding to its log would not fork the log."""
         repo = self._repository()
         require_whole_log(self.store, repo)
         return repo
+
+    def _read_settings(self, seed: Path | None) -> SettingsFile:
+        return read_settings_file(self.store.root, seed, built_in(), Remarks())
 
     def init(
         self,
@@ -91,170 +114,183 @@ class Project:
         sandbox: str | None = None,
         image: str | None = None,
         allow_index: Sequence[str] = (),
-    ) -> Initialised:
-        repo, named = self._repository(), network_rules("--allow-index", allow_index)
+    ) -> InitResult:
+        """Make the keys and the log, remember the operator's choices, try the checks, and write first settings."""
+        repo = self._repository()
+        indexes = parse_network_rules("--allow-index", allow_index)
         check_image(sandbox or standing_of(repo.root).sandbox or DEFAULT_SANDBOX, image)
-        if new_log and (live := live_runs(self.store)):
-            raise UsageError(f"run {live[0]} is still going. Stop it before you begin a new log.")
-        if not new_log:
-            require_whole_log(self.store, repo)
-        old_log = self.store.log_id() if new_log else None
-        writer = self.store.writer(new_log=new_log)
-        if old_log:
-            asyncio.run(carry_holds(Desk(writer), Store(repo.root, old_log).audit))
         if new_log:
-            give_up_lost_logs(self.store, repo)
-        keys = key_dir(writer.keys.log_id)
-        before = standing_of(repo.root)
+            writer = self._begin_new_log(repo)
+        else:
+            require_whole_log(self.store, repo)
+            writer = self.store.writer()
+
+        current = standing_of(repo.root)
         wanted = Remember(
-            allow_index=named or before.allow_index or index_hosts(),
-            sandbox=sandbox or before.sandbox,
-            image=image or before.image,
+            allow_index=indexes or current.allow_index or index_hosts(),
+            sandbox=sandbox or current.sandbox,
+            image=image or current.image,
         )
-        if (wanted.allow_index, wanted.sandbox, wanted.image) != (before.allow_index, before.sandbox, before.image):
+        if (wanted.allow_index, wanted.sandbox, wanted.image) != (current.allow_index, current.sandbox, current.image):
             asyncio.run(change_standing(Desk(writer), repo.root, wanted))
-        standing = standing_of(repo.root)
-        places = (repo.root / name for name in SETTINGS_FILES)
-        present = next((path for path in places if path.exists() or path.is_symlink()), None)
+
         reports, not_tried = [], ""
         try:
-            reports = asyncio.run(try_checks(repo, Terms(), always_confined=True))
+            reports = asyncio.run(try_checks(repo, RunRequest(), always_confined=True))
         except BernsteinError as error:
             not_tried = str(error)
-        settings = present or repo.root / SETTINGS_FILES[0]
         left_out = {report.check.name: report.detail for report in reports if not report.usable}
-        if not present:
-            with settings.open("x", encoding="utf-8") as file:
+        candidates = [repo.root / name for name in SETTINGS_FILES]
+        existing = next((path for path in candidates if path.exists() or path.is_symlink()), None)
+        if not existing:
+            with candidates[0].open("x", encoding="utf-8") as file:
                 file.write(first_settings([report.check for report in reports], left_out))
-        return Initialised(self.store.sdd, keys, settings, not present, reports, left_out, not_tried, standing)
+        return InitResult(
+            state_dir=self.store.sdd,
+            key_dir=key_dir(writer.keys.log_id),
+            settings=existing or candidates[0],
+            created=not existing,
+            checks=reports,
+            left_out=left_out,
+            not_tried=not_tried,
+            standing=standing_of(repo.root),
+        )
+
+    def _begin_new_log(self, repo: Repository) -> Writer:
+        """Set the current log aside, and begin one that has the same legal holds."""
+        if live := live_runs(self.store):
+            raise UsageError(f"run {live[0]} is still going. Stop it before you begin a new log.")
+        old_log = self.store.log_id()
+        writer = self.store.writer(new_log=True)
+        if old_log:
+            asyncio.run(carry_holds(Desk(writer), Store(repo.root, old_log).audit))
+        give_up_lost_logs(self.store, repo)
+        return writer
+
+    def _pin(self, key: str, digest: str | None) -> None:
+        """Set a pin in the operator config, or remove it if `digest` is None. The log records the change."""
+        asyncio.run(change_standing(Desk(self.store.writer()), self.store.root, Trust(path=key, sha256=digest)))
 
     def trust(self, path: Path | None, *, revoke: bool = False) -> tuple[SettingsFile, Hooks]:
-        """Pin the settings file and the hooks' files as they are now, or take their pins away."""
-        repo = self._ready_to_write()
-        source = read_settings_file(repo.root, path, built_in(), Remarks())
+        """Pin the settings file and the hooks' files as they are now, or remove their pins."""
+        root = self._repository_for_writing().root
+        source = self._read_settings(path)
         if not source.path.exists():
             raise UsageError("there is no bernstein.yaml, and so nothing to trust. Name the settings file.")
-        hooks = Hooks((), {}) if revoke else read_hooks(repo.root, source.settings.hooks, Remarks())
-        pins = [Trust(path=spelled(source.path), sha256=None if revoke else source.sha256)]
-        if hooks.digest != standing_of(repo.root).trusted.get(hooks_pin(source)):
-            pins.append(Trust(path=hooks_pin(source), sha256=hooks.digest))
-        for pin in pins:
-            asyncio.run(change_standing(Desk(self.store.writer()), repo.root, pin))
+        hooks = Hooks((), {}) if revoke else read_hooks(root, source.settings.hooks, Remarks())
+        hooks_changed = hooks.digest != standing_of(root).trusted.get(hooks_pin(source))
+        self._pin(path_key(source.path), None if revoke else source.sha256)
+        if hooks_changed:
+            self._pin(hooks_pin(source), hooks.digest)
         return source, hooks
 
     def trust_plan(self, path: Path, *, revoke: bool = False) -> tuple[str, list[str]] | None:
-        """Pin a plan as it is now, or take its pin away. Return its digest and context files, or None for settings."""
-        repo, remarks = self._repository(), Remarks()
-        text = read_text(path, str(path), document.MAX_BYTES, remarks.notes)
+        """Pin a plan as it is now, or remove its pin.
+
+        Return the plan's digest and context files, or None if the file is not a plan.
+        """
+        self._repository()
+        diagnostics = Remarks()
+        text = read_text(path, str(path), document.MAX_BYTES, diagnostics.notes)
         node = document.parse(text, str(path))
-        if not Fields(node, "the file", remarks).peek("stages"):
+        if not Fields(node, "the file", diagnostics).peek("stages"):
             return None
-        named = list(read_plan(node, self.settings(None).agents, remarks).shared.context_files)
-        pin = Trust(path=plan_pin(path), sha256=None if revoke else sha256(text.encode()))
-        asyncio.run(change_standing(Desk(self.store.writer()), repo.root, pin))
-        return sha256(text.encode()), named
+        plan = read_plan(node, self.settings(None).agents, diagnostics)
+        digest = sha256(text.encode())
+        self._pin(plan_pin(path), None if revoke else digest)
+        return digest, list(plan.shared.context_files)
 
     def allow_decrypting(self, source: SettingsFile, *, allowed: bool) -> list[str]:
         """Let runs with these settings show agents filtered files as the checkout does, or stop that.
 
-        Return the filters that this opens.
+        Return the names of the git filters that this applies to.
         """
-        repo = self._ready_to_write()
+        repo = self._repository_for_writing()
         filters = decryption.filters_in_use(UserConfig.read(repo)) if allowed else []
         digest = source.sha256 if filters else None
-        if digest != standing_of(repo.root).trusted.get(decryption.PIN):
-            pin = Trust(path=decryption.PIN, sha256=digest)
-            asyncio.run(change_standing(Desk(self.store.writer()), repo.root, pin))
+        if digest != standing_of(repo.root).trusted.get(DECRYPTION_PIN):
+            self._pin(DECRYPTION_PIN, digest)
         return filters
 
-    def read(
-        self, work: Path | str | WorkflowRun | None, overrides: Overrides, terms: Terms, *, preview: bool = False
-    ) -> tuple[Job, Terms]:
-        """Check the input, and settle what is allowed. It needs no agent, key or sandbox, and writes nothing."""
-        root = self.store.root
-        job = read_job(work, root, built_in(), overrides, preview=preview)
-        refuse_unvetted(job, work)
-        job, terms = settle(root, vet_untracked(root, job, work if isinstance(work, Path) else None), terms)
-        return with_detected_checks(root, job, overrides.skip_gates), terms
-
-    def foresee_denial(self, job: Job, terms: Terms, real: Conditions | None = None) -> None:
-        """For a dry run: what the policy will say of the flags and the plan. A real run asks the gate, and logs that.
-
-        It knows no signer, and without the `real` conditions no agent or endpoint. It passes over rules on those.
-        """
-        assert terms.rules
-        more = runs.foreseen_private(self.store.root, job, terms) if terms.allow_network and not real else ()
-        conditions = real or Conditions(
-            profiles=terms.profiles,
-            sandbox=backend_named(terms.backend).confinement,
-            allow_network=terms.allow_network,
-            allow_index=terms.allow_index,
-            private=terms.private_data + more,
-            trifecta_exception=terms.trifecta_exception,
-        )
-        facts = run_facts(job.spec, conditions, terms.skipped_gates, None)
-        unknown = {"started_by", "unmetered_agents", "logins", "unnamed_endpoints"}
-        if terms.allow_network and conditions.sandbox.network and not real:
-            facts["outbound"] = sorted(not_for_a_model(terms.allow_network, job.spec, job.choices))
-        unknown = {"started_by"} if real else unknown
-        ruling = terms.rules.judge("operator", "start_run", None, facts)
-        denying = [name for name in ruling.rules if not ruling.allowed and not terms.rules.by_id[name].reads & unknown]
-        if denying or ruling.errors:
-            reason = terms.rules.explain([*denying, *ruling.errors])
-            raise UsageError(f"the policy would deny this run: {reason}.{remedy_for(denying, facts)}")
-
     def settings(self, seed: Path | None) -> Settings:
-        return read_settings_file(self.store.root, seed, built_in(), Remarks()).settings
+        """Return the settings in `seed`, or else those in bernstein.yaml."""
+        return self._read_settings(seed).settings
 
-    def policy(self, seed: Path | None, terms: Terms) -> Terms:
-        """The terms, with the rules that a run here would be under."""
-        return with_policy(self.store.root, read_settings_file(self.store.root, seed, built_in(), Remarks()), terms)
+    def has_open_tickets(self) -> bool:
+        return bool(tickets.ticket_files(self.store.root, tickets.OPEN))
 
-    def contacts(self, seed: Path | None, terms: Terms) -> Contacts:
-        """For dealings with other services, under the rules that a run here would be under."""
-        terms = self.policy(seed, terms)
-        return Contacts(lambda: Desk(checked_writer(self.store), rules=terms.rules), terms.allow_network)
+    def policy(self, request: RunRequest) -> ResolvedPolicy:
+        """Return the rules that a new run here would be under."""
+        return resolve_policy(request, self.store.root, self._read_settings(request.seed))
+
+    def contacts(self, request: RunRequest) -> Contacts:
+        """Return the way to reach other services, under the rules that a new run here would be under."""
+        policy = self.policy(request)
+        return Contacts(lambda: Desk(checked_writer(self.store), rules=policy.rules), policy.allow_network)
+
+    def read(self, work: Work, request: RunRequest, *, preview: bool = False) -> tuple[Job, RunOptions]:
+        """Read and check the work, and resolve its options. This needs no agent, key or sandbox, and writes nothing.
+
+        Raises:
+            UsageError: The work, the settings or the request is invalid, or needs trust that it lacks.
+        """
+        root = self.store.root
+        plan_file = work if isinstance(work, Path) else None
+        job = read_job(work, root, built_in(), request, preview=preview)
+        check_expected_digests([job.source.sha256, *([job.spec.plan.sha256] if plan_file and job.spec.plan else [])])
+        job = check_untracked_files(root, job, plan_file)
+        operator_config = standing_of(root)
+        options = resolve_options(request, root, job.source, operator_config)
+        job = admit_job(root, job, options, operator_config)
+        return with_detected_checks(root, job, options.skipped_checks), options
+
+    def check_policy(self, job: Job, options: RunOptions) -> None:
+        """Raise UsageError if the policy would deny the run. This is what `--dry-run` can know."""
+        dry_run.check_policy(self.store.root, job, options)
+
+    def rehearse(self, job: Job, options: RunOptions, callbacks: Audience) -> None:
+        """Raise whatever would keep the run from starting: a denial, or a missing agent, key or sandbox."""
+        self.check_policy(job, options)
+        asyncio.run(dry_run.check_start(self._repository(), job, options, callbacks))
 
     def save_plan(self, job: Job) -> tuple[Job, str]:
-        """Saves the plan that rules or the cache gave. Returns the job, which names that file now, and its path."""
+        """Save the plan that rules or the cache gave. Return the job, which then names the file, and the path."""
         assert job.plan_text
-        name = save_plan(self._repository().root, job.plan_text)
+        path = save_plan(self._repository().root, job.plan_text)
         cached_from = job.spec.plan.cached_from if job.spec.plan else None
-        source = PlanSource(path=name, sha256=sha256(job.plan_text.encode()), cached_from=cached_from)
-        return replace(job, spec=job.spec.model_copy(update={"plan": source})), name
+        source = PlanSource(path=path, sha256=sha256(job.plan_text.encode()), cached_from=cached_from)
+        return job.with_spec(plan=source), path
 
-    def earlier_plan(self, job: Job, terms: Terms) -> Offer | None:
-        assert terms.rules
+    def find_cached_plan(self, job: Job, options: RunOptions) -> CachedPlan | None:
+        """Return the plan that an earlier run made for the same goal or a similar one, if there is one."""
         self.store.restore(complete=True)
-        return find_offer(self.store, job, Bounds(terms.rules.digest, terms.backend, terms.allow_network, terms.mounts))
+        return find_cached_plan(self.store, job, options)
 
-    def rehearse(self, job: Job, terms: Terms, audience: Audience) -> None:
-        """Raises what would keep a run from starting: a policy's denial, or no agent, key or sandbox."""
-        self.foresee_denial(job, terms)
-
-        async def look() -> None:
-            spec, _, means = await runs.get_ready(self._repository(), job, terms, audience)
-            await means.upstreams.close()
-            self.foresee_denial(replace(job, spec=spec), terms, means.conditions)
-            await audience.vetted(spec, terms)
-
-        asyncio.run(look())
-
-    def run(self, job: Job, terms: Terms, audience: Audience) -> Summary:
-        start = partial(runs.start, self._ready_to_write(), tuned(self.store, job, terms, audience.warn), terms)
-        state = asyncio.run(escorted(self.store, start, audience))
+    def run(self, job: Job, options: RunOptions, callbacks: Audience) -> Summary:
+        """Run the job until it is sealed or paused."""
+        start = partial(runs.start, self._repository_for_writing(), self.adjust_job(job, options, callbacks), options)
+        state = asyncio.run(escorted(self.store, start, callbacks))
         self.store.restore(complete=True)
-        settle_after(self.store, state, audience.warn)
+        self.after_run(state, callbacks)
         return Summary(state, self.store.blobs)
 
-    def resume(self, run: str, budget: int | None, more: Terms, audience: Audience) -> Summary:
-        repo = self._ready_to_write()
+    def resume(self, run: str, request: RunRequest, callbacks: Audience) -> Summary:
+        """Go on with a run. The request can change only its budget, its network and its trifecta exception."""
+        repo = self._repository_for_writing()
         if self.store.has_log():
-            if (log_id := self.store.log_id()) and not generations(log_id):
+            log_id = self.store.log_id()
+            if log_id and not generations(log_id):
                 raise UsageError(f"this log's keys are not in {key_dir(log_id)}. {LOST_KEYS}")
             self.store.index(whole=True)  # the saved index would step over an old record that was altered
-        resume = partial(runs.resume, repo, run, budget, more)
-        state = asyncio.run(escorted(self.store, resume, audience))
-        settle_after(self.store, state, audience.warn)
+        state = asyncio.run(escorted(self.store, partial(runs.resume, repo, run, request), callbacks))
+        self.after_run(state, callbacks)
         # Some of an old run's text may have been erased, and only the log knows which.
-        return Summary(state, history.find_run(self.store, self.store.own_basis(), state.run_id)[1])
+        _, blobs = history.find_run(self.store, self.store.own_basis(), state.run_id)
+        return Summary(state, blobs)
+
+    def adjust_job(self, job: Job, options: RunOptions, callbacks: Audience) -> Job:
+        """Return the job as it is to be run. `features.evolve` overrides this to apply its changes."""
+        return job
+
+    def after_run(self, state: RunState, callbacks: Audience) -> None:
+        """Act on a run that has just ended or paused. `features.evolve` overrides this to judge its changes."""

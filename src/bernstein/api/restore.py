@@ -14,7 +14,7 @@ from bernstein.admin.sinks.backups import Backups, Manifest, in_parallel
 from bernstein.admin.sinks.copies import Connection
 from bernstein.admin.sinks.protocol import SinkError
 from bernstein.api.sinks import readable_sink
-from bernstein.config.options import Terms
+from bernstein.config.run_request import RunRequest
 from bernstein.crypto.note import MAX_NOTE_BYTES, Checkpoint
 from bernstein.engine.operator.gate import Desk
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
@@ -79,7 +79,7 @@ class Restored:
 
 
 def restore(
-    folder: Path, sink: str, trust_files: Sequence[Path], log_id: str | None, terms: Terms, *, accept_loss: bool
+    folder: Path, sink: str, trust_files: Sequence[Path], log_id: str | None, request: RunRequest, *, accept_loss: bool
 ) -> Restored:
     """Restore the newest backup in the sink into a repository that has no log.
 
@@ -91,7 +91,7 @@ def restore(
     repo = Repository.open(folder)
     store = Store(repo.root)
     _require_no_log(store)
-    address = readable_sink(sink, terms)
+    address = readable_sink(sink, request)
     trust = Trust.read(trust_files) if trust_files else None
     try:
         backups, manifest = _choose_backup(address, trust, log_id)

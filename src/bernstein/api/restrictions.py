@@ -1,64 +1,77 @@
-"""Where an unfinished run allows more than is asked for now. New work must not slip out of a rule by joining it."""
+"""Finds where an unfinished run allows more than is asked for now, so that no work escapes a rule by joining it."""
 
 from dataclasses import replace
 
 from bernstein.api.project import Project
-from bernstein.config.job import Overrides
-from bernstein.config.options import Terms
+from bernstein.config.options import ResolvedPolicy, RunOptions
 from bernstein.config.policy_options import Guards
+from bernstein.config.run_request import RunRequest
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.state import RunState
 from bernstein.log.blobs import Blobs
 from bernstein.policy.rules import SHIPPED, Rules
 
 
-def _has_rules(run: RunState, terms: Terms, blobs: Blobs) -> bool:
-    assert terms.rules
-    own = {name: text for name, text in terms.rules.sources.items() if name not in SHIPPED}
-    return own.items() <= Rules.recorded(blobs.get(run.policy or "")).sources.items()
+def laxer_than_server(run: RunState, spec: RunSpec, options: RunOptions, blobs: Blobs, *, running: bool) -> list[str]:
+    """Return the respects in which the run allows more than a server with this specification and these options.
 
-
-def _demands(run: RunState, spec: RunSpec, terms: Terms, blobs: Blobs) -> dict[str, bool]:
-    return {
-        "profiles": {*terms.profiles} <= {*run.conditions.profiles},
-        "policies or signers": _has_rules(run, terms, blobs),
-        "origins": {*spec.origins} <= {*run.spec.origins},
-        "gates": {gate for gate in spec.gates if gate.name not in run.spec.unstartable_checks} <= {*run.spec.gates},
-        "hooks": {*spec.hooks} <= {*run.spec.hooks},
-        "approval": spec.approval <= run.spec.approval,
-        "merging": spec.promote >= run.spec.promote and spec.pull_request >= run.spec.pull_request,
-        "writing": spec.read_only <= run.spec.read_only,
+    The budget counts only while the run is `running`, because a resumed run gets the server's budget.
+    """
+    recorded = run.conditions
+    hosts_allowed = "any" in options.allow_network or {*recorded.allow_network} <= {*options.allow_network, "none"}
+    within_budget = 0 < (recorded.budget or 0) <= (spec.budget or 0)
+    is_met = _requirements_met(run, spec, options, blobs) | {
+        "sandbox": recorded.sandbox.complete or recorded.sandbox.backend == options.sandbox,
+        "network": hosts_allowed,
+        "indexes": {*recorded.allow_index} <= {*options.allow_index},
+        "mounts": {*recorded.mounts} <= {*options.mounts},
+        "private data": options.public_repository or "repository" in recorded.private,
+        "trifecta": bool(options.trifecta_exception) or not recorded.trifecta_exception,
+        "budget": within_budget or not (running and spec.budget),
     }
+    return [name for name, met in is_met.items() if not met]
 
 
-def laxer_than_server(run: RunState, spec: RunSpec, terms: Terms, blobs: Blobs, *, going: bool) -> list[str]:
-    """`terms` are settled. A run that is not `going` gets the server's budget when it is started again."""
-    had = run.conditions
-    kept = _demands(run, spec, terms, blobs) | {
-        "sandbox": had.sandbox.complete or had.sandbox.backend == terms.backend,
-        "network": "any" in terms.allow_network or {*had.allow_network} <= {*terms.allow_network, "none"},
-        "indexes": {*had.allow_index} <= {*terms.allow_index},
-        "mounts": {*had.mounts} <= {*terms.mounts},
-        "private data": terms.public or "repository" in had.private,
-        "trifecta": terms.trifecta_exception or not had.trifecta_exception,
-        "budget": not (going and spec.budget) or 0 < (had.budget or 0) <= (spec.budget or 0),
-    }
-    return [what for what, holds in kept.items() if not holds]
+def laxer_than_request(run: RunState, request: RunRequest, project: Project) -> list[str]:
+    """Return the respects in which the run allows more than the request.
 
-
-def laxer_than_flags(run: RunState, overrides: Overrides, typed: Terms, project: Project) -> list[str]:
-    """Only what was typed counts, since a run goes on under its own settings. So all that --seed demands does."""
+    Only the request counts, because a run goes on under its own settings. All that its `seed` demands is part of it.
+    """
     blobs = project.store.blobs
-    kept = {
-        "sandbox": typed.sandbox in (None, run.conditions.sandbox.backend),
-        "origins": {*overrides.origins} <= {*run.spec.origins},
-        "approval": overrides.approval <= run.spec.approval,
-        "merging": not (overrides.merge == "pr" and run.spec.promote) and overrides.auto_pr <= run.spec.pull_request,
+    moves_branch_unasked = request.merge == "pr" and run.spec.promote
+    is_met = {
+        "sandbox": request.sandbox in (None, run.conditions.sandbox.backend),
+        "origins": {*request.origins} <= {*run.spec.origins},
+        "approval": run.spec.approval or not request.approval,
+        "merging": not moves_branch_unasked and (run.spec.pull_request or not request.auto_pr),
     }
-    if overrides.seed:
-        # As for a server, the settings are then read with no tasks.
-        job, terms = project.read(None, replace(overrides, api="served"), typed)
-        kept |= _demands(run, job.spec, terms, blobs)
-    elif typed.guards != Guards():
-        kept["policies or signers"] = _has_rules(run, project.policy(None, typed), blobs)
-    return [what for what, holds in kept.items() if not holds]
+    if request.seed:
+        # A server's job is one that has the settings and no tasks.
+        job, options = project.read(None, replace(request, api="served"))
+        is_met |= _requirements_met(run, job.spec, options, blobs)
+    elif request.policy_options != Guards():
+        is_met["policies or signers"] = _has_rules(run, project.policy(request), blobs)
+    return [name for name, met in is_met.items() if not met]
+
+
+def _requirements_met(run: RunState, spec: RunSpec, policy: ResolvedPolicy, blobs: Blobs) -> dict[str, bool]:
+    """Return, for each thing that a specification and a policy can require, whether the run requires it too."""
+    required_checks = {check for check in spec.gates if check.name not in run.spec.unstartable_checks}
+    promotes_no_more = spec.promote or not run.spec.promote
+    pushes_no_more = spec.pull_request or not run.spec.pull_request
+    return {
+        "profiles": {*policy.profiles} <= {*run.conditions.profiles},
+        "policies or signers": _has_rules(run, policy, blobs),
+        "origins": {*spec.origins} <= {*run.spec.origins},
+        "gates": required_checks <= {*run.spec.gates},
+        "hooks": {*spec.hooks} <= {*run.spec.hooks},
+        "approval": run.spec.approval or not spec.approval,
+        "merging": promotes_no_more and pushes_no_more,
+        "writing": run.spec.read_only or not spec.read_only,
+    }
+
+
+def _has_rules(run: RunState, policy: ResolvedPolicy, blobs: Blobs) -> bool:
+    """Return whether the run's recorded policy has each of the operator's own policy files, with the same text."""
+    own_sources = {name: text for name, text in policy.rules.sources.items() if name not in SHIPPED}
+    return own_sources.items() <= Rules.recorded(blobs.get(run.policy or "")).sources.items()

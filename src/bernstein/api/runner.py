@@ -1,130 +1,148 @@
-"""Starts the engine for posted tasks, in a process of its own, so that it and the server do not hold each other up."""
+"""Starts the engine for posted tasks in a process of its own, so that it and the server never block each other."""
 
-import subprocess
-import sys
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bernstein.agents.catalog import AUTO
+from bernstein.api.launcher import LaunchedCommand, LaunchRequest, LaunchResult
 from bernstein.api.project import Project
 from bernstein.api.projection import Board
 from bernstein.api.restrictions import laxer_than_server
-from bernstein.config.job import Job, Overrides
-from bernstein.config.options import Terms
-from bernstein.engine.runs import Audience
+from bernstein.config.job import Job
+from bernstein.config.options import RunOptions
+from bernstein.config.run_request import RunRequest
+from bernstein.engine.callbacks import Audience
 from bernstein.errors import RequestError
 from bernstein.evidence.records.money import dollars
 from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState
 from bernstein.log import files
 
-START_S = 120
-STOP_S = 30
+START_TIMEOUT_S = 120
+STOP_TIMEOUT_S = 30
 
 
 @dataclass
 class Runner:
+    """Starts and resumes the runs of one server, under that server's flags and within its budget."""
+
     board: Board
-    overrides: Overrides
-    terms: Terms
+    request: RunRequest
     flags: list[str]
-    """The same two as `run` takes them, but for the budget."""
+    """The request as `bernstein run` takes it, without the budget."""
     tethered: bool
-    """The engine waits for approvals, and pauses when this process ends. Otherwise it does neither."""
+    """Whether the engine waits for approvals, and pauses when this process ends."""
     problem: str | None = None
     """Why the last start failed."""
-    _child: subprocess.Popen[bytes] | None = None
-    _runs: set[str] = field(default_factory=set)
-    _fitting: set[tuple[str, int]] = field(default_factory=set)
+    _engine: LaunchedCommand | None = None
+    _own_runs: set[str] = field(default_factory=set)
+    """The runs that count against this server's budget."""
+    _accepted: set[tuple[str, int]] = field(default_factory=set)
+    """The runs that are known to be strict enough, each with its number of resumes, since a resume can widen a run."""
 
-    def _read(self) -> tuple[Job, Terms]:
-        """Afresh, since each run reads the settings as they are when it begins."""
-        return Project(Path.cwd()).read(None, self.overrides, self.terms)
+    def read_job(self) -> tuple[Job, RunOptions]:
+        """Return the job and the options that a new run would have. Each run reads the settings as they are then."""
+        return Project(Path.cwd()).read(None, self.request)
 
-    def rehearse(self, audience: Audience) -> None:
-        """Raises if no run could start."""
-        job, terms = self._read()
+    def rehearse(self, callbacks: Audience) -> None:
+        """Raise whatever would keep a run from starting."""
+        job, options = self.read_job()
         for warning in job.warnings:
-            audience.warn(warning)
-        Project(Path.cwd()).rehearse(job, terms, audience)
+            callbacks.warn(warning)
+        Project(Path.cwd()).rehearse(job, options, callbacks)
 
     def agents(self) -> list[str]:
-        """Those that the settings or the flags name. A run has no others, but for the one that `auto` finds."""
-        return [*self._read()[0].spec.agents, *AUTO]
+        """Return the agents that a posted task may name: those of the settings and flags, and what `auto` may find."""
+        job, _ = self.read_job()
+        return [*job.spec.agents, *AUTO]
 
     def require_fit(self, run: RunState) -> None:
-        """A task must not slip out of this server's restrictions by joining a run that began without them."""
-        if (run.run_id, run.resumes) not in self._fitting:
-            (job, terms), going = self._read(), run.status == "running" and self.board.is_live(run)
-            if laxer := ", ".join(laxer_than_server(run, job.spec, terms, self.board.blobs, going=going)):
-                said = f"run {run.run_id} is unfinished, and began with other flags or settings, which allow more"
-                remedy = f"Serve with those, use `serve --fresh`, or finish it: bernstein resume {run.run_id}"
-                raise RequestError(409, f"{said} ({laxer}). {remedy}")
-            self._budget(run)
-            self._take(run)
+        """Check that a task may join this run, and would not escape the server's restrictions by doing so.
 
-    def _take(self, run: RunState) -> None:
-        # Resuming a run can widen it.
-        self._fitting.add((run.run_id, run.resumes))
-        self._runs.add(run.run_id)
-
-    def _budget(self, run: RunState | None) -> list[str]:
-        """One cap holds for all the runs that this process starts or adds tasks to."""
-        if (cap := self._read()[0].spec.budget) is None:
-            return ["--budget=0"] * (self.overrides.budget == 0)
-        others = self._runs - {run.run_id if run else None}
-        if (left := cap - sum(self.board.view.runs[name].spent for name in others)) <= 0:
-            raise RequestError(402, f"the budget of {dollars(cap)} is spent. Start the server again for more.")
-        return [f"--budget={dollars(left)}"]
+        Raises:
+            RequestError: The run allows more than the server does, or the server's budget is spent.
+        """
+        if (run.run_id, run.resumes) in self._accepted:
+            return
+        job, options = self.read_job()
+        running = run.status == "running" and self.board.is_live(run)
+        if laxer := ", ".join(laxer_than_server(run, job.spec, options, self.board.blobs, running=running)):
+            problem = f"run {run.run_id} is unfinished, and began with other flags or settings, which allow more"
+            remedy = f"Serve with those, use `serve --fresh`, or finish it: bernstein resume {run.run_id}"
+            raise RequestError(409, f"{problem} ({laxer}). {remedy}")
+        self._budget_flags(run)  # raises if nothing is left
+        self._accept(run)
 
     def start(self, run: RunState | None) -> None:
-        """A new run, or that one again. It returns once the run is going. One caller at a time."""
+        """Resume `run`, or start a new run if it is None, and return once it is going. Call this from one thread only.
+
+        Raises:
+            RequestError: The run may not be joined, or its engine did not start.
+        """
         try:
             if run:
                 self.require_fit(run)
-            self._start(run)
+            self._launch(run)
         except RequestError as error:
             self.problem = str(error)
             raise
         self.problem = None
 
-    def _start(self, run: RunState | None) -> None:
+    def close(self) -> None:
+        """Let go of the engine. A tethered one ends its agents and pauses its run."""
+        engine, self._engine = self._engine, None
+        if engine:
+            engine.close(STOP_TIMEOUT_S)
+
+    def _accept(self, run: RunState) -> None:
+        self._accepted.add((run.run_id, run.resumes))
+        self._own_runs.add(run.run_id)
+
+    def _budget_flags(self, run: RunState | None) -> list[str]:
+        """Return the flag that gives a run what the server's other runs have left of its budget."""
+        job, _ = self.read_job()
+        budget = job.spec.budget
+        if budget is None:
+            return ["--budget=0"] if self.request.budget == 0 else []
+        other_runs = self._own_runs - {run.run_id if run else None}
+        remaining = budget - sum(self.board.view.runs[run_id].spent for run_id in other_runs)
+        if remaining <= 0:
+            raise RequestError(402, f"the budget of {dollars(budget)} is spent. Start the server again for more.")
+        return [f"--budget={dollars(remaining)}"]
+
+    def _launch(self, run: RunState | None) -> None:
         self.close()
-        known, log = set(self.board.view.runs), self.board.store.runtime / "engine.log"
-        mode = f"--served={'tethered' if self.tethered else 'alone'}"
-        words = [*(["resume", run.run_id] if run else ["run", *self.flags]), mode, "--quiet", *self._budget(run)]
+        earlier_runs = set(self.board.view.runs)
+        request = LaunchRequest(
+            command=["resume", run.run_id] if run else ["run"],
+            flags=[*([] if run else self.flags), "--quiet", *self._budget_flags(run)],
+            served=True,
+            tethered=self.tethered,
+        )
+        log = self.board.store.runtime / "engine.log"
         self.board.store.make_folders()
         files.replace(log, b"")
         with log.open("ab") as output:
-            self._child = child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "bernstein", *words],
-                stdin=subprocess.PIPE if self.tethered else subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-        deadline = time.monotonic() + START_S
-        while True:
-            ended, runs = child.poll() is not None, self.board.sound().runs
-            fresh = [one for name, one in runs.items() if name not in known and one.spec.api == "served"]
-            now = runs[run.run_id] if run else next(iter(fresh), None)
-            if now and (now.resumes > run.resumes if run else now.status != "new"):
-                return self._take(now)
-            if ended or time.monotonic() > deadline:
-                child.terminate()
-                said = (files.read_if_present(log, 2**20) or b"").decode(errors="replace").rpartition("error: ")[2]
-                raise RequestError(503, f"no run could start: {one_line(said, 1000) or 'the engine did not answer.'}")
-            time.sleep(0.02)
+            self._engine = engine = LaunchedCommand(request, output)
+        result = engine.wait_until_started(START_TIMEOUT_S)
+        if started := self._find_started(run, result, earlier_runs):
+            self._accept(started)
+            return
+        engine.terminate()
+        reason = one_line(result.error or f"the engine did not answer. See its output in {log}.", 1000)
+        raise RequestError(503, f"no run could start: {reason}")
 
-    def close(self) -> None:
-        """A tethered engine ends its agents and pauses."""
-        if self._child and self._child.stdin:
-            self._child.stdin.close()
-            try:
-                self._child.wait(STOP_S)
-            except subprocess.TimeoutExpired:
-                self._child.kill()
-        elif self._child:
-            self._child.poll()
-        self._child = None
+    def _find_started(self, resumed: RunState | None, result: LaunchResult, earlier_runs: set[str]) -> RunState | None:
+        """Return the run as the log has it, if it has been started or resumed.
+
+        The log decides even if the engine reported no start: it may have died just before reporting, or somebody else
+        may have resumed the run first.
+        """
+        runs = self.board.sound().runs
+        if resumed:
+            current = runs[resumed.run_id]
+            return current if current.resumes > resumed.resumes else None
+        if result.run_id in runs:
+            return runs[result.run_id]
+        new_runs = (run for run_id, run in runs.items() if run_id not in earlier_runs)
+        return next((run for run in new_runs if run.spec.api == "served" and run.status != "new"), None)

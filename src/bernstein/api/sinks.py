@@ -12,14 +12,14 @@ from bernstein.admin.sinks.copies import Connection
 from bernstein.admin.sinks.protocol import SinkError
 from bernstein.admin.uploads import Courier, sink_facts
 from bernstein.api.evidence_admin import Keeper
-from bernstein.config.options import Terms, with_environment
+from bernstein.config.options import resolve_policy
+from bernstein.config.run_request import RunRequest
 from bernstein.engine.operator.config import change_standing, standing_of
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.operator_actions import EditSinks, ReadSink, Sink
 from bernstein.git.repository import find_root
 from bernstein.log.holds_and_uploads import Upkeep
 from bernstein.log.store import Store
-from bernstein.policy.rules import Rules
 from bernstein.verify.sink_copies import Copies
 
 __all__ = ["Copies", "Due", "Mirrors", "Pushed", "fetch_copies", "readable_sink"]
@@ -59,13 +59,13 @@ class Mirrors:
     def sinks(self) -> tuple[Sink, ...]:
         return standing_of(self.store.root).sinks
 
-    def _edit(self, edit: EditSinks, terms: Terms) -> None:
-        asyncio.run(change_standing(Keeper(self.store.root).ruled_desk(terms)[0], self.store.root, edit))
+    def _edit(self, edit: EditSinks, request: RunRequest) -> None:
+        asyncio.run(change_standing(Keeper(self.store.root).ruled_desk(request)[0], self.store.root, edit))
 
-    def add(self, url: str, terms: Terms, *, with_text: bool) -> Sink:
+    def add(self, url: str, request: RunRequest, *, with_text: bool) -> Sink:
         """Add a sink to the operator config. Nothing is uploaded yet."""
         sink = Sink(url=self._parse_usable(url).url, with_text=with_text)
-        self._edit(EditSinks(kind="add_sink", sink=sink), terms)
+        self._edit(EditSinks(kind="add_sink", sink=sink), request)
         return sink
 
     def _parse_usable(self, url: str) -> Address:
@@ -78,7 +78,7 @@ class Mirrors:
         Connection(address, "")  # raises if the service's extra or credentials are missing
         return address
 
-    def back_up(self, url: str | None, terms: Terms, *, with_text: bool) -> list[SinkReport]:
+    def back_up(self, url: str | None, request: RunRequest, *, with_text: bool) -> list[SinkReport]:
         """Back the log up to the sink at that URL, which need not be configured, or else to every configured sink.
 
         Prompts and output go only to a sink that was added with text, unless `with_text` is set.
@@ -90,9 +90,9 @@ class Mirrors:
         if not urls:
             raise UsageError("no sink is set. Name one, or add it with `bernstein audit sink add`.")
         sinks = [Sink(url=url, with_text=with_text or sends_text.get(url, False)) for url in urls]
-        operator_gate, terms = Keeper(self.store.root).ruled_desk(terms)
+        operator_gate, policy = Keeper(self.store.root).ruled_desk(request)
         with holds_unchanged(operator_gate):
-            return asyncio.run(BackupJob(operator_gate, self.store, terms.allow_network).run(sinks))
+            return asyncio.run(BackupJob(operator_gate, self.store, policy.allow_network).run(sinks))
 
     def remove(self, url: str) -> Sink:
         """Remove a sink from the operator config. What it holds stays there."""
@@ -100,7 +100,7 @@ class Mirrors:
         sink = known.get(url) or known.get(Address.parse(url, typed=True).url)
         if sink is None:
             raise UsageError("no such sink is set. `bernstein audit sink list` shows those that are.")
-        self._edit(EditSinks(kind="remove_sink", sink=sink), Terms())
+        self._edit(EditSinks(kind="remove_sink", sink=sink), RunRequest())
         return sink
 
     def due(self) -> list[Due]:
@@ -112,16 +112,16 @@ class Mirrors:
             for sink in sinks
         ]
 
-    def push(self, sinks: Sequence[Sink], terms: Terms, *, again: bool = False) -> list[Pushed]:
+    def push(self, sinks: Sequence[Sink], request: RunRequest, *, again: bool = False) -> list[Pushed]:
         """Upload to each sink what it lacks, or with `again` everything. One sink's failure stops no other."""
         if not sinks:
             raise UsageError("no sink is set. Add one with `bernstein audit sink add`.")
-        operator_gate, terms = Keeper(self.store.root).ruled_desk(terms)
+        operator_gate, policy = Keeper(self.store.root).ruled_desk(request)
         upkeep = Upkeep.of(self.store.audit, self.store.own_basis())
         operator_gate.watch = upkeep.visit
 
         async def upload(sink: Sink) -> Pushed:
-            uploader = Courier(operator_gate, self.store, upkeep, sink, terms.allow_network)
+            uploader = Courier(operator_gate, self.store, upkeep, sink, policy.allow_network)
             problem = None
             exit_code = 0
             try:
@@ -137,21 +137,23 @@ class Mirrors:
         return asyncio.run(upload_all())
 
 
-def readable_sink(url: str, terms: Terms) -> Address:
+def readable_sink(url: str, request: RunRequest) -> Address:
     """Parse a sink's URL, and check that the policy allows connecting to it.
 
     The verdict is not logged, because verifying and restoring add to no log.
     """
-    terms, address = with_environment(terms), Address.parse(url, typed=True)
-    rules, (facts, remedy) = Rules.shipped(terms.profiles), sink_facts(terms.allow_network, address.upload())
+    policy = resolve_policy(request, Path.cwd(), None)
+    address = Address.parse(url, typed=True)
+    rules = policy.rules
+    facts, remedy = sink_facts(policy.allow_network, address.upload())
     if not (ruling := rules.judge("operator", ReadSink().kind, None, facts)).allowed:
         raise UsageError(f"the policy denies this: {rules.explain(ruling.rules + ruling.errors)}.{remedy}")
     return address
 
 
-def fetch_copies(url: str, terms: Terms, log_id: str) -> Copies:
+def fetch_copies(url: str, request: RunRequest, log_id: str) -> Copies:
     """Download the sink's checkpoints, bundles and artifacts of one log."""
-    address = readable_sink(url, terms)
+    address = readable_sink(url, request)
     try:
         return Connection(address, log_id).fetch()
     except SinkError as error:

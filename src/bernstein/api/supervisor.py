@@ -13,93 +13,111 @@ from bernstein.evidence.state import RunState
 from bernstein.system import locks
 
 MAX_RESTARTS = 3
-"""Of an engine that keeps dying, between two commands."""
+"""How often an engine that keeps dying is started again between two commands."""
 
 
-def _pause_of(state: RunState) -> str | None:
-    """Why it has paused, or is about to."""
-    return state.stopping.reason if state.stopping else "drained" if state.draining else None
+def _pause_reason(state: RunState) -> str | None:
+    """Return why the run has paused or is about to, or None if it is doing neither."""
+    if state.stopping:
+        return state.stopping.reason
+    return "drained" if state.draining else None
 
 
 class Supervisor:
-    def __init__(self, board: Board, runner: Runner | None) -> None:
-        """With no `runner` it starts nothing."""
-        self._board, self._runner = board, runner
+    """Keeps an engine on a server's run for as long as that run should be going."""
+
+    def __init__(self, projection: Board, runner: Runner | None) -> None:
+        """Without a `runner`, the supervisor only observes, and starts nothing."""
+        self._projection = projection
+        self._runner = runner
         self.alone = threading.Lock()
-        """Held by a command that goes straight into the log, which would keep an engine from owning the run."""
-        self._starting, self._restarts = threading.Lock(), 0
-        self._owed: dict[tuple[str, int], tuple[str]] = {}
-        """By run and how often it was resumed: the pause that it is to be woken from, once its engine has gone."""
+        """Held by a command that writes straight into the log, since that would keep an engine from owning the run."""
+        self._start_lock = threading.Lock()
+        self._restarts = 0
+        self._pending_wakes: dict[tuple[str, int], tuple[str]] = {}
+        """The pause that a run is to be woken from once its engine has gone, by the run and its number of resumes."""
 
     def unfinished(self) -> RunState | None:
-        """The run that a posted task is for, if there is one."""
-        if self._board.pinned:
-            return self._board.run(self._board.pinned)
-        going = (one for one in reversed(self._board.view.runs.values()) if not (one.sealed or one.abandoned))
-        return next(
-            (one for one in going if one.spec.api == "served" or (one.spec.api and self._board.is_live(one))), None
-        )
+        """Return the run that a posted task would join, if there is one."""
+        if self._projection.pinned:
+            return self._projection.run(self._projection.pinned)
+        for run in reversed(self._projection.view.runs.values()):
+            if run.sealed or run.abandoned:
+                continue
+            if run.spec.api == "served" or (run.spec.api and self._projection.is_live(run)):
+                return run
+        return None
 
     def begin(self) -> None:
-        """A new run, unless another has begun meanwhile."""
+        """Start a new run, unless another has begun meanwhile."""
         assert self._runner
-        with self._turn_to_start():
+        with self._exclusive_start():
             if self.unfinished() is None:
                 self._runner.start(None)
 
     @contextlib.contextmanager
-    def _turn_to_start(self) -> Iterator[None]:
-        """Among all the servers of this repository."""
-        with self._starting, locks.lock_directory(self._board.store.make_outside("starting"), write=True):
-            self._board.sound()
+    def _exclusive_start(self) -> Iterator[None]:
+        """Keep this repository's other threads and servers from starting an engine, and read the log to its end."""
+        with self._start_lock, locks.lock_directory(self._projection.store.make_outside("starting"), write=True):
+            self._projection.sound()
             yield
 
     def wake(self, reasons: Sequence[str] | None = None) -> bool:
-        """Go on with the served run, if its engine died or it paused for one of the reasons. None means any."""
+        """Resume the served run if its engine died, or if it paused for one of `reasons`. None stands for any reason.
 
-        def asleep() -> RunState | None:
-            state = self.unfinished()
-            if state is None or state.spec.api != "served":
-                return None
-            if self._board.is_live(state):
-                if (pause := _pause_of(state)) and (reasons is None or pause in reasons):
-                    self._owed = {(state.run_id, state.resumes): (pause,)}
-                return None
-            # It may have paused since the view was taken.
-            state = self._board.sound().runs[state.run_id]
-            paused = _pause_of(state)
-            return state if not state.sealed and (None in (reasons, paused) or paused in (reasons or ())) else None
-
-        if not (self._runner and asleep()):
+        Return whether the run needed that.
+        """
+        if not (self._runner and self._run_to_wake(reasons)):
             return False
-        with self.alone, self._turn_to_start():
-            if state := asleep():
+        with self.alone, self._exclusive_start():
+            if state := self._run_to_wake(reasons):
                 self._runner.start(state)
         return True
 
+    def _run_to_wake(self, reasons: Sequence[str] | None) -> RunState | None:
+        """Return the served run if it is to be resumed now. One that is still pausing is noted for `tend`."""
+        state = self.unfinished()
+        if state is None or state.spec.api != "served":
+            return None
+        if self._projection.is_live(state):
+            reason = _pause_reason(state)
+            if reason and (reasons is None or reason in reasons):
+                self._pending_wakes = {(state.run_id, state.resumes): (reason,)}
+            return None
+        # The run may have paused since the projection last read the log.
+        state = self._projection.sound().runs[state.run_id]
+        if state.sealed:
+            return None
+        reason = _pause_reason(state)
+        return state if reasons is None or reason is None or reason in reasons else None
+
     def give_up(self) -> None:
         """Abandon the unfinished served run, if there is one. What it landed stays on its branch."""
-        self._board.sound()
-        if (state := self.unfinished()) and state.spec.api == "served":
-            with control.without_engine(self._board.store, state.run_id) as journal:
+        self._projection.sound()
+        state = self.unfinished()
+        if state and state.spec.api == "served":
+            with control.without_engine(self._projection.store, state.run_id) as journal:
                 asyncio.run(control.abandon(journal))
 
     def leave_be(self) -> None:
-        """Start no engine again until a command has been given."""
+        """Restart no engine until the next command has been given."""
         self._restarts = MAX_RESTARTS
 
     def try_afresh(self) -> None:
+        """Allow the full number of restarts again."""
         self._restarts = 0
 
     def let_pause(self) -> None:
-        """Forget that a run on its way to a pause was told to go on."""
-        self._owed = {}
+        """Forget that a run which was on its way to a pause was told to go on."""
+        self._pending_wakes = {}
 
     def tend(self) -> None:
-        """Start an engine again that died, or that was on its way to a pause when it was told to go on."""
-        if self._restarts < MAX_RESTARTS and not (self._starting.locked() or self.alone.locked()):
-            try:
-                if state := self.unfinished():
-                    self._restarts += self.wake(self._owed.get((state.run_id, state.resumes), ()))
-            except (BernsteinError, OSError):
-                self._restarts = MAX_RESTARTS
+        """Restart an engine that died, or that was on its way to a pause when it was told to go on."""
+        if self._restarts >= MAX_RESTARTS or self._start_lock.locked() or self.alone.locked():
+            return
+        try:
+            state = self.unfinished()
+            if state and self.wake(self._pending_wakes.get((state.run_id, state.resumes), ())):
+                self._restarts += 1
+        except (BernsteinError, OSError):
+            self._restarts = MAX_RESTARTS

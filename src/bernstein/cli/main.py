@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -93,6 +93,16 @@ class _LazyCommands(click.Group):
         has_no_command = not args or (args[0].startswith("-") and args[0] not in ("-h", "--help", "--version"))
         return super().parse_args(ctx, ["run", *args] if has_no_command and not ctx.resilient_parsing else args)
 
+    def invoke(self, ctx: click.Context) -> Any:
+        """Run the command. If Bernstein started this process, tell it of a bad flag as of any other error."""
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            from bernstein.api.launcher import report_error
+
+            report_error(error.format_message(), UsageError)
+            raise
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
@@ -149,8 +159,11 @@ def main() -> None:
     try:
         _run_command()
     except (BernsteinError, OSError) as error:
+        from bernstein.api.launcher import report_error
         from bernstein.cli.terminal import tell
 
         where = f"{os.fsdecode(error.filename)}: " if isinstance(error, OSError) and error.filename else ""
-        tell(f"error: {where}{getattr(error, 'strerror', None) or error}")
+        message = f"{where}{getattr(error, 'strerror', None) or error}"
+        report_error(message, type(error))
+        tell(f"error: {message}")
         sys.exit(getattr(error, "exit_code", 1))

@@ -1,214 +1,291 @@
-"""What the operator allows a run: on the command line, by standing choices, and by trusting the settings."""
+"""The one resolver of a run's options. Dry, real and resumed runs use it, and so do `doctor`, `init` and `hooks`.
+
+The sources, strongest first:
+
+1. The request: flags, or the arguments of `run_plan`.
+2. The environment: BERNSTEIN_PROFILE_MODE and BERNSTEIN_NETWORK_POLICY.
+3. The settings. What only restricts always counts. Privileged settings count once `bernstein trust` has pinned them.
+4. The operator config.
+
+For a resumed run, what the run recorded takes the place of 3 and 4. A single value comes from the strongest source that
+has one, and lists are joined. `resolve_options` has a line for each option.
+
+The choices that a plan can make too (agent, model, budget and parallelism) are part of the run's specification, which
+`config.job` builds. There the request outranks the plan, and the plan outranks the settings.
+"""
 
 import os
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
 
-from bernstein.config.hooks import FOLDER as HOOKS_FOLDER
-from bernstein.config.job import Job, SettingsFile
-from bernstein.config.policy_files import gather
+from bernstein.config.job import SettingsFile
+from bernstein.config.operator_config import OperatorConfig
+from bernstein.config.policy_files import assemble_rules
 from bernstein.config.policy_options import Guards
-from bernstein.config.privileged import IMAGE, Wishes
-from bernstein.engine.operator.config import Standing, spelled, standing_of
+from bernstein.config.privileged import IMAGE
+from bernstein.config.run_request import RunRequest
 from bernstein.errors import UsageError
-from bernstein.evidence.facts import hook_facts
-from bernstein.evidence.records.hooks import Hook
-from bernstein.evidence.records.manifest import Provider
+from bernstein.evidence.records.actions import StartRun
+from bernstein.evidence.records.environment import Conditions
 from bernstein.evidence.records.network import rules_from
-from bernstein.evidence.records.spec import Quota
 from bernstein.evidence.records.text import one_line
 from bernstein.identity.allowed_signers import read_people
-from bernstein.policy.rules import SIGNED_FACTS, Rules
+from bernstein.policy.rules import Rules
 from bernstein.sandbox.backends import backend_named, is_configurable_in_airgap
 
 DEFAULT_SANDBOX = "bubblewrap"
 
 
+@dataclass(frozen=True, kw_only=True)
+class ResolvedPolicy:
+    """The rules and the network allowance. A command that starts no sandbox needs nothing more."""
+
+    rules: Rules
+    profiles: tuple[str, ...]
+    policy_options: Guards
+    """What the rules were generated from. A resumed run has only its profiles here."""
+    allow_network: tuple[str, ...]
+    allow_index: tuple[str, ...]
+    """What the set-up step may reach besides `allow_network`."""
+
+    @property
+    def airgap(self) -> bool:
+        return "airgap" in self.profiles
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(ResolvedPolicy):
+    """Everything that the operator allows a run, with nothing left to decide."""
+
+    sandbox: str
+    image: str | None
+    mounts: tuple[str, ...]
+    trusted: str | None
+    """The digest of the settings, if `bernstein trust` has pinned them."""
+    decrypts: bool
+    """Whether agents see the files that a git filter encrypts as clear text."""
+    login_agents: tuple[str, ...]
+    """The agents that the operator chose, which may use their logins whatever keys are set."""
+    trifecta_exception: str
+    public_repository: bool
+    skipped_checks: tuple[str, ...]
+    skip_reason: str
+    signing_key: Path | None
+
+
 @dataclass(frozen=True)
-class Terms:
-    profiles: tuple[str, ...] = ()
+class RecordedRun:
+    """What the log holds of the options of a run that is to be resumed."""
+
+    start: StartRun
+    environment: Conditions
+    """As of the latest start or resume."""
+    rules: Rules
+
+
+@dataclass(frozen=True)
+class _Grants:
+    """What one source other than the request allows sandboxes."""
+
     allow_network: tuple[str, ...] = ()
     allow_index: tuple[str, ...] = ()
     sandbox: str | None = None
-    mounts: tuple[str, ...] = ()
-    skipped_gates: tuple[str, ...] = ()
-    skip_reason: str = ""
-    trusted: str | None = None
-    """The settings file's digest, if it is pinned."""
-    logins: tuple[str, ...] = ()
-    """The agents that the operator named, which may use their logins whatever keys are set."""
-    guards: Guards = field(default_factory=Guards)
-    trifecta_exception: str = ""
-    public: bool = False
-    key: Path | None = None
-    """The SSH key that signs the start."""
     image: str | None = None
-    rules: Rules | None = None
-    """Once the terms are settled."""
-
-    @property
-    def private_data(self) -> tuple[str, ...]:
-        return ("repository",) * (not self.public) + ("mounts",) * bool(self.mounts)
-
-    @property
-    def backend(self) -> str:
-        return self.sandbox or DEFAULT_SANDBOX
+    mounts: tuple[str, ...] = ()
+    trusted: str | None = None
+    login_agents: tuple[str, ...] = ()
+    trifecta_exception: str = ""
+    public_repository: bool = False
 
 
-def network_rules(flag: str, written: Iterable[str]) -> tuple[str, ...]:
+def resolve_options(
+    request: RunRequest,
+    root: Path,
+    source: SettingsFile | RecordedRun | None,
+    operator_config: OperatorConfig,
+    environ: Mapping[str, str] = os.environ,
+    *,
+    settings_policy: bool = True,
+) -> RunOptions:
+    """Combine all sources into the options of a run in the repository at `root`.
+
+    `source` is the settings for a new or dry run, and the record for a resumed one. It is None outside a repository.
+    With `settings_policy` off, the policy that the settings name is left out, so that `doctor` can go on without it.
+
+    Raises:
+        UsageError: A value is invalid, a policy file cannot be used, or a resumed run is asked for a new profile.
+    """
+    if isinstance(source, RecordedRun):
+        policy = _recorded_policy(request, source, environ)
+        request = _request_on_resume(request, source.start)
+        grants = _recorded_grants(source.environment)
+    else:
+        policy = resolve_policy(request, root, source if settings_policy else None, environ)
+        grants = _new_run_grants(root, source, operator_config, airgap=policy.airgap)
+
+    sandbox = request.sandbox or grants.sandbox or DEFAULT_SANDBOX
+    check_image(sandbox, request.image)
+    offline = "none" in policy.allow_network
+    return RunOptions(
+        rules=policy.rules,
+        profiles=policy.profiles,
+        policy_options=policy.policy_options,
+        allow_network=_join_network_rules(policy.allow_network, grants.allow_network),
+        allow_index=_join_network_rules(policy.allow_index, () if offline else grants.allow_index),
+        sandbox=sandbox,
+        image=request.image or grants.image,
+        mounts=tuple(dict.fromkeys([*map(os.path.abspath, request.mounts), *grants.mounts])),
+        trusted=grants.trusted,
+        decrypts=operator_config.allows_decrypting(grants.trusted),
+        login_agents=(request.cli,) if request.cli else grants.login_agents,
+        trifecta_exception=request.trifecta_exception or grants.trifecta_exception,
+        public_repository=request.public_repository or grants.public_repository,
+        skipped_checks=request.skipped_checks,
+        skip_reason=request.skip_reason,
+        signing_key=request.signing_key,
+    )
+
+
+def resolve_policy(
+    request: RunRequest, root: Path, settings_file: SettingsFile | None, environ: Mapping[str, str] = os.environ
+) -> ResolvedPolicy:
+    """Return the rules that a new run would be under. This is the first step of `resolve_options`.
+
+    The request and the settings both add rules, and each policy file is read here, once. The network allowance is only
+    that of the request and the environment, because the settings' allowance is for sandboxes.
+
+    Raises:
+        UsageError: A value is invalid, or a policy file cannot be used.
+    """
+    from_settings = settings_file.settings.guards if settings_file else Guards()
+    profiles = _profiles((*request.profiles, *from_settings.profiles), environ)
+    backend_named(request.sandbox or DEFAULT_SANDBOX)
+    allow_network, allow_index = _requested_network(request, environ)
+    policy_options = replace(request.policy_options + from_settings, profiles=profiles)
+    if settings_file and from_settings != Guards():
+        policy_options += Guards(sources=(settings_file.named,))
+    signers = read_people(policy_options.allowed_signers[0]).text if policy_options.allowed_signers else None
+    return ResolvedPolicy(
+        rules=assemble_rules(policy_options, root, signers),
+        profiles=profiles,
+        policy_options=policy_options,
+        allow_network=allow_network,
+        allow_index=allow_index,
+    )
+
+
+def _new_run_grants(
+    root: Path, settings_file: SettingsFile | None, operator_config: OperatorConfig, *, airgap: bool
+) -> _Grants:
+    """Return what the settings and the operator config allow together. The settings are the stronger."""
+    settings = _settings_grants(root, settings_file, operator_config) if settings_file else _Grants()
+    grants = replace(
+        settings,
+        allow_index=(*settings.allow_index, *operator_config.allow_index),
+        sandbox=settings.sandbox or operator_config.sandbox,
+        image=settings.image or operator_config.image,
+    )
+    if not airgap:
+        return grants
+    # In an air gap, only the request opens the network, or chooses a sandbox that is unconfined or on another machine.
+    sandbox = grants.sandbox if is_configurable_in_airgap(grants.sandbox) else None
+    return replace(grants, allow_network=(), allow_index=(), sandbox=sandbox)
+
+
+def _settings_grants(root: Path, settings_file: SettingsFile, operator_config: OperatorConfig) -> _Grants:
+    """Return the privileged settings if they are trusted, and otherwise only what confines more."""
+    privileged = settings_file.settings.wishes
+    if not operator_config.trusts(settings_file):
+        insists_on_confinement = privileged.sandbox == DEFAULT_SANDBOX and operator_config.sandbox in (None, "worktree")
+        return _Grants(sandbox=DEFAULT_SANDBOX if insists_on_confinement else None)
+    return _Grants(
+        allow_network=privileged.allow_network,
+        allow_index=privileged.allow_index,
+        sandbox=privileged.sandbox,
+        image=privileged.image,
+        mounts=tuple(os.path.normpath(root / os.path.expanduser(mount)) for mount in privileged.mounts),
+        trusted=settings_file.sha256,
+        trifecta_exception=privileged.trifecta_exception,
+        public_repository=privileged.public,
+    )
+
+
+def _recorded_policy(request: RunRequest, recorded: RecordedRun, environ: Mapping[str, str]) -> ResolvedPolicy:
+    """Return the policy that the run began with, and the network allowance that is requested now."""
+    profiles = recorded.environment.profiles
+    requested_profiles = _profiles(request.profiles, environ)
+    backend_named(request.sandbox or DEFAULT_SANDBOX)
+    allow_network, allow_index = _requested_network(request, environ)
+    if missing := set(requested_profiles) - set(profiles):
+        raise UsageError(f"the run began without the profile {missing.pop()}, and cannot take it on. Start a new one.")
+    return ResolvedPolicy(
+        rules=recorded.rules,
+        profiles=profiles,
+        policy_options=Guards(profiles=profiles),
+        allow_network=allow_network,
+        allow_index=allow_index,
+    )
+
+
+def _request_on_resume(request: RunRequest, start: StartRun) -> RunRequest:
+    """Drop what can be asked only at the start. A resume can change just the network and the trifecta exception."""
+    return RunRequest(
+        trifecta_exception=request.trifecta_exception, skipped_checks=start.skipped_gates, skip_reason=start.skip_reason
+    )
+
+
+def _recorded_grants(environment: Conditions) -> _Grants:
+    return _Grants(
+        allow_network=environment.allow_network,
+        allow_index=environment.allow_index,
+        sandbox=environment.sandbox.backend,
+        image=environment.sandbox.image_name,
+        mounts=environment.mounts,
+        trusted=environment.trusted,
+        login_agents=tuple(environment.logins),
+        trifecta_exception=environment.trifecta_exception,
+        public_repository="repository" not in environment.private,
+    )
+
+
+def _profiles(named: Iterable[str], environ: Mapping[str, str]) -> tuple[str, ...]:
+    """Return the standard profile, the named ones and the environment's, in lower case and each once."""
+    names = ["standard", *named]
+    if from_environment := environ.get("BERNSTEIN_PROFILE_MODE", "").strip():
+        names.append(from_environment)
+    profiles = tuple(dict.fromkeys(name.lower() for name in names))
+    Rules.check_profiles(profiles)
+    return profiles
+
+
+def _requested_network(request: RunRequest, environ: Mapping[str, str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return `allow_network` and `allow_index`. The environment counts only if the request names no host."""
+    allow_network = parse_network_rules("--allow-network", request.allow_network)
+    from_environment = environ.get("BERNSTEIN_NETWORK_POLICY", "").strip()
+    if from_environment and not allow_network:
+        allow_network = parse_network_rules("BERNSTEIN_NETWORK_POLICY", [from_environment])
+    return allow_network, parse_network_rules("--allow-index", request.allow_index)
+
+
+def _join_network_rules(requested: tuple[str, ...], granted: Iterable[str]) -> tuple[str, ...]:
+    """Return both lists as one. A requested `none` shuts out every other source, and a granted one adds nothing."""
+    if "none" in requested:
+        return requested
+    return tuple(dict.fromkeys([*requested, *(rule for rule in granted if rule != "none")]))
+
+
+def parse_network_rules(flag: str, written: Iterable[str]) -> tuple[str, ...]:
+    """Return the rules in their canonical form, or raise UsageError with the name of the flag."""
     try:
         return rules_from(written)
     except ValueError as error:
         raise UsageError(f"{flag}: {error}") from error
 
 
-def widened(first: tuple[str, ...], more: Iterable[str]) -> tuple[str, ...]:
-    """`none` from the operator's own hand outranks every other source."""
-    return first if "none" in first else tuple(dict.fromkeys([*first, *(rule for rule in more if rule != "none")]))
-
-
-def with_environment(terms: Terms) -> Terms:
-    """Checked and normalised, with what the original's two variables say."""
-    mode, policy = (os.environ.get(f"BERNSTEIN_{name}", "").strip() for name in ("PROFILE_MODE", "NETWORK_POLICY"))
-    profiles = tuple(dict.fromkeys(name.lower() for name in ("standard", *terms.profiles, *filter(None, [mode]))))
-    Rules.check_profiles(profiles)
-    backend_named(terms.backend)
-    allowed = network_rules("--allow-network", terms.allow_network)
-    return replace(
-        terms,
-        profiles=profiles,
-        allow_network=allowed or network_rules("BERNSTEIN_NETWORK_POLICY", filter(None, [policy])),
-        allow_index=network_rules("--allow-index", terms.allow_index),
-        mounts=tuple(map(os.path.abspath, terms.mounts)),
-    )
-
-
-def with_policy(root: Path, source: SettingsFile, terms: Terms) -> Terms:
-    """The flags' guards and the settings' together. Each policy file is read here, once."""
-    guards = terms.guards + source.settings.guards
-    terms = with_environment(replace(terms, profiles=(*terms.profiles, *guards.profiles)))
-    guards = replace(guards, profiles=terms.profiles)
-    if source.settings.guards != Guards():
-        guards += Guards(sources=(source.named,))
-    signers = read_people(guards.allowed_signers[0]).text if guards.allowed_signers else None
-    return replace(terms, guards=guards, rules=gather(guards, root, signers))
-
-
-def _refuse_unmet(rules: Rules, guards: Guards, agents: Collection[str]) -> list[str]:
-    """Refuses rules that could never be met, and returns warnings of those that may be slips."""
-    asking = [rule for rule in rules.by_id.values() if rule.reads & SIGNED_FACTS and rule.file != "standard.cedar"]
-    if asking and not guards.allowed_signers:
-        raise UsageError(
-            f"rule {asking[-1].id} in {asking[-1].file} needs signatures. Name the people who may sign, with "
-            "--allowed-signers FILE or `allowed_signers:` in the settings. Each line is: NAME ssh-ed25519 AAAA…"
-        )
-    known = {*agents, *get_args(Provider)}
-    named = {*guards.denied_providers, *(name for names in guards.allowed_providers for name in names)}
-    unknown = sorted(name for name in named if name.islower() and name not in known and name != "google")
-    lists = list(dict.fromkeys(one_line(str(path.resolve())) for path in guards.allowed_signers))
-    doubts = [f"the allowed signers are those in {lists[0]}, so {other} has no effect" for other in lists[1:]]
-    return doubts + [f"model_policy names {', '.join(unknown)}, which no agent here uses"] * bool(unknown)
-
-
-def hooks_pin(source: SettingsFile) -> str:
-    """Where, among the pins, the digest of the hooks' files is kept."""
-    return f"{spelled(source.path)}#hooks"
-
-
-def vet_hooks(root: Path, source: SettingsFile, hooks: Iterable[Hook], files: str | None, terms: Terms) -> None:
-    """A hook runs on the host only as the operator last read it. `files` is the digest of the hooks' files."""
-    assert terms.rules
-    for hook in hooks:
-        if (facts := hook_facts(hook, backend_named(terms.backend).confinement))["confined"]:
-            continue
-        said, pins = f"the {hook.event} hook {one_line(hook.script)} would run on the host", standing_of(root).trusted
-        if not (ruling := terms.rules.judge("scheduler", "hook", None, facts)).allowed:
-            raise UsageError(f"{said}, which the policy denies: {terms.rules.explain(ruling.rules + ruling.errors)}.")
-        if (pins.get(spelled(source.path)), pins.get(hooks_pin(source))) != (source.sha256, files):
-            raise UsageError(
-                f"{said}, and {source.path.name} or a file of the hooks is not trusted as it is now. Read them, "
-                f"with all in {HOOKS_FOLDER}/, then: bernstein trust {os.path.relpath(source.path)}"
-            )
-
-
 def check_image(backend: str | None, image: str | None, flag: str = "--image") -> None:
+    """Check that `image` is a valid name, and that the back end, if one is given, runs images."""
     if image is not None and not IMAGE.fullmatch(image):
         raise UsageError(f'{flag}: "{one_line(image)}" is not the name of an image.')
     if backend and not backend_named(backend).capabilities.runs_image and image:
         raise UsageError(f"--image: the sandbox {backend} runs no image. Add: --sandbox docker")
-
-
-def with_sandbox(terms: Terms, wishes: Wishes | None, standing: Standing, *, trusted: bool) -> Terms:
-    """Flags come first, then trusted settings, then what `init` remembered."""
-    wished, image = (wishes.sandbox, wishes.image) if wishes and trusted else (None, None)
-    # The settings may always insist on confinement.
-    if wishes and wishes.sandbox == DEFAULT_SANDBOX and standing.sandbox in (None, "worktree"):
-        wished = DEFAULT_SANDBOX
-    chosen = wished or standing.sandbox
-    # In an air gap only a flag chooses what may be unconfined, or on another machine.
-    if "airgap" not in terms.profiles or is_configurable_in_airgap(chosen):
-        terms = replace(terms, sandbox=terms.sandbox or chosen)
-    check_image(terms.backend, terms.image)
-    return replace(terms, image=terms.image or image or standing.image)
-
-
-def _only_for_containers(wishes: Wishes, terms: Terms) -> list[str]:
-    """Warn of the settings that this run's sandbox does not use."""
-    given = {"image": wishes.image is not None, "limits.cpus": wishes.quota.cpus != Quota().cpus}
-    keys = [key for key, is_given in given.items() if is_given]
-    if not keys or backend_named(terms.backend).capabilities.runs_image:
-        return []
-    return [f"only a container sandbox uses {' and '.join(keys)}, and this run has none"]
-
-
-def settle(root: Path, job: Job, terms: Terms) -> tuple[Job, Terms]:
-    job, terms = _settled(root, job, terms)
-    vet_hooks(root, job.source, job.spec.hooks, job.spec.hook_files, terms)
-    return job, terms
-
-
-def _settled(root: Path, job: Job, terms: Terms) -> tuple[Job, Terms]:
-    terms, standing, source = with_policy(root, job.source, terms), standing_of(root), job.source
-    assert terms.rules
-    doubts = _refuse_unmet(terms.rules, terms.guards, job.spec.agents)
-    read_only = not {"read-only", "reviewer"}.isdisjoint(terms.guards.permissions)
-    job = replace(job, spec=job.spec.model_copy(update={"read_only": read_only}), warnings=job.warnings + doubts)
-    wishes, pin, airgap = source.settings.wishes, standing.trusted.get(spelled(source.path)), "airgap" in terms.profiles
-    listed, name = one_line("; ".join(wishes.described()), 600), source.path.name
-    if pin != source.sha256:
-        why = "has changed since it was trusted" if pin else "is not trusted"
-        remedy = "Read it, then: bernstein trust" + f" {os.path.relpath(source.path)}" * (
-            source.path.parent != root or source.path.stem != "bernstein"
-        )
-        if wishes.secrets:
-            raise UsageError(f"{name} {why}, and asks for {listed}. {remedy}")
-        job = replace(
-            job, warnings=job.warnings + [f"{name} {why}, so these have no effect: {listed}. {remedy}"] * bool(listed)
-        )
-    else:
-        job = replace(job, spec=job.spec.model_copy(update={"quota": wishes.quota}))
-        # `--merge direct` outranks the settings' `pr`.
-        if wishes.pushes and not (job.spec.promote and source.settings.strategy.by_pull_request):
-            job = replace(job, spec=job.spec.model_copy(update={"pull_request": True}))
-        mounts = (os.path.normpath(root / os.path.expanduser(mount)) for mount in wishes.mounts)
-        terms = replace(terms, trusted=pin, mounts=tuple(dict.fromkeys((*terms.mounts, *mounts))))
-        exception, public = terms.trifecta_exception or wishes.trifecta_exception, terms.public or wishes.public
-        terms = replace(terms, trifecta_exception=exception, public=public)
-        if not airgap:
-            terms = replace(
-                terms,
-                allow_network=widened(terms.allow_network, wishes.allow_network),
-                allow_index=widened(terms.allow_index, wishes.allow_index if "none" not in terms.allow_network else ()),
-            )
-        elif wishes.allow_network or wishes.allow_index:
-            job = replace(
-                job, warnings=[*job.warnings, f"under airgap only flags open the network, so {name} does not"]
-            )
-    terms = with_sandbox(terms, wishes, standing, trusted=pin == source.sha256)
-    job = replace(job, warnings=job.warnings + _only_for_containers(wishes, terms))
-    if airgap:
-        return job, terms
-    indexes = widened(terms.allow_index, standing.allow_index if "none" not in terms.allow_network else ())
-    return job, replace(terms, allow_index=indexes)

@@ -1,4 +1,4 @@
-"""Gathers a run's policy: the profiles, the operator's files, and the rules that settings and flags stand for."""
+"""Assembles a run's policy from the profiles, the operator's Cedar files, and rules generated from policy options."""
 
 import os
 import re
@@ -20,8 +20,9 @@ from bernstein.system.text import read_text
 
 MAX_BYTES = 2**20
 FROM_SETTINGS = "the settings and flags"
+"""The name under which the generated rules are recorded."""
 
-_WORDS = {
+_KNOWN_VALUES = {
     "Actor": ("operator", "scheduler", "set-up", "agent:TASK/ATTEMPT"),
     "confines": ("files", "network", "processes"),
     "event": tuple(FIRING),
@@ -29,119 +30,142 @@ _WORDS = {
     "untrusted_input": (*get_args(Origin), OPEN_NETWORK),
     "usage_source": get_args(UsageSource),
 }
-_PEOPLE = ("approver", "approvers", "started_by")
+"""The values that some facts can have. A rule that compares one of those facts with another value is a mistake."""
+_NAME_FACTS = ("approver", "approvers", "started_by")
 
 
-def _set(words: Iterable[str]) -> str:
-    return "[" + ", ".join('"' + re.sub(r'["\\]', r"\\\g<0>", word) + '"' for word in words) + "]"
+def _cedar_set(values: Iterable[str]) -> str:
+    return "[" + ", ".join('"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"' for value in values) + "]"
 
 
-def _forbid(name: str, reason: str, actions: str, condition: str) -> str:
+def _forbid_rule(name: str, reason: str, actions: str, condition: str) -> str:
+    """Return a Cedar `forbid` rule. `actions` are separated by spaces."""
     scope = ", ".join(f'Action::"{action}"' for action in actions.split())
     head = f'@id("{name}")\n@reason("{reason}")\nforbid (principal, action in [{scope}], resource)'
     return f"{head}\n{condition};\n" if condition else f"{head};\n"
 
 
-def _generated(guards: Guards, own_files: list[str]) -> Iterable[str]:
+def _generate_rules(policy_options: Guards, own_files: list[str]) -> Iterable[str]:
+    """Yield the Cedar rules that the policy options stand for. Their text is hashed into the log."""
     protected = {
-        "protected-paths": ("a protected path", guards.protected_paths),
+        "protected-paths": ("a protected path", policy_options.protected_paths),
         "policy-is-protected": ("the policy itself", own_files),
     }
-    for name, (what, paths) in protected.items():
+    for name, (description, paths) in protected.items():
         if paths:
-            condition = f"when {{ context.touches.containsAny({_set(paths)}) }}\nunless {{ context.approved }}"
-            yield _forbid(name, f"a change to {what} needs a person's approval", "land", condition)
+            condition = f"when {{ context.touches.containsAny({_cedar_set(paths)}) }}\nunless {{ context.approved }}"
+            yield _forbid_rule(name, f"a change to {description} needs a person's approval", "land", condition)
     named = "{0}.contains(context.provider) || {0}.contains(context.agent)"
-    if guards.allowed_providers:
-        listed = " && ".join(f"({named.format(_set(names))})" for names in guards.allowed_providers)
-        yield _forbid(
+    if policy_options.allowed_providers:
+        listed = " && ".join(f"({named.format(_cedar_set(names))})" for names in policy_options.allowed_providers)
+        yield _forbid_rule(
             "allowed-providers",
             "model_policy does not allow this provider",
             "route",
             f'unless {{ context.agent == "{SHELL}" || {listed} }}',
         )
-    if guards.denied_providers:
-        listed = named.format(_set(guards.denied_providers))
-        yield _forbid("denied-providers", "model_policy denies this provider", "route", f"when {{ {listed} }}")
-    if guards.blast_radii:
-        reason = f"the change's blast radius is above {min(guards.blast_radii) / 100}; make a smaller or a safer one"
-        yield _forbid(
-            "max-blast-radius", reason, "land", f"when {{ context.blast_radius > {min(guards.blast_radii)} }}"
+    if policy_options.denied_providers:
+        listed = named.format(_cedar_set(policy_options.denied_providers))
+        yield _forbid_rule("denied-providers", "model_policy denies this provider", "route", f"when {{ {listed} }}")
+    if policy_options.blast_radii:
+        reason = (
+            f"the change's blast radius is above {min(policy_options.blast_radii) / 100}; make a smaller or a safer one"
         )
-    if guards.permissions and guards.permissions != ("custom",):
+        yield _forbid_rule(
+            "max-blast-radius", reason, "land", f"when {{ context.blast_radius > {min(policy_options.blast_radii)} }}"
+        )
+    if policy_options.permissions and policy_options.permissions != ("custom",):
         reason = "a permission profile holds only in a sandbox that confines"
-        yield _forbid("permissions-confined", reason, "start_run resume_run hook", "unless { context.confined }")
-    if {"read-only", "reviewer"} & set(guards.permissions):
-        yield _forbid("permissions-no-changes", "the permission profile lets nothing land", "land", "")
-    if "read-only" in guards.permissions:
+        yield _forbid_rule("permissions-confined", reason, "start_run resume_run hook", "unless { context.confined }")
+    if {"read-only", "reviewer"} & set(policy_options.permissions):
+        yield _forbid_rule("permissions-no-changes", "the permission profile lets nothing land", "land", "")
+    if "read-only" in policy_options.permissions:
         reason = "the read-only permission profile gives agents no network"
-        yield _forbid("permissions-no-network", reason, "resolve connect", "unless { context.set_up }")
+        yield _forbid_rule("permissions-no-network", reason, "resolve connect", "unless { context.set_up }")
 
 
-def _links(path: Path) -> Iterable[Path]:
-    """Each on the way to it. Whoever can point one elsewhere can replace the file."""
+def _links_to(path: Path) -> Iterable[Path]:
+    """Yield each symbolic link on the way to a file. Whoever can point one of them elsewhere can replace the file."""
     for link in filter(os.path.islink, (path, *path.parents)):
-        yield (place := link.parent.resolve() / link.name)
-        yield from _links(place.parent / link.readlink())
+        place = link.parent.resolve() / link.name
+        yield place
+        yield from _links_to(place.parent / link.readlink())
 
 
-def _inner(path: Path, root: Path) -> set[str]:
-    """What of it lies in the repository."""
-    places = (path.resolve(), *_links(path.absolute())) if path.exists() else ()
+def _paths_in_repository(path: Path, root: Path) -> set[str]:
+    """Return those of a file and the links that lead to it which are inside the repository, as relative paths."""
+    places = (path.resolve(), *_links_to(path.absolute())) if path.exists() else ()
     return {escape_path(os.fsencode(place.relative_to(root))) for place in places if place.is_relative_to(root)}
 
 
 def shown(path: Path, root: Path) -> str:
-    whole = Path(os.path.abspath(path))
-    name = one_line(escape_path(os.fsencode(whole.relative_to(root) if whole.is_relative_to(root) else whole)), 1000)
+    """Return a policy file's name for messages and the log. It never equals the name of a built-in source."""
+    absolute = Path(os.path.abspath(path))
+    name = one_line(
+        escape_path(os.fsencode(absolute.relative_to(root) if absolute.is_relative_to(root) else absolute)), 1000
+    )
     return f"./{name}" if name in (*SHIPPED, SIGNERS, FROM_SETTINGS) else name
 
 
 def read_file(path: Path, root: Path) -> str:
+    """Return a policy file's text."""
     if not os.path.isfile(path):
         raise UsageError(f"{shown(path, root)}: there is no such file. Check the path.")
     return read_text(path, shown(path, root), MAX_BYTES, [])
 
 
 def read_files(paths: Iterable[Path], root: Path) -> dict[str, str]:
-    """By name. A file that is named twice counts once."""
-    found, places = dict[str, str](), set[str]()
+    """Return each policy file's text by its display name. A file that is named twice counts once."""
+    texts: dict[str, str] = {}
+    seen: set[str] = set()
     for path in paths:
-        text, name, place = read_file(path, root), shown(path, root), os.path.realpath(path)
-        if place not in places and found.setdefault(name, text) != text:
+        text = read_file(path, root)
+        name = shown(path, root)
+        real_path = os.path.realpath(path)
+        if real_path not in seen and texts.setdefault(name, text) != text:
             raise UsageError(f"two policy files would both be logged as {name}. Rename one.")
-        places.add(place)
-    return found
+        seen.add(real_path)
+    return texts
 
 
-def own_sources(guards: Guards, root: Path, signers: str | None = None) -> dict[str, str]:
-    """What the operator adds to the profiles, by name."""
-    sources = read_files(guards.policies, root)
-    files = (*guards.policies, *guards.allowed_signers, *guards.sources)
-    # A pattern has no way to escape, so a character that would mean something in it stands for any.
-    inner = sorted({"/" + re.sub(r"[|\\\[{]", "?", name) for path in files for name in _inner(path, root)})
-    if made := "\n".join(_generated(guards, inner)):
-        sources[FROM_SETTINGS] = made
+def own_sources(policy_options: Guards, root: Path, signers: str | None = None) -> dict[str, str]:
+    """Return what the operator adds to the profiles, by name: Cedar files, generated rules and the allowed signers."""
+    sources = read_files(policy_options.policies, root)
+    files = (*policy_options.policies, *policy_options.allowed_signers, *policy_options.sources)
+    # A pattern has no way to escape, so a character that is special in patterns is replaced by the wildcard "?".
+    own_files = sorted(
+        {"/" + re.sub(r"[|\\\[{]", "?", name) for path in files for name in _paths_in_repository(path, root)}
+    )
+    if generated := "\n".join(_generate_rules(policy_options, own_files)):
+        sources[FROM_SETTINGS] = generated
     return sources | ({SIGNERS: signers} if signers else {})
 
 
-def gather(guards: Guards, root: Path, signers: str | None = None) -> Rules:
-    if "custom" in guards.permissions and not guards.policies:
+def assemble_rules(policy_options: Guards, root: Path, signers: str | None = None) -> Rules:
+    """Return the whole policy. `signers` is the text of the allowed signers' file.
+
+    Raises:
+        UsageError: A file cannot be read, or has a rule that is invalid or could never apply.
+    """
+    if "custom" in policy_options.permissions and not policy_options.policies:
         raise UsageError("the permission profile `custom` stands for rules of your own. Name them with --policy FILE.")
-    rules = Rules.shipped(guards.profiles, own_sources(guards, root, signers))
+    rules = Rules.shipped(policy_options.profiles, own_sources(policy_options, root, signers))
     refuse_idle(rules)
     return rules
 
 
 def refuse_idle(rules: Rules) -> None:
-    """A rule that is never asked, or that waits for a word that never comes, would seem to hold and would not."""
-    unasked = {kind for kind, row in ACTIONS.items() if not row.own_rules}
+    """Refuse an operator's rule that could never apply, because it would look like protection and give none.
+
+    That is a rule on an action that the operator's rules do not judge, or one that expects a value no fact can have.
+    """
+    unjudged = {kind for kind, row in ACTIONS.items() if not row.own_rules}
     for rule in (rule for rule in rules.by_id.values() if rule.file not in (*SHIPPED, FROM_SETTINGS)):
-        if outside := [action for action in rule.actions if action in unasked]:
+        if outside := [action for action in rule.actions if action in unjudged]:
             raise rule.error(f"{outside[0]} happens outside any run, where this rule would not be asked. Take it out.")
-        for fact, word in sorted(rule.compared):
-            attempt = fact == "Actor" and re.fullmatch(r"agent:.+/[0-9]+", word)
-            if fact in _WORDS and word not in ("", *_WORDS[fact]) and not attempt:
-                raise rule.error(f'{fact} is never "{one_line(word)}". {suggestion(word, _WORDS[fact])}')
-            if fact in _PEOPLE and word != word.lower():
-                raise rule.error(f'people\'s names are in lower case here. Write "{one_line(word.lower())}".')
+        for fact, value in sorted(rule.compared):
+            is_attempt = fact == "Actor" and re.fullmatch(r"agent:.+/[0-9]+", value)
+            if fact in _KNOWN_VALUES and value not in ("", *_KNOWN_VALUES[fact]) and not is_attempt:
+                raise rule.error(f'{fact} is never "{one_line(value)}". {suggestion(value, _KNOWN_VALUES[fact])}')
+            if fact in _NAME_FACTS and value != value.lower():
+                raise rule.error(f'people\'s names are in lower case here. Write "{one_line(value.lower())}".')

@@ -156,7 +156,7 @@ class Intake:
     def _check_ticket(self, name: str, entry: tickets.Entry) -> None:
         """Refuse a ticket that holds a key, or that names a context file which agents may not see."""
         paths = [file.path for file in entry.task.context_files]
-        host.refuse_keys((*entry.texts, entry.task.canonical()), self._recording.redactor)
+        host.refuse_provider_keys((*entry.texts, entry.task.canonical()), self._recording.redactor)
         host.guard(self._root, paths)
         refuse_concealed_context(self._git_config, [entry.task])
         if not paths:

@@ -21,7 +21,7 @@ from bernstein.engine.effects.backlog import locked, move, place_of
 from bernstein.engine.operator.continuity import checked_writer
 from bernstein.engine.operator.gate import Desk
 from bernstein.engine.operator.signing import user_name
-from bernstein.engine.runs import BACKLOG_RUN
+from bernstein.engine.run_ids import BACKLOG_RUN
 from bernstein.errors import UsageError
 from bernstein.evidence.records.operator_actions import EditBacklog
 from bernstein.evidence.records.text import one_line, suggestion

@@ -15,10 +15,10 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from bernstein.api.access import Access
 from bernstein.api.command_router import Dispatch
 from bernstein.api.evidence_admin import Keeper
+from bernstein.api.options import ResolvedPolicy
 from bernstein.api.projection import Board
 from bernstein.api.runner import Runner
 from bernstein.api.tasks import Tasks
-from bernstein.config.options import Terms
 from bernstein.evidence.records.network import authority
 from bernstein.server.dependencies import Service
 
@@ -58,18 +58,18 @@ class Connection(H11Protocol):
             self.transport.close()
 
 
-def open_service(board: Board, terms: Terms, runner: Runner | None, way: str = "api") -> Service:
-    """`terms` have their rules. It makes the keys and the log, if there are none."""
+def open_service(board: Board, policy: ResolvedPolicy, runner: Runner | None, way: str = "api") -> Service:
+    """Return the service. This makes the keys and the log, if there are none."""
     damaged_log = board.store.log_id() if board.refresh().problem else None
     access = Access(board, damaged_log or Keeper(board.store.root).begun_log(), way)
-    dispatch = Dispatch(board, runner, terms.rules, (*access.tokens.values(), access.link_token), access.admit)
+    dispatch = Dispatch(board, runner, policy.rules, (*access.tokens.values(), access.link_token), access.admit)
     return Service(board, Tasks(board), dispatch, access)
 
 
 @contextlib.contextmanager
 def hosted(
     service: Service,
-    terms: Terms,
+    policy: ResolvedPolicy,
     place: Place,
     make_app: MakeApp,
     ready: threading.Event | None = None,
@@ -88,7 +88,7 @@ def hosted(
         desk = service.dispatch.desk
     # FastAPI hides this harmless one while it adds routes, but the bodies' models are built at their first use.
     warnings.filterwarnings("ignore", "The '[a-z_]+' attribute with value .* was provided to the `Field")
-    with service.access.listen(desk, place.host, place.port, terms) as listener:
+    with service.access.listen(desk, place.host, place.port, policy) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         config = uvicorn.Config(
             make_app(service, (place.host, *place.other_names)),

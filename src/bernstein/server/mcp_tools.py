@@ -13,11 +13,11 @@ from bernstein.api.evidence.lineage import file_history
 from bernstein.api.evidence.result import VERIFIED
 from bernstein.api.formatting import one_line
 from bernstein.api.log_verdict import explain_audit
+from bernstein.api.project import Audience
 from bernstein.api.review import Review
 from bernstein.api.run_control import Steering
 from bernstein.api.runner import Runner
 from bernstein.api.tasks import Fields, Tasks
-from bernstein.engine.runs import Audience
 from bernstein.errors import BernsteinError, EvidenceError, RequestError, UndecidedError, UsageError
 from bernstein.server import mcp_arguments
 from bernstein.server.dependencies import Service

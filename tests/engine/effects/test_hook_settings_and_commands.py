@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from bernstein.agents.catalog import built_in
-from bernstein.config.job import Overrides, read_job
+from bernstein.config.job import read_job
+from bernstein.config.run_request import RunRequest
 from bernstein.errors import UsageError
 from bernstein.evidence.records.hooks import read_answer
 from tests.support.project import processes_with, step
@@ -19,7 +20,7 @@ def read(root, settings, files=()):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     (root / "plan.yaml").write_text(json.dumps({"name": "x", "stages": [{"name": "s", "steps": [step("a", "true")]}]}))
-    return read_job(root / "plan.yaml", root, built_in(), Overrides())
+    return read_job(root / "plan.yaml", root, built_in(), RunRequest())
 
 
 @pytest.mark.parametrize(

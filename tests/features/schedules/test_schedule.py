@@ -8,7 +8,7 @@ from datetime import datetime
 
 import pytest
 
-from bernstein.features.schedules.edits import vetted_texts
+from bernstein.features.schedules.edits import current_digests
 from tests.support.forks import children_of
 from tests.support.project import SCRIPTS, step
 
@@ -292,5 +292,6 @@ def test_a_schedule_waits_for_a_person_once_an_agent_has_edited_its_plan_or_sett
 
 
 def test_a_firing_runs_no_plan_that_changed_after_the_runner_looked(project, clock):
-    project.env |= vetted_texts([project.root / "plan.yaml", project.root / "bernstein.yaml"])
+    digests = current_digests([project.root / "plan.yaml", project.root / "bernstein.yaml"])
+    project.env["_BERNSTEIN_VETTED_FILES"] = " ".join(digests)
     assert "changed just as the schedule fired" in project.run(step("other", MARK), code=2).err

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from bernstein.errors import UsageError
 from bernstein.evidence.records.operator_actions import AddSchedule, FireSchedule
-from bernstein.features.schedules.times import Progress, checked_cron, checked_zone, times_after
+from bernstein.features.schedules.times import ScheduleState, parse_cron, parse_zone, times_after
 
 GRACE = 90
 CHANGES = [
@@ -42,7 +42,7 @@ def between(cron, zone, start, end):
 def progress(cron, zone, since, catch_up=0):
     misfire = "catch_up" if catch_up else "skip"
     fields = {"cron": cron, "zone": zone, "misfire": misfire, "catch_up": catch_up, "since": since}
-    return Progress(AddSchedule(schedule="s", text=None, plan="p", **fields), since)
+    return ScheduleState(AddSchedule(schedule="s", text=None, plan="p", **fields), since)
 
 
 def watching_the_wall(minute, hour, weekday, zone, start, end):
@@ -102,11 +102,11 @@ def test_whatever_the_clock_and_the_runner_do_no_time_fires_twice_and_none_goes_
             named = between(cron, zone, miss.first - 1, miss.last)
             assert not steady or (miss.count == len(named) and not set(named) & {*fired, *missed})
             missed.extend(named)
-            state.take(miss)
+            state.apply(miss)
         if due is not None and fate != "dies after the miss":
             assert fate != "busy" and due <= now and (most or now - due <= GRACE)
-            state.take(action := FireSchedule(schedule="s", due=due, run="r"))
-            state.void(action) if fate == "dies after the firing" else fired.append(due)
+            state.apply(action := FireSchedule(schedule="s", due=due, run="r"))
+            state.mark_owed(action) if fate == "dies after the firing" else fired.append(due)
         return due
 
     for step, fate in looks:
@@ -133,12 +133,12 @@ def test_after_a_jump_of_centuries_the_latest_times_fire_and_one_record_covers_t
 )
 def test_a_bad_cron_is_refused_with_an_example(cron):
     with pytest.raises(UsageError, match="such as"):
-        checked_cron(cron, 0)
+        parse_cron(cron, 0)
 
 
 def test_cron_and_zones_are_taken_as_people_type_them():
-    assert checked_cron(" 30\t2\u00a0* *  MON-fri\r\n", 0) == "30 2 * * MON-fri"
-    assert (checked_cron("@Daily", 0), checked_zone("europe/berlin ")) == ("0 0 * * *", "Europe/Berlin")
+    assert parse_cron(" 30\t2\u00a0* *  MON-fri\r\n", 0) == "30 2 * * MON-fri"
+    assert (parse_cron("@Daily", 0), parse_zone("europe/berlin ")) == ("0 0 * * *", "Europe/Berlin")
     for name in ("Europe/Berln", "../../etc/passwd", "localtime", ""):
         with pytest.raises(UsageError, match="is not a time zone"):
-            checked_zone(name)
+            parse_zone(name)

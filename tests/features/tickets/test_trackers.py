@@ -7,7 +7,7 @@ import time
 import pytest
 
 from bernstein.api.project import Project
-from bernstein.config.options import Terms
+from bernstein.config.run_request import RunRequest
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.features.forges.github.api import web_url
 from bernstein.features.tickets.adf import as_markdown
@@ -25,7 +25,7 @@ def only(*kinds):
 def tracker(request, project, monkeypatch):
     with request.param() as server:
         monkeypatch.setattr(os, "environ", project.env | server.env)
-        contacts = Project(project.root).contacts(None, Terms())
+        contacts = Project(project.root).contacts(RunRequest())
         server.read = lambda url=server.ticket_url: asyncio.run(fetch(contacts, source_of(url)))
         yield server
 

@@ -14,8 +14,8 @@ from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_table, tell
 
 if TYPE_CHECKING:
+    from bernstein.api.options import RunRequest
     from bernstein.api.sinks import Copies, Mirrors, Pushed
-    from bernstein.config.options import Terms
 
 Names = tuple[str, ...]
 
@@ -27,10 +27,10 @@ def _open_sinks() -> "Mirrors":
     return Mirrors(Path.cwd())
 
 
-def terms(profile: Names, allow_network: Names) -> "Terms":
-    from bernstein.config.options import Terms
+def terms(profile: Names, allow_network: Names) -> "RunRequest":
+    from bernstein.api.options import RunRequest
 
-    return Terms(profiles=profile, allow_network=allow_network)
+    return RunRequest(profiles=profile, allow_network=allow_network)
 
 
 def fetcher(url: str, profile: Names, allow_network: Names) -> "Callable[[str], Copies]":

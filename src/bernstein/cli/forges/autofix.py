@@ -9,15 +9,15 @@ from typing import Any
 
 import click
 
-from bernstein.api.project import Project
+from bernstein.api.project import Audience, Project
 from bernstein.cli import options
-from bernstein.cli.runs.flags import run_flags, wishes
+from bernstein.cli.runs.flags import request_from_flags, run_flags
 from bernstein.cli.terminal import show, show_json, show_table, tell
-from bernstein.engine.runs import Audience
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.money import dollars, usd
 from bernstein.evidence.records.text import printable
 from bernstein.evidence.state import RunState
+from bernstein.features.evolve.project import TunedProject
 from bernstein.features.forges.autofix import Autofixer, was_interrupted
 from bernstein.features.forges.pull_history import TrackedPull, tracked_pulls
 from bernstein.features.forges.registry import parse_repository
@@ -46,8 +46,8 @@ def start(
     """Start watching, in the background. The flags of `run` apply to each fixer."""
     if config and given["seed"]:
         raise UsageError("--config and --seed mean the same. Keep one.")
-    overrides, terms = wishes(given | {"seed": config or given["seed"]})
-    project, only = Project(Path.cwd()), {parse_repository(name).lower() for name in repo}
+    request = request_from_flags(given | {"seed": config or given["seed"]})
+    project, only = TunedProject(Path.cwd()), {parse_repository(name).lower() for name in repo}
     if not project.store.has_log():
         raise UsageError("no run has been made here, so no pull request is ours. Open one with --auto-pr or `pr`.")
     project.store.make_outside("autofix")
@@ -68,9 +68,9 @@ def start(
         if fixer and (was_interrupted(fixer) or background.asked_to_stop):
             raise KeyboardInterrupt
 
-    caps, contacts = project.settings(overrides.seed).autofix, project.contacts(overrides.seed, terms)
+    caps, contacts = project.settings(request.seed).autofix, project.contacts(request)
     audience = Audience(lambda *_: None, lambda text: say(f"warning: {text}"))
-    watcher = Autofixer(project, overrides, terms, contacts, caps, only, background.folder, audience, say, heed)
+    watcher = Autofixer(project, request, contacts, caps, only, background.folder, audience, say, heed)
     if not detached:
         background.output("wb").close()
     watcher.preflight()

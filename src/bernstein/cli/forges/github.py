@@ -11,7 +11,7 @@ import click
 from bernstein.api.project import Project
 from bernstein.cli import options
 from bernstein.cli.evidence.requirements import allowed_exceptions, requirements
-from bernstein.cli.runs.flags import REHEARSAL, wishes
+from bernstein.cli.runs.flags import REHEARSAL, request_from_flags
 from bernstein.cli.runs.progress import Progress
 from bernstein.cli.servers.serve import announce, listening, runner_for, service_of, serving
 from bernstein.cli.terminal import show, show_json, tell, warn
@@ -52,14 +52,14 @@ def serve(repo: str, allow: tuple[str, ...], label: str, trust_files: tuple[Path
     if not trust_files:
         raise UsageError("the check needs --public-key TRUST, the output of `bernstein keys export`.")
     project, triggers, secret = Project(Path.cwd()), Triggers.parse(label, allow), webhook_secret()
-    installation = Installation(GitHubRepo.parse(repo), project.contacts(given["seed"], wishes(given)[1]))
+    installation = Installation(GitHubRepo.parse(repo), project.contacts(request_from_flags(given)))
     required = requirements(given["require"], given["allowed_exceptions"])
     # Read once: a task that lands must not be able to change whom the check trusts.
     check = LineageCheck(
         GitHubCheckHost(installation), installation.connections, project.store, Trust.read(trust_files), required
     )
     (runner := runner_for(given, tethered=True)).rehearse(REHEARSAL)
-    service, terms = service_of(runner)
+    service, run_options = service_of(runner)
     asyncio.run(installation.find_id())
     if given["fresh"]:
         service.dispatch.supervisor.give_up()
@@ -77,7 +77,7 @@ def serve(repo: str, allow: tuple[str, ...], label: str, trust_files: tuple[Path
     progress = Progress(project, headless=given["headless"], quiet=given["quiet"], panel=False)
     with (
         closing(GitHubApp(installation.repo, secret, triggers, check, service.dispatch, report)) as app,
-        serving(service, terms, given, partial(webhook_app, app)) as url,
+        serving(service, run_options, given, partial(webhook_app, app)) as url,
     ):
         announce(url + PATH, show, headless=given["headless"])
         service.board.watch = progress.watch

@@ -1,4 +1,4 @@
-"""`pr`, and what `--auto-pr` and `--merge pr` do before and after a run."""
+"""The `pr` command."""
 
 import asyncio
 from dataclasses import asdict
@@ -7,30 +7,21 @@ from typing import Any
 
 import click
 
+from bernstein.api.options import RunRequest
 from bernstein.api.project import Project
 from bernstein.cli import options
-from bernstein.cli.terminal import show, show_json, tell
-from bernstein.config.options import Terms
-from bernstein.config.policy_options import Guards
-from bernstein.engine.operator.connections import Contacts
-from bernstein.engine.operator.continuity import checked_writer
-from bernstein.engine.operator.gate import Desk
-from bernstein.errors import BernsteinError, UsageError
-from bernstein.evidence.records.spec import RunSpec
+from bernstein.cli.terminal import show, show_json
+from bernstein.errors import UsageError
 from bernstein.evidence.records.text import one_line
 from bernstein.features.forges.publishing import (
-    PublishedPull,
     PublishOptions,
-    check_access,
     describe_branch,
     publish_run,
 )
 from bernstein.features.forges.pull_history import tracked_pull_for_branch
 from bernstein.features.forges.registry import forge_for_pull, open_forge
-from bernstein.features.forges.remote import ForgeRemote
 from bernstein.features.forges.verified_run import load_verified_run
 from bernstein.reports.pull_request import MAX_TITLE, title_of
-from bernstein.reports.summary import Summary
 
 
 @click.command()
@@ -60,8 +51,13 @@ def pr(run_id: str | None, session_id: str | None, title: str | None, **given: A
     if given["dry_run"]:
         title, body = title or title_of(run.summary), describe_branch(project.store, run, tracked)
         return show_json(fields | {"title": title, "body": body}) if given["as_json"] else show(f"{title}\n\n{body}")
-    terms = Terms(given["profile"], given["allow_network"], guards=Guards(policies=given["policy"]))
-    contacts = project.contacts(given["seed"], terms)
+    request = RunRequest(
+        seed=given["seed"],
+        profiles=given["profile"],
+        allow_network=given["allow_network"],
+        policy_files=given["policy"],
+    )
+    contacts = project.contacts(request)
     if tracked and not (given["remote"] or given["repo"]):
         forge = forge_for_pull(Path.cwd(), contacts, tracked.pull)
     else:
@@ -69,25 +65,3 @@ def pr(run_id: str | None, session_id: str | None, title: str | None, **given: A
     wanted = PublishOptions(given["base"] or None, title, given["draft"], not given["no_push"])
     done = asyncio.run(publish_run(forge, run, wanted))
     return show_json(fields | asdict(done)) if given["as_json"] else show(str(done))
-
-
-def _forge(spec: RunSpec, terms: Terms) -> ForgeRemote:
-    """Under the run's own policies and network rules."""
-    store = Project(Path.cwd()).store
-    contacts = Contacts(lambda: Desk(checked_writer(store), rules=terms.rules), terms.allow_network)
-    return forge_for_pull(Path.cwd(), contacts, spec.fixes.pull) if spec.fixes else open_forge(Path.cwd(), contacts)
-
-
-async def vet(spec: RunSpec, terms: Terms) -> None:
-    await check_access(_forge(spec, terms))
-
-
-def publish(summary: Summary) -> PublishedPull | None:
-    """None if it failed, which it says."""
-    state = summary.state
-    try:
-        forge = _forge(state.spec, Terms(allow_network=state.conditions.allow_network, rules=summary.rules))
-        return asyncio.run(publish_run(forge, load_verified_run(Path.cwd(), state.run_id), PublishOptions()))
-    except BernsteinError as error:
-        tell(f"error: {error}\nThe run's work is kept. To try again: bernstein pr {state.run_id}")
-        return None

@@ -10,7 +10,7 @@ from click.core import ParameterSource
 from bernstein.api.command_router import posted_id
 from bernstein.api.project import Project
 from bernstein.cli import options
-from bernstein.cli.runs.flags import run_flags, wishes
+from bernstein.cli.runs.flags import request_from_flags, run_flags
 from bernstein.cli.runs.run import run
 from bernstein.cli.terminal import show, show_json, tell, warn
 from bernstein.errors import UndecidedError, UsageError
@@ -45,9 +45,9 @@ def from_ticket(url: str, role: str, priority: str | None, dry_run: bool, at_onc
     """Put the GitHub issue, Jira issue or Linear issue at URL into the backlog, once, and print the task's id."""
     if not at_once:
         _refuse_flags_of_a_run(given)
-    source, (overrides, terms) = source_of(url), wishes(given)
+    source, request = source_of(url), request_from_flags(given)
     root = Repository.open(Path.cwd()).root
-    ticket = asyncio.run(fetch(Project(root).contacts(overrides.seed, terms), source))
+    ticket = asyncio.run(fetch(Project(root).contacts(request), source))
     backlog, name, title, text = Backlog(root), posted_id(ticket.key), ticket.heading(), ticket.description()
     fields = {"id": name, "role": role, "priority": _RANKS.get(priority or "", ticket.priority)}
     if ticket.needs_approval():

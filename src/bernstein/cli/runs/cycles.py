@@ -1,4 +1,4 @@
-"""`run --evolve`: a look at the log after the run, and further rounds of the backlog."""
+"""The flags of `run --evolve`, which learns from the log after the run, and can work through the backlog again."""
 
 import functools
 import itertools
@@ -11,13 +11,14 @@ from typing import Any
 import click
 
 from bernstein.api.project import Project
-from bernstein.cli.runs.flags import wishes
+from bernstein.cli.runs.flags import request_from_flags
 from bernstein.cli.terminal import tell, warn
-from bernstein.config import tickets
 from bernstein.errors import BernsteinError, UsageError
 
 
-def evolving(run: Callable[..., None]) -> Callable[..., None]:
+def with_evolve_flags(run: Callable[..., None]) -> Callable[..., None]:
+    """Give the `run` command the flags --evolve, --max-cycles and --interval."""
+
     @click.option("-e", "--evolve", is_flag=True, help="Afterwards, do what `evolve run` does.")
     @click.option(
         "--max-cycles",
@@ -29,45 +30,48 @@ def evolving(run: Callable[..., None]) -> Callable[..., None]:
         "--interval", type=click.IntRange(0, 86400), default=300, metavar="SECONDS", help="The pause between cycles."
     )
     @functools.wraps(run)
-    def wrapped(evolve: bool, max_cycles: int | None, interval: int, **given: Any) -> None:
+    def wrapped(evolve: bool, max_cycles: int | None, interval: int, **flags: Any) -> None:
         if max_cycles is not None and not evolve:
             raise UsageError("--max-cycles counts the cycles of --evolve. Add that, or leave this out.")
-        if not evolve or given["dry_run"] or given["plan_only"]:
-            return run(**given)
+        if not evolve or flags["dry_run"] or flags["plan_only"]:
+            return run(**flags)
         cycles = 1 if max_cycles is None else max_cycles
-        if cycles != 1 and any(given[name] is not None for name in ("plan", "from_plan", "goal")):
+        if cycles != 1 and any(flags[name] is not None for name in ("plan", "from_plan", "goal")):
             warn("a plan or a goal is run once, so there is one cycle. --max-cycles is for the backlog")
             cycles = 1
-        sys.exit(_cycles(run, given, cycles, interval))
+        sys.exit(_run_cycles(run, flags, cycles, interval))
 
     return wrapped
 
 
-def _cycles(run: Callable[..., None], given: dict[str, Any], cycles: int, interval: int) -> int:
-    """All cycles share one --budget. The first run that does not end well is the last."""
+def _run_cycles(run: Callable[..., None], flags: dict[str, Any], cycles: int, interval: int) -> int:
+    """Run and evolve in turn, and return the exit code. All cycles share one --budget, and a failed run is the last."""
     from bernstein.features.evolve.evolution import Evolver, read_past  # most runs need no verifier
 
-    project, (overrides, terms), budget = Project(Path.cwd()), wishes(given), given["budget"]
-    rules, root, code = project.policy(overrides.seed, terms).rules, project.store.root, 0
-    assert rules
-    evolver = Evolver(project.store, rules, tell)
-    limit = budget + read_past(project.store).spent if budget and cycles != 1 else None
+    project = Project(Path.cwd())
+    evolver = Evolver(project.store, project.policy(request_from_flags(flags)).rules, tell)
+    budget = flags["budget"]
+    spending_limit = budget + read_past(project.store).spent if budget and cycles != 1 else None
+    exit_code = 0
     for number in itertools.count(1):
         try:
-            if number == 1 or tickets.ticket_files(root, tickets.OPEN):
-                run(**given | {"budget": budget})
+            if number == 1 or project.has_open_tickets():
+                run(**flags | {"budget": budget})
         except SystemExit as ending:
-            code = int(ending.code or 0)
+            exit_code = int(ending.code or 0)
         try:
-            lacking = evolver.cycle()
+            lacks_data = evolver.cycle()
         except BernsteinError as error:
             tell(f"error: nothing was evolved: {error}")
-            return error.exit_code if code == 0 else code
-        tell(f"Cycle {number} is over." + " `bernstein evolve status` tells what data is lacking." * bool(lacking))
-        if limit and (budget := limit - evolver.past.spent) <= 0:
-            tell("The budget is spent, so no further cycle begins.")
-            break
-        if code or number == cycles:
+            return exit_code or error.exit_code
+        hint = " `bernstein evolve status` tells what data is lacking." if lacks_data else ""
+        tell(f"Cycle {number} is over.{hint}")
+        if spending_limit:
+            budget = spending_limit - evolver.past.spent
+            if budget <= 0:
+                tell("The budget is spent, so no further cycle begins.")
+                break
+        if exit_code or number == cycles:
             break
         time.sleep(interval)
-    return code
+    return exit_code

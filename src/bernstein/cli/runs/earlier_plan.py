@@ -1,34 +1,40 @@
-"""Offers the plan of an earlier goal, in place of planning again."""
+"""Asks a person to confirm a plan, and offers the cached plan of an earlier goal in place of planning again."""
 
 import asyncio
 from dataclasses import replace
 
+from bernstein.api.formatting import one_line
+from bernstein.api.options import Job, RunOptions
 from bernstein.api.project import Project
 from bernstein.cli.runs.progress import Progress
 from bernstein.cli.terminal import tell
-from bernstein.config.job import Job
-from bernstein.config.options import Terms
-from bernstein.evidence.records.text import one_line
 
 
-def vouched(job: Job) -> Job:
-    """Once a person has read its plan and said yes."""
-    tasks = tuple(task.model_copy(update={"vouched": True}) for task in job.spec.tasks)
-    return replace(job, spec=job.spec.model_copy(update={"tasks": tasks}))
+def confirm_plan(project: Project, job: Job, plan_file: str) -> Job | None:
+    """Show the plan and ask whether to run it. Return the job with its tasks vouched for, or None for a no."""
+    progress = Progress(project, headless=False, quiet=True)
+    if not asyncio.run(progress.confirm(job.spec, plan_file, asyncio.Event())):
+        return None
+    return job.with_spec(tasks=tuple(task.model_copy(update={"vouched": True}) for task in job.spec.tasks))
 
 
-def with_earlier_plan(project: Project, job: Job, terms: Terms, *, asks: bool) -> Job:
-    """With nobody to ask, it is taken only for the same words: one word more can be a wish that the plan lacks."""
-    if (offer := project.earlier_plan(job, terms)) is None:
+def with_cached_plan(project: Project, job: Job, options: RunOptions, *, can_ask: bool) -> Job:
+    """Return the job with a cached plan in place of its planner, if there is one and it is accepted.
+
+    With nobody to ask, only the plan of the very same goal is taken. One more word can ask for what the plan lacks.
+    """
+    cached = project.find_cached_plan(job, options)
+    if cached is None:
         return job
-    cached, name = project.save_plan(offer.taken(job))
-    alike = "the same goal" if offer.likeness.same else f"a similar goal (cosine {offer.likeness.cosine:.2f})"
-    tell(f'There is a cached plan. Run {offer.run_id} planned {alike} on this tree: "{one_line(offer.goal)}"')
-    if asks:
-        if asyncio.run(Progress(project, headless=False, quiet=True).confirm(cached.spec, name, asyncio.Event())):
-            return replace(vouched(cached), plan_text=None)
-    elif offer.likeness.same:
+    cached_job, plan_file = project.save_plan(cached.apply_to(job))
+    similarity = cached.similarity
+    which_goal = "the same goal" if similarity.same else f"a similar goal (cosine {similarity.cosine:.2f})"
+    tell(f'There is a cached plan. Run {cached.run_id} planned {which_goal} on this tree: "{one_line(cached.goal)}"')
+    if can_ask:
+        if confirmed := confirm_plan(project, cached_job, plan_file):
+            return replace(confirmed, plan_text=None)
+    elif similarity.same:
         tell("Taking that plan. --fresh plans anew.")
-        return cached
-    tell(f"Planning anew. To run the earlier plan: bernstein --from-plan {name}")
+        return cached_job
+    tell(f"Planning anew. To run the earlier plan: bernstein --from-plan {plan_file}")
     return job

@@ -10,11 +10,10 @@ from typing import Any
 
 import click
 
+from bernstein.api.options import RunRequest
 from bernstein.api.project import Project
 from bernstein.cli import options
 from bernstein.cli.terminal import save, show, show_json
-from bernstein.config.options import Terms
-from bernstein.config.policy_options import Guards
 from bernstein.evidence.records.changes import Move
 from bernstein.evidence.records.text import count
 from bernstein.features.evolve import wording
@@ -34,9 +33,8 @@ def evolve() -> None:
 
 def _evolver(given: dict[str, Any], say: Callable[[str], None]) -> Evolver:
     project = Project(Path.cwd())
-    terms = project.policy(given["seed"], Terms(profiles=given["profile"], guards=Guards(policies=given["policy"])))
-    assert terms.rules
-    return Evolver(project.store, terms.rules, say)
+    policy = project.policy(RunRequest(seed=given["seed"], profiles=given["profile"], policy_files=given["policy"]))
+    return Evolver(project.store, policy.rules, say)
 
 
 def _seconds(_context: click.Context, _option: click.Parameter, text: str) -> int:

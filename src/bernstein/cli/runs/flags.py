@@ -1,4 +1,4 @@
-"""The flags that say how work is run, which `run`, `serve`, `gui serve` and `mcp` share."""
+"""The flags that say how work is run. `run` shares them with every command that starts runs, such as `serve`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,16 +6,21 @@ from typing import Any, TypeVar, get_args
 
 import click
 
+from bernstein.api.formatting import one_line
+from bernstein.api.options import (
+    MAX_AGENTS,
+    PERMISSIONS,
+    PRESETS,
+    Origin,
+    RunOptions,
+    RunRequest,
+    RunSpec,
+    blast_radius,
+)
+from bernstein.api.project import Audience
 from bernstein.cli import options
 from bernstein.cli.terminal import warn
-from bernstein.config.common_keys import MAX_AGENTS
-from bernstein.config.job import Overrides
-from bernstein.config.options import Terms
-from bernstein.config.policy_options import PERMISSIONS, PRESETS, Guards, blast_radius
-from bernstein.engine.runs import Audience
 from bernstein.errors import UsageError
-from bernstein.evidence.records.spec import Origin, RunSpec
-from bernstein.evidence.records.text import one_line
 
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -77,74 +82,79 @@ _FLAGS = (
 
 
 def run_flags(command: F) -> F:
+    """Add the flags of a run to a click command."""
     for flag in reversed(_FLAGS):
         command = flag(command)
     return command
 
 
-def as_words(given: dict[str, Any]) -> list[str]:
-    """The flags again, for another process, without the budget."""
-    words = []
+def as_words(flags: dict[str, Any]) -> list[str]:
+    """Return the flags of a run as arguments for another process. The caller adds the budget itself."""
+    arguments = []
     for option in click.command()(run_flags(lambda: None)).params:
-        value = given[option.name or ""]
-        if isinstance(value, bool):
-            words += option.opts[:1] * value
-        elif value is not None and option.name != "budget":
-            words += [f"{option.opts[0]}={one}" for one in (value if isinstance(value, tuple) else [value])]
-    return words
+        value = flags[option.name or ""]
+        if value is True:
+            arguments.append(option.opts[0])
+        elif value is not None and value is not False and option.name != "budget":
+            values = value if isinstance(value, tuple) else [value]
+            arguments += [f"{option.opts[0]}={item}" for item in values]
+    return arguments
 
 
-def wishes(given: dict[str, Any]) -> tuple[Overrides, Terms]:
-    skipped = tuple(dict.fromkeys(given["skip_gate"]))
-    if given["model"] and one_line(given["model"]).lstrip("-") != given["model"]:
+def request_from_flags(flags: dict[str, Any]) -> RunRequest:
+    """Check the values that click parsed for `run_flags`, and return them as a request."""
+    if flags["model"] and one_line(flags["model"]).lstrip("-") != flags["model"]:
         raise UsageError("--model: this is not a model's name. Write one such as sonnet or gpt-5.5.")
-    same = {name: given[name] for name in ("seed", "cli", "model", "max_agents", "budget", "land")}
-    same["plan_only"] = given.get("plan_only", False)
-    if given["approval"] == "pr" and given["merge"] == "direct":
+    if flags["approval"] == "pr" and flags["merge"] == "direct":
         raise UsageError("--approval pr leaves your branch alone, and --merge direct moves it. Keep one.")
-    same |= {"merge": "pr" if given["approval"] == "pr" else given["merge"], "auto_pr": given["auto_pr"]}
     try:
-        radii = () if given["max_blast_radius"] is None else (blast_radius(given["max_blast_radius"]),)
+        max_blast_radius = None if flags["max_blast_radius"] is None else blast_radius(flags["max_blast_radius"])
     except ValueError as error:
         raise UsageError(f"--max-blast-radius: {error}") from error
-    guards = Guards(
-        policies=given["policy"],
-        blast_radii=radii,
-        permissions=tuple(filter(None, [given["permission_profile"]])),
-        allowed_signers=tuple(filter(None, [given["allowed_signers"]])),
+    return RunRequest(
+        seed=flags["seed"],
+        cli=flags["cli"],
+        model=flags["model"],
+        max_agents=flags["max_agents"],
+        budget=flags["budget"],
+        skipped_checks=tuple(dict.fromkeys(flags["skip_gate"])),
+        skip_reason=flags["skip_gate_reason"] if flags["skip_gate"] else "",
+        approval=flags["approval"] == "review",
+        merge="pr" if flags["approval"] == "pr" else flags["merge"],
+        auto_pr=flags["auto_pr"],
+        land=flags["land"],
+        plan_only=flags.get("plan_only", False),
+        origins=tuple(sorted(set(flags["origin"]))),
+        profiles=(*flags["profile"], PRESETS[flags["compliance"] or "none"]),
+        policy_files=flags["policy"],
+        permission_profile=flags["permission_profile"],
+        max_blast_radius=max_blast_radius,
+        allowed_signers=flags["allowed_signers"],
+        signing_key=flags["key"],
+        sandbox=flags["sandbox"],
+        image=flags["image"],
+        allow_network=flags["allow_network"],
+        allow_index=flags["allow_index"],
+        mounts=flags["mount"],
+        trifecta_exception=trifecta_reason(flags),
+        public_repository=flags["public_repository"],
     )
-    terms = Terms(
-        profiles=(*given["profile"], PRESETS[given["compliance"] or "none"]),
-        guards=guards,
-        key=given["key"],
-        trifecta_exception=exception(given),
-        public=given["public_repository"],
-        allow_network=given["allow_network"],
-        allow_index=given["allow_index"],
-        sandbox=given["sandbox"],
-        image=given["image"],
-        mounts=given["mount"],
-        logins=tuple(filter(None, [given["cli"]])),
-        skipped_gates=skipped,
-        skip_reason=given["skip_gate_reason"] if skipped else "",
-    )
-    origins = tuple(sorted(set(given["origin"])))
-    return Overrides(**same, skip_gates=skipped, approval=given["approval"] == "review", origins=origins), terms
 
 
-async def vet(spec: RunSpec, terms: Terms) -> None:
-    """For `Audience`."""
-    from bernstein.cli.forges import pulls  # few runs need it
-
-    await pulls.vet(spec, terms)
-
-
-REHEARSAL = Audience(lambda *_: None, warn, vet=vet)
-"""For finding out whether a run could start."""
-
-
-def exception(given: dict[str, Any]) -> str:
-    reason = given["allow_trifecta"]
+def trifecta_reason(flags: dict[str, Any]) -> str:
+    """Return the reason that --allow-trifecta gives, or an empty string if the flag is absent."""
+    reason = flags["allow_trifecta"]
     if reason is not None and (not reason.strip() or reason.startswith("-")):
         raise UsageError('--allow-trifecta needs a reason for the log, such as: "our own team writes every ticket"')
     return one_line(reason or "")
+
+
+async def check_forge(spec: RunSpec, run_options: RunOptions) -> None:
+    """Check that the run's pull request could be opened."""
+    from bernstein.features.forges import after_run  # few runs need it
+
+    await after_run.check_forge(Path.cwd(), spec, run_options)
+
+
+REHEARSAL = Audience(lambda *_: None, warn, check_forge=check_forge)
+"""The callbacks for finding out whether a run could start."""

@@ -1,6 +1,5 @@
-"""`run` and `resume`."""
+"""The commands `run` and `resume`."""
 
-import asyncio
 import os
 import signal
 import sys
@@ -14,30 +13,34 @@ from typing import Any
 
 import click
 
-from bernstein.api.project import Project
-from bernstein.api.restrictions import laxer_than_flags
+from bernstein.api.launcher import report_started, report_summary, report_warning
+from bernstein.api.options import Job, ResolvedPolicy, RunOptions, RunRequest, RunSpec
+from bernstein.api.project import Audience, Project, Summary, needs_pull_request
+from bernstein.api.restrictions import laxer_than_request
 from bernstein.cli import options
-from bernstein.cli.runs.cycles import evolving
-from bernstein.cli.runs.earlier_plan import vouched, with_earlier_plan
-from bernstein.cli.runs.flags import allow_trifecta, exception, run_flags, vet, wishes
+from bernstein.cli.runs.cycles import with_evolve_flags
+from bernstein.cli.runs.earlier_plan import confirm_plan, with_cached_plan
+from bernstein.cli.runs.flags import (
+    REHEARSAL,
+    allow_trifecta,
+    check_forge,
+    request_from_flags,
+    run_flags,
+    trifecta_reason,
+)
 from bernstein.cli.runs.graph import graph_fields, show_graph
 from bernstein.cli.runs.progress import Progress
 from bernstein.cli.runs.summary import show_summary
 from bernstein.cli.terminal import show, show_json, tell, warn
-from bernstein.config.job import Overrides
-from bernstein.config.options import Terms
-from bernstein.engine.runs import Audience
-from bernstein.errors import UsageError
-from bernstein.evidence.records.spec import RunSpec
+from bernstein.errors import BernsteinError, UsageError
 from bernstein.features.backlog import Backlog
-from bernstein.features.evolve.tuning import tuned
-from bernstein.reports.summary import Summary
+from bernstein.features.evolve.project import TunedProject
 
 _auto_approve = click.option(
     "--auto-approve", is_flag=True, help="Run a goal's plan without asking. It approves no change."
 )
 _served = click.option("--served", type=click.Choice(["tethered", "alone"]), hidden=True)
-"""How a server starts the engine for its tasks."""
+"""The flag with which a server starts the engine for its tasks."""
 _ONLY_AT_THE_START = ("cli", "model", "image", "max_agents", "land", "mount", "skip_gate", "public_repository")
 
 
@@ -53,95 +56,127 @@ _ONLY_AT_THE_START = ("cli", "model", "image", "max_agents", "land", "mount", "s
     "--port", type=click.IntRange(0, 65535), help="Offer the task server on this port of 127.0.0.1 meanwhile."
 )
 @_served
+@click.option("--tethered", is_flag=True, hidden=True)  # `run_plan` has the run pause when its caller ends
 @click.option("--ticket", default="", hidden=True, help="How `from-ticket` runs one ticket of the backlog.")
 @click.option("--run-id", default="", hidden=True)  # a schedule logs the name before it starts the run
 @click.option("--dry-run", is_flag=True, help="Check the input and print the graph. Writes nothing.")
 @options.headless
 @options.as_json
 @options.quiet
-# The original's flags for what is always so here.
+# The original's flags for things that are always on here.
 @click.option("--audit", "-v", "--verbose", is_flag=True, hidden=True, expose_value=False)
-@evolving
-def run(**given: Any) -> None:
+@with_evolve_flags
+def run(**flags: Any) -> None:
     """Run the steps of PLAN in parallel, and land the work that passes its checks.
 
     With -g, plan a goal first. With neither, work through .sdd/backlog/open/, or else the settings' goal.
     """
-    named = [given[name] for name in ("plan", "from_plan", "goal") if given[name] is not None]
-    if len(named) > 1:
-        raise UsageError("a run takes one plan or one goal. Keep one, and put a goal of several words in quotes.")
-    project, (overrides, terms), work = Project(Path.cwd()), wishes(given), next(iter(named), None)
-    looking = given["dry_run"] or (given["plan_only"] and isinstance(work, Path))
-    overrides = replace(overrides, api="served" if given["served"] else "port" * (given["port"] is not None))
-    overrides = replace(overrides, ticket=given["ticket"])
-    bare = work is None and not (given["plan_only"] or given["served"])
-    if bare and not looking:
-        _resume_backlog(project, overrides, terms, given)
-    job, terms = project.read(work, overrides, terms, preview=looking)
-    if given["plan_only"] and job.spec.backlog:
+    work = _work_from_flags(flags)
+    project = TunedProject(Path.cwd())
+    request = replace(request_from_flags(flags), api=_api_mode(flags), ticket=flags["ticket"])
+    preview = flags["dry_run"] or (flags["plan_only"] and isinstance(work, Path))
+    bare = work is None and not (flags["plan_only"] or flags["served"])
+    if bare and not preview:
+        _resume_unfinished_backlog_run(project, request, flags)
+
+    job, run_options = project.read(work, request, preview=preview)
+    if flags["plan_only"] and job.spec.backlog:
         raise UsageError("--plan-only plans a goal, and the backlog has tickets. Give -g, or use --dry-run.")
     for warning in job.warnings:
-        warn(warning)
-    if looking:
-        project.foresee_denial(job, terms)
-        return _show_plan(tuned(project.store, job, terms, warn).spec, None, given)
-    if not given["fresh"]:
-        job = with_earlier_plan(project, job, terms, asks=_asks(given) and not given["plan_only"])
-    job, name = project.save_plan(job) if job.plan_text else (job, str(work))
-    if job.plan_text:
-        if given["plan_only"]:
-            return _show_plan(job.spec, name, given)
-        tell(f"The plan is in {name}.")
-    if _asks(given) and (job.plan_text or not all(task.vouched for task in job.spec.tasks)):
-        if not asyncio.run(Progress(project, headless=False, quiet=True).confirm(job.spec, name, asyncio.Event())):
-            return show(f"Nothing was run. To run it: bernstein --from-plan {name}")
-        job = vouched(job)
-    job = replace(job, bare=bare, run_id=given["run_id"])
-    summary = _follow(project, lambda audience: project.run(job, terms, audience), given, terms)
+        _warn(warning)
+    if preview:
+        project.check_policy(job, run_options)
+        return _show_plan(project.adjust_job(job, run_options, REHEARSAL).spec, None, flags)
+
+    accepted = _accept_plan(project, job, run_options, str(work), flags)
+    if accepted is None:
+        return None
+    job = replace(accepted, bare=bare, run_id=flags["run_id"])
+    summary = _follow(project, partial(project.run, job, run_options), flags, run_options)
     if not (job.spec.plan_only and summary.plan_file):
-        return _end(summary, given)
-    planned, _ = project.read(project.store.root / summary.plan_file, replace(overrides, plan_only=False), terms)
+        return _finish(summary, flags)
+    planned, _ = project.read(project.store.root / summary.plan_file, replace(request, plan_only=False))
     tell("\n".join([f"Planning cost: {summary.total}", *summary.planning()[:-1]]))
-    return _show_plan(planned.spec, summary.plan_file, given, summary.fields())
+    return _show_plan(planned.spec, summary.plan_file, flags, summary.fields())
 
 
-def _resume_backlog(project: Project, overrides: Overrides, terms: Terms, given: dict[str, Any]) -> None:
-    """Exits, if there is a run to go on with."""
+def _work_from_flags(flags: dict[str, Any]) -> Path | str | None:
+    """Return the plan file or the goal, or None if neither was given."""
+    named: list[Path | str] = [flags[name] for name in ("plan", "from_plan", "goal") if flags[name] is not None]
+    if len(named) > 1:
+        raise UsageError("a run takes one plan or one goal. Keep one, and put a goal of several words in quotes.")
+    return named[0] if named else None
+
+
+def _api_mode(flags: dict[str, Any]) -> str:
+    if flags["served"]:
+        return "served"
+    return "" if flags["port"] is None else "port"
+
+
+def _accept_plan(
+    project: Project, job: Job, run_options: RunOptions, plan_file: str, flags: dict[str, Any]
+) -> Job | None:
+    """Offer a cached plan, save a plan that is not yet in a file, and ask whether to run it.
+
+    Return the job to run, or None if the command is done.
+    """
+    if not flags["fresh"]:
+        job = with_cached_plan(project, job, run_options, can_ask=_can_ask(flags) and not flags["plan_only"])
+    if job.plan_text:
+        job, plan_file = project.save_plan(job)
+        if flags["plan_only"]:
+            _show_plan(job.spec, plan_file, flags)
+            return None
+        tell(f"The plan is in {plan_file}.")
+    is_unread = job.plan_text or not all(task.vouched for task in job.spec.tasks)
+    if not (is_unread and _can_ask(flags)):
+        return job
+    confirmed = confirm_plan(project, job, plan_file)
+    if confirmed is None:
+        show(f"Nothing was run. To run it: bernstein --from-plan {plan_file}")
+    return confirmed
+
+
+def _resume_unfinished_backlog_run(project: Project, request: RunRequest, flags: dict[str, Any]) -> None:
+    """Resume the backlog's unfinished run, and exit. Return only if there is none, or if it has been given up."""
     backlog = Backlog(Path.cwd())
-    if (earlier := backlog.unfinished_run()) is None:
+    unfinished = backlog.unfinished_run()
+    if unfinished is None:
         return
-    if given["fresh"] or earlier.abandoned:
-        backlog.give_up(earlier)
+    if flags["fresh"] or unfinished.abandoned:
+        backlog.give_up(unfinished)
         return
-    run_id = earlier.run_id
-    if overrides.ticket and overrides.ticket not in (*earlier.tasks, earlier.spec.only_ticket):
+    run_id = unfinished.run_id
+    if request.ticket and request.ticket not in (*unfinished.tasks, unfinished.spec.only_ticket):
         raise UsageError(f"the ticket waits in the backlog, since run {run_id} is unfinished. Go on with: bernstein")
-    if laxer := ", ".join(laxer_than_flags(earlier, overrides, terms, project)):
+    if laxer := ", ".join(laxer_than_request(unfinished, request, project)):
         raise UsageError(
             f"run {run_id} is unfinished, and began with other flags ({laxer}). Leave them out, or use --fresh."
         )
-    if given["cli"] and given["cli"].lower() not in ("auto", *earlier.spec.agents):
+    if request.cli and request.cli.lower() not in ("auto", *unfinished.spec.agents):
         # Going on would send the code to another agent, and perhaps another provider, than the one that was asked for.
         raise UsageError(f"run {run_id} is unfinished, and began with another agent. Leave out --cli, or use --fresh.")
-    del earlier
+    del unfinished  # the engine builds its own state, and a long run's is large
     warn(f"going on with run {run_id}, under the settings that it began with. --fresh gives it up")
-    if ignored := [f"--{name.replace('_', '-')}" for name in _ONLY_AT_THE_START if given[name]]:
+    if ignored := [f"--{name.replace('_', '-')}" for name in _ONLY_AT_THE_START if flags[name]]:
         warn(f"ignored, since the run has begun: {', '.join(ignored)}")
-    go, ruled = partial(project.resume, run_id, overrides.budget, terms), project.policy(overrides.seed, terms)
-    _end(_follow(project, go, given, ruled), given)
+    _finish(_follow(project, partial(project.resume, run_id, request), flags, project.policy(request)), flags)
 
 
 def _show_plan(
-    spec: RunSpec, name: str | None, given: dict[str, Any], run_fields: dict[str, Any] | None = None
+    spec: RunSpec, plan_file: str | None, flags: dict[str, Any], run_fields: dict[str, Any] | None = None
 ) -> None:
-    if given["as_json"] or given["headless"]:
-        show_json(
-            (run_fields or {}) | graph_fields(spec) | ({"plan_file": name} if name else {}), compact=given["headless"]
-        )
+    """Print the plan's graph. In JSON, `run_fields` add the summary of the run that made the plan."""
+    if flags["as_json"] or flags["headless"]:
+        fields = (run_fields or {}) | graph_fields(spec)
+        if plan_file:
+            fields["plan_file"] = plan_file
+        show_json(fields, compact=flags["headless"])
         return
     show_graph(spec, show)
-    if name:
-        show(f"The plan is in {name}. To run it: bernstein --from-plan {name}")
+    if plan_file:
+        show(f"The plan is in {plan_file}. To run it: bernstein --from-plan {plan_file}")
 
 
 @click.command()
@@ -155,56 +190,89 @@ def _show_plan(
 @options.as_json
 @options.quiet
 @_auto_approve
-def resume(run_id: str, budget: int | None, **given: Any) -> None:
+def resume(run_id: str, **flags: Any) -> None:
     """Carry on with RUN (default: latest), under the plan, settings and policies that it began with."""
-    wider = {name: given[name] for name in ("allow_network", "allow_index")}
-    project, more = Project(Path.cwd()), Terms(**wider, trifecta_exception=exception(given))
-    _end(_follow(project, partial(project.resume, run_id, budget, more), given, more), given)
-
-
-def _attended(given: dict[str, Any]) -> bool:
-    return not (given["headless"] or given["as_json"]) and all(
-        stream and stream.isatty() for stream in (sys.stdin, sys.stderr)
+    project = TunedProject(Path.cwd())
+    request = RunRequest(
+        budget=flags["budget"],
+        allow_network=flags["allow_network"],
+        allow_index=flags["allow_index"],
+        trifecta_exception=trifecta_reason(flags),
     )
+    _finish(_follow(project, partial(project.resume, run_id, request), flags), flags)
 
 
-def _asks(given: dict[str, Any]) -> bool:
-    return _attended(given) and not given["auto_approve"]
+def _is_attended(flags: dict[str, Any]) -> bool:
+    """Return whether a person is at the terminal."""
+    if flags["headless"] or flags["as_json"]:
+        return False
+    return all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
 
 
-def _stop_with_the_server() -> None:
-    """It holds the other end of standard input."""
+def _can_ask(flags: dict[str, Any]) -> bool:
+    """Return whether a plan is to be confirmed by a person before it runs."""
+    return _is_attended(flags) and not flags["auto_approve"]
+
+
+def _warn(message: str) -> None:
+    report_warning(message)
+    warn(message)
+
+
+def _stop_with_the_parent() -> None:
+    """Pause the run once the process that started it has ended. That process holds the other end of standard input."""
     while os.read(0, 1024):
         pass
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _follow(project: Project, go: Callable[[Audience], Summary], given: dict[str, Any], terms: Terms) -> Summary:
-    if tethered := given["served"] == "tethered":
-        threading.Thread(target=_stop_with_the_server, daemon=True).start()
-    with closing(Progress(project, headless=given["headless"], quiet=given["quiet"])) as progress:
-        confirm = progress.confirm if _asks(given) else None
-        audience = Audience(progress.watch, warn, confirm, tethered or _attended(given), vet)
-        if given.get("port") is None:
-            return go(audience)
+def _follow(
+    project: Project,
+    drive: Callable[[Audience], Summary],
+    flags: dict[str, Any],
+    server_policy: ResolvedPolicy | None = None,
+) -> Summary:
+    """Show a run's progress while `drive` starts or resumes it. With --port, serve it under `server_policy`."""
+    has_live_server = flags["served"] == "tethered"
+    if has_live_server or flags.get("tethered"):
+        threading.Thread(target=_stop_with_the_parent, daemon=True).start()
+    with closing(Progress(project, headless=flags["headless"], quiet=flags["quiet"])) as progress:
+        callbacks = Audience(
+            watch=progress.watch,
+            warn=_warn,
+            confirm=progress.confirm if _can_ask(flags) else None,
+            attended=has_live_server or _is_attended(flags),
+            check_forge=check_forge,
+            started=report_started,
+        )
+        if server_policy is None or flags["port"] is None:
+            return drive(callbacks)
         from bernstein.cli.servers.serve import beside_run  # few runs need a web framework
 
-        with beside_run(given["port"], terms, audience, headless=given["headless"]) as watched:
-            return go(watched)
+        with beside_run(flags["port"], server_policy, callbacks, headless=flags["headless"]) as serving_callbacks:
+            return drive(serving_callbacks)
 
 
-def _end(summary: Summary, given: dict[str, Any]) -> None:
-    state, fields, code, opened = summary.state, summary.fields(), summary.exit_code, None
-    fit = state.status == "done" if state.spec.fixes else state.sealed
-    if state.spec.pull_request and fit and len(state.commits) > 1:
-        from bernstein.cli.forges.pulls import publish  # few runs need it
+def _finish(summary: Summary, flags: dict[str, Any]) -> None:
+    """Open the run's pull request if it is to have one, print the summary, and exit with the run's code."""
+    fields = summary.fields()
+    exit_code = summary.exit_code
+    pull = None
+    if needs_pull_request(summary):
+        from bernstein.features.forges.after_run import open_pull_request  # few runs need it
 
-        opened = publish(summary)
-        fields, code = fields | {"pull_request": opened and asdict(opened)}, code if opened else 1
-    if given["headless"] or given["as_json"]:
-        show_json(fields, compact=given["headless"])
+        try:
+            pull = open_pull_request(Path.cwd(), summary)
+        except BernsteinError as error:
+            tell(f"error: {error}")
+            report_warning(str(error))
+            exit_code = 1
+        fields["pull_request"] = asdict(pull) if pull else None
+    report_summary(fields)
+    if flags["headless"] or flags["as_json"]:
+        show_json(fields, compact=flags["headless"])
     else:
         show_summary(summary)
-        if opened:
-            show(str(opened))
-    sys.exit(code)
+        if pull:
+            show(str(pull))
+    sys.exit(exit_code)

@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
+from bernstein.api.options import RunRequest
 from bernstein.cli import options
-from bernstein.cli.runs.flags import REHEARSAL, as_words, run_flags, wishes
+from bernstein.cli.runs.flags import REHEARSAL, as_words, request_from_flags, run_flags
 from bernstein.cli.signals import stop_on_signals
 from bernstein.cli.terminal import show, show_json, show_table, tell, warn
 from bernstein.errors import UsageError
@@ -55,7 +56,10 @@ def add(goal: str | None, plan: Path | None, catch_up_limit: int | None, **given
         raise UsageError("a schedule takes one plan or one goal. Give --plan FILE or --goal TEXT.")
     if catch_up_limit and given["misfire_policy"] == "skip":
         raise UsageError("--catch-up-limit has no effect under skip. Add: --misfire-policy catch_up")
-    table, when = Timetable(Path.cwd(), given["seed"]), (given["cron"], given["timezone"], given["misfire_policy"])
+    table, when = (
+        Timetable(Path.cwd(), RunRequest(seed=given["seed"])),
+        (given["cron"], given["timezone"], given["misfire_policy"]),
+    )
     added, is_new = table.add(given["name"], work, *when, catch_up_limit or 3)
     fields = table.described([added])[0]
     if given["as_json"]:
@@ -125,7 +129,7 @@ def show_one(name: str, as_json: bool) -> None:
 @options.as_json
 def remove(name: str, seed: Path | None, as_json: bool) -> None:
     """Remove a schedule. A firing that is running goes on, and the log keeps them all."""
-    Timetable(Path.cwd(), seed).remove(name)
+    Timetable(Path.cwd(), RunRequest(seed=seed)).remove(name)
     return show_json({"id": name, "removed": True}) if as_json else show(f"Removed {name}.")
 
 
@@ -146,18 +150,18 @@ def run(once: bool, interval: int, as_json: bool, **given: Any) -> None:
 
     Ctrl-C pauses the runs that it started.
     """
-    overrides, terms = wishes(given)
-    flags, budget = as_words(given), overrides.budget
+    request = request_from_flags(given)
+    flags, budget = as_words(given), request.budget
     flags += [] if budget is None else [f"--budget={dollars(budget)}"]
 
     def report(told: Fields) -> None:
         return show_json(told, compact=True) if as_json else show(f"{told['schedule']}: {_line(told)}")
 
-    firer = Firer(table := Timetable(Path.cwd(), overrides.seed, terms), flags, report, warn)
+    firer = Firer(table := Timetable(Path.cwd(), request), flags, report, warn)
     table.refresh()
     if not once:
         # Or a missing key would first show in the night. With --once, the firing says so at once.
-        table.rehearse(overrides, REHEARSAL)
+        table.rehearse(REHEARSAL)
     stopped = stop_on_signals()
     tell(f"Watching {count(len(table.schedules), 'schedule')}.")
     firer.run(interval, stopped, once=once)

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from bernstein.api.command_router import Dispatch
+from bernstein.api.options import parse_network_rules
 from bernstein.api.project import Project
 from bernstein.cli import options
 from bernstein.cli.runs.flags import REHEARSAL, run_flags
@@ -17,7 +18,6 @@ from bernstein.cli.runs.progress import Progress
 from bernstein.cli.servers.serve import runner_for
 from bernstein.cli.signals import stop_on_signals
 from bernstein.cli.terminal import show, show_json, warn
-from bernstein.config.options import network_rules
 from bernstein.engine.control.ownership import take_lock
 from bernstein.errors import UsageError
 from bernstein.features.chat.bot import Bot, allowed_people
@@ -61,9 +61,9 @@ def serve(platform: str, allow: tuple[str, ...], token: str | None, **given: Any
         raise UsageError(f"--token: every user here can read a command line. Set BERNSTEIN_{platform.upper()}_TOKEN.")
     people, project = allowed_people(platform, allow), Project(Path.cwd())
     runner = runner_for(given, tethered=True)
-    terms = project.read(None, runner.overrides, runner.terms)[1]
-    contacts = project.contacts(runner.overrides.seed, runner.terms)
-    named = (*contacts.allow_network, *network_rules("--allow-chat-host", given["allow_chat_host"]))
+    _, run_options = runner.read_job()
+    contacts = project.contacts(runner.request)
+    named = (*contacts.allow_network, *parse_network_rules("--allow-chat-host", given["allow_chat_host"]))
     links = Links(platform, replace(contacts, allow_network=named))
     # A chat's text is untrusted, so flags under which it could never run are refused now.
     runner_for(given | {"origin": (*given["origin"], "chat")}, tethered=True).rehearse(REHEARSAL)
@@ -73,7 +73,7 @@ def serve(platform: str, allow: tuple[str, ...], token: str | None, **given: Any
     if not people:
         warn("--allow lists nobody, so nobody can give a command. Write to the bot, and your id is printed here")
     logging.getLogger().addHandler(_Warnings(links))
-    dispatch = Dispatch(runner.board, runner, terms.rules)
+    dispatch = Dispatch(runner.board, runner, run_options.rules)
     if given["fresh"]:
         dispatch.supervisor.give_up()
 
@@ -83,7 +83,7 @@ def serve(platform: str, allow: tuple[str, ...], token: str | None, **given: Any
         return show(f"Listening on {platform}.")
 
     async def listen() -> None:
-        await Bot(links, people, dispatch, terms.profiles, warn).serve(ready, stopped)
+        await Bot(links, people, dispatch, run_options.profiles, warn).serve(ready, stopped)
 
     stopped = stop_on_signals()
     with lock, contextlib.closing(runner), runner.board.following(dispatch.supervisor.tend):

@@ -42,9 +42,9 @@ def serve(**given: Any) -> None:
         port = given["port"] or "PORT"
         remedy = f"Leave it out, and forward the port from the other machine: ssh -L {port}:127.0.0.1:{port} HOST"
         raise UsageError(f"--tunnel: Bernstein opens no public tunnel. {remedy}")
-    service, terms = service_of(runner_for(given, tethered=True))
+    service, run_options = service_of(runner_for(given, tethered=True))
     service.dispatch.supervisor.leave_be()
-    with contextlib.ExitStack() as later, serving(service, terms, given, shows_damage=True) as url:
+    with contextlib.ExitStack() as later, serving(service, run_options, given, shows_damage=True) as url:
         url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
         link = f"{url}/ui/#token={service.access.link_token}"
         if given["headless"]:

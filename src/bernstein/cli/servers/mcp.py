@@ -44,8 +44,8 @@ def mcp(transport: str, server_url: str | None, **given: Any) -> None:
         asyncio.run(over_stdio(Bench(runner, lambda: service_of(runner, "mcp")[0])))
         return
     runner.rehearse(REHEARSAL)
-    service, terms = service_of(runner, "mcp")
-    with serving(service, terms, given, over_http) as url:
+    service, run_options = service_of(runner, "mcp")
+    with serving(service, run_options, given, over_http) as url:
         announce(url + PATH, show, headless=given["headless"])
         service.dispatch.supervisor.wake()
 

@@ -11,16 +11,15 @@ from typing import Any
 import click
 
 from bernstein.api.access import is_loopback
-from bernstein.api.project import Project
+from bernstein.api.options import ResolvedPolicy
+from bernstein.api.project import Audience, Project
 from bernstein.api.projection import Board
 from bernstein.api.runner import Runner
 from bernstein.cli import options
-from bernstein.cli.runs.flags import REHEARSAL, F, as_words, run_flags, wishes
+from bernstein.cli.runs.flags import REHEARSAL, F, as_words, request_from_flags, run_flags
 from bernstein.cli.runs.progress import Progress
 from bernstein.cli.signals import stop_on_signals
 from bernstein.cli.terminal import show, show_json, tell, warn
-from bernstein.config.options import Terms
-from bernstein.engine.runs import Audience
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import RunState
 from bernstein.server.app import make_app
@@ -42,25 +41,30 @@ def listening(port: int) -> Callable[[F], F]:
 
 def runner_for(given: dict[str, Any], *, tethered: bool) -> Runner:
     """It reads no settings and writes nothing."""
-    overrides, terms = wishes(given)
-    return Runner(Board(Path.cwd()), replace(overrides, api="served"), terms, as_words(given), tethered)
+    request = replace(request_from_flags(given), api="served")
+    return Runner(Board(Path.cwd()), request, as_words(given), tethered)
 
 
-def service_of(runner: Runner, way: str = "api") -> tuple[Service, Terms]:
-    settled = Project(Path.cwd()).read(None, runner.overrides, runner.terms)[1]
-    return open_service(runner.board, settled, runner, way), settled
+def service_of(runner: Runner, way: str = "api") -> tuple[Service, ResolvedPolicy]:
+    _, policy = runner.read_job()
+    return open_service(runner.board, policy, runner, way), policy
 
 
 @contextlib.contextmanager
 def serving(
-    service: Service, terms: Terms, given: dict[str, Any], make: MakeApp = make_app, *, shows_damage: bool = False
+    service: Service,
+    policy: ResolvedPolicy,
+    given: dict[str, Any],
+    make: MakeApp = make_app,
+    *,
+    shows_damage: bool = False,
 ) -> Iterator[str]:
     """Yields the URL, and after the block waits for a signal."""
     stopped, place = stop_on_signals(), Place(given["host"].strip("[]").lower(), given["port"], given["allow_host"])
     assert service.dispatch.runner
     with (
         contextlib.closing(service.dispatch.runner),
-        hosted(service, terms, place, make, shows_damage=shows_damage) as url,
+        hosted(service, policy, place, make, shows_damage=shows_damage) as url,
     ):
         _warn_of(service, place)
         yield url
@@ -89,11 +93,11 @@ def serve(**given: Any) -> None:
     goes on with their tasks.
     """
     (runner := runner_for(given, tethered=True)).rehearse(REHEARSAL)
-    service, terms = service_of(runner)
+    service, policy = service_of(runner)
     if given["fresh"]:
         service.dispatch.supervisor.give_up()
     progress = Progress(Project(Path.cwd()), headless=given["headless"], quiet=given["quiet"], panel=False)
-    with serving(service, terms, given) as url:
+    with serving(service, policy, given) as url:
         announce(url, show, headless=given["headless"])
         service.board.watch = progress.watch
         service.dispatch.supervisor.wake()
@@ -107,11 +111,11 @@ def announce(url: str, say: Callable[[str], None], *, headless: bool) -> None:
 
 
 @contextlib.contextmanager
-def beside_run(port: int, terms: Terms, audience: Audience, *, headless: bool) -> Iterator[Audience]:
+def beside_run(port: int, policy: ResolvedPolicy, audience: Audience, *, headless: bool) -> Iterator[Audience]:
     """The server is for the run that the yielded audience sees begin."""
     board, place, begun = Board(Path.cwd()), Place("127.0.0.1", port), threading.Event()
-    service = open_service(board, terms, None)
-    with hosted(service, terms, place, make_app, begun) as url:
+    service = open_service(board, policy, None)
+    with hosted(service, policy, place, make_app, begun) as url:
         _warn_of(service, place)
 
         def watch(record: Record, before: RunState, after: RunState) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 
 from bernstein.api.doctor import examine
+from bernstein.api.options import RunRequest
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json
-from bernstein.config.options import Terms
 from bernstein.errors import UsageError
 
 
@@ -26,7 +26,9 @@ def doctor(
 
     Give these flags as you would to `run`. It exits 2 if something must be mended.
     """
-    findings = examine(Path.cwd(), Terms(profile, allow_network, sandbox=sandbox, image=image))
+    findings = examine(
+        Path.cwd(), RunRequest(profiles=profile, allow_network=allow_network, sandbox=sandbox, image=image)
+    )
     sound = all(finding.status != "problem" for finding in findings)
     if as_json:
         show_json({"ok": sound, "findings": [asdict(finding) for finding in findings]})

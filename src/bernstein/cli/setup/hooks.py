@@ -11,10 +11,9 @@ from typing import Any
 import click
 
 from bernstein.api.hooks import Hooking
+from bernstein.api.options import RunRequest
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_table, warn
-from bernstein.config.options import Terms
-from bernstein.config.policy_options import Guards
 from bernstein.errors import UsageError
 from bernstein.evidence.records.hooks import FIRING, NO_MUTATING, SILENT
 from bernstein.system.text import read_text
@@ -40,7 +39,7 @@ def _command(name: str) -> Callable[[Callable[..., None]], click.Command]:
         def wrapped(
             seed: Path | None, profile: tuple[str, ...], policy: tuple[Path, ...], sandbox: str | None, **given: Any
         ) -> None:
-            found = Hooking(Path.cwd(), seed, Terms(profile, sandbox=sandbox, guards=Guards(policies=policy)))
+            found = Hooking(Path.cwd(), RunRequest(seed=seed, profiles=profile, sandbox=sandbox, policy_files=policy))
             for note in found.remarks.notes:
                 warn(note)
             command(found, **given)

@@ -10,12 +10,11 @@ from typing import Any
 import click
 
 from bernstein.api import policies
+from bernstein.api.options import RunRequest
 from bernstein.api.project import Project
 from bernstein.api.review import Review
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, warn
-from bernstein.config.options import Terms
-from bernstein.config.policy_options import Guards
 from bernstein.errors import UsageError
 from bernstein.evidence.records.events import Decided
 from bernstein.evidence.records.record import Record
@@ -48,7 +47,7 @@ def _rule_fields(rule: Rule) -> dict[str, Any]:
 
 
 def _in_force(seed: Path | None, profiles: tuple[str, ...], files: tuple[Path, ...]) -> Rules:
-    rules = Project(Path.cwd()).policy(seed, Terms(profiles=profiles, guards=Guards(policies=files))).rules
+    rules = Project(Path.cwd()).policy(RunRequest(seed=seed, profiles=profiles, policy_files=files)).rules
     assert rules
     return rules
 

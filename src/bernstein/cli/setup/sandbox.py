@@ -6,10 +6,9 @@ from typing import Any
 import click
 
 from bernstein.api.images import Builder
+from bernstein.api.options import RunRequest
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, tell
-from bernstein.config.options import Terms
-from bernstein.config.policy_options import Guards
 
 
 @click.group()
@@ -36,8 +35,8 @@ def build(**given: Any) -> None:
 
     Installing runs the project's own code and the settings' `install` commands, in Docker's build containers.
     """
-    terms = Terms(given["profile"], guards=Guards(policies=given["policy"]))
-    builder = Builder(Path.cwd(), given["seed"], terms, None if given["no_agent"] else given["cli"], given["base"])
+    request = RunRequest(seed=given["seed"], profiles=given["profile"], policy_files=given["policy"])
+    builder = Builder(Path.cwd(), request, None if given["no_agent"] else given["cli"], given["base"])
     image, digest = given["tag"] or builder.usual_name, None
     if not given["dry_run"]:
         digest = builder.build(image, lambda line: None if given["quiet"] else tell(line), network=not given["offline"])

@@ -17,7 +17,7 @@ from bernstein.config.fields import Remarks
 from bernstein.config.job import read_settings_file
 from bernstein.config.webhooks import Webhook
 from bernstein.engine.notifications.events import Notice
-from bernstein.engine.operator.config import spelled, standing_of
+from bernstein.engine.operator.config import standing_of
 from bernstein.engine.operator.connections import Contacts
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.environment import Conditions
@@ -106,14 +106,14 @@ def _desktop(wish: Webhook) -> Desktop | None:
 
 def _wishes(root: Path, spec: RunSpec, trusted: str) -> tuple[Webhook, ...] | None:
     """From the file that the run began with, if it is trusted as it is now."""
-    pins = standing_of(root).trusted
+    operator_config = standing_of(root)
     inside = [root / file.path for file in spec.files_read if file.kind == "settings"]
     # The log has only the name of a file from outside the repository.
-    same = [Path(path) for path, pin in pins.items() if pin == trusted]
+    same = [Path(path) for path, pin in operator_config.trusted.items() if pin == trusted]
     for path in same or inside:
         with contextlib.suppress(UsageError):
             source = read_settings_file(root, path, built_in(), Remarks())
-            if pins.get(spelled(source.path)) == source.sha256:
+            if operator_config.trusts(source):
                 return source.settings.wishes.webhooks
     return None
 

@@ -1,72 +1,70 @@
-"""The operator's standing choices for one repository. They lie beside the keys, where no clone can bring them."""
+"""Reads and changes the file that holds a repository's operator config."""
 
 import json
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Any, assert_never
 
 from pydantic import ValidationError
 
+from bernstein.config.operator_config import OperatorConfig, path_key
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.operator.gate import Desk
 from bernstein.errors import UsageError
-from bernstein.evidence.records.base import Digest, Frozen
-from bernstein.evidence.records.operator_actions import EditSinks, Remember, SetRetention, Sink, Trust
-from bernstein.evidence.records.text import escape_path
+from bernstein.evidence.records.operator_actions import EditSinks, Remember, SetRetention, Trust
 from bernstein.identity.keyring import state_home
 from bernstein.log import files
 from bernstein.system import locks
 
-
-class Standing(Frozen):
-    format: Literal[1] = 1
-    root: str
-    trusted: dict[str, Digest] = {}  # noqa: RUF012 - pydantic copies defaults
-    """The digest of each pinned settings file, by its path."""
-    allow_index: tuple[str, ...] = ()
-    sandbox: str | None = None
-    image: str | None = None
-    retention_days: int = 90
-    sinks: tuple[Sink, ...] = ()
+ConfigChange = Trust | Remember | SetRetention | EditSinks
 
 
-def spelled(path: Path) -> str:
-    return escape_path(os.fsencode(path))
-
-
-def _place(root: Path) -> Path:
+def _config_file(root: Path) -> Path:
     return state_home() / "repositories" / f"{sha256(os.fsencode(root))}.json"
 
 
-def standing_of(root: Path) -> Standing:
-    place = _place(root)
-    # With the state folder inside the repository, a clone could bring its own pins.
-    brought = place.resolve().is_relative_to(root) and not Path.home().resolve().is_relative_to(root)
-    data = None if brought else files.read_if_present(place, 2**20)
+def standing_of(root: Path) -> OperatorConfig:
+    """Return the operator config of the repository at `root`, or the defaults if it has none.
+
+    Raises:
+        UsageError: The file is damaged.
+    """
+    path = _config_file(root)
+    # If the state folder is inside the repository, a clone could bring its own pins.
+    could_come_with_clone = path.resolve().is_relative_to(root) and not Path.home().resolve().is_relative_to(root)
+    data = None if could_come_with_clone else files.read_if_present(path, 2**20)
     try:
-        return Standing(root=spelled(root)) if data is None else Standing.model_validate_json(data)
+        return OperatorConfig(root=path_key(root)) if data is None else OperatorConfig.model_validate_json(data)
     except ValidationError as error:
         raise UsageError(
-            f"{place} is damaged. Remove it, and run `bernstein init` and `bernstein trust` again."
+            f"{path} is damaged. Remove it, and run `bernstein init` and `bernstein trust` again."
         ) from error
 
 
-async def change_standing(desk: Desk, root: Path, wanted: Trust | Remember | SetRetention | EditSinks) -> None:
-    place = _place(root)
-    async with desk.effect(wanted) as permit:
+async def change_standing(operator_gate: Desk, root: Path, change: ConfigChange) -> None:
+    """Change the operator config, with a permit and a record in the log."""
+    path = _config_file(root)
+    async with operator_gate.effect(change) as permit:
         action = permit.redeem()
-        place.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with locks.lock_directory(place.parent, write=True):
-            kept = standing_of(root).plain()
-            if isinstance(action, Trust):
-                kept["trusted"] = {
-                    path: pin for path, pin in {**kept["trusted"], action.path: action.sha256}.items() if pin
-                }
-            elif isinstance(action, SetRetention):
-                kept["retention_days"] = action.days
-            elif isinstance(action, EditSinks):
-                others = [sink for sink in kept["sinks"] if sink["url"] != action.sink.url]
-                kept["sinks"] = [*others, action.sink.plain()] if action.kind == "add_sink" else others
-            else:
-                kept |= {"allow_index": action.allow_index, "sandbox": action.sandbox, "image": action.image}
-            files.replace(place, json.dumps(kept, indent=2).encode())
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with locks.lock_directory(path.parent, write=True):
+            current = standing_of(root)
+            files.replace(path, json.dumps(current.plain() | _changed_fields(current, action), indent=2).encode())
+
+
+def _changed_fields(current: OperatorConfig, change: ConfigChange) -> dict[str, Any]:
+    match change:
+        case Trust():
+            pins = {**current.trusted, change.path: change.sha256}
+            return {"trusted": {key: digest for key, digest in pins.items() if digest}}
+        case SetRetention():
+            return {"retention_days": change.days}
+        case EditSinks():
+            sinks = [sink for sink in current.sinks if sink.url != change.sink.url]
+            if change.kind == "add_sink":
+                sinks.append(change.sink)
+            return {"sinks": [sink.plain() for sink in sinks]}
+        case Remember():
+            return {"allow_index": change.allow_index, "sandbox": change.sandbox, "image": change.image}
+        case _:
+            assert_never(change)

@@ -1,4 +1,4 @@
-"""The way to a forge, a tracker, a chat or a webhook: through the gate, and into the log."""
+"""Connections to forges, trackers, chats and webhooks. Each needs a permit from the policy gate, and is logged."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -14,22 +14,25 @@ from bernstein.policy.gate import Permit
 
 @dataclass(frozen=True)
 class Contacts:
+    """Opens connections to other services, under one policy and one network allowance."""
+
     desk: Callable[[], Desk]
-    """Asked each time, since the keys may be rotated while a watcher runs."""
+    """Opens the operator gate. It is called for each connection, since the keys may be rotated while a watcher runs."""
     allow_network: tuple[str, ...]
 
     def effect(self, action: Contact) -> AbstractAsyncContextManager[Permit[Contact]]:
-        """For git and for SDKs, which make their own connections."""
+        """Return a context that holds a permit and no client. It is for git and SDKs, which connect by themselves."""
         missing = unnamed(self.allow_network, action) if action.host else []
         facts: Facts = action.model_dump(include={"service", "purpose", "subject", "writes", "host", "port"})
-        remedy = " To name it, add:" + "".join(f" --allow-network {name}" for name in missing) if missing else ""
+        flags = " ".join(f"--allow-network {name}" for name in missing)
+        remedy = f" To name it, add: {flags}" if missing else ""
         return self.desk().effect(action, facts | {"named": not missing}, remedy)
 
     @asynccontextmanager
     async def open(
         self, service: Service, purpose: str, subject: str, *, writes: bool = False
     ) -> AsyncIterator[Client]:
-        """A watcher reads under one permit for as long as it likes. Each write takes its own."""
+        """Yield an HTTP client for the service. One permit covers any number of reads, but each write takes its own."""
         async with (
             self.effect(service.contact(purpose, subject, writes=writes)) as permit,
             Client(permit, service) as client,

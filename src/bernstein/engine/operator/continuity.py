@@ -22,78 +22,87 @@ from bernstein.log.writer import Writer
 from bernstein.verify.git_evidence import trailer_checkpoints
 
 _RECENT_COMMITS = 200
-"""Of the current branch. Runs' own refs are all read, one commit each, so the length of the history costs nothing."""
-_CHECKED = 3
+"""How many commits of the current branch are read. Each run's own refs are read too, at one commit each."""
+_COMPARED_CHECKPOINTS = 3
 """How many of the longest checkpoints are compared with the log. Each covers all the shorter ones."""
 _START_BASE = re.compile(rb'"action":\{"base":"([0-9a-f]{40,64})","branch":')
 _RUNS_REFS = ("--no-walk", "--glob=refs/bernstein/evidence", "--glob=refs/heads/bernstein")
 
 Checkpoints = dict[str, list[tuple[int, Witness]]]
-"""By the log's id, each with its size. None of it is verified."""
+"""The checkpoints in commit trailers, each with its size, by the id of their log. None has been verified."""
 
 
 def require_whole_log(store: Store, repo: Repository) -> None:
     """Restore what the second copy can, and raise UsageError if the repository shows that more is missing."""
     store.restore(complete=True)
-    if not store.has_log() and (left_here := _log_of_earlier_clone(store, repo)):
-        _take_over_copy(store, left_here)
-    of_runs, recent = _checkpoints(repo, *_RUNS_REFS), _recent_checkpoints(repo)
-    if store.log_id() not in {*of_runs, *recent}:
-        for log_id in _lost_logs(store, of_runs, recent):
-            if store.has_log() or not _take_over_copy(store, log_id):
-                raise _lost(store, log_id)
-            break
+    if not store.has_log() and (earlier_log := _log_of_earlier_clone(store, repo)):
+        _take_over_copy(store, earlier_log)
+    in_run_refs = _checkpoints_in(repo, *_RUNS_REFS)
+    in_recent_commits = _recent_checkpoints(repo)
+    if store.log_id() not in {*in_run_refs, *in_recent_commits} and (
+        lost := _lost_logs(store, in_run_refs, in_recent_commits)
+    ):
+        newest = lost[0]
+        if store.has_log() or not _take_over_copy(store, newest):
+            raise _lost_log_error(store, newest)
     if (log_id := store.log_id() or "") and generations(log_id):
-        _require_as_long(store, repo, log_id, [*of_runs.get(log_id, []), *recent.get(log_id, [])])
+        _require_checkpoints_in_log(
+            store, repo, log_id, [*in_run_refs.get(log_id, []), *in_recent_commits.get(log_id, [])]
+        )
 
 
 def checked_writer(store: Store) -> Writer:
-    """Open the log for a command outside any run. One note on an older backup would fork the log as a run would."""
+    """Open the log for an operator action, after `require_whole_log`. Even a note would fork an older backup."""
     if (store.root / ".git").exists() and not store.earlier:
         require_whole_log(store, Repository.open(store.root))
     return store.writer()
 
 
 def give_up_lost_logs(store: Store, repo: Repository) -> None:
-    """For `init --new-log`: the logs that are gone from this checkout are no longer expected in it."""
-    for log_id in _lost_logs(store, _checkpoints(repo, *_RUNS_REFS), _recent_checkpoints(repo)):
+    """Stop expecting the logs that are gone from this checkout, as `init --new-log` asks."""
+    for log_id in _lost_logs(store, _checkpoints_in(repo, *_RUNS_REFS), _recent_checkpoints(repo)):
         claim_file(log_id).unlink(missing_ok=True)
 
 
 def _recent_checkpoints(repo: Repository) -> Checkpoints:
-    # Chosen first, since `list_commits` sorts by ancestry, for which git would walk the whole history.
+    # The commits are chosen first, since `list_commits` sorts by ancestry, for which git would walk the whole history.
     ids = repo.git.text("rev-list", "--ignore-missing", f"--max-count={_RECENT_COMMITS}", "HEAD", "--").split()
-    return _checkpoints(repo, "--no-walk", *ids) if ids else {}
+    return _checkpoints_in(repo, "--no-walk", *ids) if ids else {}
 
 
-def _checkpoints(repo: Repository, *selection: str) -> Checkpoints:
-    found: Checkpoints = {}
+def _checkpoints_in(repo: Repository, *selection: str) -> Checkpoints:
+    """Return the checkpoints in the trailers of the commits that these arguments of `git rev-list` select."""
+    checkpoints: Checkpoints = {}
     for commit in commits.list_commits(repo, *selection):
         for text in commit.trailers("Checkpoint"):
             with contextlib.suppress(EvidenceError):
-                claim = Checkpoint.claimed(note := unbase64(text))
+                note = unbase64(text)
+                claim = Checkpoint.claimed(note)
                 if LOG_ID.fullmatch(log_id := claim.origin.removeprefix("bernstein/")):
-                    witness = Witness(f"the checkpoint in commit {commit.id[:12]}", note, True)
-                    found.setdefault(log_id, []).append((claim.size, witness))
-    return found
+                    checkpoint = Witness(f"the checkpoint in commit {commit.id[:12]}", note, True)
+                    checkpoints.setdefault(log_id, []).append((claim.size, checkpoint))
+    return checkpoints
 
 
-def _lost_logs(store: Store, of_runs: Checkpoints, recent: Checkpoints) -> list[str]:
-    """The logs that this checkout wrote and no longer holds, newest first. A teammate's has no claim here."""
+def _lost_logs(store: Store, in_run_refs: Checkpoints, in_recent_commits: Checkpoints) -> list[str]:
+    """Return the logs that this checkout wrote and no longer holds, newest first.
+
+    A claim file on this machine says which checkout wrote a log. A teammate's log has none, and so is never lost.
+    """
     lost = []
-    for log_id in {**of_runs, **recent}:
+    for log_id in {**in_run_refs, **in_recent_commits}:
         owner = read_owner(claim_file(log_id))
         if owner is None or log_id == store.log_id() or Store(store.root, log_id).audit.is_dir():
             continue
         # A checkout that was moved has left its claim behind, and has brought its runs' refs along.
-        moved_here = log_id in of_runs and not os.path.isdir(owner) and not _copies_of(log_id)
+        moved_here = log_id in in_run_refs and not os.path.isdir(owner) and not _copies_of(log_id)
         if owner == store.root or moved_here:
             lost.append(log_id)
     return lost
 
 
 def _copies_of(log_id: str) -> list[Path]:
-    """The checkouts' folders that hold a second copy of that log."""
+    """Return the external folders of the checkouts that hold a second copy of that log."""
     return [path.parents[2] for path in checkouts_home().glob(f"*/logs/{log_id}/checkpoint")]
 
 
@@ -110,14 +119,14 @@ def _log_of_earlier_clone(store: Store, repo: Repository) -> str | None:
         if read_owner(claim_file(folder.name)) != store.root:
             continue
         lines = (line for name, size in day_sizes(folder).items() for line in days.lines(folder, name, size))
-        bases = {found[1].decode() for line in lines if (found := _START_BASE.search(line))}
+        bases = {match[1].decode() for line in lines if (match := _START_BASE.search(line))}
         if bases and repo.trees(bases):
             return folder.name
     return None
 
 
 def _take_over_copy(store: Store, log_id: str) -> bool:
-    """A repository that was deleted and cloned again in the same place gets its log back."""
+    """Give a repository that was deleted and cloned again in the same place its log back. Return whether it did."""
     for folder in _copies_of(log_id):
         if read_owner(folder / "owner") == store.root and (checkout := Checkout.register(store.root, folder.name)):
             with checkout.locked():
@@ -127,7 +136,7 @@ def _take_over_copy(store: Store, log_id: str) -> bool:
     return False
 
 
-def _lost(store: Store, log_id: str) -> UsageError:
+def _lost_log_error(store: Store, log_id: str) -> UsageError:
     copies = _copies_of(log_id)
     backup = "a backup, or with `bernstein audit restore SINK`"
     if copies:
@@ -138,27 +147,31 @@ def _lost(store: Store, log_id: str) -> UsageError:
     )
 
 
-def _require_as_long(store: Store, repo: Repository, log_id: str, known: list[tuple[int, Witness]]) -> None:
+def _require_checkpoints_in_log(store: Store, repo: Repository, log_id: str, known: list[tuple[int, Witness]]) -> None:
+    """Check that the log holds all that the checkpoints in the repository's commits cover."""
     if not known:
         return
-    longest = list({witness.note: witness for _, witness in sorted(known, key=lambda one: -one[0])}.values())
-    basis = store.own_basis()
+    longest = list(
+        {checkpoint.note: checkpoint for _, checkpoint in sorted(known, key=lambda sized: -sized[0])}.values()
+    )
+    trust_root = store.own_basis()
 
     def compare() -> None:
-        proof = store.index(basis.also(longest[:_CHECKED])).proof
-        if not {*proof.witnesses} >= {*longest[:_CHECKED]}:
+        """Raise EvidenceError if the log does not verify, or lacks what a checkpoint covers."""
+        proof = store.index(trust_root.also(longest[:_COMPARED_CHECKPOINTS])).proof
+        if not {*proof.witnesses} >= {*longest[:_COMPARED_CHECKPOINTS]}:
             # Keys that this log does not name signed them. Only the bundles can tell later keys from a forger's.
-            store.index(basis.also(trailer_checkpoints(repo, origin(log_id), basis.trust)))
+            store.index(trust_root.also(trailer_checkpoints(repo, origin(log_id), trust_root.trust)))
 
     with contextlib.suppress(EvidenceError):
         compare()
         return
     try:
-        store.index(basis)
+        store.index(trust_root)
     except EvidenceError:
         # The fault is in the log itself. A writer settles what a crash left, and has the remedy for other damage.
         store.writer()
-        store.index(basis)
+        store.index(trust_root)
     try:
         compare()
     except EvidenceError as error:

@@ -1,4 +1,4 @@
-"""The gate for what an operator does outside any run."""
+"""The policy gate for operator actions, which are those that happen outside any run."""
 
 import asyncio
 import threading
@@ -16,17 +16,21 @@ from bernstein.policy.rules import Rules
 
 
 class Desk:
+    """Asks the policy gate for the operator's permits, and logs each decision and outcome as belonging to no run."""
+
     def __init__(self, writer: Writer, *, rules: Rules | None = None) -> None:
-        """`rules` are a run's, for what is done on its behalf."""
-        self.writer, rules = writer, rules or Rules.shipped(())
-        self._turn = threading.Lock()
+        """`rules` default to the standard profile. Pass a run's rules for what is done on that run's behalf."""
+        rules = rules or Rules.shipped(())
+        self.writer = writer
         self.watch: Callable[[Record], None] = ignore
+        """Is called with each record that this gate appends."""
+        self._append_lock = threading.Lock()
         writer.blobs.put(rules.document)
         self._gate = Gate(rules, None, self._append)
 
     async def _append(self, actor: str, events: Sequence[Event]) -> Receipt:
         def append() -> Receipt:
-            with self._turn:
+            with self._append_lock:
                 return self.writer.append(None, actor, events)
 
         receipt = await asyncio.to_thread(append)
@@ -35,18 +39,25 @@ class Desk:
         return receipt
 
     async def permit(self, action: A, facts: Facts | None = None, remedy: str = "") -> Permit[A]:
+        """Return a permit for the action. The caller must `record` its outcome.
+
+        Raises:
+            UsageError: The policy denies the action. The message ends with `remedy`.
+        """
         verdict = await self._gate.request("operator", action, facts or {})
         if isinstance(verdict, Denial):
             raise UsageError(f"the policy denies this: {verdict.reason}.{remedy}")
         return verdict
 
     async def record(self, event: Event) -> None:
+        """Append an event, such as a permit's outcome, to the log."""
         await self._append("operator", [event])
 
     @asynccontextmanager
     async def effect(self, action: A, facts: Facts | None = None, remedy: str = "") -> AsyncIterator[Permit[A]]:
-        """A permit whose outcome is whether the block ended without an error."""
-        permit, worked = await self.permit(action, facts, remedy), False
+        """Yield a permit, and then record as its outcome whether the block ended without an error."""
+        permit = await self.permit(action, facts, remedy)
+        worked = False
         try:
             yield permit
             worked = True

@@ -1,4 +1,4 @@
-"""Has the person who starts a run sign for it, and tells whose signature an approval is."""
+"""People's SSH signatures: signing the start of a run, and finding out who signed an approval."""
 
 import getpass
 import os
@@ -16,6 +16,7 @@ from bernstein.verify.approvals import listed_in
 
 
 def user_name() -> str:
+    """Return the login name of this process's user. Nothing vouches for that name."""
     try:
         return one_line(getpass.getuser(), 64)
     except (KeyError, OSError):
@@ -23,6 +24,7 @@ def user_name() -> str:
 
 
 def signer_of(message: bytes, armoured: str, people: People) -> Signature:
+    """Return the verified signature with its signer's names, or raise UsageError if no allowed signer made it."""
     try:
         return ssh.verify(message, armoured, people, int(time.time()))
     except EvidenceError as error:
@@ -31,6 +33,11 @@ def signer_of(message: bytes, armoured: str, people: People) -> Signature:
 
 
 def signed_start(action: StartRun, log: str, run_id: str, rules: Rules, key: Path | None) -> StartRun:
+    """Return the action with who starts the run, and with that person's signature if the policy has allowed signers.
+
+    Raises:
+        UsageError: No allowed signer's key is at hand, or nobody else is listed who could approve.
+    """
     if not (people := listed_in(rules.document)):
         if key:
             raise UsageError("--key signs for a run that has allowed signers. Add --allowed-signers FILE.")

@@ -1,4 +1,4 @@
-"""Turns the agents that a run names into those that it starts."""
+"""Turns the agents that a run names, `auto` and those with a `base` among them, into the commands that it starts."""
 
 import os
 import sys
@@ -14,9 +14,9 @@ from bernstein.config.document import Node
 from bernstein.config.job import SettingsFile
 from bernstein.config.policy_options import Guards
 from bernstein.engine.checks.runner import WORKFLOW_SHELL
-from bernstein.engine.operator.config import spelled, standing_of
-from bernstein.engine.preflight.credentials import can_pay, find_payers
-from bernstein.engine.preflight.host import Ground
+from bernstein.engine.operator.config import standing_of
+from bernstein.engine.preflight.credentials import find_agent_credentials, has_credentials
+from bernstein.engine.preflight.host import HostResources
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest, Tier
 from bernstein.evidence.records.spec import SHELL, Choice, RunSpec
@@ -25,127 +25,160 @@ from bernstein.sandbox.image_contents import Contents
 from bernstein.scheduler.routing import possible_routings
 
 
-def with_agents_chosen(spec: RunSpec, ground: Ground, choices: Sequence[Choice], guards: Guards) -> RunSpec:
-    """Settle what `auto` and each `base` mean, and keep only the agents that the run will use."""
-    root = ground.repo.root
+def with_agents_chosen(
+    spec: RunSpec, host: HostResources, choices: Sequence[Choice], policy_options: Guards
+) -> RunSpec:
+    """Return the specification with `auto` and each `base` resolved, and with only the agents that the run may use.
+
+    Raises:
+        UsageError: No agent is ready, or one cannot be run or lacks a model.
+    """
+    root = host.repo.root
     if any(routing.agent == "auto" for routing in possible_routings(spec, choices)):
-        name = auto_agent(spec.agents, ground.find, guards, root)
+        name = choose_auto_agent(spec.agents, host.find_program, policy_options, root)
         spec = spec.model_copy(update={"choice": Choice(cli=name, model=spec.choice.model)})
-    used = sorted({routing.agent for routing in possible_routings(spec, choices)})
     known = {**spec.agents, SHELL: Manifest(command=(*WORKFLOW_SHELL, "-c", "{prompt}"))}
-    agents = {
-        name: located(name, resolved(name, known, ground.find, guards, root), ground.path, ground.image)
-        for name in used
-    }
+    agents = {}
+    for name in sorted({routing.agent for routing in possible_routings(spec, choices)}):
+        manifest = resolved(name, known, host.find_program, policy_options, root)
+        agents[name] = with_interpreter(name, manifest, host.search_path, host.image)
     spec = spec.model_copy(update={"agents": agents})
     for agent, model, *_ in possible_routings(spec, choices):
         if model is None and agents[agent].needs_model:
-            variable = (server := agents[agent].server) and server.model_variable
-            remedy = "Name one with --model or `model:`" + f", or set {variable}" * bool(variable)
+            remedy = "Name one with --model or `model:`"
+            server = agents[agent].server
+            if server and server.model_variable:
+                remedy += f", or set {server.model_variable}"
             raise UsageError(f'agent "{agent}" has no model of its own. {remedy}.')
     return spec
 
 
-def uses_a_login(spec: RunSpec, find: Find, choices: Sequence[Choice], guards: Guards) -> bool:
-    """Whether an agent that would be chosen pays by its login or its own key."""
+def uses_a_login(spec: RunSpec, find: Find, choices: Sequence[Choice], policy_options: Guards) -> bool:
+    """Return whether an agent that would be chosen gets a login or its own key inside its sandbox."""
     named = {routing.agent for routing in possible_routings(spec, choices)} - {SHELL}
-    used = {auto_agent(spec.agents, find, guards, None) if name == "auto" else name for name in named}
-    return bool(find_payers({name: resolved(name, spec.agents, find, guards) for name in used}).logins)
+    used = {choose_auto_agent(spec.agents, find, policy_options, None) if name == "auto" else name for name in named}
+    manifests = {name: resolved(name, spec.agents, find, policy_options) for name in used}
+    return bool(find_agent_credentials(manifests).logins)
 
 
 def own_agents(root: Path, source: SettingsFile) -> tuple[dict[str, Manifest], dict[str, Manifest]]:
-    """The settings' agents, outside a run: those that may be resolved, and those that wait for trust."""
-    own, trusted = source.settings.own_agents, standing_of(root).trusted.get(spelled(source.path)) == source.sha256
-    asking = set() if trusted else source.settings.wishes.agents_with_secrets()
-    barred = {name: one for name, one in own.items() if {name, one.base} & asking}
-    return {name: one for name, one in own.items() if name not in barred}, barred
+    """Return the agents that the settings define, for use outside a run: the usable ones, and those that need trust."""
+    defined = source.settings.own_agents
+    read_secrets = set() if standing_of(root).trusts(source) else source.settings.wishes.agents_with_secrets()
+    untrusted = {name: manifest for name, manifest in defined.items() if {name, manifest.base} & read_secrets}
+    return {name: manifest for name, manifest in defined.items() if name not in untrusted}, untrusted
 
 
-def auto_agent(
-    agents: Mapping[str, Manifest], find: Find, guards: Guards, root: Path | None, *, as_base: bool = False
+def choose_auto_agent(
+    agents: Mapping[str, Manifest], find: Find, policy_options: Guards, root: Path | None, *, as_base: bool = False
 ) -> str:
-    """The agent that `auto` means in the checkout at `root`.
+    """Return the agent that `auto` means in the checkout at `root`.
 
-    One that the user has pointed at another provider counts as ready. The run is then refused, and its code does not
-    go to the next agent's vendor.
+    If the settings define exactly one agent, that is the one. Otherwise it is the best of the usual agents that are
+    ready. An agent that the user has pointed at another provider counts as ready: the run is then refused, and its code
+    does not go to the next agent's vendor.
+
+    Raises:
+        UsageError: No agent is ready, or `model_policy` allows none that is.
     """
-    own = [name for name, one in agents.items() if one != built_in().get(name) and not (as_base and one.base)]
-    if len(own) == 1:
-        return own[0]
+    defined = [name for name, manifest in agents.items() if manifest != built_in().get(name)]
+    if as_base:
+        defined = [name for name in defined if not agents[name].base]
+    if len(defined) == 1:
+        return defined[0]
     usual = {name: agents.get(name) or built_in()[name] for name in AUTO if name in built_in().shipped}
-    installed = [name for name, one in usual.items() if one.command and find(one.command[0])]
-    elsewhere = {name for name in installed if other_provider(usual[name], root)}
-    usable = [name for name in installed if name in elsewhere or can_pay(usual[name])]
-    if not usable:
+    installed = [name for name, manifest in usual.items() if manifest.command and find(manifest.command[0])]
+    redirected = {name for name in installed if other_provider(usual[name], root)}
+    ready = [name for name in installed if name in redirected or has_credentials(usual[name])]
+    if not ready:
         raise UsageError(
             "no agent is ready. Install Claude Code, Codex or Gemini CLI, and log in with it or set its key "
             "(ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY). Or name another with `cli:` in bernstein.yaml: "
             "one from `bernstein integrations list`, or your own under `agents:`."
         )
-    if not (admitted := [name for name in usable if guards.admits(name, usual[name].provider)]):
+    allowed = [name for name in ready if policy_options.admits(name, usual[name].provider)]
+    if not allowed:
         raise UsageError(
-            f"model_policy allows none of the agents that are ready: {', '.join(usable)}. "
+            f"model_policy allows none of the agents that are ready: {', '.join(ready)}. "
             "Install one that it allows and set its key, or name another with `cli:`."
         )
 
     def rank(name: str) -> tuple[bool, bool]:
-        """The preferred come first, and one that has a key before one that has only a login."""
-        other = {name, usual[name].provider}.isdisjoint(guards.preferred_providers)
-        return other, name not in elsewhere and name in find_payers({name: usual[name]}).logins
+        """Sort preferred agents first, and an agent with a key before one that has only a login."""
+        is_not_preferred = {name, usual[name].provider}.isdisjoint(policy_options.preferred_providers)
+        has_only_login = name not in redirected and name in find_agent_credentials({name: usual[name]}).logins
+        return is_not_preferred, has_only_login
 
-    return min(admitted, key=rank)
+    return min(allowed, key=rank)
 
 
 def resolved(
-    name: str, agents: Mapping[str, Manifest], find: Find, guards: Guards, root: Path | None = None
+    name: str, agents: Mapping[str, Manifest], find: Find, policy_options: Guards, root: Path | None = None
 ) -> Manifest:
-    """The agent as it will start. `agents` outrank the catalog."""
+    """Return an agent's manifest, merged with its base and with the model that its server's variable names.
+
+    A manifest in `agents` outranks the catalog's.
+
+    Raises:
+        UsageError: The agent is unavailable, or its base cannot be used.
+    """
     manifest = agents.get(name) or built_in()[name]
     if manifest.unavailable:
-        successor = f" Its successor is {manifest.successor}." * bool(manifest.successor)
+        successor = f" Its successor is {manifest.successor}." if manifest.successor else ""
         raise UsageError(f'agent "{name}" cannot be run. {one_line(manifest.unavailable, 600)}{successor}')
-    if manifest.base:
-        base = auto_agent(agents, find, guards, root, as_base=True) if manifest.base == "auto" else manifest.base
-        if base not in (known := {*agents, *built_in()}):
+    if base := manifest.base:
+        if base == "auto":
+            base = choose_auto_agent(agents, find, policy_options, root, as_base=True)
+        known = {*agents, *built_in()}
+        if base not in known:
             raise UsageError(f'agent "{name}": its base "{one_line(base)}" is not known. {suggestion(base, known)}')
         if (agents.get(base) or built_in()[base]).base:
             raise UsageError(f'agent "{name}": its base "{base}" has a base itself. Name one that has a command.')
-        manifest = _on_base(name, manifest, base, resolved(base, agents, find, guards, root))
-    if manifest.server and (model := os.environ.get(manifest.server.model_variable, "").strip()):
-        sized = model_name(Node(manifest.server.model_variable, 1, model))
-        manifest = manifest.model_copy(update={"models": dict.fromkeys(get_args(Tier), sized) if sized else {}})
+        manifest = _merge_with_base(name, manifest, base, resolved(base, agents, find, policy_options, root))
+    if manifest.server and (written := os.environ.get(manifest.server.model_variable, "").strip()):
+        model = model_name(Node(manifest.server.model_variable, 1, written))
+        manifest = manifest.model_copy(update={"models": dict.fromkeys(get_args(Tier), model) if model else {}})
     return manifest
 
 
-def _on_base(name: str, manifest: Manifest, base: str, worker: Manifest) -> Manifest:
+def _merge_with_base(name: str, manifest: Manifest, base_name: str, base: Manifest) -> Manifest:
+    """Return the base's manifest with the agent's own check, requirements, models and server added."""
+    if base.check and manifest.check:
+        check = "\n".join(f"({script}\n) || exit" for script in (base.check, manifest.check))
+    else:
+        check = manifest.check or base.check
     changes: dict[str, object] = {
-        "base": base,
-        "check": "\n".join(f"({check}\n) || exit" for check in (worker.check, manifest.check))
-        if worker.check and manifest.check
-        else manifest.check or worker.check,
-        "requires": worker.requires + manifest.requires,
-        "needs_model": worker.needs_model or manifest.needs_model,
-        "install": "; ".join(filter(None, (worker.install, manifest.install))),
-        "models": manifest.models or worker.models,
+        "base": base_name,
+        "check": check,
+        "requires": base.requires + manifest.requires,
+        "needs_model": base.needs_model or manifest.needs_model,
+        "install": "; ".join(filter(None, (base.install, manifest.install))),
+        "models": manifest.models or base.models,
     }
     if manifest.server:
-        if worker.provider != "openai":
-            raise UsageError(f'agent "{name}": its base "{base}" lacks `provider: openai`. Name one that has it.')
+        if base.provider != "openai":
+            raise UsageError(f'agent "{name}": its base "{base_name}" lacks `provider: openai`. Name one that has it.')
         changes |= {"server": manifest.server, "models": manifest.models, "login": None, "own_key": None}
-    return worker.model_copy(update=changes)
+    return base.model_copy(update=changes)
 
 
-def located(name: str, manifest: Manifest, path: str, image: Contents | None = None) -> Manifest:
-    """With the interpreter of its driver or its library."""
-    if image and (manifest.library or manifest.command[0] == "{python}"):
+def with_interpreter(name: str, manifest: Manifest, path: str, image: Contents | None = None) -> Manifest:
+    """Return the manifest with the Python that runs its driver: the one that has its library, if it needs a library.
+
+    Raises:
+        UsageError: No Python on `path`, or in the image, has the library.
+    """
+    if not (manifest.library or manifest.command[0] == "{python}"):
+        return manifest
+    if image:
         python = image.libraries.get(library_stem(manifest.library)) if manifest.library else image.programs["python3"]
         if python is None:
             raise UsageError(f'agent "{name}": the image lacks its library. Run: bernstein sandbox build --cli {name}')
-        return manifest.model_copy(update={"command": (python, *manifest.command[1:])})
-    if not manifest.library:
-        own = (os.path.realpath(sys.executable), *manifest.command[1:])
-        return manifest.model_copy(update={"command": own}) if manifest.command[0] == "{python}" else manifest
-    if not (found := find_library(manifest.library, path)):
+    elif not manifest.library:
+        python = os.path.realpath(sys.executable)
+    elif found := find_library(manifest.library, path):
+        python, _version = found
+    else:
         remedy = f"Install it with: {manifest.install}" if manifest.install else "Install it."
         raise UsageError(f'agent "{name}": no Python environment on PATH has {one_line(manifest.library)}. {remedy}')
-    return manifest.model_copy(update={"command": (found[0], *manifest.command[1:])})
+    return manifest.model_copy(update={"command": (python, *manifest.command[1:])})

@@ -5,9 +5,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from bernstein.engine.operator.gate import Desk
-from bernstein.engine.preflight.check_trials import Trials
-from bernstein.engine.preflight.host import Ground
-from bernstein.engine.preflight.starting_checks import cannot_start, is_awaited, start_requests, with_startable_checks
+from bernstein.engine.preflight import decryption
+from bernstein.engine.preflight.check_trials import CheckTrials
+from bernstein.engine.preflight.host import HostResources
+from bernstein.engine.preflight.starting_checks import (
+    describe_start_failures,
+    start_requests,
+    task_will_supply,
+    with_startable_checks,
+)
 from bernstein.errors import UsageError
 from bernstein.evidence.facts import run_facts
 from bernstein.evidence.records.actions import Facts
@@ -20,56 +26,80 @@ from bernstein.policy.rules import Rules
 
 
 class CheckGuard:
-    def __init__(self, ground: Ground, rules: Rules, spec: RunSpec, start: Start, conditions: Conditions) -> None:
-        self.start, self._conditions = start, conditions
-        self._store, self._rules, self._spec = Store(ground.repo.root), rules, spec
-        self._confined = ground.sandbox.confinement.complete
-        # With a writer of its own, since these records belong to no run.
-        self._trials = Trials(lambda: Desk(self._store.writer(), rules=rules), ground, spec, start, conditions.trusted)
-        self._after_set_up: Sequence[Check] = ()
-        self._turn = asyncio.Lock()
+    """Keeps a run from spending money on work that its checks could never pass."""
+
+    def __init__(self, host: HostResources, rules: Rules, spec: RunSpec, start: Start, environment: Conditions) -> None:
+        self.start = start
         self.refusal: UsageError | None = None
         """Set if a check could not start even after the set-up step."""
+        self._store = Store(host.repo.root)
+        self._rules = rules
+        self._spec = spec
+        self._environment = environment
+        # The trials get a writer of their own, since their records belong to no run.
+        self._trials = CheckTrials(
+            lambda: Desk(self._store.writer(), rules=rules),
+            host,
+            spec,
+            start,
+            decrypts=decryption.PRIVATE_DATA in environment.private,
+        )
+        self._pending_checks: Sequence[Check] = ()
+        """The checks that are to be tried once the set-up step has run."""
+        self._lock = asyncio.Lock()
 
     def _may_try(self, skipped: Sequence[str]) -> bool:
-        """Nothing is tried for a run that the policy will deny. The run itself then records that denial."""
-        rules, conditions = self._rules, self._conditions
-        ruling = rules.judge("operator", "start_run", None, run_facts(self._spec, conditions, skipped, None))
-        denying = [name for name in ruling.rules if not ruling.allowed and "started_by" not in rules.by_id[name].reads]
-        facts: list[Facts] = [{"check": check.name, "confined": self._confined} for check in self._spec.gates]
-        return not denying and all(rules.judge("operator", "check", None, one).allowed for one in facts)
+        """Return whether the policy allows both the run and its checks.
+
+        Nothing is tried for a run that the policy will deny. The run itself then records that denial.
+        """
+        rules = self._rules
+        ruling = rules.judge("operator", "start_run", None, run_facts(self._spec, self._environment, skipped, None))
+        # Nobody has signed for the run yet, so a rule on who starts it cannot be judged here.
+        if not ruling.allowed and any("started_by" not in rules.by_id[name].reads for name in ruling.rules):
+            return False
+        confined = self._environment.sandbox.complete
+        check_facts: list[Facts] = [{"check": check.name, "confined": confined} for check in self._spec.gates]
+        return all(rules.judge("operator", "check", None, facts).allowed for facts in check_facts)
 
     async def at_start(self, named: Collection[Check], skipped: Sequence[str], warn: Callable[[str], None]) -> RunSpec:
         """Return the specification without the detected checks that the run cannot use."""
         if not self._may_try(skipped):
             return self._spec
         startable = await with_startable_checks(self._trials, self._spec, named, self._store.blobs.text, warn)
-        self._after_set_up = startable.after_set_up
+        self._pending_checks = startable.after_set_up
         return startable.spec
 
     async def at_resume(self, state: RunState) -> None:
-        """The machine may have changed since the run began."""
-        settled = state.tasks and state.all_settled and state.intake != "open"
-        if settled or not self._may_try(state.start.skipped_gates):
+        """Check again that the checks can start, because the machine may have changed since the run began."""
+        no_work_is_left = state.tasks and state.all_settled and state.intake != "open"
+        if no_work_is_left or not self._may_try(state.start.skipped_gates):
             return
         if self._spec.setup_command:
-            self._after_set_up = self._spec.gates
-        elif refusal := await self._refusal(self._spec.gates, {}):
+            self._pending_checks = self._spec.gates
+        elif refusal := await self._try_to_start(self._spec.gates, {}):
             raise refusal
 
     async def after_set_up(self, installed: Mapping[str, Path]) -> None:
-        """Each agent waits here, with the folders that were installed for it. Raises if it must not start."""
-        async with self._turn:
-            if self._after_set_up:
-                self.refusal = await self._refusal(self._after_set_up, installed)
-                self._after_set_up = ()
+        """Try the checks that waited for the set-up step, with the folders that the step installed.
+
+        Each agent calls this before it starts. The first call tries the checks, and the others wait for its answer.
+
+        Raises:
+            UsageError: A check still cannot start, so the agent must not.
+        """
+        async with self._lock:
+            if self._pending_checks:
+                self.refusal = await self._try_to_start(self._pending_checks, installed)
+                self._pending_checks = ()
         if self.refusal:
             raise self.refusal
 
-    async def _refusal(self, checks: Sequence[Check], installed: Mapping[str, Path]) -> UsageError | None:
+    async def _try_to_start(self, checks: Sequence[Check], installed: Mapping[str, Path]) -> UsageError | None:
+        """Return the error to refuse the run with, if a check cannot start and no task is to add what it lacks."""
         failed = [
             trial
             for trial in await self._trials.run(start_requests(checks, self._spec), installed)
-            if trial.failure and not is_awaited(self._spec, trial.failure, self._store.blobs.text, self._trials)
+            if trial.failure and not task_will_supply(self._spec, trial.failure, self._store.blobs.text, self._trials)
         ]
-        return UsageError(cannot_start(failed, in_a_run=True)) if failed else None
+        return UsageError(describe_start_failures(failed, in_a_run=True)) if failed else None

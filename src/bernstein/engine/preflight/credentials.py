@@ -1,4 +1,4 @@
-"""What pays for each agent: a key or a token that stays at the gateway, or else its own login or key."""
+"""Finds each agent's credential: a key or token that the gateway holds, or a login or key inside its sandbox."""
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from bernstein.agents.catalog import AUTO, built_in
 from bernstein.agents.logins import given_key, login_path, set_variables, users_login
-from bernstein.config.options import Terms
+from bernstein.config.options import RunOptions
 from bernstein.errors import UsageError
 from bernstein.evidence.exposure import beyond
 from bernstein.evidence.records.aliases import ALIASES
@@ -22,115 +22,139 @@ from bernstein.net.outbound import proxies
 from bernstein.net.redaction import Redactor
 from bernstein.scheduler.routing import possible_routings
 
-_PLAIN = ("HOME", "PATH", "PWD", "USER")
+_NON_SECRET_VARIABLES = ("HOME", "PATH", "PWD", "USER")
 
 
 @dataclass(frozen=True)
-class Payers:
+class AgentCredentials:
+    """How the agents of a run pay for their model calls."""
+
     accounts: dict[str, Account]
-    """By `Manifest.account`."""
+    """The accounts whose credentials the gateway holds, by `Manifest.account`."""
     logins: dict[str, tuple[str, ...]]
-    """The hosts of each agent that pays by its login or its own key."""
+    """The agents that get a login or their own key inside their sandbox, each with the hosts that it may reach."""
     notices: list[str]
+    """Tells the user what pays, where that could be a surprise."""
 
 
-def _by_gateway(manifest: Manifest, *, subscriber: bool) -> bool:
+def _gateway_has_credential(manifest: Manifest, *, subscriber: bool) -> bool:
     if manifest.server:
         return has_server(manifest.server)
     return manifest.provider is not None and has_account(manifest.provider, subscriber=subscriber)
 
 
-def can_pay(manifest: Manifest) -> bool:
+def has_credentials(manifest: Manifest) -> bool:
+    """Return whether this machine has any key, token or login that the agent could use."""
     return (
-        _by_gateway(manifest, subscriber=bool(manifest.login))
+        _gateway_has_credential(manifest, subscriber=bool(manifest.login))
         or (manifest.login is not None and users_login(manifest.login) is not None)
         or (manifest.own_key is not None and bool(given_key(manifest.own_key)))
     )
 
 
-def find_payers(agents: Mapping[str, Manifest]) -> Payers:
-    found = Payers({}, {}, [])
+def find_agent_credentials(agents: Mapping[str, Manifest]) -> AgentCredentials:
+    """Return each agent's credential. One that the gateway can hold is preferred, since it never enters a sandbox.
+
+    Raises:
+        UsageError: An agent has none.
+    """
+    credentials = AgentCredentials({}, {}, [])
     for name, manifest in agents.items():
         provider, login, key = manifest.provider, manifest.login, manifest.own_key
-        # A subscription is for the vendor's own program, so it pays for no agent that shares the provider with another.
+        # A subscription is for the vendor's own program, so it is unused if another kind of agent shares the provider.
         subscriber = all(other.login for other in agents.values() if other.account == provider)
         logged_in = login is not None and users_login(login) is not None
-        if provider and (_by_gateway(manifest, subscriber=subscriber) or not (login or key)):
-            paying = server_account(name, manifest) if manifest.server else account(provider, subscriber=subscriber)
-            found.accounts[manifest.account or provider] = paying
+        if provider and (_gateway_has_credential(manifest, subscriber=subscriber) or not (login or key)):
+            model_account = (
+                server_account(name, manifest) if manifest.server else account(provider, subscriber=subscriber)
+            )
+            credentials.accounts[manifest.account or provider] = model_account
             if logged_in or (login and is_set(PROVIDERS[provider].subscription_variable)):
-                found.notices.append(f'agent "{name}": {_which_pays(paying)}')
+                credentials.notices.append(f'agent "{name}": {_describe_payment(model_account)}')
         elif login and logged_in:
-            found.logins[name] = hosts = (*login.hosts, login.refresh_host)
-            found.notices.append(
+            credentials.logins[name] = hosts = (*login.hosts, login.refresh_host)
+            credentials.notices.append(
                 f'agent "{name}": your subscription pays. A copy of {login_path(login)} goes into its sandbox, '
                 f"it can reach {', '.join(hosts)}, and the gateway cannot see or limit its usage"
             )
         elif login:
-            keys = f"Set {PROVIDERS[provider].key_variable}, or log" if provider else "Log"
+            remedy = f"Set {PROVIDERS[provider].key_variable}, or log" if provider else "Log"
             raise UsageError(
-                f'agent "{name}": there is no key for it, and no login in {login_path(login)}. {keys} in with it.'
+                f'agent "{name}": there is no key for it, and no login in {login_path(login)}. {remedy} in with it.'
             )
-        elif key and (given := given_key(key)):
-            found.logins[name] = key.hosts
-            found.notices.append(
-                f'agent "{name}": its own key pays. {"".join(given)} goes into its sandbox, '
+        elif key and (key_variable := given_key(key)):
+            credentials.logins[name] = key.hosts
+            credentials.notices.append(
+                f'agent "{name}": its own key pays. {"".join(key_variable)} goes into its sandbox, '
                 f"it can reach {', '.join(key.hosts)}, and the gateway cannot see or limit its usage"
             )
         elif key:
             raise UsageError(f'agent "{name}": there is no key for it. Set {" or ".join(key_variables(manifest))}.')
-    return found
+    return credentials
 
 
-def not_for_a_model(rules: Iterable[str], spec: RunSpec, choices: Sequence[Choice]) -> list[str]:
-    """The network rules that are a way out whichever of its agents the run takes, and however they pay."""
+def non_model_rules(rules: Iterable[str], spec: RunSpec, choices: Sequence[Choice]) -> list[str]:
+    """Return the network rules that reach more than model endpoints, whichever agents and credentials the run uses."""
     hops: list[Endpoint | Hop] = [listed_account(provider).endpoint for provider in PROVIDERS]
     hops += named_servers() + proxies()
-    names, hosts = [*AUTO, *spec.agents, *(routing.agent for routing in possible_routings(spec, choices))], list[str]()
-    for name in names:
-        if manifest := spec.agents.get(name) or built_in().get(name):
-            names += {manifest.base} - {*names}
-            hosts += (*manifest.login.hosts, manifest.login.refresh_host) if manifest.login else ()
-            hosts += manifest.own_key.hosts if manifest.own_key else ()
+    names = [*AUTO, *spec.agents, *(routing.agent for routing in possible_routings(spec, choices))]
+    hosts: list[str] = []
+    for name in names:  # the list grows by the agents' bases
+        manifest = spec.agents.get(name) or built_in().get(name)
+        if not manifest:
+            continue
+        if manifest.base not in names:
+            names.append(manifest.base)
+        if manifest.login:
+            hosts += (*manifest.login.hosts, manifest.login.refresh_host)
+        if manifest.own_key:
+            hosts += manifest.own_key.hosts
+        if manifest.server and manifest.provider:
             with contextlib.suppress(UsageError):
-                hops += [server_account(name, manifest).endpoint] if manifest.server and manifest.provider else []
+                hops.append(server_account(name, manifest).endpoint)
     return beyond(rules, hops, hosts)
 
 
 def key_variables(manifest: Manifest) -> list[str]:
-    """Each of these could pay for it."""
+    """Return the names of the variables that can hold the agent's key."""
     if manifest.server:
-        return [manifest.server.key_variable] * bool(manifest.server.key_variable)
+        return [manifest.server.key_variable] if manifest.server.key_variable else []
     usual = [PROVIDERS[manifest.provider].key_variable] if manifest.provider else []
     return [*usual, *(manifest.own_key.variables if manifest.own_key else ())]
 
 
 def redactor_for(spec: RunSpec, *, with_mcp: bool = True) -> Redactor:
-    """It knows the keys of this run's agents and the variables of its MCP servers, besides the providers' keys."""
-    redactor, names = Redactor(), [name for manifest in spec.agents.values() for name in key_variables(manifest)]
-    names += [name for one in spec.mcp_servers.values() for name in one.variables if with_mcp and name not in _PLAIN]
+    """Return a redactor that knows the providers' keys, the run's agents' keys, and its MCP servers' variables."""
+    names = [name for manifest in spec.agents.values() for name in key_variables(manifest)]
+    if with_mcp:
+        for server in spec.mcp_servers.values():
+            names += [name for name in server.variables if name not in _NON_SECRET_VARIABLES]
+    redactor = Redactor()
     redactor.add(*set_variables(names).values())
     return redactor
 
 
-def refuse_unwanted_logins(payers: Payers, spec: RunSpec, terms: Terms) -> None:
-    """The repository names the agent, so it must not be able to choose which of the operator's secrets go inside."""
-    for name in payers.logins:
+def refuse_unwanted_logins(credentials: AgentCredentials, spec: RunSpec, options: RunOptions) -> None:
+    """Refuse to put a login or a key into a sandbox unless the operator has consented.
+
+    The repository can name the agent, and must not thereby choose which of the operator's secrets enter a sandbox.
+    """
+    for name in credentials.logins:
         own_key = spec.agents[name].own_key
-        if "none" in terms.allow_network:
-            what, remedy = ("own key", "Choose another agent") if own_key else ("login", "Set a key for it")
+        if "none" in options.allow_network:
+            kind, remedy = ("own key", "Choose another agent") if own_key else ("login", "Set a key for it")
             raise UsageError(
-                f'agent "{name}" would use its {what}, whose hosts `--allow-network none` forbids. {remedy}.'
+                f'agent "{name}" would use its {kind}, whose hosts `--allow-network none` forbids. {remedy}.'
             )
-        local = [server for server, one in spec.mcp_servers.items() if not one.host and spec.agents[name].mcp]
-        if local and not terms.trusted:
+        local_servers = [server_name for server_name, server in spec.mcp_servers.items() if not server.host]
+        if local_servers and spec.agents[name].mcp and not options.trusted:
             raise UsageError(
-                f'agent "{name}" would start the MCP server "{local[0]}" in a sandbox that holds your '
+                f'agent "{name}" would start the MCP server "{local_servers[0]}" in a sandbox that holds your '
                 f"{'key' if own_key else 'login'}. Read the settings, then: bernstein trust"
             )
-        if terms.trusted or name in terms.logins:
+        if options.trusted or name in options.login_agents:
             continue
-        remedy = "To allow that, " + f"name it with --cli {name}, or " * (not spec.agents[name].base)
+        remedy = "To allow that, " if spec.agents[name].base else f"To allow that, name it with --cli {name}, or "
         if own_key:
             raise UsageError(
                 f'agent "{name}" would get {"".join(given_key(own_key))} inside its sandbox. '
@@ -143,47 +167,56 @@ def refuse_unwanted_logins(payers: Payers, spec: RunSpec, terms: Terms) -> None:
             )
 
 
-def _which_pays(paying: Account) -> str:
-    provider = paying.endpoint.provider
+def _describe_payment(model_account: Account) -> str:
+    """Say which credential pays, for a user who has more than one."""
+    provider = model_account.endpoint.provider
     url_variable, key_variable = PROVIDERS[provider].url_variable, PROVIDERS[provider].key_variable
-    if paying.endpoint.pays == "subscription":
+    if model_account.endpoint.pays == "subscription":
         variable = PROVIDERS[provider].subscription_variable
         return f"your subscription pays, by {variable}. Costs are shown at the API's prices"
-    chosen = f"the API key in {key_variable} pays" if paying.key else f"the server in {url_variable} is used"
+    chosen = f"the API key in {key_variable} pays" if model_account.key else f"the server in {url_variable} is used"
     return f"{chosen}, and not your subscription. Unset that variable to change it"
 
 
-def budget_warnings(spec: RunSpec, budget: int | None, payers: Payers) -> list[str]:
+def budget_warnings(spec: RunSpec, budget: int | None, credentials: AgentCredentials) -> list[str]:
+    """Warn of each agent and model whose cost a budget cannot count exactly."""
     if budget is None and spec.task_budget is None:
         return []
-    found, blind, remedy = set(), "its cost is unknown and the budget cannot limit it", "Add it under `prices`"
-    for agent, model in {routing[:2] for routing in possible_routings(spec) if routing.agent in spec.real_agents}:
-        manifest = spec.agents[agent]
-        if agent in payers.logins:
-            own = "key" if manifest.own_key else "login"
-            found.add(f'agent "{agent}" uses its own {own}, so while it works {blind}')
-        elif manifest.account is None:
-            found.add(f'agent "{agent}" has no `provider`, so {blind}')
-        elif model is None or spec.side_models or (manifest.side_models and agent not in built_in()):
-            found.add(f'agent "{agent}" chooses its own model. If that has no price (see `prices`), {blind}')
-        elif model in ALIASES:
-            effect = f"its cost is unknown and the budget counts it as {ALIASES[model]}"
-            found.add(f'agent "{agent}" chooses its own model for "{model}". If that has no price, {effect}')
-        elif Prices(spec.prices).of(payers.accounts[manifest.account], model, Usage()) is None:
-            effect = f"its cost is unknown and the budget counts it as {kin}" if (kin := relative(model)) else blind
-            found.add(f'model "{model}" has no price, so {effect}. {remedy}')
-    return sorted(found)
+    routes = {(agent, model) for agent, model, *_ in possible_routings(spec) if agent in spec.real_agents}
+    return sorted({warning for agent, model in routes if (warning := _budget_warning(spec, credentials, agent, model))})
 
 
-def price_warnings(spec: RunSpec, payers: Payers) -> list[str]:
-    """For settings that are not trusted."""
-    sample, lowered = Usage(input=1000, output=1000), set()
-    for paying in payers.accounts.values():
-        for model in spec.prices:
-            if Prices(spec.prices, may_lower=True).of(paying, model, sample) != Prices(spec.prices).of(
-                paying, model, sample
-            ):
-                lowered.add(model)
+def _budget_warning(spec: RunSpec, credentials: AgentCredentials, agent: str, model: str | None) -> str | None:
+    manifest = spec.agents[agent]
+    unlimited = "its cost is unknown and the budget cannot limit it"
+    counted_as = "its cost is unknown and the budget counts it as"
+    if agent in credentials.logins:
+        kind = "key" if manifest.own_key else "login"
+        return f'agent "{agent}" uses its own {kind}, so while it works {unlimited}'
+    if manifest.account is None:
+        return f'agent "{agent}" has no `provider`, so {unlimited}'
+    if model is None or spec.side_models or (manifest.side_models and agent not in built_in()):
+        return f'agent "{agent}" chooses its own model. If that has no price (see `prices`), {unlimited}'
+    if model in ALIASES:
+        effect = f"{counted_as} {ALIASES[model]}"
+        return f'agent "{agent}" chooses its own model for "{model}". If that has no price, {effect}'
+    if Prices(spec.prices).of(credentials.accounts[manifest.account], model, Usage()) is None:
+        similar_model = relative(model)
+        effect = f"{counted_as} {similar_model}" if similar_model else unlimited
+        return f'model "{model}" has no price, so {effect}. Add it under `prices`'
+    return None
+
+
+def price_warnings(spec: RunSpec, credentials: AgentCredentials) -> list[str]:
+    """Warn of each price that settings which are not trusted try to lower."""
+    sample = Usage(input=1000, output=1000)
+    if_trusted, if_untrusted = Prices(spec.prices, may_lower=True), Prices(spec.prices)
+    lowered = {
+        model
+        for model_account in credentials.accounts.values()
+        for model in spec.prices
+        if if_trusted.of(model_account, model, sample) != if_untrusted.of(model_account, model, sample)
+    }
     return [
         f"the settings cannot lower the list price of {model} before `bernstein trust`" for model in sorted(lowered)
     ]

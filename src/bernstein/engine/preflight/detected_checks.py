@@ -1,7 +1,6 @@
-"""Adds the checks that are found in the run's base to those that the settings name."""
+"""Adds the checks that are detected in the run's base to those that the settings name."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 from bernstein.config.detect.checks import detect_checks
@@ -18,6 +17,7 @@ MAX_FILE_BYTES = 2**20
 
 
 def committed_tree(repo: Repository, commit: str) -> Tree:
+    """Return a commit's files for detection to read. A link, or a file that is too large, reads as empty."""
     entries = repo.entries(commit)
 
     def read(paths: Collection[str]) -> dict[str, str]:
@@ -29,12 +29,15 @@ def committed_tree(repo: Repository, commit: str) -> Tree:
     return Tree(entries, read)
 
 
-def detected(repo: Repository, commit: str, gates: Gates) -> list[Check]:
-    """The checks of this commit that the settings neither name nor turn off."""
-    return list(filter(gates.adds, detect_checks(committed_tree(repo, commit), repo.root))) if gates.detect else []
+def find_unnamed_checks(repo: Repository, commit: str, check_settings: Gates) -> list[Check]:
+    """Return the checks that are detected in this commit, and that the settings neither name nor turn off."""
+    if not check_settings.detect:
+        return []
+    return list(filter(check_settings.adds, detect_checks(committed_tree(repo, commit), repo.root)))
 
 
 def may_change_files(spec: RunSpec) -> bool:
+    """Return whether the run may land a change. A run that cannot needs no checks."""
     if spec.read_only or spec.plan_only:
         return False
     return spec.open_ended or any(task.changes != "forbidden" for task in spec.tasks)
@@ -42,20 +45,19 @@ def may_change_files(spec: RunSpec) -> bool:
 
 def with_detected_checks(root: Path, job: Job, skipped: Collection[str]) -> Job:
     """Return the job with the checks of its base, in place of any that were detected before."""
-    gates = job.source.settings.gates
-    if not (gates.detect and may_change_files(job.spec)):
+    check_settings = job.source.settings.gates
+    if not (check_settings.detect and may_change_files(job.spec)):
         return job
     try:
         repo = Repository.open(root)
         base = job.base or repo.head()
     except UsageError:
-        found = []  # a dry run needs no commit, and a real run says what is wrong when it starts
+        detected = []  # a dry run needs no commit, and a real run says what is wrong when it starts
     else:
-        found = detected(repo, base, gates)
-    every = sorted([*gates.named, *found], key=lambda check: check.kind == "tests")
-    names = [check.name for check in every]
+        detected = find_unnamed_checks(repo, base, check_settings)
+    checks = sorted([*check_settings.named, *detected], key=lambda check: check.kind == "tests")
+    names = [check.name for check in checks]
     for name in skipped:
         if name not in names and not job.base:
-            raise UsageError(f'--skip-gate: there is no gate "{name}". {suggestion(name, names)}')
-    kept = tuple(check for check in every if check.name not in skipped)
-    return replace(job, spec=job.spec.model_copy(update={"gates": kept}))
+            raise UsageError(f'--skip-gate: there is no check "{name}". {suggestion(name, names)}')
+    return job.with_spec(gates=tuple(check for check in checks if check.name not in skipped))

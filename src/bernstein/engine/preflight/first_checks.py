@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from bernstein.engine.preflight.check_trials import Request, Trial, Trials
+from bernstein.engine.preflight.check_trials import CheckTrials, TrialRequest, TrialResult
 from bernstein.engine.preflight.starting_checks import set_up_may_supply
 from bernstein.evidence.records.spec import Check
 from bernstein.evidence.records.text import output_end
@@ -15,41 +15,47 @@ LIMIT_S = 60
 
 @dataclass(frozen=True)
 class CheckReport:
+    """What trying one check showed, in words for a person."""
+
     check: Check
     status: Literal["ok", "warning", "problem"]
-    """With a problem, no run begins."""
+    """A problem keeps every run from starting."""
     detail: str
     """A clause such as "it passes"."""
     remedy: str = ""
     usable: bool = True
-    """Whether the settings can require it without keeping ordinary work from landing."""
+    """Whether the settings can require the check without keeping ordinary work from landing."""
 
 
-async def report_on(
-    trials: Trials, checks: Sequence[Check], named: Collection[Check], timeout_s: int, setup_command: str
+async def report_on_checks(
+    trials: CheckTrials, checks: Sequence[Check], named: Collection[Check], timeout_s: int, setup_command: str
 ) -> list[CheckReport]:
-    tried = await trials.run([Request(check, min(LIMIT_S, timeout_s)) for check in checks])
-    a_suite_starts = any(trial.check.kind == "tests" and not trial.failure for trial in tried)
+    """Try the checks, and return a report on each. `named` are those that the settings require."""
+    results = await trials.run([TrialRequest(check, min(LIMIT_S, timeout_s)) for check in checks])
+    a_suite_starts = any(trial.check.kind == "tests" and not trial.failure for trial in results)
     reports = []
-    for trial in tried:
+    for trial in results:
         check, failure = trial.check, trial.failure
         if failure is None:
-            reports.append(_of_started(trial, timeout_s, required=check in named))
+            reports.append(_report_on_started(trial, timeout_s, required=check in named))
             continue
-        blocks = check in named or (check.kind == "tests" and not a_suite_starts)
+        blocks_runs = check in named or (check.kind == "tests" and not a_suite_starts)
         if set_up_may_supply(setup_command, failure):
-            blocks, remedy = False, "A run tries it again after the set-up step, before it starts any agent."
-        elif blocks:
+            blocks_runs = False
+            remedy = "A run tries it again after the set-up step, before it starts any agent."
+        elif blocks_runs:
             remedy = f"{failure.remedy} Until then a run begins only with --skip-gate {check.name}."
         else:
             remedy = f"{failure.remedy} Until then runs go without it, and record that."
         detail = f"it cannot start in the sandbox: {failure.reason}"
-        reports.append(CheckReport(check, "problem" if blocks else "warning", detail, remedy, usable=False))
+        reports.append(CheckReport(check, "problem" if blocks_runs else "warning", detail, remedy, usable=False))
     return reports
 
 
-def _of_started(trial: Trial, timeout_s: int, *, required: bool) -> CheckReport:
-    check, is_suite = trial.check, trial.check.kind == "tests"
+def _report_on_started(trial: TrialResult, timeout_s: int, *, required: bool) -> CheckReport:
+    """Return the report on a check that could start."""
+    check = trial.check
+    is_suite = check.kind == "tests"
     if trial.status == "passed":
         return CheckReport(check, "ok", "it passes")
     if trial.status == "timeout" and timeout_s <= LIMIT_S:
@@ -60,7 +66,7 @@ def _of_started(trial: Trial, timeout_s: int, *, required: bool) -> CheckReport:
     if trial.status == "no_tests":
         remedy = "Add a test, or see to it that not every test is skipped."
         return CheckReport(check, "warning", "it runs no tests", remedy, usable=False)
-    # Red tests are often the very work to be done, so those stay in.
+    # Failing tests are often the very work that is to be done, so a test suite stays usable.
     effect = "A run's work reaches your branch only once it passes" if required or is_suite else "Runs go without it"
-    said = f" It ends: {output_end(trial.output)}" if trial.output.strip() else ""
-    return CheckReport(check, "warning", "it fails on the last commit", f"{effect}.{said}", usable=is_suite)
+    ending = f" It ends: {output_end(trial.output)}" if trial.output.strip() else ""
+    return CheckReport(check, "warning", "it fails on the last commit", f"{effect}.{ending}", usable=is_suite)

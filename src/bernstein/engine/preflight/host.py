@@ -1,21 +1,23 @@
-"""Everything that can be found wrong before a run starts, and so before it spends."""
+"""What this machine offers a run: the repository at one commit, a sandbox that starts, and the agents' programs."""
 
 import asyncio
 import os
 import re
 import shutil
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bernstein.agents.catalog import built_in
 from bernstein.agents.installs import missing_programs
 from bernstein.agents.logins import login_path
+from bernstein.config.options import RunOptions
 from bernstein.config.sink_variables import sink_key_files
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.records.text import escape_path, one_line
+from bernstein.gateway.upstream import Upstreams
 from bernstein.git.repository import Repository
 from bernstein.git.untracked_files import Extras
 from bernstein.identity.keyring import key_dir, state_home
@@ -25,82 +27,89 @@ from bernstein.sandbox.image_contents import Contents
 from bernstein.sandbox.protocol import Host, Sandbox
 from bernstein.sandbox.toolchains import search_path
 
+_SCRIPT_NAME = re.compile(r"[\w./-]+\.(sh|py|[cm]?js)")
+
 
 @dataclass(frozen=True)
-class Ground:
-    """The repository at one commit, and a sandbox that is known to start."""
+class HostResources:
+    """What a run, or a trial outside a run, uses of this machine. The sandbox is known to start."""
 
     repo: Repository
-    tracked: Collection[str]
-    extras: Extras
-    sandbox: Sandbox
     commit: str
+    tracked: Collection[str]
+    """The paths in that commit."""
+    extras: Extras
+    """The untracked files and folders that work trees get."""
+    sandbox: Sandbox
+    upstreams: Upstreams = field(default_factory=lambda: Upstreams({}))
+    """The model providers' endpoints. There are none until the run's agents have been chosen."""
+    webhook_secrets: tuple[str, ...] = ()
+    """The URLs and keys of the run's webhooks, which no record may hold."""
 
     @property
-    def path(self) -> str:
+    def search_path(self) -> str:
+        """The PATH inside a sandbox that runs this machine's programs."""
         return search_path(self.repo.root, self.extras.sources)
 
     @property
     def image(self) -> Contents | None:
+        """What the sandbox's image holds, if the sandbox runs one."""
         return self.sandbox.image_contents
 
-    def find(self, program: str) -> str | None:
-        return self.image.programs.get(program) if self.image else shutil.which(program, path=self.path)
+    def find_program(self, program: str) -> str | None:
+        """Return the path that a sandbox would find the program at."""
+        return self.image.programs.get(program) if self.image else shutil.which(program, path=self.search_path)
 
 
-async def survey(
-    repo: Repository, commit: str, spec: RunSpec, backend: str, mounts: Sequence[str], image: str | None = None
-) -> Ground:
-    make = backend_named(backend)
+async def inspect_host(repo: Repository, commit: str, spec: RunSpec, options: RunOptions) -> HostResources:
+    """Read the commit, check what would be shown to sandboxes, and start one sandbox as a test.
+
+    Raises:
+        UsageError: The commit is incomplete, a path may not be shown, or the sandbox does not start.
+    """
+    backend = backend_named(options.sandbox)
     entries, indexed = await asyncio.gather(asyncio.to_thread(repo.entries, commit), asyncio.to_thread(repo.indexed))
     repo.refuse_incomplete(entries)
-    extras = Extras.find(
-        repo, {*entries, *indexed}, spec.shared_dirs, spec.copy_files, native=not make.capabilities.runs_image
-    )
-    for mount in mounts:
+    native = not backend.capabilities.runs_image
+    extras = Extras.find(repo, {*entries, *indexed}, spec.shared_dirs, spec.copy_files, native=native)
+    for mount in options.mounts:
         if not os.path.exists(mount):  # noqa: ASYNC240
             raise UsageError(f"--mount {mount}: there is no such file or folder.")
     guard(repo.root, [*extras.shared_dirs, *extras.copy_files, *(file.path for file in spec.context_files)])
-    sandbox = make(
-        Host(
-            repo.root,
-            extras.shared_dirs,
-            [*map(Path, mounts)],
-            secret_places(),
-            spec.quota,
-            image,
-        )
-    )
+    mounts = [Path(mount) for mount in options.mounts]
+    sandbox = backend(Host(repo.root, extras.shared_dirs, mounts, secret_paths(), spec.quota, options.image))
     await sandbox.probe()
     if sandbox.containers:
-        await sandbox.containers.inspect_image(
-            [word for one in spec.agents.values() for word in one.command[:1] if word.startswith("/")]
-        )
-    return Ground(repo, entries, extras, sandbox, commit)
+        programs = [manifest.command[0] for manifest in spec.agents.values() if manifest.command]
+        await sandbox.containers.inspect_image([program for program in programs if program.startswith("/")])
+    return HostResources(repo, commit, entries, extras, sandbox)
 
 
-def secret_places() -> list[Path]:
-    pairs = [("BERNSTEIN_CLIENT_KEY", "BERNSTEIN_CLIENT_CERT")]
-    pairs += [(one.certificate_key_variable, one.certificate_variable) for one in built_in().certified_servers()]
-    client_keys = filter(None, (os.environ.get(key) or os.environ.get(certificate) for key, certificate in pairs))
+def secret_paths() -> list[Path]:
+    """Return the files and folders that no sandbox may see: our state and keys, logins, and sinks' and TLS keys."""
+    variables = [("BERNSTEIN_CLIENT_KEY", "BERNSTEIN_CLIENT_CERT")]
+    for server in built_in().certified_servers():
+        variables.append((server.certificate_key_variable, server.certificate_variable))
+    # Without a file of its own, a client's key is in the certificate's file.
+    client_keys = filter(None, (os.environ.get(key) or os.environ.get(certificate) for key, certificate in variables))
     logins = [login_path(login) for login in built_in().logins()]
     return [state_home(), key_dir(""), *logins, *sink_key_files(), *(Path(key).absolute() for key in client_keys)]
 
 
 def guard(root: Path, names: Sequence[str]) -> None:
-    """The repository's own files name these paths, so none may lead to the keys, the state or the home folder."""
-    closed = [path.resolve() for path in (*secret_places(), root / ".git", root / ".sdd/audit", root / ".sdd/runtime")]
+    """Refuse paths that lead to the keys, the state or the home folder. The repository's own files name these paths."""
+    secret = [path.resolve() for path in (*secret_paths(), root / ".git", root / ".sdd/audit", root / ".sdd/runtime")]
     for name in names:
-        real = (root / name).resolve()
-        if any(real.is_relative_to(path) for path in closed) or any(
-            path.is_relative_to(real) for path in (*closed, Path.home().resolve())
-        ):
+        target = (root / name).resolve()
+        is_inside_secret = any(target.is_relative_to(path) for path in secret)
+        if is_inside_secret or any(path.is_relative_to(target) for path in (*secret, Path.home().resolve())):
             raise UsageError(
                 f'"{one_line(name)}" would show agents the keys, the state or the home folder. Leave it out.'
             )
 
 
-def refuse_keys(texts: Iterable[bytes], redactor: Redactor) -> None:
+def refuse_provider_keys(texts: Iterable[bytes], redactor: Redactor) -> None:
+    """Refuse input that holds one of the operator's provider keys."""
     if any(redactor.without_own_keys(text) != text for text in texts):
         raise UsageError(
             "the plan, a ticket, the settings or a context file holds a provider's key, which would reach agents and "
@@ -108,32 +117,41 @@ def refuse_keys(texts: Iterable[bytes], redactor: Redactor) -> None:
         )
 
 
-def check_command(name: str, manifest: Manifest, ground: Ground) -> None:
-    """That the agent can start in the sandbox."""
-    program, root = manifest.command[0], ground.repo.root
-    in_image = ground.image is not None and ("/" not in program or program.startswith("/"))
-    found = os.path.normpath(root / program) if "/" in program and not in_image else ground.find(program)
+def check_agent_command(name: str, manifest: Manifest, host: HostResources) -> None:
+    """Check that the sandbox has the agent's program, its script and the programs that it requires."""
+    program, root = manifest.command[0], host.repo.root
+    in_image = host.image is not None and ("/" not in program or program.startswith("/"))
+    found = os.path.normpath(root / program) if "/" in program and not in_image else host.find_program(program)
     remedy = f"Install it with: {manifest.install}" if manifest.install else ""
-    if ground.image:
-        image = ground.sandbox.confinement.image_name
+    if host.image:
+        image = host.sandbox.confinement.image_name
         remedy = f"It must be in the image {image}. Make one with: bernstein sandbox build --cli {name}"
-    if found and (missing := missing_programs(manifest, ground.find)):
+    if found and (missing := missing_programs(manifest, host.find_program)):
         remedy = remedy or "Install it."
         raise UsageError(f'agent "{name}" needs {one_line(missing[0])}, which was not found. {remedy}')
     if found is None or not (in_image or os.path.isfile(found)):
         remedy = remedy or "Install it, or mend `command`."
         raise UsageError(f'agent "{name}": the program {one_line(program)} was not found. {remedy}')
-    # The first argument of an interpreter is its script. Later ones may be anything.
-    script = [os.path.normpath(root / word) for word in manifest.command[1:2] if os.path.isfile(root / word)]
-    if (second := "".join(manifest.command[1:2])) and not script and re.fullmatch(r"[\w./-]+\.(sh|py|[cm]?js)", second):
-        raise UsageError(f'agent "{name}": its script {second} was not found. Mend `command`.')
-    for path in map(Path, [found, os.path.realpath(found)] * (not in_image) + script):
-        if path.is_relative_to(root):
-            inner = escape_path(os.fsencode(path.relative_to(root)))
-            supplied = (*ground.extras.shared_dirs, *ground.extras.copy_files)
-            if inner not in ground.tracked and not any(f"{inner}/".startswith(f"{other}/") for other in supplied):
-                raise UsageError(
-                    f'agent "{name}": {inner} is not committed, and agents start from the last commit. Commit it.'
-                )
-        elif not (ground.image or ground.sandbox.can_see(path)):
-            raise UsageError(f'agent "{name}": the sandbox cannot see {path}. Show it with: --mount {path.parent}')
+
+    needed_files = [] if in_image else [found, os.path.realpath(found)]
+    # The first argument of an interpreter is its script. Later arguments may be anything.
+    for script in manifest.command[1:2]:
+        if os.path.isfile(root / script):
+            needed_files.append(os.path.normpath(root / script))
+        elif _SCRIPT_NAME.fullmatch(script):
+            raise UsageError(f'agent "{name}": its script {script} was not found. Mend `command`.')
+    for path in needed_files:
+        _check_visible(name, Path(path), host)
+
+
+def _check_visible(agent: str, path: Path, host: HostResources) -> None:
+    """Check that a file which the agent needs is in its work tree, or somewhere else that the sandbox can see."""
+    if path.is_relative_to(host.repo.root):
+        relative = escape_path(os.fsencode(path.relative_to(host.repo.root)))
+        supplied = (*host.extras.shared_dirs, *host.extras.copy_files)
+        if relative not in host.tracked and not any(f"{relative}/".startswith(f"{extra}/") for extra in supplied):
+            raise UsageError(
+                f'agent "{agent}": {relative} is not committed, and agents start from the last commit. Commit it.'
+            )
+    elif not (host.image or host.sandbox.can_see(path)):
+        raise UsageError(f'agent "{agent}": the sandbox cannot see {path}. Show it with: --mount {path.parent}')

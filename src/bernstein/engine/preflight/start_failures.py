@@ -33,47 +33,47 @@ _NO_PYTEST_PLUGIN = re.compile(r"^(?:\S+: error: unrecognized arguments: |ERROR:
 _NO_NODE_MODULE = re.compile(
     r"""(?:Cannot find (?:module|package)|Failed to (?:resolve import|load url)) ['"]?([@\w][^\s'"]*)"""
 )
-_IMAGE = "use an image that has it (bernstein sandbox build)."
-_LACKS = (
+_USE_AN_IMAGE = "use an image that has it (bernstein sandbox build)."
+_MISSING_TOOLS = (
     (
         "Go's modules or toolchain",
         r"^(go: |\S+\.go:\d+:\d+: ).{0,500}(dial tcp|module lookup disabled|toolchain not available|requires go >= )",
-        f"Run `go mod vendor` and commit the result, or {_IMAGE}",
+        f"Run `go mod vendor` and commit the result, or {_USE_AN_IMAGE}",
     ),
     (
         "its crates",
         r"you're using offline mode|but --offline was specified|^error: failed to (download|get `)",
-        f"Run `cargo vendor` and commit the result with the configuration that it prints, or {_IMAGE}",
+        f"Run `cargo vendor` and commit the result with the configuration that it prints, or {_USE_AN_IMAGE}",
     ),
     (
         "its Rust toolchain",
         r"^error: (could not (download file|create .{1,200}rustup)|toolchain .{1,99} is not installed|rustup could not"
         r"|linker `\S+` not found)",
-        f"Install it by running `rustup toolchain install` in the checkout, or {_IMAGE}",
+        f"Install it by running `rustup toolchain install` in the checkout, or {_USE_AN_IMAGE}",
     ),
     (
         "Maven's plugins or dependencies",
         r"^\[(ERROR|FATAL)\] .{0,600}(in offline mode|Could not transfer artifact|No plugin found for prefix)",
-        f"Give --mount ~/.m2/repository and add -Dmaven.repo.local=THAT_FOLDER to the command, or {_IMAGE}",
+        f"Give --mount ~/.m2/repository and add -Dmaven.repo.local=THAT_FOLDER to the command, or {_USE_AN_IMAGE}",
     ),
     (
         "Gradle, or a build's plugins or dependencies",
         r"No cached version .{0,300}offline mode|Plugin \[id: .{0,200} was not found"
         r"|^Exception in thread \"main\" java\.net\.|^(wget|curl): .{0,99}(Failed to fetch|resolve host)",
-        f"Checks have no network, so {_IMAGE}",
+        f"Checks have no network, so {_USE_AN_IMAGE}",
     ),
     (
         "a working Java or build tool",
         r"JAVA_HOME (environment variable )?is (not|set to an invalid)|Error loading java\.security|No compiler is "
         r"provided|^Error: Could not find or load main class org\.(codehaus|gradle|apache\.maven)"
         r"|classworlds\.launcher\.Launcher\.configure",
-        f"Set JAVA_HOME, show what is missing with --mount, or {_IMAGE}",
+        f"Set JAVA_HOME, show what is missing with --mount, or {_USE_AN_IMAGE}",
     ),
     (
         "a browser or Docker",
         r"browserType\.launch: Executable doesn't exist|^(The Cypress binary is missing|No version of Cypress is )"
         r"|^(docker: )?Cannot connect to the Docker daemon",
-        f"Name a command that needs neither, or {_IMAGE}",
+        f"Name a command that needs neither, or {_USE_AN_IMAGE}",
     ),
     (
         "pre-commit's hooks",
@@ -81,7 +81,7 @@ _LACKS = (
         "Checks have no network, so only local hooks can run. Name the hooks' own commands as checks.",
     ),
 )
-"""What the sandbox lacks, the words in which its tool says so, and the remedy. No set-up step supplies these."""
+"""Each entry has what the sandbox lacks, how its tool says so, and the remedy. No set-up step can supply these."""
 _NO_PACKAGES = re.compile(
     r"^WARNING: Retrying .{0,600}(name resolution|Network is unreachable)|^ *(error:|\u00d7) Failed to (fetch|download)"
     r"|^npm (ERR!|error) code (EAI_AGAIN|ENOTFOUND|ENOTCACHED|ENETUNREACH)|Couldn't find the node_modules state file"
@@ -94,12 +94,14 @@ _SYSTEM_PROGRAMS = re.compile(r"go|cargo|mvn|gradle|java|make|node|npm|pnpm|yarn
 
 @dataclass(frozen=True)
 class StartFailure:
+    """Why a check could not start, and what the user can do about it."""
+
     reason: str
     remedy: str
     missing: str = ""
     """The program or module, if the output names one."""
     ecosystem: Ecosystem | None = "other"
-    """Whose installer could supply it. None if no set-up step could."""
+    """The ecosystem whose installer could supply what is missing. None if no set-up step could."""
 
 
 def start_failure(status: CheckStatus, output: str, tree: Callable[[], Tree]) -> StartFailure | None:
@@ -108,55 +110,57 @@ def start_failure(status: CheckStatus, output: str, tree: Callable[[], Tree]) ->
         return None
     text = "\n".join(line[:2000] for line in _COLOUR.sub("", output).splitlines())
     if status == "error":
-        return StartFailure(
-            f"the sandbox could not run it: {output_end(text, 200)}", "Run `bernstein doctor`.", "", None
-        )
+        reason = f"the sandbox could not run it: {output_end(text, 200)}"
+        return StartFailure(reason, "Run `bernstein doctor`.", ecosystem=None)
     if failure := _missing_dependency(text, tree):
         return failure
-    # From here on the words could be those of a test that fails.
+    # The patterns below could also match the output of a test that started and failed.
     if _TESTS_RAN.search(text) and status != "missing":
         return None
     if runner := _NO_RUNNER_MODULE.search(text):
-        return _python(runner[1], f"Python has no module {one_line(runner[1], 60)}", tree())
+        return _python_failure(runner[1], f"Python has no module {one_line(runner[1], 60)}", tree())
     if plugin := _NO_PYTEST_PLUGIN.search(text):
-        return _python("pytest", f"a plugin of pytest is missing, for {one_line(plugin[1], 80)}", tree())
-    for what, pattern, remedy in _LACKS:
+        return _python_failure("pytest", f"a plugin of pytest is missing, for {one_line(plugin[1], 80)}", tree())
+    for missing, pattern, remedy in _MISSING_TOOLS:
         if re.search(pattern, text, re.MULTILINE):
-            return StartFailure(f"the sandbox lacks {what}", remedy, "", None)
+            return StartFailure(f"the sandbox lacks {missing}", remedy, ecosystem=None)
     if _NO_PACKAGES.search(text):
         remedy = "Checks have no network. Install them in the checkout, and name a command that only runs the tests."
         return StartFailure("it needs to download packages", remedy)
     program = _NO_PROGRAM.search(text)
     if program and (status == "missing" or _PROGRAM_WAS_MISSING.search(text)):
-        return _program(one_line(program[program.lastindex or 0], 80), text, tree())
+        return _program_failure(one_line(program[program.lastindex or 0], 80), text, tree())
     if status == "missing":
         return StartFailure(f"its program was not found: {output_end(text, 200)}", "Install it, or mend the command.")
     return None
 
 
 def _missing_dependency(text: str, tree: Callable[[], Tree]) -> StartFailure | None:
+    """Look for a missing module that the project declares. Any other missing module is a fault of the code."""
     for module in list(dict.fromkeys(_NO_PYTHON_MODULE.findall(text)))[:20]:
         name = one_line(module, 60)
         if module == "pytest" or dependencies.is_python_dependency(tree(), module):
-            return _python(name, f"its dependency {name} is not installed", tree())
+            return _python_failure(name, f"its dependency {name} is not installed", tree())
     for module in list(dict.fromkeys(_NO_NODE_MODULE.findall(text)))[:20]:
         if dependencies.is_node_dependency(tree(), module):
-            return _node(one_line(module, 60), f"its dependency {one_line(module, 60)} is not installed")
+            return _node_failure(one_line(module, 60), f"its dependency {one_line(module, 60)} is not installed")
     return None
 
 
-def _program(name: str, text: str, tree: Tree) -> StartFailure:
+def _program_failure(name: str, text: str, tree: Tree) -> StartFailure:
+    """Return the failure for a missing program, with the remedy for its ecosystem."""
     reason = f"the program {name} was not found"
     if _PYTHON_PROGRAMS.fullmatch(name):
-        return _python(name, reason, tree)
+        return _python_failure(name, reason, tree)
     if _SYSTEM_PROGRAMS.fullmatch(name):
-        return StartFailure(reason, "Install it, and put it on PATH.", name, None)
+        return StartFailure(reason, "Install it, and put it on PATH.", name, ecosystem=None)
+    # npm and yarn print the script that they are about to run.
     if re.search(r"^(> |\$ |yarn run )", text, re.MULTILINE):
-        return _node(name, reason)
+        return _node_failure(name, reason)
     return StartFailure(reason, "Install it and put it on PATH, or mend the command.", name)
 
 
-def _python(name: str, reason: str, tree: Tree) -> StartFailure:
+def _python_failure(name: str, reason: str, tree: Tree) -> StartFailure:
     remedy = "Install it into a .venv in the checkout, or name a worktree_setup.setup_command."
     if tree.named(r"poetry\.lock") or "[tool.poetry" in tree.text("pyproject.toml"):
         remedy = (
@@ -166,6 +170,6 @@ def _python(name: str, reason: str, tree: Tree) -> StartFailure:
     return StartFailure(reason, remedy, name, "python")
 
 
-def _node(name: str, reason: str) -> StartFailure:
+def _node_failure(name: str, reason: str) -> StartFailure:
     remedy = "Install the package's dependencies in the checkout, or name a worktree_setup.setup_command."
     return StartFailure(reason, remedy, name, "node")

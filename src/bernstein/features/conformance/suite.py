@@ -11,7 +11,7 @@ from pathlib import Path
 from bernstein.agents.catalog import built_in
 from bernstein.config.fields import Remarks
 from bernstein.config.job import read_settings_file
-from bernstein.engine.operator.config import spelled, standing_of
+from bernstein.engine.operator.config import standing_of
 from bernstein.engine.preflight.agent_choice import own_agents, resolved
 from bernstein.engine.preflight.credentials import redactor_for
 from bernstein.engine.preflight.host import guard
@@ -51,7 +51,7 @@ def find_subject(
             "If it can take a base URL, add `provider: openai`, anthropic or gemini."
         )
     shown = [*map(os.path.abspath, mounts)]
-    if standing_of(root).trusted.get(spelled(source.path)) == source.sha256:
+    if standing_of(root).trusts(source):
         shown += [os.path.normpath(root / os.path.expanduser(mount)) for mount in settings.wishes.mounts]
     subject = Subject(
         name=name,

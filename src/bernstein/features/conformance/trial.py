@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bernstein.api.project import Project
-from bernstein.config.job import Overrides
-from bernstein.config.options import Terms
-from bernstein.engine.runs import Audience
+from bernstein.config.run_request import RunRequest
+from bernstein.engine.callbacks import Audience
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.base import Frozen
 from bernstein.evidence.records.manifest import Manifest
@@ -119,11 +118,14 @@ def run_trial(
     with Model() as model:
         model.script = answer
         os.environ.update(model.env, XDG_STATE_HOME=str(folder / "state"))
-        project, terms = Project(root), Terms(("airgap",), (model.address,), mounts=subject.mounts)
-        job, terms = project.read(folder / "plan.yaml", Overrides(seed=folder / "settings.yaml"), terms)
+        project = Project(root)
+        request = RunRequest(
+            seed=folder / "settings.yaml", profiles=("airgap",), allow_network=(model.address,), mounts=subject.mounts
+        )
+        job, options = project.read(folder / "plan.yaml", request)
         chosen = {"agents": {subject.name: subject.manifest}, "choice": Choice(cli=subject.name, model=subject.model)}
         job = replace(job, spec=job.spec.model_copy(update=chosen))
-        summary = project.run(job, terms, Audience(watch, lambda warning: None))
+        summary = project.run(job, options, Audience(watch, lambda warning: None))
     for number, call in enumerate(model.calls, 1):
         (folder / f"request-{number}.json").write_bytes(call.raw)
     stopping = summary.state.stopping

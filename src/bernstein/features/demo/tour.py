@@ -11,7 +11,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from bernstein.engine.preflight.host import survey
+from bernstein.config.operator_config import OperatorConfig
+from bernstein.config.options import resolve_options
+from bernstein.config.run_request import RunRequest
+from bernstein.engine.preflight.host import inspect_host
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.features.conformance.model import KEYS, Model
@@ -95,8 +98,9 @@ def _run_steps(show: Callable[[str], None], base: Path, port: int) -> None:
 def _sandbox_flags(show: Callable[[str], None], project: Path, port: int) -> list[str]:
     """Return the flags for a confined, air-gapped run, or for an unconfined one if no sandbox can start."""
     repo = Repository.open(project)
+    options = resolve_options(RunRequest(sandbox="bubblewrap"), project, None, OperatorConfig(root=""), environ={})
     try:
-        asyncio.run(survey(repo, repo.head(), RunSpec(name="demo", tasks=()), "bubblewrap", ()))
+        asyncio.run(inspect_host(repo, repo.head(), RunSpec(name="demo", tasks=()), options))
     except SandboxError as error:
         show(f"\n{error}\n\nThe demo continues UNCONFINED, without the airgap profile. A real run would stop here.")
         return ["--sandbox", "worktree"]

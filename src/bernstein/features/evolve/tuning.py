@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import get_args
 
 from bernstein.config.job import Job
-from bernstein.config.options import Terms
 from bernstein.crypto.canonical import sha256
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.changes import MARK, Handover, InForce, Move, Reroute
@@ -22,12 +21,11 @@ def read_ledger(store: Store) -> tuple[Ledger, reader.Proof]:
     return ledger, log.proof
 
 
-def tuned(store: Store, job: Job, terms: Terms, warn: Callable[[str], None]) -> Job:
+def tuned(store: Store, job: Job, rules: Rules, warn: Callable[[str], None]) -> Job:
     """The job with the changes that are in force, less those that its own rules would not have."""
     if not (store.blobs.directory / sha256(MARK)).exists():
         return job
-    rules, tuning = terms.rules, []
-    assert rules
+    tuning = []
     try:
         ledger, proof = read_ledger(store)
     except BernsteinError as error:

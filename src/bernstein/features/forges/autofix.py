@@ -12,14 +12,15 @@ from pathlib import Path
 
 from bernstein.api.project import Project
 from bernstein.config.autofix import Autofix
-from bernstein.config.job import Job, Overrides
-from bernstein.config.options import Terms
+from bernstein.config.job import Job
+from bernstein.config.options import RunOptions
+from bernstein.config.run_request import RunRequest
 from bernstein.config.webhooks import ENDED_BADLY
+from bernstein.engine.callbacks import Audience
 from bernstein.engine.control.ownership import is_live
 from bernstein.engine.notifications.events import Notice
 from bernstein.engine.notifications.receivers import receivers_of
 from bernstein.engine.operator.connections import Contacts
-from bernstein.engine.runs import Audience
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.money import dollars
 from bernstein.evidence.records.pulls import EditPull, Fix
@@ -76,8 +77,7 @@ class Autofixer:
     """Polls our pull requests, and runs and publishes fixers within the limits of the `autofix` settings."""
 
     project: Project
-    overrides: Overrides
-    options: Terms
+    request: RunRequest
     connections: Contacts
     limits: Autofix
     """The settings as they were at the start. Checking out another branch later does not change them."""
@@ -126,16 +126,16 @@ class Autofixer:
             return open_pulls
         return [tracked for tracked in open_pulls if tracked.pull.repository.lower() in self.repositories]
 
-    def _fixer_job(self, title: str, failure_report: str) -> tuple[Job, Terms]:
+    def _fixer_job(self, title: str, failure_report: str) -> tuple[Job, RunOptions]:
         """Build a fixer's one-step job. Its settings come from the user's checkout, never from the pull request."""
         step = {"id": "fix-ci", "title": title, "role": "ci-fixer", "description": _FIXER_INSTRUCTIONS + failure_report}
         plan = {"name": title, "confirmed": False, "stages": [{"name": "fix", "steps": [step]}]}
-        origins: set[Origin] = {*self.overrides.origins, "ci_log"}
-        overrides = replace(self.overrides, merge="pr", origins=tuple(sorted(origins)))
+        origins: set[Origin] = {*self.request.origins, "ci_log"}
+        request = replace(self.request, merge="pr", origins=tuple(sorted(origins)))
         plan_path = self.folder / f"plan-{os.getpid()}.json"
         files.replace(plan_path, json.dumps(plan, ensure_ascii=False).encode())
         try:
-            return self.project.read(plan_path, overrides, self.options)
+            return self.project.read(plan_path, request)
         finally:
             plan_path.unlink()
 
@@ -200,7 +200,7 @@ class Autofixer:
         return self._note_result(tracked, self.project.run(replace(job, spec=spec, base=head), options, self.callbacks))
 
     def _resume(self, fixer: RunState) -> Summary:
-        return self.project.resume(fixer.run_id, None, Terms(), self.callbacks)
+        return self.project.resume(fixer.run_id, RunRequest(), self.callbacks)
 
     def _note_result(self, tracked: TrackedPull, summary: Summary) -> RunState:
         """Report how a fixer ended, and make it the pull request's latest fixer."""

@@ -1,12 +1,12 @@
-"""One watcher of a kind for a repository. Others reach it by a lock and two files, and never by a process id."""
+"""A watcher in the background, of which a repository has at most one of each kind.
+
+Other processes reach it through a lock and two files in its folder. They never use a process id, which may be stale.
+"""
 
 import collections
 import contextlib
 import os
-import re
 import signal
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,16 +14,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from bernstein.api.launcher import LaunchedCommand, LaunchRequest, report_started
 from bernstein.engine.control.ownership import plainly
 from bernstein.errors import UsageError
 from bernstein.system import locks
 
-_GLANCE_S = 0.1
+_POLL_S = 0.1
 
 
 @dataclass(frozen=True)
 class Background:
+    """Starts, stops and follows one kind of watcher."""
+
     folder: Path
+    """The watcher's folder, which is named after its command."""
 
     @contextlib.contextmanager
     def _try_lock(self, *, shared: bool, wait_s: float = 0) -> Iterator[bool]:
@@ -41,16 +45,17 @@ class Background:
         except FileNotFoundError:
             return False
 
-    def _taken(self) -> UsageError:
+    def _already_running(self) -> UsageError:
         return UsageError(f"{self.folder.name} is running here already. To end it: bernstein {self.folder.name} stop")
 
     def prepare(self) -> None:
+        """Make the watcher's folder, or raise UsageError if a watcher is running."""
         if self.is_running():
-            raise self._taken()
+            raise self._already_running()
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def output(self, mode: str) -> IO[bytes]:
-        """What the latest watcher has said."""
+        """Open the file that holds what the latest watcher has printed."""
         return open(self.folder / "output", mode, opener=plainly)
 
     @property
@@ -59,52 +64,57 @@ class Background:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """Meanwhile, `stop` reaches this process as SIGTERM."""
+        """Make this process the watcher for the length of the block. A call of `stop` then reaches it as SIGTERM."""
 
-        def listen() -> None:
+        def wait_for_stop() -> None:
             while not self.asked_to_stop:
-                time.sleep(_GLANCE_S)
+                time.sleep(_POLL_S)
             os.kill(os.getpid(), signal.SIGTERM)
 
-        # Whoever asks whether it is running holds the lock for a moment.
+        # A process that asks whether the watcher is running holds the lock for a moment.
         with self._try_lock(shared=False, wait_s=0.2) as acquired:
             if not acquired:
-                raise self._taken()
+                raise self._already_running()
             (self.folder / "stop").unlink(missing_ok=True)
-            threading.Thread(target=listen, daemon=True).start()
+            threading.Thread(target=wait_for_stop, daemon=True).start()
+            report_started()
             yield
 
-    def start(self, words: Sequence[str]) -> None:
-        """Runs Bernstein with these words, apart from the terminal. It returns once that holds the lock."""
+    def start(self, command: Sequence[str]) -> None:
+        """Start the watcher's command apart from the terminal, and return once it is watching.
+
+        Raises:
+            UsageError: The watcher ended first. The message is the watcher's own.
+        """
         self.output("wb").close()
         with self.output("ab") as output:
-            command = [sys.executable, "-P", "-m", "bernstein", *words]
-            child = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-            )
-        while not self.is_running():
-            if child.poll() is not None:
-                with self.output("rb") as output:
-                    said = output.read(2**16).decode(errors="replace").strip()
-                raise UsageError(re.split(r"(?m)^error: ", said)[-1] or f"{self.folder.name} did not start.")
-            time.sleep(_GLANCE_S)
+            watcher = LaunchedCommand(LaunchRequest(command=command), output)
+        with contextlib.closing(watcher):
+            result = watcher.wait_until_started()
+        if not result.started:
+            name = self.folder.name
+            raise UsageError(result.error or f"{name} did not start. See its output in {self.folder / 'output'}.")
 
     def stop(self, timeout_s: float) -> bool:
-        """Whether it has ended."""
+        """Ask the watcher to stop, and return whether it has ended in time."""
         deadline = time.monotonic() + timeout_s
         while self.is_running():
             os.close(plainly(str(self.folder / "stop"), os.O_WRONLY | os.O_CREAT))
             if time.monotonic() > deadline:
                 return False
-            time.sleep(_GLANCE_S)
+            time.sleep(_POLL_S)
         return True
 
     def follow(self, limit: int, show: Callable[[str], None]) -> None:
-        """Its last lines, and then each new one until it ends."""
+        """Show the watcher's last `limit` lines, and then each new line until the watcher ends."""
         with self.output("rb") as output:
-            lines, going = list(collections.deque(output, limit)), True
-            while lines or going:
+            lines = list(collections.deque(output, limit))
+            running = True
+            while lines or running:
                 for line in lines:
                     show(line.decode(errors="replace").removesuffix("\n"))
-                time.sleep(_GLANCE_S * (not lines))
-                going, lines = self.is_running(), output.readlines()
+                if not lines:
+                    time.sleep(_POLL_S)
+                # In this order, no line is missed that the watcher prints just before it ends.
+                running = self.is_running()
+                lines = output.readlines()

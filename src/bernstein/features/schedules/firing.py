@@ -1,188 +1,217 @@
 """Fires the schedules that are due, each as a `bernstein run` of its own.
 
-A firing is in the log, with its run's name, before that run starts. The runner and the run both hold the schedule's
-lock, so a firing whose lock is free and that has no outcome was cut short, and the log says how far it came.
+A firing is logged, with its run's name, before that run starts. `schedule run` and the run both hold the schedule's
+lock. A firing that has no outcome although its lock is free was therefore cut short, and the log says how far it came.
 """
 
 import asyncio
-import os
+import contextlib
 import signal
-import subprocess
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from bernstein.api.launcher import LaunchedCommand, LaunchRequest, LaunchResult
 from bernstein.api.projection import Board
 from bernstein.engine.control.ownership import is_live, take_lock
 from bernstein.engine.operator.gate import Desk
-from bernstein.engine.runs import new_run_id
+from bernstein.engine.run_ids import new_run_id
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.events import Done, Voided
 from bernstein.evidence.records.operator_actions import FireSchedule, MissFirings
 from bernstein.evidence.records.text import one_line
-from bernstein.features.schedules.edits import vetted_texts
+from bernstein.features.schedules.edits import current_digests
 from bernstein.features.schedules.timetable import Fields, Schedule, Timetable
 from bernstein.log import files
 from bernstein.policy.gate import Permit
 
 LEEWAY_S = 60
-"""A firing is on time within one interval and this much more."""
-LOOK_S = 0.1
+"""A firing counts as on time if it is late by no more than one interval and this."""
+POLL_S = 0.1
 
 
 @dataclass(frozen=True)
-class _Going:
+class _ActiveFiring:
+    """A firing whose process this one started, and has not yet recorded an outcome for."""
+
     permit: int
     action: FireSchedule
     lock: BinaryIO
-    child: subprocess.Popen[bytes]
+    process: LaunchedCommand
 
 
 class Firer:
+    """The loop of `bernstein schedule run`."""
+
     def __init__(
-        self, table: Timetable, flags: list[str], tell: Callable[[Fields], None], warn: Callable[[str], None]
+        self, timetable: Timetable, flags: list[str], report: Callable[[Fields], None], warn: Callable[[str], None]
     ) -> None:
-        self._table, self._flags, self._tell, self._warn = table, flags, tell, warn
-        self._terms, self._folder = table.under_rules(), table.store.runtime / "schedules"
-        self._going: list[_Going] = []
-        self._behind: set[str] = set()
-        self._waiting: dict[str, int] = {}
+        """`flags` are passed to each run, and `report` gets each event as `--json` prints it."""
+        self._timetable = timetable
+        self._flags = flags
+        self._report = report
+        self._warn = warn
+        self._rules = timetable.current_rules()
+        self._active: list[_ActiveFiring] = []
+        self._warned_of_clock: set[str] = set()
+        self._reported_waits: dict[str, int] = {}
+        """For each schedule that waits for a person, the due time that has been reported."""
         self.exit_codes: set[int] = set()
 
     def run(self, interval: int, stopped: Callable[[], bool], *, once: bool) -> None:
-        """With `once`, until all that was due at the start has been dealt with."""
-        horizon = int(time.time()) if once else None
+        """Fire schedules until `stopped` or, with `once`, until all that was due at the start has been dealt with."""
+        latest_due = int(time.time()) if once else None
         try:
             while not stopped():
-                again = self._look(interval + LEEWAY_S, horizon)
-                if once and not (self._going or again):
+                look_again = self._fire_due(interval + LEEWAY_S, latest_due)
+                if once and not (self._active or look_again):
                     return
-                now = time.time()
-                dues = [due - now for one in self._table.schedules.values() if (due := one.next_due(int(now)))]
-                wake = time.monotonic() + min([interval * (not again), *dues])
-                while time.monotonic() < wake and not stopped() and not self._ended():
-                    time.sleep(LOOK_S)
+                self._sleep(0 if look_again else interval, stopped)
         finally:
-            # They end their agents and pause.
-            for going in self._going:
-                going.child.terminate()
-            for going in self._going:
-                going.child.wait()
-        with self._table.turn(self._terms) as desk:
-            self._reap(desk)
+            # On SIGTERM, each run ends its agents and pauses.
+            for firing in self._active:
+                firing.process.terminate()
+            for firing in self._active:
+                firing.process.wait()
+        with self._timetable.locked(self._rules) as operator_gate:
+            self._record_ended(operator_gate)
 
-    def _ended(self) -> list[_Going]:
-        return [going for going in self._going if going.child.poll() is not None]
+    def _sleep(self, longest_s: int, stopped: Callable[[], bool]) -> None:
+        """Sleep until a schedule is due, a run ends, or this loop is stopped."""
+        now = time.time()
+        due_times = (schedule.next_due(int(now)) for schedule in self._timetable.schedules.values())
+        wake_at = time.monotonic() + min([longest_s, *(due - now for due in due_times if due)])
+        while time.monotonic() < wake_at and not stopped() and not self._ended():
+            time.sleep(POLL_S)
 
-    def _look(self, grace: int, horizon: int | None) -> bool:
-        """Whether a firing failed at once, so that the next one may be waiting."""
-        again = False
-        with self._table.turn(self._terms) as desk:
-            self._reap(desk)
-            for seq, action in list(self._table.open.items()):
-                if isinstance(action, FireSchedule) and (lock := self._lock(action.schedule)):
+    def _ended(self) -> list[_ActiveFiring]:
+        return [firing for firing in self._active if firing.process.has_ended()]
+
+    def _fire_due(self, grace_s: int, latest_due: int | None) -> bool:
+        """Deal with every schedule once. Return whether a firing failed at once, so that the next may be due."""
+        look_again = False
+        with self._timetable.locked(self._rules) as operator_gate:
+            self._record_ended(operator_gate)
+            for seq, action in list(self._timetable.open.items()):
+                if isinstance(action, FireSchedule) and (lock := self._try_lock(action.schedule)):
                     with lock:
-                        self._settle(desk, seq, action, None)
-            for schedule in self._table.schedules.values():
-                again |= self._tend(desk, schedule, grace, horizon)
-        return again
+                        self._record_outcome(operator_gate, seq, action, None)
+            for schedule in self._timetable.schedules.values():
+                if self._fire_if_due(operator_gate, schedule, grace_s, latest_due):
+                    look_again = True
+        return look_again
 
-    def _lock(self, name: str) -> BinaryIO | None:
-        return take_lock(self._table.store.make_outside("schedules") / f"{name}.lock")
+    def _try_lock(self, name: str) -> BinaryIO | None:
+        return take_lock(self._timetable.store.make_outside("schedules") / f"{name}.lock")
 
-    def _tend(self, desk: Desk, schedule: Schedule, grace: int, horizon: int | None) -> bool:
-        name, now = schedule.plan.schedule, int(time.time())
-        if now < schedule.cursor and name not in self._behind:
-            self._behind.add(name)
-            since, reached = schedule.local(schedule.plan.since), schedule.local(schedule.cursor)
+    def _is_busy(self, schedule: Schedule) -> bool:
+        """Return whether a firing of the schedule is still open, or a person has resumed the run of an earlier one."""
+        open_firings = (action for action in self._timetable.open.values() if isinstance(action, FireSchedule))
+        past_firings = (action for action in schedule.history if isinstance(action, FireSchedule))
+        return any(action.schedule == schedule.name for action in open_firings) or any(
+            is_live(self._timetable.store, action.run) for action in past_firings
+        )
+
+    def _warn_if_clock_is_behind(self, schedule: Schedule, now: int) -> None:
+        if now < schedule.cursor and schedule.name not in self._warned_of_clock:
+            self._warned_of_clock.add(schedule.name)
             self._warn(
-                f"{name}: the clock is behind the log, which is at {reached}. No time fires twice, or before {since}"
+                f"{schedule.name}: the clock is behind the log, which is at {schedule.local_time(schedule.cursor)}. "
+                f"No time fires twice, or before {schedule.local_time(schedule.definition.since)}"
             )
-        # An open firing's lock was held a moment ago. A person may also have resumed one that had paused.
-        busy = any(isinstance(one, FireSchedule) and one.schedule == name for one in self._table.open.values())
-        busy |= any(isinstance(one, FireSchedule) and is_live(self._table.store, one.run) for one in schedule.history)
-        missed, due = schedule.decide(now, grace, busy=busy)
+
+    def _fire_if_due(self, operator_gate: Desk, schedule: Schedule, grace_s: int, latest_due: int | None) -> bool:
+        """Record the schedule's missed times, and fire it if it is due. Return whether that failed at once."""
+        name, now = schedule.name, int(time.time())
+        self._warn_if_clock_is_behind(schedule, now)
+        missed, due = schedule.decide(now, grace_s, busy=self._is_busy(schedule))
         if missed:
-            self._miss(desk, schedule, missed)
-        if due is None or (horizon and due > horizon):
+            self._record_missed(operator_gate, schedule, missed)
+        if due is None or (latest_due and due > latest_due):
             return False
-        vetted = vetted_texts(self._table.files_of(schedule))
-        if notes := self._table.waits_for(schedule):
+        # Taken before the files are examined, because another run may land an edit at any moment.
+        digests = current_digests(self._timetable.input_files(schedule))
+        if notes := self._timetable.reasons_to_wait(schedule):
             # The time stays due, so that the misfire policy decides once a person has read the edit.
-            if self._waiting.get(name) != due:
-                self._waiting[name] = due
-                self._tell({"event": "waiting", "schedule": name, "due": schedule.local(due), "notes": notes})
+            if self._reported_waits.get(name) != due:
+                self._reported_waits[name] = due
+                self._report({"event": "waiting", "schedule": name, "due": schedule.local_time(due), "notes": notes})
             self.exit_codes.add(3)
             return False
         action = FireSchedule(schedule=name, due=due, run=new_run_id())
         try:
-            permit = asyncio.run(desk.permit(action, {"schedule": name}))
+            permit = asyncio.run(operator_gate.permit(action, {"schedule": name}))
         except UsageError as error:
             self._warn(f"{name}: {error}")
-            self._miss(desk, schedule, MissFirings(schedule=name, first=due, last=due, count=1, reason="denied"))
+            denied = MissFirings(schedule=name, first=due, last=due, count=1, reason="denied")
+            self._record_missed(operator_gate, schedule, denied)
             self.exit_codes.add(1)
             return now >= schedule.cursor
-        self._table.refresh()
-        self._tell(schedule.told(action))
+        self._timetable.refresh()
+        self._report(schedule.describe_event(action))
         try:
-            self._start(permit, schedule, vetted)
+            self._launch(permit, schedule, digests)
         except (BernsteinError, OSError) as error:
-            self._settle(desk, permit.seq, action, 2, str(error))
+            self._record_outcome(operator_gate, permit.seq, action, LaunchResult(error=str(error), exit_code=2))
             return True
         return False
 
-    def _miss(self, desk: Desk, schedule: Schedule, missed: MissFirings) -> None:
-        self._table.note(desk, missed)
-        self._tell(schedule.told(missed))
+    def _record_missed(self, operator_gate: Desk, schedule: Schedule, missed: MissFirings) -> None:
+        self._timetable.record(operator_gate, missed)
+        self._report(schedule.describe_event(missed))
 
-    def _output(self, action: FireSchedule) -> Path:
-        return self._folder / f"{action.schedule}.log"
+    def _output_file(self, action: FireSchedule) -> Path:
+        return self._timetable.store.runtime / "schedules" / f"{action.schedule}.log"
 
-    def _start(self, permit: Permit[FireSchedule], schedule: Schedule, env: dict[str, str]) -> None:
-        action, work = permit.redeem(), self._table.work(schedule)
-        flag = "--from-plan" if isinstance(work, Path) else "--goal"
-        words = ["run", f"{flag}={work}", f"--run-id={action.run}", "--quiet", *self._flags]
-        if (lock := self._lock(action.schedule)) is None:
+    def _launch(self, permit: Permit[FireSchedule], schedule: Schedule, digests: Collection[str]) -> None:
+        action = permit.redeem()
+        work = self._timetable.read_work(schedule)
+        lock = self._try_lock(action.schedule)
+        if lock is None:
             raise BernsteinError(f"another process holds the lock of schedule {action.schedule}. End it.")
-        files.replace(self._output(action), b"")
-        with self._output(action).open("ab") as output:
-            child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "bernstein", *words],
-                env=os.environ | env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-                pass_fds=[lock.fileno()],
-            )
-        self._going.append(_Going(permit.seq, action, lock, child))
+        request = LaunchRequest(
+            command=["run"],
+            flags=["--quiet", *self._flags],
+            work=work,
+            run_id=action.run,
+            expected_digests=digests,
+            shared_lock=lock,
+        )
+        files.replace(self._output_file(action), b"")
+        with self._output_file(action).open("ab") as output:
+            self._active.append(_ActiveFiring(permit.seq, action, lock, LaunchedCommand(request, output)))
 
-    def _reap(self, desk: Desk) -> None:
-        for going in self._ended():
-            self._going.remove(going)
-            with going.lock:
-                self._settle(desk, going.permit, going.action, going.child.returncode)
+    def _record_ended(self, operator_gate: Desk) -> None:
+        for firing in self._ended():
+            self._active.remove(firing)
+            with firing.lock, contextlib.closing(firing.process):
+                self._record_outcome(operator_gate, firing.permit, firing.action, firing.process.result())
 
-    def _settle(self, desk: Desk, permit: int, action: FireSchedule, code: int | None, why: str = "") -> None:
-        """`code` is None if the runner that started it has died."""
-        board = Board(self._table.store.root, action.run)
-        state, notes = board.sound().runs.get(action.run), []
-        if state and state.status != "new":
-            summary = board.summary(state)
-            status, code, notes = summary.status, summary.exit_code if code in (None, 0) else code, summary.notes()
-            notes[:0] = [f"{task.spec.id}: {cause.headline}" for task in state.work if (cause := summary.why(task))]
-        elif code is None or code == -signal.SIGTERM:
-            status, code, notes = "cut_short", None, ["No run began, so its time is due again."]
-        else:
-            said = (files.read_if_present(self._output(action), 2**20) or b"").decode(errors="replace")
-            why = one_line(why or said.rpartition("error: ")[2], 1000) or f"Its process ended with status {code}."
-            status, code, notes = "not_started", 1, [why]
-        asyncio.run(desk.record(Voided(permit=permit) if code is None else Done(permit=permit, worked=code == 0)))
-        self._table.refresh()
-        self.exit_codes.add(code or 0)
-        self._tell(
+    def _record_outcome(
+        self, operator_gate: Desk, permit: int, action: FireSchedule, result: LaunchResult | None
+    ) -> None:
+        """Log and report how a firing ended. `result` is None if the process that started the firing has died."""
+        status, exit_code, notes = self._judge(action, result)
+        outcome = Voided(permit=permit) if exit_code is None else Done(permit=permit, worked=exit_code == 0)
+        asyncio.run(operator_gate.record(outcome))
+        self._timetable.refresh()
+        self.exit_codes.add(exit_code or 0)
+        self._report(
             {"event": "ended", "schedule": action.schedule, "run_id": action.run, "status": status, "notes": notes}
         )
+
+    def _judge(self, action: FireSchedule, result: LaunchResult | None) -> tuple[str, int | None, list[str]]:
+        """Return a firing's status, exit code and notes. The exit code is None if its time is due again."""
+        projection = Board(self._timetable.store.root, action.run)
+        state = projection.sound().runs.get(action.run)
+        if state and state.status != "new":
+            summary = projection.summary(state)
+            failures = [f"{task.spec.id}: {cause.headline}" for task in state.work if (cause := summary.why(task))]
+            exit_code = result.exit_code if result and result.exit_code else summary.exit_code
+            return summary.status, exit_code, [*failures, *summary.notes()]
+        if result is None or result.exit_code == -signal.SIGTERM:
+            return "cut_short", None, ["No run began, so its time is due again."]
+        crashed = f"Its process ended with status {result.exit_code}. See its output in {self._output_file(action)}."
+        return "not_started", 1, [one_line(result.error or crashed, 1000)]

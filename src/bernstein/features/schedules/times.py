@@ -1,10 +1,14 @@
-"""When a schedule is due, and what to do about it now. Pure: times are seconds since 1970, and are given."""
+"""When a schedule is due, and what to do about it now.
+
+This module reads no clock. Times are given to it, in seconds since 1970.
+"""
 
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from itertools import islice, takewhile
+from typing import Literal
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
@@ -15,8 +19,9 @@ from bernstein.evidence.records.text import one_line, suggestion
 
 MAX_CATCH_UP = 100
 MAX_COUNTED = 10_000
+"""Missed times beyond this many are recorded without a count."""
 MAX_CRON_CHARS = 200
-_NAMED = {
+_SHORTHANDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
     "@midnight": "0 0 * * *",
@@ -27,21 +32,23 @@ _NAMED = {
 }
 
 
-def checked_zone(name: str) -> str:
+def parse_zone(name: str) -> str:
+    """Return the time zone's canonical name, or raise UsageError."""
     # `localtime` would mean another zone on another machine.
     known = {zone.lower(): zone for zone in available_timezones() - {"localtime"}}
     if zone := known.get(name.strip().lower()):
         return zone
-    close = suggestion(name[:100], known)
-    remedy = close if close.startswith("Did") else "Write one such as Europe/Berlin or UTC."
+    hint = suggestion(name[:100], known)
+    remedy = hint if hint.startswith("Did") else "Write one such as Europe/Berlin or UTC."
     raise UsageError(f'--timezone: "{one_line(name, 100)}" is not a time zone. {remedy}')
 
 
-def checked_cron(text: str, now: int) -> str:
-    cron = _NAMED.get(text.strip().lower(), " ".join(text.split()))
+def parse_cron(text: str, now: int) -> str:
+    """Return a cron expression as five fields, or raise UsageError if it is invalid or never due."""
+    cron = _SHORTHANDS.get(text.strip().lower(), " ".join(text.split()))
     try:
         if len(cron) > MAX_CRON_CHARS or not cron.isascii():
-            raise CronSimError(f"it is over the limit of {MAX_CRON_CHARS} characters, or holds an odd one")
+            raise CronSimError(f"it is over the limit of {MAX_CRON_CHARS} characters, or holds one that is not ASCII")
         if len(cron.split()) != 5:
             raise CronSimError("it needs five fields")
         if next(times_after(cron, "UTC", now), None) is None:
@@ -52,91 +59,115 @@ def checked_cron(text: str, now: int) -> str:
     return cron
 
 
-def _offset(zone: ZoneInfo, moment: int) -> timedelta:
+def _utc_offset(zone: ZoneInfo, moment: int) -> timedelta:
     return datetime.fromtimestamp(moment, zone).utcoffset() or timedelta()
 
 
-def _moments(cron: str, zone: ZoneInfo, near: int) -> Iterator[int]:
-    """In order. cronsim is asked for wall times only: its own zones slip where clocks change at midnight or by half."""
-    fixed, repeats = not any(part.startswith("*") for part in cron.split()[:2]), deque[int]()
-    start = datetime.fromtimestamp(near, UTC) + min(_offset(zone, near), _offset(zone, near + 86400))
-    for wall in CronSim(cron, start.replace(tzinfo=None)):
-        first, second = (int(wall.replace(tzinfo=zone, fold=fold).timestamp()) for fold in (0, 1))
+def _due_times(cron: str, zone: ZoneInfo, near: int) -> Iterator[int]:
+    """Yield the due times in order, beginning at `near` or a little earlier.
+
+    cronsim is asked only for wall-clock times, because its own handling of zones goes wrong where clocks change at
+    midnight or by half an hour.
+    """
+    is_fixed_time = not any(part.startswith("*") for part in cron.split()[:2])
+    repeated: deque[int] = deque()
+    start = datetime.fromtimestamp(near, UTC) + min(_utc_offset(zone, near), _utc_offset(zone, near + 86400))
+    for wall_time in CronSim(cron, start.replace(tzinfo=None)):
+        first, second = (int(wall_time.replace(tzinfo=zone, fold=fold).timestamp()) for fold in (0, 1))
         if first > second:
-            # The clocks jump over it. A fixed time is due when they have.
-            if not fixed:
+            # The clocks jump over this time. A fixed time is due as soon as they have jumped.
+            if not is_fixed_time:
                 continue
-            first = next(one for one in range(second, first + 1, 60) if _offset(zone, one) == _offset(zone, first))
-        elif first < second and not fixed:
-            repeats.append(second)
-        while repeats and repeats[0] < first:
-            yield repeats.popleft()
+            new_offset = _utc_offset(zone, first)
+            first = next(moment for moment in range(second, first + 1, 60) if _utc_offset(zone, moment) == new_offset)
+        elif first < second and not is_fixed_time:
+            # The clocks go back, so this time comes twice. A fixed time is due only the first time.
+            repeated.append(second)
+        while repeated and repeated[0] < first:
+            yield repeated.popleft()
         yield first
 
 
 def times_after(cron: str, zone: str, moment: int) -> Iterator[int]:
-    for due in _moments(cron, ZoneInfo(zone), moment):
-        if due > moment:
-            yield (moment := due)
+    """Yield each due time after `moment`, in order and once."""
+    latest = moment
+    for due in _due_times(cron, ZoneInfo(zone), moment):
+        if due > latest:
+            latest = due
+            yield due
 
 
 @dataclass
-class Progress:
+class ScheduleState:
     """What the log says of one schedule. Each due time up to `cursor` was fired, was recorded as missed, or is owed."""
 
-    plan: AddSchedule
+    definition: AddSchedule
     cursor: int
     fired: set[int] = field(default_factory=set)
     owed: set[int] = field(default_factory=set)
-    """Their firings were cut short before a run began."""
+    """The due times whose firings were cut short before a run began."""
 
-    def take(self, action: FireSchedule | MissFirings) -> None:
-        first, last = (action.due,) * 2 if isinstance(action, FireSchedule) else (action.first, action.last)
-        self.cursor, self.owed = max(self.cursor, last), {due for due in self.owed if not first <= due <= last}
+    @property
+    def name(self) -> str:
+        return self.definition.schedule
+
+    def apply(self, action: FireSchedule | MissFirings) -> None:
+        """Take note that due times have been fired or recorded as missed."""
         if isinstance(action, FireSchedule):
+            first = last = action.due
             self.fired.add(action.due)
+        else:
+            first, last = action.first, action.last
+        self.cursor = max(self.cursor, last)
+        self.owed = {due for due in self.owed if not first <= due <= last}
 
-    def void(self, action: FireSchedule) -> None:
+    def mark_owed(self, action: FireSchedule) -> None:
+        """Take note that a firing started no run, so that its time is due again."""
         self.fired.discard(action.due)
         self.owed.add(action.due)
 
-    def after(self, moment: int) -> Iterator[int]:
-        return times_after(self.plan.cron, self.plan.zone, moment)
+    def _times_after(self, moment: int) -> Iterator[int]:
+        return times_after(self.definition.cron, self.definition.zone, moment)
 
     def next_due(self, now: int) -> int | None:
-        return next((due for due in self.after(max(now, self.plan.since)) if due not in self.fired), None)
+        """Return the first due time after `now` that has not been fired."""
+        return next((due for due in self._times_after(max(now, self.definition.since)) if due not in self.fired), None)
 
-    def _between(self, start: int, end: int) -> Iterator[int]:
-        return takewhile(lambda due: due <= end, self.after(start))
+    def _times_between(self, start: int, end: int) -> Iterator[int]:
+        return takewhile(lambda due: due <= end, self._times_after(start))
 
-    def _waiting(self, now: int) -> tuple[list[int], bool]:
-        """Oldest first, and whether that is all of them. If not, some in the middle are left out."""
-        found = list(islice(self._between(self.cursor, now), MAX_COUNTED))
-        rest: list[int] = []
-        if len(found) == MAX_COUNTED:
-            back = CronSim(self.plan.cron, datetime.fromtimestamp(now, ZoneInfo(self.plan.zone)), reverse=True)
-            start = int(deque(islice(back, 2 * MAX_CATCH_UP), 1)[0].timestamp())
-            rest = list(self._between(max(start, found[-1]), now))
-        return [*sorted(due for due in self.owed if due <= now), *found, *rest], not rest
+    def _overdue(self, now: int) -> tuple[list[int], bool]:
+        """Return the due times that have not been dealt with, oldest first, and whether the list is complete.
+
+        Of a very long list, some in the middle are left out.
+        """
+        oldest = list(islice(self._times_between(self.cursor, now), MAX_COUNTED))
+        newest: list[int] = []
+        if len(oldest) == MAX_COUNTED:
+            local_now = datetime.fromtimestamp(now, ZoneInfo(self.definition.zone))
+            *_, earliest_needed = islice(CronSim(self.definition.cron, local_now, reverse=True), 2 * MAX_CATCH_UP)
+            newest = list(self._times_between(max(int(earliest_needed.timestamp()), oldest[-1]), now))
+        return [*sorted(due for due in self.owed if due <= now), *oldest, *newest], not newest
 
     def decide(self, now: int, grace: int, *, busy: bool) -> tuple[MissFirings | None, int | None]:
-        """What to record as missed, and then which due time to fire. `busy`: its last firing still runs."""
-        waiting, counted = self._waiting(now)
-        if now < self.cursor and not (waiting or busy):
-            # The clock was set back. What it had skipped over comes round after all, and what fired does not.
-            recent = self._between(max(now - grace - 1, self.plan.since), now)
+        """Return what to record as missed, and the due time to fire after that.
+
+        A time counts as missed once it is `grace` seconds old. `busy` says that the last firing is still running.
+        """
+        overdue, is_complete = self._overdue(now)
+        if now < self.cursor and not (overdue or busy):
+            # The clock was set back. A time that it had skipped is fired after all, but no time fires twice.
+            recent = self._times_between(max(now - grace - 1, self.definition.since), now)
             return None, next((due for due in list(recent)[-1:] if due not in self.fired), None)
-        if self.plan.misfire == "catch_up":
-            kept = waiting[-self.plan.catch_up :]
+        reason: Literal["limit", "overlap", "late"]
+        if self.definition.misfire == "catch_up":
+            to_fire = overdue[-self.definition.catch_up :]
+            reason = "limit"
         else:
-            kept = [due for due in waiting[-1:] if now - due <= grace and not busy]
+            to_fire = [due for due in overdue[-1:] if now - due <= grace and not busy]
+            reason = "overlap" if busy else "late"
         missed = None
-        if lost := waiting[: len(waiting) - len(kept)]:
-            missed = MissFirings(
-                schedule=self.plan.schedule,
-                first=lost[0],
-                last=lost[-1],
-                count=len(lost) if counted else None,
-                reason="limit" if self.plan.misfire == "catch_up" else "overlap" if busy else "late",
-            )
-        return missed, kept[0] if kept and not busy else None
+        if skipped := overdue[: len(overdue) - len(to_fire)]:
+            count = len(skipped) if is_complete else None
+            missed = MissFirings(schedule=self.name, first=skipped[0], last=skipped[-1], count=count, reason=reason)
+        return missed, to_fire[0] if to_fire and not busy else None

@@ -1,4 +1,4 @@
-"""The schedules and their firings, as the log has them, and the commands that change them."""
+"""The schedules and their firings as the log has them, and the commands that add and remove schedules."""
 
 import asyncio
 import contextlib
@@ -17,50 +17,60 @@ from bernstein.api.operator_actions import ChoreFollower
 from bernstein.api.project import Project
 from bernstein.api.projection import Board
 from bernstein.config.goals import checked_goal
-from bernstein.config.job import Overrides
-from bernstein.config.options import Terms
+from bernstein.config.run_request import RunRequest
 from bernstein.crypto.canonical import jcs, sha256
+from bernstein.engine.callbacks import Audience
 from bernstein.engine.operator.continuity import checked_writer
 from bernstein.engine.operator.gate import Desk
-from bernstein.engine.runs import Audience
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.actions import Action
 from bernstein.evidence.records.events import Outcome, Voided
 from bernstein.evidence.records.operator_actions import AddSchedule, FireSchedule, MissFirings, RemoveSchedule
 from bernstein.evidence.records.text import escape_path, one_line, suggestion, unescape_path
-from bernstein.features.schedules.edits import describe_wait, digests_now, steering_files, unread_edits
-from bernstein.features.schedules.times import Progress, checked_cron, checked_zone
+from bernstein.features.schedules.edits import current_fingerprints, describe_edit, input_files, unaccepted_edits
+from bernstein.features.schedules.times import ScheduleState, parse_cron, parse_zone
 from bernstein.log.blobs import MissingBlobError
 from bernstein.net.redaction import Redactor
+from bernstein.policy.rules import Rules
 from bernstein.system import locks
 
 MAX_SCHEDULES = 100
 MAX_GOAL_CHARS = 20_000
-"""It is one argument of the run's command, and Linux allows that 128 KiB."""
+"""The goal is one argument of the run's command, and Linux allows an argument 128 KiB."""
 KEPT_FIRINGS = 50
 REVOKED = "it was added under a key that has been revoked for that time. Remove the schedule, and add it again."
+
 Fields = dict[str, Any]
+"""A schedule or an event, as `--json` prints it."""
 
 
 @dataclass
-class Schedule(Progress):
+class Schedule(ScheduleState):
+    """One schedule, with its latest firings."""
+
     history: deque[FireSchedule | MissFirings] = field(default_factory=lambda: deque(maxlen=KEPT_FIRINGS))
     seq: int = field(kw_only=True)
-    """Of the record that added it."""
+    """The number of the record that added the schedule."""
 
-    def local(self, moment: int) -> str:
-        return datetime.fromtimestamp(moment, ZoneInfo(self.plan.zone)).isoformat()
+    def local_time(self, moment: int) -> str:
+        """Return a time in ISO 8601, in the schedule's own zone."""
+        return datetime.fromtimestamp(moment, ZoneInfo(self.definition.zone)).isoformat()
 
-    def told(self, action: FireSchedule | MissFirings) -> Fields:
+    def describe_event(self, action: FireSchedule | MissFirings) -> Fields:
         if isinstance(action, FireSchedule):
-            return {"event": "fired", "schedule": action.schedule, "due": self.local(action.due), "run_id": action.run}
-        times = {"due": self.local(action.first), "until": self.local(action.last)}
+            due = self.local_time(action.due)
+            return {"event": "fired", "schedule": action.schedule, "due": due, "run_id": action.run}
+        times = {"due": self.local_time(action.first), "until": self.local_time(action.last)}
         return {"event": "missed", "schedule": action.schedule, **times, "count": action.count, "reason": action.reason}
 
 
 class Timetable(ChoreFollower):
-    def __init__(self, folder: Path, seed: Path | None = None, terms: Terms | None = None) -> None:
-        self._project, self._seed, self._terms = Project(folder), seed, terms or Terms()
+    """All schedules of a repository, rebuilt from the operator actions in its log."""
+
+    def __init__(self, folder: Path, request: RunRequest | None = None) -> None:
+        """`request` holds the flags that the schedules' runs get, or that the change of a schedule is judged under."""
+        self._project = Project(folder)
+        self._request = request or RunRequest()
         super().__init__(self._project.store)
         self.schedules: dict[str, Schedule] = {}
 
@@ -71,135 +81,192 @@ class Timetable(ChoreFollower):
             case RemoveSchedule():
                 self.schedules.pop(action.schedule, None)
             case FireSchedule() | MissFirings() if action.schedule in self.schedules:
-                self.schedules[action.schedule].take(action)
+                self.schedules[action.schedule].apply(action)
                 self.schedules[action.schedule].history.append(action)
 
     def ended(self, action: Action, outcome: Outcome) -> None:
         if isinstance(action, FireSchedule) and isinstance(outcome, Voided):
             schedule = self.schedules.get(action.schedule)
-            # Not if it was removed, and another has taken its name.
+            # The schedule may have been removed since, and another may have taken its name.
             if schedule and action.due in schedule.fired:
-                schedule.void(action)
+                schedule.mark_owed(action)
 
     def named(self, name: str) -> Schedule:
+        """Return the schedule with this name, or raise UsageError."""
         self.refresh()
         if name not in self.schedules:
             remedy = suggestion(name, self.schedules) if self.schedules else "Add one with `bernstein schedule add`."
             raise UsageError(f'there is no schedule "{one_line(name)}". {remedy}')
         return self.schedules[name]
 
-    def work(self, schedule: Schedule) -> Path | str:
+    def read_work(self, schedule: Schedule) -> Path | str:
+        """Return the schedule's plan file or its goal.
+
+        Raises:
+            UsageError: The schedule was added under a revoked key, or its goal was erased.
+        """
         if self.doubts(schedule.seq):
             raise UsageError(REVOKED)
-        if not schedule.plan.text:
-            return self.store.root / os.fsdecode(unescape_path(schedule.plan.plan or ""))
+        if not schedule.definition.text:
+            return self._plan_file(schedule)
         try:
-            return self.store.blobs.get(schedule.plan.text).decode()
+            return self.store.blobs.get(schedule.definition.text).decode()
         except MissingBlobError:
             raise UsageError("its goal was erased or is lost. Remove the schedule, and add it again.") from None
 
-    def waits_for(self, schedule: Schedule) -> list[str]:
-        """Return what a person must do before it fires again, with a sentence for each file that an agent edited."""
-        return [describe_wait(file) for file in unread_edits(self.store, schedule.plan, self.files_of(schedule))]
+    def _plan_file(self, schedule: Schedule) -> Path:
+        return self.store.root / os.fsdecode(unescape_path(schedule.definition.plan or ""))
 
-    def files_of(self, schedule: Schedule) -> list[Path]:
-        work = self.store.root / os.fsdecode(unescape_path(schedule.plan.plan)) if schedule.plan.plan else ""
-        return steering_files(self.store.root, work, self._seed)
+    def input_files(self, schedule: Schedule) -> list[Path]:
+        """Return the files that each run of the schedule reads anew: its plan, if it has one, and the settings."""
+        work = self._plan_file(schedule) if schedule.definition.plan else ""
+        return input_files(self.store.root, work, self._request.seed)
 
-    def rehearse(self, overrides: Overrides, audience: Audience) -> None:
-        """Warns of each schedule whose run could not start now, and raises if none could."""
-        problems: dict[str, BernsteinError] = {}
-        fit: set[Path | str] = set()
+    def reasons_to_wait(self, schedule: Schedule) -> list[str]:
+        """Return what a person must do before the schedule fires again: a sentence for each edited file."""
+        edited = unaccepted_edits(self.store, schedule.definition, self.input_files(schedule))
+        return [describe_edit(file) for file in edited]
+
+    def rehearse(self, callbacks: Audience) -> None:
+        """Warn of each schedule whose run could not start now, and raise UsageError if none could."""
+        problems = []
+        startable: set[Path | str] = set()
         for name, schedule in self.schedules.items():
             try:
-                if (work := self.work(schedule)) not in fit:
-                    self._project.rehearse(*self._project.read(work, overrides, self._terms), audience)
-                    fit.add(work)
+                work = self.read_work(schedule)
+                if work not in startable:
+                    job, options = self._project.read(work, self._request)
+                    self._project.rehearse(job, options, callbacks)
+                    startable.add(work)
             except BernsteinError as error:
-                problems[name] = error
-        said = [f"schedule {name} could not run: {error}" for name, error in problems.items()]
-        if said and not fit:
-            raise UsageError("\n".join(said))
-        for line in said:
-            audience.warn(line)
+                problems.append(f"schedule {name} could not run: {error}")
+        if problems and not startable:
+            raise UsageError("\n".join(problems))
+        for problem in problems:
+            callbacks.warn(problem)
 
-    def under_rules(self) -> Terms:
-        return self._project.policy(self._seed, self._terms)
+    def current_rules(self) -> Rules:
+        """Return the rules that a run would be under now. They also judge changes to schedules, and firings."""
+        return self._project.policy(self._request).rules
 
     @contextlib.contextmanager
-    def turn(self, terms: Terms) -> Iterator[Desk]:
-        """Among all processes: what is decided in the block rests on the whole log, and is recorded before the next."""
+    def locked(self, rules: Rules) -> Iterator[Desk]:
+        """Lock the schedules against all other processes, read the log to its end, and yield the operator gate.
+
+        What is decided in the block therefore rests on the whole log, and is recorded before anyone else decides.
+        """
         self.store.make_folders("runtime/schedules")
         with locks.lock_directory(self.store.make_outside("schedules"), write=True):
-            # Opening the log brings what a killed writer left under a checkpoint.
-            desk = Desk(checked_writer(self.store), rules=terms.rules)
+            # Opening the log for writing brings what a killed writer left under a checkpoint.
+            operator_gate = Desk(checked_writer(self.store), rules=rules)
             self.refresh()
-            yield desk
+            yield operator_gate
 
-    def note(self, desk: Desk, action: AddSchedule | RemoveSchedule | MissFirings) -> None:
-        async def record() -> None:
-            async with desk.effect(action, {"schedule": action.schedule}) as permit:
+    def record(self, operator_gate: Desk, action: AddSchedule | RemoveSchedule | MissFirings) -> None:
+        """Take an action whose only effect is its record."""
+
+        async def take_action() -> None:
+            async with operator_gate.effect(action, {"schedule": action.schedule}) as permit:
                 permit.redeem()
 
-        asyncio.run(record())
+        asyncio.run(take_action())
         self.refresh()
 
     def add(
-        self, name: str | None, work: Path | str, cron: str, zone: str, misfire: Literal["skip", "catch_up"], most: int
+        self,
+        name: str | None,
+        work: Path | str,
+        cron: str,
+        zone: str,
+        misfire: Literal["skip", "catch_up"],
+        catch_up_limit: int,
     ) -> tuple[Schedule, bool]:
-        """With whether it is new. The work is checked as a dry run would, and a plan is read again at each firing."""
+        """Add a schedule, and return it with whether it is new. Adding the same one twice changes nothing.
+
+        The work is checked as in a dry run. A plan is read again at each firing.
+        """
         if name is not None and not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}", name):
             raise UsageError("--name: write up to 40 small letters, digits, dashes and underscores.")
-        now, goal, plan = int(time.time()), None, None
-        wanted: Fields = {"cron": checked_cron(cron, now), "zone": checked_zone(zone), "misfire": misfire}
-        if isinstance(work, Path):
-            whole = work.parent.resolve() / work.name
-            inside = whole.is_relative_to(self.store.root)
-            plan = escape_path(os.fsencode(whole.relative_to(self.store.root) if inside else whole))
-        elif len(goal := checked_goal(work)) > MAX_GOAL_CHARS:
-            raise UsageError(f"the goal is over a schedule's limit of {MAX_GOAL_CHARS} characters. Write a plan.")
-        elif Redactor().for_the_record(goal.encode()) != goal.encode():
-            raise UsageError("the goal holds a key or a token, which would reach the evidence. Take it out.")
-        self._project.read(work, Overrides(seed=self._seed), self._terms, preview=True)
-        wanted |= {"catch_up": most * (misfire == "catch_up"), "text": goal and sha256(goal.encode()), "plan": plan}
-        accepted = digests_now(steering_files(self.store.root, work, self._seed))
-        action = AddSchedule(schedule=name or sha256(jcs(wanted))[:8], since=now, accepted=accepted, **wanted)
-        with self.turn(self.under_rules()) as desk:
-            if known := self.schedules.get(action.schedule):
-                if known.plan.model_copy(update={"since": now, "accepted": accepted}) != action:
+        now = int(time.time())
+        fields: Fields = {"cron": parse_cron(cron, now), "zone": parse_zone(zone), "misfire": misfire}
+        plan = self._recorded_path(work) if isinstance(work, Path) else None
+        goal = None if isinstance(work, Path) else _parse_goal(work)
+        self._project.read(work, self._request, preview=True)
+        fields["catch_up"] = catch_up_limit if misfire == "catch_up" else 0
+        fields["text"] = goal and sha256(goal.encode())
+        fields["plan"] = plan
+        accepted = current_fingerprints(input_files(self.store.root, work, self._request.seed))
+        action = AddSchedule(schedule=name or sha256(jcs(fields))[:8], since=now, accepted=accepted, **fields)
+        with self.locked(self.current_rules()) as operator_gate:
+            if existing := self.schedules.get(action.schedule):
+                if existing.definition.model_copy(update={"since": now, "accepted": accepted}) != action:
                     raise UsageError(f'another schedule is named "{name}". Remove that, or choose another name.')
-                if self.doubts(known.seq):
+                if self.doubts(existing.seq):
                     raise UsageError(f"schedule {action.schedule} is there already, but {REVOKED}")
-                return known, False
+                return existing, False
             if len(self.schedules) >= MAX_SCHEDULES:
                 raise UsageError(f"this repository has its limit of {MAX_SCHEDULES} schedules. Remove one first.")
             if goal:
-                desk.writer.blobs.put_text(goal)
-            self.note(desk, action)
+                operator_gate.writer.blobs.put_text(goal)
+            self.record(operator_gate, action)
         return self.schedules[action.schedule], True
 
+    def _recorded_path(self, plan: Path) -> str:
+        """Return a plan's path as the log holds it: relative to the repository if the plan is inside, else absolute."""
+        path = plan.parent.resolve() / plan.name
+        if path.is_relative_to(self.store.root):
+            path = path.relative_to(self.store.root)
+        return escape_path(os.fsencode(path))
+
     def remove(self, name: str) -> None:
-        self.named(name)
-        with self.turn(self.under_rules()) as desk:
-            self.note(desk, RemoveSchedule(schedule=self.named(name).plan.schedule))
+        """Remove a schedule, or raise UsageError if there is none of that name."""
+        self.named(name)  # a wrong name must not create a log
+        with self.locked(self.current_rules()) as operator_gate:
+            self.record(operator_gate, RemoveSchedule(schedule=self.named(name).name))
 
     def described(self, schedules: list[Schedule]) -> list[Fields]:
-        """Each with its latest firings, and where their runs stand now."""
-        board, now, found = Board(self.store.root), int(time.time()), []
-        runs = board.sound().runs
+        """Return each schedule with its latest firings, and with where the runs of those firings stand now."""
+        projection = Board(self.store.root)
+        runs = projection.sound().runs
+        now = int(time.time())
 
-        def status(run: str | None) -> str:
-            return "missed" if run is None else board.summary(runs[run]).status if run in runs else "not_started"
+        def describe_firing(schedule: Schedule, action: FireSchedule | MissFirings) -> Fields:
+            if isinstance(action, MissFirings):
+                status = "missed"
+            elif action.run in runs:
+                status = projection.summary(runs[action.run]).status
+            else:
+                status = "not_started"
+            return schedule.describe_event(action) | {"status": status}
 
-        for one in schedules:
-            plan, due = one.plan, one.next_due(now)
-            fields: Fields = {"id": plan.schedule, "cron": plan.cron, "timezone": plan.zone, "plan": plan.plan}
-            fields |= {"misfire_policy": plan.misfire, "catch_up_limit": plan.catch_up or None}
-            fields["key_revoked"] = self.doubts(one.seq)
-            fields["waits_for"] = self.waits_for(one)
-            firings = [told | {"status": status(told.get("run_id"))} for told in map(one.told, one.history)]
-            missed, waits = one.decide(now, 0, busy=False)
-            overdue = missed.first if missed else waits
-            times = {"next": due and one.local(due), "waiting_since": overdue and one.local(overdue)}
-            found.append({**fields, "goal": board.blobs.text(plan.text) or None, **times, "firings": firings})
-        return found
+        def describe(schedule: Schedule) -> Fields:
+            definition = schedule.definition
+            next_due = schedule.next_due(now)
+            missed, due = schedule.decide(now, 0, busy=False)
+            overdue_since = missed.first if missed else due
+            return {
+                "id": definition.schedule,
+                "cron": definition.cron,
+                "timezone": definition.zone,
+                "plan": definition.plan,
+                "misfire_policy": definition.misfire,
+                "catch_up_limit": definition.catch_up or None,
+                "key_revoked": self.doubts(schedule.seq),
+                "waits_for": self.reasons_to_wait(schedule),
+                "goal": projection.blobs.text(definition.text) or None,
+                "next": next_due and schedule.local_time(next_due),
+                "waiting_since": overdue_since and schedule.local_time(overdue_since),
+                "firings": [describe_firing(schedule, action) for action in schedule.history],
+            }
+
+        return [describe(schedule) for schedule in schedules]
+
+
+def _parse_goal(written: str) -> str:
+    """Return the goal as a schedule stores it, or raise UsageError if it is too long or holds a secret."""
+    goal = checked_goal(written)
+    if len(goal) > MAX_GOAL_CHARS:
+        raise UsageError(f"the goal is over a schedule's limit of {MAX_GOAL_CHARS} characters. Write a plan.")
+    if Redactor().for_the_record(goal.encode()) != goal.encode():
+        raise UsageError("the goal holds a key or a token, which would reach the evidence. Take it out.")
+    return goal

@@ -1,0 +1,167 @@
+"""Checks that this machine can carry out a run, and gathers what the run needs from it. It writes no record."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+from bernstein.agents.logins import host_command
+from bernstein.agents.provider_choice import refuse_other_provider
+from bernstein.config.job import Job
+from bernstein.config.options import RunOptions
+from bernstein.crypto.canonical import sha256
+from bernstein.engine.callbacks import Audience
+from bernstein.engine.checks.staged import refuse_blind
+from bernstein.engine.notifications.receivers import receivers_of
+from bernstein.engine.preflight import decryption
+from bernstein.engine.preflight.agent_choice import with_agents_chosen
+from bernstein.engine.preflight.credentials import (
+    AgentCredentials,
+    budget_warnings,
+    find_agent_credentials,
+    price_warnings,
+    redactor_for,
+    refuse_unwanted_logins,
+)
+from bernstein.engine.preflight.host import HostResources, check_agent_command, inspect_host, refuse_provider_keys
+from bernstein.engine.preflight.mcp import check_variables, mcp_warnings
+from bernstein.engine.preflight.untracked import shown_untracked
+from bernstein.errors import UsageError
+from bernstein.evidence.records.environment import Conditions, Confinement
+from bernstein.evidence.records.spec import RunSpec
+from bernstein.evidence.records.text import one_line
+from bernstein.evidence.state import RunState
+from bernstein.gateway.upstream import Upstreams
+from bernstein.git.repository import Repository
+from bernstein.git.user_config import UserConfig
+from bernstein.sandbox.limits import make_room
+
+
+@dataclass(frozen=True)
+class ReadyRun:
+    """A run that has passed every check of the machine. Whoever gets one must close `host.upstreams`."""
+
+    spec: RunSpec
+    host: HostResources
+    environment: Conditions
+
+
+async def prepare_start(repo: Repository, job: Job, options: RunOptions, callbacks: Audience) -> ReadyRun:
+    """Choose the agents of a new run, and check the repository, the sandbox and the credentials.
+
+    Raises:
+        UsageError: Something that the run needs is missing.
+    """
+    base = job.base or repo.head()
+    if job.other_repository:
+        raise job.other_repository.error("a run works on one repository. Make a plan for each, and run it there.")
+    if repo.resolve("refs/heads/bernstein"):
+        raise UsageError(
+            "a branch named bernstein is in the way of the run branches. Rename it: git branch -m bernstein NEW"
+        )
+    has_edits, host = await asyncio.gather(
+        asyncio.to_thread(_inspect_checkout, repo, job.spec), inspect_host(repo, base, job.spec, options)
+    )
+    if has_edits and not job.base:
+        callbacks.warn("your uncommitted edits stay as they are; agents start from the last commit")
+    checks = [*job.spec.gates, *(signal for task in job.spec.tasks for signal in task.signals)]
+    refuse_blind(dict.fromkeys(checks), partial(repo.read, base))
+    spec = with_agents_chosen(job.spec, host, job.choices, options.policy_options)
+    refuse_provider_keys((spec.canonical(), options.rules.document, *job.texts), redactor_for(spec))
+    # Naming an agent is no consent for the login of its base, because the settings choose the base.
+    with_base = {name for name, manifest in spec.agents.items() if manifest.base}
+    options = replace(options, login_agents=tuple(name for name in options.login_agents if name not in with_base))
+    check_variables(spec, {sha256(text): text for text in job.texts}.__getitem__, options)
+    return _connect(host, spec, options, spec.budget, callbacks)
+
+
+async def prepare_resume(
+    repo: Repository,
+    state: RunState,
+    read_blob: Callable[[str], bytes],
+    options: RunOptions,
+    budget: int | None,
+    callbacks: Audience,
+) -> ReadyRun:
+    """Check the sandbox and the credentials again, since the machine may have changed while the run was paused."""
+    host = await inspect_host(repo, state.start.base, state.spec, options)
+    check_variables(state.spec, read_blob, options)
+    return _connect(host, state.spec, options, budget, callbacks)
+
+
+def describe_environment(options: RunOptions, confinement: Confinement, *, shows_untracked: bool) -> Conditions:
+    """Return the part of the recorded environment that needs no sandbox, agent or key, and so a dry run knows too."""
+    private_data = {
+        "repository": not options.public_repository,
+        "mounts": bool(options.mounts),
+        "untracked files": shows_untracked,
+        decryption.PRIVATE_DATA: options.decrypts,
+    }
+    return Conditions(
+        profiles=options.profiles,
+        sandbox=confinement,
+        allow_network=options.allow_network,
+        allow_index=tuple(rule for rule in options.allow_index if rule != "none"),
+        mounts=options.mounts,
+        trusted=options.trusted,
+        private=tuple(kind for kind, is_readable in private_data.items() if is_readable),
+        trifecta_exception=options.trifecta_exception,
+    )
+
+
+def _inspect_checkout(repo: Repository, spec: RunSpec) -> bool:
+    """Refuse what the user's git filters forbid, and return whether the checkout has uncommitted edits."""
+    config = UserConfig.read(repo)
+    decryption.refuse_concealed_context(config, (spec, *spec.tasks))
+    return config.has_edits()
+
+
+def _connect(
+    host: HostResources, spec: RunSpec, options: RunOptions, budget: int | None, callbacks: Audience
+) -> ReadyRun:
+    """Find each agent's program and credentials, complete the recorded environment, and give the warnings."""
+    root = host.repo.root
+    for name, manifest in spec.agents.items():
+        refuse_other_provider(name, manifest, root)
+        check_agent_command(name, manifest, host)
+    credentials = find_agent_credentials(spec.agents)
+    refuse_unwanted_logins(credentials, spec, options)
+    for name in credentials.logins:
+        host_command(spec.agents[name].command, root, host.image)
+
+    untracked = shown_untracked(host.extras, host.tracked, spec)
+    from_host: Mapping[str, object] = {
+        "limits": host.sandbox.limits,
+        "endpoints": tuple(account.endpoint for account in credentials.accounts.values()),
+        "logins": credentials.logins,
+        "budget": budget,
+        "attended": callbacks.attended,
+    }
+    from_options = describe_environment(options, host.sandbox.confinement, shows_untracked=bool(untracked))
+    environment = Conditions.model_validate({**dict(from_options), **from_host})
+    for warning in _warnings(host, spec, environment, credentials, untracked):
+        callbacks.warn(warning)
+    receivers = receivers_of(root, spec, environment, callbacks.warn)
+    secrets = tuple(secret for receiver in receivers for secret in receiver.secrets)
+    host = replace(host, upstreams=Upstreams(credentials.accounts), webhook_secrets=secrets)
+    return ReadyRun(spec, host, environment)
+
+
+def _warnings(
+    host: HostResources, spec: RunSpec, environment: Conditions, credentials: AgentCredentials, untracked: list[str]
+) -> Iterator[str]:
+    if untracked:
+        yield f"the settings or the plan show agents these untracked files of yours: {one_line(', '.join(untracked))}"
+    if host.sandbox.containers and not environment.sandbox.network:
+        problem = host.sandbox.containers.network_problem
+        yield f"this run counts as unconfined, since containers may have a network: {problem}"
+    elif not environment.sandbox.complete:
+        yield "agents and checks run unconfined: they can reach your files, your keys and the network"
+    yield from credentials.notices
+    yield from mcp_warnings(spec, environment.allow_network)
+    if not environment.trusted:
+        yield from price_warnings(spec, credentials)
+    yield from budget_warnings(spec, environment.budget, credentials)
+    capacity = make_room(spec.max_agents)
+    if capacity < spec.max_agents:
+        yield f"the limit on open files may bear only {capacity} agents. Raise `ulimit -Hn`, or lower --max-agents"
