@@ -1,4 +1,4 @@
-"""Finds the agent, and runs the cases on it side by side."""
+"""Finds the agent under test, and runs the conformance cases on it in parallel."""
 
 import os
 import shutil
@@ -26,13 +26,18 @@ from bernstein.git.repository import Repository, find_root
 from bernstein.git.untracked_files import Extras
 from bernstein.system.programs import host_path
 
-# What finds programs. No key, proxy or setting of the user's goes along.
-_KEPT = ("HOME", "TMPDIR", "PYTHONPATH", "PYENV_VERSION", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "JAVA_HOME")
+# A case inherits only the variables that locate programs, and none of the user's keys, proxies or settings.
+_INHERITED_VARIABLES = ("HOME", "TMPDIR", "PYTHONPATH", "PYENV_VERSION", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "JAVA_HOME")
 
 
 def find_subject(
     folder: Path, name: str, hints: Path | None, model: str | None, mounts: Sequence[str], timeout_s: int
 ) -> Subject:
+    """Return the agent called `name` with everything that a trial needs, without any of the user's credentials.
+
+    Raises:
+        UsageError: The agent is unknown, is not trusted yet, or cannot be pointed at the scripted model.
+    """
     try:
         root = find_root(folder)
     except UsageError:
@@ -41,8 +46,8 @@ def find_subject(
     settings = source.settings
     if name not in settings.agents:
         raise UsageError(f'agent "{one_line(name)}" is not known. {suggestion(name, settings.agents)}')
-    usable, barred = own_agents(root, source)
-    if name in barred:
+    usable, untrusted = own_agents(root, source)
+    if name in untrusted:
         raise UsageError(f'agent "{name}" reads a file or a variable of yours. Read it, then: bernstein trust')
     manifest = resolved(name, usable, shutil.which, settings.guards)
     if manifest.provider is None:
@@ -50,16 +55,16 @@ def find_subject(
             f'agent "{name}" has no `provider`, so the scripted model cannot stand in for its own and no case applies. '
             "If it can take a base URL, add `provider: openai`, anthropic or gemini."
         )
-    shown = [*map(os.path.abspath, mounts)]
+    all_mounts = [*map(os.path.abspath, mounts)]
     if standing_of(root).trusts(source):
-        shown += [os.path.normpath(root / os.path.expanduser(mount)) for mount in settings.wishes.mounts]
+        all_mounts += [os.path.normpath(root / os.path.expanduser(mount)) for mount in settings.wishes.mounts]
     subject = Subject(
         name=name,
-        # The scripted model stands in for whatever would be paid, and a check of the work is no part of the agent.
+        # The scripted model replaces any paid login or key, and the agent's own check of the work is not under test.
         manifest=manifest.model_copy(update={"login": None, "own_key": None, "server": None, "base": "", "check": ""}),
         hints=read_hints(hints) if hints else shipped_hints(manifest.base or name),
         model=model or (MODEL if (manifest.model_args or manifest.needs_model) and not manifest.models else None),
-        mounts=tuple(dict.fromkeys(shown)),
+        mounts=tuple(dict.fromkeys(all_mounts)),
         timeout_s=timeout_s,
     )
     if {name, manifest.base} & usable.keys():
@@ -67,47 +72,58 @@ def find_subject(
         tracked = {*repo.entries(repo.head()), *repo.indexed()}
         vet_settings(root, tracked, source)
         extras = Extras.find(repo, tracked, settings.shared_dirs, settings.copy_files)
-        # A trial has none of the user's keys, and so could not take them out.
-        keys = redactor_for(RunSpec(name=name, tasks=(), agents={name: manifest}))
-        copied = [file for file in extras.copy_files if keys.without_keys(data := (root / file).read_bytes()) == data]
-        own = {"repository": str(repo.root), "shared_dirs": extras.shared_dirs, "copy_files": tuple(copied)}
-        subject = subject.model_copy(update=own)
-    # A trial has a state folder of its own, and so cannot tell where the user's keys are.
+        # Leave out files that hold a key. A trial does not know the user's keys, so it could not redact them.
+        redactor = redactor_for(RunSpec(name=name, tasks=(), agents={name: manifest}))
+        contents = ((file, (root / file).read_bytes()) for file in extras.copy_files)
+        copied = [file for file, data in contents if redactor.without_keys(data) == data]
+        repository_fields = {
+            "repository": str(repo.root),
+            "shared_dirs": extras.shared_dirs,
+            "copy_files": tuple(copied),
+        }
+        subject = subject.model_copy(update=repository_fields)
+    # Check the mounts here, because a trial has its own state folder and cannot tell where the user's keys are.
     guard(root, [*subject.mounts, *subject.shared_dirs, *subject.copy_files])
     return subject
 
 
-def _apart(case: str, subject: Subject, folder: Path, seconds_to_call: float = 0) -> Findings:
-    done = subprocess.run(
+def _run_in_subprocess(case: str, subject: Subject, folder: Path, seconds_to_call: float = 0) -> Findings:
+    """Run one case in a process of its own, since a trial sets environment variables and handles signals."""
+    process = subprocess.run(
         [sys.executable, "-P", "-m", "bernstein.features.conformance", case, str(folder / case), str(seconds_to_call)],
         input=subject.model_dump_json().encode(),
-        env={name: os.environ[name] for name in _KEPT if name in os.environ}
-        # A trial would take a folder of the user's repository for a toolchain, and show wherever it leads.
+        env={name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
+        # Drop PATH entries inside the user's repository. A trial would mount them as toolchains, following links.
         | {"PATH": host_path()}
         | {"PYTHONUTF8": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"},
         capture_output=True,
         check=False,
     )
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip() or f"the case {case} was interrupted."
-        raise (UsageError if done.returncode == UsageError.exit_code else BernsteinError)(said)
-    return Findings.model_validate_json(done.stdout)
+    if process.returncode:
+        message = process.stderr.decode(errors="replace").strip() or f"the case {case} was interrupted."
+        if process.returncode == UsageError.exit_code:
+            raise UsageError(message)
+        raise BernsteinError(message)
+    return Findings.model_validate_json(process.stdout)
 
 
-def run_cases(subject: Subject, wanted: Collection[str], folder: Path, jobs: int) -> Generator[Result, None, None]:
-    """In the order of `CASES`. With none wanted, all are."""
-    rest = [case for case in CASES if case in (wanted or CASES) and case not in FIRST]
+def run_cases(subject: Subject, requested: Collection[str], folder: Path, jobs: int) -> Generator[Result, None, None]:
+    """Yield the result of each requested case, in the order of `CASES`. If none is requested, all are run."""
+    selected = requested or CASES
+    other_cases = [case for case in CASES if case in selected and case not in FIRST]
     seconds_to_call = 0.0
-    if len(rest) != len(set(wanted)) or not wanted:
-        first = _apart(FIRST[0], subject, folder)
-        yield from (result for result in first.results if result.case in (wanted or CASES))
+    if any(case in selected for case in FIRST):
+        first = _run_in_subprocess(FIRST[0], subject, folder)
+        yield from (result for result in first.results if result.case in selected)
         if first.seconds_to_call is None:
-            yield from (Result(case=case, status="failed", detail="not tried: it calls no model") for case in rest)
+            yield from (
+                Result(case=case, status="failed", detail="not tried: it calls no model") for case in other_cases
+            )
             return
         seconds_to_call = first.seconds_to_call
     pool = ThreadPoolExecutor(jobs)
     try:
-        for findings in pool.map(lambda case: _apart(case, subject, folder, seconds_to_call), rest):
+        for findings in pool.map(lambda case: _run_in_subprocess(case, subject, folder, seconds_to_call), other_cases):
             yield from findings.results
     finally:
         pool.shutdown(cancel_futures=True)

@@ -1,4 +1,4 @@
-"""One real run of one task: a scratch repository, the engine, the sandbox and the gateway, and the scripted model."""
+"""A trial: one real run of one task in a scratch repository, with the real sandbox and gateway and a scripted model."""
 
 import json
 import os
@@ -28,14 +28,14 @@ from bernstein.git.trial_repository import make_repository
 from bernstein.reports.summary import Summary, last_lines
 
 MODEL = "scripted-model"
-"""Every answer names it, whatever was asked for, so that no price table has a say in the bill."""
+"""Every answer names this model, whatever was asked for, so that no real price table affects the bill."""
 PRICE = micro_usd(3, 0.5, 17)
 _PRICES = {MODEL: {"input": 3, "cache_read": 0.5, "output": 17}}
 _TASK = "trial"
 
 
 class Subject(Frozen):
-    """The agent to try."""
+    """The agent under test, and what it needs in order to run."""
 
     name: str
     manifest: Manifest
@@ -44,20 +44,22 @@ class Subject(Frozen):
     mounts: tuple[str, ...]
     timeout_s: int
     repository: str | None = None
-    """The user's, whose last commit holds the scripts of an agent of their own."""
+    """For an agent that the user defined, the user's repository, whose last commit holds the agent's scripts."""
     shared_dirs: tuple[str, ...] = ()
     copy_files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Trial:
+    """What happened in one trial."""
+
     root: Path
     summary: Summary
     calls: list[Call]
     answers: int
-    """How many calls the model billed."""
+    """The number of calls that the model answered successfully and billed."""
     seconds: float
-    """From the agent's start to its end."""
+    """The time from the agent's start to its exit."""
     seconds_to_call: float
 
     @property
@@ -70,6 +72,7 @@ class Trial:
 
     @property
     def written(self) -> set[str]:
+        """The paths that the agent changed, including those that git ignores."""
         collected = self.attempt.collected
         return {*collected.paths, *collected.ignored} if collected else set()
 
@@ -77,15 +80,17 @@ class Trial:
         return [f"denied: {denial}" for denial in self.summary.denials()]
 
     def account(self) -> str:
-        """How it went, for someone who must mend it."""
-        why, exited = self.summary.why(self.task), self.attempt.exited
-        lines = [why.headline] if why else []
+        """Return lines that help to diagnose a failure: the reason, the denials and the end of the agent's output."""
+        explanation = self.summary.why(self.task)
+        exited = self.attempt.exited
+        lines = [explanation.headline] if explanation else []
         lines += self.denials()
         lines += [f"| {line}" for line in last_lines(self.summary.blobs.text(exited.output if exited else None))]
         return "".join(f"\n{one_line(line, 400)}" for line in lines)
 
 
 def root_in(folder: Path) -> Path:
+    """Return the path of the scratch repository in a trial's folder."""
     return folder / "repository"
 
 
@@ -97,22 +102,26 @@ def run_trial(
     more_prompt: str = "",
     planted: Mapping[str, str] | None = None,
 ) -> Trial:
-    """It sets the providers' variables and takes signals, so it needs a process of its own."""
-    root, moments = root_in(folder), dict[str, float]()
-    _lay_out(subject, folder, more_prompt, planted or {})
+    """Run the agent once against the model's script. `planted` maps extra files in the repository to their text.
+
+    This sets the providers' environment variables and handles signals, so it needs a process of its own.
+    """
+    root = root_in(folder)
+    event_times: dict[str, float] = {}
+    _prepare_folder(subject, folder, more_prompt, planted or {})
 
     def answer(call: Call) -> Answer:
-        moments.setdefault("called", time.monotonic())
+        event_times.setdefault("called", time.monotonic())
         return replace(script(call), model=MODEL)
 
     def watch(_record: Record, _before: RunState, after: RunState) -> None:
         for attempt in after.tasks[_TASK].attempts[:1]:
             for name, reached in (("started", attempt.spawn), ("ended", attempt.exited)):
                 if reached:
-                    moments.setdefault(name, time.monotonic())
-            if attempt.failure and attempt.failure.cause == "rate_limited" and "stopped" not in moments:
-                # That uses no retry, so the run would go on trying.
-                moments["stopped"] = time.monotonic()
+                    event_times.setdefault(name, time.monotonic())
+            if attempt.failure and attempt.failure.cause == "rate_limited" and "stopped" not in event_times:
+                # A rate limit does not use up a retry, so the run would keep trying for ever.
+                event_times["stopped"] = time.monotonic()
                 signal.raise_signal(signal.SIGTERM)
 
     with Model() as model:
@@ -123,27 +132,34 @@ def run_trial(
             seed=folder / "settings.yaml", profiles=("airgap",), allow_network=(model.address,), mounts=subject.mounts
         )
         job, options = project.read(folder / "plan.yaml", request)
-        chosen = {"agents": {subject.name: subject.manifest}, "choice": Choice(cli=subject.name, model=subject.model)}
-        job = replace(job, spec=job.spec.model_copy(update=chosen))
+        agent_fields = {
+            "agents": {subject.name: subject.manifest},
+            "choice": Choice(cli=subject.name, model=subject.model),
+        }
+        job = replace(job, spec=job.spec.model_copy(update=agent_fields))
         summary = project.run(job, options, Audience(watch, lambda warning: None))
     for number, call in enumerate(model.calls, 1):
         (folder / f"request-{number}.json").write_bytes(call.raw)
     stopping = summary.state.stopping
-    if "ended" not in moments or (stopping and stopping.reason == "signal" and "stopped" not in moments):
-        raise BernsteinError(" ".join(["the trial's run did not get to its end.", *summary.notes()[:1]]))
-    started, ended = moments["started"], moments["ended"]
-    return Trial(root, summary, model.calls, len(model.billed), ended - started, moments.get("called", ended) - started)
+    if "ended" not in event_times or (stopping and stopping.reason == "signal" and "stopped" not in event_times):
+        raise BernsteinError(" ".join(["the trial's run did not finish.", *summary.notes()[:1]]))
+    started = event_times["started"]
+    ended = event_times["ended"]
+    first_call = event_times.get("called", ended)
+    return Trial(root, summary, model.calls, len(model.billed), ended - started, first_call - started)
 
 
-def _lay_out(subject: Subject, folder: Path, more_prompt: str, planted: Mapping[str, str]) -> None:
-    root, source = root_in(folder), Repository.open(Path(subject.repository)) if subject.repository else None
-    # An agent that indexes code needs some to index.
+def _prepare_folder(subject: Subject, folder: Path, more_prompt: str, planted: Mapping[str, str]) -> None:
+    """Create the trial's repository, plan and settings."""
+    root = root_in(folder)
+    source = Repository.open(Path(subject.repository)) if subject.repository else None
+    # An agent that indexes code needs at least one source file.
     make_repository(root, source, {"conformance_sample.py": "def sample():\n    return 1\n", **planted})
     for name in (*subject.shared_dirs, *subject.copy_files):
         assert source
-        if place := folders.inside(root, name):
-            place.parent.mkdir(parents=True, exist_ok=True)
-            place.symlink_to(source.root / name)
+        if link := folders.inside(root, name):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(source.root / name)
     step = {"id": _TASK, "title": "Write one file", "description": f"Write {FILE}, and nothing else.\n\n{more_prompt}"}
     settings = {
         "max_retries": 0,
