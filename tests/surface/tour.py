@@ -226,8 +226,8 @@ def other_work(project):
 
 def evolving(project):
     """Only the earlier tasks are simulated. Their runs are numbered below the log's length."""
-    history, read = World(rate=0.97, price=1 / 3).history(0, 600), evolution.read_past
-    with patch.object(evolution, "read_past", lambda store: replace(read(store), samples=history, sizes=SIZES)):
+    history, read = World(rate=0.97, price=1 / 3).history(0, 600), evolution.read_history
+    with patch.object(evolution, "read_history", lambda store: replace(read(store), samples=history, sizes=SIZES)):
         each(project, "evolve run --profile regulated\nevolve review")
         twin = Project(project.base.with_name("twin"), git_init=None)
         shutil.copytree(project.root, twin.root, symlinks=True, dirs_exist_ok=True)

@@ -18,7 +18,7 @@ CHEAP = World(rate=0.97, price=1 / 3)
 LONG = CHEAP.history(0, 600)
 SLOPPY = with_(World(models=("sonnet",)).history(0, 60), failure="no_changes")
 AGENT = {"command": ["bash", "agent.sh"], "model_args": ["{model}"], "models": SIZES["claude"]}
-READ_PAST = evolution.read_past
+READ_HISTORY = evolution.read_history
 
 
 class Bench:
@@ -37,10 +37,10 @@ class Bench:
 
         def read(store):
             samples = [replace(one, agent=one.agent.replace("claude", "mine")) for one in self.samples]
-            return replace(READ_PAST(store), samples=samples, sizes={"mine": SIZES["claude"]})
+            return replace(READ_HISTORY(store), samples=samples, sizes={"mine": SIZES["claude"]})
 
         monkeypatch.setattr(evolution, "datetime", Later)
-        monkeypatch.setattr(evolution, "read_past", read)
+        monkeypatch.setattr(evolution, "read_history", read)
         project.configure(agents={"mine": AGENT}, quality_gates=gate("true"))
 
     def cycle(self, *more, profiles=()):
@@ -156,7 +156,7 @@ def test_hint_reaches_the_trial_arm_and_only_that(bench):
     project.run(*(step(f"t{n}", "true", completion_signals=signal) for n in range(6)))
     prompts = [one["text"] for one in project.json("logs", "--prompts") if one["source"] == "prompt"]
     told = sorted(HINTS["no_changes"] in prompt for prompt in prompts)
-    counted = sorted(one.arms["e1"] == "trial" for one in READ_PAST(bench.store).samples)
+    counted = sorted(one.arms["e1"] == "trial" for one in READ_HISTORY(bench.store).samples)
     assert (len(told), told) == (6, counted)
 
 

@@ -46,12 +46,12 @@ def with_evolve_flags(run: Callable[..., None]) -> Callable[..., None]:
 
 def _run_cycles(run: Callable[..., None], flags: dict[str, Any], cycles: int, interval: int) -> int:
     """Run and evolve in turn, and return the exit code. All cycles share one --budget, and a failed run is the last."""
-    from bernstein.features.evolve.evolution import Evolver, read_past  # most runs need no verifier
+    from bernstein.features.evolve.evolution import Evolver, read_history  # most runs need no verifier
 
     project = Project(Path.cwd())
     evolver = Evolver(project.store, project.policy(request_from_flags(flags)).rules, tell)
     budget = flags["budget"]
-    spending_limit = budget + read_past(project.store).spent if budget and cycles != 1 else None
+    spending_limit = budget + read_history(project.store).spent if budget and cycles != 1 else None
     exit_code = 0
     for number in itertools.count(1):
         try:

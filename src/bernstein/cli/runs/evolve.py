@@ -17,7 +17,7 @@ from bernstein.cli.terminal import save, show, show_json
 from bernstein.evidence.records.changes import Move
 from bernstein.evidence.records.text import count
 from bernstein.features.evolve import wording
-from bernstein.features.evolve.evolution import MAX_PROPOSALS, Evolver, Past, read_past
+from bernstein.features.evolve.evolution import MAX_PROPOSALS, Evolver, Past, read_history
 from bernstein.features.evolve.ledger import Entry
 from bernstein.features.evolve.proposals import MARGIN
 from bernstein.policy.rules import Rules
@@ -132,7 +132,7 @@ def run(window: int, cycle: int, max_proposals: int, margin: int, as_json: bool,
 @options.as_json
 def review(as_json: bool) -> None:
     """Show the proposals that wait, with their figures."""
-    past = read_past(Project(Path.cwd()).store)
+    past = read_history(Project(Path.cwd()).store)
     waiting = [entry for entry in past.ledger.entries.values() if entry.state == "waiting"]
     if as_json:
         return show_json([_fields(past, entry) for entry in waiting])
@@ -145,7 +145,7 @@ def review(as_json: bool) -> None:
 @options.as_json
 def status(as_json: bool) -> None:
     """Show the breaker, every change, and what data is lacking."""
-    past = read_past(Project(Path.cwd()).store)
+    past = read_history(Project(Path.cwd()).store)
     report, lacking = _report(past), past.findings().lacking
     if as_json:
         return show_json(report | {"lacking": lacking})
@@ -163,7 +163,7 @@ def status(as_json: bool) -> None:
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
 def export(file: Path | None, output: Path) -> None:
     """Write every proposal, with its figures and the seq of each of its moves, as JSON."""
-    save(file or output, json.dumps(_report(read_past(Project(Path.cwd()).store)), indent=2).encode() + b"\n")
+    save(file or output, json.dumps(_report(read_history(Project(Path.cwd()).store)), indent=2).encode() + b"\n")
 
 
 def _word(name: str, kind: Move, summary: str) -> None:

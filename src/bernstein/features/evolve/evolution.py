@@ -61,7 +61,7 @@ class Past:
         return findings
 
 
-def read_past(store: Store) -> Past:
+def read_history(store: Store) -> Past:
     """Verify the log as `audit verify` does, and collect the ledger and the samples from it.
 
     Runs that were recorded under a revoked key give no samples.
@@ -119,7 +119,7 @@ class Evolver:
             yield
             return
         with locks.lock_directory(self._store.make_outside("evolve"), write=True):
-            self.past = read_past(self._store) if verify_runs else Past(read_ledger(self._store)[0])
+            self.past = read_history(self._store) if verify_runs else Past(read_ledger(self._store)[0])
             yield
 
     def _move(self, action: Evolve, *, may_wait: bool = False) -> None:
