@@ -1,1 +1,1 @@
-"""Plans and settings as people write them, into the model."""
+"""Reads settings and plans as declarative models, and resolves them into the options of a run."""

@@ -1,28 +1,28 @@
-"""The `autofix` section of the settings."""
+"""The `autofix` section of the settings, which limits the repair of failing pull requests."""
 
-from dataclasses import dataclass
+from typing import Self
 
-from bernstein.config.fields import Fields
+from pydantic import Field, model_validator
+
+from bernstein.config.reading.model import YamlModel
+from bernstein.config.reading.types import Dollars, Stripped
+from bernstein.config.reading.unknown_keys import UnknownKeys
 from bernstein.evidence.records.money import MICRO
 
 
-@dataclass(frozen=True)
-class Autofix:
-    max_attempts: int = 3
-    max_spend: int = 15 * MICRO
-    """Like `max_attempts`, for one pull request in all."""
-    budget: int = 5 * MICRO
-    """For one fixer."""
-    interval_s: int = 60
-    ignore_checks: tuple[str, ...] = ()
+class Autofix(YamlModel):
+    """The limits on automatic fixes of a pull request whose CI fails."""
 
+    unknown_keys = UnknownKeys.REFUSE_UNLESS_OFF
 
-def read_autofix(fields: Fields) -> Autofix:
-    numbers = {name: fields.money(name) for name in ("max_spend", "budget")}
-    if 0 in numbers.values():
-        raise fields.node.error("autofix always has a cap on spend, so 0 cannot mean none. Write an amount.")
-    numbers["max_attempts"] = fields.integer("max_attempts", 1, 100)
-    numbers["interval_s"] = fields.integer("interval_s", 1, 86400)
-    ignored = tuple(name.strip() for name in fields.texts("ignore_checks"))
-    fields.refuse_rest()
-    return Autofix(**{name: value for name, value in numbers.items() if value}, ignore_checks=ignored)
+    max_spend: Dollars = Field(15 * MICRO, description="The most to spend on one pull request in all.")
+    budget: Dollars = Field(5 * MICRO, description="The most to spend on one fix.")
+    max_attempts: int = Field(3, ge=1, le=100, description="The most fixes to try for one pull request.")
+    interval_s: int = Field(60, ge=1, le=86400, description="Seconds between looks at the forge.")
+    ignore_checks: tuple[Stripped, ...] = Field((), description="CI checks whose failures are left alone.")
+
+    @model_validator(mode="after")
+    def _require_caps(self) -> Self:
+        if 0 in (self.max_spend, self.budget):
+            raise ValueError("autofix always has a cap on spend, so 0 cannot mean none. Write an amount.")
+        return self

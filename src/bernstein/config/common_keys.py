@@ -1,48 +1,62 @@
-"""The keys that a plan and `bernstein.yaml` have in common."""
+"""The keys that several input formats have in common."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field
+import re
+from collections.abc import Collection, Mapping
+
+from pydantic import Field
 
 from bernstein.config.document import Node
-from bernstein.config.fields import Fields, option, path, text
-from bernstein.evidence.records.aliases import ALIASES
+from bernstein.config.reading.model import YamlModel
+from bernstein.config.reading.types import AgentName, ContextFiles, ModelName, SpendingCap
 from bernstein.evidence.records.spec import Choice
+from bernstein.evidence.records.text import one_line
 
 MAX_AGENTS = 1000
+NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_-]|\.(?!\.|lock$|$)){0,63}")
+"""Names of tasks, agents and checks. They become parts of git refs, file names and commit trailers."""
 
 
-@dataclass(frozen=True)
-class Shared:
-    choice: Choice = field(default_factory=Choice)
-    max_agents: int | None = None
-    budget: int | None = None
-    constraints: tuple[str, ...] = ()
-    context_files: dict[str, Node] = field(default_factory=dict)
+def checked_name(node: Node, subject: str, name: str) -> str:
+    """Return the name if it matches `NAME`, or raise an error at the node's line."""
+    if not NAME.fullmatch(name):
+        raise node.error(
+            f'"{one_line(name)}" cannot be {subject}. Use up to 64 letters, digits, "-", "_" and inner dots.'
+        )
+    return name
 
 
-def model_name(node: Node | None) -> str | None:
-    model = text(node, "model").strip() if node else ""
-    if node and (model.startswith("-") or not model.isprintable() or len(model) > 200):
-        raise node.error("this is not a model's name. Write one such as sonnet or gpt-5.5.")
-    if model.lower() in ("auto", *ALIASES):
-        model = model.lower()
-    return None if model in ("", "auto") else model
+class ChoiceKeys(YamlModel):
+    """The keys that choose an agent and a model."""
+
+    cli: AgentName = Field(None, description="The agent for tasks that name none.")
+    model: ModelName = Field(None, description="The model for tasks that name none.")
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(cli=self.cli, model=self.model)
 
 
-def read_choice(fields: Fields, agents: Collection[str], provider: Node | None = None) -> Choice:
-    """Read `cli` and `model`. Where the format has a `provider`, that stands in for a missing `cli`."""
-    cli = fields.take("cli") or provider
-    if cli and provider and cli.value != provider.value:
-        fields.remarks.ignore("provider", provider)
-    agent = option(cli, "agent", ["auto", *agents]) if cli else "auto"
-    return Choice(cli=None if agent == "auto" else agent, model=model_name(fields.take("model")))
+class ProviderChoiceKeys(YamlModel):
+    """A choice of agent and model in which, as in the original Bernstein, `provider` can stand for `cli`."""
+
+    cli: AgentName = Field(None, description="The agent.")
+    model: ModelName = Field(None, description="The model.")
+    provider: AgentName = Field(None, description="The agent, if `cli` is not given.")
+
+    @classmethod
+    def inapplicable_keys(cls, values: Mapping[str, Node]) -> Collection[str]:
+        written = [values[key].value for key in ("cli", "provider") if key in values and values[key].value is not None]
+        return ("provider",) if len(written) == 2 and written[0] != written[1] else ()
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(cli=self.cli or self.provider, model=self.model)
 
 
-def read_shared(fields: Fields, agents: Collection[str]) -> Shared:
-    return Shared(
-        choice=read_choice(fields, agents),
-        max_agents=fields.integer("max_agents", 1, MAX_AGENTS),
-        budget=fields.money("budget") or None,
-        constraints=tuple(fields.texts("constraints")),
-        context_files={path(item, text(item, "a context file")): item for item in fields.items("context_files")},
-    )
+class Shared(ChoiceKeys):
+    """The keys that a plan and `bernstein.yaml` both have."""
+
+    max_agents: int | None = Field(None, ge=1, le=MAX_AGENTS, description="How many agents work at once.")
+    budget: SpendingCap = Field(None, description="The most that a run may spend. 0 means no cap.")
+    constraints: tuple[str, ...] = Field((), description="Lines for every prompt.")
+    context_files: ContextFiles = Field({}, description="Files whose text goes into every prompt.")

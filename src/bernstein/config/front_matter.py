@@ -6,9 +6,9 @@ Trackers, chats and editors move and reformat front matter. A key that holds a t
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from bernstein.config.fields import FALSE_WORDS, TRUE_WORDS, fold
+from bernstein.config.reading.nodes import FALSE_WORDS, TRUE_WORDS, normalise_key
 from bernstein.errors import UsageError
 
 _UNMISTAKABLE = frozenset(
@@ -62,7 +62,7 @@ def split_front_matter(text: str, name: str) -> tuple[str, str]:
             raise UsageError(f"{name}:1: the front matter is not closed. Add a line of --- after it.")
         return "", text
     before, rest = found["before"].replace("\ufeff", "").replace("\u200b", "").strip(), text[found.end() :]
-    keys = {fold(key) for key in re.findall(r"(?m)^([\w-]+) *:", found["keys"])}
+    keys = {normalise_key(key) for key in re.findall(r"(?m)^([\w-]+) *:", found["keys"])}
     if without_comments(before).strip() and (found["fence"] or not _is_a_tickets(keys)):
         return "", text
     if (before or found["fence"]) and not keys & TICKET_KEYS:
@@ -82,8 +82,7 @@ def _is_a_tickets(keys: set[str]) -> bool:
     return bool(keys & _UNMISTAKABLE) or bool(keys and keys <= TICKET_KEYS)
 
 
-@dataclass(frozen=True)
-class PastedKeys:
+class PastedKeys(NamedTuple):
     """The keys of a ticket that are in free text."""
 
     approval: bool
@@ -123,7 +122,7 @@ def _blocks(plain: str) -> Iterator[dict[str, str]]:
     for line in [*plain.splitlines(), "---"]:
         key = _KEY.fullmatch(line)
         if key and key[1] == (ruler[1] if ruler else ""):
-            keys[fold(key[2])] = key[3].strip()
+            keys[normalise_key(key[2])] = key[3].strip()
         elif _RULER.fullmatch(line) or line[:1] not in ("", " ", "\t", "-", "#"):
             if keys.keys() & _UNMISTAKABLE or (ruler and _is_a_tickets(set(keys))):
                 yield keys

@@ -1,12 +1,29 @@
-"""Reads an agent's manifest: a shipped one, or an entry under `agents:`."""
+"""Reads an agent's manifest: a shipped one, or an entry under `agents` in the settings.
+
+The models here are what people write. Their `build` methods give the records in `evidence/records/manifest.py`, which
+are part of the stored format and so cannot carry rules for input.
+"""
 
 import re
-import shlex
-from typing import get_args
+from typing import Annotated, Any, Self
 
-from bernstein.config.common_keys import model_name
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+
+from bernstein.config.common_keys import checked_name
 from bernstein.config.document import Node
-from bernstein.config.fields import Fields, text
+from bernstein.config.reading.model import ReadContext, SectionError, YamlModel, named_entries, read_model
+from bernstein.config.reading.schema import FromNode
+from bernstein.config.reading.types import (
+    VARIABLE_NAME,
+    Command,
+    Environment,
+    ModelName,
+    Paths,
+    Stripped,
+    Words,
+    built_from,
+    names_matching,
+)
 from bernstein.evidence.records.manifest import (
     Driver,
     Login,
@@ -17,184 +34,221 @@ from bernstein.evidence.records.manifest import (
     Provider,
     Reader,
     Server,
-    Tier,
 )
 from bernstein.evidence.records.network import NetworkRule, authority, host_and_port
 from bernstein.evidence.records.text import one_line
 
 _HOME_FILE = r"(\.?\w[\w.-]*/)*\.?\w[\w.-]*"
-VARIABLE = r"[A-Za-z_]\w*"
-_WITH_A_BASE = {"base", "check", "server", "models", "needs_model", "requires", "about", "install", "note"}
+_ALLOWED_BESIDE_BASE = {"base", "check", "server", "models", "needs_model", "requires", "about", "install", "note"}
 
 
-def read_manifest(fields: Fields, template: Manifest | None = None) -> Manifest:
-    """What the fields leave out is taken from the template."""
-    given = {name for name in Manifest.model_fields if fields.peek(name)}
-    values = {
-        "command": read_command(fields.take("command")),
-        **{name: read_words(fields, name) for name in ("model_args", "prompt_args", "version_args")},
-        **{name: (fields.text(name) or "").strip() for name in ("base", "check", "library", "successor")},
-        **{name: " ".join((fields.text(name) or "").split()) for name in ("about", "install", "note", "unavailable")},
-        "driver": fields.option("driver", get_args(Driver)) or "",
-        "provider": fields.option("provider", get_args(Provider)),
-        "env": read_strings(fields, "env", VARIABLE),
-        "home_files": read_strings(fields, "home_files", _HOME_FILE),
-        "reader": fields.option("reader", get_args(Reader)) or "none",
-        "models": _models(fields.section("models")),
-        "needs_model": bool(fields.flag("needs_model")),
-        "side_models": fields.texts("side_models"),
-        **{name: _tree_paths(fields, name) for name in ("litter", "set_aside")},
-        "requires": fields.texts("requires"),
-        "login": _login(fields.section("login")),
-        "own_key": _own_key(fields.section("own_key")),
-        "server": _server(fields.section("server")),
-        "mcp": _mcp(fields.section("mcp")),
-    }
-    # With a command of its own, an entry replaces a shipped agent that would have had a base.
-    kept = dict(template) if template and not (template.base and values["command"]) else {}
-    kept.pop("unavailable", None)
-    manifest = Manifest.model_validate(kept | {name: values[name] for name in given})
-    if not (manifest.command or manifest.base or manifest.unavailable):
-        raise fields.missing("command", "`command: [bash, agent.sh]`")
-    if manifest.base and (stray := sorted(given - _WITH_A_BASE)):
-        raise fields.node.error(f"an agent with a `base` starts as that one does. Remove `{stray[0]}`, or the base.")
-    if manifest.server and not (manifest.provider or manifest.base):
-        raise fields.missing("provider", "`provider: openai`, the protocol that its server speaks")
-    if manifest.login and (manifest.own_key or manifest.server):
-        raise fields.node.error("an agent with a `login` can have no `own_key` and no `server`. Keep one.")
-    fields.finish()
-    return manifest
+def _check_variable_name(written: str, info: ValidationInfo) -> str:
+    name = written.strip()
+    if not re.fullmatch(VARIABLE_NAME, name, re.ASCII):
+        # Only the start is shown, because this may be a secret that was pasted in place of its variable's name.
+        raise SectionError(f'"{one_line(name, 12)}" in {info.field_name} is not the name of a variable. Write one.')
+    return name
 
 
-def read_command(node: Node | None) -> list[str]:
-    if node is None:
-        return []
+def _parse_host(written: str) -> str:
+    """Return `host:port` for a host or a URL. The port is 443 unless it is given."""
     try:
-        words = [_word(item) for item in node.value] if isinstance(node.value, list) else shlex.split(_word(node))
-    except ValueError as error:
-        raise node.error(f"the command cannot be split into words ({error}). Write it as a list.") from error
-    if not words or not words[0]:
-        raise node.error("the command is empty. Write one such as [bash, agent.sh].")
-    return words
-
-
-def read_words(fields: Fields, name: str) -> tuple[str, ...]:
-    return tuple(_word(item) for item in fields.items(name))
-
-
-def _variables(fields: Fields, name: str) -> tuple[str, ...]:
-    names = tuple(name.strip() for name in fields.texts(name))
-    if wrong := [name for name in names if not re.fullmatch(VARIABLE, name, re.ASCII)]:
-        raise fields.node.error(f'"{one_line(wrong[0], 12)}" in {name} is not the name of a variable. Write one.')
-    return names
-
-
-def _host(fields: Fields, written: str) -> str:
-    try:
-        host, port = host_and_port(written.strip() if "://" in written else f"https://{written.strip()}")
-        NetworkRule.parse(authority(host, port))
+        host = authority(*host_and_port(written.strip() if "://" in written else f"https://{written.strip()}"))
+        NetworkRule.parse(host)
     except ValueError:
-        raise fields.node.error(f'"{one_line(written)}" is not a host. Write one like login.example.') from None
-    return authority(host, port)
+        raise SectionError(f'"{one_line(written)}" is not a host. Write one like login.example.') from None
+    return host
 
 
-def _own_key(fields: Fields) -> OwnKey | None:
-    if not fields.node.value:
-        return None
-    if not (variables := _variables(fields, "variables")):
-        raise fields.missing("variables", "`variables: [AGENT_API_KEY]`")
-    if not (hosts := tuple(_host(fields, host) for host in fields.texts("hosts"))):
-        raise fields.missing("hosts", "`hosts: [api.agent.example]`")
-    found = OwnKey(variables=variables, hosts=hosts, settings=_variables(fields, "settings"))
-    fields.finish()
-    return found
+_Variables = tuple[Annotated[str, AfterValidator(_check_variable_name)], ...]
+_Host = Annotated[str, AfterValidator(_parse_host)]
+_HomeFiles = Annotated[dict[str, str], names_matching(_HOME_FILE)]
+_Prose = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
 
 
-def _server(fields: Fields) -> Server | None:
-    if not fields.node.value:
-        return None
-    single = {name: "".join(_variables(fields, name)[:1]) for name in Server.model_fields if name.endswith("_variable")}
-    found = Server(url=(fields.text("url") or "").strip(), url_variables=_variables(fields, "url_variables"), **single)
-    if not (found.url or found.url_variables):
-        raise fields.missing("url", "`url: https://models.example/v1`")
-    fields.finish()
-    return found
+class ModelsSection(YamlModel):
+    """The agent's model for each size of task."""
+
+    small: ModelName = Field(None, description="The model for small, simple tasks.")
+    medium: ModelName = Field(None, description="The model for most tasks.")
+    large: ModelName = Field(None, description="The model for large or complex tasks.")
+
+    def build(self) -> dict[str, str]:
+        return self.model_dump(exclude_none=True)
 
 
-def _mcp(fields: Fields) -> Mcp | None:
-    if not fields.node.value:
-        return None
-    style, file = fields.option("style", get_args(McpStyle)), (fields.text("file") or "").strip()
-    if not style:
-        raise fields.missing("style", "`style: claude`")
-    if not re.fullmatch(_HOME_FILE, file, re.ASCII):
-        raise fields.node.error("mcp needs a file below the home folder. Write one like `file: .agent/mcp.json`.")
-    values = {
-        "style": style,
-        "file": file,
-        "args": read_words(fields, "args"),
-        "env": read_strings(fields, "env", VARIABLE),
-    }
-    fields.finish()
-    return Mcp.model_validate(values)
+class LoginSection(YamlModel):
+    """How the agent uses its own login file, where no provider key is set."""
 
-
-def _tree_paths(fields: Fields, name: str) -> tuple[str, ...]:
-    found = fields.paths(name)
-    if any(path == "." or ".git" in path.lower().split("/") for path in found):
-        raise fields.node.error(f"{name} names the whole work tree, or git's own state. Name less.")
-    return found
-
-
-def _models(fields: Fields) -> dict[str, str]:
-    named = {tier: model_name(fields.take(tier)) for tier in get_args(Tier)}
-    fields.finish()
-    return {tier: name for tier, name in named.items() if name}
-
-
-def _login(fields: Fields) -> Login | None:
-    if not fields.node.value:
-        return None
-
-    def needed(name: str, example: str) -> str:
-        if value := fields.text(name):
-            return value.strip()
-        raise fields.missing(name, f"`{name}: {example}`")
-
-    if not re.fullmatch(_HOME_FILE, file := needed("file", ".agent/login.json"), re.ASCII):
-        raise fields.node.error("the login's file must lie below the home folder. Write one like .agent/login.json.")
-    token = needed("refresh_token", "tokens.refresh")
-    refreshed = (token, *fields.texts("refreshed"))
-    login = Login(
-        file=file,
-        folder_variable=fields.text("folder_variable") or "",
-        hosts=tuple(_host(fields, host) for host in fields.texts("hosts")),
-        refresh_host=_host(fields, needed("refresh_host", "login.example")),
-        refresh_token=token,
-        refreshed=refreshed,
-        shown=tuple(dict.fromkeys([*fields.texts("shown"), *(name.partition(".")[0] for name in refreshed)])),
-        variables=tuple(fields.texts("variables")),
-        args=read_words(fields, "args"),
-        home_files=read_strings(fields, "home_files", _HOME_FILE),
+    file: Stripped = Field(
+        description="The JSON login file, below the home folder.", examples=["`file: .agent/login.json`"]
     )
-    fields.finish()
-    return login
+    refresh_token: Stripped = Field(
+        description="The field of the file that holds the refresh token.", examples=["`refresh_token: tokens.refresh`"]
+    )
+    refreshed: tuple[str, ...] = Field((), description="The other fields that a refresh rewrites.")
+    folder_variable: str = Field("", description="A variable that moves the file's folder.")
+    hosts: tuple[_Host, ...] = Field((), description="The hosts that the agent may reach.")
+    refresh_host: _Host = Field(
+        description="The host that refreshes tokens.", examples=["`refresh_host: login.example`"]
+    )
+    shown: tuple[str, ...] = Field((), description="Further top-level fields for the agent's copy of the file.")
+    variables: tuple[str, ...] = Field((), description="Variables to pass on when the login is used.")
+    args: Words = Field((), description="Further arguments when the login is used.")
+    home_files: _HomeFiles = Field({}, description="Further files when the login is used.")
+
+    @field_validator("file")
+    @classmethod
+    def _check_file(cls, file: str) -> str:
+        if not re.fullmatch(_HOME_FILE, file, re.ASCII):
+            raise SectionError("the login's file must lie below the home folder. Write one like .agent/login.json.")
+        return file
+
+    def build(self) -> Login:
+        refreshed = (self.refresh_token, *self.refreshed)
+        shown = dict.fromkeys([*self.shown, *(name.partition(".")[0] for name in refreshed)])
+        return Login.model_validate(self.model_dump() | {"refreshed": refreshed, "shown": tuple(shown)})
 
 
-def _word(node: Node) -> str:
-    # Unquoted, YAML reads {prompt} as a mapping with one key and no value.
-    if isinstance(node.value, dict) and [value.value for value in node.value.values()] == [None]:
-        return "{" + next(iter(node.value)) + "}"
-    return text(node, "each word of a command")
+class OwnKeySection(YamlModel):
+    """The key of an agent that can only call its vendor directly, and so gets the key inside its sandbox."""
+
+    variables: _Variables = Field(description="Where the key may be.", examples=["`variables: [AGENT_API_KEY]`"])
+    hosts: tuple[_Host, ...] = Field(
+        description="The hosts that the agent may reach.", examples=["`hosts: [api.agent.example]`"]
+    )
+    settings: _Variables = Field((), description="Further variables to pass on, which hold no secret.")
+
+    def build(self) -> OwnKey:
+        return OwnKey(variables=self.variables, hosts=self.hosts, settings=self.settings)
 
 
-def read_strings(fields: Fields, name: str, key_pattern: str) -> dict[str, str]:
-    node = fields.take(name)
-    if node is None:
-        return {}
-    if not isinstance(node.value, dict):
-        raise node.error(f"{name} must be a mapping from names to text.")
-    for key, value in node.value.items():
-        if not re.fullmatch(key_pattern, key, re.ASCII):
-            raise value.error(f'"{one_line(key)}" is not a valid name in {name}. Use letters, digits and underscores.')
-    return {key: "" if value.value is None else _word(value) for key, value in node.value.items()}
+class ServerSection(YamlModel):
+    """A model server of the agent's own. Of each `_variable` key, only the first name counts."""
+
+    key_variable: _Variables = Field((), description="The variable that holds the server's key.")
+    model_variable: _Variables = Field((), description="The variable that holds the model, if none is named.")
+    certificate_variable: _Variables = Field((), description="The variable that names a client certificate.")
+    certificate_key_variable: _Variables = Field((), description="The variable that names that certificate's key.")
+    authority_variable: _Variables = Field((), description="The variable that names a certificate authority.")
+    url: Stripped = Field("", description="The server's base URL.")
+    url_variables: _Variables = Field((), description="Variables that outrank `url`.")
+
+    @model_validator(mode="after")
+    def _require_url(self) -> Self:
+        if not (self.url or self.url_variables):
+            raise self.source.missing("url", "`url: https://models.example/v1`")
+        return self
+
+    def build(self) -> Server:
+        single = {name: names[0] for name, names in self if name.endswith("_variable") and names}
+        return Server(url=self.url, url_variables=self.url_variables, **single)
+
+
+class McpSection(YamlModel):
+    """How the agent is told of MCP servers."""
+
+    style: McpStyle = Field(description="Whose file format the agent reads.", examples=["`style: claude`"])
+    file: Stripped = Field("", validate_default=True, description="The file to write, below the home folder.")
+    args: Words = Field((), description="Further arguments when there are MCP servers.")
+    env: Environment = Field({}, description="Further variables when there are MCP servers.")
+
+    @field_validator("file")
+    @classmethod
+    def _check_file(cls, file: str) -> str:
+        if not re.fullmatch(_HOME_FILE, file, re.ASCII):
+            raise SectionError("mcp needs a file below the home folder. Write one like `file: .agent/mcp.json`.")
+        return file
+
+    def build(self) -> Mcp:
+        return Mcp(style=self.style, file=self.file, args=self.args, env=self.env)
+
+
+def _optional(model: type[YamlModel]) -> FromNode:
+    """Mark a section that is None if it is an empty mapping."""
+    section = built_from(model)
+
+    def read(node: Node, subject: str, context: ReadContext) -> Any:
+        return None if node.value == {} else section.read(node, subject, context)
+
+    return FromNode(read, section.takes, section.nested)
+
+
+class AgentEntry(YamlModel):
+    """How to start one agent. `docs/agents.md` describes the placeholders that commands and files may hold."""
+
+    command: Command = Field((), description="The program and its arguments.")
+    model_args: Words = Field((), description="Arguments that are added when a model is named.")
+    prompt_args: Words = Field((), description="Arguments that are added last.")
+    version_args: Words = Field((), description="Arguments that print the version, in place of `--version`.")
+    base: Stripped = Field("", description="In place of `command`: the agent that does the work.")
+    check: Stripped = Field("", description="A shell command that this agent's work must pass.")
+    library: Stripped = Field("", description="A Python distribution whose interpreter runs the command.")
+    successor: Stripped = Field("", description="The agent to use instead of an unavailable one.")
+    about: _Prose = Field("", description="What the agent is, for `integrations list`.")
+    install: _Prose = Field("", description="How to install the agent.")
+    note: _Prose = Field("", description="What else its users should know.")
+    unavailable: _Prose = Field("", description="Why the agent cannot be run.")
+    driver: Driver | None = Field(None, description="The shipped Python program that `{driver}` names.")
+    provider: Provider | None = Field(None, description="The protocol in which the agent calls models.")
+    env: Environment = Field({}, description="Variables for the agent.")
+    home_files: _HomeFiles = Field({}, description="Files to put in the agent's home folder.")
+    reader: Reader = Field("none", description="Whose output format the agent writes.")
+    models: Annotated[dict[str, str], built_from(ModelsSection)] = Field({}, description="A model for each size.")
+    needs_model: bool = Field(False, description="Whether to refuse a run that names no model.")
+    side_models: tuple[str, ...] = Field((), description="Globs of models that it may call besides the task's own.")
+    litter: Paths = Field((), description="Paths that the agent makes for itself. New files there are dropped.")
+    set_aside: Paths = Field((), description="Paths that are out of the work tree while the agent runs.")
+    requires: tuple[str, ...] = Field((), description="Further programs that the agent needs.")
+    login: Annotated[Login | None, _optional(LoginSection)] = Field(None, description="Its own login file.")
+    own_key: Annotated[OwnKey | None, _optional(OwnKeySection)] = Field(None, description="Its vendor's key.")
+    server: Annotated[Server | None, _optional(ServerSection)] = Field(None, description="Its own model server.")
+    mcp: Annotated[Mcp | None, _optional(McpSection)] = Field(None, description="How it is told of MCP servers.")
+
+    @field_validator("litter", "set_aside")
+    @classmethod
+    def _refuse_whole_tree(cls, paths: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        if any(path == "." or ".git" in path.lower().split("/") for path in paths):
+            raise SectionError(f"{info.field_name} names the whole work tree, or git's own state. Name less.")
+        return paths
+
+    def build(self, template: Manifest | None = None) -> Manifest:
+        """Return the manifest, with the template's values for the keys that were left out. A null clears a value."""
+        given = {name: getattr(self, name) for name in Manifest.model_fields if name in self.source.values}
+        if "driver" in given:
+            given["driver"] = self.driver or ""
+        # With a command of its own, an entry replaces a shipped agent that would have had a base.
+        inherited = dict(template) if template and not (template.base and self.command) else {}
+        inherited.pop("unavailable", None)
+        manifest = Manifest.model_validate(inherited | given)
+        node = self.source.node
+        if not (manifest.command or manifest.base or manifest.unavailable):
+            raise self.source.missing("command", "`command: [bash, agent.sh]`")
+        if manifest.base and (conflicting := sorted(given.keys() - _ALLOWED_BESIDE_BASE)):
+            raise node.error(f"an agent with a `base` starts as that one does. Remove `{conflicting[0]}`, or the base.")
+        if manifest.server and not (manifest.provider or manifest.base):
+            raise self.source.missing("provider", "`provider: openai`, the protocol that its server speaks")
+        if manifest.login and (manifest.own_key or manifest.server):
+            raise node.error("an agent with a `login` can have no `own_key` and no `server`. Keep one.")
+        return manifest
+
+
+def read_manifest(node: Node, file_name: str) -> Manifest:
+    """Read a file that holds one agent's manifest."""
+    return read_model(AgentEntry, node, ReadContext(), file_name).build()
+
+
+def _read_own_agents(node: Node, subject: str, context: ReadContext) -> dict[str, Manifest]:
+    """Read the `agents` section. A shipped agent of the same name that has no command serves as a template."""
+    agents = {}
+    for name, entry in named_entries(node, subject).items():
+        if name.lower() == "auto":
+            raise entry.error('"auto" means any installed agent. Give this one another name.')
+        shipped = context.shipped_agents.get(name)
+        template = shipped if shipped and not shipped.command else None
+        agents[name] = read_model(AgentEntry, entry, context, f"{subject}.{one_line(name)}").build(template)
+        checked_name(entry, "an agent's name", name)
+    return agents
+
+
+OwnAgents = Annotated[dict[str, Manifest], FromNode(_read_own_agents, "mapping", {".NAME": AgentEntry})]

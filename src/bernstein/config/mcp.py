@@ -1,65 +1,102 @@
-"""Reads `mcp_servers` and `mcp_allowlist`."""
+"""An entry under `mcp_servers` in the settings: an MCP server that agents may use."""
 
 import re
+from collections.abc import Collection, Mapping
+from typing import Annotated, Literal, Self
 
-from bernstein.config.fields import Fields
-from bernstein.config.manifests import VARIABLE, read_command, read_strings, read_words
+from pydantic import AliasChoices, Field, model_validator
+
+from bernstein.config.document import Node
+from bernstein.config.reading.model import YamlModel
+from bernstein.config.reading.types import Environment, RawNode, Stripped, Words, as_command, names_matching
 from bernstein.evidence.records.mcp import PLACEHOLDER, McpSettings
 from bernstein.evidence.records.network import NetworkRule, authority, host_and_port
-from bernstein.evidence.records.text import one_line, suggestion
+from bernstein.evidence.records.text import one_line
 
 MAX_SERVERS = 100
-_KINDS = ("stdio", "http", "streamable-http", "sse")
+_SERVER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+_Transport = Literal["stdio", "http", "streamable-http", "sse"]
 
 
-def read_mcp(fields: Fields) -> dict[str, McpSettings]:
-    """The servers that are switched on and allowed."""
-    entries, listed = fields.named("mcp_servers"), fields.peek("mcp_allowlist")
-    allowed = [name.strip() for entry in fields.texts("mcp_allowlist") for name in entry.split(",") if name.strip()]
-    if len(entries) > MAX_SERVERS:
-        raise fields.node.error(f"mcp_servers has more than the limit of {MAX_SERVERS}. Name fewer.")
-    for name in (name for name in allowed if listed and name not in entries):
-        assert listed
-        remedy = suggestion(name, entries)
-        fields.remarks.notes.append(f'{listed.file}:{listed.line}: "{one_line(name)}" is not in mcp_servers. {remedy}')
-    servers = {name: _server(name, entry) for name, entry in entries.items()}
-    return {name: server for name, server in servers.items() if server and (listed is None or name in allowed)}
+class McpServerEntry(YamlModel):
+    """One server, in any of the spellings that the agents' own configuration files use."""
 
-
-def _server(name: str, fields: Fields) -> McpSettings | None:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
-        raise fields.node.error(f'"{one_line(name)}" cannot name an MCP server. Use up to 64 letters, digits, - and _.')
-    for key, node in fields.node.value.items() if isinstance(fields.node.value, dict) else ():
-        if "tools" in key.lower() and node.value:
-            raise node.error(f'"{one_line(key)}" would restrict its tools, and Bernstein cannot enforce it. Remove it.')
-    kind, program = fields.option("type", _KINDS) or fields.option("transport", _KINDS), fields.take("command")
-    args = read_words(fields, "args") if program else ()
-    # Beside `args`, a command is the program alone, whose path may hold a space.
-    command = (program.value.strip(),) if args and program and isinstance(program.value, str) else read_command(program)
-    url = (fields.text("url", "httpurl", "serverurl") or "").strip()
-    if bool(command) == bool(url) or (kind and (kind == "stdio") != bool(command)):
-        raise fields.node.error(f"{fields.what} needs either a `command` or a `url`, and a `type` that fits, if any.")
-    server = McpSettings(
-        command=(*command, *args) if command else (),
-        env=read_strings(fields, "env", VARIABLE) if command else {},
-        url=url,
-        host=_host(fields, url) if url else "",
-        headers=read_strings(fields, "headers", r"[\w-]+") if url else {},
-        sse=kind == "sse",
+    type: _Transport | None = Field(None, description="The transport. It must fit `command` or `url`.")
+    transport: _Transport | None = Field(None, description="The same as `type`.")
+    command: RawNode | None = Field(None, description="The command of a server that runs inside the sandbox.")
+    args: Words = Field((), description="The command's arguments.")
+    env: Environment = Field({}, description="Variables for the command.")
+    url: Stripped = Field(
+        "", validation_alias=AliasChoices("url", "httpurl", "serverurl"), description="The URL of a remote server."
     )
-    off = [fields.flag("disabled"), fields.flag("enabled") is False]
-    fields.finish()
-    return None if any(off) else server
+    headers: Annotated[dict[str, str], names_matching(r"[\w-]+")] = Field({}, description="Headers for the URL.")
+    disabled: bool = Field(False, description="With `true`, the server is left out.")
+    enabled: bool = Field(True, description="With `false`, the server is left out.")
+
+    @classmethod
+    def inapplicable_keys(cls, values: Mapping[str, Node]) -> Collection[str]:
+        given = {key for key, node in values.items() if node.value is not None}
+        inapplicable = ["headers"] if "command" in given else ["args", "env"]
+        return [*inapplicable, "transport"] if "type" in given else inapplicable
+
+    @property
+    def is_enabled(self) -> bool:
+        return self.enabled and not self.disabled
+
+    @model_validator(mode="after")
+    def _check_server(self) -> Self:
+        self._refuse_tool_filters()
+        has_command = bool(self._command_words())
+        transport = self.type or self.transport
+        if has_command == bool(self.url) or (transport and (transport == "stdio") != has_command):
+            raise ValueError(
+                f"{self.source.subject} needs either a `command` or a `url`, and a `type` that fits, if any."
+            )
+        self._host()
+        return self
+
+    def build(self) -> McpSettings:
+        return McpSettings(
+            command=self._command_words(),
+            env=self.env,
+            url=self.url,
+            host=self._host(),
+            headers=self.headers,
+            sse=(self.type or self.transport) == "sse",
+        )
+
+    def _refuse_tool_filters(self) -> None:
+        written = self.source.node.value
+        for key, node in written.items() if isinstance(written, dict) else ():
+            if "tools" in key.lower() and node.value:
+                raise node.error(
+                    f'"{one_line(key)}" would restrict its tools, and Bernstein cannot enforce it. Remove it.'
+                )
+
+    def _command_words(self) -> tuple[str, ...]:
+        if self.command is None:
+            return ()
+        # Beside `args`, a command is the program alone, whose path may hold a space.
+        if self.args and isinstance(self.command.value, str):
+            return (self.command.value.strip(), *self.args)
+        return (*as_command(self.command), *self.args)
+
+    def _host(self) -> str:
+        """Return the URL's host and port. They hold no variable, so whoever trusts the file sees where secrets go."""
+        if not self.url:
+            return ""
+        problem = f"the url of {self.source.subject} must begin with a plain host, like https://mcp.example/"
+        refusal = ValueError(f"{problem}, and no variable.")
+        if PLACEHOLDER.search("/".join(self.url.split("/")[:3])):
+            raise refusal
+        try:
+            host = authority(*host_and_port(self.url))
+            NetworkRule.parse(host)
+        except ValueError:
+            raise refusal from None
+        return host
 
 
-def _host(fields: Fields, url: str) -> str:
-    try:
-        # Where a secret is sent must be plain to whoever trusts the file.
-        if PLACEHOLDER.search("/".join(url.split("/")[:3])):
-            raise ValueError
-        NetworkRule.parse(host := authority(*host_and_port(url)))
-    except ValueError:
-        raise fields.node.error(
-            f"the url of {fields.what} must begin with a plain host, like https://mcp.example/, and no variable."
-        ) from None
-    return host
+def check_server_name(name: str, node: Node) -> None:
+    if not _SERVER_NAME.fullmatch(name):
+        raise node.error(f'"{one_line(name)}" cannot name an MCP server. Use up to 64 letters, digits, - and _.')

@@ -1,17 +1,19 @@
-"""Reads a plan: stages of steps, into a graph of tasks."""
+"""Turns a plan file's stages and steps into a graph of tasks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
-from typing import Literal, cast, get_args
+from typing import NamedTuple
 
-from bernstein.config.common_keys import Shared, read_choice, read_shared
-from bernstein.config.completion_signals import read_signals
+from bernstein.config.common_keys import Shared
+from bernstein.config.completion_signals import build_signals
 from bernstein.config.document import Node
-from bernstein.config.fields import Fields, Remarks, option, text
+from bernstein.config.fields import Remarks
 from bernstein.config.front_matter import PastedKeys, pasted_keys
-from bernstein.config.graph import find_cycle, in_landing_order
-from bernstein.config.settings import checked_name
+from bernstein.config.graph import in_landing_order, refuse_cycle
+from bernstein.config.reading.model import ReadContext, Source, read_model
+from bernstein.config.reading.nodes import as_text
+from bernstein.config.sources.plan_file import PlanFile, PlanStage, PlanStep
 from bernstein.crypto.canonical import sha256
 from bernstein.evidence.records.spec import Origin, Task
 from bernstein.evidence.records.text import one_line, suggestion
@@ -19,194 +21,165 @@ from bernstein.evidence.records.text import one_line, suggestion
 MAX_TASKS = 5000
 MAX_EDGES = 1_000_000
 MAX_DESCRIPTIONS_CHARS = 64 * 2**20
-"""Of all the steps together, each with its stage's description."""
-_SETTINGS_ONLY = ("quality_gates", "agents", "prices", "max_retries", "task_timeout_s", "max_cost_per_agent", "merge")
-_ADVISORY_ROLES = ("adversary", "analyst", "reviewer")
+"""The limit for all steps together, each counted with its stage's description."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The tasks of a run, from a plan file or from any other source of tasks."""
+
     name: str
     description: str
     shared: Shared
+    """The keys that the settings also have."""
     tasks: tuple[Task, ...]
+    """In landing order."""
     descriptions: tuple[str, ...]
+    """The texts that the tasks name by digest."""
     other_repository: Node | None
+    """Where the plan first names another repository, which a real run refuses."""
 
 
-@dataclass(frozen=True)
-class _Step:
-    node: Node
+class _UnlinkedTask(NamedTuple):
+    """A step's task, before its dependencies are resolved."""
+
+    step: PlanStep
     task: Task
     description: str
-    needs: list[Node]
-
-
-@dataclass(frozen=True)
-class _Stage:
-    node: Node
-    needs: list[Node]
-    steps: list[_Step]
 
 
 def read_plan(node: Node, agents: Collection[str], remarks: Remarks) -> Plan:
-    fields = Fields(node, "the plan", remarks)
-    elsewhere = fields.items("repos")
-    if stray := fields.take("steps"):
-        raise stray.error("steps belong to a stage. Put them under `stages:`, in an entry with a `name` and `steps`.")
-    for key in _SETTINGS_ONLY:
-        if stray := fields.take(key):
-            raise stray.error(f"{key} is not a key of a plan. Move it to bernstein.yaml.")
-    stages: dict[str, _Stage] = {}
-    description, size = fields.text("description", "goal") or "", 0
-    in_plan = _pasted(description, fields)
-    for index, item in enumerate(fields.items("stages")):
-        stage = Fields(item, "this stage", remarks)
-        name = one_line(stage.text("name") or "")
-        if not name:
-            raise stage.missing("name", "`name: build`")
-        if name in stages:
-            raise item.error(f'there is already a stage "{name}", on line {stages[name].node.line}. Rename one.')
-        steps, about = [], (stage.text("description") or "").strip()
-        above = (in_plan, _pasted(about, stage))
-        section = f"\n\n## This task's stage: {name}\n\n{about}" if about else ""
-        for number, entry in enumerate(stage.items("steps")):
-            step = Fields(entry, "this step", remarks)
-            elsewhere += step.items("repo") + step.items("depends_on_repo")
-            steps.append(_step(step, f"plan-{index}-{number}", name, agents, section, above))
-            if (size := size + len(steps[-1].description)) > MAX_DESCRIPTIONS_CHARS:
-                limit = f"the limit of {MAX_DESCRIPTIONS_CHARS} characters"
-                raise entry.error(f"with their stages', the steps' descriptions are over {limit}. Shorten them.")
-        stages[name] = _Stage(item, stage.items("depends_on"), steps)
-        elsewhere += stage.items("repo")
-        stage.finish()
-        if not steps:
-            remarks.notes.append(f'{item.file}:{item.line}: stage "{name}" has no steps')
-    steps = [step for stage in stages.values() for step in stage.steps]
-    if not steps:
-        raise fields.missing("steps" if stages else "stages", "`stages:`, each with a `name` and a list of `steps`")
-    if len(steps) > MAX_TASKS:
-        raise steps[MAX_TASKS].node.error(f"the plan has more than the limit of {MAX_TASKS} steps. Split it.")
-    if (version := fields.take("version")) and version.value not in ("1", "1.0", "1.0.0"):
-        remarks.ignore("version", version)
-    vouched = {"vouched": fields.flag("confirmed") is not False}
-    origins = read_origins(fields)
-    tasks = [
-        task.model_copy(update={**vouched, "origins": tuple(sorted({*origins, *task.origins}))})
-        for task in _link(stages, steps)
-    ]
-    plan = Plan(
-        name=one_line(fields.text("name") or "plan"),
-        description=description,
-        shared=read_shared(fields, agents),
-        tasks=in_landing_order(tasks),
-        descriptions=tuple(step.description for step in steps),
-        other_repository=next(iter(elsewhere), None),
+    """Read a plan file's content. `agents` are the names that its `cli` keys may use.
+
+    Raises:
+        UsageError: The first thing that is wrong, with its file, line and remedy.
+    """
+    file = read_model(PlanFile, node, ReadContext(remarks, agents))
+    unlinked = _build_tasks(file)
+    return Plan(
+        name=file.name,
+        description=file.description,
+        shared=file,
+        tasks=in_landing_order(_link_dependencies(file.stages, unlinked)),
+        descriptions=tuple(entry.description for entry in unlinked),
+        other_repository=file.other_repository,
     )
-    fields.finish()
-    return plan
-
-
-def _pasted(description: str, fields: Fields) -> PastedKeys:
-    """Find the keys that are part of a description, as they are when they were indented too far."""
-    pasted = pasted_keys(description)
-    for key in pasted.restricting:
-        fields.remarks.ignore(f"{key} inside a description", fields.node)
-    return pasted
-
-
-def _step(
-    fields: Fields, default_id: str, stage: str, agents: Collection[str], section: str, above: Sequence[PastedKeys]
-) -> _Step:
-    """Read one step. `section` describes its stage, and `above` are the keys in its stage's and its plan's text."""
-    id_node, title, goal = fields.take("id"), fields.text("title"), fields.text("goal")
-    own_id = checked_name(id_node, "a step's id", text(id_node, "id").strip()) if id_node else None
-    description = fields.text("description") or goal or title
-    if description is None:
-        raise fields.missing("title", "`title:` or `description:`")
-    if title and goal and goal not in description:
-        description = f"{goal}\n\n{description}"
-    pasted = [*above, _pasted(description, fields)]
-    role = one_line(fields.text("role") or "backend", 64).lower()
-    task = Task(
-        id=own_id or default_id,
-        title=one_line(title or goal or description.strip().partition("\n")[0]),
-        description=sha256((description + section).encode()),
-        stage=stage,
-        role=role,
-        priority=fields.integer("priority", 1, 5) or 2,
-        scope=fields.option("scope", ("small", "medium", "large")) or "medium",
-        complexity=fields.option("complexity", ("low", "medium", "high")) or "medium",
-        files=fields.paths("files", "owned_files"),
-        signals=read_signals(fields, "completion_signals", review=any(one.review for one in pasted)),
-        needs_approval=fields.flag("require_human_approval") or any(one.approval for one in pasted),
-        choice=read_choice(fields, agents),
-        changes=changes_expected(fields, role),
-        origins=read_origins(fields),
-    )
-    needs = fields.items("depends_on")
-    fields.finish()
-    return _Step(fields.node, task, description + section, needs)
-
-
-def read_origins(fields: Fields) -> tuple[Origin, ...]:
-    return cast(tuple[Origin, ...], tuple(option(item, "origin", get_args(Origin)) for item in fields.items("origin")))
 
 
 def with_origins(plan: str, origins: Collection[Origin]) -> str:
-    """The text of a plan that was made of untrusted input, which it must not shed by being saved."""
+    """Return a plan's text with its untrusted origins added, so that saving the plan does not make it trusted."""
     return f"origin: [{', '.join(sorted(origins))}]\n{plan}" if origins else plan
 
 
-def changes_expected(fields: Fields, role: str) -> Literal["required", "optional", "forbidden"]:
-    written = fields.peek("phases")
-    phases = [option(item, "phase", ("research", "plan", "implement", "verify")) for item in fields.items("phases")]
-    read_only = fields.flag("read_only")
-    # One agent does a whole task, so phases say only whether it has to change something.
-    if written and phases not in ([], ["implement"]) and ("implement" in phases or read_only is not None):
-        fields.remarks.ignore("phases", written)
-    if read_only is not None:
-        return "forbidden" if read_only else "required"
-    return "optional" if role in _ADVISORY_ROLES or (phases and "implement" not in phases) else "required"
+def _build_tasks(file: PlanFile) -> list[_UnlinkedTask]:
+    pasted_in_plan = _find_pasted_keys(file.description, file.source)
+    unlinked: list[_UnlinkedTask] = []
+    total_chars = 0
+    for stage_number, stage in enumerate(file.stages):
+        stage_text = stage.description.strip()
+        pasted_in_stage = _find_pasted_keys(stage_text, stage.source)
+        stage_section = f"\n\n## This task's stage: {stage.name}\n\n{stage_text}" if stage_text else ""
+        for step_number, step in enumerate(stage.steps):
+            description = step.full_description + stage_section
+            total_chars += len(description)
+            if total_chars > MAX_DESCRIPTIONS_CHARS:
+                limit = f"the limit of {MAX_DESCRIPTIONS_CHARS} characters"
+                raise step.source.node.error(
+                    f"with their stages', the steps' descriptions are over {limit}. Shorten them."
+                )
+            if len(unlinked) == MAX_TASKS:
+                raise step.source.node.error(f"the plan has more than the limit of {MAX_TASKS} steps. Split it.")
+            pasted = (pasted_in_plan, pasted_in_stage, _find_pasted_keys(step.full_description, step.source))
+            role = one_line(step.role, 64).lower()
+            task = Task(
+                id=step.id or f"plan-{stage_number}-{step_number}",
+                title=one_line(step.title or step.goal or step.description.strip().partition("\n")[0]),
+                description=sha256(description.encode()),
+                stage=stage.name,
+                role=role,
+                priority=step.priority,
+                scope=step.scope,
+                complexity=step.complexity,
+                files=step.files,
+                signals=build_signals(
+                    step.completion_signals, require_review=step.require_review or any(keys.review for keys in pasted)
+                ),
+                needs_approval=step.require_human_approval or any(keys.approval for keys in pasted),
+                choice=step.choice,
+                changes=step.changes_expected(role),
+                vouched=file.confirmed,
+                origins=tuple(sorted({*file.origin, *step.origin})),
+            )
+            unlinked.append(_UnlinkedTask(step, task, description))
+    return unlinked
 
 
-def _resolve(node: Node, owner: str, names: Collection[str]) -> str:
-    written = one_line(text(node, "depends_on"))
+def _find_pasted_keys(description: str, source: Source) -> PastedKeys:
+    """Find keys that are inside a description, as they are if indented too far, and warn of those that are lost."""
+    pasted = pasted_keys(description)
+    for key in pasted.restricting:
+        source.context.diagnostics.ignore(f"{key} inside a description", source.node)
+    return pasted
+
+
+def _resolve_dependency(node: Node, dependent: str, names: Collection[str]) -> str:
+    """Return which of the names a `depends_on` entry means. Letter case is ignored if that leaves only one."""
+    written = one_line(as_text(node, "depends_on"))
     matches = [written] if written in names else [name for name in names if name.casefold() == written.casefold()]
     if len(matches) != 1:
-        raise node.error(f'{owner} depends on "{written}", which does not exist. {suggestion(written, names)}')
+        raise node.error(f'{dependent} depends on "{written}", which does not exist. {suggestion(written, names)}')
     return matches[0]
 
 
-def _refuse_cycle(edges: dict[str, list[str]], nodes: dict[str, Node], what: str) -> None:
-    if cycle := find_cycle(edges):
-        chain = one_line(" -> ".join(cycle), 400)
-        raise nodes[cycle[0]].error(f"these {what} depend on each other in a cycle: {chain}. Remove one depends_on.")
+def _stage_dependencies(stages: Sequence[PlanStage]) -> dict[str, list[str]]:
+    """Return the names of the stages that each stage depends on."""
+    nodes = {stage.name: (stage.depends_on or [stage.source.node])[0] for stage in stages}
+    edges = {
+        stage.name: [_resolve_dependency(node, f'stage "{stage.name}"', nodes) for node in stage.depends_on]
+        for stage in stages
+    }
+    refuse_cycle(edges, nodes, "stages")
+    return edges
 
 
-def _link(stages: dict[str, _Stage], steps: list[_Step]) -> list[Task]:
-    """Give each step the steps of the stages that its stage depends on, and those that it names itself."""
+def _task_ids_by_stage(stage_edges: Mapping[str, list[str]], tasks: Sequence[Task]) -> dict[str, list[str]]:
+    """Return the tasks that a dependency on each stage stands for.
+
+    An empty stage stands for the tasks that it depends on. Otherwise it would cut the order without a word.
+    """
+    task_ids: dict[str, list[str]] = {name: [] for name in stage_edges}
+    for task in tasks:
+        task_ids[task.stage].append(task.id)
+    for name in TopologicalSorter(stage_edges).static_order():
+        if not task_ids[name]:
+            task_ids[name] = list(dict.fromkeys(task_id for other in stage_edges[name] for task_id in task_ids[other]))
+    return task_ids
+
+
+def _link_dependencies(stages: Sequence[PlanStage], unlinked: Sequence[_UnlinkedTask]) -> list[Task]:
+    """Make each task depend on the steps of the stages that its stage depends on, and on those that its step names."""
     nodes: dict[str, Node] = {}
-    for step in steps:
-        if twin := nodes.get(step.task.id):
-            raise step.node.error(f'the id "{step.task.id}" is already used on line {twin.line}. Rename one.')
-        nodes[step.task.id] = step.node
-    needs = {name: [_resolve(n, f'stage "{name}"', stages) for n in stage.needs] for name, stage in stages.items()}
-    _refuse_cycle(needs, {name: (stage.needs or [stage.node])[0] for name, stage in stages.items()}, "stages")
-    # An empty stage passes on its own dependencies, or it would silently cut the order.
-    offers: dict[str, list[str]] = {}
-    for name in TopologicalSorter(needs).static_order():
-        inherited = dict.fromkeys(task for other in needs[name] for task in offers[other])
-        offers[name] = [step.task.id for step in stages[name].steps] or list(inherited)
-    named: dict[str, list[str]] = {}
-    for step in steps:
-        named.setdefault(step.task.title, []).append(step.task.id)
-    named = offers | named | {task: [task] for task in nodes}
-    edges, total = {}, 0
-    for step in steps:
-        own = [task for node in step.needs for task in named[_resolve(node, f'step "{step.task.title}"', named)]]
-        edges[step.task.id] = list(dict.fromkeys([t for other in needs[step.task.stage] for t in offers[other]] + own))
-        if (total := total + len(edges[step.task.id])) > MAX_EDGES:
-            raise step.node.error(f"the plan has more than the limit of {MAX_EDGES} dependencies. Split it.")
-    _refuse_cycle(edges, nodes, "steps")
-    return [step.task.model_copy(update={"depends_on": tuple(edges[step.task.id])}) for step in steps]
+    by_title: dict[str, list[str]] = {}
+    for entry in unlinked:
+        node = entry.step.source.node
+        if earlier := nodes.get(entry.task.id):
+            raise node.error(f'the id "{entry.task.id}" is already used on line {earlier.line}. Rename one.')
+        nodes[entry.task.id] = node
+        by_title.setdefault(entry.task.title, []).append(entry.task.id)
+    stage_edges = _stage_dependencies(stages)
+    by_stage = _task_ids_by_stage(stage_edges, [entry.task for entry in unlinked])
+    # A task's id outranks a title, and a title outranks a stage's name.
+    by_name = by_stage | by_title | {task_id: [task_id] for task_id in nodes}
+    edges: dict[str, list[str]] = {}
+    edge_count = 0
+    for entry in unlinked:
+        task = entry.task
+        dependencies = [task_id for stage in stage_edges[task.stage] for task_id in by_stage[stage]]
+        for node in entry.step.depends_on:
+            dependencies += by_name[_resolve_dependency(node, f'step "{task.title}"', by_name)]
+        edges[task.id] = list(dict.fromkeys(dependencies))
+        edge_count += len(edges[task.id])
+        if edge_count > MAX_EDGES:
+            raise nodes[task.id].error(f"the plan has more than the limit of {MAX_EDGES} dependencies. Split it.")
+    refuse_cycle(edges, nodes, "steps")
+    return [entry.task.model_copy(update={"depends_on": tuple(edges[entry.task.id])}) for entry in unlinked]

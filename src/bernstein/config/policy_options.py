@@ -1,153 +1,226 @@
-"""What the command line and the settings add to a run's policy. All of it only restricts, and so needs no trust."""
+"""What the command line and the settings add to a run's policy. All of it only restricts, so it needs no trust."""
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from decimal import Decimal
 from difflib import get_close_matches
 from pathlib import Path
-from typing import get_args
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import AfterValidator, AliasChoices, Field, ValidationInfo, field_validator, model_validator
 
 from bernstein.config import document
 from bernstein.config.document import Node
-from bernstein.config.fields import Fields, is_off, option, text
+from bernstein.config.reading.model import ReadContext, YamlModel, read_model
+from bernstein.config.reading.nodes import as_choice, as_text, is_off
+from bernstein.config.reading.schema import Called, FromNode
+from bernstein.config.reading.types import CommaSeparated, Identifier, RawNode, built_from
+from bernstein.config.reading.unknown_keys import UnknownKeys
 from bernstein.evidence.records.manifest import Provider
 from bernstein.evidence.records.paths import pattern_parts
 from bernstein.evidence.records.spec import SHELL
 from bernstein.evidence.records.text import one_line
 
 PRESETS = {"development": "standard", "none": "standard", "standard": "standard", "regulated": "regulated"}
-"""The original's `--compliance`. The log, its signatures and the lineage are always on here."""
-PERMISSIONS = ("read-only", "reviewer", "builder", "custom")
-_PROFILES = ("standard", "airgap", "regulated")
+"""The profile for each of the original's `--compliance` presets. The log, signatures and lineage are always on here."""
+_PermissionProfile = Literal["read-only", "reviewer", "builder", "custom"]
+PERMISSIONS: tuple[str, ...] = get_args(_PermissionProfile)
+_Profile = Literal["standard", "airgap", "regulated"]
 
 
 @dataclass(frozen=True)
 class Guards:
+    """Restrictions on a run. Adding two together gives the restrictions of both."""
+
     profiles: tuple[str, ...] = ()
     policies: tuple[Path, ...] = ()
     protected_paths: tuple[str, ...] = ()
     allowed_providers: tuple[tuple[str, ...], ...] = ()
-    """Each list must name the provider or the agent."""
+    """One list from each source. Every list must name the provider or the agent."""
     denied_providers: tuple[str, ...] = ()
     preferred_providers: tuple[str, ...] = ()
     blast_radii: tuple[int, ...] = ()
     permissions: tuple[str, ...] = ()
     allowed_signers: tuple[Path, ...] = ()
-    """The first counts."""
+    """Only the first file counts."""
     sources: tuple[Path, ...] = ()
-    """The YAML files that these were read from."""
+    """The YAML files that these options were read from."""
 
     def __add__(self, other: "Guards") -> "Guards":
         names = (field.name for field in fields(self))
         return Guards(**{name: tuple(dict.fromkeys(getattr(self, name) + getattr(other, name))) for name in names})
 
     def admits(self, agent: str, provider: str | None) -> bool:
+        """Return whether the lists of allowed and denied providers let this agent work."""
         names = {agent, provider}
-        return names.isdisjoint(self.denied_providers) and all(names & set(one) for one in self.allowed_providers)
+        is_allowed = all(names.intersection(allowed) for allowed in self.allowed_providers)
+        return is_allowed and names.isdisjoint(self.denied_providers)
 
 
 def blast_radius(written: str) -> int:
-    """The original's 0 to 1, as a policy's 0 to 100."""
+    """Convert a blast radius from 0 to 1, as the original Bernstein writes it, to the policy's 0 to 100."""
     if not re.fullmatch(r"0(\.[0-9]{0,9})?|\.[0-9]{1,9}|1(\.0{0,9})?", written.strip()):
         raise ValueError(f'"{one_line(written)}" is not a blast radius. Write a number from 0 to 1, such as 0.5.')
     return int(Decimal(written) * 100)
 
 
-def _file(node: Node, folder: Path, what: str) -> Path:
-    written = text(node, what).strip().replace("\\", "/")
-    path = folder / (Path.home() / written[2:] if written.startswith("~/") else written)
+def _read_blast_radius(node: Node, subject: str, context: ReadContext) -> int:
+    try:
+        return blast_radius(as_text(node, subject))
+    except ValueError as error:
+        raise node.error(str(error)) from error
+
+
+def _read_existing_file(node: Node, subject: str, context: ReadContext) -> Path:
+    written = as_text(node, subject).strip().replace("\\", "/")
+    path = context.folder / (Path.home() / written[2:] if written.startswith("~/") else written)
     if len(written) > 1000 or not path.is_file():
-        raise node.error(f'{what}: there is no file "{one_line(written)}". Write its path from {folder}.')
+        raise node.error(f'{subject}: there is no file "{one_line(written)}". Write its path from {context.folder}.')
     return path
 
 
-def _providers(settings: Fields, key: str) -> tuple[str, ...]:
-    names = (one_line(name, 64) for entry in settings.texts(key) for name in entry.split(",") if name.strip())
-    return tuple(spelled for name in names for spelled in {name, name.lower().replace("google", "gemini")})
+def _check_path_pattern(written: str) -> str:
+    pattern_parts(written)
+    if re.search(r",\s|/,", written):
+        raise ValueError(f'"{one_line(written)}" would be one path. List each by itself, or put | between.')
+    return written.strip()
 
 
-def _listed(settings: Fields, key: str, agents: Collection[str]) -> tuple[str, ...]:
-    """A misspelt name would deny nobody. One that is like none here may be an agent of another project's."""
-    node, names = settings.peek(key), tuple(sorted(_providers(settings, key)))
-    known = {name.lower() for name in (*get_args(Provider), "google", SHELL, *agents)} if names else set()
-    for name in (name for name in names if name.lower() not in known):
-        if node and (close := get_close_matches(name.lower(), known, n=1, cutoff=0.85)):
-            raise node.error(f'{key}: "{name}" is no provider or agent. Did you mean "{close[0]}"?')
-    return names
+def _with_usual_spellings(written: tuple[str, ...]) -> tuple[str, ...]:
+    """Return each name as it was written, since it may be an agent's, and as a provider of that name is spelled."""
+    names = (one_line(name, 64) for name in written)
+    return tuple(
+        spelled for name in names for spelled in dict.fromkeys([name, name.lower().replace("google", "gemini")])
+    )
 
 
-def _model_policy(settings: Fields, agents: Collection[str]) -> Guards:
-    section = settings.section("model_policy")
-    if (region := section.take("required_region")) and not is_off(region):
-        raise region.error(
-            "Bernstein cannot tell where a provider runs a model. Point its base URL at that region's endpoint, "
-            "pin the host with a rule on call_model, and remove required_region."
+_ExistingFile = Annotated[Path, FromNode(_read_existing_file)]
+_PathPattern = Annotated[Identifier, AfterValidator(_check_path_pattern)]
+_Providers = Annotated[CommaSeparated, AfterValidator(_with_usual_spellings)]
+
+
+class ModelPolicySection(YamlModel):
+    """The `model_policy` section, which limits the providers and agents that a run may use."""
+
+    unknown_keys = UnknownKeys.REFUSE_UNLESS_OFF
+
+    required_region: RawNode | None = Field(None, description="Refused, because Bernstein cannot enforce a region.")
+    allowed_providers: _Providers = Field((), description="The only providers or agents that may be used.")
+    denied_providers: _Providers = Field((), description="Providers or agents that must not be used.")
+    prefer: _Providers = Field((), description="Providers or agents to try first.")
+    allow_cross_region_fallback: RawNode | None = Field(None, description="Has no effect.")
+
+    @field_validator("required_region")
+    @classmethod
+    def _refuse_region(cls, region: Node) -> Node:
+        if not is_off(region):
+            raise ValueError(
+                "Bernstein cannot tell where a provider runs a model. Point its base URL at that region's endpoint, "
+                "pin the host with a rule on call_model, and remove required_region."
+            )
+        return region
+
+    @field_validator("allowed_providers", "denied_providers")
+    @classmethod
+    def _refuse_typos(cls, names: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        """Refuse a near miss of a known name, which would deny nobody. Other names may be another project's agents."""
+        assert isinstance(info.context, ReadContext)
+        known = {name.lower() for name in (*get_args(Provider), "google", SHELL, *info.context.agent_names)}
+        for name in sorted(names):
+            if name.lower() not in known and (close := get_close_matches(name.lower(), known, n=1, cutoff=0.85)):
+                raise ValueError(f'{info.field_name}: "{name}" is no provider or agent. Did you mean "{close[0]}"?')
+        return tuple(sorted(names))
+
+    @model_validator(mode="after")
+    def _warn_of_fallback(self) -> Self:
+        if self.allow_cross_region_fallback:
+            self.source.context.diagnostics.ignore("allow_cross_region_fallback", self.allow_cross_region_fallback)
+        return self
+
+    def build(self) -> Guards:
+        return Guards(
+            allowed_providers=(self.allowed_providers,) if self.allowed_providers else (),
+            denied_providers=self.denied_providers,
+            preferred_providers=self.prefer,
         )
-    allowed = _listed(section, "allowed_providers", agents)
-    guards = Guards(
-        allowed_providers=(allowed,) if allowed else (),
-        denied_providers=_listed(section, "denied_providers", agents),
-        preferred_providers=_providers(section, "prefer"),
+
+
+class ComplianceSection(YamlModel):
+    """The `compliance` key, when it is written as a mapping."""
+
+    preset: RawNode | None = Field(None, description="`development`, `standard` or `regulated`.")
+
+
+def _read_compliance(node: Node, subject: str, context: ReadContext) -> tuple[str, ...]:
+    """Return the profile for a preset that is written by itself or under `preset`."""
+    preset = read_model(ComplianceSection, node, context, subject).preset if isinstance(node.value, dict) else node
+    if preset is None or is_off(preset):
+        return ()
+    return (PRESETS[as_choice(preset, subject, PRESETS)],)
+
+
+class PolicyKeys(YamlModel):
+    """The keys that restrict a run, in the settings or in an organisation's policy file."""
+
+    protected_paths: tuple[_PathPattern, ...] = Field((), description="Paths whose changes need an approval.")
+    max_blast_radius: Annotated[int | None, FromNode(_read_blast_radius)] = Field(
+        None, description="The highest blast radius, from 0 to 1, that a change may have."
     )
-    if fallback := section.take("allow_cross_region_fallback"):
-        section.remarks.ignore("allow_cross_region_fallback", fallback)
-    section.refuse_rest()
-    return guards
+    profiles: tuple[Annotated[_Profile, Called("profile")], ...] = Field(
+        (), validation_alias=AliasChoices("profiles", "profile"), description="Shipped sets of rules to apply."
+    )
+    model_policy: Annotated[Guards, built_from(ModelPolicySection)] = Field(
+        Guards(), description="Which providers and agents may be used."
+    )
+    compliance: Annotated[tuple[str, ...], FromNode(_read_compliance, nested={"": ComplianceSection})] = Field(
+        (), description="The original Bernstein's way to name a profile."
+    )
+    policies: tuple[Annotated[_ExistingFile, Called("policies")], ...] = Field((), description="Cedar files to apply.")
+    permission_profile: _PermissionProfile | None = Field(None, description="A shipped limit on what tasks may do.")
+    allowed_signers: _ExistingFile | None = Field(None, description="The file of the SSH keys that may approve.")
+
+    def build_policy_options(self) -> Guards:
+        return replace(
+            self.model_policy,
+            profiles=(*self.profiles, *self.compliance),
+            policies=self.policies,
+            protected_paths=self.protected_paths,
+            blast_radii=() if self.max_blast_radius is None else (self.max_blast_radius,),
+            permissions=(self.permission_profile,) if self.permission_profile else (),
+            allowed_signers=(self.allowed_signers,) if self.allowed_signers else (),
+        )
 
 
-def _preset(settings: Fields) -> tuple[str, ...]:
-    node = settings.take("compliance")
-    if node and isinstance(node.value, dict):
-        inner = Fields(node, "compliance", settings.remarks)
-        node = inner.take("preset")
-        inner.finish()
-    return (PRESETS[option(node, "compliance", PRESETS)],) if node and not is_off(node) else ()
+class OrgPolicyRules(PolicyKeys):
+    """The rules of an organisation's policy file. No key may go unheeded, because the file exists only to restrict."""
+
+    subject = "an organisation's policy"
+    unknown_keys = UnknownKeys.REFUSE_UNLESS_OFF
 
 
-def _organisation(node: Node, settings: Fields, folder: Path, agents: Collection[str]) -> Guards:
-    """A profile's name, a Cedar file, or a YAML file of the keys that `read_guards` reads."""
-    if (name := text(node, "each of org_policies").strip().lower()) in _PROFILES:
+class OrgPolicyFile(OrgPolicyRules):
+    """An organisation's policy file, whose rules may be at the top or under `overrides`."""
+
+    name: RawNode | None = Field(None, description="For the file's readers.")
+    description: RawNode | None = Field(None, description="For the file's readers.")
+    version: RawNode | None = Field(None, description="For the file's readers.")
+    overrides: OrgPolicyRules = Field(default_factory=OrgPolicyRules.defaults, description="Further rules.")
+
+
+def _read_org_policy(node: Node, subject: str, context: ReadContext) -> Guards:
+    """Read a profile's name, or the path of a Cedar file or of a YAML policy file."""
+    name = as_text(node, subject).strip().lower()
+    if name in get_args(_Profile):
         return Guards(profiles=(name,))
-    if (path := _file(node, folder, "org_policies")).suffix.lower() not in (".yaml", ".yml", ".json"):
+    path = _read_existing_file(node, "org_policies", context)
+    if path.suffix.lower() not in (".yaml", ".yml", ".json"):
         return Guards(policies=(path,))
-    whole = Fields(document.load(path, one_line(str(node.value)), settings.remarks.notes), "it", settings.remarks)
-    for key in ("name", "description", "version"):
-        whole.take(key)
-    guards = Guards()
-    for part in (whole.section("overrides"), whole):
-        part.what = "an organisation's policy"
-        guards += _plain_guards(part, path.parent, agents)
-        part.refuse_rest()
-    if guards == Guards():
+    content = document.load(path, one_line(str(node.value)), context.diagnostics.notes)
+    file = read_model(OrgPolicyFile, content, replace(context, folder=path.parent))
+    options = file.overrides.build_policy_options() + file.build_policy_options()
+    if options == Guards():
         raise node.error(f"{one_line(path.name)} restricts nothing. Write a rule in it, or leave it out.")
-    return guards + Guards(sources=(path,))
+    return options + Guards(sources=(path,))
 
 
-def _plain_guards(settings: Fields, folder: Path, agents: Collection[str]) -> Guards:
-    radius, protected = settings.take("max_blast_radius"), settings.items("protected_paths")
-    signers, node = settings.take("allowed_signers"), settings.node
-    try:
-        for node in protected:
-            pattern_parts(written := text(node, "each of protected_paths"))
-            if re.search(r",\s|/,", written):
-                raise ValueError(f'"{one_line(written)}" would be one path. List each by itself, or put | between.')
-        radii = (blast_radius(text(node := radius, "max_blast_radius")),) if radius else ()
-    except ValueError as error:
-        raise node.error(str(error)) from error
-    profiles = tuple(option(item, "profile", _PROFILES) for item in settings.items("profiles", "profile"))
-    return replace(
-        _model_policy(settings, agents),
-        profiles=profiles + _preset(settings),
-        policies=tuple(_file(item, folder, "policies") for item in settings.items("policies")),
-        protected_paths=tuple(text(item, "a path").strip() for item in protected),
-        blast_radii=radii,
-        permissions=tuple(filter(None, [settings.option("permission_profile", PERMISSIONS)])),
-        allowed_signers=(_file(signers, folder, "allowed_signers"),) if signers else (),
-    )
-
-
-def read_guards(settings: Fields, root: Path, agents: Collection[str]) -> Guards:
-    """An organisation's allowed signers outrank the project's."""
-    found = [_organisation(item, settings, root, agents) for item in settings.items("org_policies")]
-    return sum(found, Guards()) + _plain_guards(settings, root, agents)
+OrgPolicy = Annotated[Guards, FromNode(_read_org_policy)]

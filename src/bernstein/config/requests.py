@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
 
-from bernstein.config.common_keys import model_name, read_choice
-from bernstein.config.completion_signals import SIGNAL_TYPES, read_signals
+from bernstein.config.completion_signals import SIGNAL_TYPES, SignalEntry, build_signals
 from bernstein.config.document import Node
-from bernstein.config.fields import Fields, Remarks
 from bernstein.config.front_matter import pasted_keys
-from bernstein.config.plan import changes_expected
+from bernstein.config.reading.model import ReadContext, YamlModel, read_model
+from bernstein.config.reading.types import Paths, parse_model_name
+from bernstein.config.sources.task_keys import TaskKeys
 from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.commands import Post
@@ -56,9 +56,10 @@ def _role(text: str) -> str:
 
 def _model(text: str) -> str | None:
     try:
-        return model_name(Node("", 0, text))
-    except UsageError:
-        raise ValueError("this is not a model's name. Write one such as sonnet or gpt-5.5") from None
+        return parse_model_name(text)
+    except ValueError as error:
+        # The server's message goes on after this one.
+        raise ValueError(str(error).removesuffix(".")) from None
 
 
 Name = Annotated[str, Field(max_length=200), AfterValidator(_plain)]
@@ -188,6 +189,15 @@ SHOWN_AGAIN = (
 )  # fmt: skip
 
 
+class _PostedKeys(TaskKeys):
+    """The fields of a posted task that follow the same rules as in a plan."""
+
+    subject = "a posted task"
+
+    owned_files: Paths = ()
+    completion_signals: tuple[SignalEntry, ...] = ()
+
+
 def _node(value: Any) -> Node:
     if isinstance(value, dict):
         return Node("", 0, {key: _node(inner) for key, inner in value.items()})
@@ -210,8 +220,9 @@ def read_post(body: NewTask, task_id: str, agents: Collection[str], *, vouched: 
     pasted = pasted_keys("\n".join([body.title, body.description, json.dumps(body.metadata, indent=1)]))
     try:
         pasted.refuse_restrictions("its text", "Send that in the task's own fields, or save it as a ticket file.")
-        Fields(_node(unknown), "a posted task", Remarks()).finish()
-        fields = Fields(_node(given), "a posted task", Remarks())
+        # A model with no fields refuses those unknown keys that look like restrictions.
+        read_model(YamlModel, _node(unknown), ReadContext(), _PostedKeys.subject)
+        keys = read_model(_PostedKeys, _node(given), ReadContext(agent_names=agents))
         task = Task(
             id=task_id,
             title=one_line(body.title, 500),
@@ -221,10 +232,10 @@ def read_post(body: NewTask, task_id: str, agents: Collection[str], *, vouched: 
             scope=body.scope or "medium",
             complexity=body.complexity or "medium",
             depends_on=tuple(dict.fromkeys(body.depends_on)),
-            files=fields.paths("owned_files"),
-            signals=read_signals(fields, "completion_signals", review=pasted.review),
-            choice=read_choice(fields, agents),
-            changes=changes_expected(fields, "analyst" if body.task_type == "research" else role),
+            files=keys.owned_files,
+            signals=build_signals(keys.completion_signals, require_review=pasted.review),
+            choice=keys.choice,
+            changes=keys.changes_expected("analyst" if body.task_type == "research" else role),
             vouched=vouched,
             needs_approval=body.approval_required or pasted.approval,
             origins=tuple(sorted(set(body.origins))),

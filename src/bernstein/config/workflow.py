@@ -1,6 +1,6 @@
-"""Reads a workflow's manifest, and turns its nodes into the tasks of a plan."""
+"""Reads a workflow, and turns its nodes into the tasks of a plan."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -8,29 +8,26 @@ from pathlib import Path
 from bernstein.config import document
 from bernstein.config.common_keys import Shared
 from bernstein.config.document import Node
-from bernstein.config.fields import Fields, Remarks, is_off, text
+from bernstein.config.fields import Remarks
 from bernstein.config.front_matter import pasted_keys
 from bernstein.config.goals import checked_goal
-from bernstein.config.graph import find_cycle
+from bernstein.config.graph import refuse_cycle
 from bernstein.config.plan import MAX_TASKS, Plan
+from bernstein.config.reading.model import ReadContext, read_model
+from bernstein.config.reading.nodes import as_mapping
+from bernstein.config.sources.workflow_file import GOAL_PLACEHOLDER, NodeEntry, WorkflowFile
 from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.spec import Check, Task, WorkflowNode
 from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.system.text import read_text
 
-GOAL = "{goal}"
-MAX_COMMAND_BYTES = 100_000
-"""Linux takes no argument much longer."""
 MAX_PROMPTS_CHARS = 16 * 2**20
-SLUG = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
-SLUG_RULE = 'Use up to 64 lower-case letters, digits, "-" and "_", starting with a letter or a digit.'
-_VERSION = re.compile(r"[0-9]+\.[0-9]+(\.[0-9]+)?(-[0-9A-Za-z.+_-]+)?")
 
 
 @dataclass(frozen=True)
 class Step:
-    """One node. It has a `command`, or else an `agent` and a `prompt`."""
+    """One node of a workflow. It has a `command`, or else an `agent` and a `prompt`."""
 
     id: str
     depends_on: tuple[str, ...]
@@ -38,121 +35,83 @@ class Step:
     agent: str | None
     prompt: str | None
     until: str | None
+    """The command that ends the node's loop, if it has one."""
     options: WorkflowNode
 
 
 @dataclass(frozen=True)
 class Workflow:
+    """A workflow that has been read and checked."""
+
     name: str
     description: str
     version: str
     steps: tuple[Step, ...]
-    """In landing order: by layer, and within one by id."""
+    """In landing order: by depth in the graph, and then by id."""
     path: Path
     text: str
     warnings: tuple[str, ...]
 
     @property
     def needs_goal(self) -> bool:
-        return any(GOAL in (step.prompt or "") for step in self.steps)
+        """Whether any prompt has a place for the goal."""
+        return any(GOAL_PLACEHOLDER in (step.prompt or "") for step in self.steps)
 
 
 def read_workflow(path: Path, name: str) -> Workflow:
-    """`name` is the file's, for messages."""
-    remarks = Remarks()
-    source = read_text(path, name, document.MAX_BYTES, remarks.notes)
-    fields = Fields(document.parse(source, name), "the workflow", remarks)
-    if stray := fields.peek("stages"):
-        raise stray.error("this is a plan, and no workflow. Run it with: bernstein run FILE")
-    slug, description = _slug(fields, "name"), fields.text("description")
-    if description is None:
-        raise fields.missing("description", "`description:`, with a line on what it does")
-    if len(description.strip()) > 512:
-        raise fields.node.error("the description is over the limit of 512 characters. Shorten it.")
-    version = fields.take("version") or Node(name, 1, "1.0.0")
-    if not _VERSION.fullmatch(number := text(version, "version").strip()):
-        raise version.error(f'version is "{one_line(number)}". Write one such as 1.0, 1.0.0 or 1.0.0-beta.')
-    if not (items := fields.items("nodes")):
-        raise fields.missing("nodes", "`nodes:`, each with an `id` and a `command` or an `agent`")
-    if len(items) > MAX_TASKS:
-        raise items[MAX_TASKS].error(f"the workflow has more than the limit of {MAX_TASKS} nodes. Split it.")
-    fields.refuse_unknown()
-    steps = _in_order([(_step(Fields(item, "this node", remarks)), item) for item in items])
-    return Workflow(slug, description.strip(), number, steps, path, source, tuple(remarks.notes))
+    """Read a workflow file, which messages call `name`.
+
+    Raises:
+        UsageError: The first thing that is wrong, with its file, line and remedy.
+    """
+    diagnostics = Remarks()
+    text = read_text(path, name, document.MAX_BYTES, diagnostics.notes)
+    content = document.parse(text, name)
+    if stages := as_mapping(content, WorkflowFile.subject).get("stages"):
+        raise stages.error("this is a plan, and no workflow. Run it with: bernstein run FILE")
+    file = read_model(WorkflowFile, content, ReadContext(diagnostics))
+    if len(file.nodes) > MAX_TASKS:
+        problem = f"the workflow has more than the limit of {MAX_TASKS} nodes. Split it."
+        raise file.nodes[MAX_TASKS].source.node.error(problem)
+    steps = tuple(map(_build_step, _in_landing_order(file.nodes)))
+    return Workflow(file.name, file.description, file.version, steps, path, text, tuple(diagnostics.notes))
 
 
-def _slug(fields: Fields, key: str) -> str:
-    if (node := fields.take(key)) is None:
-        raise fields.missing(key, f"`{key}: my-{key}`")
-    if not SLUG.fullmatch(written := text(node, key).strip()):
-        raise node.error(f'"{one_line(written)}" cannot be the {key} of {fields.what}. {SLUG_RULE}')
-    return written
-
-
-def _shell(fields: Fields, key: str) -> str | None:
-    node, command = fields.peek(key), fields.text(key)
-    if node and command and len(command.encode()) > MAX_COMMAND_BYTES:
-        raise node.error(f"{key} is over the limit of {MAX_COMMAND_BYTES} bytes. Put it in a script, and call that.")
-    if node and command and GOAL in command:
-        fields.remarks.notes.append(f"{node.file}:{node.line}: {GOAL} is filled in only in prompts, and not in {key}")
-    return command
-
-
-def _step(fields: Fields) -> Step:
-    name, here = _slug(fields, "id"), fields.node
-    command, agent, prompt = _shell(fields, "command"), fields.text("agent"), fields.text("prompt")
-    if (interactive := fields.peek("interactive")) and fields.flag("interactive"):
-        raise interactive.error(
-            f'node "{name}" is interactive, and nothing can ask a person from inside a sandbox. Remove that line. '
-            "To read each change before it lands, run with --approval review."
-        )
-    fields.take("interactive")
-    until, most = None, None
-    if (written := fields.take("loop")) is not None:
-        loop = Fields(written, "loop", fields.remarks)
-        until, most = _shell(loop, "until"), loop.integer("max_iterations", 1, 1000) or 10
-        if until is None:
-            raise loop.missing("until", "`until:`, with a command that exits 0 when the work is done")
-        loop.refuse_unknown()
-    if command and (fresh := fields.peek("fresh_context")) and not is_off(fresh):
-        fields.remarks.notes.append(f"{fresh.file}:{fresh.line}: fresh_context has no effect on a command")
-    options = WorkflowNode(
-        command=command is not None,
-        timeout_s=fields.integer("timeout_seconds", 1, 86400) or 1800,
-        fresh_context=bool(fields.flag("fresh_context")),
-        max_iterations=most,
+def _build_step(entry: NodeEntry) -> Step:
+    return Step(
+        id=entry.id,
+        depends_on=tuple(dict.fromkeys(entry.depends_on)),
+        command=entry.command,
+        agent=one_line(entry.agent, 64).lower() if entry.agent else None,
+        prompt=entry.prompt,
+        until=entry.loop.until if entry.loop else None,
+        options=WorkflowNode(
+            command=entry.command is not None,
+            timeout_s=entry.timeout_seconds,
+            fresh_context=entry.fresh_context,
+            max_iterations=entry.loop.max_iterations if entry.loop else None,
+        ),
     )
-    needs = tuple(dict.fromkeys(other.strip() for other in fields.texts("depends_on")))
-    fields.refuse_unknown()
-    if (command is None) == (agent is None):
-        raise here.error(f'node "{name}" needs exactly one of `command` and `agent`.')
-    if agent and prompt is None:
-        raise here.error(f'node "{name}" has an agent and no prompt. Add `prompt:`.')
-    if command and prompt:
-        raise here.error(f'node "{name}" is a command, which takes no prompt. Remove one of the two.')
-    return Step(name, needs, command, agent and one_line(agent, 64).lower(), prompt, until, options)
 
 
-def _in_order(found: list[tuple[Step, Node]]) -> tuple[Step, ...]:
-    steps: dict[str, Step] = {}
-    places: dict[str, Node] = {}
-    for step, place in found:
-        if step.id in places:
-            raise place.error(f'the id "{step.id}" is already used on line {places[step.id].line}. Rename one.')
-        steps[step.id], places[step.id] = step, place
-    for step, place in found:
-        for other in step.depends_on:
-            if other not in steps:
-                problem = f'node "{step.id}" depends on "{one_line(other)}", which does not exist.'
-                raise place.error(f"{problem} {suggestion(other, steps)}")
-    edges = {name: step.depends_on for name, step in steps.items()}
-    if cycle := find_cycle(edges):
-        chain = one_line(" -> ".join(cycle), 400)
-        raise places[cycle[0]].error(f"these nodes depend on each other in a cycle: {chain}. Remove one depends_on.")
-    layer: dict[str, int] = {}
-    for name in TopologicalSorter(edges).static_order():
-        layer[name] = max((layer[other] + 1 for other in edges[name]), default=0)
-    return tuple(sorted(steps.values(), key=lambda step: (layer[step.id], step.id)))
+def _in_landing_order(entries: Sequence[NodeEntry]) -> list[NodeEntry]:
+    """Check the nodes' ids and dependencies, and sort the nodes by depth in the graph and then by id."""
+    nodes: dict[str, Node] = {}
+    for entry in entries:
+        if earlier := nodes.get(entry.id):
+            raise entry.source.node.error(f'the id "{entry.id}" is already used on line {earlier.line}. Rename one.')
+        nodes[entry.id] = entry.source.node
+    for entry in entries:
+        for dependency in entry.depends_on:
+            if dependency not in nodes:
+                problem = f'node "{entry.id}" depends on "{one_line(dependency)}", which does not exist.'
+                raise entry.source.node.error(f"{problem} {suggestion(dependency, nodes)}")
+    edges = {entry.id: entry.depends_on for entry in entries}
+    refuse_cycle(edges, nodes, "nodes")
+    depth: dict[str, int] = {}
+    for node_id in TopologicalSorter(edges).static_order():
+        depth[node_id] = max((depth[dependency] + 1 for dependency in edges[node_id]), default=0)
+    return sorted(entries, key=lambda entry: (depth[entry.id], entry.id))
 
 
 @dataclass(frozen=True)
@@ -161,26 +120,20 @@ class WorkflowRun:
 
     workflow: Workflow
     goal: str | None
+    """None if no goal was given, and empty if the user said that there is none."""
 
-    def plan(self, remarks: Remarks, *, preview: bool) -> Plan:
-        workflow, goal = self.workflow, checked_goal(self.goal) if self.goal else ""
-        remarks.notes += workflow.warnings
+    def plan(self, diagnostics: Remarks, *, preview: bool) -> Plan:
+        """Return the plan, with the goal filled into the prompts. For a `preview`, a missing goal is only a warning."""
+        workflow = self.workflow
+        goal = checked_goal(self.goal) if self.goal else ""
+        diagnostics.notes += workflow.warnings
         pasted = pasted_keys(goal)
-        for key in [*pasted.restricting, *(["require_review"] if pasted.review else [])]:
-            remarks.ignored.setdefault(key, "the goal")
-        if self.goal is None and workflow.needs_goal:
-            problem = f'the prompts of {workflow.name} hold {GOAL}. Give it with -g "TEXT", or with -g "" for none'
-            if not preview:
-                raise UsageError(f"{problem}.")
-            remarks.notes.append(problem)
-        if goal and all(step.command for step in workflow.steps):
-            remarks.notes.append(f"{workflow.name} has only commands, which are never given the goal")
-        size = sum(len(step.prompt) + step.prompt.count(GOAL) * len(goal) for step in workflow.steps if step.prompt)
-        if size > MAX_PROMPTS_CHARS:
-            raise UsageError(
-                f"with the goal filled in, the prompts are over {MAX_PROMPTS_CHARS} characters. Shorten it."
-            )
-        texts = tuple(step.command or (step.prompt or "").replace(GOAL, goal) for step in workflow.steps)
+        for key in pasted.restricting:
+            diagnostics.ignored.setdefault(key, "the goal")
+        if pasted.review:
+            diagnostics.ignored.setdefault("require_review", "the goal")
+        self._check_goal_fits(goal, diagnostics, preview=preview)
+        texts = tuple(step.command or (step.prompt or "").replace(GOAL_PLACEHOLDER, goal) for step in workflow.steps)
         tasks = tuple(
             Task(
                 id=step.id,
@@ -196,9 +149,28 @@ class WorkflowRun:
             )
             for step, description in zip(workflow.steps, texts, strict=True)
         )
-        # Where no prompt has a place for the goal, every agent is told it beside the description.
-        brief = workflow.description + f"\n\nThe goal of this run: {goal}" * bool(goal and not workflow.needs_goal)
-        # A name cannot be erased, so it holds no more of the goal than the titles, which become commits' subjects.
-        titled = goal and any(step.agent for step in workflow.steps)
-        name = f"{workflow.name}: {one_line(goal, 60)}" if titled else workflow.name
-        return Plan(name, brief, Shared(), tasks, texts, None)
+        description = workflow.description
+        if goal and not workflow.needs_goal:
+            # No prompt has a place for the goal, so every agent is told it with the description.
+            description += f"\n\nThe goal of this run: {goal}"
+        # A run's name cannot be erased, so it holds no more of the goal than the titles, which become commit subjects.
+        goal_is_in_titles = goal and any(step.agent for step in workflow.steps)
+        name = f"{workflow.name}: {one_line(goal, 60)}" if goal_is_in_titles else workflow.name
+        return Plan(name, description, Shared.defaults(), tasks, texts, None)
+
+    def _check_goal_fits(self, goal: str, diagnostics: Remarks, *, preview: bool) -> None:
+        """Check that a goal is given if the prompts need one, and that it does not make them too long."""
+        workflow = self.workflow
+        if self.goal is None and workflow.needs_goal:
+            remedy = 'Give it with -g "TEXT", or with -g "" for none'
+            problem = f"the prompts of {workflow.name} hold {GOAL_PLACEHOLDER}. {remedy}"
+            if not preview:
+                raise UsageError(f"{problem}.")
+            diagnostics.notes.append(problem)
+        if goal and all(step.command for step in workflow.steps):
+            diagnostics.notes.append(f"{workflow.name} has only commands, which are never given the goal")
+        prompts = [step.prompt for step in workflow.steps if step.prompt]
+        if sum(len(prompt) + prompt.count(GOAL_PLACEHOLDER) * len(goal) for prompt in prompts) > MAX_PROMPTS_CHARS:
+            raise UsageError(
+                f"with the goal filled in, the prompts are over {MAX_PROMPTS_CHARS} characters. Shorten it."
+            )

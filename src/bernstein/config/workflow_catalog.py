@@ -4,7 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from bernstein.config.workflow import SLUG, SLUG_RULE, Workflow, read_workflow
+from bernstein.config.sources.workflow_file import SLUG, SLUG_RULE
+from bernstein.config.workflow import Workflow, read_workflow
 from bernstein.errors import UsageError
 from bernstein.evidence.records.text import one_line, suggestion
 

@@ -10,9 +10,14 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from pydantic import Field
+
 from bernstein.agents.context.eligible import SKILL_FOLDERS
 from bernstein.config import document
-from bernstein.config.fields import Fields, Remarks
+from bernstein.config.document import Node
+from bernstein.config.reading.model import ReadContext, YamlModel, read_model
+from bernstein.config.reading.types import Stripped
+from bernstein.config.reading.unknown_keys import UnknownKeys
 from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.credentials import find_credentials
@@ -36,6 +41,17 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*(\n.*?)^---[ \t]*$", re.DOTALL | re.MUL
 _UNQUOTED = re.compile(
     r"^((?:description|argument-hint|compatibility|when_to_use):[ \t]+)([^\s\"'|>].*)$", re.MULTILINE
 )
+
+
+class _FrontMatter(YamlModel):
+    """The keys of a SKILL.md that Bernstein uses. The format belongs to others, who add keys of their own."""
+
+    subject = "the front matter"
+    unknown_keys = UnknownKeys.IGNORE
+
+    description: str = Field(examples=["`description:`, with what the skill does and when to use it"])
+    name: Stripped = ""
+    disable_model_invocation: bool = False
 
 
 @dataclass(frozen=True)
@@ -122,37 +138,35 @@ def _committed(repo: Repository, entries: Mapping[str, Entry], path: str, notes:
 def _skill(folder: str, data: bytes, files: dict[str, str], notes: list[str], *, shipped: bool) -> Skill | None:
     """None if it asks not to be offered to a model. Slips are noted and forgiven, as the specification's guide asks."""
     path, name = f"{folder}/{SKILL_FILE}", folder.rpartition("/")[2]
-    fields = _front_matter(decode(data, path, notes), path)
+    content = _parse_front_matter(decode(data, path, notes), path)
     if not re.fullmatch(r"[\w. -]{1,64}", name):
         raise UsageError(f"{path}: its folder's name must be up to 64 letters, digits and hyphens. Rename it.")
-    if (description := fields.text("description")) is None:
-        raise fields.missing("description", "`description:`, with what the skill does and when to use it")
+    keys = read_model(_FrontMatter, content, ReadContext())
     if not all(part.isalnum() and part == part.lower() for part in name.split("-")):
         notes.append(f"{path}: a skill's name should be lower-case letters and digits, with single hyphens between.")
-    if (fields.text("name") or "").strip() != name:
+    if keys.name != name:
         notes.append(f'{path}: it should say `name: {name}`, as its folder is named. It is offered as "{name}".')
-    if len(description.strip()) > MAX_DESCRIPTION_CHARS:
+    if len(keys.description.strip()) > MAX_DESCRIPTION_CHARS:
         notes.append(f"{path}: the description is cut off at the limit of {MAX_DESCRIPTION_CHARS} characters.")
-    if fields.flag("disable_model_invocation"):
+    if keys.disable_model_invocation:
         notes.append(f"{path}: left out, since it says `disable-model-invocation`.")
         return None
     kind = "shipped_skill" if shipped else "skill"
     source = Source.model_validate(
         {"kind": kind, "path": folder, "sha256": pack_digest(files), "file_sha256": files[SKILL_FILE]}
     )
-    return Skill(name, one_line(description, MAX_DESCRIPTION_CHARS), source, files)
+    return Skill(name, one_line(keys.description, MAX_DESCRIPTION_CHARS), source, files)
 
 
-def _front_matter(text: str, path: str) -> Fields:
+def _parse_front_matter(text: str, path: str) -> Node:
     if not (match := _FRONT_MATTER.match(text[:MAX_FRONT_MATTER_CHARS])):
         raise UsageError(
             f"{path}:1: no front matter within {MAX_FRONT_MATTER_CHARS} characters. "
             "Begin the file with `---`, `name:` and `description:` lines, and `---` again."
         )
     try:
-        node = document.parse(match[1], path)
+        return document.parse(match[1], path)
     except UsageError:
         # "description: Use when: ..." and "argument-hint: [a] [b]" are not YAML, and other agents take them.
         quoted = _UNQUOTED.sub(lambda line: line[1] + json.dumps(line[2], ensure_ascii=False), match[1])
-        node = document.parse(quoted, path)
-    return Fields(node, "the front matter", Remarks())
+        return document.parse(quoted, path)

@@ -1,0 +1,1 @@
+"""The sources of tasks: plans, goals, tickets, workflows and posted tasks."""
