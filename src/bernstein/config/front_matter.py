@@ -1,6 +1,6 @@
-"""Finds a ticket's front matter, and the keys of one that were pasted into free text.
+"""Finds a ticket's front matter, and front matter keys that were pasted into free text.
 
-Trackers, chats and editors move and reformat front matter. A key that holds a task back must not be lost that way.
+Trackers, chats and editors move and reformat front matter. A key that restricts a task must not be lost that way.
 """
 
 import re
@@ -11,18 +11,18 @@ from typing import NamedTuple
 from bernstein.config.reading.nodes import FALSE_WORDS, TRUE_WORDS, normalise_key
 from bernstein.errors import UsageError
 
-_UNMISTAKABLE = frozenset(
+_TICKET_ONLY_KEYS = frozenset(
     {"require_human_approval", "require_review", "janitor_signals", "completion_signals", "affected_paths"}
 )
 """No other kind of file is likely to have these, while `read_only` and `depends_on` are in any Compose file."""
-_RESTRICTING = frozenset(
+_RESTRICTING_KEYS = frozenset(
     {"janitor_signals", "completion_signals", "affected_paths", "owned_files", "files", "depends_on", "read_only"}
 )
-_CHOOSING = frozenset({"role", "priority", "scope", "complexity", "cli", "model", "context_files", "phases"})
-_DESCRIBING = frozenset(
+_PREFERENCE_KEYS = frozenset({"role", "priority", "scope", "complexity", "cli", "model", "context_files", "phases"})
+_DESCRIPTIVE_KEYS = frozenset(
     {"id", "title", "description", "status", "type", "tags", "effort", "estimated_minutes", "created", "assignee"}
 )
-TICKET_KEYS = _UNMISTAKABLE | _RESTRICTING | _CHOOSING | _DESCRIBING
+TICKET_KEYS = _TICKET_ONLY_KEYS | _RESTRICTING_KEYS | _PREFERENCE_KEYS | _DESCRIPTIVE_KEYS
 
 _COMMENT = r"<!--(?s:.*?)-->"
 _FRONT_MATTER = re.compile(
@@ -52,47 +52,53 @@ _REVIEW = re.compile(rf"^[-+>#| \t]*+requires?[ _-]review[\s:=|?>]*+{_TRUE}", re
 
 
 def split_front_matter(text: str, name: str) -> tuple[str, str]:
-    """Return a ticket's front matter, on the lines that it had, and the rest. The first is empty if there is none.
+    """Return a ticket's front matter and the rest of its text. The front matter is empty if there is none.
 
-    It may follow HTML comments and headings, or be in a code fence, if its keys then show that it is the ticket's own.
+    It is padded with blank lines, so that errors name the lines of the file. It may follow HTML comments and headings,
+    or be in a code fence, if its keys then show that it is the ticket's own.
     """
-    found = _FRONT_MATTER.match(text)
-    if not found:
+    match = _FRONT_MATTER.match(text)
+    if not match:
         if re.match(r"\s*---[ \t]*\n\w+:", text) and name.lower().endswith(".md"):
             raise UsageError(f"{name}:1: the front matter is not closed. Add a line of --- after it.")
         return "", text
-    before, rest = found["before"].replace("\ufeff", "").replace("\u200b", "").strip(), text[found.end() :]
-    keys = {normalise_key(key) for key in re.findall(r"(?m)^([\w-]+) *:", found["keys"])}
-    if without_comments(before).strip() and (found["fence"] or not _is_a_tickets(keys)):
+    before = match["before"].replace("\ufeff", "").replace("\u200b", "").strip()
+    rest = text[match.end() :]
+    keys = {normalise_key(key) for key in re.findall(r"(?m)^([\w-]+) *:", match["keys"])}
+    if without_comments(before).strip() and (match["fence"] or not _are_ticket_keys(keys)):
         return "", text
-    if (before or found["fence"]) and not keys & TICKET_KEYS:
+    if (before or match["fence"]) and not keys & TICKET_KEYS:
         return "", text
-    if fence := found["fence"]:
+    if fence := match["fence"]:
         rest = rest.strip()
         rest = rest.removeprefix(fence) if rest.partition("\n")[0].strip() == fence else rest.removesuffix(fence)
-    head = "\n" * text.count("\n", 0, found.start("keys")) + "---\n" + found["keys"].partition("\n")[2]
+    head = "\n" * text.count("\n", 0, match.start("keys")) + "---\n" + match["keys"].partition("\n")[2]
     return head, f"{before}\n\n{rest}" if before else rest
 
 
 def without_comments(markdown: str) -> str:
+    """Return Markdown without its HTML comments, including one that is never closed."""
     return re.sub(r"<!--(?s:.*?)(?:-->|\Z)", "", markdown)
 
 
-def _is_a_tickets(keys: set[str]) -> bool:
-    return bool(keys & _UNMISTAKABLE) or bool(keys and keys <= TICKET_KEYS)
+def _are_ticket_keys(keys: set[str]) -> bool:
+    """Return whether these keys can only be a ticket's front matter."""
+    return bool(keys & _TICKET_ONLY_KEYS) or bool(keys and keys <= TICKET_KEYS)
 
 
 class PastedKeys(NamedTuple):
-    """The keys of a ticket that are in free text."""
+    """The keys of a ticket's front matter that were found in free text."""
 
     approval: bool
     review: bool
-    """These two only add a step, so they are honoured whoever wrote the text."""
+    """A request for an approval or a review only adds a safeguard, so it is honoured whoever wrote the text."""
     restricting: tuple[str, ...]
-    """Other keys that would hold the task back. They are never read from free text, where they might be an example."""
+    """Other keys that would restrict the task. They are never applied from free text, where they may be an example."""
     choosing: tuple[str, ...]
+    """Keys that only state a preference, such as `role`. They are not applied either."""
 
     def refuse_restrictions(self, where: str, remedy: str) -> None:
+        """Check that the text holds no restricting key, which would have no effect there."""
         if self.restricting:
             raise UsageError(
                 f"{where} holds {', '.join(self.restricting)}, which would have no effect there. {remedy} "
@@ -101,21 +107,22 @@ class PastedKeys(NamedTuple):
 
 
 def pasted_keys(text: str) -> PastedKeys:
+    """Return the ticket keys in a text, whatever markup a tracker or a person has put around them."""
     plain = _MARKUP.sub("", unicodedata.normalize("NFKC", text).lower())
-    keys = {key: value for block in _blocks(plain) for key, value in block.items()}
-    given = [key for key, value in keys.items() if value not in (*FALSE_WORDS, "[]")]
+    keys = {key: value for block in _front_matter_blocks(plain) for key, value in block.items()}
+    switched_on = [key for key, value in keys.items() if value not in (*FALSE_WORDS, "[]")]
     approval = bool(_APPROVAL.search(plain))
     # Front matter whose line breaks were lost has its keys side by side.
     beside_approval = approval and re.search(rf"require_review *: *{_TRUE}", plain)
     return PastedKeys(
         approval=approval,
         review=bool(_REVIEW.search(plain) or beside_approval),
-        restricting=tuple(key for key in given if key in _RESTRICTING),
-        choosing=tuple(key for key in given if key in _CHOOSING),
+        restricting=tuple(key for key in switched_on if key in _RESTRICTING_KEYS),
+        choosing=tuple(key for key in switched_on if key in _PREFERENCE_KEYS),
     )
 
 
-def _blocks(plain: str) -> Iterator[dict[str, str]]:
+def _front_matter_blocks(plain: str) -> Iterator[dict[str, str]]:
     """Yield the keys and values of each run of `key: value` lines that is a ticket's front matter."""
     keys: dict[str, str] = {}
     ruler: re.Match[str] | None = None
@@ -124,6 +131,6 @@ def _blocks(plain: str) -> Iterator[dict[str, str]]:
         if key and key[1] == (ruler[1] if ruler else ""):
             keys[normalise_key(key[2])] = key[3].strip()
         elif _RULER.fullmatch(line) or line[:1] not in ("", " ", "\t", "-", "#"):
-            if keys.keys() & _UNMISTAKABLE or (ruler and _is_a_tickets(set(keys))):
+            if keys.keys() & _TICKET_ONLY_KEYS or (ruler and _are_ticket_keys(set(keys))):
                 yield keys
             keys, ruler = {}, _RULER.fullmatch(line)

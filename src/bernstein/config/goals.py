@@ -1,4 +1,4 @@
-"""Turns a goal into the text of an ordinary plan file: by rules, or from a model's answer, which is untrusted."""
+"""Turns a goal into the text of an ordinary plan file, either by rules or from a model's untrusted answer."""
 
 import io
 import json
@@ -30,16 +30,16 @@ _STEP_KEYS = {
     "depends_on": ("dependson", "dependencies", "depends", "deps", "needs", "requires", "after"),
     "completion_signals": ("completionsignals", "signals", "checks"),
 }
-"""All that a model may say. It chooses no agent, model, budget or rule."""
-_UNCONFIRMED = """\
+"""The only keys that a model may set, each with its accepted spellings. It chooses no agent, model, budget or rule."""
+_UNCONFIRMED_HEADER = """\
 # A model wrote this. Until you remove the next line, or confirm the plan on a terminal, a step needs an approval to
 # delete a test or change a check, even if its `files` cover that.
 confirmed: false
 """
-_LAST_COMMA = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|,(\s{0,99}[]}])')
-"""A string, which stays, or a comma before a closing bracket."""
-_ITEM = re.compile(r"^(?:[-*•]|([0-9]{1,3})[.)])[ \t]+(?=\S)", re.MULTILINE)
-_ROLES = {
+_TRAILING_COMMA = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|,(\s{0,99}[]}])')
+"""Matches a comma before a closing bracket. It also matches whole strings, so that commas inside them are kept."""
+_LIST_BULLET = re.compile(r"^(?:[-*•]|(?P<number>[0-9]{1,3})[.)])[ \t]+(?=\S)", re.MULTILINE)
+_ROLE_KEYWORDS = {
     "ci-fixer": r"\b(ci|pipeline|build) (is )?(fail|broken|red)",
     "security": r"\b(auth\w*|jwt|oauth|secur\w+|vulnerab\w+|csrf|xss|encrypt\w*)\b",
     "qa": r"\b(tests?|coverage|flaky|snapshots?)\b",
@@ -50,6 +50,11 @@ _ROLES = {
 
 
 def checked_goal(goal: str) -> str:
+    """Return a goal without surrounding space, with plain newlines and as valid Unicode.
+
+    Raises:
+        UsageError: The goal is empty, holds a NUL or is too long.
+    """
     if not goal.strip() or "\0" in goal:
         raise UsageError('the goal is empty, or holds a NUL. Say what to do, as in: -g "Add JWT auth"')
     if len(goal) > MAX_GOAL_CHARS:
@@ -58,68 +63,93 @@ def checked_goal(goal: str) -> str:
 
 
 def plan_by_rules(goal: str, team: Sequence[str]) -> str:
-    """A goal that is a list gives a step for each item, in turn if it is numbered. Any other goal is one step.
+    """Return a plan for a goal without asking a model.
 
-    Words before a list may give it any meaning, as in "Do not touch:".
+    A goal that is a list gives a step for each item, and a numbered list's steps run in turn. Any other goal is one
+    step. That includes a list with words before it, because they may give it any meaning, as in "Do not touch:".
     """
-    marks = list(_ITEM.finditer(goal))
-    listed = 1 < len(marks) <= MAX_STEPS and marks[0].start() == 0
-    ends = [mark.start() for mark in marks[1:]] + [len(goal)]
-    items = [goal[mark.end() : end].strip() for mark, end in zip(marks, ends, strict=True)] if listed else [goal]
+    bullets = list(_LIST_BULLET.finditer(goal))
+    is_list = 1 < len(bullets) <= MAX_STEPS and bullets[0].start() == 0
+    ends = [bullet.start() for bullet in bullets[1:]] + [len(goal)]
+    items = [goal[bullet.end() : end].strip() for bullet, end in zip(bullets, ends, strict=True)] if is_list else [goal]
     steps = []
     for number, item in enumerate(items, 1):
-        fitting = [role for role, words in _ROLES.items() if re.search(words, item, re.IGNORECASE)] + ["backend"]
+        matching_roles = [role for role, words in _ROLE_KEYWORDS.items() if re.search(words, item, re.IGNORECASE)] + [
+            "backend"
+        ]
         step: dict[str, Any] = {
             "id": f"step-{number}",
             "title": one_line(item.partition("\n")[0], 120),
             "description": item,
-            "role": next(role for role in [*fitting, *team] if not team or role in team),
+            "role": next(role for role in [*matching_roles, *team] if not team or role in team),
         }
         if re.search(r"\b(typos?|spelling)\b", item, re.IGNORECASE) and len(item) < 200:
             step |= {"scope": "small", "complexity": "low"}
-        steps.append(step | ({"depends_on": [f"step-{number - 1}"]} if number > 1 and marks[number - 1][1] else {}))
-    return _file(goal, steps, by_model=False)
+        follows_previous = number > 1 and bullets[number - 1]["number"]
+        if follows_previous:
+            step["depends_on"] = [f"step-{number - 1}"]
+        steps.append(step)
+    return _write_plan(goal, steps, by_model=False)
 
 
 def json_values(answer: str) -> list[Any]:
-    """The objects, and lists of objects, whatever prose or fence is around them. None at all if there are too many."""
-    decoder, found, start = json.JSONDecoder(strict=False), list[Any](), 0
+    """Return the JSON objects, and lists of objects, in a model's answer, whatever prose or fence is around them.
+
+    An answer with too many candidates gives none at all.
+    """
+    decoder = json.JSONDecoder(strict=False)
+    values: list[Any] = []
+    start = 0
     for _ in range(500):
         if not (opening := re.compile(r'(\[\s{0,99})?\{\s{0,99}"').search(answer, start)):
-            return found
+            return values
         try:
             value, start = decoder.raw_decode(answer, opening.start())
-            found.append(value)
+            values.append(value)
         except (ValueError, RecursionError):
             start = opening.start() + 1
     return []
 
 
-def _tasks_in(answer: str) -> Any:
-    """The last fenced plan, or else the longest: prose around a plan may quote a small object of the same shape."""
+def _find_tasks(answer: str) -> Any:
+    """Return the tasks of the last fenced plan in an answer, or else those of the longest plan.
+
+    The longest is taken because prose around a plan may quote a small object of the same shape.
+    """
     fenced = re.split(r"(?m)^[ \t]{0,8}```.*$", answer)[1::2][::-1][:20]
     for part in (*fenced, answer):
-        values = json_values(part) + json_values(_LAST_COMMA.sub(lambda match: match[1] or match[2], part))
+        values = json_values(part) + json_values(_TRAILING_COMMA.sub(lambda match: match[1] or match[2], part))
         if plans := [value["tasks"] for value in values if isinstance(value, dict) and "tasks" in value]:
             return max(plans, key=lambda plan: len(json.dumps(plan)))
     return values[-1] if values and '"tasks"' not in answer else None
 
 
-def _step(task: dict[str, Any]) -> dict[str, Any]:
-    """Models spell keys in their own ways, and a dependency that was dropped for its spelling would go unnoticed."""
-    spelled = {re.sub(r"[-_ ]", "", key).lower(): value for key, value in task.items() if value not in (None, [], "")}
-    step = {key: spelled[name] for key, names in _STEP_KEYS.items() for name in reversed(names) if name in spelled}
+def _step_from_answer(task: dict[str, Any]) -> dict[str, Any]:
+    """Return the plan step for one of a model's tasks, with only the keys that a model may set.
+
+    Models spell keys in their own ways, and a dependency that was dropped for its spelling would go unnoticed.
+    """
+    by_spelling = {
+        re.sub(r"[-_ ]", "", key).lower(): value for key, value in task.items() if value not in (None, [], "")
+    }
+    step = {
+        key: by_spelling[name] for key, names in _STEP_KEYS.items() for name in reversed(names) if name in by_spelling
+    }
     if isinstance(signals := step.get("completion_signals"), list):
         step["completion_signals"] = [
-            {"type": "test_passes", "value": one} if isinstance(one, str) else one for one in signals
+            {"type": "test_passes", "value": signal} if isinstance(signal, str) else signal for signal in signals
         ]
     return step
 
 
 def plan_from_answer(goal: str, answer: str, roles: Collection[str]) -> str:
-    """Raises UsageError with what the planner must mend."""
+    """Return the text of the plan that a planning model proposed.
+
+    Raises:
+        UsageError: The answer is not a valid plan. The message goes back to the model, and says what to mend.
+    """
     try:
-        tasks = _tasks_in(answer)
+        tasks = _find_tasks(answer)
     except RecursionError:
         tasks = None
     if not (isinstance(tasks, list) and tasks and all(isinstance(task, dict) for task in tasks)):
@@ -127,42 +157,50 @@ def plan_from_answer(goal: str, answer: str, roles: Collection[str]) -> str:
     if len(tasks) > MAX_STEPS or len(answer) > 4 * MAX_PLAN_BYTES:
         raise UsageError(f"it is over the limit of {MAX_STEPS} tasks. Make fewer.")
     try:
-        text = _file(goal, [_step(task) for task in tasks], by_model=True)
+        text = _write_plan(goal, [_step_from_answer(task) for task in tasks], by_model=True)
     except (RecursionError, UnicodeError) as error:
         raise UsageError("it is nested too deeply, or is not text.") from error
     plan = parsed(text)
     if len(json.dumps([task.plain() for task in plan.tasks])) > MAX_PLAN_BYTES:
         raise UsageError(f"its tasks are over the limit of {MAX_PLAN_BYTES} bytes. Make them shorter.")
-    reviewed = pasted_keys(goal).review
+    goal_asks_for_review = pasted_keys(goal).review
     for task in plan.tasks:
         if task.role not in roles:
             raise UsageError(f'task {task.id} has the role "{task.role}". Choose from: {", ".join(roles)}.')
-        if not reviewed and any(signal.kind == "review" for signal in task.signals):
+        if not goal_asks_for_review and any(signal.kind == "review" for signal in task.signals):
             raise UsageError(f"task {task.id} asks for a model's review. Use a command, a path or a text.")
     return text
 
 
 def plan_path(text: str) -> str:
-    """Where it is saved, from the repository's root."""
+    """Return where a plan with this text is saved, from the repository's root."""
     return f"{PLANS}/{sha256(text.encode())[:12]}.yaml"
 
 
 def parsed(text: str) -> Plan:
+    """Read the text of a generated plan. It can name no agent, and its warnings are dropped."""
     return read_plan(document.parse(text, "the plan"), (), Remarks())
 
 
-def _file(goal: str, steps: list[dict[str, Any]], *, by_model: bool) -> str:
-    def shown(text: Any) -> Any:
-        plain = isinstance(text, str) and "\n" in text and text.replace("\n", "").isprintable() and text == text.strip()
-        return LiteralScalarString(text) if plain else text
+def _write_plan(goal: str, steps: list[dict[str, Any]], *, by_model: bool) -> str:
+    """Return the YAML of a plan with one stage."""
 
-    steps = [{key: shown(value) for key, value in step.items()} for step in steps]
+    def as_block(text: Any) -> Any:
+        """Mark plain multi-line text to be written as a block, which is easier for a person to review."""
+        is_plain = (
+            isinstance(text, str) and "\n" in text and text.replace("\n", "").isprintable() and text == text.strip()
+        )
+        return LiteralScalarString(text) if is_plain else text
+
+    steps = [{key: as_block(value) for key, value in step.items()} for step in steps]
     name = PLANNED_GOAL if by_model else steps[0]["title"]
-    plan = {"name": name, "description": shown(goal), "stages": [{"name": "all", "steps": steps}]}
+    plan = {"name": name, "description": as_block(goal), "stages": [{"name": "all", "steps": steps}]}
     if [step.get("description") for step in steps] == [goal]:
         del plan["description"]
-    yaml, out = YAML(pure=True), io.StringIO()
+    yaml = YAML(pure=True)
     yaml.width = 2**20
     yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump(plan, out)
-    return _UNCONFIRMED * by_model + out.getvalue()
+    output = io.StringIO()
+    yaml.dump(plan, output)
+    header = _UNCONFIRMED_HEADER if by_model else ""
+    return header + output.getvalue()

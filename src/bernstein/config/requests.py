@@ -1,4 +1,4 @@
-"""The bodies that the task server, MCP and workers send, and the task that a posted one becomes."""
+"""The request bodies that the task server, MCP and workers accept, and the task that a posted body becomes."""
 
 import json
 from collections.abc import Collection
@@ -22,7 +22,7 @@ from bernstein.evidence.records.text import one_line
 MAX_BODY_BYTES = 4 * 2**20
 MAX_BATCH = 100
 MAX_RECORD_BYTES = 300_000
-"""Of what one request puts into the log itself: all but its descriptions and metadata."""
+"""The limit on what one request puts into the log itself, which is everything but its descriptions and metadata."""
 MAX_DETAILS_BYTES = 100_000
 MAX_DEPTH = 32
 _POSTED_AS = {
@@ -38,23 +38,24 @@ _RESTRICTIONS = (
 )  # fmt: skip
 
 
-def _plain(text: str) -> str:
+def _check_storable(text: str) -> str:
+    """Refuse text that cannot be stored as UTF-8 or passed to a program."""
     if "\0" in text or text != text.encode(errors="replace").decode():
         raise ValueError("it holds a NUL or half of a surrogate pair. Remove that")
     return text
 
 
-def _filled(text: str) -> str:
+def _check_not_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("it is empty. Write some text")
     return text
 
 
-def _role(text: str) -> str:
+def _normalise_role(text: str) -> str:
     return one_line(text, 64).lower() or "auto"
 
 
-def _model(text: str) -> str | None:
+def _check_model_name(text: str) -> str | None:
     try:
         return parse_model_name(text)
     except ValueError as error:
@@ -62,33 +63,41 @@ def _model(text: str) -> str | None:
         raise ValueError(str(error).removesuffix(".")) from None
 
 
-Name = Annotated[str, Field(max_length=200), AfterValidator(_plain)]
-Line = Annotated[str, Field(max_length=4096), AfterValidator(_plain)]
-Text = Annotated[str, Field(max_length=100_000), AfterValidator(_plain)]
-Filled = Annotated[str, Field(min_length=1, max_length=100_000), AfterValidator(_plain), AfterValidator(_filled)]
-Role = Annotated[Name, AfterValidator(_role)]
-ModelName = Annotated[Name, AfterValidator(_model)]
+Name = Annotated[str, Field(max_length=200), AfterValidator(_check_storable)]
+Line = Annotated[str, Field(max_length=4096), AfterValidator(_check_storable)]
+Text = Annotated[str, Field(max_length=100_000), AfterValidator(_check_storable)]
+Filled = Annotated[
+    str, Field(min_length=1, max_length=100_000), AfterValidator(_check_storable), AfterValidator(_check_not_blank)
+]
+Role = Annotated[Name, AfterValidator(_normalise_role)]
+ModelName = Annotated[Name, AfterValidator(_check_model_name)]
 Priority = Annotated[int, Field(ge=1, le=5)]
 Scope = Literal["small", "medium", "large"]
 Complexity = Literal["low", "medium", "high"]
 
 
+# These classes' names and docstrings are published in the OpenAPI document and in the schemas of MCP tools.
 class Body(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
 
-class _AboutTasks(Body):
+class _TaskBody(Body):
+    """A body that creates or changes tasks."""
+
     @model_validator(mode="before")
     @classmethod
-    def _loses_no_restriction(cls, given: Any) -> Any:
-        for key in _RESTRICTIONS if isinstance(given, dict) else ():
-            if given.get(key) and key not in cls.model_fields:
+    def _refuse_lost_restrictions(cls, data: Any) -> Any:
+        """Refuse a restricting key that this body has no field for, and so would drop."""
+        for key in _RESTRICTIONS if isinstance(data, dict) else ():
+            if data.get(key) and key not in cls.model_fields:
                 field = _POSTED_AS.get(key, key)
                 raise ValueError(f'"{key}" would have no effect here. Set {field} on a task in POST /tasks')
-        return given
+        return data
 
 
 class Signal(Body):
+    """A check that the task's work must pass."""
+
     type: str = Field(json_schema_extra={"enum": list(SIGNAL_TYPES)}, max_length=40)
     value: Line = ""
     path: Line = ""
@@ -96,11 +105,13 @@ class Signal(Body):
     contains: Line = ""
 
 
-class NewSubtask(_AboutTasks):
-    """What it leaves out is as its parent's."""
+class NewSubtask(_TaskBody):
+    """A task that belongs to another. A field that is left out takes the parent's value."""
 
     parent_task_id: Name
-    title: Annotated[str, Field(min_length=1, max_length=500), AfterValidator(_plain), AfterValidator(_filled)]
+    title: Annotated[
+        str, Field(min_length=1, max_length=500), AfterValidator(_check_storable), AfterValidator(_check_not_blank)
+    ]
     description: Text
     role: Role = "auto"
     priority: Priority | None = None
@@ -112,7 +123,7 @@ class NewSubtask(_AboutTasks):
 
 
 class NewTask(NewSubtask):
-    """A key that is not known has no effect, unless it seems meant to restrict the task: then it is refused."""
+    """A new task. An unknown key has no effect, and is refused if it seems meant to restrict the task."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -137,46 +148,67 @@ class NewTask(NewSubtask):
 
     @field_validator("metadata")
     @classmethod
-    def _bounded(cls, value: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        level: list[Any] = [value]
+    def _check_metadata_size(cls, value: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        values_at_depth: list[Any] = [value]
         for _ in range(MAX_DEPTH):
-            groups = (one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list))
-            level = [inner for group in groups for inner in group]
-        if level or len(_plain(json.dumps(value, allow_nan=False, ensure_ascii=False))) > MAX_DETAILS_BYTES:
+            groups = (
+                item.values() if isinstance(item, dict) else item
+                for item in values_at_depth
+                if isinstance(item, dict | list)
+            )
+            values_at_depth = [inner for group in groups for inner in group]
+        if (
+            values_at_depth
+            or len(_check_storable(json.dumps(value, allow_nan=False, ensure_ascii=False))) > MAX_DETAILS_BYTES
+        ):
             raise ValueError(f"it is over the limit of {MAX_DETAILS_BYTES} characters or {MAX_DEPTH} levels")
         return value
 
 
-class Batch(_AboutTasks):
+class Batch(_TaskBody):
+    """Several new tasks that are posted together."""
+
     tasks: list[NewTask] = Field(min_length=1, max_length=MAX_BATCH)
 
 
 class Result(Body):
+    """A worker's report that its task is complete."""
+
     result_summary: Filled
 
 
 class Reason(Body):
+    """The reason for a command, such as a cancellation."""
+
     reason: Text = ""
 
 
 class Report(Body):
+    """A worker's report of its progress."""
+
     message: Text = ""
     percent: int | None = Field(None, ge=0, le=100)
 
 
-class Amendment(_AboutTasks):
+class Amendment(_TaskBody):
+    """Changes to a task that has not started."""
+
     role: Role | None = None
     priority: Priority | None = None
     model: ModelName | None = None
 
 
 class Verdict(Body):
+    """A reviewer's approval or rejection of a change."""
+
     patch_sha256: str = Field(default="", pattern=r"^[0-9a-fA-F]{0,64}$", description="Of the change that you read.")
     reason: Line = ""
-    signature: Annotated[str, Field(max_length=20_000), AfterValidator(_plain)] = ""
+    signature: Annotated[str, Field(max_length=20_000), AfterValidator(_check_storable)] = ""
 
 
 class Message(Body):
+    """A message for the bulletin board."""
+
     content: Filled
     agent_id: Name = ""
     type: Name = "status"
@@ -187,6 +219,7 @@ SHOWN_AGAIN = (
     "estimated_minutes", "task_type", "effort", "risk_level", "eu_ai_act_risk", "tenant_id", "cell_id",
     "parent_session_id", "metadata", "repo",
 )  # fmt: skip
+"""The fields that Bernstein does not act on, and only stores so that they can be returned to the caller."""
 
 
 class _PostedKeys(TaskKeys):
@@ -198,22 +231,32 @@ class _PostedKeys(TaskKeys):
     completion_signals: tuple[SignalEntry, ...] = ()
 
 
-def _node(value: Any) -> Node:
+def _as_node(value: Any) -> Node:
+    """Return JSON data as YAML nodes with no file or line, so that it can be read by the rules of a plan."""
     if isinstance(value, dict):
-        return Node("", 0, {key: _node(inner) for key, inner in value.items()})
+        return Node("", 0, {key: _as_node(inner) for key, inner in value.items()})
     if isinstance(value, list):
-        return Node("", 0, [_node(inner) for inner in value])
+        return Node("", 0, [_as_node(inner) for inner in value])
     return Node("", 0, None if value in (None, "") else str(value))
 
 
 def fingerprint(body: NewTask) -> str:
-    """Without its origins, to which its parent's are added."""
+    """Return the digest by which a repeated request is recognised.
+
+    It leaves out the origins, because a subtask also gets those of its parent.
+    """
     return sha256(json.dumps(body.model_dump(exclude={"origins", *(body.model_extra or ())}), sort_keys=True).encode())
 
 
 def read_post(body: NewTask, task_id: str, agents: Collection[str], *, vouched: bool) -> tuple[Post, list[bytes]]:
-    """With the texts that it names by digest. Its dependencies are as they were written."""
-    given = body.model_dump(include={"completion_signals", "owned_files", "cli", "model", "read_only"})
+    """Return the record of a posted task, and the texts that it names by digest.
+
+    Its dependencies are still as they were written.
+
+    Raises:
+        UsageError: The body breaks a rule for tasks, or holds a credential.
+    """
+    task_fields = body.model_dump(include={"completion_signals", "owned_files", "cli", "model", "read_only"})
     unknown = {key: "set" for key, value in (body.model_extra or {}).items() if value}
     role = "backend" if body.role == "auto" else body.role
     texts = [body.description.encode(), json.dumps(body.model_dump(include=set(SHOWN_AGAIN))).encode()]
@@ -221,8 +264,8 @@ def read_post(body: NewTask, task_id: str, agents: Collection[str], *, vouched: 
     try:
         pasted.refuse_restrictions("its text", "Send that in the task's own fields, or save it as a ticket file.")
         # A model with no fields refuses those unknown keys that look like restrictions.
-        read_model(YamlModel, _node(unknown), ReadContext(), _PostedKeys.subject)
-        keys = read_model(_PostedKeys, _node(given), ReadContext(agent_names=agents))
+        read_model(YamlModel, _as_node(unknown), ReadContext(), _PostedKeys.subject)
+        keys = read_model(_PostedKeys, _as_node(task_fields), ReadContext(agent_names=agents))
         task = Task(
             id=task_id,
             title=one_line(body.title, 500),

@@ -1,5 +1,5 @@
 # ruff: noqa: E501
-"""What each role is told. A project overrides one, or adds its own, with `.bernstein/roles/<role>.md`."""
+"""The prompt for each role. A project overrides one, or adds its own, with `.bernstein/roles/<role>.md`."""
 
 FOLDER = ".bernstein/roles"
 

@@ -1,9 +1,10 @@
-"""Finds workflows by name: the project's, then the user's, then the stock ones."""
+"""Finds workflows by name: first the project's, then the user's, and then the stock ones that Bernstein ships."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from bernstein import config
 from bernstein.config.sources.workflow_file import SLUG, SLUG_RULE
 from bernstein.config.workflow import Workflow, read_workflow
 from bernstein.errors import UsageError
@@ -11,9 +12,9 @@ from bernstein.evidence.records.text import one_line, suggestion
 
 FOLDER = ".bernstein/workflows"
 SUFFIXES = (".yaml", ".yml")
-STOCK = Path(__file__).with_name("stock")
+STOCK = Path(config.__file__).with_name("stock")
 
-_FIRST = """\
+_TEMPLATE = """\
 # Check it with `bernstein workflow validate {name}`, and run it with `bernstein workflow run {name} -g "TEXT"`.
 name: "{name}"
 description: Study a goal, carry it out, and look for leftovers.
@@ -45,8 +46,11 @@ nodes:
 
 @dataclass(frozen=True)
 class Shelved:
+    """A workflow file that has been found, and not yet read."""
+
     name: str
     source: str
+    """Where it was found: "project", "user", "bundled", or "file" if it was given by its path."""
     path: Path
 
     def read(self) -> Workflow:
@@ -54,49 +58,59 @@ class Shelved:
 
 
 def shown(path: Path) -> str:
+    """Return a path as messages give it: from the current folder, if it lies below that."""
     return one_line(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path), 1000)
 
 
-def shelved(own: Path | None) -> list[Shelved]:
-    """In the order of lookup. `own` is the project's folder, and with None there are only the stock ones."""
-    folders = {"project": own, "user": Path.home() / FOLDER} if own else {}
-    found: dict[Path, Shelved] = {}
+def shelved(project_folder: Path | None) -> list[Shelved]:
+    """Return all workflows in the order of lookup. With no `project_folder`, only the stock ones are listed."""
+    folders = {"project": project_folder, "user": Path.home() / FOLDER} if project_folder else {}
+    entries: dict[Path, Shelved] = {}
     for source, folder in {**folders, "bundled": STOCK}.items():
         for path in sorted(folder.glob("[!.]*")):
             if path.suffix.lower() in SUFFIXES and not path.is_dir():
-                found.setdefault(path, Shelved(path.stem, source, path))
-    return list(found.values())
+                entries.setdefault(path, Shelved(path.stem, source, path))
+    return list(entries.values())
 
 
 def find(root: Path, name: str) -> Shelved:
-    """What has a slash or a YAML suffix is a path, so that a stray file never stands in for a name."""
-    path, known = Path(name), shelved(root / FOLDER)
+    """Return the workflow with this name or path.
+
+    Anything with a slash or a YAML suffix is a path, so that a stray file never stands in for a name.
+
+    Raises:
+        UsageError: No workflow has that name.
+    """
+    path = Path(name)
+    known = shelved(root / FOLDER)
     if "/" not in name:
-        bare = path.suffix.lower() not in SUFFIXES
-        by_name = (one for one in known if name == (one.name if bare else one.path.name))
-        if (bare or not os.path.lexists(name)) and (first := next(by_name, None)):
+        has_no_suffix = path.suffix.lower() not in SUFFIXES
+        by_name = (entry for entry in known if name == (entry.name if has_no_suffix else entry.path.name))
+        if (has_no_suffix or not os.path.lexists(name)) and (first := next(by_name, None)):
             return first
-        if bare and not os.path.isfile(name):
-            remedy = suggestion(name, {one.name for one in known})
+        if has_no_suffix and not os.path.isfile(name):
+            remedy = suggestion(name, {entry.name for entry in known})
             raise UsageError(f'there is no workflow "{one_line(name)}" in {FOLDER}, ~/{FOLDER} or the stock. {remedy}')
     return Shelved(path.stem, "file", path)
 
 
 def write_first(root: Path, name: str, target: Path | None, *, force: bool) -> Path:
-    """A manifest to begin with. For a stock workflow's name, it is a copy of that one."""
+    """Write a workflow file to start from, and return its path. For a stock workflow's name, it is a copy of that."""
     if not SLUG.fullmatch(name):
         raise UsageError(f'"{one_line(name)}" cannot be the name of a workflow. {SLUG_RULE}')
-    named = target is not None and target.suffix.lower() in SUFFIXES
-    path = target if target and named else (target or root / FOLDER) / f"{name}.yaml"
-    there = [one for one in (path, *[path.with_suffix(".yml")] * (not named)) if os.path.lexists(one)]
-    if there and not force:
-        raise UsageError(f"{shown(there[0])} exists already. Choose another name, or replace it with --force.")
-    path, stock = next(iter(there), path), STOCK / f"{name}.yaml"
+    target_is_file = target is not None and target.suffix.lower() in SUFFIXES
+    path = target if target and target_is_file else (target or root / FOLDER) / f"{name}.yaml"
+    candidates = [path] if target_is_file else [path, path.with_suffix(".yml")]
+    existing = next(filter(os.path.lexists, candidates), None)
+    if existing and not force:
+        raise UsageError(f"{shown(existing)} exists already. Choose another name, or replace it with --force.")
+    path = existing or path
+    stock = STOCK / f"{name}.yaml"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # A link is replaced, and never written through.
         path.unlink(missing_ok=True)
-        path.write_bytes(stock.read_bytes() if stock.exists() else _FIRST.format(name=name).encode())
+        path.write_bytes(stock.read_bytes() if stock.exists() else _TEMPLATE.format(name=name).encode())
     except OSError as error:
         raise UsageError(f"{shown(path)}: cannot be written ({error.strerror}). Choose another --target.") from error
     return path

@@ -1,1 +1,1 @@
-"""What a prompt draws on: skills, chunks of the committed files, and an earlier plan. All of it is lexical."""
+"""Finds what a prompt draws on: skills, chunks of committed code, and an earlier plan. No model is asked."""

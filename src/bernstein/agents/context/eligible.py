@@ -1,4 +1,4 @@
-"""Which committed files may be quoted in a prompt."""
+"""Decides which committed files may be quoted in a prompt."""
 
 import os
 import re
@@ -14,11 +14,13 @@ from bernstein.git.repository import Entry, Repository
 MAX_FILE_BYTES = 512 * 2**10
 MAX_PATH_CHARS = 500
 SKILL_FOLDERS = (".bernstein/skills", ".agents/skills", ".claude/skills", "templates/skills")
-"""Where a project keeps skills. Of two with one name, the first counts."""
+"""Where a project keeps skills. If two skills have one name, the one in the earlier folder counts."""
 
-# Tickets, saved plans and settings; and skills, of which a prompt holds only the index.
-_OURS = re.compile(rf"(^|/)(\.sdd/|\.bernstein/|bernstein\.ya?ml$)|^({'|'.join(map(re.escape, SKILL_FOLDERS))})/")
-_BY_NAME = re.compile(
+# Tickets, saved plans, settings and skills. A prompt only lists the skills.
+_BERNSTEIN_FILES = re.compile(
+    rf"(^|/)(\.sdd/|\.bernstein/|bernstein\.ya?ml$)|^({'|'.join(map(re.escape, SKILL_FOLDERS))})/"
+)
+_VENDORED_GENERATED_OR_SECRET = re.compile(
     r"(^|/)(node_modules|_?vendor|third[_-]party|__snapshots__|dist|\.venv|site-packages)/"
     r"|(\.(lock|lockb|sum|map|snap|svg|ipynb|po|pot)|[.-]min\.(js|css)|[.-]lock\.(json|ya?ml)|_pb2(_grpc)?\.pyi?|\.pb\.\w+)$"
     # These hold passwords, which have no format that a scanner could know.
@@ -31,18 +33,24 @@ _BY_NAME = re.compile(
 _GENERATED = re.compile(rb"@generated|do not edit|auto-?generated|generated (automatically|by|from)", re.IGNORECASE)
 _MAY_BE_A_PLAN = re.compile(r"\.(ya?ml|json|txt|plan)$|(^|/)[^./]*$", re.IGNORECASE)
 _PLAN_KEYS = [re.compile(rb"\b%s[\"']?[ \t]{0,9}:" % key, re.IGNORECASE) for key in (b"stages", b"steps")]
-_LONGEST_MEAN_LINE = 1000
+_MAX_MEAN_LINE_BYTES = 1000
 
 
 def agents_own(agents: Iterable[Manifest], root: Path) -> set[str]:
-    """What the agents' commands name. A script that is an agent is no part of the work, and would read of itself."""
+    """Return the paths that the agents' commands may name.
+
+    A script that is itself an agent is no part of the work, and should not be shown its own source.
+    """
     words = (word.strip("\"';") for manifest in agents for part in manifest.command for word in (part, *part.split()))
     return {os.path.relpath(root / word, root) for word in words}
 
 
-def by_name(entries: Mapping[str, Entry], exclude: Collection[str], own: Collection[str]) -> dict[str, Entry]:
-    """Those that are worth reading. `entries` have their sizes."""
-    # As in .gitignore, or `*.csv` would quietly keep out only those at the root.
+def by_name(entries: Mapping[str, Entry], exclude: Collection[str], agent_scripts: Collection[str]) -> dict[str, Entry]:
+    """Return the files that may be quoted, judged by path, mode and size. The entries must have their sizes.
+
+    `exclude` are the user's patterns, and `agent_scripts` are exact paths to leave out.
+    """
+    # A pattern with no slash matches at any depth, as in .gitignore. Otherwise `*.csv` would match only at the root.
     exclude = [*exclude, *(f"**/{pattern}" for pattern in exclude if "/" not in pattern)]
     exclude += [f"{pattern}/**" for pattern in exclude]
     return {
@@ -51,7 +59,7 @@ def by_name(entries: Mapping[str, Entry], exclude: Collection[str], own: Collect
         if entry.mode.startswith("100")
         and 0 < entry.size <= MAX_FILE_BYTES
         and len(path) <= MAX_PATH_CHARS
-        and not (path in own or _OURS.search(path) or _BY_NAME.search(path))
+        and not (path in agent_scripts or _BERNSTEIN_FILES.search(path) or _VENDORED_GENERATED_OR_SECRET.search(path))
         and not any(covers(pattern, path) for pattern in exclude)
     }
 
@@ -65,10 +73,13 @@ def without_unreadable(files: dict[str, Entry], repo: Repository, commit: str) -
 
 
 def is_quotable(path: str, data: bytes) -> bool:
-    """One credential keeps the whole file out: the lines around it often hold others that have no known format."""
+    """Return whether a file's content may be quoted: it is not binary, generated or a plan, and has no credential.
+
+    One credential keeps the whole file out, because the lines around it often hold others that have no known format.
+    """
     return not (
         b"\0" in data
-        or len(data) > _LONGEST_MEAN_LINE * (max(data.count(b"\n"), data.count(b"\r")) + 1)
+        or len(data) > _MAX_MEAN_LINE_BYTES * (max(data.count(b"\n"), data.count(b"\r")) + 1)
         or _GENERATED.search(b"\n".join(data[:1000].splitlines()[:5]))
         or (_MAY_BE_A_PLAN.search(path) and all(key.search(data) for key in _PLAN_KEYS))
         or find_credentials(path.encode() + b"\n" + data)

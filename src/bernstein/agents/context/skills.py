@@ -1,6 +1,6 @@
-"""Skill packs in the Agent Skills layout: a folder with a SKILL.md, whose front matter names and describes it.
+"""Reads skill packs in the Agent Skills layout: a folder with a SKILL.md, whose front matter names and describes it.
 
-A project's are read from a commit, so a work tree of that commit holds the very files that were recorded.
+A project's skills are read from a commit, so a work tree of that commit holds exactly the files that were recorded.
 """
 
 import json
@@ -33,12 +33,12 @@ MAX_FRONT_MATTER_CHARS = 20_000
 MAX_PACK_BYTES = 64 * 2**20
 MAX_DESCRIPTION_CHARS = 1024
 IN_HOME = ".bernstein/skills"
-"""Where an agent finds the shipped ones, below its home folder."""
+"""Where an agent finds the shipped skills, below its home folder."""
 
 _SHIPPED = Path(__file__).with_name("shipped")
-_PLACE = re.compile(rf"({'|'.join(map(re.escape, SKILL_FOLDERS))})/([^/]+)/{re.escape(SKILL_FILE)}", re.IGNORECASE)
+_SKILL_PATH = re.compile(rf"({'|'.join(map(re.escape, SKILL_FOLDERS))})/([^/]+)/{re.escape(SKILL_FILE)}", re.IGNORECASE)
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*(\n.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
-_UNQUOTED = re.compile(
+_UNQUOTED_VALUE = re.compile(
     r"^((?:description|argument-hint|compatibility|when_to_use):[ \t]+)([^\s\"'|>].*)$", re.MULTILINE
 )
 
@@ -56,39 +56,51 @@ class _FrontMatter(YamlModel):
 
 @dataclass(frozen=True)
 class Skill:
+    """One skill pack that can be offered to an agent."""
+
     name: str
     description: str
     source: Source
     files: Mapping[str, str]
-    """The digest of each, by its path in the pack."""
+    """The digest of each file, by its path in the pack."""
 
 
 @dataclass
 class Shelf:
+    """The skills that are on offer, by name, and what was wrong with the others."""
+
     skills: dict[str, Skill] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     """What was left out and why, and what departs from the specification."""
     unusable: int = 0
+    """How many packs were left out because of a fault or a limit."""
 
 
 @cache
 def shipped_files() -> dict[str, bytes]:
-    """By their paths from the home folder. Read once, so that what an agent gets is what was recorded."""
+    """Return the files of the shipped skills, by their paths from an agent's home folder.
+
+    They are read only once, so that what an agent gets is what was recorded.
+    """
     paths = (path for path in sorted(_SHIPPED.rglob("*")) if path.is_file() and "__pycache__" not in path.parts)
     return {f"{IN_HOME}/{path.relative_to(_SHIPPED)}": path.read_bytes() for path in paths}
 
 
 @cache
-def _shipped() -> list[Skill]:
-    found, files = [], shipped_files()
+def _shipped_skills() -> list[Skill]:
+    skills = []
+    files = shipped_files()
     for folder in (path.rpartition("/")[0] for path in files if path.endswith(f"/{SKILL_FILE}")):
-        own = {path[len(folder) + 1 :]: sha256(data) for path, data in files.items() if path.startswith(f"{folder}/")}
-        found.append(_skill(f"~/{folder}", files[f"{folder}/{SKILL_FILE}"], own, [], shipped=True))
-    return [skill for skill in found if skill]
+        digests = {
+            path[len(folder) + 1 :]: sha256(data) for path, data in files.items() if path.startswith(f"{folder}/")
+        }
+        skills.append(_parse_skill(f"~/{folder}", files[f"{folder}/{SKILL_FILE}"], digests, [], shipped=True))
+    return [skill for skill in skills if skill]
 
 
 def is_skill_file(path: str) -> bool:
-    return bool(_PLACE.fullmatch(path))
+    """Return whether the path is that of a skill's SKILL.md, in any letter case."""
+    return bool(_SKILL_PATH.fullmatch(path))
 
 
 def in_skill_folders(entries: Mapping[str, Entry]) -> dict[str, Entry]:
@@ -96,26 +108,34 @@ def in_skill_folders(entries: Mapping[str, Entry]) -> dict[str, Entry]:
 
 
 def read_shelf(repo: Repository | None, entries: Mapping[str, Entry]) -> Shelf:
-    """The project's, and the shipped ones that it does not replace. A bad pack is left out, and stops nothing."""
+    """Return the project's skills, and the shipped ones that they do not replace.
+
+    A bad pack is left out with a note, and does not stop the run.
+    """
     paths = [path for folder in SKILL_FOLDERS for path in entries if path.startswith(folder) and is_skill_file(path)]
-    shelf = Shelf(unusable=len(paths[MAX_SKILLS:]))
-    if shelf.unusable:
-        shelf.notes.append(f"{paths[MAX_SKILLS]}: it and those after it are over the limit of {MAX_SKILLS} skills.")
+    catalog = Shelf(unusable=len(paths[MAX_SKILLS:]))
+    if catalog.unusable:
+        catalog.notes.append(f"{paths[MAX_SKILLS]}: it and those after it are over the limit of {MAX_SKILLS} skills.")
     for path in paths[:MAX_SKILLS]:
         assert repo
         try:
-            skill = _committed(repo, entries, path, shelf.notes)
+            skill = _read_committed_skill(repo, entries, path, catalog.notes)
         except UsageError as error:
-            shelf.notes.append(f"{error} The skill is left out.")
-            shelf.unusable += 1
+            catalog.notes.append(f"{error} The skill is left out.")
+            catalog.unusable += 1
             continue
-        if skill and (first := shelf.skills.setdefault(skill.name, skill)) is not skill:
-            shelf.notes.append(f"{path}: left out, since {first.source.path} has the same name.")
-    shelf.skills = dict(sorted(({skill.name: skill for skill in _shipped()} | shelf.skills).items()))
-    return shelf
+        if skill and (first := catalog.skills.setdefault(skill.name, skill)) is not skill:
+            catalog.notes.append(f"{path}: left out, since {first.source.path} has the same name.")
+    catalog.skills = dict(sorted(({skill.name: skill for skill in _shipped_skills()} | catalog.skills).items()))
+    return catalog
 
 
-def _committed(repo: Repository, entries: Mapping[str, Entry], path: str, notes: list[str]) -> Skill | None:
+def _read_committed_skill(repo: Repository, entries: Mapping[str, Entry], path: str, notes: list[str]) -> Skill | None:
+    """Read the committed pack whose SKILL.md is at `path`.
+
+    Raises:
+        UsageError: The pack has a symbolic link or a credential, is too large, or is invalid.
+    """
     folder, _, file = path.rpartition("/")
     oids = inside(entries, folder)
     if file != SKILL_FILE:
@@ -129,14 +149,17 @@ def _committed(repo: Repository, entries: Mapping[str, Entry], path: str, notes:
     if file not in oids:
         return None
     blobs = dict(repo.blobs(set(oids.values())))
-    if found := find_credentials(path.encode() + b" " + blobs[oids[file]]) or find_credentials(blobs[oids[file]]):
-        raise UsageError(f"{path}:{found[0].line}: it holds a credential ({found[0].kind}). Take that out.")
+    if credentials := find_credentials(path.encode() + b" " + blobs[oids[file]]) or find_credentials(blobs[oids[file]]):
+        raise UsageError(f"{path}:{credentials[0].line}: it holds a credential ({credentials[0].kind}). Take that out.")
     files = {name: sha256(blobs[oid]) for name, oid in oids.items()}
-    return _skill(folder, blobs[oids[file]], files, notes, shipped=False)
+    return _parse_skill(folder, blobs[oids[file]], files, notes, shipped=False)
 
 
-def _skill(folder: str, data: bytes, files: dict[str, str], notes: list[str], *, shipped: bool) -> Skill | None:
-    """None if it asks not to be offered to a model. Slips are noted and forgiven, as the specification's guide asks."""
+def _parse_skill(folder: str, data: bytes, files: dict[str, str], notes: list[str], *, shipped: bool) -> Skill | None:
+    """Return the skill that a SKILL.md describes, or None if it asks not to be offered to a model.
+
+    Small departures from the specification are noted and forgiven, as its guide for implementers asks.
+    """
     path, name = f"{folder}/{SKILL_FILE}", folder.rpartition("/")[2]
     content = _parse_front_matter(decode(data, path, notes), path)
     if not re.fullmatch(r"[\w. -]{1,64}", name):
@@ -168,5 +191,5 @@ def _parse_front_matter(text: str, path: str) -> Node:
         return document.parse(match[1], path)
     except UsageError:
         # "description: Use when: ..." and "argument-hint: [a] [b]" are not YAML, and other agents take them.
-        quoted = _UNQUOTED.sub(lambda line: line[1] + json.dumps(line[2], ensure_ascii=False), match[1])
+        quoted = _UNQUOTED_VALUE.sub(lambda line: line[1] + json.dumps(line[2], ensure_ascii=False), match[1])
         return document.parse(quoted, path)

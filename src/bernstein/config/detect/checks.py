@@ -14,8 +14,11 @@ PRE_COMMIT = "lint-pre-commit"
 
 
 def detect_checks(tree: Tree, checkout: Path) -> list[Check]:
-    """Every check of the tree, the quick kinds first. The checkout is looked at only for virtual environments."""
-    found = [
+    """Return every check of a committed tree, with linters first and tests last.
+
+    The checkout is looked at only to find virtual environments.
+    """
+    detected = [
         *python.find(tree, checkout),
         *javascript.find(tree),
         *compiled.go(tree),
@@ -23,19 +26,20 @@ def detect_checks(tree: Tree, checkout: Path) -> list[Check]:
         *compiled.jvm(tree),
         *make.find(tree),
     ]
-    found = sorted(without_repeats(found), key=lambda one: list(GATE_KEYS).index(one.category))
-    in_category = Counter(one.category for one in found)
+    detected = sorted(without_repeats(detected), key=lambda entry: list(GATE_KEYS).index(entry.category))
+    category_counts = Counter(entry.category for entry in detected)
     commands = {PRE_COMMIT: "pre-commit run --all-files"} if tree.has("", ".pre-commit-config.yaml") else {}
-    for one in found:
-        name = stem = one.category if in_category[one.category] == 1 else _long_name(one)
+    for entry in detected:
+        name = stem = entry.category if category_counts[entry.category] == 1 else _qualified_name(entry)
         number = 1
         while name in commands:
             number += 1
             name = f"{stem}-{number}"
-        commands[name] = f"cd {quoted(one.folder)} && {one.command}" if one.folder else one.command
+        commands[name] = f"cd {quoted(entry.folder)} && {entry.command}" if entry.folder else entry.command
     return [gate_check(name, command) for name, command in commands.items()]
 
 
-def _long_name(found: Found) -> str:
-    place = "-".join(re.findall(r"[a-z0-9_]+", f"{found.folder}/{found.part}".lower()))
-    return f"{found.category}-{found.tool}-{place[-40:].lstrip('-')}".rstrip("-")
+def _qualified_name(detected: Found) -> str:
+    """Return a name that tells a command from others of its category, such as `tests-go-server`."""
+    location = "-".join(re.findall(r"[a-z0-9_]+", f"{detected.folder}/{detected.part}".lower()))
+    return f"{detected.category}-{detected.tool}-{location[-40:].lstrip('-')}".rstrip("-")

@@ -1,4 +1,4 @@
-"""Writes a first `bernstein.yaml` around the checks that were found."""
+"""Writes a project's first `bernstein.yaml`, with the checks that were detected."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,11 @@ from bernstein.evidence.records.spec import Check
 
 
 def first_settings(checks: Sequence[Check], left_out: Mapping[str, str]) -> str:
-    """`left_out` gives the reason for each check that goes in as a comment. Runs still find those, and try them."""
+    """Return the text of a new settings file that names these checks.
+
+    A check in `left_out` is written as a comment, with the reason given there. Runs still detect such a check, and try
+    it.
+    """
     lines = [
         "# Settings for Bernstein. Every key is optional.",
         "cli: auto          # claude, codex, or a name under `agents`",
@@ -24,7 +28,7 @@ def first_settings(checks: Sequence[Check], left_out: Mapping[str, str]) -> str:
     for check in checks:
         if check.name in GATE_KEYS:
             entry = [f"{check.name}: true", f"{GATE_KEYS[check.name]}: {_quoted(check.target)}"]
-            lines += _indented("  ", entry, left_out.get(check.name))
+            lines += _entry_lines("  ", entry, left_out.get(check.name))
     if not any(check.kind == "tests" for check in checks):
         lines += [
             "  # No tests were found. Name your command here.",
@@ -35,7 +39,7 @@ def first_settings(checks: Sequence[Check], left_out: Mapping[str, str]) -> str:
         lines.append("  pipeline:          # `required: false` turns an entry off")
     for check in others:
         entry = [f"- name: {check.name}", f"  command_override: {_quoted(check.target)}"]
-        lines += _indented("    ", entry, left_out.get(check.name))
+        lines += _entry_lines("    ", entry, left_out.get(check.name))
     return "\n".join(lines) + "\n"
 
 
@@ -43,7 +47,8 @@ def _quoted(command: str) -> str:
     return json.dumps(command, ensure_ascii=False)
 
 
-def _indented(indent: str, entry: list[str], reason: str | None) -> list[str]:
+def _entry_lines(indent: str, entry: list[str], reason: str | None) -> list[str]:
+    """Return an entry's lines with their indentation. With a `reason`, they are commented out below it."""
     if reason:
         entry = [f"# {line}" for line in (f"Left out: {reason}.", *entry)]
     return [indent + line for line in entry]

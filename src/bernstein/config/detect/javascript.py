@@ -1,4 +1,4 @@
-"""Finds the test, lint and type scripts of npm, pnpm and yarn packages, and of their workspaces."""
+"""Finds the test, lint and type scripts of npm, pnpm, yarn and Bun packages, and of their workspaces."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _SCRIPTS: dict[Category, tuple[str, ...]] = {
     "type_check": ("typecheck", "type-check", "check-types"),
     "tests": ("test", "test:ci", "test:unit", "tests"),
 }
-_LOCKS = {
+_MANAGER_BY_LOCK_FILE = {
     "bun.lock": "bun",
     "bun.lockb": "bun",
     "pnpm-lock.yaml": "pnpm",
@@ -23,6 +23,7 @@ _LOCKS = {
     "yarn.lock": "yarn",
     "package-lock.json": "npm",
 }
+# A script that tests nothing, such as the one that `npm init` writes.
 _PLACEHOLDER = re.compile(r"(echo\b|exit\b|true$|:$)")
 _CALLS_SCRIPTS = re.compile(
     r"(?:(?:npm|pnpm|yarn)(?: run(?:-script)?)?|bun run|run-s|run-p|npm-run-all)((?: +[\w:*-]+)+)$"
@@ -33,10 +34,12 @@ _IN_EVERY_MEMBER = re.compile(
 )
 _IN_SOME_MEMBERS = re.compile(r" (--filter|-F|--scope|--include|--exclude|--ignore|--since|--projects|--affected)\b")
 _ONE_MEMBER = re.compile(r"""(?: --filter| -F| --workspace| -w|^yarn workspace)[ =]['"]?(?:\./)?([^\s'"]+)""")
+# Test runners that, called like this, find the tests of every folder below.
 _SEARCHES_BELOW = re.compile(r"(jest|vitest|node --test)(?: run)?(?: --(?:coverage|ci|run|silent|verbose))*")
 
 
 def package(tree: Tree, folder: str) -> dict[str, Any]:
+    """Return the folder's `package.json`, or an empty mapping if it is missing or malformed."""
     try:
         return table(json.loads(tree.text(folder, "package.json")))
     except (ValueError, RecursionError):
@@ -44,29 +47,32 @@ def package(tree: Tree, folder: str) -> dict[str, Any]:
 
 
 def find(tree: Tree) -> Iterator[Found]:
+    """Yield each package's lint, type and test scripts, unless a package above it runs them already."""
     packages = {folder: package(tree, folder) for folder in tree.projects("package.json")}
     members = {folder: _member_patterns(tree, folder, manifest) for folder, manifest in packages.items()}
     for category, names in _SCRIPTS.items():
-        taken: dict[str, Found] = {}
+        chosen: dict[str, Found] = {}
         for folder, manifest in packages.items():
             scripts = {name: text for name, text in table(manifest, "scripts").items() if isinstance(text, str)}
             for name in names:
-                commands = _expanded(scripts, name, set())
+                commands = _expand_script(scripts, name, set())
                 if all(_PLACEHOLDER.match(command) for command in commands):
                     continue
-                manager = _manager(tree, folder, packages)
+                manager = _package_manager(tree, folder, packages)
                 # `bun test` is Bun's own runner, and not the package's script.
                 call = f"{manager} test" if name == "test" and manager != "bun" else f"{manager} run {name}"
-                found = Found(category, "js", folder, call, tuple(commands))
-                above = (other for other in taken.values() if is_within(folder, other.folder))
-                if not any(_runs_too(tree, other, members[other.folder], found, name) for other in above):
-                    taken[folder] = found
+                detected = Found(category, "js", folder, call, tuple(commands))
+                enclosing = (other for other in chosen.values() if is_within(folder, other.folder))
+                if not any(
+                    _covers_inner_script(tree, other, members[other.folder], detected, name) for other in enclosing
+                ):
+                    chosen[folder] = detected
                 break
-        yield from taken.values()
+        yield from chosen.values()
 
 
-def _expanded(scripts: Mapping[str, str], name: str, seen: set[str]) -> list[str]:
-    """A script's commands, with those of the package's other scripts that it calls."""
+def _expand_script(scripts: Mapping[str, str], name: str, seen: set[str]) -> list[str]:
+    """Return a script's commands, with each call of another script of the package replaced by its commands."""
     if name in seen or len(seen) > 50:
         return []
     seen.add(name)
@@ -75,25 +81,29 @@ def _expanded(scripts: Mapping[str, str], name: str, seen: set[str]) -> list[str
         call = _CALLS_SCRIPTS.match(command)
         called = call[1].split() if call else []
         if called and all(other in scripts for other in called):
-            commands += [inner for other in called for inner in _expanded(scripts, other, seen)]
+            commands += [inner for other in called for inner in _expand_script(scripts, other, seen)]
         else:
             commands.append(command)
     return commands
 
 
-def _manager(tree: Tree, folder: str, packages: Mapping[str, dict[str, Any]]) -> str:
-    place: str | None = folder
-    while place is not None:
-        named = str(packages[place].get("packageManager", "")).partition("@")[0]
-        if named in _LOCKS.values():
-            return named
-        if locked := next((manager for name, manager in _LOCKS.items() if tree.has(place, name)), None):
+def _package_manager(tree: Tree, folder: str, packages: Mapping[str, dict[str, Any]]) -> str:
+    """Return the package manager that the nearest `packageManager` field or lock file shows, or else npm."""
+    current: str | None = folder
+    while current is not None:
+        declared = str(packages[current].get("packageManager", "")).partition("@")[0]
+        if declared in _MANAGER_BY_LOCK_FILE.values():
+            return declared
+        if locked := next(
+            (manager for name, manager in _MANAGER_BY_LOCK_FILE.items() if tree.has(current, name)), None
+        ):
             return locked
-        place = nearest(place, packages)
+        current = nearest(current, packages)
     return "npm"
 
 
 def _member_patterns(tree: Tree, folder: str, manifest: dict[str, Any]) -> list[str]:
+    """Return the globs of a workspace's members, from `package.json` and `pnpm-workspace.yaml`."""
     patterns = strings(manifest.get("workspaces")) + strings(table(manifest, "workspaces").get("packages"))
     try:
         top = document.parse(tree.text(folder, "pnpm-workspace.yaml"), "pnpm-workspace.yaml").value
@@ -104,25 +114,31 @@ def _member_patterns(tree: Tree, folder: str, manifest: dict[str, Any]) -> list[
 
 
 def _is_member(path: str, patterns: list[str]) -> bool:
+    """Return whether a workspace's globs include the path. A glob that starts with `!` excludes."""
+
     def matches(pattern: str) -> bool:
-        wanted = re.escape(pattern.removeprefix("./").rstrip("/")).replace(r"\*\*", ".*").replace(r"\*", "[^/]*")
-        return pattern.count("*") <= 6 and bool(re.fullmatch(wanted, path))
+        regex = re.escape(pattern.removeprefix("./").rstrip("/")).replace(r"\*\*", ".*").replace(r"\*", "[^/]*")
+        return pattern.count("*") <= 6 and bool(re.fullmatch(regex, path))
 
-    return any(map(matches, patterns)) and not any(matches(one[1:]) for one in patterns if one.startswith("!"))
+    return any(map(matches, patterns)) and not any(
+        matches(pattern[1:]) for pattern in patterns if pattern.startswith("!")
+    )
 
 
-def _runs_too(tree: Tree, outer: Found, members: list[str], inner: Found, script: str) -> bool:
-    """Whether the outer package's script is sure to do the inner one's work. In doubt, both are run."""
+def _covers_inner_script(tree: Tree, outer: Found, members: list[str], inner: Found, script: str) -> bool:
+    """Return whether the outer package's script is sure to do the inner one's work. In doubt, both are run."""
     for command in outer.script:
-        to_all = _IN_EVERY_MEMBER.search(command) and not _IN_SOME_MEMBERS.search(command)
+        runs_in_all = _IN_EVERY_MEMBER.search(command) and not _IN_SOME_MEMBERS.search(command)
         path = relative(inner.folder, outer.folder)
-        to_this = any(name in (path, package(tree, inner.folder).get("name")) for name in _ONE_MEMBER.findall(command))
-        if (to_all or to_this) and script in command.split() and _is_member(path, members):
+        runs_in_inner = any(
+            name in (path, package(tree, inner.folder).get("name")) for name in _ONE_MEMBER.findall(command)
+        )
+        if (runs_in_all or runs_in_inner) and script in command.split() and _is_member(path, members):
             return True
         runner = _SEARCHES_BELOW.fullmatch(command)
-        same = [_SEARCHES_BELOW.fullmatch(other) for other in inner.script]
-        if runner and all(other and other[1] == runner[1] for other in same):
+        inner_runners = [_SEARCHES_BELOW.fullmatch(other) for other in inner.script]
+        if runner and all(other and other[1] == runner[1] for other in inner_runners):
             configured = tree.named(r"(jest|vitest|vite)\.(config|workspace)\..*")
-            if not configured and not any("jest" in package(tree, one.folder) for one in (outer, inner)):
+            if not configured and not any("jest" in package(tree, detected.folder) for detected in (outer, inner)):
                 return True
     return False

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from bernstein.config.detect.scripts import split_commands
 from bernstein.config.detect.tree import Found, Tree
 
-_NAMES = ("GNUmakefile", "makefile", "Makefile")
+_MAKEFILE_NAMES = ("GNUmakefile", "makefile", "Makefile")
 _RULE = re.compile(r"([^\s:=#][^:=#]*)::?(?![:=])([^;#]*)(?:;(.*))?")
 _VARIABLE = re.compile(r"^(?:export +)?(\w+) *[:?]*= *(.*)$", re.MULTILINE)
 _MAX_LINE = 4000
@@ -16,19 +16,21 @@ Rules = Mapping[str, tuple[list[str], list[str]]]
 
 
 def find(tree: Tree) -> Iterator[Found]:
-    for folder in tree.projects(*_NAMES):
-        text = next(tree.text(folder, name) for name in _NAMES if tree.has(folder, name))
-        rules = _rules(text.replace("\r\n", "\n").replace("\\\n", " "))
+    """Yield the first test target of each Makefile that has one."""
+    for folder in tree.projects(*_MAKEFILE_NAMES):
+        text = next(tree.text(folder, name) for name in _MAKEFILE_NAMES if tree.has(folder, name))
+        rules = _parse_rules(text.replace("\r\n", "\n").replace("\\\n", " "))
         # A Makefile that exports variables may be what sets the tests up.
         exported = ["export"] if re.search(r"^export\b", text, re.MULTILINE) else []
         for target in ("test", "tests", "check"):
-            commands = _commands(rules, target, set())
+            commands = _target_commands(rules, target, set())
             if commands and (target != "check" or any("test" in command for command in commands)):
                 yield Found("tests", "make", folder, f"make {target}", (*exported, *commands))
                 break
 
 
-def _rules(text: str) -> Rules:
+def _parse_rules(text: str) -> Rules:
+    """Parse the explicit rules of a Makefile, with simple variables expanded up to two levels deep."""
     variables = {"MAKE": "make"} | dict(_VARIABLE.findall(text))
     rules: dict[str, tuple[list[str], list[str]]] = {}
     targets: list[str] = []
@@ -42,19 +44,19 @@ def _rules(text: str) -> Rules:
         elif (rule := _RULE.match(line)) and "=" not in rule[2]:
             targets = rule[1].split()
             for target in targets:
-                needs, recipe = rules.setdefault(target, ([], []))
-                needs += rule[2].split()
+                prerequisites, recipe = rules.setdefault(target, ([], []))
+                prerequisites += rule[2].split()
                 recipe += filter(None, [rule[3]])
     return rules
 
 
-def _commands(rules: Rules, target: str, seen: set[str]) -> list[str]:
-    """What a target runs, after what its prerequisites run. Each line starts in the Makefile's own folder."""
+def _target_commands(rules: Rules, target: str, seen: set[str]) -> list[str]:
+    """Return what a target runs, after what its prerequisites run. Each line starts in the Makefile's folder."""
     if target in seen or target not in rules or len(seen) > 100:
         return []
     seen.add(target)
-    needs, recipe = rules[target]
-    commands = [command for need in needs for command in _commands(rules, need, seen)]
+    prerequisites, recipe = rules[target]
+    commands = [command for other in prerequisites for command in _target_commands(rules, other, seen)]
     for line in recipe:
         commands += split_commands(line.lstrip("\t @+-"))
     return commands

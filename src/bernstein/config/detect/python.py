@@ -38,34 +38,38 @@ _NEEDS_PYTEST = re.compile(
 
 
 def find(tree: Tree, checkout: Path) -> Iterator[Found]:
+    """Yield the linters and test suites of each Python project in the tree."""
     with_requirements = (folder for folder in tree.projects("requirements.txt") if not is_among_tests(folder))
     projects = sorted({"", *tree.projects(*_MANIFESTS), *with_requirements})
     files: dict[str, list[str]] = {folder: [] for folder in projects}
     for path in tree.named(r".*\.py"):
         files[nearest(path, files) or ""].append(path)
-    collected: list[str] = []
+    covered_by_testpaths: list[str] = []
     for folder in projects:
-        environment = _environment(checkout, folder)
-        activate = f'PATH="$PWD/{environment.name}/bin:$PATH" ' if environment and folder else ""
-        for found in _linters(tree, folder):
-            yield Found(found.category, "python", folder, activate + found.command)
-        if any(is_within(folder, other) for other in collected):
+        environment = _virtual_environment(checkout, folder)
+        prefix = f'PATH="$PWD/{environment.name}/bin:$PATH" ' if environment and folder else ""
+        for linter in _linters(tree, folder):
+            yield Found(linter.category, "python", folder, prefix + linter.command)
+        if any(is_within(folder, other) for other in covered_by_testpaths):
             continue
         options = _pytest_options(tree, folder)
         if _needs_source_path(files[folder], folder, environment) and "pythonpath" not in (options or {}):
-            activate += "PYTHONPATH=src "
+            prefix += "PYTHONPATH=src "
         for part, command in _suites(tree, folder, files[folder], options, projects):
-            yield Found("tests", "python", folder, activate + command, part=part)
-        collected += [posixpath.normpath(join(folder, path)) for path in (options or {}).get("testpaths", ())]
+            yield Found("tests", "python", folder, prefix + command, part=part)
+        covered_by_testpaths += [
+            posixpath.normpath(join(folder, path)) for path in (options or {}).get("testpaths", ())
+        ]
 
 
-def _environment(checkout: Path, folder: str) -> Path | None:
-    places = (checkout / folder / name for name in (".venv", "venv"))
-    return next((place for place in places if os.path.isfile(place / "pyvenv.cfg")), None)
+def _virtual_environment(checkout: Path, folder: str) -> Path | None:
+    """Return the project's virtual environment in the checkout, if it has one."""
+    candidates = (checkout / folder / name for name in (".venv", "venv"))
+    return next((candidate for candidate in candidates if os.path.isfile(candidate / "pyvenv.cfg")), None)
 
 
 def _needs_source_path(files: Sequence[str], folder: str, environment: Path | None) -> bool:
-    """Whether the tests would otherwise miss the code in `src/`, or import an installed copy of it instead."""
+    """Return whether the tests would otherwise miss the code in `src/`, or import an installed copy of it."""
     source = join(folder, "src")
     if f"{source}/__init__.py" in files or not any(is_within(path, source) for path in files):
         return False
@@ -77,8 +81,10 @@ def _needs_source_path(files: Sequence[str], folder: str, environment: Path | No
 
 
 def _linters(tree: Tree, folder: str) -> Iterator[Found]:
-    def has_ruff(place: str) -> bool:
-        return tree.has(place, "ruff.toml", ".ruff.toml") or "[tool.ruff" in tree.text(place, "pyproject.toml")
+    """Yield ruff and mypy, if the project configures them."""
+
+    def has_ruff(project: str) -> bool:
+        return tree.has(project, "ruff.toml", ".ruff.toml") or "[tool.ruff" in tree.text(project, "pyproject.toml")
 
     # One run of ruff at the root follows the configuration of every folder below.
     if has_ruff(folder) and not (folder and has_ruff("")):
@@ -91,7 +97,7 @@ def _linters(tree: Tree, folder: str) -> Iterator[Found]:
 
 
 def _pytest_options(tree: Tree, folder: str) -> dict[str, list[str]] | None:
-    """The project's pytest configuration with each value split into words, or None if it has none."""
+    """Return the project's pytest configuration with each value split into words, or None if it has none."""
     for name in (*_PYTEST_FILES, "pyproject.toml", "tox.ini", "setup.cfg"):
         if name.endswith(".toml"):
             section = table(tree.toml(folder, name), *(("tool",) if name == "pyproject.toml" else ()), "pytest")
@@ -106,7 +112,8 @@ def _pytest_options(tree: Tree, folder: str) -> dict[str, list[str]] | None:
     return None
 
 
-def _matches(path: str, patterns: Sequence[str]) -> bool:
+def _name_matches(path: str, patterns: Sequence[str]) -> bool:
+    """Return whether the file's name matches one of the globs."""
     name = path.rpartition("/")[2]
     return any(fnmatch.fnmatchcase(name, pattern.rpartition("/")[2]) for pattern in patterns)
 
@@ -114,52 +121,59 @@ def _matches(path: str, patterns: Sequence[str]) -> bool:
 def _suites(
     tree: Tree, folder: str, files: Sequence[str], options: dict[str, list[str]] | None, projects: Sequence[str]
 ) -> Iterator[tuple[str, str]]:
-    """The commands that run one project's tests, each after the folder that it is limited to, if any."""
+    """Yield the commands that run one project's tests, each paired with the folder that it is limited to, if any."""
     patterns = (options or {}).get("python_files") or _USUAL_PATTERNS
-    own = [path for path in files if foreign_folder(path.rpartition("/")[0]) is None]
-    tests = [path for path in own if _matches(path, patterns)]
+    own_files = [path for path in files if foreign_folder(path.rpartition("/")[0]) is None]
+    tests = [path for path in own_files if _name_matches(path, patterns)]
     if options is not None:
-        in_testpaths = [path for path in tree.named(r".*\.py") if _matches(path, patterns) and is_within(path, folder)]
+        in_testpaths = [
+            path for path in tree.named(r".*\.py") if _name_matches(path, patterns) and is_within(path, folder)
+        ]
         if tests or (in_testpaths and options.get("testpaths")) or "doctest" in " ".join(options.get("addopts", ())):
-            ignored = [] if options.get("testpaths") else _not_its_tests(tree, folder, patterns, projects)
+            ignored = [] if options.get("testpaths") else _pytest_ignore_options(tree, folder, patterns, projects)
             yield "", " ".join(["python3 -m pytest -q", *ignored])
         return
-    others = [path for path in own if _matches(path, _UNITTEST_PATTERNS) and not _matches(path, patterns)]
-    tree.load([*tests[:MAX_TESTS_READ], *others[:MAX_TESTS_READ]])
+    unittest_style = [
+        path for path in own_files if _name_matches(path, _UNITTEST_PATTERNS) and not _name_matches(path, patterns)
+    ]
+    tree.load([*tests[:MAX_TESTS_READ], *unittest_style[:MAX_TESTS_READ]])
     tests = [path for path in tests[:MAX_TESTS_READ] if _HOLDS_TESTS.search(tree.text(path))] + tests[MAX_TESTS_READ:]
-    others = [path for path in others[:MAX_TESTS_READ] if re.search(r"\bdef test_", tree.text(path))]
-    if not (tests or others):
+    unittest_style = [path for path in unittest_style[:MAX_TESTS_READ] if re.search(r"\bdef test_", tree.text(path))]
+    if not (tests or unittest_style):
         return
     declared = "\n".join(tree.text(folder, name) for name in _SHARED_FILES)
     if (
         "pytest" in declared
-        or any(path.rpartition("/")[2] == "conftest.py" for path in own)
-        or any(_NEEDS_PYTEST.search(tree.text(path)) for path in (*tests[:MAX_TESTS_READ], *others))
+        or any(path.rpartition("/")[2] == "conftest.py" for path in own_files)
+        or any(_NEEDS_PYTEST.search(tree.text(path)) for path in (*tests[:MAX_TESTS_READ], *unittest_style))
     ):
-        words = ["python3 -m pytest -q", *_not_its_tests(tree, folder, patterns, projects)]
-        if unusual := sorted({path.rpartition("/")[2] for path in others}):
+        words = ["python3 -m pytest -q", *_pytest_ignore_options(tree, folder, patterns, projects)]
+        if unusual := sorted({path.rpartition("/")[2] for path in unittest_style}):
             words.append(f"-o {quoted('python_files=' + ' '.join([*patterns, *unusual]))}")
         yield "", " ".join(words)
     elif tree.has(folder, "manage.py") and "django" in tree.text(folder, "manage.py").lower():
         yield "", "python3 manage.py test"
     else:
-        yield from _unittest(tree, folder, [*tests, *others])
+        yield from _unittest_suites(tree, folder, [*tests, *unittest_style])
 
 
-def _not_its_tests(tree: Tree, folder: str, patterns: Sequence[str], projects: Sequence[str]) -> list[str]:
-    """Options that keep pytest out of other projects, fixtures, examples and vendored code."""
-    places = set()
+def _pytest_ignore_options(tree: Tree, folder: str, patterns: Sequence[str], projects: Sequence[str]) -> list[str]:
+    """Return the options that keep pytest out of other projects, fixtures, examples and vendored code."""
+    ignored = set()
     for path in tree.named("|".join(fnmatch.translate(pattern) for pattern in (*patterns, "conftest.py"))):
         if is_within(path, folder):
             inner = next((other for other in projects if len(other) > len(folder) and is_within(path, other)), None)
-            places.add(inner or foreign_folder(path.rpartition("/")[0]))
+            ignored.add(inner or foreign_folder(path.rpartition("/")[0]))
     # pytest leaves these out by itself.
-    named = (place for place in places if place and not re.search(r"(^|/)(\.[^/]*|node_modules|venv)$", place))
-    return [f"--ignore={quoted(relative(place, folder))}" for place in sorted(named)]
+    explicit = (path for path in ignored if path and not re.search(r"(^|/)(\.[^/]*|node_modules|venv)$", path))
+    return [f"--ignore={quoted(relative(path, folder))}" for path in sorted(explicit)]
 
 
-def _unittest(tree: Tree, folder: str, tests: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Discovery descends only into packages, so each test folder that is not in one needs a command of its own."""
+def _unittest_suites(tree: Tree, folder: str, tests: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield unittest's commands as `_suites` does.
+
+    Discovery descends only into packages, so each test folder that is not in one needs a command of its own.
+    """
     starts: dict[str, list[str]] = {}
     for path in tests:
         start = path.rpartition("/")[0]
@@ -168,7 +182,7 @@ def _unittest(tree: Tree, folder: str, tests: Sequence[str]) -> Iterator[tuple[s
         starts.setdefault(relative(start, folder), []).append(path)
     for start, paths in sorted(starts.items()):
         options = [f"-s {quoted(start)}"] if start else []
-        if not all(_matches(path, ["test*.py"]) for path in paths):
+        if not all(_name_matches(path, ["test*.py"]) for path in paths):
             options.append("-p '*test*.py'")
         command = " ".join(["python3 -m unittest discover -q", *options]) if options else "python3 -m unittest -q"
         yield (start if len(starts) > 1 else ""), command

@@ -33,17 +33,19 @@ _NO_TEST = re.compile(
 
 
 @dataclass(frozen=True)
-class _Call:
+class _RunnerCall:
+    """A command that starts a test runner."""
+
     tool: str
     folder: str
     is_whole: bool
-    """It names no part of the suite."""
+    """Whether the call runs the whole suite, and selects no part of it."""
     is_special: bool
-    """It has variables or options that the runner's plain command would lack."""
+    """Whether the call has variables or options that the runner's plain command would lack."""
 
 
 def split_commands(line: str) -> list[str]:
-    """The simple commands of a line of shell. Each one after a `cd` begins with that `cd`."""
+    """Return the simple commands of a line of shell. Each command after a `cd` begins with that `cd`."""
     commands, folder = [], ""
     for part in re.split(r"&&|;|\n", line):
         command = " ".join(part.split()).lstrip("(")
@@ -55,44 +57,51 @@ def split_commands(line: str) -> list[str]:
     return commands
 
 
-def _call(command: str, folder: str) -> _Call | None:
+def _parse_runner_call(command: str, folder: str) -> _RunnerCall | None:
+    """Return which test runner a command starts, and where, or None if it starts none."""
     parts = _CALL.fullmatch(command)
     assert parts
     option = _FOLDER_OPTION.search(parts[3])
-    place = posixpath.normpath(join(join(folder, parts[1] or ""), option[1] if option else ""))
+    target = posixpath.normpath(join(join(folder, parts[1] or ""), option[1] if option else ""))
     for tool, runner in _RUNNERS.items():
-        if found := re.fullmatch(rf"(?:{runner})((?: \S+)*)", _FOLDER_OPTION.sub("", parts[3], count=1)):
-            words = [word for word in found[1].split() if not _ALL_TESTS.fullmatch(word)]
+        if match := re.fullmatch(rf"(?:{runner})((?: \S+)*)", _FOLDER_OPTION.sub("", parts[3], count=1)):
+            words = [word for word in match[1].split() if not _ALL_TESTS.fullmatch(word)]
             options = [word for word in words if not _SOME_TESTS.fullmatch(word)]
             is_special = bool(parts[2]) or not all(map(_HARMLESS_OPTION.fullmatch, options))
-            return _Call(tool, "" if place == "." else place, len(options) == len(words), is_special)
+            return _RunnerCall(tool, "" if target == "." else target, len(options) == len(words), is_special)
     return None
 
 
-def without_repeats(found: Sequence[Found]) -> list[Found]:
+def without_repeats(detected: Sequence[Found]) -> list[Found]:
     """Drop each script that only calls other suites, and each suite that a remaining script runs in full."""
-    kept = list(found)
+    remaining = list(detected)
     # Inner scripts come first, so that an outer one is judged by what is left of them.
-    for script in sorted((one for one in found if one.script and one.category == "tests"), key=_inner_first):
-        if script not in kept:
+    for script in sorted((entry for entry in detected if entry.script and entry.category == "tests"), key=_inner_first):
+        if script not in remaining:
             continue
-        others = [one for one in kept if one is not script]
-        if _adds_nothing(script, others):
-            kept = others
+        others = [entry for entry in remaining if entry is not script]
+        if _is_redundant(script, others):
+            remaining = others
             continue
-        for call in filter(None, (_call(command, script.folder) for command in script.script)):
+        for call in filter(None, (_parse_runner_call(command, script.folder) for command in script.script)):
             if call.is_whole:
-                covered = [one for one in _suites_of(call, others) if one.tool == call.tool and not one.part]
-                kept = [one for one in kept if one not in covered]
-    return kept
+                covered = [
+                    entry for entry in _suites_run_by(call, others) if entry.tool == call.tool and not entry.part
+                ]
+                remaining = [entry for entry in remaining if entry not in covered]
+    return remaining
 
 
-def _adds_nothing(script: Found, others: Sequence[Found]) -> bool:
-    """A script that installs cannot run without a network, so the suites that it calls are run directly."""
+def _is_redundant(script: Found, others: Sequence[Found]) -> bool:
+    """Return whether a script does no testing beyond calling the other suites in the plain way.
+
+    A script that installs cannot run without a network, so the suites that it calls are run directly, whatever its
+    options.
+    """
     installs = any(map(_INSTALLS.search, script.script))
     for command in script.script:
-        if call := _call(command, script.folder):
-            if not _suites_of(call, others) or (call.is_special and not installs):
+        if call := _parse_runner_call(command, script.folder):
+            if not _suites_run_by(call, others) or (call.is_special and not installs):
                 return False
         elif not (_NO_TEST.match(command) or _INSTALLS.search(command) or (installs and "test" not in command)):
             return False
@@ -103,7 +112,10 @@ def _inner_first(script: Found) -> int:
     return -len(script.folder)
 
 
-def _suites_of(call: _Call, others: Sequence[Found]) -> list[Found]:
-    """A call of Make stands for the suites beside that Makefile, if its own target was dropped in their favour."""
-    there = [one for one in others if one.category == "tests" and one.folder == call.folder]
-    return [one for one in there if one.tool == call.tool] or (there if call.tool == "make" else [])
+def _suites_run_by(call: _RunnerCall, others: Sequence[Found]) -> list[Found]:
+    """Return the suites that a call runs.
+
+    A call of Make stands for the suites beside that Makefile, if its own target was dropped in their favour.
+    """
+    in_folder = [suite for suite in others if suite.category == "tests" and suite.folder == call.folder]
+    return [suite for suite in in_folder if suite.tool == call.tool] or (in_folder if call.tool == "make" else [])
