@@ -33,7 +33,9 @@ from tests.support.project import python, step
 )
 def test_an_index_that_is_not_allowed_is_named_without_its_credential(tmp_path, monkeypatch, given, setting, expected):
     monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path)})
-    monkeypatch.setattr("bernstein.config.indexes._read_config", lambda path: given.get(os.path.relpath(path, tmp_path), ""))
+    monkeypatch.setattr(
+        "bernstein.config.indexes._read_config", lambda path: given.get(os.path.relpath(path, tmp_path), "")
+    )
     os.environ |= {name: value for name, value in given.items() if name.isupper()}
     env, files = index_settings(lambda *_: False)
     settings = env | {name: data.decode() for name, data in files.items()}

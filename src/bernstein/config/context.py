@@ -78,6 +78,8 @@ def read_role_prompts(root: Path, diagnostics: Remarks) -> bytes:
     for role, file in _role_files(root).items():
         path = f"{roles.FOLDER}/{file.name}"
         if os.path.realpath(file) != str(file):
-            raise Node(one_line(path), 1, None).error("it lies behind a symbolic link. Put the file itself there.")
+            raise Node(one_line(path), 1, None).error(
+                "this role lies behind a symbolic link. Put the file itself there."
+            )
         prompts[role] = read_context(root, path, Node(path, 1, None), diagnostics).decode().strip()
     return jcs(prompts)

@@ -129,5 +129,7 @@ def _drop_in_hook(path: str, named_scripts: set[tuple[str, str]], diagnostics: R
             f"Rename it to {vetoing[0]}.sh or {vetoing[0]}.py, or move it out."
         )
     if close := get_close_matches(stem.lower(), HOOK_EVENTS, n=1, cutoff=0.8):
-        diagnostics.notes.append(f"{path} is no hook, and does not fire. Did you mean {close[0]}.sh or {close[0]}.py?")
+        diagnostics.notes.append(
+            f"{path} is not named after an event, so it does not fire. Did you mean {close[0]}.sh or {close[0]}.py?"
+        )
     return None

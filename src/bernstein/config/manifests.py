@@ -209,7 +209,7 @@ class AgentEntry(YamlModel):
     @classmethod
     def _refuse_whole_tree(cls, paths: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
         if any(path == "." or ".git" in path.lower().split("/") for path in paths):
-            raise SectionError(f"{info.field_name} names the whole work tree, or git's own state. Name less.")
+            raise SectionError(f"{info.field_name} names the whole work tree, or git's own state. Name narrower paths.")
         return paths
 
     def build(self, template: Manifest | None = None) -> Manifest:
@@ -225,7 +225,9 @@ class AgentEntry(YamlModel):
         if not (manifest.command or manifest.base or manifest.unavailable):
             raise self.source.missing("command", "`command: [bash, agent.sh]`")
         if manifest.base and (conflicting := sorted(given.keys() - _ALLOWED_BESIDE_BASE)):
-            raise node.error(f"an agent with a `base` starts as that one does. Remove `{conflicting[0]}`, or the base.")
+            raise node.error(
+                f"an agent with a `base` is started by its base's command. Remove `{conflicting[0]}`, or the base."
+            )
         if manifest.server and not (manifest.provider or manifest.base):
             raise self.source.missing("provider", "`provider: openai`, the protocol that its server speaks")
         if manifest.login and (manifest.own_key or manifest.server):

@@ -70,7 +70,7 @@ class McpServerEntry(YamlModel):
         for key, node in written.items() if isinstance(written, dict) else ():
             if "tools" in key.lower() and node.value:
                 raise node.error(
-                    f'"{one_line(key)}" would restrict its tools, and Bernstein cannot enforce it. Remove it.'
+                    f'"{one_line(key)}" would restrict the server\'s tools, which Bernstein cannot enforce. Remove it.'
                 )
 
     def _command_words(self) -> tuple[str, ...]:

@@ -85,7 +85,7 @@ def _build_tasks(file: PlanFile) -> list[_UnlinkedTask]:
             if total_chars > MAX_DESCRIPTIONS_CHARS:
                 limit = f"the limit of {MAX_DESCRIPTIONS_CHARS} characters"
                 raise step.source.node.error(
-                    f"with their stages', the steps' descriptions are over {limit}. Shorten them."
+                    f"the descriptions of the steps and their stages are over {limit}. Shorten them."
                 )
             if len(unlinked) == MAX_TASKS:
                 raise step.source.node.error(f"the plan has more than the limit of {MAX_TASKS} steps. Split it.")

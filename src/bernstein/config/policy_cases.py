@@ -133,5 +133,7 @@ def run_cases(path: Path, name: str, rules: Rules) -> list[Result]:
     """Judge each case in the file by these rules. Messages call the file `name`."""
     node = document.load(path, name, [])
     if not (isinstance(node.value, list) and node.value):
-        raise node.error("it must be a list of cases, such as: - {action: land, facts: {files: 99}, expect: deny}")
+        raise node.error(
+            "this file must be a list of cases, such as: - {action: land, facts: {files: 99}, expect: deny}"
+        )
     return [_run_case(case, rules) for case in node.value]

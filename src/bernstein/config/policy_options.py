@@ -128,7 +128,9 @@ class ModelPolicySection(YamlModel):
         known = {name.lower() for name in (*get_args(Provider), "google", SHELL, *info.context.agent_names)}
         for name in sorted(names):
             if name.lower() not in known and (close := get_close_matches(name.lower(), known, n=1, cutoff=0.85)):
-                raise ValueError(f'{info.field_name}: "{name}" is no provider or agent. Did you mean "{close[0]}"?')
+                raise ValueError(
+                    f'{info.field_name}: "{name}" is not a known provider or agent. Did you mean "{close[0]}"?'
+                )
         return tuple(sorted(names))
 
     @model_validator(mode="after")

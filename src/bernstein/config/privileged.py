@@ -129,18 +129,18 @@ class PrivilegedKeys(YamlModel):
     @field_validator("sandbox")
     @classmethod
     def _check_backend_name(cls, written: str) -> str:
-        return _checked_identifier("sandbox", written, _BACKEND).lower()
+        return _checked_identifier("sandbox", written, _BACKEND, "docker").lower()
 
     @field_validator("image")
     @classmethod
     def _check_image_name(cls, written: str | None) -> str | None:
-        return _checked_identifier("image", written or "", IMAGE) or None
+        return _checked_identifier("image", written or "", IMAGE, "python:3.12") or None
 
 
-def _checked_identifier(key: str, written: str, pattern: re.Pattern[str]) -> str:
+def _checked_identifier(key: str, written: str, pattern: re.Pattern[str], example: str) -> str:
     name = written.strip()
     if name and not pattern.fullmatch(name):
-        raise ValueError(f'{key}: "{one_line(name)}" is not the name of one.')
+        raise ValueError(f'{key}: "{one_line(name)}" is not a valid name. Write one such as {example}.')
     return name
 
 

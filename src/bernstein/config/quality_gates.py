@@ -58,7 +58,7 @@ class PipelineEntry(YamlModel):
 
     @model_validator(mode="after")
     def _check_name(self) -> Self:
-        checked_name(self.source.node, "a gate's name", self.check_name)
+        checked_name(self.source.node, "a check's name", self.check_name)
         return self
 
 
@@ -119,11 +119,11 @@ class QualityGatesSection(YamlModel):
         for name, node in self._optional.items():
             turns_off_detection = self._detects and _category(name) in GATE_KEYS
             if not turns_off_detection:
-                ignored.setdefault(f"the optional gate {name}", f"{node.file}:{node.line}")
+                ignored.setdefault(f"the optional check {name}", f"{node.file}:{node.line}")
         for name, node in self._required.items():
             if name.startswith("signal-"):
-                raise node.error(f'"{name}" is how completion signals are named. Give this gate another name.')
+                raise node.error(f'"{name}" is how completion signals are named. Give this check another name.')
             if self.enabled and not self._commands[name]:
                 example = "`test_command: pytest -q`" if name == "tests" else "`command_override`"
-                raise node.error(f'the gate "{name}" has no command. Add {example}.')
+                raise node.error(f'the check "{name}" has no command. Add {example}.')
         return self

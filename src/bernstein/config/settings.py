@@ -127,7 +127,7 @@ class Settings(Shared, PolicyKeys, PrivilegedKeys):
                 provider = one_line(self.internal_llm_provider)
                 diagnostics.warn(
                     values["internal_llm_provider"],
-                    f'internal_llm_provider "{provider}" is no agent here, so the run\'s own agent plans and reviews',
+                    f'internal_llm_provider "{provider}" is not an agent, so the run\'s own agent plans and reviews',
                 )
             if model := self.source.value("internal_llm_model"):
                 diagnostics.ignore("internal_llm_model", model)

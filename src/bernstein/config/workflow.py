@@ -68,7 +68,7 @@ def read_workflow(path: Path, name: str) -> Workflow:
     text = read_text(path, name, document.MAX_BYTES, diagnostics.notes)
     content = document.parse(text, name)
     if stages := as_mapping(content, WorkflowFile.subject).get("stages"):
-        raise stages.error("this is a plan, and no workflow. Run it with: bernstein run FILE")
+        raise stages.error("this is a plan, not a workflow. Run it with: bernstein run FILE")
     file = read_model(WorkflowFile, content, ReadContext(diagnostics))
     if len(file.nodes) > MAX_TASKS:
         problem = f"the workflow has more than the limit of {MAX_TASKS} nodes. Split it."

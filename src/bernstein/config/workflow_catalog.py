@@ -90,7 +90,9 @@ def find(root: Path, name: str) -> Shelved:
             return first
         if has_no_suffix and not os.path.isfile(name):
             remedy = suggestion(name, {entry.name for entry in known})
-            raise UsageError(f'there is no workflow "{one_line(name)}" in {FOLDER}, ~/{FOLDER} or the stock. {remedy}')
+            raise UsageError(
+                f'there is no workflow "{one_line(name)}" in {FOLDER}, ~/{FOLDER} or the stock workflows. {remedy}'
+            )
     return Shelved(path.stem, "file", path)
 
 

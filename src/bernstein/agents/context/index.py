@@ -53,14 +53,12 @@ class TooLargeError(UsageError):
     """The commit has too many files, or too much text, to be indexed."""
 
 
-
 class AbandonedError(Exception):
     """The caller no longer wants the answer, so indexing stopped."""
 
 
 class _TamperedIndexError(Exception):
     """The index disagrees with git or has a foreign schema, and must be built again."""
-
 
 
 @dataclass(frozen=True)
