@@ -1,4 +1,4 @@
-"""Writes docs/reference/ from the commands and the settings' reader. `make reference` runs it."""
+"""Writes docs/reference/ from the commands and the settings' model. `make reference` runs it."""
 
 import inspect
 import re
@@ -45,8 +45,8 @@ COMMANDS = """# Commands
 """
 SETTINGS = """# Settings
 
-Every key of `bernstein.yaml`. `make reference` writes this page from the code that reads them. Each heading leads to
-their meanings and defaults, and to the values that are not given here. `[]` is an entry of a list, and a word in
+Every key of `bernstein.yaml`. `make reference` writes this page from the model that reads them. Each heading leads to
+a fuller account, with defaults and the values that are not given here. `[]` is an entry of a list, and a word in
 capitals is a name that you choose.
 """
 
@@ -89,12 +89,12 @@ def commands_page() -> str:
 
 def settings_page() -> str:
     topic_of = {key: topic for topic, keys in TOPICS.items() for key in keys.split()}
-    found = [(re.split(r"[.\[]", key)[0], key, value) for key, value in inventory.keys("settings").items()]
+    found = [(re.split(r"[.\[]", path)[0], path, key) for path, key in inventory.keys("settings").items()]
     if odd := {top for top, _, _ in found} ^ topic_of.keys():
-        raise SystemExit(f"TOPICS in scripts/write_reference.py and the settings' reader differ in {sorted(odd)}.")
+        raise SystemExit(f"TOPICS in scripts/write_reference.py and the settings' model differ in {sorted(odd)}.")
     found.sort(key=lambda row: list(TOPICS).index(topic_of[row[0]]))
     tables = (
-        f"## {topic}\n\n" + _table(("Key", "Value"), *((f"`{key}`", value) for _, key, value in rows))
+        f"## {topic}\n\n" + _table(("Key", "Value", "Meaning"), *((f"`{path}`", *key) for _, path, key in rows))
         for topic, rows in groupby(found, lambda row: topic_of[row[0]])
     )
     return SETTINGS + "\n" + "\n\n".join(tables) + "\n"

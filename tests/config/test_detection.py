@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 
 from bernstein.config import document
+from bernstein.config.common_keys import NAME
 from bernstein.config.detect.checks import detect_checks
 from bernstein.config.detect.first_settings import first_settings
 from bernstein.config.detect.tree import Tree
 from bernstein.config.fields import Remarks
-from bernstein.config.settings import NAME, read_settings
+from bernstein.config.settings import read_settings
 
 PYTEST, UNITTEST = "def test_it(): pass\n", "import unittest\nclass T(unittest.TestCase):\n  def test_it(s): pass\n"
 RUST, GO = "#[test]\nfn it() {}\n", {"go.mod": "", "a.go": "", "a_test.go": ""}

@@ -1,6 +1,6 @@
 """Every key of every input format changes what is run, or is named in a warning or an error.
 
-`scripts/inventory.py` finds the keys by watching the readers, so a new key is tested as soon as it is read. If no
+`scripts/inventory.py` finds the keys by walking the models, so a new key is tested as soon as it is declared. If no
 usual value of its type suits it, give it one in `VALUES`.
 """
 
@@ -29,6 +29,34 @@ from bernstein.evidence.records.spec import RunSpec
 from scripts import inventory
 from tests.support.project import step
 
+# A valid file of each format, with one of each part that has keys of its own.
+SAMPLES = {
+    "settings": """
+        sandbox: bubblewrap
+        compliance: {preset: standard}
+        agents:
+          NAME:
+            command: [agent]
+            login: {file: login.json, refresh_token: token, refresh_host: login.example}
+            mcp: {style: claude, file: mcp.json}
+          OTHER:
+            command: [agent]
+            provider: openai
+            own_key: {variables: [KEY], hosts: [agent.example]}
+            server: {url: "https://agent.example"}
+        role_model_policy: {ROLE: {}}
+        prices: {MODEL: {input: 1, output: 1}}
+        quality_gates: {pipeline: [{name: gate, command_override: gate}]}
+        model_fallback: {fallback_chain: [{model: model}]}
+        mcp_servers: {NAME: {command: server}, OTHER: {url: "https://mcp.example"}}
+        hooks: {pre_merge: [{script: hook.sh}]}
+        webhooks: [{url: "https://hook.example"}]
+        notify: {webhook: "https://hook.example"}
+    """,
+    "plan": "stages: [{name: stage, steps: [{title: step, completion_signals: [{type: command, run: check}]}]}]",
+    "ticket": "{title: ticket, janitor_signals: [{type: command, run: check}]}",
+    "workflow": "{name: flow, description: flow, nodes: [{id: node, command: work, loop: {until: done}}]}",
+}
 FILES = ("hook.sh", "other", "rules.cedar")
 """They exist, for the keys that name a file."""
 URL, SIGNAL = "https://other.example", {"type": "path_exists", "value": "other"}
@@ -157,12 +185,12 @@ def read(kind, content):
 
 @cache
 def keys_of(kind):
-    return inventory.keys(kind)
+    return {path: key.takes for path, key in inventory.keys(kind).items()}
 
 
 @cache
 def whole_sample(kind):
-    return YAML(typ="safe").load(inventory.SAMPLES[kind])
+    return YAML(typ="safe").load(SAMPLES[kind])
 
 
 def sample(kind, key):
@@ -232,7 +260,7 @@ def results(kind, key, tried):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", inventory.SAMPLES)
+@pytest.mark.parametrize("kind", inventory.FORMATS)
 def test_every_key_that_is_read_has_an_effect_or_is_named(kind):
     keys, faults = keys_of(kind), {}
     assert len(keys) > 10 and REFUSED[kind] | WARNED_OF[kind] <= keys.keys()
@@ -246,7 +274,7 @@ def test_every_key_that_is_read_has_an_effect_or_is_named(kind):
     assert faults == {}
 
 
-@pytest.mark.parametrize("kind", inventory.SAMPLES)
+@pytest.mark.parametrize("kind", inventory.FORMATS)
 def test_a_key_that_is_not_read_is_named_in_every_mapping_whatever_its_value(kind):
     parents = {key.rpartition(".")[0] for key in keys_of(kind)}
     unknown = [f"{parent}.colour".lstrip(".") for parent in parents]

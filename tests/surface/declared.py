@@ -65,8 +65,8 @@ def _tools():
 
 
 def _keys():
-    for kind in inventory.SAMPLES:
-        for key, value in inventory.keys(kind).items():
+    for kind in inventory.FORMATS:
+        for key, (value, _) in inventory.keys(kind).items():
             choices = re.findall(r"`(.*?)`", value)
             yield f"key {kind}: {key}" + f", {value}" * bool(value and not choices)
             yield from (f"key {kind}: {key} = {choice}" for choice in choices)

@@ -7,9 +7,8 @@ from importlib import metadata, resources
 from pathlib import Path
 
 from bernstein.config import document
-from bernstein.config.fields import Fields, Remarks
+from bernstein.config.common_keys import NAME
 from bernstein.config.manifests import read_manifest
-from bernstein.config.settings import NAME
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Login, Manifest, Server
@@ -43,7 +42,7 @@ class Catalog(Mapping[str, Manifest]):
     def __getitem__(self, name: str) -> Manifest:
         if name not in self._read:
             path = self.shipped.get(name) or _file_of(self._added[name])
-            self._read[name] = read_manifest(Fields(document.load(path, str(path), []), path.name, Remarks()))
+            self._read[name] = read_manifest(document.load(path, str(path), []), path.name)
         return self._read[name]
 
     def _mentioning(self, text: bytes) -> list[Manifest]:

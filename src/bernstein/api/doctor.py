@@ -157,7 +157,7 @@ class _Doctor:
             shared_dirs=settings.shared_dirs,
             copy_files=settings.copy_files,
         )
-        choices = (settings.shared.choice, *settings.role_choices.values())
+        choices = (settings.choice, *settings.role_choices.values())
         self._chosen_agents = {choice.cli for choice in choices if choice.cli} - untrusted_agents
         if not trusted and (requested := privileged.described()):
             detail = f"Not trusted, and asks for {'; '.join(requested)}."

@@ -12,10 +12,11 @@ from bernstein.agents.catalog import built_in
 from bernstein.agents.failures import explain_hook
 from bernstein.config.admission import check_host_hooks
 from bernstein.config.fields import Remarks
-from bernstein.config.hooks import Wanted, read_hooks
+from bernstein.config.hooks import read_hooks
 from bernstein.config.job import read_settings_file
 from bernstein.config.options import DEFAULT_SANDBOX, RunOptions, resolve_options
 from bernstein.config.run_request import RunRequest
+from bernstein.config.sections.hooks import Wanted
 from bernstein.engine.control.signals import stop_signals
 from bernstein.engine.effects.hooks import Firer, interpreter
 from bernstein.engine.operator.config import standing_of

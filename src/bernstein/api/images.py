@@ -48,7 +48,7 @@ class Builder:
 
     def _resolve_agents(self, named: Sequence[str]) -> dict[str, Manifest]:
         settings = self._source.settings
-        choices = (settings.shared.choice, *settings.role_choices.values())
+        choices = (settings.choice, *settings.role_choices.values())
         chosen = [choice.cli for choice in choices if choice.cli not in (None, "auto")]
         names = named or chosen or [*settings.own_agents]
         if not names:

@@ -15,7 +15,7 @@ from bernstein.api.plan_cache import CachedPlan, find_cached_plan
 from bernstein.config import document, tickets
 from bernstein.config.admission import admit_job
 from bernstein.config.detect.first_settings import first_settings
-from bernstein.config.fields import Fields, Remarks
+from bernstein.config.fields import Remarks
 from bernstein.config.hooks import Hooks, read_hooks
 from bernstein.config.indexes import index_hosts
 from bernstein.config.job import SETTINGS_FILES, Job, SettingsFile, Work, read_job, read_settings_file
@@ -30,6 +30,7 @@ from bernstein.config.options import (
     resolve_policy,
 )
 from bernstein.config.plan import read_plan
+from bernstein.config.reading.nodes import as_mapping
 from bernstein.config.run_request import RunRequest
 from bernstein.config.settings import Settings
 from bernstein.crypto.canonical import sha256
@@ -193,7 +194,7 @@ class Project:
         diagnostics = Remarks()
         text = read_text(path, str(path), document.MAX_BYTES, diagnostics.notes)
         node = document.parse(text, str(path))
-        if not Fields(node, "the file", diagnostics).peek("stages"):
+        if not as_mapping(node, "the file").get("stages"):
             return None
         plan = read_plan(node, self.settings(None).agents, diagnostics)
         digest = sha256(text.encode())

@@ -43,7 +43,7 @@ def admit_job(root: Path, job: Job, options: RunOptions, operator_config: Operat
     if options.trusted:
         changes["quota"] = settings.wishes.quota
         # `--merge direct` outranks the settings' `pr`.
-        overruled = job.spec.promote and settings.strategy.by_pull_request
+        overruled = job.spec.promote and settings.by_pull_request
         if settings.wishes.pushes and not overruled:
             changes["pull_request"] = True
     return replace(job, spec=job.spec.model_copy(update=changes), warnings=warnings)

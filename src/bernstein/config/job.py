@@ -127,7 +127,7 @@ class _JobReader:
 
     @property
     def _landing_order(self) -> str | None:
-        return self.request.land or self._settings.strategy.land
+        return self.request.land or self._settings.land
 
     def for_server(self) -> Job:
         """Return a job with no tasks. A task that is posted later may name any agent that the settings define."""
@@ -145,7 +145,7 @@ class _JobReader:
 
     def from_backlog(self, *, preview: bool) -> Job:
         """Return the job for the open tickets or, if there are none, for the goal in the settings."""
-        ticket, goal = self.request.ticket, self._settings.strategy.goal
+        ticket, goal = self.request.ticket, self._settings.goal
         batch = tickets.choose(self.root, tickets.open_files(self.root, ticket), (), self._settings.agents)
         if not batch.tasks:
             if ticket and not batch.skipped:
@@ -164,7 +164,6 @@ class _JobReader:
 
     def from_goal(self, written: str, *, preview: bool) -> Job:
         """Return a job whose plan is made by rules, or else one whose only task is to plan the goal."""
-        strategy = self._settings.strategy
         goal = goals.checked_goal(written)
         front_matter = pasted_keys(goal)
         if not self.request.origins:
@@ -173,10 +172,10 @@ class _JobReader:
         # A cached plan has the words of an earlier goal, so approval is required of the run and not of its tasks.
         request = replace(self.request, approval=self.request.approval or front_matter.approval)
         reader = replace(self, request=request)
-        if strategy.by_rules or preview:
-            if not strategy.by_rules:
+        if self._settings.by_rules or preview:
+            if not self._settings.by_rules:
                 self.diagnostics.notes.append("a dry run asks no model, so this plan was made by rules")
-            text = with_origins(goals.plan_by_rules(goal, strategy.team), request.origins)
+            text = with_origins(goals.plan_by_rules(goal, self._settings.team), request.origins)
             return replace(reader.build(goals.parsed(text)), plan_text=text)
         planner = Task(
             id=PLANNING,
@@ -220,10 +219,10 @@ class _JobReader:
                 "quota": settings.wishes.capped_quota(),
                 "side_models": settings.side_models,
                 "pause_on_rate_limit": settings.pause_on_rate_limit,
-                "fallback": settings.strategy.fallback,
-                "breaker": settings.strategy.breaker,
-                "adviser": settings.strategy.adviser,
-                "team": settings.strategy.team,
+                "fallback": settings.fallback,
+                "breaker": settings.breaker,
+                "adviser": settings.adviser,
+                "team": settings.team,
                 "role_prompts": sha256(role_prompts),
                 "context": settings.context,
                 "files_read": files_read(root, self.source.path, context_files),
@@ -241,7 +240,7 @@ class _JobReader:
         return Job(spec, texts, diagnostics.warnings(), plan.other_repository, self.source, choices=later_choices)
 
     def _read_context_files(self, plan: Plan) -> dict[str, bytes]:
-        named = self._settings.shared.context_files | plan.shared.context_files
+        named = self._settings.context_files | plan.shared.context_files
         if len(named) > MAX_CONTEXT_FILES:
             last = list(named.values())[-1]
             raise last.error(f"more context files than the limit of {MAX_CONTEXT_FILES}. Name fewer.")
@@ -252,13 +251,12 @@ def _requestable_fields(
     request: RunRequest, plan: Plan, settings: Settings, later_choices: Sequence[Choice]
 ) -> dict[str, object]:
     """Return the fields of the specification that a request can set. Each line shows which source wins."""
-    strategy = settings.strategy
     choice = _default_choice(request, plan, settings)
-    every_choice = [choice, strategy.adviser, *settings.role_choices.values(), *strategy.fallback.chain, *later_choices]
+    every_choice = [choice, settings.adviser, *settings.role_choices.values(), *settings.fallback.chain, *later_choices]
     every_choice += [task.choice for task in plan.tasks]
     agent_names = sorted({named.cli for named in every_choice if named.cli})
-    max_agents = request.max_agents or plan.shared.max_agents or settings.shared.max_agents or DEFAULT_MAX_AGENTS
-    budgets = [budget for budget in (settings.shared.budget, plan.shared.budget) if budget]
+    max_agents = request.max_agents or plan.shared.max_agents or settings.max_agents or DEFAULT_MAX_AGENTS
+    budgets = [budget for budget in (settings.budget, plan.shared.budget) if budget]
     return {
         "gates": _named_checks(settings, request.skipped_checks),
         "agents": settings.own_agents | {name: settings.agents[name] for name in agent_names},
@@ -266,9 +264,9 @@ def _requestable_fields(
         "max_agents": max_agents,
         "max_checks": max_agents,
         "budget": request.budget_or(min(budgets, default=None)),
-        "land": request.land or strategy.land or "plan",
-        "approval": request.approval or strategy.approval,
-        "promote": request.merge == "direct" if request.merge else not strategy.by_pull_request,
+        "land": request.land or settings.land or "plan",
+        "approval": request.approval or settings.approval,
+        "promote": request.merge == "direct" if request.merge else not settings.by_pull_request,
         "pull_request": request.auto_pr or request.merge == "pr",
         "api": request.api,
         "origins": request.origins,
@@ -277,7 +275,7 @@ def _requestable_fields(
 
 def _plan(name: str, description: str, tasks: tuple[Task, ...]) -> Plan:
     """Return a plan that comes from no file."""
-    return Plan(name, description, Shared(), tasks, (description,) if description else (), None)
+    return Plan(name, description, Shared.defaults(), tasks, (description,) if description else (), None)
 
 
 def _default_choice(request: RunRequest, plan: Plan, settings: Settings) -> Choice:
@@ -286,7 +284,7 @@ def _default_choice(request: RunRequest, plan: Plan, settings: Settings) -> Choi
         raise UsageError(f'--cli: agent "{request.cli}" is not known. {suggestion(request.cli or "", settings.agents)}')
     cli: str | None = None
     model: str | None = None
-    for choice in (settings.shared.choice, plan.shared.choice, Choice(cli=request.cli, model=request.model)):
+    for choice in (settings.choice, plan.shared.choice, Choice(cli=request.cli, model=request.model)):
         if cli is not None and choice.cli not in (None, cli):
             model = None
         cli = choice.cli or cli
@@ -307,7 +305,7 @@ def _named_checks(settings: Settings, skipped: tuple[str, ...]) -> tuple[Check, 
 
 def _constraints_text(plan: Plan, settings: Settings) -> bytes:
     """Return the part of every prompt that holds the plan's description and all constraints."""
-    constraints = dict.fromkeys(settings.shared.constraints + plan.shared.constraints)
+    constraints = dict.fromkeys(settings.constraints + plan.shared.constraints)
     sections = [f"{PLAN_HEADING}{plan.description.strip()}"] if plan.description else []
     if constraints:
         sections.append("## Constraints\n\n" + "\n".join(f"- {constraint}" for constraint in constraints))

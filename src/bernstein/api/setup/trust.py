@@ -35,7 +35,7 @@ def set_trust(project: Project, file: Path | None, *, revoke: bool, allow_decryp
         privileges.append(f"agents read and edit the files of these git filters decrypted: {', '.join(filters)}")
     privileges += _describe_untracked(
         {
-            "context_files": settings.shared.context_files,
+            "context_files": settings.context_files,
             "worktree_setup.copy_files": settings.copy_files,
             "worktree_setup.symlink_dirs": settings.shared_dirs,
         }

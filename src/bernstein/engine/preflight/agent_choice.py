@@ -9,10 +9,10 @@ from typing import get_args
 from bernstein.agents.catalog import AUTO, built_in
 from bernstein.agents.installs import Find, find_library, library_stem
 from bernstein.agents.provider_choice import other_provider
-from bernstein.config.common_keys import model_name
 from bernstein.config.document import Node
 from bernstein.config.job import SettingsFile
 from bernstein.config.policy_options import Guards
+from bernstein.config.reading.types import model_name
 from bernstein.engine.checks.runner import WORKFLOW_SHELL
 from bernstein.engine.operator.config import standing_of
 from bernstein.engine.preflight.credentials import find_agent_credentials, has_credentials

@@ -91,7 +91,7 @@ def vet_settings(root: Path, tracked: Collection[str], source: SettingsFile) -> 
     settings = source.settings
     folders = [name for name in settings.shared_dirs if not is_always_shown(root, name)]
     supplied = [name for name in (*settings.copy_files, *folders) if not is_tracked(name, tracked)]
-    names = untracked_among(root, tracked, [*supplied, *settings.shared.context_files])
+    names = untracked_among(root, tracked, [*supplied, *settings.context_files])
     _require_trust(root, tracked, source.named, names, trusted=standing_of(root).trusts(source))
     return names
 

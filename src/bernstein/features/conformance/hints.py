@@ -2,10 +2,16 @@
 
 import re
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from bernstein.config import document
 from bernstein.config.document import Node
-from bernstein.config.fields import Fields, Remarks, path, text
+from bernstein.config.reading.model import ReadContext, YamlModel, read_model
+from bernstein.config.reading.nodes import as_text, checked_path
+from bernstein.config.reading.schema import FromNode
+from bernstein.config.reading.types import built_from, text_entries
 from bernstein.evidence.records.base import Frozen
 from bernstein.evidence.records.manifest import Manifest
 
@@ -55,50 +61,55 @@ def shipped_hints(agent: str) -> Hints:
     return read_hints(files[0]) if files else Hints()
 
 
-def read_hints(file: Path) -> Hints:
-    """Read and validate a hints file."""
-    remarks = Remarks()
-    fields = Fields(document.load(file, str(file), remarks.notes), "the hints", remarks)
-    control_fields = fields.section("control")
-    control = Control(
-        remove=tuple(control_fields.texts("remove")),
-        add=tuple(control_fields.texts("add")),
-        env={name: text(value, name) for name, value in _entries(control_fields, "env").items()},
-        home_files=_files(control_fields, "home_files"),
-    )
-    hints = Hints(
-        reply=fields.text("reply") or "",
-        last_reply=fields.text("last_reply") or "",
-        hooks=_files(fields, "hooks"),
-        control=None if control == Control() else control,
-        not_applicable=fields.text("not_applicable") or "",
-    )
-    control_fields.finish()
-    fields.finish()
-    if remarks.ignored:
-        raise fields.node.error(f"{', '.join(remarks.ignored)}: the hints have no such key. Remove it.")
-    if hints.reply and "{line}" not in hints.reply:
-        raise fields.node.error("the reply must have the agent write {line} into {file}. Put those in it.")
-    if (hints.hooks or hints.control) and not 0 < len(hints.marks) <= MAX_HOOKS:
-        raise fields.node.error(
-            f"hooks must plant from 1 to {MAX_HOOKS} hooks, each of which makes a file {{ran}}-NAME."
-        )
-    return hints
+def _read_variables(node: Node, key: str, context: ReadContext) -> dict[str, str]:
+    return {name: as_text(value, name) for name, value in text_entries(node, key).items()}
 
 
-def _entries(fields: Fields, name: str) -> dict[str, Node]:
-    node = fields.take(name)
-    if node and not isinstance(node.value, dict):
-        raise node.error(f"{name} must be a mapping from names to text.")
-    return node.value if node and isinstance(node.value, dict) else {}
-
-
-def _files(fields: Fields, name: str) -> dict[str, str]:
-    """Return a mapping of relative paths to contents. Paths into .git or .sdd are refused."""
+def _read_files(node: Node, key: str, context: ReadContext) -> dict[str, str]:
+    """Read a mapping from paths to the text of the files to make there."""
     files = {}
-    for raw_path, node in _entries(fields, name).items():
-        file_path = path(node, raw_path)
-        if file_path == "." or {".git", ".sdd"} & set(file_path.lower().split("/")):
-            raise node.error(f"{name} names a folder, or git's or Bernstein's own state. Name another file.")
-        files[file_path] = text(node, f"each of {name}")
+    for written, value in text_entries(node, key).items():
+        path = checked_path(value, written)
+        if path == "." or {".git", ".sdd"} & set(path.lower().split("/")):
+            raise value.error(f"{key} names a folder, or git's or Bernstein's own state. Name another file.")
+        files[path] = as_text(value, f"each of {key}")
     return files
+
+
+class _ControlSection(YamlModel):
+    """The `control` section, as it is written."""
+
+    remove: tuple[str, ...] = ()
+    add: tuple[str, ...] = ()
+    env: Annotated[dict[str, str], FromNode(_read_variables)] = Field({})
+    home_files: Annotated[dict[str, str], FromNode(_read_files)] = Field({})
+
+    def build(self) -> Control | None:
+        control = Control(**self.model_dump())
+        return None if control == Control() else control
+
+
+class _HintsFile(YamlModel):
+    """A hints file, as it is written."""
+
+    subject = "the hints"
+
+    control: Annotated[Control | None, built_from(_ControlSection)] = None
+    reply: str = ""
+    last_reply: str = ""
+    hooks: Annotated[dict[str, str], FromNode(_read_files)] = Field({})
+    not_applicable: str = ""
+
+
+def read_hints(file: Path) -> Hints:
+    """Read and check a hints file. Any unknown key is an error."""
+    context = ReadContext()
+    node = document.load(file, str(file), context.diagnostics.notes)
+    hints = Hints(**read_model(_HintsFile, node, context).model_dump())
+    if unknown := context.diagnostics.ignored:
+        raise node.error(f"{', '.join(unknown)}: the hints have no such key. Remove it.")
+    if hints.reply and "{line}" not in hints.reply:
+        raise node.error("the reply must have the agent write {line} into {file}. Put those in it.")
+    if (hints.hooks or hints.control) and not 0 < len(hints.marks) <= MAX_HOOKS:
+        raise node.error(f"hooks must plant from 1 to {MAX_HOOKS} hooks, each of which makes a file {{ran}}-NAME.")
+    return hints
