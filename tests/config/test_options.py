@@ -104,3 +104,12 @@ def test_a_dry_run_a_real_run_and_its_resume_have_the_same_options(project):
     resumed = options_of(project("resume", "--headless", code=3))
     # The log holds the rules themselves, and not the policy options that they were generated from.
     assert resumed | {"policy_options": None} == real | {"policy_options": None}
+
+
+def test_a_run_that_began_with_no_network_has_none_when_it_is_resumed_unless_a_host_is_named(project):
+    project.plan(step("a", "touch a"))
+    project.patch(PRINT_OPTIONS)
+    project.run(flags=("--allow-network", "none", "--approval", "review"), code=3)
+    assert options_of(project("resume", "--headless", code=3))["allow_network"] == ["none"]
+    widened = options_of(project("resume", "--headless", "--allow-network", "flag.invalid", code=3))
+    assert widened["allow_network"] == ["flag.invalid"]

@@ -217,6 +217,9 @@ def _recorded_policy(request: RunRequest, recorded: RecordedRun, environ: Mappin
     requested_profiles = _profiles(request.profiles, environ)
     backend_named(request.sandbox or DEFAULT_SANDBOX)
     allow_network, allow_index = _requested_network(request, environ)
+    if not allow_network and "none" in recorded.environment.allow_network:
+        # `none` also turns off webhooks and logins, so it must not lapse just because the flag is not typed again.
+        allow_network = ("none",)
     if missing := set(requested_profiles) - set(profiles):
         raise UsageError(f"the run began without the profile {missing.pop()}, and cannot take it on. Start a new one.")
     return ResolvedPolicy(
