@@ -90,7 +90,7 @@ def _submodule(project):
         ),
         (lambda p: None, ("--profile", "airgapp"), 'Did you mean "airgap"?'),
         (lambda p: None, ("--allow-network", "x y"), "host:port"),
-        (lambda p: None, ("--skip-gate", "tests"), "no gate"),
+        (lambda p: None, ("--skip-gate", "tests"), 'there is no check "tests"'),
         (lambda p: None, ("--mount", ".."), "Name less"),
     ],
 )

@@ -75,7 +75,7 @@ class Supervisor:
         return True
 
     def _run_to_wake(self, reasons: Sequence[str] | None) -> RunState | None:
-        """Return the served run if it is to be resumed now. One that is still pausing is noted for `restart_if_needed`."""
+        """Return the served run if it is to be resumed now. One that is still pausing is woken later."""
         state = self.unfinished()
         if state is None or state.spec.api != "served":
             return None

@@ -68,12 +68,9 @@ def _generate_rules(policy_options: Guards, own_files: list[str]) -> Iterable[st
         listed = named.format(_cedar_set(policy_options.denied_providers))
         yield _forbid_rule("denied-providers", "model_policy denies this provider", "route", f"when {{ {listed} }}")
     if policy_options.blast_radii:
-        reason = (
-            f"the change's blast radius is above {min(policy_options.blast_radii) / 100}; make a smaller or a safer one"
-        )
-        yield _forbid_rule(
-            "max-blast-radius", reason, "land", f"when {{ context.blast_radius > {min(policy_options.blast_radii)} }}"
-        )
+        limit = min(policy_options.blast_radii)
+        reason = f"the change's blast radius is above {limit / 100}; make a smaller or a safer one"
+        yield _forbid_rule("max-blast-radius", reason, "land", f"when {{ context.blast_radius > {limit} }}")
     if policy_options.permissions and policy_options.permissions != ("custom",):
         reason = "a permission profile holds only in a sandbox that confines"
         yield _forbid_rule("permissions-confined", reason, "start_run resume_run hook", "unless { context.confined }")
@@ -93,7 +90,7 @@ def _links_to(path: Path) -> Iterable[Path]:
 
 
 def _paths_in_repository(path: Path, root: Path) -> set[str]:
-    """Return those of a file and the links that lead to it which are inside the repository, as relative paths."""
+    """Return the relative paths of a file and of each link that leads to it. Any outside the repository is left out."""
     places = (path.resolve(), *_links_to(path.absolute())) if path.exists() else ()
     return {escape_path(os.fsencode(place.relative_to(root))) for place in places if place.is_relative_to(root)}
 
@@ -101,9 +98,8 @@ def _paths_in_repository(path: Path, root: Path) -> set[str]:
 def shown(path: Path, root: Path) -> str:
     """Return a policy file's name for messages and the log. It never equals the name of a built-in source."""
     absolute = Path(os.path.abspath(path))
-    name = one_line(
-        escape_path(os.fsencode(absolute.relative_to(root) if absolute.is_relative_to(root) else absolute)), 1000
-    )
+    shortest = absolute.relative_to(root) if absolute.is_relative_to(root) else absolute
+    name = one_line(escape_path(os.fsencode(shortest)), 1000)
     return f"./{name}" if name in (*SHIPPED, SIGNERS, FROM_SETTINGS) else name
 
 

@@ -74,9 +74,9 @@ _FLAGS = (
     click.option("--model", metavar="NAME", help="The model for steps that name none."),
     click.option("--max-agents", type=click.IntRange(1, MAX_AGENTS), metavar="N", help="How many agents work at once."),
     options.budget,
-    click.option("--skip-gate", multiple=True, metavar="NAME", help="Leave out one gate. The log records it."),
+    click.option("--skip-gate", multiple=True, metavar="NAME", help="Leave out one check. The log records it."),
     click.option(
-        "--skip-gate-reason", default="no reason given", metavar="TEXT", help="Why the gate is left out, for the log."
+        "--skip-gate-reason", default="no reason given", metavar="TEXT", help="Why the check is left out, for the log."
     ),
 )
 

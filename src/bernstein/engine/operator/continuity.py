@@ -26,6 +26,7 @@ _RECENT_COMMITS = 200
 _COMPARED_CHECKPOINTS = 3
 """How many of the longest checkpoints are compared with the log. Each covers all the shorter ones."""
 _START_BASE = re.compile(rb'"action":\{"base":"([0-9a-f]{40,64})","branch":')
+"""Finds the base commit of a run's start in a line of the log, without parsing the line."""
 _RUNS_REFS = ("--no-walk", "--glob=refs/bernstein/evidence", "--glob=refs/heads/bernstein")
 
 Checkpoints = dict[str, list[tuple[int, Witness]]]
@@ -39,16 +40,15 @@ def require_whole_log(store: Store, repo: Repository) -> None:
         _take_over_copy(store, earlier_log)
     in_run_refs = _checkpoints_in(repo, *_RUNS_REFS)
     in_recent_commits = _recent_checkpoints(repo)
-    if store.log_id() not in {*in_run_refs, *in_recent_commits} and (
-        lost := _lost_logs(store, in_run_refs, in_recent_commits)
-    ):
+    commits_name_this_log = store.log_id() in {*in_run_refs, *in_recent_commits}
+    if not commits_name_this_log and (lost := _lost_logs(store, in_run_refs, in_recent_commits)):
         newest = lost[0]
         if store.has_log() or not _take_over_copy(store, newest):
             raise _lost_log_error(store, newest)
-    if (log_id := store.log_id() or "") and generations(log_id):
-        _require_checkpoints_in_log(
-            store, repo, log_id, [*in_run_refs.get(log_id, []), *in_recent_commits.get(log_id, [])]
-        )
+    log_id = store.log_id()
+    if log_id and generations(log_id):
+        known = [*in_run_refs.get(log_id, []), *in_recent_commits.get(log_id, [])]
+        _require_checkpoints_in_log(store, repo, log_id, known)
 
 
 def checked_writer(store: Store) -> Writer:
@@ -151,16 +151,15 @@ def _require_checkpoints_in_log(store: Store, repo: Repository, log_id: str, kno
     """Check that the log holds all that the checkpoints in the repository's commits cover."""
     if not known:
         return
-    longest = list(
-        {checkpoint.note: checkpoint for _, checkpoint in sorted(known, key=lambda sized: -sized[0])}.values()
-    )
+    by_note = {checkpoint.note: checkpoint for _, checkpoint in sorted(known, key=lambda sized: -sized[0])}
+    longest = list(by_note.values())[:_COMPARED_CHECKPOINTS]
     trust_root = store.own_basis()
 
     def compare() -> None:
         """Raise EvidenceError if the log does not verify, or lacks what a checkpoint covers."""
-        proof = store.index(trust_root.also(longest[:_COMPARED_CHECKPOINTS])).proof
-        if not {*proof.witnesses} >= {*longest[:_COMPARED_CHECKPOINTS]}:
-            # Keys that this log does not name signed them. Only the bundles can tell later keys from a forger's.
+        proof = store.index(trust_root.also(longest)).proof
+        if not {*proof.witnesses} >= {*longest}:
+            # Some were signed by keys that this log does not name. Only the bundles can tell later keys from forged.
             store.index(trust_root.also(trailer_checkpoints(repo, origin(log_id), trust_root.trust)))
 
     with contextlib.suppress(EvidenceError):

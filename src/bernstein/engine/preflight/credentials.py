@@ -78,10 +78,8 @@ def find_agent_credentials(agents: Mapping[str, Manifest]) -> AgentCredentials:
                 f"it can reach {', '.join(hosts)}, and the gateway cannot see or limit its usage"
             )
         elif login:
-            remedy = f"Set {PROVIDERS[provider].key_variable}, or log" if provider else "Log"
-            raise UsageError(
-                f'agent "{name}": there is no key for it, and no login in {login_path(login)}. {remedy} in with it.'
-            )
+            remedy = f"Set {PROVIDERS[provider].key_variable}, or log in with it." if provider else "Log in with it."
+            raise UsageError(f'agent "{name}": there is no key for it, and no login in {login_path(login)}. {remedy}')
         elif key and (key_variable := given_key(key)):
             credentials.logins[name] = key.hosts
             credentials.notices.append(
@@ -170,11 +168,13 @@ def refuse_unwanted_logins(credentials: AgentCredentials, spec: RunSpec, options
 def _describe_payment(model_account: Account) -> str:
     """Say which credential pays, for a user who has more than one."""
     provider = model_account.endpoint.provider
-    url_variable, key_variable = PROVIDERS[provider].url_variable, PROVIDERS[provider].key_variable
     if model_account.endpoint.pays == "subscription":
         variable = PROVIDERS[provider].subscription_variable
         return f"your subscription pays, by {variable}. Costs are shown at the API's prices"
-    chosen = f"the API key in {key_variable} pays" if model_account.key else f"the server in {url_variable} is used"
+    if model_account.key:
+        chosen = f"the API key in {PROVIDERS[provider].key_variable} pays"
+    else:
+        chosen = f"the server in {PROVIDERS[provider].url_variable} is used"
     return f"{chosen}, and not your subscription. Unset that variable to change it"
 
 

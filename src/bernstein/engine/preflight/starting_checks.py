@@ -128,7 +128,8 @@ def describe_start_failures(failed: Sequence[TrialResult], *, in_a_run: bool = F
         if check.name.startswith("signal-"):
             lines.append(f"a completion signal {cause}")
         else:
-            remedy = f"To go without it{', start a new run with' if in_a_run else ':'} --skip-gate {check.name}"
+            lead_in = "To go without it, start a new run with" if in_a_run else "To go without it:"
+            remedy = f"{lead_in} --skip-gate {check.name}"
             lines.append(f'the check "{check.name}" (`{one_line(check.target)}`) {cause} {remedy}')
     return "\n".join(lines)
 
@@ -177,15 +178,15 @@ async def with_startable_checks(
     suites = [check for check in spec.gates if check.kind == "tests"]
     if suites != empty or not _mentions_tests(spec, read_text):
         left_out |= {check.name: "it has no tests." for check in empty}
-    gates = tuple(check for check in spec.gates if check.name not in left_out)
-    if not any(check.kind == "tests" for check in gates):
+    usable = tuple(check for check in spec.gates if check.name not in left_out)
+    if not any(check.kind == "tests" for check in usable):
         refused += [trial for trial in unstartable.values() if trial.check.kind == "tests"]
     if refused:
         raise UsageError(f"{describe_start_failures(refused)}\nNo agent was started, and nothing was spent.")
     for name, reason in left_out.items():
         warn(f"this run goes without the check {name}, since {reason}")
     return StartableChecks(
-        spec.model_copy(update={"gates": gates, "unstartable_checks": recorded_reasons}), tuple(after_set_up)
+        spec.model_copy(update={"gates": usable, "unstartable_checks": recorded_reasons}), tuple(after_set_up)
     )
 
 

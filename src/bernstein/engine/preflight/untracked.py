@@ -65,14 +65,15 @@ def _refuse_build_output(root: Path, tracked: Collection[str], source: SettingsF
 def _may_show(root: Path, tracked: Collection[str], file: Path, *, trusted: bool) -> bool:
     """Return whether this plan or settings file may name untracked files for agents to see.
 
-    A committed file needs trust, because it may have come with a clone or from an agent. An untracked file
-    is the user's own.
+    A committed file needs trust, because it may have come with a clone or from an agent. An untracked file is the
+    user's own.
     """
     paths = (os.path.relpath(file.parent.resolve() / file.name, root), _resolved_path(root, file))
-    return trusted or not any(is_tracked(place, tracked) for place in paths)
+    return trusted or not any(is_tracked(path, tracked) for path in paths)
 
 
 def _require_trust(root: Path, tracked: Collection[str], file: Path, names: Sequence[str], *, trusted: bool) -> None:
+    """Raise UsageError if the plan or settings `file` names these untracked files and may not."""
     if names and not _may_show(root, tracked, file, trusted=trusted):
         argument = "" if file == root / "bernstein.yaml" else f" {one_line(os.path.relpath(file))}"
         raise UsageError(
@@ -156,8 +157,8 @@ def _with_texts(owner: _Owner, texts: Mapping[str, bytes]) -> _Owner:
 def _read_contents(root: Path, names: Iterable[str]) -> Iterator[bytes]:
     """Yield the start of each named file. Of a folder, only files whose names suggest secrets are read."""
     for path in (root / name for name in names):
-        inner = (file for file in files_below(path) if _PRIVATE_FILE.search(str(file.relative_to(root))))
-        for file in filter(os.path.isfile, inner if path.is_dir() else [path]):
+        likely_private = (file for file in files_below(path) if _PRIVATE_FILE.search(str(file.relative_to(root))))
+        for file in filter(os.path.isfile, likely_private if path.is_dir() else [path]):
             if os.access(file, os.R_OK):
                 with file.open("rb") as opened:
                     yield opened.read(MAX_CONTEXT_BYTES)
@@ -174,8 +175,8 @@ class UntrackedSecrets:
 
     def _learn(self, data: bytes) -> None:
         if (digest := sha256(data)) not in self._seen_digests:
-            found = secrets_in(data)
-            self._redactor.add_file_secrets(found - committed_among(self._repo, self._base, found))
+            candidates = secrets_in(data)
+            self._redactor.add_file_secrets(candidates - committed_among(self._repo, self._base, candidates))
             self._seen_digests.add(digest)
 
     def _learn_files(self, names: Iterable[str]) -> None:
@@ -198,9 +199,8 @@ class UntrackedSecrets:
         private = untracked_among(self._repo.root, self._repo.indexed(), {file.path for file in files})
         self._learn_files(private)
         masked_texts = _mask_context_files(files, texts, private, self._redactor.file_secrets)
-        return tuple(_with_texts(task, masked_texts) for task in tasks), [
-            masked_texts.get(sha256(text), text) for text in texts
-        ]
+        masked_tasks = tuple(_with_texts(task, masked_texts) for task in tasks)
+        return masked_tasks, [masked_texts.get(sha256(text), text) for text in texts]
 
     def copied_file(self, data: bytes) -> bytes:
         """Return a file as a work tree gets it. Its own secrets stay, since checks need them, and are learned anew."""
