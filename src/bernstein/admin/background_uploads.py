@@ -1,4 +1,4 @@
-"""Mirrors the log, and tells the webhooks, beside a run. Nothing that goes wrong here reaches the run."""
+"""Uploads to the sinks and notifies the webhooks while a run goes on. No failure here can fail the run."""
 
 import asyncio
 import contextlib
@@ -21,85 +21,103 @@ from bernstein.net.backoff import Backoff
 from bernstein.policy.rules import Rules
 
 PAUSE_S = 30
+"""The time between two rounds of uploads. It grows after each failure, up to `LONGEST_PAUSE_S`."""
 LONGEST_PAUSE_S = 600
-PATIENCE_S = 5
+FINISH_GRACE_S = 5
 """How long a sink is waited for once the run is over."""
 
 
-async def escorted(store: Store, run: Callable[[Audience], Awaitable[RunState]], audience: Audience) -> RunState:
-    escort, notifier = _Escort(store, standing_of(store.root).sinks, audience.warn), Notifier(store, audience.warn)
+async def escorted(store: Store, run: Callable[[Audience], Awaitable[RunState]], callbacks: Audience) -> RunState:
+    """Call `run` with callbacks that also feed the sinks and the webhooks, and give those a moment to finish."""
+    uploads = _BackgroundUploads(store, standing_of(store.root).sinks, callbacks.warn)
+    notifier = Notifier(store, callbacks.warn)
 
     def watch(record: Record, before: RunState, after: RunState) -> None:
-        escort.watch(record, after)
+        uploads.watch(record, after)
         notifier.watch(record, before, after)
-        audience.watch(record, before, after)
+        callbacks.watch(record, before, after)
 
     try:
-        return await run(replace(audience, watch=watch))
+        return await run(replace(callbacks, watch=watch))
     finally:
-        await asyncio.gather(notifier.finish(), escort.finish())
+        await asyncio.gather(notifier.finish(), uploads.finish())
 
 
-class _Escort:
+class _BackgroundUploads:
+    """Keeps the operator's sinks up to date during one run."""
+
     def __init__(self, store: Store, sinks: tuple[Sink, ...], warn: Callable[[str], None]) -> None:
-        self._store, self._sinks, self._warn = store, sinks, warn
-        self._over, self._news = asyncio.Event(), {sink: asyncio.Event() for sink in sinks}
-        self._last: Record | None = None
+        self._store = store
+        self._sinks = sinks
+        self._warn = warn
+        self._run_ended = asyncio.Event()
+        self._has_new_records = {sink: asyncio.Event() for sink in sinks}
+        self._last_record: Record | None = None
         self._task: asyncio.Task[None] | None = None
 
     def watch(self, record: Record, state: RunState) -> None:
-        self._last = record
-        for news in self._news.values():
-            news.set()
+        """Take note of a new record. The uploads begin once the run has started or resumed."""
+        self._last_record = record
+        for has_new_records in self._has_new_records.values():
+            has_new_records.set()
         if self._sinks and self._task is None and isinstance(record.event, RunStarted | RunResumed):
-            self._task = asyncio.create_task(self._mirror(state))
+            self._task = asyncio.create_task(self._serve_all_sinks(state))
 
     async def finish(self) -> None:
-        for event in (self._over, *self._news.values()):
+        """Make one last round of uploads, and wait for it."""
+        for event in (self._run_ended, *self._has_new_records.values()):
             event.set()
         if self._task:
             await self._task
 
-    def _prepare(self, state: RunState) -> tuple[Desk, Upkeep]:
+    def _open_log(self, state: RunState) -> tuple[Desk, Upkeep]:
         assert state.policy
-        desk = Desk(self._store.writer(), rules=Rules.recorded(self._store.blobs.get(state.policy)))
-        upkeep = Upkeep.of(self._store.audit, self._store.own_basis())
-        desk.watch = upkeep.visit
-        return desk, upkeep
+        operator_gate = Desk(self._store.writer(), rules=Rules.recorded(self._store.blobs.get(state.policy)))
+        log_status = Upkeep.of(self._store.audit, self._store.own_basis())
+        operator_gate.watch = log_status.visit
+        return operator_gate, log_status
 
-    async def _mirror(self, state: RunState) -> None:
-        """Under the run's own policies and network rules."""
+    async def _serve_all_sinks(self, state: RunState) -> None:
+        """Serve every sink until the run is over, under the run's own policy and network rules."""
         try:
-            desk, upkeep = await asyncio.to_thread(self._prepare, state)
+            operator_gate, log_status = await asyncio.to_thread(self._open_log, state)
         except (BernsteinError, OSError) as error:
             self._warn(f"nothing was sent to the sinks: {error}")
             return
-        allowed = state.conditions.allow_network
-        couriers = [Courier(desk, self._store, upkeep, sink, allowed, self._over, PATIENCE_S) for sink in self._sinks]
-        await asyncio.gather(*map(self._serve, couriers))
+        allow_network = state.conditions.allow_network
+        uploaders = [
+            Courier(operator_gate, self._store, log_status, sink, allow_network, self._run_ended, FINISH_GRACE_S)
+            for sink in self._sinks
+        ]
+        await asyncio.gather(*map(self._serve_sink, uploaders))
 
-    async def _serve(self, courier: Courier) -> None:
-        backoff, failures = Backoff(PAUSE_S, LONGEST_PAUSE_S), 0
-        news, last_round, problem = self._news[courier.sink], False, None
+    async def _serve_sink(self, uploader: Courier) -> None:
+        """Upload to one sink whenever there are new records, and warn at the end if that sink is behind."""
+        backoff = Backoff(PAUSE_S, LONGEST_PAUSE_S)
+        has_new_records = self._has_new_records[uploader.sink]
+        failures = 0
+        last_error = None
+        last_round = False
         while not last_round:
-            await news.wait()
-            news.clear()
-            last_round = self._over.is_set()
-            assert self._last
-            courier.upkeep.visit(self._last)
+            await has_new_records.wait()
+            has_new_records.clear()
+            last_round = self._run_ended.is_set()
+            assert self._last_record
+            uploader.upkeep.visit(self._last_record)
             try:
-                await courier.catch_up()
-                failures, problem = 0, None
-            except Exception as error:  # noqa: BLE001 - not even a fault of ours in mirroring may fail a run
-                failures, problem = failures + 1, error
-                news.set()
+                await uploader.catch_up()
+                failures = 0
+                last_error = None
+            except Exception as error:  # noqa: BLE001 - not even a bug in uploading may fail a run
+                failures += 1
+                last_error = error
+                has_new_records.set()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._over.wait(), backoff.delay_s(failures))
-            if self._over.is_set():
-                news.set()
-        if problem:
-            cause = (
-                str(problem).rstrip(".") if isinstance(problem, BernsteinError | OSError) else type(problem).__name__
-            )
-            later = "The next run, or `bernstein audit sink push`, sends what it lacks"
-            self._warn(f"the sink {courier.sink.url} is behind: {cause}. {later}.")
+                await asyncio.wait_for(self._run_ended.wait(), backoff.delay_s(failures))
+            if self._run_ended.is_set():
+                has_new_records.set()
+        if last_error:
+            is_expected = isinstance(last_error, BernsteinError | OSError)
+            cause = str(last_error).rstrip(".") if is_expected else type(last_error).__name__
+            remedy = "The next run, or `bernstein audit sink push`, sends what it lacks"
+            self._warn(f"the sink {uploader.sink.url} is behind: {cause}. {remedy}.")

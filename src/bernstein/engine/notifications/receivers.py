@@ -1,4 +1,7 @@
-"""Who is told of a run, and how one notice reaches each. No URL is recorded, so they come from the trusted settings."""
+"""Finds who is to be notified of a run, and delivers one notice to each kind of receiver.
+
+A webhook's URL can be a secret and is never recorded, so the receivers are read from the trusted settings.
+"""
 
 import asyncio
 import base64
@@ -28,42 +31,52 @@ from bernstein.net.client import Service
 from bernstein.system.programs import find_program
 
 TIMEOUT_S = 15
-_SHORTEST_KEY = 24
+_MIN_KEY_BYTES = 24
 _DESKTOP_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR", "HOME", "LANG")
 _APPLE_SCRIPT = ("on run words", "display notification (item 2 of words) with title (item 1 of words)", "end run")
 
 
 @dataclass(frozen=True)
-class Address:
-    """A URL that gets signed deliveries, as Standard Webhooks 1.0 has them."""
+class WebhookReceiver:
+    """A URL that gets signed deliveries, as Standard Webhooks 1.0 specifies them."""
 
     wish: Webhook
     service: Service
     key: bytes = field(repr=False)
     secrets: tuple[str, ...] = field(repr=False)
+    """The URL and the key, which must be redacted from the evidence."""
 
     async def send(self, contacts: Contacts, notice: Notice) -> None:
-        name, now, body = notice.id_for(self.wish.place), str(int(time.time())), json.dumps(notice.body).encode()
-        signature = base64.b64encode(hmac.digest(self.key, f"{name}.{now}.".encode() + body, "sha256")).decode()
-        headers = {"webhook-id": name, "webhook-timestamp": now, "webhook-signature": f"v1,{signature}"}
-        async with contacts.open(self.service, notice.event, f"{notice.record.run_id} {name}", writes=True) as client:
+        """Sign the notice and post it, under a permit."""
+        delivery_id = notice.id_for(self.wish.place)
+        now = str(int(time.time()))
+        body = json.dumps(notice.body).encode()
+        signature = base64.b64encode(hmac.digest(self.key, f"{delivery_id}.{now}.".encode() + body, "sha256")).decode()
+        headers = {"webhook-id": delivery_id, "webhook-timestamp": now, "webhook-signature": f"v1,{signature}"}
+        async with contacts.open(
+            self.service, notice.event, f"{notice.record.run_id} {delivery_id}", writes=True
+        ) as client:
             await client.request("POST", body=body, headers=headers, repeatable=True, timeout_s=TIMEOUT_S)
 
 
 @dataclass(frozen=True)
-class Desktop:
+class DesktopReceiver:
+    """The desktop's notification program."""
+
     wish: Webhook
     command: tuple[str, ...]
     secrets: tuple[str, ...] = ()
 
     async def send(self, contacts: Contacts, notice: Notice) -> None:
-        run, env = notice.record.run_id or "", {one: os.environ[one] for one in _DESKTOP_VARIABLES if one in os.environ}
+        """Show the notice's text, under a permit."""
+        run = notice.record.run_id or ""
+        env = {name: os.environ[name] for name in _DESKTOP_VARIABLES if name in os.environ}
         action = Contact(service="desktop", purpose=notice.event, subject=run, writes=True, host="", port=0)
         async with contacts.effect(action) as permit:
             permit.redeem()
-            argv, nowhere = [*self.command, "Bernstein", notice.text], subprocess.DEVNULL
+            argv = [*self.command, "Bernstein", notice.text]
             process = await asyncio.create_subprocess_exec(
-                *argv, env=env, stdin=nowhere, stdout=nowhere, stderr=nowhere
+                *argv, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
             )
             try:
                 if code := await asyncio.wait_for(process.wait(), TIMEOUT_S):
@@ -73,44 +86,53 @@ class Desktop:
                     process.kill()
 
 
-Receiver = Address | Desktop
+Receiver = WebhookReceiver | DesktopReceiver
 
 
-def _address(wish: Webhook) -> Address:
-    def value(name: str, default: str | None, remedy: str) -> str:
+def _webhook_receiver(webhook: Webhook) -> WebhookReceiver:
+    """Return the receiver for a webhook, with its URL's variables filled in and its key decoded."""
+
+    def require_variable(name: str, default: str | None, remedy: str) -> str:
         if found := os.environ.get(name, "").strip() or default:
             return found
-        raise UsageError(f"{wish.place} needs ${name}, which is not set. {remedy}")
+        raise UsageError(f"{webhook.place} needs ${name}, which is not set. {remedy}")
 
-    making = f'Give the receiver the same, as made by: export {wish.secret_variable}="whsec_$(openssl rand -base64 32)"'
-    url = PLACEHOLDER.sub(lambda found: value(found[1], found[2], "Set it, or take that entry out."), wish.url)
-    service, encoded = (
-        Service("webhook", url, wish.place),
-        value(wish.secret_variable, None, making).removeprefix("whsec_"),
+    secret_remedy = (
+        "Make a secret like this, and give the receiver the same one: "
+        f'export {webhook.secret_variable}="whsec_$(openssl rand -base64 32)"'
     )
+    url = PLACEHOLDER.sub(
+        lambda found: require_variable(found[1], found[2], "Set it, or take that entry out."), webhook.url
+    )
+    service = Service("webhook", url, webhook.place)
+    encoded_key = require_variable(webhook.secret_variable, None, secret_remedy).removeprefix("whsec_")
     try:
-        key = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+        key = base64.b64decode(encoded_key + "=" * (-len(encoded_key) % 4), validate=True)
     except ValueError:
         key = b""
-    if len(key) < _SHORTEST_KEY:
-        raise UsageError(f"${wish.secret_variable} is not the base64 of {_SHORTEST_KEY} bytes or more. {making}")
-    return Address(wish, service, key, (url, encoded))
+    if len(key) < _MIN_KEY_BYTES:
+        raise UsageError(
+            f"${webhook.secret_variable} is not the base64 of {_MIN_KEY_BYTES} bytes or more. {secret_remedy}"
+        )
+    return WebhookReceiver(webhook, service, key, (url, encoded_key))
 
 
-def _desktop(wish: Webhook) -> Desktop | None:
+def _desktop_receiver(webhook: Webhook) -> DesktopReceiver | None:
+    """Return the desktop's receiver, or None if this machine has no notification program."""
     if program := find_program("notify-send"):
-        return Desktop(wish, (program,))
-    program = find_program("osascript")
-    return Desktop(wish, (program, *(word for line in _APPLE_SCRIPT for word in ("-e", line)))) if program else None
+        return DesktopReceiver(webhook, (program,))
+    if program := find_program("osascript"):
+        return DesktopReceiver(webhook, (program, *(word for line in _APPLE_SCRIPT for word in ("-e", line))))
+    return None
 
 
-def _wishes(root: Path, spec: RunSpec, trusted: str) -> tuple[Webhook, ...] | None:
-    """From the file that the run began with, if it is trusted as it is now."""
+def _trusted_webhooks(root: Path, spec: RunSpec, trusted_digest: str) -> tuple[Webhook, ...] | None:
+    """Return the webhooks of the settings file that the run began with, or None if that file is no longer trusted."""
     operator_config = standing_of(root)
-    inside = [root / file.path for file in spec.files_read if file.kind == "settings"]
+    recorded_paths = [root / file.path for file in spec.files_read if file.kind == "settings"]
     # The log has only the name of a file from outside the repository.
-    same = [Path(path) for path, pin in operator_config.trusted.items() if pin == trusted]
-    for path in same or inside:
+    paths_with_digest = [Path(path) for path, pin in operator_config.trusted.items() if pin == trusted_digest]
+    for path in paths_with_digest or recorded_paths:
         with contextlib.suppress(UsageError):
             source = read_settings_file(root, path, built_in(), Remarks())
             if operator_config.trusts(source):
@@ -118,18 +140,25 @@ def _wishes(root: Path, spec: RunSpec, trusted: str) -> tuple[Webhook, ...] | No
     return None
 
 
-def receivers_of(root: Path, spec: RunSpec, conditions: Conditions, warn: Callable[[str], None]) -> list[Receiver]:
-    """Raises if a URL or a secret is missing or bad."""
-    if not (spec.notifies and conditions.trusted):
+def receivers_of(root: Path, spec: RunSpec, environment: Conditions, warn: Callable[[str], None]) -> list[Receiver]:
+    """Return the receivers that the run's trusted settings name.
+
+    Raises:
+        UsageError: A URL or a secret is missing or malformed.
+    """
+    if not (spec.notifies and environment.trusted):
         return []
-    if (wishes := _wishes(root, spec, conditions.trusted)) is None:
-        warn("the settings are no longer trusted as they are, so `webhooks` and `notify` tell nobody")
-    found: list[Receiver] = []
-    for wish in wishes or ():
-        if wish.url and "none" in conditions.allow_network:
-            warn(f"{wish.place} is told nothing, under --allow-network none")
-        elif receiver := _address(wish) if wish.url else _desktop(wish):
-            found.append(receiver)
+    webhooks = _trusted_webhooks(root, spec, environment.trusted)
+    if webhooks is None:
+        warn("the settings are no longer trusted as they are, so `webhooks` and `notify` are ignored")
+    receivers: list[Receiver] = []
+    for webhook in webhooks or ():
+        if webhook.url and "none" in environment.allow_network:
+            warn(f"{webhook.place} is told nothing, under --allow-network none")
+        elif webhook.url:
+            receivers.append(_webhook_receiver(webhook))
+        elif desktop := _desktop_receiver(webhook):
+            receivers.append(desktop)
         else:
-            warn(f"{wish.place} has no effect here, since notify-send is not installed")
-    return found
+            warn(f"{webhook.place} has no effect here, since notify-send is not installed")
+    return receivers
