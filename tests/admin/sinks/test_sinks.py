@@ -55,6 +55,7 @@ def test_a_run_mirrors_its_checkpoints_and_its_bundle_by_itself(project, folder)
 @pytest.mark.slow
 def test_checkpoints_reach_the_sink_while_the_run_is_still_going(project, bucket):
     project.patch("import bernstein.admin.background_uploads as it; it.PAUSE_S = 0.01")
+    project.env |= KEYS
     project("audit", "sink", "add", bucket.url(), code=0)
     latch = project.latch("go")
     project.plan(step("a", "touch a"), step("b", latch.wait, "touch b", depends_on="a"))
