@@ -11,8 +11,8 @@ from typing import Literal
 from bernstein.api.projection import Board
 from bernstein.config.options import ResolvedPolicy
 from bernstein.engine.control.commands import Giver, spawn_of
-from bernstein.engine.effects.worker_routes import may_read
 from bernstein.engine.operator.gate import Desk
+from bernstein.engine.session.worker_routes import may_read
 from bernstein.errors import RequestError, UsageError
 from bernstein.evidence.records.actions import Facts
 from bernstein.evidence.records.network import authority, is_this_machine, literal, reach

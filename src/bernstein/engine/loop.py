@@ -17,7 +17,6 @@ from bernstein.engine.control import commands
 from bernstein.engine.control import socket as control
 from bernstein.engine.control.signals import stop_signals
 from bernstein.engine.effects import (
-    attempts,
     backlog,
     checking,
     collection,
@@ -26,6 +25,7 @@ from bernstein.engine.effects import (
     merging,
     planner_output,
     preparation,
+    provider_wait,
     spawn,
 )
 from bernstein.engine.effects.containers import LostContainers
@@ -47,7 +47,7 @@ Effect = Callable[[Permit[Any]], Awaitable[None]]
 
 EFFECTS: dict[str, Callable[[RunComponents], Effect]] = {
     "route": lambda run: partial(preparation.prepare, run.preparation),
-    "wait": lambda run: partial(attempts.wait, run.journal, run.stop_signal),
+    "wait": lambda run: partial(provider_wait.wait, run.journal, run.stop_signal),
     "spawn": lambda run: partial(spawn.spawn, run.agents),
     "collect": lambda run: partial(collection.collect, run.recording, run.work_trees),
     "read": lambda run: partial(planner_output.read_answer, run.planning),

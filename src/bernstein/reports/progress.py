@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bernstein.agents.failures import explain, explain_check, explain_hook
-from bernstein.engine.effects.attempts import clock_time
+from bernstein.engine.effects.provider_wait import clock_time
 from bernstein.evidence.budget import purses
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev

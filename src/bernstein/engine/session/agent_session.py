@@ -15,13 +15,13 @@ from bernstein.agents.prompt import may_ask_for_set_up, reviewed_commits
 from bernstein.agents.readers import Report, read_line
 from bernstein.config.indexes import index_settings
 from bernstein.engine.context import RecordingContext, SandboxContext, attempt_tree
-from bernstein.engine.effects import worker_routes
 from bernstein.engine.effects.containers import placement_recorder
 from bernstein.engine.effects.proxy_settings import proxy_settings
 from bernstein.engine.environments.installer import DependencyInstaller
 from bernstein.engine.environments.on_request import SetUpRoute, set_up_client_files
 from bernstein.engine.environments.set_up import SetUpRequest
 from bernstein.engine.preflight.mcp import servers_for
+from bernstein.engine.session import worker_routes
 from bernstein.engine.session.cards import verified_grant
 from bernstein.engine.session.login_refresh import LoginCopy
 from bernstein.engine.session.running_agent import RunningAgent
