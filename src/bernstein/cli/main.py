@@ -29,7 +29,7 @@ _COMMANDS = {
     "approve": ("runs.control", "Approve a change that waits, so that it lands."),
     "reject": ("runs.control", "Reject a change that waits for approval."),
     "pr": ("forges.pulls", "Push a run and its evidence, and open a pull request."),
-    "autofix": ("forges.autofix", "Watch our pull requests, and fix what fails in CI."),
+    "autofix": ("forges.autofix", "Watch Bernstein's pull requests, and fix what fails in CI."),
     "serve": ("servers.serve", "Run the tasks that are posted over HTTP."),
     "github": ("forges.github", "Serve a GitHub App: tasks from labels, and a lineage check."),
     "mcp": ("servers.mcp", "Offer runs, tasks and evidence as MCP tools."),

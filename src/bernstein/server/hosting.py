@@ -1,4 +1,4 @@
-"""Opens the service and a port, and serves an application on it from a thread."""
+"""Opens the service and a port, and serves an application on that port from a thread."""
 
 import asyncio
 import contextlib
@@ -12,45 +12,50 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from bernstein.api.access import Access
+from bernstein.api.access import Access, authority
 from bernstein.api.command_router import Dispatch
 from bernstein.api.evidence_admin import Keeper
 from bernstein.api.options import ResolvedPolicy
 from bernstein.api.projection import Board
 from bernstein.api.runner import Runner
 from bernstein.api.tasks import Tasks
-from bernstein.evidence.records.network import authority
 from bernstein.server.dependencies import Service
 
 MAX_CONNECTIONS = 1000
 MAX_IDLE_S = 30
 MakeApp = Callable[[Service, Collection[str]], ASGIApp]
+"""Makes the application, given the service and the host names that it answers to."""
 
 
 @dataclass(frozen=True)
 class Place:
+    """Where a server listens, and the other host names that it answers to."""
+
     host: str
     port: int
-    """0 for any that is free."""
+    """The port, or 0 for any that is free."""
     other_names: tuple[str, ...] = ()
 
 
 class Connection(H11Protocol):
-    """uvicorn waits for ever for a first request, and for the rest of any whose first byte has come."""
+    """An HTTP connection that is closed when it has been idle for `MAX_IDLE_S`.
 
-    _patience: asyncio.TimerHandle
+    By itself, uvicorn waits for ever for a first request, and for the rest of any request whose first byte has come.
+    """
+
+    _idle_timer: asyncio.TimerHandle
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._patience = self.loop.call_later(MAX_IDLE_S, self._close_if_idle)
+        self._idle_timer = self.loop.call_later(MAX_IDLE_S, self._close_if_idle)
         super().connection_made(transport)
 
     def on_response_complete(self) -> None:
-        self._patience.cancel()
-        self._patience = self.loop.call_later(MAX_IDLE_S, self._close_if_idle)
+        self._idle_timer.cancel()
+        self._idle_timer = self.loop.call_later(MAX_IDLE_S, self._close_if_idle)
         super().on_response_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._patience.cancel()
+        self._idle_timer.cancel()
         super().connection_lost(exc)
 
     def _close_if_idle(self) -> None:
@@ -58,40 +63,41 @@ class Connection(H11Protocol):
             self.transport.close()
 
 
-def open_service(board: Board, policy: ResolvedPolicy, runner: Runner | None, way: str = "api") -> Service:
-    """Return the service. This makes the keys and the log, if there are none."""
-    damaged_log = board.store.log_id() if board.refresh().problem else None
-    access = Access(board, damaged_log or Keeper(board.store.root).begun_log(), way)
-    dispatch = Dispatch(board, runner, policy.rules, (*access.tokens.values(), access.link_token), access.admit)
-    return Service(board, Tasks(board), dispatch, access)
+def open_service(projection: Board, policy: ResolvedPolicy, runner: Runner | None, front_end: str = "api") -> Service:
+    """Return the API objects for one server, after making the keys and the log if there are none."""
+    damaged_log_id = projection.store.log_id() if projection.refresh().problem else None
+    access = Access(projection, damaged_log_id or Keeper(projection.store.root).begun_log(), front_end)
+    router = Dispatch(projection, runner, policy.rules, (*access.tokens.values(), access.link_token), access.admit)
+    return Service(projection, Tasks(projection), router, access)
 
 
 @contextlib.contextmanager
 def hosted(
     service: Service,
     policy: ResolvedPolicy,
-    place: Place,
+    address: Place,
     make_app: MakeApp,
     ready: threading.Event | None = None,
     *,
     shows_damage: bool = False,
 ) -> Iterator[str]:
-    """Yields the URL. Requests wait until `ready` is set. The caller's thread keeps the signals.
+    """Serve the application during the block, and yield its URL. Signals stay with the caller's thread.
 
-    With `shows_damage` it also starts on a log that does not verify. It then writes nothing, and takes only Stop.
+    Requests wait until `ready` is set. With `shows_damage` the server also starts on a log that does not verify. It
+    then writes nothing, and takes no command but Stop.
     """
-    desk = None
+    operator_gate = None
     if shows_damage and (problem := service.board.refresh().problem):
         service.board.object_to_log(problem)
     else:
         service.board.sound()
-        desk = service.dispatch.desk
-    # FastAPI hides this harmless one while it adds routes, but the bodies' models are built at their first use.
+        operator_gate = service.dispatch.desk
+    # FastAPI hides this harmless warning while it adds routes, but the bodies' models are built at their first use.
     warnings.filterwarnings("ignore", "The '[a-z_]+' attribute with value .* was provided to the `Field")
-    with service.access.listen(desk, place.host, place.port, policy) as listener:
+    with service.access.listen(operator_gate, address.host, address.port, policy) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         config = uvicorn.Config(
-            make_app(service, (place.host, *place.other_names)),
+            make_app(service, (address.host, *address.other_names)),
             http=Connection,
             ws="none",
             loop="asyncio",
@@ -115,7 +121,7 @@ def hosted(
         with service.board.following(service.dispatch.supervisor.tend):
             thread.start()
             try:
-                yield f"http://{authority(place.host, listener.getsockname()[1])}"
+                yield f"http://{authority(address.host, listener.getsockname()[1])}"
             finally:
                 service.closing = server.should_exit = True
                 if ready:

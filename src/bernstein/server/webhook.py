@@ -10,8 +10,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from bernstein.errors import RequestError
-from bernstein.features.forges.github.app import GitHubApp
-from bernstein.features.forges.github.deliveries import MAX_BYTES
+from bernstein.features.forges.github.service import MAX_BYTES, GitHubApp
 from bernstein.server.dependencies import Service
 from bernstein.server.middleware import Guard, refusal
 
@@ -30,10 +29,10 @@ def webhook_app(app: GitHubApp, service: Service, hosts: Collection[str]) -> ASG
             )
         except RequestError as error:
             return refusal(error.status, str(error))
-        done, _ = await asyncio.wait([processing], timeout=ANSWER_S)
+        finished, _ = await asyncio.wait([processing], timeout=ANSWER_S)
         return (
             refusal(*processing.result())
-            if done
+            if finished
             else refusal(202, "the delivery was accepted, and is still being processed")
         )
 

@@ -66,8 +66,8 @@ def restore(
     """Bring the log back from its newest backup in SINK, in a fresh clone. Everything is verified first."""
     from bernstein.api import restore as restoring
 
-    given = terms(profile, allow_network)
-    restored = restoring.restore(Path.cwd(), url, trust_files, log_id, given, accept_loss=accept_loss)
+    request = terms(profile, allow_network)
+    restored = restoring.restore(Path.cwd(), url, trust_files, log_id, request, accept_loss=accept_loss)
     lines = list(_describe_restore(restored))
     if as_json:
         show_json(asdict(restored) | {"explanation": lines})

@@ -28,6 +28,7 @@ def _open_sinks() -> "Mirrors":
 
 
 def terms(profile: Names, allow_network: Names) -> "RunRequest":
+    """Return the request for a command that only connects to a sink or a timestamp authority."""
     from bernstein.api.options import RunRequest
 
     return RunRequest(profiles=profile, allow_network=allow_network)
@@ -77,10 +78,11 @@ def add(url: str, with_text: bool, profile: Names, allow_network: Names, as_json
     gcs://BUCKET/PREFIX
     azure://CONTAINER/PREFIX?account=NAME
     """
-    sinks, given = _open_sinks(), terms(profile, allow_network)
-    added = sinks.add(url, given, with_text=with_text)
+    sinks = _open_sinks()
+    request = terms(profile, allow_network)
+    added = sinks.add(url, request, with_text=with_text)
     tell(f"Added the sink {added.url}")
-    _report_and_exit(sinks.push([added], given), as_json)
+    _report_and_exit(sinks.push([added], request), as_json)
 
 
 @sink.command()

@@ -1,6 +1,5 @@
-"""`github serve`."""
+"""The `github serve` command, which runs the GitHub App."""
 
-import asyncio
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -16,13 +15,7 @@ from bernstein.cli.runs.progress import Progress
 from bernstein.cli.servers.serve import announce, listening, runner_for, service_of, serving
 from bernstein.cli.terminal import show, show_json, tell, warn
 from bernstein.errors import UsageError
-from bernstein.features.forges.github.api import GitHubRepo
-from bernstein.features.forges.github.app import DeliveryResult, GitHubApp, Triggers
-from bernstein.features.forges.github.check_runs import GitHubCheckHost
-from bernstein.features.forges.github.deliveries import webhook_secret
-from bernstein.features.forges.github.installation import Installation
-from bernstein.features.forges.lineage_check import LineageCheck
-from bernstein.identity.trust import Trust
+from bernstein.features.forges.github.service import DeliveryResult, GitHubAppBuilder
 from bernstein.server.webhook import PATH, webhook_app
 
 
@@ -44,41 +37,44 @@ def github() -> None:
 @options.fresh
 @options.announcing
 @options.quiet
-def serve(repo: str, allow: tuple[str, ...], label: str, trust_files: tuple[Path, ...], **given: Any) -> None:
+def serve(repo: str, allow: tuple[str, ...], label: str, trust_files: tuple[Path, ...], **flags: Any) -> None:
     """Take the App's webhook: labels and comments become tasks, and pull requests get `lineage gate` as a check.
 
     Set GITHUB_APP_ID, GITHUB_APP_PRIVATE_KEY and GITHUB_WEBHOOK_SECRET.
     """
     if not trust_files:
         raise UsageError("the check needs --public-key TRUST, the output of `bernstein keys export`.")
-    project, triggers, secret = Project(Path.cwd()), Triggers.parse(label, allow), webhook_secret()
-    installation = Installation(GitHubRepo.parse(repo), project.contacts(request_from_flags(given)))
-    required = requirements(given["require"], given["allowed_exceptions"])
-    # Read once: a task that lands must not be able to change whom the check trusts.
-    check = LineageCheck(
-        GitHubCheckHost(installation), installation.connections, project.store, Trust.read(trust_files), required
+    project = Project(Path.cwd())
+    builder = GitHubAppBuilder(
+        project,
+        request_from_flags(flags),
+        repository=repo,
+        label=label,
+        allowed_people=allow,
+        trust_files=trust_files,
+        requirements=requirements(flags["require"], flags["allowed_exceptions"]),
     )
-    (runner := runner_for(given, tethered=True)).rehearse(REHEARSAL)
-    service, run_options = service_of(runner)
-    asyncio.run(installation.find_id())
-    if given["fresh"]:
+    runner = runner_for(flags, tethered=True)
+    runner.rehearse(REHEARSAL)
+    service, policy = service_of(runner)
+    builder.find_installation()
+    if flags["fresh"]:
         service.dispatch.supervisor.give_up()
-    if not triggers.people:
+    if not builder.accepts_tasks:
         warn("no --allow names anyone, so no label or comment makes a task")
 
-    def report(answer: DeliveryResult) -> None:
-        if given["headless"]:
-            show_json(
-                {"event": "github.delivery", "status": answer[0], "detail": answer[1], "task": None}, compact=True
-            )
-        elif answer[0] != 200 or not given["quiet"]:
-            tell(f"github: {answer[1]}")
+    def report(result: DeliveryResult) -> None:
+        status, detail = result
+        if flags["headless"]:
+            show_json({"event": "github.delivery", "status": status, "detail": detail, "task": None}, compact=True)
+        elif status != 200 or not flags["quiet"]:
+            tell(f"github: {detail}")
 
-    progress = Progress(project, headless=given["headless"], quiet=given["quiet"], panel=False)
+    progress = Progress(project, headless=flags["headless"], quiet=flags["quiet"], panel=False)
     with (
-        closing(GitHubApp(installation.repo, secret, triggers, check, service.dispatch, report)) as app,
-        serving(service, run_options, given, partial(webhook_app, app)) as url,
+        closing(builder.build(service.dispatch, report)) as app,
+        serving(service, policy, flags, partial(webhook_app, app)) as url,
     ):
-        announce(url + PATH, show, headless=given["headless"])
+        announce(url + PATH, show, headless=flags["headless"])
         service.board.watch = progress.watch
         service.dispatch.supervisor.wake()

@@ -1,4 +1,4 @@
-"""`schedule add|list|show|remove|run`."""
+"""The `schedule` commands, which run goals and plans at set times."""
 
 import sys
 from pathlib import Path
@@ -6,19 +6,19 @@ from typing import Any
 
 import click
 
+from bernstein.api.formatting import count, one_line
+from bernstein.api.money import dollars
 from bernstein.api.options import RunRequest
+from bernstein.api.signals import stop_on_signals
 from bernstein.cli import options
 from bernstein.cli.runs.flags import REHEARSAL, as_words, request_from_flags, run_flags
-from bernstein.cli.signals import stop_on_signals
 from bernstein.cli.terminal import show, show_json, show_table, tell, warn
 from bernstein.errors import UsageError
-from bernstein.evidence.records.money import dollars
-from bernstein.evidence.records.text import count, one_line
 from bernstein.features.schedules.firing import Firer
 from bernstein.features.schedules.times import MAX_CATCH_UP, MAX_COUNTED
 from bernstein.features.schedules.timetable import REVOKED, Fields, Timetable
 
-_WHY = {
+_MISS_REASONS = {
     "late": "no runner looked in time, or the clock jumped",
     "overlap": "the last firing was still running",
     "limit": "more were due than it may catch up",
@@ -49,45 +49,56 @@ def schedule() -> None:
 @click.option("--name", metavar="ID", help="Its id, in place of a made one.")
 @options.seed
 @options.as_json
-def add(goal: str | None, plan: Path | None, catch_up_limit: int | None, **given: Any) -> None:
+def add(goal: str | None, plan: Path | None, catch_up_limit: int | None, **flags: Any) -> None:
     """Add a schedule, and print its id. Adding the same one twice makes one."""
     work = plan or goal
     if work is None or (plan and goal is not None):
         raise UsageError("a schedule takes one plan or one goal. Give --plan FILE or --goal TEXT.")
-    if catch_up_limit and given["misfire_policy"] == "skip":
+    if catch_up_limit and flags["misfire_policy"] == "skip":
         raise UsageError("--catch-up-limit has no effect under skip. Add: --misfire-policy catch_up")
-    table, when = (
-        Timetable(Path.cwd(), RunRequest(seed=given["seed"])),
-        (given["cron"], given["timezone"], given["misfire_policy"]),
-    )
-    added, is_new = table.add(given["name"], work, *when, catch_up_limit or 3)
-    fields = table.described([added])[0]
-    if given["as_json"]:
+    timetable = Timetable(Path.cwd(), RunRequest(seed=flags["seed"]))
+    when = (flags["cron"], flags["timezone"], flags["misfire_policy"])
+    added, is_new = timetable.add(flags["name"], work, *when, catch_up_limit or 3)
+    fields = timetable.described([added])[0]
+    if flags["as_json"]:
         return show_json(fields)
     show(fields["id"])
-    began = "Added" if is_new else "It was there already"
-    return tell(f"{began}. It is next due at {fields['next']}, and fires while `bernstein schedule run` is going.")
+    outcome = "Added" if is_new else "This schedule exists already"
+    return tell(f"{outcome}. It is next due at {fields['next']}, and fires while `bernstein schedule run` is going.")
 
 
 @schedule.command("list")
 @options.as_json
 def list_all(as_json: bool) -> None:
     """List the schedules, with when each is next due and how its last firing went."""
-    (table := Timetable(Path.cwd())).refresh()
-    found = table.described(list(table.schedules.values()))
+    timetable = Timetable(Path.cwd())
+    timetable.refresh()
+    schedules = timetable.described(list(timetable.schedules.values()))
     if as_json:
-        return show_json(found)
-    if not found:
+        return show_json(schedules)
+    if not schedules:
         return tell("There is no schedule. Add one with `bernstein schedule add`.")
     rows = [("ID", "CRON", "ZONE", "MISFIRE", "NEXT", "LAST", "WORK")]
-    for one in found:
-        last, work = one["firings"][-1]["status"] if one["firings"] else "-", one_line(one["plan"] or one["goal"], 60)
-        rows.append((one["id"], one["cron"], one["timezone"], one["misfire_policy"], one["next"], last, work))
-        _warn_if_stuck(one)
+    for fields in schedules:
+        last_status = fields["firings"][-1]["status"] if fields["firings"] else "-"
+        work = one_line(fields["plan"] or fields["goal"], 60)
+        rows.append(
+            (
+                fields["id"],
+                fields["cron"],
+                fields["timezone"],
+                fields["misfire_policy"],
+                fields["next"],
+                last_status,
+                work,
+            )
+        )
+        _warn_if_stuck(fields)
     return show_table(rows)
 
 
 def _warn_if_stuck(fields: Fields) -> None:
+    """Warn if a schedule cannot fire, or is overdue."""
     if fields["key_revoked"]:
         warn(f"{fields['id']} starts no run: {REVOKED}")
     elif fields["waits_for"]:
@@ -96,16 +107,19 @@ def _warn_if_stuck(fields: Fields) -> None:
         warn(f"{fields['id']} has been due since {fields['waiting_since']}. Is `bernstein schedule run` going?")
 
 
-def _line(told: Fields) -> str:
-    if told["event"] == "missed":
-        many = count(told["count"], "firing") if told["count"] else f"over {MAX_COUNTED} firings"
-        until = f" to {told['until']}" * (told["until"] != told["due"])
-        return f"missed {many}, due {told['due']}{until}: {_WHY[told['reason']]}"
-    if told["event"] == "waiting":
-        return "\n  ".join([f"the firing for {told['due']} waits for a person", *told["notes"]])
-    if told["event"] == "fired":
-        return f"fired for {told['due']} as run {told['run_id']}" + (f": {told['status']}" if "status" in told else "")
-    return "\n  ".join([f"run {told['run_id']}: {told['status']}", *told["notes"]])
+def _describe_event(event: Fields) -> str:
+    """Describe a firing, a miss, a wait or the end of a run, for people."""
+    if event["event"] == "missed":
+        missed = count(event["count"], "firing") if event["count"] else f"over {MAX_COUNTED} firings"
+        until = "" if event["until"] == event["due"] else f" to {event['until']}"
+        return f"missed {missed}, due {event['due']}{until}: {_MISS_REASONS[event['reason']]}"
+    if event["event"] == "waiting":
+        return "\n  ".join([f"the firing for {event['due']} waits for a person", *event["notes"]])
+    if event["event"] == "fired":
+        return f"fired for {event['due']} as run {event['run_id']}" + (
+            f": {event['status']}" if "status" in event else ""
+        )
+    return "\n  ".join([f"run {event['run_id']}: {event['status']}", *event["notes"]])
 
 
 @schedule.command("show")
@@ -113,13 +127,13 @@ def _line(told: Fields) -> str:
 @options.as_json
 def show_one(name: str, as_json: bool) -> None:
     """Show a schedule, and its latest firings and misses."""
-    table = Timetable(Path.cwd())
-    fields = table.described([table.named(name)])[0]
+    timetable = Timetable(Path.cwd())
+    fields = timetable.described([timetable.named(name)])[0]
     if as_json:
         return show_json(fields)
     show_table([(f"{key}:", value) for key, value in fields.items() if value and key not in ("firings", "waits_for")])
-    for told in fields["firings"]:
-        show(_line(told))
+    for event in fields["firings"]:
+        show(_describe_event(event))
     return _warn_if_stuck(fields)
 
 
@@ -145,25 +159,27 @@ def remove(name: str, seed: Path | None, as_json: bool) -> None:
 )
 @run_flags
 @options.as_json
-def run(once: bool, interval: int, as_json: bool, **given: Any) -> None:
+def run(once: bool, interval: int, as_json: bool, **flags: Any) -> None:
     """Fire the schedules when they are due, each as a run under these flags. --budget holds for each firing.
 
     Ctrl-C pauses the runs that it started.
     """
-    request = request_from_flags(given)
-    flags, budget = as_words(given), request.budget
-    flags += [] if budget is None else [f"--budget={dollars(budget)}"]
+    request = request_from_flags(flags)
+    run_arguments = as_words(flags)
+    if request.budget is not None:
+        run_arguments.append(f"--budget={dollars(request.budget)}")
 
-    def report(told: Fields) -> None:
-        return show_json(told, compact=True) if as_json else show(f"{told['schedule']}: {_line(told)}")
+    def report(event: Fields) -> None:
+        return show_json(event, compact=True) if as_json else show(f"{event['schedule']}: {_describe_event(event)}")
 
-    firer = Firer(table := Timetable(Path.cwd(), request), flags, report, warn)
-    table.refresh()
+    timetable = Timetable(Path.cwd(), request)
+    firer = Firer(timetable, run_arguments, report, warn)
+    timetable.refresh()
     if not once:
-        # Or a missing key would first show in the night. With --once, the firing says so at once.
-        table.rehearse(REHEARSAL)
+        # Otherwise a missing key would first show at night. With --once, the firing itself reports it right away.
+        timetable.rehearse(REHEARSAL)
     stopped = stop_on_signals()
-    tell(f"Watching {count(len(table.schedules), 'schedule')}.")
+    tell(f"Watching {count(len(timetable.schedules), 'schedule')}.")
     firer.run(interval, stopped, once=once)
-    if once and (codes := firer.exit_codes - {0}):
-        sys.exit(3 if codes == {3} else 1)
+    if once and (failure_codes := firer.exit_codes - {0}):
+        sys.exit(3 if failure_codes == {3} else 1)

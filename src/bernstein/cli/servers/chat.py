@@ -1,4 +1,4 @@
-"""`chat serve`."""
+"""The `chat serve` command, which takes commands from Telegram, Slack or Discord."""
 
 import asyncio
 import contextlib
@@ -12,20 +12,20 @@ import click
 from bernstein.api.command_router import Dispatch
 from bernstein.api.options import parse_network_rules
 from bernstein.api.project import Project
+from bernstein.api.signals import stop_on_signals
 from bernstein.cli import options
 from bernstein.cli.runs.flags import REHEARSAL, run_flags
 from bernstein.cli.runs.progress import Progress
 from bernstein.cli.servers.serve import runner_for
-from bernstein.cli.signals import stop_on_signals
 from bernstein.cli.terminal import show, show_json, warn
-from bernstein.engine.control.ownership import take_lock
 from bernstein.errors import UsageError
 from bernstein.features.chat.bot import Bot, allowed_people
+from bernstein.features.chat.lock import lock_platform
 from bernstein.features.chat.platform import KINDS, Links
 
 
-class _Warnings(logging.Handler):
-    """An SDK's own, with no traceback and no token."""
+class _SdkWarningHandler(logging.Handler):
+    """Prints a chat SDK's log warnings, without tracebacks and with tokens redacted."""
 
     def __init__(self, links: Links) -> None:
         super().__init__(logging.WARNING)
@@ -44,14 +44,17 @@ def chat() -> None:
 @click.option("--platform", required=True, type=click.Choice(list(KINDS), False), help="Where the bot is.")
 @click.option("--allow", multiple=True, metavar="ID", help="A person who may give commands. Repeatable.")
 @click.option(
-    "--allow-chat-host", multiple=True, metavar="HOST[:PORT]", help="Name it for airgap, and not to agents. Repeatable."
+    "--allow-chat-host",
+    multiple=True,
+    metavar="HOST[:PORT]",
+    help="Under airgap, a chat host that the bot, and no agent, may reach. Repeatable.",
 )
 @click.option("--token", hidden=True)
 @run_flags
 @options.fresh
 @click.option("--headless", is_flag=True, help="Print JSON lines.")
 @options.quiet
-def serve(platform: str, allow: tuple[str, ...], token: str | None, **given: Any) -> None:
+def serve(platform: str, allow: tuple[str, ...], token: str | None, **flags: Any) -> None:
     """Let the people of --allow run, watch, approve, reject and stop tasks, under the same flags as `run`.
 
     The bot's token is BERNSTEIN_TELEGRAM_TOKEN, BERNSTEIN_DISCORD_TOKEN, or BERNSTEIN_SLACK_TOKEN with
@@ -59,33 +62,32 @@ def serve(platform: str, allow: tuple[str, ...], token: str | None, **given: Any
     """
     if token is not None:
         raise UsageError(f"--token: every user here can read a command line. Set BERNSTEIN_{platform.upper()}_TOKEN.")
-    people, project = allowed_people(platform, allow), Project(Path.cwd())
-    runner = runner_for(given, tethered=True)
+    people = allowed_people(platform, allow)
+    project = Project(Path.cwd())
+    runner = runner_for(flags, tethered=True)
     _, run_options = runner.read_job()
     contacts = project.contacts(runner.request)
-    named = (*contacts.allow_network, *parse_network_rules("--allow-chat-host", given["allow_chat_host"]))
-    links = Links(platform, replace(contacts, allow_network=named))
+    allowed_hosts = (*contacts.allow_network, *parse_network_rules("--allow-chat-host", flags["allow_chat_host"]))
+    links = Links(platform, replace(contacts, allow_network=allowed_hosts))
     # A chat's text is untrusted, so flags under which it could never run are refused now.
-    runner_for(given | {"origin": (*given["origin"], "chat")}, tethered=True).rehearse(REHEARSAL)
-    # Two would answer everything twice, each with a budget of its own.
-    if (lock := take_lock(project.store.make_outside("chat") / f"{platform}.lock")) is None:
-        raise UsageError(f"another `chat serve` listens on {platform} for this repository. End that one first.")
+    runner_for(flags | {"origin": (*flags["origin"], "chat")}, tethered=True).rehearse(REHEARSAL)
+    lock = lock_platform(project.store, platform)
     if not people:
         warn("--allow lists nobody, so nobody can give a command. Write to the bot, and your id is printed here")
-    logging.getLogger().addHandler(_Warnings(links))
-    dispatch = Dispatch(runner.board, runner, run_options.rules)
-    if given["fresh"]:
-        dispatch.supervisor.give_up()
+    logging.getLogger().addHandler(_SdkWarningHandler(links))
+    router = Dispatch(runner.board, runner, run_options.rules)
+    if flags["fresh"]:
+        router.supervisor.give_up()
 
-    def ready() -> None:
-        if given["headless"]:
+    def announce() -> None:
+        if flags["headless"]:
             return show_json({"event": "chat.listening", "platform": platform, "task": None}, compact=True)
         return show(f"Listening on {platform}.")
 
     async def listen() -> None:
-        await Bot(links, people, dispatch, run_options.profiles, warn).serve(ready, stopped)
+        await Bot(links, people, router, run_options.profiles, warn).serve(announce, stopped)
 
     stopped = stop_on_signals()
-    with lock, contextlib.closing(runner), runner.board.following(dispatch.supervisor.tend):
-        runner.board.watch = Progress(project, headless=given["headless"], quiet=given["quiet"], panel=False).watch
+    with lock, contextlib.closing(runner), runner.board.following(router.supervisor.tend):
+        runner.board.watch = Progress(project, headless=flags["headless"], quiet=flags["quiet"], panel=False).watch
         asyncio.run(listen())

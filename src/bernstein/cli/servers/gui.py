@@ -1,4 +1,4 @@
-"""`gui serve`: the task server, with a link that signs in to its web page."""
+"""The `gui serve` command, which is the task server with a link that signs in to its web page."""
 
 import contextlib
 import html
@@ -28,47 +28,54 @@ def gui() -> None:
 @listening(8052)
 @click.option("--no-open", is_flag=True, help="Only print the link.")
 @options.announcing
-# The original's. There is one page, and it has no build to watch.
+# The original Bernstein's flags. They change nothing here, where there is one page and it needs no build.
 @click.option("--dev", is_flag=True, hidden=True, expose_value=False)
 @click.option("--minimal", is_flag=True, hidden=True, expose_value=False)
 @click.option("--tunnel", is_flag=True, hidden=True)
-def serve(**given: Any) -> None:
+def serve(**flags: Any) -> None:
     """Serve the web page, and print a link that signs in as the operator until this command ends.
 
     It is also the task server, and the flags of `run` are for tasks that are posted to it. Unlike `bernstein serve`,
     it needs no agent and resumes no run at its start.
     """
-    if given["tunnel"]:
-        port = given["port"] or "PORT"
+    if flags["tunnel"]:
+        port = flags["port"] or "PORT"
         remedy = f"Leave it out, and forward the port from the other machine: ssh -L {port}:127.0.0.1:{port} HOST"
         raise UsageError(f"--tunnel: Bernstein opens no public tunnel. {remedy}")
-    service, run_options = service_of(runner_for(given, tethered=True))
+    service, policy = service_of(runner_for(flags, tethered=True))
     service.dispatch.supervisor.leave_be()
-    with contextlib.ExitStack() as later, serving(service, run_options, given, shows_damage=True) as url:
+    with contextlib.ExitStack() as cleanup, serving(service, policy, flags, shows_damage=True) as url:
         url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
         link = f"{url}/ui/#token={service.access.link_token}"
-        if given["headless"]:
+        if flags["headless"]:
             show_json({"event": "server.listening", "url": url, "link": link, "task": None}, compact=True)
         else:
             show(link)
             tell("Whoever has this link can approve changes. Ctrl-C ends the server, and the link with it.")
         if problem := service.board.view.problem:
             warn(f"the log does not verify, so the page takes no command but Stop: {problem}")
-        if not (given["no_open"] or given["headless"]) and _has_a_screen():
-            later.enter_context(_opened(link))
+        if not (flags["no_open"] or flags["headless"]) and _has_a_screen():
+            cleanup.enter_context(_open_in_browser(link))
 
 
 def _has_a_screen() -> bool:
-    """Without one, `webbrowser` would start a text browser, which takes the terminal and runs no script."""
-    named = any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
-    return sys.stdout.isatty() and (named or sys.platform == "darwin")
+    """Return whether a graphical browser can be opened.
+
+    Otherwise `webbrowser` would start a text browser, which takes over the terminal and runs no script.
+    """
+    has_display = any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
+    return sys.stdout.isatty() and (has_display or sys.platform == "darwin")
 
 
 @contextlib.contextmanager
-def _opened(link: str) -> Iterator[None]:
-    """Every user can read a command line, so the browser is given a private file that leads to the link."""
+def _open_in_browser(link: str) -> Iterator[None]:
+    """Open the link in a browser by way of a private file, which exists during the block.
+
+    The link holds a token, and every user of the machine can read a browser's command line.
+    """
     with tempfile.TemporaryDirectory(prefix="bernstein-") as folder:
-        (file := Path(folder, "open.html")).touch(0o600)
+        file = Path(folder, "open.html")
+        file.touch(0o600)
         file.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;url={html.escape(link)}">\n')
         threading.Thread(target=webbrowser.open, args=(file.as_uri(),), daemon=True).start()
         yield

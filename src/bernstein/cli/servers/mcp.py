@@ -1,4 +1,4 @@
-"""`mcp`: Bernstein as tools for an MCP client."""
+"""The `mcp` command, which offers Bernstein as tools to an MCP client."""
 
 import asyncio
 import signal
@@ -23,42 +23,45 @@ from bernstein.errors import UsageError
     show_default=True,
     help="How the client connects.",
 )
-@click.option("--server-url", metavar="URL", help="The original's flag. Only a loopback URL is taken, and not used.")
+@click.option(
+    "--server-url", metavar="URL", help="The original Bernstein's flag. A loopback URL is accepted and ignored."
+)
 @listening(8053)
 @options.announcing
-def mcp(transport: str, server_url: str | None, **given: Any) -> None:
+def mcp(transport: str, server_url: str | None, **flags: Any) -> None:
     """Offer this repository's runs, tasks and evidence as MCP tools. Tasks run under the same flags as `run`.
 
     No other server is needed. Over stdio, a run goes on when the client leaves. Over HTTP the tools are at /mcp,
     with the tokens of `serve`, and Ctrl-C ends the agents.
     """
     if server_url is not None:
-        _accept(server_url)
+        _check_server_url(server_url)
     from bernstein.server.mcp import PATH, over_http, over_stdio  # the SDK is slow to load, and --help needs none of it
     from bernstein.server.mcp_tools import Bench
 
-    runner = runner_for(given, tethered=transport == "http")
+    runner = runner_for(flags, tethered=transport == "http")
     if transport == "stdio":
-        # A thread waits on stdin, and would hold up a gentler exit. The log bears a kill at any moment.
+        # A thread that waits on stdin would hold up an orderly exit, and the log survives a kill at any moment.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         asyncio.run(over_stdio(Bench(runner, lambda: service_of(runner, "mcp")[0])))
         return
     runner.rehearse(REHEARSAL)
-    service, run_options = service_of(runner, "mcp")
-    with serving(service, run_options, given, over_http) as url:
-        announce(url + PATH, show, headless=given["headless"])
+    service, policy = service_of(runner, "mcp")
+    with serving(service, policy, flags, over_http) as url:
+        announce(url + PATH, show, headless=flags["headless"])
         service.dispatch.supervisor.wake()
 
 
-def _accept(server_url: str) -> None:
+def _check_server_url(server_url: str) -> None:
+    """Accept the original Bernstein's --server-url with a note if it is a loopback URL, and refuse it otherwise."""
     try:
         parts = urlsplit(server_url)
-        local = parts.scheme in ("http", "https") and is_loopback(parts.hostname or "")
+        is_local = parts.scheme in ("http", "https") and is_loopback(parts.hostname or "")
     except ValueError:
-        local = False
-    if not local:
+        is_local = False
+    if not is_local:
         raise UsageError(
-            "--server-url: this is no loopback URL, and `bernstein mcp` passes no call on to another server. Run "
+            "--server-url: this is not a loopback URL, and `bernstein mcp` passes no call on to another server. Run "
             "`bernstein mcp --transport http` in that server's repository and connect to it, or drop the flag."
         )
     tell("--server-url is not used: this works on this folder's repository directly, and shares its log and its runs.")

@@ -1,4 +1,4 @@
-"""`serve`, and the task server beside a run."""
+"""The `serve` command, the task server that `run --port` starts, and what the other server commands share."""
 
 import contextlib
 import threading
@@ -13,71 +13,76 @@ import click
 from bernstein.api.access import is_loopback
 from bernstein.api.options import ResolvedPolicy
 from bernstein.api.project import Audience, Project
-from bernstein.api.projection import Board
+from bernstein.api.projection import Board, Record, RunState
 from bernstein.api.runner import Runner
+from bernstein.api.signals import stop_on_signals
 from bernstein.cli import options
 from bernstein.cli.runs.flags import REHEARSAL, F, as_words, request_from_flags, run_flags
 from bernstein.cli.runs.progress import Progress
-from bernstein.cli.signals import stop_on_signals
 from bernstein.cli.terminal import show, show_json, tell, warn
-from bernstein.evidence.records.record import Record
-from bernstein.evidence.state import RunState
 from bernstein.server.app import make_app
 from bernstein.server.dependencies import Service
 from bernstein.server.hosting import MakeApp, Place, hosted, open_service
 
 
 def listening(port: int) -> Callable[[F], F]:
+    """Return a decorator that adds --host, --port with this default, --allow-host, and the flags of `run`."""
+
     def decorate(command: F) -> F:
-        host = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-        number = click.option(
+        host_option = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+        port_option = click.option(
             "--port", type=click.IntRange(0, 65535), default=port, show_default=True, help="0 takes a free one."
         )
-        names = click.option("--allow-host", multiple=True, metavar="NAME", help="Answer to this name too. Repeatable.")
-        return host(number(names(run_flags(command))))
+        allow_host_option = click.option(
+            "--allow-host", multiple=True, metavar="NAME", help="Answer to this name too. Repeatable."
+        )
+        return host_option(port_option(allow_host_option(run_flags(command))))
 
     return decorate
 
 
-def runner_for(given: dict[str, Any], *, tethered: bool) -> Runner:
-    """It reads no settings and writes nothing."""
-    request = replace(request_from_flags(given), api="served")
-    return Runner(Board(Path.cwd()), request, as_words(given), tethered)
+def runner_for(flags: dict[str, Any], *, tethered: bool) -> Runner:
+    """Return a runner for posted tasks under these flags. This reads no settings and writes nothing."""
+    request = replace(request_from_flags(flags), api="served")
+    return Runner(Board(Path.cwd()), request, as_words(flags), tethered)
 
 
-def service_of(runner: Runner, way: str = "api") -> tuple[Service, ResolvedPolicy]:
+def service_of(runner: Runner, front_end: str = "api") -> tuple[Service, ResolvedPolicy]:
+    """Resolve the runner's policy, and open a service under it. `front_end` is logged with each command."""
     _, policy = runner.read_job()
-    return open_service(runner.board, policy, runner, way), policy
+    return open_service(runner.board, policy, runner, front_end), policy
 
 
 @contextlib.contextmanager
 def serving(
     service: Service,
     policy: ResolvedPolicy,
-    given: dict[str, Any],
-    make: MakeApp = make_app,
+    flags: dict[str, Any],
+    make_application: MakeApp = make_app,
     *,
     shows_damage: bool = False,
 ) -> Iterator[str]:
-    """Yields the URL, and after the block waits for a signal."""
-    stopped, place = stop_on_signals(), Place(given["host"].strip("[]").lower(), given["port"], given["allow_host"])
+    """Start a server and yield its URL. After the block, keep serving until a stop signal comes."""
+    stopped = stop_on_signals()
+    address = Place(flags["host"].strip("[]").lower(), flags["port"], flags["allow_host"])
     assert service.dispatch.runner
     with (
         contextlib.closing(service.dispatch.runner),
-        hosted(service, policy, place, make, shows_damage=shows_damage) as url,
+        hosted(service, policy, address, make_application, shows_damage=shows_damage) as url,
     ):
-        _warn_of(service, place)
+        _warn_if_exposed(service, address)
         yield url
         while not stopped():
             time.sleep(0.1)
 
 
-def _warn_of(service: Service, place: Place) -> None:
+def _warn_if_exposed(service: Service, address: Place) -> None:
+    """Warn of a server that has no tokens, has short tokens, or is reachable from other machines."""
     if not service.access.required:
         warn("BERNSTEIN_AUTH_DISABLED is set, so every program and user on this machine can give commands")
     elif min(map(len, service.access.tokens.values())) < 16:
         warn("a token of under 16 characters can be guessed")
-    if not is_loopback(place.host):
+    if not is_loopback(address.host):
         warn("this is plain HTTP, so tokens cross the network in the clear. Put a TLS proxy or an SSH tunnel in front")
 
 
@@ -86,43 +91,50 @@ def _warn_of(service: Service, place: Place) -> None:
 @options.fresh
 @options.announcing
 @options.quiet
-def serve(**given: Any) -> None:
+def serve(**flags: Any) -> None:
     """Run the tasks that are posted over HTTP, under the same flags as `run`. It prints its URL.
 
     Requests need a bearer token, which `bernstein keys token` prints. Ctrl-C ends the agents, and the next `serve`
     goes on with their tasks.
     """
-    (runner := runner_for(given, tethered=True)).rehearse(REHEARSAL)
+    runner = runner_for(flags, tethered=True)
+    runner.rehearse(REHEARSAL)
     service, policy = service_of(runner)
-    if given["fresh"]:
+    if flags["fresh"]:
         service.dispatch.supervisor.give_up()
-    progress = Progress(Project(Path.cwd()), headless=given["headless"], quiet=given["quiet"], panel=False)
-    with serving(service, policy, given) as url:
-        announce(url, show, headless=given["headless"])
+    progress = Progress(Project(Path.cwd()), headless=flags["headless"], quiet=flags["quiet"], panel=False)
+    with serving(service, policy, flags) as url:
+        announce(url, show, headless=flags["headless"])
         service.board.watch = progress.watch
         service.dispatch.supervisor.wake()
 
 
-def announce(url: str, say: Callable[[str], None], *, headless: bool) -> None:
+def announce(url: str, print_line: Callable[[str], None], *, headless: bool) -> None:
+    """Print the server's URL, as a JSON line if `headless`."""
     if headless:
         show_json({"event": "server.listening", "url": url, "task": None}, compact=True)
     else:
-        say(f"Listening on {url}")
+        print_line(f"Listening on {url}")
 
 
 @contextlib.contextmanager
-def beside_run(port: int, policy: ResolvedPolicy, audience: Audience, *, headless: bool) -> Iterator[Audience]:
-    """The server is for the run that the yielded audience sees begin."""
-    board, place, begun = Board(Path.cwd()), Place("127.0.0.1", port), threading.Event()
-    service = open_service(board, policy, None)
-    with hosted(service, policy, place, make_app, begun) as url:
-        _warn_of(service, place)
+def beside_run(port: int, policy: ResolvedPolicy, callbacks: Audience, *, headless: bool) -> Iterator[Audience]:
+    """Serve the API during a run, and yield the callbacks that the run must be given.
+
+    Requests wait until those callbacks have seen the run begin, and are then about that run.
+    """
+    projection = Board(Path.cwd())
+    address = Place("127.0.0.1", port)
+    run_started = threading.Event()
+    service = open_service(projection, policy, None)
+    with hosted(service, policy, address, make_app, run_started) as url:
+        _warn_if_exposed(service, address)
 
         def watch(record: Record, before: RunState, after: RunState) -> None:
-            audience.watch(record, before, after)
-            if not begun.is_set() and after.status == "running":
-                board.pinned = after.run_id
-                begun.set()
+            callbacks.watch(record, before, after)
+            if not run_started.is_set() and after.status == "running":
+                projection.pinned = after.run_id
+                run_started.set()
                 announce(url, tell, headless=headless)
 
-        yield replace(audience, watch=watch)
+        yield replace(callbacks, watch=watch)

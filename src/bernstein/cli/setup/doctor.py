@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""The `doctor` command, which checks that a run could start."""
 
 import sys
 from dataclasses import asdict
@@ -24,18 +24,20 @@ def doctor(
 ) -> None:
     """Check that a run could start here, by running the checks in a sandbox and asking each model endpoint.
 
-    Give these flags as you would to `run`. It exits 2 if something must be mended.
+    Give these flags as you would to `run`. It exits 2 if something must be fixed.
     """
     findings = examine(
         Path.cwd(), RunRequest(profiles=profile, allow_network=allow_network, sandbox=sandbox, image=image)
     )
-    sound = all(finding.status != "problem" for finding in findings)
+    all_ok = all(finding.status != "problem" for finding in findings)
+    exit_code = 0 if all_ok else UsageError.exit_code
     if as_json:
-        show_json({"ok": sound, "findings": [asdict(finding) for finding in findings]})
+        show_json({"ok": all_ok, "findings": [asdict(finding) for finding in findings]})
+        sys.exit(exit_code)
     width = max(len(finding.name) for finding in findings)
-    for finding in [] if as_json else findings:
+    for finding in findings:
         first, *rest = f"{finding.detail}\n{finding.remedy}".strip().split("\n")
         show(f"{finding.status:<8} {finding.name:<{width}}  {first}")
         for line in rest:
             show(f"{'':<{width + 11}}{line}")
-    sys.exit(0 if sound else UsageError.exit_code)
+    sys.exit(exit_code)

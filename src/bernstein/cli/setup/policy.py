@@ -1,30 +1,32 @@
-"""`policy`: list, check, test, explain and simulate."""
+"""The `policy` commands, which list, check and test rules, and explain or simulate past decisions."""
 
 import json
 import sys
-from collections import Counter
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import click
 
-from bernstein.api import policies
+from bernstein.api.formatting import count
 from bernstein.api.options import RunRequest
 from bernstein.api.project import Project
 from bernstein.api.review import Review
+from bernstein.api.setup.policy_reports import (
+    PROFILES,
+    Rules,
+    check_rules,
+    explain_decisions,
+    list_all_rules,
+    parse_policy_files,
+    run_policy_tests,
+    schema_text,
+    simulate_rules,
+)
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, warn
 from bernstein.errors import UsageError
-from bernstein.evidence.records.events import Decided
-from bernstein.evidence.records.record import Record
-from bernstein.evidence.records.text import count
-from bernstein.git.repository import find_root
-from bernstein.policy.parsing import Rule
-from bernstein.policy.rules import PROFILES, SCHEMA, SHIPPED, Rules, Ruling
-from bernstein.verify.simulation import ruling_of
 
-_files = click.argument("files", nargs=-1, type=click.Path(path_type=Path))
+_files_argument = click.argument("files", nargs=-1, type=click.Path(path_type=Path))
 _VERDICTS = {"allow": "allowed", "deny": "denied", "approval": "held for approval"}
 _MAX_SHOWN = 50
 
@@ -34,22 +36,8 @@ def policy() -> None:
     """List, check and test policies, and ask them about past runs."""
 
 
-def _rule_fields(rule: Rule) -> dict[str, Any]:
-    reason = rule.reason if rule.effect == "forbid" else None
-    return {
-        "id": rule.id,
-        "effect": rule.effect,
-        "reason": reason,
-        "file": rule.file,
-        "line": rule.line,
-        "text": rule.text,
-    }
-
-
-def _in_force(seed: Path | None, profiles: tuple[str, ...], files: tuple[Path, ...]) -> Rules:
-    rules = Project(Path.cwd()).policy(RunRequest(seed=seed, profiles=profiles, policy_files=files)).rules
-    assert rules
-    return rules
+def _rules_in_force(seed: Path | None, profiles: tuple[str, ...], files: tuple[Path, ...]) -> Rules:
+    return Project(Path.cwd()).policy(RunRequest(seed=seed, profiles=profiles, policy_files=files)).rules
 
 
 @policy.command("list")
@@ -62,86 +50,102 @@ def list_rules(
     profile: tuple[str, ...], policy: tuple[Path, ...], seed: Path | None, facts: bool, as_json: bool
 ) -> None:
     """Show the shipped profiles and this project's own rules, and which a run here would be under."""
-    rules = _in_force(seed, profile, policy)
+    rules = _rules_in_force(seed, profile, policy)
     if facts:
-        return show_json(rules.declared) if as_json else show(rules.sources[SCHEMA].rstrip())
-    everything = {**Rules.shipped(PROFILES).by_id, **rules.by_id}.values()
+        return show_json(rules.declared) if as_json else show(schema_text(rules).rstrip())
+    rows = list_all_rules(rules)
     if as_json:
-        return show_json([_rule_fields(rule) | {"in_force": rule.id in rules.by_id} for rule in everything])
-    width = max(len(rule.id) for rule in everything)
-    for file in dict.fromkeys(rule.file for rule in everything):
-        show(f"{file}: {'in force' if file in rules.sources else 'add it with --profile ' + file.partition('.')[0]}")
-        for rule in (rule for rule in everything if rule.file == file):
-            show(f"  {rule.effect} {rule.id:<{width}}  {rule.reason * (rule.effect == 'forbid')}".rstrip())
+        return show_json(rows)
+    id_width = max(len(row["id"]) for row in rows)
+    for file in dict.fromkeys(row["file"] for row in rows):
+        state = "in force" if file in rules.sources else f"add it with --profile {file.partition('.')[0]}"
+        show(f"{file}: {state}")
+        for row in rows:
+            if row["file"] == file:
+                show(f"  {row['effect']} {row['id']:<{id_width}}  {row['reason'] or ''}".rstrip())
     return None
 
 
 @policy.command()
-@_files
+@_files_argument
 @options.seed
 @options.as_json
 def check(files: tuple[Path, ...], seed: Path | None, as_json: bool) -> None:
     """Parse FILES and validate them against the schema. With none: the profiles, and what the settings add."""
-    if files:
-        rules = policies.rules_with(policies.policy_files(files), PROFILES, find_root(Path.cwd()))
-    else:
-        rules = _in_force(seed, PROFILES, ())
-    own = [rule for rule in rules.by_id.values() if rule.file not in SHIPPED]
-    for rule in own:
-        if rule.reason == "no reason given":
-            warn(f'{rule.file}:{rule.line}: rule {rule.id} has no @reason("…"), so its denials will not say why')
-    sizes = Counter(rule.file for rule in (own if files and own else rules.by_id.values()))
+    rules = parse_policy_files(Path.cwd(), files) if files else _rules_in_force(seed, PROFILES, ())
+    result = check_rules(rules, only_own=bool(files))
+    for warning in result.warnings:
+        warn(warning)
+    counts = result.rule_count_by_file.items()
     if as_json:
-        return show_json({"valid": True, "files": [{"file": file, "rules": size} for file, size in sizes.items()]})
-    return show("\n".join(f"{file}: valid, {count(size, 'rule')}" for file, size in sizes.items()))
+        show_json({"valid": True, "files": [{"file": file, "rules": number} for file, number in counts]})
+    else:
+        show("\n".join(f"{file}: valid, {count(number, 'rule')}" for file, number in counts))
 
 
-def _verdict(word: str, rules: tuple[str, ...] | None) -> str:
+def _format_verdict(word: str, rules: tuple[str, ...] | None) -> str:
     return _VERDICTS[word] + (f" by {', '.join(rules)}" if rules and word != "allow" else "")
 
 
 @policy.command()
-@_files
+@_files_argument
 @options.profile
 @options.as_json
 def test(files: tuple[Path, ...], profile: tuple[str, ...], as_json: bool) -> None:
     """Run the cases in NAME.cases.yaml against each NAME.cedar of FILES. With none: the shipped profiles'."""
-    found = policies.run_tests(policies.policy_files(files), profile, find_root(Path.cwd()))
-    failed = [result for one in found for result in one.results if not result.passed]
+    tested_files = run_policy_tests(Path.cwd(), files, profile)
+    failed = [result for tested in tested_files for result in tested.results if not result.passed]
     failures = [
-        f"{result.where}: {result.name}: expected {_verdict(result.expected, result.expected_rules)}, "
-        f"and it is {_verdict(result.ruling.word, result.ruling.rules + result.ruling.errors)}"
+        f"{result.where}: {result.name}: expected {_format_verdict(result.expected, result.expected_rules)}, "
+        f"and it is {_format_verdict(result.ruling.word, result.ruling.rules + result.ruling.errors)}"
         for result in failed
     ]
     rows = [
-        {"file": one.name, "cases": len(one.results), "passed": sum(result.passed for result in one.results)}
-        | {"untested_rules": one.untested}
-        for one in found
+        {"file": tested.name, "cases": len(tested.results), "passed": sum(result.passed for result in tested.results)}
+        | {"untested_rules": tested.untested}
+        for tested in tested_files
     ]
     if as_json:
         show_json({"passed": not failed, "policies": rows, "failures": failures})
     else:
         show("\n".join([*failures, *(f"{row['file']}: {row['passed']} of {row['cases']} cases pass" for row in rows)]))
-        for one in found:
-            if one.untested:
-                warn(f"{one.name}: no case is denied by {', '.join(one.untested)}")
+        for tested in tested_files:
+            if tested.untested:
+                warn(f"{tested.name}: no case is denied by {', '.join(tested.untested)}")
     sys.exit(1 if failed else 0)
 
 
-def _decision_fields(record: Record) -> dict[str, Any]:
-    assert isinstance(record.event, Decided)
-    action = record.event.action
-    about = {name: getattr(action, name, None) for name in ("task", "attempt")}
-    return {"seq": record.seq, "run_id": record.run_id, "action": action.kind, **about}
+def _format_subject(fields: dict[str, Any]) -> str:
+    subject = f"Record {fields['seq']}: {fields['action']}"
+    if fields["task"] and fields["attempt"]:
+        return f"{subject} of task {fields['task']}, attempt {fields['attempt']}"
+    return subject
 
 
-def _subject(fields: dict[str, Any]) -> str:
-    task = f" of task {fields['task']}, attempt {fields['attempt']}" * bool(fields["task"] and fields["attempt"])
-    return f"Record {fields['seq']}: {fields['action']}{task}"
+def _show_decision(decision: dict[str, Any]) -> None:
+    """Print one decision, the rules that made it, and its facts, with those that the rules read first."""
+    show(f"{_format_subject(decision)} was {_VERDICTS[decision['verdict']]}.")
+    in_run = f", in run {decision['run_id']}" if decision["run_id"] else ""
+    show(f"  Asked by {decision['actor']} at {decision['timestamp']}{in_run}")
+    for rule in decision["rules"]:
+        show(f"  {rule['file']}:{rule['line']}")
+        for line in rule["text"].split("\n"):
+            show(f"  | {line}")
+    for error in decision["errors"]:
+        show(f"  {error}")
+    if not (decision["errors"] or decision["rules"]):
+        show("  No rule permits it.")
+    facts = decision["facts"]
+    read_by_rules = {fact for rule in decision["rules"] for fact in rule["reads"]}
+    _show_facts("Facts that decided", {name: facts[name] for name in facts if name in read_by_rules})
+    other_facts = {name: facts[name] for name in facts if name not in read_by_rules}
+    _show_facts("Other facts" if read_by_rules else "Facts", other_facts)
 
 
-def _ruling_fields(ruling: Ruling) -> dict[str, Any]:
-    return {"verdict": ruling.word, "rules": list(ruling.rules), "errors": list(ruling.errors)}
+def _show_facts(label: str, facts: dict[str, Any]) -> None:
+    if facts:
+        listed = ", ".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in facts.items())
+        show(f"  {label}: {listed}")
 
 
 @policy.command()
@@ -150,34 +154,16 @@ def _ruling_fields(ruling: Ruling) -> dict[str, Any]:
 @options.as_json
 def explain(review: Review, which: str, as_json: bool) -> None:
     """Say why the decision in record SEQ went as it did, by the rules of its time. For a RUN: each of its denials."""
-    recorded, rows = cache(lambda digest: Rules.recorded(review.store.blobs.get(digest))), list[dict[str, Any]]()
-    for record in policies.decisions(review, which):
-        event = record.event
-        assert isinstance(event, Decided)
-        deciding = [one for name in event.rules if (one := recorded(event.policy).by_id.get(name))]
-        rows.append(
-            _decision_fields(record)
-            | {"timestamp": record.timestamp, "actor": record.actor, "policy": event.policy, "facts": event.facts}
-            | _ruling_fields(ruling_of(event))
-            | {"rules": [_rule_fields(rule) | {"reads": sorted(rule.reads)} for rule in deciding]}
-        )
+    decisions = explain_decisions(review, which)
     if as_json:
-        return show_json(rows)
-    for row in rows[:_MAX_SHOWN]:
-        show(f"{_subject(row)} was {_VERDICTS[row['verdict']]}.")
-        show(f"  Asked by {row['actor']} at {row['timestamp']}" + f", in run {row['run_id']}" * bool(row["run_id"]))
-        for rule in row["rules"]:
-            show(f"  {rule['file']}:{rule['line']}\n" + "\n".join(f"  | {line}" for line in rule["text"].split("\n")))
-        for problem in row["errors"] or ["No rule permits it."] * (not row["rules"]):
-            show(f"  {problem}")
-        read = {fact for rule in row["rules"] for fact in rule["reads"]}
-        for label, wanted in (("Facts that decided", True), ("Other facts" if read else "Facts", False)):
-            facts = [(name, value) for name, value in row["facts"].items() if (name in read) == wanted]
-            if said := ", ".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in facts):
-                show(f"  {label}: {said}")
-    if len(rows) > _MAX_SHOWN:
-        show(f"{len(rows) - _MAX_SHOWN} more; --json lists them all.")
-    return None if rows else show("Nothing was denied in that run. For any one decision, give its record's number.")
+        show_json(decisions)
+        return
+    for decision in decisions[:_MAX_SHOWN]:
+        _show_decision(decision)
+    if len(decisions) > _MAX_SHOWN:
+        show(f"{len(decisions) - _MAX_SHOWN} more; --json lists them all.")
+    if not decisions:
+        show("Nothing was denied in that run. For any one decision, give its record's number.")
 
 
 @policy.command()
@@ -193,24 +179,20 @@ def simulate(review: Review, run_id: str, policy: tuple[Path, ...], profile: tup
     """
     if not (policy or profile):
         raise UsageError("there is nothing to try. Name the new rules with --policy FILE or --profile NAME.")
-    rules, heard = policies.simulate(review, run_id, policies.policy_files(policy), profile)
-    changes: list[dict[str, Any]] = [
-        _decision_fields(one.record)
-        | {"was": _ruling_fields(one.was), "would_be": _ruling_fields(one.would_be)}
-        | {
-            "reason": None
-            if one.would_be.allowed
-            else rules.explain(one.would_be.rules + one.would_be.errors, one.touches)
-        }
-        for one in heard
-        if one.was.word != one.would_be.word
-    ]
+    result = simulate_rules(review, run_id, policy, profile)
     if as_json:
-        return show_json({"run_id": heard[0].record.run_id, "decisions": len(heard), "changed": changes})
-    show(f"Run {heard[0].record.run_id}: {len(changes)} of {count(len(heard), 'decision')} would have gone otherwise.")
-    for row in changes[:_MAX_SHOWN]:
-        was, now = (_VERDICTS[row[name]["verdict"]] for name in ("was", "would_be"))
-        show(f"  {_subject(row)} was {was}, and would be {now}" + f": {row['reason']}" * bool(row["reason"]))
+        show_json(result)
+        return
+    changes = result["changed"]
+    show(
+        f"Run {result['run_id']}: {len(changes)} of {count(result['decisions'], 'decision')} would have gone otherwise."
+    )
+    for change in changes[:_MAX_SHOWN]:
+        was = _VERDICTS[change["was"]["verdict"]]
+        would_be = _VERDICTS[change["would_be"]["verdict"]]
+        reason = f": {change['reason']}" if change["reason"] else ""
+        show(f"  {_format_subject(change)} was {was}, and would be {would_be}{reason}")
     if len(changes) > _MAX_SHOWN:
         show(f"  {len(changes) - _MAX_SHOWN} more; --json lists them all.")
-    return show("Each is judged as things really stood, so what would have followed is not shown.") if changes else None
+    if changes:
+        show("Each is judged as things really stood, so what would have followed is not shown.")

@@ -1,4 +1,4 @@
-"""`sandbox build`."""
+"""The `sandbox build` command, which makes an image for the container sandboxes."""
 
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ def sandbox() -> None:
 @click.option(
     "--cli", multiple=True, metavar="AGENT", help="An agent to install (default: those of the settings). Repeatable."
 )
-@click.option("--no-agent", is_flag=True, help="Install none, since the base has it.")
+@click.option("--no-agent", is_flag=True, help="Install no agent, because the base image has one.")
 @click.option("--base", metavar="IMAGE", help="Build on this. Default: Python's or Node's own, on Debian.")
 @click.option("--tag", metavar="NAME", help="The image's name. Default: one for this repository.")
 @click.option("--offline", is_flag=True, help="Give the build no network, and pull no base.")
@@ -30,17 +30,18 @@ def sandbox() -> None:
 @options.policy
 @options.quiet
 @options.as_json
-def build(**given: Any) -> None:
+def build(**flags: Any) -> None:
     """Have Docker make an image with the agent and the last commit's dependencies. Runs here then use it.
 
     Installing runs the project's own code and the settings' `install` commands, in Docker's build containers.
     """
-    request = RunRequest(seed=given["seed"], profiles=given["profile"], policy_files=given["policy"])
-    builder = Builder(Path.cwd(), request, None if given["no_agent"] else given["cli"], given["base"])
-    image, digest = given["tag"] or builder.usual_name, None
-    if not given["dry_run"]:
-        digest = builder.build(image, lambda line: None if given["quiet"] else tell(line), network=not given["offline"])
-    if given["as_json"]:
+    request = RunRequest(seed=flags["seed"], profiles=flags["profile"], policy_files=flags["policy"])
+    builder = Builder(Path.cwd(), request, None if flags["no_agent"] else flags["cli"], flags["base"])
+    image = flags["tag"] or builder.usual_name
+    digest = None
+    if not flags["dry_run"]:
+        digest = builder.build(image, lambda line: None if flags["quiet"] else tell(line), network=not flags["offline"])
+    if flags["as_json"]:
         show_json({"image": image, "digest": digest, "agents": [*builder.agents], "dockerfile": builder.dockerfile})
     elif digest:
         show(f"Built {image} ({digest}).")
