@@ -7,8 +7,8 @@ import time
 from typing import TYPE_CHECKING
 
 from bernstein.api.project import Project
+from bernstein.api.runs.plan_graph import show_graph
 from bernstein.api.runs.progress import URGENT, Record, RunSpec, RunState, Update, progress_updates
-from bernstein.cli.runs.graph import show_graph
 from bernstein.cli.terminal import flush_told, show_json, tell
 from bernstein.errors import BernsteinError
 

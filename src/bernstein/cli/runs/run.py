@@ -17,6 +17,7 @@ from bernstein.api.launcher import report_started, report_summary, report_warnin
 from bernstein.api.options import Job, ResolvedPolicy, RunOptions, RunRequest, RunSpec
 from bernstein.api.project import Audience, Project, Summary, needs_pull_request
 from bernstein.api.restrictions import laxer_than_request
+from bernstein.api.runs.plan_graph import graph_fields, show_graph
 from bernstein.cli import options
 from bernstein.cli.runs.cycles import with_evolve_flags
 from bernstein.cli.runs.earlier_plan import confirm_plan, with_cached_plan
@@ -28,7 +29,6 @@ from bernstein.cli.runs.flags import (
     run_flags,
     trifecta_reason,
 )
-from bernstein.cli.runs.graph import graph_fields, show_graph
 from bernstein.cli.runs.progress import Progress
 from bernstein.cli.runs.summary import show_summary
 from bernstein.cli.terminal import show, show_json, tell, warn
