@@ -1,4 +1,4 @@
-"""The policy room, called directly. Most tests use a small schema, which Cedar reads in a moment."""
+"""The policy package, called directly. Most tests use a small schema, which Cedar reads in a moment."""
 
 import asyncio
 import json

@@ -34,6 +34,7 @@ PACKAGES = ("admin", "api", "cli", "engine", "gateway", "policy", "reports", "se
 LIBRARIES = (
     "genai_prices.data",
     "httpcore2",
+    "jwt",
     "httpx2",
     "kingfisher_sdk",
     "rfc3161_client",

@@ -1,16 +1,30 @@
-"""Ed25519 JWS with detached content (RFC 7515 Appendix F, RFC 8037), and the JWKs that go with it."""
+"""Ed25519 JWS with detached content (RFC 7515 Appendix F, RFC 8037), and the JWKs that go with it.
 
+Here and in `identity`, PyJWT is imported only inside the functions that use it. Importing it takes about 45 ms, and
+commands such as `status` never need it.
+"""
+
+import base64
 import hashlib
 import json
 from collections.abc import Mapping
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from jwt import PyJWTError, api_jws
-from jwt.utils import base64url_encode
 
 from bernstein.crypto.canonical import jcs
 from bernstein.crypto.signer import Signer
 from bernstein.errors import EvidenceError
+
+
+def base64url_encode(data: bytes) -> bytes:
+    """Encode as JOSE does: URL-safe base64 without padding."""
+    return base64.urlsafe_b64encode(data).rstrip(b"=")
+
+
+def base64url_decode(text: str) -> bytes:
+    """Decode URL-safe base64 that may lack its padding."""
+    data = text.encode()
+    return base64.urlsafe_b64decode(data + b"=" * (-len(data) % 4))
 
 
 def sign_detached(payload: bytes, signer: Signer, header: Mapping[str, str]) -> str:
@@ -31,6 +45,8 @@ def verify_detached(token: str, payload: bytes, key: Ed25519PublicKey) -> None:
     Raises:
         EvidenceError: The token is malformed, or the signature does not match.
     """
+    from jwt import PyJWTError, api_jws
+
     protected, _, signature = token.partition("..")
     try:
         api_jws.decode(f"{protected}.{base64url_encode(payload).decode()}.{signature}", key, algorithms=["EdDSA"])

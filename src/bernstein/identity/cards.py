@@ -6,10 +6,8 @@ everything but `signatures`. It holds no empty value, because A2A libraries stri
 
 import json
 
-from jwt.utils import base64url_decode
-
 from bernstein.crypto.canonical import jcs
-from bernstein.crypto.jws import sign_detached, verify_detached
+from bernstein.crypto.jws import base64url_decode, sign_detached, verify_detached
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.actions import Spawn
 from bernstein.evidence.records.base import Frozen

@@ -15,7 +15,6 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from jwt.algorithms import ECAlgorithm, OKPAlgorithm
 
 from bernstein.crypto.jws import thumbprint
 from bernstein.crypto.note import Verifier
@@ -187,6 +186,8 @@ class Keyring:
 
     @cached_property
     def token_jwk(self) -> dict[str, Any]:
+        from jwt.algorithms import ECAlgorithm
+
         return _with_jwk_metadata(ECAlgorithm.to_jwk(self.token.public_key(), as_dict=True), "ES256")
 
     def export(self) -> dict[str, Any]:
@@ -200,6 +201,8 @@ class Keyring:
 
 def card_jwk(signer: Signer) -> dict[str, Any]:
     """Return the public JWK of a key that signs cards."""
+    from jwt.algorithms import OKPAlgorithm
+
     return _with_jwk_metadata(OKPAlgorithm.to_jwk(signer.public_key(), as_dict=True), "EdDSA")
 
 

@@ -10,8 +10,6 @@ from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-import jwt
-
 from bernstein.evidence.records.aliases import ALIASES
 from bernstein.identity.cards import Grant
 from bernstein.identity.keyring import Keyring
@@ -35,20 +33,27 @@ def _grant_claims(grant: Grant) -> dict[str, object]:
 
 def issue_token(grant: Grant, keys: Keyring) -> str:
     """Return the signed session token for a grant."""
+    import jwt
+
     claims = {**_grant_claims(grant), "aud": AUDIENCE, "iat": grant.issued_at, "exp": grant.expires_at}
     return jwt.encode(claims, keys.token, "ES256", headers={"kid": keys.token_jwk["kid"]})
 
 
-def _verified_claims(token: str, keys: Keyring) -> dict[str, Any]:
-    """Check a token's signature and audience, but not its times, and return its claims."""
-    return jwt.decode(
-        token,
-        keys.token.public_key(),
-        algorithms=["ES256"],
-        audience=AUDIENCE,
-        # A clock that steps back or leaps ahead must not lock out a running agent.
-        options={"require": ["exp", "aud"], "strict_aud": True, "verify_iat": False, "verify_exp": False},
-    )
+def _verified_claims(token: str, keys: Keyring) -> dict[str, Any] | None:
+    """Return a token's claims, or None if its signature or audience is wrong. Its times are not checked."""
+    import jwt
+
+    try:
+        return jwt.decode(
+            token,
+            keys.token.public_key(),
+            algorithms=["ES256"],
+            audience=AUDIENCE,
+            # A clock that steps back or leaps ahead must not lock out a running agent.
+            options={"require": ["exp", "aud"], "strict_aud": True, "verify_iat": False, "verify_exp": False},
+        )
+    except (jwt.PyJWTError, ValueError):
+        return None
 
 
 def session_of(token: str, keys: Keyring) -> tuple[str, str] | None:
@@ -56,9 +61,8 @@ def session_of(token: str, keys: Keyring) -> tuple[str, str] | None:
 
     The token may have ended. Only the run's records tell whether its attempt is still running.
     """
-    try:
-        claims = _verified_claims(token, keys)
-    except (jwt.PyJWTError, ValueError):
+    claims = _verified_claims(token, keys)
+    if claims is None:
         return None
     return str(claims.get("run_id")), str(claims.get("jti"))
 
@@ -71,9 +75,8 @@ def token_fault(token: str, grant: Grant, keys: Keyring, live: Collection[str]) 
     """
     if not token:
         return "missing"
-    try:
-        claims = _verified_claims(token, keys)
-    except jwt.PyJWTError:
+    claims = _verified_claims(token, keys)
+    if claims is None:
         return "invalid"
     running = claims.get("jti") in live
     extended = running and claims["exp"] == grant.expires_at

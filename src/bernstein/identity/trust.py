@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from jwt.utils import base64url_decode
 
+from bernstein.crypto.jws import base64url_decode
 from bernstein.crypto.note import Verifier
 from bernstein.errors import EvidenceError, UsageError
 
