@@ -11,7 +11,7 @@ from bernstein.errors import EvidenceError
 from bernstein.evidence.records.events import Decided, Draining, Note
 from bernstein.evidence.records.operator_actions import Erase
 from bernstein.identity.keyring import make_missing_keys
-from bernstein.lineage import history
+from bernstein.lineage import loading
 from bernstein.log import chain, days, index, reader, writer
 from bernstein.log.store import Store
 
@@ -45,7 +45,7 @@ def cache(store):
 
 
 def seen(store):
-    loaded = history.load_from(store.index(), None)
+    loaded = loading.load_from(store.index(), None)
     return loaded.runs, loaded.blobs.erased
 
 

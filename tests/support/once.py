@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bernstein.evidence.records.events import Decided
 from bernstein.identity.trust import Trust
-from bernstein.lineage.history import load, load_runs
+from bernstein.lineage.loading import load, load_runs
 from bernstein.log.reader import Basis
 from bernstein.log.store import Store
 from tests.support.people import People

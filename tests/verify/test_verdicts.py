@@ -19,7 +19,7 @@ Rules.judge = lambda self, actor, kind, *rest: (
 )
 """
 HIDES_PATHS = """
-from bernstein.engine import impact
+from bernstein.engine.inspection import impact
 impact.touched = lambda patterns, paths: ({}, ())
 """
 

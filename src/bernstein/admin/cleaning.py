@@ -13,7 +13,7 @@ from bernstein.evidence.records.spec import Quota
 from bernstein.evidence.state import RunState
 from bernstein.git import candidate_refs, folders, refs
 from bernstein.git.repository import Repository
-from bernstein.lineage import history
+from bernstein.lineage import loading
 from bernstein.log.store import Store
 from bernstein.sandbox.backends import backend_named
 from bernstein.sandbox.protocol import Host, SandboxError
@@ -65,7 +65,7 @@ def leftovers(store: Store, repo: Repository) -> list[Leftovers]:
     for run in sorted(runs_with_folder | runs_with_branch):
         if is_live(store, run):
             continue
-        state = history.fold_from(index, run).state if run in index.runs else None
+        state = loading.fold_from(index, run).state if run in index.runs else None
         branch = _merged_branch(repo, state, worktree_lines) if state else None
         paths = _removable_paths(run_folder(store, run), state) if run in runs_with_folder else ()
         if paths or branch:
@@ -115,7 +115,7 @@ async def clean_containers(
             containers = backend(Host(store.root, (), (), (), Quota())).containers
             assert containers
             run_by_container = await containers.listed()
-            own_runs = {containers.run_id, *history.run_ids(store, store.own_basis())}
+            own_runs = {containers.run_id, *loading.run_ids(store, store.own_basis())}
             # Liveness is checked after the listing, so that a run that has just been resumed keeps its containers.
             for run in sorted(run for run in own_runs & {*run_by_container.values()} if not is_live(store, run)):
                 run_containers = [container for container, label in run_by_container.items() if label == run]

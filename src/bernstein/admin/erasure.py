@@ -18,7 +18,8 @@ from bernstein.evidence.records.operator_actions import Erase, Upload
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.records.text import one_line
-from bernstein.lineage.history import History, Loaded
+from bernstein.lineage.history import History
+from bernstein.lineage.loading import Loaded
 from bernstein.log import files, reader
 from bernstein.log.blobs import Blobs
 from bernstein.log.holds_and_uploads import Upkeep

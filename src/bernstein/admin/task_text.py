@@ -17,7 +17,7 @@ from bernstein.evidence.records.plans import PLAN_HEADING, PLANNED_GOAL
 from bernstein.evidence.records.spec import PLANNING, RunSpec, Task
 from bernstein.evidence.records.text import count
 from bernstein.evidence.state import RunState
-from bernstein.lineage.history import Loaded
+from bernstein.lineage.loading import Loaded
 from bernstein.log import files
 from bernstein.log.blobs import MAX_BLOB_BYTES
 from bernstein.log.store import Store

@@ -8,7 +8,7 @@ from bernstein.agents.context.skills import read_shelf
 from bernstein.api.review import Review
 from bernstein.errors import UsageError
 from bernstein.git.command import GitError
-from bernstein.lineage import history, sources
+from bernstein.lineage import loading, sources
 from bernstein.lineage.affected import MIN_DIGITS, Affected, Input, Suspect, affected
 from bernstein.reports.lineage import affected_row
 
@@ -40,7 +40,7 @@ def trace(review: Review, name: str) -> list[Affected]:
     files_by_skill_digest: dict[str, dict[str, str]] = {}
     if not review.store.has_log():
         raise UsageError(f"no run has been made in {review.store.root}. Start one with `bernstein run plan.yaml`.")
-    loaded, _ = history.load_runs(review.store, review.basis, None)
+    loaded, _ = loading.load_runs(review.store, review.basis, None)
     review.doubted |= set(filter(loaded.doubted, loaded.runs))
 
     @cache

@@ -18,8 +18,8 @@ from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import count
 from bernstein.identity.allowed_signers import People
 from bernstein.identity.key_history import Generation, Signers
-from bernstein.lineage import history
-from bernstein.lineage.history import Loaded
+from bernstein.lineage import loading
+from bernstein.lineage.loading import Loaded
 from bernstein.log import reader
 from bernstein.log.missing_text import withheld_doubt
 from bernstein.reports import caveats
@@ -178,7 +178,7 @@ def _load_runs(review: Review, scope: str | Period, log: VerifiedLog, context: _
         loaded = review.evidence_of(log.runs[-1].run_id if scope == "latest" and log.runs else scope)
     else:
         names = {name for name, times in context.times.items() if scope.touches(*times)}
-        loaded, _ = history.load_runs(review.store, review.basis, names)
+        loaded, _ = loading.load_runs(review.store, review.basis, names)
     # A run that is going may have appended since the log was verified, and nothing has checked those records' meaning.
     size = log.proof.checkpoint.size
     runs = {name: [record for record in records if record.seq < size] for name, records in loaded.runs.items()}

@@ -26,7 +26,7 @@ from bernstein.git.repository import Repository
 from bernstein.identity.bearer_tokens import Holder, bearer
 from bernstein.identity.key_history import Generation, Signers
 from bernstein.identity.keyring import Keyring
-from bernstein.lineage import history
+from bernstein.lineage import loading
 from bernstein.lineage.bundle_contents import Trail, pack
 from bernstein.log.holds_and_uploads import Upkeep
 from bernstein.log.reader import Basis
@@ -143,7 +143,7 @@ class Keeper:
     def keep_bundles(self) -> list[str]:
         """Put each sealed run's bundle in git under the current keys, and return the runs that needed it."""
         operator_gate = self._operator_gate
-        loaded, _ = history.load_runs(self.store, self.review.basis, None)
+        loaded, _ = loading.load_runs(self.store, self.review.basis, None)
         return asyncio.run(publishing.keep_bundles(operator_gate, self.review.repo, loaded))
 
     def erase(self, prefixes: Sequence[str], run: str, task: str | None, reason: str, request: RunRequest) -> Erasure:

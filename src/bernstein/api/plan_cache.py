@@ -16,7 +16,8 @@ from bernstein.evidence.records.spec import PLANNING, RunSpec
 from bernstein.evidence.state import RunState
 from bernstein.git.repository import Repository
 from bernstein.lineage.affected import plan_of
-from bernstein.lineage.history import History, load_from
+from bernstein.lineage.history import History
+from bernstein.lineage.loading import load_from
 from bernstein.log.blobs import Blobs
 from bernstein.log.store import Store
 from bernstein.scheduler.routing import route

@@ -53,7 +53,7 @@ from bernstein.evidence.state import RunState
 from bernstein.git.repository import Repository, find_root
 from bernstein.git.user_config import UserConfig
 from bernstein.identity.keyring import LOST_KEYS, generations, key_dir
-from bernstein.lineage import history
+from bernstein.lineage import loading
 from bernstein.log.store import Store
 from bernstein.log.writer import Writer
 from bernstein.reports.summary import Summary
@@ -286,7 +286,7 @@ class Project:
         state = asyncio.run(escorted(self.store, partial(runs.resume, repo, run, request), callbacks))
         self.after_run(state, callbacks)
         # Some of an old run's text may have been erased, and only the log knows which.
-        _, blobs = history.find_run(self.store, self.store.own_basis(), state.run_id)
+        _, blobs = loading.find_run(self.store, self.store.own_basis(), state.run_id)
         return Summary(state, blobs)
 
     def adjust_job(self, job: Job, options: RunOptions, callbacks: Audience) -> Job:

@@ -19,7 +19,8 @@ from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import count
 from bernstein.evidence.state import RunState
 from bernstein.evidence.versions import release_of, scheduler_of
-from bernstein.lineage.history import History, Loaded
+from bernstein.lineage.history import History
+from bernstein.lineage.loading import Loaded
 from bernstein.log.blobs import BlobSource
 from bernstein.reports import caveats
 from bernstein.scheduler.decide import decide

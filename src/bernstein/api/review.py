@@ -24,8 +24,9 @@ from bernstein.git.repository import Repository, find_root
 from bernstein.identity.allowed_signers import People, read_people
 from bernstein.identity.keyring import origin
 from bernstein.identity.trust import Trust
-from bernstein.lineage import history
-from bernstein.lineage.history import History, Loaded, NoSuchRunError
+from bernstein.lineage import loading
+from bernstein.lineage.history import History
+from bernstein.lineage.loading import Loaded, NoSuchRunError
 from bernstein.log import bundle, days, reader
 from bernstein.log.index import Index
 from bernstein.log.reader import LOG_ID, Basis, Proof, Witness
@@ -126,7 +127,7 @@ class Review:
         """
         if not self.store.has_log():
             raise UsageError(f"no run has been made in {self.store.root}. Start one with `bernstein run plan.yaml`.")
-        return self._note_revoked_runs(history.load(self.store, self.basis, run))
+        return self._note_revoked_runs(loading.load(self.store, self.basis, run))
 
     def _note_revoked_runs(self, loaded: Loaded) -> Loaded:
         """Remember which of the loaded runs were recorded under a revoked key, and return `loaded`."""
@@ -155,7 +156,7 @@ class Review:
         """
         trust_root, self.git_problem = self._with_trailers()
         try:
-            return history.load(self.store, trust_root, run, whole=True)
+            return loading.load(self.store, trust_root, run, whole=True)
         except NoSuchRunError as error:
             raise EvidenceError(str(error)) from error
 
@@ -245,7 +246,7 @@ class Review:
         bundles = Bundles(repo, self._trust_for)
 
         def other_run(run_id: str) -> RunEvidence:
-            loaded = history.load_from(self._full_index, [run_id])
+            loaded = loading.load_from(self._full_index, [run_id])
             if run_id not in loaded.runs:
                 return bundles.evidence(run_id)
             check_run(loaded.records, loaded.blobs, loaded.proof.signers)
@@ -279,7 +280,7 @@ class Review:
 
         histories = {}
         if self.store.has_log():
-            loaded, _ = history.load_runs(self.store, self.basis, run_ids - {"latest"})
+            loaded, _ = loading.load_runs(self.store, self.basis, run_ids - {"latest"})
             histories = {run_id: loaded.history(run_id) for run_id in self._note_revoked_runs(loaded).runs}
         bundles = Bundles(self.repo, self._trust_for)
         for run_id in run_ids - set(histories):
@@ -302,7 +303,7 @@ class Review:
                 runs.add(record.run_id)
 
         reader.scan(self.store.audit, self.basis, lambda _, kind, run: kind == b"lineage.file", visit)
-        loaded, _ = history.load_runs(self.store, self.basis, runs)
+        loaded, _ = loading.load_runs(self.store, self.basis, runs)
         return [loaded.history(run_id) for run_id in self._note_revoked_runs(loaded).runs]
 
 

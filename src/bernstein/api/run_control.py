@@ -21,7 +21,7 @@ from bernstein.git.repository import Repository
 from bernstein.identity import ssh
 from bernstein.identity.allowed_signers import People
 from bernstein.identity.keyring import origin
-from bernstein.lineage import history
+from bernstein.lineage import loading
 from bernstein.log.store import Store
 from bernstein.system.text import read_text
 from bernstein.verify.approvals import listed_in
@@ -59,7 +59,7 @@ class Steering:
         """Return the id of the run that `run` names, which may be `latest`."""
         if not self.store.has_log():
             raise UsageError("there has been no run here. Start one with `bernstein run plan.yaml`.")
-        return history.find_run(self.store, self.store.own_basis(), run)[0]
+        return loading.find_run(self.store, self.store.own_basis(), run)[0]
 
     def run_with(self, task: str, run: str | None) -> str:
         """Return the named run, or else the latest in which the task waits for approval, or else the latest run."""
@@ -70,7 +70,7 @@ class Steering:
         for run_id in reversed(log.runs):
             # Only an unfinished run keeps its scratch folder.
             if run_folder(self.store, run_id).is_dir():
-                state = history.fold_from(log, run_id).state
+                state = loading.fold_from(log, run_id).state
                 if task in state.tasks and state.tasks[task].judgeable and not state.abandoned:
                     return run_id
         return latest
@@ -125,7 +125,7 @@ class Steering:
 
     def statement(self, run_id: str, task: str, patch: str) -> tuple[bytes, People | None]:
         """Return the text that an approver signs for the task's waiting change, and the people who may sign it."""
-        state = history.fold(self.store, self.store.own_basis(), run_id).state
+        state = loading.fold(self.store, self.store.own_basis(), run_id).state
         waiting = control.awaiting(state, task)
         control.waiting_patch(waiting, patch)
         return state.approval_statement(self._log_origin, waiting), listed_in(self.store.blobs.get(state.policy or ""))
@@ -172,7 +172,7 @@ class Steering:
 
     def patch(self, run_id: str, name: str) -> tuple[str | None, str]:
         """Return the digest and the text of the task's latest change."""
-        state = history.fold(self.store, self.store.own_basis(), run_id).state
+        state = loading.fold(self.store, self.store.own_basis(), run_id).state
         for attempt in reversed(state.task_named(name).attempts):
             if (collected := attempt.collected) and collected.commit and collected.files:
                 return collected.patch_sha256, self.repo.patch(attempt.route.base, collected.commit, MAX_PATCH_BYTES)

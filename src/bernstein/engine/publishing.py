@@ -12,7 +12,7 @@ from bernstein.evidence.records.operator_actions import KeepEvidence
 from bernstein.git import evidence_refs
 from bernstein.git.repository import Repository
 from bernstein.lineage.bundle_contents import Trail, pack
-from bernstein.lineage.history import Loaded
+from bernstein.lineage.loading import Loaded
 from bernstein.log.bundle import MAX_BUNDLE_BYTES
 from bernstein.net.timestamp_authority import ask_authority, authority_of
 from bernstein.verify.timestamps import Stamp, check_token, read_certificates

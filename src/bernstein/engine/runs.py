@@ -37,7 +37,7 @@ from bernstein.git import evidence_refs, folders, refs
 from bernstein.git.repository import Repository
 from bernstein.git.sandbox_history import Start
 from bernstein.git.work_trees import Workshop
-from bernstein.lineage import history
+from bernstein.lineage import loading
 from bernstein.lineage.bundle_contents import Trail
 from bernstein.log import files
 from bernstein.log.bundle import MAX_BUNDLE_BYTES
@@ -105,10 +105,10 @@ async def resume(repo: Repository, run: str, request: RunRequest, callbacks: Aud
     if not store.has_log():
         raise UsageError("there is no run to resume. Start one with `bernstein run plan.yaml`.")
     store.writer()  # opening the log for writing repairs what a crash left
-    run_id, _ = history.find_run(store, store.own_basis(), run)
+    run_id, _ = loading.find_run(store, store.own_basis(), run)
     with owned(store, run_id) as folder:
         writer = store.writer()
-        past = history.fold(store, store.own_basis(), run_id)
+        past = loading.fold(store, store.own_basis(), run_id)
         state = past.state
         if state.sealed:
             callbacks.warn(f"run {run_id} is sealed, so nothing is tried again. This is how it ended.")
@@ -148,7 +148,7 @@ async def _keep_missing_bundle(repo: Repository, store: Store, writer: Writer, r
     if evidence_refs.kept(repo, run_id, MAX_BUNDLE_BYTES) is None:
         from bernstein.engine.publishing import keep_bundles
 
-        await keep_bundles(Desk(writer), repo, history.load(store, store.own_basis(), run_id))
+        await keep_bundles(Desk(writer), repo, loading.load(store, store.own_basis(), run_id))
 
 
 def _build_components(

@@ -27,7 +27,7 @@ from bernstein.evidence.records.operator_actions import EditBacklog
 from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.evidence.state import RunState
 from bernstein.git.repository import Repository, find_root
-from bernstein.lineage import history
+from bernstein.lineage import loading
 from bernstein.log import files
 from bernstein.log.store import Store
 from bernstein.reports.statuses import task_status
@@ -260,7 +260,7 @@ class Backlog:
         if not (run_id and self.store.has_log()):
             return None
         log = self.store.index()
-        state = history.fold_from(log, run_id).state if run_id in log.runs else None
+        state = loading.fold_from(log, run_id).state if run_id in log.runs else None
         return state if state and not state.sealed else None
 
     def release(self, name: str) -> None:

@@ -17,7 +17,7 @@ def is_clean_merge(repo: Repository, commit: Commit) -> bool:
     if len(commit.parents) != 2:
         return False
     ours, theirs = commit.parents
-    header = repo.commit(commit.id)
+    header = repo.tree_and_parents(commit.id)
     return header is not None and header[1] == [ours, theirs] and is_merge_of(repo, header[0], ours, theirs)
 
 
@@ -49,7 +49,7 @@ def merged_tree(
 
     `directory_renames` is git's `merge.directoryRenames`. A run lands its work with that switched off.
     """
-    entries = repo.entries(ours) if with_attributes and repo.commit(ours) else {}
+    entries = repo.entries(ours) if with_attributes and repo.tree_and_parents(ours) else {}
     with tempfile.TemporaryDirectory(prefix="bernstein-") as folder, attributes.laid_out(repo, entries) as work_tree:
         git = Git(work_tree, bare_env() | {"GIT_DIR": folder})
         git.raw("init", "--quiet", "--bare", "--template=", f"--object-format={repo.object_format}")

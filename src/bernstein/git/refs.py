@@ -57,7 +57,7 @@ def land(permit: Permit[Land], work_trees: Workshop, message: str, author: str) 
 def landed(repo: Repository, action: Land) -> str | None:
     """Return the commit that carried out this action, or None if the run branch is not at such a commit."""
     tip = repo.resolve(action.ref)
-    return tip if tip and repo.commit(tip) == (action.tree, [action.old_tip]) else None
+    return tip if tip and repo.tree_and_parents(tip) == (action.tree, [action.old_tip]) else None
 
 
 def drop_branch(permit: Permit[Clean], repo: Repository, ref: str, commit: str) -> None:

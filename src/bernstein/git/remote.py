@@ -107,7 +107,7 @@ class Remote:
         git = self._permitted_git(permit.redeem())
         rows = (row.split("\t") for row in self._run(git, "ls-remote", _ALIAS, ref).splitlines())
         commit = next((row[0] for row in rows if row[1:] == [ref]), None)
-        if commit and not self.repo.commit(commit):
+        if commit and not self.repo.tree_and_parents(commit):
             self._run(git, "fetch", "--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head", _ALIAS, ref)
         return commit
 

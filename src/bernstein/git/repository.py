@@ -132,7 +132,7 @@ class Repository:
         """Return whether `newer` is `older` or one of its descendants."""
         return self.git.answer("merge-base", "--is-ancestor", older, newer) is not None
 
-    def commit(self, commit: str) -> tuple[str, list[str]] | None:
+    def tree_and_parents(self, commit: str) -> tuple[str, list[str]] | None:
         """Return a commit's tree and parents, or None if the repository does not have the commit."""
         code, data, _ = self.git.attempt("cat-file", "commit", commit)
         if code:
@@ -142,8 +142,8 @@ class Repository:
 
     def require_parents(self, commit: str) -> None:
         """Check that a shallow clone has the parents of this commit."""
-        header = self.commit(commit) if (self.common_dir / "shallow").exists() else None
-        if header and not all(map(self.commit, header[1])):
+        header = self.tree_and_parents(commit) if (self.common_dir / "shallow").exists() else None
+        if header and not all(map(self.tree_and_parents, header[1])):
             raise UsageError(
                 f"this shallow clone ends at {commit[:12]}. Run `git fetch --unshallow`, or in CI set fetch-depth: 0."
             )

@@ -38,7 +38,7 @@ class Contents:
         # The previous content must match too. Otherwise an old result could be replayed over a later fix.
         if after == last.sha256 and before in (first.previous_sha256, after):
             return "content"
-        if not (old and new and self._repo.commit(first.base) and self._repo.commit(last.commit)):
+        if not (old and new and self._repo.tree_and_parents(first.base) and self._repo.tree_and_parents(last.commit)):
             return None
         base, result = (self._repo.entries(commit).get(last.path) for commit in (first.base, last.commit))
         merged = merges.file_digest(self._repo, old.oid, base.oid, result.oid) if base and result else None

@@ -85,7 +85,7 @@ def as_agent_trace(history: History, repo: Repository) -> bytes:
     """Return the run as one Agent Trace record, whose line numbers refer to the run's last commit."""
     state = history.state
     deliveries = {delivery.commit: delivery for delivery in history.landed}
-    if not repo.commit(state.tip):
+    if not repo.tree_and_parents(state.tip):
         raise UsageError(f"Agent Trace needs line numbers, and commit {state.tip} is not here. Fetch the run's branch.")
     entries = repo.entries(state.tip)
     files = []

@@ -7,7 +7,7 @@ from typing import Any
 from bernstein.evidence.records.actions import Spawn
 from bernstein.evidence.records.events import Placed
 from bernstein.identity.cards import Grant
-from bernstein.lineage.history import Loaded
+from bernstein.lineage.loading import Loaded
 from bernstein.verify.run_rules import check_card, check_placed, spawn_of
 
 

@@ -54,7 +54,7 @@ def check_delivery(repo: Repository, history: History, attempt_commit: Delivery)
     commit = attempt_commit.commit
     base = attempt_commit.base
     attempt = history.attempt(attempt_commit)
-    header = repo.commit(commit)
+    header = repo.tree_and_parents(commit)
     if header is None:
         return False
     tree, parents = header
@@ -73,7 +73,7 @@ def check_delivery(repo: Repository, history: History, attempt_commit: Delivery)
         raise EvidenceError(f"the record of {file.path} does not match commit {commit} and the attempt that made it")
     if attempt_commit.landed and attempt.signatures and attempt.collected:
         signed = attempt.collected.commit
-        if signed and repo.commit(signed) and not is_merge_of(repo, tree, base, signed, folders_move=False):
+        if signed and repo.tree_and_parents(signed) and not is_merge_of(repo, tree, base, signed, folders_move=False):
             raise EvidenceError(f"commit {commit} is not what merging the signed commit {signed} gives")
     return True
 
@@ -112,7 +112,7 @@ def match_commit(repo: Repository, commit: Commit, histories: Sequence[History])
     matches = {path: contents.match(records) for path, records in sorted(by_path.items())}
     for path in (path for path, match in matches.items() if match is None):
         problem = f"in commit {commit.id[:12]}, the change to {path} is not what its lineage record says"
-        if not repo.commit(by_path[path][-1].commit):
+        if not repo.tree_and_parents(by_path[path][-1].commit):
             problem += f". If a rebase merged it with other edits, fetch {in_order[-1].state.start.branch} to show that"
         raise EvidenceError(problem)
     return "merge" if "merge" in matches.values() else "content"

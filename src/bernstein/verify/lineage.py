@@ -27,7 +27,8 @@ from bernstein.git.converted_files import only_converted
 from bernstein.git.evidence_refs import FETCH
 from bernstein.git.merges import is_clean_merge
 from bernstein.git.repository import Repository
-from bernstein.lineage.history import Delivery, History, Loaded
+from bernstein.lineage.history import Delivery, History
+from bernstein.lineage.loading import Loaded
 from bernstein.lineage.matching import Match
 from bernstein.lineage.sources import first_false
 from bernstein.log.missing_text import read_withheld
@@ -220,9 +221,9 @@ def _find_by_content(
     matches: dict[str, Match] = {}
     # A file that was added and deleted again never shows in a squash.
     wanted -= {(path, None, None) for path in final} & versions_at(repo, "HEAD", final)
-    if repo.commit(base):
+    if repo.tree_and_parents(base):
         wanted -= versions_at(repo, base, final)
-    since = [f"^{base}"] if repo.commit(base) else []
+    since = [f"^{base}"] if repo.tree_and_parents(base) else []
     for commit in commits.list_commits(repo, f"--max-count={MAX_SEARCHED_COMMITS}", "--no-merges", "HEAD", *since):
         matching = wanted & versions(
             repo, [change for change in commits.own_changes(repo, commit) if change.path in final]

@@ -8,7 +8,8 @@ from bernstein.evidence.records import actions as act
 from bernstein.evidence.records.events import Decided
 from bernstein.evidence.records.paths import touched
 from bernstein.evidence.records.record import Record
-from bernstein.lineage.history import History, Loaded
+from bernstein.lineage.history import History
+from bernstein.lineage.loading import Loaded
 from bernstein.policy.rules import SCHEMA, SHIPPED, Rules, Ruling
 
 

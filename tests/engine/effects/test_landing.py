@@ -66,13 +66,13 @@ def test_a_runs_branch_is_opened_only_where_there_is_none(repo, at):
 
 
 def test_a_landing_moves_the_branch_only_from_its_old_tip_and_never_under_a_checkout(repo, at, tmp_path):
-    workshop, (tree, _) = Workshop(repo, tmp_path, Extras(repo.root, (), ()), bytes), repo.commit(at["work"])
+    workshop, (tree, _) = Workshop(repo, tmp_path, Extras(repo.root, (), ()), bytes), repo.tree_and_parents(at["work"])
     land = act.Land(task="t", attempt=1, ref=RUN, old_tip=at["base"], tree=tree)
     assert refs.landed(repo, land) is None
     repo.git.raw("update-ref", RUN, at["base"])
     assert refs.landed(repo, land) is None
     commit = refs.land(permit(land), workshop, "Subject", "agent")
-    assert (refs.landed(repo, land), repo.commit(RUN)) == (commit, (tree, [at["base"]]))
+    assert (refs.landed(repo, land), repo.tree_and_parents(RUN)) == (commit, (tree, [at["base"]]))
     with pytest.raises(GitError):
         refs.land(permit(land), workshop, "Again", "agent")
     with refused("is checked out", BernsteinError):

@@ -167,7 +167,7 @@ def by_bernstein(root, folder, changes):
         change(tree.files)
         collect = act.Collect(task="t", attempt=1, base=base, ref=f"refs/bernstein/attempts/{number}")
         commit = snapshots.snapshot(workshop, permit(collect), tree, "Change", "agent", lambda *_: [], ()).commit
-        trees.append(repo.commit(commit)[0])
+        trees.append(repo.tree_and_parents(commit)[0])
         built = candidates.merge(workshop, permit(act.Merge(task="t", attempt=1, onto=tip, change=commit)), "Merge")
         if isinstance(built, Conflict):
             return trees, None

@@ -6,7 +6,7 @@ from bernstein.api.evidence.result import UNDECIDED, VERIFIED, VerificationResul
 from bernstein.api.review import Review
 from bernstein.errors import EvidenceError, UsageError
 from bernstein.evidence.records.text import count, one_line
-from bernstein.lineage.history import load_runs
+from bernstein.lineage.loading import load_runs
 from bernstein.reports.cards import card_rows
 from bernstein.verify.run_rules import RunNotes
 

@@ -28,7 +28,7 @@ from bernstein.evidence.records.commands import Command
 from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.evidence.state import RunState, TaskState
 from bernstein.identity.allowed_signers import People
-from bernstein.lineage import history
+from bernstein.lineage import loading
 from bernstein.log.store import Store
 from bernstein.policy.gate import Denial
 from bernstein.policy.rules import Rules
@@ -210,7 +210,7 @@ def without_engine(store: Store, run_id: str) -> Iterator[Journal]:
     """
     with owned(store, run_id):
         writer = checked_writer(store)
-        run_history = history.fold(store, store.own_basis(), run_id)
+        run_history = loading.fold(store, store.own_basis(), run_id)
         writer.run_links[run_id] = run_history.link
         rules = Rules.recorded(store.blobs.get(run_history.state.policy or ""))
         yield Journal(writer, rules, run_history.state, run_history.trail, lambda *_: None)

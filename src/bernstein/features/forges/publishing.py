@@ -10,7 +10,7 @@ from bernstein.features.forges.pull_history import TrackedPull, tracked_pull_for
 from bernstein.features.forges.remote import ForgeRemote
 from bernstein.features.forges.verified_run import VerifiedRun, load_verified_run
 from bernstein.git.evidence_refs import evidence_ref
-from bernstein.lineage.history import load_runs
+from bernstein.lineage.loading import load_runs
 from bernstein.log.store import Store
 from bernstein.net.client import Client
 from bernstein.reports.pull_request import merged, section, title_of
