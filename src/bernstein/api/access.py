@@ -23,7 +23,7 @@ from bernstein.identity.bearer_tokens import VARIABLES, Holder, bearer
 from bernstein.identity.tokens import session_of
 from bernstein.policy.rules import Rules
 
-__all__ = ["Access", "Caller", "authority", "is_ip_address", "is_loopback"]
+__all__ = ["Access", "Caller", "ResolvedPolicy", "authority", "is_ip_address", "is_loopback"]
 
 
 @dataclass(frozen=True)

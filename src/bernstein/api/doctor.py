@@ -45,6 +45,8 @@ from bernstein.log.store import Store
 from bernstein.sandbox.backends import backend_named
 from bernstein.sandbox.protocol import Host, Sandbox
 
+__all__ = ["Finding", "RunRequest", "examine"]
+
 PROBE_TIMEOUT_S = 15
 Status = Literal["ok", "warning", "problem"]
 

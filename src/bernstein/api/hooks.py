@@ -38,6 +38,8 @@ from bernstein.net.redaction import Redactor
 from bernstein.sandbox.backends import is_confining
 from bernstein.system.programs import find_program
 
+__all__ = ["HookResult", "Hooking", "RunRequest"]
+
 _SAMPLE_DATA: Mapping[str, Any] = {
     "run_id": "by-hand",
     "attempt": 1,

@@ -30,6 +30,8 @@ from bernstein.git.untracked_files import Extras
 from bernstein.git.work_trees import Workshop
 from bernstein.log.store import Store
 
+__all__ = ["Builder", "RunRequest"]
+
 
 class Builder:
     """Writes the Dockerfile for the last commit and the chosen agents, and builds it."""

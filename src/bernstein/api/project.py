@@ -14,6 +14,7 @@ from bernstein.api.launcher import check_expected_digests
 from bernstein.api.plan_cache import CachedPlan, find_cached_plan
 from bernstein.config import document, tickets
 from bernstein.config.admission import admit_job
+from bernstein.config.common_keys import MAX_AGENTS
 from bernstein.config.detect.first_settings import first_settings
 from bernstein.config.fields import Remarks
 from bernstein.config.hooks import Hooks, read_hooks
@@ -30,6 +31,7 @@ from bernstein.config.options import (
     resolve_policy,
 )
 from bernstein.config.plan import read_plan
+from bernstein.config.policy_options import PERMISSIONS, PRESETS, blast_radius
 from bernstein.config.reading.nodes import as_mapping
 from bernstein.config.run_request import RunRequest
 from bernstein.config.settings import Settings
@@ -49,6 +51,7 @@ from bernstein.engine.preflight.untracked import check_untracked_files
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.operator_actions import Remember, Trust
 from bernstein.evidence.records.sources import PlanSource
+from bernstein.evidence.records.spec import Origin, RunSpec
 from bernstein.evidence.state import RunState
 from bernstein.git.repository import Repository, find_root
 from bernstein.git.user_config import UserConfig
@@ -59,7 +62,25 @@ from bernstein.log.writer import Writer
 from bernstein.reports.summary import Summary
 from bernstein.system.text import read_text
 
-__all__ = ["Audience", "InitResult", "Project", "Summary", "needs_pull_request"]
+# These include the types that `Project` takes and returns, and the values that a `RunRequest` may hold.
+__all__ = [
+    "MAX_AGENTS",
+    "PERMISSIONS",
+    "PRESETS",
+    "Audience",
+    "InitResult",
+    "Job",
+    "Origin",
+    "Project",
+    "ResolvedPolicy",
+    "RunOptions",
+    "RunRequest",
+    "RunSpec",
+    "Summary",
+    "blast_radius",
+    "needs_pull_request",
+    "parse_network_rules",
+]
 
 
 @dataclass(frozen=True)

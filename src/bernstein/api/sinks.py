@@ -22,7 +22,7 @@ from bernstein.log.holds_and_uploads import Upkeep
 from bernstein.log.store import Store
 from bernstein.verify.sink_copies import Copies
 
-__all__ = ["Copies", "Due", "Mirrors", "Pushed", "fetch_copies", "readable_sink"]
+__all__ = ["Copies", "Due", "Mirrors", "Pushed", "RunRequest", "fetch_copies", "readable_sink"]
 
 
 @dataclass(frozen=True)

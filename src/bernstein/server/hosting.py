@@ -12,10 +12,9 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from bernstein.api.access import Access, authority
+from bernstein.api.access import Access, ResolvedPolicy, authority
 from bernstein.api.command_router import Dispatch
 from bernstein.api.evidence_admin import Keeper
-from bernstein.api.options import ResolvedPolicy
 from bernstein.api.projection import Board
 from bernstein.api.runner import Runner
 from bernstein.api.tasks import Tasks

@@ -14,8 +14,7 @@ from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_table, tell
 
 if TYPE_CHECKING:
-    from bernstein.api.options import RunRequest
-    from bernstein.api.sinks import Copies, Mirrors, Pushed
+    from bernstein.api.sinks import Copies, Mirrors, Pushed, RunRequest
 
 Names = tuple[str, ...]
 
@@ -29,7 +28,7 @@ def _open_sinks() -> "Mirrors":
 
 def terms(profile: Names, allow_network: Names) -> "RunRequest":
     """Return the request for a command that only connects to a sink or a timestamp authority."""
-    from bernstein.api.options import RunRequest
+    from bernstein.api.sinks import RunRequest
 
     return RunRequest(profiles=profile, allow_network=allow_network)
 

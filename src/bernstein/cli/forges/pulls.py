@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from bernstein.api.options import RunRequest
+from bernstein.api.project import RunRequest
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json
 from bernstein.errors import UsageError

@@ -4,8 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from bernstein.api.formatting import one_line
-from bernstein.api.options import Job, RunOptions
-from bernstein.api.project import Project
+from bernstein.api.project import Job, Project, RunOptions
 from bernstein.cli.runs.progress import Progress
 from bernstein.cli.terminal import tell
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from bernstein.api.formatting import count, parse_duration
-from bernstein.api.options import RunRequest
+from bernstein.api.project import RunRequest
 from bernstein.cli import options
 from bernstein.cli.terminal import save, show, show_json
 from bernstein.features.evolve.service import (

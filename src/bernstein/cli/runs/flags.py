@@ -7,17 +7,17 @@ from typing import Any, TypeVar, get_args
 import click
 
 from bernstein.api.formatting import one_line
-from bernstein.api.options import (
+from bernstein.api.project import (
     MAX_AGENTS,
     PERMISSIONS,
     PRESETS,
+    Audience,
     Origin,
     RunOptions,
     RunRequest,
     RunSpec,
     blast_radius,
 )
-from bernstein.api.project import Audience
 from bernstein.cli import options
 from bernstein.cli.terminal import warn
 from bernstein.errors import UsageError

@@ -14,8 +14,17 @@ from typing import Any
 import click
 
 from bernstein.api.launcher import report_started, report_summary, report_warning
-from bernstein.api.options import Job, ResolvedPolicy, RunOptions, RunRequest, RunSpec
-from bernstein.api.project import Audience, Project, Summary, needs_pull_request
+from bernstein.api.project import (
+    Audience,
+    Job,
+    Project,
+    ResolvedPolicy,
+    RunOptions,
+    RunRequest,
+    RunSpec,
+    Summary,
+    needs_pull_request,
+)
 from bernstein.api.restrictions import laxer_than_request
 from bernstein.api.runs.plan_graph import graph_fields, show_graph
 from bernstein.cli import options

@@ -8,7 +8,7 @@ import click
 
 from bernstein.api.formatting import count, one_line
 from bernstein.api.money import dollars
-from bernstein.api.options import RunRequest
+from bernstein.api.project import RunRequest
 from bernstein.api.signals import stop_on_signals
 from bernstein.cli import options
 from bernstein.cli.runs.flags import REHEARSAL, as_words, request_from_flags, run_flags

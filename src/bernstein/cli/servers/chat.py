@@ -10,8 +10,7 @@ from typing import Any
 import click
 
 from bernstein.api.command_router import Dispatch
-from bernstein.api.options import parse_network_rules
-from bernstein.api.project import Project
+from bernstein.api.project import Project, parse_network_rules
 from bernstein.api.signals import stop_on_signals
 from bernstein.cli import options
 from bernstein.cli.runs.flags import REHEARSAL, run_flags

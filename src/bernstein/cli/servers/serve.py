@@ -11,8 +11,7 @@ from typing import Any
 import click
 
 from bernstein.api.access import is_loopback
-from bernstein.api.options import ResolvedPolicy
-from bernstein.api.project import Audience, Project
+from bernstein.api.project import Audience, Project, ResolvedPolicy
 from bernstein.api.projection import Board, Record, RunState
 from bernstein.api.runner import Runner
 from bernstein.api.signals import stop_on_signals

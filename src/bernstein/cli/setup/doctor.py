@@ -6,8 +6,7 @@ from pathlib import Path
 
 import click
 
-from bernstein.api.doctor import examine
-from bernstein.api.options import RunRequest
+from bernstein.api.doctor import RunRequest, examine
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json
 from bernstein.errors import UsageError

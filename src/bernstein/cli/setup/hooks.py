@@ -10,8 +10,7 @@ from typing import Any
 
 import click
 
-from bernstein.api.hooks import Hooking
-from bernstein.api.options import RunRequest
+from bernstein.api.hooks import Hooking, RunRequest
 from bernstein.api.setup.hook_payloads import FIRING, NO_MUTATING, SILENT, read_payload
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_table, warn

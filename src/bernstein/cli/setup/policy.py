@@ -8,8 +8,7 @@ from typing import Any
 import click
 
 from bernstein.api.formatting import count
-from bernstein.api.options import RunRequest
-from bernstein.api.project import Project
+from bernstein.api.project import Project, RunRequest
 from bernstein.api.review import Review
 from bernstein.api.setup.policy_reports import (
     PROFILES,

@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from bernstein.api.images import Builder
-from bernstein.api.options import RunRequest
+from bernstein.api.images import Builder, RunRequest
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, tell
 

@@ -1,7 +1,6 @@
 """Connects `evolve` to the runs that the commands and the Python API start."""
 
-from bernstein.api.options import Job, RunOptions
-from bernstein.api.project import Audience, Project
+from bernstein.api.project import Audience, Job, Project, RunOptions
 from bernstein.evidence.state import RunState
 from bernstein.features.evolve.tuning import settle_after, tuned
 
