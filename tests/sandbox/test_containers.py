@@ -217,4 +217,4 @@ def test_under_airgap_a_remembered_back_end_counts_only_if_it_confines_on_this_m
 def test_neither_a_far_daemon_nor_the_default_one_by_mistake_is_chosen(tmp_path, monkeypatch, variable, value, said):
     monkeypatch.setattr("os.environ", {"HOME": str(tmp_path), variable: value})
     with pytest.raises(LostError, match=said):
-        docker._address()
+        docker._daemon_address()

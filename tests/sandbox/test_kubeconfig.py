@@ -6,7 +6,7 @@ import threading
 import pytest
 import yaml
 
-from bernstein.sandbox.kubernetes import MANIFESTS, way_out
+from bernstein.sandbox.kubernetes import MANIFESTS, egress_policy_gap
 from tests.support.project import step
 
 FLAGS = ("--sandbox", "kubernetes", "--image", "any")
@@ -82,4 +82,4 @@ def test_the_cluster_is_the_one_that_kubectl_would_use_and_it_gets_no_other_pass
 def test_no_network_is_claimed_unless_a_policy_denies_every_pod_egress(change, closed):
     policies = [each for each in yaml.safe_load_all(MANIFESTS.read_text()) if each["kind"] == "NetworkPolicy"]
     policies[0]["spec"] |= change
-    assert (way_out(policies) is None) == closed
+    assert (egress_policy_gap(policies) is None) == closed

@@ -15,7 +15,7 @@ for number in range(200):
 print("forked", number)
 """
 WITHOUT_GROUPS = (
-    "import bernstein.sandbox.limits as l; l._own_groups = dict; from bernstein.cli.main import main; main()"
+    "import bernstein.sandbox.limits as l; l._writable_cgroups = dict; from bernstein.cli.main import main; main()"
 )
 
 

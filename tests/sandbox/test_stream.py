@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from bernstein.git import packs
-from bernstein.sandbox.remote import inside, link, parcel
+from bernstein.sandbox.remote import container_init, file_archive, link
 
 
 def entries(*said):
@@ -56,8 +56,8 @@ def tree(tmp_path):
     ],
 )
 def test_a_parcel_that_breaks_a_rule_is_refused_and_touches_nothing_outside(tree, said):
-    with pytest.raises(parcel.RefusedError):
-        parcel.unpack(entries(*said), str(tree), trusted=False)
+    with pytest.raises(file_archive.ArchiveError):
+        file_archive.unpack(entries(*said), str(tree), trusted=False)
 
 
 def test_links_are_replaced_and_never_followed_and_git_directories_and_special_modes_are_left_out(tree):
@@ -65,7 +65,7 @@ def test_links_are_replaced_and_never_followed_and_git_directories_and_special_m
         {"name": ".git", "kind": "gone"}
     ]
     aimed = {"name": "new", "kind": "link", "target": "../outside/kept"}
-    parcel.unpack(entries(*gits, aimed, file("new", mode=0o6777), file("old-link")), str(tree), trusted=False)
+    file_archive.unpack(entries(*gits, aimed, file("new", mode=0o6777), file("old-link")), str(tree), trusted=False)
     assert sorted(os.listdir(tree)) == [".git", "new", "old-link"]
     assert ((tree / "new").lstat().st_mode, (tree / "old-link").read_text()) == (0o100755, "x")
 
@@ -83,8 +83,8 @@ def test_no_sequence_of_entries_leaves_the_tree(tree):
             for name, kind in zip(names, kinds, strict=True)
         ]
         try:
-            parcel.unpack(entries(*said), str(tree), trusted=False)
-        except parcel.RefusedError:
+            file_archive.unpack(entries(*said), str(tree), trusted=False)
+        except file_archive.ArchiveError:
             refused += 1
     assert 0 < refused < 500
 
@@ -100,15 +100,15 @@ def test_a_reader_that_stalls_holds_up_only_its_own_writer():
         data, got = random.Random(1).randbytes(4 * link.WINDOW), bytearray()
 
         async def work():
-            flood = asyncio.ensure_future(near.channels[link.PARCEL].write(data))
+            flood = asyncio.ensure_future(near.channels[link.FILES].write(data))
             for _ in range(100):
                 await near.channels[link.REPORTS].write(b"alive\n")
-                assert await far.channels[link.REPORTS].line() == b"alive\n"
+                assert await far.channels[link.REPORTS].read_line() == b"alive\n"
             assert not flood.done()
             while len(got) < len(data):
-                got.extend(await far.channels[link.PARCEL].read())
+                got.extend(await far.channels[link.FILES].read())
 
-        await near.carry(far.carry(work()))
+        await near.run_with(far.run_with(work()))
         assert got == data
 
     asyncio.run(main())
@@ -122,10 +122,10 @@ def frame(kind, number, data=b""):
     ("sent", "said"),
     [
         (frame(link.DATA, link.STDOUT, bytes(link.CHUNK)), "limit on data under way"),
-        (frame(link.CREDIT, link.PARCEL, b"\0\0\0\1"), "limit on data under way"),
-        (link.HEADER.pack(link.DATA, 0, 2**31), "no frame"),
-        (b"Traceback (most recent call last)", "no frame"),
-        (frame(link.OPEN, 9) * 1000, "reads none"),
+        (frame(link.CREDIT, link.FILES, b"\0\0\0\1"), "limit on data under way"),
+        (link.HEADER.pack(link.DATA, 0, 2**31), "invalid frame"),
+        (b"Traceback (most recent call last)", "invalid frame"),
+        (frame(link.OPEN, 9) * 1000, "stopped reading"),
         (None, "silent"),
     ],
     ids=range(6),
@@ -139,22 +139,25 @@ def test_a_peer_that_floods_babbles_or_falls_silent_breaks_the_link(sent, said, 
     async def read():
         return sent or await never()
 
-    with pytest.raises(link.BrokenError, match=said):
-        asyncio.run(link.Link(read, never).carry(never()))
+    with pytest.raises(link.LinkError, match=said):
+        asyncio.run(link.Link(read, never).run_with(never()))
 
 
 def test_a_login_s_file_is_kept_alike_at_both_ends(tmp_path):
     async def main():
         ends, paths = joined(), [tmp_path / "near", tmp_path / "far"]
-        mirrors = [inside.Mirror(end.channels[link.MIRROR], str(path)) for end, path in zip(ends, paths, strict=True)]
+        mirrors = [
+            container_init.SyncedFile(end.channels[link.LIVE_FILE], str(path))
+            for end, path in zip(ends, paths, strict=True)
+        ]
 
         async def work():
             for source, copy in (paths, paths[::-1]):
                 source.write_text(source.name)
-                while inside.start_of(str(copy), 9) != source.name.encode():  # noqa: ASYNC110
+                while container_init.read_start(str(copy), 9) != source.name.encode():  # noqa: ASYNC110
                     await asyncio.sleep(0.01)
 
-        await ends[0].carry(ends[1].carry(link.first_of(work(), *(mirror.keep() for mirror in mirrors))))
+        await ends[0].run_with(ends[1].run_with(link.first_of(work(), *(mirror.keep_in_sync() for mirror in mirrors))))
         assert [path.read_text() for path in paths] == ["far", "far"]
 
     asyncio.run(asyncio.wait_for(main(), 60))
@@ -162,10 +165,10 @@ def test_a_login_s_file_is_kept_alike_at_both_ends(tmp_path):
 
 def test_a_flood_of_lines_for_the_login_s_file_leaves_the_engine_its_turns(tmp_path):
     async def main():
-        channel = joined()[0].channels[link.MIRROR]
-        channel.take(link.DATA, b"00\n" * 200 + b"ff\n")
-        keeping = asyncio.ensure_future(inside.Mirror(channel, str(tmp_path / "login")).keep())
-        while not (seen := inside.start_of(str(tmp_path / "login"), 9)):  # noqa: ASYNC110
+        channel = joined()[0].channels[link.LIVE_FILE]
+        channel.receive_frame(link.DATA, b"00\n" * 200 + b"ff\n")
+        keeping = asyncio.ensure_future(container_init.SyncedFile(channel, str(tmp_path / "login")).keep_in_sync())
+        while not (seen := container_init.read_start(str(tmp_path / "login"), 9)):  # noqa: ASYNC110
             await asyncio.sleep(0)
         keeping.cancel()
         assert seen == b"\0"

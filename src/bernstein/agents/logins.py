@@ -36,7 +36,7 @@ def host_command(command: tuple[str, ...], root: Path, image: Contents | None) -
         raise UsageError(
             f"{command[0]} lies inside {root}, so it gets no login of yours. Install it elsewhere, or set a key."
         )
-    with io.BytesIO(image.openings.get(program, "").encode()) if image else open(program, "rb") as file:
+    with io.BytesIO(image.shebangs.get(program, "").encode()) if image else open(program, "rb") as file:
         line = re.match(rb"#! ?/usr/bin/env (?:-S )?([\w.-]+)([^\n]*)", file.read(256))
     if line and (interpreter := find(line[1].decode())):
         return (interpreter, *os.fsdecode(line[2]).split(), program, *command[1:])

@@ -1,1 +1,1 @@
-"""Starts all untrusted code: one protocol, one file per back end."""
+"""Runs all untrusted code. `protocol` defines a back end, `backends` lists them, and each has its own module."""

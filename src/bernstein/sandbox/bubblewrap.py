@@ -1,4 +1,4 @@
-"""The default sandbox: its own user, processes and network, and an allow-list of files."""
+"""The default back end: bubblewrap, with its own user, processes and network, and an allow-list of files."""
 
 import asyncio
 import contextlib
@@ -19,22 +19,22 @@ from bernstein.evidence.records.actions import RunCheck, RunHook, SetUp, Spawn
 from bernstein.evidence.records.environment import Confinement, Limits
 from bernstein.policy.gate import Permit
 from bernstein.sandbox import mounts, own_packages, toolchains
-from bernstein.sandbox.limits import Limiter, breaches
+from bernstein.sandbox.limits import Limiter, limit_notices
 from bernstein.sandbox.pidfd import pidfd_kill, pidfd_open
 from bernstein.sandbox.process import FIND_ON_PATH, base_env, make_home, supervise
 from bernstein.sandbox.protocol import PORT, Capabilities, Command, Door, Handler, Host, Result, SandboxError
-from bernstein.sandbox.watchdog import watchdog
+from bernstein.sandbox.watchdog import start_watchdog
 from bernstein.system.programs import find_program
 
 _HOME = "/run/bernstein/home"
-_IDENTITY = {
+_ETC_FILES = {
     "passwd": f"agent:x:1000:1000:agent:{_HOME}:/bin/bash\nnobody:x:65534:65534:nobody:/:/bin/false\n",
     "group": "agent:x:1000:\nnogroup:x:65534:\n",
     "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
 }
 
-# Runs first inside the sandbox. It listens on the sandbox's own loopback, hands that socket out to the engine, and
-# becomes the agent. So no relay process stays inside, and no socket file of the host's is in reach.
+# This script runs first inside the sandbox. It listens on the sandbox's own loopback, passes that socket out to the
+# engine, and executes the agent. No relay process therefore stays inside, and no socket file of the host is mounted.
 _STARTER = """
 import _signal, _socket, posix, sys
 link, listener = _socket.socket(fileno=int(sys.argv[1])), _socket.socket()
@@ -49,20 +49,22 @@ for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
 posix.execv(sys.argv[3], sys.argv[3:])
 """
 
-_OTHERWISE = (
+_ALTERNATIVES = (
     "use Docker or Podman (bernstein sandbox build, then --sandbox docker), "
     "or run with no confinement, which the log records: --sandbox worktree"
 )
 APPARMOR_PROFILE = Path(__file__).with_name("bwrap.apparmor")
-_APPARMOR = (
-    "On Ubuntu 24.04, AppArmor is the cause, and this mends it:\n"
+_APPARMOR_REMEDY = (
+    "On Ubuntu 24.04, AppArmor is the cause, and this fixes it:\n"
     f"  sudo install -m 644 {shlex.quote(str(APPARMOR_PROFILE))} /etc/apparmor.d/bernstein-bwrap\n"
     "  sudo apparmor_parser -r /etc/apparmor.d/bernstein-bwrap\n"
-    f"Elsewhere, allow unprivileged user namespaces, or {_OTHERWISE}"
+    f"Elsewhere, allow unprivileged user namespaces, or {_ALTERNATIVES}"
 )
 
 
 class Bubblewrap:
+    """Runs each command in new Linux namespaces, with the work tree mounted at the repository's own path."""
+
     confinement = Confinement(backend="bubblewrap", files=True, network=True, processes=True)
     capabilities: ClassVar[Capabilities] = Capabilities(runs_image=False, mounts_tree=True)
     containers = None
@@ -72,15 +74,17 @@ class Bubblewrap:
     def __init__(self, host: Host) -> None:
         program = find_program("bwrap")
         if sys.platform != "linux":
-            raise SandboxError(f"bubblewrap runs only on Linux. Here, {_OTHERWISE}")
+            raise SandboxError(f"bubblewrap runs only on Linux. Here, {_ALTERNATIVES}")
         if program is None:
-            remedy = f"Install it (sudo apt-get install bubblewrap), or {_OTHERWISE}"
+            remedy = f"Install it (sudo apt-get install bubblewrap), or {_ALTERNATIVES}"
             raise SandboxError(f"bubblewrap is not installed. {remedy}")
-        self._program, self._host, self.tree_path = program, host, str(host.root)
-        self._readable = mounts.readable(host)
-        self._system = mounts.system(host)
+        self._program = program
+        self._host = host
+        self.tree_path = str(host.root)
+        self._readable_paths = mounts.readable_paths(host)
+        self._system_arguments = mounts.system_arguments(host)
         self._env = toolchains.toolchain_env()
-        self._limiter = Limiter(host.quota, groups=False, sized_folders=False)
+        self._limiter = Limiter(host.quota, use_cgroups=False, sized_folders=False)
         self._python = os.path.realpath(sys.executable)
         self._overlay = False
         self._hardening: list[str] = []
@@ -90,7 +94,9 @@ class Bubblewrap:
         return self._limiter.in_force
 
     def can_see(self, path: Path) -> bool:
-        return any(path.is_relative_to(shown) for shown in (*toolchains.SYSTEM, *self._readable, self._host.root))
+        return any(
+            path.is_relative_to(shown) for shown in (*toolchains.SYSTEM_FOLDERS, *self._readable_paths, self._host.root)
+        )
 
     def home_path(self, scratch: Path) -> str:
         return _HOME
@@ -100,29 +106,32 @@ class Bubblewrap:
         yield Door(PORT, handler)
 
     async def probe(self) -> None:
-        """Try the best first: older bubblewraps lack overlays, and the oldest also three further options."""
-        for groups, (overlay, hardening) in product((True, False), ((True, True), (False, True), (False, False))):
-            self._overlay, self._hardening = overlay, ["--disable-userns"] * hardening
-            self._limiter = Limiter(self._host.quota, groups=groups, sized_folders=hardening)
+        """Find the strictest options that work on this machine.
+
+        Older versions of bubblewrap lack overlays. The oldest also lack `--disable-userns`, `--size` and `--perms`.
+        """
+        for use_cgroups, (overlay, hardening) in product((True, False), ((True, True), (False, True), (False, False))):
+            self._overlay = overlay
+            self._hardening = ["--disable-userns"] if hardening else []
+            self._limiter = Limiter(self._host.quota, use_cgroups=use_cgroups, sized_folders=hardening)
             try:
-                await self._python_says("")
+                await self._run_python("")
                 return
             except (SandboxError, OSError) as error:
                 problem = error
         raise SandboxError(f"{problem}\n{_remedy(problem)}")
 
     async def reaches(self, port: int) -> bool:
-        return (
-            await self._python_says(f"import socket; print(socket.socket().connect_ex(('127.0.0.1', {port})))") == "0"
-        )
+        return await self._run_python(f"import socket; print(socket.socket().connect_ex(('127.0.0.1', {port})))") == "0"
 
     async def ask(self, argv: Sequence[str], timeout_s: float) -> Result:
-        """Like the probe: in an empty tree, with no way out."""
+        """Run a command in an empty tree with no gateway. It needs no permit, since it can reach nothing."""
         with tempfile.TemporaryDirectory(prefix="bernstein-") as folder:
             (tree := Path(folder, "tree")).mkdir()
             return await self._run(Command(argv, tree, Path(folder), {}, timeout_s, asyncio.Event()))
 
-    async def _python_says(self, code: str) -> str:
+    async def _run_python(self, code: str) -> str:
+        """Run Python source in a sandbox that has the dependency folders, and return what it prints."""
         shared = {name: self._host.root / name for name in self._host.shared_dirs}
         with tempfile.TemporaryDirectory(prefix="bernstein-") as folder:
             tree = Path(folder, "tree")
@@ -130,35 +139,44 @@ class Bubblewrap:
                 (tree / name).mkdir(parents=True, exist_ok=True)
             argv = [self._python, "-I", "-S", "-c", code]
             result = await self._run(Command(argv, tree, Path(folder), shared, 60, asyncio.Event()))
-        said = result.output.decode(errors="replace").strip()
+        output = result.output.decode(errors="replace").strip()
         if result.exit_code != 0:
-            raise SandboxError(f"bubblewrap cannot run Python: {said}")
-        return said
+            raise SandboxError(f"bubblewrap cannot run Python: {output}")
+        return output
 
     async def run(self, permit: Permit[Spawn | RunCheck | RunHook | SetUp], command: Command) -> Result:
         permit.redeem()
         return await self._run(command)
 
     def _options(self, command: Command) -> list[str]:
+        """Return bubblewrap's options for a command, and write the files that they mount."""
         root = str(self._host.root)
         args = ["--unshare-all", "--unshare-user", *self._hardening, "--uid", "1000", "--gid", "1000"]
-        args += ["--cap-drop", "ALL", "--hostname", "sandbox", "--die-with-parent", "--new-session", *self._system]
+        args += [
+            "--cap-drop",
+            "ALL",
+            "--hostname",
+            "sandbox",
+            "--die-with-parent",
+            "--new-session",
+            *self._system_arguments,
+        ]
         # When root runs Bernstein, the sandbox's user owns /proc/sys, and only a read-only mount protects it.
         args += ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]
-        size = ["--size", str(self.limits.temporary_bytes)] * bool(self.limits.temporary_bytes)
+        size = ["--size", str(self.limits.temporary_bytes)] if self.limits.temporary_bytes else []
         # bubblewrap 0.4 lacks `--perms`. The folders then belong to the sandbox's only user, which is enough.
         shared_mode = ["--perms", "1777"] if self._hardening else []
         for folder in ("/tmp", "/var/tmp", "/dev/shm"):  # noqa: S108
             args += [*size, *shared_mode, "--tmpfs", folder]
-        args += ["--bind", str(make_home(command)), _HOME, *mounts.read_only(self._readable)]
-        for name, text in _IDENTITY.items():
+        args += ["--bind", str(make_home(command)), _HOME, *mounts.read_only_arguments(self._readable_paths)]
+        for name, text in _ETC_FILES.items():
             (command.scratch / name).write_text(text)
             args += ["--ro-bind", str(command.scratch / name), f"/etc/{name}"]
         if command.history:
             args += ["--ro-bind", str(command.history), self.objects_path]
         args += ["--ro-bind" if command.read_only else "--bind", str(command.tree), root]
         for name, source in command.shared_dirs.items():
-            args += mounts.dependency_folder(source, self._host.root / name, overlay=self._overlay)
+            args += mounts.dependency_folder_arguments(source, self._host.root / name, overlay=self._overlay)
         # The command's variables go in here and never into bubblewrap's own environment, where LD_PRELOAD in a
         # repository's settings would run code on the host.
         env = base_env(_HOME, toolchains.search_path(self._host.root, command.shared_dirs)) | self._env
@@ -169,66 +187,78 @@ class Bubblewrap:
         return [*args, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", root]
 
     async def _run(self, command: Command) -> Result:
-        # From a file, since the options hold the session token and every user can read a command line.
+        """Start bubblewrap blocked, apply the limits to its first process, release it, and supervise the command."""
+        # The options go in a file, because they hold the session token and every user can read a command line.
         options = command.scratch / "options"
-        words = self._options(command)
-        if "\0" in "".join(words):
+        arguments = self._options(command)
+        if "\0" in "".join(arguments):
             raise SandboxError("a variable or path holds a NUL, which bubblewrap would read as the start of an option.")
-        options.write_bytes(os.fsencode("\0".join([*words, ""])))
+        options.write_bytes(os.fsencode("\0".join([*arguments, ""])))
         async with contextlib.AsyncExitStack() as stack:
-            source = stack.enter_context(options.open("rb"))
+            options_file = stack.enter_context(options.open("rb"))
             status, status_inside = (stack.enter_context(end) for end in socket.socketpair())
-            link, link_inside = (stack.enter_context(end) for end in socket.socketpair())
-            gate, gate_inside = (stack.enter_context(end) for end in socket.socketpair())
-            groups = stack.enter_context(self._limiter.groups())
-            # bubblewrap takes the gate's closing for leave to start, so the watchdog holds it too.
-            guard = await stack.enter_async_context(watchdog([gate.fileno()]))
-            passed = [source.fileno(), status_inside.fileno(), gate_inside.fileno()]
-            numbers = zip(("--args", "--json-status-fd", "--block-fd"), map(str, passed), strict=True)
-            argv = [self._program, *chain(*numbers), "--"]
+            handover, handover_inside = (stack.enter_context(end) for end in socket.socketpair())
+            start_signal, start_signal_inside = (stack.enter_context(end) for end in socket.socketpair())
+            cgroups = stack.enter_context(self._limiter.create_cgroups())
+            # bubblewrap also starts the command if this socket closes, so the watchdog keeps it open should we die.
+            watchdog = await stack.enter_async_context(start_watchdog([start_signal.fileno()]))
+            passed_fds = [options_file.fileno(), status_inside.fileno(), start_signal_inside.fileno()]
+            fd_options = zip(("--args", "--json-status-fd", "--block-fd"), map(str, passed_fds), strict=True)
+            argv = [self._program, *chain(*fd_options), "--"]
             if command.door:
-                argv += [self._python, "-I", "-S", "-c", _STARTER, str(link_inside.fileno()), str(command.door.port)]
-                passed.append(link_inside.fileno())
-            reports = bytearray()
+                argv += [
+                    self._python,
+                    "-I",
+                    "-S",
+                    "-c",
+                    _STARTER,
+                    str(handover_inside.fileno()),
+                    str(command.door.port),
+                ]
+                passed_fds.append(handover_inside.fileno())
+            status_lines = bytearray()
             listening = False
 
-            async def started() -> None:
+            async def on_started() -> None:
                 nonlocal listening
                 status_inside.close()
-                link_inside.close()
-                while b"\n" not in reports and (data := await _receive(status)):
-                    reports.extend(data)
-                # If bubblewrap has failed already, nothing is let through, and its own message tells why.
+                handover_inside.close()
+                while b"\n" not in status_lines and (data := await _receive(status)):
+                    status_lines.extend(data)
+                # If bubblewrap has already failed, the command is never released, and bubblewrap's message says why.
                 with contextlib.suppress(ValueError, KeyError, ProcessLookupError):
-                    first = json.loads(reports.partition(b"\n")[0])["child-pid"]
-                    stack.push_async_callback(_end_namespace, pidfd_open(first))
-                    guard.watch(first)
-                    await asyncio.to_thread(self._limiter.apply, first, groups)
-                    gate.send(b".")
-                if command.door and (listener := await _receive_socket(link)):
+                    first_pid = json.loads(status_lines.partition(b"\n")[0])["child-pid"]
+                    stack.push_async_callback(_end_namespace, pidfd_open(first_pid))
+                    watchdog.watch(first_pid)
+                    await asyncio.to_thread(self._limiter.apply, first_pid, cgroups)
+                    start_signal.send(b".")
+                if command.door and (listener := await _receive_socket(handover)):
                     stack.callback((await asyncio.start_server(command.door.handler, sock=listener)).close)
-                    link.send(b".")
+                    handover.send(b".")
                     listening = True
 
-            result = await supervise([*argv, *FIND_ON_PATH, *command.argv], {}, command, passed, started, guard.group)
+            result = await supervise(
+                [*argv, *FIND_ON_PATH, *command.argv], {}, command, passed_fds, on_started, watchdog.process_group
+            )
             with contextlib.suppress(BlockingIOError):
-                reports.extend(status.recv(4096, socket.MSG_DONTWAIT))
-            result = replace(result, output=result.output + breaches(groups))
+                status_lines.extend(status.recv(4096, socket.MSG_DONTWAIT))
+            result = replace(result, output=result.output + limit_notices(cgroups))
         # bubblewrap reports an exit code only for a command that it really started.
-        if result.ending == "exited" and (b"exit-code" not in reports or (command.door and not listening)):
+        if result.ending == "exited" and (b"exit-code" not in status_lines or (command.door and not listening)):
             raise SandboxError(f"bubblewrap cannot start: {result.output[-2000:].decode(errors='replace').strip()}")
         return result
 
 
 def _remedy(problem: Exception) -> str:
+    """Return what to do about the error with which the probe failed."""
     if "Unknown option" in str(problem):
-        return f"Bernstein needs bubblewrap 0.4 or later. Upgrade it, or {_OTHERWISE}"
+        return f"Bernstein needs bubblewrap 0.4 or later. Upgrade it, or {_ALTERNATIVES}"
     if isinstance(problem, OSError) and problem.errno == errno.ENOSYS:
-        return f"Bernstein needs Linux 5.3 or later, for its process descriptors. Upgrade it, or {_OTHERWISE}"
-    return _APPARMOR
+        return f"Bernstein needs Linux 5.3 or later, for its process descriptors. Upgrade it, or {_ALTERNATIVES}"
+    return _APPARMOR_REMEDY
 
 
-async def _readable(descriptor: int) -> None:
+async def _wait_readable(descriptor: int) -> None:
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(descriptor, ready.set)
     try:
@@ -238,19 +268,23 @@ async def _readable(descriptor: int) -> None:
 
 
 async def _receive(source: socket.socket) -> bytes:
-    await _readable(source.fileno())
+    await _wait_readable(source.fileno())
     return source.recv(4096)
 
 
 async def _receive_socket(link: socket.socket) -> socket.socket | None:
-    await _readable(link.fileno())
+    """Receive the listening socket from `_STARTER`, or return None if that script died first."""
+    await _wait_readable(link.fileno())
     descriptors: Sequence[int] = socket.recv_fds(link, 1, 1)[1]
     return socket.socket(fileno=descriptors[0]) if descriptors else None
 
 
-async def _end_namespace(first_process: int) -> None:
-    """The kernel lets a namespace's first process finish only after all the others, so none can still write."""
+async def _end_namespace(pidfd: int) -> None:
+    """Kill a PID namespace's first process, and wait until it has exited.
+
+    The kernel lets that process exit only after all the others, so afterwards nothing can still write to the tree.
+    """
     with contextlib.suppress(ProcessLookupError):
-        pidfd_kill(first_process)
-    await _readable(first_process)
-    os.close(first_process)
+        pidfd_kill(pidfd)
+    await _wait_readable(pidfd)
+    os.close(pidfd)

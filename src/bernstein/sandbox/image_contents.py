@@ -1,10 +1,10 @@
-"""What an image has installed. The engine looks here wherever it would look at its own machine."""
+"""Lists what an image has installed. For containers, the engine looks here in place of its own machine."""
 
 from bernstein.evidence.records.base import Frozen
 
 LISTING = """
 import glob, json, os, sys
-programs, openings, libraries = {}, {}, {}
+programs, shebangs, libraries = {}, {}, {}
 for folder in reversed(os.environ["PATH"].split(":")):
     programs.update((os.path.basename(path), path) for path in glob.glob(folder + "/*"))
     if os.path.isfile(folder + "/python3"):
@@ -16,16 +16,18 @@ programs = {name: path for name, path in programs.items() if os.path.isfile(path
 for path in programs.values():
     with open(path, "rb") as file:
         if (line := file.readline(256)).startswith(b"#!"):
-            openings[path] = line.decode("latin-1")
-print(json.dumps({"programs": programs, "openings": openings, "libraries": libraries}))
+            shebangs[path] = line.decode("latin-1")
+print(json.dumps({"programs": programs, "shebangs": shebangs, "libraries": libraries}))
 """
-"""Python that prints the contents. Its arguments are further programs to look for, by their whole paths."""
+"""A Python script that prints an `ImageContents`. Its arguments are the absolute paths of more programs to look for."""
 
 
 class Contents(Frozen):
+    """The programs and Python distributions in an image."""
+
     programs: dict[str, str]
-    """The path of each, by the word that starts it."""
-    openings: dict[str, str]
-    """The first line of each script, by its path."""
+    """Each program's path, by the name or path with which a command starts it."""
+    shebangs: dict[str, str]
+    """The `#!` line of each script, by its path."""
     libraries: dict[str, str]
-    """The interpreter that has each Python distribution."""
+    """The path of the interpreter that has each Python distribution, by the distribution's name."""

@@ -1,4 +1,4 @@
-"""`--sandbox kubernetes`: a pod for each command, and one exec stream to it."""
+"""The back end for `--sandbox kubernetes`: a pod for each command, and one exec stream to that pod."""
 
 import asyncio
 import contextlib
@@ -27,21 +27,25 @@ from bernstein.sandbox.remote.base import JOIN, RUN_LABEL, WAITING, WRITABLE, Re
 from bernstein.sandbox.remote.link import first_of
 
 MANIFESTS = Path(__file__).with_suffix(".yaml")
-ROLE_LABEL, PROBE_PORT = "bernstein-role", 18053
-REQUEST_S, START_S, CAUSE_S = 30, 600, 15
+ROLE_LABEL = "bernstein-role"
+PROBE_PORT = 18053
+REQUEST_TIMEOUT_S = 30
+START_TIMEOUT_S = 600
+CAUSE_TIMEOUT_S = 15
+"""How long to wait for the cluster to say why a pod's stream broke."""
 WATCH_S = 120
-"""A watch is begun anew this often, since a load balancer may drop a quiet one and tell nobody."""
-UNPLACED_S = 15
-"""How long a pod may wait for a node before the first has run. After that it is START_S, for a cluster that grows."""
+"""A watch is restarted this often, because a load balancer may silently drop an idle one."""
+SCHEDULING_TIMEOUT_S = 15
+"""How long the first pod may wait for a node. Later pods get START_TIMEOUT_S, which lets a cluster scale up."""
 
 _PYTHON = ("python3", "-I", "-S", "-c")
 _LISTEN = f"""
 import socket, time
 family = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET
 server = socket.create_server(("", {PROBE_PORT}), family=family, dualstack_ipv6=family == socket.AF_INET6)
-time.sleep({START_S})
+time.sleep({START_TIMEOUT_S})
 """
-_IDLE = f"import time; time.sleep({START_S})"
+_IDLE = f"import time; time.sleep({START_TIMEOUT_S})"
 _CONNECT = f"""
 import socket, sys, time
 for _ in range(int(sys.argv[2])):
@@ -54,45 +58,53 @@ for _ in range(int(sys.argv[2])):
         sys.exit(print("reached"))
 print("blocked")
 """
-_NO_IMAGE = ("ErrImageNeverPull", "ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ImageInspectError")
+_IMAGE_ERRORS = ("ErrImageNeverPull", "ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ImageInspectError")
 _STDIN, _STDOUT, _STATUS = b"\0", b"\1", b"\3"
+"""The first byte of a message in an exec stream, which names its channel."""
 Json = dict[str, Any]
 _config: Any = config  # it has no annotations
 
 
-def _context(files: Sequence[str]) -> str | None:
-    """As for kubectl, the first file that names one decides. The client would take the last."""
-    named = (yaml.safe_load(Path(file).read_bytes()).get("current-context") for file in files)
-    return os.environ.get("BERNSTEIN_KUBERNETES_CONTEXT") or next(filter(None, named), None)
+def _current_context(files: Sequence[str]) -> str | None:
+    """Return the context to use. As with kubectl the first file that names one wins; the client would take the last."""
+    contexts = (yaml.safe_load(Path(file).read_bytes()).get("current-context") for file in files)
+    return os.environ.get("BERNSTEIN_KUBERNETES_CONTEXT") or next(filter(None, contexts), None)
 
 
-def _insist(record: logging.LogRecord) -> bool:
-    """When a credential plugin fails, the client only logs it, and would go on as someone else."""
+def _raise_plugin_errors(record: logging.LogRecord) -> bool:
+    """Raise the errors that the client logs. If a credential plugin fails, the client would go on as another user."""
     if record.levelno >= logging.ERROR:
         raise config.ConfigException(f"its credential plugin failed. Log in again: {record.getMessage()[:600]}")
     return False
 
 
-_config.kube_config.logger.addFilter(_insist)
+_config.kube_config.logger.addFilter(_raise_plugin_errors)
 
 
 class _Api:
-    """One namespace of the cluster. Every failure to use it is a LostError."""
+    """A client for one namespace of the cluster. Every failure is raised as a LostError."""
 
     def __init__(self) -> None:
         self.namespace = os.environ.get("BERNSTEIN_KUBERNETES_NAMESPACE", "")
-        self._settings, self._turn = Configuration(), asyncio.Lock()
+        self._settings = Configuration()
+        self._login_lock = asyncio.Lock()
         self._loader: Any = None
-        self._trust: dict[str | None, ssl.SSLContext] = {}
+        self._tls_by_certificate: dict[str | None, ssl.SSLContext] = {}
 
     async def _log_in(self) -> None:
-        """The file is read once, so a run stays on its cluster. A credential plugin runs again as its token expires."""
+        """Load or refresh the credentials.
+
+        The kubeconfig is read only once, so that a run stays on its cluster. A credential plugin runs again when its
+        token expires.
+        """
         file = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")  # noqa: ASYNC240
-        given = list(filter(os.path.exists, map(os.path.expanduser, file.split(os.pathsep))))
+        existing_files = list(filter(os.path.exists, map(os.path.expanduser, file.split(os.pathsep))))
         if self._loader:
             await self._loader.load_and_set(self._settings)
-        elif given:
-            self._loader = await _config.load_kube_config(file, _context(given), self._settings, persist_config=False)
+        elif existing_files:
+            self._loader = await _config.load_kube_config(
+                file, _current_context(existing_files), self._settings, persist_config=False
+            )
             self.namespace = self.namespace or self._loader.current_context["context"].get("namespace", "")
         elif "KUBERNETES_SERVICE_HOST" in os.environ and not os.environ.get("KUBECONFIG"):
             _config.load_incluster_config(self._settings)
@@ -101,12 +113,12 @@ class _Api:
         self.namespace = self.namespace or "bernstein"
         if not re.fullmatch("[a-z0-9-]{1,63}", self.namespace):
             raise LostError(f'"{one_line(self.namespace)}" cannot be the name of a namespace.', retry=False)
-        if (certificate := self._settings.cert_file) not in self._trust:
-            self._trust = {certificate: RESTClientObject(self._settings).ssl_context}
+        if (certificate := self._settings.cert_file) not in self._tls_by_certificate:
+            self._tls_by_certificate = {certificate: RESTClientObject(self._settings).ssl_context}
 
     async def _session(self) -> aiohttp.ClientSession:
         try:
-            async with self._turn:
+            async with self._login_lock:
                 try:
                     await self._log_in()
                 finally:
@@ -116,17 +128,17 @@ class _Api:
             server = urlsplit(self._settings.host)
         except yaml.YAMLError as error:
             # Its message would quote the file, which holds secrets.
-            raise LostError("the kubeconfig is not valid YAML. Mend it, or set KUBECONFIG.", retry=False) from error
+            raise LostError("the kubeconfig is not valid YAML. Fix it, or set KUBECONFIG.", retry=False) from error
         except (config.ConfigException, OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             reason = one_line(str(error)).rstrip(".")
             raise LostError(f"the kubeconfig cannot be used: {reason}.", retry=False) from error
         # aiohttp's own reading of the environment would also send the cluster a password from ~/.netrc.
         proxy = None if proxy_bypass(server.netloc) else getproxies().get(server.scheme)
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self._trust[self._settings.cert_file]),
+            connector=aiohttp.TCPConnector(ssl=self._tls_by_certificate[self._settings.cert_file]),
             headers={"authorization": token.strip()} if token else {},
             proxy=self._settings.proxy or proxy,
-            timeout=aiohttp.ClientTimeout(connect=REQUEST_S),
+            timeout=aiohttp.ClientTimeout(connect=REQUEST_TIMEOUT_S),
             read_bufsize=2**21,
         )
 
@@ -140,23 +152,23 @@ class _Api:
             async with await self._session() as session:
                 yield session
         except aiohttp.WSServerHandshakeError as error:
-            raise self._refusal(error.status, "it would not open a stream to the pod (pods/exec)") from error
+            raise self._error_for_status(error.status, "it would not open a stream to the pod (pods/exec)") from error
         except (aiohttp.ClientError, OSError, ValueError) as error:
             reason = one_line(str(error)) or "no answer"
             raise LostError(f"the cluster at {self._settings.host} cannot be reached: {reason}", retry=True) from error
 
-    def _refusal(self, status: int, said: str) -> LostError:
+    def _error_for_status(self, status: int, message: str) -> LostError:
         with contextlib.suppress(ValueError, LookupError, TypeError):
-            said = json.loads(said)["message"]
-        said = one_line(said[:600])
-        if "exceeded quota" in said:
-            return LostError(f"the quota is full: {said}. Raise it, or lower --max-agents or `limits`.", retry=True)
+            message = json.loads(message)["message"]
+        message = one_line(message[:600])
+        if "exceeded quota" in message:
+            return LostError(f"the quota is full: {message}. Raise it, or lower --max-agents or `limits`.", retry=True)
         if status == 401:
             return LostError("the cluster does not accept the kubeconfig's credentials. Log in again.", retry=False)
-        remedy = f" The namespace {self.namespace} needs what is in {MANIFESTS}" * (status in (403, 404))
+        remedy = f" The namespace {self.namespace} needs what is in {MANIFESTS}" if status in (403, 404) else ""
         # A namespace that was made a moment ago has no account for pods yet.
-        passing = status not in (403, 422) or "service account" in said
-        return LostError(f"the cluster refused ({status}): {said}.{remedy}", retry=passing)
+        is_transient = status not in (403, 422) or "service account" in message
+        return LostError(f"the cluster refused ({status}): {message}.{remedy}", retry=is_transient)
 
     @contextlib.asynccontextmanager
     async def _reply(self, method: str, path: str, body: Json | None, query: Json) -> AsyncIterator[Any]:
@@ -164,16 +176,18 @@ class _Api:
             url, name = self._url(path, query), self._settings.tls_server_name
             async with session.request(method, url, json=body, server_hostname=name, allow_redirects=False) as reply:
                 if reply.status >= 300 and (method, reply.status) != ("DELETE", 404):
-                    raise self._refusal(reply.status, await reply.text(errors="replace"))
+                    raise self._error_for_status(reply.status, await reply.text(errors="replace"))
                 yield reply
 
     async def call(self, method: str, path: str, body: Json | None = None, **query: object) -> Json:
-        async with self._reply(method, path, body, query) as reply, asyncio.timeout(REQUEST_S):
+        """Send a request for a resource in the namespace, and return the reply's JSON."""
+        async with self._reply(method, path, body, query) as reply, asyncio.timeout(REQUEST_TIMEOUT_S):
             if not (isinstance(answer := await reply.json(), dict) and "kind" in answer):
-                raise LostError(f"{self._settings.host} is no Kubernetes cluster. Mend the kubeconfig.", retry=False)
+                raise LostError(f"{self._settings.host} is no Kubernetes cluster. Fix the kubeconfig.", retry=False)
             return answer
 
     async def changes(self, name: str, version: str) -> AsyncIterator[Json]:
+        """Yield the changes to a pod since this resource version, for up to WATCH_S."""
         query = {"watch": 1, "fieldSelector": f"metadata.name={name}", "resourceVersion": version}
         async with self._reply("GET", "pods", None, query | {"timeoutSeconds": WATCH_S}) as reply:
             async for line in reply.content:
@@ -181,9 +195,10 @@ class _Api:
 
     @contextlib.asynccontextmanager
     async def execute(self, name: str, argv: Sequence[str], *, stdin: bool) -> AsyncIterator[Any]:
+        """Run a command in a pod, and yield the WebSocket that carries its input and output."""
         async with self._connected() as session:
             url = self._url(f"pods/{name}/exec", {"command": argv, "stdin": int(stdin), "stdout": 1})
-            async with asyncio.timeout(REQUEST_S):
+            async with asyncio.timeout(REQUEST_TIMEOUT_S):
                 stream = await session.ws_connect(
                     url, protocols=["v4.channel.k8s.io"], server_hostname=self._settings.tls_server_name
                 )
@@ -191,127 +206,160 @@ class _Api:
                 yield stream
 
 
-def _alterations(asked: Json, made: Json) -> list[str]:
-    """How admission has weakened the pod. It may still choose the node, the image and plain variables."""
-    want, spec = asked["spec"], made["spec"]
-    parts = [each["name"] for kind in ("containers", "initContainers", "volumes") for each in spec.get(kind, [])]
-    if added := [part for part in parts if not re.fullmatch(r"sandbox|folder-\d", part)]:
+def _admission_changes(requested: Json, created: Json) -> list[str]:
+    """Describe each way in which admission control has weakened the pod.
+
+    Admission control may still choose the node, the image and plain variables.
+    """
+    requested_spec, spec = requested["spec"], created["spec"]
+    names = [item["name"] for kind in ("containers", "initContainers", "volumes") for item in spec.get(kind, [])]
+    if added := [name for name in names if not re.fullmatch(r"sandbox|folder-\d", name)]:
         return [f"added {', '.join(added)} to"]
     container = spec["containers"][0]
-    kept = {
-        "the labels": asked["metadata"]["labels"].items() <= made["metadata"].get("labels", {}).items(),
-        "the volumes": [list(each.keys() - {"name"}) for each in spec["volumes"]] == [["emptyDir"]] * len(WRITABLE),
-        "the securityContext": container.get("securityContext") == want["containers"][0]["securityContext"]
-        and want["securityContext"].items() <= spec["securityContext"].items(),
+    unchanged = {
+        "the labels": requested["metadata"]["labels"].items() <= created["metadata"].get("labels", {}).items(),
+        "the volumes": [list(item.keys() - {"name"}) for item in spec["volumes"]] == [["emptyDir"]] * len(WRITABLE),
+        "the securityContext": container.get("securityContext") == requested_spec["containers"][0]["securityContext"]
+        and requested_spec["securityContext"].items() <= spec["securityContext"].items(),
         "the namespaces": not any(map(spec.get, ("hostNetwork", "hostPID", "hostIPC", "shareProcessNamespace"))),
         "the secrets": not container.get("envFrom")
-        and not any("secretKeyRef" in each.get("valueFrom", {}) for each in container.get("env", [])),
+        and not any("secretKeyRef" in item.get("valueFrom", {}) for item in container.get("env", [])),
     }
-    return [f"changed {what} of" for what, same in kept.items() if not same]
+    return [f"changed {aspect} of" for aspect, is_same in unchanged.items() if not is_same]
 
 
-def way_out(policies: Sequence[Json]) -> str | None:
-    """Why a namespace's NetworkPolicies may let a sandbox out, even where they are enforced."""
+def egress_policy_gap(policies: Sequence[Json]) -> str | None:
+    """Return why a namespace's NetworkPolicies may let a sandbox out even if they are enforced, or None."""
     specs = {policy["metadata"]["name"]: policy["spec"] for policy in policies}
     for name, spec in specs.items():
         if spec.get("egress") and spec.get("podSelector", {}).get("matchLabels", {}).get(ROLE_LABEL) != "probe":
             return f"the NetworkPolicy {one_line(name)} may let a sandbox out"
-    # Otherwise it may have been the listener's side that stopped the probe.
+    # Without such a policy, the probe may have been blocked only by the listener's ingress rules.
     if not any("Egress" in spec["policyTypes"] and not spec.get("podSelector") for spec in specs.values()):
         return "no NetworkPolicy denies egress to every pod in the namespace"
     return None
 
 
 def _terminated(pod: Json) -> Json:
+    """Return the `terminated` state of the pod's container, which is empty until the container ends."""
     return dict((pod.get("status", {}).get("containerStatuses") or [{}])[0].get("state", {}).get("terminated", {}))
 
 
-def _ending(pod: Json) -> LostError | LimitError | None:
-    """Why this pod is over, if it is."""
-    status, name, ended = pod.get("status", {}), pod["metadata"]["name"], _terminated(pod)
-    disrupted = [each for each in status.get("conditions", []) if each["type"] == "DisruptionTarget"]
-    if ended.get("reason") == "OOMKilled":
+def _why_ended(pod: Json) -> LostError | LimitError | None:
+    """Return the error that says why the pod has ended, or None if it has not."""
+    status = pod.get("status", {})
+    name = pod["metadata"]["name"]
+    terminated = _terminated(pod)
+    disruptions = [condition for condition in status.get("conditions", []) if condition["type"] == "DisruptionTarget"]
+    if terminated.get("reason") == "OOMKilled":
         return LimitError("memory_mb")
-    if about := next((each for each in disrupted if each["status"] == "True"), status.get("reason") and status):
-        said = f"was evicted ({about.get('reason')}): {about.get('message', '')}"
+    if eviction := next(
+        (condition for condition in disruptions if condition["status"] == "True"), status.get("reason") and status
+    ):
+        description = f"was evicted ({eviction.get('reason')}): {eviction.get('message', '')}"
     elif "deletionTimestamp" in pod["metadata"]:
-        said = "was deleted"
-    elif ended:
+        description = "was deleted"
+    elif terminated:
         # Once a container has run, the message is whatever its command wrote to /dev/termination-log.
-        why = ended.get("reason") not in ("Completed", "Error") and ended.get("message")
-        said = f"ended with code {ended.get('exitCode')}: {why or ended.get('reason')}"
+        message = terminated.get("reason") not in ("Completed", "Error") and terminated.get("message")
+        description = f"ended with code {terminated.get('exitCode')}: {message or terminated.get('reason')}"
     else:
         return None
-    return LostError(f"the pod {name} {one_line(said[:600]).rstrip('.')}.", retry=True)
+    return LostError(f"the pod {name} {one_line(description[:600]).rstrip('.')}.", retry=True)
 
 
 class _Pod:
-    """It is watched for all its life, since an evicted pod is soon gone, and the reason with it."""
+    """One pod, which implements `remote.base.Container`.
+
+    The pod is watched for its whole life, because an evicted pod soon disappears, and the reason with it.
+    """
 
     placement: Placement
 
-    def __init__(self, api: _Api, seen: Json) -> None:
-        self._api, self.seen, self.name = api, seen, seen["metadata"]["name"]
-        self._changed, self._blind = asyncio.Event(), list[LostError]()
+    def __init__(self, api: _Api, pod: Json) -> None:
+        self._api = api
+        self.latest = pod
+        """The pod as the cluster last described it."""
+        self.name = pod["metadata"]["name"]
+        self._changed = asyncio.Event()
+        self._watch_errors: list[LostError] = []
+        """The error that interrupted the watch, until the watch works again."""
         self._stream: Any = None
         self._killed = False
-        """Whether the process that holds the stream was."""
+        """Whether the process that holds the stream was killed."""
         self._tasks = [asyncio.ensure_future(self._watch())]
 
     async def _watch(self) -> None:
-        version = self.seen["metadata"]["resourceVersion"]
+        version = self.latest["metadata"]["resourceVersion"]
         while True:
             try:
                 async for change in self._api.changes(self.name, version):
-                    self._blind, version = [], change["object"].get("metadata", {}).get("resourceVersion", "")
+                    self._watch_errors, version = [], change["object"].get("metadata", {}).get("resourceVersion", "")
                     if change["type"] != "ERROR":
-                        self.seen = change["object"]
+                        self.latest = change["object"]
                     if change["type"] == "DELETED":
-                        self.seen["metadata"].setdefault("deletionTimestamp", "")
+                        self.latest["metadata"].setdefault("deletionTimestamp", "")
                     self._changed.set()
             except LostError as error:
-                self._blind = [error]
+                self._watch_errors = [error]
                 self._changed.set()
             await asyncio.sleep(1)
 
     async def _next_change(self, deadline: float) -> bool:
+        """Wait for the pod to change, and return whether it did before the deadline."""
         self._changed.clear()
         await first_of(self._changed.wait(), asyncio.sleep(deadline - asyncio.get_running_loop().time()))
         return self._changed.is_set()
 
-    async def running(self, unplaced_s: float) -> None:
-        began, image = asyncio.get_running_loop().time(), self.seen["spec"]["containers"][0]["image"]
+    async def wait_until_running(self, scheduling_timeout_s: float) -> None:
+        """Wait until the pod's container runs, and set `placement`.
+
+        Raises:
+            LostError: The pod ended, cannot get its image, or took too long.
+        """
+        began = asyncio.get_running_loop().time()
+        image = self.latest["spec"]["containers"][0]["image"]
         while True:
-            status, node = self.seen["status"], self.seen["spec"].get("nodeName")
+            status, node = self.latest["status"], self.latest["spec"].get("nodeName")
             container = (status.get("containerStatuses") or [{}])[0]
             waiting = container.get("state", {}).get("waiting", {})
-            if ended := _ending(self.seen) or next((error for error in self._blind if not error.retry), None):
+            if ended := _why_ended(self.latest) or next(
+                (error for error in self._watch_errors if not error.retry), None
+            ):
                 raise (
                     ended if isinstance(ended, LostError) else LostError("`limits.memory_mb` is too low.", retry=False)
                 )
             if "running" in container.get("state", {}) and status.get("podIP"):
                 self.placement = Placement(image=container["imageID"].rpartition("@")[2].split("//")[-1], node=node)
                 return
-            why = [waiting.get("message", ""), *(each.get("message", "") for each in status.get("conditions", []))]
-            said = one_line(next(filter(None, [*map(str, self._blind), *why]), "no reason given")[:600]).rstrip(".")
-            if waiting.get("reason") in _NO_IMAGE:
+            messages = [
+                waiting.get("message", ""),
+                *(condition.get("message", "") for condition in status.get("conditions", [])),
+            ]
+            reason = one_line(
+                next(filter(None, [*map(str, self._watch_errors), *messages]), "no reason given")[:600]
+            ).rstrip(".")
+            if waiting.get("reason") in _IMAGE_ERRORS:
                 remedy = "Push it to a registry that the cluster can read, or load it on every node."
-                passing = waiting["reason"] == "ErrImagePull"
-                raise LostError(f"the node {node} cannot get the image {image}: {said}. {remedy}", retry=passing)
-            if not await self._next_change(began + (START_S if node else unplaced_s)):
+                is_transient = waiting["reason"] == "ErrImagePull"
+                raise LostError(f"the node {node} cannot get the image {image}: {reason}. {remedy}", retry=is_transient)
+            if not await self._next_change(began + (START_TIMEOUT_S if node else scheduling_timeout_s)):
                 problem = f"did not start on the node {node}" if node else "fits on no node"
-                raise LostError(f"the pod {problem}: {said}.", retry=False)
+                raise LostError(f"the pod {problem}: {reason}.", retry=False)
 
-    async def says(self, *code: str) -> str:
+    async def run_python(self, *code: str) -> str:
+        """Run Python source, with arguments, in the pod, and return what it prints."""
         async with self._api.execute(self.name, [*_PYTHON, *code], stdin=False) as stream, asyncio.timeout(60):
             output = [
-                each.data[1:]
-                async for each in stream
-                if each.type == aiohttp.WSMsgType.BINARY and each.data[:1] == _STDOUT
+                message.data[1:]
+                async for message in stream
+                if message.type == aiohttp.WSMsgType.BINARY and message.data[:1] == _STDOUT
             ]
         return b"".join(output).decode(errors="replace").strip()
 
     async def join(self) -> None:
+        """Open the exec stream that is handed to the pod's first process."""
+
         async def hold() -> None:
             async with self._api.execute(self.name, JOIN, stdin=True) as self._stream:
                 opened.set()
@@ -332,14 +380,14 @@ class _Pod:
         await self._stream.send_bytes(_STDIN + data)
 
     async def cause(self) -> LostError | LimitError:
-        deadline = asyncio.get_running_loop().time() + CAUSE_S
-        while not (ended := _ending(self.seen)) and await self._next_change(deadline):
+        deadline = asyncio.get_running_loop().time() + CAUSE_TIMEOUT_S
+        while not (ended := _why_ended(self.latest)) and await self._next_change(deadline):
             pass
-        # The first process lived to see the stream close, so the signal came from within.
-        if self._killed and _terminated(self.seen).get("exitCode") == 0 and not isinstance(ended, LimitError):
+        # If the first process lived to see the stream close, the signal came from inside the pod.
+        if self._killed and _terminated(self.latest).get("exitCode") == 0 and not isinstance(ended, LimitError):
             return SeveredError("The command killed the process that links its pod to the engine.")
         unknown = LostError(f"the stream to the pod {self.name} on {self.placement.node} broke.", retry=True)
-        return ended or next(iter(self._blind), unknown)
+        return ended or next(iter(self._watch_errors), unknown)
 
     def close(self) -> None:
         for task in self._tasks:
@@ -347,6 +395,8 @@ class _Pod:
 
 
 class Kubernetes(Remote):
+    """Runs each command in a new pod."""
+
     confinement = Confinement(backend="kubernetes", files=True, network=True, processes=True)
     counts_processes = False
 
@@ -355,8 +405,9 @@ class Kubernetes(Remote):
         self._api = _Api()
 
     def _manifest(self, name: str, labels: Mapping[str, str], command: Sequence[str]) -> Json:
-        # RLIMIT_NPROC counts all of one user's processes on the node, so each pod is a user of its own.
-        quota, user = self.host.quota, 10_000 + secrets.randbelow(55_000)
+        # RLIMIT_NPROC counts all of one user's processes on the node, so each pod runs as a different user.
+        user = 10_000 + secrets.randbelow(55_000)
+        quota = self.host.quota
         memory_mb = quota.memory_mb if labels[ROLE_LABEL] == "sandbox" else 128
         container = {
             "name": "sandbox",
@@ -387,7 +438,7 @@ class Kubernetes(Remote):
             },
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
-            # A look-up fails at once, where a policy would drop it and leave the command waiting.
+            # This makes a DNS look-up fail at once. A policy would drop the query and leave the command waiting.
             "dnsPolicy": "None",
             "dnsConfig": {"nameservers": ["127.0.0.1"]},
             "restartPolicy": "Never",
@@ -398,16 +449,17 @@ class Kubernetes(Remote):
         return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
     async def _create(self, name: str, labels: Mapping[str, str], command: Sequence[str], *, join: bool) -> _Pod:
-        made = await self._api.call("POST", "pods", asked := self._manifest(name, labels, command))
-        if altered := _alterations(asked, made):
+        """Create a pod, refuse it if admission control weakened it, and wait until it runs."""
+        created = await self._api.call("POST", "pods", requested := self._manifest(name, labels, command))
+        if altered := _admission_changes(requested, created):
             remedy = f"It may be a way out or a secret. Turn that off for the namespace {self._api.namespace}."
             raise LostError(f"the cluster {one_line(altered[0])} the pod. {remedy}", retry=False)
-        with contextlib.ExitStack() as unless_ready:
-            pod = unless_ready.enter_context(contextlib.closing(_Pod(self._api, made)))
-            await pod.running(START_S if self.digest else UNPLACED_S)
+        with contextlib.ExitStack() as cleanup:
+            pod = cleanup.enter_context(contextlib.closing(_Pod(self._api, created)))
+            await pod.wait_until_running(START_TIMEOUT_S if self.digest else SCHEDULING_TIMEOUT_S)
             if join:
                 await pod.join()
-            unless_ready.pop_all()
+            cleanup.pop_all()
         return pod
 
     async def start(self, name: str, labels: Mapping[str, str]) -> _Pod:
@@ -421,30 +473,33 @@ class Kubernetes(Remote):
         return {pod["metadata"]["name"]: pod["metadata"]["labels"][RUN_LABEL] for pod in pods}
 
     async def isolated(self) -> bool:
-        """A sandbox fails to reach a listener, which another pod reaches before and after."""
+        """Return whether the cluster blocks a sandbox's traffic. If not, `network_problem` says why.
+
+        A sandbox must fail to reach a listener that a control pod reaches both before and after.
+        """
         async with contextlib.AsyncExitStack() as stack:
 
-            async def helper(code: str) -> _Pod:
+            async def start_probe_pod(code: str) -> _Pod:
                 stack.push_async_callback(self._discard, name := f"bernstein-{secrets.token_hex(8)}")
                 pod = await self._create(
                     name, {RUN_LABEL: self.run_id, ROLE_LABEL: "probe"}, [*_PYTHON, code], join=False
                 )
                 return stack.enter_context(contextlib.closing(pod))
 
-            listener, control = await helper(_LISTEN), await helper(_IDLE)
-            address = listener.seen["status"]["podIP"]
-            before = await control.says(_CONNECT, address, "10")
-            sandbox = await self._python_says(_CONNECT, address, "2")
-            outcome = before, sandbox, await control.says(_CONNECT, address, "2")
-        opening = way_out((await self._api.call("GET", "networkpolicies"))["items"])
-        if sandbox != "blocked":
+            listener, control = await start_probe_pod(_LISTEN), await start_probe_pod(_IDLE)
+            address = listener.latest["status"]["podIP"]
+            before = await control.run_python(_CONNECT, address, "10")
+            from_sandbox = await self._run_python(_CONNECT, address, "2")
+            outcome = before, from_sandbox, await control.run_python(_CONNECT, address, "2")
+        policy_gap = egress_policy_gap((await self._api.call("GET", "networkpolicies"))["items"])
+        if from_sandbox != "blocked":
             self.network_problem = (
                 "a sandbox reached another pod, so the cluster does not enforce the deny-all NetworkPolicy"
             )
         elif outcome != ("reached", "blocked", "reached"):
             self.network_problem = "the probe shows nothing, since its control did not reach the listener either"
-        elif opening:
-            self.network_problem = opening
+        elif policy_gap:
+            self.network_problem = policy_gap
         else:
             return True
         return False

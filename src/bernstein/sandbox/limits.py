@@ -1,4 +1,4 @@
-"""Bounds a sandbox's processes, memory and files with what the host offers: control groups, else resource limits."""
+"""Limits a sandbox's processes, memory and files, with control groups if the host allows and otherwise rlimits."""
 
 import contextlib
 import os
@@ -13,19 +13,21 @@ from bernstein.evidence.records.environment import Limits
 from bernstein.evidence.records.spec import Quota
 from bernstein.sandbox.process import HEAD_BYTES, TAIL_BYTES, met_limit
 
-_SETTINGS = {"pids": "pids.max", "memory": "memory.limit_in_bytes"}
-_BREACHES = {
+_LIMIT_FILES = {"pids": "pids.max", "memory": "memory.limit_in_bytes"}
+_LIMIT_EVENTS = {
     "pids": ("pids.events", r"max [1-9]", "processes"),
     "memory": ("memory.oom_control", r"oom_kill [1-9]", "memory_mb"),
 }
+"""For each controller: the file and the pattern that show that its limit was hit, and the key under `limits`."""
 
-_DESCRIPTORS_EACH, _DESCRIPTORS_BESIDES = 14, 128
+_DESCRIPTORS_PER_SANDBOX = 14
+_DESCRIPTORS_FOR_ENGINE = 128
 
 
 def make_room(sandboxes: int) -> int:
-    """Let this process open enough files for that many. Returns how many its hard limit has room for."""
+    """Raise this process's limit on open files to fit this many sandboxes, and return how many do fit."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _DESCRIPTORS_BESIDES + _DESCRIPTORS_EACH * sandboxes
+    wanted = _DESCRIPTORS_FOR_ENGINE + _DESCRIPTORS_PER_SANDBOX * sandboxes
     allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
     if soft != resource.RLIM_INFINITY and soft < allowed:
         try:
@@ -33,38 +35,44 @@ def make_room(sandboxes: int) -> int:
         except (OSError, ValueError):
             # macOS has a ceiling below the hard limit that it reports.
             allowed = soft
-    return max(allowed - _DESCRIPTORS_BESIDES, 0) // _DESCRIPTORS_EACH
+    return max(allowed - _DESCRIPTORS_FOR_ENGINE, 0) // _DESCRIPTORS_PER_SANDBOX
 
 
-def _own_groups() -> dict[str, Path]:
-    """The version 1 groups that this process is in and may divide. Version 2 divides none that holds a process."""
-    found = {}
+def _writable_cgroups() -> dict[str, Path]:
+    """Return this process's version 1 control groups in which it may create children, by controller.
+
+    Version 2 is of no use here, because a group that holds a process cannot give controllers to children.
+    """
+    folders = {}
     with contextlib.suppress(OSError):
         for name, path in re.findall(r"(?m)^\d+:(pids|memory):(.*)$", Path("/proc/self/cgroup").read_text()):
             folder = Path(f"/sys/fs/cgroup/{name}{path}")
             if (folder / "cgroup.procs").exists() and os.access(folder, os.W_OK):
-                found[name] = folder
-    return found
+                folders[name] = folder
+    return folders
 
 
-def _sweep(parent: Path) -> None:
-    """The empty groups of engines that were killed. A young one may be waiting for its first process."""
+def _remove_stale_cgroups(parent: Path) -> None:
+    """Remove the empty groups that killed engines left. A recent group may still be waiting for its first process."""
     for group in parent.glob("bernstein-*-*"):
-        if (made := group.name.split("-")[1]).isdigit() and time.time() - int(made) > 60:
+        if (created_at := group.name.split("-")[1]).isdigit() and time.time() - int(created_at) > 60:
             with contextlib.suppress(OSError):
                 group.rmdir()
 
 
 class Limiter:
-    def __init__(self, quota: Quota, *, groups: bool, sized_folders: bool) -> None:
-        self._parents = _own_groups() if groups else {}
+    """Applies a quota to bubblewrap sandboxes. `in_force` says which of its limits this host can enforce."""
+
+    def __init__(self, quota: Quota, *, use_cgroups: bool, sized_folders: bool) -> None:
+        self._parents = _writable_cgroups() if use_cgroups else {}
         for parent in self._parents.values():
-            _sweep(parent)
-        memory, kernel = quota.memory_mb * 2**20, [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]]
-        # Root is exempt from this limit, and before Linux 5.14 it counts the user's processes outside the sandbox too.
-        self._by_rlimit = os.getuid() != 0 and kernel >= [5, 14]
+            _remove_stale_cgroups(parent)
+        memory = quota.memory_mb * 2**20
+        kernel = [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]]
+        # Root is exempt from RLIMIT_NPROC. Before Linux 5.14, it also counts the user's processes outside the sandbox.
+        self._use_nproc_rlimit = os.getuid() != 0 and kernel >= [5, 14]
         self.in_force = Limits(
-            processes=quota.processes if self._by_rlimit or "pids" in self._parents else None,
+            processes=quota.processes if self._use_nproc_rlimit or "pids" in self._parents else None,
             memory_bytes=memory if "memory" in self._parents else None,
             process_memory_bytes=None if "memory" in self._parents else memory,
             file_bytes=quota.file_mb * 2**20,
@@ -73,44 +81,45 @@ class Limiter:
         )
 
     @contextlib.contextmanager
-    def groups(self) -> Iterator[dict[str, Path]]:
+    def create_cgroups(self) -> Iterator[dict[str, Path]]:
+        """Create the control groups for one sandbox, and remove them afterwards."""
         values = {"pids": self.in_force.processes, "memory": self.in_force.memory_bytes}
-        made = {
+        created = {
             name: parent / f"bernstein-{time.time():.0f}-{secrets.token_hex(6)}"
             for name, parent in self._parents.items()
         }
         try:
-            for name, group in made.items():
+            for name, group in created.items():
                 group.mkdir()
-                (group / _SETTINGS[name]).write_text(str(values[name]))
-            yield made
+                (group / _LIMIT_FILES[name]).write_text(str(values[name]))
+            yield created
         finally:
-            for group in made.values():
+            for group in created.values():
                 with contextlib.suppress(OSError):
                     group.rmdir()
 
-    def apply(self, first_process: int, groups: dict[str, Path]) -> None:
-        """That process must not have started any other yet."""
-        wanted = {
+    def apply(self, first_pid: int, cgroups: dict[str, Path]) -> None:
+        """Apply the limits to a sandbox's first process, which must not have started any other process yet."""
+        rlimits = {
             resource.RLIMIT_CORE: 0,
             resource.RLIMIT_FSIZE: self.in_force.file_bytes,
             resource.RLIMIT_DATA: self.in_force.process_memory_bytes,
-            resource.RLIMIT_NPROC: self.in_force.processes if self._by_rlimit else None,
+            resource.RLIMIT_NPROC: self.in_force.processes if self._use_nproc_rlimit else None,
         }
-        for kind, value in wanted.items():
+        for kind, value in rlimits.items():
             if value is not None:
-                now = resource.getrlimit(kind)
-                soft, hard = (value if limit == resource.RLIM_INFINITY else min(limit, value) for limit in now)
-                resource.prlimit(first_process, kind, (soft, hard))
-        for group in groups.values():
-            (group / "cgroup.procs").write_text(str(first_process))
+                current = resource.getrlimit(kind)
+                soft, hard = (value if limit == resource.RLIM_INFINITY else min(limit, value) for limit in current)
+                resource.prlimit(first_pid, kind, (soft, hard))
+        for group in cgroups.values():
+            (group / "cgroup.procs").write_text(str(first_pid))
 
 
-def breaches(groups: dict[str, Path]) -> bytes:
-    """Lines for the end of the output. A process that is killed for its memory says nothing itself."""
-    met = [
-        _BREACHES[name][2]
-        for name, group in groups.items()
-        if re.search(_BREACHES[name][1], (group / _BREACHES[name][0]).read_text())
-    ]
-    return b"".join(map(met_limit, met))
+def limit_notices(cgroups: dict[str, Path]) -> bytes:
+    """Return a line for each limit that the sandbox hit. A process that is killed for memory prints nothing itself."""
+    notices = b""
+    for controller, group in cgroups.items():
+        file, pattern, key = _LIMIT_EVENTS[controller]
+        if re.search(pattern, (group / file).read_text()):
+            notices += met_limit(key)
+    return notices

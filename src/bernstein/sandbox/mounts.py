@@ -1,4 +1,4 @@
-"""The allow-list of what a bubblewrap sandbox can see, as bubblewrap's arguments."""
+"""Builds the allow-list of what a bubblewrap sandbox can see, as arguments for bubblewrap."""
 
 import os
 from collections.abc import Iterable
@@ -7,65 +7,83 @@ from pathlib import Path
 from bernstein.sandbox import toolchains
 from bernstein.sandbox.protocol import Host, SandboxError
 
-# Of /etc, only what programs need in order to start. It also holds password hashes and registries' tokens.
-_ETC = (
+# Only what programs need in order to start is shown of /etc, which also holds password hashes and registries' tokens.
+_ETC_PATTERNS = (
     "alternatives", "ca-certificates", "fonts", "java*", "ld.so.*", "localtime", "maven/logging", "maven/m2.conf",
     "mime.types", "os-release", "perl", "pki/ca-trust", "pki/tls/certs", "protocols", "python3*", "services",
     "ssl/certs", "ssl/openssl.cnf", "terminfo", "timezone",
 )  # fmt: skip
-_CACHES = (".cache", ".tmp", ".vite", ".vite-temp", ".vitest")
+_CACHE_FOLDERS = (".cache", ".tmp", ".vite", ".vite-temp", ".vitest")
 _MAX_ENTRY_MOUNTS = 1500
 
 
-def readable(host: Host) -> list[Path]:
-    """Every path that is shown read-only at its own place, outermost ones only."""
-    guarded = [Path.home().resolve(), host.root, *(secret.resolve() for secret in host.secrets)]
+def readable_paths(host: Host) -> list[Path]:
+    """Return the outermost paths that are mounted read-only at their own location: toolchains and `--mount`.
+
+    Raises:
+        SandboxError: A `--mount` path would expose the home folder, a secret or the repository.
+    """
+    secrets = [secret.resolve() for secret in host.secrets]
+    protected = [Path.home().resolve(), host.root, *secrets]
 
     def exposes(path: Path) -> bool:
         real = path.resolve()
-        inside_secret = any(real.is_relative_to(secret) for secret in guarded[2:])
-        return inside_secret or any(folder.is_relative_to(real) for folder in guarded)
+        inside_secret = any(real.is_relative_to(secret) for secret in secrets)
+        return inside_secret or any(folder.is_relative_to(real) for folder in protected)
 
     for path in host.mounts:
         if exposes(path) or path.is_relative_to(host.root):
             raise SandboxError(f"--mount {path}: it holds the home folder, the keys or the repository. Name less.")
-    wanted = {*toolchains.needed(host.root, host.shared_dirs), *host.mounts}
-    shared = (Path("/tmp"), Path("/var"), Path("/run"), Path("/etc"), Path("/home"), Path("/opt"))  # noqa: S108
-    paths = {path for path in wanted if os.path.exists(path) and not exposes(path)} - (set(shared) - set(host.mounts))
+    wanted = {*toolchains.needed_paths(host.root, host.shared_dirs), *host.mounts}
+    # These folders hold too much to show whole, unless the operator names one.
+    too_broad = (Path("/tmp"), Path("/var"), Path("/run"), Path("/etc"), Path("/home"), Path("/opt"))  # noqa: S108
+    paths = {path for path in wanted if os.path.exists(path) and not exposes(path)} - (
+        set(too_broad) - set(host.mounts)
+    )
     return sorted(path for path in paths if not any(parent in paths for parent in path.parents))
 
 
-def system(host: Host) -> list[str]:
+def system_arguments(host: Host) -> list[str]:
+    """Return the arguments that show the system's folders and parts of /etc, and hide any secret inside them."""
     args = []
-    for folder in toolchains.SYSTEM:
+    for folder in toolchains.SYSTEM_FOLDERS:
         if folder.is_symlink():
             args += ["--symlink", os.readlink(folder), str(folder)]
         elif folder.is_dir():
-            args += read_only([folder])
+            args += read_only_arguments([folder])
     for secret in (Path.home(), *host.secrets):
-        if secret.is_dir() and toolchains.is_system(secret.resolve()) and secret.resolve() not in toolchains.SYSTEM:
+        if (
+            secret.is_dir()
+            and toolchains.is_system(secret.resolve())
+            and secret.resolve() not in toolchains.SYSTEM_FOLDERS
+        ):
             args += ["--tmpfs", str(secret.resolve())]
-    etc = [path for pattern in _ETC for path in sorted(Path("/etc").glob(pattern)) if path.exists()]
-    args += read_only(etc)
+    etc = [path for pattern in _ETC_PATTERNS for path in sorted(Path("/etc").glob(pattern)) if path.exists()]
+    args += read_only_arguments(etc)
     for secret in (path.resolve() for path in host.secrets if path.is_file()):
-        if any(secret.is_relative_to(shown) for shown in (*toolchains.SYSTEM, *etc)):
+        if any(secret.is_relative_to(shown) for shown in (*toolchains.SYSTEM_FOLDERS, *etc)):
             args += ["--ro-bind", os.devnull, str(secret)]
     return args
 
 
-def read_only(paths: Iterable[Path]) -> list[str]:
+def read_only_arguments(paths: Iterable[Path]) -> list[str]:
+    """Return the arguments that mount each path read-only at its own location."""
     return [word for path in paths for word in ("--ro-bind", str(path), str(path))]
 
 
-def dependency_folder(source: Path, place: Path, *, overlay: bool) -> list[str]:
-    """Show the folder so that tools can write their caches in it, while the original cannot change."""
+def dependency_folder_arguments(source: Path, mount_point: Path, *, overlay: bool) -> list[str]:
+    """Return the arguments that show a dependency folder, so that tools can add caches but not change the original.
+
+    Without overlays, each entry is mounted read-only in a temporary folder. If there are too many, the whole folder is
+    read-only.
+    """
     if overlay:
-        return ["--overlay-src", str(source.resolve()), "--tmp-overlay", str(place)]
-    entries = [entry for entry in os.scandir(source) if entry.name not in _CACHES]
+        return ["--overlay-src", str(source.resolve()), "--tmp-overlay", str(mount_point)]
+    entries = [entry for entry in os.scandir(source) if entry.name not in _CACHE_FOLDERS]
     if len(entries) > _MAX_ENTRY_MOUNTS:
-        return ["--ro-bind", str(source), str(place)]
-    args = ["--tmpfs", str(place)]
+        return ["--ro-bind", str(source), str(mount_point)]
+    args = ["--tmpfs", str(mount_point)]
     for entry in entries:
         args += ["--symlink", os.readlink(entry)] if entry.is_symlink() else ["--ro-bind", entry.path]
-        args.append(str(place / entry.name))
+        args.append(str(mount_point / entry.name))
     return args

@@ -1,17 +1,19 @@
-"""Process descriptors, also on a Python that was built with older kernels' headers and lacks them, as conda's is."""
+"""Process descriptors (pidfds), also on a Python that was built without them, as conda's is."""
 
 import os
 import signal
 
-# The same on every processor for which the dependencies have wheels.
+# These system calls have the same numbers on every processor for which the dependencies have wheels.
 _SEND_SIGNAL, _OPEN = 424, 434
 
 
 def pidfd_open(pid: int) -> int:
+    """Return a descriptor that refers to this process even after its id has been reused."""
     return os.pidfd_open(pid) if hasattr(os, "pidfd_open") else _system_call(_OPEN, pid, 0)
 
 
 def pidfd_kill(descriptor: int) -> None:
+    """Send SIGKILL to the process that the descriptor refers to."""
     if hasattr(signal, "pidfd_send_signal"):
         signal.pidfd_send_signal(descriptor, signal.SIGKILL)
     else:
@@ -19,7 +21,7 @@ def pidfd_kill(descriptor: int) -> None:
 
 
 def _system_call(*numbers: int) -> int:
-    import ctypes  # few Pythons need it
+    import ctypes  # Few builds of Python need this import.
 
     result: int = ctypes.CDLL(None, use_errno=True).syscall(*map(ctypes.c_long, numbers))
     if result < 0:

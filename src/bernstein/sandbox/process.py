@@ -1,4 +1,4 @@
-"""Starts a process, keeps a bounded part of its output, and ends it on time."""
+"""Starts a process, keeps a bounded part of its output, and kills it when its time is up."""
 
 import asyncio
 import contextlib
@@ -17,80 +17,91 @@ TAIL_BYTES = 768 * 1024
 MAX_LINE_BYTES = 4 * 2**20
 
 FIND_ON_PATH = ("/bin/sh", "-c", 'exec "$@"', "sh")
-"""Goes before a command, so that a missing program exits with 127 in every back end."""
+"""A prefix for a command's arguments, so that a missing program exits with 127 in every back end."""
 
 
 def met_limit(key: str) -> bytes:
+    """Return the line that is added to a command's output when it hits the limit with this key."""
     return f"\n[The sandbox met the limit that `limits.{key}` sets.]\n".encode()
 
 
 class Output:
+    """Collects the start and the end of a command's output, and drops the middle if it is long."""
+
     def __init__(self) -> None:
-        self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._dropped = 0
 
     def add(self, data: bytes) -> None:
-        room = HEAD_BYTES - len(self._head)
-        self._head += data[:room]
-        self._tail += data[room:]
+        head_space = HEAD_BYTES - len(self._head)
+        self._head += data[:head_space]
+        self._tail += data[head_space:]
         if (excess := len(self._tail) - TAIL_BYTES) > 0:
             del self._tail[:excess]
             self._dropped += excess
 
     def kept(self) -> bytes:
+        """Return the output, with a note in place of anything that was dropped."""
         gap = f"\n[{self._dropped} bytes of output were dropped here]\n".encode() if self._dropped else b""
         return bytes(self._head + gap + self._tail)
 
 
 class Lines:
-    """One of a command's outputs, which is kept and also told line by line."""
+    """Adds one of a command's streams to its `Output`, and also passes each line to a callback."""
 
     def __init__(self, output: Output, on_line: Callable[[bytes], None] | None) -> None:
-        self._output, self._on_line, self._line = output, on_line, bytearray()
+        self._output = output
+        self._on_line = on_line
+        self._line = bytearray()
 
     def add(self, data: bytes) -> None:
         self._output.add(data)
         if self._on_line:
-            *ends, rest = data.split(b"\n")
-            for end in ends:
+            *line_ends, rest = data.split(b"\n")
+            for end in line_ends:
                 self._on_line(bytes(self._line + end))
                 self._line.clear()
             if len(self._line) < MAX_LINE_BYTES:
                 self._line += rest
 
     def close(self) -> None:
+        """Pass on the last line, if it had no line break."""
         if self._on_line and self._line:
             self._on_line(bytes(self._line))
 
 
 class _Pipe:
-    """One of a process's outputs, read whenever the loop finds data in it."""
+    """A pipe for one of a process's output streams, which is read whenever it has data."""
 
     def __init__(self, output: Output, on_line: Callable[[bytes], None] | None) -> None:
-        self._source, self.sink = os.pipe()
+        self._read_end, self.write_end = os.pipe()
         self._lines = Lines(output, on_line)
-        os.set_blocking(self._source, False)
-        asyncio.get_running_loop().add_reader(self._source, self._read)
+        os.set_blocking(self._read_end, False)
+        asyncio.get_running_loop().add_reader(self._read_end, self._read)
 
     def _read(self) -> bool:
+        """Read what is available, and return whether the pipe was readable."""
         try:
-            data = os.read(self._source, 2**16)
+            data = os.read(self._read_end, 2**16)
         except BlockingIOError:
             return False
         self._lines.add(data)
         return True
 
     def close(self) -> None:
-        asyncio.get_running_loop().remove_reader(self._source)
-        # Bounded, since without a sandbox a stray child can keep writing.
+        asyncio.get_running_loop().remove_reader(self._read_end)
+        # The draining is bounded, because without confinement a stray child can keep writing for ever.
         for _ in range(64):
             if not self._read():
                 break
         self._lines.close()
-        os.close(self._source)
-        os.close(self.sink)
+        os.close(self._read_end)
+        os.close(self.write_end)
 
 
 def make_home(command: Command) -> Path:
+    """Create the command's home folder, with its `home_files`, and return the path."""
     home = command.scratch / "home"
     home.mkdir()
     for name, data in command.home_files.items():
@@ -100,7 +111,7 @@ def make_home(command: Command) -> Path:
 
 
 def base_env(home: str, path: str) -> dict[str, str]:
-    """All that a command inherits."""
+    """Return the only variables that a command gets by default. It inherits none of Bernstein's."""
     return {"HOME": home, "PATH": path, "LANG": "C.UTF-8", "TERM": "dumb", "USER": "agent", "SHELL": "/bin/bash"}
 
 
@@ -109,12 +120,12 @@ async def supervise(
     env: Mapping[str, str],
     command: Command,
     pass_fds: Sequence[int] = (),
-    started: Callable[[], Awaitable[None]] | None = None,
-    group: int | None = None,
+    on_started: Callable[[], Awaitable[None]] | None = None,
+    process_group: int | None = None,
 ) -> Result:
     """Run `argv`, and kill its process group before returning, however this ends.
 
-    The group is the given one, or else a new one in a session of its own.
+    The process joins `process_group`, or else starts a new session. `on_started` is awaited once the process exists.
     """
     output = Output()
     (command.scratch / "stdin").write_bytes(command.stdin)
@@ -126,24 +137,28 @@ async def supervise(
             env=env,
             cwd=command.tree,
             stdin=stack.enter_context((command.scratch / "stdin").open("rb")) if command.stdin else subprocess.DEVNULL,
-            stdout=stdout.sink,
-            stderr=stderr.sink,
+            stdout=stdout.write_end,
+            stderr=stderr.write_end,
             pass_fds=pass_fds,
-            start_new_session=group is None,
-            process_group=group,
+            start_new_session=process_group is None,
+            process_group=process_group,
         )
-        exited, stopped = asyncio.ensure_future(process.wait()), asyncio.ensure_future(command.stop.wait())
-        overdue = asyncio.ensure_future(sleep_awake(command.timeout_s))
+        exited = asyncio.ensure_future(process.wait())
+        stopped = asyncio.ensure_future(command.stop.wait())
+        timed_out = asyncio.ensure_future(sleep_awake(command.timeout_s))
         try:
-            if started:
-                await started()
-            await asyncio.wait([exited, stopped, overdue], return_when=asyncio.FIRST_COMPLETED)
-            ending: Literal["exited", "timeout", "stopped"]
-            ending = "exited" if exited.done() else "stopped" if stopped.done() else "timeout"
+            if on_started:
+                await on_started()
+            await asyncio.wait([exited, stopped, timed_out], return_when=asyncio.FIRST_COMPLETED)
+            ending: Literal["exited", "timeout", "stopped"] = "timeout"
+            if exited.done():
+                ending = "exited"
+            elif stopped.done():
+                ending = "stopped"
         finally:
             stopped.cancel()
-            overdue.cancel()
+            timed_out.cancel()
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(group or process.pid, signal.SIGKILL)
+                os.killpg(process_group or process.pid, signal.SIGKILL)
             await asyncio.shield(exited)
     return Result(ending, process.returncode if ending == "exited" else None, output.kept())

@@ -1,7 +1,7 @@
-"""Takes the packages that no package.json needs out of a copy of `node_modules`. It needs no network.
+"""Removes the packages that no package.json needs from a copy of `node_modules`. It needs no network.
 
-It runs inside the set-up step's sandbox, in the project's folder, with only the standard library. Standard input has
-the arguments of `prune` as JSON.
+This script runs inside the set-up step's sandbox, in the project's folder, with only the standard library. Standard
+input has the arguments of `prune` as JSON.
 """
 
 from __future__ import annotations
@@ -13,12 +13,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-_INSTALLED = ("dependencies", "optionalDependencies", "peerDependencies")
-KINDS = (*_INSTALLED, "devDependencies")
+_RUNTIME_KINDS = ("dependencies", "optionalDependencies", "peerDependencies")
+KINDS = (*_RUNTIME_KINDS, "devDependencies")
 
 
-def _declared(package: Path, kinds: tuple[str, ...]) -> set[str] | None:
-    """Return None if its package.json cannot be read."""
+def _declared_names(package: Path, kinds: tuple[str, ...]) -> set[str] | None:
+    """Return the names of a package's dependencies of these kinds, or None if its package.json cannot be read."""
     try:
         document = json.loads((package / "package.json").read_bytes())
         return {name for kind in kinds for name in document.get(kind) or ()}
@@ -26,26 +26,28 @@ def _declared(package: Path, kinds: tuple[str, ...]) -> set[str] | None:
         return None
 
 
-def _find(name: str, package: Path) -> Path | None:
-    """Look a name up as Node.js does."""
-    places = (folder / "node_modules" / name for folder in (package, *package.parents))
-    return next((place for place in places if place.is_dir()), None)
+def _resolve(name: str, package: Path) -> Path | None:
+    """Return the folder in which Node.js would find `name` from this package, if there is one."""
+    candidates = (folder / "node_modules" / name for folder in (package, *package.parents))
+    return next((path for path in candidates if path.is_dir()), None)
 
 
 def _entries(modules: Path) -> Iterator[Path]:
+    """Yield the packages in a `node_modules`, including scoped ones."""
     for entry in sorted(modules.glob("[!.]*")):
         yield from sorted(entry.glob("*")) if entry.name.startswith("@") else [entry]
 
 
-def _reachable(own: list[Path]) -> set[Path]:
-    found, pending = set(own), list(own)
+def _reachable(workspaces: list[Path]) -> set[Path]:
+    """Return the real paths of the workspaces and of all that they depend on."""
+    reachable, pending = set(workspaces), list(workspaces)
     while pending:
         package = pending.pop()
-        for name in _declared(package, KINDS if package in own else _INSTALLED) or ():
-            if (place := _find(name, package)) and place.resolve() not in found:
-                found.add(place.resolve())
-                pending.append(place.resolve())
-    return found
+        for name in _declared_names(package, KINDS if package in workspaces else _RUNTIME_KINDS) or ():
+            if (path := _resolve(name, package)) and path.resolve() not in reachable:
+                reachable.add(path.resolve())
+                pending.append(path.resolve())
+    return reachable
 
 
 def _remove(entry: Path) -> None:
@@ -59,18 +61,22 @@ def _remove(entry: Path) -> None:
 def prune(root: Path, packages: list[str], dropped: dict[str, list[str]], unmet: dict[str, list[str]]) -> None:
     """Prune the `node_modules` of each of the `packages`, which are folders below `root`.
 
-    `dropped` has the names that each no longer declares, and `unmet` those that it now wants in another version.
+    For each folder, `dropped` has the names that it no longer declares, and `unmet` has the names that it now wants in
+    another version.
     """
-    own = [root / folder for folder in packages if _declared(root / folder, KINDS) is not None]
-    by_pnpm = (root / "node_modules/.pnpm").is_dir()
+    workspaces = [root / folder for folder in packages if _declared_names(root / folder, KINDS) is not None]
+    uses_pnpm = (root / "node_modules/.pnpm").is_dir()
     # Under pnpm a package cannot import what only its dependencies need.
-    doomed = {root / at / "node_modules" / name for at, names in dropped.items() for name in names if by_pnpm}
-    doomed |= {place for at, names in unmet.items() for name in names if (place := _find(name, root / at))}
-    reachable, folders = _reachable(own), [package / "node_modules" for package in own]
+    to_remove = {
+        root / folder / "node_modules" / name for folder, names in dropped.items() for name in names if uses_pnpm
+    }
+    to_remove |= {path for folder, names in unmet.items() for name in names if (path := _resolve(name, root / folder))}
+    reachable = _reachable(workspaces)
+    folders = [package / "node_modules" for package in workspaces]
     for modules in [*folders, *(folder / ".pnpm/node_modules" for folder in folders)]:
         for entry in _entries(modules):
-            in_workspace = entry.resolve() in own
-            if entry.resolve() not in reachable or (entry in doomed and (by_pnpm or not in_workspace)):
+            in_workspace = entry.resolve() in workspaces
+            if entry.resolve() not in reachable or (entry in to_remove and (uses_pnpm or not in_workspace)):
                 _remove(entry)
         for program in modules.glob(".bin/*"):
             if not program.exists():

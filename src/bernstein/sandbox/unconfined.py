@@ -1,4 +1,4 @@
-"""`--sandbox worktree`: a private work tree and a clean environment, and no confinement at all."""
+"""The back end for `--sandbox worktree`: a private work tree and a clean environment, but no confinement."""
 
 import asyncio
 import contextlib
@@ -16,19 +16,21 @@ from bernstein.sandbox.protocol import Capabilities, Command, Door, Handler, Hos
 
 
 class Unconfined:
+    """Runs each command directly on this machine, as the user."""
+
     confinement = Confinement(backend="worktree", files=False, network=False, processes=False)
     capabilities: ClassVar[Capabilities] = Capabilities(runs_image=False, mounts_tree=False)
     containers = None
     image_contents = None
     objects_path = "../../../history"
-    """From the tree's `.git/objects`."""
+    """This path is relative to the tree's `.git/objects`."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
         self.tree_path = str(host.root)
 
     async def probe(self) -> None:
-        """There is nothing that could fail to start."""
+        """Do nothing, since nothing here can fail to start."""
 
     @property
     def limits(self) -> Limits:
@@ -63,7 +65,7 @@ class Unconfined:
         env = base_env(str(make_home(command)), toolchains.search_path(command.tree, command.shared_dirs))
         # If the command removes the tree's `.git`, git must not find a repository of the user's further up.
         env["GIT_CEILING_DIRECTORIES"] = str(command.tree.parent)
-        # A folder that the set-up step made leads to that step's own tree.
+        # Editable installs point at the checkout, or at the set-up step's tree if that step made the dependency folder.
         shared = command.shared_dirs
         roots = [self._host.root, *(source.parents[name.count("/")] for name, source in shared.items())]
         sources = (own_packages.source_folders(root, shared.values(), editable=True) for root in dict.fromkeys(roots))

@@ -1,4 +1,6 @@
 """Sandboxes that share no disk and no network with the engine. One byte stream carries everything.
 
-`link`, `parcel` and `inside` are sent into the container as text, so they keep to the standard library of Python 3.9.
+`base.Remote` is the base class of such back ends, and `exchange` is the engine's end of the stream. `link`,
+`file_archive` and `container_init` are sent into the container as source text, so they may use only the standard
+library of Python 3.9.
 """
