@@ -1,1 +1,1 @@
-"""How to start each agent CLI, and how to read what it prints."""
+"""Knows the agent programs: their manifests, how to start and prompt them, and how to read what they print."""

@@ -1,4 +1,4 @@
-"""The agents that ship with Bernstein or come by an entry point. Each is read only when it is asked for."""
+"""The catalog of agents: the manifests that ship with Bernstein, and those that packages add by an entry point."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -15,66 +15,80 @@ from bernstein.evidence.records.manifest import Login, Manifest, Server
 
 ENTRY_POINTS = "bernstein.agents"
 AUTO = ("claude", "codex", "gemini", "qwen", "opencode", "aider")
-"""What `auto` tries, in order. Programs named `forge`, `goose` or `q` are often no agents at all."""
-_PROSE = {"about", "install", "note", "successor"}
+"""The agents that `auto` tries, in order. Others are left out because a `forge`, `goose` or `q` is often no agent."""
+_PROSE_FIELDS = {"about", "install", "note", "successor"}
 
 
 class Catalog(Mapping[str, Manifest]):
+    """Maps each agent's name to its manifest. A manifest is parsed only when it is asked for."""
+
     def __init__(self) -> None:
         self.shipped = {path.stem: path for path in sorted(Path(__file__).with_name("manifests").glob("*.yaml"))}
-        self._read: dict[str, Manifest] = {}
+        self._cache: dict[str, Manifest] = {}
 
     @cached_property
-    def _added(self) -> dict[str, metadata.EntryPoint]:
-        """A package cannot replace a shipped agent."""
-        points, taken = metadata.entry_points(group=ENTRY_POINTS), {*self.shipped, "auto"}
-        return {point.name: point for point in points if NAME.fullmatch(point.name) and point.name not in taken}
+    def _plug_ins(self) -> dict[str, metadata.EntryPoint]:
+        """The agents that installed packages add. A package cannot replace a shipped agent."""
+        entry_points = metadata.entry_points(group=ENTRY_POINTS)
+        reserved = {*self.shipped, "auto"}
+        return {
+            entry_point.name: entry_point
+            for entry_point in entry_points
+            if NAME.fullmatch(entry_point.name) and entry_point.name not in reserved
+        }
 
     def __iter__(self) -> Iterator[str]:
-        return iter((*self.shipped, *sorted(self._added)))
+        return iter((*self.shipped, *sorted(self._plug_ins)))
 
     def __len__(self) -> int:
-        return len(self.shipped) + len(self._added)
+        return len(self.shipped) + len(self._plug_ins)
 
     def __contains__(self, name: object) -> bool:
-        return name in self.shipped or name in self._added
+        return name in self.shipped or name in self._plug_ins
 
     def __getitem__(self, name: str) -> Manifest:
-        if name not in self._read:
-            path = self.shipped.get(name) or _file_of(self._added[name])
-            self._read[name] = read_manifest(document.load(path, str(path), []), path.name)
-        return self._read[name]
+        if name not in self._cache:
+            path = self.shipped.get(name) or _manifest_path(self._plug_ins[name])
+            self._cache[name] = read_manifest(document.load(path, str(path), []), path.name)
+        return self._cache[name]
 
-    def _mentioning(self, text: bytes) -> list[Manifest]:
+    def _shipped_containing(self, text: bytes) -> list[Manifest]:
+        """Return the shipped manifests whose files contain this text, without parsing the others."""
         return [self[name] for name, path in self.shipped.items() if text in path.read_bytes()]
 
     def logins(self) -> list[Login]:
-        """Every run hides their files, so only the manifests that have one are parsed."""
-        return [manifest.login for manifest in self._mentioning(b"\nlogin:") if manifest.login]
+        """Return the login of each shipped agent that has one. Every run needs these, to hide their files."""
+        return [manifest.login for manifest in self._shipped_containing(b"\nlogin:") if manifest.login]
 
     def certified_servers(self) -> list[Server]:
-        return [manifest.server for manifest in self._mentioning(b"certificate_variable:") if manifest.server]
+        """Return each shipped agent's model server that can take a client certificate."""
+        return [manifest.server for manifest in self._shipped_containing(b"certificate_variable:") if manifest.server]
 
 
-def _file_of(point: metadata.EntryPoint) -> Path:
-    package, _, file = (part.strip() for part in point.value.partition(":"))
+def _manifest_path(entry_point: metadata.EntryPoint) -> Path:
+    package, _, file = (part.strip() for part in entry_point.value.partition(":"))
     try:
         return Path(str(resources.files(package) / file))
-    except Exception as error:  # It imports another party's package, which can raise anything.
+    except Exception as error:  # This imports a third party's package, which can raise anything.
         raise UsageError(
-            f'agent "{point.name}": its entry point {point.value} cannot be loaded ({error}). '
-            "It must read `package:manifest.yaml`. Mend or uninstall that package."
+            f'agent "{entry_point.name}": its entry point {entry_point.value} cannot be loaded ({error}). '
+            "It must read `package:manifest.yaml`. Fix or uninstall that package."
         ) from error
 
 
 def fingerprint(name: str) -> str:
-    """Of what decides how a shipped agent starts, its base included."""
-    manifests = (built_in()[one] for one in (name, built_in()[name].base) if one in built_in().shipped)
-    return sha256(jcs([one.model_dump(mode="json", exclude=_PROSE, exclude_defaults=True) for one in manifests]))
+    """Return a digest of the fields that decide how a shipped agent starts, including those of its base."""
+    manifests = (built_in()[agent] for agent in (name, built_in()[name].base) if agent in built_in().shipped)
+    return sha256(
+        jcs([manifest.model_dump(mode="json", exclude=_PROSE_FIELDS, exclude_defaults=True) for manifest in manifests])
+    )
 
 
 def tested(name: str) -> tuple[str, str | None]:
-    """How well a shipped agent is tested, and at which version. A result holds only for the manifest that was tried."""
+    """Return how well a shipped agent has been tested, and with which version of its program.
+
+    A result counts only if the manifest has not changed since the test.
+    """
     path = Path(__file__).with_name("tested") / f"{name}.json"
     result = json.loads(path.read_bytes()) if path.exists() else {}
     if result.get("manifest_sha256") != fingerprint(name):
@@ -84,4 +98,5 @@ def tested(name: str) -> tuple[str, str | None]:
 
 @cache
 def built_in() -> Catalog:
+    """Return this process's catalog."""
     return Catalog()

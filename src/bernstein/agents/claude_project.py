@@ -1,7 +1,8 @@
-"""Gives Claude Code a repository's instructions and permission rules, and none of its other settings.
+"""Gives Claude Code a repository's instructions and permission rules, but none of the repository's other settings.
 
-Claude Code has one switch for `CLAUDE.md`, rules, skills and sub-agents together with `.claude/settings.json`, which
-can also start programs and redirect calls. So that switch is on, and such a file is kept out of the work tree.
+One switch in Claude Code loads `CLAUDE.md`, rules, skills and sub-agents, and also `.claude/settings.json`, which can
+start programs and redirect model calls. Bernstein leaves the switch on, and keeps a settings file that could do harm
+out of the work tree.
 """
 
 import json
@@ -14,12 +15,12 @@ from bernstein.evidence.records.claude_rules import SETTINGS_FILES, forbidding_r
 from bernstein.evidence.records.manifest import Manifest
 
 NO_HOOKS = '--settings={"disableAllHooks":true}'
-"""The argument that marks a manifest as one for which Claude Code's project settings are handled here."""
+"""This argument turns Claude Code's hooks off. This module handles exactly the manifests that pass it."""
 MAX_RULE_BYTES = 2**16
 
-_SETTINGS = SETTINGS_FILES[0]
-_HARMLESS = {"$schema", "attribution", "claudeMdExcludes", "hooks", "includeCoAuthoredBy", "permissions"}
-"""A file with only these keys stays in the work tree. `NO_HOOKS` outranks its hooks."""
+_SHARED_SETTINGS = SETTINGS_FILES[0]
+_HARMLESS_KEYS = {"$schema", "attribution", "claudeMdExcludes", "hooks", "includeCoAuthoredBy", "permissions"}
+"""A file with only these keys stays in the work tree. `NO_HOOKS` overrides the file's hooks."""
 _HARMLESS_PERMISSIONS = {"additionalDirectories", "allow", "ask", "defaultMode", "deny"}
 _NOTE_FILE = ".claude/CLAUDE.md"
 _NOTE = (
@@ -29,44 +30,45 @@ _NOTE = (
 
 
 def with_project_settings(manifest: Manifest, tree: Path) -> Manifest:
-    """The agent as it starts in this work tree. Any other agent than Claude Code is returned as it is.
+    """Return the manifest adjusted for the settings in this work tree. Other agents' manifests are unchanged.
 
     Raises:
-        BernsteinError: The permission rules cannot be passed on.
+        BernsteinError: The permission rules cannot be passed as arguments.
     """
     if NO_HOOKS not in manifest.command:
         return manifest
-    files = filter(None, (_inside(tree, name) for name in SETTINGS_FILES))
+    files = filter(None, (_resolve_in_tree(tree, name) for name in SETTINGS_FILES))
     rules = [rule for file in files for rule in forbidding_rules(read_settings_text(tree / file))]
     if any("\0" in rule for rule in rules) or len(json.dumps(rules)) > MAX_RULE_BYTES:
         raise BernsteinError(
-            f"the permission rules in {_SETTINGS} hold a NUL or more than {MAX_RULE_BYTES} bytes. Mend that file."
+            f"the permission rules in {_SHARED_SETTINGS} hold a NUL or more than {MAX_RULE_BYTES} bytes. Fix that file."
         )
-    # As arguments, their paths are relative to the work tree, as they are in the file.
+    # Paths in rules that are passed as arguments are relative to the work tree, as they are in the file.
     changes: dict[str, object] = {"command": (*manifest.command, *(f"--disallowedTools={rule}" for rule in rules))}
-    if os.path.lexists(tree / _SETTINGS):
-        path = _inside(tree, _SETTINGS)
+    if os.path.lexists(tree / _SHARED_SETTINGS):
+        path = _resolve_in_tree(tree, _SHARED_SETTINGS)
         if path is None or not _is_harmless(read_settings_text(tree / path)):
-            note = manifest.home_files.get(_NOTE_FILE, "") + _NOTE.format(path=path or _SETTINGS)
-            changes["set_aside"] = (*manifest.set_aside, path or _SETTINGS)
+            note = manifest.home_files.get(_NOTE_FILE, "") + _NOTE.format(path=path or _SHARED_SETTINGS)
+            changes["set_aside"] = (*manifest.set_aside, path or _SHARED_SETTINGS)
             changes["home_files"] = manifest.home_files | {_NOTE_FILE: note}
     return manifest.model_copy(update=changes)
 
 
-def _inside(tree: Path, name: str) -> str | None:
-    """The path of the file after following links. None if they lead to no file among the tree's own."""
-    top, real = Path(os.path.realpath(tree)), Path(os.path.realpath(tree / name))
-    if real.is_relative_to(top) and not real.is_relative_to(top / ".git") and os.path.isfile(real):
-        return str(real.relative_to(top))
+def _resolve_in_tree(tree: Path, name: str) -> str | None:
+    """Return a file's path in the tree after following links, or None if they lead to none of the tree's files."""
+    root, real = Path(os.path.realpath(tree)), Path(os.path.realpath(tree / name))
+    if real.is_relative_to(root) and not real.is_relative_to(root / ".git") and os.path.isfile(real):
+        return str(real.relative_to(root))
     return None
 
 
 def _is_harmless(text: str) -> bool:
+    """Return whether a settings file is valid JSON, and has only keys that are known to be safe."""
     try:
         settings = json.loads(text)
     except (ValueError, RecursionError):
         return False
-    if not isinstance(settings, dict) or not settings.keys() <= _HARMLESS:
+    if not isinstance(settings, dict) or not settings.keys() <= _HARMLESS_KEYS:
         return False
     permissions = settings.get("permissions", {})
     return isinstance(permissions, dict) and permissions.keys() <= _HARMLESS_PERMISSIONS

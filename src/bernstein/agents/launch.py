@@ -12,7 +12,7 @@ from bernstein.evidence.records.mcp import McpSettings
 from bernstein.gateway.providers.registry import PROVIDERS
 
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1
-"""Linux's limit for one argument."""
+"""Linux's limit on the size of one argument."""
 
 _PROMPT_FILE = "prompt.md"
 _DRIVER_FILE = ".bernstein/driver.py"
@@ -20,6 +20,8 @@ _DRIVER_FILE = ".bernstein/driver.py"
 
 @dataclass(frozen=True)
 class Launch:
+    """Everything that a sandbox needs in order to start an agent."""
+
     argv: tuple[str, ...]
     env: dict[str, str]
     stdin: bytes
@@ -37,16 +39,27 @@ def launch(
     subscriber: bool,
     servers: Mapping[str, McpSettings],
 ) -> Launch:
+    """Fill in a manifest's placeholders for one attempt.
+
+    `token` is the attempt's session token, which the agent gets in place of a provider's key. `gateway` is the
+    gateway's URL and `home` the home folder, both as the sandbox sees them. `subscriber` puts the token in the
+    provider's variable for subscriptions.
+
+    Raises:
+        BernsteinError: The prompt cannot be passed as an argument, or the MCP servers cannot be configured.
+    """
     values = {"model": model or "", "gateway": gateway, "token": token, "prompt_file": f"{home}/{_PROMPT_FILE}"}
     values |= {"home": home, "driver": f"{home}/{_DRIVER_FILE}"}
 
     def fill(template: str) -> str:
-        # In one pass, so that a placeholder inside a value stays text.
+        # One pass only, so that a placeholder inside a substituted value is not expanded.
         return re.sub(r"\{(model|gateway|token|prompt_file|home|driver)\}", lambda match: values[match[1]], template)
 
     mcp = manifest.mcp if servers else None
-    words = manifest.command + (mcp.args if mcp else ()) + (manifest.model_args if model else ()) + manifest.prompt_args
-    if "{prompt}" in words and (len(prompt) > MAX_ARGUMENT_BYTES or b"\0" in prompt):
+    arguments = (
+        manifest.command + (mcp.args if mcp else ()) + (manifest.model_args if model else ()) + manifest.prompt_args
+    )
+    if "{prompt}" in arguments and (len(prompt) > MAX_ARGUMENT_BYTES or b"\0" in prompt):
         raise BernsteinError(
             f"the prompt has {len(prompt)} bytes, and an argument can hold {MAX_ARGUMENT_BYTES}, none of them NUL. "
             "Use {prompt_file} or standard input in the agent's command."
@@ -62,11 +75,11 @@ def launch(
         home_files[mcp.file] = configuration(mcp, servers, home_files.get(mcp.file, b""))
     if manifest.driver:
         home_files[_DRIVER_FILE] = (Path(__file__).parent / "drivers" / f"{manifest.driver}.py").read_bytes()
-    by_file = any("{prompt_file}" in word for word in words)
+    uses_prompt_file = any("{prompt_file}" in argument for argument in arguments)
     return Launch(
-        # The prompt is only ever a whole argument. Inside a longer one it could be read by a shell.
-        argv=tuple(prompt.decode() if word == "{prompt}" else fill(word) for word in words),
+        # The prompt replaces only a whole argument. Inside a longer one, a shell might interpret it.
+        argv=tuple(prompt.decode() if argument == "{prompt}" else fill(argument) for argument in arguments),
         env=env,
-        stdin=b"" if by_file or "{prompt}" in words else prompt,
+        stdin=b"" if uses_prompt_file or "{prompt}" in arguments else prompt,
         home_files=home_files | {_PROMPT_FILE: prompt},
     )

@@ -1,4 +1,4 @@
-"""An agent's own key or login file: the part that a sandbox is shown, and the part that may come back."""
+"""Handles an agent's own key or login file: what a sandbox is shown of it, and which changes may come back."""
 
 import contextlib
 import io
@@ -28,7 +28,13 @@ Document = dict[str, Any]
 
 
 def host_command(command: tuple[str, ...], root: Path, image: Contents | None) -> tuple[str, ...]:
-    """With the operator's own program and interpreter. In a sandbox, the project's folders come first on PATH."""
+    """Return the command with absolute paths to the operator's own program and its interpreter.
+
+    In a sandbox the project's folders come first on PATH, and a program of the project's must not be given a login.
+
+    Raises:
+        UsageError: The program is installed only inside the repository.
+    """
     if "/" in command[0]:
         return command
     find = image.programs.get if image else find_program
@@ -37,14 +43,14 @@ def host_command(command: tuple[str, ...], root: Path, image: Contents | None) -
             f"{command[0]} lies inside {root}, so it gets no login of yours. Install it elsewhere, or set a key."
         )
     with io.BytesIO(image.shebangs.get(program, "").encode()) if image else open(program, "rb") as file:
-        line = re.match(rb"#! ?/usr/bin/env (?:-S )?([\w.-]+)([^\n]*)", file.read(256))
-    if line and (interpreter := find(line[1].decode())):
-        return (interpreter, *os.fsdecode(line[2]).split(), program, *command[1:])
+        shebang = re.match(rb"#! ?/usr/bin/env (?:-S )?([\w.-]+)([^\n]*)", file.read(256))
+    if shebang and (interpreter := find(shebang[1].decode())):
+        return (interpreter, *os.fsdecode(shebang[2]).split(), program, *command[1:])
     return (program, *command[1:])
 
 
 def with_login(manifest: Manifest, login: Login, command: tuple[str, ...]) -> Manifest:
-    """The agent as it starts when its login pays: it calls its vendor itself, through the proxy."""
+    """Return the manifest for an agent that its login pays for. It calls its vendor directly, through the proxy."""
     changes = {
         "command": command + login.args,
         "provider": None,
@@ -55,112 +61,135 @@ def with_login(manifest: Manifest, login: Login, command: tuple[str, ...]) -> Ma
 
 
 def set_variables(names: Iterable[str]) -> dict[str, str]:
+    """Return the values of those of these environment variables that are set and not blank."""
     return {name: value for name in names if (value := os.environ.get(name, "").strip())}
 
 
 def with_own_key(manifest: Manifest, key: OwnKey, command: tuple[str, ...]) -> Manifest:
-    """The agent as it starts when its own key pays. Whatever would point it at the gateway is left out."""
+    """Return the manifest for an agent that its own key pays for, without whatever would point it at the gateway."""
 
-    def direct(texts: dict[str, str]) -> dict[str, str]:
-        kept = {name: text for name, text in texts.items() if "{gateway}" not in text and "{token}" not in text}
-        return {name: text.replace("{key}", "".join(given_key(key).values())) for name, text in kept.items()}
+    def without_gateway(texts: dict[str, str]) -> dict[str, str]:
+        remaining = {name: text for name, text in texts.items() if "{gateway}" not in text and "{token}" not in text}
+        return {name: text.replace("{key}", "".join(given_key(key).values())) for name, text in remaining.items()}
 
     changes = {
         "command": command,
         "provider": None,
-        "env": direct(manifest.env) | set_variables(key.settings) | given_key(key),
-        "home_files": direct(manifest.home_files),
+        "env": without_gateway(manifest.env) | set_variables(key.settings) | given_key(key),
+        "home_files": without_gateway(manifest.home_files),
     }
     return manifest.model_copy(update=changes)
 
 
 def given_key(key: OwnKey) -> dict[str, str]:
-    """Only the first that is set goes inside."""
+    """Return the first of the key's variables that is set, with its value. Only that one enters the sandbox."""
     return dict(list(set_variables(key.variables).items())[:1])
 
 
 def login_path(login: Login) -> Path:
+    """Return the path of the user's login file for an agent."""
     folder = os.environ.get(login.folder_variable, "")
     return (Path(folder, Path(login.file).name) if os.path.isabs(folder) else Path.home() / login.file).resolve()
 
 
 def value_at(document: Any, field: str) -> Any:
+    """Return the value at a dotted path in a JSON document, or None."""
     for name in field.split("."):
         document = document.get(name) if isinstance(document, dict) else None
     return document
 
 
 def users_login(login: Login) -> Document | None:
-    """None unless the user is logged in with a subscription. The same file may hold an API key instead."""
+    """Return the user's login file, parsed, or None unless it holds a subscription's login.
+
+    The same file may hold an API key instead.
+    """
     path = login_path(login)
     document = read_inside(path.parent, path.name)
     return document if value_at(document, login.refresh_token) else None
 
 
 def secrets_of(login: Login, document: Document) -> list[str]:
+    """Return the tokens in a login file, so that they can be redacted."""
     values = (value_at(document, field) for field in login.refreshed if "token" in field.rpartition(".")[2].lower())
     return [value for value in values if isinstance(value, str)]
 
 
 def copy_of(login: Login, document: Document) -> Document:
-    """The file may also hold other services' tokens, and an API key."""
+    """Return the part of a login file that a sandbox sees. The rest may hold an API key or other services' tokens."""
     return {name: document[name] for name in login.shown if name in document}
 
 
-def refreshed_fields(login: Login, given: Document, found: Document | None) -> dict[str, str | int]:
-    """What a refresh changed. One field that is no token, is empty or is another account's spoils them all."""
+def refreshed_fields(login: Login, original: Document, current: Document | None) -> dict[str, str | int]:
+    """Return the fields that a token refresh changed in the sandbox's copy of a login file.
+
+    The agent could have written anything there. If any changed field is empty, is not shaped like a token or belongs to
+    another account, no field is returned.
+    """
     fields = {}
     for field in login.refreshed:
-        old, new = value_at(given, field), value_at(found, field)
+        old, new = value_at(original, field), value_at(current, field)
         if old is None or new == old:
             continue
-        if type(new) is not type(old) or not (
-            0 < new < 2**53 if type(new) is int else isinstance(new, str) and _TOKEN.fullmatch(new)
-        ):
+        if type(new) is not type(old) or not _is_token_or_time(new):
             return {}
-        if _owner(old) not in (None, _owner(new)):
+        if _jwt_subject(old) not in (None, _jwt_subject(new)):
             return {}
         fields[field] = new
     return fields
 
 
-def _owner(token: object) -> object:
-    """Whose a token says it is, if it is a JWT."""
+def _is_token_or_time(value: object) -> bool:
+    if type(value) is int:
+        return 0 < value < 2**53
+    return isinstance(value, str) and _TOKEN.fullmatch(value) is not None
+
+
+def _jwt_subject(token: object) -> object:
+    """Return the account that a token claims to belong to, if the token is a JWT."""
     try:
         return jwt.decode(str(token), options={"verify_signature": False}).get("sub")
     except (jwt.PyJWTError, RecursionError):
         return None
 
 
-def keep_tokens(permit: Permit[KeepLogin], login: Login, given: Document, fields: dict[str, str | int]) -> bool:
-    """Put the fields into the user's file, unless that has had another refresh or another login meanwhile."""
+def keep_tokens(permit: Permit[KeepLogin], login: Login, original: Document, fields: dict[str, str | int]) -> bool:
+    """Write refreshed fields to the user's login file, and return whether that was done.
+
+    Nothing is written if the file has had another refresh or another login since `original` was read.
+    """
     permit.redeem()
-    document, path = users_login(login), login_path(login)
-    if document is None or value_at(document, login.refresh_token) != value_at(given, login.refresh_token):
+    document = users_login(login)
+    path = login_path(login)
+    if document is None or value_at(document, login.refresh_token) != value_at(original, login.refresh_token):
         return False
     for field, value in fields.items():
-        outer, _, name = field.rpartition(".")
-        if not isinstance(holder := value_at(document, outer) if outer else document, dict):
+        parent_field, _, name = field.rpartition(".")
+        if not isinstance(parent := value_at(document, parent_field) if parent_field else document, dict):
             return False
-        holder[name] = value
+        parent[name] = value
     write_inside(path.parent, path.name, document)
     return True
 
 
 @contextlib.contextmanager
-def _folder_of(top: Path, name: str) -> Iterator[int]:
-    """A running agent can swap any step of the path for a link, so each is opened from the one before."""
+def _open_parent(root: Path, name: str) -> Iterator[int]:
+    """Open the folder that holds `name`, below `root`, without following links.
+
+    A running agent can swap any step of the path for a link, so each step is opened from the one before.
+    """
     with contextlib.ExitStack() as stack:
-        stack.callback(os.close, folder := os.open(top, os.O_RDONLY | os.O_DIRECTORY))
+        stack.callback(os.close, folder := os.open(root, os.O_RDONLY | os.O_DIRECTORY))
         for part in Path(name).parts[:-1]:
             stack.callback(os.close, folder := os.open(part, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder))
         yield folder
 
 
-def read_inside(top: Path, name: str) -> Document | None:
+def read_inside(root: Path, name: str) -> Document | None:
+    """Return the JSON object in a regular file below `root`, or None. No link is followed."""
     try:
         with (
-            _folder_of(top, name) as folder,
+            _open_parent(root, name) as folder,
             open(
                 Path(name).name,
                 "rb",
@@ -173,11 +202,12 @@ def read_inside(top: Path, name: str) -> Document | None:
     return document if isinstance(document, dict) else None
 
 
-def write_inside(top: Path, name: str, document: Document) -> None:
-    draft = f".bernstein-{secrets.token_hex(8)}"
-    with _folder_of(top, name) as folder:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "w") as file:
+def write_inside(root: Path, name: str, document: Document) -> None:
+    """Replace a JSON file below `root` atomically, readable only by its owner. No link is followed."""
+    temporary_name = f".bernstein-{secrets.token_hex(8)}"
+    with _open_parent(root, name) as folder:
+        with open(os.open(temporary_name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "w") as file:
             json.dump(document, file, indent=2)
             file.flush()
             disk.sync(file.fileno())
-        os.replace(draft, Path(name).name, src_dir_fd=folder, dst_dir_fd=folder)
+        os.replace(temporary_name, Path(name).name, src_dir_fd=folder, dst_dir_fd=folder)

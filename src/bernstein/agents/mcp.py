@@ -9,7 +9,8 @@ from bernstein.evidence.records.manifest import Mcp, McpStyle
 from bernstein.evidence.records.mcp import McpSettings
 
 
-def _entry(style: McpStyle, server: McpSettings) -> dict[str, Any]:
+def _server_entry(style: McpStyle, server: McpSettings) -> dict[str, Any]:
+    """Return one server's entry in the format of the agent's program."""
     if server.command and style == "opencode":
         return {"type": "local", "command": server.command, "environment": server.env}
     if server.command:
@@ -23,23 +24,23 @@ def _entry(style: McpStyle, server: McpSettings) -> dict[str, Any]:
     return entries[style]
 
 
-def _toml(value: Any) -> str:
+def _inline_toml(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_toml(name)} = {_toml(inner)}" for name, inner in value.items()) + "}"
-    # The rest is the same as in JSON, but for DEL and for escaped surrogate pairs.
+        return "{" + ", ".join(f"{_inline_toml(name)} = {_inline_toml(child)}" for name, child in value.items()) + "}"
+    # Other values are written as in JSON, except that TOML forbids a bare DEL and escaped surrogate pairs.
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def configuration(mcp: Mcp, servers: Mapping[str, McpSettings], before: bytes) -> bytes:
-    """The file, given what the manifest's `home_files` put there."""
-    entries = {name: _entry(mcp.style, server) for name, server in servers.items()}
+def configuration(mcp: Mcp, servers: Mapping[str, McpSettings], existing: bytes) -> bytes:
+    """Return the agent's configuration file with the servers added to what the manifest's `home_files` put there."""
+    entries = {name: _server_entry(mcp.style, server) for name, server in servers.items()}
     if mcp.style == "codex":
-        # Otherwise it begins without waiting for them, and the model is never told of their tools.
-        waits = {"required": True, "startup_timeout_sec": 60}
-        lines = [f"{name} = {_toml(entry | waits)}" for name, entry in entries.items()]
-        return before + "\n".join(["", "[mcp_servers]", *lines, ""]).encode(errors="replace")
+        # Otherwise Codex starts without waiting for the servers, and the model is never told of their tools.
+        wait_options = {"required": True, "startup_timeout_sec": 60}
+        lines = [f"{name} = {_inline_toml(entry | wait_options)}" for name, entry in entries.items()]
+        return existing + "\n".join(["", "[mcp_servers]", *lines, ""]).encode(errors="replace")
     try:
-        document = json.loads(before or "{}") | {"mcp" if mcp.style == "opencode" else "mcpServers": entries}
+        document = json.loads(existing or "{}") | {"mcp" if mcp.style == "opencode" else "mcpServers": entries}
     except (ValueError, TypeError, RecursionError):
-        raise BernsteinError(f"{mcp.file} in home_files is no JSON object, so it cannot take MCP servers.") from None
+        raise BernsteinError(f"{mcp.file} in home_files is not a JSON object, so it cannot take MCP servers.") from None
     return json.dumps(document).encode()

@@ -1,6 +1,7 @@
 """Finds out whether the user has pointed an agent at a provider that Bernstein would not send its calls to.
 
-An agent starts with an empty environment and home folder, so it would forget that choice and use its vendor's own API.
+An agent starts with an empty environment and home folder. It would therefore lose that choice, and silently send the
+user's code to its vendor's own API.
 """
 
 import os
@@ -31,7 +32,6 @@ _CLOUD_VARIABLES: dict[Provider, dict[str, str]] = {
         "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD": "Claude Platform on Google Cloud",
         "CLAUDE_CODE_USE_FOUNDRY": "Microsoft Foundry",
     },
-    "openai": {},
     "gemini": {
         "GOOGLE_GENAI_USE_VERTEXAI": "Google Vertex AI",
         "GEMINI_CLI_USE_COMPUTE_ADC": "Google Cloud's default credentials",
@@ -43,7 +43,7 @@ _GEMINI_CLOUDS = {
     "cloud-shell": "Google Cloud Shell",
 }
 _GEMINI_AUTH_KEYS = ("security.auth.enforcedType", "security.auth.selectedType", "selectedAuthType")
-_OFF = ("", "0", "false", "no", "off", "none")
+_FALSE_VALUES = ("", "0", "false", "no", "off", "none")
 _ASSIGNMENT = re.compile(r"""^[ \t]*+(?:export[ \t]++)?(\w++)[ \t]*+=[ \t]*+["']?([^\s"'#]*+)""", re.MULTILINE)
 _NAMES_A_PROVIDER = re.compile(r"CLAUDE_CODE_USE_|_BASE_URL|_base_url|model_provider|vertex-ai")
 
@@ -54,15 +54,22 @@ class OtherProviderError(UsageError):
 
 @dataclass(frozen=True)
 class ProviderChoice:
+    """A setting of the user's that sends an agent's calls somewhere other than the gateway would."""
+
     setting: str
     """The variable or key that makes the choice, and where it is."""
     provider: str
+    """The chosen provider, in words for a message."""
     url_variable: str = ""
     """The variable with which Bernstein can follow the choice, if there is one."""
 
 
 def refuse_other_provider(name: str, manifest: Manifest, root: Path | None) -> None:
-    """Check that the agent's calls will go where the user's own settings send them. `root` is the checkout."""
+    """Check that the agent's calls will go where the user's own settings send them. `root` is the checkout.
+
+    Raises:
+        OtherProviderError: A setting chooses a provider that the gateway would not call.
+    """
     choice = other_provider(manifest, root)
     if choice is None:
         return
@@ -79,122 +86,144 @@ def refuse_other_provider(name: str, manifest: Manifest, root: Path | None) -> N
 
 
 def other_provider(manifest: Manifest, root: Path | None) -> ProviderChoice | None:
-    """The first setting that chooses a provider which the gateway would not call.
+    """Return the first setting that chooses a provider that the gateway would not call, if there is one.
 
     A variable counts for every agent of its vendor, since any command may be a wrapper around the vendor's program.
     """
     if manifest.provider is None or manifest.server:
         return None
-    if choice := next(_clouds(manifest.provider, os.environ, "the environment"), None):
+    if choice := next(_cloud_choices(manifest.provider, os.environ, "the environment"), None):
         return choice
+    if manifest.provider not in _PROGRAMS:
+        return None
     programs = {*(Path(word).name for word in manifest.command[:1]), *manifest.requires, manifest.reader}
     program, read_choices = _PROGRAMS[manifest.provider]
     return next(read_choices(root), None) if program in programs else None
 
 
-def _clouds(provider: Provider, variables: Mapping[str, object], place: str) -> Iterator[ProviderChoice]:
-    for name, cloud in _CLOUD_VARIABLES[provider].items():
-        if str(variables.get(name, "")).strip().lower() not in _OFF:
-            yield ProviderChoice(f"{name} in {place}", cloud)
+def _cloud_choices(provider: Provider, variables: Mapping[str, object], source: str) -> Iterator[ProviderChoice]:
+    """Yield a choice for each of these variables that switches the agent to a cloud platform."""
+    for name, cloud in _CLOUD_VARIABLES.get(provider, {}).items():
+        if str(variables.get(name, "")).strip().lower() not in _FALSE_VALUES:
+            yield ProviderChoice(f"{name} in {source}", cloud)
 
 
-def _server(provider: Provider, url: object, setting: str, *, of_project: bool) -> Iterator[ProviderChoice]:
-    """A base URL in a file is followed only if the environment names it too. The environment outranks a project."""
+def _server_choice(provider: Provider, url: object, setting: str, *, is_project_file: bool) -> Iterator[ProviderChoice]:
+    """Yield a choice if a file names a base URL that the environment does not, since only the latter is followed.
+
+    A URL in the environment overrides one in a project's file, so that is no conflict.
+    """
     variable = PROVIDERS[provider].url_variable
     exported = os.environ.get(variable, "").strip().rstrip("/")
-    if not isinstance(url, str) or url.strip().rstrip("/") in ("", exported) or (of_project and exported):
+    if not isinstance(url, str) or url.strip().rstrip("/") in ("", exported) or (is_project_file and exported):
         return
     # The address is not shown, since it may hold a password.
     yield ProviderChoice(setting, "a server of its own", variable)
 
 
-def _load(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
+def _load_settings(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
+    """Return a settings file's contents, which are empty if the file is missing or malformed.
+
+    Raises:
+        OtherProviderError: The file is malformed, but seems to choose a provider.
+    """
     text = read_settings_text(path)
     try:
         document = parse(text)
     except (ValueError, RecursionError):
         if _NAMES_A_PROVIDER.search(text):
             raise OtherProviderError(
-                f"{path} seems to choose a model provider, and cannot be parsed. Mend that file."
+                f"{path} seems to choose a model provider, and cannot be parsed. Fix that file."
             ) from None
         return {}
     return document if isinstance(document, dict) else {}
 
 
-def _folder(variable: str, default: Path) -> Path:
+def _path_from_variable(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default)
 
 
-def _claude(root: Path | None) -> Iterator[ProviderChoice]:
+def _claude_choices(root: Path | None) -> Iterator[ProviderChoice]:
     files = [
-        _folder("CLAUDE_CONFIG_DIR", Path.home() / ".claude") / "settings.json",
-        _folder("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json",
+        _path_from_variable("CLAUDE_CONFIG_DIR", Path.home() / ".claude") / "settings.json",
+        _path_from_variable("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json",
     ]
     for managed in (SYSTEM_SETTINGS[0] / "claude-code", SYSTEM_SETTINGS[1] / "ClaudeCode"):
         files += [managed / "managed-settings.json", *sorted(managed.glob("managed-settings.d/*.json"))]
-    project = [root / ".claude/settings.json", root / ".claude/settings.local.json"] if root else []
-    for path in files + project:
-        variables = _load(path, json_with_comments).get("env")
+    project_files = [root / ".claude/settings.json", root / ".claude/settings.local.json"] if root else []
+    for path in files + project_files:
+        variables = _load_settings(path, json_with_comments).get("env")
         if isinstance(variables, dict):
-            yield from _clouds("anthropic", variables, str(path))
+            yield from _cloud_choices("anthropic", variables, str(path))
             url = variables.get("ANTHROPIC_BASE_URL")
-            yield from _server("anthropic", url, f"ANTHROPIC_BASE_URL in {path}", of_project=path in project)
+            yield from _server_choice(
+                "anthropic", url, f"ANTHROPIC_BASE_URL in {path}", is_project_file=path in project_files
+            )
 
 
-def _codex(root: Path | None) -> Iterator[ProviderChoice]:
-    home = _folder("CODEX_HOME", Path.home() / ".codex")
-    files = [home / "config.toml", *(SYSTEM_SETTINGS[0] / "codex" / f"{n}.toml" for n in ("config", "managed_config"))]
-    project = [root / ".codex/config.toml"] if root else []
-    configs = {path: _load(path, bounded_toml) for path in files + project}
+def _codex_choices(root: Path | None) -> Iterator[ProviderChoice]:
+    home = _path_from_variable("CODEX_HOME", Path.home() / ".codex")
+    files = [
+        home / "config.toml",
+        *(SYSTEM_SETTINGS[0] / "codex" / f"{stem}.toml" for stem in ("config", "managed_config")),
+    ]
+    project_files = [root / ".codex/config.toml"] if root else []
+    configs = {path: _load_settings(path, bounded_toml) for path in files + project_files}
     for path, config in configs.items():
-        profile = _entry(config, "profiles", config.get("profile"))
+        profile = _table_entry(config, "profiles", config.get("profile"))
         name = profile.get("model_provider") or config.get("model_provider") or "openai"
         if name == "openai":
             url = config.get("openai_base_url")
-            yield from _server("openai", url, f"openai_base_url in {path}", of_project=path in project)
+            yield from _server_choice(
+                "openai", url, f"openai_base_url in {path}", is_project_file=path in project_files
+            )
             continue
         setting = f'model_provider = "{one_line(str(name), 60)}" in {path}'
-        urls = (_entry(one, "model_providers", name).get("base_url") for one in (config, *configs.values()))
+        urls = (_table_entry(layer, "model_providers", name).get("base_url") for layer in (config, *configs.values()))
         url = next((url for url in urls if isinstance(url, str) and url.strip()), None)
         if url:
-            yield from _server("openai", url, setting, of_project=False)
+            yield from _server_choice("openai", url, setting, is_project_file=False)
         else:
             yield ProviderChoice(setting, "Amazon Bedrock" if "bedrock" in str(name) else "another provider")
 
 
-def _entry(config: Mapping[str, Any], table: str, name: object) -> dict[str, Any]:
+def _table_entry(config: Mapping[str, Any], table: str, name: object) -> dict[str, Any]:
     entries = config.get(table)
     entry = entries.get(name) if isinstance(entries, dict) and isinstance(name, str) else None
     return entry if isinstance(entry, dict) else {}
 
 
-def _gemini(root: Path | None) -> Iterator[ProviderChoice]:
-    home = _folder("GEMINI_CLI_HOME", Path.home())
+def _gemini_choices(root: Path | None) -> Iterator[ProviderChoice]:
+    home = _path_from_variable("GEMINI_CLI_HOME", Path.home())
     files = [folder / ".gemini/settings.json" for folder in (home, root) if folder]
     for system in (SYSTEM_SETTINGS[0] / "gemini-cli", SYSTEM_SETTINGS[1] / "GeminiCli"):
-        files.append(_folder("GEMINI_CLI_SYSTEM_SETTINGS_PATH", system / "settings.json"))
-        files.append(_folder("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", system / "system-defaults.json"))
-    selected = False
+        files.append(_path_from_variable("GEMINI_CLI_SYSTEM_SETTINGS_PATH", system / "settings.json"))
+        files.append(_path_from_variable("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", system / "system-defaults.json"))
+    has_auth_setting = False
     for path in files:
-        settings = _load(path, json_with_comments)
+        settings = _load_settings(path, json_with_comments)
         for key in _GEMINI_AUTH_KEYS:
-            if isinstance(kind := value_at(settings, key), str):
-                selected = True
-                if kind in _GEMINI_CLOUDS:
-                    yield ProviderChoice(f'{key} = "{kind}" in {path}', _GEMINI_CLOUDS[kind])
-    # Gemini CLI loads the first of these files that exists, and its settings outrank that file's choice of a cloud.
+            if isinstance(auth_type := value_at(settings, key), str):
+                has_auth_setting = True
+                if auth_type in _GEMINI_CLOUDS:
+                    yield ProviderChoice(f'{key} = "{auth_type}" in {path}', _GEMINI_CLOUDS[auth_type])
+    # Gemini CLI loads the first of these files that exists, and its settings override that file's choice of a cloud.
     folders = [root, *root.parents, home] if root else [home]
     candidates = (folder / name for folder in folders for name in (".gemini/.env", ".env"))
-    if found := next(filter(os.path.isfile, candidates), None):
-        variables = dict(_ASSIGNMENT.findall(read_settings_text(found)))
-        if not selected:
-            yield from _clouds("gemini", variables, str(found))
-        url, of_project = variables.get("GOOGLE_GEMINI_BASE_URL"), root is not None and found.is_relative_to(root)
-        yield from _server("gemini", url, f"GOOGLE_GEMINI_BASE_URL in {found}", of_project=of_project)
+    if env_file := next(filter(os.path.isfile, candidates), None):
+        variables = dict(_ASSIGNMENT.findall(read_settings_text(env_file)))
+        if not has_auth_setting:
+            yield from _cloud_choices("gemini", variables, str(env_file))
+        url = variables.get("GOOGLE_GEMINI_BASE_URL")
+        is_project_file = root is not None and env_file.is_relative_to(root)
+        yield from _server_choice(
+            "gemini", url, f"GOOGLE_GEMINI_BASE_URL in {env_file}", is_project_file=is_project_file
+        )
 
 
 _PROGRAMS: dict[Provider, tuple[str, Callable[[Path | None], Iterator[ProviderChoice]]]] = {
-    "anthropic": ("claude", _claude),
-    "openai": ("codex", _codex),
-    "gemini": ("gemini", _gemini),
+    "anthropic": ("claude", _claude_choices),
+    "openai": ("codex", _codex_choices),
+    "gemini": ("gemini", _gemini_choices),
 }
+"""Each provider's own agent program, and the function that reads the choices in that program's settings."""

@@ -1,4 +1,7 @@
-"""Reads an agent's own account of how it went. It can make an attempt fail, and never make one pass."""
+"""Reads an agent's own report of how its work went, from its output.
+
+The report is untrusted: it can make an attempt fail, but can never make one pass.
+"""
 
 import json
 import re
@@ -14,28 +17,32 @@ MAX_ANSWER_BYTES = 2**20
 
 @dataclass
 class Report:
+    """What an agent has said about its work so far."""
+
     finished: bool = False
     error: str | None = None
     model: str | None = None
     cost: int | None = None
+    """In micro-dollars."""
     resets_at: int | None = None
+    """When the usage limit that the agent hit will end, in seconds since 1970."""
     answer: str = ""
-    """Its last message."""
+    """The agent's last message."""
     printed: bytearray = field(default_factory=bytearray)
-    """The end of its standard output, which is the answer of an agent with no reader."""
+    """The end of standard output, which serves as the answer if the agent has no reader."""
     background: dict[str, str] = field(default_factory=dict)
-    """What it is running in the background, by id."""
+    """The description of each job that the agent is running in the background, by the job's id."""
     outstanding: dict[str, str] = field(default_factory=dict)
-    """What was running in the background at its latest result, and has not come to its own end since."""
+    """The background jobs that were running at the agent's latest result, and have not completed since."""
 
 
-def _claude(event: dict[str, Any], report: Report) -> None:
+def _read_claude(event: dict[str, Any], report: Report) -> None:
     if event.get("type") == "system" and isinstance(event.get("model"), str):
         report.model = one_line(event["model"])
     if event.get("type") == "system":
-        _claude_background(event, report)
+        _read_claude_background(event, report)
     elif event.get("type") == "result":
-        # An API error ends with the subtype "success", so only `is_error` tells.
+        # An API error ends with the subtype "success", so only `is_error` shows it.
         problem = event.get("result") or event.get("errors") or event.get("subtype")
         report.error = str(problem) if event.get("is_error") else None
         report.outstanding = dict(report.background)
@@ -47,25 +54,28 @@ def _claude(event: dict[str, Any], report: Report) -> None:
     elif event.get("type") == "assistant":
         report.finished = False
     elif isinstance(limit := event.get("rate_limit_info"), dict):
-        met = limit.get("status") == "rejected" and type(limit.get("resetsAt")) is int and 0 < limit["resetsAt"] < 2**33
-        report.resets_at = limit["resetsAt"] if met else None
+        is_limited = (
+            limit.get("status") == "rejected" and type(limit.get("resetsAt")) is int and 0 < limit["resetsAt"] < 2**33
+        )
+        report.resets_at = limit["resetsAt"] if is_limited else None
 
 
-def _claude_background(event: dict[str, Any], report: Report) -> None:
-    """Follow its background commands and sub-agents. When one ends after a result, it begins another turn."""
-    kind, task = event.get("subtype"), one_line(str(event.get("task_id")))
+def _read_claude_background(event: dict[str, Any], report: Report) -> None:
+    """Track Claude Code's background commands and sub-agents. One that ends after a result starts another turn."""
+    kind = event.get("subtype")
+    task = one_line(str(event.get("task_id")))
     if kind == "init":
         report.finished = False
     elif kind == "background_tasks_changed" and isinstance(tasks := event.get("tasks"), list):
-        listed = (one for one in tasks if isinstance(one, dict))
-        report.background = {one_line(str(one.get("task_id"))): one_line(str(one.get("description"))) for one in listed}
+        jobs = (job for job in tasks if isinstance(job, dict))
+        report.background = {one_line(str(job.get("task_id"))): one_line(str(job.get("description"))) for job in jobs}
     elif kind == "task_notification":
         report.background.pop(task, None)
         if event.get("status") == "completed":
             report.outstanding.pop(task, None)
 
 
-def _codex(event: dict[str, Any], report: Report) -> None:
+def _read_codex(event: dict[str, Any], report: Report) -> None:
     # Lines of type "error" also announce retries, so only the turn's end counts.
     if event.get("type") == "turn.failed":
         error = event.get("error")
@@ -76,7 +86,7 @@ def _codex(event: dict[str, Any], report: Report) -> None:
         report.answer = str(item.get("text"))[-MAX_ANSWER_BYTES:]
 
 
-def _gemini(event: dict[str, Any], report: Report) -> None:
+def _read_gemini(event: dict[str, Any], report: Report) -> None:
     if event.get("type") == "init" and isinstance(event.get("model"), str):
         report.model = one_line(event["model"])
     elif event.get("type") == "message" and event.get("role") == "assistant":
@@ -84,11 +94,12 @@ def _gemini(event: dict[str, Any], report: Report) -> None:
     elif event.get("type") == "result" and "stats" in event:
         error = event.get("error")
         problem = str(error.get("message") if isinstance(error, dict) else error)
-        report.finished, report.error = True, None if event.get("status") == "success" else problem
+        report.finished = True
+        report.error = None if event.get("status") == "success" else problem
 
 
-def _openhands(event: dict[str, Any], report: Report) -> None:
-    """It exits 0 whatever the provider said."""
+def _read_openhands(event: dict[str, Any], report: Report) -> None:
+    """Read an event of OpenHands, which exits with 0 even if the provider returned an error."""
     action, message = event.get("action"), event.get("llm_message")
     if event.get("kind") == "ConversationErrorEvent":
         report.finished, report.error = True, str(event.get("detail") or event.get("code"))
@@ -100,30 +111,32 @@ def _openhands(event: dict[str, Any], report: Report) -> None:
 
 
 _READERS: dict[str, Callable[[dict[str, Any], Report], None]] = {
-    "claude": _claude,
-    "codex": _codex,
-    "gemini": _gemini,
-    "openhands": _openhands,
+    "claude": _read_claude,
+    "codex": _read_codex,
+    "gemini": _read_gemini,
+    "openhands": _read_openhands,
 }
 _LITELLM_ERROR = re.compile(rb"litellm\.\w{0,60}(Error|Timeout)\b")
 
 
-def _aider(line: bytes, report: Report, *, known: bool) -> None:
-    """It exits 0 whatever the provider said. A reply that did come is followed by its count of tokens.
+def _read_litellm_errors(line: bytes, report: Report, *, is_aider: bool) -> None:
+    """Look for LiteLLM's errors, because Aider exits with 0 even after one. A later token count shows a recovery.
 
-    When a stream is cut, the error comes straight after the reply's last word. From another program, that is just text.
+    If a stream is cut, Aider prints the error straight after the reply's last word. In another program's output, an
+    error counts only at the start of a line.
     """
-    if error := (_LITELLM_ERROR.search if known else _LITELLM_ERROR.match)(line):
+    if error := (_LITELLM_ERROR.search if is_aider else _LITELLM_ERROR.match)(line):
         report.error = line[error.start() :][:2000].decode(errors="replace").strip()
     elif line.startswith(b"Tokens: ") and (report.error or "").startswith("litellm."):
         report.error = None
 
 
 def read_line(reader: str, line: bytes, report: Report) -> None:
+    """Update the report from one line of the agent's standard output. `reader` is the manifest's field."""
     if reader not in _READERS:
         report.printed += line + b"\n"
         del report.printed[:-MAX_ANSWER_BYTES]
-        _aider(line, report, known=reader == "aider")
+        _read_litellm_errors(line, report, is_aider=reader == "aider")
     if not line.lstrip().startswith(b"{"):
         return
     try:
@@ -133,8 +146,9 @@ def read_line(reader: str, line: bytes, report: Report) -> None:
     if reader in _READERS:
         _READERS[reader](event, report)
         return
-    # One's own command is often a wrapper around one of these, so their errors and answers are heeded.
+    # A custom command is often a wrapper around a known agent, so every reader's errors and answers count.
     for read in _READERS.values():
-        read(event, seen := Report(answer=report.answer))
-        report.answer = seen.answer or report.answer
-        report.error = seen.error if seen.finished else report.error
+        trial = Report(answer=report.answer)
+        read(event, trial)
+        report.answer = trial.answer or report.answer
+        report.error = trial.error if trial.finished else report.error

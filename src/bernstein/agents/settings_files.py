@@ -8,7 +8,7 @@ MAX_BYTES = 16 * 2**20
 
 
 def read_settings_text(path: Path) -> str:
-    """The start of a regular file. It is empty if there is none, or if the user may not read it."""
+    """Return up to MAX_BYTES of a regular file, or an empty string if there is none that the user may read."""
     try:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):

@@ -1,4 +1,7 @@
-"""The JSON lines of Claude Code, Codex and Gemini CLI, as short lines for a dashboard. `logs` gives the originals."""
+"""Turns the JSON lines of Claude Code, Codex and Gemini CLI into short lines for a dashboard.
+
+The `logs` command shows the original lines.
+"""
 
 import json
 from typing import Any
@@ -6,53 +9,66 @@ from typing import Any
 from bernstein.evidence.records.text import one_line
 
 MAX_CHARS = 2**20
-"""How much of an output's end is read."""
-_SUBJECTS = ("command", "pattern", "file_path", "path", "dir_path", "url", "query", "description")
+"""Only this much of the end of an output is read."""
+_SUBJECT_ARGUMENTS = ("command", "pattern", "file_path", "path", "dir_path", "url", "query", "description")
 
 
 def readable(output: str) -> str:
-    """A line of no known shape stays as it is. The result is still the agent's text, and as little to be trusted."""
+    """Return an agent's output with each known event shortened, and every other line unchanged.
+
+    The result is still the agent's text, and is as untrusted as the original.
+    """
     lines = output[-MAX_CHARS:].split("\n")
-    shown, flowing, known = list[str](), False, False
+    shown: list[str] = []
+    in_message = saw_known_event = False
     for line in lines:
-        event = _parsed(line)
+        event = _parse_event(line)
         # Gemini CLI prints a message in pieces.
         match event:
             case {"type": "message", "role": "assistant", "content": str(piece)}:
-                shown.append(shown.pop() + piece if flowing else piece)
-                flowing = known = True
+                shown.append(shown.pop() + piece if in_message else piece)
+                in_message = saw_known_event = True
             case _:
-                said = _said(event)
-                shown += [line] if said is None else said
-                flowing, known = False, known or said is not None
+                event_lines = _event_lines(event)
+                in_message = False
+                if event_lines is None:
+                    shown.append(line)
+                else:
+                    shown += event_lines
+                    saw_known_event = True
     # Only an output's end is kept, so it may begin in the middle of a long line.
-    cut = known and '":' in lines[0] and lines[0].endswith("}") and _parsed(lines[0]) is None
-    return "\n".join(["…"] * (cut or len(output) > MAX_CHARS) + shown[cut:])
+    starts_mid_line = saw_known_event and '":' in lines[0] and lines[0].endswith("}") and _parse_event(lines[0]) is None
+    if starts_mid_line:
+        shown = shown[1:]
+    if starts_mid_line or len(output) > MAX_CHARS:
+        shown.insert(0, "…")
+    return "\n".join(shown)
 
 
-def _parsed(line: str) -> object:
+def _parse_event(line: str) -> object:
     try:
         return json.loads(line) if line.startswith("{") else None
     except (ValueError, RecursionError):
         return None
 
 
-def _said(event: Any) -> list[str] | None:
+def _event_lines(event: Any) -> list[str] | None:
+    """Return the lines to show for an event, or None if its shape is unknown."""
     match event:
         case {"type": "system" | "init", "model": str(model)}:
             return [f"Started on {one_line(model)}"]
         case {"type": "system", "subtype": str(kind), "session_id": _}:
             return [f"({one_line(kind)})"]
         case {"type": "assistant" | "user", "message": {"content": list(blocks)}}:
-            return [line for block in blocks for line in _block(block)]
-        case {"type": "item.started" | "item.updated" | "item.completed" as moment, "item": dict(item)}:
-            return _item(item, ended=moment == "item.completed")
-        case {"type": "tool_use", "tool_name": str(name), "parameters": dict(given)}:
-            return [_call(name, given)]
+            return [line for block in blocks for line in _claude_block_lines(block)]
+        case {"type": "item.started" | "item.updated" | "item.completed" as event_type, "item": dict(item)}:
+            return _codex_item_lines(item, ended=event_type == "item.completed")
+        case {"type": "tool_use", "tool_name": str(name), "parameters": dict(arguments)}:
+            return [_tool_call_line(name, arguments)]
         case {"type": "tool_result", "tool_id": _, "status": status}:
-            return _outcome(event.get("error") or event.get("output"), failed=status != "success")
+            return _tool_result_lines(event.get("error") or event.get("output"), failed=status != "success")
         case {"type": "result", "is_error": True} | {"type": "result", "status": "error"} | {"type": "turn.failed"}:
-            return [f"Error: {_gist(event.get('error') or event.get('result') or event.get('errors'))}"]
+            return [f"Error: {_summarize(event.get('error') or event.get('result') or event.get('errors'))}"]
         case {"type": "error", "message": str(message)}:
             return [f"Error: {one_line(message)}"]
         case (
@@ -64,48 +80,51 @@ def _said(event: Any) -> list[str] | None:
     return None
 
 
-def _block(block: Any) -> list[str]:
-    """Claude Code's."""
+def _claude_block_lines(block: Any) -> list[str]:
+    """Return the lines to show for one content block of a Claude Code message."""
     match block:
         case {"type": "text", "text": str(text)}:
             return [text]
-        case {"type": "tool_use", "name": str(name), "input": dict(given)}:
-            return [_call(name, given)]
+        case {"type": "tool_use", "name": str(name), "input": dict(arguments)}:
+            return [_tool_call_line(name, arguments)]
         case {"type": "tool_result"}:
-            return _outcome(block.get("content"), failed=bool(block.get("is_error")))
+            return _tool_result_lines(block.get("content"), failed=bool(block.get("is_error")))
         case {"type": str(kind)}:
             return [f"({one_line(kind)})"]
     return []
 
 
-def _item(item: dict[str, Any], *, ended: bool) -> list[str] | None:
-    """Codex's."""
+def _codex_item_lines(item: dict[str, Any], *, ended: bool) -> list[str] | None:
+    """Return the lines to show for one of Codex's items, or None if its shape is unknown."""
     match item:
         case {"type": "agent_message" | "reasoning", "text": str(text)}:
-            return [text] * ended
+            return [text] if ended else []
         case {"type": "command_execution"} if ended:
-            return _outcome(item.get("aggregated_output"), failed=item.get("exit_code") != 0)
+            return _tool_result_lines(item.get("aggregated_output"), failed=item.get("exit_code") != 0)
         case {"type": "command_execution"}:
-            return [_call("shell", item)]
-        case {"type": "file_change", "changes": list(changes)} if all(isinstance(one, dict) for one in changes):
-            calls = [_call(_gist(one.get("kind")), one) for one in changes]
-            return (calls + _outcome(None, failed=item.get("status") == "failed")) * ended
+            return [_tool_call_line("shell", item)]
+        case {"type": "file_change", "changes": list(changes)} if all(isinstance(change, dict) for change in changes):
+            calls = [_tool_call_line(_summarize(change.get("kind")), change) for change in changes]
+            return calls + _tool_result_lines(None, failed=item.get("status") == "failed") if ended else []
         case {"type": "error", "message": str(message)}:
             return [f"Error: {one_line(message)}"]
     return None
 
 
-def _call(name: str, given: dict[str, Any]) -> str:
-    subject = next((given[key] for key in _SUBJECTS if isinstance(given.get(key), str)), "")
+def _tool_call_line(name: str, arguments: dict[str, Any]) -> str:
+    subject = next((arguments[key] for key in _SUBJECT_ARGUMENTS if isinstance(arguments.get(key), str)), "")
     return one_line(f"→ {name} {subject}")
 
 
-def _outcome(content: object, *, failed: bool) -> list[str]:
-    said = _gist(content)
-    return [f"  {'✗' if failed else '←'} {said or 'failed'}"] * bool(said or failed)
+def _tool_result_lines(content: object, *, failed: bool) -> list[str]:
+    summary = _summarize(content)
+    if failed:
+        return [f"  ✗ {summary or 'failed'}"]
+    return [f"  ← {summary}"] if summary else []
 
 
-def _gist(content: object) -> str:
+def _summarize(content: object) -> str:
+    """Return the text in a string, a content block or a list of them, as one short line."""
     parts = content if isinstance(content, list) else [content]
     texts = (part.get("text") or part.get("message") if isinstance(part, dict) else part for part in parts)
     return one_line(" ".join(text for text in texts if isinstance(text, str)))

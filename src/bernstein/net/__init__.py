@@ -1,1 +1,1 @@
-"""Bernstein's own connections: TLS, proxies and the HTTP client that takes a permit."""
+"""Bernstein's own connections: TLS, proxies, back-off, and the HTTP client that takes a permit."""

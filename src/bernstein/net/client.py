@@ -23,7 +23,7 @@ from bernstein.policy.gate import Permit, PermitError
 MAX_REPLY_BYTES = 16 * 2**20
 MAX_PAGES = 100
 MAX_WAIT_S = 60
-"""A rate limit that lasts longer is an error that says when to come back."""
+"""A rate limit that lasts longer is not waited for. It becomes an error that says when to try again."""
 TIMEOUT_S = 60
 TRIES = 4
 _MIN_SECRET_LENGTH = 12
@@ -32,23 +32,34 @@ _BACKOFF = Backoff(first_s=0.5)
 
 
 class ServiceError(BernsteinError):
+    """A request to a service failed."""
+
     def __init__(self, message: str, *, status: int | None = None, unsure: bool = False, wait_s: float = 0) -> None:
         super().__init__(message)
-        self.status, self.wait_s = status, wait_s
+        self.status = status
+        """The HTTP status. None means that no reply came, and 0 that the client itself refused to go on."""
+        self.wait_s = wait_s
+        """How long a rate limit asks the client to wait, or 0."""
         self.unsure = unsure
-        """A write may have taken effect. Look before sending it again."""
+        """Whether a write may have taken effect. If so, check its result before sending it again."""
 
 
 @dataclass(frozen=True)
 class Service:
+    """A forge, tracker or webhook: where it is, and how to authenticate to it.
+
+    Raises:
+        UsageError: The URL is malformed or holds a password, or the token would travel unencrypted or is malformed.
+    """
+
     name: str
     url: str = field(repr=False)
     setting: str
-    """Where the URL was given, for errors, which never show the URL: a webhook's is a secret."""
+    """The setting that gave the URL. Errors name it in place of the URL, because a webhook's URL is a secret."""
     credential: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """Headers."""
+    """The headers that carry the token."""
     if_refused: str = ""
-    """The remedy for 401 and 403."""
+    """The advice to add to an error with the status 401 or 403."""
     headers: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -71,18 +82,20 @@ class Service:
     def proxy(self) -> Proxy | None:
         return proxy_for(*host_and_port(self.url), secure=self.secure)
 
-    def without_secrets(self, said: str) -> str:
-        """A server's error may quote the request. Where there is no credential, the URL stands in for one."""
+    def without_secrets(self, text: str) -> str:
+        """Mask the token in a server's error, which may quote the request. With no token, the URL is the secret."""
         parts = urlsplit(self.url)
         tokens = [word for value in self.credential.values() for word in value.split()[-1:]]
         for secret in tokens or [
             part for part in (parts.path.strip("/"), parts.query) if len(part) >= _MIN_SECRET_LENGTH
         ]:
-            said = said.replace(secret, "[token]")
-        return said
+            text = text.replace(secret, "[token]")
+        return text
 
     def contact(self, purpose: str, subject: str, *, writes: bool) -> Contact:
-        (host, port), hop = host_and_port(self.url), self.proxy.hop if self.proxy else None
+        """Return the action of contacting this service, for the policy gate to judge."""
+        host, port = host_and_port(self.url)
+        hop = self.proxy.hop if self.proxy else None
         subject = one_line(subject)[:200]
         return Contact(
             service=self.name, purpose=purpose, subject=subject, writes=writes, host=host, port=port, proxy=hop
@@ -91,6 +104,8 @@ class Service:
 
 @dataclass(frozen=True)
 class Reply:
+    """A service's whole reply. `source` names the service for messages, and `next_page` is from the Link header."""
+
     source: str
     status: int
     headers: Mapping[str, str]
@@ -98,7 +113,7 @@ class Reply:
     next_page: str | None
 
     def json(self) -> Any:
-        """None for an empty reply."""
+        """Return the body as JSON, or None if the body is empty."""
         try:
             return json.loads(self.body) if self.body.strip() else None
         except (ValueError, RecursionError):
@@ -106,41 +121,47 @@ class Reply:
 
 
 def segment(text: object) -> str:
-    """One part of a path, whatever the text holds."""
+    """Quote a value so that it is exactly one segment of a URL's path, whatever it holds."""
     if str(text) in ("", ".", ".."):
         raise UsageError(f'"{text}" cannot be part of a URL. Check the name.')
     return quote(str(text), safe="")
 
 
-def _asked_wait(reply: Reply) -> float | None:
-    """How long a rate limit asks us to wait. The request had no effect."""
-    spent = reply.headers.get("x-ratelimit-remaining") == "0"
-    told = spent or "retry-after" in reply.headers
-    # GitHub may name this limit only in the body, and then asks for a minute.
-    if reply.status in (403, 429) and not told and b"secondary rate limit" in reply.body:
+def _rate_limit_wait_s(reply: Reply) -> float | None:
+    """Return how long a rate limit asks us to wait, or None if the reply is not a rate limit.
+
+    A request that was rate limited had no effect.
+    """
+    is_exhausted = reply.headers.get("x-ratelimit-remaining") == "0"
+    has_limit_headers = is_exhausted or "retry-after" in reply.headers
+    # GitHub may name this limit only in the body, and its docs then ask for a wait of a minute.
+    if reply.status in (403, 429) and not has_limit_headers and b"secondary rate limit" in reply.body:
         return 60
-    if reply.status != 429 and not (reply.status == 403 and told):
+    if reply.status != 429 and not (reply.status == 403 and has_limit_headers):
         return None
     try:
-        after = reply.headers.get("retry-after")
-        wait = float(after) if after else float(reply.headers["x-ratelimit-reset"]) - time.time()
+        retry_after = reply.headers.get("retry-after")
+        wait = float(retry_after) if retry_after else float(reply.headers["x-ratelimit-reset"]) - time.time()
     except (KeyError, ValueError):
         return 1
     return max(wait, 0) if math.isfinite(wait) else 1
 
 
 class Client:
+    """Sends requests to one service under one permit. Use it as an async context manager."""
+
     def __init__(self, permit: Permit[Contact], service: Service) -> None:
         import httpx2
 
-        self._action, self._service = permit.redeem(), service
+        self._action = permit.redeem()
+        self._service = service
         if service.contact(self._action.purpose, self._action.subject, writes=self._action.writes) != self._action:
             raise PermitError("the permit is for another service")
         self._source = f"{service.name} at {authority(self._action.host, self._action.port)}"
-        trusted = tls_context(identified=False) if service.secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls = tls_context(identified=False) if service.secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._http = httpx2.AsyncClient(
             **only_through(service.proxy),
-            verify=trusted,
+            verify=tls,
             timeout=None,
             headers={"user-agent": f"bernstein/{__version__}", "accept-encoding": "identity"},
         )
@@ -165,24 +186,29 @@ class Client:
         tail: bool = False,
         timeout_s: float = TIMEOUT_S,
     ) -> Reply:
-        """Raises ServiceError unless the status is 2xx or in `accept`.
+        """Send a request, retrying after network errors, server errors and short rate limits.
 
-        `body` is bytes, or is sent as JSON. `reads` marks a POST that only reads. A write is sent again only if it
-        surely had no effect, or is `repeatable`. `tail` keeps the end of a reply that is past the limit.
+        `body` is sent as it is if it is bytes, and otherwise as JSON. `reads` marks a POST that only reads. A write is
+        sent again only if it certainly had no effect, or is `repeatable`. `tail` keeps the end of a reply that is over
+        the size limit, in place of failing.
+
+        Raises:
+            ServiceError: No reply came, or its status is neither 2xx nor in `accept`.
+            PermitError: The request writes, and the permit is only for reading.
         """
         reads = reads or method in ("GET", "HEAD")
         if not reads and not self._action.writes:
             raise PermitError("the permit is only for reading")
-        sent = {"content-type": "application/json"} if body is not None else {}
-        sent |= {**self._service.headers, **(headers or {}), **self._service.credential}
+        all_headers = {"content-type": "application/json"} if body is not None else {}
+        all_headers |= {**self._service.headers, **(headers or {}), **self._service.credential}
         content = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
 
         async def send_once() -> Reply:
             try:
-                reply = await self._send(method, self._url(path), params, content, sent, tail, timeout_s)
-                if 200 <= reply.status < 300 or (reply.status in accept and _asked_wait(reply) is None):
+                reply = await self._send(method, self._url(path), params, content, all_headers, tail, timeout_s)
+                if 200 <= reply.status < 300 or (reply.status in accept and _rate_limit_wait_s(reply) is None):
                     return reply
-                raise self._refusal(reply)
+                raise self._error_for_reply(reply)
             except ServiceError as error:
                 if reads:
                     error.unsure = False
@@ -199,13 +225,15 @@ class Client:
     async def pages(
         self, path: str, *, params: Mapping[str, str | int] | None = None, key: str | None = None
     ) -> AsyncIterator[Any]:
-        """Each item of a list that `Link` headers continue. `key` names the list in a reply that is an object."""
+        """Yield each item of a list whose pages Link headers join. `key` names the list if a page is an object."""
         for _ in range(MAX_PAGES):
             reply = await self.request("GET", path, params=params)
-            found = reply.json() or []
-            if not isinstance(found := found.get(key) if key and isinstance(found, dict) else found, list):
+            items = reply.json() or []
+            if key and isinstance(items, dict):
+                items = items.get(key)
+            if not isinstance(items, list):
                 raise ServiceError(f"{self._source} did not answer with a list. Check {self._service.setting}.")
-            for item in found:
+            for item in items:
                 yield item
             if not reply.next_page:
                 return
@@ -213,13 +241,14 @@ class Client:
         raise ServiceError(f"{self._source} has more than the limit of {MAX_PAGES} pages. Ask for less.")
 
     def _url(self, path: str) -> str:
+        """Return the URL for a path or a full link, refusing a link to another host, port or scheme."""
         base = self._service.url
-        url = base if not path else base.rstrip("/") + path if path.startswith("/") else path
+        url = base.rstrip("/") + path if path.startswith("/") else path or base
         try:
-            same = host_and_port(url) == host_and_port(base) and urlsplit(url).scheme == urlsplit(base).scheme
+            is_same_origin = host_and_port(url) == host_and_port(base) and urlsplit(url).scheme == urlsplit(base).scheme
         except ValueError:
-            same = False
-        if not same:
+            is_same_origin = False
+        if not is_same_origin:
             raise ServiceError(f"{self._source} points to another host, which is not followed.", status=0)
         return url
 
@@ -248,24 +277,24 @@ class Client:
                         raise ServiceError(f"{limit} Check {self._service.setting}.", status=0, unsure=True)
                     del body[:-MAX_REPLY_BYTES]
         except (httpx2.HTTPError, httpx2.InvalidURL, ssl.SSLError, TimeoutError) as error:
-            why = one_line(str(error)) or f"{type(error).__name__} within {timeout_s:g} s"
-            remedy = "Set SSL_CERT_FILE" if "CERTIFICATE_VERIFY_FAILED" in why else f"Check {self._service.setting}"
-            unsent = isinstance(error, httpx2.ConnectError | httpx2.ProxyError | httpx2.InvalidURL)
-            message = f"no reply from {self._source} ({why}). {remedy}, and try again."
-            raise ServiceError(message, unsure=not unsent) from error
-        following = reply.links.get("next", {}).get("url")
-        # A link that is no URL stays as it is, and is refused if anyone follows it.
+            reason = one_line(str(error)) or f"{type(error).__name__} within {timeout_s:g} s"
+            remedy = "Set SSL_CERT_FILE" if "CERTIFICATE_VERIFY_FAILED" in reason else f"Check {self._service.setting}"
+            never_sent = isinstance(error, httpx2.ConnectError | httpx2.ProxyError | httpx2.InvalidURL)
+            message = f"no reply from {self._source} ({reason}). {remedy}, and try again."
+            raise ServiceError(message, unsure=not never_sent) from error
+        next_page = reply.links.get("next", {}).get("url")
+        # A malformed link is kept as it is, and `_url` refuses it if a caller follows it.
         with contextlib.suppress(ValueError):
-            following = following and urljoin(url, following)
-        return Reply(self._source, reply.status_code, reply.headers, bytes(body), following)
+            next_page = next_page and urljoin(url, next_page)
+        return Reply(self._source, reply.status_code, reply.headers, bytes(body), next_page)
 
-    def _refusal(self, reply: Reply) -> ServiceError:
-        if (wait := _asked_wait(reply)) is not None:
+    def _error_for_reply(self, reply: Reply) -> ServiceError:
+        if (wait := _rate_limit_wait_s(reply)) is not None:
             message = f"{self._source} limits the rate of requests. Try again in {math.ceil(wait) or 1} s."
             return ServiceError(message, status=reply.status, wait_s=max(wait, 0.01))
-        said = self._service.without_secrets(reply.body[:4096].decode(errors="replace"))
+        detail = self._service.without_secrets(reply.body[:4096].decode(errors="replace"))
         remedy = self._service.if_refused if reply.status in (401, 403) else ""
         if 300 <= reply.status < 400:
             remedy = f"Redirects are not followed. Check {self._service.setting}, and whether the name has changed."
-        message = f"{self._source} answered {reply.status}: {one_line(said)[:300] or 'nothing'}. {remedy}".rstrip()
+        message = f"{self._source} answered {reply.status}: {one_line(detail)[:300] or 'nothing'}. {remedy}".rstrip()
         return ServiceError(message, status=reply.status, unsure=reply.status >= 500)

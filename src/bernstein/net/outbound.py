@@ -15,28 +15,32 @@ from bernstein.evidence.records.environment import Hop
 from bernstein.evidence.records.manifest import Server
 from bernstein.evidence.records.network import NetworkRule, authority, host_and_port, is_this_machine
 
-_ADDED_AUTHORITIES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
-_READ_BY_TOOLS = (*_ADDED_AUTHORITIES, "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "CODEX_CA_CERTIFICATE")
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+_TOOL_CA_VARIABLES = (*_CA_VARIABLES, "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "CODEX_CA_CERTIFICATE")
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----")
 
 
 @dataclass(frozen=True)
 class Proxy:
+    """The operator's HTTP proxy. `secure` means TLS to the proxy itself, and `headers` holds its password."""
+
     hop: Hop
     secure: bool
     headers: dict[str, str] = field(repr=False)
 
     @property
     def url(self) -> str:
-        return f"http{'s' * self.secure}://{authority(self.hop.host, self.hop.port)}"
+        scheme = "https" if self.secure else "http"
+        return f"{scheme}://{authority(self.hop.host, self.hop.port)}"
 
 
-def _variable(name: str) -> str:
+def _proxy_variable(name: str) -> str:
+    """Return a proxy variable's value. The name in lower case wins."""
     return (os.environ.get(name.lower()) or os.environ.get(name) or "").strip()
 
 
-def _proxy(name: str) -> Proxy:
-    url = _variable(name) if "://" in _variable(name) else f"http://{_variable(name)}"
+def _parse_proxy(name: str) -> Proxy:
+    url = _proxy_variable(name) if "://" in _proxy_variable(name) else f"http://{_proxy_variable(name)}"
     try:
         host, port = host_and_port(url)
     except ValueError:
@@ -49,74 +53,99 @@ def _proxy(name: str) -> Proxy:
 
 
 def _is_exempt(host: str, port: int) -> bool:
-    for entry in _variable("NO_PROXY").replace(",", " ").split():
-        for written in (name := entry.lstrip("*."), f"*.{name}"):
+    """Return whether a host is reached directly, because NO_PROXY names it or it is this machine."""
+    for entry in _proxy_variable("NO_PROXY").replace(",", " ").split():
+        name = entry.lstrip("*.")
+        for rule in (name, f"*.{name}"):
             with contextlib.suppress(ValueError):
-                if entry == "*" or NetworkRule.parse(written).names(host, port):
+                if entry == "*" or NetworkRule.parse(rule).names(host, port):
                     return True
     return is_this_machine(host)
 
 
 def proxy_for(host: str, port: int, *, secure: bool) -> Proxy | None:
-    name = next(filter(_variable, ("HTTPS_PROXY" if secure else "HTTP_PROXY", "ALL_PROXY")), None)
-    return None if name is None or _is_exempt(host, port) else _proxy(name)
+    """Return the proxy for reaching this host, or None for a direct connection.
+
+    Raises:
+        UsageError: The proxy's variable does not hold a URL.
+    """
+    name = next(filter(_proxy_variable, ("HTTPS_PROXY" if secure else "HTTP_PROXY", "ALL_PROXY")), None)
+    return None if name is None or _is_exempt(host, port) else _parse_proxy(name)
 
 
 def proxies() -> list[Hop]:
-    found = []
-    for name in filter(_variable, ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY")):
+    """Return the host and port of every proxy that the environment names."""
+    hops = []
+    for name in filter(_proxy_variable, ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY")):
         with contextlib.suppress(UsageError):
-            found.append(_proxy(name).hop)
-    return found
+            hops.append(_parse_proxy(name).hop)
+    return hops
 
 
 def tls_context(*, identified: bool, server: Server | None = None) -> ssl.SSLContext:
-    """Only a model endpoint is shown the client certificate."""
+    """Return a TLS context that trusts the system's certificate authorities and the operator's.
+
+    `client_certificate` adds the operator's client certificate, which only a model server may be shown. A manifest's
+    `server` can name its own certificate and authority.
+
+    Raises:
+        UsageError: A certificate or key cannot be loaded.
+    """
     context = ssl.create_default_context()
-    own, names = server or Server(), ("BERNSTEIN_CLIENT_CERT", "BERNSTEIN_CLIENT_KEY")
-    if os.environ.get(own.certificate_variable):
-        names = (own.certificate_variable, own.certificate_key_variable)
-    for name in filter(os.environ.get, (*_ADDED_AUTHORITIES, own.authority_variable)):
+    server = server or Server()
+    certificate_variable, key_variable = "BERNSTEIN_CLIENT_CERT", "BERNSTEIN_CLIENT_KEY"
+    if os.environ.get(server.certificate_variable):
+        certificate_variable, key_variable = server.certificate_variable, server.certificate_key_variable
+    for name in filter(os.environ.get, (*_CA_VARIABLES, server.authority_variable)):
         try:
             context.load_verify_locations(os.environ[name])
         except OSError as error:
-            raise UsageError(f"{name} names no readable PEM file of certificates. Mend it, or unset it.") from error
-    if identified and (certificate := os.environ.get(names[0])):
-        key, passphrase = (os.environ.get(name, "") for name in (names[1], "BERNSTEIN_CLIENT_KEY_PASSPHRASE"))
+            raise UsageError(f"{name} names no readable PEM file of certificates. Fix it, or unset it.") from error
+    if identified and (certificate := os.environ.get(certificate_variable)):
+        key = os.environ.get(key_variable, "")
+        passphrase = os.environ.get("BERNSTEIN_CLIENT_KEY_PASSPHRASE", "")
         try:
             context.load_cert_chain(certificate, key or None, lambda: passphrase)
         except OSError as error:
             raise UsageError(
-                f"the client certificate cannot be loaded ({error.strerror}). {names[0]} and "
-                f"{names[1]} name its PEM files, and BERNSTEIN_CLIENT_KEY_PASSPHRASE opens the key."
+                f"the client certificate cannot be loaded ({error.strerror}). {certificate_variable} and "
+                f"{key_variable} name its PEM files, and BERNSTEIN_CLIENT_KEY_PASSPHRASE opens the key."
             ) from error
     return context
 
 
 def only_through(proxy: Proxy | None) -> dict[str, Any]:
-    """An httpx client's options. A redirect or another proxy would reach a host that the gate did not judge."""
+    """Return httpx options that use only this proxy and follow no redirect.
+
+    A redirect or another proxy would reach a host that the policy gate did not judge.
+    """
     import httpx2
 
-    outer = tls_context(identified=False) if proxy and proxy.secure else None
-    through = httpx2.Proxy(proxy.url, headers=proxy.headers, ssl_context=outer) if proxy else None
-    return {"trust_env": False, "follow_redirects": False, "proxy": through}
+    proxy_tls = tls_context(identified=False) if proxy and proxy.secure else None
+    httpx_proxy = httpx2.Proxy(proxy.url, headers=proxy.headers, ssl_context=proxy_tls) if proxy else None
+    return {"trust_env": False, "follow_redirects": False, "proxy": httpx_proxy}
 
 
 def added_authorities() -> bytes:
-    """Those that `tls_context` adds to the system's, as PEM, for a client with TLS of its own."""
+    """Return, as PEM, the authorities that `tls_context` adds to the system's, for a client that has its own TLS."""
     tls_context(identified=False)
-    texts = (Path(os.environ[name]).read_bytes() for name in filter(os.environ.get, _ADDED_AUTHORITIES))
-    return b"\n".join(found for text in texts for found in _CERTIFICATE.findall(text))
+    texts = (Path(os.environ[name]).read_bytes() for name in filter(os.environ.get, _CA_VARIABLES))
+    return b"\n".join(certificate for text in texts for certificate in _CERTIFICATE.findall(text))
 
 
 def authorities_for_sandbox(home: str) -> tuple[dict[str, str], dict[str, bytes]]:
-    """The variables and the file that make tools inside trust what the operator does. No private key goes along."""
-    named = [os.environ[name] for name in _READ_BY_TOOLS if os.environ.get(name)]
-    found: list[bytes] = []
-    for path in [*named, ssl.get_default_verify_paths().openssl_cafile, "/etc/ssl/certs/ca-certificates.crt"]:
+    """Return the variables and the home file that make tools in a sandbox trust the operator's authorities.
+
+    Only certificates are copied, so a private key in the same file stays outside.
+    """
+    operator_files = [os.environ[name] for name in _TOOL_CA_VARIABLES if os.environ.get(name)]
+    if not operator_files:
+        return {}, {}
+    certificates: list[bytes] = []
+    for path in [*operator_files, ssl.get_default_verify_paths().openssl_cafile, "/etc/ssl/certs/ca-certificates.crt"]:
         with contextlib.suppress(OSError):
-            found += _CERTIFICATE.findall(Path(path).read_bytes()) if named else []
-    if not found:
+            certificates += _CERTIFICATE.findall(Path(path).read_bytes())
+    if not certificates:
         return {}, {}
     name = ".bernstein/authorities.pem"
-    return dict.fromkeys(_READ_BY_TOOLS, f"{home}/{name}"), {name: b"\n".join(dict.fromkeys(found)) + b"\n"}
+    return dict.fromkeys(_TOOL_CA_VARIABLES, f"{home}/{name}"), {name: b"\n".join(dict.fromkeys(certificates)) + b"\n"}

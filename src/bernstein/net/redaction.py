@@ -1,4 +1,4 @@
-"""Takes keys and tokens out of text before it reaches a sandbox, a record or a blob."""
+"""Removes keys and tokens from text before it reaches a sandbox, a record or a blob."""
 
 import os
 import re
@@ -31,46 +31,56 @@ _SERVICE_VARIABLES = (
     "BERNSTEIN_SLACK_TOKEN",
     "BERNSTEIN_SLACK_APP_TOKEN",
 )
-# Every session token begins with the same header. A host's name comes in lower case, and a field may be cut short.
+# Every session token begins with the same JWT header. The pattern also matches a token that has been put in lower case
+# as part of a host's name, or cut short to fit a field.
 _SESSION_TOKEN = re.compile(rb"eyJhbGciOiJFUzI1NiIsImtpZCI6[\w-]*(\.[\w-]+){0,2}", re.IGNORECASE)
 _ASSIGNED_KEY = re.compile(rf"""((?:{"|".join(KEY_VARIABLES)})["']?[ \t]*[=:][ \t]*["']?)[\w.-]{{20,}}""".encode())
 
 
 class Redactor:
+    """Knows the secrets that Bernstein holds, starting with those in its environment, and masks them in text."""
+
     def __init__(self) -> None:
         self._secrets: set[bytes] = set()
         self.file_secrets: list[bytes] = []
-        """Those of the user's untracked files, longest first."""
-        self._adding = Lock()
+        """The secrets in the user's untracked files, longest first."""
+        self._lock = Lock()
         self.clear_text = ClearText()
         names = (*KEY_VARIABLES, *_SERVICE_VARIABLES, *bearer_tokens.VARIABLES.values())
         self.add(*(os.environ.get(name, "").strip() for name in names), *index_secrets(), *sink_secrets())
 
     def add(self, *secrets: str) -> None:
+        """Mask these keys from now on."""
         self._secrets = self._secrets | {os.fsencode(secret) for secret in secrets if len(secret) >= MIN_SECRET_LENGTH}
 
     def add_file_secrets(self, secrets: Iterable[bytes]) -> None:
-        with self._adding:
+        """Mask these secrets of untracked files from now on, in each of their usual encodings."""
+        with self._lock:
             self.file_secrets = sorted({*self.file_secrets, *spellings(secrets)}, key=len, reverse=True)
 
     def without_keys(self, data: bytes) -> bytes:
+        """Mask the keys that Bernstein holds, and the secrets of untracked files."""
         return masked(self.without_own_keys(data), self.file_secrets)
 
     def without_own_keys(self, data: bytes) -> bytes:
-        """Mask the keys that Bernstein holds, and leave the secrets of untracked files."""
+        """Mask the keys that Bernstein holds, but not the secrets of untracked files."""
         for secret in sorted(self._secrets, key=len, reverse=True):
             data = data.replace(secret, b"[provider key]")
         return data
 
     def for_the_record(self, data: bytes) -> bytes:
-        """Call it off the loop: the scanner takes seconds to load, when it is first needed."""
-        return without_credentials(self.clear_text.masked(self._without_ours(data)))
+        """Mask all that must not be stored: keys, session tokens, decrypted text and whatever the scanner finds.
 
-    def _without_ours(self, data: bytes) -> bytes:
+        Call this outside the event loop, because the secret scanner takes seconds to load when it is first needed.
+        """
+        return without_credentials(self.clear_text.masked(self._without_keys_or_tokens(data)))
+
+    def _without_keys_or_tokens(self, data: bytes) -> bytes:
         return _SESSION_TOKEN.sub(b"[session token]", self.without_keys(data))
 
     def text(self, text: str) -> str:
-        return self._without_ours(text.encode(errors="backslashreplace")).decode(errors="replace")
+        """Mask keys and session tokens in a string. This skips the scanner, so it is quick enough for the loop."""
+        return self._without_keys_or_tokens(text.encode(errors="backslashreplace")).decode(errors="replace")
 
     def copied_file(self, data: bytes) -> bytes:
         """Return an untracked file as a work tree gets it, and mask its secrets in any output from now on."""
@@ -78,5 +88,9 @@ class Redactor:
         return self.with_keys_withheld(data)
 
     def with_keys_withheld(self, data: bytes) -> bytes:
-        """A `.env` may hold a provider's key that Bernstein's own environment does not."""
+        """Replace keys with `withheld` in a file that a sandbox will see.
+
+        Values that are assigned to a provider's variable go too, because a `.env` may hold a key that Bernstein's own
+        environment does not.
+        """
         return _ASSIGNED_KEY.sub(rb"\1withheld", self.without_own_keys(data).replace(b"[provider key]", b"withheld"))

@@ -1,4 +1,4 @@
-"""Asks an RFC 3161 authority for a token. Only the digest of a checkpoint leaves the machine."""
+"""Asks an RFC 3161 timestamp authority for a token. Only the digest of a checkpoint leaves the machine."""
 
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.network import authority, host_and_port
@@ -11,6 +11,7 @@ TIMEOUT_S = 30
 
 
 def authority_of(url: str) -> Timestamp:
+    """Return the action of contacting the authority at this URL, for the policy gate to judge."""
     try:
         host, port = host_and_port(url)
     except ValueError:
@@ -24,7 +25,11 @@ def _proxy(url: str) -> Proxy | None:
 
 
 def ask_authority(permit: Permit[Timestamp], url: str) -> tuple[bytes, int | None]:
-    """The reply for the checkpoint that covers the permit, and the nonce that it must hold."""
+    """Request a timestamp for the checkpoint that covers the permit. Return the reply and the nonce it must hold.
+
+    Raises:
+        BernsteinError: The authority did not answer, refused, or sent too much.
+    """
     import httpx2
     from rfc3161_client import HashAlgorithm, TimestampRequestBuilder
 
@@ -33,11 +38,12 @@ def ask_authority(permit: Permit[Timestamp], url: str) -> tuple[bytes, int | Non
         raise PermitError("the permit is for another authority")
     request = TimestampRequestBuilder().data(permit.checkpoint).hash_algorithm(HashAlgorithm.SHA256).build()
     headers = {"content-type": "application/timestamp-query", "accept-encoding": "identity"}
-    name, body = authority(action.host, action.port), b""
-    trusted = tls_context(identified=False)
+    name = authority(action.host, action.port)
+    body = b""
+    tls = tls_context(identified=False)
     try:
         with (
-            httpx2.Client(**only_through(_proxy(url)), verify=trusted, timeout=TIMEOUT_S) as client,
+            httpx2.Client(**only_through(_proxy(url)), verify=tls, timeout=TIMEOUT_S) as client,
             client.stream("POST", url, content=request.as_bytes(), headers=headers) as reply,
         ):
             if reply.status_code != 200:
@@ -45,7 +51,8 @@ def ask_authority(permit: Permit[Timestamp], url: str) -> tuple[bytes, int | Non
                     f"{name} answered {reply.status_code}. Check that --tsa is the authority's own URL."
                 )
             for chunk in reply.iter_raw():
-                if len(body := body + chunk) > MAX_REPLY_BYTES:
+                body += chunk
+                if len(body) > MAX_REPLY_BYTES:
                     raise BernsteinError(f"{name} sent more than the limit of {MAX_REPLY_BYTES} bytes. Check --tsa.")
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise BernsteinError(f"no reply from {name} ({error}). Check --tsa, and try again.") from error

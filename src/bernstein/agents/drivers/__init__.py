@@ -1,1 +1,1 @@
-"""Programs that run inside a sandbox, each by itself. They import nothing of Bernstein's."""
+"""Scripts that adapt an agent to Bernstein. Each runs alone inside a sandbox, and imports nothing of Bernstein's."""

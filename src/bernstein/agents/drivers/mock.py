@@ -8,6 +8,7 @@ from pathlib import Path
 
 
 def main() -> str | None:
+    """Answer the prompt on standard input. Return an error message, or None for success."""
     prompt = sys.stdin.buffer.read()
     kind, _, title = prompt.decode(errors="replace").partition("\n")[0].removeprefix("# ").partition(": ")
     if kind == "Review":
@@ -15,7 +16,8 @@ def main() -> str | None:
     if kind == "Planning":
         print(json.dumps({"tasks": [{"id": "mock", "title": "Write a note", "description": "No model planned it."}]}))
     elif b"\nThis task is read-only." not in prompt:
-        words, digest = re.findall(r"[a-z0-9]+", title.lower())[:6], hashlib.sha256(prompt).hexdigest()
+        words = re.findall(r"[a-z0-9]+", title.lower())[:6]
+        digest = hashlib.sha256(prompt).hexdigest()
         note = Path("mock", "-".join([*words, digest[:8]])[-100:] + ".md")
         note.parent.mkdir(exist_ok=True)
         with note.open("a", encoding="utf-8") as file:

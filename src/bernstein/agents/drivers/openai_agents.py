@@ -1,4 +1,7 @@
-"""A coding agent on the OpenAI Agents SDK: a shell, and tools to write and edit files."""
+"""A coding agent on the OpenAI Agents SDK, with a shell and tools to write and edit files.
+
+The SDK sends each tool's name, parameters and docstring to the model, so they are part of the prompt.
+"""
 
 import argparse
 import importlib
@@ -14,11 +17,13 @@ COMMAND_TIMEOUT_S = 600
 
 def shell(command: str) -> str:
     """Run a shell command in the repository. Returns its exit code and the end of its output."""
-    # Into a file, since a pipe stays open for as long as a server that the command left running.
+    # The output goes to a file, because a server that the command left running would keep a pipe open.
     with tempfile.TemporaryFile() as output:
         try:
-            argv, nothing = ["/bin/sh", "-c", command], subprocess.DEVNULL
-            done = subprocess.run(argv, stdin=nothing, stdout=output, stderr=output, timeout=COMMAND_TIMEOUT_S)
+            argv = ["/bin/sh", "-c", command]
+            done = subprocess.run(
+                argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output, timeout=COMMAND_TIMEOUT_S
+            )
             ending = f"exit code {done.returncode}"
         except subprocess.TimeoutExpired:
             ending = f"stopped after {COMMAND_TIMEOUT_S} s"
@@ -43,10 +48,12 @@ def edit_file(path: str, old: str, new: str) -> str:
 
 
 def main() -> None:
+    """Run the agent on the prompt on standard input, and print its final answer."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--model")
-    model, sdk = parser.parse_args().model, importlib.import_module("agents")
-    # It would send each prompt to OpenAI a second time, past the gateway.
+    model = parser.parse_args().model
+    sdk = importlib.import_module("agents")
+    # Tracing would send each prompt to OpenAI a second time, bypassing the gateway.
     sdk.set_tracing_disabled(True)
     agent = sdk.Agent(
         name="Engineer",

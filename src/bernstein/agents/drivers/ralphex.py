@@ -14,36 +14,45 @@ move_plan_on_completion = false
 external_review_tool = none
 codex_enabled = false
 """
-# The task stays in a file of its own, where no line of it can be taken for a heading or a checkbox of the plan's.
+# The task stays in a file of its own, where ralphex cannot take its lines for the plan's headings or checkboxes.
 PLAN = "# Plan: the task\n\n### Task 1: Do the task\n\n- [ ] Read {prompt} and do all that it asks\n"
 
 
 def main() -> int:
+    """Run ralphex on a plan with one step, clean up after it, and return its exit code."""
     parser = argparse.ArgumentParser()
     parser.add_argument("prompt")
     parser.add_argument("--model")
-    given = parser.parse_args()
-    config, own, ignore = Path.home() / ".config/ralphex/config", Path(".ralphex"), Path(".gitignore")
+    arguments = parser.parse_args()
+    config = Path.home() / ".config/ralphex/config"
+    state_folder = Path(".ralphex")
+    gitignore = Path(".gitignore")
     config.parent.mkdir(parents=True, exist_ok=True)
-    config.write_text(CONFIG.format(model=f" --model={given.model}" if given.model else ""))
-    had_own, ignored = own.exists(), ignore.read_bytes() if ignore.is_file() else None
-    plan = own / "bernstein/task.md"
+    config.write_text(CONFIG.format(model=f" --model={arguments.model}" if arguments.model else ""))
+    had_state_folder = state_folder.exists()
+    original = gitignore.read_bytes() if gitignore.is_file() else None
+    plan = state_folder / "bernstein/task.md"
     plan.parent.mkdir(parents=True, exist_ok=True)
-    plan.write_text(PLAN.format(prompt=given.prompt))
+    plan.write_text(PLAN.format(prompt=arguments.prompt))
     with open(".git/info/exclude", "a") as exclude:
         exclude.write("\n/.ralphex/progress/\n")
-    # Bernstein's own checks and reviews follow, so its rounds of review are left out.
+    # Bernstein's own checks and reviews follow, so ralphex's rounds of review are left out.
     code = subprocess.run(["ralphex", "--no-color", "--tasks-only", "--max-iterations=10", str(plan)]).returncode
-    for folder in (plan.parent, own / "progress") if had_own else (own,):
+    for folder in (plan.parent, state_folder / "progress") if had_state_folder else (state_folder,):
         shutil.rmtree(folder, ignore_errors=True)
-    if ignore.is_file() and b"ralphex" not in (ignored or b"") and b"ralphex" in (now := ignore.read_bytes()):
-        rest = b"".join(line for line in now.splitlines(keepends=True) if b"ralphex" not in line)
-        if rest.strip() != (ignored or b"").strip():
-            ignore.write_bytes(rest)
-        elif ignored is None:
-            ignore.unlink()
+    # Take out the lines that ralphex added to .gitignore, and keep any other change.
+    if (
+        gitignore.is_file()
+        and b"ralphex" not in (original or b"")
+        and b"ralphex" in (current := gitignore.read_bytes())
+    ):
+        cleaned = b"".join(line for line in current.splitlines(keepends=True) if b"ralphex" not in line)
+        if cleaned.strip() != (original or b"").strip():
+            gitignore.write_bytes(cleaned)
+        elif original is None:
+            gitignore.unlink()
         else:
-            ignore.write_bytes(ignored)
+            gitignore.write_bytes(original)
     return code
 
 

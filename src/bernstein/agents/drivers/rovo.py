@@ -1,4 +1,4 @@
-"""Rovo Dev reads no key from its environment, so this logs in first."""
+"""Logs in to Rovo Dev, which reads no key from its environment, and then runs it on the task."""
 
 import json
 import os
@@ -9,10 +9,11 @@ from pathlib import Path
 
 
 def main() -> int | str:
+    """Return Rovo Dev's exit code, or a message that says why it could not start."""
     email, site = os.environ.get("ROVODEV_EMAIL"), os.environ.get("ROVODEV_SITE")
-    # The project's own folders come first on PATH, and no program of theirs is to be given the token.
-    outside = [folder for folder in os.get_exec_path() if not Path(folder).is_relative_to(Path.cwd())]
-    if not (program := shutil.which("acli", path=os.pathsep.join(outside))):
+    # The project's own folders come first on PATH, and none of their programs may be given the token.
+    folders_outside = [folder for folder in os.get_exec_path() if not Path(folder).is_relative_to(Path.cwd())]
+    if not (program := shutil.which("acli", path=os.pathsep.join(folders_outside))):
         return "acli was not found outside the repository. Install it elsewhere."
     if not email:
         return "Set ROVODEV_EMAIL to the address of your Atlassian account."
