@@ -94,7 +94,7 @@ def test_the_table_in_the_docs_is_current():
 def test_a_run_parses_only_the_manifests_that_it_needs(project):
     project.plan(step("a", "echo > a"))
     spy = "import atexit, sys; from bernstein.agents.catalog import built_in as b; from bernstein.cli.main import main;"
-    project.command = [sys.executable, "-P", "-c", spy + "atexit.register(lambda: print(len(b()._read))); main()"]
+    project.command = [sys.executable, "-P", "-c", spy + "atexit.register(lambda: print(len(b()._cache))); main()"]
 
     assert int(project.run().out.splitlines()[-1]) <= 6
 

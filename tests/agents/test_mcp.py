@@ -104,7 +104,7 @@ def test_codexs_file_keeps_what_it_had_and_any_text_stays_text(project):
         ({"command": "a", "env": {"K": "${UNSET}"}}, "needs $UNSET"),
         ({"url": "https://${COPY}.example/"}, "must begin with a plain host"),
         ({"url": "https://a.example/", "command": "a"}, "either a `command` or a `url`"),
-        ({"command": "a", "excludeTools": ["pay"]}, "cannot enforce it"),
+        ({"command": "a", "excludeTools": ["pay"]}, "which Bernstein cannot enforce"),
     ],
 )
 def test_a_bad_server_is_refused_before_the_run_even_when_trusted(project, server, said):

@@ -11,8 +11,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import jwt
-
 from bernstein.errors import UsageError
 from bernstein.evidence.records.actions import KeepLogin
 from bernstein.evidence.records.manifest import Login, Manifest, OwnKey
@@ -147,6 +145,8 @@ def _is_token_or_time(value: object) -> bool:
 
 def _jwt_subject(token: object) -> object:
     """Return the account that a token claims to belong to, if the token is a JWT."""
+    import jwt  # The import takes 45 ms, and most commands never need it.
+
     try:
         return jwt.decode(str(token), options={"verify_signature": False}).get("sub")
     except (jwt.PyJWTError, RecursionError):
