@@ -41,7 +41,7 @@ class Output:
             del self._tail[:excess]
             self._dropped += excess
 
-    def kept(self) -> bytes:
+    def contents(self) -> bytes:
         """Return the output, with a note in place of anything that was dropped."""
         gap = f"\n[{self._dropped} bytes of output were dropped here]\n".encode() if self._dropped else b""
         return bytes(self._head + gap + self._tail)
@@ -161,4 +161,4 @@ async def supervise(
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process_group or process.pid, signal.SIGKILL)
             await asyncio.shield(exited)
-    return Result(ending, process.returncode if ending == "exited" else None, output.kept())
+    return Result(ending, process.returncode if ending == "exited" else None, output.contents())

@@ -339,5 +339,5 @@ class Remote(abc.ABC):
             cause = await container.cause()
             if isinstance(cause, LimitError):
                 note = f"\n[{cause}]\n".encode() if isinstance(cause, SeveredError) else met_limit(str(cause))
-                return Result("exited", 137, command_exchange.output.kept() + note)
+                return Result("exited", 137, command_exchange.output.contents() + note)
             raise LostError(f"{error}: {cause}", retry=cause.retry) from error

@@ -148,8 +148,8 @@ class Exchange:
             problem := self._files_problem or await asyncio.to_thread(_apply_changes, incoming, command.tree)
         ):
             self.output.add(f"\n[The sandbox's files were not taken: {one_line(problem)}.]\n".encode())
-            return Result("exited", FILES_REJECTED_CODE, self.output.kept())
-        return Result(self._ending, code if self._ending == "exited" else None, self.output.kept())
+            return Result("exited", FILES_REJECTED_CODE, self.output.contents())
+        return Result(self._ending, code if self._ending == "exited" else None, self.output.contents())
 
     async def _converse(self, channels: dict[int, link.Channel], outgoing: IO[bytes], incoming: IO[bytes]) -> None:
         command = self._command
