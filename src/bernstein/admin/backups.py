@@ -64,6 +64,7 @@ class SinkHistory:
     _clearing: dict[int, str] = field(default_factory=dict)
 
     def visit(self, record: Record) -> None:
+        """Take in one record. Records must be visited in the log's order."""
         match record.event:
             case ev.Decided(allowed=True, action=Upload() as upload):
                 self.removed.discard(upload.sink)

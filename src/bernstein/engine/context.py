@@ -6,6 +6,7 @@ A context that only one effect needs is defined beside that effect. `components.
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from bernstein.engine.environments.cache import DependencyCache
 from bernstein.engine.journal import Journal
@@ -27,8 +28,7 @@ Confirm = Callable[[RunSpec, str, asyncio.Event], Awaitable[bool | None]]
 """Shows a person a plan and its file's name, and returns their answer, or None if the event was set first."""
 
 
-@dataclass(frozen=True)
-class RecordingContext:
+class RecordingContext(NamedTuple):
     """What it takes to read a run's state and to add to its evidence."""
 
     journal: Journal
@@ -54,8 +54,7 @@ class RecordingContext:
         return await asyncio.to_thread(lambda: self.blobs.put(self.redactor.for_the_record(data)))
 
 
-@dataclass(frozen=True)
-class SandboxContext:
+class SandboxContext(NamedTuple):
     """What it takes to run an untrusted command on a commit's files, and to stop that command."""
 
     sandbox: Sandbox

@@ -99,6 +99,7 @@ class Address:
         return cls("folder", path)
 
     def _validate(self) -> None:
+        """Check that the account, the region and the endpoint are complete and well formed."""
         needs_account = self.service == "azure" or (self.service == "r2" and not self.endpoint)
         if needs_account and not self.account:
             raise UsageError(f"a sink on {self.service} needs its account. End the URL in ?account=NAME")

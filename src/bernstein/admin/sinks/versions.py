@@ -91,6 +91,7 @@ def _next_markers(page: ElementTree.Element) -> dict[str, str]:
 
 
 def _fetch_pages(address: Address, **parameters: str) -> Iterator[ElementTree.Element]:
+    """Yield each page of a listing. A listing that repeats itself or never ends raises `SinkError`."""
     tls = tls_context(identified=False)
     query = {"max-keys": str(PAGE_SIZE), "versions": "", **parameters}
     markers: dict[str, str] = {}

@@ -143,6 +143,7 @@ class Janitor:
         return self.workshop.check_out(tree, action.commit, objects, "Bernstein", installed, staged=staged)
 
     def _outcome(self, permit: int, check: Check, result: Result, tally: TestTally, tree: WorkTree) -> Checked:
+        """Judge the finished command, and store its output. A suite that skipped every test has not passed."""
         status = _check_status(result)
         unnamed_failures = status == "failed" and not tally.every_failure()
         if check.kind == "tests" and (unnamed_failures or _WRITES_REPORTS.search(check.target)):

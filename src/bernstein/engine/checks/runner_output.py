@@ -142,6 +142,7 @@ class RunnerOutput:
             self._names.append(one_line(name))
 
     def _add_go(self, line: str) -> None:
+        """Parse a line from `go test`, which names a package only after that package's tests."""
         if line.startswith('{"Time":'):
             line = _go_json_output(line)
             self._cut_short |= bool(_CUT_SHORT.match(line))

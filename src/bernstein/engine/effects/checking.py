@@ -44,6 +44,7 @@ async def run_check(context: CheckContext, permit: Permit[RunCheck]) -> None:
 
 
 async def _outcome(context: CheckContext, permit: Permit[RunCheck]) -> Checked | Voided:
+    """Find the permit's check, and get its result in the way that its kind and its purpose call for."""
     action = permit.action
     state = context.recording.state
     signals = state.signals_of(state.tasks[action.task]) if action.task else ()

@@ -12,7 +12,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from bernstein.agents.failures import explain
 from bernstein.engine.context import RecordingContext, SandboxContext
@@ -78,8 +78,7 @@ class _HookOutput:
         return read_answer(bytes(self._stdout))
 
 
-@dataclass(frozen=True)
-class _HookEnvironment:
+class _HookEnvironment(NamedTuple):
     """Where a hook runs, and what it finds there."""
 
     sandbox: Sandbox
@@ -155,6 +154,7 @@ class Firer:
         output: _HookOutput,
         stop: asyncio.Event,
     ) -> Result:
+        """Run the hook's script in a new work tree, and remove that tree afterwards."""
         action = permit.action
         hook = action.hook
         tree = self.workshop.tree(f"@hook.{permit.seq}")

@@ -35,6 +35,7 @@ async def merge_speculatively(context: LandingContext, permit: Permit[Foresee]) 
 
 
 def _build_candidate(context: LandingContext, state: RunState, permit: Permit[Merge | CatchUp]) -> ev.Outcome:
+    """Merge, keep the new commit under a ref, and return the permit's outcome."""
     action = permit.action
     subject = f"Merge {state.start.branch.removeprefix('refs/heads/')}"
     message = context.commit_message(subject, {}, permit.checkpoint)

@@ -4,8 +4,8 @@ import asyncio
 import itertools
 import json
 import os
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from bernstein.agents.prompt import snapshot_mark
 from bernstein.config import goals
@@ -25,8 +25,7 @@ from bernstein.policy.gate import Denial, Permit
 from bernstein.scheduler.decide import FREE, retries_left
 
 
-@dataclass(frozen=True)
-class PlanningContext:
+class PlanningContext(NamedTuple):
     """What it takes to turn a planner's or a reviewer's answer into records."""
 
     recording: RecordingContext

@@ -4,8 +4,8 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from bernstein import __version__
 from bernstein.agents.context.builder import Supplied, Supplier
@@ -36,8 +36,7 @@ RequireChecksCanStart = Callable[[Mapping[str, Path]], Awaitable[None]]
 """Takes the folders that were installed for an agent, and raises if a check cannot start with them."""
 
 
-@dataclass(frozen=True)
-class PreparationContext:
+class PreparationContext(NamedTuple):
     """What it takes to prepare an attempt. It can start no agent."""
 
     recording: RecordingContext
@@ -70,6 +69,7 @@ async def prepare(context: PreparationContext, permit: Permit[Route]) -> None:
 def _write_prompt_and_card(
     context: PreparationContext, state: RunState, permit: int, action: Route
 ) -> Prepared | Voided:
+    """Store the attempt's prompt and its signed card. The outcome is `Voided` if a stop ended the code search."""
     recording = context.recording
     task = state.tasks[action.task]
     try:

@@ -116,6 +116,7 @@ class SetUpRoute:
     async def _send_files(
         self, connection: Wire, installed: InstalledDependencies, manifests: Mapping[str, bytes]
     ) -> None:
+        """Stream the archive to the agent, and then remove the step's work tree."""
         assert installed.install_tree
         self.delivered_folders |= set(installed.folders)
         try:

@@ -134,6 +134,7 @@ class SetUpRunner:
     async def _run_in_sandbox(
         self, permit: Permit[SetUp], request: SetUpRequest, recipe: Recipe, tree: WorkTree, gateway_session: Session
     ) -> Result:
+        """Run the recipe's script in a sandbox whose only way out is the gateway's proxy."""
         state = self._recording.state
         mounted = await asyncio.to_thread(self._make_tree, tree, request, recipe)
         async with self._sandbox.door(gateway_session.serve) as listener:
@@ -163,6 +164,7 @@ class SetUpRunner:
                 await gateway_session.close()
 
     async def _outcome(self, permit: int, result: Result) -> SetUpFinished | Voided:
+        """Judge the finished script, and store its output."""
         if result.ending == "stopped":
             return Voided(permit=permit)
         output = result.output

@@ -6,6 +6,7 @@ import json
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from bernstein.agents.claude_project import with_project_settings
 from bernstein.agents.context.skills import shipped_files
@@ -65,8 +66,7 @@ class AgentContext:
     login_refresh_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-@dataclass(frozen=True)
-class SessionResult:
+class SessionResult(NamedTuple):
     """How an agent's session ended, as the sandbox, the agent's output and the gateway each saw it."""
 
     process: Result
@@ -78,8 +78,7 @@ class SessionResult:
     gateway_crash: Exception | None
 
 
-@dataclass(frozen=True)
-class _Routes:
+class _Routes(NamedTuple):
     """What the gateway serves to one agent. `gateway_session` passes each request to one of the others."""
 
     gateway_session: Session
