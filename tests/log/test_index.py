@@ -57,9 +57,9 @@ def truth(store):
 
 
 def lines_read(store, monkeypatch):
-    read, links = [], chain.links
+    read, link_fields = [], chain.link_fields
     with monkeypatch.context() as patch:
-        patch.setattr(chain, "links", lambda line: read.append(line) or links(line))
+        patch.setattr(chain, "link_fields", lambda line: read.append(line) or link_fields(line))
         store.index()
     return len(read)
 

@@ -4,8 +4,8 @@ import os
 import re
 from base64 import b64encode
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
@@ -35,8 +35,7 @@ def with_trailers(subject: str, run_id: str, log: str, checkpoint: bytes, extra:
     return f"{subject}\n\n" + "".join(f"Bernstein-{name}: {value}\n" for name, value in trailers.items() if value)
 
 
-@dataclass(frozen=True)
-class Commit:
+class Commit(NamedTuple):
     """A commit's id, parents and message. Anyone can write a trailer, so the trailers are unverified claims."""
 
     id: str
@@ -105,8 +104,7 @@ def own_changes(repo: Repository, commit: Commit) -> list[Change]:
     return repo.diff(base, commit.id)
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(NamedTuple):
     """One line of a file, with the commit that last changed it."""
 
     number: int
@@ -137,8 +135,7 @@ def blame(repo: Repository, commit: str, path: str) -> list[Line]:
     return lines
 
 
-@dataclass(frozen=True)
-class Version:
+class Version(NamedTuple):
     """A file as one commit left it."""
 
     commit: Commit

@@ -1,7 +1,7 @@
 """Reads the times and sizes that a git index recorded for its files. Comparing these needs no filter."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from bernstein.evidence.records.text import escape_path
 from bernstein.git.command import Git
@@ -11,8 +11,7 @@ _ENTRY = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class IndexStat:
+class IndexStat(NamedTuple):
     """What the index recorded about one file."""
 
     ctime_ns: int

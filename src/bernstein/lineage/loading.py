@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from bernstein.crypto.merkle import leaf_hash
 from bernstein.errors import UsageError
@@ -105,8 +106,7 @@ def find_run(store: Store, trust_root: Basis, run: str) -> tuple[str, Blobs]:
     return _resolve_run_id(run, list(index.runs)), Blobs(store.audit, _excused_blobs(index))
 
 
-@dataclass(frozen=True)
-class Folded:
+class Folded(NamedTuple):
     """What an engine needs to continue a run."""
 
     state: RunState

@@ -25,7 +25,7 @@ from bernstein.identity.keyring import Keyring
 from bernstein.identity.trust import Trust
 from bernstein.log.blobs import MissingBlobError
 from bernstein.log.chain import signers_from
-from bernstein.log.lines import MAX_LINE_BYTES, decode, links, malformed
+from bernstein.log.lines import MAX_LINE_BYTES, decode, link_fields, malformed
 
 MAX_BUNDLE_BYTES = 512 * 2**20
 _MAX_HEADER_BYTES = 16 * 2**20
@@ -228,7 +228,7 @@ def _check_record_lines(data: bytes, start: int, name: str, header: Header, chec
         number += 1
         end = data.find(b"\n", start, start + MAX_LINE_BYTES) + 1 or start + MAX_LINE_BYTES + 1
         line = data[start:end]
-        if (fields := links(line)) is None:
+        if (fields := link_fields(line)) is None:
             raise malformed(line, f"{name}:{number}")
         _, _, _, run_id, run_prev, _, _ = fields
         if run_id.decode() != header.run_id or run_prev != leaf.hex().encode():

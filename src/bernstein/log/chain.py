@@ -26,7 +26,7 @@ from bernstein.log.lines import (
     ZEROS,
     decode,
     decode_known_fields,
-    links,
+    link_fields,
     malformed,
 )
 
@@ -56,8 +56,7 @@ class Chain:
         self.last_leaf = hexlify(leaf)
 
 
-@dataclass(frozen=True)
-class Mark:
+class Mark(NamedTuple):
     """The log as it was at one size: its Merkle root, the file and line of its last record, and its keys."""
 
     root: bytes
@@ -190,7 +189,7 @@ class Walk:
     ) -> None:
         """Check one line and add it to the tree. This is the inner loop of `audit verify`, so keep it cheap."""
         chain = self.chain
-        fields = links(line)
+        fields = link_fields(line)
         if fields is None:
             raise malformed(line, _format_position(position))
         kind, prev_hmac, prev_leaf, run, run_prev, written_seq, written_day = fields

@@ -1,8 +1,8 @@
 """Compares and copies day files between two copies of a log. A day may be archived in only one of them."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from bernstein.log import days, files
 from bernstein.system import disk
@@ -11,8 +11,7 @@ _COMPARED_BYTES = 4096
 """How much of a day's end to compare. Each record holds the previous one's hash, so equal ends mean one history."""
 
 
-@dataclass(frozen=True)
-class Day:
+class Day(NamedTuple):
     """One day file in one copy of the log."""
 
     directory: Path

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records import operator_actions
@@ -13,8 +13,7 @@ from bernstein.log.reader import Basis
 _SEALED, _NOTE = ev.Sealed.TYPE.encode(), ev.Note.TYPE.encode()
 
 
-@dataclass(frozen=True)
-class Sent:
+class Sent(NamedTuple):
     """One upload that a sink has stored."""
 
     seq: int

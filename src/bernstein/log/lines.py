@@ -34,7 +34,7 @@ _ENDING = re.compile(
 )
 
 
-def links(line: bytes) -> tuple[bytes, ...] | None:
+def link_fields(line: bytes) -> tuple[bytes, ...] | None:
     """Return a line's link fields without parsing its JSON, or None if the line is malformed.
 
     The fields are the event type, `prev_hmac`, `prev_leaf`, the run id, `run_prev`, the seq and the day. Outside a run,
@@ -63,7 +63,7 @@ def encode(key: bytes, envelope: dict[str, object], event: Event) -> bytes:
     """Return the line for an event, with its HMAC under `key`. `envelope` holds the record's other fields."""
     body = jcs({**envelope, "details": event.plain(), "event_type": event.TYPE, "v": VERSION})
     line = b'{"hmac":"%s","record":%s}\n' % (hmac_sha256(key, body).encode(), body)
-    if links(line) is None:
+    if link_fields(line) is None:
         raise malformed(line, f"a new {event.TYPE} record")
     return line
 
@@ -100,7 +100,7 @@ def _decode(
     fields: tuple[bytes, ...] | None,
     unknown_fields: Literal["forbid", "ignore"],
 ) -> Record:
-    fields = fields or links(line)
+    fields = fields or link_fields(line)
     if fields is None:
         raise malformed(line, where)
     if unknown_fields == "forbid" and not line.endswith(THIS_FORMAT):

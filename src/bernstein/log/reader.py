@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from bernstein.crypto.note import MAX_NOTE_BYTES, Checkpoint, Verifier
 from bernstein.errors import EvidenceError
@@ -64,8 +65,7 @@ class Basis:
         return replace(self, witnesses=(*self.witnesses, *checkpoints))
 
 
-@dataclass(frozen=True)
-class Proof:
+class Proof(NamedTuple):
     """The result of verifying a log."""
 
     checkpoint: Checkpoint
@@ -81,8 +81,7 @@ class Proof:
     """The file and line at which records begin that no checkpoint covers, if there are any."""
 
 
-@dataclass(frozen=True)
-class Sight:
+class Sight(NamedTuple):
     """The sizes of the log's day files, and its checkpoints, at one moment between two appends. Nothing is verified."""
 
     directory: Path

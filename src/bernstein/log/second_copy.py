@@ -130,7 +130,8 @@ class SecondCopy:
         truncated = [day for date, day in present.items() if date in missing]
         if truncated and not complete:
             _notify(
-                f"warning: .sdd/audit/{days.place(truncated[0].name)} is shorter than in the log's second copy. "
+                f"warning: .sdd/audit/{days.place(truncated[0].name)} is shorter "
+                "than in the log's second copy. "
                 "`bernstein audit seal`, or the next run, completes it from there."
             )
             return

@@ -247,8 +247,8 @@ class Store:
     def _lost_error(self, checkout: Checkout, log_id: str) -> EvidenceError:
         return EvidenceError(
             f"this checkout's log {log_id} is gone from {self.audit}, and so is its second copy in "
-            f"{checkout.copy_of(log_id)}. Restore it from a backup or a sink, or run `bernstein init --new-log` to go "
-            "on without it."
+            f"{checkout.copy_of(log_id)}. Restore it from a backup or a sink, "
+            "or run `bernstein init --new-log` to go on without it."
         )
 
     def _begin_log(self, log_id: str, second_copy: SecondCopy | None) -> Writer:

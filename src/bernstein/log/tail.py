@@ -91,9 +91,8 @@ def recover(directory: Path, sizes: dict[str, int], trust_root: Basis) -> tuple[
             "which keeps it as it is and begins a new one."
         ) from error
     if sizes and days.is_archived(newest := max(sizes)):
-        raise EvidenceError(
-            f"{days.place(newest)} is the log's newest day, so it must not be archived. Unpack it into {directory}."
-        )
+        path = days.place(newest)
+        raise EvidenceError(f"{path} is the log's newest day, so it must not be archived. Unpack it into {directory}.")
     size = walk.chain.tree.size
     torn = Blobs(directory).put_under_lock(walk.torn) if walk.torn else None
     if torn:

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from bernstein.crypto.note import Checkpoint
 from bernstein.errors import BernsteinError, EvidenceError
@@ -24,8 +24,7 @@ from bernstein.system import disk, locks
 _INDEX_EVERY = 8 * PAGE
 
 
-@dataclass(frozen=True)
-class Receipt:
+class Receipt(NamedTuple):
     """Records that are on disk, and the signed checkpoint that ends with the last of them."""
 
     records: tuple[Record, ...]

@@ -1,7 +1,7 @@
 """Checks each claim in a commit's trailers against the evidence, because anyone can write or amend a trailer."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from bernstein.crypto.note import Checkpoint, unbase64
 from bernstein.errors import EvidenceError
@@ -12,16 +12,14 @@ from bernstein.identity.key_history import Signers
 from bernstein.lineage.history import Delivery, History
 
 
-@dataclass(frozen=True)
-class RunEvidence:
+class RunEvidence(NamedTuple):
     """One verified run, and the keys of its log."""
 
     history: History
     signers: Signers
 
 
-@dataclass(frozen=True)
-class _Claim:
+class _Claim(NamedTuple):
     """One trailer, with the run and the task that it is about."""
 
     run: str
