@@ -1,15 +1,17 @@
-"""Setting up a repository for Bernstein, and running work in it."""
+"""Setting up a repository for Bernstein, and running work in it.
+
+The engine is imported only by the methods that start it, so that a dry run or `trust` does not wait for it to load.
+"""
 
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bernstein.admin.abandoned_logs import carry_holds
-from bernstein.admin.background_uploads import escorted
 from bernstein.agents.catalog import built_in
-from bernstein.api.checks import try_checks
 from bernstein.api.launcher import check_expected_digests
 from bernstein.api.plan_cache import CachedPlan, find_cached_plan
 from bernstein.config import document, tickets
@@ -36,17 +38,14 @@ from bernstein.config.reading.nodes import as_mapping
 from bernstein.config.run_request import RunRequest
 from bernstein.config.settings import Settings
 from bernstein.crypto.canonical import sha256
-from bernstein.engine import runs
 from bernstein.engine.callbacks import Audience
 from bernstein.engine.control.ownership import live_runs
-from bernstein.engine.effects.planner_output import save_plan
 from bernstein.engine.operator.config import change_standing, standing_of
 from bernstein.engine.operator.connections import Contacts
 from bernstein.engine.operator.continuity import checked_writer, give_up_lost_logs, require_whole_log
 from bernstein.engine.operator.gate import Desk
 from bernstein.engine.preflight import decryption, dry_run
 from bernstein.engine.preflight.detected_checks import with_detected_checks
-from bernstein.engine.preflight.first_checks import CheckReport
 from bernstein.engine.preflight.untracked import check_untracked_files
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.operator_actions import Remember, Trust
@@ -61,6 +60,9 @@ from bernstein.log.store import Store
 from bernstein.log.writer import Writer
 from bernstein.reports.summary import Summary
 from bernstein.system.text import read_text
+
+if TYPE_CHECKING:
+    from bernstein.engine.preflight.first_checks import CheckReport
 
 # These include the types that `Project` takes and returns, and the values that a `RunRequest` may hold.
 __all__ = [
@@ -92,7 +94,7 @@ class InitResult:
     settings: Path
     created: bool
     """Whether the settings file is new."""
-    checks: Sequence[CheckReport]
+    checks: Sequence["CheckReport"]
     left_out: dict[str, str]
     """Why each unusable check is not required, by the check's name."""
     not_tried: str
@@ -138,6 +140,8 @@ class Project:
         allow_index: Sequence[str] = (),
     ) -> InitResult:
         """Make the keys and the log, remember the operator's choices, try the checks, and write first settings."""
+        from bernstein.api.checks import try_checks
+
         repo = self._repository()
         indexes = parse_network_rules("--allow-index", allow_index)
         check_image(sandbox or standing_of(repo.root).sandbox or DEFAULT_SANDBOX, image)
@@ -277,6 +281,8 @@ class Project:
 
     def save_plan(self, job: Job) -> tuple[Job, str]:
         """Save the plan that rules or the cache gave. Return the job, which then names the file, and the path."""
+        from bernstein.engine.effects.planner_output import save_plan
+
         assert job.plan_text
         path = save_plan(self._repository().root, job.plan_text)
         cached_from = job.spec.plan.cached_from if job.spec.plan else None
@@ -290,6 +296,9 @@ class Project:
 
     def run(self, job: Job, options: RunOptions, callbacks: Audience) -> Summary:
         """Run the job until it is sealed or paused."""
+        from bernstein.admin.background_uploads import escorted
+        from bernstein.engine import runs
+
         start = partial(runs.start, self._repository_for_writing(), self.adjust_job(job, options, callbacks), options)
         state = asyncio.run(escorted(self.store, start, callbacks))
         self.store.restore(complete=True)
@@ -298,6 +307,9 @@ class Project:
 
     def resume(self, run: str, request: RunRequest, callbacks: Audience) -> Summary:
         """Go on with a run. The request can change only its budget, its network and its trifecta exception."""
+        from bernstein.admin.background_uploads import escorted
+        from bernstein.engine import runs
+
         repo = self._repository_for_writing()
         if self.store.has_log():
             log_id = self.store.log_id()

@@ -2,20 +2,23 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from bernstein.config.options import RunOptions
-from bernstein.engine.context import Confirm
-from bernstein.engine.journal import Watcher
 from bernstein.evidence.records.spec import RunSpec
+
+if TYPE_CHECKING:  # a dry run has callbacks too, and loads no engine
+    from bernstein.engine.context import Confirm
+    from bernstein.engine.journal import Watcher
 
 
 @dataclass(frozen=True)
 class Audience:
     """The callbacks through which a run reports progress, warns and asks. The engine itself never prints."""
 
-    watch: Watcher
+    watch: "Watcher"
     warn: Callable[[str], None]
-    confirm: Confirm | None = None
+    confirm: "Confirm | None" = None
     """Asks a person whether to run a plan. With None, the plan is run without asking."""
     attended: bool = False
     """Whether a person can answer, so that the run waits for an approval and does not pause."""

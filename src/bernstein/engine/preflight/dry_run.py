@@ -10,9 +10,8 @@ from bernstein.agents.failures import remedy_for
 from bernstein.config.job import Job
 from bernstein.config.options import RunOptions
 from bernstein.engine.callbacks import Audience
-from bernstein.engine.preflight.agent_choice import uses_a_login
 from bernstein.engine.preflight.credentials import non_model_rules
-from bernstein.engine.preflight.readiness import describe_environment, prepare_start
+from bernstein.engine.preflight.environment import describe_environment
 from bernstein.engine.preflight.untracked import shown_untracked
 from bernstein.errors import UsageError
 from bernstein.evidence.facts import run_facts
@@ -47,6 +46,8 @@ def check_policy(root: Path, job: Job, options: RunOptions) -> None:
 
 async def check_start(repo: Repository, job: Job, options: RunOptions, callbacks: Audience) -> None:
     """Raise whatever would keep the run from starting on this machine. This starts a sandbox, and spends nothing."""
+    from bernstein.engine.preflight.readiness import prepare_start  # `--dry-run` does not come this far
+
     ready = await prepare_start(repo, job, options, callbacks)
     await ready.host.upstreams.close()
     facts = run_facts(ready.spec, ready.environment, options.skipped_checks, None)
@@ -56,6 +57,8 @@ async def check_start(repo: Repository, job: Job, options: RunOptions, callbacks
 
 def _find_private_data(root: Path, job: Job, options: RunOptions) -> tuple[bool, bool]:
     """Return whether agents would see untracked files, and whether one of them would get a login."""
+    from bernstein.engine.preflight.agent_choice import uses_a_login  # few dry runs need it, and it is slow to load
+
     spec = job.spec
     native = not backend_named(options.sandbox).capabilities.runs_image
     shows_untracked = uses_login = False

@@ -23,11 +23,12 @@ from bernstein.engine.preflight.credentials import (
     redactor_for,
     refuse_unwanted_logins,
 )
+from bernstein.engine.preflight.environment import describe_environment
 from bernstein.engine.preflight.host import HostResources, check_agent_command, inspect_host, refuse_provider_keys
 from bernstein.engine.preflight.mcp import check_variables, mcp_warnings
 from bernstein.engine.preflight.untracked import shown_untracked
 from bernstein.errors import UsageError
-from bernstein.evidence.records.environment import Conditions, Confinement
+from bernstein.evidence.records.environment import Conditions
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState
@@ -87,26 +88,6 @@ async def prepare_resume(
     host = await inspect_host(repo, state.start.base, state.spec, options)
     check_variables(state.spec, read_blob, options)
     return _connect(host, state.spec, options, budget, callbacks)
-
-
-def describe_environment(options: RunOptions, confinement: Confinement, *, shows_untracked: bool) -> Conditions:
-    """Return the part of the recorded environment that needs no sandbox, agent or key, and so a dry run knows too."""
-    private_data = {
-        "repository": not options.public_repository,
-        "mounts": bool(options.mounts),
-        "untracked files": shows_untracked,
-        decryption.PRIVATE_DATA: options.decrypts,
-    }
-    return Conditions(
-        profiles=options.profiles,
-        sandbox=confinement,
-        allow_network=options.allow_network,
-        allow_index=tuple(rule for rule in options.allow_index if rule != "none"),
-        mounts=options.mounts,
-        trusted=options.trusted,
-        private=tuple(kind for kind, is_readable in private_data.items() if is_readable),
-        trifecta_exception=options.trifecta_exception,
-    )
 
 
 def _inspect_checkout(repo: Repository, spec: RunSpec) -> bool:

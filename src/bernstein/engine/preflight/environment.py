@@ -1,0 +1,25 @@
+"""Turns resolved options into the environment that a run records, and that the policy judges."""
+
+from bernstein.config.options import RunOptions
+from bernstein.engine.preflight import decryption
+from bernstein.evidence.records.environment import Conditions, Confinement
+
+
+def describe_environment(options: RunOptions, confinement: Confinement, *, shows_untracked: bool) -> Conditions:
+    """Return the part of the recorded environment that needs no sandbox, agent or key, and so a dry run knows too."""
+    private_data = {
+        "repository": not options.public_repository,
+        "mounts": bool(options.mounts),
+        "untracked files": shows_untracked,
+        decryption.PRIVATE_DATA: options.decrypts,
+    }
+    return Conditions(
+        profiles=options.profiles,
+        sandbox=confinement,
+        allow_network=options.allow_network,
+        allow_index=tuple(rule for rule in options.allow_index if rule != "none"),
+        mounts=options.mounts,
+        trusted=options.trusted,
+        private=tuple(kind for kind, is_readable in private_data.items() if is_readable),
+        trifecta_exception=options.trifecta_exception,
+    )
