@@ -21,7 +21,7 @@ def site():
 @pytest.fixture
 def lookups(project):
     log = project.base / "lookups"
-    project.command = [sys.executable, "-P", str(Path(__file__).parents[1] / "support/names.py"), str(log)]
+    project.command = [sys.executable, "-P", str(Path(__file__).parents[2] / "support/names.py"), str(log)]
     return lambda: log.read_text().split()
 
 
