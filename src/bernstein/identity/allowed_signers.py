@@ -10,7 +10,9 @@ from typing import Self
 
 from bernstein.errors import UsageError
 from bernstein.evidence.records.text import one_line
+from bernstein.system.text import read_text
 
+MAX_FILE_BYTES = 4 * 2**20
 MAX_LINES = 10_000
 
 _LINE = re.compile(
@@ -110,7 +112,4 @@ class People:
 
 def read_people(path: Path) -> People:
     """Read and parse an allowed-signers file."""
-    from bernstein.config.document import MAX_BYTES
-    from bernstein.system.text import read_text
-
-    return People.parse(read_text(path, str(path), MAX_BYTES, []), str(path))
+    return People.parse(read_text(path, str(path), MAX_FILE_BYTES, []), str(path))
