@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from bernstein.evidence.records.environment import Confinement
-from bernstein.sandbox.protocol import Command, Door, Result
+from bernstein.sandbox.protocol import Command, GatewayPort, Result
 from bernstein.sandbox.remote.link import first_of
 from bernstein.sandbox.unconfined import Unconfined
 
@@ -30,7 +30,7 @@ DELTA = b'data: {"type": "response.output_text.delta", "delta": "word "}\n\n'
 LAST = b'data: {"type": "response.completed", "response": {"usage": {"input_tokens": 1, "output_tokens": 1}}}\n\n'
 
 
-async def call(door: Door, token: str) -> float:
+async def call(door: GatewayPort, token: str) -> float:
     """Seconds until the reply's first event."""
     began = time.monotonic()
     reader, writer = await asyncio.open_connection("127.0.0.1", door.port)
@@ -47,13 +47,13 @@ class Simulated(Unconfined):
     confinement = Confinement(backend="simulated", files=False, network=False, processes=False)
 
     async def run(self, permit: Any, command: Command) -> Result:
-        async def work(door: Door) -> None:
+        async def work(door: GatewayPort) -> None:
             waits = [await call(door, command.env["OPENAI_API_KEY"]) for _ in range(1 + CALLS)]
             (command.tree / f"{action.task}.wait").write_text(json.dumps(waits[1:]))
 
         action = permit.redeem()
-        if command.door:
-            await first_of(work(command.door), command.stop.wait())
+        if command.gateway_port:
+            await first_of(work(command.gateway_port), command.stop.wait())
         return Result("stopped", None, b"") if command.stop.is_set() else Result("exited", 0, b"")
 
 

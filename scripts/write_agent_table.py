@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from bernstein.agents.catalog import built_in, tested
+from bernstein.agents.catalog import built_in, tested_level
 from bernstein.engine.preflight.credentials import key_variables
 
 PAGE = Path(__file__).parents[1] / "docs/catalog.md"
@@ -12,7 +12,7 @@ HEAD = "| Name | What it is | Tested | Version tried | Key | Usage | MCP | Notes
 
 
 def row(name: str) -> str:
-    manifest, (level, version) = built_in()[name], tested(name)
+    manifest, (level, version) = built_in()[name], tested_level(name)
     base = built_in().get(manifest.base) or manifest
     keys = [f"`{key}`" for key in key_variables(manifest)] + ["a login"] * bool(manifest.login)
     usage = "observed" if base.provider else "reported" if base.own_key or base.login else ""

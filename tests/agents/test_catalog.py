@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from bernstein.agents.catalog import AUTO, built_in
+from bernstein.agents.catalog import AUTO_AGENTS, built_in
 from tests.support.model import KEYS, Answer
 from tests.support.outside import Echo, Server
 from tests.support.project import AGENT, gate, python, step
@@ -50,7 +50,7 @@ def test_every_name_has_a_manifest_and_an_honest_mark(project):
 def test_at_least_twelve_are_end_to_end_and_so_is_each_that_auto_can_choose(project):
     whole = {name for name, row in rows(project).items() if row["tested"] == "end-to-end"}
 
-    assert len(whole) >= 12 and whole >= set(AUTO), "a manifest has changed: run `make test-agents-all`"
+    assert len(whole) >= 12 and whole >= set(AUTO_AGENTS), "a manifest has changed: run `make test-agents-all`"
 
 
 @pytest.mark.slow
@@ -130,13 +130,13 @@ def test_auto_takes_no_mock_no_lookalike_and_no_agent_with_its_own_key(project, 
     project.write({"bernstein.yaml": "model: m"})
     assert "no agent is ready" in project.run(step("a", "echo > a"), code=2).err
 
-    for name in reversed(AUTO[:3]):
+    for name in reversed(AUTO_AGENTS[:3]):
         stand_in(project, name)
         assert project.run(step("a", f"echo > {name}")).tasks["a"]["agent"] == name
 
 
 def test_auto_follows_the_model_policy(project, model):
-    for name in AUTO[:3]:
+    for name in AUTO_AGENTS[:3]:
         stand_in(project, name)
     project.use(model)
 

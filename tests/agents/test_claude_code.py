@@ -6,7 +6,7 @@ import pytest
 
 from bernstein.agents.catalog import built_in
 from bernstein.agents.claude_project import with_project_settings
-from bernstein.agents.readers import Report, read_line
+from bernstein.agents.readers import AgentReport, read_line
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.claude_rules import unreadable_patterns
 from bernstein.evidence.records.paths import covers
@@ -100,11 +100,11 @@ def test_rules_that_cannot_be_passed_on_are_not_dropped(tmp_path):
     ],
 )
 def test_a_result_is_not_final_while_work_goes_on_in_the_background(events, finished, outstanding):
-    report = Report()
+    report = AgentReport()
     for event in events:
         read_line("claude", json.dumps(event).encode(), report)
 
-    assert (report.finished, list(report.outstanding.values())) == (finished, outstanding)
+    assert (report.finished, list(report.unfinished_jobs.values())) == (finished, outstanding)
 
 
 def test_an_agent_that_exits_before_its_work_in_the_background_has_ended_lands_nothing(project):

@@ -7,7 +7,7 @@ import pytest
 
 from bernstein.agents import provider_choice
 from bernstein.agents.catalog import built_in
-from bernstein.agents.provider_choice import OtherProviderError, other_provider, refuse_other_provider
+from bernstein.agents.provider_choice import OtherProviderError, find_other_provider, refuse_other_provider
 from bernstein.evidence.records.manifest import Manifest, Server
 from tests.support.project import step
 
@@ -87,14 +87,14 @@ def test_a_choice_of_another_provider_is_refused_by_name(machine, agent, given, 
     ],
 )
 def test_settings_that_choose_no_other_provider_stop_nothing(machine, agent, given):
-    assert other_provider(built_in()[agent], machine(given)) is None
+    assert find_other_provider(built_in()[agent], machine(given)) is None
 
 
 def test_a_variable_counts_for_a_wrapper_unless_that_names_its_own_server(machine):
     root, wrapper = machine({"CLAUDE_CODE_USE_BEDROCK": "1"}), Manifest(command=("./ask",), provider="anthropic")
 
-    assert other_provider(wrapper, root).provider == "Amazon Bedrock"
-    assert other_provider(wrapper.model_copy(update={"server": Server(url="https://a.example")}), root) is None
+    assert find_other_provider(wrapper, root).provider == "Amazon Bedrock"
+    assert find_other_provider(wrapper.model_copy(update={"server": Server(url="https://a.example")}), root) is None
 
 
 def test_no_command_spends_anything_and_auto_does_not_move_on_to_another_vendor(project, model):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bernstein.agents.transcript import MAX_CHARS, readable
+from bernstein.agents.transcript import MAX_CHARS, readable_transcript
 
 
 def claude(role, *blocks):
@@ -47,17 +47,17 @@ def printed(events):
 
 @pytest.mark.parametrize("agent", SESSIONS)
 def test_each_agents_lines_read_alike(agent):
-    assert readable(printed(SESSIONS[agent])) == "Started on sonnet\n" * (agent == "claude") + TOLD
+    assert readable_transcript(printed(SESSIONS[agent])) == "Started on sonnet\n" * (agent == "claude") + TOLD
 
 
 def test_what_has_no_known_shape_stays_as_it_is():
     text = 'a "b": c}\n\n{"type": "new"}\n{"type": "result"}\n{broken\n' + '{"a":' * 50_000 + "\n"
-    assert readable(text) == text
+    assert readable_transcript(text) == text
 
 
 def test_a_cut_is_marked_and_leaves_no_half_of_a_line():
-    assert readable(printed(SESSIONS["claude"])[5:]) == f"…\n{TOLD}"
-    assert readable("a" + "b" * MAX_CHARS) == "…\n" + "b" * MAX_CHARS
+    assert readable_transcript(printed(SESSIONS["claude"])[5:]) == f"…\n{TOLD}"
+    assert readable_transcript("a" + "b" * MAX_CHARS) == "…\n" + "b" * MAX_CHARS
 
 
 @given(st.data(), st.sampled_from([None, True, 1.5, "\ud800", [], [None, [1]], {}, {"text": 1}]))
@@ -69,4 +69,4 @@ def test_a_value_of_the_wrong_type_spoils_only_its_own_line(data, odd):
             break
         holder = holder[key]
     holder[key] = odd
-    assert readable(printed([event, *SESSIONS["codex"]])).endswith(TOLD)
+    assert readable_transcript(printed([event, *SESSIONS["codex"]])).endswith(TOLD)

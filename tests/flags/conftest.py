@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import bernstein.agents
-from bernstein.agents.catalog import fingerprint
+from bernstein.agents.catalog import manifest_fingerprint
 from tests.support.outside import Handler, Server
 
 INSTALLS = Path(__file__).parents[2] / ".agents/flags"
@@ -47,7 +47,7 @@ def record():
 
         def finish(version, *cases):
             result = {"tested": "flags", "version": version, "cases": dict.fromkeys(cases, "passed")}
-            path.write_text(json.dumps(result | {"manifest_sha256": fingerprint(name)}, indent=2) + "\n")
+            path.write_text(json.dumps(result | {"manifest_sha256": manifest_fingerprint(name)}, indent=2) + "\n")
 
         return finish
 

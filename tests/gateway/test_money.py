@@ -4,7 +4,7 @@ from email.utils import formatdate
 
 import pytest
 
-from bernstein.gateway.providers.errors import rate_limit_reset_time, refusal_of
+from bernstein.gateway.providers.errors import classify_error, rate_limit_reset_time
 from tests.support.calling import BILL, CHAT, CLIENT, PRICES
 from tests.support.model import Answer, micro_usd
 from tests.support.project import python, step
@@ -206,7 +206,7 @@ def test_an_empty_account_stops_the_run_whatever_the_agent_does(agent, model, en
     ],
 )
 def test_refusals_are_told_apart(status, body, refusal):
-    assert refusal_of(status, whole(error=body)) == refusal
+    assert classify_error(status, whole(error=body)) == refusal
 
 
 NOW = 1_800_000_000

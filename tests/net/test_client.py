@@ -9,7 +9,7 @@ from bernstein.api.project import Project
 from bernstein.config.run_request import RunRequest
 from bernstein.errors import UsageError
 from bernstein.net import client as services
-from bernstein.net.client import Service, ServiceError, segment
+from bernstein.net.client import Service, ServiceError, path_segment
 from bernstein.policy.gate import PermitError
 from tests.support.hosted import Hosted
 
@@ -80,7 +80,7 @@ def test_a_read_is_tried_again_and_a_write_that_may_have_happened_is_not(ask, ho
     assert ask(get).status == 200
     with pytest.raises(ServiceError) as caught:
         ask(post, writes=True)
-    assert caught.value.unsure and len(host.seen("POST", "/thing")) == 1
+    assert caught.value.may_have_applied and len(host.seen("POST", "/thing")) == 1
 
 
 @pytest.mark.parametrize(
@@ -168,6 +168,6 @@ def test_a_bad_url_is_refused_before_any_request(url, said):
 
 
 def test_a_name_stays_one_part_of_a_path():
-    assert segment("a/../b?c#d") == "a%2F..%2Fb%3Fc%23d"
+    assert path_segment("a/../b?c#d") == "a%2F..%2Fb%3Fc%23d"
     with pytest.raises(UsageError):
-        segment("..")
+        path_segment("..")

@@ -15,7 +15,7 @@ from bernstein.evidence.records import actions
 from bernstein.gateway.upstream import Upstreams
 from bernstein.git import candidates, evidence_refs, refs, snapshots
 from bernstein.log.store import Store
-from bernstein.net.timestamp_authority import ask_authority
+from bernstein.net.timestamp_authority import request_timestamp
 from bernstein.policy.gate import Denial, Gate, Permit, PermitError
 from bernstein.policy.rules import PROFILES, SCHEMA, Rules, shipped_dir
 from bernstein.sandbox.bubblewrap import Bubblewrap
@@ -122,7 +122,7 @@ def test_no_permit_exists_when_the_record_cannot_be_synced(writer, monkeypatch):
         refs.open_branch,
         refs.land,
         evidence_refs.keep,
-        ask_authority,
+        request_timestamp,
         refs.promote,
         snapshots.snapshot,
         candidates.merge,

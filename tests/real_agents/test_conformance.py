@@ -87,7 +87,7 @@ def test_the_real_program_conforms(project, agent):
         assert flags_not_in_help(project, agent) == set()
         cases = {case: status for case, status in cases.items() if case not in failed} | {"flags in its help": "passed"}
     result = {"tested": "end-to-end" if report["end_to_end"] else "flags", "version": version_of(agent), "cases": cases}
-    record.write_text(json.dumps(result | {"manifest_sha256": catalog.fingerprint(agent)}, indent=2) + "\n")
+    record.write_text(json.dumps(result | {"manifest_sha256": catalog.manifest_fingerprint(agent)}, indent=2) + "\n")
 
 
 def test_one_plan_mixes_three_programs_on_three_protocols(project, model):

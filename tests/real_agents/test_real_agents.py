@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from bernstein.agents.transcript import readable
+from bernstein.agents.transcript import readable_transcript
 from tests.support.model import KEYS, SUBSCRIPTION, Answer, micro_usd
 from tests.support.project import gate
 from tests.support.vendors import log_in
@@ -66,7 +66,7 @@ def test_all_land_their_edits_in_one_plan_and_lineage_carries_what_was_billed(re
     rows = {row["agent"]: row for row in ready.json("lineage", "show", "latest")}
     for agent, name in MODELS.items():
         assert model.billed.count(name) >= 2
-        told = readable(ready.output(agent))
+        told = readable_transcript(ready.output(agent))
         assert re.search(rf"^→ \w+ \S*{agent}.txt$", told, re.M) and "Done.\nFinished\n" in told and '{"' not in told
         assert (rows[agent]["model"], rows[agent]["usage_source"]) == (name, "observed")
         assert round(rows[agent]["cost_usd"] * 1e6) == model.billed.count(name) * BILLS[name]

@@ -15,8 +15,8 @@ from bernstein.git import candidate_refs, folders, refs
 from bernstein.git.repository import Repository
 from bernstein.lineage import loading
 from bernstein.log.store import Store
-from bernstein.sandbox.backends import backend_named
-from bernstein.sandbox.protocol import Host, SandboxError
+from bernstein.sandbox.backends import load_backend
+from bernstein.sandbox.protocol import SandboxError, SandboxHost
 
 
 @dataclass(frozen=True)
@@ -109,10 +109,10 @@ async def clean_containers(
     container_names = []
     for name in sorted(filter(None, backends)):
         try:
-            backend = backend_named(name)
+            backend = load_backend(name)
             if not backend.capabilities.runs_image:
                 continue
-            containers = backend(Host(store.root, (), (), (), Quota())).containers
+            containers = backend(SandboxHost(store.root, (), (), (), Quota())).containers
             assert containers
             run_by_container = await containers.listed()
             own_runs = {containers.run_id, *loading.run_ids(store, store.own_basis())}

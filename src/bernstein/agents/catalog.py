@@ -14,12 +14,12 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Login, Manifest, Server
 
 ENTRY_POINTS = "bernstein.agents"
-AUTO = ("claude", "codex", "gemini", "qwen", "opencode", "aider")
+AUTO_AGENTS = ("claude", "codex", "gemini", "qwen", "opencode", "aider")
 """The agents that `auto` tries, in order. Others are left out because a `forge`, `goose` or `q` is often no agent."""
 _PROSE_FIELDS = {"about", "install", "note", "successor"}
 
 
-class Catalog(Mapping[str, Manifest]):
+class AgentCatalog(Mapping[str, Manifest]):
     """Maps each agent's name to its manifest. A manifest is parsed only when it is asked for."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class Catalog(Mapping[str, Manifest]):
         """Return the login of each shipped agent that has one. Every run needs these, to hide their files."""
         return [manifest.login for manifest in self._shipped_containing(b"\nlogin:") if manifest.login]
 
-    def certified_servers(self) -> list[Server]:
+    def servers_with_certificates(self) -> list[Server]:
         """Return each shipped agent's model server that can take a client certificate."""
         return [manifest.server for manifest in self._shipped_containing(b"certificate_variable:") if manifest.server]
 
@@ -76,7 +76,7 @@ def _manifest_path(entry_point: metadata.EntryPoint) -> Path:
         ) from error
 
 
-def fingerprint(name: str) -> str:
+def manifest_fingerprint(name: str) -> str:
     """Return a digest of the fields that decide how a shipped agent starts, including those of its base."""
     manifests = (built_in()[agent] for agent in (name, built_in()[name].base) if agent in built_in().shipped)
     return sha256(
@@ -84,19 +84,19 @@ def fingerprint(name: str) -> str:
     )
 
 
-def tested(name: str) -> tuple[str, str | None]:
+def tested_level(name: str) -> tuple[str, str | None]:
     """Return how well a shipped agent has been tested, and with which version of its program.
 
     A result counts only if the manifest has not changed since the test.
     """
     path = Path(__file__).with_name("tested") / f"{name}.json"
     result = json.loads(path.read_bytes()) if path.exists() else {}
-    if result.get("manifest_sha256") != fingerprint(name):
+    if result.get("manifest_sha256") != manifest_fingerprint(name):
         return "docs", None
     return result["tested"], result["version"]
 
 
 @cache
-def built_in() -> Catalog:
+def built_in() -> AgentCatalog:
     """Return this process's catalog."""
-    return Catalog()
+    return AgentCatalog()

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from bernstein.evidence.records.manifest import Manifest
 
-Find = Callable[[str], str | None]
+ProgramFinder = Callable[[str], str | None]
 """A function that returns a program's path from its name, or None."""
 
 
-def missing_programs(manifest: Manifest, find: Find) -> list[str]:
+def missing_programs(manifest: Manifest, find: ProgramFinder) -> list[str]:
     """Describe each of the manifest's `requires` that is not installed. `a | b` is met by either program."""
     choices = [[name.strip() for name in requirement.split("|")] for requirement in manifest.requires]
     return [" or ".join(names) for names in choices if not any(map(find, names))]

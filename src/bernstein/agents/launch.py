@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from bernstein.agents.mcp import configuration
+from bernstein.agents.mcp import render_mcp_config
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.mcp import McpSettings
@@ -28,7 +28,7 @@ class Launch:
     home_files: dict[str, bytes]
 
 
-def launch(
+def prepare_launch(
     manifest: Manifest,
     prompt: bytes,
     model: str | None,
@@ -72,7 +72,7 @@ def launch(
         env |= {provider.url_variable: gateway + provider.base_path, key_variable: token}
     home_files = {name: fill(text).encode() for name, text in manifest.home_files.items()}
     if mcp:
-        home_files[mcp.file] = configuration(mcp, servers, home_files.get(mcp.file, b""))
+        home_files[mcp.file] = render_mcp_config(mcp, servers, home_files.get(mcp.file, b""))
     if manifest.driver:
         home_files[_DRIVER_FILE] = (Path(__file__).parent / "drivers" / f"{manifest.driver}.py").read_bytes()
     uses_prompt_file = any("{prompt_file}" in argument for argument in arguments)

@@ -15,7 +15,7 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records.actions import KeepLogin
 from bernstein.evidence.records.manifest import Login, Manifest, OwnKey
 from bernstein.policy.gate import Permit
-from bernstein.sandbox.image_contents import Contents
+from bernstein.sandbox.image_contents import ImageContents
 from bernstein.system import disk
 from bernstein.system.programs import find_program
 
@@ -25,7 +25,7 @@ _TOKEN = re.compile(r"[A-Za-z0-9._~+/=:-]{1,16384}")
 Document = dict[str, Any]
 
 
-def host_command(command: tuple[str, ...], root: Path, image: Contents | None) -> tuple[str, ...]:
+def host_command(command: tuple[str, ...], root: Path, image: ImageContents | None) -> tuple[str, ...]:
     """Return the command with absolute paths to the operator's own program and its interpreter.
 
     In a sandbox the project's folders come first on PATH, and a program of the project's must not be given a login.
@@ -58,7 +58,7 @@ def with_login(manifest: Manifest, login: Login, command: tuple[str, ...]) -> Ma
     return manifest.model_copy(update=changes)
 
 
-def set_variables(names: Iterable[str]) -> dict[str, str]:
+def variables_that_are_set(names: Iterable[str]) -> dict[str, str]:
     """Return the values of those of these environment variables that are set and not blank."""
     return {name: value for name in names if (value := os.environ.get(name, "").strip())}
 
@@ -68,20 +68,20 @@ def with_own_key(manifest: Manifest, key: OwnKey, command: tuple[str, ...]) -> M
 
     def without_gateway(texts: dict[str, str]) -> dict[str, str]:
         remaining = {name: text for name, text in texts.items() if "{gateway}" not in text and "{token}" not in text}
-        return {name: text.replace("{key}", "".join(given_key(key).values())) for name, text in remaining.items()}
+        return {name: text.replace("{key}", "".join(own_key_env(key).values())) for name, text in remaining.items()}
 
     changes = {
         "command": command,
         "provider": None,
-        "env": without_gateway(manifest.env) | set_variables(key.settings) | given_key(key),
+        "env": without_gateway(manifest.env) | variables_that_are_set(key.settings) | own_key_env(key),
         "home_files": without_gateway(manifest.home_files),
     }
     return manifest.model_copy(update=changes)
 
 
-def given_key(key: OwnKey) -> dict[str, str]:
+def own_key_env(key: OwnKey) -> dict[str, str]:
     """Return the first of the key's variables that is set, with its value. Only that one enters the sandbox."""
-    return dict(list(set_variables(key.variables).items())[:1])
+    return dict(list(variables_that_are_set(key.variables).items())[:1])
 
 
 def login_path(login: Login) -> Path:
@@ -97,23 +97,23 @@ def value_at(document: Any, field: str) -> Any:
     return document
 
 
-def users_login(login: Login) -> Document | None:
+def read_user_login(login: Login) -> Document | None:
     """Return the user's login file, parsed, or None unless it holds a subscription's login.
 
     The same file may hold an API key instead.
     """
     path = login_path(login)
-    document = read_inside(path.parent, path.name)
+    document = read_json_below(path.parent, path.name)
     return document if value_at(document, login.refresh_token) else None
 
 
-def secrets_of(login: Login, document: Document) -> list[str]:
+def login_secrets(login: Login, document: Document) -> list[str]:
     """Return the tokens in a login file, so that they can be redacted."""
     values = (value_at(document, field) for field in login.refreshed if "token" in field.rpartition(".")[2].lower())
     return [value for value in values if isinstance(value, str)]
 
 
-def copy_of(login: Login, document: Document) -> Document:
+def sandbox_login_copy(login: Login, document: Document) -> Document:
     """Return the part of a login file that a sandbox sees. The rest may hold an API key or other services' tokens."""
     return {name: document[name] for name in login.shown if name in document}
 
@@ -153,13 +153,15 @@ def _jwt_subject(token: object) -> object:
         return None
 
 
-def keep_tokens(permit: Permit[KeepLogin], login: Login, original: Document, fields: dict[str, str | int]) -> bool:
+def save_refreshed_tokens(
+    permit: Permit[KeepLogin], login: Login, original: Document, fields: dict[str, str | int]
+) -> bool:
     """Write refreshed fields to the user's login file, and return whether that was done.
 
     Nothing is written if the file has had another refresh or another login since `original` was read.
     """
     permit.redeem()
-    document = users_login(login)
+    document = read_user_login(login)
     path = login_path(login)
     if document is None or value_at(document, login.refresh_token) != value_at(original, login.refresh_token):
         return False
@@ -168,7 +170,7 @@ def keep_tokens(permit: Permit[KeepLogin], login: Login, original: Document, fie
         if not isinstance(parent := value_at(document, parent_field) if parent_field else document, dict):
             return False
         parent[name] = value
-    write_inside(path.parent, path.name, document)
+    write_json_below(path.parent, path.name, document)
     return True
 
 
@@ -185,7 +187,7 @@ def _open_parent(root: Path, name: str) -> Iterator[int]:
         yield folder
 
 
-def read_inside(root: Path, name: str) -> Document | None:
+def read_json_below(root: Path, name: str) -> Document | None:
     """Return the JSON object in a regular file below `root`, or None. No link is followed."""
     try:
         with (
@@ -202,7 +204,7 @@ def read_inside(root: Path, name: str) -> Document | None:
     return document if isinstance(document, dict) else None
 
 
-def write_inside(root: Path, name: str, document: Document) -> None:
+def write_json_below(root: Path, name: str, document: Document) -> None:
     """Replace a JSON file below `root` atomically, readable only by its owner. No link is followed."""
     temporary_name = f".bernstein-{secrets.token_hex(8)}"
     with _open_parent(root, name) as folder:

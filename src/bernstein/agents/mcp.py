@@ -31,7 +31,7 @@ def _inline_toml(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def configuration(mcp: Mcp, servers: Mapping[str, McpSettings], existing: bytes) -> bytes:
+def render_mcp_config(mcp: Mcp, servers: Mapping[str, McpSettings], existing: bytes) -> bytes:
     """Return the agent's configuration file with the servers added to what the manifest's `home_files` put there."""
     entries = {name: _server_entry(mcp.style, server) for name, server in servers.items()}
     if mcp.style == "codex":

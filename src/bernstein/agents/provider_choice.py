@@ -70,7 +70,7 @@ def refuse_other_provider(name: str, manifest: Manifest, root: Path | None) -> N
     Raises:
         OtherProviderError: A setting chooses a provider that the gateway would not call.
     """
-    choice = other_provider(manifest, root)
+    choice = find_other_provider(manifest, root)
     if choice is None:
         return
     if choice.url_variable:
@@ -85,7 +85,7 @@ def refuse_other_provider(name: str, manifest: Manifest, root: Path | None) -> N
     )
 
 
-def other_provider(manifest: Manifest, root: Path | None) -> ProviderChoice | None:
+def find_other_provider(manifest: Manifest, root: Path | None) -> ProviderChoice | None:
     """Return the first setting that chooses a provider that the gateway would not call, if there is one.
 
     A variable counts for every agent of its vendor, since any command may be a wrapper around the vendor's program.

@@ -16,7 +16,7 @@ MAX_ANSWER_BYTES = 2**20
 
 
 @dataclass
-class Report:
+class AgentReport:
     """What an agent has said about its work so far."""
 
     finished: bool = False
@@ -28,15 +28,15 @@ class Report:
     """When the usage limit that the agent hit will end, in seconds since 1970."""
     answer: str = ""
     """The agent's last message."""
-    printed: bytearray = field(default_factory=bytearray)
+    stdout_tail: bytearray = field(default_factory=bytearray)
     """The end of standard output, which serves as the answer if the agent has no reader."""
     background: dict[str, str] = field(default_factory=dict)
     """The description of each job that the agent is running in the background, by the job's id."""
-    outstanding: dict[str, str] = field(default_factory=dict)
+    unfinished_jobs: dict[str, str] = field(default_factory=dict)
     """The background jobs that were running at the agent's latest result, and have not completed since."""
 
 
-def _read_claude(event: dict[str, Any], report: Report) -> None:
+def _read_claude(event: dict[str, Any], report: AgentReport) -> None:
     if event.get("type") == "system" and isinstance(event.get("model"), str):
         report.model = one_line(event["model"])
     if event.get("type") == "system":
@@ -45,8 +45,8 @@ def _read_claude(event: dict[str, Any], report: Report) -> None:
         # An API error ends with the subtype "success", so only `is_error` shows it.
         problem = event.get("result") or event.get("errors") or event.get("subtype")
         report.error = str(problem) if event.get("is_error") else None
-        report.outstanding = dict(report.background)
-        report.finished = report.error is not None or not report.outstanding
+        report.unfinished_jobs = dict(report.background)
+        report.finished = report.error is not None or not report.unfinished_jobs
         report.answer = str(event.get("result") or "")[-MAX_ANSWER_BYTES:]
         cost = event.get("total_cost_usd")
         if isinstance(cost, int | float) and 0 < cost < MAX_USD:
@@ -60,7 +60,7 @@ def _read_claude(event: dict[str, Any], report: Report) -> None:
         report.resets_at = limit["resetsAt"] if is_limited else None
 
 
-def _read_claude_background(event: dict[str, Any], report: Report) -> None:
+def _read_claude_background(event: dict[str, Any], report: AgentReport) -> None:
     """Track Claude Code's background commands and sub-agents. One that ends after a result starts another turn."""
     kind = event.get("subtype")
     task = one_line(str(event.get("task_id")))
@@ -72,10 +72,10 @@ def _read_claude_background(event: dict[str, Any], report: Report) -> None:
     elif kind == "task_notification":
         report.background.pop(task, None)
         if event.get("status") == "completed":
-            report.outstanding.pop(task, None)
+            report.unfinished_jobs.pop(task, None)
 
 
-def _read_codex(event: dict[str, Any], report: Report) -> None:
+def _read_codex(event: dict[str, Any], report: AgentReport) -> None:
     # Lines of type "error" also announce retries, so only the turn's end counts.
     if event.get("type") == "turn.failed":
         error = event.get("error")
@@ -86,7 +86,7 @@ def _read_codex(event: dict[str, Any], report: Report) -> None:
         report.answer = str(item.get("text"))[-MAX_ANSWER_BYTES:]
 
 
-def _read_gemini(event: dict[str, Any], report: Report) -> None:
+def _read_gemini(event: dict[str, Any], report: AgentReport) -> None:
     if event.get("type") == "init" and isinstance(event.get("model"), str):
         report.model = one_line(event["model"])
     elif event.get("type") == "message" and event.get("role") == "assistant":
@@ -98,7 +98,7 @@ def _read_gemini(event: dict[str, Any], report: Report) -> None:
         report.error = None if event.get("status") == "success" else problem
 
 
-def _read_openhands(event: dict[str, Any], report: Report) -> None:
+def _read_openhands(event: dict[str, Any], report: AgentReport) -> None:
     """Read an event of OpenHands, which exits with 0 even if the provider returned an error."""
     action, message = event.get("action"), event.get("llm_message")
     if event.get("kind") == "ConversationErrorEvent":
@@ -110,7 +110,7 @@ def _read_openhands(event: dict[str, Any], report: Report) -> None:
         report.answer = "".join(texts)[-MAX_ANSWER_BYTES:]
 
 
-_READERS: dict[str, Callable[[dict[str, Any], Report], None]] = {
+_READERS: dict[str, Callable[[dict[str, Any], AgentReport], None]] = {
     "claude": _read_claude,
     "codex": _read_codex,
     "gemini": _read_gemini,
@@ -119,7 +119,7 @@ _READERS: dict[str, Callable[[dict[str, Any], Report], None]] = {
 _LITELLM_ERROR = re.compile(rb"litellm\.\w{0,60}(Error|Timeout)\b")
 
 
-def _read_litellm_errors(line: bytes, report: Report, *, is_aider: bool) -> None:
+def _read_litellm_errors(line: bytes, report: AgentReport, *, is_aider: bool) -> None:
     """Look for LiteLLM's errors, because Aider exits with 0 even after one. A later token count shows a recovery.
 
     If a stream is cut, Aider prints the error straight after the reply's last word. In another program's output, an
@@ -131,11 +131,11 @@ def _read_litellm_errors(line: bytes, report: Report, *, is_aider: bool) -> None
         report.error = None
 
 
-def read_line(reader: str, line: bytes, report: Report) -> None:
+def read_line(reader: str, line: bytes, report: AgentReport) -> None:
     """Update the report from one line of the agent's standard output. `reader` is the manifest's field."""
     if reader not in _READERS:
-        report.printed += line + b"\n"
-        del report.printed[:-MAX_ANSWER_BYTES]
+        report.stdout_tail += line + b"\n"
+        del report.stdout_tail[:-MAX_ANSWER_BYTES]
         _read_litellm_errors(line, report, is_aider=reader == "aider")
     if not line.lstrip().startswith(b"{"):
         return
@@ -148,7 +148,7 @@ def read_line(reader: str, line: bytes, report: Report) -> None:
         return
     # A custom command is often a wrapper around a known agent, so every reader's errors and answers count.
     for read in _READERS.values():
-        trial = Report(answer=report.answer)
+        trial = AgentReport(answer=report.answer)
         read(event, trial)
         report.answer = trial.answer or report.answer
         report.error = trial.error if trial.finished else report.error

@@ -13,7 +13,7 @@ MAX_CHARS = 2**20
 _SUBJECT_ARGUMENTS = ("command", "pattern", "file_path", "path", "dir_path", "url", "query", "description")
 
 
-def readable(output: str) -> str:
+def readable_transcript(output: str) -> str:
     """Return an agent's output with each known event shortened, and every other line unchanged.
 
     The result is still the agent's text, and is as untrusted as the original.

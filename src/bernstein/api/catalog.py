@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from bernstein.agents.catalog import built_in, tested
+from bernstein.agents.catalog import built_in, tested_level
 from bernstein.agents.installs import find_library, missing_programs
-from bernstein.agents.logins import login_path, set_variables, users_login
+from bernstein.agents.logins import login_path, read_user_login, variables_that_are_set
 from bernstein.config.fields import Remarks
 from bernstein.config.job import read_settings_file
 from bernstein.config.policy_options import Guards
@@ -26,7 +26,7 @@ from bernstein.evidence.records.text import one_line
 from bernstein.gateway.providers.registry import PROVIDERS
 from bernstein.git.repository import find_root
 from bernstein.sandbox.bubblewrap import Bubblewrap
-from bernstein.sandbox.protocol import Host
+from bernstein.sandbox.protocol import SandboxHost
 from bernstein.system.programs import find_program, host_path
 
 VERSION_TIMEOUT_S = 30
@@ -91,7 +91,7 @@ def _examine(
     except BernsteinError as error:
         return replace(row, unavailable=str(error)), ()
     if row.source == "shipped" and declared.base not in defined:
-        level, version = tested(name)
+        level, version = tested_level(name)
         row = replace(row, tested=level, tested_version=version)
     row = replace(
         row,
@@ -132,12 +132,12 @@ def _with_credentials(row: Integration, manifest: Manifest) -> Integration:
         urls = manifest.server.url_variables
     elif provider:
         urls = (PROVIDERS[provider].url_variable,)
-    present = list(set_variables([*names, *urls]))
+    present = list(variables_that_are_set([*names, *urls]))
     hosts = key.hosts if key else ()
     if login:
         names.append(f"~/{login.file}")
         hosts = (*login.hosts, login.refresh_host)
-        if users_login(login):
+        if read_user_login(login):
             present.append(str(login_path(login)))
     row = replace(row, credentials=tuple(names), credentials_found=tuple(present), hosts=hosts)
     if not (provider or login or key):
@@ -159,14 +159,14 @@ async def _ask_versions(commands: set[tuple[str, ...]]) -> dict[tuple[str, ...],
     async def ask(sandbox: Bubblewrap, command: tuple[str, ...]) -> None:
         async with slots:
             with contextlib.suppress(BernsteinError):
-                result = await sandbox.ask(command, VERSION_TIMEOUT_S)
+                result = await sandbox.run_without_project(command, VERSION_TIMEOUT_S)
                 version = _VERSION.search(one_line(result.output.decode(errors="replace"), 2000))
                 if result.exit_code == 0 and version:
                     versions[command] = version[0]
 
     with tempfile.TemporaryDirectory(prefix="bernstein-") as empty, contextlib.suppress(BernsteinError):
         if commands:
-            sandbox = Bubblewrap(Host(Path(empty), (), (), secret_paths(), Quota()))
+            sandbox = Bubblewrap(SandboxHost(Path(empty), (), (), secret_paths(), Quota()))
             await sandbox.probe()
             await asyncio.gather(*(ask(sandbox, command) for command in commands))
     return versions

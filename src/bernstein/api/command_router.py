@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Literal
 
-from bernstein.agents.transcript import readable
+from bernstein.agents.transcript import readable_transcript
 from bernstein.api.projection import Board
 from bernstein.api.run_control import Steering
 from bernstein.api.runner import Runner
@@ -333,7 +333,7 @@ class Dispatch:
 
     def readable_output(self, state: RunState, task_id: str) -> str:
         """Return `output`, with an agent's JSON events turned into text for people."""
-        return readable(self.output(state, task_id))
+        return readable_transcript(self.output(state, task_id))
 
     def _log_operator_action(self, action: Announce | CloseTask) -> None:
         """Log an operator action whose only effect is its own record."""

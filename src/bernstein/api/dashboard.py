@@ -10,7 +10,7 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
-from bernstein.agents.transcript import readable
+from bernstein.agents.transcript import readable_transcript
 from bernstein.api.command_router import Dispatch
 from bernstein.api.evidence.result import UNDECIDED, VERIFIED
 from bernstein.api.log_verdict import explain_audit
@@ -232,7 +232,7 @@ class Dashboard:
             if entry["source"].partition(" ")[0] == kind:
                 live = kind == "agent" and task.phase == "running" and entry["attempt"] == len(task.attempts)
                 text = self._router.output(state, task_id) if live else entry["text"]
-                text = readable(text) if kind == "agent" else text
+                text = readable_transcript(text) if kind == "agent" else text
                 shown = text[:MAX_TEXT_CHARS] if kind == "prompt" else text[-MAX_TEXT_CHARS:]
                 texts.append(Text(attempt=entry["attempt"], source=entry["source"], text=shown, whole=shown == text))
         return texts

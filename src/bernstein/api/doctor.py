@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from bernstein.agents.catalog import AUTO, built_in
+from bernstein.agents.catalog import AUTO_AGENTS, built_in
 from bernstein.agents.provider_choice import OtherProviderError, refuse_other_provider
 from bernstein.api.checks import try_checks
 from bernstein.api.review import Review
@@ -34,16 +34,16 @@ from bernstein.evidence.records.network import authority, reach
 from bernstein.evidence.records.operator_actions import Probe
 from bernstein.evidence.records.spec import Quota, RunSpec
 from bernstein.evidence.records.text import one_line
-from bernstein.gateway.providers.endpoints import Account, account, has_account
-from bernstein.gateway.providers.errors import refusal_of
+from bernstein.gateway.providers.endpoints import Account, account_from_environment, has_account
+from bernstein.gateway.providers.errors import classify_error
 from bernstein.gateway.providers.registry import PROVIDERS
 from bernstein.gateway.upstream import UpstreamError, Upstreams
 from bernstein.git.command import Git, user_env
 from bernstein.git.repository import Repository
 from bernstein.identity.keyring import key_dir
 from bernstein.log.store import Store
-from bernstein.sandbox.backends import backend_named
-from bernstein.sandbox.protocol import Host, Sandbox
+from bernstein.sandbox.backends import load_backend
+from bernstein.sandbox.protocol import Sandbox, SandboxHost
 
 __all__ = ["Finding", "RunRequest", "examine"]
 
@@ -112,7 +112,7 @@ class _Doctor:
         for provider in PROVIDERS:
             if has_account(provider, subscriber=True):
                 try:
-                    yield await self._test_endpoint(provider, account(provider, subscriber=True))
+                    yield await self._test_endpoint(provider, account_from_environment(provider, subscriber=True))
                 except BernsteinError as error:
                     yield _finding_from_error(f"endpoint {provider}", error)
         for agent, server_account in self._server_accounts.items():
@@ -200,7 +200,9 @@ class _Doctor:
             self._host = await inspect_host(repo, repo.head(), self._spec, options)
             return self._host.sandbox
         with tempfile.TemporaryDirectory(prefix="bernstein-") as empty:
-            sandbox = backend_named(options.sandbox)(Host(Path(empty), (), (), secret_paths(), Quota(), options.image))
+            sandbox = load_backend(options.sandbox)(
+                SandboxHost(Path(empty), (), (), secret_paths(), Quota(), options.image)
+            )
         await sandbox.probe()
         return sandbox
 
@@ -208,7 +210,7 @@ class _Doctor:
         try:
             sandbox = await self._start_sandbox()
             with socket.create_server(("127.0.0.1", 0)) as listener:
-                reaches_host = await sandbox.reaches(listener.getsockname()[1])
+                reaches_host = await sandbox.reaches_host_port(listener.getsockname()[1])
         except BernsteinError as error:
             yield _finding_from_error("sandbox", error)
             return
@@ -248,7 +250,7 @@ class _Doctor:
         return findings
 
     def _test_agents(self) -> Iterator[Finding]:
-        usual = [name for name in AUTO if name in built_in()]
+        usual = [name for name in AUTO_AGENTS if name in built_in()]
         names = dict.fromkeys([*usual, *self._spec.agents, *sorted(self._chosen_agents)])
         findings = {name: self._test_agent(name) for name in names}
         yield from filter(None, findings.values())
@@ -333,7 +335,7 @@ class _Doctor:
         finally:
             await upstreams.close()
             await operator_gate.record(Done(permit=permit.seq, worked=status == 200))
-        if refusal_of(status, body) == "provider_auth":
+        if classify_error(status, body) == "provider_auth":
             remedy = f"Mend {key_variable}, or add credit."
             return Finding(title, "problem", f"{address} refuses the key ({status}).", remedy)
         if status != 200:

@@ -143,7 +143,7 @@ class Hooking:
         host = await inspect_host(self._repo, self._repo.head(), spec, options)
         operator_gate = Desk(checked_writer(store), rules=options.rules)
         folder = store.make_outside("trials") / f"hooks-{secrets.token_hex(4)}"
-        work_trees = Workshop(self._repo, folder, host.extras, redactor.copied_file)
+        work_trees = Workshop(self._repo, folder, host.extras, redactor.prepare_untracked_file)
         hook_runner = Firer(work_trees, host.sandbox, blobs, redactor, self._hooks.files)
         stops = [asyncio.Event() for _ in hooks]
         interrupted = asyncio.Event()

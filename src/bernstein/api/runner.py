@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bernstein.agents.catalog import AUTO
+from bernstein.agents.catalog import AUTO_AGENTS
 from bernstein.api.launcher import LaunchedCommand, LaunchRequest, LaunchResult
 from bernstein.api.project import Project
 from bernstein.api.projection import Board
@@ -54,7 +54,7 @@ class Runner:
     def agents(self) -> list[str]:
         """Return the agents that a posted task may name: those of the settings and flags, and what `auto` may find."""
         job, _ = self.read_job()
-        return [*job.spec.agents, *AUTO]
+        return [*job.spec.agents, *AUTO_AGENTS]
 
     def require_fit(self, run: RunState) -> None:
         """Check that a task may join this run, and would not escape the server's restrictions by doing so.

@@ -18,7 +18,7 @@ from bernstein.evidence.records.manifest import Provider
 from bernstein.evidence.records.spec import Quota
 from bernstein.evidence.records.text import one_line
 from bernstein.policy.rules import SIGNED_FACTS
-from bernstein.sandbox.backends import backend_named
+from bernstein.sandbox.backends import load_backend
 
 
 def admit_job(root: Path, job: Job, options: RunOptions, operator_config: OperatorConfig) -> Job:
@@ -62,7 +62,7 @@ def check_host_hooks(
         UsageError: The policy denies a hook, or the settings or the hooks' files (`files_digest`) are not trusted.
     """
     for hook in hooks:
-        facts = hook_facts(hook, backend_named(options.sandbox).confinement)
+        facts = hook_facts(hook, load_backend(options.sandbox).confinement)
         if facts["confined"]:
             continue
         problem = f"the {hook.event} hook {one_line(hook.script)} would run on the host"
@@ -127,6 +127,6 @@ def _container_warnings(settings_file: SettingsFile, options: RunOptions) -> lis
         keys.append("image")
     if privileged.quota.cpus != Quota().cpus:
         keys.append("limits.cpus")
-    if not keys or backend_named(options.sandbox).capabilities.runs_image:
+    if not keys or load_backend(options.sandbox).capabilities.runs_image:
         return []
     return [f"only a container sandbox uses {' and '.join(keys)}, and this run has none"]

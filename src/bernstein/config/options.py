@@ -32,7 +32,7 @@ from bernstein.evidence.records.network import rules_from
 from bernstein.evidence.records.text import one_line
 from bernstein.identity.allowed_signers import read_people
 from bernstein.policy.rules import Rules
-from bernstein.sandbox.backends import backend_named, is_configurable_in_airgap
+from bernstein.sandbox.backends import is_configurable_in_airgap, load_backend
 
 DEFAULT_SANDBOX = "bubblewrap"
 
@@ -160,7 +160,7 @@ def resolve_policy(
     """
     from_settings = settings_file.settings.guards if settings_file else Guards()
     profiles = _profiles((*request.profiles, *from_settings.profiles), environ)
-    backend_named(request.sandbox or DEFAULT_SANDBOX)
+    load_backend(request.sandbox or DEFAULT_SANDBOX)
     allow_network, allow_index = _requested_network(request, environ)
     policy_options = replace(request.policy_options + from_settings, profiles=profiles)
     if settings_file and from_settings != Guards():
@@ -215,7 +215,7 @@ def _recorded_policy(request: RunRequest, recorded: RecordedRun, environ: Mappin
     """Return the policy that the run began with, and the network allowance that is requested now."""
     profiles = recorded.environment.profiles
     requested_profiles = _profiles(request.profiles, environ)
-    backend_named(request.sandbox or DEFAULT_SANDBOX)
+    load_backend(request.sandbox or DEFAULT_SANDBOX)
     allow_network, allow_index = _requested_network(request, environ)
     if not allow_network and "none" in recorded.environment.allow_network:
         # `none` also turns off webhooks and logins, so it must not lapse just because the flag is not typed again.
@@ -290,5 +290,5 @@ def check_image(backend: str | None, image: str | None, flag: str = "--image") -
     """Check that `image` is a valid name, and that the back end, if one is given, runs images."""
     if image is not None and not IMAGE.fullmatch(image):
         raise UsageError(f'{flag}: "{one_line(image)}" is not the name of an image.')
-    if backend and not backend_named(backend).capabilities.runs_image and image:
+    if backend and not load_backend(backend).capabilities.runs_image and image:
         raise UsageError(f"--image: the sandbox {backend} runs no image. Add: --sandbox docker")

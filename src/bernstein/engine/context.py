@@ -51,7 +51,7 @@ class RecordingContext(NamedTuple):
     async def store_redacted(self, text: str | bytes) -> str:
         """Store the text as a blob, without any key or token that it holds, and return the blob's digest."""
         data = text.encode(errors="backslashreplace") if isinstance(text, str) else text
-        return await asyncio.to_thread(lambda: self.blobs.put(self.redactor.for_the_record(data)))
+        return await asyncio.to_thread(lambda: self.blobs.put(self.redactor.for_storage(data)))
 
 
 class SandboxContext(NamedTuple):

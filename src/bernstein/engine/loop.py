@@ -218,5 +218,5 @@ class Loop:
         """Return the end of what the task's agent has printed. It is redacted before it is cut, to split no key."""
         agent = self._components.agents.running.get(task)
         output = b"\n".join(agent.recent_lines) if agent else b""
-        redacted = await asyncio.to_thread(self._recording.redactor.for_the_record, output)
+        redacted = await asyncio.to_thread(self._recording.redactor.for_storage, output)
         return redacted[-_SHOWN_OUTPUT_BYTES:].decode(errors="replace")

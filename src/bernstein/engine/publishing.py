@@ -14,7 +14,7 @@ from bernstein.git.repository import Repository
 from bernstein.lineage.bundle_contents import Trail, pack
 from bernstein.lineage.loading import Loaded
 from bernstein.log.bundle import MAX_BUNDLE_BYTES
-from bernstein.net.timestamp_authority import ask_authority, authority_of
+from bernstein.net.timestamp_authority import request_timestamp, timestamp_action
 from bernstein.verify.timestamps import Stamp, check_token, read_certificates
 
 
@@ -26,11 +26,11 @@ async def timestamp(
     `authorities` are the files of the certificates that the token must chain to.
     """
     read_certificates(authorities)  # an unreadable file must fail before a permit is used
-    action = authority_of(url)
+    action = timestamp_action(url)
     remedy = " To allow that, add:" + "".join(f" --allow-network {name}" for name in unnamed(allow_network, action))
     permit = await operator_gate.permit(action, endpoint_facts(allow_network, action), remedy)
     try:
-        token, nonce = await asyncio.to_thread(ask_authority, permit, url)
+        token, nonce = await asyncio.to_thread(request_timestamp, permit, url)
         stamp = check_token(token, permit.checkpoint, permit.seq + 1, authorities, nonce)
     except BernsteinError:
         await operator_gate.record(ev.Voided(permit=permit.seq))

@@ -172,7 +172,7 @@ def _build_components(
     untracked.learn_shown(state.spec, host.extras, host.tracked)
     work_trees = Workshop(host.repo, folder, host.extras, untracked.copied_file, guard.start)
     if decryption.PRIVATE_DATA in environment.private:
-        work_trees.content.on_decrypted = redactor.clear_text.learn
+        work_trees.content.on_decrypted = redactor.decrypted_text.learn
     if host.sandbox.containers:
         host.sandbox.containers.run_id = state.run_id
     return RunComponents(

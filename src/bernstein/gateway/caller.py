@@ -10,7 +10,7 @@ from typing import Protocol
 from bernstein.evidence.records.actions import Facts
 from bernstein.evidence.records.events import Event
 from bernstein.evidence.state import RunState
-from bernstein.gateway.http.connection import Wire
+from bernstein.gateway.http.connection import AgentHttpConnection
 from bernstein.gateway.pricing import Prices
 from bernstein.gateway.upstream import Upstreams
 from bernstein.identity.keyring import Keyring
@@ -90,7 +90,7 @@ class Caller:
             finally:
                 del self._grace_by_deadline[deadline]
 
-    async def pace(self, allowance: int) -> None:
+    async def throttle(self, allowance: int) -> None:
         """Slow one kind of request to one a second, once `allowance` of them have passed.
 
         Requests count as one kind if they have the same allowance.
@@ -100,7 +100,7 @@ class Caller:
             async with self._throttle_lock:
                 await asyncio.sleep(0 if self.closed else 1)
 
-    async def send_throttled_error(self, connection: Wire, status: int, message: str) -> None:
+    async def send_throttled_error(self, connection: AgentHttpConnection, status: int, message: str) -> None:
         """Send an error response, slowly if the sandbox has already had many."""
-        await self.pace(UNTHROTTLED_DENIALS)
-        await connection.refuse(status, message)
+        await self.throttle(UNTHROTTLED_DENIALS)
+        await connection.send_error(status, message)

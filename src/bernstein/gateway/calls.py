@@ -14,9 +14,9 @@ from bernstein.evidence.records.file_secrets import masked
 from bernstein.evidence.records.money import Usage
 from bernstein.evidence.records.network import authority
 from bernstein.gateway.caller import Caller, Gateway
-from bernstein.gateway.http.connection import BadRequestError, Wire
+from bernstein.gateway.http.connection import AgentHttpConnection, BadRequestError
 from bernstein.gateway.providers.endpoints import Account
-from bernstein.gateway.providers.errors import Refusal, rate_limit_reset_time, refusal_of
+from bernstein.gateway.providers.errors import ProviderErrorKind, classify_error, rate_limit_reset_time
 from bernstein.gateway.providers.protocol import Route
 from bernstein.gateway.providers.replies import ReplyParser
 from bernstein.gateway.providers.requests import (
@@ -50,12 +50,12 @@ _STATUS_BY_RULE = {"token-required": 401, "run-budget": 402, "task-budget": 402}
 
 
 @dataclass(frozen=True)
-class Trouble:
+class ProviderError:
     """Why a model call failed, for the attempt's outcome. `status` is None if the provider sent none."""
 
     status: int | None
     message: str
-    refusal: Refusal | None = None
+    refusal: ProviderErrorKind | None = None
 
 
 @dataclass
@@ -80,7 +80,7 @@ class _Call:
         return self.route.only_counts_tokens or not self.sent or (self.status or 200) >= 300
 
 
-class Calls:
+class ModelCallHandler:
     """Serves the model routes for one attempt, all with one account."""
 
     def __init__(
@@ -95,7 +95,7 @@ class Calls:
         """The calls that are waiting for a permit or have one."""
         self._forwarded_calls = 0
         self._auth_failure_timer: asyncio.TimerHandle | None = None
-        self.trouble: Trouble | None = None
+        self.last_error: ProviderError | None = None
         """What went wrong with the latest call, if anything did."""
         self.budget_rule: str | None = None
         """The budget rule that stopped the attempt, if one did."""
@@ -104,7 +104,9 @@ class Calls:
         """Return the route at this path, if the provider of the attempt's account has one."""
         return self._account.provider.find_route(path)
 
-    async def handle(self, connection: Wire, route: Route, headers: Mapping[str, str], query: str) -> None:
+    async def handle(
+        self, connection: AgentHttpConnection, route: Route, headers: Mapping[str, str], query: str
+    ) -> None:
         """Answer one model request, with the provider's reply or with the policy gate's denial.
 
         Raises:
@@ -114,11 +116,11 @@ class Calls:
         open_actions = gateway.journal.state.open.values()
         live_token_ids = {action.token_id for action in open_actions if isinstance(action, Spawn)}
         fault = token_fault(presented_token(headers, query), self._grant, gateway.keys, live_token_ids)
-        body = masked(await connection.body(keep=fault is None), gateway.redactor.file_secrets)
+        body = masked(await connection.read_body(keep=fault is None), gateway.redactor.file_secrets)
         # A request with a bad token is not parsed, but the policy gate still records its denial.
         request = ModelRequest(b"", "") if fault else await self._parse(route, body)
         if route.only_counts_tokens:
-            await self._caller.pace(UNTHROTTLED_TOKEN_COUNTS)
+            await self._caller.throttle(UNTHROTTLED_TOKEN_COUNTS)
         self._open_calls += 1
         try:
             verdict = await self._request_permit(connection, route, request, fault)
@@ -153,7 +155,7 @@ class Calls:
         return Usage(input=len(request.body) // 4, output=output)
 
     async def _request_permit(
-        self, connection: Wire, route: Route, request: ModelRequest, fault: str | None
+        self, connection: AgentHttpConnection, route: Route, request: ModelRequest, fault: str | None
     ) -> Permit[CallModel] | Denial | None:
         """Ask the policy gate about the call, first waiting for as long as other calls have the budget reserved.
 
@@ -192,7 +194,7 @@ class Calls:
                 break
         return None
 
-    async def _send_denial(self, connection: Wire, request: ModelRequest, denial: Denial) -> None:
+    async def _send_denial(self, connection: AgentHttpConnection, request: ModelRequest, denial: Denial) -> None:
         """Tell the agent why its call was denied, and stop the agent if the reason is a budget."""
         requested = list(request.server_side_tools)
         if "own-models-only" in denial.rules:
@@ -200,14 +202,14 @@ class Calls:
         detail = f" (it asked for {', '.join(requested)})" if requested else ""
         # An agent that is being stopped for a bad key must fail for that reason, which uses up no retry.
         if not self._auth_failure_timer:
-            self.trouble = Trouble(None, f"The gateway denied a model call{detail}: {denial.reason}")
+            self.last_error = ProviderError(None, f"The gateway denied a model call{detail}: {denial.reason}")
         status = min((_STATUS_BY_RULE.get(rule, 403) for rule in denial.rules), default=403)
         await self._caller.send_throttled_error(connection, status, denial.reason + detail)
         if status == 402:
             self.budget_rule = "task-budget" if "task-budget" in denial.rules else "run-budget"
             self._caller.stop.set()
 
-    async def _forward(self, permit: Permit[CallModel], connection: Wire, call: _Call) -> None:
+    async def _forward(self, permit: Permit[CallModel], connection: AgentHttpConnection, call: _Call) -> None:
         """Send the call to the provider and relay the reply. The outcome is recorded before the response ends."""
         gateway = self._gateway
         endpoint = permit.action.endpoint
@@ -231,9 +233,9 @@ class Calls:
             self._forwarded_calls -= 1
             await self._record_outcome(permit.seq, call)
         if not call.cut_short:
-            await connection.end()
-        elif not connection.answering:
-            await connection.refuse(502, call.parser.error or "")
+            await connection.end_response()
+        elif not connection.response_started:
+            await connection.send_error(502, call.parser.error or "")
 
     def _track_rate_limit(self, call: _Call, headers: Mapping[str, str]) -> int | None:
         """Return the time until which the provider's calls should pause, or None if the reply is no rate limit.
@@ -243,7 +245,7 @@ class Calls:
         streaks = self._gateway.rate_limit_streaks
         provider = self._account.provider.name
         state = self._gateway.journal.state
-        if refusal_of(call.status, call.parser.error_body) != "rate_limited" or not state.spec.pause_on_rate_limit:
+        if classify_error(call.status, call.parser.error_body) != "rate_limited" or not state.spec.pause_on_rate_limit:
             streaks.pop(provider, None)
             return None
         now = time.time()
@@ -290,10 +292,10 @@ class Calls:
         """Remember how the call failed, and stop the agent soon if the provider refuses the key."""
         error = call.parser.error
         message = f"There was {error}" if call.cut_short else f"The provider answered {call.status}: {error}"
-        refusal = refusal_of(call.status, call.parser.error_body)
+        refusal = classify_error(call.status, call.parser.error_body)
         if refusal == "rate_limited" and not call.retry_at:
             refusal = None
-        self.trouble = None if error is None else Trouble(call.status, message, refusal)
+        self.last_error = None if error is None else ProviderError(call.status, message, refusal)
         if refusal != "provider_auth" and self._auth_failure_timer:
             self._auth_failure_timer.cancel()
             self._auth_failure_timer = None

@@ -41,7 +41,7 @@ class Prices:
             return None
         return round(sum(known_costs) * (_REGIONAL_SURCHARGE if bill.has_regional_surcharge else Decimal(1)))
 
-    def of(self, account: Account, model: str, usage: Usage) -> int | None:
+    def cost_of_usage(self, account: Account, model: str, usage: Usage) -> int | None:
         """Return what this usage of one model costs, or None if its price is unknown."""
         return self.cost(account, Bill((BillItem(model, usage),)))
 
@@ -50,7 +50,10 @@ class Prices:
 
         The price is that of the first of `models` that has one, or else that of a similar model.
         """
-        costs = (self.of(account, name, usage) for name in (*models, *filter(None, map(relative, models))))
+        costs = (
+            self.cost_of_usage(account, name, usage)
+            for name in (*models, *filter(None, map(similar_priced_model, models)))
+        )
         return next((cost for cost in costs if cost is not None), None)
 
     def _item_cost(self, account: Account, item: BillItem, price_context: dict[str, str]) -> Decimal | None:
@@ -88,7 +91,7 @@ def _normalized(model: str) -> str:
     return re.sub(r"[-:]latest$", "", model.lower())
 
 
-def relative(model: str) -> str | None:
+def similar_priced_model(model: str) -> str | None:
     """Return a model of the same family that the price table knows, if there is one."""
     return next((similar for family, similar in _SIMILAR_MODELS.items() if re.match(family, model.lower())), None)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from bernstein.gateway.http.connection import MAX_BODY_BYTES, Wire
+from bernstein.gateway.http.connection import MAX_BODY_BYTES, AgentHttpConnection
 from bernstein.gateway.providers.registry import VOCABULARIES
 from bernstein.gateway.providers.replies import ReplyParser
 from bernstein.gateway.upstream import UpstreamError, UpstreamReply
@@ -14,7 +14,12 @@ _FORWARDED_HEADER = re.compile("|".join(_COMMON_HEADERS + _PROVIDER_HEADERS))
 
 
 async def relay_reply(
-    reply: UpstreamReply, connection: Wire, parser: ReplyParser, redact: Callable[[bytes], bytes], *, drop_usage: bool
+    reply: UpstreamReply,
+    connection: AgentHttpConnection,
+    parser: ReplyParser,
+    redact: Callable[[bytes], bytes],
+    *,
+    drop_usage: bool,
 ) -> None:
     """Send the agent all but the end of the response, which the caller sends once the call is recorded.
 
@@ -31,7 +36,7 @@ async def relay_reply(
     ]
     framing = parser.framing(reply.headers.get("content-type", "")) if reply.status == 200 else None
     if framing:
-        await connection.begin(reply.status, headers)
+        await connection.start_response(reply.status, headers)
     pending = bytearray()
     async for chunk in reply.body:
         pending += chunk
@@ -52,5 +57,5 @@ async def relay_reply(
         if reply.status != 200:
             parser.error_body = rest[: 2**16]
             parser.error = parser.error or rest[:2000].decode(errors="replace")
-        await connection.begin(reply.status, headers)
+        await connection.start_response(reply.status, headers)
     await connection.write(rest)

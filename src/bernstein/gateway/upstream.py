@@ -11,7 +11,7 @@ from bernstein.evidence.records.environment import Endpoint
 from bernstein.evidence.records.operator_actions import Probe
 from bernstein.gateway.providers.endpoints import Account
 from bernstein.gateway.providers.registry import PROVIDERS
-from bernstein.net.outbound import only_through, tls_context
+from bernstein.net.outbound import httpx_options, tls_context
 from bernstein.policy.gate import Permit, PermitError
 
 if TYPE_CHECKING:
@@ -42,12 +42,12 @@ def _make_client(account: Account) -> "httpx2.AsyncClient":
     import httpx2
 
     if account.base_url.lower().startswith("https:"):
-        tls = tls_context(identified=True, server=account.server)
+        tls = tls_context(client_certificate=True, server=account.server)
     else:
         # This context is never used. It saves httpx the time of loading the system's certificates.
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     return httpx2.AsyncClient(
-        **only_through(account.proxy),
+        **httpx_options(account.proxy),
         verify=tls,
         timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT_S),
         limits=httpx2.Limits(max_connections=None),

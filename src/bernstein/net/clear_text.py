@@ -11,7 +11,7 @@ MIN_LENGTH = 8
 _VALUE = re.compile(rb"""[=:][ \t]*["']?([^"']+)""")
 
 
-class ClearText:
+class DecryptedText:
     """Remembers the lines of decrypted files, and masks them in other text."""
 
     def __init__(self) -> None:

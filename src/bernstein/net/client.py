@@ -17,7 +17,7 @@ from bernstein.evidence.records.network import authority, host_and_port, is_this
 from bernstein.evidence.records.operator_actions import Contact
 from bernstein.evidence.records.text import one_line
 from bernstein.net.backoff import Backoff
-from bernstein.net.outbound import Proxy, only_through, proxy_for, tls_context
+from bernstein.net.outbound import Proxy, httpx_options, proxy_for, tls_context
 from bernstein.policy.gate import Permit, PermitError
 
 MAX_REPLY_BYTES = 16 * 2**20
@@ -34,13 +34,15 @@ _BACKOFF = Backoff(first_s=0.5)
 class ServiceError(BernsteinError):
     """A request to a service failed."""
 
-    def __init__(self, message: str, *, status: int | None = None, unsure: bool = False, wait_s: float = 0) -> None:
+    def __init__(
+        self, message: str, *, status: int | None = None, may_have_applied: bool = False, wait_s: float = 0
+    ) -> None:
         super().__init__(message)
         self.status = status
         """The HTTP status. None means that no reply came, and 0 that the client itself refused to go on."""
         self.wait_s = wait_s
         """How long a rate limit asks the client to wait, or 0."""
-        self.unsure = unsure
+        self.may_have_applied = may_have_applied
         """Whether a write may have taken effect. If so, check its result before sending it again."""
 
 
@@ -58,7 +60,7 @@ class Service:
     """The setting that gave the URL. Errors name it in place of the URL, because a webhook's URL is a secret."""
     credential: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The headers that carry the token."""
-    if_refused: str = ""
+    auth_remedy: str = ""
     """The advice to add to an error with the status 401 or 403."""
     headers: Mapping[str, str] = field(default_factory=dict)
 
@@ -72,7 +74,7 @@ class Service:
         if self.credential and not self.secure and not is_this_machine(host):
             raise UsageError(f"{self.setting}: the token would travel in the clear. Write https://.")
         if not all(value.isascii() and value.isprintable() for value in self.credential.values()):
-            raise UsageError(f"the token for {self.name} holds a line break or an odd character. {self.if_refused}")
+            raise UsageError(f"the token for {self.name} holds a line break or an odd character. {self.auth_remedy}")
 
     @property
     def secure(self) -> bool:
@@ -92,7 +94,7 @@ class Service:
             text = text.replace(secret, "[token]")
         return text
 
-    def contact(self, purpose: str, subject: str, *, writes: bool) -> Contact:
+    def contact_action(self, purpose: str, subject: str, *, writes: bool) -> Contact:
         """Return the action of contacting this service, for the policy gate to judge."""
         host, port = host_and_port(self.url)
         hop = self.proxy.hop if self.proxy else None
@@ -120,7 +122,7 @@ class Reply:
             raise ServiceError(f"{self.source} did not answer in JSON. Check that the URL is its API's.") from None
 
 
-def segment(text: object) -> str:
+def path_segment(text: object) -> str:
     """Quote a value so that it is exactly one segment of a URL's path, whatever it holds."""
     if str(text) in ("", ".", ".."):
         raise UsageError(f'"{text}" cannot be part of a URL. Check the name.')
@@ -155,12 +157,15 @@ class Client:
 
         self._action = permit.redeem()
         self._service = service
-        if service.contact(self._action.purpose, self._action.subject, writes=self._action.writes) != self._action:
+        if (
+            service.contact_action(self._action.purpose, self._action.subject, writes=self._action.writes)
+            != self._action
+        ):
             raise PermitError("the permit is for another service")
         self._source = f"{service.name} at {authority(self._action.host, self._action.port)}"
-        tls = tls_context(identified=False) if service.secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls = tls_context(client_certificate=False) if service.secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._http = httpx2.AsyncClient(
-            **only_through(service.proxy),
+            **httpx_options(service.proxy),
             verify=tls,
             timeout=None,
             headers={"user-agent": f"bernstein/{__version__}", "accept-encoding": "identity"},
@@ -211,12 +216,12 @@ class Client:
                 raise self._error_for_reply(reply)
             except ServiceError as error:
                 if reads:
-                    error.unsure = False
+                    error.may_have_applied = False
                 raise
 
         def may_retry(error: ServiceError) -> bool:
             is_transient = error.status is None or error.status >= 500 or error.wait_s > 0
-            return is_transient and (repeatable or not error.unsure) and error.wait_s <= MAX_WAIT_S
+            return is_transient and (repeatable or not error.may_have_applied) and error.wait_s <= MAX_WAIT_S
 
         return await _BACKOFF.retry(
             send_once, tries=TRIES, on=ServiceError, when=may_retry, requested_delay_s=lambda error: error.wait_s
@@ -274,14 +279,14 @@ class Client:
                     body += chunk
                     if len(body) > MAX_REPLY_BYTES and not tail:
                         limit = f"{self._source} sent more than the limit of {MAX_REPLY_BYTES} bytes."
-                        raise ServiceError(f"{limit} Check {self._service.setting}.", status=0, unsure=True)
+                        raise ServiceError(f"{limit} Check {self._service.setting}.", status=0, may_have_applied=True)
                     del body[:-MAX_REPLY_BYTES]
         except (httpx2.HTTPError, httpx2.InvalidURL, ssl.SSLError, TimeoutError) as error:
             reason = one_line(str(error)) or f"{type(error).__name__} within {timeout_s:g} s"
             remedy = "Set SSL_CERT_FILE" if "CERTIFICATE_VERIFY_FAILED" in reason else f"Check {self._service.setting}"
             never_sent = isinstance(error, httpx2.ConnectError | httpx2.ProxyError | httpx2.InvalidURL)
             message = f"no reply from {self._source} ({reason}). {remedy}, and try again."
-            raise ServiceError(message, unsure=not never_sent) from error
+            raise ServiceError(message, may_have_applied=not never_sent) from error
         next_page = reply.links.get("next", {}).get("url")
         # A malformed link is kept as it is, and `_url` refuses it if a caller follows it.
         with contextlib.suppress(ValueError):
@@ -293,8 +298,8 @@ class Client:
             message = f"{self._source} limits the rate of requests. Try again in {math.ceil(wait) or 1} s."
             return ServiceError(message, status=reply.status, wait_s=max(wait, 0.01))
         detail = self._service.without_secrets(reply.body[:4096].decode(errors="replace"))
-        remedy = self._service.if_refused if reply.status in (401, 403) else ""
+        remedy = self._service.auth_remedy if reply.status in (401, 403) else ""
         if 300 <= reply.status < 400:
             remedy = f"Redirects are not followed. Check {self._service.setting}, and whether the name has changed."
         message = f"{self._source} answered {reply.status}: {one_line(detail)[:300] or 'nothing'}. {remedy}".rstrip()
-        return ServiceError(message, status=reply.status, unsure=reply.status >= 500)
+        return ServiceError(message, status=reply.status, may_have_applied=reply.status >= 500)

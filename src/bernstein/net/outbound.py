@@ -73,7 +73,7 @@ def proxy_for(host: str, port: int, *, secure: bool) -> Proxy | None:
     return None if name is None or _is_exempt(host, port) else _parse_proxy(name)
 
 
-def proxies() -> list[Hop]:
+def configured_proxies() -> list[Hop]:
     """Return the host and port of every proxy that the environment names."""
     hops = []
     for name in filter(_proxy_variable, ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY")):
@@ -82,7 +82,7 @@ def proxies() -> list[Hop]:
     return hops
 
 
-def tls_context(*, identified: bool, server: Server | None = None) -> ssl.SSLContext:
+def tls_context(*, client_certificate: bool, server: Server | None = None) -> ssl.SSLContext:
     """Return a TLS context that trusts the system's certificate authorities and the operator's.
 
     `client_certificate` adds the operator's client certificate, which only a model server may be shown. A manifest's
@@ -101,7 +101,7 @@ def tls_context(*, identified: bool, server: Server | None = None) -> ssl.SSLCon
             context.load_verify_locations(os.environ[name])
         except OSError as error:
             raise UsageError(f"{name} names no readable PEM file of certificates. Fix it, or unset it.") from error
-    if identified and (certificate := os.environ.get(certificate_variable)):
+    if client_certificate and (certificate := os.environ.get(certificate_variable)):
         key = os.environ.get(key_variable, "")
         passphrase = os.environ.get("BERNSTEIN_CLIENT_KEY_PASSPHRASE", "")
         try:
@@ -114,21 +114,21 @@ def tls_context(*, identified: bool, server: Server | None = None) -> ssl.SSLCon
     return context
 
 
-def only_through(proxy: Proxy | None) -> dict[str, Any]:
+def httpx_options(proxy: Proxy | None) -> dict[str, Any]:
     """Return httpx options that use only this proxy and follow no redirect.
 
     A redirect or another proxy would reach a host that the policy gate did not judge.
     """
     import httpx2
 
-    proxy_tls = tls_context(identified=False) if proxy and proxy.secure else None
+    proxy_tls = tls_context(client_certificate=False) if proxy and proxy.secure else None
     httpx_proxy = httpx2.Proxy(proxy.url, headers=proxy.headers, ssl_context=proxy_tls) if proxy else None
     return {"trust_env": False, "follow_redirects": False, "proxy": httpx_proxy}
 
 
 def added_authorities() -> bytes:
     """Return, as PEM, the authorities that `tls_context` adds to the system's, for a client that has its own TLS."""
-    tls_context(identified=False)
+    tls_context(client_certificate=False)
     texts = (Path(os.environ[name]).read_bytes() for name in filter(os.environ.get, _CA_VARIABLES))
     return b"\n".join(certificate for text in texts for certificate in _CERTIFICATE.findall(text))
 

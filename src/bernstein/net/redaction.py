@@ -12,7 +12,7 @@ from bernstein.evidence.records.credentials import without_credentials
 from bernstein.evidence.records.file_secrets import masked, secrets_in, spellings
 from bernstein.gateway.providers.registry import KEY_VARIABLES
 from bernstein.identity import bearer_tokens
-from bernstein.net.clear_text import ClearText
+from bernstein.net.clear_text import DecryptedText
 
 MIN_SECRET_LENGTH = 12
 """A shorter key is a local server's placeholder, and may be any word."""
@@ -45,7 +45,7 @@ class Redactor:
         self.file_secrets: list[bytes] = []
         """The secrets in the user's untracked files, longest first."""
         self._lock = Lock()
-        self.clear_text = ClearText()
+        self.decrypted_text = DecryptedText()
         names = (*KEY_VARIABLES, *_SERVICE_VARIABLES, *bearer_tokens.VARIABLES.values())
         self.add(*(os.environ.get(name, "").strip() for name in names), *index_secrets(), *sink_secrets())
 
@@ -68,12 +68,12 @@ class Redactor:
             data = data.replace(secret, b"[provider key]")
         return data
 
-    def for_the_record(self, data: bytes) -> bytes:
+    def for_storage(self, data: bytes) -> bytes:
         """Mask all that must not be stored: keys, session tokens, decrypted text and whatever the scanner finds.
 
         Call this outside the event loop, because the secret scanner takes seconds to load when it is first needed.
         """
-        return without_credentials(self.clear_text.masked(self._without_keys_or_tokens(data)))
+        return without_credentials(self.decrypted_text.masked(self._without_keys_or_tokens(data)))
 
     def _without_keys_or_tokens(self, data: bytes) -> bytes:
         return _SESSION_TOKEN.sub(b"[session token]", self.without_keys(data))
@@ -82,7 +82,7 @@ class Redactor:
         """Mask keys and session tokens in a string. This skips the scanner, so it is quick enough for the loop."""
         return self._without_keys_or_tokens(text.encode(errors="backslashreplace")).decode(errors="replace")
 
-    def copied_file(self, data: bytes) -> bytes:
+    def prepare_untracked_file(self, data: bytes) -> bytes:
         """Return an untracked file as a work tree gets it, and mask its secrets in any output from now on."""
         self.add_file_secrets(secrets_in(data[:MAX_CONTEXT_BYTES]))
         return self.with_keys_withheld(data)

@@ -3,14 +3,14 @@
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.network import authority, host_and_port
 from bernstein.evidence.records.operator_actions import Timestamp
-from bernstein.net.outbound import Proxy, only_through, proxy_for, tls_context
+from bernstein.net.outbound import Proxy, httpx_options, proxy_for, tls_context
 from bernstein.policy.gate import Permit, PermitError
 
 MAX_REPLY_BYTES = 2**20
 TIMEOUT_S = 30
 
 
-def authority_of(url: str) -> Timestamp:
+def timestamp_action(url: str) -> Timestamp:
     """Return the action of contacting the authority at this URL, for the policy gate to judge."""
     try:
         host, port = host_and_port(url)
@@ -24,7 +24,7 @@ def _proxy(url: str) -> Proxy | None:
     return proxy_for(*host_and_port(url), secure=url.lower().startswith("https:"))
 
 
-def ask_authority(permit: Permit[Timestamp], url: str) -> tuple[bytes, int | None]:
+def request_timestamp(permit: Permit[Timestamp], url: str) -> tuple[bytes, int | None]:
     """Request a timestamp for the checkpoint that covers the permit. Return the reply and the nonce it must hold.
 
     Raises:
@@ -34,16 +34,16 @@ def ask_authority(permit: Permit[Timestamp], url: str) -> tuple[bytes, int | Non
     from rfc3161_client import HashAlgorithm, TimestampRequestBuilder
 
     action = permit.redeem()
-    if authority_of(url) != action:
+    if timestamp_action(url) != action:
         raise PermitError("the permit is for another authority")
     request = TimestampRequestBuilder().data(permit.checkpoint).hash_algorithm(HashAlgorithm.SHA256).build()
     headers = {"content-type": "application/timestamp-query", "accept-encoding": "identity"}
     name = authority(action.host, action.port)
     body = b""
-    tls = tls_context(identified=False)
+    tls = tls_context(client_certificate=False)
     try:
         with (
-            httpx2.Client(**only_through(_proxy(url)), verify=tls, timeout=TIMEOUT_S) as client,
+            httpx2.Client(**httpx_options(_proxy(url)), verify=tls, timeout=TIMEOUT_S) as client,
             client.stream("POST", url, content=request.as_bytes(), headers=headers) as reply,
         ):
             if reply.status_code != 200:

@@ -4,7 +4,7 @@ from bernstein.evidence.records.aliases import ALIASES
 from bernstein.evidence.records.money import Usage
 from bernstein.evidence.records.spec import RunSpec, Task
 from bernstein.gateway.pricing import Prices
-from bernstein.gateway.providers.endpoints import listed_account
+from bernstein.gateway.providers.endpoints import list_price_account
 from bernstein.scheduler.routing import reviewing, route
 
 _SCOPE_FACTOR = {"small": 1, "medium": 3, "large": 8}
@@ -24,8 +24,8 @@ def _attempt_cost(spec: RunSpec, task: Task, units: int) -> int | None:
     if not (provider and model):
         return None
     # Price one unit and multiply. The total, priced as one call, would get the higher rate for long prompts.
-    unit_cost = Prices(spec.prices).of(
-        listed_account(provider),
+    unit_cost = Prices(spec.prices).cost_of_usage(
+        list_price_account(provider),
         model if model in spec.prices else ALIASES.get(model, model),
         Usage(**_TOKENS_PER_UNIT),
     )

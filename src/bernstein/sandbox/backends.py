@@ -35,7 +35,7 @@ def backend_names() -> list[str]:
     return sorted({*_SHIPPED, *metadata.entry_points(group=ENTRY_POINT_GROUP).names})
 
 
-def backend_named(name: str) -> type[Sandbox]:
+def load_backend(name: str) -> type[Sandbox]:
     """Import and return the back end with this name.
 
     Another package can neither take the name of a shipped back end nor have the log record its own under another name.
@@ -63,7 +63,7 @@ def backend_named(name: str) -> type[Sandbox]:
 
 def is_confining(name: str) -> bool:
     """Return whether the back end with this name can confine files, network and processes."""
-    return backend_named(name).confinement.complete
+    return load_backend(name).confinement.complete
 
 
 def is_configurable_in_airgap(name: str | None) -> bool:

@@ -22,7 +22,16 @@ from bernstein.sandbox import mounts, own_packages, toolchains
 from bernstein.sandbox.limits import Limiter, limit_notices
 from bernstein.sandbox.pidfd import pidfd_kill, pidfd_open
 from bernstein.sandbox.process import FIND_ON_PATH, base_env, make_home, supervise
-from bernstein.sandbox.protocol import PORT, Capabilities, Command, Door, Handler, Host, Result, SandboxError
+from bernstein.sandbox.protocol import (
+    GATEWAY_PORT,
+    Capabilities,
+    Command,
+    ConnectionHandler,
+    GatewayPort,
+    Result,
+    SandboxError,
+    SandboxHost,
+)
 from bernstein.sandbox.watchdog import start_watchdog
 from bernstein.system.programs import find_program
 
@@ -71,7 +80,7 @@ class Bubblewrap:
     image_contents = None
     objects_path = "/run/bernstein/objects"
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: SandboxHost) -> None:
         program = find_program("bwrap")
         if sys.platform != "linux":
             raise SandboxError(f"bubblewrap runs only on Linux. Here, {_ALTERNATIVES}")
@@ -102,8 +111,8 @@ class Bubblewrap:
         return _HOME
 
     @contextlib.asynccontextmanager
-    async def door(self, handler: Handler) -> AsyncIterator[Door]:
-        yield Door(PORT, handler)
+    async def open_gateway_port(self, handler: ConnectionHandler) -> AsyncIterator[GatewayPort]:
+        yield GatewayPort(GATEWAY_PORT, handler)
 
     async def probe(self) -> None:
         """Find the strictest options that work on this machine.
@@ -121,10 +130,10 @@ class Bubblewrap:
                 problem = error
         raise SandboxError(f"{problem}\n{_remedy(problem)}")
 
-    async def reaches(self, port: int) -> bool:
+    async def reaches_host_port(self, port: int) -> bool:
         return await self._run_python(f"import socket; print(socket.socket().connect_ex(('127.0.0.1', {port})))") == "0"
 
-    async def ask(self, argv: Sequence[str], timeout_s: float) -> Result:
+    async def run_without_project(self, argv: Sequence[str], timeout_s: float) -> Result:
         """Run a command in an empty tree with no gateway. It needs no permit, since it can reach nothing."""
         with tempfile.TemporaryDirectory(prefix="bernstein-") as folder:
             (tree := Path(folder, "tree")).mkdir()
@@ -205,7 +214,7 @@ class Bubblewrap:
             passed_fds = [options_file.fileno(), status_inside.fileno(), start_signal_inside.fileno()]
             fd_options = zip(("--args", "--json-status-fd", "--block-fd"), map(str, passed_fds), strict=True)
             argv = [self._program, *chain(*fd_options), "--"]
-            if command.door:
+            if command.gateway_port:
                 argv += [
                     self._python,
                     "-I",
@@ -213,7 +222,7 @@ class Bubblewrap:
                     "-c",
                     _STARTER,
                     str(handover_inside.fileno()),
-                    str(command.door.port),
+                    str(command.gateway_port.port),
                 ]
                 passed_fds.append(handover_inside.fileno())
             status_lines = bytearray()
@@ -232,8 +241,8 @@ class Bubblewrap:
                     watchdog.watch(first_pid)
                     await asyncio.to_thread(self._limiter.apply, first_pid, cgroups)
                     start_signal.send(b".")
-                if command.door and (listener := await _receive_socket(handover)):
-                    stack.callback((await asyncio.start_server(command.door.handler, sock=listener)).close)
+                if command.gateway_port and (listener := await _receive_socket(handover)):
+                    stack.callback((await asyncio.start_server(command.gateway_port.handler, sock=listener)).close)
                     handover.send(b".")
                     listening = True
 
@@ -244,7 +253,7 @@ class Bubblewrap:
                 status_lines.extend(status.recv(4096, socket.MSG_DONTWAIT))
             result = replace(result, output=result.output + limit_notices(cgroups))
         # bubblewrap reports an exit code only for a command that it really started.
-        if result.ending == "exited" and (b"exit-code" not in status_lines or (command.door and not listening)):
+        if result.ending == "exited" and (b"exit-code" not in status_lines or (command.gateway_port and not listening)):
             raise SandboxError(f"bubblewrap cannot start: {result.output[-2000:].decode(errors='replace').strip()}")
         return result
 

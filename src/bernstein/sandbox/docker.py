@@ -21,7 +21,7 @@ from bernstein.evidence.records.environment import Confinement, Limits, Placemen
 from bernstein.evidence.records.operator_actions import BuildImage
 from bernstein.evidence.records.text import one_line
 from bernstein.policy.gate import Permit
-from bernstein.sandbox.protocol import Host, LimitError, LostError
+from bernstein.sandbox.protocol import LimitError, LostError, SandboxHost
 from bernstein.sandbox.remote.base import MAIN, RUN_LABEL, WRITABLE, Remote
 
 T = TypeVar("T")
@@ -134,7 +134,7 @@ class Docker(Remote):
     confinement = Confinement(backend="docker", files=True, network=True, processes=True)
     counts_processes = True
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: SandboxHost) -> None:
         super().__init__(host)
         self._threads = ThreadPoolExecutor(_MAX_PARALLEL_CALLS, "docker")
         self._creating: dict[str, asyncio.Future[socket.socket]] = {}

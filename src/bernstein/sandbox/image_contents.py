@@ -2,7 +2,7 @@
 
 from bernstein.evidence.records.base import Frozen
 
-LISTING = """
+LISTING_SCRIPT = """
 import glob, json, os, sys
 programs, shebangs, libraries = {}, {}, {}
 for folder in reversed(os.environ["PATH"].split(":")):
@@ -22,7 +22,7 @@ print(json.dumps({"programs": programs, "shebangs": shebangs, "libraries": libra
 """A Python script that prints an `ImageContents`. Its arguments are the absolute paths of more programs to look for."""
 
 
-class Contents(Frozen):
+class ImageContents(Frozen):
     """The programs and Python distributions in an image."""
 
     programs: dict[str, str]

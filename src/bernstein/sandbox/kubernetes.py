@@ -22,7 +22,7 @@ from kubernetes.aio.client.rest import RESTClientObject
 
 from bernstein.evidence.records.environment import Confinement, Placement
 from bernstein.evidence.records.text import one_line
-from bernstein.sandbox.protocol import Host, LimitError, LostError, SeveredError
+from bernstein.sandbox.protocol import LimitError, LostError, SandboxHost, StreamKilledError
 from bernstein.sandbox.remote.base import JOIN, RUN_LABEL, WAITING, WRITABLE, Remote
 from bernstein.sandbox.remote.link import first_of
 
@@ -385,7 +385,7 @@ class _Pod:
             pass
         # If the first process lived to see the stream close, the signal came from inside the pod.
         if self._killed and _terminated(self.latest).get("exitCode") == 0 and not isinstance(ended, LimitError):
-            return SeveredError("The command killed the process that links its pod to the engine.")
+            return StreamKilledError("The command killed the process that links its pod to the engine.")
         unknown = LostError(f"the stream to the pod {self.name} on {self.placement.node} broke.", retry=True)
         return ended or next(iter(self._watch_errors), unknown)
 
@@ -400,7 +400,7 @@ class Kubernetes(Remote):
     confinement = Confinement(backend="kubernetes", files=True, network=True, processes=True)
     counts_processes = False
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: SandboxHost) -> None:
         super().__init__(host)
         self._api = _Api()
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bernstein.evidence.records.environment import Limits
 from bernstein.evidence.records.spec import Quota
-from bernstein.sandbox.process import HEAD_BYTES, TAIL_BYTES, met_limit
+from bernstein.sandbox.process import HEAD_BYTES, TAIL_BYTES, limit_notice
 
 _LIMIT_FILES = {"pids": "pids.max", "memory": "memory.limit_in_bytes"}
 _LIMIT_EVENTS = {
@@ -24,7 +24,7 @@ _DESCRIPTORS_PER_SANDBOX = 14
 _DESCRIPTORS_FOR_ENGINE = 128
 
 
-def make_room(sandboxes: int) -> int:
+def raise_open_file_limit(sandboxes: int) -> int:
     """Raise this process's limit on open files to fit this many sandboxes, and return how many do fit."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _DESCRIPTORS_FOR_ENGINE + _DESCRIPTORS_PER_SANDBOX * sandboxes
@@ -121,5 +121,5 @@ def limit_notices(cgroups: dict[str, Path]) -> bytes:
     for controller, group in cgroups.items():
         file, pattern, key = _LIMIT_EVENTS[controller]
         if re.search(pattern, (group / file).read_text()):
-            notices += met_limit(key)
+            notices += limit_notice(key)
     return notices

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bernstein.sandbox import toolchains
-from bernstein.sandbox.protocol import Host, SandboxError
+from bernstein.sandbox.protocol import SandboxError, SandboxHost
 
 # Only what programs need in order to start is shown of /etc, which also holds password hashes and registries' tokens.
 _ETC_PATTERNS = (
@@ -17,7 +17,7 @@ _CACHE_FOLDERS = (".cache", ".tmp", ".vite", ".vite-temp", ".vitest")
 _MAX_ENTRY_MOUNTS = 1500
 
 
-def readable_paths(host: Host) -> list[Path]:
+def readable_paths(host: SandboxHost) -> list[Path]:
     """Return the outermost paths that are mounted read-only at their own location: toolchains and `--mount`.
 
     Raises:
@@ -43,7 +43,7 @@ def readable_paths(host: Host) -> list[Path]:
     return sorted(path for path in paths if not any(parent in paths for parent in path.parents))
 
 
-def system_arguments(host: Host) -> list[str]:
+def system_arguments(host: SandboxHost) -> list[str]:
     """Return the arguments that show the system's folders and parts of /etc, and hide any secret inside them."""
     args = []
     for folder in toolchains.SYSTEM_FOLDERS:

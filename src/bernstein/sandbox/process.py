@@ -20,12 +20,12 @@ FIND_ON_PATH = ("/bin/sh", "-c", 'exec "$@"', "sh")
 """A prefix for a command's arguments, so that a missing program exits with 127 in every back end."""
 
 
-def met_limit(key: str) -> bytes:
+def limit_notice(key: str) -> bytes:
     """Return the line that is added to a command's output when it hits the limit with this key."""
     return f"\n[The sandbox met the limit that `limits.{key}` sets.]\n".encode()
 
 
-class Output:
+class BoundedOutput:
     """Collects the start and the end of a command's output, and drops the middle if it is long."""
 
     def __init__(self) -> None:
@@ -47,10 +47,10 @@ class Output:
         return bytes(self._head + gap + self._tail)
 
 
-class Lines:
+class LineSplitter:
     """Adds one of a command's streams to its `Output`, and also passes each line to a callback."""
 
-    def __init__(self, output: Output, on_line: Callable[[bytes], None] | None) -> None:
+    def __init__(self, output: BoundedOutput, on_line: Callable[[bytes], None] | None) -> None:
         self._output = output
         self._on_line = on_line
         self._line = bytearray()
@@ -74,9 +74,9 @@ class Lines:
 class _Pipe:
     """A pipe for one of a process's output streams, which is read whenever it has data."""
 
-    def __init__(self, output: Output, on_line: Callable[[bytes], None] | None) -> None:
+    def __init__(self, output: BoundedOutput, on_line: Callable[[bytes], None] | None) -> None:
         self._read_end, self.write_end = os.pipe()
-        self._lines = Lines(output, on_line)
+        self._lines = LineSplitter(output, on_line)
         os.set_blocking(self._read_end, False)
         asyncio.get_running_loop().add_reader(self._read_end, self._read)
 
@@ -127,7 +127,7 @@ async def supervise(
 
     The process joins `process_group`, or else starts a new session. `on_started` is awaited once the process exists.
     """
-    output = Output()
+    output = BoundedOutput()
     (command.scratch / "stdin").write_bytes(command.stdin)
     with contextlib.ExitStack() as stack:
         stdout = stack.enter_context(contextlib.closing(_Pipe(output, command.on_line)))

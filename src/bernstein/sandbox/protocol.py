@@ -16,11 +16,11 @@ from bernstein.evidence.records.actions import RunCheck, RunHook, SetUp, Spawn
 from bernstein.evidence.records.environment import Confinement, Limits, Placement
 from bernstein.evidence.records.spec import Quota
 from bernstein.policy.gate import Permit
-from bernstein.sandbox.image_contents import Contents
+from bernstein.sandbox.image_contents import ImageContents
 
-Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
+ConnectionHandler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 """A function that serves one connection from inside a sandbox."""
-PORT = 18052
+GATEWAY_PORT = 18052
 """The gateway's port in a sandbox that has its own loopback interface."""
 CONTAINER_TREE_PATH = "/sandbox/tree"
 """Where every container shows the work tree. Images install the project's dependencies for this path."""
@@ -43,7 +43,7 @@ class LimitError(Exception):
     """A container was killed because its command used too much. The message is the setting's key under `limits`."""
 
 
-class SeveredError(LimitError):
+class StreamKilledError(LimitError):
     """A container's command killed the process that carried its stream. The message is a sentence that says so."""
 
 
@@ -58,7 +58,7 @@ class Capabilities:
 
 
 @dataclass(frozen=True)
-class Host:
+class SandboxHost:
     """What a back end is told about the machine and the project when it is created."""
 
     root: Path
@@ -74,11 +74,11 @@ class Host:
 
 
 @dataclass(frozen=True)
-class Door:
+class GatewayPort:
     """A loopback port inside the sandbox. Every connection to the port is passed to `handler`."""
 
     port: int
-    handler: Handler
+    handler: ConnectionHandler
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Command:
     env: Mapping[str, str] = field(default_factory=dict)
     stdin: bytes = b""
     home_files: Mapping[str, bytes] = field(default_factory=dict)
-    door: Door | None = None
+    gateway_port: GatewayPort | None = None
     on_line: Callable[[bytes], None] | None = None
     on_error_line: Callable[[bytes], None] | None = None
     read_only: bool = False
@@ -154,14 +154,14 @@ class Sandbox(Protocol):
     objects_path: str
     """Where a command finds its `history`, as a line of git's `alternates`."""
 
-    def __init__(self, host: Host) -> None: ...
+    def __init__(self, host: SandboxHost) -> None: ...
 
     @property
     def containers(self) -> ContainerRuntime | None:
         """The back end's containers, or None unless `capabilities.runs_image` is set."""
 
     @property
-    def image_contents(self) -> Contents | None:
+    def image_contents(self) -> ImageContents | None:
         """What the image has installed, once it has been inspected. None if commands use this machine's programs."""
 
     @property
@@ -175,7 +175,7 @@ class Sandbox(Protocol):
             SandboxError: The sandbox did not start. The message lists the remedies.
         """
 
-    async def reaches(self, port: int) -> bool:
+    async def reaches_host_port(self, port: int) -> bool:
         """Return whether a sandbox can connect to this port on the host's loopback interface."""
 
     def can_see(self, path: Path) -> bool:
@@ -184,7 +184,7 @@ class Sandbox(Protocol):
     def home_path(self, scratch: Path) -> str:
         """Return the home folder of a command that has this scratch folder, as the command sees it."""
 
-    def door(self, handler: Handler) -> AbstractAsyncContextManager[Door]:
+    def open_gateway_port(self, handler: ConnectionHandler) -> AbstractAsyncContextManager[GatewayPort]:
         """Reserve the port on which a command reaches the gateway, for as long as the context lasts."""
 
     async def run(self, permit: Permit[Spawn | RunCheck | RunHook | SetUp], command: Command) -> Result:

@@ -41,7 +41,7 @@ def toolchain_env() -> dict[str, str]:
     return env
 
 
-def settled_env(shared_dirs: Mapping[str, Path]) -> dict[str, str]:
+def no_reinstall_env(shared_dirs: Mapping[str, Path]) -> dict[str, str]:
     """Return the variables that stop tools from reinstalling dependencies in an agent's or a check's sandbox.
 
     In a fresh work tree, `uv run` would install the project again, which needs the network.

@@ -12,7 +12,7 @@ from bernstein.evidence.records.environment import Confinement, Limits
 from bernstein.policy.gate import Permit
 from bernstein.sandbox import own_packages, toolchains
 from bernstein.sandbox.process import FIND_ON_PATH, HEAD_BYTES, TAIL_BYTES, base_env, make_home, supervise
-from bernstein.sandbox.protocol import Capabilities, Command, Door, Handler, Host, Result
+from bernstein.sandbox.protocol import Capabilities, Command, ConnectionHandler, GatewayPort, Result, SandboxHost
 
 
 class Unconfined:
@@ -25,7 +25,7 @@ class Unconfined:
     objects_path = "../../../history"
     """This path is relative to the tree's `.git/objects`."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: SandboxHost) -> None:
         self._host = host
         self.tree_path = str(host.root)
 
@@ -36,7 +36,7 @@ class Unconfined:
     def limits(self) -> Limits:
         return Limits(output_bytes=HEAD_BYTES + TAIL_BYTES)
 
-    async def reaches(self, port: int) -> bool:
+    async def reaches_host_port(self, port: int) -> bool:
         (await asyncio.open_connection("127.0.0.1", port))[1].close()
         return True
 
@@ -47,10 +47,10 @@ class Unconfined:
         return str(scratch / "home")
 
     @contextlib.asynccontextmanager
-    async def door(self, handler: Handler) -> AsyncIterator[Door]:
+    async def open_gateway_port(self, handler: ConnectionHandler) -> AsyncIterator[GatewayPort]:
         server = await asyncio.start_server(handler, "127.0.0.1", 0)
         try:
-            yield Door(server.sockets[0].getsockname()[1], handler)
+            yield GatewayPort(server.sockets[0].getsockname()[1], handler)
         finally:
             server.close()
 

@@ -62,7 +62,7 @@ def test_checks_can_use_a_copied_secret_which_stays_out_of_the_log_and_cannot_la
 
 def test_a_command_outside_a_run_masks_the_secrets_of_the_files_that_it_copied():
     redactor, line = Redactor(), f"DB_PASSWORD={PASSWORD}".encode()
-    assert (redactor.copied_file(line), redactor.for_the_record(line)) == (line, b"DB_PASSWORD=[secret]")
+    assert (redactor.prepare_untracked_file(line), redactor.for_storage(line)) == (line, b"DB_PASSWORD=[secret]")
 
 
 def test_a_tickets_untracked_context_file_has_its_secrets_masked(private):

@@ -16,7 +16,7 @@ from bernstein.admin.sinks.address import Address
 from bernstein.admin.sinks.credentials import AccessKey, access_key
 from bernstein.admin.sinks.protocol import Entry, SinkError
 from bernstein.crypto.canonical import hmac_sha256, sha256
-from bernstein.net.outbound import only_through, tls_context
+from bernstein.net.outbound import httpx_options, tls_context
 
 MAX_PAGE_BYTES = 16 * 2**20
 MAX_PAGES = 10_000
@@ -92,10 +92,10 @@ def _next_markers(page: ElementTree.Element) -> dict[str, str]:
 
 def _fetch_pages(address: Address, **parameters: str) -> Iterator[ElementTree.Element]:
     """Yield each page of a listing. A listing that repeats itself or never ends raises `SinkError`."""
-    tls = tls_context(identified=False)
+    tls = tls_context(client_certificate=False)
     query = {"max-keys": str(PAGE_SIZE), "versions": "", **parameters}
     markers: dict[str, str] = {}
-    with httpx2.Client(**only_through(address.proxy), verify=tls, timeout=30) as client:
+    with httpx2.Client(**httpx_options(address.proxy), verify=tls, timeout=30) as client:
         for _ in range(MAX_PAGES):
             page = _fetch_page(client, address, query | markers)
             yield page
@@ -121,10 +121,10 @@ def delete_version(address: Address, name: str, version: str | None) -> None:
     bucket = "" if address.bucket_in_host else f"{address.bucket}/"
     url = f"{address.base}/{bucket}{quote(name)}" + (f"?versionId={quote(version, safe='')}" if version else "")
     headers = signed("DELETE", url, address.region or "auto", access_key(address.service))
-    tls = tls_context(identified=False)
+    tls = tls_context(client_certificate=False)
     try:
         with (
-            httpx2.Client(**only_through(address.proxy), verify=tls, timeout=30) as client,
+            httpx2.Client(**httpx_options(address.proxy), verify=tls, timeout=30) as client,
             client.stream("DELETE", url, headers=headers) as reply,
         ):
             if not reply.is_success:

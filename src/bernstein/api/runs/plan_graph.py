@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from bernstein.agents.catalog import AUTO, built_in
+from bernstein.agents.catalog import AUTO_AGENTS, built_in
 from bernstein.agents.failures import describe_check
 from bernstein.evidence.records.money import dollars, usd
 from bernstein.evidence.records.spec import RunSpec
@@ -19,8 +19,10 @@ def _estimate_costs(spec: RunSpec) -> tuple[dict[str, int | None], int | None]:
     agent.
     """
     own_agents = [name for name, manifest in spec.agents.items() if manifest != built_in().get(name)]
-    auto = own_agents[0] if len(own_agents) == 1 else AUTO[0]
-    cost_by_task = estimate(spec.model_copy(update={"agents": {AUTO[0]: built_in()[AUTO[0]]} | spec.agents}), auto)
+    auto = own_agents[0] if len(own_agents) == 1 else AUTO_AGENTS[0]
+    cost_by_task = estimate(
+        spec.model_copy(update={"agents": {AUTO_AGENTS[0]: built_in()[AUTO_AGENTS[0]]} | spec.agents}), auto
+    )
     return cost_by_task, None if None in cost_by_task.values() else sum(filter(None, cost_by_task.values()))
 
 

@@ -25,7 +25,7 @@ from bernstein.log.blobs import Blobs
 from bernstein.net.redaction import Redactor
 from bernstein.policy.gate import Permit
 from bernstein.sandbox.protocol import Command, LostError, Result, Sandbox, SandboxError
-from bernstein.sandbox.toolchains import settled_env
+from bernstein.sandbox.toolchains import no_reinstall_env
 
 # Several runners exit 0 when they find nothing to run: unittest before 3.12, go, cargo, node and mocha.
 _RAN_NOTHING = re.compile(
@@ -115,7 +115,7 @@ class Janitor:
                 shared_dirs=shared_dirs,
                 timeout_s=self.timeout_s,
                 stop=stop,
-                env={"CI": "true", **settled_env(shared_dirs), **_runner_env(script)},
+                env={"CI": "true", **no_reinstall_env(shared_dirs), **_runner_env(script)},
                 on_line=on_line,
                 on_error_line=runner_output.add,
                 keeps_writes=False,
@@ -159,11 +159,9 @@ class Janitor:
             name=check.name,
             status=status,
             exit_code=result.exit_code,
-            output=self.blobs.put(self.redactor.for_the_record(output)) if output else None,
+            output=self.blobs.put(self.redactor.for_storage(output)) if output else None,
             skipped=tally.skipped,
-            failures=tuple(
-                self.redactor.for_the_record(name.encode()).decode(errors="replace") for name in failed_tests
-            ),
+            failures=tuple(self.redactor.for_storage(name.encode()).decode(errors="replace") for name in failed_tests),
         )
 
     def _tally_from_reports(self, tree: WorkTree, printed: TestTally) -> TestTally:

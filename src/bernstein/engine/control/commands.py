@@ -128,7 +128,7 @@ class Orders:
     def _build(self, command_type: type[Command], task: str, text: str | None = None, **fields: object) -> Command:
         """Build a command about one task. Its text is redacted, and stored only if the command applies."""
         task_in(self.state, task)
-        redacted = None if text is None else self.redactor.for_the_record(text.encode())
+        redacted = None if text is None else self.redactor.for_storage(text.encode())
         text_field = {} if redacted is None else {"text": sha256(redacted)}
         command = command_type.model_validate({**self._sender_fields(), "task": task, **text_field, **fields})
         refuse_misfit(self.state, command)

@@ -30,8 +30,8 @@ from bernstein.log.blobs import Blobs
 from bernstein.net.redaction import Redactor
 from bernstein.policy.gate import Permit
 from bernstein.policy.rules import Rules
-from bernstein.sandbox.protocol import Command, Host, LimitError, LostError, Result, Sandbox, SandboxError
-from bernstein.sandbox.toolchains import settled_env
+from bernstein.sandbox.protocol import Command, LimitError, LostError, Result, Sandbox, SandboxError, SandboxHost
+from bernstein.sandbox.toolchains import no_reinstall_env
 from bernstein.sandbox.unconfined import Unconfined
 from bernstein.system.programs import host_path
 
@@ -144,7 +144,7 @@ class Firer:
     async def _store_redacted(self, data: bytes) -> str | None:
         if not data:
             return None
-        return await asyncio.to_thread(lambda: self.blobs.put(self.redactor.for_the_record(data)))
+        return await asyncio.to_thread(lambda: self.blobs.put(self.redactor.for_storage(data)))
 
     async def _run(
         self,
@@ -191,7 +191,7 @@ class Firer:
 
     def _prepare_on_host(self, tree: WorkTree) -> _HookEnvironment:
         """Prepare to run unconfined, in a folder that holds the hooks' files and none of the project's."""
-        sandbox = Unconfined(Host(self.workshop.repo.root, (), (), (), Quota()))
+        sandbox = Unconfined(SandboxHost(self.workshop.repo.root, (), (), (), Quota()))
         for name, text in self.files.items():
             (tree.files / name).parent.mkdir(parents=True, exist_ok=True)
             (tree.files / name).write_bytes(text.encode())
@@ -205,7 +205,7 @@ class Firer:
         )
         script_folder = f"{self.sandbox.home_path(tree.folder)}/{_HOOKS_FOLDER}"
         home_files = {f"{_HOOKS_FOLDER}/{name}": text.encode() for name, text in self.files.items()}
-        return _HookEnvironment(self.sandbox, script_folder, settled_env(shared_dirs), shared_dirs, home_files)
+        return _HookEnvironment(self.sandbox, script_folder, no_reinstall_env(shared_dirs), shared_dirs, home_files)
 
 
 def _event_data(recording: RecordingContext, repo: Repository, rules: Rules, action: RunHook) -> dict[str, Any]:

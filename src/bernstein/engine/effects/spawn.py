@@ -3,13 +3,13 @@
 import re
 import time
 
-from bernstein.agents.readers import Report
+from bernstein.agents.readers import AgentReport
 from bernstein.engine.context import RecordingContext
 from bernstein.engine.environments.set_up import StoppedError
 from bernstein.engine.session.agent_session import AgentContext, AgentSession, LaunchError, SessionResult
 from bernstein.evidence.records.actions import Cause, Spawn
 from bernstein.evidence.records.events import AgentExited, Event, Stopping
-from bernstein.gateway.calls import Trouble
+from bernstein.gateway.calls import ProviderError
 from bernstein.policy.gate import Permit
 
 LOGIN_PAUSE_S = 900
@@ -59,7 +59,7 @@ async def _exit_event(
             retry_at = report.resets_at or int(time.time()) + LOGIN_PAUSE_S
     cause, detail = _failure_cause(result, provider_error, interrupted=interrupted)
     answer_is_used = task.spec.job != "work" or (task.spec.node and not task.spec.is_command)
-    answer = (report.answer or bytes(report.printed)) if answer_is_used else None
+    answer = (report.answer or bytes(report.stdout_tail)) if answer_is_used else None
     return AgentExited(
         permit=permit.seq,
         exit_code=result.process.exit_code,
@@ -74,21 +74,21 @@ async def _exit_event(
     )
 
 
-def _reported_provider_error(report: Report, *, pause_on_rate_limit: bool) -> Trouble:
+def _reported_provider_error(report: AgentReport, *, pause_on_rate_limit: bool) -> ProviderError:
     """Classify the error that the agent itself reported.
 
     An agent with its own login or key talks to its vendor over TLS, so the gateway cannot see the vendor's replies.
     """
     error = report.error or ""
     if pause_on_rate_limit and (report.resets_at or _LIMITED.search(error)):
-        return Trouble(None, f"The agent reported a usage limit: {error}", "rate_limited")
+        return ProviderError(None, f"The agent reported a usage limit: {error}", "rate_limited")
     if _LOGGED_OUT.search(error):
-        return Trouble(None, f"The agent reported an error: {error}", "provider_auth")
-    return Trouble(None, f"The agent reported an error: {error}", None)
+        return ProviderError(None, f"The agent reported an error: {error}", "provider_auth")
+    return ProviderError(None, f"The agent reported an error: {error}", None)
 
 
 def _failure_cause(
-    result: SessionResult, provider_error: Trouble | None, *, interrupted: bool
+    result: SessionResult, provider_error: ProviderError | None, *, interrupted: bool
 ) -> tuple[Cause | None, str | None]:
     """Return why the attempt has already failed, or None if it has not, and a message to record with that."""
     if result.gateway_crash:
@@ -115,8 +115,8 @@ def _failure_cause(
             return refusal, message
         return "interrupted", None
     if not (report.error or process.exit_code):
-        if report.outstanding:
-            unfinished = "; ".join(report.outstanding.values())
+        if report.unfinished_jobs:
+            unfinished = "; ".join(report.unfinished_jobs.values())
             return "error", f"The agent ended before its work in the background had finished: {unfinished}"
         return None, message
     if refusal:

@@ -18,7 +18,7 @@ from bernstein.engine.environments.dependency_files import MANIFEST
 from bernstein.engine.environments.installer import DependencyInstaller
 from bernstein.engine.environments.set_up import SetUpRequest, StoppedError
 from bernstein.evidence.records.paths import normalise
-from bernstein.gateway.http.connection import BadRequestError, Wire
+from bernstein.gateway.http.connection import AgentHttpConnection, BadRequestError
 from bernstein.git import folders
 from bernstein.sandbox.protocol import Sandbox
 
@@ -88,9 +88,9 @@ class SetUpRoute:
         self.delivered_folders: set[str] = set()
         """The folders that the agent was sent files for. Those files are no part of the agent's work."""
 
-    async def serve(self, connection: Wire) -> None:
+    async def serve(self, connection: AgentHttpConnection) -> None:
         """Install what the agent's manifests ask for, and reply with an archive of the files that the agent lacks."""
-        body = await connection.body()
+        body = await connection.read_body()
         self._request_count += 1
         if self._request_count > MAX_REQUESTS:
             raise BadRequestError(429, f"an attempt may ask for the set-up step {MAX_REQUESTS} times")
@@ -114,7 +114,7 @@ class SetUpRoute:
             await self._send_files(connection, installed, manifests)
 
     async def _send_files(
-        self, connection: Wire, installed: InstalledDependencies, manifests: Mapping[str, bytes]
+        self, connection: AgentHttpConnection, installed: InstalledDependencies, manifests: Mapping[str, bytes]
     ) -> None:
         """Stream the archive to the agent, and then remove the step's work tree."""
         assert installed.install_tree
@@ -122,11 +122,11 @@ class SetUpRoute:
         try:
             archive = await asyncio.to_thread(self._pack, installed, manifests)
             folder_names = ascii(" ".join(installed.folders))[1:-1].strip()[:2000]
-            await connection.begin(200, [("x-folders", folder_names or "-")])
+            await connection.start_response(200, [("x-folders", folder_names or "-")])
             with archive.open("rb") as file:
-                while (data := file.read(2**18)) and not connection.broken:
+                while (data := file.read(2**18)) and not connection.is_broken:
                     await connection.write(data)
-            await connection.end()
+            await connection.end_response()
         finally:
             await asyncio.to_thread(folders.discard, installed.install_tree.folder)
 

@@ -22,8 +22,8 @@ from bernstein.evidence.facts import reach_of
 from bernstein.evidence.records.actions import SetUp
 from bernstein.evidence.records.events import CheckStatus, SetUpFinished, Voided
 from bernstein.gateway.caller import Caller, Gateway
-from bernstein.gateway.http.listener import Session
-from bernstein.gateway.proxy.egress import Egress
+from bernstein.gateway.http.listener import GatewayListener
+from bernstein.gateway.proxy.egress import EgressProxy
 from bernstein.git import folders
 from bernstein.git.work_trees import WorkTree
 from bernstein.policy.gate import Denial, Permit
@@ -78,10 +78,10 @@ class SetUpRunner:
         permit = await self._request_permit(request, recipe)
         tree = install_tree_of(self._work_trees, permit.seq)
         caller = Caller(request.task, request.attempt, asyncio.Event(), permit.seq)
-        egress = Egress(self._gateway, caller)
+        egress = EgressProxy(self._gateway, caller)
         outcome: SetUpFinished | Voided = Voided(permit=permit.seq)
         try:
-            result = await self._run_in_sandbox(permit, request, recipe, tree, Session(caller, egress))
+            result = await self._run_in_sandbox(permit, request, recipe, tree, GatewayListener(caller, egress))
             await asyncio.to_thread(folders.discard, tree.folder / "home")
             outcome = await self._outcome(permit.seq, result)
         finally:
@@ -91,7 +91,7 @@ class SetUpRunner:
         await asyncio.to_thread(folders.discard, tree.folder)
         if isinstance(outcome, Voided):
             raise StoppedError
-        flags = (denied.flag for denied in egress.refused if denied.flag and not own_index_in_place_of(denied.host))
+        flags = (denied.flag for denied in egress.denied if denied.flag and not own_index_in_place_of(denied.host))
         return InstalledDependencies(failure=outcome, missing_flags=tuple(dict.fromkeys(flags)))
 
     async def _request_permit(self, request: SetUpRequest, recipe: Recipe) -> Permit[SetUp]:
@@ -132,12 +132,17 @@ class SetUpRunner:
         return mounted
 
     async def _run_in_sandbox(
-        self, permit: Permit[SetUp], request: SetUpRequest, recipe: Recipe, tree: WorkTree, gateway_session: Session
+        self,
+        permit: Permit[SetUp],
+        request: SetUpRequest,
+        recipe: Recipe,
+        tree: WorkTree,
+        gateway_session: GatewayListener,
     ) -> Result:
         """Run the recipe's script in a sandbox whose only way out is the gateway's proxy."""
         state = self._recording.state
         mounted = await asyncio.to_thread(self._make_tree, tree, request, recipe)
-        async with self._sandbox.door(gateway_session.serve) as listener:
+        async with self._sandbox.open_gateway_port(gateway_session.serve) as listener:
             allowed = reach_of(state, request.task, set_up=True)
             home = self._sandbox.home_path(tree.folder)
             index_env, index_files = index_settings(allowed.names)
@@ -154,7 +159,7 @@ class SetUpRunner:
                 # The step runs no server of its own, so an index on loopback is the host's and needs the proxy.
                 env=_INSTALLER_ENV | index_env | proxy_env | {"NO_PROXY": "", "no_proxy": ""},
                 home_files=proxy_files | index_files | pruning_files() | {"set-up.sh": script},
-                door=listener,
+                gateway_port=listener,
                 history=tree.history,
                 on_placed=placement_recorder(self._recording, permit.seq),
             )

@@ -34,7 +34,7 @@ class Contacts:
     ) -> AsyncIterator[Client]:
         """Yield an HTTP client for the service. One permit covers any number of reads, but each write takes its own."""
         async with (
-            self.effect(service.contact(purpose, subject, writes=writes)) as permit,
+            self.effect(service.contact_action(purpose, subject, writes=writes)) as permit,
             Client(permit, service) as client,
         ):
             yield client

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import get_args
 
-from bernstein.agents.catalog import AUTO, built_in
-from bernstein.agents.installs import Find, find_library, library_stem
-from bernstein.agents.provider_choice import other_provider
+from bernstein.agents.catalog import AUTO_AGENTS, built_in
+from bernstein.agents.installs import ProgramFinder, find_library, library_stem
+from bernstein.agents.provider_choice import find_other_provider
 from bernstein.config.document import Node
 from bernstein.config.job import SettingsFile
 from bernstein.config.policy_options import Guards
@@ -21,7 +21,7 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest, Tier
 from bernstein.evidence.records.spec import SHELL, Choice, RunSpec
 from bernstein.evidence.records.text import one_line, suggestion
-from bernstein.sandbox.image_contents import Contents
+from bernstein.sandbox.image_contents import ImageContents
 from bernstein.scheduler.routing import possible_routings
 
 
@@ -53,7 +53,7 @@ def with_agents_chosen(
     return spec
 
 
-def uses_a_login(spec: RunSpec, find: Find, choices: Sequence[Choice], policy_options: Guards) -> bool:
+def uses_a_login(spec: RunSpec, find: ProgramFinder, choices: Sequence[Choice], policy_options: Guards) -> bool:
     """Return whether an agent that would be chosen gets a login or its own key inside its sandbox."""
     named = {routing.agent for routing in possible_routings(spec, choices)} - {SHELL}
     used = {choose_auto_agent(spec.agents, find, policy_options, None) if name == "auto" else name for name in named}
@@ -70,7 +70,12 @@ def own_agents(root: Path, source: SettingsFile) -> tuple[dict[str, Manifest], d
 
 
 def choose_auto_agent(
-    agents: Mapping[str, Manifest], find: Find, policy_options: Guards, root: Path | None, *, as_base: bool = False
+    agents: Mapping[str, Manifest],
+    find: ProgramFinder,
+    policy_options: Guards,
+    root: Path | None,
+    *,
+    as_base: bool = False,
 ) -> str:
     """Return the agent that `auto` means in the checkout at `root`.
 
@@ -86,9 +91,9 @@ def choose_auto_agent(
         defined = [name for name in defined if not agents[name].base]
     if len(defined) == 1:
         return defined[0]
-    usual = {name: agents.get(name) or built_in()[name] for name in AUTO if name in built_in().shipped}
+    usual = {name: agents.get(name) or built_in()[name] for name in AUTO_AGENTS if name in built_in().shipped}
     installed = [name for name, manifest in usual.items() if manifest.command and find(manifest.command[0])]
-    redirected = {name for name in installed if other_provider(usual[name], root)}
+    redirected = {name for name in installed if find_other_provider(usual[name], root)}
     ready = [name for name in installed if name in redirected or has_credentials(usual[name])]
     if not ready:
         raise UsageError(
@@ -113,7 +118,7 @@ def choose_auto_agent(
 
 
 def resolved(
-    name: str, agents: Mapping[str, Manifest], find: Find, policy_options: Guards, root: Path | None = None
+    name: str, agents: Mapping[str, Manifest], find: ProgramFinder, policy_options: Guards, root: Path | None = None
 ) -> Manifest:
     """Return an agent's manifest, merged with its base and with the model that its server's variable names.
 
@@ -162,7 +167,7 @@ def _merge_with_base(name: str, manifest: Manifest, base_name: str, base: Manife
     return base.model_copy(update=changes)
 
 
-def with_interpreter(name: str, manifest: Manifest, path: str, image: Contents | None = None) -> Manifest:
+def with_interpreter(name: str, manifest: Manifest, path: str, image: ImageContents | None = None) -> Manifest:
     """Return the manifest with the Python that runs its driver: the one that has its library, if it needs a library.
 
     Raises:

@@ -108,7 +108,7 @@ class CheckTrials:
             untracked.learn_shown(self._spec, self._host.extras, self._host.tracked)
             work_trees = Workshop(repo, folder, self._host.extras, untracked.copied_file, self._start)
             if self._decrypts:
-                work_trees.content.on_decrypted = self._redactor.clear_text.learn
+                work_trees.content.on_decrypted = self._redactor.decrypted_text.learn
             tasks = [asyncio.create_task(try_when_free(request)) for request in requests]
             return await asyncio.gather(*tasks)
         finally:

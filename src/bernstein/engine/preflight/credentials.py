@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from bernstein.agents.catalog import AUTO, built_in
-from bernstein.agents.logins import given_key, login_path, set_variables, users_login
+from bernstein.agents.catalog import AUTO_AGENTS, built_in
+from bernstein.agents.logins import login_path, own_key_env, read_user_login, variables_that_are_set
 from bernstein.config.options import RunOptions
 from bernstein.errors import UsageError
 from bernstein.evidence.exposure import beyond
@@ -14,11 +14,18 @@ from bernstein.evidence.records.environment import Endpoint, Hop
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.money import Usage
 from bernstein.evidence.records.spec import Choice, RunSpec
-from bernstein.gateway.pricing import Prices, relative
-from bernstein.gateway.providers.custom import has_server, server_account
-from bernstein.gateway.providers.endpoints import Account, account, has_account, is_set, listed_account, named_servers
+from bernstein.gateway.pricing import Prices, similar_priced_model
+from bernstein.gateway.providers.custom import is_server_configured, server_account
+from bernstein.gateway.providers.endpoints import (
+    Account,
+    account_from_environment,
+    configured_servers,
+    has_account,
+    is_variable_set,
+    list_price_account,
+)
 from bernstein.gateway.providers.registry import PROVIDERS
-from bernstein.net.outbound import proxies
+from bernstein.net.outbound import configured_proxies
 from bernstein.net.redaction import Redactor
 from bernstein.scheduler.routing import possible_routings
 
@@ -39,7 +46,7 @@ class AgentCredentials:
 
 def _gateway_has_credential(manifest: Manifest, *, subscriber: bool) -> bool:
     if manifest.server:
-        return has_server(manifest.server)
+        return is_server_configured(manifest.server)
     return manifest.provider is not None and has_account(manifest.provider, subscriber=subscriber)
 
 
@@ -47,8 +54,8 @@ def has_credentials(manifest: Manifest) -> bool:
     """Return whether this machine has any key, token or login that the agent could use."""
     return (
         _gateway_has_credential(manifest, subscriber=bool(manifest.login))
-        or (manifest.login is not None and users_login(manifest.login) is not None)
-        or (manifest.own_key is not None and bool(given_key(manifest.own_key)))
+        or (manifest.login is not None and read_user_login(manifest.login) is not None)
+        or (manifest.own_key is not None and bool(own_key_env(manifest.own_key)))
     )
 
 
@@ -63,13 +70,15 @@ def find_agent_credentials(agents: Mapping[str, Manifest]) -> AgentCredentials:
         provider, login, key = manifest.provider, manifest.login, manifest.own_key
         # A subscription is for the vendor's own program, so it is unused if another kind of agent shares the provider.
         subscriber = all(other.login for other in agents.values() if other.account == provider)
-        logged_in = login is not None and users_login(login) is not None
+        logged_in = login is not None and read_user_login(login) is not None
         if provider and (_gateway_has_credential(manifest, subscriber=subscriber) or not (login or key)):
             model_account = (
-                server_account(name, manifest) if manifest.server else account(provider, subscriber=subscriber)
+                server_account(name, manifest)
+                if manifest.server
+                else account_from_environment(provider, subscriber=subscriber)
             )
             credentials.accounts[manifest.account or provider] = model_account
-            if logged_in or (login and is_set(PROVIDERS[provider].subscription_variable)):
+            if logged_in or (login and is_variable_set(PROVIDERS[provider].subscription_variable)):
                 credentials.notices.append(f'agent "{name}": {_describe_payment(model_account)}')
         elif login and logged_in:
             credentials.logins[name] = hosts = (*login.hosts, login.refresh_host)
@@ -80,7 +89,7 @@ def find_agent_credentials(agents: Mapping[str, Manifest]) -> AgentCredentials:
         elif login:
             remedy = f"Set {PROVIDERS[provider].key_variable}, or log in with it." if provider else "Log in with it."
             raise UsageError(f'agent "{name}": there is no key for it, and no login in {login_path(login)}. {remedy}')
-        elif key and (key_variable := given_key(key)):
+        elif key and (key_variable := own_key_env(key)):
             credentials.logins[name] = key.hosts
             credentials.notices.append(
                 f'agent "{name}": its own key pays. {"".join(key_variable)} goes into its sandbox, '
@@ -93,9 +102,9 @@ def find_agent_credentials(agents: Mapping[str, Manifest]) -> AgentCredentials:
 
 def non_model_rules(rules: Iterable[str], spec: RunSpec, choices: Sequence[Choice]) -> list[str]:
     """Return the network rules that reach more than model endpoints, whichever agents and credentials the run uses."""
-    hops: list[Endpoint | Hop] = [listed_account(provider).endpoint for provider in PROVIDERS]
-    hops += named_servers() + proxies()
-    names = [*AUTO, *spec.agents, *(routing.agent for routing in possible_routings(spec, choices))]
+    hops: list[Endpoint | Hop] = [list_price_account(provider).endpoint for provider in PROVIDERS]
+    hops += configured_servers() + configured_proxies()
+    names = [*AUTO_AGENTS, *spec.agents, *(routing.agent for routing in possible_routings(spec, choices))]
     hosts: list[str] = []
     for name in names:  # the list grows by the agents' bases
         manifest = spec.agents.get(name) or built_in().get(name)
@@ -128,7 +137,7 @@ def redactor_for(spec: RunSpec, *, with_mcp: bool = True) -> Redactor:
         for server in spec.mcp_servers.values():
             names += [name for name in server.variables if name not in _NON_SECRET_VARIABLES]
     redactor = Redactor()
-    redactor.add(*set_variables(names).values())
+    redactor.add(*variables_that_are_set(names).values())
     return redactor
 
 
@@ -155,7 +164,7 @@ def refuse_unwanted_logins(credentials: AgentCredentials, spec: RunSpec, options
         remedy = "To allow that, " if spec.agents[name].base else f"To allow that, name it with --cli {name}, or "
         if own_key:
             raise UsageError(
-                f'agent "{name}" would get {"".join(given_key(own_key))} inside its sandbox. '
+                f'agent "{name}" would get {"".join(own_key_env(own_key))} inside its sandbox. '
                 f"{remedy}run `bernstein trust`."
             )
         if any(has_account(provider, subscriber=True) for provider in PROVIDERS):
@@ -200,8 +209,8 @@ def _budget_warning(spec: RunSpec, credentials: AgentCredentials, agent: str, mo
     if model in ALIASES:
         effect = f"{counted_as} {ALIASES[model]}"
         return f'agent "{agent}" chooses its own model for "{model}". If that has no price, {effect}'
-    if Prices(spec.prices).of(credentials.accounts[manifest.account], model, Usage()) is None:
-        similar_model = relative(model)
+    if Prices(spec.prices).cost_of_usage(credentials.accounts[manifest.account], model, Usage()) is None:
+        similar_model = similar_priced_model(model)
         effect = f"{counted_as} {similar_model}" if similar_model else unlimited
         return f'model "{model}" has no price, so {effect}. Add it under `prices`'
     return None
@@ -215,7 +224,8 @@ def price_warnings(spec: RunSpec, credentials: AgentCredentials) -> list[str]:
         model
         for model_account in credentials.accounts.values()
         for model in spec.prices
-        if if_trusted.of(model_account, model, sample) != if_untrusted.of(model_account, model, sample)
+        if if_trusted.cost_of_usage(model_account, model, sample)
+        != if_untrusted.cost_of_usage(model_account, model, sample)
     }
     return [
         f"the settings cannot lower the list price of {model} before `bernstein trust`" for model in sorted(lowered)

@@ -19,7 +19,7 @@ from bernstein.evidence.records.actions import Facts
 from bernstein.git.repository import Repository
 from bernstein.git.untracked_files import Extras
 from bernstein.policy.rules import Rules
-from bernstein.sandbox.backends import backend_named
+from bernstein.sandbox.backends import load_backend
 from bernstein.sandbox.toolchains import search_path
 
 _SIGNER_FACTS = frozenset({"started_by"})
@@ -33,7 +33,7 @@ def check_policy(root: Path, job: Job, options: RunOptions) -> None:
     """
     # Private data matters only if there is a way out, and finding it takes time.
     shows_untracked, uses_login = _find_private_data(root, job, options) if options.allow_network else (False, False)
-    confinement = backend_named(options.sandbox).confinement
+    confinement = load_backend(options.sandbox).confinement
     environment = describe_environment(options, confinement, shows_untracked=shows_untracked)
     if uses_login:
         environment = environment.model_copy(update={"private": (*environment.private, "login")})
@@ -60,7 +60,7 @@ def _find_private_data(root: Path, job: Job, options: RunOptions) -> tuple[bool,
     from bernstein.engine.preflight.agent_choice import uses_a_login  # few dry runs need it, and it is slow to load
 
     spec = job.spec
-    native = not backend_named(options.sandbox).capabilities.runs_image
+    native = not load_backend(options.sandbox).capabilities.runs_image
     shows_untracked = uses_login = False
     # A dry run needs no commit, agent or key.
     with contextlib.suppress(UsageError):

@@ -22,9 +22,9 @@ from bernstein.git.repository import Repository
 from bernstein.git.untracked_files import Extras
 from bernstein.identity.keyring import key_dir, state_home
 from bernstein.net.redaction import Redactor
-from bernstein.sandbox.backends import backend_named
-from bernstein.sandbox.image_contents import Contents
-from bernstein.sandbox.protocol import Host, Sandbox
+from bernstein.sandbox.backends import load_backend
+from bernstein.sandbox.image_contents import ImageContents
+from bernstein.sandbox.protocol import Sandbox, SandboxHost
 from bernstein.sandbox.toolchains import search_path
 
 _SCRIPT_NAME = re.compile(r"[\w./-]+\.(sh|py|[cm]?js)")
@@ -52,7 +52,7 @@ class HostResources:
         return search_path(self.repo.root, self.extras.sources)
 
     @property
-    def image(self) -> Contents | None:
+    def image(self) -> ImageContents | None:
         """What the sandbox's image holds, if the sandbox runs one."""
         return self.sandbox.image_contents
 
@@ -67,7 +67,7 @@ async def inspect_host(repo: Repository, commit: str, spec: RunSpec, options: Ru
     Raises:
         UsageError: The commit is incomplete, a path may not be shown, or the sandbox does not start.
     """
-    backend = backend_named(options.sandbox)
+    backend = load_backend(options.sandbox)
     entries, indexed = await asyncio.gather(asyncio.to_thread(repo.entries, commit), asyncio.to_thread(repo.indexed))
     repo.refuse_incomplete(entries)
     native = not backend.capabilities.runs_image
@@ -77,7 +77,7 @@ async def inspect_host(repo: Repository, commit: str, spec: RunSpec, options: Ru
             raise UsageError(f"--mount {mount}: there is no such file or folder.")
     guard(repo.root, [*extras.shared_dirs, *extras.copy_files, *(file.path for file in spec.context_files)])
     mounts = [Path(mount) for mount in options.mounts]
-    sandbox = backend(Host(repo.root, extras.shared_dirs, mounts, secret_paths(), spec.quota, options.image))
+    sandbox = backend(SandboxHost(repo.root, extras.shared_dirs, mounts, secret_paths(), spec.quota, options.image))
     await sandbox.probe()
     if sandbox.containers:
         programs = [manifest.command[0] for manifest in spec.agents.values() if manifest.command]
@@ -88,7 +88,7 @@ async def inspect_host(repo: Repository, commit: str, spec: RunSpec, options: Ru
 def secret_paths() -> list[Path]:
     """Return the files and folders that no sandbox may see: our state and keys, logins, and sinks' and TLS keys."""
     variables = [("BERNSTEIN_CLIENT_KEY", "BERNSTEIN_CLIENT_CERT")]
-    for server in built_in().certified_servers():
+    for server in built_in().servers_with_certificates():
         variables.append((server.certificate_key_variable, server.certificate_variable))
     # Without a file of its own, a client's key is in the certificate's file.
     client_keys = filter(None, (os.environ.get(key) or os.environ.get(certificate) for key, certificate in variables))

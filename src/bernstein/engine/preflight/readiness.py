@@ -35,7 +35,7 @@ from bernstein.evidence.state import RunState
 from bernstein.gateway.upstream import Upstreams
 from bernstein.git.repository import Repository
 from bernstein.git.user_config import UserConfig
-from bernstein.sandbox.limits import make_room
+from bernstein.sandbox.limits import raise_open_file_limit
 
 
 @dataclass(frozen=True)
@@ -143,6 +143,6 @@ def _warnings(
     if not environment.trusted:
         yield from price_warnings(spec, credentials)
     yield from budget_warnings(spec, environment.budget, credentials)
-    capacity = make_room(spec.max_agents)
+    capacity = raise_open_file_limit(spec.max_agents)
     if capacity < spec.max_agents:
         yield f"the limit on open files may bear only {capacity} agents. Raise `ulimit -Hn`, or lower --max-agents"

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from bernstein.agents.claude_project import with_project_settings
 from bernstein.agents.context.skills import shipped_files
-from bernstein.agents.launch import Launch, launch
+from bernstein.agents.launch import Launch, prepare_launch
 from bernstein.agents.logins import host_command, with_login, with_own_key
 from bernstein.agents.prompt import may_ask_for_set_up, reviewed_commits
-from bernstein.agents.readers import Report, read_line
+from bernstein.agents.readers import AgentReport, read_line
 from bernstein.config.indexes import index_settings
 from bernstein.engine.context import RecordingContext, SandboxContext, attempt_tree
 from bernstein.engine.effects.containers import placement_recorder
@@ -31,15 +31,15 @@ from bernstein.evidence.facts import mcp_servers_of, reach_of
 from bernstein.evidence.records.actions import Spawn
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.gateway.caller import Caller, Gateway
-from bernstein.gateway.calls import Calls, Trouble
-from bernstein.gateway.http.listener import Session
-from bernstein.gateway.proxy.egress import Egress
+from bernstein.gateway.calls import ModelCallHandler, ProviderError
+from bernstein.gateway.http.listener import GatewayListener
+from bernstein.gateway.proxy.egress import EgressProxy
 from bernstein.git import folders
 from bernstein.git.untracked_files import withdraw
 from bernstein.identity.tokens import issue_token
 from bernstein.policy.gate import Permit
 from bernstein.sandbox import toolchains
-from bernstein.sandbox.protocol import Command, Door, Result
+from bernstein.sandbox.protocol import Command, GatewayPort, Result
 
 EXIT_GRACE_S = 10
 """How long an agent may keep running after it has printed its final result."""
@@ -70,9 +70,9 @@ class SessionResult(NamedTuple):
     """How an agent's session ended, as the sandbox, the agent's output and the gateway each saw it."""
 
     process: Result
-    report: Report
+    report: AgentReport
     """What the agent said about itself in its output. None of it is verified."""
-    provider_error: Trouble | None
+    provider_error: ProviderError | None
     budget_rule: str | None
     """The budget rule that denied a model call, if one did."""
     gateway_crash: Exception | None
@@ -81,8 +81,8 @@ class SessionResult(NamedTuple):
 class _Routes(NamedTuple):
     """What the gateway serves to one agent. `gateway_session` passes each request to one of the others."""
 
-    gateway_session: Session
-    model_calls: Calls | None
+    gateway_session: GatewayListener
+    model_calls: ModelCallHandler | None
     set_up: SetUpRoute | None
     tasks: worker_routes.WorkerRoutes | None
     login: LoginCopy | None
@@ -115,7 +115,7 @@ class AgentSession:
         self._grant = verified_grant(self._recording, action, at=None)
         self._token = issue_token(self._grant, self._recording.keys)
         self._running = RunningAgent(action.attempt, stop)
-        self._report = Report()
+        self._report = AgentReport()
         self._exit_timer: asyncio.TimerHandle | None = None
 
     async def run(self) -> SessionResult:
@@ -131,7 +131,7 @@ class AgentSession:
         installed = await self._context.installer.provide(set_up_request)
         shared_dirs = await asyncio.to_thread(self._check_out, installed.folders)
         routes = self._make_routes(set_up_request, shared_dirs)
-        async with self._sandbox.door(routes.gateway_session.serve) as listener:
+        async with self._sandbox.open_gateway_port(routes.gateway_session.serve) as listener:
             command = await self._make_command(prompt, shared_dirs, routes, listener)
             async with self._while_running(routes):
                 is_dismissed = self._recording.state.tasks[action.task].dismisses(action.attempt)
@@ -140,7 +140,7 @@ class AgentSession:
         return SessionResult(
             process=process,
             report=self._report,
-            provider_error=routes.model_calls.trouble if routes.model_calls else None,
+            provider_error=routes.model_calls.last_error if routes.model_calls else None,
             budget_rule=routes.model_calls.budget_rule if routes.model_calls else None,
             gateway_crash=routes.gateway_session.crash,
         )
@@ -184,7 +184,7 @@ class AgentSession:
         model_calls = login = set_up = tasks = None
         if self._account:
             side_models = self._manifest.side_models + self._state.spec.side_models
-            model_calls = Calls(context.gateway, caller, self._grant, self._account, side_models)
+            model_calls = ModelCallHandler(context.gateway, caller, self._grant, self._account, side_models)
         if self._manifest.login and self._uses_own_credentials:
             home = self._tree.folder / "home"
             login = LoginCopy(self._recording, context.login_refresh_lock, self._action, self._manifest.login, home)
@@ -192,12 +192,12 @@ class AgentSession:
             set_up = SetUpRoute(self._recording, context.installer, set_up_request, shared_dirs)
         if worker_routes.is_offered(self._state, self._action.task):
             tasks = worker_routes.WorkerRoutes(self._recording, self._action, caller)
-        egress = Egress(context.gateway, caller, login.guard_connection if login else None)
-        gateway_session = Session(caller, egress, model_calls, set_up.serve if set_up else None, tasks)
+        egress = EgressProxy(context.gateway, caller, login.guard_connection if login else None)
+        gateway_session = GatewayListener(caller, egress, model_calls, set_up.serve if set_up else None, tasks)
         return _Routes(gateway_session, model_calls, set_up, tasks, login)
 
     async def _make_command(
-        self, prompt: bytes, shared_dirs: Mapping[str, Path], routes: _Routes, listener: Door
+        self, prompt: bytes, shared_dirs: Mapping[str, Path], routes: _Routes, listener: GatewayPort
     ) -> Command:
         """Return the sandbox's command, with the agent's variables and the files for its home folder."""
         allowed = reach_of(self._state, self._action.task, set_up=False)
@@ -207,7 +207,7 @@ class AgentSession:
         is_command = self._task.spec.is_command
         # An index's address can hold a token, and a workflow's command gets no credential.
         index_env, index_files = index_settings((lambda *_: False) if is_command else allowed.names)
-        env |= toolchains.settled_env(shared_dirs) | index_env
+        env |= toolchains.no_reinstall_env(shared_dirs) | index_env
         home_files |= index_files
         if routes.set_up:
             home_files |= set_up_client_files(listener.port, self._sandbox, self._home)
@@ -227,7 +227,7 @@ class AgentSession:
             env=env | start.env,
             stdin=start.stdin,
             home_files=start.home_files | home_files,
-            door=listener,
+            gateway_port=listener,
             read_only=self._read_only,
             history=self._tree.history,
             other_commits=reviewed_commits(self._state, self._action.task),
@@ -245,7 +245,7 @@ class AgentSession:
         is_subscriber = self._account is not None and self._account.endpoint.pays == "subscription"
         try:
             self._manifest = await asyncio.to_thread(with_project_settings, self._manifest, self._tree.files)
-            return launch(
+            return prepare_launch(
                 self._manifest,
                 prompt,
                 self._action.model,

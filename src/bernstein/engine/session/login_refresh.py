@@ -18,7 +18,7 @@ from bernstein.evidence.records.events import Done
 from bernstein.evidence.records.manifest import Login
 from bernstein.evidence.records.network import authority
 from bernstein.gateway.caller import Caller
-from bernstein.gateway.proxy.connection import Destination, Passage, PassageError
+from bernstein.gateway.proxy.connection import Destination, ProxiedConnection, ProxyConnectionError
 from bernstein.policy.gate import Permit
 from bernstein.system import locks
 
@@ -48,15 +48,17 @@ class LoginCopy:
 
     def _read_users_login(self) -> logins.Document:
         """Return a copy of the user's login as it is now, and have its secrets redacted from here on."""
-        document = logins.users_login(self._login)
+        document = logins.read_user_login(self._login)
         if document is None:
             raise BernsteinError(f"{logins.login_path(self._login)} holds no login any more. Log in again.")
-        self._recording.redactor.add(*logins.secrets_of(self._login, document))
-        return logins.copy_of(self._login, document)
+        self._recording.redactor.add(*logins.login_secrets(self._login, document))
+        return logins.sandbox_login_copy(self._login, document)
 
     def _refreshed_fields(self) -> dict[str, str | int]:
         """Return the fields of the agent's copy that differ from what the agent was given."""
-        return logins.refreshed_fields(self._login, self._agents_copy, logins.read_inside(self._home, self._login.file))
+        return logins.refreshed_fields(
+            self._login, self._agents_copy, logins.read_json_below(self._home, self._login.file)
+        )
 
     @contextlib.asynccontextmanager
     async def _exclusive(self) -> AsyncIterator[None]:
@@ -71,7 +73,7 @@ class LoginCopy:
 
     @contextlib.asynccontextmanager
     async def guard_connection(
-        self, destination: Destination, connection: Passage, caller: Caller
+        self, destination: Destination, connection: ProxiedConnection, caller: Caller
     ) -> AsyncIterator[None]:
         """Wrap one of the agent's proxied connections. One to the refresh host waits for its turn.
 
@@ -83,18 +85,18 @@ class LoginCopy:
             return
         self._turns += 1
         if self._turns > MAX_TURNS:
-            raise PassageError(f"an attempt may reach its refresh host {MAX_TURNS} times")
+            raise ProxyConnectionError(f"an attempt may reach its refresh host {MAX_TURNS} times")
         async with self._exclusive():
             if caller.closed:
-                raise PassageError("the agent has ended")
+                raise ProxyConnectionError("the agent has ended")
             await self._save_new_tokens()
             latest = self._read_users_login()
             field = self._login.refresh_token
             if logins.value_at(latest, field) != logins.value_at(self._agents_copy, field):
                 # A vendor that sees a spent refresh token again may end the whole login.
-                logins.write_inside(self._home, self._login.file, latest)
+                logins.write_json_below(self._home, self._login.file, latest)
                 self._agents_copy = latest
-                raise PassageError("the login was refreshed meanwhile, and its file now holds the new tokens")
+                raise ProxyConnectionError("the login was refreshed meanwhile, and its file now holds the new tokens")
             saved = None
             try:
                 async with asyncio.timeout(TURN_S) as deadline:
@@ -108,7 +110,7 @@ class LoginCopy:
                     saved.add_done_callback(end_turn)
                     yield
             finally:
-                if connection.received > 0:
+                if connection.bytes_received > 0:
                     self._reached_refresh_host = True
                 if saved and self._reached_refresh_host:
                     await asyncio.wait([saved], timeout=SAVE_GRACE_S)
@@ -145,7 +147,9 @@ class LoginCopy:
         if isinstance(permit, Permit):
             worked = False
             try:
-                worked = await asyncio.to_thread(logins.keep_tokens, permit, self._login, self._agents_copy, fields)
+                worked = await asyncio.to_thread(
+                    logins.save_refreshed_tokens, permit, self._login, self._agents_copy, fields
+                )
             finally:
                 await self._recording.journal.record(Done(permit=permit.seq, worked=worked))
             if worked:

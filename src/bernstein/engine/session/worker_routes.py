@@ -25,7 +25,7 @@ from bernstein.evidence.records.commands import Command
 from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState
 from bernstein.gateway.caller import Caller
-from bernstein.gateway.http.connection import Wire
+from bernstein.gateway.http.connection import AgentHttpConnection
 from bernstein.identity.tokens import session_of
 from bernstein.log.store import Store
 
@@ -85,10 +85,10 @@ class WorkerRoutes:
         token = headers.get("authorization", "").partition(" ")[2].strip()
         return session_of(token, self._recording.keys) == (self._recording.state.run_id, self._action.token_id)
 
-    async def answer(self, connection: Wire, method: str, path: str) -> None:
+    async def answer(self, connection: AgentHttpConnection, method: str, path: str) -> None:
         """Carry out a request that `serves` and `admits` have accepted, and reply with the task's fields."""
-        body = await connection.body()
-        await self._caller.pace(FREE_REQUESTS)
+        body = await connection.read_body()
+        await self._caller.throttle(FREE_REQUESTS)
         route = _ROUTE.fullmatch(f"{method} {path}")
         assert route
         reply: dict[str, Any]
@@ -111,7 +111,7 @@ class WorkerRoutes:
             status, reply = 422, {"detail": one_line("; ".join(faults), 1000)}
         except UsageError as error:
             status, reply = getattr(error, "status", 422), {"detail": str(error)}
-        await connection.reply(status, json.dumps(reply).encode())
+        await connection.send_json(status, json.dumps(reply).encode())
 
     def _command_builder(self, state: RunState) -> Orders:
         principal = Giver("worker", self._action.token_id)

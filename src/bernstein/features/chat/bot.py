@@ -197,12 +197,14 @@ class Bot:
                     await asyncio.wait_for(self._platform.send(channel, piece), SEND_TIMEOUT_S)
 
         try:
-            async with self._connections.effect(self._network.api.contact(purpose, subject, writes=True)) as permit:
+            async with self._connections.effect(
+                self._network.api.contact_action(purpose, subject, writes=True)
+            ) as permit:
                 permit.redeem()
                 await send(reply.text)
                 if reply.patch:
                     try:
-                        patch_contact = self._network.api.contact("patch", subject, writes=True)
+                        patch_contact = self._network.api.contact_action("patch", subject, writes=True)
                         async with self._connections.effect(patch_contact) as patch_permit:
                             patch_permit.redeem()
                             await send(reply.patch, self._platform.prefix + reply.approve_command)

@@ -95,7 +95,7 @@ class Links(AsyncExitStack):
         self._setting = f"BERNSTEIN_{name.upper()}_API_URL"
         self.url = os.environ.get(self._setting, "").strip().rstrip("/") or info.url
         self.api = self._service(self.url, self._setting)
-        self.tls = tls_context(identified=False)
+        self.tls = tls_context(client_certificate=False)
         self._admitted: set[Contact] = set()
         self._admit_lock = asyncio.Lock()
         self.denial: BernsteinError | None = None
@@ -113,7 +113,7 @@ class Links(AsyncExitStack):
         """Get a permit to connect to the URL's host, unless one is held. Return the proxy that the permit names."""
         try:
             service = self._service(url, f"an address that {self._setting} led to")
-            contact = service.contact("listen", "commands", writes=False)
+            contact = service.contact_action("listen", "commands", writes=False)
             async with self._admit_lock:
                 if contact not in self._admitted:
                     (await self.enter_async_context(self.connections.effect(contact))).redeem()

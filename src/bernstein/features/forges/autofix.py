@@ -69,7 +69,7 @@ async def _describe_failures(remote: ForgeRemote, failures: list[FailedCheck]) -
             parts.append(fenced(f"Check: {one_line(failure.name)}\n{excerpt}"))
     if remaining := failures[MAX_LOGS_IN_PROMPT:]:
         parts.append(fenced(one_line(f"Also failed: {', '.join(failure.name for failure in remaining)}", 1000)))
-    return Redactor().for_the_record("\n\n".join(parts).encode()).decode(errors="replace")
+    return Redactor().for_storage("\n\n".join(parts).encode()).decode(errors="replace")
 
 
 @dataclass

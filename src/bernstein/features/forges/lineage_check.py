@@ -63,7 +63,7 @@ class LineageCheck:
         with lock_directory(folder, write=True), tempfile.NamedTemporaryFile() as ca_file:
             git_config = {"http.extraHeader": f"authorization: {git_server.credential['authorization']}"}
             git_config |= _git_network_config(git_server, ca_file.name)
-            contact = git_server.contact("fetch_pull", f"{self.host.repository} {request.head}", writes=False)
+            contact = git_server.contact_action("fetch_pull", f"{self.host.repository} {request.head}", writes=False)
             async with self.connections.effect(contact) as permit:
                 try:
                     repo = fetch_range(permit, folder, git_server.url, (request.base, request.head), git_config)

@@ -267,6 +267,6 @@ def _parse_goal(written: str) -> str:
     goal = checked_goal(written)
     if len(goal) > MAX_GOAL_CHARS:
         raise UsageError(f"the goal is over a schedule's limit of {MAX_GOAL_CHARS} characters. Write a plan.")
-    if Redactor().for_the_record(goal.encode()) != goal.encode():
+    if Redactor().for_storage(goal.encode()) != goal.encode():
         raise UsageError("the goal holds a key or a token, which would reach the evidence. Take it out.")
     return goal

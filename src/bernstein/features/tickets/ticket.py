@@ -83,7 +83,7 @@ class Ticket:
 
 def _sanitise(text: str) -> str:
     """Redact credentials, and spell out invisible characters."""
-    return visible(Redactor().for_the_record(text.replace("\r\n", "\n").encode(errors="replace")).decode())
+    return visible(Redactor().for_storage(text.replace("\r\n", "\n").encode(errors="replace")).decode())
 
 
 def _block_quote(text: str) -> str:

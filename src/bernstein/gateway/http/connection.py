@@ -19,17 +19,20 @@ class BadRequestError(Exception):
         self.status = status
 
 
-class Wire:
+class AgentHttpConnection:
     """One connection from a sandbox. It carries one request and its response, and then closes."""
 
     def __init__(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, buffered_bytes: "dict[Wire, int]"
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        buffered_bytes: "dict[AgentHttpConnection, int]",
     ) -> None:
         """`buffered_bytes` is shared by an attempt's connections, and has the size of the body that each one holds."""
         self._reader, self._writer = reader, writer
         self._buffered_bytes = buffered_bytes
         self._http = h11.Connection(h11.SERVER)
-        self.answering = False
+        self.response_started = False
         """Whether the response has begun, after which it is too late to send an error."""
 
     async def _next_event(self) -> object:
@@ -40,7 +43,7 @@ class Wire:
             raise BadRequestError(error.error_status_hint, "this is not a whole HTTP/1.1 request") from error
         return event
 
-    async def request(self) -> h11.Request | None:
+    async def read_request(self) -> h11.Request | None:
         """Read the request line and headers. Return None if the agent closed the connection first."""
         event = await self._next_event()
         return event if isinstance(event, h11.Request) else None
@@ -48,28 +51,28 @@ class Wire:
     @property
     def hung_up(self) -> bool:
         """Whether the agent has closed its end, even if only for sending."""
-        return self._reader.at_eof() or self.broken
+        return self._reader.at_eof() or self.is_broken
 
     @property
-    def broken(self) -> bool:
+    def is_broken(self) -> bool:
         """Whether nothing more can be sent to the agent."""
         return self._writer.is_closing()
 
-    async def chunks(self) -> AsyncIterator[bytes]:
+    async def body_chunks(self) -> AsyncIterator[bytes]:
         """Yield the request's body as it arrives, with no limit on its size."""
         if self._http.they_are_waiting_for_100_continue:
             await self._send(h11.InformationalResponse(status_code=100, headers=[]))
         while isinstance(event := await self._next_event(), h11.Data):
             yield bytes(event.data)
 
-    async def body(self, *, keep: bool = True) -> bytes:
+    async def read_body(self, *, keep: bool = True) -> bytes:
         """Read and return the request's whole body, or read and discard it if `keep` is false.
 
         Raises:
             BadRequestError: This body, or all that the attempt's connections hold together, is over the limit.
         """
         body, size = bytearray(), 0
-        async for chunk in self.chunks():
+        async for chunk in self.body_chunks():
             size += len(chunk)
             if keep:
                 body += chunk
@@ -82,8 +85,8 @@ class Wire:
 
     async def open_tunnel(self) -> tuple[bytes, asyncio.StreamReader, asyncio.StreamWriter]:
         """Accept a CONNECT request, and return the data that has already followed it and the bare streams."""
-        await self.body(keep=False)
-        self.answering = True
+        await self.read_body(keep=False)
+        self.response_started = True
         await self._send(h11.Response(status_code=200, headers=[]))
         return self._http.trailing_data[0], self._reader, self._writer
 
@@ -91,7 +94,7 @@ class Wire:
         """Accept a CONNECT request for the gateway itself, and prepare to read the request inside the tunnel."""
         early_data, _, _ = await self.open_tunnel()
         self._http = h11.Connection(h11.SERVER)
-        self.answering = False
+        self.response_started = False
         if early_data:
             self._http.receive_data(early_data)
 
@@ -102,9 +105,11 @@ class Wire:
                 self._writer.write(self._http.send(event) or b"")
                 await self._writer.drain()
 
-    async def begin(self, status: int, headers: Iterable[tuple[str, str]] | Iterable[tuple[bytes, bytes]]) -> None:
+    async def start_response(
+        self, status: int, headers: Iterable[tuple[str, str]] | Iterable[tuple[bytes, bytes]]
+    ) -> None:
         """Send the response's status and headers."""
-        self.answering = True
+        self.response_started = True
         all_headers: list[Any] = [*headers, ("connection", "close")]
         await self._send(h11.Response(status_code=status, headers=all_headers))
 
@@ -113,20 +118,20 @@ class Wire:
         if data:
             await self._send(h11.Data(data=data))
 
-    async def end(self) -> None:
+    async def end_response(self) -> None:
         """Mark the response as complete."""
         await self._send(h11.EndOfMessage())
 
-    async def refuse(self, status: int, message: str) -> None:
+    async def send_error(self, status: int, message: str) -> None:
         """Send a whole error response, in a shape that every provider's clients show to their user."""
         error = {"type": "bernstein_gateway", "code": status, "message": f"Bernstein: {message}"}
-        await self.reply(status, json.dumps({"type": "error", "error": error}).encode())
+        await self.send_json(status, json.dumps({"type": "error", "error": error}).encode())
 
-    async def reply(self, status: int, body: bytes) -> None:
+    async def send_json(self, status: int, body: bytes) -> None:
         """Send a whole JSON response. A 4xx status also tells the providers' SDKs not to retry."""
         headers = [("content-type", "application/json"), ("content-length", str(len(body)))]
         if 400 <= status < 500:
             headers.append(("x-should-retry", "false"))
-        await self.begin(status, headers)
+        await self.start_response(status, headers)
         await self.write(body)
-        await self.end()
+        await self.end_response()

@@ -9,10 +9,10 @@ import h11
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.text import one_line
 from bernstein.gateway.caller import Caller
-from bernstein.gateway.calls import Calls
-from bernstein.gateway.http.connection import BadRequestError, Wire
+from bernstein.gateway.calls import ModelCallHandler
+from bernstein.gateway.http.connection import AgentHttpConnection, BadRequestError
 from bernstein.gateway.proxy.connection import Destination
-from bernstein.gateway.proxy.egress import Egress
+from bernstein.gateway.proxy.egress import EgressProxy
 
 MAX_CONNECTIONS = 128
 SET_UP_ROUTE = "/bernstein/set-up"
@@ -27,19 +27,19 @@ class TaskRoutes(Protocol):
     def admits(self, headers: Mapping[str, str]) -> bool:
         """Return whether the headers carry the attempt's session token."""
 
-    async def answer(self, connection: Wire, method: str, path: str) -> None:
+    async def answer(self, connection: AgentHttpConnection, method: str, path: str) -> None:
         """Read the request's body and send the response."""
 
 
-class Session:
+class GatewayListener:
     """Serves all the connections of one sandbox. Nothing leaves through it without a permit from the policy gate."""
 
     def __init__(
         self,
         caller: Caller,
-        egress: Egress,
-        calls: Calls | None = None,
-        set_up: Callable[[Wire], Awaitable[None]] | None = None,
+        egress: EgressProxy,
+        calls: ModelCallHandler | None = None,
+        set_up: Callable[[AgentHttpConnection], Awaitable[None]] | None = None,
         tasks: TaskRoutes | None = None,
     ) -> None:
         self._caller = caller
@@ -48,7 +48,7 @@ class Session:
         self._serve_set_up = set_up
         self._task_routes = tasks
         self._writers: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
-        self._buffered_bytes: dict[Wire, int] = {}
+        self._buffered_bytes: dict[AgentHttpConnection, int] = {}
         self.crash: Exception | None = None
         """An unexpected error from serving a request. It has stopped the sandbox."""
 
@@ -56,16 +56,16 @@ class Session:
         """Serve one connection. This is the handler that the sandbox's gateway port is given."""
         task = asyncio.current_task()
         assert task
-        connection = Wire(reader, writer, self._buffered_bytes)
+        connection = AgentHttpConnection(reader, writer, self._buffered_bytes)
         if self._caller.closed or len(self._writers) >= MAX_CONNECTIONS:
-            await connection.refuse(503, f"a sandbox may have {MAX_CONNECTIONS} connections open at once")
+            await connection.send_error(503, f"a sandbox may have {MAX_CONNECTIONS} connections open at once")
             writer.close()
             return
         self._writers[task] = writer
         try:
             await self._dispatch(connection, writer.get_extra_info("sockname")[1])
         except BadRequestError as error:
-            await connection.refuse(error.status, str(error))
+            await connection.send_error(error.status, str(error))
         except ConnectionError:
             pass
         except Exception as error:  # noqa: BLE001 - it ends the attempt, or through close() the run
@@ -86,9 +86,9 @@ class Session:
         if isinstance(self.crash, BernsteinError | OSError):
             raise self.crash
 
-    async def _dispatch(self, connection: Wire, gateway_port: int, *, in_tunnel: bool = False) -> None:
+    async def _dispatch(self, connection: AgentHttpConnection, gateway_port: int, *, in_tunnel: bool = False) -> None:
         """Read a request and pass it to the proxy, the model routes, the set-up route or the task routes."""
-        request = await connection.request()
+        request = await connection.read_request()
         if request is None or self._caller.closed or self.crash:
             return
         destination = Destination.from_request(request, gateway_port)
@@ -105,7 +105,9 @@ class Session:
         else:
             await self._dispatch_task_route(connection, request, destination)
 
-    async def _dispatch_task_route(self, connection: Wire, request: h11.Request, destination: Destination) -> None:
+    async def _dispatch_task_route(
+        self, connection: AgentHttpConnection, request: h11.Request, destination: Destination
+    ) -> None:
         method = request.method.decode()
         tasks = self._task_routes if self._task_routes and self._task_routes.serves(method, destination.path) else None
         if tasks and tasks.admits(_header_dict(request)):

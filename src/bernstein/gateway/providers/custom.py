@@ -6,11 +6,11 @@ from urllib.parse import urlsplit
 
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest, Server
-from bernstein.gateway.providers.endpoints import Account, account_at, is_set, read_key
+from bernstein.gateway.providers.endpoints import Account, account_at, is_variable_set, read_key
 from bernstein.gateway.providers.registry import PROVIDERS
 
 
-def has_server(server: Server) -> bool:
+def is_server_configured(server: Server) -> bool:
     """Return whether the environment has everything that is needed to call this server."""
     return not _missing_variables(server)
 
@@ -26,7 +26,7 @@ def server_account(agent: str, manifest: Manifest) -> Account:
     assert provider
     if missing := _missing_variables(server):
         raise UsageError(f'agent "{agent}": its server is not set up. Set {" and ".join(missing)}.')
-    url_variable = next(filter(is_set, server.url_variables), None)
+    url_variable = next(filter(is_variable_set, server.url_variables), None)
     given_url = os.environ[url_variable].strip() if url_variable else server.url
     try:
         url = _base_url(given_url, server.url, PROVIDERS[provider].base_path)
@@ -40,9 +40,9 @@ def server_account(agent: str, manifest: Manifest) -> Account:
 
 def _missing_variables(server: Server) -> list[str]:
     missing: list[str] = []
-    if not (server.url or any(map(is_set, server.url_variables))):
+    if not (server.url or any(map(is_variable_set, server.url_variables))):
         missing += server.url_variables[:1]
-    if server.key_variable and not is_set(server.key_variable):
+    if server.key_variable and not is_variable_set(server.key_variable):
         missing.append(server.key_variable)
     return missing
 

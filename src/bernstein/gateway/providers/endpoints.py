@@ -45,7 +45,7 @@ class Account:
         return {"authorization": f"Bearer {self.key}"}
 
 
-def is_set(variable: str | None) -> bool:
+def is_variable_set(variable: str | None) -> bool:
     """Return whether this environment variable holds more than white space."""
     return bool(variable and os.environ.get(variable, "").strip())
 
@@ -56,11 +56,11 @@ def has_account(name: Provider, *, subscriber: bool = False) -> bool:
     A subscription's token counts only for an agent that can use one, which `subscriber` says.
     """
     provider = PROVIDERS[name]
-    has_subscription = subscriber and is_set(provider.subscription_variable)
-    return is_set(provider.url_variable) or is_set(provider.key_variable) or has_subscription
+    has_subscription = subscriber and is_variable_set(provider.subscription_variable)
+    return is_variable_set(provider.url_variable) or is_variable_set(provider.key_variable) or has_subscription
 
 
-def named_servers() -> list[Hop]:
+def configured_servers() -> list[Hop]:
     """Return the host and port in each provider's base URL variable that is set."""
     servers = []
     for provider in PROVIDERS.values():
@@ -70,7 +70,7 @@ def named_servers() -> list[Hop]:
     return servers
 
 
-def listed_account(name: Provider) -> Account:
+def list_price_account(name: Provider) -> Account:
     """Return an account with no key at the provider's own address, for looking up list prices."""
     url = PROVIDERS[name].default_url
     host, port = host_and_port(url)
@@ -89,7 +89,7 @@ def read_key(variable: str) -> str:
     return key
 
 
-def account(name: Provider, *, subscriber: bool = False) -> Account:
+def account_from_environment(name: Provider, *, subscriber: bool = False) -> Account:
     """Return the account that the environment configures for the provider.
 
     Raises:
@@ -105,7 +105,7 @@ def account(name: Provider, *, subscriber: bool = False) -> Account:
         provider.subscription_variable if subscriber else None,
         provider.bearer_token_variable,
     )
-    key_variable = next(filter(is_set, candidates), None) or provider.key_variable
+    key_variable = next(filter(is_variable_set, candidates), None) or provider.key_variable
     url = os.environ.get(provider.url_variable, "").strip().rstrip("/") or provider.default_url
     is_subscription = key_variable == provider.subscription_variable
     try:

@@ -13,7 +13,7 @@ from typing import Literal
 
 from bernstein.gateway.providers.registry import VOCABULARIES
 
-Refusal = Literal["provider_auth", "rate_limited"]
+ProviderErrorKind = Literal["provider_auth", "rate_limited"]
 """The kinds of error that are no fault of the task."""
 
 _ACCOUNT_CODE = re.compile("|".join(code for vocabulary in VOCABULARIES for code in vocabulary.account_error_codes))
@@ -23,7 +23,7 @@ _CODE_FIELDS = ("code", "type", "error_code", "reason", "quotaId")
 _MAX_WAIT_S = 366 * 86400
 
 
-def refusal_of(status: int | None, body: bytes) -> Refusal | None:
+def classify_error(status: int | None, body: bytes) -> ProviderErrorKind | None:
     """Return the kind of an error reply, or None if it is neither kind.
 
     Only the error's message and codes are read, since the rest of the body may quote the agent's request.

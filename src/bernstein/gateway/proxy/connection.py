@@ -12,7 +12,7 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records.actions import Connect
 from bernstein.evidence.records.network import authority
 from bernstein.evidence.records.text import one_line
-from bernstein.gateway.http.connection import Wire
+from bernstein.gateway.http.connection import AgentHttpConnection
 from bernstein.net.outbound import Proxy, tls_context
 from bernstein.policy.gate import Permit, PermitError
 
@@ -20,7 +20,7 @@ CONNECT_TIMEOUT_S = 20
 _HOP_BY_HOP_HEADERS = (b"connection", b"keep-alive", b"host", b"te", b"upgrade", b"expect")
 
 
-class PassageError(Exception):
+class ProxyConnectionError(Exception):
     """A permitted connection could not be made. The agent is shown the message."""
 
 
@@ -62,17 +62,19 @@ def _end_to_end_headers(message: h11.Request | h11.Response) -> list[tuple[bytes
     ]
 
 
-class Passage:
+class ProxiedConnection:
     """One connection through the proxy. It counts the bytes each way, for the log."""
 
-    def __init__(self, agent: Wire, request: h11.Request, destination: Destination, proxy: Proxy | None) -> None:
+    def __init__(
+        self, agent: AgentHttpConnection, request: h11.Request, destination: Destination, proxy: Proxy | None
+    ) -> None:
         self._agent = agent
         self._request = request
         self._destination = destination
         self._proxy = proxy
         self.reached = False
-        self.sent = 0
-        self.received = 0
+        self.bytes_sent = 0
+        self.bytes_received = 0
 
     async def relay(self, permit: Permit[Connect]) -> None:
         """Connect to the permitted address, or to the operator's proxy, and relay data until the exchange is over."""
@@ -84,7 +86,7 @@ class Passage:
         with contextlib.ExitStack() as stack:
             try:
                 async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                    proxy_tls = tls_context(identified=False) if proxy and proxy.secure else None
+                    proxy_tls = tls_context(client_certificate=False) if proxy and proxy.secure else None
                     reader, writer = await asyncio.open_connection(host, port, ssl=proxy_tls)
                     stack.callback(writer.transport.abort)
                     if proxy and destination.secure:
@@ -92,9 +94,9 @@ class Passage:
                             proxy, authority(action.address or destination.host, destination.port), reader, writer
                         )
                     if destination.secure and action.via == "proxy":
-                        await writer.start_tls(tls_context(identified=False), server_hostname=destination.host)
+                        await writer.start_tls(tls_context(client_certificate=False), server_hostname=destination.host)
             except UsageError as error:
-                raise PassageError(str(error)) from error
+                raise ProxyConnectionError(str(error)) from error
             self.reached = True
             if action.via == "tunnel":
                 await self._relay_tunnel(reader, writer)
@@ -117,14 +119,14 @@ class Passage:
         sending = asyncio.ensure_future(copy_outward(early_data))
         try:
             while data := await reader.read(2**16):
-                self.received += len(data)
+                self.bytes_received += len(data)
                 agent_writer.write(data)
                 await agent_writer.drain()
         finally:
             sending.cancel()
 
     async def _send(self, writer: asyncio.StreamWriter, data: bytes | None) -> None:
-        self.sent += len(data or b"")
+        self.bytes_sent += len(data or b"")
         writer.write(data or b"")
         await writer.drain()
 
@@ -145,19 +147,21 @@ class Passage:
             headers += [(key.encode(), value.encode()) for key, value in self._proxy.headers.items()]
         headers = [(b"Host", host_header.encode()), *headers, (b"Connection", b"close")]
         await self._send(writer, http.send(h11.Request(method=self._request.method, target=target, headers=headers)))
-        async for chunk in agent.chunks():
+        async for chunk in agent.body_chunks():
             await self._send(writer, http.send(h11.Data(data=chunk)))
         await self._send(writer, http.send(h11.EndOfMessage()))
-        while not isinstance(event := http.next_event(), h11.EndOfMessage | h11.ConnectionClosed) and not agent.broken:
+        while (
+            not isinstance(event := http.next_event(), h11.EndOfMessage | h11.ConnectionClosed) and not agent.is_broken
+        ):
             if event is h11.NEED_DATA:
                 http.receive_data(data := await reader.read(2**16))
-                self.received += len(data)
+                self.bytes_received += len(data)
             elif isinstance(event, h11.Response):
-                await agent.begin(event.status_code, _end_to_end_headers(event))
+                await agent.start_response(event.status_code, _end_to_end_headers(event))
             elif isinstance(event, h11.Data):
                 await agent.write(bytes(event.data))
-        if agent.answering:
-            await agent.end()
+        if agent.response_started:
+            await agent.end_response()
 
 
 async def _open_proxy_tunnel(
@@ -170,6 +174,6 @@ async def _open_proxy_tunnel(
     try:
         http.receive_data(await reader.readuntil(b"\r\n\r\n"))
     except (asyncio.IncompleteReadError, asyncio.LimitOverrunError) as error:
-        raise PassageError("the operator's proxy gave no answer") from error
+        raise ProxyConnectionError("the operator's proxy gave no answer") from error
     if (status := getattr(http.next_event(), "status_code", 0)) // 100 != 2:
-        raise PassageError(f"the operator's proxy answered {status}")
+        raise ProxyConnectionError(f"the operator's proxy answered {status}")

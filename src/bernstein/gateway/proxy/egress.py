@@ -16,9 +16,9 @@ from bernstein.evidence.records.events import Disconnected
 from bernstein.evidence.records.network import authority, is_public, is_this_machine, literal
 from bernstein.evidence.state import Refused
 from bernstein.gateway.caller import Caller, Gateway
-from bernstein.gateway.http.connection import BadRequestError, Wire
-from bernstein.gateway.providers.endpoints import named_servers
-from bernstein.gateway.proxy.connection import Destination, Passage, PassageError
+from bernstein.gateway.http.connection import AgentHttpConnection, BadRequestError
+from bernstein.gateway.providers.endpoints import configured_servers
+from bernstein.gateway.proxy.connection import Destination, ProxiedConnection, ProxyConnectionError
 from bernstein.net import outbound
 from bernstein.policy.gate import Denial, Permit
 
@@ -26,7 +26,7 @@ MAX_ADDRESSES = 4
 """How many of a host's addresses are tried."""
 _MAX_REMEMBERED_DENIALS = 20
 
-ConnectionGuard = Callable[[Destination, Passage, Caller], AbstractAsyncContextManager[object]]
+ConnectionGuard = Callable[[Destination, ProxiedConnection, Caller], AbstractAsyncContextManager[object]]
 """A context to enter around each permitted connection. It may delay the connection, or end it with TimeoutError."""
 
 
@@ -41,13 +41,13 @@ async def _resolve(host: str, port: int) -> list[str]:
     return list(dict.fromkeys(str(entry[4][0]) for entry in entries))
 
 
-class Egress:
+class EgressProxy:
     """The proxy for one sandbox."""
 
     def __init__(self, gateway: Gateway, caller: Caller, guard: ConnectionGuard | None = None) -> None:
         self._gateway, self._caller = gateway, caller
         self._guard = guard or (lambda *_: contextlib.nullcontext())
-        self.refused: dict[Refused, None] = {}
+        self.denied: dict[Refused, None] = {}
         """The first destinations that were denied, as an ordered set."""
 
     def _action_fields(self, destination: Destination, **extra: object) -> dict[str, object]:
@@ -63,7 +63,7 @@ class Egress:
         }
 
     async def deny_unknown_route(
-        self, connection: Wire, destination: Destination, route: str, *, lacks_token: bool = False
+        self, connection: AgentHttpConnection, destination: Destination, route: str, *, lacks_token: bool = False
     ) -> None:
         """Record and deny a request for the gateway itself that matches none of this sandbox's routes.
 
@@ -77,13 +77,13 @@ class Egress:
             await self._gateway.journal.record(Disconnected(permit=verdict.seq, reached=False))
             verdict = Denial((), "the gateway has no such route")
         if lacks_token:
-            await connection.body(keep=False)
+            await connection.read_body(keep=False)
             return await self._caller.send_throttled_error(
                 connection, 401, "send this attempt's session token as a bearer token"
             )
         return await self._send_denial(connection, action, verdict)
 
-    async def connect(self, connection: Wire, request: h11.Request, destination: Destination) -> None:
+    async def connect(self, connection: AgentHttpConnection, request: h11.Request, destination: Destination) -> None:
         """Serve a proxy request, trying the destination's addresses in turn, each under its own permit."""
         caller, journal = self._caller, self._gateway.journal
         allowed = reach_of(journal.state, caller.task, set_up=caller.set_up is not None)
@@ -122,25 +122,25 @@ class Egress:
                 break
             if isinstance(decision := await journal.ask(caller.actor, action), Denial):
                 return await self._send_denial(connection, action, decision)
-            proxied = Passage(connection, request, destination, proxy)
+            proxied = ProxiedConnection(connection, request, destination, proxy)
             problem = await self._relay(decision, destination, proxied)
             if proxied.reached:
                 break
-        if connection.answering:
+        if connection.response_started:
             return None
         return await self._send_bad_gateway(
             connection, f"no reply from {authority(destination.host, destination.port)}: {problem}"
         )
 
-    async def _relay(self, permit: Permit[Connect], destination: Destination, proxied: Passage) -> str:
+    async def _relay(self, permit: Permit[Connect], destination: Destination, proxied: ProxiedConnection) -> str:
         """Relay the connection and record its outcome. Return why it ended."""
         try:
             async with self._guard(destination, proxied, self._caller), self._caller.while_alive():
                 await proxied.relay(permit)
-        except (OSError, PassageError, h11.ProtocolError) as error:
+        except (OSError, ProxyConnectionError, h11.ProtocolError) as error:
             return str(error) or "it timed out"
         finally:
-            counts = {"reached": proxied.reached, "sent": proxied.sent, "received": proxied.received}
+            counts = {"reached": proxied.reached, "sent": proxied.bytes_sent, "received": proxied.bytes_received}
             await self._gateway.journal.record(Disconnected.model_validate({"permit": permit.seq, **counts}))
         return "it hung up"
 
@@ -152,7 +152,7 @@ class Egress:
         endpoints = self._gateway.journal.state.conditions.endpoints
         hops = [Hop(host=endpoint.host, port=endpoint.port) for endpoint in endpoints]
         # Servers that no agent of this run uses count too, since the settings could leave out `provider` to reach one.
-        hops += named_servers() + outbound.proxies()
+        hops += configured_servers() + outbound.configured_proxies()
         ip_address = literal(address or "")
         for hop in (hop for hop in hops if hop.port == destination.port):
             if hop.host == destination.host or (
@@ -166,13 +166,13 @@ class Egress:
                 return True
         return False
 
-    async def _send_bad_gateway(self, connection: Wire, message: str) -> None:
+    async def _send_bad_gateway(self, connection: AgentHttpConnection, message: str) -> None:
         await self._caller.send_throttled_error(connection, 502, message)
 
-    async def _send_denial(self, connection: Wire, action: Connect | Resolve, denial: Denial) -> None:
-        if len(self.refused) < _MAX_REMEMBERED_DENIALS:
-            self.refused[Refused.of(action, denial.rules)] = None
+    async def _send_denial(self, connection: AgentHttpConnection, action: Connect | Resolve, denial: Denial) -> None:
+        if len(self.denied) < _MAX_REMEMBERED_DENIALS:
+            self.denied[Refused.of(action, denial.rules)] = None
         # Closing with the request unread would reset the connection before the agent has read the reason.
-        await connection.body(keep=False)
+        await connection.read_body(keep=False)
         target = getattr(action, "route", "") or authority(action.host, action.port)
         await self._caller.send_throttled_error(connection, 403, f"{target} is denied: {denial.reason}")

@@ -20,21 +20,21 @@ from bernstein.evidence.records.actions import RunCheck, RunHook, SetUp, Spawn
 from bernstein.evidence.records.environment import Confinement, Limits, Placement
 from bernstein.evidence.records.text import one_line
 from bernstein.policy.gate import Permit
-from bernstein.sandbox.image_contents import LISTING, Contents
-from bernstein.sandbox.process import HEAD_BYTES, TAIL_BYTES, met_limit
+from bernstein.sandbox.image_contents import LISTING_SCRIPT, ImageContents
+from bernstein.sandbox.process import HEAD_BYTES, TAIL_BYTES, limit_notice
 from bernstein.sandbox.protocol import (
-    PORT,
+    GATEWAY_PORT,
     Capabilities,
     Command,
+    ConnectionHandler,
     ContainerRuntime,
-    Door,
-    Handler,
-    Host,
+    GatewayPort,
     LimitError,
     LostError,
     Result,
     SandboxError,
-    SeveredError,
+    SandboxHost,
+    StreamKilledError,
 )
 from bernstein.sandbox.remote import container_init, exchange, file_archive, link
 
@@ -147,7 +147,7 @@ class Remote(abc.ABC):
     objects_path = container_init.OBJECTS
     tree_path = container_init.TREE
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: SandboxHost) -> None:
         self.host = host
         self.image = host.image or ""
         self.confinement = self.confinement.model_copy(update={"network": False})
@@ -155,7 +155,7 @@ class Remote(abc.ABC):
         """The digest of the first container's image. Every later container must have the same."""
         self.run_id = _probe_label(host.root)
         """The value of each new container's RUN_LABEL."""
-        self.image_contents: Contents | None = None
+        self.image_contents: ImageContents | None = None
         self._unremoved: set[str] = set()
 
     @property
@@ -208,13 +208,15 @@ class Remote(abc.ABC):
     async def inspect_image(self, programs: Sequence[str]) -> None:
         """Fill in `image_contents`, also looking for these programs by their absolute paths."""
         try:
-            self.image_contents = Contents.model_validate_json(await self._run_python(LISTING, "/bin/bash", *programs))
+            self.image_contents = ImageContents.model_validate_json(
+                await self._run_python(LISTING_SCRIPT, "/bin/bash", *programs)
+            )
         except ValidationError as error:
             raise SandboxError(f"the programs of the image {self.image} cannot be listed.") from error
         if "/bin/bash" not in self.image_contents.programs:
             raise SandboxError(f"the image {self.image} has no /bin/bash, which runs the checks. Install bash in it.")
 
-    async def reaches(self, port: int) -> bool:
+    async def reaches_host_port(self, port: int) -> bool:
         return await self._run_python(f"import socket; print(socket.socket().connect_ex(('127.0.0.1', {port})))") == "0"
 
     async def _run_python(self, *code: str) -> str:
@@ -244,8 +246,8 @@ class Remote(abc.ABC):
         return container_init.HOME
 
     @contextlib.asynccontextmanager
-    async def door(self, handler: Handler) -> AsyncIterator[Door]:
-        yield Door(PORT, handler)
+    async def open_gateway_port(self, handler: ConnectionHandler) -> AsyncIterator[GatewayPort]:
+        yield GatewayPort(GATEWAY_PORT, handler)
 
     async def remove_leftovers(self, run_ids: Collection[str]) -> list[str]:
         """Remove the containers that these runs left behind, and return their names."""
@@ -338,6 +340,6 @@ class Remote(abc.ABC):
         except link.LinkError as error:
             cause = await container.cause()
             if isinstance(cause, LimitError):
-                note = f"\n[{cause}]\n".encode() if isinstance(cause, SeveredError) else met_limit(str(cause))
+                note = f"\n[{cause}]\n".encode() if isinstance(cause, StreamKilledError) else limit_notice(str(cause))
                 return Result("exited", 137, command_exchange.output.contents() + note)
             raise LostError(f"{error}: {cause}", retry=cause.retry) from error

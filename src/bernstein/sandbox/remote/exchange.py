@@ -15,8 +15,8 @@ from bernstein.evidence.records.base import Frozen
 from bernstein.evidence.records.text import one_line
 from bernstein.git.packs import history_to_send
 from bernstein.sandbox.awake import sleep_awake
-from bernstein.sandbox.process import Lines, Output, base_env, make_home, met_limit
-from bernstein.sandbox.protocol import Command, Host, Result, SandboxError
+from bernstein.sandbox.process import BoundedOutput, LineSplitter, base_env, limit_notice, make_home
+from bernstein.sandbox.protocol import Command, Result, SandboxError, SandboxHost
 from bernstein.sandbox.remote import container_init, file_archive, link
 from bernstein.sandbox.toolchains import project_bin_folders
 
@@ -36,7 +36,7 @@ class _Report(Frozen):
     pack_error: str = ""
 
 
-def pack_command(output: IO[bytes], host: Host, command: Command, *, counts_processes: bool) -> None:
+def pack_command(output: IO[bytes], host: SandboxHost, command: Command, *, counts_processes: bool) -> None:
     """Write what a container needs: a line that describes the command, and then an archive of its files.
 
     Raises:
@@ -54,7 +54,7 @@ def pack_command(output: IO[bytes], host: Host, command: Command, *, counts_proc
         argv=list(command.argv),
         env=env | dict(command.env),
         path=[str(folder) for folder in project_bin_folders(Path(container_init.TREE), command.shared_dirs)],
-        port=command.door and command.door.port,
+        port=command.gateway_port and command.gateway_port.port,
         shared=list(command.shared_dirs),
         read_only=command.read_only,
         return_changes=command.keeps_writes and not command.read_only,
@@ -95,7 +95,7 @@ class Exchange:
 
     def __init__(self, command: Command, max_bytes: int) -> None:
         self._command, self._max_bytes = command, max_bytes
-        self.output = Output()
+        self.output = BoundedOutput()
         self._connections: set[asyncio.Task[None]] = set()
         self._handlers: set[asyncio.Future[None]] = set()
         self._live_file: container_init.SyncedFile | None = None
@@ -110,7 +110,7 @@ class Exchange:
         task.add_done_callback(self._connections.discard)
 
     async def _connect(self, channel: link.Channel) -> None:
-        if not (gateway_port := self._command.door):
+        if not (gateway_port := self._command.gateway_port):
             return channel.drop()
         loop = asyncio.get_running_loop()
         reader = asyncio.StreamReader()
@@ -141,7 +141,7 @@ class Exchange:
             for task in self._connections:
                 task.cancel()
         for key in self._exit_report.limits_hit:
-            self.output.add(met_limit(key))
+            self.output.add(limit_notice(key))
         code = self._exit_report.code
         wants_changes = command.keeps_writes and not command.read_only
         if wants_changes and (
@@ -209,7 +209,7 @@ class Exchange:
         await link.first_of(collect_results(), enforce_timeout(), sync_live_file())
 
     async def _collect_output(self, channel: link.Channel, on_line: Callable[[bytes], None] | None) -> None:
-        with contextlib.closing(Lines(self.output, on_line)) as lines:
+        with contextlib.closing(LineSplitter(self.output, on_line)) as lines:
             while data := await channel.read():
                 lines.add(data)
 

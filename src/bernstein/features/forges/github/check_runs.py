@@ -67,5 +67,5 @@ class GitHubCheckHost:
                         await client.request("POST", f"{repo.path}/check-runs", body=check_run)
                     return
                 except ServiceError as error:
-                    if not (error.unsure and tries_left):
+                    if not (error.may_have_applied and tries_left):
                         raise

@@ -18,7 +18,7 @@ from bernstein.features.forges.protocol import (
     PullRequestEdit,
 )
 from bernstein.git.remote import Remote
-from bernstein.net.client import Client, Service, ServiceError, segment
+from bernstein.net.client import Client, Service, ServiceError, path_segment
 
 _LARGEST_PAGE = {"per_page": 100}
 
@@ -77,7 +77,7 @@ class GitHubForge:
         return responses.parse(responses.Repository, reply.json()).default_branch
 
     async def has_branch(self, client: Client, branch: str) -> bool:
-        path = f"{self.repo.path}/branches/{'/'.join(map(segment, branch.split('/')))}"
+        path = f"{self.repo.path}/branches/{'/'.join(map(path_segment, branch.split('/')))}"
         # GitHub answers 301 for the old name of a branch that was renamed.
         reply = await client.request("GET", path, accept=[301, 404])
         return reply.status == 200
@@ -112,7 +112,7 @@ class GitHubForge:
             reply = await client.request("POST", f"{self.repo.path}/pulls", body=fields, repeatable=True)
             return _to_pull_request(responses.parse(responses.Pull, reply.json())), True
         except ServiceError as error:
-            may_exist = error.unsure or error.status == 422
+            may_exist = error.may_have_applied or error.status == 422
             existing = await self.find_pull(client, new.branch) if may_exist else None
             if existing is None:
                 raise

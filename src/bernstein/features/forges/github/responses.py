@@ -15,7 +15,9 @@ def parse(model: type[Model], value: Any) -> Model:
     try:
         return model.model_validate(value)
     except ValidationError:
-        raise ServiceError("GitHub's reply is not what its API describes. Check GITHUB_API_URL.", unsure=True) from None
+        raise ServiceError(
+            "GitHub's reply is not what its API describes. Check GITHUB_API_URL.", may_have_applied=True
+        ) from None
 
 
 class Repository(BaseModel):
