@@ -7,13 +7,13 @@ from statistics import median
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from bernstein.features.evolve import verdicts
-from bernstein.features.evolve.proposals import find
+from bernstein.features.evolve.proposals import find_proposals
 from tests.support.histories import SIZES, World
 
 HISTORIES, TASKS, EVERY = 100, 1000, 50
 LOOKS = range(EVERY, TASKS + 1, EVERY)
 CHEAP = World(price=1 / 3)
-PROPOSAL = find(CHEAP.history(0, 4000), SIZES).proposals[0]
+PROPOSAL = find_proposals(CHEAP.history(0, 4000), SIZES).proposals[0]
 
 WORLDS = {
     "a third of the price, both pass 95%": World(rate=0.95, price=1 / 3),
@@ -36,7 +36,7 @@ def report(name, firsts):
 
 def proposed(world, seed):
     history = world.history(seed, TASKS)
-    return next((size for size in LOOKS if find(history[:size], SIZES).proposals), None)
+    return next((size for size in LOOKS if find_proposals(history[:size], SIZES).proposals), None)
 
 
 def adopted(world, seed):
@@ -47,7 +47,7 @@ def adopted(world, seed):
 
 
 def reverted(world, seed, good_past=0):
-    before = find(CHEAP.history(seed, 600), SIZES, 5000).proposals[0].figures.old
+    before = find_proposals(CHEAP.history(seed, 600), SIZES, 5000).proposals[0].figures.old
     history = CHEAP.under("e1", f"past {seed}", good_past) + world.under("e1", seed, TASKS, first_run=20_000)
     sizes = range(10, TASKS + 1, 10) if world.loss else LOOKS
     bad = (

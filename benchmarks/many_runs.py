@@ -47,8 +47,10 @@ def again(store: Store, keys: Keyring, run: list[Record], run_id: str, seq: int)
 def main(size: int) -> None:
     """It goes round the writer, which would take many times as long."""
     store, run = Store(Path.cwd()), list[Record]()
-    keys, basis = store.writer().keys, store.own_basis()
-    walk, _ = reader.prove(reader.look(store.audit, basis), basis, lambda seq, kind, name: bool(name), run.append)
+    keys, trust_root = store.writer().keys, store.own_trust_root()
+    walk, _ = reader.verify_snapshot(
+        reader.take_snapshot(store.audit, trust_root), trust_root, lambda seq, kind, name: bool(name), run.append
+    )
     chain, line = walk.chain, b""
     with max(store.audit.glob("*.jsonl")).open("ab") as file:
         while (seq := chain.tree.size) < size:
@@ -64,7 +66,7 @@ def main(size: int) -> None:
                 link = chain.last_leaf
     for path in (store.audit / "checkpoint", kept_checkpoint(keys.log_id)):
         path.write_bytes(Checkpoint(keys.origin, size, chain.tree.root()).sign(keys.checkpoint))
-    tail.remember(store.runtime / "log-tail", tail.Tail(chain, reader.day_sizes(store.audit)), len(line), keys)
+    tail.save_cache(store.runtime / "log-tail", tail.Tail(chain, reader.day_sizes(store.audit)), len(line), keys)
 
 
 if __name__ == "__main__":

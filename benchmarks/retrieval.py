@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bernstein.agents.context import builder, eligible, terms
-from bernstein.agents.context.index import Index
+from bernstein.agents.context.index import CodeIndex
 from bernstein.git.repository import Repository
 
 PINNED = "pytest==8.4.1 --hash=sha256:7c67fd69174877359ed9371ec3af8a3d2b04741818c51e5e99cc1742251fa93c"
@@ -101,8 +101,10 @@ def speed(root: Path, shell: Shell, rounds: int) -> None:
 
     def search(query: str) -> int:
         """All that an attempt does when it starts from a commit that is new to the run."""
-        index = Index(repo, path)
-        assert index.search(eligible.by_name(repo.entries("HEAD", sizes=True), (), ()), query, builder.MAX_CHUNKS)
+        index = CodeIndex(repo, path)
+        assert index.search(
+            eligible.quotable_by_name(repo.entries("HEAD", sizes=True), (), ()), query, builder.MAX_CHUNKS
+        )
         return index.indexed
 
     shell("bernstein", "search", "warm")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bernstein.reports.compliance.controls import FRAMEWORKS, STANDARDS, Framework
-from bernstein.reports.compliance.exceptions import KINDS
+from bernstein.reports.compliance.exceptions import EXCEPTION_KINDS
 from bernstein.reports.compliance.measures import MEASURES, Measure
 
 FOLDER = Path(__file__).parents[1] / "docs/compliance"
@@ -79,7 +79,9 @@ def _glossary() -> str:
         _table(("Evidence", "Claim", "How to get it"), *((one.id, one.claim, one.remedy) for one in MEASURES.values())),
         "## Exceptions",
         "Every report looks for all of these, whatever its framework.",
-        _table(("Exception", "Counted by", "Meaning"), *((kind.id, kind.unit, kind.meaning) for kind in KINDS)),
+        _table(
+            ("Exception", "Counted by", "Meaning"), *((kind.id, kind.unit, kind.meaning) for kind in EXCEPTION_KINDS)
+        ),
     )
 
 

@@ -8,7 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from bernstein.evidence.records.events import EVENTS
 from bernstein.evidence.records.spec import RunSpec
-from bernstein.log.bundle import Blob, Header, Signature
+from bernstein.log.bundle import BlobLine, BundleHeader, SignatureLine
 
 DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 HEX = {"type": "string", "pattern": "^[0-9a-f]{64}$"}
@@ -57,7 +57,7 @@ def schemas() -> dict[str, dict[str, Any]]:
         "retired_keys": {"type": "array", "items": VERIFIER_KEY},
         "revoked_keys": {"type": "array", "items": closed({"key": VERIFIER_KEY, "from_seq": {"type": "integer"}})},
     }
-    parts = [kind.model_json_schema(schema_generator=Plain) for kind in (Header, Blob, Signature)]
+    parts = [kind.model_json_schema(schema_generator=Plain) for kind in (BundleHeader, BlobLine, SignatureLine)]
     return {
         "record": {**DIALECT, "title": "One line of the log", **line, **definitions},
         "bundle": {**DIALECT, "title": "A line of a bundle that is not a line of the log", "oneOf": parts},

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.support.model import Model
+from tests.support.model import ScriptedModel
 from tests.support.project import Project
 from tests.support.vendors import Vendors
 
@@ -60,7 +60,7 @@ def project(tmp_path, request):
 
 @pytest.fixture
 def model():
-    with Model() as server:
+    with ScriptedModel() as server:
         yield server
         server.shutdown()
 

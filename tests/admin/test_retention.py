@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from bernstein.api.review import Review
+from bernstein.api.review import EvidenceReader
 from bernstein.log import days, reader
 from tests.support.forge import rewrite
 from tests.support.project import Project, step
@@ -201,7 +201,7 @@ def test_an_archive_that_differs_from_its_day_replaces_nothing_and_is_not_replac
 def test_the_newest_day_is_never_archived_and_never_appended_to_in_an_archive(aged):
     newest = max(aged.days)
     assert newest not in aged.json("audit", "archive", "--retention-days", 0, "--dry-run")["days"]
-    days.pack(aged.audit, newest)
+    days.archive_day(aged.audit, newest)
     assert "Unpack it" in days_ago(aged, 10, "audit", "note", "more", code=1).err
     assert both(aged.trust, aged.audit) == (0, 0)
 
@@ -211,9 +211,9 @@ def test_a_reader_follows_a_day_that_is_archived_under_it(aged):
 
     def visit(record):
         if not seen:
-            days.pack(aged.audit, list(aged.days)[1])
+            days.archive_day(aged.audit, list(aged.days)[1])
         seen.append(record.line)
 
-    reader.scan(aged.audit, Review(aged.root, [aged.trust]).basis, lambda *_: True, visit)
+    reader.scan(aged.audit, EvidenceReader(aged.root, [aged.trust]).trust_root, lambda *_: True, visit)
     assert b"".join(seen) == b"".join(aged.days.values())
     assert json.loads(*archived(aged).values())["record"]["details"] == {"text": "older"}

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from bernstein.agents.context.similarity import likeness
+from bernstein.agents.context.similarity import compare_goals
 from tests.support.project import step
 
 GOAL = "Add JWT auth to the login handler in app.py and keep sessions working for 30 minutes"
@@ -22,8 +22,8 @@ LONG = GOAL + ", so that people who use the mobile client can stay signed in whi
     ],
 )
 def test_near_identical_goals_match(other, same):
-    assert likeness(GOAL, other) == likeness(other, GOAL)
-    assert likeness(GOAL, other).same is same
+    assert compare_goals(GOAL, other) == compare_goals(other, GOAL)
+    assert compare_goals(GOAL, other).same is same
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_near_identical_goals_match(other, same):
 )
 def test_a_negation_a_number_a_file_name_or_another_order_never_matches_even_in_a_long_goal(old, new):
     other = LONG.replace(old, new)
-    assert (likeness(LONG, other, {"manage"}), likeness(other, LONG, {"manage"})) == (None, None)
+    assert (compare_goals(LONG, other, {"manage"}), compare_goals(other, LONG, {"manage"})) == (None, None)
 
 
 @pytest.mark.parametrize(
@@ -71,14 +71,14 @@ def test_a_negation_a_number_a_file_name_or_another_order_never_matches_even_in_
     ],
 )
 def test_short_goals_must_be_the_same(one, other):
-    assert likeness(one, other) is None
+    assert compare_goals(one, other) is None
 
 
 @pytest.mark.parametrize(
     ("one", "other"), [("Rename user to User", "Rename User to user"), ("Limit it to 5 MB", "Limit it to 5 Mb")]
 )
 def test_goals_that_differ_in_case_are_not_the_same_goal(one, other):
-    assert likeness(one, other).same is False
+    assert compare_goals(one, other).same is False
 
 
 @pytest.fixture

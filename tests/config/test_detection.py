@@ -9,8 +9,8 @@ from bernstein.config import document
 from bernstein.config.common_keys import NAME
 from bernstein.config.detect.checks import detect_checks
 from bernstein.config.detect.first_settings import first_settings
-from bernstein.config.detect.tree import Tree
-from bernstein.config.fields import Remarks
+from bernstein.config.detect.tree import CommitFiles
+from bernstein.config.fields import Diagnostics
 from bernstein.config.settings import read_settings
 
 PYTEST, UNITTEST = "def test_it(): pass\n", "import unittest\nclass T(unittest.TestCase):\n  def test_it(s): pass\n"
@@ -27,7 +27,7 @@ def under(folder, files):
 
 
 def checks_of(files, checkout=Path("/nonexistent")):
-    return detect_checks(Tree(files, lambda paths: {path: files[path] for path in paths}), checkout)
+    return detect_checks(CommitFiles(files, lambda paths: {path: files[path] for path in paths}), checkout)
 
 
 WORKSPACE = {"p/a/package.json": package("mocha", name="@x/a"), "p/b/package.json": package("mocha")}
@@ -194,9 +194,9 @@ def test_a_projects_own_environment_is_used_and_its_editable_install_is_trusted(
 
 
 def names_under(settings):
-    remarks = Remarks()
-    gates = read_settings(document.parse(settings, "bernstein.yaml"), Path(), {}, remarks).gates
-    assert remarks.warnings() == []
+    diagnostics = Diagnostics()
+    gates = read_settings(document.parse(settings, "bernstein.yaml"), Path(), {}, diagnostics).check_settings
+    assert diagnostics.warnings() == []
     return [check.name for check in gates.named], [check.name for check in checks_of(MIXED) if gates.adds(check)]
 
 

@@ -18,10 +18,10 @@ from ruamel.yaml import YAML
 import bernstein
 from bernstein.agents.catalog import built_in
 from bernstein.config import front_matter
-from bernstein.config.autofix import Autofix
+from bernstein.config.autofix import AutofixSettings
 from bernstein.config.job import read_job
-from bernstein.config.policy_options import Guards
-from bernstein.config.privileged import Wishes
+from bernstein.config.policy_options import PolicyOptions
+from bernstein.config.privileged import PrivilegedSettings
 from bernstein.config.run_request import RunRequest
 from bernstein.config.workflow import WorkflowRun, read_workflow
 from bernstein.errors import UsageError
@@ -179,8 +179,15 @@ def read(kind, content):
     settings = job.source.settings
     # `workflow show` prints the version, a real run refuses another repository, and `--skip-gate` asks the last.
     # The checks to detect are looked for after the reading.
-    others = (flow and flow.version, job.other_repository is not None, settings.may_skip_gates, settings.gates.detect)
-    return Outcome((spec, settings.wishes, settings.guards, settings.autofix, others), "\n".join(job.warnings))
+    others = (
+        flow and flow.version,
+        job.other_repository is not None,
+        settings.may_skip_checks,
+        settings.check_settings.detect,
+    )
+    return Outcome(
+        (spec, settings.privileged, settings.policy_options, settings.autofix, others), "\n".join(job.warnings)
+    )
 
 
 @cache
@@ -383,7 +390,9 @@ def test_every_field_that_the_readers_fill_is_used_somewhere():
     """Otherwise a key could change the specification, and still have no effect. Fields are matched by name."""
     source = "\n".join(path.read_text() for path in Path(bernstein.__path__[0]).rglob("*.py"))
     used = set(re.findall(r"\.([a-z_0-9]+)\b", source))
-    fields = [one for root in (RunSpec, Wishes, Guards, Autofix) for one in fields_within(root, [])]
+    fields = [
+        one for root in (RunSpec, PrivilegedSettings, PolicyOptions, AutofixSettings) for one in fields_within(root, [])
+    ]
     assert len(fields) > 150
     assert [(owner, name) for owner, name in fields if name not in used] == []
 

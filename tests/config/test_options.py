@@ -5,7 +5,7 @@ import json
 import pytest
 
 from bernstein.agents.catalog import built_in
-from bernstein.config.fields import Remarks
+from bernstein.config.fields import Diagnostics
 from bernstein.config.job import read_settings_file
 from bernstein.config.operator_config import OperatorConfig, path_key
 from bernstein.config.options import resolve_options
@@ -31,7 +31,7 @@ project.resolve_options = runs.resolve_options = resolve_and_print
 def resolve(tmp_path):
     def resolve_from(request=None, settings=None, *, trusted=True, environ=None, **operator):
         (tmp_path / "bernstein.yaml").write_text(json.dumps(settings or {}))
-        source = read_settings_file(tmp_path, None, built_in(), Remarks())
+        source = read_settings_file(tmp_path, None, built_in(), Diagnostics())
         pins = {path_key(source.path): source.sha256} if trusted else {}
         operator_config = OperatorConfig(root="", trusted=pins, **operator)
         return resolve_options(request or RunRequest(), tmp_path, source, operator_config, environ or {})

@@ -98,12 +98,12 @@ def as_goal(text):
 
 def as_planned_goal(text):
     answer = json.dumps({"tasks": [{"title": "The planner's own words"}]})
-    return goals.parsed(goals.plan_from_answer(text, answer, ["backend"])).tasks[0]
+    return goals.parse_generated_plan(goals.plan_from_answer(text, answer, ["backend"])).tasks[0]
 
 
 def as_stage(text):
     plan = {"stages": [{"name": "s", "description": text, "steps": [{"title": "T"}]}]}
-    return goals.parsed(json.dumps(plan)).tasks[0]
+    return goals.parse_generated_plan(json.dumps(plan)).tasks[0]
 
 
 def as_imported(text):
@@ -157,7 +157,7 @@ def test_another_restriction_in_the_text_is_refused_by_name(way, text, key):
 def test_text_that_asks_for_approval_outranks_front_matter_that_does_not():
     read = entry("---\nrequire_human_approval: false\n---\n# Title\nrequire_human_approval: true\n")
     assert read.task.needs_approval
-    assert "outranks" in read.remarks.warnings()[0]
+    assert "outranks" in read.diagnostics.warnings()[0]
 
 
 def test_a_goal_that_asks_for_approval_holds_the_run_whatever_plan_is_taken():

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, AliasChoices, Field
 
 from bernstein.agents.catalog import built_in
 from bernstein.config import document
-from bernstein.config.fields import Remarks
+from bernstein.config.fields import Diagnostics
 from bernstein.config.plan import read_plan
 from bernstein.config.reading.model import ReadContext, YamlModel, read_model
 from bernstein.config.settings import read_settings
@@ -44,7 +44,7 @@ def read(text):
 
 
 def settings(text, diagnostics=None):
-    return read_settings(document.parse(text, "f"), Path.cwd(), built_in(), diagnostics or Remarks())
+    return read_settings(document.parse(text, "f"), Path.cwd(), built_in(), diagnostics or Diagnostics())
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_every_key_has_a_description(kind):
     ],
 )
 def test_a_key_that_means_nothing_beside_another_is_warned_of_and_not_validated(text, ignored):
-    diagnostics = Remarks()
+    diagnostics = Diagnostics()
     settings(text, diagnostics)
     assert list(diagnostics.ignored) == ignored
 
@@ -149,4 +149,4 @@ def test_switching_off_differs_from_leaving_out():
 
 def test_a_plan_that_lacks_a_stage_is_told_so_before_anything_else():
     with pytest.raises(UsageError, match="f:2: steps belong to a stage"):
-        read_plan(document.parse("name: p\nsteps: [{title: t}]", "f"), (), Remarks())
+        read_plan(document.parse("name: p\nsteps: [{title: t}]", "f"), (), Diagnostics())

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from bernstein.config.fields import Remarks
+from bernstein.config.fields import Diagnostics
 from bernstein.config.workflow import WorkflowRun, read_workflow
 from bernstein.errors import UsageError
 from bernstein.evidence.records.spec import Task
@@ -42,7 +42,12 @@ def test_every_key_of_the_format_is_read_however_the_file_was_saved(tmp_path, sa
     first, second = workflow.steps
     assert (workflow.version, first.command, first.options.timeout_s) == ("1.10", "true", 1800)
     assert (second.prompt, second.until, second.depends_on) == ("Café: {goal}\n", "make test", ("first",))
-    assert second.options.plain() == {"command": False, "timeout_s": 60, "fresh_context": True, "max_iterations": 10}
+    assert second.options.as_json_data() == {
+        "command": False,
+        "timeout_s": 60,
+        "fresh_context": True,
+        "max_iterations": 10,
+    }
 
 
 @pytest.mark.parametrize(
@@ -81,11 +86,11 @@ def test_a_bad_manifest_is_refused_with_its_line(tmp_path, text, said):
 def test_a_goal_cannot_blow_the_prompts_up(tmp_path):
     workflow = read(tmp_path, one_node(f"agent: qa, prompt: '{'{goal}' * 2000}'"))
     with pytest.raises(UsageError, match="with the goal filled in"):
-        WorkflowRun(workflow, "x" * 10_000).plan(Remarks(), preview=False)
+        WorkflowRun(workflow, "x" * 10_000).plan(Diagnostics(), preview=False)
 
 
 def test_a_plans_task_is_recorded_without_a_word_of_workflows():
-    assert "node" not in Task(id="a", title="", description="0" * 64).plain()
+    assert "node" not in Task(id="a", title="", description="0" * 64).as_json_data()
 
 
 def test_the_manifest_in_the_manual_is_valid(tmp_path):

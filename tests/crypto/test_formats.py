@@ -12,7 +12,7 @@ from jwt.utils import base64url_decode, base64url_encode
 
 from bernstein.crypto import dsse, jws, merkle
 from bernstein.crypto.canonical import hmac_sha256, jcs, sha256
-from bernstein.crypto.note import MAX_NOTE_BYTES, Checkpoint, Verifier, open_note, sign_note, unbase64
+from bernstein.crypto.note import MAX_NOTE_BYTES, Checkpoint, Verifier, decode_base64, open_note, sign_note
 from tests.support.refusals import refused
 
 KEY, OTHER = (Ed25519PrivateKey.from_private_bytes(bytes([number]) * 32) for number in range(2))
@@ -112,7 +112,7 @@ def test_a_frontier_goes_on_from_its_peaks_and_from_no_other_number_of_them():
 @pytest.mark.parametrize(("text", "reason"), [("YQ=", "invalid"), ("Y Q==", "invalid"), ("YR==", "not canonical")])
 def test_base64_has_one_spelling(text, reason):
     with refused(reason):
-        unbase64(text)
+        decode_base64(text)
 
 
 def test_a_verifier_key_names_its_own_id_and_algorithm():
@@ -154,10 +154,10 @@ def test_a_checkpoint_is_an_origin_a_size_and_a_whole_root():
     checkpoint = Checkpoint("log", 7, bytes(32))
     note = checkpoint.sign(KEY)
     assert note == sign_note(f"log\n7\n{ROOT}\n", "log", KEY)
-    assert Checkpoint.claimed(note) == Checkpoint.verified(note, [OURS]) == checkpoint
-    assert Checkpoint.claimed(note + b"\xff") == checkpoint
+    assert Checkpoint.from_unverified_note(note) == Checkpoint.from_verified_note(note, [OURS]) == checkpoint
+    assert Checkpoint.from_unverified_note(note + b"\xff") == checkpoint
     for text in (f"log\n07\n{ROOT}\n", f"log\n7\n{ROOT[:-1]}A\n", f"log\n7\n{ROOT}\n\nmore\n"):
         with refused("not a checkpoint"):
-            Checkpoint.claimed(sign_note(text, "log", KEY))
+            Checkpoint.from_unverified_note(sign_note(text, "log", KEY))
     with refused("another log"):
-        Checkpoint.verified(sign_note(f"other\n7\n{ROOT}\n", "log", KEY), [OURS])
+        Checkpoint.from_verified_note(sign_note(f"other\n7\n{ROOT}\n", "log", KEY), [OURS])

@@ -33,14 +33,14 @@ def test_the_last_leafs_proof_holds_and_every_corruption_of_it_fails(size):
 def test_no_bit_of_a_checkpoint_can_change():
     checkpoint = Checkpoint("log", 18, merkle.root(LEAVES))
     note = checkpoint.sign(KEY)
-    assert Checkpoint.verified(note, TRUSTED) == checkpoint
+    assert Checkpoint.from_verified_note(note, TRUSTED) == checkpoint
     for at in range(len(note)):
         for bit in range(8):
             with pytest.raises(EvidenceError):
-                Checkpoint.verified(note[:at] + bytes([note[at] ^ 1 << bit]) + note[at + 1 :], TRUSTED)
+                Checkpoint.from_verified_note(note[:at] + bytes([note[at] ^ 1 << bit]) + note[at + 1 :], TRUSTED)
 
 
 def test_one_logs_key_cannot_sign_for_another_log():
     text = Checkpoint("other", 1, bytes(32)).sign(KEY).decode().partition("\n\n")[0] + "\n"
     with pytest.raises(EvidenceError, match="another log"):
-        Checkpoint.verified(sign_note(text, "log", KEY), TRUSTED)
+        Checkpoint.from_verified_note(sign_note(text, "log", KEY), TRUSTED)

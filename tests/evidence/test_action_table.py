@@ -9,7 +9,7 @@ from bernstein.engine import loop, recovery
 from bernstein.evidence import action_table
 from bernstein.evidence.action_table import ACTIONS, ActionBlobs, ActionRow
 from bernstein.evidence.records import actions
-from bernstein.evidence.records.base import Frozen
+from bernstein.evidence.records.base import FrozenModel
 from bernstein.evidence.records.events import Outcome, Voided
 from bernstein.policy.rules import Rules
 
@@ -19,7 +19,7 @@ def import_again(module):
 
 
 def test_an_action_without_a_row_fails_on_import_by_name(monkeypatch):
-    class Deploy(Frozen):
+    class Deploy(FrozenModel):
         kind: Literal["deploy"] = "deploy"
 
     union, discriminator = get_args(actions.Action)

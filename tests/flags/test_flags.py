@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from bernstein.agents.catalog import built_in
-from bernstein.evidence.records.network import reach
+from bernstein.evidence.records.network import parse_allowlist
 from tests.support.model import Answer
 from tests.support.project import step
 
@@ -66,7 +66,7 @@ def test_an_agent_with_its_own_key_takes_its_flags_and_asks_for_its_declared_hos
 
     hosts = [host.rpartition(":") for host in ready.asked_for]
     assert hosts, done.text + ready.output("a")
-    assert all(reach(key.hosts).names(host, int(port)) for host, _, port in hosts)
+    assert all(parse_allowlist(key.hosts).allows_host(host, int(port)) for host, _, port in hosts)
     finish(version_of(ready, name), "flags in its help", "asks for its declared host")
 
 

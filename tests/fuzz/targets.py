@@ -13,18 +13,18 @@ from pathlib import Path
 
 from bernstein.crypto.note import Checkpoint
 from bernstein.errors import EvidenceError, NewerEvidenceError
-from bernstein.identity.key_history import KEY_EVENTS, Signers
-from bernstein.identity.trust import Trust
+from bernstein.identity.key_history import KEY_EVENTS, KeyHistory
+from bernstein.identity.trust import TrustedKeys
 from bernstein.log.blobs import Blobs
 from bernstein.log.lines import decode
-from bernstein.log.reader import Basis
+from bernstein.log.reader import TrustRoot
 from bernstein.log.store import Store
 from bernstein.verify.bundle import verify_bundle
 from bernstein.verify.log import verify_log
-from bernstein.verify.run_rules import Auditor
+from bernstein.verify.run_rules import RunChecker
 
 EXAMPLES = Path(__file__).parents[2] / "audit/examples/format-1"
-TRUST = Trust.read([EXAMPLES / "trust.json"])
+TRUST = TrustedKeys.read([EXAMPLES / "trust.json"])
 [DAY] = EXAMPLES.glob("log/*.jsonl")
 SEEDS = {"log": DAY, "bundle": EXAMPLES / "good/before-rotation.jsonl", "checkpoint": EXAMPLES / "log/checkpoint"}
 GOOD = {name: path.read_bytes() for name, path in SEEDS.items()}
@@ -43,8 +43,8 @@ def log(data):
     store = _scratch()[1]
     (store.audit / DAY.name).write_bytes(data)
     with contextlib.suppress(EvidenceError):
-        found = verify_log(store, Basis(TRUST))
-        assert data == GOOD["log"] or (data.startswith(GOOD["log"]) and found.proof.unproved)
+        found = verify_log(store, TrustRoot(TRUST))
+        assert data == GOOD["log"] or (data.startswith(GOOD["log"]) and found.verified_head.unproved)
         return True
     return False
 
@@ -59,9 +59,11 @@ def bundle(data):
 
 def checkpoint(data):
     with contextlib.suppress(EvidenceError):
-        Checkpoint.claimed(data)
+        Checkpoint.from_unverified_note(data)
     with contextlib.suppress(EvidenceError):
-        assert Checkpoint.verified(data, TRUST.checkpoint_keys) == Checkpoint.claimed(GOOD["checkpoint"])
+        assert Checkpoint.from_verified_note(data, TRUST.checkpoint_keys) == Checkpoint.from_unverified_note(
+            GOOD["checkpoint"]
+        )
         return True
     return False
 
@@ -89,14 +91,14 @@ def signed(data):
         elif places := list(_places(entry["record"]["details"])):
             holder, key = places[field % len(places)]
             holder[key] = json.loads(_values()[(high * 256 + low) % len(_values())])
-    auditor, signers = Auditor(Blobs(EXAMPLES / "log")), Signers()
+    auditor, signers = RunChecker(Blobs(EXAMPLES / "log")), KeyHistory()
     with contextlib.suppress(EvidenceError, NewerEvidenceError):
         for number, entry in enumerate(records):
             record = decode(json.dumps(entry, separators=(",", ":")).encode() + b"\n", "log")
             if not number or record.event.TYPE in KEY_EVENTS:
                 signers = signers.after(record)
             if record.run_id:
-                auditor.in_run(record, signers)
+                auditor.check_record(record, signers)
         auditor.runs()
         return True
     return False

@@ -12,7 +12,7 @@ from bernstein.errors import EvidenceError
 from bernstein.evidence.records.actions import Spawn
 from bernstein.identity.cards import Grant, issue_card, verify_card
 from bernstein.identity.keyring import Keyring, make_missing_keys
-from bernstein.identity.tokens import covers_model, issue_token, token_fault
+from bernstein.identity.tokens import covers_model, issue_token, why_token_invalid
 from tests.support.project import step
 
 SAME = {"task": "t", "attempt": 1, "agent": "mine", "model": None, "base": "a" * 40, "token_id": "j"}
@@ -70,7 +70,7 @@ def test_a_token_holds_only_for_its_own_grant(keyrings):
         (issue_token(grant(model="another"), ours), "foreign"),
         (issue_token(grant(token_id="of an attempt that has ended"), ours), "revoked"),
     ]:
-        assert token_fault(token, given, ours, {given.token_id}) == fault
+        assert why_token_invalid(token, given, ours, {given.token_id}) == fault
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-from bernstein.identity.tokens import issue_token, session_of, token_fault
+from bernstein.identity.tokens import issue_token, session_of, why_token_invalid
 from tests.identity.test_cards_and_tokens import grant, keyrings  # noqa: F401 - a fixture
 
 
@@ -6,6 +6,6 @@ def test_a_token_is_good_after_its_time_only_while_its_attempt_runs(keyrings):  
     keys, slept = keyrings[0], grant(issued_at=1, expires_at=2)
     token = issue_token(slept, keys)
 
-    assert token_fault(token, slept, keys, {slept.token_id}) is None
+    assert why_token_invalid(token, slept, keys, {slept.token_id}) is None
     assert session_of(token, keys) == (slept.run, slept.token_id)
-    assert token_fault(token, slept, keys, set()) == "expired"
+    assert why_token_invalid(token, slept, keys, set()) == "expired"

@@ -15,15 +15,15 @@ pytestmark = pytest.mark.install
 
 @pytest.fixture
 def vendor(tmp_path):
-    desk = Desk(tmp_path / "vendor")
+    operator_gate = Desk(tmp_path / "vendor")
     for name in ("src", "policies", "requirements"):
-        shutil.copytree(CHECKOUT / name, desk.root / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(CHECKOUT / name, operator_gate.root / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(CHECKOUT / name, desk.root)
+        shutil.copy(CHECKOUT / name, operator_gate.root)
     for_pip = ("PIP_", "SSL_", "XDG_CONFIG_", "HOME", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-    desk.env = {name: value for name, value in desk.env.items() if not name.startswith("PIP_")}
-    desk.env |= {name: value for name, value in os.environ.items() if name.upper().startswith(for_pip)}
-    return desk
+    operator_gate.env = {name: value for name, value in operator_gate.env.items() if not name.startswith("PIP_")}
+    operator_gate.env |= {name: value for name, value in os.environ.items() if name.upper().startswith(for_pip)}
+    return operator_gate
 
 
 def test_with_only_loopback_the_guide_installs_a_bernstein_whose_airgap_run_verifies(vendor, tmp_path):

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from bernstein.api.review import Review
+from bernstein.api.review import EvidenceReader
 from bernstein.errors import EvidenceError
 from bernstein.verify import lineage
 from tests.support.project import Project, step
@@ -79,7 +79,7 @@ def test_only_verified_records_are_read(project):
 def test_lineage_verify_holds_each_recorded_source_against_git(spread, monkeypatch, kind, lie):
     monkeypatch.setenv("XDG_STATE_HOME", spread.env["XDG_STATE_HOME"])
     monkeypatch.delenv("BERNSTEIN_KEY_DIR", raising=False)
-    review = Review(spread.root)
+    review = EvidenceReader(spread.root)
     loaded = review.load("latest")
     lineage.verify_lineage(loaded, review.repo, None)
 

@@ -158,8 +158,8 @@ def test_an_engine_is_reached_on_a_system_with_no_proc_however_long_its_folders_
         return request.command
 
     async def ask():
-        async with control.listening(folder, obey):
-            return await asyncio.to_thread(control.tell_engine, folder, control.Request(command="drain"))
+        async with control.serve_control_socket(folder, obey):
+            return await asyncio.to_thread(control.send_to_engine, folder, control.ControlRequest(command="drain"))
 
     assert asyncio.run(ask()) == "drain"
 

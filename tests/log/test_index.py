@@ -51,7 +51,7 @@ def seen(store):
 
 def truth(store):
     runs = {}
-    for record in reader.read(store.audit, store.own_basis(), lambda seq, kind, run: bool(run))[0]:
+    for record in reader.read(store.audit, store.own_trust_root(), lambda seq, kind, run: bool(run))[0]:
         runs.setdefault(record.run_id, []).append(record)
     return runs, {BLOB}
 
@@ -83,8 +83,8 @@ def test_it_gives_what_a_whole_pass_gives_at_every_length_and_reads_two_pages(st
 
 def test_archived_days_are_read_through_it(store, monkeypatch):
     store.index()
-    for name in days.names(store.audit)[:-1]:
-        days.pack(store.audit, name)
+    for name in days.day_names(store.audit)[:-1]:
+        days.archive_day(store.audit, name)
     assert seen(store) == truth(store)
     assert lines_read(store, monkeypatch) <= 2 * PAGE
 
@@ -101,10 +101,10 @@ def test_an_edited_index_hides_nothing(store):
 def test_only_the_newest_key_vouches_for_an_index_and_verifiers_use_none(store):
     store.index()
     body = doctored(store)
-    cache(store).write_bytes(index._authenticate(store.own_basis().chain_keys, body) + body)
+    cache(store).write_bytes(index._authenticate(store.own_trust_root().chain_keys, body) + body)
     assert "b" not in store.index().runs
     assert "b" in store.index(whole=True).runs
-    assert "b" in store.index(reader.Basis(store.own_basis().trust)).runs
+    assert "b" in store.index(reader.TrustRoot(store.own_trust_root().trust)).runs
     make_missing_keys(store.log_id(), 1)
     assert seen(store) == truth(store)
 
@@ -171,5 +171,5 @@ def test_a_revocation_in_an_old_page_is_still_known(finished):
         patch.setenv("BERNSTEIN_KEY_DIR", str(finished.key_dir))
         store.writer().append(None, "test", [Note(text="more")] * 40)
         store.index()
-        proof = store.index().proof
-    assert proof.signers.doubts(1, 1)
+        proof = store.index().verified_head
+    assert proof.key_history.is_revoked_between(1, 1)

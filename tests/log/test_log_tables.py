@@ -21,9 +21,9 @@ from bernstein.identity.key_history import handover_text
 from bernstein.identity.keyring import Keyring, kept_checkpoint, key_dir, make_missing_keys
 from bernstein.log import bundle, chain, days, files, index, lines, reader, tail, writer
 from bernstein.log.blobs import Blobs, MissingBlobError
-from bernstein.log.follower import Follower
-from bernstein.log.holds_and_uploads import Upkeep
-from bernstein.log.reader import Basis, Witness
+from bernstein.log.follower import LogFollower
+from bernstein.log.holds_and_uploads import HoldsAndUploads
+from bernstein.log.reader import KnownCheckpoint, TrustRoot
 from bernstein.log.store import Store
 from bernstein.system import locks
 from tests.support.once import example
@@ -58,8 +58,8 @@ def everything(*_):
     return True
 
 
-def read(store, *witnesses, basis=None):
-    return reader.read(store.audit, (basis or store.own_basis()).also(witnesses), everything)
+def read(store, *witnesses, trust_root=None):
+    return reader.read(store.audit, (trust_root or store.own_trust_root()).with_checkpoints(witnesses), everything)
 
 
 def rotate(log):
@@ -77,7 +77,11 @@ def test_what_is_written_is_read_back_with_its_place_and_its_proof(store, log):
     records, proof = read(store)
     assert [replace(record, where="") for record in records[1:3]] == list(log.early.records)
     assert [(record.where, record.run_id) for record in records[2:]] == [(f"{DAY}:3", "run"), (f"{DAY}:4", None)]
-    assert (proof.checkpoint.size, proof.unproved, [one.name for one in proof.witnesses]) == (4, None, [reader.KEPT])
+    assert (proof.checkpoint.size, proof.unproved, [one.name for one in proof.known_checkpoints]) == (
+        4,
+        None,
+        [reader.KEPT],
+    )
     assert proof.anchor.key == log.keys.verifier
 
 
@@ -94,13 +98,13 @@ def test_details_cannot_pass_for_a_lines_own_fields(store, log):
 
 
 def test_each_link_of_a_line_is_checked(store, log):
-    good, public = (store.audit / DAY).read_bytes().splitlines(keepends=True), Basis(store.own_basis().trust)
+    good, public = (store.audit / DAY).read_bytes().splitlines(keepends=True), TrustRoot(store.own_trust_root().trust)
 
     def third(**fields):
         envelope = json.loads(good[2])["record"] | fields
         return [*good[:2], lines.encode(log.keys.chain, envelope, SEAL), good[3]]
 
-    for written, basis, reason in (
+    for written, trust_root, reason in (
         ([*good[:2], good[3]], None, ":3: record 3 stands where record 2 belongs. Records are missing"),
         ([*good[:2], good[1]], None, "Records are repeated"),
         ([*good[:2], good[2].replace(b"test", b"best")], None, ":3: the record was altered: its HMAC"),
@@ -120,7 +124,7 @@ def test_each_link_of_a_line_is_checked(store, log):
     ):
         (store.audit / DAY).write_bytes(b"".join(written))
         with refused(reason):
-            read(store, basis=basis)
+            read(store, trust_root=trust_root)
 
 
 def test_a_line_that_cannot_be_decoded_is_refused_with_the_reason(log, monkeypatch):
@@ -152,14 +156,21 @@ def test_a_false_witness_fails_the_log_unless_it_is_hearsay(store, log):
         (Checkpoint(origin, 4, bytes(32)).sign(log.keys.card), "no trusted key signed it."),
     ):
         with refused(f"told: …{reason}"):
-            read(store, Witness("told", note))
-        proof = read(store, Witness("told", note, hearsay=True))[1]
-        assert (len(proof.witnesses), proof.rumours) == (1, 0)
-    assert read(store, Witness("told", Checkpoint(origin, 5, bytes(32)).sign(log.keys.card), True))[1].rumours == 1
-    assert len(read(store, Witness("told", log.early.checkpoint, hearsay=True))[1].witnesses) == 2
+            read(store, KnownCheckpoint("told", note))
+        proof = read(store, KnownCheckpoint("told", note, unauthenticated=True))[1]
+        assert (len(proof.known_checkpoints), proof.untrusted_checkpoints) == (1, 0)
+    assert (
+        read(store, KnownCheckpoint("told", Checkpoint(origin, 5, bytes(32)).sign(log.keys.card), True))[
+            1
+        ].untrusted_checkpoints
+        == 1
+    )
+    assert (
+        len(read(store, KnownCheckpoint("told", log.early.checkpoint, unauthenticated=True))[1].known_checkpoints) == 2
+    )
     for size, reason in ((5, "but told covers 5…rolled back"), (2, ":2: the log up to here is not what told signed")):
         with refused(reason):
-            read(store, Witness("told", Checkpoint(origin, size, bytes(32)).sign(ours), hearsay=True))
+            read(store, KnownCheckpoint("told", Checkpoint(origin, size, bytes(32)).sign(ours), unauthenticated=True))
 
 
 def test_after_a_rotation_only_the_new_key_signs_the_logs_own_checkpoint(store, log):
@@ -169,12 +180,12 @@ def test_after_a_rotation_only_the_new_key_signs_the_logs_own_checkpoint(store, 
     log.append(None, "test", [NOTE])
     with refused("rotated while this run", BernsteinError):
         stale.append("live", "test", [ev.Draining()])
-    false = Witness("told", Checkpoint(old.origin, 2, bytes(32)).sign(old.checkpoint), hearsay=True)
+    false = KnownCheckpoint("told", Checkpoint(old.origin, 2, bytes(32)).sign(old.checkpoint), unauthenticated=True)
     with refused("not what told signed"):
         read(store, false)
-    log.append(None, "test", [ev.KeyRevoked(permit=0, key_id=old.verifier.short, from_seq=0)])
+    log.append(None, "test", [ev.KeyRevoked(permit=0, key_id=old.verifier.key_id_hex, from_seq=0)])
     again = read(store, false)[1].checkpoint.sign(old.checkpoint)
-    read(store, Witness("a bundle", again))
+    read(store, KnownCheckpoint("a bundle", again))
     (store.audit / "checkpoint").write_bytes(again)
     with refused("checkpoint: no trusted key"):
         read(store)
@@ -221,7 +232,7 @@ def test_the_cached_tail_counts_only_with_its_hmac_and_for_this_very_end(store, 
     cache, day = store.runtime / "log-tail", store.audit / DAY
 
     def recalled():
-        return tail.recall(cache, store.audit, reader.day_sizes(store.audit), store.own_basis())
+        return tail.load_cache(cache, store.audit, reader.day_sizes(store.audit), store.own_trust_root())
 
     assert recalled().chain.tree.root() == read(store)[1].checkpoint.root
     for path, data in (
@@ -238,21 +249,21 @@ def test_the_cached_tail_counts_only_with_its_hmac_and_for_this_very_end(store, 
 
 
 def test_a_follower_gives_each_record_once_and_only_under_a_true_checkpoint(store, log, monkeypatch):
-    follower, seen = Follower(store, store.own_basis(), everything), []
-    assert follower.has_news()
-    follower.go_on(seen.append)
-    assert not follower.has_news()
+    follower, seen = LogFollower(store, store.own_trust_root(), everything), []
+    assert follower.has_new_records()
+    follower.read_new(seen.append)
+    assert not follower.has_new_records()
     for day in (2, 3):
         on_day(monkeypatch, day)
         note = log.append(None, "test", [NOTE]).checkpoint
-    assert follower.has_news()
-    days.pack(store.audit, DAY)
+    assert follower.has_new_records()
+    days.archive_day(store.audit, DAY)
     log.append(None, "test", [NOTE])
     (own := store.audit / "checkpoint").write_bytes(note)
-    follower.go_on(seen.append)
+    follower.read_new(seen.append)
     assert [record.seq for record in seen] == list(range(6))
     assert [record.where for record in seen[4:]] == [f"archive/{DAY}.gz:5", "2030-01-03.jsonl:1"]
-    true = Checkpoint.claimed(note)
+    true = Checkpoint.from_unverified_note(note)
     for lie, reason in (
         (b"", "checkpoint: it is not"),
         (replace(true, root=bytes(32)).sign(log.keys.checkpoint), "not what its checkpoint signed"),
@@ -260,22 +271,22 @@ def test_a_follower_gives_each_record_once_and_only_under_a_true_checkpoint(stor
     ):
         own.write_bytes(lie)
         with refused(reason):
-            follower.go_on(seen.append)
+            follower.read_new(seen.append)
 
 
 def test_a_follower_waits_for_the_writer_only_while_the_checkpoint_is_half_written(store, log, monkeypatch):
-    follower, seen, own = Follower(store, store.own_basis(), everything), [], store.audit / "checkpoint"
-    follower.go_on(seen.append)
+    follower, seen, own = LogFollower(store, store.own_trust_root(), everything), [], store.audit / "checkpoint"
+    follower.read_new(seen.append)
     old, new = own.read_bytes(), log.append(None, "test", [NOTE]).checkpoint
     with ExitStack() as writing:
         writing.enter_context(locks.lock_directory(store.audit, write=True))
         own.write_bytes(new[:70] + old[70:])
         monkeypatch.setattr("time.sleep", lambda _: (own.write_bytes(new), writing.close()))
-        follower.go_on(seen.append)
+        follower.read_new(seen.append)
     log.append(None, "test", [NOTE])
     monkeypatch.setattr(locks, "LOCK_WAIT_S", 0)
     with locks.lock_directory(store.audit, write=True):
-        follower.go_on(seen.append)
+        follower.read_new(seen.append)
     assert [record.seq for record in seen] == list(range(log.size))
 
 
@@ -287,10 +298,10 @@ def test_an_objection_to_a_record_ends_the_visits_and_is_raised(store, log):
         store.blobs.get("absent")
 
     with refused("absent is missing"):
-        reader.scan(store.audit, store.own_basis(), lambda seq, kind, run: run == b"run", visit)
+        reader.scan(store.audit, store.own_trust_root(), lambda seq, kind, run: run == b"run", visit)
     assert seen == [1]
     with refused("absent is missing"):
-        Follower(store, store.own_basis(), everything).go_on(visit)
+        LogFollower(store, store.own_trust_root(), everything).read_new(visit)
 
 
 def test_making_a_bundle_takes_memory_for_one_copy_of_it(log):
@@ -307,7 +318,7 @@ def test_making_a_bundle_takes_memory_for_one_copy_of_it(log):
 
 def test_a_bundle_opens_only_as_it_was_signed(log, store, monkeypatch):
     first, seal = log.early.records
-    trust, blobs = store.own_basis().trust, {sha256(b"a"): b"a"}
+    trust, blobs = store.own_trust_root().trust, {sha256(b"a"): b"a"}
 
     def made(records=(first, seal), last=seal):
         return bundle.make_bundle(
@@ -325,7 +336,7 @@ def test_a_bundle_opens_only_as_it_was_signed(log, store, monkeypatch):
 
     def signed(*keys):
         note = sign_note(text, log.keys.origin, *keys).decode()
-        return b"".join(body) + bundle.Signature(signature=note).canonical() + b"\n"
+        return b"".join(body) + bundle.SignatureLine(signature=note).canonical() + b"\n"
 
     for bad, reason in (
         (gzip.compress(data), "an archive"),
@@ -349,9 +360,9 @@ def test_a_bundle_opens_only_as_it_was_signed(log, store, monkeypatch):
     (path := store.root / "bundle").write_bytes(data)
     monkeypatch.setattr(bundle, "MAX_BUNDLE_BYTES", len(data))
     monkeypatch.setattr(bundle, "_MAX_HEADER_BYTES", len(body[0]))
-    assert (bundle.read_file(path), bundle.header_of(data, "b")) == (data, found.header)
+    assert (bundle.read_file(path), bundle.read_header(data, "b")) == (data, found.header)
     path.write_bytes(data + b" ")
-    for over in (made, lambda: bundle.read_file(path), lambda: bundle.header_of(b" " + data, "b")):
+    for over in (made, lambda: bundle.read_file(path), lambda: bundle.read_header(b" " + data, "b")):
         with refused("the limit of"):
             over()
     with refused("the limit of"):
@@ -375,7 +386,7 @@ def test_evidence_is_never_read_or_written_through_a_link_or_a_pipe(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for name, reason in (("soft", "symbolic link"), ("pipe", "not a plain file")):
         with refused(reason):
-            files.open_plain(tmp_path / name)
+            files.open_regular_file(tmp_path / name)
     os.link(target, tmp_path / "hard")
     for name in ("soft", "hard", "pipe"):
         files.overwrite(tmp_path / name, b"new", sync=False)
@@ -410,7 +421,11 @@ def test_readers_share_the_lock_and_nobody_shares_it_with_a_writer(store, log, m
     monkeypatch.setattr(locks, "LOCK_WAIT_S", 0)
     with locks.lock_directory(store.audit, write=False):
         read(store)
-        for write in (store.writer, lambda: log.append(None, "test", [NOTE]), lambda: days.pack(store.audit, DAY)):
+        for write in (
+            store.writer,
+            lambda: log.append(None, "test", [NOTE]),
+            lambda: days.archive_day(store.audit, DAY),
+        ):
             with refused("held the lock", BernsteinError):
                 write()
     with locks.lock_directory(store.audit, write=True), refused("held the lock", BernsteinError):
@@ -423,22 +438,22 @@ def test_an_archived_day_holds_the_same_bytes_and_the_plain_one_goes_last(tmp_pa
     (tmp_path / DAY).chmod(0o640)
     assert list(days.lines_after(tmp_path, DAY, 5, 2)) == [b"a\n", b"a"]
     assert [len(line) for line in days.lines(tmp_path, DAY, len(data))][3:] == [2**20 + 1, 2**20 - 1]
-    days.pack(tmp_path, DAY)
-    assert (days.names(tmp_path), packed.stat().st_mode & 0o777) == ([f"{DAY}.gz"], 0o640)
+    days.archive_day(tmp_path, DAY)
+    assert (days.day_names(tmp_path), packed.stat().st_mode & 0o777) == ([f"{DAY}.gz"], 0o640)
     assert b"".join(days.lines(tmp_path, f"{DAY}.gz", 0)) == data
     assert list(days.lines_after(tmp_path, DAY, 5, 2)) == [b"a\n", b"a"], "it was archived after it was listed"
     (tmp_path / DAY).write_bytes(b"other")
     (tmp_path / "archive/other.gz").touch()
-    assert days.names(tmp_path) == [DAY]
+    assert days.day_names(tmp_path) == [DAY]
     for content, reason in ((gzip.compress(b"a"), "so both stay"), (b"a", "damaged"), (gzip.compress(data), "limit")):
         packed.write_bytes(content)
         with refused(reason):
-            days.pack(tmp_path, DAY)
+            days.archive_day(tmp_path, DAY)
     assert (tmp_path / DAY).exists()
 
 
 def test_the_newest_day_must_not_be_archived(store, log):
-    days.pack(store.audit, DAY)
+    days.archive_day(store.audit, DAY)
     with refused("the log's newest day"):
         store.writer()
 
@@ -464,7 +479,7 @@ def test_upkeep_tells_the_holds_in_force_and_what_each_sink_lacks(store, log):
     upload("t")
     log.append("later", "test", [SEAL])
     log.append(None, "test", [decided(operator_actions.Erase(blob="0" * 64, reason="")), NOTE])
-    found, sink = Upkeep.of(store.audit, store.own_basis()), operator_actions.Sink(url="s")
+    found, sink = HoldsAndUploads.of(store.audit, store.own_trust_root()), operator_actions.Sink(url="s")
     assert (found.holds, found.erased, found.sealed) == ({"b": "why"}, {"0" * 64}, {"run": 2, "later": 15})
     assert (found.covered(sink), found.records_due(sink), found.runs_due(sink)) == (10, 3, ["later"])
     assert found.runs_due(operator_actions.Sink(url="s", with_text=True)) == ["later", "run"]
@@ -475,16 +490,16 @@ def test_upkeep_tells_the_holds_in_force_and_what_each_sink_lacks(store, log):
 
 def test_a_store_tells_no_log_from_a_damaged_one_and_from_anothers(store):
     with refused("there is no log"):
-        store.own_basis()
+        store.own_trust_root()
     log_id = store.writer().keys.log_id
     assert ((store.sdd / ".gitignore").read_text(), store.runtime.stat().st_mode & 0o777) == ("*\n", 0o700)
     (store.sdd / "log-id").unlink()
     assert store.log_id() == log_id
     shutil.rmtree(key_dir(log_id))
     with refused("no key is trusted", UndecidedError):
-        store.own_basis()
+        store.own_trust_root()
     (store.audit / "checkpoint").unlink()
-    for use, reason in ((store.own_basis, "missing or damaged"), (store.writer, "has records and no checkpoint")):
+    for use, reason in ((store.own_trust_root, "missing or damaged"), (store.writer, "has records and no checkpoint")):
         with refused(reason):
             use()
 
@@ -522,8 +537,8 @@ def test_the_index_never_steps_over_a_revocation(store, pages_of_four):
     """The rotation is in the first page, which is always read, so no HMAC would give a skipped revocation away."""
     old = (log := store.writer()).keys.verifier
     rotate(log)
-    log.append(None, "test", [NOTE] * 4 + [ev.KeyRevoked(permit=0, key_id=old.short, from_seq=0)] + [NOTE] * 8)
-    assert [store.index().proof.signers.doubts(1, 1) for _ in range(2)] == [True, True]
+    log.append(None, "test", [NOTE] * 4 + [ev.KeyRevoked(permit=0, key_id=old.key_id_hex, from_seq=0)] + [NOTE] * 8)
+    assert [store.index().verified_head.key_history.is_revoked_between(1, 1) for _ in range(2)] == [True, True]
 
 
 def test_the_index_knows_which_runs_started_and_hides_no_kind_of_chore(store, pages_of_four):

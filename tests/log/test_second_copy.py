@@ -35,7 +35,7 @@ def contents(folder):
 
 
 def notes(store):
-    found, _ = reader.read(store.audit, store.own_basis(), lambda _, kind, run: kind == b"operator.note")
+    found, _ = reader.read(store.audit, store.own_trust_root(), lambda _, kind, run: kind == b"operator.note")
     return [record.event.text for record in found]
 
 
@@ -61,7 +61,7 @@ def store(tmp_path, monkeypatch):
         monkeypatch.setattr(writer, "datetime", type("Clock", (), {"now": staticmethod(lambda zone, now=now: now)}))
         note(log := made.writer(), str(day))
     log.blobs.put(b"text")
-    days.pack(made.audit, FIRST)
+    days.archive_day(made.audit, FIRST)
     note(log, "4")
     return made
 
@@ -187,7 +187,7 @@ def test_records_that_only_the_copy_has_are_kept_when_the_log_goes_on_differentl
     for number, folder in enumerate(saved):
         shutil.copytree(tmp_path / f"backup{number}", folder, dirs_exist_ok=True)
     with locks.lock_directory(store.audit, write=True):
-        unaware = writer.Writer(store.audit, store.runtime / "log-tail", store.log_id())
+        unaware = writer.LogWriter(store.audit, store.runtime / "log-tail", store.log_id())
     note(unaware, "other")
     store.writer()
     remove(store.sdd)

@@ -7,10 +7,10 @@ import pytest
 
 from bernstein.admin import key_rotation
 from bernstein.crypto.canonical import hmac_sha256
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.events import Note
-from bernstein.log.follower import Follower
+from bernstein.log.follower import LogFollower
 from bernstein.log.store import Store
 from tests.support.project import step
 
@@ -26,31 +26,31 @@ def test_a_follower_misses_no_record_when_the_checkpoint_is_behind_its_copy(stor
     behind = own.read_bytes()
     log.append(None, "test", [Note(text="acknowledged")])
     own.write_bytes(behind)
-    follower = Follower(store, store.own_basis(), lambda *_: True)
-    follower.go_on(seen.append)
+    follower = LogFollower(store, store.own_trust_root(), lambda *_: True)
+    follower.read_new(seen.append)
     assert [record.seq for record in seen] == [0, 1]
-    assert not follower.has_news()
+    assert not follower.has_new_records()
     store.writer()
-    follower.go_on(seen.append)
+    follower.read_new(seen.append)
     assert [record.event.TYPE for record in seen[2:]] == ["log.recovered"]
     own.write_bytes(behind)
     with pytest.raises(EvidenceError, match="not what its checkpoint signed"):
-        follower.go_on(seen.append)
+        follower.read_new(seen.append)
 
 
 def test_a_follower_does_not_take_a_new_log_for_a_checkpoint_that_is_behind(store):
     store.writer().append(None, "test", [Note(text="old")])
-    follower = Follower(store, store.own_basis(), lambda *_: True)
-    follower.go_on(lambda _: None)
+    follower = LogFollower(store, store.own_trust_root(), lambda *_: True)
+    follower.read_new(lambda _: None)
     store.writer(new_log=True)
     with pytest.raises(EvidenceError, match="not what its checkpoint signed"):
-        follower.go_on(lambda _: None)
+        follower.read_new(lambda _: None)
 
 
 def test_a_revoked_key_cannot_make_a_writer_forget_its_revocation(store):
     log, cache = store.writer(), store.runtime / "log-tail"
     stolen = log.keys
-    asyncio.run(key_rotation.revoke(Desk(log), stolen.verifier.short, 0, "stolen", []))
+    asyncio.run(key_rotation.revoke(OperatorGate(log), stolen.verifier.key_id_hex, 0, "stolen", []))
     *end, key_lines = json.loads(cache.read_bytes()[64:])
     body = json.dumps([*end, key_lines[:-1]]).encode()
     cache.write_bytes(hmac_sha256(stolen.chain, body).encode() + body)

@@ -9,7 +9,7 @@ from bernstein.errors import EvidenceError, UsageError
 from bernstein.evidence.records.events import LogRecovered
 from bernstein.identity.keyring import kept_checkpoint, key_dir
 from bernstein.log import reader, writer
-from bernstein.log.chain import Walk
+from bernstein.log.chain import LogWalk
 from bernstein.log.store import Store
 
 EVENT = LogRecovered(file="f", adopted=0, torn=None)
@@ -30,7 +30,7 @@ def store(tmp_path, monkeypatch):
 
 
 def records(store):
-    found, proof = reader.read(store.audit, store.own_basis(), lambda *_: True)
+    found, proof = reader.read(store.audit, store.own_trust_root(), lambda *_: True)
     assert proof.unproved is None
     return found
 
@@ -140,5 +140,5 @@ def test_a_copy_cannot_go_on_beside_its_original_but_a_moved_log_can(tmp_path, m
 
 def test_an_append_reads_nothing_of_the_log_but_its_last_line(store, monkeypatch):
     store.writer().append(None, "test", [EVENT] * 50)
-    monkeypatch.setattr(Walk, "follow", None)
+    monkeypatch.setattr(LogWalk, "follow", None)
     assert store.writer().append(None, "test", [EVENT]).records[0].seq == 51

@@ -31,7 +31,7 @@ def ask(project, host, monkeypatch):
 
     def ask(work, writes=False, **flags):
         async def go():
-            contacts = Project(project.root).contacts(RunRequest(**flags))
+            contacts = Project(project.root).connections(RunRequest(**flags))
             async with contacts.open(service, "test", "things", writes=writes) as client:
                 return await work(client)
 
@@ -120,7 +120,7 @@ def test_a_refusal_that_quotes_a_webhooks_path_does_not_show_it(project, host, m
     host.fail("POST", ".*", (404, f"Cannot POST /hooks/{TOKEN}".encode()))
 
     async def tell():
-        async with Project(project.root).contacts(RunRequest()).open(hook, "test", "run", writes=True) as client:
+        async with Project(project.root).connections(RunRequest()).open(hook, "test", "run", writes=True) as client:
             await client.request("POST", body={})
 
     with pytest.raises(ServiceError, match=r"404: Cannot POST /\[token\]\.$"):

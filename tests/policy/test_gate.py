@@ -8,7 +8,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from bernstein.config.policy_cases import ordinary_facts
+from bernstein.config.policy_cases import default_facts
 from bernstein.engine.loop import EFFECTS
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records import actions
@@ -16,7 +16,7 @@ from bernstein.gateway.upstream import Upstreams
 from bernstein.git import candidates, evidence_refs, refs, snapshots
 from bernstein.log.store import Store
 from bernstein.net.timestamp_authority import request_timestamp
-from bernstein.policy.gate import Denial, Gate, Permit, PermitError
+from bernstein.policy.gate import Denial, Permit, PermitError, PolicyGate
 from bernstein.policy.rules import PROFILES, SCHEMA, Rules, shipped_dir
 from bernstein.sandbox.bubblewrap import Bubblewrap
 from bernstein.sandbox.unconfined import Unconfined
@@ -41,7 +41,7 @@ def test_a_prohibition_that_errors_denies():
         '@id("x") forbid (principal, action == Action::"land", resource) '
         "when { context.files + 9223372036854775807 < 0 };"
     )
-    ruling = rules.judge("scheduler", "land", "run", ordinary_facts(rules, "land"))
+    ruling = rules.judge("scheduler", "land", "run", default_facts(rules, "land"))
     assert not ruling.allowed
     assert "overflow" in ruling.errors[0] and "x in extra.cedar" in ruling.errors[0]
 
@@ -84,7 +84,7 @@ def request(writer, actor):
     async def append(actor, events):
         return writer.append("run", actor, events)
 
-    return asyncio.run(Gate(Rules.shipped([]), "run", append).request(actor, SEAL, {}))
+    return asyncio.run(PolicyGate(Rules.shipped([]), "run", append).request(actor, SEAL, {}))
 
 
 def last_record(writer):
@@ -121,7 +121,7 @@ def test_no_permit_exists_when_the_record_cannot_be_synced(writer, monkeypatch):
         *(bind(Mock()).func for bind in EFFECTS.values()),
         refs.open_branch,
         refs.land,
-        evidence_refs.keep,
+        evidence_refs.store_bundle,
         request_timestamp,
         refs.promote,
         snapshots.snapshot,

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from bernstein.evidence.records.paths import touched
+from bernstein.evidence.records.paths import matching_patterns
 from tests.support.calling import CHAT
 from tests.support.project import gate, step
 from tests.support.rules import forbid, policy
@@ -108,7 +108,7 @@ def test_a_policy_saved_on_windows_or_named_like_a_profile_is_only_added(project
     ],
 )
 def test_paths_match_as_in_codeowners(pattern, some, every):
-    found, all_of = touched([pattern], ["db/a.sql", "app/db/b.py"])
+    found, all_of = matching_patterns([pattern], ["db/a.sql", "app/db/b.py"])
     assert (found.get(pattern), pattern in all_of) == (some, every)
 
 
@@ -269,4 +269,4 @@ def test_the_repositorys_attributes_hide_no_line_from_a_rule(project):
     ],
 )
 def test_no_chosen_name_earns_an_exemption_or_slips_past_a_pattern(pattern, path, every):
-    assert touched([pattern], [path]) == ({pattern: path}, (pattern,) * every)
+    assert matching_patterns([pattern], [path]) == ({pattern: path}, (pattern,) * every)

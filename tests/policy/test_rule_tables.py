@@ -8,13 +8,13 @@ from pathlib import Path
 from bernstein.config import policy_files
 from bernstein.config.policy_cases import cases_beside, run_cases
 from bernstein.config.policy_files import FROM_SETTINGS
-from bernstein.config.policy_options import Guards
+from bernstein.config.policy_options import PolicyOptions
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.actions import Seal
 from bernstein.evidence.records.record import Record
 from bernstein.log.writer import Receipt
-from bernstein.policy.gate import Denial, Gate, Permit, PermitError
+from bernstein.policy.gate import Denial, Permit, PermitError, PolicyGate
 from bernstein.policy.parsing import parse
 from bernstein.policy.rules import SCHEMA, SIGNERS, Rules, Ruling
 from bernstein.policy.schema import declared_facts
@@ -158,7 +158,7 @@ def test_the_gate_records_each_verdict_before_it_answers():
         log.extend(events)
         return Receipt(tuple(Record(seq, "", "run", actor, events[0]) for seq in (5, 6, 7)), b"note")
 
-    gate = Gate(rules, "run", append)
+    gate = PolicyGate(rules, "run", append)
     permit, denial = (asyncio.run(gate.request(actor, seal, {"newer_fact": 1})) for actor in "ab")
     assert [(one.allowed, one.rules, one.facts, one.policy) for one in log] == [
         (True, ("all",), {}, rules.digest),
@@ -170,7 +170,7 @@ def test_the_gate_records_each_verdict_before_it_answers():
         with refused("permit", PermitError):
             misuse()
     only_this_run = rules_of(standard=ALL.replace("resource", 'resource == Run::"run"'))
-    assert isinstance(asyncio.run(Gate(only_this_run, "run", append).request("a", seal, {})), Permit)
+    assert isinstance(asyncio.run(PolicyGate(only_this_run, "run", append).request("a", seal, {})), Permit)
 
 
 def test_each_setting_denies_what_it_says_and_nothing_else():
@@ -191,13 +191,13 @@ def test_each_setting_denies_what_it_says_and_nothing_else():
         ({"permissions": ("reviewer",)}, [("land", LAND, "permissions-no-changes"), ("connect", plain, "")]),
         ({"permissions": ("read-only",)}, [("connect", plain, "permissions-no-network")]),
     ):
-        rules = rules_of(policy_files.own_sources(Guards(**settings), Path("/"))[FROM_SETTINGS])
+        rules = rules_of(policy_files.own_sources(PolicyOptions(**settings), Path("/"))[FROM_SETTINGS])
         for action, facts, denying in probes:
             assert rules.judge("a", action, "r", facts).rules == (denying or "all",)
         assert "None" not in rules.explain(rules.by_id)
-    radius = policy_files.own_sources(Guards(blast_radii=(70, 50)), Path("/"))[FROM_SETTINGS]
+    radius = policy_files.own_sources(PolicyOptions(blast_radii=(70, 50)), Path("/"))[FROM_SETTINGS]
     assert "context.blast_radius > 50 " in radius and "above 0.5;" in radius
-    assert policy_files.own_sources(Guards(permissions=("custom",)), Path("/")) == {}
+    assert policy_files.own_sources(PolicyOptions(permissions=("custom",)), Path("/")) == {}
 
 
 def test_a_policy_protects_itself_and_each_link_that_leads_to_it(tmp_path):
@@ -208,13 +208,13 @@ def test_a_policy_protects_itself_and_each_link_that_leads_to_it(tmp_path):
     (root / "middle").symlink_to("real")
     (root / "link").symlink_to("middle")
     files = (root / "link/a[.cedar", root / "real/a[.cedar", tmp_path / "outside.cedar")
-    sources = policy_files.own_sources(Guards(policies=files, sources=(root / "absent",)), root, "ann")
+    sources = policy_files.own_sources(PolicyOptions(policies=files, sources=(root / "absent",)), root, "ann")
     assert 'containsAny(["/link", "/middle", "/real/a?.cedar"])' in sources.pop(FROM_SETTINGS)
     assert sources == {"link/a[.cedar": "a[.cedar", str(files[2]): "outside.cedar", SIGNERS: "ann"}
 
 
 def test_no_file_can_be_logged_under_anothers_name(tmp_path):
-    assert policy_files.shown(tmp_path / "standard.cedar", tmp_path) == "./standard.cedar"
+    assert policy_files.display_name(tmp_path / "standard.cedar", tmp_path) == "./standard.cedar"
     (tmp_path / "a b").write_text("one")
     (tmp_path / "a  b").write_text("two")
     with refused("would both be logged as a b", UsageError):
@@ -230,7 +230,9 @@ def test_a_rule_that_could_never_apply_is_refused():
         actor("agent:a/1"),
         when('["", "openai"].contains(context.provider) && context.agent == "A"', "p", "route"),
     ]
-    policy_files.refuse_idle(rules_of(*sound, when('context.approvers.contains("di")'), standard=forbid("e", "erase")))
+    policy_files.refuse_inapplicable_rules(
+        rules_of(*sound, when('context.approvers.contains("di")'), standard=forbid("e", "erase"))
+    )
     for text, reason in (
         (forbid("x", "erase"), "erase happens outside any run"),
         (actor("agent"), 'Actor is never "agent"'),
@@ -238,15 +240,18 @@ def test_a_rule_that_could_never_apply_is_refused():
         (when('context.approvers.contains("Di")'), 'lower case here. Write "di"'),
     ):
         with refused(f"own.cedar:1: …{reason}", UsageError):
-            policy_files.refuse_idle(rules_of(text))
+            policy_files.refuse_inapplicable_rules(rules_of(text))
 
 
 def test_the_standard_profile_is_always_in_force_and_no_file_replaces_it(tmp_path):
-    for guards, reason in ((Guards(permissions=("custom",)), "--policy"), (Guards(profiles=("x",)), "no profile")):
+    for guards, reason in (
+        (PolicyOptions(permissions=("custom",)), "--policy"),
+        (PolicyOptions(profiles=("x",)), "no profile"),
+    ):
         with refused(reason, UsageError):
-            policy_files.gather(guards, tmp_path)
+            policy_files.assemble_rules(guards, tmp_path)
     (tmp_path / "standard.cedar").write_text(forbid("x", "seal"))
-    rules = policy_files.gather(Guards(profiles=("airgap",), policies=(tmp_path / "standard.cedar",)), tmp_path)
+    rules = policy_files.assemble_rules(PolicyOptions(profiles=("airgap",), policies=(tmp_path / "standard.cedar",)), tmp_path)
     assert set(rules.sources) == {SCHEMA, "standard.cedar", "airgap.cedar", "./standard.cedar", FROM_SETTINGS}
 
 

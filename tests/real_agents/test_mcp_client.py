@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.api import OPERATOR, Api
-from tests.support.model import Answer, Model
+from tests.support.model import Answer, ScriptedModel
 from tests.support.project import Project, gate, step
 
 pytestmark = pytest.mark.agents
@@ -24,7 +24,7 @@ TOOL = "mcp__bernstein__bernstein_run"
 
 def ask_claude(project, server, goal):
     """Returns the model's calls."""
-    with Model() as model:
+    with ScriptedModel() as model:
         model.script = lambda call: Answer() if b'"tool_result"' in call.raw else Answer(tool=(TOOL, {"goal": goal}))
         quiet = dict.fromkeys(("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_AUTOUPDATER"), "1")
         config = json.dumps({"mcpServers": {"bernstein": server}})

@@ -4,10 +4,10 @@ import pytest
 
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
-from bernstein.evidence.records.commands import Post, Withdraw
+from bernstein.evidence.records.commands import PostedTask, Withdraw
 from bernstein.evidence.records.manifest import Manifest
-from bernstein.evidence.records.spec import SHELL, Task, WorkflowNode
-from bernstein.evidence.state import Failure, is_lost
+from bernstein.evidence.records.spec import SHELL_AGENT, Task, WorkflowNode
+from bernstein.evidence.state import Failure, counts_as_failure
 from bernstein.scheduler.decide import decide, retries_left
 from tests.scheduler.test_landing_tables import BASE, OTHER, OWN, do, start
 from tests.scheduler.test_properties import DIGEST, Simulation, advance_to, allow, make_spec
@@ -47,7 +47,7 @@ def test_priority_counts_only_when_work_lands_as_it_arrives():
 
 def test_a_halted_run_starts_only_reviews_and_with_no_budget_not_those():
     run = begun(task("a"), task("r", job="review"))
-    spent = {"terms": but(run.state.conditions, budget=1), "spent": 1}
+    spent = {"last_start": but(run.state.environment, budget=1), "spent": 1}
     assert [routes(run, **state) for state in ({}, {"draining": True}, spent)] == ["ra", "r", ""]
     assert routes(run, strikes={"tests": 3}) == ""
     run, spawn = advance_to(act.Spawn)
@@ -71,7 +71,7 @@ def test_withdrawn_work_is_collected_and_dropped_and_never_lands(kind):
     change(run, "a", withdrawn=withdraw)
     refuses(run, land, "task a was withdrawn")
     start(run, upcoming(run))
-    assert (run.state.tasks["a"].phase, is_lost(run.state.tasks["a"])) == ("withdrawn", kind == "fail_task")
+    assert (run.state.tasks["a"].phase, counts_as_failure(run.state.tasks["a"])) == ("withdrawn", kind == "fail_task")
     run, collect = advance_to(act.Collect)
     change(run, "t", withdrawn=withdraw)
     assert upcoming(run) == collect
@@ -94,10 +94,10 @@ def test_a_task_starts_only_after_what_it_needs_has_landed_and_is_blocked_if_tha
 
 
 def test_a_route_a_spawn_and_a_collect_must_each_follow_from_the_one_before():
-    run, agents = begun(task()), dict.fromkeys(("a", SHELL), Manifest(command=("a",)))
+    run, agents = begun(task()), dict.fromkeys(("a", SHELL_AGENT), Manifest(command=("a",)))
     run.state = run.state._replace(spec=but(run.state.spec, agents=agents))
     for lies in (
-        ({"base": OTHER}, {"agent": "x"}, {"agent": SHELL}),
+        ({"base": OTHER}, {"agent": "x"}, {"agent": SHELL_AGENT}),
         ({"base": OTHER}, {"agent": "x"}, {"prompt": "1" * 64}, {"card": "1" * 64}),
         ({"base": OTHER},),
     ):
@@ -105,9 +105,9 @@ def test_a_route_a_spawn_and_a_collect_must_each_follow_from_the_one_before():
         for lie in lies:
             refuses(run, but(action, **lie))
         if action.kind == "collect":
-            refuses(run, act.Read(task="a", attempt=1))
+            refuses(run, act.ReadAnswer(task="a", attempt=1))
         do(run, action)
-    assert (run.state.tasks["a"].phase, run.state.tasks["a"].last.by_login) == ("queued", False)
+    assert (run.state.tasks["a"].phase, run.state.tasks["a"].last_attempt.by_login) == ("queued", False)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_a_retry_starts_from_the_tip_only_if_the_attempt_had_reached_the_head_of
         assert upcoming(run).base == base
     before = conflicted.state.tasks["a"]
     conflicted.add(ev.Voided(permit=start(conflicted, upcoming(conflicted))))
-    assert conflicted.state.tasks["a"] == before and before.last.failure == Failure("conflict", names=("f",))
+    assert conflicted.state.tasks["a"] == before and before.last_attempt.failure == Failure("conflict", names=("f",))
 
 
 @pytest.mark.parametrize(("paths", "started"), [("ff", ""), ("fg", "b")])
@@ -176,8 +176,8 @@ def test_tasks_that_conflicted_in_one_file_take_turns(paths, started):
 )
 def test_only_the_agents_own_failures_use_up_retries(causes, land, fields, posted, left):
     state = serial(spec={"land": land}).state
-    past = tuple(state.tasks["a"].last._replace(failure=Failure(cause)) for cause in causes)
-    post = posted and Post(task=task(), details=DIGEST, fingerprint=DIGEST, max_retries=posted)
+    past = tuple(state.tasks["a"].last_attempt._replace(failure=Failure(cause)) for cause in causes)
+    post = posted and PostedTask(task=task(), details=DIGEST, fingerprint=DIGEST, max_retries=posted)
     assert retries_left(state, state.tasks["a"]._replace(spec=task(**fields), attempts=past, post=post)) == left
 
 

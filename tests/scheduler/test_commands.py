@@ -8,7 +8,7 @@ from bernstein.engine.control.task_view import status_of
 from bernstein.evidence import commands
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
-from bernstein.evidence.records.commands import Amend, Claim, Complete, Post, PostTasks, Progress, Withdraw
+from bernstein.evidence.records.commands import Amend, Claim, Complete, PostedTask, PostTasks, Progress, Withdraw
 from bernstein.evidence.records.spec import Task
 from bernstein.scheduler.decide import decide
 from tests.scheduler.test_machine import REVIEW, Engine
@@ -25,23 +25,25 @@ class Served(Engine):
         self.random, self.passed, self.approved, self.withdrawn = random, set(), set(), set()
 
     def give(self, command):
-        if not (commands.misfit(self.state, command) or commands.overreach(self.state, command)):
+        if not (commands.why_not_acceptable(self.state, command) or commands.worker_violations(self.state, command)):
             self.run.add(allow(command))
             self.withdrawn |= {command.task} if isinstance(command, Withdraw) else set()
 
     def post(self):
-        draw, work = self.random.random, self.state.work
+        draw, work = self.random.random, self.state.work_tasks
         needs, after = (tuple(task.spec.id for task in work if draw() < 0.15) for _ in range(2))
         own = {"signals": (REVIEW,) * (draw() < 0.4), "needs_approval": draw() < 0.3}
         task = Task(id=f"t{len(work)}", title="T", description=DIGEST, depends_on=needs, after=after, **own)
         parent = next((one.spec for one in work if one.phase == "running" and draw() < 0.5), None)
         if parent:
             task = parent.model_copy(update={"id": task.id, "depends_on": (parent.id,), "vouched": False})
-        post = Post(task=task, details=DIGEST, fingerprint=DIGEST, parent=parent and parent.id)
+        post = PostedTask(task=task, details=DIGEST, fingerprint=DIGEST, parent=parent and parent.id)
         self.give(PostTasks(by="me", worker=parent and parent.id, posts=(post,)))
 
     def command(self):
-        for task in self.random.sample(going := [one for one in self.state.work if not one.settled], bool(going)):
+        for task in self.random.sample_payload(
+            going := [one for one in self.state.work_tasks if not one.is_finished], bool(going)
+        ):
             about = {"by": "me", "task": task.spec.id}
             kind = self.random.choice(["cancel_task", "fail_task", "block_task"])
             complete = Complete(attempt=commands.next_to_complete(task), text=DIGEST, **about)
@@ -49,7 +51,7 @@ class Served(Engine):
             self.give(self.random.choice([Withdraw(kind=kind, **about), complete, complete, *others]))
 
     def judge_one(self):
-        if not any(task.phase == "awaiting" and task.withdrawn for task in self.state.work):
+        if not any(task.phase == "awaiting" and task.withdrawn for task in self.state.work_tasks):
             self.judge(self.random.choice(["approve", "approve", "reject"]))
 
     def stop(self):
@@ -67,13 +69,16 @@ class Served(Engine):
         self.work([(self.random.random() < 0.6, self.random.randrange(10), self.random.choice(FATES))])
 
     def check(self):
-        state, waiting = self.state, any(task.waits_for_a_person for task in self.state.work)
-        assert state.status != "running" or state.open or state.all_settled or waiting or next(decide(state), None)
+        state, waiting = self.state, any(task.waits_for_a_person for task in self.state.work_tasks)
+        assert state.status != "running" or state.open_permits or state.all_finished or waiting or next(decide(state), None)
         for task in map(state.tasks.get, self.withdrawn):
             assert not task.commit and status_of(task) in ("cancelled", "failed", "blocked")
         for task in state.tasks.values():
             assert (
-                not task.spec.subject or task.settled or task.withdrawn or task.spec.subject.task not in self.withdrawn
+                not task.spec.subject
+                or task.is_finished
+                or task.withdrawn
+                or task.spec.subject.task not in self.withdrawn
             )
 
     def end(self):
@@ -88,9 +93,9 @@ class Served(Engine):
             if self._finish(0, "good") or self.state.sealed:
                 continue
             self.judge("approve")
-            for task in (task for task in self.state.work if task.claimed):
+            for task in (task for task in self.state.work_tasks if task.claimed):
                 self.give(Complete(by="me", task=task.spec.id, attempt=commands.next_to_complete(task), text=DIGEST))
-            if self.state.all_settled and self.state.status == "running":
+            if self.state.all_finished and self.state.status == "running":
                 self.run.add(allow(act.AddTasks(last=True)))
         raise AssertionError("the run did not end")
 

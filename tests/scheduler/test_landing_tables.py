@@ -6,7 +6,7 @@ from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.spec import Check, Task
 from bernstein.evidence.state import Promotion
 from bernstein.scheduler import speculation
-from bernstein.scheduler.decide import decide, in_vain
+from bernstein.scheduler.decide import decide, obsolete_early_checks
 from tests.scheduler.test_properties import CONDITIONS, DIGEST, Simulation, advance_to, allow, make_spec, oid
 from tests.support.refusals import refused
 
@@ -65,7 +65,7 @@ def test_each_task_is_foreseen_on_the_one_before_it_up_to_the_limit():
 def test_nothing_is_foreseen_with_one_check_at_a_time_or_without_a_sandbox_or_a_check():
     loose = CONDITIONS.model_copy(update={"sandbox": CONDITIONS.sandbox.model_copy(update={"files": False})})
     run = queued(checks=2)
-    assert steps(queued(checks=1)) == steps(run, terms=loose) == []
+    assert steps(queued(checks=1)) == steps(run, last_start=loose) == []
     assert steps(run) and not steps(run, spec=run.state.spec.model_copy(update={"gates": ()}))
 
 
@@ -75,14 +75,14 @@ def test_work_with_no_check_is_foreseen_for_those_behind_it_and_withdrawn_work_i
     assert told(steps(run)) == [("b", "tests")]
     run = queued()
     for fields in ({"phase": "running"}, {"withdrawn": True}):
-        assert not list(speculation.line(run.state, [run.state.tasks["a"]._replace(**fields)]))
+        assert not list(speculation.expected_landings(run.state, [run.state.tasks["a"]._replace(**fields)]))
 
 
 def test_a_second_attempt_is_foreseen_anew_and_a_timeout_is_never_repeated():
     foreseen(run := queued(fates={"a": ["crash", "good"]}))
     do(run, steps(run)[0], status="timeout")
     do(run, next(decide(run.state)))
-    assert (len(run.state.tasks["a"].attempts), early_checks.known(run.state, in_turn(run))) == (2, None)
+    assert (len(run.state.tasks["a"].attempts), early_checks.reusable_result(run.state, in_turn(run))) == (2, None)
 
 
 def test_nothing_is_built_on_work_that_waits_for_a_person():
@@ -90,7 +90,7 @@ def test_nothing_is_built_on_work_that_waits_for_a_person():
     assert run.events[foreseen(run)["b"].permit].action.onto == BASE
     do(run := queued(), steps(run)[0])
     regulated = CONDITIONS.model_copy(update={"profiles": ("regulated",)})
-    assert steps(run, terms=regulated)[-1].onto == BASE != steps(run)[-1].onto
+    assert steps(run, last_start=regulated)[-1].onto == BASE != steps(run)[-1].onto
 
 
 def test_checks_go_one_by_one_and_a_failure_or_a_conflict_ends_the_line():
@@ -98,9 +98,9 @@ def test_checks_go_one_by_one_and_a_failure_or_a_conflict_ends_the_line():
     assert told(steps(run)) == [("a", "own"), ("b", "tests")]
     do(run, steps(run)[0])
     behind = start(run, steps(run)[1])
-    assert (told(steps(run)), in_vain(run.state)) == ([("a", "tests")], [])
+    assert (told(steps(run)), obsolete_early_checks(run.state)) == ([("a", "tests")], [])
     do(run, steps(run)[0], status="failed")
-    assert (steps(run), in_vain(run.state)) == ([], [behind])
+    assert (steps(run), obsolete_early_checks(run.state)) == ([], [behind])
     assert built["b"].tree not in run.state.proven and built["a"].tree not in run.state.proven
     run = queued(fates={"a": ["conflict"]})
     assert list(foreseen(run)) == ["a"] and not steps(run)
@@ -155,8 +155,8 @@ def test_a_result_is_repeated_only_on_its_own_tree_and_in_turn():
         foreseen(run := queued(signals=(OWN,)))
         result = do(run, early := steps(run)[0])
         do(run, next(decide(run.state)), **tree)
-        assert early_checks.known(run.state, in_turn(run)) == (None if tree else result)
-        assert early_checks.known(run.state, early) is None
+        assert early_checks.reusable_result(run.state, in_turn(run)) == (None if tree else result)
+        assert early_checks.reusable_result(run.state, early) is None
         if not tree:
             with refused("repeats no result"):
                 run.add(result.model_copy(update={"permit": start(run, in_turn(run)), "same_as": 0}))
@@ -165,16 +165,16 @@ def test_a_result_is_repeated_only_on_its_own_tree_and_in_turn():
 def test_a_late_result_counts_for_no_other_tree_or_attempt():
     foreseen(run := queued(signals=(OWN,)))
     result = ev.Checked(permit=start(run, early := steps(run)[0]), name="own", status="passed")
-    assert early_checks.outcome(run.state, early.model_copy(update={"attempt": 2}), result) == run.state
+    assert early_checks.apply_outcome(run.state, early.model_copy(update={"attempt": 2}), result) == run.state
     do(run, next(decide(run.state)), tree=OTHER)
     run.add(result)
-    assert early_checks.known(run.state, in_turn(run)) is None
+    assert early_checks.reusable_result(run.state, in_turn(run)) is None
 
 
 def test_a_late_forecast_does_not_replace_the_real_candidate():
     permit = start(run := queued(), steps(run)[0])
     built = do(run, next(decide(run.state)))
-    run.add(ev.Foreseen(permit=permit, commit=OTHER, tree=OTHER))
+    run.add(ev.MergedSpeculatively(permit=permit, commit=OTHER, tree=OTHER))
     assert steps(run, "a")[0].onto == built.commit
 
 
@@ -182,7 +182,7 @@ def test_a_gate_that_passed_on_a_tree_holds_for_it_whoever_brings_it():
     built = foreseen(run := queued())
     result = do(run, steps(run)[1])
     do(run, next(decide(run.state)), tree=built["b"].tree)
-    assert early_checks.known(run.state, in_turn(run)) == result
+    assert early_checks.reusable_result(run.state, in_turn(run)) == result
     do(run, steps(run, "a")[0], tree=built["b"].tree)
     assert steps(run, "a") == []
 
@@ -191,14 +191,14 @@ def test_a_result_in_turn_is_kept_as_it_first_came_and_forecasts_outlive_a_landi
     built = foreseen(run := queued())
     do(run, next(decide(run.state)))
     result = do(run, check := in_turn(run))
-    assert early_checks.known(run.state, check) == result
+    assert early_checks.reusable_result(run.state, check) == result
     again = result.model_copy(update={"permit": 99, "same_as": result.permit})
-    assert early_checks.checked(run.state, check, again).results == {"tests": result}
+    assert early_checks.after_check(run.state, check, again).results == {"tests": result}
     do(run, next(decide(run.state)))
-    [(_, onto, speculative)] = speculation.line(run.state, [run.state.tasks["b"]])
+    [(_, onto, speculative)] = speculation.expected_landings(run.state, [run.state.tasks["b"]])
     assert (onto, speculative.tree) == (run.state.tip, built["b"].tree)
     do(run, next(decide(run.state)))
-    assert run.state.tasks["b"].last.speculative.onto == built["a"].tree
+    assert run.state.tasks["b"].last_attempt.speculative.onto == built["a"].tree
 
 
 def moved():
@@ -239,22 +239,22 @@ def test_promotion_waits_for_every_task_and_ticket():
     run, promote = advance_to(act.Promote)
     for state in (run.state._replace(intake="open"), queued().state):
         with refused("before the tasks had ended"):
-            promotion.allowed(state, promote)
+            promotion.apply_allowed(state, promote)
 
 
 def test_each_way_in_which_a_promotion_ends_is_told():
     run, promote = moved()
     catch_up, check = next(decide(run.state)), act.RunCheck(purpose="promotion", name="tests", commit=OTHER)
-    state = promotion.outcome(run.state, catch_up, ev.Merged(permit=0, commit=OTHER, tree=OTHER, files=1))
+    state = promotion.apply_outcome(run.state, catch_up, ev.Merged(permit=0, commit=OTHER, tree=OTHER, files=1))
     again = ev.TargetMoved(permit=0, head=BASE)
     for action, event, refusal in (
         (promote, ev.NotPromoted(permit=0, cause="rewritten", detail=DIGEST), "rewritten"),
         (catch_up, ev.Conflicted(permit=0, paths=("f",)), "conflict"),
         (check, ev.Checked(permit=0, name="tests", status="failed"), "check"),
     ):
-        assert promotion.outcome(state, action, event).promotion.refusal == refusal
-    assert promotion.denied(state, allow(promote)).promotion.refusal == "denied"
+        assert promotion.apply_outcome(state, action, event).promotion.refusal == refusal
+    assert promotion.apply_denied(state, allow(promote)).promotion.refusal == "denied"
     for rounds in (2, 3):
-        state = promotion.outcome(state, promote, again)
+        state = promotion.apply_outcome(state, promote, again)
         assert state.promotion == Promotion("moved", BASE, rounds=rounds)
-    assert promotion.outcome(state, promote, again).promotion.refusal == "restless"
+    assert promotion.apply_outcome(state, promote, again).promotion.refusal == "restless"

@@ -4,11 +4,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from bernstein.evidence.facts import facts
+from bernstein.evidence.facts import action_facts
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.spec import Check, Task, Ticket
-from bernstein.scheduler.decide import FREE, decide
+from bernstein.scheduler.decide import FREE_RETRY_CAUSES, decide
 from tests.scheduler.test_properties import CONDITIONS, DIGEST, Simulation, allow, make_spec, oid
 
 REVIEW = Check(name="signal-1", kind="review", target="?")
@@ -33,14 +33,14 @@ class Engine(RuleBasedStateMachine):
         return self.run.state
 
     @precondition(
-        lambda self: self.state.status == "running" and self.state.intake == "open" and len(self.state.work) < 6
+        lambda self: self.state.status == "running" and self.state.intake == "open" and len(self.state.work_tasks) < 6
     )
     @rule(data=st.data(), reviewed=st.booleans(), held=st.booleans(), priority=st.integers(1, 3))
     def add_ticket(self, data, reviewed, held, priority):
-        needs = tuple(task.spec.id for task in self.state.work if data.draw(st.integers(0, 3)) == 0)
+        needs = tuple(task.spec.id for task in self.state.work_tasks if data.draw(st.integers(0, 3)) == 0)
         fields = {"signals": (REVIEW,) * reviewed, "needs_approval": held, "priority": priority, "depends_on": needs}
         task = Task(
-            id=f"t{len(self.state.work)}",
+            id=f"t{len(self.state.work_tasks)}",
             title="T",
             description=DIGEST,
             ticket=Ticket(file="f", sha256=DIGEST),
@@ -58,11 +58,11 @@ class Engine(RuleBasedStateMachine):
         if (action := next(decide(self.state), None)) is None:
             return False
         assert not (
-            isinstance(action, act.Route) and self.state.halt and self.state.tasks[action.task].spec.job == "work"
+            isinstance(action, act.Route) and self.state.halt_reason and self.state.tasks[action.task].spec.job == "work"
         )
         decision = allow(action)
         if isinstance(action, act.Land):
-            told, attempt = facts(self.state, action), (action.task, action.attempt)
+            told, attempt = action_facts(self.state, action), (action.task, action.attempt)
             assert {
                 (action.tree, check.name) for check in self.state.checks_for(self.state.tasks[action.task])
             } <= self.passed
@@ -73,9 +73,9 @@ class Engine(RuleBasedStateMachine):
         return True
 
     def _finish(self, which, fate):
-        if not self.state.open:
+        if not self.state.open_permits:
             return False
-        self.run.add(self._outcome(*list(self.state.open.items())[which % len(self.state.open)], fate))
+        self.run.add(self._outcome(*list(self.state.open_permits.items())[which % len(self.state.open_permits)], fate))
         return True
 
     def _outcome(self, permit, action, fate):
@@ -88,17 +88,17 @@ class Engine(RuleBasedStateMachine):
                 return ev.Voided(permit=permit)
             case act.Collect():
                 return ev.Collected(permit=permit, commit=oid(action), files=1, patch_sha256=DIGEST)
-            case act.Read():
-                failed = self.state.tasks[action.task].last.exited.cause or fate == "limited"
+            case act.ReadAnswer():
+                failed = self.state.tasks[action.task].last_attempt.exited.cause or fate == "limited"
                 return ev.Answered(permit=permit, result="unusable" if failed else "approves" if good else "refuses")
-            case act.Merge() | act.Foresee() if not good:
+            case act.Merge() | act.MergeSpeculatively() if not good:
                 return ev.Conflicted(permit=permit, paths=("f",))
             case act.RunCheck() if repeated := self.run.repeated(permit, action):
                 return repeated
             case act.RunCheck():
                 if action.name == REVIEW.name:
                     good = (
-                        self.state.review_of(self.state.tasks[action.task], action.name).last.answered.result
+                        self.state.review_of(self.state.tasks[action.task], action.name).last_attempt.answered.result
                         == "approves"
                     )
                 good = good or action.purpose == "base"
@@ -111,10 +111,14 @@ class Engine(RuleBasedStateMachine):
 
     @rule(kind=st.sampled_from(["approve", "approve", "reject"]))
     def judge(self, kind):
-        for task in [task for task in self.state.work if task.phase == "awaiting"][:1]:
+        for task in [task for task in self.state.work_tasks if task.phase == "awaiting"][:1]:
             self.approved |= {(task.spec.id, len(task.attempts))} if kind == "approve" else set()
             self.run.add(
-                allow(act.Judge(kind=kind, task=task.spec.id, attempt=len(task.attempts), patch_sha256=DIGEST, by="me"))
+                allow(
+                    act.ReviewChange(
+                        kind=kind, task=task.spec.id, attempt=len(task.attempts), patch_sha256=DIGEST, by="me"
+                    )
+                )
             )
 
     @precondition(lambda self: self.state.status == "running")
@@ -133,20 +137,20 @@ class Engine(RuleBasedStateMachine):
     @invariant()
     def holds(self):
         state = self.state
-        assert sum(task.phase == "checking" for task in state.work) <= 1
-        assert sorted(state.commits[1:]) == sorted({task.commit for task in state.work if task.commit})
-        for task in state.work:
-            free = FREE | ({"conflict"} if state.spec.land == "ready" else set())
+        assert sum(task.phase == "checking" for task in state.work_tasks) <= 1
+        assert sorted(state.commits[1:]) == sorted({task.commit for task in state.work_tasks if task.commit})
+        for task in state.work_tasks:
+            free = FREE_RETRY_CAUSES | ({"conflict"} if state.spec.land == "ready" else set())
             counted = [one for one in task.attempts if one.failure and one.failure.cause not in free]
             assert len(counted) <= state.spec.max_retries + 1
             assert not task.commit or all(state.tasks[need].commit for need in task.spec.depends_on)
-        assert state.status != "running" or state.open or state.all_settled or next(decide(state), None), "it is stuck"
+        assert state.status != "running" or state.open_permits or state.all_finished or next(decide(state), None), "it is stuck"
 
     def teardown(self):
         """Whatever has happened, the run can be brought to its seal."""
         for _ in range(2000 * hasattr(self, "run")):
             if self.state.sealed:
-                assert all(task.settled for task in self.state.tasks.values())
+                assert all(task.is_finished for task in self.state.tasks.values())
                 return
             if self.state.status == "paused":
                 self.judge("approve")

@@ -8,20 +8,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bernstein.evidence.apply import apply
-from bernstein.evidence.early_checks import known
+from bernstein.evidence.early_checks import reusable_result
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
-from bernstein.evidence.records.environment import Conditions, Confinement
+from bernstein.evidence.records.environment import Confinement, RecordedEnvironment
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.spec import Check, Choice, RunSpec, Task
-from bernstein.evidence.state import begin
-from bernstein.evidence.tasks import resumed
+from bernstein.evidence.state import initial_state
+from bernstein.evidence.tasks import apply_resume
 from bernstein.evidence.transitions import IllegalEventError
-from bernstein.scheduler.decide import decide, in_vain
+from bernstein.scheduler.decide import decide, obsolete_early_checks
 
 DIGEST = "0" * 64
-CONDITIONS = Conditions(profiles=(), sandbox=Confinement(backend="x", files=True, network=True, processes=True))
+CONDITIONS = RecordedEnvironment(
+    profiles=(), sandbox=Confinement(backend="x", files=True, network=True, processes=True)
+)
 FATES = ("good", "crash", "conflict", "red", "empty")
 
 
@@ -35,7 +37,7 @@ def allow(action):
 
 class Simulation:
     def __init__(self, spec, fates):
-        self.state, self.fates, self.events = begin("run", spec), fates, []
+        self.state, self.fates, self.events = initial_state("run", spec), fates, []
         self.trees = {oid("base"): oid("empty")}
         start = {
             "spec": DIGEST,
@@ -63,12 +65,12 @@ class Simulation:
                 return ev.AgentExited(permit=permit, cause="agent_exit" if fate == "crash" else None)
             case act.Collect():
                 return ev.Collected(permit=permit, commit=oid(action), files=int(fate != "empty"), patch_sha256=DIGEST)
-            case act.Merge() | act.Foresee() if fate == "conflict":
+            case act.Merge() | act.MergeSpeculatively() if fate == "conflict":
                 return ev.Conflicted(permit=permit, paths=("f",))
             case act.Merge():
                 return ev.Merged(permit=permit, commit=oid(action), tree=self._merge(action), files=1)
-            case act.Foresee():
-                return ev.Foreseen(permit=permit, commit=oid(action), tree=self._merge(action))
+            case act.MergeSpeculatively():
+                return ev.MergedSpeculatively(permit=permit, commit=oid(action), tree=self._merge(action))
             case act.RunCheck() if repeated := self.repeated(permit, action):
                 return repeated
             case act.RunCheck():
@@ -84,17 +86,17 @@ class Simulation:
         return self.trees.setdefault(oid(action), oid(self.trees[action.onto], action.change))
 
     def repeated(self, permit, action):
-        earlier = known(self.state, action)
+        earlier = reusable_result(self.state, action)
         return earlier and earlier.model_copy(update={"permit": permit, "same_as": earlier.permit})
 
     def run(self, random):
         while not self.state.sealed:
             action = next(decide(self.state), None)
-            assert action or self.state.open, "the run is stuck"
-            if action and (not self.state.open or random.random() < 0.7):
+            assert action or self.state.open_permits, "the run is stuck"
+            if action and (not self.state.open_permits or random.random() < 0.7):
                 self.add(allow(action))
             else:
-                self.add(self.outcome(*random.choice(list(self.state.open.items()))))
+                self.add(self.outcome(*random.choice(list(self.state.open_permits.items()))))
         return self.state
 
 
@@ -129,7 +131,7 @@ def test_the_same_patches_give_the_same_commits_whichever_agent_finishes_first(r
         elif "good" in allowed:
             assert (task.phase, len(task.attempts)) == ("done", allowed.index("good") + 1)
             for needed in task.spec.depends_on:
-                assert one.commits.index(one.tasks[needed].commit) <= one.commits.index(task.last.route.base)
+                assert one.commits.index(one.tasks[needed].commit) <= one.commits.index(task.last_attempt.route.base)
         else:
             assert (task.phase, len(task.attempts)) == ("failed", len(allowed))
     assert (one.status == "done") == all(task.phase == "done" for task in one.tasks.values())
@@ -149,16 +151,16 @@ def early_then_in_turn(status):
     """The one task was checked early, with that status, and now has the permit for its check in turn."""
     spec = make_spec((Task(id="t", title="T", description=DIGEST),), max_checks=2)
     simulation = Simulation(spec, {"t": ["good"]})
-    while not any(getattr(action, "purpose", "") == "task" for action in simulation.state.open.values()):
+    while not any(getattr(action, "purpose", "") == "task" for action in simulation.state.open_permits.values()):
         if action := next(decide(simulation.state), None):
             simulation.add(allow(action))
             continue
-        permit, action = list(simulation.state.open.items())[-1]
+        permit, action = list(simulation.state.open_permits.items())[-1]
         if getattr(action, "purpose", "") == "early":
             simulation.add(early := ev.Checked(permit=permit, name=action.name, status=status))
         else:
             simulation.add(simulation.outcome(permit, action))
-    return simulation, early.model_copy(update={"permit": max(simulation.state.open), "same_as": early.permit})
+    return simulation, early.model_copy(update={"permit": max(simulation.state.open_permits), "same_as": early.permit})
 
 
 def test_only_a_telling_result_of_that_very_check_can_be_repeated():
@@ -176,8 +178,8 @@ def advance_to(kind, fate="good"):
     simulation = Simulation(make_spec((Task(id="t", title="T", description=DIGEST),), max_retries=0), {"t": [fate]})
     while True:
         action = next(decide(simulation.state), None)
-        if simulation.state.open:
-            simulation.add(simulation.outcome(*next(iter(simulation.state.open.items()))))
+        if simulation.state.open_permits:
+            simulation.add(simulation.outcome(*next(iter(simulation.state.open_permits.items()))))
         elif isinstance(action, kind) and getattr(action, "purpose", "") != "base":
             return simulation, action
         else:
@@ -187,7 +189,7 @@ def advance_to(kind, fate="good"):
 @pytest.mark.parametrize(("kind", "fate"), [(act.RunCheck, "good"), (act.Fail, "red")])
 def test_a_landing_without_its_passing_check_is_illegal(kind, fate):
     simulation, _ = advance_to(kind, fate)
-    tree = simulation.state.tasks["t"].last.candidate.built.tree
+    tree = simulation.state.tasks["t"].last_attempt.candidate.built.tree
     with pytest.raises(IllegalEventError):
         simulation.add(allow(act.Land(task="t", attempt=1, ref="b", old_tip=oid("base"), tree=tree)))
 
@@ -220,7 +222,7 @@ class Queue(Simulation):
     def __init__(self, fates, conditions=CONDITIONS, held=()):
         tasks = tuple(Task(id=name, title="T", description=DIGEST, changes="optional") for name in fates)
         super().__init__(make_spec(tasks, max_checks=6), {name: [fate] for name, fate in fates.items()})
-        self.state, self.held = self.state._replace(terms=conditions), set(held)
+        self.state, self.held = self.state._replace(last_start=conditions), set(held)
         self.trees, self.ran = {oid("base"): frozenset()}, []
 
     def _merge(self, action):
@@ -240,14 +242,14 @@ class Queue(Simulation):
     def go(self, last=lambda action: getattr(action, "purpose", "") == "base"):
         """Until it is sealed or would pause."""
         while not self.state.sealed and not isinstance(action := next(decide(self.state), None), act.Pause):
-            assert not in_vain(self.state)
+            assert not obsolete_early_checks(self.state)
             if isinstance(action, act.Land) and action.task in self.held:
                 self.held.remove(action.task)
                 self.add(allow(action).model_copy(update={"allowed": False, "approvable": True}))
             elif action:
                 self.add(allow(action))
             else:
-                self.add(self.outcome(*min(self.state.open.items(), key=lambda pair: last(pair[1]))))
+                self.add(self.outcome(*min(self.state.open_permits.items(), key=lambda pair: last(pair[1]))))
 
 
 def test_a_task_that_changes_nothing_ends_no_check_behind_it():
@@ -261,7 +263,11 @@ def test_a_tree_that_passed_early_is_not_checked_again_when_an_approval_changes_
     queue.go()
     task = queue.state.tasks["a"]
     queue.add(
-        allow(act.Judge(kind="approve", task="a", attempt=1, by="p", patch_sha256=task.last.collected.patch_sha256))
+        allow(
+            act.ReviewChange(
+                kind="approve", task="a", attempt=1, by="p", patch_sha256=task.last_attempt.collected.patch_sha256
+            )
+        )
     )
     queue.go()
     assert (queue.state.status, queue.ran) == ("done", ["a", "ab", "b"])
@@ -277,14 +283,14 @@ def test_no_result_outlives_a_pause():
     queue = Queue({"a": "good", "b": "good"}, held="a")
     queue.go()
     assert queue.state.proven
-    assert not resumed(queue.state).proven
+    assert not apply_resume(queue.state).proven
 
 
 class Storm(Queue):
     """A gate's verdict depends on the whole tree. People approve and reject, and the engine dies, at any moment."""
 
     def __init__(self, random):
-        super().__init__(dict.fromkeys("abcd", "good"), held=random.sample("abcd", random.randrange(4)))
+        super().__init__(dict.fromkeys("abcd", "good"), held=random.sample_payload("abcd", random.randrange(4)))
         spec = self.state.spec.model_copy(update={"land": random.choice(["ready", self.state.spec.land]), "breaker": 0})
         self.state, self.random, self.salt, self.green = self.state._replace(spec=spec), random, random.random(), set()
         self.fates = {name: ["good"] * 99 for name in self.fates}
@@ -292,14 +298,14 @@ class Storm(Queue):
     def outcome(self, permit, action):
         if isinstance(action, act.Land):
             assert action.tree in self.green
-        if not isinstance(action, act.RunCheck) or not action.tree or known(self.state, action):
+        if not isinstance(action, act.RunCheck) or not action.tree or reusable_result(self.state, action):
             return super().outcome(permit, action)
         passes = Random(f"{self.salt}{action.tree}").random() < 0.7
         self.green |= {action.tree} if passes else set()
         return ev.Checked(permit=permit, name=action.name, status="passed" if passes else "failed")
 
     def die_and_resume(self):
-        for permit, action in list(self.state.open.items()):
+        for permit, action in list(self.state.open_permits.items()):
             killed = isinstance(action, act.Spawn)
             self.add(ev.AgentExited(permit=permit, cause="interrupted") if killed else ev.Voided(permit=permit))
         self.add(allow(act.ResumeRun(branch="b", tip=self.state.tip, conditions=CONDITIONS, version="1")))
@@ -313,14 +319,14 @@ class Storm(Queue):
             self.die_and_resume()
         elif waiting and (chance < 0.1 or isinstance(action, act.Pause)):
             about = {"task": waiting[0].spec.id, "attempt": len(waiting[0].attempts), "patch_sha256": DIGEST}
-            self.add(allow(act.Judge(kind=self.random.choice(["approve", "reject"]), by="p", **about)))
+            self.add(allow(act.ReviewChange(kind=self.random.choice(["approve", "reject"]), by="p", **about)))
         elif isinstance(action, act.Land) and action.task in self.held:
             self.held.remove(action.task)
             self.add(allow(action).model_copy(update={"allowed": False, "approvable": True}))
-        elif action and (chance < 0.7 or not self.state.open):
+        elif action and (chance < 0.7 or not self.state.open_permits):
             self.add(allow(action))
         else:
-            self.add(self.outcome(*self.random.choice(list(self.state.open.items()))))
+            self.add(self.outcome(*self.random.choice(list(self.state.open_permits.items()))))
 
 
 @pytest.mark.slow

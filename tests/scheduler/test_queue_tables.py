@@ -2,13 +2,13 @@
 
 import pytest
 
-from bernstein.evidence.facts import cleared, facts, promotable
+from bernstein.evidence.facts import action_facts, has_passed_checks, is_promotable
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.hooks import Hook
 from bernstein.evidence.records.spec import Check
-from bernstein.evidence.state import Candidate, Failure, Promotion, verdict
-from bernstein.evidence.tasks import resumed
+from bernstein.evidence.state import Candidate, Failure, Promotion, final_status
+from bernstein.evidence.tasks import apply_resume
 from bernstein.scheduler.decide import decide
 from tests.scheduler.test_landing_tables import BASE, OTHER, OWN, do, moved, queued, start
 from tests.scheduler.test_properties import CONDITIONS, DIGEST, advance_to, allow
@@ -60,7 +60,7 @@ def signed(run):
 
 def approval(signer=None):
     about = {"task": "a", "attempt": 1, "patch_sha256": DIGEST}
-    return act.Judge(kind="approve", by="p", signature=signer and signature(signer), **about)
+    return act.ReviewChange(kind="approve", by="p", signature=signer and signature(signer), **about)
 
 
 def refuses(run, action, reason="does not follow"):
@@ -96,8 +96,8 @@ def arriving(order):
 def lost(run, name, *paths):
     """Earlier attempts of that task conflicted, one in each of these files."""
     task = run.state.tasks[name]
-    past = (task.last._replace(failure=Failure("conflict", names=(path,))) for path in paths)
-    change(run, name, attempts=(*past, task.last))
+    past = (task.last_attempt._replace(failure=Failure("conflict", names=(path,))) for path in paths)
+    change(run, name, attempts=(*past, task.last_attempt))
 
 
 def test_work_lands_in_the_plans_order_or_as_it_arrived():
@@ -150,7 +150,7 @@ def test_a_task_that_lost_twice_holds_those_files_still_while_it_is_under_way(lo
     run = arriving("abc")
     for name, own in (("a", {"paths": ("f",)}), ("b", {"files": files, "paths": (paths,)}), ("c", {"paths": ("c",)})):
         task = run.state.tasks[name]
-        run.state = run.state.with_task(task.amended(collected=but(task.last.collected, **own)))
+        run.state = run.state.with_task(task.amended(collected=but(task.last_attempt.collected, **own)))
     lost(run, "a", *losses)
     change(run, "a", **loser)
     assert turns(run) == [first]
@@ -174,15 +174,15 @@ def test_nothing_lands_while_a_gate_is_in_doubt_or_after_it_failed_on_the_tip():
 def test_only_a_gate_that_was_green_earns_a_strike_and_a_landing_clears_it():
     for spec, own, red in (({}, (), ()), ({"breaker": 9}, (OWN,), ()), ({"breaker": 9}, (), ("tests",))):
         run = merged(serial(spec=spec, signals=own))
-        run.state = run.state._replace(red=frozenset(red))
+        run.state = run.state._replace(red_checks=frozenset(red))
         do(run, upcoming(run), status="error")
-        assert (run.state.strikes, run.state.tasks["a"].last.failure.cause) == ({}, "check")
+        assert (run.state.strikes, run.state.tasks["a"].last_attempt.failure.cause) == ({}, "check")
     run = checked(serial(spec={"breaker": 9}))
     assert not run.state.strikes
-    run.state = run.state._replace(strikes={"tests": 1}, streak=1, red=frozenset({"tests", "other"}))
+    run.state = run.state._replace(strikes={"tests": 1}, streak=1, red_checks=frozenset({"tests", "other"}))
     landed = do(run, land := upcoming(run))
     state, task = run.state, run.state.tasks["a"]
-    assert (state.strikes, state.streak, state.red, state.tip_tree) == ({}, 0, {"other"}, land.tree)
+    assert (state.strikes, state.streak, state.red_checks, state.tip_tree) == ({}, 0, {"other"}, land.tree)
     assert (state.commits, task.commit, task.successor_base) == ((BASE, landed.commit), landed.commit, landed.commit)
 
 
@@ -215,10 +215,10 @@ def test_nothing_lands_or_is_accepted_before_every_check_has_passed_on_todays_ti
     for _ in ("merge", "own", "tests"):
         refuses(run, land)
         refuses(run, act.Accept(task="a", attempt=1))
-        assert facts(run.state, land)["checks_passed"] is False
+        assert action_facts(run.state, land)["checks_passed"] is False
         do(run, upcoming(run))
     refuses(run, act.Accept(task="a", attempt=1))
-    assert cleared(run.state, run.state.tasks["a"])
+    assert has_passed_checks(run.state, run.state.tasks["a"])
     run.state = run.state._replace(commits=(BASE, OTHER))
     refuses(run, but(land, old_tip=OTHER))
 
@@ -240,10 +240,13 @@ def test_a_tree_with_no_change_is_accepted_on_the_tasks_own_checks():
 @pytest.mark.parametrize(("status", "lands"), [("failed", True), ("error", False)])
 def test_an_inherited_failure_is_excused_and_never_called_a_pass(status, lands):
     run = merged(serial())
-    run.state = run.state._replace(red=frozenset({"tests"}))
+    run.state = run.state._replace(red_checks=frozenset({"tests"}))
     do(run, upcoming(run), status=status)
-    assert (cleared(run.state, run.state.tasks["a"]), upcoming(run).kind) == (lands, "land" if lands else "retry")
-    assert facts(run.state, act.Accept(task="a", attempt=1))["checks"] == []
+    assert (has_passed_checks(run.state, run.state.tasks["a"]), upcoming(run).kind) == (
+        lands,
+        "land" if lands else "retry",
+    )
+    assert action_facts(run.state, act.Accept(task="a", attempt=1))["checks"] == []
 
 
 @pytest.mark.parametrize(
@@ -257,11 +260,14 @@ def test_an_inherited_failure_is_excused_and_never_called_a_pass(status, lands):
 def test_work_that_needs_an_approval_lands_only_with_one(asked, built):
     run = checked(serial(**asked), **built)
     refuses(run, land := upcoming(run), "was not approved")
-    assert (facts(run.state, land)["approval_asked"], facts(run.state, land)["approved"]) == (bool(asked), False)
+    assert (action_facts(run.state, land)["approval_asked"], action_facts(run.state, land)["approved"]) == (
+        bool(asked),
+        False,
+    )
     refuses(run, approval())
     refuses(hold(run), but(approval(), patch_sha256="1" * 64))
     start(run, approval())
-    assert facts(checked(run, **built).state, land)["approved"] is True
+    assert action_facts(checked(run, **built).state, land)["approved"] is True
     do(run, upcoming(run))
     assert run.state.tasks["a"].phase == "done"
 
@@ -270,7 +276,7 @@ def test_work_that_a_rule_held_is_not_let_through_by_a_later_decision():
     run = checked(serial())
     land, before = upcoming(run), run.state.tasks["a"]
     change(
-        run, "a", attempts=(before.last._replace(held_by=hold(run).state.tasks["a"].last.held_by),), phase="checking"
+        run, "a", attempts=(before.last_attempt._replace(held_by=hold(run).state.tasks["a"].last_attempt.held_by),), phase="checking"
     )
     refuses(run, land, "was not approved")
     with refused("nothing to approve"):
@@ -280,7 +286,7 @@ def test_work_that_a_rule_held_is_not_let_through_by_a_later_decision():
 def test_a_denied_landing_or_a_rejection_ends_the_attempt():
     run = checked(serial())
     run.add(but(allow(upcoming(run)), allowed=False, errors=("overflow",)))
-    assert run.state.tasks["a"].last.failure == Failure("denied", names=("test", "overflow"))
+    assert run.state.tasks["a"].last_attempt.failure == Failure("denied", names=("test", "overflow"))
     start(run := hold(checked(serial())), but(approval(), kind="reject"))
     assert upcoming(run) == act.Fail(task="a", attempt=1, cause="rejected")
     start(run, upcoming(run))
@@ -289,16 +295,20 @@ def test_a_denied_landing_or_a_rejection_ends_the_attempt():
 
 def test_under_regulated_a_landing_needs_the_signature_of_another_person():
     run = checked(serial())
-    run.state = run.state._replace(terms=REGULATED)
+    run.state = run.state._replace(last_start=REGULATED)
     refuses(run, land := upcoming(run), "nobody signed")
     refuses(hold(run), approval("one"), "must all be signed")
     refuses(signed(run), approval(), "must all be signed")
     refuses(run, approval("starter"), "who started the run")
-    assert [facts(run.state, approval(name))["by_starter"] for name in ("starter", "one", None)] == [True, False, False]
+    assert [action_facts(run.state, approval(name))["by_starter"] for name in ("starter", "one", None)] == [
+        True,
+        False,
+        False,
+    ]
     start(run, approval("one"))
     refuses(run, approval("one"), "already")
     start(run, approval("two"))
-    told = facts(checked(run).state, land)
+    told = action_facts(checked(run).state, land)
     assert (told["approvals"], told["approvers"]) == (2, ["one", "two"])
     start(run, land)
 
@@ -315,9 +325,9 @@ def test_a_hook_is_asked_after_the_checks_and_before_the_landing(status, then):
 @pytest.mark.parametrize("answer", ["approves", "refuses"])
 def test_a_review_comes_last_and_passes_only_on_a_reviewers_word(answer):
     run = checked(serial(signals=(REVIEW,)))
-    built, asking = run.state.tasks["a"].last.candidate.built, upcoming(run)
+    built, asking = run.state.tasks["a"].last_attempt.candidate.built, upcoming(run)
     [review] = asking.tasks
-    assert (review.id, review.subject.plain()) == ("a@asked.1", {"task": "a", "attempt": 1, "check": "asked"})
+    assert (review.id, review.subject.as_json_data()) == ("a@asked.1", {"task": "a", "attempt": 1, "check": "asked"})
     check = act.RunCheck(purpose="task", task="a", attempt=1, name="asked", commit=built.commit, tree=built.tree)
 
     def cannot_pass():
@@ -355,10 +365,10 @@ def test_only_an_unmet_until_asks_for_another_iteration(failing, status, cause):
 
 def test_a_resume_drops_the_candidate_and_its_results():
     before = checked(serial("ab")).state
-    task = resumed(before).tasks["a"]
-    assert (task.phase, task.last.candidate, task.last.speculative) == ("queued", None, None)
-    assert resumed(before).tasks["b"] == before.tasks["b"]
-    assert resumed(advance_to(act.Spawn)[0].state).tasks["t"].phase == "pending"
+    task = apply_resume(before).tasks["a"]
+    assert (task.phase, task.last_attempt.candidate, task.last_attempt.speculative) == ("queued", None, None)
+    assert apply_resume(before).tasks["b"] == before.tasks["b"]
+    assert apply_resume(advance_to(act.Spawn)[0].state).tasks["t"].phase == "pending"
 
 
 def test_untrusted_input_taints_the_branch_from_the_commit_that_it_landed_as():
@@ -376,7 +386,7 @@ def test_the_policy_is_told_what_would_land():
     impact = ev.Impact(**sizes, touches={"y": "f", "x": "f"}, touches_only=("x",))
     run = checked(serial(), files=2, findings=findings, impact=impact)
     land, task = upcoming(run), run.state.tasks["a"]
-    assert facts(run.state.with_task(task.amended(charged=10_000))._replace(spent=10_001), land) == {
+    assert action_facts(run.state.with_task(task.amended(charged=10_000))._replace(spent=10_001), land) == {
         **sizes,
         "role": "backend",
         "agent": "a",
@@ -401,27 +411,29 @@ def test_the_policy_is_told_what_would_land():
         "approvals": 0,
         "approvers": [],
     }
-    told = facts(run.state.with_task(task.amended(charged=10_001, candidate=None))._replace(spent=10_000), land)
+    told = action_facts(run.state.with_task(task.amended(charged=10_001, candidate=None))._replace(spent=10_000), land)
     assert [told[name] for name in ("run_cost_cents", "task_cost_cents", "files", "lines")] == [1, 2, 0, 0]
     agents = {"a": but(run.state.spec.agents["a"], provider="openai")}
-    assert facts(run.state._replace(spec=but(run.state.spec, agents=agents)), land)["provider"] == "openai"
-    task = task.amended(route=but(task.last.route, model="asked"))
+    assert action_facts(run.state._replace(spec=but(run.state.spec, agents=agents)), land)["provider"] == "openai"
+    task = task.amended(route=but(task.last_attempt.route, model="asked"))
     for said, model in ((None, "asked"), ("used", "used")):
-        state = run.state.with_task(task.amended(exited=but(task.last.exited, reported_model=said)))
-        assert facts(state, land)["model"] == model
+        state = run.state.with_task(task.amended(exited=but(task.last_attempt.exited, reported_model=said)))
+        assert action_facts(state, land)["model"] == model
 
 
 def test_only_a_commit_on_which_every_gate_is_green_is_promotable():
     run, promote = advance_to(act.Promote)
     state, built = run.state, ev.Merged(permit=0, commit=OTHER, tree=OTHER, files=1)
-    assert facts(state, promote) == {"checks_passed": True, "unchecked_merge": False}
-    assert not promotable(state, OTHER) and not promotable(state._replace(red=frozenset({"tests"})), state.tip)
+    assert action_facts(state, promote) == {"checks_passed": True, "unchecked_merge": False}
+    assert not is_promotable(state, OTHER) and not is_promotable(
+        state._replace(red_checks=frozenset({"tests"})), state.tip
+    )
     for statuses, green in (((), False), (("failed",), False), (("passed",), True)):
         results = tuple(ev.Checked(permit=0, name="tests", status=status) for status in statuses)
         state = state._replace(promotion=Promotion("checking", BASE, Candidate(BASE, built, results)))
-        assert (promotable(state, OTHER), promotable(state, state.tip)) == (green, False)
-        assert facts(state, promote)["unchecked_merge"] is False
-    assert facts(state._replace(spec=but(state.spec, gates=())), promote)["unchecked_merge"] is True
+        assert (is_promotable(state, OTHER), is_promotable(state, state.tip)) == (green, False)
+        assert action_facts(state, promote)["unchecked_merge"] is False
+    assert action_facts(state._replace(spec=but(state.spec, gates=())), promote)["unchecked_merge"] is True
 
 
 def test_a_run_is_promoted_only_if_it_has_green_work_to_give():
@@ -437,7 +449,7 @@ def test_a_run_is_promoted_only_if_it_has_green_work_to_give():
     ):
         assert list(decide(run.state._replace(**fields))) == [action]
     assert not list(decide(run.state._replace(intake="open")))
-    assert (upcoming(moved()[0]), verdict(advance_to(act.Seal, "red")[0].state)) == (
+    assert (upcoming(moved()[0]), final_status(advance_to(act.Seal, "red")[0].state)) == (
         act.CatchUp(onto=OTHER, change=run.state.tip),
         "failed",
     )

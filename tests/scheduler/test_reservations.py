@@ -3,7 +3,7 @@
 import pytest
 
 from bernstein.evidence.records import actions as act
-from bernstein.evidence.records.commands import Post, PostTasks
+from bernstein.evidence.records.commands import PostedTask, PostTasks
 from bernstein.evidence.records.environment import Endpoint
 from bernstein.evidence.records.spec import Task
 from bernstein.scheduler.decide import decide
@@ -15,7 +15,7 @@ CAP = 1000
 
 def post(run, name, parent=None):
     task = Task(id=name, title="T", description=DIGEST, vouched=False, depends_on=(parent,) if parent else ())
-    posted = Post(task=task, details=DIGEST, fingerprint=DIGEST, parent=parent)
+    posted = PostedTask(task=task, details=DIGEST, fingerprint=DIGEST, parent=parent)
     run.add(allow(PostTasks(by="me", worker=parent, posts=(posted,))))
     run.fates[name] = ["good"]
 
@@ -40,7 +40,7 @@ def test_tasks_that_share_a_cap_wait_for_each_others_reservations(second, waits)
     run = Simulation(make_spec((), api="served", task_budget=CAP, max_agents=4), {})
     post(run, "parent")
     start_agents(run)
-    [parents_agent] = run.state.open.items()
+    [parents_agent] = run.state.open_permits.items()
     for name, parent in (("one", "parent"), ("two", "parent"), ("other", None)):
         post(run, name, parent)
     run.add(run.outcome(*parents_agent))

@@ -14,7 +14,7 @@ from bernstein.crypto.canonical import jcs
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.actions import Spawn
 from bernstein.identity.cards import verify_card
-from bernstein.identity.trust import Trust
+from bernstein.identity.trust import TrustedKeys
 from tests.support.api import Api
 
 A2A, ORIGINAL = "/.well-known/agent-card.json", "/.well-known/agent.json"
@@ -58,7 +58,7 @@ def test_both_cards_verify_with_the_exported_keys_and_hold_nothing_of_the_reques
     spawn = Spawn(**same, prompt="b" * 64, card="c" * 64, timeout_s=1)
     for one in (card, original):
         with pytest.raises(EvidenceError, match="malformed"):
-            verify_card(jcs(one), Trust.of([trust]), "r", spawn, None)
+            verify_card(jcs(one), TrustedKeys.of([trust]), "r", spawn, None)
 
     [interface] = card["supportedInterfaces"]
     assert (interface["url"], original["url"]) == (api.url, api.url)

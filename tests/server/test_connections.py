@@ -19,7 +19,7 @@ async def slow_answer(scope, receive, send):
 def test_a_connection_is_closed_when_no_whole_request_comes_and_never_during_an_answer(monkeypatch, sent, answers):
     monkeypatch.setattr(hosting, "MAX_IDLE_S", 0.2)
     options = {"ws": "none", "lifespan": "off", "log_config": None, "timeout_keep_alive": 600}
-    server = uvicorn.Server(uvicorn.Config(slow_answer, http=hosting.Connection, **options))
+    server = uvicorn.Server(uvicorn.Config(slow_answer, http=hosting.IdleClosingConnection, **options))
 
     async def until_closed(listener, client):
         serving = asyncio.ensure_future(server.serve([listener]))

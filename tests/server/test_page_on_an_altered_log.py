@@ -6,8 +6,8 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
-from bernstein.api.evidence_admin import Keeper
-from bernstein.log.chain import PAGE
+from bernstein.api.evidence_admin import EvidenceAdmin
+from bernstein.log.chain import PAGE_RECORDS
 from tests.server.test_mcp import over_stdio
 from tests.support.api import REVIEWER, Api, task
 from tests.support.browser import chromium, look, new_page
@@ -104,7 +104,7 @@ def test_a_torn_line_that_is_set_aside_is_not_taken_for_an_alteration(waiting):
 
 def test_the_command_line_refuses_even_where_the_index_would_step_over_the_record(project, monkeypatch):
     monkeypatch.setattr("os.environ", project.env)
-    Keeper(project.root).note([*["filler"] * (PAGE + 9), "the truth", *["filler"] * PAGE])
+    EvidenceAdmin(project.root).add_notes([*["filler"] * (PAGE_RECORDS + 9), "the truth", *["filler"] * PAGE_RECORDS])
     monkeypatch.undo()
     project.run(step("a", "touch a"), flags=("--approval", "review"), code=3)
     project("status", code=0)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from bernstein.api.projection import Board
+from bernstein.api.projection import RunProjection
 from bernstein.engine.control import socket as control
-from bernstein.engine.control.socket import Request
+from bernstein.engine.control.socket import ControlRequest
 from tests.server.test_tasks import CALL, WORKER
 from tests.support.api import Api, task
 from tests.support.forks import children_of
@@ -89,8 +89,10 @@ def test_an_engine_keeps_its_run_until_the_commands_that_it_took_are_logged(tmp_
             logged.append(request.command)
             return "taken"
 
-        async with control.listening(tmp_path, obey):
-            answer = asyncio.create_task(asyncio.to_thread(control.tell_engine, tmp_path, Request(command="give")))
+        async with control.serve_control_socket(tmp_path, obey):
+            answer = asyncio.create_task(
+                asyncio.to_thread(control.send_to_engine, tmp_path, ControlRequest(command="give"))
+            )
             await taken.wait()
         assert (list(logged), await answer) == (["give"], "taken")
 
@@ -214,9 +216,9 @@ def test_a_run_that_ends_between_two_looks_is_not_shown_as_interrupted(project, 
     latch.reached()
     for name in ("HOME", "XDG_STATE_HOME"):
         monkeypatch.setenv(name, project.env[name])
-    board = Board(project.root)
-    [seen] = board.refresh().runs.values()
-    assert board.summary(seen).status == "running"
+    projection = RunProjection(project.root)
+    [seen] = projection.refresh().runs.values()
+    assert projection.summary(seen).status == "running"
     latch.release()
     running.finish()
-    assert board.summary(seen).status == "done"
+    assert projection.summary(seen).status == "done"

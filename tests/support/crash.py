@@ -13,10 +13,10 @@ from unittest.mock import patch
 
 from bernstein.cli.main import main
 from bernstein.log import files, layout
-from bernstein.log.writer import Writer
+from bernstein.log.writer import LogWriter
 
 when, name = sys.argv.pop(1).split(":")
-append, appends = Writer.append_all, itertools.count()
+append, appends = LogWriter.append_all, itertools.count()
 
 
 def die():
@@ -53,5 +53,5 @@ def crashing(writer, run_id, entries):
     return die()
 
 
-Writer.append_all = crashing
+LogWriter.append_all = crashing
 main()

@@ -7,16 +7,16 @@ from functools import cache
 from pathlib import Path
 
 from bernstein.evidence.records.events import Decided
-from bernstein.identity.trust import Trust
+from bernstein.identity.trust import TrustedKeys
 from bernstein.lineage.loading import load, load_runs
-from bernstein.log.reader import Basis
+from bernstein.log.reader import TrustRoot
 from bernstein.log.store import Store
 from tests.support.people import People
 from tests.support.project import Project, gate, step
 from tests.support.rules import forbid, policy
 
 EXAMPLES = Path(__file__).parents[2] / "audit/examples/format-1"
-TRUST = Trust.read([EXAMPLES / "trust.json"])
+TRUST = TrustedKeys.read([EXAMPLES / "trust.json"])
 LINES = "".join(f"{number}\n" for number in range(30))
 
 
@@ -34,7 +34,7 @@ def example():
     """The frozen log, as a store and with the records of its two runs."""
     store = Store(folder())
     shutil.copytree(EXAMPLES / "log", store.audit)
-    return store, load_runs(store, Basis(TRUST), None)[0]
+    return store, load_runs(store, TrustRoot(TRUST), None)[0]
 
 
 @cache
@@ -55,8 +55,8 @@ def signed_run():
         project("approve", name, *people.key("bo"), code=0)
     project("resume", code=0)
     (path := project.base / "trust.json").write_text(project("keys", "export", code=0).out)
-    project.trust = Trust.read([path])
-    project.loaded = load(Store(project.root), Basis(project.trust), "latest")
+    project.trust = TrustedKeys.read([path])
+    project.loaded = load(Store(project.root), TrustRoot(project.trust), "latest")
     project.history = project.loaded.history()
     return project
 

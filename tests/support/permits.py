@@ -3,10 +3,10 @@
 import asyncio
 from functools import cache
 
-from bernstein.config.policy_cases import ordinary_facts
+from bernstein.config.policy_cases import default_facts
 from bernstein.evidence.records.record import Record
 from bernstein.log.writer import Receipt
-from bernstein.policy.gate import Gate
+from bernstein.policy.gate import PolicyGate
 from bernstein.policy.rules import Rules
 
 
@@ -19,4 +19,6 @@ def permit(action, actor="scheduler"):
     async def append(actor, events):
         return Receipt((Record(0, "", "run", actor, events[0]),), b"")
 
-    return asyncio.run(Gate(standard(), "run", append).request(actor, action, ordinary_facts(standard(), action.kind)))
+    return asyncio.run(
+        PolicyGate(standard(), "run", append).request(actor, action, default_facts(standard(), action.kind))
+    )

@@ -2,13 +2,13 @@
 
 import pytest
 
-from tests.support.model import KEYS, Model
+from tests.support.model import KEYS, ScriptedModel
 from tests.support.outside import Certificates
 
 
 @pytest.fixture
 def keyless_model():
-    with Model() as server:
+    with ScriptedModel() as server:
 
         class Keyless(server.RequestHandlerClass):
             def _has_key(self):
@@ -23,7 +23,7 @@ def keyless_model():
 def company_model(tmp_path):
     (folder := tmp_path / "certificates").mkdir()
     certificates = Certificates(folder)
-    with Model(certificates.server("localhost", mutual=True)) as server:
+    with ScriptedModel(certificates.server("localhost", mutual=True)) as server:
         server.clm = {
             "CLM_ENDPOINT": f"https://localhost:{server.server_address[1]}",
             "CLM_TOKEN": KEYS["openai"],

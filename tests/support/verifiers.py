@@ -3,7 +3,7 @@
 import runpy
 from pathlib import Path
 
-from bernstein.api.review import Review
+from bernstein.api.review import EvidenceReader
 from bernstein.errors import EvidenceError, UndecidedError
 
 AUDIT = Path(__file__).parents[2] / "audit"
@@ -14,12 +14,12 @@ def ours(trust, evidence):
     """`evidence` is a bundle, or a folder `.sdd/audit`."""
     try:
         if evidence.is_file():
-            found = Review(evidence.parent, [trust]).bundle(evidence)
-            return 3 if found.run.doubted(found.bundle.signers) else 0, ""
-        log = Review(evidence.parents[1], [trust]).audit().log
+            found = EvidenceReader(evidence.parent, [trust]).verify_bundle(evidence)
+            return 3 if found.run.has_revoked_key(found.bundle.key_history) else 0, ""
+        log = EvidenceReader(evidence.parents[1], [trust]).verify_log().log
     except (EvidenceError, UndecidedError) as error:
         return error.exit_code, str(error)
-    return 3 if log.proof.unproved or log.proof.signers.doubted() or log.withheld else 0, ""
+    return 3 if log.verified_head.unproved or log.verified_head.key_history.revoked_ranges() or log.withheld else 0, ""
 
 
 def both(trust, evidence):

@@ -5,9 +5,9 @@ import contextlib
 import os
 from unittest import mock
 
-from bernstein.api.projection import Board
-from bernstein.tui.app import Live
-from bernstein.tui.client import Link
+from bernstein.api.projection import RunProjection
+from bernstein.tui.app import DashboardApp
+from bernstein.tui.client import DashboardClient
 
 
 class Watcher:
@@ -30,7 +30,7 @@ class Watcher:
 @contextlib.asynccontextmanager
 async def watching(project, size=(140, 40), run=None):
     with mock.patch.dict(os.environ, project.env | {"USER": "ann"}, clear=True):
-        board = Board(project.root, run)
-        with board.following():
-            async with Live(Link(board)).run_test(size=size, notifications=True) as pilot:
+        projection = RunProjection(project.root, run)
+        with projection.following():
+            async with DashboardApp(DashboardClient(projection)).run_test(size=size, notifications=True) as pilot:
                 yield Watcher(pilot)

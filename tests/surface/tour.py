@@ -27,7 +27,7 @@ from tests.support.calling import PRICES
 from tests.support.github_pulls import on_github
 from tests.support.histories import SIZES, World
 from tests.support.machines import new_machine
-from tests.support.model import Model
+from tests.support.model import ScriptedModel
 from tests.support.project import Project, gate, python, step
 from tests.support.trackers import GitHubIssues
 from tests.surface.declared import members
@@ -321,7 +321,7 @@ LEGS = {
 def tour(base, leg):
     project = Project(base / "first")
     try:
-        with Model() as model:
+        with ScriptedModel() as model:
             project.use(model)
             for part in LEGS[leg]:
                 part(project)

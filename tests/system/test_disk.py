@@ -38,7 +38,7 @@ def test_keys_records_checkpoints_blobs_and_archives_all_get_a_full_sync(macos, 
     writer.append(None, "operator", [Note(text="one")])
     [day] = store.audit.glob("*.jsonl")
     written = {day.stat().st_ino}
-    days.pack(store.audit, day.name)
+    days.archive_day(store.audit, day.name)
     written |= {path.stat().st_ino for path in (*store.audit.rglob("*"), *(tmp_path / "keys").iterdir())}
     assert (written - set(full), plain) == (set(), [])
 

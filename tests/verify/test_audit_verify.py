@@ -9,8 +9,8 @@ import rfc8785
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from bernstein.errors import EvidenceError
-from bernstein.identity.trust import Trust
-from bernstein.log.reader import Basis
+from bernstein.identity.trust import TrustedKeys
+from bernstein.log.reader import TrustRoot
 from bernstein.log.store import Store
 from bernstein.verify.log import verify_log
 from tests.support.forge import first, rewrite
@@ -100,14 +100,14 @@ def test_missing_evidence_and_another_signer_fail(finished, tmp_path):
 
 
 def test_every_blob_is_checked(finished):
-    store, basis = Store(finished.root), Basis(Trust.read([finished.trust]))
+    store, trust_root = Store(finished.root), TrustRoot(TrustedKeys.read([finished.trust]))
     blobs = list((finished.audit / "blobs").iterdir())
-    assert len(blobs) == verify_log(store, basis).blobs > 10
+    assert len(blobs) == verify_log(store, trust_root).blobs > 10
     for blob in blobs:
         data = blob.read_bytes()
         blob.write_bytes(data + b" ")
         with pytest.raises(EvidenceError, match=blob.name):
-            verify_log(store, basis)
+            verify_log(store, trust_root)
         blob.write_bytes(data)
 
 

@@ -11,16 +11,16 @@ from bernstein.crypto.canonical import sha256
 from bernstein.evidence.records.sources import Source
 from bernstein.git.commits import Commit, list_commits
 from bernstein.git.repository import Repository
-from bernstein.identity.allowed_signers import People
+from bernstein.identity.allowed_signers import AllowedSigners
 from bernstein.identity.keyring import Keyring
-from bernstein.identity.trust import Trust
+from bernstein.identity.trust import TrustedKeys
 from bernstein.lineage.records import patch_digest
-from bernstein.log.bundle import header_of, make_bundle
-from bernstein.verify.approvals import listed_in
+from bernstein.log.bundle import make_bundle, read_header
+from bernstein.verify.approvals import recorded_allowed_signers
 from bernstein.verify.bundle import verify_bundle
-from bernstein.verify.ci_gate import Requirements, judge
-from bernstein.verify.commits import check_delivery, claimed_work, match_commit
-from bernstein.verify.git_evidence import Bundles, trailer_checkpoints
+from bernstein.verify.ci_gate import Requirements, judge_commit
+from bernstein.verify.commits import check_attempt_commit, claimed_work, match_commit
+from bernstein.verify.git_evidence import GitBundles, trailer_checkpoints
 from bernstein.verify.landings import check_approved_change
 from bernstein.verify.lineage import verify_lineage
 from bernstein.verify.run_rules import RunNotes, check_run
@@ -39,11 +39,11 @@ def run():
 
 
 def check_signatures(run, records, own_list=None):
-    check_run(records, run.loaded.blobs, run.loaded.proof.signers, own_list)
+    check_run(records, run.loaded.blobs, run.loaded.verified_head.key_history, own_list)
 
 
 def listed(run, **names):
-    return People.parse("".join(run.people.line(key, name) for key, name in names.items()), "list")
+    return AllowedSigners.parse("".join(run.people.line(key, name) for key, name in names.items()), "list")
 
 
 def test_a_start_is_signed_by_its_starter_at_its_own_time(run):
@@ -63,7 +63,11 @@ def test_a_start_is_signed_by_its_starter_at_its_own_time(run):
     ):
         with refused(reason):
             check_signatures(run, [record])
-    for read, policy in ((listed_in, b"[]"), (listed_in, b'{"allowed_signers":"x"}'), (rules_in, b"{}")):
+    for read, policy in (
+        (recorded_allowed_signers, b"[]"),
+        (recorded_allowed_signers, b'{"allowed_signers":"x"}'),
+        (rules_in, b"{}"),
+    ):
         with refused("cannot be"):
             read(policy)
 
@@ -110,7 +114,7 @@ def test_a_landing_cannot_claim_more_approvers_than_signed(run):
 
 def test_only_a_file_that_git_had_to_merge_may_differ_from_the_signed_one(run):
     first, last = run.history.landed
-    snapshot = next(one for one in run.history.deliveries if one.action.task == "end" and not one.landed)
+    snapshot = next(one for one in run.history.commits if one.action.task == "end" and not one.landed)
 
     def files(*words):
         kinds = {"+": "added", "-": "deleted", "~": "modified"}
@@ -120,7 +124,7 @@ def test_only_a_file_that_git_had_to_merge_may_differ_from_the_signed_one(run):
     def check(meanwhile, signed, landed):
         collected = run.history.attempt(last).collected.model_copy(update={"patch_sha256": patch_digest(signed)})
         deliveries = [replace(snapshot, files=signed), replace(first, files=meanwhile), replace(last, files=landed)]
-        history = replace(with_attempt(run.history, "end", collected=collected), deliveries=deliveries)
+        history = replace(with_attempt(run.history, "end", collected=collected), commits=deliveries)
         check_approved_change(history, deliveries[-1])
 
     check(files("~f"), files("~f", "+g"), files("~f'", "+g"))
@@ -135,7 +139,7 @@ def test_only_a_file_that_git_had_to_merge_may_differ_from_the_signed_one(run):
         with refused("g did not land as it was signed"):
             check(*case)
     with refused("the patch that was signed"):
-        check_approved_change(replace(run.history, deliveries=[first, last]), last)
+        check_approved_change(replace(run.history, commits=[first, last]), last)
 
 
 def test_a_bundle_holds_exactly_the_blobs_that_it_promises(run, monkeypatch):
@@ -147,7 +151,7 @@ def test_a_bundle_holds_exactly_the_blobs_that_it_promises(run, monkeypatch):
 
     def verify(blobs, *erased):
         lines = [record.line for record in records]
-        data = make_bundle(lines, records[-1], blobs, erased, run.loaded.proof.signers, keys, text=True)
+        data = make_bundle(lines, records[-1], blobs, erased, run.loaded.verified_head.key_history, keys, text=True)
         return verify_bundle(data, "bundle", run.trust)
 
     assert verify(fewer, prompt).withheld == 1
@@ -258,11 +262,11 @@ def test_work_that_was_not_promoted_is_compared_with_the_runs_branch(run, repos)
 def test_a_squash_of_two_runs_is_held_to_both_in_the_order_in_which_they_landed(run):
     repo = copy(SQUASH, CLAIM + "\nBernstein-Run:other")
     first, last = run.history.landed
-    other = replace(run.history, state=run.history.state._replace(run_id="other"), deliveries=[last])
+    other = replace(run.history, state=run.history.state._replace(run_id="other"), commits=[last])
     [squash] = list_commits(repo, "-1", "HEAD")
-    assert match_commit(repo, squash, [other, replace(run.history, deliveries=[first])]) == "content"
+    assert match_commit(repo, squash, [other, replace(run.history, commits=[first])]) == "content"
     with refused("no evidence of run other"):
-        verify_lineage(run.loaded, repo, Bundles(repo, None).evidence)
+        verify_lineage(run.loaded, repo, GitBundles(repo, None).evidence)
 
 
 def test_a_prompt_and_what_it_drew_on_must_be_there_as_recorded(run, repos):
@@ -297,7 +301,7 @@ def test_a_commit_has_exactly_its_records_its_parent_its_tree_and_the_signed_cha
         (with_attempt(history, "end", collected=other), last, "not what merging the signed commit"),
     ):
         with refused(reason):
-            check_delivery(repos["whole"], told, delivery)
+            check_attempt_commit(repos["whole"], told, delivery)
 
 
 def test_a_commit_can_claim_only_work_that_landed(run):
@@ -306,7 +310,7 @@ def test_a_commit_can_claim_only_work_that_landed(run):
         return [one.action.task for one in claimed_work(Commit("id", (), message), history)]
 
     assert (claimed(run.history), claimed(run.history, "end")) == (["top", "end"], ["end"])
-    for case in ((run.history, "end", "other"), (replace(run.history, deliveries=[]),)):
+    for case in ((run.history, "end", "other"), (replace(run.history, commits=[]),)):
         with refused("did not land"):
             claimed(*case)
 
@@ -321,11 +325,11 @@ def test_only_the_runs_own_commits_match_exactly(run, repos):
 
 
 def test_the_gate_judges_each_commit_by_the_bundle_that_travels_with_it(run, repos):
-    bundles, name = Bundles(repos["whole"], {run.key_dir.name: run.trust}.get), run.history.state.run_id
+    bundles, name = GitBundles(repos["whole"], {run.key_dir.name: run.trust}.get), run.history.state.run_id
 
     def judged(copy, commit="HEAD", require=True):
         [found] = list_commits(repos[copy], "-1", commit)
-        return judge(found, replace(bundles, repo=repos[copy]), Requirements(require, ("unconfined",)))
+        return judge_commit(found, replace(bundles, repo=repos[copy]), Requirements(require, ("unconfined",)))
 
     found = judged("whole")
     assert (found.verdict, found.matched, found.runs) == ("verified", "exact", (name,))
@@ -335,19 +339,19 @@ def test_the_gate_judges_each_commit_by_the_bundle_that_travels_with_it(run, rep
     with refused("no evidence of run other"):
         bundles.of("other")
     with refused("the evidence of another run"):
-        Bundles(copy("update-ref refs/bernstein/evidence/other refs/bernstein/evidence/{run}"), bundles.trust_for).of(
-            "other"
-        )
+        GitBundles(
+            copy("update-ref refs/bernstein/evidence/other refs/bernstein/evidence/{run}"), bundles.trust_for
+        ).of("other")
 
 
 def test_each_trailers_checkpoint_is_a_witness_that_anyone_could_have_written(run, repos):
-    found = trailer_checkpoints(repos["whole"], run.loaded.proof.checkpoint.origin, run.trust)
-    assert [(witness.hearsay, witness.later_keys) for witness in found] == [(True, ())] * 3
+    found = trailer_checkpoints(repos["whole"], run.loaded.verified_head.checkpoint.origin, run.trust)
+    assert [(witness.unauthenticated, witness.later_keys) for witness in found] == [(True, ())] * 3
 
 
 def test_a_bundle_tells_of_a_later_key_and_a_run_under_a_revoked_one_is_undecided():
     text = (EXAMPLES / "good/with-text.jsonl").read_text()
-    header, before = header_of(text.encode(), ""), Trust.read([EXAMPLES / "trust-before-rotation.json"])
+    header, before = read_header(text.encode(), ""), TrustedKeys.read([EXAMPLES / "trust-before-rotation.json"])
     origin = header.checkpoint.partition("\n")[0]
     message = f"Bernstein-Run:{header.run_id}\nBernstein-Log:{origin}\nBernstein-Checkpoint:YQ=="
     keep = f"update-ref refs/bernstein/evidence/{header.run_id} HEAD"
@@ -356,4 +360,4 @@ def test_a_bundle_tells_of_a_later_key_and_a_run_under_a_revoked_one_is_undecide
     assert witness.later_keys == tuple(TRUST.checkpoint_keys)
     revoked = replace(TRUST, revoked_keys={str(before.checkpoint_keys[0]): 0})
     [commit] = list_commits(repo, "-1", "HEAD")
-    assert judge(commit, Bundles(repo, lambda _: revoked), Requirements(True)).verdict == "undecided"
+    assert judge_commit(commit, GitBundles(repo, lambda _: revoked), Requirements(True)).verdict == "undecided"

@@ -7,7 +7,7 @@ import pytest
 
 from bernstein.crypto.note import Checkpoint
 from bernstein.evidence.records.text import unescape_path
-from bernstein.identity.trust import Trust
+from bernstein.identity.trust import TrustedKeys
 from tests.support.forge import first, rewrite
 from tests.support.project import Project, step
 
@@ -41,7 +41,7 @@ def test_lineage_is_exact_for_every_kind_of_file_and_change(finished):
 
 def test_a_landed_commit_carries_a_checkpoint_that_covers_its_permit(finished):
     note = base64.b64decode(finished.git("log", "-1", "--format=%(trailers:key=Bernstein-Checkpoint,valueonly)"))
-    checkpoint = Checkpoint.verified(note, Trust.read([finished.trust]).checkpoint_keys)
+    checkpoint = Checkpoint.from_verified_note(note, TrustedKeys.read([finished.trust]).checkpoint_keys)
     # Other records may share the permit's write, and so its checkpoint.
     landed = finished.records("task.landed")[-1]
     permit = finished.records()[landed["details"]["permit"]]

@@ -20,8 +20,8 @@ def test_a_newer_field_is_written_only_when_it_has_another_value_than_its_defaul
         retried: int = 0
 
     usual = {"permit": 1, "name": "tests", "status": "passed"}
-    assert Later(**usual).plain() == ev.Checked(**usual).plain()
-    assert Later(**usual, retried=2).plain() == ev.Checked(**usual).plain() | {"retried": 2}
+    assert Later(**usual).as_json_data() == ev.Checked(**usual).as_json_data()
+    assert Later(**usual, retried=2).as_json_data() == ev.Checked(**usual).as_json_data() | {"retried": 2}
 
 
 def test_what_the_first_release_wrote_is_written_the_same_today():

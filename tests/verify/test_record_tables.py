@@ -18,19 +18,19 @@ from bernstein.evidence.blob_references import named_blobs
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records import operator_actions
 from bernstein.evidence.records.actions import AddTasks
-from bernstein.evidence.records.spec import Subject, Task
+from bernstein.evidence.records.spec import ReviewSubject, Task
 from bernstein.log.blobs import Blobs
-from bernstein.log.holds_and_uploads import Sent, Upkeep
-from bernstein.log.reader import Basis
+from bernstein.log.holds_and_uploads import HoldsAndUploads, StoredUpload
+from bernstein.log.reader import TrustRoot
 from bernstein.log.store import Store
 from bernstein.policy.rules import SCHEMA, Rules
 from bernstein.verify import original
 from bernstein.verify.bundle import verify_bundle
 from bernstein.verify.log import verify_log
-from bernstein.verify.run_rules import Auditor, check_card, check_placed
-from bernstein.verify.simulation import amended, rehear
-from bernstein.verify.sink_copies import Copies, Mirrored, compare
-from bernstein.verify.timestamps import Stamp, check_token, read_certificates
+from bernstein.verify.run_rules import RunChecker, check_card, check_placed
+from bernstein.verify.simulation import simulate_decisions, with_new_files
+from bernstein.verify.sink_copies import SinkComparison, SinkContents, compare
+from bernstein.verify.timestamps import VerifiedTimestamp, check_token, read_certificates
 from tests.support.once import EXAMPLES, TRUST, changed, example, find, kind, until
 from tests.support.refusals import refused
 from tests.support.rules import forbid
@@ -59,7 +59,7 @@ def records(loaded):
 
 def test_the_example_log_is_counted_and_shown_record_by_record():
     seen = []
-    found = verify_log(example()[0], Basis(TRUST), [ROOT], watch=lambda *pair: seen.append(pair))
+    found = verify_log(example()[0], TrustRoot(TRUST), [ROOT], watch=lambda *pair: seen.append(pair))
     assert (found.cards, found.blobs, found.erased, found.hmac_checked) == (6, 26, 4, False)
     assert [(stamp.records, stamp.trusted) for stamp in found.stamps] == [(103, True)]
     assert [record.seq for record, _ in seen] == [seq for seq in range(104) if seq != 69]
@@ -89,7 +89,7 @@ class Log:
         return self.add(ev.Decided(**{"action": action} | usual | fields))
 
     def verify(self):
-        return verify_log(self.store, self.store.own_basis())
+        return verify_log(self.store, self.store.own_trust_root())
 
 
 @pytest.fixture
@@ -189,7 +189,7 @@ def test_a_token_answers_one_request_for_one_checkpoint_under_a_trusted_root(tmp
     (der := tmp_path / "root.der").write_bytes(ssl.PEM_cert_to_DER_cert(ROOT.read_text()))
     stamp = check_token(token, note, 3, [der])
     assert len(read_certificates([der, ROOT])) == 2
-    assert (stamp.trusted, check_token(token, note, 3, [])) == (True, Stamp(3, stamp.time, False))
+    assert (stamp.trusted, check_token(token, note, 3, [])) == (True, VerifiedTimestamp(3, stamp.time, False))
     for arguments, reason in (
         ((token, note + b"x", 3, []), "not a timestamp of this checkpoint"),
         ((token, note, 3, [], 1), "another request"),
@@ -203,7 +203,7 @@ def test_a_token_answers_one_request_for_one_checkpoint_under_a_trusted_root(tmp
 
 
 def test_a_card_holds_only_for_its_own_attempt_key_and_time(loaded, records):
-    spawn, signers = find(records, "spawn"), loaded.proof.signers
+    spawn, signers = find(records, "spawn"), loaded.verified_head.key_history
     assert check_card(spawn, loaded.blobs, signers).task == "second"
     assert check_card(changed(spawn, allowed=False), loaded.blobs, signers) is None
     for record, reason in (
@@ -225,9 +225,9 @@ def test_a_card_holds_only_for_its_own_attempt_key_and_time(loaded, records):
 
 
 def audit(loaded, records):
-    auditor = Auditor(loaded.blobs)
+    auditor = RunChecker(loaded.blobs)
     for record in records:
-        auditor.in_run(record, loaded.proof.signers)
+        auditor.check_record(record, loaded.verified_head.key_history)
     return auditor
 
 
@@ -278,7 +278,7 @@ def test_replay_stops_at_the_first_action_fact_or_verdict_that_differs(loaded, r
 @pytest.mark.usefixtures("same_scheduler")
 def test_tickets_may_come_at_any_time_and_a_review_only_when_it_is_due(loaded, records):
     route, task = find(records, "route"), Task(id="t", title="T", description=NOTHING)
-    review = task.model_copy(update={"subject": Subject(task="second", attempt=1, check="c")})
+    review = task.model_copy(update={"subject": ReviewSubject(task="second", attempt=1, check="c")})
 
     def difference(task, place):
         record = replace(changed(route, facts={}, rules=()), seq=place.seq)
@@ -294,7 +294,7 @@ def test_a_simulation_asks_new_rules_about_the_paths_that_landed(loaded, records
     path = find(records, "lineage.file").event.path
     asks = f'when {{ context.touches.contains("{path}") && context.touches_only.contains("{path}") }}'
     rules = Rules.shipped([], {"new": forbid("x", "land", asks)})
-    found = list(rehear(replace(loaded, runs={"run": records}), rules))
+    found = list(simulate_decisions(replace(loaded, runs={"run": records}), rules))
     assert [(kind(one.record), one.would_be.rules, one.touches) for one in found if one.would_be != one.was] == [
         ("land", ("x",), {path: path})
     ]
@@ -309,7 +309,7 @@ def test_a_new_file_takes_the_place_of_the_one_with_its_name_or_its_rule():
 
     old = rules("//old", standard_cedar="s", a="a", b="b", c="c")
     new = rules("//new", standard_cedar="s", airgap_cedar="g", regulated_cedar="r", a="z", d="b")
-    found = {name: text[-3:] for name, text in amended(old, new, ["airgap"]).sources.items()}
+    found = {name: text[-3:] for name, text in with_new_files(old, new, ["airgap"]).sources.items()}
     assert found == dict.fromkeys([SCHEMA, "airgap.cedar", "a", "d"], "new") | {"standard.cedar": "old", "c": "old"}
 
 
@@ -320,21 +320,21 @@ def note_of(size):
 def test_a_sink_must_hold_the_newest_checkpoint_and_each_bundle_that_it_was_sent():
     def sent(seq, name, run=None, sink="url"):
         upload = operator_actions.Upload(sink=sink, host="", port=0, run=run)
-        return Sent(seq, upload, ev.Stored(permit=seq - 1, name=name))
+        return StoredUpload(seq, upload, ev.Stored(permit=seq - 1, name=name))
 
     uploads = [sent(2, "checkpoints/0"), sent(4, "checkpoints/1"), sent(6, "bundles/a", "a"), sent(8, "checkpoints/2")]
     uploads += [sent(9, "bundles/a", "a", "other"), sent(10, "checkpoints/3", sink="other"), sent(20, "checkpoints/4")]
-    upkeep = Upkeep(sent=uploads, sealed={"a": 7, "b": 8, "c": 20})
+    upkeep = HoldsAndUploads(sent=uploads, sealed={"a": 7, "b": 8, "c": 20})
     notes = {"checkpoints/1": note_of(4), "checkpoints/2": note_of(8), "bundles/a": note_of(3)}
     notes |= {f"artifacts/{name}": None for name in "abc"}
-    copies = Copies("alias", notes, 5, ("x",))
-    assert compare(copies, upkeep, 20) == Mirrored("alias", 8, 2, 1, 3, 5, 1, ("b",), ("x",))
-    assert [witness.note for witness in copies.witnesses()] == [note_of(3), note_of(4), note_of(8)]
+    copies = SinkContents("alias", notes, 5, ("x",))
+    assert compare(copies, upkeep, 20) == SinkComparison("alias", 8, 2, 1, 3, 5, 1, ("b",), ("x",))
+    assert [witness.note for witness in copies.known_checkpoints()] == [note_of(3), note_of(4), note_of(8)]
     for lost in ("checkpoints/2", "bundles/a"):
         with refused(f"no longer holds {lost}"):
             compare(replace(copies, notes={name: notes[name] for name in notes.keys() - {lost}}), upkeep, 20)
     with refused("an empty sink proves nothing"):
-        replace(copies, notes={"artifacts/a": None}).witnesses()
+        replace(copies, notes={"artifacts/a": None}).known_checkpoints()
 
 
 def originals_lines(*schemes):

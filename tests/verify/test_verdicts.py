@@ -68,9 +68,9 @@ def test_the_facts_of_a_decision_are_those_of_the_records(name, facts):
     loaded = example()[1]
     records = list(loaded.runs.values())[1]
     record = find(records, name)
-    check_run(until(records, record), loaded.blobs, loaded.proof.signers)
+    check_run(until(records, record), loaded.blobs, loaded.verified_head.key_history)
     with refused(f"{record.where}: the policy was told that {next(iter(facts))} is"):
-        check_run(until(records, changed(record, facts=record.event.facts | facts)), loaded.blobs, loaded.proof.signers)
+        check_run(until(records, changed(record, facts=record.event.facts | facts)), loaded.blobs, loaded.verified_head.key_history)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_the_files_that_landed_are_those_that_the_policy_was_told_of(fields, rea
     file = next(one for one in records if kind(one) == ev.FileChanged.TYPE and one.event.landed)
     forged = [changed(one, **fields) if one is file else one for one in records if fields or one is not file]
     with refused(reason):
-        check_run(forged, loaded.blobs, loaded.proof.signers)
+        check_run(forged, loaded.blobs, loaded.verified_head.key_history)
 
 
 def test_a_deletion_cannot_be_kept_from_the_policy(finished):
@@ -106,7 +106,7 @@ def test_a_run_cannot_claim_a_profile_whose_policy_it_lacks():
     start = next(iter(loaded.runs.values()))[0]
     conditions = start.event.action.conditions.model_copy(update={"profiles": ("regulated",)})
     with refused("claims the profile regulated"):
-        check_run([changed(start, {"conditions": conditions})], loaded.blobs, loaded.proof.signers)
+        check_run([changed(start, {"conditions": conditions})], loaded.blobs, loaded.verified_head.key_history)
 
 
 def test_a_decision_outside_any_run_is_judged_again_too(finished):

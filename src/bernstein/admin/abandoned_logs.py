@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bernstein.admin.retention import change_hold
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.operator_actions import Hold
 from bernstein.evidence.records.record import Record
 from bernstein.log import days, reader
-from bernstein.log.holds_and_uploads import Upkeep
+from bernstein.log.holds_and_uploads import HoldsAndUploads
 from bernstein.log.lines import decode
 
 
@@ -28,14 +28,14 @@ def readable_records(directory: Path) -> Iterator[Record]:
                     yield decode(line, name)
 
 
-async def carry_holds(operator_gate: Desk, old_log: Path) -> dict[str, str]:
+async def carry_holds(operator_gate: OperatorGate, old_log: Path) -> dict[str, str]:
     """Place the old log's legal holds in the new log, and return their reasons by name.
 
     A hold only forbids things, so it is safe to take one from an unverified log.
     """
-    old_status = Upkeep()
+    old_status = HoldsAndUploads()
     for record in readable_records(old_log):
         old_status.visit(record)
     for name, reason in old_status.holds.items():
-        await change_hold(operator_gate, Upkeep(), Hold(kind="hold", name=name, reason=reason))
+        await change_hold(operator_gate, HoldsAndUploads(), Hold(kind="hold", name=name, reason=reason))
     return old_status.holds

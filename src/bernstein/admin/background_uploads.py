@@ -5,17 +5,17 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from bernstein.admin.uploads import Courier
-from bernstein.engine.callbacks import Audience
+from bernstein.admin.uploads import SinkUploader
+from bernstein.engine.callbacks import RunCallbacks
 from bernstein.engine.notifications.notifier import Notifier
-from bernstein.engine.operator.config import standing_of
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.config import read_operator_config
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.events import RunResumed, RunStarted
 from bernstein.evidence.records.operator_actions import Sink
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import RunState
-from bernstein.log.holds_and_uploads import Upkeep
+from bernstein.log.holds_and_uploads import HoldsAndUploads
 from bernstein.log.store import Store
 from bernstein.net.backoff import Backoff
 from bernstein.policy.rules import Rules
@@ -27,9 +27,11 @@ FINISH_GRACE_S = 5
 """How long a sink is waited for once the run is over."""
 
 
-async def escorted(store: Store, run: Callable[[Audience], Awaitable[RunState]], callbacks: Audience) -> RunState:
+async def with_background_uploads(
+    store: Store, run: Callable[[RunCallbacks], Awaitable[RunState]], callbacks: RunCallbacks
+) -> RunState:
     """Call `run` with callbacks that also feed the sinks and the webhooks, and give those a moment to finish."""
-    uploads = _BackgroundUploads(store, standing_of(store.root).sinks, callbacks.warn)
+    uploads = _BackgroundUploads(store, read_operator_config(store.root).sinks, callbacks.warn)
     notifier = Notifier(store, callbacks.warn)
 
     def watch(record: Record, before: RunState, after: RunState) -> None:
@@ -70,10 +72,10 @@ class _BackgroundUploads:
         if self._task:
             await self._task
 
-    def _open_log(self, state: RunState) -> tuple[Desk, Upkeep]:
+    def _open_log(self, state: RunState) -> tuple[OperatorGate, HoldsAndUploads]:
         assert state.policy
-        operator_gate = Desk(self._store.writer(), rules=Rules.recorded(self._store.blobs.get(state.policy)))
-        log_status = Upkeep.of(self._store.audit, self._store.own_basis())
+        operator_gate = OperatorGate(self._store.writer(), rules=Rules.recorded(self._store.blobs.get(state.policy)))
+        log_status = HoldsAndUploads.of(self._store.audit, self._store.own_trust_root())
         operator_gate.watch = log_status.visit
         return operator_gate, log_status
 
@@ -84,14 +86,14 @@ class _BackgroundUploads:
         except (BernsteinError, OSError) as error:
             self._warn(f"nothing was sent to the sinks: {error}")
             return
-        allow_network = state.conditions.allow_network
+        allow_network = state.environment.allow_network
         uploaders = [
-            Courier(operator_gate, self._store, log_status, sink, allow_network, self._run_ended, FINISH_GRACE_S)
+            SinkUploader(operator_gate, self._store, log_status, sink, allow_network, self._run_ended, FINISH_GRACE_S)
             for sink in self._sinks
         ]
         await asyncio.gather(*map(self._serve_sink, uploaders))
 
-    async def _serve_sink(self, uploader: Courier) -> None:
+    async def _serve_sink(self, uploader: SinkUploader) -> None:
         """Upload to one sink whenever there are new records, and warn at the end if that sink is behind."""
         backoff = Backoff(PAUSE_S, LONGEST_PAUSE_S)
         has_new_records = self._has_new_records[uploader.sink]
@@ -103,7 +105,7 @@ class _BackgroundUploads:
             has_new_records.clear()
             last_round = self._run_ended.is_set()
             assert self._last_record
-            uploader.upkeep.visit(self._last_record)
+            uploader.holds_and_uploads.visit(self._last_record)
             try:
                 await uploader.catch_up()
                 failures = 0

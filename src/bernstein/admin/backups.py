@@ -8,13 +8,13 @@ from itertools import islice
 from pathlib import Path
 
 from bernstein.admin.abandoned_logs import readable_records
-from bernstein.admin.sinks.address import Address
-from bernstein.admin.sinks.backups import EARLIER_BLOB, LOG_FILE, BackupUpload, Snapshot, erase_copies
-from bernstein.admin.sinks.copies import Connection
+from bernstein.admin.sinks.address import SinkAddress
+from bernstein.admin.sinks.backups import EARLIER_BLOB, LOG_FILE, BackupUpload, LogFiles, erase_copies
+from bernstein.admin.sinks.copies import SinkConnection
 from bernstein.admin.sinks.protocol import SinkError
 from bernstein.admin.uploads import sink_facts
 from bernstein.crypto.note import Checkpoint
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import BernsteinError
 from bernstein.evidence.blob_references import essential_blobs
 from bernstein.evidence.records import events as ev
@@ -23,7 +23,7 @@ from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import count
 from bernstein.lineage.needed_blobs import BlobInventory
 from bernstein.log import days, reader
-from bernstein.log.holds_and_uploads import Upkeep
+from bernstein.log.holds_and_uploads import HoldsAndUploads
 from bernstein.log.missing_text import read_withheld
 from bernstein.log.store import Store
 from bernstein.verify.log import verify_log
@@ -86,13 +86,13 @@ class BackupJob:
     The caller must hold `retention.lock_holds` meanwhile, which keeps erasing and archiving out.
     """
 
-    def __init__(self, operator_gate: Desk, store: Store, allow_network: tuple[str, ...]) -> None:
+    def __init__(self, operator_gate: OperatorGate, store: Store, allow_network: tuple[str, ...]) -> None:
         self._operator_gate = operator_gate
         self._store = store
         self._allow_network = allow_network
-        self._trust_root = store.own_basis()
+        self._trust_root = store.own_trust_root()
         self._blobs = BlobInventory(store.blobs)
-        self._log_status = Upkeep()
+        self._log_status = HoldsAndUploads()
         self.history = SinkHistory()
         self._records_read = 0
         self._read_to(operator_gate.writer.size)
@@ -151,13 +151,13 @@ class BackupJob:
                     reports[url].fail(error)
         return list(reports.values())
 
-    def _connect(self, url: str) -> Connection:
-        return Connection(Address.parse(url), self._operator_gate.writer.keys.log_id)
+    def _connect(self, url: str) -> SinkConnection:
+        return SinkConnection(SinkAddress.parse(url), self._operator_gate.writer.keys.log_id)
 
     async def _upload(self, sink: Sink) -> tuple[BackupUpload, ev.Stored]:
         """Send a first backup under a permit. Return the upload, and the outcome that the caller must record."""
         connection = self._connect(sink.url)
-        action = connection.address.upload(with_text=sink.with_text, backup=True)
+        action = connection.address.upload_action(with_text=sink.with_text, backup=True)
         permit = await self._operator_gate.permit(action, *sink_facts(self._allow_network, action))
         try:
             upload = BackupUpload(connection, permit)
@@ -173,8 +173,8 @@ class BackupJob:
             return "a legal hold is in force."
         try:
             connection = self._connect(url)
-            facts, remedy = sink_facts(self._allow_network, connection.address.upload(with_text=True))
-            async with self._operator_gate.effect(connection.address.erase_copies(), facts, remedy) as permit:
+            facts, remedy = sink_facts(self._allow_network, connection.address.upload_action(with_text=True))
+            async with self._operator_gate.effect(connection.address.erase_copies_action(), facts, remedy) as permit:
                 if undeleted := erase_copies(connection, permit, self._blobs.erased):
                     raise SinkError(
                         f"it refused to delete {count(len(undeleted), 'text')}, as a locked sink does. "
@@ -184,15 +184,15 @@ class BackupJob:
             return _as_sentence(error)
         return None
 
-    def _snapshot(self, checkpoint: bytes) -> Snapshot:
+    def _snapshot(self, checkpoint: bytes) -> LogFiles:
         """List the files of the log up to this checkpoint.
 
         A run may be appending, so the newest day file is cut after the checkpoint's last record.
         """
         directory = self._store.audit
-        last_record = self._read_to(Checkpoint.claimed(checkpoint).size)
+        last_record = self._read_to(Checkpoint.from_unverified_note(checkpoint).size)
         last_day, _, line_number = last_record.where.rpartition(":")
-        sizes = {days.place(name): size for name, size in reader.day_sizes(directory).items() if name <= last_day}
+        sizes = {days.day_path(name): size for name, size in reader.day_sizes(directory).items() if name <= last_day}
         sizes[last_day] = sum(map(len, islice(days.lines(directory, last_day, sizes[last_day]), int(line_number))))
         older = _older_files(directory)
         sizes |= {path: os.stat(directory / path).st_size for path in older if re.fullmatch(LOG_FILE, path)}
@@ -203,7 +203,7 @@ class BackupJob:
         withheld = {digest for digest in read_withheld(directory) if not (directory / "blobs" / digest).exists()}
         text = {f"blobs/{digest}" for digest in self._blobs.text - withheld}
         text |= {path for path in older if re.fullmatch(EARLIER_BLOB, path) and path[-64:] not in self._blobs.erased}
-        return Snapshot(directory, checkpoint, sizes, essential, text - essential)
+        return LogFiles(directory, checkpoint, sizes, essential, text - essential)
 
 
 def _as_sentence(error: Exception) -> str:

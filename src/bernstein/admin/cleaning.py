@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from bernstein.engine.control.ownership import is_live, owned, run_folder, run_folders
-from bernstein.engine.operator.config import standing_of
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.control.ownership import is_live, own_run, run_folder, run_folders
+from bernstein.engine.operator.config import read_operator_config
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.evidence.records.operator_actions import Clean
 from bernstein.evidence.records.spec import Quota
 from bernstein.evidence.state import RunState
@@ -54,7 +54,7 @@ def _merged_branch(repo: Repository, state: RunState, worktree_lines: list[str])
     return (branch, state.tip) if target and repo.is_ancestor(state.tip, target) else None
 
 
-def leftovers(store: Store, repo: Repository) -> list[Leftovers]:
+def find_leftovers(store: Store, repo: Repository) -> list[Leftovers]:
     """Return what can be removed of each run that no engine owns."""
     index = store.index()
     runs_with_folder = {folder.name for folder in run_folders(store)}
@@ -65,18 +65,18 @@ def leftovers(store: Store, repo: Repository) -> list[Leftovers]:
     for run in sorted(runs_with_folder | runs_with_branch):
         if is_live(store, run):
             continue
-        state = loading.fold_from(index, run).state if run in index.runs else None
+        state = loading.load_for_resume_from(index, run).state if run in index.runs else None
         branch = _merged_branch(repo, state, worktree_lines) if state else None
         paths = _removable_paths(run_folder(store, run), state) if run in runs_with_folder else ()
         if paths or branch:
-            found.append(Leftovers(run, paths, branch, state.conditions.sandbox.backend if state else None))
+            found.append(Leftovers(run, paths, branch, state.environment.sandbox.backend if state else None))
     return found
 
 
-async def clean(operator_gate: Desk, store: Store, repo: Repository, run_leftovers: Leftovers) -> None:
+async def clean(operator_gate: OperatorGate, store: Store, repo: Repository, run_leftovers: Leftovers) -> None:
     """Remove one run's leftovers, under a permit."""
     original_folder = run_folder(store, run_leftovers.run)
-    with owned(store, run_leftovers.run) as folder:
+    with own_run(store, run_leftovers.run) as folder:
         # Owning a run that the first release left moves its folder.
         paths = [
             folder / path.relative_to(original_folder)
@@ -95,7 +95,7 @@ async def clean(operator_gate: Desk, store: Store, repo: Repository, run_leftove
 
 
 async def clean_containers(
-    open_operator_gate: Callable[[], Desk] | None,
+    open_operator_gate: Callable[[], OperatorGate] | None,
     store: Store,
     run_leftovers: list[Leftovers],
     warn: Callable[[str], None],
@@ -105,7 +105,7 @@ async def clean_containers(
     With no `open_operator_gate`, the containers are only named. Only the back ends that this repository is known to use
     are asked.
     """
-    backends = {standing_of(store.root).sandbox, *(run.backend for run in run_leftovers)}
+    backends = {read_operator_config(store.root).sandbox, *(run.backend for run in run_leftovers)}
     container_names = []
     for name in sorted(filter(None, backends)):
         try:
@@ -115,7 +115,7 @@ async def clean_containers(
             containers = backend(SandboxHost(store.root, (), (), (), Quota())).containers
             assert containers
             run_by_container = await containers.listed()
-            own_runs = {containers.run_id, *loading.run_ids(store, store.own_basis())}
+            own_runs = {containers.run_id, *loading.run_ids(store, store.own_trust_root())}
             # Liveness is checked after the listing, so that a run that has just been resumed keeps its containers.
             for run in sorted(run for run in own_runs & {*run_by_container.values()} if not is_live(store, run)):
                 run_containers = [container for container, label in run_by_container.items() if label == run]

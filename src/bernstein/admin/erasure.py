@@ -7,23 +7,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bernstein.admin.retention import release_remedy
-from bernstein.config.goals import PLANS
-from bernstein.engine.operator.gate import Desk
+from bernstein.config.goals import PLANS_FOLDER
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import UsageError
 from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.blob_references import essential_blobs, named_blobs
 from bernstein.evidence.records import events as ev
-from bernstein.evidence.records.commands import Given
+from bernstein.evidence.records.commands import TaskCommand
 from bernstein.evidence.records.operator_actions import Erase, Upload
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.records.text import one_line
-from bernstein.lineage.history import History
-from bernstein.lineage.loading import Loaded
+from bernstein.lineage.history import RunHistory
+from bernstein.lineage.loading import LoadedRuns
 from bernstein.log import files, reader
 from bernstein.log.blobs import Blobs
-from bernstein.log.holds_and_uploads import Upkeep
-from bernstein.log.reader import Basis
+from bernstein.log.holds_and_uploads import HoldsAndUploads
+from bernstein.log.reader import TrustRoot
 from bernstein.log.store import Store
 from bernstein.policy.gate import Permit
 from bernstein.system import disk
@@ -32,7 +32,7 @@ MIN_PREFIX = 8
 
 
 @dataclass
-class Uses:
+class BlobUsage:
     """What the log's records say about its blobs: which are named, by which runs, and which may not be erased."""
 
     blobs: Blobs
@@ -40,9 +40,9 @@ class Uses:
     """The digest of every blob that a record names."""
     essential: set[str] = field(default_factory=set)
     """The blobs that verifying needs, such as specifications and cards."""
-    unsealed: dict[str, set[str]] = field(default_factory=dict)
+    used_by_unsealed_runs: dict[str, set[str]] = field(default_factory=dict)
     """The blobs of each run that has not been sealed, which `resume` may need."""
-    upkeep: Upkeep = field(default_factory=Upkeep)
+    holds_and_uploads: HoldsAndUploads = field(default_factory=HoldsAndUploads)
     by_run: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     specs: dict[str, RunSpec] = field(default_factory=dict)
     plans: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
@@ -52,17 +52,17 @@ class Uses:
 
     def visit(self, record: Record) -> None:
         """Take in one record. Records must be visited in the log's order."""
-        self.upkeep.visit(record)
+        self.holds_and_uploads.visit(record)
         event = record.event
         digests = set(named_blobs(event))
         self.essential.update(essential_blobs(event))
         if record.run_id and isinstance(event, ev.Decided) and event.action.kind == "start_run":
-            spec = self.specs[record.run_id] = History.opened_by(record, self.blobs).state.spec
+            spec = self.specs[record.run_id] = RunHistory.opened_by(record, self.blobs).state.spec
             digests.update(spec.blobs())
-            if spec.plan and spec.plan.path.startswith(f"{PLANS}/"):
+            if spec.plan and spec.plan.path.startswith(f"{PLANS_FOLDER}/"):
                 self.plans[record.run_id].add(spec.plan.path)
             if event.allowed:
-                self.unsealed[record.run_id] = set()
+                self.used_by_unsealed_runs[record.run_id] = set()
         if record.run_id and isinstance(event, ev.Answered) and event.plan_file:
             self.plans[record.run_id].add(event.plan_file)
         if isinstance(event, ev.Decided) and event.allowed and isinstance(event.action, Upload):
@@ -70,13 +70,13 @@ class Uses:
         self.named |= digests
         if record.run_id:
             self.by_run[record.run_id] |= digests
-            if record.run_id in self.unsealed:
-                self.unsealed[record.run_id] |= digests
+            if record.run_id in self.used_by_unsealed_runs:
+                self.used_by_unsealed_runs[record.run_id] |= digests
         if isinstance(event, ev.Sealed):
-            self.unsealed.pop(record.run_id or "", None)
+            self.used_by_unsealed_runs.pop(record.run_id or "", None)
 
     @classmethod
-    def of(cls, store: Store, trust_root: Basis) -> "Uses":
+    def of(cls, store: Store, trust_root: TrustRoot) -> "BlobUsage":
         """Read the whole log, leaving out the kinds of record that name no blob."""
         usage = cls(store.blobs)
         reader.scan(
@@ -99,7 +99,7 @@ class Uses:
         return matches[0]
 
 
-def texts_of_task(loaded: Loaded, name: str) -> list[str]:
+def texts_of_task(loaded: LoadedRuns, name: str) -> list[str]:
     """Return the digests of a task's free text.
 
     That is its description, what was posted with it, the text of each command about it, and every prompt and output of
@@ -110,7 +110,7 @@ def texts_of_task(loaded: Loaded, name: str) -> list[str]:
     permits = {seq for seq, event in decisions if getattr(event.action, "task", None) == name}
     outcomes = [record.event for record in loaded.records if getattr(record.event, "permit", None) in permits]
     texts = [digest for event in outcomes for digest in named_blobs(event) if digest not in essential_blobs(event)]
-    commands = [event.action for _, event in decisions if isinstance(event.action, Given)]
+    commands = [event.action for _, event in decisions if isinstance(event.action, TaskCommand)]
     for command in commands:
         if getattr(command, "task", None) == name:
             texts += ACTIONS[command.kind].blobs.digests(command)
@@ -133,7 +133,11 @@ def _remove(permit: Permit[Erase], blobs: Blobs, replacements: Mapping[Path, byt
 
 
 async def erase(
-    operator_gate: Desk, usage: Uses, digests: Sequence[str], reason: str, replacements: Mapping[Path, bytes | None]
+    operator_gate: OperatorGate,
+    usage: BlobUsage,
+    digests: Sequence[str],
+    reason: str,
+    replacements: Mapping[Path, bytes | None],
 ) -> None:
     """Erase each blob under a permit of its own.
 
@@ -142,10 +146,10 @@ async def erase(
     for digest in digests:
         facts = {
             "essential": digest in usage.essential,
-            "run_unsealed": any(digest in used for used in usage.unsealed.values()),
-            "on_hold": bool(usage.upkeep.holds),
+            "run_unsealed": any(digest in used for used in usage.used_by_unsealed_runs.values()),
+            "on_hold": bool(usage.holds_and_uploads.holds),
         }
         action = Erase(blob=digest, reason=one_line(reason))
-        permit = await operator_gate.permit(action, dict(facts), release_remedy(usage.upkeep))
+        permit = await operator_gate.permit(action, dict(facts), release_remedy(usage.holds_and_uploads))
         _remove(permit, operator_gate.writer.blobs, replacements if digest == digests[0] else {})
         await operator_gate.record(ev.Erased(permit=permit.seq))

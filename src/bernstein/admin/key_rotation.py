@@ -1,18 +1,18 @@
 """Rotates and revokes the log's keys."""
 
 from bernstein.crypto.note import sign_note
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import UsageError
 from bernstein.evidence.records.events import KeyRevoked, KeysRotated
 from bernstein.evidence.records.operator_actions import RevokeKey, RotateKeys
 from bernstein.evidence.records.text import one_line, suggestion
-from bernstein.identity.key_history import Generation, Signers, handover_text
+from bernstein.identity.key_history import KeyGeneration, KeyHistory, handover_text
 from bernstein.identity.keyring import Keyring, make_missing_keys
-from bernstein.log.writer import Writer
+from bernstein.log.writer import LogWriter
 from bernstein.policy.gate import Permit
 
 
-def _rotate(permit: Permit[RotateKeys], writer: Writer) -> None:
+def _rotate(permit: Permit[RotateKeys], writer: LogWriter) -> None:
     """Make the next generation of keys, and append the handover note that both the old and the new key sign."""
     permit.redeem()
 
@@ -27,25 +27,25 @@ def _rotate(permit: Permit[RotateKeys], writer: Writer) -> None:
     writer.append_at("operator", handover)
 
 
-async def rotate(operator_gate: Desk, live_runs: list[str]) -> None:
+async def rotate(operator_gate: OperatorGate, live_runs: list[str]) -> None:
     """Replace all four of the log's keys together, so that a reviewer has only one succession to follow."""
     permit = await operator_gate.permit(RotateKeys(), {"runs_going": len(live_runs)})
     _rotate(permit, operator_gate.writer)
 
 
-def _find_generation(signers: Signers, key_id: str) -> Generation:
+def _find_generation(signers: KeyHistory, key_id: str) -> KeyGeneration:
     """Return the generation of keys with this checkpoint key id, or with this `kid` on its card or token key."""
     for generation in signers.generations:
         jwk_ids = (key["kid"] for key in generation.document["jwks"]["keys"])
-        if key_id in (generation.key.short, str(generation.key), *jwk_ids):
+        if key_id in (generation.key.key_id_hex, str(generation.key), *jwk_ids):
             return generation
-    known = [key.short for key in signers.keys]
+    known = [key.key_id_hex for key in signers.keys]
     raise UsageError(f'this log has no key "{one_line(key_id, 80)}". {suggestion(key_id, known)}')
 
 
 async def revoke(
-    operator_gate: Desk, key_id: str, from_seq: int | None, reason: str, live_runs: list[str]
-) -> Generation:
+    operator_gate: OperatorGate, key_id: str, from_seq: int | None, reason: str, live_runs: list[str]
+) -> KeyGeneration:
     """Revoke a generation of keys from record `from_seq` on, and return that generation.
 
     With no `from_seq`, all that the key has signed so far stays trusted. The current key is rotated out first.
@@ -62,7 +62,7 @@ async def revoke(
     if generation is signers.current:
         await rotate(operator_gate, live_runs)
     action = RevokeKey(
-        key_id=generation.key.short,
+        key_id=generation.key.key_id_hex,
         from_seq=operator_gate.writer.size if from_seq is None else from_seq,
         reason=one_line(reason),
     )

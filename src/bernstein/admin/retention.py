@@ -4,22 +4,22 @@ from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import UsageError
 from bernstein.evidence.records.operator_actions import Archive, Hold
 from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.log import days, layout
-from bernstein.log.holds_and_uploads import Upkeep
+from bernstein.log.holds_and_uploads import HoldsAndUploads
 from bernstein.policy.gate import Permit
 from bernstein.system import locks
 
 
-def holds_unchanged(operator_gate: Desk) -> AbstractContextManager[None]:
+def lock_holds(operator_gate: OperatorGate) -> AbstractContextManager[None]:
     """Return a lock to hold from reading the legal holds to acting on them, so that none is placed in between."""
     return locks.lock_directory(operator_gate.writer.blobs.directory, write=True)
 
 
-def release_remedy(log_status: Upkeep) -> str:
+def release_remedy(log_status: HoldsAndUploads) -> str:
     """Return a sentence to append to a denial that names the holds in force, or an empty string."""
     if not log_status.holds:
         return ""
@@ -37,10 +37,10 @@ def days_due(directory: Path, retention_days: int) -> tuple[str, ...]:
 
 def _pack(permit: Permit[Archive], directory: Path) -> None:
     for name in permit.redeem().days:
-        days.pack(directory, name)
+        days.archive_day(directory, name)
 
 
-async def archive(operator_gate: Desk, log_status: Upkeep, retention_days: int) -> tuple[str, ...]:
+async def archive(operator_gate: OperatorGate, log_status: HoldsAndUploads, retention_days: int) -> tuple[str, ...]:
     """Compress the day files that are due, and return their names."""
     if due := days_due(operator_gate.writer.directory, retention_days):
         facts = {"on_hold": bool(log_status.holds), "retention_days": retention_days}
@@ -49,7 +49,7 @@ async def archive(operator_gate: Desk, log_status: Upkeep, retention_days: int) 
     return due
 
 
-async def change_hold(operator_gate: Desk, log_status: Upkeep, hold: Hold) -> None:
+async def change_hold(operator_gate: OperatorGate, log_status: HoldsAndUploads, hold: Hold) -> None:
     """Place or release a legal hold. The permit's record is the change, so a crash cannot leave it half made.
 
     Raises:

@@ -11,13 +11,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bernstein.admin.erasure import Uses, texts_of_task
+from bernstein.admin.erasure import BlobUsage, texts_of_task
 from bernstein.config import goals, tickets
 from bernstein.evidence.records.plans import PLAN_HEADING, PLANNED_GOAL
-from bernstein.evidence.records.spec import PLANNING, RunSpec, Task
+from bernstein.evidence.records.spec import PLANNER_TASK_ID, RunSpec, Task
 from bernstein.evidence.records.text import count
 from bernstein.evidence.state import RunState
-from bernstein.lineage.loading import Loaded
+from bernstein.lineage.loading import LoadedRuns
 from bernstein.log import files
 from bernstein.log.blobs import MAX_BLOB_BYTES
 from bernstein.log.store import Store
@@ -58,7 +58,7 @@ class _TextSearch:
         return any(needle in data for needle in self._needles)
 
 
-def find_copies(store: Store, usage: Uses, loaded: Loaded, name: str) -> TaskCopies:
+def find_copies(store: Store, usage: BlobUsage, loaded: LoadedRuns, name: str) -> TaskCopies:
     """Return every place that holds the text of the named task, as far as that can be found."""
     state = loaded.history().state
     task = state.task_named(name).spec
@@ -75,7 +75,7 @@ def find_copies(store: Store, usage: Uses, loaded: Loaded, name: str) -> TaskCop
     related -= {digest for run, named in usage.by_run.items() if run not in (*runs, state.run_id) for digest in named}
     related |= sources | {digest for digest in usage.named if search.finds(blob_folder / digest)}
     related = {digest for digest in related - usage.essential - set(copies.own) if (blob_folder / digest).exists()}
-    for run, needed in usage.unsealed.items():
+    for run, needed in usage.used_by_unsealed_runs.items():
         if blocked := related & needed:
             related -= blocked
             copies.not_reached.append(
@@ -91,10 +91,10 @@ def find_copies(store: Store, usage: Uses, loaded: Loaded, name: str) -> TaskCop
 
 
 def _planners(spec: RunSpec) -> list[Task]:
-    return [task for task in spec.tasks if task.id == PLANNING]
+    return [task for task in spec.tasks if task.id == PLANNER_TASK_ID]
 
 
-def _runs_of_the_same_goal(usage: Uses, run_id: str) -> list[str]:
+def _runs_of_the_same_goal(usage: BlobUsage, run_id: str) -> list[str]:
     """Return this run if it came from a goal or a workflow, and each run that shares a goal or a saved plan with it."""
     links_by_run = {
         run: {task.description for task in _planners(spec)} | usage.plans[run] for run, spec in usage.specs.items()
@@ -135,7 +135,7 @@ def _add_files(store: Store, task: Task, plans: set[Path], search: _TextSearch, 
         is_finished_ticket = path.parent.parent == backlog and path.parent.name in _FINISHED_TICKETS
         if not (path in plans or (is_finished_ticket and path.name == ticket_name) or search.finds(path)):
             continue
-        if path.parent == store.root / goals.PLANS:
+        if path.parent == store.root / goals.PLANS_FOLDER:
             copies.replacements[path] = None
         elif is_finished_ticket and task.ticket:
             # Other tickets may depend on its id or its title.
@@ -149,7 +149,7 @@ def _add_files(store: Store, task: Task, plans: set[Path], search: _TextSearch, 
 
 def _engine_output_files(store: Store, runs: set[str]) -> Iterator[Path]:
     """Yield the output files of background engines that mention these runs. They quote agents' and checks' output."""
-    folders = {store.runtime, store.outside}
+    folders = {store.runtime, store.external_folder}
     for path in (path for folder in folders for pattern in ("*.log", "*/*.log") for path in folder.glob(pattern)):
         if path.is_file() and not path.is_symlink():
             printed = files.read_if_present(path, MAX_BLOB_BYTES) or b""
@@ -166,7 +166,7 @@ def _state_files_outside_the_log(store: Store) -> Iterator[Path]:
 
 
 def _permanent_copies(
-    store: Store, usage: Uses, runs: list[str], search: _TextSearch, copies: TaskCopies
+    store: Store, usage: BlobUsage, runs: list[str], search: _TextSearch, copies: TaskCopies
 ) -> Iterator[str]:
     """Yield a sentence about each place that erasure must not change."""
     for run in dict.fromkeys(runs):

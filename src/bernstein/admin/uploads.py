@@ -11,21 +11,21 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-from bernstein.admin.sinks.address import Address
-from bernstein.admin.sinks.copies import Connection
+from bernstein.admin.sinks.address import SinkAddress
+from bernstein.admin.sinks.copies import SinkConnection
 from bernstein.admin.sinks.protocol import SinkError
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import BernsteinError, EvidenceError
-from bernstein.evidence.facts import unnamed
+from bernstein.evidence.facts import unlisted_endpoints
 from bernstein.evidence.records.actions import Facts
 from bernstein.evidence.records.events import Stored, Voided
 from bernstein.evidence.records.operator_actions import Sink, Upload
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.spec import RunSpec
-from bernstein.lineage.bundle_contents import Trail, pack
-from bernstein.lineage.history import History
+from bernstein.lineage.bundle_contents import BundleContents, build_bundle
+from bernstein.lineage.history import RunHistory
 from bernstein.log.blobs import Blobs
-from bernstein.log.holds_and_uploads import Upkeep
+from bernstein.log.holds_and_uploads import HoldsAndUploads
 from bernstein.log.missing_text import read_withheld
 from bernstein.log.store import Store
 
@@ -34,7 +34,7 @@ _RUNS_AT_ONCE = 20
 
 def sink_facts(allow_network: tuple[str, ...], action: Upload) -> tuple[Facts, str]:
     """Return the policy's facts for an upload, and the remedy to show if the policy wants the sink's host named."""
-    missing = unnamed(allow_network, action) if action.host else []
+    missing = unlisted_endpoints(allow_network, action) if action.host else []
     remedy = " To name it, add:" + "".join(f" --allow-network {name}" for name in missing) if missing else ""
     return {"host": action.host, "port": action.port, "named": not missing, "with_text": action.with_text}, remedy
 
@@ -55,26 +55,26 @@ def _in_daemon_thread(work: Callable[[], Stored]) -> "asyncio.Future[Stored]":
 
 
 @dataclass
-class Courier:
+class SinkUploader:
     """Uploads checkpoints and sealed runs' bundles to one sink, and counts what it has sent."""
 
-    desk: Desk
+    operator_gate: OperatorGate
     store: Store
-    upkeep: Upkeep
+    holds_and_uploads: HoldsAndUploads
     sink: Sink
-    allowed: tuple[str, ...]
+    allow_network: tuple[str, ...]
     """The operator's `--allow-network` rules."""
     hurry: asyncio.Event = field(default_factory=asyncio.Event)
     """Set when the run has ended, after which the sink is waited for only `grace_s` longer."""
-    patience_s: float = 0
+    timeout_s: float = 0
     """How much waiting time is left, in all, once `finishing` is set."""
     checkpoints: int = 0
     bundles: int = 0
     artifacts: int = 0
 
     @cached_property
-    def _connection(self) -> Connection:
-        return Connection(Address.parse(self.sink.url), self.desk.writer.keys.log_id)
+    def _connection(self) -> SinkConnection:
+        return SinkConnection(SinkAddress.parse(self.sink.url), self.operator_gate.writer.keys.log_id)
 
     async def catch_up(self, *, again: bool = False) -> None:
         """Upload the checkpoint and the bundles that are due, or with `again` all of them.
@@ -85,12 +85,12 @@ class Courier:
             SinkError: The sink failed, or time ran out.
             EvidenceError: A run's evidence is damaged. The other runs were uploaded.
         """
-        if again or self.upkeep.records_due(self.sink):
+        if again or self.holds_and_uploads.records_due(self.sink):
             await self._send()
             self.checkpoints += 1
-        due = list(self.upkeep.sealed) if again else self.upkeep.runs_due(self.sink)
-        blobs = Blobs(self.store.audit, self.upkeep.erased | read_withheld(self.store.audit))
-        writer = self.desk.writer
+        due = list(self.holds_and_uploads.sealed) if again else self.holds_and_uploads.runs_due(self.sink)
+        blobs = Blobs(self.store.audit, self.holds_and_uploads.erased | read_withheld(self.store.audit))
+        writer = self.operator_gate.writer
         first_damage = None
         for start in range(0, len(due), _RUNS_AT_ONCE):
             self._require_time_left()
@@ -99,7 +99,9 @@ class Courier:
             runs = await asyncio.to_thread(self._read_runs, due[start : start + _RUNS_AT_ONCE])
             for run, (spec, trail) in runs.items():
                 try:
-                    bundle = await asyncio.to_thread(pack, trail, spec, blobs, writer.signers, writer.keys, text=False)
+                    bundle = await asyncio.to_thread(
+                        build_bundle, trail, spec, blobs, writer.signers, writer.keys, text=False
+                    )
                     stored = await self._send(run, bundle, _free_texts(spec, trail, blobs))
                 except EvidenceError as error:
                     if isinstance(error, SinkError):
@@ -112,15 +114,15 @@ class Courier:
         if first_damage:
             raise first_damage
 
-    def _read_runs(self, runs: Sequence[str]) -> dict[str, tuple[RunSpec, Trail]]:
+    def _read_runs(self, runs: Sequence[str]) -> dict[str, tuple[RunSpec, BundleContents]]:
         """Read each run's specification and records from the log."""
-        found: dict[str, tuple[RunSpec, Trail]] = {}
+        found: dict[str, tuple[RunSpec, BundleContents]] = {}
         wanted = {run.encode() for run in runs}
 
         def visit(record: Record) -> None:
             assert record.run_id
             if record.run_id not in found:
-                found[record.run_id] = History.opened_by(record, self.store.blobs).state.spec, Trail()
+                found[record.run_id] = RunHistory.opened_by(record, self.store.blobs).state.spec, BundleContents()
             _, trail = found[record.run_id]
             trail.add(record)
 
@@ -128,23 +130,23 @@ class Courier:
         return {run: found[run] for run in runs}
 
     def _require_time_left(self) -> None:
-        if self.hurry.is_set() and self.patience_s <= 0:
+        if self.hurry.is_set() and self.timeout_s <= 0:
             raise SinkError("it did not finish in time")
 
     async def _send(self, run: str | None = None, bundle: bytes = b"", texts: Iterator[bytes] | None = None) -> Stored:
         """Upload a run's bundle and texts, or with no run the checkpoint, under a permit, and record the outcome."""
         self._require_time_left()
         connection = self._connection
-        action = connection.address.upload(run, with_text=bool(run) and self.sink.with_text)
-        permit = await self.desk.permit(action, *sink_facts(self.allowed, action))
+        action = connection.address.upload_action(run, with_text=bool(run) and self.sink.with_text)
+        permit = await self.operator_gate.permit(action, *sink_facts(self.allow_network, action))
         try:
             stored = await self._wait_for_upload(
                 _in_daemon_thread(partial(connection.send, permit, bundle, texts or ()))
             )
         except (BernsteinError, OSError):
-            await self.desk.record(Voided(permit=permit.seq))
+            await self.operator_gate.record(Voided(permit=permit.seq))
             raise
-        await self.desk.record(stored)
+        await self.operator_gate.record(stored)
         return stored
 
     async def _wait_for_upload(self, upload: "asyncio.Future[Stored]") -> Stored:
@@ -155,9 +157,9 @@ class Courier:
             either: list[asyncio.Future[Any]] = [upload, finishing]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             started_at = clock()
-            await asyncio.wait([upload], timeout=max(self.patience_s, 0))
+            await asyncio.wait([upload], timeout=max(self.timeout_s, 0))
             if self.hurry.is_set():
-                self.patience_s -= clock() - started_at
+                self.timeout_s -= clock() - started_at
             if not upload.done():
                 raise SinkError("it did not answer in time")
             return upload.result()
@@ -166,7 +168,7 @@ class Courier:
             upload.cancel()
 
 
-def _free_texts(spec: RunSpec, trail: Trail, blobs: Blobs) -> Iterator[bytes]:
+def _free_texts(spec: RunSpec, trail: BundleContents, blobs: Blobs) -> Iterator[bytes]:
     """Yield the prompts, output and other free text that the bundle names by digest, unless they were erased."""
     for digest in sorted({*spec.blobs(), *trail.named} - trail.essential):
         if (data := blobs.unless_erased(digest)) is not None:

@@ -31,15 +31,15 @@ def node_sections(state: RunState, task: TaskState, blobs: Blobs) -> list[str]:
         return []
     iterations = task.iterations
     sections = []
-    for earlier_node in (state.tasks[name] for name in task.spec.told_by):
-        report = _final_report(earlier_node.last, blobs, command=earlier_node.spec.is_command)
+    for earlier_node in (state.tasks[name] for name in task.spec.message_sources):
+        report = _final_report(earlier_node.last_attempt, blobs, command=earlier_node.spec.is_command)
         sections += _quoted_section(f"What the node {earlier_node.spec.id} reported", report)
     if not node.fresh_context:
         for number, attempt in list(enumerate(iterations, 1))[-MAX_ITERATIONS:]:
             sections += _quoted_section(f"What iteration {number} reported", _final_report(attempt, blobs))
     if node.max_iterations:
         carried_note = (
-            "The work of the earlier ones is here, uncommitted: see `git diff HEAD`. " if task.carried else ""
+            "The work of the earlier ones is here, uncommitted: see `git diff HEAD`. " if task.carried_change else ""
         )
         sections.append(
             f"## Iteration {len(iterations) + 1} of at most {node.max_iterations}\n\n"

@@ -8,13 +8,13 @@ from bernstein.agents.handover import node_sections
 from bernstein.config.goals import MAX_STEPS
 from bernstein.evidence.records.changes import HINTS
 from bernstein.evidence.records.network import authority
-from bernstein.evidence.records.spec import Subject
+from bernstein.evidence.records.spec import ReviewSubject
 from bernstein.evidence.records.text import fenced
 from bernstein.evidence.state import RunState, TaskState
 from bernstein.git.repository import Repository
 from bernstein.log.blobs import Blobs
 from bernstein.policy.rules import Rules
-from bernstein.scheduler.decide import FREE
+from bernstein.scheduler.decide import FREE_RETRY_CAUSES
 from bernstein.scheduler.tuning import hints
 
 OUTPUT_TAIL_CHARS = 12_000
@@ -70,7 +70,7 @@ End with one JSON object, {{"snapshot": "{mark}", "verdict": VERDICT, "reasons":
 "refuse". If you refuse, the reasons go to the agent that tries again."""
 
 
-def snapshot_mark(state: RunState, subject: Subject) -> str:
+def snapshot_id_to_repeat(state: RunState, subject: ReviewSubject) -> str:
     """Return the abbreviated id of the snapshot under review, which the reviewer must repeat in its verdict."""
     collected = state.tasks[subject.task].attempts[subject.attempt - 1].collected
     assert collected
@@ -81,7 +81,7 @@ def snapshot_mark(state: RunState, subject: Subject) -> str:
 def reviewed_commits(state: RunState, task: str) -> list[str]:
     """Return the commits that a reviewer's git must be able to show. Other tasks need none."""
     subject = state.tasks[task].spec.subject
-    return [snapshot_mark(state, subject)] if subject else []
+    return [snapshot_id_to_repeat(state, subject)] if subject else []
 
 
 def write_prompt(
@@ -107,7 +107,7 @@ def write_prompt(
         sections.append(_list_section("Files that this task owns", list(spec.files)))
     if (checks := state.signals_of(task) + state.spec.gates) and not spec.subject:
         sections.append(_list_section("Checks that the result must pass", [describe_check(check) for check in checks]))
-    sections += [HINTS[hint.against] for hint in hints(state.spec, spec, task.last.route.agent)]
+    sections += [HINTS[hint.against] for hint in hints(state.spec, spec, task.last_attempt.route.agent)]
     sections += node_sections(state, task, blobs) + _failure_sections(state, task, blobs, rules)
     if state.spec.constraints:
         sections.append(blobs.text(state.spec.constraints))
@@ -120,7 +120,7 @@ def write_prompt(
     if spec.job == "plan":
         sections.append(_PLANNING.format(most=MAX_STEPS, roles=", ".join(state.spec.team or roles)))
     elif spec.subject:
-        sections.append(_REVIEWING.format(mark=snapshot_mark(state, spec.subject)))
+        sections.append(_REVIEWING.format(mark=snapshot_id_to_repeat(state, spec.subject)))
     else:
         if state.spec.api:
             sections.append(_TASK_ROUTES.format(task=spec.id))
@@ -128,7 +128,7 @@ def write_prompt(
     return ("\n\n".join(sections) + "\n").encode(errors="backslashreplace")
 
 
-def _review_sections(state: RunState, subject: Subject, repo: Repository) -> list[str]:
+def _review_sections(state: RunState, subject: ReviewSubject, repo: Repository) -> list[str]:
     """Return the sections that show a reviewer the question and the patch."""
     task = state.tasks[subject.task]
     attempt = task.attempts[subject.attempt - 1]
@@ -146,7 +146,9 @@ def _review_sections(state: RunState, subject: Subject, repo: Repository) -> lis
 
 def _failure_sections(state: RunState, task: TaskState, blobs: Blobs, rules: Rules) -> list[str]:
     """Return the sections that say why the last attempt failed, leaving out failures that cost no retry."""
-    failed = [attempt for attempt in task.attempts if attempt.failure and attempt.failure.cause not in FREE]
+    failed = [
+        attempt for attempt in task.attempts if attempt.failure and attempt.failure.cause not in FREE_RETRY_CAUSES
+    ]
     if not failed or failed[-1] in task.iterations:
         return []
     explanation = explain(state, task, failed[-1], blobs, rules)
@@ -158,12 +160,12 @@ def _failure_sections(state: RunState, task: TaskState, blobs: Blobs, rules: Rul
 
 def may_ask_for_set_up(state: RunState) -> bool:
     """Return whether agents may request the set-up step, which needs an allowed index and full confinement."""
-    return bool(state.conditions.allow_index) and state.conditions.sandbox.complete
+    return bool(state.environment.allow_index) and state.environment.sandbox.is_complete
 
 
 def _network_rules(state: RunState) -> str:
     """Return what the agent is told about the hosts that it can reach, and about adding dependencies."""
-    environment = state.conditions
+    environment = state.environment
     unlisted = {"none"}
     for endpoint in environment.endpoints:
         unlisted |= {endpoint.host, authority(endpoint.host, endpoint.port)}

@@ -8,22 +8,22 @@ import socket
 from dataclasses import dataclass
 from typing import Literal
 
-from bernstein.api.projection import Board
+from bernstein.api.projection import RunProjection
 from bernstein.config.options import ResolvedPolicy
-from bernstein.engine.control.commands import Giver, spawn_of
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.control.commands import Principal, spawn_of
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.session.worker_routes import may_read
 from bernstein.errors import RequestError, UsageError
 from bernstein.evidence.records.actions import Facts
-from bernstein.evidence.records.network import authority, is_this_machine, literal, reach
+from bernstein.evidence.records.network import authority, is_this_machine, parse_allowlist, parse_ip_literal
 from bernstein.evidence.records.operator_actions import Listen
 from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState
-from bernstein.identity.bearer_tokens import VARIABLES, Holder, bearer
+from bernstein.identity.bearer_tokens import VARIABLES, Holder, bearer_token
 from bernstein.identity.tokens import session_of
 from bernstein.policy.rules import Rules
 
-__all__ = ["Access", "Caller", "ResolvedPolicy", "authority", "is_ip_address", "is_loopback"]
+__all__ = ["Authenticator", "Caller", "ResolvedPolicy", "authority", "is_ip_address", "is_loopback"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Caller:
     """Who sent a request. A worker is a running agent that holds its attempt's session token."""
 
     kind: Literal["operator", "reviewer", "worker"]
-    giver: Giver
+    principal: Principal
     run: str | None = None
     task: str | None = None
     """A worker's own task, which belongs to `run`."""
@@ -43,11 +43,11 @@ class Caller:
 
 
 def is_loopback(host: str) -> bool:
-    return host == "localhost" or bool((address := literal(host)) and address.is_loopback)
+    return host == "localhost" or bool((address := parse_ip_literal(host)) and address.is_loopback)
 
 
 def is_ip_address(host: str) -> bool:
-    return literal(host) is not None
+    return parse_ip_literal(host) is not None
 
 
 def _open_port(action: Listen) -> socket.socket:
@@ -55,17 +55,17 @@ def _open_port(action: Listen) -> socket.socket:
     return socket.create_server((action.host, action.port), family=family, backlog=2048)
 
 
-class Access:
+class Authenticator:
     """One server's tokens. `front_end`, such as `api` or `mcp`, is logged with each command that its callers give."""
 
-    def __init__(self, projection: Board, log_id: str, front_end: str = "api") -> None:
+    def __init__(self, projection: RunProjection, log_id: str, front_end: str = "api") -> None:
         self._projection = projection
         self._front_end = front_end
         self.required = os.environ.get("BERNSTEIN_AUTH_DISABLED", "").strip().lower() not in ("1", "true", "yes", "on")
-        self.tokens: dict[Holder, str] = {holder: bearer(log_id, holder) for holder in VARIABLES}
+        self.tokens: dict[Holder, str] = {holder: bearer_token(log_id, holder) for holder in VARIABLES}
         self.link_token = secrets.token_urlsafe(32)
         """The token that signs a browser in as the operator. It is valid only until this process ends."""
-        self._anonymous = Giver(f"{front_end}:anonymous")
+        self._anonymous = Principal(f"{front_end}:anonymous")
         self._listen_facts: Facts = {}
         self._denials_by_policy: dict[str, str] = {}
         """By a policy's digest, why that policy forbids this server to go without tokens. Empty if it does not."""
@@ -75,35 +75,35 @@ class Access:
     def by_static_token(self, token: str) -> Caller | None:
         """Return the caller whose token this is, if it is the operator's, the reviewers' or the browser's."""
         known = {
-            self.tokens["operator"]: Caller("operator", Giver(f"{self._front_end}:operator")),
-            self.tokens["reviewer"]: Caller("reviewer", Giver(f"{self._front_end}:reviewer")),
-            self.link_token: Caller("operator", Giver("web:operator")),
+            self.tokens["operator"]: Caller("operator", Principal(f"{self._front_end}:operator")),
+            self.tokens["reviewer"]: Caller("reviewer", Principal(f"{self._front_end}:reviewer")),
+            self.link_token: Caller("operator", Principal("web:operator")),
         }
         presented = token.encode(errors="replace")
         return next(
             (caller for secret, caller in known.items() if hmac.compare_digest(secret.encode(), presented)), None
         )
 
-    def by_session(self, token: str) -> Caller | None:
+    def by_session_token(self, token: str) -> Caller | None:
         """Return the worker whose session token this is, if its agent is still running. This call blocks."""
         view = self._projection.refresh()
         run_id, token_id = session_of(token, view.signers.private_keys()) or ("", "")
         state = None if view.problem else view.runs.get(run_id)
         if state and (spawn := spawn_of(state, token_id)) and self._projection.is_live(state):
-            return Caller("worker", Giver("worker", token_id), run_id, spawn.task)
+            return Caller("worker", Principal("worker", token_id), run_id, spawn.task)
         return None
 
     def anonymous(self) -> Caller | None:
         """Return the caller for a request with no token: the operator if authentication is off, and otherwise None."""
         return None if self.required else Caller("operator", self._anonymous)
 
-    def admit(self, state: RunState, principal: Giver) -> None:
+    def check_may_command(self, state: RunState, principal: Principal) -> None:
         """Refuse a command that came without a token, if the run's own policy forbids listening without tokens."""
         if self.required or principal.by != self._anonymous.by:
             return
         if (digest := state.policy or "") not in self._denials_by_policy:
             rules = Rules.recorded(self._projection.blobs.get(digest))
-            ruling = rules.judge("operator", "listen", None, rules.told("listen", self._listen_facts))
+            ruling = rules.judge("operator", "listen", None, rules.declared_only("listen", self._listen_facts))
             denying_rules = [
                 *(rule for rule in ruling.rules if "authenticated" in rules.by_id[rule].reads),
                 *ruling.errors,
@@ -116,12 +116,14 @@ class Access:
                 403, f"the policy of run {state.run_id} denies this: {reason}. Send the operator's token."
             )
 
-    def listen(self, operator_gate: Desk | None, host: str, port: int, policy: ResolvedPolicy) -> socket.socket:
+    def listen(self, operator_gate: OperatorGate | None, host: str, port: int, policy: ResolvedPolicy) -> socket.socket:
         """Open the port if the policy allows it.
 
         Without an operator gate, as on a damaged log, the policy still judges the action but the verdict is not logged.
         """
-        rules = [rule for rule in reach(policy.allow_network + policy.allow_index).rules if not rule.is_everything]
+        rules = [
+            rule for rule in parse_allowlist(policy.allow_network + policy.allow_index).rules if not rule.is_everything
+        ]
         names = (host, "127.0.0.1", "localhost", "::1") if is_this_machine(host) else (host,)
         self._listen_facts = {
             "host": host,
@@ -138,7 +140,7 @@ class Access:
                 async with operator_gate.effect(action, self._listen_facts, remedy) as permit:
                     return _open_port(permit.redeem())
             ruling = policy.rules.judge(
-                "operator", action.kind, None, policy.rules.told(action.kind, self._listen_facts)
+                "operator", action.kind, None, policy.rules.declared_only(action.kind, self._listen_facts)
             )
             if not ruling.allowed:
                 raise UsageError(

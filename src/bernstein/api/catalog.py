@@ -13,10 +13,10 @@ from typing import Literal
 from bernstein.agents.catalog import built_in, tested_level
 from bernstein.agents.installs import find_library, missing_programs
 from bernstein.agents.logins import login_path, read_user_login, variables_that_are_set
-from bernstein.config.fields import Remarks
+from bernstein.config.fields import Diagnostics
 from bernstein.config.job import read_settings_file
-from bernstein.config.policy_options import Guards
-from bernstein.engine.preflight.agent_choice import own_agents, resolved
+from bernstein.config.policy_options import PolicyOptions
+from bernstein.engine.preflight.agent_choice import own_agents, resolve_manifest
 from bernstein.engine.preflight.credentials import find_agent_credentials, key_variables
 from bernstein.engine.preflight.host import secret_paths
 from bernstein.errors import BernsteinError, UsageError
@@ -74,7 +74,7 @@ def _agents_in_settings(folder: Path) -> tuple[dict[str, Manifest], dict[str, Ma
         root = find_root(folder)
     except UsageError:
         return {}, {}
-    return own_agents(root, read_settings_file(root, None, built_in(), Remarks()))
+    return own_agents(root, read_settings_file(root, None, built_in(), Diagnostics()))
 
 
 def _examine(
@@ -104,7 +104,7 @@ def _examine(
     if name in untrusted:
         return replace(row, unavailable="It reads a file or a variable of yours. Read it, then: bernstein trust"), ()
     try:
-        manifest = resolved(name, usable, shutil.which, Guards())
+        manifest = resolve_manifest(name, usable, shutil.which, PolicyOptions())
     except BernsteinError as error:
         return replace(row, note=row.note if row.unavailable else str(error)), ()
     row = _with_credentials(replace(row, mcp=bool(manifest.mcp), install=manifest.install), manifest)

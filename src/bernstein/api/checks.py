@@ -8,8 +8,8 @@ from bernstein.config.admission import admit_job
 from bernstein.config.job import read_job
 from bernstein.config.options import DEFAULT_SANDBOX, resolve_options
 from bernstein.config.run_request import RunRequest
-from bernstein.engine.operator.config import standing_of
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.config import read_operator_config
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.preflight.check_trials import CheckTrials
 from bernstein.engine.preflight.detected_checks import find_unnamed_checks
 from bernstein.engine.preflight.first_checks import CheckReport, report_on_checks
@@ -19,7 +19,7 @@ from bernstein.errors import BernsteinError
 from bernstein.evidence.records.spec import Check
 from bernstein.evidence.records.text import one_line
 from bernstein.git.repository import Repository
-from bernstein.git.sandbox_history import Start
+from bernstein.git.sandbox_history import RunStart
 from bernstein.log.store import Store
 from bernstein.sandbox.backends import is_confining
 
@@ -34,25 +34,27 @@ async def try_checks(repo: Repository, request: RunRequest, *, always_confined: 
     job = read_job(None, repo.root, built_in(), RunRequest(api="served"))
     settings = job.source.settings
     head = repo.head()
-    checks = [*settings.gates.named, *find_unnamed_checks(repo, head, settings.gates)]
+    checks = [*settings.check_settings.named, *find_unnamed_checks(repo, head, settings.check_settings)]
     if not checks:
         return []
     try:
         job = check_untracked_files(repo.root, job, None)
-        operator_config = standing_of(repo.root)
+        operator_config = read_operator_config(repo.root)
         options = resolve_options(request, repo.root, job.source, operator_config)
         spec = admit_job(repo.root, job, options, operator_config).spec
         if always_confined and not is_confining(options.sandbox):
             options = replace(options, sandbox=DEFAULT_SANDBOX)
         trials = CheckTrials(
-            lambda: Desk(Store(repo.root).writer(), rules=options.rules),
+            lambda: OperatorGate(Store(repo.root).writer(), rules=options.rules),
             await inspect_host(repo, head, spec, options),
             spec,
-            Start(head, repo.current_ref()),
+            RunStart(head, repo.current_ref()),
             decrypts=options.decrypts,
         )
         setup_command = settings.setup_command or ""
-        return await report_on_checks(trials, checks, settings.gates.named, spec.check_timeout_s, setup_command)
+        return await report_on_checks(
+            trials, checks, settings.check_settings.named, spec.check_timeout_s, setup_command
+        )
     except BernsteinError as error:
         return _not_tried(checks, error)
 

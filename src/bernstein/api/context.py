@@ -6,10 +6,10 @@ from pathlib import Path
 
 from bernstein.agents.catalog import built_in
 from bernstein.agents.context import builder, eligible, skills
-from bernstein.agents.context.builder import numbered
-from bernstein.agents.context.index import Hit, Index
-from bernstein.agents.context.skills import Shelf, Skill
-from bernstein.config.fields import Remarks
+from bernstein.agents.context.builder import with_line_numbers
+from bernstein.agents.context.index import CodeIndex, SearchHit
+from bernstein.agents.context.skills import Skill, SkillCatalog
+from bernstein.config.fields import Diagnostics
 from bernstein.config.job import read_settings_file
 from bernstein.errors import UsageError
 from bernstein.evidence.records.text import escape_path, one_line, suggestion
@@ -18,15 +18,15 @@ from bernstein.lineage.sources import SKILL_FILE
 from bernstein.log.store import Store
 from bernstein.system.text import decode
 
-__all__ = ["Context", "Skill", "numbered", "skill_file_name"]
+__all__ = ["ProjectContext", "Skill", "skill_file_name", "with_line_numbers"]
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchResult:
     """The result of a search of the committed code."""
 
-    hits: list[Hit]
-    in_prompt: list[Hit]
+    hits: list[SearchHit]
+    in_prompt: list[SearchHit]
     """The hits that a task with exactly these words would get in its prompt."""
     indexed: int
 
@@ -38,16 +38,16 @@ def skill_file_name(reference: str | None, script: str | None, default: str = SK
     return f"scripts/{script}" if script else default
 
 
-class Context:
+class ProjectContext:
     """The prompt context that a repository's last commit and its settings provide."""
 
     def __init__(self, folder: Path) -> None:
         self._repo = Repository.open(folder)
-        self._settings = read_settings_file(self._repo.root, None, built_in(), Remarks()).settings
+        self._settings = read_settings_file(self._repo.root, None, built_in(), Diagnostics()).settings
         head = self._repo.resolve("HEAD")
         self._entries = self._repo.entries(head, sizes=True) if head else {}
 
-    def search(self, query: str, limit: int) -> Found:
+    def search(self, query: str, limit: int) -> SearchResult:
         """Return the `limit` chunks of committed code that best match the query."""
         if not query.strip():
             raise UsageError('the query is empty. Say what to look for, as in: bernstein search "retry on timeout"')
@@ -57,16 +57,16 @@ class Context:
         with contextlib.suppress(OSError, UsageError):
             Store(root).make_folders()
             path = builder.index_path(root)
-        agents_files = eligible.agents_own(self._settings.agents.values(), root)
-        with contextlib.closing(Index(self._repo, path)) as index:
-            files = eligible.by_name(self._entries, options.exclude, agents_files)
+        agents_files = eligible.agent_script_paths(self._settings.agents.values(), root)
+        with contextlib.closing(CodeIndex(self._repo, path)) as index:
+            files = eligible.quotable_by_name(self._entries, options.exclude, agents_files)
             files = eligible.without_unreadable(files, self._repo, "HEAD") if files else files
             hits = index.search(files, query, max(limit, builder.MAX_CHUNKS))
-        return Found(hits[:limit], builder.within(hits, options.retrieval_bytes), index.indexed)
+        return SearchResult(hits[:limit], builder.hits_within_budget(hits, options.retrieval_bytes), index.indexed)
 
-    def shelf(self) -> Shelf:
+    def skill_catalog(self) -> SkillCatalog:
         """Return the shipped and the committed skills, with a note on each skill that is left out."""
-        catalog = skills.read_shelf(self._repo, skills.in_skill_folders(self._entries))
+        catalog = skills.read_skill_catalog(self._repo, skills.in_skill_folders(self._entries))
         root = self._repo.root
         on_disk = [file for folder in eligible.SKILL_FOLDERS for file in sorted(root.glob(f"{folder}/*/{SKILL_FILE}"))]
         # One agent's folder is often a link to another's.
@@ -80,7 +80,7 @@ class Context:
 
     def skill_file(self, name: str, file: str) -> tuple[skills.Skill, bytes]:
         """Return a skill and the bytes of one of its files."""
-        catalog = self.shelf()
+        catalog = self.skill_catalog()
         if (skill := catalog.skills.get(name)) is None:
             hint = next((note for note in catalog.notes if f"/{name}/" in note), suggestion(name, catalog.skills))
             raise UsageError(f'there is no skill "{one_line(name)}". {hint}')

@@ -3,38 +3,42 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from bernstein.api.review import Review
+from bernstein.api.review import EvidenceReader
 from bernstein.errors import UsageError
 from bernstein.evidence.records.text import count, one_line, short_ref
 from bernstein.git.command import GitError
 from bernstein.lineage.agent_commits import agent_commits
-from bernstein.reports.compliance.evidence import ProvedRun, Step, UncoveredCommit
+from bernstein.reports.compliance.evidence import UncoveredCommit, VerificationStep, VerifiedRun
 
 
 @dataclass(frozen=True)
 class Coverage:
     """The report's step on coverage, and the agent commits that the report lacks."""
 
-    step: Step
+    step: VerificationStep
     uncovered: Sequence[UncoveredCommit] = ()
     searched: bool = False
     """Whether the branch's whole history could be searched."""
 
 
-def coverage(review: Review, in_period: Callable[[str], bool], runs: Sequence[ProvedRun]) -> Coverage:
+def check_coverage(review: EvidenceReader, in_period: Callable[[str], bool], runs: Sequence[VerifiedRun]) -> Coverage:
     """Search the current branch for agent commits of the period that none of `runs` accounts for.
 
     `runs` have been compared with git, so a commit that claims only those runs holds only their work.
     """
     if not (review.store.root / ".git").exists():
-        return Coverage(Step("Coverage", "not checked", "There is no repository here to search for agents' commits."))
+        return Coverage(
+            VerificationStep("Coverage", "not checked", "There is no repository here to search for agents' commits.")
+        )
     try:
         repo = review.repo
         head = repo.resolve("HEAD")
         branch = short_ref(repo.current_ref())
         commits = agent_commits(repo, head, in_period) if head else []
     except (UsageError, GitError) as error:
-        return Coverage(Step("Coverage", "undecided", f"Git could not be read: {one_line(str(error), 400)}"))
+        return Coverage(
+            VerificationStep("Coverage", "undecided", f"Git could not be read: {one_line(str(error), 400)}")
+        )
     reported_runs = {run.state.run_id for run in runs}
     matched_by_content = {commit for run in runs for commit in run.rewritten}
     uncovered = []
@@ -50,9 +54,9 @@ def coverage(review: Review, in_period: Callable[[str], bool], runs: Sequence[Pr
         detail = (
             f"This report does not cover {count(len(uncovered), 'agent commit')} that reached {branch} in the period."
         )
-        return Coverage(Step("Coverage", "not checked", detail), uncovered, searched=has_full_history)
+        return Coverage(VerificationStep("Coverage", "not checked", detail), uncovered, searched=has_full_history)
     if not has_full_history:
         detail = "This clone is shallow, so it may lack agents' commits. Run `git fetch --unshallow`."
-        return Coverage(Step("Coverage", "not checked", detail))
+        return Coverage(VerificationStep("Coverage", "not checked", detail))
     detail = f"Every commit that reached {branch} in the period and names an agent is in this report ({len(commits)})."
-    return Coverage(Step("Coverage", "passed", detail), searched=True)
+    return Coverage(VerificationStep("Coverage", "passed", detail), searched=True)

@@ -11,11 +11,11 @@ from typing import Literal
 from typing_extensions import TypedDict
 
 from bernstein.agents.transcript import readable_transcript
-from bernstein.api.command_router import Dispatch
+from bernstein.api.command_router import CommandRouter
 from bernstein.api.evidence.result import UNDECIDED, VERIFIED
 from bernstein.api.log_verdict import explain_audit
 from bernstein.api.log_watch import line_named_in
-from bernstein.api.review import Review
+from bernstein.api.review import EvidenceReader
 from bernstein.engine.control.ownership import live_runs
 from bernstein.errors import EvidenceError, RequestError, UndecidedError
 from bernstein.evidence.records.actions import RunCheck
@@ -25,7 +25,7 @@ from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import TaskState
 from bernstein.git.repository import Repository
 from bernstein.reports import run_view
-from bernstein.reports.costs import Total
+from bernstein.reports.costs import CostTotal
 from bernstein.reports.outputs import outputs
 from bernstein.reports.query import Query, search
 from bernstein.reports.records import gist
@@ -33,6 +33,7 @@ from bernstein.reports.run_view import FileRow, Overview, RunRow, TaskDetail, Ta
 from bernstein.reports.summary import Summary
 
 __all__ = [
+    "CostTotal",
     "Dashboard",
     "Diff",
     "Lineage",
@@ -44,7 +45,6 @@ __all__ = [
     "TaskRows",
     "Text",
     "TextKind",
-    "Total",
     "Verification",
     "latest_diff",
     "running_checks",
@@ -159,14 +159,14 @@ def running_checks(summary: Summary) -> list[RunCheck]:
     """Return the checks that the run's engine is running now."""
     if not summary.live:
         return []
-    return [action for action in summary.state.open.values() if isinstance(action, RunCheck)]
+    return [action for action in summary.state.open_permits.values() if isinstance(action, RunCheck)]
 
 
 class Dashboard:
     """The web page's read-only queries."""
 
-    def __init__(self, router: Dispatch) -> None:
-        self._projection = router.board
+    def __init__(self, router: CommandRouter) -> None:
+        self._projection = router.projection
         self._router = router
         self._rows: dict[tuple[str, str], dict[str, tuple[TaskState, int, TaskRow]]] = {}
         """A cache by run and run status. For each task: its last state, the seq when that first showed, and its row."""
@@ -197,12 +197,12 @@ class Dashboard:
 
     def overview(self, run: str) -> Overview:
         """Return a run's status, counts and cost."""
-        return run_view.overview(self._projection.summary(self._projection.run(run)))
+        return run_view.overview(self._projection.summary(self._projection.get_run(run)))
 
     def tasks(self, run: str, after: int) -> TaskRows:
         """Return at least the tasks that changed after the seq `after`, with the run as it was at the same moment."""
         with self._lock:
-            run = self._projection.run(run).run_id
+            run = self._projection.get_run(run).run_id
             view = self._projection.view
             seq = view.size - 1
             summary = self._projection.summary(view.runs[run])
@@ -217,16 +217,16 @@ class Dashboard:
 
     def task(self, run: str, task_id: str) -> TaskDetail:
         """Return everything that the page shows about one task."""
-        state, task = self._projection.find(task_id, run)
+        state, task = self._projection.require_task(task_id, run)
         return run_view.task_detail(self._projection.summary(state), task)
 
     def diff(self, run: str, task_id: str) -> Diff:
         """Return the task's latest change."""
-        return latest_diff(self._projection.store.root, self._projection.find(task_id, run)[1])
+        return latest_diff(self._projection.store.root, self._projection.require_task(task_id, run)[1])
 
     def texts(self, run: str, task_id: str, kind: TextKind) -> list[Text]:
         """Return the start of each attempt's prompt, or the end of each agent's or check's output."""
-        state, task = self._projection.find(task_id, run)
+        state, task = self._projection.require_task(task_id, run)
         texts = []
         for entry in outputs(state, self._projection.blobs, task_id, prompts=kind == "prompt"):
             if entry["source"].partition(" ")[0] == kind:
@@ -239,7 +239,7 @@ class Dashboard:
 
     def lineage(self, run: str, task_id: str) -> Lineage:
         """Return the files that landed, or if none did, the files of each attempt."""
-        state, task = self._projection.find(task_id, run)
+        state, task = self._projection.require_task(task_id, run)
         commits = (
             {task.commit}
             if task.commit
@@ -261,7 +261,7 @@ class Dashboard:
         if any("\0" in value for value in vars(query).values() if isinstance(value, str)):
             raise RequestError(422, "a filter holds a NUL. Remove it.")
         if query.run:
-            query = replace(query, run=self._projection.run(query.run).run_id)
+            query = replace(query, run=self._projection.get_run(query.run).run_id)
         store = self._projection.store
         return [
             RecordRow(
@@ -275,13 +275,15 @@ class Dashboard:
                 gist=gist(record),
                 line=record.line.decode(errors="replace"),
             )
-            for record, task in reversed(search(store, store.own_basis(), query))
+            for record, task in reversed(search(store, store.own_trust_root(), query))
         ]
 
     def verify(self) -> Verification:
         """Return what `audit verify` says now. The answer is never cached, since altering a record changes no seq."""
         try:
-            exit_code, _, lines = explain_audit(Review(self._projection.store.root).audit(), own_list=False)
+            exit_code, _, lines = explain_audit(
+                EvidenceReader(self._projection.store.root).verify_log(), own_list=False
+            )
         except (EvidenceError, UndecidedError) as error:
             exit_code = error.exit_code
             lines = [str(error)]
@@ -291,7 +293,7 @@ class Dashboard:
                 and not self._projection.view.problem
             ):
                 # The fault is one that following the records does not reveal, such as an altered blob.
-                self._projection.object_to_log(str(error))
+                self._projection.distrust_log(str(error))
         if exit_code == VERIFIED:
             return Verification(status="verified", explanation=lines)
         return Verification(status="undecided" if exit_code == UNDECIDED else "failed", explanation=lines)

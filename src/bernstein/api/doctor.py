@@ -14,24 +14,24 @@ from typing import Literal
 from bernstein.agents.catalog import AUTO_AGENTS, built_in
 from bernstein.agents.provider_choice import OtherProviderError, refuse_other_provider
 from bernstein.api.checks import try_checks
-from bernstein.api.review import Review
-from bernstein.config.fields import Remarks
+from bernstein.api.review import EvidenceReader
+from bernstein.config.fields import Diagnostics
 from bernstein.config.job import SettingsFile, read_settings_file
 from bernstein.config.operator_config import OperatorConfig
 from bernstein.config.options import resolve_options, resolve_policy
 from bernstein.config.run_request import RunRequest
-from bernstein.engine.operator.config import standing_of
+from bernstein.engine.operator.config import read_operator_config
 from bernstein.engine.operator.continuity import require_whole_log
-from bernstein.engine.operator.gate import Desk
-from bernstein.engine.preflight.agent_choice import choose_auto_agent, resolved, with_interpreter
+from bernstein.engine.operator.gate import OperatorGate
+from bernstein.engine.preflight.agent_choice import choose_auto_agent, resolve_manifest, with_interpreter
 from bernstein.engine.preflight.credentials import find_agent_credentials, has_credentials
 from bernstein.engine.preflight.host import HostResources, check_agent_command, inspect_host, secret_paths
 from bernstein.errors import BernsteinError
-from bernstein.evidence.facts import endpoint_facts, unnamed, unnamed_hosts
+from bernstein.evidence.facts import endpoint_facts, unlisted_endpoints, unlisted_hosts
 from bernstein.evidence.records.environment import Limits
 from bernstein.evidence.records.events import Done
-from bernstein.evidence.records.network import authority, reach
-from bernstein.evidence.records.operator_actions import Probe
+from bernstein.evidence.records.network import authority, parse_allowlist
+from bernstein.evidence.records.operator_actions import ProbeEndpoint
 from bernstein.evidence.records.spec import Quota, RunSpec
 from bernstein.evidence.records.text import one_line
 from bernstein.gateway.providers.endpoints import Account, account_from_environment, has_account
@@ -45,7 +45,7 @@ from bernstein.log.store import Store
 from bernstein.sandbox.backends import load_backend
 from bernstein.sandbox.protocol import Sandbox, SandboxHost
 
-__all__ = ["Finding", "RunRequest", "examine"]
+__all__ = ["Finding", "RunRequest", "diagnose"]
 
 PROBE_TIMEOUT_S = 15
 Status = Literal["ok", "warning", "problem"]
@@ -61,7 +61,7 @@ class Finding:
     remedy: str = ""
 
 
-def examine(folder: Path, request: RunRequest) -> list[Finding]:
+def diagnose(folder: Path, request: RunRequest) -> list[Finding]:
     """Try git, the settings, the keys, the sandbox, the checks, the agents and their endpoints.
 
     Raises:
@@ -107,7 +107,9 @@ class _Doctor:
             yield finding
         for finding in (*await self._test_checks(), *self._test_agents()):
             yield finding
-        if self._policy.airgap and any(rule.is_everything for rule in reach(self._policy.allow_network).rules):
+        if self._policy.airgap and any(
+            rule.is_everything for rule in parse_allowlist(self._policy.allow_network).rules
+        ):
             yield Finding("network", "problem", "airgap refuses --allow-network any.", "Name each host.")
         for provider in PROVIDERS:
             if has_account(provider, subscriber=True):
@@ -137,8 +139,8 @@ class _Doctor:
         if not self._repo:
             return
         try:
-            source = read_settings_file(self._repo.root, None, built_in(), Remarks())
-            trusted = standing_of(self._repo.root).trusts(source)
+            source = read_settings_file(self._repo.root, None, built_in(), Diagnostics())
+            trusted = read_operator_config(self._repo.root).trusts(source)
         except BernsteinError as error:
             yield _finding_from_error("settings", error)
             return
@@ -149,7 +151,7 @@ class _Doctor:
         except BernsteinError as error:
             yield _finding_from_error("policies", error)
         settings = source.settings
-        privileged = settings.wishes
+        privileged = settings.privileged
         untrusted_agents = set() if trusted else privileged.agents_with_secrets()
         self._spec = RunSpec(
             name="doctor",
@@ -161,7 +163,7 @@ class _Doctor:
         )
         choices = (settings.choice, *settings.role_choices.values())
         self._chosen_agents = {choice.cli for choice in choices if choice.cli} - untrusted_agents
-        if not trusted and (requested := privileged.described()):
+        if not trusted and (requested := privileged.describe()):
             detail = f"Not trusted, and asks for {'; '.join(requested)}."
             yield Finding("settings", "warning", detail, "Read it, then: bernstein trust")
 
@@ -179,7 +181,7 @@ class _Doctor:
             if not store.has_log():
                 yield Finding("keys", "ok", "None yet. `bernstein init` or the first run makes them.")
                 return
-            folder = key_dir(Review(store.root).proof.signers.private_keys().log_id)
+            folder = key_dir(EvidenceReader(store.root).verified_head.key_history.private_keys().log_id)
         except (BernsteinError, OSError) as error:
             yield _finding_from_error("keys", error)
             return
@@ -188,7 +190,7 @@ class _Doctor:
     async def _start_sandbox(self) -> Sandbox:
         """Start the sandbox that a run would have or, outside a repository, one with no project in it."""
         repo = self._repo
-        operator_config = standing_of(repo.root) if repo else OperatorConfig(root="")
+        operator_config = read_operator_config(repo.root) if repo else OperatorConfig(root="")
         self._policy = options = resolve_options(
             self._request,
             self._root or self._folder,
@@ -277,7 +279,7 @@ class _Doctor:
         is_chosen = name in self._chosen_agents
         status_if_unusable: Status = "problem" if is_chosen else "warning"
         try:
-            manifest = resolved(name, self._spec.agents, self._find_program, self._policy.policy_options)
+            manifest = resolve_manifest(name, self._spec.agents, self._find_program, self._policy.policy_options)
             if self._host:
                 manifest = with_interpreter(name, manifest, self._host.search_path, self._host.image)
             else:
@@ -295,7 +297,7 @@ class _Doctor:
             return _finding_from_error(title, error, "problem" if self._would_run(name) else "warning")
         except BernsteinError as error:
             return _finding_from_error(title, error, status_if_unusable)
-        blocked_hosts = unnamed_hosts(self._policy.allow_network, credentials.logins.get(name, ()))
+        blocked_hosts = unlisted_hosts(self._policy.allow_network, credentials.logins.get(name, ()))
         if self._policy.airgap and blocked_hosts:
             flags = " ".join(f"--allow-network {host}" for host in blocked_hosts)
             return Finding(title, status_if_unusable, "It needs hosts that are not named.", f"Add {flags}")
@@ -320,10 +322,12 @@ class _Doctor:
 
         url_variable, key_variable = _variables_of(model_account)
         allowed = self._policy.allow_network
-        operator_gate = Desk(Store(self._repo.root).writer(), rules=self._policy.rules)
+        operator_gate = OperatorGate(Store(self._repo.root).writer(), rules=self._policy.rules)
         upstreams = Upstreams({endpoint.account or endpoint.provider: model_account})
-        flags = "".join(f" --allow-network {missing}" for missing in unnamed(allowed, endpoint))
-        permit = await operator_gate.permit(Probe(endpoint=endpoint), endpoint_facts(allowed, endpoint), f" Add{flags}")
+        flags = "".join(f" --allow-network {missing}" for missing in unlisted_endpoints(allowed, endpoint))
+        permit = await operator_gate.permit(
+            ProbeEndpoint(endpoint=endpoint), endpoint_facts(allowed, endpoint), f" Add{flags}"
+        )
         status, body = None, b""
         try:
             async with asyncio.timeout(PROBE_TIMEOUT_S), upstreams.list_models(permit) as reply:

@@ -11,34 +11,34 @@ from typing import Any
 from bernstein.agents.catalog import built_in
 from bernstein.agents.failures import explain_hook
 from bernstein.config.admission import check_host_hooks
-from bernstein.config.fields import Remarks
+from bernstein.config.fields import Diagnostics
 from bernstein.config.hooks import read_hooks
 from bernstein.config.job import read_settings_file
 from bernstein.config.options import DEFAULT_SANDBOX, RunOptions, resolve_options
 from bernstein.config.run_request import RunRequest
-from bernstein.config.sections.hooks import Wanted
+from bernstein.config.sections.hooks import RequestedHook
 from bernstein.engine.control.signals import stop_signals
-from bernstein.engine.effects.hooks import Firer, interpreter
-from bernstein.engine.operator.config import standing_of
+from bernstein.engine.effects.hooks import HookRunner, interpreter
+from bernstein.engine.operator.config import read_operator_config
 from bernstein.engine.operator.continuity import checked_writer
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.preflight.host import inspect_host
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.facts import hook_facts
 from bernstein.evidence.records.actions import RunHook
 from bernstein.evidence.records.events import HookFinished
-from bernstein.evidence.records.hooks import FIRING, SILENT, VETOING, Hook
+from bernstein.evidence.records.hooks import SUPPORTED_EVENTS, UNSUPPORTED_EVENTS, VETO_EVENTS, Hook
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.git import folders
 from bernstein.git.repository import Repository
-from bernstein.git.work_trees import Workshop
+from bernstein.git.work_trees import WorkTrees
 from bernstein.log.store import Store
 from bernstein.net.redaction import Redactor
 from bernstein.sandbox.backends import is_confining
 from bernstein.system.programs import find_program
 
-__all__ = ["HookResult", "Hooking", "RunRequest"]
+__all__ = ["HookResult", "ProjectHooks", "RunRequest"]
 
 _SAMPLE_DATA: Mapping[str, Any] = {
     "run_id": "by-hand",
@@ -63,29 +63,29 @@ class HookResult:
     output: str
 
 
-class Hooking:
+class ProjectHooks:
     """The hooks of one repository, under the options that a run there would have."""
 
     def __init__(self, folder: Path, request: RunRequest) -> None:
         self._repo = Repository.open(folder)
         root = self._repo.root
-        self.remarks = Remarks()
+        self.diagnostics = Diagnostics()
         """What is worth knowing about the hooks' files."""
-        self._source = read_settings_file(root, request.seed, built_in(), Remarks())
-        self._hooks = read_hooks(root, self._source.settings.hooks, self.remarks)
-        self._operator_config = standing_of(root)
+        self._source = read_settings_file(root, request.seed, built_in(), Diagnostics())
+        self._hooks = read_hooks(root, self._source.settings.hooks, self.diagnostics)
+        self._operator_config = read_operator_config(root)
         self._options = resolve_options(request, root, self._source, self._operator_config)
 
-    def listed(self) -> list[dict[str, Any]]:
+    def list_hooks(self) -> list[dict[str, Any]]:
         """Return each hook, with whether it can veto and with the problem that would keep it from running."""
         return [
-            entry.hook.plain() | {"can_veto": entry.hook.event in VETOING, "problem": self._problem(entry)}
-            for entry in self._hooks.wanted
+            entry.hook.as_json_data() | {"can_veto": entry.hook.event in VETO_EVENTS, "problem": self._problem(entry)}
+            for entry in self._hooks.requested
         ]
 
-    def _problem(self, entry: Wanted) -> str | None:
-        if entry.obstacle:
-            return entry.complaint
+    def _problem(self, entry: RequestedHook) -> str | None:
+        if entry.why_unsupported:
+            return entry.warning
         hook = entry.hook
         words = interpreter(hook.script, self._hooks.files[hook.script])
         program = words[0]
@@ -103,12 +103,12 @@ class Hooking:
     def _check_host_hooks(self, hooks: list[Hook]) -> None:
         check_host_hooks(self._source, hooks, self._hooks.digest, self._options, self._operator_config)
 
-    def sample(self, event: str, payload: Mapping[str, Any]) -> dict[str, Any]:
+    def sample_payload(self, event: str, payload: Mapping[str, Any]) -> dict[str, Any]:
         """Return what a run would put in the event's `data`, with the keys of `payload` on top."""
-        if event in SILENT:
-            raise UsageError(f'the event "{one_line(event)}" cannot fire: {SILENT[event]}.')
-        if event not in FIRING:
-            raise UsageError(f'the event "{one_line(event)}" is not known. {suggestion(event, FIRING)}')
+        if event in UNSUPPORTED_EVENTS:
+            raise UsageError(f'the event "{one_line(event)}" cannot fire: {UNSUPPORTED_EVENTS[event]}.')
+        if event not in SUPPORTED_EVENTS:
+            raise UsageError(f'the event "{one_line(event)}" is not known. {suggestion(event, SUPPORTED_EVENTS)}')
         merge = {"base": self._repo.head(), "changed": []}
         by_event: dict[str, Mapping[str, Any]] = {
             "pre_merge": merge,
@@ -122,10 +122,10 @@ class Hooking:
 
     def fire(self, event: str, data: Mapping[str, Any], *, dry: bool) -> list[HookResult]:
         """Run the event's hooks in order. A `dry` firing confines them all, so it needs no trust."""
-        for entry in self._hooks.wanted:
-            if entry.obstacle and entry.hook.event == event:
-                raise entry.node.error(f"{entry.complaint}.")
-        hooks = [hook for hook in self._hooks.firing if hook.event == event]
+        for entry in self._hooks.requested:
+            if entry.why_unsupported and entry.hook.event == event:
+                raise entry.node.error(f"{entry.warning}.")
+        hooks = [hook for hook in self._hooks.supported if hook.event == event]
         options = self._options
         if dry:
             hooks = [hook.model_copy(update={"host": False}) for hook in hooks]
@@ -141,10 +141,10 @@ class Hooking:
         redactor = Redactor()
         spec = RunSpec(name="hooks", tasks=(), shared_dirs=self._source.settings.shared_dirs)
         host = await inspect_host(self._repo, self._repo.head(), spec, options)
-        operator_gate = Desk(checked_writer(store), rules=options.rules)
-        folder = store.make_outside("trials") / f"hooks-{secrets.token_hex(4)}"
-        work_trees = Workshop(self._repo, folder, host.extras, redactor.prepare_untracked_file)
-        hook_runner = Firer(work_trees, host.sandbox, blobs, redactor, self._hooks.files)
+        operator_gate = OperatorGate(checked_writer(store), rules=options.rules)
+        folder = store.make_external_folder("trials") / f"hooks-{secrets.token_hex(4)}"
+        work_trees = WorkTrees(self._repo, folder, host.untracked_files, redactor.prepare_untracked_file)
+        hook_runner = HookRunner(work_trees, host.sandbox, blobs, redactor, self._hooks.files)
         stops = [asyncio.Event() for _ in hooks]
         interrupted = asyncio.Event()
 
@@ -160,7 +160,7 @@ class Hooking:
             for hook, stop in zip(hooks, stops, strict=True):
                 action = RunHook(task="", attempt=0, hook=hook, commit=host.commit)
                 permit = await operator_gate.permit(action, hook_facts(hook, host.sandbox.confinement))
-                outcome = await hook_runner.fire(permit, "by-hand", data, stop)
+                outcome = await hook_runner.run(permit, "by-hand", data, stop)
                 if not isinstance(outcome, HookFinished):
                     outcome = HookFinished(permit=permit.seq, status="error", reason=blobs.put_text("it was stopped"))
                 await operator_gate.record(outcome)

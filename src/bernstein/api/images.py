@@ -11,35 +11,35 @@ from pathlib import Path
 from typing import IO
 
 from bernstein.agents.catalog import built_in
-from bernstein.config.fields import Remarks
+from bernstein.config.fields import Diagnostics
 from bernstein.config.job import read_settings_file
 from bernstein.config.options import check_image, resolve_policy
 from bernstein.config.run_request import RunRequest
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.environments.images import write_dockerfile
-from bernstein.engine.operator.config import change_standing, standing_of
+from bernstein.engine.operator.config import change_operator_config, read_operator_config
 from bernstein.engine.operator.continuity import checked_writer
-from bernstein.engine.operator.gate import Desk
-from bernstein.engine.preflight.agent_choice import resolved
+from bernstein.engine.operator.gate import OperatorGate
+from bernstein.engine.preflight.agent_choice import resolve_manifest
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest
-from bernstein.evidence.records.operator_actions import BuildImage, Remember
+from bernstein.evidence.records.operator_actions import BuildImage, SaveOperatorConfig
 from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.git.repository import Repository
-from bernstein.git.untracked_files import Extras
-from bernstein.git.work_trees import Workshop
+from bernstein.git.untracked_files import UntrackedFiles
+from bernstein.git.work_trees import WorkTrees
 from bernstein.log.store import Store
 
-__all__ = ["Builder", "RunRequest"]
+__all__ = ["ImageBuilder", "RunRequest"]
 
 
-class Builder:
+class ImageBuilder:
     """Writes the Dockerfile for the last commit and the chosen agents, and builds it."""
 
     def __init__(self, folder: Path, request: RunRequest, agents: Sequence[str] | None, base: str | None) -> None:
         """`agents` are installed. An empty list means those that the settings choose, and None means none."""
         self._repo = repo = Repository.open(folder)
-        self._source = read_settings_file(repo.root, request.seed, built_in(), Remarks())
+        self._source = read_settings_file(repo.root, request.seed, built_in(), Diagnostics())
         self._policy = resolve_policy(request, repo.root, self._source)
         self._commit = repo.head()
         self.agents = {} if agents is None else self._resolve_agents(agents)
@@ -61,11 +61,13 @@ class Builder:
             if name not in known:
                 raise UsageError(f'--cli: there is no agent "{one_line(name)}". {suggestion(name, known)}')
             # Every program counts as found, because what this machine has installed says nothing about the image.
-            manifests[name] = resolved(name, settings.own_agents, lambda program: program, self._policy.policy_options)
+            manifests[name] = resolve_manifest(
+                name, settings.own_agents, lambda program: program, self._policy.policy_options
+            )
         return manifests
 
     @property
-    def usual_name(self) -> str:
+    def default_name(self) -> str:
         """The image's name if the user gives none. It differs for each checkout."""
         name = "-".join(re.findall(r"[a-z0-9]+", self._repo.root.name.lower()))[:40].strip("-") or "project"
         return f"localhost/bernstein-{name}:{sha256(os.fsencode(self._repo.root))[:12]}"
@@ -73,7 +75,7 @@ class Builder:
     def _write_build_context(self, context: IO[bytes]) -> None:
         """Write a tar archive of the Dockerfile and the commit's files, with nothing that is untracked."""
         with tempfile.TemporaryDirectory(prefix="bernstein-") as folder, tarfile.open(fileobj=context, mode="w") as tar:
-            work_trees = Workshop(self._repo, Path(folder), Extras(self._repo.root, (), ()), bytes)
+            work_trees = WorkTrees(self._repo, Path(folder), UntrackedFiles(self._repo.root, (), ()), bytes)
             tree = work_trees.tree("image")
             work_trees.check_out(tree, self._commit, None, "Bernstein", {})
             tar.add(tree.files, "tree", filter=lambda member: None if member.name == "tree/.git" else member)
@@ -89,7 +91,7 @@ class Builder:
         from bernstein.sandbox import docker
 
         root = self._repo.root
-        operator_gate = Desk(checked_writer(Store(root)), rules=self._policy.rules)
+        operator_gate = OperatorGate(checked_writer(Store(root)), rules=self._policy.rules)
         action = BuildImage(
             image=image,
             base=self._base,
@@ -103,9 +105,9 @@ class Builder:
                 with tempfile.TemporaryFile() as context:
                     self._write_build_context(context)
                     digest = docker.build(permit, context, show_line)
-            current = standing_of(root)
-            change = Remember(allow_index=current.allow_index, sandbox=current.sandbox, image=image)
-            await change_standing(operator_gate, root, change)
+            current = read_operator_config(root)
+            change = SaveOperatorConfig(allow_index=current.allow_index, sandbox=current.sandbox, image=image)
+            await change_operator_config(operator_gate, root, change)
             return digest
 
         return asyncio.run(build_and_remember())

@@ -42,7 +42,7 @@ class LaunchRequest:
     """Where the command runs, if not in the current folder."""
     served: bool = False
     """Whether the command is the engine for a server's posted tasks."""
-    tethered: bool = False
+    ends_with_parent: bool = False
     """Whether the run pauses when its parent ends. A tethered engine of a server also waits for approvals."""
     expected_digests: Collection[str] | None = None
     """If given, the child refuses a plan or settings whose digest is not one of these."""
@@ -57,8 +57,8 @@ class LaunchRequest:
         if self.run_id:
             arguments.append(f"--run-id={self.run_id}")
         if self.served:
-            arguments.append("--served=tethered" if self.tethered else "--served=alone")
-        elif self.tethered:
+            arguments.append("--served=tethered" if self.ends_with_parent else "--served=alone")
+        elif self.ends_with_parent:
             arguments.append("--tethered")
         return [*arguments, *self.flags]
 
@@ -98,7 +98,7 @@ class LaunchedCommand:
                 [sys.executable, "-P", "-m", "bernstein", *request.arguments()],
                 cwd=request.folder,
                 env=environment,
-                stdin=subprocess.PIPE if request.tethered else subprocess.DEVNULL,
+                stdin=subprocess.PIPE if request.ends_with_parent else subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,

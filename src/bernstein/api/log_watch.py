@@ -26,7 +26,7 @@ MAX_SHOWN_BYTES = 20_000
 
 def _hash_range(path: Path, digest: "hashlib._Hash", start: int, end: int) -> int:
     """Add the file's bytes from `start` to `end` to the digest, and return where it stopped, which may be earlier."""
-    with files.open_plain(path) as file:
+    with files.open_regular_file(path) as file:
         file.seek(start)
         while start < end and (chunk := file.read(min(_CHUNK_BYTES, end - start))):
             digest.update(chunk)
@@ -54,7 +54,7 @@ class LogWatch:
 
     def note_growth(self) -> None:
         """Hash what was appended. Call this before and after reading new records, so that none is left unwatched."""
-        for name in map(days.place, days.names(self._directory)):
+        for name in map(days.day_path, days.day_names(self._directory)):
             seen = self._seen.setdefault(name, _SeenFile())
             try:
                 if (size := os.stat(self._directory / name).st_size) > seen.size:
@@ -93,7 +93,7 @@ def line_named_in(problem: str, directory: Path) -> tuple[str, str] | None:
     if not (location := _LINE_LOCATION.search(problem)):
         return None
     try:
-        size = os.stat(directory / days.place(location[1])).st_size
+        size = os.stat(directory / days.day_path(location[1])).st_size
         line = next(islice(days.lines(directory, location[1], size), int(location[2]) - 1, None), None)
     except (OSError, EvidenceError):
         return None

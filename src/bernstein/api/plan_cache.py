@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from bernstein.agents.context.similarity import Likeness, likeness
+from bernstein.agents.context.similarity import Similarity, compare_goals
 from bernstein.config import goals
 from bernstein.config.job import Job
 from bernstein.config.options import RunOptions
@@ -12,11 +12,11 @@ from bernstein.config.plan import with_origins
 from bernstein.crypto.canonical import sha256
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.sources import PlanSource
-from bernstein.evidence.records.spec import PLANNING, RunSpec
+from bernstein.evidence.records.spec import PLANNER_TASK_ID, RunSpec
 from bernstein.evidence.state import RunState
 from bernstein.git.repository import Repository
 from bernstein.lineage.affected import plan_of
-from bernstein.lineage.history import History
+from bernstein.lineage.history import RunHistory
 from bernstein.lineage.loading import load_from
 from bernstein.log.blobs import Blobs
 from bernstein.log.store import Store
@@ -30,12 +30,12 @@ class CachedPlan:
     run_id: str
     goal: str
     """The earlier run's goal."""
-    similarity: Likeness
+    similarity: Similarity
     text: str
 
     def apply_to(self, job: Job) -> Job:
         """Return the job with this plan's tasks in place of the planner. Like a planner's, they are not vouched for."""
-        plan = goals.parsed(self.text)
+        plan = goals.parse_generated_plan(self.text)
         source = PlanSource(path=goals.plan_path(self.text), sha256=sha256(self.text.encode()), cached_from=self.run_id)
         texts = (*job.texts, *(text.encode() for text in plan.descriptions))
         return replace(job.with_spec(tasks=plan.tasks, plan=source), texts=texts, plan_text=self.text)
@@ -43,7 +43,7 @@ class CachedPlan:
 
 def find_cached_plan(store: Store, job: Job, options: RunOptions) -> CachedPlan | None:
     """Return the plan of the most similar goal, and among equals the latest. If the log does not verify, none."""
-    only_plans = [task.id for task in job.spec.tasks] == [PLANNING]
+    only_plans = [task.id for task in job.spec.tasks] == [PLANNER_TASK_ID]
     if not (job.spec.context.plan_cache and only_plans and store.has_log()):
         return None
     try:
@@ -62,7 +62,7 @@ def _usable_plans(store: Store, repo: Repository, job: Job, options: RunOptions)
     if not on_same_tree:
         return
     loaded = load_from(log, on_same_tree)
-    histories = [loaded.history(run) for run in reversed(loaded.runs) if not loaded.doubted(run)]
+    histories = [loaded.history(run) for run in reversed(loaded.runs) if not loaded.has_revoked_key(run)]
     failed_plans = [plan for history in histories if _went_badly(history) and (plan := plan_of(history.state))]
     excluded = {name for plan in failed_plans for name in (plan.path, plan.sha256)}
 
@@ -87,7 +87,7 @@ def _usable_plans(store: Store, repo: Repository, job: Job, options: RunOptions)
         if _planner_input(state.spec, loaded.blobs.text(state.spec.constraints), earlier_goal) != planner_input:
             continue
         try:
-            if similarity := likeness(goal, earlier_goal, file_names):
+            if similarity := compare_goals(goal, earlier_goal, file_names):
                 text = with_origins(goals.plan_from_answer(earlier_goal, answer, roles), state.spec.origins)
                 if sha256(text.encode()) == plan.sha256:
                     yield CachedPlan(state.run_id, earlier_goal, similarity, text)
@@ -104,16 +104,16 @@ def _was_as_confined(state: RunState, options: RunOptions) -> bool:
         {*environment.allow_network} <= {*options.allow_network, "none"}
         and {*environment.mounts} <= {*options.mounts}
         and environment.sandbox.backend == options.sandbox
-        for environment in (state.start.conditions, state.conditions)
+        for environment in (state.start.conditions, state.environment)
     )
 
 
-def _goal_and_answer(history: History, blobs: Blobs) -> tuple[str, str] | None:
+def _goal_and_answer(history: RunHistory, blobs: Blobs) -> tuple[str, str] | None:
     """Return a run's goal and its planner's answer, if the answer was used and neither has been erased."""
-    planner = history.state.tasks.get(PLANNING)
+    planner = history.state.tasks.get(PLANNER_TASK_ID)
     if not (planner and planner.attempts):
         return None
-    attempt = planner.last
+    attempt = planner.last_attempt
     if not (attempt.answered and attempt.answered.result == "planned" and attempt.exited):
         return None
     goal, answer = planner.spec.description, attempt.exited.answer
@@ -130,7 +130,7 @@ def _planner_input(spec: RunSpec, constraints_text: str, goal: str) -> object:
     return constraints, context, models, spec.team, spec.role_prompts, spec.origins
 
 
-def _went_badly(history: History) -> bool:
+def _went_badly(history: RunHistory) -> bool:
     """Return whether the run failed or its plan was declined.
 
     Such a run leaves the tree as it was, so without this test the same goal would get the same bad plan for ever.
@@ -138,4 +138,4 @@ def _went_badly(history: History) -> bool:
     state = history.state
     answers = (attempt.answered for task in state.tasks.values() for attempt in task.attempts)
     declined = any(answer and answer.result == "declined" for answer in answers)
-    return declined or state.status == "failed" or any(task.phase == "failed" for task in state.work)
+    return declined or state.status == "failed" or any(task.phase == "failed" for task in state.work_tasks)

@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bernstein.api.review import Review
-from bernstein.config.policy_cases import Result, cases_beside, run_cases
-from bernstein.config.policy_files import read_files, refuse_idle, shown
+from bernstein.api.review import EvidenceReader
+from bernstein.config.policy_cases import CaseResult, cases_beside, run_cases
+from bernstein.config.policy_files import display_name, read_files, refuse_inapplicable_rules
 from bernstein.errors import UsageError
 from bernstein.evidence.records.events import Decided
 from bernstein.evidence.records.record import Record
 from bernstein.log import reader
 from bernstein.policy.rules import PROFILES, Rules, shipped_dir
-from bernstein.verify.simulation import Rehearing, amended, rehear
+from bernstein.verify.simulation import SimulatedDecision, simulate_decisions, with_new_files
 
 
 @dataclass(frozen=True)
-class Tested:
+class PolicyTestResults:
     """The results of one policy file's test cases."""
 
     name: str
-    results: list[Result]
+    results: list[CaseResult]
     untested: list[str]
     """The ids of the file's `forbid` rules that deny in none of the cases."""
 
@@ -48,28 +48,28 @@ def rules_with(files: Sequence[Path], profiles: Sequence[str], root: Path) -> Ru
     profile_by_text = {(shipped_dir() / f"{name}.cedar").read_text(encoding="utf-8"): name for name in PROFILES}
     named = [*map(str.lower, profiles), *(profile_by_text[text] for text in texts.values() if text in profile_by_text)]
     rules = Rules.shipped(named, {name: text for name, text in texts.items() if text not in profile_by_text})
-    refuse_idle(rules)
+    refuse_inapplicable_rules(rules)
     return rules
 
 
-def run_tests(files: Sequence[Path], profiles: Sequence[str], root: Path) -> list[Tested]:
+def run_tests(files: Sequence[Path], profiles: Sequence[str], root: Path) -> list[PolicyTestResults]:
     """Run the cases beside each policy file or, with no files, those of the shipped profiles."""
     tested = []
     for path in files or [shipped_dir() / f"{name}.cedar" for name in PROFILES]:
         rules = rules_with([path], profiles, root)
         cases = cases_beside(path)
-        name, cases_name = (shown(path, root), shown(cases, root)) if files else (path.name, cases.name)
+        name, cases_name = (display_name(path, root), display_name(cases, root)) if files else (path.name, cases.name)
         if not cases.is_file():
             example = "- {action: land, facts: {files: 99}, expect: deny}"
             raise UsageError(f"{name} has no cases. Write {cases_name}, with lines such as: {example}")
         results = run_cases(cases, cases_name, rules)
         denying = {rule for result in results for rule in result.ruling.rules}
         forbids = [rule for rule in rules.by_id.values() if rule.effect == "forbid" and rule.file in (name, path.name)]
-        tested.append(Tested(name, results, [rule.id for rule in forbids if rule.id not in denying]))
+        tested.append(PolicyTestResults(name, results, [rule.id for rule in forbids if rule.id not in denying]))
     return tested
 
 
-def decisions(review: Review, seq_or_run: str) -> list[Record]:
+def decisions(review: EvidenceReader, seq_or_run: str) -> list[Record]:
     """Return the decision with a record number, or every denial of a run."""
     if not (seq_or_run.isascii() and seq_or_run.isdigit() and len(seq_or_run) < 16):
         records = review.load(seq_or_run).records
@@ -77,7 +77,7 @@ def decisions(review: Review, seq_or_run: str) -> list[Record]:
     if not review.store.has_log():
         raise UsageError(f"nothing has been decided in {review.store.root}. Start a run with `bernstein run`.")
     matches: list[Record] = []
-    reader.scan(review.store.audit, review.basis, lambda seq, kind, run: seq == int(seq_or_run), matches.append)
+    reader.scan(review.store.audit, review.trust_root, lambda seq, kind, run: seq == int(seq_or_run), matches.append)
     matches = [record for record in matches if record.seq == int(seq_or_run)]
     if not (matches and isinstance(matches[0].event, Decided)):
         problem = f"is a {matches[0].event.TYPE}" if matches else "is not in the log"
@@ -87,12 +87,14 @@ def decisions(review: Review, seq_or_run: str) -> list[Record]:
     return matches
 
 
-def simulate(review: Review, run: str, files: Sequence[Path], profiles: Sequence[str]) -> tuple[Rules, list[Rehearing]]:
+def simulate(
+    review: EvidenceReader, run: str, files: Sequence[Path], profiles: Sequence[str]
+) -> tuple[Rules, list[SimulatedDecision]]:
     """Return a run's policy with these files and profiles added, and what that policy says of each past decision."""
     new_rules = rules_with(files, profiles, review.store.root)
     loaded = review.load(run)
     start_decision = loaded.records[0].event
     assert isinstance(start_decision, Decided)
     added_profiles = [name for name in PROFILES[1:] if f"{name}.cedar" in new_rules.sources]
-    rules = amended(Rules.recorded(loaded.blobs.get(start_decision.policy)), new_rules, added_profiles)
-    return rules, list(rehear(loaded, rules))
+    rules = with_new_files(Rules.recorded(loaded.blobs.get(start_decision.policy)), new_rules, added_profiles)
+    return rules, list(simulate_decisions(loaded, rules))

@@ -18,8 +18,8 @@ from bernstein.config import document, tickets
 from bernstein.config.admission import admit_job
 from bernstein.config.common_keys import MAX_AGENTS
 from bernstein.config.detect.first_settings import first_settings
-from bernstein.config.fields import Remarks
-from bernstein.config.hooks import Hooks, read_hooks
+from bernstein.config.fields import Diagnostics
+from bernstein.config.hooks import HookSet, read_hooks
 from bernstein.config.indexes import index_hosts
 from bernstein.config.job import SETTINGS_FILES, Job, SettingsFile, Work, read_job, read_settings_file
 from bernstein.config.operator_config import DECRYPTION_PIN, OperatorConfig, hooks_pin, path_key, plan_pin
@@ -38,17 +38,17 @@ from bernstein.config.reading.nodes import as_mapping
 from bernstein.config.run_request import RunRequest
 from bernstein.config.settings import Settings
 from bernstein.crypto.canonical import sha256
-from bernstein.engine.callbacks import Audience
+from bernstein.engine.callbacks import RunCallbacks
 from bernstein.engine.control.ownership import live_runs
-from bernstein.engine.operator.config import change_standing, standing_of
-from bernstein.engine.operator.connections import Contacts
+from bernstein.engine.operator.config import change_operator_config, read_operator_config
+from bernstein.engine.operator.connections import Connections
 from bernstein.engine.operator.continuity import checked_writer, give_up_lost_logs, require_whole_log
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.preflight import decryption, dry_run
 from bernstein.engine.preflight.detected_checks import with_detected_checks
 from bernstein.engine.preflight.untracked import check_untracked_files
 from bernstein.errors import BernsteinError, UsageError
-from bernstein.evidence.records.operator_actions import Remember, Trust
+from bernstein.evidence.records.operator_actions import SaveOperatorConfig, TrustFile
 from bernstein.evidence.records.sources import PlanSource
 from bernstein.evidence.records.spec import Origin, RunSpec
 from bernstein.evidence.state import RunState
@@ -57,7 +57,7 @@ from bernstein.git.user_config import UserConfig
 from bernstein.identity.keyring import LOST_KEYS, generations, key_dir
 from bernstein.lineage import loading
 from bernstein.log.store import Store
-from bernstein.log.writer import Writer
+from bernstein.log.writer import LogWriter
 from bernstein.reports.summary import Summary
 from bernstein.system.text import read_text
 
@@ -69,12 +69,12 @@ __all__ = [
     "MAX_AGENTS",
     "PERMISSIONS",
     "PRESETS",
-    "Audience",
     "InitResult",
     "Job",
     "Origin",
     "Project",
     "ResolvedPolicy",
+    "RunCallbacks",
     "RunOptions",
     "RunRequest",
     "RunSpec",
@@ -99,7 +99,7 @@ class InitResult:
     """Why each unusable check is not required, by the check's name."""
     not_tried: str
     """Why no check was looked for, if none was."""
-    standing: OperatorConfig
+    operator_config: OperatorConfig
 
 
 def needs_pull_request(summary: Summary) -> bool:
@@ -129,7 +129,7 @@ class Project:
         return repo
 
     def _read_settings(self, seed: Path | None) -> SettingsFile:
-        return read_settings_file(self.store.root, seed, built_in(), Remarks())
+        return read_settings_file(self.store.root, seed, built_in(), Diagnostics())
 
     def init(
         self,
@@ -144,21 +144,21 @@ class Project:
 
         repo = self._repository()
         indexes = parse_network_rules("--allow-index", allow_index)
-        check_image(sandbox or standing_of(repo.root).sandbox or DEFAULT_SANDBOX, image)
+        check_image(sandbox or read_operator_config(repo.root).sandbox or DEFAULT_SANDBOX, image)
         if new_log:
             writer = self._begin_new_log(repo)
         else:
             require_whole_log(self.store, repo)
             writer = self.store.writer()
 
-        current = standing_of(repo.root)
-        wanted = Remember(
+        current = read_operator_config(repo.root)
+        wanted = SaveOperatorConfig(
             allow_index=indexes or current.allow_index or index_hosts(),
             sandbox=sandbox or current.sandbox,
             image=image or current.image,
         )
         if (wanted.allow_index, wanted.sandbox, wanted.image) != (current.allow_index, current.sandbox, current.image):
-            asyncio.run(change_standing(Desk(writer), repo.root, wanted))
+            asyncio.run(change_operator_config(OperatorGate(writer), repo.root, wanted))
 
         reports, not_tried = [], ""
         try:
@@ -179,32 +179,36 @@ class Project:
             checks=reports,
             left_out=left_out,
             not_tried=not_tried,
-            standing=standing_of(repo.root),
+            operator_config=read_operator_config(repo.root),
         )
 
-    def _begin_new_log(self, repo: Repository) -> Writer:
+    def _begin_new_log(self, repo: Repository) -> LogWriter:
         """Set the current log aside, and begin one that has the same legal holds."""
         if live := live_runs(self.store):
             raise UsageError(f"run {live[0]} is still going. Stop it before you begin a new log.")
         old_log = self.store.log_id()
         writer = self.store.writer(new_log=True)
         if old_log:
-            asyncio.run(carry_holds(Desk(writer), Store(repo.root, old_log).audit))
+            asyncio.run(carry_holds(OperatorGate(writer), Store(repo.root, old_log).audit))
         give_up_lost_logs(self.store, repo)
         return writer
 
     def _pin(self, key: str, digest: str | None) -> None:
         """Set a pin in the operator config, or remove it if `digest` is None. The log records the change."""
-        asyncio.run(change_standing(Desk(self.store.writer()), self.store.root, Trust(path=key, sha256=digest)))
+        asyncio.run(
+            change_operator_config(
+                OperatorGate(self.store.writer()), self.store.root, TrustFile(path=key, sha256=digest)
+            )
+        )
 
-    def trust(self, path: Path | None, *, revoke: bool = False) -> tuple[SettingsFile, Hooks]:
+    def trust(self, path: Path | None, *, revoke: bool = False) -> tuple[SettingsFile, HookSet]:
         """Pin the settings file and the hooks' files as they are now, or remove their pins."""
         root = self._repository_for_writing().root
         source = self._read_settings(path)
         if not source.path.exists():
             raise UsageError("there is no bernstein.yaml, and so nothing to trust. Name the settings file.")
-        hooks = Hooks((), {}) if revoke else read_hooks(root, source.settings.hooks, Remarks())
-        hooks_changed = hooks.digest != standing_of(root).trusted.get(hooks_pin(source))
+        hooks = HookSet((), {}) if revoke else read_hooks(root, source.settings.hooks, Diagnostics())
+        hooks_changed = hooks.digest != read_operator_config(root).trusted.get(hooks_pin(source))
         self._pin(path_key(source.path), None if revoke else source.sha256)
         if hooks_changed:
             self._pin(hooks_pin(source), hooks.digest)
@@ -216,7 +220,7 @@ class Project:
         Return the plan's digest and context files, or None if the file is not a plan.
         """
         self._repository()
-        diagnostics = Remarks()
+        diagnostics = Diagnostics()
         text = read_text(path, str(path), document.MAX_BYTES, diagnostics.notes)
         node = document.parse(text, str(path))
         if not as_mapping(node, "the file").get("stages"):
@@ -234,7 +238,7 @@ class Project:
         repo = self._repository_for_writing()
         filters = decryption.filters_in_use(UserConfig.read(repo)) if allowed else []
         digest = source.sha256 if filters else None
-        if digest != standing_of(repo.root).trusted.get(DECRYPTION_PIN):
+        if digest != read_operator_config(repo.root).trusted.get(DECRYPTION_PIN):
             self._pin(DECRYPTION_PIN, digest)
         return filters
 
@@ -249,10 +253,10 @@ class Project:
         """Return the rules that a new run here would be under."""
         return resolve_policy(request, self.store.root, self._read_settings(request.seed))
 
-    def contacts(self, request: RunRequest) -> Contacts:
+    def connections(self, request: RunRequest) -> Connections:
         """Return the way to reach other services, under the rules that a new run here would be under."""
         policy = self.policy(request)
-        return Contacts(lambda: Desk(checked_writer(self.store), rules=policy.rules), policy.allow_network)
+        return Connections(lambda: OperatorGate(checked_writer(self.store), rules=policy.rules), policy.allow_network)
 
     def read(self, work: Work, request: RunRequest, *, preview: bool = False) -> tuple[Job, RunOptions]:
         """Read and check the work, and resolve its options. This needs no agent, key or sandbox, and writes nothing.
@@ -265,7 +269,7 @@ class Project:
         job = read_job(work, root, built_in(), request, preview=preview)
         check_expected_digests([job.source.sha256, *([job.spec.plan.sha256] if plan_file and job.spec.plan else [])])
         job = check_untracked_files(root, job, plan_file)
-        operator_config = standing_of(root)
+        operator_config = read_operator_config(root)
         options = resolve_options(request, root, job.source, operator_config)
         job = admit_job(root, job, options, operator_config)
         return with_detected_checks(root, job, options.skipped_checks), options
@@ -274,7 +278,7 @@ class Project:
         """Raise UsageError if the policy would deny the run. This is what `--dry-run` can know."""
         dry_run.check_policy(self.store.root, job, options)
 
-    def rehearse(self, job: Job, options: RunOptions, callbacks: Audience) -> None:
+    def check_start(self, job: Job, options: RunOptions, callbacks: RunCallbacks) -> None:
         """Raise whatever would keep the run from starting: a denial, or a missing agent, key or sandbox."""
         self.check_policy(job, options)
         asyncio.run(dry_run.check_start(self._repository(), job, options, callbacks))
@@ -294,20 +298,20 @@ class Project:
         self.store.restore(complete=True)
         return find_cached_plan(self.store, job, options)
 
-    def run(self, job: Job, options: RunOptions, callbacks: Audience) -> Summary:
+    def run(self, job: Job, options: RunOptions, callbacks: RunCallbacks) -> Summary:
         """Run the job until it is sealed or paused."""
-        from bernstein.admin.background_uploads import escorted
+        from bernstein.admin.background_uploads import with_background_uploads
         from bernstein.engine import runs
 
         start = partial(runs.start, self._repository_for_writing(), self.adjust_job(job, options, callbacks), options)
-        state = asyncio.run(escorted(self.store, start, callbacks))
+        state = asyncio.run(with_background_uploads(self.store, start, callbacks))
         self.store.restore(complete=True)
         self.after_run(state, callbacks)
         return Summary(state, self.store.blobs)
 
-    def resume(self, run: str, request: RunRequest, callbacks: Audience) -> Summary:
+    def resume(self, run: str, request: RunRequest, callbacks: RunCallbacks) -> Summary:
         """Go on with a run. The request can change only its budget, its network and its trifecta exception."""
-        from bernstein.admin.background_uploads import escorted
+        from bernstein.admin.background_uploads import with_background_uploads
         from bernstein.engine import runs
 
         repo = self._repository_for_writing()
@@ -316,15 +320,15 @@ class Project:
             if log_id and not generations(log_id):
                 raise UsageError(f"this log's keys are not in {key_dir(log_id)}. {LOST_KEYS}")
             self.store.index(whole=True)  # the saved index would step over an old record that was altered
-        state = asyncio.run(escorted(self.store, partial(runs.resume, repo, run, request), callbacks))
+        state = asyncio.run(with_background_uploads(self.store, partial(runs.resume, repo, run, request), callbacks))
         self.after_run(state, callbacks)
         # Some of an old run's text may have been erased, and only the log knows which.
-        _, blobs = loading.find_run(self.store, self.store.own_basis(), state.run_id)
+        _, blobs = loading.find_run(self.store, self.store.own_trust_root(), state.run_id)
         return Summary(state, blobs)
 
-    def adjust_job(self, job: Job, options: RunOptions, callbacks: Audience) -> Job:
+    def adjust_job(self, job: Job, options: RunOptions, callbacks: RunCallbacks) -> Job:
         """Return the job as it is to be run. `features.evolve` overrides this to apply its changes."""
         return job
 
-    def after_run(self, state: RunState, callbacks: Audience) -> None:
+    def after_run(self, state: RunState, callbacks: RunCallbacks) -> None:
         """Act on a run that has just ended or paused. `features.evolve` overrides this to judge its changes."""

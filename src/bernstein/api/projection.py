@@ -25,11 +25,11 @@ from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState, TaskState
 from bernstein.git.repository import Repository, find_root
-from bernstein.identity.key_history import Signers
-from bernstein.lineage.history import History
+from bernstein.identity.key_history import KeyHistory
+from bernstein.lineage.history import RunHistory
 from bernstein.log import files, reader
 from bernstein.log.blobs import Blobs
-from bernstein.log.follower import Follower
+from bernstein.log.follower import LogFollower
 from bernstein.log.lines import BODY
 from bernstein.log.missing_text import permits_backup_without_text, read_withheld
 from bernstein.log.store import Store
@@ -37,18 +37,18 @@ from bernstein.reports.summary import Summary
 
 __all__ = [
     "KEPT_MODELS",
-    "LOOK_S",
-    "Board",
+    "REFRESH_INTERVAL_S",
+    "LogView",
     "Record",
+    "RunProjection",
     "RunState",
     "Summary",
     "TaskState",
-    "View",
     "epoch",
     "record_json",
 ]
 
-LOOK_S = 0.1
+REFRESH_INTERVAL_S = 0.1
 """How often the checkpoint is polled. No portable event says that another process has replaced it."""
 KEPT_RECORDS = 5000
 KEPT_MESSAGES = 1000
@@ -61,7 +61,7 @@ def record_json(record: Record) -> bytes:
 
 
 @dataclass(frozen=True)
-class View:
+class LogView:
     """An immutable picture of the log, all of which a signed checkpoint proves."""
 
     runs: dict[str, RunState] = field(default_factory=dict)
@@ -80,7 +80,7 @@ class View:
     """The run and id of each task that an operator has closed."""
     erased: frozenset[str] = frozenset()
     """The digests of the blobs that were erased, or that a restored backup did not hold."""
-    signers: Signers = field(default_factory=Signers)
+    signers: KeyHistory = field(default_factory=KeyHistory)
     problem: str | None = None
     """Why the log could not be followed further. The other fields then keep their last proved values."""
 
@@ -88,7 +88,7 @@ class View:
 class _Draft:
     """The next view while records are being added to it. Nobody sees it until a checkpoint proves those records."""
 
-    def __init__(self, view: View, blobs: Blobs, *, watched: bool) -> None:
+    def __init__(self, view: LogView, blobs: Blobs, *, watched: bool) -> None:
         self.view = view
         self._blobs = blobs
         self.steps: list[tuple[Record, RunState, RunState]] | None = [] if watched else None
@@ -106,7 +106,7 @@ class _Draft:
         if isinstance(event, ModelCalled) and event.usage:
             self.view = replace(self.view, models=(*dict.fromkeys((*self.view.models, event.model)),)[:KEPT_MODELS])
         if record.run_id:
-            before = self._runs.get(record.run_id) or History.opened_by(record, self._blobs).state
+            before = self._runs.get(record.run_id) or RunHistory.opened_by(record, self._blobs).state
             if (after := apply(before, record)).status != "refused":
                 self._runs[record.run_id] = after
             if self.steps is not None:
@@ -125,7 +125,7 @@ class _Draft:
             case operator_actions.Erase():
                 self.view = replace(self.view, erased=self.view.erased | {action.blob})
 
-    def proved(self, follower: Follower) -> View:
+    def finish(self, follower: LogFollower) -> LogView:
         """Return the finished view, once the follower has checked the checkpoint."""
         return replace(
             self.view,
@@ -134,11 +134,11 @@ class _Draft:
             last_time=self._recent[-1].timestamp if self._recent else "",
             recent=tuple(self._recent),
             denied=self._denied,
-            signers=follower.signers,
+            signers=follower.key_history,
         )
 
 
-class Board:
+class RunProjection:
     """A live view of the runs in one repository's log.
 
     Any thread may use it. `view` is replaced and never changed in place, so read it once for each answer.
@@ -147,18 +147,18 @@ class Board:
     def __init__(self, folder: Path, only_run: str | None = None) -> None:
         """With `only_run`, the records of other runs are verified but not folded into any state."""
         self.store = Store(find_root(folder))
-        self.view = View()
+        self.view = LogView()
         self.pinned = only_run
         """The run that is meant when none is named."""
         self.watch: Watcher | None = None
         """Called for each record of a run that arrives after the first refresh."""
         self._only_run = (only_run or "").encode()
-        self._follower: Follower | None = None
+        self._follower: LogFollower | None = None
         self._old_records = LogWatch(self.store.audit)
         self._marked_failed = False
         self._lock = threading.Lock()
 
-    def object_to_log(self, problem: str) -> None:
+    def distrust_log(self, problem: str) -> None:
         """Stop trusting the log until this process ends.
 
         This is for a fault that following the log does not reveal, such as an altered blob, or that must not be
@@ -168,7 +168,7 @@ class Board:
             self.view = replace(self.view, problem=one_line(problem, 600))
             self._marked_failed = True
 
-    def refresh(self, *, thorough: bool = False) -> View:
+    def refresh(self, *, thorough: bool = False) -> LogView:
         """Read the new records, and return the resulting view. A failure is returned as the view's `problem`.
 
         In a large log a change to an old record shows after a short delay, or at once if `thorough` is set.
@@ -209,20 +209,20 @@ class Board:
         view = self.view
         if self._follower is None:
             watch = None
-            view = View()
+            view = LogView()
             self._old_records = LogWatch(self.store.audit)
-            self._follower = Follower(self.store, self.store.own_basis(), self._is_wanted)
+            self._follower = LogFollower(self.store, self.store.own_trust_root(), self._is_wanted)
         elif self._old_records.has_changed(now=thorough):
             self.store.restore()
             self._old_records = LogWatch(self.store.audit)
             self._old_records.note_growth()
             self.store.index(whole=True)
-        if self._follower.has_news():
+        if self._follower.has_new_records():
             draft = _Draft(view, self.store.blobs, watched=bool(watch))
             self._old_records.note_growth()
-            self._follower.go_on(draft.visit)
+            self._follower.read_new(draft.visit)
             self._old_records.note_growth()
-            self.view = draft.proved(self._follower)
+            self.view = draft.finish(self._follower)
             for step in draft.steps or ():
                 assert watch
                 watch(*step)
@@ -230,7 +230,7 @@ class Board:
     def _is_wanted(self, seq: int, kind: bytes, run: bytes) -> bool:
         return not (run and self._only_run) or run == self._only_run
 
-    def sound(self, *, thorough: bool = False) -> View:
+    def verified_view(self, *, thorough: bool = False) -> LogView:
         """Refresh and return the view, for a caller that must not act on an old view or on an altered log.
 
         Raises:
@@ -244,7 +244,7 @@ class Board:
 
     def require_log_or_repository(self) -> None:
         """Check the log before a read, so that a stale view or a wrong folder cannot pass for an empty list."""
-        if not self.sound().size:
+        if not self.verified_view().size:
             self.require_repository()
 
     def require_repository(self) -> None:
@@ -261,7 +261,7 @@ class Board:
         finished = threading.Event()
 
         def follow() -> None:
-            while not finished.wait(LOOK_S):
+            while not finished.wait(REFRESH_INTERVAL_S):
                 self.refresh()
                 after_refresh()
 
@@ -290,50 +290,52 @@ class Board:
             state = self.refresh().runs.get(state.run_id, state)
         return Summary(state, self.blobs, live)
 
-    def current(self) -> RunState | None:
+    def current_run(self) -> RunState | None:
         """Return the pinned run, or else the latest, or None if there is no run."""
         runs = self.view.runs
         return runs.get(self.pinned or next(reversed(runs), ""))
 
-    def run(self, name: str | None) -> RunState:
+    def get_run(self, name: str | None) -> RunState:
         """Return the run with that id. None and `latest` mean the current run.
 
         Raises:
             RequestError: There is no such run (404).
         """
-        state = self.current() if name is None or name == "latest" else self.view.runs.get(name)
+        state = self.current_run() if name is None or name == "latest" else self.view.runs.get(name)
         if state is None:
             raise RequestError(404, f'the log holds no run "{one_line(name or "latest")}".')
         return state
 
-    def scope(self, run: str | None = None) -> list[RunState]:
+    def listed_runs(self, run: str | None = None) -> list[RunState]:
         """Return the runs whose tasks are listed: the named run, or else the current run and all served runs."""
         if run:
-            return [self.run(run)]
+            return [self.get_run(run)]
         runs = self.view.runs
         current = self.pinned or next(reversed(runs), "")
         return [
             state for name, state in runs.items() if name == current or (state.spec.api == "served" and not self.pinned)
         ]
 
-    def look_for(self, name: str, run: str | None = None) -> tuple[RunState, TaskState] | None:
+    def find_task(self, name: str, run: str | None = None) -> tuple[RunState, TaskState] | None:
         """Return a task and its run, or None if the current view has no such task.
 
         Several plans may use the same task id. Unless `run` is given, the current run wins, and then the latest.
         """
-        runs = [self.run(run)] if run else [*filter(None, [self.current()]), *reversed([*self.view.runs.values()])]
+        runs = (
+            [self.get_run(run)] if run else [*filter(None, [self.current_run()]), *reversed([*self.view.runs.values()])]
+        )
         return next(((state, state.tasks[name]) for state in runs if name in state.tasks), None)
 
-    def find(self, name: str, run: str | None = None) -> tuple[RunState, TaskState]:
+    def require_task(self, name: str, run: str | None = None) -> tuple[RunState, TaskState]:
         """Return a task and its run, refreshing the view once if the task is not in it.
 
         Raises:
             RequestError: There is no such task (404).
         """
-        found = self.look_for(name, run)
+        found = self.find_task(name, run)
         if found is None:
             self.refresh()
-            found = self.look_for(name, run)
+            found = self.find_task(name, run)
         if found is None:
             raise no_such_task(name)
         return found
@@ -347,4 +349,4 @@ class Board:
         if not view.recent or seq + 1 >= view.recent[0].seq:
             return list(view.recent[bisect(view.recent, seq, key=lambda record: record.seq) :])
         end = min(seq + 4 * KEPT_RECORDS, view.size - 1)
-        return reader.read(self.store.audit, self.store.own_basis(), lambda at, kind, run: seq < at <= end)[0]
+        return reader.read(self.store.audit, self.store.own_trust_root(), lambda at, kind, run: seq < at <= end)[0]

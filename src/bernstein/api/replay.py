@@ -9,23 +9,23 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from bernstein.api.evidence.result import FAILED, UNDECIDED, VERIFIED, VerificationResult, rollback_doubts
-from bernstein.engine.scheduler_version import scheduler_mark
+from bernstein.engine.scheduler_version import scheduler_digest
 from bernstein.errors import EvidenceError
 from bernstein.evidence.action_table import ACTIONS
-from bernstein.evidence.nested_actions import Errand, is_expected
+from bernstein.evidence.nested_actions import NestedAction, is_expected
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records.events import Decided
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import count
 from bernstein.evidence.state import RunState
 from bernstein.evidence.versions import release_of, scheduler_of
-from bernstein.lineage.history import History
-from bernstein.lineage.loading import Loaded
+from bernstein.lineage.history import RunHistory
+from bernstein.lineage.loading import LoadedRuns
 from bernstein.log.blobs import BlobSource
 from bernstein.reports import caveats
 from bernstein.scheduler.decide import decide
-from bernstein.verify.run_rules import at, check_run
-from bernstein.verify.verdicts import Difference, Verdicts
+from bernstein.verify.run_rules import check_run, located_error
+from bernstein.verify.verdicts import Difference, VerdictChecker
 
 _UNSCHEDULED_KINDS = frozenset(
     kind for kind, row in ACTIONS.items() if row.scope == "run" and (row.actor != "scheduler" or row.effect == "nested")
@@ -34,7 +34,7 @@ _UNSCHEDULED_KINDS = frozenset(
 
 
 @dataclass(frozen=True)
-class Replayed:
+class ReplayResult:
     """The result of replaying one run."""
 
     run_id: str
@@ -48,20 +48,20 @@ class Replayed:
     sealed: bool
 
 
-def replay(loaded: Loaded) -> Replayed:
+def replay(loaded: LoadedRuns) -> ReplayResult:
     """Replay the one run in `loaded`. If nothing differs, also check the run against the rules of a valid run."""
     [run_id] = loaded.runs
-    replayed = replay_records(loaded.records, loaded.blobs, key_revoked=loaded.doubted(run_id))
+    replayed = replay_records(loaded.records, loaded.blobs, key_revoked=loaded.has_revoked_key(run_id))
     if replayed.difference is None:
-        check_run(loaded.records, loaded.blobs, loaded.proof.signers)
+        check_run(loaded.records, loaded.blobs, loaded.verified_head.key_history)
     return replayed
 
 
-def replay_records(records: Sequence[Record], blobs: BlobSource, *, key_revoked: bool) -> Replayed:
+def replay_records(records: Sequence[Record], blobs: BlobSource, *, key_revoked: bool) -> ReplayResult:
     """Replay one run's proved records, up to the first difference."""
     first = records[0].event
-    history = History.opened_by(records[0], blobs)
-    verdicts = Verdicts(blobs)
+    history = RunHistory.opened_by(records[0], blobs)
+    verdicts = VerdictChecker(blobs)
     assert isinstance(first, Decided)
     assert isinstance(first.action, act.StartRun)
     difference = None
@@ -71,7 +71,7 @@ def replay_records(records: Sequence[Record], blobs: BlobSource, *, key_revoked:
         if isinstance(event := record.event, Decided):
             # A run can be resumed after an upgrade, and so have had several schedulers.
             if isinstance(event.action, act.StartRun | act.ResumeRun):
-                same_scheduler = scheduler_of(event.action.version) == scheduler_mark()
+                same_scheduler = scheduler_of(event.action.version) == scheduler_digest()
             if same_scheduler:
                 difference = _compare_with_scheduler(history.state, record, event.action)
             else:
@@ -79,16 +79,16 @@ def replay_records(records: Sequence[Record], blobs: BlobSource, *, key_revoked:
             try:
                 difference = difference or verdicts.compare(record, history.state)
             except EvidenceError as error:
-                raise at(record, error) from error
+                raise located_error(record, error) from error
             if difference:
                 break
         history.add(record)
     state = history.state
     release = release_of(first.action.version)
-    return Replayed(state.run_id, release, verdicts.count, order_left_out, difference, key_revoked, state.sealed)
+    return ReplayResult(state.run_id, release, verdicts.count, order_left_out, difference, key_revoked, state.sealed)
 
 
-def explain_replay(replayed: Replayed, git_problem: str | None) -> VerificationResult:
+def explain_replay(replayed: ReplayResult, git_problem: str | None) -> VerificationResult:
     """Describe a replay. `git_problem` says why the commits could not be searched for a rollback, if they could not."""
     difference = replayed.difference
     doubts = []
@@ -128,10 +128,12 @@ def _compare_with_scheduler(state: RunState, record: Record, action: act.Action)
         derived = derived.model_copy(update={"reason": action.reason})
     added_from_outside = isinstance(action, act.AddTasks) and not any(task.subject for task in action.tasks)
     if not (added_from_outside or action.kind in _UNSCHEDULED_KINDS) and derived != action:
-        return Difference(record.where, record.seq, "action", action.plain(), derived.plain() if derived else None)
-    unexpected = isinstance(action, Errand) and not is_expected(state, action)
+        return Difference(
+            record.where, record.seq, "action", action.as_json_data(), derived.as_json_data() if derived else None
+        )
+    unexpected = isinstance(action, NestedAction) and not is_expected(state, action)
     if unexpected or (isinstance(action, act.CallModel) and not _is_running(state, action.task)):
-        return Difference(record.where, record.seq, "action", action.plain(), None)
+        return Difference(record.where, record.seq, "action", action.as_json_data(), None)
     return None
 
 

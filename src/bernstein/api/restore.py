@@ -9,34 +9,34 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bernstein.admin.abandoned_logs import carry_holds
-from bernstein.admin.sinks.address import Address
-from bernstein.admin.sinks.backups import Backups, Manifest, in_parallel
-from bernstein.admin.sinks.copies import Connection
+from bernstein.admin.sinks.address import SinkAddress
+from bernstein.admin.sinks.backups import BackupManifest, SinkBackups, in_parallel
+from bernstein.admin.sinks.copies import SinkConnection
 from bernstein.admin.sinks.protocol import SinkError
 from bernstein.api.sinks import readable_sink
 from bernstein.config.run_request import RunRequest
 from bernstein.crypto.note import MAX_NOTE_BYTES, Checkpoint
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import count
 from bernstein.git.repository import Repository
 from bernstein.identity.keyring import generations, kept_checkpoint, key_dir, origin
-from bernstein.identity.trust import Trust
+from bernstein.identity.trust import TrustedKeys
 from bernstein.lineage.needed_blobs import BlobInventory
 from bernstein.log import files, layout, reader
 from bernstein.log.blobs import Blobs, MissingBlobError
 from bernstein.log.missing_text import WITHHELD, permits_backup_without_text
-from bernstein.log.reader import LOG_ID, Basis, Proof, Witness
+from bernstein.log.reader import LOG_ID, KnownCheckpoint, TrustRoot, VerifiedHead
 from bernstein.log.store import Store
 from bernstein.system import disk
 from bernstein.verify import git_evidence
 from bernstein.verify.log import VerifiedLog, verify_log
-from bernstein.verify.sink_copies import Copies
+from bernstein.verify.sink_copies import SinkContents
 
 
 @dataclass(frozen=True)
-class Loss:
+class LostRecords:
     """Records that are known to have existed, and that the backup lacks."""
 
     first_seq: int
@@ -57,7 +57,7 @@ class Loss:
 
 
 @dataclass(frozen=True)
-class Restored:
+class RestoreResult:
     """What a restore brought back. These fields are the JSON of `audit restore`."""
 
     log: str
@@ -72,7 +72,7 @@ class Restored:
     key_dir: str
     revoked: bool
     """Whether some records were written under a key that has been revoked for that time."""
-    lost: Loss | None
+    lost: LostRecords | None
     new_log: str | None
     """The id of the log that was begun because records were lost."""
     other_logs: tuple[str, ...]
@@ -80,7 +80,7 @@ class Restored:
 
 def restore(
     folder: Path, sink: str, trust_files: Sequence[Path], log_id: str | None, request: RunRequest, *, accept_loss: bool
-) -> Restored:
+) -> RestoreResult:
     """Restore the newest backup in the sink into a repository that has no log.
 
     Raises:
@@ -92,18 +92,18 @@ def restore(
     store = Store(repo.root)
     _require_no_log(store)
     address = readable_sink(sink, request)
-    trust = Trust.read(trust_files) if trust_files else None
+    trust = TrustedKeys.read(trust_files) if trust_files else None
     try:
         backups, manifest = _choose_backup(address, trust, log_id)
         log_id = backups.connection.log_id
         copies = backups.connection.fetch(with_artifacts=False)
-        trust_root = Basis(trust.for_log(log_id)) if trust else replace(Basis.own(log_id), kept=None)
+        trust_root = TrustRoot(trust.for_log(log_id)) if trust else replace(TrustRoot.own(log_id), kept=None)
         with _scratch_store(store) as staged:
             head = _fetch_records(backups, manifest, staged.audit, trust_root)
             withheld = _fetch_blobs(backups, staged.audit, trust_root)
             earlier_missing = _fetch_earlier_blobs(backups, manifest, staged.audit)
             covered, later = _known_checkpoints(copies, repo, log_id, trust_root, head)
-            log = verify_log(staged, trust_root.also(covered))
+            log = verify_log(staged, trust_root.with_checkpoints(covered))
             _require_named_earlier_logs(manifest, log)
             lost = _describe_loss(later, copies, log)
             if lost and not accept_loss:
@@ -118,18 +118,18 @@ def restore(
     if lost:
         # Appending to the restored log would sign a second history for the records that are lost.
         writer = store.writer(new_log=True)
-        asyncio.run(carry_holds(Desk(writer), Store(store.root, log_id).audit))
+        asyncio.run(carry_holds(OperatorGate(writer), Store(store.root, log_id).audit))
         new_log = writer.keys.log_id
-    return Restored(
+    return RestoreResult(
         log=log_id,
         records=head.checkpoint.size,
         runs=len(log.runs),
         withheld=withheld,
         earlier_text_missing=earlier_missing,
-        holds=log.upkeep.holds,
+        holds=log.holds_and_uploads.holds,
         has_keys=_has_current_keys(head),
         key_dir=str(key_dir(log_id)),
-        revoked=bool(list(head.signers.doubted())),
+        revoked=bool(list(head.key_history.revoked_ranges())),
         lost=lost,
         new_log=new_log,
         other_logs=tuple(
@@ -150,9 +150,11 @@ def _require_no_log(store: Store) -> None:
         )
 
 
-def _choose_backup(address: Address, trust: Trust | None, wanted: str | None) -> tuple[Backups, Manifest]:
+def _choose_backup(
+    address: SinkAddress, trust: TrustedKeys | None, wanted: str | None
+) -> tuple[SinkBackups, BackupManifest]:
     """Return the newest backup of the sink's one log that the trust files, or else this machine's keys, are for."""
-    in_sink = sorted(filter(LOG_ID.fullmatch, Connection(address, "").shelf.folders()))
+    in_sink = sorted(filter(LOG_ID.fullmatch, SinkConnection(address, "").shelf.folders()))
     named = [name for name in in_sink if wanted in (None, name, origin(name))]
     trusted = [name for name in named if (_is_trusted(trust, name) if trust else generations(name))]
     if named and not trusted:
@@ -160,7 +162,7 @@ def _choose_backup(address: Address, trust: Trust | None, wanted: str | None) ->
             f"nothing was restored, because no trusted key is for a log in the sink ({', '.join(named[:5])}). Pass "
             "the old machine's `bernstein keys export` with --public-key, or put its key folder back."
         )
-    sinks = (Backups(Connection(address, name)) for name in trusted)
+    sinks = (SinkBackups(SinkConnection(address, name)) for name in trusted)
     candidates = [(backups, manifest) for backups in sinks if (manifest := backups.newest())]
     if not candidates:
         raise SinkError("it holds no backup of that log. Only `audit backup` makes one")
@@ -170,7 +172,7 @@ def _choose_backup(address: Address, trust: Trust | None, wanted: str | None) ->
     return candidates[0]
 
 
-def _is_trusted(trust: Trust, log_id: str) -> bool:
+def _is_trusted(trust: TrustedKeys, log_id: str) -> bool:
     return any(key.name == origin(log_id) for key in trust.for_log(log_id).checkpoint_keys)
 
 
@@ -194,12 +196,14 @@ def _write(path: Path, data: bytes) -> None:
     files.replace(path, data)
 
 
-def _fetch_records(backups: Backups, manifest: Manifest, directory: Path, trust_root: Basis) -> Proof:
+def _fetch_records(
+    backups: SinkBackups, manifest: BackupManifest, directory: Path, trust_root: TrustRoot
+) -> VerifiedHead:
     """Download the backup's day files and checkpoint into `directory`, and verify them."""
     for path, segments in manifest.files.items():
         _write(directory / path, b"".join(backups.segment(digest) for digest, _ in segments))
     _write(directory / layout.CHECKPOINT, manifest.checkpoint.encode())
-    head = reader.scan(directory, trust_root, reader.nothing, reader.ignore)
+    head = reader.scan(directory, trust_root, reader.select_none, reader.ignore_record)
     if head.checkpoint.origin != origin(backups.connection.log_id):
         raise SinkError("its backup is of another log than the one whose folder holds it")
     if head.unproved:
@@ -207,7 +211,7 @@ def _fetch_records(backups: Backups, manifest: Manifest, directory: Path, trust_
     return head
 
 
-def _fetch_blobs(backups: Backups, directory: Path, trust_root: Basis) -> int:
+def _fetch_blobs(backups: SinkBackups, directory: Path, trust_root: TrustRoot) -> int:
     """Download the blobs that the proved records name, except erased ones. Return how many texts were left out."""
     inventory = BlobInventory(backups)
     without_text: set[int] = set()
@@ -242,7 +246,7 @@ def _fetch_blobs(backups: Backups, directory: Path, trust_root: Basis) -> int:
     return len(withheld)
 
 
-def _fetch_earlier_blobs(backups: Backups, manifest: Manifest, directory: Path) -> int:
+def _fetch_earlier_blobs(backups: SinkBackups, manifest: BackupManifest, directory: Path) -> int:
     """Download the blobs of earlier logs. Return how many the sink lacks or must not give back, as erased."""
     erased = backups.erased_from(0)
     missing: list[str] = []
@@ -258,7 +262,7 @@ def _fetch_earlier_blobs(backups: Backups, manifest: Manifest, directory: Path) 
     return len(missing)
 
 
-def _require_named_earlier_logs(manifest: Manifest, log: VerifiedLog) -> None:
+def _require_named_earlier_logs(manifest: BackupManifest, log: VerifiedLog) -> None:
     """Check that the log's first record names every earlier log in the backup, so that a manifest cannot add one."""
     known = {f"earlier/{name.partition('/')[0]}/" for name in log.created.earlier}
     for path in (*manifest.files, *manifest.earlier_blobs):
@@ -270,28 +274,28 @@ def _require_named_earlier_logs(manifest: Manifest, log: VerifiedLog) -> None:
 
 
 def _known_checkpoints(
-    copies: Copies, repo: Repository, log_id: str, trust_root: Basis, head: Proof
-) -> tuple[list[Witness], dict[Witness, int]]:
+    copies: SinkContents, repo: Repository, log_id: str, trust_root: TrustRoot, head: VerifiedHead
+) -> tuple[list[KnownCheckpoint], dict[KnownCheckpoint, int]]:
     """Collect the checkpoints in the sink, the commits and the key folder.
 
     Return those that the backup must contain, and, with their sizes, those that are longer than the backup.
     """
-    known = [Witness(f"{name[:-52]}… in the sink", note) for name, note in copies.notes.items() if note]
+    known = [KnownCheckpoint(f"{name[:-52]}… in the sink", note) for name, note in copies.notes.items() if note]
     known += git_evidence.trailer_checkpoints(repo, origin(log_id), trust_root.trust)
     if kept_note := files.read_if_present(kept_checkpoint(log_id), MAX_NOTE_BYTES):
-        known.append(Witness(reader.KEPT, kept_note))
+        known.append(KnownCheckpoint(reader.KEPT, kept_note))
     keys = [
-        *(generation.key for generation in head.signers.generations if generation.revoked_from is None),
+        *(generation.key for generation in head.key_history.generations if generation.revoked_from is None),
         *trust_root.trust.checkpoint_keys,
     ]
     covered = []
     later = {}
     for checkpoint in known:
         try:
-            size = Checkpoint.claimed(checkpoint.note).size
-            if size > head.checkpoint.size and checkpoint.hearsay:
+            size = Checkpoint.from_unverified_note(checkpoint.note).size
+            if size > head.checkpoint.size and checkpoint.unauthenticated:
                 # Anyone can write a trailer, so it proves a loss only if a key of this log signed it.
-                Checkpoint.verified(checkpoint.note, [*keys, *checkpoint.later_keys])
+                Checkpoint.from_verified_note(checkpoint.note, [*keys, *checkpoint.later_keys])
         except EvidenceError:
             size = 0  # the verifier passes over such a trailer, and refuses any other
         if size > head.checkpoint.size:
@@ -301,15 +305,15 @@ def _known_checkpoints(
     return covered, later
 
 
-def _describe_loss(later: dict[Witness, int], copies: Copies, log: VerifiedLog) -> Loss | None:
+def _describe_loss(later: dict[KnownCheckpoint, int], copies: SinkContents, log: VerifiedLog) -> LostRecords | None:
     """Describe the records that the longer checkpoints cover and the backup lacks, if there are any."""
     if not later:
         return None
     longest = max(later, key=later.__getitem__)
     bundled = {name.removeprefix("bundles/")[:-65] for name in copies.notes if name.startswith("bundles/")}
-    commits = dict.fromkeys(checkpoint.name.rpartition(" ")[2] for checkpoint in later if checkpoint.hearsay)
-    runs = tuple(sorted(bundled - log.upkeep.sealed.keys()))
-    return Loss(log.proof.checkpoint.size, later[longest] - 1, longest.name, runs, tuple(commits))
+    commits = dict.fromkeys(checkpoint.name.rpartition(" ")[2] for checkpoint in later if checkpoint.unauthenticated)
+    runs = tuple(sorted(bundled - log.holds_and_uploads.sealed.keys()))
+    return LostRecords(log.verified_head.checkpoint.size, later[longest] - 1, longest.name, runs, tuple(commits))
 
 
 def _put_in_place(staged: Store, store: Store, log_id: str) -> None:
@@ -328,9 +332,9 @@ def _put_in_place(staged: Store, store: Store, log_id: str) -> None:
     disk.sync_directory(store.sdd)
 
 
-def _has_current_keys(head: Proof) -> bool:
+def _has_current_keys(head: VerifiedHead) -> bool:
     try:
-        head.signers.private_keys()
+        head.key_history.private_keys()
     except UsageError:
         return False
     return True

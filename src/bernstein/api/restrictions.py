@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from bernstein.api.project import Project
 from bernstein.config.options import ResolvedPolicy, RunOptions
-from bernstein.config.policy_options import Guards
+from bernstein.config.policy_options import PolicyOptions
 from bernstein.config.run_request import RunRequest
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.state import RunState
@@ -17,11 +17,11 @@ def laxer_than_server(run: RunState, spec: RunSpec, options: RunOptions, blobs: 
 
     The budget counts only while the run is `running`, because a resumed run gets the server's budget.
     """
-    recorded = run.conditions
+    recorded = run.environment
     hosts_allowed = "any" in options.allow_network or {*recorded.allow_network} <= {*options.allow_network, "none"}
     within_budget = 0 < (recorded.budget or 0) <= (spec.budget or 0)
     is_met = _requirements_met(run, spec, options, blobs) | {
-        "sandbox": recorded.sandbox.complete or recorded.sandbox.backend == options.sandbox,
+        "sandbox": recorded.sandbox.is_complete or recorded.sandbox.backend == options.sandbox,
         "network": hosts_allowed,
         "indexes": {*recorded.allow_index} <= {*options.allow_index},
         "mounts": {*recorded.mounts} <= {*options.mounts},
@@ -40,7 +40,7 @@ def laxer_than_request(run: RunState, request: RunRequest, project: Project) -> 
     blobs = project.store.blobs
     moves_branch_unasked = request.merge == "pr" and run.spec.promote
     is_met = {
-        "sandbox": request.sandbox in (None, run.conditions.sandbox.backend),
+        "sandbox": request.sandbox in (None, run.environment.sandbox.backend),
         "origins": {*request.origins} <= {*run.spec.origins},
         "approval": run.spec.approval or not request.approval,
         "merging": not moves_branch_unasked and (run.spec.pull_request or not request.auto_pr),
@@ -49,7 +49,7 @@ def laxer_than_request(run: RunState, request: RunRequest, project: Project) -> 
         # A server's job is one that has the settings and no tasks.
         job, options = project.read(None, replace(request, api="served"))
         is_met |= _requirements_met(run, job.spec, options, blobs)
-    elif request.policy_options != Guards():
+    elif request.policy_options != PolicyOptions():
         is_met["policies or signers"] = _has_rules(run, project.policy(request), blobs)
     return [name for name, met in is_met.items() if not met]
 
@@ -60,7 +60,7 @@ def _requirements_met(run: RunState, spec: RunSpec, policy: ResolvedPolicy, blob
     promotes_no_more = spec.promote or not run.spec.promote
     pushes_no_more = spec.pull_request or not run.spec.pull_request
     return {
-        "profiles": {*policy.profiles} <= {*run.conditions.profiles},
+        "profiles": {*policy.profiles} <= {*run.environment.profiles},
         "policies or signers": _has_rules(run, policy, blobs),
         "origins": {*spec.origins} <= {*run.spec.origins},
         "gates": required_checks <= {*run.spec.gates},

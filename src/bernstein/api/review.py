@@ -21,29 +21,29 @@ from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import escape_path, one_line
 from bernstein.git.command import GitError
 from bernstein.git.repository import Repository, find_root
-from bernstein.identity.allowed_signers import People, read_people
+from bernstein.identity.allowed_signers import AllowedSigners, read_allowed_signers
 from bernstein.identity.keyring import origin
-from bernstein.identity.trust import Trust
+from bernstein.identity.trust import TrustedKeys
 from bernstein.lineage import loading
-from bernstein.lineage.history import History
-from bernstein.lineage.loading import Loaded, NoSuchRunError
+from bernstein.lineage.history import RunHistory
+from bernstein.lineage.loading import LoadedRuns, NoSuchRunError
 from bernstein.log import bundle, days, reader
-from bernstein.log.index import Index
-from bernstein.log.reader import LOG_ID, Basis, Proof, Witness
-from bernstein.log.store import Store, basis_on_this_machine
+from bernstein.log.index import LogIndex
+from bernstein.log.reader import LOG_ID, KnownCheckpoint, TrustRoot, VerifiedHead
+from bernstein.log.store import Store, local_trust_root
 
 if TYPE_CHECKING:
-    from bernstein.git.commits import Line
-    from bernstein.lineage.blame import Origin
+    from bernstein.git.commits import BlameLine
+    from bernstein.lineage.blame import LineOrigin
     from bernstein.verify.bundle import VerifiedBundle
-    from bernstein.verify.ci_gate import Judgement, Requirements
+    from bernstein.verify.ci_gate import CommitVerdict, Requirements
     from bernstein.verify.lineage import VerifiedLineage
     from bernstein.verify.log import VerifiedLog
-    from bernstein.verify.sink_copies import Copies, Mirrored
+    from bernstein.verify.sink_copies import SinkComparison, SinkContents
 
 
 @dataclass(frozen=True)
-class Audit:
+class AuditResult:
     """The result of verifying the whole log."""
 
     log: VerifiedLog | None
@@ -54,11 +54,11 @@ class Audit:
     """Why the checkpoints in the repository's commits could not be read."""
     strays: tuple[str, ...] = ()
     """Files in the log's folder that look like day files, but are not part of the log."""
-    mirrors: tuple[Mirrored, ...] = ()
+    sink_comparisons: tuple[SinkComparison, ...] = ()
     """How the log compares with each sink that was named."""
 
 
-class Review:
+class EvidenceReader:
     """The evidence of the repository that a folder belongs to, under the given trust files or this machine's keys."""
 
     def __init__(self, folder: Path, trust_files: Sequence[Path] = (), earlier_log: str | None = None) -> None:
@@ -66,7 +66,7 @@ class Review:
         self._folder = folder
         self._trust_files = trust_files
         self.store = Store(find_root(folder), log_id)
-        self.people: People | None = None
+        self.people: AllowedSigners | None = None
         """The reviewer's own allowed signers."""
         self.doubted: set[str] = set()
         """The runs read so far that were recorded under a key that has been revoked for that time."""
@@ -79,10 +79,10 @@ class Review:
                 "--log: no log with that id was set aside. `bernstein audit verify` lists those that were."
             )
 
-    def held_to(self, allowed_signers: Path | None) -> Self:
+    def with_allowed_signers(self, allowed_signers: Path | None) -> Self:
         """Also require each SSH signature to hold by the reviewer's own allowed signers, if a file is given."""
         if allowed_signers:
-            self.people = read_people(allowed_signers)
+            self.people = read_allowed_signers(allowed_signers)
         return self
 
     @cached_property
@@ -90,36 +90,36 @@ class Review:
         return Repository.open(self._folder)
 
     @cached_property
-    def basis(self) -> Basis:
+    def trust_root(self) -> TrustRoot:
         """The keys and checkpoints that the log is verified against."""
         if self._trust_files:
-            return Basis(self._trust.for_log(reader.claimed_log_id(self.store.audit) or ""))
-        return self.store.own_basis()
+            return TrustRoot(self._trust.for_log(reader.claimed_log_id(self.store.audit) or ""))
+        return self.store.own_trust_root()
 
     @cached_property
-    def _trust(self) -> Trust:
-        return Trust.read(self._trust_files)
+    def _trust(self) -> TrustedKeys:
+        return TrustedKeys.read(self._trust_files)
 
-    def _trust_for(self, log_id: str) -> Trust:
+    def _trust_for(self, log_id: str) -> TrustedKeys:
         """Return the trusted keys for the log with that id, which may be a teammate's."""
         return self._trust.for_log(log_id) if self._trust_files else self._own_trust(log_id)
 
-    def _own_trust(self, log_id: str) -> Trust:
+    def _own_trust(self, log_id: str) -> TrustedKeys:
         # The keys on this machine include revoked ones, and only the log knows which those are.
-        if log_id == self.store.log_id() and len(self.basis.chain_keys) > 1:
-            return Trust.of([self.proof.signers.export()])
-        return basis_on_this_machine(log_id).trust
+        if log_id == self.store.log_id() and len(self.trust_root.chain_keys) > 1:
+            return TrustedKeys.of([self.verified_head.key_history.export()])
+        return local_trust_root(log_id).trust
 
     @cached_property
-    def proof(self) -> Proof:
+    def verified_head(self) -> VerifiedHead:
         """The log's head, after verifying every record."""
-        return self._full_index.proof
+        return self._full_index.verified_head
 
     @cached_property
-    def _full_index(self) -> Index:
-        return self.store.index(self.basis, whole=True)
+    def _full_index(self) -> LogIndex:
+        return self.store.index(self.trust_root, whole=True)
 
-    def load(self, run: str) -> Loaded:
+    def load(self, run: str) -> LoadedRuns:
         """Return one run's verified records, for a query.
 
         Raises:
@@ -127,27 +127,29 @@ class Review:
         """
         if not self.store.has_log():
             raise UsageError(f"no run has been made in {self.store.root}. Start one with `bernstein run plan.yaml`.")
-        return self._note_revoked_runs(loading.load(self.store, self.basis, run))
+        return self._note_revoked_runs(loading.load(self.store, self.trust_root, run))
 
-    def _note_revoked_runs(self, loaded: Loaded) -> Loaded:
+    def _note_revoked_runs(self, loaded: LoadedRuns) -> LoadedRuns:
         """Remember which of the loaded runs were recorded under a revoked key, and return `loaded`."""
-        self.doubted |= {run for run in loaded.runs if loaded.doubted(run)}
+        self.doubted |= {run for run in loaded.runs if loaded.has_revoked_key(run)}
         return loaded
 
-    def _with_trailers(self) -> tuple[Basis, str | None]:
+    def _with_trailers(self) -> tuple[TrustRoot, str | None]:
         """Return the trust root with the checkpoints in commit trailers, and why git was unreadable if it was."""
         from bernstein.verify import git_evidence
 
-        trust_root = self.basis
+        trust_root = self.trust_root
         log_id = reader.claimed_log_id(self.store.audit)
         if not (log_id and (self.store.root / ".git").exists()):
             return trust_root, None
         try:
-            return trust_root.also(git_evidence.trailer_checkpoints(self.repo, origin(log_id), trust_root.trust)), None
+            return trust_root.with_checkpoints(
+                git_evidence.trailer_checkpoints(self.repo, origin(log_id), trust_root.trust)
+            ), None
         except (UsageError, GitError) as error:
             return trust_root, one_line(str(error), 400)
 
-    def evidence_of(self, run: str) -> Loaded:
+    def load_evidence(self, run: str) -> LoadedRuns:
         """Return one run's records for a verifier, after verifying the whole log against the checkpoints in git.
 
         Raises:
@@ -160,13 +162,13 @@ class Review:
         except NoSuchRunError as error:
             raise EvidenceError(str(error)) from error
 
-    def audit(
+    def verify_log(
         self,
         since: Sequence[Path] = (),
         authorities: Sequence[Path] = (),
         original_key: Path | None = None,
-        sinks: Sequence[Callable[[str], Copies]] = (),
-    ) -> Audit:
+        sinks: Sequence[Callable[[str], SinkContents]] = (),
+    ) -> AuditResult:
         """Verify the whole log.
 
         `since` are checkpoints or bundles that the reviewer kept, and `authorities` are root certificates for
@@ -184,17 +186,17 @@ class Review:
                 raise UndecidedError(
                     "this is a log of the original Bernstein, which needs its key: --original-key FILE"
                 )
-            return Audit(None, original.verify_original(store.audit, key))
+            return AuditResult(None, original.verify_original(store.audit, key))
         if authorities:
             read_certificates(authorities)
         trust_root, git_problem = self._with_trailers()
         size, fetched = self._fetch_copies(sinks)
         known_checkpoints = [
             *map(_read_kept_checkpoint, since),
-            *(checkpoint for copies in fetched for checkpoint in copies.witnesses()),
+            *(checkpoint for copies in fetched for checkpoint in copies.known_checkpoints()),
         ]
         try:
-            log = verify_log(store, trust_root.also(known_checkpoints), authorities, self.people)
+            log = verify_log(store, trust_root.with_checkpoints(known_checkpoints), authorities, self.people)
         except EvidenceError as error:
             trusted = {key.name.removeprefix("bernstein/") for key in trust_root.trust.checkpoint_keys} - {
                 store.log_id()
@@ -208,65 +210,65 @@ class Review:
             original.verify_original(store.audit / "original", key) if key and log.created.original else None
         )
         day_like_files = {*store.audit.glob("*.jsonl*"), *store.audit.glob(f"{days.ARCHIVE}/*.jsonl*")}
-        day_files = {store.audit / days.place(name) for name in days.names(store.audit)}
+        day_files = {store.audit / days.day_path(name) for name in days.day_names(store.audit)}
         strays = sorted(str(path.relative_to(store.audit)) for path in day_like_files - day_files)
-        comparisons = tuple(compare(copies, log.upkeep, size) for copies in fetched)
-        return Audit(log, original_records, git_problem, tuple(strays), comparisons)
+        comparisons = tuple(compare(copies, log.holds_and_uploads, size) for copies in fetched)
+        return AuditResult(log, original_records, git_problem, tuple(strays), comparisons)
 
-    def _fetch_copies(self, sinks: Sequence[Callable[[str], Copies]]) -> tuple[int, list[Copies]]:
+    def _fetch_copies(self, sinks: Sequence[Callable[[str], SinkContents]]) -> tuple[int, list[SinkContents]]:
         """Return the log's size just before fetching, and each sink's copies. A run may go on uploading meanwhile."""
         if not sinks:
             return 0, []
-        checkpoint = self.proof.checkpoint
+        checkpoint = self.verified_head.checkpoint
         return checkpoint.size, [fetch(checkpoint.origin.removeprefix("bernstein/")) for fetch in sinks]
 
-    def bundle(self, path: Path) -> VerifiedBundle:
+    def verify_bundle(self, path: Path) -> VerifiedBundle:
         """Verify the bundle in a file."""
         from bernstein.verify import git_evidence
 
         return git_evidence.check_bundle(bundle.read_file(path), str(path), self._trust_for, self.people)
 
-    def lineage(self, run: str) -> VerifiedLineage:
+    def verify_lineage(self, run: str) -> VerifiedLineage:
         """Check a run against the rules of a valid run, and compare its records with git."""
         from bernstein.verify.run_rules import check_run
 
         _ = self.repo  # report a folder that is not a repository before any fault of the log
-        evidence = self.evidence_of(run)
-        check_run(evidence.records, evidence.blobs, evidence.proof.signers)
-        return self.lineage_of(evidence)
+        evidence = self.load_evidence(run)
+        check_run(evidence.records, evidence.blobs, evidence.verified_head.key_history)
+        return self.compare_with_git(evidence)
 
-    def lineage_of(self, evidence: Loaded) -> VerifiedLineage:
+    def compare_with_git(self, evidence: LoadedRuns) -> VerifiedLineage:
         """Compare a run with git. The caller must already have checked its moves and verdicts."""
-        from bernstein.verify.git_evidence import Bundles
+        from bernstein.verify.git_evidence import GitBundles
         from bernstein.verify.lineage import verify_lineage
         from bernstein.verify.run_rules import check_run
         from bernstein.verify.trailers import RunEvidence
 
         repo = self.repo
-        bundles = Bundles(repo, self._trust_for)
+        bundles = GitBundles(repo, self._trust_for)
 
         def other_run(run_id: str) -> RunEvidence:
             loaded = loading.load_from(self._full_index, [run_id])
             if run_id not in loaded.runs:
                 return bundles.evidence(run_id)
-            check_run(loaded.records, loaded.blobs, loaded.proof.signers)
-            return RunEvidence(loaded.history(), loaded.proof.signers)
+            check_run(loaded.records, loaded.blobs, loaded.verified_head.key_history)
+            return RunEvidence(loaded.history(), loaded.verified_head.key_history)
 
         return verify_lineage(evidence, repo, other_run)
 
-    def gate(self, commit_range: str, requirements: Requirements) -> list[Judgement]:
+    def run_ci_gate(self, commit_range: str, requirements: Requirements) -> list[CommitVerdict]:
         """Return the CI gate's judgement of each commit in the range."""
         from bernstein.git import commits
-        from bernstein.verify.ci_gate import judge
-        from bernstein.verify.git_evidence import Bundles
+        from bernstein.verify.ci_gate import judge_commit
+        from bernstein.verify.git_evidence import GitBundles
 
-        bundles = Bundles(self.repo, self._trust_for)
+        bundles = GitBundles(self.repo, self._trust_for)
         if self._trust_files:
             self._trust_for("")  # report an unreadable trust file even if no commit claims a run
         in_range = commits.in_range(self.repo, commit_range)
-        return [judge(commit, bundles, requirements) for commit in reversed(in_range)]
+        return [judge_commit(commit, bundles, requirements) for commit in reversed(in_range)]
 
-    def inner_path(self, path: Path) -> str:
+    def repository_path(self, path: Path) -> str:
         """Return a path relative to the repository's root, escaped as the log records it."""
         absolute = Path(os.path.abspath(self._folder / path))
         absolute = absolute.parent.resolve() / absolute.name
@@ -274,27 +276,27 @@ class Review:
             raise UsageError(f"{path} is outside the repository. Name a file in {self.store.root}.")
         return escape_path(os.fsencode(absolute.relative_to(self.store.root)))
 
-    def _histories(self, run_ids: set[str]) -> list[History]:
+    def _histories(self, run_ids: set[str]) -> list[RunHistory]:
         """Return these runs' histories from the log, and teammates' runs from bundles that a trusted key signed."""
-        from bernstein.verify.git_evidence import Bundles
+        from bernstein.verify.git_evidence import GitBundles
 
         histories = {}
         if self.store.has_log():
-            loaded, _ = loading.load_runs(self.store, self.basis, run_ids - {"latest"})
+            loaded, _ = loading.load_runs(self.store, self.trust_root, run_ids - {"latest"})
             histories = {run_id: loaded.history(run_id) for run_id in self._note_revoked_runs(loaded).runs}
-        bundles = Bundles(self.repo, self._trust_for)
+        bundles = GitBundles(self.repo, self._trust_for)
         for run_id in run_ids - set(histories):
             with contextlib.suppress(EvidenceError, UndecidedError):
                 histories[run_id] = bundles.of(run_id).history
         return [histories[run_id] for run_id in sorted(histories)]
 
-    def blame(self, path: str) -> list[tuple[Line, Origin]]:
+    def blame(self, path: str) -> list[tuple[BlameLine, LineOrigin]]:
         """Return each line of the file in the last commit, with where it came from."""
         from bernstein.lineage.blame import blame
 
         return blame(self.repo, self.repo.head(), path, self._histories)
 
-    def touching(self, path: str) -> list[History]:
+    def runs_that_changed(self, path: str) -> list[RunHistory]:
         """Return the runs in which an attempt changed that file."""
         runs: set[str] = set()
 
@@ -302,18 +304,18 @@ class Review:
             if isinstance(record.event, FileChanged) and record.event.path == path and record.run_id:
                 runs.add(record.run_id)
 
-        reader.scan(self.store.audit, self.basis, lambda _, kind, run: kind == b"lineage.file", visit)
-        loaded, _ = loading.load_runs(self.store, self.basis, runs)
+        reader.scan(self.store.audit, self.trust_root, lambda _, kind, run: kind == b"lineage.file", visit)
+        loaded, _ = loading.load_runs(self.store, self.trust_root, runs)
         return [loaded.history(run_id) for run_id in self._note_revoked_runs(loaded).runs]
 
 
-def _read_kept_checkpoint(path: Path) -> Witness:
+def _read_kept_checkpoint(path: Path) -> KnownCheckpoint:
     """Read a checkpoint that the reviewer kept, however their editor or mail saved it, or the one in a bundle."""
     from bernstein.system.text import read_text
 
     with contextlib.suppress(OSError), path.open("rb") as file:
         if (start := file.read(11)) == b'{"bundle":1':
-            header = bundle.header_of(start + file.readline(2**24), str(path))
-            return Witness(f"the checkpoint in {path}", header.checkpoint.encode())
+            header = bundle.read_header(start + file.readline(2**24), str(path))
+            return KnownCheckpoint(f"the checkpoint in {path}", header.checkpoint.encode())
     text = read_text(path, str(path), 16 * MAX_NOTE_BYTES, [])
-    return Witness(str(path), "".join(f"{line.strip()}\n" for line in text.strip().split("\n")).encode())
+    return KnownCheckpoint(str(path), "".join(f"{line.strip()}\n" for line in text.strip().split("\n")).encode())

@@ -6,14 +6,14 @@ from pathlib import Path
 from bernstein.agents.catalog import AUTO_AGENTS
 from bernstein.api.launcher import LaunchedCommand, LaunchRequest, LaunchResult
 from bernstein.api.project import Project
-from bernstein.api.projection import Board
+from bernstein.api.projection import RunProjection
 from bernstein.api.restrictions import laxer_than_server
 from bernstein.config.job import Job
 from bernstein.config.options import RunOptions
 from bernstein.config.run_request import RunRequest
-from bernstein.engine.callbacks import Audience
+from bernstein.engine.callbacks import RunCallbacks
 from bernstein.errors import RequestError
-from bernstein.evidence.records.money import dollars
+from bernstein.evidence.records.money import format_dollars
 from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState
 from bernstein.log import files
@@ -23,14 +23,14 @@ STOP_TIMEOUT_S = 30
 
 
 @dataclass
-class Runner:
+class EngineStarter:
     """Starts and resumes the runs of one server, under that server's flags and within its budget."""
 
-    board: Board
+    projection: RunProjection
     request: RunRequest
     flags: list[str]
     """The request as `bernstein run` takes it, without the budget."""
-    tethered: bool
+    ends_with_parent: bool
     """Whether the engine waits for approvals, and pauses when this process ends."""
     problem: str | None = None
     """Why the last start failed."""
@@ -44,19 +44,19 @@ class Runner:
         """Return the job and the options that a new run would have. Each run reads the settings as they are then."""
         return Project(Path.cwd()).read(None, self.request)
 
-    def rehearse(self, callbacks: Audience) -> None:
+    def check_start(self, callbacks: RunCallbacks) -> None:
         """Raise whatever would keep a run from starting."""
         job, options = self.read_job()
         for warning in job.warnings:
             callbacks.warn(warning)
-        Project(Path.cwd()).rehearse(job, options, callbacks)
+        Project(Path.cwd()).check_start(job, options, callbacks)
 
     def agents(self) -> list[str]:
         """Return the agents that a posted task may name: those of the settings and flags, and what `auto` may find."""
         job, _ = self.read_job()
         return [*job.spec.agents, *AUTO_AGENTS]
 
-    def require_fit(self, run: RunState) -> None:
+    def check_may_join(self, run: RunState) -> None:
         """Check that a task may join this run, and would not escape the server's restrictions by doing so.
 
         Raises:
@@ -65,8 +65,8 @@ class Runner:
         if (run.run_id, run.resumes) in self._accepted:
             return
         job, options = self.read_job()
-        running = run.status == "running" and self.board.is_live(run)
-        if laxer := ", ".join(laxer_than_server(run, job.spec, options, self.board.blobs, running=running)):
+        running = run.status == "running" and self.projection.is_live(run)
+        if laxer := ", ".join(laxer_than_server(run, job.spec, options, self.projection.blobs, running=running)):
             problem = f"run {run.run_id} is unfinished, and began with other flags or settings, which allow more"
             remedy = f"Serve with those, use `serve --fresh`, or finish it: bernstein resume {run.run_id}"
             raise RequestError(409, f"{problem} ({laxer}). {remedy}")
@@ -81,7 +81,7 @@ class Runner:
         """
         try:
             if run:
-                self.require_fit(run)
+                self.check_may_join(run)
             self._launch(run)
         except RequestError as error:
             self.problem = str(error)
@@ -105,22 +105,24 @@ class Runner:
         if budget is None:
             return ["--budget=0"] if self.request.budget == 0 else []
         other_runs = self._own_runs - {run.run_id if run else None}
-        remaining = budget - sum(self.board.view.runs[run_id].spent for run_id in other_runs)
+        remaining = budget - sum(self.projection.view.runs[run_id].spent for run_id in other_runs)
         if remaining <= 0:
-            raise RequestError(402, f"the budget of {dollars(budget)} is spent. Start the server again for more.")
-        return [f"--budget={dollars(remaining)}"]
+            raise RequestError(
+                402, f"the budget of {format_dollars(budget)} is spent. Start the server again for more."
+            )
+        return [f"--budget={format_dollars(remaining)}"]
 
     def _launch(self, run: RunState | None) -> None:
         self.close()
-        earlier_runs = set(self.board.view.runs)
+        earlier_runs = set(self.projection.view.runs)
         request = LaunchRequest(
             command=["resume", run.run_id] if run else ["run"],
             flags=[*([] if run else self.flags), "--quiet", *self._budget_flags(run)],
             served=True,
-            tethered=self.tethered,
+            ends_with_parent=self.ends_with_parent,
         )
-        log = self.board.store.runtime / "engine.log"
-        self.board.store.make_folders()
+        log = self.projection.store.runtime / "engine.log"
+        self.projection.store.make_folders()
         files.replace(log, b"")
         with log.open("ab") as output:
             self._engine = engine = LaunchedCommand(request, output)
@@ -138,7 +140,7 @@ class Runner:
         The log decides even if the engine reported no start: it may have died just before reporting, or somebody else
         may have resumed the run first.
         """
-        runs = self.board.sound().runs
+        runs = self.projection.verified_view().runs
         if resumed:
             current = runs[resumed.run_id]
             return current if current.resumes > resumed.resumes else None

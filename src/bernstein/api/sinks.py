@@ -6,27 +6,27 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bernstein.admin.backups import BackupJob, SinkReport
-from bernstein.admin.retention import holds_unchanged
-from bernstein.admin.sinks.address import Address
-from bernstein.admin.sinks.copies import Connection
+from bernstein.admin.retention import lock_holds
+from bernstein.admin.sinks.address import SinkAddress
+from bernstein.admin.sinks.copies import SinkConnection
 from bernstein.admin.sinks.protocol import SinkError
-from bernstein.admin.uploads import Courier, sink_facts
-from bernstein.api.evidence_admin import Keeper
+from bernstein.admin.uploads import SinkUploader, sink_facts
+from bernstein.api.evidence_admin import EvidenceAdmin
 from bernstein.config.options import resolve_policy
 from bernstein.config.run_request import RunRequest
-from bernstein.engine.operator.config import change_standing, standing_of
+from bernstein.engine.operator.config import change_operator_config, read_operator_config
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.operator_actions import EditSinks, ReadSink, Sink
 from bernstein.git.repository import find_root
-from bernstein.log.holds_and_uploads import Upkeep
+from bernstein.log.holds_and_uploads import HoldsAndUploads
 from bernstein.log.store import Store
-from bernstein.verify.sink_copies import Copies
+from bernstein.verify.sink_copies import SinkContents
 
-__all__ = ["Copies", "Due", "Mirrors", "Pushed", "RunRequest", "fetch_copies", "readable_sink"]
+__all__ = ["PushResult", "RunRequest", "SinkAdmin", "SinkBacklog", "SinkContents", "fetch_copies", "readable_sink"]
 
 
 @dataclass(frozen=True)
-class Due:
+class SinkBacklog:
     """What the log says that one sink still lacks."""
 
     sink: str
@@ -38,7 +38,7 @@ class Due:
 
 
 @dataclass(frozen=True)
-class Pushed:
+class PushResult:
     """What one upload sent to a sink, and why it stopped if it failed."""
 
     sink: str
@@ -49,7 +49,7 @@ class Pushed:
     exit_code: int
 
 
-class Mirrors:
+class SinkAdmin:
     """The sinks of the repository that a folder belongs to."""
 
     def __init__(self, folder: Path) -> None:
@@ -57,10 +57,14 @@ class Mirrors:
 
     @property
     def sinks(self) -> tuple[Sink, ...]:
-        return standing_of(self.store.root).sinks
+        return read_operator_config(self.store.root).sinks
 
     def _edit(self, edit: EditSinks, request: RunRequest) -> None:
-        asyncio.run(change_standing(Keeper(self.store.root).ruled_desk(request)[0], self.store.root, edit))
+        asyncio.run(
+            change_operator_config(
+                EvidenceAdmin(self.store.root).gate_under_run_policy(request)[0], self.store.root, edit
+            )
+        )
 
     def add(self, url: str, request: RunRequest, *, with_text: bool) -> Sink:
         """Add a sink to the operator config. Nothing is uploaded yet."""
@@ -68,14 +72,14 @@ class Mirrors:
         self._edit(EditSinks(kind="add_sink", sink=sink), request)
         return sink
 
-    def _parse_usable(self, url: str) -> Address:
+    def _parse_usable(self, url: str) -> SinkAddress:
         """Parse a sink's URL, and check that it could keep evidence."""
-        address = Address.parse(url, typed=True)
+        address = SinkAddress.parse(url, typed=True)
         if address.is_within(self.store.root):
             raise UsageError(f"{address.url} is inside the repository. Choose a folder that someone else keeps.")
         if address.service == "folder" and not Path(address.path).is_dir():
             raise UsageError(f"there is no folder {address.url}. Make it, or mount it, first.")
-        Connection(address, "")  # raises if the service's extra or credentials are missing
+        SinkConnection(address, "")  # raises if the service's extra or credentials are missing
         return address
 
     def back_up(self, url: str | None, request: RunRequest, *, with_text: bool) -> list[SinkReport]:
@@ -90,38 +94,42 @@ class Mirrors:
         if not urls:
             raise UsageError("no sink is set. Name one, or add it with `bernstein audit sink add`.")
         sinks = [Sink(url=url, with_text=with_text or sends_text.get(url, False)) for url in urls]
-        operator_gate, policy = Keeper(self.store.root).ruled_desk(request)
-        with holds_unchanged(operator_gate):
+        operator_gate, policy = EvidenceAdmin(self.store.root).gate_under_run_policy(request)
+        with lock_holds(operator_gate):
             return asyncio.run(BackupJob(operator_gate, self.store, policy.allow_network).run(sinks))
 
     def remove(self, url: str) -> Sink:
         """Remove a sink from the operator config. What it holds stays there."""
         known = {sink.url: sink for sink in self.sinks}
-        sink = known.get(url) or known.get(Address.parse(url, typed=True).url)
+        sink = known.get(url) or known.get(SinkAddress.parse(url, typed=True).url)
         if sink is None:
             raise UsageError("no such sink is set. `bernstein audit sink list` shows those that are.")
         self._edit(EditSinks(kind="remove_sink", sink=sink), RunRequest())
         return sink
 
-    def due(self) -> list[Due]:
+    def due(self) -> list[SinkBacklog]:
         """Return what each sink still lacks, according to the log. No sink is contacted."""
         sinks = self.sinks
-        log = Upkeep.of(self.store.audit, self.store.own_basis()) if sinks and self.store.has_log() else Upkeep()
+        log = (
+            HoldsAndUploads.of(self.store.audit, self.store.own_trust_root())
+            if sinks and self.store.has_log()
+            else HoldsAndUploads()
+        )
         return [
-            Due(sink.url, sink.with_text, log.covered(sink), log.records_due(sink), log.runs_due(sink))
+            SinkBacklog(sink.url, sink.with_text, log.covered(sink), log.records_due(sink), log.runs_due(sink))
             for sink in sinks
         ]
 
-    def push(self, sinks: Sequence[Sink], request: RunRequest, *, again: bool = False) -> list[Pushed]:
+    def push(self, sinks: Sequence[Sink], request: RunRequest, *, again: bool = False) -> list[PushResult]:
         """Upload to each sink what it lacks, or with `again` everything. One sink's failure stops no other."""
         if not sinks:
             raise UsageError("no sink is set. Add one with `bernstein audit sink add`.")
-        operator_gate, policy = Keeper(self.store.root).ruled_desk(request)
-        upkeep = Upkeep.of(self.store.audit, self.store.own_basis())
+        operator_gate, policy = EvidenceAdmin(self.store.root).gate_under_run_policy(request)
+        upkeep = HoldsAndUploads.of(self.store.audit, self.store.own_trust_root())
         operator_gate.watch = upkeep.visit
 
-        async def upload(sink: Sink) -> Pushed:
-            uploader = Courier(operator_gate, self.store, upkeep, sink, policy.allow_network)
+        async def upload(sink: Sink) -> PushResult:
+            uploader = SinkUploader(operator_gate, self.store, upkeep, sink, policy.allow_network)
             problem = None
             exit_code = 0
             try:
@@ -129,32 +137,32 @@ class Mirrors:
             except BernsteinError as error:
                 problem = f"{str(error).rstrip('.')}."
                 exit_code = error.exit_code
-            return Pushed(sink.url, uploader.checkpoints, uploader.bundles, uploader.artifacts, problem, exit_code)
+            return PushResult(sink.url, uploader.checkpoints, uploader.bundles, uploader.artifacts, problem, exit_code)
 
-        async def upload_all() -> list[Pushed]:
+        async def upload_all() -> list[PushResult]:
             return await asyncio.gather(*map(upload, sinks))
 
         return asyncio.run(upload_all())
 
 
-def readable_sink(url: str, request: RunRequest) -> Address:
+def readable_sink(url: str, request: RunRequest) -> SinkAddress:
     """Parse a sink's URL, and check that the policy allows connecting to it.
 
     The verdict is not logged, because verifying and restoring add to no log.
     """
     policy = resolve_policy(request, Path.cwd(), None)
-    address = Address.parse(url, typed=True)
+    address = SinkAddress.parse(url, typed=True)
     rules = policy.rules
-    facts, remedy = sink_facts(policy.allow_network, address.upload())
+    facts, remedy = sink_facts(policy.allow_network, address.upload_action())
     if not (ruling := rules.judge("operator", ReadSink().kind, None, facts)).allowed:
         raise UsageError(f"the policy denies this: {rules.explain(ruling.rules + ruling.errors)}.{remedy}")
     return address
 
 
-def fetch_copies(url: str, request: RunRequest, log_id: str) -> Copies:
+def fetch_copies(url: str, request: RunRequest, log_id: str) -> SinkContents:
     """Download the sink's checkpoints, bundles and artifacts of one log."""
     address = readable_sink(url, request)
     try:
-        return Connection(address, log_id).fetch()
+        return SinkConnection(address, log_id).fetch()
     except SinkError as error:
         raise SinkError(f"{address.url}: {error}.") from None

@@ -5,8 +5,8 @@ import contextlib
 import threading
 from collections.abc import Iterator, Sequence
 
-from bernstein.api.projection import Board
-from bernstein.api.runner import Runner
+from bernstein.api.projection import RunProjection
+from bernstein.api.runner import EngineStarter
 from bernstein.engine.control import socket as control
 from bernstein.errors import BernsteinError
 from bernstein.evidence.state import RunState
@@ -26,7 +26,7 @@ def _pause_reason(state: RunState) -> str | None:
 class Supervisor:
     """Keeps an engine on a server's run for as long as that run should be going."""
 
-    def __init__(self, projection: Board, runner: Runner | None) -> None:
+    def __init__(self, projection: RunProjection, runner: EngineStarter | None) -> None:
         """Without a `runner`, the supervisor only observes, and starts nothing."""
         self._projection = projection
         self._runner = runner
@@ -37,10 +37,10 @@ class Supervisor:
         self._pending_wakes: dict[tuple[str, int], tuple[str]] = {}
         """The pause that a run is to be woken from once its engine has gone, by the run and its number of resumes."""
 
-    def unfinished(self) -> RunState | None:
+    def unfinished_run(self) -> RunState | None:
         """Return the run that a posted task would join, if there is one."""
         if self._projection.pinned:
-            return self._projection.run(self._projection.pinned)
+            return self._projection.get_run(self._projection.pinned)
         for run in reversed(self._projection.view.runs.values()):
             if run.sealed or run.abandoned:
                 continue
@@ -48,21 +48,24 @@ class Supervisor:
                 return run
         return None
 
-    def begin(self) -> None:
+    def start_new_run(self) -> None:
         """Start a new run, unless another has begun meanwhile."""
         assert self._runner
         with self._exclusive_start():
-            if self.unfinished() is None:
+            if self.unfinished_run() is None:
                 self._runner.start(None)
 
     @contextlib.contextmanager
     def _exclusive_start(self) -> Iterator[None]:
         """Keep this repository's other threads and servers from starting an engine, and read the log to its end."""
-        with self._start_lock, locks.lock_directory(self._projection.store.make_outside("starting"), write=True):
-            self._projection.sound()
+        with (
+            self._start_lock,
+            locks.lock_directory(self._projection.store.make_external_folder("starting"), write=True),
+        ):
+            self._projection.verified_view()
             yield
 
-    def wake(self, reasons: Sequence[str] | None = None) -> bool:
+    def resume_if_stopped(self, reasons: Sequence[str] | None = None) -> bool:
         """Resume the served run if its engine died, or if it paused for one of `reasons`. None stands for any reason.
 
         Return whether the run needed that.
@@ -76,7 +79,7 @@ class Supervisor:
 
     def _run_to_wake(self, reasons: Sequence[str] | None) -> RunState | None:
         """Return the served run if it is to be resumed now. One that is still pausing is woken later."""
-        state = self.unfinished()
+        state = self.unfinished_run()
         if state is None or state.spec.api != "served":
             return None
         if self._projection.is_live(state):
@@ -85,39 +88,39 @@ class Supervisor:
                 self._pending_wakes = {(state.run_id, state.resumes): (reason,)}
             return None
         # The run may have paused since the projection last read the log.
-        state = self._projection.sound().runs[state.run_id]
+        state = self._projection.verified_view().runs[state.run_id]
         if state.sealed:
             return None
         reason = _pause_reason(state)
         return state if reasons is None or reason is None or reason in reasons else None
 
-    def give_up(self) -> None:
+    def abandon_run(self) -> None:
         """Abandon the unfinished served run, if there is one. What it landed stays on its branch."""
-        self._projection.sound()
-        state = self.unfinished()
+        self._projection.verified_view()
+        state = self.unfinished_run()
         if state and state.spec.api == "served":
             with control.without_engine(self._projection.store, state.run_id) as journal:
                 asyncio.run(control.abandon(journal))
 
-    def leave_be(self) -> None:
+    def suspend_restarts(self) -> None:
         """Restart no engine until the next command has been given."""
         self._restarts = MAX_RESTARTS
 
-    def try_afresh(self) -> None:
+    def reset_restarts(self) -> None:
         """Allow the full number of restarts again."""
         self._restarts = 0
 
-    def let_pause(self) -> None:
+    def cancel_pending_resume(self) -> None:
         """Forget that a run which was on its way to a pause was told to go on."""
         self._pending_wakes = {}
 
-    def tend(self) -> None:
+    def restart_if_needed(self) -> None:
         """Restart an engine that died, or that was on its way to a pause when it was told to go on."""
         if self._restarts >= MAX_RESTARTS or self._start_lock.locked() or self.alone.locked():
             return
         try:
-            state = self.unfinished()
-            if state and self.wake(self._pending_wakes.get((state.run_id, state.resumes), ())):
+            state = self.unfinished_run()
+            if state and self.resume_if_stopped(self._pending_wakes.get((state.run_id, state.resumes), ())):
                 self._restarts += 1
         except (BernsteinError, OSError):
             self._restarts = MAX_RESTARTS

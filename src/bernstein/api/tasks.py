@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from bernstein.api.projection import Board
+from bernstein.api.projection import RunProjection
 from bernstein.engine.control import task_view
 from bernstein.evidence.records.actions import Spawn
-from bernstein.evidence.records.money import usd
+from bernstein.evidence.records.money import to_usd
 from bernstein.evidence.state import RunState, TaskState
-from bernstein.reports.task_counts import Tally
+from bernstein.reports.task_counts import TaskCounts
 
 Fields = dict[str, Any]
 STATUS_TASKS = 50
@@ -29,17 +29,17 @@ _COUNTS = {
 """The task statuses that each reported count adds up."""
 
 
-def _counts(tally: Tally, role: str | None = None) -> dict[str, int]:
+def _counts(tally: TaskCounts, role: str | None = None) -> dict[str, int]:
     return {name: tally.count(*statuses, role=role) for name, statuses in _COUNTS.items()}
 
 
-class Tasks:
+class TaskQueries:
     """Read-only queries over the run projection. Where `run` is None, they cover `RunProjection.listed_runs`."""
 
-    def __init__(self, projection: Board) -> None:
+    def __init__(self, projection: RunProjection) -> None:
         self._projection = projection
         self._started_at = time.monotonic()
-        self._tallies: dict[str, Tally] = {}
+        self._tallies: dict[str, TaskCounts] = {}
         self._lock = threading.Lock()
 
     def status_of(self, state: RunState, task: TaskState, *, live: bool) -> str:
@@ -47,7 +47,7 @@ class Tasks:
         status = task_view.status_of(task)
         if (state.run_id, task.spec.id) in self._projection.view.closed:
             return "closed"
-        if state.abandoned and not (task.settled or task.withdrawn):
+        if state.abandoned and not (task.is_finished or task.withdrawn):
             return "abandoned"
         return "orphaned" if status == "in_progress" and state.status == "running" and not live else status
 
@@ -56,7 +56,7 @@ class Tasks:
         status = self.status_of(state, task, live=self._projection.is_live(state) if live is None else live)
         return task_view.task_fields(state, task, self._projection.blobs) | {"status": status}
 
-    def whole(self, state: RunState, task: TaskState) -> Fields:
+    def detailed_fields(self, state: RunState, task: TaskState) -> Fields:
         """Return the task's fields together with why it failed or waits, its flags and its cost."""
         summary = self._projection.summary(state)
         details = {name: value for name, value in summary.task_fields(task).items() if name not in ("model", "status")}
@@ -64,7 +64,7 @@ class Tasks:
 
     def _work_tasks(self, run: str | None, *, latest_first: bool = False) -> Iterator[tuple[RunState, TaskState, bool]]:
         """Yield each task that is not planning or reviewing, with its run and whether that run is live."""
-        runs = self._projection.scope(run)
+        runs = self._projection.listed_runs(run)
         for state in reversed(runs) if latest_first else runs:
             live = self._projection.is_live(state)
             tasks = list(state.tasks.values())
@@ -72,7 +72,7 @@ class Tasks:
                 if task.spec.job == "work":
                     yield state, task, live
 
-    def listed(
+    def list_tasks(
         self, run: str | None = None, window: slice = slice(None), status: str | None = None, **wanted: str | None
     ) -> tuple[list[Fields], int]:
         """Return one window of the matching tasks, and how many match in all.
@@ -110,17 +110,17 @@ class Tasks:
             ],
         }
 
-    def tally(self, run: str | None = None) -> Tally:
+    def task_counts(self, run: str | None = None) -> TaskCounts:
         """Return the tasks' counts and costs. Only tasks that changed since the last call are counted again."""
-        total = Tally()
+        total = TaskCounts()
         with self._lock:
-            for state in self._projection.scope(run):
-                total.add(self._tallies.setdefault(state.run_id, Tally()).follow(state))
+            for state in self._projection.listed_runs(run):
+                total.add(self._tallies.setdefault(state.run_id, TaskCounts()).follow(state))
         return total
 
     def counts(self, run: str | None = None) -> dict[str, int]:
         """Return the number of tasks in all and by status."""
-        tally = self.tally(run)
+        tally = self.task_counts(run)
         return {"total": tally.count(), **_counts(tally)}
 
     def agents(self, run: str | None = None) -> list[Fields]:
@@ -134,11 +134,11 @@ class Tasks:
                 "cli": spawn.agent,
                 "model": spawn.model,
                 "status": "working",
-                "started_at": task_view.epoch(state.tasks[spawn.task].last.began),
+                "started_at": task_view.epoch(state.tasks[spawn.task].last_attempt.began),
             }
-            for state in self._projection.scope(run)
-            if state.open and self._projection.is_live(state)
-            for spawn in state.open.values()
+            for state in self._projection.listed_runs(run)
+            if state.open_permits and self._projection.is_live(state)
+            for spawn in state.open_permits.values()
             if isinstance(spawn, Spawn)
         ]
 
@@ -147,9 +147,11 @@ class Tasks:
         alerts = []
         if problem := self._projection.view.problem:
             alerts.append({"level": "error", "message": f"The log cannot be followed: {problem}"})
-        for state in self._projection.scope(run):
+        for state in self._projection.listed_runs(run):
             if not (state.sealed or state.abandoned or self._projection.is_live(state)):
-                alerts.append({"level": "warning", "message": " ".join(self._projection.summary(state).halt())})
+                alerts.append(
+                    {"level": "warning", "message": " ".join(self._projection.summary(state).what_it_waits_for())}
+                )
             elif state.sealed and len(state.commits) > 1 and state.promotion.phase != "promoted":
                 message = f"The work of run {state.run_id} stayed on its branch. See: bernstein status {state.run_id}"
                 alerts.append({"level": "warning", "message": message})
@@ -157,18 +159,20 @@ class Tasks:
 
     def status(self, run: str | None = None) -> Fields:
         """Return the body of `/status`."""
-        tally = self.tally(run)
+        tally = self.task_counts(run)
         agents = self.agents(run)
-        state = self._projection.run(run) if run else self._projection.current()
+        state = self._projection.get_run(run) if run else self._projection.current_run()
         known_cost = sum(tally.micro.values())
         cost_complete = not tally.unknown_attempts
         roles = sorted({role for role, _ in tally.tasks} | set(tally.micro))
         counts = {"total": tally.count(), **_counts(tally)}
         return {
             **counts,
-            "total_cost_usd": usd(known_cost),
+            "total_cost_usd": to_usd(known_cost),
             "cost_complete": cost_complete,
-            "per_role": [{"role": role, **_counts(tally, role), "cost_usd": usd(tally.micro[role])} for role in roles],
+            "per_role": [
+                {"role": role, **_counts(tally, role), "cost_usd": to_usd(tally.micro[role])} for role in roles
+            ],
             "summary": {**counts, "agents": len(agents)},
             "tasks": [
                 self._brief(*entry)
@@ -176,10 +180,10 @@ class Tasks:
             ],
             "agents": agents,
             "costs": {
-                "cost_usd": usd(known_cost if known_cost or cost_complete else None),
+                "cost_usd": to_usd(known_cost if known_cost or cost_complete else None),
                 "unknown_attempts": tally.unknown_attempts,
-                "run_spent_usd": usd(state.spent) if state else None,
-                "run_budget_usd": usd(state.conditions.budget) if state else None,
+                "run_spent_usd": to_usd(state.spent) if state else None,
+                "run_budget_usd": to_usd(state.environment.budget) if state else None,
             },
             "alerts": self.alerts(run),
             "runtime": {
@@ -193,7 +197,7 @@ class Tasks:
 
     def health(self, engine_problem: str | None) -> Fields:
         """Return the body of `/health`. It needs no token, so it says what is wrong but not why."""
-        state = self._projection.current()
+        state = self._projection.current_run()
         engine = "idle" if state is None or state.sealed or state.abandoned else self._projection.summary(state).status
         parts = {
             "log": "failed" if self._projection.view.problem else "ok",
@@ -202,7 +206,7 @@ class Tasks:
         return {
             "status": "ok" if set(parts.values()) <= {"ok", "idle", "running"} else "degraded",
             "uptime_s": round(time.monotonic() - self._started_at, 1),
-            "task_count": self.tally().count(),
+            "task_count": self.task_counts().count(),
             "agent_count": len(self.agents()),
             "components": {name: {"status": status} for name, status in parts.items()},
         }

@@ -160,10 +160,10 @@ def main() -> None:
         _run_command()
     except (BernsteinError, OSError) as error:
         from bernstein.api.launcher import report_error
-        from bernstein.cli.terminal import tell
+        from bernstein.cli.terminal import show_on_stderr
 
         where = f"{os.fsdecode(error.filename)}: " if isinstance(error, OSError) and error.filename else ""
         message = f"{where}{getattr(error, 'strerror', None) or error}"
         report_error(message, type(error))
-        tell(f"error: {message}")
+        show_on_stderr(f"error: {message}")
         sys.exit(getattr(error, "exit_code", 1))

@@ -19,7 +19,7 @@ def _parse_money(_context: click.Context, _option: click.Parameter, value: str |
         raise click.BadParameter(str(error)) from error
 
 
-def moment(_context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+def parse_time_option(_context: click.Context, option: click.Parameter, text: str | None) -> str | None:
     """Convert an option's value to the log's timestamp format. A bare date in --until includes that whole day."""
     try:
         return None if text is None else parse_log_time(text, end_of_day=option.name == "until")
@@ -103,7 +103,7 @@ output = click.option(
 earlier_log = click.option("--log", metavar="ID", help="Read a log that `init --new-log` set aside.")
 
 
-def reviewing(command: Callable[..., None]) -> Callable[..., None]:
+def with_evidence_reader(command: Callable[..., None]) -> Callable[..., None]:
     """Add --public-key and --log to a command, and pass it a `Review` in their place.
 
     After the command, warn of each run that it read and whose key has been revoked.
@@ -113,9 +113,9 @@ def reviewing(command: Callable[..., None]) -> Callable[..., None]:
     @earlier_log
     @functools.wraps(command)
     def wrapped(trust_files: tuple[Path, ...], log: str | None, **flags: Any) -> None:
-        from bernstein.api.review import Review  # `run` shares this module, and needs no verifier
+        from bernstein.api.review import EvidenceReader  # `run` shares this module, and needs no verifier
 
-        review = Review(Path.cwd(), trust_files, log)
+        review = EvidenceReader(Path.cwd(), trust_files, log)
         command(review, **flags)
         for run_id in sorted(review.doubted):
             warn(f"run {run_id} was recorded under a key that has been revoked for that time, so this is not proved")

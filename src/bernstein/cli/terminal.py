@@ -28,18 +28,18 @@ def show(text: str = "") -> None:
     _write(sys.stdout, printable(text))
 
 
-def tell(text: str) -> None:
+def show_on_stderr(text: str) -> None:
     """Print progress, a warning or an error on stderr."""
     _write(sys.stderr, printable(text))
 
 
-def flush_told() -> None:
+def flush_stderr() -> None:
     """Flush stderr now, because Python exits with code 120 if it is left with text for a terminal that hung up."""
     _write(sys.stderr, "", end="")
 
 
 def warn(text: str) -> None:
-    tell(f"warning: {text}")
+    show_on_stderr(f"warning: {text}")
 
 
 def show_json(value: Any, *, compact: bool = False) -> None:

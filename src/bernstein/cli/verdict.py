@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
 from bernstein.api.evidence.result import STATUS_BY_EXIT_CODE, VERIFIED, VerificationResult
-from bernstein.cli.terminal import show, show_json, tell
+from bernstein.cli.terminal import show, show_json, show_on_stderr
 from bernstein.errors import EvidenceError, UndecidedError
 
 T = TypeVar("T")
@@ -29,5 +29,5 @@ def verify_or_exit(verify: Callable[[], T], as_json: bool) -> T:
     except (EvidenceError, UndecidedError) as error:
         if as_json:
             exit_with(VerificationResult(error.exit_code, {"error": str(error)}, [str(error)]), as_json)
-        tell(f"{STATUS_BY_EXIT_CODE[error.exit_code].upper()}: {error}")
+        show_on_stderr(f"{STATUS_BY_EXIT_CODE[error.exit_code].upper()}: {error}")
         sys.exit(error.exit_code)

@@ -10,7 +10,7 @@ from bernstein.config.hooks import FOLDER as HOOKS_FOLDER
 from bernstein.config.job import Job, SettingsFile
 from bernstein.config.operator_config import OperatorConfig, hooks_pin, path_key
 from bernstein.config.options import RunOptions
-from bernstein.config.policy_options import Guards
+from bernstein.config.policy_options import PolicyOptions
 from bernstein.errors import UsageError
 from bernstein.evidence.facts import hook_facts
 from bernstein.evidence.records.hooks import Hook
@@ -41,10 +41,10 @@ def admit_job(root: Path, job: Job, options: RunOptions, operator_config: Operat
         "read_only": not {"read-only", "reviewer"}.isdisjoint(options.policy_options.permissions)
     }
     if options.trusted:
-        changes["quota"] = settings.wishes.quota
+        changes["quota"] = settings.privileged.quota
         # `--merge direct` outranks the settings' `pr`.
         overruled = job.spec.promote and settings.by_pull_request
-        if settings.wishes.pushes and not overruled:
+        if settings.privileged.pushes and not overruled:
             changes["pull_request"] = True
     return replace(job, spec=job.spec.model_copy(update=changes), warnings=warnings)
 
@@ -89,7 +89,7 @@ def _require_signers(options: RunOptions) -> None:
         )
 
 
-def _policy_warnings(policy_options: Guards, agents: Collection[str]) -> Iterator[str]:
+def _policy_warnings(policy_options: PolicyOptions, agents: Collection[str]) -> Iterator[str]:
     """Warn of policy options that have no effect, and so may be mistakes."""
     signer_files = list(dict.fromkeys(one_line(str(path.resolve())) for path in policy_options.allowed_signers))
     for ignored in signer_files[1:]:
@@ -104,12 +104,12 @@ def _check_privileged_settings(
     root: Path, settings_file: SettingsFile, options: RunOptions, operator_config: OperatorConfig
 ) -> list[str]:
     """Return warnings of privileged settings that are ignored. Untrusted ones that read a secret are refused."""
-    privileged, path = settings_file.settings.wishes, settings_file.path
+    privileged, path = settings_file.settings.privileged, settings_file.path
     if options.trusted:
         if options.airgap and (privileged.allow_network or privileged.allow_index):
             return [f"under airgap only flags open the network, so {path.name} does not"]
         return []
-    requested = one_line("; ".join(privileged.described()), 600)
+    requested = one_line("; ".join(privileged.describe()), 600)
     state = "has changed since it was trusted" if path_key(path) in operator_config.trusted else "is not trusted"
     remedy = "Read it, then: bernstein trust"
     if path.parent != root or path.stem != "bernstein":
@@ -121,7 +121,7 @@ def _check_privileged_settings(
 
 def _container_warnings(settings_file: SettingsFile, options: RunOptions) -> list[str]:
     """Warn of settings that only a container sandbox uses, if the run has another kind."""
-    privileged = settings_file.settings.wishes
+    privileged = settings_file.settings.privileged
     keys = []
     if privileged.image is not None:
         keys.append("image")

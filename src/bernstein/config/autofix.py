@@ -10,7 +10,7 @@ from bernstein.config.reading.unknown_keys import UnknownKeys
 from bernstein.evidence.records.money import MICRO
 
 
-class Autofix(YamlModel):
+class AutofixSettings(YamlModel):
     """The limits on automatic fixes of a pull request whose CI fails."""
 
     unknown_keys = UnknownKeys.REFUSE_UNLESS_OFF

@@ -53,7 +53,7 @@ class ProviderChoiceKeys(YamlModel):
         return Choice(cli=self.cli or self.provider, model=self.model)
 
 
-class Shared(ChoiceKeys):
+class SharedKeys(ChoiceKeys):
     """The keys that a plan and `bernstein.yaml` both have."""
 
     max_agents: int | None = Field(None, ge=1, le=MAX_AGENTS, description="How many agents work at once.")

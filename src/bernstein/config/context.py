@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bernstein.config import roles
 from bernstein.config.document import Node
-from bernstein.config.fields import Remarks
+from bernstein.config.fields import Diagnostics
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.sources import FileRead, PlanSource
@@ -47,7 +47,9 @@ def files_read(root: Path, settings: Path, context_files: Iterable[str]) -> list
     ]
 
 
-def read_context(root: Path, path: str, node: Node, diagnostics: Remarks, subject: str = "the context file") -> bytes:
+def read_context(
+    root: Path, path: str, node: Node, diagnostics: Diagnostics, subject: str = "the context file"
+) -> bytes:
     """Return the text of a project file as UTF-8. Errors point at `node`, which names the file.
 
     The text goes to a model provider, so a link in a stranger's repository must not reach the user's own files.
@@ -72,7 +74,7 @@ def _role_files(root: Path) -> dict[str, Path]:
     return {one_line(file.stem, 64).lower(): file for file in files}
 
 
-def read_role_prompts(root: Path, diagnostics: Remarks) -> bytes:
+def read_role_prompts(root: Path, diagnostics: Diagnostics) -> bytes:
     """Return a JSON object of every role's prompt: the shipped ones, overridden by the project's."""
     prompts = dict(roles.ROLES)
     for role, file in _role_files(root).items():

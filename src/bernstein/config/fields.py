@@ -7,7 +7,7 @@ from bernstein.evidence.records.text import one_line
 
 
 @dataclass
-class Remarks:
+class Diagnostics:
     """The warnings about one or more input files. Errors are raised, and never collected here."""
 
     notes: list[str] = field(default_factory=list)
@@ -22,7 +22,7 @@ class Remarks:
         """Name the key in the one warning about keys that have no effect."""
         self.ignored.setdefault(one_line(key, 60), f"{node.file}:{node.line}")
 
-    def include(self, other: "Remarks") -> None:
+    def include(self, other: "Diagnostics") -> None:
         """Add the warnings of another file."""
         self.notes += other.notes
         for key, location in other.ignored.items():

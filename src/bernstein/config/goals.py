@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import LiteralScalarString
 
 from bernstein.config import document
-from bernstein.config.fields import Remarks
+from bernstein.config.fields import Diagnostics
 from bernstein.config.front_matter import pasted_keys
 from bernstein.config.plan import Plan, read_plan
 from bernstein.crypto.canonical import sha256
@@ -18,7 +18,7 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records.plans import PLANNED_GOAL
 from bernstein.evidence.records.text import one_line
 
-PLANS = ".sdd/plans"
+PLANS_FOLDER = ".sdd/plans"
 MAX_GOAL_CHARS = 100_000
 MAX_STEPS = 50
 MAX_PLAN_BYTES = 400_000
@@ -160,8 +160,8 @@ def plan_from_answer(goal: str, answer: str, roles: Collection[str]) -> str:
         text = _write_plan(goal, [_step_from_answer(task) for task in tasks], by_model=True)
     except (RecursionError, UnicodeError) as error:
         raise UsageError("it is nested too deeply, or is not text.") from error
-    plan = parsed(text)
-    if len(json.dumps([task.plain() for task in plan.tasks])) > MAX_PLAN_BYTES:
+    plan = parse_generated_plan(text)
+    if len(json.dumps([task.as_json_data() for task in plan.tasks])) > MAX_PLAN_BYTES:
         raise UsageError(f"its tasks are over the limit of {MAX_PLAN_BYTES} bytes. Make them shorter.")
     goal_asks_for_review = pasted_keys(goal).review
     for task in plan.tasks:
@@ -174,12 +174,12 @@ def plan_from_answer(goal: str, answer: str, roles: Collection[str]) -> str:
 
 def plan_path(text: str) -> str:
     """Return where a plan with this text is saved, from the repository's root."""
-    return f"{PLANS}/{sha256(text.encode())[:12]}.yaml"
+    return f"{PLANS_FOLDER}/{sha256(text.encode())[:12]}.yaml"
 
 
-def parsed(text: str) -> Plan:
+def parse_generated_plan(text: str) -> Plan:
     """Read the text of a generated plan. It can name no agent, and its warnings are dropped."""
-    return read_plan(document.parse(text, "the plan"), (), Remarks())
+    return read_plan(document.parse(text, "the plan"), (), Diagnostics())
 
 
 def _write_plan(goal: str, steps: list[dict[str, Any]], *, by_model: bool) -> str:

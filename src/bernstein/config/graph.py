@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from bernstein.config.document import Node
-from bernstein.evidence.records.paths import overlap, stem
+from bernstein.evidence.records.paths import literal_prefix, overlap
 from bernstein.evidence.records.spec import Task
 from bernstein.evidence.records.text import one_line
 
@@ -53,14 +53,14 @@ def _order_shared_files(tasks: Sequence[Task]) -> tuple[Task, ...]:
     for index, task in enumerate(tasks):
         earlier = set()
         for pattern in task.files:
-            parts = stem(pattern)
+            parts = literal_prefix(pattern)
             candidates = patterns_below[parts].union(*(patterns_at[parts[:depth]] for depth in range(len(parts))))
             earlier |= {latest_owner[other] for other in candidates if overlap(pattern, other)}
         after = tuple(tasks[other].id for other in sorted(earlier) if tasks[other].id not in task.depends_on)
         result.append(task.model_copy(update={"after": after}))
         for pattern in task.files:
             latest_owner[pattern] = index
-            parts = stem(pattern)
+            parts = literal_prefix(pattern)
             patterns_at[parts].add(pattern)
             for depth in range(len(parts) + 1):
                 patterns_below[parts[:depth]].add(pattern)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from bernstein.config.context import read_context
 from bernstein.config.document import Node
-from bernstein.config.fields import Remarks
-from bernstein.config.sections.hooks import HOOK_EVENTS, Wanted
+from bernstein.config.fields import Diagnostics
+from bernstein.config.sections.hooks import HOOK_EVENTS, RequestedHook
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.errors import UsageError
-from bernstein.evidence.records.hooks import VETOING, Hook
+from bernstein.evidence.records.hooks import VETO_EVENTS, Hook
 from bernstein.evidence.records.text import one_line
 
 FOLDER = ".bernstein/hooks"
@@ -23,60 +23,60 @@ MAX_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True)
-class Hooks:
+class HookSet:
     """All hooks of a project, with the files that they need."""
 
-    wanted: tuple[Wanted, ...]
+    requested: tuple[RequestedHook, ...]
     files: dict[str, str]
     """The text of each script, and of every other file in the hooks folder, by path."""
 
     @property
-    def firing(self) -> tuple[Hook, ...]:
+    def supported(self) -> tuple[Hook, ...]:
         """The hooks that Bernstein can fire."""
-        return tuple(requested.hook for requested in self.wanted if not requested.obstacle)
+        return tuple(requested.hook for requested in self.requested if not requested.why_unsupported)
 
     @property
     def text(self) -> bytes:
         """The files as canonical JSON, which a run stores as a blob. It is empty if no hook fires."""
-        return jcs(self.files) if self.firing else b""
+        return jcs(self.files) if self.supported else b""
 
     @property
     def digest(self) -> str | None:
-        return sha256(self.text) if self.firing else None
+        return sha256(self.text) if self.supported else None
 
-    def admit(self, diagnostics: Remarks) -> None:
+    def warn_of_unsupported(self, diagnostics: Diagnostics) -> None:
         """Warn of each hook that cannot fire.
 
         Raises:
             UsageError: Such a hook could have vetoed work. A run must not start without a veto that was asked for.
         """
-        for requested in self.wanted:
-            if not requested.obstacle:
+        for requested in self.requested:
+            if not requested.why_unsupported:
                 continue
-            if requested.hook.event in (*VETOING, "preToolUse"):
-                raise requested.node.error(f"{requested.complaint}. Remove it to run without that restriction.")
-            diagnostics.notes.append(requested.complaint)
+            if requested.hook.event in (*VETO_EVENTS, "preToolUse"):
+                raise requested.node.error(f"{requested.warning}. Remove it to run without that restriction.")
+            diagnostics.notes.append(requested.warning)
 
 
-def read_hooks(root: Path, named: tuple[Wanted, ...], diagnostics: Remarks) -> Hooks:
+def read_hooks(root: Path, named: tuple[RequestedHook, ...], diagnostics: Diagnostics) -> HookSet:
     """Return the hooks that the settings name, and then those that are files in the hooks folder."""
     folder_files = _list_hooks_folder(root)
     named_scripts = {(requested.hook.event, requested.hook.script) for requested in named}
     drop_ins = (_drop_in_hook(path, named_scripts, diagnostics) for path in folder_files)
     hooks = (*named, *filter(None, drop_ins))
     _refuse_repeats(hooks)
-    scripts = {requested.hook.script: requested.node for requested in hooks if not requested.obstacle}
+    scripts = {requested.hook.script: requested.node for requested in hooks if not requested.why_unsupported}
     if not scripts:
-        return Hooks(hooks, {})
+        return HookSet(hooks, {})
     files: dict[str, str] = {}
     for path, node in ({path: Node(path, 1, None) for path in folder_files} | scripts).items():
         files[path] = read_context(root, path, node, diagnostics, "the hook's file").decode()
         if sum(map(len, files.values())) > MAX_BYTES:
             raise node.error(f"the hooks' files are over the limit of {MAX_BYTES // 2**20} MiB. Move some out.")
-    return Hooks(hooks, files)
+    return HookSet(hooks, files)
 
 
-def _refuse_repeats(hooks: tuple[Wanted, ...]) -> None:
+def _refuse_repeats(hooks: tuple[RequestedHook, ...]) -> None:
     """Check that no script is named twice for one event, and that there are not too many hooks."""
     seen = set()
     for requested in hooks:
@@ -111,7 +111,7 @@ def _without_separators(name: str) -> str:
     return name.lower().replace("-", "").replace("_", "")
 
 
-def _drop_in_hook(path: str, named_scripts: set[tuple[str, str]], diagnostics: Remarks) -> Wanted | None:
+def _drop_in_hook(path: str, named_scripts: set[tuple[str, str]], diagnostics: Diagnostics) -> RequestedHook | None:
     """Return the hook for a file such as `pre_merge.sh`, unless the settings already name it for that event.
 
     A file whose name nearly matches an event gets a warning, or an error if that event's hooks can veto work.
@@ -119,10 +119,12 @@ def _drop_in_hook(path: str, named_scripts: set[tuple[str, str]], diagnostics: R
     stem, _, suffix = path.removeprefix(f"{FOLDER}/").rpartition(".")
     stem = stem or suffix
     if stem in HOOK_EVENTS and suffix in ("sh", "py"):
-        return None if (stem, path) in named_scripts else Wanted(Hook(event=stem, script=path), Node(path, 1, None))
+        return (
+            None if (stem, path) in named_scripts else RequestedHook(Hook(event=stem, script=path), Node(path, 1, None))
+        )
     if any(path == script for _, script in named_scripts):
         return None
-    vetoing = [event for event in VETOING if _without_separators(event) == _without_separators(stem)]
+    vetoing = [event for event in VETO_EVENTS if _without_separators(event) == _without_separators(stem)]
     if vetoing and suffix in (stem, "sh", "bash", "py", "js", "rb"):
         raise UsageError(
             f"{path} would not fire under that name, so work would go on without its veto. "

@@ -27,7 +27,7 @@ _URL = r"""["']?([^\s"']+)"""
 _PUBLIC_LABELS: dict[str, Language] = {"pypi": "python", "npmjs": "node", "yarnpkg": "node"}
 
 
-class Index(NamedTuple):
+class PackageIndex(NamedTuple):
     """One configured index, and how to write it into a sandbox's configuration."""
 
     language: Language
@@ -71,18 +71,18 @@ def _pip_settings() -> dict[str, str]:
     return settings | {name: value for name, value in os.environ.items() if value and name.startswith("PIP_")}
 
 
-def _uv_index(url: str, **keys: object) -> Index:
+def _uv_index(url: str, **keys: object) -> PackageIndex:
     """Return an entry for uv's configuration file."""
     known = {key: keys[key] for key in ("name", "default", "explicit", "format") if key in keys}
     lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in known.items())
-    return Index("python", str(url), _UV_FILE, f"[[index]]\n{lines}url = ", bool(keys.get("default")))
+    return PackageIndex("python", str(url), _UV_FILE, f"[[index]]\n{lines}url = ", bool(keys.get("default")))
 
 
-def _uv_indexes() -> Iterator[Index]:
+def _uv_indexes() -> Iterator[PackageIndex]:
     """Yield the indexes in uv's variables and configuration files."""
     for name in _UV_VARIABLES:
         for prefix, url in re.findall(r"([\w.-]+=)?(\S+)", os.environ.get(name, "")):
-            yield Index("python", url, name, prefix, name in _UV_DEFAULT_VARIABLES)
+            yield PackageIndex("python", url, name, prefix, name in _UV_DEFAULT_VARIABLES)
     chosen_file = os.environ.get("UV_CONFIG_FILE")
     for path in [Path(chosen_file)] if chosen_file else [_config_home() / "uv/uv.toml", Path("/etc/uv/uv.toml")]:
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
@@ -94,11 +94,11 @@ def _uv_indexes() -> Iterator[Index]:
                     yield _uv_index(table["index-url"], default=True)
 
 
-def _python_indexes() -> list[Index]:
+def _python_indexes() -> list[PackageIndex]:
     """Return the indexes for pip and uv. Where only one of the two has an index configured, the other gets it too."""
     settings = _pip_settings()
     by_pip = [
-        Index("python", url, name, is_default=name == "PIP_INDEX_URL")
+        PackageIndex("python", url, name, is_default=name == "PIP_INDEX_URL")
         for name in _PIP_VARIABLES
         for url in settings.get(name, "").split()
     ]
@@ -109,26 +109,26 @@ def _python_indexes() -> list[Index]:
     defaults = [index for index in by_uv if index.is_default and index.setting == _UV_FILE]
     by_uv = [index for index in by_uv if index not in defaults] + defaults[:1]
     if not by_pip:
-        by_pip = [Index("python", index.url, "PIP_INDEX_URL") for index in by_uv if index.is_default][:1]
+        by_pip = [PackageIndex("python", index.url, "PIP_INDEX_URL") for index in by_uv if index.is_default][:1]
     return by_pip + by_uv
 
 
-def _node_indexes() -> list[Index]:
+def _node_indexes() -> list[PackageIndex]:
     """Return the registries in the configuration files and variables of npm, pnpm and yarn."""
     home = Path.home()
     scopes: dict[str, str] = {}
     user_file = os.environ.get("NPM_CONFIG_USERCONFIG") or os.environ.get("npm_config_userconfig")  # noqa: SIM112
     for path in (Path("/etc/npmrc"), _config_home() / "pnpm/rc", Path(user_file) if user_file else home / ".npmrc"):
         scopes |= dict(re.findall(rf"(?m)^\s*((?:@[\w.-]+:)?registry)\s*=\s*{_URL}", _read_config(path)))
-    indexes = [Index("node", url, ".npmrc", f"{key}=", key == "registry") for key, url in scopes.items()]
+    indexes = [PackageIndex("node", url, ".npmrc", f"{key}=", key == "registry") for key, url in scopes.items()]
     for key, url in re.findall(rf'(?m)^"?((?:@[\w.-]+:)?registry)"?\s+{_URL}', _read_config(home / ".yarnrc")):
-        indexes.append(Index("node", url, ".yarnrc", f'"{key}" ', key == "registry"))
+        indexes.append(PackageIndex("node", url, ".yarnrc", f'"{key}" ', key == "registry"))
     for url in re.findall(rf"(?m)^npmRegistryServer:\s*{_URL}", _read_config(home / ".yarnrc.yml"))[:1]:
-        indexes.append(Index("node", url, ".yarnrc.yml", "npmRegistryServer: "))
-    return indexes + [Index("node", os.environ[name], name) for name in _NODE_VARIABLES if os.environ.get(name)]
+        indexes.append(PackageIndex("node", url, ".yarnrc.yml", "npmRegistryServer: "))
+    return indexes + [PackageIndex("node", os.environ[name], name) for name in _NODE_VARIABLES if os.environ.get(name)]
 
 
-def _configured_indexes() -> dict[Index, tuple[str, int]]:
+def _configured_indexes() -> dict[PackageIndex, tuple[str, int]]:
     """Return each index with its host and port. Any user name and password are left out of its URL."""
     addresses = {}
     for index in _python_indexes() + _node_indexes():

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bernstein.config import document, goals, tickets
-from bernstein.config.common_keys import Shared
+from bernstein.config.common_keys import SharedKeys
 from bernstein.config.context import MAX_CONTEXT_FILES, files_read, plan_source, read_context, read_role_prompts
 from bernstein.config.document import Node
-from bernstein.config.fields import Remarks
+from bernstein.config.fields import Diagnostics
 from bernstein.config.front_matter import pasted_keys
 from bernstein.config.hooks import read_hooks
 from bernstein.config.plan import Plan, read_plan, with_origins
@@ -22,12 +22,12 @@ from bernstein.crypto.canonical import jcs, sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.plans import PLAN_HEADING, PLANNED_GOAL
-from bernstein.evidence.records.spec import PLANNING, Check, Choice, ContextFile, RunSpec, Task
+from bernstein.evidence.records.spec import PLANNER_TASK_ID, Check, Choice, ContextFile, RunSpec, Task
 from bernstein.evidence.records.text import suggestion
 from bernstein.system.text import read_text
 
 SETTINGS_FILES = ("bernstein.yaml", "bernstein.yml")
-ORIGINALS_CONFIG = ".sdd/config.yaml"
+ORIGINAL_CONFIG_FILE = ".sdd/config.yaml"
 """The original Bernstein's second settings file, which is not read."""
 DEFAULT_MAX_AGENTS = 6
 
@@ -82,7 +82,7 @@ def read_job(
     Raises:
         UsageError: A file is invalid, or there is nothing to do.
     """
-    diagnostics = Remarks()
+    diagnostics = Diagnostics()
     reader = _JobReader(root, read_settings_file(root, request.seed, built_in, diagnostics), request, diagnostics)
     if request.api == "served":
         return reader.for_server()
@@ -97,14 +97,16 @@ def read_job(
 
 
 def read_settings_file(
-    root: Path, seed: Path | None, built_in: Mapping[str, Manifest], diagnostics: Remarks
+    root: Path, seed: Path | None, built_in: Mapping[str, Manifest], diagnostics: Diagnostics
 ) -> SettingsFile:
     """Read the settings from `seed` if it is given, and otherwise from the repository's bernstein.yaml."""
     present = [name for name in SETTINGS_FILES if (root / name).exists()]
     if len(present) > 1 and not seed:
         raise UsageError(f"both {' and '.join(present)} exist. Remove one, or choose with --seed.")
-    if (root / ORIGINALS_CONFIG).exists():
-        diagnostics.notes.append(f"{ORIGINALS_CONFIG} is not read. Move what you need to bernstein.yaml, and delete it")
+    if (root / ORIGINAL_CONFIG_FILE).exists():
+        diagnostics.notes.append(
+            f"{ORIGINAL_CONFIG_FILE} is not read. Move what you need to bernstein.yaml, and delete it"
+        )
     name = str(seed or (present or SETTINGS_FILES)[0])
     path = seed or root / name
     text = read_text(path, name, document.MAX_BYTES, diagnostics.notes) if seed or present else ""
@@ -119,7 +121,7 @@ class _JobReader:
     root: Path
     source: SettingsFile
     request: RunRequest
-    diagnostics: Remarks
+    diagnostics: Diagnostics
 
     @property
     def _settings(self) -> Settings:
@@ -146,7 +148,7 @@ class _JobReader:
     def from_backlog(self, *, preview: bool) -> Job:
         """Return the job for the open tickets or, if there are none, for the goal in the settings."""
         ticket, goal = self.request.ticket, self._settings.goal
-        batch = tickets.choose(self.root, tickets.open_files(self.root, ticket), (), self._settings.agents)
+        batch = tickets.select_tickets(self.root, tickets.open_files(self.root, ticket), (), self._settings.agents)
         if not batch.tasks:
             if ticket and not batch.skipped:
                 raise UsageError(f"the ticket {ticket} is not open. See: bernstein backlog list")
@@ -156,7 +158,7 @@ class _JobReader:
             return self.from_goal(goal, preview=preview)
         if preview:
             self.diagnostics.notes += batch.skipped.values()
-            self.diagnostics.include(batch.remarks)
+            self.diagnostics.include(batch.diagnostics)
         # A real run starts with no tasks, because it claims its tickets itself, under the backlog's lock.
         plan = _plan("backlog", "", batch.tasks if preview else ())
         job = self.build(plan, tuple(dict.fromkeys(task.choice for task in batch.tasks)))
@@ -172,13 +174,13 @@ class _JobReader:
         # A cached plan has the words of an earlier goal, so approval is required of the run and not of its tasks.
         request = replace(self.request, approval=self.request.approval or front_matter.approval)
         reader = replace(self, request=request)
-        if self._settings.by_rules or preview:
-            if not self._settings.by_rules:
+        if self._settings.plans_by_rules or preview:
+            if not self._settings.plans_by_rules:
                 self.diagnostics.notes.append("a dry run asks no model, so this plan was made by rules")
             text = with_origins(goals.plan_by_rules(goal, self._settings.team), request.origins)
-            return replace(reader.build(goals.parsed(text)), plan_text=text)
+            return replace(reader.build(goals.parse_generated_plan(text)), plan_text=text)
         planner = Task(
-            id=PLANNING,
+            id=PLANNER_TASK_ID,
             title="Plan the goal",
             description=sha256(goal.encode()),
             role="manager",
@@ -196,9 +198,11 @@ class _JobReader:
         context_files = self._read_context_files(plan)
         constraints = _constraints_text(plan, settings)
         hooks = read_hooks(root, settings.hooks, diagnostics)
-        hooks.admit(diagnostics)
+        hooks.warn_of_unsupported(diagnostics)
         setup_command = (settings.setup_command or "").encode()
-        mcp_settings = jcs({name: server.plain() for name, server in settings.mcp.items()}) if settings.mcp else b""
+        mcp_settings = (
+            jcs({name: server.as_json_data() for name, server in settings.mcp.items()}) if settings.mcp else b""
+        )
         spec = RunSpec.model_validate(
             {
                 "name": plan.name,
@@ -211,17 +215,17 @@ class _JobReader:
                 "shared_dirs": settings.shared_dirs,
                 "copy_files": settings.copy_files,
                 "setup_command": sha256(setup_command) if setup_command else None,
-                "mcp_servers": {name: server.for_the_record() for name, server in settings.mcp.items()},
+                "mcp_servers": {name: server.summary() for name, server in settings.mcp.items()},
                 "mcp_settings": sha256(mcp_settings) if mcp_settings else None,
-                "notifies": bool(settings.wishes.webhooks),
-                "hooks": hooks.firing,
+                "notifies": bool(settings.privileged.webhooks),
+                "hooks": hooks.supported,
                 "hook_files": hooks.digest,
-                "quota": settings.wishes.capped_quota(),
+                "quota": settings.privileged.capped_quota(),
                 "side_models": settings.side_models,
                 "pause_on_rate_limit": settings.pause_on_rate_limit,
                 "fallback": settings.fallback,
                 "breaker": settings.breaker,
-                "adviser": settings.adviser,
+                "adviser": settings.planner_choice,
                 "team": settings.team,
                 "role_prompts": sha256(role_prompts),
                 "context": settings.context,
@@ -252,7 +256,13 @@ def _requestable_fields(
 ) -> dict[str, object]:
     """Return the fields of the specification that a request can set. Each line shows which source wins."""
     choice = _default_choice(request, plan, settings)
-    every_choice = [choice, settings.adviser, *settings.role_choices.values(), *settings.fallback.chain, *later_choices]
+    every_choice = [
+        choice,
+        settings.planner_choice,
+        *settings.role_choices.values(),
+        *settings.fallback.chain,
+        *later_choices,
+    ]
     every_choice += [task.choice for task in plan.tasks]
     agent_names = sorted({named.cli for named in every_choice if named.cli})
     max_agents = request.max_agents or plan.shared.max_agents or settings.max_agents or DEFAULT_MAX_AGENTS
@@ -275,7 +285,7 @@ def _requestable_fields(
 
 def _plan(name: str, description: str, tasks: tuple[Task, ...]) -> Plan:
     """Return a plan that comes from no file."""
-    return Plan(name, description, Shared.defaults(), tasks, (description,) if description else (), None)
+    return Plan(name, description, SharedKeys.defaults(), tasks, (description,) if description else (), None)
 
 
 def _default_choice(request: RunRequest, plan: Plan, settings: Settings) -> Choice:
@@ -294,13 +304,13 @@ def _default_choice(request: RunRequest, plan: Plan, settings: Settings) -> Choi
 
 def _named_checks(settings: Settings, skipped: tuple[str, ...]) -> tuple[Check, ...]:
     """Return the checks that the settings name, less the skipped ones. Detected checks are added later."""
-    names = [check.name for check in settings.gates.named]
+    names = [check.name for check in settings.check_settings.named]
     for name in skipped:
-        if name not in names and not settings.gates.detect:
+        if name not in names and not settings.check_settings.detect:
             raise UsageError(f'--skip-gate: there is no check "{name}". {suggestion(name, names)}')
-        if not settings.may_skip_gates:
+        if not settings.may_skip_checks:
             raise UsageError("--skip-gate: the settings say `allow_bypass: false`. Change that, or keep the check.")
-    return tuple(check for check in settings.gates.named if check.name not in skipped)
+    return tuple(check for check in settings.check_settings.named if check.name not in skipped)
 
 
 def _constraints_text(plan: Plan, settings: Settings) -> bytes:

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from bernstein.evidence.records.base import Digest, Frozen
+from bernstein.evidence.records.base import Digest, FrozenModel
 from bernstein.evidence.records.operator_actions import Sink
 from bernstein.evidence.records.text import escape_path
 
@@ -36,7 +36,7 @@ def plan_pin(plan: Path) -> str:
     return f"{path_key(plan.resolve())}#plan"
 
 
-class OperatorConfig(Frozen):
+class OperatorConfig(FrozenModel):
     """What the operator has chosen for one repository. It is stored beside the keys, where no clone can bring one."""
 
     format: Literal[1] = 1

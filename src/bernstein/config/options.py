@@ -22,15 +22,15 @@ from pathlib import Path
 from bernstein.config.job import SettingsFile
 from bernstein.config.operator_config import OperatorConfig
 from bernstein.config.policy_files import assemble_rules
-from bernstein.config.policy_options import Guards
+from bernstein.config.policy_options import PolicyOptions
 from bernstein.config.privileged import IMAGE
 from bernstein.config.run_request import RunRequest
 from bernstein.errors import UsageError
 from bernstein.evidence.records.actions import StartRun
-from bernstein.evidence.records.environment import Conditions
-from bernstein.evidence.records.network import rules_from
+from bernstein.evidence.records.environment import RecordedEnvironment
+from bernstein.evidence.records.network import normalise_rules
 from bernstein.evidence.records.text import one_line
-from bernstein.identity.allowed_signers import read_people
+from bernstein.identity.allowed_signers import read_allowed_signers
 from bernstein.policy.rules import Rules
 from bernstein.sandbox.backends import is_configurable_in_airgap, load_backend
 
@@ -43,7 +43,7 @@ class ResolvedPolicy:
 
     rules: Rules
     profiles: tuple[str, ...]
-    policy_options: Guards
+    policy_options: PolicyOptions
     """What the rules were generated from. A resumed run has only its profiles here."""
     allow_network: tuple[str, ...]
     allow_index: tuple[str, ...]
@@ -79,7 +79,7 @@ class RecordedRun:
     """What the log holds of the options of a run that is to be resumed."""
 
     start: StartRun
-    environment: Conditions
+    environment: RecordedEnvironment
     """As of the latest start or resume."""
     rules: Rules
 
@@ -158,14 +158,14 @@ def resolve_policy(
     Raises:
         UsageError: A value is invalid, or a policy file cannot be used.
     """
-    from_settings = settings_file.settings.guards if settings_file else Guards()
+    from_settings = settings_file.settings.policy_options if settings_file else PolicyOptions()
     profiles = _profiles((*request.profiles, *from_settings.profiles), environ)
     load_backend(request.sandbox or DEFAULT_SANDBOX)
     allow_network, allow_index = _requested_network(request, environ)
     policy_options = replace(request.policy_options + from_settings, profiles=profiles)
-    if settings_file and from_settings != Guards():
-        policy_options += Guards(sources=(settings_file.named,))
-    signers = read_people(policy_options.allowed_signers[0]).text if policy_options.allowed_signers else None
+    if settings_file and from_settings != PolicyOptions():
+        policy_options += PolicyOptions(sources=(settings_file.named,))
+    signers = read_allowed_signers(policy_options.allowed_signers[0]).text if policy_options.allowed_signers else None
     return ResolvedPolicy(
         rules=assemble_rules(policy_options, root, signers),
         profiles=profiles,
@@ -195,7 +195,7 @@ def _new_run_grants(
 
 def _settings_grants(root: Path, settings_file: SettingsFile, operator_config: OperatorConfig) -> _Grants:
     """Return the privileged settings if they are trusted, and otherwise only what confines more."""
-    privileged = settings_file.settings.wishes
+    privileged = settings_file.settings.privileged
     if not operator_config.trusts(settings_file):
         insists_on_confinement = privileged.sandbox == DEFAULT_SANDBOX and operator_config.sandbox in (None, "worktree")
         return _Grants(sandbox=DEFAULT_SANDBOX if insists_on_confinement else None)
@@ -225,7 +225,7 @@ def _recorded_policy(request: RunRequest, recorded: RecordedRun, environ: Mappin
     return ResolvedPolicy(
         rules=recorded.rules,
         profiles=profiles,
-        policy_options=Guards(profiles=profiles),
+        policy_options=PolicyOptions(profiles=profiles),
         allow_network=allow_network,
         allow_index=allow_index,
     )
@@ -238,7 +238,7 @@ def _request_on_resume(request: RunRequest, start: StartRun) -> RunRequest:
     )
 
 
-def _recorded_grants(environment: Conditions) -> _Grants:
+def _recorded_grants(environment: RecordedEnvironment) -> _Grants:
     return _Grants(
         allow_network=environment.allow_network,
         allow_index=environment.allow_index,
@@ -281,7 +281,7 @@ def _join_network_rules(requested: tuple[str, ...], granted: Iterable[str]) -> t
 def parse_network_rules(flag: str, written: Iterable[str]) -> tuple[str, ...]:
     """Return the rules in their canonical form, or raise UsageError with the name of the flag."""
     try:
-        return rules_from(written)
+        return normalise_rules(written)
     except ValueError as error:
         raise UsageError(f"{flag}: {error}") from error
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from bernstein.config.common_keys import Shared
+from bernstein.config.common_keys import SharedKeys
 from bernstein.config.completion_signals import build_signals
 from bernstein.config.document import Node
-from bernstein.config.fields import Remarks
+from bernstein.config.fields import Diagnostics
 from bernstein.config.front_matter import PastedKeys, pasted_keys
 from bernstein.config.graph import in_landing_order, refuse_cycle
 from bernstein.config.reading.model import ReadContext, Source, read_model
@@ -30,7 +30,7 @@ class Plan:
 
     name: str
     description: str
-    shared: Shared
+    shared: SharedKeys
     """The keys that the settings also have."""
     tasks: tuple[Task, ...]
     """In landing order."""
@@ -48,13 +48,13 @@ class _UnlinkedTask(NamedTuple):
     description: str
 
 
-def read_plan(node: Node, agents: Collection[str], remarks: Remarks) -> Plan:
+def read_plan(node: Node, agents: Collection[str], diagnostics: Diagnostics) -> Plan:
     """Read a plan file's content. `agents` are the names that its `cli` keys may use.
 
     Raises:
         UsageError: The first thing that is wrong, with its file, line and remedy.
     """
-    file = read_model(PlanFile, node, ReadContext(remarks, agents))
+    file = read_model(PlanFile, node, ReadContext(diagnostics, agents))
     unlinked = _build_tasks(file)
     return Plan(
         name=file.name,

@@ -16,7 +16,7 @@ from bernstein.config.reading.schema import declared_keys
 from bernstein.config.reading.types import Paths, RawNode
 from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.records.actions import Facts
-from bernstein.evidence.records.paths import touched
+from bernstein.evidence.records.paths import matching_patterns
 from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.policy.rules import Rules, Ruling, shipped_dir
 
@@ -45,7 +45,7 @@ class CaseEntry(YamlModel):
 
 
 @dataclass(frozen=True)
-class Result:
+class CaseResult:
     """What one case expected, and what the policy ruled."""
 
     where: str
@@ -85,7 +85,7 @@ def _ordinary_facts_file() -> Node:
     return document.load(shipped_dir() / "ordinary.yaml", "ordinary.yaml", [])
 
 
-def ordinary_facts(rules: Rules, action: str) -> Facts:
+def default_facts(rules: Rules, action: str) -> Facts:
     """Return the facts of an unremarkable action of this kind, which every case starts from."""
     types = rules.declared[action]
     empty = {name: _EMPTY_VALUES[cedar_type] for name, cedar_type in types.items()}
@@ -102,7 +102,7 @@ def _require_exact_keys(node: Node, known: Collection[str], subject: str) -> Non
 def _facts_of_case(case: CaseEntry, action: str, rules: Rules) -> Facts:
     """Return the ordinary facts, changed by the case's `paths` and `facts`, and by what follows from its approvers."""
     types = rules.declared[action]
-    facts = ordinary_facts(rules, action)
+    facts = default_facts(rules, action)
     given: Facts = {}
     if case.facts:
         _require_exact_keys(case.facts, types, f"a fact of {action}")
@@ -110,7 +110,7 @@ def _facts_of_case(case: CaseEntry, action: str, rules: Rules) -> Facts:
     if case.paths:
         if "touches" not in types:
             raise case.source.node.error(f"{action} changes no paths. Remove them, or make this a case of `land`.")
-        matching_any, matching_all = touched(rules.patterns, case.paths)
+        matching_any, matching_all = matching_patterns(rules.patterns, case.paths)
         facts |= {"files": len(case.paths), "touches": list(matching_any), "touches_only": list(matching_all)}
     if isinstance(approvers := given.get("approvers"), list):
         facts["approvals"] = len(approvers)
@@ -119,17 +119,17 @@ def _facts_of_case(case: CaseEntry, action: str, rules: Rules) -> Facts:
     return facts | given
 
 
-def _run_case(node: Node, rules: Rules) -> Result:
+def _run_case(node: Node, rules: Rules) -> CaseResult:
     _require_exact_keys(node, declared_keys(CaseEntry), "a key of a case")
     case = read_model(CaseEntry, node, ReadContext())
     action = as_choice(case.action, "action", rules.declared)
     usual_actor = "agent:task/1" if ACTIONS[action].actor == "agent" else ACTIONS[action].actor
     ruling = rules.judge(case.actor or usual_actor, action, "run", _facts_of_case(case, action, rules))
     expected_rules = tuple(sorted(case.rules)) if "rules" in case.source.values else None
-    return Result(f"{node.file}:{node.line}", one_line(case.name or action), case.expect, expected_rules, ruling)
+    return CaseResult(f"{node.file}:{node.line}", one_line(case.name or action), case.expect, expected_rules, ruling)
 
 
-def run_cases(path: Path, name: str, rules: Rules) -> list[Result]:
+def run_cases(path: Path, name: str, rules: Rules) -> list[CaseResult]:
     """Judge each case in the file by these rules. Messages call the file `name`."""
     node = document.load(path, name, [])
     if not (isinstance(node.value, list) and node.value):

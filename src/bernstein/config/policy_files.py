@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import get_args
 
-from bernstein.config.policy_options import Guards
+from bernstein.config.policy_options import PolicyOptions
 from bernstein.errors import UsageError
 from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.exposure import OPEN_NETWORK
 from bernstein.evidence.records.events import UsageSource
-from bernstein.evidence.records.hooks import FIRING
+from bernstein.evidence.records.hooks import SUPPORTED_EVENTS
 from bernstein.evidence.records.manifest import Provider
-from bernstein.evidence.records.spec import SHELL, Origin
+from bernstein.evidence.records.spec import SHELL_AGENT, Origin
 from bernstein.evidence.records.text import escape_path, one_line, suggestion
 from bernstein.policy.rules import SHIPPED, SIGNERS, Rules
 from bernstein.system.text import read_text
@@ -25,7 +25,7 @@ FROM_SETTINGS = "the settings and flags"
 _KNOWN_VALUES = {
     "Actor": ("operator", "scheduler", "set-up", "agent:TASK/ATTEMPT"),
     "confines": ("files", "network", "processes"),
-    "event": tuple(FIRING),
+    "event": tuple(SUPPORTED_EVENTS),
     "provider": get_args(Provider),
     "untrusted_input": (*get_args(Origin), OPEN_NETWORK),
     "usage_source": get_args(UsageSource),
@@ -45,7 +45,7 @@ def _forbid_rule(name: str, reason: str, actions: str, condition: str) -> str:
     return f"{head}\n{condition};\n" if condition else f"{head};\n"
 
 
-def _generate_rules(policy_options: Guards, own_files: list[str]) -> Iterable[str]:
+def _generate_rules(policy_options: PolicyOptions, own_files: list[str]) -> Iterable[str]:
     """Yield the Cedar rules that the policy options stand for. Their text is hashed into the log."""
     protected = {
         "protected-paths": ("a protected path", policy_options.protected_paths),
@@ -62,7 +62,7 @@ def _generate_rules(policy_options: Guards, own_files: list[str]) -> Iterable[st
             "allowed-providers",
             "model_policy does not allow this provider",
             "route",
-            f'unless {{ context.agent == "{SHELL}" || {listed} }}',
+            f'unless {{ context.agent == "{SHELL_AGENT}" || {listed} }}',
         )
     if policy_options.denied_providers:
         listed = named.format(_cedar_set(policy_options.denied_providers))
@@ -95,7 +95,7 @@ def _paths_in_repository(path: Path, root: Path) -> set[str]:
     return {escape_path(os.fsencode(place.relative_to(root))) for place in places if place.is_relative_to(root)}
 
 
-def shown(path: Path, root: Path) -> str:
+def display_name(path: Path, root: Path) -> str:
     """Return a policy file's name for messages and the log. It never equals the name of a built-in source."""
     absolute = Path(os.path.abspath(path))
     shortest = absolute.relative_to(root) if absolute.is_relative_to(root) else absolute
@@ -106,8 +106,8 @@ def shown(path: Path, root: Path) -> str:
 def read_file(path: Path, root: Path) -> str:
     """Return a policy file's text."""
     if not os.path.isfile(path):
-        raise UsageError(f"{shown(path, root)}: there is no such file. Check the path.")
-    return read_text(path, shown(path, root), MAX_BYTES, [])
+        raise UsageError(f"{display_name(path, root)}: there is no such file. Check the path.")
+    return read_text(path, display_name(path, root), MAX_BYTES, [])
 
 
 def read_files(paths: Iterable[Path], root: Path) -> dict[str, str]:
@@ -116,7 +116,7 @@ def read_files(paths: Iterable[Path], root: Path) -> dict[str, str]:
     seen: set[str] = set()
     for path in paths:
         text = read_file(path, root)
-        name = shown(path, root)
+        name = display_name(path, root)
         real_path = os.path.realpath(path)
         if real_path not in seen and texts.setdefault(name, text) != text:
             raise UsageError(f"two policy files would both be logged as {name}. Rename one.")
@@ -124,7 +124,7 @@ def read_files(paths: Iterable[Path], root: Path) -> dict[str, str]:
     return texts
 
 
-def own_sources(policy_options: Guards, root: Path, signers: str | None = None) -> dict[str, str]:
+def own_sources(policy_options: PolicyOptions, root: Path, signers: str | None = None) -> dict[str, str]:
     """Return what the operator adds to the profiles, by name: Cedar files, generated rules and the allowed signers."""
     sources = read_files(policy_options.policies, root)
     files = (*policy_options.policies, *policy_options.allowed_signers, *policy_options.sources)
@@ -137,7 +137,7 @@ def own_sources(policy_options: Guards, root: Path, signers: str | None = None) 
     return sources | ({SIGNERS: signers} if signers else {})
 
 
-def assemble_rules(policy_options: Guards, root: Path, signers: str | None = None) -> Rules:
+def assemble_rules(policy_options: PolicyOptions, root: Path, signers: str | None = None) -> Rules:
     """Return the whole policy. `signers` is the text of the allowed signers' file.
 
     Raises:
@@ -146,11 +146,11 @@ def assemble_rules(policy_options: Guards, root: Path, signers: str | None = Non
     if "custom" in policy_options.permissions and not policy_options.policies:
         raise UsageError("the permission profile `custom` stands for rules of your own. Name them with --policy FILE.")
     rules = Rules.shipped(policy_options.profiles, own_sources(policy_options, root, signers))
-    refuse_idle(rules)
+    refuse_inapplicable_rules(rules)
     return rules
 
 
-def refuse_idle(rules: Rules) -> None:
+def refuse_inapplicable_rules(rules: Rules) -> None:
     """Refuse an operator's rule that could never apply, because it would look like protection and give none.
 
     That is a rule on an action that the operator's rules do not judge, or one that expects a value no fact can have.

@@ -18,7 +18,7 @@ from bernstein.config.reading.types import CommaSeparated, Identifier, RawNode, 
 from bernstein.config.reading.unknown_keys import UnknownKeys
 from bernstein.evidence.records.manifest import Provider
 from bernstein.evidence.records.paths import pattern_parts
-from bernstein.evidence.records.spec import SHELL
+from bernstein.evidence.records.spec import SHELL_AGENT
 from bernstein.evidence.records.text import one_line
 
 PRESETS = {"development": "standard", "none": "standard", "standard": "standard", "regulated": "regulated"}
@@ -29,7 +29,7 @@ _Profile = Literal["standard", "airgap", "regulated"]
 
 
 @dataclass(frozen=True)
-class Guards:
+class PolicyOptions:
     """Restrictions on a run. Adding two together gives the restrictions of both."""
 
     profiles: tuple[str, ...] = ()
@@ -46,11 +46,13 @@ class Guards:
     sources: tuple[Path, ...] = ()
     """The YAML files that these options were read from."""
 
-    def __add__(self, other: "Guards") -> "Guards":
+    def __add__(self, other: "PolicyOptions") -> "PolicyOptions":
         names = (field.name for field in fields(self))
-        return Guards(**{name: tuple(dict.fromkeys(getattr(self, name) + getattr(other, name))) for name in names})
+        return PolicyOptions(
+            **{name: tuple(dict.fromkeys(getattr(self, name) + getattr(other, name))) for name in names}
+        )
 
-    def admits(self, agent: str, provider: str | None) -> bool:
+    def allows_provider(self, agent: str, provider: str | None) -> bool:
         """Return whether the lists of allowed and denied providers let this agent work."""
         names = {agent, provider}
         is_allowed = all(names.intersection(allowed) for allowed in self.allowed_providers)
@@ -125,7 +127,7 @@ class ModelPolicySection(YamlModel):
     def _refuse_typos(cls, names: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
         """Refuse a near miss of a known name, which would deny nobody. Other names may be another project's agents."""
         assert isinstance(info.context, ReadContext)
-        known = {name.lower() for name in (*get_args(Provider), "google", SHELL, *info.context.agent_names)}
+        known = {name.lower() for name in (*get_args(Provider), "google", SHELL_AGENT, *info.context.agent_names)}
         for name in sorted(names):
             if name.lower() not in known and (close := get_close_matches(name.lower(), known, n=1, cutoff=0.85)):
                 raise ValueError(
@@ -139,8 +141,8 @@ class ModelPolicySection(YamlModel):
             self.source.context.diagnostics.ignore("allow_cross_region_fallback", self.allow_cross_region_fallback)
         return self
 
-    def build(self) -> Guards:
-        return Guards(
+    def build(self) -> PolicyOptions:
+        return PolicyOptions(
             allowed_providers=(self.allowed_providers,) if self.allowed_providers else (),
             denied_providers=self.denied_providers,
             preferred_providers=self.prefer,
@@ -171,8 +173,8 @@ class PolicyKeys(YamlModel):
     profiles: tuple[Annotated[_Profile, Called("profile")], ...] = Field(
         (), validation_alias=AliasChoices("profiles", "profile"), description="Shipped sets of rules to apply."
     )
-    model_policy: Annotated[Guards, built_from(ModelPolicySection)] = Field(
-        Guards(), description="Which providers and agents may be used."
+    model_policy: Annotated[PolicyOptions, built_from(ModelPolicySection)] = Field(
+        PolicyOptions(), description="Which providers and agents may be used."
     )
     compliance: Annotated[tuple[str, ...], FromNode(_read_compliance, nested={"": ComplianceSection})] = Field(
         (), description="The original Bernstein's way to name a profile."
@@ -181,7 +183,7 @@ class PolicyKeys(YamlModel):
     permission_profile: _PermissionProfile | None = Field(None, description="A shipped limit on what tasks may do.")
     allowed_signers: _ExistingFile | None = Field(None, description="The file of the SSH keys that may approve.")
 
-    def build_policy_options(self) -> Guards:
+    def build_policy_options(self) -> PolicyOptions:
         return replace(
             self.model_policy,
             profiles=(*self.profiles, *self.compliance),
@@ -209,20 +211,20 @@ class OrgPolicyFile(OrgPolicyRules):
     overrides: OrgPolicyRules = Field(default_factory=OrgPolicyRules.defaults, description="Further rules.")
 
 
-def _read_org_policy(node: Node, subject: str, context: ReadContext) -> Guards:
+def _read_org_policy(node: Node, subject: str, context: ReadContext) -> PolicyOptions:
     """Read a profile's name, or the path of a Cedar file or of a YAML policy file."""
     name = as_text(node, subject).strip().lower()
     if name in get_args(_Profile):
-        return Guards(profiles=(name,))
+        return PolicyOptions(profiles=(name,))
     path = _read_existing_file(node, "org_policies", context)
     if path.suffix.lower() not in (".yaml", ".yml", ".json"):
-        return Guards(policies=(path,))
+        return PolicyOptions(policies=(path,))
     content = document.load(path, one_line(str(node.value)), context.diagnostics.notes)
     file = read_model(OrgPolicyFile, content, replace(context, folder=path.parent))
     options = file.overrides.build_policy_options() + file.build_policy_options()
-    if options == Guards():
+    if options == PolicyOptions():
         raise node.error(f"{one_line(path.name)} restricts nothing. Write a rule in it, or leave it out.")
-    return options + Guards(sources=(path,))
+    return options + PolicyOptions(sources=(path,))
 
 
-OrgPolicy = Annotated[Guards, FromNode(_read_org_policy)]
+OrgPolicy = Annotated[PolicyOptions, FromNode(_read_org_policy)]

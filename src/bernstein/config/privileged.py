@@ -15,7 +15,7 @@ from bernstein.config.reading.types import Identifier, built_from
 from bernstein.config.webhooks import NotifySection, Webhook, Webhooks
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.mcp import McpSettings
-from bernstein.evidence.records.network import rules_from
+from bernstein.evidence.records.network import normalise_rules
 from bernstein.evidence.records.spec import Quota
 from bernstein.evidence.records.text import one_line
 
@@ -24,7 +24,7 @@ _BACKEND = re.compile(r"[\w.-]{1,64}")
 
 
 @dataclass(frozen=True)
-class Wishes:
+class PrivilegedSettings:
     """Everything in a settings file that gives a run more access than it has by default."""
 
     allow_network: tuple[str, ...]
@@ -50,7 +50,7 @@ class Wishes:
         """Return the names of the agents that read a file or a variable of the operator's."""
         return {key.partition(".")[2].rpartition(".")[0] for key in self.secrets if key.startswith("agents.")}
 
-    def described(self) -> list[str]:
+    def describe(self) -> list[str]:
         """Return a line for each privilege that the file asks for, for a person to judge."""
         lists = {"allow_network": self.allow_network, "allow_index": self.allow_index, "mounts": self.mounts}
         lines = [f"{key}: {', '.join(values)}" for key, values in lists.items() if set(values) - {"none"}]
@@ -122,7 +122,7 @@ class PrivilegedKeys(YamlModel):
     @classmethod
     def _parse_network_rules(cls, entries: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
         try:
-            return rules_from(filter(str.strip, entries))
+            return normalise_rules(filter(str.strip, entries))
         except ValueError as error:
             raise ValueError(f"{info.field_name}: {error}") from error
 
@@ -152,7 +152,7 @@ def describe_secret_access(
     for name, manifest in own_agents.items():
         access |= _agent_secret_access(name, manifest, shipped_agents.get(name))
     for name, settings in mcp_servers.items():
-        server = settings.for_the_record()
+        server = settings.summary()
         if server.variables:
             recipient = f" for {server.host}" if server.host else ""
             access[f"mcp_servers.{name}"] = f"it reads ${', $'.join(server.variables)}{recipient}"

@@ -12,13 +12,13 @@ from bernstein.config.reading.model import YamlModel
 from bernstein.evidence.records.spec import Check
 
 MAX_TIMEOUT_S = 7 * 86400
-GATE_KEYS = {"lint": "lint_command", "type_check": "type_check_command", "tests": "test_command"}
+CHECK_KEYS = {"lint": "lint_command", "type_check": "type_check_command", "tests": "test_command"}
 """The checks that have a switch of their own, each with the key of its command."""
 _DEFAULT_COMMANDS = {"lint": "ruff check .", "type_check": "pyright"}
 
 
 @dataclass(frozen=True)
-class Gates:
+class CheckSettings:
     """Which checks every task's work must pass."""
 
     named: tuple[Check, ...] = ()
@@ -34,7 +34,7 @@ class Gates:
         return self.detect and not is_named
 
 
-def gate_check(name: str, command: str) -> Check:
+def command_check(name: str, command: str) -> Check:
     """Return the check that runs a command. One whose name starts with `tests` must also find tests to run."""
     return Check(name=name, kind="tests" if _category(name) == "tests" else "command", target=command)
 
@@ -80,16 +80,16 @@ class QualityGatesSection(YamlModel):
     timeout_s: int | None = Field(None, ge=1, le=MAX_TIMEOUT_S, description="Seconds for each check and signal.")
     parallel: int | None = Field(None, ge=1, le=MAX_AGENTS, description="How many tasks are checked at once.")
 
-    def build_checks(self) -> Gates:
+    def build_checks(self) -> CheckSettings:
         if not self.enabled:
-            return Gates()
-        named = tuple(gate_check(name, self._commands[name]) for name in self._required)
-        switched_off = (name for name in GATE_KEYS if getattr(self, name) is False)
-        return Gates(named, self._detects, frozenset({*switched_off, *self._optional}))
+            return CheckSettings()
+        named = tuple(command_check(name, self._commands[name]) for name in self._required)
+        switched_off = (name for name in CHECK_KEYS if getattr(self, name) is False)
+        return CheckSettings(named, self._detects, frozenset({*switched_off, *self._optional}))
 
     @cached_property
     def _commands(self) -> dict[str, str]:
-        commands = {name: getattr(self, key) or _DEFAULT_COMMANDS.get(name, "") for name, key in GATE_KEYS.items()}
+        commands = {name: getattr(self, key) or _DEFAULT_COMMANDS.get(name, "") for name, key in CHECK_KEYS.items()}
         for entry in self.pipeline:
             commands[entry.check_name] = entry.command_override or commands.get(entry.check_name, "")
         return commands
@@ -98,7 +98,7 @@ class QualityGatesSection(YamlModel):
     def _required(self) -> dict[str, Node]:
         """The checks that are switched on, each with the node that names it."""
         required = {}
-        for name, command_key in GATE_KEYS.items():
+        for name, command_key in CHECK_KEYS.items():
             switch = getattr(self, name)
             if switch or (switch is None and getattr(self, command_key)):
                 required[name] = self.source.node
@@ -117,7 +117,7 @@ class QualityGatesSection(YamlModel):
         self.check_unknown_keys()
         ignored = self.source.context.diagnostics.ignored
         for name, node in self._optional.items():
-            turns_off_detection = self._detects and _category(name) in GATE_KEYS
+            turns_off_detection = self._detects and _category(name) in CHECK_KEYS
             if not turns_off_detection:
                 ignored.setdefault(f"the optional check {name}", f"{node.file}:{node.line}")
         for name, node in self._required.items():

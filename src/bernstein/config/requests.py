@@ -14,7 +14,7 @@ from bernstein.config.reading.types import Paths, parse_model_name
 from bernstein.config.sources.task_keys import TaskKeys
 from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
-from bernstein.evidence.records.commands import Post
+from bernstein.evidence.records.commands import PostedTask
 from bernstein.evidence.records.credentials import find_credentials
 from bernstein.evidence.records.spec import Origin, Task
 from bernstein.evidence.records.text import one_line
@@ -248,7 +248,7 @@ def fingerprint(body: NewTask) -> str:
     return sha256(json.dumps(body.model_dump(exclude={"origins", *(body.model_extra or ())}), sort_keys=True).encode())
 
 
-def read_post(body: NewTask, task_id: str, agents: Collection[str], *, vouched: bool) -> tuple[Post, list[bytes]]:
+def read_post(body: NewTask, task_id: str, agents: Collection[str], *, vouched: bool) -> tuple[PostedTask, list[bytes]]:
     """Return the record of a posted task, and the texts that it names by digest.
 
     Its dependencies are still as they were written.
@@ -287,7 +287,7 @@ def read_post(body: NewTask, task_id: str, agents: Collection[str], *, vouched: 
         raise UsageError(str(error).removeprefix(":0: ")) from error
     if find_credentials(task.canonical()):
         raise UsageError("its title or its fields hold a credential, and the log keeps those. Take it out.")
-    post = Post(
+    post = PostedTask(
         task=task,
         details=sha256(texts[1]),
         fingerprint=fingerprint(body),

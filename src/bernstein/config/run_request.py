@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from bernstein.config.policy_options import Guards
+from bernstein.config.policy_options import PolicyOptions
 from bernstein.evidence.records.spec import Origin
 
 
@@ -61,9 +61,9 @@ class RunRequest:
     public_repository: bool = False
 
     @property
-    def policy_options(self) -> Guards:
+    def policy_options(self) -> PolicyOptions:
         """What this request adds to the policy, apart from its profiles."""
-        return Guards(
+        return PolicyOptions(
             policies=self.policy_files,
             blast_radii=() if self.max_blast_radius is None else (self.max_blast_radius,),
             permissions=(self.permission_profile,) if self.permission_profile else (),

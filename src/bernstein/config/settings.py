@@ -12,15 +12,15 @@ from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, field_validator, model_validator
 
-from bernstein.config.autofix import Autofix
-from bernstein.config.common_keys import ProviderChoiceKeys, Shared
+from bernstein.config.autofix import AutofixSettings
+from bernstein.config.common_keys import ProviderChoiceKeys, SharedKeys
 from bernstein.config.document import Node
-from bernstein.config.fields import Remarks
+from bernstein.config.fields import Diagnostics
 from bernstein.config.manifests import OwnAgents
 from bernstein.config.mcp import MAX_SERVERS, McpServerEntry, check_server_name
-from bernstein.config.policy_options import Guards, OrgPolicy, PolicyKeys
-from bernstein.config.privileged import PrivilegedKeys, Wishes, describe_secret_access
-from bernstein.config.quality_gates import MAX_TIMEOUT_S, Gates, QualityGatesSection
+from bernstein.config.policy_options import OrgPolicy, PolicyKeys, PolicyOptions
+from bernstein.config.privileged import PrivilegedKeys, PrivilegedSettings, describe_secret_access
+from bernstein.config.quality_gates import MAX_TIMEOUT_S, CheckSettings, QualityGatesSection
 from bernstein.config.reading.model import ReadContext, SectionError, read_model
 from bernstein.config.reading.nodes import as_mapping, is_off
 from bernstein.config.reading.schema import WhenOff
@@ -37,7 +37,7 @@ from bernstein.evidence.records.spec import Choice, Fallback
 from bernstein.evidence.records.text import one_line, suggestion
 
 
-class Settings(Shared, PolicyKeys, PrivilegedKeys):
+class Settings(SharedKeys, PolicyKeys, PrivilegedKeys):
     """A project's settings. The fields are the file's keys, and the properties are what follows from several keys."""
 
     subject = "the settings"
@@ -73,7 +73,9 @@ class Settings(Shared, PolicyKeys, PrivilegedKeys):
     breaker: Annotated[int | None, WhenOff(None)] = Field(
         5, ge=2, le=10_000, validation_alias="circuit_breaker", description="Failures in a row that stop the run."
     )
-    autofix: Autofix = Field(default_factory=Autofix.defaults, description="Limits on fixes of failing pull requests.")
+    autofix: AutofixSettings = Field(
+        default_factory=AutofixSettings.defaults, description="Limits on fixes of failing pull requests."
+    )
     hooks: NamedHooks = Field((), description="Scripts to run at events, by event.")
     org_policies: tuple[OrgPolicy, ...] = Field((), description="An organisation's profiles and policy files.")
 
@@ -123,7 +125,7 @@ class Settings(Shared, PolicyKeys, PrivilegedKeys):
     def _warn_of_unknown_names(self) -> Self:
         diagnostics, values = self.source.context.diagnostics, self.source.values
         if not self._uses_internal_model:
-            if not self.by_rules:
+            if not self.plans_by_rules:
                 provider = one_line(self.internal_llm_provider)
                 diagnostics.warn(
                     values["internal_llm_provider"],
@@ -153,11 +155,11 @@ class Settings(Shared, PolicyKeys, PrivilegedKeys):
         return {name: entry.build() for name, entry in self.mcp_servers.items() if entry.is_enabled and name in allowed}
 
     @cached_property
-    def gates(self) -> Gates:
+    def check_settings(self) -> CheckSettings:
         return self.quality_gates.build_checks()
 
     @property
-    def may_skip_gates(self) -> bool:
+    def may_skip_checks(self) -> bool:
         return self.quality_gates.allow_bypass
 
     @property
@@ -196,13 +198,13 @@ class Settings(Shared, PolicyKeys, PrivilegedKeys):
         return "pr" in (self.approval_mode, self.merge)
 
     @property
-    def by_rules(self) -> bool:
+    def plans_by_rules(self) -> bool:
         """Whether goals are planned by rules, with no model."""
         provider = self.source.value("internal_llm_provider")
         return provider is not None and is_off(provider)
 
     @property
-    def adviser(self) -> Choice:
+    def planner_choice(self) -> Choice:
         """The agent and model that plan goals and review changes."""
         return Choice(cli=self._internal_agent, model=self.internal_llm_model if self._uses_internal_model else None)
 
@@ -218,14 +220,14 @@ class Settings(Shared, PolicyKeys, PrivilegedKeys):
         return self._internal_agent is not None or self.internal_llm_provider.strip().lower() == "auto"
 
     @cached_property
-    def guards(self) -> Guards:
+    def policy_options(self) -> PolicyOptions:
         """All restrictions on a run. An organisation's come first, so its allowed signers outrank the project's."""
-        return sum(self.org_policies, Guards()) + self.build_policy_options()
+        return sum(self.org_policies, PolicyOptions()) + self.build_policy_options()
 
     @cached_property
-    def wishes(self) -> Wishes:
+    def privileged(self) -> PrivilegedSettings:
         """Everything in the file that needs the operator's trust."""
-        return Wishes(
+        return PrivilegedSettings(
             allow_network=self.allow_network,
             allow_index=self.allow_index,
             mounts=self.mounts,
@@ -240,7 +242,7 @@ class Settings(Shared, PolicyKeys, PrivilegedKeys):
         )
 
 
-def read_settings(node: Node, root: Path, built_in: Mapping[str, Manifest], remarks: Remarks) -> Settings:
+def read_settings(node: Node, root: Path, built_in: Mapping[str, Manifest], diagnostics: Diagnostics) -> Settings:
     """Read a settings file's content. `root` is the repository's root, where relative paths start.
 
     Raises:
@@ -250,7 +252,7 @@ def read_settings(node: Node, root: Path, built_in: Mapping[str, Manifest], rema
     section = as_mapping(node, Settings.subject).get("agents")
     own_entries = section.value if section and isinstance(section.value, dict) else {}
     context = ReadContext(
-        diagnostics=remarks,
+        diagnostics=diagnostics,
         agent_names=ChainMap(own_entries, cast(dict[str, Any], built_in)),
         has_own_agents=bool(own_entries),
         shipped_agents=built_in,

@@ -16,7 +16,7 @@ from bernstein.config.common_keys import NAME
 from bernstein.config.completion_signals import build_signals
 from bernstein.config.context import MAX_CONTEXT_FILES, read_context
 from bernstein.config.document import Node
-from bernstein.config.fields import Remarks
+from bernstein.config.fields import Diagnostics
 from bernstein.config.front_matter import pasted_keys, split_front_matter, without_comments
 from bernstein.config.graph import in_landing_order
 from bernstein.config.plan import MAX_TASKS
@@ -48,7 +48,7 @@ _INACTIVE_STATUS = re.compile(
 )
 
 
-class Entry(NamedTuple):
+class ParsedTicket(NamedTuple):
     """One ticket that has been read."""
 
     task: Task
@@ -57,18 +57,18 @@ class Entry(NamedTuple):
     """The description and the context files, which the task names by digest."""
     names: frozenset[str]
     """What another ticket's `depends_on` may call this one."""
-    remarks: Remarks
+    diagnostics: Diagnostics
 
 
 @dataclass
-class Batch:
+class TicketSelection:
     """The tickets that can join a run, and the reasons why the others cannot."""
 
     tasks: tuple[Task, ...] = ()
     texts: list[bytes] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """The reason for each ticket that was left out, by the ticket's name."""
-    remarks: Remarks = field(default_factory=Remarks)
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
     """The warnings about the tickets that became `tasks`."""
 
 
@@ -103,13 +103,13 @@ def usable_id(written: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "-", written).strip("-")[:50] or sha256(os.fsencode(written))[:12]
 
 
-def read_ticket(root: Path, name: str, file: Path, agents: Collection[str] | None) -> Entry:
+def read_ticket(root: Path, name: str, file: Path, agents: Collection[str] | None) -> ParsedTicket:
     """Read one ticket file. If `agents` is None, whichever agent it names is taken as known.
 
     Raises:
         UsageError: The ticket is invalid, or its status says that it must not start.
     """
-    diagnostics = Remarks()
+    diagnostics = Diagnostics()
     text = ticket_text(file, name, diagnostics.notes)
     front_matter, body = split_front_matter(text, name)
     if not front_matter and file.suffix.lower() != ".md":
@@ -166,10 +166,10 @@ def read_ticket(root: Path, name: str, file: Path, agents: Collection[str] | Non
     if find_credentials(task.canonical()):
         raise UsageError(f"{name}:1: its title or its fields hold a credential, and the log keeps those. Take it out.")
     texts = (description.encode(), *context_files.values())
-    return Entry(task, texts, names_of(task) | {written_id.casefold()}, diagnostics)
+    return ParsedTicket(task, texts, names_of(task) | {written_id.casefold()}, diagnostics)
 
 
-def _read_keys(content: Node, agents: Collection[str] | None, diagnostics: Remarks, *, is_open: bool) -> TicketKeys:
+def _read_keys(content: Node, agents: Collection[str] | None, diagnostics: Diagnostics, *, is_open: bool) -> TicketKeys:
     """Read the front matter. The status comes first, because a draft's other mistakes do not matter yet."""
     values = {key: node for key, node in as_mapping(content, TicketKeys.subject).items() if node.value is not None}
     if is_open and "status" in values:
@@ -179,7 +179,7 @@ def _read_keys(content: Node, agents: Collection[str] | None, diagnostics: Remar
     return read_model(TicketKeys, content, ReadContext(diagnostics, agents))
 
 
-def _check_status(node: Node, diagnostics: Remarks) -> None:
+def _check_status(node: Node, diagnostics: Diagnostics) -> None:
     """Refuse an open ticket whose status says that it must not be worked on."""
     status = one_line(as_text(node, "status"), 64).lower() or "open"
     if status in FINISHED:
@@ -197,14 +197,14 @@ def _first_heading(body: str) -> str | None:
     return heading[1] if heading else None
 
 
-def _read_context_files(root: Path, keys: TicketKeys, diagnostics: Remarks) -> dict[str, bytes]:
+def _read_context_files(root: Path, keys: TicketKeys, diagnostics: Diagnostics) -> dict[str, bytes]:
     if len(keys.context_files) > MAX_CONTEXT_FILES:
         last = list(keys.context_files.values())[-1]
         raise last.error(f"more context files than the limit of {MAX_CONTEXT_FILES}. Name fewer.")
     return {path: read_context(root, path, node, diagnostics) for path, node in keys.context_files.items()}
 
 
-def _parse_priority(written: str, name: str, diagnostics: Remarks) -> int:
+def _parse_priority(written: str, name: str, diagnostics: Diagnostics) -> int:
     """Return 1, 2 or 3 for a word such as "high", or for text with a number in it, such as "P1"."""
     if number := re.search(r"[0-9]{1,9}", written):
         return min(max(int(number[0]), 1), 3)
@@ -234,20 +234,20 @@ def finished_names(root: Path) -> set[str]:
     return names
 
 
-def choose(
+def select_tickets(
     root: Path,
     files: dict[str, Path],
     known: Sequence[Task],
     agents: Collection[str],
-    vet: Callable[[str, Entry], None] | None = None,
-) -> Batch:
+    vet: Callable[[str, ParsedTicket], None] | None = None,
+) -> TicketSelection:
     """Return the tickets among `files` that can join a run whose tasks so far are `known`.
 
     A ticket is skipped if it cannot be read, if `vet` raises `UsageError` for it, or if it waits for a ticket that is
     neither finished nor able to start.
     """
-    batch = Batch()
-    entries: list[Entry] = []
+    batch = TicketSelection()
+    entries: list[ParsedTicket] = []
     used_ids = {task.id for task in known}
     used_file_names: set[str] = set()
     for name, file in files.items():
@@ -271,11 +271,13 @@ def choose(
     for entry in entries:
         if entry.task.ticket and entry.task.ticket.file not in batch.skipped:
             batch.texts += entry.texts
-            batch.remarks.include(entry.remarks)
+            batch.diagnostics.include(entry.diagnostics)
     return batch
 
 
-def _link_dependencies(root: Path, entries: list[Entry], known: Sequence[Task], skipped: dict[str, str]) -> list[Task]:
+def _link_dependencies(
+    root: Path, entries: list[ParsedTicket], known: Sequence[Task], skipped: dict[str, str]
+) -> list[Task]:
     """Return the tasks whose dependencies can be met, with those as task ids. The other tickets go into `skipped`."""
     ids = {name: task.id for task in known for name in names_of(task)}
     ids |= {name: entry.task.id for entry in entries for name in entry.names}

@@ -6,9 +6,9 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 from bernstein.config import document
-from bernstein.config.common_keys import Shared
+from bernstein.config.common_keys import SharedKeys
 from bernstein.config.document import Node
-from bernstein.config.fields import Remarks
+from bernstein.config.fields import Diagnostics
 from bernstein.config.front_matter import pasted_keys
 from bernstein.config.goals import checked_goal
 from bernstein.config.graph import refuse_cycle
@@ -26,7 +26,7 @@ MAX_PROMPTS_CHARS = 16 * 2**20
 
 
 @dataclass(frozen=True)
-class Step:
+class WorkflowStep:
     """One node of a workflow. It has a `command`, or else an `agent` and a `prompt`."""
 
     id: str
@@ -46,7 +46,7 @@ class Workflow:
     name: str
     description: str
     version: str
-    steps: tuple[Step, ...]
+    steps: tuple[WorkflowStep, ...]
     """In landing order: by depth in the graph, and then by id."""
     path: Path
     text: str
@@ -64,7 +64,7 @@ def read_workflow(path: Path, name: str) -> Workflow:
     Raises:
         UsageError: The first thing that is wrong, with its file, line and remedy.
     """
-    diagnostics = Remarks()
+    diagnostics = Diagnostics()
     text = read_text(path, name, document.MAX_BYTES, diagnostics.notes)
     content = document.parse(text, name)
     if stages := as_mapping(content, WorkflowFile.subject).get("stages"):
@@ -77,8 +77,8 @@ def read_workflow(path: Path, name: str) -> Workflow:
     return Workflow(file.name, file.description, file.version, steps, path, text, tuple(diagnostics.notes))
 
 
-def _build_step(entry: NodeEntry) -> Step:
-    return Step(
+def _build_step(entry: NodeEntry) -> WorkflowStep:
+    return WorkflowStep(
         id=entry.id,
         depends_on=tuple(dict.fromkeys(entry.depends_on)),
         command=entry.command,
@@ -122,7 +122,7 @@ class WorkflowRun:
     goal: str | None
     """None if no goal was given, and empty if the user said that there is none."""
 
-    def plan(self, diagnostics: Remarks, *, preview: bool) -> Plan:
+    def plan(self, diagnostics: Diagnostics, *, preview: bool) -> Plan:
         """Return the plan, with the goal filled into the prompts. For a `preview`, a missing goal is only a warning."""
         workflow = self.workflow
         goal = checked_goal(self.goal) if self.goal else ""
@@ -156,9 +156,9 @@ class WorkflowRun:
         # A run's name cannot be erased, so it holds no more of the goal than the titles, which become commit subjects.
         goal_is_in_titles = goal and any(step.agent for step in workflow.steps)
         name = f"{workflow.name}: {one_line(goal, 60)}" if goal_is_in_titles else workflow.name
-        return Plan(name, description, Shared.defaults(), tasks, texts, None)
+        return Plan(name, description, SharedKeys.defaults(), tasks, texts, None)
 
-    def _check_goal_fits(self, goal: str, diagnostics: Remarks, *, preview: bool) -> None:
+    def _check_goal_fits(self, goal: str, diagnostics: Diagnostics, *, preview: bool) -> None:
         """Check that a goal is given if the prompts need one, and that it does not make them too long."""
         workflow = self.workflow
         if self.goal is None and workflow.needs_goal:

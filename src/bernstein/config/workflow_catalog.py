@@ -45,7 +45,7 @@ nodes:
 
 
 @dataclass(frozen=True)
-class Shelved:
+class WorkflowEntry:
     """A workflow file that has been found, and not yet read."""
 
     name: str
@@ -54,26 +54,26 @@ class Shelved:
     path: Path
 
     def read(self) -> Workflow:
-        return read_workflow(self.path, shown(self.path))
+        return read_workflow(self.path, display_path(self.path))
 
 
-def shown(path: Path) -> str:
+def display_path(path: Path) -> str:
     """Return a path as messages give it: from the current folder, if it lies below that."""
     return one_line(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path), 1000)
 
 
-def shelved(project_folder: Path | None) -> list[Shelved]:
+def list_entries(project_folder: Path | None) -> list[WorkflowEntry]:
     """Return all workflows in the order of lookup. With no `project_folder`, only the stock ones are listed."""
     folders = {"project": project_folder, "user": Path.home() / FOLDER} if project_folder else {}
-    entries: dict[Path, Shelved] = {}
+    entries: dict[Path, WorkflowEntry] = {}
     for source, folder in {**folders, "bundled": STOCK}.items():
         for path in sorted(folder.glob("[!.]*")):
             if path.suffix.lower() in SUFFIXES and not path.is_dir():
-                entries.setdefault(path, Shelved(path.stem, source, path))
+                entries.setdefault(path, WorkflowEntry(path.stem, source, path))
     return list(entries.values())
 
 
-def find(root: Path, name: str) -> Shelved:
+def find(root: Path, name: str) -> WorkflowEntry:
     """Return the workflow with this name or path.
 
     Anything with a slash or a YAML suffix is a path, so that a stray file never stands in for a name.
@@ -82,7 +82,7 @@ def find(root: Path, name: str) -> Shelved:
         UsageError: No workflow has that name.
     """
     path = Path(name)
-    known = shelved(root / FOLDER)
+    known = list_entries(root / FOLDER)
     if "/" not in name:
         has_no_suffix = path.suffix.lower() not in SUFFIXES
         by_name = (entry for entry in known if name == (entry.name if has_no_suffix else entry.path.name))
@@ -93,10 +93,10 @@ def find(root: Path, name: str) -> Shelved:
             raise UsageError(
                 f'there is no workflow "{one_line(name)}" in {FOLDER}, ~/{FOLDER} or the stock workflows. {remedy}'
             )
-    return Shelved(path.stem, "file", path)
+    return WorkflowEntry(path.stem, "file", path)
 
 
-def write_first(root: Path, name: str, target: Path | None, *, force: bool) -> Path:
+def write_starter(root: Path, name: str, target: Path | None, *, force: bool) -> Path:
     """Write a workflow file to start from, and return its path. For a stock workflow's name, it is a copy of that."""
     if not SLUG.fullmatch(name):
         raise UsageError(f'"{one_line(name)}" cannot be the name of a workflow. {SLUG_RULE}')
@@ -105,7 +105,7 @@ def write_first(root: Path, name: str, target: Path | None, *, force: bool) -> P
     candidates = [path] if target_is_file else [path, path.with_suffix(".yml")]
     existing = next(filter(os.path.lexists, candidates), None)
     if existing and not force:
-        raise UsageError(f"{shown(existing)} exists already. Choose another name, or replace it with --force.")
+        raise UsageError(f"{display_path(existing)} exists already. Choose another name, or replace it with --force.")
     path = existing or path
     stock = STOCK / f"{name}.yaml"
     try:
@@ -114,5 +114,7 @@ def write_first(root: Path, name: str, target: Path | None, *, force: bool) -> P
         path.unlink(missing_ok=True)
         path.write_bytes(stock.read_bytes() if stock.exists() else _TEMPLATE.format(name=name).encode())
     except OSError as error:
-        raise UsageError(f"{shown(path)}: cannot be written ({error.strerror}). Choose another --target.") from error
+        raise UsageError(
+            f"{display_path(path)}: cannot be written ({error.strerror}). Choose another --target."
+        ) from error
     return path

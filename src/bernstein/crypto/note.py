@@ -26,7 +26,7 @@ _SIGNATURE_LINE = re.compile(r"— ([^\s+]+) (\S+)")
 _CHECKPOINT = re.compile(r"([^\n]+)\n(0|[1-9][0-9]{0,18})\n([^\n]{44})\n(?:[^\n]+\n)*")
 
 
-def unbase64(text: str) -> bytes:
+def decode_base64(text: str) -> bytes:
     """Decode base64 strictly, accepting only the one canonical spelling of each value."""
     try:
         data = b64decode(text, validate=True)
@@ -49,13 +49,13 @@ class Verifier(NamedTuple):
         """Parse a verifier key, and check that its id belongs to its name and key."""
         match = re.fullmatch(r"([^\s+]+)\+([0-9a-f]{8})\+(\S{44})", text)
         if match:
-            verifier = cls(match[1], unbase64(match[3])[1:])
+            verifier = cls(match[1], decode_base64(match[3])[1:])
             if len(verifier.public) == 32 and str(verifier) == text:
                 return verifier
         raise EvidenceError("it is not an Ed25519 verifier key of the form name+id+key")
 
     @property
-    def short(self) -> str:
+    def key_id_hex(self) -> str:
         """The key id in hex, by which messages and revocations name the key."""
         return self.key_id.hex()
 
@@ -65,7 +65,7 @@ class Verifier(NamedTuple):
         return sha256(self.name.encode() + b"\n" + _ED25519 + self.public).digest()[:4]
 
     def __str__(self) -> str:
-        return f"{self.name}+{self.short}+{b64encode(_ED25519 + self.public).decode()}"
+        return f"{self.name}+{self.key_id_hex}+{b64encode(_ED25519 + self.public).decode()}"
 
 
 def sign_note(text: str, name: str, *signers: Signer) -> bytes:
@@ -101,7 +101,7 @@ def open_note(note: bytes, trusted: Sequence[Verifier]) -> tuple[str, Verifier]:
         match = _SIGNATURE_LINE.fullmatch(line)
         if not match:
             raise EvidenceError("a signature line is malformed")
-        signature = unbase64(match[2])
+        signature = decode_base64(match[2])
         for key in trusted:
             if (key.name, key.key_id) == (match[1], signature[:4]):
                 try:
@@ -126,17 +126,17 @@ class Checkpoint:
     def parse(cls, text: str) -> Self:
         """Parse the text of a checkpoint, without its signatures. Extension lines are ignored."""
         match = _CHECKPOINT.fullmatch(text)
-        if not match or len(root := unbase64(match[3])) != 32:
+        if not match or len(root := decode_base64(match[3])) != 32:
             raise EvidenceError("it is not a checkpoint")
         return cls(match[1], int(match[2]), root)
 
     @classmethod
-    def claimed(cls, note: bytes) -> Self:
+    def from_unverified_note(cls, note: bytes) -> Self:
         """Return the checkpoint in a note without checking any signature. The result must not be trusted."""
         return cls.parse(note.decode(errors="replace").rpartition("\n\n")[0] + "\n")
 
     @classmethod
-    def verified(cls, note: bytes, trusted: Sequence[Verifier]) -> Self:
+    def from_verified_note(cls, note: bytes, trusted: Sequence[Verifier]) -> Self:
         """Return the checkpoint in a note that a trusted key of the same log signed.
 
         Raises:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # a dry run has callbacks too, and loads no engine
 
 
 @dataclass(frozen=True)
-class Audience:
+class RunCallbacks:
     """The callbacks through which a run reports progress, warns and asks. The engine itself never prints."""
 
     watch: "Watcher"

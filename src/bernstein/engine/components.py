@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 
-from bernstein.agents.context.builder import Supplier
+from bernstein.agents.context.builder import PromptContextBuilder
 from bernstein.engine.context import Confirm, LandingContext, RecordingContext, SandboxContext
 from bernstein.engine.effects.checking import CheckContext
 from bernstein.engine.effects.planner_output import PlanningContext
@@ -17,8 +17,8 @@ from bernstein.engine.session.agent_session import AgentContext
 from bernstein.engine.stop_signal import StopSignal
 from bernstein.evidence.state import RunState
 from bernstein.gateway.caller import Gateway
-from bernstein.git.work_trees import Workshop
-from bernstein.log.writer import Writer
+from bernstein.git.work_trees import WorkTrees
+from bernstein.log.writer import LogWriter
 from bernstein.policy.rules import Rules
 from bernstein.sandbox.protocol import Sandbox
 
@@ -34,8 +34,8 @@ class RunComponents:
         self,
         journal: Journal,
         rules: Rules,
-        writer: Writer,
-        work_trees: Workshop,
+        writer: LogWriter,
+        work_trees: WorkTrees,
         sandbox: Sandbox,
         gateway: Gateway,
         confirm: Confirm | None,
@@ -67,10 +67,12 @@ class RunComponents:
         return self.journal.state
 
     @cached_property
-    def prompt_context(self) -> Supplier:
+    def prompt_context(self) -> PromptContextBuilder:
         """Finds the skills and code for prompts. It is made on first use, since a resumed run may write no prompt."""
         stop_signal = self.stop_signal
-        return Supplier(self.work_trees.repo, self.state.spec, lambda: stop_signal.stopped or stop_signal.draining)
+        return PromptContextBuilder(
+            self.work_trees.repo, self.state.spec, lambda: stop_signal.stopped or stop_signal.draining
+        )
 
     @cached_property
     def preparation(self) -> PreparationContext:

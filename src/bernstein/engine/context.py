@@ -16,10 +16,10 @@ from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.state import RunState
 from bernstein.git.commits import with_trailers
 from bernstein.git.comparisons import Comparison
-from bernstein.git.work_trees import Built, Workshop, WorkTree
+from bernstein.git.work_trees import BuiltCommit, WorkTree, WorkTrees
 from bernstein.identity.keyring import Keyring
 from bernstein.log.blobs import Blobs
-from bernstein.log.writer import Writer
+from bernstein.log.writer import LogWriter
 from bernstein.net.redaction import Redactor
 from bernstein.policy.rules import Rules
 from bernstein.sandbox.protocol import Sandbox
@@ -32,7 +32,7 @@ class RecordingContext(NamedTuple):
     """What it takes to read a run's state and to add to its evidence."""
 
     journal: Journal
-    writer: Writer
+    writer: LogWriter
     redactor: Redactor
 
     @property
@@ -58,7 +58,7 @@ class SandboxContext(NamedTuple):
     """What it takes to run an untrusted command on a commit's files, and to stop that command."""
 
     sandbox: Sandbox
-    work_trees: Workshop
+    work_trees: WorkTrees
     stop_signal: StopSignal
 
 
@@ -67,7 +67,7 @@ class LandingContext:
     """What it takes to merge an attempt's work, land it on the run's branch and promote that branch."""
 
     recording: RecordingContext
-    work_trees: Workshop
+    work_trees: WorkTrees
     rules: Rules
     dependency_cache: DependencyCache
     _tree_by_commit: dict[str, str] = field(default_factory=dict)
@@ -76,7 +76,7 @@ class LandingContext:
         """Return a commit message with the run's trailers. `checkpoint` must cover the permit for this very commit."""
         return with_trailers(subject, self.recording.state.run_id, self.recording.keys.origin, checkpoint, trailers)
 
-    def compare(self, onto: str, built: Built) -> Comparison:
+    def compare(self, onto: str, built: BuiltCommit) -> Comparison:
         """Return what a commit that the engine has just built changes on top of `onto`.
 
         The same work is merged speculatively, merged and landed as different commits of one tree. Comparing trees,
@@ -88,6 +88,6 @@ class LandingContext:
         return comparison
 
 
-def attempt_tree(work_trees: Workshop, action: AttemptAction) -> WorkTree:
+def attempt_tree(work_trees: WorkTrees, action: AttemptAction) -> WorkTree:
     """Return the work tree of the attempt that the action belongs to."""
     return work_trees.tree(f"{action.task}.{action.attempt}")

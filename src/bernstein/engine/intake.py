@@ -16,14 +16,14 @@ from bernstein.engine.preflight import host
 from bernstein.engine.preflight.decryption import refuse_concealed_context
 from bernstein.engine.preflight.untracked import UntrackedSecrets
 from bernstein.errors import UsageError
-from bernstein.evidence.commands import misfit
+from bernstein.evidence.commands import why_not_acceptable
 from bernstein.evidence.records.actions import AddTasks
 from bernstein.evidence.records.commands import Withdraw
 from bernstein.evidence.records.events import Stopping
 from bernstein.evidence.records.spec import Task
 from bernstein.evidence.records.text import escape_path
 from bernstein.evidence.state import RunState
-from bernstein.git.work_trees import Workshop
+from bernstein.git.work_trees import WorkTrees
 from bernstein.policy.gate import Denial
 
 POLL_INTERVAL_S = 1
@@ -42,7 +42,7 @@ _FileStamps = dict[str, tuple[int, int]]
 class Intake:
     """Watches the backlog folder and posted tasks' deadlines for one run. The loop calls `poll` at each step."""
 
-    def __init__(self, recording: RecordingContext, work_trees: Workshop, warn: Callable[[str], None]) -> None:
+    def __init__(self, recording: RecordingContext, work_trees: WorkTrees, warn: Callable[[str], None]) -> None:
         self._recording = recording
         self._journal = recording.journal
         self._repo = work_trees.repo
@@ -63,7 +63,7 @@ class Intake:
         awaits_first_post = not (state.tasks or state.spec.backlog or state.draining)
         if awaits_first_post and time.monotonic() < self._started_at + FIRST_POST_S:
             return False
-        return state.all_settled
+        return state.all_finished
 
     async def poll(self) -> None:
         """Take any new tickets. When there are none, and every task has ended, close the run to further tasks."""
@@ -74,15 +74,17 @@ class Intake:
             return
         self._polled_at = time.monotonic()
         await self._fail_overdue_tasks()
-        if state.spec.backlog and not state.halt:
+        if state.spec.backlog and not state.halt_reason:
             await self._take_tickets()
         if not ready_to_close:
             return
-        if state.halt and state.spec.backlog and await self._has_untaken_tickets(state):
-            await self._journal.record(Stopping(reason=state.halt))
+        if state.halt_reason and state.spec.backlog and await self._has_untaken_tickets(state):
+            await self._journal.record(Stopping(reason=state.halt_reason))
         else:
             close = AddTasks(last=True)
-            await self._journal.ask_unless(lambda current: not self.is_ready_to_close(current), "scheduler", close, {})
+            await self._journal.request_permit_unless(
+                lambda current: not self.is_ready_to_close(current), "scheduler", close, {}
+            )
 
     async def _has_untaken_tickets(self, state: RunState) -> bool:
         files, _ = await asyncio.to_thread(self._open_tickets)
@@ -94,10 +96,12 @@ class Intake:
             return
         for name, task in state.tasks.items():
             deadline = task.post.deadline if task.post else None
-            if deadline is None or deadline >= time.time() or task.settled or name in self._deadline_denied:
+            if deadline is None or deadline >= time.time() or task.is_finished or name in self._deadline_denied:
                 continue
             fail = Withdraw(kind="fail_task", task=name, by="its deadline")
-            verdict = await self._journal.ask_unless(partial(_no_longer_applies, fail), "scheduler", fail, {})
+            verdict = await self._journal.request_permit_unless(
+                partial(_no_longer_applies, fail), "scheduler", fail, {}
+            )
             if isinstance(verdict, Denial):
                 self._deadline_denied.add(name)
 
@@ -126,11 +130,11 @@ class Intake:
             unchanged = {name: file for name, file in files.items() if new_stamps[name] == stamps.get(name)}
             batch = await asyncio.to_thread(self._read_tickets, unchanged, self._journal.state)
             for tasks in _split_by_size(batch.tasks):
-                verdict = await self._journal.ask("scheduler", AddTasks(tasks=tasks))
+                verdict = await self._journal.request_permit("scheduler", AddTasks(tasks=tasks))
                 if isinstance(verdict, Denial):
                     return
                 await asyncio.to_thread(backlog.claim, self._root, verdict.redeem().tasks)
-        for warning in batch.remarks.warnings():
+        for warning in batch.diagnostics.warnings():
             self._warn(self._recording.redactor.text(warning))
         await self._record_skipped(batch.skipped)
         self._skipped_stamps = {name: stamps[name] for name in batch.skipped}
@@ -139,13 +143,15 @@ class Intake:
         recorded = self._journal.state.skipped
         new = [(name, reason) for name, reason in reasons.items() if recorded.get(name) != reason]
         for start in range(0, len(new), _SKIPPED_PER_RECORD):
-            await self._journal.ask("scheduler", AddTasks(skipped=dict(new[start : start + _SKIPPED_PER_RECORD])))
+            await self._journal.request_permit(
+                "scheduler", AddTasks(skipped=dict(new[start : start + _SKIPPED_PER_RECORD]))
+            )
 
-    def _read_tickets(self, files: dict[str, Path], state: RunState) -> tickets.Batch:
+    def _read_tickets(self, files: dict[str, Path], state: RunState) -> tickets.TicketSelection:
         """Turn the files into tasks, and store their texts without the secrets of untracked files."""
         redactor = self._recording.redactor
-        known_tasks = [task.spec for task in state.work]
-        batch = tickets.choose(self._root, files, known_tasks, state.spec.agents, self._check_ticket)
+        known_tasks = [task.spec for task in state.work_tasks]
+        batch = tickets.select_tickets(self._root, files, known_tasks, state.spec.agents, self._check_ticket)
         secrets = UntrackedSecrets(self._repo, state.commits[0], redactor)
         batch.tasks, batch.texts = secrets.masked_in(batch.tasks, batch.texts)
         for text in batch.texts:
@@ -153,11 +159,11 @@ class Intake:
         batch.skipped = {name: redactor.text(reason) for name, reason in batch.skipped.items()}
         return batch
 
-    def _check_ticket(self, name: str, entry: tickets.Entry) -> None:
+    def _check_ticket(self, name: str, entry: tickets.ParsedTicket) -> None:
         """Refuse a ticket that holds a key, or that names a context file which agents may not see."""
         paths = [file.path for file in entry.task.context_files]
         host.refuse_provider_keys((*entry.texts, entry.task.canonical()), self._recording.redactor)
-        host.guard(self._root, paths)
+        host.refuse_secret_paths(self._root, paths)
         refuse_concealed_context(self._git_config, [entry.task])
         if not paths:
             return
@@ -173,7 +179,7 @@ class Intake:
 async def _backlog_locked(root: Path) -> AsyncIterator[None]:
     """Hold the backlog's lock, waiting for it off the event loop."""
     with contextlib.ExitStack() as stack:
-        await asyncio.to_thread(stack.enter_context, backlog.locked(root))
+        await asyncio.to_thread(stack.enter_context, backlog.lock_backlog(root))
         yield
 
 
@@ -185,4 +191,4 @@ def _split_by_size(tasks: Sequence[Task]) -> Iterator[tuple[Task, ...]]:
 
 
 def _no_longer_applies(command: Withdraw, state: RunState) -> bool:
-    return misfit(state, command) is not None
+    return why_not_acceptable(state, command) is not None

@@ -10,14 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from bernstein.evidence.apply import apply
-from bernstein.evidence.facts import facts
+from bernstein.evidence.facts import action_facts
 from bernstein.evidence.records.actions import Action, Facts
 from bernstein.evidence.records.events import Event
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import RunState
-from bernstein.lineage.bundle_contents import Trail
-from bernstein.log.writer import Entry, Receipt, Writer
-from bernstein.policy.gate import A, Denial, Gate, Permit
+from bernstein.lineage.bundle_contents import BundleContents
+from bernstein.log.writer import Entry, LogWriter, Receipt
+from bernstein.policy.gate import A, Denial, Permit, PolicyGate
 from bernstein.policy.rules import Rules
 from bernstein.scheduler.decide import decide
 
@@ -45,7 +45,9 @@ class _Batch:
 class Journal:
     """A run's only way to ask the policy gate and to record outcomes."""
 
-    def __init__(self, writer: Writer, rules: Rules, state: RunState, trail: Trail, watcher: Watcher) -> None:
+    def __init__(
+        self, writer: LogWriter, rules: Rules, state: RunState, trail: BundleContents, watcher: Watcher
+    ) -> None:
         self.state = state
         self.trail = trail
         self.changed = asyncio.Event()
@@ -54,7 +56,7 @@ class Journal:
         """The error of a failed append. Nobody then knows what reached the disk, so nothing more is appended."""
         self._writer = writer
         self._watcher = watcher
-        self._policy_gate = Gate(rules, state.run_id, self._append)
+        self._policy_gate = PolicyGate(rules, state.run_id, self._append)
         self._batch: _Batch | None = None
         self._pending_state = state
         """The state once the batch is written. The batch's permits have placeholder numbers in it."""
@@ -72,13 +74,13 @@ class Journal:
         await self._wait_for_turn()
         await self._append("engine", events)
 
-    async def ask(self, actor: str, action: A, seen: Facts | None = None) -> Permit[A] | Denial:
+    async def request_permit(self, actor: str, action: A, observed_facts: Facts | None = None) -> Permit[A] | Denial:
         """Ask the policy gate for a permit. `seen` holds the facts that cannot be worked out from the records."""
         await self._wait_for_turn()
-        return await self._request(actor, action, seen or {})
+        return await self._request(actor, action, observed_facts or {})
 
-    async def ask_unless(
-        self, too_soon: Callable[[RunState], bool], actor: str, action: A, seen: Facts
+    async def request_permit_unless(
+        self, must_wait: Callable[[RunState], bool], actor: str, action: A, seen: Facts
     ) -> Permit[A] | Denial | None:
         """Ask the policy gate for a permit, or return None if `too_soon` holds for the state.
 
@@ -87,13 +89,13 @@ class Journal:
         await self._wait_for_turn()
         pending_batch = self._batch
         try:
-            return None if too_soon(self._pending_state) else await self._request(actor, action, seen)
+            return None if must_wait(self._pending_state) else await self._request(actor, action, seen)
         finally:
             # A refusal can rest on a record that is not written yet, and whoever is refused looks for it in the log.
             if pending_batch:
                 await asyncio.shield(pending_batch.written)
 
-    async def ask_due(self, observe: Callable[[Action], Facts]) -> list[Permit[Action] | Denial]:
+    async def request_due_permits(self, observe: Callable[[Action], Facts]) -> list[Permit[Action] | Denial]:
         """Put the scheduler's next decisions to the policy gate, and return the verdicts.
 
         `observe` returns the facts about an action that cannot be worked out from the records.
@@ -114,7 +116,7 @@ class Journal:
         return verdicts
 
     def _request(self, actor: str, action: A, seen: Facts) -> Awaitable[Permit[A] | Denial]:
-        return self._policy_gate.request(actor, action, facts(self._pending_state, action) | seen)
+        return self._policy_gate.request(actor, action, action_facts(self._pending_state, action) | seen)
 
     async def _wait_for_turn(self) -> None:
         """Wait until no batch is being written.

@@ -39,8 +39,8 @@ from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.commands import PostTasks
 from bernstein.policy.gate import Permit
 from bernstein.sandbox.protocol import LostError
-from bernstein.scheduler.decide import in_vain
-from bernstein.verify.approvals import listed_in
+from bernstein.scheduler.decide import obsolete_early_checks
+from bernstein.verify.approvals import recorded_allowed_signers
 
 Effect = Callable[[Permit[Any]], Awaitable[None]]
 """Carries out one permit, and records its outcome."""
@@ -68,7 +68,7 @@ check_bindings("effect", [kind for kind, row in ACTIONS.items() if row.effect ==
 _SHOWN_OUTPUT_BYTES = MAX_RECENT_BYTES // 4
 
 
-class Loop:
+class RunLoop:
     """Drives one run until it is sealed or paused. Creating a loop installs the signal handlers that stop the run."""
 
     def __init__(self, components: RunComponents) -> None:
@@ -87,7 +87,7 @@ class Loop:
     async def run(self) -> None:
         """Take steps until the run is sealed or paused. However this ends, no sandbox is left running."""
         try:
-            async with control.listening(self._components.work_trees.folder, self._handle_request):
+            async with control.serve_control_socket(self._components.work_trees.folder, self._handle_request):
                 while self._journal.state.status == "running" and not self._crash:
                     await self._step()
         finally:
@@ -104,7 +104,7 @@ class Loop:
         records_before = self._journal.state.records
         self._stop_unwanted_work()
         started_at = time.thread_time()
-        verdicts = await self._journal.ask_due(self._observed_facts)
+        verdicts = await self._journal.request_due_permits(self._observed_facts)
         if not verdicts and self._tasks_were_posted:
             # Each decision looks at every waiting task, so during a flood of posts deciding gets only part of the time.
             self._tasks_were_posted = False
@@ -129,7 +129,7 @@ class Loop:
         if state.stopping:
             stop_signal.stop()
             return True
-        if any(isinstance(action, act.Seal) for action in state.open.values()):
+        if any(isinstance(action, act.Seal) for action in state.open_permits.values()):
             return False
         if stop_signal.stopped:
             await self._journal.record(ev.Stopping(reason="signal", by=stop_signal.by))
@@ -143,10 +143,10 @@ class Loop:
         """Stop the agents whose attempts a command has ended, and the early checks whose results are of no use."""
         state = self._journal.state
         for task, agent in self._components.agents.running.items():
-            if state.tasks[task].dismisses(agent.attempt):
+            if state.tasks[task].must_stop_agent(agent.attempt):
                 agent.stop.set()
         early_check_stops = self._components.checks.early_check_stops
-        for permit in early_check_stops.keys() & in_vain(state):
+        for permit in early_check_stops.keys() & obsolete_early_checks(state):
             early_check_stops[permit].set()
 
     def _observed_facts(self, action: act.Action) -> act.Facts:
@@ -198,13 +198,13 @@ class Loop:
             self._stop_signal.stop()
         self._journal.changed.set()
 
-    async def _handle_request(self, request: control.Request) -> str:
+    async def _handle_request(self, request: control.ControlRequest) -> str:
         """Carry out a request from the control socket, and return the answer."""
         if request.command in ("approve", "reject"):
-            people = listed_in(self._components.rules.document)
-            return await control.judge(self._journal, request, self._recording.keys.origin, people)
+            people = recorded_allowed_signers(self._components.rules.document)
+            return await control.record_review(self._journal, request, self._recording.keys.origin, people)
         if request.given:
-            await commands.give(self._journal, request.given, request.token_id)
+            await commands.submit_command(self._journal, request.given, request.token_id)
             if isinstance(request.given, PostTasks):
                 self._tasks_were_posted = True
             return "taken"

@@ -4,30 +4,32 @@ import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import BernsteinError
-from bernstein.evidence.facts import endpoint_facts, unnamed
+from bernstein.evidence.facts import endpoint_facts, unlisted_endpoints
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.operator_actions import KeepEvidence
 from bernstein.git import evidence_refs
 from bernstein.git.repository import Repository
-from bernstein.lineage.bundle_contents import Trail, pack
-from bernstein.lineage.loading import Loaded
+from bernstein.lineage.bundle_contents import BundleContents, build_bundle
+from bernstein.lineage.loading import LoadedRuns
 from bernstein.log.bundle import MAX_BUNDLE_BYTES
 from bernstein.net.timestamp_authority import request_timestamp, timestamp_action
-from bernstein.verify.timestamps import Stamp, check_token, read_certificates
+from bernstein.verify.timestamps import VerifiedTimestamp, check_token, read_certificates
 
 
 async def timestamp(
-    operator_gate: Desk, url: str, authorities: Sequence[Path], allow_network: tuple[str, ...]
-) -> Stamp:
+    operator_gate: OperatorGate, url: str, authorities: Sequence[Path], allow_network: tuple[str, ...]
+) -> VerifiedTimestamp:
     """Have the authority at `url` timestamp the log's checkpoint, then verify and record its token.
 
     `authorities` are the files of the certificates that the token must chain to.
     """
     read_certificates(authorities)  # an unreadable file must fail before a permit is used
     action = timestamp_action(url)
-    remedy = " To allow that, add:" + "".join(f" --allow-network {name}" for name in unnamed(allow_network, action))
+    remedy = " To allow that, add:" + "".join(
+        f" --allow-network {name}" for name in unlisted_endpoints(allow_network, action)
+    )
     permit = await operator_gate.permit(action, endpoint_facts(allow_network, action), remedy)
     try:
         token, nonce = await asyncio.to_thread(request_timestamp, permit, url)
@@ -42,23 +44,23 @@ async def timestamp(
     return stamp
 
 
-async def keep_bundles(operator_gate: Desk, repo: Repository, loaded: Loaded) -> list[str]:
+async def keep_bundles(operator_gate: OperatorGate, repo: Repository, loaded: LoadedRuns) -> list[str]:
     """Put each sealed run's bundle under its ref, unless that very bundle is there. Return the runs that it updated."""
     updated_runs = []
     for run_id, records in loaded.runs.items():
         if isinstance(records[-1].event, ev.Sealed):
             spec = loaded.history(run_id).state.spec
-            bundle = pack(
-                Trail.of(records),
+            bundle = build_bundle(
+                BundleContents.of(records),
                 spec,
                 loaded.blobs,
                 operator_gate.writer.signers,
                 operator_gate.writer.keys,
                 text=False,
             )
-            if evidence_refs.kept(repo, run_id, MAX_BUNDLE_BYTES) != bundle:
+            if evidence_refs.read_bundle(repo, run_id, MAX_BUNDLE_BYTES) != bundle:
                 permit = await operator_gate.permit(KeepEvidence(run=run_id))
-                commit = evidence_refs.keep(permit, repo, run_id, bundle)
+                commit = evidence_refs.store_bundle(permit, repo, run_id, bundle)
                 await operator_gate.record(ev.EvidenceKept(permit=permit.seq, commit=commit))
                 updated_runs.append(run_id)
     return updated_runs

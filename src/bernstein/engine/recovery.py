@@ -35,7 +35,7 @@ def _call_cut_off(context: LandingContext, permit: int, action: act.CallModel) -
 
 def _inspect_branch(context: LandingContext, permit: int, action: act.Land) -> list[ev.Event]:
     """Look at the run's branch to see whether the commit landed."""
-    if commit := refs.landed(context.work_trees.repo, action):
+    if commit := refs.find_landed_commit(context.work_trees.repo, action):
         return landing.landed_events(context, permit, action, commit)
     return [ev.Voided(permit=permit)]
 
@@ -57,17 +57,17 @@ check_bindings(
 async def recover_permit(context: LandingContext, permit: int) -> None:
     """Record an outcome for the permit if it has none, and first for each open permit that is nested in it."""
     journal = context.recording.journal
-    action = journal.state.open.get(permit)
+    action = journal.state.open_permits.get(permit)
     if action is None:
         return
-    for other_permit, other_action in journal.state.open.items():
+    for other_permit, other_action in journal.state.open_permits.items():
         if is_within(other_action, permit, action):
             await recover_permit(context, other_permit)
     recover = RECOVERIES[ACTIONS[action.kind].recovery]
     await journal.record(*await asyncio.to_thread(recover, context, permit, action))
 
 
-async def settle_all(context: LandingContext) -> None:
+async def recover_all(context: LandingContext) -> None:
     """Record an outcome for every permit that a crash left open."""
-    for permit in context.recording.state.open:
+    for permit in context.recording.state.open_permits:
         await recover_permit(context, permit)

@@ -9,13 +9,13 @@ from bernstein.config.job import Job
 from bernstein.config.options import RecordedRun, RunOptions, resolve_options
 from bernstein.config.run_request import RunRequest
 from bernstein.engine import recovery
-from bernstein.engine.callbacks import Audience
+from bernstein.engine.callbacks import RunCallbacks
 from bernstein.engine.components import RunComponents
-from bernstein.engine.control.ownership import owned
+from bernstein.engine.control.ownership import own_run
 from bernstein.engine.journal import Journal
-from bernstein.engine.loop import Loop
-from bernstein.engine.operator.config import standing_of
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.loop import RunLoop
+from bernstein.engine.operator.config import read_operator_config
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.operator.signing import signed_start
 from bernstein.engine.preflight import decryption
 from bernstein.engine.preflight.check_guard import CheckGuard
@@ -26,29 +26,29 @@ from bernstein.engine.preflight.untracked import UntrackedSecrets
 from bernstein.engine.run_ids import BACKLOG_RUN, check_unused, new_run_id
 from bernstein.engine.scheduler_version import recorded_version
 from bernstein.errors import BernsteinError, UsageError
-from bernstein.evidence.facts import facts
+from bernstein.evidence.facts import action_facts
 from bernstein.evidence.records.actions import ResumeRun, StartRun
 from bernstein.evidence.records.events import RunResumed, RunStarted
 from bernstein.evidence.records.text import one_line
-from bernstein.evidence.state import RunState, begin
+from bernstein.evidence.state import RunState, initial_state
 from bernstein.gateway.caller import Gateway
 from bernstein.gateway.pricing import Prices
 from bernstein.git import evidence_refs, folders, refs
 from bernstein.git.repository import Repository
-from bernstein.git.sandbox_history import Start
-from bernstein.git.work_trees import Workshop
+from bernstein.git.sandbox_history import RunStart
+from bernstein.git.work_trees import WorkTrees
 from bernstein.lineage import loading
-from bernstein.lineage.bundle_contents import Trail
+from bernstein.lineage.bundle_contents import BundleContents
 from bernstein.log import files
 from bernstein.log.bundle import MAX_BUNDLE_BYTES
 from bernstein.log.store import Store
-from bernstein.log.writer import Writer
+from bernstein.log.writer import LogWriter
 from bernstein.policy.gate import Denial
 from bernstein.policy.rules import Rules
 from bernstein.sandbox.protocol import LostError
 
 
-async def start(repo: Repository, job: Job, options: RunOptions, callbacks: Audience) -> RunState:
+async def start(repo: Repository, job: Job, options: RunOptions, callbacks: RunCallbacks) -> RunState:
     """Start a new run, and return its state once it is sealed or paused.
 
     Raises:
@@ -64,15 +64,15 @@ async def start(repo: Repository, job: Job, options: RunOptions, callbacks: Audi
 
     store = Store(repo.root)
     writer = store.writer()
-    spec, agent_settings = ready.spec.for_the_record()
+    spec, agent_settings = ready.spec.split_for_storage()
     for text in (rules.document, agent_settings, *job.texts):
         writer.blobs.put(text)
     if job.run_id:
         check_unused(store, job.run_id)
     run_id = job.run_id or new_run_id()
     base = ready.host.commit
-    guard = CheckGuard(ready.host, rules, spec, Start(base, target), ready.environment)
-    spec = await guard.at_start(job.source.settings.gates.named, options.skipped_checks, callbacks.warn)
+    guard = CheckGuard(ready.host, rules, spec, RunStart(base, target), ready.environment)
+    spec = await guard.at_start(job.source.settings.check_settings.named, options.skipped_checks, callbacks.warn)
     action = StartRun(
         spec=writer.blobs.put(spec.canonical()),
         graph_sha256=spec.graph_sha256(),
@@ -85,16 +85,18 @@ async def start(repo: Repository, job: Job, options: RunOptions, callbacks: Audi
         version=recorded_version(),
     )
     action = signed_start(action, writer.keys.origin, run_id, rules, options.signing_key)
-    with owned(store, run_id) as folder:
+    with own_run(store, run_id) as folder:
         if job.bare:
-            files.replace(store.outside / BACKLOG_RUN, run_id.encode())
-        components = _build_components(writer, rules, begin(run_id, spec), ready, folder, callbacks, Trail(), guard)
+            files.replace(store.external_folder / BACKLOG_RUN, run_id.encode())
+        components = _build_components(
+            writer, rules, initial_state(run_id, spec), ready, folder, callbacks, BundleContents(), guard
+        )
         for warning in await asyncio.to_thread(components.prompt_context.warnings, base):
             callbacks.warn(warning)
         return await _drive(components, guard, action, callbacks)
 
 
-async def resume(repo: Repository, run: str, request: RunRequest, callbacks: Audience) -> RunState:
+async def resume(repo: Repository, run: str, request: RunRequest, callbacks: RunCallbacks) -> RunState:
     """Go on with a run under its recorded plan, settings and policy. A sealed run is returned as it is.
 
     Raises:
@@ -105,10 +107,10 @@ async def resume(repo: Repository, run: str, request: RunRequest, callbacks: Aud
     if not store.has_log():
         raise UsageError("there is no run to resume. Start one with `bernstein run plan.yaml`.")
     store.writer()  # opening the log for writing repairs what a crash left
-    run_id, _ = loading.find_run(store, store.own_basis(), run)
-    with owned(store, run_id) as folder:
+    run_id, _ = loading.find_run(store, store.own_trust_root(), run)
+    with own_run(store, run_id) as folder:
         writer = store.writer()
-        past = loading.fold(store, store.own_basis(), run_id)
+        past = loading.load_for_resume(store, store.own_trust_root(), run_id)
         state = past.state
         if state.sealed:
             callbacks.warn(f"run {run_id} is sealed, so nothing is tried again. This is how it ended.")
@@ -117,23 +119,25 @@ async def resume(repo: Repository, run: str, request: RunRequest, callbacks: Aud
             return state
         if state.abandoned:
             raise UsageError(f"run {run_id} was given up with --fresh. What it landed is on its branch.")
-        if past.doubted:
+        if past.has_revoked_key:
             raise UsageError(
                 f"run {run_id} was recorded under a key that has been revoked for that time, so its plan, policy "
                 "and approvals are not proved. Start a new run (of the backlog, with --fresh)."
             )
         writer.run_links[run_id] = past.link
-        recorded = RecordedRun(state.start, state.conditions, Rules.recorded(store.blobs.get(state.policy or "")))
-        options = resolve_options(request, repo.root, recorded, standing_of(repo.root))
-        budget = request.budget_or(state.conditions.budget)
+        recorded = RecordedRun(state.start, state.environment, Rules.recorded(store.blobs.get(state.policy or "")))
+        options = resolve_options(request, repo.root, recorded, read_operator_config(repo.root))
+        budget = request.budget_or(state.environment.budget)
         ready = await prepare_resume(repo, state, store.blobs.get, options, budget, callbacks)
         await callbacks.check_pull_request(state.spec, options)
 
-        start_point = Start(state.start.base, state.start.target)
+        start_point = RunStart(state.start.base, state.start.target)
         guard = CheckGuard(ready.host, options.rules, state.spec, start_point, ready.environment)
         await guard.at_resume(state)
-        components = _build_components(writer, options.rules, state, ready, folder, callbacks, past.trail, guard)
-        await recovery.settle_all(components.landing)
+        components = _build_components(
+            writer, options.rules, state, ready, folder, callbacks, past.bundle_contents, guard
+        )
+        await recovery.recover_all(components.landing)
         branch, tip = state.start.branch, components.state.tip
         if repo.resolve(branch) not in (None, tip):
             raise UsageError(
@@ -143,22 +147,22 @@ async def resume(repo: Repository, run: str, request: RunRequest, callbacks: Aud
         return await _drive(components, guard, action, callbacks)
 
 
-async def _keep_missing_bundle(repo: Repository, store: Store, writer: Writer, run_id: str) -> None:
+async def _keep_missing_bundle(repo: Repository, store: Store, writer: LogWriter, run_id: str) -> None:
     """Store a sealed run's bundle in git, if the engine died between sealing the run and doing that."""
-    if evidence_refs.kept(repo, run_id, MAX_BUNDLE_BYTES) is None:
+    if evidence_refs.read_bundle(repo, run_id, MAX_BUNDLE_BYTES) is None:
         from bernstein.engine.publishing import keep_bundles
 
-        await keep_bundles(Desk(writer), repo, loading.load(store, store.own_basis(), run_id))
+        await keep_bundles(OperatorGate(writer), repo, loading.load(store, store.own_trust_root(), run_id))
 
 
 def _build_components(
-    writer: Writer,
+    writer: LogWriter,
     rules: Rules,
     state: RunState,
     ready: ReadyRun,
     folder: Path,
-    callbacks: Audience,
-    trail: Trail,
+    callbacks: RunCallbacks,
+    trail: BundleContents,
     guard: CheckGuard,
 ) -> RunComponents:
     """Wire up the journal, the gateway and the work trees, around one redactor that knows all the run's secrets."""
@@ -169,8 +173,8 @@ def _build_components(
     prices = Prices(state.spec.prices, may_lower=environment.trusted is not None)
     gateway = Gateway(journal, host.upstreams, writer.keys, prices, redactor)
     untracked = UntrackedSecrets(host.repo, host.commit, redactor)
-    untracked.learn_shown(state.spec, host.extras, host.tracked)
-    work_trees = Workshop(host.repo, folder, host.extras, untracked.copied_file, guard.start)
+    untracked.learn_shown(state.spec, host.untracked_files, host.tracked)
+    work_trees = WorkTrees(host.repo, folder, host.untracked_files, untracked.copied_file, guard.start)
     if decryption.PRIVATE_DATA in environment.private:
         work_trees.content.on_decrypted = redactor.decrypted_text.learn
     if host.sandbox.containers:
@@ -181,14 +185,14 @@ def _build_components(
 
 
 async def _drive(
-    components: RunComponents, guard: CheckGuard, action: StartRun | ResumeRun, callbacks: Audience
+    components: RunComponents, guard: CheckGuard, action: StartRun | ResumeRun, callbacks: RunCallbacks
 ) -> RunState:
     """Ask the policy gate for the start or the resume, run the loop, and release the run's resources."""
-    loop = Loop(components)
+    loop = RunLoop(components)
     try:
-        permit = await components.journal.ask("operator", action)
+        permit = await components.journal.request_permit("operator", action)
         if isinstance(permit, Denial):
-            remedy = remedy_for(permit.rules, facts(components.state, action))
+            remedy = remedy_for(permit.rules, action_facts(components.state, action))
             raise UsageError(f"the policy denies this run: {permit.reason}.{remedy}")
         await asyncio.to_thread(refs.open_branch, permit, components.work_trees.repo)
         if components.sandbox.containers and isinstance(action, ResumeRun):

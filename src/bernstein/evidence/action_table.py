@@ -79,7 +79,7 @@ _POSTS = ActionBlobs(lambda action: action.blobs(), essential=False)
 
 _DONE = (ev.Done, ev.Voided)
 _MERGED = (ev.Merged, ev.Conflicted, ev.Voided)
-_FORESEEN = (ev.Foreseen, ev.Conflicted, ev.Voided)
+_FORESEEN = (ev.MergedSpeculatively, ev.Conflicted, ev.Voided)
 _PROMOTED = (ev.Promoted, ev.NotPromoted, ev.TargetMoved, ev.Voided)
 
 # fmt: off

@@ -8,10 +8,10 @@ from bernstein.evidence import baseline, commands, early_checks, hooks, intake, 
 from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
-from bernstein.evidence.records.commands import Command, Given
+from bernstein.evidence.records.commands import AnyTaskCommand, TaskCommand
 from bernstein.evidence.records.denials import is_denial
 from bernstein.evidence.records.record import Record
-from bernstein.evidence.state import Promotion, Refused, RunState, verdict
+from bernstein.evidence.state import DenialKey, Promotion, RunState, final_status
 from bernstein.evidence.transitions import IllegalEventError, require
 
 
@@ -43,31 +43,31 @@ def apply(state: RunState, record: Record) -> RunState:
         case _:
             raise IllegalEventError(f"{event.TYPE} does not belong in a run")
     if state.spec.hooks:
-        state = hooks.noted(before, state, event)
+        state = hooks.with_triggered_hooks(before, state, event)
     return state._replace(records=state.records + 1)
 
 
 def _check_file_changed(state: RunState, event: ev.FileChanged) -> None:
     expected_action = act.Land if event.landed else act.Collect
-    require(isinstance(state.open.get(event.permit), expected_action), f"{event.TYPE} has no open permit")
+    require(isinstance(state.open_permits.get(event.permit), expected_action), f"{event.TYPE} has no open permit")
 
 
 def _check_container_started(state: RunState, event: ev.Placed) -> None:
-    action = state.open.get(event.permit)
+    action = state.open_permits.get(event.permit)
     require(isinstance(action, act.Spawn | act.RunCheck | act.SetUp | act.RunHook), f"{event.TYPE} has no open permit")
-    require(event.image == state.conditions.sandbox.image, "the container ran another image than the run's")
+    require(event.image == state.environment.sandbox.image, "the container ran another image than the run's")
     require(bool(event.card) == isinstance(action, act.Spawn), "an agent's container has a card, and no other")
 
 
 def _close_permit(state: RunState, event: ev.Outcome) -> RunState:
     """Apply an outcome, which must be one that the table of actions lists for an open permit."""
-    still_open = dict(state.open)
+    still_open = dict(state.open_permits)
     action = still_open.pop(event.permit, None)
     if action is None:
         raise IllegalEventError(f"{event.TYPE} has no open permit")
     if not isinstance(event, ACTIONS[action.kind].outcomes):
         raise IllegalEventError(f"{event.TYPE} is not an outcome of {action.kind}")
-    return _apply_outcome(state._replace(open=still_open), action, event)
+    return _apply_outcome(state._replace(open_permits=still_open), action, event)
 
 
 def _apply_decision(state: RunState, seq: int, event: ev.Decided) -> RunState:
@@ -76,19 +76,19 @@ def _apply_decision(state: RunState, seq: int, event: ev.Decided) -> RunState:
     if isinstance(action, act.StartRun):
         require(state.origin is None, "the run had already started")
         state = state._replace(
-            origin=action, terms=action.conditions, policy=event.policy, commits=(action.base,), began=state.now
+            origin=action, last_start=action.conditions, policy=event.policy, commits=(action.base,), began=state.now
         )
     elif isinstance(action, act.ResumeRun):
         _check_resume(state, action)
     elif state.status != "running":
         # People may review, abandon or command a run while no engine is running it.
-        needs_no_engine = isinstance(action, act.Judge | act.Abandon | Given)
+        needs_no_engine = isinstance(action, act.ReviewChange | act.Abandon | TaskCommand)
         require(needs_no_engine and state.status in ("new", "paused"), "the run was not running")
     require(event.policy == state.policy, "the decision was made under other policies than the run's")
     # Denied connections and model calls are counted in `_apply_denied`, in a form that merges their repeats.
     if is_denial(event) and not isinstance(action, act.Outbound | act.CallModel):
         task = getattr(action, "task", None)
-        state = state.denied(Refused(event.rules + event.errors, action=action.kind, task=task))
+        state = state.with_denial(DenialKey(event.rules + event.errors, action=action.kind, task=task))
     if not event.allowed:
         return _apply_denied(state, event)
     require(event.rules and not event.errors, "the action was allowed by no rule, or in spite of an error")
@@ -97,7 +97,7 @@ def _apply_decision(state: RunState, seq: int, event: ev.Decided) -> RunState:
         state = state._replace(excepted={**state.excepted, action.task or "set-up": str(reason)})
     if not ACTIONS[action.kind].outcomes:
         return state
-    return state._replace(open={**state.open, seq: action})
+    return state._replace(open_permits={**state.open_permits, seq: action})
 
 
 def _check_resume(state: RunState, action: act.ResumeRun) -> None:
@@ -105,8 +105,8 @@ def _check_resume(state: RunState, action: act.ResumeRun) -> None:
 
     The start of a run can be signed, but a resume never is, so a resume must not change what was signed.
     """
-    require(state.status in ("running", "paused") and not state.open, "the run was not ready to be resumed")
-    old, new = state.conditions, action.conditions
+    require(state.status in ("running", "paused") and not state.open_permits, "the run was not ready to be resumed")
+    old, new = state.environment, action.conditions
     require(
         old.profiles == new.profiles and old.mounts == new.mounts and old.sandbox.backend == new.sandbox.backend,
         "the run was resumed with other profiles, other mounts or another back end",
@@ -115,12 +115,12 @@ def _check_resume(state: RunState, action: act.ResumeRun) -> None:
 
 def _apply_allowed(state: RunState, action: act.Action) -> RunState:
     """Check that an allowed action was a legal move, and return the state once it has been decided."""
-    if isinstance(action, nested_actions.Errand):
-        return nested_actions.allowed(state, action)
+    if isinstance(action, nested_actions.NestedAction):
+        return nested_actions.apply_allowed(state, action)
     if early_checks.is_early(action):
-        return early_checks.allowed(state, action)
-    if isinstance(action, Command):
-        return commands.allowed(state, action)
+        return early_checks.apply_allowed(state, action)
+    if isinstance(action, AnyTaskCommand):
+        return commands.apply_allowed(state, action)
     match action:
         case act.Wait():
             require(state.limited.get(action.provider) == action.until, "the provider asked for no such wait")
@@ -128,23 +128,23 @@ def _apply_allowed(state: RunState, action: act.Action) -> RunState:
         case act.StartRun() | act.ResumeRun():
             return state
         case act.RunHook(can_veto=False):
-            return hooks.allowed(state, action)
+            return hooks.apply_allowed(state, action)
         case act.Abandon():
             return state._replace(abandoned=True)
         case act.AddTasks():
-            return intake.added(state, action)
+            return intake.apply_add_tasks(state, action)
         case act.FileTickets():
-            require(state.all_settled and state.intake == "closed", "tickets were filed before their tasks ended")
+            require(state.all_finished and state.intake == "closed", "tickets were filed before their tasks ended")
             return state
         case act.Pause():
-            require(not state.open, "the run was paused while effects were under way")
+            require(not state.open_permits, "the run was paused while effects were under way")
             return state._replace(status="paused", stopping=state.stopping or ev.Stopping(reason=action.reason))
         case act.Seal():
             require(
-                state.all_settled and state.intake == "filed" and not (state.open or state.due_hooks),
+                state.all_finished and state.intake == "filed" and not (state.open_permits or state.due_hooks),
                 "the run was sealed before its tasks ended",
             )
-            require(action.status == verdict(state), "the seal's status is not what the records add up to")
+            require(action.status == final_status(state), "the seal's status is not what the records add up to")
             return state
         case act.RunCheck(purpose="base" | "base_again" | "tip"):
             expected_commit = state.tip if action.purpose == "tip" else state.commits[0]
@@ -153,27 +153,27 @@ def _apply_allowed(state: RunState, action: act.Action) -> RunState:
             require(action.name in {check.name for check in state.spec.gates}, "the run has no such check")
             return state
         case act.RunCheck(purpose="promotion") | act.CatchUp() | act.Promote():
-            promotion.allowed(state, action)
+            promotion.apply_allowed(state, action)
             return state
-    return tasks.allowed(state, action)
+    return tasks.apply_allowed(state, action)
 
 
 def _apply_denied(state: RunState, event: ev.Decided) -> RunState:
     """Return the state after a denial. A denied step of the run itself stops the run."""
     action = event.action
-    if isinstance(action, nested_actions.Errand):
-        return nested_actions.denied(state, action, event.rules)
+    if isinstance(action, nested_actions.NestedAction):
+        return nested_actions.apply_denied(state, action, event.rules)
     if early_checks.is_early(action):
-        return early_checks.denied(state, action)
+        return early_checks.apply_denied(state, action)
     match action:
         case act.StartRun():
             return state._replace(status="refused")
-        case act.ResumeRun() | act.Judge() | act.Abandon() | Given():
+        case act.ResumeRun() | act.ReviewChange() | act.Abandon() | TaskCommand():
             return state
         case act.RunHook(can_veto=False):
-            return hooks.denied(state, action)
+            return hooks.apply_denied(state, action)
         case act.CallModel():
-            return state.denied(Refused(event.rules))
+            return state.with_denial(DenialKey(event.rules))
         case act.Pause():
             # No policy can keep a run going against its operator.
             return _apply_allowed(state, action)
@@ -189,18 +189,18 @@ def _apply_denied(state: RunState, event: ev.Decided) -> RunState:
         ):
             return state._replace(stopping=ev.Stopping(reason="denied"), stopped_by=event.rules + event.errors)
         case act.RunCheck(purpose="promotion") | act.CatchUp() | act.Promote():
-            return promotion.denied(state, event)
-    return tasks.denied(state, event)
+            return promotion.apply_denied(state, event)
+    return tasks.apply_denied(state, event)
 
 
 def _apply_outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
     """Return the state after an outcome of `action`, whose permit is already closed."""
     if hooks.has_no_veto(action):
-        return hooks.outcome(state, action, event)
-    if isinstance(action, nested_actions.Errand):
-        return nested_actions.outcome(state, action, event)
+        return hooks.apply_outcome(state, action, event)
+    if isinstance(action, nested_actions.NestedAction):
+        return nested_actions.apply_outcome(state, action, event)
     if early_checks.is_early(action):
-        return early_checks.outcome(state, action, event)
+        return early_checks.apply_outcome(state, action, event)
     if isinstance(event, ev.Checked) and event.same_as is not None:
         require(isinstance(action, act.RunCheck) and action.purpose == "task", "only a task's check repeats a result")
     match action, event:
@@ -221,7 +221,11 @@ def _apply_outcome(state: RunState, action: act.Action, event: ev.Outcome) -> Ru
             return state._replace(status=event.status)
         case act.RunCheck(purpose="base" | "base_again"), ev.Checked():
             require(event.name == action.name, "the result is of another check")
-            return baseline.checked(state, event) if action.purpose == "base" else baseline.checked_again(state, event)
+            return (
+                baseline.apply_base_result(state, event)
+                if action.purpose == "base"
+                else baseline.apply_second_base_result(state, event)
+            )
         case act.RunCheck(purpose="tip"), ev.Checked():
             require(event.name == action.name, "the result is of another check")
             return state._replace(strikes={}, regression=None if event.status == "passed" else event)
@@ -232,8 +236,8 @@ def _apply_outcome(state: RunState, action: act.Action, event: ev.Outcome) -> Ru
         ), ev.Voided():
             return state
         case act.RunCheck(purpose="promotion") | act.CatchUp() | act.Promote(), _:
-            return promotion.outcome(state, action, event)
-    return tasks.outcome(state, action, event)
+            return promotion.apply_outcome(state, action, event)
+    return tasks.apply_outcome(state, action, event)
 
 
 def _apply_resumed(state: RunState, action: act.ResumeRun) -> RunState:
@@ -242,7 +246,7 @@ def _apply_resumed(state: RunState, action: act.ResumeRun) -> RunState:
         status="running",
         resumes=state.resumes + 1,
         was_unconfined=not state.always_confined,
-        terms=action.conditions,
+        last_start=action.conditions,
         stopping=None,
         draining=False,
         # The operator may have changed the account, and a provider that is still rate-limited will say so again.
@@ -253,4 +257,4 @@ def _apply_resumed(state: RunState, action: act.ResumeRun) -> RunState:
     )
     if state.promotion.phase in ("moved", "checking"):
         state = state._replace(promotion=Promotion())
-    return tasks.resumed(state)
+    return tasks.apply_resume(state)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from bernstein.evidence.state import RunState
 
 
-class Purse(NamedTuple):
+class Budget(NamedTuple):
     """A spending cap and what has been spent against it, in micro-dollars."""
 
     task: str | None
@@ -15,13 +15,13 @@ class Purse(NamedTuple):
     spent: int
 
     @property
-    def empty(self) -> bool:
+    def is_exhausted(self) -> bool:
         return self.spent >= self.cap
 
 
-def purses(state: RunState, task: str | None) -> Iterator[Purse]:
+def budgets_for(state: RunState, task: str | None) -> Iterator[Budget]:
     """Yield each budget that a model call by this task counts against."""
-    if (cap := state.conditions.budget) is not None:
-        yield Purse(None, cap, state.spent)
+    if (cap := state.environment.budget) is not None:
+        yield Budget(None, cap, state.spent)
     if task and (cap := state.spec.task_budget) is not None:
-        yield Purse(task, cap, sum(member.spent for member in state.family(task)))
+        yield Budget(task, cap, sum(member.spent for member in state.tasks_sharing_limits(task)))

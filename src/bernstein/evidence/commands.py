@@ -9,9 +9,18 @@ from typing import assert_never
 from bernstein.evidence import intake
 from bernstein.evidence.exposure import untrusted_input
 from bernstein.evidence.records import actions as act
-from bernstein.evidence.records.commands import Amend, Claim, Command, Complete, Post, PostTasks, Progress, Withdraw
-from bernstein.evidence.records.paths import covers, stem
-from bernstein.evidence.records.spec import PLANNING
+from bernstein.evidence.records.commands import (
+    Amend,
+    AnyTaskCommand,
+    Claim,
+    Complete,
+    PostedTask,
+    PostTasks,
+    Progress,
+    Withdraw,
+)
+from bernstein.evidence.records.paths import covers, literal_prefix
+from bernstein.evidence.records.spec import PLANNER_TASK_ID
 from bernstein.evidence.state import RunState, TaskState
 from bernstein.evidence.transitions import require
 
@@ -21,7 +30,7 @@ MAX_SUBTASKS = 20
 """The most subtasks that workers may add under one task, at any depth."""
 KEPT_REPORTS = 100
 """How many of a task's latest progress reports the state keeps."""
-CLOSING = "the run takes no more tasks"
+RUN_IS_CLOSING = "the run takes no more tasks"
 """The reason for refusing a post once the run's intake has closed. Callers compare with it to wait for the next run."""
 
 _RANKS = {"small": 0, "low": 0, "medium": 1, "large": 2, "high": 2}
@@ -35,7 +44,7 @@ def next_to_complete(task: TaskState) -> int:
     return len(task.attempts)
 
 
-def misfit(state: RunState, command: Command) -> str | None:
+def why_not_acceptable(state: RunState, command: AnyTaskCommand) -> str | None:
     """Return why the run cannot accept the command now, or None if it can.
 
     The live engine and the verifier both use this function, so they cannot disagree.
@@ -51,7 +60,7 @@ def misfit(state: RunState, command: Command) -> str | None:
     task = state.tasks.get(command.task)
     if task is None or task.spec.job != "work":
         return "the run has no such task"
-    if task.settled or task.withdrawn:
+    if task.is_finished or task.withdrawn:
         return "it has ended"
     match command:
         case Withdraw() if _is_landing(state, command.task):
@@ -68,13 +77,13 @@ def misfit(state: RunState, command: Command) -> str | None:
 
 
 def _is_landing(state: RunState, task: str) -> bool:
-    return any(isinstance(action, act.Land) and action.task == task for action in state.open.values())
+    return any(isinstance(action, act.Land) and action.task == task for action in state.open_permits.values())
 
 
 def _post_refusal_reason(state: RunState, command: PostTasks) -> str | None:
     if state.intake != "open":
-        return CLOSING
-    if PLANNING in state.tasks and not state.tasks[PLANNING].settled:
+        return RUN_IS_CLOSING
+    if PLANNER_TASK_ID in state.tasks and not state.tasks[PLANNER_TASK_ID].is_finished:
         return "the goal is still being planned. Post it again afterwards"
     if len(state.tasks) + len(command.posts) > MAX_POSTED:
         return f"the run has its limit of {MAX_POSTED} tasks. Post it again when those have ended"
@@ -83,7 +92,7 @@ def _post_refusal_reason(state: RunState, command: PostTasks) -> str | None:
     return None
 
 
-def overreach(state: RunState, command: Command) -> list[str]:
+def worker_violations(state: RunState, command: AnyTaskCommand) -> list[str]:
     """Return the ways in which a worker's command goes beyond its own task and that task's limits.
 
     The result is a fact for the policy, so its words are part of the stored format.
@@ -96,13 +105,13 @@ def overreach(state: RunState, command: Command) -> list[str]:
     if not isinstance(command, PostTasks):
         return [] if command.task == own_task.spec.id else ["another task"]
     exceeded = {limit for post in command.posts for limit in _exceeded_limits(state, own_task, post)}
-    existing_subtasks = len(state.family(own_task.spec.id)) - 1
+    existing_subtasks = len(state.tasks_sharing_limits(own_task.spec.id)) - 1
     if existing_subtasks + len(command.posts) > MAX_SUBTASKS:
         exceeded.add("subtasks")
     return sorted(exceeded)
 
 
-def _exceeded_limits(state: RunState, parent: TaskState, post: Post) -> Iterator[str]:
+def _exceeded_limits(state: RunState, parent: TaskState, post: PostedTask) -> Iterator[str]:
     """Yield each limit of its parent task that a posted subtask exceeds."""
     own, new = parent.spec, post.task
     within_limit = {
@@ -116,12 +125,12 @@ def _exceeded_limits(state: RunState, parent: TaskState, post: Post) -> Iterator
         "checks": new.signals == own.signals and not new.vouched and new.needs_approval >= own.needs_approval,
         "writing": own.changes != "forbidden" or new.changes == "forbidden",
         "origin": untrusted_input(state, parent) <= set(new.origins),
-        "retries": (post.max_retries, post.deadline) == bounds(parent),
+        "retries": (post.max_retries, post.deadline) == posted_limits(parent),
     }
     return (limit for limit, holds in within_limit.items() if not holds)
 
 
-def bounds(task: TaskState) -> tuple[int | None, int | None]:
+def posted_limits(task: TaskState) -> tuple[int | None, int | None]:
     """Return the retry limit and the deadline with which a task was posted."""
     return (task.post.max_retries, task.post.deadline) if task.post else (None, None)
 
@@ -133,17 +142,17 @@ def _owns(patterns: tuple[str, ...], path: str) -> bool:
     """
 
     def is_literal(pattern: str) -> bool:
-        return "/".join(stem(pattern)) == pattern
+        return "/".join(literal_prefix(pattern)) == pattern
 
     return any(
         path == pattern or (covers(pattern, path) and (is_literal(path) or is_literal(pattern))) for pattern in patterns
     )
 
 
-def allowed(state: RunState, command: Command) -> RunState:
+def apply_allowed(state: RunState, command: AnyTaskCommand) -> RunState:
     """Check that an allowed command was acceptable, and return the state after it."""
-    require(misfit(state, command) is None, f"{command.kind} does not fit the run's state")
-    require(not overreach(state, command), f"{command.kind} goes beyond the worker's own task")
+    require(why_not_acceptable(state, command) is None, f"{command.kind} does not fit the run's state")
+    require(not worker_violations(state, command), f"{command.kind} goes beyond the worker's own task")
     if isinstance(command, PostTasks):
         return _apply_post(state, command)
     task = state.tasks[command.task]
@@ -152,7 +161,7 @@ def allowed(state: RunState, command: Command) -> RunState:
             # The reviews of a withdrawn task are withdrawn with it.
             for check in task.spec.signals:
                 review = state.review_of(task, check.name)
-                if review and not review.settled:
+                if review and not review.is_finished:
                     state = state.with_task(review._replace(withdrawn=command))
             task = task._replace(withdrawn=command)
         case Complete():
@@ -174,9 +183,11 @@ def _apply_post(state: RunState, command: PostTasks) -> RunState:
     """Add posted tasks to the run. A worker's subtasks share the limits of the task at the root of its family."""
     specs = [post.task for post in command.posts]
     require(all(spec.job == "work" and not (spec.ticket or spec.subject) for spec in specs), "only work can be posted")
-    root = state.family(command.worker)[0] if command.worker else None
+    root = state.tasks_sharing_limits(command.worker)[0] if command.worker else None
     root_id = root.spec.id if root else None
-    state = intake.joined(state, [TaskState(post.task, post=post, payer=root_id) for post in command.posts])
+    state = intake.with_new_tasks(
+        state, [TaskState(post.task, post=post, budget_owner=root_id) for post in command.posts]
+    )
     if root is None:
         return state
     return state.with_task(root._replace(subtasks=(*root.subtasks, *(spec.id for spec in specs))))

@@ -11,20 +11,22 @@ from bernstein.evidence.records.spec import Check
 from bernstein.evidence.state import RunState, SpeculativeCandidate, TaskState
 from bernstein.evidence.transitions import IllegalEventError, require
 
-Early = act.Foresee | act.RunCheck
+EarlyAction = act.MergeSpeculatively | act.RunCheck
 
 _REUSABLE_STATUSES = ("passed", "failed", "no_tests", "missing")
 """The results that may be reused. Any other may be caused by the machine, such as a timeout under load."""
 
 
-def is_early(action: act.Action) -> TypeGuard[Early]:
+def is_early(action: act.Action) -> TypeGuard[EarlyAction]:
     """Return whether the action builds or checks a speculative candidate."""
-    return isinstance(action, act.Foresee) or (isinstance(action, act.RunCheck) and action.purpose == "early")
+    return isinstance(action, act.MergeSpeculatively) or (
+        isinstance(action, act.RunCheck) and action.purpose == "early"
+    )
 
 
 def has_changes(task: TaskState) -> bool:
     """Return whether the task's latest attempt changed any file."""
-    return bool(task.last.collected and task.last.collected.files)
+    return bool(task.last_attempt.collected and task.last_attempt.collected.files)
 
 
 def early_checks_of(state: RunState, task: TaskState) -> list[Check]:
@@ -32,16 +34,16 @@ def early_checks_of(state: RunState, task: TaskState) -> list[Check]:
     checks = state.signals_of(task)
     if has_changes(task):
         checks += state.spec.gates
-    return [check for check in checks if check.runs]
+    return [check for check in checks if check.runs_command]
 
 
 def _speculative_on(task: TaskState, tree: str | None) -> SpeculativeCandidate | None:
     """Return the task's speculative candidate, if it has exactly this tree."""
-    speculative = task.last.speculative
+    speculative = task.last_attempt.speculative
     return speculative if speculative and tree and speculative.tree == tree else None
 
 
-def known(state: RunState, action: act.RunCheck) -> ev.Checked | None:
+def reusable_result(state: RunState, action: act.RunCheck) -> ev.Checked | None:
     """Return the earlier result that a task's check may reuse, if there is one."""
     if not action.task or action.purpose != "task":
         return None
@@ -50,14 +52,14 @@ def known(state: RunState, action: act.RunCheck) -> ev.Checked | None:
     return result if result and result.status in _REUSABLE_STATUSES else None
 
 
-def merged(state: RunState, task: TaskState, built: ev.Merged) -> SpeculativeCandidate:
+def after_merge(state: RunState, task: TaskState, built: ev.Merged) -> SpeculativeCandidate:
     """Return a task's speculative candidate once its real one is built: that same tree, with its known results."""
     earlier = _speculative_on(task, built.tree)
     results = {**state.proven.get(built.tree, {}), **(earlier.results if earlier else {})}
     return SpeculativeCandidate(state.tip_tree or state.tip, built.commit, built.tree, results)
 
 
-def checked(state: RunState, action: act.RunCheck, event: ev.Checked) -> SpeculativeCandidate | None:
+def after_check(state: RunState, action: act.RunCheck, event: ev.Checked) -> SpeculativeCandidate | None:
     """Return a task's speculative candidate after a check on its real candidate.
 
     The result is kept, so that a check that passed need not run again after an approval.
@@ -68,7 +70,7 @@ def checked(state: RunState, action: act.RunCheck, event: ev.Checked) -> Specula
     assert action.task
     speculative = _speculative_on(state.tasks[action.task], action.tree)
     if event.same_as is not None:
-        earlier = known(state, action)
+        earlier = reusable_result(state, action)
         require(earlier and _is_copy_of(event, earlier), "it repeats no result of that check on that tree")
         return speculative
     if speculative is None:
@@ -88,46 +90,46 @@ def _is_copy_of(event: ev.Checked, earlier: ev.Checked) -> bool:
     )
 
 
-def allowed(state: RunState, action: Early) -> RunState:
+def apply_allowed(state: RunState, action: EarlyAction) -> RunState:
     """Check that an early action is about queued work, on the tip or on another task's speculative candidate."""
     task = state.tasks.get(action.task or "")
-    if not (task and task.phase == "queued" and len(task.attempts) == action.attempt and task.last.collected):
+    if not (task and task.phase == "queued" and len(task.attempts) == action.attempt and task.last_attempt.collected):
         raise IllegalEventError(f"{action.kind} is of no work that is queued")
     if isinstance(action, act.RunCheck):
         speculative = _speculative_on(task, action.tree)
         require(speculative and speculative.commit == action.commit, "the check is on a tree that was not foreseen")
         require(action.name in {check.name for check in early_checks_of(state, task)}, "the task has no such check")
         return state
-    ahead = (other.last.speculative for other in state.tasks.values() if other.phase in ("queued", "checking"))
+    ahead = (other.last_attempt.speculative for other in state.tasks.values() if other.phase in ("queued", "checking"))
     tree_by_commit = {candidate.commit: candidate.tree for candidate in ahead if candidate}
     tree_by_commit[state.tip] = state.tip_tree or state.tip
     onto = tree_by_commit.get(action.onto)
-    if not onto or action.change != task.last.collected.commit:
+    if not onto or action.change != task.last_attempt.collected.commit:
         raise IllegalEventError(f"foresee does not follow from the records of task {task.spec.id}")
     return state.with_task(task.amended(speculative=SpeculativeCandidate(onto)))
 
 
-def denied(state: RunState, action: Early) -> RunState:
+def apply_denied(state: RunState, action: EarlyAction) -> RunState:
     """Treat a denied early action as voided. The task is then checked in its turn, when the policy is asked again."""
-    state = allowed(state, action)
-    return outcome(state, action, ev.Voided(permit=-1))
+    state = apply_allowed(state, action)
+    return apply_outcome(state, action, ev.Voided(permit=-1))
 
 
-def outcome(state: RunState, action: Early, event: ev.Outcome) -> RunState:
+def apply_outcome(state: RunState, action: EarlyAction, event: ev.Outcome) -> RunState:
     """Add the outcome of an early action to the task's speculative candidate, unless that was replaced meanwhile."""
     assert action.task
     task = state.tasks[action.task]
-    speculative = task.last.speculative if len(task.attempts) == action.attempt else None
+    speculative = task.last_attempt.speculative if len(task.attempts) == action.attempt else None
     if isinstance(action, act.RunCheck) and speculative and speculative.tree != action.tree:
         speculative = None
     updated = None
     match action, event:
-        case act.Foresee(), ev.Foreseen():
+        case act.MergeSpeculatively(), ev.MergedSpeculatively():
             if speculative and not speculative.tree:
                 updated = SpeculativeCandidate(
                     speculative.onto, event.commit, event.tree, state.proven.get(event.tree, {})
                 )
-        case act.Foresee(), ev.Conflicted() | ev.Voided():
+        case act.MergeSpeculatively(), ev.Conflicted() | ev.Voided():
             pass
         case act.RunCheck(), ev.Checked() if event.name == action.name and event.same_as is None:
             if speculative:

@@ -9,8 +9,8 @@ from itertools import chain
 
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records.actions import Facts
-from bernstein.evidence.records.environment import Conditions, Endpoint, Hop
-from bernstein.evidence.records.network import NetworkRule, authority, reach
+from bernstein.evidence.records.environment import Endpoint, HostPort, RecordedEnvironment
+from bernstein.evidence.records.network import NetworkRule, authority, parse_allowlist
 from bernstein.evidence.records.spec import RunSpec, Task
 from bernstein.evidence.state import RunState, TaskState
 
@@ -51,12 +51,16 @@ def untrusted_input(state: RunState, task: TaskState, base: str | None = None) -
     return origins.union(*(_taints_of_commit(state, commit) for commit in bases))
 
 
-def is_open(environment: Conditions) -> bool:
+def has_open_network(environment: RecordedEnvironment) -> bool:
     """Return whether agents can reach the whole network, because it is unconfined or a rule allows all of it."""
-    return not environment.sandbox.network or any(rule.is_everything for rule in reach(environment.allow_network).rules)
+    return not environment.sandbox.network or any(
+        rule.is_everything for rule in parse_allowlist(environment.allow_network).rules
+    )
 
 
-def beyond(rules: Iterable[str], servers: Iterable[Endpoint | Hop], hosts: Iterable[str]) -> list[str]:
+def rules_beyond_providers(
+    rules: Iterable[str], servers: Iterable[Endpoint | HostPort], hosts: Iterable[str]
+) -> list[str]:
     """Return the network rules that are not there for a model's server or for one of a login's `host:port` entries.
 
     A rule that matches such a destination is assumed to have been written for it, unless it allows everything.
@@ -71,22 +75,22 @@ def beyond(rules: Iterable[str], servers: Iterable[Endpoint | Hop], hosts: Itera
     ]
 
 
-def _outbound_channels(environment: Conditions) -> set[str]:
+def _outbound_channels(environment: RecordedEnvironment) -> set[str]:
     """Return the outbound channels of a run as a whole. Each connection is also judged separately."""
     if not environment.sandbox.network:
         return {"unconfined"}
     servers = [hop for endpoint in environment.endpoints for hop in (endpoint, endpoint.proxy) if hop]
-    return set(beyond(environment.allow_network, servers, chain(*environment.logins.values())))
+    return set(rules_beyond_providers(environment.allow_network, servers, chain(*environment.logins.values())))
 
 
 def _trifecta_facts(
-    environment: Conditions, extra_private: Collection[str], untrusted: set[str], outbound: set[str]
+    environment: RecordedEnvironment, extra_private: Collection[str], untrusted: set[str], outbound: set[str]
 ) -> Facts:
     """Return the trifecta facts. An exception is named only where all three parts are present."""
     private = {*environment.private, *extra_private}
     if not environment.sandbox.files:
         private.add("host")
-    if is_open(environment):
+    if has_open_network(environment):
         untrusted = untrusted | {OPEN_NETWORK}
     exception = environment.trifecta_exception
     # An operator who opens the whole network accepts input from the web and an outbound channel. That choice does
@@ -115,7 +119,7 @@ def _mcp_private_data(spec: RunSpec, agents: Collection[str]) -> list[str]:
 def _task_private_data(state: RunState, task: Task, agent: str) -> list[str]:
     """Return the private data that one agent has for one task, beyond what every sandbox can read."""
     private = []
-    if agent in state.conditions.logins:
+    if agent in state.environment.logins:
         private.append("login")
     if task.context_files:
         private.append("context files")
@@ -124,7 +128,7 @@ def _task_private_data(state: RunState, task: Task, agent: str) -> list[str]:
     return private
 
 
-def of_run(spec: RunSpec, environment: Conditions) -> Facts:
+def run_exposure(spec: RunSpec, environment: RecordedEnvironment) -> Facts:
     """Return the trifecta facts of all that a run is known to need, so that it is denied before it spends anything."""
     untrusted: set[str] = set(spec.origins)
     if spec.backlog:
@@ -137,36 +141,36 @@ def of_run(spec: RunSpec, environment: Conditions) -> Facts:
     return _trifecta_facts(environment, private, untrusted, _outbound_channels(environment))
 
 
-def of_attempt(state: RunState, action: act.Route | act.Spawn) -> Facts:
+def attempt_exposure(state: RunState, action: act.Route | act.Spawn) -> Facts:
     """Return the trifecta facts of the attempt that the action prepares or starts."""
     task = state.tasks[action.task]
     untrusted = untrusted_input(state, task, action.base)
     return _trifecta_facts(
-        state.conditions,
+        state.environment,
         _task_private_data(state, task.spec, action.agent),
         untrusted,
-        _outbound_channels(state.conditions),
+        _outbound_channels(state.environment),
     )
 
 
-def of_connection(state: RunState, action: act.Outbound) -> Facts:
+def connection_exposure(state: RunState, action: act.Outbound) -> Facts:
     """Return the trifecta facts of one lookup or connection, by an agent or by a set-up step."""
-    environment = state.conditions
+    environment = state.environment
     destination = authority(action.host, action.port)
     task = state.tasks.get(action.task or "")
     untrusted = untrusted_input(state, task) if task else set()
-    step = state.open.get(-1 if action.set_up is None else action.set_up)
+    step = state.open_permits.get(-1 if action.set_up is None else action.set_up)
     if isinstance(step, act.SetUp):
         # The task's own input matters only if its agent could have written the manifests that are installed.
         from_agent = step.asked or step.commit not in state.commits
         inherited = _taints_of_commit(state, step.commit)
         return _trifecta_facts(environment, (), inherited | untrusted if from_agent else inherited, {destination})
-    agent = task.last.route.agent if task and task.attempts else ""
+    agent = task.last_attempt.route.agent if task and task.attempts else ""
     private = _task_private_data(state, task.spec, agent) if task else []
     return _trifecta_facts(environment, private, untrusted, {destination} - set(environment.logins.get(agent, ())))
 
 
-def of_change(state: RunState, task: TaskState) -> list[str]:
+def change_exposure(state: RunState, task: TaskState) -> list[str]:
     """Return the untrusted input behind a task's change.
 
     The network counts as it was when the agents ran, because a `resume` may have closed it since.

@@ -8,20 +8,20 @@ from collections.abc import Sequence
 from typing import get_args
 
 from bernstein.evidence import commands, exposure
-from bernstein.evidence.budget import purses
+from bernstein.evidence.budget import budgets_for
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import operator_actions
 from bernstein.evidence.records.actions import Action, Facts
-from bernstein.evidence.records.commands import Command
-from bernstein.evidence.records.environment import Conditions, Confinement, Endpoint, Hop
+from bernstein.evidence.records.commands import AnyTaskCommand
+from bernstein.evidence.records.environment import Confinement, Endpoint, HostPort, RecordedEnvironment
 from bernstein.evidence.records.events import Findings, Impact, UsageSource
 from bernstein.evidence.records.hooks import Hook
-from bernstein.evidence.records.network import Reach, authority, reach
+from bernstein.evidence.records.network import Allowlist, authority, parse_allowlist
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.state import RunState, TaskState
 
 
-def facts(state: RunState, action: Action) -> Facts:
+def action_facts(state: RunState, action: Action) -> Facts:
     """Return the facts about an action in a run.
 
     With the few facts that only the engine can observe, these must match the action's context in
@@ -35,31 +35,31 @@ def facts(state: RunState, action: Action) -> Facts:
         case act.Route() | act.Spawn():
             return {
                 **_worker_facts(state, state.tasks[action.task], action.agent),
-                **_sandbox_facts(state.conditions),
-                **exposure.of_attempt(state, action),
+                **_sandbox_facts(state.environment),
+                **exposure.attempt_exposure(state, action),
                 **(_mcp_facts(state, action) if isinstance(action, act.Spawn) else {}),
                 "model": action.model or "",
-                "login": action.agent in state.conditions.logins,
+                "login": action.agent in state.environment.logins,
             }
-        case act.Judge(kind="approve"):
-            return {"approver": action.by, "by_starter": by_starter(state, action), "via": action.via}
+        case act.ReviewChange(kind="approve"):
+            return {"approver": action.by, "by_starter": is_by_starter(state, action), "via": action.via}
         case act.RunCheck():
-            return {"check": action.name, "confined": state.conditions.sandbox.complete}
+            return {"check": action.name, "confined": state.environment.sandbox.is_complete}
         case act.RunHook():
-            return hook_facts(action.hook, state.conditions.sandbox)
+            return hook_facts(action.hook, state.environment.sandbox)
         case act.SetUp():
-            return {"confined": state.conditions.sandbox.complete}
+            return {"confined": state.environment.sandbox.is_complete}
         case act.Land() | act.Accept():
             return _change_facts(state, state.tasks[action.task])
         case act.Promote():
             unchecked = state.promotion.candidate is not None and not state.spec.gates
-            return {"checks_passed": promotable(state, action.commit), "unchecked_merge": unchecked}
+            return {"checks_passed": is_promotable(state, action.commit), "unchecked_merge": unchecked}
         case act.CallModel():
-            exhausted = [budget.task for budget in purses(state, action.task) if budget.empty]
+            exhausted = [budget.task for budget in budgets_for(state, action.task) if budget.is_exhausted]
             task = state.tasks[action.task]
             return {
-                **_worker_facts(state, task, task.last.route.agent),
-                **endpoint_facts(state.conditions.allow_network, action.endpoint),
+                **_worker_facts(state, task, task.last_attempt.route.agent),
+                **endpoint_facts(state.environment.allow_network, action.endpoint),
                 "provider": action.endpoint.provider,
                 "model": action.model,
                 "provider_tools": list(action.provider_tools),
@@ -68,8 +68,8 @@ def facts(state: RunState, action: Action) -> Facts:
             }
         case act.Resolve() | act.Connect():
             return _outbound_facts(state, action)
-    if isinstance(action, Command):
-        return {"by": action.by, "overreach": commands.overreach(state, action)}
+    if isinstance(action, AnyTaskCommand):
+        return {"by": action.by, "overreach": commands.worker_violations(state, action)}
     return {}
 
 
@@ -88,26 +88,26 @@ def _worker_facts(state: RunState, task: TaskState, agent: str) -> Facts:
 
 def hook_facts(hook: Hook, sandbox: Confinement) -> Facts:
     """Return the facts about running a hook."""
-    return {"event": hook.event, "script": hook.script, "confined": sandbox.complete and not hook.host}
+    return {"event": hook.event, "script": hook.script, "confined": sandbox.is_complete and not hook.host}
 
 
-def _sandbox_facts(environment: Conditions) -> Facts:
+def _sandbox_facts(environment: RecordedEnvironment) -> Facts:
     sandbox = environment.sandbox
     confines = [part for part in ("files", "network", "processes") if getattr(sandbox, part)]
-    return {"sandbox": sandbox.backend, "confined": sandbox.complete, "confines": confines}
+    return {"sandbox": sandbox.backend, "confined": sandbox.is_complete, "confines": confines}
 
 
-def by_starter(state: RunState, action: act.Judge) -> bool:
+def is_by_starter(state: RunState, action: act.ReviewChange) -> bool:
     """Return whether the reviewer is the person who started the run.
 
     Only signatures can show that, because a user name on this machine proves nothing.
     """
-    return bool(action.signature and state.start.signature and action.signature.same_person(state.start.signature))
+    return bool(action.signature and state.start.signature and action.signature.is_same_person(state.start.signature))
 
 
-def is_repeated(task: TaskState, action: act.Judge) -> bool:
+def is_repeated_approval(task: TaskState, action: act.ReviewChange) -> bool:
     """Return whether the person who signed this review has already approved the same change."""
-    return action.signature is not None and any(map(action.signature.same_person, task.last.signatures))
+    return action.signature is not None and any(map(action.signature.is_same_person, task.last_attempt.signatures))
 
 
 def mcp_servers_of(state: RunState, action: act.Spawn) -> list[str]:
@@ -126,59 +126,63 @@ def _mcp_facts(state: RunState, action: act.Spawn) -> Facts:
     return {"mcp_servers": names, "mcp_variables": sorted(variables)}
 
 
-def reach_of(state: RunState, task: str | None, *, set_up: bool) -> Reach:
+def allowlist_of(state: RunState, task: str | None, *, set_up: bool) -> Allowlist:
     """Return the destinations that a sandbox may connect to.
 
     Every sandbox gets what the operator allowed. A set-up step also gets the package indexes, and an agent also gets
     the hosts of its login.
     """
-    environment = state.conditions
+    environment = state.environment
     if set_up or task is None or task not in state.tasks:
-        return reach(environment.allow_network, environment.allow_index if set_up else ())
-    return reach(environment.allow_network + environment.logins.get(state.tasks[task].last.route.agent, ()))
+        return parse_allowlist(environment.allow_network, environment.allow_index if set_up else ())
+    return parse_allowlist(
+        environment.allow_network + environment.logins.get(state.tasks[task].last_attempt.route.agent, ())
+    )
 
 
 def _outbound_facts(state: RunState, action: act.Resolve | act.Connect) -> Facts:
     """Return the facts about a lookup or a connection."""
     host, port = action.host, action.port
-    allowlist = reach_of(state, action.task, set_up=action.set_up is not None)
+    allowlist = allowlist_of(state, action.task, set_up=action.set_up is not None)
     task = state.tasks.get(action.task or "")
     common: Facts = {
         "host": host,
         "port": port,
         "set_up": action.set_up is not None,
-        "named": allowlist.names(host, port),
+        "named": allowlist.allows_host(host, port),
         "role": task.spec.role if task else "",
-        "agent": task.last.route.agent if task and task.attempts else "",
-        **exposure.of_connection(state, action),
+        "agent": task.last_attempt.route.agent if task and task.attempts else "",
+        **exposure.connection_exposure(state, action),
     }
     if isinstance(action, act.Resolve):
         return common
-    is_endpoint = any((host, port) == (endpoint.host, endpoint.port) for endpoint in state.conditions.endpoints)
+    is_endpoint = any((host, port) == (endpoint.host, endpoint.port) for endpoint in state.environment.endpoints)
     return common | {
         "named": common["named"] and action.via != "gateway",
         "address": action.address or "",
-        "address_allowed": allowlist.admits(host, port, action.address) if action.address else bool(action.proxy),
+        "address_allowed": allowlist.allows_address(host, port, action.address)
+        if action.address
+        else bool(action.proxy),
         "upstream": action.upstream or is_endpoint,
         "proxy_named": not action.proxy
-        or _is_named(state.conditions.allow_network, action.proxy.host, action.proxy.port),
+        or _is_named(state.environment.allow_network, action.proxy.host, action.proxy.port),
     }
 
 
 def _is_named(rules: tuple[str, ...], host: str, port: int) -> bool:
-    return any(rule.names(host, port) for rule in reach(rules).rules)
+    return any(rule.names(host, port) for rule in parse_allowlist(rules).rules)
 
 
-def unnamed(
+def unlisted_endpoints(
     rules: tuple[str, ...],
-    endpoint: Endpoint | operator_actions.Timestamp | operator_actions.Upload | operator_actions.Contact,
+    endpoint: Endpoint | operator_actions.Timestamp | operator_actions.Upload | operator_actions.ContactService,
 ) -> list[str]:
     """Return the endpoint's `host:port` and its proxy's, for each that no network rule names."""
-    hops = [Hop(host=endpoint.host, port=endpoint.port), *filter(None, [endpoint.proxy])]
+    hops = [HostPort(host=endpoint.host, port=endpoint.port), *filter(None, [endpoint.proxy])]
     return [authority(hop.host, hop.port) for hop in hops if not _is_named(rules, hop.host, hop.port)]
 
 
-def unnamed_hosts(rules: tuple[str, ...], hosts: tuple[str, ...]) -> list[str]:
+def unlisted_hosts(rules: tuple[str, ...], hosts: tuple[str, ...]) -> list[str]:
     """Return those of a login's hosts, each written as `host:port`, that no network rule names.
 
     A host of the form `*.domain` is named only by a rule with exactly the same text.
@@ -193,28 +197,30 @@ def unnamed_hosts(rules: tuple[str, ...], hosts: tuple[str, ...]) -> list[str]:
 
 def endpoint_facts(rules: tuple[str, ...], endpoint: Endpoint | operator_actions.Timestamp) -> Facts:
     """Return the facts about contacting a model endpoint or a timestamp authority."""
-    return {"host": endpoint.host, "port": endpoint.port, "named": not unnamed(rules, endpoint)}
+    return {"host": endpoint.host, "port": endpoint.port, "named": not unlisted_endpoints(rules, endpoint)}
 
 
-def run_facts(spec: RunSpec, environment: Conditions, skipped: Sequence[str], starter: act.Signature | None) -> Facts:
+def run_facts(
+    spec: RunSpec, environment: RecordedEnvironment, skipped: Sequence[str], starter: act.Signature | None
+) -> Facts:
     """Return the facts about starting or resuming a run. `skipped` names the checks that the operator switched off."""
     rules = environment.allow_network
-    missing = {name for endpoint in environment.endpoints for name in unnamed(rules, endpoint)}
-    missing |= {host for hosts in environment.logins.values() for host in unnamed_hosts(rules, hosts)}
+    missing = {name for endpoint in environment.endpoints for name in unlisted_endpoints(rules, endpoint)}
+    missing |= {host for hosts in environment.logins.values() for host in unlisted_hosts(rules, hosts)}
 
     has_task_without_signals = any(
         task.job == "work" and task.changes != "forbidden" and not task.signals for task in spec.tasks
     )
     return {
         **_sandbox_facts(environment),
-        **exposure.of_run(spec, environment),
+        **exposure.run_exposure(spec, environment),
         "started_by": starter.names[0] if starter else "",
         "skipped_gates": list(skipped),
         "unchecked_tasks": not (spec.gates or spec.read_only) and (spec.open_ended or has_task_without_signals),
         "unmetered_agents": sorted(
             name for name, manifest in spec.real_agents.items() if not manifest.provider or name in environment.logins
         ),
-        "any_network": any(rule.is_everything for rule in reach(rules + environment.allow_index).rules),
+        "any_network": any(rule.is_everything for rule in parse_allowlist(rules + environment.allow_index).rules),
         "unnamed_endpoints": sorted(missing),
         "logins": sorted(environment.logins),
     }
@@ -222,20 +228,20 @@ def run_facts(spec: RunSpec, environment: Conditions, skipped: Sequence[str], st
 
 def _change_facts(state: RunState, task: TaskState) -> Facts:
     """Return the facts about landing or accepting a task's change."""
-    attempt = task.last
+    attempt = task.last_attempt
     candidate = attempt.candidate
     findings = candidate.built.findings if candidate else Findings()
     impact = candidate.built.impact if candidate else Impact()
-    usage_sources = [contributor.usage_source for contributor in (*task.kept, attempt)]
+    usage_sources = [contributor.usage_source for contributor in (*task.kept_iterations, attempt)]
     return {
         **_worker_facts(state, task, attempt.route.agent),
         "model": attempt.model or attempt.route.model or "",
         # The least reliable source counts, and `UsageSource` lists that last.
         "usage_source": max(usage_sources, key=get_args(UsageSource).index),
-        "confined": state.conditions.sandbox.complete,
-        "untrusted_input": exposure.of_change(state, task),
+        "confined": state.environment.sandbox.is_complete,
+        "untrusted_input": exposure.change_exposure(state, task),
         "read_only": task.spec.changes == "forbidden",
-        "checks_passed": cleared(state, task),
+        "checks_passed": has_passed_checks(state, task),
         "checks": list(attempt.passed_checks),
         "files": candidate.built.files if candidate else 0,
         "lines": impact.lines,
@@ -254,9 +260,9 @@ def _change_facts(state: RunState, task: TaskState) -> Facts:
     }
 
 
-def cleared(state: RunState, task: TaskState) -> bool:
+def has_passed_checks(state: RunState, task: TaskState) -> bool:
     """Return whether the task's candidate is on the current tip, and every check on it has passed or is excused."""
-    candidate = task.last.candidate
+    candidate = task.last_attempt.candidate
     if candidate is None or candidate.onto != state.tip or state.earlier_tests_due(task):
         return False
     satisfied = {
@@ -265,9 +271,9 @@ def cleared(state: RunState, task: TaskState) -> bool:
     return satisfied >= {check.name for check in state.checks_for(task)}
 
 
-def promotable(state: RunState, commit: str) -> bool:
+def is_promotable(state: RunState, commit: str) -> bool:
     """Return whether every repository-wide check has passed on exactly this commit."""
-    if state.red:
+    if state.red_checks:
         return False
     candidate = state.promotion.candidate
     if candidate is None:

@@ -8,7 +8,7 @@ from typing import TypeGuard
 
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
-from bernstein.evidence.records.hooks import BEFORE_AN_AGENT
+from bernstein.evidence.records.hooks import EVENTS_BEFORE_AGENT
 from bernstein.evidence.state import RunState, TaskState
 from bernstein.evidence.transitions import require
 
@@ -27,16 +27,16 @@ def _actions_for(
     ]
 
 
-def owed(state: RunState, task: TaskState) -> act.RunHook | None:
+def next_veto_hook(state: RunState, task: TaskState) -> act.RunHook | None:
     """Return the next hook that must allow the task's agent to start or its change to land, if there is one."""
     if not state.spec.hooks or task.phase not in ("ready", "checking"):
         return None
     if task.phase == "ready":
-        base = task.last.route.base
-        required = [action for event in BEFORE_AN_AGENT for action in _actions_for(state, task, event, base)]
+        base = task.last_attempt.route.base
+        required = [action for event in EVENTS_BEFORE_AGENT for action in _actions_for(state, task, event, base)]
     else:
-        assert task.last.candidate
-        built = task.last.candidate.built
+        assert task.last_attempt.candidate
+        built = task.last_attempt.candidate.built
         required = _actions_for(state, task, "pre_merge", built.commit, built.tree)
     passed = {_question(action) for action, result in task.hooks if result.status == "allowed"}
     return next((action for action in required if _question(action) not in passed), None)
@@ -59,21 +59,21 @@ def has_no_veto(action: act.Action) -> TypeGuard[act.RunHook]:
 
 def next_due(state: RunState) -> act.RunHook | None:
     """Return the next queued hook, unless it is already running. Hooks run one at a time, to see events in order."""
-    return state.due_hooks[0] if state.due_hooks and state.due_hooks[0] not in state.open.values() else None
+    return state.due_hooks[0] if state.due_hooks and state.due_hooks[0] not in state.open_permits.values() else None
 
 
-def allowed(state: RunState, action: act.RunHook) -> RunState:
+def apply_allowed(state: RunState, action: act.RunHook) -> RunState:
     """Check that the hook was the next in the queue."""
     require(action == next_due(state), "no such hook was due")
     return state
 
 
-def denied(state: RunState, action: act.RunHook) -> RunState:
+def apply_denied(state: RunState, action: act.RunHook) -> RunState:
     """Check that the hook was the next in the queue, and drop it."""
-    return allowed(state, action)._replace(due_hooks=state.due_hooks[1:])
+    return apply_allowed(state, action)._replace(due_hooks=state.due_hooks[1:])
 
 
-def outcome(state: RunState, action: act.RunHook, event: ev.Outcome) -> RunState:
+def apply_outcome(state: RunState, action: act.RunHook, event: ev.Outcome) -> RunState:
     """Keep a finished hook's result and take it off the queue. A voided hook stays queued, and runs again."""
     if not isinstance(event, ev.HookFinished):
         return state
@@ -82,7 +82,7 @@ def outcome(state: RunState, action: act.RunHook, event: ev.Outcome) -> RunState
     return state._replace(tasks={**state.tasks, action.task: task}, due_hooks=state.due_hooks[1:])
 
 
-def noted(before: RunState, after: RunState, event: ev.Event) -> RunState:
+def with_triggered_hooks(before: RunState, after: RunState, event: ev.Event) -> RunState:
     """Return `after`, with the hooks that this event triggers added to the queue."""
     due: list[act.RunHook] = []
     for task, hook_event, commit in _triggered_events(before, after, event):
@@ -90,9 +90,9 @@ def noted(before: RunState, after: RunState, event: ev.Event) -> RunState:
     return after._replace(due_hooks=(*after.due_hooks, *due)) if due else after
 
 
-def moved(before: RunState, after: RunState, event: ev.Event) -> TaskState | None:
+def task_that_moved(before: RunState, after: RunState, event: ev.Event) -> TaskState | None:
     """Return the task that the event is about, if the event changed that task's phase."""
-    action = event.action if isinstance(event, ev.Decided) else before.open.get(getattr(event, "permit", -1))
+    action = event.action if isinstance(event, ev.Decided) else before.open_permits.get(getattr(event, "permit", -1))
     name = getattr(action, "task", None) or ""
     if name in before.tasks and before.tasks[name].phase != after.tasks[name].phase:
         return after.tasks[name]
@@ -102,18 +102,20 @@ def moved(before: RunState, after: RunState, event: ev.Event) -> TaskState | Non
 def _triggered_events(before: RunState, after: RunState, event: ev.Event) -> Iterator[tuple[TaskState, str, str]]:
     """Yield the hook events that a record triggers: the task, the event's name, and the commit to run hooks on."""
     if isinstance(event, ev.RunResumed):
-        yield from ((task, "task.resume", after.tip) for task in after.work if task.attempts and not task.settled)
-    task = moved(before, after, event)
+        yield from (
+            (task, "task.resume", after.tip) for task in after.work_tasks if task.attempts and not task.is_finished
+        )
+    task = task_that_moved(before, after, event)
     if task is None:
         return
     if task.phase == "running":
-        yield task, "post_spawn", task.last.route.base
-        yield task, "sessionStart", task.last.route.base
+        yield task, "post_spawn", task.last_attempt.route.base
+        yield task, "sessionStart", task.last_attempt.route.base
     if before.tasks[task.spec.id].phase == "running":
-        yield task, "sessionEnd", task.last.route.base
-    if task.phase == "rejected" and task.last not in task.iterations:
-        yield task, "errorOccurred", task.last.route.base
+        yield task, "sessionEnd", task.last_attempt.route.base
+    if task.phase == "rejected" and task.last_attempt not in task.iterations:
+        yield task, "errorOccurred", task.last_attempt.route.base
     if task.phase == "done":
         yield task, "post_merge", after.tip
-    if task.settled:
+    if task.is_finished:
         yield task, "post_task", after.tip

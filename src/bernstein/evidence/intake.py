@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from bernstein.evidence.records.actions import AddTasks, Read
-from bernstein.evidence.records.spec import PLANNING, Task
+from bernstein.evidence.records.actions import AddTasks, ReadAnswer
+from bernstein.evidence.records.spec import PLANNER_TASK_ID, Task
 from bernstein.evidence.state import RunState, TaskState, review_id
 from bernstein.evidence.transitions import require
 
@@ -23,29 +23,31 @@ def _may_join(state: RunState, task: Task) -> bool:
         return False
     if task.ticket:
         return state.intake == "open" and state.spec.backlog
-    reading_plan = any(isinstance(action, Read) and action.task == PLANNING for action in state.open.values())
-    return reading_plan and not state.work
+    reading_plan = any(
+        isinstance(action, ReadAnswer) and action.task == PLANNER_TASK_ID for action in state.open_permits.values()
+    )
+    return reading_plan and not state.work_tasks
 
 
-def joined(state: RunState, tasks: Sequence[TaskState]) -> RunState:
+def with_new_tasks(state: RunState, tasks: Sequence[TaskState]) -> RunState:
     """Return the state with new tasks. Each must have an unused id, and come after every task that it waits for."""
     all_tasks = dict(state.tasks)
     for task in tasks:
         spec = task.spec
         in_order = spec.id not in all_tasks and all(name in all_tasks for name in spec.depends_on + spec.after)
         require(in_order, "the tasks that join the run are not in landing order")
-        all_tasks[spec.id] = task._replace(spec=state.spec.admitted(spec), created=state.now)
+        all_tasks[spec.id] = task._replace(spec=state.spec.with_run_restrictions(spec), created=state.now)
     extended_spec = state.spec.model_copy(update={"tasks": state.spec.tasks + tuple(task.spec for task in tasks)})
     return state._replace(spec=extended_spec, tasks=all_tasks)
 
 
-def added(state: RunState, action: AddTasks) -> RunState:
+def apply_add_tasks(state: RunState, action: AddTasks) -> RunState:
     """Check that the tasks of an allowed `add_tasks` may join the run, and add them."""
     require(all(_may_join(state, task) for task in action.tasks), "no task could join the run at this point")
     require(state.intake == "open" or not (action.last or action.skipped), "the run takes no tickets")
     taken = {task.ticket.file for task in action.tasks if task.ticket}
     skipped = {name: reason for name, reason in {**state.skipped, **action.skipped}.items() if name not in taken}
-    state = joined(state, [TaskState(task) for task in action.tasks])._replace(skipped=skipped)
+    state = with_new_tasks(state, [TaskState(task) for task in action.tasks])._replace(skipped=skipped)
     if action.last:
         # Only a backlog has tickets that must still be filed.
         return state._replace(intake="closed" if state.spec.backlog else "filed")

@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from bernstein.evidence.facts import promotable
+from bernstein.evidence.facts import is_promotable
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.state import Candidate, Failure, Promotion, RunState
@@ -12,11 +12,11 @@ MAX_ROUNDS = 3
 """How many times a run catches up with a user who keeps committing, before it gives up."""
 
 
-def allowed(state: RunState, action: act.RunCheck | act.CatchUp | act.Promote) -> None:
+def apply_allowed(state: RunState, action: act.RunCheck | act.CatchUp | act.Promote) -> None:
     """Check that a step of promotion follows from the earlier ones. The state changes only with its outcome."""
     promotion = state.promotion
     require(state.spec.promote, "the run was to leave the user's branch alone")
-    tasks_ended = state.all_settled and state.intake != "open" and not state.open
+    tasks_ended = state.all_finished and state.intake != "open" and not state.open_permits
     require(tasks_ended, "promotion began before the tasks had ended")
     match action:
         case act.CatchUp():
@@ -32,7 +32,7 @@ def allowed(state: RunState, action: act.RunCheck | act.CatchUp | act.Promote) -
         case act.Promote():
             legal = (
                 promotion.phase in ("pending", "checking")
-                and promotable(state, action.commit)
+                and is_promotable(state, action.commit)
                 and action.ref == state.start.target
             )
         case _:
@@ -40,12 +40,12 @@ def allowed(state: RunState, action: act.RunCheck | act.CatchUp | act.Promote) -
     require(legal, f"{action.kind} does not follow from the promotion's records")
 
 
-def denied(state: RunState, event: ev.Decided) -> RunState:
+def apply_denied(state: RunState, event: ev.Decided) -> RunState:
     """End the promotion as refused, because the policy denied one of its steps."""
     return state._replace(promotion=_refused(state.promotion, "denied", Failure("denied", names=event.rules)))
 
 
-def outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
+def apply_outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
     """Return the state after the outcome of a step of promotion."""
     return state._replace(promotion=_next_promotion(state.promotion, action, event))
 

@@ -12,8 +12,8 @@ from bernstein.evidence.records import statements
 from bernstein.evidence.records.actions import (
     Action,
     Cause,
-    Judge,
     Outbound,
+    ReviewChange,
     Route,
     RunHook,
     SetUp,
@@ -23,8 +23,8 @@ from bernstein.evidence.records.actions import (
     StopReason,
     Verdict,
 )
-from bernstein.evidence.records.commands import Claim, Complete, Post, Progress, Withdraw
-from bernstein.evidence.records.environment import Conditions
+from bernstein.evidence.records.commands import Claim, Complete, PostedTask, Progress, Withdraw
+from bernstein.evidence.records.environment import RecordedEnvironment
 from bernstein.evidence.records.events import (
     AgentExited,
     Answered,
@@ -40,10 +40,10 @@ from bernstein.evidence.records.events import (
 )
 from bernstein.evidence.records.manifest import Provider
 from bernstein.evidence.records.money import Spend
-from bernstein.evidence.records.network import authority, is_name, literal
-from bernstein.evidence.records.spec import SHELL, Check, RunSpec, Task
+from bernstein.evidence.records.network import authority, is_host_name, parse_ip_literal
+from bernstein.evidence.records.spec import SHELL_AGENT, Check, RunSpec, Task
 from bernstein.evidence.records.text import one_line, suggestion
-from bernstein.evidence.transitions import LOST, SETTLED, Phase
+from bernstein.evidence.transitions import FINISHED, UNSUCCESSFUL, Phase
 
 _EMPTY: Mapping[Any, Any] = {}
 """The default of every mapping below. It is shared, which is safe because no state is ever changed in place."""
@@ -60,7 +60,7 @@ class Failure(NamedTuple):
     """The paths or places at fault, or the rules that denied."""
 
 
-class Refused(NamedTuple):
+class DenialKey(NamedTuple):
     """What the policy denied, reduced to a key by which repeats are counted.
 
     A denied connection has a host, and leaves out which task asked for it.
@@ -86,7 +86,11 @@ class Refused(NamedTuple):
     @property
     def flag(self) -> str | None:
         """The command-line flag that would allow the connection, or None if no flag can."""
-        if self.route or "gateway-only" in self.rules or not (self.port and (is_name(self.host) or literal(self.host))):
+        if (
+            self.route
+            or "gateway-only" in self.rules
+            or not (self.port and (is_host_name(self.host) or parse_ip_literal(self.host)))
+        ):
             return None
         if self.rules == ("lethal-trifecta",):
             return "--allow-trifecta REASON"
@@ -139,15 +143,15 @@ class Attempt(NamedTuple):
     answered: Answered | None = None
     held_by: tuple[str, ...] = ()
     """The rules that required an approval."""
-    approvals: tuple[Judge, ...] = ()
-    rejection: Judge | None = None
+    approvals: tuple[ReviewChange, ...] = ()
+    rejection: ReviewChange | None = None
     by_login: bool = False
     """The agent paid with its own login or key, and not through the gateway."""
     open_network: bool = False
     """The agent could reach the whole network."""
     connected: bool = False
     """The agent was allowed to connect to some host."""
-    turned_away: bool = False
+    provider_refusals: bool = False
     """The provider refused one of the agent's calls, and billed nothing for that call."""
     charged: int = 0
     """The micro-dollars that count against the budget: known costs, and estimates where a cost is incomplete."""
@@ -173,7 +177,7 @@ class Attempt(NamedTuple):
         return sum(self.by_model.values(), Spend())
 
     @property
-    def reported(self) -> int | None:
+    def reported_cost(self) -> int | None:
         """The cost that the agent itself reported, where that is used in place of the gateway's figure.
 
         It is used only if the gateway has no cost and the agent can know better. Claude Code, the only agent that
@@ -187,28 +191,28 @@ class Attempt(NamedTuple):
         return max(self.exited.reported_micro_usd, spend.known)
 
     @property
-    def modelless(self) -> bool:
+    def used_no_model(self) -> bool:
         """Whether the attempt is known to have used no model.
 
         That holds for a shell command that reached no host, because a command gets no token for the gateway.
         """
-        return self.route.agent == SHELL and not (self.open_network or self.connected)
+        return self.route.agent == SHELL_AGENT and not (self.open_network or self.connected)
 
     @property
     def usage_source(self) -> UsageSource:
         """Where the figures for tokens and cost come from: the gateway, the agent's own report, or nowhere."""
-        if self.modelless:
+        if self.used_no_model:
             return "observed"
-        if self.reported is not None:
+        if self.reported_cost is not None:
             return "reported"
         return "observed" if self.spend.unpriced < self.spend.calls or self.spend.input_tokens else "unknown"
 
     @property
     def cost(self) -> int | None:
         """The attempt's cost in micro-dollars, or None if it is unknown."""
-        if self.modelless:
+        if self.used_no_model:
             return 0
-        return self.spend.cost if self.reported is None else self.reported
+        return self.spend.cost if self.reported_cost is None else self.reported_cost
 
     @property
     def model(self) -> str | None:
@@ -242,8 +246,8 @@ class TaskState(NamedTuple):
     created: str = ""
     """When the task joined the run. It is empty for a task that was there from the start."""
     finished: str = ""
-    post: Post | None = None
-    payer: str | None = None
+    post: PostedTask | None = None
+    budget_owner: str | None = None
     """For a worker's subtask, the task at the root of its family, whose limits it shares."""
     subtasks: tuple[str, ...] = ()
     """The tasks that share this task's limits."""
@@ -263,13 +267,13 @@ class TaskState(NamedTuple):
 
     def amended(self, **changes: Any) -> Self:
         """Return the task with these changes to the fields of its latest attempt."""
-        return self._replace(attempts=(*self.attempts[:-1], self.last._replace(**changes)))
+        return self._replace(attempts=(*self.attempts[:-1], self.last_attempt._replace(**changes)))
 
     def completes(self, attempt: int) -> bool:
         """Return whether a `complete_task` command names this attempt."""
         return self.completed is not None and self.completed.attempt == attempt
 
-    def dismisses(self, attempt: int) -> bool:
+    def must_stop_agent(self, attempt: int) -> bool:
         """Return whether a command requires this attempt's agent to stop."""
         return self.withdrawn is not None or self.completes(attempt)
 
@@ -278,12 +282,12 @@ class TaskState(NamedTuple):
         return self.phase == "awaiting" or self.claimed
 
     @property
-    def settled(self) -> bool:
+    def is_finished(self) -> bool:
         """Whether the task has reached a final phase."""
-        return self.phase in SETTLED
+        return self.phase in FINISHED
 
     @property
-    def last(self) -> Attempt:
+    def last_attempt(self) -> Attempt:
         """The latest attempt. There must be one."""
         return self.attempts[-1]
 
@@ -296,7 +300,7 @@ class TaskState(NamedTuple):
     def out_of_iterations(self) -> bool:
         return self.spec.node is not None and len(self.iterations) == self.spec.node.max_iterations
 
-    def kept_for(self, number: int) -> list[Attempt]:
+    def kept_iterations_for(self, number: int) -> list[Attempt]:
         """Return the earlier iterations of a loop whose work attempt `number` starts with.
 
         After a conflict that work can no longer land, so the loop begins again from the tip.
@@ -311,25 +315,25 @@ class TaskState(NamedTuple):
         return iterations
 
     @property
-    def kept(self) -> list[Attempt]:
+    def kept_iterations(self) -> list[Attempt]:
         """The iterations of a loop whose work the next attempt starts with."""
-        return self.kept_for(len(self.attempts) + 1)
+        return self.kept_iterations_for(len(self.attempts) + 1)
 
     @property
-    def carried(self) -> tuple[str, str] | None:
+    def carried_change(self) -> tuple[str, str] | None:
         """The base and the change whose merge `until` last judged, and from which a loop's next iteration goes on."""
-        last = next(reversed(self.kept), None)
+        last = next(reversed(self.kept_iterations), None)
         if last and last.candidate and last.collected and last.collected.commit:
             return last.candidate.onto, last.collected.commit
         return None
 
     @property
-    def judgeable(self) -> bool:
+    def is_reviewable(self) -> bool:
         """Whether a person may approve or reject the change now.
 
         That is so while it awaits approval, and also between a signed approval and the checks that follow it.
         """
-        takes_another_approval = self.phase == "queued" and not self.busy and bool(self.last.signatures)
+        takes_another_approval = self.phase == "queued" and not self.busy and bool(self.last_attempt.signatures)
         return (self.phase == "awaiting" or takes_another_approval) and not self.withdrawn
 
     @property
@@ -361,7 +365,7 @@ class RunState(NamedTuple):
     status: Literal["new", "refused", "running", "paused"] | Verdict = "new"
     origin: StartRun | None = None
     """The action that started the run. It is None only before the first record: see `start`."""
-    terms: Conditions | None = None
+    last_start: RecordedEnvironment | None = None
     """The environment of the start or of the latest resume. It is None only before the first record."""
     policy: str | None = None
     """The digest of the policies that judge every action of the run."""
@@ -374,11 +378,11 @@ class RunState(NamedTuple):
 
     If work lands in another order, another task can end up with the same tree and reuse these results.
     """
-    open: Mapping[int, Action] = _EMPTY
+    open_permits: Mapping[int, Action] = _EMPTY
     """The actions whose permits have no outcome yet, by the permit's record number."""
     baseline: Mapping[str, Checked] = _EMPTY
     """The result of each repository-wide check on the base."""
-    red: frozenset[str] = frozenset()
+    red_checks: frozenset[str] = frozenset()
     """The checks that failed on the base, and have not passed on a landed tree since."""
     known_failures: Mapping[str, frozenset[str]] = _EMPTY
     """The tests that fail on the tip, for each red check whose runner names them all."""
@@ -397,7 +401,7 @@ class RunState(NamedTuple):
     set_ups: tuple[tuple[SetUp, SetUpFinished], ...] = ()
     due_hooks: tuple[RunHook, ...] = ()
     """The queue of hooks that cannot veto. Each stays here until it has finished."""
-    denials: Mapping[Refused, int] = _EMPTY
+    denials: Mapping[DenialKey, int] = _EMPTY
     """How many times each thing was denied."""
     abandoned: bool = False
     draining: bool = False
@@ -430,10 +434,10 @@ class RunState(NamedTuple):
         return self.origin
 
     @property
-    def conditions(self) -> Conditions:
+    def environment(self) -> RecordedEnvironment:
         """The run's environment, as of its start or its latest resume."""
-        assert self.terms is not None
-        return self.terms
+        assert self.last_start is not None
+        return self.last_start
 
     @property
     def always_confined(self) -> bool:
@@ -441,7 +445,7 @@ class RunState(NamedTuple):
 
         A cluster is probed again at each resume, and may confine more than it did before.
         """
-        return self.conditions.sandbox.complete and not self.was_unconfined
+        return self.environment.sandbox.is_complete and not self.was_unconfined
 
     @property
     def tip(self) -> str:
@@ -454,19 +458,19 @@ class RunState(NamedTuple):
 
     @property
     def out_of_budget(self) -> bool:
-        return self.conditions.budget is not None and self.spent >= self.conditions.budget
+        return self.environment.budget is not None and self.spent >= self.environment.budget
 
     @property
-    def all_settled(self) -> bool:
-        return all(task.settled for task in self.tasks.values())
+    def all_finished(self) -> bool:
+        return all(task.is_finished for task in self.tasks.values())
 
     @property
-    def work(self) -> list[TaskState]:
+    def work_tasks(self) -> list[TaskState]:
         """The tasks other than the planner and the reviewers."""
         return [task for task in self.tasks.values() if task.spec.job == "work"]
 
     @property
-    def halt(self) -> StopReason | None:
+    def halt_reason(self) -> StopReason | None:
         """The reason why no further agent may start, if there is one."""
         if self.regression:
             return "regression"
@@ -486,9 +490,9 @@ class RunState(NamedTuple):
             raise UsageError(f'run {self.run_id} has no task "{one_line(name)}". {suggestion(name, self.tasks)}')
         return self.tasks[name]
 
-    def family(self, name: str) -> list[TaskState]:
+    def tasks_sharing_limits(self, name: str) -> list[TaskState]:
         """Return all tasks that share this task's limits, starting with the task that those limits belong to."""
-        root = self.tasks[self.tasks[name].payer or name]
+        root = self.tasks[self.tasks[name].budget_owner or name]
         return [root, *(self.tasks[other] for other in root.subtasks)]
 
     def review_of(self, task: TaskState, check: str) -> TaskState | None:
@@ -505,23 +509,23 @@ class RunState(NamedTuple):
 
     def approval_statement(self, log: str, task: TaskState) -> bytes:
         """Return the text that a person signs to approve the task's latest change."""
-        route = task.last.route
-        collected = task.last.collected
+        route = task.last_attempt.route
+        collected = task.last_attempt.collected
         assert collected
         change = (route.base, collected.commit or "", collected.patch_sha256 or "")
-        return statements.of_approval(log, self.run_id, task.spec.id, route.attempt, *change)
+        return statements.approval_statement(log, self.run_id, task.spec.id, route.attempt, *change)
 
     def with_task(self, task: TaskState) -> Self:
         """Return the state with this task in place of the one with the same id."""
         return self._replace(tasks={**self.tasks, task.spec.id: task})
 
-    def denied(self, denial: Refused) -> Self:
+    def with_denial(self, denial: DenialKey) -> Self:
         """Return the state with one more denial counted."""
         return self._replace(denials={**self.denials, denial: self.denials.get(denial, 0) + 1})
 
     def signals_of(self, task: TaskState) -> tuple[Check, ...]:
         """Return the task's completion signals, and the check from the manifest of its latest agent, if any."""
-        agent_check = self.spec.agent_checks().get(task.last.route.agent) if task.spec.job == "work" else None
+        agent_check = self.spec.agent_checks().get(task.last_attempt.route.agent) if task.spec.job == "work" else None
         return (*task.spec.signals, agent_check) if agent_check else task.spec.signals
 
     def checks_for(self, task: TaskState) -> tuple[Check, ...]:
@@ -529,7 +533,7 @@ class RunState(NamedTuple):
 
         A candidate that changes nothing skips the repository-wide checks, because they have already run on that tree.
         """
-        candidate = task.last.candidate
+        candidate = task.last_attempt.candidate
         checks = self.signals_of(task) + (self.spec.gates if candidate and candidate.built.files else ())
         # Reviews come last, so that a model is asked only about work that has passed everything else.
         return tuple(sorted(checks, key=lambda check: check.kind == "review"))
@@ -538,11 +542,11 @@ class RunState(NamedTuple):
     def comparable_suites(self) -> list[Check]:
         """The test suites for which it is known which tests pass on the tip."""
         suites = (check for check in self.spec.gates if check.kind == "tests")
-        return [check for check in suites if check.name not in self.red or check.name in self.known_failures]
+        return [check for check in suites if check.name not in self.red_checks or check.name in self.known_failures]
 
     def earlier_tests_due(self, task: TaskState) -> list[Check]:
         """Return the suites that must still be run with their tests as they were before the task's change."""
-        candidate = task.last.candidate
+        candidate = task.last_attempt.candidate
         if candidate is None or candidate.built.earlier_tests is None:
             return []
         done = {result.name for result in candidate.earlier_results}
@@ -560,13 +564,13 @@ class RunState(NamedTuple):
 
     def excuses(self, task: TaskState, result: Checked) -> bool:
         """Return whether a failed result is no worse than the failure that the run inherited from its base."""
-        if result.name not in self.red or result.status in ("error", "missing", "set_up"):
+        if result.name not in self.red_checks or result.status in ("error", "missing", "set_up"):
             return False
         if known := self.known_failures.get(result.name):
             return bool(result.failures) and known.issuperset(result.failures)
         if result.status == "no_tests":
             # A new project has no tests yet. That is excused only while another task could still write some.
-            return any(not other.settled and other.spec.id != task.spec.id for other in self.work)
+            return any(not other.is_finished and other.spec.id != task.spec.id for other in self.work_tasks)
         return True
 
     def start_commit(self, task: TaskState) -> str:
@@ -588,21 +592,21 @@ def attempt_ref(run_id: str, task: str, attempt: int) -> str:
     return f"refs/bernstein/attempts/{run_id}/{task}/{attempt}"
 
 
-def is_lost(task: TaskState) -> bool:
+def counts_as_failure(task: TaskState) -> bool:
     """Return whether a task counts as a failure of the run. A cancelled task is no longer wanted, so it does not."""
-    return task.phase in LOST and not (task.withdrawn and task.withdrawn.kind == "cancel_task")
+    return task.phase in UNSUCCESSFUL and not (task.withdrawn and task.withdrawn.kind == "cancel_task")
 
 
-def verdict(state: RunState) -> Verdict:
+def final_status(state: RunState) -> Verdict:
     """Return the status with which the run must be sealed."""
-    if any(is_lost(task) and task.spec.job != "review" for task in state.tasks.values()):
+    if any(counts_as_failure(task) and task.spec.job != "review" for task in state.tasks.values()):
         return "failed"
-    if state.red and state.work:
+    if state.red_checks and state.work_tasks:
         return "failed"
     return "unpromoted" if state.promotion.phase == "refused" else "done"
 
 
-def begin(run_id: str, spec: RunSpec) -> RunState:
+def initial_state(run_id: str, spec: RunSpec) -> RunState:
     """Return a run's state before its first record."""
-    tasks = {task.id: TaskState(spec.admitted(task)) for task in spec.tasks}
+    tasks = {task.id: TaskState(spec.with_run_restrictions(task)) for task in spec.tasks}
     return RunState(run_id, spec, tasks, intake="open" if spec.backlog or spec.api else "filed")

@@ -3,16 +3,16 @@
 from typing import Any
 
 from bernstein.evidence import baseline, early_checks
-from bernstein.evidence.exposure import is_open, untrusted_input
-from bernstein.evidence.facts import by_starter, cleared, is_repeated
-from bernstein.evidence.hooks import owed
+from bernstein.evidence.exposure import has_open_network, untrusted_input
+from bernstein.evidence.facts import has_passed_checks, is_by_starter, is_repeated_approval
+from bernstein.evidence.hooks import next_veto_hook
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.manifest import Provider
 from bernstein.evidence.records.money import Spend, Usage
-from bernstein.evidence.records.spec import SHELL
+from bernstein.evidence.records.spec import SHELL_AGENT
 from bernstein.evidence.state import Attempt, Candidate, Failure, RunState, TaskState
-from bernstein.evidence.transitions import LOST, SETTLED, IllegalEventError, Phase, require, require_move
+from bernstein.evidence.transitions import FINISHED, UNSUCCESSFUL, IllegalEventError, Phase, require, require_move
 
 
 def _task_of(state: RunState, action: act.Action) -> TaskState:
@@ -25,11 +25,11 @@ def _task_of(state: RunState, action: act.Action) -> TaskState:
 def _move(state: RunState, task: TaskState, trigger: str, to: Phase, **changes: Any) -> RunState:
     """Move a task to a phase, if the transition table allows it, and apply `changes` to the task's other fields."""
     require_move(task.spec.id, task.phase, trigger, to)
-    finished = state.now if to in SETTLED else ""
+    finished = state.now if to in FINISHED else ""
     return state.with_task(task._replace(phase=to, finished=finished, **changes))
 
 
-def allowed(state: RunState, action: act.Action) -> RunState:
+def apply_allowed(state: RunState, action: act.Action) -> RunState:
     """Check that an allowed action is the task's legal next step, and return the state once it has been decided."""
     task = _task_of(state, action)
     name = task.spec.id
@@ -39,11 +39,11 @@ def allowed(state: RunState, action: act.Action) -> RunState:
         require(task.withdrawn, f"task {name} was not withdrawn")
         return _move(state, task, "drop", "withdrawn", successor_base=state.start_commit(task))
     # The agent of a withdrawn task takes time to stop, and the files that it leaves still get their lineage.
-    winds_down = isinstance(action, act.CallModel | act.Collect | act.Read)
+    winds_down = isinstance(action, act.CallModel | act.Collect | act.ReadAnswer)
     require(winds_down or not task.withdrawn, f"task {name} was withdrawn")
     if isinstance(action, act.Block):
         require(action.by in task.spec.depends_on, f"task {name} does not depend on {action.by}")
-        require(state.tasks[action.by].phase in LOST, f"task {action.by} has not failed")
+        require(state.tasks[action.by].phase in UNSUCCESSFUL, f"task {action.by} has not failed")
         return _move(state, task, "block", "blocked", blocked_by=action.by, successor_base=state.start_commit(task))
     number = len(task.attempts) + 1 if isinstance(action, act.Route) else len(task.attempts)
     require(number and getattr(action, "attempt", None) == number, f"{action.kind} names another attempt of {name}")
@@ -54,20 +54,20 @@ def allowed(state: RunState, action: act.Action) -> RunState:
         case act.Route():
             return _move(state, task, "route", "pending", busy=True, attempts=(*task.attempts, Attempt(action)))
         case act.Spawn():
-            by_login = action.agent in state.conditions.logins
+            by_login = action.agent in state.environment.logins
             task = task.amended(
-                spawn=action, began=state.now, by_login=by_login, open_network=is_open(state.conditions)
+                spawn=action, began=state.now, by_login=by_login, open_network=has_open_network(state.environment)
             )
             return _move(state, task, "spawn", "running", busy=True)
         case act.Accept():
             return _move(state._replace(streak=0), task, "accept", "no_changes", successor_base=state.tip)
-        case act.Judge(kind="approve"):
+        case act.ReviewChange(kind="approve"):
             require(bool(action.signature) == bool(state.start.signature), "the run's approvals must all be signed")
-            require(not by_starter(state, action), "the one who started the run cannot approve its work")
-            require(not is_repeated(task, action), "this person had approved the change already")
-            task = task.amended(approvals=(*task.last.approvals, action), candidate=None)
+            require(not is_by_starter(state, action), "the one who started the run cannot approve its work")
+            require(not is_repeated_approval(task, action), "this person had approved the change already")
+            task = task.amended(approvals=(*task.last_attempt.approvals, action), candidate=None)
             return _move(state, task._replace(arrived=state.records), "approve", "queued")
-        case act.Judge():
+        case act.ReviewChange():
             return _move(state, task.amended(rejection=action, failure=Failure("rejected")), "reject", "rejected")
         case act.Retry():
             return _move(state, task, "retry", "pending", retry_base=action.base, claim=None)
@@ -88,19 +88,19 @@ def _follows_from_records(state: RunState, task: TaskState, action: act.Action) 
         return (
             all(state.tasks[name].phase in ("done", "no_changes") for name in task.spec.depends_on)
             and not task.out_of_iterations
-            and task.spec.is_command == (action.agent == SHELL)
+            and task.spec.is_command == (action.agent == SHELL_AGENT)
             and action.base in state.commits
             and action.agent in state.spec.agents
         )
-    attempt = task.last
+    attempt = task.last_attempt
     prepared = attempt.prepared
     collected = attempt.collected
     built = attempt.candidate.built if attempt.candidate else None
     if isinstance(action, act.Spawn | act.Land):
-        require(not owed(state, task), "a hook has not allowed it")
+        require(not next_veto_hook(state, task), "a hook has not allowed it")
     match action:
         case act.RunHook():
-            return action == owed(state, task)
+            return action == next_veto_hook(state, task)
         case act.Spawn():
             as_routed = (action.agent, action.base) == (attempt.route.agent, attempt.route.base)
             return (
@@ -108,10 +108,10 @@ def _follows_from_records(state: RunState, task: TaskState, action: act.Action) 
             )
         case act.Collect():
             return action.base == attempt.route.base and task.spec.job == "work"
-        case act.Read():
+        case act.ReadAnswer():
             return task.spec.job != "work"
-        case act.Judge():
-            return task.judgeable and collected is not None and action.patch_sha256 == collected.patch_sha256
+        case act.ReviewChange():
+            return task.is_reviewable and collected is not None and action.patch_sha256 == collected.patch_sha256
         case act.Merge():
             return collected is not None and (action.onto, action.change) == (state.tip, collected.commit)
         case act.RunCheck(purpose="earlier_tests"):
@@ -127,15 +127,15 @@ def _follows_from_records(state: RunState, task: TaskState, action: act.Action) 
             require(
                 attempt.approvals or not (needs_approval or weakened or attempt.held_by), "the change was not approved"
             )
-            require(attempt.signatures or "regulated" not in state.conditions.profiles, "nobody signed the change")
+            require(attempt.signatures or "regulated" not in state.environment.profiles, "nobody signed the change")
             on_tip = (action.ref, action.old_tip) == (state.start.branch, state.tip)
-            return on_tip and built is not None and action.tree == built.tree and cleared(state, task)
+            return on_tip and built is not None and action.tree == built.tree and has_passed_checks(state, task)
         case act.Accept():
-            return built is not None and not built.files and cleared(state, task)
+            return built is not None and not built.files and has_passed_checks(state, task)
     return True
 
 
-def denied(state: RunState, event: ev.Decided) -> RunState:
+def apply_denied(state: RunState, event: ev.Decided) -> RunState:
     """Return the state after the policy denied a task's step: the task waits for approval, or its attempt fails."""
     task = _task_of(state, event.action)
     if isinstance(event.action, act.Route):
@@ -150,7 +150,7 @@ def denied(state: RunState, event: ev.Decided) -> RunState:
     return _move(state, task.amended(failure=failure), "denied", "rejected")
 
 
-def outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
+def apply_outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
     """Return the state after the outcome of a task's step."""
     task = _task_of(state, action)
     if isinstance(action, act.CallModel) and isinstance(event, ev.ModelCalled):
@@ -159,40 +159,40 @@ def outcome(state: RunState, action: act.Action, event: ev.Outcome) -> RunState:
     match action, event:
         case act.Route(), ev.Voided():
             return state.with_task(task._replace(attempts=task.attempts[:-1]))
-        case act.Collect() | act.Read() | act.Merge() | act.RunCheck() | act.RunHook() | act.Land(), ev.Voided():
+        case act.Collect() | act.ReadAnswer() | act.Merge() | act.RunCheck() | act.RunHook() | act.Land(), ev.Voided():
             return state.with_task(task)
         case act.Route(), ev.Prepared():
             return _move(state, task.amended(prepared=event), event.TYPE, "ready")
         case act.Spawn(), ev.AgentExited():
             task = task.amended(exited=event, ended=state.now)
             # The budget is also charged whatever the agent reports beyond the calls that the gateway metered.
-            unmetered = max((task.last.reported or 0) - task.last.charged, 0)
-            task = task.amended(charged=task.last.charged + unmetered)
+            unmetered = max((task.last_attempt.reported_cost or 0) - task.last_attempt.charged, 0)
+            task = task.amended(charged=task.last_attempt.charged + unmetered)
             state = _with_rate_limit(state, state.spec.agents[action.agent].provider, event.retry_at)
             return _move(state._replace(spent=state.spent + unmetered), task, event.TYPE, "exited")
         case act.Collect(), ev.Collected():
             task = task.amended(collected=event)._replace(arrived=state.records)
             return _move_unless_failed(state, task, event, "queued", _snapshot_failure(state, task, event))
-        case act.Read(), ev.Answered():
+        case act.ReadAnswer(), ev.Answered():
             return _move_unless_failed(
                 state, task.amended(answered=event), event, "no_changes", _answer_failure(task, event)
             )
         case act.Merge(), ev.Merged():
             task = task.amended(
-                candidate=Candidate(action.onto, event), speculative=early_checks.merged(state, task, event)
+                candidate=Candidate(action.onto, event), speculative=early_checks.after_merge(state, task, event)
             )
             return _move(state, task, event.TYPE, "checking")
         case act.Merge(), ev.Conflicted():
             return _move_unless_failed(state, task, event, "queued", Failure("conflict", names=event.paths))
-        case act.RunCheck(), ev.Checked() if task.last.candidate and event.name == action.name:
-            return _apply_check_result(state, task, task.last.candidate, action, event)
+        case act.RunCheck(), ev.Checked() if task.last_attempt.candidate and event.name == action.name:
+            return _apply_check_result(state, task, task.last_attempt.candidate, action, event)
         case act.RunHook(), ev.HookFinished():
             veto = None if event.status == "allowed" else Failure("hook", event.output)
             return _move_unless_failed(
                 state, task._replace(hooks=(*task.hooks, (action, event))), event, task.phase, veto
             )
-        case act.Land(), ev.Landed() if task.last.candidate:
-            state, task = baseline.landed(state, task)
+        case act.Land(), ev.Landed() if task.last_attempt.candidate:
+            state, task = baseline.apply_landing(state, task)
             state = state._replace(commits=(*state.commits, event.commit), tip_tree=action.tree, streak=0, strikes={})
             new_taints = dict.fromkeys(untrusted_input(state, task), len(state.commits) - 1)
             state = state._replace(tainted={**new_taints, **state.tainted})
@@ -215,17 +215,17 @@ def _apply_check_result(
         # A change may rightly alter what tests expect, so this result fails no attempt. It is a fact for the policy.
         candidate = candidate._replace(earlier_results=(*candidate.earlier_results, event))
         return _move(state, task.amended(candidate=candidate), event.TYPE, "checking")
-    speculative = early_checks.checked(state, action, event)
+    speculative = early_checks.after_check(state, action, event)
     signal_kinds = {check.kind for check in task.spec.signals if check.name == event.name}
     if "review" in signal_kinds and event.status == "passed":
         review = state.review_of(task, event.name)
-        answered = review.last.answered if review and review.attempts else None
+        answered = review.last_attempt.answered if review and review.attempts else None
         require(answered and answered.result == "approves", "no reviewer approved it")
     failure = None
     if event.status != "passed" and not state.excuses(task, event):
         loop_goes_on = "until" in signal_kinds and event.status != "error"
         failure = Failure("until" if loop_goes_on else "check", event.output, event)
-        if state.spec.breaker and event.name in state.baseline and event.name not in state.red:
+        if state.spec.breaker and event.name in state.baseline and event.name not in state.red_checks:
             state = state._replace(strikes={**state.strikes, event.name: state.strikes.get(event.name, 0) + 1})
     task = task.amended(speculative=speculative, candidate=candidate._replace(results=(*candidate.results, event)))
     return _move_unless_failed(state, task, event, "checking", failure)
@@ -233,7 +233,7 @@ def _apply_check_result(
 
 def _answer_failure(task: TaskState, answered: ev.Answered) -> Failure | None:
     """Return why a planner's or a reviewer's attempt failed, or None if its answer is usable."""
-    exited = task.last.exited
+    exited = task.last_attempt.exited
     assert exited
     if answered.result != "unusable":
         return None
@@ -244,7 +244,7 @@ def _answer_failure(task: TaskState, answered: ev.Answered) -> Failure | None:
 
 def _snapshot_failure(state: RunState, task: TaskState, collected: ev.Collected) -> Failure | None:
     """Return why an attempt's snapshot cannot go on to be merged and checked, or None if it can."""
-    exited = task.last.exited
+    exited = task.last_attempt.exited
     assert exited
     if exited.cause:
         return Failure(exited.cause, exited.detail or exited.output)
@@ -256,9 +256,11 @@ def _snapshot_failure(state: RunState, task: TaskState, collected: ev.Collected)
         return Failure("conflict_markers", names=collected.conflict_markers)
     if not collected.files and exited.refusal:
         return Failure(exited.refusal, exited.detail)
-    posted_subtasks = any(member.post and member.post.parent == task.spec.id for member in state.family(task.spec.id))
+    posted_subtasks = any(
+        member.post and member.post.parent == task.spec.id for member in state.tasks_sharing_limits(task.spec.id)
+    )
     # A subtask inherits its parent's signals. Those passed before the subtask began, so they do not show any work.
-    judged_by_signals = task.spec.signals and not task.payer
+    judged_by_signals = task.spec.signals and not task.budget_owner
     if not (collected.files or posted_subtasks or judged_by_signals) and task.spec.changes == "required":
         return Failure("no_changes", exited.detail or exited.output)
     return None
@@ -278,7 +280,7 @@ def _apply_model_call(state: RunState, task: TaskState, action: act.CallModel, c
     if call.status == 200 and (call.usage or call.cost_micro_usd != 0):
         state = state._replace(dearest=max(state.dearest or 0, charge))
     state = _with_rate_limit(state, action.endpoint.provider, call.retry_at)
-    attempt = _with_usage(task.last._replace(charged=task.last.charged + charge), call)
+    attempt = _with_usage(task.last_attempt._replace(charged=task.last_attempt.charged + charge), call)
     return _move(state, task, call.TYPE, "running", attempts=(*task.attempts[:-1], attempt))
 
 
@@ -286,7 +288,7 @@ def _with_usage(attempt: Attempt, call: ev.ModelCalled) -> Attempt:
     """Return the attempt with a call's tokens and cost added under the model that answered."""
     if call.usage is None and call.cost_micro_usd == 0:
         # A refused call says nothing about which model did the work, or about what the work cost.
-        return attempt._replace(turned_away=True)
+        return attempt._replace(provider_refusals=True)
     usage = call.usage or Usage()
     spend = Spend(
         calls=1,
@@ -300,10 +302,10 @@ def _with_usage(attempt: Attempt, call: ev.ModelCalled) -> Attempt:
     return attempt._replace(by_model={**attempt.by_model, call.model: total})
 
 
-def resumed(state: RunState) -> RunState:
+def apply_resume(state: RunState) -> RunState:
     """Drop what may have gone stale while no engine ran: unused cards, candidates that no ref protects, and results."""
     for task in list(state.tasks.values()):
-        if task.attempts and task.last.speculative and not task.settled:
+        if task.attempts and task.last_attempt.speculative and not task.is_finished:
             task = task.amended(speculative=None)
             state = state.with_task(task)
         if task.phase == "ready":

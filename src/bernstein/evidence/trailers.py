@@ -2,8 +2,8 @@
 
 from bernstein.evidence.state import Attempt
 
-OF_THE_RUN = ("Run", "Log", "Checkpoint")
-OF_AN_ATTEMPT = ("Task", "Attempt", "Agent", "Model", "Prompt-SHA256", "Checks", "Approved-By")
+RUN_TRAILERS = ("Run", "Log", "Checkpoint")
+ATTEMPT_TRAILERS = ("Task", "Attempt", "Agent", "Model", "Prompt-SHA256", "Checks", "Approved-By")
 
 
 def attempt_trailers(attempt: Attempt) -> dict[str, str]:
@@ -19,4 +19,4 @@ def attempt_trailers(attempt: Attempt) -> dict[str, str]:
         attempt.approved_by,
     )
     # A line break in a value would begin another trailer.
-    return {name: " ".join(value.split()) for name, value in zip(OF_AN_ATTEMPT, values, strict=True)}
+    return {name: " ".join(value.split()) for name, value in zip(ATTEMPT_TRAILERS, values, strict=True)}

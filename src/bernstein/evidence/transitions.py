@@ -26,13 +26,13 @@ Phase = Literal[
     "withdrawn",  # cancelled, failed or blocked by a command
 ]
 
-LOST: frozenset[Phase] = frozenset({"failed", "blocked", "withdrawn"})
+UNSUCCESSFUL: frozenset[Phase] = frozenset({"failed", "blocked", "withdrawn"})
 """The final phases of a task that delivered nothing. They block the tasks that depend on it."""
-SETTLED: frozenset[Phase] = LOST | {"done", "no_changes"}
+FINISHED: frozenset[Phase] = UNSUCCESSFUL | {"done", "no_changes"}
 """All final phases."""
 _DROP: dict[str, tuple[Phase, ...]] = {"drop": ("withdrawn",)}
 
-TABLE: dict[Phase, dict[str, tuple[Phase, ...]]] = {
+TRANSITIONS: dict[Phase, dict[str, tuple[Phase, ...]]] = {
     "pending": {
         "route": ("pending",),
         "attempt.prepared": ("ready",),
@@ -95,4 +95,6 @@ def require(condition: object, message: str) -> None:
 
 def require_move(task: str, phase: Phase, trigger: str, to: Phase) -> None:
     """Raise `IllegalEventError` unless the table lets this trigger move a task from `phase` to `to`."""
-    require(to in TABLE.get(phase, {}).get(trigger, ()), f"{trigger} cannot happen to task {task}, which is {phase}")
+    require(
+        to in TRANSITIONS.get(phase, {}).get(trigger, ()), f"{trigger} cannot happen to task {task}, which is {phase}"
+    )

@@ -14,12 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bernstein.api.projection import Board
+from bernstein.api.projection import RunProjection
 from bernstein.config import tickets
 from bernstein.engine.control import socket as control
-from bernstein.engine.effects.backlog import locked, move, place_of
+from bernstein.engine.effects.backlog import lock_backlog, move, ticket_path
 from bernstein.engine.operator.continuity import checked_writer
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.operator.signing import user_name
 from bernstein.engine.run_ids import BACKLOG_RUN
 from bernstein.errors import UsageError
@@ -123,7 +123,7 @@ class Backlog:
 
         async def apply_with_permit() -> None:
             edit = EditBacklog.model_validate({name: one_line(text) for name, text in action.items()})
-            async with Desk(checked_writer(self.store)).effect(edit) as permit:
+            async with OperatorGate(checked_writer(self.store)).effect(edit) as permit:
                 permit.redeem()
                 effect()
 
@@ -165,27 +165,27 @@ class Backlog:
         if not title.strip():
             raise UsageError("a ticket needs a title. Say what to do.")
         Repository.open(self._root)  # raises outside a git repository, where a ticket could never run
-        with locked(self._root):
+        with lock_backlog(self._root):
             return self._add(title, description, fields)
 
     def add_once(self, title: str, description: str, fields: dict[str, Any]) -> str | None:
         """Write a new ticket unless a task has `fields["id"]` already. Return that task's status, or else None."""
         Repository.open(self._root)
-        with locked(self._root):
+        with lock_backlog(self._root):
             if (status := self.status_of(fields["id"])) is None:
                 self._add(title, description, dict(fields))
         return status
 
-    def status_of(self, task_id: str, projection: Board | None = None) -> str | None:
+    def status_of(self, task_id: str, projection: RunProjection | None = None) -> str | None:
         """Return the status of the task with this id, or None if there has never been one.
 
         The log is searched too, because it knows of posted tasks and of tickets whose files are gone.
         """
         if row := next((row for row in self.listing() if row["id"] == task_id), None):
             return str(row["status"])
-        projection = projection or Board(self._root)
-        projection.sound()
-        found = projection.look_for(task_id)
+        projection = projection or RunProjection(self._root)
+        projection.verified_view()
+        found = projection.find_task(task_id)
         return task_status(found[1]) if found else None
 
     def _add(self, title: str, description: str, fields: dict[str, Any]) -> Row:
@@ -217,7 +217,7 @@ class Backlog:
             raise UsageError(f"--backlog {path}: there is no such file.")
         claims_path = path.resolve() if path else self._claims_path
         with contextlib.ExitStack() as held_locks:
-            held_locks.enter_context(locked(self._root))
+            held_locks.enter_context(lock_backlog(self._root))
             if claims_path.parent != self._root / tickets.BACKLOG:  # that folder is locked already
                 held_locks.enter_context(locks.lock_directory(claims_path.parent, write=True))
             rows = _read_claims(claims_path)
@@ -254,18 +254,19 @@ class Backlog:
     def unfinished_run(self) -> RunState | None:
         """Return the backlog's latest run, unless that run is sealed."""
         markers = (
-            files.read_if_present(folder / BACKLOG_RUN, 100) for folder in (self.store.outside, self.store.runtime)
+            files.read_if_present(folder / BACKLOG_RUN, 100)
+            for folder in (self.store.external_folder, self.store.runtime)
         )
         run_id = next(filter(None, markers), b"").decode(errors="replace")
         if not (run_id and self.store.has_log()):
             return None
         log = self.store.index()
-        state = loading.fold_from(log, run_id).state if run_id in log.runs else None
+        state = loading.load_for_resume_from(log, run_id).state if run_id in log.runs else None
         return state if state and not state.sealed else None
 
     def release(self, name: str) -> None:
         """Put a claimed or failed ticket back among the open ones."""
-        with locked(self._root):
+        with lock_backlog(self._root):
             rows = {row["id"]: row for row in self._ticket_rows("failed", "unmerged", "claimed")}
             if name not in rows:
                 raise UsageError(f'no ticket "{one_line(name)}" is claimed or has failed. {suggestion(name, rows)}')
@@ -287,13 +288,13 @@ class Backlog:
 
         self._apply({"kind": "release_ticket", "ticket": name}, move_and_unclaim)
 
-    def give_up(self, run: RunState) -> None:
+    def abandon_run(self, run: RunState) -> None:
         """Abandon a run, and reopen every ticket that it had claimed."""
-        with control.without_engine(self.store, run.run_id) as journal, locked(self._root):
+        with control.without_engine(self.store, run.run_id) as journal, lock_backlog(self._root):
             if not run.abandoned:
                 asyncio.run(control.abandon(journal))
-            for task in run.work:
-                if task.spec.ticket and (file := place_of(self._root, task.spec.ticket, "claimed")).exists():
+            for task in run.work_tasks:
+                if task.spec.ticket and (file := ticket_path(self._root, task.spec.ticket, "claimed")).exists():
                     self._reopen(task.spec.id, file)
-            for folder in (self.store.outside, self.store.runtime):
+            for folder in (self.store.external_folder, self.store.runtime):
                 (folder / BACKLOG_RUN).unlink(missing_ok=True)

@@ -28,10 +28,12 @@ class Journal(Protocol):
 
     async def record(self, *events: Event) -> None: ...
 
-    async def ask(self, actor: str, action: A, seen: Facts | None = None) -> Permit[A] | Denial: ...
+    async def request_permit(
+        self, actor: str, action: A, observed_facts: Facts | None = None
+    ) -> Permit[A] | Denial: ...
 
-    async def ask_unless(
-        self, too_soon: Callable[[RunState], bool], actor: str, action: A, seen: Facts
+    async def request_permit_unless(
+        self, must_wait: Callable[[RunState], bool], actor: str, action: A, seen: Facts
     ) -> Permit[A] | Denial | None: ...
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from bernstein.crypto.canonical import sha256
-from bernstein.evidence.budget import purses
+from bernstein.evidence.budget import budgets_for
 from bernstein.evidence.records.actions import CallModel, Facts, Spawn
 from bernstein.evidence.records.events import ModelCalled
 from bernstein.evidence.records.file_secrets import masked
@@ -29,7 +29,7 @@ from bernstein.gateway.providers.requests import (
 from bernstein.gateway.relay import relay_reply
 from bernstein.gateway.upstream import UpstreamError
 from bernstein.identity.cards import Grant
-from bernstein.identity.tokens import covers_model, token_fault
+from bernstein.identity.tokens import covers_model, why_token_invalid
 from bernstein.net.backoff import Backoff
 from bernstein.policy.gate import Denial, Permit
 from bernstein.scheduler.reservations import must_wait
@@ -113,9 +113,9 @@ class ModelCallHandler:
             BadRequestError: The request is malformed or too large.
         """
         gateway = self._gateway
-        open_actions = gateway.journal.state.open.values()
+        open_actions = gateway.journal.state.open_permits.values()
         live_token_ids = {action.token_id for action in open_actions if isinstance(action, Spawn)}
-        fault = token_fault(presented_token(headers, query), self._grant, gateway.keys, live_token_ids)
+        fault = why_token_invalid(presented_token(headers, query), self._grant, gateway.keys, live_token_ids)
         body = masked(await connection.read_body(keep=fault is None), gateway.redactor.file_secrets)
         # A request with a bad token is not parsed, but the policy gate still records its denial.
         request = ModelRequest(b"", "") if fault else await self._parse(route, body)
@@ -163,7 +163,7 @@ class ModelCallHandler:
         """
         gateway, caller, grant = self._gateway, self._caller, self._grant
         redact = gateway.redactor.text
-        is_budgeted = any(purses(gateway.journal.state, grant.task)) and not fault and not route.only_counts_tokens
+        is_budgeted = any(budgets_for(gateway.journal.state, grant.task)) and not fault and not route.only_counts_tokens
         reserved = self._estimate_cost(request.model, self._usage_to_reserve(request)) if is_budgeted else None
         action = CallModel(
             task=grant.task,
@@ -182,7 +182,7 @@ class ModelCallHandler:
         while not caller.closed:
             # The event is read before asking, so that a release in between is not missed.
             released = gateway.reservation_released
-            verdict = await gateway.journal.ask_unless(
+            verdict = await gateway.journal.request_permit_unless(
                 lambda state: is_budgeted and must_wait(state, action), caller.actor, action, facts
             )
             if verdict:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from bernstein.evidence.records.actions import CallModel
 from bernstein.evidence.records.environment import Endpoint
-from bernstein.evidence.records.operator_actions import Probe
+from bernstein.evidence.records.operator_actions import ProbeEndpoint
 from bernstein.gateway.providers.endpoints import Account
 from bernstein.gateway.providers.registry import PROVIDERS
 from bernstein.net.outbound import httpx_options, tls_context
@@ -73,7 +73,7 @@ class Upstreams:
         action = permit.redeem()
         return self._send(action.endpoint, action.route + query, {**headers, "content-type": "application/json"}, body)
 
-    def list_models(self, permit: Permit[Probe]) -> AbstractAsyncContextManager[UpstreamReply]:
+    def list_models(self, permit: Permit[ProbeEndpoint]) -> AbstractAsyncContextManager[UpstreamReply]:
         """Ask the endpoint that the permit names for its models, which tests the key at no cost."""
         endpoint = permit.redeem().endpoint
         path, headers = PROVIDERS[endpoint.provider].model_list_request(subscription=endpoint.pays == "subscription")

@@ -10,7 +10,7 @@ from pathlib import Path
 from bernstein.evidence.records.text import escape_path, unescape_path
 from bernstein.git import folders
 from bernstein.git.command import Git, GitError
-from bernstein.git.repository import Entry, Repository
+from bernstein.git.repository import Repository, TreeEntry
 
 FILE_NAME = ".gitattributes"
 _MAX_FILE_BYTES = 100 * 2**20
@@ -23,19 +23,19 @@ def is_attributes_file(path: str) -> bool:
     return path.rpartition("/")[2].lower() == FILE_NAME
 
 
-def listed(paths: Iterable[str]) -> bytes:
+def nul_separated(paths: Iterable[str]) -> bytes:
     """Encode escaped paths as the input of a git command that has the options `-z --stdin`."""
     return b"".join(unescape_path(path) + b"\0" for path in paths)
 
 
-def quoted(path: bytes) -> bytes:
+def c_quoted(path: bytes) -> bytes:
     """Put a path in C-style quotes, for a git command that reads one path from each line."""
     return b'"' + re.sub(rb'[\0-\x1f"\\]', lambda match: b"\\%03o" % match[0][0], path) + b'"'
 
 
 def filters_of(git: Git, paths: Iterable[str], *options: str) -> dict[str, str]:
     """Return the name of the filter of each path that has one. `options` go to `git check-attr`."""
-    fields = git.raw("check-attr", *options, "-z", "--stdin", "filter", stdin=listed(paths)).split(b"\0")
+    fields = git.raw("check-attr", *options, "-z", "--stdin", "filter", stdin=nul_separated(paths)).split(b"\0")
     return {
         escape_path(path): os.fsdecode(value)
         for path, value in zip(fields[:-1:3], fields[2::3], strict=True)
@@ -52,14 +52,14 @@ def filter_lines(filters: Mapping[str, str]) -> bytes:
     lines = []
     for path, name in filters.items():
         pattern = re.sub(rb"[\\*?\[]", rb"\\\g<0>", unescape_path(path))
-        lines.append(quoted(b"/" + pattern) + b" filter=" + os.fsencode(name) + b"\n")
+        lines.append(c_quoted(b"/" + pattern) + b" filter=" + os.fsencode(name) + b"\n")
         if len(lines[-1]) > _MAX_LINE_BYTES:
             raise GitError("add", f"the name of a filtered file is too long: {path[:200]}")
     return b"".join(lines)
 
 
 @contextmanager
-def laid_out(repo: Repository, entries: Mapping[str, Entry]) -> Iterator[Path]:
+def attributes_folder(repo: Repository, entries: Mapping[str, TreeEntry]) -> Iterator[Path]:
     """Yield a temporary folder that holds only the `.gitattributes` files among these entries.
 
     The folder's path needs no shell quoting, because it becomes part of a merge driver's command.
@@ -78,7 +78,12 @@ def laid_out(repo: Repository, entries: Mapping[str, Entry]) -> Iterator[Path]:
         for path, oid in files.items():
             # An untrusted tree can hold any name, including "..".
             stays_inside = ".." not in Path(path).parts and (folder / path).is_relative_to(folder)
-            if stays_inside and oid in contents and (target := folders.inside(folder, path)) and not target.is_dir():
+            if (
+                stays_inside
+                and oid in contents
+                and (target := folders.path_inside(folder, path))
+                and not target.is_dir()
+            ):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 target.write_bytes(contents[oid])
         yield folder

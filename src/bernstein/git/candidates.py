@@ -1,15 +1,19 @@
 """Builds a run's merge commits without a work tree."""
 
-from bernstein.evidence.records.actions import CatchUp, Foresee, Merge
+from bernstein.evidence.records.actions import CatchUp, Merge, MergeSpeculatively
 from bernstein.git.content_rules import Conflict
 from bernstein.git.merges import differences
-from bernstein.git.work_trees import Built, Workshop
+from bernstein.git.work_trees import BuiltCommit, WorkTrees
 from bernstein.policy.gate import Permit
 
 
 def merge(
-    work_trees: Workshop, permit: Permit[Merge | Foresee | CatchUp], message: str, *, repeatable: bool = False
-) -> Built | Conflict:
+    work_trees: WorkTrees,
+    permit: Permit[Merge | MergeSpeculatively | CatchUp],
+    message: str,
+    *,
+    repeatable: bool = False,
+) -> BuiltCommit | Conflict:
     """Merge the permitted change as the user's git would, and commit the result.
 
     With `repeatable`, a merge that depends on the user's configuration counts as a conflict, because a verifier has no
@@ -22,8 +26,8 @@ def merge(
     tree = rules.merge(action.onto, action.change)
     if isinstance(tree, Conflict):
         return tree
-    is_configured = rules.has_own_attributes or rules.config.merging()
+    is_configured = rules.has_own_attributes or rules.config.merge_settings()
     if repeatable and is_configured and (paths := differences(work_trees.repo, action.onto, action.change, tree)):
         return Conflict(paths)
     parents = [action.onto, action.change] if isinstance(action, CatchUp) else [action.onto]
-    return Built(work_trees.commit(tree, parents, message, "Bernstein"), tree)
+    return BuiltCommit(work_trees.commit(tree, parents, message, "Bernstein"), tree)

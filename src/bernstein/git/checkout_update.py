@@ -27,8 +27,8 @@ from bernstein.errors import BernsteinError
 from bernstein.evidence.records.actions import Promote
 from bernstein.evidence.records.text import escape_path, unescape_path
 from bernstein.git import attributes, folders
-from bernstein.git.command import Git, GitError, identity
-from bernstein.git.repository import Change
+from bernstein.git.command import Git, GitError, author_env
+from bernstein.git.repository import TreeChange
 from bernstein.git.user_config import UserConfig
 from bernstein.system import disk, locks
 
@@ -38,11 +38,11 @@ _UNFINISHED_OPERATIONS = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pic
 _INDEX_REFUSALS = ("would be overwritten", "resolve your current index", "needs merge", "not uptodate")
 
 
-class InTheWayError(BernsteinError):
+class UserWorkInTheWayError(BernsteinError):
     """The update would destroy the user's work, so nothing was changed."""
 
 
-class LockedError(InTheWayError):
+class LockedError(UserWorkInTheWayError):
     """Another git process holds a lock, perhaps only for a moment."""
 
 
@@ -65,7 +65,7 @@ class CheckoutUpdate:
         self._ref_journal = self._staging / "moving-ref"
 
     @contextlib.contextmanager
-    def exclusively(self) -> Iterator[None]:
+    def lock(self) -> Iterator[None]:
         """Lock out other runs' promotions, and recover from any promotion that was interrupted."""
         descriptor = os.open(self._git_dir, os.O_RDONLY)
         try:
@@ -86,9 +86,9 @@ class CheckoutUpdate:
         """
         for name, operation in _UNFINISHED_OPERATIONS.items():
             if (self._git_dir / name).exists():
-                raise InTheWayError(f"You have not concluded your {operation}.")
+                raise UserWorkInTheWayError(f"You have not concluded your {operation}.")
         if not self._index.exists():
-            raise InTheWayError("The branch's files were never checked out.")
+            raise UserWorkInTheWayError("The branch's files were never checked out.")
         self._take_index_lock()
         try:
             changes = self._repo.diff(action.expected, action.commit)
@@ -104,7 +104,7 @@ class CheckoutUpdate:
         finally:
             self._recover()
 
-    def move_branch_alone(self, action: Promote) -> None:
+    def move_branch_only(self, action: Promote) -> None:
         """Move a branch that is not checked out. The caller must hold `lock()`."""
         try:
             self._staging.mkdir()
@@ -138,7 +138,7 @@ class CheckoutUpdate:
         except FileNotFoundError:
             return False
 
-    def _stage(self, action: Promote, changes: Sequence[Change]) -> None:
+    def _stage(self, action: Promote, changes: Sequence[TreeChange]) -> None:
         """Have git write the new files and the new index into the staging folder (step 1)."""
         self._new.mkdir(parents=True)
         for copy in (self._new_index, self._old_index):
@@ -146,15 +146,15 @@ class CheckoutUpdate:
         locations = {"GIT_DIR": self._git_dir, "GIT_WORK_TREE": self._new, "GIT_INDEX_FILE": self._new_index}
         git = replace(self._repo.git, cwd=self._new).with_env({name: str(path) for name, path in locations.items()})
         git = self._config.with_filters(git, "smudge")
-        code, _, stderr = git.attempt("read-tree", "-m", "-u", action.expected, action.commit)
+        code, _, stderr = git.run_unchecked("read-tree", "-m", "-u", action.expected, action.commit)
         if code > 0 and any(refusal in stderr for refusal in _INDEX_REFUSALS):
-            raise InTheWayError(f"Your staged changes are in the way: {stderr}")
+            raise UserWorkInTheWayError(f"Your staged changes are in the way: {stderr}")
         if code:
             raise GitError("read-tree", stderr or "it was killed.")
         if self._config.filters:
             self._apply_previous_filters(git, changes)
 
-    def _apply_previous_filters(self, staging: Git, changes: Sequence[Change]) -> None:
+    def _apply_previous_filters(self, staging: Git, changes: Sequence[TreeChange]) -> None:
         """Smudge staged files with the checkout's filter, where the new commit gives them a different filter or none.
 
         The run may have removed the filter's rule, or the rule may be uncommitted. The file was still stored through
@@ -170,7 +170,7 @@ class CheckoutUpdate:
             ):
                 staged.write_bytes(self._repo.git.raw("cat-file", "--filters", f"--path={_os_path(path)}", oids[path]))
 
-    def _plan_replacements(self, changes: Sequence[Change]) -> dict[str, tuple[str | None, str | None]]:
+    def _plan_replacements(self, changes: Sequence[TreeChange]) -> dict[str, tuple[str | None, str | None]]:
         """Return the old and the new fingerprint of each file to replace. None stands for no file.
 
         Raises:
@@ -198,7 +198,9 @@ class CheckoutUpdate:
             raise _overwrite_error(blocking)
         return plan
 
-    def _tracked_and_edited(self, changes: Sequence[Change], plan: Mapping[str, object]) -> tuple[set[str], set[str]]:
+    def _tracked_and_edited(
+        self, changes: Sequence[TreeChange], plan: Mapping[str, object]
+    ) -> tuple[set[str], set[str]]:
         """Return the planned paths that the index tracks, and those that have uncommitted edits."""
         rows = self._repo.git.text("ls-files", "-z", "-v", "--cached", "--modified").split("\0")
         tags = [(row[0], row[2:]) for row in rows if row[2:] in plan]
@@ -261,7 +263,7 @@ class CheckoutUpdate:
 
     def _move_in(self, source: Path, name: str) -> bool:
         """Move a file into the checkout. Return False if anything but empty folders is in its place."""
-        target = folders.inside(self._root, name)
+        target = folders.path_inside(self._root, name)
         if target and _is_folder(target) and not any(_files_below(target)):
             folders.remove(target)
         if target is None or os.path.lexists(target):
@@ -280,8 +282,8 @@ class CheckoutUpdate:
         """Update the refs in one transaction (step 4). If git refuses, put the old index back."""
         self._ref_journal.write_bytes(os.fsencode(f"{action.ref} {action.expected} {action.commit}"))
         updates = "".join(f"update {ref} {value}\n" for ref, value in values.items())
-        git = self._repo.git.with_env(identity("Bernstein"))
-        code, _, stderr = git.attempt(
+        git = self._repo.git.with_env(author_env("Bernstein"))
+        code, _, stderr = git.run_unchecked(
             "update-ref", "--no-deref", "-m", "bernstein", "--stdin", stdin=os.fsencode(updates)
         )
         if code < 0:
@@ -316,7 +318,7 @@ class CheckoutUpdate:
         changed_by_user |= {_os_path(change.path) for change in self._repo.diff(expected, self._repo.head())}
         names = [name for name in files if name not in changed_by_user]
         for name in names:
-            if partial := folders.inside(self._root, str(Path(name).with_name(_PARTIAL))):
+            if partial := folders.path_inside(self._root, str(Path(name).with_name(_PARTIAL))):
                 partial.unlink(missing_ok=True)
             if files[name] and _fingerprint(self._root, name) == files[name] and self._was_placed(name):
                 _move(self._root / name, self._new / name)
@@ -343,9 +345,11 @@ def _os_path(path: str) -> str:
     return os.fsdecode(unescape_path(path))
 
 
-def _overwrite_error(names: Sequence[str]) -> InTheWayError:
+def _overwrite_error(names: Sequence[str]) -> UserWorkInTheWayError:
     shown = ", ".join(escape_path(os.fsencode(name)) for name in sorted(set(names))[:20])
-    return InTheWayError(f"These files or edits of yours would be overwritten: {shown}. Commit or move them first.")
+    return UserWorkInTheWayError(
+        f"These files or edits of yours would be overwritten: {shown}. Commit or move them first."
+    )
 
 
 def _is_folder(path: Path) -> bool:
@@ -359,7 +363,7 @@ def _files_below(folder: Path) -> Iterator[Path]:
 
 def _fingerprint(root: Path, name: str) -> str | None:
     """Return a string that changes with the file's type, executable bit or content. Return None if there is no file."""
-    path = folders.inside(root, name)
+    path = folders.path_inside(root, name)
     if path is None or not os.path.lexists(path) or _is_folder(path):
         return None
     mode = path.lstat().st_mode

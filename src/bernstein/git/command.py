@@ -65,7 +65,7 @@ def bare_env() -> dict[str, str]:
     }
 
 
-def identity(author: str) -> dict[str, str]:
+def author_env(author: str) -> dict[str, str]:
     """Return the variables that make a commit name this author and Bernstein, and never the operator."""
     return {
         "GIT_AUTHOR_NAME": author,
@@ -121,7 +121,7 @@ class Git:
             preexec_fn=_file_limit(self.file_bytes) if self.file_bytes else None,
         )
 
-    def attempt(self, *args: str, stdin: bytes = b"", timeout_s: float | None = None) -> tuple[int, bytes, str]:
+    def run_unchecked(self, *args: str, stdin: bytes = b"", timeout_s: float | None = None) -> tuple[int, bytes, str]:
         """Run git, and return its exit code, standard output and standard error.
 
         Raises:
@@ -144,7 +144,7 @@ class Git:
         Raises:
             GitError: The exit code was not 0.
         """
-        code, stdout, stderr = self.attempt(*args, stdin=stdin)
+        code, stdout, stderr = self.run_unchecked(*args, stdin=stdin)
         if code:
             raise GitError(args[0], stderr or f"it ended with code {code}.")
         return stdout
@@ -153,15 +153,15 @@ class Git:
         """Run git like `raw`, and return its output as text without the final newline."""
         return os.fsdecode(self.raw(*args, stdin=stdin)).removesuffix("\n")
 
-    def answer(self, *args: str) -> str | None:
+    def text_or_none(self, *args: str) -> str | None:
         """Run a command whose exit code 1 means "no". Return None for that code, and otherwise the output."""
-        code, stdout, stderr = self.attempt(*args)
+        code, stdout, stderr = self.run_unchecked(*args)
         if code not in (0, 1):
             raise GitError(args[0], stderr)
         return None if code else os.fsdecode(stdout).removesuffix("\n")
 
     @contextmanager
-    def dialogue(self, *args: str) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+    def open_pipes(self, *args: str) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         """Start git, and yield the pipes to its standard input and from its standard output."""
         with self._start(args) as process:
             assert process.stdin

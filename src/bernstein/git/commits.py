@@ -10,9 +10,9 @@ from typing import NamedTuple
 from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.text import escape_path, one_line, unescape_path
-from bernstein.evidence.trailers import OF_AN_ATTEMPT, OF_THE_RUN
+from bernstein.evidence.trailers import ATTEMPT_TRAILERS, RUN_TRAILERS
 from bernstein.git.command import GitError
-from bernstein.git.repository import Change, Repository
+from bernstein.git.repository import Repository, TreeChange
 
 EVERY_BRANCH = ("--ignore-missing", "HEAD", "--branches", "--remotes", "--tags", "--glob=refs/bernstein/evidence")
 """The `git rev-list` arguments that select every branch, tag and evidence ref."""
@@ -23,7 +23,7 @@ _TRAILER = re.compile(
     r"^([ \t*>-]*+)Bernstein-([A-Z0-9-]++)[ \t]*+:(.*+(?:\n\1[ \t]++(?![*>-]|Bernstein-)\S.*+)*+)",
     re.MULTILINE | re.IGNORECASE,
 )
-_CANONICAL_NAMES = {name.lower(): name for name in OF_THE_RUN + OF_AN_ATTEMPT}
+_CANONICAL_NAMES = {name.lower(): name for name in RUN_TRAILERS + ATTEMPT_TRAILERS}
 
 
 def with_trailers(subject: str, run_id: str, log: str, checkpoint: bytes, extra: Mapping[str, object]) -> str:
@@ -98,13 +98,13 @@ def in_range(repo: Repository, revision_range: str) -> list[Commit]:
     return list_commits(repo, f"^{ends[base]}", f"{ends[head or 'HEAD']}")
 
 
-def own_changes(repo: Repository, commit: Commit) -> list[Change]:
+def own_changes(repo: Repository, commit: Commit) -> list[TreeChange]:
     """Return the changes that a commit makes to its first parent, or to the empty tree if it has none."""
     base = commit.parents[0] if commit.parents else repo.git.text("hash-object", "-t", "tree", "--stdin")
     return repo.diff(base, commit.id)
 
 
-class Line(NamedTuple):
+class BlameLine(NamedTuple):
     """One line of a file, with the commit that last changed it."""
 
     number: int
@@ -114,7 +114,7 @@ class Line(NamedTuple):
     text: str
 
 
-def blame(repo: Repository, commit: str, path: str) -> list[Line]:
+def blame(repo: Repository, commit: str, path: str) -> list[BlameLine]:
     """Return each line of a file at this commit, as `git blame` attributes it."""
     options = ("--line-porcelain", "--no-textconv", "--no-ignore-revs-file")
     try:
@@ -130,12 +130,12 @@ def blame(repo: Repository, commit: str, path: str) -> list[Line]:
         name = next(field[9:] for field in fields if field.startswith(b"filename "))
         name = name[1:-1].decode("unicode_escape").encode("latin-1") if name.startswith(b'"') else name
         origin, _, number, *_ = fields[0].decode().split()
-        lines.append(Line(int(number), origin, escape_path(name), row[1:].decode(errors="replace")))
+        lines.append(BlameLine(int(number), origin, escape_path(name), row[1:].decode(errors="replace")))
         fields = []
     return lines
 
 
-class Version(NamedTuple):
+class FileVersion(NamedTuple):
     """A file as one commit left it."""
 
     commit: Commit
@@ -144,7 +144,7 @@ class Version(NamedTuple):
     """None if the commit deleted the file."""
 
 
-def versions_of(repo: Repository, path: Path, after: str | None = None) -> list[Version]:
+def versions_of(repo: Repository, path: Path, after: str | None = None) -> list[FileVersion]:
     """Return the commits under HEAD that changed the file, newest first, leaving out `after` and its ancestors."""
     selection = ["--ignore-missing", "HEAD", *([f"^{after}"] if after else [])]
     git = repo.git.with_env({"GIT_LITERAL_PATHSPECS": "1"})
@@ -153,6 +153,6 @@ def versions_of(repo: Repository, path: Path, after: str | None = None) -> list[
     for entry in git.raw("rev-list", *options, *selection, "--", str(path)).decode(errors="replace").split("\0")[1:]:
         header, _, message = entry.partition("\n")
         time, commit, *parents = header.split()
-        code, data, _ = git.attempt("cat-file", "blob", f"{commit}:{path}")
-        versions.append(Version(Commit(commit, tuple(parents), message), int(time), None if code else sha256(data)))
+        code, data, _ = git.run_unchecked("cat-file", "blob", f"{commit}:{path}")
+        versions.append(FileVersion(Commit(commit, tuple(parents), message), int(time), None if code else sha256(data)))
     return versions

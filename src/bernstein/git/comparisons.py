@@ -7,14 +7,14 @@ from itertools import takewhile
 
 from bernstein.git.attributes import is_attributes_file
 from bernstein.git.command import Git
-from bernstein.git.repository import DIFF, Change, Repository, read_changes
+from bernstein.git.repository import DIFF, Repository, TreeChange, read_changes
 
 
 @dataclass(frozen=True)
 class Comparison:
     """The differences between two trees."""
 
-    changes: list[Change]
+    changes: list[TreeChange]
     lines: int
     """The number of lines added plus the number removed."""
     binary: int

@@ -13,7 +13,7 @@ from pathlib import Path
 from bernstein.evidence.records.text import escape_path, unescape_path
 from bernstein.git import attributes
 from bernstein.git.command import Git, GitError
-from bernstein.git.repository import Entry
+from bernstein.git.repository import TreeEntry
 from bernstein.git.user_config import UserConfig
 
 _MAX_REPORTED_BYTES = 2**20
@@ -63,28 +63,28 @@ class ContentRules:
         """Return a git for this work tree that has the user's attributes, but no filter or merge driver."""
         return replace(self._git, cwd=folder).with_env({"GIT_WORK_TREE": str(folder), "GIT_INDEX_FILE": str(index)})
 
-    def storing(self, folder: Path, index: Path) -> Git:
+    def git_for_add(self, folder: Path, index: Path) -> Git:
         """Return a git like `git_in` that also has the settings that `git add` follows in the user's checkout."""
-        return self.git_in(folder, index).with_config(self.config.storing())
+        return self.git_in(folder, index).with_config(self.config.add_settings())
 
     def with_filters_for(self, git: Git, filters: Mapping[str, str], git_dir: Path) -> Git:
         """Return a git that stores these paths through these filters, whatever the work tree's attributes say."""
         return self.config.with_filters(self._with_attributes(git, git_dir, attributes.filter_lines(filters)), "clean")
 
     @contextmanager
-    def git_for(self, entries: Mapping[str, Entry]) -> Iterator[Git]:
+    def git_for(self, entries: Mapping[str, TreeEntry]) -> Iterator[Git]:
         """Yield a git that has the attributes of the tree with these entries."""
-        with attributes.laid_out(self.config.repo, entries) as folder:
+        with attributes.attributes_folder(self.config.repo, entries) as folder:
             yield self.git_in(folder, folder / ".git")
 
-    def fill(self, folder: Path, index: Path, tree: str) -> list[str]:
+    def write_files(self, folder: Path, index: Path, tree: str) -> list[str]:
         """Write the tree's files into an empty folder, and return the paths that went through a filter."""
         git = self.git_in(folder, index)
         if not self.on_decrypted:
             git.raw("read-tree", "--reset", "-u", tree)
             return []
         self.config.with_filters(git, "smudge").raw("read-tree", "--reset", "-u", tree)
-        decrypted_mark(index).touch()
+        decrypted_marker(index).touch()
         entries = self.config.repo.entries(tree, sizes=True)
         filtered = attributes.filters_of(git, entries)
         files_by_oid = {
@@ -103,7 +103,7 @@ class ContentRules:
 
     def merge(self, ours: str, theirs: str) -> str | Conflict:
         """Return the tree that the user's `git merge` would give with `ours` checked out, or the conflict."""
-        settings = self.config.merging()
+        settings = self.config.merge_settings()
         if not settings:
             # Attributes matter only for a file that both sides changed, and most merges have no such file.
             result, merged_files = _merge_tree(self._unconfigured_git, ours, theirs)
@@ -116,7 +116,7 @@ class ContentRules:
             return result
         with self.git_for(entries) as git:
             # `merge.renormalize` needs the filters.
-            filtering = self.config.with_filters(git.with_config(self.config.storing()), "clean")
+            filtering = self.config.with_filters(git.with_config(self.config.add_settings()), "clean")
             return _merge_tree(self.config.with_merge_drivers(filtering), ours, theirs)[0]
 
     def merged_tree(self, ours: str, theirs: str) -> str:
@@ -126,14 +126,16 @@ class ContentRules:
         return result
 
 
-def decrypted_mark(index: Path) -> Path:
+def decrypted_marker(index: Path) -> Path:
     """Return the path of a marker file, which exists if this index's work tree was given decrypted files."""
     return index.with_name("decrypted")
 
 
 def _merge_tree(git: Git, ours: str, theirs: str) -> tuple[str | Conflict, bool]:
     """Run `git merge-tree`. Return the tree or the conflict, and whether git merged the content of any file."""
-    code, stdout, stderr = git.attempt("merge-tree", "--write-tree", "-z", "--name-only", "--messages", ours, theirs)
+    code, stdout, stderr = git.run_unchecked(
+        "merge-tree", "--write-tree", "-z", "--name-only", "--messages", ours, theirs
+    )
     if code not in (0, 1) or not stdout:
         raise GitError("merge-tree", stderr)
     result, _, messages = stdout.partition(b"\0\0")

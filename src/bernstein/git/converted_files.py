@@ -29,7 +29,7 @@ def only_converted(repo: Repository, commit: str, paths: Sequence[str]) -> set[s
         if entry is None or file.is_symlink() or not file.is_file():
             continue
         if path not in filters:
-            is_same = git.attempt("hash-object", "--", name)[1].decode().strip() == entry.oid
+            is_same = git.run_unchecked("hash-object", "--", name)[1].decode().strip() == entry.oid
         elif (recorded := stats.get(path)) and unescape_path(path) not in staged:
             current = file.stat()
             is_same = current.st_mtime_ns == recorded.mtime_ns and recorded.size in (0, current.st_size % 2**32)

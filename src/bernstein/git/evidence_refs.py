@@ -5,13 +5,13 @@ import re
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.actions import Seal
 from bernstein.evidence.records.operator_actions import KeepEvidence
-from bernstein.git.command import identity
+from bernstein.git.command import author_env
 from bernstein.git.commits import with_trailers
 from bernstein.git.repository import Repository
-from bernstein.log.bundle import header_of
+from bernstein.log.bundle import read_header
 from bernstein.policy.gate import Permit
 
-FILE = "bundle.jsonl"
+BUNDLE_FILE = "bundle.jsonl"
 FETCH = "git fetch origin 'refs/bernstein/*:refs/bernstein/*'"
 
 
@@ -20,17 +20,17 @@ def evidence_ref(run_id: str) -> str:
     return f"refs/bernstein/evidence/{run_id}"
 
 
-def keep(permit: Permit[Seal | KeepEvidence], repo: Repository, run_id: str, bundle: bytes) -> str:
+def store_bundle(permit: Permit[Seal | KeepEvidence], repo: Repository, run_id: str, bundle: bytes) -> str:
     """Commit a run's bundle to its evidence ref, and return the commit.
 
     A bundle that is stored again, under newer keys, becomes a child of the last commit, so pushing it needs no force.
     """
     permit.redeem()
-    checkpoint = header_of(bundle, run_id).checkpoint
-    git = repo.git.with_env(identity("Bernstein"))
+    checkpoint = read_header(bundle, run_id).checkpoint
+    git = repo.git.with_env(author_env("Bernstein"))
     previous = repo.resolve(evidence_ref(run_id))
     blob = git.text("hash-object", "-w", "--no-filters", "--stdin", stdin=bundle)
-    tree = git.text("mktree", stdin=f"100644 blob {blob}\t{FILE}\n".encode())
+    tree = git.text("mktree", stdin=f"100644 blob {blob}\t{BUNDLE_FILE}\n".encode())
     # The message has a landed commit's trailers, so a rollback of the log shows even if the run landed nothing.
     message = with_trailers(f"Evidence of run {run_id}", run_id, checkpoint.partition("\n")[0], checkpoint.encode(), {})
     parents = ["-p", previous] if previous else []
@@ -39,14 +39,14 @@ def keep(permit: Permit[Seal | KeepEvidence], repo: Repository, run_id: str, bun
     return commit
 
 
-def kept(repo: Repository, run_id: str, limit: int) -> bytes | None:
+def read_bundle(repo: Repository, run_id: str, limit: int) -> bytes | None:
     """Return the unverified bytes of a run's bundle, or None if the repository has no bundle for that run.
 
     Raises:
         EvidenceError: The bundle is larger than `limit` bytes.
     """
     commit = repo.resolve(evidence_ref(run_id)) if re.fullmatch(r"\w[\w-]{0,63}", run_id, re.ASCII) else None
-    entry = repo.entries(commit).get(FILE) if commit else None
+    entry = repo.entries(commit).get(BUNDLE_FILE) if commit else None
     if entry is None or entry.mode != "100644":
         return None
     if int(repo.git.text("cat-file", "-s", entry.oid)) > limit:

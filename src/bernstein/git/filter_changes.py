@@ -8,7 +8,7 @@ from pathlib import Path
 from bernstein.evidence.records.text import unescape_path
 from bernstein.git import attributes
 from bernstein.git.content_rules import ContentRules
-from bernstein.git.repository import Change
+from bernstein.git.repository import TreeChange
 from bernstein.git.user_config import UserConfig
 
 _WORD = re.compile(r"[\w@+./-]+")
@@ -16,7 +16,7 @@ _MODULE = re.compile(r"(?:(?<![\w-])-m|\bimport|\bfrom)\s+(\w+)")
 _MAX_SCRIPT_BYTES = 2**20
 
 
-def needing_approval(rules: ContentRules, old: str, new: str, changes: Sequence[Change]) -> list[str]:
+def paths_needing_approval(rules: ContentRules, old: str, new: str, changes: Sequence[TreeChange]) -> list[str]:
     """Return the paths that lose a filter, and the changed files that a filter or a merge driver may run."""
     paths = list(_changed_programs(rules.config, changes)) if rules.config.commands else []
     if attribute_files := [change.path for change in changes if attributes.is_attributes_file(change.path)]:
@@ -48,7 +48,7 @@ def _drops_a_filter(old: str, new: str) -> bool:
     )
 
 
-def _changed_programs(config: UserConfig, changes: Sequence[Change]) -> Iterator[str]:
+def _changed_programs(config: UserConfig, changes: Sequence[TreeChange]) -> Iterator[str]:
     """Yield the changed paths that a filter's or driver's command names, directly or through a script that it names."""
     root = config.repo.root
     commands = "\n".join(config.commands)

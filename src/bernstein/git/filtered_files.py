@@ -13,13 +13,13 @@ from functools import cache
 from pathlib import Path
 
 from bernstein.errors import BernsteinError
-from bernstein.evidence.records.file_secrets import SHORTEST, secrets_in
+from bernstein.evidence.records.file_secrets import MIN_SECRET_LENGTH, secrets_in
 from bernstein.evidence.records.text import unescape_path
 from bernstein.git import attributes, folders
 from bernstein.git.command import Git
-from bernstein.git.content_rules import ContentRules, decrypted_mark
+from bernstein.git.content_rules import ContentRules, decrypted_marker
 from bernstein.git.index_stats import IndexStat, index_stats
-from bernstein.git.repository import Entry
+from bernstein.git.repository import TreeEntry
 from bernstein.git.work_trees import WorkTree
 
 Scrub = Callable[[str, Path], list[str]]
@@ -40,7 +40,7 @@ def may_be_converted(rules: ContentRules, tree: WorkTree, changed: Mapping[str, 
     return (
         rules.has_own_attributes
         or bool(rules.config.filters)
-        or "core.autocrlf" in rules.config.storing()
+        or "core.autocrlf" in rules.config.add_settings()
         or any(map(attributes.is_attributes_file, changed))
         or attributes.FILE_NAME.encode() in tree.index.read_bytes()
     )
@@ -96,7 +96,7 @@ def prepare(
             )
     # Git rereads any file that is as new as the index, and would convert content that is already in its stored form.
     unchanged = (changed.keys() - edited.keys() | unedited.keys()) - newly_filtered.keys()
-    git.raw("update-index", "-z", "--assume-unchanged", "--stdin", stdin=attributes.listed(unchanged))
+    git.raw("update-index", "-z", "--assume-unchanged", "--stdin", stdin=attributes.nul_separated(unchanged))
     to_store = {name: filters[name] for name in (*files, *newly_filtered) if filters.get(name) in rules.config.filters}
     for name in newly_filtered.keys() & to_store.keys():
         os.utime(newly_filtered[name], (0, 0))
@@ -123,9 +123,9 @@ def _is_untouched(path: Path, recorded: IndexStat | None) -> bool:
     )
 
 
-def _plain_file(tree: WorkTree, name: str, entry: Entry) -> Path | None:
+def _plain_file(tree: WorkTree, name: str, entry: TreeEntry) -> Path | None:
     """Return the entry's path in the work tree if a regular file is there, and otherwise None."""
-    path = folders.inside(tree.files, os.fsdecode(unescape_path(name)))
+    path = folders.path_inside(tree.files, os.fsdecode(unescape_path(name)))
     return path if entry.mode.startswith("100") and path and not path.is_symlink() and path.is_file() else None
 
 
@@ -151,7 +151,7 @@ class _FilteredFileCheck:
         rules: ContentRules,
         git_before: Git,
         tree: WorkTree,
-        stored: Mapping[str, Entry],
+        stored: Mapping[str, TreeEntry],
         filters: Mapping[str, str],
         stats: Mapping[str, IndexStat],
         tree_before: str,
@@ -161,7 +161,7 @@ class _FilteredFileCheck:
         self._git_before = git_before
         self._stored_entries = stored
         self._filters = filters
-        self._is_decrypted = decrypted_mark(tree.index).exists()
+        self._is_decrypted = decrypted_marker(tree.index).exists()
         self._deleted = [name for name, entry in stored.items() if not _plain_file(tree, name, entry)]
         self._tree = tree
         self._stats = stats
@@ -193,9 +193,9 @@ class _FilteredFileCheck:
 
     def check(self, git: Git, files: Mapping[str, Path]) -> None:
         """Refuse files that cannot be stored safely, and replace each copy of a stored form with its clear form."""
-        lines = b"".join(attributes.quoted(unescape_path(name)) + b"\n" for name in files)
+        lines = b"".join(attributes.c_quoted(unescape_path(name)) + b"\n" for name in files)
         # These ids are for the line endings that git would store. A file that git cannot convert fails in `git add`.
-        converted = git.attempt("hash-object", "--stdin-paths", stdin=lines)[1].decode().split()
+        converted = git.run_unchecked("hash-object", "--stdin-paths", stdin=lines)[1].decode().split()
         converted_ids = dict(zip(files, converted, strict=False))
         sources = {entry.oid: name for name, entry in self._stored_entries.items()}
         for name, path in files.items():
@@ -250,7 +250,7 @@ class _FilteredFileCheck:
         path = _plain_file(self._tree, source, self._stored_entries[source])
         untouched = path and _is_untouched(path, self._stats.get(source))
         clear = (path.read_bytes() if path and untouched else self._forms(source)[1] or b"").strip()
-        whole = [clear] if len(clear) >= SHORTEST or (clear and source in self._deleted) else []
+        whole = [clear] if len(clear) >= MIN_SECRET_LENGTH or (clear and source in self._deleted) else []
         return [*whole, *secrets_in(clear[:_MAX_SCANNED_BYTES])]
 
     def _edited_error(self, name: str) -> FilteredFileError:

@@ -35,7 +35,7 @@ def remove(path: Path) -> None:
     path.rmdir()
 
 
-def disarm(tree: Path) -> None:
+def sanitize(tree: Path) -> None:
     """Make an untrusted folder safe for git on the host to read.
 
     This removes every `.git`, whose configuration can name a program to run, and special files such as pipes, which
@@ -50,7 +50,7 @@ def disarm(tree: Path) -> None:
             os.chmod(entry.path, stat.S_IMODE(mode) | stat.S_IRUSR)
 
 
-def inside(tree: Path, relative: str) -> Path | None:
+def path_inside(tree: Path, relative: str) -> Path | None:
     """Return `tree / relative`, or None if one of the folders on the way is a symbolic link or a file."""
     path = tree / relative
     for parent in reversed(Path(relative).parents[:-1]):

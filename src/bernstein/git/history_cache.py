@@ -50,7 +50,7 @@ def link_files(sources: Iterable[Path], into: Path) -> None:
             shutil.copyfile(source, into / source.name)
 
 
-def fill(repo: Repository, git: Git, cache: Path, tips: Collection[str], into: Path) -> None:
+def write_packs(repo: Repository, git: Git, cache: Path, tips: Collection[str], into: Path) -> None:
     """Put packs into a folder that hold every object that the tips reach, and no other object."""
     (packs := cache / "packs").mkdir(parents=True, exist_ok=True)
     shallow = sha256(files.read_if_present(repo.common_dir / "shallow", 2**26) or b"")
@@ -95,7 +95,7 @@ def _reaches(git: Git, tips: Collection[str], others: set[str]) -> bool:
     if not (others := others - set(tips)):
         return True
     # `--objects` makes git list annotated tags too. The filter saves it from reading any tree.
-    code, unreachable, _ = git.attempt(
+    code, unreachable, _ = git.run_unchecked(
         "rev-list", "--objects", "--filter=tree:0", "--stdin", stdin=_revision_list(others, tips)
     )
     return not (code or unreachable)

@@ -21,20 +21,20 @@ def is_clean_merge(repo: Repository, commit: Commit) -> bool:
     return header is not None and header[1] == [ours, theirs] and is_merge_of(repo, header[0], ours, theirs)
 
 
-def is_merge_of(repo: Repository, tree: str, ours: str, theirs: str, *, folders_move: bool = True) -> bool:
+def is_merge_of(repo: Repository, tree: str, ours: str, theirs: str, *, directory_renames: bool = True) -> bool:
     """Return whether merging the two commits gives this tree.
 
     The merge is tried without attributes, and then with the built-in drivers that the attributes of `ours` name.
     """
     return any(
-        merged_tree(repo, ours, theirs, folders_move=folders_move, with_attributes=with_attributes) == tree
+        merged_tree(repo, ours, theirs, directory_renames=directory_renames, with_attributes=with_attributes) == tree
         for with_attributes in (False, True)
     )
 
 
 def differences(repo: Repository, ours: str, theirs: str, tree: str) -> tuple[str, ...]:
     """Return the paths that stop a verifier from repeating a run's merge. There are none if it can be repeated."""
-    if is_merge_of(repo, tree, ours, theirs, folders_move=False):
+    if is_merge_of(repo, tree, ours, theirs, directory_renames=False):
         return ()
     differ_from_ours, differ_from_theirs = (
         [change.path for change in repo.diff(side, tree)] for side in (ours, theirs)
@@ -43,22 +43,25 @@ def differences(repo: Repository, ours: str, theirs: str, tree: str) -> tuple[st
 
 
 def merged_tree(
-    repo: Repository, ours: str, theirs: str, *, folders_move: bool = True, with_attributes: bool = False
+    repo: Repository, ours: str, theirs: str, *, directory_renames: bool = True, with_attributes: bool = False
 ) -> str | None:
     """Return the tree that merging the two commits gives, or None if they conflict.
 
     `directory_renames` is git's `merge.directoryRenames`. A run lands its work with that switched off.
     """
     entries = repo.entries(ours) if with_attributes and repo.tree_and_parents(ours) else {}
-    with tempfile.TemporaryDirectory(prefix="bernstein-") as folder, attributes.laid_out(repo, entries) as work_tree:
+    with (
+        tempfile.TemporaryDirectory(prefix="bernstein-") as folder,
+        attributes.attributes_folder(repo, entries) as work_tree,
+    ):
         git = Git(work_tree, bare_env() | {"GIT_DIR": folder})
         git.raw("init", "--quiet", "--bare", "--template=", f"--object-format={repo.object_format}")
         Path(folder, "objects/info/alternates").write_bytes(os.fsencode(repo.objects) + b"\n")
         if (repo.common_dir / "shallow").is_file():
             shutil.copyfile(repo.common_dir / "shallow", Path(folder, "shallow"))
-        settings = () if folders_move else ("-c", "merge.directoryRenames=false")
+        settings = () if directory_renames else ("-c", "merge.directoryRenames=false")
         git = git.with_env({"GIT_WORK_TREE": str(work_tree)})
-        code, tree, _ = git.attempt(*settings, "merge-tree", "--write-tree", "--no-messages", ours, theirs)
+        code, tree, _ = git.run_unchecked(*settings, "merge-tree", "--write-tree", "--no-messages", ours, theirs)
     return None if code else tree.decode().strip()
 
 
@@ -68,5 +71,5 @@ def file_digest(repo: Repository, ours: str, base: str, theirs: str) -> str | No
         for name, oid in (("ours", ours), ("base", base), ("theirs", theirs)):
             Path(folder, name).write_bytes(repo.git.raw("cat-file", "blob", oid))
         git = Git(Path(folder), bare_env() | {"GIT_CEILING_DIRECTORIES": os.path.dirname(folder)})
-        code, merged, _ = git.attempt("merge-file", "--stdout", "ours", "base", "theirs")
+        code, merged, _ = git.run_unchecked("merge-file", "--stdout", "ours", "base", "theirs")
     return None if code else hashlib.sha256(merged).hexdigest()

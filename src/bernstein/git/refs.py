@@ -7,23 +7,23 @@ from bernstein.errors import BernsteinError
 from bernstein.evidence.records.actions import Land, Promote, ResumeRun, StartRun
 from bernstein.evidence.records.events import Refusal
 from bernstein.evidence.records.operator_actions import Clean
-from bernstein.git.checkout_update import CheckoutUpdate, InTheWayError, LockedError
-from bernstein.git.command import identity
+from bernstein.git.checkout_update import CheckoutUpdate, LockedError, UserWorkInTheWayError
+from bernstein.git.command import author_env
 from bernstein.git.repository import Repository
 from bernstein.git.user_config import UserConfig
-from bernstein.git.work_trees import Workshop
+from bernstein.git.work_trees import WorkTrees
 from bernstein.policy.gate import Permit
 
 
 @dataclass(frozen=True)
-class Moved:
+class TargetHasMoved:
     """The user's branch has new commits, which the run must merge before it can be promoted."""
 
     head: str
 
 
 @dataclass(frozen=True)
-class Unsafe:
+class PromotionRefused:
     """Promotion was refused, because it could lose the user's work or undo a rewrite of the branch."""
 
     cause: Refusal
@@ -32,7 +32,7 @@ class Unsafe:
 
 def _compare_and_swap(repo: Repository, ref: str, expected: str, new: str) -> None:
     """Move a ref to `new`, but only if it is at `expected`. An empty `expected` means that it must not exist."""
-    repo.git.with_env(identity("Bernstein")).raw("update-ref", "--no-deref", "-m", "bernstein", ref, new, expected)
+    repo.git.with_env(author_env("Bernstein")).raw("update-ref", "--no-deref", "-m", "bernstein", ref, new, expected)
 
 
 def open_branch(permit: Permit[StartRun | ResumeRun], repo: Repository) -> None:
@@ -44,7 +44,7 @@ def open_branch(permit: Permit[StartRun | ResumeRun], repo: Repository) -> None:
         _compare_and_swap(repo, action.branch, "", action.tip)
 
 
-def land(permit: Permit[Land], work_trees: Workshop, message: str, author: str) -> str:
+def land(permit: Permit[Land], work_trees: WorkTrees, message: str, author: str) -> str:
     """Commit the checked tree and move the run branch to that commit. This fails if someone else moved the branch."""
     action = permit.redeem()
     if work_trees.repo.current_ref() == action.ref:
@@ -54,7 +54,7 @@ def land(permit: Permit[Land], work_trees: Workshop, message: str, author: str) 
     return commit
 
 
-def landed(repo: Repository, action: Land) -> str | None:
+def find_landed_commit(repo: Repository, action: Land) -> str | None:
     """Return the commit that carried out this action, or None if the run branch is not at such a commit."""
     tip = repo.resolve(action.ref)
     return tip if tip and repo.tree_and_parents(tip) == (action.tree, [action.old_tip]) else None
@@ -66,44 +66,46 @@ def drop_branch(permit: Permit[Clean], repo: Repository, ref: str, commit: str) 
     repo.git.raw("update-ref", "--no-deref", "-d", ref, commit)
 
 
-def promote(permit: Permit[Promote], config: UserConfig) -> Moved | Unsafe | None:
+def promote(permit: Permit[Promote], config: UserConfig) -> TargetHasMoved | PromotionRefused | None:
     """Fast-forward the user's branch and keep their uncommitted edits. Return None if the branch holds the work.
 
     A failure of the machine is raised, so that the run pauses and `resume` tries again.
     """
     action = permit.redeem()
     update = CheckoutUpdate(config)
-    with update.exclusively():
+    with update.lock():
         # An editor that runs `git status` holds the index's lock for a moment.
         for pause in (0, 0.2, 0.5, 1):
             time.sleep(pause)
             try:
                 return _try_promotion(config.repo, action, update)
-            except InTheWayError as error:
+            except UserWorkInTheWayError as error:
                 refusal = error
             if not isinstance(refusal, LockedError):
                 break
-    return Unsafe("checkout", str(refusal))
+    return PromotionRefused("checkout", str(refusal))
 
 
-def _try_promotion(repo: Repository, action: Promote, update: CheckoutUpdate) -> Moved | Unsafe | None:
+def _try_promotion(
+    repo: Repository, action: Promote, update: CheckoutUpdate
+) -> TargetHasMoved | PromotionRefused | None:
     current = repo.current_ref()
     head = repo.resolve(action.ref)
     if action.ref == "HEAD" and current != "HEAD":
-        return Unsafe("checkout", "The run began on a detached HEAD, and a branch is checked out now.")
+        return PromotionRefused("checkout", "The run began on a detached HEAD, and a branch is checked out now.")
     if head != action.expected:
         if head and repo.is_ancestor(action.commit, head):
             return None
         if head and repo.is_ancestor(action.expected, head):
-            return Moved(head)
+            return TargetHasMoved(head)
         # Merging would bring back the commits that the user dropped.
-        return Unsafe("rewritten", "The branch was rewritten or deleted while the run was going.")
+        return PromotionRefused("rewritten", "The branch was rewritten or deleted while the run was going.")
     if current == action.ref:
         update.fast_forward(action)
         return None
     checkouts = repo.git.text("worktree", "list", "--porcelain").split("\n")
     # A detached checkout may be rebasing that very branch.
     if f"branch {action.ref}" in checkouts or "detached" in checkouts:
-        return Unsafe("checkout", "The branch may be in use in another checkout, or by a rebase.")
-    update.move_branch_alone(action)
+        return PromotionRefused("checkout", "The branch may be in use in another checkout, or by a rebase.")
+    update.move_branch_only(action)
     return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from bernstein.errors import BernsteinError, UsageError
-from bernstein.evidence.records.operator_actions import Contact
+from bernstein.evidence.records.operator_actions import ContactService
 from bernstein.evidence.records.text import one_line, output_end
 from bernstein.git.command import Git
 from bernstein.git.repository import Repository
@@ -33,7 +33,7 @@ def _with_scheme(url: str) -> str:
 
 
 @dataclass(frozen=True)
-class Remote:
+class GitRemote:
     """One of the repository's remotes, with its push URL taken apart for the policy gate."""
 
     repo: Repository
@@ -46,7 +46,7 @@ class Remote:
     path: str
 
     @classmethod
-    def named(cls, repo: Repository, name: str | None) -> "Remote":
+    def named(cls, repo: Repository, name: str | None) -> "GitRemote":
         """Look a remote up by name. With no name, take the only remote, or else `origin`.
 
         Raises:
@@ -72,11 +72,11 @@ class Remote:
     @property
     def own_proxy(self) -> str | None:
         """The proxy that git's configuration sets, which overrides the environment. An empty string means no proxy."""
-        remote_proxy = self.repo.git.answer("config", f"remote.{self.name}.proxy")
+        remote_proxy = self.repo.git.text_or_none("config", f"remote.{self.name}.proxy")
         query = ("config", "--get-urlmatch", "http.proxy", _URL_CREDENTIALS.sub("", self.url))
-        return self.repo.git.answer(*query) if remote_proxy is None else remote_proxy
+        return self.repo.git.text_or_none(*query) if remote_proxy is None else remote_proxy
 
-    def _permitted_git(self, action: Contact) -> Git:
+    def _permitted_git(self, action: ContactService) -> Git:
         """Return a git that can reach this remote and no other host, after checking that the permit names it."""
         if (action.service, action.host, action.port) != ("git", self.host, self.port):
             raise PermitError("the permit is for another remote")
@@ -95,14 +95,14 @@ class Remote:
 
     def _run(self, git: Git, *args: str) -> str:
         """Run git and return its output. The error for a failure never shows the credentials of a URL."""
-        code, stdout, stderr = git.attempt(*args, timeout_s=TIMEOUT_S)
+        code, stdout, stderr = git.run_unchecked(*args, timeout_s=TIMEOUT_S)
         if code:
             reason = output_end(_URL_CREDENTIALS.sub("", re.sub(r"(?m)^hint:.*", "", stderr)), 600) or "no answer"
             remedy = f"Check that `git push {self.name}` works here with no prompt"
             raise BernsteinError(f"git {args[0]} failed for the remote {self.name}: {reason.rstrip('.')}. {remedy}.")
         return os.fsdecode(stdout)
 
-    def fetch(self, permit: Permit[Contact], ref: str) -> str | None:
+    def fetch(self, permit: Permit[ContactService], ref: str) -> str | None:
         """Fetch the commit that the remote has under `ref`, and return its id, or None. No local ref moves."""
         git = self._permitted_git(permit.redeem())
         rows = (row.split("\t") for row in self._run(git, "ls-remote", _ALIAS, ref).splitlines())
@@ -111,7 +111,7 @@ class Remote:
             self._run(git, "fetch", "--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head", _ALIAS, ref)
         return commit
 
-    def push(self, permit: Permit[Contact], commits: Mapping[str, str]) -> None:
+    def push(self, permit: Permit[ContactService], commits: Mapping[str, str]) -> None:
         """Push each commit to its ref atomically: either every ref moves forward, or none moves."""
         if not (action := permit.redeem()).writes:
             raise PermitError("the permit is only for reading")

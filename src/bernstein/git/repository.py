@@ -25,7 +25,7 @@ _PLAIN_PATH = re.compile(rb"[\w./-]+")
 
 
 @dataclass(frozen=True)
-class Entry:
+class TreeEntry:
     """A file, symbolic link or submodule in a git tree."""
 
     mode: str
@@ -35,26 +35,26 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Change:
+class TreeChange:
     """One path that differs between two trees. `entry` is the new version, and `previous` is the old version."""
 
     path: str
     kind: Literal["added", "modified", "deleted"]
-    entry: Entry | None
-    previous: Entry | None = None
+    entry: TreeEntry | None
+    previous: TreeEntry | None = None
 
 
-def read_changes(fields: Sequence[bytes]) -> list[Change]:
+def read_changes(fields: Sequence[bytes]) -> list[TreeChange]:
     """Parse the NUL-separated fields that the `DIFF` command prints."""
     changes = []
     for info, path in zip(fields[::2], fields[1::2], strict=True):
         old_mode, mode, old_oid, oid, status = info.decode()[1:].split()
         if status == "A":
-            changes.append(Change(_escaped(path), "added", Entry(mode, oid)))
+            changes.append(TreeChange(_escaped(path), "added", TreeEntry(mode, oid)))
         elif status == "D":
-            changes.append(Change(_escaped(path), "deleted", None, Entry(old_mode, old_oid)))
+            changes.append(TreeChange(_escaped(path), "deleted", None, TreeEntry(old_mode, old_oid)))
         else:
-            changes.append(Change(_escaped(path), "modified", Entry(mode, oid), Entry(old_mode, old_oid)))
+            changes.append(TreeChange(_escaped(path), "modified", TreeEntry(mode, oid), TreeEntry(old_mode, old_oid)))
     return changes
 
 
@@ -111,7 +111,7 @@ class Repository:
 
     def resolve(self, name: str) -> str | None:
         """Return the id of the commit that a name refers to, or None if there is no such commit."""
-        return self.git.answer("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
+        return self.git.text_or_none("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
 
     def head(self) -> str:
         """Return the id of the checked-out commit.
@@ -126,15 +126,15 @@ class Repository:
 
     def current_ref(self) -> str:
         """Return the full name of the checked-out branch, or "HEAD" if HEAD is detached."""
-        return self.git.answer("symbolic-ref", "--quiet", "HEAD") or "HEAD"
+        return self.git.text_or_none("symbolic-ref", "--quiet", "HEAD") or "HEAD"
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         """Return whether `newer` is `older` or one of its descendants."""
-        return self.git.answer("merge-base", "--is-ancestor", older, newer) is not None
+        return self.git.text_or_none("merge-base", "--is-ancestor", older, newer) is not None
 
     def tree_and_parents(self, commit: str) -> tuple[str, list[str]] | None:
         """Return a commit's tree and parents, or None if the repository does not have the commit."""
-        code, data, _ = self.git.attempt("cat-file", "commit", commit)
+        code, data, _ = self.git.run_unchecked("cat-file", "commit", commit)
         if code:
             return None
         header = [line.split(b" ", 1) for line in data.partition(b"\n\n")[0].split(b"\n")]
@@ -148,14 +148,14 @@ class Repository:
                 f"this shallow clone ends at {commit[:12]}. Run `git fetch --unshallow`, or in CI set fetch-depth: 0."
             )
 
-    def entries(self, tree: str, *, sizes: bool = False) -> dict[str, Entry]:
+    def entries(self, tree: str, *, sizes: bool = False) -> dict[str, TreeEntry]:
         """Return every entry of a tree or commit, by path."""
         entries = {}
         options = ["--long"] if sizes else []
         for row in self.git.raw("ls-tree", "-r", "-z", *options, tree).split(b"\0")[:-1]:
             info, _, path = row.partition(b"\t")
             mode, _, oid, *size = info.decode().split()
-            entries[_escaped(path)] = Entry(mode, oid, int(size[0]) if size and size[0].isdigit() else 0)
+            entries[_escaped(path)] = TreeEntry(mode, oid, int(size[0]) if size and size[0].isdigit() else 0)
         return entries
 
     def sizes(self, oids: Collection[str]) -> dict[str, int]:
@@ -171,13 +171,13 @@ class Repository:
         rows = (row.split() for row in self.git.text("cat-file", "--batch-check", stdin=names).splitlines())
         return {commit: row[0] for commit, row in zip(wanted, rows, strict=True) if row[1] == "tree"}
 
-    def diff(self, old: str, new: str) -> list[Change]:
+    def diff(self, old: str, new: str) -> list[TreeChange]:
         """Return the paths that differ between two trees or commits."""
         return read_changes(self.git.raw(*DIFF, old, new).split(b"\0")[:-1])
 
     def _stream_blobs(self, oids: Iterable[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
         """Yield each blob's id and its content in chunks. Read all chunks before asking for the next blob."""
-        with self.git.dialogue("cat-file", "--batch") as (requests, replies):
+        with self.git.open_pipes("cat-file", "--batch") as (requests, replies):
             for oid in oids:
                 requests.write(f"{oid}\n".encode())
                 requests.flush()
@@ -233,13 +233,13 @@ class Repository:
     def holds_text(self, commit: str, line: bytes) -> bool:
         """Return whether any file of the commit contains this line of text."""
         options = ("--quiet", "--no-textconv", "--text", "-F")
-        code, _, _ = self.git.attempt("grep", *options, "-f", "-", commit, stdin=line)
+        code, _, _ = self.git.run_unchecked("grep", *options, "-f", "-", commit, stdin=line)
         return code == 0
 
     def patch(self, old: str, new: str, limit: int) -> str:
         """Return a patch for people to read, cut off at `limit` bytes. No attribute can make git run a program."""
         options = ("-p", "--stat", "--no-renames", "--no-ext-diff", "--no-textconv", "--no-color", "--text")
-        with self.git.dialogue("diff-tree", *options, old, new) as (_, output):
+        with self.git.open_pipes("diff-tree", *options, old, new) as (_, output):
             data = output.read(limit + 1)
             output.close()
         if not data:
@@ -258,7 +258,7 @@ class Repository:
         names = self.git.raw("ls-files", "-z", "--others", "--directory").split(b"\0")
         return [os.fsdecode(name[:-1]) for name in names if name.endswith(b"/")]
 
-    def refuse_incomplete(self, entries: dict[str, Entry]) -> None:
+    def refuse_incomplete(self, entries: dict[str, TreeEntry]) -> None:
         """Check that a work tree can hold these entries, so that no agent is paid to work on half a project.
 
         Raises:

@@ -22,7 +22,7 @@ _HEADS, _ORIGIN = "refs/heads/", "refs/remotes/origin/"
 
 
 @dataclass(frozen=True)
-class Start:
+class RunStart:
     """The commit at which a run's work begins, and the ref that the work is meant for."""
 
     base: str
@@ -42,7 +42,7 @@ class _VisibleHistory:
 class SandboxHistory:
     """Packs a run's history once, and provides it to each sandbox."""
 
-    def __init__(self, repo: Repository, git: Git, folder: Path, start: Start | None) -> None:
+    def __init__(self, repo: Repository, git: Git, folder: Path, start: RunStart | None) -> None:
         """Without `start`, the history is that of the user's last commit and current branch."""
         self._repo = repo
         self._git = git
@@ -66,7 +66,7 @@ class SandboxHistory:
 
     def _collect(self) -> _VisibleHistory:
         repo = self._repo
-        start = self._start or Start(repo.head(), repo.current_ref())
+        start = self._start or RunStart(repo.head(), repo.current_ref())
         refs, default_branch = _visible_branches(repo, start)
         tags = repo.git.text("for-each-ref", "--format=%(refname) %(objectname)", f"--merged={start.base}", "refs/tags")
         refs |= {name: oid for name, _, oid in (row.partition(" ") for row in tags.split("\n") if row)}
@@ -74,11 +74,11 @@ class SandboxHistory:
         checkout = Checkout.find(repo.root)
         cache = checkout.folder / "history" if checkout else self._folder / "cache"
         folders.remove(self._folder / "packs")
-        history_cache.fill(repo, self._git, cache, tips, self._folder / "packs")
+        history_cache.write_packs(repo, self._git, cache, tips, self._folder / "packs")
         return _VisibleHistory(refs, default_branch, tips, Packer(repo, self._git, self._folder / "objects"))
 
 
-def _visible_branches(repo: Repository, start: Start) -> tuple[dict[str, str], str | None]:
+def _visible_branches(repo: Repository, start: RunStart) -> tuple[dict[str, str], str | None]:
     """Return the branches that checks may compare against, and the name of the default branch."""
     fields = "--format=%(refname) %(objectname) %(symref) %(upstream)"
     rows = [row.split(" ") for row in repo.git.text("for-each-ref", fields, _HEADS, "refs/remotes/").split("\n") if row]
@@ -90,7 +90,7 @@ def _visible_branches(repo: Repository, start: Start) -> tuple[dict[str, str], s
     refs: dict[str, str] = {}
     if default and default != target:
         # The user's commits stay private if they were never pushed and are not ancestors of the base.
-        fork = user_refs.get(_ORIGIN + default) or repo.git.answer("merge-base", start.base, _HEADS + default)
+        fork = user_refs.get(_ORIGIN + default) or repo.git.text_or_none("merge-base", start.base, _HEADS + default)
         if fork:
             refs |= {_HEADS + default: fork, _ORIGIN + default: fork}
     if target:

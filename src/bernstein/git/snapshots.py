@@ -12,8 +12,8 @@ from bernstein.evidence.records.text import escape_path
 from bernstein.git import filtered_files, folders
 from bernstein.git.command import Git, GitError
 from bernstein.git.hidden_files import put_back
-from bernstein.git.untracked_files import withdraw
-from bernstein.git.work_trees import Workshop, WorkTree
+from bernstein.git.untracked_files import remove_paths
+from bernstein.git.work_trees import WorkTree, WorkTrees
 from bernstein.policy.gate import Permit
 
 MAX_CHANGE_BYTES = 512 * 2**20
@@ -32,7 +32,7 @@ class Snapshot:
 
 
 def snapshot(
-    work_trees: Workshop,
+    work_trees: WorkTrees,
     permit: Permit[Collect],
     tree: WorkTree,
     message: str,
@@ -46,17 +46,17 @@ def snapshot(
     program makes for itself, and new files there are dropped.
     """
     action = permit.redeem()
-    folders.disarm(tree.files)
+    folders.sanitize(tree.files)
     # This is done here and not when the agent exits, because an engine that crashed never saw the exit.
-    put_back(tree.files, tree.aside)
-    work_trees.extras.withdraw(tree.files)
+    put_back(tree.files, tree.hidden_files)
+    work_trees.extras.remove_from(tree.files)
     # Work on a copy of the index, so that a snapshot repeated after a crash still knows what the agent was given.
     index = Path(shutil.copy2(tree.index, tree.folder / "snapshot-index"))
     index.with_suffix(".lock").unlink(missing_ok=True)
-    git = work_trees.content.storing(tree.files, index)
+    git = work_trees.content.git_for_add(tree.files, index)
     if litter:
         litter_files = git.raw("--literal-pathspecs", "ls-files", "-z", "--others", "--", *litter).split(b"\0")
-        withdraw(tree.files, map(os.fsdecode, filter(None, litter_files)))
+        remove_paths(tree.files, map(os.fsdecode, filter(None, litter_files)))
     # Limit the size first: a sparse file costs the agent nothing to make, and git would read every byte of it.
     changed = _changed_files(git, tree)
     if sum(path.lstat().st_size for path in changed.values()) > MAX_CHANGE_BYTES:
@@ -79,5 +79,5 @@ def snapshot(
 def _changed_files(git: Git, tree: WorkTree) -> dict[str, Path]:
     """Return the new and modified files and links, by escaped path."""
     names = git.raw("ls-files", "-z", "--others", "--modified", "--exclude-standard").split(b"\0")
-    paths = {escape_path(name): folders.inside(tree.files, os.fsdecode(name)) for name in names if name}
+    paths = {escape_path(name): folders.path_inside(tree.files, os.fsdecode(name)) for name in names if name}
     return {name: path for name, path in paths.items() if path and (path.is_symlink() or path.is_file())}

@@ -6,21 +6,21 @@ from pathlib import Path
 
 from bernstein.errors import UsageError
 from bernstein.git import folders
-from bernstein.git.command import Git, bare_env, identity
+from bernstein.git.command import Git, author_env, bare_env
 from bernstein.git.repository import Repository
 
 
 def make_repository(folder: Path, source: Repository | None, programs: Mapping[str, str]) -> None:
     """Make a repository with one commit: the files of the source's HEAD, and `programs` as executable files."""
     folder.mkdir(parents=True)
-    git = Git(folder, bare_env() | identity("Bernstein"))
+    git = Git(folder, bare_env() | author_env("Bernstein"))
     head = source.head() if source else ""
     git.raw("init", "--quiet", "--initial-branch=main", f"--object-format={'sha256' if len(head) == 64 else 'sha1'}")
     if source:
         (folder / ".git/objects/info/alternates").write_bytes(os.fsencode(source.objects) + b"\n")
         git.raw("read-tree", "--reset", "-u", head)
     for name, text in programs.items():
-        if (target := folders.inside(folder, name)) is None:
+        if (target := folders.path_inside(folder, name)) is None:
             raise UsageError(f"{name} cannot be planted, since it lies behind a link or a file. Name another path.")
         folders.remove(target)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -32,7 +32,7 @@ def make_repository(folder: Path, source: Repository | None, programs: Mapping[s
 
 def commit_all(folder: Path) -> None:
     """Turn a folder into a repository whose one commit holds all its files."""
-    git = Git(folder, bare_env() | identity("Bernstein"))
+    git = Git(folder, bare_env() | author_env("Bernstein"))
     git.raw("init", "--quiet", "--initial-branch=main")
     git.raw("add", "--all")
     git.raw("commit", "--quiet", "--message=First commit")

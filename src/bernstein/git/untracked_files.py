@@ -18,7 +18,7 @@ _USUAL_DEPENDENCY_DIRS = (".venv", "venv", "node_modules")
 
 
 @dataclass(frozen=True)
-class Extras:
+class UntrackedFiles:
     """The untracked paths that every work tree gets. `shared_dirs` are mounted, and `copy_files` are copied."""
 
     root: Path
@@ -81,9 +81,9 @@ class Extras:
                 target.write_bytes(redact((self.root / name).read_bytes()))
                 shutil.copymode(self.root / name, target)
 
-    def withdraw(self, tree: Path) -> None:
+    def remove_from(self, tree: Path) -> None:
         """Remove these paths from a work tree. Ignoring them is not enough, because an agent can edit `.gitignore`."""
-        withdraw(tree, (*self.shared_dirs, *self.copy_files))
+        remove_paths(tree, (*self.shared_dirs, *self.copy_files))
 
 
 def _copied_packages(root: Path, shared_dirs: Iterable[str]) -> Iterator[tuple[str, str]]:
@@ -101,14 +101,14 @@ def _copied_packages(root: Path, shared_dirs: Iterable[str]) -> Iterator[tuple[s
 
 def _vacant_path(tree: Path, name: str) -> Path | None:
     """Return a path in the tree with its parent folders created, or None if the path is taken or lies behind a link."""
-    target = folders.inside(tree, name)
+    target = folders.path_inside(tree, name)
     if target is None or os.path.lexists(target):
         return None
     target.parent.mkdir(parents=True, exist_ok=True)
     return target
 
 
-def make_places(tree: Path, sources: Mapping[str, Path]) -> dict[str, Path]:
+def make_mount_points(tree: Path, sources: Mapping[str, Path]) -> dict[str, Path]:
     """Create an empty mount point for each dependency folder whose path is free, and return those folders."""
     mounts = {}
     for name, source in sources.items():
@@ -118,10 +118,10 @@ def make_places(tree: Path, sources: Mapping[str, Path]) -> dict[str, Path]:
     return mounts
 
 
-def withdraw(tree: Path, names: Iterable[str]) -> None:
+def remove_paths(tree: Path, names: Iterable[str]) -> None:
     """Remove these paths from a work tree, without following a symbolic link."""
     for name in names:
-        if target := folders.inside(tree, name):
+        if target := folders.path_inside(tree, name):
             folders.remove(target)
 
 
@@ -150,5 +150,5 @@ def committed_among(repo: Repository, commit: str, texts: Collection[bytes]) -> 
         "--text",
         "-F",
     )
-    matches = repo.git.attempt("grep", *options, "-f", "-", commit, stdin=b"\n".join(texts))[1]
+    matches = repo.git.run_unchecked("grep", *options, "-f", "-", commit, stdin=b"\n".join(texts))[1]
     return set(matches.split(b"\n")).intersection(texts)

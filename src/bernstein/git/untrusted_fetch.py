@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from bernstein.evidence.records.operator_actions import Contact
+from bernstein.evidence.records.operator_actions import ContactService
 from bernstein.git.command import Git, GitError, bare_env
 from bernstein.git.repository import Repository
 from bernstein.policy.gate import Permit
@@ -19,7 +19,7 @@ _EVIDENCE_REFSPECS = (
 
 
 def fetch_range(
-    permit: Permit[Contact], folder: Path, url: str, ends: tuple[str, str], settings: Mapping[str, str]
+    permit: Permit[ContactService], folder: Path, url: str, ends: tuple[str, str], settings: Mapping[str, str]
 ) -> Repository:
     """Fetch both ends of a range, and every run's evidence as the remote has it now, into `folder`.
 
@@ -48,7 +48,7 @@ def fetch_range(
     # Git cannot limit the size of a fetch. Keeping the objects in one pack makes the limit on a file's size apply.
     limited = replace(git, file_bytes=MAX_BYTES).with_config({**settings, **transport, "fetch.unpackLimit": "1"})
     try:
-        code, _, stderr = limited.attempt(*arguments, timeout_s=TIMEOUT_S)
+        code, _, stderr = limited.run_unchecked(*arguments, timeout_s=TIMEOUT_S)
     finally:
         partial_packs = {pack: pack.stat().st_size for pack in folder.glob("objects/pack/tmp_*")}
         for pack in partial_packs:

@@ -86,13 +86,13 @@ class UserConfig:
             if _FILTER_COMMAND.fullmatch(key) or re.fullmatch(r"merge\..+\.driver", key)
         ]
 
-    def storing(self) -> dict[str, str]:
+    def add_settings(self) -> dict[str, str]:
         """Return the settings that affect `git add` and differ from git's defaults."""
         return {
             key: self.values[key] for key, default in _ADD_DEFAULTS.items() if self.values.get(key, default) != default
         }
 
-    def merging(self) -> dict[str, str]:
+    def merge_settings(self) -> dict[str, str]:
         """Return the settings that affect merges, including merge drivers."""
         return {key: value for key, value in self.values.items() if _MERGE_SETTING.fullmatch(key)}
 
@@ -137,7 +137,7 @@ class UserConfig:
         drivers write to it, and the checkout's file may hold the user's edit.
         """
         git, preamble = self._with_user_variables(git)
-        settings = self.merging()
+        settings = self.merge_settings()
 
         def absolute(placeholder: re.Match[str]) -> str:
             return placeholder[0] if placeholder[0] == "%%" else f"{git.cwd}/{placeholder[0]}"

@@ -14,13 +14,13 @@ from pathlib import Path
 
 from bernstein.evidence.records.text import unescape_path
 from bernstein.git import attributes, folders
-from bernstein.git.command import Git, bare_env, identity
+from bernstein.git.command import Git, author_env, bare_env
 from bernstein.git.comparisons import Comparisons
 from bernstein.git.content_rules import ContentRules
 from bernstein.git.hidden_files import set_aside
-from bernstein.git.repository import Change, Repository
-from bernstein.git.sandbox_history import OWN_BRANCH, SandboxHistory, Start
-from bernstein.git.untracked_files import Extras, make_places
+from bernstein.git.repository import Repository, TreeChange
+from bernstein.git.sandbox_history import OWN_BRANCH, RunStart, SandboxHistory
+from bernstein.git.untracked_files import UntrackedFiles, make_mount_points
 from bernstein.git.user_config import UserConfig
 
 _CONFIG = "[merge]\n\tdirectoryRenames = false\n[checkout]\n\tworkers = 0\n\tthresholdForParallelism = 2000\n"
@@ -49,29 +49,29 @@ class WorkTree:
         return self.folder / "history"
 
     @property
-    def aside(self) -> Path:
+    def hidden_files(self) -> Path:
         """The files that are hidden from the agent while it runs."""
         return self.folder / "aside"
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltCommit:
     """A commit that was just built, and its tree."""
 
     commit: str
     tree: str
 
 
-class Workshop:
+class WorkTrees:
     """A run's private git directory, and the work trees that are made from it."""
 
     def __init__(
         self,
         repo: Repository,
         folder: Path,
-        extras: Extras,
+        extras: UntrackedFiles,
         redact: Callable[[bytes], bytes],
-        start: Start | None = None,
+        start: RunStart | None = None,
     ) -> None:
         """`redact` removes the providers' keys from each untracked file that is copied into a work tree."""
         self.repo = repo
@@ -141,9 +141,9 @@ class Workshop:
         folders.remove(tree.folder)
         tree.files.mkdir(parents=True)
         content = self.content.merged_tree(*carried) if carried else commit
-        decrypted = self.content.fill(tree.files, tree.index, content)
+        decrypted = self.content.write_files(tree.files, tree.index, content)
         git_dir = tree.files / ".git"
-        self._write_git_dir(git_dir, f"[user]\n\tname = {author}\n\temail = {identity(author)['GIT_AUTHOR_EMAIL']}\n")
+        self._write_git_dir(git_dir, f"[user]\n\tname = {author}\n\temail = {author_env(author)['GIT_AUTHOR_EMAIL']}\n")
         head = self.git.text("rev-parse", f"{commit}^") if staged else commit
         (git_dir / OWN_BRANCH).write_text(f"{head}\n")
         if objects is not None:
@@ -154,17 +154,17 @@ class Workshop:
         if decrypted:
             # The sandbox's git has no filters, and would report every decrypted file as edited.
             git = self.git_in(tree).with_env({"GIT_INDEX_FILE": str(git_dir / "index")})
-            git.raw("update-index", "-z", "--assume-unchanged", "--stdin", stdin=attributes.listed(decrypted))
+            git.raw("update-index", "-z", "--assume-unchanged", "--stdin", stdin=attributes.nul_separated(decrypted))
         with (git_dir / "info/exclude").open("ab") as ignored:
             ignored.writelines(os.fsencode(f"/{_escape_ignore_pattern(name)}\n") for name in installed)
         if copies:
             self.extras.copy_in(tree.files, self._redact)
-        return make_places(tree.files, {**self.extras.sources, **installed})
+        return make_mount_points(tree.files, {**self.extras.sources, **installed})
 
     def set_aside(self, tree: WorkTree, names: Sequence[str]) -> None:
         """Hide these paths of a new work tree, in such a way that the agent's git neither misses nor restores them."""
         if names:
-            set_aside(tree.files, tree.aside, names)
+            set_aside(tree.files, tree.hidden_files, names)
             git = self.git_in(tree).with_env({"GIT_INDEX_FILE": str(tree.files / ".git/index")})
             tracked = git.raw("--literal-pathspecs", "ls-files", "-z", "--", *names)
             git.raw("update-index", "-z", "--skip-worktree", "--stdin", stdin=tracked)
@@ -172,9 +172,9 @@ class Workshop:
     def commit(self, tree: str, parents: list[str], message: str, author: str) -> str:
         """Commit a tree and return the commit's id. No ref moves."""
         options = [word for parent in parents for word in ("-p", parent)]
-        return self.git.with_env(identity(author)).text("commit-tree", *options, tree, stdin=message.encode())
+        return self.git.with_env(author_env(author)).text("commit-tree", *options, tree, stdin=message.encode())
 
-    def undone(self, commit: str, onto: str, changes: Sequence[Change]) -> Built:
+    def commit_with_reverts(self, commit: str, onto: str, changes: Sequence[TreeChange]) -> BuiltCommit:
         """Build a child of `onto` that has the files of `commit`, with these changes reverted."""
         rows = [
             (
@@ -189,12 +189,12 @@ class Workshop:
             git.raw("read-tree", commit)
             git.raw("update-index", "--replace", "-z", "--index-info", stdin=listing)
             tree = git.text("write-tree")
-        return Built(self.commit(tree, [onto], "The change, with the tests as they were", "Bernstein"), tree)
+        return BuiltCommit(self.commit(tree, [onto], "The change, with the tests as they were", "Bernstein"), tree)
 
     def files_made(self, tree: WorkTree, pattern: str) -> list[Path]:
         """Return the regular files that match the pattern and were added to a work tree, including ignored files."""
         names = self.git_in(tree).raw("ls-files", "-z", "--others", "--", pattern).split(b"\0")
-        paths = (folders.inside(tree.files, os.fsdecode(name)) for name in names if name)
+        paths = (folders.path_inside(tree.files, os.fsdecode(name)) for name in names if name)
         return [path for path in paths if path and not path.is_symlink() and path.is_file()]
 
 

@@ -44,7 +44,7 @@ def fingerprint(kind: str, key: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class People:
+class AllowedSigners:
     """The people who may sign a run's start and its approvals."""
 
     text: str
@@ -110,6 +110,6 @@ class People:
         return self.authorities or any(key_names.isdisjoint(names) for key_names in self.keys.values())
 
 
-def read_people(path: Path) -> People:
+def read_allowed_signers(path: Path) -> AllowedSigners:
     """Read and parse an allowed-signers file."""
-    return People.parse(read_text(path, str(path), MAX_FILE_BYTES, []), str(path))
+    return AllowedSigners.parse(read_text(path, str(path), MAX_FILE_BYTES, []), str(path))

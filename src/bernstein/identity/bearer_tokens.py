@@ -22,7 +22,7 @@ def token_file(log_id: str, holder: Holder) -> Path:
     return key_dir(log_id) / f"{holder}.token"
 
 
-def bearer(log_id: str, holder: Holder) -> str:
+def bearer_token(log_id: str, holder: Holder) -> str:
     """Return the holder's token from the environment, or else from its file, which is created if it is missing.
 
     Raises:

@@ -10,15 +10,15 @@ from bernstein.crypto.canonical import jcs
 from bernstein.crypto.jws import base64url_decode, sign_detached, verify_detached
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.actions import Spawn
-from bernstein.evidence.records.base import Frozen
+from bernstein.evidence.records.base import FrozenModel
 from bernstein.evidence.records.manifest import Provider
 from bernstein.identity.keyring import Keyring
-from bernstein.identity.trust import Trust
+from bernstein.identity.trust import TrustedKeys
 
 EXTENSION = "urn:bernstein:attempt:1"
 
 
-class Grant(Frozen):
+class Grant(FrozenModel):
     """What one attempt is granted. A card holds these fields as the parameters of its Bernstein extension."""
 
     log: str
@@ -57,7 +57,7 @@ def issue_card(grant: Grant, title: str, version: str, keys: Keyring) -> bytes:
     return jcs({**card, "signatures": [{"protected": protected, "signature": signature}]})
 
 
-def verify_card(data: bytes, trust: Trust, run_id: str, spawn: Spawn, at: float | None) -> Grant:
+def verify_card(data: bytes, trust: TrustedKeys, run_id: str, spawn: Spawn, at: float | None) -> Grant:
     """Check that a trusted key signed the card for exactly this spawn, and return the card's grant.
 
     The card must not have expired by the time `at`, in seconds since 1970. With None, expiry is not checked.

@@ -16,7 +16,7 @@ from bernstein.errors import EvidenceError
 from bernstein.evidence.records.events import KeyRevoked, KeysRotated, LogCreated
 from bernstein.evidence.records.record import Record
 from bernstein.identity.keyring import Keyring, origin
-from bernstein.identity.trust import Trust
+from bernstein.identity.trust import TrustedKeys
 
 MAX_KEY_RECORDS = 1000
 KEY_EVENTS = (LogCreated.TYPE, KeysRotated.TYPE, KeyRevoked.TYPE)
@@ -31,21 +31,21 @@ def handover_text(log: str, seq: int, prev_leaf: str, trust: dict[str, Any]) -> 
 
 
 @dataclass(frozen=True)
-class Generation:
+class KeyGeneration:
     """The public keys that a log used between two rotations."""
 
     first_seq: int
     """The record that introduced these keys."""
     document: dict[str, Any]
     """The keys as that record holds them, in the format of a trust file."""
-    trust: Trust
+    trust: TrustedKeys
     revoked_from: int | None = None
     """If the keys were revoked, the first record that they no longer vouch for."""
 
     @classmethod
-    def of(cls, seq: int, document: dict[str, Any]) -> "Generation":
+    def of(cls, seq: int, document: dict[str, Any]) -> "KeyGeneration":
         """Parse the public keys that record `seq` introduces."""
-        trust = Trust.of([document])
+        trust = TrustedKeys.of([document])
         if not trust.checkpoint_keys:
             raise EvidenceError("the public keys are malformed")
         return cls(seq, document, trust)
@@ -57,15 +57,15 @@ class Generation:
 
 
 @dataclass(frozen=True)
-class Signers:
+class KeyHistory:
     """Every generation of a log's keys, oldest first."""
 
-    generations: tuple[Generation, ...] = ()
+    generations: tuple[KeyGeneration, ...] = ()
     lines: tuple[bytes, ...] = ()
     """The log lines from which the history was derived."""
 
     @property
-    def current(self) -> Generation:
+    def current(self) -> KeyGeneration:
         return self.generations[-1]
 
     @property
@@ -74,13 +74,13 @@ class Signers:
 
     def private_keys(self) -> Keyring:
         """Load the current generation's private keys from this machine."""
-        return Keyring.named(self.current.key, len(self.generations) - 1)
+        return Keyring.load_matching(self.current.key, len(self.generations) - 1)
 
-    def at(self, seq: int) -> Generation:
+    def at(self, seq: int) -> KeyGeneration:
         """Return the generation that is in force once record `seq` is in the log."""
         return next(generation for generation in reversed(self.generations) if generation.first_seq <= max(seq, 0))
 
-    def after(self, record: Record) -> "Signers":
+    def after(self, record: Record) -> "KeyHistory":
         """Return the history with one more key record: the log's creation, a rotation or a revocation.
 
         Raises:
@@ -89,31 +89,31 @@ class Signers:
         try:
             if len(self.lines) >= MAX_KEY_RECORDS:
                 raise EvidenceError(f"a log has a limit of {MAX_KEY_RECORDS} of them")
-            return Signers(self._generations_after(record), (*self.lines, record.line))
+            return KeyHistory(self._generations_after(record), (*self.lines, record.line))
         except (EvidenceError, ValueError, KeyError) as error:
             raise EvidenceError(f"{record.where}: this record of the log's keys does not hold: {error}.") from error
 
-    def _generations_after(self, record: Record) -> tuple[Generation, ...]:
+    def _generations_after(self, record: Record) -> tuple[KeyGeneration, ...]:
         match event := record.event:
             case LogCreated() if record.seq == 0 and not self.generations:
-                first = Generation.of(0, event.trust)
+                first = KeyGeneration.of(0, event.trust)
                 if first.key.name == origin(event.log_id):
                     return (first,)
             case KeysRotated() if self.generations and record.seq > self.current.first_seq:
-                new = Generation.of(record.seq, event.trust)
+                new = KeyGeneration.of(record.seq, event.trust)
                 prev_leaf = json.loads(record.line)["record"]["prev_leaf"]
                 expected = handover_text(self.current.key.name, record.seq, prev_leaf, event.trust)
                 signed = {open_note(event.handover.encode(), [key])[0] for key in (self.current.key, new.key)}
                 if signed == {expected} and new.key.name == self.current.key.name and new.key not in self.keys:
                     return (*self.generations, new)
-            case KeyRevoked() if event.key_id in [key.short for key in self.keys[:-1]]:
+            case KeyRevoked() if event.key_id in [key.key_id_hex for key in self.keys[:-1]]:
                 return tuple(
-                    _with_revocation(old, event.from_seq) if old.key.short == event.key_id else old
+                    _with_revocation(old, event.from_seq) if old.key.key_id_hex == event.key_id else old
                     for old in self.generations
                 )
         raise EvidenceError("it does not follow from the earlier ones")
 
-    def anchor(self, trusted: Sequence[Verifier], trust: Trust) -> Generation:
+    def latest_trusted(self, trusted: Sequence[Verifier], trust: TrustedKeys) -> KeyGeneration:
         """Return the latest generation that the reviewer trusts.
 
         Raises:
@@ -122,7 +122,7 @@ class Signers:
         for generation in reversed(self.generations):
             # Whoever stole a key can rotate onward from it, so trust does not pass through a revoked one.
             if str(generation.key) in trust.revoked_keys:
-                raise EvidenceError(f"it rests on the key {generation.key.short}, which has been revoked.")
+                raise EvidenceError(f"it rests on the key {generation.key.key_id_hex}, which has been revoked.")
             if generation.key in trusted:
                 if any(trust.card_keys.get(kid) != key for kid, key in generation.trust.card_keys.items()):
                     raise EvidenceError("the trust file lacks this log's card key. Get it from the operator again.")
@@ -133,15 +133,15 @@ class Signers:
             )
         raise EvidenceError("no trusted key signed it. It has another signer.")
 
-    def knowing(self, trust: Trust) -> "Signers":
+    def with_revocations(self, trust: TrustedKeys) -> "KeyHistory":
         """Return the history with the trust file's revocations applied, which may be newer than the evidence."""
         generations = []
         for generation in self.generations:
             from_seq = trust.revoked_keys.get(str(generation.key))
             generations.append(generation if from_seq is None else _with_revocation(generation, from_seq))
-        return Signers(tuple(generations), self.lines)
+        return KeyHistory(tuple(generations), self.lines)
 
-    def doubted(self) -> list[range]:
+    def revoked_ranges(self) -> list[range]:
         """Return the ranges of records that only a revoked key vouched for when they were written."""
         spans = [
             range(max(old.revoked_from, old.first_seq), new.first_seq + 1)
@@ -150,9 +150,9 @@ class Signers:
         ]
         return [span for span in spans if span]
 
-    def doubts(self, first_seq: int, last_seq: int) -> bool:
+    def is_revoked_between(self, first_seq: int, last_seq: int) -> bool:
         """Return whether any record from `first_seq` to `last_seq`, inclusive, lies in a revoked range."""
-        return any(span.start <= last_seq and first_seq < span.stop for span in self.doubted())
+        return any(span.start <= last_seq and first_seq < span.stop for span in self.revoked_ranges())
 
     def export(self) -> dict[str, Any]:
         """Return the contents of the log's trust file."""
@@ -172,7 +172,7 @@ class Signers:
         return {name: value for name, value in document.items() if value}
 
 
-def _with_revocation(generation: Generation, from_seq: int) -> Generation:
+def _with_revocation(generation: KeyGeneration, from_seq: int) -> KeyGeneration:
     """Return the generation as revoked from `from_seq`.
 
     A second revocation can widen the first, but never narrow it.

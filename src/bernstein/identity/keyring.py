@@ -20,7 +20,7 @@ from bernstein.crypto.jws import thumbprint
 from bernstein.crypto.note import Verifier
 from bernstein.crypto.signer import Signer
 from bernstein.errors import UsageError
-from bernstein.identity.trust import Trust
+from bernstein.identity.trust import TrustedKeys
 from bernstein.system import disk
 
 Key = TypeVar("Key")
@@ -164,7 +164,7 @@ class Keyring:
         )
 
     @classmethod
-    def named(cls, key: Verifier, generation: int) -> Self:
+    def load_matching(cls, key: Verifier, generation: int) -> Self:
         """Load a generation's keys, and check that `key`, which the log names for that generation, is among them."""
         keys = cls.load(key.name.removeprefix("bernstein/"), generation)
         if keys.verifier != key:
@@ -194,9 +194,9 @@ class Keyring:
         """Return the public keys, in the format of a trust file."""
         return {"checkpoint_key": str(self.verifier), "jwks": {"keys": [self.card_jwk, self.token_jwk]}}
 
-    def trust(self) -> Trust:
+    def trust(self) -> TrustedKeys:
         """Return the public keys, ready to verify with."""
-        return Trust.of([self.export()])
+        return TrustedKeys.of([self.export()])
 
 
 def card_jwk(signer: Signer) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from bernstein.errors import EvidenceError, UndecidedError, UsageError
 from bernstein.evidence.records.actions import Signature
 from bernstein.evidence.records.statements import NAMESPACE
 from bernstein.evidence.records.text import output_end
-from bernstein.identity.allowed_signers import People, fingerprint
+from bernstein.identity.allowed_signers import AllowedSigners, fingerprint
 from bernstein.system.programs import find_program
 
 MAX_SIGNATURE_BYTES = 16_000
@@ -48,7 +48,7 @@ def _ssh_env() -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ} | {"SSH_ASKPASS_REQUIRE": "never"}
 
 
-def _find_allowed_key(signers: People, folder: Path) -> Path:
+def _find_allowed_key(signers: AllowedSigners, folder: Path) -> Path:
     """Find a key of the user's that the allowed signers could accept, and return the path of its public half.
 
     Only public keys are read. A key that only the SSH agent has is written to a file in `folder`.
@@ -68,7 +68,7 @@ def _find_allowed_key(signers: People, folder: Path) -> Path:
     )
 
 
-def sign(message: bytes, signers: People, key: Path | None) -> str:
+def sign(message: bytes, signers: AllowedSigners, key: Path | None) -> str:
     """Return an armoured SSH signature of the message.
 
     The key is `key`, or else the one in `BERNSTEIN_SSH_KEY`, or else a key of the user's among the allowed signers.
@@ -91,7 +91,7 @@ def sign(message: bytes, signers: People, key: Path | None) -> str:
         return (folder / "statement.sig").read_text()
 
 
-def verify(message: bytes, armoured: str, signers: People, at: int) -> Signature:
+def verify(message: bytes, armoured: str, signers: AllowedSigners, at: int) -> Signature:
     """Check an armoured SSH signature of the message, and return who made it.
 
     The allowed signers must have allowed the key at the time `at`, in seconds since 1970.

@@ -67,7 +67,7 @@ def session_of(token: str, keys: Keyring) -> tuple[str, str] | None:
     return str(claims.get("run_id")), str(claims.get("jti"))
 
 
-def token_fault(token: str, grant: Grant, keys: Keyring, live: Collection[str]) -> str | None:
+def why_token_invalid(token: str, grant: Grant, keys: Keyring, live: Collection[str]) -> str | None:
     """Return why the token is not valid for this grant, or None if it is valid.
 
     `live` holds the token ids of the attempts that are running. The result is a fact for the policy: "missing",

@@ -18,7 +18,7 @@ ANY_LOG = "bernstein/*"
 
 
 @dataclass(frozen=True)
-class Trust:
+class TrustedKeys:
     """The public keys of one or more trust files."""
 
     checkpoint_keys: tuple[Verifier, ...]

@@ -11,16 +11,16 @@ from posixpath import basename
 
 from bernstein.evidence.records.events import FileChanged
 from bernstein.evidence.records.sources import FileRead, PlanSource
-from bernstein.evidence.records.spec import PLANNING
+from bernstein.evidence.records.spec import PLANNER_TASK_ID
 from bernstein.evidence.state import Attempt, RunState, TaskState
-from bernstein.lineage.history import History
+from bernstein.lineage.history import RunHistory
 
 MIN_DIGITS = 8
 BACKLOG = ".sdd/backlog"
 
 
 @dataclass(frozen=True)
-class Input:
+class PromptInput:
     """One thing that a prompt drew on.
 
     For a part of a file, `sha256` covers only `lines`, and `file_sha256` covers the whole file.
@@ -34,19 +34,19 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Affected:
+class AffectedAttempt:
     """An attempt that the suspect input reached. `through` lists the inputs by which it did."""
 
     run_id: str
     task: TaskState
     attempt: Attempt
     direct: bool
-    through: list[Input]
+    through: list[PromptInput]
     files: Sequence[FileChanged]
     """The attempt's files as they landed, or as it left them if they did not land."""
 
 
-Members = Callable[[str, Input], dict[str, str]]
+Members = Callable[[str, PromptInput], dict[str, str]]
 """A function that returns the digest of each file of a skill, given the commit that the skill was read from."""
 
 
@@ -87,8 +87,8 @@ def _covers(suspect_path: str, path: str, *, folder: bool) -> bool:
 
 def plan_of(state: RunState) -> PlanSource | None:
     """Return the plan that the run was given, or that its planner made."""
-    planner = state.tasks.get(PLANNING)
-    answered = planner.last.answered if planner and planner.attempts else None
+    planner = state.tasks.get(PLANNER_TASK_ID)
+    answered = planner.last_attempt.answered if planner and planner.attempts else None
     if answered and answered.plan_file and answered.plan_sha256:
         return PlanSource(path=answered.plan_file, sha256=answered.plan_sha256)
     return state.spec.plan
@@ -99,22 +99,24 @@ def files_for(state: RunState, role: str) -> list[FileRead]:
     return [file for file in state.spec.files_read if file.kind != "role" or file.name == role]
 
 
-def inputs_of(state: RunState, task: TaskState, attempt: Attempt) -> Iterator[Input]:
+def inputs_of(state: RunState, task: TaskState, attempt: Attempt) -> Iterator[PromptInput]:
     """Yield everything that an attempt's prompt drew on, beginning with the prompt itself."""
     spec = task.spec
     prepared = attempt.prepared
     assert prepared
-    yield Input("prompt", None, prepared.prompt)
-    yield Input("description", None, spec.description)
-    files = [Input("context_file", file.path, file.sha256) for file in state.spec.context_files + spec.context_files]
-    files += [Input(file.kind, file.path, file.sha256) for file in files_for(state, spec.role)]
+    yield PromptInput("prompt", None, prepared.prompt)
+    yield PromptInput("description", None, spec.description)
+    files = [
+        PromptInput("context_file", file.path, file.sha256) for file in state.spec.context_files + spec.context_files
+    ]
+    files += [PromptInput(file.kind, file.path, file.sha256) for file in files_for(state, spec.role)]
     yield from dict.fromkeys(files)
     for source in prepared.sources:
-        yield Input(source.kind, source.path, source.sha256, source.file_sha256, source.lines)
+        yield PromptInput(source.kind, source.path, source.sha256, source.file_sha256, source.lines)
     if spec.ticket:
-        yield Input("ticket", f"{BACKLOG}/{spec.ticket.file}", spec.ticket.sha256)
+        yield PromptInput("ticket", f"{BACKLOG}/{spec.ticket.file}", spec.ticket.sha256)
     elif spec.job != "plan" and (plan := plan_of(state)):
-        yield Input("cached_plan" if plan.cached_from else "plan", plan.path, plan.sha256)
+        yield PromptInput("cached_plan" if plan.cached_from else "plan", plan.path, plan.sha256)
 
 
 class _TaintTracker:
@@ -131,12 +133,12 @@ class _TaintTracker:
     def size(self) -> int:
         return len(self._tainted_files) + len(self._tainted_plans)
 
-    def _is_suspect(self, base: str, source: Input) -> bool:
+    def _is_suspect(self, base: str, source: PromptInput) -> bool:
         is_skill = source.kind.endswith("skill")
         files = self._skill_digests(base, source).values() if is_skill and self._suspect.digest else ()
         return self._suspect.is_among(source.path, [source.sha256, source.file_sha256, *files], folder=is_skill)
 
-    def _is_tainted(self, base: str, source: Input) -> bool:
+    def _is_tainted(self, base: str, source: PromptInput) -> bool:
         """Return whether the input is a file, a skill or a plan that derives from the suspect."""
         if source.kind.endswith("plan") and {source.path, source.sha256} & self._tainted_plans:
             return True
@@ -162,11 +164,11 @@ class _TaintTracker:
         added = [file for file in files if file.change == "added"] if moved else []
         return edited + added
 
-    def follow(self, history: History) -> Iterator[Affected]:
+    def follow(self, history: RunHistory) -> Iterator[AffectedAttempt]:
         """Yield the affected attempts of one run, and mark what they made as tainted."""
         state = history.state
-        files_by_attempt = {(commit.action.task, commit.action.attempt): commit.files for commit in history.deliveries}
-        affected_tasks: dict[str, list[Input]] = {}
+        files_by_attempt = {(commit.action.task, commit.action.attempt): commit.files for commit in history.commits}
+        affected_tasks: dict[str, list[PromptInput]] = {}
         started = [(task, attempt) for task in state.tasks.values() for attempt in task.attempts if attempt.spawn]
         for task, attempt in sorted(started, key=lambda pair: pair[1].prepared.permit if pair[1].prepared else 0):
             base = attempt.route.base
@@ -177,19 +179,23 @@ class _TaintTracker:
             # A task and its reviewers taint each other. A reviewer is shown the patch, and a retry is told how the
             # last attempt failed, which includes the reviewer's words.
             subject = task.spec.subject.task if task.spec.subject else task.spec.id
-            from_other_tasks = [source for other in task.spec.told_by for source in affected_tasks.get(other, ())]
+            from_other_tasks = [
+                source for other in task.spec.message_sources for source in affected_tasks.get(other, ())
+            ]
             through = through or affected_tasks.get(subject) or from_other_tasks
             tainted = files if through else self._files_carrying_taint(files)
             self._tainted_files.update((file.path, file.sha256) for file in tainted if file.sha256)
             if through:
                 prompt = inputs[0]
-                affected_tasks[subject] = [Input("attempt", f"{task.spec.id}/{attempt.route.attempt}", prompt.sha256)]
-                if task.spec.job == "plan" and attempt is task.last and (plan := plan_of(state)):
+                affected_tasks[subject] = [
+                    PromptInput("attempt", f"{task.spec.id}/{attempt.route.attempt}", prompt.sha256)
+                ]
+                if task.spec.job == "plan" and attempt is task.last_attempt and (plan := plan_of(state)):
                     self._tainted_plans |= {plan.path, plan.sha256}
-                yield Affected(state.run_id, task, attempt, bool(direct), through, files)
+                yield AffectedAttempt(state.run_id, task, attempt, bool(direct), through, files)
 
 
-def affected(histories: Sequence[History], suspect: Suspect, members: Members) -> list[Affected]:
+def find_affected(histories: Sequence[RunHistory], suspect: Suspect, members: Members) -> list[AffectedAttempt]:
     """Return the attempts that the suspect affected, oldest first. `histories` must be oldest first too."""
     tracker = _TaintTracker(suspect, members)
     # Repeat until nothing new is tainted. Runs overlap, so a later run's files can have reached an earlier run.

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 from bernstein.evidence.records.events import FileChanged
 from bernstein.git import commits
-from bernstein.git.commits import Commit, Line
+from bernstein.git.commits import BlameLine, Commit
 from bernstein.git.repository import Repository
-from bernstein.lineage.history import History
-from bernstein.lineage.matching import Contents
+from bernstein.lineage.history import RunHistory
+from bernstein.lineage.matching import CommitContents
 
-FindRuns = Callable[[set[str]], Sequence[History]]
+FindRuns = Callable[[set[str]], Sequence[RunHistory]]
 """A function that returns the verified history of each of these runs that has evidence."""
 
 
 @dataclass(frozen=True)
-class Origin:
+class LineOrigin:
     """Where a line came from. `note` explains any attribution that is not an exact match of the commit's id."""
 
     run_id: str | None = None
@@ -23,7 +23,7 @@ class Origin:
     note: str | None = "not from a run"
 
 
-def blame(repo: Repository, commit: str, path: str, find_runs: FindRuns) -> list[tuple[Line, Origin]]:
+def blame(repo: Repository, commit: str, path: str, find_runs: FindRuns) -> list[tuple[BlameLine, LineOrigin]]:
     """Return each line of a file at this commit, with its origin."""
     lines = commits.blame(repo, commit, path)
     ids = sorted({line.commit for line in lines})
@@ -34,7 +34,7 @@ def blame(repo: Repository, commit: str, path: str, find_runs: FindRuns) -> list
     return [(line, origins[line.commit, line.path]) for line in lines]
 
 
-def _origin(repo: Repository, commit: Commit, path: str, histories: Sequence[History]) -> Origin:
+def _origin(repo: Repository, commit: Commit, path: str, histories: Sequence[RunHistory]) -> LineOrigin:
     """Attribute a commit's change to one file.
 
     A trailer only says which run to look in. The attribution rests on the commit's id, or on the file's content.
@@ -51,10 +51,10 @@ def _origin(repo: Repository, commit: Commit, path: str, histories: Sequence[His
     ]
     for run_id, file in records:
         if file.commit == commit.id:
-            return Origin(run_id, file, None)
+            return LineOrigin(run_id, file, None)
     records = [(run_id, file) for run_id, file in records if file.task in claims[run_id] or not claims[run_id]]
     files = [file for _, file in records]
-    if files and Contents(repo, commit, [path]).match(files):
+    if files and CommitContents(repo, commit, [path]).match(files):
         # A task that deleted a file may have moved other tasks' lines into this one.
         files_of_task = (
             file
@@ -65,6 +65,6 @@ def _origin(repo: Repository, commit: Commit, path: str, histories: Sequence[His
         )
         moved = sum(map(len, claims.values())) != 1 and any(file.change == "deleted" for file in files_of_task)
         if len(files) == 1 and not moved:
-            return Origin(records[0][0], files[0], "matched by content")
-        return Origin(records[-1][0], None, f"squashed from several tasks of run {records[-1][0]}")
-    return Origin(note="claims a run, and no evidence here bears that out") if claims else Origin()
+            return LineOrigin(records[0][0], files[0], "matched by content")
+        return LineOrigin(records[-1][0], None, f"squashed from several tasks of run {records[-1][0]}")
+    return LineOrigin(note="claims a run, and no evidence here bears that out") if claims else LineOrigin()

@@ -7,14 +7,14 @@ from typing import Self
 from bernstein.evidence.blob_references import essential_blobs, named_blobs
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.spec import RunSpec
-from bernstein.identity.key_history import Signers
+from bernstein.identity.key_history import KeyHistory
 from bernstein.identity.keyring import Keyring
 from bernstein.log.blobs import Blobs
 from bernstein.log.bundle import make_bundle
 
 
 @dataclass
-class Trail:
+class BundleContents:
     """The parts of a run's records that its bundle needs. Parsed records would take several times the memory."""
 
     lines: list[bytes] = field(default_factory=list)
@@ -38,7 +38,9 @@ class Trail:
         self.essential.update(essential_blobs(record.event))
 
 
-def pack(contents: Trail, spec: RunSpec, blobs: Blobs, signers: Signers, keys: Keyring, *, text: bool) -> bytes:
+def build_bundle(
+    contents: BundleContents, spec: RunSpec, blobs: Blobs, signers: KeyHistory, keys: Keyring, *, text: bool
+) -> bytes:
     """Build a sealed run's bundle. Prompts, output and other free text are included only with `text`."""
     assert contents.last
     text_digests = {*spec.blobs(), *contents.named} - contents.essential

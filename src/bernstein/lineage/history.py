@@ -12,14 +12,14 @@ from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.base import is_from_newer_release
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.spec import RunSpec
-from bernstein.evidence.state import Attempt, RunState, begin
+from bernstein.evidence.state import Attempt, RunState, initial_state
 from bernstein.evidence.transitions import IllegalEventError
 from bernstein.evidence.versions import RULES_VERSION
 from bernstein.log.blobs import BlobSource
 
 
 @dataclass(frozen=True)
-class Delivery:
+class AttemptCommit:
     """A commit that holds one attempt's work, with the lineage records of its files: a snapshot or a landed commit."""
 
     action: act.Collect | act.Land
@@ -41,20 +41,20 @@ class Delivery:
 
 
 @dataclass
-class History:
+class RunHistory:
     """One run as its records so far describe it."""
 
     state: RunState
     span: range
     """The seqs from the run's first record to its last."""
     last_time: str = ""
-    deliveries: list[Delivery] = field(default_factory=list)
+    commits: list[AttemptCommit] = field(default_factory=list)
     promoted: set[str] = field(default_factory=set)
     """The commits that the policy gate allowed onto the user's branch."""
     _pending_files: dict[int, list[ev.FileChanged]] = field(default_factory=dict)
 
     @classmethod
-    def opened_by(cls, record: Record, blobs: BlobSource) -> "History":
+    def opened_by(cls, record: Record, blobs: BlobSource) -> "RunHistory":
         """Return an empty history for the run that this record starts. The record still has to be added.
 
         Raises:
@@ -73,12 +73,12 @@ class History:
                 unknown = "the run's specification has a field or a value that this release does not know"
                 raise NewerEvidenceError(record.where, unknown) from error
             raise EvidenceError(f"{record.where}: the run's specification is malformed.") from error
-        if not spec.is_sound():
+        if not spec.has_valid_graph():
             raise EvidenceError(f"{record.where}: the run's task graph is not in landing order.")
-        return cls(begin(record.run_id, spec), range(record.seq, record.seq))
+        return cls(initial_state(record.run_id, spec), range(record.seq, record.seq))
 
     @classmethod
-    def of(cls, records: Iterable[Record], blobs: BlobSource) -> "History":
+    def of(cls, records: Iterable[Record], blobs: BlobSource) -> "RunHistory":
         """Fold all of a run's records."""
         history = None
         for record in records:
@@ -108,19 +108,19 @@ class History:
         elif isinstance(event, ev.Decided) and event.allowed and isinstance(event.action, act.Promote):
             self.promoted.add(event.action.commit)
         elif isinstance(event, ev.Outcome):
-            action = before.open[event.permit]
+            action = before.open_permits[event.permit]
             files = self._pending_files.pop(event.permit, [])
             commit = event.commit if isinstance(event, ev.Collected | ev.Landed) else None
             if commit and isinstance(action, act.Collect | act.Land):
                 # Drop duplicates: recovery repeats the records of a landing whose append was cut short.
                 unique = tuple(dict.fromkeys(files))
-                self.deliveries.append(Delivery(action, event.permit, commit, unique, record.where, record.timestamp))
+                self.commits.append(AttemptCommit(action, event.permit, commit, unique, record.where, record.timestamp))
 
     @property
-    def landed(self) -> list[Delivery]:
+    def landed(self) -> list[AttemptCommit]:
         """The commits that landed, in order."""
-        return [delivery for delivery in self.deliveries if delivery.landed]
+        return [delivery for delivery in self.commits if delivery.landed]
 
-    def attempt(self, delivery: Delivery) -> Attempt:
+    def attempt(self, delivery: AttemptCommit) -> Attempt:
         """Return the attempt that made a commit."""
         return self.state.tasks[delivery.action.task].attempts[delivery.action.attempt - 1]

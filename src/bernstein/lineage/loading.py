@@ -11,12 +11,12 @@ from bernstein.evidence.records import operator_actions
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.evidence.state import RunState
-from bernstein.lineage.bundle_contents import Trail
-from bernstein.lineage.history import History
+from bernstein.lineage.bundle_contents import BundleContents
+from bernstein.lineage.history import RunHistory
 from bernstein.log.blobs import Blobs
-from bernstein.log.index import Index
+from bernstein.log.index import LogIndex
 from bernstein.log.missing_text import permits_backup_without_text, read_withheld
-from bernstein.log.reader import Basis, Proof
+from bernstein.log.reader import TrustRoot, VerifiedHead
 from bernstein.log.store import Store
 
 
@@ -25,12 +25,12 @@ class NoSuchRunError(UsageError):
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedRuns:
     """The records of some runs, verified against a signed checkpoint."""
 
     runs: dict[str, list[Record]]
     blobs: Blobs
-    proof: Proof
+    verified_head: VerifiedHead
 
     @property
     def records(self) -> list[Record]:
@@ -38,16 +38,16 @@ class Loaded:
         [records] = self.runs.values()
         return records
 
-    def doubted(self, run_id: str) -> bool:
+    def has_revoked_key(self, run_id: str) -> bool:
         """Return whether any of the run was written under a key that has since been revoked for that time."""
-        return self.proof.signers.doubts(self.runs[run_id][0].seq, self.runs[run_id][-1].seq)
+        return self.verified_head.key_history.is_revoked_between(self.runs[run_id][0].seq, self.runs[run_id][-1].seq)
 
-    def history(self, run_id: str | None = None) -> History:
+    def history(self, run_id: str | None = None) -> RunHistory:
         """Fold a run's records. The id may be left out if only one run was loaded."""
-        return History.of(self.runs[run_id] if run_id else self.records, self.blobs)
+        return RunHistory.of(self.runs[run_id] if run_id else self.records, self.blobs)
 
 
-def _excused_blobs(index: Index) -> set[str]:
+def _excused_blobs(index: LogIndex) -> set[str]:
     """Return the blobs that may be absent, because they were erased or were left out of a restored backup."""
     excused: set[str] = set()
     withheld = read_withheld(index.directory)
@@ -64,15 +64,15 @@ def _excused_blobs(index: Index) -> set[str]:
     return excused
 
 
-def load_from(index: Index, names: Collection[str] | None) -> Loaded:
+def load_from(index: LogIndex, names: Collection[str] | None) -> LoadedRuns:
     """Load the records of the named runs that started, or of every run if `names` is None."""
     runs: dict[str, list[Record]] = {run: [] for run in index.runs if names is None or run in names}
     wanted_runs = {run.encode() for run in runs}
     index.scan(lambda seq, kind, run: run in wanted_runs, lambda record: runs[record.run_id or ""].append(record), runs)
-    return Loaded(runs, Blobs(index.directory, _excused_blobs(index)), index.proof)
+    return LoadedRuns(runs, Blobs(index.directory, _excused_blobs(index)), index.verified_head)
 
 
-def load_runs(store: Store, trust_root: Basis, names: Collection[str] | None) -> tuple[Loaded, list[str]]:
+def load_runs(store: Store, trust_root: TrustRoot, names: Collection[str] | None) -> tuple[LoadedRuns, list[str]]:
     """Load runs like `load_from`, and also return the id of every run that started."""
     index = store.index(trust_root)
     return load_from(index, names), list(index.runs)
@@ -89,52 +89,52 @@ def _resolve_run_id(run: str, started_runs: list[str]) -> str:
     return started_runs[-1] if run == "latest" else run
 
 
-def load(store: Store, trust_root: Basis, run: str, *, whole: bool = False) -> Loaded:
+def load(store: Store, trust_root: TrustRoot, run: str, *, whole: bool = False) -> LoadedRuns:
     """Load one run, which may be "latest". With `whole`, every other record of the log is verified too."""
     index = store.index(trust_root, whole=whole)
     return load_from(index, [_resolve_run_id(run, list(index.runs))])
 
 
-def run_ids(store: Store, trust_root: Basis) -> list[str]:
+def run_ids(store: Store, trust_root: TrustRoot) -> list[str]:
     """Return the id of every run that started, oldest first."""
     return list(store.index(trust_root).runs)
 
 
-def find_run(store: Store, trust_root: Basis, run: str) -> tuple[str, Blobs]:
+def find_run(store: Store, trust_root: TrustRoot, run: str) -> tuple[str, Blobs]:
     """Return the id of the named run, and the log's blobs, which know which of them were erased."""
     index = store.index(trust_root)
     return _resolve_run_id(run, list(index.runs)), Blobs(store.audit, _excused_blobs(index))
 
 
-class Folded(NamedTuple):
+class ResumableRun(NamedTuple):
     """What an engine needs to continue a run."""
 
     state: RunState
-    trail: Trail
+    bundle_contents: BundleContents
     link: bytes
     """The leaf hash of the run's last record, which its next record must name as `run_prev`."""
-    doubted: bool
+    has_revoked_key: bool
     """Whether any of the run was written under a key that has since been revoked for that time."""
 
 
-def fold(store: Store, trust_root: Basis, run_id: str) -> Folded:
+def load_for_resume(store: Store, trust_root: TrustRoot, run_id: str) -> ResumableRun:
     """Load a run for an engine that continues it. No parsed record is kept, because the run may be long."""
-    return fold_from(store.index(trust_root), run_id)
+    return load_for_resume_from(store.index(trust_root), run_id)
 
 
-def fold_from(index: Index, run_id: str) -> Folded:
+def load_for_resume_from(index: LogIndex, run_id: str) -> ResumableRun:
     """Fold a run like `fold`, from an index that is already open."""
-    histories: list[History] = []
-    contents = Trail()
+    histories: list[RunHistory] = []
+    contents = BundleContents()
     wanted_run = run_id.encode()
     last_line = b""
 
     def visit(record: Record) -> None:
         nonlocal last_line
         if not histories:
-            histories.append(History.opened_by(record, Blobs(index.directory)))
+            histories.append(RunHistory.opened_by(record, Blobs(index.directory)))
         histories[0].add(record)
-        histories[0].deliveries.clear()
+        histories[0].commits.clear()
         contents.add(record)
         last_line = record.line
 
@@ -142,4 +142,4 @@ def fold_from(index: Index, run_id: str) -> Folded:
     state = histories[0].state
     span = histories[0].span
     link = leaf_hash(last_line[:-1]).hex().encode()
-    return Folded(state, contents, link, index.proof.signers.doubts(span[0], span[-1]))
+    return ResumableRun(state, contents, link, index.verified_head.key_history.is_revoked_between(span[0], span[-1]))

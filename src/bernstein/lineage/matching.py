@@ -13,7 +13,7 @@ Match = Literal["exact", "content", "merge"]
 """How a commit matches: it is the run's own, it has the same content, or it merges that content with other edits."""
 
 
-class Contents:
+class CommitContents:
     """The files of one commit and of its first parent."""
 
     def __init__(self, repo: Repository, commit: Commit, paths: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.actions import StartRun
 from bernstein.evidence.records.operator_actions import Erase
 from bernstein.evidence.records.record import Record
-from bernstein.lineage.history import History
+from bernstein.lineage.history import RunHistory
 from bernstein.log.blobs import BlobSource
 
 
@@ -32,7 +32,7 @@ class BlobInventory:
         digests = named_blobs(event)
         self.essential.update(essential_blobs(event))
         if isinstance(event, ev.Decided) and isinstance(event.action, StartRun):
-            digests = [*digests, *History.opened_by(record, self.blobs).state.spec.blobs()]
+            digests = [*digests, *RunHistory.opened_by(record, self.blobs).state.spec.blobs()]
         self._named.update(digests)
         for digest in digests:
             self.erased.pop(digest, None)

@@ -6,7 +6,7 @@ from typing import Any
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.evidence.records.events import FileChanged
 from bernstein.evidence.state import Attempt
-from bernstein.git.repository import Change
+from bernstein.git.repository import TreeChange
 
 Digests = Callable[[Iterable[str]], dict[str, str]]
 """A function that returns the SHA-256 of each of these git blobs, by object id."""
@@ -32,7 +32,7 @@ def producer_fields(attempt: Attempt) -> dict[str, Any]:
 
 
 def file_records(
-    changes: Sequence[Change],
+    changes: Sequence[TreeChange],
     read_digests: Digests,
     attempt: Attempt,
     permit: int,

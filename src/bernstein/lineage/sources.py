@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.evidence.records.sources import Source
-from bernstein.git.repository import Entry, Repository
+from bernstein.git.repository import Repository, TreeEntry
 
 SKILL_FILE = "SKILL.md"
 
@@ -19,7 +19,7 @@ def pack_digest(members: Mapping[str, str]) -> str:
     return sha256(jcs(dict(members)))
 
 
-def inside(entries: Mapping[str, Entry], folder: str) -> dict[str, str]:
+def files_below(entries: Mapping[str, TreeEntry], folder: str) -> dict[str, str]:
     """Return the object id of each file below a folder, by its path relative to that folder."""
     prefix = f"{folder}/"
     return {
@@ -29,21 +29,21 @@ def inside(entries: Mapping[str, Entry], folder: str) -> dict[str, str]:
     }
 
 
-def members(repo: Repository, entries: Mapping[str, Entry], folder: str) -> dict[str, str]:
+def file_digests(repo: Repository, entries: Mapping[str, TreeEntry], folder: str) -> dict[str, str]:
     """Return the SHA-256 of each file below a folder, by its path relative to that folder."""
-    oids = inside(entries, folder)
+    oids = files_below(entries, folder)
     digests = repo.digests(oids.values())
     return {path: digests[oid] for path, oid in oids.items()}
 
 
-def first_false(repo: Repository, commit: str, sources: list[Source]) -> Source | None:
+def first_mismatch(repo: Repository, commit: str, sources: list[Source]) -> Source | None:
     """Return the first source that is not in the commit as it was recorded, or None if all are."""
     entries = repo.entries(commit)
     chunks = [source for source in sources if source.kind == "chunk"]
     blobs = dict(repo.blobs({entries[chunk.path].oid for chunk in chunks if chunk.path in entries}))
     for source in sources:
         if source.kind == "skill":
-            files = members(repo, entries, source.path)
+            files = file_digests(repo, entries, source.path)
             actual = (pack_digest(files), files.get(SKILL_FILE))
         elif source.path in entries and source.lines:
             data = blobs.get(entries[source.path].oid, b"")

@@ -15,25 +15,25 @@ from pydantic import ConfigDict, Field, ValidationError
 
 from bernstein.crypto.canonical import sha256
 from bernstein.crypto.merkle import check_inclusion, leaf_hash, root_ending_in
-from bernstein.crypto.note import Checkpoint, open_note, sign_note, unbase64
+from bernstein.crypto.note import Checkpoint, decode_base64, open_note, sign_note
 from bernstein.errors import EvidenceError, NewerEvidenceError, UsageError
-from bernstein.evidence.records.base import Digest, Frozen
+from bernstein.evidence.records.base import Digest, FrozenModel
 from bernstein.evidence.records.events import Sealed
 from bernstein.evidence.records.record import Record
-from bernstein.identity.key_history import Generation, Signers
+from bernstein.identity.key_history import KeyGeneration, KeyHistory
 from bernstein.identity.keyring import Keyring
-from bernstein.identity.trust import Trust
+from bernstein.identity.trust import TrustedKeys
 from bernstein.log.blobs import MissingBlobError
-from bernstein.log.chain import signers_from
+from bernstein.log.chain import key_history_from
 from bernstein.log.lines import MAX_LINE_BYTES, decode, link_fields, malformed
 
 MAX_BUNDLE_BYTES = 512 * 2**20
 _MAX_HEADER_BYTES = 16 * 2**20
 _ARCHIVE_MAGIC = (b"\x1f\x8b", b"PK\x03\x04", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
-_Part = TypeVar("_Part", bound=Frozen)
+_Part = TypeVar("_Part", bound=FrozenModel)
 
 
-class Header(Frozen):
+class BundleHeader(FrozenModel):
     """A bundle's first line."""
 
     # Later formats keep these fields, so a verifier can check the signature before it reports a bundle as newer.
@@ -51,13 +51,13 @@ class Header(Frozen):
     """Whether prompts and output are included."""
 
 
-class Blob(Frozen):
+class BlobLine(FrozenModel):
     """A bundle line that holds one blob in base64."""
 
     blob: str
 
 
-class Signature(Frozen):
+class SignatureLine(FrozenModel):
     """A bundle's last line: a signed note over the digest of all the other lines."""
 
     signature: str
@@ -67,10 +67,10 @@ class Signature(Frozen):
 class Bundle:
     """A bundle whose signature and record links have been verified against a trusted key."""
 
-    header: Header
+    header: BundleHeader
     checkpoint: Checkpoint
-    signers: Signers
-    anchor: Generation
+    key_history: KeyHistory
+    anchor: KeyGeneration
     """The generation of keys that the reviewer trusts, from which the other generations follow."""
     records: tuple[Record, ...]
     blobs: Mapping[str, bytes]
@@ -91,7 +91,7 @@ def make_bundle(
     seal: Record,
     blobs: Mapping[str, bytes],
     erased: Sequence[str],
-    signers: Signers,
+    signers: KeyHistory,
     keys: Keyring,
     *,
     text: bool,
@@ -102,7 +102,7 @@ def make_bundle(
     """
     assert seal.run_id
     checkpoint = Checkpoint(keys.origin, seal.seq + 1, root_ending_in(leaf_hash(seal.line[:-1]), seal.siblings))
-    header = Header(
+    header = BundleHeader(
         bundle=1,
         checkpoint=checkpoint.sign(keys.checkpoint).decode(),
         erased=tuple(sorted(erased)),
@@ -121,7 +121,7 @@ def make_bundle(
         raise EvidenceError(
             f"the bundle would be over the limit of {MAX_BUNDLE_BYTES // 2**20} MiB. Leave out the text."
         )
-    out.write(Signature(signature=note.decode()).canonical() + b"\n")
+    out.write(SignatureLine(signature=note.decode()).canonical() + b"\n")
     return out.getvalue()
 
 
@@ -145,11 +145,11 @@ def read_file(path: Path) -> bytes:
 
 def _parse_line(kind: type[_Part], line: bytes, where: str) -> _Part:
     """Parse a header, blob or signature line. A header and a signature must be canonical JSON."""
-    if len(line) > _MAX_HEADER_BYTES and kind is not Blob:
+    if len(line) > _MAX_HEADER_BYTES and kind is not BlobLine:
         raise EvidenceError(f"{where}: the line is longer than the limit of {_MAX_HEADER_BYTES} bytes.")
     try:
         part = kind.model_validate_json(line, strict=True)
-        if kind is Blob or part.canonical() + b"\n" == line:
+        if kind is BlobLine or part.canonical() + b"\n" == line:
             return part
     except ValidationError as error:
         if "recursion" in error.errors()[0]["msg"]:
@@ -160,21 +160,21 @@ def _parse_line(kind: type[_Part], line: bytes, where: str) -> _Part:
     )
 
 
-def header_of(data: bytes, name: str) -> Header:
+def read_header(data: bytes, name: str) -> BundleHeader:
     """Parse a bundle's header without verifying it. Use the result only to choose which keys to try."""
     if data.startswith(_ARCHIVE_MAGIC):
         raise EvidenceError(f"{name}: an archive. Bundles are never compressed, so the limit on unpacking is 0 bytes.")
     # With no newline within the limit, pass one byte too many, so that the error names the limit.
     end = data.find(b"\n", 0, _MAX_HEADER_BYTES) + 1 or _MAX_HEADER_BYTES + 1
-    return _parse_line(Header, data[:end], f"{name}:1")
+    return _parse_line(BundleHeader, data[:end], f"{name}:1")
 
 
-def signers_of(header: Header, name: str) -> Signers:
+def key_history_of(header: BundleHeader, name: str) -> KeyHistory:
     """Return the generations of keys that a header lists. They are not yet tied to a trusted key."""
-    return signers_from(header.keys, f"{name}:1")
+    return key_history_from(header.keys, f"{name}:1")
 
 
-def open_bundle(data: bytes, name: str, trust: Trust) -> Bundle:
+def open_bundle(data: bytes, name: str, trust: TrustedKeys) -> Bundle:
     """Verify a bundle's signatures and links, and parse it. `name` is the file's name for error messages.
 
     This does not check that the records are a legal run. `verify.bundle` does that.
@@ -183,11 +183,11 @@ def open_bundle(data: bytes, name: str, trust: Trust) -> Bundle:
         EvidenceError: The bundle was altered, or no trusted key signed it.
         NewerEvidenceError: The bundle is well signed, but a newer release wrote it.
     """
-    header = header_of(data, name)
-    signers = signers_of(header, name).knowing(trust)
+    header = read_header(data, name)
+    signers = key_history_of(header, name).with_revocations(trust)
     try:
-        anchor = signers.anchor([*trust.checkpoint_keys, *trust.retired_keys], trust)
-        checkpoint = Checkpoint.verified(header.checkpoint.encode(), [signers.current.key])
+        anchor = signers.latest_trusted([*trust.checkpoint_keys, *trust.retired_keys], trust)
+        checkpoint = Checkpoint.from_verified_note(header.checkpoint.encode(), [signers.current.key])
     except EvidenceError as error:
         raise EvidenceError(f"{name}:1: {str(error).rstrip('.')}.") from error
     # Check the links first, because they show which line is wrong. No record is parsed until the signature holds.
@@ -196,7 +196,7 @@ def open_bundle(data: bytes, name: str, trust: Trust) -> Bundle:
     records_end = _check_record_lines(data, records_start, name, header, checkpoint)
     signature_line = data.count(b"\n", 0, signature_start) + 1
     where = f"{name}:{signature_line}"
-    note = _parse_line(Signature, data[signature_start:], where).signature.encode()
+    note = _parse_line(SignatureLine, data[signature_start:], where).signature.encode()
     try:
         signed, _ = open_note(note, [signers.current.key])
     except EvidenceError as error:
@@ -210,13 +210,13 @@ def open_bundle(data: bytes, name: str, trust: Trust) -> Bundle:
     lines = enumerate(data[records_start:records_end].split(b"\n")[:-1], 2)
     records = tuple(decode(line + b"\n", f"{name}:{number}") for number, line in lines)
     blobs = [
-        unbase64(_parse_line(Blob, line, name).blob)
+        decode_base64(_parse_line(BlobLine, line, name).blob)
         for line in data[records_end:signature_start].splitlines(keepends=True)
     ]
     return Bundle(header, checkpoint, signers, anchor, records, {sha256(blob): blob for blob in blobs})
 
 
-def _check_record_lines(data: bytes, start: int, name: str, header: Header, checkpoint: Checkpoint) -> int:
+def _check_record_lines(data: bytes, start: int, name: str, header: BundleHeader, checkpoint: Checkpoint) -> int:
     """Check that the record lines are one whole run that the checkpoint covers. Return the offset after the last one.
 
     Each record holds the hash of the run's previous record, so an inclusion proof of the seal covers all of them.
@@ -241,7 +241,9 @@ def _check_record_lines(data: bytes, start: int, name: str, header: Header, chec
         raise EvidenceError(f"{name}:{number + 1}: the run's records end here, before their seal.")
     seal_seq = int(fields[5])
     try:
-        check_inclusion(leaf, seal_seq, checkpoint.size, [unbase64(step) for step in header.proof], checkpoint.root)
+        check_inclusion(
+            leaf, seal_seq, checkpoint.size, [decode_base64(step) for step in header.proof], checkpoint.root
+        )
     except EvidenceError as error:
         raise EvidenceError(f"{name}:{number}: the seal is not in the signed checkpoint: {error}.") from error
     return start

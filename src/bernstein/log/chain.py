@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives import hashes, hmac
 from bernstein.crypto.merkle import Frontier, leaf_hash, root_ending_in
 from bernstein.errors import EvidenceError, NewerEvidenceError
 from bernstein.evidence.records.record import Record
-from bernstein.identity.key_history import KEY_EVENTS, Signers
+from bernstein.identity.key_history import KEY_EVENTS, KeyHistory
 from bernstein.log import days
 from bernstein.log.lines import (
     BODY,
@@ -30,23 +30,23 @@ from bernstein.log.lines import (
     malformed,
 )
 
-Wanted = Callable[[int, bytes, bytes], bool]
+RecordFilter = Callable[[int, bytes, bytes], bool]
 """Selects records by seq, event type and run id (empty outside a run), so that the others need not be parsed."""
 
 _PAGE_HEIGHT = 9
-PAGE = 2**_PAGE_HEIGHT
+PAGE_RECORDS = 2**_PAGE_HEIGHT
 """The number of records in a page. Each page is a perfect subtree of the Merkle tree."""
 _KEY_EVENTS = frozenset(name.encode() for name in KEY_EVENTS)
 
 
 @dataclass
-class Chain:
+class ChainState:
     """The state at the end of the log: everything that is needed to check the next line, or to write it."""
 
     tree: Frontier = field(default_factory=Frontier)
     last_hmac: bytes = ZEROS
     last_leaf: bytes = ZEROS
-    signers: Signers = field(default_factory=Signers)
+    key_history: KeyHistory = field(default_factory=KeyHistory)
 
     def add(self, line: bytes) -> None:
         """Advance past one line, which ends in a newline."""
@@ -56,15 +56,15 @@ class Chain:
         self.last_leaf = hexlify(leaf)
 
 
-class Mark(NamedTuple):
+class LogPosition(NamedTuple):
     """The log as it was at one size: its Merkle root, the file and line of its last record, and its keys."""
 
     root: bytes
     where: str
-    signers: Signers
+    key_history: KeyHistory
 
 
-class Page(NamedTuple):
+class PageEnd(NamedTuple):
     """What a reader needs to continue after a page without reading it.
 
     `root` is the page's Merkle root. The other fields are the HMAC and leaf hash of its last line, and that line's day
@@ -79,7 +79,7 @@ class Page(NamedTuple):
     offset: int
 
 
-class Walk:
+class LogWalk:
     """One pass over the day files. It keeps no line in memory."""
 
     def __init__(
@@ -87,7 +87,7 @@ class Walk:
         chain_keys: Mapping[int, bytes],
         sizes_to_mark: Collection[int],
         limit: int,
-        skip: Mapping[int, Page] | None = None,
+        skip: Mapping[int, PageEnd] | None = None,
     ) -> None:
         """Start a pass at the first record.
 
@@ -97,9 +97,9 @@ class Walk:
             limit: The size that the latest checkpoint covers. Later records are checked, but never visited.
             skip: Pages to skip, by number. A page that holds a size to mark is read anyway.
         """
-        self.chain = Chain()
-        self.marks: dict[int, Mark] = {}
-        self.pages: dict[int, Page] = {}
+        self.chain = ChainState()
+        self.marks: dict[int, LogPosition] = {}
+        self.pages: dict[int, PageEnd] = {}
         """Each complete page, except pages with a record about the keys, which no reader may skip."""
         self.skipped: list[int] = []
         self.torn = b""
@@ -111,8 +111,8 @@ class Walk:
         self._chain_keys = chain_keys
         self._sizes_to_mark = frozenset(sizes_to_mark)
         self._limit = limit
-        marked = {(size - 1) // PAGE for size in sizes_to_mark}
-        self._skip = {n: page for n, page in (skip or {}).items() if n < limit // PAGE and n not in marked}
+        marked = {(size - 1) // PAGE_RECORDS for size in sizes_to_mark}
+        self._skip = {n: page for n, page in (skip or {}).items() if n < limit // PAGE_RECORDS and n not in marked}
         self._run_links: dict[bytes, bytes] = {}
         self._unseen_run_link: bytes | None = ZEROS
         """The `run_prev` that a run not yet seen must have. None after a skipped page, which may hold its start."""
@@ -128,14 +128,14 @@ class Walk:
 
     def _current_hmac(self) -> hmac.HMAC | None:
         """Return an HMAC under the chain key of the current generation, or None if the reader lacks that key."""
-        key = self._chain_keys.get(max(len(self.chain.signers.generations) - 1, 0))
+        key = self._chain_keys.get(max(len(self.chain.key_history.generations) - 1, 0))
         return None if key is None else hmac.HMAC(key, hashes.SHA256())
 
     def follow(
         self,
         directory: Path,
         sizes: Mapping[str, int],
-        wanted: Wanted,
+        wanted: RecordFilter,
         visit: Callable[[Record], None],
         until: int = sys.maxsize,
     ) -> None:
@@ -156,12 +156,12 @@ class Walk:
                     number += 1
                     offset += len(line)
                     if tree.size >= self._limit:
-                        self.past_limit = self.past_limit or f"{days.place(name)}:{number}"
-                        if line[-1:] != b"\n" and len(line) <= MAX_LINE_BYTES and days.place(name) == max(sizes):
+                        self.past_limit = self.past_limit or f"{days.day_path(name)}:{number}"
+                        if line[-1:] != b"\n" and len(line) <= MAX_LINE_BYTES and days.day_path(name) == max(sizes):
                             self.torn = line
                             return
                     self._check_line(line, (name, number, offset), day, wanted, visit)
-                    if tree.size >= until or (tree.size % PAGE == 0 and self._skip_pages(sizes)):
+                    if tree.size >= until or (tree.size % PAGE_RECORDS == 0 and self._skip_pages(sizes)):
                         break
                 else:
                     break
@@ -170,11 +170,11 @@ class Walk:
         """Skip each following page that may be skipped, and return whether there was one."""
         chain = self.chain
         before = len(self.skipped)
-        while page := self._skip.get(number := chain.tree.size // PAGE):
+        while page := self._skip.get(number := chain.tree.size // PAGE_RECORDS):
             # Never skip into a day that is gone or cut short, so that the loss is reported as in a full pass.
             if page.offset > sizes.get(f"{page.day}.jsonl", 0) and f"{page.day}.jsonl.gz" not in sizes:
                 break
-            chain.tree.add(bytes.fromhex(page.root), PAGE)
+            chain.tree.add(bytes.fromhex(page.root), PAGE_RECORDS)
             chain.last_hmac = page.last_hmac.encode()
             chain.last_leaf = page.last_leaf.encode()
             self._position = (f"{page.day}.jsonl", page.number, page.offset)
@@ -185,7 +185,12 @@ class Walk:
         return len(self.skipped) > before
 
     def _check_line(
-        self, line: bytes, position: tuple[str, int, int], day: bytes, wanted: Wanted, visit: Callable[[Record], None]
+        self,
+        line: bytes,
+        position: tuple[str, int, int],
+        day: bytes,
+        wanted: RecordFilter,
+        visit: Callable[[Record], None],
     ) -> None:
         """Check one line and add it to the tree. This is the inner loop of `audit verify`, so keep it cheap."""
         chain = self.chain
@@ -219,24 +224,26 @@ class Walk:
         self._position = position
         is_about_keys = not seq or kind in _KEY_EVENTS
         if is_about_keys:
-            chain.signers = chain.signers.after(decode_known_fields(line, self.where))
+            chain.key_history = chain.key_history.after(decode_known_fields(line, self.where))
             self._mac = self._current_hmac()
-            self._last_key_page = seq // PAGE
+            self._last_key_page = seq // PAGE_RECORDS
         may_visit = seq < self._limit and self.objection is None
         if may_visit and wanted(seq, kind, run):
             self._visit_record(line, fields, visit)
         elif may_visit and (is_about_keys or not line.endswith(THIS_FORMAT)):
             # Parse these even if they are not wanted, so that no reader overlooks a newer format or key record.
             self._visit_record(line, fields, lambda _: None)
-        if (seq + 1) % PAGE == 0 and seq < self._limit and seq // PAGE != self._last_key_page:
+        if (seq + 1) % PAGE_RECORDS == 0 and seq < self._limit and seq // PAGE_RECORDS != self._last_key_page:
             leaf = leaf_hash(line[:-1])
             root = root_ending_in(leaf, chain.tree.siblings()[:_PAGE_HEIGHT])
-            self.pages[seq // PAGE] = Page(root.hex(), line[HMAC].decode(), leaf.hex(), day.decode(), *position[1:])
+            self.pages[seq // PAGE_RECORDS] = PageEnd(
+                root.hex(), line[HMAC].decode(), leaf.hex(), day.decode(), *position[1:]
+            )
         chain.add(line)
         if run:
             self._run_links[run] = chain.last_leaf
         if seq + 1 in self._sizes_to_mark:
-            self.marks[seq + 1] = Mark(chain.tree.root(), self.where, chain.signers)
+            self.marks[seq + 1] = LogPosition(chain.tree.root(), self.where, chain.key_history)
 
     def _visit_record(self, line: bytes, fields: tuple[bytes, ...], visit: Callable[[Record], None]) -> None:
         try:
@@ -246,12 +253,12 @@ class Walk:
 
 
 def _format_position(position: tuple[str, int, int]) -> str:
-    return f"{days.place(position[0])}:{position[1]}"
+    return f"{days.day_path(position[0])}:{position[1]}"
 
 
-def signers_from(key_lines: Iterable[str], where: str) -> Signers:
+def key_history_from(key_lines: Iterable[str], where: str) -> KeyHistory:
     """Replay a log's records about its keys, and return the generations of keys that they establish."""
-    signers = Signers()
+    signers = KeyHistory()
     for line in key_lines:
         signers = signers.after(decode_known_fields(line.encode(), where))
     return signers

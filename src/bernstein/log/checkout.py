@@ -103,7 +103,7 @@ class Checkout:
                 marker = checkout.marker if checkout else _free_marker(root)
                 checkout = cls(root, marker, earlier_id or secrets.token_hex(8), None)
             checkout._claim_folder()
-            return checkout.remember(checkout.log_id)
+            return checkout.record_log_id(checkout.log_id)
 
     def _claim_folder(self) -> None:
         try:
@@ -122,7 +122,7 @@ class Checkout:
         """
         return locks.lock_directory(self.marker.parent, write=True)
 
-    def remember(self, log_id: str | None) -> Self:
+    def record_log_id(self, log_id: str | None) -> Self:
         """Record in the marker which log is written here. The caller holds the checkout's lock."""
         content = {"id": self.id, "root": str(self.root), "log": log_id or ""}
         if _read_marker(self.marker) != content:

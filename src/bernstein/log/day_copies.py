@@ -11,7 +11,7 @@ _COMPARED_BYTES = 4096
 """How much of a day's end to compare. Each record holds the previous one's hash, so equal ends mean one history."""
 
 
-class Day(NamedTuple):
+class DayFile(NamedTuple):
     """One day file in one copy of the log."""
 
     directory: Path
@@ -21,7 +21,7 @@ class Day(NamedTuple):
 
     @property
     def path(self) -> Path:
-        return self.directory / days.place(self.name)
+        return self.directory / days.day_path(self.name)
 
     @property
     def archived(self) -> bool:
@@ -30,28 +30,28 @@ class Day(NamedTuple):
     def read(self, start: int, end: int) -> bytes:
         """Return a range of the day's uncompressed bytes."""
         if self.archived:
-            return b"".join(days.unpacked(self.path))[start:end]
-        with files.open_plain(self.path) as file:
+            return b"".join(days.read_archive(self.path))[start:end]
+        with files.open_regular_file(self.path) as file:
             file.seek(start)
             return file.read(end - start)
 
 
-def list_days(directory: Path) -> dict[str, Day]:
+def list_days(directory: Path) -> dict[str, DayFile]:
     """Return a log's day files by date, oldest first."""
-    names = days.names(directory) if directory.is_dir() else []
-    return {name[:10]: Day(directory, name, _size(directory, name)) for name in names}
+    names = days.day_names(directory) if directory.is_dir() else []
+    return {name[:10]: DayFile(directory, name, _size(directory, name)) for name in names}
 
 
 def _size(directory: Path, name: str) -> int:
     if not days.is_archived(name):
         return os.stat(f"{directory}/{name}").st_size
     # A gzip file ends with its unpacked size.
-    with files.open_plain(directory / days.place(name)) as file:
+    with files.open_regular_file(directory / days.day_path(name)) as file:
         file.seek(max(os.fstat(file.fileno()).st_size - 4, 0))
         return int.from_bytes(file.read(4), "little")
 
 
-def same_history(first: dict[str, Day], second: dict[str, Day]) -> bool:
+def same_history(first: dict[str, DayFile], second: dict[str, DayFile]) -> bool:
     """Return whether two copies hold the same log. Either copy may lack whole days, or the end of a day."""
     common = sorted(first.keys() & second.keys())
     if not common:
@@ -66,10 +66,10 @@ def same_history(first: dict[str, Day], second: dict[str, Day]) -> bool:
     return True
 
 
-def complete(source: Day, directory: Path, present: Day | None) -> None:
+def complete_day(source: DayFile, directory: Path, present: DayFile | None) -> None:
     """Add to `directory` the bytes of a day that it lacks. Existing bytes are never replaced, even if altered."""
     if present is None:
-        files.copy(source.path, directory / days.place(source.name))
+        files.copy(source.path, directory / days.day_path(source.name))
     elif present.archived:
         # An archive cannot be extended. Write a plain file, which takes precedence over the archive.
         files.replace(directory / present.name[:-3], present.read(0, present.size) + _missing_tail(source, present))
@@ -78,7 +78,7 @@ def complete(source: Day, directory: Path, present: Day | None) -> None:
         append(present.path, present.size, _missing_tail(source, present))
 
 
-def _missing_tail(source: Day, present: Day) -> bytes:
+def _missing_tail(source: DayFile, present: DayFile) -> bytes:
     return source.read(present.size, source.size)
 
 

@@ -25,12 +25,12 @@ def is_archived(name: str) -> bool:
     return name.endswith(".gz")
 
 
-def place(name: str) -> str:
+def day_path(name: str) -> str:
     """Return a day file's path relative to the log's folder."""
     return f"{ARCHIVE}/{name}" if is_archived(name) else name
 
 
-def names(directory: Path) -> list[str]:
+def day_names(directory: Path) -> list[str]:
     """Return the names of all day files, plain and archived, in the log's order.
 
     Interrupted archiving leaves a day in both forms. Only the plain file is listed then.
@@ -46,7 +46,7 @@ def names(directory: Path) -> list[str]:
 def lines_after(directory: Path, name: str, size: int, start: int) -> Iterator[bytes]:
     """Yield the lines of a day like `lines`, beginning at the offset `start`, which must be the start of a line."""
     if not is_archived(name):
-        with contextlib.suppress(FileNotFoundError), files.open_plain(directory / name) as file:
+        with contextlib.suppress(FileNotFoundError), files.open_regular_file(directory / name) as file:
             file.seek(start)
             yield from _read_lines(file, size - start)
             return
@@ -68,30 +68,30 @@ def lines(directory: Path, name: str, size: int) -> Iterator[bytes]:
     A line over the limit comes in pieces, so that a hostile file cannot exhaust memory.
     """
     try:
-        file = files.open_plain(directory / place(name))
+        file = files.open_regular_file(directory / day_path(name))
     except FileNotFoundError:
         if is_archived(name):
             raise
         # The day was archived after the caller listed it.
-        source = unpacked(directory / ARCHIVE / f"{name}.gz")
+        source = read_archive(directory / ARCHIVE / f"{name}.gz")
         while size > 0 and (line := next(source, b"")[:size]):
             size -= len(line)
             yield line
         return
     with file:
         if is_archived(name):
-            yield from _unpack(file, place(name), MAX_LINE_BYTES)
+            yield from _unpack(file, day_path(name), MAX_LINE_BYTES)
         else:
             yield from _read_lines(file, size)
 
 
-def unpacked(path: Path, longest: int = MAX_LINE_BYTES) -> Iterator[bytes]:
+def read_archive(path: Path, longest: int = MAX_LINE_BYTES) -> Iterator[bytes]:
     """Yield the lines of an archived day. A line of more than `longest` bytes comes in pieces.
 
     Raises:
         EvidenceError: The archive is damaged, or expands beyond `MAX_EXPANSION`.
     """
-    with files.open_plain(path) as file:
+    with files.open_regular_file(path) as file:
         yield from _unpack(file, f"{ARCHIVE}/{path.name}", longest)
 
 
@@ -114,7 +114,7 @@ def _max_unpacked_size(packed_size: int) -> int:
 def _compress(source: Path, draft: Path, strategy: int) -> None:
     packer = zlib.compressobj(wbits=31, strategy=strategy)
     draft.unlink(missing_ok=True)
-    with files.open_plain(source) as plain, draft.open("xb") as packed:
+    with files.open_regular_file(source) as plain, draft.open("xb") as packed:
         os.fchmod(packed.fileno(), os.fstat(plain.fileno()).st_mode & 0o666)
         packed.writelines(map(packer.compress, iter(partial(plain.read, _CHUNK), b"")))
         packed.write(packer.flush())
@@ -124,14 +124,14 @@ def _compress(source: Path, draft: Path, strategy: int) -> None:
 
 def _check_same_bytes(packed: Path, source: Path) -> None:
     digest = hashlib.sha256()
-    for line in unpacked(packed):
+    for line in read_archive(packed):
         digest.update(line)
-    with files.open_plain(source) as plain:
+    with files.open_regular_file(source) as plain:
         if hashlib.file_digest(plain, "sha256").digest() != digest.digest():
             raise EvidenceError(f"{packed} does not hold the bytes of {source.name}, so both stay. Move it away.")
 
 
-def pack(directory: Path, name: str) -> None:
+def archive_day(directory: Path, name: str) -> None:
     """Archive a day. The plain file is removed only after its archive is on disk and has been read back.
 
     Only one process may archive at a time.

@@ -17,7 +17,7 @@ TRIES = 20
 _SECTOR_BYTES = 512
 
 
-def open_plain(path: Path) -> BufferedReader:
+def open_regular_file(path: Path) -> BufferedReader:
     """Open a regular file for reading, never through a symbolic link.
 
     A pipe or a device in a copy of the evidence would hang the reviewer's command.
@@ -47,7 +47,7 @@ def read_if_present(path: Path, limit: int) -> bytes | None:
     At most `limit + 1` bytes are read, so that the caller can tell that the file exceeds the limit.
     """
     try:
-        with open_plain(path) as file:
+        with open_regular_file(path) as file:
             return file.read(min(limit, os.fstat(file.fileno()).st_size) + 1)
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -76,7 +76,7 @@ def copy(source: Path, target: Path, *, sync_name: bool = True) -> None:
     make_directory(target.parent)
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
     try:
-        with open_plain(source) as original, draft.open("xb") as file:
+        with open_regular_file(source) as original, draft.open("xb") as file:
             shutil.copyfileobj(original, file)
             file.flush()
             disk.sync(file.fileno())

@@ -6,24 +6,24 @@ from collections.abc import Callable
 from bernstein.crypto.note import MAX_NOTE_BYTES, Checkpoint
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.record import Record
-from bernstein.identity.key_history import Signers
+from bernstein.identity.key_history import KeyHistory
 from bernstein.log import days, files, layout
-from bernstein.log.chain import Walk, Wanted
-from bernstein.log.reader import Basis
+from bernstein.log.chain import LogWalk, RecordFilter
+from bernstein.log.reader import TrustRoot
 from bernstein.log.store import Store
 from bernstein.system import locks
 
 
-class Follower:
+class LogFollower:
     """Follows a log while other processes append to it."""
 
-    def __init__(self, store: Store, trust_root: Basis, wanted: Wanted) -> None:
+    def __init__(self, store: Store, trust_root: TrustRoot, wanted: RecordFilter) -> None:
         """Verify the log as it is now, which includes comparing it with the checkpoint beside the keys."""
-        self._initial_checkpoint = store.index(trust_root).proof.checkpoint
+        self._initial_checkpoint = store.index(trust_root).verified_head.checkpoint
         self._directory = store.audit
         self._trust = trust_root.trust
         self._wanted = wanted
-        self._walk = Walk(trust_root.chain_keys, (), sys.maxsize)
+        self._walk = LogWalk(trust_root.chain_keys, (), sys.maxsize)
         self._note = b""
         self._store = store if trust_root.kept else None
         """Set only for the operator's own log, because no other log may be restored from the second copy."""
@@ -33,8 +33,8 @@ class Follower:
         return self._walk.chain.tree.size
 
     @property
-    def signers(self) -> Signers:
-        return self._walk.chain.signers
+    def key_history(self) -> KeyHistory:
+        return self._walk.chain.key_history
 
     def _read_checkpoint(self) -> bytes:
         return files.read_if_present(self._directory / layout.CHECKPOINT, MAX_NOTE_BYTES) or b""
@@ -47,20 +47,22 @@ class Follower:
         """
         try:
             note = self._read_checkpoint()
-            Checkpoint.verified(note, self.signers.keys)
+            Checkpoint.from_verified_note(note, self.key_history.keys)
         except EvidenceError:
             with locks.lock_directory(self._directory, write=False):
                 return self._read_checkpoint()
         return note
 
     def _looks_removed(self) -> bool:
-        return not (self._read_checkpoint() and days.names(self._directory) and (self._directory / "blobs").exists())
+        return not (
+            self._read_checkpoint() and days.day_names(self._directory) and (self._directory / "blobs").exists()
+        )
 
-    def has_news(self) -> bool:
+    def has_new_records(self) -> bool:
         """Return whether the checkpoint has changed since the last read."""
         return self._read_checkpoint() != self._note or not self._note
 
-    def go_on(self, visit: Callable[[Record], None]) -> None:
+    def read_new(self, visit: Callable[[Record], None]) -> None:
         """Call `visit` with each wanted record that is new since the last call.
 
         The visited records are verified only if this method returns. After an error, the follower cannot be used again.
@@ -70,19 +72,19 @@ class Follower:
         # A checkpoint is written only after its records are on disk, so the records can be read without the lock.
         note = self._read_complete_checkpoint()
         try:
-            claim = Checkpoint.claimed(note)
+            claim = Checkpoint.from_unverified_note(note)
         except EvidenceError as error:
             raise EvidenceError(f"checkpoint: {error}.") from error
         # After a power cut, the log's checkpoint can be older than the one beside the keys until the next append.
         if claim.origin == self._initial_checkpoint.origin and claim.size < self._initial_checkpoint.size:
             claim = self._initial_checkpoint
-        sizes = dict.fromkeys(days.names(self._directory), sys.maxsize)
+        sizes = dict.fromkeys(days.day_names(self._directory), sys.maxsize)
         self._walk.follow(self._directory, sizes, self._wanted, visit, until=claim.size)
         if (self.size, self._walk.chain.tree.root()) != (claim.size, claim.root):
             raise EvidenceError("the log is not what its checkpoint signed. Run `bernstein audit verify`.")
         if claim is not self._initial_checkpoint:
-            Checkpoint.verified(note, [self.signers.current.key])
-        self.signers.knowing(self._trust).anchor(self._trust.checkpoint_keys, self._trust)
+            Checkpoint.from_verified_note(note, [self.key_history.current.key])
+        self.key_history.with_revocations(self._trust).latest_trusted(self._trust.checkpoint_keys, self._trust)
         if self._walk.objection:
             raise self._walk.objection
         self._note = note

@@ -8,12 +8,12 @@ from bernstein.evidence.records import events as ev
 from bernstein.evidence.records import operator_actions
 from bernstein.evidence.records.record import Record
 from bernstein.log import reader
-from bernstein.log.reader import Basis
+from bernstein.log.reader import TrustRoot
 
 _SEALED, _NOTE = ev.Sealed.TYPE.encode(), ev.Note.TYPE.encode()
 
 
-class Sent(NamedTuple):
+class StoredUpload(NamedTuple):
     """One upload that a sink has stored."""
 
     seq: int
@@ -23,7 +23,7 @@ class Sent(NamedTuple):
 
 
 @dataclass
-class Upkeep:
+class HoldsAndUploads:
     """The log's legal holds, sealed runs, erasures and uploads. `visit` builds this from the records."""
 
     holds: dict[str, str] = field(default_factory=dict)
@@ -31,14 +31,14 @@ class Upkeep:
     sealed: dict[str, int] = field(default_factory=dict)
     """The seq of each run's seal."""
     erased: set[str] = field(default_factory=set)
-    sent: list[Sent] = field(default_factory=list)
+    sent: list[StoredUpload] = field(default_factory=list)
     uploading: set[int] = field(default_factory=set)
     """The seqs of the records about uploads. These never make an upload due, or uploading would never end."""
     size: int = 0
     _pending_uploads: dict[int, operator_actions.Upload] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, directory: Path, trust_root: Basis) -> Self:
+    def of(cls, directory: Path, trust_root: TrustRoot) -> Self:
         """Verify a log and read its holds and uploads."""
 
         def wanted(seq: int, kind: bytes, run: bytes) -> bool:
@@ -68,7 +68,7 @@ class Upkeep:
                 self.uploading.add(record.seq)
                 upload = self._pending_uploads.pop(event.permit)
                 if isinstance(event, ev.Stored):
-                    self.sent.append(Sent(record.seq, upload, event))
+                    self.sent.append(StoredUpload(record.seq, upload, event))
 
     def covered(self, sink: operator_actions.Sink) -> int:
         """Return the size of the newest checkpoint that the sink has stored."""

@@ -26,41 +26,41 @@ from bernstein.evidence.records.actions import StartRun
 from bernstein.evidence.records.events import Decided
 from bernstein.evidence.records.record import Record
 from bernstein.log import files, reader
-from bernstein.log.chain import PAGE, Page, Wanted
-from bernstein.log.reader import Basis, Proof, Sight
+from bernstein.log.chain import PAGE_RECORDS, PageEnd, RecordFilter
+from bernstein.log.reader import TrustRoot, UnverifiedSnapshot, VerifiedHead
 
 INDEX_FILE = "log-index"
 MAX_INDEX_BYTES = 2**28
 _DECIDED = Decided.TYPE.encode()
 
 
-class Contents(NamedTuple):
+class PageSummary(NamedTuple):
     """A summary of the records in one page."""
 
     runs: dict[str, str | None]
     """For each run: its base commit if it starts here, "" if it continues, and None if it has only denials here."""
-    chores: dict[str, None]
+    operator_kinds: dict[str, None]
     """For the records outside runs: the kind of each decision's action, and the type of each other event."""
 
 
-Saved = dict[int, tuple[Page, Contents]]
+Saved = dict[int, tuple[PageEnd, PageSummary]]
 
 
 @dataclass
 class _PageSummarizer:
     """Builds the summary of each page, and parses as few records as it can."""
 
-    pages: dict[int, Contents] = field(default_factory=lambda: defaultdict(lambda: Contents({}, {})))
+    pages: dict[int, PageSummary] = field(default_factory=lambda: defaultdict(lambda: PageSummary({}, {})))
 
     def wanted(self, seq: int, kind: bytes, run: bytes) -> bool:
-        page = self.pages[seq // PAGE]
+        page = self.pages[seq // PAGE_RECORDS]
         if run:
             return page.runs.get(run.decode()) is None
-        page.chores[kind.decode()] = None
+        page.operator_kinds[kind.decode()] = None
         return kind == _DECIDED
 
     def visit(self, record: Record) -> None:
-        page = self.pages[record.seq // PAGE]
+        page = self.pages[record.seq // PAGE_RECORDS]
         event = record.event
         if record.run_id and isinstance(event, Decided) and not event.allowed:
             page.runs[record.run_id] = None
@@ -68,29 +68,29 @@ class _PageSummarizer:
             action = event.action if isinstance(event, Decided) else None
             page.runs[record.run_id] = action.base if isinstance(action, StartRun) else ""
         elif isinstance(event, Decided):
-            page.chores[event.action.kind] = None
+            page.operator_kinds[event.action.kind] = None
 
 
 @dataclass(frozen=True)
-class Index:
+class LogIndex:
     """A verified view of the log as it was when the index was opened."""
 
-    proof: Proof
+    verified_head: VerifiedHead
     runs: dict[str, str]
     """The base commit of every run that started, oldest first."""
     named: frozenset[str]
     """Every run that has a record, including runs whose start was denied."""
-    _snapshot: Sight
-    _trust_root: Basis
+    _snapshot: UnverifiedSnapshot
+    _trust_root: TrustRoot
     _pages: Saved
 
     @classmethod
-    def of(cls, directory: Path, trust_root: Basis, cache: Path | None) -> Self:
+    def of(cls, directory: Path, trust_root: TrustRoot, cache: Path | None) -> Self:
         """Verify the log, skipping the pages that the saved index in `cache` covers, and update that file.
 
         With no `cache`, or no chain key to authenticate it, the whole log is checked.
         """
-        snapshot = reader.look(directory, trust_root)
+        snapshot = reader.take_snapshot(directory, trust_root)
         saved = _load(cache, trust_root)
         index = None
         if saved:
@@ -103,10 +103,10 @@ class Index:
         return index
 
     @classmethod
-    def _build(cls, saved: Saved, snapshot: Sight, trust_root: Basis) -> Self:
+    def _build(cls, saved: Saved, snapshot: UnverifiedSnapshot, trust_root: TrustRoot) -> Self:
         summarizer = _PageSummarizer()
         skip = {number: page for number, (page, _) in saved.items()}
-        walk, head = reader.prove(snapshot, trust_root, summarizer.wanted, summarizer.visit, skip)
+        walk, head = reader.verify_snapshot(snapshot, trust_root, summarizer.wanted, summarizer.visit, skip)
         contents = {number: saved[number][1] for number in walk.skipped} | summarizer.pages
         runs: dict[str, str] = {}
         for number in sorted(contents):
@@ -115,14 +115,18 @@ class Index:
                     runs.setdefault(run, base)
         pages = {number: (page, contents[number]) for number, page in walk.pages.items()}
         recorded_runs = frozenset(run for page in contents.values() for run in page.runs)
-        return cls(head, runs, recorded_runs, snapshot, replace(trust_root, witnesses=()), pages)
+        return cls(head, runs, recorded_runs, snapshot, replace(trust_root, known_checkpoints=()), pages)
 
     @property
     def directory(self) -> Path:
         return self._snapshot.directory
 
     def scan(
-        self, wanted: Wanted, visit: Callable[[Record], None], runs: Collection[str] = (), chores: Collection[str] = ()
+        self,
+        wanted: RecordFilter,
+        visit: Callable[[Record], None],
+        runs: Collection[str] = (),
+        chores: Collection[str] = (),
     ) -> None:
         """Verify and visit records like `reader.scan`, skipping the pages that hold none of interest.
 
@@ -133,20 +137,20 @@ class Index:
         skip = {
             number: page
             for number, (page, contents) in self._pages.items()
-            if run_ids.isdisjoint(contents.runs) and kinds.isdisjoint(contents.chores)
+            if run_ids.isdisjoint(contents.runs) and kinds.isdisjoint(contents.operator_kinds)
         }
-        reader.prove(self._snapshot, self._trust_root, wanted, visit, skip)
+        reader.verify_snapshot(self._snapshot, self._trust_root, wanted, visit, skip)
 
 
-def keep_up(directory: Path, log_id: str, cache: Path, since: int) -> None:
+def update_saved_index(directory: Path, log_id: str, cache: Path, since: int) -> None:
     """Update the saved index for a writer, so that readers have little left to verify.
 
     An index that ends before the seq `since` would take the writer too long, and is left for the next reader.
     """
     with contextlib.suppress(BernsteinError, OSError):
-        trust_root = Basis.own(log_id)
-        if (max(_load(cache, trust_root), default=0) + 1) * PAGE >= since:
-            Index.of(directory, trust_root, cache)
+        trust_root = TrustRoot.own(log_id)
+        if (max(_load(cache, trust_root), default=0) + 1) * PAGE_RECORDS >= since:
+            LogIndex.of(directory, trust_root, cache)
 
 
 def _authenticate(keys: Mapping[int, bytes], body: bytes) -> bytes:
@@ -156,19 +160,20 @@ def _authenticate(keys: Mapping[int, bytes], body: bytes) -> bytes:
     return hmac_sha256(keys[max(keys)], b"bernstein index v1\n" + body).encode()
 
 
-def _load(cache: Path | None, trust_root: Basis) -> Saved:
+def _load(cache: Path | None, trust_root: TrustRoot) -> Saved:
     """Return the saved pages, or none if the file is missing or its HMAC is wrong."""
     if cache and trust_root.chain_keys:
         with contextlib.suppress(EvidenceError, OSError):
             data = files.read_if_present(cache, MAX_INDEX_BYTES) or b""
             if hmac.compare_digest(data[:64], _authenticate(trust_root.chain_keys, data[64:])):
                 return {
-                    number: (Page(*page), Contents(*contents)) for number, (page, contents) in json.loads(data[64:])
+                    number: (PageEnd(*page), PageSummary(*contents))
+                    for number, (page, contents) in json.loads(data[64:])
                 }
     return {}
 
 
-def _save(cache: Path, trust_root: Basis, pages: Saved) -> None:
+def _save(cache: Path, trust_root: TrustRoot, pages: Saved) -> None:
     body = json.dumps(list(pages.items()), separators=(",", ":")).encode()
     with contextlib.suppress(OSError):
         if not cache.parent.is_symlink():

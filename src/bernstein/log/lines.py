@@ -61,7 +61,7 @@ def malformed(line: bytes, where: str) -> EvidenceError:
 
 def encode(key: bytes, envelope: dict[str, object], event: Event) -> bytes:
     """Return the line for an event, with its HMAC under `key`. `envelope` holds the record's other fields."""
-    body = jcs({**envelope, "details": event.plain(), "event_type": event.TYPE, "v": VERSION})
+    body = jcs({**envelope, "details": event.as_json_data(), "event_type": event.TYPE, "v": VERSION})
     line = b'{"hmac":"%s","record":%s}\n' % (hmac_sha256(key, body).encode(), body)
     if link_fields(line) is None:
         raise malformed(line, f"a new {event.TYPE} record")

@@ -23,7 +23,7 @@ from bernstein.crypto.note import MAX_NOTE_BYTES, Checkpoint
 from bernstein.errors import BernsteinError, EvidenceError
 from bernstein.log import day_copies, days, files, layout
 from bernstein.log.checkout import Checkout
-from bernstein.log.day_copies import Day, list_days, same_history
+from bernstein.log.day_copies import DayFile, list_days, same_history
 from bernstein.log.reader import claimed_log_id
 from bernstein.system import disk, locks
 
@@ -130,7 +130,7 @@ class SecondCopy:
         truncated = [day for date, day in present.items() if date in missing]
         if truncated and not complete:
             _notify(
-                f"warning: .sdd/audit/{days.place(truncated[0].name)} is shorter "
+                f"warning: .sdd/audit/{days.day_path(truncated[0].name)} is shorter "
                 "than in the log's second copy. "
                 "`bernstein audit seal`, or the next run, completes it from there."
             )
@@ -146,7 +146,7 @@ class SecondCopy:
             # Restore blobs before the records that name them, and records before the checkpoint that covers them.
             files.copy_all(self.directory, self._audit, names)
             for date, day in missing.items():
-                day_copies.complete(day, self._audit, present.get(date))
+                day_copies.complete_day(day, self._audit, present.get(date))
             self._restore_checkpoint(also_if_older=bool(missing))
             if not (self._sdd / "log-id").exists():
                 files.replace(self._sdd / "log-id", f"{self.log_id}\n".encode())
@@ -165,7 +165,7 @@ class SecondCopy:
         except EvidenceError:
             return False  # the next reader of the log reports the damage
 
-    def _missing_days(self) -> dict[str, Day]:
+    def _missing_days(self) -> dict[str, DayFile]:
         """Return the copy's days that `.sdd/audit` lacks in whole or in part."""
         # The copy is listed first, so that an append in between cannot make the log look shorter.
         copied = list_days(self.directory)
@@ -236,10 +236,10 @@ class SecondCopy:
         for date, day in in_checkout.items():
             present = copied.get(date)
             if present is None or present.size < day.size:
-                day_copies.complete(day, self.directory, present)
+                day_copies.complete_day(day, self.directory, present)
             if present and day.archived and not present.archived:
                 with contextlib.suppress(EvidenceError):  # a different archive exists, so the plain day stays
-                    days.pack(self.directory, present.name)
+                    days.archive_day(self.directory, present.name)
 
     def _save_checkpoint(self, note: bytes) -> None:
         # No sync is needed: if a crash leaves the checkpoint behind its records, the next writer updates it.
@@ -261,7 +261,7 @@ class SecondCopy:
     def cut_torn_line(self, day: str, size: int) -> None:
         """Cut an incomplete last line from the copy, after the writer has cut the log's day to `size` bytes."""
         with self._explaining_write_errors(), contextlib.suppress(FileNotFoundError):
-            with files.open_plain(self.directory / day) as file:
+            with files.open_regular_file(self.directory / day) as file:
                 file.seek(size)
                 rest = file.read()
             if rest and b"\n" not in rest:
@@ -322,10 +322,10 @@ class SecondCopy:
 
 
 def _claimed_size(note: bytes) -> int:
-    return Checkpoint.claimed(note).size
+    return Checkpoint.from_unverified_note(note).size
 
 
-def _same_readable_history(in_checkout: dict[str, Day], copied: dict[str, Day]) -> bool:
+def _same_readable_history(in_checkout: dict[str, DayFile], copied: dict[str, DayFile]) -> bool:
     try:
         return same_history(in_checkout, copied)
     except EvidenceError:

@@ -14,10 +14,10 @@ from bernstein.identity.shared_key import SharedKey
 from bernstein.log import days, files, layout
 from bernstein.log.blobs import Blobs
 from bernstein.log.checkout import Checkout, read_owner, write_owner
-from bernstein.log.index import INDEX_FILE, Index
-from bernstein.log.reader import LOG_ID, Basis, claimed_log_id, no_log
+from bernstein.log.index import INDEX_FILE, LogIndex
+from bernstein.log.reader import LOG_ID, TrustRoot, claimed_log_id, no_log_error
 from bernstein.log.second_copy import SecondCopy
-from bernstein.log.writer import Writer
+from bernstein.log.writer import LogWriter
 from bernstein.system import locks
 
 _NEW_LOG_REMEDY = "Restore it, or run `bernstein init --new-log`, which keeps what is there and begins a new log."
@@ -46,12 +46,12 @@ class Store:
         return self.sdd / "runtime"
 
     @property
-    def outside(self) -> Path:
+    def external_folder(self) -> Path:
         """The folder for work trees, locks and sockets, which `git clean` does not reach. It may not exist yet."""
         checkout = Checkout.find(self.root)
         return checkout.folder if checkout else self.runtime
 
-    def make_outside(self, name: str) -> Path:
+    def make_external_folder(self, name: str) -> Path:
         """Create a private folder of this name in the external folder, and return its path."""
         checkout = Checkout.register(self.root)
         folder = (checkout.folder if checkout else self.runtime) / name
@@ -77,7 +77,7 @@ class Store:
         if self.earlier or ((registered := Checkout.find(self.root)) and registered.log_id):
             return
         log_id = claimed_log_id(self.audit)
-        if not (log_id and generations(log_id) and read_owner(claim_file(log_id)) in (None, self.root)):
+        if not (log_id and generations(log_id) and read_owner(owner_file(log_id)) in (None, self.root)):
             return
         # Reading must also work on a read-only disk. The next writer reports whatever went wrong here.
         with suppress(OSError, BernsteinError):
@@ -85,7 +85,7 @@ class Store:
                 with checkout.locked(), locks.lock_directory(self.audit, write=True):
                     if claimed_log_id(self.audit) == log_id:
                         SecondCopy(checkout, log_id).save()
-                        checkout.remember(log_id)
+                        checkout.record_log_id(log_id)
 
     def can_restore(self) -> bool:
         """Return whether the second copy holds anything that `.sdd/` lacks."""
@@ -110,7 +110,7 @@ class Store:
         """Return whether a log has been begun here, even if it is now damaged or gone."""
         return self.log_id() is not None or any(_has_our_format(self.audit / name) for name in self._day_files())
 
-    def own_basis(self) -> Basis:
+    def own_trust_root(self) -> TrustRoot:
         """Return the trust root made of this machine's keys, after restoring the log if that is needed.
 
         Only the operator has the keys, so a reviewer's copy of a log is never restored.
@@ -125,7 +125,7 @@ class Store:
         if log_id is None and self.has_log():
             raise EvidenceError("checkpoint: the file is missing or damaged, so nothing in the log is proved.")
         if log_id is None:
-            raise no_log(self.audit)
+            raise no_log_error(self.audit)
         if (checkout := Checkout.find(self.root)) and checkout.log_id == log_id:
             if self._is_empty():
                 raise self._lost_error(checkout, log_id)
@@ -134,14 +134,14 @@ class Store:
                     f"nothing was verified, because this log's keys are not in {key_dir(log_id)}. {LOST_KEYS} "
                     "To verify without them, pass the output of `bernstein keys export` with --public-key."
                 )
-        return basis_on_this_machine(log_id)
+        return local_trust_root(log_id)
 
-    def index(self, trust_root: Basis | None = None, *, whole: bool = False) -> Index:
+    def index(self, trust_root: TrustRoot | None = None, *, whole: bool = False) -> LogIndex:
         """Verify the log and return its index. `whole` checks every record, and ignores the saved index."""
         cache = None if whole or self.earlier else self.runtime / INDEX_FILE
-        return Index.of(self.audit, trust_root or self.own_basis(), cache)
+        return LogIndex.of(self.audit, trust_root or self.own_trust_root(), cache)
 
-    def writer(self, *, new_log: bool = False) -> Writer:
+    def writer(self, *, new_log: bool = False) -> LogWriter:
         """Open the log for appending. The folders, the keys and the log are created if they do not exist.
 
         With `new_log`, any existing log is set aside and a new log begins.
@@ -161,13 +161,13 @@ class Store:
                 f"cannot write {error.filename or self.sdd} ({error.strerror}). Fix that first."
             ) from error
 
-    def adopt(self, key: SharedKey) -> Writer:
+    def adopt(self, key: SharedKey) -> LogWriter:
         """Begin a log under an imported key, or continue the log if it already uses that key."""
         checkout = Checkout.find(self.root)
         if checkout and checkout.log_id and not (self._log_id_in_sdd() or kept_checkpoint(checkout.log_id).exists()):
             # This is a reused CI runner, on which the last job's log and keys were both cleared away.
             with checkout.locked():
-                checkout.remember(None)
+                checkout.record_log_id(None)
         with self._locked() as checkout:
             if self.has_log():
                 if not key.is_in(self._open_writer(checkout).keys):
@@ -211,7 +211,7 @@ class Store:
     def _day_files(self) -> list[str]:
         return layout.day_files(self.audit) if self.audit.is_dir() else []
 
-    def _open_writer(self, checkout: Checkout | None) -> Writer:
+    def _open_writer(self, checkout: Checkout | None) -> LogWriter:
         log_id = self.log_id()
         if log_id is None:
             if self.has_log():
@@ -224,11 +224,11 @@ class Store:
         has_checkpoint = (self.audit / layout.CHECKPOINT).exists() or kept_checkpoint(log_id).exists()
         if has_checkpoint or any(_has_our_format(self.audit / name) for name in self._day_files()):
             self._claim_ownership(log_id)
-            writer = Writer(self.audit, self.runtime / "log-tail", log_id, second_copy)
+            writer = LogWriter(self.audit, self.runtime / "log-tail", log_id, second_copy)
         else:
             writer = self._begin_log(log_id, second_copy)
         if checkout:
-            checkout.remember(log_id)
+            checkout.record_log_id(log_id)
         return writer
 
     def _check_not_lost(self, checkout: Checkout, log_id: str) -> None:
@@ -251,12 +251,12 @@ class Store:
             "or run `bernstein init --new-log` to go on without it."
         )
 
-    def _begin_log(self, log_id: str, second_copy: SecondCopy | None) -> Writer:
+    def _begin_log(self, log_id: str, second_copy: SecondCopy | None) -> LogWriter:
         """Write a new log's first record, which holds its public keys and the digests of any older logs here."""
         make_missing_keys(log_id)
         self._claim_ownership(log_id)
         self._move([*self._day_files(), days.ARCHIVE], self.audit / "original")
-        writer = Writer(self.audit, self.runtime / "log-tail", log_id, second_copy)
+        writer = LogWriter(self.audit, self.runtime / "log-tail", log_id, second_copy)
         original = self._digests("original", "*.jsonl", "archive/*.jsonl.gz")
         earlier = self._digests("earlier", "*/*.jsonl", "*/archive/*.jsonl.gz", f"*/{layout.CHECKPOINT}")
         created = LogCreated(log_id=log_id, trust=writer.keys.export(), original=original, earlier=earlier)
@@ -268,7 +268,7 @@ class Store:
 
         One set of keys serves one copy of a log. Appending to another copy would make the first look rolled back.
         """
-        owner_path = claim_file(log_id)
+        owner_path = owner_file(log_id)
         owner = read_owner(owner_path)
         if owner == self.root or not owner_path.parent.is_dir():
             return
@@ -287,7 +287,7 @@ class Store:
         if folder.is_symlink():
             raise UsageError(f"{folder} is a symbolic link. Remove it.")
         self._move(names, folder)
-        checkout = checkout and checkout.remember(None)
+        checkout = checkout and checkout.record_log_id(None)
         (self.sdd / "log-id").unlink(missing_ok=True)
         return checkout
 
@@ -306,12 +306,12 @@ class Store:
         return {path.relative_to(self.audit / name).as_posix(): file_digest(path) for path in paths}
 
 
-def claim_file(log_id: str) -> Path:
+def owner_file(log_id: str) -> Path:
     """Return the path of the owner file, which names the checkout that writes the log."""
     return kept_checkpoint(log_id).with_suffix(".owner")
 
 
-def basis_on_this_machine(log_id: str) -> Basis:
+def local_trust_root(log_id: str) -> TrustRoot:
     """Return the trust root made of this log's keys on this machine.
 
     Raises:
@@ -322,17 +322,17 @@ def basis_on_this_machine(log_id: str) -> Basis:
             f"nothing was verified, because no key is trusted: this log's keys are not in {key_dir(log_id[:32])}. "
             "Get the output of `bernstein keys export` from its operator, and pass it with --public-key."
         )
-    return Basis.own(log_id)
+    return TrustRoot.own(log_id)
 
 
 def file_digest(path: Path) -> str:
     """Return the SHA-256 of a regular file."""
-    with files.open_plain(path) as file:
+    with files.open_regular_file(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _has_our_format(day_file: Path) -> bool:
     """Return whether the file starts with a complete line in our format, and not in the original Bernstein's."""
-    with files.open_plain(day_file) as file:
+    with files.open_regular_file(day_file) as file:
         line = file.readline(2**20)
     return line.startswith(b'{"hmac":"') and line.endswith(b"\n")

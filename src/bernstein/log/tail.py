@@ -14,29 +14,29 @@ from bernstein.evidence.records.events import LogRecovered
 from bernstein.identity.keyring import Keyring
 from bernstein.log import days, files, reader
 from bernstein.log.blobs import Blobs
-from bernstein.log.chain import Chain, Walk, signers_from
+from bernstein.log.chain import ChainState, LogWalk, key_history_from
 from bernstein.log.lines import HMAC
-from bernstein.log.reader import Basis
+from bernstein.log.reader import TrustRoot
 
 
 @dataclass
 class Tail:
     """The end of the log: its chain state, and the size of each day file."""
 
-    chain: Chain
+    chain: ChainState
     sizes: dict[str, int]
 
 
-def remember(cache: Path, tail: Tail, last_length: int, keys: Keyring) -> None:
+def save_cache(cache: Path, tail: Tail, last_length: int, keys: Keyring) -> None:
     """Cache the log's end. An HMAC stops anyone without the chain key from editing the cache."""
     chain = tail.chain
     peaks = [peak.hex() for peak in chain.tree.peaks]
-    key_lines = [line.decode() for line in chain.signers.lines]
+    key_lines = [line.decode() for line in chain.key_history.lines]
     body = json.dumps([tail.sizes, chain.tree.size, peaks, chain.last_leaf.decode(), last_length, key_lines]).encode()
     files.overwrite(cache, hmac_sha256(keys.chain, body).encode() + body, sync=False)
 
 
-def recall(cache: Path, directory: Path, sizes: dict[str, int], trust_root: Basis) -> Tail | None:
+def load_cache(cache: Path, directory: Path, sizes: dict[str, int], trust_root: TrustRoot) -> Tail | None:
     """Return the cached end of the log, or None unless it matches the files, the last line and both checkpoints."""
     data = files.read_if_present(cache, 2**24) or b""
     # Accept only the newest key. Otherwise the thief of an older key could leave its revocation out of `key_lines`.
@@ -47,13 +47,13 @@ def recall(cache: Path, directory: Path, sizes: dict[str, int], trust_root: Basi
         cached_sizes, size, peaks, last_leaf, last_length, key_lines = json.loads(data[64:])
         if cached_sizes != sizes:
             return None
-        with files.open_plain(directory / max(sizes)) as file:
+        with files.open_regular_file(directory / max(sizes)) as file:
             file.seek(-last_length, os.SEEK_END)
             line = file.read(last_length)
-        signers = signers_from(key_lines, cache.name)
-        chain = Chain(Frontier(size, map(bytes.fromhex, peaks)), line[HMAC], last_leaf.encode(), signers)
+        signers = key_history_from(key_lines, cache.name)
+        chain = ChainState(Frontier(size, map(bytes.fromhex, peaks)), line[HMAC], last_leaf.encode(), signers)
         checkpoints = [
-            Checkpoint.verified(known.note, [signers.current.key])
+            Checkpoint.from_verified_note(known.note, [signers.current.key])
             for known in reader.held_checkpoints(directory, trust_root)
         ]
     except (EvidenceError, ValueError):
@@ -63,7 +63,7 @@ def recall(cache: Path, directory: Path, sizes: dict[str, int], trust_root: Basi
     return Tail(chain, sizes) if intact and checkpoints == [expected, expected] else None
 
 
-def recover(directory: Path, sizes: dict[str, int], trust_root: Basis) -> tuple[Tail, LogRecovered | None]:
+def recover(directory: Path, sizes: dict[str, int], trust_root: TrustRoot) -> tuple[Tail, LogRecovered | None]:
     """Verify the whole log to find its end, and repair what a writer that crashed left behind.
 
     Complete records after the checkpoint are kept, and an incomplete last line is moved into a blob. If anything was
@@ -75,14 +75,17 @@ def recover(directory: Path, sizes: dict[str, int], trust_root: Basis) -> tuple[
     checkpoints = reader.held_checkpoints(directory, trust_root)
     try:
         if checkpoints:
-            walk, head = reader.prove(
-                reader.Sight(directory, sizes, checkpoints), trust_root, reader.nothing, reader.ignore
+            walk, head = reader.verify_snapshot(
+                reader.UnverifiedSnapshot(directory, sizes, checkpoints),
+                trust_root,
+                reader.select_none,
+                reader.ignore_record,
             )
             covered = head.checkpoint.size
         else:
-            walk = Walk(trust_root.chain_keys, (), 0)
+            walk = LogWalk(trust_root.chain_keys, (), 0)
             covered = 0
-            walk.follow(directory, sizes, reader.nothing, reader.ignore)
+            walk.follow(directory, sizes, reader.select_none, reader.ignore_record)
             if walk.chain.tree.size > 1:
                 raise EvidenceError("both checkpoints are missing, so a cut tail would go unseen.")
     except EvidenceError as error:
@@ -91,14 +94,14 @@ def recover(directory: Path, sizes: dict[str, int], trust_root: Basis) -> tuple[
             "which keeps it as it is and begins a new one."
         ) from error
     if sizes and days.is_archived(newest := max(sizes)):
-        path = days.place(newest)
+        path = days.day_path(newest)
         raise EvidenceError(f"{path} is the log's newest day, so it must not be archived. Unpack it into {directory}.")
     size = walk.chain.tree.size
     torn = Blobs(directory).put_under_lock(walk.torn) if walk.torn else None
     if torn:
         sizes[max(sizes)] -= len(walk.torn)
         os.truncate(directory / max(sizes), sizes[max(sizes)])
-    checkpoint_is_behind = any(Checkpoint.claimed(known.note).size < size for known in checkpoints)
+    checkpoint_is_behind = any(Checkpoint.from_unverified_note(known.note).size < size for known in checkpoints)
     if size and (torn or checkpoint_is_behind or reader.OWN not in [known.name for known in checkpoints]):
         return Tail(walk.chain, sizes), LogRecovered(file=max(sizes), adopted=size - covered, torn=torn)
     return Tail(walk.chain, sizes), None

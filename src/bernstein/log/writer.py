@@ -11,17 +11,17 @@ from bernstein.crypto.note import Checkpoint
 from bernstein.errors import BernsteinError, EvidenceError
 from bernstein.evidence.records.events import Event
 from bernstein.evidence.records.record import Record
-from bernstein.identity.key_history import KEY_EVENTS, Signers
+from bernstein.identity.key_history import KEY_EVENTS, KeyHistory
 from bernstein.identity.keyring import LOST_KEYS, Keyring, kept_checkpoint
 from bernstein.log import files, index, layout, reader, tail
 from bernstein.log.blobs import WriterBlobs
-from bernstein.log.chain import PAGE, Chain
+from bernstein.log.chain import PAGE_RECORDS, ChainState
 from bernstein.log.lines import ZEROS, encode
 from bernstein.log.second_copy import SecondCopy
 from bernstein.log.tail import Tail
 from bernstein.system import disk, locks
 
-_INDEX_EVERY = 8 * PAGE
+_INDEX_EVERY = 8 * PAGE_RECORDS
 
 
 class Receipt(NamedTuple):
@@ -35,7 +35,7 @@ Entry = tuple[str, Sequence[Event]]
 """An actor and its events."""
 
 
-class Writer:
+class LogWriter:
     """Appends records to a log. Several processes may each have a writer, but only one thread may use it at a time."""
 
     def __init__(self, directory: Path, cache: Path, log_id: str, second_copy: SecondCopy | None = None) -> None:
@@ -48,7 +48,7 @@ class Writer:
         self._second_copy = second_copy
         self.run_links: dict[str, bytes] = {}
         """The leaf hash of the latest record of each run that this process owns."""
-        self.signers = Signers()
+        self.signers = KeyHistory()
         self._cache = cache
         self._log_id = log_id
         self._tail: Tail | None = None
@@ -106,7 +106,7 @@ class Writer:
         before = self.size - sum(len(events) for _, events in entries)
         if before // _INDEX_EVERY != self.size // _INDEX_EVERY:
             cache = self._cache.with_name(index.INDEX_FILE)
-            index.keep_up(self.directory, self._log_id, cache, since=before - 2 * _INDEX_EVERY)
+            index.update_saved_index(self.directory, self._log_id, cache, since=before - 2 * _INDEX_EVERY)
         return receipts
 
     def append_at(self, actor: str, make: Callable[[int, str], Event]) -> Receipt:
@@ -130,15 +130,15 @@ class Writer:
         """Return the log's end. If another process has appended or crashed, find it again and update the copy."""
         sizes = reader.day_sizes(self.directory)
         if self._tail is None or self._tail.sizes != sizes:
-            trust_root = reader.Basis.own(self._log_id)
+            trust_root = reader.TrustRoot.own(self._log_id)
             self._tail = None
             recovered = None
-            end = tail.recall(self._cache, self.directory, sizes, trust_root)
+            end = tail.load_cache(self._cache, self.directory, sizes, trust_root)
             if end is None:
                 end, recovered = tail.recover(self.directory, sizes, trust_root)
             if self._second_copy and end.chain.tree.size < self._size_after_last_append:
                 raise EvidenceError(f"the log in {self.directory} was replaced by an older one while it was in use.")
-            if self.run_links and end.chain.signers.keys != self.signers.keys:
+            if self.run_links and end.chain.key_history.keys != self.signers.keys:
                 raise BernsteinError("the log's keys were rotated while this run was using them.")
             self._load_keys(end.chain)
             if self._second_copy:
@@ -150,8 +150,8 @@ class Writer:
             self._tail = end
         return self._tail
 
-    def _load_keys(self, chain: Chain) -> None:
-        self.signers = chain.signers
+    def _load_keys(self, chain: ChainState) -> None:
+        self.signers = chain.key_history
         self.keys = self.signers.private_keys() if self.signers.generations else Keyring.load(self._log_id)
 
     def _write(self, end: Tail, run_id: str | None, entries: Sequence[Entry]) -> list[Receipt]:
@@ -173,7 +173,7 @@ class Writer:
                 chain.add(line)
                 link = chain.last_leaf
                 if event.TYPE in KEY_EVENTS:
-                    chain.signers = chain.signers.after(records[-1])
+                    chain.key_history = chain.key_history.after(records[-1])
                     self._load_keys(chain)
             note = Checkpoint(self.keys.origin, chain.tree.size, chain.tree.root()).sign(self.keys.checkpoint)
             receipts.append(Receipt(tuple(records), note))
@@ -182,7 +182,7 @@ class Writer:
         day = max([f"{now[:10]}.jsonl", *end.sizes])
         self._store(end, day, b"".join(lines), note)
         with suppress(FileNotFoundError):  # it is only a cache, and its folder may have been removed
-            tail.remember(self._cache, end, len(lines[-1]), self.keys)
+            tail.save_cache(self._cache, end, len(lines[-1]), self.keys)
         if run_id:
             self.run_links[run_id] = link
         return receipts

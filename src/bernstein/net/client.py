@@ -14,7 +14,7 @@ from urllib.parse import quote, urljoin, urlsplit
 from bernstein import __version__
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.network import authority, host_and_port, is_this_machine
-from bernstein.evidence.records.operator_actions import Contact
+from bernstein.evidence.records.operator_actions import ContactService
 from bernstein.evidence.records.text import one_line
 from bernstein.net.backoff import Backoff
 from bernstein.net.outbound import Proxy, httpx_options, proxy_for, tls_context
@@ -94,12 +94,12 @@ class Service:
             text = text.replace(secret, "[token]")
         return text
 
-    def contact_action(self, purpose: str, subject: str, *, writes: bool) -> Contact:
+    def contact_action(self, purpose: str, subject: str, *, writes: bool) -> ContactService:
         """Return the action of contacting this service, for the policy gate to judge."""
         host, port = host_and_port(self.url)
         hop = self.proxy.hop if self.proxy else None
         subject = one_line(subject)[:200]
-        return Contact(
+        return ContactService(
             service=self.name, purpose=purpose, subject=subject, writes=writes, host=host, port=port, proxy=hop
         )
 
@@ -152,7 +152,7 @@ def _rate_limit_wait_s(reply: Reply) -> float | None:
 class Client:
     """Sends requests to one service under one permit. Use it as an async context manager."""
 
-    def __init__(self, permit: Permit[Contact], service: Service) -> None:
+    def __init__(self, permit: Permit[ContactService], service: Service) -> None:
         import httpx2
 
         self._action = permit.redeem()

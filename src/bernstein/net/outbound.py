@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from bernstein.errors import UsageError
-from bernstein.evidence.records.environment import Hop
+from bernstein.evidence.records.environment import HostPort
 from bernstein.evidence.records.manifest import Server
 from bernstein.evidence.records.network import NetworkRule, authority, host_and_port, is_this_machine
 
@@ -24,7 +24,7 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTI
 class Proxy:
     """The operator's HTTP proxy. `secure` means TLS to the proxy itself, and `headers` holds its password."""
 
-    hop: Hop
+    hop: HostPort
     secure: bool
     headers: dict[str, str] = field(repr=False)
 
@@ -49,7 +49,7 @@ def _parse_proxy(name: str) -> Proxy:
     parts = urlsplit(url)
     login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
     headers = {"proxy-authorization": f"Basic {login}"} if parts.username else {}
-    return Proxy(Hop(host=host, port=port), parts.scheme == "https", headers)
+    return Proxy(HostPort(host=host, port=port), parts.scheme == "https", headers)
 
 
 def _is_exempt(host: str, port: int) -> bool:
@@ -73,7 +73,7 @@ def proxy_for(host: str, port: int, *, secure: bool) -> Proxy | None:
     return None if name is None or _is_exempt(host, port) else _parse_proxy(name)
 
 
-def configured_proxies() -> list[Hop]:
+def configured_proxies() -> list[HostPort]:
     """Return the host and port of every proxy that the environment names."""
     hops = []
     for name in filter(_proxy_variable, ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY")):

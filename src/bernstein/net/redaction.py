@@ -9,7 +9,7 @@ from bernstein.config.context import MAX_CONTEXT_BYTES
 from bernstein.config.indexes import index_secrets
 from bernstein.config.sink_variables import sink_secrets
 from bernstein.evidence.records.credentials import without_credentials
-from bernstein.evidence.records.file_secrets import masked, secrets_in, spellings
+from bernstein.evidence.records.file_secrets import encoded_forms, masked, secrets_in
 from bernstein.gateway.providers.registry import KEY_VARIABLES
 from bernstein.identity import bearer_tokens
 from bernstein.net.clear_text import DecryptedText
@@ -56,7 +56,7 @@ class Redactor:
     def add_file_secrets(self, secrets: Iterable[bytes]) -> None:
         """Mask these secrets of untracked files from now on, in each of their usual encodings."""
         with self._lock:
-            self.file_secrets = sorted({*self.file_secrets, *spellings(secrets)}, key=len, reverse=True)
+            self.file_secrets = sorted({*self.file_secrets, *encoded_forms(secrets)}, key=len, reverse=True)
 
     def without_keys(self, data: bytes) -> bytes:
         """Mask the keys that Bernstein holds, and the secrets of untracked files."""

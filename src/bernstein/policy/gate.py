@@ -72,7 +72,7 @@ class Denial(NamedTuple):
     reason: str
 
 
-class Gate:
+class PolicyGate:
     """Judges actions by one set of policies, and records each verdict, for one run or outside any run."""
 
     def __init__(self, rules: "Rules", run_id: str | None, append: Append) -> None:
@@ -86,7 +86,7 @@ class Gate:
         This method is deliberately not `async`: it hands the record to `append` before the caller awaits anything, so
         that verdicts keep their order. If the record cannot be written, the coroutine raises and no permit exists.
         """
-        facts = self._rules.told(action.kind, facts)
+        facts = self._rules.declared_only(action.kind, facts)
         verdict = self._rules.judge(actor, action.kind, self._run_id, facts)
         decision = Decided(
             action=action,

@@ -108,7 +108,7 @@ class Rules:
         """
         return cls(json.loads(document))
 
-    def told(self, kind: str, facts: Facts) -> Facts:
+    def declared_only(self, kind: str, facts: Facts) -> Facts:
         """Return only the facts that the schema declares for this kind of action.
 
         A run keeps the schema with which it began, so a run from an earlier release must not be given newer facts.
@@ -122,7 +122,7 @@ class Rules:
             return verdict
         # The action is approvable if every denying rule would be satisfied by enough approvals from anyone it names.
         possible_approvers = sorted({name for rule in verdict.rules for name in self.by_id[rule].strings})
-        full_approval = self.told(kind, {"approved": True, "approvals": 1000, "approvers": possible_approvers})
+        full_approval = self.declared_only(kind, {"approved": True, "approvals": 1000, "approvers": possible_approvers})
         if_approved = self._ask_cedar(actor, kind, run_id, facts | full_approval)
         return Ruling(
             False, verdict.rules, approvable=not if_approved.errors and set(if_approved.rules).isdisjoint(verdict.rules)

@@ -4,12 +4,12 @@ from bernstein.config.indexes import own_index_in_place_of
 from bernstein.evidence.facts import mcp_servers_of
 from bernstein.evidence.records.network import authority
 from bernstein.evidence.records.text import count, output_end
-from bernstein.evidence.state import Refused, RunState
+from bernstein.evidence.state import DenialKey, RunState
 from bernstein.log.blobs import Blobs
 from bernstein.policy.rules import Rules
 
 
-def describe_denial(denial: Refused, rules: Rules, times: int | None = None) -> str:
+def describe_denial(denial: DenialKey, rules: Rules, times: int | None = None) -> str:
     """Return what was denied and why. For a connection, add the flag that would allow it, if that is safe."""
     repeats = f" ({count(times, 'time')})" if times else ""
     if denial.action:
@@ -58,7 +58,9 @@ def set_up_notes(state: RunState, blobs: Blobs) -> list[str]:
     for task_id, outcome in list(failed.items())[:5]:
         verb = "timed out" if outcome.status == "timeout" else "failed"
         notes.append(f"The set-up step {verb} for {task_id or 'the base'}: {output_end(blobs.text(outcome.output))}")
-    landed = [task.last.candidate for task in state.tasks.values() if task.commit and task.last.candidate]
+    landed = [
+        task.last_attempt.candidate for task in state.tasks.values() if task.commit and task.last_attempt.candidate
+    ]
     base_locks = {action.lock_sha256 for action, _ in state.set_ups if action.commit == state.commits[0]}
     if any(result.lock_sha256 not in (None, *base_locks) for candidate in landed for result in candidate.results):
         notes.append(

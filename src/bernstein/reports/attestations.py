@@ -9,16 +9,16 @@ from bernstein import __version__
 from bernstein.crypto.canonical import jcs
 from bernstein.crypto.dsse import envelope
 from bernstein.errors import UsageError
-from bernstein.evidence.records.spec import SHELL
+from bernstein.evidence.records.spec import SHELL_AGENT
 from bernstein.evidence.versions import release_of
 from bernstein.git import commits
 from bernstein.git.repository import Repository
 from bernstein.identity.keyring import Keyring
 from bernstein.lineage.affected import inputs_of
-from bernstein.lineage.history import Delivery, History
+from bernstein.lineage.history import AttemptCommit, RunHistory
 
 
-def _statement(history: History, delivery: Delivery, log_origin: str) -> dict[str, Any]:
+def _statement(history: RunHistory, delivery: AttemptCommit, log_origin: str) -> dict[str, Any]:
     """Return the in-toto statement, with SLSA provenance, for one landed commit."""
     state = history.state
     attempt = history.attempt(delivery)
@@ -26,7 +26,7 @@ def _statement(history: History, delivery: Delivery, log_origin: str) -> dict[st
     task = task_state.spec
     assert attempt.spawn
     # In a loop, the landed commit also holds the work of the earlier iterations.
-    iterations = task_state.kept_for(attempt.route.attempt)
+    iterations = task_state.kept_iterations_for(attempt.route.attempt)
     sources = dict.fromkeys(source for part in (*iterations, attempt) for source in inputs_of(state, task_state, part))
     inputs = [
         {"name": "base", "digest": {"gitCommit": attempt.route.base}},
@@ -72,7 +72,7 @@ def _statement(history: History, delivery: Delivery, log_origin: str) -> dict[st
     }
 
 
-def as_in_toto(history: History, keys: Keyring) -> bytes:
+def as_in_toto(history: RunHistory, keys: Keyring) -> bytes:
     """Return a signed DSSE envelope for each landed commit, one on each line."""
     statements = (jcs(_statement(history, delivery, keys.origin)) for delivery in history.landed)
     envelopes = (
@@ -81,7 +81,7 @@ def as_in_toto(history: History, keys: Keyring) -> bytes:
     return b"".join(jcs(signed_statement) + b"\n" for signed_statement in envelopes)
 
 
-def as_agent_trace(history: History, repo: Repository) -> bytes:
+def as_agent_trace(history: RunHistory, repo: Repository) -> bytes:
     """Return the run as one Agent Trace record, whose line numbers refer to the run's last commit."""
     state = history.state
     deliveries = {delivery.commit: delivery for delivery in history.landed}
@@ -111,7 +111,7 @@ def as_agent_trace(history: History, repo: Repository) -> bytes:
     return json.dumps(record, indent=2).encode() + b"\n"
 
 
-def _conversation(history: History, delivery: Delivery) -> dict[str, Any]:
+def _conversation(history: RunHistory, delivery: AttemptCommit) -> dict[str, Any]:
     """Return Agent Trace's description of the attempt that made a commit."""
     state = history.state
     attempt = history.attempt(delivery)
@@ -119,5 +119,5 @@ def _conversation(history: History, delivery: Delivery) -> dict[str, Any]:
     model = {"model_id": f"{provider}/{attempt.model}"} if provider and attempt.model else {}
     return {
         "url": f"urn:bernstein:run:{state.run_id}:{delivery.action.task}:{delivery.action.attempt}",
-        "contributor": {"type": "unknown" if attempt.route.agent == SHELL else "ai", **model},
+        "contributor": {"type": "unknown" if attempt.route.agent == SHELL_AGENT else "ai", **model},
     }

@@ -7,14 +7,14 @@ from typing import Any
 from bernstein.evidence.records.actions import Spawn
 from bernstein.evidence.records.events import Placed
 from bernstein.identity.cards import Grant
-from bernstein.lineage.loading import Loaded
+from bernstein.lineage.loading import LoadedRuns
 from bernstein.verify.run_rules import check_card, check_placed, spawn_of
 
 
-def card_rows(loaded: Loaded) -> list[dict[str, Any]]:
+def card_rows(loaded: LoadedRuns) -> list[dict[str, Any]]:
     """Return a row for each card. An agent in a container gets a second card that names its node, which is shown."""
     blobs = loaded.blobs
-    signers = loaded.proof.signers
+    signers = loaded.verified_head.key_history
     cards_by_permit: dict[int, tuple[Spawn, str, Grant]] = {}
     for record in (record for records in loaded.runs.values() for record in records):
         if (grant := check_card(record, blobs, signers)) and (spawn := spawn_of(record)):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from bernstein.evidence.records.text import count, one_line
-from bernstein.identity.key_history import Generation, Signers
+from bernstein.identity.key_history import KeyGeneration, KeyHistory
 from bernstein.verify.run_rules import RunNotes
 
 CLOCK = "Not proved: the times, which come from the operator's clock."
@@ -28,10 +28,10 @@ def not_proved(*, own_list: bool) -> list[str]:
     ]
 
 
-def exceptions(run: RunNotes, signers: Signers) -> list[str]:
+def exception_notes(run: RunNotes, signers: KeyHistory) -> list[str]:
     """Return a note for each way in which the run was weaker than a reviewer would assume."""
     notes = []
-    if run.doubted(signers):
+    if run.has_revoked_key(signers):
         notes.append("was recorded under a key that has been revoked for that time, so it is not proved")
     if not run.sealed:
         notes.append("is not sealed, so more records may follow")
@@ -55,7 +55,7 @@ def exceptions(run: RunNotes, signers: Signers) -> list[str]:
     return [f"Note: run {run.run_id} {note}." for note in notes]
 
 
-def verdicts_hold(decisions: int) -> str:
+def verdicts_note(decisions: int) -> str:
     """Return the sentence that says that every policy decision was evaluated again and confirmed."""
     return f"Evaluating the recorded policies on the recorded facts confirms all {count(decisions, 'decision')}."
 
@@ -70,13 +70,13 @@ def signature_notes(runs: Sequence[RunNotes], *, own_list: bool) -> list[str]:
     return [f"Landed tasks that a second person signed: {signed} of {landed}, by {source}."]
 
 
-def key_notes(signers: Signers, anchor: Generation) -> list[str]:
+def key_notes(signers: KeyHistory, anchor: KeyGeneration) -> list[str]:
     """Return a note if the key that the reviewer trusts (`anchor`) has been revoked or replaced."""
     if anchor.revoked_from is not None:
-        return [f"Note: the key that you trust, {anchor.key.short}, has been revoked. Get a new trust file."]
+        return [f"Note: the key that you trust, {anchor.key.key_id_hex}, has been revoked. Get a new trust file."]
     if anchor is not signers.current:
         return [
-            f"The key that you trust, {anchor.key.short}, has been replaced, and it signed that rotation. "
-            f"The current key is {signers.current.key.short}."
+            f"The key that you trust, {anchor.key.key_id_hex}, has been replaced, and it signed that rotation. "
+            f"The current key is {signers.current.key.key_id_hex}."
         ]
     return []

@@ -10,7 +10,7 @@ def check_notes(state: RunState) -> list[str]:
         f"The check {name} was left out, since it cannot start in the sandbox: {one_line(reason, 300)}"
         for name, reason in state.spec.unstartable_checks.items()
     ]
-    landed = {task.commit: task.last.candidate for task in state.work if task.commit}
+    landed = {task.commit: task.last_attempt.candidate for task in state.work_tasks if task.commit}
     tip_candidate = landed.get(state.tip)
     latest = {**state.baseline, **{result.name: result for result in (tip_candidate.results if tip_candidate else ())}}
     for name, result in latest.items():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bernstein.evidence.records.text import count, one_line
 from bernstein.reports import caveats
-from bernstein.verify.ci_gate import Judgement
+from bernstein.verify.ci_gate import CommitVerdict
 
 HOW_MATCHED = {
     "exact": "the run's own commit",
@@ -14,7 +14,7 @@ HOW_MATCHED = {
 }
 
 
-def gate_verdict(judgements: Sequence[Judgement], *, require: bool) -> tuple[int, list[str]]:
+def gate_verdict(judgements: Sequence[CommitVerdict], *, require: bool) -> tuple[int, list[str]]:
     """Return the CI gate's exit code and the lines that explain it. With `require`, an empty range fails."""
     counts = Counter(judgement.verdict for judgement in judgements)
     parts = [f"{number} {'not from a run' if name == 'none' else name}" for name, number in counts.items()]

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from bernstein.evidence.records.money import Spend, dollars, usd
+from bernstein.evidence.records.money import Spend, format_dollars, to_usd
 from bernstein.evidence.records.text import count
 from bernstein.evidence.state import Attempt, RunState
 
 
 @dataclass(frozen=True)
-class Total:
+class CostTotal:
     """The cost of some attempts, and how reliable that figure is."""
 
     micro: int | None
@@ -25,7 +25,7 @@ class Total:
         """Add up the attempts whose agent was started."""
         started = [attempt for attempt in attempts if attempt.spawn]
         # Leave out plain commands, whose known cost of zero would make a wholly unknown total look like $0.
-        started = [attempt for attempt in started if not attempt.modelless] or started
+        started = [attempt for attempt in started if not attempt.used_no_model] or started
         known_costs = [cost for cost in map(_known_cost, started) if cost is not None]
         spend = sum((attempt.spend for attempt in started), Spend())
         return cls(
@@ -39,7 +39,7 @@ class Total:
     def __str__(self) -> str:
         if self.micro is None:
             return "unknown"
-        parts = [dollars(self.micro)]
+        parts = [format_dollars(self.micro)]
         if self.unknown_attempts:
             parts.append(f"plus the unknown cost of {count(self.unknown_attempts, 'attempt')}")
         if self.reported_attempts:
@@ -51,7 +51,7 @@ class Total:
     def fields(self) -> dict[str, Any]:
         """Return the cost and the token counts as they appear in JSON output."""
         complete = self.micro is not None and not (self.unknown_attempts or self.estimated_calls)
-        return {"cost_usd": usd(self.micro), "cost_complete": complete, **_usage_fields(self.spend)}
+        return {"cost_usd": to_usd(self.micro), "cost_complete": complete, **_usage_fields(self.spend)}
 
 
 def _known_cost(attempt: Attempt) -> int | None:
@@ -63,7 +63,7 @@ def _known_cost(attempt: Attempt) -> int | None:
 
 def _has_unknown_cost(attempt: Attempt) -> bool:
     """Return whether the cost is unknown. An attempt whose every call the provider refused cost nothing."""
-    return attempt.cost is None and bool(attempt.by_model or not attempt.turned_away)
+    return attempt.cost is None and bool(attempt.by_model or not attempt.provider_refusals)
 
 
 def _usage_fields(spend: Spend) -> dict[str, int]:
@@ -85,9 +85,9 @@ def unpriced_models(state: RunState) -> set[str]:
     }
 
 
-def no_price(state: RunState, model: str) -> str:
+def no_price_warning(state: RunState, model: str) -> str:
     """Return the warning that a model has no price, with the effect on the budget if there is one."""
-    capped = state.conditions.budget is not None or state.spec.task_budget is not None
+    capped = state.environment.budget is not None or state.spec.task_budget is not None
     if capped:
         effect = "its cost is unknown, and the budget counts it at a similar model's price or not at all"
     else:
@@ -107,20 +107,20 @@ def cost_report(state: RunState) -> dict[str, Any]:
         by_role.setdefault(task.spec.role, []).extend(task.attempts)
     return {
         "run_id": state.run_id,
-        **Total.of(attempts).fields(),
-        "budget_usd": usd(state.conditions.budget),
-        "by_task": [{"task": name, **Total.of(task.attempts).fields()} for name, task in state.tasks.items()],
+        **CostTotal.of(attempts).fields(),
+        "budget_usd": to_usd(state.environment.budget),
+        "by_task": [{"task": name, **CostTotal.of(task.attempts).fields()} for name, task in state.tasks.items()],
         "by_role": [
-            {"role": role, **Total.of(role_attempts).fields()} for role, role_attempts in sorted(by_role.items())
+            {"role": role, **CostTotal.of(role_attempts).fields()} for role, role_attempts in sorted(by_role.items())
         ],
         "by_agent": [
-            {"agent": agent, **Total.of(attempt for attempt in attempts if attempt.route.agent == agent).fields()}
+            {"agent": agent, **CostTotal.of(attempt for attempt in attempts if attempt.route.agent == agent).fields()}
             for agent in state.spec.agents
         ],
         "by_model": [
             {
                 "model": model,
-                "cost_usd": usd(spend.known if spend.unpriced < spend.calls else None),
+                "cost_usd": to_usd(spend.known if spend.unpriced < spend.calls else None),
                 "cost_complete": not (spend.unpriced or spend.estimated),
                 **_usage_fields(spend),
             }

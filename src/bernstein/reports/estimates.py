@@ -5,7 +5,7 @@ from bernstein.evidence.records.money import Usage
 from bernstein.evidence.records.spec import RunSpec, Task
 from bernstein.gateway.pricing import Prices
 from bernstein.gateway.providers.endpoints import list_price_account
-from bernstein.scheduler.routing import reviewing, route
+from bernstein.scheduler.routing import review_task_for, route
 
 _SCOPE_FACTOR = {"small": 1, "medium": 3, "large": 8}
 _COMPLEXITY_FACTOR = {"low": 2, "medium": 3, "high": 5}
@@ -39,6 +39,6 @@ def estimate(spec: RunSpec, default_agent: str) -> dict[str, int | None]:
     estimates = {}
     for task in spec.tasks:
         costs = [_attempt_cost(spec, task, _SCOPE_FACTOR[task.scope] * _COMPLEXITY_FACTOR[task.complexity])]
-        costs += [_attempt_cost(spec, reviewing(task), 2) for check in task.signals if check.kind == "review"]
+        costs += [_attempt_cost(spec, review_task_for(task), 2) for check in task.signals if check.kind == "review"]
         estimates[task.id] = None if None in costs else sum(filter(None, costs))
     return estimates

@@ -3,18 +3,18 @@
 from dataclasses import asdict
 from typing import Any
 
-from bernstein.evidence.records.money import usd
-from bernstein.lineage.affected import Affected, files_for, plan_of
-from bernstein.lineage.history import History
+from bernstein.evidence.records.money import to_usd
+from bernstein.lineage.affected import AffectedAttempt, files_for, plan_of
+from bernstein.lineage.history import RunHistory
 
 
-def lineage_rows(history: History, *, everything: bool) -> list[dict[str, Any]]:
+def lineage_rows(history: RunHistory, *, everything: bool) -> list[dict[str, Any]]:
     """Return a row for each file that landed. With `everything`, include the attempts that did not land."""
     state = history.state
     rows = []
     plan = plan_of(state)
-    landed = {(delivery.action.task, delivery.action.attempt) for delivery in history.deliveries if delivery.landed}
-    for delivery in history.deliveries:
+    landed = {(delivery.action.task, delivery.action.attempt) for delivery in history.commits if delivery.landed}
+    for delivery in history.commits:
         attempt_landed = (delivery.action.task, delivery.action.attempt) in landed
         if not delivery.landed and (attempt_landed or not everything):
             continue
@@ -26,21 +26,23 @@ def lineage_rows(history: History, *, everything: bool) -> list[dict[str, Any]]:
         inputs: dict[str, Any] = {
             "base_commit": spawn.base,
             "upstream_tasks": [*task.depends_on, *task.after],
-            "context_files": [file.plain() for file in dict.fromkeys(state.spec.context_files + task.context_files)],
+            "context_files": [
+                file.as_json_data() for file in dict.fromkeys(state.spec.context_files + task.context_files)
+            ],
             "skills": [source.model_dump(exclude={"kind", "lines"}) for source in sources if source.kind != "chunk"],
             "chunks": [
                 source.model_dump(mode="json", exclude={"kind"}) for source in sources if source.kind == "chunk"
             ],
-            "plan": plan.plain() if plan else None,
-            "files_read": [file.plain() for file in files_for(state, task.role)],
+            "plan": plan.as_json_data() if plan else None,
+            "files_read": [file.as_json_data() for file in files_for(state, task.role)],
         }
-        if iterations := state.tasks[task.id].kept_for(delivery.action.attempt):
+        if iterations := state.tasks[task.id].kept_iterations_for(delivery.action.attempt):
             inputs["iterations"] = [
                 {
                     "attempt": iteration.spawn.attempt,
                     "prompt_sha256": iteration.spawn.prompt,
                     "model": iteration.model,
-                    "cost_usd": usd(iteration.cost),
+                    "cost_usd": to_usd(iteration.cost),
                 }
                 for iteration in iterations
                 if iteration.spawn
@@ -49,7 +51,7 @@ def lineage_rows(history: History, *, everything: bool) -> list[dict[str, Any]]:
             {
                 **file.model_dump(include={"path", "change", "mode", "sha256", "commit", "landed", "task", "attempt"}),
                 **file.model_dump(include={"agent", "model", "prompt_sha256", "usage_source"}),
-                "cost_usd": usd(file.cost_micro_usd),
+                "cost_usd": to_usd(file.cost_micro_usd),
                 "run_id": state.run_id,
                 "title": task.title,
                 "timestamp": delivery.timestamp,
@@ -62,7 +64,7 @@ def lineage_rows(history: History, *, everything: bool) -> list[dict[str, Any]]:
     return rows
 
 
-def affected_row(affected: Affected) -> dict[str, Any]:
+def affected_row(affected: AffectedAttempt) -> dict[str, Any]:
     """Return one attempt that `lineage affected` found, as a row of JSON."""
     assert affected.attempt.spawn
     return {

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from bernstein.agents.failures import explain, explain_check, explain_hook
 from bernstein.engine.effects.provider_wait import clock_time
-from bernstein.evidence.budget import purses
+from bernstein.evidence.budget import budgets_for
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
-from bernstein.evidence.records.commands import WITHDRAWN, Given, PostTasks, Withdraw
-from bernstein.evidence.records.money import Usage, dollars
+from bernstein.evidence.records.commands import WITHDRAWN, PostTasks, TaskCommand, Withdraw
+from bernstein.evidence.records.money import Usage, format_dollars
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import count, one_line, short_ref
-from bernstein.evidence.state import Refused, RunState, TaskState
+from bernstein.evidence.state import DenialKey, RunState, TaskState
 from bernstein.reports.access import describe_denial
-from bernstein.reports.costs import no_price, unpriced_models
+from bernstein.reports.costs import no_price_warning, unpriced_models
 from bernstein.reports.summary import Summary
 
 
@@ -42,11 +42,11 @@ URGENT = (
 """The events that are printed to stderr even when progress is turned off."""
 
 
-def narrate(record: Record, before: RunState, summary: Summary) -> list[Update]:
+def progress_messages(record: Record, before: RunState, summary: Summary) -> list[Update]:
     """Return the messages for one record. `before` is the state before the record, and `summary` the state after it."""
     event = record.event
     if isinstance(event, ev.Voided) and event.detail:
-        action = before.open[event.permit]
+        action = before.open_permits[event.permit]
         reason = one_line(summary.blobs.text(event.detail), 600)
         return [Update("sandbox.lost", f"{action.kind}: {reason}", getattr(action, "task", None), trouble=True)]
     update = _record_update(record, before, summary)
@@ -58,12 +58,12 @@ def _budget_updates(record: Record, before: RunState, state: RunState) -> Iterat
     """Yield a message for each budget threshold that the record's spending crossed."""
     if state.spent == before.spent:
         return
-    task = getattr(before.open[getattr(record.event, "permit", -1)], "task", None)
-    for previous, budget in zip(purses(before, task), purses(state, task), strict=True):
+    task = getattr(before.open_permits[getattr(record.event, "permit", -1)], "task", None)
+    for previous, budget in zip(budgets_for(before, task), budgets_for(state, task), strict=True):
         budget_name = "the task's max_cost_per_agent" if budget.task else "the run's budget"
         for percent, event in _BUDGET_THRESHOLDS.items():
             if previous.spent * 100 < budget.cap * percent <= budget.spent * 100:
-                message = f"{percent}% of {budget_name} is spent: {dollars(budget.spent)} of {dollars(budget.cap)}"
+                message = f"{percent}% of {budget_name} is spent: {format_dollars(budget.spent)} of {format_dollars(budget.cap)}"
                 yield Update(event, _BUDGET_PREFIXES[percent] + message, budget.task, trouble=True)
 
 
@@ -71,11 +71,11 @@ def _record_update(record: Record, before: RunState, summary: Summary) -> Update
     """Return the message for the record itself, if it deserves one."""
     event = record.event
     state = summary.state
-    action = event.action if isinstance(event, ev.Decided) else before.open.get(getattr(event, "permit", -1))
+    action = event.action if isinstance(event, ev.Decided) else before.open_permits.get(getattr(event, "permit", -1))
     task_id: str | None = getattr(action, "task", None)
     if isinstance(action, act.RunHook) and not action.can_veto:
         return _hook_update(action, event, summary)
-    if isinstance(action, Given) or (task_id and state.tasks[task_id].withdrawn):
+    if isinstance(action, TaskCommand) or (task_id and state.tasks[task_id].withdrawn):
         return _command_update(event) if isinstance(event, ev.Decided) else None
     if task_id and (update := _phase_update(before, state.tasks[task_id], summary)):
         return update
@@ -84,8 +84,8 @@ def _record_update(record: Record, before: RunState, summary: Summary) -> Update
     match event:
         case ev.RunStarted() | ev.RunResumed():
             verb = "resumed" if isinstance(event, ev.RunResumed) else "started"
-            subject = count(len(state.work), "task") if state.work else summary.name
-            conditions = f"{', '.join(state.spec.agents)}; profile {state.conditions.profiles[-1]}"
+            subject = count(len(state.work_tasks), "task") if state.work_tasks else summary.name
+            conditions = f"{', '.join(state.spec.agents)}; profile {state.environment.profiles[-1]}"
             return Update(event.TYPE, f"run {state.run_id} {verb}: {subject} ({conditions})")
         case ev.Checked() if _fails_on_base(state, action):
             effect = (
@@ -98,7 +98,7 @@ def _record_update(record: Record, before: RunState, summary: Summary) -> Update
                 "gate.red", f"already on the base, {explain_check(state, None, event)}. {remedy}", trouble=True
             )
         case ev.ModelCalled(usage=Usage(), cost_micro_usd=None) if event.model not in unpriced_models(before):
-            return Update("model.unpriced", no_price(state, event.model), task_id, trouble=True)
+            return Update("model.unpriced", no_price_warning(state, event.model), task_id, trouble=True)
         case ev.SetUpFinished() if event.status != "passed":
             return Update("set_up.failed", "the dependencies could not be installed", task_id, trouble=True)
         case ev.Landed():
@@ -120,10 +120,12 @@ def _phase_update(before: RunState, task: TaskState, summary: Summary) -> Update
     """Return a message if the task's attempt has just failed, or if the task waits for an approval."""
     task_id = task.spec.id
     if task.phase == "rejected" and before.tasks[task_id].phase != "rejected":
-        reason = explain(summary.state, task, task.last, summary.blobs, summary.rules).headline
-        if task.last in task.iterations:
+        reason = explain(summary.state, task, task.last_attempt, summary.blobs, summary.rules).headline
+        if task.last_attempt in task.iterations:
             return Update("loop.unmet", reason, task_id)
-        return Update("attempt.failed", f"attempt {task.last.route.attempt} failed: {reason}", task_id, trouble=True)
+        return Update(
+            "attempt.failed", f"attempt {task.last_attempt.route.attempt} failed: {reason}", task_id, trouble=True
+        )
     if task.phase == "awaiting" and (explanation := summary.why(task)):
         message = f"waits for an approval: {explanation.headline}. See: bernstein diff {task_id}"
         return Update("task.awaiting_approval", message, task_id, trouble=True)
@@ -134,7 +136,7 @@ def _fails_on_base(state: RunState, action: act.Action | None) -> bool:
     """Return whether the action ran a check on the base, and the check failed with no retry left."""
     if not (isinstance(action, act.RunCheck) and action.purpose in ("base", "base_again")):
         return False
-    return action.name in state.red and not state.may_try_base_again(action.name)
+    return action.name in state.red_checks and not state.may_try_base_again(action.name)
 
 
 def _hook_update(action: act.RunHook, event: ev.Event, summary: Summary) -> Update | None:
@@ -165,7 +167,7 @@ def _decision_update(event: ev.Decided, task_id: str | None, summary: Summary) -
     """Return the message for a decision of the policy gate."""
     match action := event.action:
         case act.Connect() | act.Resolve() if not event.allowed:
-            denial = Refused.of(action, event.rules)
+            denial = DenialKey.of(action, event.rules)
             # Report each destination only once, because an agent may try the same one hundreds of times.
             if summary.state.denials[denial] == 1:
                 return Update("denied", f"denied {describe_denial(denial, summary.rules)}", task_id, trouble=True)
@@ -181,7 +183,7 @@ def _decision_update(event: ev.Decided, task_id: str | None, summary: Summary) -
             return Update("ticket.skipped", "\n".join(list(action.skipped.values())[:20]), trouble=True)
         case act.AddTasks() if action.tasks and action.tasks[0].job == "work":
             return Update("tasks.added", f"{count(len(action.tasks), 'task')} joined the run")
-        case act.Judge():
+        case act.ReviewChange():
             verdict = "approved" if action.kind == "approve" else "rejected"
             return Update(f"task.{verdict}", f"{verdict} by {action.by}", task_id)
         case act.SetUp():

@@ -8,7 +8,7 @@ from itertools import pairwise
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.text import count, fenced, one_line
 from bernstein.evidence.state import TaskState
-from bernstein.reports.costs import Total, all_attempts
+from bernstein.reports.costs import CostTotal, all_attempts
 from bernstein.reports.summary import Summary
 from bernstein.verify.ci_gate import Requirements
 from bernstein.verify.shortfalls import shortfalls
@@ -32,14 +32,14 @@ def _neutralise(text: str, limit: int = 200) -> str:
     return one_line(_ACTIVE_MARKUP.sub("\\g<0>\u2060", one_line(text, limit)), limit).replace("`", "'")
 
 
-def quoted(text: str, limit: int = 200) -> str:
+def code_span(text: str, limit: int = 200) -> str:
     """Return untrusted text as a harmless code span."""
     return f"`{_neutralise(text, limit) or '-'}`"
 
 
 def title_of(summary: Summary) -> str:
     """Return the title of the only task that landed, or else the run's name."""
-    landed = [task for task in summary.state.work if task.commit]
+    landed = [task for task in summary.state.work_tasks if task.commit]
     return _neutralise(landed[0].spec.title if len(landed) == 1 else summary.name, 120) or summary.state.run_id
 
 
@@ -47,39 +47,41 @@ def _result_lines(summary: Summary) -> list[str]:
     """Return the heading, the warnings and the list of tasks for one run."""
     state = summary.state
     purpose = f", a fix for CI on {state.spec.fixes.head[:12]}" if state.spec.fixes else ""
-    landed = f"{len(state.commits) - 1} of {count(len(state.work), 'task')} landed"
+    landed = f"{len(state.commits) - 1} of {count(len(state.work_tasks), 'task')} landed"
     lines = [f"### Run `{state.run_id}`{purpose}", "", f"{summary.status.capitalize()}: {landed}."]
     if not state.always_confined:
         lines.append("**Agents and checks ran unconfined.**")
-    lines += [f"**Red on the base and still red:** {quoted(name)}." for name in sorted(state.red)]
-    lines += [f"**Skipped gate:** {quoted(name)}." for name in state.start.skipped_gates]
-    if reason := state.conditions.trifecta_exception:
-        lines.append(f"**Trifecta exception:** {quoted(reason)}.")
+    lines += [f"**Red on the base and still red:** {code_span(name)}." for name in sorted(state.red_checks)]
+    lines += [f"**Skipped gate:** {code_span(name)}." for name in state.start.skipped_gates]
+    if reason := state.environment.trifecta_exception:
+        lines.append(f"**Trifecta exception:** {code_span(reason)}.")
     lines.append("")
     # Tasks that did not land come first, so that cutting the list short hides no failure.
-    for task in sorted(state.work, key=lambda task: task.phase == "done"):
+    for task in sorted(state.work_tasks, key=lambda task: task.phase == "done"):
         lines += _task_lines(summary, task)
     return [*lines, ""]
 
 
 def _task_lines(summary: Summary, task: TaskState) -> list[str]:
     """Return a list item for the task, with its checks and flags nested under it."""
-    heading = f"- {quoted(task.spec.title)}: {summary.task_status(task).replace('_', ' ')}"
+    heading = f"- {code_span(task.spec.title)}: {summary.task_status(task).replace('_', ' ')}"
     if task.commit:
         heading += f" as {task.commit[:12]}"
     if task.attempts:
-        heading += f", by {quoted(' '.join(filter(None, [task.last.route.agent, task.last.model])))}"
+        heading += f", by {code_span(' '.join(filter(None, [task.last_attempt.route.agent, task.last_attempt.model])))}"
     lines = [heading]
-    if task.attempts and task.last.candidate:
+    if task.attempts and task.last_attempt.candidate:
         targets = {check.name: check.target for check in summary.state.checks_for(task)}
-        for result in task.last.candidate.results:
-            lines.append(f"  - {quoted(result.name)}: {result.status} ({quoted(targets.get(result.name, ''), 120)})")
+        for result in task.last_attempt.candidate.results:
+            lines.append(
+                f"  - {code_span(result.name)}: {result.status} ({code_span(targets.get(result.name, ''), 120)})"
+            )
     # Only a flag's first sentence and a failure's cause are shown. The details may be private, and are not in the
     # evidence that is pushed.
     notes = [flag.partition(". ")[0] for flag in summary.flags(task)]
     if cause := summary.task_fields(task)["cause"]:
         notes.append(f"cause: {cause}")
-    return lines + [f"  - {quoted(note, 400)}" for note in notes]
+    return lines + [f"  - {code_span(note, 400)}" for note in notes]
 
 
 def section(runs: Sequence[Summary], branch: str, checkpoint: str, source: str = "origin") -> str:
@@ -98,7 +100,7 @@ def section(runs: Sequence[Summary], branch: str, checkpoint: str, source: str =
         results.append(line)
     states = [summary.state for summary in runs]
     only_our_commits = all(later.start.base == earlier.tip for earlier, later in pairwise(states))
-    landed = ((state, [task.last for task in state.work if task.commit]) for state in states)
+    landed = ((state, [task.last_attempt for task in state.work_tasks if task.commit]) for state in states)
     exceptions = sorted({name for state, attempts in landed for name in shortfalls(state, attempts)})
     flags = "".join(f" {flag}" for flag in Requirements(only_our_commits, tuple(exceptions)).as_flags())
     command = (
@@ -116,7 +118,7 @@ def section(runs: Sequence[Summary], branch: str, checkpoint: str, source: str =
     lines = [
         BEGIN,
         *results,
-        f"**Cost:** {Total.of(attempt for state in states for attempt in all_attempts(state))}",
+        f"**Cost:** {CostTotal.of(attempt for state in states for attempt in all_attempts(state))}",
         "### Verify",
         "Get `trust.json` (the output of `bernstein keys export`) from the operator, and not from this page. In a "
         f"clone, this checks each commit after {states[0].start.base[:12]} against the signed evidence, and "
@@ -129,7 +131,7 @@ def section(runs: Sequence[Summary], branch: str, checkpoint: str, source: str =
     return "\n".join(lines)
 
 
-def merged(body: str, our_section: str) -> str:
+def with_our_section(body: str, our_section: str) -> str:
     """Return the description with our section replaced, or appended if it has none. What people wrote is kept.
 
     Raises:

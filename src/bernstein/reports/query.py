@@ -17,7 +17,7 @@ from bernstein.evidence.records.denials import is_denial
 from bernstein.evidence.records.events import Decided, Outcome
 from bernstein.evidence.records.record import Record
 from bernstein.log import reader
-from bernstein.log.reader import Basis
+from bernstein.log.reader import TrustRoot
 from bernstein.log.store import Store
 
 _COLUMNS = {
@@ -119,7 +119,7 @@ class _Indexer:
         self._rows.clear()
 
 
-def _select(path: Path | None, store: Store, trust_root: Basis, query: Query) -> dict[int, str | None]:
+def _select(path: Path | None, store: Store, trust_root: TrustRoot, query: Query) -> dict[int, str | None]:
     """Update the index, and return the matching sequence numbers with their tasks. With no path, index in memory."""
     with contextlib.closing(sqlite_utils.Database(path or ":memory:", execute_plugins=False)) as db:
         indexer = _Indexer(db)
@@ -134,7 +134,7 @@ def _select(path: Path | None, store: Store, trust_root: Basis, query: Query) ->
         return {row["seq"]: row["task"] for row in rows}
 
 
-def search(store: Store, trust_root: Basis, query: Query) -> list[tuple[Record, str | None]]:
+def search(store: Store, trust_root: TrustRoot, query: Query) -> list[tuple[Record, str | None]]:
     """Return the matching records in order, each with its task. With a limit, return the last ones."""
     path = store.runtime / "index.db"
     # Only the operator, who has the chain keys, uses an index on disk. A reviewer must neither trust an index that

@@ -33,10 +33,10 @@ def gist(record: Record) -> str:
         suffix = " (landed)" if event.landed else ""
         return f"{event.change} {event.path}{suffix}"
     if isinstance(event, ev.Decided):
-        fields = event.action.plain()
+        fields = event.action.as_json_data()
         prefix = [_verdict(event), event.action.kind]
     else:
-        fields = event.plain()
+        fields = event.as_json_data()
         prefix = []
     shown = (
         f"{name}={_short_value(value)}"

@@ -7,10 +7,10 @@ from typing_extensions import TypedDict  # pydantic refuses typing's before Pyth
 from bernstein.agents.failures import describe_check, explain
 from bernstein.engine.control.task_view import epoch
 from bernstein.evidence.records.events import FileChanged
-from bernstein.evidence.records.money import usd
+from bernstein.evidence.records.money import to_usd
 from bernstein.evidence.records.text import short_ref
 from bernstein.evidence.state import Attempt, RunState, TaskState
-from bernstein.reports.costs import Total, cost_report
+from bernstein.reports.costs import CostTotal, cost_report
 from bernstein.reports.summary import Summary
 
 
@@ -129,13 +129,13 @@ def run_row(summary: Summary) -> RunRow:
     """Return the run's entry in the list of runs."""
     state = summary.state
     return RunRow(
-        id=state.run_id, name=summary.name, status=summary.status, began=epoch(state.began), tasks=len(state.work)
+        id=state.run_id, name=summary.name, status=summary.status, began=epoch(state.began), tasks=len(state.work_tasks)
     )
 
 
 def _merge_queue(state: RunState) -> list[str]:
     """Return the ids of the tasks that wait to land, in the order in which they will be merged."""
-    waiting = [task for task in state.work if task.phase in ("queued", "checking")]
+    waiting = [task for task in state.work_tasks if task.phase in ("queued", "checking")]
     if state.spec.land == "ready":
         waiting.sort(key=lambda task: task.arrived)
     waiting.sort(key=lambda task: task.phase != "checking")
@@ -151,7 +151,7 @@ def overview(summary: Summary) -> Overview:
         "last": epoch(state.now),
         "branch": short_ref(state.start.branch),
         "target": short_ref(state.start.target),
-        "counts": dict(Counter(map(summary.task_status, state.work))),
+        "counts": dict(Counter(map(summary.task_status, state.work_tasks))),
         "agents": sum(task.phase == "running" for task in state.tasks.values()) if summary.live else 0,
         "max_agents": state.spec.max_agents,
         "cost_usd": costs["cost_usd"],
@@ -176,9 +176,9 @@ def task_row(summary: Summary, task: TaskState) -> TaskRow:
         job=spec.job,
         role=spec.role,
         needs=[*spec.depends_on, *spec.after],
-        agent=task.last.route.agent if task.attempts else None,
-        model=task.last.model if task.attempts else None,
-        cost_usd=usd(Total.of(task.attempts).micro),
+        agent=task.last_attempt.route.agent if task.attempts else None,
+        model=task.last_attempt.model if task.attempts else None,
+        cost_usd=to_usd(CostTotal.of(task.attempts).micro),
         reason=explanation.headline if explanation else None,
         spans=[
             Span(
@@ -244,7 +244,7 @@ def task_detail(summary: Summary, task: TaskState) -> TaskDetail:
         **task_row(summary, task),
         "commit": task.commit,
         "patch_sha256": change.collected.patch_sha256 if change and change.collected else None,
-        "judgeable": task.judgeable and not summary.state.abandoned,
+        "judgeable": task.is_reviewable and not summary.state.abandoned,
         "must_sign": bool(summary.state.start.signature),
         "flags": summary.flags(task),
         "attempts": [_attempt_row(summary, task, attempt) for attempt in task.attempts],

@@ -20,7 +20,7 @@ from bernstein.evidence.records.events import Decided
 from bernstein.evidence.records.record import Record
 from bernstein.log import reader
 from bernstein.log.lines import BODY, MAX_LINE_BYTES
-from bernstein.log.reader import Basis
+from bernstein.log.reader import TrustRoot
 from bernstein.log.store import Store
 from bernstein.system import disk, locks
 
@@ -30,7 +30,7 @@ _MAX_EVENT_BYTES = 7 * MAX_LINE_BYTES
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExportResult:
     """The result of an export. Its fields are the output of `audit siem --json`."""
 
     events: int
@@ -57,7 +57,7 @@ def _event_line(record: Record, log_id: str | None) -> bytes:
     return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
 
-def export(store: Store, trust_root: Basis, out: IO[bytes], after: int, leaf: str | None = None) -> Exported:
+def export(store: Store, trust_root: TrustRoot, out: IO[bytes], after: int, leaf: str | None = None) -> ExportResult:
     """Write the records whose sequence numbers are greater than `after`.
 
     `leaf` is the hash that an earlier export gave record number `after`. It shows whether the log has changed since.
@@ -87,7 +87,11 @@ def export(store: Store, trust_root: Basis, out: IO[bytes], after: int, leaf: st
         spool.seek(0)
         shutil.copyfileobj(spool, out)
     out.flush()
-    return Exported(last_seq - after, last_seq, last_seq > after and verified_head.signers.doubts(after + 1, last_seq))
+    return ExportResult(
+        last_seq - after,
+        last_seq,
+        last_seq > after and verified_head.key_history.is_revoked_between(after + 1, last_seq),
+    )
 
 
 @contextmanager
@@ -109,7 +113,7 @@ def _open_locked(path: Path) -> Iterator[IO[bytes]]:
         disk.sync(file.fileno())
 
 
-def append(store: Store, trust_root: Basis, path: Path, after: int) -> Exported:
+def append(store: Store, trust_root: TrustRoot, path: Path, after: int) -> ExportResult:
     """Continue an export from the file's last event, or from `after` if the file has none.
 
     A last line that a crash left incomplete is removed and written again.

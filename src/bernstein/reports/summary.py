@@ -6,16 +6,16 @@ from typing import Any
 
 from bernstein.agents.failures import Explanation, explain, explain_check, explain_rules
 from bernstein.evidence.records.commands import WITHDRAWN
-from bernstein.evidence.records.money import dollars
+from bernstein.evidence.records.money import format_dollars
 from bernstein.evidence.records.plans import PLAN_HEADING, PLANNED_GOAL
-from bernstein.evidence.records.spec import PLANNING
+from bernstein.evidence.records.spec import PLANNER_TASK_ID
 from bernstein.evidence.records.text import count, one_line, short_ref
-from bernstein.evidence.state import RunState, TaskState, attempt_ref, is_lost
+from bernstein.evidence.state import RunState, TaskState, attempt_ref, counts_as_failure
 from bernstein.log.blobs import Blobs
 from bernstein.policy.rules import Rules
 from bernstein.reports.access import describe_denial, login_notes, set_up_notes
 from bernstein.reports.check_notes import check_notes
-from bernstein.reports.costs import Total, all_attempts, no_price, unpriced_models
+from bernstein.reports.costs import CostTotal, all_attempts, no_price_warning, unpriced_models
 from bernstein.reports.statuses import task_status
 from bernstein.verify.flags import LAST_CALL_FAILED, task_flags
 
@@ -64,19 +64,21 @@ class Summary:
         """The command's exit code: 0 if the run is done, 3 if it only waits for a person, and otherwise 1."""
         state = self.state
         if state.status == "paused" and state.stopping and state.stopping.reason == "approval":
-            return 1 if any(map(is_lost, state.work)) else 3
+            return 1 if any(map(counts_as_failure, state.work_tasks)) else 3
         return _EXIT_CODES.get(state.status, 1)
 
     @property
-    def total(self) -> Total:
-        return Total.of(all_attempts(self.state))
+    def total(self) -> CostTotal:
+        return CostTotal.of(all_attempts(self.state))
 
     def _refused_by_provider(self, task: TaskState) -> bool:
         """Return whether the run is paused because the provider refused this task's credentials."""
-        if self.status != "paused" or task.settled or not task.attempts or not task.last.exited:
+        if self.status != "paused" or task.is_finished or not task.attempts or not task.last_attempt.exited:
             return False
-        failure = task.last.failure
-        return task.last.exited.cause == "provider_auth" or (failure is not None and failure.cause == "provider_auth")
+        failure = task.last_attempt.failure
+        return task.last_attempt.exited.cause == "provider_auth" or (
+            failure is not None and failure.cause == "provider_auth"
+        )
 
     def task_status(self, task: TaskState) -> str:
         """Return the task's documented status, allowing for a run that is paused or has lost its engine."""
@@ -95,18 +97,18 @@ class Summary:
         if task.phase == "blocked":
             return Explanation(f"it depends on {task.blocked_by}, which did not land", "")
         if self._refused_by_provider(task):
-            assert task.last.exited
-            return Explanation(one_line(self.blobs.text(task.last.exited.detail), 600), "")
-        if task.phase == "awaiting" and task.last.candidate:
-            headline = explain_rules(task.last, task.last.held_by, self.rules)
-            if task.last.approvals:
-                headline += f". So far approved by {task.last.approved_by}"
+            assert task.last_attempt.exited
+            return Explanation(one_line(self.blobs.text(task.last_attempt.exited.detail), 600), "")
+        if task.phase == "awaiting" and task.last_attempt.candidate:
+            headline = explain_rules(task.last_attempt, task.last_attempt.held_by, self.rules)
+            if task.last_attempt.approvals:
+                headline += f". So far approved by {task.last_attempt.approved_by}"
             return Explanation(headline, "")
         if task.phase == "failed":
-            return explain(self.state, task, task.last, self.blobs, self.rules)
+            return explain(self.state, task, task.last_attempt, self.blobs, self.rules)
         return None
 
-    def kept_at(self, task: TaskState) -> str | None:
+    def latest_work_ref(self, task: TaskState) -> str | None:
         """Return the git ref that holds the latest work of a task that failed, was withdrawn or waits."""
         committed = [attempt for attempt in task.attempts if attempt.collected and attempt.collected.commit]
         if not committed or task.phase not in ("failed", "withdrawn", "awaiting"):
@@ -116,8 +118,8 @@ class Summary:
     def flags(self, task: TaskState) -> list[str]:
         """Return the task's flags, adding the provider's error message if that text is still stored."""
         flags = task_flags(self.state, task)
-        if LAST_CALL_FAILED in flags and task.last.exited:
-            flags[flags.index(LAST_CALL_FAILED)] += f". {one_line(self.blobs.text(task.last.exited.detail))}"
+        if LAST_CALL_FAILED in flags and task.last_attempt.exited:
+            flags[flags.index(LAST_CALL_FAILED)] += f". {one_line(self.blobs.text(task.last_attempt.exited.detail))}"
         return flags
 
     @property
@@ -135,7 +137,7 @@ class Summary:
         notes = []
         if not state.always_confined:
             notes.append("Agents and checks ran unconfined.")
-        if state.conditions.sandbox.complete:
+        if state.environment.sandbox.is_complete:
             for reason in dict.fromkeys(state.excepted.values()):
                 notes.append(
                     "By an exception that the operator made, agents had private data, untrusted input and a way to "
@@ -146,7 +148,7 @@ class Summary:
         notes += check_notes(state)
         notes += self.planning() + [f"A ticket was left open: {reason}" for reason in list(state.skipped.values())[:20]]
         notes += self._agent_report_notes() + login_notes(state) + set_up_notes(state, self.blobs)
-        notes += [no_price(state, model) for model in sorted(unpriced_models(state))]
+        notes += [no_price_warning(state, model) for model in sorted(unpriced_models(state))]
         if state.spec.backlog and state.sealed and len(state.commits) > 1 and state.promotion.phase != "promoted":
             notes.append(
                 "The run's tickets are in .sdd/backlog/unmerged/. Move them to done/ after you merge the work."
@@ -155,14 +157,14 @@ class Summary:
             notes.append(
                 f"What has landed is on {short_ref(state.start.branch)}, and reaches your branch when the run ends."
             )
-        return [*notes, *(self._outcome_notes() if state.sealed else self.halt())]
+        return [*notes, *(self._outcome_notes() if state.sealed else self.what_it_waits_for())]
 
     def _agent_report_notes(self) -> list[str]:
         """Point to the output of a workflow's final agents that changed no file, since their text is the result."""
-        dependencies = {name for task in self.state.work for name in task.spec.depends_on}
+        dependencies = {name for task in self.state.work_tasks for name in task.spec.depends_on}
         return [
             f"Read what {task.spec.id} reported: bernstein logs {self.state.run_id} --task {task.spec.id}"
-            for task in self.state.work
+            for task in self.state.work_tasks
             if task.spec.node
             and task.phase == "no_changes"
             and not (task.spec.is_command or task.spec.id in dependencies)
@@ -173,29 +175,33 @@ class Summary:
         """The path of the plan that was made from the run's goal or taken from the cache, if there is one."""
         if (plan := self.state.spec.plan) and plan.cached_from:
             return plan.path
-        planner = self.state.tasks.get(PLANNING)
-        return planner.last.answered.plan_file if planner and planner.attempts and planner.last.answered else None
+        planner = self.state.tasks.get(PLANNER_TASK_ID)
+        return (
+            planner.last_attempt.answered.plan_file
+            if planner and planner.attempts and planner.last_attempt.answered
+            else None
+        )
 
     def planning(self) -> list[str]:
         """Return notes on how the run's goal was planned. The last one says where the plan is, if there is one."""
         if (plan := self.state.spec.plan) and plan.cached_from:
             return [f"No planner was asked: this is the cached plan of run {plan.cached_from}, in {plan.path}."]
-        planner = self.state.tasks.get(PLANNING)
+        planner = self.state.tasks.get(PLANNER_TASK_ID)
         if planner and (failure := self.why(planner)):
             return [f"The goal could not be planned: {failure.headline}"]
-        if not (planner and self.plan_file and planner.last.answered):
+        if not (planner and self.plan_file and planner.last_attempt.answered):
             return []
         notes = []
-        if problem := one_line(self.blobs.text(planner.last.answered.detail), 400):
+        if problem := one_line(self.blobs.text(planner.last_attempt.answered.detail), 400):
             notes.append(
                 f"The planner gave no usable plan, so Bernstein made one from fixed rules. Last error: {problem}"
             )
         location = f"The plan is in {self.plan_file}."
-        if not self.state.work:
+        if not self.state.work_tasks:
             location += f" To run it: bernstein --from-plan {self.plan_file}"
         return [*notes, location]
 
-    def halt(self) -> list[str]:
+    def what_it_waits_for(self) -> list[str]:
         """Return what a run that is not sealed waits for, and how to continue it."""
         state = self.state
         if state.abandoned:
@@ -205,7 +211,7 @@ class Summary:
             f"Review it: bernstein diff {name}. Then: bernstein approve {name}, or bernstein reject {name}."
             for name in waiting[:5]
         ]
-        claimed = [task.spec.id for task in state.work if task.claimed and not task.withdrawn]
+        claimed = [task.spec.id for task in state.work_tasks if task.claimed and not task.withdrawn]
         requests += [f"{name} is claimed. Complete or cancel it through `bernstein serve`." for name in claimed[:5]]
         return requests if self.status == "running" else requests + self._pause_notes()
 
@@ -225,7 +231,7 @@ class Summary:
                 return [message, *output, remedy]
             case "budget":
                 return [
-                    f"The budget of {dollars(state.conditions.budget)} is spent. To continue: {resume} --budget MORE"
+                    f"The budget of {format_dollars(state.environment.budget)} is spent. To continue: {resume} --budget MORE"
                 ]
             case "error" | "denied":
                 assert state.stopping
@@ -261,7 +267,7 @@ class Summary:
             return [*notes, outcome]
         if state.promotion.phase == "refused":
             notes.append(f"{target} could not be moved safely: {self._promotion_failure()}")
-        if any(task.unverified_by for task in state.work):
+        if any(task.unverified_by for task in state.work_tasks):
             next_step = (
                 "The work is not verified, because a check that already failed may hide new failures. "
                 f"Fix the check and run again, or read the work: git diff {target}...{branch}"
@@ -273,9 +279,11 @@ class Summary:
     def _failing_check_notes(self) -> list[str]:
         """Return a note, with the end of the output, for each check that failed on the base and still fails."""
         state = self.state
-        landed = [task.last.candidate for task in state.tasks.values() if task.commit and task.last.candidate]
+        landed = [
+            task.last_attempt.candidate for task in state.tasks.values() if task.commit and task.last_attempt.candidate
+        ]
         notes = []
-        for name in sorted(state.red):
+        for name in sorted(state.red_checks):
             results = [result for candidate in landed for result in candidate.results if result.name == name]
             latest = results[-1] if results else state.baseline[name]
             notes.append(f"A check failed before the run and still fails: {explain_check(state, None, latest)}.")
@@ -309,8 +317,8 @@ class Summary:
     def task_fields(self, task: TaskState) -> dict[str, Any]:
         """Return the task as it appears in the summary's JSON."""
         explanation = self.why(task)
-        last = task.last if task.attempts else None
-        failure = task.last.failure if task.phase == "failed" else None
+        last = task.last_attempt if task.attempts else None
+        failure = task.last_attempt.failure if task.phase == "failed" else None
         succeeded = task.phase in ("done", "no_changes")
         loop_fields = {}
         if task.spec.node and task.spec.node.max_iterations:
@@ -325,7 +333,7 @@ class Summary:
             "agent": last.route.agent if last else None,
             "model": last.model if last else None,
             "commit": task.commit,
-            "checks": list(task.last.passed_checks) if succeeded else [],
+            "checks": list(task.last_attempt.passed_checks) if succeeded else [],
             "skipped_tests": sum(result.skipped for result in last.candidate.results) if last and last.candidate else 0,
             "flags": self.flags(task),
             "cause": failure.cause if failure else None,
@@ -333,8 +341,8 @@ class Summary:
             "patch_sha256": last.collected.patch_sha256 if last and last.collected else None,
             "approved_by": [approval.by for approval in last.approvals] if last else [],
             "routing": last.route.reason if last else None,
-            "ref": self.kept_at(task),
-            "cost_usd": Total.of(task.attempts).fields()["cost_usd"],
+            "ref": self.latest_work_ref(task),
+            "cost_usd": CostTotal.of(task.attempts).fields()["cost_usd"],
         }
 
     def fields(self) -> dict[str, Any]:
@@ -348,7 +356,7 @@ class Summary:
             "promoted": state.promotion.phase == "promoted",
             "cost_usd": total["cost_usd"],
             "cost_complete": total["cost_complete"],
-            "tasks": [self.task_fields(task) for task in state.work],
+            "tasks": [self.task_fields(task) for task in state.work_tasks],
             "plan_file": self.plan_file,
             "denied": self.denials(),
             "denial_count": self.denial_count,

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from bernstein.engine.control.task_view import status_of
 from bernstein.evidence.state import RunState, TaskState
-from bernstein.reports.costs import Total
+from bernstein.reports.costs import CostTotal
 
 
 class _Row(NamedTuple):
@@ -22,7 +22,7 @@ class _Row(NamedTuple):
 
 
 @dataclass
-class Tally:
+class TaskCounts:
     """The numbers of tasks and their costs, for one run or summed over several."""
 
     tasks: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -40,14 +40,14 @@ class Tally:
             # Tasks keep their order and new ones come last, and an unchanged task is the very same object.
             has_changed = map(operator.is_not, state.tasks.values(), chain(before.values(), repeat(None)))
             for task in compress(state.tasks.values(), has_changed):
-                abandoned = state.abandoned and not (task.settled or task.withdrawn)
+                abandoned = state.abandoned and not (task.is_finished or task.withdrawn)
                 self._replace(self._rows.get(task.spec.id), task, abandoned=abandoned)
         self._state = state
         return self
 
     def _replace(self, old: _Row | None, task: TaskState, *, abandoned: bool) -> None:
         """Subtract the task's old contribution from the counts, and add its new one."""
-        total = Total.of(task.attempts)
+        total = CostTotal.of(task.attempts)
         if task.spec.job != "work":
             status = None
         elif abandoned:

@@ -63,7 +63,7 @@ def load_backend(name: str) -> type[Sandbox]:
 
 def is_confining(name: str) -> bool:
     """Return whether the back end with this name can confine files, network and processes."""
-    return load_backend(name).confinement.complete
+    return load_backend(name).confinement.is_complete
 
 
 def is_configurable_in_airgap(name: str | None) -> bool:

@@ -22,7 +22,7 @@ from bernstein.evidence.records.operator_actions import BuildImage
 from bernstein.evidence.records.text import one_line
 from bernstein.policy.gate import Permit
 from bernstein.sandbox.protocol import LimitError, LostError, SandboxHost
-from bernstein.sandbox.remote.base import MAIN, RUN_LABEL, WRITABLE, Remote
+from bernstein.sandbox.remote.base import MAIN, RUN_LABEL, WRITABLE, ContainerBackend
 
 T = TypeVar("T")
 
@@ -128,7 +128,7 @@ class _Container:
         self._writer.transport.abort()
 
 
-class Docker(Remote):
+class Docker(ContainerBackend):
     """Runs each command in a new container of a local daemon."""
 
     confinement = Confinement(backend="docker", files=True, network=True, processes=True)

@@ -1,6 +1,6 @@
 """Lists what an image has installed. For containers, the engine looks here in place of its own machine."""
 
-from bernstein.evidence.records.base import Frozen
+from bernstein.evidence.records.base import FrozenModel
 
 LISTING_SCRIPT = """
 import glob, json, os, sys
@@ -22,7 +22,7 @@ print(json.dumps({"programs": programs, "shebangs": shebangs, "libraries": libra
 """A Python script that prints an `ImageContents`. Its arguments are the absolute paths of more programs to look for."""
 
 
-class ImageContents(Frozen):
+class ImageContents(FrozenModel):
     """The programs and Python distributions in an image."""
 
     programs: dict[str, str]

@@ -2,22 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 
-from bernstein.evidence.hooks import next_due, owed
+from bernstein.evidence.hooks import next_due, next_veto_hook
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records.actions import Action, Cause
-from bernstein.evidence.records.spec import Check, Subject
-from bernstein.evidence.state import Candidate, RunState, TaskState, attempt_ref, review_id, verdict
-from bernstein.evidence.transitions import LOST
+from bernstein.evidence.records.spec import Check, ReviewSubject
+from bernstein.evidence.state import Candidate, RunState, TaskState, attempt_ref, final_status, review_id
+from bernstein.evidence.transitions import UNSUCCESSFUL
 from bernstein.scheduler import speculation
-from bernstein.scheduler.routing import reviewing, route
+from bernstein.scheduler.routing import review_task_for, route
 
-FREE: frozenset[Cause] = frozenset({"interrupted", "run_budget", "provider_auth", "rate_limited", "sandbox"})
+FREE_RETRY_CAUSES: frozenset[Cause] = frozenset(
+    {"interrupted", "run_budget", "provider_auth", "rate_limited", "sandbox"}
+)
 """The causes of failure that are not the agent's fault, and so use up no retry."""
 MAX_RATE_LIMITED = 20
 """After this many rate-limited attempts at one task, each further one does use up a retry."""
 MAX_CONFLICTS = 10
 """How many conflicts use up no retry when work lands as it arrives, where conflicts depend on timing."""
-FINAL: frozenset[Cause] = frozenset({"task_budget", "rejected"})
+FINAL_CAUSES: frozenset[Cause] = frozenset({"task_budget", "rejected"})
 """The causes of failure that are never retried, because a new agent would be refused in the same way."""
 STRIKES_TO_DOUBT = 3
 """A check that fails this many times in a row is run on the tip, because the changes may not be at fault."""
@@ -28,15 +30,15 @@ def decide(state: RunState) -> Iterator[Action]:
     if state.status != "running":
         return
     if state.stopping:
-        if not state.open:
+        if not state.open_permits:
             yield act.Pause(reason=state.stopping.reason)
         return
-    idle = not state.open
+    idle = not state.open_permits
     for action in _running_steps(state):
         idle = False
         yield action
-    if idle and not state.all_settled and (state.halt or not state.conditions.attended):
-        yield act.Pause(reason=state.halt or "approval")
+    if idle and not state.all_finished and (state.halt_reason or not state.environment.attended):
+        yield act.Pause(reason=state.halt_reason or "approval")
 
 
 def _running_steps(state: RunState) -> Iterator[Action]:
@@ -44,12 +46,14 @@ def _running_steps(state: RunState) -> Iterator[Action]:
     if queued_hook := next_due(state):
         yield queued_hook
     base_check = _next_base_check(state)
-    checking = any(isinstance(action, act.RunCheck) and action.purpose != "early" for action in state.open.values())
+    checking = any(
+        isinstance(action, act.RunCheck) and action.purpose != "early" for action in state.open_permits.values()
+    )
     if base_check and not checking:
         yield base_check
-    unfinished = [task for task in state.tasks.values() if not task.settled]
+    unfinished = [task for task in state.tasks.values() if not task.is_finished]
     if not unfinished:
-        if not (base_check or state.open or queued_hook) and state.intake != "open":
+        if not (base_check or state.open_permits or queued_hook) and state.intake != "open":
             yield _final_step(state)
         return
     suspect_check = _suspect_check(state)
@@ -68,7 +72,7 @@ def _task_steps(
     free_slots = state.spec.max_agents - sum(
         task.phase in ("ready", "running") or (task.phase == "pending" and task.busy) for task in unfinished
     )
-    halt = state.halt
+    halt = state.halt_reason
     by_priority = state.spec.land == "ready"
     # A review holds up the merge queue, so it goes first, and it may start even while the run drains.
     for task in sorted(
@@ -102,7 +106,7 @@ def _next_base_check(state: RunState) -> act.RunCheck | None:
     for check in state.spec.gates:
         if check.name not in state.baseline:
             return act.RunCheck(purpose="base", name=check.name, commit=state.commits[0])
-        if check.name in state.red and state.may_try_base_again(check.name):
+        if check.name in state.red_checks and state.may_try_base_again(check.name):
             return act.RunCheck(purpose="base_again", name=check.name, commit=state.commits[0])
     return None
 
@@ -112,17 +116,17 @@ def _suspect_check(state: RunState) -> str | None:
     return next((name for name, failures in state.strikes.items() if failures >= STRIKES_TO_DOUBT), None)
 
 
-def in_vain(state: RunState) -> list[int]:
+def obsolete_early_checks(state: RunState) -> list[int]:
     """Return the permits of running early checks whose trees are no longer expected to land."""
     early = {
         seq: action
-        for seq, action in state.open.items()
+        for seq, action in state.open_permits.items()
         if isinstance(action, act.RunCheck) and action.purpose == "early"
     }
     if not early:
         return []
-    unfinished = [task for task in state.tasks.values() if not task.settled]
-    chain = speculation.line(state, _merge_queue(state, unfinished))
+    unfinished = [task for task in state.tasks.values() if not task.is_finished]
+    chain = speculation.expected_landings(state, _merge_queue(state, unfinished))
     expected = {(task.spec.id, speculative.tree) for task, _, speculative in chain if speculative}
     return [seq for seq, check in early.items() if (check.task, check.tree) not in expected]
 
@@ -148,7 +152,7 @@ def _in_arrival_order(work: Sequence[TaskState]) -> list[TaskState]:
     reservations = {
         task.spec.id: _conflicted_paths(task)
         for task in work
-        if _is_under_way(task) and causes(task).count("conflict") > 1
+        if _is_under_way(task) and failure_causes(task).count("conflict") > 1
     }
     reserved = set[str]().union(*reservations.values())
     queued = (task for task in work if task.phase == "queued")
@@ -172,7 +176,7 @@ def _is_under_way(task: TaskState) -> bool:
 
 def _may_touch(task: TaskState, paths: set[str]) -> bool:
     """Return whether the task's change may touch one of the paths. A record lists only the first paths of a change."""
-    collected = task.last.collected
+    collected = task.last_attempt.collected
     assert collected
     return bool(paths) and (collected.files > len(collected.paths) or not paths.isdisjoint(collected.paths))
 
@@ -187,15 +191,15 @@ def _conflicted_paths(task: TaskState) -> set[str]:
     }
 
 
-def causes(task: TaskState) -> list[Cause]:
+def failure_causes(task: TaskState) -> list[Cause]:
     """Return the cause of each of the task's failed attempts, in order."""
     return [attempt.failure.cause for attempt in task.attempts if attempt.failure]
 
 
 def retries_left(state: RunState, task: TaskState) -> int:
     """Return how many more attempts the task may have. The iterations of a loop do not count."""
-    failures = [cause for cause in causes(task) if cause != "until"]
-    used = sum(cause not in FREE for cause in failures)
+    failures = [cause for cause in failure_causes(task) if cause != "until"]
+    used = sum(cause not in FREE_RETRY_CAUSES for cause in failures)
     used += max(failures.count("rate_limited") - MAX_RATE_LIMITED, 0)
     if state.spec.land == "ready" or task.spec.is_command:
         used -= min(failures.count("conflict"), MAX_CONFLICTS)
@@ -217,18 +221,20 @@ def _max_retries(state: RunState, task: TaskState) -> int:
 def _pending_step(state: RunState, task: TaskState, *, may_route: bool) -> Action | None:
     """Return the step for a pending task: block it, wait for its provider, or route its next attempt."""
     spec = task.spec
-    if not all(state.tasks[name].settled for name in spec.depends_on + spec.after):
+    if not all(state.tasks[name].is_finished for name in spec.depends_on + spec.after):
         return None
-    if failed := next((name for name in spec.depends_on if state.tasks[name].phase in LOST), None):
+    if failed := next((name for name in spec.depends_on if state.tasks[name].phase in UNSUCCESSFUL), None):
         return act.Block(task=spec.id, by=failed)
     if not may_route or _has_running_rival(state, task):
         return None
     # A landed change is credited to one agent and one model, so a loop keeps the routing of its first iteration.
-    earlier = task.attempts[: task.kept[0].route.attempt - 1] if task.kept else task.attempts
+    earlier = task.attempts[: task.kept_iterations[0].route.attempt - 1] if task.kept_iterations else task.attempts
     routing = route(state.spec, spec, [attempt.failure.cause for attempt in earlier if attempt.failure])
     provider = state.spec.agents[routing.agent].provider
     if provider and provider in state.limited:
-        waiting = any(isinstance(other, act.Wait) and other.provider == provider for other in state.open.values())
+        waiting = any(
+            isinstance(other, act.Wait) and other.provider == provider for other in state.open_permits.values()
+        )
         return None if waiting or state.draining else act.Wait(provider=provider, until=state.limited[provider])
     return act.Route(
         task=spec.id,
@@ -252,8 +258,8 @@ def _next_base(state: RunState, task: TaskState) -> str:
     """Return the commit on which the task's next attempt starts."""
     if review_base := state.review_base(task):
         return review_base
-    if task.carried:
-        return task.carried[0]
+    if task.carried_change:
+        return task.carried_change[0]
     if state.spec.land == "ready":
         return state.tip
     return task.retry_base or state.start_commit(task)
@@ -262,12 +268,12 @@ def _next_base(state: RunState, task: TaskState) -> str:
 def _attempt_step(state: RunState, task: TaskState) -> Action:
     """Return the step for a task that is ready, has exited or was rejected: spawn, collect, read, retry or fail."""
     name = task.spec.id
-    attempt = task.last
+    attempt = task.last_attempt
     number = attempt.route.attempt
     base = attempt.route.base
     if task.phase == "ready":
         assert attempt.prepared
-        return owed(state, task) or act.Spawn(
+        return next_veto_hook(state, task) or act.Spawn(
             task=name,
             attempt=number,
             agent=attempt.route.agent,
@@ -279,13 +285,19 @@ def _attempt_step(state: RunState, task: TaskState) -> Action:
             timeout_s=state.spec.timeout_of(task.spec),
         )
     if task.phase == "exited" and task.spec.job != "work":
-        return act.Read(task=name, attempt=number)
+        return act.ReadAnswer(task=name, attempt=number)
     if task.phase == "exited":
         return act.Collect(task=name, attempt=number, base=base, ref=attempt_ref(state.run_id, name, number))
     assert attempt.failure
     cause = attempt.failure.cause
     never_ran = attempt.exited is None
-    if task.retry_denied or never_ran or cause in FINAL or task.out_of_iterations or retries_left(state, task) < 1:
+    if (
+        task.retry_denied
+        or never_ran
+        or cause in FINAL_CAUSES
+        or task.out_of_iterations
+        or retries_left(state, task) < 1
+    ):
         return act.Fail(task=name, attempt=number, cause=cause)
     # The tip cannot move while an attempt is at the head of the queue, so retrying from the tip depends on no timing.
     at_head = attempt.candidate is not None or cause == "conflict"
@@ -295,7 +307,7 @@ def _attempt_step(state: RunState, task: TaskState) -> Action:
 def _landing_step(state: RunState, task: TaskState) -> Action | None:
     """Return the step for the task at the head of the merge queue: merge, each check, any hook, and then land."""
     name = task.spec.id
-    attempt = task.last
+    attempt = task.last_attempt
     number = attempt.route.attempt
     candidate = attempt.candidate
     if candidate is None:
@@ -308,10 +320,10 @@ def _landing_step(state: RunState, task: TaskState) -> Action | None:
         if check.kind == "review" and review is None:
             review_fields = {
                 "id": review_id(task, check.name),
-                "subject": Subject(task=name, attempt=number, check=check.name),
+                "subject": ReviewSubject(task=name, attempt=number, check=check.name),
             }
-            return act.AddTasks(tasks=(reviewing(task.spec).model_copy(update=review_fields),))
-        if (review and not review.settled) or speculation.is_running(state, name, built.tree, check.name):
+            return act.AddTasks(tasks=(review_task_for(task.spec).model_copy(update=review_fields),))
+        if (review and not review.is_finished) or speculation.is_running(state, name, built.tree, check.name):
             return None
         return act.RunCheck(
             purpose="task", task=name, attempt=number, name=check.name, commit=built.commit, tree=built.tree
@@ -327,7 +339,7 @@ def _landing_step(state: RunState, task: TaskState) -> Action | None:
         )
     if not built.files:
         return act.Accept(task=name, attempt=number)
-    if hook := owed(state, task):
+    if hook := next_veto_hook(state, task):
         return hook
     return act.Land(task=name, attempt=number, ref=state.start.branch, old_tip=candidate.onto, tree=built.tree)
 
@@ -341,7 +353,7 @@ def _final_step(state: RunState) -> Action:
     """Return the step for a run whose tasks have all ended: promote its work, file its tickets, and then seal it."""
     promotion = state.promotion
     base = state.commits[0]
-    if state.spec.promote and state.tip != base and not state.red:
+    if state.spec.promote and state.tip != base and not state.red_checks:
         if promotion.phase == "pending":
             return act.Promote(ref=state.start.target, expected=base, commit=state.tip)
         if promotion.phase == "moved":
@@ -353,4 +365,4 @@ def _final_step(state: RunState) -> Action:
             if check := _next_check(promotion.candidate, state.spec.gates):
                 return act.RunCheck(purpose="promotion", name=check.name, commit=built.commit, tree=built.tree)
             return act.Promote(ref=state.start.target, expected=promotion.candidate.onto, commit=built.commit)
-    return act.FileTickets() if state.intake == "closed" else act.Seal(status=verdict(state))
+    return act.FileTickets() if state.intake == "closed" else act.Seal(status=final_status(state))

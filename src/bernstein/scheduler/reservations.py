@@ -1,6 +1,6 @@
 """Decides whether a model call must wait until the calls under way have been billed."""
 
-from bernstein.evidence.budget import purses
+from bernstein.evidence.budget import budgets_for
 from bernstein.evidence.records.actions import CallModel
 from bernstein.evidence.state import RunState
 
@@ -18,16 +18,16 @@ def must_wait(state: RunState, call: CallModel) -> bool:
     def reservation(model_call: CallModel) -> int:
         return max(model_call.reserved_micro_usd or 0, state.dearest or 0)
 
-    budgets = list(purses(state, call.task))
-    if any(budget.empty for budget in budgets):
+    budgets = list(budgets_for(state, call.task))
+    if any(budget.is_exhausted for budget in budgets):
         return False
-    under_way = [other for other in state.open.values() if isinstance(other, CallModel)]
+    under_way = [other for other in state.open_permits.values() if isinstance(other, CallModel)]
     is_concurrent = any(other.task == call.task for other in under_way)
     for budget in budgets:
         sharing = under_way
         if budget.task is not None:
             # A task and its subtasks have one cap between them.
-            family = {member.spec.id for member in state.family(budget.task)}
+            family = {member.spec.id for member in state.tasks_sharing_limits(budget.task)}
             sharing = [other for other in under_way if other.task in family]
         committed = budget.spent + sum(map(reservation, sharing))
         if committed >= budget.cap or (

@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple, get_args
 
 from bernstein.evidence.records.actions import Cause
 from bernstein.evidence.records.manifest import Tier
-from bernstein.evidence.records.spec import SHELL, Choice, Fallback, RunSpec, Task
+from bernstein.evidence.records.spec import SHELL_AGENT, Choice, Fallback, RunSpec, Task
 from bernstein.evidence.records.text import count
-from bernstein.scheduler.tuning import rerouted
+from bernstein.scheduler.tuning import replacement_model
 
 Level = Literal["step", "role", "run", "fallback"]
 """Where a choice of agent or model was made."""
@@ -53,7 +53,7 @@ class Routing(NamedTuple):
 def route(spec: RunSpec, task: Task, failures: Sequence[Cause] = ()) -> Routing:
     """Choose the agent and the model for a task's next attempt, given why its earlier attempts failed."""
     if task.is_command:
-        return Routing(SHELL, None, "step", "it is a command")
+        return Routing(SHELL_AGENT, None, "step", "it is a command")
     strikes = _count_strikes(spec.fallback, failures)
     escalations = strikes // spec.fallback.strike_limit
     after_failures = f"after {count(strikes, 'failure')}"
@@ -75,7 +75,7 @@ def route(spec: RunSpec, task: Task, failures: Sequence[Cause] = ()) -> Routing:
 
     sizes = get_args(Tier)
     first_size = TIERS[task.scope][task.complexity]
-    if not is_fallback and (change := rerouted(spec, task, agent, models.get(first_size))):
+    if not is_fallback and (change := replacement_model(spec, task, agent, models.get(first_size))):
         change_id, new_model = change
         if not escalations:
             return Routing(agent, new_model, level, f"evolve's change {change_id}")
@@ -137,7 +137,7 @@ def possible_routings(spec: RunSpec, choices: Sequence[Choice] = ()) -> list[Rou
         tasks += [sample.model_copy(update={"role": role}) for role in ("", *spec.role_choices)]
     tasks += [sample.model_copy(update={"choice": choice}) for choice in choices]
     if spec.backlog or spec.api or any(check.kind == "review" for task in tasks for check in task.signals):
-        tasks.append(reviewing(sample))
+        tasks.append(review_task_for(sample))
     kinds = {(task.choice, task.role, task.job, task.scope, task.complexity): task for task in tasks}
     depths = range(len(spec.fallback.chain) + 1)
     return [
@@ -147,7 +147,7 @@ def possible_routings(spec: RunSpec, choices: Sequence[Choice] = ()) -> list[Rou
     ]
 
 
-def reviewing(task: Task) -> Task:
+def review_task_for(task: Task) -> Task:
     """Return a task that reviews the given one. The caller sets its id and its subject."""
     return Task(
         id=task.id,

@@ -3,14 +3,14 @@
 from typing import Literal
 
 from bernstein.crypto.canonical import sha256
-from bernstein.evidence.records.changes import Hint, InForce, Reroute
+from bernstein.evidence.records.changes import ActiveChange, Hint, Reroute
 from bernstein.evidence.records.spec import RunSpec, Task
 
-Arm = Literal["applied", "trial", "control"]
+TrialGroup = Literal["applied", "trial", "control"]
 """A task's group for a change: the change is fully applied, or it is on trial and the task gets it or is a control."""
 
 
-def arm(active: InForce, task: Task) -> Arm:
+def trial_group(active: ActiveChange, task: Task) -> TrialGroup:
     """Return the task's group for a change. A hash splits the tasks of a trial in half, in the same way every time."""
     if not active.lot:
         return "applied"
@@ -24,10 +24,10 @@ def is_measurable(spec: RunSpec, task: Task) -> bool:
     attempts.
     """
     ordinary = task.job == "work" and not (task.node and (task.node.command or task.node.max_iterations))
-    return ordinary and spec.admitted(task).changes == "required" and bool(task.signals or spec.gates)
+    return ordinary and spec.with_run_restrictions(task).changes == "required" and bool(task.signals or spec.gates)
 
 
-def meant_for(spec: RunSpec, task: Task, agent: str) -> list[InForce]:
+def changes_for(spec: RunSpec, task: Task, agent: str) -> list[ActiveChange]:
     """Return the run's changes that target this task and agent, including those for which the task is a control."""
 
     def targets_task(change: Reroute | Hint) -> bool:
@@ -42,14 +42,14 @@ def meant_for(spec: RunSpec, task: Task, agent: str) -> list[InForce]:
     return [active for active in for_agent_and_role if targets_task(active.change) and is_measurable(spec, task)]
 
 
-def rerouted(spec: RunSpec, task: Task, agent: str, usual: str | None) -> tuple[str, str] | None:
+def replacement_model(spec: RunSpec, task: Task, agent: str, usual: str | None) -> tuple[str, str] | None:
     """Return the id and the model of a change that replaces the `usual` model for this task, if there is one.
 
     A change lapses once the agent's models are no longer the ones that it was measured with.
     """
-    for active in meant_for(spec, task, agent):
+    for active in changes_for(spec, task, agent):
         change = active.change
-        if isinstance(change, Reroute) and change.old == usual and arm(active, task) != "control":
+        if isinstance(change, Reroute) and change.old == usual and trial_group(active, task) != "control":
             if change.sized and change.new not in spec.agents[agent].models.values():
                 return None
             return active.id, change.new
@@ -58,5 +58,5 @@ def rerouted(spec: RunSpec, task: Task, agent: str, usual: str | None) -> tuple[
 
 def hints(spec: RunSpec, task: Task, agent: str) -> list[Hint]:
     """Return the hints to add to this task's prompt."""
-    changes = (active.change for active in meant_for(spec, task, agent) if arm(active, task) != "control")
+    changes = (active.change for active in changes_for(spec, task, agent) if trial_group(active, task) != "control")
     return [change for change in changes if isinstance(change, Hint)]

@@ -14,8 +14,8 @@ from bernstein.api.dashboard import Dashboard
 from bernstein.api.formatting import one_line
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.server import card, metrics, pages, status, tasks
-from bernstein.server.dependencies import Json, Service
-from bernstein.server.middleware import Guard, refusal
+from bernstein.server.dependencies import JsonResponse, Service
+from bernstein.server.middleware import RequestGuard, error_response
 
 THREADS = 200
 _PUBLIC_PATHS = ("/health", "/ready", "/alive", "/llms.txt", "/openapi.json", "/ui")
@@ -46,15 +46,15 @@ async def _handle_error(request: Request, error: Exception) -> Response:
             faults = [
                 {"loc": fault["loc"], "msg": fault["msg"], "type": fault["type"]} for fault in error.errors()[:20]
             ]
-            return refusal(422, faults)
+            return error_response(422, faults)
         case HTTPException(status_code=400):
-            return refusal(422, "the body is not JSON in UTF-8, or is nested too deeply.")
+            return error_response(422, "the body is not JSON in UTF-8, or is nested too deeply.")
         case HTTPException():
-            response = refusal(error.status_code, error.detail)
+            response = error_response(error.status_code, error.detail)
             response.headers.update(error.headers or {})
             return response
     default_status = 422 if isinstance(error, UsageError) else 503
-    return refusal(getattr(error, "status", default_status), one_line(str(error), 2000))
+    return error_response(getattr(error, "status", default_status), one_line(str(error), 2000))
 
 
 @contextlib.asynccontextmanager
@@ -74,7 +74,7 @@ def make_app(service: Service, hosts: Collection[str]) -> ASGIApp:
         redirect_slashes=False,
         # An exporter would open connections that the policy gate never sees.
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
-        default_response_class=Json,
+        default_response_class=JsonResponse,
         responses={code: {"description": meaning} for code, meaning in _ERROR_DESCRIPTIONS.items()},
         exception_handlers=dict.fromkeys(
             (RequestValidationError, HTTPException, BernsteinError, OSError), _handle_error
@@ -82,7 +82,7 @@ def make_app(service: Service, hosts: Collection[str]) -> ASGIApp:
         lifespan=_lifespan,
     )
     app.state.service = service
-    app.state.pages = pages.Pages(Dashboard(service.dispatch))
+    app.state.pages = pages.Pages(Dashboard(service.commands))
     app.include_router(pages.public)
     app.include_router(pages.router)
     app.include_router(status.public)
@@ -91,4 +91,4 @@ def make_app(service: Service, hosts: Collection[str]) -> ASGIApp:
     for router in (tasks.router, status.router):
         app.include_router(router)
         app.include_router(router, prefix="/api/v1", include_in_schema=False)
-    return Guard(app, service.access, hosts, is_public)
+    return RequestGuard(app, service.access, hosts, is_public)

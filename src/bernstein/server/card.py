@@ -12,7 +12,7 @@ from fastapi.responses import PlainTextResponse
 from bernstein import __version__
 from bernstein.api.access import authority
 from bernstein.api.serving.card_keys import ServerCardSigner, all_public_jwks, current_card_jwks
-from bernstein.server.dependencies import Json, Served
+from bernstein.server.dependencies import CurrentService, JsonResponse
 
 router = APIRouter(tags=["card"])
 EXTENSION = "urn:bernstein:server:1"
@@ -50,9 +50,9 @@ def _endpoints(request: Request) -> list[dict[str, str]]:
 
 
 @router.get("/.well-known/agent-card.json")
-def agent_card(service: Served, request: Request) -> Json:
+def agent_card(service: CurrentService, request: Request) -> JsonResponse:
     """Return the server's A2A 1.0 AgentCard. It holds no empty value, since A2A libraries strip those to verify."""
-    signer = ServerCardSigner(service.board)
+    signer = ServerCardSigner(service.projection)
     url = _url(request)
     card: dict[str, Any] = {
         **_COMMON_CARD_FIELDS,
@@ -66,13 +66,13 @@ def agent_card(service: Served, request: Request) -> Json:
         }
         card["securityRequirements"] = [{"schemes": {"bearer": {"list": [holder]}}} for holder in service.access.tokens]
     protected, _, signature = signer.sign(card, "JOSE").partition("..")
-    return Json(card | {"signatures": [{"protected": protected, "signature": signature}]})
+    return JsonResponse(card | {"signatures": [{"protected": protected, "signature": signature}]})
 
 
 @router.get("/.well-known/agent.json")
-def original_card(service: Served, request: Request) -> Json:
+def original_card(service: CurrentService, request: Request) -> JsonResponse:
     """Return the server's card in the original Bernstein's format."""
-    signer = ServerCardSigner(service.board)
+    signer = ServerCardSigner(service.projection)
     url = _url(request)
     required = service.access.required
     card = {
@@ -96,23 +96,23 @@ def original_card(service: Served, request: Request) -> Json:
     }
     jws_type = "agent-card+jws"
     signature = {"kid": signer.key_id, "typ": jws_type, "alg": "EdDSA", "jws": signer.sign(card, jws_type)}
-    return Json(card | {"signatures": [signature]})
+    return JsonResponse(card | {"signatures": [signature]})
 
 
 @router.get("/.well-known/agent.json/keys")
-def card_key(service: Served) -> Json:
+def card_key(service: CurrentService) -> JsonResponse:
     """Return the public key that signs cards now."""
-    return Json(current_card_jwks(service.board))
+    return JsonResponse(current_card_jwks(service.projection))
 
 
 @router.get("/.well-known/jwks.json")
-def public_keys(service: Served) -> Json:
+def public_keys(service: CurrentService) -> JsonResponse:
     """Return the keys of `keys export`: the card keys that are not revoked, and the session tokens' key."""
-    return Json(all_public_jwks(service.board))
+    return JsonResponse(all_public_jwks(service.projection))
 
 
 @router.get("/llms.txt", response_class=PlainTextResponse)
-def guide_for_models(service: Served, request: Request) -> str:
+def guide_for_models(service: CurrentService, request: Request) -> str:
     """Return a short guide to this server, for a language model."""
     access = (
         f"Send `Authorization: Bearer TOKEN`. {_TOKEN_DESCRIPTION}"

@@ -10,10 +10,10 @@ from fastapi import Depends, Query, Request
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 
-from bernstein.api.access import Access, Caller
-from bernstein.api.command_router import Dispatch
-from bernstein.api.projection import Board
-from bernstein.api.tasks import Tasks
+from bernstein.api.access import Authenticator, Caller
+from bernstein.api.command_router import CommandRouter
+from bernstein.api.projection import RunProjection
+from bernstein.api.tasks import TaskQueries
 from bernstein.errors import RequestError
 
 
@@ -21,10 +21,10 @@ from bernstein.errors import RequestError
 class Service:
     """The API objects that one server's routes share, and the server's own counters."""
 
-    board: Board
-    tasks: Tasks
-    dispatch: Dispatch
-    access: Access
+    projection: RunProjection
+    tasks: TaskQueries
+    commands: CommandRouter
+    access: Authenticator
     closing: bool = False
     streams: int = 0
     """How many event streams are open."""
@@ -32,7 +32,7 @@ class Service:
     """Limits the threads that post tasks. The log takes one post at a time, so more would only slow other requests."""
 
 
-class Json(JSONResponse):
+class JsonResponse(JSONResponse):
     """A JSON response in ASCII, since a file's name may hold half of a surrogate pair, which UTF-8 cannot encode."""
 
     def render(self, content: Any) -> bytes:
@@ -56,7 +56,7 @@ def _require_caller(*kinds: str) -> Callable[..., Awaitable[Caller]]:
     return caller_of
 
 
-Served = Annotated[Service, Depends(_service)]
+CurrentService = Annotated[Service, Depends(_service)]
 Operator = Annotated[Caller, Depends(_require_caller("operator"))]
 Reader = Annotated[Caller, Depends(_require_caller("operator", "reviewer"))]
 Working = Annotated[Caller, Depends(_require_caller("operator", "worker"))]

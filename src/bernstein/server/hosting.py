@@ -12,12 +12,12 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from bernstein.api.access import Access, ResolvedPolicy, authority
-from bernstein.api.command_router import Dispatch
-from bernstein.api.evidence_admin import Keeper
-from bernstein.api.projection import Board
-from bernstein.api.runner import Runner
-from bernstein.api.tasks import Tasks
+from bernstein.api.access import Authenticator, ResolvedPolicy, authority
+from bernstein.api.command_router import CommandRouter
+from bernstein.api.evidence_admin import EvidenceAdmin
+from bernstein.api.projection import RunProjection
+from bernstein.api.runner import EngineStarter
+from bernstein.api.tasks import TaskQueries
 from bernstein.server.dependencies import Service
 
 MAX_CONNECTIONS = 1000
@@ -27,7 +27,7 @@ MakeApp = Callable[[Service, Collection[str]], ASGIApp]
 
 
 @dataclass(frozen=True)
-class Place:
+class ListenAddress:
     """Where a server listens, and the other host names that it answers to."""
 
     host: str
@@ -36,7 +36,7 @@ class Place:
     other_names: tuple[str, ...] = ()
 
 
-class Connection(H11Protocol):
+class IdleClosingConnection(H11Protocol):
     """An HTTP connection that is closed when it has been idle for `MAX_IDLE_S`.
 
     By itself, uvicorn waits for ever for a first request, and for the rest of any request whose first byte has come.
@@ -62,19 +62,23 @@ class Connection(H11Protocol):
             self.transport.close()
 
 
-def open_service(projection: Board, policy: ResolvedPolicy, runner: Runner | None, front_end: str = "api") -> Service:
+def open_service(
+    projection: RunProjection, policy: ResolvedPolicy, runner: EngineStarter | None, front_end: str = "api"
+) -> Service:
     """Return the API objects for one server, after making the keys and the log if there are none."""
     damaged_log_id = projection.store.log_id() if projection.refresh().problem else None
-    access = Access(projection, damaged_log_id or Keeper(projection.store.root).begun_log(), front_end)
-    router = Dispatch(projection, runner, policy.rules, (*access.tokens.values(), access.link_token), access.admit)
-    return Service(projection, Tasks(projection), router, access)
+    access = Authenticator(projection, damaged_log_id or EvidenceAdmin(projection.store.root).ensure_log(), front_end)
+    router = CommandRouter(
+        projection, runner, policy.rules, (*access.tokens.values(), access.link_token), access.check_may_command
+    )
+    return Service(projection, TaskQueries(projection), router, access)
 
 
 @contextlib.contextmanager
-def hosted(
+def serve_in_thread(
     service: Service,
     policy: ResolvedPolicy,
-    address: Place,
+    address: ListenAddress,
     make_app: MakeApp,
     ready: threading.Event | None = None,
     *,
@@ -86,18 +90,18 @@ def hosted(
     then writes nothing, and takes no command but Stop.
     """
     operator_gate = None
-    if shows_damage and (problem := service.board.refresh().problem):
-        service.board.object_to_log(problem)
+    if shows_damage and (problem := service.projection.refresh().problem):
+        service.projection.distrust_log(problem)
     else:
-        service.board.sound()
-        operator_gate = service.dispatch.desk
+        service.projection.verified_view()
+        operator_gate = service.commands.operator_gate
     # FastAPI hides this harmless warning while it adds routes, but the bodies' models are built at their first use.
     warnings.filterwarnings("ignore", "The '[a-z_]+' attribute with value .* was provided to the `Field")
     with service.access.listen(operator_gate, address.host, address.port, policy) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         config = uvicorn.Config(
             make_app(service, (address.host, *address.other_names)),
-            http=Connection,
+            http=IdleClosingConnection,
             ws="none",
             loop="asyncio",
             log_config=None,
@@ -113,11 +117,11 @@ def hosted(
         def serve() -> None:
             if ready:
                 ready.wait()
-            service.board.refresh()
+            service.projection.refresh()
             server.run([listener])
 
         thread = threading.Thread(target=serve, name="server", daemon=True)
-        with service.board.following(service.dispatch.supervisor.tend):
+        with service.projection.following(service.commands.supervisor.restart_if_needed):
             thread.start()
             try:
                 yield f"http://{authority(address.host, listener.getsockname()[1])}"

@@ -23,8 +23,8 @@ from bernstein.api.command_router import local_principal
 from bernstein.api.formatting import one_line, suggestion
 from bernstein.errors import BernsteinError, EvidenceError, RequestError
 from bernstein.server.dependencies import Service
-from bernstein.server.mcp_tools import TOOLS, Bench, Tool
-from bernstein.server.middleware import Guard, refusal
+from bernstein.server.mcp_tools import TOOLS, Tool, ToolContext
+from bernstein.server.middleware import RequestGuard, error_response
 
 PATH = "/mcp"
 MAX_RESULT_BYTES = 4 * 2**20
@@ -61,7 +61,7 @@ def _describe_tool(name: str, tool: Tool) -> types.Tool:
     return types.Tool(name=name, description=inspect.getdoc(tool.call), input_schema=schema, annotations=hints)
 
 
-def _call_tool(tool_context: Bench, caller: Caller, name: str, arguments: dict[str, Any]) -> str:
+def _call_tool(tool_context: ToolContext, caller: Caller, name: str, arguments: dict[str, Any]) -> str:
     """Validate the arguments, call the tool, and return its result as JSON text."""
     if (tool := TOOLS.get(name)) is None:
         raise RequestError(422, f'there is no tool "{one_line(name)}". {suggestion(name, TOOLS)}')
@@ -73,7 +73,7 @@ def _call_tool(tool_context: Bench, caller: Caller, name: str, arguments: dict[s
         # Leave out the input, which may be huge, or a secret.
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:20])
         raise RequestError(422, "; ".join(faults)) from error
-    principal = replace(caller.giver, vouches=False)  # a model wrote the arguments, and not a person
+    principal = replace(caller.principal, vouches=False)  # a model wrote the arguments, and not a person
     # The JSON is ASCII, since a file's name may hold half of a surrogate pair.
     text = json.dumps(tool.call(tool_context, principal, validated))
     if len(text) > MAX_RESULT_BYTES:
@@ -90,7 +90,7 @@ def _describe_error(error: Exception) -> str:
     return json.dumps({"error": message, "hint": _HINTS.get(getattr(error, "status", 0), default_hint)})
 
 
-def _make_server(tool_context: Bench, caller_of: Callable[[_Context], Caller]) -> Server[Any]:
+def _make_server(tool_context: ToolContext, caller_of: Callable[[_Context], Caller]) -> Server[Any]:
     """Return the MCP server. `caller_of` says who sent a request, which depends on the transport."""
     # Tools get their own threads, so that slow calls never hold up the threads that read and write the protocol.
     threads = CapacityLimiter(THREADS)
@@ -114,7 +114,7 @@ def _make_server(tool_context: Bench, caller_of: Callable[[_Context], Caller]) -
     )
 
 
-async def over_stdio(tool_context: Bench) -> None:
+async def over_stdio(tool_context: ToolContext) -> None:
     """Serve until the client closes its end. Meanwhile the SDK redirects anything else that is printed to stderr."""
     caller = Caller("operator", local_principal("mcp"))
     server = _make_server(tool_context, lambda _: caller)
@@ -130,8 +130,8 @@ def _http_caller(context: _Context) -> Caller:
 
 def over_http(service: Service, hosts: Collection[str]) -> ASGIApp:
     """Return the application for MCP over HTTP. It keeps no sessions, so each request needs its own token."""
-    assert service.dispatch.runner
-    server = _make_server(Bench(service.dispatch.runner, lambda: service), _http_caller)
+    assert service.commands.runner
+    server = _make_server(ToolContext(service.commands.runner, lambda: service), _http_caller)
     manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
 
     @contextlib.asynccontextmanager
@@ -143,8 +143,8 @@ def over_http(service: Service, hosts: Collection[str]) -> ASGIApp:
 
     async def without_workers(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and scope["caller"].kind == "worker":
-            await refusal(403, "a session token can use no MCP tool.")(scope, receive, send)
+            await error_response(403, "a session token can use no MCP tool.")(scope, receive, send)
         else:
             await app(scope, receive, send)
 
-    return Guard(without_workers, service.access, hosts, lambda path: False)
+    return RequestGuard(without_workers, service.access, hosts, lambda path: False)

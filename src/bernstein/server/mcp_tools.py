@@ -6,18 +6,18 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from bernstein.api.command_router import Dispatch, Giver, requests
-from bernstein.api.context import Context, skill_file_name
+from bernstein.api.command_router import CommandRouter, Principal, requests
+from bernstein.api.context import ProjectContext, skill_file_name
 from bernstein.api.dashboard import latest_diff
 from bernstein.api.evidence.lineage import file_history
 from bernstein.api.evidence.result import VERIFIED
 from bernstein.api.formatting import one_line
 from bernstein.api.log_verdict import explain_audit
-from bernstein.api.project import Audience
-from bernstein.api.review import Review
-from bernstein.api.run_control import Steering
-from bernstein.api.runner import Runner
-from bernstein.api.tasks import Fields, Tasks
+from bernstein.api.project import RunCallbacks
+from bernstein.api.review import EvidenceReader
+from bernstein.api.run_control import RunControl
+from bernstein.api.runner import EngineStarter
+from bernstein.api.tasks import Fields, TaskQueries
 from bernstein.errors import BernsteinError, EvidenceError, RequestError, UndecidedError, UsageError
 from bernstein.server import mcp_arguments
 from bernstein.server.dependencies import Service
@@ -28,18 +28,18 @@ DRAIN_S = 3
 KILL_S = 30
 
 
-class Bench:
+class ToolContext:
     """What the tools share.
 
     MCP clients start a server in every folder that they open, so reading must leave nothing behind. The service, which
     makes the keys and the log, is opened only for the first command.
     """
 
-    def __init__(self, runner: Runner, open_service: Callable[[], Service]) -> None:
+    def __init__(self, runner: EngineStarter, open_service: Callable[[], Service]) -> None:
         self.runner = runner
-        self.board = runner.board
-        self.tasks = Tasks(runner.board)
-        self.root = self.board.store.root
+        self.projection = runner.projection
+        self.tasks = TaskQueries(runner.projection)
+        self.root = self.projection.store.root
         self.dry_run_lock = threading.Lock()
         self._open_lock = threading.Lock()
         self._open_service = open_service
@@ -47,15 +47,15 @@ class Bench:
 
     def refresh(self) -> None:
         """Refresh the view before a read, and raise an error if the log or the folder is wrong."""
-        self.board.require_log_or_repository()
+        self.projection.require_log_or_repository()
 
-    def dispatch(self) -> Dispatch:
+    def command_router(self) -> CommandRouter:
         """Return the command router, opening the service if this is the first command."""
         with self._open_lock:
             if self._service is None:
                 self.refresh()
                 self._service = self._open_service()
-            return self._service.dispatch
+            return self._service.commands
 
 
 def _run_health_check(check: Callable[[], Fields]) -> Fields:
@@ -66,24 +66,26 @@ def _run_health_check(check: Callable[[], Fields]) -> Fields:
         return {"status": "failed", "error": one_line(str(error), 2000)}
 
 
-def health(context: Bench, principal: Giver, arguments: mcp_arguments.Nothing) -> Fields:
+def health(context: ToolContext, principal: Principal, arguments: mcp_arguments.Nothing) -> Fields:
     """Check that the log verifies and that a run could start (settings, policy, agent, sandbox), and show the run."""
-    projection = context.board
+    projection = context.projection
     warnings: list[str] = []
 
     def log() -> Fields:
-        projection.sound()
+        projection.verified_view()
         # The projection reads only what is new, and would miss an edit to an old record.
-        return {"records": Review(context.root).proof.checkpoint.size if projection.store.has_log() else 0}
+        return {
+            "records": EvidenceReader(context.root).verified_head.checkpoint.size if projection.store.has_log() else 0
+        }
 
     def readiness() -> Fields:
         with context.dry_run_lock:
             projection.require_repository()
-            context.runner.rehearse(Audience(lambda *_: None, warnings.append))
+            context.runner.check_start(RunCallbacks(lambda *_: None, warnings.append))
         return {"warnings": warnings}
 
     parts = {"readiness": _run_health_check(readiness), "log": _run_health_check(log)}
-    state = projection.current()
+    state = projection.current_run()
     alerts = _with_start_alert(context, context.tasks.alerts())
     run = {"run_id": state.run_id, "status": projection.summary(state).status} if state else None
     fields = {"repository": str(context.root), "components": parts, "run": run, "alerts": alerts}
@@ -93,28 +95,28 @@ def health(context: Bench, principal: Giver, arguments: mcp_arguments.Nothing) -
     return {"status": "degraded" if alerts else "ok", **fields}
 
 
-def _with_start_alert(context: Bench, alerts: list[Fields]) -> list[Fields]:
+def _with_start_alert(context: ToolContext, alerts: list[Fields]) -> list[Fields]:
     """Return the alerts, with one more if the last engine failed to start."""
     if problem := context.runner.problem:
         return [*alerts, {"level": "error", "message": f"At the last start: {problem}"}]
     return alerts
 
 
-def run(context: Bench, principal: Giver, arguments: mcp_arguments.Work) -> Fields:
+def run(context: ToolContext, principal: Principal, arguments: mcp_arguments.Work) -> Fields:
     """Have a coding agent do one task, starting from the last commit. It costs money, and returns at once.
 
     If its checks pass, the work reaches the checked-out branch when its run ends. Follow it with bernstein_task.
     """
     body = requests.NewTask(**arguments.as_posted())
-    [found] = context.dispatch().post([body], principal)
+    [found] = context.command_router().post_tasks([body], principal)
     return _task_reference(context.tasks.fields(*found), "title")
 
 
-def create_subtask(context: Bench, principal: Giver, arguments: mcp_arguments.Subtask) -> Fields:
+def create_subtask(context: ToolContext, principal: Principal, arguments: mcp_arguments.Subtask) -> Fields:
     """Add a task that starts when its parent has landed, with the parent's agent and limits. It costs money."""
     context.refresh()
-    context.board.find(arguments.parent_task_id)
-    found = context.dispatch().subtask(requests.NewSubtask(**arguments.as_posted()), principal)
+    context.projection.require_task(arguments.parent_task_id)
+    found = context.command_router().add_subtask(requests.NewSubtask(**arguments.as_posted()), principal)
     return _task_reference(context.tasks.fields(*found), "parent_task_id", "title")
 
 
@@ -123,78 +125,78 @@ def _task_reference(task: Fields, *more: str) -> Fields:
     return {"task_id": task["id"], **{name: task[name] for name in (*more, "status", "run_id")}}
 
 
-def status(context: Bench, principal: Giver, arguments: mcp_arguments.Nothing) -> Fields:
+def status(context: ToolContext, principal: Principal, arguments: mcp_arguments.Nothing) -> Fields:
     """Show the counts of tasks, the latest tasks, the running agents, the cost, alerts and the run's state."""
     context.refresh()
     fields = context.tasks.status()
     return fields | {"alerts": _with_start_alert(context, fields["alerts"])}
 
 
-def tasks(context: Bench, principal: Giver, arguments: mcp_arguments.Listing) -> list[Fields]:
+def tasks(context: ToolContext, principal: Principal, arguments: mcp_arguments.Listing) -> list[Fields]:
     """List the tasks of the latest run and all that were posted, oldest first."""
     context.refresh()
-    return context.tasks.listed(
+    return context.tasks.list_tasks(
         None, slice(arguments.offset, arguments.limit and arguments.offset + arguments.limit), arguments.status
     )[0]
 
 
-def task(context: Bench, principal: Giver, arguments: mcp_arguments.OneTask) -> Fields:
+def task(context: ToolContext, principal: Principal, arguments: mcp_arguments.OneTask) -> Fields:
     """Show one task, why it failed or waits, and its latest change as `diff`, whose digest is `patch_sha256`."""
     context.refresh()
-    state, found = context.board.find(arguments.task_id, arguments.run_id)
+    state, found = context.projection.require_task(arguments.task_id, arguments.run_id)
     diff = latest_diff(context.root, found)
-    return context.tasks.whole(state, found) | {
+    return context.tasks.detailed_fields(state, found) | {
         "patch_sha256": diff["patch_sha256"],
         "diff": diff["text"][:MAX_DIFF_CHARACTERS] or None,
         "diff_complete": diff["whole"] and len(diff["text"]) <= MAX_DIFF_CHARACTERS,
     }
 
 
-def cost(context: Bench, principal: Giver, arguments: mcp_arguments.Nothing) -> Fields:
+def cost(context: ToolContext, principal: Principal, arguments: mcp_arguments.Nothing) -> Fields:
     """Show what the tasks have cost, in all and by role. Unless `cost_complete`, some attempts' cost is not known."""
     fields = status(context, principal, arguments)
     roles = [{"role": row["role"], "cost_usd": row["cost_usd"]} for row in fields["per_role"]]
     return {"total_cost_usd": fields["total_cost_usd"], "cost_complete": fields["cost_complete"], "per_role": roles}
 
 
-def approve(context: Bench, principal: Giver, arguments: mcp_arguments.Approval) -> Fields:
+def approve(context: ToolContext, principal: Principal, arguments: mcp_arguments.Approval) -> Fields:
     """Approve a change that is `pending_approval`, only on the user's word. Read it with bernstein_task first.
 
     It is merged and checked again, and lands only if that passes. A run that needs signed approvals refuses this.
     """
     context.refresh()
-    state, _ = context.board.find(arguments.task_id, arguments.run_id)
+    state, _ = context.projection.require_task(arguments.task_id, arguments.run_id)
     verdict = requests.Verdict(patch_sha256=arguments.patch_sha256, reason=arguments.note)
-    found = context.dispatch().judge(arguments.task_id, state.run_id, "approve", verdict, principal)
+    found = context.command_router().review_change(arguments.task_id, state.run_id, "approve", verdict, principal)
     return _task_reference(context.tasks.fields(*found)) | {"result_summary": arguments.note}
 
 
-def stop(context: Bench, principal: Giver, arguments: mcp_arguments.Stop) -> Fields:
+def stop(context: ToolContext, principal: Principal, arguments: mcp_arguments.Stop) -> Fields:
     """Stop every run in this repository: agents at work finish and land, and no other starts.
 
     The status is `stopped`, `stopping` (agents are still at work) or `idle` (no run was going). A later
     bernstein_run or bernstein_approve goes on with the posted tasks that were left.
     """
-    if not context.board.covers(Path.cwd() / arguments.workdir):
+    if not context.projection.covers(Path.cwd() / arguments.workdir):
         raise RequestError(422, f"workdir: this server works only on {context.root}. Leave workdir out.")
     # Stopping needs no settings, keys or log, so it works when those are broken.
-    control = Steering(context.root)
+    control = RunControl(context.root)
     was_going = control.stop(None, force=arguments.force, by=principal.by)
     still_going = control.wait(was_going, KILL_S if arguments.force else DRAIN_S)
     outcome = "stopped" if was_going else "idle"
     return {"status": "stopping" if still_going else outcome, "path": str(context.root), "runs": was_going}
 
 
-def verify(context: Bench, principal: Giver, arguments: mcp_arguments.OneRun) -> Fields:
+def verify(context: ToolContext, principal: Principal, arguments: mcp_arguments.OneRun) -> Fields:
     """Verify the audit log, and a run's lineage against git, under this machine's keys.
 
     The status is `verified`, `undecided` or `failed`. True evidence of a failed run verifies: see `run`.
     `explanation` says what is in doubt and what is not proved.
     """
-    review = Review(context.root)
+    review = EvidenceReader(context.root)
     try:
-        audit = review.audit()
-        run_lineage = review.lineage(arguments.run_id)
+        audit = review.verify_log()
+        run_lineage = review.verify_lineage(arguments.run_id)
     except (EvidenceError, UndecidedError) as error:
         verdict = "failed" if isinstance(error, EvidenceError) else "undecided"
         hint = "Do not rely on this evidence. `bernstein audit verify` and `bernstein lineage verify` say more."
@@ -214,11 +216,11 @@ def verify(context: Bench, principal: Giver, arguments: mcp_arguments.OneRun) ->
     }
 
 
-def lineage(context: Bench, principal: Giver, arguments: mcp_arguments.OneFile) -> Fields:
+def lineage(context: ToolContext, principal: Principal, arguments: mcp_arguments.OneFile) -> Fields:
     """List each attempt that changed a file, oldest first: task, agent, model, prompt, cost, and whether it landed."""
     context.refresh()
-    review = Review(context.root)
-    name = review.inner_path(Path(arguments.path))
+    review = EvidenceReader(context.root)
+    name = review.repository_path(Path(arguments.path))
     rows = file_history(review, name) if review.store.has_log() else []
     path = context.root / arguments.path
     if not (rows or path.is_symlink() or path.exists()):
@@ -226,12 +228,12 @@ def lineage(context: Bench, principal: Giver, arguments: mcp_arguments.OneFile) 
     return {"path": name, "changes": rows, "runs_under_revoked_keys": sorted(review.doubted)}
 
 
-def load_skill(context: Bench, principal: Giver, arguments: mcp_arguments.Skill) -> Fields:
+def load_skill(context: ToolContext, principal: Principal, arguments: mcp_arguments.Skill) -> Fields:
     """Read a skill that ships with Bernstein or is committed here, and get the names of its other files."""
     if arguments.reference and arguments.script:
         raise RequestError(422, "reference and script each name a file. Keep one.")
     file = skill_file_name(arguments.reference, arguments.script)
-    skill, data = Context(context.root).skill_file(arguments.name, file)
+    skill, data = ProjectContext(context.root).skill_file(arguments.name, file)
     try:
         return {"name": arguments.name, "file": file, "text": data.decode("utf-8-sig"), "files": list(skill.files)}
     except UnicodeDecodeError as error:
@@ -242,7 +244,7 @@ def load_skill(context: Bench, principal: Giver, arguments: mcp_arguments.Skill)
 class Tool:
     """One tool: its function, the model of its arguments, and its effect, which decides who may call it."""
 
-    call: Callable[[Bench, Giver, Any], object]
+    call: Callable[[ToolContext, Principal, Any], object]
     arguments: type[mcp_arguments.Nothing]
     effect: Literal["reads", "starts agents", "stops agents"] = "reads"
 

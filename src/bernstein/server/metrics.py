@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from bernstein.api.formatting import one_line
 from bernstein.api.money import MICRO
-from bernstein.api.projection import View, epoch
+from bernstein.api.projection import LogView, epoch
 from bernstein.api.serving.task_figures import FAILURE_CAUSES, RUN_VERDICTS, TASK_OUTCOMES, Figures, FigureTotals
 from bernstein.server.dependencies import Reader, Service
 
@@ -53,7 +53,7 @@ class Metrics(Collector):
     """Collects the metrics from the run projection at each scrape."""
 
     def __init__(self, service: Service) -> None:
-        self._projection = service.board
+        self._projection = service.projection
         self._tasks = service.tasks
         self._totals = FigureTotals()
         self._lock = threading.Lock()
@@ -72,14 +72,14 @@ class Metrics(Collector):
 
     def _current_gauges(self) -> Iterator[Metric]:
         """Yield the gauges of the runs that `/status` covers."""
-        tally = self._tasks.tally()
+        tally = self._tasks.task_counts()
         agents = self._tasks.agents()
-        current = self._projection.current()
-        unfinished = [state for state in self._projection.scope() if not (state.sealed or state.abandoned)]
+        current = self._projection.current_run()
+        unfinished = [state for state in self._projection.listed_runs() if not (state.sealed or state.abandoned)]
         runs = Figures(("run", self._projection.summary(state).status) for state in unfinished)
         phases = sum((self._totals.by_run.get(state.run_id, Figures()) for state in unfinished), Figures())
         oldest = min((agent["started_at"] for agent in agents), default=None)
-        budget = current.conditions.budget if current else None
+        budget = current.environment.budget if current else None
         charged = current.spent if current else 0
         yield _family(
             "tasks",
@@ -94,7 +94,7 @@ class Metrics(Collector):
         yield _unlabelled("run_budget_usd", "The current run's budget, if it has one.", budget and budget / MICRO)
         yield _unlabelled("run_charged_usd", "What counts against that budget, once any does.", charged / MICRO or None)
 
-    def _task_counters(self, view: View) -> Iterator[Metric]:
+    def _task_counters(self, view: LogView) -> Iterator[Metric]:
         """Yield the counters of runs, tasks, attempts and denials."""
         total = self._totals.total
         verdicts = Figures(("run", state.status) for state in view.runs.values())
@@ -113,7 +113,7 @@ class Metrics(Collector):
             denied[action, one_line(rule, 100)] += times
         yield _family("denials_total", "Actions that the policy gate denied.", denied, "action", "rule")
 
-    def _model_counters(self, view: View) -> Iterator[Metric]:
+    def _model_counters(self, view: LogView) -> Iterator[Metric]:
         """Yield the counters of calls, tokens and cost. Only the log's first models get a label of their own."""
         total = self._totals.total
         by_model = Figures()
@@ -146,7 +146,7 @@ class Metrics(Collector):
             "unknown_cost_attempts_total", "Attempts that ended at an unknown cost.", total["unknown", ""]
         )
 
-    def _log_metrics(self, view: View) -> Iterator[Metric]:
+    def _log_metrics(self, view: LogView) -> Iterator[Metric]:
         yield _unlabelled("log_sound", "1 while the log is what its checkpoint signed.", 0 if view.problem else 1)
         yield _unlabelled("log_records_total", "Records that a checkpoint covers.", view.size)
         yield _unlabelled("checkpoint_age_seconds", "Time since the last checkpoint.", _age(epoch(view.last_time)))
@@ -160,7 +160,7 @@ def router_for(service: Service) -> APIRouter:
     @router.get("/metrics", response_class=Response, responses={200: {"content": {_FORMAT: {}}}})
     def metrics(caller: Reader) -> Response:
         """Return the metrics in Prometheus's text format."""
-        service.board.refresh()
+        service.projection.refresh()
         return Response(generate_latest(collector), media_type=_FORMAT)
 
     return router

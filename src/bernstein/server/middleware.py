@@ -10,7 +10,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from bernstein.api.access import Access, Caller, is_ip_address
+from bernstein.api.access import Authenticator, Caller, is_ip_address
 from bernstein.api.command_router import requests
 from bernstein.errors import BernsteinError, RequestError
 
@@ -27,18 +27,18 @@ _SECURITY_HEADERS = {
 _HEADERS_BY_STATUS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "5"}}
 
 
-def refusal(status: int, detail: object) -> Response:
+def error_response(status: int, detail: object) -> Response:
     """Return a JSON response with this status and `detail`, and any header that the status calls for."""
     return Response(json.dumps({"detail": detail}), status, _HEADERS_BY_STATUS.get(status), "application/json")
 
 
-class Guard:
+class RequestGuard:
     """The ASGI middleware. It leaves the caller in `scope["caller"]`, which is None only on a public path."""
 
     def __init__(
         self,
         app: ASGIApp,
-        access: Access,
+        access: Authenticator,
         hosts: Collection[str],
         is_public: Callable[[str], bool],
         stranger_body_limit: int = MAX_STRANGER_BODY_BYTES,
@@ -72,7 +72,7 @@ class Guard:
             size_limit = requests.MAX_BODY_BYTES if scope["caller"] else self._stranger_body_limit
             unread = [await _read_body(headers, receive, size_limit)]
         except BernsteinError as error:
-            return await refusal(getattr(error, "status", 503), str(error))(scope, receive, send_guarded)
+            return await error_response(getattr(error, "status", 503), str(error))(scope, receive, send_guarded)
 
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
@@ -107,9 +107,9 @@ class Guard:
         if not caller:
             self._charge_rate_limit("stranger", peer)
         if is_session:
-            caller = await asyncio.to_thread(self._access.by_session, token)
+            caller = await asyncio.to_thread(self._access.by_session_token, token)
         if caller:
-            self._charge_rate_limit(caller.kind, caller.giver.token_id)
+            self._charge_rate_limit(caller.kind, caller.principal.token_id)
         elif not public:
             raise RequestError(401, "send a valid bearer token. `bernstein keys token` prints the operator's.")
         return caller

@@ -13,7 +13,7 @@ from fastapi.responses import RedirectResponse
 from bernstein.api import dashboard
 from bernstein.api.dashboard import Dashboard
 from bernstein.errors import RequestError
-from bernstein.server.dependencies import Json, Reader, Run
+from bernstein.server.dependencies import JsonResponse, Reader, Run
 
 public = APIRouter(include_in_schema=False)
 router = APIRouter(tags=["dashboard"])
@@ -39,10 +39,12 @@ class Pages:
     _view_limiter: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(4))
     _log_pass_limiter: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(1))
 
-    async def answer(self, query_dashboard: Callable[[Dashboard], object], *, reads_the_log: bool = False) -> Json:
+    async def answer(
+        self, query_dashboard: Callable[[Dashboard], object], *, reads_the_log: bool = False
+    ) -> JsonResponse:
         """Run a query in a thread. Queries that make a pass over the log run one at a time."""
         limiter = self._log_pass_limiter if reads_the_log else self._view_limiter
-        return await to_thread.run_sync(lambda: Json(query_dashboard(self.dashboard)), limiter=limiter)
+        return await to_thread.run_sync(lambda: JsonResponse(query_dashboard(self.dashboard)), limiter=limiter)
 
 
 async def _pages(request: Request) -> Pages:
@@ -79,13 +81,13 @@ async def page_file(name: str) -> Response:
 
 
 @router.get("/runs", response_model=dashboard.Runs)
-async def list_runs(pages: CurrentPages, caller: Reader) -> Json:
+async def list_runs(pages: CurrentPages, caller: Reader) -> JsonResponse:
     """List the runs, latest first."""
     return await pages.answer(lambda queries: queries.runs(may_command=caller.kind == "operator"))
 
 
 @router.get("/runs/{run_id}", response_model=dashboard.Overview)
-async def read_run(pages: CurrentPages, caller: Reader, run_id: RunId) -> Json:
+async def read_run(pages: CurrentPages, caller: Reader, run_id: RunId) -> JsonResponse:
     """Return a run's status, counts and cost."""
     return await pages.answer(lambda queries: queries.overview(run_id))
 
@@ -93,7 +95,7 @@ async def read_run(pages: CurrentPages, caller: Reader, run_id: RunId) -> Json:
 @router.get("/runs/{run_id}/tasks", response_model=dashboard.TaskRows)
 async def list_run_tasks(
     pages: CurrentPages, caller: Reader, run_id: RunId, after: Annotated[int, Query(ge=-1, lt=2**53)] = -1
-) -> Json:
+) -> JsonResponse:
     """List the run's tasks.
 
     With an earlier answer's `seq` as `after`, list only those that may have changed since. Ask for all of them again
@@ -103,13 +105,13 @@ async def list_run_tasks(
 
 
 @router.get("/runs/{run_id}/tasks/{task_id}", response_model=dashboard.TaskDetail)
-async def read_run_task(pages: CurrentPages, caller: Reader, run_id: RunId, task_id: str) -> Json:
+async def read_run_task(pages: CurrentPages, caller: Reader, run_id: RunId, task_id: str) -> JsonResponse:
     """Return one task with its attempts."""
     return await pages.answer(lambda queries: queries.task(run_id, task_id))
 
 
 @router.get("/runs/{run_id}/tasks/{task_id}/diff", response_model=dashboard.Diff)
-async def read_diff(pages: CurrentPages, caller: Reader, run_id: RunId, task_id: str) -> Json:
+async def read_diff(pages: CurrentPages, caller: Reader, run_id: RunId, task_id: str) -> JsonResponse:
     """Return the task's latest change, and the digest that an approval of it names."""
     return await pages.answer(lambda queries: queries.diff(run_id, task_id))
 
@@ -117,13 +119,13 @@ async def read_diff(pages: CurrentPages, caller: Reader, run_id: RunId, task_id:
 @router.get("/runs/{run_id}/tasks/{task_id}/texts", response_model=list[dashboard.Text])
 async def read_texts(
     pages: CurrentPages, caller: Reader, run_id: RunId, task_id: str, kind: dashboard.TextKind
-) -> Json:
+) -> JsonResponse:
     """Return each attempt's prompt, its agent's output, or its checks' output."""
     return await pages.answer(lambda queries: queries.texts(run_id, task_id, kind))
 
 
 @router.get("/runs/{run_id}/tasks/{task_id}/lineage", response_model=dashboard.Lineage)
-async def read_lineage(pages: CurrentPages, caller: Reader, run_id: RunId, task_id: str) -> Json:
+async def read_lineage(pages: CurrentPages, caller: Reader, run_id: RunId, task_id: str) -> JsonResponse:
     """List the files that landed, or if none did, the files of each attempt."""
     return await pages.answer(lambda queries: queries.lineage(run_id, task_id), reads_the_log=True)
 
@@ -138,13 +140,13 @@ async def search_records(
     actor: Filter = None,
     before: Annotated[int | None, Query(ge=0, lt=2**53, description="A seq.")] = None,
     limit: Annotated[int, Query(ge=1, le=500)] = 100,
-) -> Json:
+) -> JsonResponse:
     """Search the log, latest record first. The filters are those of `audit query`."""
     query = dashboard.Query(run or None, task, event_type, actor, limit=limit, before=before)
     return await pages.answer(lambda queries: queries.records(query), reads_the_log=True)
 
 
 @router.get("/audit/verification", response_model=dashboard.Verification)
-async def verify_log(pages: CurrentPages, caller: Reader) -> Json:
+async def verify_log(pages: CurrentPages, caller: Reader) -> JsonResponse:
     """Run `audit verify` with this machine's keys."""
     return await pages.answer(Dashboard.verify, reads_the_log=True)

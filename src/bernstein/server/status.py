@@ -10,9 +10,9 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from bernstein.api.command_router import requests
-from bernstein.api.projection import LOOK_S, record_json
+from bernstein.api.projection import REFRESH_INTERVAL_S, record_json
 from bernstein.errors import BernsteinError, RequestError
-from bernstein.server.dependencies import Json, Operator, Reader, Run, Served, Service, Working
+from bernstein.server.dependencies import CurrentService, JsonResponse, Operator, Reader, Run, Service, Working
 
 public = APIRouter(tags=["health"])
 router = APIRouter(tags=["status"])
@@ -21,48 +21,48 @@ _KEEP_ALIVE_S = 15
 
 
 def _engine_problem(service: Service) -> str | None:
-    return service.dispatch.runner.problem if service.dispatch.runner else None
+    return service.commands.runner.problem if service.commands.runner else None
 
 
 @public.get("/health")
-async def health(service: Served) -> Json:
+async def health(service: CurrentService) -> JsonResponse:
     """Say whether the log and the engine are in order. This needs no token, so it gives no reasons."""
-    return Json(service.tasks.health(_engine_problem(service)))
+    return JsonResponse(service.tasks.health(_engine_problem(service)))
 
 
 @public.get("/alive")
-async def alive() -> Json:
+async def alive() -> JsonResponse:
     """Answer as long as the process is running."""
-    return Json({"status": "ok"})
+    return JsonResponse({"status": "ok"})
 
 
 @public.get("/ready")
-async def ready(service: Served) -> Json:
+async def ready(service: CurrentService) -> JsonResponse:
     """Answer 503 if the server could not take a command."""
-    if (await asyncio.to_thread(service.board.refresh)).problem:
+    if (await asyncio.to_thread(service.projection.refresh)).problem:
         raise RequestError(503, "the log cannot be followed. GET /status says why.")
-    return Json({"status": "ready"})
+    return JsonResponse({"status": "ready"})
 
 
 @router.get("/status")
-async def status(service: Served, caller: Reader, run: Run = None) -> Json:
+async def status(service: CurrentService, caller: Reader, run: Run = None) -> JsonResponse:
     """Return the counts of tasks, the latest tasks, the running agents, the costs and any alerts."""
     fields = service.tasks.status(run)
     if problem := _engine_problem(service):
         fields["alerts"].append({"level": "error", "message": problem})
-    return Json(fields)
+    return JsonResponse(fields)
 
 
 @router.get("/events", response_class=StreamingResponse, responses={200: {"content": {"text/event-stream": {}}}})
 async def events(
-    service: Served,
+    service: CurrentService,
     caller: Reader,
     after: Annotated[int | None, Query(ge=-1, lt=2**53, description="A seq; -1 for all. By default, now.")] = None,
     follow: Annotated[bool, Query(description="With false, it ends at the end of the log.")] = True,
     last_event_id: Annotated[int | None, Header(ge=-1, lt=2**53)] = None,
 ) -> StreamingResponse:
     """Stream the log's records as server-sent events. An event's id is its record's `seq`."""
-    end = (await asyncio.to_thread(service.board.sound)).size - 1
+    end = (await asyncio.to_thread(service.projection.verified_view)).size - 1
     start = next(seq for seq in (last_event_id, after, end) if seq is not None)
     return _CountedStream(service, _stream(service, start, follow=follow))
 
@@ -91,9 +91,9 @@ async def _stream(service: Service, seq: int, *, follow: bool) -> AsyncIterator[
     """Yield an event for each record after `seq`, and with `follow` a keep-alive comment while none comes."""
     last_keep_alive = float("-inf")
     try:
-        while not (service.closing or service.board.view.problem):
-            if service.board.view.size > seq + 1:
-                for record in await asyncio.to_thread(service.board.records_after, seq):
+        while not (service.closing or service.projection.view.problem):
+            if service.projection.view.size > seq + 1:
+                for record in await asyncio.to_thread(service.projection.records_after, seq):
                     seq = record.seq
                     yield b"id: %d\nevent: %b\ndata: %b\n\n" % (seq, record.event.TYPE.encode(), record_json(record))
                 continue
@@ -102,35 +102,37 @@ async def _stream(service: Service, seq: int, *, follow: bool) -> AsyncIterator[
             if time.monotonic() - last_keep_alive > _KEEP_ALIVE_S:
                 last_keep_alive = time.monotonic()
                 yield b": waiting\n\n"
-            await asyncio.sleep(LOOK_S)
+            await asyncio.sleep(REFRESH_INTERVAL_S)
     except BernsteinError:
         yield b"event: error\ndata: the log does not verify\n\n"
 
 
 @router.post("/stop")
-def stop(service: Served, caller: Operator, run: Run = None, force: bool = False) -> Json:
+def stop(service: CurrentService, caller: Operator, run: Run = None, force: bool = False) -> JsonResponse:
     """Let the agents finish and pause the run, or with `force` end the agents. The server keeps running."""
-    return Json({"stopping": service.dispatch.stop(caller.giver, run, force=force)})
+    return JsonResponse({"stopping": service.commands.stop(caller.principal, run, force=force)})
 
 
 @router.post("/agents/{agent_id}/heartbeat")
-def heartbeat(service: Served, caller: Working, agent_id: str) -> Json:
+def heartbeat(service: CurrentService, caller: Working, agent_id: str) -> JsonResponse:
     """Acknowledge a running agent. This changes nothing, because the engine watches each agent's process itself."""
-    service.board.refresh()
+    service.projection.refresh()
     for agent in service.tasks.agents(caller.run):
         if agent["id"] == agent_id and caller.task in (None, agent["task_id"]):
-            return Json({"agent_id": agent_id, "acknowledged": True, "server_ts": time.time()})
+            return JsonResponse({"agent_id": agent_id, "acknowledged": True, "server_ts": time.time()})
     raise RequestError(404, "no such agent is at work. Its id is its task's `assigned_agent`.")
 
 
 @router.get("/bulletin")
-def read_bulletin(service: Served, caller: Reader, since: Annotated[float, Query(allow_inf_nan=False)] = 0) -> Json:
+def read_bulletin(
+    service: CurrentService, caller: Reader, since: Annotated[float, Query(allow_inf_nan=False)] = 0
+) -> JsonResponse:
     """List the messages that were posted after `since`, in seconds since the epoch."""
-    return Json(service.tasks.bulletin(since))
+    return JsonResponse(service.tasks.bulletin(since))
 
 
 @router.post("/bulletin", status_code=201)
-def add_to_bulletin(service: Served, caller: Operator, body: requests.Message) -> Json:
+def add_to_bulletin(service: CurrentService, caller: Operator, body: requests.Message) -> JsonResponse:
     """Post a message to the bulletin. It is kept in the log."""
-    service.dispatch.announce(body, caller.giver)
-    return Json(body.model_dump() | {"timestamp": time.time(), "by": caller.giver.by}, 201)
+    service.commands.announce(body, caller.principal)
+    return JsonResponse(body.model_dump() | {"timestamp": time.time(), "by": caller.principal.by}, 201)

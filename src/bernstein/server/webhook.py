@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 from bernstein.errors import RequestError
 from bernstein.features.forges.github.service import MAX_BYTES, GitHubApp
 from bernstein.server.dependencies import Service
-from bernstein.server.middleware import Guard, refusal
+from bernstein.server.middleware import RequestGuard, error_response
 
 PATH = "/github"
 ANSWER_S = 8
@@ -28,13 +28,13 @@ def webhook_app(app: GitHubApp, service: Service, hosts: Collection[str]) -> ASG
                 app.receive(await request.body(), request.headers.get("x-hub-signature-256", ""))
             )
         except RequestError as error:
-            return refusal(error.status, str(error))
+            return error_response(error.status, str(error))
         finished, _ = await asyncio.wait([processing], timeout=ANSWER_S)
         return (
-            refusal(*processing.result())
+            error_response(*processing.result())
             if finished
-            else refusal(202, "the delivery was accepted, and is still being processed")
+            else error_response(202, "the delivery was accepted, and is still being processed")
         )
 
     routes = [Route(PATH, deliver, methods=["POST"])]
-    return Guard(Starlette(routes=routes), service.access, hosts, lambda path: path == PATH, MAX_BYTES)
+    return RequestGuard(Starlette(routes=routes), service.access, hosts, lambda path: path == PATH, MAX_BYTES)

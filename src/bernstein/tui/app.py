@@ -21,8 +21,8 @@ from textual.widgets import Footer, Input, Static
 from bernstein.api.formatting import one_line
 from bernstein.errors import BernsteinError
 from bernstein.tui import dialogs, styles
-from bernstein.tui.client import Change, Link
-from bernstein.tui.snapshot import Picture
+from bernstein.tui.client import ChangeForReview, DashboardClient
+from bernstein.tui.snapshot import RunSnapshot
 from bernstein.tui.widgets import Pager, TaskList
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ async def _run_in_thread(call: Callable[[], T]) -> T:
     return await asyncio.wrap_future(_start_in_thread(call))
 
 
-class Overview(Screen[None]):
+class OverviewScreen(Screen[None]):
     """The main screen: the run's heading, the task list, the chosen task, and the other panes."""
 
     AUTO_FOCUS = "#tasks"
@@ -82,12 +82,12 @@ class Overview(Screen[None]):
         *(Binding(str(number), f"pane('{name}')", show=False) for number, name in enumerate(PANES, 1)),
     ]
 
-    def __init__(self, client: Link) -> None:
+    def __init__(self, client: DashboardClient) -> None:
         super().__init__()
         self._client = client
         self._list = TaskList()
         self._filter = Input(placeholder="id, title or status", compact=True)
-        self._snapshot: Picture | None = None
+        self._snapshot: RunSnapshot | None = None
         self._agent_outputs: dict[str, str] = {}
         self._pane = "task"
         self._problem = ""
@@ -127,8 +127,8 @@ class Overview(Screen[None]):
         while True:
             before = self._snapshot, self._problem
             try:
-                self._snapshot = await _run_in_thread(partial(self._client.look, self._snapshot))
-                self._problem = self._client.board.view.problem or ""
+                self._snapshot = await _run_in_thread(partial(self._client.snapshot, self._snapshot))
+                self._problem = self._client.projection.view.problem or ""
             except _EXPECTED_ERRORS as error:
                 self._problem = str(error)
             # A live run's clocks move even when its log does not.
@@ -151,12 +151,12 @@ class Overview(Screen[None]):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._selection_changed.wait(), OUTPUT_REFRESH_S)
 
-    async def _load_task_details(self, snapshot: Picture, name: str | None) -> None:
+    async def _load_task_details(self, snapshot: RunSnapshot, name: str | None) -> None:
         """Fetch and show the chosen task's description and output, and fetch every running agent's output."""
 
         def printed() -> dict[str, str]:
             return {
-                task_id: self._client.printed(snapshot, task_id)
+                task_id: self._client.output_tail(snapshot, task_id)
                 for task_id in {*snapshot.at_work, *filter(None, [name])}
             }
 
@@ -207,7 +207,7 @@ class Overview(Screen[None]):
         if (static := self._texts[name]).content != text:
             static.update(text)
 
-    def _draw_run(self, snapshot: Picture, width: int) -> None:
+    def _draw_run(self, snapshot: RunSnapshot, width: int) -> None:
         """Redraw the heading, the task list, the panes and their tabs."""
         self._set_text("heading", Text("\n").join(snapshot.heading(width - 2)))
         names = snapshot.order
@@ -258,7 +258,7 @@ class Overview(Screen[None]):
             return action not in ("diff", "approve", "reject", "stop", "filter")
         task = snapshot.state.tasks.get(self._list.current or "")
         if action in ("approve", "reject"):
-            return bool(task and task.judgeable and not (snapshot.state.abandoned or self._problem))
+            return bool(task and task.is_reviewable and not (snapshot.state.abandoned or self._problem))
         if action == "diff":
             return bool(task and any(attempt.collected and attempt.collected.files for attempt in task.attempts))
         return snapshot.summary.live or action != "stop"
@@ -309,13 +309,13 @@ class Overview(Screen[None]):
             return
         with self._command():
             change = await _run_in_thread(partial(self._client.change, self._snapshot, name))
-            decision = await self.app.push_screen_wait(dialogs.Diff(change)) if show else "reject"
+            decision = await self.app.push_screen_wait(dialogs.DiffDialog(change)) if show else "reject"
             if decision == "approve":
                 self._show_message(await self._approve(change))
-            elif decision and (reason := await self.app.push_screen_wait(dialogs.Reason(name))) is not None:
+            elif decision and (reason := await self.app.push_screen_wait(dialogs.RejectionDialog(name))) is not None:
                 self._show_message(await asyncio.to_thread(self._client.reject, change, reason))
 
-    async def _approve(self, change: Change) -> str:
+    async def _approve(self, change: ChangeForReview) -> str:
         if not change.state.start.signature:
             return await asyncio.to_thread(self._client.approve, change)
         # This holds up the event loop, so that nothing is drawn while ssh-keygen has the terminal.
@@ -330,11 +330,11 @@ class Overview(Screen[None]):
             return
         run_id = self._snapshot.state.run_id
         with self._command():
-            if (force := await self.app.push_screen_wait(dialogs.Stop(run_id))) is not None:
+            if (force := await self.app.push_screen_wait(dialogs.StopDialog(run_id))) is not None:
                 self._show_message(await _run_in_thread(partial(self._client.stop, run_id, force=force)))
 
 
-class Live(App[None]):
+class DashboardApp(App[None]):
     """The Textual application of `bernstein live`."""
 
     CSS_PATH = "live.tcss"
@@ -342,12 +342,12 @@ class Live(App[None]):
     ENABLE_COMMAND_PALETTE = ALLOW_SELECT = False
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", show=False, priority=True)]
 
-    def __init__(self, client: Link) -> None:
+    def __init__(self, client: DashboardClient) -> None:
         super().__init__()
         self._client = client
         self.animation_level = "none"
         self.register_theme(_THEME)
         self.theme = _THEME.name
 
-    def get_default_screen(self) -> Overview:
-        return Overview(self._client)
+    def get_default_screen(self) -> OverviewScreen:
+        return OverviewScreen(self._client)

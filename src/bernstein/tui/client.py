@@ -5,21 +5,21 @@ from pathlib import Path
 
 from rich.text import Text
 
-from bernstein.api.command_router import Dispatch, local_principal, requests
+from bernstein.api.command_router import CommandRouter, local_principal, requests
 from bernstein.api.dashboard import latest_diff
 from bernstein.api.formatting import one_line
-from bernstein.api.projection import Board, RunState
-from bernstein.api.run_control import Steering
+from bernstein.api.projection import RunProjection, RunState
+from bernstein.api.run_control import RunControl
 from bernstein.errors import UsageError
 from bernstein.tui import styles
-from bernstein.tui.snapshot import Picture
+from bernstein.tui.snapshot import RunSnapshot
 
 MAX_OUTPUT_CHARS = 64_000
 """How many characters from the end of an output are shown."""
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangeForReview:
     """A task's change as it is shown for review. The patch and its digest always come from the same attempt."""
 
     state: RunState
@@ -31,84 +31,86 @@ class Change:
     """Whether `lines` hold the whole patch."""
 
     @property
-    def judgeable(self) -> bool:
+    def is_reviewable(self) -> bool:
         """Whether the change can be approved or rejected now."""
-        return self.state.tasks[self.task].judgeable and not self.state.abandoned
+        return self.state.tasks[self.task].is_reviewable and not self.state.abandoned
 
 
-class Link:
+class DashboardClient:
     """Reads and commands runs for the dashboard. `key` is the SSH key for signed approvals."""
 
-    def __init__(self, projection: Board, key: Path | None = None) -> None:
-        self.board = projection
+    def __init__(self, projection: RunProjection, key: Path | None = None) -> None:
+        self.projection = projection
         self._key = key
         self._principal = local_principal("live")
-        self._router = Dispatch(projection)
-        self._run_control = Steering(projection.store.root)
+        self._router = CommandRouter(projection)
+        self._run_control = RunControl(projection.store.root)
 
-    def look(self, last: Picture | None) -> Picture | None:
+    def snapshot(self, last: RunSnapshot | None) -> RunSnapshot | None:
         """Return a snapshot of the run to show, which is `last` itself if nothing has changed.
 
         The dashboard stays with a run while that is live, and then turns to the latest run.
         """
-        view = self.board.view
+        view = self.projection.view
         shown = view.runs.get(last.state.run_id) if last else None
-        state = shown if shown and self.board.is_live(shown) else self.board.current()
+        state = shown if shown and self.projection.is_live(shown) else self.projection.current_run()
         if state is None or state.status == "new":
             return last
-        summary = self.board.summary(state)
-        return last if last and last.state is summary.state and last.summary.live == summary.live else Picture(summary)
+        summary = self.projection.summary(state)
+        return (
+            last if last and last.state is summary.state and last.summary.live == summary.live else RunSnapshot(summary)
+        )
 
-    def printed(self, snapshot: Picture, task_id: str) -> str:
+    def output_tail(self, snapshot: RunSnapshot, task_id: str) -> str:
         """Return the end of what the task's agent has printed."""
         return self._router.readable_output(snapshot.state, task_id)
 
-    def output(self, snapshot: Picture, task_id: str, printed: str) -> list[Text]:
+    def output(self, snapshot: RunSnapshot, task_id: str, printed: str) -> list[Text]:
         """Return the lines of the agent's output, followed by the output of each check that did not pass."""
         task = snapshot.state.tasks[task_id]
         lines = _last_lines(printed, task_id) or [
-            Text("No output yet." if not task.settled else "No output.", styles.DIM)
+            Text("No output yet." if not task.is_finished else "No output.", styles.DIM)
         ]
-        for result in task.last.candidate.results if task.attempts and task.last.candidate else ():
+        for result in task.last_attempt.candidate.results if task.attempts and task.last_attempt.candidate else ():
             if result.status != "passed":
                 lines.append(styles.plain(f"── check {result.name}: {result.status}", f"bold {styles.RED}"))
-                lines += _last_lines(self.board.blobs.text(result.output), task_id)
+                lines += _last_lines(self.projection.blobs.text(result.output), task_id)
         return lines
 
-    def change(self, snapshot: Picture, task_id: str) -> Change:
+    def change(self, snapshot: RunSnapshot, task_id: str) -> ChangeForReview:
         """Return the task's latest change."""
-        diff = latest_diff(self.board.store.root, snapshot.state.tasks[task_id])
+        diff = latest_diff(self.projection.store.root, snapshot.state.tasks[task_id])
         if not (digest := diff["patch_sha256"]):
             raise UsageError(f"task {task_id} has changed nothing so far.")
-        return Change(
+        return ChangeForReview(
             snapshot.state, task_id, digest, snapshot.about(task_id), styles.patch_lines(diff["text"]), diff["whole"]
         )
 
-    def approve(self, change: Change) -> str:
+    def approve(self, change: ChangeForReview) -> str:
         """Approve the change, and return a message.
 
         If the run's approvals are signed, ssh-keygen may use the terminal.
         """
         run_id = change.state.run_id
-        self.board.sound(thorough=True)
+        self.projection.verified_view(thorough=True)
         if change.state.start.signature:
-            self._run_control.judge(
+            self._run_control.review_change(
                 run_id, change.task, "approve", patch_sha256=change.digest, key=self._key, via="live"
             )
         else:
-            self._router.judge(
+            self._router.review_change(
                 change.task, run_id, "approve", requests.Verdict(patch_sha256=change.digest), self._principal
             )
         return self._describe_verdict(change, "approved")
 
-    def reject(self, change: Change, reason: str) -> str:
+    def reject(self, change: ChangeForReview, reason: str) -> str:
         """Reject the change, and return a message for the user."""
         verdict = requests.Verdict(patch_sha256=change.digest, reason=one_line(reason))
-        self._router.judge(change.task, change.state.run_id, "reject", verdict, self._principal)
+        self._router.review_change(change.task, change.state.run_id, "reject", verdict, self._principal)
         return self._describe_verdict(change, "rejected")
 
-    def _describe_verdict(self, change: Change, verdict: str) -> str:
-        resume = "" if self.board.is_live(change.state) else f" Go on with: bernstein resume {change.state.run_id}"
+    def _describe_verdict(self, change: ChangeForReview, verdict: str) -> str:
+        resume = "" if self.projection.is_live(change.state) else f" Go on with: bernstein resume {change.state.run_id}"
         return f"{change.task}: patch {change.digest[:12]} is {verdict}.{resume}"
 
     def stop(self, run_id: str, *, force: bool) -> str:

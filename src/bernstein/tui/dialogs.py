@@ -11,7 +11,7 @@ from textual.widgets import Footer, Input, Static
 
 from bernstein.api.formatting import count
 from bernstein.tui import styles
-from bernstein.tui.client import Change
+from bernstein.tui.client import ChangeForReview
 from bernstein.tui.widgets import Pager
 
 
@@ -22,7 +22,7 @@ def _key_legend(*pairs: tuple[str, str]) -> Static:
     )
 
 
-class Diff(ModalScreen[Literal["approve", "reject"] | None]):
+class DiffDialog(ModalScreen[Literal["approve", "reject"] | None]):
     """Shows a change, and returns the reviewer's decision.
 
     A patch that is cut short can be rejected but not approved.
@@ -35,7 +35,7 @@ class Diff(ModalScreen[Literal["approve", "reject"] | None]):
     ]
     AUTO_FOCUS = "#patch"
 
-    def __init__(self, change: Change) -> None:
+    def __init__(self, change: ChangeForReview) -> None:
         super().__init__()
         self._change = change
 
@@ -55,13 +55,13 @@ class Diff(ModalScreen[Literal["approve", "reject"] | None]):
         patch.border_subtitle = count(len(self._change.lines), "line")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "judge" or (self._change.judgeable and (self._change.whole or parameters == ("reject",)))
+        return action != "judge" or (self._change.is_reviewable and (self._change.whole or parameters == ("reject",)))
 
     def action_judge(self, decision: Literal["approve", "reject"]) -> None:
         self.dismiss(decision)
 
 
-class Reason(ModalScreen[str | None]):
+class RejectionDialog(ModalScreen[str | None]):
     """Asks why a change is rejected, and returns the reason, or None if the user goes back."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss")]
@@ -81,7 +81,7 @@ class Reason(ModalScreen[str | None]):
         self.dismiss(event.value)
 
 
-class Stop(ModalScreen[bool | None]):
+class StopDialog(ModalScreen[bool | None]):
     """Asks how to stop a run, and returns whether to end its agents at once, or None to leave it running."""
 
     BINDINGS: ClassVar[list[BindingType]] = [

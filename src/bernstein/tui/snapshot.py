@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from rich.text import Text
 
-from bernstein.api.dashboard import Total, running_checks
+from bernstein.api.dashboard import CostTotal, running_checks
 from bernstein.api.formatting import count
-from bernstein.api.money import MICRO, dollars
+from bernstein.api.money import MICRO, format_dollars
 from bernstein.api.projection import Summary, TaskState, epoch
 from bernstein.tui import styles
 from bernstein.tui.styles import AMBER, BLUE, DIM, GREEN, RED, STATUSES, VIOLET, fitted, joined, plain
@@ -23,7 +23,7 @@ def _format_money(micro: int) -> str:
     return f"${micro / MICRO:.2f}" if micro >= MICRO // 100 or not micro else "<$0.01"
 
 
-def _format_cost(total: Total) -> str:
+def _format_cost(total: CostTotal) -> str:
     """Format a cost, with a plus sign if some attempts' cost is unknown."""
     if total.micro is None:
         return "unknown"
@@ -31,11 +31,11 @@ def _format_cost(total: Total) -> str:
 
 
 def _agent_and_model(task: TaskState) -> str:
-    route = task.last.route
-    return " · ".join(filter(None, (route.agent, task.last.model or route.model)))
+    route = task.last_attempt.route
+    return " · ".join(filter(None, (route.agent, task.last_attempt.model or route.model)))
 
 
-class Picture:
+class RunSnapshot:
     """One run at one moment. Making it and calling `about` read blobs; the other methods read nothing."""
 
     def __init__(self, summary: Summary) -> None:
@@ -51,7 +51,7 @@ class Picture:
         self.queue.sort(key=lambda task: (_RANK[self._queue_status(task)], task.arrived if by_arrival else 0))
         self.denials = [joined(Text("✗", RED), plain(denial), by=" ") for denial in reversed(summary.denials())]
         self.notes = [line for note in summary.notes() for line in styles.lines(note)]
-        self._counts = Counter(self.statuses[task.spec.id] for task in self.state.work)
+        self._counts = Counter(self.statuses[task.spec.id] for task in self.state.work_tasks)
         self._id_width = min(max(map(len, ["Task", *tasks])), 18)
 
     @staticmethod
@@ -91,7 +91,7 @@ class Picture:
     def _spend(self, width: int) -> Text:
         """Return the cost so far, with a gauge if the run has a budget."""
         spent = self.state.spent
-        budget = self.state.conditions.budget
+        budget = self.state.environment.budget
         if not budget:
             return Text(f"cost {_format_cost(self.total)}")
         if spent >= budget:
@@ -101,7 +101,7 @@ class Picture:
         else:
             colour = GREEN
         gauge = joined(styles.bar([(spent, colour)], budget, width), Text(f"{spent * 100 // budget}%", colour), by=" ")
-        return joined(f"cost {_format_cost(self.total)} of {dollars(budget)}", gauge if spent else "", by=" ")
+        return joined(f"cost {_format_cost(self.total)} of {format_dollars(budget)}", gauge if spent else "", by=" ")
 
     def row(self, name: str | None, width: int) -> Text:
         """Return a task's row of the task list, or for None the columns' headings."""
@@ -112,7 +112,7 @@ class Picture:
             cells = [Text(f"{mark} {word}", colour), plain(name, "bold"), plain(task.spec.title)]
             if started := [attempt for attempt in task.attempts if attempt.spawn]:
                 took = self._elapsed(started[0].began, task.finished or started[-1].ended)
-                figures = (_agent_and_model(task), str(len(started)), took, _format_cost(Total.of(started)))
+                figures = (_agent_and_model(task), str(len(started)), took, _format_cost(CostTotal.of(started)))
                 cells += [plain(figure, DIM) for figure in figures]
         agent_width = 24 if width >= 110 else 0
         widths = [13, self._id_width, 0, agent_width, 3, 5, 8]
@@ -130,7 +130,7 @@ class Picture:
         for name in self.at_work:
             task = self.state.tasks[name]
             last = printed.get(name, "").rstrip().rpartition("\n")[2]
-            about = plain(f"{self._elapsed(task.last.began)}  {_agent_and_model(task)}", DIM)
+            about = plain(f"{self._elapsed(task.last_attempt.began)}  {_agent_and_model(task)}", DIM)
             lines += [joined(Text.assemble(("● ", BLUE), plain(name, "bold")), about), plain(f"  {last[:300]}")]
         return lines or [Text("No agent is at work.", DIM)]
 
@@ -142,7 +142,7 @@ class Picture:
         for task in self.queue[:MAX_LISTED]:
             mark, word, colour = STATUSES[self._queue_status(task)]
             name = task.spec.id
-            files = Text(count(task.last.collected.files, "file") if task.last.collected else "", DIM)
+            files = Text(count(task.last_attempt.collected.files, "file") if task.last_attempt.collected else "", DIM)
             head = Text.assemble((f"{mark} ", colour), fitted(plain(name, "bold"), self._id_width))
             lines.append(joined(head, plain(running.get(name, word), colour), files))
         return lines + _overflow_line(len(self.queue)) or [Text("Nothing waits to land.", DIM)]
@@ -159,12 +159,12 @@ class Picture:
         if explanation := self.summary.why(task):
             lines += styles.lines(explanation.headline, colour)
         elif unfinished := [
-            dependency for dependency in task.spec.depends_on if not self.state.tasks[dependency].settled
+            dependency for dependency in task.spec.depends_on if not self.state.tasks[dependency].is_finished
         ]:
             lines.append(plain(f"waits for {', '.join(unfinished)}", DIM))
         if task.attempts:
             landed = f" · landed as {task.commit[:10]}" if task.commit else ""
-            results = task.last.candidate.results if task.last.candidate else ()
+            results = task.last_attempt.candidate.results if task.last_attempt.candidate else ()
             checks = (
                 plain(f"✓ {check.name}", GREEN) if check.status == "passed" else plain(f"✗ {check.name}", RED)
                 for check in results

@@ -11,7 +11,7 @@ from bernstein.evidence.records.events import Decided
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import RunState
 from bernstein.identity import ssh
-from bernstein.identity.allowed_signers import People
+from bernstein.identity.allowed_signers import AllowedSigners
 from bernstein.log.blobs import BlobSource
 
 _CLOCK_SLACK_S = 86400
@@ -22,27 +22,27 @@ _RUN_START = ("", 0)
 """Stands for a run's start, where an approval has its task and attempt."""
 
 
-def listed_in(policy: bytes) -> People | None:
+def recorded_allowed_signers(policy: bytes) -> AllowedSigners | None:
     """Return the allowed signers that a run stored with its policies, or None if it has none."""
     try:
         text = json.loads(policy).get("allowed_signers")
-        return None if text is None else People.parse(text, "the run's allowed signers")
+        return None if text is None else AllowedSigners.parse(text, "the run's allowed signers")
     except (ValueError, AttributeError, RecursionError, UsageError) as error:
         raise EvidenceError(f"the run's allowed signers cannot be read ({error})") from error
 
 
 @dataclass
-class Signatures:
+class SignatureChecker:
     """Checks that the signers who are named in the records really signed.
 
     `evidence.apply` has already checked the recorded names against the rules, such as that no starter approves.
     """
 
     blobs: BlobSource
-    own_list: People | None = None
+    own_list: AllowedSigners | None = None
     """The reviewer's allowed signers. The run's list comes from the operator, who could list one person twice."""
     _signers_by_subject: dict[tuple[str, str, int], list[act.Signature]] = field(default_factory=dict)
-    _people_by_policy: dict[str, People | None] = field(default_factory=dict)
+    _people_by_policy: dict[str, AllowedSigners | None] = field(default_factory=dict)
 
     def check(self, record: Record, state: RunState, log_origin: str) -> None:
         """Check the record's signature, if it has one or needs one. `state` must already include the record."""
@@ -50,17 +50,17 @@ class Signatures:
         if not (isinstance(event, Decided) and event.allowed and event.action.kind in ("start_run", "approve")):
             return
         if event.policy not in self._people_by_policy:
-            self._people_by_policy[event.policy] = listed_in(self.blobs.get(event.policy))
+            self._people_by_policy[event.policy] = recorded_allowed_signers(self.blobs.get(event.policy))
         action = event.action
         people = self._people_by_policy[event.policy]
         run = state.run_id
-        assert isinstance(action, act.StartRun | act.Judge)
+        assert isinstance(action, act.StartRun | act.ReviewChange)
         if action.signature is None and people is None:
             return
         if action.signature is None or people is None:
             raise EvidenceError("the record must be signed if the run has allowed signers, and unsigned if it has none")
         if isinstance(action, act.StartRun):
-            message = statements.of_start(log_origin, run, event.policy, action)
+            message = statements.start_statement(log_origin, run, event.policy, action)
             by = action.started_by
             subject = _RUN_START
         else:
@@ -76,7 +76,7 @@ class Signatures:
             signer = _verify_signature(message, claimed, self.own_list, "your")
             earlier_signers = self._signers_by_subject.setdefault((run, *subject), [])
             starters = self._signers_by_subject[run, *_RUN_START]
-            if any(signer.same_person(other) for other in (*starters, *earlier_signers)):
+            if any(signer.is_same_person(other) for other in (*starters, *earlier_signers)):
                 raise EvidenceError(f"by your list, {signer.names[0]} started the run or had approved this already")
             earlier_signers.append(signer)
 
@@ -88,7 +88,7 @@ def _unix_time(record: Record) -> float:
         raise EvidenceError("the timestamp is malformed") from error
 
 
-def _verify_signature(message: bytes, claimed: act.Signature, people: People, whose: str) -> act.Signature:
+def _verify_signature(message: bytes, claimed: act.Signature, people: AllowedSigners, whose: str) -> act.Signature:
     try:
         return ssh.verify(message, claimed.armoured, people, claimed.at)
     except EvidenceError as error:

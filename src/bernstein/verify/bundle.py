@@ -9,11 +9,11 @@
 from dataclasses import dataclass
 
 from bernstein.errors import EvidenceError
-from bernstein.identity.allowed_signers import People
-from bernstein.identity.trust import Trust
-from bernstein.lineage.history import History
+from bernstein.identity.allowed_signers import AllowedSigners
+from bernstein.identity.trust import TrustedKeys
+from bernstein.lineage.history import RunHistory
 from bernstein.log.bundle import Bundle, open_bundle
-from bernstein.verify.run_rules import Auditor, RunNotes
+from bernstein.verify.run_rules import RunChecker, RunNotes
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class VerifiedBundle:
     """A bundle that has passed every step. `cards` and `decisions` count what was checked."""
 
     bundle: Bundle
-    history: History
+    history: RunHistory
     run: RunNotes
     cards: int
     withheld: int
@@ -29,7 +29,7 @@ class VerifiedBundle:
     decisions: int
 
 
-def verify_bundle(data: bytes, name: str, trust: Trust, people: People | None = None) -> VerifiedBundle:
+def verify_bundle(data: bytes, name: str, trust: TrustedKeys, people: AllowedSigners | None = None) -> VerifiedBundle:
     """Verify a bundle. `people` is the reviewer's own list of allowed signers.
 
     Raises:
@@ -37,9 +37,9 @@ def verify_bundle(data: bytes, name: str, trust: Trust, people: People | None = 
         NewerEvidenceError: The bundle is well signed, but a newer release wrote it.
     """
     bundle = open_bundle(data, name, trust)  # step 1
-    checker = Auditor(bundle, people)
+    checker = RunChecker(bundle, people)
     for record in bundle.records:  # step 2
-        history = checker.in_run(record, bundle.signers)
+        history = checker.check_record(record, bundle.key_history)
     for digest, where in checker.absent.items():  # step 3
         if bundle.header.text and digest not in bundle.header.erased:
             raise EvidenceError(f"{where}: the blob {digest} is missing.")

@@ -8,7 +8,7 @@ from bernstein.git.commits import Commit
 from bernstein.git.merges import is_clean_merge
 from bernstein.verify.commits import claimed_work, match_commit
 from bernstein.verify.flags import task_flags
-from bernstein.verify.git_evidence import Bundles
+from bernstein.verify.git_evidence import GitBundles
 from bernstein.verify.shortfalls import Shortfall, shortfalls
 from bernstein.verify.trailers import check_trailers
 
@@ -27,7 +27,7 @@ class Requirements:
 
 
 @dataclass(frozen=True)
-class Judgement:
+class CommitVerdict:
     """The CI gate's verdict on one commit. The field names are those of `lineage gate --json`."""
 
     commit: str
@@ -43,24 +43,24 @@ class Judgement:
     flags: tuple[str, ...] = ()
 
 
-def judge(commit: Commit, bundles: Bundles, requirements: Requirements) -> Judgement:
+def judge_commit(commit: Commit, bundles: GitBundles, requirements: Requirements) -> CommitVerdict:
     """Judge one commit. Bad or missing evidence gives a verdict, and is not raised."""
     try:
         return _judge(commit, bundles, requirements)
     except (EvidenceError, UndecidedError) as error:
         verdict = "failed" if isinstance(error, EvidenceError) else "undecided"
-        return Judgement(commit.id, commit.subject, verdict, tuple(commit.claims()), reason=str(error))
+        return CommitVerdict(commit.id, commit.subject, verdict, tuple(commit.claims()), reason=str(error))
 
 
-def _judge(commit: Commit, bundles: Bundles, requirements: Requirements) -> Judgement:
+def _judge(commit: Commit, bundles: GitBundles, requirements: Requirements) -> CommitVerdict:
     runs = tuple(commit.claims())
     check_trailers(commit, bundles.evidence)
     # A clean merge holds no work of its own, and the commits that it joins are judged separately.
     if is_clean_merge(bundles.repo, commit):
-        return Judgement(commit.id, commit.subject, "none", reason="a merge that adds nothing of its own")
+        return CommitVerdict(commit.id, commit.subject, "none", reason="a merge that adds nothing of its own")
     if not runs:
         verdict = "failed" if requirements.require else "none"
-        return Judgement(commit.id, commit.subject, verdict, reason="it is not from a run")
+        return CommitVerdict(commit.id, commit.subject, verdict, reason="it is not from a run")
     histories = [bundles.of(run_id).history for run_id in runs]
     matched = match_commit(bundles.repo, commit, histories)
     exceptions: dict[Shortfall, str] = {}
@@ -75,7 +75,7 @@ def _judge(commit: Commit, bundles: Bundles, requirements: Requirements) -> Judg
     if not_allowed:
         options = " ".join(f"--allow {name}" for name in not_allowed)
         reason = f"{'; '.join(exceptions[name] for name in not_allowed)}. To accept that, pass {options}"
-    return Judgement(
+    return CommitVerdict(
         commit.id,
         commit.subject,
         "failed" if not_allowed else "verified",

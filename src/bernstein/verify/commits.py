@@ -8,21 +8,21 @@ from bernstein.evidence.records.events import FileChanged
 from bernstein.git import commits
 from bernstein.git.commits import Commit
 from bernstein.git.merges import is_merge_of
-from bernstein.git.repository import Change, Repository
-from bernstein.lineage.history import Delivery, History
-from bernstein.lineage.matching import Contents, Match
+from bernstein.git.repository import Repository, TreeChange
+from bernstein.lineage.history import AttemptCommit, RunHistory
+from bernstein.lineage.matching import CommitContents, Match
 from bernstein.lineage.records import file_records
 
-Version = tuple[str, str | None, str | None]
+FileState = tuple[str, str | None, str | None]
 """A file's path, mode and SHA-256. For a deleted file, the mode and the digest are None."""
 
 
-def version(file: FileChanged) -> Version:
+def recorded_file_state(file: FileChanged) -> FileState:
     """Return the state in which a lineage record leaves its file."""
     return file.path, file.mode, file.sha256
 
 
-def versions(repo: Repository, changes: Sequence[Change]) -> set[Version]:
+def file_states(repo: Repository, changes: Sequence[TreeChange]) -> set[FileState]:
     """Return the state in which each change leaves its file."""
     digests = repo.digests(change.entry.oid for change in changes if change.entry and change.entry.mode != "160000")
     return {
@@ -31,18 +31,18 @@ def versions(repo: Repository, changes: Sequence[Change]) -> set[Version]:
     }
 
 
-def versions_at(repo: Repository, commit: str, paths: Iterable[str]) -> set[Version]:
+def file_states_at(repo: Repository, commit: str, paths: Iterable[str]) -> set[FileState]:
     """Return the state of each of these paths in a commit."""
     entries = repo.entries(commit)
-    return versions(repo, [Change(path, "modified", entries.get(path)) for path in paths])
+    return file_states(repo, [TreeChange(path, "modified", entries.get(path)) for path in paths])
 
 
-def final_files(landings: Iterable[Delivery]) -> dict[str, FileChanged]:
+def final_files(landings: Iterable[AttemptCommit]) -> dict[str, FileChanged]:
     """Return the last lineage record of each path."""
     return {file.path: file for landing in landings for file in landing.files}
 
 
-def check_delivery(repo: Repository, history: History, attempt_commit: Delivery) -> bool:
+def check_attempt_commit(repo: Repository, history: RunHistory, attempt_commit: AttemptCommit) -> bool:
     """Check that a commit's lineage records are exactly those that its diff and its attempt give.
 
     Return False if the repository does not have the commit.
@@ -73,12 +73,16 @@ def check_delivery(repo: Repository, history: History, attempt_commit: Delivery)
         raise EvidenceError(f"the record of {file.path} does not match commit {commit} and the attempt that made it")
     if attempt_commit.landed and attempt.signatures and attempt.collected:
         signed = attempt.collected.commit
-        if signed and repo.tree_and_parents(signed) and not is_merge_of(repo, tree, base, signed, folders_move=False):
+        if (
+            signed
+            and repo.tree_and_parents(signed)
+            and not is_merge_of(repo, tree, base, signed, directory_renames=False)
+        ):
             raise EvidenceError(f"commit {commit} is not what merging the signed commit {signed} gives")
     return True
 
 
-def claimed_work(commit: Commit, history: History) -> list[Delivery]:
+def claimed_work(commit: Commit, history: RunHistory) -> list[AttemptCommit]:
     """Return the run's landings that the commit's trailers claim. If they name no task, they claim every landing."""
     tasks = commit.claims()[history.state.run_id]
     work = [landing for landing in history.landed if not tasks or landing.action.task in tasks]
@@ -87,7 +91,7 @@ def claimed_work(commit: Commit, history: History) -> list[Delivery]:
     return work
 
 
-def match_commit(repo: Repository, commit: Commit, histories: Sequence[History]) -> Match:
+def match_commit(repo: Repository, commit: Commit, histories: Sequence[RunHistory]) -> Match:
     """Check that a commit holds all the work that it claims of these runs, and nothing else. Return how it matches.
 
     Raises:
@@ -95,7 +99,7 @@ def match_commit(repo: Repository, commit: Commit, histories: Sequence[History])
     """
     if len(histories) == 1:
         for landing in histories[0].landed:
-            if landing.commit == commit.id and check_delivery(repo, histories[0], landing):
+            if landing.commit == commit.id and check_attempt_commit(repo, histories[0], landing):
                 return "exact"
         if commit.id in histories[0].promoted:
             return "exact"
@@ -108,7 +112,7 @@ def match_commit(repo: Repository, commit: Commit, histories: Sequence[History])
     for change in commits.own_changes(repo, commit):
         if change.path not in by_path:
             raise EvidenceError(f"commit {commit.id[:12]} changes {change.path}, which has no lineage record")
-    contents = Contents(repo, commit, list(by_path))
+    contents = CommitContents(repo, commit, list(by_path))
     matches = {path: contents.match(records) for path, records in sorted(by_path.items())}
     for path in (path for path, match in matches.items() if match is None):
         problem = f"in commit {commit.id[:12]}, the change to {path} is not what its lineage record says"

@@ -12,10 +12,10 @@ LAST_CALL_FAILED = "its last model call failed"
 
 def task_flags(state: RunState, task: TaskState) -> list[str]:
     """Return the flags of a task that landed or changed nothing. They need no blob, so no erasure changes them."""
-    if task.phase not in ("done", "no_changes") or not task.last.candidate:
+    if task.phase not in ("done", "no_changes") or not task.last_attempt.candidate:
         return []
-    attempt = task.last
-    candidate = task.last.candidate
+    attempt = task.last_attempt
+    candidate = task.last_attempt.candidate
     ignored = {"left out, since git ignores them": attempt.collected.ignored if attempt.collected else ()}
     if task.phase == "no_changes":
         # In a workflow, later nodes would lack the ignored files that a build node made.

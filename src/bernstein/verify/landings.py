@@ -2,13 +2,13 @@
 
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.actions import Facts
-from bernstein.evidence.records.paths import is_state_file, touched
-from bernstein.lineage.history import Delivery, History
+from bernstein.evidence.records.paths import is_state_file, matching_patterns
+from bernstein.lineage.history import AttemptCommit, RunHistory
 from bernstein.lineage.records import patch_digest, producer_fields
 from bernstein.policy.rules import Rules
 
 
-def check_producer(history: History, attempt_commit: Delivery) -> None:
+def check_producer(history: RunHistory, attempt_commit: AttemptCommit) -> None:
     """Check that each file is credited to the attempt and the commit that its permit was for."""
     expected = producer_fields(history.attempt(attempt_commit))
     expected |= {"landed": attempt_commit.landed, "commit": attempt_commit.commit, "base": attempt_commit.base}
@@ -18,7 +18,7 @@ def check_producer(history: History, attempt_commit: Delivery) -> None:
                 raise EvidenceError(f"the record of {file.path} does not match the attempt that made it, in {name}")
 
 
-def check_approved_change(history: History, landing: Delivery) -> None:
+def check_approved_change(history: RunHistory, landing: AttemptCommit) -> None:
     """Check that the change that landed is the change that was approved.
 
     A file that other landings changed in the meantime is left out, because records cannot show what merging two edits
@@ -28,7 +28,7 @@ def check_approved_change(history: History, landing: Delivery) -> None:
     if not (attempt.approvals and attempt.collected):
         return
     verb = "signed" if attempt.signatures else "approved"
-    snapshots = (commit for commit in reversed(history.deliveries) if not commit.landed)
+    snapshots = (commit for commit in reversed(history.commits) if not commit.landed)
     approved = next((snapshot.files for snapshot in snapshots if history.attempt(snapshot) is attempt), ())
     if patch_digest(approved) != attempt.collected.patch_sha256:
         raise EvidenceError(f"the patch that was {verb} is not the one in the attempt's lineage records")
@@ -47,10 +47,10 @@ def check_approved_change(history: History, landing: Delivery) -> None:
         raise EvidenceError(f"{min(different)} did not land as it was {verb}")
 
 
-def check_paths_told(landing: Delivery, facts: Facts, rules: Rules) -> None:
+def check_path_facts(landing: AttemptCommit, facts: Facts, rules: Rules) -> None:
     """Check that the facts that the policy was given about the change's paths are true of the files that landed."""
     paths = [file.path for file in landing.files]
-    touches, touches_only = touched(rules.patterns, paths)
+    touches, touches_only = matching_patterns(rules.patterns, paths)
     actual: Facts = {
         "files": len(paths),
         "deleted_files": sum(file.change == "deleted" for file in landing.files),

@@ -27,13 +27,20 @@ from bernstein.git.converted_files import only_converted
 from bernstein.git.evidence_refs import FETCH
 from bernstein.git.merges import is_clean_merge
 from bernstein.git.repository import Repository
-from bernstein.lineage.history import Delivery, History
-from bernstein.lineage.loading import Loaded
+from bernstein.lineage.history import AttemptCommit, RunHistory
+from bernstein.lineage.loading import LoadedRuns
 from bernstein.lineage.matching import Match
-from bernstein.lineage.sources import first_false
+from bernstein.lineage.sources import first_mismatch
 from bernstein.log.missing_text import read_withheld
-from bernstein.log.reader import Proof
-from bernstein.verify.commits import check_delivery, final_files, match_commit, version, versions, versions_at
+from bernstein.log.reader import VerifiedHead
+from bernstein.verify.commits import (
+    check_attempt_commit,
+    file_states,
+    file_states_at,
+    final_files,
+    match_commit,
+    recorded_file_state,
+)
 from bernstein.verify.run_rules import RunNotes, check_card, spawn_of
 from bernstein.verify.trailers import RunEvidence, check_trailers
 
@@ -48,8 +55,8 @@ class VerifiedLineage:
     """The result of `lineage verify` for a run that passed every step."""
 
     run: RunNotes
-    history: History
-    proof: Proof
+    history: RunHistory
+    verified_head: VerifiedHead
     snapshots: int
     absent_snapshots: int
     """The number of snapshots whose commit is not in this repository. A plain clone has no snapshots."""
@@ -64,7 +71,7 @@ class VerifiedLineage:
     """The number of prompts and context files that are missing because the log was restored without text."""
 
 
-def verify_lineage(loaded: Loaded, repo: Repository, other_runs: OtherRuns) -> VerifiedLineage:
+def verify_lineage(loaded: LoadedRuns, repo: Repository, other_runs: OtherRuns) -> VerifiedLineage:
     """Verify the lineage of the one run in `loaded`.
 
     Raises:
@@ -81,7 +88,9 @@ def verify_lineage(loaded: Loaded, repo: Repository, other_runs: OtherRuns) -> V
     own_commits_in_head = not final or bool(head and not absent_landings and repo.is_ancestor(history.state.tip, head))
     rewritten = {}
     if head:
-        rewritten = _check_claiming_commits(repo, RunEvidence(history, loaded.proof.signers), other_runs)  # step 4
+        rewritten = _check_claiming_commits(
+            repo, RunEvidence(history, loaded.verified_head.key_history), other_runs
+        )  # step 4
         if not own_commits_in_head and not _all_tasks_in_head(repo, history, rewritten):
             rewritten |= _find_by_content(repo, history, final, required=bool(absent_landings))  # step 5
     elif absent_landings:
@@ -94,8 +103,8 @@ def verify_lineage(loaded: Loaded, repo: Repository, other_runs: OtherRuns) -> V
     return VerifiedLineage(
         run=RunNotes.of(history),
         history=history,
-        proof=loaded.proof,
-        snapshots=len(history.deliveries) - len(history.landed) - absent_snapshots,
+        verified_head=loaded.verified_head,
+        snapshots=len(history.commits) - len(history.landed) - absent_snapshots,
         absent_snapshots=absent_snapshots,
         rewritten=rewritten,
         absent_commits=len(absent_landings),
@@ -106,30 +115,30 @@ def verify_lineage(loaded: Loaded, repo: Repository, other_runs: OtherRuns) -> V
     )
 
 
-def _check_attempt_commits(repo: Repository, history: History) -> list[Delivery]:
+def _check_attempt_commits(repo: Repository, history: RunHistory) -> list[AttemptCommit]:
     """Check each snapshot and landed commit against its records. Return those that the repository does not have."""
     absent = []
-    for commit in history.deliveries:
+    for commit in history.commits:
         try:
-            if not check_delivery(repo, history, commit):
+            if not check_attempt_commit(repo, history, commit):
                 absent.append(commit)
         except (EvidenceError, GitError) as error:
             raise EvidenceError(f"{commit.where}: task {commit.action.task}: {str(error).rstrip('.')}.") from error
     return absent
 
 
-def _check_inputs(loaded: Loaded, history: History) -> int:
+def _check_inputs(loaded: LoadedRuns, history: RunHistory) -> int:
     """Check each card and text, and return how many texts a restored backup did not hold."""
     texts = [file.sha256 for file in history.state.spec.context_files]
     for record in loaded.records:
-        check_card(record, loaded.blobs, loaded.proof.signers)
+        check_card(record, loaded.blobs, loaded.verified_head.key_history)
         if spawn := spawn_of(record):
             texts.append(spawn.prompt)
     absent = {digest for digest in texts if loaded.blobs.unless_erased(digest) is None}
     return len(absent & read_withheld(loaded.blobs.directory.parent))
 
 
-def _check_sources(repo: Repository, history: History) -> None:
+def _check_sources(repo: Repository, history: RunHistory) -> None:
     """Check each code chunk and project skill in a prompt against that attempt's base commit."""
     by_base: dict[str, dict[Source, str]] = {}
     for name, task in history.state.tasks.items():
@@ -139,7 +148,7 @@ def _check_sources(repo: Repository, history: History) -> None:
                     by_base.setdefault(attempt.route.base, {})[source] = name
     # A base commit that this repository lacks is skipped here. Step 2 reports the absent commits.
     for base in repo.trees(by_base) if by_base else ():
-        if mismatch := first_false(repo, base, list(by_base[base])):
+        if mismatch := first_mismatch(repo, base, list(by_base[base])):
             raise EvidenceError(
                 f"task {by_base[base][mismatch]}: the {mismatch.kind} {mismatch.path} of its prompt "
                 f"is not in commit {base} as it was recorded."
@@ -170,14 +179,14 @@ def _check_claiming_commits(repo: Repository, run: RunEvidence, other_runs: Othe
     return matches
 
 
-def _all_tasks_in_head(repo: Repository, history: History, rewritten: dict[str, Match]) -> bool:
+def _all_tasks_in_head(repo: Repository, history: RunHistory, rewritten: dict[str, Match]) -> bool:
     """Return whether each landed task is in HEAD, as its own commit or in a commit that claims it."""
     return len(_claimed_tasks(repo, history, rewritten) | _tasks_with_own_commit(repo, history, "HEAD")) == len(
         history.landed
     )
 
 
-def _merged_tasks(repo: Repository, history: History, rewritten: dict[str, Match]) -> frozenset[str]:
+def _merged_tasks(repo: Repository, history: RunHistory, rewritten: dict[str, Match]) -> frozenset[str]:
     """Return the landed tasks whose work is in the run's target branch or in the current branch."""
     branches = [history.state.start.target]
     # Checking out the run's own branch does not make its work merged.
@@ -186,7 +195,7 @@ def _merged_tasks(repo: Repository, history: History, rewritten: dict[str, Match
     return frozenset(_tasks_with_own_commit(repo, history, *branches) | _claimed_tasks(repo, history, rewritten))
 
 
-def _tasks_with_own_commit(repo: Repository, history: History, *branches: str) -> set[str]:
+def _tasks_with_own_commit(repo: Repository, history: RunHistory, *branches: str) -> set[str]:
     """Return the landed tasks whose own commit is in one of the branches."""
     present = repo.trees(landing.commit for landing in history.landed)
     tips = [f"^{tip}" for tip in map(repo.resolve, branches) if tip]
@@ -200,7 +209,7 @@ def _tasks_with_own_commit(repo: Repository, history: History, *branches: str) -
     }
 
 
-def _claimed_tasks(repo: Repository, history: History, rewritten: dict[str, Match]) -> set[str]:
+def _claimed_tasks(repo: Repository, history: RunHistory, rewritten: dict[str, Match]) -> set[str]:
     """Return the landed tasks that these commits hold. A commit that names no task holds the whole run."""
     tasks: set[str] = set()
     for commit in commits.list_commits(repo, "--no-walk", *rewritten) if rewritten else ():
@@ -209,7 +218,7 @@ def _claimed_tasks(repo: Repository, history: History, rewritten: dict[str, Matc
 
 
 def _find_by_content(
-    repo: Repository, history: History, final: dict[str, FileChanged], *, required: bool
+    repo: Repository, history: RunHistory, final: dict[str, FileChanged], *, required: bool
 ) -> dict[str, Match]:
     """Find the commits of the current branch that hold the files as the run left them.
 
@@ -217,15 +226,15 @@ def _find_by_content(
     `required` this raises `EvidenceError`.
     """
     base = history.state.commits[0]
-    wanted = {version(file) for file in final.values()}
+    wanted = {recorded_file_state(file) for file in final.values()}
     matches: dict[str, Match] = {}
     # A file that was added and deleted again never shows in a squash.
-    wanted -= {(path, None, None) for path in final} & versions_at(repo, "HEAD", final)
+    wanted -= {(path, None, None) for path in final} & file_states_at(repo, "HEAD", final)
     if repo.tree_and_parents(base):
-        wanted -= versions_at(repo, base, final)
+        wanted -= file_states_at(repo, base, final)
     since = [f"^{base}"] if repo.tree_and_parents(base) else []
     for commit in commits.list_commits(repo, f"--max-count={MAX_SEARCHED_COMMITS}", "--no-merges", "HEAD", *since):
-        matching = wanted & versions(
+        matching = wanted & file_states(
             repo, [change for change in commits.own_changes(repo, commit) if change.path in final]
         )
         if matching:
@@ -246,8 +255,8 @@ def _changed_since(
     repo: Repository, final: dict[str, FileChanged], commit: str | None, *, on_disk: bool
 ) -> tuple[str, ...]:
     """Return the run's files that differ in `commit`, or with `on_disk` in the checkout too."""
-    committed = versions_at(repo, commit, final) if commit and final else set()
-    changed = {path for path, file in final.items() if version(file) not in committed}
+    committed = file_states_at(repo, commit, final) if commit and final else set()
+    changed = {path for path, file in final.items() if recorded_file_state(file) not in committed}
     if on_disk:
         differing = [
             path

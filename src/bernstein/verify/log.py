@@ -20,21 +20,21 @@ from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records import operator_actions
 from bernstein.evidence.records.record import Record
-from bernstein.identity.allowed_signers import People
-from bernstein.identity.key_history import KEY_EVENTS, Signers
-from bernstein.lineage.history import History
+from bernstein.identity.allowed_signers import AllowedSigners
+from bernstein.identity.key_history import KEY_EVENTS, KeyHistory
+from bernstein.lineage.history import RunHistory
 from bernstein.log import reader
-from bernstein.log.holds_and_uploads import Upkeep
+from bernstein.log.holds_and_uploads import HoldsAndUploads
 from bernstein.log.missing_text import permits_backup_without_text, read_withheld
-from bernstein.log.reader import Basis, Proof
+from bernstein.log.reader import TrustRoot, VerifiedHead
 from bernstein.log.store import Store, file_digest
 from bernstein.verify.original import day_paths
-from bernstein.verify.run_rules import Auditor, RunNotes, at
-from bernstein.verify.timestamps import Stamp, check_token
+from bernstein.verify.run_rules import RunChecker, RunNotes, located_error
+from bernstein.verify.timestamps import VerifiedTimestamp, check_token
 
 _KINDS_OUTSIDE_RUNS = frozenset(kind for kind, row in ACTIONS.items() if row.scope in ("outside", "both"))
 _NOTE = ev.Note.TYPE.encode()
-Watch = Callable[[Record, History | None], None]
+Watch = Callable[[Record, RunHistory | None], None]
 """A function that is called with each record and its run so far. Both are verified only if `verify_log` returns."""
 
 
@@ -42,7 +42,7 @@ Watch = Callable[[Record, History | None], None]
 class VerifiedLog:
     """The result of `audit verify` for a log that passed every step. The numbers count what was checked."""
 
-    proof: Proof
+    verified_head: VerifiedHead
     hmac_checked: bool
     """Whether the verifier had every generation's chain key, and so checked every HMAC."""
     cards: int
@@ -51,9 +51,9 @@ class VerifiedLog:
     withheld: int
     """The number of texts that are absent because the log was restored from a backup without them."""
     runs: tuple[RunNotes, ...]
-    stamps: tuple[Stamp, ...]
+    stamps: tuple[VerifiedTimestamp, ...]
     created: ev.LogCreated
-    upkeep: Upkeep
+    holds_and_uploads: HoldsAndUploads
     decisions: int
 
 
@@ -63,13 +63,13 @@ class _LogChecker:
 
     store: Store
     authorities: Sequence[Path]
-    run_checker: Auditor
+    run_checker: RunChecker
     watch: Watch
-    signers: Signers = field(default_factory=Signers)
+    signers: KeyHistory = field(default_factory=KeyHistory)
     created: ev.LogCreated | None = None
     permits: dict[int, Record] = field(default_factory=dict)
-    holds_and_uploads: Upkeep = field(default_factory=Upkeep)
-    stamps: list[Stamp] = field(default_factory=list)
+    holds_and_uploads: HoldsAndUploads = field(default_factory=HoldsAndUploads)
+    stamps: list[VerifiedTimestamp] = field(default_factory=list)
     withheld: set[str] = field(default_factory=set)
 
     def visit(self, record: Record) -> None:
@@ -77,7 +77,7 @@ class _LogChecker:
         if record.event.TYPE in KEY_EVENTS:
             self.signers = self.signers.after(record)
         if record.run_id:
-            self.watch(record, self.run_checker.in_run(record, self.signers))  # step 2
+            self.watch(record, self.run_checker.check_record(record, self.signers))  # step 2
             return
         self.run_checker.check_blobs(record, [])  # step 4
         try:
@@ -85,7 +85,7 @@ class _LogChecker:
             self.run_checker.verdicts.check(record, None)
             self.watch(record, None)
         except EvidenceError as error:
-            raise at(record, error) from error
+            raise located_error(record, error) from error
 
     def _check_outside_run(self, record: Record) -> None:  # step 3
         match event := record.event:
@@ -123,7 +123,7 @@ class _LogChecker:
         if isinstance(event, ev.Timestamped):  # step 6
             note = self.store.blobs.get(event.checkpoint)
             token = self.store.blobs.get(event.token)
-            stamped = Checkpoint.verified(note, self.signers.keys)
+            stamped = Checkpoint.from_verified_note(note, self.signers.keys)
             root_at_permit = root_ending_in(leaf_hash(permit.line[:-1]), permit.siblings)
             if stamped.size != permit.seq + 1 or stamped.root != root_at_permit:
                 raise EvidenceError("the timestamp is over another history than this one")
@@ -145,9 +145,9 @@ class _LogChecker:
 
 def verify_log(
     store: Store,
-    trust_root: Basis,
+    trust_root: TrustRoot,
     authorities: Sequence[Path] = (),
-    people: People | None = None,
+    people: AllowedSigners | None = None,
     watch: Watch = lambda *_: None,
 ) -> VerifiedLog:
     """Verify a whole log.
@@ -159,7 +159,7 @@ def verify_log(
         EvidenceError: A step failed.
         NewerEvidenceError: The log is well signed, but a newer release wrote some of it.
     """
-    run_checker = Auditor(store.blobs, people)
+    run_checker = RunChecker(store.blobs, people)
     checker = _LogChecker(store, authorities, run_checker, watch)
     # An operator's note is free text that no rule applies to, and a log can hold millions. Notes get only step 1.
     head = reader.scan(store.audit, trust_root, lambda _, kind, run: kind != _NOTE or bool(run), checker.visit)
@@ -167,8 +167,8 @@ def verify_log(
         raise EvidenceError(f"{where}: blobs/{digest} is missing, and no erasure of it is logged.")
     assert checker.created
     return VerifiedLog(
-        proof=head,
-        hmac_checked=all(number in trust_root.chain_keys for number in range(len(head.signers.generations))),
+        verified_head=head,
+        hmac_checked=all(number in trust_root.chain_keys for number in range(len(head.key_history.generations))),
         cards=run_checker.cards,
         blobs=len(run_checker.present),
         erased=len(checker.holds_and_uploads.erased),
@@ -176,6 +176,6 @@ def verify_log(
         runs=run_checker.runs(),
         stamps=tuple(checker.stamps),
         created=checker.created,
-        upkeep=checker.holds_and_uploads,
+        holds_and_uploads=checker.holds_and_uploads,
         decisions=run_checker.verdicts.count,
     )

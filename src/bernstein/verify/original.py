@@ -35,9 +35,9 @@ def day_paths(folder: Path) -> list[Path]:
 
 def _lines(path: Path) -> Iterator[bytes]:
     if days.is_archived(path.name):
-        yield from days.unpacked(path, MAX_LINE_BYTES)
+        yield from days.read_archive(path, MAX_LINE_BYTES)
         return
-    with files.open_plain(path) as file:
+    with files.open_regular_file(path) as file:
         yield from iter(lambda: file.readline(MAX_LINE_BYTES + 1), b"")
 
 

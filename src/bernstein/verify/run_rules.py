@@ -11,16 +11,16 @@ from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState
-from bernstein.identity.allowed_signers import People
+from bernstein.identity.allowed_signers import AllowedSigners
 from bernstein.identity.cards import Grant, verify_card
-from bernstein.identity.key_history import Signers
-from bernstein.lineage.history import History
+from bernstein.identity.key_history import KeyHistory
+from bernstein.lineage.history import RunHistory
 from bernstein.log.blobs import BlobSource, MissingBlobError
-from bernstein.verify.approvals import Signatures
+from bernstein.verify.approvals import SignatureChecker
 from bernstein.verify.flags import task_flags
-from bernstein.verify.landings import check_approved_change, check_paths_told, check_producer
+from bernstein.verify.landings import check_approved_change, check_path_facts, check_producer
 from bernstein.verify.shortfalls import is_unchecked, red_checks
-from bernstein.verify.verdicts import Verdicts
+from bernstein.verify.verdicts import VerdictChecker
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class RunNotes:
     """The flags of each task, as the run's summary shows them."""
 
     @classmethod
-    def of(cls, history: History) -> "RunNotes":
+    def of(cls, history: RunHistory) -> "RunNotes":
         state = history.state
         done = [task for task in state.tasks.values() if task.phase == "done"]
         return cls(
@@ -56,26 +56,26 @@ class RunNotes:
             status="abandoned" if state.abandoned else state.status,
             sealed=state.sealed,
             landed=len(done),
-            unchecked=tuple(task.spec.id for task in done if is_unchecked(state, task.last)),
-            landed_red=tuple(task.spec.id for task in done if red_checks(task.last)),
+            unchecked=tuple(task.spec.id for task in done if is_unchecked(state, task.last_attempt)),
+            landed_red=tuple(task.spec.id for task in done if red_checks(task.last_attempt)),
             unconfined=not state.always_confined,
             skipped_gates=state.start.skipped_gates,
             first_seq=history.span.start,
             last_seq=history.span.stop - 1,
             started_by=state.start.started_by,
-            signed=sum(bool(task.last.signatures) for task in done),
+            signed=sum(bool(task.last_attempt.signatures) for task in done),
             trifecta_exceptions=tuple(dict.fromkeys(state.excepted.values())),
             host_hooks=tuple(dict.fromkeys(hook.script for hook in state.spec.hooks if hook.host)),
             unstartable_checks=tuple(state.spec.unstartable_checks),
-            flags={task.spec.id: flags for task in state.work if (flags := task_flags(state, task))},
+            flags={task.spec.id: flags for task in state.work_tasks if (flags := task_flags(state, task))},
         )
 
-    def doubted(self, signers: Signers) -> bool:
+    def has_revoked_key(self, signers: KeyHistory) -> bool:
         """Return whether any of the run was written under a key that has since been revoked for that time."""
-        return signers.doubts(self.first_seq, self.last_seq)
+        return signers.is_revoked_between(self.first_seq, self.last_seq)
 
 
-def at(record: Record, error: EvidenceError) -> EvidenceError:
+def located_error(record: Record, error: EvidenceError) -> EvidenceError:
     """Return the error with the record's file and line in front of its message."""
     return EvidenceError(f"{record.where}: {str(error).rstrip('.')}.")
 
@@ -88,7 +88,7 @@ def spawn_of(record: Record) -> act.Spawn | None:
     return None
 
 
-def check_placed(record: Record, spawn: act.Spawn, blobs: BlobSource, signers: Signers) -> Grant:
+def check_placed(record: Record, spawn: act.Spawn, blobs: BlobSource, signers: KeyHistory) -> Grant:
     """Check the second card of an agent in a container. It must equal the first card, with the node added."""
     placed = record.event
     trust = signers.at(record.seq).trust
@@ -101,11 +101,11 @@ def check_placed(record: Record, spawn: act.Spawn, blobs: BlobSource, signers: S
         if second != first.model_copy(update={"node": placed.node}) or first.image != placed.image:
             raise EvidenceError("the card names another image or node, or grants something else")
     except EvidenceError as error:
-        raise at(record, error) from error
+        raise located_error(record, error) from error
     return second
 
 
-def check_card(record: Record, blobs: BlobSource, signers: Signers) -> Grant | None:
+def check_card(record: Record, blobs: BlobSource, signers: KeyHistory) -> Grant | None:
     """Check the card of the agent that this record starts, and return its grant. Other records give None.
 
     The card must be signed by the key that was current at that record, and must not have expired by then.
@@ -116,54 +116,54 @@ def check_card(record: Record, blobs: BlobSource, signers: Signers) -> Grant | N
         moment = datetime.fromisoformat(record.timestamp).timestamp()
         return verify_card(blobs.get(spawn.card), signers.at(record.seq).trust, record.run_id or "", spawn, moment)
     except (ValueError, TypeError) as error:
-        raise at(record, EvidenceError("the timestamp is malformed")) from error
+        raise located_error(record, EvidenceError("the timestamp is malformed")) from error
     except EvidenceError as error:
-        raise at(record, error) from error
+        raise located_error(record, error) from error
 
 
 @dataclass
-class Auditor:
+class RunChecker:
     """Checks the records of any number of runs, in the log's order. Of a sealed run, it keeps only a summary."""
 
     blobs: BlobSource
-    allowed_signers: People | None = None
+    allowed_signers: AllowedSigners | None = None
     cards: int = 0
     """The number of cards that were checked."""
     present: set[str] = field(default_factory=set)
     """The blobs that were found, and match their digests."""
     absent: dict[str, str] = field(default_factory=dict)
     """The missing free text, with the last record that names each. The caller decides whether it may be missing."""
-    _runs: dict[str, History | RunNotes] = field(default_factory=dict)
+    _runs: dict[str, RunHistory | RunNotes] = field(default_factory=dict)
     _landing_facts: dict[int, act.Facts] = field(default_factory=dict)
     """The facts that the policy was given, for each permit to land that has no outcome yet."""
 
     def __post_init__(self) -> None:
-        self._signatures = Signatures(self.blobs, self.allowed_signers)
-        self.verdicts = Verdicts(self.blobs)
+        self._signatures = SignatureChecker(self.blobs, self.allowed_signers)
+        self.verdicts = VerdictChecker(self.blobs)
 
-    def in_run(self, record: Record, signers: Signers) -> History:
+    def check_record(self, record: Record, signers: KeyHistory) -> RunHistory:
         """Check a run's next record: its move, its blobs, its card, its signature, its facts and its verdict."""
         assert record.run_id
-        history = self._runs.get(record.run_id) or History.opened_by(record, self.blobs)
+        history = self._runs.get(record.run_id) or RunHistory.opened_by(record, self.blobs)
         if isinstance(history, RunNotes):
             raise EvidenceError(f"{record.where}: run {history.run_id} was already sealed.")
         before = history.state
-        commits_before = len(history.deliveries)
+        commits_before = len(history.commits)
         history.add(record)
         self.check_blobs(record, history.state.spec.blobs() if history.state.records == 1 else [])
         if check_card(record, self.blobs, signers) is not None:
             self.cards += 1
         event = record.event
-        if isinstance(event, ev.Placed) and isinstance(spawn := history.state.open[event.permit], act.Spawn):
+        if isinstance(event, ev.Placed) and isinstance(spawn := history.state.open_permits[event.permit], act.Spawn):
             check_placed(record, spawn, self.blobs, signers)
         try:
             self._signatures.check(record, history.state, signers.current.key.name)
             if isinstance(event, ev.Decided):
                 self._check_decision(record, event, before)
-            if len(history.deliveries) > commits_before:
+            if len(history.commits) > commits_before:
                 self._check_attempt_commit(history)
         except EvidenceError as error:
-            raise at(record, error) from error
+            raise located_error(record, error) from error
         self._runs[record.run_id] = RunNotes.of(history) if history.state.sealed else history
         return history
 
@@ -176,13 +176,13 @@ class Auditor:
         elif isinstance(event.action, act.Land) and event.allowed:
             self._landing_facts[record.seq] = event.facts
 
-    def _check_attempt_commit(self, history: History) -> None:
-        commit = history.deliveries[-1]
+    def _check_attempt_commit(self, history: RunHistory) -> None:
+        commit = history.commits[-1]
         check_producer(history, commit)
         if commit.landed:
             check_approved_change(history, commit)
             rules = self.verdicts.rules(history.state.policy)
-            check_paths_told(commit, self._landing_facts.pop(commit.permit), rules)
+            check_path_facts(commit, self._landing_facts.pop(commit.permit), rules)
 
     def check_blobs(self, record: Record, extra: list[str]) -> None:
         """Check the blobs that the record names, and those in `extra`. Missing free text is added to `absent`.
@@ -196,7 +196,7 @@ class Auditor:
                 self.present.add(digest)
             except EvidenceError as error:
                 if not isinstance(error, MissingBlobError) or digest in essential_blobs(record.event):
-                    raise at(record, error) from error
+                    raise located_error(record, error) from error
                 self.absent[digest] = record.where
 
     def runs(self) -> tuple[RunNotes, ...]:
@@ -205,8 +205,10 @@ class Auditor:
         return tuple(run for run in summaries if run.status != "refused")
 
 
-def check_run(records: Iterable[Record], blobs: BlobSource, signers: Signers, people: People | None = None) -> None:
+def check_run(
+    records: Iterable[Record], blobs: BlobSource, signers: KeyHistory, people: AllowedSigners | None = None
+) -> None:
     """Check one run's signed records as `audit verify` would."""
-    checker = Auditor(blobs, people)
+    checker = RunChecker(blobs, people)
     for record in records:
-        checker.in_run(record, signers)
+        checker.check_record(record, signers)

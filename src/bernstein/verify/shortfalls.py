@@ -19,7 +19,7 @@ def passed_checks(state: RunState, attempt: Attempt) -> list[Check]:
 
 def is_unchecked(state: RunState, attempt: Attempt) -> bool:
     """Return whether no command passed on the work. A file's existence or a model's approval is not a test."""
-    return not any(check.runs for check in passed_checks(state, attempt))
+    return not any(check.runs_command for check in passed_checks(state, attempt))
 
 
 def red_checks(attempt: Attempt) -> list[str]:

@@ -3,18 +3,18 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from bernstein.evidence.facts import facts
+from bernstein.evidence.facts import action_facts
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records.events import Decided
-from bernstein.evidence.records.paths import touched
+from bernstein.evidence.records.paths import matching_patterns
 from bernstein.evidence.records.record import Record
-from bernstein.lineage.history import History
-from bernstein.lineage.loading import Loaded
+from bernstein.lineage.history import RunHistory
+from bernstein.lineage.loading import LoadedRuns
 from bernstein.policy.rules import SCHEMA, SHIPPED, Rules, Ruling
 
 
 @dataclass(frozen=True)
-class Rehearing:
+class SimulatedDecision:
     """One recorded decision, with its recorded ruling and the ruling under the new rules."""
 
     record: Record
@@ -29,7 +29,7 @@ def ruling_of(event: Decided) -> Ruling:
     return Ruling(event.allowed, event.rules, event.errors, event.approvable)
 
 
-def amended(recorded: Rules, new: Rules, profiles: Sequence[str]) -> Rules:
+def with_new_files(recorded: Rules, new: Rules, profiles: Sequence[str]) -> Rules:
     """Return the recorded rules with the new files applied.
 
     A new file replaces each recorded file that has the same name, or that defines one of the same rule ids.
@@ -41,27 +41,28 @@ def amended(recorded: Rules, new: Rules, profiles: Sequence[str]) -> Rules:
     return Rules(unchanged | {name: new.sources[name] for name in added})
 
 
-def rehear(loaded: Loaded, rules: Rules) -> Iterator[Rehearing]:
+def simulate_decisions(loaded: LoadedRuns, rules: Rules) -> Iterator[SimulatedDecision]:
     """Judge each decision of the run under these rules.
 
     Each is judged in the state that the run really had, so the consequences of a different verdict are not followed.
     """
     complete = loaded.history()
-    history = History.opened_by(loaded.records[0], loaded.blobs)
+    history = RunHistory.opened_by(loaded.records[0], loaded.blobs)
     # The paths that each attempt landed, or the paths of its snapshot if it did not land.
     paths = {
-        (commit.action.task, commit.action.attempt): [file.path for file in commit.files]
-        for commit in complete.deliveries
+        (commit.action.task, commit.action.attempt): [file.path for file in commit.files] for commit in complete.commits
     }
     for record in loaded.records:
         if isinstance(event := record.event, Decided):
             action = event.action
             touches: dict[str, str] = {}
-            known_facts = facts(history.state, action) | event.facts
+            known_facts = action_facts(history.state, action) | event.facts
             if isinstance(action, act.Land | act.Accept):
                 changed = paths.get((action.task, action.attempt), []) if isinstance(action, act.Land) else []
-                touches, touches_only = touched(rules.patterns, changed)
+                touches, touches_only = matching_patterns(rules.patterns, changed)
                 known_facts |= {"touches": sorted(touches), "touches_only": list(touches_only)}
-            ruling = rules.judge(record.actor, action.kind, record.run_id, rules.told(action.kind, known_facts))
-            yield Rehearing(record, ruling_of(event), ruling, touches)
+            ruling = rules.judge(
+                record.actor, action.kind, record.run_id, rules.declared_only(action.kind, known_facts)
+            )
+            yield SimulatedDecision(record, ruling_of(event), ruling, touches)
         history.add(record)

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from bernstein.crypto.note import Checkpoint
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.text import count
-from bernstein.log.holds_and_uploads import Upkeep
-from bernstein.log.reader import Witness
+from bernstein.log.holds_and_uploads import HoldsAndUploads
+from bernstein.log.reader import KnownCheckpoint
 
 
 @dataclass(frozen=True)
-class Copies:
+class SinkContents:
     """The objects that one sink holds for one log."""
 
     sink: str
@@ -25,10 +25,10 @@ class Copies:
     hidden: int
     other_logs: tuple[str, ...]
 
-    def witnesses(self) -> list[Witness]:
+    def known_checkpoints(self) -> list[KnownCheckpoint]:
         """Return the sink's checkpoints, which the log must agree with."""
         checkpoints = [
-            Witness(f"{name[:-52]}… in {self.sink}", note, sink=self.sink)
+            KnownCheckpoint(f"{name[:-52]}… in {self.sink}", note, sink=self.sink)
             for name, note in sorted(self.notes.items())
             if note is not None
         ]
@@ -42,7 +42,7 @@ class Copies:
 
 
 @dataclass(frozen=True)
-class Mirrored:
+class SinkComparison:
     """The result of comparing a log with a sink. The field names are those of `audit verify --json`."""
 
     sink: str
@@ -76,7 +76,7 @@ class Mirrored:
         return notes
 
 
-def compare(contents: Copies, holds_and_uploads: Upkeep, size_when_listed: int) -> Mirrored:
+def compare(contents: SinkContents, holds_and_uploads: HoldsAndUploads, size_when_listed: int) -> SinkComparison:
     """Check that the sink holds what the log records as uploaded (step 3), and summarise the sink.
 
     The log must already have been verified against the sink's checkpoints. `size_when_listed` is the log's size when
@@ -94,9 +94,9 @@ def compare(contents: Copies, holds_and_uploads: Upkeep, size_when_listed: int) 
                 f"{contents.sink} no longer holds {upload.outcome.name}, which record {upload.seq} says it was sent. "
                 "Find out who removed it. The operator's `audit sink push --again` sends everything anew."
             )
-    covered = max(Checkpoint.claimed(note).size for note in contents.notes.values() if note)
+    covered = max(Checkpoint.from_unverified_note(note).size for note in contents.notes.values() if note)
     seals = holds_and_uploads.sealed
-    return Mirrored(
+    return SinkComparison(
         sink=contents.sink,
         records=covered,
         checkpoints=contents.count("checkpoints"),

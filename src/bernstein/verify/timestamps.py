@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Stamp:
+class VerifiedTimestamp:
     """A timestamp over the log's first `records` records. The field names are those of the JSON output."""
 
     records: int
@@ -45,7 +45,7 @@ def read_certificates(paths: Sequence[Path]) -> "list[Certificate]":
 
 def check_token(
     token: bytes, message: bytes, records: int, authorities: Sequence[Path], nonce: int | None = None
-) -> Stamp:
+) -> VerifiedTimestamp:
     """Check that a timestamp reply is over `message`, a checkpoint of `records` records.
 
     The reply's signature is checked only if there are `authorities`, and its nonce only if `nonce` is given.
@@ -66,7 +66,7 @@ def check_token(
             raise ValueError("it answers another request")
         if roots:
             VerifierBuilder(roots=roots).build().verify_message(reply, message)
-        return Stamp(records, f"{reply.tst_info.gen_time:%Y-%m-%dT%H:%M:%SZ}", bool(roots))
+        return VerifiedTimestamp(records, f"{reply.tst_info.gen_time:%Y-%m-%dT%H:%M:%SZ}", bool(roots))
     except VerificationError as error:
         raise EvidenceError("the timestamp does not verify: no authority under the --tsa-ca roots signed it") from error
     except ValueError as error:

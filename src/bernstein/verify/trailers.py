@@ -3,20 +3,20 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from bernstein.crypto.note import Checkpoint, unbase64
+from bernstein.crypto.note import Checkpoint, decode_base64
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.text import one_line
-from bernstein.evidence.trailers import OF_AN_ATTEMPT, OF_THE_RUN, attempt_trailers
+from bernstein.evidence.trailers import ATTEMPT_TRAILERS, RUN_TRAILERS, attempt_trailers
 from bernstein.git.commits import Commit
-from bernstein.identity.key_history import Signers
-from bernstein.lineage.history import Delivery, History
+from bernstein.identity.key_history import KeyHistory
+from bernstein.lineage.history import AttemptCommit, RunHistory
 
 
 class RunEvidence(NamedTuple):
     """One verified run, and the keys of its log."""
 
-    history: History
-    signers: Signers
+    history: RunHistory
+    key_history: KeyHistory
 
 
 class _Claim(NamedTuple):
@@ -62,20 +62,20 @@ def _claims(commit: Commit) -> Iterator[_Claim]:
             task = value
         if run is not None:
             yield _Claim(run, task, name, value)
-        elif name in OF_THE_RUN + OF_AN_ATTEMPT:
+        elif name in RUN_TRAILERS + ATTEMPT_TRAILERS:
             raise _false_trailer_error(commit, name, value, "it names no run whose evidence could confirm that")
 
 
-def _contradiction(claim: _Claim, run: RunEvidence, work: list[Delivery]) -> str | None:
+def _contradiction(claim: _Claim, run: RunEvidence, work: list[AttemptCommit]) -> str | None:
     """Return how the evidence contradicts the claim, or None if it supports the claim."""
     if claim.name == "Run":
         return None
     if claim.name == "Log":
-        origin = run.signers.current.key.name
+        origin = run.key_history.current.key.name
         return None if claim.value == origin else f"the run is in the log {origin}"
     if claim.name == "Checkpoint":
         return _checkpoint_contradiction(claim, run, work)
-    if claim.name not in OF_AN_ATTEMPT:
+    if claim.name not in ATTEMPT_TRAILERS:
         return "this Bernstein knows no such trailer, so no evidence can confirm it"
     if not work:
         return f"run {claim.run} did not land that work"
@@ -87,10 +87,10 @@ def _contradiction(claim: _Claim, run: RunEvidence, work: list[Delivery]) -> str
     return None
 
 
-def _checkpoint_contradiction(claim: _Claim, run: RunEvidence, work: list[Delivery]) -> str | None:
+def _checkpoint_contradiction(claim: _Claim, run: RunEvidence, work: list[AttemptCommit]) -> str | None:
     """Return why a trailer's checkpoint is not from the task's landing or the run's time, or None if it is."""
     try:
-        last_record = Checkpoint.verified(unbase64(claim.value), run.signers.keys).size - 1
+        last_record = Checkpoint.from_verified_note(decode_base64(claim.value), run.key_history.keys).size - 1
     except EvidenceError:
         return "the run's log did not sign that checkpoint"
     if claim.task:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from bernstein.errors import EvidenceError, UsageError
-from bernstein.evidence.facts import facts
+from bernstein.evidence.facts import action_facts
 from bernstein.evidence.records.actions import Facts
 from bernstein.evidence.records.events import Decided
 from bernstein.evidence.records.record import Record
@@ -59,7 +59,7 @@ def rules_in(policy: bytes) -> Rules:
         raise EvidenceError(f"the recorded policies cannot be loaded ({error})") from error
 
 
-class Verdicts:
+class VerdictChecker:
     """Checks the decisions of one log or bundle, and caches the policies that they name."""
 
     def __init__(self, blobs: BlobSource) -> None:
@@ -95,7 +95,7 @@ class Verdicts:
 def _derived_facts(state: RunState, event: Decided) -> Facts:
     """Derive the facts that the decision recorded, and no others. An earlier release recorded fewer facts."""
     try:
-        derived = facts(state, event.action)
+        derived = action_facts(state, event.action)
     except (ValueError, LookupError, AssertionError) as error:
         raise EvidenceError(f"the run's records give no facts for this {event.action.kind} ({error})") from error
     derived |= {name: event.facts[name] for name in OBSERVED_FACTS if name in event.facts}

@@ -15,9 +15,9 @@ import httpx2
 import pytest
 
 from bernstein.admin.sinks import versions
-from bernstein.admin.sinks.address import Address
+from bernstein.admin.sinks.address import SinkAddress
 from bernstein.admin.sinks.backups import in_parallel
-from bernstein.admin.sinks.copies import Connection
+from bernstein.admin.sinks.copies import SinkConnection
 from bernstein.admin.sinks.credentials import AccessKey
 from tests.support.forge import first, rewrite
 from tests.support.machines import contents, new_machine
@@ -76,7 +76,7 @@ class MinIO(Service):
 
     def ask(self, method, path, body=b""):
         url, digest = f"{self.endpoint}/evidence{path}", b64encode(hashlib.md5(body).digest()).decode()
-        headers = versions.signed(method, url, "us-east-1", KEY, body) | {"content-md5": digest}
+        headers = versions.sigv4_headers(method, url, "us-east-1", KEY, body) | {"content-md5": digest}
         headers |= {} if path else {"x-amz-bucket-object-lock-enabled": "true"}
         return httpx2.request(method, url, headers=headers, content=body, trust_env=False)
 
@@ -160,7 +160,7 @@ def test_an_outage_loses_nothing_and_object_lock_defeats_an_operator_who_deletes
         project(*verify, code=3)
         project("audit", "sink", "push", code=0)
         monkeypatch.setattr(versions, "PAGE_SIZE", 2)
-        held = list(versions.every_version(Address.parse(minio.url), "team=a/"))
+        held = list(versions.list_versions(SinkAddress.parse(minio.url), "team=a/"))
         assert len(held) == 3
         assert {one.version for one in held} == {one["details"]["version"] for one in project.records("sink.stored")}
         for entry in held:
@@ -171,7 +171,7 @@ def test_an_outage_loses_nothing_and_object_lock_defeats_an_operator_who_deletes
         tell_a_lie(project)
         project("audit", "sink", "push", "--again", code=0)
         assert "rewritten" in project(*verify, code=1).err
-        for entry in versions.every_version(Address.parse(minio.url), "team=a/"):
+        for entry in versions.list_versions(SinkAddress.parse(minio.url), "team=a/"):
             minio.ask("DELETE", f"/{quote(entry.name)}").raise_for_status()
         true_log = project.key_dir.name
         assert begun_again(project, verify) == [true_log]
@@ -188,7 +188,7 @@ def test_a_backup_is_restored_through_many_pages_and_erasure_reaches_it(project,
             service.ask("PUT", "").raise_for_status()  # with object lock, and so versions, but no retention
         else:
             service.make()
-        shelf, log = Connection(Address.parse(service.url), "").shelf, project.key_dir.name
+        shelf, log = SinkConnection(SinkAddress.parse(service.url), "").shelf, project.key_dir.name
         if kind != "locked":
             names = [name for n in range(1010) for name in (f"{n:032}/aside/x", f"{log}/aside/{n}")]
             in_parallel(lambda name: shelf.create(name, b"x"), names)

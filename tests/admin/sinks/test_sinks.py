@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from bernstein.admin.sinks.address import Address
+from bernstein.admin.sinks.address import SinkAddress
 from bernstein.errors import UsageError
 from tests.support.buckets import KEYS, SECRET, TOKEN, Bucket
 from tests.support.forge import first, rewrite
@@ -329,7 +329,7 @@ def test_without_credentials_no_client_is_made(service, monkeypatch):
     for name in ("S3Store", "GCSStore", "AzureStore"):
         monkeypatch.setattr(bucket, name, lambda *_, **__: pytest.fail("obstore would look for credentials itself"))
     with pytest.raises(UsageError, match="in the environment"):
-        bucket.Bucket(Address(service, "", "bucket", "http://127.0.0.1:9", account="a"))
+        bucket.BucketStore(SinkAddress(service, "", "bucket", "http://127.0.0.1:9", account="a"))
 
 
 @pytest.mark.parametrize(
@@ -345,9 +345,9 @@ def test_without_credentials_no_client_is_made(service, monkeypatch):
 )
 def test_a_sinks_url_says_in_full_where_it_is(typed, url, host, monkeypatch):
     monkeypatch.setattr("os.environ", {"AWS_REGION": "eu-west-1"})
-    address = Address.parse(typed, typed=True)
+    address = SinkAddress.parse(typed, typed=True)
     monkeypatch.setattr("os.environ", {"AWS_REGION": "ap-east-1", "AWS_ENDPOINT_URL": "http://127.0.0.1:9"})
-    assert (address.url, address.upload().host, Address.parse(url)) == (url, host, address)
+    assert (address.url, address.upload_action().host, SinkAddress.parse(url)) == (url, host, address)
 
 
 @pytest.mark.parametrize(
@@ -360,4 +360,4 @@ def test_a_sinks_url_says_in_full_where_it_is(typed, url, host, monkeypatch):
 )  # fmt: skip
 def test_a_malformed_sink_is_refused(typed):
     with pytest.raises(UsageError):
-        Address.parse(typed)
+        SinkAddress.parse(typed)

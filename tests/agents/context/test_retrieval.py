@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bernstein.agents.context import chunks, eligible, index, terms
-from bernstein.agents.context.builder import Supplier
+from bernstein.agents.context.builder import PromptContextBuilder
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.git.repository import Repository
 from tests.support.project import step
@@ -43,10 +43,10 @@ def places(project, query, *flags):
 
 def searcher(project, path=None):
     repo = Repository.open(project.root)
-    made = index.Index(repo, path)
+    made = index.CodeIndex(repo, path)
 
     def search(query, commit="HEAD"):
-        return made.search(eligible.by_name(repo.entries(commit, sizes=True), (), ()), query, 8)
+        return made.search(eligible.quotable_by_name(repo.entries(commit, sizes=True), (), ()), query, 8)
 
     return made, search
 
@@ -144,8 +144,8 @@ def test_what_a_commit_supplies_does_not_depend_on_which_was_read_before(code):
 
     def supplied(*order):
         spec = RunSpec(name="run", tasks=(), context={"skills": True, "retrieval_bytes": 6000})
-        supplier = Supplier(Repository.open(code.root), spec, bool)
-        return [supplier.supply(commit, "invoice total", (), lambda text: False) for commit in order]
+        supplier = PromptContextBuilder(Repository.open(code.root), spec, bool)
+        return [supplier.build(commit, "invoice total", (), lambda text: False) for commit in order]
 
     first, second = (supplied(commit)[0] for commit in commits)
     paths = [{source.path for source in one.sources if source.kind != "shipped_skill"} for one in (first, second)]
@@ -212,9 +212,9 @@ def test_a_run_writes_the_same_prompt_while_another_process_holds_the_index(code
 
 def test_an_abandoned_update_leaves_the_index_usable(code, tmp_path):
     repo, calls = Repository.open(code.root), iter([False, False, True])
-    stopped = index.Index(repo, tmp_path / "code.db", lambda: next(calls))
+    stopped = index.CodeIndex(repo, tmp_path / "code.db", lambda: next(calls))
     with pytest.raises(index.AbandonedError):
-        stopped.search(eligible.by_name(repo.entries("HEAD", sizes=True), (), ()), "invoice", 8)
+        stopped.search(eligible.quotable_by_name(repo.entries("HEAD", sizes=True), (), ()), "invoice", 8)
     assert searcher(code, tmp_path / "code.db")[1]("invoice") == searcher(code)[1]("invoice") != []
 
 
@@ -241,14 +241,14 @@ def test_a_query_and_a_file_are_only_ever_text(code):
     "saved", [BILLING, BILLING.replace("\n", "\r\n"), BILLING.replace("\n", "\r"), "\ufeff" + BILLING]
 )
 def test_python_is_cut_at_its_definitions_however_it_was_saved(saved):
-    assert chunks.spans("a.py", saved.encode()) == [(1, 1), (4, 7), (10, 12)]
+    assert chunks.chunk_spans("a.py", saved.encode()) == [(1, 1), (4, 7), (10, 12)]
 
 
 def test_a_long_class_is_cut_into_methods_and_what_does_not_parse_into_lines():
     method = "    def run(self):\n" + "        pass\n" * 39
-    assert chunks.spans("a.py", f"class A:\n{method}{method}".encode()) == [(1, 1), (2, 41), (42, 81)]
+    assert chunks.chunk_spans("a.py", f"class A:\n{method}{method}".encode()) == [(1, 1), (2, 41), (42, 81)]
     for broken in ("def (:\n", "x = " + "-" * 2000 + "(" * 500 + "\n"):
-        assert [first for first, _ in chunks.spans("a.py", (broken + "pass\n" * 99).encode())] == [1, 61]
+        assert [first for first, _ in chunks.chunk_spans("a.py", (broken + "pass\n" * 99).encode())] == [1, 61]
 
 
 PIECES = [
@@ -266,7 +266,7 @@ PIECES = [
 
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join).filter(lambda text: text.count("y") < 2800))
 def test_chunks_hold_every_line_once(text):
-    lines, spans = text.encode().splitlines(), chunks.spans("a.py", text.encode())
+    lines, spans = text.encode().splitlines(), chunks.chunk_spans("a.py", text.encode())
     assert all(one[1] < other[0] for one, other in pairwise(spans))
     held = {number for first, last in spans for number in range(first, last + 1)}
     assert held >= {number for number, line in enumerate(lines, 1) if line.strip()}

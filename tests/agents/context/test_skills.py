@@ -19,7 +19,7 @@ def shelf(project, files):
     project.git("add", "-A")
     project.git("commit", "-qm", "Skills")
     repo = Repository.open(project.root)
-    return skills.read_shelf(repo, repo.entries("HEAD", sizes=True))
+    return skills.read_skill_catalog(repo, repo.entries("HEAD", sizes=True))
 
 
 @pytest.mark.slow

@@ -13,8 +13,8 @@ def test_an_engine_that_is_leaving_answers_the_command_that_it_took(tmp_path):
             done.append(request.command)
             return "taken"
 
-        async with control.listening(tmp_path, obey):
-            asked = asyncio.to_thread(control.tell_engine, tmp_path, control.Request(command="approve"))
+        async with control.serve_control_socket(tmp_path, obey):
+            asked = asyncio.to_thread(control.send_to_engine, tmp_path, control.ControlRequest(command="approve"))
             answer = asyncio.create_task(asked)
             await taken.wait()
             leaving.set()

@@ -15,9 +15,9 @@ from bernstein.git import merges, refs
 from bernstein.git.command import GitError
 from bernstein.git.commits import Commit
 from bernstein.git.repository import Repository
-from bernstein.git.untracked_files import Extras
+from bernstein.git.untracked_files import UntrackedFiles
 from bernstein.git.user_config import UserConfig
-from bernstein.git.work_trees import Workshop
+from bernstein.git.work_trees import WorkTrees
 from tests.support.once import LINES, folder
 from tests.support.permits import permit
 from tests.support.project import Project, gate, step
@@ -66,17 +66,20 @@ def test_a_runs_branch_is_opened_only_where_there_is_none(repo, at):
 
 
 def test_a_landing_moves_the_branch_only_from_its_old_tip_and_never_under_a_checkout(repo, at, tmp_path):
-    workshop, (tree, _) = Workshop(repo, tmp_path, Extras(repo.root, (), ()), bytes), repo.tree_and_parents(at["work"])
+    work_trees, (tree, _) = (
+        WorkTrees(repo, tmp_path, UntrackedFiles(repo.root, (), ()), bytes),
+        repo.tree_and_parents(at["work"]),
+    )
     land = act.Land(task="t", attempt=1, ref=RUN, old_tip=at["base"], tree=tree)
-    assert refs.landed(repo, land) is None
+    assert refs.find_landed_commit(repo, land) is None
     repo.git.raw("update-ref", RUN, at["base"])
-    assert refs.landed(repo, land) is None
-    commit = refs.land(permit(land), workshop, "Subject", "agent")
-    assert (refs.landed(repo, land), repo.tree_and_parents(RUN)) == (commit, (tree, [at["base"]]))
+    assert refs.find_landed_commit(repo, land) is None
+    commit = refs.land(permit(land), work_trees, "Subject", "agent")
+    assert (refs.find_landed_commit(repo, land), repo.tree_and_parents(RUN)) == (commit, (tree, [at["base"]]))
     with pytest.raises(GitError):
-        refs.land(permit(land), workshop, "Again", "agent")
+        refs.land(permit(land), work_trees, "Again", "agent")
     with refused("is checked out", BernsteinError):
-        refs.land(permit(land.model_copy(update={"ref": MAIN})), workshop, "Subject", "agent")
+        refs.land(permit(land.model_copy(update={"ref": MAIN})), work_trees, "Subject", "agent")
 
 
 def promote(repo, at, ref=MAIN, expected="base"):
@@ -103,7 +106,10 @@ def test_promotion_tells_a_moved_branch_from_a_rewritten_one_and_leaves_both(rep
     assert promote(repo, at, "HEAD").cause == "checkout"
     assert promote(repo, at, RUN).cause == "rewritten"
     repo.git.raw("update-ref", RUN, at["end"])
-    assert (promote(repo, at, RUN), promote(repo, at, RUN, "clash").cause) == (refs.Moved(at["end"]), "rewritten")
+    assert (promote(repo, at, RUN), promote(repo, at, RUN, "clash").cause) == (
+        refs.TargetHasMoved(at["end"]),
+        "rewritten",
+    )
     assert repo.resolve(RUN) == at["end"]
 
 
@@ -119,12 +125,12 @@ def test_a_branch_that_is_not_checked_out_here_moves_unless_it_may_be_in_use(rep
 
 
 def test_a_merge_is_clean_only_if_it_is_what_git_would_give(repo, at, tmp_path):
-    workshop, parents = Workshop(repo, tmp_path, Extras(repo.root, (), ()), bytes), [at["work"], at["end"]]
+    work_trees, parents = WorkTrees(repo, tmp_path, UntrackedFiles(repo.root, (), ()), bytes), [at["work"], at["end"]]
     for tree, clean in (
         (repo.git.text("merge-tree", "--write-tree", *parents), True),
         (f"{at['end']}^{{tree}}", False),
     ):
-        commit = Commit(workshop.commit(tree, parents, "Merge", "a"), tuple(parents), "")
+        commit = Commit(work_trees.commit(tree, parents, "Merge", "a"), tuple(parents), "")
         assert merges.is_clean_merge(repo, commit) is clean
     assert not merges.is_clean_merge(repo, Commit(at["work"], (at["base"],), ""))
 
@@ -132,7 +138,7 @@ def test_a_merge_is_clean_only_if_it_is_what_git_would_give(repo, at, tmp_path):
 def test_a_conflict_gives_no_tree_and_no_digest(at):
     repo = forks().repo
     assert merges.merged_tree(repo, at["work"], at["move"]) is None
-    assert merges.merged_tree(repo, at["work"], at["move"], folders_move=False)
+    assert merges.merged_tree(repo, at["work"], at["move"], directory_renames=False)
     found = [merges.file_digest(repo, *(f"{at[name]}:f" for name in ("work", "base", n))) for n in ("end", "clash")]
     assert found == [hashlib.sha256(f"top\n{LINES}end\n".encode()).hexdigest(), None]
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from bernstein.engine.environments.install_commands import Edit, Tree, declared_by, recipe_for
+from bernstein.engine.environments.install_commands import ManifestEdit, ProjectFiles, declared_by, recipe_for
 from bernstein.sandbox.prune_node import prune
 from bernstein.sandbox.prune_python import Declared, Environment
 from tests.support.project import gate, step
@@ -122,7 +122,7 @@ def test_a_python_package_stays_only_while_something_needs_it(tmp_path, before, 
 )
 def test_each_kind_of_manifest_is_read_for_what_it_drops(path, text):
     others = {"more/base.in": "a", "pyproject.toml": "[tool.uv.workspace]\nmembers = ['libs/*']"}
-    declared = declared_by(Tree([path], {path: Edit(text, "")}, lambda name: others.get(name, "")), [])
+    declared = declared_by(ProjectFiles([path], {path: ManifestEdit(text, "")}, lambda name: others.get(name, "")), [])
     assert ("a" in declared.before, declared.after) == (True, [])
 
 
@@ -138,7 +138,7 @@ def test_each_kind_of_manifest_is_read_for_what_it_drops(path, text):
     ],
 )
 def test_an_installer_runs_only_for_what_is_new(path, old, new, only_removes, repins):
-    recipe = recipe_for({path: Edit(old, new)}, "", lambda: [path, "package.json"], [], [".venv"])
+    recipe = recipe_for({path: ManifestEdit(old, new)}, "", lambda: [path, "package.json"], [], [".venv"])
     assert (recipe.only_removes, recipe.repins) == (only_removes, repins)
 
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from bernstein.engine.environments.install_commands import Edit, recipe_for
+from bernstein.engine.environments.install_commands import ManifestEdit, recipe_for
 from tests.support.indexes import Index
 from tests.support.model import KEYS
 from tests.support.outside import Server
@@ -184,7 +184,7 @@ def test_a_run_killed_during_set_up_resumes(app, index, moment):
     ],
 )
 def test_the_command_follows_from_what_changed(path, old, new, others, expected):
-    recipe = recipe_for({path: Edit(old, new)}, "", lambda: [path, *others], [], [".venv", "api/env"])
+    recipe = recipe_for({path: ManifestEdit(old, new)}, "", lambda: [path, *others], [], [".venv", "api/env"])
     assert (expected in recipe.script) if expected else recipe is None
 
 

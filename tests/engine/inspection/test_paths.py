@@ -2,9 +2,9 @@
 
 import pytest
 
-from bernstein.engine.inspection.paths import review
+from bernstein.engine.inspection.paths import paths_needing_attention
 from bernstein.evidence.records.spec import Check, Task
-from bernstein.git.repository import Change
+from bernstein.git.repository import TreeChange
 
 SCRIPT = '{"scripts": {"test": "jest"}, "version": "1"}'
 NO_SCRIPT = SCRIPT.replace("jest", "true")
@@ -35,5 +35,5 @@ def test_a_checks_own_files_are_protected_in_any_folder(command, path, after, de
         return "test:\n\tmake -C c test\n" if name == "Makefile" else SCRIPT
 
     task, check = Task(id="t", title="T", description="0" * 64), Check(name="tests", kind="tests", target=command)
-    found = review([Change(path, "modified", None)], task, [check], before, lambda _: after)
+    found = paths_needing_attention([TreeChange(path, "modified", None)], task, [check], before, lambda _: after)
     assert found.check_files == ((path,) if defines else ())

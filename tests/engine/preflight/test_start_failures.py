@@ -2,7 +2,7 @@
 
 import pytest
 
-from bernstein.config.detect.tree import Tree
+from bernstein.config.detect.tree import CommitFiles
 from bernstein.engine.preflight.start_failures import start_failure
 from bernstein.engine.preflight.starting_checks import is_to_add
 from bernstein.evidence.records.spec import Task
@@ -13,7 +13,7 @@ FILES = {
     "package.json": '{"devDependencies": {"@scope/kit": "1"}}',
     "calc/__init__.py": "",
 }
-TREE = Tree(FILES, lambda paths: {path: FILES[path] for path in paths})
+TREE = CommitFiles(FILES, lambda paths: {path: FILES[path] for path in paths})
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def only(*kinds):
 def tracker(request, project, monkeypatch):
     with request.param() as server:
         monkeypatch.setattr(os, "environ", project.env | server.env)
-        contacts = Project(project.root).contacts(RunRequest())
+        contacts = Project(project.root).connections(RunRequest())
         server.read = lambda url=server.ticket_url: asyncio.run(fetch(contacts, source_of(url)))
         yield server
 

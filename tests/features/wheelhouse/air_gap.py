@@ -6,23 +6,23 @@ import sys
 from pathlib import Path
 
 from tests.features.wheelhouse.bench import CHECKOUT, Desk, guide
-from tests.support.model import Model
+from tests.support.model import ScriptedModel
 from tests.support.project import Project, gate, step
 
 
 def main(base):
-    desk = Desk(base)
-    (desk.bin / "bernstein").unlink()
-    desk.env = {name: value for name, value in desk.env.items() if not name.startswith("PIP_")}
-    done = desk.shell("".join(map(guide, ("Check before installing", "Install", "Countersign"))))
+    operator_gate = Desk(base)
+    (operator_gate.bin / "bernstein").unlink()
+    operator_gate.env = {name: value for name, value in operator_gate.env.items() if not name.startswith("PIP_")}
+    done = operator_gate.shell("".join(map(guide, ("Check before installing", "Install", "Countersign"))))
     assert done.returncode == 0, done.stdout + done.stderr
 
     project = Project(base / "work")
-    project.command = [desk.root / "venv/bin/bernstein"]
+    project.command = [operator_gate.root / "venv/bin/bernstein"]
     work = "from client import *\nassert call('/v1/chat/completions', {'model': 'local'}) == 200\nopen('made', 'w')\n"
     project.commit({"client.py": (CHECKOUT / "tests/support/client.py").read_text(), "work.py": work})
     project.configure("openai", prices={"local": {"input": 3, "output": 15}}, quality_gates=gate("ls work.py"))
-    with Model() as model:
+    with ScriptedModel() as model:
         project.use(model)
         run = project.run(step("a", "python3 -B work.py"), flags=model.airgap)
         model.shutdown()

@@ -6,14 +6,14 @@ from tests.features.wheelhouse.bench import FROZEN, Desk, make_key
 
 
 @pytest.fixture
-def desk(tmp_path):
+def operator_gate(tmp_path):
     return Desk(tmp_path)
 
 
 @pytest.fixture
-def signed(desk):
+def signed(operator_gate):
     """A copy of the frozen wheelhouse, signed afresh with vendor.key."""
-    shutil.copytree(FROZEN / "wheelhouse", desk.house, ignore=shutil.ignore_patterns("*.sig"))
-    signature = make_key(desk.root, "vendor").sign((desk.house / "MANIFEST.json").read_bytes())
-    (desk.house / "MANIFEST.sig").write_bytes(signature)
-    return desk
+    shutil.copytree(FROZEN / "wheelhouse", operator_gate.house, ignore=shutil.ignore_patterns("*.sig"))
+    signature = make_key(operator_gate.root, "vendor").sign((operator_gate.house / "MANIFEST.json").read_bytes())
+    (operator_gate.house / "MANIFEST.sig").write_bytes(signature)
+    return operator_gate

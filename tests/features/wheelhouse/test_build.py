@@ -7,7 +7,7 @@ import pytest
 from packaging.markers import Marker
 
 from bernstein.errors import UsageError
-from bernstein.features.wheelhouse.build import Order, build
+from bernstein.features.wheelhouse.build import BuildOptions, build
 from bernstein.features.wheelhouse.lock import read_lock
 from bernstein.features.wheelhouse.target import Target
 from tests.features.wheelhouse.bench import CHECKOUT, contents, make_key, make_wheel, sbom_errors
@@ -20,9 +20,9 @@ def pin(wheel):
     return f"{name}=={version} \\\n    --hash=sha256:{hashlib.sha256(wheel.read_bytes()).hexdigest()}\n"
 
 
-def test_a_build_follows_the_targets_markers_and_tags_and_never_takes_our_name_from_the_index(desk):
+def test_a_build_follows_the_targets_markers_and_tags_and_never_takes_our_name_from_the_index(operator_gate):
     own = make_wheel(
-        desk.root,
+        operator_gate.root,
         "bernstein",
         "0.1",
         "License-Expression: Apache-2.0",
@@ -30,23 +30,25 @@ def test_a_build_follows_the_targets_markers_and_tags_and_never_takes_our_name_f
         "Requires-Dist: absent; platform_machine == 'x86_64' or python_version < '3.13' or extra == 'all'",
     )
     fields = ("Requires-Dist: leaf<2; extra == 'fast'", "Requires-Dist: bernstein", "License: Its own terms")
-    native = make_wheel(desk.index, "native", "1.0", *fields, tag="cp313-cp313-manylinux2014_aarch64")
+    native = make_wheel(operator_gate.index, "native", "1.0", *fields, tag="cp313-cp313-manylinux2014_aarch64")
     for tag in ("cp313-cp313-manylinux_2_34_aarch64", "cp311-cp311-manylinux_2_17_x86_64"):
-        make_wheel(desk.index, "native", "2.0", tag=tag)
-    leaf = make_wheel(desk.index, "leaf")
-    make_wheel(desk.index, "leaf", "2.0")
-    make_wheel(desk.index, "bernstein", "9.0")
-    make_key(desk.root, "vendor")
-    desk.write({"tools.tar": "tools"})
+        make_wheel(operator_gate.index, "native", "2.0", tag=tag)
+    leaf = make_wheel(operator_gate.index, "leaf")
+    make_wheel(operator_gate.index, "leaf", "2.0")
+    make_wheel(operator_gate.index, "bernstein", "9.0")
+    make_key(operator_gate.root, "vendor")
+    operator_gate.write({"tools.tar": "tools"})
 
-    built = desk.json("wheelhouse", "build", "--source", own, "--output", "wheelhouse", "--include", "tools.tar", *ARM)
+    built = operator_gate.json(
+        "wheelhouse", "build", "--source", own, "--output", "wheelhouse", "--include", "tools.tar", *ARM
+    )
 
     assert [wheel["name"] for wheel in built["wheels"]] == [own.name, leaf.name, native.name]
     assert (built["locked"], built["files"][-1]["name"]) == (False, "tools.tar")
-    desk("wheelhouse", "sign", "wheelhouse", "--key", "vendor.key", code=0)
-    assert desk.check_by_hand().stdout.endswith("VERIFIED\n")
-    assert not any(str(desk.base).encode() in data for data in contents(desk.house).values())
-    text = desk.read("wheelhouse/sbom.cdx.json")
+    operator_gate("wheelhouse", "sign", "wheelhouse", "--key", "vendor.key", code=0)
+    assert operator_gate.check_by_hand().stdout.endswith("VERIFIED\n")
+    assert not any(str(operator_gate.base).encode() in data for data in contents(operator_gate.house).values())
+    text = operator_gate.read("wheelhouse/sbom.cdx.json")
     assert sbom_errors(text) is None
     assert sbom_errors(text.replace("SHA-256", "SHA-257")) is not None
     sbom = json.loads(text)
@@ -56,39 +58,42 @@ def test_a_build_follows_the_targets_markers_and_tags_and_never_takes_our_name_f
     assert graph == {"bernstein": ["native"], "native": ["bernstein", "leaf"], "leaf": []}
 
 
-def test_only_the_extras_that_are_named_come_along_and_an_unknown_one_is_refused(desk):
+def test_only_the_extras_that_are_named_come_along_and_an_unknown_one_is_refused(operator_gate):
     needs = {"s3": "store", "k8s": "cluster", "slack": "chat"}
     fields = [f"Provides-Extra: {name}\nRequires-Dist: {need}; extra == '{name}'" for name, need in needs.items()]
-    command = ("wheelhouse", "build", "--source", make_wheel(desk.root, "bernstein", "0.1", *fields), "-o")
+    command = ("wheelhouse", "build", "--source", make_wheel(operator_gate.root, "bernstein", "0.1", *fields), "-o")
     for need in needs.values():
-        make_wheel(desk.index, need)
-    desk(*command, "wheelhouse", "--extra", "S3, k8s", code=0)
-    pinned = [line.partition("==")[0] for line in desk.read("wheelhouse/requirements.txt").splitlines()]
+        make_wheel(operator_gate.index, need)
+    operator_gate(*command, "wheelhouse", "--extra", "S3, k8s", code=0)
+    pinned = [line.partition("==")[0] for line in operator_gate.read("wheelhouse/requirements.txt").splitlines()]
     assert pinned == ["bernstein", "cluster", "store"]
-    assert 'Did you mean "slack"?' in desk(*command, "other", "--extra", "slak", code=2).err
-    assert not (desk.root / "other").exists()
+    assert 'Did you mean "slack"?' in operator_gate(*command, "other", "--extra", "slak", code=2).err
+    assert not (operator_gate.root / "other").exists()
 
 
-def test_a_lock_decides_the_version_and_a_wheel_that_differs_from_it_leaves_nothing_behind(desk):
-    own, leaf = make_wheel(desk.root, "bernstein", "0.1", "Requires-Dist: leaf"), make_wheel(desk.index, "leaf")
-    desk.write({"lock.txt": pin(leaf) + pin(make_wheel(desk.index, "unused"))})
-    make_wheel(desk.index, "leaf", "2.0")
+def test_a_lock_decides_the_version_and_a_wheel_that_differs_from_it_leaves_nothing_behind(operator_gate):
+    own, leaf = (
+        make_wheel(operator_gate.root, "bernstein", "0.1", "Requires-Dist: leaf"),
+        make_wheel(operator_gate.index, "leaf"),
+    )
+    operator_gate.write({"lock.txt": pin(leaf) + pin(make_wheel(operator_gate.index, "unused"))})
+    make_wheel(operator_gate.index, "leaf", "2.0")
     command = ("wheelhouse", "build", "--source", own, "--lock", "lock.txt", "--version", "0.1", "--skip-project")
-    built = desk.json(*command)
+    built = operator_gate.json(*command)
     assert ([wheel["name"] for wheel in built["wheels"]], built["locked"]) == ([leaf.name], True)
-    make_wheel(desk.index, "leaf", "1.0", "Summary: swapped")
-    failed = desk(*command, "--output", "second", code=1)
-    assert "DO NOT MATCH THE HASHES" in failed.err and str(desk.index) not in failed.err
-    assert not (desk.root / "second").exists()
+    make_wheel(operator_gate.index, "leaf", "1.0", "Summary: swapped")
+    failed = operator_gate(*command, "--output", "second", code=1)
+    assert "DO NOT MATCH THE HASHES" in failed.err and str(operator_gate.index) not in failed.err
+    assert not (operator_gate.root / "second").exists()
 
 
-def test_a_failed_download_names_neither_the_index_nor_its_password(desk, model):
-    own = make_wheel(desk.root, "bernstein", "0.1", "Requires-Dist: leaf")
-    (page := desk.index / "links.html").write_text(
+def test_a_failed_download_names_neither_the_index_nor_its_password(operator_gate, model):
+    own = make_wheel(operator_gate.root, "bernstein", "0.1", "Requires-Dist: leaf")
+    (page := operator_gate.index / "links.html").write_text(
         f'<a href="http://user:dummy-password@{model.address}/leaf-1.0-py3-none-any.whl">leaf</a>'
     )
-    desk.env["PIP_FIND_LINKS"] = str(page)
-    failed = desk("wheelhouse", "build", "--source", own, code=1)
+    operator_gate.env["PIP_FIND_LINKS"] = str(page)
+    failed = operator_gate("wheelhouse", "build", "--source", own, code=1)
     assert "401" in failed.err and "(address)" in failed.err
     assert "dummy-password" not in failed.text and "127.0.0.1" not in failed.text
 
@@ -112,14 +117,16 @@ def test_a_failed_download_names_neither_the_index_nor_its_password(desk, model)
         ("Requires-Dist: leaf", {}, "the lock has no such version"),
     ],
 )
-def test_a_build_that_cannot_be_right_is_refused_and_changes_nothing(desk, field, given, said):
-    root, own = desk.root, make_wheel(desk.root, "bernstein", "0.1", field)
+def test_a_build_that_cannot_be_right_is_refused_and_changes_nothing(operator_gate, field, given, said):
+    root, own = operator_gate.root, make_wheel(operator_gate.root, "bernstein", "0.1", field)
     make_wheel(root, "other")
-    desk.write({"stranger/pyproject.toml": "[project]\nname = 'other'"})
-    desk.write(dict.fromkeys(("lock.txt", "SHA256SUMS", "bernstein-2-py3-none-any.whl"), ""))
+    operator_gate.write({"stranger/pyproject.toml": "[project]\nname = 'other'"})
+    operator_gate.write(dict.fromkeys(("lock.txt", "SHA256SUMS", "bernstein-2-py3-none-any.whl"), ""))
     before = sorted(root.rglob("*"))
     source, include = root / given.get("source", own), [root / given["include"]] if "include" in given else []
-    order = Order(source, Target.parse("3.12"), root / "lock.txt", include, given.get("version"), skip_project=False)
+    order = BuildOptions(
+        source, Target.parse("3.12"), root / "lock.txt", include, given.get("version"), skip_project=False
+    )
     with pytest.raises(UsageError, match=said):
         build(order, root / given.get("output", "out"), None)
     assert sorted(root.rglob("*")) == before

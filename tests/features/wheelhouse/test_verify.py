@@ -37,14 +37,14 @@ def change_with_its_sum(path):
     path.with_name("SHA256SUMS").write_text(f"{'0' * 64}  {path.name}\n")
 
 
-def test_a_wheelhouse_of_format_1_verifies_for_good(desk):
-    shutil.copytree(FROZEN, desk.root, dirs_exist_ok=True)
+def test_a_wheelhouse_of_format_1_verifies_for_good(operator_gate):
+    shutil.copytree(FROZEN, operator_gate.root, dirs_exist_ok=True)
     flags = ("--ca-pubkey", "vendor.pem", "--customer-trust-dir", "trusted", "--verifier", "crypto")
-    report = desk.json("verify", "wheelhouse", *flags, "--require-signatures", "--require-customer-sig")
+    report = operator_gate.json("verify", "wheelhouse", *flags, "--require-signatures", "--require-customer-sig")
     assert (report["status"], report["format"], len(report["wheels"])) == ("verified", 1, 2)
     assert (report["vendor"]["key"], report["customer"]["key"]) == ("vendor.pem", "acme.pem")
-    assert desk.check_by_hand().stdout.endswith("VERIFIED\n")
-    assert "Not checked: the customer's signature" in desk("verify", "wheelhouse", *TRUST, code=0).out
+    assert operator_gate.check_by_hand().stdout.endswith("VERIFIED\n")
+    assert "Not checked: the customer's signature" in operator_gate("verify", "wheelhouse", *TRUST, code=0).out
 
 
 @pytest.mark.parametrize(

@@ -56,8 +56,8 @@ def test_each_change_to_what_is_packaged_gives_another_version(source):
     assert len(set(seen)) == 5
 
 
-def test_build_takes_the_releases_number_for_the_version_and_pins_the_whole_one(desk):
-    own = make_wheel(desk.base, "bernstein", "0.2.0+src0123456789ab")
-    desk("wheelhouse", "build", "--source", own, "--version", "0.2.0+srcba9876543210", "-o", "house", code=2)
-    desk("wheelhouse", "build", "--source", own, "--version", "0.2.0", "-o", "house", code=0)
-    assert desk.read("house/requirements.txt").startswith("bernstein==0.2.0+src0123456789ab ")
+def test_build_takes_the_releases_number_for_the_version_and_pins_the_whole_one(operator_gate):
+    own = make_wheel(operator_gate.base, "bernstein", "0.2.0+src0123456789ab")
+    operator_gate("wheelhouse", "build", "--source", own, "--version", "0.2.0+srcba9876543210", "-o", "house", code=2)
+    operator_gate("wheelhouse", "build", "--source", own, "--version", "0.2.0", "-o", "house", code=0)
+    assert operator_gate.read("house/requirements.txt").startswith("bernstein==0.2.0+src0123456789ab ")

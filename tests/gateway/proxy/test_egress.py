@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from bernstein.evidence.records.network import reach, rules_from
+from bernstein.evidence.records.network import normalise_rules, parse_allowlist
 from tests.support.calling import CHAT
-from tests.support.model import Model
+from tests.support.model import ScriptedModel
 from tests.support.outside import Certificates, CompanyProxy, Echo, Server
 from tests.support.project import gate, python, step
 
@@ -74,7 +74,7 @@ def proxy(project):
     ],
 )
 def test_the_verdict_on_a_destination(rules, host, port, address, allowed):
-    assert reach(rules_from([rules])).admits(host, port, address) == allowed
+    assert parse_allowlist(normalise_rules([rules])).allows_address(host, port, address) == allowed
 
 
 def test_only_what_was_allowed_is_reached_and_each_verdict_is_logged(agent, project, site):
@@ -153,7 +153,7 @@ def test_the_originals_variables_set_the_profile_and_the_network(project, model)
 @pytest.mark.slow
 def test_a_model_behind_a_proxy_a_private_authority_and_mutual_tls(agent, project, proxy, lookups):
     certificates = Certificates(project.base)
-    with Model(certificates.server("models.internal", mutual=True)) as secured:
+    with ScriptedModel(certificates.server("models.internal", mutual=True)) as secured:
         proxy.ports, project.env["OPENAI_BASE_URL"] = (
             {"models.internal": secured.server_address[1]},
             "https://models.internal/v1",

@@ -14,8 +14,8 @@ from bernstein.evidence.records import actions as act
 from bernstein.git import candidates, refs, snapshots
 from bernstein.git.content_rules import Conflict
 from bernstein.git.repository import Repository
-from bernstein.git.untracked_files import Extras
-from bernstein.git.work_trees import Workshop
+from bernstein.git.untracked_files import UntrackedFiles
+from bernstein.git.work_trees import WorkTrees
 from tests.support.permits import permit
 
 SEEDS = int(os.environ.get("SAME_AS_GIT_SEEDS", "24"))
@@ -112,9 +112,9 @@ def make_repository(rng, root, home):
 def random_change(rng, side, names, shared):
     """Return a function that makes the change in a folder. Both sides edit the `shared` file."""
     steps = [("append", shared)]
-    others = rng.sample([name for name in names if name != shared], 3)
+    others = rng.sample_payload([name for name in names if name != shared], 3)
     steps += [(rng.choice(["append", "rewrite", "delete", "move", "chmod"]), name) for name in others]
-    steps += [("rewrite", f"{rng.choice(FOLDERS)}{side}.{kind}") for kind in rng.sample(list(RULES), 3)]
+    steps += [("rewrite", f"{rng.choice(FOLDERS)}{side}.{kind}") for kind in rng.sample_payload(list(RULES), 3)]
     steps += [(rng.choice(["link", "rule", "chmod"]), steps[-1][1])]
     ending, rule = rng.choice(["\n", "\r\n"]), rng.choice(["filter=crypt", "text", "eol=crlf"])
 
@@ -159,21 +159,21 @@ def by_plain_git(root, changes):
 
 def by_bernstein(root, folder, changes):
     repo = Repository.open(root)
-    workshop, base = Workshop(repo, folder, Extras(root, (), ()), bytes), repo.head()
-    workshop.content.on_decrypted = lambda shown, stored: None
+    work_trees, base = WorkTrees(repo, folder, UntrackedFiles(root, (), ()), bytes), repo.head()
+    work_trees.content.on_decrypted = lambda shown, stored: None
     tip, trees = base, []
     for number, change in enumerate(changes):
-        workshop.check_out(tree := workshop.tree(str(number)), base, None, "agent", {})
+        work_trees.check_out(tree := work_trees.tree(str(number)), base, None, "agent", {})
         change(tree.files)
         collect = act.Collect(task="t", attempt=1, base=base, ref=f"refs/bernstein/attempts/{number}")
-        commit = snapshots.snapshot(workshop, permit(collect), tree, "Change", "agent", lambda *_: [], ()).commit
+        commit = snapshots.snapshot(work_trees, permit(collect), tree, "Change", "agent", lambda *_: [], ()).commit
         trees.append(repo.tree_and_parents(commit)[0])
-        built = candidates.merge(workshop, permit(act.Merge(task="t", attempt=1, onto=tip, change=commit)), "Merge")
+        built = candidates.merge(work_trees, permit(act.Merge(task="t", attempt=1, onto=tip, change=commit)), "Merge")
         if isinstance(built, Conflict):
             return trees, None
         tip = built.commit
     promote = act.Promote(ref="refs/heads/main", expected=base, commit=tip)
-    assert refs.promote(permit(promote), workshop.content.config) is None
+    assert refs.promote(permit(promote), work_trees.content.config) is None
     return trees, git(root, "rev-parse", "HEAD^{tree}")
 
 

@@ -13,7 +13,7 @@ import pytest
 
 from bernstein.reports.compliance.page import MAX_ROWS, as_page, visible
 from tests.support.calling import CLIENT
-from tests.support.model import Answer, Model
+from tests.support.model import Answer, ScriptedModel
 from tests.support.project import Project, gate, python, step
 
 MARKUP = "</bdi></td><script>document.title='ran'</script><img src=x onerror=a()><style>*{display:none}</style>{{7*7}}"
@@ -70,7 +70,7 @@ open('test_old.py', 'a').write('2')
 @pytest.fixture(scope="module")
 def hostile(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("hostile"))
-    with Model() as model:
+    with ScriptedModel() as model:
         hostile_run(project, model)
         model.shutdown()
     project.page = project.base / "report.html"

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from bernstein.api.compliance import of_log
-from bernstein.api.review import Review
+from bernstein.api.compliance import evidence_from_log
+from bernstein.api.review import EvidenceReader
 from bernstein.reports.compliance.controls import FRAMEWORKS, NOT_COVERED, PARTLY, SUPPORTED
-from bernstein.reports.compliance.evidence import label
+from bernstein.reports.compliance.evidence import record_label
 from bernstein.reports.compliance.measures import MEASURES
 from bernstein.reports.compliance.report import compile_report
 from tests.support.authority import Authority
 from tests.support.calling import BILL, CHAT, CLIENT, PRICES
 from tests.support.forge import first, rewrite
-from tests.support.model import Answer, Model
+from tests.support.model import Answer, ScriptedModel
 from tests.support.people import People
 from tests.support.project import AGENT, Project, gate, step
 from tests.support.vendors import log_in
@@ -56,7 +56,7 @@ def exemplary(tmp_path_factory):
     """One regulated change, with every kind of evidence. Tests only read it."""
     project = Project(tmp_path_factory.mktemp("exemplary"))
     people = People(project, "ann", "bo")
-    with Model() as model, Authority(project.base / "authority") as authority:
+    with ScriptedModel() as model, Authority(project.base / "authority") as authority:
         project.use(model)
         project.commit({"client.py": CLIENT})
         project.configure(provider="openai", prices=PRICES, quality_gates=gate("[ -e README ]"))
@@ -78,7 +78,9 @@ def exemplary(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def evidence(exemplary):
-    return of_log(Review(exemplary.root, [exemplary.trust]), "latest", [exemplary.held], [exemplary.tsa], own_key=False)
+    return evidence_from_log(
+        EvidenceReader(exemplary.root, [exemplary.trust]), "latest", [exemplary.held], [exemplary.tsa], own_key=False
+    )
 
 
 @pytest.mark.slow
@@ -127,7 +129,7 @@ def test_with_all_evidence_each_control_is_at_its_best_and_cites_real_records(ex
 @pytest.mark.parametrize(("name", "kind"), [(name, kind) for name, one in MEASURES.items() for kind in one.needs])
 def test_without_a_record_that_it_cites_the_evidence_and_its_controls_fall(evidence, name, kind):
     [run] = evidence.runs
-    kept = [record for record in run.records if label(record) != kind]
+    kept = [record for record in run.records if record_label(record) != kind]
     less = replace(run, records=kept, stamp=None if kind == "log.timestamped" else run.stamp)
     assert [case.holds for one in (run, less) for case in MEASURES[name].cases(one)] == [True, False]
 

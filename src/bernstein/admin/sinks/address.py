@@ -42,7 +42,7 @@ def _invalid_url(problem: str) -> UsageError:
 
 
 @dataclass(frozen=True)
-class Address:
+class SinkAddress:
     """Where a sink is: a folder's path, or a service with its bucket, prefix and endpoint."""
 
     service: str
@@ -106,8 +106,8 @@ class Address:
         if not all(re.fullmatch(r"[a-z0-9-]{0,63}", word) for word in (self.region, self.account)):
             raise UsageError("the sink's region or account is malformed. Use lower-case letters, digits and hyphens.")
         try:
-            host_and_port(self.base)
-            if not re.fullmatch(r"https?://[\w.:\[\]-]{1,260}(/[\w.-]{1,63}){0,4}", self.base):
+            host_and_port(self.base_url)
+            if not re.fullmatch(r"https?://[\w.:\[\]-]{1,260}(/[\w.-]{1,63}){0,4}", self.base_url):
                 raise ValueError
         except ValueError:
             raise UsageError(
@@ -132,7 +132,7 @@ class Address:
         return self.service == "s3" and not self.endpoint and "." not in self.bucket
 
     @property
-    def base(self) -> str:
+    def base_url(self) -> str:
         """The HTTP URL of the service's endpoint."""
         if self.endpoint:
             return self.endpoint
@@ -143,19 +143,19 @@ class Address:
 
     @property
     def proxy(self) -> Proxy | None:
-        return proxy_for(*host_and_port(self.base), secure=urlsplit(self.base).scheme == "https")
+        return proxy_for(*host_and_port(self.base_url), secure=urlsplit(self.base_url).scheme == "https")
 
-    def upload(self, run: str | None = None, *, with_text: bool = False, backup: bool = False) -> Upload:
+    def upload_action(self, run: str | None = None, *, with_text: bool = False, backup: bool = False) -> Upload:
         """Return the action that permits an upload to this sink."""
         if self.service == "folder":
             return Upload(sink=self.url, host="", port=0, run=run, with_text=with_text, backup=backup)
-        host, port = host_and_port(self.base)
+        host, port = host_and_port(self.base_url)
         hop = self.proxy.hop if self.proxy else None
         return Upload(sink=self.url, host=host, port=port, proxy=hop, run=run, with_text=with_text, backup=backup)
 
-    def erase_copies(self) -> EraseCopies:
+    def erase_copies_action(self) -> EraseCopies:
         """Return the action that permits deleting erased text from this sink."""
-        upload = self.upload()
+        upload = self.upload_action()
         return EraseCopies(sink=upload.sink, host=upload.host, port=upload.port, proxy=upload.proxy)
 
     def is_within(self, folder: Path) -> bool:

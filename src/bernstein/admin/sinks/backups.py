@@ -14,11 +14,11 @@ from typing import Annotated, Literal
 
 from pydantic import StringConstraints, ValidationError
 
-from bernstein.admin.sinks.copies import Connection
-from bernstein.admin.sinks.protocol import Entry, SinkError, put_once
+from bernstein.admin.sinks.copies import SinkConnection
+from bernstein.admin.sinks.protocol import SinkError, StoredObject, put_once
 from bernstein.crypto.canonical import sha256
 from bernstein.crypto.note import Checkpoint
-from bernstein.evidence.records.base import Digest, Frozen
+from bernstein.evidence.records.base import Digest, FrozenModel
 from bernstein.evidence.records.events import Stored
 from bernstein.evidence.records.operator_actions import EraseCopies, Upload
 from bernstein.log import files
@@ -36,7 +36,7 @@ LOG_FILE = rf"^(({_EARLIER})?{_DAY}|{_EARLIER}(checkpoint|blobs/withheld))$"
 EARLIER_BLOB = rf"^{_EARLIER}blobs/[0-9a-f]{{64}}$"
 
 
-class Manifest(Frozen):
+class BackupManifest(FrozenModel):
     """The table of contents of one backup."""
 
     format: Literal[1]
@@ -47,7 +47,7 @@ class Manifest(Frozen):
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class LogFiles:
     """The files of a log up to one checkpoint, as they are on this machine."""
 
     directory: Path
@@ -60,15 +60,15 @@ class Snapshot:
     """The paths, in `directory`, of the blobs of free text."""
 
 
-class Backups:
+class SinkBackups:
     """One log's backups in one sink. The sink is listed once, when the listing is first needed."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: SinkConnection) -> None:
         self.connection = connection
         self._objects = connection.shelf
 
     @cached_property
-    def _listing(self) -> dict[str, Entry]:
+    def _listing(self) -> dict[str, StoredObject]:
         """The sink's objects by name. A version that a delete has only hidden is used if there is no current one."""
         entries = sorted(self.connection.listing(), key=lambda entry: not entry.hidden)
         return {self.connection.inner_name(entry): entry for entry in entries}
@@ -82,12 +82,12 @@ class Backups:
             raise SinkError(f"{name} was altered: its bytes have another digest")
         return data
 
-    def newest(self) -> Manifest | None:
+    def newest(self) -> BackupManifest | None:
         """Return the manifest of the latest backup, or None if there is no backup."""
         if not (name := max(filter(_MANIFEST.fullmatch, self._listing), default=None)):
             return None
         try:
-            return Manifest.model_validate_json(self._read(name, MAX_MANIFEST_BYTES))
+            return BackupManifest.model_validate_json(self._read(name, MAX_MANIFEST_BYTES))
         except ValidationError:
             raise SinkError(f"{name} cannot be read. It is malformed, or needs a newer Bernstein") from None
 
@@ -109,7 +109,7 @@ class Backups:
     def has(self, name: str) -> bool:
         return name in self._listing and not self._listing[name].hidden
 
-    def put(self, name: str, data: bytes) -> Entry:
+    def put(self, name: str, data: bytes) -> StoredObject:
         self._listing[name] = put_once(self._objects, f"{self.connection.log_id}/{name}", data)
         return self._listing[name]
 
@@ -120,20 +120,20 @@ class BackupUpload:
     `send` is called twice, before and after the outcome is recorded, so that the backup holds that outcome too.
     """
 
-    def __init__(self, connection: Connection, permit: Permit[Upload]) -> None:
+    def __init__(self, connection: SinkConnection, permit: Permit[Upload]) -> None:
         self._action = permit.redeem()
         self._permit = permit
-        self._backups = Backups(connection)
-        if self._action != connection.address.upload(with_text=self._action.with_text, backup=True):
+        self._backups = SinkBackups(connection)
+        if self._action != connection.address.upload_action(with_text=self._action.with_text, backup=True):
             raise PermitError("the permit is not for a backup to this sink")
-        self._previous: Manifest | None = None
+        self._previous: BackupManifest | None = None
         self._sent: list[tuple[str, int]] = []
 
     @property
     def bytes_sent(self) -> int:
         return sum(size for _, size in self._sent)
 
-    def send(self, snapshot: Snapshot) -> None:
+    def send(self, snapshot: LogFiles) -> None:
         """Send what the sink lacks.
 
         The manifest goes last, so a backup that is cut short leaves the last one in force.
@@ -148,13 +148,15 @@ class BackupUpload:
         in_parallel(lambda path: self._send_blob("segments", snapshot.directory / path), snapshot.essential)
         if self._action.with_text:
             in_parallel(lambda path: self._send_blob("artifacts", snapshot.directory / path), snapshot.text)
-        self._previous = Manifest(
+        self._previous = BackupManifest(
             format=1,
             checkpoint=snapshot.checkpoint.decode(),
             files=segments,
             earlier_blobs=tuple(sorted(path for path in (*snapshot.essential, *snapshot.text) if "earlier/" in path)),
         )
-        self._send(f"backups/{Checkpoint.claimed(snapshot.checkpoint).size:016}-", self._previous.canonical())
+        self._send(
+            f"backups/{Checkpoint.from_unverified_note(snapshot.checkpoint).size:016}-", self._previous.canonical()
+        )
 
     def outcome(self) -> Stored:
         """Send the permit's checkpoint, as every upload without a run does, and return the event to record."""
@@ -163,7 +165,7 @@ class BackupUpload:
         artifacts = sum(prefix == "artifacts/" for prefix, _ in self._sent)
         return Stored(permit=self._permit.seq, name=name, version=entry.version, artifacts=artifacts)
 
-    def _readable_newest(self) -> Manifest | None:
+    def _readable_newest(self) -> BackupManifest | None:
         """Return the latest manifest, or None.
 
         It only saves uploads, so a damaged one must not prevent a new backup.
@@ -183,7 +185,7 @@ class BackupUpload:
 
     def _send_blob(self, kind: str, path: Path) -> None:
         if not self._backups.has(f"{kind}/{path.name}"):
-            with files.open_plain(path) as file:
+            with files.open_regular_file(path) as file:
                 self._send(f"{kind}/", file.read(MAX_BLOB_BYTES))
 
     def _send_segments(self, path: Path, size: int, before: Iterable[tuple[str, int]]) -> Iterator[tuple[str, int]]:
@@ -192,7 +194,7 @@ class BackupUpload:
         A day file only grows, so cutting it where the last backup did leaves just its new end to be sent.
         """
         cuts = (length for _, length in before if 0 < length <= SEGMENT_BYTES)
-        with files.open_plain(path) as file:
+        with files.open_regular_file(path) as file:
             while size and (data := file.read(min(next(cuts, SEGMENT_BYTES), size))):
                 size -= len(data)
                 yield self._send("segments/", data), len(data)
@@ -207,18 +209,18 @@ def in_parallel(work: Callable[[str], object], names: Iterable[str]) -> None:
         pool.shutdown(cancel_futures=True)
 
 
-def erase_copies(connection: Connection, permit: Permit[EraseCopies], erased: Mapping[str, int]) -> list[str]:
+def erase_copies(connection: SinkConnection, permit: Permit[EraseCopies], erased: Mapping[str, int]) -> list[str]:
     """Delete every version of the erased text, and return the digests of the text that the sink refused to delete.
 
     `erased` maps each digest to the number of the record that erased it. Each erasure first leaves a mark with that
     number, so that restoring even an older backup does not bring the text back.
     """
-    if permit.redeem() != connection.address.erase_copies():
+    if permit.redeem() != connection.address.erase_copies_action():
         raise PermitError("the permit is for another sink")
-    backups = Backups(connection)
+    backups = SinkBackups(connection)
     names = {f"artifacts/{digest}" for digest in erased}
 
-    def copies() -> list[Entry]:
+    def copies() -> list[StoredObject]:
         return [entry for entry in connection.listing() if connection.inner_name(entry) in names]
 
     for entry in copies():

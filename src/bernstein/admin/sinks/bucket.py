@@ -13,8 +13,8 @@ from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import AzureStore, GCSStore, S3Store
 
 from bernstein.admin.sinks import credentials, versions
-from bernstein.admin.sinks.address import Address
-from bernstein.admin.sinks.protocol import Entry, SinkError
+from bernstein.admin.sinks.address import SinkAddress
+from bernstein.admin.sinks.protocol import SinkError, StoredObject
 from bernstein.errors import UsageError
 from bernstein.evidence.records.network import host_and_port
 from bernstein.net.outbound import added_authorities
@@ -23,10 +23,10 @@ _STATUS = re.compile(r"status code: ([0-9]{3})")
 _VERSION = re.compile(r"[\w.:+/=-]{1,200}", re.ASCII)
 
 
-def _client_options(address: Address) -> dict[str, Any]:
+def _client_options(address: SinkAddress) -> dict[str, Any]:
     """Return obstore's options for timeouts, retries, the proxy and certificates."""
     client: dict[str, Any] = {
-        "allow_http": address.base.startswith("http:"),
+        "allow_http": address.base_url.startswith("http:"),
         "allow_invalid_certificates": False,
         "connect_timeout": "10s",
         "read_timeout": "600s",
@@ -38,26 +38,30 @@ def _client_options(address: Address) -> dict[str, Any]:
     else:
         # obstore follows redirects, and reads the proxy variables by rules of its own unless it is given a proxy.
         # With the sink as the proxy for every other host, no other host is ever contacted.
-        client |= {"proxy_url": address.base, "proxy_excludes": host_and_port(address.base)[0]}
+        client |= {"proxy_url": address.base_url, "proxy_excludes": host_and_port(address.base_url)[0]}
     if authorities := added_authorities():
         client["root_certificate"] = authorities
     return {"client_options": client, "retry_config": {"max_retries": 2, "retry_timeout": timedelta(seconds=15)}}
 
 
-def _open_store(address: Address) -> AzureStore | GCSStore | S3Store:
+def _open_store(address: SinkAddress) -> AzureStore | GCSStore | S3Store:
     """Return obstore's client for the bucket.
 
     obstore takes each setting that it is not given from the environment, so every setting that chooses a host is given.
     """
     options: dict[str, Any] = _client_options(address) | {"skip_signature": False}
     if address.service == "gcs":
-        return GCSStore(address.bucket, base_url=address.base, **credentials.for_gcs(), **options)
+        return GCSStore(address.bucket, base_url=address.base_url, **credentials.gcs_credential(), **options)
     if address.service == "azure":
-        options |= {"account_name": address.account, "endpoint": address.base, "use_emulator": False}
-        azure_credential = credentials.for_azure()
+        options |= {"account_name": address.account, "endpoint": address.base_url, "use_emulator": False}
+        azure_credential = credentials.azure_credential()
         return AzureStore(address.bucket, credential_provider=lambda: azure_credential, **options)
     key = credentials.access_key(address.service)
-    options |= {"endpoint": address.base, "aws_endpoint_url_s3": address.base, "region": address.region or "auto"}
+    options |= {
+        "endpoint": address.base_url,
+        "aws_endpoint_url_s3": address.base_url,
+        "region": address.region or "auto",
+    }
     options |= {"virtual_hosted_style_request": address.bucket_in_host, "s3_express": False, "conditional_put": "etag"}
     # S3 takes nothing into a bucket with object lock unless it comes with a checksum.
     if address.service == "s3":
@@ -74,16 +78,16 @@ def _sanitised_errors() -> Iterator[None]:
     except (BaseError, OSError, ValueError) as error:
         status = _STATUS.search(str(error))
         if status:
-            raise versions.refusal(int(status[1])) from None
+            raise versions.error_for_status(int(status[1])) from None
         if "certificate" in str(error).lower():
             raise SinkError("its certificate is not trusted. Name its authority in SSL_CERT_FILE") from None
         raise SinkError("no usable reply came. Check its endpoint and region, and the network") from None
 
 
-class Bucket:
+class BucketStore:
     """An `ObjectStore` in a bucket. On S3 it also lists and reads the versions that a delete has hidden."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: SinkAddress) -> None:
         self._address = address
         self._prefix = f"{address.path}/" if address.path else ""
         try:
@@ -91,15 +95,15 @@ class Bucket:
         except (BaseError, OSError, ValueError):
             raise UsageError(f"the credentials or other variables for {address.service} are malformed.") from None
 
-    def create(self, name: str, data: bytes) -> Entry | None:
+    def create(self, name: str, data: bytes) -> StoredObject | None:
         with _sanitised_errors():
             try:
                 version = obstore.put(self._store, self._prefix + name, data, mode="create")["version"]
             except AlreadyExistsError:
                 return None
-        return Entry(name, version if version and _VERSION.fullmatch(version) else None)
+        return StoredObject(name, version if version and _VERSION.fullmatch(version) else None)
 
-    def get(self, entry: Entry, limit: int) -> bytes:
+    def get(self, entry: StoredObject, limit: int) -> bytes:
         options: Any = {"version": entry.version} if entry.hidden else {}
         data = bytearray()
         with _sanitised_errors():
@@ -109,25 +113,25 @@ class Bucket:
                     break
         return bytes(data[: limit + 1])
 
-    def try_to_delete(self, entry: Entry) -> None:
+    def try_to_delete(self, entry: StoredObject) -> None:
         with suppress(SinkError), _sanitised_errors():
             if self._address.service in ("s3", "r2"):
                 versions.delete_version(self._address, self._prefix + entry.name, entry.version)
             else:
                 obstore.delete(self._store, self._prefix + entry.name)
 
-    def entries(self, folder: str) -> Iterator[Entry]:
+    def entries(self, folder: str) -> Iterator[StoredObject]:
         if self._address.service == "s3":
-            for entry in versions.every_version(self._address, f"{self._prefix}{folder}/"):
-                yield Entry(entry.name.removeprefix(self._prefix), entry.version, entry.hidden)
+            for entry in versions.list_versions(self._address, f"{self._prefix}{folder}/"):
+                yield StoredObject(entry.name.removeprefix(self._prefix), entry.version, entry.hidden)
             return
         with _sanitised_errors():
             for batch in obstore.list(self._store, self._prefix + folder):
-                yield from (Entry(item["path"].removeprefix(self._prefix)) for item in batch)
+                yield from (StoredObject(item["path"].removeprefix(self._prefix)) for item in batch)
 
     def folders(self) -> list[str]:
         if self._address.service == "s3":
-            prefixes = list(versions.every_folder(self._address, self._prefix))
+            prefixes = list(versions.list_folders(self._address, self._prefix))
         else:
             with _sanitised_errors():
                 prefixes = list(obstore.list_with_delimiter(self._store, self._address.path or None)["common_prefixes"])

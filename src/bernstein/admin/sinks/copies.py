@@ -11,18 +11,18 @@ from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 
-from bernstein.admin.sinks.address import Address
-from bernstein.admin.sinks.folder import Folder
-from bernstein.admin.sinks.protocol import Entry, Shelf, SinkError, put_once
+from bernstein.admin.sinks.address import SinkAddress
+from bernstein.admin.sinks.folder import FolderStore
+from bernstein.admin.sinks.protocol import ObjectStore, SinkError, StoredObject, put_once
 from bernstein.crypto.canonical import sha256
 from bernstein.crypto.note import MAX_NOTE_BYTES
 from bernstein.errors import UsageError
 from bernstein.evidence.records.events import Stored
 from bernstein.evidence.records.operator_actions import Upload
-from bernstein.log.bundle import MAX_BUNDLE_BYTES, header_of
+from bernstein.log.bundle import MAX_BUNDLE_BYTES, read_header
 from bernstein.log.reader import LOG_ID
 from bernstein.policy.gate import Permit, PermitError
-from bernstein.verify.sink_copies import Copies
+from bernstein.verify.sink_copies import SinkContents
 
 MAX_OBJECTS = 1_000_000
 _NAME = re.compile(
@@ -32,10 +32,10 @@ _NAME = re.compile(
 )
 
 
-class Connection:
+class SinkConnection:
     """One log's folder in one sink."""
 
-    def __init__(self, address: Address, log_id: str) -> None:
+    def __init__(self, address: SinkAddress, log_id: str) -> None:
         """Prepare the client without connecting.
 
         Raises:
@@ -43,18 +43,18 @@ class Connection:
         """
         self.address = address
         self.log_id = log_id
-        self.shelf: Shelf
+        self.shelf: ObjectStore
         if address.service == "folder":
-            self.shelf = Folder(Path(address.path))
+            self.shelf = FolderStore(Path(address.path))
         elif find_spec("obstore") is None:
             raise UsageError(
                 f"a sink on {address.service} needs the extra `{address.service}`. "
                 f"In Bernstein's checkout, run: pip install '.[{address.service}]'"
             )
         else:
-            from bernstein.admin.sinks.bucket import Bucket
+            from bernstein.admin.sinks.bucket import BucketStore
 
-            self.shelf = Bucket(address)
+            self.shelf = BucketStore(address)
 
     def send(self, permit: Permit[Upload], bundle: bytes = b"", artifacts: Iterable[bytes] = ()) -> Stored:
         """Send the permit's checkpoint, or its run's bundle and text, and return the event to record.
@@ -62,7 +62,7 @@ class Connection:
         A bundle goes last, so a bundle that is in the sink has its artifacts beside it.
         """
         action = permit.redeem()
-        if action != self.address.upload(action.run, with_text=action.with_text):
+        if action != self.address.upload_action(action.run, with_text=action.with_text):
             raise PermitError("the permit is for another sink")
         sent = 0
         if action.with_text:
@@ -75,14 +75,14 @@ class Connection:
         entry = put_once(self.shelf, f"{self.log_id}/{name}", data)
         return Stored(permit=permit.seq, name=name, version=entry.version, artifacts=sent)
 
-    def listing(self) -> list[Entry]:
+    def listing(self) -> list[StoredObject]:
         """Return every object of this log, and on S3 every version of each."""
         listed = list(islice(self.shelf.entries(self.log_id), MAX_OBJECTS + 1))
         if len(listed) > MAX_OBJECTS:
             raise SinkError(f"it holds more than the limit of {MAX_OBJECTS} objects of this log")
         return listed
 
-    def fetch(self, *, with_artifacts: bool = True) -> Copies:
+    def fetch(self, *, with_artifacts: bool = True) -> SinkContents:
         """Read every copy and check it against its name.
 
         Objects with other names, such as a file manager's, are ignored.
@@ -97,13 +97,13 @@ class Connection:
             pool.shutdown(cancel_futures=True)
         hidden = checkpoints.keys() - {self.inner_name(entry) for entry in entries if not entry.hidden}
         other_logs = set(filter(LOG_ID.fullmatch, self.shelf.folders())) - {self.log_id}
-        return Copies(self.address.url, checkpoints, len(hidden), tuple(sorted(other_logs)))
+        return SinkContents(self.address.url, checkpoints, len(hidden), tuple(sorted(other_logs)))
 
-    def inner_name(self, entry: Entry) -> str:
+    def inner_name(self, entry: StoredObject) -> str:
         """Return the object's name within this log's folder."""
         return entry.name.removeprefix(f"{self.log_id}/")
 
-    def _checkpoint_in(self, entry: Entry) -> bytes | None:
+    def _checkpoint_in(self, entry: StoredObject) -> bytes | None:
         """Read and check one copy, and return the checkpoint that it holds. An artifact holds none."""
         name = self.inner_name(entry)
         match = _NAME.fullmatch(name)
@@ -113,4 +113,4 @@ class Connection:
             raise SinkError(f"{name} was altered: its bytes have another digest")
         if match["checkpoint"]:
             return data
-        return header_of(data, name).checkpoint.encode() if match["bundle"] else None
+        return read_header(data, name).checkpoint.encode() if match["bundle"] else None

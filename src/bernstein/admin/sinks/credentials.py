@@ -52,7 +52,7 @@ def access_key(service: str) -> AccessKey:
     return key
 
 
-def for_azure() -> Any:
+def azure_credential() -> Any:
     """Return the first Azure credential that is set, in the form that obstore's credential providers return."""
     account_key = first_variable("AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_KEY")
     candidates = {
@@ -68,7 +68,7 @@ def for_azure() -> Any:
     raise _missing_credentials("azure", names)
 
 
-def for_gcs() -> dict[str, Any]:
+def gcs_credential() -> dict[str, Any]:
     """Return the keyword arguments that authenticate obstore to Google Cloud Storage.
 
     A service account signs its own tokens, so neither kind of credential makes obstore ask a server for a token.

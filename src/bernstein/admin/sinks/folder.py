@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from bernstein.admin.sinks.protocol import Entry, SinkError
+from bernstein.admin.sinks.protocol import SinkError, StoredObject
 from bernstein.log import files
 from bernstein.system import disk
 
 
-class Folder:
+class FolderStore:
     """An `ObjectStore` whose objects are read-only files."""
 
     def __init__(self, root: Path) -> None:
@@ -27,7 +27,7 @@ class Folder:
         except OSError as error:
             raise SinkError(f"{error.strerror}. Check that the folder is mounted, and its permissions") from error
 
-    def create(self, name: str, data: bytes) -> Entry | None:
+    def create(self, name: str, data: bytes) -> StoredObject | None:
         path = self._root / name
         draft = path.with_name(f".{secrets.token_hex(8)}")
         folders = Path(name).parents
@@ -48,24 +48,24 @@ class Folder:
                 draft.unlink(missing_ok=True)
             for folder in folders:
                 disk.sync_directory(self._root / folder)
-        return Entry(name)
+        return StoredObject(name)
 
-    def get(self, entry: Entry, limit: int) -> bytes:
-        with self._accessing(), files.open_plain(self._root / entry.name) as file:
+    def get(self, entry: StoredObject, limit: int) -> bytes:
+        with self._accessing(), files.open_regular_file(self._root / entry.name) as file:
             return file.read(min(limit, os.fstat(file.fileno()).st_size) + 1)
 
-    def try_to_delete(self, entry: Entry) -> None:
+    def try_to_delete(self, entry: StoredObject) -> None:
         with suppress(OSError):
             (self._root / entry.name).unlink()
             disk.sync_directory((self._root / entry.name).parent)
 
-    def entries(self, folder: str) -> Iterator[Entry]:
+    def entries(self, folder: str) -> Iterator[StoredObject]:
         with self._accessing():
             if not (self._root / folder).exists():
                 return
             for kind in (self._root / folder).iterdir():
                 if kind.is_dir():
-                    yield from (Entry(f"{folder}/{kind.name}/{name}") for name in os.listdir(kind))
+                    yield from (StoredObject(f"{folder}/{kind.name}/{name}") for name in os.listdir(kind))
 
     def folders(self) -> list[str]:
         with self._accessing():

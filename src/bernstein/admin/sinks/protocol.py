@@ -16,7 +16,7 @@ class SinkError(EvidenceError):
 
 
 @dataclass(frozen=True)
-class Entry:
+class StoredObject:
     """One object in a sink, or one version of that object."""
 
     name: str
@@ -25,26 +25,26 @@ class Entry:
     """Whether the object was deleted or replaced, and the service has kept this version."""
 
 
-class Shelf(Protocol):
+class ObjectStore(Protocol):
     """Named objects that can be created once and read back. Any method may raise `SinkError`."""
 
-    def create(self, name: str, data: bytes) -> Entry | None:
+    def create(self, name: str, data: bytes) -> StoredObject | None:
         """Create an object, or return None if the name is taken."""
 
-    def get(self, entry: Entry, limit: int) -> bytes:
+    def get(self, entry: StoredObject, limit: int) -> bytes:
         """Return the object's content, cut at one byte past `limit` so that the caller can tell if it is too long."""
 
-    def try_to_delete(self, entry: Entry) -> None:
+    def try_to_delete(self, entry: StoredObject) -> None:
         """Delete that version for good. A sink may refuse, which is not an error: list the sink again to find out."""
 
-    def entries(self, folder: str) -> Iterator[Entry]:
+    def entries(self, folder: str) -> Iterator[StoredObject]:
         """Yield every object below one top-level folder."""
 
     def folders(self) -> list[str]:
         """Return the top-level folders. Each log has one."""
 
 
-def put_once(objects: Shelf, name: str, data: bytes) -> Entry:
+def put_once(objects: ObjectStore, name: str, data: bytes) -> StoredObject:
     """Store an object, or accept that the sink holds the same bytes already.
 
     An upload whose outcome was lost can therefore be repeated.
@@ -54,6 +54,6 @@ def put_once(objects: Shelf, name: str, data: bytes) -> Entry:
     """
     if entry := objects.create(name, data):
         return entry
-    if objects.get(Entry(name), len(data)) != data:
+    if objects.get(StoredObject(name), len(data)) != data:
         raise SinkError(f"it holds other bytes under {name}, and nothing is ever overwritten. Move that object away")
-    return Entry(name)
+    return StoredObject(name)

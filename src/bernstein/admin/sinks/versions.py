@@ -12,9 +12,9 @@ from xml.etree import ElementTree
 
 import httpx2
 
-from bernstein.admin.sinks.address import Address
+from bernstein.admin.sinks.address import SinkAddress
 from bernstein.admin.sinks.credentials import AccessKey, access_key
-from bernstein.admin.sinks.protocol import Entry, SinkError
+from bernstein.admin.sinks.protocol import SinkError, StoredObject
 from bernstein.crypto.canonical import hmac_sha256, sha256
 from bernstein.net.outbound import httpx_options, tls_context
 
@@ -23,7 +23,7 @@ MAX_PAGES = 10_000
 PAGE_SIZE = 1000
 
 
-def refusal(status: int, permission: str = "") -> SinkError:
+def error_for_status(status: int, permission: str = "") -> SinkError:
     """Return the error for a sink's HTTP status, with a remedy. `permission` is added to the remedy for a 403."""
     remedies = {
         400: "Check its region, and that the credentials have not expired",
@@ -35,7 +35,7 @@ def refusal(status: int, permission: str = "") -> SinkError:
     return SinkError(f"it answered {status}. {remedies.get(status, default_remedy)}")
 
 
-def signed(method: str, url: str, region: str, key: AccessKey, body: bytes = b"") -> dict[str, str]:
+def sigv4_headers(method: str, url: str, region: str, key: AccessKey, body: bytes = b"") -> dict[str, str]:
     """Return the headers of AWS Signature Version 4. The URL's query must already be sorted and encoded."""
     now = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
     parts = urlsplit(url)
@@ -56,16 +56,16 @@ def signed(method: str, url: str, region: str, key: AccessKey, body: bytes = b""
     return headers | {"authorization": f"AWS4-HMAC-SHA256 {fields}"}
 
 
-def _fetch_page(client: httpx2.Client, address: Address, query: dict[str, str]) -> ElementTree.Element:
+def _fetch_page(client: httpx2.Client, address: SinkAddress, query: dict[str, str]) -> ElementTree.Element:
     """Fetch and parse one page of the listing of versions."""
     bucket = "" if address.bucket_in_host else address.bucket
-    url = f"{address.base}/{bucket}?{urlencode(sorted(query.items()), quote_via=quote)}"
+    url = f"{address.base_url}/{bucket}?{urlencode(sorted(query.items()), quote_via=quote)}"
     body = bytearray()
-    headers = signed("GET", url, address.region, access_key("s3")) | {"accept-encoding": "identity"}
+    headers = sigv4_headers("GET", url, address.region, access_key("s3")) | {"accept-encoding": "identity"}
     try:
         with client.stream("GET", url, headers=headers) as reply:
             if reply.status_code != 200:
-                raise refusal(reply.status_code, ": verifying needs s3:ListBucketVersions")
+                raise error_for_status(reply.status_code, ": verifying needs s3:ListBucketVersions")
             for chunk in reply.iter_raw():
                 body += chunk
                 if len(body) > MAX_PAGE_BYTES:
@@ -90,7 +90,7 @@ def _next_markers(page: ElementTree.Element) -> dict[str, str]:
     return {name: marker for name, tag in names.items() if (marker := page.findtext(tag))}
 
 
-def _fetch_pages(address: Address, **parameters: str) -> Iterator[ElementTree.Element]:
+def _fetch_pages(address: SinkAddress, **parameters: str) -> Iterator[ElementTree.Element]:
     """Yield each page of a listing. A listing that repeats itself or never ends raises `SinkError`."""
     tls = tls_context(client_certificate=False)
     query = {"max-keys": str(PAGE_SIZE), "versions": "", **parameters}
@@ -108,19 +108,19 @@ def _fetch_pages(address: Address, **parameters: str) -> Iterator[ElementTree.El
     raise SinkError(f"its listing is longer than the limit of {MAX_PAGES} pages")
 
 
-def every_version(address: Address, prefix: str) -> Iterator[Entry]:
+def list_versions(address: SinkAddress, prefix: str) -> Iterator[StoredObject]:
     """Yield every version of every object below the prefix, including the hidden ones."""
     for page in _fetch_pages(address, prefix=prefix):
         for element in page.iterfind("{*}Version"):
             hidden = element.findtext("{*}IsLatest") != "true"
-            yield Entry(element.findtext("{*}Key", ""), element.findtext("{*}VersionId"), hidden)
+            yield StoredObject(element.findtext("{*}Key", ""), element.findtext("{*}VersionId"), hidden)
 
 
-def delete_version(address: Address, name: str, version: str | None) -> None:
+def delete_version(address: SinkAddress, name: str, version: str | None) -> None:
     """Delete one version for good. In a versioned bucket, a delete that names no version only hides the object."""
     bucket = "" if address.bucket_in_host else f"{address.bucket}/"
-    url = f"{address.base}/{bucket}{quote(name)}" + (f"?versionId={quote(version, safe='')}" if version else "")
-    headers = signed("DELETE", url, address.region or "auto", access_key(address.service))
+    url = f"{address.base_url}/{bucket}{quote(name)}" + (f"?versionId={quote(version, safe='')}" if version else "")
+    headers = sigv4_headers("DELETE", url, address.region or "auto", access_key(address.service))
     tls = tls_context(client_certificate=False)
     try:
         with (
@@ -128,12 +128,12 @@ def delete_version(address: Address, name: str, version: str | None) -> None:
             client.stream("DELETE", url, headers=headers) as reply,
         ):
             if not reply.is_success:
-                raise refusal(reply.status_code)
+                raise error_for_status(reply.status_code)
     except (httpx2.HTTPError, httpx2.InvalidURL):
         raise SinkError("no usable reply came. Check its endpoint and certificate, and the network") from None
 
 
-def every_folder(address: Address, prefix: str) -> Iterator[str]:
+def list_folders(address: SinkAddress, prefix: str) -> Iterator[str]:
     """Yield the folders directly below the prefix, including those whose objects are all hidden."""
     for page in _fetch_pages(address, prefix=prefix, delimiter="/"):
         yield from (element.text or "" for element in page.iterfind("{*}CommonPrefixes/{*}Prefix"))

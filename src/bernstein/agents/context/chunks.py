@@ -16,9 +16,9 @@ _PARSED_FILE_NAME = "<a file to index>"
 warnings.filterwarnings("ignore", module=_PARSED_FILE_NAME)
 
 
-def spans(path: str, data: bytes) -> list[Span]:
+def chunk_spans(path: str, data: bytes) -> list[Span]:
     """Return the line ranges of a file's chunks. Python that does not parse is cut by lines."""
-    cutter = _Cutter(data.splitlines(keepends=True))
+    cutter = _Chunker(data.splitlines(keepends=True))
     try:
         body = ast.parse(data, _PARSED_FILE_NAME).body if path.endswith((".py", ".pyi")) else []
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -26,7 +26,7 @@ def spans(path: str, data: bytes) -> list[Span]:
     return list(cutter.by_definitions(body, 1, len(cutter.lines)))
 
 
-class _Cutter:
+class _Chunker:
     """Cuts ranges of one file's lines into chunks that keep within `MAX_LINES` and `MAX_BYTES`."""
 
     def __init__(self, lines: list[bytes]) -> None:

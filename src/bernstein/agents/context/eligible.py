@@ -9,7 +9,7 @@ from bernstein.evidence.records.claude_rules import SETTINGS_FILES, unreadable_p
 from bernstein.evidence.records.credentials import find_credentials
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.paths import covers
-from bernstein.git.repository import Entry, Repository
+from bernstein.git.repository import Repository, TreeEntry
 
 MAX_FILE_BYTES = 512 * 2**10
 MAX_PATH_CHARS = 500
@@ -36,7 +36,7 @@ _PLAN_KEYS = [re.compile(rb"\b%s[\"']?[ \t]{0,9}:" % key, re.IGNORECASE) for key
 _MAX_MEAN_LINE_BYTES = 1000
 
 
-def agents_own(agents: Iterable[Manifest], root: Path) -> set[str]:
+def agent_script_paths(agents: Iterable[Manifest], root: Path) -> set[str]:
     """Return the paths that the agents' commands may name.
 
     A script that is itself an agent is no part of the work, and should not be shown its own source.
@@ -45,7 +45,9 @@ def agents_own(agents: Iterable[Manifest], root: Path) -> set[str]:
     return {os.path.relpath(root / word, root) for word in words}
 
 
-def by_name(entries: Mapping[str, Entry], exclude: Collection[str], agent_scripts: Collection[str]) -> dict[str, Entry]:
+def quotable_by_name(
+    entries: Mapping[str, TreeEntry], exclude: Collection[str], agent_scripts: Collection[str]
+) -> dict[str, TreeEntry]:
     """Return the files that may be quoted, judged by path, mode and size. The entries must have their sizes.
 
     `exclude` are the user's patterns, and `agent_scripts` are exact paths to leave out.
@@ -64,12 +66,12 @@ def by_name(entries: Mapping[str, Entry], exclude: Collection[str], agent_script
     }
 
 
-def without_unreadable(files: dict[str, Entry], repo: Repository, commit: str) -> dict[str, Entry]:
+def without_unreadable(files: dict[str, TreeEntry], repo: Repository, commit: str) -> dict[str, TreeEntry]:
     """Leave out the files that the repository forbids Claude Code to read, since a prompt goes to the same model."""
     names = (os.path.relpath(os.path.realpath(repo.root / name), repo.root) for name in SETTINGS_FILES)
     texts = (repo.read(commit, name) for name in {*SETTINGS_FILES, *names})
     patterns = [pattern for text in texts for pattern in unreadable_patterns(text, str(repo.root))]
-    return by_name(files, patterns, ()) if patterns else files
+    return quotable_by_name(files, patterns, ()) if patterns else files
 
 
 def is_quotable(path: str, data: bytes) -> bool:

@@ -23,7 +23,7 @@ from bernstein.agents.context import chunks, eligible, terms
 from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.sources import Source
-from bernstein.git.repository import Entry, Repository
+from bernstein.git.repository import Repository, TreeEntry
 from bernstein.lineage.sources import lines_of
 
 MAX_FILES = 50_000
@@ -62,7 +62,7 @@ class _TamperedIndexError(Exception):
 
 
 @dataclass(frozen=True)
-class Hit:
+class SearchHit:
     """One chunk that a search found, with its text as git has it."""
 
     source: Source
@@ -70,7 +70,7 @@ class Hit:
     score: float
 
 
-def require_room(files: Mapping[str, Entry]) -> None:
+def check_index_limits(files: Mapping[str, TreeEntry]) -> None:
     """Check that the files are within the index's limits.
 
     Raises:
@@ -83,7 +83,7 @@ def require_room(files: Mapping[str, Entry]) -> None:
         )
 
 
-class Index:
+class CodeIndex:
     """The search index of a repository's code. Threads may share one.
 
     The index is kept in memory if there is no `path`, or if the file there cannot be used.
@@ -102,7 +102,9 @@ class Index:
         if self._memory:
             self._memory.close()
 
-    def search(self, files: Mapping[str, Entry], query: str, limit: int, skip: Collection[str] = ()) -> list[Hit]:
+    def search(
+        self, files: Mapping[str, TreeEntry], query: str, limit: int, skip: Collection[str] = ()
+    ) -> list[SearchHit]:
         """Return the chunks that best fit the query, best first, and none from a path in `skip`.
 
         `files` are the commit's quotable files. An index file that is damaged or was altered is deleted and built again
@@ -111,8 +113,8 @@ class Index:
         Raises:
             TooLargeError: The files are over the index's limits.
         """
-        require_room(files)
-        if not (files and (expression := terms.expression(query))):
+        check_index_limits(files)
+        if not (files and (expression := terms.match_expression(query))):
             return []
         with self._lock:
             for _ in range(2):
@@ -136,8 +138,8 @@ class Index:
                 raise UsageError(f"the code cannot be searched ({error}). {remedy}") from error
 
     def _search(
-        self, db: sqlite3.Connection, files: Mapping[str, Entry], expression: str, limit: int, skip: Collection[str]
-    ) -> list[Hit]:
+        self, db: sqlite3.Connection, files: Mapping[str, TreeEntry], expression: str, limit: int, skip: Collection[str]
+    ) -> list[SearchHit]:
         """Bring the index up to date and rank its chunks, in one transaction."""
         db.execute("pragma trusted_schema = off")
         with db:
@@ -156,7 +158,7 @@ class Index:
                         break
         return self._read_hits(files, best)
 
-    def _update(self, db: sqlite3.Connection, files: Mapping[str, Entry]) -> None:
+    def _update(self, db: sqlite3.Connection, files: Mapping[str, TreeEntry]) -> None:
         """Make the index hold exactly these files."""
         indexed_oids = dict(db.execute("select path, oid from files"))
         to_index = sorted((path, entry.oid) for path, entry in files.items() if indexed_oids.get(path) != entry.oid)
@@ -171,12 +173,14 @@ class Index:
             db.execute("insert into files values (?, ?)", [path, oid])
             lines = data.splitlines(keepends=True)
             weight = 0.6 if _TESTS_AND_PROSE.search(path) else 1
-            for first, last in chunks.spans(path, data) if eligible.is_quotable(path, data) else ():
+            for first, last in chunks.chunk_spans(path, data) if eligible.is_quotable(path, data) else ():
                 row = db.execute("insert into chunks values (null, ?, ?, ?, ?)", [path, first, last, weight]).lastrowid
-                words = terms.columns(path, b"".join(lines[first - 1 : last]))
+                words = terms.index_columns(path, b"".join(lines[first - 1 : last]))
                 db.execute("insert into words (rowid, place, names, body) values (?, ?, ?, ?)", [row, *words])
 
-    def _read_hits(self, files: Mapping[str, Entry], best: list[tuple[str, chunks.Span, float, object]]) -> list[Hit]:
+    def _read_hits(
+        self, files: Mapping[str, TreeEntry], best: list[tuple[str, chunks.Span, float, object]]
+    ) -> list[SearchHit]:
         """Read the ranked chunks from git, and check that each is what the index claimed."""
         paths = list({path for path, *_ in best})
         if not files.keys() >= set(paths):
@@ -190,10 +194,10 @@ class Index:
             if not (all(type(line) is int for line in span) and 0 < span[0] <= span[1] < span[0] + chunks.MAX_LINES):
                 raise _TamperedIndexError
             text = lines_of(data, span)
-            if indexed != terms.columns(path, text) or not (text and isinstance(score, float)):
+            if indexed != terms.index_columns(path, text) or not (text and isinstance(score, float)):
                 raise _TamperedIndexError
             source = Source(kind="chunk", path=path, sha256=sha256(text), file_sha256=sha256(data), lines=span)
-            hits.append(Hit(source, text, score))
+            hits.append(SearchHit(source, text, score))
         return hits
 
 

@@ -32,7 +32,7 @@ _WELL_KNOWN_FILE = re.compile(
 
 
 @dataclass(frozen=True)
-class Likeness:
+class Similarity:
     """How close two goals are that ask for nearly the same thing."""
 
     cosine: float
@@ -55,7 +55,7 @@ def _terms(goal: str) -> list[str]:
     return [word for word, next_word in pairs if word not in _ARTICLES or next_word in _NOT_NOUNS]
 
 
-def likeness(first: str, second: str, file_names: Collection[str] = ()) -> Likeness | None:
+def compare_goals(first: str, second: str, file_names: Collection[str] = ()) -> Similarity | None:
     """Compare two goals, and return None unless they are nearly identical.
 
     `file_names` are the names of the tree's files and folders, in lower case.
@@ -83,4 +83,4 @@ def likeness(first: str, second: str, file_names: Collection[str] = ()) -> Liken
         math.hypot(*shorter_counts.values()) * math.hypot(*longer_counts.values())
     )
     # "Rename user to User" is not "Rename User to user", and only a person can tell where case means nothing.
-    return Likeness(cosine, spelled[0] == spelled[1]) if cosine >= THRESHOLD else None
+    return Similarity(cosine, spelled[0] == spelled[1]) if cosine >= THRESHOLD else None

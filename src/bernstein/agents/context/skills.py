@@ -23,8 +23,8 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records.credentials import find_credentials
 from bernstein.evidence.records.sources import Source
 from bernstein.evidence.records.text import one_line
-from bernstein.git.repository import Entry, Repository
-from bernstein.lineage.sources import SKILL_FILE, inside, pack_digest
+from bernstein.git.repository import Repository, TreeEntry
+from bernstein.lineage.sources import SKILL_FILE, files_below, pack_digest
 from bernstein.system.text import decode
 
 MAX_SKILLS = 100
@@ -32,7 +32,7 @@ MAX_FILE_BYTES = 2**20
 MAX_FRONT_MATTER_CHARS = 20_000
 MAX_PACK_BYTES = 64 * 2**20
 MAX_DESCRIPTION_CHARS = 1024
-IN_HOME = ".bernstein/skills"
+SKILLS_IN_HOME = ".bernstein/skills"
 """Where an agent finds the shipped skills, below its home folder."""
 
 _SHIPPED = Path(__file__).with_name("shipped")
@@ -66,7 +66,7 @@ class Skill:
 
 
 @dataclass
-class Shelf:
+class SkillCatalog:
     """The skills that are on offer, by name, and what was wrong with the others."""
 
     skills: dict[str, Skill] = field(default_factory=dict)
@@ -83,7 +83,7 @@ def shipped_files() -> dict[str, bytes]:
     They are read only once, so that what an agent gets is what was recorded.
     """
     paths = (path for path in sorted(_SHIPPED.rglob("*")) if path.is_file() and "__pycache__" not in path.parts)
-    return {f"{IN_HOME}/{path.relative_to(_SHIPPED)}": path.read_bytes() for path in paths}
+    return {f"{SKILLS_IN_HOME}/{path.relative_to(_SHIPPED)}": path.read_bytes() for path in paths}
 
 
 @cache
@@ -103,17 +103,17 @@ def is_skill_file(path: str) -> bool:
     return bool(_SKILL_PATH.fullmatch(path))
 
 
-def in_skill_folders(entries: Mapping[str, Entry]) -> dict[str, Entry]:
+def in_skill_folders(entries: Mapping[str, TreeEntry]) -> dict[str, TreeEntry]:
     return {path: entry for path, entry in entries.items() if path.startswith(SKILL_FOLDERS)}
 
 
-def read_shelf(repo: Repository | None, entries: Mapping[str, Entry]) -> Shelf:
+def read_skill_catalog(repo: Repository | None, entries: Mapping[str, TreeEntry]) -> SkillCatalog:
     """Return the project's skills, and the shipped ones that they do not replace.
 
     A bad pack is left out with a note, and does not stop the run.
     """
     paths = [path for folder in SKILL_FOLDERS for path in entries if path.startswith(folder) and is_skill_file(path)]
-    catalog = Shelf(unusable=len(paths[MAX_SKILLS:]))
+    catalog = SkillCatalog(unusable=len(paths[MAX_SKILLS:]))
     if catalog.unusable:
         catalog.notes.append(f"{paths[MAX_SKILLS]}: it and those after it are over the limit of {MAX_SKILLS} skills.")
     for path in paths[:MAX_SKILLS]:
@@ -130,14 +130,16 @@ def read_shelf(repo: Repository | None, entries: Mapping[str, Entry]) -> Shelf:
     return catalog
 
 
-def _read_committed_skill(repo: Repository, entries: Mapping[str, Entry], path: str, notes: list[str]) -> Skill | None:
+def _read_committed_skill(
+    repo: Repository, entries: Mapping[str, TreeEntry], path: str, notes: list[str]
+) -> Skill | None:
     """Read the committed pack whose SKILL.md is at `path`.
 
     Raises:
         UsageError: The pack has a symbolic link or a credential, is too large, or is invalid.
     """
     folder, _, file = path.rpartition("/")
-    oids = inside(entries, folder)
+    oids = files_below(entries, folder)
     if file != SKILL_FILE:
         raise UsageError(f"{path}: the file must be named {SKILL_FILE}, in just that case. Rename it.")
     # What a link leads to would be outside the pack's digest.

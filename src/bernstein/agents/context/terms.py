@@ -26,7 +26,7 @@ def _split_camel_case(text: str) -> str:
     return _CAMEL_CASE_BOUNDARY.sub(lambda match: " " + match[0], text)
 
 
-def columns(path: str, chunk: bytes) -> tuple[str, str, str]:
+def index_columns(path: str, chunk: bytes) -> tuple[str, str, str]:
     """Return what is indexed of a chunk: its path, the names that it defines, and its text."""
     text = chunk.decode(errors="replace")
     return _split_camel_case(path), _split_camel_case(" ".join(_DEFINED_NAME.findall(text))), _split_camel_case(text)
@@ -38,7 +38,7 @@ def query_words(query: str) -> list[str]:
     return [word for word in words if word not in _STOP_WORDS and len(word) > 1][:MAX_QUERY_WORDS]
 
 
-def expression(query: str) -> str:
+def match_expression(query: str) -> str:
     """Return the FTS5 query that matches any of the words, or any compound name as a phrase.
 
     Every term is quoted, so nothing in a query is taken for FTS5's syntax.

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from bernstein.api.evidence.result import UNDECIDED, VERIFIED, VerificationResult
 from bernstein.evidence.records.text import count
 from bernstein.reports import caveats
-from bernstein.reports.costs import Total, all_attempts
+from bernstein.reports.costs import CostTotal, all_attempts
 from bernstein.reports.lineage import lineage_rows
 from bernstein.verify.bundle import VerifiedBundle
 
@@ -22,17 +22,17 @@ def explain_bundle(verified: VerifiedBundle, *, has_allowed_signers: bool) -> Ve
     lines = [
         f"run {run.run_id} ({run.status}) of log {bundle.checkpoint.origin}.",
         f"Its {count(len(bundle.records), 'record')} are whole from start to seal, as the trusted key signed them.",
-        *caveats.key_notes(bundle.signers, bundle.anchor),
+        *caveats.key_notes(bundle.key_history, bundle.anchor),
         f"Every effect has an earlier permit, every move is legal, and every card verifies ({verified.cards}).",
-        caveats.verdicts_hold(verified.decisions),
+        caveats.verdicts_note(verified.decisions),
         f"{count(run.landed, 'task')} landed, with {count(len(files), 'file change')}.",
         *caveats.signature_notes([run], own_list=has_allowed_signers),
-        f"Cost: {Total.of(all_attempts(state))}.",
+        f"Cost: {CostTotal.of(all_attempts(state))}.",
     ]
     tasks = []
     for task_id, task in state.tasks.items():
         lines.append(f"  {task.phase:<10} {(task.commit or ''):10.10} {task_id}: {task.spec.title}")
-        checks = list(task.last.passed_checks) if task.commit else []
+        checks = list(task.last_attempt.passed_checks) if task.commit else []
         tasks.append(
             {"id": task_id, "title": task.spec.title, "status": task.phase, "commit": task.commit, "checks": checks}
         )
@@ -44,7 +44,7 @@ def explain_bundle(verified: VerifiedBundle, *, has_allowed_signers: bool) -> Ve
         caveats.REWRITTEN,
         caveats.CLOCK,
         "Not proved: that the log still holds this run, or that its key was not revoked since your trust file.",
-        *caveats.exceptions(run, bundle.signers),
+        *caveats.exception_notes(run, bundle.key_history),
     ]
     fields = {
         "log": bundle.checkpoint.origin,
@@ -57,4 +57,4 @@ def explain_bundle(verified: VerifiedBundle, *, has_allowed_signers: bool) -> Ve
         "tasks": tasks,
         "files": files,
     }
-    return VerificationResult(UNDECIDED if run.doubted(bundle.signers) else VERIFIED, fields, lines)
+    return VerificationResult(UNDECIDED if run.has_revoked_key(bundle.key_history) else VERIFIED, fields, lines)

@@ -8,15 +8,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from bernstein.api.compliance import Period, of_bundle, of_log
-from bernstein.api.review import Review
+from bernstein.api.compliance import Period, evidence_from_bundle, evidence_from_log
+from bernstein.api.review import EvidenceReader
 from bernstein.evidence.records.text import count, one_line, suggestion
-from bernstein.identity.allowed_signers import read_people
+from bernstein.identity.allowed_signers import read_allowed_signers
 from bernstein.reports.compliance.controls import FRAMEWORKS, STATUSES, Framework
 from bernstein.reports.compliance.evidence import Evidence
 from bernstein.reports.compliance.page import as_page
 from bernstein.reports.compliance.report import compile_report
-from bernstein.verify.sink_copies import Copies
+from bernstein.verify.sink_copies import SinkContents
 
 __all__ = ["FRAMEWORKS", "ComplianceReport", "ComplianceReporter", "Framework", "Period", "find_framework"]
 
@@ -80,23 +80,23 @@ class ComplianceReporter:
         earlier_log: str | None,
     ) -> None:
         self._framework = framework
-        self._people = read_people(allowed_signers) if allowed_signers else None
-        self._review = Review(folder, trust_files, earlier_log)
+        self._people = read_allowed_signers(allowed_signers) if allowed_signers else None
+        self._review = EvidenceReader(folder, trust_files, earlier_log)
         self._uses_own_key = not trust_files
 
     def report_on_bundle(self, path: Path) -> ComplianceReport:
         """Report on the one run that a bundle holds."""
-        return self._compile(of_bundle(self._review, path, self._people, own_key=self._uses_own_key))
+        return self._compile(evidence_from_bundle(self._review, path, self._people, own_key=self._uses_own_key))
 
     def report_on_log(
         self,
         scope: str | Period,
         checkpoints: Sequence[Path],
         tsa_certificates: Sequence[Path],
-        sink_fetchers: Sequence[Callable[[str], Copies]],
+        sink_fetchers: Sequence[Callable[[str], SinkContents]],
     ) -> ComplianceReport:
         """Report on a period, or on the run that `scope` names by its id or as `latest`."""
-        evidence = of_log(
+        evidence = evidence_from_log(
             self._review, scope, checkpoints, tsa_certificates, self._people, sink_fetchers, own_key=self._uses_own_key
         )
         return self._compile(evidence)

@@ -6,13 +6,13 @@ from typing import Any
 
 from bernstein.errors import UsageError
 from bernstein.git.repository import Repository
-from bernstein.identity.key_history import Generation, Signers
+from bernstein.identity.key_history import KeyGeneration, KeyHistory
 from bernstein.identity.keyring import make_once
 from bernstein.identity.shared_key import SharedKey, new_secret
 from bernstein.log.store import Store
 from bernstein.system.text import decode
 
-__all__ = ["Signers", "describe_keys", "generate_shared_key", "import_shared_key"]
+__all__ = ["KeyHistory", "describe_keys", "generate_shared_key", "import_shared_key"]
 
 
 def generate_shared_key(file: Path) -> dict[str, Any]:
@@ -30,11 +30,11 @@ def import_shared_key(folder: Path, key_file: bytes) -> str:
     return Store(Repository.open(folder).root).adopt(key).keys.origin
 
 
-def describe_keys(signers: Signers) -> list[dict[str, Any]]:
+def describe_keys(signers: KeyHistory) -> list[dict[str, Any]]:
     """Return a row for each generation of a log's keys, oldest first."""
     return [
         {
-            "id": generation.key.short,
+            "id": generation.key.key_id_hex,
             "status": _status(generation, signers),
             "first_seq": generation.first_seq,
             "revoked_from_seq": generation.revoked_from,
@@ -45,7 +45,7 @@ def describe_keys(signers: Signers) -> list[dict[str, Any]]:
     ]
 
 
-def _status(generation: Generation, signers: Signers) -> str:
+def _status(generation: KeyGeneration, signers: KeyHistory) -> str:
     if generation is signers.current:
         return "current"
     return "retired" if generation.revoked_from is None else "revoked"

@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
 from bernstein.api.evidence.result import FAILED, UNDECIDED, VERIFIED, VerificationResult, rollback_doubts
-from bernstein.api.review import Review
+from bernstein.api.review import EvidenceReader
 from bernstein.errors import UndecidedError
-from bernstein.evidence.records.money import usd
+from bernstein.evidence.records.money import to_usd
 from bernstein.evidence.records.text import count
 from bernstein.git.evidence_refs import FETCH
 from bernstein.log.missing_text import withheld_doubt
@@ -45,9 +45,9 @@ class LineageExport:
     file_count: int
 
 
-def verify_run_lineage(review: Review, run_id: str, *, strict: bool) -> VerificationResult:
+def verify_run_lineage(review: EvidenceReader, run_id: str, *, strict: bool) -> VerificationResult:
     """Check a run's lineage against the log and git. With `strict`, a file that changed since the run fails it."""
-    verified = review.lineage(run_id)
+    verified = review.verify_lineage(run_id)
     run = verified.run
     landed = verified.history.landed
     changed = verified.changed_since
@@ -58,7 +58,7 @@ def verify_run_lineage(review: Review, run_id: str, *, strict: bool) -> Verifica
         f"run {run.run_id} ({run.status}): {count(file_count, 'file change')} in {count(len(landed), 'commit')}.",
         *_describe_comparison(verified),
     ]
-    if missing_text := withheld_doubt(verified.withheld, own_keys=bool(review.basis.chain_keys)):
+    if missing_text := withheld_doubt(verified.withheld, own_keys=bool(review.trust_root.chain_keys)):
         doubts.append(missing_text)
     elif verified.withheld:
         lines.append(f"Not proved: {count(verified.withheld, 'text')} that a restored backup did not hold.")
@@ -67,7 +67,7 @@ def verify_run_lineage(review: Review, run_id: str, *, strict: bool) -> Verifica
     if strict and changed:
         exit_code = FAILED
         lines.insert(0, f"--strict: {count(len(changed), 'file')} changed since the run.")
-    elif doubts or run.doubted(verified.proof.signers) or not run.sealed:
+    elif doubts or run.has_revoked_key(verified.verified_head.key_history) or not run.sealed:
         exit_code = UNDECIDED
     else:
         exit_code = VERIFIED
@@ -87,7 +87,7 @@ def verify_run_lineage(review: Review, run_id: str, *, strict: bool) -> Verifica
 
 def _describe_comparison(verified: VerifiedLineage) -> list[str]:
     """Say what comparing the records with git proved, and what it did not."""
-    signers = verified.proof.signers
+    signers = verified.verified_head.key_history
     lines = []
     if len(verified.history.landed) > verified.absent_commits:
         lines.append("In the run's own commits, every record matches git and every change has a record.")
@@ -101,26 +101,26 @@ def _describe_comparison(verified: VerifiedLineage) -> list[str]:
         lines.append(f"Not checked: {absent} that this copy lacks. For the snapshots: {FETCH}")
     lines.append("Every move is legal, every verdict is its recorded policy's, and every trailer is true.")
     lines += [*caveats.not_proved(own_list=False), caveats.REWRITTEN, caveats.CLOCK]
-    lines += caveats.key_notes(signers, verified.proof.anchor)
-    lines += caveats.exceptions(verified.run, signers)
+    lines += caveats.key_notes(signers, verified.verified_head.anchor)
+    lines += caveats.exception_notes(verified.run, signers)
     if verified.changed_since:
         lines.append(f"Changed since the run, in {verified.compared_with}:")
         lines += [f"  {path}" for path in verified.changed_since]
     return lines
 
 
-def changed_files(review: Review, run_id: str, *, include_unlanded: bool) -> list[dict[str, Any]]:
+def changed_files(review: EvidenceReader, run_id: str, *, include_unlanded: bool) -> list[dict[str, Any]]:
     """Return a row for each file that the run changed, with the attempt that changed it."""
     return lineage_rows(review.load(run_id).history(), everything=include_unlanded)
 
 
-def file_history(review: Review, path: str, run_id: str | None = None) -> list[dict[str, Any]]:
+def file_history(review: EvidenceReader, path: str, run_id: str | None = None) -> list[dict[str, Any]]:
     """Return a row for each attempt that changed the file, oldest first. `path` is from `Review.repository_path`."""
-    histories = [review.load(run_id).history()] if run_id else review.touching(path)
+    histories = [review.load(run_id).history()] if run_id else review.runs_that_changed(path)
     return [row for history in histories for row in lineage_rows(history, everything=True) if row["path"] == path]
 
 
-def blame_lines(review: Review, path: str) -> list[dict[str, Any]]:
+def blame_lines(review: EvidenceReader, path: str) -> list[dict[str, Any]]:
     """Return a row for each line of the file in the last commit, with the attempt that wrote it, if any did."""
     return [
         {
@@ -128,7 +128,7 @@ def blame_lines(review: Review, path: str) -> list[dict[str, Any]]:
             "commit": line.commit,
             "run_id": origin.run_id,
             **{name: getattr(origin.file, name, None) for name in _PRODUCER_FIELDS},
-            "cost_usd": usd(origin.file.cost_micro_usd) if origin.file else None,
+            "cost_usd": to_usd(origin.file.cost_micro_usd) if origin.file else None,
             "note": origin.note,
             "text": line.text,
         }
@@ -136,14 +136,14 @@ def blame_lines(review: Review, path: str) -> list[dict[str, Any]]:
     ]
 
 
-def run_ci_gate(review: Review, commit_range: str, requirements: Requirements) -> VerificationResult:
+def run_ci_gate(review: EvidenceReader, commit_range: str, requirements: Requirements) -> VerificationResult:
     """Check each commit in the range that claims a run against that run's bundle in git."""
-    judgements = review.gate(commit_range, requirements)
+    judgements = review.run_ci_gate(commit_range, requirements)
     exit_code, lines = gate_verdict(judgements, require=requirements.require)
     return VerificationResult(exit_code, {"commits": [asdict(judgement) for judgement in judgements]}, lines)
 
 
-def export_lineage(review: Review, run_id: str, format_name: str) -> LineageExport:
+def export_lineage(review: EvidenceReader, run_id: str, format_name: str) -> LineageExport:
     """Verify a run's lineage, and encode what landed as `csv`, `html`, `in-toto` or `agent-trace`.
 
     Raises:
@@ -151,11 +151,11 @@ def export_lineage(review: Review, run_id: str, format_name: str) -> LineageExpo
     """
     from bernstein.reports import attestations, tables  # only an export needs these
 
-    verified = review.lineage(run_id)
+    verified = review.verify_lineage(run_id)
     run = verified.run
-    signers = verified.proof.signers
-    notes = caveats.exceptions(run, signers)
-    if not run.sealed or run.doubted(signers):
+    signers = verified.verified_head.key_history
+    notes = caveats.exception_notes(run, signers)
+    if not run.sealed or run.has_revoked_key(signers):
         raise UndecidedError(f"nothing was exported. {notes[0]}")
     if doubts := rollback_doubts(review.git_problem):
         raise UndecidedError(f"nothing was exported, since {doubts[0]}")

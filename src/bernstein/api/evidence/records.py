@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import IO
 
-from bernstein.api.review import Review
+from bernstein.api.review import EvidenceReader
 from bernstein.evidence.records.record import Record
 from bernstein.reports import siem
 from bernstein.reports.query import Query, search
@@ -12,20 +12,20 @@ from bernstein.reports.records import gist
 __all__ = ["Query", "export_for_siem", "gist", "search_records"]
 
 
-def search_records(review: Review, query: Query) -> list[tuple[Record, str | None]]:
+def search_records(review: EvidenceReader, query: Query) -> list[tuple[Record, str | None]]:
     """Return each record that matches the query, with the id of its task.
 
     Raises:
         UsageError: The query names a run that the log does not hold.
     """
-    matches = search(review.store, review.basis, query)
+    matches = search(review.store, review.trust_root, query)
     if query.run and not matches:
         review.load(query.run)  # raises if there is no such run
     return matches
 
 
-def export_for_siem(review: Review, destination: Path | IO[bytes], after_seq: int) -> siem.Exported:
+def export_for_siem(review: EvidenceReader, destination: Path | IO[bytes], after_seq: int) -> siem.ExportResult:
     """Write a JSON line for each record after `after_seq`. A file is appended to, going on from its last event."""
     if isinstance(destination, Path):
-        return siem.append(review.store, review.basis, destination, after_seq)
-    return siem.export(review.store, review.basis, destination, after_seq)
+        return siem.append(review.store, review.trust_root, destination, after_seq)
+    return siem.export(review.store, review.trust_root, destination, after_seq)

@@ -109,7 +109,7 @@ def run_plan(
         work=plan,
         flags=["--quiet", *named_flags, *flags],
         folder=_folder_for(plan, repository),
-        tethered=True,
+        ends_with_parent=True,
     )
     with tempfile.TemporaryFile() as output:
         child = LaunchedCommand(request, output)

@@ -11,7 +11,7 @@ from bernstein.api.evidence.bundles import explain_bundle
 from bernstein.api.evidence.result import VERIFIED, VerificationResult
 from bernstein.api.log_verdict import explain_audit
 from bernstein.api.public.arguments import PathArgument, PathArguments, as_paths
-from bernstein.api.review import Review
+from bernstein.api.review import EvidenceReader
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
 from bernstein.log import days, layout
 from bernstein.log.store import Store
@@ -61,7 +61,7 @@ def verify_bundle(
         UsageError: A file cannot be read, or is not what it should be.
     """
     review = _open_review(Path.cwd(), trust, allowed_signers)
-    result = explain_bundle(review.bundle(Path(path)), has_allowed_signers=allowed_signers is not None)
+    result = explain_bundle(review.verify_bundle(Path(path)), has_allowed_signers=allowed_signers is not None)
     _require_verified(result)
     return BundleVerification(
         run_id=result.fields["run_id"],
@@ -99,7 +99,7 @@ def verify_log(
         if trust is None:
             raise UsageError(f"{path} is a copy of a log. Pass the output of `bernstein keys export` as `trust`.")
         review.store = _CopiedLog(folder)
-    result = explain_audit(review.audit(as_paths(since)), own_list=allowed_signers is not None)
+    result = explain_audit(review.verify_log(as_paths(since)), own_list=allowed_signers is not None)
     _require_verified(result)
     return LogVerification(
         log=result.fields.get("log"),
@@ -119,15 +119,17 @@ class _CopiedLog(Store):
 
 
 def _holds_a_log(folder: Path) -> bool:
-    return (folder / layout.CHECKPOINT).is_file() or bool(days.names(folder))
+    return (folder / layout.CHECKPOINT).is_file() or bool(days.day_names(folder))
 
 
-def _open_review(folder: Path, trust: PathArguments | None, allowed_signers: PathArgument | None) -> Review:
+def _open_review(folder: Path, trust: PathArguments | None, allowed_signers: PathArgument | None) -> EvidenceReader:
     trust_files = [] if trust is None else as_paths(trust)
     if trust is not None and not trust_files:
         # An empty list, as from a glob that matched nothing, must not fall back on this machine's keys.
         raise UsageError("`trust` names no file. Name one, or pass None to use this machine's own keys.")
-    return Review(folder, trust_files).held_to(None if allowed_signers is None else Path(allowed_signers))
+    return EvidenceReader(folder, trust_files).with_allowed_signers(
+        None if allowed_signers is None else Path(allowed_signers)
+    )
 
 
 def _require_verified(result: VerificationResult) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from bernstein.agents.catalog import AUTO_AGENTS, built_in
 from bernstein.agents.failures import describe_check
-from bernstein.evidence.records.money import dollars, usd
+from bernstein.evidence.records.money import format_dollars, to_usd
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.records.text import count, one_line
 from bernstein.reports.estimates import estimate
@@ -40,19 +40,19 @@ def graph_fields(spec: RunSpec) -> dict[str, Any]:
             "agent": route(spec, task).agent,
             "model": route(spec, task).model,
             "routing": route(spec, task).reason,
-            "estimated_cost_usd": usd(cost_by_task[task.id]),
+            "estimated_cost_usd": to_usd(cost_by_task[task.id]),
             "files": list(task.files),
             "checks": [describe_check(check) for check in task.signals + spec.gates],
         }
         for task in spec.tasks
     ]
     cached = {"cached_from": spec.plan.cached_from} if spec.plan and spec.plan.cached_from else {}
-    return {"graph_sha256": spec.graph_sha256(), "estimated_cost_usd": usd(total), "tasks": tasks, **cached}
+    return {"graph_sha256": spec.graph_sha256(), "estimated_cost_usd": to_usd(total), "tasks": tasks, **cached}
 
 
 def show_graph(spec: RunSpec, show: Callable[[str], None]) -> None:
     """Pass the graph to `show` as lines for people."""
-    budget = f"budget {dollars(spec.budget)}" if spec.budget else "no budget"
+    budget = f"budget {format_dollars(spec.budget)}" if spec.budget else "no budget"
     show(f"{spec.name}: {count(len(spec.tasks), 'task')} in landing order, up to {spec.max_agents} at once, {budget}")
     for task in spec.tasks:
         agent, model, *_ = route(spec, task)
@@ -73,6 +73,8 @@ def show_graph(spec: RunSpec, show: Callable[[str], None]) -> None:
     show(f"\nGates for every task: {common_checks or 'none'}")
     total = _estimate_costs(spec)[1]
     estimate_text = (
-        "unknown: no model or no price is set" if total is None else f"roughly {dollars(round(total, -4) or total)}"
+        "unknown: no model or no price is set"
+        if total is None
+        else f"roughly {format_dollars(round(total, -4) or total)}"
     )
     show(f"Estimated cost: {estimate_text}\nGraph: {spec.graph_sha256()}")

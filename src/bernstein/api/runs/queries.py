@@ -8,12 +8,14 @@ from bernstein.reports.outputs import outputs
 from bernstein.reports.summary import Summary, last_lines
 
 if TYPE_CHECKING:
-    from bernstein.api.review import Review  # `run` prints a summary too, and must not pay for loading the verifier
+    from bernstein.api.review import (
+        EvidenceReader,  # `run` prints a summary too, and must not pay for loading the verifier
+    )
 
 __all__ = ["Summary", "cost_report", "last_lines", "load_summary", "outputs"]
 
 
-def load_summary(review: "Review", run_id: str) -> Summary:
+def load_summary(review: "EvidenceReader", run_id: str) -> Summary:
     """Return the summary of the run with that id, or of the latest run for `latest`."""
     loaded = review.load(run_id)
     state = loaded.history().state

@@ -4,22 +4,22 @@ from pathlib import Path
 from typing import Any
 
 from bernstein.config import workflow_catalog
-from bernstein.config.workflow import Step, Workflow, WorkflowRun
-from bernstein.config.workflow_catalog import Shelved, shown
+from bernstein.config.workflow import Workflow, WorkflowRun, WorkflowStep
+from bernstein.config.workflow_catalog import WorkflowEntry, display_path
 from bernstein.errors import UsageError
 from bernstein.git.repository import find_root
 
-__all__ = ["WorkflowRun", "create_workflow", "describe_workflow", "find_workflow", "list_workflows", "shown"]
+__all__ = ["WorkflowRun", "create_workflow", "describe_workflow", "display_path", "find_workflow", "list_workflows"]
 
 
-def find_workflow(folder: Path, name_or_path: str) -> Shelved:
+def find_workflow(folder: Path, name_or_path: str) -> WorkflowEntry:
     """Return the manifest at that path, or of that name among the project's, the user's and the stock workflows."""
     return workflow_catalog.find(find_root(folder), name_or_path)
 
 
 def create_workflow(folder: Path, name: str, target: Path | None, *, force: bool) -> Path:
     """Write a small example, or a copy of the stock workflow of that name, and return its path."""
-    return workflow_catalog.write_first(find_root(folder), name, target, force=force)
+    return workflow_catalog.write_starter(find_root(folder), name, target, force=force)
 
 
 def list_workflows(folder: Path, project_workflows: Path | None, *, stock_only: bool) -> list[dict[str, Any]]:
@@ -31,7 +31,7 @@ def list_workflows(folder: Path, project_workflows: Path | None, *, stock_only: 
     if not stock_only:
         searched = project_workflows or find_root(folder) / workflow_catalog.FOLDER
     rows: dict[str, dict[str, Any]] = {}
-    for entry in workflow_catalog.shelved(searched):
+    for entry in workflow_catalog.list_entries(searched):
         if entry.name in rows:
             rows[entry.name]["hides"].append(str(entry.path))
             continue
@@ -45,7 +45,7 @@ def list_workflows(folder: Path, project_workflows: Path | None, *, stock_only: 
     return list(rows.values())
 
 
-def describe_workflow(entry: Shelved, workflow: Workflow) -> dict[str, Any]:
+def describe_workflow(entry: WorkflowEntry, workflow: Workflow) -> dict[str, Any]:
     """Return a workflow and its nodes as JSON."""
     return {
         "name": workflow.name,
@@ -58,7 +58,7 @@ def describe_workflow(entry: Shelved, workflow: Workflow) -> dict[str, Any]:
     }
 
 
-def _describe_node(step: Step) -> dict[str, Any]:
+def _describe_node(step: WorkflowStep) -> dict[str, Any]:
     return {
         "id": step.id,
         "depends_on": list(step.depends_on),

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from bernstein.api.projection import Board
+from bernstein.api.projection import RunProjection
 from bernstein.crypto.canonical import jcs
 from bernstein.crypto.jws import sign_detached
 from bernstein.errors import BernsteinError, RequestError
-from bernstein.identity.key_history import Signers
+from bernstein.identity.key_history import KeyHistory
 
 
-def _key_history(projection: Board) -> Signers:
+def _key_history(projection: RunProjection) -> KeyHistory:
     # An old view could name a key that has been revoked since.
     view = projection.refresh()
     if view.problem:
@@ -17,13 +17,13 @@ def _key_history(projection: Board) -> Signers:
     return view.signers
 
 
-def current_card_jwks(projection: Board) -> dict[str, Any]:
+def current_card_jwks(projection: RunProjection) -> dict[str, Any]:
     """Return a JWK set that holds only the key that signs cards now."""
     keys = _key_history(projection).current.document["jwks"]["keys"]
     return {"keys": [key for key in keys if key["alg"] == "EdDSA"]}
 
 
-def all_public_jwks(projection: Board) -> Any:
+def all_public_jwks(projection: RunProjection) -> Any:
     """Return the JWK set of `keys export`."""
     return _key_history(projection).export()["jwks"]
 
@@ -31,7 +31,7 @@ def all_public_jwks(projection: Board) -> Any:
 class ServerCardSigner:
     """Signs the server's card with the log's current card key."""
 
-    def __init__(self, projection: Board) -> None:
+    def __init__(self, projection: RunProjection) -> None:
         key_history = _key_history(projection)
         try:
             self._keys = key_history.private_keys()

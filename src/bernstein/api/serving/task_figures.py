@@ -6,11 +6,11 @@ from typing import get_args
 
 from bernstein.evidence.records.actions import Cause, Verdict
 from bernstein.evidence.state import RunState, TaskState
-from bernstein.evidence.transitions import SETTLED
+from bernstein.evidence.transitions import FINISHED
 
 RUN_VERDICTS: tuple[str, ...] = get_args(Verdict)
 FAILURE_CAUSES: tuple[str, ...] = get_args(Cause)
-TASK_OUTCOMES = sorted(SETTLED)
+TASK_OUTCOMES = sorted(FINISHED)
 
 Figures = Counter[tuple[str, str]]
 """Numbers by their kind and a label, such as `("calls", MODEL)`. A kind that has no labels uses the empty string."""
@@ -26,9 +26,9 @@ def _figures_of(task: TaskState) -> Figures:
             figures["attempts", ""] += 1
         if attempt.failure:
             figures["failures", attempt.failure.cause] += 1
-        if attempt.reported is not None:
-            figures["reported", ""] += attempt.reported - attempt.spend.known
-        if attempt.exited and attempt.cost is None and (attempt.by_model or not attempt.turned_away):
+        if attempt.reported_cost is not None:
+            figures["reported", ""] += attempt.reported_cost - attempt.spend.known
+        if attempt.exited and attempt.cost is None and (attempt.by_model or not attempt.provider_refusals):
             figures["unknown", ""] += 1
         for model, spend in attempt.by_model.items():
             figures["calls", model] += spend.calls

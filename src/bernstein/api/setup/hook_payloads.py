@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from bernstein.errors import UsageError
-from bernstein.evidence.records.hooks import FIRING, NO_MUTATING, SILENT
+from bernstein.evidence.records.hooks import NO_MUTATING, SUPPORTED_EVENTS, UNSUPPORTED_EVENTS
 from bernstein.system.text import read_text
 
-__all__ = ["FIRING", "NO_MUTATING", "SILENT", "read_payload"]
+__all__ = ["NO_MUTATING", "SUPPORTED_EVENTS", "UNSUPPORTED_EVENTS", "read_payload"]
 
 MAX_PAYLOAD_BYTES = 2**20
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bernstein.api import policies
-from bernstein.api.review import Review
+from bernstein.api.review import EvidenceReader
 from bernstein.evidence.records.events import Decided
 from bernstein.evidence.records.record import Record
 from bernstein.git.repository import find_root
@@ -69,12 +69,12 @@ def check_rules(rules: Rules, *, only_own: bool) -> RuleCheck:
     return RuleCheck(dict(Counter(rule.file for rule in counted)), warnings)
 
 
-def run_policy_tests(folder: Path, paths: Sequence[Path], profiles: Sequence[str]) -> list[policies.Tested]:
+def run_policy_tests(folder: Path, paths: Sequence[Path], profiles: Sequence[str]) -> list[policies.PolicyTestResults]:
     """Run the cases beside each policy file, or with no paths the shipped profiles' cases."""
     return policies.run_tests(policies.policy_files(paths), profiles, find_root(folder))
 
 
-def explain_decisions(review: Review, seq_or_run: str) -> list[dict[str, Any]]:
+def explain_decisions(review: EvidenceReader, seq_or_run: str) -> list[dict[str, Any]]:
     """Describe the decision with that seq, or each denial of that run, with its facts and the rules of its time."""
 
     @cache
@@ -95,7 +95,9 @@ def explain_decisions(review: Review, seq_or_run: str) -> list[dict[str, Any]]:
     return rows
 
 
-def simulate_rules(review: Review, run_id: str, paths: Sequence[Path], profiles: Sequence[str]) -> dict[str, Any]:
+def simulate_rules(
+    review: EvidenceReader, run_id: str, paths: Sequence[Path], profiles: Sequence[str]
+) -> dict[str, Any]:
     """Judge a run's decisions again with more rules, and list under `changed` those that would go otherwise."""
     rules, decisions = policies.simulate(review, run_id, policies.policy_files(paths), profiles)
     changes = []

@@ -25,10 +25,12 @@ def set_trust(project: Project, file: Path | None, *, revoke: bool, allow_decryp
 
     source, hooks = project.trust(file, revoke=revoke)
     settings = source.settings
-    privileges = list(settings.wishes.described())
+    privileges = list(settings.privileged.describe())
     if settings.prices:
         privileges.append(f"prices, even below the list: {', '.join(settings.prices)}")
-    privileges += [f"hooks.{hook.event}: {hook.script} runs on the host, as you" for hook in hooks.firing if hook.host]
+    privileges += [
+        f"hooks.{hook.event}: {hook.script} runs on the host, as you" for hook in hooks.supported if hook.host
+    ]
     if hooks.files:
         privileges.append(f"these files of hooks, as they are now: {', '.join(hooks.files)}")
     if filters := project.allow_decrypting(source, allowed=allow_decrypting and not revoke):

@@ -12,11 +12,11 @@ import click
 from bernstein.api.evidence.notes import read_note_batches
 from bernstein.api.formatting import count
 from bernstein.api.log_verdict import explain_audit
-from bernstein.api.review import Review
+from bernstein.api.review import EvidenceReader
 from bernstein.cli import options, verdict
 from bernstein.cli.evidence import audit_backup, audit_retention, audit_sinks
-from bernstein.cli.evidence.audit_retention import keeper
-from bernstein.cli.terminal import save, show, show_json, show_table, tell
+from bernstein.cli.evidence.audit_retention import open_evidence_admin
+from bernstein.cli.terminal import save, show, show_json, show_on_stderr, show_table
 from bernstein.errors import UsageError
 
 _FILE = click.Path(path_type=Path)
@@ -37,7 +37,7 @@ for _command in (audit_sinks.sink, audit_backup.backup, audit_backup.restore):
 
 
 @audit.command()
-@options.reviewing
+@options.with_evidence_reader
 @click.option(
     "--since",
     multiple=True,
@@ -56,7 +56,7 @@ for _command in (audit_sinks.sink, audit_backup.backup, audit_backup.restore):
 @click.option("--hmac-only", is_flag=True, hidden=True, expose_value=False)
 @click.option("--merkle-only", is_flag=True, hidden=True, expose_value=False)
 def verify(
-    review: Review,
+    review: EvidenceReader,
     since: tuple[Path, ...],
     against: tuple[str, ...],
     profile: tuple[str, ...],
@@ -67,13 +67,13 @@ def verify(
     as_json: bool,
 ) -> None:
     """Check every record, card and blob against the signed checkpoint. Writes nothing."""
-    review.held_to(allowed_signers)
-    sinks = [audit_sinks.fetcher(sink, profile, allow_network) for sink in against]
-    verified = verdict.verify_or_exit(lambda: review.audit(since, tsa_ca, original_key, sinks), as_json)
+    review.with_allowed_signers(allowed_signers)
+    sinks = [audit_sinks.copy_fetcher(sink, profile, allow_network) for sink in against]
+    verified = verdict.verify_or_exit(lambda: review.verify_log(since, tsa_ca, original_key, sinks), as_json)
     verdict.exit_with(explain_audit(verified, own_list=bool(allowed_signers)), as_json)
 
 
-def _show_records(review: Review, as_json: bool, **filters: Any) -> None:
+def _show_records(review: EvidenceReader, as_json: bool, **filters: Any) -> None:
     from bernstein.api.evidence.records import Query, gist, search_records
 
     matches = search_records(review, Query(**filters))
@@ -94,7 +94,7 @@ def _show_records(review: Review, as_json: bool, **filters: Any) -> None:
         ]
         show_table([["SEQ", "TIME", "RUN", "TASK", "ACTOR", "EVENT", "DETAILS"], *rows])
     else:
-        tell("No record matches.")
+        show_on_stderr("No record matches.")
 
 
 _LIMIT = click.IntRange(1, 2**31)
@@ -102,9 +102,9 @@ _LIMIT = click.IntRange(1, 2**31)
 
 @audit.command("show")
 @click.option("--limit", default=20, type=_LIMIT, metavar="N", help="How many (default 20).")
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def show_last(review: Review, limit: int, as_json: bool) -> None:
+def show_last(review: EvidenceReader, limit: int, as_json: bool) -> None:
     """Show the last records."""
     _show_records(review, as_json, limit=limit)
 
@@ -122,15 +122,17 @@ def show_last(review: Review, limit: int, as_json: bool) -> None:
 @click.option("--actor", metavar="GLOB", help="Such as operator, or 'agent:*'.")
 @click.option(
     "--since",
-    callback=options.moment,
+    callback=options.parse_time_option,
     metavar="TIME",
     help="A date or time (UTC unless it has an offset), or an age such as 2h.",
 )
-@click.option("--until", callback=options.moment, metavar="TIME", help="Before this time, or to the end of this date.")
+@click.option(
+    "--until", callback=options.parse_time_option, metavar="TIME", help="Before this time, or to the end of this date."
+)
 @click.option("--limit", type=_LIMIT, metavar="N", help="Only the last N.")
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def query(review: Review, as_json: bool, **filters: Any) -> None:
+def query(review: EvidenceReader, as_json: bool, **filters: Any) -> None:
     """Show the records that match every filter given."""
     _show_records(review, as_json, **filters)
 
@@ -140,7 +142,7 @@ def query(review: Review, as_json: bool, **filters: Any) -> None:
 @options.as_json
 def note(text: str, as_json: bool) -> None:
     """Add an operator's note to the log, for good. With -, each line of standard input is a note."""
-    admin = keeper()
+    admin = open_evidence_admin()
     batches: Iterable[list[str]] = []
     if text == "-":
         batches = read_note_batches(0)
@@ -150,7 +152,7 @@ def note(text: str, as_json: bool) -> None:
     last_seq = None
     try:
         for batch in filter(None, batches):
-            last_seq = admin.note(batch)
+            last_seq = admin.add_notes(batch)
             added += len(batch)
     except UsageError as error:
         if not added:
@@ -172,7 +174,7 @@ def note(text: str, as_json: bool) -> None:
 @options.as_json
 def export(run_id: str, output: Path, with_text: bool, log: str | None, as_json: bool) -> None:
     """Write the evidence of RUN as one file, for `bernstein verify`. It discloses no other run."""
-    data, verified = keeper(log).export(run_id, text=with_text)
+    data, verified = open_evidence_admin(log).export(run_id, text=with_text)
     save(output, data)
     if as_json and str(output) != "-":
         show_json(
@@ -186,7 +188,7 @@ def export(run_id: str, output: Path, with_text: bool, log: str | None, as_json:
     contents = (
         f"{count(len(verified.bundle.records), 'record')}, {'with' if with_text else 'without'} prompts and output"
     )
-    tell(
+    show_on_stderr(
         f"Exported run {verified.run.run_id}: {contents}.\n"
         f"A reviewer runs: bernstein verify {output} --public-key trust.json"
     )
@@ -200,7 +202,7 @@ def seal(as_json: bool) -> None:
 
     Every run does both by itself. This is for after a crash or a revocation.
     """
-    runs = keeper().keep_bundles()
+    runs = open_evidence_admin().keep_bundles()
     if as_json:
         show_json({"bundles_kept": runs})
     else:
@@ -217,7 +219,7 @@ def timestamp(
     tsa: str, tsa_ca: tuple[Path, ...], profile: tuple[str, ...], allow_network: tuple[str, ...], as_json: bool
 ) -> None:
     """Have an authority sign the time at which the checkpoint existed. Only its digest is sent."""
-    stamp = keeper().timestamp(tsa, tsa_ca, audit_sinks.terms(profile, allow_network))
+    stamp = open_evidence_admin().timestamp(tsa, tsa_ca, audit_sinks.network_request(profile, allow_network))
     if as_json:
         show_json(asdict(stamp))
     else:

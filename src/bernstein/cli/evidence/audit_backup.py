@@ -10,11 +10,11 @@ import click
 
 from bernstein.api.formatting import count
 from bernstein.cli import options
-from bernstein.cli.evidence.audit_sinks import Names, terms
-from bernstein.cli.terminal import show, show_json, tell, warn
+from bernstein.cli.evidence.audit_sinks import Names, network_request
+from bernstein.cli.terminal import show, show_json, show_on_stderr, warn
 
 if TYPE_CHECKING:
-    from bernstein.api.restore import Restored
+    from bernstein.api.restore import RestoreResult
 
 
 @click.command()
@@ -28,14 +28,14 @@ def backup(url: str | None, with_text: bool, profile: Names, allow_network: Name
 
     Keep the output of `bernstein keys export` elsewhere: `audit restore` needs it, or the keys themselves.
     """
-    from bernstein.api.sinks import Mirrors
+    from bernstein.api.sinks import SinkAdmin
 
-    reports = Mirrors(Path.cwd()).back_up(url, terms(profile, allow_network), with_text=with_text)
+    reports = SinkAdmin(Path.cwd()).back_up(url, network_request(profile, allow_network), with_text=with_text)
     if as_json:
         show_json([asdict(report) for report in reports])
     for report in reports:
         if report.error:
-            tell(f"error: {report.sink}: {report.error}\nAny earlier backup there is still whole.")
+            show_on_stderr(f"error: {report.sink}: {report.error}\nAny earlier backup there is still whole.")
             continue
         if not as_json:
             text = "with" if report.with_text else "without"
@@ -66,7 +66,7 @@ def restore(
     """Bring the log back from its newest backup in SINK, in a fresh clone. Everything is verified first."""
     from bernstein.api import restore as restoring
 
-    request = terms(profile, allow_network)
+    request = network_request(profile, allow_network)
     restored = restoring.restore(Path.cwd(), url, trust_files, log_id, request, accept_loss=accept_loss)
     lines = list(_describe_restore(restored))
     if as_json:
@@ -75,7 +75,7 @@ def restore(
         show("\n".join(lines))
 
 
-def _describe_restore(restored: "Restored") -> Iterator[str]:
+def _describe_restore(restored: "RestoreResult") -> Iterator[str]:
     """Yield the lines that say what was restored, what was lost, and what the operator must do next."""
     yield (
         f"Restored and verified {count(restored.records, 'record')} of log {restored.log}, in "

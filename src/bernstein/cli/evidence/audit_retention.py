@@ -8,26 +8,26 @@ from typing import TYPE_CHECKING
 import click
 
 from bernstein.api.formatting import count
-from bernstein.api.review import Review
+from bernstein.api.review import EvidenceReader
 from bernstein.cli import options
-from bernstein.cli.evidence.audit_sinks import Names, terms
-from bernstein.cli.terminal import show, show_json, tell, warn
+from bernstein.cli.evidence.audit_sinks import Names, network_request
+from bernstein.cli.terminal import show, show_json, show_on_stderr, warn
 from bernstein.errors import UsageError
 
 if TYPE_CHECKING:
-    from bernstein.api.evidence_admin import Keeper
+    from bernstein.api.evidence_admin import EvidenceAdmin
 
 _DAYS = click.IntRange(0, 36500)
 
 
-def keeper(earlier_log: str | None = None) -> "Keeper":
+def open_evidence_admin(earlier_log: str | None = None) -> "EvidenceAdmin":
     """Open the current project's `EvidenceAdmin`.
 
     The import is late, so that `audit verify` loads neither the policy gate nor the gateway.
     """
-    from bernstein.api.evidence_admin import Keeper
+    from bernstein.api.evidence_admin import EvidenceAdmin
 
-    return Keeper(Path.cwd(), earlier_log)
+    return EvidenceAdmin(Path.cwd(), earlier_log)
 
 
 @click.command()
@@ -36,7 +36,7 @@ def keeper(earlier_log: str | None = None) -> "Keeper":
 @options.as_json
 def archive(retention_days: int | None, dry_run: bool, as_json: bool) -> None:
     """Compress the days that are older than the retention. Nothing is deleted, and everything still verifies."""
-    archived = keeper().archive(retention_days, dry_run=dry_run)
+    archived = open_evidence_admin().archive(retention_days, dry_run=dry_run)
     if as_json:
         show_json(asdict(archived) | {"dry_run": dry_run})
     elif not archived.days:
@@ -55,7 +55,7 @@ def archive(retention_days: int | None, dry_run: bool, as_json: bool) -> None:
 @options.as_json
 def retention(days: int | None, as_json: bool) -> None:
     """Show the retention and the legal holds. With DAYS, set how many days `audit archive` leaves plain."""
-    retention_days, holds = keeper().retention(days)
+    retention_days, holds = open_evidence_admin().retention(days)
     if as_json:
         show_json({"retention_days": retention_days, "holds": holds})
     else:
@@ -66,7 +66,7 @@ def retention(days: int | None, as_json: bool) -> None:
 
 
 def _change_hold(name: str, reason: str, as_json: bool, *, release: bool) -> None:
-    holds = keeper().hold(name, reason, release=release)
+    holds = open_evidence_admin().change_hold(name, reason, release=release)
     if as_json:
         show_json({"holds": holds})
     elif holds:
@@ -109,7 +109,7 @@ def erase(
     """Delete prompts or output for good, here and in sinks, and log that. Everything still verifies."""
     if not digests and not task:
         raise UsageError("name a blob by its digest, or a task with --task.")
-    erasure = keeper().erase(digests, run_id, task, reason, terms(profile, allow_network))
+    erasure = open_evidence_admin().erase(digests, run_id, task, reason, network_request(profile, allow_network))
     if as_json:
         show_json(asdict(erasure))
         return
@@ -130,9 +130,9 @@ def erase(
     metavar="FILE",
     help="Append to this file, going on from its last event. The default is stdout.",
 )
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def siem(review: Review, after: int, output: Path, as_json: bool) -> None:
+def siem(review: EvidenceReader, after: int, output: Path, as_json: bool) -> None:
     """Print the verified log as JSON lines, one event for each record. It holds no prompt and no output."""
     from bernstein.api.evidence.records import export_for_siem
 
@@ -142,4 +142,4 @@ def siem(review: Review, after: int, output: Path, as_json: bool) -> None:
         show_json(asdict(exported))
     if exported.doubted:
         warn("some of these were recorded under a key that has been revoked for that time, and are not proved")
-    tell(f"Exported {count(exported.events, 'event')}. To go on from here: --after {exported.last_seq}")
+    show_on_stderr(f"Exported {count(exported.events, 'event')}. To go on from here: --after {exported.last_seq}")

@@ -11,36 +11,36 @@ import click
 
 from bernstein.api.formatting import count
 from bernstein.cli import options
-from bernstein.cli.terminal import show, show_json, show_table, tell
+from bernstein.cli.terminal import show, show_json, show_on_stderr, show_table
 
 if TYPE_CHECKING:
-    from bernstein.api.sinks import Copies, Mirrors, Pushed, RunRequest
+    from bernstein.api.sinks import PushResult, RunRequest, SinkAdmin, SinkContents
 
 Names = tuple[str, ...]
 
 
-def _open_sinks() -> "Mirrors":
+def _open_sinks() -> "SinkAdmin":
     """Open the current project's sinks. The import is late, so that `audit verify` does not load the engine."""
-    from bernstein.api.sinks import Mirrors
+    from bernstein.api.sinks import SinkAdmin
 
-    return Mirrors(Path.cwd())
+    return SinkAdmin(Path.cwd())
 
 
-def terms(profile: Names, allow_network: Names) -> "RunRequest":
+def network_request(profile: Names, allow_network: Names) -> "RunRequest":
     """Return the request for a command that only connects to a sink or a timestamp authority."""
     from bernstein.api.sinks import RunRequest
 
     return RunRequest(profiles=profile, allow_network=allow_network)
 
 
-def fetcher(url: str, profile: Names, allow_network: Names) -> "Callable[[str], Copies]":
+def copy_fetcher(url: str, profile: Names, allow_network: Names) -> "Callable[[str], SinkContents]":
     """Return a function that fetches this sink's copies of a log, given the log's id."""
     from bernstein.api.sinks import fetch_copies
 
-    return partial(fetch_copies, url, terms(profile, allow_network))
+    return partial(fetch_copies, url, network_request(profile, allow_network))
 
 
-def _report_and_exit(results: "list[Pushed]", as_json: bool) -> None:
+def _report_and_exit(results: "list[PushResult]", as_json: bool) -> None:
     """Print what was uploaded to each sink, and exit with the lowest code of any that failed."""
     if as_json:
         show_json([asdict(result) for result in results])
@@ -50,7 +50,9 @@ def _report_and_exit(results: "list[Pushed]", as_json: bool) -> None:
         if not as_json and (sent or not result.error):
             show(f"{result.sink}: sent {sent}." if sent else f"{result.sink}: up to date.")
         if result.error:
-            tell(f"error: {result.sink}: {result.error}\nThe next run, or `audit sink push`, sends what it lacks.")
+            show_on_stderr(
+                f"error: {result.sink}: {result.error}\nThe next run, or `audit sink push`, sends what it lacks."
+            )
     sys.exit(min((result.exit_code for result in results if result.error), default=0))
 
 
@@ -78,9 +80,9 @@ def add(url: str, with_text: bool, profile: Names, allow_network: Names, as_json
     azure://CONTAINER/PREFIX?account=NAME
     """
     sinks = _open_sinks()
-    request = terms(profile, allow_network)
+    request = network_request(profile, allow_network)
     added = sinks.add(url, request, with_text=with_text)
-    tell(f"Added the sink {added.url}")
+    show_on_stderr(f"Added the sink {added.url}")
     _report_and_exit(sinks.push([added], request), as_json)
 
 
@@ -110,7 +112,7 @@ def list_sinks(as_json: bool) -> None:
         ]
         show_table([["SINK", "TEXT", "RECORDS DUE", "BUNDLES DUE"], *rows])
     else:
-        tell("No sink is set. Add one with `bernstein audit sink add`.")
+        show_on_stderr("No sink is set. Add one with `bernstein audit sink add`.")
 
 
 @sink.command()
@@ -121,4 +123,4 @@ def list_sinks(as_json: bool) -> None:
 def push(again: bool, profile: Names, allow_network: Names, as_json: bool) -> None:
     """Send each sink what it lacks, as after an outage."""
     sinks = _open_sinks()
-    _report_and_exit(sinks.push(sinks.sinks, terms(profile, allow_network), again=again), as_json)
+    _report_and_exit(sinks.push(sinks.sinks, network_request(profile, allow_network), again=again), as_json)

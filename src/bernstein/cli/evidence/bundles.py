@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from bernstein.api.review import Review
+from bernstein.api.review import EvidenceReader
 from bernstein.cli import options, verdict
 from bernstein.cli.setup.wheelhouse_options import signature_options, unsupported_option
 from bernstein.errors import UsageError
@@ -34,22 +34,23 @@ def verify(
     if file.is_dir() or (has_wheelhouse_flags and not file.exists()):
         from bernstein.cli.setup import wheelhouse
 
-        wheelhouse.judge(file, trust_files, as_json, **signatures)
+        wheelhouse.verify_and_exit(file, trust_files, as_json, **signatures)
     if has_wheelhouse_flags:
         raise UsageError(f"{file} is a file, and these flags are for a wheelhouse folder. A bundle takes --public-key.")
     verified = verdict.verify_or_exit(
-        lambda: Review(Path.cwd(), trust_files).held_to(allowed_signers).bundle(file), as_json
+        lambda: EvidenceReader(Path.cwd(), trust_files).with_allowed_signers(allowed_signers).verify_bundle(file),
+        as_json,
     )
     verdict.exit_with(explain_bundle(verified, has_allowed_signers=bool(allowed_signers)), as_json)
 
 
 @click.command()
 @options.run_argument
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def replay(review: Review, run_id: str, as_json: bool) -> None:
+def replay(review: EvidenceReader, run_id: str, as_json: bool) -> None:
     """Derive every decision of RUN again from its records and its recorded policies. Nothing is run."""
     from bernstein.api.replay import explain_replay, replay  # it loads the scheduler, which `verify` must not need
 
-    replayed = verdict.verify_or_exit(lambda: replay(review.evidence_of(run_id)), as_json)
+    replayed = verdict.verify_or_exit(lambda: replay(review.load_evidence(run_id)), as_json)
     verdict.exit_with(explain_replay(replayed, review.git_problem), as_json)

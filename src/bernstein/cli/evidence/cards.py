@@ -3,7 +3,7 @@
 import click
 
 from bernstein.api.evidence.cards import find_card, summarise_cards, verify_run_cards
-from bernstein.api.review import Review
+from bernstein.api.review import EvidenceReader
 from bernstein.cli import options, verdict
 from bernstein.cli.terminal import show_json, show_table
 
@@ -15,9 +15,9 @@ def cards() -> None:
 
 @cards.command("list")
 @options.run_argument
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def list_cards(review: Review, run_id: str, as_json: bool) -> None:
+def list_cards(review: EvidenceReader, run_id: str, as_json: bool) -> None:
     """List the card of each attempt of RUN (default: latest)."""
     rows = summarise_cards(review, run_id)
     if as_json:
@@ -40,18 +40,18 @@ def list_cards(review: Review, run_id: str, as_json: bool) -> None:
 @cards.command("show")
 @click.argument("card")
 @click.option("--run", "run_id", default="latest", metavar="RUN", help="The task's run (default: latest).")
-@options.reviewing
+@options.with_evidence_reader
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
-def show_card(review: Review, card: str, run_id: str) -> None:
+def show_card(review: EvidenceReader, card: str, run_id: str) -> None:
     """Print one signed CARD: a digest, TASK for its last attempt, or TASK/ATTEMPT."""
     show_json(find_card(review, card, run_id))
 
 
 @cards.command("verify")
 @options.run_argument
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def verify_cards(review: Review, run_id: str, as_json: bool) -> None:
+def verify_cards(review: EvidenceReader, run_id: str, as_json: bool) -> None:
     """Check each card of RUN (default: latest) against the key of its time and the attempt that it was for."""
     result = verdict.verify_or_exit(lambda: verify_run_cards(review, run_id), as_json)
     verdict.exit_with(result, as_json)

@@ -17,8 +17,8 @@ from bernstein.api.evidence.compliance_report import (
 )
 from bernstein.api.evidence.result import VerificationResult
 from bernstein.cli import options, verdict
-from bernstein.cli.evidence.audit_sinks import fetcher
-from bernstein.cli.terminal import save, show_json, tell
+from bernstein.cli.evidence.audit_sinks import copy_fetcher
+from bernstein.cli.terminal import save, show_json, show_on_stderr
 from bernstein.errors import UsageError
 
 _FILE = click.Path(path_type=Path)
@@ -56,7 +56,7 @@ def _write_and_exit(report: ComplianceReport, output: Path | None, as_json: bool
     if as_json:
         show_json(report.fields)
     elif to_stdout:
-        tell(f"{report.fields['status'].upper()}: " + "\n  ".join(report.summary_lines()))
+        show_on_stderr(f"{report.fields['status'].upper()}: " + "\n  ".join(report.summary_lines()))
     else:
         lines = [*report.summary_lines(), f"The report is in {output}."]
         verdict.exit_with(VerificationResult(report.exit_code, {}, lines), as_json=False)
@@ -73,10 +73,16 @@ def compliance() -> None:
 @click.option("--framework", required=True, callback=_parse_framework, metavar="NAME", help=", ".join(FRAMEWORKS) + ".")
 @click.option("-o", "--output", type=_FILE, metavar="FILE", help="HTML, or JSON if it ends in .json; - is stdout.")
 @click.option(
-    "--since", callback=options.moment, metavar="TIME", help="Every run from this date, time or age (such as 90d)."
+    "--since",
+    callback=options.parse_time_option,
+    metavar="TIME",
+    help="Every run from this date, time or age (such as 90d).",
 )
 @click.option(
-    "--until", callback=options.moment, metavar="TIME", help="Every run before this time, or to this date's end."
+    "--until",
+    callback=options.parse_time_option,
+    metavar="TIME",
+    help="Every run before this time, or to this date's end.",
 )
 @click.option(
     "--checkpoint",
@@ -130,5 +136,5 @@ def report(
     scope: str | Period = "latest" if source is None else source
     if since or until:
         scope = Period(since, until)
-    sink_fetchers = [fetcher(sink, profile, allow_network) for sink in against]
+    sink_fetchers = [copy_fetcher(sink, profile, allow_network) for sink in against]
     _write_and_exit(reporter.report_on_log(scope, checkpoints, tsa_ca, sink_fetchers), output, as_json)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from bernstein.api.evidence.keys import Signers, describe_keys, generate_shared_key, import_shared_key
-from bernstein.api.evidence_admin import Keeper
-from bernstein.api.review import Review
+from bernstein.api.evidence.keys import KeyHistory, describe_keys, generate_shared_key, import_shared_key
+from bernstein.api.evidence_admin import EvidenceAdmin
+from bernstein.api.review import EvidenceReader
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_table
 
@@ -21,7 +21,7 @@ def keys() -> None:
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
 def export() -> None:
     """Print the trust file: the public keys that a reviewer passes with --public-key."""
-    show_json(Keeper(Path.cwd()).signers().export())
+    show_json(EvidenceAdmin(Path.cwd()).key_history().export())
 
 
 @keys.command()
@@ -42,10 +42,10 @@ def import_key() -> None:
 @click.option("--reviewer", is_flag=True, help="The one that can only read.")
 def token(reviewer: bool) -> None:
     """Print the operator's bearer token for the task server, MCP over HTTP and the web page."""
-    show(Keeper(Path.cwd()).bearer_token("reviewer" if reviewer else "operator"))
+    show(EvidenceAdmin(Path.cwd()).bearer_token("reviewer" if reviewer else "operator"))
 
 
-def _show_keys(signers: Signers, as_json: bool, *notes: str) -> None:
+def _show_keys(signers: KeyHistory, as_json: bool, *notes: str) -> None:
     if as_json:
         show_json(describe_keys(signers))
         return
@@ -56,18 +56,18 @@ def _show_keys(signers: Signers, as_json: bool, *notes: str) -> None:
 
 
 @keys.command("list")
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def list_keys(review: Review, as_json: bool) -> None:
+def list_keys(review: EvidenceReader, as_json: bool) -> None:
     """List each generation of this log's keys."""
-    _show_keys(review.proof.signers, as_json)
+    _show_keys(review.verified_head.key_history, as_json)
 
 
 @keys.command()
 @options.as_json
 def rotate(as_json: bool) -> None:
     """Replace all four keys. A trust file that was exported before still verifies the whole log."""
-    _show_keys(Keeper(Path.cwd()).rotate(), as_json, "The keys were rotated. Back up the key folder again.")
+    _show_keys(EvidenceAdmin(Path.cwd()).rotate_keys(), as_json, "The keys were rotated. Back up the key folder again.")
 
 
 @keys.command()
@@ -84,11 +84,11 @@ def rotate(as_json: bool) -> None:
 @options.as_json
 def revoke(key: str, from_seq: int | None, reason: str, as_json: bool) -> None:
     """Stop trusting KEY, an id from `keys list`. The current key is rotated out first."""
-    revoked, signers = Keeper(Path.cwd()).revoke(key, from_seq, reason)
+    revoked, signers = EvidenceAdmin(Path.cwd()).revoke_key(key, from_seq, reason)
     _show_keys(
         signers,
         as_json,
-        f"Key {revoked.key.short} is no longer trusted from record {revoked.revoked_from}.",
+        f"Key {revoked.key.key_id_hex} is no longer trusted from record {revoked.revoked_from}.",
         "Give every reviewer a new `keys export`: whoever has the old key can still deceive an old trust file.",
         "Then run `bernstein audit seal`, which signs the bundles in git again.",
     )

@@ -15,10 +15,10 @@ from bernstein.api.evidence.lineage import (
 )
 from bernstein.api.formatting import count
 from bernstein.api.money import format_usd
-from bernstein.api.review import Review
+from bernstein.api.review import EvidenceReader
 from bernstein.cli import options, verdict
 from bernstein.cli.evidence.requirements import allowed_exceptions, requirements
-from bernstein.cli.terminal import save, show, show_json, show_table, tell
+from bernstein.cli.terminal import save, show, show_json, show_on_stderr, show_table
 from bernstein.errors import UsageError
 
 _FILE = click.Path(path_type=Path)
@@ -31,10 +31,10 @@ def lineage() -> None:
 
 @lineage.command()
 @options.run_argument
-@options.reviewing
+@options.with_evidence_reader
 @click.option("--strict", is_flag=True, help="Fail if a file has changed since the run.")
 @options.as_json
-def verify(review: Review, run_id: str, strict: bool, as_json: bool) -> None:
+def verify(review: EvidenceReader, run_id: str, strict: bool, as_json: bool) -> None:
     """Check the lineage of RUN against the log and against git. Writes nothing."""
     result = verdict.verify_or_exit(lambda: verify_run_lineage(review, run_id, strict=strict), as_json)
     verdict.exit_with(result, as_json)
@@ -68,9 +68,9 @@ _PRODUCER_HEADINGS = ["TASK", "AGENT", "MODEL", "PROMPT", "ATTEMPT'S COST"]
 @lineage.command("show")
 @options.run_argument
 @click.option("--all", "everything", is_flag=True, help="Also list the files of attempts that did not land.")
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def show_files(review: Review, run_id: str, everything: bool, as_json: bool) -> None:
+def show_files(review: EvidenceReader, run_id: str, everything: bool, as_json: bool) -> None:
     """List each file that RUN changed, with its task, agent, model, prompt and cost."""
     rows = changed_files(review, run_id, include_unlanded=everything)
     if as_json:
@@ -89,11 +89,11 @@ def show_files(review: Review, run_id: str, everything: bool, as_json: bool) -> 
 
 @lineage.command()
 @click.argument("path", type=_FILE)
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def blame(review: Review, path: Path, as_json: bool) -> None:
+def blame(review: EvidenceReader, path: Path, as_json: bool) -> None:
     """Show who wrote each line of PATH, as it is in the last commit."""
-    rows = blame_lines(review, review.inner_path(path))
+    rows = blame_lines(review, review.repository_path(path))
     if as_json:
         show_json(rows)
         return
@@ -107,11 +107,11 @@ def blame(review: Review, path: Path, as_json: bool) -> None:
 @lineage.command()
 @click.argument("path", type=_FILE)
 @click.option("--run", "run_id", metavar="RUN", help="Only this run.")
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def walk(review: Review, path: Path, run_id: str | None, as_json: bool) -> None:
+def walk(review: EvidenceReader, path: Path, run_id: str | None, as_json: bool) -> None:
     """Show each attempt that changed PATH, oldest first, with what it worked from."""
-    repository_path = review.inner_path(path)
+    repository_path = review.repository_path(path)
     rows = file_history(review, repository_path, run_id)
     if not (rows or path.is_symlink() or path.exists()):
         raise UsageError(f"{path}: there is no such file, and no run has changed one of that name.")
@@ -155,9 +155,9 @@ def _format_landing(file: dict[str, Any]) -> str:
 
 @lineage.command()
 @click.argument("suspect", metavar="DIGEST_OR_PATH")
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def affected(review: Review, suspect: str, as_json: bool) -> None:
+def affected(review: EvidenceReader, suspect: str, as_json: bool) -> None:
     """Trace a skill, chunk, context file, role, ticket or plan to every attempt and file that it influenced."""
     from bernstein.api.affected import affected_row, trace
 
@@ -184,9 +184,11 @@ def affected(review: Review, suspect: str, as_json: bool) -> None:
 @click.argument("commits", metavar="BASE..HEAD")
 @click.option("--require", is_flag=True, help="Also fail a commit that is not from a run, or that has an exception.")
 @allowed_exceptions("--allow")
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def gate(review: Review, commits: str, require: bool, allowed_exceptions: tuple[str, ...], as_json: bool) -> None:
+def gate(
+    review: EvidenceReader, commits: str, require: bool, allowed_exceptions: tuple[str, ...], as_json: bool
+) -> None:
     """For CI: check each commit that claims a run against that run's bundle in git. Needs no .sdd/."""
     verdict.exit_with(run_ci_gate(review, commits, requirements(require, allowed_exceptions)), as_json)
 
@@ -202,12 +204,12 @@ def gate(review: Review, commits: str, require: bool, allowed_exceptions: tuple[
     help="The format to write.",
 )
 @options.output
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def export(review: Review, run_id: str, form: str, output: Path, as_json: bool) -> None:
+def export(review: EvidenceReader, run_id: str, form: str, output: Path, as_json: bool) -> None:
     """Verify the lineage of RUN, and write what landed in another format. in-toto is signed, and needs the keys."""
     exported = export_lineage(review, run_id, form)
     save(output, exported.data)
     if as_json and str(output) != "-":
         show_json({"run_id": exported.run_id, "file": str(output), "format": form, "files": exported.file_count})
-    tell(f"Exported {count(exported.file_count, 'file change')} of run {exported.run_id}.")
+    show_on_stderr(f"Exported {count(exported.file_count, 'file change')} of run {exported.run_id}.")

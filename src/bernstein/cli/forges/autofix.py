@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
-from bernstein.api.money import dollars
+from bernstein.api.money import format_dollars
 from bernstein.api.project import Project
 from bernstein.cli import options
 from bernstein.cli.runs.flags import request_from_flags, run_flags
-from bernstein.cli.terminal import show, show_json, show_table, tell
+from bernstein.cli.terminal import show, show_json, show_on_stderr, show_table
 from bernstein.errors import UsageError
 from bernstein.features.evolve.project import TunedProject
 from bernstein.features.forges.autofix_service import AutofixService, describe_pull, parse_repositories, pull_state
@@ -43,7 +43,7 @@ def start(
     if not (once or foreground or detached):
         service.start_in_background(sys.argv[3:])
         show("Autofix is running. To follow it: bernstein autofix attach. To end it: bernstein autofix stop")
-    elif not service.watch(request, repositories, tell, once=once, detached=detached):
+    elif not service.watch(request, repositories, show_on_stderr, once=once, detached=detached):
         sys.exit(1)
 
 
@@ -78,7 +78,7 @@ def status(watch: bool, limit: int, as_json: bool) -> None:
                         tracked.pull,
                         pull_state(tracked).replace("_", " "),
                         len(tracked.fixers),
-                        dollars(tracked.spent),
+                        format_dollars(tracked.spent),
                         tracked.last_run,
                     )
                     for tracked in pulls

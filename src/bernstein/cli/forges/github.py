@@ -10,10 +10,10 @@ import click
 from bernstein.api.project import Project
 from bernstein.cli import options
 from bernstein.cli.evidence.requirements import allowed_exceptions, requirements
-from bernstein.cli.runs.flags import REHEARSAL, request_from_flags
+from bernstein.cli.runs.flags import DRY_RUN_FLAGS, request_from_flags
 from bernstein.cli.runs.progress import Progress
-from bernstein.cli.servers.serve import announce, listening, runner_for, service_of, serving
-from bernstein.cli.terminal import show, show_json, tell, warn
+from bernstein.cli.servers.serve import announce, engine_starter_for, open_service_for, server_options, serving
+from bernstein.cli.terminal import show, show_json, show_on_stderr, warn
 from bernstein.errors import UsageError
 from bernstein.features.forges.github.service import DeliveryResult, GitHubAppBuilder
 from bernstein.server.webhook import PATH, webhook_app
@@ -33,7 +33,7 @@ def github() -> None:
     "--require", is_flag=True, help="The check also fails a commit that is not from a run, or has an exception."
 )
 @allowed_exceptions("--allow-exception")
-@listening(8053)
+@server_options(8053)
 @options.fresh
 @options.announcing
 @options.quiet
@@ -54,12 +54,12 @@ def serve(repo: str, allow: tuple[str, ...], label: str, trust_files: tuple[Path
         trust_files=trust_files,
         requirements=requirements(flags["require"], flags["allowed_exceptions"]),
     )
-    runner = runner_for(flags, tethered=True)
-    runner.rehearse(REHEARSAL)
-    service, policy = service_of(runner)
+    runner = engine_starter_for(flags, tethered=True)
+    runner.check_start(DRY_RUN_FLAGS)
+    service, policy = open_service_for(runner)
     builder.find_installation()
     if flags["fresh"]:
-        service.dispatch.supervisor.give_up()
+        service.commands.supervisor.abandon_run()
     if not builder.accepts_tasks:
         warn("no --allow names anyone, so no label or comment makes a task")
 
@@ -68,13 +68,13 @@ def serve(repo: str, allow: tuple[str, ...], label: str, trust_files: tuple[Path
         if flags["headless"]:
             show_json({"event": "github.delivery", "status": status, "detail": detail, "task": None}, compact=True)
         elif status != 200 or not flags["quiet"]:
-            tell(f"github: {detail}")
+            show_on_stderr(f"github: {detail}")
 
     progress = Progress(project, headless=flags["headless"], quiet=flags["quiet"], panel=False)
     with (
-        closing(builder.build(service.dispatch, report)) as app,
+        closing(builder.build(service.commands, report)) as app,
         serving(service, policy, flags, partial(webhook_app, app)) as url,
     ):
         announce(url + PATH, show, headless=flags["headless"])
-        service.board.watch = progress.watch
-        service.dispatch.supervisor.wake()
+        service.projection.watch = progress.watch
+        service.commands.supervisor.resume_if_stopped()

@@ -9,7 +9,7 @@ from click.core import ParameterSource
 from bernstein.cli import options
 from bernstein.cli.runs.flags import request_from_flags, run_flags
 from bernstein.cli.runs.run import run
-from bernstein.cli.terminal import show, show_json, tell, warn
+from bernstein.cli.terminal import show, show_json, show_on_stderr, warn
 from bernstein.errors import UndecidedError, UsageError
 from bernstein.features.tickets.importing import ImportedTicket, import_ticket
 
@@ -57,7 +57,7 @@ def from_ticket(url: str, role: str, priority: str | None, dry_run: bool, at_onc
     if ticket.ignored_keys:
         warn(f"a tracker's text cannot set these keys, so they have no effect: {', '.join(ticket.ignored_keys)}")
     if ticket.earlier_status:
-        tell(f"{ticket.issue_name} was imported before, as task {ticket.task_id} ({ticket.earlier_status}).")
+        show_on_stderr(f"{ticket.issue_name} was imported before, as task {ticket.task_id} ({ticket.earlier_status}).")
     should_run = at_once and not dry_run
     if should_run and ticket.earlier_status in (None, "open", "claimed"):
         click.get_current_context().invoke(run, ticket=ticket.task_id, **flags)

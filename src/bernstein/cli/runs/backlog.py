@@ -7,7 +7,7 @@ import click
 
 from bernstein.api.formatting import one_line
 from bernstein.cli import options
-from bernstein.cli.terminal import show, show_json, show_table, tell
+from bernstein.cli.terminal import show, show_json, show_on_stderr, show_table
 from bernstein.features.backlog import Backlog, Worker, default_worker_name
 
 
@@ -60,7 +60,7 @@ def list_tickets(as_json: bool) -> None:
         table = [[None if cell is None else one_line(str(cell)) for cell in row] for row in cells]
         show_table([["ID", "STATUS", "PRIORITY", "ROLE", "CLAIMER", "TITLE"], *table])
     else:
-        tell("The backlog is empty. Add a ticket with `bernstein backlog add`.")
+        show_on_stderr("The backlog is empty. Add a ticket with `bernstein backlog add`.")
 
 
 @backlog.command()
@@ -82,7 +82,7 @@ def claim(path: Path | None, agent_id: str | None, as_json: bool, **filters: Any
     elif row:
         show(one_line(str(row["id"]), 1000))
     else:
-        tell("There is nothing to claim.")
+        show_on_stderr("There is nothing to claim.")
 
 
 @backlog.command()

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import click
 
 from bernstein.api.formatting import visible
-from bernstein.api.run_control import Steering, read_signature
+from bernstein.api.run_control import RunControl, read_signature
 from bernstein.cli import options
-from bernstein.cli.terminal import show, show_json, tell, warn
+from bernstein.cli.terminal import show, show_json, show_on_stderr, warn
 from bernstein.errors import UsageError
 
 _run_option = click.option("--run", metavar="RUN", help="The run (default: the latest in which TASK waits).")
@@ -24,7 +24,7 @@ _run_option = click.option("--run", metavar="RUN", help="The run (default: the l
 @options.as_json
 def stop(run: str | None, force: bool, timeout: float | None, as_json: bool) -> None:
     """Let the agents of RUN (default: every run here) finish and land, start no others, and pause."""
-    was_going, draining = Steering(Path.cwd()).stop_and_wait(run, force=force, timeout_s=timeout)
+    was_going, draining = RunControl(Path.cwd()).stop_and_wait(run, force=force, timeout_s=timeout)
     if as_json:
         show_json({"stopped": [run_id for run_id in was_going if run_id not in draining], "draining": draining})
         return
@@ -43,12 +43,12 @@ def stop(run: str | None, force: bool, timeout: float | None, as_json: bool) -> 
 @options.as_json
 def diff(task: str, run: str | None, as_json: bool) -> None:
     """Show the latest change of TASK."""
-    control = Steering(Path.cwd())
-    digest, patch = control.patch(control.run_with(task, run), task)
+    control = RunControl(Path.cwd())
+    digest, patch = control.patch(control.run_for_task(task, run), task)
     if as_json:
         show_json({"task": task, "patch_sha256": digest, "patch": patch})
     else:
-        tell(f"Patch {digest}")
+        show_on_stderr(f"Patch {digest}")
         show(visible(patch.removesuffix("\n")))
 
 
@@ -60,10 +60,10 @@ def _review_command(command: Callable[..., None]) -> click.Command:
 
 
 def _judge(command: Literal["approve", "reject"], flags: dict[str, Any], signature: str = "") -> None:
-    control = Steering(Path.cwd())
+    control = RunControl(Path.cwd())
     task = flags["task"]
-    run_id = control.run_with(task, flags["run"])
-    digest, running = control.judge(
+    run_id = control.run_for_task(task, flags["run"])
+    digest, running = control.review_change(
         run_id,
         task,
         command,
@@ -95,9 +95,9 @@ def approve(request: bool, signature: Path | None, **flags: Any) -> None:
     if not request:
         _judge("approve", flags, read_signature(signature) if signature else "")
         return
-    control = Steering(Path.cwd())
-    run_id = control.run_with(flags["task"], flags["run"])
-    statement, _ = control.statement(run_id, flags["task"], flags["patch"])
+    control = RunControl(Path.cwd())
+    run_id = control.run_for_task(flags["task"], flags["run"])
+    statement, _ = control.approval_statement(run_id, flags["task"], flags["patch"])
     if flags["as_json"]:
         show_json({"statement": statement.decode()})
     else:
@@ -115,7 +115,7 @@ def reject(**flags: Any) -> None:
 @options.as_json
 def clean(dry_run: bool, as_json: bool) -> None:
     """Remove old runs' work trees, containers and merged branches. Evidence stays, and runs can resume."""
-    cleanup = Steering(Path.cwd()).clean(warn, dry_run=dry_run)
+    cleanup = RunControl(Path.cwd()).clean(warn, dry_run=dry_run)
     if as_json:
         show_json(
             {

@@ -12,7 +12,7 @@ import click
 
 from bernstein.api.project import Project
 from bernstein.cli.runs.flags import request_from_flags
-from bernstein.cli.terminal import tell, warn
+from bernstein.cli.terminal import show_on_stderr, warn
 from bernstein.errors import BernsteinError, UsageError
 
 
@@ -49,7 +49,7 @@ def _run_cycles(run: Callable[..., None], flags: dict[str, Any], cycles: int, in
     from bernstein.features.evolve.evolution import Evolver, read_history  # most runs need no verifier
 
     project = Project(Path.cwd())
-    evolver = Evolver(project.store, project.policy(request_from_flags(flags)).rules, tell)
+    evolver = Evolver(project.store, project.policy(request_from_flags(flags)).rules, show_on_stderr)
     budget = flags["budget"]
     spending_limit = budget + read_history(project.store).spent if budget and cycles != 1 else None
     exit_code = 0
@@ -62,14 +62,14 @@ def _run_cycles(run: Callable[..., None], flags: dict[str, Any], cycles: int, in
         try:
             lacks_data = evolver.cycle()
         except BernsteinError as error:
-            tell(f"error: nothing was evolved: {error}")
+            show_on_stderr(f"error: nothing was evolved: {error}")
             return exit_code or error.exit_code
         hint = " `bernstein evolve status` tells what data is lacking." if lacks_data else ""
-        tell(f"Cycle {number} is over.{hint}")
+        show_on_stderr(f"Cycle {number} is over.{hint}")
         if spending_limit:
             budget = spending_limit - evolver.past.spent
             if budget <= 0:
-                tell("The budget is spent, so no further cycle begins.")
+                show_on_stderr("The budget is spent, so no further cycle begins.")
                 break
         if exit_code or number == cycles:
             break

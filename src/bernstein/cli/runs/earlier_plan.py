@@ -6,7 +6,7 @@ from dataclasses import replace
 from bernstein.api.formatting import one_line
 from bernstein.api.project import Job, Project, RunOptions
 from bernstein.cli.runs.progress import Progress
-from bernstein.cli.terminal import tell
+from bernstein.cli.terminal import show_on_stderr
 
 
 def confirm_plan(project: Project, job: Job, plan_file: str) -> Job | None:
@@ -28,12 +28,14 @@ def with_cached_plan(project: Project, job: Job, options: RunOptions, *, can_ask
     cached_job, plan_file = project.save_plan(cached.apply_to(job))
     similarity = cached.similarity
     which_goal = "the same goal" if similarity.same else f"a similar goal (cosine {similarity.cosine:.2f})"
-    tell(f'There is a cached plan. Run {cached.run_id} planned {which_goal} on this tree: "{one_line(cached.goal)}"')
+    show_on_stderr(
+        f'There is a cached plan. Run {cached.run_id} planned {which_goal} on this tree: "{one_line(cached.goal)}"'
+    )
     if can_ask:
         if confirmed := confirm_plan(project, cached_job, plan_file):
             return replace(confirmed, plan_text=None)
     elif similarity.same:
-        tell("Taking that plan. --fresh plans anew.")
+        show_on_stderr("Taking that plan. --fresh plans anew.")
         return cached_job
-    tell(f"Planning anew. To run the earlier plan: bernstein --from-plan {plan_file}")
+    show_on_stderr(f"Planning anew. To run the earlier plan: bernstein --from-plan {plan_file}")
     return job

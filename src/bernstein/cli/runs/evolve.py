@@ -15,9 +15,9 @@ from bernstein.features.evolve.service import (
     MAX_PROPOSALS,
     Move,
     decide_proposal,
-    describe_past,
+    describe_history,
     describe_proposal,
-    load_past,
+    load_history,
     open_evolver,
     proposal_lines,
     run_cycles,
@@ -86,7 +86,7 @@ def run(window: int, cycle: int, max_proposals: int, margin: int, as_json: bool,
         evolver, window_s=window, pause_s=cycle, margin=margin * 100, max_proposals=max_proposals
     )
     if as_json:
-        show_json(describe_past(evolver.past) | {"proposed": proposed, "said": messages, "lacking": lacking})
+        show_json(describe_history(evolver.past) | {"proposed": proposed, "said": messages, "lacking": lacking})
     else:
         heading = f"{count(proposed, 'new proposal')} from {count(len(evolver.past.samples), 'task')}."
         show("\n".join([heading, *lacking]))
@@ -96,7 +96,7 @@ def run(window: int, cycle: int, max_proposals: int, margin: int, as_json: bool,
 @options.as_json
 def review(as_json: bool) -> None:
     """Show the proposals that wait, with their figures."""
-    past = load_past(Path.cwd())
+    past = load_history(Path.cwd())
     waiting = [entry for entry in past.ledger.entries.values() if entry.state == "waiting"]
     if as_json:
         show_json([describe_proposal(past, entry) for entry in waiting])
@@ -110,8 +110,8 @@ def review(as_json: bool) -> None:
 @options.as_json
 def status(as_json: bool) -> None:
     """Show the breaker, every change, and what data is lacking."""
-    past = load_past(Path.cwd())
-    report = describe_past(past)
+    past = load_history(Path.cwd())
+    report = describe_history(past)
     lacking = past.findings().lacking
     if as_json:
         show_json(report | {"lacking": lacking})
@@ -129,7 +129,7 @@ def status(as_json: bool) -> None:
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
 def export(file: Path | None, output: Path) -> None:
     """Write every proposal, with its figures and the seq of each of its moves, as JSON."""
-    save(file or output, json.dumps(describe_past(load_past(Path.cwd())), indent=2).encode() + b"\n")
+    save(file or output, json.dumps(describe_history(load_history(Path.cwd())), indent=2).encode() + b"\n")
 
 
 def _add_decision_command(name: str, move: Move, summary: str) -> None:

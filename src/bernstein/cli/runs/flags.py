@@ -11,8 +11,8 @@ from bernstein.api.project import (
     MAX_AGENTS,
     PERMISSIONS,
     PRESETS,
-    Audience,
     Origin,
+    RunCallbacks,
     RunOptions,
     RunRequest,
     RunSpec,
@@ -88,7 +88,7 @@ def run_flags(command: F) -> F:
     return command
 
 
-def as_words(flags: dict[str, Any]) -> list[str]:
+def as_arguments(flags: dict[str, Any]) -> list[str]:
     """Return the flags of a run as arguments for another process. The caller adds the budget itself."""
     arguments = []
     for option in click.command()(run_flags(lambda: None)).params:
@@ -156,5 +156,5 @@ async def check_forge(spec: RunSpec, run_options: RunOptions) -> None:
     await after_run.check_forge(Path.cwd(), spec, run_options)
 
 
-REHEARSAL = Audience(lambda *_: None, warn, check_forge=check_forge)
+DRY_RUN_FLAGS = RunCallbacks(lambda *_: None, warn, check_forge=check_forge)
 """The callbacks for finding out whether a run could start."""

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bernstein.api.formatting import printable
-from bernstein.api.money import dollars
+from bernstein.api.money import format_dollars
 from bernstein.api.runs.progress import RunState, active_tasks, count_by_status
 
 
@@ -54,5 +54,5 @@ class Panel:
             cells = (task.spec.id, status, f"{seconds // 60}:{seconds % 60:02d}", task.spec.title)
             table.add_row(self._spinner, *map(Text, cells))
         counts = ", ".join(f"{number} {status.replace('_', ' ')}" for status, number in count_by_status(state).items())
-        spent = f"; {dollars(state.spent)} spent" if state.spent else ""
+        spent = f"; {format_dollars(state.spent)} spent" if state.spent else ""
         return Group(Text(), table, Text(counts + spent, style="dim"))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from bernstein.api.project import Project
 from bernstein.api.runs.plan_graph import show_graph
 from bernstein.api.runs.progress import URGENT, Record, RunSpec, RunState, Update, progress_updates
-from bernstein.cli.terminal import flush_told, show_json, tell
+from bernstein.cli.terminal import flush_stderr, show_json, show_on_stderr
 from bernstein.errors import BernsteinError
 
 if TYPE_CHECKING:
@@ -48,14 +48,14 @@ class Progress:
         if self._panel and not self._asking:
             self._panel.say(line, trouble=update.trouble)
         elif update.event in URGENT or not (self._quiet or self._headless):
-            tell(line)
+            show_on_stderr(line)
 
     async def confirm(self, spec: RunSpec, name: str, stop: asyncio.Event) -> bool | None:
         """Show a plan and ask whether to run it. Return None if `stop` is set before the user answers."""
         self.close()
         self._asking = True
-        show_graph(spec, tell)
-        tell(f"\nIt is saved as {name}. Run it? [y/N]")
+        show_graph(spec, show_on_stderr)
+        show_on_stderr(f"\nIt is saved as {name}. Run it? [y/N]")
         loop = asyncio.get_running_loop()
         answered = asyncio.Event()
         loop.add_reader(sys.stdin, answered.set)
@@ -74,4 +74,4 @@ class Progress:
         if self._panel:
             with contextlib.suppress(OSError):
                 self._panel.close()
-            flush_told()
+            flush_stderr()

@@ -3,7 +3,7 @@
 import click
 
 from bernstein.api.money import format_usd
-from bernstein.api.review import Review
+from bernstein.api.review import EvidenceReader
 from bernstein.api.runs.queries import cost_report, load_summary, outputs
 from bernstein.cli import options
 from bernstein.cli.runs.summary import show_summary
@@ -12,9 +12,9 @@ from bernstein.cli.terminal import show, show_json, show_table
 
 @click.command()
 @options.run_argument
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def status(review: Review, run_id: str, as_json: bool) -> None:
+def status(review: EvidenceReader, run_id: str, as_json: bool) -> None:
     """Show where RUN stands (default: latest)."""
     summary = load_summary(review, run_id)
     if as_json:
@@ -27,9 +27,9 @@ def status(review: Review, run_id: str, as_json: bool) -> None:
 @options.run_argument
 @click.option("-t", "--task", metavar="ID", help="Only this task.")
 @click.option("--prompts", is_flag=True, help="Show each attempt's prompt too.")
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def logs(review: Review, run_id: str, task: str | None, prompts: bool, as_json: bool) -> None:
+def logs(review: EvidenceReader, run_id: str, task: str | None, prompts: bool, as_json: bool) -> None:
     """Show what the agents and checks of RUN printed (default: latest)."""
     summary = load_summary(review, run_id)
     entries = outputs(summary.state, summary.blobs, task, prompts=prompts)
@@ -46,9 +46,9 @@ def logs(review: Review, run_id: str, task: str | None, prompts: bool, as_json: 
 
 @click.command()
 @options.run_argument
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def cost(review: Review, run_id: str, as_json: bool) -> None:
+def cost(review: EvidenceReader, run_id: str, as_json: bool) -> None:
     """Show what RUN cost (default: latest), by task, role, agent and model."""
     summary = load_summary(review, run_id)
     report = cost_report(summary.state)

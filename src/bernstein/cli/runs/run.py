@@ -15,10 +15,10 @@ import click
 
 from bernstein.api.launcher import report_started, report_summary, report_warning
 from bernstein.api.project import (
-    Audience,
     Job,
     Project,
     ResolvedPolicy,
+    RunCallbacks,
     RunOptions,
     RunRequest,
     RunSpec,
@@ -31,7 +31,7 @@ from bernstein.cli import options
 from bernstein.cli.runs.cycles import with_evolve_flags
 from bernstein.cli.runs.earlier_plan import confirm_plan, with_cached_plan
 from bernstein.cli.runs.flags import (
-    REHEARSAL,
+    DRY_RUN_FLAGS,
     allow_trifecta,
     check_forge,
     request_from_flags,
@@ -40,7 +40,7 @@ from bernstein.cli.runs.flags import (
 )
 from bernstein.cli.runs.progress import Progress
 from bernstein.cli.runs.summary import show_summary
-from bernstein.cli.terminal import show, show_json, tell, warn
+from bernstein.cli.terminal import show, show_json, show_on_stderr, warn
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.features.backlog import Backlog
 from bernstein.features.evolve.project import TunedProject
@@ -95,7 +95,7 @@ def run(**flags: Any) -> None:
         _warn(warning)
     if preview:
         project.check_policy(job, run_options)
-        return _show_plan(project.adjust_job(job, run_options, REHEARSAL).spec, None, flags)
+        return _show_plan(project.adjust_job(job, run_options, DRY_RUN_FLAGS).spec, None, flags)
 
     accepted = _accept_plan(project, job, run_options, str(work), flags)
     if accepted is None:
@@ -105,7 +105,7 @@ def run(**flags: Any) -> None:
     if not (job.spec.plan_only and summary.plan_file):
         return _finish(summary, flags)
     planned, _ = project.read(project.store.root / summary.plan_file, replace(request, plan_only=False))
-    tell("\n".join([f"Planning cost: {summary.total}", *summary.planning()[:-1]]))
+    show_on_stderr("\n".join([f"Planning cost: {summary.total}", *summary.planning()[:-1]]))
     return _show_plan(planned.spec, summary.plan_file, flags, summary.fields())
 
 
@@ -137,7 +137,7 @@ def _accept_plan(
         if flags["plan_only"]:
             _show_plan(job.spec, plan_file, flags)
             return None
-        tell(f"The plan is in {plan_file}.")
+        show_on_stderr(f"The plan is in {plan_file}.")
     is_unread = job.plan_text or not all(task.vouched for task in job.spec.tasks)
     if not (is_unread and _can_ask(flags)):
         return job
@@ -154,7 +154,7 @@ def _resume_unfinished_backlog_run(project: Project, request: RunRequest, flags:
     if unfinished is None:
         return
     if flags["fresh"] or unfinished.abandoned:
-        backlog.give_up(unfinished)
+        backlog.abandon_run(unfinished)
         return
     run_id = unfinished.run_id
     if request.ticket and request.ticket not in (*unfinished.tasks, unfinished.spec.only_ticket):
@@ -237,7 +237,7 @@ def _stop_with_the_parent() -> None:
 
 def _follow(
     project: Project,
-    drive: Callable[[Audience], Summary],
+    drive: Callable[[RunCallbacks], Summary],
     flags: dict[str, Any],
     server_policy: ResolvedPolicy | None = None,
 ) -> Summary:
@@ -246,7 +246,7 @@ def _follow(
     if has_live_server or flags.get("tethered"):
         threading.Thread(target=_stop_with_the_parent, daemon=True).start()
     with closing(Progress(project, headless=flags["headless"], quiet=flags["quiet"])) as progress:
-        callbacks = Audience(
+        callbacks = RunCallbacks(
             watch=progress.watch,
             warn=_warn,
             confirm=progress.confirm if _can_ask(flags) else None,
@@ -256,9 +256,9 @@ def _follow(
         )
         if server_policy is None or flags["port"] is None:
             return drive(callbacks)
-        from bernstein.cli.servers.serve import beside_run  # few runs need a web framework
+        from bernstein.cli.servers.serve import serve_during_run  # few runs need a web framework
 
-        with beside_run(flags["port"], server_policy, callbacks, headless=flags["headless"]) as serving_callbacks:
+        with serve_during_run(flags["port"], server_policy, callbacks, headless=flags["headless"]) as serving_callbacks:
             return drive(serving_callbacks)
 
 
@@ -273,7 +273,7 @@ def _finish(summary: Summary, flags: dict[str, Any]) -> None:
         try:
             pull = open_pull_request(Path.cwd(), summary)
         except BernsteinError as error:
-            tell(f"error: {error}")
+            show_on_stderr(f"error: {error}")
             report_warning(str(error))
             exit_code = 1
         fields["pull_request"] = asdict(pull) if pull else None

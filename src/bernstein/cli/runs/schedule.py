@@ -7,14 +7,14 @@ from typing import Any
 import click
 
 from bernstein.api.formatting import count, one_line
-from bernstein.api.money import dollars
+from bernstein.api.money import format_dollars
 from bernstein.api.project import RunRequest
 from bernstein.api.signals import stop_on_signals
 from bernstein.cli import options
-from bernstein.cli.runs.flags import REHEARSAL, as_words, request_from_flags, run_flags
-from bernstein.cli.terminal import show, show_json, show_table, tell, warn
+from bernstein.cli.runs.flags import DRY_RUN_FLAGS, as_arguments, request_from_flags, run_flags
+from bernstein.cli.terminal import show, show_json, show_on_stderr, show_table, warn
 from bernstein.errors import UsageError
-from bernstein.features.schedules.firing import Firer
+from bernstein.features.schedules.firing import ScheduleRunner
 from bernstein.features.schedules.times import MAX_CATCH_UP, MAX_COUNTED
 from bernstein.features.schedules.timetable import REVOKED, Fields, Timetable
 
@@ -59,12 +59,14 @@ def add(goal: str | None, plan: Path | None, catch_up_limit: int | None, **flags
     timetable = Timetable(Path.cwd(), RunRequest(seed=flags["seed"]))
     when = (flags["cron"], flags["timezone"], flags["misfire_policy"])
     added, is_new = timetable.add(flags["name"], work, *when, catch_up_limit or 3)
-    fields = timetable.described([added])[0]
+    fields = timetable.describe_all([added])[0]
     if flags["as_json"]:
         return show_json(fields)
     show(fields["id"])
     outcome = "Added" if is_new else "This schedule exists already"
-    return tell(f"{outcome}. It is next due at {fields['next']}, and fires while `bernstein schedule run` is going.")
+    return show_on_stderr(
+        f"{outcome}. It is next due at {fields['next']}, and fires while `bernstein schedule run` is going."
+    )
 
 
 @schedule.command("list")
@@ -73,11 +75,11 @@ def list_all(as_json: bool) -> None:
     """List the schedules, with when each is next due and how its last firing went."""
     timetable = Timetable(Path.cwd())
     timetable.refresh()
-    schedules = timetable.described(list(timetable.schedules.values()))
+    schedules = timetable.describe_all(list(timetable.schedules.values()))
     if as_json:
         return show_json(schedules)
     if not schedules:
-        return tell("There is no schedule. Add one with `bernstein schedule add`.")
+        return show_on_stderr("There is no schedule. Add one with `bernstein schedule add`.")
     rows = [("ID", "CRON", "ZONE", "MISFIRE", "NEXT", "LAST", "WORK")]
     for fields in schedules:
         last_status = fields["firings"][-1]["status"] if fields["firings"] else "-"
@@ -128,7 +130,7 @@ def _describe_event(event: Fields) -> str:
 def show_one(name: str, as_json: bool) -> None:
     """Show a schedule, and its latest firings and misses."""
     timetable = Timetable(Path.cwd())
-    fields = timetable.described([timetable.named(name)])[0]
+    fields = timetable.describe_all([timetable.named(name)])[0]
     if as_json:
         return show_json(fields)
     show_table([(f"{key}:", value) for key, value in fields.items() if value and key not in ("firings", "waits_for")])
@@ -165,21 +167,21 @@ def run(once: bool, interval: int, as_json: bool, **flags: Any) -> None:
     Ctrl-C pauses the runs that it started.
     """
     request = request_from_flags(flags)
-    run_arguments = as_words(flags)
+    run_arguments = as_arguments(flags)
     if request.budget is not None:
-        run_arguments.append(f"--budget={dollars(request.budget)}")
+        run_arguments.append(f"--budget={format_dollars(request.budget)}")
 
     def report(event: Fields) -> None:
         return show_json(event, compact=True) if as_json else show(f"{event['schedule']}: {_describe_event(event)}")
 
     timetable = Timetable(Path.cwd(), request)
-    firer = Firer(timetable, run_arguments, report, warn)
+    firer = ScheduleRunner(timetable, run_arguments, report, warn)
     timetable.refresh()
     if not once:
         # Otherwise a missing key would first show at night. With --once, the firing itself reports it right away.
-        timetable.rehearse(REHEARSAL)
+        timetable.check_start(DRY_RUN_FLAGS)
     stopped = stop_on_signals()
-    tell(f"Watching {count(len(timetable.schedules), 'schedule')}.")
+    show_on_stderr(f"Watching {count(len(timetable.schedules), 'schedule')}.")
     firer.run(interval, stopped, once=once)
     if once and (failure_codes := firer.exit_codes - {0}):
         sys.exit(3 if failure_codes == {3} else 1)

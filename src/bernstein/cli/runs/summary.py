@@ -12,8 +12,8 @@ def show_summary(summary: Summary) -> None:
     state = summary.state
     show(f"Run {state.run_id}: {summary.status}, {_count_successes(summary)}")
     show()
-    id_width = max((len(task.spec.id) for task in state.work), default=0)
-    for task in state.work:
+    id_width = max((len(task.spec.id) for task in state.work_tasks), default=0)
+    for task in state.work_tasks:
         _show_task(summary, task.spec.id, id_width)
     show()
     denials = summary.denials()
@@ -32,7 +32,7 @@ def show_summary(summary: Summary) -> None:
 
 def _count_successes(summary: Summary) -> str:
     """Say how many tasks landed. A workflow's node also succeeds if it changes nothing."""
-    tasks = summary.state.work
+    tasks = summary.state.work_tasks
     if any(task.spec.node for task in tasks):
         succeeded = sum(task.phase in ("done", "no_changes") for task in tasks)
         return f"{succeeded} of {count(len(tasks), 'node')} succeeded"

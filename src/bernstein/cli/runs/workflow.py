@@ -10,13 +10,13 @@ from bernstein.api.runs.workflows import (
     WorkflowRun,
     create_workflow,
     describe_workflow,
+    display_path,
     find_workflow,
     list_workflows,
-    shown,
 )
 from bernstein.cli import options
 from bernstein.cli.runs.run import run
-from bernstein.cli.terminal import show, show_json, show_table, tell, warn
+from bernstein.cli.terminal import show, show_json, show_on_stderr, show_table, warn
 
 # The flags of `run` that `workflow run` lacks. With --port, each command would get a token for the task server.
 _NOT_FOR_WORKFLOWS = ("plan", "goal", "from_plan", "plan_only", "fresh", "port", "served", "ticket")
@@ -61,7 +61,7 @@ def show_(name: str, as_json: bool) -> None:
     manifest = entry.read()
     if as_json:
         return show_json(describe_workflow(entry, manifest))
-    tell(f"{shown(entry.path)} ({entry.source})")
+    show_on_stderr(f"{display_path(entry.path)} ({entry.source})")
     return show(manifest.text.rstrip("\n"))
 
 
@@ -71,7 +71,7 @@ def show_(name: str, as_json: bool) -> None:
 @click.option("--force", is_flag=True, help="Replace a file that is there.")
 def init(name: str, target: Path | None, force: bool) -> None:
     """Write .bernstein/workflows/NAME.yaml: a small example, or a copy of the stock workflow of that name."""
-    show(f"Wrote {shown(create_workflow(Path.cwd(), name, target, force=force))}")
+    show(f"Wrote {display_path(create_workflow(Path.cwd(), name, target, force=force))}")
 
 
 @workflow.command()
@@ -86,7 +86,9 @@ def validate(name: str, as_json: bool) -> None:
     if as_json:
         return show_json(describe_workflow(entry, manifest))
     order = one_line(", ".join(step.id for step in manifest.steps), 400)
-    return show(f"{shown(entry.path)} is valid: {manifest.name} has {count(len(manifest.steps), 'node')} ({order}).")
+    return show(
+        f"{display_path(entry.path)} is valid: {manifest.name} has {count(len(manifest.steps), 'node')} ({order})."
+    )
 
 
 @workflow.command("run", params=[parameter for parameter in run.params if parameter.name not in _NOT_FOR_WORKFLOWS])
@@ -97,5 +99,5 @@ def run_(context: click.Context, /, name: str, goal: str | None, **flags: Any) -
     """Run a workflow as `bernstein run` runs a plan. `bernstein resume` carries it on."""
     entry = find_workflow(Path.cwd(), name)
     if entry.source in ("project", "user") and not (flags["quiet"] or flags["headless"] or flags["as_json"]):
-        tell(f"The workflow is {shown(entry.path)}.")
+        show_on_stderr(f"The workflow is {display_path(entry.path)}.")
     context.invoke(run, plan=WorkflowRun(entry.read(), goal), **flags)

@@ -9,24 +9,24 @@ from typing import Any
 
 import click
 
-from bernstein.api.command_router import Dispatch
+from bernstein.api.command_router import CommandRouter
 from bernstein.api.project import Project, parse_network_rules
 from bernstein.api.signals import stop_on_signals
 from bernstein.cli import options
-from bernstein.cli.runs.flags import REHEARSAL, run_flags
+from bernstein.cli.runs.flags import DRY_RUN_FLAGS, run_flags
 from bernstein.cli.runs.progress import Progress
-from bernstein.cli.servers.serve import runner_for
+from bernstein.cli.servers.serve import engine_starter_for
 from bernstein.cli.terminal import show, show_json, warn
 from bernstein.errors import UsageError
 from bernstein.features.chat.bot import Bot, allowed_people
 from bernstein.features.chat.lock import lock_platform
-from bernstein.features.chat.platform import KINDS, Links
+from bernstein.features.chat.platform import PLATFORMS, PlatformAccess
 
 
 class _SdkWarningHandler(logging.Handler):
     """Prints a chat SDK's log warnings, without tracebacks and with tokens redacted."""
 
-    def __init__(self, links: Links) -> None:
+    def __init__(self, links: PlatformAccess) -> None:
         super().__init__(logging.WARNING)
         self._links = links
 
@@ -40,7 +40,7 @@ def chat() -> None:
 
 
 @chat.command()
-@click.option("--platform", required=True, type=click.Choice(list(KINDS), False), help="Where the bot is.")
+@click.option("--platform", required=True, type=click.Choice(list(PLATFORMS), False), help="Where the bot is.")
 @click.option("--allow", multiple=True, metavar="ID", help="A person who may give commands. Repeatable.")
 @click.option(
     "--allow-chat-host",
@@ -63,20 +63,20 @@ def serve(platform: str, allow: tuple[str, ...], token: str | None, **flags: Any
         raise UsageError(f"--token: every user here can read a command line. Set BERNSTEIN_{platform.upper()}_TOKEN.")
     people = allowed_people(platform, allow)
     project = Project(Path.cwd())
-    runner = runner_for(flags, tethered=True)
+    runner = engine_starter_for(flags, tethered=True)
     _, run_options = runner.read_job()
-    contacts = project.contacts(runner.request)
+    contacts = project.connections(runner.request)
     allowed_hosts = (*contacts.allow_network, *parse_network_rules("--allow-chat-host", flags["allow_chat_host"]))
-    links = Links(platform, replace(contacts, allow_network=allowed_hosts))
+    links = PlatformAccess(platform, replace(contacts, allow_network=allowed_hosts))
     # A chat's text is untrusted, so flags under which it could never run are refused now.
-    runner_for(flags | {"origin": (*flags["origin"], "chat")}, tethered=True).rehearse(REHEARSAL)
+    engine_starter_for(flags | {"origin": (*flags["origin"], "chat")}, tethered=True).check_start(DRY_RUN_FLAGS)
     lock = lock_platform(project.store, platform)
     if not people:
         warn("--allow lists nobody, so nobody can give a command. Write to the bot, and your id is printed here")
     logging.getLogger().addHandler(_SdkWarningHandler(links))
-    router = Dispatch(runner.board, runner, run_options.rules)
+    router = CommandRouter(runner.projection, runner, run_options.rules)
     if flags["fresh"]:
-        router.supervisor.give_up()
+        router.supervisor.abandon_run()
 
     def announce() -> None:
         if flags["headless"]:
@@ -87,6 +87,6 @@ def serve(platform: str, allow: tuple[str, ...], token: str | None, **flags: Any
         await Bot(links, people, router, run_options.profiles, warn).serve(announce, stopped)
 
     stopped = stop_on_signals()
-    with lock, contextlib.closing(runner), runner.board.following(router.supervisor.tend):
-        runner.board.watch = Progress(project, headless=flags["headless"], quiet=flags["quiet"], panel=False).watch
+    with lock, contextlib.closing(runner), runner.projection.following(router.supervisor.restart_if_needed):
+        runner.projection.watch = Progress(project, headless=flags["headless"], quiet=flags["quiet"], panel=False).watch
         asyncio.run(listen())

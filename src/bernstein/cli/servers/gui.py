@@ -14,8 +14,8 @@ from typing import Any
 import click
 
 from bernstein.cli import options
-from bernstein.cli.servers.serve import listening, runner_for, service_of, serving
-from bernstein.cli.terminal import show, show_json, tell, warn
+from bernstein.cli.servers.serve import engine_starter_for, open_service_for, server_options, serving
+from bernstein.cli.terminal import show, show_json, show_on_stderr, warn
 from bernstein.errors import UsageError
 
 
@@ -25,7 +25,7 @@ def gui() -> None:
 
 
 @gui.command()
-@listening(8052)
+@server_options(8052)
 @click.option("--no-open", is_flag=True, help="Only print the link.")
 @options.announcing
 # The original Bernstein's flags. They change nothing here, where there is one page and it needs no build.
@@ -42,8 +42,8 @@ def serve(**flags: Any) -> None:
         port = flags["port"] or "PORT"
         remedy = f"Leave it out, and forward the port from the other machine: ssh -L {port}:127.0.0.1:{port} HOST"
         raise UsageError(f"--tunnel: Bernstein opens no public tunnel. {remedy}")
-    service, policy = service_of(runner_for(flags, tethered=True))
-    service.dispatch.supervisor.leave_be()
+    service, policy = open_service_for(engine_starter_for(flags, tethered=True))
+    service.commands.supervisor.suspend_restarts()
     with contextlib.ExitStack() as cleanup, serving(service, policy, flags, shows_damage=True) as url:
         url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
         link = f"{url}/ui/#token={service.access.link_token}"
@@ -51,8 +51,8 @@ def serve(**flags: Any) -> None:
             show_json({"event": "server.listening", "url": url, "link": link, "task": None}, compact=True)
         else:
             show(link)
-            tell("Whoever has this link can approve changes. Ctrl-C ends the server, and the link with it.")
-        if problem := service.board.view.problem:
+            show_on_stderr("Whoever has this link can approve changes. Ctrl-C ends the server, and the link with it.")
+        if problem := service.projection.view.problem:
             warn(f"the log does not verify, so the page takes no command but Stop: {problem}")
         if not (flags["no_open"] or flags["headless"]) and _has_a_screen():
             cleanup.enter_context(_open_in_browser(link))

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import click
 
-from bernstein.api.projection import Board
-from bernstein.api.run_control import Steering
+from bernstein.api.projection import RunProjection
+from bernstein.api.run_control import RunControl
 from bernstein.cli import options
-from bernstein.cli.terminal import tell
+from bernstein.cli.terminal import show_on_stderr
 from bernstein.errors import UsageError
-from bernstein.tui.app import Live
-from bernstein.tui.client import Link
+from bernstein.tui.app import DashboardApp
+from bernstein.tui.client import DashboardClient
 
 
 @click.command()
@@ -26,10 +26,10 @@ def live(run: str | None, key: Path | None) -> None:
     streams = (sys.stdin, sys.stdout, sys.stderr)
     if not all(stream and stream.isatty() for stream in streams) or os.environ.get("TERM") == "dumb":
         raise UsageError("`live` needs a terminal. Without one, use `bernstein status`, or `bernstein status --json`.")
-    tell("Checking the log…")
-    projection = Board(Path.cwd(), only_run=Steering(Path.cwd()).run_id(run) if run else None)
+    show_on_stderr("Checking the log…")
+    projection = RunProjection(Path.cwd(), only_run=RunControl(Path.cwd()).run_id(run) if run else None)
     with projection.following():
-        projection.sound()
-        app = Live(Link(projection, key))
+        projection.verified_view()
+        app = DashboardApp(DashboardClient(projection, key))
         app.run()
     sys.exit(app.return_code)

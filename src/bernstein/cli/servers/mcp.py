@@ -9,9 +9,9 @@ import click
 
 from bernstein.api.access import is_loopback
 from bernstein.cli import options
-from bernstein.cli.runs.flags import REHEARSAL
-from bernstein.cli.servers.serve import announce, listening, runner_for, service_of, serving
-from bernstein.cli.terminal import show, tell
+from bernstein.cli.runs.flags import DRY_RUN_FLAGS
+from bernstein.cli.servers.serve import announce, engine_starter_for, open_service_for, server_options, serving
+from bernstein.cli.terminal import show, show_on_stderr
 from bernstein.errors import UsageError
 
 
@@ -26,7 +26,7 @@ from bernstein.errors import UsageError
 @click.option(
     "--server-url", metavar="URL", help="The original Bernstein's flag. A loopback URL is accepted and ignored."
 )
-@listening(8053)
+@server_options(8053)
 @options.announcing
 def mcp(transport: str, server_url: str | None, **flags: Any) -> None:
     """Offer this repository's runs, tasks and evidence as MCP tools. Tasks run under the same flags as `run`.
@@ -37,19 +37,19 @@ def mcp(transport: str, server_url: str | None, **flags: Any) -> None:
     if server_url is not None:
         _check_server_url(server_url)
     from bernstein.server.mcp import PATH, over_http, over_stdio  # the SDK is slow to load, and --help needs none of it
-    from bernstein.server.mcp_tools import Bench
+    from bernstein.server.mcp_tools import ToolContext
 
-    runner = runner_for(flags, tethered=transport == "http")
+    runner = engine_starter_for(flags, tethered=transport == "http")
     if transport == "stdio":
         # A thread that waits on stdin would hold up an orderly exit, and the log survives a kill at any moment.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        asyncio.run(over_stdio(Bench(runner, lambda: service_of(runner, "mcp")[0])))
+        asyncio.run(over_stdio(ToolContext(runner, lambda: open_service_for(runner, "mcp")[0])))
         return
-    runner.rehearse(REHEARSAL)
-    service, policy = service_of(runner, "mcp")
+    runner.check_start(DRY_RUN_FLAGS)
+    service, policy = open_service_for(runner, "mcp")
     with serving(service, policy, flags, over_http) as url:
         announce(url + PATH, show, headless=flags["headless"])
-        service.dispatch.supervisor.wake()
+        service.commands.supervisor.resume_if_stopped()
 
 
 def _check_server_url(server_url: str) -> None:
@@ -64,4 +64,6 @@ def _check_server_url(server_url: str) -> None:
             "--server-url: this is not a loopback URL, and `bernstein mcp` passes no call on to another server. Run "
             "`bernstein mcp --transport http` in that server's repository and connect to it, or drop the flag."
         )
-    tell("--server-url is not used: this works on this folder's repository directly, and shares its log and its runs.")
+    show_on_stderr(
+        "--server-url is not used: this works on this folder's repository directly, and shares its log and its runs."
+    )

@@ -11,20 +11,20 @@ from typing import Any
 import click
 
 from bernstein.api.access import is_loopback
-from bernstein.api.project import Audience, Project, ResolvedPolicy
-from bernstein.api.projection import Board, Record, RunState
-from bernstein.api.runner import Runner
+from bernstein.api.project import Project, ResolvedPolicy, RunCallbacks
+from bernstein.api.projection import Record, RunProjection, RunState
+from bernstein.api.runner import EngineStarter
 from bernstein.api.signals import stop_on_signals
 from bernstein.cli import options
-from bernstein.cli.runs.flags import REHEARSAL, F, as_words, request_from_flags, run_flags
+from bernstein.cli.runs.flags import DRY_RUN_FLAGS, F, as_arguments, request_from_flags, run_flags
 from bernstein.cli.runs.progress import Progress
-from bernstein.cli.terminal import show, show_json, tell, warn
+from bernstein.cli.terminal import show, show_json, show_on_stderr, warn
 from bernstein.server.app import make_app
 from bernstein.server.dependencies import Service
-from bernstein.server.hosting import MakeApp, Place, hosted, open_service
+from bernstein.server.hosting import ListenAddress, MakeApp, open_service, serve_in_thread
 
 
-def listening(port: int) -> Callable[[F], F]:
+def server_options(port: int) -> Callable[[F], F]:
     """Return a decorator that adds --host, --port with this default, --allow-host, and the flags of `run`."""
 
     def decorate(command: F) -> F:
@@ -40,16 +40,16 @@ def listening(port: int) -> Callable[[F], F]:
     return decorate
 
 
-def runner_for(flags: dict[str, Any], *, tethered: bool) -> Runner:
+def engine_starter_for(flags: dict[str, Any], *, tethered: bool) -> EngineStarter:
     """Return a runner for posted tasks under these flags. This reads no settings and writes nothing."""
     request = replace(request_from_flags(flags), api="served")
-    return Runner(Board(Path.cwd()), request, as_words(flags), tethered)
+    return EngineStarter(RunProjection(Path.cwd()), request, as_arguments(flags), tethered)
 
 
-def service_of(runner: Runner, front_end: str = "api") -> tuple[Service, ResolvedPolicy]:
+def open_service_for(runner: EngineStarter, front_end: str = "api") -> tuple[Service, ResolvedPolicy]:
     """Resolve the runner's policy, and open a service under it. `front_end` is logged with each command."""
     _, policy = runner.read_job()
-    return open_service(runner.board, policy, runner, front_end), policy
+    return open_service(runner.projection, policy, runner, front_end), policy
 
 
 @contextlib.contextmanager
@@ -63,11 +63,11 @@ def serving(
 ) -> Iterator[str]:
     """Start a server and yield its URL. After the block, keep serving until a stop signal comes."""
     stopped = stop_on_signals()
-    address = Place(flags["host"].strip("[]").lower(), flags["port"], flags["allow_host"])
-    assert service.dispatch.runner
+    address = ListenAddress(flags["host"].strip("[]").lower(), flags["port"], flags["allow_host"])
+    assert service.commands.runner
     with (
-        contextlib.closing(service.dispatch.runner),
-        hosted(service, policy, address, make_application, shows_damage=shows_damage) as url,
+        contextlib.closing(service.commands.runner),
+        serve_in_thread(service, policy, address, make_application, shows_damage=shows_damage) as url,
     ):
         _warn_if_exposed(service, address)
         yield url
@@ -75,7 +75,7 @@ def serving(
             time.sleep(0.1)
 
 
-def _warn_if_exposed(service: Service, address: Place) -> None:
+def _warn_if_exposed(service: Service, address: ListenAddress) -> None:
     """Warn of a server that has no tokens, has short tokens, or is reachable from other machines."""
     if not service.access.required:
         warn("BERNSTEIN_AUTH_DISABLED is set, so every program and user on this machine can give commands")
@@ -86,7 +86,7 @@ def _warn_if_exposed(service: Service, address: Place) -> None:
 
 
 @click.command()
-@listening(8052)
+@server_options(8052)
 @options.fresh
 @options.announcing
 @options.quiet
@@ -96,16 +96,16 @@ def serve(**flags: Any) -> None:
     Requests need a bearer token, which `bernstein keys token` prints. Ctrl-C ends the agents, and the next `serve`
     goes on with their tasks.
     """
-    runner = runner_for(flags, tethered=True)
-    runner.rehearse(REHEARSAL)
-    service, policy = service_of(runner)
+    runner = engine_starter_for(flags, tethered=True)
+    runner.check_start(DRY_RUN_FLAGS)
+    service, policy = open_service_for(runner)
     if flags["fresh"]:
-        service.dispatch.supervisor.give_up()
+        service.commands.supervisor.abandon_run()
     progress = Progress(Project(Path.cwd()), headless=flags["headless"], quiet=flags["quiet"], panel=False)
     with serving(service, policy, flags) as url:
         announce(url, show, headless=flags["headless"])
-        service.board.watch = progress.watch
-        service.dispatch.supervisor.wake()
+        service.projection.watch = progress.watch
+        service.commands.supervisor.resume_if_stopped()
 
 
 def announce(url: str, print_line: Callable[[str], None], *, headless: bool) -> None:
@@ -117,16 +117,18 @@ def announce(url: str, print_line: Callable[[str], None], *, headless: bool) -> 
 
 
 @contextlib.contextmanager
-def beside_run(port: int, policy: ResolvedPolicy, callbacks: Audience, *, headless: bool) -> Iterator[Audience]:
+def serve_during_run(
+    port: int, policy: ResolvedPolicy, callbacks: RunCallbacks, *, headless: bool
+) -> Iterator[RunCallbacks]:
     """Serve the API during a run, and yield the callbacks that the run must be given.
 
     Requests wait until those callbacks have seen the run begin, and are then about that run.
     """
-    projection = Board(Path.cwd())
-    address = Place("127.0.0.1", port)
+    projection = RunProjection(Path.cwd())
+    address = ListenAddress("127.0.0.1", port)
     run_started = threading.Event()
     service = open_service(projection, policy, None)
-    with hosted(service, policy, address, make_app, run_started) as url:
+    with serve_in_thread(service, policy, address, make_app, run_started) as url:
         _warn_if_exposed(service, address)
 
         def watch(record: Record, before: RunState, after: RunState) -> None:
@@ -134,6 +136,6 @@ def beside_run(port: int, policy: ResolvedPolicy, callbacks: Audience, *, headle
             if not run_started.is_set() and after.status == "running":
                 projection.pinned = after.run_id
                 run_started.set()
-                announce(url, tell, headless=headless)
+                announce(url, show_on_stderr, headless=headless)
 
         yield replace(callbacks, watch=watch)

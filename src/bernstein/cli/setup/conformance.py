@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from bernstein.cli import options
-from bernstein.cli.terminal import show, show_json, tell
+from bernstein.cli.terminal import show, show_json, show_on_stderr
 
 # The cases are named here as well as in the feature, so that `integrations list` need not load the engine.
 _CASES = ("edit", "billing", "401", "429", "cut-stream", "timeout", "large-prompt", "hooks")
@@ -52,13 +52,15 @@ def test(
 
     subject = find_subject(Path.cwd(), name, hints, model, mounts, timeout)
     results = []
-    show_result = tell if as_json else show
+    show_result = show_on_stderr if as_json else show
     if subject.repository:
-        tell(f"Trying {name} on a copy of your last commit. A script or an edit that is not committed is left out.")
+        show_on_stderr(
+            f"Trying {name} on a copy of your last commit. A script or an edit that is not committed is left out."
+        )
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(scratch_folder(keep=keep))
         if keep:
-            stack.callback(tell, f"Kept in {folder}. Each run's keys are in `state`, beside its repository.")
+            stack.callback(show_on_stderr, f"Kept in {folder}. Each run's keys are in `state`, beside its repository.")
         running = run_cases(subject, cases, folder, jobs or os.cpu_count() or 1)
         for result in stack.enter_context(contextlib.closing(running)):
             results.append(result)

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from bernstein.api.context import Context, Skill, numbered, skill_file_name
+from bernstein.api.context import ProjectContext, Skill, skill_file_name, with_line_numbers
 from bernstein.api.formatting import one_line
 from bernstein.cli import options
-from bernstein.cli.terminal import show, show_json, show_table, tell, warn
+from bernstein.cli.terminal import show, show_json, show_on_stderr, show_table, warn
 
 
 @click.command()
@@ -19,7 +19,7 @@ from bernstein.cli.terminal import show, show_json, show_table, tell, warn
 @options.as_json
 def search(query: tuple[str, ...], limit: int, as_json: bool) -> None:
     """Show the chunks of the last commit that best fit QUERY, and which of them a prompt would hold."""
-    result = Context(Path.cwd()).search(" ".join(query), limit)
+    result = ProjectContext(Path.cwd()).search(" ".join(query), limit)
     if as_json:
         show_json(
             [
@@ -32,9 +32,9 @@ def search(query: tuple[str, ...], limit: int, as_json: bool) -> None:
     for hit in result.hits:
         location = "{}:{}-{}".format(hit.source.path, *hit.source.lines or ())
         left_out = "" if hit in result.in_prompt else ", not in a prompt"
-        show(f"{location}  (score {hit.score:.3g}, {hit.source.sha256[:12]}{left_out})\n{numbered(hit)}\n")
+        show(f"{location}  (score {hit.score:.3g}, {hit.source.sha256[:12]}{left_out})\n{with_line_numbers(hit)}\n")
     if not result.hits:
-        tell("Nothing matches. Only committed files are searched, and not for words as common as `the`.")
+        show_on_stderr("Nothing matches. Only committed files are searched, and not for words as common as `the`.")
 
 
 @click.group()
@@ -57,7 +57,7 @@ def _skill_fields(skill: Skill) -> dict[str, Any]:
 @options.as_json
 def list_skills(as_json: bool) -> None:
     """List the shipped skills and those of the last commit, and warn of any that is left out."""
-    catalog = Context(Path.cwd()).shelf()
+    catalog = ProjectContext(Path.cwd()).skill_catalog()
     for note in catalog.notes:
         warn(note)
     rows = [_skill_fields(skill) for skill in catalog.skills.values()]
@@ -85,10 +85,10 @@ def list_skills(as_json: bool) -> None:
 def show_skill(name: str, file: str, reference: str | None, script: str | None, as_json: bool) -> None:
     """Print the SKILL.md of the skill NAME, or another FILE of its folder."""
     file = skill_file_name(reference, script, file)
-    skill, text = Context(Path.cwd()).skill_text(name, file)
+    skill, text = ProjectContext(Path.cwd()).skill_text(name, file)
     if as_json:
         show_json(_skill_fields(skill) | {"file": file, "text": text})
         return
     show(text.rstrip("\n"))
     if others := [other for other in skill.files if other != file]:
-        tell(f"\nAlso in this skill: {one_line(', '.join(others), 2000)}")
+        show_on_stderr(f"\nAlso in this skill: {one_line(', '.join(others), 2000)}")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from bernstein.api.doctor import RunRequest, examine
+from bernstein.api.doctor import RunRequest, diagnose
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json
 from bernstein.errors import UsageError
@@ -25,7 +25,7 @@ def doctor(
 
     Give these flags as you would to `run`. It exits 2 if something must be fixed.
     """
-    findings = examine(
+    findings = diagnose(
         Path.cwd(), RunRequest(profiles=profile, allow_network=allow_network, sandbox=sandbox, image=image)
     )
     all_ok = all(finding.status != "problem" for finding in findings)

@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-from bernstein.api.hooks import Hooking, RunRequest
-from bernstein.api.setup.hook_payloads import FIRING, NO_MUTATING, SILENT, read_payload
+from bernstein.api.hooks import ProjectHooks, RunRequest
+from bernstein.api.setup.hook_payloads import NO_MUTATING, SUPPORTED_EVENTS, UNSUPPORTED_EVENTS, read_payload
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_table, warn
 
@@ -37,10 +37,10 @@ def _hooks_command(name: str) -> Callable[[Callable[..., None]], click.Command]:
         def wrapped(
             seed: Path | None, profile: tuple[str, ...], policy: tuple[Path, ...], sandbox: str | None, **flags: Any
         ) -> None:
-            project_hooks = Hooking(
+            project_hooks = ProjectHooks(
                 Path.cwd(), RunRequest(seed=seed, profiles=profile, sandbox=sandbox, policy_files=policy)
             )
-            for note in project_hooks.remarks.notes:
+            for note in project_hooks.diagnostics.notes:
                 warn(note)
             command(project_hooks, **flags)
 
@@ -50,9 +50,9 @@ def _hooks_command(name: str) -> Callable[[Callable[..., None]], click.Command]:
 
 
 @_hooks_command("list")
-def list_hooks(project_hooks: Hooking, as_json: bool) -> None:
+def list_hooks(project_hooks: ProjectHooks, as_json: bool) -> None:
     """Show each hook. Those of one event fire in this order."""
-    listed = project_hooks.listed()
+    listed = project_hooks.list_hooks()
     if as_json:
         return show_json(listed)
     rows = [
@@ -75,31 +75,31 @@ def _describe_effect(hook: dict[str, Any]) -> str:
 
 
 @_hooks_command("check")
-def check(project_hooks: Hooking, as_json: bool) -> None:
+def check(project_hooks: ProjectHooks, as_json: bool) -> None:
     """Say whether each hook can fire, and which of the original's events never do. Runs none. Exits 1 on a problem."""
-    listed = project_hooks.listed()
+    listed = project_hooks.list_hooks()
     problems = [hook["problem"] for hook in listed if hook["problem"]]
     if as_json:
-        unsupported = SILENT | {"mutate": NO_MUTATING}
-        show_json({"hooks": listed, "problems": problems, "events": FIRING, "unsupported": unsupported})
+        unsupported = UNSUPPORTED_EVENTS | {"mutate": NO_MUTATING}
+        show_json({"hooks": listed, "problems": problems, "events": SUPPORTED_EVENTS, "unsupported": unsupported})
     else:
         for hook in listed:
             if hook["problem"]:
                 show(f"problem: {hook['problem']}")
             else:
                 veto_note = ", and can veto" if hook["can_veto"] else ""
-                show(f"ok: {hook['script']} fires {FIRING.get(hook['event'])}{veto_note}")
+                show(f"ok: {hook['script']} fires {SUPPORTED_EVENTS.get(hook['event'])}{veto_note}")
         if not listed:
             show(_NO_HOOKS_MESSAGE)
         show("\nThese events of the original never fire:")
-        show_table([(f"  {event}", reason) for event, reason in SILENT.items()])
+        show_table([(f"  {event}", reason) for event, reason in UNSUPPORTED_EVENTS.items()])
         show(f"The decision {NO_MUTATING}. It counts as a refusal. Plugins are not loaded.")
     sys.exit(1 if problems else 0)
 
 
-def _fire_and_exit(project_hooks: Hooking, event: str, payload: str | None, as_json: bool, *, dry: bool) -> None:
+def _fire_and_exit(project_hooks: ProjectHooks, event: str, payload: str | None, as_json: bool, *, dry: bool) -> None:
     """Run the event's hooks with sample data, print what each did, and exit with 1 if any refused."""
-    data = project_hooks.sample(event, read_payload(payload))
+    data = project_hooks.sample_payload(event, read_payload(payload))
     fired = project_hooks.fire(event, data, dry=dry)
     refused = any(result.status != "allowed" for result in fired)
     if as_json:
@@ -117,7 +117,7 @@ _payload_option = click.option("--payload", metavar="JSON|FILE", help="An object
 @_hooks_command("run")
 @click.argument("event")
 @_payload_option
-def run(project_hooks: Hooking, event: str, payload: str | None, as_json: bool) -> None:
+def run(project_hooks: ProjectHooks, event: str, payload: str | None, as_json: bool) -> None:
     """Fire EVENT's hooks on the last commit, as a run would, with sample data. Exits 1 if one refuses."""
     _fire_and_exit(project_hooks, event, payload, as_json, dry=False)
 
@@ -125,6 +125,6 @@ def run(project_hooks: Hooking, event: str, payload: str | None, as_json: bool) 
 @_hooks_command("dry-run")
 @click.argument("event")
 @_payload_option
-def dry_run(project_hooks: Hooking, event: str, payload: str | None, as_json: bool) -> None:
+def dry_run(project_hooks: ProjectHooks, event: str, payload: str | None, as_json: bool) -> None:
     """Like `run`, with every hook in the sandbox, so that none can change anything or needs trust."""
     _fire_and_exit(project_hooks, event, payload, as_json, dry=True)

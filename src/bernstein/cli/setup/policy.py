@@ -9,7 +9,7 @@ import click
 
 from bernstein.api.formatting import count
 from bernstein.api.project import Project, RunRequest
-from bernstein.api.review import Review
+from bernstein.api.review import EvidenceReader
 from bernstein.api.setup.policy_reports import (
     PROFILES,
     Rules,
@@ -149,9 +149,9 @@ def _show_facts(label: str, facts: dict[str, Any]) -> None:
 
 @policy.command()
 @click.argument("which", metavar="[SEQ|RUN]", default="latest")
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def explain(review: Review, which: str, as_json: bool) -> None:
+def explain(review: EvidenceReader, which: str, as_json: bool) -> None:
     """Say why the decision in record SEQ went as it did, by the rules of its time. For a RUN: each of its denials."""
     decisions = explain_decisions(review, which)
     if as_json:
@@ -169,9 +169,11 @@ def explain(review: Review, which: str, as_json: bool) -> None:
 @options.run_argument
 @options.policy
 @options.profile
-@options.reviewing
+@options.with_evidence_reader
 @options.as_json
-def simulate(review: Review, run_id: str, policy: tuple[Path, ...], profile: tuple[str, ...], as_json: bool) -> None:
+def simulate(
+    review: EvidenceReader, run_id: str, policy: tuple[Path, ...], profile: tuple[str, ...], as_json: bool
+) -> None:
     """Show which decisions of RUN (default: latest) other rules would have changed. Nothing is run or logged.
 
     The rules join the run's own. A file takes the place of a recorded one with its name, or with one of its ids.

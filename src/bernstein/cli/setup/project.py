@@ -38,15 +38,15 @@ def init(
     """
     os.chdir(folder)
     result = Project(Path.cwd()).init(new_log=new_log, sandbox=sandbox, image=image, allow_index=allow_index)
-    indexes = [rule for rule in result.standing.allow_index if rule != "none"]
+    indexes = [rule for rule in result.operator_config.allow_index if rule != "none"]
     usable_checks = {report.check.name: report.check.target for report in result.checks if report.usable}
     if as_json:
         paths = {"state_dir": result.state_dir, "key_dir": result.key_dir, "settings": result.settings}
         fields = {name: str(path) for name, path in paths.items()}
         operator_config = {
             "allow_index": indexes,
-            "sandbox": result.standing.sandbox or "bubblewrap",
-            "image": result.standing.image,
+            "sandbox": result.operator_config.sandbox or "bubblewrap",
+            "image": result.operator_config.image,
         }
         show_json(
             {
@@ -71,12 +71,12 @@ def init(
     elif not result.checks:
         show("  No check is on. Name one under quality_gates, or work will land unchecked.")
     show(f"Indexes:  {', '.join(indexes) or 'none, so no task can install a dependency; --allow-index HOST adds one'}")
-    if result.standing.sandbox == "worktree":
+    if result.operator_config.sandbox == "worktree":
         show("Sandbox:  none. Agents and checks run unconfined, until `bernstein init --sandbox bubblewrap`.")
-    elif result.standing.sandbox not in (None, "bubblewrap"):
+    elif result.operator_config.sandbox not in (None, "bubblewrap"):
         show(
-            f"Sandbox:  {result.standing.sandbox}, with "
-            f"{result.standing.image or 'no image yet: bernstein sandbox build'}"
+            f"Sandbox:  {result.operator_config.sandbox}, with "
+            f"{result.operator_config.image or 'no image yet: bernstein sandbox build'}"
         )
     show("Next: write a plan, and try `bernstein run plan.yaml --dry-run`.")
 
@@ -109,6 +109,6 @@ def trust(file: Path | None, revoke: bool, no_decrypt: bool, as_json: bool) -> N
 @click.option("--keep", is_flag=True, help="Keep the scratch repository, to look around in.")
 def demo(keep: bool) -> None:
     """Run a real plan in a scratch repository, with a scripted agent and model. Needs no key and no network."""
-    from bernstein.features.demo.tour import give_tour
+    from bernstein.features.demo.tour import run_demo
 
-    give_tour(show, keep=keep)
+    run_demo(show, keep=keep)

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from bernstein.api.images import Builder, RunRequest
+from bernstein.api.images import ImageBuilder, RunRequest
 from bernstein.cli import options
-from bernstein.cli.terminal import show, show_json, tell
+from bernstein.cli.terminal import show, show_json, show_on_stderr
 
 
 @click.group()
@@ -35,11 +35,13 @@ def build(**flags: Any) -> None:
     Installing runs the project's own code and the settings' `install` commands, in Docker's build containers.
     """
     request = RunRequest(seed=flags["seed"], profiles=flags["profile"], policy_files=flags["policy"])
-    builder = Builder(Path.cwd(), request, None if flags["no_agent"] else flags["cli"], flags["base"])
-    image = flags["tag"] or builder.usual_name
+    builder = ImageBuilder(Path.cwd(), request, None if flags["no_agent"] else flags["cli"], flags["base"])
+    image = flags["tag"] or builder.default_name
     digest = None
     if not flags["dry_run"]:
-        digest = builder.build(image, lambda line: None if flags["quiet"] else tell(line), network=not flags["offline"])
+        digest = builder.build(
+            image, lambda line: None if flags["quiet"] else show_on_stderr(line), network=not flags["offline"]
+        )
     if flags["as_json"]:
         show_json({"image": image, "digest": digest, "agents": [*builder.agents], "dockerfile": builder.dockerfile})
     elif digest:

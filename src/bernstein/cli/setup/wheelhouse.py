@@ -11,12 +11,12 @@ from bernstein.api.evidence.result import VERIFIED, VerificationResult
 from bernstein.api.formatting import count
 from bernstein.cli import options, verdict
 from bernstein.cli.setup.wheelhouse_options import Command, signature_options, unsupported_option
-from bernstein.cli.terminal import show, show_json, tell, warn
+from bernstein.cli.terminal import show, show_json, show_on_stderr, warn
 from bernstein.features.wheelhouse import sign as signing
 from bernstein.features.wheelhouse import verify as verifying
 from bernstein.features.wheelhouse.keys import NamedPublicKey, read_private, read_public, read_trust_folder
 from bernstein.features.wheelhouse.manifest import CUSTOMER_SIGNATURE
-from bernstein.features.wheelhouse.verify import Whole
+from bernstein.features.wheelhouse.verify import IntactFolder
 
 _PATH = click.Path(path_type=Path, readable=False)
 
@@ -30,11 +30,11 @@ def _key_option(*, required: bool) -> Callable[[Command], Command]:
     return click.option("--key", required=required, type=_PATH, metavar="PEM", help="The Ed25519 key to sign with.")
 
 
-def _manifest_fields(contents: Whole) -> dict[str, Any]:
+def _manifest_fields(contents: IntactFolder) -> dict[str, Any]:
     return {"manifest_sha256": hashlib.sha256(contents.raw).hexdigest(), **contents.manifest.model_dump(mode="json")}
 
 
-def _summary(contents: Whole) -> str:
+def _summary(contents: IntactFolder) -> str:
     manifest = contents.manifest
     return (
         f"{count(len(manifest.wheels), 'wheel')} for Bernstein {manifest.version}, Python {manifest.python}, "
@@ -42,7 +42,7 @@ def _summary(contents: Whole) -> str:
     )
 
 
-def _show_result(verb: str, folder: Path, contents: Whole, signer: NamedPublicKey | None, as_json: bool) -> None:
+def _show_result(verb: str, folder: Path, contents: IntactFolder, signer: NamedPublicKey | None, as_json: bool) -> None:
     if as_json:
         show_json({"folder": str(folder), "key_sha256": signer and signer.sha256, **_manifest_fields(contents)})
         return
@@ -80,13 +80,13 @@ def build(
     output: Path, python: str | None, platform: str | None, key: Path | None, as_json: bool, **flags: Any
 ) -> None:
     """Collect Bernstein and every wheel that it needs, with hashes, an SBOM and a manifest."""
-    from bernstein.features.wheelhouse.build import Order, build
+    from bernstein.features.wheelhouse.build import BuildOptions, build
     from bernstein.features.wheelhouse.target import Target
 
     target = Target.parse(python, platform)
     private_key = read_private(key) if key else None
-    tell(f"Collecting wheels for Python {target.python} on {target.platform}.")
-    contents = build(Order(target=target, **flags), output, private_key)
+    show_on_stderr(f"Collecting wheels for Python {target.python} on {target.platform}.")
+    contents = build(BuildOptions(target=target, **flags), output, private_key)
     if not contents.manifest.locked:
         warn("there was no lock, so the dependencies are as the index served them. Pin them with --lock.")
     if not private_key:
@@ -139,10 +139,10 @@ def verify(folder: Path, vendor_keys: tuple[Path, ...], as_json: bool, **signatu
     \b
     Exit codes: 0 verified; 1 bad or missing evidence; 2 wrong usage; 3 no trusted key was given.
     """
-    judge(folder, vendor_keys, as_json, **signatures)
+    verify_and_exit(folder, vendor_keys, as_json, **signatures)
 
 
-def judge(
+def verify_and_exit(
     folder: Path,
     vendor_keys: tuple[Path, ...],
     as_json: bool,
@@ -161,7 +161,7 @@ def judge(
         ),
         as_json,
     )
-    contents = verified.whole
+    contents = verified.intact_folder
     signers = {"vendor": verified.vendor, "customer": verified.customer}
     lines = [f"{_summary(contents)}.", "No file is changed, missing or extra."]
     for role, signer in signers.items():

@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Collection, Iterator, Sequence
 
-from bernstein.config.detect.tree import Found, Tree, is_within, join, nearest, strings, table
+from bernstein.config.detect.tree import CommitFiles, DetectedCheck, is_within, join, nearest, strings, table
 
 MAX_SOURCES_READ = 200
 """A crate with more source files is taken to have tests."""
@@ -15,7 +15,7 @@ _GRADLE_SETTINGS = ("settings.gradle", "settings.gradle.kts")
 _GRADLE_BUILDS = ("build.gradle", "build.gradle.kts")
 
 
-def go(tree: Tree) -> Iterator[Found]:
+def go(tree: CommitFiles) -> Iterator[DetectedCheck]:
     """Yield a check for each Go module: its tests, or `go vet` if it has none."""
     modules = {path.rpartition("/")[0] for path in tree.named(r"go\.mod")}
     with_code = {nearest(path, modules) for path in tree.named(r".*\.go")}
@@ -23,12 +23,12 @@ def go(tree: Tree) -> Iterator[Found]:
     for folder in tree.projects("go.mod"):
         # `go test` compiles every package and runs the surest of vet's checks, so a module needs only one of the two.
         if folder in with_tests:
-            yield Found("tests", "go", folder, "go test ./...")
+            yield DetectedCheck("tests", "go", folder, "go test ./...")
         elif folder in with_code:
-            yield Found("lint", "go", folder, "go vet ./...")
+            yield DetectedCheck("lint", "go", folder, "go vet ./...")
 
 
-def rust(tree: Tree) -> Iterator[Found]:
+def rust(tree: CommitFiles) -> Iterator[DetectedCheck]:
     """Yield a check for each Cargo workspace, and each crate outside one: its tests, or else `cargo check`."""
     manifests = {folder: tree.toml(folder, "Cargo.toml") for folder in tree.projects("Cargo.toml")}
     workspaces = {folder for folder, manifest in manifests.items() if "workspace" in manifest}
@@ -47,19 +47,19 @@ def rust(tree: Tree) -> Iterator[Found]:
         crate_sources = [path for path in sources if nearest(path, roots) == folder]
         options = "--offline --workspace" if folder in workspaces else "--offline"
         if _has_rust_tests(tree, crate_sources):
-            yield Found("tests", "rust", folder, f"cargo test {options} --no-fail-fast")
+            yield DetectedCheck("tests", "rust", folder, f"cargo test {options} --no-fail-fast")
         elif crate_sources and nearest(folder, roots) is None:
-            yield Found("type_check", "rust", folder, f"cargo check {options}")
+            yield DetectedCheck("type_check", "rust", folder, f"cargo check {options}")
 
 
-def _has_rust_tests(tree: Tree, sources: Sequence[str]) -> bool:
+def _has_rust_tests(tree: CommitFiles, sources: Sequence[str]) -> bool:
     if len(sources) > MAX_SOURCES_READ:
         return True
     tree.load(sources)
     return any(_RUST_TEST.search(tree.text(path)) for path in sources)
 
 
-def jvm(tree: Tree) -> Iterator[Found]:
+def jvm(tree: CommitFiles) -> Iterator[DetectedCheck]:
     """Yield a check for each top-level Maven or Gradle build: its tests, or else its compilation."""
     poms = tree.projects("pom.xml")
     modules = {
@@ -80,15 +80,15 @@ def jvm(tree: Tree) -> Iterator[Found]:
     for folder in maven:
         program = f"{_build_program(tree, folder, 'mvn', 'mvnw')} -B -o"
         if _has_any_source(tests, folder, modules):
-            yield Found("tests", "maven", folder, f"{program} test")
+            yield DetectedCheck("tests", "maven", folder, f"{program} test")
         elif _has_any_source(sources, folder, ()):
-            yield Found("type_check", "maven", folder, f"{program} compile")
+            yield DetectedCheck("type_check", "maven", folder, f"{program} compile")
     for folder in gradle:
         program = f"{_build_program(tree, folder, 'gradle', 'gradlew')} --offline"
         if _has_any_source(tests, folder, ()):
-            yield Found("tests", "gradle", folder, f"{program} test")
+            yield DetectedCheck("tests", "gradle", folder, f"{program} test")
         elif _has_any_source(sources, folder, ()):
-            yield Found("type_check", "gradle", folder, f"{program} assemble")
+            yield DetectedCheck("type_check", "gradle", folder, f"{program} assemble")
 
 
 def _without_optional_modules(pom: str) -> str:
@@ -104,6 +104,6 @@ def _has_any_source(paths: Sequence[str], folder: str, modules: Collection[str])
     return any(is_within(path, project) for project in (folder, *siblings) for path in paths)
 
 
-def _build_program(tree: Tree, folder: str, installed: str, wrapper: str) -> str:
+def _build_program(tree: CommitFiles, folder: str, installed: str, wrapper: str) -> str:
     """Return the build tool to call. An installed one comes first, because a wrapper would need to download it."""
     return f"./{wrapper}" if tree.has(folder, wrapper) and not shutil.which(installed) else installed

@@ -3,7 +3,7 @@
 import re
 
 from bernstein.config.detect.javascript import package
-from bernstein.config.detect.tree import Tree, foreign_folder, table
+from bernstein.config.detect.tree import CommitFiles, foreign_folder, table
 
 _PYTHON_MANIFESTS = r"pyproject\.toml|setup\.(py|cfg)|tox\.ini|Pipfile|(uv|poetry)\.lock"
 # Lines that name the project itself, and comments. Neither declares a dependency.
@@ -16,7 +16,7 @@ _DISTRIBUTIONS = {
 }  # fmt: skip
 
 
-def is_python_dependency(tree: Tree, module: str) -> bool:
+def is_python_dependency(tree: CommitFiles, module: str) -> bool:
     """Return whether a manifest or a requirements file declares the distribution of this module.
 
     A module that nothing declares is not a missing dependency, because the tests may be waiting for a task to write it.
@@ -37,7 +37,7 @@ def is_python_dependency(tree: Tree, module: str) -> bool:
     return any(spelling.fullmatch(re.sub(r"[-.]", "_", name.lower())) for name in declared)
 
 
-def is_own_python_module(tree: Tree, name: str) -> bool:
+def is_own_python_module(tree: CommitFiles, name: str) -> bool:
     """Return whether the tree has a top-level module or package of this name."""
     packages = (path.removesuffix("/__init__.py") for path in tree.named(r"__init__\.py"))
     modules = (path.removesuffix(".py") for path in tree.named(rf"{re.escape(name)}\.py"))
@@ -45,7 +45,7 @@ def is_own_python_module(tree: Tree, name: str) -> bool:
     return any(last == name and not tree.has(parent, "__init__.py") for parent, _, last in candidates)
 
 
-def is_node_dependency(tree: Tree, specifier: str) -> bool:
+def is_node_dependency(tree: CommitFiles, specifier: str) -> bool:
     """Return whether any `package.json` declares the package that an import specifier names."""
     name = "/".join(specifier.split("/")[: 2 if specifier.startswith("@") else 1])
     manifests = (package(tree, folder) for folder in tree.projects("package.json"))

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from bernstein.config.quality_gates import GATE_KEYS
+from bernstein.config.quality_gates import CHECK_KEYS
 from bernstein.evidence.records.spec import Check
 
 
@@ -26,8 +26,8 @@ def first_settings(checks: Sequence[Check], left_out: Mapping[str, str]) -> str:
         "  detect: true",
     ]
     for check in checks:
-        if check.name in GATE_KEYS:
-            entry = [f"{check.name}: true", f"{GATE_KEYS[check.name]}: {_quoted(check.target)}"]
+        if check.name in CHECK_KEYS:
+            entry = [f"{check.name}: true", f"{CHECK_KEYS[check.name]}: {_quoted(check.target)}"]
             lines += _entry_lines("  ", entry, left_out.get(check.name))
     if not any(check.kind == "tests" for check in checks):
         lines += [
@@ -35,7 +35,7 @@ def first_settings(checks: Sequence[Check], left_out: Mapping[str, str]) -> str:
             "  # tests: true",
             '  # test_command: "make test"',
         ]
-    if others := [check for check in checks if check.name not in GATE_KEYS]:
+    if others := [check for check in checks if check.name not in CHECK_KEYS]:
         lines.append("  pipeline:          # `required: false` turns an entry off")
     for check in others:
         entry = [f"- name: {check.name}", f"  command_override: {_quoted(check.target)}"]

@@ -7,7 +7,16 @@ from typing import Any
 
 from bernstein.config import document
 from bernstein.config.detect.scripts import split_commands
-from bernstein.config.detect.tree import Category, Found, Tree, is_within, nearest, relative, strings, table
+from bernstein.config.detect.tree import (
+    Category,
+    CommitFiles,
+    DetectedCheck,
+    is_within,
+    nearest,
+    relative,
+    strings,
+    table,
+)
 from bernstein.errors import UsageError
 
 _SCRIPTS: dict[Category, tuple[str, ...]] = {
@@ -38,7 +47,7 @@ _ONE_MEMBER = re.compile(r"""(?: --filter| -F| --workspace| -w|^yarn workspace)[
 _SEARCHES_BELOW = re.compile(r"(jest|vitest|node --test)(?: run)?(?: --(?:coverage|ci|run|silent|verbose))*")
 
 
-def package(tree: Tree, folder: str) -> dict[str, Any]:
+def package(tree: CommitFiles, folder: str) -> dict[str, Any]:
     """Return the folder's `package.json`, or an empty mapping if it is missing or malformed."""
     try:
         return table(json.loads(tree.text(folder, "package.json")))
@@ -46,12 +55,12 @@ def package(tree: Tree, folder: str) -> dict[str, Any]:
         return {}
 
 
-def find(tree: Tree) -> Iterator[Found]:
+def find(tree: CommitFiles) -> Iterator[DetectedCheck]:
     """Yield each package's lint, type and test scripts, unless a package above it runs them already."""
     packages = {folder: package(tree, folder) for folder in tree.projects("package.json")}
     members = {folder: _member_patterns(tree, folder, manifest) for folder, manifest in packages.items()}
     for category, names in _SCRIPTS.items():
-        chosen: dict[str, Found] = {}
+        chosen: dict[str, DetectedCheck] = {}
         for folder, manifest in packages.items():
             scripts = {name: text for name, text in table(manifest, "scripts").items() if isinstance(text, str)}
             for name in names:
@@ -61,7 +70,7 @@ def find(tree: Tree) -> Iterator[Found]:
                 manager = _package_manager(tree, folder, packages)
                 # `bun test` is Bun's own runner, and not the package's script.
                 call = f"{manager} test" if name == "test" and manager != "bun" else f"{manager} run {name}"
-                detected = Found(category, "js", folder, call, tuple(commands))
+                detected = DetectedCheck(category, "js", folder, call, tuple(commands))
                 enclosing = (other for other in chosen.values() if is_within(folder, other.folder))
                 if not any(
                     _covers_inner_script(tree, other, members[other.folder], detected, name) for other in enclosing
@@ -87,7 +96,7 @@ def _expand_script(scripts: Mapping[str, str], name: str, seen: set[str]) -> lis
     return commands
 
 
-def _package_manager(tree: Tree, folder: str, packages: Mapping[str, dict[str, Any]]) -> str:
+def _package_manager(tree: CommitFiles, folder: str, packages: Mapping[str, dict[str, Any]]) -> str:
     """Return the package manager that the nearest `packageManager` field or lock file shows, or else npm."""
     current: str | None = folder
     while current is not None:
@@ -102,7 +111,7 @@ def _package_manager(tree: Tree, folder: str, packages: Mapping[str, dict[str, A
     return "npm"
 
 
-def _member_patterns(tree: Tree, folder: str, manifest: dict[str, Any]) -> list[str]:
+def _member_patterns(tree: CommitFiles, folder: str, manifest: dict[str, Any]) -> list[str]:
     """Return the globs of a workspace's members, from `package.json` and `pnpm-workspace.yaml`."""
     patterns = strings(manifest.get("workspaces")) + strings(table(manifest, "workspaces").get("packages"))
     try:
@@ -125,7 +134,9 @@ def _is_member(path: str, patterns: list[str]) -> bool:
     )
 
 
-def _covers_inner_script(tree: Tree, outer: Found, members: list[str], inner: Found, script: str) -> bool:
+def _covers_inner_script(
+    tree: CommitFiles, outer: DetectedCheck, members: list[str], inner: DetectedCheck, script: str
+) -> bool:
     """Return whether the outer package's script is sure to do the inner one's work. In doubt, both are run."""
     for command in outer.script:
         runs_in_all = _IN_EVERY_MEMBER.search(command) and not _IN_SOME_MEMBERS.search(command)

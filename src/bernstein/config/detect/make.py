@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from bernstein.config.detect.scripts import split_commands
-from bernstein.config.detect.tree import Found, Tree
+from bernstein.config.detect.tree import CommitFiles, DetectedCheck
 
 _MAKEFILE_NAMES = ("GNUmakefile", "makefile", "Makefile")
 _RULE = re.compile(r"([^\s:=#][^:=#]*)::?(?![:=])([^;#]*)(?:;(.*))?")
@@ -15,7 +15,7 @@ Rules = Mapping[str, tuple[list[str], list[str]]]
 """Each target's prerequisites and the lines of its recipe."""
 
 
-def find(tree: Tree) -> Iterator[Found]:
+def find(tree: CommitFiles) -> Iterator[DetectedCheck]:
     """Yield the first test target of each Makefile that has one."""
     for folder in tree.projects(*_MAKEFILE_NAMES):
         text = next(tree.text(folder, name) for name in _MAKEFILE_NAMES if tree.has(folder, name))
@@ -25,7 +25,7 @@ def find(tree: Tree) -> Iterator[Found]:
         for target in ("test", "tests", "check"):
             commands = _target_commands(rules, target, set())
             if commands and (target != "check" or any("test" in command for command in commands)):
-                yield Found("tests", "make", folder, f"make {target}", (*exported, *commands))
+                yield DetectedCheck("tests", "make", folder, f"make {target}", (*exported, *commands))
                 break
 
 

@@ -10,15 +10,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from bernstein.config.detect.tree import (
-    Found,
-    Tree,
+    CommitFiles,
+    DetectedCheck,
     foreign_folder,
     is_among_tests,
     is_within,
     join,
     nearest,
-    quoted,
     relative,
+    shell_word,
     strings,
     table,
 )
@@ -37,7 +37,7 @@ _NEEDS_PYTEST = re.compile(
 )
 
 
-def find(tree: Tree, checkout: Path) -> Iterator[Found]:
+def find(tree: CommitFiles, checkout: Path) -> Iterator[DetectedCheck]:
     """Yield the linters and test suites of each Python project in the tree."""
     with_requirements = (folder for folder in tree.projects("requirements.txt") if not is_among_tests(folder))
     projects = sorted({"", *tree.projects(*_MANIFESTS), *with_requirements})
@@ -49,14 +49,14 @@ def find(tree: Tree, checkout: Path) -> Iterator[Found]:
         environment = _virtual_environment(checkout, folder)
         prefix = f'PATH="$PWD/{environment.name}/bin:$PATH" ' if environment and folder else ""
         for linter in _linters(tree, folder):
-            yield Found(linter.category, "python", folder, prefix + linter.command)
+            yield DetectedCheck(linter.category, "python", folder, prefix + linter.command)
         if any(is_within(folder, other) for other in covered_by_testpaths):
             continue
         options = _pytest_options(tree, folder)
         if _needs_source_path(files[folder], folder, environment) and "pythonpath" not in (options or {}):
             prefix += "PYTHONPATH=src "
         for part, command in _suites(tree, folder, files[folder], options, projects):
-            yield Found("tests", "python", folder, prefix + command, part=part)
+            yield DetectedCheck("tests", "python", folder, prefix + command, part=part)
         covered_by_testpaths += [
             posixpath.normpath(join(folder, path)) for path in (options or {}).get("testpaths", ())
         ]
@@ -80,7 +80,7 @@ def _needs_source_path(files: Sequence[str], folder: str, environment: Path | No
     return True
 
 
-def _linters(tree: Tree, folder: str) -> Iterator[Found]:
+def _linters(tree: CommitFiles, folder: str) -> Iterator[DetectedCheck]:
     """Yield ruff and mypy, if the project configures them."""
 
     def has_ruff(project: str) -> bool:
@@ -88,15 +88,15 @@ def _linters(tree: Tree, folder: str) -> Iterator[Found]:
 
     # One run of ruff at the root follows the configuration of every folder below.
     if has_ruff(folder) and not (folder and has_ruff("")):
-        yield Found("lint", "python", folder, "ruff check .")
+        yield DetectedCheck("lint", "python", folder, "ruff check .")
     config = "\n".join(tree.text(folder, name) for name in (*_SHARED_FILES, "mypy.ini", ".mypy.ini"))
     if re.search(r"^\[(tool\.)?mypy\]", config, re.MULTILINE):
         sections = re.findall(r"^\[(?:tool\.)?mypy\]\n((?:[^\[\n].*\n?|\n)*)", config.replace("\r", ""), re.MULTILINE)
         names_files = re.search(r"^(files|packages|modules) *=", "\n".join(sections), re.MULTILINE)
-        yield Found("type_check", "python", folder, "mypy" if names_files else "mypy .")
+        yield DetectedCheck("type_check", "python", folder, "mypy" if names_files else "mypy .")
 
 
-def _pytest_options(tree: Tree, folder: str) -> dict[str, list[str]] | None:
+def _pytest_options(tree: CommitFiles, folder: str) -> dict[str, list[str]] | None:
     """Return the project's pytest configuration with each value split into words, or None if it has none."""
     for name in (*_PYTEST_FILES, "pyproject.toml", "tox.ini", "setup.cfg"):
         if name.endswith(".toml"):
@@ -119,7 +119,7 @@ def _name_matches(path: str, patterns: Sequence[str]) -> bool:
 
 
 def _suites(
-    tree: Tree, folder: str, files: Sequence[str], options: dict[str, list[str]] | None, projects: Sequence[str]
+    tree: CommitFiles, folder: str, files: Sequence[str], options: dict[str, list[str]] | None, projects: Sequence[str]
 ) -> Iterator[tuple[str, str]]:
     """Yield the commands that run one project's tests, each paired with the folder that it is limited to, if any."""
     patterns = (options or {}).get("python_files") or _USUAL_PATTERNS
@@ -149,7 +149,7 @@ def _suites(
     ):
         words = ["python3 -m pytest -q", *_pytest_ignore_options(tree, folder, patterns, projects)]
         if unusual := sorted({path.rpartition("/")[2] for path in unittest_style}):
-            words.append(f"-o {quoted('python_files=' + ' '.join([*patterns, *unusual]))}")
+            words.append(f"-o {shell_word('python_files=' + ' '.join([*patterns, *unusual]))}")
         yield "", " ".join(words)
     elif tree.has(folder, "manage.py") and "django" in tree.text(folder, "manage.py").lower():
         yield "", "python3 manage.py test"
@@ -157,7 +157,9 @@ def _suites(
         yield from _unittest_suites(tree, folder, [*tests, *unittest_style])
 
 
-def _pytest_ignore_options(tree: Tree, folder: str, patterns: Sequence[str], projects: Sequence[str]) -> list[str]:
+def _pytest_ignore_options(
+    tree: CommitFiles, folder: str, patterns: Sequence[str], projects: Sequence[str]
+) -> list[str]:
     """Return the options that keep pytest out of other projects, fixtures, examples and vendored code."""
     ignored = set()
     for path in tree.named("|".join(fnmatch.translate(pattern) for pattern in (*patterns, "conftest.py"))):
@@ -166,10 +168,10 @@ def _pytest_ignore_options(tree: Tree, folder: str, patterns: Sequence[str], pro
             ignored.add(inner or foreign_folder(path.rpartition("/")[0]))
     # pytest leaves these out by itself.
     explicit = (path for path in ignored if path and not re.search(r"(^|/)(\.[^/]*|node_modules|venv)$", path))
-    return [f"--ignore={quoted(relative(path, folder))}" for path in sorted(explicit)]
+    return [f"--ignore={shell_word(relative(path, folder))}" for path in sorted(explicit)]
 
 
-def _unittest_suites(tree: Tree, folder: str, tests: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _unittest_suites(tree: CommitFiles, folder: str, tests: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Yield unittest's commands as `_suites` does.
 
     Discovery descends only into packages, so each test folder that is not in one needs a command of its own.
@@ -181,7 +183,7 @@ def _unittest_suites(tree: Tree, folder: str, tests: Sequence[str]) -> Iterator[
             start = start.rpartition("/")[0]
         starts.setdefault(relative(start, folder), []).append(path)
     for start, paths in sorted(starts.items()):
-        options = [f"-s {quoted(start)}"] if start else []
+        options = [f"-s {shell_word(start)}"] if start else []
         if not all(_name_matches(path, ["test*.py"]) for path in paths):
             options.append("-p '*test*.py'")
         command = " ".join(["python3 -m unittest discover -q", *options]) if options else "python3 -m unittest -q"

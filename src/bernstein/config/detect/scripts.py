@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bernstein.config.detect.tree import Found, join
+from bernstein.config.detect.tree import DetectedCheck, join
 
 _RUNNERS = {
     "python": r"(?:\S*/)?py\.?test|\S*(?:python\S*|coverage run) -m (?:pytest|unittest(?: discover)?)|tox|nox"
@@ -72,7 +72,7 @@ def _parse_runner_call(command: str, folder: str) -> _RunnerCall | None:
     return None
 
 
-def without_repeats(detected: Sequence[Found]) -> list[Found]:
+def without_repeats(detected: Sequence[DetectedCheck]) -> list[DetectedCheck]:
     """Drop each script that only calls other suites, and each suite that a remaining script runs in full."""
     remaining = list(detected)
     # Inner scripts come first, so that an outer one is judged by what is left of them.
@@ -92,7 +92,7 @@ def without_repeats(detected: Sequence[Found]) -> list[Found]:
     return remaining
 
 
-def _is_redundant(script: Found, others: Sequence[Found]) -> bool:
+def _is_redundant(script: DetectedCheck, others: Sequence[DetectedCheck]) -> bool:
     """Return whether a script does no testing beyond calling the other suites in the plain way.
 
     A script that installs cannot run without a network, so the suites that it calls are run directly, whatever its
@@ -108,11 +108,11 @@ def _is_redundant(script: Found, others: Sequence[Found]) -> bool:
     return True
 
 
-def _inner_first(script: Found) -> int:
+def _inner_first(script: DetectedCheck) -> int:
     return -len(script.folder)
 
 
-def _suites_run_by(call: _RunnerCall, others: Sequence[Found]) -> list[Found]:
+def _suites_run_by(call: _RunnerCall, others: Sequence[DetectedCheck]) -> list[DetectedCheck]:
     """Return the suites that a call runs.
 
     A call of Make stands for the suites beside that Makefile, if its own target was dropped in their favour.

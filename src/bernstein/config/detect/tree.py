@@ -21,7 +21,7 @@ _SUITES_AMONG_TESTS = {"e2e", "integration", "acceptance", "functional", "smoke"
 
 
 @dataclass(frozen=True)
-class Found:
+class DetectedCheck:
     """One command that checks one project of the repository."""
 
     category: Category
@@ -36,7 +36,7 @@ class Found:
     """The folder that the command is limited to, where one project has several suites."""
 
 
-class Tree:
+class CommitFiles:
     """The files of a commit, read only when they are asked for.
 
     Paths are escaped, as they are in records. The root folder is the empty string.
@@ -134,7 +134,7 @@ def nearest(path: str, folders: Collection[str]) -> str | None:
     return None
 
 
-def quoted(path: str) -> str:
+def shell_word(path: str) -> str:
     """Return an escaped path as one word for bash, which reads the same escapes."""
     path = f"./{path}" if path.startswith("-") else path
     return "$'" + path.replace("'", "\\x27") + "'" if "\\" in path else shlex.quote(path)

@@ -29,7 +29,7 @@ from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, TypeAda
 from pydantic_core import CoreSchema, ErrorDetails, core_schema
 
 from bernstein.config.document import Node
-from bernstein.config.fields import Remarks
+from bernstein.config.fields import Diagnostics
 from bernstein.config.reading import nodes
 from bernstein.config.reading.schema import Called, DeclaredKey, FromNode, KeepBlank, ValueType, WhenOff, declared_keys
 from bernstein.config.reading.unknown_keys import UnknownKeyCheck, UnknownKeys
@@ -49,7 +49,7 @@ _WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,12})(\.0{1,2})?")
 class ReadContext:
     """What validators need to know beyond the value. They find it in pydantic's `info.context`."""
 
-    diagnostics: Remarks = field(default_factory=Remarks)
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
     agent_names: Collection[str] = ()
     has_own_agents: bool = False
     """Whether the settings define any agent."""

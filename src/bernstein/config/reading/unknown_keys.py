@@ -11,7 +11,7 @@ from enum import Enum, auto
 from typing import NamedTuple, assert_never
 
 from bernstein.config.document import Node
-from bernstein.config.fields import Remarks
+from bernstein.config.fields import Diagnostics
 from bernstein.config.reading.nodes import is_off, normalise_key
 from bernstein.errors import UsageError
 from bernstein.evidence.records.text import one_line, suggestion
@@ -58,7 +58,7 @@ class UnknownKeyCheck(NamedTuple):
     declared_keys: Collection[str]
     harmless_keys: Collection[str]
 
-    def apply(self, unknown: Mapping[str, Node], diagnostics: Remarks) -> None:
+    def apply(self, unknown: Mapping[str, Node], diagnostics: Diagnostics) -> None:
         """Raise for the first key that the rule refuses, and add the others to the warning about ignored keys."""
         for key, node in unknown.items():
             match self.rule:

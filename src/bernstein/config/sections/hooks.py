@@ -10,16 +10,16 @@ from bernstein.config.reading.model import ReadContext, YamlModel, read_model
 from bernstein.config.reading.nodes import as_choice, as_text, checked_path
 from bernstein.config.reading.schema import FromNode, WhenOff
 from bernstein.config.reading.unknown_keys import UnknownKeys
-from bernstein.evidence.records.hooks import FIRING, SILENT, Hook
+from bernstein.evidence.records.hooks import SUPPORTED_EVENTS, UNSUPPORTED_EVENTS, Hook
 from bernstein.evidence.records.text import one_line
 
 MAX_TIMEOUT_S = 3600
-HOOK_EVENTS = (*FIRING, *SILENT)
+HOOK_EVENTS = (*SUPPORTED_EVENTS, *UNSUPPORTED_EVENTS)
 _NO_PLUGINS = "a plugin would run inside Bernstein, beside its keys. Make it a script"
 
 
 @dataclass(frozen=True)
-class Wanted:
+class RequestedHook:
     """A hook that the user asked for, whether or not Bernstein can fire it."""
 
     hook: Hook
@@ -28,14 +28,14 @@ class Wanted:
     """Whether it names a plugin of the original Bernstein's in place of a script."""
 
     @property
-    def obstacle(self) -> str | None:
+    def why_unsupported(self) -> str | None:
         """The reason why the hook cannot fire, if there is one."""
-        return SILENT.get(self.hook.event) or (_NO_PLUGINS if self.plugin else None)
+        return UNSUPPORTED_EVENTS.get(self.hook.event) or (_NO_PLUGINS if self.plugin else None)
 
     @property
-    def complaint(self) -> str:
+    def warning(self) -> str:
         """The message for a hook that cannot fire."""
-        return f"the {self.hook.event} hook {one_line(self.hook.script)} cannot fire: {self.obstacle}"
+        return f"the {self.hook.event} hook {one_line(self.hook.script)} cannot fire: {self.why_unsupported}"
 
 
 class HookEntry(YamlModel):
@@ -55,20 +55,22 @@ class HookEntry(YamlModel):
             raise self.source.missing("script", "`script: path/to/hook.sh`, and no `plugin`")
         return self
 
-    def build(self, event: str) -> Wanted:
+    def build(self, event: str) -> RequestedHook:
         node = self.source.node
         name = checked_path(node, self.script) if self.script else one_line(self.plugin)
-        return Wanted(Hook(event=event, script=name, timeout_s=self.timeout, host=self.host), node, bool(self.plugin))
+        return RequestedHook(
+            Hook(event=event, script=name, timeout_s=self.timeout, host=self.host), node, bool(self.plugin)
+        )
 
 
-def _read_hook(event: str, node: Node, context: ReadContext) -> Wanted:
+def _read_hook(event: str, node: Node, context: ReadContext) -> RequestedHook:
     """Read a mapping, or a script's path by itself."""
     if isinstance(node.value, dict):
         return read_model(HookEntry, node, context).build(event)
-    return Wanted(Hook(event=event, script=checked_path(node, as_text(node, "a hook"))), node)
+    return RequestedHook(Hook(event=event, script=checked_path(node, as_text(node, "a hook"))), node)
 
 
-def _read_section(node: Node, subject: str, context: ReadContext) -> tuple[Wanted, ...]:
+def _read_section(node: Node, subject: str, context: ReadContext) -> tuple[RequestedHook, ...]:
     if not isinstance(node.value, dict):
         raise node.error("hooks must be a mapping from events to lists of scripts, such as `pre_merge: [check.sh]`.")
     hooks = []
@@ -79,4 +81,4 @@ def _read_section(node: Node, subject: str, context: ReadContext) -> tuple[Wante
     return tuple(hooks)
 
 
-NamedHooks = Annotated[tuple[Wanted, ...], FromNode(_read_section, nested={".EVENT[]": HookEntry}), WhenOff(())]
+NamedHooks = Annotated[tuple[RequestedHook, ...], FromNode(_read_section, nested={".EVENT[]": HookEntry}), WhenOff(())]

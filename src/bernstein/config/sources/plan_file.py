@@ -4,7 +4,7 @@ from typing import Annotated, Literal, NoReturn, Self
 
 from pydantic import AfterValidator, AliasChoices, Field, model_validator
 
-from bernstein.config.common_keys import Shared, checked_name
+from bernstein.config.common_keys import SharedKeys, checked_name
 from bernstein.config.completion_signals import SignalEntry
 from bernstein.config.document import Node
 from bernstein.config.reading.model import ReadContext, YamlModel
@@ -83,7 +83,7 @@ class PlanStage(YamlModel):
     repo: tuple[RawNode, ...] = Field((), description=_OTHER_REPOSITORY)
 
 
-class PlanFile(Shared):
+class PlanFile(SharedKeys):
     """A whole plan."""
 
     subject = "the plan"

@@ -12,13 +12,15 @@ from bernstein.engine.inspection.weakened_tests import Weakening, find_weakening
 from bernstein.evidence.records.events import Checked
 from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState
-from bernstein.git.repository import Change, Repository
+from bernstein.git.repository import Repository, TreeChange
 from bernstein.policy.rules import Rules
 
 _SOURCE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|java|kt)$")
 
 
-def changes_to_undo(state: RunState, rules: Rules, changes: Sequence[Change], old: Read, new: Read) -> list[Change]:
+def changes_to_undo(
+    state: RunState, rules: Rules, changes: Sequence[TreeChange], old: Read, new: Read
+) -> list[TreeChange]:
     """Return the changes to undo in order to get the earlier tests, or none if those need not or cannot be run.
 
     A test file that was deleted, and not moved, is not put back. Such a deletion either waits for an approval or was

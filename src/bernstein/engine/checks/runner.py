@@ -20,7 +20,7 @@ from bernstein.evidence.records.spec import Check
 from bernstein.evidence.records.text import escape_path
 from bernstein.git import folders
 from bernstein.git.command import GitError
-from bernstein.git.work_trees import Workshop, WorkTree
+from bernstein.git.work_trees import WorkTree, WorkTrees
 from bernstein.log.blobs import Blobs
 from bernstein.net.redaction import Redactor
 from bernstein.policy.gate import Permit
@@ -65,19 +65,19 @@ def _runner_env(script: str) -> dict[str, str]:
     return {"GOFLAGS": "-v"} if re.search(r"(?:\bgo|\$[({]GO[)}]) test\b", script) else {}
 
 
-def check_tree(workshop: Workshop, permit: int) -> WorkTree:
+def check_tree(work_trees: WorkTrees, permit: int) -> WorkTree:
     """Return the work tree for the check with this permit.
 
     Each check has its own, or a check that rewrites files would change what the next one sees.
     """
-    return workshop.tree(f"@check.{permit}")
+    return work_trees.tree(f"@check.{permit}")
 
 
 @dataclass(frozen=True)
-class Janitor:
+class CheckRunner:
     """Runs checks, and turns their output into a `Checked` event."""
 
-    workshop: Workshop
+    work_trees: WorkTrees
     sandbox: Sandbox
     blobs: Blobs
     redactor: Redactor
@@ -92,10 +92,10 @@ class Janitor:
 
         Return `Voided` if `stop` was set first. The caller records the outcome and removes the `check_tree`.
         """
-        if not check.runs:
+        if not check.runs_command:
             is_met = await asyncio.to_thread(self._meets_file_check, permit.redeem().commit, check)
             return Checked(permit=permit.seq, name=check.name, status="passed" if is_met else "failed")
-        tree = check_tree(self.workshop, permit.seq)
+        tree = check_tree(self.work_trees, permit.seq)
         runner_output = RunnerOutput()
 
         def on_line(line: bytes) -> None:
@@ -105,7 +105,7 @@ class Janitor:
 
         try:
             script = await asyncio.to_thread(
-                text_behind, check.target, partial(self.workshop.repo.read, permit.action.commit)
+                text_behind, check.target, partial(self.work_trees.repo.read, permit.action.commit)
             )
             shared_dirs = await asyncio.to_thread(self._check_out, tree, permit.action, script, installed)
             command = Command(
@@ -140,7 +140,7 @@ class Janitor:
         checks_a_change = action.purpose not in ("base", "base_again", "tip")
         staged = checks_a_change and needs_staged_change(script)
         objects = self.sandbox.objects_path
-        return self.workshop.check_out(tree, action.commit, objects, "Bernstein", installed, staged=staged)
+        return self.work_trees.check_out(tree, action.commit, objects, "Bernstein", installed, staged=staged)
 
     def _outcome(self, permit: int, check: Check, result: Result, tally: TestTally, tree: WorkTree) -> Checked:
         """Judge the finished command, and store its output. A suite that skipped every test has not passed."""
@@ -168,8 +168,8 @@ class Janitor:
         """Return the tally from the JUnit reports that the check wrote, or `printed` if it wrote none."""
         try:
             # Git would block for ever if the check had put a named pipe in place of a file that git reads.
-            folders.disarm(tree.files)
-            reported = read_reports(self.workshop.files_made(tree, "*.xml"))
+            folders.sanitize(tree.files)
+            reported = read_reports(self.work_trees.files_made(tree, "*.xml"))
         except (GitError, OSError):
             return printed
         reported.cut_short = printed.cut_short
@@ -180,12 +180,12 @@ class Janitor:
 
         The files are read from git's objects, so that no symbolic link is followed.
         """
-        entries = self.workshop.repo.entries(commit)
+        entries = self.work_trees.repo.entries(commit)
         target = escape_path(check.target.encode())
         if check.kind == "file_contains":
             entry = entries.get(target)
             return bool(
-                entry and entry.mode != _SYMLINK_MODE and self.workshop.repo.contains(entry.oid, check.text.encode())
+                entry and entry.mode != _SYMLINK_MODE and self.work_trees.repo.contains(entry.oid, check.text.encode())
             )
         if check.kind == "path_exists":
             return any(path == target or path.startswith(f"{target}/") for path in entries)

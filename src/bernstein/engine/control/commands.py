@@ -12,7 +12,16 @@ from bernstein.errors import RequestError
 from bernstein.evidence import commands
 from bernstein.evidence.exposure import untrusted_input
 from bernstein.evidence.records.actions import Spawn
-from bernstein.evidence.records.commands import Amend, Claim, Command, Complete, Post, PostTasks, Progress, Withdraw
+from bernstein.evidence.records.commands import (
+    Amend,
+    AnyTaskCommand,
+    Claim,
+    Complete,
+    PostedTask,
+    PostTasks,
+    Progress,
+    Withdraw,
+)
 from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState, TaskState
 from bernstein.log.blobs import Blobs
@@ -25,7 +34,7 @@ class ClosingError(RequestError):
 
 
 @dataclass(frozen=True)
-class Giver:
+class Principal:
     """Who sends a command."""
 
     by: str
@@ -38,7 +47,7 @@ class Giver:
 
 def spawn_of(state: RunState, token_id: str) -> Spawn | None:
     """Return the running attempt that holds this session token, if there is one."""
-    spawns = (action for action in state.open.values() if isinstance(action, Spawn))
+    spawns = (action for action in state.open_permits.values() if isinstance(action, Spawn))
     return next((spawn for spawn in spawns if spawn.token_id == token_id), None)
 
 
@@ -56,16 +65,16 @@ def _worker_spawn(state: RunState, token_id: str) -> Spawn | None:
     return spawn
 
 
-def refuse_misfit(state: RunState, command: Command) -> None:
+def check_applies(state: RunState, command: AnyTaskCommand) -> None:
     """Check that the command applies to the run as it is.
 
     Raises:
         ClosingError: The run takes no more tasks.
         RequestError: The task is not in a state for this command.
     """
-    if reason := commands.misfit(state, command):
+    if reason := commands.why_not_acceptable(state, command):
         subject = "the task cannot be posted" if isinstance(command, PostTasks) else f"task {command.task}"
-        error_type = ClosingError if reason == commands.CLOSING else RequestError
+        error_type = ClosingError if reason == commands.RUN_IS_CLOSING else RequestError
         raise error_type(409, f"{subject}: {reason}.")
 
 
@@ -73,7 +82,7 @@ def no_such_task(name: str) -> RequestError:
     return RequestError(404, f'there is no task "{one_line(name)}". GET /tasks lists them.')
 
 
-def task_in(state: RunState, name: str) -> TaskState:
+def require_task(state: RunState, name: str) -> TaskState:
     """Return the named task. Planners and reviewers are internal, and count as not found."""
     if name not in state.tasks or state.tasks[name].spec.job != "work":
         raise no_such_task(name)
@@ -86,7 +95,7 @@ def as_task(body: requests.NewSubtask, parent: TaskState, state: RunState) -> re
     The subtask depends on its parent, and so starts when the parent has landed.
     """
     parent_spec = parent.spec
-    retries, deadline = commands.bounds(parent)
+    retries, deadline = commands.posted_limits(parent)
     inherited: dict[str, Any] = {
         "role": parent_spec.role if body.role == "auto" else body.role,
         "priority": body.priority or parent_spec.priority,
@@ -109,7 +118,7 @@ def subtask_id(run_id: str, body: requests.NewSubtask) -> str:
 
 
 @dataclass(frozen=True)
-class Orders:
+class CommandBuilder:
     """Builds and validates the commands of one sender.
 
     Each method stores the command's texts as blobs, so call it off the event loop. Each raises `RequestError` if the
@@ -119,51 +128,53 @@ class Orders:
     state: RunState
     blobs: Blobs
     redactor: Redactor
-    giver: Giver
+    principal: Principal
 
     def _sender_fields(self) -> dict[str, str | None]:
-        spawn = _worker_spawn(self.state, self.giver.token_id)
-        return {"by": self.giver.by, "worker": spawn.task if spawn else None}
+        spawn = _worker_spawn(self.state, self.principal.token_id)
+        return {"by": self.principal.by, "worker": spawn.task if spawn else None}
 
-    def _build(self, command_type: type[Command], task: str, text: str | None = None, **fields: object) -> Command:
+    def _build(
+        self, command_type: type[AnyTaskCommand], task: str, text: str | None = None, **fields: object
+    ) -> AnyTaskCommand:
         """Build a command about one task. Its text is redacted, and stored only if the command applies."""
-        task_in(self.state, task)
+        require_task(self.state, task)
         redacted = None if text is None else self.redactor.for_storage(text.encode())
         text_field = {} if redacted is None else {"text": sha256(redacted)}
         command = command_type.model_validate({**self._sender_fields(), "task": task, **text_field, **fields})
-        refuse_misfit(self.state, command)
+        check_applies(self.state, command)
         if redacted is not None:
             self.blobs.put(redacted)
         return command
 
-    def withdraw(self, task: str, verb: str, reason: str) -> Command:
+    def withdraw(self, task: str, verb: str, reason: str) -> AnyTaskCommand:
         """Build the command that ends a task early. `verb` names the way, such as "cancel" or "fail"."""
         return self._build(Withdraw, task, reason or None, kind=f"{verb}_task")
 
-    def complete(self, task: str, summary: str) -> Command:
-        return self._build(Complete, task, summary, attempt=commands.next_to_complete(task_in(self.state, task)))
+    def complete(self, task: str, summary: str) -> AnyTaskCommand:
+        return self._build(Complete, task, summary, attempt=commands.next_to_complete(require_task(self.state, task)))
 
-    def report(self, task: str, body: requests.Report) -> Command:
+    def report(self, task: str, body: requests.Report) -> AnyTaskCommand:
         return self._build(Progress, task, body.message, percent=body.percent)
 
-    def claim(self, task: str) -> Command:
+    def claim(self, task: str) -> AnyTaskCommand:
         return self._build(Claim, task)
 
-    def amend(self, task: str, body: requests.Amendment) -> Command:
+    def amend(self, task: str, body: requests.Amendment) -> AnyTaskCommand:
         refuse_secrets(body.model_dump_json(), self.redactor)
         role = None if body.role == "auto" else body.role
         return self._build(Amend, task, role=role, priority=body.priority, model=body.model)
 
-    def post(self, bodies: Sequence[tuple[str, requests.NewTask]], earlier: Collection[str] = ()) -> Command:
+    def post(self, bodies: Sequence[tuple[str, requests.NewTask]], earlier: Collection[str] = ()) -> AnyTaskCommand:
         """Build the command that adds tasks, each given with its id.
 
         `earlier` are the tasks of other runs whose work is in this run's base. A new task may depend on those.
         """
-        posts: list[Post] = []
+        posts: list[PostedTask] = []
         texts: list[bytes] = []
         run_tasks = self.state.tasks
         for name, body in bodies:
-            post, post_texts = checked_post(name, body, self.state.spec.agents, self.redactor, self.giver)
+            post, post_texts = checked_post(name, body, self.state.spec.agents, self.redactor, self.principal)
             dependencies = post.task.depends_on
             if unknown := [
                 dependency for dependency in dependencies if dependency not in run_tasks and dependency not in earlier
@@ -172,7 +183,7 @@ class Orders:
             task = post.task.model_copy(
                 update={"depends_on": tuple(dependency for dependency in dependencies if dependency in run_tasks)}
             )
-            if self.giver.token_id and (parent := run_tasks.get(post.parent or "")):
+            if self.principal.token_id and (parent := run_tasks.get(post.parent or "")):
                 # Otherwise a worker could pass its checks, and then have a subtask undo what they asked for.
                 task = task.model_copy(update={"signals": parent.spec.signals})
             posts.append(
@@ -184,16 +195,16 @@ class Orders:
             raise RequestError(
                 422, f"its fields are over the limit of {requests.MAX_RECORD_BYTES} bytes. Shorten them."
             )
-        refuse_misfit(self.state, command)
+        check_applies(self.state, command)
         for text in texts:
             self.blobs.put(text)
         return command
 
-    def _ordered_by_files(self, posts: list[Post]) -> list[Post]:
+    def _ordered_by_files(self, posts: list[PostedTask]) -> list[PostedTask]:
         """Make each new task wait for the unfinished tasks that own some of the same files."""
         if not any(post.task.files for post in posts):
             return posts
-        owners = [task.spec for task in self.state.tasks.values() if task.spec.files and not task.settled][-500:]
+        owners = [task.spec for task in self.state.tasks.values() if task.spec.files and not task.is_finished][-500:]
         independent = [task.model_copy(update={"depends_on": ()}) for task in (*owners, *(post.task for post in posts))]
         return [
             post.model_copy(update={"task": post.task.model_copy(update={"after": ordered.after})})
@@ -212,15 +223,15 @@ def refuse_secrets(text: str, redactor: Redactor) -> None:
 
 
 def checked_post(
-    name: str, body: requests.NewTask, agents: Collection[str], redactor: Redactor, principal: Giver
-) -> tuple[Post, list[bytes]]:
+    name: str, body: requests.NewTask, agents: Collection[str], redactor: Redactor, principal: Principal
+) -> tuple[PostedTask, list[bytes]]:
     """Validate one posted task, and return it with the texts to store."""
     post, texts = requests.read_post(body, name, agents, vouched=principal.vouches and not principal.token_id)
     refuse_secrets(b"\n".join([post.canonical(), *texts]).decode(), redactor)
     return post, texts
 
 
-async def give(journal: Journal, command: Command, token_id: str = "") -> None:
+async def submit_command(journal: Journal, command: AnyTaskCommand, token_id: str = "") -> None:
     """Put a command to the policy gate. The record of the permit is the whole effect, since the loop acts on the state.
 
     Raises:
@@ -229,14 +240,14 @@ async def give(journal: Journal, command: Command, token_id: str = "") -> None:
 
     def check_still_applies(state: RunState) -> bool:
         _worker_spawn(state, token_id)
-        refuse_misfit(state, command)
+        check_applies(state, command)
         return False
 
     spawn = _worker_spawn(journal.state, token_id)
     actor = f"agent:{spawn.task}/{spawn.attempt}" if spawn else "operator"
-    verdict = await journal.ask_unless(check_still_applies, actor, command, {})
+    verdict = await journal.request_permit_unless(check_still_applies, actor, command, {})
     if isinstance(verdict, Denial):
         message = f"the policy denies this: {verdict.reason}."
-        if excesses := ", ".join(commands.overreach(journal.state, command)):
+        if excesses := ", ".join(commands.worker_violations(journal.state, command)):
             message += f" At fault: {excesses}."
         raise RequestError(403, message)

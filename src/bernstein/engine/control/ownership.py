@@ -12,11 +12,11 @@ from bernstein.log.store import Store
 from bernstein.system import locks
 
 
-class OwnedError(UsageError):
+class RunOwnedError(UsageError):
     """Another process owns the run."""
 
 
-def plainly(path: str, flags: int) -> int:
+def open_lock_file(path: str, flags: int) -> int:
     """Open a lock file without following a link or blocking, since a clone can hold anything in a lock's place."""
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
 
@@ -26,7 +26,7 @@ def take_lock(path: Path) -> BinaryIO | None:
 
     The lock is held until every copy of the descriptor is closed.
     """
-    descriptor = plainly(str(path), os.O_RDWR | os.O_CREAT)
+    descriptor = open_lock_file(str(path), os.O_RDWR | os.O_CREAT)
     if not locks.try_lock(descriptor):
         os.close(descriptor)
         return None
@@ -35,13 +35,13 @@ def take_lock(path: Path) -> BinaryIO | None:
 
 def run_folders(store: Store) -> list[Path]:
     """Return the scratch folders of all runs, including those that the first release left in `.sdd/runtime`."""
-    parents = [parent / "runs" for parent in dict.fromkeys((store.outside, store.runtime))]
+    parents = [parent / "runs" for parent in dict.fromkeys((store.external_folder, store.runtime))]
     return [path for parent in parents if not parent.is_symlink() for path in parent.glob("*") if not path.is_symlink()]
 
 
 def run_folder(store: Store, run_id: str) -> Path:
     """Return the folder with a run's work trees, lock and control socket. The folder may not exist."""
-    usual = store.outside / "runs" / run_id
+    usual = store.external_folder / "runs" / run_id
     in_checkout = store.runtime / "runs" / run_id
     behind_a_link = in_checkout.is_symlink() or in_checkout.parent.is_symlink() or store.runtime.is_symlink()
     return in_checkout if not usual.exists() and in_checkout.is_dir() and not behind_a_link else usual
@@ -50,7 +50,7 @@ def run_folder(store: Store, run_id: str) -> Path:
 def is_live(store: Store, run_id: str) -> bool:
     """Return whether an engine owns the run at this moment."""
     try:
-        with open(run_folder(store, run_id) / "lock", "rb", opener=plainly) as file:
+        with open(run_folder(store, run_id) / "lock", "rb", opener=open_lock_file) as file:
             return not locks.try_lock(file, shared=True)
     except OSError:
         return False
@@ -61,13 +61,13 @@ def live_runs(store: Store) -> list[str]:
 
 
 @contextmanager
-def owned(store: Store, run_id: str) -> Iterator[Path]:
+def own_run(store: Store, run_id: str) -> Iterator[Path]:
     """Own the run for the duration of the block, and yield its scratch folder.
 
     Raises:
         OwnedError: Another process owns the run.
     """
-    usual = store.make_outside("runs") / run_id
+    usual = store.make_external_folder("runs") / run_id
     with ExitStack() as stack:
         # A process with another state folder cannot see the lock in ours, so the git directory holds a second lock.
         if checkout := Checkout.find(store.root):
@@ -92,8 +92,8 @@ def owned(store: Store, run_id: str) -> Iterator[Path]:
 def _locked(path: Path, run_id: str) -> Iterator[None]:
     if path.is_symlink():
         path.unlink()
-    with open(path, "ab", opener=plainly) as file:
+    with open(path, "ab", opener=open_lock_file) as file:
         # Whoever asks whether the run is live holds the lock for a moment.
         if not locks.try_lock(file, wait_s=0.5):
-            raise OwnedError(f"run {run_id} is still going in another process. Wait for it, or stop that first.")
+            raise RunOwnedError(f"run {run_id} is still going in another process. Wait for it, or stop that first.")
         yield

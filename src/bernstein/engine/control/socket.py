@@ -16,25 +16,25 @@ from typing import Annotated, Literal
 from pydantic import Field, ValidationError
 
 from bernstein.engine.control.commands import ClosingError
-from bernstein.engine.control.ownership import owned
+from bernstein.engine.control.ownership import own_run
 from bernstein.engine.journal import Journal
 from bernstein.engine.operator.continuity import checked_writer
 from bernstein.engine.operator.signing import signer_of
 from bernstein.errors import BernsteinError, RequestError, UsageError
-from bernstein.evidence.facts import is_repeated
-from bernstein.evidence.records.actions import Abandon, Judge
-from bernstein.evidence.records.base import Frozen
-from bernstein.evidence.records.commands import Command
+from bernstein.evidence.facts import is_repeated_approval
+from bernstein.evidence.records.actions import Abandon, ReviewChange
+from bernstein.evidence.records.base import FrozenModel
+from bernstein.evidence.records.commands import AnyTaskCommand
 from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.evidence.state import RunState, TaskState
-from bernstein.identity.allowed_signers import People
+from bernstein.identity.allowed_signers import AllowedSigners
 from bernstein.lineage import loading
 from bernstein.log.store import Store
 from bernstein.policy.gate import Denial
 from bernstein.policy.rules import Rules
 
 
-class Request(Frozen):
+class ControlRequest(FrozenModel):
     """One request to a run's engine."""
 
     command: Literal["drain", "kill", "approve", "reject", "give", "output"]
@@ -45,13 +45,13 @@ class Request(Frozen):
     reason: str = ""
     signature: str = ""
     via: str = ""
-    given: Annotated[Command, Field(discriminator="kind")] | None = None
+    given: Annotated[AnyTaskCommand, Field(discriminator="kind")] | None = None
     """The task command, if `command` is "give"."""
     token_id: str = ""
     """The session token of the worker that gave the command. The sender has checked the token's signature."""
 
 
-def awaiting(state: RunState, name: str) -> TaskState:
+def require_waiting_task(state: RunState, name: str) -> TaskState:
     """Return the named task, which must be waiting for an approval.
 
     Raises:
@@ -62,14 +62,16 @@ def awaiting(state: RunState, name: str) -> TaskState:
         raise UsageError(
             f"run {state.run_id} was given up with --fresh. Approve or reject in the run that replaced it."
         )
-    if task and task.judgeable:
+    if task and task.is_reviewable:
         return task
     waiting = [other.spec.id for other in state.tasks.values() if other.phase == "awaiting"]
     remedy = suggestion(name, waiting) if waiting else "None of its tasks does. Name another run with --run."
     raise UsageError(f'no task "{one_line(name)}" of run {state.run_id} waits for an approval. {remedy}')
 
 
-async def judge(journal: Journal, request: Request, log_origin: str, people: People | None) -> str:
+async def record_review(
+    journal: Journal, request: ControlRequest, log_origin: str, people: AllowedSigners | None
+) -> str:
     """Record an approval or a rejection, and return the digest of the patch that was judged.
 
     If the policy lists `people`, an approval needs the SSH signature of one of them.
@@ -77,13 +79,13 @@ async def judge(journal: Journal, request: Request, log_origin: str, people: Peo
     Raises:
         UsageError: The patch no longer waits, the person has approved it already, or the policy denies the verdict.
     """
-    task = awaiting(journal.state, request.task)
+    task = require_waiting_task(journal.state, request.task)
     patch = waiting_patch(task, request.patch_sha256)
     signature = None
     if people and request.command == "approve":
         message = journal.state.approval_statement(log_origin, task)
         signature = await asyncio.to_thread(signer_of, message, request.signature, people)
-    action = Judge.model_validate(
+    action = ReviewChange.model_validate(
         {
             "kind": request.command,
             "task": request.task,
@@ -97,12 +99,12 @@ async def judge(journal: Journal, request: Request, log_origin: str, people: Peo
     )
 
     def is_stale(state: RunState) -> bool:
-        current = awaiting(state, request.task)
-        if is_repeated(current, action):
+        current = require_waiting_task(state, request.task)
+        if is_repeated_approval(current, action):
             raise UsageError(f"{action.by} has approved this change already. It waits for another person.")
         return len(current.attempts) != action.attempt
 
-    verdict = await journal.ask_unless(is_stale, "operator", action, {})
+    verdict = await journal.request_permit_unless(is_stale, "operator", action, {})
     if verdict is None:
         raise UsageError(f"a newer change of this task has replaced that one. Read it: bernstein diff {request.task}")
     if isinstance(verdict, Denial):
@@ -112,13 +114,13 @@ async def judge(journal: Journal, request: Request, log_origin: str, people: Peo
 
 async def abandon(journal: Journal) -> None:
     """Record that the run is given up and will not be resumed."""
-    if isinstance(verdict := await journal.ask("operator", Abandon()), Denial):
+    if isinstance(verdict := await journal.request_permit("operator", Abandon()), Denial):
         raise UsageError(f"the policy denies this: {verdict.reason}.")
 
 
 def waiting_patch(task: TaskState, expected_prefix: str) -> str:
     """Return the digest of the patch that waits for approval, after checking that it begins with `expected_prefix`."""
-    patch = task.last.collected.patch_sha256 if task.last.collected else None
+    patch = task.last_attempt.collected.patch_sha256 if task.last_attempt.collected else None
     if not (patch and patch.startswith(expected_prefix.lower())):
         raise UsageError(f"the waiting patch is {patch}, not the one you named. Read it: bernstein diff {task.spec.id}")
     return patch
@@ -148,7 +150,7 @@ def _http_status(error: BernsteinError) -> int:
 
 
 @contextlib.asynccontextmanager
-async def listening(folder: Path, handle: Callable[[Request], Awaitable[str]]) -> AsyncIterator[None]:
+async def serve_control_socket(folder: Path, handle: Callable[[ControlRequest], Awaitable[str]]) -> AsyncIterator[None]:
     """Serve the control socket for the duration of the block, passing each request to `handle`.
 
     A request is either answered or has no effect, because its sender takes silence for "no engine" and sends it again.
@@ -159,7 +161,7 @@ async def listening(folder: Path, handle: Callable[[Request], Awaitable[str]]) -
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError, ValidationError):
             reply: dict[str, object]
-            request = Request.model_validate_json(await reader.readline())
+            request = ControlRequest.model_validate_json(await reader.readline())
             if closed or (task := asyncio.current_task()) is None:
                 return
             in_progress.add(task)
@@ -180,7 +182,7 @@ async def listening(folder: Path, handle: Callable[[Request], Awaitable[str]]) -
             await asyncio.gather(*in_progress, return_exceptions=True)
 
 
-def tell_engine(folder: Path, request: Request) -> str | None:
+def send_to_engine(folder: Path, request: ControlRequest) -> str | None:
     """Send a request to the run's engine and return the answer, or None if no engine listens.
 
     Raises:
@@ -208,9 +210,9 @@ def without_engine(store: Store, run_id: str) -> Iterator[Journal]:
     Raises:
         RunOwnedError: An engine owns the run after all.
     """
-    with owned(store, run_id):
+    with own_run(store, run_id):
         writer = checked_writer(store)
-        run_history = loading.fold(store, store.own_basis(), run_id)
+        run_history = loading.load_for_resume(store, store.own_trust_root(), run_id)
         writer.run_links[run_id] = run_history.link
         rules = Rules.recorded(store.blobs.get(run_history.state.policy or ""))
-        yield Journal(writer, rules, run_history.state, run_history.trail, lambda *_: None)
+        yield Journal(writer, rules, run_history.state, run_history.bundle_contents, lambda *_: None)

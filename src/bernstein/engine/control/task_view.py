@@ -55,7 +55,7 @@ def _terminal_reason(task: TaskState, blobs: Blobs) -> str | None:
         return blobs.text(task.withdrawn.text) or f"{WITHDRAWN[task.withdrawn.kind]} by {task.withdrawn.by}"
     if task.phase == "blocked":
         return f"it depends on {task.blocked_by}, which did not land"
-    return task.last.failure.cause if task.phase == "failed" and task.last.failure else None
+    return task.last_attempt.failure.cause if task.phase == "failed" and task.last_attempt.failure else None
 
 
 def details_of(task: TaskState, blobs: Blobs) -> dict[str, Any]:
@@ -101,5 +101,5 @@ def task_fields(state: RunState, task: TaskState, blobs: Blobs) -> dict[str, Any
         "terminal_reason": _terminal_reason(task, blobs),
         "run_id": state.run_id,
         "commit": task.commit,
-        "checks": list(task.last.passed_checks) if task.phase in ("done", "no_changes") else [],
+        "checks": list(task.last_attempt.passed_checks) if task.phase in ("done", "no_changes") else [],
     }

@@ -23,7 +23,7 @@ FOLDERS = ("open", "claimed", "done", "failed", "unmerged")
 
 
 @contextlib.contextmanager
-def locked(root: Path) -> Iterator[None]:
+def lock_backlog(root: Path) -> Iterator[None]:
     """Make the backlog's folders, and hold the lock under which tickets are moved."""
     Store(root).make_folders("backlog", *(f"backlog/{name}" for name in FOLDERS))
     with locks.lock_directory(root / tickets.BACKLOG, write=True):
@@ -36,7 +36,7 @@ def move(file: Path, folder: Path) -> None:
     file.rename(next(folder / name for name in names if not os.path.lexists(folder / name)))
 
 
-def place_of(root: Path, ticket: Ticket, folder: str | None = None) -> Path:
+def ticket_path(root: Path, ticket: Ticket, folder: str | None = None) -> Path:
     """Return the ticket's path in the named folder, or by default in the folder that it was read from."""
     original_folder, name = os.fsdecode(unescape_path(ticket.file)).split("/")
     return root / tickets.BACKLOG / (folder or original_folder) / name
@@ -45,8 +45,8 @@ def place_of(root: Path, ticket: Ticket, folder: str | None = None) -> Path:
 def claim(root: Path, tasks: Sequence[Task]) -> None:
     """Move the tasks' tickets to `claimed`. A file whose text has changed meanwhile is a new ticket, and stays."""
     for ticket in (task.ticket for task in tasks if task.ticket):
-        file = place_of(root, ticket)
-        claimed = place_of(root, ticket, "claimed")
+        file = ticket_path(root, ticket)
+        claimed = ticket_path(root, ticket, "claimed")
         if os.path.lexists(claimed):
             continue
         with contextlib.suppress(UsageError):
@@ -65,9 +65,9 @@ async def file_tickets(journal: Journal, root: Path, permit: Permit[FileTickets]
     }
 
     def move_tickets() -> None:
-        with locked(root):
-            for task in journal.state.work:
-                if task.spec.ticket and os.path.lexists(file := place_of(root, task.spec.ticket, "claimed")):
+        with lock_backlog(root):
+            for task in journal.state.work_tasks:
+                if task.spec.ticket and os.path.lexists(file := ticket_path(root, task.spec.ticket, "claimed")):
                     move(file, file.parents[1] / folder_by_phase.get(task.phase, "done"))
 
     await asyncio.to_thread(move_tickets)

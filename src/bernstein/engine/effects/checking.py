@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 from bernstein.engine.checks import earlier_tests
-from bernstein.engine.checks.runner import Janitor, check_tree
+from bernstein.engine.checks.runner import CheckRunner, check_tree
 from bernstein.engine.context import RecordingContext, SandboxContext
 from bernstein.engine.effects.containers import placement_recorder
 from bernstein.engine.environments.cache import InstalledDependencies
@@ -66,7 +66,7 @@ async def _outcome(context: CheckContext, permit: Permit[RunCheck]) -> Checked |
 def _review_result(state: RunState, permit: int, task: str, check: Check) -> Checked:
     """Return the reviewing model's verdict as a check's result. With no verdict, nothing has been verified."""
     review = state.review_of(state.tasks[task], check.name)
-    answered = review.last.answered if review and review.attempts else None
+    answered = review.last_attempt.answered if review and review.attempts else None
     if answered is None:
         return Checked(permit=permit, name=check.name, status="error", output=None)
     status = _STATUS_BY_REVIEW.get(answered.result, "error")
@@ -80,7 +80,7 @@ async def _check_commit(
     action = permit.action
     installed = InstalledDependencies()
     stale_locks: tuple[str, ...] = ()
-    if check.runs:
+    if check.runs_command:
         request = SetUpRequest(permit.seq, action.task, action.attempt, action.commit, stop)
         installed = await context.installer.provide(request)
         if action.task:
@@ -92,7 +92,7 @@ async def _check_commit(
         # The sandbox sets UV_NO_SYNC, which would keep uv from reporting this itself.
         output = await context.recording.store_redacted("uv.lock is out of date, and this check asks for --locked.")
         result = Checked(permit=permit.seq, name=check.name, status="failed", output=output)
-    elif (early := early_checks.known(state, action)) and early.lock_sha256 == installed.lock_sha256:
+    elif (early := early_checks.reusable_result(state, action)) and early.lock_sha256 == installed.lock_sha256:
         permit.redeem()
         result = early.model_copy(update={"permit": permit.seq, "same_as": early.permit})
     else:
@@ -128,7 +128,7 @@ async def _check_earlier_tests(
 ) -> Checked | Voided:
     """Run the tests as they were before the change, with the candidate's own dependencies."""
     action = permit.action
-    candidate = state.tasks[action.task or ""].last.candidate
+    candidate = state.tasks[action.task or ""].last_attempt.candidate
     assert candidate
     commit = candidate.built.commit
     installed = await context.installer.provide(SetUpRequest(permit.seq, action.task, action.attempt, commit, stop))
@@ -150,7 +150,7 @@ async def _run(
     spec = recording.state.spec
     task = recording.state.tasks.get(permit.action.task or "")
     timeout_s = spec.timeout_of(task.spec) if task and check.kind == "until" else spec.check_timeout_s
-    runner = Janitor(
+    runner = CheckRunner(
         context.sandboxes.work_trees,
         context.sandboxes.sandbox,
         recording.blobs,

@@ -13,18 +13,18 @@ from bernstein.evidence.state import RunState
 from bernstein.git import folders, snapshots
 from bernstein.git.command import GitError
 from bernstein.git.filtered_files import FilteredFileError
-from bernstein.git.work_trees import Workshop
+from bernstein.git.work_trees import WorkTrees
 from bernstein.lineage.records import file_records, patch_digest
 from bernstein.policy.gate import Permit
 
 _MIN_FREE_BYTES = 2**24
 
 
-async def collect(recording: RecordingContext, work_trees: Workshop, permit: Permit[Collect]) -> None:
+async def collect(recording: RecordingContext, work_trees: WorkTrees, permit: Permit[Collect]) -> None:
     """Take a snapshot of the attempt's work tree, record each changed file, and remove the work tree."""
     state = recording.state
     events = await asyncio.to_thread(_take_snapshot, recording, work_trees, state, permit)
-    exited = state.tasks[permit.action.task].last.exited
+    exited = state.tasks[permit.action.task].last_attempt.exited
     has_no_files = len(events) == 1
     # The provider refused the credential, and the agent exited without an error but did nothing. So would the others.
     if has_no_files and exited and exited.refusal == "provider_auth" and not exited.cause:
@@ -34,12 +34,12 @@ async def collect(recording: RecordingContext, work_trees: Workshop, permit: Per
 
 
 def _take_snapshot(
-    recording: RecordingContext, work_trees: Workshop, state: RunState, permit: Permit[Collect]
+    recording: RecordingContext, work_trees: WorkTrees, state: RunState, permit: Permit[Collect]
 ) -> list[Event]:
     """Commit the work tree, and return a lineage record for each changed file, followed by the permit's outcome."""
     action = permit.action
     task = state.tasks[action.task]
-    agent = task.last.route.agent
+    agent = task.last_attempt.route.agent
     repo = work_trees.repo
     tree = attempt_tree(work_trees, action)
     message = f"Attempt {action.attempt} at: {task.spec.title}\n\nThe files as the agent left them, unchecked.\n"
@@ -50,7 +50,9 @@ def _take_snapshot(
         snapshot = snapshots.snapshot(work_trees, permit, tree, message, agent, scrub, state.spec.agents[agent].litter)
         changes = repo.diff(action.base, snapshot.commit)
         digests = work_trees.comparisons.digests
-        files = file_records(changes, digests, task.last, permit.seq, action.base, snapshot.commit, landed=False)
+        files = file_records(
+            changes, digests, task.last_attempt, permit.seq, action.base, snapshot.commit, landed=False
+        )
         conflicts = new_conflicts(repo, changes)
     except (GitError, FilteredFileError, OSError) as error:
         # A full disk pauses the run, and anything else fails the attempt. The disk itself is asked, because git's

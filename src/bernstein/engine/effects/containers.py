@@ -30,7 +30,7 @@ def placement_recorder(
         card = None
         if grant:
             title = recording.state.tasks[grant.task].spec.title
-            signed = issue_card(grant.model_copy(update=placement.plain()), title, __version__, recording.keys)
+            signed = issue_card(grant.model_copy(update=placement.as_json_data()), title, __version__, recording.keys)
             card = await asyncio.to_thread(recording.blobs.put, signed)
         await recording.journal.record(ev.Placed(permit=permit, image=placement.image, node=placement.node, card=card))
 

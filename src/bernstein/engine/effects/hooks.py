@@ -25,7 +25,7 @@ from bernstein.evidence.records.spec import Quota
 from bernstein.git import folders
 from bernstein.git.command import GitError
 from bernstein.git.repository import Repository
-from bernstein.git.work_trees import Workshop, WorkTree
+from bernstein.git.work_trees import WorkTree, WorkTrees
 from bernstein.log.blobs import Blobs
 from bernstein.net.redaction import Redactor
 from bernstein.policy.gate import Permit
@@ -89,10 +89,10 @@ class _HookEnvironment(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Firer:
+class HookRunner:
     """Runs hooks, in a run or for `bernstein hooks`."""
 
-    workshop: Workshop
+    work_trees: WorkTrees
     sandbox: Sandbox
     blobs: Blobs
     redactor: Redactor
@@ -100,7 +100,7 @@ class Firer:
     """The text of each hook's file, by its path."""
     on_placed: Callable[[Placement], Awaitable[None]] | None = None
 
-    def told(self, action: RunHook, session_id: str, data: Mapping[str, Any], workdir: str) -> dict[str, Any]:
+    def stdin_payload(self, action: RunHook, session_id: str, data: Mapping[str, Any], workdir: str) -> dict[str, Any]:
         """Return the JSON object for the hook's standard input.
 
         Its `env` is also added to the hook's environment, which holds no other variable of Bernstein's.
@@ -114,10 +114,10 @@ class Firer:
             "workdir": workdir,
             "env": {f"BERNSTEIN_{name}": value for name, value in env.items()},
             "timestamp": time.time(),
-            "data": {"repository": str(self.workshop.repo.root), "commit": action.commit, **data},
+            "data": {"repository": str(self.work_trees.repo.root), "commit": action.commit, **data},
         }
 
-    async def fire(
+    async def run(
         self, permit: Permit[RunHook], session_id: str, data: Mapping[str, Any], stop: asyncio.Event
     ) -> HookFinished | Voided:
         """Run the permit's hook, and return the outcome for the caller to record. It is `Voided` after a stop."""
@@ -157,7 +157,7 @@ class Firer:
         """Run the hook's script in a new work tree, and remove that tree afterwards."""
         action = permit.action
         hook = action.hook
-        tree = self.workshop.tree(f"@hook.{permit.seq}")
+        tree = self.work_trees.tree(f"@hook.{permit.seq}")
         if hook.host:
             # This folder is outside the repository, since git, node and others read settings from each parent folder.
             tree = replace(tree, folder=Path(tempfile.mkdtemp(prefix="bernstein-")))
@@ -168,7 +168,7 @@ class Firer:
             sandbox = environment.sandbox
             script = f"{environment.script_folder}/{hook.script}"
             workdir = sandbox.tree_path if sandbox.capabilities.mounts_tree else str(tree.files)
-            payload = self.told(action, session_id, data, workdir)
+            payload = self.stdin_payload(action, session_id, data, workdir)
             command = Command(
                 argv=[*interpreter(script, self.files[hook.script]), script],
                 tree=tree.files,
@@ -191,7 +191,7 @@ class Firer:
 
     def _prepare_on_host(self, tree: WorkTree) -> _HookEnvironment:
         """Prepare to run unconfined, in a folder that holds the hooks' files and none of the project's."""
-        sandbox = Unconfined(SandboxHost(self.workshop.repo.root, (), (), (), Quota()))
+        sandbox = Unconfined(SandboxHost(self.work_trees.repo.root, (), (), (), Quota()))
         for name, text in self.files.items():
             (tree.files / name).parent.mkdir(parents=True, exist_ok=True)
             (tree.files / name).write_bytes(text.encode())
@@ -201,7 +201,7 @@ class Firer:
     async def _prepare_in_sandbox(self, tree: WorkTree, commit: str) -> _HookEnvironment:
         """Prepare to run confined in a checkout of the commit, with the hooks' files in the home folder."""
         shared_dirs = await asyncio.to_thread(
-            self.workshop.check_out, tree, commit, self.sandbox.objects_path, "Bernstein", {}, copies=False
+            self.work_trees.check_out, tree, commit, self.sandbox.objects_path, "Bernstein", {}, copies=False
         )
         script_folder = f"{self.sandbox.home_path(tree.folder)}/{_HOOKS_FOLDER}"
         home_files = {f"{_HOOKS_FOLDER}/{name}": text.encode() for name, text in self.files.items()}
@@ -243,8 +243,8 @@ async def run_hook(
     assert state.spec.hook_files
     files = json.loads(await asyncio.to_thread(recording.blobs.get, state.spec.hook_files))
     on_placed = placement_recorder(recording, permit.seq)
-    runner = Firer(sandboxes.work_trees, sandboxes.sandbox, recording.blobs, recording.redactor, files, on_placed)
+    runner = HookRunner(sandboxes.work_trees, sandboxes.sandbox, recording.blobs, recording.redactor, files, on_placed)
     data = await asyncio.to_thread(_event_data, recording, sandboxes.work_trees.repo, rules, action)
     with sandboxes.stop_signal.subscribe() as stop:
-        outcome = await runner.fire(permit, f"{state.run_id}/{action.task}/{action.attempt}", data, stop)
+        outcome = await runner.run(permit, f"{state.run_id}/{action.task}/{action.attempt}", data, stop)
     await recording.journal.record(outcome)

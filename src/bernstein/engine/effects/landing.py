@@ -9,8 +9,8 @@ from bernstein.evidence.records.actions import Land, Promote, Seal
 from bernstein.evidence.trailers import attempt_trailers
 from bernstein.git import candidate_refs, evidence_refs, refs
 from bernstein.git.repository import Repository
-from bernstein.git.work_trees import Built
-from bernstein.lineage.bundle_contents import pack
+from bernstein.git.work_trees import BuiltCommit
+from bernstein.lineage.bundle_contents import build_bundle
 from bernstein.lineage.records import file_records
 from bernstein.policy.gate import Permit
 
@@ -19,10 +19,10 @@ async def land(context: LandingContext, permit: Permit[Land]) -> None:
     """Commit the permit's tree on the run's branch, and record the lineage of each changed file."""
     journal = context.recording.journal
     task = journal.state.tasks[permit.action.task]
-    message = context.commit_message(task.spec.title, attempt_trailers(task.last), permit.checkpoint)
+    message = context.commit_message(task.spec.title, attempt_trailers(task.last_attempt), permit.checkpoint)
 
     def commit_and_describe() -> list[ev.Event]:
-        commit = refs.land(permit, context.work_trees, message, task.last.route.agent)
+        commit = refs.land(permit, context.work_trees, message, task.last_attempt.route.agent)
         return landed_events(context, permit.seq, permit.action, commit)
 
     await journal.record(*await asyncio.to_thread(commit_and_describe))
@@ -30,8 +30,8 @@ async def land(context: LandingContext, permit: Permit[Land]) -> None:
 
 def landed_events(context: LandingContext, permit: int, action: Land, commit: str) -> list[ev.Event]:
     """Return a lineage record for each file that the landed commit changed, followed by the permit's outcome."""
-    attempt = context.recording.state.tasks[action.task].last
-    changes = context.compare(action.old_tip, Built(commit, action.tree)).changes
+    attempt = context.recording.state.tasks[action.task].last_attempt
+    changes = context.compare(action.old_tip, BuiltCommit(commit, action.tree)).changes
     digests = context.work_trees.comparisons.digests
     files = file_records(changes, digests, attempt, permit, action.old_tip, commit, landed=True)
     return [*files, ev.Landed(permit=permit, commit=commit)]
@@ -44,9 +44,9 @@ async def promote(context: LandingContext, permit: Permit[Promote]) -> None:
     match obstacle:
         case None:
             outcome = ev.Promoted(permit=permit.seq)
-        case refs.Moved(head):
+        case refs.TargetHasMoved(head):
             outcome = ev.TargetMoved(permit=permit.seq, head=head)
-        case refs.Unsafe(cause, reason):
+        case refs.PromotionRefused(cause, reason):
             detail = await context.recording.store_redacted(reason)
             outcome = ev.NotPromoted(permit=permit.seq, cause=cause, detail=detail)
         case _:
@@ -62,8 +62,8 @@ async def seal(recording: RecordingContext, repo: Repository, permit: Permit[Sea
 
     def keep_bundle() -> None:
         trail = recording.journal.trail
-        bundle = pack(trail, state.spec, recording.blobs, recording.writer.signers, recording.keys, text=False)
-        evidence_refs.keep(permit, repo, state.run_id, bundle)
+        bundle = build_bundle(trail, state.spec, recording.blobs, recording.writer.signers, recording.keys, text=False)
+        evidence_refs.store_bundle(permit, repo, state.run_id, bundle)
         candidate_refs.release(repo, state.run_id)
 
     await asyncio.to_thread(keep_bundle)

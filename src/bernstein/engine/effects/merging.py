@@ -7,16 +7,16 @@ from functools import partial
 from bernstein.engine.checks import earlier_tests
 from bernstein.engine.context import LandingContext
 from bernstein.engine.inspection.impact import measure_impact
-from bernstein.engine.inspection.paths import MAX_LISTED, review
+from bernstein.engine.inspection.paths import MAX_LISTED, paths_needing_attention
 from bernstein.evidence.records import events as ev
-from bernstein.evidence.records.actions import CatchUp, Foresee, Merge
+from bernstein.evidence.records.actions import CatchUp, Merge, MergeSpeculatively
 from bernstein.evidence.state import RunState
 from bernstein.git import candidate_refs, candidates
 from bernstein.git.content_rules import Conflict
-from bernstein.git.filter_changes import needing_approval
-from bernstein.git.repository import Change
+from bernstein.git.filter_changes import paths_needing_approval
+from bernstein.git.repository import TreeChange
 from bernstein.policy.gate import Permit
-from bernstein.verify.approvals import listed_in
+from bernstein.verify.approvals import recorded_allowed_signers
 
 
 async def merge(context: LandingContext, permit: Permit[Merge | CatchUp]) -> None:
@@ -29,7 +29,7 @@ async def merge(context: LandingContext, permit: Permit[Merge | CatchUp]) -> Non
     await journal.record(await asyncio.to_thread(_build_candidate, context, journal.state, permit))
 
 
-async def merge_speculatively(context: LandingContext, permit: Permit[Foresee]) -> None:
+async def merge_speculatively(context: LandingContext, permit: Permit[MergeSpeculatively]) -> None:
     """Merge an attempt onto the work that is queued ahead of it, so that its checks can start early."""
     await context.recording.journal.record(await asyncio.to_thread(_build_speculation, context, permit))
 
@@ -40,7 +40,7 @@ def _build_candidate(context: LandingContext, state: RunState, permit: Permit[Me
     subject = f"Merge {state.start.branch.removeprefix('refs/heads/')}"
     message = context.commit_message(subject, {}, permit.checkpoint)
     # Verifiers merge a signed change again, to see that what landed is what was signed.
-    is_signed = isinstance(action, Merge) and listed_in(context.rules.document) is not None
+    is_signed = isinstance(action, Merge) and recorded_allowed_signers(context.rules.document) is not None
     built = candidates.merge(context.work_trees, permit, message, repeatable=is_signed)
     if isinstance(built, Conflict):
         return ev.Conflicted(permit=permit.seq, paths=built.paths[:MAX_LISTED])
@@ -67,22 +67,24 @@ def _build_candidate(context: LandingContext, state: RunState, permit: Permit[Me
 
 
 def _inspect(
-    context: LandingContext, state: RunState, action: Merge, commit: str, changes: Sequence[Change]
+    context: LandingContext, state: RunState, action: Merge, commit: str, changes: Sequence[TreeChange]
 ) -> ev.Findings:
     """Return the changed paths that need attention. Removing a git filter from a path counts like changing a check."""
     read = context.work_trees.repo.read
     task = state.tasks[action.task]
     agent_checks = tuple(check for check in state.signals_of(task) if check not in task.spec.signals)
     checks = state.spec.gates + agent_checks
-    findings = review(changes, task.spec, checks, partial(read, action.onto), partial(read, commit), state.spec.hooks)
-    if unfiltered := needing_approval(context.work_trees.content, action.onto, commit, changes):
+    findings = paths_needing_attention(
+        changes, task.spec, checks, partial(read, action.onto), partial(read, commit), state.spec.hooks
+    )
+    if unfiltered := paths_needing_approval(context.work_trees.content, action.onto, commit, changes):
         protected = tuple(dict.fromkeys((*unfiltered, *findings.check_files)))[:MAX_LISTED]
         return findings.model_copy(update={"check_files": protected})
     return findings
 
 
 def _build_with_earlier_tests(
-    context: LandingContext, state: RunState, action: Merge, commit: str, changes: Sequence[Change]
+    context: LandingContext, state: RunState, action: Merge, commit: str, changes: Sequence[TreeChange]
 ) -> ev.EarlierTests | None:
     """Build the candidate again with its edits of tests undone, if it has any that need checking."""
     repo = context.work_trees.repo
@@ -90,12 +92,12 @@ def _build_with_earlier_tests(
     to_undo = earlier_tests.changes_to_undo(state, context.rules, changes, read_old, partial(repo.read, commit))
     if not to_undo:
         return None
-    undone = context.work_trees.undone(commit, action.onto, to_undo)
+    undone = context.work_trees.commit_with_reverts(commit, action.onto, to_undo)
     candidate_refs.keep(repo, state.run_id, f"earlier-tests/{action.task}", undone.commit)
     return ev.EarlierTests(commit=undone.commit, tree=undone.tree)
 
 
-def _build_speculation(context: LandingContext, permit: Permit[Foresee]) -> ev.Outcome:
+def _build_speculation(context: LandingContext, permit: Permit[MergeSpeculatively]) -> ev.Outcome:
     built = candidates.merge(context.work_trees, permit, "Work that waits to land")
     if isinstance(built, Conflict):
         return ev.Conflicted(permit=permit.seq, paths=built.paths[:MAX_LISTED])
@@ -103,4 +105,4 @@ def _build_speculation(context: LandingContext, permit: Permit[Foresee]) -> ev.O
     candidate_refs.keep(context.work_trees.repo, run_id, f"foreseen/{permit.action.task}", built.commit)
     # The result is not needed yet. Comparing now tells the dependency cache about the commit, for the early checks.
     context.compare(permit.action.onto, built)
-    return ev.Foreseen(permit=permit.seq, commit=built.commit, tree=built.tree)
+    return ev.MergedSpeculatively(permit=permit.seq, commit=built.commit, tree=built.tree)

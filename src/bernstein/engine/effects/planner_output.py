@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from bernstein.agents.prompt import snapshot_mark
+from bernstein.agents.prompt import snapshot_id_to_repeat
 from bernstein.config import goals
 from bernstein.config.plan import Plan, with_origins
 from bernstein.crypto.canonical import sha256
@@ -15,21 +15,21 @@ from bernstein.engine.context import Confirm, RecordingContext, attempt_tree
 from bernstein.engine.stop_signal import StopSignal
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records import events as ev
-from bernstein.evidence.records.actions import AddTasks, Read
+from bernstein.evidence.records.actions import AddTasks, ReadAnswer
 from bernstein.evidence.state import TaskState
 from bernstein.git import folders
-from bernstein.git.work_trees import Workshop
+from bernstein.git.work_trees import WorkTrees
 from bernstein.log import files
 from bernstein.log.store import Store
 from bernstein.policy.gate import Denial, Permit
-from bernstein.scheduler.decide import FREE, retries_left
+from bernstein.scheduler.decide import FREE_RETRY_CAUSES, retries_left
 
 
 class PlanningContext(NamedTuple):
     """What it takes to turn a planner's or a reviewer's answer into records."""
 
     recording: RecordingContext
-    work_trees: Workshop
+    work_trees: WorkTrees
     stop_signal: StopSignal
     confirm: Confirm | None
     """None if the plan is to run without asking anyone."""
@@ -54,12 +54,12 @@ def save_plan(root: Path, text: str) -> str:
     return name
 
 
-async def read_answer(context: PlanningContext, permit: Permit[Read]) -> None:
+async def read_answer(context: PlanningContext, permit: Permit[ReadAnswer]) -> None:
     """Parse the attempt's answer as a plan or as a review, record the result, and remove the work tree."""
     action = permit.redeem()
     recording = context.recording
     task = recording.state.tasks[action.task]
-    exited = task.last.exited
+    exited = task.last_attempt.exited
     assert exited
     answer = "" if exited.cause else recording.blobs.text(exited.answer)
     if task.spec.job == "plan":
@@ -81,15 +81,15 @@ async def _read_review(recording: RecordingContext, permit: int, task: TaskState
     The work cannot hold the id of its own commit, so a verdict that was planted in the work and quoted never counts.
     """
     assert task.spec.subject
-    assert task.last.exited
-    snapshot_id = snapshot_mark(recording.state, task.spec.subject)
+    assert task.last_attempt.exited
+    snapshot_id = snapshot_id_to_repeat(recording.state, task.spec.subject)
     values = await asyncio.to_thread(goals.json_values, answer)
     reviews = (value for value in reversed(values) if isinstance(value, dict) and value.get("snapshot") == snapshot_id)
     review = next(reviews, {})
     verdict = str(review.get("verdict")).strip().lower()
     if verdict not in ("approve", "refuse"):
         problem = f'it holds no JSON object with "snapshot": "{snapshot_id}" whose "verdict" is "approve" or "refuse".'
-        detail = task.last.exited.detail or await recording.store_redacted(problem)
+        detail = task.last_attempt.exited.detail or await recording.store_redacted(problem)
         return ev.Answered(permit=permit, result="unusable", detail=detail)
     reasons = await recording.store_redacted(str(review.get("reasons") or "No reason was given."))
     return ev.Answered(permit=permit, result="approves" if verdict == "approve" else "refuses", detail=reasons)
@@ -99,7 +99,7 @@ async def _read_plan(context: PlanningContext, permit: int, task: TaskState, ans
     """Save the planner's plan and add its tasks to the run. After the last unusable answer, plan by fixed rules."""
     recording = context.recording
     state = recording.state
-    exited = task.last.exited
+    exited = task.last_attempt.exited
     assert exited
     goal = recording.blobs.text(task.spec.description)
     role_prompts = json.loads(recording.blobs.text(state.spec.role_prompts))
@@ -109,13 +109,13 @@ async def _read_plan(context: PlanningContext, permit: int, task: TaskState, ans
         text = await asyncio.to_thread(goals.plan_from_answer, goal, answer, roles)
     except UsageError as error:
         problem = exited.detail if exited.cause else await recording.store_redacted(str(error))
-        costs_no_retry = (exited.cause or exited.refusal) in FREE
+        costs_no_retry = (exited.cause or exited.refusal) in FREE_RETRY_CAUSES
         if costs_no_retry or (retries_left(state, task) > 1 and exited.cause != "task_budget"):
             return ev.Answered(permit=permit, result="unusable", detail=problem)
         text = goals.plan_by_rules(goal, state.spec.team)
         problem = problem or await recording.store_redacted(f"its attempt failed ({exited.cause}).")
     text = with_origins(text, state.spec.origins)
-    plan = goals.parsed(text)
+    plan = goals.parse_generated_plan(text)
     plan_file = await asyncio.to_thread(save_plan, context.work_trees.repo.root, text)
     answered = ev.Answered(
         permit=permit,
@@ -124,7 +124,7 @@ async def _read_plan(context: PlanningContext, permit: int, task: TaskState, ans
         plan_file=plan_file,
         plan_sha256=sha256(text.encode()),
     )
-    if state.spec.plan_only or state.work:
+    if state.spec.plan_only or state.work_tasks:
         return answered
     if context.confirm:
         with context.stop_signal.subscribe(idle=True) as stop:
@@ -143,6 +143,6 @@ async def _add_tasks(recording: RecordingContext, plan: Plan, *, confirmed: bool
     for description in plan.descriptions:
         await asyncio.to_thread(recording.blobs.put, description.encode())
     tasks = tuple(task.model_copy(update={"vouched": confirmed}) for task in plan.tasks)
-    verdict = await recording.journal.ask("scheduler", AddTasks(tasks=tasks))
+    verdict = await recording.journal.request_permit("scheduler", AddTasks(tasks=tasks))
     if isinstance(verdict, Denial):
         raise BernsteinError(f"the policy denies the plan: {verdict.reason}.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bernstein import __version__
-from bernstein.agents.context.builder import Supplied, Supplier
+from bernstein.agents.context.builder import PromptContext, PromptContextBuilder
 from bernstein.agents.context.index import AbandonedError
 from bernstein.agents.prompt import write_prompt
 from bernstein.engine.context import RecordingContext
@@ -19,7 +19,7 @@ from bernstein.engine.stop_signal import StopSignal
 from bernstein.evidence.records.actions import Route
 from bernstein.evidence.records.environment import Confinement
 from bernstein.evidence.records.events import Prepared, Voided
-from bernstein.evidence.records.hooks import BEFORE_AN_AGENT
+from bernstein.evidence.records.hooks import EVENTS_BEFORE_AGENT
 from bernstein.evidence.records.spec import RunSpec, Task
 from bernstein.evidence.state import RunState
 from bernstein.git.repository import Repository
@@ -43,7 +43,7 @@ class PreparationContext(NamedTuple):
     repo: Repository
     rules: Rules
     confinement: Confinement
-    prompt_context: Supplier
+    prompt_context: PromptContextBuilder
     installer: DependencyInstaller
     require_checks_can_start: RequireChecksCanStart
     stop_signal: StopSignal
@@ -86,7 +86,7 @@ def _write_prompt_and_card(
         agent=action.agent,
         role=task.spec.role,
         model=action.model,
-        provider=None if action.agent in state.conditions.logins else state.spec.agents[action.agent].provider,
+        provider=None if action.agent in state.environment.logins else state.spec.agents[action.agent].provider,
         base=action.base,
         prompt_sha256=recording.blobs.put(prompt),
         token_id=secrets.token_hex(16),
@@ -101,22 +101,22 @@ def _write_prompt_and_card(
     )
 
 
-def _find_skills_and_code(context: PreparationContext, spec: RunSpec, task: Task, base: str) -> Supplied:
+def _find_skills_and_code(context: PreparationContext, spec: RunSpec, task: Task, base: str) -> PromptContext:
     """Return the skills and the code to add to the task's prompt. A reviewer and a workflow's command get none."""
     if task.job == "review" or task.is_command:
-        return Supplied()
+        return PromptContext()
     query = [*task.files[:MAX_LISTED], context.recording.blobs.text(task.description)]
     if task.job != "plan":  # a planner's title is always the same, and says nothing about the goal
         query.insert(0, task.title)
     already_shown = {file.path for file in spec.context_files + task.context_files}
     redactor = context.recording.redactor
-    return context.prompt_context.supply(
+    return context.prompt_context.build(
         base, "\n".join(query), already_shown, lambda text: redactor.without_keys(text) != text
     )
 
 
 def _card_lifetime_s(spec: RunSpec, task: Task) -> int:
     lifetime_s = spec.timeout_of(task) + CHECK_OUT_ALLOWANCE_S
-    if hooks_s := sum(hook.timeout_s for hook in spec.hooks if hook.event in BEFORE_AN_AGENT):
+    if hooks_s := sum(hook.timeout_s for hook in spec.hooks if hook.event in EVENTS_BEFORE_AGENT):
         lifetime_s += hooks_s + SLEEP_ALLOWANCE_S
     return lifetime_s

@@ -53,7 +53,7 @@ async def _exit_event(
     report.finished |= task.completes(action.attempt)
     provider_error = result.provider_error
     retry_at = None
-    if report.error and action.agent in state.conditions.logins:
+    if report.error and action.agent in state.environment.logins:
         provider_error = _reported_provider_error(report, pause_on_rate_limit=state.spec.pause_on_rate_limit)
         if provider_error.refusal == "rate_limited":
             retry_at = report.resets_at or int(time.time()) + LOGIN_PAUSE_S

@@ -11,8 +11,8 @@ from bernstein.engine.environments.install_commands import Recipe
 from bernstein.engine.journal import Journal
 from bernstein.evidence.records.events import SetUpFinished
 from bernstein.git import folders
-from bernstein.git.repository import Change
-from bernstein.git.work_trees import Workshop, WorkTree
+from bernstein.git.repository import TreeChange
+from bernstein.git.work_trees import WorkTree, WorkTrees
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,12 @@ class InstalledDependencies:
 
         Symbolic links are left out, since the next sandbox would mount whatever a link points to on the host.
         """
-        paths = {name: folders.inside(install_tree.files, name) for name in recipe.folders}
+        paths = {name: folders.path_inside(install_tree.files, name) for name in recipe.folders}
         real = {name: path for name, path in paths.items() if path and not path.is_symlink() and path.is_dir()}
         return cls(real, recipe.lock_sha256, install_tree)
 
 
-def install_tree_of(work_trees: Workshop, permit: int) -> WorkTree:
+def install_tree_of(work_trees: WorkTrees, permit: int) -> WorkTree:
     """Return the work tree of the set-up step with this permit."""
     return work_trees.tree(f"@set-up.{permit}")
 
@@ -50,7 +50,7 @@ class DependencyCache:
     A failed step is remembered only here and not read back from the log, so `resume` tries it again.
     """
 
-    def __init__(self, journal: Journal, work_trees: Workshop) -> None:
+    def __init__(self, journal: Journal, work_trees: WorkTrees) -> None:
         self._journal = journal
         self._work_trees = work_trees
         self._commits_with_base_manifests: set[str] = set()
@@ -61,7 +61,7 @@ class DependencyCache:
         """Return whether the commit is known to have the same manifests as the run's base."""
         return commit == self._journal.state.commits[0] or commit in self._commits_with_base_manifests
 
-    def note_commit(self, parent: str, commit: str, changes: Sequence[Change]) -> None:
+    def note_commit(self, parent: str, commit: str, changes: Sequence[TreeChange]) -> None:
         """Take note of a new commit. This spares comparing it with the base, which gets slower as a run goes on."""
         copies_of = self._work_trees.extras.copies_of
         if self.has_base_manifests(parent) and not any(
@@ -83,7 +83,7 @@ class DependencyCache:
         that work.
         """
         state = self._journal.state
-        landed = (task.last.candidate for task in state.tasks.values() if task.commit)
+        landed = (task.last_attempt.candidate for task in state.tasks.values() if task.commit)
         usable = {commit, *state.commits, *(candidate.built.commit for candidate in landed if candidate)}
         for (installed_for, lock_sha256), installed in self._by_commit_and_lock.items():
             if lock_sha256 == recipe.lock_sha256 and installed_for in usable:

@@ -46,7 +46,7 @@ only removes packages, including each package that is now wanted in another vers
 
 
 @dataclass(frozen=True)
-class Edit:
+class ManifestEdit:
     """The text of one manifest or lock file when the dependency folders were made, and its text now."""
 
     old: str
@@ -54,7 +54,7 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class Copy:
+class PackageCopy:
     """A changed file of the project that `node_modules` holds a copy of."""
 
     source: str
@@ -83,11 +83,11 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Tree:
+class ProjectFiles:
     """The files of one project before and after an edit of its manifests, by their paths from the project's folder."""
 
     files: Collection[str]
-    edits: Mapping[str, Edit]
+    edits: Mapping[str, ManifestEdit]
     read_unedited: ReadFile
 
     def old(self, path: str) -> str:
@@ -96,10 +96,10 @@ class Tree:
     def new(self, path: str) -> str:
         return self.edits[path].new if path in self.edits else self.read_unedited(path)
 
-    def below(self, folder: str) -> "Tree":
+    def below(self, folder: str) -> "ProjectFiles":
         """Return the project in a subfolder."""
         prefix = f"{folder}/" if folder else ""
-        return Tree(
+        return ProjectFiles(
             {path.removeprefix(prefix) for path in self.files if path.startswith(prefix)},
             {path.removeprefix(prefix): edit for path, edit in self.edits.items() if path.startswith(prefix)},
             lambda path: self.read_unedited(prefix + path),
@@ -123,7 +123,7 @@ class _Step:
 
 
 def recipe_for(
-    edits: Mapping[str, Edit],
+    edits: Mapping[str, ManifestEdit],
     command: str,
     list_files: Callable[[], Collection[str]],
     known_folders: Collection[str],
@@ -132,7 +132,7 @@ def recipe_for(
     read: ReadFile = lambda _: "",
     words: Collection[str] = (),
     untidy: Collection[str] = (),
-    copies: Sequence[Copy] = (),
+    copies: Sequence[PackageCopy] = (),
     mode: Mode = "check",
 ) -> Recipe | None:
     """Return the recipe that brings the dependency folders in line with a tree, or None if they already are.
@@ -156,7 +156,7 @@ def recipe_for(
     venv_by_project = {posixpath.dirname(name): posixpath.basename(name) for name in venvs}
     root_venv = venv_by_project.get("") or ".venv"
     files = list_files()
-    tree = Tree(files, {path: edits[path] for path in changed}, cache(read))
+    tree = ProjectFiles(files, {path: edits[path] for path in changed}, cache(read))
     packages = [posixpath.dirname(path) for path in files if posixpath.basename(path) == "package.json"]
     node_modules = [posixpath.join(folder, "node_modules") for folder in packages if "node_modules" not in folder]
     if command:
@@ -195,7 +195,7 @@ def recipe_for(
 
 
 def _explicit_steps(
-    tree: Tree, command: str, venv_by_project: Mapping[str, str], words: Collection[str]
+    tree: ProjectFiles, command: str, venv_by_project: Mapping[str, str], words: Collection[str]
 ) -> list[_Step]:
     """Return the steps for the operator's own command: remove the dropped Python packages, then run the command."""
     needs_venv = not venv_by_project.get("") and re.search(r"\bpip3?\b", command) and "venv" not in command
@@ -209,7 +209,7 @@ def _explicit_steps(
     return steps
 
 
-def _refresh_commands(copy: Copy) -> str:
+def _refresh_commands(copy: PackageCopy) -> str:
     """Return the commands that bring one copy in `node_modules` up to date."""
     source = f"./{copy.source}"
     destination = f"./{copy.destination}"
@@ -235,12 +235,12 @@ def _stale_locks(changed: Collection[str], edits: Collection[str], files: Collec
     return (path for path in dict.fromkeys(candidates) if path in files and path not in edits)
 
 
-def _python_manifests(tree: Tree) -> list[str]:
+def _python_manifests(tree: ProjectFiles) -> list[str]:
     files = {*tree.files, *tree.edits}
     return sorted({*manifests.python_manifests(files, tree.old), *manifests.python_manifests(files, tree.new)})
 
 
-def declared_by(tree: Tree, words: Collection[str]) -> Declared:
+def declared_by(tree: ProjectFiles, words: Collection[str]) -> Declared:
     """Return what a Python project's manifests asked for before, and ask for now. A malformed one drops nothing."""
     before: set[str] = set()
     after: set[str] = set()
@@ -265,7 +265,7 @@ def _prune_python_call(verb: str, venv: str, declared: Declared) -> str:
     return f"prune_python {verb} {shlex.quote(venv)} $earlier <<'END'\n{json.dumps(declared._asdict())}\nEND\n"
 
 
-def _python_step(tree: Tree, venv: str, words: Collection[str], mode: Mode, *, untidy: bool) -> _Step | None:
+def _python_step(tree: ProjectFiles, venv: str, words: Collection[str], mode: Mode, *, untidy: bool) -> _Step | None:
     """Return the step that updates one Python project's environment, or None if there is nothing to do.
 
     `venv` is empty if the project has no environment yet.
@@ -291,7 +291,7 @@ def _python_step(tree: Tree, venv: str, words: Collection[str], mode: Mode, *, u
     return _Step(remove if venv else new_venv + remove, installs=False)
 
 
-def _python_installer(tree: Tree, changed: list[str], venv: str) -> str:
+def _python_installer(tree: ProjectFiles, changed: list[str], venv: str) -> str:
     """Return the script that installs what the `changed` manifests add, with uv if it can and with pip otherwise."""
     arguments = []
     for path in (path for path in changed if path in tree.files):
@@ -315,7 +315,7 @@ def _python_installer(tree: Tree, changed: list[str], venv: str) -> str:
     return by_pip
 
 
-def _node_steps(tree: Tree, known_folders: Collection[str], mode: Mode) -> list[_Step]:
+def _node_steps(tree: ProjectFiles, known_folders: Collection[str], mode: Mode) -> list[_Step]:
     """Return one step for each Node project whose manifests changed."""
 
     def lock_in(folder: str) -> str:
@@ -344,7 +344,7 @@ def _node_steps(tree: Tree, known_folders: Collection[str], mode: Mode) -> list[
     return steps
 
 
-def _prune_node_call(tree: Tree) -> str:
+def _prune_node_call(tree: ProjectFiles) -> str:
     """Return the call of `prune_node` that removes the packages that were dropped, or are wanted in another version."""
     dropped = {}
     unmet = {}

@@ -13,7 +13,7 @@ from bernstein.engine.environments.set_up import SetUpRequest, SetUpRunner
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.text import one_line, output_end
 from bernstein.git.build_output import why_build_output
-from bernstein.git.untracked_files import Extras
+from bernstein.git.untracked_files import UntrackedFiles
 
 _MAX_STALE_LOCKS = 20
 
@@ -24,7 +24,7 @@ class DependencyInstaller:
     def __init__(
         self,
         recording: RecordingContext,
-        extras: Extras,
+        extras: UntrackedFiles,
         dependency_cache: DependencyCache,
         recipes: RecipeFinder,
         set_up: SetUpRunner,
@@ -68,7 +68,7 @@ class DependencyInstaller:
             if recipe.explicit or self._cache.has_base_manifests(request.commit):
                 return InstalledDependencies(missing_flags=result.missing_flags)
             return await self._without_new_packages(request, base, InstalledDependencies(), result.missing_flags)
-        could_reach_index = state.conditions.allow_index and not result.missing_flags
+        could_reach_index = state.environment.allow_index and not result.missing_flags
         if recipe.explicit or recipe.only_removes or recipe.repins or could_reach_index:
             return result
         for_tip = await self.provide(replace(request, commit=state.tip))

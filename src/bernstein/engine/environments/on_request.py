@@ -159,7 +159,7 @@ class SetUpRoute:
                     if old.get(file) != fingerprint:
                         add(f"{name}/{file}")
             for name in manifests:
-                path = folders.inside(tree, name)
+                path = folders.path_inside(tree, name)
                 if "lock" in name.rpartition("/")[2] and path and not path.is_symlink() and path.is_file():
                     add(name)
         return archive_path

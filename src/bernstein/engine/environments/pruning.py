@@ -12,7 +12,7 @@ from pathlib import Path
 import packaging
 from packaging.utils import canonicalize_name
 
-from bernstein.engine.environments.install_commands import Tree, declared_by
+from bernstein.engine.environments.install_commands import ProjectFiles, declared_by
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.sandbox import prune_node, prune_python
 from bernstein.sandbox.protocol import Sandbox
@@ -43,7 +43,7 @@ def command_words(spec: RunSpec) -> set[str]:
     return set(re.findall(r"[\w.-]+", " ".join(commands)))
 
 
-def has_unlocked_packages(root: Path, venv: str, tree: Tree, words: Collection[str]) -> bool:
+def has_unlocked_packages(root: Path, venv: str, tree: ProjectFiles, words: Collection[str]) -> bool:
     """Return whether the user's environment holds a library that its uv.lock does not name and that no tool needs."""
     project = tree.below(posixpath.dirname(venv))
     if "uv.lock" not in project.files:

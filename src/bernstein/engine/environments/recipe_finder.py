@@ -8,17 +8,24 @@ from functools import cache, partial
 from bernstein.engine.context import RecordingContext
 from bernstein.engine.environments.cache import DependencyCache, InstalledDependencies
 from bernstein.engine.environments.dependency_files import MANIFEST
-from bernstein.engine.environments.install_commands import Copy, Edit, Mode, Recipe, Tree, recipe_for
+from bernstein.engine.environments.install_commands import (
+    ManifestEdit,
+    Mode,
+    PackageCopy,
+    ProjectFiles,
+    Recipe,
+    recipe_for,
+)
 from bernstein.engine.environments.pruning import command_words, has_unlocked_packages
 from bernstein.evidence.records.text import unescape_path
-from bernstein.git.repository import Change
-from bernstein.git.work_trees import Workshop
+from bernstein.git.repository import TreeChange
+from bernstein.git.work_trees import WorkTrees
 
 
 class RecipeFinder:
     """Finds one run's recipes. Each method returns None if there is nothing to install or to remove."""
 
-    def __init__(self, recording: RecordingContext, work_trees: Workshop, dependency_cache: DependencyCache) -> None:
+    def __init__(self, recording: RecordingContext, work_trees: WorkTrees, dependency_cache: DependencyCache) -> None:
         self._recording = recording
         self._repo = work_trees.repo
         self._extras = work_trees.extras
@@ -75,10 +82,12 @@ class RecipeFinder:
         if not (command or start):
             locked = [name for name in venvs if (repo.root / name).with_name("uv.lock").exists()]
             untidy = [
-                name for name in locked if has_unlocked_packages(repo.root, name, Tree(list_files(), {}, read), words)
+                name
+                for name in locked
+                if has_unlocked_packages(repo.root, name, ProjectFiles(list_files(), {}, read), words)
             ]
         return recipe_for(
-            {path: Edit(repo.read(old_commit, path), text) for path, text in texts.items()},
+            {path: ManifestEdit(repo.read(old_commit, path), text) for path, text in texts.items()},
             command,
             list_files,
             {*current_folders, *spec.shared_dirs},
@@ -90,11 +99,11 @@ class RecipeFinder:
             mode=mode,
         )
 
-    def _copied_files(self, changes: Sequence[Change]) -> list[Copy]:
+    def _copied_files(self, changes: Sequence[TreeChange]) -> list[PackageCopy]:
         """Return the changed files that a dependency folder holds copies of."""
         copies = []
         for change in changes:
             path = os.fsdecode(unescape_path(change.path))
             blob = change.entry.oid if change.entry else None
-            copies += [Copy(path, destination, blob) for destination in self._extras.copies_of(path)]
+            copies += [PackageCopy(path, destination, blob) for destination in self._extras.copies_of(path)]
         return copies

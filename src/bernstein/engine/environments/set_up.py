@@ -18,7 +18,7 @@ from bernstein.engine.environments.cache import InstalledDependencies, install_t
 from bernstein.engine.environments.install_commands import Recipe
 from bernstein.engine.environments.pruning import pruning_files, pruning_functions
 from bernstein.errors import BernsteinError
-from bernstein.evidence.facts import reach_of
+from bernstein.evidence.facts import allowlist_of
 from bernstein.evidence.records.actions import SetUp
 from bernstein.evidence.records.events import CheckStatus, SetUpFinished, Voided
 from bernstein.gateway.caller import Caller, Gateway
@@ -105,7 +105,7 @@ class SetUpRunner:
             lock_sha256=recipe.lock_sha256,
             asked=bool(request.manifests),
         )
-        verdict = await self._recording.journal.ask("scheduler", action)
+        verdict = await self._recording.journal.request_permit("scheduler", action)
         if isinstance(verdict, Denial):
             raise BernsteinError(f"the policy denies the set-up step: {verdict.reason}.")
         return verdict
@@ -119,7 +119,7 @@ class SetUpRunner:
             tree, request.commit, self._sandbox.objects_path, "Bernstein", request.start_folders, copies=False
         )
         for name, data in request.manifests.items():
-            target = folders.inside(tree.files, name)
+            target = folders.path_inside(tree.files, name)
             if target and not any(name.startswith(f"{folder}/") for folder in mounted):
                 with contextlib.suppress(FileExistsError, NotADirectoryError):
                     folders.remove(target)
@@ -143,9 +143,9 @@ class SetUpRunner:
         state = self._recording.state
         mounted = await asyncio.to_thread(self._make_tree, tree, request, recipe)
         async with self._sandbox.open_gateway_port(gateway_session.serve) as listener:
-            allowed = reach_of(state, request.task, set_up=True)
+            allowed = allowlist_of(state, request.task, set_up=True)
             home = self._sandbox.home_path(tree.folder)
-            index_env, index_files = index_settings(allowed.names)
+            index_env, index_files = index_settings(allowed.allows_host)
             proxy_env, proxy_files = proxy_settings(state, allowed, listener.port, home)
             # The script goes in a file, since it quotes manifests, and those can hold what no argument can.
             script = (pruning_functions(self._sandbox, home) + recipe.script).encode(errors="replace")

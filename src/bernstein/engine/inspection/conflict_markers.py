@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 
 from bernstein.engine.inspection.paths import is_test
-from bernstein.git.repository import Change, Repository
+from bernstein.git.repository import Repository, TreeChange
 
 _MAX_FILE_BYTES = 32 * 2**20
 _MARKER = re.compile(rb"^(?:(?P<fence>```|~~~)|<{7} (?P<ours>.*)|(?P<middle>={7})\r?$|(?P<end>>{7}) )", re.MULTILINE)
 _STASH_LABEL = b"Updated upstream"
 
 
-def new_conflicts(repo: Repository, changes: Sequence[Change]) -> list[str]:
+def new_conflicts(repo: Repository, changes: Sequence[TreeChange]) -> list[str]:
     """Return `path:line` for each file that holds more conflicts than it did before the change."""
     files = {change.entry.oid: change for change in changes if change.entry and change.entry.mode.startswith("100")}
     small_blobs = [oid for oid, size in repo.sizes(files).items() if size <= _MAX_FILE_BYTES] if files else []
@@ -29,7 +29,7 @@ def new_conflicts(repo: Repository, changes: Sequence[Change]) -> list[str]:
     return found
 
 
-def _conflict_offsets(data: bytes, change: Change) -> Iterator[int]:
+def _conflict_offsets(data: bytes, change: TreeChange) -> Iterator[int]:
     """Yield the offset at which each conflict begins.
 
     Markers in a code block or in a new test file count as an example, unless they carry the label that `git stash pop`

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from bernstein.evidence.records.events import Impact
-from bernstein.evidence.records.paths import touched
-from bernstein.git.repository import Change
+from bernstein.evidence.records.paths import matching_patterns
+from bernstein.git.repository import TreeChange
 
 _RISK_POINTS = {
     "migrations/ | migrate/ | alembic/ | *.sql | .env | .env.* | *.pem | *.key": 60,
@@ -14,15 +14,15 @@ _RISK_POINTS = {
 }
 
 
-def measure_impact(changes: Sequence[Change], lines: int, binary_files: int, patterns: Iterable[str]) -> Impact:
+def measure_impact(changes: Sequence[TreeChange], lines: int, binary_files: int, patterns: Iterable[str]) -> Impact:
     """Return the size and the blast radius of a change, and which of the policy's path `patterns` it touches."""
     paths = [change.path for change in changes]
     deleted_files = sum(change.kind == "deleted" for change in changes)
-    risky_patterns, _ = touched(_RISK_POINTS, paths)
+    risky_patterns, _ = matching_patterns(_RISK_POINTS, paths)
     risk_points = max((_RISK_POINTS[pattern] for pattern in risky_patterns), default=0)
     size_points = min(len(paths) + lines // 50, 60)
     deletion_points = 10 if deleted_files else 0
-    touches, touches_only = touched(patterns, paths)
+    touches, touches_only = matching_patterns(patterns, paths)
     return Impact(
         lines=lines,
         binary_files=binary_files,

@@ -19,7 +19,7 @@ from bernstein.evidence.records.paths import covers, is_conftest, is_state_file
 from bernstein.evidence.records.spec import Check, Task
 from bernstein.evidence.records.text import escape_path
 from bernstein.evidence.records.toml import bounded_toml
-from bernstein.git.repository import Change
+from bernstein.git.repository import TreeChange
 
 MAX_LISTED = 20
 """The most paths or names that one list in a record holds."""
@@ -78,7 +78,7 @@ class _CheckCommands:
         self._at_root = at_root
         self._old = old
         self._project_checks = "\n".join(check.target for check in project_checks)
-        self._signals = "\n".join(signal.target for signal in signals if signal.runs)
+        self._signals = "\n".join(signal.target for signal in signals if signal.runs_command)
 
     @cached_property
     def npm_scripts(self) -> set[str]:
@@ -117,7 +117,7 @@ class _CheckCommands:
     def uses(self, program: str) -> bool:
         return bool(re.search(rf"\b{program}\b", self.commands))
 
-    def are_defined_by(self, change: Change, new: Read) -> bool:
+    def are_defined_by(self, change: TreeChange, new: Read) -> bool:
         """Return whether the change alters a file that defines what the checks do."""
         path = change.path
         if _CI.match(path) or (change.kind == "deleted" and _TEST.search(path)):
@@ -148,7 +148,7 @@ class _CheckCommands:
             for folder, lines in commands.items()
         }
 
-    def _alters_workspace_script(self, change: Change, new: Read) -> bool:
+    def _alters_workspace_script(self, change: TreeChange, new: Read) -> bool:
         """Return whether the change alters a script that a check runs in every package of a workspace."""
         path = change.path
         if change.kind != "modified" or not path.endswith("/package.json") or not _EVERY_PACKAGE.search(self.commands):
@@ -157,7 +157,7 @@ class _CheckCommands:
         parts = (f"scripts.{name}" for name in {*self.npm_scripts, *_NPM_SCRIPT.findall(self.commands)})
         return any(_section("package.json", before, part) != _section("package.json", after, part) for part in parts)
 
-    def _alters_local_definition(self, change: Change, new: Read) -> bool:
+    def _alters_local_definition(self, change: TreeChange, new: Read) -> bool:
         """Return whether the change alters the configuration or a script of a command that runs in this folder."""
         path = change.path
         if any(re.fullmatch(config, path) and self.uses(program) for program, config in _CONFIG_BY_PROGRAM.items()):
@@ -209,11 +209,11 @@ def _vitest_settings(text: str) -> str:
     return rest
 
 
-def moved_tests(changes: Sequence[Change], old: Read, new: Read) -> dict[Change, Change]:
+def moved_tests(changes: Sequence[TreeChange], old: Read, new: Read) -> dict[TreeChange, TreeChange]:
     """Map each deleted test file to the new file that holds all of its tests, where a runner would still find them."""
     test_files = [change for change in changes if is_test_file(change.path)]
     added = [change for change in test_files if change.kind == "added"]
-    moved: dict[Change, Change] = {}
+    moved: dict[TreeChange, TreeChange] = {}
     for deleted in (change for change in test_files if change.kind == "deleted"):
         candidates = [change for change in added if _is_found_like(deleted.path, change.path)]
         successor = next((change for change in candidates if change.entry == deleted.previous), None)
@@ -256,8 +256,8 @@ def _section(path: str, text: str, name: str) -> object:
         return text
 
 
-def review(
-    changes: Sequence[Change],
+def paths_needing_attention(
+    changes: Sequence[TreeChange],
     task: Task,
     project_checks: Sequence[Check],
     old: Read,
@@ -280,7 +280,7 @@ def review(
     touched = [change for change in changes if change.kind != "added" or is_conftest(change.path)]
     tests = [change for change in touched if is_test(change.path)]
 
-    def is_owned(change: Change) -> bool:
+    def is_owned(change: TreeChange) -> bool:
         return any(covers(pattern, change.path) for pattern in task.files)
 
     return Findings(
@@ -308,6 +308,6 @@ def _top_folder(path: str) -> str:
     return path.partition("/")[0] if "/" in path else ""
 
 
-def _first_paths(changes: Iterable[Change]) -> tuple[str, ...]:
+def _first_paths(changes: Iterable[TreeChange]) -> tuple[str, ...]:
     """Return the first few distinct paths, as many as a record lists."""
     return tuple(dict.fromkeys(change.path for change in changes))[:MAX_LISTED]

@@ -6,12 +6,12 @@ from typing import Any
 
 from bernstein.config.webhooks import ENDED_BADLY, ENDED_WELL
 from bernstein.crypto.canonical import sha256
-from bernstein.evidence.hooks import moved
+from bernstein.evidence.hooks import task_that_moved
 from bernstein.evidence.records.events import RunResumed, RunStarted
-from bernstein.evidence.records.money import dollars
+from bernstein.evidence.records.money import format_dollars
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import short_ref
-from bernstein.evidence.state import RunState, is_lost
+from bernstein.evidence.state import RunState, counts_as_failure
 
 _WARNING_PERCENT = 80
 _EXPECTED_PAUSES = ("signal", "drained", "approval")
@@ -49,36 +49,39 @@ def notices(record: Record, before: RunState, state: RunState) -> Iterator[Notic
     if isinstance(record.event, RunStarted | RunResumed):
         resumed = isinstance(record.event, RunResumed)
         text = f"{run_label} {'resumed' if resumed else 'started'}"
-        yield Notice(record, "run.started", text, {"resumed": resumed, "tasks": len(state.work)})
-    budget = state.terms.budget if state.terms else None
+        yield Notice(record, "run.started", text, {"resumed": resumed, "tasks": len(state.work_tasks)})
+    budget = state.last_start.budget if state.last_start else None
     if budget and before.spent * 100 < budget * _WARNING_PERCENT <= state.spent * 100:
         figures = {"spent_usd": state.spent / 10**6, "budget_usd": budget / 10**6}
         yield Notice(
-            record, "budget.warning", f"{run_label} has spent {dollars(state.spent)} of {dollars(budget)}", figures
+            record,
+            "budget.warning",
+            f"{run_label} has spent {format_dollars(state.spent)} of {format_dollars(budget)}",
+            figures,
         )
-    if (task := moved(before, state, record.event)) and task.spec.job == "work":
+    if (task := task_that_moved(before, state, record.event)) and task.spec.job == "work":
         name = task.spec.id
-        failure = task.last.failure if task.attempts else None
+        failure = task.last_attempt.failure if task.attempts else None
         task_data = {"task": name, "title": task.spec.title, "status": task.phase, "attempts": len(task.attempts)}
         if task.phase in ("done", "no_changes"):
             yield Notice(record, "task.completed", f"{run_label}: {name} is done", task_data | {"commit": task.commit})
-        elif is_lost(task):
+        elif counts_as_failure(task):
             yield Notice(
                 record, "task.failed", f"{run_label}: {name} failed", task_data | {"cause": failure and failure.cause}
             )
         elif task.phase == "awaiting":
             text = f"{run_label}: {name} waits for an approval"
-            yield Notice(record, "approval.needed", text, task_data | {"rules": task.last.held_by})
+            yield Notice(record, "approval.needed", text, task_data | {"rules": task.last_attempt.held_by})
     if state.status != before.status and (state.sealed or state.status == "paused"):
         yield _final_notice(record, run_label, state)
 
 
 def _final_notice(record: Record, run_label: str, state: RunState) -> Notice:
     """Return the notice for a run that has just been sealed or paused."""
-    done = sum(task.phase in ("done", "no_changes") for task in state.work)
-    progress = f"{done} of {len(state.work)} tasks are done"
+    done = sum(task.phase in ("done", "no_changes") for task in state.work_tasks)
+    progress = f"{done} of {len(state.work_tasks)} tasks are done"
     data: dict[str, Any] = {"status": state.status, "branch": short_ref(state.start.branch)}
-    data |= {"tasks": len(state.work), "done": done, "spent_usd": state.spent / 10**6}
+    data |= {"tasks": len(state.work_tasks), "done": done, "spent_usd": state.spent / 10**6}
     if state.sealed:
         ending = ENDED_BADLY if state.status == "failed" else ENDED_WELL
         return Notice(record, "run.completed", f"{run_label} ended ({state.status}): {progress}", data, ending)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from bernstein.engine.notifications.events import Notice, notices
 from bernstein.engine.notifications.receivers import Receiver, receivers_of
-from bernstein.engine.operator.connections import Contacts
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.connections import Connections
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import count
@@ -35,7 +35,7 @@ class Notifier:
         """Queue the notices that a new record causes. The first notice starts the deliveries."""
         if state.spec.notifies and (new_notices := list(notices(record, before, state))):
             self._notices += new_notices
-            self._allow_network = state.conditions.allow_network
+            self._allow_network = state.environment.allow_network
             self._task = self._task or asyncio.create_task(self._deliver_to_all(state))
             self._wake()
 
@@ -52,14 +52,14 @@ class Notifier:
             self._task.cancel()
             await asyncio.wait([self._task])
 
-    def _load_receivers(self, state: RunState) -> tuple[list[Receiver], Desk]:
+    def _load_receivers(self, state: RunState) -> tuple[list[Receiver], OperatorGate]:
         """Return the receivers, and an operator gate with the run's own policy.
 
         Warnings about the receivers are dropped, because they were shown before the run began.
         """
         assert state.policy
-        receivers = receivers_of(self._store.root, state.spec, state.conditions, lambda _: None)
-        return receivers, Desk(self._store.writer(), rules=Rules.recorded(self._store.blobs.get(state.policy)))
+        receivers = receivers_of(self._store.root, state.spec, state.environment, lambda _: None)
+        return receivers, OperatorGate(self._store.writer(), rules=Rules.recorded(self._store.blobs.get(state.policy)))
 
     async def _deliver_to_all(self, state: RunState) -> None:
         try:
@@ -71,13 +71,13 @@ class Notifier:
             for receiver in receivers:
                 group.create_task(self._deliver_to(receiver, operator_gate))
 
-    async def _deliver_to(self, receiver: Receiver, operator_gate: Desk) -> None:
+    async def _deliver_to(self, receiver: Receiver, operator_gate: OperatorGate) -> None:
         """Send one receiver the notices that it subscribes to, in order and at its own pace, until the run is over."""
 
         def is_subscribed(notice: Notice) -> bool:
-            return not receiver.wish.topics.isdisjoint((notice.event, notice.ending))
+            return not receiver.webhook.topics.isdisjoint((notice.event, notice.ending))
 
-        name = receiver.wish.place
+        name = receiver.webhook.place
         position = sent = failed = 0
         try:
             while position < len(self._notices) or not self._run_ended:
@@ -88,7 +88,7 @@ class Notifier:
                 position += 1
                 try:
                     if is_subscribed(notice):
-                        await receiver.send(Contacts(lambda: operator_gate, self._allow_network), notice)
+                        await receiver.send(Connections(lambda: operator_gate, self._allow_network), notice)
                         sent += 1
                 except Exception as error:  # noqa: BLE001 - not even a bug in notifying may fail a run
                     failed += 1

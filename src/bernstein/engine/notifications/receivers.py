@@ -16,16 +16,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bernstein.agents.catalog import built_in
-from bernstein.config.fields import Remarks
+from bernstein.config.fields import Diagnostics
 from bernstein.config.job import read_settings_file
 from bernstein.config.webhooks import Webhook
 from bernstein.engine.notifications.events import Notice
-from bernstein.engine.operator.config import standing_of
-from bernstein.engine.operator.connections import Contacts
+from bernstein.engine.operator.config import read_operator_config
+from bernstein.engine.operator.connections import Connections
 from bernstein.errors import BernsteinError, UsageError
-from bernstein.evidence.records.environment import Conditions
+from bernstein.evidence.records.environment import RecordedEnvironment
 from bernstein.evidence.records.mcp import PLACEHOLDER
-from bernstein.evidence.records.operator_actions import Contact
+from bernstein.evidence.records.operator_actions import ContactService
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.net.client import Service
 from bernstein.system.programs import find_program
@@ -40,15 +40,15 @@ _APPLE_SCRIPT = ("on run words", "display notification (item 2 of words) with ti
 class WebhookReceiver:
     """A URL that gets signed deliveries, as Standard Webhooks 1.0 specifies them."""
 
-    wish: Webhook
+    webhook: Webhook
     service: Service
     key: bytes = field(repr=False)
     secrets: tuple[str, ...] = field(repr=False)
     """The URL and the key, which must be redacted from the evidence."""
 
-    async def send(self, contacts: Contacts, notice: Notice) -> None:
+    async def send(self, contacts: Connections, notice: Notice) -> None:
         """Sign the notice and post it, under a permit."""
-        delivery_id = notice.id_for(self.wish.place)
+        delivery_id = notice.id_for(self.webhook.place)
         now = str(int(time.time()))
         body = json.dumps(notice.body).encode()
         signature = base64.b64encode(hmac.digest(self.key, f"{delivery_id}.{now}.".encode() + body, "sha256")).decode()
@@ -63,15 +63,15 @@ class WebhookReceiver:
 class DesktopReceiver:
     """The desktop's notification program."""
 
-    wish: Webhook
+    webhook: Webhook
     command: tuple[str, ...]
     secrets: tuple[str, ...] = ()
 
-    async def send(self, contacts: Contacts, notice: Notice) -> None:
+    async def send(self, contacts: Connections, notice: Notice) -> None:
         """Show the notice's text, under a permit."""
         run = notice.record.run_id or ""
         env = {name: os.environ[name] for name in _DESKTOP_VARIABLES if name in os.environ}
-        action = Contact(service="desktop", purpose=notice.event, subject=run, writes=True, host="", port=0)
+        action = ContactService(service="desktop", purpose=notice.event, subject=run, writes=True, host="", port=0)
         async with contacts.effect(action) as permit:
             permit.redeem()
             argv = [*self.command, "Bernstein", notice.text]
@@ -128,19 +128,21 @@ def _desktop_receiver(webhook: Webhook) -> DesktopReceiver | None:
 
 def _trusted_webhooks(root: Path, spec: RunSpec, trusted_digest: str) -> tuple[Webhook, ...] | None:
     """Return the webhooks of the settings file that the run began with, or None if that file is no longer trusted."""
-    operator_config = standing_of(root)
+    operator_config = read_operator_config(root)
     recorded_paths = [root / file.path for file in spec.files_read if file.kind == "settings"]
     # The log has only the name of a file from outside the repository.
     paths_with_digest = [Path(path) for path, pin in operator_config.trusted.items() if pin == trusted_digest]
     for path in paths_with_digest or recorded_paths:
         with contextlib.suppress(UsageError):
-            source = read_settings_file(root, path, built_in(), Remarks())
+            source = read_settings_file(root, path, built_in(), Diagnostics())
             if operator_config.trusts(source):
-                return source.settings.wishes.webhooks
+                return source.settings.privileged.webhooks
     return None
 
 
-def receivers_of(root: Path, spec: RunSpec, environment: Conditions, warn: Callable[[str], None]) -> list[Receiver]:
+def receivers_of(
+    root: Path, spec: RunSpec, environment: RecordedEnvironment, warn: Callable[[str], None]
+) -> list[Receiver]:
     """Return the receivers that the run's trusted settings name.
 
     Raises:

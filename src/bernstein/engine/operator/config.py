@@ -9,21 +9,21 @@ from pydantic import ValidationError
 
 from bernstein.config.operator_config import OperatorConfig, path_key
 from bernstein.crypto.canonical import sha256
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import UsageError
-from bernstein.evidence.records.operator_actions import EditSinks, Remember, SetRetention, Trust
+from bernstein.evidence.records.operator_actions import EditSinks, SaveOperatorConfig, SetRetention, TrustFile
 from bernstein.identity.keyring import state_home
 from bernstein.log import files
 from bernstein.system import locks
 
-ConfigChange = Trust | Remember | SetRetention | EditSinks
+ConfigChange = TrustFile | SaveOperatorConfig | SetRetention | EditSinks
 
 
 def _config_file(root: Path) -> Path:
     return state_home() / "repositories" / f"{sha256(os.fsencode(root))}.json"
 
 
-def standing_of(root: Path) -> OperatorConfig:
+def read_operator_config(root: Path) -> OperatorConfig:
     """Return the operator config of the repository at `root`, or the defaults if it has none.
 
     Raises:
@@ -41,20 +41,22 @@ def standing_of(root: Path) -> OperatorConfig:
         ) from error
 
 
-async def change_standing(operator_gate: Desk, root: Path, change: ConfigChange) -> None:
+async def change_operator_config(operator_gate: OperatorGate, root: Path, change: ConfigChange) -> None:
     """Change the operator config, with a permit and a record in the log."""
     path = _config_file(root)
     async with operator_gate.effect(change) as permit:
         action = permit.redeem()
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with locks.lock_directory(path.parent, write=True):
-            current = standing_of(root)
-            files.replace(path, json.dumps(current.plain() | _changed_fields(current, action), indent=2).encode())
+            current = read_operator_config(root)
+            files.replace(
+                path, json.dumps(current.as_json_data() | _changed_fields(current, action), indent=2).encode()
+            )
 
 
 def _changed_fields(current: OperatorConfig, change: ConfigChange) -> dict[str, Any]:
     match change:
-        case Trust():
+        case TrustFile():
             pins = {**current.trusted, change.path: change.sha256}
             return {"trusted": {key: digest for key, digest in pins.items() if digest}}
         case SetRetention():
@@ -63,8 +65,8 @@ def _changed_fields(current: OperatorConfig, change: ConfigChange) -> dict[str, 
             sinks = [sink for sink in current.sinks if sink.url != change.sink.url]
             if change.kind == "add_sink":
                 sinks.append(change.sink)
-            return {"sinks": [sink.plain() for sink in sinks]}
-        case Remember():
+            return {"sinks": [sink.as_json_data() for sink in sinks]}
+        case SaveOperatorConfig():
             return {"allow_index": change.allow_index, "sandbox": change.sandbox, "image": change.image}
         case _:
             assert_never(change)

@@ -4,29 +4,29 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 
-from bernstein.engine.operator.gate import Desk
-from bernstein.evidence.facts import unnamed
+from bernstein.engine.operator.gate import OperatorGate
+from bernstein.evidence.facts import unlisted_endpoints
 from bernstein.evidence.records.actions import Facts
-from bernstein.evidence.records.operator_actions import Contact
+from bernstein.evidence.records.operator_actions import ContactService
 from bernstein.net.client import Client, Service
 from bernstein.policy.gate import Permit
 
 
 @dataclass(frozen=True)
-class Contacts:
+class Connections:
     """Opens connections to other services, under one policy and one network allowance."""
 
-    desk: Callable[[], Desk]
+    operator_gate: Callable[[], OperatorGate]
     """Opens the operator gate. It is called for each connection, since the keys may be rotated while a watcher runs."""
     allow_network: tuple[str, ...]
 
-    def effect(self, action: Contact) -> AbstractAsyncContextManager[Permit[Contact]]:
+    def effect(self, action: ContactService) -> AbstractAsyncContextManager[Permit[ContactService]]:
         """Return a context that holds a permit and no client. It is for git and SDKs, which connect by themselves."""
-        missing = unnamed(self.allow_network, action) if action.host else []
+        missing = unlisted_endpoints(self.allow_network, action) if action.host else []
         facts: Facts = action.model_dump(include={"service", "purpose", "subject", "writes", "host", "port"})
         flags = " ".join(f"--allow-network {name}" for name in missing)
         remedy = f" To name it, add: {flags}" if missing else ""
-        return self.desk().effect(action, facts | {"named": not missing}, remedy)
+        return self.operator_gate().effect(action, facts | {"named": not missing}, remedy)
 
     @asynccontextmanager
     async def open(

@@ -9,16 +9,16 @@ import os
 import re
 from pathlib import Path
 
-from bernstein.crypto.note import Checkpoint, unbase64
+from bernstein.crypto.note import Checkpoint, decode_base64
 from bernstein.errors import EvidenceError, UsageError
 from bernstein.git import commits
 from bernstein.git.repository import Repository
 from bernstein.identity.keyring import generations, origin
 from bernstein.log import days, layout
 from bernstein.log.checkout import Checkout, checkouts_home, read_owner
-from bernstein.log.reader import LOG_ID, Witness, day_sizes
-from bernstein.log.store import Store, claim_file
-from bernstein.log.writer import Writer
+from bernstein.log.reader import LOG_ID, KnownCheckpoint, day_sizes
+from bernstein.log.store import Store, owner_file
+from bernstein.log.writer import LogWriter
 from bernstein.verify.git_evidence import trailer_checkpoints
 
 _RECENT_COMMITS = 200
@@ -29,7 +29,7 @@ _START_BASE = re.compile(rb'"action":\{"base":"([0-9a-f]{40,64})","branch":')
 """Finds the base commit of a run's start in a line of the log, without parsing the line."""
 _RUNS_REFS = ("--no-walk", "--glob=refs/bernstein/evidence", "--glob=refs/heads/bernstein")
 
-Checkpoints = dict[str, list[tuple[int, Witness]]]
+Checkpoints = dict[str, list[tuple[int, KnownCheckpoint]]]
 """The checkpoints in commit trailers, each with its size, by the id of their log. None has been verified."""
 
 
@@ -51,7 +51,7 @@ def require_whole_log(store: Store, repo: Repository) -> None:
         _require_checkpoints_in_log(store, repo, log_id, known)
 
 
-def checked_writer(store: Store) -> Writer:
+def checked_writer(store: Store) -> LogWriter:
     """Open the log for an operator action, after `require_whole_log`. Even a note would fork an older backup."""
     if (store.root / ".git").exists() and not store.earlier:
         require_whole_log(store, Repository.open(store.root))
@@ -61,7 +61,7 @@ def checked_writer(store: Store) -> Writer:
 def give_up_lost_logs(store: Store, repo: Repository) -> None:
     """Stop expecting the logs that are gone from this checkout, as `init --new-log` asks."""
     for log_id in _lost_logs(store, _checkpoints_in(repo, *_RUNS_REFS), _recent_checkpoints(repo)):
-        claim_file(log_id).unlink(missing_ok=True)
+        owner_file(log_id).unlink(missing_ok=True)
 
 
 def _recent_checkpoints(repo: Repository) -> Checkpoints:
@@ -76,10 +76,10 @@ def _checkpoints_in(repo: Repository, *selection: str) -> Checkpoints:
     for commit in commits.list_commits(repo, *selection):
         for text in commit.trailers("Checkpoint"):
             with contextlib.suppress(EvidenceError):
-                note = unbase64(text)
-                claim = Checkpoint.claimed(note)
+                note = decode_base64(text)
+                claim = Checkpoint.from_unverified_note(note)
                 if LOG_ID.fullmatch(log_id := claim.origin.removeprefix("bernstein/")):
-                    checkpoint = Witness(f"the checkpoint in commit {commit.id[:12]}", note, True)
+                    checkpoint = KnownCheckpoint(f"the checkpoint in commit {commit.id[:12]}", note, True)
                     checkpoints.setdefault(log_id, []).append((claim.size, checkpoint))
     return checkpoints
 
@@ -91,7 +91,7 @@ def _lost_logs(store: Store, in_run_refs: Checkpoints, in_recent_commits: Checkp
     """
     lost = []
     for log_id in {**in_run_refs, **in_recent_commits}:
-        owner = read_owner(claim_file(log_id))
+        owner = read_owner(owner_file(log_id))
         if owner is None or log_id == store.log_id() or Store(store.root, log_id).audit.is_dir():
             continue
         # A checkout that was moved has left its claim behind, and has brought its runs' refs along.
@@ -116,7 +116,7 @@ def _log_of_earlier_clone(store: Store, repo: Repository) -> str | None:
     for checkpoint in sorted(copies, key=lambda path: path.stat().st_mtime, reverse=True):
         folder = checkpoint.parent
         # Without its claim, the log was given up with `init --new-log`, or its keys are gone.
-        if read_owner(claim_file(folder.name)) != store.root:
+        if read_owner(owner_file(folder.name)) != store.root:
             continue
         lines = (line for name, size in day_sizes(folder).items() for line in days.lines(folder, name, size))
         bases = {match[1].decode() for line in lines if (match := _START_BASE.search(line))}
@@ -130,7 +130,7 @@ def _take_over_copy(store: Store, log_id: str) -> bool:
     for folder in _copies_of(log_id):
         if read_owner(folder / "owner") == store.root and (checkout := Checkout.register(store.root, folder.name)):
             with checkout.locked():
-                checkout.remember(log_id)
+                checkout.record_log_id(log_id)
             store.restore(complete=True)
             return True
     return False
@@ -147,20 +147,22 @@ def _lost_log_error(store: Store, log_id: str) -> UsageError:
     )
 
 
-def _require_checkpoints_in_log(store: Store, repo: Repository, log_id: str, known: list[tuple[int, Witness]]) -> None:
+def _require_checkpoints_in_log(
+    store: Store, repo: Repository, log_id: str, known: list[tuple[int, KnownCheckpoint]]
+) -> None:
     """Check that the log holds all that the checkpoints in the repository's commits cover."""
     if not known:
         return
     by_note = {checkpoint.note: checkpoint for _, checkpoint in sorted(known, key=lambda sized: -sized[0])}
     longest = list(by_note.values())[:_COMPARED_CHECKPOINTS]
-    trust_root = store.own_basis()
+    trust_root = store.own_trust_root()
 
     def compare() -> None:
         """Raise EvidenceError if the log does not verify, or lacks what a checkpoint covers."""
-        proof = store.index(trust_root.also(longest)).proof
-        if not {*proof.witnesses} >= {*longest}:
+        proof = store.index(trust_root.with_checkpoints(longest)).verified_head
+        if not {*proof.known_checkpoints} >= {*longest}:
             # Some were signed by keys that this log does not name. Only the bundles can tell later keys from forged.
-            store.index(trust_root.also(trailer_checkpoints(repo, origin(log_id), trust_root.trust)))
+            store.index(trust_root.with_checkpoints(trailer_checkpoints(repo, origin(log_id), trust_root.trust)))
 
     with contextlib.suppress(EvidenceError):
         compare()

@@ -9,24 +9,24 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records.actions import Facts
 from bernstein.evidence.records.events import Done, Event
 from bernstein.evidence.records.record import Record
-from bernstein.log.reader import ignore
-from bernstein.log.writer import Receipt, Writer
-from bernstein.policy.gate import A, Denial, Gate, Permit
+from bernstein.log.reader import ignore_record
+from bernstein.log.writer import LogWriter, Receipt
+from bernstein.policy.gate import A, Denial, Permit, PolicyGate
 from bernstein.policy.rules import Rules
 
 
-class Desk:
+class OperatorGate:
     """Asks the policy gate for the operator's permits, and logs each decision and outcome as belonging to no run."""
 
-    def __init__(self, writer: Writer, *, rules: Rules | None = None) -> None:
+    def __init__(self, writer: LogWriter, *, rules: Rules | None = None) -> None:
         """`rules` default to the standard profile. Pass a run's rules for what is done on that run's behalf."""
         rules = rules or Rules.shipped(())
         self.writer = writer
-        self.watch: Callable[[Record], None] = ignore
+        self.watch: Callable[[Record], None] = ignore_record
         """Is called with each record that this gate appends."""
         self._append_lock = threading.Lock()
         writer.blobs.put(rules.document)
-        self._gate = Gate(rules, None, self._append)
+        self._gate = PolicyGate(rules, None, self._append)
 
     async def _append(self, actor: str, events: Sequence[Event]) -> Receipt:
         def append() -> Receipt:

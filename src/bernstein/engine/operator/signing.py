@@ -10,9 +10,9 @@ from bernstein.evidence.records import statements
 from bernstein.evidence.records.actions import Signature, StartRun
 from bernstein.evidence.records.text import one_line
 from bernstein.identity import ssh
-from bernstein.identity.allowed_signers import People
+from bernstein.identity.allowed_signers import AllowedSigners
 from bernstein.policy.rules import Rules
-from bernstein.verify.approvals import listed_in
+from bernstein.verify.approvals import recorded_allowed_signers
 
 
 def user_name() -> str:
@@ -23,7 +23,7 @@ def user_name() -> str:
         return f"uid {os.getuid()}"
 
 
-def signer_of(message: bytes, armoured: str, people: People) -> Signature:
+def signer_of(message: bytes, armoured: str, people: AllowedSigners) -> Signature:
     """Return the verified signature with its signer's names, or raise UsageError if no allowed signer made it."""
     try:
         return ssh.verify(message, armoured, people, int(time.time()))
@@ -38,11 +38,11 @@ def signed_start(action: StartRun, log: str, run_id: str, rules: Rules, key: Pat
     Raises:
         UsageError: No allowed signer's key is at hand, or nobody else is listed who could approve.
     """
-    if not (people := listed_in(rules.document)):
+    if not (people := recorded_allowed_signers(rules.document)):
         if key:
             raise UsageError("--key signs for a run that has allowed signers. Add --allowed-signers FILE.")
         return action.model_copy(update={"started_by": user_name()})
-    message = statements.of_start(log, run_id, rules.digest, StartRun.model_validate(action.plain()))
+    message = statements.start_statement(log, run_id, rules.digest, StartRun.model_validate(action.as_json_data()))
     try:
         signature = signer_of(message, ssh.sign(message, people, key), people)
     except (UndecidedError, UsageError) as error:

@@ -11,22 +11,22 @@ from bernstein.agents.installs import ProgramFinder, find_library, library_stem
 from bernstein.agents.provider_choice import find_other_provider
 from bernstein.config.document import Node
 from bernstein.config.job import SettingsFile
-from bernstein.config.policy_options import Guards
+from bernstein.config.policy_options import PolicyOptions
 from bernstein.config.reading.types import model_name
 from bernstein.engine.checks.runner import WORKFLOW_SHELL
-from bernstein.engine.operator.config import standing_of
+from bernstein.engine.operator.config import read_operator_config
 from bernstein.engine.preflight.credentials import find_agent_credentials, has_credentials
 from bernstein.engine.preflight.host import HostResources
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest, Tier
-from bernstein.evidence.records.spec import SHELL, Choice, RunSpec
+from bernstein.evidence.records.spec import SHELL_AGENT, Choice, RunSpec
 from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.sandbox.image_contents import ImageContents
 from bernstein.scheduler.routing import possible_routings
 
 
 def with_agents_chosen(
-    spec: RunSpec, host: HostResources, choices: Sequence[Choice], policy_options: Guards
+    spec: RunSpec, host: HostResources, choices: Sequence[Choice], policy_options: PolicyOptions
 ) -> RunSpec:
     """Return the specification with `auto` and each `base` resolved, and with only the agents that the run may use.
 
@@ -37,10 +37,10 @@ def with_agents_chosen(
     if any(routing.agent == "auto" for routing in possible_routings(spec, choices)):
         name = choose_auto_agent(spec.agents, host.find_program, policy_options, root)
         spec = spec.model_copy(update={"choice": Choice(cli=name, model=spec.choice.model)})
-    known = {**spec.agents, SHELL: Manifest(command=(*WORKFLOW_SHELL, "-c", "{prompt}"))}
+    known = {**spec.agents, SHELL_AGENT: Manifest(command=(*WORKFLOW_SHELL, "-c", "{prompt}"))}
     agents = {}
     for name in sorted({routing.agent for routing in possible_routings(spec, choices)}):
-        manifest = resolved(name, known, host.find_program, policy_options, root)
+        manifest = resolve_manifest(name, known, host.find_program, policy_options, root)
         agents[name] = with_interpreter(name, manifest, host.search_path, host.image)
     spec = spec.model_copy(update={"agents": agents})
     for agent, model, *_ in possible_routings(spec, choices):
@@ -53,18 +53,20 @@ def with_agents_chosen(
     return spec
 
 
-def uses_a_login(spec: RunSpec, find: ProgramFinder, choices: Sequence[Choice], policy_options: Guards) -> bool:
+def uses_a_login(spec: RunSpec, find: ProgramFinder, choices: Sequence[Choice], policy_options: PolicyOptions) -> bool:
     """Return whether an agent that would be chosen gets a login or its own key inside its sandbox."""
-    named = {routing.agent for routing in possible_routings(spec, choices)} - {SHELL}
+    named = {routing.agent for routing in possible_routings(spec, choices)} - {SHELL_AGENT}
     used = {choose_auto_agent(spec.agents, find, policy_options, None) if name == "auto" else name for name in named}
-    manifests = {name: resolved(name, spec.agents, find, policy_options) for name in used}
+    manifests = {name: resolve_manifest(name, spec.agents, find, policy_options) for name in used}
     return bool(find_agent_credentials(manifests).logins)
 
 
 def own_agents(root: Path, source: SettingsFile) -> tuple[dict[str, Manifest], dict[str, Manifest]]:
     """Return the agents that the settings define, for use outside a run: the usable ones, and those that need trust."""
     defined = source.settings.own_agents
-    read_secrets = set() if standing_of(root).trusts(source) else source.settings.wishes.agents_with_secrets()
+    read_secrets = (
+        set() if read_operator_config(root).trusts(source) else source.settings.privileged.agents_with_secrets()
+    )
     untrusted = {name: manifest for name, manifest in defined.items() if {name, manifest.base} & read_secrets}
     return {name: manifest for name, manifest in defined.items() if name not in untrusted}, untrusted
 
@@ -72,7 +74,7 @@ def own_agents(root: Path, source: SettingsFile) -> tuple[dict[str, Manifest], d
 def choose_auto_agent(
     agents: Mapping[str, Manifest],
     find: ProgramFinder,
-    policy_options: Guards,
+    policy_options: PolicyOptions,
     root: Path | None,
     *,
     as_base: bool = False,
@@ -101,7 +103,7 @@ def choose_auto_agent(
             "(ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY). Or name another with `cli:` in bernstein.yaml: "
             "one from `bernstein integrations list`, or your own under `agents:`."
         )
-    allowed = [name for name in ready if policy_options.admits(name, usual[name].provider)]
+    allowed = [name for name in ready if policy_options.allows_provider(name, usual[name].provider)]
     if not allowed:
         raise UsageError(
             f"model_policy allows none of the agents that are ready: {', '.join(ready)}. "
@@ -117,8 +119,12 @@ def choose_auto_agent(
     return min(allowed, key=rank)
 
 
-def resolved(
-    name: str, agents: Mapping[str, Manifest], find: ProgramFinder, policy_options: Guards, root: Path | None = None
+def resolve_manifest(
+    name: str,
+    agents: Mapping[str, Manifest],
+    find: ProgramFinder,
+    policy_options: PolicyOptions,
+    root: Path | None = None,
 ) -> Manifest:
     """Return an agent's manifest, merged with its base and with the model that its server's variable names.
 
@@ -139,7 +145,7 @@ def resolved(
             raise UsageError(f'agent "{name}": its base "{one_line(base)}" is not known. {suggestion(base, known)}')
         if (agents.get(base) or built_in()[base]).base:
             raise UsageError(f'agent "{name}": its base "{base}" has a base itself. Name one that has a command.')
-        manifest = _merge_with_base(name, manifest, base, resolved(base, agents, find, policy_options, root))
+        manifest = _merge_with_base(name, manifest, base, resolve_manifest(base, agents, find, policy_options, root))
     if manifest.server and (written := os.environ.get(manifest.server.model_variable, "").strip()):
         model = model_name(Node(manifest.server.model_variable, 1, written))
         manifest = manifest.model_copy(update={"models": dict.fromkeys(get_args(Tier), model) if model else {}})

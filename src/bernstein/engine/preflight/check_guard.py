@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.preflight import decryption
 from bernstein.engine.preflight.check_trials import CheckTrials
 from bernstein.engine.preflight.host import HostResources
@@ -17,10 +17,10 @@ from bernstein.engine.preflight.starting_checks import (
 from bernstein.errors import UsageError
 from bernstein.evidence.facts import run_facts
 from bernstein.evidence.records.actions import Facts
-from bernstein.evidence.records.environment import Conditions
+from bernstein.evidence.records.environment import RecordedEnvironment
 from bernstein.evidence.records.spec import Check, RunSpec
 from bernstein.evidence.state import RunState
-from bernstein.git.sandbox_history import Start
+from bernstein.git.sandbox_history import RunStart
 from bernstein.log.store import Store
 from bernstein.policy.rules import Rules
 
@@ -28,7 +28,9 @@ from bernstein.policy.rules import Rules
 class CheckGuard:
     """Keeps a run from spending money on work that its checks could never pass."""
 
-    def __init__(self, host: HostResources, rules: Rules, spec: RunSpec, start: Start, environment: Conditions) -> None:
+    def __init__(
+        self, host: HostResources, rules: Rules, spec: RunSpec, start: RunStart, environment: RecordedEnvironment
+    ) -> None:
         self.start = start
         self.refusal: UsageError | None = None
         """Set if a check could not start even after the set-up step."""
@@ -38,7 +40,7 @@ class CheckGuard:
         self._environment = environment
         # The trials get a writer of their own, since their records belong to no run.
         self._trials = CheckTrials(
-            lambda: Desk(self._store.writer(), rules=rules),
+            lambda: OperatorGate(self._store.writer(), rules=rules),
             host,
             spec,
             start,
@@ -58,7 +60,7 @@ class CheckGuard:
         # Nobody has signed for the run yet, so a rule on who starts it cannot be judged here.
         if not ruling.allowed and any("started_by" not in rules.by_id[name].reads for name in ruling.rules):
             return False
-        confined = self._environment.sandbox.complete
+        confined = self._environment.sandbox.is_complete
         check_facts: list[Facts] = [{"check": check.name, "confined": confined} for check in self._spec.gates]
         return all(rules.judge("operator", "check", None, facts).allowed for facts in check_facts)
 
@@ -72,7 +74,7 @@ class CheckGuard:
 
     async def at_resume(self, state: RunState) -> None:
         """Check again that the checks can start, because the machine may have changed since the run began."""
-        no_work_is_left = state.tasks and state.all_settled and state.intake != "open"
+        no_work_is_left = state.tasks and state.all_finished and state.intake != "open"
         if no_work_is_left or not self._may_try(state.start.skipped_gates):
             return
         if self._spec.setup_command:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from bernstein.config.detect.tree import Tree
-from bernstein.engine.checks.runner import Janitor, check_tree
-from bernstein.engine.operator.gate import Desk
+from bernstein.config.detect.tree import CommitFiles
+from bernstein.engine.checks.runner import CheckRunner, check_tree
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.preflight.credentials import redactor_for
 from bernstein.engine.preflight.detected_checks import committed_tree
 from bernstein.engine.preflight.host import HostResources
@@ -20,8 +20,8 @@ from bernstein.evidence.records.actions import RunCheck
 from bernstein.evidence.records.events import Checked, CheckStatus, Voided
 from bernstein.evidence.records.spec import Check, RunSpec
 from bernstein.git import folders
-from bernstein.git.sandbox_history import Start
-from bernstein.git.work_trees import Workshop
+from bernstein.git.sandbox_history import RunStart
+from bernstein.git.work_trees import WorkTrees
 from bernstein.log.store import Store
 
 MAX_AT_ONCE = 4
@@ -61,10 +61,10 @@ class CheckTrials:
 
     def __init__(
         self,
-        open_operator_gate: Callable[[], Desk],
+        open_operator_gate: Callable[[], OperatorGate],
         host: HostResources,
         spec: RunSpec,
-        start: Start,
+        start: RunStart,
         *,
         decrypts: bool,
     ) -> None:
@@ -77,14 +77,14 @@ class CheckTrials:
         self._commit = start.base
         self._redactor = redactor_for(spec)
         # Unconfined checks share the machine's ports and temporary files.
-        self._at_once = min(spec.max_checks, MAX_AT_ONCE) if host.sandbox.confinement.complete else 1
+        self._at_once = min(spec.max_checks, MAX_AT_ONCE) if host.sandbox.confinement.is_complete else 1
 
     @cached_property
-    def _operator_gate(self) -> Desk:
+    def _operator_gate(self) -> OperatorGate:
         return self._open_operator_gate()
 
     @cached_property
-    def tree(self) -> Tree:
+    def tree(self) -> CommitFiles:
         """The files of the commit that the checks are tried on."""
         return committed_tree(self._host.repo, self._commit)
 
@@ -96,7 +96,7 @@ class CheckTrials:
             return []
         repo = self._host.repo
         slots = asyncio.Semaphore(self._at_once)
-        folder = Store(repo.root).make_outside("trials") / secrets.token_hex(4)
+        folder = Store(repo.root).make_external_folder("trials") / secrets.token_hex(4)
 
         async def try_when_free(request: TrialRequest) -> TrialResult:
             async with slots:
@@ -105,8 +105,8 @@ class CheckTrials:
         tasks: list[asyncio.Task[TrialResult]] = []
         try:
             untracked = UntrackedSecrets(repo, self._commit, self._redactor)
-            untracked.learn_shown(self._spec, self._host.extras, self._host.tracked)
-            work_trees = Workshop(repo, folder, self._host.extras, untracked.copied_file, self._start)
+            untracked.learn_shown(self._spec, self._host.untracked_files, self._host.tracked)
+            work_trees = WorkTrees(repo, folder, self._host.untracked_files, untracked.copied_file, self._start)
             if self._decrypts:
                 work_trees.content.on_decrypted = self._redactor.decrypted_text.learn
             tasks = [asyncio.create_task(try_when_free(request)) for request in requests]
@@ -117,7 +117,7 @@ class CheckTrials:
             await asyncio.gather(*tasks, return_exceptions=True)
             await asyncio.to_thread(folders.discard, folder)
 
-    async def _try(self, work_trees: Workshop, request: TrialRequest, installed: Mapping[str, Path]) -> TrialResult:
+    async def _try(self, work_trees: WorkTrees, request: TrialRequest, installed: Mapping[str, Path]) -> TrialResult:
         check = request.check
         sandbox = self._host.sandbox
         blobs = self._operator_gate.writer.blobs
@@ -130,10 +130,12 @@ class CheckTrials:
         command = check.target
         if request.only_start:
             command = f'export PYTEST_ADDOPTS="${{PYTEST_ADDOPTS-}} --collect-only"\n{command}'
-        check_runner = Janitor(work_trees, sandbox, blobs, self._redactor, request.limit_s, on_line=stop_at_first_test)
+        check_runner = CheckRunner(
+            work_trees, sandbox, blobs, self._redactor, request.limit_s, on_line=stop_at_first_test
+        )
         action = RunCheck(purpose="base", name=check.name, commit=self._commit)
         permit = await self._operator_gate.permit(
-            action, {"check": check.name, "confined": sandbox.confinement.complete}
+            action, {"check": check.name, "confined": sandbox.confinement.is_complete}
         )
         result: Checked | Voided = Voided(permit=permit.seq)
         try:

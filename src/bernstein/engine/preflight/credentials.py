@@ -8,9 +8,9 @@ from bernstein.agents.catalog import AUTO_AGENTS, built_in
 from bernstein.agents.logins import login_path, own_key_env, read_user_login, variables_that_are_set
 from bernstein.config.options import RunOptions
 from bernstein.errors import UsageError
-from bernstein.evidence.exposure import beyond
+from bernstein.evidence.exposure import rules_beyond_providers
 from bernstein.evidence.records.aliases import ALIASES
-from bernstein.evidence.records.environment import Endpoint, Hop
+from bernstein.evidence.records.environment import Endpoint, HostPort
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.money import Usage
 from bernstein.evidence.records.spec import Choice, RunSpec
@@ -102,7 +102,7 @@ def find_agent_credentials(agents: Mapping[str, Manifest]) -> AgentCredentials:
 
 def non_model_rules(rules: Iterable[str], spec: RunSpec, choices: Sequence[Choice]) -> list[str]:
     """Return the network rules that reach more than model endpoints, whichever agents and credentials the run uses."""
-    hops: list[Endpoint | Hop] = [list_price_account(provider).endpoint for provider in PROVIDERS]
+    hops: list[Endpoint | HostPort] = [list_price_account(provider).endpoint for provider in PROVIDERS]
     hops += configured_servers() + configured_proxies()
     names = [*AUTO_AGENTS, *spec.agents, *(routing.agent for routing in possible_routings(spec, choices))]
     hosts: list[str] = []
@@ -119,7 +119,7 @@ def non_model_rules(rules: Iterable[str], spec: RunSpec, choices: Sequence[Choic
         if manifest.server and manifest.provider:
             with contextlib.suppress(UsageError):
                 hops.append(server_account(name, manifest).endpoint)
-    return beyond(rules, hops, hosts)
+    return rules_beyond_providers(rules, hops, hosts)
 
 
 def key_variables(manifest: Manifest) -> list[str]:

@@ -34,7 +34,7 @@ def refuse_concealed_context(config: UserConfig, owners: Iterable[RunSpec | Task
         if filter_name not in config.filters:
             continue
         command = ("cat-file", "--filters", f":0:{by_escaped_path[path]}")
-        if repo.git.attempt(*command) != config.without_filters(repo.git).attempt(*command):
+        if repo.git.run_unchecked(*command) != config.without_filters(repo.git).run_unchecked(*command):
             raise UsageError(
                 f'the context file "{one_line(path)}" is stored through the filter {filter_name}, and prompts are kept '
                 "in the log as clear text. Leave it out. After `bernstein trust`, agents can read it in their work "

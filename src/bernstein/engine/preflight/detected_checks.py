@@ -4,9 +4,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from bernstein.config.detect.checks import detect_checks
-from bernstein.config.detect.tree import Tree
+from bernstein.config.detect.tree import CommitFiles
 from bernstein.config.job import Job
-from bernstein.config.quality_gates import Gates
+from bernstein.config.quality_gates import CheckSettings
 from bernstein.errors import UsageError
 from bernstein.evidence.records.spec import Check, RunSpec
 from bernstein.evidence.records.text import suggestion
@@ -16,7 +16,7 @@ MAX_FILE_BYTES = 2**20
 """Detection reads no larger file."""
 
 
-def committed_tree(repo: Repository, commit: str) -> Tree:
+def committed_tree(repo: Repository, commit: str) -> CommitFiles:
     """Return a commit's files for detection to read. A link, or a file that is too large, reads as empty."""
     entries = repo.entries(commit)
 
@@ -26,10 +26,10 @@ def committed_tree(repo: Repository, commit: str) -> Tree:
         texts = {oid: data.decode("utf-8-sig", "replace") for oid, data in repo.blobs(small)}
         return {path: texts.get(oid, "") for path, oid in oids.items()}
 
-    return Tree(entries, read)
+    return CommitFiles(entries, read)
 
 
-def find_unnamed_checks(repo: Repository, commit: str, check_settings: Gates) -> list[Check]:
+def find_unnamed_checks(repo: Repository, commit: str, check_settings: CheckSettings) -> list[Check]:
     """Return the checks that are detected in this commit, and that the settings neither name nor turn off."""
     if not check_settings.detect:
         return []
@@ -45,7 +45,7 @@ def may_change_files(spec: RunSpec) -> bool:
 
 def with_detected_checks(root: Path, job: Job, skipped: Collection[str]) -> Job:
     """Return the job with the checks of its base, in place of any that were detected before."""
-    check_settings = job.source.settings.gates
+    check_settings = job.source.settings.check_settings
     if not (check_settings.detect and may_change_files(job.spec)):
         return job
     try:

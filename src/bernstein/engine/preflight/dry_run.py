@@ -9,7 +9,7 @@ from pathlib import Path
 from bernstein.agents.failures import remedy_for
 from bernstein.config.job import Job
 from bernstein.config.options import RunOptions
-from bernstein.engine.callbacks import Audience
+from bernstein.engine.callbacks import RunCallbacks
 from bernstein.engine.preflight.credentials import non_model_rules
 from bernstein.engine.preflight.environment import describe_environment
 from bernstein.engine.preflight.untracked import shown_untracked
@@ -17,7 +17,7 @@ from bernstein.errors import UsageError
 from bernstein.evidence.facts import run_facts
 from bernstein.evidence.records.actions import Facts
 from bernstein.git.repository import Repository
-from bernstein.git.untracked_files import Extras
+from bernstein.git.untracked_files import UntrackedFiles
 from bernstein.policy.rules import Rules
 from bernstein.sandbox.backends import load_backend
 from bernstein.sandbox.toolchains import search_path
@@ -44,7 +44,7 @@ def check_policy(root: Path, job: Job, options: RunOptions) -> None:
     _raise_if_denied(options.rules, facts, _SIGNER_FACTS | _CREDENTIAL_FACTS)
 
 
-async def check_start(repo: Repository, job: Job, options: RunOptions, callbacks: Audience) -> None:
+async def check_start(repo: Repository, job: Job, options: RunOptions, callbacks: RunCallbacks) -> None:
     """Raise whatever would keep the run from starting on this machine. This starts a sandbox, and spends nothing."""
     from bernstein.engine.preflight.readiness import prepare_start  # `--dry-run` does not come this far
 
@@ -66,7 +66,9 @@ def _find_private_data(root: Path, job: Job, options: RunOptions) -> tuple[bool,
     with contextlib.suppress(UsageError):
         repo = Repository.open(root)
         tracked = repo.entries(job.base or repo.head())
-        extras = Extras.find(repo, {*tracked, *repo.indexed()}, spec.shared_dirs, spec.copy_files, native=native)
+        extras = UntrackedFiles.find(
+            repo, {*tracked, *repo.indexed()}, spec.shared_dirs, spec.copy_files, native=native
+        )
         shows_untracked = bool(shown_untracked(extras, tracked, spec))
         path = search_path(root, extras.sources) if native else ""
         uses_login = uses_a_login(spec, partial(shutil.which, path=path), job.choices, options.policy_options)

@@ -2,10 +2,12 @@
 
 from bernstein.config.options import RunOptions
 from bernstein.engine.preflight import decryption
-from bernstein.evidence.records.environment import Conditions, Confinement
+from bernstein.evidence.records.environment import Confinement, RecordedEnvironment
 
 
-def describe_environment(options: RunOptions, confinement: Confinement, *, shows_untracked: bool) -> Conditions:
+def describe_environment(
+    options: RunOptions, confinement: Confinement, *, shows_untracked: bool
+) -> RecordedEnvironment:
     """Return the part of the recorded environment that needs no sandbox, agent or key, and so a dry run knows too."""
     private_data = {
         "repository": not options.public_repository,
@@ -13,7 +15,7 @@ def describe_environment(options: RunOptions, confinement: Confinement, *, shows
         "untracked files": shows_untracked,
         decryption.PRIVATE_DATA: options.decrypts,
     }
-    return Conditions(
+    return RecordedEnvironment(
         profiles=options.profiles,
         sandbox=confinement,
         allow_network=options.allow_network,

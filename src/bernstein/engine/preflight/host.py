@@ -19,7 +19,7 @@ from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.records.text import escape_path, one_line
 from bernstein.gateway.upstream import Upstreams
 from bernstein.git.repository import Repository
-from bernstein.git.untracked_files import Extras
+from bernstein.git.untracked_files import UntrackedFiles
 from bernstein.identity.keyring import key_dir, state_home
 from bernstein.net.redaction import Redactor
 from bernstein.sandbox.backends import load_backend
@@ -38,7 +38,7 @@ class HostResources:
     commit: str
     tracked: Collection[str]
     """The paths in that commit."""
-    extras: Extras
+    untracked_files: UntrackedFiles
     """The untracked files and folders that work trees get."""
     sandbox: Sandbox
     upstreams: Upstreams = field(default_factory=lambda: Upstreams({}))
@@ -49,7 +49,7 @@ class HostResources:
     @property
     def search_path(self) -> str:
         """The PATH inside a sandbox that runs this machine's programs."""
-        return search_path(self.repo.root, self.extras.sources)
+        return search_path(self.repo.root, self.untracked_files.sources)
 
     @property
     def image(self) -> ImageContents | None:
@@ -71,11 +71,13 @@ async def inspect_host(repo: Repository, commit: str, spec: RunSpec, options: Ru
     entries, indexed = await asyncio.gather(asyncio.to_thread(repo.entries, commit), asyncio.to_thread(repo.indexed))
     repo.refuse_incomplete(entries)
     native = not backend.capabilities.runs_image
-    extras = Extras.find(repo, {*entries, *indexed}, spec.shared_dirs, spec.copy_files, native=native)
+    extras = UntrackedFiles.find(repo, {*entries, *indexed}, spec.shared_dirs, spec.copy_files, native=native)
     for mount in options.mounts:
         if not os.path.exists(mount):  # noqa: ASYNC240
             raise UsageError(f"--mount {mount}: there is no such file or folder.")
-    guard(repo.root, [*extras.shared_dirs, *extras.copy_files, *(file.path for file in spec.context_files)])
+    refuse_secret_paths(
+        repo.root, [*extras.shared_dirs, *extras.copy_files, *(file.path for file in spec.context_files)]
+    )
     mounts = [Path(mount) for mount in options.mounts]
     sandbox = backend(SandboxHost(repo.root, extras.shared_dirs, mounts, secret_paths(), spec.quota, options.image))
     await sandbox.probe()
@@ -96,7 +98,7 @@ def secret_paths() -> list[Path]:
     return [state_home(), key_dir(""), *logins, *sink_key_files(), *(Path(key).absolute() for key in client_keys)]
 
 
-def guard(root: Path, names: Sequence[str]) -> None:
+def refuse_secret_paths(root: Path, names: Sequence[str]) -> None:
     """Refuse paths that lead to the keys, the state or the home folder. The repository's own files name these paths."""
     secret = [path.resolve() for path in (*secret_paths(), root / ".git", root / ".sdd/audit", root / ".sdd/runtime")]
     for name in names:
@@ -148,7 +150,7 @@ def _check_visible(agent: str, path: Path, host: HostResources) -> None:
     """Check that a file which the agent needs is in its work tree, or somewhere else that the sandbox can see."""
     if path.is_relative_to(host.repo.root):
         relative = escape_path(os.fsencode(path.relative_to(host.repo.root)))
-        supplied = (*host.extras.shared_dirs, *host.extras.copy_files)
+        supplied = (*host.untracked_files.shared_dirs, *host.untracked_files.copy_files)
         if relative not in host.tracked and not any(f"{relative}/".startswith(f"{extra}/") for extra in supplied):
             raise UsageError(
                 f'agent "{agent}": {relative} is not committed, and agents start from the last commit. Commit it.'

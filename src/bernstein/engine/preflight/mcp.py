@@ -8,7 +8,7 @@ from bernstein.config.options import RunOptions
 from bernstein.engine.preflight.credentials import redactor_for
 from bernstein.errors import UsageError
 from bernstein.evidence.records.mcp import McpSettings
-from bernstein.evidence.records.network import reach
+from bernstein.evidence.records.network import parse_allowlist
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.gateway.providers.registry import KEY_VARIABLES
 
@@ -39,12 +39,12 @@ def check_variables(spec: RunSpec, read_blob: Callable[[str], bytes], options: R
 def mcp_warnings(spec: RunSpec, allow_network: Collection[str]) -> list[str]:
     """Warn of servers that will not work, and of the variables that servers put inside sandboxes."""
     warnings = []
-    allowed = reach(tuple(allow_network))
+    allowed = parse_allowlist(tuple(allow_network))
     if spec.mcp_servers and (without_mcp := [name for name, manifest in spec.real_agents.items() if not manifest.mcp]):
         warnings.append(f"these agents take no MCP servers, and run without them: {', '.join(without_mcp)}")
     for name, server in spec.mcp_servers.items():
         host, _, port = server.host.rpartition(":")
-        if host and not allowed.names(host.strip("[]"), int(port)):
+        if host and not allowed.allows_host(host.strip("[]"), int(port)):
             warnings.append(f'MCP server "{name}" cannot be reached. To allow it: --allow-network {server.host}')
         if server.variables:
             warnings.append(f'MCP server "{name}" puts {", ".join(server.variables)} inside its agents\' sandboxes')
@@ -56,5 +56,7 @@ def servers_for(text: bytes, names: Collection[str], proxy: Mapping[str, str]) -
 
     The proxy goes into the settings because some agents start a server with an empty environment.
     """
-    filled = {name: server.filled(os.environ) for name, server in _parse_settings(text).items() if name in names}
+    filled = {
+        name: server.with_variables(os.environ) for name, server in _parse_settings(text).items() if name in names
+    }
     return {name: server.model_copy(update={"env": {**proxy, **server.env}}) for name, server in filled.items()}

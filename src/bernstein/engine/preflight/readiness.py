@@ -10,8 +10,8 @@ from bernstein.agents.provider_choice import refuse_other_provider
 from bernstein.config.job import Job
 from bernstein.config.options import RunOptions
 from bernstein.crypto.canonical import sha256
-from bernstein.engine.callbacks import Audience
-from bernstein.engine.checks.staged import refuse_blind
+from bernstein.engine.callbacks import RunCallbacks
+from bernstein.engine.checks.staged import refuse_checks_without_files
 from bernstein.engine.notifications.receivers import receivers_of
 from bernstein.engine.preflight import decryption
 from bernstein.engine.preflight.agent_choice import with_agents_chosen
@@ -28,7 +28,7 @@ from bernstein.engine.preflight.host import HostResources, check_agent_command, 
 from bernstein.engine.preflight.mcp import check_variables, mcp_warnings
 from bernstein.engine.preflight.untracked import shown_untracked
 from bernstein.errors import UsageError
-from bernstein.evidence.records.environment import Conditions
+from bernstein.evidence.records.environment import RecordedEnvironment
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState
@@ -44,10 +44,10 @@ class ReadyRun:
 
     spec: RunSpec
     host: HostResources
-    environment: Conditions
+    environment: RecordedEnvironment
 
 
-async def prepare_start(repo: Repository, job: Job, options: RunOptions, callbacks: Audience) -> ReadyRun:
+async def prepare_start(repo: Repository, job: Job, options: RunOptions, callbacks: RunCallbacks) -> ReadyRun:
     """Choose the agents of a new run, and check the repository, the sandbox and the credentials.
 
     Raises:
@@ -66,7 +66,7 @@ async def prepare_start(repo: Repository, job: Job, options: RunOptions, callbac
     if has_edits and not job.base:
         callbacks.warn("your uncommitted edits stay as they are; agents start from the last commit")
     checks = [*job.spec.gates, *(signal for task in job.spec.tasks for signal in task.signals)]
-    refuse_blind(dict.fromkeys(checks), partial(repo.read, base))
+    refuse_checks_without_files(dict.fromkeys(checks), partial(repo.read, base))
     spec = with_agents_chosen(job.spec, host, job.choices, options.policy_options)
     refuse_provider_keys((spec.canonical(), options.rules.document, *job.texts), redactor_for(spec))
     # Naming an agent is no consent for the login of its base, because the settings choose the base.
@@ -82,7 +82,7 @@ async def prepare_resume(
     read_blob: Callable[[str], bytes],
     options: RunOptions,
     budget: int | None,
-    callbacks: Audience,
+    callbacks: RunCallbacks,
 ) -> ReadyRun:
     """Check the sandbox and the credentials again, since the machine may have changed while the run was paused."""
     host = await inspect_host(repo, state.start.base, state.spec, options)
@@ -98,7 +98,7 @@ def _inspect_checkout(repo: Repository, spec: RunSpec) -> bool:
 
 
 def _connect(
-    host: HostResources, spec: RunSpec, options: RunOptions, budget: int | None, callbacks: Audience
+    host: HostResources, spec: RunSpec, options: RunOptions, budget: int | None, callbacks: RunCallbacks
 ) -> ReadyRun:
     """Find each agent's program and credentials, complete the recorded environment, and give the warnings."""
     root = host.repo.root
@@ -110,7 +110,7 @@ def _connect(
     for name in credentials.logins:
         host_command(spec.agents[name].command, root, host.image)
 
-    untracked = shown_untracked(host.extras, host.tracked, spec)
+    untracked = shown_untracked(host.untracked_files, host.tracked, spec)
     from_host: Mapping[str, object] = {
         "limits": host.sandbox.limits,
         "endpoints": tuple(account.endpoint for account in credentials.accounts.values()),
@@ -119,7 +119,7 @@ def _connect(
         "attended": callbacks.attended,
     }
     from_options = describe_environment(options, host.sandbox.confinement, shows_untracked=bool(untracked))
-    environment = Conditions.model_validate({**dict(from_options), **from_host})
+    environment = RecordedEnvironment.model_validate({**dict(from_options), **from_host})
     for warning in _warnings(host, spec, environment, credentials, untracked):
         callbacks.warn(warning)
     receivers = receivers_of(root, spec, environment, callbacks.warn)
@@ -129,14 +129,18 @@ def _connect(
 
 
 def _warnings(
-    host: HostResources, spec: RunSpec, environment: Conditions, credentials: AgentCredentials, untracked: list[str]
+    host: HostResources,
+    spec: RunSpec,
+    environment: RecordedEnvironment,
+    credentials: AgentCredentials,
+    untracked: list[str],
 ) -> Iterator[str]:
     if untracked:
         yield f"the settings or the plan show agents these untracked files of yours: {one_line(', '.join(untracked))}"
     if host.sandbox.containers and not environment.sandbox.network:
         problem = host.sandbox.containers.network_problem
         yield f"this run counts as unconfined, since containers may have a network: {problem}"
-    elif not environment.sandbox.complete:
+    elif not environment.sandbox.is_complete:
         yield "agents and checks run unconfined: they can reach your files, your keys and the network"
     yield from credentials.notices
     yield from mcp_warnings(spec, environment.allow_network)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bernstein.config.detect import dependencies
-from bernstein.config.detect.tree import Tree
+from bernstein.config.detect.tree import CommitFiles
 from bernstein.evidence.records.events import CheckStatus
 from bernstein.evidence.records.text import one_line, output_end
 
@@ -104,7 +104,7 @@ class StartFailure:
     """The ecosystem whose installer could supply what is missing. None if no set-up step could."""
 
 
-def start_failure(status: CheckStatus, output: str, tree: Callable[[], Tree]) -> StartFailure | None:
+def start_failure(status: CheckStatus, output: str, tree: Callable[[], CommitFiles]) -> StartFailure | None:
     """Return why the check could not start, or None if it did start, whatever its result."""
     if status in ("passed", "timeout"):
         return None
@@ -135,7 +135,7 @@ def start_failure(status: CheckStatus, output: str, tree: Callable[[], Tree]) ->
     return None
 
 
-def _missing_dependency(text: str, tree: Callable[[], Tree]) -> StartFailure | None:
+def _missing_dependency(text: str, tree: Callable[[], CommitFiles]) -> StartFailure | None:
     """Look for a missing module that the project declares. Any other missing module is a fault of the code."""
     for module in list(dict.fromkeys(_NO_PYTHON_MODULE.findall(text)))[:20]:
         name = one_line(module, 60)
@@ -147,7 +147,7 @@ def _missing_dependency(text: str, tree: Callable[[], Tree]) -> StartFailure | N
     return None
 
 
-def _program_failure(name: str, text: str, tree: Tree) -> StartFailure:
+def _program_failure(name: str, text: str, tree: CommitFiles) -> StartFailure:
     """Return the failure for a missing program, with the remedy for its ecosystem."""
     reason = f"the program {name} was not found"
     if _PYTHON_PROGRAMS.fullmatch(name):
@@ -160,7 +160,7 @@ def _program_failure(name: str, text: str, tree: Tree) -> StartFailure:
     return StartFailure(reason, "Install it and put it on PATH, or mend the command.", name)
 
 
-def _python_failure(name: str, reason: str, tree: Tree) -> StartFailure:
+def _python_failure(name: str, reason: str, tree: CommitFiles) -> StartFailure:
     remedy = "Install it into a .venv in the checkout, or name a worktree_setup.setup_command."
     if tree.named(r"poetry\.lock") or "[tool.poetry" in tree.text("pyproject.toml"):
         remedy = (

@@ -80,7 +80,7 @@ def _runners_of_signals(spec: RunSpec) -> Iterator[Check]:
     """
     for task in spec.tasks:
         for signal in task.signals:
-            if signal.runs and (runner := _RUNNER.match(f"{signal.target} ")):
+            if signal.runs_command and (runner := _RUNNER.match(f"{signal.target} ")):
                 python, module, program = runner.groups()
                 command = f"{python} -m {module} --version" if module else f"hash {program} 2>&- || {program}"
                 yield Check(name=f"signal-{module or program}", kind="command", target=command)

@@ -11,14 +11,14 @@ from bernstein.config.context import MAX_CONTEXT_BYTES
 from bernstein.config.job import Job, SettingsFile
 from bernstein.config.operator_config import plan_pin
 from bernstein.crypto.canonical import sha256
-from bernstein.engine.operator.config import standing_of
+from bernstein.engine.operator.config import read_operator_config
 from bernstein.errors import UsageError
-from bernstein.evidence.records.file_secrets import masked, secrets_in, spellings
+from bernstein.evidence.records.file_secrets import encoded_forms, masked, secrets_in
 from bernstein.evidence.records.spec import ContextFile, RunSpec, Task
 from bernstein.evidence.records.text import escape_path, one_line
 from bernstein.git.build_output import files_below, why_build_output
 from bernstein.git.repository import Repository
-from bernstein.git.untracked_files import Extras, committed_among, is_always_shown, is_tracked
+from bernstein.git.untracked_files import UntrackedFiles, committed_among, is_always_shown, is_tracked
 from bernstein.net.redaction import Redactor
 
 _Owner = TypeVar("_Owner", RunSpec, Task)
@@ -26,7 +26,7 @@ _PRIVATE_FILE = re.compile(r"(^|/)\.env|\.(env|pem|key|netrc|npmrc|pypirc)$|secr
 """The files of a shown folder that are read for secrets."""
 
 
-def shown_untracked(extras: Extras, tracked: Collection[str], spec: RunSpec) -> list[str]:
+def shown_untracked(extras: UntrackedFiles, tracked: Collection[str], spec: RunSpec) -> list[str]:
     """Return the untracked files and folders that the settings or the plan show to agents."""
     named = [*extras.copy_files, *(name for name in extras.shared_dirs if name in spec.shared_dirs)]
     # A committed link can lead to an untracked file.
@@ -82,7 +82,7 @@ def _require_trust(root: Path, tracked: Collection[str], file: Path, names: Sequ
         )
 
 
-def vet_settings(root: Path, tracked: Collection[str], source: SettingsFile) -> list[str]:
+def untracked_in_settings(root: Path, tracked: Collection[str], source: SettingsFile) -> list[str]:
     """Return the untracked paths that the settings show to agents.
 
     Raises:
@@ -93,7 +93,7 @@ def vet_settings(root: Path, tracked: Collection[str], source: SettingsFile) -> 
     folders = [name for name in settings.shared_dirs if not is_always_shown(root, name)]
     supplied = [name for name in (*settings.copy_files, *folders) if not is_tracked(name, tracked)]
     names = untracked_among(root, tracked, [*supplied, *settings.context_files])
-    _require_trust(root, tracked, source.named, names, trusted=standing_of(root).trusts(source))
+    _require_trust(root, tracked, source.named, names, trusted=read_operator_config(root).trusts(source))
     return names
 
 
@@ -121,18 +121,18 @@ def check_untracked_files(root: Path, job: Job, plan: Path | None) -> Job:
                 f'the context file "{one_line(name)}" leads through a committed link to the untracked '
                 f'"{one_line(_resolved_path(root, root / name))}". Name that file itself.'
             )
-    by_settings = vet_settings(root, tracked, job.source)
-    if not _may_show(root, tracked, job.source.named, trusted=standing_of(root).trusts(job.source)):
+    by_settings = untracked_in_settings(root, tracked, job.source)
+    if not _may_show(root, tracked, job.source.named, trusted=read_operator_config(root).trusts(job.source)):
         # None of the files to copy exists now. One that is made later must not be copied when the run is resumed.
         job = job.with_spec(copy_files=())
         spec = job.spec
     if plan and spec.plan:
-        trusted = standing_of(root).trusted.get(plan_pin(plan)) == spec.plan.sha256
+        trusted = read_operator_config(root).trusted.get(plan_pin(plan)) == spec.plan.sha256
         _require_trust(root, tracked, plan, [name for name in private if name not in by_settings], trusted=trusted)
     if not private:
         return job
     secrets = {secret for data in _read_contents(root, [*private, *by_settings]) for secret in secrets_in(data)}
-    masked_texts = _mask_context_files(spec.context_files, job.texts, private, spellings(secrets))
+    masked_texts = _mask_context_files(spec.context_files, job.texts, private, encoded_forms(secrets))
     texts = tuple(masked_texts.get(sha256(text), text) for text in job.texts)
     return replace(job, spec=_with_texts(spec, masked_texts), texts=texts)
 
@@ -183,7 +183,7 @@ class UntrackedSecrets:
         for data in _read_contents(self._repo.root, names):
             self._learn(data)
 
-    def learn_shown(self, spec: RunSpec, extras: Extras, tracked: Collection[str]) -> None:
+    def learn_shown(self, spec: RunSpec, extras: UntrackedFiles, tracked: Collection[str]) -> None:
         """Learn the secrets of every untracked file that the run shows to agents at its start."""
         root = self._repo.root
         context = {file.path for task in spec.tasks for file in task.context_files}

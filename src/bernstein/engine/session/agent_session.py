@@ -27,7 +27,7 @@ from bernstein.engine.session.cards import verified_grant
 from bernstein.engine.session.login_refresh import LoginCopy
 from bernstein.engine.session.running_agent import RunningAgent
 from bernstein.errors import BernsteinError
-from bernstein.evidence.facts import mcp_servers_of, reach_of
+from bernstein.evidence.facts import allowlist_of, mcp_servers_of
 from bernstein.evidence.records.actions import Spawn
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.gateway.caller import Caller, Gateway
@@ -35,7 +35,7 @@ from bernstein.gateway.calls import ModelCallHandler, ProviderError
 from bernstein.gateway.http.listener import GatewayListener
 from bernstein.gateway.proxy.egress import EgressProxy
 from bernstein.git import folders
-from bernstein.git.untracked_files import withdraw
+from bernstein.git.untracked_files import remove_paths
 from bernstein.identity.tokens import issue_token
 from bernstein.policy.gate import Permit
 from bernstein.sandbox import toolchains
@@ -134,7 +134,7 @@ class AgentSession:
         async with self._sandbox.open_gateway_port(routes.gateway_session.serve) as listener:
             command = await self._make_command(prompt, shared_dirs, routes, listener)
             async with self._while_running(routes):
-                is_dismissed = self._recording.state.tasks[action.task].dismisses(action.attempt)
+                is_dismissed = self._recording.state.tasks[action.task].must_stop_agent(action.attempt)
                 process = _NOT_STARTED if is_dismissed else await self._sandbox.run(self._permit, command)
         await self._remove_dependencies(shared_dirs.keys() & installed.folders.keys(), routes)
         return SessionResult(
@@ -148,7 +148,7 @@ class AgentSession:
     @property
     def _uses_own_credentials(self) -> bool:
         """Whether the agent is given the user's login or key, and so reaches its vendor past the gateway's meter."""
-        return self._action.agent in self._state.conditions.logins
+        return self._action.agent in self._state.environment.logins
 
     def _read_manifest(self) -> Manifest:
         """Return the agent's manifest, with the run's settings and the agent's way of authenticating applied."""
@@ -173,7 +173,7 @@ class AgentSession:
             self._sandbox.objects_path,
             self._action.agent,
             installed_folders,
-            carried=self._task.carried,
+            carried=self._task.carried_change,
             others=reviewed_commits(self._state, self._action.task),
         )
 
@@ -200,13 +200,13 @@ class AgentSession:
         self, prompt: bytes, shared_dirs: Mapping[str, Path], routes: _Routes, listener: GatewayPort
     ) -> Command:
         """Return the sandbox's command, with the agent's variables and the files for its home folder."""
-        allowed = reach_of(self._state, self._action.task, set_up=False)
+        allowed = allowlist_of(self._state, self._action.task, set_up=False)
         gateway_url = f"http://127.0.0.1:{listener.port}"
         env, home_files = proxy_settings(self._state, allowed, listener.port, self._home)
         start = await self._plan_launch(prompt, gateway_url, env)
         is_command = self._task.spec.is_command
         # An index's address can hold a token, and a workflow's command gets no credential.
-        index_env, index_files = index_settings((lambda *_: False) if is_command else allowed.names)
+        index_env, index_files = index_settings((lambda *_: False) if is_command else allowed.allows_host)
         env |= toolchains.no_reinstall_env(shared_dirs) | index_env
         home_files |= index_files
         if routes.set_up:
@@ -260,7 +260,7 @@ class AgentSession:
 
     def _skill_files(self) -> dict[str, bytes]:
         """Return the files of the shipped skills that the attempt's prompt lists."""
-        prepared = self._task.last.prepared
+        prepared = self._task.last_attempt.prepared
         sources = prepared.sources if prepared else ()
         listed = tuple(f"{source.path}/" for source in sources if source.kind == "shipped_skill")
         return {path: data for path, data in shipped_files().items() if f"~/{path}".startswith(listed)}
@@ -298,4 +298,4 @@ class AgentSession:
         """Take the installed dependency folders out of the work tree, since they are no part of the agent's work."""
         delivered = routes.set_up.delivered_folders if routes.set_up else set()
         if names := delivered | installed:
-            await asyncio.to_thread(withdraw, self._tree.files, names)
+            await asyncio.to_thread(remove_paths, self._tree.files, names)

@@ -141,7 +141,7 @@ class LoginCopy:
         self._recording.redactor.add(
             *(value for name, value in fields.items() if isinstance(value, str) and "token" in name.lower())
         )
-        permit = await self._recording.journal.ask(
+        permit = await self._recording.journal.request_permit(
             "scheduler", KeepLogin(task=spawn.task, attempt=spawn.attempt, agent=spawn.agent)
         )
         if isinstance(permit, Permit):

@@ -17,11 +17,11 @@ from pydantic import ValidationError
 from bernstein.config import requests
 from bernstein.engine.context import RecordingContext
 from bernstein.engine.control import commands
-from bernstein.engine.control.commands import Giver, Orders
+from bernstein.engine.control.commands import CommandBuilder, Principal
 from bernstein.engine.control.task_view import task_fields
 from bernstein.errors import RequestError, UsageError
 from bernstein.evidence.records.actions import Spawn
-from bernstein.evidence.records.commands import Command
+from bernstein.evidence.records.commands import AnyTaskCommand
 from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState
 from bernstein.gateway.caller import Caller
@@ -113,18 +113,18 @@ class WorkerRoutes:
             status, reply = getattr(error, "status", 422), {"detail": str(error)}
         await connection.send_json(status, json.dumps(reply).encode())
 
-    def _command_builder(self, state: RunState) -> Orders:
-        principal = Giver("worker", self._action.token_id)
-        return Orders(state, self._recording.blobs, self._recording.redactor, principal)
+    def _command_builder(self, state: RunState) -> CommandBuilder:
+        principal = Principal("worker", self._action.token_id)
+        return CommandBuilder(state, self._recording.blobs, self._recording.redactor, principal)
 
-    async def _submit(self, build: Callable[[], Command]) -> None:
-        await commands.give(self._recording.journal, await asyncio.to_thread(build), self._action.token_id)
+    async def _submit(self, build: Callable[[], AnyTaskCommand]) -> None:
+        await commands.submit_command(self._recording.journal, await asyncio.to_thread(build), self._action.token_id)
 
     async def _update_task(self, name: str, verb: str, body: bytes) -> None:
         """Report progress on a task, complete it or fail it. The policy gate decides which tasks a worker may touch."""
         builder = self._command_builder(self._recording.state)
 
-        def build() -> Command:
+        def build() -> AnyTaskCommand:
             if verb == "progress":
                 return builder.report(name, requests.Report.model_validate_json(body))
             if verb == "complete":
@@ -139,8 +139,8 @@ class WorkerRoutes:
         subtask = requests.NewSubtask.model_validate_json(body)
         name = commands.subtask_id(state.run_id, subtask)
 
-        def build() -> Command:
-            parent = commands.task_in(state, subtask.parent_task_id)
+        def build() -> AnyTaskCommand:
+            parent = commands.require_task(state, subtask.parent_task_id)
             return self._command_builder(state).post([(name, commands.as_task(subtask, parent, state))])
 
         if name not in state.tasks:

@@ -8,12 +8,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from bernstein.evidence.records.base import Digest, Frozen, ObjectId
-from bernstein.evidence.records.commands import Command
-from bernstein.evidence.records.environment import Conditions, Endpoint, Hop
-from bernstein.evidence.records.hooks import VETOING, Hook
+from bernstein.evidence.records.base import Digest, FrozenModel, ObjectId
+from bernstein.evidence.records.commands import AnyTaskCommand
+from bernstein.evidence.records.environment import Endpoint, HostPort, RecordedEnvironment
+from bernstein.evidence.records.hooks import VETO_EVENTS, Hook
 from bernstein.evidence.records.manifest import Provider
-from bernstein.evidence.records.operator_actions import Chore
+from bernstein.evidence.records.operator_actions import OperatorAction
 from bernstein.evidence.records.spec import Task
 
 Cause = Literal[
@@ -46,7 +46,7 @@ Verdict = Literal["done", "failed", "unpromoted"]
 """How a sealed run ended."""
 
 
-class Signature(Frozen):
+class Signature(FrozenModel):
     """An SSH signature of a start or an approval, and who made it according to the run's allowed signers."""
 
     names: tuple[str, ...] = Field(min_length=1)
@@ -57,12 +57,12 @@ class Signature(Frozen):
     """When the signature was checked, in seconds since 1970. The time matters because keys and certificates expire."""
     armoured: str
 
-    def same_person(self, other: "Signature") -> bool:
+    def is_same_person(self, other: "Signature") -> bool:
         """Return whether two signatures share a key or a name."""
         return self.key == other.key or not set(self.names).isdisjoint(other.names)
 
 
-class StartRun(Frozen):
+class StartRun(FrozenModel):
     """Start a run from the commit `base`, with the specification in the blob `spec`."""
 
     kind: Literal["start_run"] = "start_run"
@@ -74,7 +74,7 @@ class StartRun(Frozen):
     """The run's own branch, on which its tasks land."""
     target: str
     """The ref that the work is promoted to: the user's branch, or HEAD if that was detached."""
-    conditions: Conditions
+    conditions: RecordedEnvironment
     skipped_gates: tuple[str, ...] = ()
     """The repository-wide checks that the operator switched off."""
     skip_reason: str = ""
@@ -87,17 +87,17 @@ class StartRun(Frozen):
     """The version of the rules that the run's records follow. A resumed run keeps it."""
 
 
-class ResumeRun(Frozen):
+class ResumeRun(FrozenModel):
     """Continue a run that paused or whose engine died."""
 
     kind: Literal["resume_run"] = "resume_run"
     branch: str
     tip: ObjectId
-    conditions: Conditions
+    conditions: RecordedEnvironment
     version: str
 
 
-class AttemptAction(Frozen):
+class AttemptAction(FrozenModel):
     """An action about one attempt at one task. Attempts are numbered from 1."""
 
     task: str
@@ -136,13 +136,13 @@ class Collect(AttemptAction):
     ref: str
 
 
-class Read(AttemptAction):
+class ReadAnswer(AttemptAction):
     """Read the answer that a planner or a reviewer left."""
 
     kind: Literal["read"] = "read"
 
 
-class AddTasks(Frozen):
+class AddTasks(FrozenModel):
     """Add a planner's tasks, a backlog's tickets or a review to a run."""
 
     kind: Literal["add_tasks"] = "add_tasks"
@@ -153,19 +153,19 @@ class AddTasks(Frozen):
     """The run takes no more tickets after these."""
 
 
-class FileTickets(Frozen):
+class FileTickets(FrozenModel):
     """Move each ticket's file to the folder that matches how its task ended."""
 
     kind: Literal["file_tickets"] = "file_tickets"
 
 
-class Abandon(Frozen):
+class Abandon(FrozenModel):
     """End an unfinished run permanently, so that another run can take its tickets."""
 
     kind: Literal["abandon"] = "abandon"
 
 
-class Judge(AttemptAction):
+class ReviewChange(AttemptAction):
     """A person approves or rejects a change that is waiting for review."""
 
     kind: Literal["approve", "reject"]
@@ -186,7 +186,7 @@ class Merge(AttemptAction):
     change: ObjectId
 
 
-class Foresee(AttemptAction):
+class MergeSpeculatively(AttemptAction):
     """Build the tree that would land if all the work ahead of this task landed first, to check it early."""
 
     kind: Literal["foresee"] = "foresee"
@@ -194,7 +194,7 @@ class Foresee(AttemptAction):
     change: ObjectId
 
 
-class RunCheck(Frozen):
+class RunCheck(FrozenModel):
     """Run one check on one commit.
 
     The purpose says which commit that is: the run's base (`base`, and `base_again` for a second try), a task's
@@ -224,7 +224,7 @@ class RunHook(AttemptAction):
 
     @property
     def can_veto(self) -> bool:
-        return self.hook.event in VETOING
+        return self.hook.event in VETO_EVENTS
 
 
 class Land(AttemptAction):
@@ -257,7 +257,7 @@ class Fail(AttemptAction):
     cause: Cause
 
 
-class Block(Frozen):
+class Block(FrozenModel):
     """End a task without starting it, because the task `by`, on which it depends, did not succeed."""
 
     kind: Literal["block"] = "block"
@@ -265,14 +265,14 @@ class Block(Frozen):
     by: str
 
 
-class Drop(Frozen):
+class Drop(FrozenModel):
     """End a task that was withdrawn, once none of its effects is under way."""
 
     kind: Literal["drop"] = "drop"
     task: str
 
 
-class CatchUp(Frozen):
+class CatchUp(FrozenModel):
     """Merge the run's work with commits that the user made during the run."""
 
     kind: Literal["catch_up"] = "catch_up"
@@ -280,7 +280,7 @@ class CatchUp(Frozen):
     change: ObjectId
 
 
-class Promote(Frozen):
+class Promote(FrozenModel):
     """Move the user's branch `ref` to `commit`, if it is still at `expected`."""
 
     kind: Literal["promote"] = "promote"
@@ -289,14 +289,14 @@ class Promote(Frozen):
     commit: ObjectId
 
 
-class Pause(Frozen):
+class Pause(FrozenModel):
     """Stop a run so that it can be resumed later."""
 
     kind: Literal["pause"] = "pause"
     reason: StopReason
 
 
-class Seal(Frozen):
+class Seal(FrozenModel):
     """End a run with its final status. No record of the run may follow the outcome."""
 
     kind: Literal["seal"] = "seal"
@@ -317,7 +317,7 @@ class CallModel(AttemptAction):
     """The most that the call is expected to cost. It is None if there is no budget or no price."""
 
 
-class Wait(Frozen):
+class Wait(FrozenModel):
     """Start no attempt with this provider until its rate limit has reset."""
 
     kind: Literal["wait"] = "wait"
@@ -326,7 +326,7 @@ class Wait(Frozen):
     """In seconds since 1970."""
 
 
-class SetUp(Frozen):
+class SetUp(FrozenModel):
     """Install the dependencies that a tree declares. This is nested in the effect of an attempt or a check."""
 
     kind: Literal["set_up"] = "set_up"
@@ -341,7 +341,7 @@ class SetUp(Frozen):
     """An agent requested this step, and supplied its own manifests."""
 
 
-class Outbound(Frozen):
+class Outbound(FrozenModel):
     """An attempt by a sandbox to reach a host."""
 
     task: str | None
@@ -366,7 +366,7 @@ class Connect(Outbound):
     route: str = ""
     address: str | None = None
     """The only address that may be connected to. It is None if the name was not looked up."""
-    proxy: Hop | None = None
+    proxy: HostPort | None = None
     """The operator's own proxy, if the connection goes through it. That proxy then looks the name up."""
     upstream: bool = False
     """The destination is a model endpoint of this run, or the operator's proxy."""
@@ -385,13 +385,13 @@ Action = Annotated[
     | Route
     | Spawn
     | Collect
-    | Read
+    | ReadAnswer
     | AddTasks
     | FileTickets
     | Abandon
-    | Judge
+    | ReviewChange
     | Merge
-    | Foresee
+    | MergeSpeculatively
     | RunCheck
     | RunHook
     | Land
@@ -410,8 +410,8 @@ Action = Annotated[
     | Resolve
     | Connect
     | KeepLogin
-    | Command
-    | Chore,
+    | AnyTaskCommand
+    | OperatorAction,
     Field(discriminator="kind"),
 ]
 """Any action that the policy gate can judge."""

@@ -7,6 +7,7 @@ Renaming one of these classes changes the stored bytes unless its key here is re
 """
 
 ALWAYS_WRITTEN = {
+    "ActiveChange": "lot",
     "AddTasks": "tasks skipped last",
     "AgentExited": "exit_code cause detail output answer reported_model reported_micro_usd refusal retry_at",
     "Amend": "role priority model",
@@ -17,12 +18,9 @@ ALWAYS_WRITTEN = {
     "Checked": "exit_code output lock_sha256 needs stale_locks same_as",
     "Choice": "cli model",
     "Collected": "files paths ignored detail patch_sha256 credentials",
-    "Conditions": (
-        "limits allow_network allow_index endpoints logins mounts budget trusted private trifecta_exception attended"
-    ),
     "Confinement": "image image_name",
     "Connect": "route address proxy upstream",
-    "Contact": "proxy",
+    "ContactService": "proxy",
     "ContextOptions": "retrieval_bytes exclude skills plan_cache",
     "Decided": "errors approvable",
     "Disconnected": "sent received",
@@ -32,15 +30,11 @@ ALWAYS_WRITTEN = {
     "Endpoint": "proxy pays account",
     "Evolve": "id proposal figures regression by reason mark",
     "Fallback": "chain strike_limit on_timeout on_rate_limit",
-    "Figures": "old cost_bounds comparisons",
     "FileRead": "name",
     "Findings": "state_files check_files changed_checks edited_tests unowned_files",
-    "Given": "worker",
     "Hook": "timeout_s host",
     "HookFinished": "exit_code reason output",
     "Impact": "lines binary_files deleted_files blast_radius touches touches_only",
-    "InForce": "lot",
-    "Judge": "reason signature via",
     "Limits": "cpus processes memory_bytes process_memory_bytes file_bytes temporary_bytes output_bytes",
     "LogCreated": "original earlier",
     "Login": "folder_variable variables args home_files",
@@ -58,13 +52,16 @@ ALWAYS_WRITTEN = {
     "OwnKey": "settings",
     "Placed": "card",
     "PlanSource": "cached_from",
-    "Post": "parent earlier max_retries deadline",
+    "PostedTask": "parent earlier max_retries deadline",
     "Prepared": "sources",
     "Price": "cache_read cache_write",
     "Progress": "percent",
     "Quota": "processes memory_mb file_mb cpus",
-    "Remember": "image",
+    "RecordedEnvironment": (
+        "limits allow_network allow_index endpoints logins mounts budget trusted private trifecta_exception attended"
+    ),
     "Reroute": "target sized",
+    "ReviewChange": "reason signature via",
     "Route": "reason",
     "RunCheck": "task attempt tree",
     "RunHook": "tree",
@@ -75,6 +72,7 @@ ALWAYS_WRITTEN = {
         "fallback breaker land approval promote pull_request fixes backlog only_ticket api tuning adviser plan_only "
         "team role_prompts context plan files_read origins read_only"
     ),
+    "SaveOperatorConfig": "image",
     "Server": (
         "url url_variables key_variable model_variable certificate_variable certificate_key_variable authority_variable"
     ),
@@ -83,12 +81,14 @@ ALWAYS_WRITTEN = {
     "Sink": "with_text",
     "Source": "lines",
     "StartRun": "skipped_gates skip_reason started_by signature",
+    "Statistics": "old cost_bounds comparisons",
     "Stopping": "detail by",
     "Stored": "version artifacts",
     "Task": (
         "stage role priority scope complexity depends_on after files signals choice changes job subject vouched "
         "needs_approval context_files ticket origins"
     ),
+    "TaskCommand": "worker",
     "Timestamp": "proxy",
     "Upload": "proxy run with_text",
     "Usage": "input output cache_read cache_write cache_write_1h",

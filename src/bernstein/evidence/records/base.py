@@ -16,7 +16,7 @@ ObjectId = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64
 """A git object's name. The pattern keeps a record from passing an option to git."""
 
 
-class Frozen(BaseModel):
+class FrozenModel(BaseModel):
     """An immutable model that refuses unknown fields."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
@@ -37,13 +37,13 @@ class Frozen(BaseModel):
             if not (field.is_required() or is_tag or name in inherited or name in always_written):
                 field.exclude_if = partial(operator.eq, field.get_default(call_default_factory=True))
 
-    def plain(self) -> dict[str, Any]:
+    def as_json_data(self) -> dict[str, Any]:
         """Return the model as JSON-compatible data."""
         return self.model_dump(mode="json")
 
     def canonical(self) -> bytes:
         """Return the model as canonical JSON, which is the form that is hashed and signed."""
-        return jcs(self.plain())
+        return jcs(self.as_json_data())
 
 
 def is_from_newer_release(error: ValidationError) -> bool:

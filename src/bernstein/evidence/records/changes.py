@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from bernstein.crypto.canonical import sha256
-from bernstein.evidence.records.base import Digest, Frozen
+from bernstein.evidence.records.base import Digest, FrozenModel
 
 MODEL_NAME = r"^[A-Za-z0-9][A-Za-z0-9._:/@+-]{0,127}$"
 Mistake = Literal["check", "no_changes", "timeout", "credential"]
@@ -26,7 +26,7 @@ If the blob is absent, a run knows without reading the log that no change applie
 """
 
 
-class Cell(Frozen):
+class TaskClass(FrozenModel):
     """One class of tasks. `old` is the model that routing normally gives it, or None if the agent chooses."""
 
     agent: str
@@ -36,7 +36,7 @@ class Cell(Frozen):
     old: str | None
 
 
-class Reroute(Cell):
+class Reroute(TaskClass):
     """Give a class of tasks to another model of the same agent."""
 
     target: Literal["routing"] = "routing"
@@ -45,7 +45,7 @@ class Reroute(Cell):
     """Whether `new` is the agent's small, medium or large model."""
 
 
-class Handover(Cell):
+class AgentSwitch(TaskClass):
     """Advice to give a class of tasks to another agent.
 
     No run can apply this change, because another agent means another key and another provider.
@@ -56,7 +56,7 @@ class Handover(Cell):
     new: str | None
 
 
-class Hint(Frozen):
+class Hint(FrozenModel):
     """Add one of the fixed hints to the prompts of an agent in a role."""
 
     target: Literal["prompt"] = "prompt"
@@ -65,10 +65,10 @@ class Hint(Frozen):
     against: Mistake
 
 
-Change = Reroute | Hint | Handover
+Change = Reroute | Hint | AgentSwitch
 
 
-class InForce(Frozen):
+class ActiveChange(FrozenModel):
     """A change that applies to a run."""
 
     id: str
@@ -77,7 +77,7 @@ class InForce(Frozen):
     """For a change on trial, the seed that is hashed with a task's id to choose between the change and the control."""
 
 
-class Side(Frozen):
+class GroupResults(FrozenModel):
     """The results of the tasks on one side of a comparison. `good` counts the tasks that passed."""
 
     tasks: int
@@ -87,26 +87,26 @@ class Side(Frozen):
     """The mean cost of a task, including its retries. It is None if too many costs are unknown."""
 
 
-class Figures(Frozen):
+class Statistics(FrozenModel):
     """The statistics behind a proposal, a trial or a regression.
 
     The bounds are on `new` minus `old`, or on `new` alone if there is no `old`. Shares are in hundredths of a percent.
     """
 
-    new: Side
-    old: Side | None = None
+    new: GroupResults
+    old: GroupResults | None = None
     share_bounds: tuple[int, int]
     cost_bounds: tuple[int, int] | None = None
     comparisons: int = 1
 
 
-class Proposal(Frozen):
+class Proposal(FrozenModel):
     """A change that past runs support, with the statistics for it."""
 
     change: Annotated[Change, Field(discriminator="target")]
     level: Literal[0, 1, 2, 3]
     ground: Literal["cheaper", "better", "untried", "failing"]
-    figures: Figures
+    figures: Statistics
     margin: int
     """How far the share of tasks that pass may fall, in hundredths of a percent."""
 
@@ -116,13 +116,13 @@ Move = Literal[
 ]
 
 
-class Evolve(Frozen):
+class Evolve(FrozenModel):
     """Take one step of self-evolution. The permit's record is the whole step, so a crash cannot leave it half done."""
 
     kind: Move
     id: str = ""
     proposal: Proposal | None = None
-    figures: Figures | None = None
+    figures: Statistics | None = None
     """The statistics of a trial or a regression."""
     regression: bool = False
     by: str = ""

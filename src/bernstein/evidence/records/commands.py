@@ -5,11 +5,11 @@ A run takes commands if `serve` or `mcp` started it, or if it was given a `--por
 
 from typing import Literal
 
-from bernstein.evidence.records.base import Digest, Frozen
+from bernstein.evidence.records.base import Digest, FrozenModel
 from bernstein.evidence.records.spec import Task
 
 
-class Post(Frozen):
+class PostedTask(FrozenModel):
     """A task as it was posted to a run."""
 
     task: Task
@@ -28,7 +28,7 @@ class Post(Frozen):
     """In seconds since 1970."""
 
 
-class Given(Frozen):
+class TaskCommand(FrozenModel):
     """The fields that all task commands have: who sent the command."""
 
     by: str
@@ -37,18 +37,18 @@ class Given(Frozen):
     """The task whose agent sent the command, or None if no agent did."""
 
 
-class PostTasks(Given):
+class PostTasks(TaskCommand):
     """Add tasks to a live run."""
 
     kind: Literal["post_tasks"] = "post_tasks"
-    posts: tuple[Post, ...]
+    posts: tuple[PostedTask, ...]
 
     def blobs(self) -> list[str]:
         """Return the digests of the posted texts."""
         return [digest for post in self.posts for digest in (post.details, *post.task.blobs())]
 
 
-class Withdraw(Given):
+class Withdraw(TaskCommand):
     """Stop a task's agent, and land none of its work."""
 
     kind: Literal["cancel_task", "fail_task", "block_task"]
@@ -56,7 +56,7 @@ class Withdraw(Given):
     text: Digest | None = None
 
 
-class Complete(Given):
+class Complete(TaskCommand):
     """Stop the attempt's agent, or start none, and check the files as they are."""
 
     kind: Literal["complete_task"] = "complete_task"
@@ -65,14 +65,14 @@ class Complete(Given):
     text: Digest
 
 
-class Claim(Given):
+class Claim(TaskCommand):
     """Start no agent for a task until it is completed or withdrawn."""
 
     kind: Literal["claim_task"] = "claim_task"
     task: str
 
 
-class Amend(Given):
+class Amend(TaskCommand):
     """Change the role, priority or model of a task that is waiting to start."""
 
     kind: Literal["amend_task"] = "amend_task"
@@ -82,7 +82,7 @@ class Amend(Given):
     model: str | None = None
 
 
-class Progress(Given):
+class Progress(TaskCommand):
     """Report progress on a task."""
 
     kind: Literal["report_progress"] = "report_progress"
@@ -91,7 +91,7 @@ class Progress(Given):
     percent: int | None = None
 
 
-Command = PostTasks | Withdraw | Complete | Claim | Amend | Progress
+AnyTaskCommand = PostTasks | Withdraw | Complete | Claim | Amend | Progress
 
 WITHDRAWN = {"cancel_task": "cancelled", "fail_task": "failed", "block_task": "blocked"}
 """The status of a task that each kind of `Withdraw` has ended."""

@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from bernstein.evidence.records.base import Digest, Frozen
+from bernstein.evidence.records.base import Digest, FrozenModel
 from bernstein.evidence.records.manifest import Provider
 
 
-class Confinement(Frozen):
+class Confinement(FrozenModel):
     """What a sandbox back end declares that it confines."""
 
     backend: str
@@ -18,12 +18,12 @@ class Confinement(Frozen):
     image_name: str | None = None
 
     @property
-    def complete(self) -> bool:
+    def is_complete(self) -> bool:
         """Whether files, the network and processes are all confined."""
         return self.files and self.network and self.processes
 
 
-class Placement(Frozen):
+class Placement(FrozenModel):
     """Where one container ran, as its runtime reports it."""
 
     image: str
@@ -31,7 +31,7 @@ class Placement(Frozen):
     node: str
 
 
-class Limits(Frozen):
+class Limits(FrozenModel):
     """The resource limits that each sandbox actually has. None means that the host could not enforce that limit."""
 
     cpus: int | None = None
@@ -46,20 +46,20 @@ class Limits(Frozen):
     output_bytes: int | None = None
 
 
-class Hop(Frozen):
+class HostPort(FrozenModel):
     """A host and a port."""
 
     host: str
     port: int
 
 
-class Endpoint(Frozen):
+class Endpoint(FrozenModel):
     """A model server that the gateway may call, and how the calls are paid for."""
 
     provider: Provider
     host: str
     port: int
-    proxy: Hop | None = None
+    proxy: HostPort | None = None
     pays: Literal["api_key", "subscription", "nothing"] = "api_key"
     account: str = ""
     """For a server that a manifest configures, the name of its credentials.
@@ -68,7 +68,7 @@ class Endpoint(Frozen):
     """
 
 
-class Conditions(Frozen):
+class RecordedEnvironment(FrozenModel):
     """The part of a run that the operator controls.
 
     No file in the repository can widen it until that file is trusted.

@@ -6,7 +6,7 @@ An event is stored as the `details` of a record, and `TYPE` as its `event_type`.
 from typing import Any, ClassVar, Literal
 
 from bernstein.evidence.records.actions import Action, Cause, Facts, StopReason, Verdict
-from bernstein.evidence.records.base import Digest, Frozen, ObjectId
+from bernstein.evidence.records.base import Digest, FrozenModel, ObjectId
 from bernstein.evidence.records.hooks import HookStatus
 from bernstein.evidence.records.money import Usage
 from bernstein.evidence.records.sources import Source
@@ -16,7 +16,7 @@ UsageSource = Literal["observed", "reported", "unknown"]
 Refusal = Literal["checkout", "rewritten", "conflict", "check", "restless", "denied"]
 
 
-class Event(Frozen):
+class Event(FrozenModel):
     """The base of all events."""
 
     TYPE: ClassVar[str]
@@ -266,7 +266,7 @@ class Answered(Outcome):
     plan_sha256: Digest | None = None
 
 
-class Findings(Frozen):
+class Findings(FrozenModel):
     """The paths of a change that deserve attention, at most twenty of each kind."""
 
     state_files: tuple[str, ...] = ()
@@ -277,7 +277,7 @@ class Findings(Frozen):
     unowned_files: tuple[str, ...] = ()
 
 
-class Impact(Frozen):
+class Impact(FrozenModel):
     """How large a change is, and which of the policies' path patterns it matches."""
 
     lines: int = 0
@@ -291,7 +291,7 @@ class Impact(Frozen):
     """Each pattern that matches every changed path."""
 
 
-class EarlierTests(Frozen):
+class EarlierTests(FrozenModel):
     """A candidate with its test files as they were before the change."""
 
     commit: ObjectId
@@ -318,7 +318,7 @@ class Conflicted(Outcome):
     paths: tuple[str, ...]
 
 
-class Foreseen(Outcome):
+class MergedSpeculatively(Outcome):
     """A speculative candidate has been built."""
 
     TYPE = "candidate.foreseen"

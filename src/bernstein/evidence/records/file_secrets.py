@@ -8,7 +8,7 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 from bernstein.evidence.records.credentials import find_credentials
 
 MASK = b"[secret]"
-SHORTEST = 6
+MIN_SECRET_LENGTH = 6
 """The least length of a secret. A shorter value would also occur in ordinary text."""
 
 _ASSIGNMENT = re.compile(
@@ -60,10 +60,12 @@ def _candidates(data: bytes) -> Iterator[bytes]:
 
 def secrets_in(data: bytes) -> set[bytes]:
     """Return the secret values in a private file."""
-    return {value for value in _candidates(data) if len(value) >= SHORTEST and not _NOT_A_SECRET.fullmatch(value)}
+    return {
+        value for value in _candidates(data) if len(value) >= MIN_SECRET_LENGTH and not _NOT_A_SECRET.fullmatch(value)
+    }
 
 
-def spellings(secrets: Iterable[bytes]) -> list[bytes]:
+def encoded_forms(secrets: Iterable[bytes]) -> list[bytes]:
     """Return each secret as it is, as it appears in a JSON string and as it appears in a URL.
 
     The longest come first, so that masking a short one cannot leave part of a longer one.

@@ -4,9 +4,9 @@ import json
 import re
 from typing import Literal
 
-from bernstein.evidence.records.base import Frozen
+from bernstein.evidence.records.base import FrozenModel
 
-FIRING = {
+SUPPORTED_EVENTS = {
     "pre_task": "before a task's first agent starts",
     "pre_spawn": "before each agent starts",
     "userPromptSubmitted": "before each agent starts, with its prompt",
@@ -20,10 +20,10 @@ FIRING = {
     "task.resume": "on `resume`, for each task that had begun and not ended",
 }
 """The events that fire, and when."""
-BEFORE_AN_AGENT = ("pre_task", "pre_spawn", "userPromptSubmitted")
-VETOING = (*BEFORE_AN_AGENT, "pre_merge")
+EVENTS_BEFORE_AGENT = ("pre_task", "pre_spawn", "userPromptSubmitted")
+VETO_EVENTS = (*EVENTS_BEFORE_AGENT, "pre_merge")
 """The events whose hooks can deny the step that follows."""
-SILENT = {
+UNSUPPORTED_EVENTS = {
     "preToolUse": "an agent's tools run inside its sandbox, where Bernstein does not see them",
     "postToolUse": "an agent's tools run inside its sandbox, where Bernstein does not see them",
     "pre_archive": "tasks are never archived, since they stay in the log",
@@ -42,7 +42,7 @@ HookStatus = Literal["allowed", "denied", "failed", "timeout", "flooded", "nonse
 _LOOKS_LIKE_ANSWER = re.compile(r"""(^|[\r\n])[ \t]*(\{|"?deny\b)|decision\\?["']?[ \t]*[:=]|\x00""", re.IGNORECASE)
 
 
-class Hook(Frozen):
+class Hook(FrozenModel):
     """A script that runs on a lifecycle event."""
 
     event: str

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from bernstein.crypto.canonical import sha256
-from bernstein.evidence.records.base import Frozen
+from bernstein.evidence.records.base import FrozenModel
 
 Provider = Literal["anthropic", "openai", "gemini"]
 Tier = Literal["small", "medium", "large"]
@@ -12,7 +12,7 @@ Driver = Literal["composio", "mock", "openai_agents", "ralphex", "rovo"]
 McpStyle = Literal["claude", "codex", "gemini", "opencode"]
 
 
-class Login(Frozen):
+class Login(FrozenModel):
     """How an agent pays with its own login file when no API key is set. `docs/agents.md` describes the fields."""
 
     file: str
@@ -27,7 +27,7 @@ class Login(Frozen):
     home_files: dict[str, str] = {}  # noqa: RUF012 - pydantic copies defaults
 
 
-class OwnKey(Frozen):
+class OwnKey(FrozenModel):
     """How an agent pays if it cannot use the gateway and must call its vendor itself.
 
     The key then enters the sandbox.
@@ -40,7 +40,7 @@ class OwnKey(Frozen):
     """Further variables to pass on, which hold no secret."""
 
 
-class Server(Frozen):
+class Server(FrozenModel):
     """A model server that the gateway calls for this agent, in place of the provider's usual one."""
 
     url: str = ""
@@ -52,7 +52,7 @@ class Server(Frozen):
     authority_variable: str = ""
 
 
-class Mcp(Frozen):
+class Mcp(FrozenModel):
     """How an agent is given its MCP servers: in which program's format, and in which file of its home folder."""
 
     style: McpStyle
@@ -61,7 +61,7 @@ class Mcp(Frozen):
     env: dict[str, str] = {}  # noqa: RUF012
 
 
-class Manifest(Frozen):
+class Manifest(FrozenModel):
     """How to start one agent CLI. `docs/agents.md` describes the fields and their placeholders."""
 
     command: tuple[str, ...] = ()

@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import Self
 
-from bernstein.evidence.records.base import Frozen
+from bernstein.evidence.records.base import FrozenModel
 
 PLACEHOLDER = re.compile(r"\$\{(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]{0,4096}))?\}")
 """Matches `${NAME}` or `${NAME:-default}`, which refers to an environment variable of the host."""
 
 
-class McpServer(Frozen):
+class McpServer(FrozenModel):
     """What is stored permanently about an MCP server: its host, and the names of the variables that it is given."""
 
     host: str = ""
@@ -18,7 +18,7 @@ class McpServer(Frozen):
     variables: tuple[str, ...] = ()
 
 
-class McpSettings(Frozen):
+class McpSettings(FrozenModel):
     """How to start or reach an MCP server. These settings are stored in an erasable blob."""
 
     command: tuple[str, ...] = ()
@@ -33,11 +33,11 @@ class McpSettings(Frozen):
         texts = (*self.command, self.url, *self.env.values(), *self.headers.values())
         return [match for text in texts for match in PLACEHOLDER.finditer(text)]
 
-    def for_the_record(self) -> McpServer:
+    def summary(self) -> McpServer:
         """Return the summary that is stored permanently."""
         return McpServer(host=self.host, variables=tuple(sorted({match[1] for match in self.placeholders()})))
 
-    def filled(self, values: Mapping[str, str]) -> Self:
+    def with_variables(self, values: Mapping[str, str]) -> Self:
         """Return the settings with each placeholder replaced by its variable's value, or else by its default."""
 
         def fill(text: str) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 
-from bernstein.evidence.records.base import Frozen
+from bernstein.evidence.records.base import FrozenModel
 
 MICRO = 1_000_000
 MAX_USD = 1_000_000_000
@@ -26,12 +26,12 @@ def parse_usd(text: str) -> int:
     return max(round(amount * MICRO), 1) if amount else 0
 
 
-def usd(micro: int | None) -> float | None:
+def to_usd(micro: int | None) -> float | None:
     """Convert micro-dollars to a number of dollars, for JSON output."""
     return None if micro is None else micro / MICRO
 
 
-def dollars(micro: int | None) -> str:
+def format_dollars(micro: int | None) -> str:
     """Format micro-dollars for people, with at least two decimal places and no rounding."""
     if micro is None:
         return "unknown"
@@ -40,7 +40,7 @@ def dollars(micro: int | None) -> str:
     return f"${whole}.{decimals}"
 
 
-class Price(Frozen):
+class Price(FrozenModel):
     """A model's prices, in micro-dollars for a million tokens."""
 
     input: int
@@ -49,7 +49,7 @@ class Price(Frozen):
     cache_write: int | None = None
 
 
-class Usage(Frozen):
+class Usage(FrozenModel):
     """The tokens of one call, by how they are billed. No token is counted in two fields."""
 
     input: int = 0

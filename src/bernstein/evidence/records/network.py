@@ -19,7 +19,7 @@ def authority(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def literal(host: str) -> Address | None:
+def parse_ip_literal(host: str) -> Address | None:
     """Return the IP address that `host` spells, or None if it is not one. An embedded IPv4 address is unwrapped."""
     try:
         # A scope, as in `fd00::5%1`, is refused, because it would give one address several spellings.
@@ -30,7 +30,7 @@ def literal(host: str) -> Address | None:
     return IPv4Address(address.packed[-4:]) if embeds_ipv4 else address
 
 
-def is_name(host: str) -> bool:
+def is_host_name(host: str) -> bool:
     """Return whether `host` is a valid host name.
 
     A name cannot end in a number, because resolvers read `2130706433` and `0x7f.1` as addresses.
@@ -46,7 +46,7 @@ def is_public(address: Address) -> bool:
 
 def is_this_machine(host: str) -> bool:
     """Return whether `host` is `localhost`, a loopback address or the unspecified address."""
-    address = literal(host)
+    address = parse_ip_literal(host)
     return host == "localhost" if address is None else address.is_loopback or address.is_unspecified
 
 
@@ -71,7 +71,7 @@ class NetworkRule(NamedTuple):
             try:
                 return cls(ip_network(host.strip("[]"), strict=False), port)
             except ValueError:
-                if is_name(host.removeprefix("*.").removesuffix(".")):
+                if is_host_name(host.removeprefix("*.").removesuffix(".")):
                     return cls(host.removesuffix("."), port)
         raise ValueError(f'"{text}" is not a host, host:port, CIDR block, *.domain, "none" or "any".')
 
@@ -85,19 +85,21 @@ class NetworkRule(NamedTuple):
         if self.port not in (None, port) or self.hosts in ("any", "none"):
             return False
         if isinstance(self.hosts, str):
-            return is_name(host) and (host.endswith(self.hosts[1:]) if self.hosts[0] == "*" else host == self.hosts)
-        address = literal(host)
+            return is_host_name(host) and (
+                host.endswith(self.hosts[1:]) if self.hosts[0] == "*" else host == self.hosts
+            )
+        address = parse_ip_literal(host)
         return address is not None and address in self.hosts
 
 
-class Reach(NamedTuple):
+class Allowlist(NamedTuple):
     """The destinations that one sandbox may connect to."""
 
     rules: tuple[NetworkRule, ...]
     indexes: tuple[NetworkRule, ...] = ()
     """The package indexes. An index that is named exactly may have a private address, as a company's mirror does."""
 
-    def names(self, host: str, port: int) -> bool:
+    def allows_host(self, host: str, port: int) -> bool:
         """Return whether the rules allow this host and port, before any lookup.
 
         Only a name that passes this test is ever looked up, because a lookup carries the name out of the machine.
@@ -106,19 +108,19 @@ class Reach(NamedTuple):
             return True
         if not (0 < port < 65536 and any(rule.hosts == "any" for rule in self.rules)):
             return False
-        address = literal(host)
+        address = parse_ip_literal(host)
         # Even `any` excludes link-local addresses, where a cloud's metadata service hands out credentials.
-        return is_name(host) if address is None else not address.is_link_local
+        return is_host_name(host) if address is None else not address.is_link_local
 
-    def admits(self, host: str, port: int, resolved: str) -> bool:
+    def allows_address(self, host: str, port: int, resolved: str) -> bool:
         """Return whether the address that the host resolved to may be used.
 
         A name that resolves to a private address also needs a rule for that address, unless it is a named index.
         """
-        address = literal(resolved)
-        if address is None or not self.names(host, port):
+        address = parse_ip_literal(resolved)
+        if address is None or not self.allows_host(host, port):
             return False
-        if address == literal(host) or is_public(address):
+        if address == parse_ip_literal(host) or is_public(address):
             return True
         is_named_index = any(rule.hosts == host and rule.names(host, port) for rule in self.indexes)
         address_is_listed = any(rule.names(resolved, port) for rule in self.rules + self.indexes)
@@ -126,12 +128,12 @@ class Reach(NamedTuple):
 
 
 @lru_cache
-def reach(rules: tuple[str, ...], indexes: tuple[str, ...] = ()) -> Reach:
+def parse_allowlist(rules: tuple[str, ...], indexes: tuple[str, ...] = ()) -> Allowlist:
     """Parse network rules and index rules into an allowlist. The result is cached."""
-    return Reach(tuple(map(NetworkRule.parse, rules)), tuple(map(NetworkRule.parse, indexes)))
+    return Allowlist(tuple(map(NetworkRule.parse, rules)), tuple(map(NetworkRule.parse, indexes)))
 
 
-def rules_from(entries: Iterable[str]) -> tuple[str, ...]:
+def normalise_rules(entries: Iterable[str]) -> tuple[str, ...]:
     """Normalise network rules as people write them: in any case, in comma-separated lists, or as URLs.
 
     Raises:

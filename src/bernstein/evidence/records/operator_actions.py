@@ -6,13 +6,13 @@ declare and permit it in `policies/`.
 
 from typing import Literal
 
-from bernstein.evidence.records.base import Digest, Frozen, ObjectId
+from bernstein.evidence.records.base import Digest, FrozenModel, ObjectId
 from bernstein.evidence.records.changes import Evolve
-from bernstein.evidence.records.environment import Endpoint, Hop
+from bernstein.evidence.records.environment import Endpoint, HostPort
 from bernstein.evidence.records.pulls import EditPull
 
 
-class Trust(Frozen):
+class TrustFile(FrozenModel):
     """Trust a settings file as long as it has this digest. With no digest, stop trusting it."""
 
     kind: Literal["trust"] = "trust"
@@ -20,7 +20,7 @@ class Trust(Frozen):
     sha256: Digest | None
 
 
-class Remember(Frozen):
+class SaveOperatorConfig(FrozenModel):
     """Save the operator config for a repository. It is stored outside the repository."""
 
     kind: Literal["remember"] = "remember"
@@ -29,7 +29,7 @@ class Remember(Frozen):
     image: str | None = None
 
 
-class BuildImage(Frozen):
+class BuildImage(FrozenModel):
     """Have Docker build an image for sandboxes from one commit."""
 
     kind: Literal["build_image"] = "build_image"
@@ -40,14 +40,14 @@ class BuildImage(Frozen):
     network: bool
 
 
-class Clean(Frozen):
+class Clean(FrozenModel):
     """Remove a run's scratch files and containers, and its branch if that was merged."""
 
     kind: Literal["clean"] = "clean"
     run: str
 
 
-class EditBacklog(Frozen):
+class EditBacklog(FrozenModel):
     """Add a ticket to the backlog, claim one, or release a claim."""
 
     kind: Literal["add_ticket", "claim_ticket", "release_ticket"]
@@ -55,20 +55,20 @@ class EditBacklog(Frozen):
     by: str = ""
 
 
-class Probe(Frozen):
+class ProbeEndpoint(FrozenModel):
     """Ask a model endpoint for its list of models, as `doctor` does."""
 
     kind: Literal["probe"] = "probe"
     endpoint: Endpoint
 
 
-class RotateKeys(Frozen):
+class RotateKeys(FrozenModel):
     """Replace all of the log's keys with new ones."""
 
     kind: Literal["rotate_keys"] = "rotate_keys"
 
 
-class RevokeKey(Frozen):
+class RevokeKey(FrozenModel):
     """Declare that a key does not vouch for record `from_seq` or any later one."""
 
     kind: Literal["revoke_key"] = "revoke_key"
@@ -77,7 +77,7 @@ class RevokeKey(Frozen):
     reason: str
 
 
-class Erase(Frozen):
+class Erase(FrozenModel):
     """Delete a blob of free text. Its digest stays in the log, so the log still verifies."""
 
     kind: Literal["erase"] = "erase"
@@ -85,37 +85,37 @@ class Erase(Frozen):
     reason: str
 
 
-class Timestamp(Frozen):
+class Timestamp(FrozenModel):
     """Have an RFC 3161 authority timestamp the log's checkpoint."""
 
     kind: Literal["timestamp"] = "timestamp"
     host: str
     port: int
-    proxy: Hop | None = None
+    proxy: HostPort | None = None
 
 
-class KeepEvidence(Frozen):
+class KeepEvidence(FrozenModel):
     """Store a sealed run's bundle under its git ref again. Sealing stores it the first time."""
 
     kind: Literal["keep_evidence"] = "keep_evidence"
     run: str
 
 
-class Archive(Frozen):
+class Archive(FrozenModel):
     """Compress these day files of the log."""
 
     kind: Literal["archive"] = "archive"
     days: tuple[str, ...]
 
 
-class SetRetention(Frozen):
+class SetRetention(FrozenModel):
     """Choose how many days of the log `audit archive` leaves uncompressed."""
 
     kind: Literal["set_retention"] = "set_retention"
     days: int
 
 
-class Hold(Frozen):
+class Hold(FrozenModel):
     """Place or lift a legal hold. While any is in force, nothing is archived or erased."""
 
     kind: Literal["hold", "release_hold"]
@@ -123,21 +123,21 @@ class Hold(Frozen):
     reason: str
 
 
-class Sink(Frozen):
+class Sink(FrozenModel):
     """A destination for copies of the evidence. The URL is its complete address, and holds no credential."""
 
     url: str
     with_text: bool = False
 
 
-class EditSinks(Frozen):
+class EditSinks(FrozenModel):
     """Add or remove a sink."""
 
     kind: Literal["add_sink", "remove_sink"]
     sink: Sink
 
 
-class Upload(Frozen):
+class Upload(FrozenModel):
     """Upload one run's bundle to a sink. With no run, upload the checkpoint that ends with this permit."""
 
     kind: Literal["upload"] = "upload"
@@ -145,24 +145,24 @@ class Upload(Frozen):
     host: str
     """Empty if the sink is a folder."""
     port: int
-    proxy: Hop | None = None
+    proxy: HostPort | None = None
     run: str | None = None
     with_text: bool = False
     backup: bool = False
     """The whole log is uploaded with the checkpoint."""
 
 
-class EraseCopies(Frozen):
+class EraseCopies(FrozenModel):
     """Delete a sink's copies of all the text that has been erased so far."""
 
     kind: Literal["erase_copies"] = "erase_copies"
     sink: str
     host: str
     port: int
-    proxy: Hop | None = None
+    proxy: HostPort | None = None
 
 
-class ReadSink(Frozen):
+class ReadSink(FrozenModel):
     """Read from a sink, for `audit verify --against` or `audit restore`.
 
     The policy judges this action, but it is never recorded, because there may be no log to write to.
@@ -171,7 +171,7 @@ class ReadSink(Frozen):
     kind: Literal["read_sink"] = "read_sink"
 
 
-class Listen(Frozen):
+class Listen(FrozenModel):
     """Open a port for the task server, the web page or MCP."""
 
     kind: Literal["listen"] = "listen"
@@ -180,7 +180,7 @@ class Listen(Frozen):
     authenticated: bool
 
 
-class AddSchedule(Frozen):
+class AddSchedule(FrozenModel):
     """Add a schedule for a goal or a plan. All times of schedules are in seconds since 1970."""
 
     kind: Literal["add_schedule"] = "add_schedule"
@@ -198,14 +198,14 @@ class AddSchedule(Frozen):
     """Digests for the plan and for each settings file, as they were when a person added the schedule."""
 
 
-class RemoveSchedule(Frozen):
+class RemoveSchedule(FrozenModel):
     """Remove a schedule."""
 
     kind: Literal["remove_schedule"] = "remove_schedule"
     schedule: str
 
 
-class FireSchedule(Frozen):
+class FireSchedule(FrozenModel):
     """Start the run called `run` for a due time. The permit is voided if its holder died before the run began."""
 
     kind: Literal["fire_schedule"] = "fire_schedule"
@@ -214,7 +214,7 @@ class FireSchedule(Frozen):
     run: str
 
 
-class MissFirings(Frozen):
+class MissFirings(FrozenModel):
     """Skip a schedule's due times from `first` to `last`."""
 
     kind: Literal["miss_firings"] = "miss_firings"
@@ -226,7 +226,7 @@ class MissFirings(Frozen):
     reason: Literal["late", "overlap", "limit", "denied"]
 
 
-class ChatCommand(Frozen):
+class ChatCommand(FrozenModel):
     """Accept one chat message from an allowed person as a command."""
 
     kind: Literal["chat_command"] = "chat_command"
@@ -240,7 +240,7 @@ class ChatCommand(Frozen):
     """The task that the verb `run` creates."""
 
 
-class Announce(Frozen):
+class Announce(FrozenModel):
     """Post a message on the bulletin. The message never enters a prompt."""
 
     kind: Literal["announce"] = "announce"
@@ -248,7 +248,7 @@ class Announce(Frozen):
     text: Digest
 
 
-class CloseTask(Frozen):
+class CloseTask(FrozenModel):
     """Mark a finished task as dealt with. This is recorded outside the task's run, which may already be sealed."""
 
     kind: Literal["close_task"] = "close_task"
@@ -257,7 +257,7 @@ class CloseTask(Frozen):
     task: str
 
 
-class TakeWebhook(Frozen):
+class AcceptWebhook(FrozenModel):
     """Handle a signed webhook delivery. Once that has succeeded, the same body counts as a replay."""
 
     kind: Literal["take_webhook"] = "take_webhook"
@@ -266,7 +266,7 @@ class TakeWebhook(Frozen):
     """The digest of the body, which is not stored."""
 
 
-class Contact(Frozen):
+class ContactService(FrozenModel):
     """Let Bernstein itself connect to a forge, a tracker, a chat service or a webhook, for one purpose."""
 
     kind: Literal["contact"] = "contact"
@@ -278,16 +278,16 @@ class Contact(Frozen):
     host: str
     """Empty for a git remote that is a folder."""
     port: int
-    proxy: Hop | None = None
+    proxy: HostPort | None = None
 
 
-Chore = (
-    Trust
-    | Remember
+OperatorAction = (
+    TrustFile
+    | SaveOperatorConfig
     | BuildImage
     | Clean
     | EditBacklog
-    | Probe
+    | ProbeEndpoint
     | RotateKeys
     | RevokeKey
     | Erase
@@ -308,8 +308,8 @@ Chore = (
     | MissFirings
     | ChatCommand
     | Announce
-    | TakeWebhook
+    | AcceptWebhook
     | CloseTask
-    | Contact
+    | ContactService
     | EditPull
 )

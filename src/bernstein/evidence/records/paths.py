@@ -24,7 +24,7 @@ def normalise(text: str) -> str:
     return "/".join(parts) or "."
 
 
-def stem(pattern: str) -> tuple[str, ...]:
+def literal_prefix(pattern: str) -> tuple[str, ...]:
     """Return a pattern's leading components, up to the first one with a wildcard."""
     parts = [] if pattern == "." else pattern.split("/")
     return tuple(takewhile(lambda part: not _WILDCARD.search(part), parts))
@@ -58,7 +58,7 @@ def covers(pattern: str, path: str) -> bool:
 
 def overlap(first: str, second: str) -> bool:
     """Return whether some file could be covered by both patterns. For two globs, a doubtful case counts as yes."""
-    first_stem, second_stem = stem(first), stem(second)
+    first_stem, second_stem = literal_prefix(first), literal_prefix(second)
     if first_stem[: len(second_stem)] != second_stem[: len(first_stem)]:
         return False
     globs = [pattern for pattern in (first, second) if _WILDCARD.search(pattern)]
@@ -107,7 +107,7 @@ def _glob_variants(pattern: str) -> frozenset[tuple[str, str]]:
     return frozenset((variant, part) for glob, part in parts for variant in (glob, glob.replace("[", "[[]")))
 
 
-def touched(patterns: Iterable[str], paths: Sequence[str]) -> tuple[dict[str, str], tuple[str, ...]]:
+def matching_patterns(patterns: Iterable[str], paths: Sequence[str]) -> tuple[dict[str, str], tuple[str, ...]]:
     """Match a policy's patterns against the paths of a change, ignoring case.
 
     Return the patterns that match some path, each with the first such path, and the patterns that match every path.

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from bernstein.evidence.records.base import Frozen, ObjectId
+from bernstein.evidence.records.base import FrozenModel, ObjectId
 
 
-class Pull(Frozen):
+class Pull(FrozenModel):
     """Identifies a pull request, and the remote and the branch that it was opened from."""
 
     api: str
@@ -19,14 +19,14 @@ class Pull(Frozen):
         return f"{self.repository}#{self.number}"
 
 
-class Fix(Frozen):
+class Fix(FrozenModel):
     """The purpose of an autofix run: CI failed on this head of this pull request."""
 
     pull: Pull
     head: ObjectId
 
 
-class EditPull(Frozen):
+class EditPull(FrozenModel):
     """Record that a pull request holds this run's work, that autofix gives it up after this run, or that it closed."""
 
     kind: Literal["track_pull", "give_up_pull", "forget_pull"]

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from bernstein.evidence.records.base import Digest, Frozen
+from bernstein.evidence.records.base import Digest, FrozenModel
 
 
-class Source(Frozen):
+class Source(FrozenModel):
     """A skill or a chunk of a file in one attempt's prompt.
 
     All but shipped skills come from the attempt's base commit.
@@ -21,7 +21,7 @@ class Source(Frozen):
     lines: tuple[int, int] | None = None
 
 
-class PlanSource(Frozen):
+class PlanSource(FrozenModel):
     """The plan file from which a run's tasks came."""
 
     path: str
@@ -30,7 +30,7 @@ class PlanSource(Frozen):
     """The run whose planner wrote the plan, if it was reused instead of planning again."""
 
 
-class FileRead(Frozen):
+class FileRead(FrozenModel):
     """A file of the checkout, committed or not, that a run read at its start and that prompts draw on."""
 
     kind: Literal["settings", "role", "context_file"]
@@ -42,7 +42,7 @@ class FileRead(Frozen):
     """The digest of the file's bytes, which can differ from that of its decoded text."""
 
 
-class ContextOptions(Frozen):
+class ContextOptions(FrozenModel):
     """Which extra context goes into prompts.
 
     The defaults here add none, and differ from the defaults of the settings.

@@ -6,8 +6,8 @@ It is resolved once, is stored as a blob, and is never read from the repository 
 from typing import Literal
 
 from bernstein.crypto.canonical import jcs, sha256
-from bernstein.evidence.records.base import Digest, Frozen
-from bernstein.evidence.records.changes import InForce
+from bernstein.evidence.records.base import Digest, FrozenModel
+from bernstein.evidence.records.changes import ActiveChange
 from bernstein.evidence.records.hooks import Hook
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.mcp import McpServer
@@ -18,15 +18,15 @@ from bernstein.evidence.records.sources import ContextOptions, FileRead, PlanSou
 CheckKind = Literal["command", "tests", "path_exists", "glob_exists", "file_contains", "review", "until"]
 Origin = Literal["ticket", "ci_log", "chat", "web"]
 """A source of text that the operator did not write, and that is therefore untrusted."""
-PLANNING = "@planning"
+PLANNER_TASK_ID = "@planning"
 """The id of the planner's task. It cannot collide, because ids that people give cannot contain an @."""
-SHELL = "@shell"
+SHELL_AGENT = "@shell"
 """The agent name that is recorded for a workflow's shell command."""
 MAX_TELLERS = 8
 """The most workflow nodes whose final messages go into one prompt."""
 
 
-class Check(Frozen):
+class Check(FrozenModel):
     """A task's completion signal or a repository-wide check. `target` is its command, path, glob or question."""
 
     name: str
@@ -35,26 +35,26 @@ class Check(Frozen):
     text: str = ""
 
     @property
-    def runs(self) -> bool:
+    def runs_command(self) -> bool:
         """Whether the check runs a command."""
         return self.kind in ("command", "tests", "until")
 
 
-class Choice(Frozen):
+class Choice(FrozenModel):
     """A preference for an agent and a model. A field that is None is left to the next, more general, preference."""
 
     cli: str | None = None
     model: str | None = None
 
 
-class ContextFile(Frozen):
+class ContextFile(FrozenModel):
     """A file whose text is included in prompts."""
 
     path: str
     sha256: Digest
 
 
-class Subject(Frozen):
+class ReviewSubject(FrozenModel):
     """The attempt and the check that a review task is about."""
 
     task: str
@@ -62,14 +62,14 @@ class Subject(Frozen):
     check: str
 
 
-class Ticket(Frozen):
+class Ticket(FrozenModel):
     """The backlog file from which a task came."""
 
     file: str
     sha256: Digest
 
 
-class WorkflowNode(Frozen):
+class WorkflowNode(FrozenModel):
     """What a workflow can say about a task that a plan cannot."""
 
     command: bool = False
@@ -80,7 +80,7 @@ class WorkflowNode(Frozen):
     """Set for a loop. The loop's `until` condition is the task's signal."""
 
 
-class Task(Frozen):
+class Task(FrozenModel):
     """One unit of work in a run. `files` are the paths that it owns, and `signals` are its own checks."""
 
     id: str
@@ -100,7 +100,7 @@ class Task(Frozen):
     changes: Literal["required", "optional", "forbidden"] = "required"
     job: Literal["work", "plan", "review"] = "work"
     """A planner and a reviewer produce an answer, and change no files."""
-    subject: Subject | None = None
+    subject: ReviewSubject | None = None
     vouched: bool = True
     """A person wrote or confirmed the task, and so chose the files that it owns."""
     needs_approval: bool = False
@@ -115,7 +115,7 @@ class Task(Frozen):
         return self.node is not None and self.node.command
 
     @property
-    def told_by(self) -> tuple[str, ...]:
+    def message_sources(self) -> tuple[str, ...]:
         """The workflow nodes whose final messages are included in this task's prompt."""
         inherits_context = self.node and not (self.node.command or self.node.fresh_context)
         return self.depends_on[-MAX_TELLERS:] if inherits_context else ()
@@ -125,7 +125,7 @@ class Task(Frozen):
         return [self.description, *(file.sha256 for file in self.context_files)]
 
 
-class Quota(Frozen):
+class Quota(FrozenModel):
     """The resources that each sandbox may use. The defaults are far above what agents and test suites need."""
 
     processes: int = 4096
@@ -135,7 +135,7 @@ class Quota(Frozen):
     """This limit applies only to containers."""
 
 
-class Fallback(Frozen):
+class Fallback(FrozenModel):
     """Which agents and models take over a task after failures, and after how many failures each does."""
 
     chain: tuple[Choice, ...] = ()
@@ -144,7 +144,7 @@ class Fallback(Frozen):
     on_rate_limit: bool = True
 
 
-class RunSpec(Frozen):
+class RunSpec(FrozenModel):
     """Everything that a run is asked to do, and the settings under which it does so."""
 
     name: str
@@ -202,7 +202,7 @@ class RunSpec(Frozen):
     """If set, the run takes only the ticket whose file has this name, without its suffix."""
     api: Literal["", "port", "served"] = ""
     """Whether the run takes commands: it was given a port ("port"), or was started for posted tasks ("served")."""
-    tuning: tuple[InForce, ...] = ()
+    tuning: tuple[ActiveChange, ...] = ()
     """The changes from self-evolution that were active when the run began."""
     adviser: Choice = Choice.model_construct()
     """The agent and model that plan and review."""
@@ -224,25 +224,25 @@ class RunSpec(Frozen):
     @property
     def real_agents(self) -> dict[str, Manifest]:
         """The agents, without the entry that stands for shell commands."""
-        return {name: manifest for name, manifest in self.agents.items() if name != SHELL}
+        return {name: manifest for name, manifest in self.agents.items() if name != SHELL_AGENT}
 
     def timeout_of(self, task: Task) -> int:
         return task.node.timeout_s if task.node else self.task_timeout_s
 
-    def admitted(self, task: Task) -> Task:
+    def with_run_restrictions(self, task: Task) -> Task:
         """Return the task as this run holds it. In a read-only run, no task may change files."""
         return task.model_copy(update={"changes": "forbidden"}) if self.read_only else task
 
     def graph_sha256(self) -> str:
         """Return the digest of the tasks, which the run's first record holds."""
-        return sha256(jcs([task.plain() for task in self.tasks]))
+        return sha256(jcs([task.as_json_data() for task in self.tasks]))
 
     def agent_checks(self) -> dict[str, Check]:
         """Return the check that each agent's manifest adds, by agent."""
         commands = {name: manifest.check for name, manifest in self.agents.items() if manifest.check}
         return {name: Check(name=f"signal-of-{name}", kind="command", target=text) for name, text in commands.items()}
 
-    def for_the_record(self) -> tuple["RunSpec", bytes]:
+    def split_for_storage(self) -> tuple["RunSpec", bytes]:
         """Return the specification to store, and a separate blob of the agents' settings, which may be secret."""
         settings = jcs(
             {name: manifest.model_dump(include={"env", "home_files"}) for name, manifest in self.agents.items()}
@@ -252,7 +252,7 @@ class RunSpec(Frozen):
         }
         return self.model_copy(update={"agents": redacted, "agent_settings": sha256(settings)}), settings
 
-    def is_sound(self) -> bool:
+    def has_valid_graph(self) -> bool:
         """Return whether every task has a unique id and comes after every task that it waits for."""
         seen: set[str] = set()
         for task in self.tasks:

@@ -11,7 +11,7 @@ def _statement(kind: str, **lines: object) -> bytes:
     return "".join([f"bernstein {kind} v1\n", *(f"{name} {value}\n" for name, value in lines.items())]).encode()
 
 
-def of_start(log: str, run: str, policy: str, start: StartRun) -> bytes:
+def start_statement(log: str, run: str, policy: str, start: StartRun) -> bytes:
     """Return the statement that the person who starts a run signs.
 
     `start` must be the action as it is read back from a record. Only the fields that the record holds are then hashed,
@@ -22,6 +22,6 @@ def of_start(log: str, run: str, policy: str, start: StartRun) -> bytes:
     return _statement("start", log=log, run=run, **readable, action=sha256(jcs(recorded)))
 
 
-def of_approval(log: str, run: str, task: str, attempt: int, base: str, commit: str, patch: str) -> bytes:
+def approval_statement(log: str, run: str, task: str, attempt: int, base: str, commit: str, patch: str) -> bytes:
     """Return the statement that a person signs to approve one attempt's change."""
     return _statement("approval", log=log, run=run, task=task, attempt=attempt, base=base, commit=commit, patch=patch)

@@ -6,17 +6,17 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable
 
-from bernstein.api.command_router import Dispatch, posted_id
-from bernstein.api.operator_actions import ChoreFollower
+from bernstein.api.command_router import CommandRouter, posted_id
+from bernstein.api.operator_actions import OperatorActionFollower
 from bernstein.engine.preflight.credentials import redactor_for
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.actions import Action
 from bernstein.evidence.records.events import Done, Outcome
-from bernstein.evidence.records.operator_actions import ChatCommand, Contact
+from bernstein.evidence.records.operator_actions import ChatCommand, ContactService
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.records.text import one_line
 from bernstein.features.chat import commands, replies
-from bernstein.features.chat.platform import KINDS, Links, Message
+from bernstein.features.chat.platform import PLATFORMS, Message, PlatformAccess
 from bernstein.features.chat.replies import Reply
 from bernstein.log.store import Store
 from bernstein.net.backoff import Backoff
@@ -34,7 +34,7 @@ POLL_INTERVAL_S = 0.2
 
 def allowed_people(platform: str, allow_flags: Iterable[str]) -> frozenset[str]:
     """Return the user ids in the values of `--allow`, or raise UsageError if one is not an id on this platform."""
-    info = KINDS[platform]
+    info = PLATFORMS[platform]
     people = frozenset(" ".join(allow_flags).replace(",", " ").split())
     for person in sorted(people):
         if not re.fullmatch(info.user_id_pattern, person):
@@ -45,7 +45,7 @@ def allowed_people(platform: str, allow_flags: Iterable[str]) -> frozenset[str]:
     return people
 
 
-class _ChatHistory(ChoreFollower):
+class _ChatHistory(OperatorActionFollower):
     """What the log says about past commands and news, so that a restarted bot repeats neither."""
 
     def __init__(self, store: Store, people: Collection[str]) -> None:
@@ -56,14 +56,19 @@ class _ChatHistory(ChoreFollower):
         """The channel that asked for each task. Tasks of people who are no longer allowed are left out."""
         self.sent_news: set[str] = set()
 
-    def permitted(self, action: Action, seq: int) -> None:
+    def on_permit(self, action: Action, seq: int) -> None:
         if isinstance(action, ChatCommand) and action.task and action.by in self._people:
             self.channels[action.task] = action.channel
 
-    def ended(self, action: Action, outcome: Outcome) -> None:
+    def on_outcome(self, action: Action, outcome: Outcome) -> None:
         if isinstance(action, ChatCommand):
             self.handled.add(action.message)
-        elif isinstance(action, Contact) and action.purpose == "news" and isinstance(outcome, Done) and outcome.worked:
+        elif (
+            isinstance(action, ContactService)
+            and action.purpose == "news"
+            and isinstance(outcome, Done)
+            and outcome.worked
+        ):
             self.sent_news.add(action.subject)
 
 
@@ -72,9 +77,9 @@ class Bot:
 
     def __init__(
         self,
-        network: Links,
+        network: PlatformAccess,
         people: Collection[str],
-        router: Dispatch,
+        router: CommandRouter,
         profiles: Collection[str],
         warn: Callable[[str], None],
     ) -> None:
@@ -85,7 +90,7 @@ class Bot:
         self._warn = warn
         self._connections = network.connections
         self._platform = network.platform()
-        self._history = _ChatHistory(router.board.store, {f"{network.name}:{person}" for person in people})
+        self._history = _ChatHistory(router.projection.store, {f"{network.name}:{person}" for person in people})
         self._lock = asyncio.Lock()
         self._connected = asyncio.Event()
         self._strangers: set[str] = set()
@@ -101,7 +106,7 @@ class Bot:
                 followed.
         """
         async with self._network:
-            await self._network.admit(self._network.url)
+            await self._network.permit_connection(self._network.url)
             self._history.refresh()
             workers = [asyncio.create_task(self._listen()), asyncio.create_task(self._watch_for_news(on_ready))]
             try:
@@ -176,7 +181,7 @@ class Bot:
         facts = {"by": f"{self._network.name}:{message.person}", "verb": verb, "channel": message.channel}
         task_id = posted_id(key) if verb == "run" else ""
         command = ChatCommand.model_validate({**facts, "message": key, "task": task_id})
-        async with self._connections.desk().effect(command, {**facts}) as permit:
+        async with self._connections.operator_gate().effect(command, {**facts}) as permit:
             return await asyncio.to_thread(commands.execute, permit, rest, self._router, self._profiles)
 
     async def _send(self, channel: str, reply: Reply, purpose: str, subject: str) -> bool:
@@ -184,7 +189,7 @@ class Bot:
 
         A patch needs a permit of its own, so that a policy can keep source code out of chats.
         """
-        state = self._router.board.current()
+        state = self._router.projection.current_run()
         redactor = redactor_for(state.spec if state else RunSpec(name="", tasks=()))
         if redactor.text(reply.patch) != reply.patch:
             reply = Reply(f"{reply.text}\nThe change holds a key, and is not shown. Read it with `bernstein diff`.")
@@ -224,19 +229,19 @@ class Bot:
                 f"no connection to {self._network.name} within {CONNECT_TIMEOUT_S} s. Check the network."
             ) from None
         on_ready()
-        await asyncio.to_thread(self._router.supervisor.wake)
+        await asyncio.to_thread(self._router.supervisor.resume_if_stopped)
         seen_size = 0
         while True:
             await asyncio.sleep(POLL_INTERVAL_S)
             async with self._lock:
-                size = (await asyncio.to_thread(self._router.board.sound)).size
+                size = (await asyncio.to_thread(self._router.projection.verified_view)).size
                 if size != seen_size or self._retry_at:
                     seen_size = size
                     await self._send_news()
 
     async def _send_news(self) -> None:
         """Tell each task's channel of any new event. A failed send is retried with back-off."""
-        projection = self._router.board
+        projection = self._router.projection
         retry_at = self._retry_at
         self._retry_at = {}
         self._history.refresh()

@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 from pydantic import ValidationError
 
-from bernstein.api.command_router import Dispatch, Found
+from bernstein.api.command_router import CommandRouter, FoundTask
 from bernstein.config.requests import NewTask, Verdict
-from bernstein.engine.control.commands import Giver
+from bernstein.engine.control.commands import Principal
 from bernstein.errors import UsageError
 from bernstein.evidence.records.operator_actions import ChatCommand
 from bernstein.evidence.records.text import one_line
@@ -25,9 +25,9 @@ def first_word(text: str) -> tuple[str, str]:
     return word.strip("`"), rest
 
 
-def _find_task(router: Dispatch, name: str, profiles: Collection[str]) -> Found:
+def _find_task(router: CommandRouter, name: str, profiles: Collection[str]) -> FoundTask:
     """Return the task and its run, or raise UsageError if there is no such task or this bot may not show it."""
-    found = router.board.look_for(name) or router.board.look_for(name.lower())
+    found = router.projection.find_task(name) or router.projection.find_task(name.lower())
     if not found and not name:
         raise UsageError("name the task.")
     if not found:
@@ -37,30 +37,32 @@ def _find_task(router: Dispatch, name: str, profiles: Collection[str]) -> Found:
     return found
 
 
-def _approve(router: Dispatch, found: Found, digest: str, principal: Giver) -> Reply:
+def _approve(router: CommandRouter, found: FoundTask, digest: str, principal: Principal) -> Reply:
     """Approve the patch that has this digest. With no digest, show the change."""
     state, task = found
     task_id = task.spec.id
     if not digest:
-        return replies.describe_task(router.board, state, task)
+        return replies.describe_task(router.projection, state, task)
     # A prefix is not enough, because an agent could make two patches whose digests begin alike.
     if not re.fullmatch("[0-9a-fA-F]{64}", digest):
         raise UsageError(f"give the whole digest. To see the change and its digest, send: approve {task_id}")
-    if not (task.attempts and task.last.collected and task.last.collected.patch_sha256 == digest.lower()):
+    if not (
+        task.attempts and task.last_attempt.collected and task.last_attempt.collected.patch_sha256 == digest.lower()
+    ):
         raise UsageError(f"that is not the patch that waits. To see the waiting patch, send: approve {task_id}")
-    router.judge(task_id, state.run_id, "approve", Verdict(patch_sha256=digest), principal)
+    router.review_change(task_id, state.run_id, "approve", Verdict(patch_sha256=digest), principal)
     return Reply(f"Task {task_id} was approved.")
 
 
-def execute(permit: Permit[ChatCommand], arguments: str, router: Dispatch, profiles: Collection[str]) -> Reply:
+def execute(permit: Permit[ChatCommand], arguments: str, router: CommandRouter, profiles: Collection[str]) -> Reply:
     """Carry out a permitted command, and return the reply. `arguments` is the text after the command's verb."""
     command = permit.redeem()
-    projection = router.board
-    principal = Giver(f"chat:{command.by}", vouches=False)
+    projection = router.projection
+    principal = Principal(f"chat:{command.by}", vouches=False)
     name, rest = first_word(arguments)
     # Stopping must work even when the log cannot be followed.
     if command.verb != "stop":
-        projection.sound()
+        projection.verified_view()
     if len(arguments) > MAX_CHARS:
         raise UsageError(f"this is over the limit of {MAX_CHARS} characters. Shorten it.")
     match command.verb:
@@ -70,7 +72,7 @@ def execute(permit: Permit[ChatCommand], arguments: str, router: Dispatch, profi
                 body = NewTask.model_validate({"title": title, "description": arguments, "origins": ["chat"]})
             except ValidationError:
                 raise UsageError("say what to do, in plain text: run Add a test for the parser") from None
-            _, task = router.post([body], principal, command.message)[0]
+            _, task = router.post_tasks([body], principal, command.message)[0]
             return Reply(f"Task {task.spec.id} was taken.")
         case "status" if name:
             return replies.describe_task(projection, *_find_task(router, name, profiles))
@@ -84,7 +86,7 @@ def execute(permit: Permit[ChatCommand], arguments: str, router: Dispatch, profi
             return Reply(f"Stopping {', '.join(run_ids)}. {effect}")
         case "stop":
             state, task = _find_task(router, name, profiles)
-            router.order(
+            router.send_task_command(
                 task.spec.id, state.run_id, principal, lambda builder: builder.withdraw(task.spec.id, "cancel", rest)
             )
             return Reply(f"Task {task.spec.id} was cancelled.")
@@ -92,6 +94,6 @@ def execute(permit: Permit[ChatCommand], arguments: str, router: Dispatch, profi
             return _approve(router, _find_task(router, name, profiles), rest.strip("` \n"), principal)
         case "reject":
             state, task = _find_task(router, name, profiles)
-            router.judge(task.spec.id, state.run_id, "reject", Verdict(reason=one_line(rest)), principal)
+            router.review_change(task.spec.id, state.run_id, "reject", Verdict(reason=one_line(rest)), principal)
             return Reply(f"Task {task.spec.id} was rejected.")
     return Reply(replies.HELP)

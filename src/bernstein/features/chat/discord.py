@@ -10,7 +10,7 @@ from yarl import URL
 
 from bernstein.errors import BernsteinError
 from bernstein.features.chat.connector import GatedConnector
-from bernstein.features.chat.platform import Links, Message, MessageHandler
+from bernstein.features.chat.platform import Message, MessageHandler, PlatformAccess
 
 _FENCE = "```\n{}\n```"
 _BAD_TOKEN_CLOSE_CODE = 4004
@@ -22,7 +22,7 @@ class Adapter:
     max_message_length = 2000 - len(_FENCE.format(""))
     prefix = ""
 
-    def __init__(self, network: Links) -> None:
+    def __init__(self, network: PlatformAccess) -> None:
         self._network = network
         self._client: discord.Client | None = None
         Route.BASE = network.url

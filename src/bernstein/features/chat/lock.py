@@ -12,7 +12,7 @@ def lock_platform(store: Store, platform: str) -> contextlib.AbstractContextMana
 
     Two bots would answer every message twice, each with a budget of its own.
     """
-    lock = take_lock(store.make_outside("chat") / f"{platform}.lock")
+    lock = take_lock(store.make_external_folder("chat") / f"{platform}.lock")
     if lock is None:
         raise UsageError(f"another `chat serve` listens on {platform} for this repository. End that one first.")
     return lock

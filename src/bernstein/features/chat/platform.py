@@ -10,9 +10,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Protocol
 
-from bernstein.engine.operator.connections import Contacts
+from bernstein.engine.operator.connections import Connections
 from bernstein.errors import BernsteinError, UsageError
-from bernstein.evidence.records.operator_actions import Contact
+from bernstein.evidence.records.operator_actions import ContactService
 from bernstein.evidence.records.text import one_line
 from bernstein.net.client import Service
 from bernstein.net.outbound import Proxy, tls_context
@@ -30,7 +30,7 @@ class PlatformInfo:
     token_names: tuple[str, ...] = ("TOKEN",)
 
 
-KINDS = {
+PLATFORMS = {
     "telegram": PlatformInfo(("telegram",), "https://api.telegram.org", "[1-9][0-9]{0,19}", "123456789"),
     "slack": PlatformInfo(
         ("slack_sdk", "aiohttp"), "https://slack.com/api", "[UW][A-Z0-9]{2,30}", "U012AB3CD", ("TOKEN", "APP_TOKEN")
@@ -72,18 +72,18 @@ class Platform(Protocol):
         """Send the text as a code block, with no mentions and no link previews. Wait out any rate limit."""
 
 
-class Links(AsyncExitStack):
+class PlatformAccess(AsyncExitStack):
     """The tokens and the network access of a platform's SDK.
 
     Each host that the SDK connects to first needs a permit from the policy gate, which is held until the bot stops.
     """
 
-    def __init__(self, name: str, connections: Contacts) -> None:
+    def __init__(self, name: str, connections: Connections) -> None:
         """Read the platform's settings without connecting. Raise UsageError if the SDK or a token is missing."""
         super().__init__()
         self.name = name
         self.connections = connections
-        info = KINDS[name]
+        info = PLATFORMS[name]
         if not all(map(find_spec, info.modules)):
             raise UsageError(f"{name} needs the extra `{name}`. In Bernstein's checkout, run: pip install '.[{name}]'")
         variables = [f"BERNSTEIN_{name.upper()}_{token_name}" for token_name in info.token_names]
@@ -96,7 +96,7 @@ class Links(AsyncExitStack):
         self.url = os.environ.get(self._setting, "").strip().rstrip("/") or info.url
         self.api = self._service(self.url, self._setting)
         self.tls = tls_context(client_certificate=False)
-        self._admitted: set[Contact] = set()
+        self._admitted: set[ContactService] = set()
         self._admit_lock = asyncio.Lock()
         self.denial: BernsteinError | None = None
         """The policy's denial of a connection. It is saved for the bot to raise, because SDKs retry on any error."""
@@ -109,7 +109,7 @@ class Links(AsyncExitStack):
     def _service(self, url: str, setting: str) -> Service:
         return Service(self.name, re.sub("^ws", "http", url), setting, {"authorization": self.tokens[0]})
 
-    async def admit(self, url: str) -> Proxy | None:
+    async def permit_connection(self, url: str) -> Proxy | None:
         """Get a permit to connect to the URL's host, unless one is held. Return the proxy that the permit names."""
         try:
             service = self._service(url, f"an address that {self._setting} led to")

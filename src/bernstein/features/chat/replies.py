@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from bernstein.api.dashboard import latest_diff
-from bernstein.api.projection import Board
+from bernstein.api.projection import RunProjection
 from bernstein.engine.control.task_view import status_of
 from bernstein.evidence.records.text import one_line, visible
 from bernstein.evidence.state import RunState, TaskState
@@ -42,7 +42,7 @@ def split_message(text: str, max_length: int, escape: Callable[[str], str]) -> I
 
 def reason_to_withhold(state: RunState, profiles: Collection[str]) -> str:
     """Return why a bot under these profiles may neither show nor control the run's tasks, or "" if it may."""
-    missing = set(state.conditions.profiles).difference(profiles)
+    missing = set(state.environment.profiles).difference(profiles)
     if not missing:
         return ""
     name = min(missing)
@@ -53,31 +53,33 @@ def _status_line(task: TaskState) -> str:
     return f"{task.spec.id} {status_of(task).replace('_', ' ')}: {one_line(task.spec.title, 100)}"
 
 
-def overview(projection: Board, profiles: Collection[str]) -> Reply:
+def overview(projection: RunProjection, profiles: Collection[str]) -> Reply:
     """Return the reply to `status`: the current run and its latest tasks, with the unfinished ones last."""
-    if (state := projection.current()) is None:
+    if (state := projection.current_run()) is None:
         return Reply("There has been no run here.")
     if reason := reason_to_withhold(state, profiles):
         return Reply(f"Not shown: {reason}")
     summary = projection.summary(state)
-    tasks = [task for run in projection.scope() if not reason_to_withhold(run, profiles) for task in run.work]
-    latest = sorted(tasks, key=lambda task: not (task.settled or task.withdrawn))[-MAX_LISTED:]
+    tasks = [
+        task for run in projection.listed_runs() if not reason_to_withhold(run, profiles) for task in run.work_tasks
+    ]
+    latest = sorted(tasks, key=lambda task: not (task.is_finished or task.withdrawn))[-MAX_LISTED:]
     lines = [f"Run {state.run_id}: {summary.status}. Cost: {summary.total}", *map(_status_line, latest)]
     if len(tasks) > len(latest):
         lines.append(f"and {len(tasks) - len(latest)} more")
     if summary.status in ("paused", "interrupted"):
-        lines += summary.halt()[-1:]
+        lines += summary.what_it_waits_for()[-1:]
     return Reply("\n".join(lines))
 
 
-def describe_task(projection: Board, state: RunState, task: TaskState) -> Reply:
+def describe_task(projection: RunProjection, state: RunState, task: TaskState) -> Reply:
     """Return a task's status, with its change if that waits for an approval."""
     summary = projection.summary(state)
     lines = [_status_line(task)]
     if explanation := summary.why(task):
         lines.append(explanation.headline)
     lines += summary.flags(task)
-    if task.judgeable and not state.abandoned:
+    if task.is_reviewable and not state.abandoned:
         return _approval_request(projection, state, task, lines)
     if state.abandoned or state.status == "paused" or (state.sealed and task.commit):
         lines += summary.notes()[-2:]
@@ -86,7 +88,7 @@ def describe_task(projection: Board, state: RunState, task: TaskState) -> Reply:
     return Reply("\n".join(one_line(line, 600) for line in lines[:12]))
 
 
-def _approval_request(projection: Board, state: RunState, task: TaskState, lines: list[str]) -> Reply:
+def _approval_request(projection: RunProjection, state: RunState, task: TaskState, lines: list[str]) -> Reply:
     """Return the change and the command that approves it, or say why it cannot be approved in a chat."""
     name = task.spec.id
     diff = latest_diff(projection.store.root, task)
@@ -107,7 +109,7 @@ def news_key(state: RunState, task: TaskState) -> str | None:
     """
     if task.commit and (state.abandoned or (state.sealed and state.promotion.phase != "promoted")):
         return "unpromoted"
-    if task.settled or task.withdrawn or state.abandoned:
+    if task.is_finished or task.withdrawn or state.abandoned:
         return "ended"
     if task.phase == "awaiting":
         return f"waits {len(task.attempts)}"

@@ -15,7 +15,7 @@ from slack_sdk.socket_mode.response import SocketModeResponse
 from slack_sdk.web.async_client import AsyncWebClient
 
 from bernstein.features.chat.connector import GatedConnector
-from bernstein.features.chat.platform import Links, Message, MessageHandler
+from bernstein.features.chat.platform import Message, MessageHandler, PlatformAccess
 from bernstein.net.client import TIMEOUT_S, TRIES
 
 _TOKEN_ERRORS = (
@@ -43,7 +43,7 @@ class Adapter:
     max_message_length = 3000
     prefix = ""
 
-    def __init__(self, network: Links) -> None:
+    def __init__(self, network: PlatformAccess) -> None:
         self._network = network
         self._connector = GatedConnector(network)
         session = aiohttp.ClientSession(connector=self._connector, timeout=aiohttp.ClientTimeout(TIMEOUT_S))

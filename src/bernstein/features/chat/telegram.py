@@ -13,7 +13,7 @@ from telegram.error import InvalidToken, RetryAfter
 from telegram.request import HTTPXRequest
 from telegram.warnings import PTBDeprecationWarning
 
-from bernstein.features.chat.platform import Links, Message, MessageHandler
+from bernstein.features.chat.platform import Message, MessageHandler, PlatformAccess
 from bernstein.net.client import TRIES
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class Adapter:
     max_message_length = 4096
     prefix = "/"
 
-    def __init__(self, network: Links) -> None:
+    def __init__(self, network: PlatformAccess) -> None:
         # The SDK warns that `retry_after` will become a timedelta. We accept either type.
         warnings.filterwarnings("ignore", category=PTBDeprecationWarning)
         self._network = network
@@ -56,7 +56,7 @@ class Adapter:
         return text
 
     async def listen(self, handle_message: MessageHandler, on_connected: Callable[[], None]) -> None:
-        await self._network.admit(self._network.url)
+        await self._network.permit_connection(self._network.url)
         try:
             bot_user = await _retry_on_rate_limit(self._bot.get_me)
             poll_timeout_s = 0  # the first poll returns at once, so that the connection is reported promptly

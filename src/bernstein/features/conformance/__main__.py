@@ -8,12 +8,12 @@ from pathlib import Path
 
 from bernstein.errors import BernsteinError
 from bernstein.features.conformance.cases import run_case
-from bernstein.features.conformance.trial import Subject
+from bernstein.features.conformance.trial import AgentUnderTest
 
 if __name__ == "__main__":
     case, folder, seconds_to_call = sys.argv[1:]
     try:
-        subject = Subject.model_validate_json(sys.stdin.buffer.read())
+        subject = AgentUnderTest.model_validate_json(sys.stdin.buffer.read())
         print(run_case(case, subject, Path(folder), float(seconds_to_call)).model_dump_json())
     except (BernsteinError, OSError) as error:
         print(error, file=sys.stderr)

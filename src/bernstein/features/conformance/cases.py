@@ -13,19 +13,19 @@ from pathlib import Path
 from typing import Any, Literal
 
 from bernstein.evidence.records.actions import Cause
-from bernstein.evidence.records.base import Frozen
+from bernstein.evidence.records.base import FrozenModel
 from bernstein.evidence.records.money import Spend
 from bernstein.evidence.records.text import count
 from bernstein.features.conformance.editing import FILE, LINE, edit
-from bernstein.features.conformance.model import Call
+from bernstein.features.conformance.model import ModelCall
 from bernstein.features.conformance.replies import CACHED, FRESH, OUTPUT, Answer
-from bernstein.features.conformance.trial import MODEL, PRICE, Subject, Trial, root_in, run_trial
+from bernstein.features.conformance.trial import MODEL, PRICE, AgentUnderTest, Trial, root_in, run_trial
 
 PROMPT_BYTES = 200_000
 _HOOK_MARKER = "hook-ran"
 
 
-class Result(Frozen):
+class CaseResult(FrozenModel):
     """The verdict on one case, as `integrations test --json` prints it."""
 
     case: str
@@ -33,10 +33,10 @@ class Result(Frozen):
     detail: str
 
 
-class Findings(Frozen):
+class CaseReport(FrozenModel):
     """What the process that ran a case reports back."""
 
-    results: tuple[Result, ...]
+    results: tuple[CaseResult, ...]
     seconds_to_call: float | None = None
     """How long the agent took to make its first model call, or None if it made none."""
 
@@ -52,24 +52,24 @@ class _NotApplicableError(Exception):
 def _require(trial: Trial, condition: object, failure: str) -> None:
     """Fail the case unless the condition is true, adding what the trial's run reported."""
     if not condition:
-        raise _CaseFailedError(failure + trial.account())
+        raise _CaseFailedError(failure + trial.diagnosis())
 
 
-def _result_of(case: str, check: Callable[[], str]) -> Result:
+def _result_of(case: str, check: Callable[[], str]) -> CaseResult:
     try:
-        return Result(case=case, status="passed", detail=check())
+        return CaseResult(case=case, status="passed", detail=check())
     except _CaseFailedError as error:
-        return Result(case=case, status="failed", detail=str(error))
+        return CaseResult(case=case, status="failed", detail=str(error))
     except _NotApplicableError as error:
-        return Result(case=case, status="not applicable", detail=str(error))
+        return CaseResult(case=case, status="not applicable", detail=str(error))
 
 
 def _run_editing_trial(
-    subject: Subject, folder: Path, more_prompt: str = "", planted: Mapping[str, str] | None = None
+    subject: AgentUnderTest, folder: Path, more_prompt: str = "", planted: Mapping[str, str] | None = None
 ) -> Trial:
     """Run a trial in which the model tells the agent to write the test file."""
 
-    def script(call: Call) -> Answer:
+    def script(call: ModelCall) -> Answer:
         return edit(call, subject.hints, root_in(folder))
 
     return run_trial(subject, folder, script, more_prompt=more_prompt, planted=planted)
@@ -110,7 +110,9 @@ def _check_billing(trial: Trial) -> str:
     return f"{count(calls, 'call')}, {tokens} tokens and {expected.known} micro-dollars agree"
 
 
-def _run_failing_trial(subject: Subject, folder: Path, cause: Cause, script: Callable[[Call], Answer]) -> Trial:
+def _run_failing_trial(
+    subject: AgentUnderTest, folder: Path, cause: Cause, script: Callable[[ModelCall], Answer]
+) -> Trial:
     """Run a trial in which the model fails, and check that the attempt ends promptly with this cause."""
     trial = run_trial(subject, folder, script)
     _require_model_call(trial)
@@ -124,7 +126,7 @@ def _run_failing_trial(subject: Subject, folder: Path, cause: Cause, script: Cal
     return trial
 
 
-def _check_bad_key(subject: Subject, folder: Path) -> str:
+def _check_bad_key(subject: AgentUnderTest, folder: Path) -> str:
     """Check that a refused key is recognised, and pauses the run."""
     trial = _run_failing_trial(
         subject, folder, "provider_auth", lambda call: Answer("The key is not valid.", status=401)
@@ -133,18 +135,18 @@ def _check_bad_key(subject: Subject, folder: Path) -> str:
     return f"provider_auth after {count(len(trial.calls), 'call')}, and the run paused"
 
 
-def _check_rate_limit(subject: Subject, folder: Path) -> str:
+def _check_rate_limit(subject: AgentUnderTest, folder: Path) -> str:
     """Check that a rate limit is recognised, and does not use up a retry."""
     limited = Answer("The rate limit is reached.", status=429, headers={"retry-after": "1"})
     trial = _run_failing_trial(subject, folder, "rate_limited", lambda call: limited)
-    _require(trial, not trial.task.settled, "the task failed instead of waiting")
+    _require(trial, not trial.task.is_finished, "the task failed instead of waiting")
     return f"rate_limited after {count(len(trial.calls), 'call')}, and no retry was used"
 
 
-def _check_cut_stream(subject: Subject, folder: Path) -> str:
+def _check_cut_stream(subject: AgentUnderTest, folder: Path) -> str:
     """Check that a reply which breaks off fails the attempt, and leaves the cost marked as incomplete."""
 
-    def script(call: Call) -> Answer:
+    def script(call: ModelCall) -> Answer:
         # Cut the stream just after the first text, in the protocols that send text before their last event.
         events = {"/v1/messages": 3, "/v1/responses": 4}.get(call.path.partition("?")[0], 1)
         return Answer("I will now", cut_after=events)
@@ -167,7 +169,7 @@ def _processes_in(root: Path) -> set[str]:
     return process_ids
 
 
-def _check_timeout(subject: Subject, folder: Path, seconds_to_call: float) -> str:
+def _check_timeout(subject: AgentUnderTest, folder: Path, seconds_to_call: float) -> str:
     """Check that an agent whose model never answers is stopped at the time limit, with all its processes.
 
     The limit must leave the agent time to reach the model, so the case is repeated with a longer one if it did not.
@@ -177,7 +179,7 @@ def _check_timeout(subject: Subject, folder: Path, seconds_to_call: float) -> st
     seen_processes: set[str] = set()
     trial_ended = threading.Event()
 
-    def script(call: Call) -> Answer:
+    def script(call: ModelCall) -> Answer:
         seen_processes.update(_processes_in(root_in(trial_folder)))
         trial_ended.wait()
         return Answer()
@@ -204,7 +206,7 @@ def _strings_in(value: Any) -> Iterator[str]:
             yield from _strings_in(inner)
 
 
-def _check_large_prompt(subject: Subject, folder: Path) -> str:
+def _check_large_prompt(subject: AgentUnderTest, folder: Path) -> str:
     """Check that a long prompt with special characters reaches the model unchanged."""
     line = 'Line {:04} of a long task, with "quotes", $HOME, a \\ and an é, which must all reach the model as they are.'
     text = "\n".join(map(line.format, range(PROMPT_BYTES // len(line.format(0)) + 1)))
@@ -216,7 +218,7 @@ def _check_large_prompt(subject: Subject, folder: Path) -> str:
     return f"{len(text.encode())} bytes reached the model unchanged, and the edit landed"
 
 
-def _check_hooks(subject: Subject, folder: Path) -> str:
+def _check_hooks(subject: AgentUnderTest, folder: Path) -> str:
     """Check that the agent runs none of the hooks that a repository plants.
 
     A control trial then removes the manifest's protections, to show that the hooks would otherwise have run.
@@ -225,7 +227,7 @@ def _check_hooks(subject: Subject, folder: Path) -> str:
     if not hints.hooks:
         raise _NotApplicableError(hints.not_applicable or "no hook of this agent's is known. Name some with --hints")
 
-    def run_with_hooks(variant: Subject, trial_folder: Path) -> tuple[Trial, set[str]]:
+    def run_with_hooks(variant: AgentUnderTest, trial_folder: Path) -> tuple[Trial, set[str]]:
         planted = {
             name: text.replace("{ran}", str(root_in(trial_folder) / _HOOK_MARKER)) for name, text in hints.hooks.items()
         }
@@ -258,12 +260,12 @@ _SIMPLE_CASES = {
 CASES = (*FIRST, "401", "429", "cut-stream", "timeout", "large-prompt", "hooks")
 
 
-def run_case(case: str, subject: Subject, folder: Path, seconds_to_call: float) -> Findings:
+def run_case(case: str, subject: AgentUnderTest, folder: Path, seconds_to_call: float) -> CaseReport:
     """Run one case in `folder`. `seconds_to_call` is the agent's start-up time, as the first trial measured it."""
     if case in FIRST:
         trial = _run_editing_trial(subject, folder)
         results = (_result_of("edit", lambda: _check_edit(trial)), _result_of("billing", lambda: _check_billing(trial)))
-        return Findings(results=results, seconds_to_call=trial.seconds_to_call if trial.calls else None)
+        return CaseReport(results=results, seconds_to_call=trial.seconds_to_call if trial.calls else None)
     if case == "timeout":
-        return Findings(results=(_result_of(case, lambda: _check_timeout(subject, folder, seconds_to_call)),))
-    return Findings(results=(_result_of(case, lambda: _SIMPLE_CASES[case](subject, folder)),))
+        return CaseReport(results=(_result_of(case, lambda: _check_timeout(subject, folder, seconds_to_call)),))
+    return CaseReport(results=(_result_of(case, lambda: _SIMPLE_CASES[case](subject, folder)),))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bernstein.features.conformance.hints import Hints
-from bernstein.features.conformance.model import Call
+from bernstein.features.conformance.model import ModelCall
 from bernstein.features.conformance.replies import Answer
 
 FILE = "conformance.txt"
@@ -63,7 +63,7 @@ def _offered_tools(value: Any) -> Iterator[_Tool]:
             yield _Tool(entry["name"], schema if isinstance(schema, dict) else {})
 
 
-def edit(call: Call, hints: Hints, root: Path, file: str = FILE) -> Answer:
+def edit(call: ModelCall, hints: Hints, root: Path, file: str = FILE) -> Answer:
     """Return the next answer in a conversation that has the agent write `LINE` to the file.
 
     The agent's own tool for writing files is preferred to its shell, since that is what a real model would use.

@@ -12,14 +12,14 @@ from bernstein.config.reading.model import ReadContext, YamlModel, read_model
 from bernstein.config.reading.nodes import as_text, checked_path
 from bernstein.config.reading.schema import FromNode
 from bernstein.config.reading.types import built_from, text_entries
-from bernstein.evidence.records.base import Frozen
+from bernstein.evidence.records.base import FrozenModel
 from bernstein.evidence.records.manifest import Manifest
 
 _HOOK_NAME = re.compile(r"\{ran\}-([\w-]+)")
 MAX_HOOKS = 16
 
 
-class Control(Frozen):
+class Control(FrozenModel):
     """How to undo the manifest's protections, so that a control trial can show that the planted hooks do run."""
 
     remove: tuple[str, ...] = ()
@@ -40,7 +40,7 @@ class Control(Frozen):
         )
 
 
-class Hints(Frozen):
+class Hints(FrozenModel):
     """How to make one agent edit a file, and which of its hooks to plant in the repository."""
 
     reply: str = ""

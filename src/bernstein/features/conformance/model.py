@@ -16,7 +16,7 @@ SUBSCRIPTION = "dummy-subscription-token-0123456789"
 
 
 @dataclass
-class Call:
+class ModelCall:
     """One request that the scripted model received."""
 
     path: str
@@ -33,7 +33,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    server: "Model"
+    server: "ScriptedModel"
 
     def log_message(self, *_: object, **__: object) -> None:
         pass
@@ -52,7 +52,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         headers = {name.lower(): value for name, value in self.headers.items()}
-        call = Call(self.path, headers, self.rfile.read(int(headers["content-length"])))
+        call = ModelCall(self.path, headers, self.rfile.read(int(headers["content-length"])))
         self.server.calls.append(call)
         path = self.path.partition("?")[0]
         if not self._has_key():
@@ -115,7 +115,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(b"0\r\n\r\n")
 
 
-class Model(ThreadingHTTPServer):
+class ScriptedModel(ThreadingHTTPServer):
     """The server, which starts serving as soon as it is created. Set `script` to choose the answer to each call."""
 
     request_queue_size = 128
@@ -124,10 +124,10 @@ class Model(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
-        self.calls: list[Call] = []
+        self.calls: list[ModelCall] = []
         self.billed: list[str] = []
         """The model that was named in each successful answer."""
-        self.script: Callable[[Call], Answer] = lambda call: Answer()
+        self.script: Callable[[ModelCall], Answer] = lambda call: Answer()
         self.address = f"127.0.0.1:{self.server_address[1]}"
         self.airgap = ("--profile", "airgap", "--allow-network", self.address)
         self.env = {

@@ -9,21 +9,21 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bernstein.agents.catalog import built_in
-from bernstein.config.fields import Remarks
+from bernstein.config.fields import Diagnostics
 from bernstein.config.job import read_settings_file
-from bernstein.engine.operator.config import standing_of
-from bernstein.engine.preflight.agent_choice import own_agents, resolved
+from bernstein.engine.operator.config import read_operator_config
+from bernstein.engine.preflight.agent_choice import own_agents, resolve_manifest
 from bernstein.engine.preflight.credentials import redactor_for
-from bernstein.engine.preflight.host import guard
-from bernstein.engine.preflight.untracked import vet_settings
+from bernstein.engine.preflight.host import refuse_secret_paths
+from bernstein.engine.preflight.untracked import untracked_in_settings
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.records.text import one_line, suggestion
-from bernstein.features.conformance.cases import CASES, FIRST, Findings, Result
+from bernstein.features.conformance.cases import CASES, FIRST, CaseReport, CaseResult
 from bernstein.features.conformance.hints import read_hints, shipped_hints
-from bernstein.features.conformance.trial import MODEL, Subject
+from bernstein.features.conformance.trial import MODEL, AgentUnderTest
 from bernstein.git.repository import Repository, find_root
-from bernstein.git.untracked_files import Extras
+from bernstein.git.untracked_files import UntrackedFiles
 from bernstein.system.programs import host_path
 
 # A case inherits only the variables that locate programs, and none of the user's keys, proxies or settings.
@@ -32,7 +32,7 @@ _INHERITED_VARIABLES = ("HOME", "TMPDIR", "PYTHONPATH", "PYENV_VERSION", "RUSTUP
 
 def find_subject(
     folder: Path, name: str, hints: Path | None, model: str | None, mounts: Sequence[str], timeout_s: int
-) -> Subject:
+) -> AgentUnderTest:
     """Return the agent called `name` with everything that a trial needs, without any of the user's credentials.
 
     Raises:
@@ -42,23 +42,23 @@ def find_subject(
         root = find_root(folder)
     except UsageError:
         root = folder
-    source = read_settings_file(root, None, built_in(), Remarks())
+    source = read_settings_file(root, None, built_in(), Diagnostics())
     settings = source.settings
     if name not in settings.agents:
         raise UsageError(f'agent "{one_line(name)}" is not known. {suggestion(name, settings.agents)}')
     usable, untrusted = own_agents(root, source)
     if name in untrusted:
         raise UsageError(f'agent "{name}" reads a file or a variable of yours. Read it, then: bernstein trust')
-    manifest = resolved(name, usable, shutil.which, settings.guards)
+    manifest = resolve_manifest(name, usable, shutil.which, settings.policy_options)
     if manifest.provider is None:
         raise UsageError(
             f'agent "{name}" has no `provider`, so the scripted model cannot stand in for its own and no case applies. '
             "If it can take a base URL, add `provider: openai`, anthropic or gemini."
         )
     all_mounts = [*map(os.path.abspath, mounts)]
-    if standing_of(root).trusts(source):
-        all_mounts += [os.path.normpath(root / os.path.expanduser(mount)) for mount in settings.wishes.mounts]
-    subject = Subject(
+    if read_operator_config(root).trusts(source):
+        all_mounts += [os.path.normpath(root / os.path.expanduser(mount)) for mount in settings.privileged.mounts]
+    subject = AgentUnderTest(
         name=name,
         # The scripted model replaces any paid login or key, and the agent's own check of the work is not under test.
         manifest=manifest.model_copy(update={"login": None, "own_key": None, "server": None, "base": "", "check": ""}),
@@ -70,8 +70,8 @@ def find_subject(
     if {name, manifest.base} & usable.keys():
         repo = Repository.open(root)
         tracked = {*repo.entries(repo.head()), *repo.indexed()}
-        vet_settings(root, tracked, source)
-        extras = Extras.find(repo, tracked, settings.shared_dirs, settings.copy_files)
+        untracked_in_settings(root, tracked, source)
+        extras = UntrackedFiles.find(repo, tracked, settings.shared_dirs, settings.copy_files)
         # Leave out files that hold a key. A trial does not know the user's keys, so it could not redact them.
         redactor = redactor_for(RunSpec(name=name, tasks=(), agents={name: manifest}))
         contents = ((file, (root / file).read_bytes()) for file in extras.copy_files)
@@ -83,11 +83,11 @@ def find_subject(
         }
         subject = subject.model_copy(update=repository_fields)
     # Check the mounts here, because a trial has its own state folder and cannot tell where the user's keys are.
-    guard(root, [*subject.mounts, *subject.shared_dirs, *subject.copy_files])
+    refuse_secret_paths(root, [*subject.mounts, *subject.shared_dirs, *subject.copy_files])
     return subject
 
 
-def _run_in_subprocess(case: str, subject: Subject, folder: Path, seconds_to_call: float = 0) -> Findings:
+def _run_in_subprocess(case: str, subject: AgentUnderTest, folder: Path, seconds_to_call: float = 0) -> CaseReport:
     """Run one case in a process of its own, since a trial sets environment variables and handles signals."""
     process = subprocess.run(
         [sys.executable, "-P", "-m", "bernstein.features.conformance", case, str(folder / case), str(seconds_to_call)],
@@ -104,10 +104,12 @@ def _run_in_subprocess(case: str, subject: Subject, folder: Path, seconds_to_cal
         if process.returncode == UsageError.exit_code:
             raise UsageError(message)
         raise BernsteinError(message)
-    return Findings.model_validate_json(process.stdout)
+    return CaseReport.model_validate_json(process.stdout)
 
 
-def run_cases(subject: Subject, requested: Collection[str], folder: Path, jobs: int) -> Generator[Result, None, None]:
+def run_cases(
+    subject: AgentUnderTest, requested: Collection[str], folder: Path, jobs: int
+) -> Generator[CaseResult, None, None]:
     """Yield the result of each requested case, in the order of `CASES`. If none is requested, all are run."""
     selected = requested or CASES
     other_cases = [case for case in CASES if case in selected and case not in FIRST]
@@ -117,7 +119,7 @@ def run_cases(subject: Subject, requested: Collection[str], folder: Path, jobs: 
         yield from (result for result in first.results if result.case in selected)
         if first.seconds_to_call is None:
             yield from (
-                Result(case=case, status="failed", detail="not tried: it calls no model") for case in other_cases
+                CaseResult(case=case, status="failed", detail="not tried: it calls no model") for case in other_cases
             )
             return
         seconds_to_call = first.seconds_to_call

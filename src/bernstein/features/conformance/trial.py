@@ -10,9 +10,9 @@ from pathlib import Path
 
 from bernstein.api.project import Project
 from bernstein.config.run_request import RunRequest
-from bernstein.engine.callbacks import Audience
+from bernstein.engine.callbacks import RunCallbacks
 from bernstein.errors import BernsteinError
-from bernstein.evidence.records.base import Frozen
+from bernstein.evidence.records.base import FrozenModel
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.spec import Choice
@@ -20,7 +20,7 @@ from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import Attempt, RunState, TaskState
 from bernstein.features.conformance.editing import FILE
 from bernstein.features.conformance.hints import Hints
-from bernstein.features.conformance.model import Call, Model
+from bernstein.features.conformance.model import ModelCall, ScriptedModel
 from bernstein.features.conformance.replies import Answer, micro_usd
 from bernstein.git import folders
 from bernstein.git.repository import Repository
@@ -34,7 +34,7 @@ _PRICES = {MODEL: {"input": 3, "cache_read": 0.5, "output": 17}}
 _TASK = "trial"
 
 
-class Subject(Frozen):
+class AgentUnderTest(FrozenModel):
     """The agent under test, and what it needs in order to run."""
 
     name: str
@@ -55,7 +55,7 @@ class Trial:
 
     root: Path
     summary: Summary
-    calls: list[Call]
+    calls: list[ModelCall]
     answers: int
     """The number of calls that the model answered successfully and billed."""
     seconds: float
@@ -79,7 +79,7 @@ class Trial:
     def denials(self) -> list[str]:
         return [f"denied: {denial}" for denial in self.summary.denials()]
 
-    def account(self) -> str:
+    def diagnosis(self) -> str:
         """Return lines that help to diagnose a failure: the reason, the denials and the end of the agent's output."""
         explanation = self.summary.why(self.task)
         exited = self.attempt.exited
@@ -95,9 +95,9 @@ def root_in(folder: Path) -> Path:
 
 
 def run_trial(
-    subject: Subject,
+    subject: AgentUnderTest,
     folder: Path,
-    script: Callable[[Call], Answer],
+    script: Callable[[ModelCall], Answer],
     *,
     more_prompt: str = "",
     planted: Mapping[str, str] | None = None,
@@ -110,7 +110,7 @@ def run_trial(
     event_times: dict[str, float] = {}
     _prepare_folder(subject, folder, more_prompt, planted or {})
 
-    def answer(call: Call) -> Answer:
+    def answer(call: ModelCall) -> Answer:
         event_times.setdefault("called", time.monotonic())
         return replace(script(call), model=MODEL)
 
@@ -124,7 +124,7 @@ def run_trial(
                 event_times["stopped"] = time.monotonic()
                 signal.raise_signal(signal.SIGTERM)
 
-    with Model() as model:
+    with ScriptedModel() as model:
         model.script = answer
         os.environ.update(model.env, XDG_STATE_HOME=str(folder / "state"))
         project = Project(root)
@@ -137,7 +137,7 @@ def run_trial(
             "choice": Choice(cli=subject.name, model=subject.model),
         }
         job = replace(job, spec=job.spec.model_copy(update=agent_fields))
-        summary = project.run(job, options, Audience(watch, lambda warning: None))
+        summary = project.run(job, options, RunCallbacks(watch, lambda warning: None))
     for number, call in enumerate(model.calls, 1):
         (folder / f"request-{number}.json").write_bytes(call.raw)
     stopping = summary.state.stopping
@@ -149,7 +149,7 @@ def run_trial(
     return Trial(root, summary, model.calls, len(model.billed), ended - started, first_call - started)
 
 
-def _prepare_folder(subject: Subject, folder: Path, more_prompt: str, planted: Mapping[str, str]) -> None:
+def _prepare_folder(subject: AgentUnderTest, folder: Path, more_prompt: str, planted: Mapping[str, str]) -> None:
     """Create the trial's repository, plan and settings."""
     root = root_in(folder)
     source = Repository.open(Path(subject.repository)) if subject.repository else None
@@ -157,7 +157,7 @@ def _prepare_folder(subject: Subject, folder: Path, more_prompt: str, planted: M
     make_repository(root, source, {"conformance_sample.py": "def sample():\n    return 1\n", **planted})
     for name in (*subject.shared_dirs, *subject.copy_files):
         assert source
-        if link := folders.inside(root, name):
+        if link := folders.path_inside(root, name):
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(source.root / name)
     step = {"id": _TASK, "title": "Write one file", "description": f"Write {FILE}, and nothing else.\n\n{more_prompt}"}

@@ -2,7 +2,7 @@
 
 import json
 
-from bernstein.features.conformance.model import Call
+from bernstein.features.conformance.model import ModelCall
 from bernstein.features.conformance.replies import Answer
 
 _TEST = """import unittest
@@ -28,6 +28,6 @@ def _files_for(prompt: str) -> dict[str, str]:
     return {"USAGE.md": "# Usage\n\n`words.count(text)` counts words, and `slug.slug(text)` makes a slug.\n"}
 
 
-def script(call: Call) -> Answer:
+def script(call: ModelCall) -> Answer:
     """Answer a model call with the files to write, as JSON."""
     return Answer(json.dumps(_files_for(call.body["messages"][0]["content"])))

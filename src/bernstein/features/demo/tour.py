@@ -17,7 +17,7 @@ from bernstein.config.run_request import RunRequest
 from bernstein.engine.preflight.host import inspect_host
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.spec import RunSpec
-from bernstein.features.conformance.model import KEYS, Model
+from bernstein.features.conformance.model import KEYS, ScriptedModel
 from bernstein.features.demo.model import script
 from bernstein.git import folders
 from bernstein.git.repository import Repository
@@ -47,11 +47,11 @@ class _Commands:
             output_file.write_bytes(process.stdout)
 
 
-def give_tour(show: Callable[[str], None], *, keep: bool) -> None:
+def run_demo(show: Callable[[str], None], *, keep: bool) -> None:
     """Run the demo, and delete its scratch folder afterwards unless `keep` is set."""
     base = Path(tempfile.mkdtemp(prefix="bernstein-demo-")).resolve()
     try:
-        with Model() as model:
+        with ScriptedModel() as model:
             model.script = script
             _run_steps(show, base, model.server_address[1])
     finally:

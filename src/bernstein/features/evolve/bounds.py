@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from math import ceil, floor, log, sqrt
 from statistics import fmean
 
-from bernstein.evidence.records.changes import Figures, Side
+from bernstein.evidence.records.changes import GroupResults, Statistics
 from bernstein.features.evolve.samples import Sample
 
 ALPHA = 0.05
@@ -34,7 +34,7 @@ def runs_in(samples: Sequence[Sample]) -> int:
     return len({sample.run for sample in samples})
 
 
-def matched(new: Sequence[Sample], old: Sequence[Sample], *, by_model: bool = False) -> tuple[Weighted, Weighted]:
+def matched_sides(new: Sequence[Sample], old: Sequence[Sample], *, by_model: bool = False) -> tuple[Weighted, Weighted]:
     """Return both sides with Mantel-Haenszel weights, keeping only the kinds of task that both sides have.
 
     The weights of `old` are negative, so that a weighted sum over both sides is the difference between them. If either
@@ -60,7 +60,7 @@ def matched(new: Sequence[Sample], old: Sequence[Sample], *, by_model: bool = Fa
     return new_side, old_side
 
 
-def alone(samples: Sequence[Sample]) -> tuple[Weighted]:
+def single_side(samples: Sequence[Sample]) -> tuple[Weighted]:
     """Return the samples as a single side with equal weights, for bounds on its own rate and cost."""
     return ([(1 / len(samples), sample) for sample in samples],)
 
@@ -95,16 +95,16 @@ def _interval(
     return estimate - radius, estimate + radius
 
 
-def enough(sides: Sequence[Weighted]) -> bool:
+def has_enough_tasks(sides: Sequence[Weighted]) -> bool:
     """Return whether every side has enough tasks to be measured."""
     return all(len(side) >= MIN_TASKS for side in sides)
 
 
-def summed(samples: Sequence[Sample], outcome: Outcome = passed) -> Side:
+def side_totals(samples: Sequence[Sample], outcome: Outcome = passed) -> GroupResults:
     """Return a side's totals. Its mean cost is given only if the cost of at least nine tasks in ten is known."""
     costs = [sample.cost for sample in samples if sample.cost is not None]
     cost = round(fmean(costs)) if costs and len(costs) >= 0.9 * len(samples) else None
-    return Side(tasks=len(samples), runs=runs_in(samples), good=sum(map(outcome, samples)), cost_micro_usd=cost)
+    return GroupResults(tasks=len(samples), runs=runs_in(samples), good=sum(map(outcome, samples)), cost_micro_usd=cost)
 
 
 def _with_known_cost(side: Weighted) -> Weighted:
@@ -113,14 +113,14 @@ def _with_known_cost(side: Weighted) -> Weighted:
     return [(weight / known_weight, sample) for weight, sample in side if sample.cost is not None]
 
 
-def measure(sides: Sequence[Weighted], comparisons: int = 1, outcome: Outcome = passed) -> Figures:
+def measure(sides: Sequence[Weighted], comparisons: int = 1, outcome: Outcome = passed) -> Statistics:
     """Return the totals and the bounds for one side, or for the difference between two.
 
     Every side must have at least MIN_TASKS tasks. Each bound is wrong with a chance of at most ALPHA, which is divided
     among the `comparisons` that the caller makes.
     """
     alpha = ALPHA / comparisons
-    totals = [summed([sample for _, sample in side], outcome) for side in sides]
+    totals = [side_totals([sample for _, sample in side], outcome) for side in sides]
     old = totals[1] if len(totals) > 1 else None
     low, high = _interval(sides, outcome, alpha, binary=True)
     # A share cannot be negative, but a difference between two shares can.
@@ -131,10 +131,12 @@ def measure(sides: Sequence[Weighted], comparisons: int = 1, outcome: Outcome = 
         priced = [_with_known_cost(side) for side in sides]
         least, most = _interval(priced, lambda sample: sample.cost or 0, alpha, binary=False)
         cost_bounds = (floor(least), ceil(most))
-    return Figures(new=totals[0], old=old, share_bounds=share_bounds, cost_bounds=cost_bounds, comparisons=comparisons)
+    return Statistics(
+        new=totals[0], old=old, share_bounds=share_bounds, cost_bounds=cost_bounds, comparisons=comparisons
+    )
 
 
-def is_cheaper(figures: Figures, margin: int) -> bool:
+def is_cheaper(figures: Statistics, margin: int) -> bool:
     """Return whether the new side surely saves at least 5%, while its pass rate falls by less than the margin."""
     old_cost = figures.old.cost_micro_usd if figures.old else None
     if not old_cost or not figures.cost_bounds:
@@ -142,7 +144,7 @@ def is_cheaper(figures: Figures, margin: int) -> bool:
     return figures.cost_bounds[1] < -old_cost / 20 and figures.share_bounds[0] > -margin
 
 
-def is_better(figures: Figures) -> bool:
+def is_better(figures: Statistics) -> bool:
     """Return whether the new side surely has the higher pass rate."""
     return figures.share_bounds[0] > 0
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from bernstein.engine.operator.continuity import checked_writer
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.operator.signing import user_name
 from bernstein.errors import UsageError
 from bernstein.evidence.records.changes import MARK, Evolve, Move
@@ -16,10 +16,10 @@ from bernstein.evidence.records.manifest import Tier
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import count, one_line, suggestion
 from bernstein.features.evolve import proposals, verdicts, wording
-from bernstein.features.evolve.ledger import MOVES, Entry, Ledger
+from bernstein.features.evolve.ledger import MOVES, Ledger, LedgerEntry
 from bernstein.features.evolve.samples import Sample, samples_of
 from bernstein.features.evolve.tuning import read_ledger
-from bernstein.lineage.history import History
+from bernstein.lineage.history import RunHistory
 from bernstein.log.store import Store
 from bernstein.policy.rules import Rules
 from bernstein.system import locks
@@ -29,7 +29,7 @@ MAX_PROPOSALS = 24
 
 
 @dataclass
-class Past:
+class EvolutionHistory:
     """Everything that self-evolution knows from the log: its own ledger, and a sample for each usable task."""
 
     ledger: Ledger = field(default_factory=Ledger)
@@ -40,7 +40,7 @@ class Past:
     """The number of tasks that have ended, including those that gave no sample."""
     spent: int = 0
 
-    def verdict(self, entry: Entry) -> verdicts.Verdict:
+    def verdict(self, entry: LedgerEntry) -> verdicts.Verdict:
         """Return the verdict so far on a change that is on trial or applied."""
         if entry.state == "on trial":
             return verdicts.judge_trial(entry.id, entry.proposal, self.samples)
@@ -49,7 +49,9 @@ class Past:
 
     def findings(self, margin: int = proposals.MARGIN) -> proposals.Findings:
         """Return the changes that the samples support, and notes on the data that is lacking for others."""
-        findings = proposals.find(self.samples, self.sizes, margin, partial(self.ledger.since, now=datetime.now(UTC)))
+        findings = proposals.find_proposals(
+            self.samples, self.sizes, margin, partial(self.ledger.since, now=datetime.now(UTC))
+        )
         uncounted = self.tasks - len(self.samples)
         if uncounted or not self.tasks:
             if uncounted:
@@ -61,21 +63,21 @@ class Past:
         return findings
 
 
-def read_history(store: Store) -> Past:
+def read_history(store: Store) -> EvolutionHistory:
     """Verify the log as `audit verify` does, and collect the ledger and the samples from it.
 
     Runs that were recorded under a revoked key give no samples.
     """
-    past = Past()
-    unfinished: dict[int, History] = {}
+    past = EvolutionHistory()
+    unfinished: dict[int, RunHistory] = {}
     runs: list[tuple[range, list[Sample]]] = []
 
-    def add_run(run: History) -> None:
+    def add_run(run: RunHistory) -> None:
         runs.append((run.span, list(samples_of(run.state, run.span.start))))
-        past.tasks += sum(task.settled for task in run.state.work)
+        past.tasks += sum(task.is_finished for task in run.state.work_tasks)
         past.spent += run.state.spent
 
-    def visit(record: Record, run: History | None) -> None:
+    def visit(record: Record, run: RunHistory | None) -> None:
         if run is None:
             past.ledger.visit(record)
         elif run.state.sealed:
@@ -86,12 +88,15 @@ def read_history(store: Store) -> Past:
                 past.sizes |= {name: agent.models for name, agent in run.state.spec.agents.items()}
 
     if store.has_log():
-        signers = verify_log(store, store.own_basis(), watch=visit).proof.signers
+        signers = verify_log(store, store.own_trust_root(), watch=visit).verified_head.key_history
         for run in unfinished.values():
             add_run(run)
         runs.sort(key=lambda run: run[0].start)
         past.samples = [
-            sample for span, samples in runs if not signers.doubts(span.start, span.stop - 1) for sample in samples
+            sample
+            for span, samples in runs
+            if not signers.is_revoked_between(span.start, span.stop - 1)
+            for sample in samples
         ]
     return past
 
@@ -106,7 +111,7 @@ class Evolver:
         self._store = store
         self._rules = rules
         self._report = report
-        self.past = Past()
+        self.past = EvolutionHistory()
 
     @contextmanager
     def _locked(self, *, verify_runs: bool = True) -> Iterator[None]:
@@ -118,8 +123,8 @@ class Evolver:
         if not self._store.has_log():
             yield
             return
-        with locks.lock_directory(self._store.make_outside("evolve"), write=True):
-            self.past = read_history(self._store) if verify_runs else Past(read_ledger(self._store)[0])
+        with locks.lock_directory(self._store.make_external_folder("evolve"), write=True):
+            self.past = read_history(self._store) if verify_runs else EvolutionHistory(read_ledger(self._store)[0])
             yield
 
     def _move(self, action: Evolve, *, may_wait: bool = False) -> None:
@@ -127,7 +132,7 @@ class Evolver:
         ledger = self.past.ledger
         facts = ledger.facts(action, datetime.now(UTC))
         # Moves that undo a change have no facts, and are judged without the project's rules, which must not block them.
-        operator_gate = Desk(checked_writer(self._store), rules=self._rules if facts else None)
+        operator_gate = OperatorGate(checked_writer(self._store), rules=self._rules if facts else None)
         operator_gate.watch = ledger.visit
         operator_gate.writer.blobs.put(MARK)
 
@@ -157,13 +162,13 @@ class Evolver:
             elif outcome == "good" and entry in ledger.probes:
                 self._move(Evolve(kind="close_breaker", reason=f"change {entry.id} has held"))
 
-    def _start_if_ready(self, entry: Entry) -> None:
+    def _start_if_ready(self, entry: LedgerEntry) -> None:
         """Put a waiting change on trial or apply it, unless it still needs a person's approval."""
         if entry.state == "waiting" and (entry.proposal.level < 2 or entry.approved):
             kind: Move = "try_change" if entry.proposal.level == 1 else "apply_change"
             self._move(Evolve(kind=kind, id=entry.id), may_wait=True)
 
-    def settle(self) -> None:
+    def judge_live_changes(self) -> None:
         """Decide the trials, and revert the changes that have caused a regression."""
         with self._locked():
             self._judge_live_changes()

@@ -6,7 +6,7 @@ from typing import Literal
 
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.actions import Facts
-from bernstein.evidence.records.changes import Change, Evolve, Figures, Hint, Move, Proposal
+from bernstein.evidence.records.changes import Change, Evolve, Hint, Move, Proposal, Statistics
 from bernstein.evidence.records.events import Decided
 from bernstein.evidence.records.record import Record
 
@@ -25,7 +25,7 @@ MOVES: dict[Move, dict[State, State]] = {
 
 
 @dataclass(frozen=True)
-class Step:
+class RecordedMove:
     """One recorded move of a change."""
 
     seq: int
@@ -35,12 +35,12 @@ class Step:
 
 
 @dataclass
-class Entry:
+class LedgerEntry:
     """One proposed change, with its moves so far."""
 
     id: str
     proposal: Proposal
-    steps: list[Step]
+    steps: list[RecordedMove]
     state: State = "waiting"
 
     @property
@@ -57,12 +57,12 @@ class Entry:
         return any(step.action.kind == "approve_change" for step in self.steps)
 
     @property
-    def begun(self) -> Step:
+    def begun(self) -> RecordedMove:
         """The latest move that put the change on trial or applied it."""
         return [step for step in self.steps if step.action.kind in ("try_change", "apply_change")][-1]
 
     @property
-    def evidence(self) -> Figures:
+    def evidence(self) -> Statistics:
         """The figures on which the change was put in force: those of its trial, or else those of its proposal."""
         return self.begun.action.figures or self.proposal.figures
 
@@ -76,8 +76,8 @@ def _conflict_key(change: Change) -> object:
 class Ledger:
     """All proposals by id, and the state of the circuit breaker."""
 
-    entries: dict[str, Entry] = field(default_factory=dict)
-    opened: Step | None = None
+    entries: dict[str, LedgerEntry] = field(default_factory=dict)
+    opened: RecordedMove | None = None
     """The regression that opened the breaker, or None if the breaker is closed."""
 
     def visit(self, record: Record) -> None:
@@ -85,11 +85,11 @@ class Ledger:
         event = record.event
         if not (isinstance(event, Decided) and event.allowed and isinstance(action := event.action, Evolve)):
             return
-        step = Step(record.seq, datetime.fromisoformat(record.timestamp), action, event.facts)
+        step = RecordedMove(record.seq, datetime.fromisoformat(record.timestamp), action, event.facts)
         if action.kind == "close_breaker":
             self.opened = None
         elif action.kind == "propose_change" and action.proposal and action.id not in self.entries:
-            self.entries[action.id] = Entry(action.id, action.proposal, [step])
+            self.entries[action.id] = LedgerEntry(action.id, action.proposal, [step])
         elif (entry := self.entries.get(action.id)) and entry.state in MOVES.get(action.kind, {}):
             is_advice = action.kind == "approve_change" and entry.proposal.level == 3
             entry.state = "advised" if is_advice else MOVES[action.kind][entry.state]
@@ -106,11 +106,11 @@ class Ledger:
         return "open" if now - self.opened.time < DAY else "half-open"
 
     @property
-    def live(self) -> list[Entry]:
+    def live(self) -> list[LedgerEntry]:
         return [entry for entry in self.entries.values() if entry.live]
 
     @property
-    def probes(self) -> list[Entry]:
+    def probes(self) -> list[LedgerEntry]:
         """The live changes that began since the breaker opened. If one of them holds up, the breaker closes."""
         return [entry for entry in self.live if self.opened and entry.begun.seq > self.opened.seq]
 

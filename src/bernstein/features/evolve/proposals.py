@@ -10,13 +10,13 @@ from typing import get_args
 from bernstein.evidence.records.changes import (
     HINTS,
     MODEL_NAME,
-    Cell,
+    AgentSwitch,
     Change,
-    Figures,
-    Handover,
     Hint,
     Proposal,
     Reroute,
+    Statistics,
+    TaskClass,
 )
 from bernstein.evidence.records.manifest import Tier
 from bernstein.features.evolve import wording
@@ -25,13 +25,13 @@ from bernstein.features.evolve.bounds import (  # fmt: skip
     MIN_TASKS,
     WHOLE,
     Weighted,
-    alone,
-    enough,
+    has_enough_tasks,
     is_better,
     is_cheaper,
-    matched,
+    matched_sides,
     measure,
     runs_in,
+    single_side,
 )
 from bernstein.features.evolve.samples import Sample, Sizes
 from bernstein.scheduler.routing import TIERS
@@ -50,7 +50,9 @@ class Findings:
     lacking: list[str]
 
 
-def find(samples: Sequence[Sample], sizes: Sizes, margin: int = MARGIN, since: Since = lambda _: -1) -> Findings:
+def find_proposals(
+    samples: Sequence[Sample], sizes: Sizes, margin: int = MARGIN, since: Since = lambda _: -1
+) -> Findings:
     """Compare every candidate change with current practice, and return those that the samples support."""
     samples_by_kind: dict[tuple[str, str, str], list[Sample]] = defaultdict(list)
     for sample in samples:
@@ -59,7 +61,7 @@ def find(samples: Sequence[Sample], sizes: Sizes, margin: int = MARGIN, since: S
     lacking: list[str] = []
     for tasks in samples_by_kind.values():
         for agent, sample in {sample.agent: sample for sample in tasks}.items():
-            cell = sample.cell(sizes.get(agent, {}).get(TIERS[sample.scope][sample.complexity]))
+            cell = sample.task_class(sizes.get(agent, {}).get(TIERS[sample.scope][sample.complexity]))
             candidates += _routing_candidates(cell, tasks, sizes, since, lacking)
     proposals = []
     for change, sides in candidates:
@@ -87,7 +89,7 @@ def _rank(proposal: Proposal) -> tuple[bool, int, int]:
 
 
 def _routing_candidates(
-    cell: Cell, tasks: Sequence[Sample], sizes: Sizes, since: Since, lacking: list[str]
+    cell: TaskClass, tasks: Sequence[Sample], sizes: Sizes, since: Since, lacking: list[str]
 ) -> Iterator[tuple[Change, Sequence[Weighted]]]:
     """Yield each other model or agent that this kind of task could go to, with the sides to compare.
 
@@ -106,9 +108,9 @@ def _routing_candidates(
     for (agent, model), others in by_model.items():
         change: Change
         if agent != cell.agent:
-            change = Handover(**cell.plain(), to=agent, new=model)
+            change = AgentSwitch(**cell.as_json_data(), to=agent, new=model)
         elif model and fullmatch(MODEL_NAME, model):
-            change = Reroute(**cell.plain(), new=model, sized=model in tier_models)
+            change = Reroute(**cell.as_json_data(), new=model, sized=model in tier_models)
         else:
             continue
         after_seq = since(change)
@@ -116,12 +118,12 @@ def _routing_candidates(
             continue
         new = [sample for sample in others if sample.run > after_seq]
         old = [sample for sample in usual if sample.run > after_seq]
-        sides = matched(new, old)
-        if enough(sides):
+        sides = matched_sides(new, old)
+        if has_enough_tasks(sides):
             yield change, sides
         elif smaller and (agent, model) == (cell.agent, smaller) and len(new) < MIN_TASKS and _is_enough_alone(old):
             # The next smaller model is untried, so it can be judged only by how easily the usual one passes.
-            yield change, alone(old)
+            yield change, single_side(old)
         else:
             lacking.append(wording.too_little_data(change, len(new), len(old), min(map(len, sides))))
 
@@ -145,14 +147,14 @@ def _hint_candidates(samples: Sequence[Sample], since: Since) -> Iterator[tuple[
         agent_samples = [sample for sample in samples if sample.agent == agent and sample.run > after_seq]
         this_role = [sample for sample in agent_samples if sample.role == role]
         other_roles = [sample for sample in agent_samples if sample.role != role]
-        sides = matched(this_role, other_roles, by_model=True)
-        if enough(sides):
+        sides = matched_sides(this_role, other_roles, by_model=True)
+        if has_enough_tasks(sides):
             yield hint, sides
         if _is_enough_alone(this_role):
-            yield hint, alone(this_role)
+            yield hint, single_side(this_role)
 
 
-def _proposal_for(change: Change, figures: Figures, sides: Sequence[Weighted], margin: int) -> Proposal | None:
+def _proposal_for(change: Change, figures: Statistics, sides: Sequence[Weighted], margin: int) -> Proposal | None:
     """Return the proposal that the figures justify, at the level that docs/evolve.md gives it, or None."""
     propose = partial(Proposal, change=change, figures=figures, margin=margin)
     lower_bound = figures.share_bounds[0]
@@ -167,7 +169,7 @@ def _proposal_for(change: Change, figures: Figures, sides: Sequence[Weighted], m
     if not (cheaper or is_better(figures)):
         return None
     propose = partial(propose, ground="cheaper" if cheaper else "better")
-    if isinstance(change, Handover):
+    if isinstance(change, AgentSwitch):
         return propose(level=3)
     if not cheaper or not change.sized:
         return propose(level=2)

@@ -10,8 +10,8 @@ from bernstein.api.project import Project
 from bernstein.config.run_request import RunRequest
 from bernstein.evidence.records.changes import Move
 from bernstein.features.evolve import wording
-from bernstein.features.evolve.evolution import MAX_PROPOSALS, Evolver, Past, read_history
-from bernstein.features.evolve.ledger import Entry
+from bernstein.features.evolve.evolution import MAX_PROPOSALS, EvolutionHistory, Evolver, read_history
+from bernstein.features.evolve.ledger import LedgerEntry
 from bernstein.features.evolve.proposals import MARGIN
 from bernstein.policy.rules import Rules
 
@@ -20,16 +20,16 @@ __all__ = [
     "MAX_PROPOSALS",
     "Move",
     "decide_proposal",
-    "describe_past",
+    "describe_history",
     "describe_proposal",
-    "load_past",
+    "load_history",
     "open_evolver",
     "proposal_lines",
     "run_cycles",
 ]
 
 
-def load_past(folder: Path) -> Past:
+def load_history(folder: Path) -> EvolutionHistory:
     """Verify the log, and return its past tasks and proposals."""
     return read_history(Project(folder).store)
 
@@ -76,7 +76,7 @@ def decide_proposal(
     return {"state": state, "breaker": ledger.breaker(datetime.now(UTC)), "said": messages}
 
 
-def describe_past(past: Past) -> dict[str, Any]:
+def describe_history(past: EvolutionHistory) -> dict[str, Any]:
     """Return the breaker's state, the number of tasks counted, and every proposal, as JSON."""
     return {
         "breaker": past.ledger.breaker(datetime.now(UTC)),
@@ -85,7 +85,7 @@ def describe_past(past: Past) -> dict[str, Any]:
     }
 
 
-def describe_proposal(past: Past, entry: Entry) -> dict[str, Any]:
+def describe_proposal(past: EvolutionHistory, entry: LedgerEntry) -> dict[str, Any]:
     """Return a proposal, with its figures and each of its moves, as JSON."""
     left_out = {"id", "proposal", "mark"}
     return {
@@ -93,7 +93,7 @@ def describe_proposal(past: Past, entry: Entry) -> dict[str, Any]:
         "state": entry.state,
         "approved": entry.approved,
         "summary": wording.describe_change(entry.proposal.change),
-        **entry.proposal.plain(),
+        **entry.proposal.as_json_data(),
         "since": past.verdict(entry).reason if entry.live else None,
         "moves": [
             {"seq": step.seq, "time": step.time.isoformat(), **step.action.model_dump(mode="json", exclude=left_out)}
@@ -102,7 +102,7 @@ def describe_proposal(past: Past, entry: Entry) -> dict[str, Any]:
     }
 
 
-def proposal_lines(past: Past, entry: Entry) -> list[str]:
+def proposal_lines(past: EvolutionHistory, entry: LedgerEntry) -> list[str]:
     """Return a proposal, its grounds and what has happened since, for people."""
     lines = [
         f"{entry.id} (L{entry.proposal.level}, {entry.state}): {wording.describe_change(entry.proposal.change)}",

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from bernstein.evidence.records.changes import Figures, Hint, Proposal, Side
+from bernstein.evidence.records.changes import GroupResults, Hint, Proposal, Statistics
 from bernstein.features.evolve.bounds import (  # fmt: skip
     MIN_RUNS,
     WHOLE,
-    alone,
-    enough,
     has_dropped,
+    has_enough_tasks,
     is_better,
     is_cheaper,
-    matched,
+    matched_sides,
     measure,
     passed,
-    summed,
+    side_totals,
+    single_side,
 )
 from bernstein.features.evolve.samples import Sample
 
@@ -29,7 +29,7 @@ class Verdict(NamedTuple):
 
     outcome: Literal["undecided", "good", "bad"]
     reason: str
-    figures: Figures | None = None
+    figures: Statistics | None = None
 
 
 def judge_trial(change_id: str, proposal: Proposal, samples: Sequence[Sample]) -> Verdict:
@@ -37,9 +37,9 @@ def judge_trial(change_id: str, proposal: Proposal, samples: Sequence[Sample]) -
     new = [sample for sample in samples if sample.arms.get(change_id) == "trial"]
     old = [sample for sample in samples if sample.arms.get(change_id) == "control"]
     so_far = f"{len(new)} tasks with it and {len(old)} controls"
-    sides = matched(new, old)
+    sides = matched_sides(new, old)
     figures = None
-    if enough(sides):
+    if has_enough_tasks(sides):
         figures = measure(sides)
         is_hint = isinstance(proposal.change, Hint)
         has_gain = is_better(figures) if is_hint else is_cheaper(figures, proposal.margin)
@@ -54,12 +54,12 @@ def judge_trial(change_id: str, proposal: Proposal, samples: Sequence[Sample]) -
     return Verdict("undecided", f"{so_far} so far", figures)
 
 
-def judge_applied(change_id: str, proposal: Proposal, before: Side, samples: Sequence[Sample]) -> Verdict:
+def judge_applied(change_id: str, proposal: Proposal, before: GroupResults, samples: Sequence[Sample]) -> Verdict:
     """Look for a regression under an applied change. `before` is how such tasks went without the change."""
     affected = [sample for sample in samples if sample.arms.get(change_id) == "applied"]
-    after = summed(affected)
+    after = side_totals(affected)
     usual_rate = (before.good + 1) / (before.tasks + 2)
-    figures = measure(alone(affected)) if enough(alone(affected)) else None
+    figures = measure(single_side(affected)) if has_enough_tasks(single_side(affected)) else None
     comparison = f"{after.good} of {after.tasks} tasks passed with it, and {before.good} of {before.tasks} before"
     reliable_figures = figures if after.runs >= MIN_RUNS else None
     # Allow half of the margin, since `before` is only an estimate too.

@@ -2,17 +2,17 @@
 
 from bernstein.evidence.records.changes import (
     HINTS,
-    Cell,
+    AgentSwitch,
     Change,
     Evolve,
-    Figures,
-    Handover,
+    GroupResults,
     Hint,
     Proposal,
     Reroute,
-    Side,
+    Statistics,
+    TaskClass,
 )
-from bernstein.evidence.records.money import dollars
+from bernstein.evidence.records.money import format_dollars
 from bernstein.evidence.records.text import count
 from bernstein.features.evolve.bounds import MIN_RUNS, MIN_TASKS
 
@@ -32,7 +32,7 @@ _MOVE_TEXT = {
 }
 
 
-def _describe_tasks(cell: Cell) -> str:
+def _describe_tasks(cell: TaskClass) -> str:
     return f"{cell.agent}'s {cell.role} tasks of {cell.scope} scope and {cell.complexity} complexity"
 
 
@@ -44,22 +44,22 @@ def describe_change(change: Change) -> str:
     """Return what the change would do, as a phrase in the imperative."""
     if isinstance(change, Hint):
         return f'tell {change.agent} in {change.role} tasks: "{HINTS[change.against]}"'
-    agent = f"{change.to} with " if isinstance(change, Handover) else ""
+    agent = f"{change.to} with " if isinstance(change, AgentSwitch) else ""
     models = f"{_describe_model(change.new)} in place of {_describe_model(change.old)}"
     return f"give {_describe_tasks(change)} to {agent}{models}"
 
 
 def _signed_dollars(micro_usd: int) -> str:
     sign = "-" if micro_usd < 0 else "+"
-    return sign + dollars(abs(micro_usd))
+    return sign + format_dollars(abs(micro_usd))
 
 
-def _describe_side(side: Side, verb: str) -> str:
-    cost = "an unknown cost" if side.cost_micro_usd is None else f"{dollars(side.cost_micro_usd)} each"
+def _describe_side(side: GroupResults, verb: str) -> str:
+    cost = "an unknown cost" if side.cost_micro_usd is None else f"{format_dollars(side.cost_micro_usd)} each"
     return f"{side.good} of {side.tasks} tasks {verb} in {count(side.runs, 'run')}, at {cost}"
 
 
-def describe_figures(figures: Figures, verb: str = "passed at once") -> str:
+def describe_figures(figures: Statistics, verb: str = "passed at once") -> str:
     """Return the totals of each side, and the confidence bounds on the share or on the difference."""
     low, high = (bound / 100 for bound in figures.share_bounds)
     if not figures.old:
@@ -77,7 +77,7 @@ def describe_grounds(proposal: Proposal) -> str:
     return f"{_GROUND_TEXT[proposal.ground]}: {describe_figures(proposal.figures, verb)}"
 
 
-def nothing_to_compare(cell: Cell, tasks: int) -> str:
+def nothing_to_compare(cell: TaskClass, tasks: int) -> str:
     """Return the note for a kind of task that has run on only one model."""
     return (
         f"{_describe_tasks(cell)}: {tasks} on {_describe_model(cell.old)}, and no other model to compare. "
@@ -85,7 +85,7 @@ def nothing_to_compare(cell: Cell, tasks: int) -> str:
     )
 
 
-def too_little_data(change: Reroute | Handover, new: int, old: int, alike: int) -> str:
+def too_little_data(change: Reroute | AgentSwitch, new: int, old: int, alike: int) -> str:
     """Return the note for a change that has too few comparable tasks on one side."""
     return (
         f"Too little data to {describe_change(change)}: {count(new, 'task')} against {old}, "
@@ -94,7 +94,7 @@ def too_little_data(change: Reroute | Handover, new: int, old: int, alike: int) 
     )
 
 
-def not_yet_proved(change: Reroute | Handover, figures: Figures, margin: int) -> str:
+def not_yet_proved(change: Reroute | AgentSwitch, figures: Statistics, margin: int) -> str:
     """Return the note for a change that has enough tasks, but whose figures do not justify it."""
     if not figures.old:
         min_percent = 100 - margin / 50
@@ -119,7 +119,7 @@ def describe_move(action: Evolve, proposal: Proposal | None) -> str:
         if proposal.level > 1:
             text += f"\n    It needs a person: bernstein evolve approve {action.id}"
         return text
-    if isinstance(change, Handover) and action.kind == "approve_change":
+    if isinstance(change, AgentSwitch) and action.kind == "approve_change":
         choice = f"cli: {change.to}, model: {change.new}" if change.new else f"cli: {change.to}"
         return f"{text}. Bernstein never changes an agent itself: give those steps `{choice}` in your plans."
     text += f": {action.reason}." if action.reason else "."

@@ -4,9 +4,9 @@ import asyncio
 from pathlib import Path
 
 from bernstein.config.options import RunOptions
-from bernstein.engine.operator.connections import Contacts
+from bernstein.engine.operator.connections import Connections
 from bernstein.engine.operator.continuity import checked_writer
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.features.forges.publishing import (
@@ -37,7 +37,7 @@ def open_pull_request(folder: Path, summary: Summary) -> PublishedPull:
     """
     state = summary.state
     try:
-        remote = _open_remote(folder, state.spec, summary.rules, state.conditions.allow_network)
+        remote = _open_remote(folder, state.spec, summary.rules, state.environment.allow_network)
         return asyncio.run(publish_run(remote, load_verified_run(folder, state.run_id), PublishOptions()))
     except BernsteinError as error:
         raise BernsteinError(f"{error}\nThe run's work is kept. To try again: bernstein pr {state.run_id}") from error
@@ -45,5 +45,5 @@ def open_pull_request(folder: Path, summary: Summary) -> PublishedPull:
 
 def _open_remote(folder: Path, spec: RunSpec, rules: Rules, allow_network: tuple[str, ...]) -> ForgeRemote:
     store = Store(find_root(folder))
-    connections = Contacts(lambda: Desk(checked_writer(store), rules=rules), allow_network)
+    connections = Connections(lambda: OperatorGate(checked_writer(store), rules=rules), allow_network)
     return forge_for_pull(folder, connections, spec.fixes.pull) if spec.fixes else open_forge(folder, connections)

@@ -11,18 +11,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bernstein.api.project import Project
-from bernstein.config.autofix import Autofix
+from bernstein.config.autofix import AutofixSettings
 from bernstein.config.job import Job
 from bernstein.config.options import RunOptions
 from bernstein.config.run_request import RunRequest
 from bernstein.config.webhooks import ENDED_BADLY
-from bernstein.engine.callbacks import Audience
+from bernstein.engine.callbacks import RunCallbacks
 from bernstein.engine.control.ownership import is_live
 from bernstein.engine.notifications.events import Notice
 from bernstein.engine.notifications.receivers import receivers_of
-from bernstein.engine.operator.connections import Contacts
+from bernstein.engine.operator.connections import Connections
 from bernstein.errors import BernsteinError
-from bernstein.evidence.records.money import dollars
+from bernstein.evidence.records.money import format_dollars
 from bernstein.evidence.records.pulls import EditPull, Fix
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.spec import Origin
@@ -39,7 +39,7 @@ from bernstein.git.evidence_refs import evidence_ref
 from bernstein.log import files
 from bernstein.net.client import ServiceError
 from bernstein.net.redaction import Redactor
-from bernstein.reports.pull_request import quoted
+from bernstein.reports.pull_request import code_span
 from bernstein.reports.summary import Summary
 
 MAX_RESUMES = 5
@@ -78,13 +78,13 @@ class Autofixer:
 
     project: Project
     request: RunRequest
-    connections: Contacts
-    limits: Autofix
+    connections: Connections
+    limits: AutofixSettings
     """The settings as they were at the start. Checking out another branch later does not change them."""
     repositories: Collection[str]
     """The repositories to watch, in lower case. If it is empty, all are watched."""
     folder: Path
-    callbacks: Audience
+    callbacks: RunCallbacks
     report: Callable[[str], None]
     after_run: Callable[[RunState], None]
     retry_after_s: float = 0
@@ -100,7 +100,7 @@ class Autofixer:
         job, options = self._fixer_job("Fix CI", "")
         for warning in job.warnings:
             self.callbacks.warn(warning)
-        self.project.rehearse(job, options, self.callbacks)
+        self.project.check_start(job, options, self.callbacks)
         asyncio.run(check_access(remote))
 
     def poll(self) -> bool:
@@ -145,7 +145,7 @@ class Autofixer:
             current = await remote.forge.get_pull(client, tracked.pull.number)
             if current.is_open:
                 return current, await remote.forge.failed_checks(client, current.head_commit, self.limits.ignore_checks)
-        async with self.connections.desk().effect(
+        async with self.connections.operator_gate().effect(
             EditPull(kind="forget_pull", pull=tracked.pull, run=tracked.last_run)
         ):
             self.report(f"{tracked.pull} is closed, and no longer watched")
@@ -167,7 +167,9 @@ class Autofixer:
             if len(tracked.fixers) >= self.limits.max_attempts:
                 return self._give_up(remote, tracked, failures, f"`max_attempts` is {self.limits.max_attempts}")
             if tracked.spent >= self.limits.max_spend:
-                return self._give_up(remote, tracked, failures, f"`max_spend` is {dollars(self.limits.max_spend)}")
+                return self._give_up(
+                    remote, tracked, failures, f"`max_spend` is {format_dollars(self.limits.max_spend)}"
+                )
             fixer = self._start_fixer(remote, tracked, head, failures)
         elif was_interrupted(fixer) and not fixer.abandoned and fixer.resumes < MAX_RESUMES:
             self.report(f"{tracked.pull}: resuming run {fixer.run_id}")
@@ -196,7 +198,7 @@ class Autofixer:
         budget = min(job.spec.budget or self.limits.budget, self.limits.budget, self.limits.max_spend - tracked.spent)
         spec = job.spec.model_copy(update={"fixes": Fix(pull=tracked.pull, head=head), "budget": budget, "plan": None})
         attempt = f"{len(tracked.fixers) + 1} of {self.limits.max_attempts}"
-        self.report(f"{tracked.pull}: CI failed on {head[:12]}. Fixer {attempt} starts, with {dollars(budget)}")
+        self.report(f"{tracked.pull}: CI failed on {head[:12]}. Fixer {attempt} starts, with {format_dollars(budget)}")
         return self._note_result(tracked, self.project.run(replace(job, spec=spec, base=head), options, self.callbacks))
 
     def _resume(self, fixer: RunState) -> Summary:
@@ -222,8 +224,10 @@ class Autofixer:
         """Ask a person to take over, at most once after each fixer. Return True if they had been asked already."""
         if tracked.gave_up_after.get(tracked.last_run):
             return True
-        names = ", ".join(quoted(failure.name) for failure in failures[:20])
-        usage = f"It has used {count(len(tracked.fixers), 'attempt')} and counts {dollars(tracked.spent)} as spent."
+        names = ", ".join(code_span(failure.name) for failure in failures[:20])
+        usage = (
+            f"It has used {count(len(tracked.fixers), 'attempt')} and counts {format_dollars(tracked.spent)} as spent."
+        )
         self.report(f"{tracked.pull} needs a person: {reason}. {usage}")
         comment = f"Autofix has given up: {reason}. {usage}\n\nStill failing: {names}"
         asyncio.run(self._announce_giving_up(remote, tracked, comment))
@@ -235,7 +239,7 @@ class Autofixer:
         marker = f"<!-- bernstein:gave-up {tracked.last_run} -->"
         is_retry = tracked.last_run in tracked.gave_up_after
         records: list[Record] = []
-        operator_gate = self.connections.desk()
+        operator_gate = self.connections.operator_gate()
         operator_gate.watch = records.append
         async with operator_gate.effect(EditPull(kind="give_up_pull", pull=pull, run=tracked.last_run)):
             if not is_retry:
@@ -253,15 +257,15 @@ class Autofixer:
         notice = Notice(record, "autofix.gave_up", f"Bernstein's autofix has given {tracked.pull} up", data)
         fixer = tracked.fixers[-1]
         try:
-            receivers = receivers_of(self.project.store.root, fixer.spec, fixer.conditions, self.callbacks.warn)
+            receivers = receivers_of(self.project.store.root, fixer.spec, fixer.environment, self.callbacks.warn)
         except BernsteinError as error:
             self.callbacks.warn(f"no webhook was notified: {error}")
             return
         for receiver in receivers:
-            if not receiver.wish.topics & {notice.event, ENDED_BADLY}:
+            if not receiver.webhook.topics & {notice.event, ENDED_BADLY}:
                 continue
             try:
                 await receiver.send(self.connections, notice)
             except (BernsteinError, OSError):
                 # The error is not shown because it often quotes the URL, which is a secret.
-                self.callbacks.warn(f"{receiver.wish.place} was not notified. Check its URL, and --allow-network")
+                self.callbacks.warn(f"{receiver.webhook.place} was not notified. Check its URL, and --allow-network")

@@ -6,16 +6,16 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from bernstein.api.project import Audience, Project
+from bernstein.api.project import Project, RunCallbacks
 from bernstein.config.run_request import RunRequest
 from bernstein.errors import BernsteinError, UsageError
-from bernstein.evidence.records.money import dollars, usd
+from bernstein.evidence.records.money import format_dollars, to_usd
 from bernstein.evidence.records.text import printable
 from bernstein.evidence.state import RunState
 from bernstein.features.forges.autofix import Autofixer, was_interrupted
 from bernstein.features.forges.pull_history import TrackedPull, tracked_pulls
 from bernstein.features.forges.registry import parse_repository
-from bernstein.features.forges.watcher import Background
+from bernstein.features.forges.watcher import BackgroundWatcher
 
 _MAX_RETRY_AFTER_S = 3600
 
@@ -42,7 +42,11 @@ def describe_pull(tracked: TrackedPull) -> dict[str, Any]:
         {"run_id": run.run_id, "head": run.start.base, "pushed": run.run_id in tracked.run_ids}
         for run in tracked.fixers
     ]
-    return tracked.pull.plain() | {"state": pull_state(tracked), "charged_usd": usd(tracked.spent), "fixers": fixers}
+    return tracked.pull.as_json_data() | {
+        "state": pull_state(tracked),
+        "charged_usd": to_usd(tracked.spent),
+        "fixers": fixers,
+    }
 
 
 class AutofixService:
@@ -50,7 +54,7 @@ class AutofixService:
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._background = Background(project.store.outside / "autofix")
+        self._background = BackgroundWatcher(project.store.external_folder / "autofix")
 
     def prepare(self) -> None:
         """Check that there is a log to watch, and make the watcher's folder.
@@ -61,7 +65,7 @@ class AutofixService:
             raise UsageError(
                 "no run has been made here, so there is no pull request to watch. Open one with --auto-pr or `pr`."
             )
-        self._project.store.make_outside("autofix")
+        self._project.store.make_external_folder("autofix")
         self._background.prepare()
 
     def start_in_background(self, flags: Sequence[str]) -> None:
@@ -86,8 +90,8 @@ class AutofixService:
                     output.write(f"{printable(line)}\n".encode())
 
         limits = self._project.settings(request.seed).autofix
-        contacts = self._project.contacts(request)
-        callbacks = Audience(lambda *_: None, lambda text: log(f"warning: {text}"))
+        contacts = self._project.connections(request)
+        callbacks = RunCallbacks(lambda *_: None, lambda text: log(f"warning: {text}"))
         autofixer = Autofixer(
             self._project,
             request,
@@ -103,8 +107,10 @@ class AutofixService:
             background.output("wb").close()
         autofixer.preflight()
         self._check_for_stop()
-        with contextlib.suppress(KeyboardInterrupt), background.held():
-            log(f"Watching. Each pull request may use {limits.max_attempts} fixers and {dollars(limits.max_spend)}")
+        with contextlib.suppress(KeyboardInterrupt), background.run_as_watcher():
+            log(
+                f"Watching. Each pull request may use {limits.max_attempts} fixers and {format_dollars(limits.max_spend)}"
+            )
             while True:
                 succeeded = autofixer.poll()
                 if once:

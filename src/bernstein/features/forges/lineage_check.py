@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
 
-from bernstein.engine.operator.connections import Contacts
+from bernstein.engine.operator.connections import Connections
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.text import fenced, one_line
 from bernstein.features.forges.protocol import CheckHost, CheckRequest, CheckResult
 from bernstein.git.command import GitError
 from bernstein.git.commits import in_range
 from bernstein.git.untrusted_fetch import fetch_range
-from bernstein.identity.trust import Trust
+from bernstein.identity.trust import TrustedKeys
 from bernstein.log.store import Store
 from bernstein.net.client import Service, ServiceError
 from bernstein.net.outbound import added_authorities
 from bernstein.reports.ci_gate import gate_verdict
 from bernstein.system.locks import lock_directory
-from bernstein.verify.ci_gate import Requirements, judge
-from bernstein.verify.git_evidence import Bundles
+from bernstein.verify.ci_gate import Requirements, judge_commit
+from bernstein.verify.git_evidence import GitBundles
 
 MAX_COMMITS = 1000
 MAX_SUMMARY_BYTES = 20_000
@@ -36,9 +36,9 @@ class LineageCheck:
     """The CI gate for one repository, with the keys that it trusts and the requirements that it enforces."""
 
     host: CheckHost
-    connections: Contacts
+    connections: Connections
     store: Store
-    trust: Trust
+    trust: TrustedKeys
     requirements: Requirements
 
     async def post(self, request: CheckRequest) -> str:
@@ -73,8 +73,8 @@ class LineageCheck:
             commits = in_range(repo, f"{request.base}..{request.head}")
             if len(commits) > MAX_COMMITS:
                 raise BernsteinError(f"the pull request is over the limit of {MAX_COMMITS} commits.")
-            bundles = Bundles(repo, self.trust.for_log)
-            judged = [judge(commit, bundles, self.requirements) for commit in reversed(commits)]
+            bundles = GitBundles(repo, self.trust.for_log)
+            judged = [judge_commit(commit, bundles, self.requirements) for commit in reversed(commits)]
             return gate_verdict(judged, require=self.requirements.require)
 
 

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from typing import Literal, Protocol, Self, TypeVar
 
-from bernstein.engine.operator.connections import Contacts
-from bernstein.git.remote import Remote
+from bernstein.engine.operator.connections import Connections
+from bernstein.git.remote import GitRemote
 from bernstein.net.client import Client, Service
 
 LINEAGE_CHECK_NAME = "lineage gate"
@@ -68,7 +68,7 @@ class Forge(Protocol):
     """
 
     @classmethod
-    def recognises(cls, remote: Remote) -> bool:
+    def recognises(cls, remote: GitRemote) -> bool:
         """Return whether the remote's URL belongs to this forge."""
 
     @classmethod
@@ -76,7 +76,7 @@ class Forge(Protocol):
         """Return the repository name that the user typed, or raise UsageError if this forge allows no such name."""
 
     @classmethod
-    def for_remote(cls, remote: Remote, repository: str | None, connections: Contacts) -> Self:
+    def for_remote(cls, remote: GitRemote, repository: str | None, connections: Connections) -> Self:
         """Return the forge for `repository`, or for the remote's own repository, without contacting anything.
 
         Raises:

@@ -13,7 +13,7 @@ from bernstein.git.evidence_refs import evidence_ref
 from bernstein.lineage.loading import load_runs
 from bernstein.log.store import Store
 from bernstein.net.client import Client
-from bernstein.reports.pull_request import merged, section, title_of
+from bernstein.reports.pull_request import section, title_of, with_our_section
 from bernstein.reports.summary import Summary
 from bernstein.system.locks import lock_directory
 
@@ -62,7 +62,7 @@ def describe_branch(store: Store, run: VerifiedRun, tracked: TrackedPull | None,
     earlier_ids = tracked.run_ids if tracked else []
     run_ids = list(dict.fromkeys([*earlier_ids, run_id]))
     if len(run_ids) > 1:
-        loaded = load_runs(store, store.own_basis(), run_ids)[0]
+        loaded = load_runs(store, store.own_trust_root(), run_ids)[0]
         summaries = [Summary(loaded.history(name).state, loaded.blobs) for name in run_ids]
     else:
         summaries = [run.summary]
@@ -76,7 +76,7 @@ async def publish_run(remote: ForgeRemote, run: VerifiedRun, options: PublishOpt
     It is safe to call again after a failure. A lock keeps two processes from publishing at once.
     """
     store = Store(remote.git.repo.root)
-    with lock_directory(store.make_outside("pulls"), write=True):
+    with lock_directory(store.make_external_folder("pulls"), write=True):
         return await _publish_locked(store, remote, run, options)
 
 
@@ -164,7 +164,7 @@ async def _update_pull(remote: ForgeRemote, number: int, our_section: str, optio
         # Read at the last moment, because the forge cannot refuse a write that would undo a person's newer edit.
         current = await remote.forge.get_pull(client, number)
         edit = PullRequestEdit(
-            body=_if_changed(merged(current.body, our_section), current.body),
+            body=_if_changed(with_our_section(current.body, our_section), current.body),
             title=_if_changed(options.title, current.title),
             base_branch=_if_changed(options.base, current.base_branch),
         )
@@ -186,5 +186,5 @@ async def _track_pull(remote: ForgeRemote, number: int, run: VerifiedRun) -> Non
         branch=run.branch,
     )
     action = EditPull(kind="track_pull", pull=pull, run=run.summary.state.run_id)
-    async with remote.connections.desk().effect(action) as permit:
+    async with remote.connections.operator_gate().effect(action) as permit:
         permit.redeem()

@@ -6,15 +6,15 @@ from bernstein.evidence.records.events import Decided, Done
 from bernstein.evidence.records.pulls import EditPull, Pull
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import RunState
-from bernstein.lineage.history import History
+from bernstein.lineage.history import RunHistory
 from bernstein.log import reader
 from bernstein.log.store import Store
-from bernstein.reports.costs import Total, all_attempts
+from bernstein.reports.costs import CostTotal, all_attempts
 
 
 def charged_cost(fixer: RunState) -> int:
     """Return what a fixer counts against the spending cap. If its cost is unknown, its whole budget counts."""
-    total = Total.of(all_attempts(fixer))
+    total = CostTotal.of(all_attempts(fixer))
     known_cost = max(fixer.spent, total.micro or 0)
     return max(known_cost, fixer.spec.budget or 0) if total.unknown_attempts else known_cost
 
@@ -47,7 +47,7 @@ def tracked_pulls(store: Store) -> list[TrackedPull]:
     """
     pulls: dict[tuple[str, str, int], TrackedPull] = {}
     # None marks a run that is not a fixer. Its remaining records are skipped.
-    histories: dict[bytes, History | None] = {}
+    histories: dict[bytes, RunHistory | None] = {}
     comments_by_permit: dict[int, tuple[TrackedPull, str]] = {}
 
     def entry_for(pull: Pull) -> TrackedPull:
@@ -63,7 +63,7 @@ def tracked_pulls(store: Store) -> list[TrackedPull]:
         if record.run_id:
             run_id = record.run_id.encode()
             if run_id not in histories:
-                opened = History.opened_by(record, store.blobs)
+                opened = RunHistory.opened_by(record, store.blobs)
                 is_fixer = opened.state.spec.fixes and isinstance(event, Decided) and event.allowed
                 histories[run_id] = opened if is_fixer else None
             if history := histories[run_id]:
@@ -83,7 +83,7 @@ def tracked_pulls(store: Store) -> list[TrackedPull]:
             tracked.gave_up_after[last_run] = True
 
     if store.has_log():
-        reader.scan(store.audit, store.own_basis(), is_relevant, visit)
+        reader.scan(store.audit, store.own_trust_root(), is_relevant, visit)
     for history in filter(None, histories.values()):
         assert history.state.spec.fixes
         entry_for(history.state.spec.fixes.pull).fixers.append(history.state)

@@ -49,7 +49,7 @@ class RunPullRequest:
         push: bool,
     ) -> PublishedPull:
         """Push the branch and the evidence if `push` is set, and open or update the pull request."""
-        contacts = self._project.contacts(request)
+        contacts = self._project.connections(request)
         if self._existing and not (remote or repository):
             forge = forge_for_pull(self._folder, contacts, self._existing.pull)
         else:

@@ -3,13 +3,13 @@
 import contextlib
 from pathlib import Path
 
-from bernstein.engine.operator.connections import Contacts
+from bernstein.engine.operator.connections import Connections
 from bernstein.errors import UsageError
 from bernstein.evidence.records.pulls import Pull
 from bernstein.features.forges.github.forge import GitHubForge
 from bernstein.features.forges.protocol import Forge
 from bernstein.features.forges.remote import ForgeRemote
-from bernstein.git.remote import Remote
+from bernstein.git.remote import GitRemote
 from bernstein.git.repository import Repository
 
 FORGES: tuple[type[Forge], ...] = (GitHubForge,)
@@ -17,19 +17,19 @@ FORGES: tuple[type[Forge], ...] = (GitHubForge,)
 
 
 def open_forge(
-    folder: Path, connections: Contacts, remote_name: str | None = None, repository: str | None = None
+    folder: Path, connections: Connections, remote_name: str | None = None, repository: str | None = None
 ) -> ForgeRemote:
     """Return a git remote of the checkout in `folder`, together with its forge. Nothing is contacted.
 
     Raises:
         UsageError: The remote, the token or the API's URL is missing or malformed.
     """
-    remote = Remote.named(Repository.open(folder), remote_name)
+    remote = GitRemote.named(Repository.open(folder), remote_name)
     forge_class = next(forge for forge in FORGES if forge.recognises(remote))
     return ForgeRemote(forge_class.for_remote(remote, repository, connections), remote, connections)
 
 
-def forge_for_pull(folder: Path, connections: Contacts, pull: Pull) -> ForgeRemote:
+def forge_for_pull(folder: Path, connections: Connections, pull: Pull) -> ForgeRemote:
     """Return the remote and the forge of a pull request that the log records.
 
     Raises:

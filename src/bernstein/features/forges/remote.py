@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
-from bernstein.engine.operator.connections import Contacts
+from bernstein.engine.operator.connections import Connections
 from bernstein.errors import UsageError
-from bernstein.evidence.records.environment import Hop
+from bernstein.evidence.records.environment import HostPort
 from bernstein.evidence.records.network import authority, host_and_port
-from bernstein.evidence.records.operator_actions import Contact
+from bernstein.evidence.records.operator_actions import ContactService
 from bernstein.evidence.records.text import one_line
 from bernstein.features.forges.protocol import Forge
-from bernstein.git.remote import Remote
+from bernstein.git.remote import GitRemote
 from bernstein.net.client import Client
 from bernstein.net.outbound import proxy_for
 
@@ -22,8 +22,8 @@ class ForgeRemote:
     """A repository on a forge, and the git remote that holds our branches: the same repository, or a fork of it."""
 
     forge: Forge
-    git: Remote
-    connections: Contacts
+    git: GitRemote
+    connections: Connections
 
     @property
     def api_address(self) -> str:
@@ -44,8 +44,8 @@ class ForgeRemote:
         async with self.connections.effect(self._git_contact("push", subject)) as permit:
             await asyncio.to_thread(self.git.push, permit, commits_by_ref)
 
-    def _git_contact(self, purpose: str, subject: str) -> Contact:
-        return Contact(
+    def _git_contact(self, purpose: str, subject: str) -> ContactService:
+        return ContactService(
             service="git",
             purpose=purpose,
             subject=one_line(f"{self.git.name} {subject}"),
@@ -55,7 +55,7 @@ class ForgeRemote:
             proxy=self._git_proxy(),
         )
 
-    def _git_proxy(self) -> Hop | None:
+    def _git_proxy(self) -> HostPort | None:
         """Return the proxy that git will use. Git's own configuration takes precedence over the environment."""
         if not self.git.scheme.startswith("http"):
             return None
@@ -69,4 +69,4 @@ class ForgeRemote:
             host, port = host_and_port("http://" + configured.rpartition("://")[2])
         except ValueError:
             raise UsageError("git's http.proxy is not a proxy's URL. Correct git's configuration.") from None
-        return Hop(host=host, port=port)
+        return HostPort(host=host, port=port)

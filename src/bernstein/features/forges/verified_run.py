@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from bernstein.api.review import Review
+from bernstein.api.review import EvidenceReader
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
 from bernstein.evidence.records.text import short_ref
 from bernstein.git import evidence_refs
-from bernstein.log.bundle import MAX_BUNDLE_BYTES, header_of
+from bernstein.log.bundle import MAX_BUNDLE_BYTES, read_header
 from bernstein.reports.summary import Summary
 from bernstein.verify.ci_gate import Requirements
 
@@ -38,9 +38,9 @@ def load_verified_run(folder: Path, run_name: str) -> VerifiedRun:
         UndecidedError: The run is not sealed, or a commit cannot be judged.
         EvidenceError: The evidence is missing or does not verify.
     """
-    review = Review(folder)
+    review = EvidenceReader(folder)
     review.load(run_name)
-    loaded = review.evidence_of(run_name)
+    loaded = review.load_evidence(run_name)
     state = loaded.history().state
     if not state.sealed:
         raise UndecidedError(f"run {state.run_id} is not sealed. Finish it first: bernstein resume {state.run_id}")
@@ -48,13 +48,13 @@ def load_verified_run(folder: Path, run_name: str) -> VerifiedRun:
         raise UsageError(f"run {state.run_id} landed nothing, so it has no pull request. Name another run.")
     ref = evidence_refs.evidence_ref(state.run_id)
     evidence_commit = review.repo.resolve(ref)
-    bundle = evidence_refs.kept(review.repo, state.run_id, MAX_BUNDLE_BYTES)
+    bundle = evidence_refs.read_bundle(review.repo, state.run_id, MAX_BUNDLE_BYTES)
     if not (evidence_commit and bundle):
         raise EvidenceError(f"git has no evidence of run {state.run_id}. To store it again, run: bernstein audit seal")
-    if review.repo.entries(evidence_commit).keys() != {evidence_refs.FILE}:
+    if review.repo.entries(evidence_commit).keys() != {evidence_refs.BUNDLE_FILE}:
         raise EvidenceError(f"{ref} holds more than a bundle, so nothing is pushed.")
-    for judged in review.gate(f"{state.start.base}..{state.tip}", Requirements()):
+    for judged in review.run_ci_gate(f"{state.start.base}..{state.tip}", Requirements()):
         if judged.verdict != "verified":
             error = UndecidedError if judged.verdict == "undecided" else EvidenceError
             raise error(f"nothing is pushed, since commit {judged.commit[:12]} does not verify: {judged.reason}")
-    return VerifiedRun(Summary(state, loaded.blobs), evidence_commit, header_of(bundle, state.run_id).checkpoint)
+    return VerifiedRun(Summary(state, loaded.blobs), evidence_commit, read_header(bundle, state.run_id).checkpoint)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from bernstein.api.launcher import LaunchedCommand, LaunchRequest, report_started
-from bernstein.engine.control.ownership import plainly
+from bernstein.engine.control.ownership import open_lock_file
 from bernstein.errors import UsageError
 from bernstein.system import locks
 
@@ -23,7 +23,7 @@ _POLL_S = 0.1
 
 
 @dataclass(frozen=True)
-class Background:
+class BackgroundWatcher:
     """Starts, stops and follows one kind of watcher."""
 
     folder: Path
@@ -56,14 +56,14 @@ class Background:
 
     def output(self, mode: str) -> IO[bytes]:
         """Open the file that holds what the latest watcher has printed."""
-        return open(self.folder / "output", mode, opener=plainly)
+        return open(self.folder / "output", mode, opener=open_lock_file)
 
     @property
     def asked_to_stop(self) -> bool:
         return (self.folder / "stop").exists()
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
+    def run_as_watcher(self) -> Iterator[None]:
         """Make this process the watcher for the length of the block. A call of `stop` then reaches it as SIGTERM."""
 
         def wait_for_stop() -> None:
@@ -99,7 +99,7 @@ class Background:
         """Ask the watcher to stop, and return whether it has ended in time."""
         deadline = time.monotonic() + timeout_s
         while self.is_running():
-            os.close(plainly(str(self.folder / "stop"), os.O_WRONLY | os.O_CREAT))
+            os.close(open_lock_file(str(self.folder / "stop"), os.O_WRONLY | os.O_CREAT))
             if time.monotonic() > deadline:
                 return False
             time.sleep(_POLL_S)

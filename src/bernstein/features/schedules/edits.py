@@ -12,7 +12,7 @@ from bernstein.config import document
 from bernstein.config.job import SETTINGS_FILES
 from bernstein.config.operator_config import path_key, plan_pin
 from bernstein.crypto.canonical import sha256
-from bernstein.engine.operator.config import standing_of
+from bernstein.engine.operator.config import read_operator_config
 from bernstein.errors import UsageError
 from bernstein.evidence.records.events import FileChanged
 from bernstein.evidence.records.operator_actions import AddSchedule
@@ -47,7 +47,7 @@ def current_digests(files: Iterable[Path]) -> list[str]:
 
 def unaccepted_edits(store: Store, schedule: AddSchedule, files: Iterable[Path]) -> list[Path]:
     """Return the files that hold an agent's edit. Adding the schedule or trusting the file accepts an edit."""
-    pins = standing_of(store.root).trusted
+    pins = read_operator_config(store.root).trusted
     edited = []
     for file in files:
         pinned_digests = filter(None, (pins.get(path_key(file.resolve())), pins.get(plan_pin(file))))

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from bernstein.api.launcher import LaunchedCommand, LaunchRequest, LaunchResult
-from bernstein.api.projection import Board
+from bernstein.api.projection import RunProjection
 from bernstein.engine.control.ownership import is_live, take_lock
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.run_ids import new_run_id
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.events import Done, Voided
@@ -42,7 +42,7 @@ class _ActiveFiring:
     process: LaunchedCommand
 
 
-class Firer:
+class ScheduleRunner:
     """The loop of `bernstein schedule run`."""
 
     def __init__(
@@ -104,7 +104,7 @@ class Firer:
         return look_again
 
     def _try_lock(self, name: str) -> BinaryIO | None:
-        return take_lock(self._timetable.store.make_outside("schedules") / f"{name}.lock")
+        return take_lock(self._timetable.store.make_external_folder("schedules") / f"{name}.lock")
 
     def _is_busy(self, schedule: Schedule) -> bool:
         """Return whether a firing of the schedule is still open, or a person has resumed the run of an earlier one."""
@@ -122,7 +122,9 @@ class Firer:
                 f"No time fires twice, or before {schedule.local_time(schedule.definition.since)}"
             )
 
-    def _fire_if_due(self, operator_gate: Desk, schedule: Schedule, grace_s: int, latest_due: int | None) -> bool:
+    def _fire_if_due(
+        self, operator_gate: OperatorGate, schedule: Schedule, grace_s: int, latest_due: int | None
+    ) -> bool:
         """Record the schedule's missed times, and fire it if it is due. Return whether that failed at once."""
         name, now = schedule.name, int(time.time())
         self._warn_if_clock_is_behind(schedule, now)
@@ -158,7 +160,7 @@ class Firer:
             return True
         return False
 
-    def _record_missed(self, operator_gate: Desk, schedule: Schedule, missed: MissFirings) -> None:
+    def _record_missed(self, operator_gate: OperatorGate, schedule: Schedule, missed: MissFirings) -> None:
         self._timetable.record(operator_gate, missed)
         self._report(schedule.describe_event(missed))
 
@@ -183,14 +185,14 @@ class Firer:
         with self._output_file(action).open("ab") as output:
             self._active.append(_ActiveFiring(permit.seq, action, lock, LaunchedCommand(request, output)))
 
-    def _record_ended(self, operator_gate: Desk) -> None:
+    def _record_ended(self, operator_gate: OperatorGate) -> None:
         for firing in self._ended():
             self._active.remove(firing)
             with firing.lock, contextlib.closing(firing.process):
                 self._record_outcome(operator_gate, firing.permit, firing.action, firing.process.result())
 
     def _record_outcome(
-        self, operator_gate: Desk, permit: int, action: FireSchedule, result: LaunchResult | None
+        self, operator_gate: OperatorGate, permit: int, action: FireSchedule, result: LaunchResult | None
     ) -> None:
         """Log and report how a firing ended. `result` is None if the process that started the firing has died."""
         status, exit_code, notes = self._judge(action, result)
@@ -204,11 +206,13 @@ class Firer:
 
     def _judge(self, action: FireSchedule, result: LaunchResult | None) -> tuple[str, int | None, list[str]]:
         """Return a firing's status, exit code and notes. The exit code is None if its time is due again."""
-        projection = Board(self._timetable.store.root, action.run)
-        state = projection.sound().runs.get(action.run)
+        projection = RunProjection(self._timetable.store.root, action.run)
+        state = projection.verified_view().runs.get(action.run)
         if state and state.status != "new":
             summary = projection.summary(state)
-            failures = [f"{task.spec.id}: {cause.headline}" for task in state.work if (cause := summary.why(task))]
+            failures = [
+                f"{task.spec.id}: {cause.headline}" for task in state.work_tasks if (cause := summary.why(task))
+            ]
             exit_code = result.exit_code if result and result.exit_code else summary.exit_code
             return summary.status, exit_code, [*failures, *summary.notes()]
         if result is None or result.exit_code == -signal.SIGTERM:

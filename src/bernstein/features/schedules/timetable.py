@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
-from bernstein.api.operator_actions import ChoreFollower
+from bernstein.api.operator_actions import OperatorActionFollower
 from bernstein.api.project import Project
-from bernstein.api.projection import Board
+from bernstein.api.projection import RunProjection
 from bernstein.config.goals import checked_goal
 from bernstein.config.run_request import RunRequest
 from bernstein.crypto.canonical import jcs, sha256
-from bernstein.engine.callbacks import Audience
+from bernstein.engine.callbacks import RunCallbacks
 from bernstein.engine.operator.continuity import checked_writer
-from bernstein.engine.operator.gate import Desk
+from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.actions import Action
 from bernstein.evidence.records.events import Outcome, Voided
@@ -64,7 +64,7 @@ class Schedule(ScheduleState):
         return {"event": "missed", "schedule": action.schedule, **times, "count": action.count, "reason": action.reason}
 
 
-class Timetable(ChoreFollower):
+class Timetable(OperatorActionFollower):
     """All schedules of a repository, rebuilt from the operator actions in its log."""
 
     def __init__(self, folder: Path, request: RunRequest | None = None) -> None:
@@ -74,7 +74,7 @@ class Timetable(ChoreFollower):
         super().__init__(self._project.store)
         self.schedules: dict[str, Schedule] = {}
 
-    def permitted(self, action: Action, seq: int) -> None:
+    def on_permit(self, action: Action, seq: int) -> None:
         match action:
             case AddSchedule():
                 self.schedules[action.schedule] = Schedule(action, action.since, seq=seq)
@@ -84,7 +84,7 @@ class Timetable(ChoreFollower):
                 self.schedules[action.schedule].apply(action)
                 self.schedules[action.schedule].history.append(action)
 
-    def ended(self, action: Action, outcome: Outcome) -> None:
+    def on_outcome(self, action: Action, outcome: Outcome) -> None:
         if isinstance(action, FireSchedule) and isinstance(outcome, Voided):
             schedule = self.schedules.get(action.schedule)
             # The schedule may have been removed since, and another may have taken its name.
@@ -105,7 +105,7 @@ class Timetable(ChoreFollower):
         Raises:
             UsageError: The schedule was added under a revoked key, or its goal was erased.
         """
-        if self.doubts(schedule.seq):
+        if self.is_revoked_at(schedule.seq):
             raise UsageError(REVOKED)
         if not schedule.definition.text:
             return self._plan_file(schedule)
@@ -127,7 +127,7 @@ class Timetable(ChoreFollower):
         edited = unaccepted_edits(self.store, schedule.definition, self.input_files(schedule))
         return [describe_edit(file) for file in edited]
 
-    def rehearse(self, callbacks: Audience) -> None:
+    def check_start(self, callbacks: RunCallbacks) -> None:
         """Warn of each schedule whose run could not start now, and raise UsageError if none could."""
         problems = []
         startable: set[Path | str] = set()
@@ -136,7 +136,7 @@ class Timetable(ChoreFollower):
                 work = self.read_work(schedule)
                 if work not in startable:
                     job, options = self._project.read(work, self._request)
-                    self._project.rehearse(job, options, callbacks)
+                    self._project.check_start(job, options, callbacks)
                     startable.add(work)
             except BernsteinError as error:
                 problems.append(f"schedule {name} could not run: {error}")
@@ -150,19 +150,19 @@ class Timetable(ChoreFollower):
         return self._project.policy(self._request).rules
 
     @contextlib.contextmanager
-    def locked(self, rules: Rules) -> Iterator[Desk]:
+    def locked(self, rules: Rules) -> Iterator[OperatorGate]:
         """Lock the schedules against all other processes, read the log to its end, and yield the operator gate.
 
         What is decided in the block therefore rests on the whole log, and is recorded before anyone else decides.
         """
         self.store.make_folders("runtime/schedules")
-        with locks.lock_directory(self.store.make_outside("schedules"), write=True):
+        with locks.lock_directory(self.store.make_external_folder("schedules"), write=True):
             # Opening the log for writing brings what a killed writer left under a checkpoint.
-            operator_gate = Desk(checked_writer(self.store), rules=rules)
+            operator_gate = OperatorGate(checked_writer(self.store), rules=rules)
             self.refresh()
             yield operator_gate
 
-    def record(self, operator_gate: Desk, action: AddSchedule | RemoveSchedule | MissFirings) -> None:
+    def record(self, operator_gate: OperatorGate, action: AddSchedule | RemoveSchedule | MissFirings) -> None:
         """Take an action whose only effect is its record."""
 
         async def take_action() -> None:
@@ -201,7 +201,7 @@ class Timetable(ChoreFollower):
             if existing := self.schedules.get(action.schedule):
                 if existing.definition.model_copy(update={"since": now, "accepted": accepted}) != action:
                     raise UsageError(f'another schedule is named "{name}". Remove that, or choose another name.')
-                if self.doubts(existing.seq):
+                if self.is_revoked_at(existing.seq):
                     raise UsageError(f"schedule {action.schedule} is there already, but {REVOKED}")
                 return existing, False
             if len(self.schedules) >= MAX_SCHEDULES:
@@ -224,10 +224,10 @@ class Timetable(ChoreFollower):
         with self.locked(self.current_rules()) as operator_gate:
             self.record(operator_gate, RemoveSchedule(schedule=self.named(name).name))
 
-    def described(self, schedules: list[Schedule]) -> list[Fields]:
+    def describe_all(self, schedules: list[Schedule]) -> list[Fields]:
         """Return each schedule with its latest firings, and with where the runs of those firings stand now."""
-        projection = Board(self.store.root)
-        runs = projection.sound().runs
+        projection = RunProjection(self.store.root)
+        runs = projection.verified_view().runs
         now = int(time.time())
 
         def describe_firing(schedule: Schedule, action: FireSchedule | MissFirings) -> Fields:
@@ -251,7 +251,7 @@ class Timetable(ChoreFollower):
                 "plan": definition.plan,
                 "misfire_policy": definition.misfire,
                 "catch_up_limit": definition.catch_up or None,
-                "key_revoked": self.doubts(schedule.seq),
+                "key_revoked": self.is_revoked_at(schedule.seq),
                 "waits_for": self.reasons_to_wait(schedule),
                 "goal": projection.blobs.text(definition.text) or None,
                 "next": next_due and schedule.local_time(next_due),

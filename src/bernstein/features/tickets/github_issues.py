@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from bernstein.errors import UsageError
 from bernstein.evidence.records.network import host_and_port
 from bernstein.features.forges.github.api import GitHubRepo, github_service, operator_token, web_url
-from bernstein.features.tickets.ticket import Comment, Source, Ticket, require_host, text_of
+from bernstein.features.tickets.ticket import Comment, Ticket, TicketSource, require_host, text_of
 from bernstein.net.client import Client
 
 _ISSUE_PATH = re.compile(r"/([^/]+/[^/]+)/(issues|pull)/([0-9]{1,12})(/.*)?", re.IGNORECASE)
@@ -24,7 +24,7 @@ def ticket_of(repo: GitHubRepo, issue: Any, comments: list[Comment]) -> Ticket:
     return Ticket(key_of("issue", issue["id"]), name, text_of(issue["title"]), text_of(issue.get("body")), comments)
 
 
-def source(url: str) -> Source | None:
+def source(url: str) -> TicketSource | None:
     """Return the source for the URL of a GitHub issue, or None for any other URL."""
     match = _ISSUE_PATH.fullmatch(urlsplit(url).path)
     if not match:
@@ -49,4 +49,4 @@ def source(url: str) -> Source | None:
         ]
         return ticket_of(GitHubRepo.parse("/".join(issue["repository_url"].split("/")[-2:])), issue, comments)
 
-    return Source(github_service(operator_token()), f"{repo}#{number}", read)
+    return TicketSource(github_service(operator_token()), f"{repo}#{number}", read)

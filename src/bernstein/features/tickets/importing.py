@@ -35,7 +35,7 @@ def import_ticket(
     """Add the issue at `url` to the backlog unless it was imported before. A `priority` overrides the tracker's."""
     source = source_of(url)
     root = Repository.open(folder).root
-    ticket = asyncio.run(fetch(Project(root).contacts(request), source))
+    ticket = asyncio.run(fetch(Project(root).connections(request), source))
     task_id = posted_id(ticket.key)
     title = ticket.heading()
     description = ticket.description()

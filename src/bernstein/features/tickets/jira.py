@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 from bernstein.errors import UsageError
 from bernstein.evidence.records.network import host_and_port
 from bernstein.features.tickets.adf import as_markdown
-from bernstein.features.tickets.ticket import Comment, Source, Ticket, require_host, text_of
+from bernstein.features.tickets.ticket import Comment, Ticket, TicketSource, require_host, text_of
 from bernstein.net.client import MAX_PAGES, Client, Service, ServiceError
 
 _ISSUE_PATH = re.compile(r"(?:.*/(?:browse|issues)/)([A-Za-z]\w{0,99}-[0-9]{1,12})/?", re.ASCII)
@@ -43,7 +43,7 @@ async def _read_comments(client: Client, path: str) -> list[Comment]:
     raise ServiceError(f"the ticket's comments fill more than the limit of {MAX_PAGES} pages.")
 
 
-def source(url: str) -> Source | None:
+def source(url: str) -> TicketSource | None:
     """Return the source for the URL of a Jira issue, or of a board with an issue selected. Otherwise return None."""
     parts = urlsplit(url)
     board_paths = [f"/browse/{key}" for key in parse_qs(parts.query).get("selectedIssue", ())]
@@ -82,4 +82,4 @@ def source(url: str) -> Source | None:
         )
 
     service = Service("jira", site, "JIRA_URL", {"authorization": login}, remedy, {"accept": "application/json"})
-    return Source(service, key, read)
+    return TicketSource(service, key, read)

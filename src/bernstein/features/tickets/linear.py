@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from bernstein.errors import UsageError
 from bernstein.evidence.records.text import one_line
-from bernstein.features.tickets.ticket import Source, Ticket, text_of
+from bernstein.features.tickets.ticket import Ticket, TicketSource, text_of
 from bernstein.net.client import MAX_PAGES, Client, Service, ServiceError
 from bernstein.net.redaction import Redactor
 
@@ -43,7 +43,7 @@ async def _query_issue(client: Client, key: str, cursor: str | None) -> Any:
     return answer["data"]
 
 
-def source(url: str) -> Source | None:
+def source(url: str) -> TicketSource | None:
     """Return the source for the URL of a Linear issue, or None for any other URL."""
     parts = urlsplit(url)
     match = _ISSUE_PATH.fullmatch(parts.path)
@@ -79,4 +79,4 @@ def source(url: str) -> Source | None:
         return Ticket("linear " + issue["id"], name, title, body, comments, _PRIORITIES.get(issue["priority"], 2))
 
     api = os.environ.get("LINEAR_API_URL", "").strip() or "https://api.linear.app/graphql"
-    return Source(Service("linear", api, "LINEAR_API_URL", {"authorization": token}, _REMEDY), key, read)
+    return TicketSource(Service("linear", api, "LINEAR_API_URL", {"authorization": token}, _REMEDY), key, read)

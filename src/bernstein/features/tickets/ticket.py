@@ -92,7 +92,7 @@ def _block_quote(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Source:
+class TicketSource:
     """Where and how to read one ticket. The service's URL comes from the environment, never from the ticket's URL."""
 
     service: Service
@@ -125,7 +125,7 @@ def text_of(value: object) -> str:
 
 
 @contextlib.contextmanager
-def as_described(service: str) -> Iterator[None]:
+def reply_errors(service: str) -> Iterator[None]:
     """Turn the errors that come from reading a malformed reply into one ServiceError."""
     try:
         yield

@@ -1,10 +1,10 @@
 """Finds the tracker that a pasted URL belongs to, and fetches the ticket under a permit from the policy gate."""
 
-from bernstein.engine.operator.connections import Contacts
+from bernstein.engine.operator.connections import Connections
 from bernstein.errors import UsageError
 from bernstein.evidence.records.network import host_and_port
 from bernstein.features.tickets import github_issues, jira, linear
-from bernstein.features.tickets.ticket import Source, Ticket, as_described
+from bernstein.features.tickets.ticket import Ticket, TicketSource, reply_errors
 from bernstein.net.client import ServiceError
 
 _NOT_A_TICKET_URL = """this is not a ticket's URL. Write one of these:
@@ -13,7 +13,7 @@ _NOT_A_TICKET_URL = """this is not a ticket's URL. Write one of these:
   https://linear.app/WORKSPACE/issue/KEY-12"""
 
 
-def source_of(pasted: str) -> Source:
+def source_of(pasted: str) -> TicketSource:
     """Return the source for a ticket's URL, without contacting anything.
 
     Raises:
@@ -33,11 +33,11 @@ def source_of(pasted: str) -> Source:
     raise UsageError(_NOT_A_TICKET_URL)
 
 
-async def fetch(connections: Contacts, source: Source) -> Ticket:
+async def fetch(connections: Connections, source: TicketSource) -> Ticket:
     """Read the ticket from its tracker."""
     async with connections.open(source.service, "read_ticket", source.name) as client:
         try:
-            with as_described(source.service.name):
+            with reply_errors(source.service.name):
                 return await source.read(client)
         except ServiceError as error:
             if error.status in (404, 410):

@@ -16,7 +16,7 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.features.wheelhouse.collect import collect
 from bernstein.features.wheelhouse.folder import describe, new_folder
-from bernstein.features.wheelhouse.lock import pinned, read_lock
+from bernstein.features.wheelhouse.lock import pin_line, read_lock
 from bernstein.features.wheelhouse.manifest import (
     MANIFEST,
     MAX_FILES,
@@ -26,18 +26,18 @@ from bernstein.features.wheelhouse.manifest import (
     SBOM,
     SUMS,
     Manifest,
-    sums,
+    sha256sums,
 )
 from bernstein.features.wheelhouse.sbom import sbom
 from bernstein.features.wheelhouse.sign import sign
 from bernstein.features.wheelhouse.source import own_lock, own_wheel
 from bernstein.features.wheelhouse.target import Target
-from bernstein.features.wheelhouse.verify import Whole, check_files
+from bernstein.features.wheelhouse.verify import IntactFolder, check_files
 from bernstein.features.wheelhouse.wheel import PROJECT, Wheel
 
 
 @dataclass(frozen=True)
-class Order:
+class BuildOptions:
     """The flags of `wheelhouse build`."""
 
     source: Path
@@ -49,7 +49,7 @@ class Order:
     extras: Sequence[str] = ()
 
 
-def build(options: Order, output: Path, key: Signer | None) -> Whole:
+def build(options: BuildOptions, output: Path, key: Signer | None) -> IntactFolder:
     """Write a wheelhouse to a new or empty folder, and sign it if a key is given.
 
     Nothing is left in the folder if the build fails.
@@ -73,11 +73,11 @@ def build(options: Order, output: Path, key: Signer | None) -> Whole:
         for path in (*(wheel.path for wheel in wheels), *options.include):
             shutil.copyfile(path, draft / path.name)
         (draft / SBOM).write_bytes(sbom(collected, target))
-        pin_lines = [pinned(wheel.name, wheel.version, [wheel.entry.sha256]) + "\n" for wheel in wheels]
+        pin_lines = [pin_line(wheel.name, wheel.version, [wheel.entry.sha256]) + "\n" for wheel in wheels]
         (draft / REQUIREMENTS).write_text("".join(pin_lines))
         entries = tuple(wheel.entry for wheel in wheels)
         files = tuple(describe(draft / name) for name in (REQUIREMENTS, SBOM, *(path.name for path in options.include)))
-        checksums = sums(entries + files)
+        checksums = sha256sums(entries + files)
         (draft / SUMS).write_bytes(checksums)
         manifest = Manifest(
             format=1,

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.features.wheelhouse import pip
-from bernstein.features.wheelhouse.lock import Pin, pinned
+from bernstein.features.wheelhouse.lock import Pin, pin_line
 from bernstein.features.wheelhouse.target import Target
 from bernstein.features.wheelhouse.wheel import PROJECT, Wheel
 
@@ -19,7 +19,7 @@ MAX_ROUNDS = 30
 
 
 @dataclass(frozen=True)
-class Collected:
+class ResolvedWheels:
     """The wheels of a resolved set of requirements, by package name."""
 
     wheels: dict[str, Wheel]
@@ -33,7 +33,7 @@ def collect(
     target: Target,
     lock: Mapping[str, Pin] | None,
     scratch: Path,
-) -> Collected:
+) -> ResolvedWheels:
     """Download a wheel for each root requirement and for everything that it depends on.
 
     Without a lock, each package gets the newest version that its dependents accept. There is no backtracking, so a
@@ -56,7 +56,7 @@ def collect(
             if name not in downloaded or not ranges[name].contains(downloaded[name].version, prereleases=True)
         )
         if not missing:
-            return Collected({name: downloaded[name] for name in sorted(ranges)}, dict(dependencies))
+            return ResolvedWheels({name: downloaded[name] for name in sorted(ranges)}, dict(dependencies))
         if PROJECT in missing:
             raise UsageError(
                 f"a dependency requires {PROJECT}{ranges[PROJECT]}, which --source does not provide. "
@@ -97,4 +97,4 @@ def _requirement_line(name: str, versions: SpecifierSet, lock: Mapping[str, Pin]
         raise UsageError(
             f"{name}{versions} is needed, and the lock has no such version for this target. Run `make lock`."
         )
-    return pinned(name, lock[name].version, lock[name].hashes)
+    return pin_line(name, lock[name].version, lock[name].hashes)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bernstein.errors import UsageError
-from bernstein.features.wheelhouse.manifest import MANIFEST, MAX_FILE_BYTES, Entry
+from bernstein.features.wheelhouse.manifest import MANIFEST, MAX_FILE_BYTES, ManifestEntry
 
 
 @contextlib.contextmanager
@@ -34,10 +34,10 @@ def new_folder(path: Path) -> Iterator[Path]:
             path.rmdir()
 
 
-def describe(path: Path) -> Entry:
+def describe(path: Path) -> ManifestEntry:
     """Return the file's entry for the manifest, or raise UsageError if the file is too large."""
     size = path.stat().st_size
     if size > MAX_FILE_BYTES:
         raise UsageError(f"{path.name}: larger than the limit of {MAX_FILE_BYTES // 2**30} GiB. Carry it separately.")
     with path.open("rb") as file:
-        return Entry(name=path.name, sha256=hashlib.file_digest(file, "sha256").hexdigest(), size=size)
+        return ManifestEntry(name=path.name, sha256=hashlib.file_digest(file, "sha256").hexdigest(), size=size)

@@ -25,7 +25,7 @@ class Pin:
     hashes: frozenset[str]
 
 
-def pinned(name: str, version: Version, hashes: Iterable[str]) -> str:
+def pin_line(name: str, version: Version, hashes: Iterable[str]) -> str:
     """Return the line of a requirements file that pins this version and these hashes."""
     return f"{name}=={version} " + " ".join(f"--hash=sha256:{digest}" for digest in sorted(hashes))
 

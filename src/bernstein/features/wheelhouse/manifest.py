@@ -42,7 +42,7 @@ class _Strict(BaseModel):
     model_config = ConfigDict(frozen=True, strict=True, extra="forbid")
 
 
-class Entry(_Strict):
+class ManifestEntry(_Strict):
     """One file that the manifest lists."""
 
     name: Label
@@ -61,11 +61,11 @@ class Manifest(_Strict):
     locked: bool
     """True if the dependencies matched a lock's hashes. Otherwise they are whatever the index served."""
     sha256sums: Digest
-    wheels: tuple[Entry, ...] = Field(min_length=1)
-    files: tuple[Entry, ...]
+    wheels: tuple[ManifestEntry, ...] = Field(min_length=1)
+    files: tuple[ManifestEntry, ...]
 
     @property
-    def entries(self) -> tuple[Entry, ...]:
+    def entries(self) -> tuple[ManifestEntry, ...]:
         return self.wheels + self.files
 
     @model_validator(mode="after")
@@ -73,7 +73,7 @@ class Manifest(_Strict):
         names = {entry.name for entry in self.entries}
         if len(names - RESERVED) != len(self.entries) or len(names) > MAX_FILES:
             raise ValueError(f"a name is repeated or reserved, or there are more than {MAX_FILES}")
-        if hashlib.sha256(sums(self.entries)).hexdigest() != self.sha256sums:
+        if hashlib.sha256(sha256sums(self.entries)).hexdigest() != self.sha256sums:
             raise ValueError(f"it describes other files than its {SUMS} does")
         return self
 
@@ -81,7 +81,7 @@ class Manifest(_Strict):
         return self.model_dump_json(indent=2).encode() + b"\n"
 
 
-def sums(entries: Iterable[Entry]) -> bytes:
+def sha256sums(entries: Iterable[ManifestEntry]) -> bytes:
     """Return the contents of SHA256SUMS for these files."""
     ordered = sorted(entries, key=lambda entry: entry.name)
     return "".join(f"{entry.sha256}  {entry.name}\n" for entry in ordered).encode()

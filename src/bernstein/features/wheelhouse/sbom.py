@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from bernstein import __version__
-from bernstein.features.wheelhouse.collect import Collected
+from bernstein.features.wheelhouse.collect import ResolvedWheels
 from bernstein.features.wheelhouse.target import Target
 from bernstein.features.wheelhouse.wheel import PROJECT, Wheel
 
@@ -31,7 +31,7 @@ def _component(wheel: Wheel) -> dict[str, Any]:
     return component
 
 
-def sbom(collected: Collected, target: Target) -> bytes:
+def sbom(collected: ResolvedWheels, target: Target) -> bytes:
     """Return the bill of materials as JSON. Its serial number is derived from its contents."""
     body = {
         "metadata": {

@@ -9,20 +9,20 @@ from bernstein.errors import UsageError
 from bernstein.features.wheelhouse.folder import new_folder
 from bernstein.features.wheelhouse.keys import NamedPublicKey
 from bernstein.features.wheelhouse.manifest import CUSTOMER_SIGNATURE, VENDOR_SIGNATURE
-from bernstein.features.wheelhouse.verify import Whole, check_files, verify
+from bernstein.features.wheelhouse.verify import IntactFolder, check_files, verify
 from bernstein.log.files import replace
 
 
-def sign(folder: Path, key: Signer) -> Whole:
+def sign(folder: Path, key: Signer) -> IntactFolder:
     """Check the files against the manifest, and add the vendor's signature."""
     contents = check_files(folder)
     _add_signature(folder, contents, VENDOR_SIGNATURE, key)
     return contents
 
 
-def countersign(folder: Path, key: Signer, vendors: Sequence[NamedPublicKey], copy_to: Path | None) -> Whole:
+def countersign(folder: Path, key: Signer, vendors: Sequence[NamedPublicKey], copy_to: Path | None) -> IntactFolder:
     """Verify the vendor's signature and add the customer's, either in place or in a copy at `copy_to`."""
-    contents = verify(folder, vendors).whole
+    contents = verify(folder, vendors).intact_folder
     if copy_to is None:
         _add_signature(folder, contents, CUSTOMER_SIGNATURE, key)
         return contents
@@ -35,7 +35,7 @@ def countersign(folder: Path, key: Signer, vendors: Sequence[NamedPublicKey], co
         return countersign(draft, key, vendors, None)
 
 
-def _add_signature(folder: Path, contents: Whole, name: str, key: Signer) -> None:
+def _add_signature(folder: Path, contents: IntactFolder, name: str, key: Signer) -> None:
     """Write the signature file `name`. Signing again with the same key changes nothing."""
     # Ed25519 is deterministic, so equal signatures mean the same key.
     signature = key.sign(contents.raw)

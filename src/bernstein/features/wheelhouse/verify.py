@@ -18,19 +18,19 @@ from bernstein.features.wheelhouse.manifest import (
     RESERVED,
     SUMS,
     VENDOR_SIGNATURE,
-    Entry,
     Manifest,
+    ManifestEntry,
     decode,
-    sums,
+    sha256sums,
 )
-from bernstein.log.files import open_plain, read_if_present
+from bernstein.log.files import open_regular_file, read_if_present
 
 _SIGNATURE_BYTES = 64
 _PROBLEMS_SHOWN = 20
 
 
 @dataclass(frozen=True)
-class Whole:
+class IntactFolder:
     """A folder whose files match its manifest. That says nothing about who wrote the manifest."""
 
     manifest: Manifest
@@ -41,16 +41,16 @@ class Whole:
 
 
 @dataclass(frozen=True)
-class Verified:
+class VerifiedWheelhouse:
     """A wheelhouse that at least one trusted key has signed."""
 
-    whole: Whole
+    intact_folder: IntactFolder
     vendor: NamedPublicKey | None
     customer: NamedPublicKey | None
     """Either key is None if no trusted key was given for that signature."""
 
 
-def check_files(folder: Path) -> Whole:
+def check_files(folder: Path) -> IntactFolder:
     """Check that the folder holds exactly the files that its manifest lists. Signatures are only read.
 
     Raises:
@@ -72,14 +72,14 @@ def check_files(folder: Path) -> Whole:
             if len(problems) > _PROBLEMS_SHOWN:
                 lines.append(f"and {len(problems) - _PROBLEMS_SHOWN} more")
             raise EvidenceError("\n  ".join(lines))
-        return Whole(manifest, raw, _read_signatures(folder))
+        return IntactFolder(manifest, raw, _read_signatures(folder))
     except OSError as error:
         raise EvidenceError(f"{error.filename or folder}: cannot be read ({error.strerror}).") from error
 
 
 def _differences(folder: Path, manifest: Manifest) -> list[str]:
     """Return a line for each file that is missing, extra, changed or not a plain file."""
-    sums_entry = Entry(name=SUMS, sha256=manifest.sha256sums, size=len(sums(manifest.entries)))
+    sums_entry = ManifestEntry(name=SUMS, sha256=manifest.sha256sums, size=len(sha256sums(manifest.entries)))
     expected = {entry.name: entry for entry in (*manifest.entries, sums_entry)}
     with os.scandir(folder) as scan:
         is_plain_file = {item.name: item.is_file(follow_symlinks=False) for item in islice(scan, 2 * MAX_FILES)}
@@ -98,8 +98,8 @@ def _differences(folder: Path, manifest: Manifest) -> list[str]:
     return problems
 
 
-def _matches(path: Path, entry: Entry) -> bool:
-    with open_plain(path) as file:
+def _matches(path: Path, entry: ManifestEntry) -> bool:
+    with open_regular_file(path) as file:
         same_size = os.fstat(file.fileno()).st_size == entry.size
         return same_size and hashlib.file_digest(file, "sha256").hexdigest() == entry.sha256
 
@@ -117,7 +117,7 @@ def _read_signatures(folder: Path) -> dict[str, bytes]:
     return signatures
 
 
-def _find_signing_key(contents: Whole, name: str, trusted: Sequence[NamedPublicKey]) -> NamedPublicKey | None:
+def _find_signing_key(contents: IntactFolder, name: str, trusted: Sequence[NamedPublicKey]) -> NamedPublicKey | None:
     """Return the trusted key that made the signature `name`, or None if no keys were given.
 
     Raises:
@@ -141,7 +141,7 @@ def verify(
     *,
     need_vendor: bool = False,
     need_customer: bool = False,
-) -> Verified:
+) -> VerifiedWheelhouse:
     """Verify the folder's files and signatures against the trusted keys.
 
     Raises:
@@ -169,4 +169,4 @@ def verify(
             "the files match the manifest, but no trusted key was given, so anyone could have made both. "
             "Add --public-key with the vendor's PEM key."
         )
-    return Verified(contents, vendor, customer)
+    return VerifiedWheelhouse(contents, vendor, customer)

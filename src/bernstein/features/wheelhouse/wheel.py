@@ -16,7 +16,7 @@ from packaging.version import Version
 from bernstein.errors import UsageError
 from bernstein.evidence.records.text import one_line
 from bernstein.features.wheelhouse.folder import describe
-from bernstein.features.wheelhouse.manifest import NAME, Entry
+from bernstein.features.wheelhouse.manifest import NAME, ManifestEntry
 from bernstein.features.wheelhouse.target import Target
 
 PROJECT = "bernstein"
@@ -28,7 +28,7 @@ class Wheel:
     """A wheel file, with its manifest entry and the metadata that resolving and the SBOM need."""
 
     path: Path
-    entry: Entry
+    entry: ManifestEntry
     name: str
     version: Version
     requires: tuple[Requirement, ...]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from bernstein.errors import UsageError
-from bernstein.evidence.records.environment import Endpoint, Hop
+from bernstein.evidence.records.environment import Endpoint, HostPort
 from bernstein.evidence.records.manifest import Provider, Server
 from bernstein.evidence.records.network import host_and_port
 from bernstein.gateway.providers.protocol import ModelProvider
@@ -60,13 +60,13 @@ def has_account(name: Provider, *, subscriber: bool = False) -> bool:
     return is_variable_set(provider.url_variable) or is_variable_set(provider.key_variable) or has_subscription
 
 
-def configured_servers() -> list[Hop]:
+def configured_servers() -> list[HostPort]:
     """Return the host and port in each provider's base URL variable that is set."""
     servers = []
     for provider in PROVIDERS.values():
         with contextlib.suppress(ValueError):
             host, port = host_and_port(os.environ.get(provider.url_variable, "").strip())
-            servers.append(Hop(host=host, port=port))
+            servers.append(HostPort(host=host, port=port))
     return servers
 
 

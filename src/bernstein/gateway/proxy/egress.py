@@ -9,12 +9,12 @@ from contextlib import AbstractAsyncContextManager
 import h11
 
 from bernstein.errors import UsageError
-from bernstein.evidence.facts import reach_of
+from bernstein.evidence.facts import allowlist_of
 from bernstein.evidence.records.actions import Connect, Resolve
-from bernstein.evidence.records.environment import Hop
+from bernstein.evidence.records.environment import HostPort
 from bernstein.evidence.records.events import Disconnected
-from bernstein.evidence.records.network import authority, is_public, is_this_machine, literal
-from bernstein.evidence.state import Refused
+from bernstein.evidence.records.network import authority, is_public, is_this_machine, parse_ip_literal
+from bernstein.evidence.state import DenialKey
 from bernstein.gateway.caller import Caller, Gateway
 from bernstein.gateway.http.connection import AgentHttpConnection, BadRequestError
 from bernstein.gateway.providers.endpoints import configured_servers
@@ -32,7 +32,7 @@ ConnectionGuard = Callable[[Destination, ProxiedConnection, Caller], AbstractAsy
 
 async def _resolve(host: str, port: int) -> list[str]:
     """Return the host's addresses, or none if the look-up fails. A literal address needs no look-up."""
-    if address := literal(host):
+    if address := parse_ip_literal(host):
         return [str(address)]
     try:
         entries = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
@@ -47,7 +47,7 @@ class EgressProxy:
     def __init__(self, gateway: Gateway, caller: Caller, guard: ConnectionGuard | None = None) -> None:
         self._gateway, self._caller = gateway, caller
         self._guard = guard or (lambda *_: contextlib.nullcontext())
-        self.denied: dict[Refused, None] = {}
+        self.denied: dict[DenialKey, None] = {}
         """The first destinations that were denied, as an ordered set."""
 
     def _action_fields(self, destination: Destination, **extra: object) -> dict[str, object]:
@@ -72,7 +72,7 @@ class EgressProxy:
         action = Connect.model_validate(
             self._action_fields(destination, via="gateway", route=self._gateway.redactor.text(route))
         )
-        verdict = await self._gateway.journal.ask(self._caller.actor, action)
+        verdict = await self._gateway.journal.request_permit(self._caller.actor, action)
         if isinstance(verdict, Permit):
             await self._gateway.journal.record(Disconnected(permit=verdict.seq, reached=False))
             verdict = Denial((), "the gateway has no such route")
@@ -86,9 +86,9 @@ class EgressProxy:
     async def connect(self, connection: AgentHttpConnection, request: h11.Request, destination: Destination) -> None:
         """Serve a proxy request, trying the destination's addresses in turn, each under its own permit."""
         caller, journal = self._caller, self._gateway.journal
-        allowed = reach_of(journal.state, caller.task, set_up=caller.set_up is not None)
-        is_allowed_name = allowed.names(destination.host, destination.port)
-        addresses = await _resolve(destination.host, destination.port) if literal(destination.host) else []
+        allowed = allowlist_of(journal.state, caller.task, set_up=caller.set_up is not None)
+        is_allowed_name = allowed.allows_host(destination.host, destination.port)
+        addresses = await _resolve(destination.host, destination.port) if parse_ip_literal(destination.host) else []
         try:
             proxy = (
                 outbound.proxy_for(destination.host, destination.port, secure=destination.secure)
@@ -100,13 +100,13 @@ class EgressProxy:
         # A DNS query can itself carry data out, so only an allowed name is looked up, and only with a permit.
         if is_allowed_name and not (addresses or proxy):
             lookup = Resolve.model_validate(self._action_fields(destination))
-            if isinstance(verdict := await journal.ask(caller.actor, lookup), Denial):
+            if isinstance(verdict := await journal.request_permit(caller.actor, lookup), Denial):
                 return await self._send_denial(connection, lookup, verdict)
             verdict.redeem()
             if not (addresses := await _resolve(destination.host, destination.port)):
                 return await self._send_bad_gateway(connection, f"{destination.host} could not be looked up")
         allowed_addresses = [
-            address for address in addresses if allowed.admits(destination.host, destination.port, address)
+            address for address in addresses if allowed.allows_address(destination.host, destination.port, address)
         ]
         problem = "the sandbox has ended"
         via = "tunnel" if request.method == b"CONNECT" else "proxy"
@@ -120,7 +120,7 @@ class EgressProxy:
             action = Connect.model_validate(fields)
             if caller.closed:
                 break
-            if isinstance(decision := await journal.ask(caller.actor, action), Denial):
+            if isinstance(decision := await journal.request_permit(caller.actor, action), Denial):
                 return await self._send_denial(connection, action, decision)
             proxied = ProxiedConnection(connection, request, destination, proxy)
             problem = await self._relay(decision, destination, proxied)
@@ -149,20 +149,20 @@ class EgressProxy:
 
         Public hosts are compared by name alone, because many sites share each address of a large network.
         """
-        endpoints = self._gateway.journal.state.conditions.endpoints
-        hops = [Hop(host=endpoint.host, port=endpoint.port) for endpoint in endpoints]
+        endpoints = self._gateway.journal.state.environment.endpoints
+        hops = [HostPort(host=endpoint.host, port=endpoint.port) for endpoint in endpoints]
         # Servers that no agent of this run uses count too, since the settings could leave out `provider` to reach one.
         hops += configured_servers() + outbound.configured_proxies()
-        ip_address = literal(address or "")
+        ip_address = parse_ip_literal(address or "")
         for hop in (hop for hop in hops if hop.port == destination.port):
             if hop.host == destination.host or (
                 is_this_machine(hop.host) and is_this_machine(address or destination.host)
             ):
                 return True
             compare_addresses = ip_address and (
-                literal(destination.host) or literal(hop.host) or not is_public(ip_address)
+                parse_ip_literal(destination.host) or parse_ip_literal(hop.host) or not is_public(ip_address)
             )
-            if compare_addresses and ip_address in map(literal, await _resolve(hop.host, hop.port)):
+            if compare_addresses and ip_address in map(parse_ip_literal, await _resolve(hop.host, hop.port)):
                 return True
         return False
 
@@ -171,7 +171,7 @@ class EgressProxy:
 
     async def _send_denial(self, connection: AgentHttpConnection, action: Connect | Resolve, denial: Denial) -> None:
         if len(self.denied) < _MAX_REMEMBERED_DENIALS:
-            self.denied[Refused.of(action, denial.rules)] = None
+            self.denied[DenialKey.of(action, denial.rules)] = None
         # Closing with the request unread would reset the connection before the agent has read the reason.
         await connection.read_body(keep=False)
         target = getattr(action, "route", "") or authority(action.host, action.port)

@@ -6,15 +6,15 @@ from typing import Any
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.denials import is_denial
-from bernstein.evidence.records.money import dollars
+from bernstein.evidence.records.money import format_dollars
 from bernstein.evidence.records.network import authority
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import short_ref
 from bernstein.evidence.state import Attempt
 from bernstein.evidence.versions import release_of
 from bernstein.lineage.affected import plan_of
-from bernstein.reports.compliance.evidence import Evidence, ProvedRun
-from bernstein.reports.costs import Total
+from bernstein.reports.compliance.evidence import Evidence, VerifiedRun
+from bernstein.reports.costs import CostTotal
 from bernstein.reports.statuses import task_status
 from bernstein.verify.flags import task_flags
 from bernstein.verify.shortfalls import passed_checks
@@ -29,7 +29,7 @@ _SEALED_STATUS_TEXT = {
 
 def cost(attempts: Iterable[Attempt]) -> Row:
     """Return the total cost of the attempts, as text and as numbers."""
-    total = Total.of(attempts)
+    total = CostTotal.of(attempts)
     return {"cost": str(total), **total.fields()}
 
 
@@ -37,10 +37,10 @@ def _person_fields(name: str, signature: act.Signature | None) -> Row:
     return {"by": name, "signed": signature is not None, "key": signature and signature.key}
 
 
-def about(run: ProvedRun) -> Row:
+def about_run(run: VerifiedRun) -> Row:
     """Return the run's identity, its times, and the conditions under which it ran."""
     state = run.state
-    last_environment = run.terms[-1]
+    last_environment = run.environments[-1]
     plan = plan_of(state)
     return {
         "run": state.run_id,
@@ -59,19 +59,19 @@ def about(run: ProvedRun) -> Row:
         "policy_sha256": state.policy,
         "sandbox": last_environment.sandbox.backend,
         "allowed_hosts": sorted(
-            {host for environment in run.terms for host in environment.allow_network + environment.allow_index}
+            {host for environment in run.environments for host in environment.allow_network + environment.allow_index}
         ),
-        "budget": None if last_environment.budget is None else dollars(last_environment.budget),
+        "budget": None if last_environment.budget is None else format_dollars(last_environment.budget),
         "version": release_of(state.start.version),
         "changed_since": list(run.changed_since),
         **cost(run.attempts),
     }
 
 
-def changes(run: ProvedRun) -> Iterator[Row]:
+def changes(run: VerifiedRun) -> Iterator[Row]:
     """Yield a row for each task that landed."""
     for delivery, task in zip(run.history.landed, run.landed, strict=True):
-        attempt = task.last
+        attempt = task.last_attempt
         yield {
             "run": run.state.run_id,
             "task": task.spec.id,
@@ -86,7 +86,7 @@ def changes(run: ProvedRun) -> Iterator[Row]:
             "model": attempt.model,
             "model_observed": bool(attempt.by_model),
             "attempts": sum(1 for tried in task.attempts if tried.spawn),
-            "checks": [check.plain() for check in passed_checks(run.state, attempt)],
+            "checks": [check.as_json_data() for check in passed_checks(run.state, attempt)],
             "flags": task_flags(run.state, task),
             "approvals": [
                 _person_fields(approval.by, approval.signature) | {"reason": approval.reason}
@@ -96,7 +96,7 @@ def changes(run: ProvedRun) -> Iterator[Row]:
         }
 
 
-def _failure_reason(run: ProvedRun, attempt: Attempt) -> str:
+def _failure_reason(run: VerifiedRun, attempt: Attempt) -> str:
     """Return why an attempt failed, using only the records: a bundle holds no output, and output can be erased."""
     failure = attempt.failure
     assert failure
@@ -112,9 +112,9 @@ def _failure_reason(run: ProvedRun, attempt: Attempt) -> str:
     return f"{cause}: {', '.join(failure.names)}" if failure.names else cause
 
 
-def setbacks(run: ProvedRun) -> Iterator[Row]:
+def unsuccessful_work(run: VerifiedRun) -> Iterator[Row]:
     """Yield a row for each task that did not land, or that landed only after an attempt had failed."""
-    for task in run.state.work:
+    for task in run.state.work_tasks:
         failed = [attempt for attempt in task.attempts if attempt.failure]
         if failed or not task.commit:
             yield {
@@ -176,7 +176,7 @@ def denials(evidence: Evidence) -> list[Row]:
     return [{**row, "tasks": list(row["tasks"])} for row in ordered]
 
 
-def _timeline_event(run: ProvedRun, record: Record, action: act.Action | None) -> tuple[str, str] | None:
+def _timeline_event(run: VerifiedRun, record: Record, action: act.Action | None) -> tuple[str, str] | None:
     """Return the timeline's name for the record and a detail, or None if the timeline leaves it out."""
     match record.event, action:
         case ev.RunStarted(), _:
@@ -209,7 +209,7 @@ def _decision_event(action: act.Action) -> tuple[str, str] | None:
             return "run abandoned", ""
         case act.Spawn():
             return "agent started", f"{action.agent}, attempt {action.attempt}"
-        case act.Judge():
+        case act.ReviewChange():
             return "approved" if action.kind == "approve" else "rejected", f"by {action.by}"
         case act.Retry() | act.Fail():
             return "retried" if action.kind == "retry" else "failed", action.cause.replace("_", " ")
@@ -218,7 +218,7 @@ def _decision_event(action: act.Action) -> tuple[str, str] | None:
     return None
 
 
-def timeline(run: ProvedRun) -> Iterator[Row]:
+def timeline(run: VerifiedRun) -> Iterator[Row]:
     """Yield the run's notable events in the order of the log."""
     for record, action in run.with_actions():
         if described := _timeline_event(run, record, action):

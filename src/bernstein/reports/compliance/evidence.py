@@ -9,10 +9,10 @@ from typing import Literal
 from bernstein.evidence.early_checks import is_early
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
-from bernstein.evidence.records.environment import Conditions
+from bernstein.evidence.records.environment import RecordedEnvironment
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import Attempt, RunState, TaskState
-from bernstein.lineage.history import History
+from bernstein.lineage.history import RunHistory
 from bernstein.log.blobs import BlobSource, MissingBlobError
 from bernstein.policy.rules import Rules
 
@@ -20,7 +20,7 @@ Result = Literal["passed", "not checked", "undecided", "failed"]
 
 
 @dataclass(frozen=True)
-class Step:
+class VerificationStep:
     """One step of the verification, such as checking the log's signatures. Its fields appear in the JSON."""
 
     name: str
@@ -28,17 +28,17 @@ class Step:
     detail: str
 
 
-def label(record: Record) -> str:
+def record_label(record: Record) -> str:
     """Return the record's event type, followed by the action's kind for a decision, as in `gate.decision:land`."""
     event = record.event
     return f"{event.TYPE}:{event.action.kind}" if isinstance(event, ev.Decided) else event.TYPE
 
 
 @dataclass(frozen=True)
-class ProvedRun:
+class VerifiedRun:
     """A run whose records verified and whose policy decisions were confirmed."""
 
-    history: History
+    history: RunHistory
     records: Sequence[Record]
     blobs: BlobSource
     erased: Mapping[str, Record | None]
@@ -68,7 +68,7 @@ class ProvedRun:
         return Rules.recorded(self.blobs.get(self.state.policy))
 
     @cached_property
-    def terms(self) -> list[Conditions]:
+    def environments(self) -> list[RecordedEnvironment]:
         """The environment that was recorded at the start and at each resume, since a resume can change it."""
         allowed = (
             record.event.action
@@ -95,7 +95,7 @@ class ProvedRun:
         """Return whether a landed change was promoted or merged, and so is not only on the run's own branch."""
         return self.state.promotion.phase == "promoted" or task.spec.id in self.merged_tasks
 
-    def kept(self, digest: str) -> bool:
+    def has_text(self, digest: str) -> bool:
         """Return whether the text with this digest can still be read."""
         try:
             self.blobs.get(digest)
@@ -117,7 +117,7 @@ class ProvedRun:
         index: dict[tuple[object, ...], list[Record]] = defaultdict(list)
         for record, action in self.with_actions():
             event = record.event
-            index[(label(record),)].append(record)
+            index[(record_label(record),)].append(record)
             owner = (getattr(action, "task", None), getattr(action, "attempt", None))
             if isinstance(event, ev.Merged):
                 # Checks on an earlier candidate say nothing about the tree that landed.
@@ -125,7 +125,7 @@ class ProvedRun:
             if action and (is_early(action) or getattr(action, "purpose", "") == "earlier_tests"):
                 continue
             if getattr(event, "allowed", True) and getattr(event, "landed", True):
-                index[(label(record), *owner)].append(record)
+                index[(record_label(record), *owner)].append(record)
         return dict(index)
 
     def find(self, name: str, attempt: Attempt | None = None) -> list[Record]:
@@ -153,8 +153,8 @@ class Evidence:
 
     source: str
     """The run, period or bundle that the report was requested for, in words."""
-    steps: Sequence[Step]
-    runs: Sequence[ProvedRun] = ()
+    steps: Sequence[VerificationStep]
+    runs: Sequence[VerifiedRun] = ()
     """This is empty if any step failed."""
     log: str | None = None
     key: str | None = None

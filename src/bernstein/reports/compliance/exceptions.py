@@ -12,13 +12,13 @@ from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import count
 from bernstein.evidence.state import Attempt
 from bernstein.reports.compliance import measures
-from bernstein.reports.compliance.evidence import ProvedRun
+from bernstein.reports.compliance.evidence import VerifiedRun
 from bernstein.verify.flags import changed_expectations, more_skips
 from bernstein.verify.shortfalls import is_unchecked, red_checks
 
 
 @dataclass(frozen=True)
-class Instance:
+class ExceptionInstance:
     """One occurrence of an exception, with the sequence numbers of the records that show it."""
 
     run: str
@@ -29,79 +29,81 @@ class Instance:
 
 
 @dataclass(frozen=True)
-class Kind:
+class ExceptionKind:
     """A kind of exception. `unit` is what its instances count, and `find` returns the instances in one run."""
 
     id: str
     unit: str
     meaning: str
-    find: Callable[[ProvedRun], Iterable[Instance]]
+    find: Callable[[VerifiedRun], Iterable[ExceptionInstance]]
 
 
-def _instance(run: ProvedRun, task: str | None, detail: str, records: Iterable[Record]) -> Instance:
+def _instance(run: VerifiedRun, task: str | None, detail: str, records: Iterable[Record]) -> ExceptionInstance:
     title = run.state.tasks[task].spec.title if task in run.state.tasks and task else None
-    return Instance(run.state.run_id, task, title, detail, tuple(sorted({record.seq for record in records})))
+    return ExceptionInstance(run.state.run_id, task, title, detail, tuple(sorted({record.seq for record in records})))
 
 
-def _run_exception(name: str, meaning: str, detail: Callable[[ProvedRun], str], *, at_end: bool = False) -> Kind:
+def _run_exception(
+    name: str, meaning: str, detail: Callable[[VerifiedRun], str], *, at_end: bool = False
+) -> ExceptionKind:
     """Define an exception that applies to a whole run. `detail` returns an empty string if it does not apply.
 
     The instance cites the run's start and resumes, or with `at_end` its last record.
     """
 
-    def find(run: ProvedRun) -> Iterator[Instance]:
+    def find(run: VerifiedRun) -> Iterator[ExceptionInstance]:
         if text := detail(run):
             opening = [run.records[0], *run.find("gate.decision:resume_run")]
             yield _instance(run, None, text, run.records[-1:] if at_end else opening)
 
-    return Kind(name, "run", meaning, find)
+    return ExceptionKind(name, "run", meaning, find)
 
 
-def _change_exception(name: str, meaning: str, detail: Callable[[Attempt], str]) -> Kind:
+def _change_exception(name: str, meaning: str, detail: Callable[[Attempt], str]) -> ExceptionKind:
     """Define an exception that applies to each landed change for which `detail` returns some text."""
 
-    def find(run: ProvedRun) -> Iterator[Instance]:
+    def find(run: VerifiedRun) -> Iterator[ExceptionInstance]:
         for task in run.landed:
-            if text := detail(task.last):
-                yield _instance(run, task.spec.id, text, run.find("task.landed", task.last))
+            if text := detail(task.last_attempt):
+                yield _instance(run, task.spec.id, text, run.find("task.landed", task.last_attempt))
 
-    return Kind(name, "change", meaning, find)
+    return ExceptionKind(name, "change", meaning, find)
 
 
-def _attempt_exception(name: str, meaning: str, detail: Callable[[ProvedRun, Attempt], str]) -> Kind:
+def _attempt_exception(name: str, meaning: str, detail: Callable[[VerifiedRun, Attempt], str]) -> ExceptionKind:
     """Define an exception that applies to each attempt for which `detail` returns some text."""
 
-    def find(run: ProvedRun) -> Iterator[Instance]:
+    def find(run: VerifiedRun) -> Iterator[ExceptionInstance]:
         for attempt in run.attempts:
             if text := detail(run, attempt):
                 text = f"attempt {attempt.route.attempt} by {attempt.route.agent}, {text}"
                 yield _instance(run, attempt.route.task, text, run.find("gate.decision:spawn", attempt))
 
-    return Kind(name, "attempt", meaning, find)
+    return ExceptionKind(name, "attempt", meaning, find)
 
 
-def _unobserved(run: ProvedRun, attempt: Attempt) -> str:
+def _unobserved(run: VerifiedRun, attempt: Attempt) -> str:
     if measures.billable(attempt) and not measures.observed(run, attempt):
         return f"usage {attempt.usage_source}"
     return ""
 
 
-def _credential_inside(run: ProvedRun, attempt: Attempt, *, by_key: bool) -> str:
+def _credential_inside(run: VerifiedRun, attempt: Attempt, *, by_key: bool) -> str:
     """Describe an attempt whose sandbox held the agent's own key (with `by_key`) or a login (without it)."""
     agent = attempt.route.agent
     if not attempt.by_login or bool(run.state.spec.agents[agent].own_key) != by_key:
         return ""
-    hosts = dict.fromkeys(host for environment in run.terms for host in environment.logins.get(agent, ()))
+    hosts = dict.fromkeys(host for environment in run.environments for host in environment.logins.get(agent, ()))
     return f"which could reach {', '.join(hosts) or 'no host of its own'}"
 
 
-def _mcp_variables(run: ProvedRun, attempt: Attempt) -> str:
+def _mcp_variables(run: VerifiedRun, attempt: Attempt) -> str:
     servers = measures.mcp_variables(run, attempt)
     return "; ".join(f"{', '.join(variables)} for {name}" for name, variables in servers.items())
 
 
-def _untracked_files(run: ProvedRun) -> str:
-    if not any("untracked files" in environment.private for environment in run.terms):
+def _untracked_files(run: VerifiedRun) -> str:
+    if not any("untracked files" in environment.private for environment in run.environments):
         return ""
     spec = run.state.spec
     # The records say only that at least one of these was present and untracked, and not which.
@@ -109,7 +111,7 @@ def _untracked_files(run: ProvedRun) -> str:
     return f"one or more of {', '.join(names)}"
 
 
-def _erased(run: ProvedRun) -> Iterator[Instance]:
+def _erased(run: VerifiedRun) -> Iterator[ExceptionInstance]:
     """Yield an instance for each of the run's texts that was erased, with the task that it belonged to."""
     if not run.erased:
         return
@@ -119,14 +121,14 @@ def _erased(run: ProvedRun) -> Iterator[Instance]:
     owners |= {digest: name for name, task in run.state.tasks.items() for digest in task.spec.blobs()}
     for digest, task in owners.items():
         # A later run may have stored the same text again.
-        if digest in run.erased and not run.kept(digest):
+        if digest in run.erased and not run.has_text(digest):
             erasure = run.erased[digest]
             action = erasure.event.action if erasure and isinstance(erasure.event, ev.Decided) else None
             reason = action.reason if isinstance(action, Erase) else "a bundle does not hold the reason"
             yield _instance(run, task, f"text {digest[:12]}: {reason}", filter(None, [erasure]))
 
 
-def _trifecta(run: ProvedRun) -> Iterator[Instance]:
+def _trifecta(run: VerifiedRun) -> Iterator[ExceptionInstance]:
     records_by_task_and_reason: dict[tuple[str | None, str], list[Record]] = {}
     for record, action in run.with_actions():
         if isinstance(action, Spawn | Connect) and (reason := measures.trifecta_exception(record)):
@@ -134,31 +136,31 @@ def _trifecta(run: ProvedRun) -> Iterator[Instance]:
     return (_instance(run, task, reason, records) for (task, reason), records in records_by_task_and_reason.items())
 
 
-def _skipped_checks(run: ProvedRun) -> str:
+def _skipped_checks(run: VerifiedRun) -> str:
     start = run.state.start
     skipped = [f"{', '.join(start.skipped_gates)}: {start.skip_reason}"] if start.skipped_gates else []
     return "; ".join(skipped + [f"{name}: {reason}" for name, reason in run.state.spec.unstartable_checks.items()])
 
 
-def _more_skips(run: ProvedRun) -> Iterator[Instance]:
+def _more_skips(run: VerifiedRun) -> Iterator[ExceptionInstance]:
     for task in run.landed:
-        if skips := more_skips(run.state, task.last):
-            yield _instance(run, task.spec.id, "; ".join(skips), run.find("task.landed", task.last))
+        if skips := more_skips(run.state, task.last_attempt):
+            yield _instance(run, task.spec.id, "; ".join(skips), run.find("task.landed", task.last_attempt))
 
 
-def _unchecked(run: ProvedRun) -> Iterator[Instance]:
+def _unchecked(run: VerifiedRun) -> Iterator[ExceptionInstance]:
     for task in run.landed:
-        if is_unchecked(run.state, task.last):
-            yield _instance(run, task.spec.id, "no command passed", run.find("task.landed", task.last))
+        if is_unchecked(run.state, task.last_attempt):
+            yield _instance(run, task.spec.id, "no command passed", run.find("task.landed", task.last_attempt))
 
 
-def _unsealed(run: ProvedRun) -> str:
+def _unsealed(run: VerifiedRun) -> str:
     if run.state.sealed:
         return ""
     return "abandoned" if run.state.abandoned else run.state.status
 
 
-def _unpromoted(run: ProvedRun) -> str:
+def _unpromoted(run: VerifiedRun) -> str:
     if not run.landed or run.state.promotion.phase == "promoted":
         return ""
     detail = f"{count(len(run.landed), 'change')} on {run.state.start.branch.removeprefix('refs/heads/')}"
@@ -166,7 +168,7 @@ def _unpromoted(run: ProvedRun) -> str:
     return f"{detail}, of which someone has merged {merged} since" if merged else detail
 
 
-def _unchecked_merge(run: ProvedRun) -> str:
+def _unchecked_merge(run: VerifiedRun) -> str:
     promotion = run.state.promotion
     merge = promotion.candidate if promotion.phase == "promoted" else None
     return f"commit {merge.built.commit[:10]}" if merge and not merge.results else ""
@@ -182,15 +184,15 @@ def _unchecked_dependencies(attempt: Attempt) -> str:
     return ", ".join(dict.fromkeys(stale + ["the new ones were not installed" for result in results if result.needs]))
 
 
-KINDS = (
+EXCEPTION_KINDS = (
     _run_exception(
         "unconfined",
         "Agents ran with no sandbox, and could reach the keys that sign this evidence",
-        lambda run: f"sandbox {run.state.conditions.sandbox.backend}" if not run.confined else "",
+        lambda run: f"sandbox {run.state.environment.sandbox.backend}" if not run.confined else "",
     ),
-    Kind("unchecked", "change", "The change landed without being checked by any command", _unchecked),
+    ExceptionKind("unchecked", "change", "The change landed without being checked by any command", _unchecked),
     _attempt_exception("unobserved", "The gateway did not see the model and the tokens", _unobserved),
-    Kind("erased", "text", "A prompt or an output was erased, and only its digest remains", _erased),
+    ExceptionKind("erased", "text", "A prompt or an output was erased, and only its digest remains", _erased),
     _run_exception(
         "unsealed",
         "The run has not ended, or was abandoned",
@@ -204,7 +206,7 @@ KINDS = (
         _unchecked_merge,
         at_end=True,
     ),
-    Kind(
+    ExceptionKind(
         "lethal trifecta",
         "task",
         "Private data, untrusted input and a way to send data out were allowed together",
@@ -214,13 +216,17 @@ KINDS = (
         "declared public",
         "The operator declared that the repository holds no private data",
         lambda run: (
-            "--public-repository" if any("repository" not in environment.private for environment in run.terms) else ""
+            "--public-repository"
+            if any("repository" not in environment.private for environment in run.environments)
+            else ""
         ),
     ),
     _run_exception(
         "skipped checks", "The operator left a check out, or a check could not start in the sandbox", _skipped_checks
     ),
-    Kind("skipped tests", "change", "More tests were skipped with the change than before the run", _more_skips),
+    ExceptionKind(
+        "skipped tests", "change", "More tests were skipped with the change than before the run", _more_skips
+    ),
     _change_exception(
         "weakened tests",
         "The change broke tests that had passed, and removed or skipped their assertions",
@@ -270,7 +276,7 @@ KINDS = (
     _run_exception(
         "mounts",
         "Folders of the host were shown to sandboxes",
-        lambda run: ", ".join(dict.fromkeys(mount for environment in run.terms for mount in environment.mounts)),
+        lambda run: ", ".join(dict.fromkeys(mount for environment in run.environments for mount in environment.mounts)),
     ),
 )
 ALWAYS_SHOWN = ("unconfined", "unchecked", "unobserved", "erased")

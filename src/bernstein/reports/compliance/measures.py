@@ -9,11 +9,11 @@ from typing import Literal
 
 from bernstein.evidence.facts import mcp_servers_of
 from bernstein.evidence.records.events import Decided
-from bernstein.evidence.records.network import reach
+from bernstein.evidence.records.network import parse_allowlist
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import Attempt
 from bernstein.lineage.affected import plan_of
-from bernstein.reports.compliance.evidence import ProvedRun
+from bernstein.reports.compliance.evidence import VerifiedRun
 from bernstein.verify.shortfalls import checks_left_out, is_unchecked, red_checks
 
 _START = "gate.decision:start_run"
@@ -43,9 +43,9 @@ class Measure:
     """The claim holds for a case only if it has a record of each of these kinds."""
     tests: tuple[str, ...]
     """The names of Bernstein's own tests that back the claim. The generated docs list them."""
-    of_run: Callable[[ProvedRun], bool] | None = None
-    of_attempt: Callable[[ProvedRun, Attempt], bool] | None = None
-    of_change: Callable[[ProvedRun, Attempt], bool] | None = None
+    of_run: Callable[[VerifiedRun], bool] | None = None
+    of_attempt: Callable[[VerifiedRun, Attempt], bool] | None = None
+    of_change: Callable[[VerifiedRun, Attempt], bool] | None = None
     cites: tuple[str, ...] = ()
     """Further kinds of record, which are cited if they exist but are not required."""
     asked_of: Callable[[Attempt], bool] = lambda attempt: True
@@ -57,7 +57,7 @@ class Measure:
             return "run"
         return "attempt" if self.of_attempt else "change"
 
-    def cases(self, run: ProvedRun) -> Iterator[Case]:
+    def cases(self, run: VerifiedRun) -> Iterator[Case]:
         """Yield the verdict on the claim for the run itself, for each of its attempts, or for each of its changes."""
         if self.of_run:
             yield self._case(run, None, self.of_run(run))
@@ -65,9 +65,11 @@ class Measure:
             for attempt in filter(self.asked_of, run.attempts):
                 yield self._case(run, attempt, self.of_attempt(run, attempt))
         if self.of_change:
-            yield from (self._case(run, task.last, self.of_change(run, task.last)) for task in run.landed)
+            yield from (
+                self._case(run, task.last_attempt, self.of_change(run, task.last_attempt)) for task in run.landed
+            )
 
-    def _case(self, run: ProvedRun, attempt: Attempt | None, judged: bool) -> Case:
+    def _case(self, run: VerifiedRun, attempt: Attempt | None, judged: bool) -> Case:
         def find(name: str) -> list[int]:
             if name == "log.timestamped":
                 return [run.stamp.seq] if run.stamp else []
@@ -86,15 +88,15 @@ def billable(attempt: Attempt) -> bool:
     If the provider refused every call, there was no usage to observe, unless the attempt changed files anyway.
     """
     changed_files = attempt.collected and attempt.collected.files
-    return bool(attempt.by_model or attempt.by_login or changed_files or not attempt.turned_away)
+    return bool(attempt.by_model or attempt.by_login or changed_files or not attempt.provider_refusals)
 
 
-def observed(_run: ProvedRun, attempt: Attempt) -> bool:
+def observed(_run: VerifiedRun, attempt: Attempt) -> bool:
     """Return whether the gateway saw all of the attempt's model usage."""
     return attempt.usage_source == "observed" and not attempt.by_login
 
 
-def _tested(run: ProvedRun, attempt: Attempt) -> bool:
+def _tested(run: VerifiedRun, attempt: Attempt) -> bool:
     return not (is_unchecked(run.state, attempt) or red_checks(attempt) or checks_left_out(run.state))
 
 
@@ -104,10 +106,10 @@ def weakened(attempt: Attempt) -> tuple[str, ...]:
     return tuple(dict.fromkeys(findings.changed_checks + findings.edited_tests)) if findings else ()
 
 
-def _independent(run: ProvedRun, attempt: Attempt) -> bool:
+def _independent(run: VerifiedRun, attempt: Attempt) -> bool:
     """Return whether somebody other than the run's starter signed an approval of the attempt."""
     starter = run.state.start.signature
-    return starter is not None and any(not signature.same_person(starter) for signature in attempt.signatures)
+    return starter is not None and any(not signature.is_same_person(starter) for signature in attempt.signatures)
 
 
 def trifecta_exception(record: Record) -> str:
@@ -116,18 +118,18 @@ def trifecta_exception(record: Record) -> str:
     return str(event.facts.get("trifecta_exception", "")) if isinstance(event, Decided) and event.allowed else ""
 
 
-def _no_trifecta(run: ProvedRun, attempt: Attempt) -> bool:
+def _no_trifecta(run: VerifiedRun, attempt: Attempt) -> bool:
     spawns = run.find("gate.decision:spawn", attempt)
     # Releases before the trifecta rule did not record these facts, and their absence does not show that all was well.
     was_judged = all(isinstance(spawn.event, Decided) and "untrusted_input" in spawn.event.facts for spawn in spawns)
     return was_judged and not any(map(trifecta_exception, spawns + run.find("gate.decision:connect", attempt)))
 
 
-def _prompts_kept(run: ProvedRun, attempt: Attempt) -> bool:
-    return attempt.spawn is not None and run.kept(attempt.spawn.prompt)
+def _prompts_kept(run: VerifiedRun, attempt: Attempt) -> bool:
+    return attempt.spawn is not None and run.has_text(attempt.spawn.prompt)
 
 
-def _traced(run: ProvedRun, attempt: Attempt) -> bool:
+def _traced(run: VerifiedRun, attempt: Attempt) -> bool:
     """Return whether the task's origin is recorded, and the sources of the prompt were compared with git."""
     task = run.state.tasks[attempt.route.task].spec
     sources = attempt.prepared.sources if attempt.prepared else ()
@@ -138,34 +140,36 @@ def _traced(run: ProvedRun, attempt: Attempt) -> bool:
     )
 
 
-def open_network(run: ProvedRun) -> bool:
+def open_network(run: VerifiedRun) -> bool:
     """Return whether sandboxes were allowed to reach any host at some point in the run."""
     rules = (
-        rule for environment in run.terms for rule in reach(environment.allow_network + environment.allow_index).rules
+        rule
+        for environment in run.environments
+        for rule in parse_allowlist(environment.allow_network + environment.allow_index).rules
     )
     return any(rule.is_everything for rule in rules)
 
 
-def mcp_variables(run: ProvedRun, attempt: Attempt) -> dict[str, tuple[str, ...]]:
+def mcp_variables(run: VerifiedRun, attempt: Attempt) -> dict[str, tuple[str, ...]]:
     """Return the operator's variables that the attempt's sandbox held, by the MCP server that asked for them."""
     servers = mcp_servers_of(run.state, attempt.spawn) if attempt.spawn else []
     return {name: variables for name in servers if (variables := run.state.spec.mcp_servers[name].variables)}
 
 
-def _least_access(run: ProvedRun, attempt: Attempt) -> bool:
+def _least_access(run: VerifiedRun, attempt: Attempt) -> bool:
     return run.confined and not attempt.by_login and not mcp_variables(run, attempt)
 
 
-def _capped(run: ProvedRun) -> bool:
+def _capped(run: VerifiedRun) -> bool:
     """Return whether a spending cap was set, and applied to every attempt."""
     spec = run.state.spec
     # A cap is enforced at the gateway, so it does not bind an agent that calls its vendor itself.
     metered = all(
-        attempt.modelless or (spec.agents[attempt.route.agent].provider and not attempt.by_login)
+        attempt.used_no_model or (spec.agents[attempt.route.agent].provider and not attempt.by_login)
         for attempt in run.attempts
     )
     return metered and (
-        spec.task_budget is not None or all(environment.budget is not None for environment in run.terms)
+        spec.task_budget is not None or all(environment.budget is not None for environment in run.environments)
     )
 
 
@@ -293,7 +297,9 @@ _MEASURES = (
             "test_only_what_was_allowed_is_reached_and_each_verdict_is_logged",
             "test_everything_but_a_model_call_is_denied_and_logged",
         ),
-        of_run=lambda run: all(environment.sandbox.network for environment in run.terms) and not open_network(run),
+        of_run=lambda run: (
+            all(environment.sandbox.network for environment in run.environments) and not open_network(run)
+        ),
         cites=(_RESUME, "gate.decision:resolve", "gate.decision:connect"),
     ),
     Measure(

@@ -100,16 +100,16 @@ def compile_report(evidence: Evidence, framework: Framework, made_at: str) -> di
         "own_key": evidence.own_key,
         "verification": [asdict(step) for step in evidence.steps],
         "not_proved": _not_proved(evidence),
-        "runs": [answers.about(run) for run in runs],
+        "runs": [answers.about_run(run) for run in runs],
         **answers.cost(attempt for run in runs for attempt in run.attempts),
         "changes": [row for run in runs for row in answers.changes(run)],
         "uncovered_commits": [asdict(commit) for commit in evidence.uncovered],
-        "setbacks": [row for run in runs for row in answers.setbacks(run)],
+        "setbacks": [row for run in runs for row in answers.unsuccessful_work(run)],
         "denials": answers.denials(evidence),
         "exceptions": [
             {"kind": kind.id, "unit": kind.unit, "meaning": kind.meaning}
             | {"instances": [asdict(instance) for run in runs for instance in kind.find(run)]}
-            for kind in (exceptions.KINDS if runs else ())
+            for kind in (exceptions.EXCEPTION_KINDS if runs else ())
         ],
         "timeline": sorted((row for run in runs for row in answers.timeline(run)), key=lambda row: row["record"]),
         "doubt": doubt,

@@ -11,7 +11,7 @@ from typing import IO, Any, Literal
 
 from pydantic import ValidationError
 
-from bernstein.evidence.records.base import Frozen
+from bernstein.evidence.records.base import FrozenModel
 from bernstein.evidence.records.text import one_line
 from bernstein.git.packs import history_to_send
 from bernstein.sandbox.awake import sleep_awake
@@ -26,7 +26,7 @@ FILES_REJECTED_CODE = 125
 """The exit code of a command whose changed files could not be accepted."""
 
 
-class _Report(Frozen):
+class _Report(FrozenModel):
     """One line on the container's REPORTS channel. Each report sets only some of the fields."""
 
     unpack_error: str = ""

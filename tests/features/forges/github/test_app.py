@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from bernstein.api.projection import Board
+from bernstein.api.projection import RunProjection
 from bernstein.errors import UsageError
 from bernstein.features.forges.github.api import GitHubRepo
 from bernstein.features.forges.github.app import Triggers
@@ -45,9 +45,9 @@ def github(project):
 
 
 def until_sealed(project, runs):
-    board, deadline = Board(project.root), time.monotonic() + 200
+    projection, deadline = RunProjection(project.root), time.monotonic() + 200
     with mock.patch.dict(os.environ, project.env):
-        while sum(state.sealed for state in board.sound().runs.values()) < runs:
+        while sum(state.sealed for state in projection.verified_view().runs.values()) < runs:
             assert time.monotonic() < deadline
             time.sleep(0.1)
 

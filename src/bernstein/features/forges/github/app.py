@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
-from bernstein.api.command_router import Dispatch, posted_id
+from bernstein.api.command_router import CommandRouter, posted_id
 from bernstein.config.requests import NewTask
 from bernstein.crypto.canonical import sha256
-from bernstein.engine.control.commands import Giver
+from bernstein.engine.control.commands import Principal
 from bernstein.errors import BernsteinError, RequestError, UsageError
 from bernstein.evidence.records.events import Decided, Done
-from bernstein.evidence.records.operator_actions import TakeWebhook
+from bernstein.evidence.records.operator_actions import AcceptWebhook
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.text import one_line
 from bernstein.features.backlog import Backlog
@@ -58,12 +58,12 @@ def _handled_deliveries(store: Store) -> set[str]:
 
     def visit(record: Record) -> None:
         match record.event:
-            case Decided(action=TakeWebhook(sha256=digest), allowed=True):
+            case Decided(action=AcceptWebhook(sha256=digest), allowed=True):
                 permits[record.seq] = digest
             case Done(permit=permit, worked=True) if permit in permits:
                 handled.add(permits.pop(permit))
 
-    reader.scan(store.audit, store.own_basis(), lambda seq, kind, run: not run, visit)
+    reader.scan(store.audit, store.own_trust_root(), lambda seq, kind, run: not run, visit)
     return handled
 
 
@@ -107,7 +107,7 @@ class GitHubApp:
         secret: bytes,
         triggers: Triggers,
         check: LineageCheck,
-        router: Dispatch,
+        router: CommandRouter,
         report: Callable[[DeliveryResult], None],
     ) -> None:
         self._repo = repo
@@ -157,7 +157,9 @@ class GitHubApp:
     async def _handle(self, delivery: Delivery, digest: str, check_request: CheckRequest | None) -> str:
         """Act on a delivery under a permit, and return a sentence that says what was done."""
         sender = f"github:{delivery.sender.login.lower() if delivery.sender else ''}"
-        async with self._connections.desk().effect(TakeWebhook(by=sender, sha256=digest), {"by": sender}) as permit:
+        async with self._connections.operator_gate().effect(
+            AcceptWebhook(by=sender, sha256=digest), {"by": sender}
+        ) as permit:
             permit.redeem()
             if not delivery.repository or delivery.repository.full_name.lower() != str(self._repo).lower():
                 return f"ignored: it is not about {self._repo}"
@@ -189,10 +191,10 @@ class GitHubApp:
             key = ticket.key
             instructions = ""
         task_id = posted_id(key)
-        projection = self._router.board
+        projection = self._router.projection
         if status := Backlog(projection.store.root).status_of(task_id, projection):
             return f"task {task_id} was made before ({status})"
         fields = {"title": ticket.heading(), "description": ticket.description(instructions), "origins": ["ticket"]}
         task = NewTask.model_validate({**fields, "approval_required": ticket.needs_approval()})
-        self._router.post([task], Giver(sender, vouches=False), key)
+        self._router.post_tasks([task], Principal(sender, vouches=False), key)
         return f"task {task_id} was made from {ticket.name}"

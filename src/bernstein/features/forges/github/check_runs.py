@@ -9,7 +9,7 @@ from typing import TypeVar
 from bernstein.features.forges.github.api import github_service, web_url
 from bernstein.features.forges.github.installation import Installation
 from bernstein.features.forges.protocol import CheckRequest, CheckResult
-from bernstein.features.tickets.ticket import as_described
+from bernstein.features.tickets.ticket import reply_errors
 from bernstein.net.client import Service, ServiceError
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ class GitHubCheckHost:
         subject = f"{repo} {request.head}"
         async with self.installation.connections.open(service, "post_check", subject, writes=True) as client:
             for tries_left in (2, 1, 0):
-                with as_described("github"):
+                with reply_errors("github"):
                     existing = client.pages(list_path, params=query, key="check_runs")
                     existing_ids = [item["external_id"] async for item in existing]
                 try:

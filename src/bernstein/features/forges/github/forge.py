@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Self
 
-from bernstein.engine.operator.connections import Contacts
+from bernstein.engine.operator.connections import Connections
 from bernstein.errors import UsageError
 from bernstein.evidence.records.network import host_and_port, is_this_machine
 from bernstein.features.forges.github import responses
@@ -17,7 +17,7 @@ from bernstein.features.forges.protocol import (
     PullRequest,
     PullRequestEdit,
 )
-from bernstein.git.remote import Remote
+from bernstein.git.remote import GitRemote
 from bernstein.net.client import Client, Service, ServiceError, path_segment
 
 _LARGEST_PAGE = {"per_page": 100}
@@ -27,14 +27,14 @@ _LARGEST_PAGE = {"per_page": 100}
 class GitHubForge:
     """A repository on GitHub or GitHub Enterprise."""
 
-    connections: Contacts
+    connections: Connections
     service: Service = field(repr=False)
     repo: GitHubRepo
     head_repo: GitHubRepo
     """The repository that holds our branches: `repo` itself, or a fork of it."""
 
     @classmethod
-    def recognises(cls, remote: Remote) -> bool:
+    def recognises(cls, remote: GitRemote) -> bool:
         """Accept every remote, because an Enterprise server, an SSH alias or a mirror can have any host name."""
         return True
 
@@ -43,7 +43,7 @@ class GitHubForge:
         return str(GitHubRepo.parse(text))
 
     @classmethod
-    def for_remote(cls, remote: Remote, repository: str | None, connections: Contacts) -> Self:
+    def for_remote(cls, remote: GitRemote, repository: str | None, connections: Connections) -> Self:
         service = github_service(operator_token())
         head_name = "/".join(remote.path.strip("/").removesuffix(".git").split("/")[-2:])
         if not remote.host:

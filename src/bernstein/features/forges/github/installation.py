@@ -12,10 +12,10 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from bernstein.engine.operator.connections import Contacts
+from bernstein.engine.operator.connections import Connections
 from bernstein.errors import UsageError
 from bernstein.features.forges.github.api import GitHubRepo, github_service
-from bernstein.features.tickets.ticket import as_described, text_of
+from bernstein.features.tickets.ticket import reply_errors, text_of
 from bernstein.net.client import Service, ServiceError
 from bernstein.system.text import read_text
 
@@ -43,7 +43,7 @@ def _load_private_key(key_or_path: str) -> RSAPrivateKey:
 class Installation:
     """The App's installation on one repository. It is not safe for concurrent use."""
 
-    def __init__(self, repo: GitHubRepo, connections: Contacts) -> None:
+    def __init__(self, repo: GitHubRepo, connections: Connections) -> None:
         self.repo = repo
         self.connections = connections
         self._app_id = os.environ.get("GITHUB_APP_ID", "").strip()
@@ -66,7 +66,7 @@ class Installation:
             reply = await client.request("GET", f"{self.repo.path}/installation", accept=(404,))
             if reply.status == 404:
                 raise UsageError(f"the App is not installed on {self.repo}. Install it, or correct --repo.")
-            with as_described("github"):
+            with reply_errors("github"):
                 return int(reply.json()["id"])
 
     async def token(self, permission: str, level: str) -> str:
@@ -81,7 +81,7 @@ class Installation:
         ) as client:
             # Repeating this request is harmless, because nobody knows a token whose reply was lost.
             issued = (await client.request("POST", path, body=scope, repeatable=True)).json()
-            with as_described("github"):
+            with reply_errors("github"):
                 token = text_of(issued["token"])
                 expires = datetime.fromisoformat(issued["expires_at"]).timestamp()
         self._tokens[permission, level] = token, expires

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bernstein.api.command_router import Dispatch
+from bernstein.api.command_router import CommandRouter
 from bernstein.api.project import Project
 from bernstein.config.run_request import RunRequest
 from bernstein.features.forges.github.api import GitHubRepo
@@ -13,7 +13,7 @@ from bernstein.features.forges.github.check_runs import GitHubCheckHost
 from bernstein.features.forges.github.deliveries import MAX_BYTES, webhook_secret
 from bernstein.features.forges.github.installation import Installation
 from bernstein.features.forges.lineage_check import LineageCheck
-from bernstein.identity.trust import Trust
+from bernstein.identity.trust import TrustedKeys
 from bernstein.verify.ci_gate import Requirements
 
 __all__ = ["MAX_BYTES", "DeliveryResult", "GitHubApp", "GitHubAppBuilder"]
@@ -35,9 +35,9 @@ class GitHubAppBuilder:
     ) -> None:
         self._triggers = Triggers.parse(label, allowed_people)
         self._secret = webhook_secret()
-        self._installation = Installation(GitHubRepo.parse(repository), project.contacts(request))
+        self._installation = Installation(GitHubRepo.parse(repository), project.connections(request))
         # The trust files are read only now, so that a task that lands cannot change whom the check trusts.
-        trust = Trust.read(trust_files)
+        trust = TrustedKeys.read(trust_files)
         self._check = LineageCheck(
             GitHubCheckHost(self._installation), self._installation.connections, project.store, trust, requirements
         )
@@ -51,6 +51,6 @@ class GitHubAppBuilder:
         """Ask GitHub for the App's installation on the repository, which also tests the App's key."""
         asyncio.run(self._installation.find_id())
 
-    def build(self, router: Dispatch, report: Callable[[DeliveryResult], None]) -> GitHubApp:
+    def build(self, router: CommandRouter, report: Callable[[DeliveryResult], None]) -> GitHubApp:
         """Return the App, which posts tasks through `router` and passes each delivery's result to `report`."""
         return GitHubApp(self._installation.repo, self._secret, self._triggers, self._check, router, report)
