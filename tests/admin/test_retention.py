@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from bernstein.api.review import EvidenceReader
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.log import days, reader
 from tests.support.forge import rewrite
 from tests.support.project import Project, step

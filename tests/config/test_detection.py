@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from bernstein.config import document
 from bernstein.config.common_keys import NAME
 from bernstein.config.detect.checks import detect_checks
 from bernstein.config.detect.first_settings import first_settings
 from bernstein.config.detect.tree import CommitFiles
-from bernstein.config.fields import Diagnostics
+from bernstein.config.reading import document
+from bernstein.config.reading.diagnostics import Diagnostics
 from bernstein.config.settings import read_settings
 
 PYTEST, UNITTEST = "def test_it(): pass\n", "import unittest\nclass T(unittest.TestCase):\n  def test_it(s): pass\n"

@@ -17,13 +17,13 @@ from ruamel.yaml import YAML
 
 import bernstein
 from bernstein.agents.catalog import built_in
-from bernstein.config import front_matter
-from bernstein.config.autofix import AutofixSettings
 from bernstein.config.job import read_job
-from bernstein.config.policy_options import PolicyOptions
-from bernstein.config.privileged import PrivilegedSettings
 from bernstein.config.run_request import RunRequest
-from bernstein.config.workflow import WorkflowRun, read_workflow
+from bernstein.config.sections.autofix import AutofixSettings
+from bernstein.config.sections.policy_options import PolicyOptions
+from bernstein.config.sections.privileged import PrivilegedSettings
+from bernstein.config.sources import front_matter
+from bernstein.config.sources.workflow import WorkflowRun, read_workflow
 from bernstein.errors import UsageError
 from bernstein.evidence.records.spec import RunSpec
 from scripts import inventory

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from bernstein.agents.catalog import built_in
-from bernstein.config.fields import Diagnostics
 from bernstein.config.job import read_settings_file
 from bernstein.config.operator_config import OperatorConfig, path_key
 from bernstein.config.options import resolve_options
+from bernstein.config.reading.diagnostics import Diagnostics
 from bernstein.config.run_request import RunRequest
 from tests.support.project import step
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 from bernstein.agents.catalog import built_in
-from bernstein.config import goals
 from bernstein.config.job import read_job
-from bernstein.config.requests import Amendment, Batch, NewSubtask, NewTask, read_post
 from bernstein.config.run_request import RunRequest
-from bernstein.config.tickets import read_ticket
-from bernstein.config.workflow import WorkflowRun, read_workflow
+from bernstein.config.sources import goals
+from bernstein.config.sources.requests import Amendment, Batch, NewSubtask, NewTask, read_post
+from bernstein.config.sources.tickets import read_ticket
+from bernstein.config.sources.workflow import WorkflowRun, read_workflow
 from bernstein.errors import UsageError
 from bernstein.features.tickets.adf import as_markdown
 from bernstein.features.tickets.ticket import MAX_CHARS, Ticket

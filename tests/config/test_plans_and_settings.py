@@ -10,7 +10,7 @@ from bernstein.agents.catalog import built_in
 from bernstein.cli.main import bernstein
 from bernstein.config.job import read_job
 from bernstein.config.run_request import RunRequest
-from bernstein.config.tickets import read_ticket
+from bernstein.config.sources.tickets import read_ticket
 from bernstein.errors import UsageError
 
 PLAN = """\

@@ -7,11 +7,11 @@ import pytest
 from pydantic import AfterValidator, AliasChoices, Field
 
 from bernstein.agents.catalog import built_in
-from bernstein.config import document
-from bernstein.config.fields import Diagnostics
-from bernstein.config.plan import read_plan
+from bernstein.config.reading import document
+from bernstein.config.reading.diagnostics import Diagnostics
 from bernstein.config.reading.model import ReadContext, YamlModel, read_model
 from bernstein.config.settings import read_settings
+from bernstein.config.sources.plan import read_plan
 from bernstein.errors import UsageError
 from scripts import inventory
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from bernstein.config.fields import Diagnostics
-from bernstein.config.workflow import WorkflowRun, read_workflow
+from bernstein.config.reading.diagnostics import Diagnostics
+from bernstein.config.sources.workflow import WorkflowRun, read_workflow
 from bernstein.errors import UsageError
 from bernstein.evidence.records.spec import Task
 from tests.support.project import Project

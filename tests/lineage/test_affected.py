@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from bernstein.api.review import EvidenceReader
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.errors import EvidenceError
 from bernstein.verify import lineage
 from tests.support.project import Project, step

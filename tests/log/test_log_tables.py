@@ -309,7 +309,7 @@ def test_making_a_bundle_takes_memory_for_one_copy_of_it(log):
     many, blobs = [first.line] * 5000, {str(number): bytes(1000) for number in range(1000)}
     tracemalloc.start()
     try:
-        size = len(bundle.make_bundle(many, seal, blobs, [], log.signers, log.keys, text=True))
+        size = len(bundle.make_bundle(many, seal, blobs, [], log.key_history, log.keys, text=True))
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -322,7 +322,7 @@ def test_a_bundle_opens_only_as_it_was_signed(log, store, monkeypatch):
 
     def made(records=(first, seal), last=seal):
         return bundle.make_bundle(
-            [one.line for one in records], last, blobs, ["0" * 64], log.signers, log.keys, text=True
+            [one.line for one in records], last, blobs, ["0" * 64], log.key_history, log.keys, text=True
         )
 
     found = bundle.open_bundle(data := made(), "b", trust)

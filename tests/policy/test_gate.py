@@ -13,7 +13,9 @@ from bernstein.engine.loop import EFFECTS
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records import actions
 from bernstein.gateway.upstream import Upstreams
-from bernstein.git import candidates, evidence_refs, refs, snapshots
+from bernstein.git import evidence_refs
+from bernstein.git.landing import candidates, refs
+from bernstein.git.workspace import snapshots
 from bernstein.log.store import Store
 from bernstein.net.timestamp_authority import request_timestamp
 from bernstein.policy.gate import Denial, Permit, PermitError, PolicyGate

@@ -8,7 +8,7 @@ from pathlib import Path
 from bernstein.config import policy_files
 from bernstein.config.policy_cases import cases_beside, run_cases
 from bernstein.config.policy_files import FROM_SETTINGS
-from bernstein.config.policy_options import PolicyOptions
+from bernstein.config.sections.policy_options import PolicyOptions
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.actions import Seal
@@ -251,7 +251,9 @@ def test_the_standard_profile_is_always_in_force_and_no_file_replaces_it(tmp_pat
         with refused(reason, UsageError):
             policy_files.assemble_rules(guards, tmp_path)
     (tmp_path / "standard.cedar").write_text(forbid("x", "seal"))
-    rules = policy_files.assemble_rules(PolicyOptions(profiles=("airgap",), policies=(tmp_path / "standard.cedar",)), tmp_path)
+    rules = policy_files.assemble_rules(
+        PolicyOptions(profiles=("airgap",), policies=(tmp_path / "standard.cedar",)), tmp_path
+    )
     assert set(rules.sources) == {SCHEMA, "standard.cedar", "airgap.cedar", "./standard.cedar", FROM_SETTINGS}
 
 

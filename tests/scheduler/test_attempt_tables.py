@@ -47,7 +47,7 @@ def test_priority_counts_only_when_work_lands_as_it_arrives():
 
 def test_a_halted_run_starts_only_reviews_and_with_no_budget_not_those():
     run = begun(task("a"), task("r", job="review"))
-    spent = {"last_start": but(run.state.environment, budget=1), "spent": 1}
+    spent = {"latest_environment": but(run.state.environment, budget=1), "spent": 1}
     assert [routes(run, **state) for state in ({}, {"draining": True}, spent)] == ["ra", "r", ""]
     assert routes(run, strikes={"tests": 3}) == ""
     run, spawn = advance_to(act.Spawn)

@@ -70,7 +70,13 @@ class Served(Engine):
 
     def check(self):
         state, waiting = self.state, any(task.waits_for_a_person for task in self.state.work_tasks)
-        assert state.status != "running" or state.open_permits or state.all_finished or waiting or next(decide(state), None)
+        assert (
+            state.status != "running"
+            or state.open_permits
+            or state.all_finished
+            or waiting
+            or next(decide(state), None)
+        )
         for task in map(state.tasks.get, self.withdrawn):
             assert not task.commit and status_of(task) in ("cancelled", "failed", "blocked")
         for task in state.tasks.values():

@@ -65,7 +65,7 @@ def test_each_task_is_foreseen_on_the_one_before_it_up_to_the_limit():
 def test_nothing_is_foreseen_with_one_check_at_a_time_or_without_a_sandbox_or_a_check():
     loose = CONDITIONS.model_copy(update={"sandbox": CONDITIONS.sandbox.model_copy(update={"files": False})})
     run = queued(checks=2)
-    assert steps(queued(checks=1)) == steps(run, last_start=loose) == []
+    assert steps(queued(checks=1)) == steps(run, latest_environment=loose) == []
     assert steps(run) and not steps(run, spec=run.state.spec.model_copy(update={"gates": ()}))
 
 
@@ -90,7 +90,7 @@ def test_nothing_is_built_on_work_that_waits_for_a_person():
     assert run.events[foreseen(run)["b"].permit].action.onto == BASE
     do(run := queued(), steps(run)[0])
     regulated = CONDITIONS.model_copy(update={"profiles": ("regulated",)})
-    assert steps(run, last_start=regulated)[-1].onto == BASE != steps(run)[-1].onto
+    assert steps(run, latest_environment=regulated)[-1].onto == BASE != steps(run)[-1].onto
 
 
 def test_checks_go_one_by_one_and_a_failure_or_a_conflict_ends_the_line():

@@ -58,7 +58,9 @@ class Engine(RuleBasedStateMachine):
         if (action := next(decide(self.state), None)) is None:
             return False
         assert not (
-            isinstance(action, act.Route) and self.state.halt_reason and self.state.tasks[action.task].spec.job == "work"
+            isinstance(action, act.Route)
+            and self.state.halt_reason
+            and self.state.tasks[action.task].spec.job == "work"
         )
         decision = allow(action)
         if isinstance(action, act.Land):
@@ -144,7 +146,9 @@ class Engine(RuleBasedStateMachine):
             counted = [one for one in task.attempts if one.failure and one.failure.cause not in free]
             assert len(counted) <= state.spec.max_retries + 1
             assert not task.commit or all(state.tasks[need].commit for need in task.spec.depends_on)
-        assert state.status != "running" or state.open_permits or state.all_finished or next(decide(state), None), "it is stuck"
+        assert state.status != "running" or state.open_permits or state.all_finished or next(decide(state), None), (
+            "it is stuck"
+        )
 
     def teardown(self):
         """Whatever has happened, the run can be brought to its seal."""

@@ -222,7 +222,7 @@ class Queue(Simulation):
     def __init__(self, fates, conditions=CONDITIONS, held=()):
         tasks = tuple(Task(id=name, title="T", description=DIGEST, changes="optional") for name in fates)
         super().__init__(make_spec(tasks, max_checks=6), {name: [fate] for name, fate in fates.items()})
-        self.state, self.held = self.state._replace(last_start=conditions), set(held)
+        self.state, self.held = self.state._replace(latest_environment=conditions), set(held)
         self.trees, self.ran = {oid("base"): frozenset()}, []
 
     def _merge(self, action):

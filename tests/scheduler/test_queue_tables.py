@@ -276,7 +276,10 @@ def test_work_that_a_rule_held_is_not_let_through_by_a_later_decision():
     run = checked(serial())
     land, before = upcoming(run), run.state.tasks["a"]
     change(
-        run, "a", attempts=(before.last_attempt._replace(held_by=hold(run).state.tasks["a"].last_attempt.held_by),), phase="checking"
+        run,
+        "a",
+        attempts=(before.last_attempt._replace(held_by=hold(run).state.tasks["a"].last_attempt.held_by),),
+        phase="checking",
     )
     refuses(run, land, "was not approved")
     with refused("nothing to approve"):
@@ -295,7 +298,7 @@ def test_a_denied_landing_or_a_rejection_ends_the_attempt():
 
 def test_under_regulated_a_landing_needs_the_signature_of_another_person():
     run = checked(serial())
-    run.state = run.state._replace(last_start=REGULATED)
+    run.state = run.state._replace(latest_environment=REGULATED)
     refuses(run, land := upcoming(run), "nobody signed")
     refuses(hold(run), approval("one"), "must all be signed")
     refuses(signed(run), approval(), "must all be signed")

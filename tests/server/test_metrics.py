@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from bernstein.api.projection import KEPT_MODELS
+from bernstein.api.serving.projection import KEPT_MODELS
 from tests.support.api import OPERATOR, Api
 from tests.support.calling import BILL
 from tests.support.metered import DENIED, calls, metered, scrape

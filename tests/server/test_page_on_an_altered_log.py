@@ -6,7 +6,7 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
-from bernstein.api.evidence_admin import EvidenceAdmin
+from bernstein.api.evidence.administration import EvidenceAdmin
 from bernstein.log.chain import PAGE_RECORDS
 from tests.server.test_mcp import over_stdio
 from tests.support.api import REVIEWER, Api, task

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from bernstein.api.projection import RunProjection
+from bernstein.api.serving.projection import RunProjection
 from bernstein.engine.control import socket as control
 from bernstein.engine.control.socket import ControlRequest
 from tests.server.test_tasks import CALL, WORKER

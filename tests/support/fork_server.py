@@ -25,8 +25,8 @@ from pydantic import BaseModel
 
 import bernstein
 from bernstein.agents.catalog import built_in
-from bernstein.evidence.records.credentials import find_credentials
 from bernstein.policy.rules import Rules
+from bernstein.text.credentials import find_credentials
 from tests.support import forks
 
 # Whatever these import is loaded too. Anything else is imported by the fork that needs it.

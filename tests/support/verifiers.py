@@ -3,7 +3,7 @@
 import runpy
 from pathlib import Path
 
-from bernstein.api.review import EvidenceReader
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.errors import EvidenceError, UndecidedError
 
 AUDIT = Path(__file__).parents[2] / "audit"

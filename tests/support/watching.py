@@ -5,7 +5,7 @@ import contextlib
 import os
 from unittest import mock
 
-from bernstein.api.projection import RunProjection
+from bernstein.api.serving.projection import RunProjection
 from bernstein.tui.app import DashboardApp
 from bernstein.tui.client import DashboardClient
 

@@ -15,7 +15,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, NoEncryption, PrivateFormat
 
-from bernstein.evidence.records.credentials import Credential, find_credentials, without_credentials
+from bernstein.text.credentials import Credential, find_credentials, without_credentials
 from tests.support.project import step
 
 ROOT = Path(__file__).parents[2]
@@ -242,7 +242,7 @@ def test_scanner_loads_only_for_a_suspect_and_ignores_the_directory_it_runs_in(t
         file.write_text("[allowlist]\nregexes = ['.*']\n")
     script = """
         import sys
-        from bernstein.evidence.records.credentials import find_credentials
+        from bernstein.text.credentials import find_credentials
         assert not find_credentials(b"ordinary text, ghp_" + b"x" * 36)
         assert "kingfisher_sdk" not in sys.modules
         assert find_credentials(sys.stdin.buffer.read())

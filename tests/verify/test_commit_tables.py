@@ -38,8 +38,8 @@ def run():
     return signed_run()
 
 
-def check_signatures(run, records, own_list=None):
-    check_run(records, run.loaded.blobs, run.loaded.verified_head.key_history, own_list)
+def check_signatures(run, records, own_signers=None):
+    check_run(records, run.loaded.blobs, run.loaded.verified_head.key_history, own_signers)
 
 
 def listed(run, **names):
@@ -75,13 +75,13 @@ def test_a_start_is_signed_by_its_starter_at_its_own_time(run):
 def test_an_approval_is_its_signers_and_by_the_reviewers_list_another_persons(run):
     records, approval = run.loaded.records, find(run.loaded.records, "approve")
     check_signatures(run, records, listed(run, ann="ann", bo="bo"))
-    for record, own_list, reason in (
+    for record, own_signers, reason in (
         (changed(approval, {"by": "cy"}), None, "not that of cy"),
         (approval, listed(run, ann="ann"), "against your allowed"),
         (approval, listed(run, ann="ann", bo="ann"), "ann started the run"),
     ):
         with refused(reason):
-            check_signatures(run, until(records, record), own_list)
+            check_signatures(run, until(records, record), own_signers)
 
 
 def test_a_landing_is_held_to_the_signed_change_and_to_the_rules(run):

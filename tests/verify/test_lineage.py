@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from bernstein.crypto.note import Checkpoint
-from bernstein.evidence.records.text import unescape_path
 from bernstein.identity.trust import TrustedKeys
+from bernstein.text.display import unescape_path
 from tests.support.forge import first, rewrite
 from tests.support.project import Project, step
 

@@ -11,7 +11,7 @@ import pytest
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from bernstein.api.replay import replay, replay_records
+from bernstein.api.evidence.replay import replay, replay_records
 from bernstein.crypto.note import Checkpoint
 from bernstein.errors import UsageError
 from bernstein.evidence.blob_references import named_blobs
@@ -252,7 +252,7 @@ def test_replay_derives_every_decision_of_the_example_again(loaded):
 @pytest.fixture
 def same_scheduler(monkeypatch):
     """Take the example's scheduler, which left no mark, for the installed one. Its first moves are still the same."""
-    monkeypatch.setattr("bernstein.api.replay.scheduler_mark", lambda: "")
+    monkeypatch.setattr("bernstein.api.evidence.replay.scheduler_mark", lambda: "")
 
 
 @pytest.mark.usefixtures("same_scheduler")

@@ -70,7 +70,11 @@ def test_the_facts_of_a_decision_are_those_of_the_records(name, facts):
     record = find(records, name)
     check_run(until(records, record), loaded.blobs, loaded.verified_head.key_history)
     with refused(f"{record.where}: the policy was told that {next(iter(facts))} is"):
-        check_run(until(records, changed(record, facts=record.event.facts | facts)), loaded.blobs, loaded.verified_head.key_history)
+        check_run(
+            until(records, changed(record, facts=record.event.facts | facts)),
+            loaded.blobs,
+            loaded.verified_head.key_history,
+        )
 
 
 @pytest.mark.parametrize(

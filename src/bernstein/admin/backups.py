@@ -20,12 +20,12 @@ from bernstein.evidence.blob_references import essential_blobs
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.operator_actions import EditSinks, EraseCopies, Sink, Upload
 from bernstein.evidence.records.record import Record
-from bernstein.evidence.records.text import count
 from bernstein.lineage.needed_blobs import BlobInventory
 from bernstein.log import days, reader
 from bernstein.log.holds_and_uploads import HoldsAndUploads
 from bernstein.log.missing_text import read_withheld
 from bernstein.log.store import Store
+from bernstein.text.display import count
 from bernstein.verify.log import verify_log
 
 

@@ -11,8 +11,9 @@ from bernstein.engine.operator.gate import OperatorGate
 from bernstein.evidence.records.operator_actions import Clean
 from bernstein.evidence.records.spec import Quota
 from bernstein.evidence.state import RunState
-from bernstein.git import candidate_refs, folders, refs
+from bernstein.git.landing import candidate_refs, refs
 from bernstein.git.repository import Repository
+from bernstein.git.workspace import folders
 from bernstein.lineage import loading
 from bernstein.log.store import Store
 from bernstein.sandbox.backends import load_backend

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bernstein.admin.retention import release_remedy
-from bernstein.config.goals import PLANS_FOLDER
+from bernstein.config.sources.goals import PLANS_FOLDER
 from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import UsageError
 from bernstein.evidence.action_table import ACTIONS
@@ -17,7 +17,6 @@ from bernstein.evidence.records.commands import TaskCommand
 from bernstein.evidence.records.operator_actions import Erase, Upload
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.spec import RunSpec
-from bernstein.evidence.records.text import one_line
 from bernstein.lineage.history import RunHistory
 from bernstein.lineage.loading import LoadedRuns
 from bernstein.log import files, reader
@@ -27,6 +26,7 @@ from bernstein.log.reader import TrustRoot
 from bernstein.log.store import Store
 from bernstein.policy.gate import Permit
 from bernstein.system import disk
+from bernstein.text.display import one_line
 
 MIN_PREFIX = 8
 

@@ -5,11 +5,11 @@ from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import UsageError
 from bernstein.evidence.records.events import KeyRevoked, KeysRotated
 from bernstein.evidence.records.operator_actions import RevokeKey, RotateKeys
-from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.identity.key_history import KeyGeneration, KeyHistory, handover_text
 from bernstein.identity.keyring import Keyring, make_missing_keys
 from bernstein.log.writer import LogWriter
 from bernstein.policy.gate import Permit
+from bernstein.text.display import one_line, suggestion
 
 
 def _rotate(permit: Permit[RotateKeys], writer: LogWriter) -> None:
@@ -53,7 +53,7 @@ async def revoke(
     Raises:
         UsageError: The log has no such key, or is shorter than `from_seq`.
     """
-    signers = operator_gate.writer.signers
+    signers = operator_gate.writer.key_history
     generation = _find_generation(signers, key_id)
     if from_seq is not None and from_seq > operator_gate.writer.size:
         raise UsageError(
@@ -68,4 +68,4 @@ async def revoke(
     )
     permit = await operator_gate.permit(action)
     await operator_gate.record(KeyRevoked(permit=permit.seq, key_id=permit.redeem().key_id, from_seq=action.from_seq))
-    return _find_generation(operator_gate.writer.signers, key_id)
+    return _find_generation(operator_gate.writer.key_history, key_id)

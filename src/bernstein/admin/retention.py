@@ -7,11 +7,11 @@ from pathlib import Path
 from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import UsageError
 from bernstein.evidence.records.operator_actions import Archive, Hold
-from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.log import days, layout
 from bernstein.log.holds_and_uploads import HoldsAndUploads
 from bernstein.policy.gate import Permit
 from bernstein.system import locks
+from bernstein.text.display import one_line, suggestion
 
 
 def lock_holds(operator_gate: OperatorGate) -> AbstractContextManager[None]:

@@ -12,15 +12,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bernstein.admin.erasure import BlobUsage, texts_of_task
-from bernstein.config import goals, tickets
+from bernstein.config.sources import goals, tickets
 from bernstein.evidence.records.plans import PLAN_HEADING, PLANNED_GOAL
 from bernstein.evidence.records.spec import PLANNER_TASK_ID, RunSpec, Task
-from bernstein.evidence.records.text import count
 from bernstein.evidence.state import RunState
 from bernstein.lineage.loading import LoadedRuns
 from bernstein.log import files
 from bernstein.log.blobs import MAX_BLOB_BYTES
 from bernstein.log.store import Store
+from bernstein.text.display import count
 
 MIN_SEARCHED_CHARS = 40
 """A shorter description could be part of other texts by chance, and erasing those would lose evidence."""

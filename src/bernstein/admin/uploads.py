@@ -100,7 +100,7 @@ class SinkUploader:
             for run, (spec, trail) in runs.items():
                 try:
                     bundle = await asyncio.to_thread(
-                        build_bundle, trail, spec, blobs, writer.signers, writer.keys, text=False
+                        build_bundle, trail, spec, blobs, writer.key_history, writer.keys, text=False
                     )
                     stored = await self._send(run, bundle, _free_texts(spec, trail, blobs))
                 except EvidenceError as error:

@@ -6,9 +6,9 @@ from functools import cache, cached_property
 from importlib import metadata, resources
 from pathlib import Path
 
-from bernstein.config import document
 from bernstein.config.common_keys import NAME
-from bernstein.config.manifests import read_manifest
+from bernstein.config.reading import document
+from bernstein.config.sections.agents import read_manifest
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Login, Manifest, Server

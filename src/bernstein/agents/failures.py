@@ -10,10 +10,10 @@ from typing import assert_never
 from bernstein.evidence.records.actions import Facts, RunHook
 from bernstein.evidence.records.events import Checked, HookFinished
 from bernstein.evidence.records.spec import Check
-from bernstein.evidence.records.text import count, one_line
 from bernstein.evidence.state import Attempt, RunState, TaskState
 from bernstein.log.blobs import Blobs
 from bernstein.policy.rules import Rules
+from bernstein.text.display import count, one_line
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Writes the sections of a workflow agent's prompt that pass on what earlier nodes and iterations reported."""
 
-from bernstein.evidence.records.text import fenced
 from bernstein.evidence.state import Attempt, RunState, TaskState
 from bernstein.log.blobs import Blobs
+from bernstein.text.display import fenced
 
 TAIL_CHARS = 8000
 MAX_ITERATIONS = 3

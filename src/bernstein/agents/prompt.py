@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 from bernstein.agents.failures import describe_check, explain
 from bernstein.agents.handover import node_sections
-from bernstein.config.goals import MAX_STEPS
-from bernstein.evidence.records.changes import HINTS
+from bernstein.config.sources.goals import MAX_STEPS
+from bernstein.evidence.records.evolution import HINTS
 from bernstein.evidence.records.network import authority
 from bernstein.evidence.records.spec import ReviewSubject
-from bernstein.evidence.records.text import fenced
 from bernstein.evidence.state import RunState, TaskState
 from bernstein.git.repository import Repository
 from bernstein.log.blobs import Blobs
 from bernstein.policy.rules import Rules
 from bernstein.scheduler.decide import FREE_RETRY_CAUSES
 from bernstein.scheduler.tuning import hints
+from bernstein.text.display import fenced
 
 OUTPUT_TAIL_CHARS = 12_000
 MAX_LISTED_TASKS = 30

@@ -14,11 +14,11 @@ from typing import Any
 from bernstein.agents.logins import value_at
 from bernstein.agents.settings_files import read_settings_text
 from bernstein.errors import UsageError
-from bernstein.evidence.records.jsonc import json_with_comments
 from bernstein.evidence.records.manifest import Manifest, Provider
-from bernstein.evidence.records.text import one_line
-from bernstein.evidence.records.toml import bounded_toml
 from bernstein.gateway.providers.registry import PROVIDERS
+from bernstein.text.display import one_line
+from bernstein.text.jsonc import json_with_comments
+from bernstein.text.toml import bounded_toml
 
 SYSTEM_SETTINGS = (Path("/etc"), Path("/Library/Application Support"))
 """Where an administrator puts the settings for all users, on Linux and on macOS."""

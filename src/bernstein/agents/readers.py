@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bernstein.evidence.records.money import MAX_USD, MICRO
-from bernstein.evidence.records.text import one_line
+from bernstein.text.display import one_line
 
 MAX_ANSWER_BYTES = 2**20
 

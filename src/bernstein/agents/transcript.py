@@ -6,7 +6,7 @@ The `logs` command shows the original lines.
 import json
 from typing import Any
 
-from bernstein.evidence.records.text import one_line
+from bernstein.text.display import one_line
 
 MAX_CHARS = 2**20
 """Only this much of the end of an output is read."""

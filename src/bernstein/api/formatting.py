@@ -6,7 +6,7 @@ Every error message passes through here, so this module must stay quick to impor
 import re
 from datetime import UTC, datetime, timedelta
 
-from bernstein.evidence.records.text import count, one_line, printable, suggestion, visible
+from bernstein.text.display import count, one_line, printable, suggestion, visible
 
 __all__ = ["count", "one_line", "parse_duration", "parse_log_time", "printable", "suggestion", "visible"]
 

@@ -13,12 +13,10 @@ from typing import TYPE_CHECKING
 from bernstein.admin.abandoned_logs import carry_holds
 from bernstein.agents.catalog import built_in
 from bernstein.api.launcher import check_expected_digests
-from bernstein.api.plan_cache import CachedPlan, find_cached_plan
-from bernstein.config import document, tickets
+from bernstein.api.runs.plan_cache import CachedPlan, find_cached_plan
 from bernstein.config.admission import admit_job
 from bernstein.config.common_keys import MAX_AGENTS
 from bernstein.config.detect.first_settings import first_settings
-from bernstein.config.fields import Diagnostics
 from bernstein.config.hooks import HookSet, read_hooks
 from bernstein.config.indexes import index_hosts
 from bernstein.config.job import SETTINGS_FILES, Job, SettingsFile, Work, read_job, read_settings_file
@@ -32,11 +30,14 @@ from bernstein.config.options import (
     resolve_options,
     resolve_policy,
 )
-from bernstein.config.plan import read_plan
-from bernstein.config.policy_options import PERMISSIONS, PRESETS, blast_radius
+from bernstein.config.reading import document
+from bernstein.config.reading.diagnostics import Diagnostics
 from bernstein.config.reading.nodes import as_mapping
 from bernstein.config.run_request import RunRequest
+from bernstein.config.sections.policy_options import PERMISSIONS, PRESETS, blast_radius
 from bernstein.config.settings import Settings
+from bernstein.config.sources import tickets
+from bernstein.config.sources.plan import read_plan
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.callbacks import RunCallbacks
 from bernstein.engine.control.ownership import live_runs
@@ -52,8 +53,8 @@ from bernstein.evidence.records.operator_actions import SaveOperatorConfig, Trus
 from bernstein.evidence.records.sources import PlanSource
 from bernstein.evidence.records.spec import Origin, RunSpec
 from bernstein.evidence.state import RunState
+from bernstein.git.filters.user_config import UserConfig
 from bernstein.git.repository import Repository, find_root
-from bernstein.git.user_config import UserConfig
 from bernstein.identity.keyring import LOST_KEYS, generations, key_dir
 from bernstein.lineage import loading
 from bernstein.log.store import Store
@@ -140,7 +141,7 @@ class Project:
         allow_index: Sequence[str] = (),
     ) -> InitResult:
         """Make the keys and the log, remember the operator's choices, try the checks, and write first settings."""
-        from bernstein.api.checks import try_checks
+        from bernstein.api.setup.checks import try_checks
 
         repo = self._repository()
         indexes = parse_network_rules("--allow-index", allow_index)

@@ -113,7 +113,7 @@ def with_evidence_reader(command: Callable[..., None]) -> Callable[..., None]:
     @earlier_log
     @functools.wraps(command)
     def wrapped(trust_files: tuple[Path, ...], log: str | None, **flags: Any) -> None:
-        from bernstein.api.review import EvidenceReader  # `run` shares this module, and needs no verifier
+        from bernstein.api.evidence.reader import EvidenceReader  # `run` shares this module, and needs no verifier
 
         review = EvidenceReader(Path.cwd(), trust_files, log)
         command(review, **flags)

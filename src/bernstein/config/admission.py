@@ -10,15 +10,15 @@ from bernstein.config.hooks import FOLDER as HOOKS_FOLDER
 from bernstein.config.job import Job, SettingsFile
 from bernstein.config.operator_config import OperatorConfig, hooks_pin, path_key
 from bernstein.config.options import RunOptions
-from bernstein.config.policy_options import PolicyOptions
+from bernstein.config.sections.policy_options import PolicyOptions
 from bernstein.errors import UsageError
 from bernstein.evidence.facts import hook_facts
 from bernstein.evidence.records.hooks import Hook
 from bernstein.evidence.records.manifest import Provider
 from bernstein.evidence.records.spec import Quota
-from bernstein.evidence.records.text import one_line
 from bernstein.policy.rules import SIGNED_FACTS
 from bernstein.sandbox.backends import load_backend
+from bernstein.text.display import one_line
 
 
 def admit_job(root: Path, job: Job, options: RunOptions, operator_config: OperatorConfig) -> Job:

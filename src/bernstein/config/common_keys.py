@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping
 
 from pydantic import Field
 
-from bernstein.config.document import Node
+from bernstein.config.reading.document import Node
 from bernstein.config.reading.model import YamlModel
 from bernstein.config.reading.types import AgentName, ContextFiles, ModelName, SpendingCap
 from bernstein.evidence.records.spec import Choice
-from bernstein.evidence.records.text import one_line
+from bernstein.text.display import one_line
 
 MAX_AGENTS = 1000
 NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_-]|\.(?!\.|lock$|$)){0,63}")

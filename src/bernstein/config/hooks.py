@@ -7,14 +7,14 @@ from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 
-from bernstein.config.context import read_context
-from bernstein.config.document import Node
-from bernstein.config.fields import Diagnostics
+from bernstein.config.prompt_files import read_context
+from bernstein.config.reading.diagnostics import Diagnostics
+from bernstein.config.reading.document import Node
 from bernstein.config.sections.hooks import HOOK_EVENTS, RequestedHook
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.hooks import VETO_EVENTS, Hook
-from bernstein.evidence.records.text import one_line
+from bernstein.text.display import one_line
 
 FOLDER = ".bernstein/hooks"
 MAX_HOOKS = 64

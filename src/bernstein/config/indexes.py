@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from bernstein.evidence.records.network import authority, host_and_port
-from bernstein.evidence.records.toml import bounded_toml
+from bernstein.text.toml import bounded_toml
 
 Language = Literal["python", "node"]
 

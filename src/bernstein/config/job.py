@@ -7,24 +7,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bernstein.config import document, goals, tickets
 from bernstein.config.common_keys import SharedKeys
-from bernstein.config.context import MAX_CONTEXT_FILES, files_read, plan_source, read_context, read_role_prompts
-from bernstein.config.document import Node
-from bernstein.config.fields import Diagnostics
-from bernstein.config.front_matter import pasted_keys
 from bernstein.config.hooks import read_hooks
-from bernstein.config.plan import Plan, read_plan, with_origins
+from bernstein.config.prompt_files import MAX_CONTEXT_FILES, files_read, plan_source, read_context, read_role_prompts
+from bernstein.config.reading import document
+from bernstein.config.reading.diagnostics import Diagnostics
+from bernstein.config.reading.document import Node
 from bernstein.config.run_request import RunRequest
 from bernstein.config.settings import Settings, read_settings
-from bernstein.config.workflow import WorkflowRun
+from bernstein.config.sources import goals, tickets
+from bernstein.config.sources.front_matter import pasted_keys
+from bernstein.config.sources.plan import Plan, read_plan, with_origins
+from bernstein.config.sources.workflow import WorkflowRun
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.plans import PLAN_HEADING, PLANNED_GOAL
 from bernstein.evidence.records.spec import PLANNER_TASK_ID, Check, Choice, ContextFile, RunSpec, Task
-from bernstein.evidence.records.text import suggestion
 from bernstein.system.text import read_text
+from bernstein.text.display import suggestion
 
 SETTINGS_FILES = ("bernstein.yaml", "bernstein.yml")
 ORIGINAL_CONFIG_FILE = ".sdd/config.yaml"

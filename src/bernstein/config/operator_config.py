@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from bernstein.evidence.records.base import Digest, FrozenModel
 from bernstein.evidence.records.operator_actions import Sink
-from bernstein.evidence.records.text import escape_path
+from bernstein.text.display import escape_path
 
 if TYPE_CHECKING:  # the commands that only need the sinks or the retention period load no settings reader
     from bernstein.config.job import SettingsFile

@@ -22,17 +22,17 @@ from pathlib import Path
 from bernstein.config.job import SettingsFile
 from bernstein.config.operator_config import OperatorConfig
 from bernstein.config.policy_files import assemble_rules
-from bernstein.config.policy_options import PolicyOptions
-from bernstein.config.privileged import IMAGE
 from bernstein.config.run_request import RunRequest
+from bernstein.config.sections.policy_options import PolicyOptions
+from bernstein.config.sections.privileged import IMAGE
 from bernstein.errors import UsageError
 from bernstein.evidence.records.actions import StartRun
 from bernstein.evidence.records.environment import RecordedEnvironment
 from bernstein.evidence.records.network import normalise_rules
-from bernstein.evidence.records.text import one_line
 from bernstein.identity.allowed_signers import read_allowed_signers
 from bernstein.policy.rules import Rules
 from bernstein.sandbox.backends import is_configurable_in_airgap, load_backend
+from bernstein.text.display import one_line
 
 DEFAULT_SANDBOX = "bubblewrap"
 

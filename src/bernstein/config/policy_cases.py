@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from bernstein.config import document
-from bernstein.config.document import Node
+from bernstein.config.reading import document
+from bernstein.config.reading.document import Node
 from bernstein.config.reading.model import ReadContext, YamlModel, read_model, read_value
 from bernstein.config.reading.nodes import as_choice, as_mapping
 from bernstein.config.reading.schema import declared_keys
@@ -17,8 +17,8 @@ from bernstein.config.reading.types import Paths, RawNode
 from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.records.actions import Facts
 from bernstein.evidence.records.paths import matching_patterns
-from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.policy.rules import Rules, Ruling, shipped_dir
+from bernstein.text.display import one_line, suggestion
 
 # For each Cedar type of a fact: the type that it is read as, and its value if no file gives one.
 _PYTHON_TYPES: dict[str, Any] = {

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import get_args
 
-from bernstein.config.policy_options import PolicyOptions
+from bernstein.config.sections.policy_options import PolicyOptions
 from bernstein.errors import UsageError
 from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.exposure import OPEN_NETWORK
@@ -14,9 +14,9 @@ from bernstein.evidence.records.events import UsageSource
 from bernstein.evidence.records.hooks import SUPPORTED_EVENTS
 from bernstein.evidence.records.manifest import Provider
 from bernstein.evidence.records.spec import SHELL_AGENT, Origin
-from bernstein.evidence.records.text import escape_path, one_line, suggestion
 from bernstein.policy.rules import SHIPPED, SIGNERS, Rules
 from bernstein.system.text import read_text
+from bernstein.text.display import escape_path, one_line, suggestion
 
 MAX_BYTES = 2**20
 FROM_SETTINGS = "the settings and flags"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from bernstein.config.policy_options import PolicyOptions
+from bernstein.config.sections.policy_options import PolicyOptions
 from bernstein.evidence.records.spec import Origin
 
 

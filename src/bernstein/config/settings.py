@@ -12,29 +12,29 @@ from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, field_validator, model_validator
 
-from bernstein.config.autofix import AutofixSettings
 from bernstein.config.common_keys import ProviderChoiceKeys, SharedKeys
-from bernstein.config.document import Node
-from bernstein.config.fields import Diagnostics
-from bernstein.config.manifests import OwnAgents
-from bernstein.config.mcp import MAX_SERVERS, McpServerEntry, check_server_name
-from bernstein.config.policy_options import OrgPolicy, PolicyKeys, PolicyOptions
-from bernstein.config.privileged import PrivilegedKeys, PrivilegedSettings, describe_secret_access
-from bernstein.config.quality_gates import MAX_TIMEOUT_S, CheckSettings, QualityGatesSection
+from bernstein.config.reading.diagnostics import Diagnostics
+from bernstein.config.reading.document import Node
 from bernstein.config.reading.model import ReadContext, SectionError, read_model
 from bernstein.config.reading.nodes import as_mapping, is_off
 from bernstein.config.reading.schema import WhenOff
 from bernstein.config.reading.types import CommaSeparated, Identifier, ModelName, SpendingCap, built_from
+from bernstein.config.sections.agents import OwnAgents
+from bernstein.config.sections.autofix import AutofixSettings
 from bernstein.config.sections.fallback import FallbackSection
 from bernstein.config.sections.hooks import NamedHooks
+from bernstein.config.sections.mcp import MAX_SERVERS, McpServerEntry, check_server_name
+from bernstein.config.sections.policy_options import OrgPolicy, PolicyKeys, PolicyOptions
 from bernstein.config.sections.prices import PriceEntry
+from bernstein.config.sections.privileged import PrivilegedKeys, PrivilegedSettings, describe_secret_access
 from bernstein.config.sections.prompt_context import ContextSection, PromptContext
+from bernstein.config.sections.quality_gates import MAX_TIMEOUT_S, CheckSettings, QualityGatesSection
 from bernstein.config.sections.worktree_setup import WorktreeSetupSection
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.mcp import McpSettings
 from bernstein.evidence.records.money import Price
 from bernstein.evidence.records.spec import Choice, Fallback
-from bernstein.evidence.records.text import one_line, suggestion
+from bernstein.text.display import one_line, suggestion
 
 
 class Settings(SharedKeys, PolicyKeys, PrivilegedKeys):

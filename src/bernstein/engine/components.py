@@ -17,7 +17,7 @@ from bernstein.engine.session.agent_session import AgentContext
 from bernstein.engine.stop_signal import StopSignal
 from bernstein.evidence.state import RunState
 from bernstein.gateway.caller import Gateway
-from bernstein.git.work_trees import WorkTrees
+from bernstein.git.workspace.work_trees import WorkTrees
 from bernstein.log.writer import LogWriter
 from bernstein.policy.rules import Rules
 from bernstein.sandbox.protocol import Sandbox

@@ -14,13 +14,13 @@ from bernstein.engine.stop_signal import StopSignal
 from bernstein.evidence.records.actions import AttemptAction
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.state import RunState
+from bernstein.gateway.redaction import Redactor
 from bernstein.git.commits import with_trailers
-from bernstein.git.comparisons import Comparison
-from bernstein.git.work_trees import BuiltCommit, WorkTree, WorkTrees
+from bernstein.git.landing.comparisons import Comparison
+from bernstein.git.workspace.work_trees import BuiltCommit, WorkTree, WorkTrees
 from bernstein.identity.keyring import Keyring
 from bernstein.log.blobs import Blobs
 from bernstein.log.writer import LogWriter
-from bernstein.net.redaction import Redactor
 from bernstein.policy.rules import Rules
 from bernstein.sandbox.protocol import Sandbox
 

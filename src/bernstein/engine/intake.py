@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from bernstein.config import tickets
+from bernstein.config.sources import tickets
 from bernstein.engine.context import RecordingContext
 from bernstein.engine.effects import backlog
 from bernstein.engine.preflight import host
@@ -21,10 +21,10 @@ from bernstein.evidence.records.actions import AddTasks
 from bernstein.evidence.records.commands import Withdraw
 from bernstein.evidence.records.events import Stopping
 from bernstein.evidence.records.spec import Task
-from bernstein.evidence.records.text import escape_path
 from bernstein.evidence.state import RunState
-from bernstein.git.work_trees import WorkTrees
+from bernstein.git.workspace.work_trees import WorkTrees
 from bernstein.policy.gate import Denial
+from bernstein.text.display import escape_path
 
 POLL_INTERVAL_S = 1
 """How often the backlog folder is read. There is no portable way to be notified of a new file."""

@@ -54,7 +54,7 @@ async def keep_bundles(operator_gate: OperatorGate, repo: Repository, loaded: Lo
                 BundleContents.of(records),
                 spec,
                 loaded.blobs,
-                operator_gate.writer.signers,
+                operator_gate.writer.key_history,
                 operator_gate.writer.keys,
                 text=False,
             )

@@ -10,7 +10,7 @@ from bernstein.evidence.action_table import ACTIONS, check_bindings
 from bernstein.evidence.nested_actions import is_within
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
-from bernstein.git import refs
+from bernstein.git.landing import refs
 
 
 def _void(context: LandingContext, permit: int, action: act.Action) -> list[ev.Event]:

@@ -29,14 +29,15 @@ from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.facts import action_facts
 from bernstein.evidence.records.actions import ResumeRun, StartRun
 from bernstein.evidence.records.events import RunResumed, RunStarted
-from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState, initial_state
 from bernstein.gateway.caller import Gateway
 from bernstein.gateway.pricing import Prices
-from bernstein.git import evidence_refs, folders, refs
+from bernstein.git import evidence_refs
+from bernstein.git.landing import refs
 from bernstein.git.repository import Repository
-from bernstein.git.sandbox_history import RunStart
-from bernstein.git.work_trees import WorkTrees
+from bernstein.git.workspace import folders
+from bernstein.git.workspace.sandbox_history import RunStart
+from bernstein.git.workspace.work_trees import WorkTrees
 from bernstein.lineage import loading
 from bernstein.lineage.bundle_contents import BundleContents
 from bernstein.log import files
@@ -46,6 +47,7 @@ from bernstein.log.writer import LogWriter
 from bernstein.policy.gate import Denial
 from bernstein.policy.rules import Rules
 from bernstein.sandbox.protocol import LostError
+from bernstein.text.display import one_line
 
 
 async def start(repo: Repository, job: Job, options: RunOptions, callbacks: RunCallbacks) -> RunState:

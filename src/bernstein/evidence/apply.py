@@ -76,7 +76,11 @@ def _apply_decision(state: RunState, seq: int, event: ev.Decided) -> RunState:
     if isinstance(action, act.StartRun):
         require(state.origin is None, "the run had already started")
         state = state._replace(
-            origin=action, last_start=action.conditions, policy=event.policy, commits=(action.base,), began=state.now
+            origin=action,
+            latest_environment=action.conditions,
+            policy=event.policy,
+            commits=(action.base,),
+            began=state.now,
         )
     elif isinstance(action, act.ResumeRun):
         _check_resume(state, action)
@@ -246,7 +250,7 @@ def _apply_resumed(state: RunState, action: act.ResumeRun) -> RunState:
         status="running",
         resumes=state.resumes + 1,
         was_unconfined=not state.always_confined,
-        last_start=action.conditions,
+        latest_environment=action.conditions,
         stopping=None,
         draining=False,
         # The operator may have changed the account, and a provider that is still rate-limited will say so again.

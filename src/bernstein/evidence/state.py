@@ -42,8 +42,8 @@ from bernstein.evidence.records.manifest import Provider
 from bernstein.evidence.records.money import Spend
 from bernstein.evidence.records.network import authority, is_host_name, parse_ip_literal
 from bernstein.evidence.records.spec import SHELL_AGENT, Check, RunSpec, Task
-from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.evidence.transitions import FINISHED, UNSUCCESSFUL, Phase
+from bernstein.text.display import one_line, suggestion
 
 _EMPTY: Mapping[Any, Any] = {}
 """The default of every mapping below. It is shared, which is safe because no state is ever changed in place."""
@@ -365,7 +365,7 @@ class RunState(NamedTuple):
     status: Literal["new", "refused", "running", "paused"] | Verdict = "new"
     origin: StartRun | None = None
     """The action that started the run. It is None only before the first record: see `start`."""
-    last_start: RecordedEnvironment | None = None
+    latest_environment: RecordedEnvironment | None = None
     """The environment of the start or of the latest resume. It is None only before the first record."""
     policy: str | None = None
     """The digest of the policies that judge every action of the run."""
@@ -436,8 +436,8 @@ class RunState(NamedTuple):
     @property
     def environment(self) -> RecordedEnvironment:
         """The run's environment, as of its start or its latest resume."""
-        assert self.last_start is not None
-        return self.last_start
+        assert self.latest_environment is not None
+        return self.latest_environment
 
     @property
     def always_confined(self) -> bool:

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bernstein.api.projection import RunProjection
-from bernstein.config import tickets
+from bernstein.api.serving.projection import RunProjection
+from bernstein.config.sources import tickets
 from bernstein.engine.control import socket as control
 from bernstein.engine.effects.backlog import lock_backlog, move, ticket_path
 from bernstein.engine.operator.continuity import checked_writer
@@ -24,7 +24,6 @@ from bernstein.engine.operator.signing import user_name
 from bernstein.engine.run_ids import BACKLOG_RUN
 from bernstein.errors import UsageError
 from bernstein.evidence.records.operator_actions import EditBacklog
-from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.evidence.state import RunState
 from bernstein.git.repository import Repository, find_root
 from bernstein.lineage import loading
@@ -33,6 +32,7 @@ from bernstein.log.store import Store
 from bernstein.reports.statuses import task_status
 from bernstein.system import locks
 from bernstein.system.text import read_text
+from bernstein.text.display import one_line, suggestion
 
 MAX_CLAIM_BYTES = 64 * 2**20
 Row = dict[str, Any]

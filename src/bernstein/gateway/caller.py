@@ -12,9 +12,9 @@ from bernstein.evidence.records.events import Event
 from bernstein.evidence.state import RunState
 from bernstein.gateway.http.connection import AgentHttpConnection
 from bernstein.gateway.pricing import Prices
+from bernstein.gateway.redaction import Redactor
 from bernstein.gateway.upstream import Upstreams
 from bernstein.identity.keyring import Keyring
-from bernstein.net.redaction import Redactor
 from bernstein.policy.gate import A, Denial, Permit
 
 UNTHROTTLED_DENIALS = 200

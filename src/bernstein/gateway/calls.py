@@ -10,7 +10,6 @@ from bernstein.crypto.canonical import sha256
 from bernstein.evidence.budget import budgets_for
 from bernstein.evidence.records.actions import CallModel, Facts, Spawn
 from bernstein.evidence.records.events import ModelCalled
-from bernstein.evidence.records.file_secrets import masked
 from bernstein.evidence.records.money import Usage
 from bernstein.evidence.records.network import authority
 from bernstein.gateway.caller import Caller, Gateway
@@ -33,6 +32,7 @@ from bernstein.identity.tokens import covers_model, why_token_invalid
 from bernstein.net.backoff import Backoff
 from bernstein.policy.gate import Denial, Permit
 from bernstein.scheduler.reservations import must_wait
+from bernstein.text.file_secrets import masked
 
 DRAIN_S = 5
 """How long a reply is still read after its agent has died, so that its usage can be recorded."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from bernstein.evidence.records.aliases import ALIASES
+from bernstein.evidence.records.model_aliases import ALIASES
 from bernstein.evidence.records.money import MICRO, Price, Usage
 from bernstein.gateway.providers.bills import Bill, BillItem
 from bernstein.gateway.providers.endpoints import Account

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
-from bernstein.evidence.records.text import escape_path, one_line, unescape_path
 from bernstein.evidence.trailers import ATTEMPT_TRAILERS, RUN_TRAILERS
 from bernstein.git.command import GitError
 from bernstein.git.repository import Repository, TreeChange
+from bernstein.text.display import escape_path, one_line, unescape_path
 
 EVERY_BRANCH = ("--ignore-missing", "HEAD", "--branches", "--remotes", "--tags", "--glob=refs/bernstein/evidence")
 """The `git rev-list` arguments that select every branch, tag and evidence ref."""

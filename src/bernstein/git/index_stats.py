@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from bernstein.evidence.records.text import escape_path
 from bernstein.git.command import Git
+from bernstein.text.display import escape_path
 
 _ENTRY = re.compile(
     rb"([^\0]*)\0 +ctime: (\d+):(\d+)\n +mtime: (\d+):(\d+)\n +dev: \d+\tino: (\d+)\n.*\n +size: (\d+)\t.*\n"

@@ -6,9 +6,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from bernstein.git import attributes
 from bernstein.git.command import Git, bare_env
 from bernstein.git.commits import Commit
+from bernstein.git.filters import attributes
 from bernstein.git.repository import Repository
 
 

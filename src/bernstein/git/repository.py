@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import IO, Literal, Self
 
 from bernstein.errors import UsageError
-from bernstein.evidence.records.text import escape_path, unescape_path
 from bernstein.git.command import Git, GitError, user_env
+from bernstein.text.display import escape_path, unescape_path
 
 OLDEST_GIT = (2, 38)
 """The first version that has `merge-tree --write-tree`."""

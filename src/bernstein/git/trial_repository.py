@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bernstein.errors import UsageError
-from bernstein.git import folders
 from bernstein.git.command import Git, author_env, bare_env
 from bernstein.git.repository import Repository
+from bernstein.git.workspace import folders
 
 
 def make_repository(folder: Path, source: Repository | None, programs: Mapping[str, str]) -> None:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Self
 
 from bernstein.errors import UsageError
-from bernstein.evidence.records.text import one_line
 from bernstein.system.text import read_text
+from bernstein.text.display import one_line
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_LINES = 10_000

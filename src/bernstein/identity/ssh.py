@@ -12,9 +12,9 @@ from pathlib import Path
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
 from bernstein.evidence.records.actions import Signature
 from bernstein.evidence.records.statements import NAMESPACE
-from bernstein.evidence.records.text import output_end
 from bernstein.identity.allowed_signers import AllowedSigners, fingerprint
 from bernstein.system.programs import find_program
+from bernstein.text.display import output_end
 
 MAX_SIGNATURE_BYTES = 16_000
 _ARMOUR = re.compile(r"-----BEGIN SSH SIGNATURE-----([A-Za-z0-9+/=\s]+)-----END SSH SIGNATURE-----")

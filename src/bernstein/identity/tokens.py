@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from bernstein.evidence.records.aliases import ALIASES
+from bernstein.evidence.records.model_aliases import ALIASES
 from bernstein.identity.cards import Grant
 from bernstein.identity.keyring import Keyring
 

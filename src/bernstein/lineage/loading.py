@@ -9,7 +9,6 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records import operator_actions
 from bernstein.evidence.records.record import Record
-from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.evidence.state import RunState
 from bernstein.lineage.bundle_contents import BundleContents
 from bernstein.lineage.history import RunHistory
@@ -18,6 +17,7 @@ from bernstein.log.index import LogIndex
 from bernstein.log.missing_text import permits_backup_without_text, read_withheld
 from bernstein.log.reader import TrustRoot, VerifiedHead
 from bernstein.log.store import Store
+from bernstein.text.display import one_line, suggestion
 
 
 class NoSuchRunError(UsageError):

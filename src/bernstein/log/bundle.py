@@ -143,6 +143,9 @@ def read_file(path: Path) -> bytes:
     return data
 
 
+_PART_NAMES = {BundleHeader: "header", BlobLine: "blob", SignatureLine: "signature"}
+
+
 def _parse_line(kind: type[_Part], line: bytes, where: str) -> _Part:
     """Parse a header, blob or signature line. A header and a signature must be canonical JSON."""
     if len(line) > _MAX_HEADER_BYTES and kind is not BlobLine:
@@ -156,7 +159,7 @@ def _parse_line(kind: type[_Part], line: bytes, where: str) -> _Part:
             raise EvidenceError(f"{where}: nested deeper than the limit of 200 levels.") from error
     hint = " Its line endings were changed to CRLF; copy evidence as binary." if line.endswith(b"\r\n") else ""
     raise EvidenceError(
-        f"{where}: this is not a bundle's {kind.__name__.lower()} in format 1. It was altered or cut short.{hint}"
+        f"{where}: this is not a bundle's {_PART_NAMES[kind]} in format 1. It was altered or cut short.{hint}"
     )
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from bernstein.evidence.records.events import Decided, Event
 from bernstein.evidence.records.operator_actions import Upload
-from bernstein.evidence.records.text import count
 from bernstein.log import files
+from bernstein.text.display import count
 
 WITHHELD = "blobs/withheld"
 _MAX_BYTES = 2**28

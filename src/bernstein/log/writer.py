@@ -48,7 +48,7 @@ class LogWriter:
         self._second_copy = second_copy
         self.run_links: dict[str, bytes] = {}
         """The leaf hash of the latest record of each run that this process owns."""
-        self.signers = KeyHistory()
+        self.key_history = KeyHistory()
         self._cache = cache
         self._log_id = log_id
         self._tail: Tail | None = None
@@ -138,7 +138,7 @@ class LogWriter:
                 end, recovered = tail.recover(self.directory, sizes, trust_root)
             if self._second_copy and end.chain.tree.size < self._size_after_last_append:
                 raise EvidenceError(f"the log in {self.directory} was replaced by an older one while it was in use.")
-            if self.run_links and end.chain.key_history.keys != self.signers.keys:
+            if self.run_links and end.chain.key_history.keys != self.key_history.keys:
                 raise BernsteinError("the log's keys were rotated while this run was using them.")
             self._load_keys(end.chain)
             if self._second_copy:
@@ -151,8 +151,8 @@ class LogWriter:
         return self._tail
 
     def _load_keys(self, chain: ChainState) -> None:
-        self.signers = chain.key_history
-        self.keys = self.signers.private_keys() if self.signers.generations else Keyring.load(self._log_id)
+        self.key_history = chain.key_history
+        self.keys = self.key_history.private_keys() if self.key_history.generations else Keyring.load(self._log_id)
 
     def _write(self, end: Tail, run_id: str | None, entries: Sequence[Entry]) -> list[Receipt]:
         """Encode the entries, sign a checkpoint after each, and store them all. `end` is advanced past them."""

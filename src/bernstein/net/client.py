@@ -15,10 +15,10 @@ from bernstein import __version__
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.network import authority, host_and_port, is_this_machine
 from bernstein.evidence.records.operator_actions import ContactService
-from bernstein.evidence.records.text import one_line
 from bernstein.net.backoff import Backoff
 from bernstein.net.outbound import Proxy, httpx_options, proxy_for, tls_context
 from bernstein.policy.gate import Permit, PermitError
+from bernstein.text.display import one_line
 
 MAX_REPLY_BYTES = 16 * 2**20
 MAX_PAGES = 100

@@ -10,8 +10,8 @@ import cedarpy
 
 from bernstein.errors import UsageError
 from bernstein.evidence.records.paths import pattern_parts
-from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.policy.schema import Declared
+from bernstein.text.display import one_line, suggestion
 
 MAX_RULES = 1000
 MAX_NESTING = 32

@@ -12,9 +12,9 @@ import cedarpy
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.actions import Facts
-from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.policy.parsing import Rule, parse
 from bernstein.policy.schema import declared_facts
+from bernstein.text.display import one_line, suggestion
 
 PROFILES = ("standard", "airgap", "regulated")
 SCHEMA = "schema.cedarschema"

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from bernstein.evidence.records.text import count, one_line
 from bernstein.identity.key_history import KeyGeneration, KeyHistory
+from bernstein.text.display import count, one_line
 from bernstein.verify.run_rules import RunNotes
 
 CLOCK = "Not proved: the times, which come from the operator's clock."
@@ -12,12 +12,12 @@ SQUASHED = "Not proved: that the checks pass on the commits that a squash or a r
 GIT = "Not proved: that git holds these commits and files. `lineage verify` and `lineage gate` check that."
 
 
-def not_proved(*, own_list: bool) -> list[str]:
+def not_proved(*, own_signers: bool) -> list[str]:
     """Return what no verifier can learn from a run's records. docs/evidence.md explains each point.
 
     `has_allowed_signers` says that the reviewer supplied their own list of allowed signers.
     """
-    people = "unless they signed" if own_list else "beyond the operator's word and the operator's list of signers"
+    people = "unless they signed" if own_signers else "beyond the operator's word and the operator's list of signers"
     return [
         "Not proved: that the key's holder recorded truly what agents, checks, sandboxes and providers did.",
         "Not proved: the facts that only the engine saw: session tokens, addresses, a change's lines and blast radius, "
@@ -60,13 +60,13 @@ def verdicts_note(decisions: int) -> str:
     return f"Evaluating the recorded policies on the recorded facts confirms all {count(decisions, 'decision')}."
 
 
-def signature_notes(runs: Sequence[RunNotes], *, own_list: bool) -> list[str]:
+def signature_notes(runs: Sequence[RunNotes], *, own_signers: bool) -> list[str]:
     """Return how many landed tasks a second person signed, and whose list of signers was used."""
     signed = sum(run.signed for run in runs)
     landed = sum(run.landed for run in runs)
-    if not (signed or own_list):
+    if not (signed or own_signers):
         return []
-    source = "your list" if own_list else "the operator's list. To use your own list, pass --allowed-signers"
+    source = "your list" if own_signers else "the operator's list. To use your own list, pass --allowed-signers"
     return [f"Landed tasks that a second person signed: {signed} of {landed}, by {source}."]
 
 

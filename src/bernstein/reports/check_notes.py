@@ -1,7 +1,7 @@
 """Notes for a run's summary about the checks themselves."""
 
-from bernstein.evidence.records.text import count, one_line
 from bernstein.evidence.state import RunState
+from bernstein.text.display import count, one_line
 
 
 def check_notes(state: RunState) -> list[str]:

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from bernstein.evidence.records.text import count, one_line
 from bernstein.reports import caveats
+from bernstein.text.display import count, one_line
 from bernstein.verify.ci_gate import CommitVerdict
 
 HOW_MATCHED = {
@@ -32,7 +32,7 @@ def gate_verdict(judgements: Sequence[CommitVerdict], *, require: bool) -> tuple
     if counts["none"]:
         lines.append("Not proved: that a person wrote the commits that claim no run.")
     if any(judgement.runs for judgement in judgements):
-        lines += [*caveats.not_proved(own_list=False), caveats.REWRITTEN, caveats.CLOCK]
+        lines += [*caveats.not_proved(own_signers=False), caveats.REWRITTEN, caveats.CLOCK]
     if counts["failed"] or (require and not judgements):
         return 1, lines
     if counts["undecided"]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from bernstein.evidence.records.money import Spend, format_dollars, to_usd
-from bernstein.evidence.records.text import count
 from bernstein.evidence.state import Attempt, RunState
+from bernstein.text.display import count
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """A rough estimate of what a plan will cost, made before any agent has run."""
 
-from bernstein.evidence.records.aliases import ALIASES
+from bernstein.evidence.records.model_aliases import ALIASES
 from bernstein.evidence.records.money import Usage
 from bernstein.evidence.records.spec import RunSpec, Task
 from bernstein.gateway.pricing import Prices

@@ -11,11 +11,11 @@ from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.commands import WITHDRAWN, PostTasks, TaskCommand, Withdraw
 from bernstein.evidence.records.money import Usage, format_dollars
 from bernstein.evidence.records.record import Record
-from bernstein.evidence.records.text import count, one_line, short_ref
 from bernstein.evidence.state import DenialKey, RunState, TaskState
-from bernstein.reports.access import describe_denial
+from bernstein.reports.access_notes import describe_denial
 from bernstein.reports.costs import no_price_warning, unpriced_models
 from bernstein.reports.summary import Summary
+from bernstein.text.display import count, one_line, short_ref
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,8 @@ def _budget_updates(record: Record, before: RunState, state: RunState) -> Iterat
         budget_name = "the task's max_cost_per_agent" if budget.task else "the run's budget"
         for percent, event in _BUDGET_THRESHOLDS.items():
             if previous.spent * 100 < budget.cap * percent <= budget.spent * 100:
-                message = f"{percent}% of {budget_name} is spent: {format_dollars(budget.spent)} of {format_dollars(budget.cap)}"
+                spent, cap = format_dollars(budget.spent), format_dollars(budget.cap)
+                message = f"{percent}% of {budget_name} is spent: {spent} of {cap}"
                 yield Update(event, _BUDGET_PREFIXES[percent] + message, budget.task, trouble=True)
 
 

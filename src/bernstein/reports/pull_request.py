@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from bernstein.errors import BernsteinError
-from bernstein.evidence.records.text import count, fenced, one_line
 from bernstein.evidence.state import TaskState
 from bernstein.reports.costs import CostTotal, all_attempts
 from bernstein.reports.summary import Summary
+from bernstein.text.display import count, fenced, one_line
 from bernstein.verify.ci_gate import Requirements
 from bernstein.verify.shortfalls import shortfalls
 

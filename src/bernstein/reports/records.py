@@ -5,7 +5,7 @@ import json
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.denials import is_denial
 from bernstein.evidence.records.record import Record
-from bernstein.evidence.records.text import one_line
+from bernstein.text.display import one_line
 
 _HIDDEN_FIELDS = ("kind", "task", "permit", "conditions", "trust", "handover", "findings", "token_id", "request_sha256")
 

@@ -8,10 +8,10 @@ from bernstein.agents.failures import describe_check, explain
 from bernstein.engine.control.task_view import epoch
 from bernstein.evidence.records.events import FileChanged
 from bernstein.evidence.records.money import to_usd
-from bernstein.evidence.records.text import short_ref
 from bernstein.evidence.state import Attempt, RunState, TaskState
 from bernstein.reports.costs import CostTotal, cost_report
 from bernstein.reports.summary import Summary
+from bernstein.text.display import short_ref
 
 
 class RunRow(TypedDict):

@@ -9,14 +9,14 @@ from bernstein.evidence.records.commands import WITHDRAWN
 from bernstein.evidence.records.money import format_dollars
 from bernstein.evidence.records.plans import PLAN_HEADING, PLANNED_GOAL
 from bernstein.evidence.records.spec import PLANNER_TASK_ID
-from bernstein.evidence.records.text import count, one_line, short_ref
 from bernstein.evidence.state import RunState, TaskState, attempt_ref, counts_as_failure
 from bernstein.log.blobs import Blobs
 from bernstein.policy.rules import Rules
-from bernstein.reports.access import describe_denial, login_notes, set_up_notes
+from bernstein.reports.access_notes import describe_denial, login_notes, set_up_notes
 from bernstein.reports.check_notes import check_notes
 from bernstein.reports.costs import CostTotal, all_attempts, no_price_warning, unpriced_models
 from bernstein.reports.statuses import task_status
+from bernstein.text.display import count, one_line, short_ref
 from bernstein.verify.flags import LAST_CALL_FAILED, task_flags
 
 _EXIT_CODES = {"done": 0, "unpromoted": 3}
@@ -230,9 +230,8 @@ class Summary:
                 output = (f"| {line}" for line in last_lines(self.blobs.text(state.regression.output)))
                 return [message, *output, remedy]
             case "budget":
-                return [
-                    f"The budget of {format_dollars(state.environment.budget)} is spent. To continue: {resume} --budget MORE"
-                ]
+                budget = format_dollars(state.environment.budget)
+                return [f"The budget of {budget} is spent. To continue: {resume} --budget MORE"]
             case "error" | "denied":
                 assert state.stopping
                 cause = (

@@ -6,8 +6,8 @@ To ship a new back end, write its module and add a row to `_SHIPPED`. Other pack
 from importlib import metadata
 from typing import NamedTuple, cast
 
-from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.sandbox.protocol import Sandbox, SandboxError
+from bernstein.text.display import one_line, suggestion
 
 ENTRY_POINT_GROUP = "bernstein.sandboxes"
 

@@ -19,10 +19,10 @@ from docker.errors import APIError, DockerException, NotFound
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.environment import Confinement, Limits, Placement
 from bernstein.evidence.records.operator_actions import BuildImage
-from bernstein.evidence.records.text import one_line
 from bernstein.policy.gate import Permit
 from bernstein.sandbox.protocol import LimitError, LostError, SandboxHost
 from bernstein.sandbox.remote.base import MAIN, RUN_LABEL, WRITABLE, ContainerBackend
+from bernstein.text.display import one_line
 
 T = TypeVar("T")
 

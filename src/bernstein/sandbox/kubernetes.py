@@ -21,10 +21,10 @@ from kubernetes.aio.client import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
 
 from bernstein.evidence.records.environment import Confinement, Placement
-from bernstein.evidence.records.text import one_line
 from bernstein.sandbox.protocol import LimitError, LostError, SandboxHost, StreamKilledError
 from bernstein.sandbox.remote.base import JOIN, RUN_LABEL, WAITING, WRITABLE, ContainerBackend
 from bernstein.sandbox.remote.link import first_of
+from bernstein.text.display import one_line
 
 MANIFESTS = Path(__file__).with_suffix(".yaml")
 ROLE_LABEL = "bernstein-role"

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple, get_args
 from bernstein.evidence.records.actions import Cause
 from bernstein.evidence.records.manifest import Tier
 from bernstein.evidence.records.spec import SHELL_AGENT, Choice, Fallback, RunSpec, Task
-from bernstein.evidence.records.text import count
 from bernstein.scheduler.tuning import replacement_model
+from bernstein.text.display import count
 
 Level = Literal["step", "role", "run", "fallback"]
 """Where a choice of agent or model was made."""

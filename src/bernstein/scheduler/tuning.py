@@ -3,7 +3,7 @@
 from typing import Literal
 
 from bernstein.crypto.canonical import sha256
-from bernstein.evidence.records.changes import ActiveChange, Hint, Reroute
+from bernstein.evidence.records.evolution import ActiveChange, Hint, Reroute
 from bernstein.evidence.records.spec import RunSpec, Task
 
 TrialGroup = Literal["applied", "trial", "control"]

@@ -10,8 +10,8 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from bernstein import __version__
-from bernstein.api.dashboard import Dashboard
 from bernstein.api.formatting import one_line
+from bernstein.api.serving.dashboard import Dashboard
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.server import card, metrics, pages, status, tasks
 from bernstein.server.dependencies import JsonResponse, Service

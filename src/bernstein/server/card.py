@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 
 from bernstein import __version__
-from bernstein.api.access import authority
+from bernstein.api.serving.access import authority
 from bernstein.api.serving.card_keys import ServerCardSigner, all_public_jwks, current_card_jwks
 from bernstein.server.dependencies import CurrentService, JsonResponse
 

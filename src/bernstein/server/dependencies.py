@@ -10,10 +10,10 @@ from fastapi import Depends, Query, Request
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 
-from bernstein.api.access import Authenticator, Caller
-from bernstein.api.command_router import CommandRouter
-from bernstein.api.projection import RunProjection
-from bernstein.api.tasks import TaskQueries
+from bernstein.api.serving.access import Authenticator, Caller
+from bernstein.api.serving.command_router import CommandRouter
+from bernstein.api.serving.projection import RunProjection
+from bernstein.api.serving.tasks import TaskQueries
 from bernstein.errors import RequestError
 
 

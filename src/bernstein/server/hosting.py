@@ -12,12 +12,12 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from bernstein.api.access import Authenticator, ResolvedPolicy, authority
-from bernstein.api.command_router import CommandRouter
-from bernstein.api.evidence_admin import EvidenceAdmin
-from bernstein.api.projection import RunProjection
-from bernstein.api.runner import EngineStarter
-from bernstein.api.tasks import TaskQueries
+from bernstein.api.evidence.administration import EvidenceAdmin
+from bernstein.api.serving.access import Authenticator, ResolvedPolicy, authority
+from bernstein.api.serving.command_router import CommandRouter
+from bernstein.api.serving.engine_starter import EngineStarter
+from bernstein.api.serving.projection import RunProjection
+from bernstein.api.serving.tasks import TaskQueries
 from bernstein.server.dependencies import Service
 
 MAX_CONNECTIONS = 1000

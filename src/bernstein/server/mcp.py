@@ -18,9 +18,9 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bernstein import __version__
-from bernstein.api.access import Caller
-from bernstein.api.command_router import local_principal
 from bernstein.api.formatting import one_line, suggestion
+from bernstein.api.serving.access import Caller
+from bernstein.api.serving.command_router import local_principal
 from bernstein.errors import BernsteinError, EvidenceError, RequestError
 from bernstein.server.dependencies import Service
 from bernstein.server.mcp_tools import TOOLS, Tool, ToolContext

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from bernstein.api.command_router import requests
+from bernstein.api.serving.command_router import requests
 
 Goal = Annotated[requests.Filled, Field(max_length=8192, description="All that the agent is told of the work.")]
 Priority = Annotated[int, Field(ge=1, le=3, description="1 is the most urgent.")]

@@ -6,18 +6,18 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from bernstein.api.command_router import CommandRouter, Principal, requests
-from bernstein.api.context import ProjectContext, skill_file_name
-from bernstein.api.dashboard import latest_diff
 from bernstein.api.evidence.lineage import file_history
+from bernstein.api.evidence.log_verdict import explain_audit
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.evidence.result import VERIFIED
 from bernstein.api.formatting import one_line
-from bernstein.api.log_verdict import explain_audit
 from bernstein.api.project import RunCallbacks
-from bernstein.api.review import EvidenceReader
-from bernstein.api.run_control import RunControl
-from bernstein.api.runner import EngineStarter
-from bernstein.api.tasks import Fields, TaskQueries
+from bernstein.api.runs.control import RunControl
+from bernstein.api.serving.command_router import CommandRouter, Principal, requests
+from bernstein.api.serving.dashboard import latest_diff
+from bernstein.api.serving.engine_starter import EngineStarter
+from bernstein.api.serving.tasks import Fields, TaskQueries
+from bernstein.api.setup.context import ProjectContext, skill_file_name
 from bernstein.errors import BernsteinError, EvidenceError, RequestError, UndecidedError, UsageError
 from bernstein.server import mcp_arguments
 from bernstein.server.dependencies import Service
@@ -201,7 +201,7 @@ def verify(context: ToolContext, principal: Principal, arguments: mcp_arguments.
         verdict = "failed" if isinstance(error, EvidenceError) else "undecided"
         hint = "Do not rely on this evidence. `bernstein audit verify` and `bernstein lineage verify` say more."
         return {"status": verdict, "verified": False, "error": one_line(str(error), 2000), "hint": hint}
-    exit_code, figures, lines = explain_audit(audit, own_list=False)
+    exit_code, figures, lines = explain_audit(audit, own_signers=False)
     verified = exit_code == VERIFIED and run_lineage.run.sealed
     return {
         "status": "verified" if verified else "undecided",

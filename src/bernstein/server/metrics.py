@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from bernstein.api.formatting import one_line
 from bernstein.api.money import MICRO
-from bernstein.api.projection import LogView, epoch
+from bernstein.api.serving.projection import LogView, epoch
 from bernstein.api.serving.task_figures import FAILURE_CAUSES, RUN_VERDICTS, TASK_OUTCOMES, Figures, FigureTotals
 from bernstein.server.dependencies import Reader, Service
 

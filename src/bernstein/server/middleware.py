@@ -10,8 +10,8 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from bernstein.api.access import Authenticator, Caller, is_ip_address
-from bernstein.api.command_router import requests
+from bernstein.api.serving.access import Authenticator, Caller, is_ip_address
+from bernstein.api.serving.command_router import requests
 from bernstein.errors import BernsteinError, RequestError
 
 RATES = {"operator": (2000, 10_000), "reviewer": (200, 1000), "worker": (5, 300), "stranger": (50, 500)}

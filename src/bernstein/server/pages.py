@@ -10,8 +10,8 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from bernstein.api import dashboard
-from bernstein.api.dashboard import Dashboard
+from bernstein.api.serving import dashboard
+from bernstein.api.serving.dashboard import Dashboard
 from bernstein.errors import RequestError
 from bernstein.server.dependencies import JsonResponse, Reader, Run
 

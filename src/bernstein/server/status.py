@@ -9,8 +9,8 @@ from fastapi import APIRouter, Header, Query
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from bernstein.api.command_router import requests
-from bernstein.api.projection import REFRESH_INTERVAL_S, record_json
+from bernstein.api.serving.command_router import requests
+from bernstein.api.serving.projection import REFRESH_INTERVAL_S, record_json
 from bernstein.errors import BernsteinError, RequestError
 from bernstein.server.dependencies import CurrentService, JsonResponse, Operator, Reader, Run, Service, Working
 

@@ -6,9 +6,9 @@ from typing import Annotated
 from anyio import to_thread
 from fastapi import APIRouter, Header, Query
 
-from bernstein.api.access import Caller
-from bernstein.api.command_router import AnyTaskCommand, CommandBuilder, requests
-from bernstein.api.tasks import Fields
+from bernstein.api.serving.access import Caller
+from bernstein.api.serving.command_router import AnyTaskCommand, CommandBuilder, requests
+from bernstein.api.serving.tasks import Fields
 from bernstein.server.dependencies import Anyone, CurrentService, JsonResponse, Operator, Reader, Run, Service, Working
 
 router = APIRouter(tags=["tasks"])

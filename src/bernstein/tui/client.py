@@ -5,11 +5,11 @@ from pathlib import Path
 
 from rich.text import Text
 
-from bernstein.api.command_router import CommandRouter, local_principal, requests
-from bernstein.api.dashboard import latest_diff
 from bernstein.api.formatting import one_line
-from bernstein.api.projection import RunProjection, RunState
-from bernstein.api.run_control import RunControl
+from bernstein.api.runs.control import RunControl
+from bernstein.api.serving.command_router import CommandRouter, local_principal, requests
+from bernstein.api.serving.dashboard import latest_diff
+from bernstein.api.serving.projection import RunProjection, RunState
 from bernstein.errors import UsageError
 from bernstein.tui import styles
 from bernstein.tui.snapshot import RunSnapshot

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from rich.text import Text
 
-from bernstein.api.dashboard import CostTotal, running_checks
 from bernstein.api.formatting import count
 from bernstein.api.money import MICRO, format_dollars
-from bernstein.api.projection import Summary, TaskState, epoch
+from bernstein.api.serving.dashboard import CostTotal, running_checks
+from bernstein.api.serving.projection import Summary, TaskState, epoch
 from bernstein.tui import styles
 from bernstein.tui.styles import AMBER, BLUE, DIM, GREEN, RED, STATUSES, VIOLET, fitted, joined, plain
 

@@ -39,7 +39,7 @@ class SignatureChecker:
     """
 
     blobs: BlobSource
-    own_list: AllowedSigners | None = None
+    own_signers: AllowedSigners | None = None
     """The reviewer's allowed signers. The run's list comes from the operator, who could list one person twice."""
     _signers_by_subject: dict[tuple[str, str, int], list[act.Signature]] = field(default_factory=dict)
     _people_by_policy: dict[str, AllowedSigners | None] = field(default_factory=dict)
@@ -72,8 +72,8 @@ class SignatureChecker:
             raise EvidenceError("the signature was checked for a time that is more than a day from its record's")
         if _verify_signature(message, claimed, people, "the run's") != claimed or by != claimed.names[0]:
             raise EvidenceError(f"the signature is not that of {by}")
-        if self.own_list:
-            signer = _verify_signature(message, claimed, self.own_list, "your")
+        if self.own_signers:
+            signer = _verify_signature(message, claimed, self.own_signers, "your")
             earlier_signers = self._signers_by_subject.setdefault((run, *subject), [])
             starters = self._signers_by_subject[run, *_RUN_START]
             if any(signer.is_same_person(other) for other in (*starters, *earlier_signers)):

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from bernstein.evidence.records.paths import is_conftest
-from bernstein.evidence.records.text import count
 from bernstein.evidence.state import Attempt, RunState, TaskState
+from bernstein.text.display import count
 from bernstein.verify.shortfalls import is_unchecked, red_checks
 
 LAST_CALL_FAILED = "its last model call failed"

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 from bernstein.crypto.note import Verifier, decode_base64
 from bernstein.errors import EvidenceError, UndecidedError
-from bernstein.evidence.records.text import one_line
 from bernstein.git import commits, evidence_refs
 from bernstein.git.repository import Repository
 from bernstein.identity.allowed_signers import AllowedSigners
 from bernstein.identity.trust import TrustedKeys
 from bernstein.log.bundle import MAX_BUNDLE_BYTES, key_history_of, read_header
 from bernstein.log.reader import KnownCheckpoint
+from bernstein.text.display import one_line
 from bernstein.verify.bundle import VerifiedBundle, verify_bundle
 from bernstein.verify.trailers import RunEvidence
 

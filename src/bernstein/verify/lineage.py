@@ -20,11 +20,10 @@ from pathlib import Path
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.events import FileChanged
 from bernstein.evidence.records.sources import Source
-from bernstein.evidence.records.text import short_ref, unescape_path
 from bernstein.git import commits
 from bernstein.git.command import GitError
-from bernstein.git.converted_files import only_converted
 from bernstein.git.evidence_refs import FETCH
+from bernstein.git.filters.converted_files import only_converted
 from bernstein.git.merges import is_clean_merge
 from bernstein.git.repository import Repository
 from bernstein.lineage.history import AttemptCommit, RunHistory
@@ -33,6 +32,7 @@ from bernstein.lineage.matching import Match
 from bernstein.lineage.sources import first_mismatch
 from bernstein.log.missing_text import read_withheld
 from bernstein.log.reader import VerifiedHead
+from bernstein.text.display import short_ref, unescape_path
 from bernstein.verify.commits import (
     check_attempt_commit,
     file_states,

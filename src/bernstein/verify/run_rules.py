@@ -9,13 +9,13 @@ from bernstein.evidence.blob_references import essential_blobs, named_blobs
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.record import Record
-from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState
 from bernstein.identity.allowed_signers import AllowedSigners
 from bernstein.identity.cards import Grant, verify_card
 from bernstein.identity.key_history import KeyHistory
 from bernstein.lineage.history import RunHistory
 from bernstein.log.blobs import BlobSource, MissingBlobError
+from bernstein.text.display import one_line
 from bernstein.verify.approvals import SignatureChecker
 from bernstein.verify.flags import task_flags
 from bernstein.verify.landings import check_approved_change, check_path_facts, check_producer

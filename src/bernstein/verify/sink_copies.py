@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from bernstein.crypto.note import Checkpoint
 from bernstein.errors import EvidenceError
-from bernstein.evidence.records.text import count
 from bernstein.log.holds_and_uploads import HoldsAndUploads
 from bernstein.log.reader import KnownCheckpoint
+from bernstein.text.display import count
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bernstein.errors import EvidenceError, UsageError
-from bernstein.evidence.records.text import one_line
+from bernstein.text.display import one_line
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from bernstein.crypto.note import Checkpoint, decode_base64
 from bernstein.errors import EvidenceError
-from bernstein.evidence.records.text import one_line
 from bernstein.evidence.trailers import ATTEMPT_TRAILERS, RUN_TRAILERS, attempt_trailers
 from bernstein.git.commits import Commit
 from bernstein.identity.key_history import KeyHistory
 from bernstein.lineage.history import AttemptCommit, RunHistory
+from bernstein.text.display import one_line
 
 
 class RunEvidence(NamedTuple):

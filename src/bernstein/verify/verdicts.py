@@ -10,10 +10,10 @@ from bernstein.evidence.facts import action_facts
 from bernstein.evidence.records.actions import Facts
 from bernstein.evidence.records.events import Decided
 from bernstein.evidence.records.record import Record
-from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState
 from bernstein.log.blobs import BlobSource
 from bernstein.policy.rules import Rules
+from bernstein.text.display import one_line
 
 OBSERVED_FACTS = ("token", "model_granted", "card_verified")
 """The facts that the engine saw and no record holds. Tokens are never logged, and cards are verified separately."""

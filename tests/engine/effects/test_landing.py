@@ -11,13 +11,14 @@ import pytest
 from bernstein.cli.main import bernstein
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records import actions as act
-from bernstein.git import merges, refs
+from bernstein.git import merges
 from bernstein.git.command import GitError
 from bernstein.git.commits import Commit
+from bernstein.git.filters.user_config import UserConfig
+from bernstein.git.landing import refs
 from bernstein.git.repository import Repository
-from bernstein.git.untracked_files import UntrackedFiles
-from bernstein.git.user_config import UserConfig
-from bernstein.git.work_trees import WorkTrees
+from bernstein.git.workspace.untracked_files import UntrackedFiles
+from bernstein.git.workspace.work_trees import WorkTrees
 from tests.support.once import LINES, folder
 from tests.support.permits import permit
 from tests.support.project import Project, gate, step

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from bernstein.evidence.records.file_secrets import secrets_in
-from bernstein.git.build_output import why_build_output
-from bernstein.net.redaction import Redactor
+from bernstein.gateway.redaction import Redactor
+from bernstein.git.workspace.build_output import why_build_output
+from bernstein.text.file_secrets import secrets_in
 from tests.support.project import gate, python, step
 
 PASSWORD = "Tr0ub4dor&3"

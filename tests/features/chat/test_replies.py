@@ -1,10 +1,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bernstein.evidence.records.text import visible
 from bernstein.features.chat.discord import Adapter
 from bernstein.features.chat.replies import split_message
 from bernstein.features.chat.slack import as_typed
+from bernstein.text.display import visible
 from tests.support.chats import units
 
 

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from bernstein.evidence.records.changes import HINTS
 from bernstein.evidence.records.events import Note
+from bernstein.evidence.records.evolution import HINTS
 from bernstein.features.evolve import evolution
 from bernstein.log.store import Store
 from bernstein.policy.rules import Rules

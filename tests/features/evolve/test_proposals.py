@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from pydantic import ValidationError
 
-from bernstein.evidence.records.changes import ActiveChange, Evolve, Hint
+from bernstein.evidence.records.evolution import ActiveChange, Evolve, Hint
 from bernstein.features.evolve import verdicts
 from bernstein.features.evolve.proposals import find_proposals
 from tests.support.histories import SIZES, World, with_

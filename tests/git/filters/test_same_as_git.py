@@ -11,11 +11,12 @@ import subprocess
 import pytest
 
 from bernstein.evidence.records import actions as act
-from bernstein.git import candidates, refs, snapshots
-from bernstein.git.content_rules import Conflict
+from bernstein.git.filters.content_rules import Conflict
+from bernstein.git.landing import candidates, refs
 from bernstein.git.repository import Repository
-from bernstein.git.untracked_files import UntrackedFiles
-from bernstein.git.work_trees import WorkTrees
+from bernstein.git.workspace import snapshots
+from bernstein.git.workspace.untracked_files import UntrackedFiles
+from bernstein.git.workspace.work_trees import WorkTrees
 from tests.support.permits import permit
 
 SEEDS = int(os.environ.get("SAME_AS_GIT_SEEDS", "24"))

@@ -13,9 +13,9 @@ import pytest
 
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records import actions as act
-from bernstein.git import refs
+from bernstein.git.filters.user_config import UserConfig
+from bernstein.git.landing import refs
 from bernstein.git.repository import Repository
-from bernstein.git.user_config import UserConfig
 from tests.support.once import folder
 from tests.support.permits import permit
 from tests.support.project import Project, step

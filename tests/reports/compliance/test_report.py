@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from bernstein.api.compliance import evidence_from_log
-from bernstein.api.review import EvidenceReader
+from bernstein.api.evidence.compliance_inputs import evidence_from_log
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.reports.compliance.controls import FRAMEWORKS, NOT_COVERED, PARTLY, SUPPORTED
 from bernstein.reports.compliance.evidence import record_label
 from bernstein.reports.compliance.measures import MEASURES

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from bernstein.git import packs
+from bernstein.git.workspace import packs
 from bernstein.sandbox.remote import container_init, file_archive, link
 
 

@@ -15,8 +15,8 @@ from bernstein.config.sink_variables import first_variable
 from bernstein.errors import UsageError
 from bernstein.evidence.records.network import host_and_port
 from bernstein.evidence.records.operator_actions import EraseCopies, Upload
-from bernstein.evidence.records.text import printable
 from bernstein.net.outbound import Proxy, proxy_for
+from bernstein.text.display import printable
 
 _OPTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "s3": {"endpoint": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"), "region": ("AWS_REGION", "AWS_DEFAULT_REGION")},

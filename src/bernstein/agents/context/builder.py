@@ -11,9 +11,9 @@ from bernstein.agents.context.index import CodeIndex, SearchHit, TooLargeError, 
 from bernstein.agents.context.skills import SkillCatalog
 from bernstein.evidence.records.sources import Source
 from bernstein.evidence.records.spec import RunSpec
-from bernstein.evidence.records.text import count, fenced, printable
 from bernstein.git.repository import Repository, TreeEntry
 from bernstein.log.store import Store
+from bernstein.text.display import count, fenced, printable
 
 MAX_CHUNKS = 8
 MIN_RELATIVE_SCORE = 0.5

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from bernstein.evidence.records.claude_rules import SETTINGS_FILES, unreadable_patterns
-from bernstein.evidence.records.credentials import find_credentials
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.paths import covers
 from bernstein.git.repository import Repository, TreeEntry
+from bernstein.text.credentials import find_credentials
 
 MAX_FILE_BYTES = 512 * 2**10
 MAX_PATH_CHARS = 500

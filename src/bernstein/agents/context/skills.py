@@ -13,19 +13,19 @@ from pathlib import Path
 from pydantic import Field
 
 from bernstein.agents.context.eligible import SKILL_FOLDERS
-from bernstein.config import document
-from bernstein.config.document import Node
+from bernstein.config.reading import document
+from bernstein.config.reading.document import Node
 from bernstein.config.reading.model import ReadContext, YamlModel, read_model
 from bernstein.config.reading.types import Stripped
 from bernstein.config.reading.unknown_keys import UnknownKeys
 from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
-from bernstein.evidence.records.credentials import find_credentials
 from bernstein.evidence.records.sources import Source
-from bernstein.evidence.records.text import one_line
 from bernstein.git.repository import Repository, TreeEntry
 from bernstein.lineage.sources import SKILL_FILE, files_below, pack_digest
 from bernstein.system.text import decode
+from bernstein.text.credentials import find_credentials
+from bernstein.text.display import one_line
 
 MAX_SKILLS = 100
 MAX_FILE_BYTES = 2**20

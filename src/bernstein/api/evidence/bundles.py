@@ -3,10 +3,10 @@
 from dataclasses import asdict
 
 from bernstein.api.evidence.result import UNDECIDED, VERIFIED, VerificationResult
-from bernstein.evidence.records.text import count
 from bernstein.reports import caveats
 from bernstein.reports.costs import CostTotal, all_attempts
 from bernstein.reports.lineage import lineage_rows
+from bernstein.text.display import count
 from bernstein.verify.bundle import VerifiedBundle
 
 
@@ -26,7 +26,7 @@ def explain_bundle(verified: VerifiedBundle, *, has_allowed_signers: bool) -> Ve
         f"Every effect has an earlier permit, every move is legal, and every card verifies ({verified.cards}).",
         caveats.verdicts_note(verified.decisions),
         f"{count(run.landed, 'task')} landed, with {count(len(files), 'file change')}.",
-        *caveats.signature_notes([run], own_list=has_allowed_signers),
+        *caveats.signature_notes([run], own_signers=has_allowed_signers),
         f"Cost: {CostTotal.of(all_attempts(state))}.",
     ]
     tasks = []
@@ -40,7 +40,7 @@ def explain_bundle(verified: VerifiedBundle, *, has_allowed_signers: bool) -> Ve
         lines.append(f"Not included: {count(verified.withheld, 'blob')} of prompts and output, named by digest.")
     lines += [
         caveats.GIT,
-        *caveats.not_proved(own_list=has_allowed_signers),
+        *caveats.not_proved(own_signers=has_allowed_signers),
         caveats.REWRITTEN,
         caveats.CLOCK,
         "Not proved: that the log still holds this run, or that its key was not revoked since your trust file.",

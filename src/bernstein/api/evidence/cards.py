@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.evidence.result import UNDECIDED, VERIFIED, VerificationResult, rollback_doubts
-from bernstein.api.review import EvidenceReader
 from bernstein.errors import EvidenceError, UsageError
-from bernstein.evidence.records.text import count, one_line
 from bernstein.lineage.loading import load_runs
 from bernstein.reports.cards import card_rows
+from bernstein.text.display import count, one_line
 from bernstein.verify.run_rules import RunNotes
 
 _MIN_DIGEST_DIGITS = 8

@@ -8,14 +8,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from bernstein.api.compliance import Period, evidence_from_bundle, evidence_from_log
-from bernstein.api.review import EvidenceReader
-from bernstein.evidence.records.text import count, one_line, suggestion
+from bernstein.api.evidence.compliance_inputs import Period, evidence_from_bundle, evidence_from_log
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.identity.allowed_signers import read_allowed_signers
 from bernstein.reports.compliance.controls import FRAMEWORKS, STATUSES, Framework
 from bernstein.reports.compliance.evidence import Evidence
 from bernstein.reports.compliance.page import as_page
 from bernstein.reports.compliance.report import compile_report
+from bernstein.text.display import count, one_line, suggestion
 from bernstein.verify.sink_copies import SinkContents
 
 __all__ = ["FRAMEWORKS", "ComplianceReport", "ComplianceReporter", "Framework", "Period", "find_framework"]

@@ -3,16 +3,16 @@
 from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.evidence.result import FAILED, UNDECIDED, VERIFIED, VerificationResult, rollback_doubts
-from bernstein.api.review import EvidenceReader
 from bernstein.errors import UndecidedError
 from bernstein.evidence.records.money import to_usd
-from bernstein.evidence.records.text import count
 from bernstein.git.evidence_refs import FETCH
 from bernstein.log.missing_text import withheld_doubt
 from bernstein.reports import caveats
 from bernstein.reports.ci_gate import HOW_MATCHED, gate_verdict
 from bernstein.reports.lineage import lineage_rows
+from bernstein.text.display import count
 from bernstein.verify.ci_gate import Requirements
 from bernstein.verify.lineage import VerifiedLineage
 from bernstein.verify.shortfalls import Shortfall
@@ -100,7 +100,7 @@ def _describe_comparison(verified: VerifiedLineage) -> list[str]:
         absent = f"{count(verified.absent_commits, 'commit')} and {count(verified.absent_snapshots, 'snapshot')}"
         lines.append(f"Not checked: {absent} that this copy lacks. For the snapshots: {FETCH}")
     lines.append("Every move is legal, every verdict is its recorded policy's, and every trailer is true.")
-    lines += [*caveats.not_proved(own_list=False), caveats.REWRITTEN, caveats.CLOCK]
+    lines += [*caveats.not_proved(own_signers=False), caveats.REWRITTEN, caveats.CLOCK]
     lines += caveats.key_notes(signers, verified.verified_head.anchor)
     lines += caveats.exception_notes(verified.run, signers)
     if verified.changed_since:

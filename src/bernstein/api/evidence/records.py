@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import IO
 
-from bernstein.api.review import EvidenceReader
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.evidence.records.record import Record
 from bernstein.reports import siem
 from bernstein.reports.query import Query, search

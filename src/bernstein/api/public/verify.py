@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from bernstein.api.evidence.bundles import explain_bundle
+from bernstein.api.evidence.log_verdict import explain_audit
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.evidence.result import VERIFIED, VerificationResult
-from bernstein.api.log_verdict import explain_audit
 from bernstein.api.public.arguments import PathArgument, PathArguments, as_paths
-from bernstein.api.review import EvidenceReader
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
 from bernstein.log import days, layout
 from bernstein.log.store import Store
@@ -99,7 +99,7 @@ def verify_log(
         if trust is None:
             raise UsageError(f"{path} is a copy of a log. Pass the output of `bernstein keys export` as `trust`.")
         review.store = _CopiedLog(folder)
-    result = explain_audit(review.verify_log(as_paths(since)), own_list=allowed_signers is not None)
+    result = explain_audit(review.verify_log(as_paths(since)), own_signers=allowed_signers is not None)
     _require_verified(result)
     return LogVerification(
         log=result.fields.get("log"),

@@ -7,9 +7,9 @@ from bernstein.agents.catalog import AUTO_AGENTS, built_in
 from bernstein.agents.failures import describe_check
 from bernstein.evidence.records.money import format_dollars, to_usd
 from bernstein.evidence.records.spec import RunSpec
-from bernstein.evidence.records.text import count, one_line
 from bernstein.reports.estimates import estimate
 from bernstein.scheduler.routing import route
+from bernstein.text.display import count, one_line
 
 
 def _estimate_costs(spec: RunSpec) -> tuple[dict[str, int | None], int | None]:

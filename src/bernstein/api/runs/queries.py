@@ -8,7 +8,7 @@ from bernstein.reports.outputs import outputs
 from bernstein.reports.summary import Summary, last_lines
 
 if TYPE_CHECKING:
-    from bernstein.api.review import (
+    from bernstein.api.evidence.reader import (
         EvidenceReader,  # `run` prints a summary too, and must not pay for loading the verifier
     )
 

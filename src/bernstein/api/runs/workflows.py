@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from bernstein.config import workflow_catalog
-from bernstein.config.workflow import Workflow, WorkflowRun, WorkflowStep
-from bernstein.config.workflow_catalog import WorkflowEntry, display_path
+from bernstein.config.sources import workflow_catalog
+from bernstein.config.sources.workflow import Workflow, WorkflowRun, WorkflowStep
+from bernstein.config.sources.workflow_catalog import WorkflowEntry, display_path
 from bernstein.errors import UsageError
 from bernstein.git.repository import find_root
 

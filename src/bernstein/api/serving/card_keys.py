@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bernstein.api.projection import RunProjection
+from bernstein.api.serving.projection import RunProjection
 from bernstein.crypto.canonical import jcs
 from bernstein.crypto.jws import sign_detached
 from bernstein.errors import BernsteinError, RequestError

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from bernstein.api import policies
-from bernstein.api.review import EvidenceReader
+from bernstein.api.evidence.reader import EvidenceReader
+from bernstein.api.setup import policies
 from bernstein.evidence.records.events import Decided
 from bernstein.evidence.records.record import Record
 from bernstein.git.repository import find_root

@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
+from bernstein.api.evidence.log_verdict import explain_audit
 from bernstein.api.evidence.notes import read_note_batches
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.formatting import count
-from bernstein.api.log_verdict import explain_audit
-from bernstein.api.review import EvidenceReader
 from bernstein.cli import options, verdict
 from bernstein.cli.evidence import audit_backup, audit_retention, audit_sinks
 from bernstein.cli.evidence.audit_retention import open_evidence_admin
@@ -70,7 +70,7 @@ def verify(
     review.with_allowed_signers(allowed_signers)
     sinks = [audit_sinks.copy_fetcher(sink, profile, allow_network) for sink in against]
     verified = verdict.verify_or_exit(lambda: review.verify_log(since, tsa_ca, original_key, sinks), as_json)
-    verdict.exit_with(explain_audit(verified, own_list=bool(allowed_signers)), as_json)
+    verdict.exit_with(explain_audit(verified, own_signers=bool(allowed_signers)), as_json)
 
 
 def _show_records(review: EvidenceReader, as_json: bool, **filters: Any) -> None:

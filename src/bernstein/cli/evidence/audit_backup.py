@@ -14,7 +14,7 @@ from bernstein.cli.evidence.audit_sinks import Names, network_request
 from bernstein.cli.terminal import show, show_json, show_on_stderr, warn
 
 if TYPE_CHECKING:
-    from bernstein.api.restore import RestoreResult
+    from bernstein.api.evidence.restore import RestoreResult
 
 
 @click.command()
@@ -28,7 +28,7 @@ def backup(url: str | None, with_text: bool, profile: Names, allow_network: Name
 
     Keep the output of `bernstein keys export` elsewhere: `audit restore` needs it, or the keys themselves.
     """
-    from bernstein.api.sinks import SinkAdmin
+    from bernstein.api.evidence.sinks import SinkAdmin
 
     reports = SinkAdmin(Path.cwd()).back_up(url, network_request(profile, allow_network), with_text=with_text)
     if as_json:
@@ -64,7 +64,7 @@ def restore(
     as_json: bool,
 ) -> None:
     """Bring the log back from its newest backup in SINK, in a fresh clone. Everything is verified first."""
-    from bernstein.api import restore as restoring
+    from bernstein.api.evidence import restore as restoring
 
     request = network_request(profile, allow_network)
     restored = restoring.restore(Path.cwd(), url, trust_files, log_id, request, accept_loss=accept_loss)

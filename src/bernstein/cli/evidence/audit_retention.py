@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 import click
 
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.formatting import count
-from bernstein.api.review import EvidenceReader
 from bernstein.cli import options
 from bernstein.cli.evidence.audit_sinks import Names, network_request
 from bernstein.cli.terminal import show, show_json, show_on_stderr, warn
 from bernstein.errors import UsageError
 
 if TYPE_CHECKING:
-    from bernstein.api.evidence_admin import EvidenceAdmin
+    from bernstein.api.evidence.administration import EvidenceAdmin
 
 _DAYS = click.IntRange(0, 36500)
 
@@ -25,7 +25,7 @@ def open_evidence_admin(earlier_log: str | None = None) -> "EvidenceAdmin":
 
     The import is late, so that `audit verify` loads neither the policy gate nor the gateway.
     """
-    from bernstein.api.evidence_admin import EvidenceAdmin
+    from bernstein.api.evidence.administration import EvidenceAdmin
 
     return EvidenceAdmin(Path.cwd(), earlier_log)
 

@@ -14,28 +14,28 @@ from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_on_stderr, show_table
 
 if TYPE_CHECKING:
-    from bernstein.api.sinks import PushResult, RunRequest, SinkAdmin, SinkContents
+    from bernstein.api.evidence.sinks import PushResult, RunRequest, SinkAdmin, SinkContents
 
 Names = tuple[str, ...]
 
 
 def _open_sinks() -> "SinkAdmin":
     """Open the current project's sinks. The import is late, so that `audit verify` does not load the engine."""
-    from bernstein.api.sinks import SinkAdmin
+    from bernstein.api.evidence.sinks import SinkAdmin
 
     return SinkAdmin(Path.cwd())
 
 
 def network_request(profile: Names, allow_network: Names) -> "RunRequest":
     """Return the request for a command that only connects to a sink or a timestamp authority."""
-    from bernstein.api.sinks import RunRequest
+    from bernstein.api.evidence.sinks import RunRequest
 
     return RunRequest(profiles=profile, allow_network=allow_network)
 
 
 def copy_fetcher(url: str, profile: Names, allow_network: Names) -> "Callable[[str], SinkContents]":
     """Return a function that fetches this sink's copies of a log, given the log's id."""
-    from bernstein.api.sinks import fetch_copies
+    from bernstein.api.evidence.sinks import fetch_copies
 
     return partial(fetch_copies, url, network_request(profile, allow_network))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from bernstein.api.review import EvidenceReader
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.cli import options, verdict
 from bernstein.cli.setup.wheelhouse_options import signature_options, unsupported_option
 from bernstein.errors import UsageError
@@ -50,7 +50,10 @@ def verify(
 @options.as_json
 def replay(review: EvidenceReader, run_id: str, as_json: bool) -> None:
     """Derive every decision of RUN again from its records and its recorded policies. Nothing is run."""
-    from bernstein.api.replay import explain_replay, replay  # it loads the scheduler, which `verify` must not need
+    from bernstein.api.evidence.replay import (  # it loads the scheduler, which `verify` must not need
+        explain_replay,
+        replay,
+    )
 
     replayed = verdict.verify_or_exit(lambda: replay(review.load_evidence(run_id)), as_json)
     verdict.exit_with(explain_replay(replayed, review.git_problem), as_json)

@@ -3,7 +3,7 @@
 import click
 
 from bernstein.api.evidence.cards import find_card, summarise_cards, verify_run_cards
-from bernstein.api.review import EvidenceReader
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.cli import options, verdict
 from bernstein.cli.terminal import show_json, show_table
 

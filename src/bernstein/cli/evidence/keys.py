@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
+from bernstein.api.evidence.administration import EvidenceAdmin
 from bernstein.api.evidence.keys import KeyHistory, describe_keys, generate_shared_key, import_shared_key
-from bernstein.api.evidence_admin import EvidenceAdmin
-from bernstein.api.review import EvidenceReader
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_table
 

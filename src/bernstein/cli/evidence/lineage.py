@@ -13,9 +13,9 @@ from bernstein.api.evidence.lineage import (
     run_ci_gate,
     verify_run_lineage,
 )
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.formatting import count
 from bernstein.api.money import format_usd
-from bernstein.api.review import EvidenceReader
 from bernstein.cli import options, verdict
 from bernstein.cli.evidence.requirements import allowed_exceptions, requirements
 from bernstein.cli.terminal import save, show, show_json, show_on_stderr, show_table
@@ -159,7 +159,7 @@ def _format_landing(file: dict[str, Any]) -> str:
 @options.as_json
 def affected(review: EvidenceReader, suspect: str, as_json: bool) -> None:
     """Trace a skill, chunk, context file, role, ticket or plan to every attempt and file that it influenced."""
-    from bernstein.api.affected import affected_row, trace
+    from bernstein.api.evidence.affected import affected_row, trace
 
     rows = [affected_row(attempt) for attempt in trace(review, suspect)]
     if as_json:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import click
 
 from bernstein.api.formatting import visible
-from bernstein.api.run_control import RunControl, read_signature
+from bernstein.api.runs.control import RunControl, read_signature
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_on_stderr, warn
 from bernstein.errors import UsageError

@@ -2,8 +2,8 @@
 
 import click
 
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.money import format_usd
-from bernstein.api.review import EvidenceReader
 from bernstein.api.runs.queries import cost_report, load_summary, outputs
 from bernstein.cli import options
 from bernstein.cli.runs.summary import show_summary

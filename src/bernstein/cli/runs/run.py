@@ -25,11 +25,10 @@ from bernstein.api.project import (
     Summary,
     needs_pull_request,
 )
-from bernstein.api.restrictions import laxer_than_request
 from bernstein.api.runs.plan_graph import graph_fields, show_graph
+from bernstein.api.serving.restrictions import laxer_than_request
 from bernstein.cli import options
-from bernstein.cli.runs.cycles import with_evolve_flags
-from bernstein.cli.runs.earlier_plan import confirm_plan, with_cached_plan
+from bernstein.cli.runs.evolve_flags import with_evolve_flags
 from bernstein.cli.runs.flags import (
     DRY_RUN_FLAGS,
     allow_trifecta,
@@ -38,6 +37,7 @@ from bernstein.cli.runs.flags import (
     run_flags,
     trifecta_reason,
 )
+from bernstein.cli.runs.plan_confirmation import confirm_plan, with_cached_plan
 from bernstein.cli.runs.progress import Progress
 from bernstein.cli.runs.summary import show_summary
 from bernstein.cli.terminal import show, show_json, show_on_stderr, warn

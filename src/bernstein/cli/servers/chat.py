@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from bernstein.api.command_router import CommandRouter
 from bernstein.api.project import Project, parse_network_rules
+from bernstein.api.serving.command_router import CommandRouter
 from bernstein.api.signals import stop_on_signals
 from bernstein.cli import options
 from bernstein.cli.runs.flags import DRY_RUN_FLAGS, run_flags

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from bernstein.api.projection import RunProjection
-from bernstein.api.run_control import RunControl
+from bernstein.api.runs.control import RunControl
+from bernstein.api.serving.projection import RunProjection
 from bernstein.cli import options
 from bernstein.cli.terminal import show_on_stderr
 from bernstein.errors import UsageError

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from bernstein.api.access import is_loopback
+from bernstein.api.serving.access import is_loopback
 from bernstein.cli import options
 from bernstein.cli.runs.flags import DRY_RUN_FLAGS
 from bernstein.cli.servers.serve import announce, engine_starter_for, open_service_for, server_options, serving

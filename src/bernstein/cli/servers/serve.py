@@ -10,10 +10,10 @@ from typing import Any
 
 import click
 
-from bernstein.api.access import is_loopback
 from bernstein.api.project import Project, ResolvedPolicy, RunCallbacks
-from bernstein.api.projection import Record, RunProjection, RunState
-from bernstein.api.runner import EngineStarter
+from bernstein.api.serving.access import is_loopback
+from bernstein.api.serving.engine_starter import EngineStarter
+from bernstein.api.serving.projection import Record, RunProjection, RunState
 from bernstein.api.signals import stop_on_signals
 from bernstein.cli import options
 from bernstein.cli.runs.flags import DRY_RUN_FLAGS, F, as_arguments, request_from_flags, run_flags

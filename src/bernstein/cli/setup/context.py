@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from bernstein.api.context import ProjectContext, Skill, skill_file_name, with_line_numbers
 from bernstein.api.formatting import one_line
+from bernstein.api.setup.context import ProjectContext, Skill, skill_file_name, with_line_numbers
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_on_stderr, show_table, warn
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from bernstein.api.doctor import RunRequest, diagnose
+from bernstein.api.setup.doctor import RunRequest, diagnose
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json
 from bernstein.errors import UsageError

@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-from bernstein.api.hooks import ProjectHooks, RunRequest
 from bernstein.api.setup.hook_payloads import NO_MUTATING, SUPPORTED_EVENTS, UNSUPPORTED_EVENTS, read_payload
+from bernstein.api.setup.hooks import ProjectHooks, RunRequest
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_table, warn
 

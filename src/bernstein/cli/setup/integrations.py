@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from bernstein.api import catalog
 from bernstein.api.formatting import one_line
+from bernstein.api.setup import catalog
 from bernstein.cli import options
 from bernstein.cli.setup import conformance
 from bernstein.cli.terminal import show, show_json, show_table

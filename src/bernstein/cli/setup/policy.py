@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.formatting import count
 from bernstein.api.project import Project, RunRequest
-from bernstein.api.review import EvidenceReader
 from bernstein.api.setup.policy_reports import (
     PROFILES,
     Rules,

@@ -109,6 +109,6 @@ def trust(file: Path | None, revoke: bool, no_decrypt: bool, as_json: bool) -> N
 @click.option("--keep", is_flag=True, help="Keep the scratch repository, to look around in.")
 def demo(keep: bool) -> None:
     """Run a real plan in a scratch repository, with a scripted agent and model. Needs no key and no network."""
-    from bernstein.features.demo.tour import run_demo
+    from bernstein.features.demo.walkthrough import run_demo
 
     run_demo(show, keep=keep)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from bernstein.api.images import ImageBuilder, RunRequest
+from bernstein.api.setup.images import ImageBuilder, RunRequest
 from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_on_stderr
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from bernstein.config.detect import compiled, javascript, make, python
 from bernstein.config.detect.scripts import without_repeats
 from bernstein.config.detect.tree import CommitFiles, DetectedCheck, shell_word
-from bernstein.config.quality_gates import CHECK_KEYS, command_check
+from bernstein.config.sections.quality_gates import CHECK_KEYS, command_check
 from bernstein.evidence.records.spec import Check
 
 PRE_COMMIT = "lint-pre-commit"

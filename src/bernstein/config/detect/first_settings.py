@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from bernstein.config.quality_gates import CHECK_KEYS
+from bernstein.config.sections.quality_gates import CHECK_KEYS
 from bernstein.evidence.records.spec import Check
 
 

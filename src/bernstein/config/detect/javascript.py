@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from bernstein.config import document
 from bernstein.config.detect.scripts import split_commands
 from bernstein.config.detect.tree import (
     Category,
@@ -17,6 +16,7 @@ from bernstein.config.detect.tree import (
     strings,
     table,
 )
+from bernstein.config.reading import document
 from bernstein.errors import UsageError
 
 _SCRIPTS: dict[Category, tuple[str, ...]] = {

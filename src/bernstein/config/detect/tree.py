@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from bernstein.evidence.records.toml import bounded_toml
+from bernstein.text.toml import bounded_toml
 
 Category = Literal["lint", "type_check", "tests"]
 

@@ -28,14 +28,14 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar,
 from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, TypeAdapter, ValidationError
 from pydantic_core import CoreSchema, ErrorDetails, core_schema
 
-from bernstein.config.document import Node
-from bernstein.config.fields import Diagnostics
 from bernstein.config.reading import nodes
+from bernstein.config.reading.diagnostics import Diagnostics
+from bernstein.config.reading.document import Node
 from bernstein.config.reading.schema import Called, DeclaredKey, FromNode, KeepBlank, ValueType, WhenOff, declared_keys
 from bernstein.config.reading.unknown_keys import UnknownKeyCheck, UnknownKeys
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest
-from bernstein.evidence.records.text import one_line
+from bernstein.text.display import one_line
 
 Model = TypeVar("Model", bound="YamlModel")
 _Location = tuple[str | int, ...]

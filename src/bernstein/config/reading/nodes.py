@@ -4,9 +4,9 @@ import re
 import unicodedata
 from collections.abc import Collection
 
-from bernstein.config.document import Node
+from bernstein.config.reading.document import Node
 from bernstein.evidence.records import paths
-from bernstein.evidence.records.text import one_line, suggestion
+from bernstein.text.display import one_line, suggestion
 
 TRUE_WORDS = ("true", "yes", "on", "1")
 FALSE_WORDS = ("false", "no", "off", "0")

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ValidationInfo
 
-from bernstein.config.document import Node
 from bernstein.config.reading import nodes
+from bernstein.config.reading.document import Node
 from bernstein.config.reading.model import ReadContext, YamlModel, read_model
 from bernstein.config.reading.schema import Called, FromNode, KeepBlank
-from bernstein.evidence.records.aliases import ALIASES
+from bernstein.evidence.records.model_aliases import ALIASES
 from bernstein.evidence.records.money import parse_usd
-from bernstein.evidence.records.text import one_line
+from bernstein.text.display import one_line
 
 VARIABLE_NAME = r"[A-Za-z_]\w*"
 

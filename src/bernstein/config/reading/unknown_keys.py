@@ -10,11 +10,11 @@ from difflib import get_close_matches
 from enum import Enum, auto
 from typing import NamedTuple, assert_never
 
-from bernstein.config.document import Node
-from bernstein.config.fields import Diagnostics
+from bernstein.config.reading.diagnostics import Diagnostics
+from bernstein.config.reading.document import Node
 from bernstein.config.reading.nodes import is_off, normalise_key
 from bernstein.errors import UsageError
-from bernstein.evidence.records.text import one_line, suggestion
+from bernstein.text.display import one_line, suggestion
 
 # Words that show that a key was meant to restrict the run.
 _RESTRICTING_WORDS = re.compile(

@@ -7,12 +7,12 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from bernstein.config.common_keys import ProviderChoiceKeys
-from bernstein.config.document import Node
+from bernstein.config.reading.document import Node
 from bernstein.config.reading.model import ReadContext, YamlModel, read_model
 from bernstein.config.reading.nodes import as_text
 from bernstein.config.reading.schema import FromNode
 from bernstein.config.reading.types import Stripped, model_name
-from bernstein.evidence.records.aliases import ALIASES
+from bernstein.evidence.records.model_aliases import ALIASES
 from bernstein.evidence.records.spec import Choice, Fallback
 
 _ORIGINAL_TRIGGER_CODES = ("429", "503", "529")

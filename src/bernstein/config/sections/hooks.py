@@ -5,13 +5,13 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from bernstein.config.document import Node
+from bernstein.config.reading.document import Node
 from bernstein.config.reading.model import ReadContext, YamlModel, read_model
 from bernstein.config.reading.nodes import as_choice, as_text, checked_path
 from bernstein.config.reading.schema import FromNode, WhenOff
 from bernstein.config.reading.unknown_keys import UnknownKeys
 from bernstein.evidence.records.hooks import SUPPORTED_EVENTS, UNSUPPORTED_EVENTS, Hook
-from bernstein.evidence.records.text import one_line
+from bernstein.text.display import one_line
 
 MAX_TIMEOUT_S = 3600
 HOOK_EVENTS = (*SUPPORTED_EVENTS, *UNSUPPORTED_EVENTS)

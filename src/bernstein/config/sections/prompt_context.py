@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from bernstein.config.document import Node
+from bernstein.config.reading.document import Node
 from bernstein.config.reading.model import ReadContext, YamlModel, read_model
 from bernstein.config.reading.nodes import is_off
 from bernstein.config.reading.schema import FromNode

@@ -2,9 +2,9 @@
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from bernstein.config.quality_gates import MAX_TIMEOUT_S
 from bernstein.config.reading.model import SectionError, YamlModel
 from bernstein.config.reading.types import Paths
+from bernstein.config.sections.quality_gates import MAX_TIMEOUT_S
 
 
 class WorktreeSetupSection(YamlModel):

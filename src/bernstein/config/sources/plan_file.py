@@ -5,15 +5,15 @@ from typing import Annotated, Literal, NoReturn, Self
 from pydantic import AfterValidator, AliasChoices, Field, model_validator
 
 from bernstein.config.common_keys import SharedKeys, checked_name
-from bernstein.config.completion_signals import SignalEntry
-from bernstein.config.document import Node
+from bernstein.config.reading.document import Node
 from bernstein.config.reading.model import ReadContext, YamlModel
 from bernstein.config.reading.nodes import as_text
 from bernstein.config.reading.schema import Called, FromNode
 from bernstein.config.reading.types import Paths, RawNode
+from bernstein.config.sources.completion_signals import SignalEntry
 from bernstein.config.sources.task_keys import TaskKeys
 from bernstein.evidence.records.spec import Origin
-from bernstein.evidence.records.text import one_line
+from bernstein.text.display import one_line
 
 
 def _read_step_id(node: Node, subject: str, context: ReadContext) -> str:

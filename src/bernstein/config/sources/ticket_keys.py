@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import AliasChoices, Field
 
-from bernstein.config.completion_signals import SignalEntry
-from bernstein.config.document import Node
+from bernstein.config.reading.document import Node
 from bernstein.config.reading.schema import FromNode
 from bernstein.config.reading.types import ContextFiles, Paths, keep_node
+from bernstein.config.sources.completion_signals import SignalEntry
 from bernstein.config.sources.task_keys import TaskKeys
 
 

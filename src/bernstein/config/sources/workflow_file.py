@@ -5,13 +5,13 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from bernstein.config.document import Node
+from bernstein.config.reading.document import Node
 from bernstein.config.reading.model import ReadContext, SectionError, YamlModel
 from bernstein.config.reading.nodes import as_text
 from bernstein.config.reading.schema import FromNode
 from bernstein.config.reading.types import Identifier, Stripped
 from bernstein.config.reading.unknown_keys import UnknownKeys
-from bernstein.evidence.records.text import one_line
+from bernstein.text.display import one_line
 
 GOAL_PLACEHOLDER = "{goal}"
 MAX_COMMAND_BYTES = 100_000

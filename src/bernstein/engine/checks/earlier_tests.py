@@ -10,10 +10,10 @@ from functools import partial
 from bernstein.engine.inspection.paths import MAX_LISTED, Read, is_test, is_test_file, moved_tests
 from bernstein.engine.inspection.weakened_tests import Weakening, find_weakening
 from bernstein.evidence.records.events import Checked
-from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState
 from bernstein.git.repository import Repository, TreeChange
 from bernstein.policy.rules import Rules
+from bernstein.text.display import one_line
 
 _SOURCE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|java|kt)$")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from bernstein.engine.checks.runner_output import TestTally
-from bernstein.evidence.records.text import one_line
+from bernstein.text.display import one_line
 
 MAX_REPORT_BYTES = 32 * 2**20
 

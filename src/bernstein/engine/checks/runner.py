@@ -17,15 +17,15 @@ from bernstein.evidence.records.environment import Placement
 from bernstein.evidence.records.events import Checked, CheckStatus, Voided
 from bernstein.evidence.records.paths import covers
 from bernstein.evidence.records.spec import Check
-from bernstein.evidence.records.text import escape_path
-from bernstein.git import folders
+from bernstein.gateway.redaction import Redactor
 from bernstein.git.command import GitError
-from bernstein.git.work_trees import WorkTree, WorkTrees
+from bernstein.git.workspace import folders
+from bernstein.git.workspace.work_trees import WorkTree, WorkTrees
 from bernstein.log.blobs import Blobs
-from bernstein.net.redaction import Redactor
 from bernstein.policy.gate import Permit
 from bernstein.sandbox.protocol import Command, LostError, Result, Sandbox, SandboxError
 from bernstein.sandbox.toolchains import no_reinstall_env
+from bernstein.text.display import escape_path
 
 # Several runners exit 0 when they find nothing to run: unittest before 3.12, go, cargo, node and mocha.
 _RAN_NOTHING = re.compile(

@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from bernstein.evidence.records.text import one_line
+from bernstein.text.display import one_line
 
 MAX_FAILURES = 200
 """The most failed tests that a record names. A suite with more failures is judged as a whole."""

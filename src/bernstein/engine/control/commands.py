@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bernstein.config import requests
-from bernstein.config.graph import in_landing_order
+from bernstein.config.sources import requests
+from bernstein.config.sources.graph import in_landing_order
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.journal import Journal
 from bernstein.errors import RequestError
@@ -22,11 +22,11 @@ from bernstein.evidence.records.commands import (
     Progress,
     Withdraw,
 )
-from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState, TaskState
+from bernstein.gateway.redaction import Redactor
 from bernstein.log.blobs import Blobs
-from bernstein.net.redaction import Redactor
 from bernstein.policy.gate import Denial
+from bernstein.text.display import one_line
 
 
 class ClosingError(RequestError):

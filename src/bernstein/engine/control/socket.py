@@ -25,13 +25,13 @@ from bernstein.evidence.facts import is_repeated_approval
 from bernstein.evidence.records.actions import Abandon, ReviewChange
 from bernstein.evidence.records.base import FrozenModel
 from bernstein.evidence.records.commands import AnyTaskCommand
-from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.evidence.state import RunState, TaskState
 from bernstein.identity.allowed_signers import AllowedSigners
 from bernstein.lineage import loading
 from bernstein.log.store import Store
 from bernstein.policy.gate import Denial
 from bernstein.policy.rules import Rules
+from bernstein.text.display import one_line, suggestion
 
 
 class ControlRequest(FrozenModel):

@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 from typing import Any
 
-from bernstein.config.requests import SHOWN_AGAIN, NewTask
+from bernstein.config.sources.requests import SHOWN_AGAIN, NewTask
 from bernstein.evidence.records.commands import WITHDRAWN
 from bernstein.evidence.records.spec import Check
 from bernstein.evidence.state import RunState, TaskState

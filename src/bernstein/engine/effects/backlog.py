@@ -7,17 +7,17 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bernstein.config import tickets
+from bernstein.config.sources import tickets
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.journal import Journal
 from bernstein.errors import UsageError
 from bernstein.evidence.records.actions import FileTickets
 from bernstein.evidence.records.events import Done
 from bernstein.evidence.records.spec import Task, Ticket
-from bernstein.evidence.records.text import unescape_path
 from bernstein.log.store import Store
 from bernstein.policy.gate import Permit
 from bernstein.system import locks
+from bernstein.text.display import unescape_path
 
 FOLDERS = ("open", "claimed", "done", "failed", "unmerged")
 

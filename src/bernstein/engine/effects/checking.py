@@ -15,7 +15,7 @@ from bernstein.evidence.records.actions import RunCheck
 from bernstein.evidence.records.events import Checked, CheckStatus, Voided
 from bernstein.evidence.records.spec import Check
 from bernstein.evidence.state import RunState
-from bernstein.git import folders
+from bernstein.git.workspace import folders
 from bernstein.policy.gate import Permit
 
 _STATUS_BY_REVIEW: dict[str, CheckStatus] = {"approves": "passed", "refuses": "failed"}

@@ -10,10 +10,10 @@ from bernstein.engine.inspection.paths import MAX_LISTED
 from bernstein.evidence.records.actions import Collect
 from bernstein.evidence.records.events import Collected, Event, Stopping
 from bernstein.evidence.state import RunState
-from bernstein.git import folders, snapshots
 from bernstein.git.command import GitError
-from bernstein.git.filtered_files import FilteredFileError
-from bernstein.git.work_trees import WorkTrees
+from bernstein.git.filters.filtered_files import FilteredFileError
+from bernstein.git.workspace import folders, snapshots
+from bernstein.git.workspace.work_trees import WorkTrees
 from bernstein.lineage.records import file_records, patch_digest
 from bernstein.policy.gate import Permit
 

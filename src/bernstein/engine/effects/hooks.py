@@ -22,12 +22,12 @@ from bernstein.evidence.records.environment import Placement
 from bernstein.evidence.records.events import HookFinished, Voided
 from bernstein.evidence.records.hooks import HookStatus, read_answer
 from bernstein.evidence.records.spec import Quota
-from bernstein.git import folders
+from bernstein.gateway.redaction import Redactor
 from bernstein.git.command import GitError
 from bernstein.git.repository import Repository
-from bernstein.git.work_trees import WorkTree, WorkTrees
+from bernstein.git.workspace import folders
+from bernstein.git.workspace.work_trees import WorkTree, WorkTrees
 from bernstein.log.blobs import Blobs
-from bernstein.net.redaction import Redactor
 from bernstein.policy.gate import Permit
 from bernstein.policy.rules import Rules
 from bernstein.sandbox.protocol import Command, LimitError, LostError, Result, Sandbox, SandboxError, SandboxHost

@@ -7,9 +7,10 @@ from bernstein.engine.context import LandingContext, RecordingContext
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.actions import Land, Promote, Seal
 from bernstein.evidence.trailers import attempt_trailers
-from bernstein.git import candidate_refs, evidence_refs, refs
+from bernstein.git import evidence_refs
+from bernstein.git.landing import candidate_refs, refs
 from bernstein.git.repository import Repository
-from bernstein.git.work_trees import BuiltCommit
+from bernstein.git.workspace.work_trees import BuiltCommit
 from bernstein.lineage.bundle_contents import build_bundle
 from bernstein.lineage.records import file_records
 from bernstein.policy.gate import Permit
@@ -62,7 +63,9 @@ async def seal(recording: RecordingContext, repo: Repository, permit: Permit[Sea
 
     def keep_bundle() -> None:
         trail = recording.journal.trail
-        bundle = build_bundle(trail, state.spec, recording.blobs, recording.writer.signers, recording.keys, text=False)
+        bundle = build_bundle(
+            trail, state.spec, recording.blobs, recording.writer.key_history, recording.keys, text=False
+        )
         evidence_refs.store_bundle(permit, repo, state.run_id, bundle)
         candidate_refs.release(repo, state.run_id)
 

@@ -11,9 +11,9 @@ from bernstein.engine.inspection.paths import MAX_LISTED, paths_needing_attentio
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.actions import CatchUp, Merge, MergeSpeculatively
 from bernstein.evidence.state import RunState
-from bernstein.git import candidate_refs, candidates
-from bernstein.git.content_rules import Conflict
-from bernstein.git.filter_changes import paths_needing_approval
+from bernstein.git.filters.content_rules import Conflict
+from bernstein.git.filters.filter_changes import paths_needing_approval
+from bernstein.git.landing import candidate_refs, candidates
 from bernstein.git.repository import TreeChange
 from bernstein.policy.gate import Permit
 from bernstein.verify.approvals import recorded_allowed_signers

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bernstein.agents.prompt import snapshot_id_to_repeat
-from bernstein.config import goals
-from bernstein.config.plan import Plan, with_origins
+from bernstein.config.sources import goals
+from bernstein.config.sources.plan import Plan, with_origins
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.context import Confirm, RecordingContext, attempt_tree
 from bernstein.engine.stop_signal import StopSignal
@@ -17,8 +17,8 @@ from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.actions import AddTasks, ReadAnswer
 from bernstein.evidence.state import TaskState
-from bernstein.git import folders
-from bernstein.git.work_trees import WorkTrees
+from bernstein.git.workspace import folders
+from bernstein.git.workspace.work_trees import WorkTrees
 from bernstein.log import files
 from bernstein.log.store import Store
 from bernstein.policy.gate import Denial, Permit

@@ -10,9 +10,9 @@ from bernstein.engine.environments.dependency_files import MANIFEST
 from bernstein.engine.environments.install_commands import Recipe
 from bernstein.engine.journal import Journal
 from bernstein.evidence.records.events import SetUpFinished
-from bernstein.git import folders
 from bernstein.git.repository import TreeChange
-from bernstein.git.work_trees import WorkTree, WorkTrees
+from bernstein.git.workspace import folders
+from bernstein.git.workspace.work_trees import WorkTree, WorkTrees
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from bernstein.evidence.records.toml import bounded_toml
 from bernstein.sandbox.prune_node import KINDS
+from bernstein.text.toml import bounded_toml
 
 REQUIREMENTS = r"[\w.-]*requirements[\w.-]*\.txt|requirements/[\w.-]+\.txt"
 PYTHON_LOCKS = ("uv.lock", "poetry.lock")

@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Mapping
 from bernstein.engine.environments.dependency_files import listed_requirements
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest
-from bernstein.evidence.records.text import one_line
-from bernstein.evidence.records.toml import bounded_toml
 from bernstein.sandbox.protocol import CONTAINER_TREE_PATH
+from bernstein.text.display import one_line
+from bernstein.text.toml import bounded_toml
 
 PYTHON_BASE = "python:3.12-slim-bookworm"
 NODE_BASE = "node:22-bookworm-slim"

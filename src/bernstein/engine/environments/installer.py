@@ -11,9 +11,9 @@ from bernstein.engine.environments.install_commands import Recipe
 from bernstein.engine.environments.recipe_finder import RecipeFinder
 from bernstein.engine.environments.set_up import SetUpRequest, SetUpRunner
 from bernstein.errors import BernsteinError
-from bernstein.evidence.records.text import one_line, output_end
-from bernstein.git.build_output import why_build_output
-from bernstein.git.untracked_files import UntrackedFiles
+from bernstein.git.workspace.build_output import why_build_output
+from bernstein.git.workspace.untracked_files import UntrackedFiles
+from bernstein.text.display import one_line, output_end
 
 _MAX_STALE_LOCKS = 20
 

@@ -19,7 +19,7 @@ from bernstein.engine.environments.installer import DependencyInstaller
 from bernstein.engine.environments.set_up import SetUpRequest, StoppedError
 from bernstein.evidence.records.paths import normalise
 from bernstein.gateway.http.connection import AgentHttpConnection, BadRequestError
-from bernstein.git import folders
+from bernstein.git.workspace import folders
 from bernstein.sandbox.protocol import Sandbox
 
 MAX_REQUESTS = 10

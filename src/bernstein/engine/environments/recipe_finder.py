@@ -17,9 +17,9 @@ from bernstein.engine.environments.install_commands import (
     recipe_for,
 )
 from bernstein.engine.environments.pruning import command_words, has_unlocked_packages
-from bernstein.evidence.records.text import unescape_path
 from bernstein.git.repository import TreeChange
-from bernstein.git.work_trees import WorkTrees
+from bernstein.git.workspace.work_trees import WorkTrees
+from bernstein.text.display import unescape_path
 
 
 class RecipeFinder:

@@ -24,8 +24,8 @@ from bernstein.evidence.records.events import CheckStatus, SetUpFinished, Voided
 from bernstein.gateway.caller import Caller, Gateway
 from bernstein.gateway.http.listener import GatewayListener
 from bernstein.gateway.proxy.egress import EgressProxy
-from bernstein.git import folders
-from bernstein.git.work_trees import WorkTree
+from bernstein.git.workspace import folders
+from bernstein.git.workspace.work_trees import WorkTree
 from bernstein.policy.gate import Denial, Permit
 from bernstein.sandbox.protocol import Command, Result
 

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from bernstein.evidence.records.credentials import find_credentials, without_credentials
+from bernstein.gateway.redaction import Redactor
 from bernstein.git.repository import Repository
-from bernstein.net.redaction import Redactor
+from bernstein.text.credentials import find_credentials, without_credentials
 
 _CHUNK_BYTES = 8 * 2**20
 _CHUNK_OVERLAP_BYTES = 2**15

@@ -17,9 +17,9 @@ from bernstein.evidence.records.events import Findings
 from bernstein.evidence.records.hooks import Hook
 from bernstein.evidence.records.paths import covers, is_conftest, is_state_file
 from bernstein.evidence.records.spec import Check, Task
-from bernstein.evidence.records.text import escape_path
-from bernstein.evidence.records.toml import bounded_toml
 from bernstein.git.repository import TreeChange
+from bernstein.text.display import escape_path
+from bernstein.text.toml import bounded_toml
 
 MAX_LISTED = 20
 """The most paths or names that one list in a record holds."""

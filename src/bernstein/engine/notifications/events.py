@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from bernstein.config.webhooks import ENDED_BADLY, ENDED_WELL
+from bernstein.config.sections.webhooks import ENDED_BADLY, ENDED_WELL
 from bernstein.crypto.canonical import sha256
 from bernstein.evidence.hooks import task_that_moved
 from bernstein.evidence.records.events import RunResumed, RunStarted
 from bernstein.evidence.records.money import format_dollars
 from bernstein.evidence.records.record import Record
-from bernstein.evidence.records.text import short_ref
 from bernstein.evidence.state import RunState, counts_as_failure
+from bernstein.text.display import short_ref
 
 _WARNING_PERCENT = 80
 _EXPECTED_PAUSES = ("signal", "drained", "approval")
@@ -50,7 +50,7 @@ def notices(record: Record, before: RunState, state: RunState) -> Iterator[Notic
         resumed = isinstance(record.event, RunResumed)
         text = f"{run_label} {'resumed' if resumed else 'started'}"
         yield Notice(record, "run.started", text, {"resumed": resumed, "tasks": len(state.work_tasks)})
-    budget = state.last_start.budget if state.last_start else None
+    budget = state.latest_environment.budget if state.latest_environment else None
     if budget and before.spent * 100 < budget * _WARNING_PERCENT <= state.spent * 100:
         figures = {"spent_usd": state.spent / 10**6, "budget_usd": budget / 10**6}
         yield Notice(

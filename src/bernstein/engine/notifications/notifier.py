@@ -9,11 +9,11 @@ from bernstein.engine.operator.connections import Connections
 from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.record import Record
-from bernstein.evidence.records.text import count
 from bernstein.evidence.state import RunState
 from bernstein.log.store import Store
 from bernstein.net.client import ServiceError
 from bernstein.policy.rules import Rules
+from bernstein.text.display import count
 
 FINISH_GRACE_S = 10
 """How long the receivers are waited for once the run is over."""

@@ -16,9 +16,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bernstein.agents.catalog import built_in
-from bernstein.config.fields import Diagnostics
 from bernstein.config.job import read_settings_file
-from bernstein.config.webhooks import Webhook
+from bernstein.config.reading.diagnostics import Diagnostics
+from bernstein.config.sections.webhooks import Webhook
 from bernstein.engine.notifications.events import Notice
 from bernstein.engine.operator.config import read_operator_config
 from bernstein.engine.operator.connections import Connections

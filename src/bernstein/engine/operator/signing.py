@@ -8,10 +8,10 @@ from pathlib import Path
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
 from bernstein.evidence.records import statements
 from bernstein.evidence.records.actions import Signature, StartRun
-from bernstein.evidence.records.text import one_line
 from bernstein.identity import ssh
 from bernstein.identity.allowed_signers import AllowedSigners
 from bernstein.policy.rules import Rules
+from bernstein.text.display import one_line
 from bernstein.verify.approvals import recorded_allowed_signers
 
 

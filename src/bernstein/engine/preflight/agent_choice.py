@@ -9,10 +9,10 @@ from typing import get_args
 from bernstein.agents.catalog import AUTO_AGENTS, built_in
 from bernstein.agents.installs import ProgramFinder, find_library, library_stem
 from bernstein.agents.provider_choice import find_other_provider
-from bernstein.config.document import Node
 from bernstein.config.job import SettingsFile
-from bernstein.config.policy_options import PolicyOptions
+from bernstein.config.reading.document import Node
 from bernstein.config.reading.types import model_name
+from bernstein.config.sections.policy_options import PolicyOptions
 from bernstein.engine.checks.runner import WORKFLOW_SHELL
 from bernstein.engine.operator.config import read_operator_config
 from bernstein.engine.preflight.credentials import find_agent_credentials, has_credentials
@@ -20,9 +20,9 @@ from bernstein.engine.preflight.host import HostResources
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest, Tier
 from bernstein.evidence.records.spec import SHELL_AGENT, Choice, RunSpec
-from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.sandbox.image_contents import ImageContents
 from bernstein.scheduler.routing import possible_routings
+from bernstein.text.display import one_line, suggestion
 
 
 def with_agents_chosen(

@@ -20,7 +20,7 @@ from bernstein.evidence.records.actions import Facts
 from bernstein.evidence.records.environment import RecordedEnvironment
 from bernstein.evidence.records.spec import Check, RunSpec
 from bernstein.evidence.state import RunState
-from bernstein.git.sandbox_history import RunStart
+from bernstein.git.workspace.sandbox_history import RunStart
 from bernstein.log.store import Store
 from bernstein.policy.rules import Rules
 

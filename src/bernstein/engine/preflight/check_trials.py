@@ -19,9 +19,9 @@ from bernstein.engine.preflight.untracked import UntrackedSecrets
 from bernstein.evidence.records.actions import RunCheck
 from bernstein.evidence.records.events import Checked, CheckStatus, Voided
 from bernstein.evidence.records.spec import Check, RunSpec
-from bernstein.git import folders
-from bernstein.git.sandbox_history import RunStart
-from bernstein.git.work_trees import WorkTrees
+from bernstein.git.workspace import folders
+from bernstein.git.workspace.sandbox_history import RunStart
+from bernstein.git.workspace.work_trees import WorkTrees
 from bernstein.log.store import Store
 
 MAX_AT_ONCE = 4

@@ -9,9 +9,9 @@ from bernstein.agents.logins import login_path, own_key_env, read_user_login, va
 from bernstein.config.options import RunOptions
 from bernstein.errors import UsageError
 from bernstein.evidence.exposure import rules_beyond_providers
-from bernstein.evidence.records.aliases import ALIASES
 from bernstein.evidence.records.environment import Endpoint, HostPort
 from bernstein.evidence.records.manifest import Manifest
+from bernstein.evidence.records.model_aliases import ALIASES
 from bernstein.evidence.records.money import Usage
 from bernstein.evidence.records.spec import Choice, RunSpec
 from bernstein.gateway.pricing import Prices, similar_priced_model
@@ -25,8 +25,8 @@ from bernstein.gateway.providers.endpoints import (
     list_price_account,
 )
 from bernstein.gateway.providers.registry import PROVIDERS
+from bernstein.gateway.redaction import Redactor
 from bernstein.net.outbound import configured_proxies
-from bernstein.net.redaction import Redactor
 from bernstein.scheduler.routing import possible_routings
 
 _NON_SECRET_VARIABLES = ("HOME", "PATH", "PWD", "USER")

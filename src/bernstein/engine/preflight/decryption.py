@@ -6,9 +6,9 @@ from pathlib import Path
 
 from bernstein.errors import UsageError
 from bernstein.evidence.records.spec import RunSpec, Task
-from bernstein.evidence.records.text import escape_path, one_line
-from bernstein.git import attributes
-from bernstein.git.user_config import UserConfig
+from bernstein.git.filters import attributes
+from bernstein.git.filters.user_config import UserConfig
+from bernstein.text.display import escape_path, one_line
 
 PRIVATE_DATA = "decrypted files"
 """A run that may decrypt records this among its private data."""

@@ -6,11 +6,11 @@ from pathlib import Path
 from bernstein.config.detect.checks import detect_checks
 from bernstein.config.detect.tree import CommitFiles
 from bernstein.config.job import Job
-from bernstein.config.quality_gates import CheckSettings
+from bernstein.config.sections.quality_gates import CheckSettings
 from bernstein.errors import UsageError
 from bernstein.evidence.records.spec import Check, RunSpec
-from bernstein.evidence.records.text import suggestion
 from bernstein.git.repository import Repository
+from bernstein.text.display import suggestion
 
 MAX_FILE_BYTES = 2**20
 """Detection reads no larger file."""

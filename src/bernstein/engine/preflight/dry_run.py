@@ -17,7 +17,7 @@ from bernstein.errors import UsageError
 from bernstein.evidence.facts import run_facts
 from bernstein.evidence.records.actions import Facts
 from bernstein.git.repository import Repository
-from bernstein.git.untracked_files import UntrackedFiles
+from bernstein.git.workspace.untracked_files import UntrackedFiles
 from bernstein.policy.rules import Rules
 from bernstein.sandbox.backends import load_backend
 from bernstein.sandbox.toolchains import search_path

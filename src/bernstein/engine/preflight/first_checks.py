@@ -7,7 +7,7 @@ from typing import Literal
 from bernstein.engine.preflight.check_trials import CheckTrials, TrialRequest, TrialResult
 from bernstein.engine.preflight.starting_checks import set_up_may_supply
 from bernstein.evidence.records.spec import Check
-from bernstein.evidence.records.text import output_end
+from bernstein.text.display import output_end
 
 LIMIT_S = 60
 """How long each check is given here. One that is still running then has at least started."""

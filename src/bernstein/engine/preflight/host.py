@@ -16,16 +16,16 @@ from bernstein.config.sink_variables import sink_key_files
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.spec import RunSpec
-from bernstein.evidence.records.text import escape_path, one_line
+from bernstein.gateway.redaction import Redactor
 from bernstein.gateway.upstream import Upstreams
 from bernstein.git.repository import Repository
-from bernstein.git.untracked_files import UntrackedFiles
+from bernstein.git.workspace.untracked_files import UntrackedFiles
 from bernstein.identity.keyring import key_dir, state_home
-from bernstein.net.redaction import Redactor
 from bernstein.sandbox.backends import load_backend
 from bernstein.sandbox.image_contents import ImageContents
 from bernstein.sandbox.protocol import Sandbox, SandboxHost
 from bernstein.sandbox.toolchains import search_path
+from bernstein.text.display import escape_path, one_line
 
 _SCRIPT_NAME = re.compile(r"[\w./-]+\.(sh|py|[cm]?js)")
 

@@ -30,12 +30,12 @@ from bernstein.engine.preflight.untracked import shown_untracked
 from bernstein.errors import UsageError
 from bernstein.evidence.records.environment import RecordedEnvironment
 from bernstein.evidence.records.spec import RunSpec
-from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState
 from bernstein.gateway.upstream import Upstreams
+from bernstein.git.filters.user_config import UserConfig
 from bernstein.git.repository import Repository
-from bernstein.git.user_config import UserConfig
 from bernstein.sandbox.limits import raise_open_file_limit
+from bernstein.text.display import one_line
 
 
 @dataclass(frozen=True)

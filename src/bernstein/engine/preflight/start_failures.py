@@ -8,7 +8,7 @@ from typing import Literal
 from bernstein.config.detect import dependencies
 from bernstein.config.detect.tree import CommitFiles
 from bernstein.evidence.records.events import CheckStatus
-from bernstein.evidence.records.text import one_line, output_end
+from bernstein.text.display import one_line, output_end
 
 Ecosystem = Literal["python", "node", "other"]
 

@@ -11,7 +11,7 @@ from bernstein.engine.preflight.start_failures import StartFailure
 from bernstein.errors import UsageError
 from bernstein.evidence.records.paths import covers
 from bernstein.evidence.records.spec import Check, RunSpec, Task
-from bernstein.evidence.records.text import one_line
+from bernstein.text.display import one_line
 
 START_S = 4
 """A command that is still running after this long has started."""

@@ -7,19 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from bernstein.config.context import MAX_CONTEXT_BYTES
 from bernstein.config.job import Job, SettingsFile
 from bernstein.config.operator_config import plan_pin
+from bernstein.config.prompt_files import MAX_CONTEXT_BYTES
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.operator.config import read_operator_config
 from bernstein.errors import UsageError
-from bernstein.evidence.records.file_secrets import encoded_forms, masked, secrets_in
 from bernstein.evidence.records.spec import ContextFile, RunSpec, Task
-from bernstein.evidence.records.text import escape_path, one_line
-from bernstein.git.build_output import files_below, why_build_output
+from bernstein.gateway.redaction import Redactor
 from bernstein.git.repository import Repository
-from bernstein.git.untracked_files import UntrackedFiles, committed_among, is_always_shown, is_tracked
-from bernstein.net.redaction import Redactor
+from bernstein.git.workspace.build_output import files_below, why_build_output
+from bernstein.git.workspace.untracked_files import UntrackedFiles, committed_among, is_always_shown, is_tracked
+from bernstein.text.display import escape_path, one_line
+from bernstein.text.file_secrets import encoded_forms, masked, secrets_in
 
 _Owner = TypeVar("_Owner", RunSpec, Task)
 _PRIVATE_FILE = re.compile(r"(^|/)\.env|\.(env|pem|key|netrc|npmrc|pypirc)$|secret|credential|password", re.IGNORECASE)

@@ -34,8 +34,8 @@ from bernstein.gateway.caller import Caller, Gateway
 from bernstein.gateway.calls import ModelCallHandler, ProviderError
 from bernstein.gateway.http.listener import GatewayListener
 from bernstein.gateway.proxy.egress import EgressProxy
-from bernstein.git import folders
-from bernstein.git.untracked_files import remove_paths
+from bernstein.git.workspace import folders
+from bernstein.git.workspace.untracked_files import remove_paths
 from bernstein.identity.tokens import issue_token
 from bernstein.policy.gate import Permit
 from bernstein.sandbox import toolchains

@@ -14,7 +14,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from bernstein.config import requests
+from bernstein.config.sources import requests
 from bernstein.engine.context import RecordingContext
 from bernstein.engine.control import commands
 from bernstein.engine.control.commands import CommandBuilder, Principal
@@ -22,12 +22,12 @@ from bernstein.engine.control.task_view import task_fields
 from bernstein.errors import RequestError, UsageError
 from bernstein.evidence.records.actions import Spawn
 from bernstein.evidence.records.commands import AnyTaskCommand
-from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import RunState
 from bernstein.gateway.caller import Caller
 from bernstein.gateway.http.connection import AgentHttpConnection
 from bernstein.identity.tokens import session_of
 from bernstein.log.store import Store
+from bernstein.text.display import one_line
 
 TOKEN_FILE = ".bernstein/token"  # noqa: S105 - a path
 FREE_REQUESTS = 300

@@ -2,7 +2,7 @@
 
 import re
 
-from bernstein.evidence.records.jsonc import json_with_comments
+from bernstein.text.jsonc import json_with_comments
 
 SETTINGS_FILES = (".claude/settings.json", ".claude/settings.local.json")
 _READ_RULE = re.compile(r"Read\((.+)\)", re.DOTALL)

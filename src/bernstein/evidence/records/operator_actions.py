@@ -7,8 +7,8 @@ declare and permit it in `policies/`.
 from typing import Literal
 
 from bernstein.evidence.records.base import Digest, FrozenModel, ObjectId
-from bernstein.evidence.records.changes import Evolve
 from bernstein.evidence.records.environment import Endpoint, HostPort
+from bernstein.evidence.records.evolution import Evolve
 from bernstein.evidence.records.pulls import EditPull
 
 

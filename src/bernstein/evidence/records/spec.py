@@ -7,7 +7,7 @@ from typing import Literal
 
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.evidence.records.base import Digest, FrozenModel
-from bernstein.evidence.records.changes import ActiveChange
+from bernstein.evidence.records.evolution import ActiveChange
 from bernstein.evidence.records.hooks import Hook
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.mcp import McpServer

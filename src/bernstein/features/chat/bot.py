@@ -6,20 +6,20 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable
 
-from bernstein.api.command_router import CommandRouter, posted_id
 from bernstein.api.operator_actions import OperatorActionFollower
+from bernstein.api.serving.command_router import CommandRouter, posted_id
 from bernstein.engine.preflight.credentials import redactor_for
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.actions import Action
 from bernstein.evidence.records.events import Done, Outcome
 from bernstein.evidence.records.operator_actions import ChatCommand, ContactService
 from bernstein.evidence.records.spec import RunSpec
-from bernstein.evidence.records.text import one_line
 from bernstein.features.chat import commands, replies
 from bernstein.features.chat.platform import PLATFORMS, Message, PlatformAccess
 from bernstein.features.chat.replies import Reply
 from bernstein.log.store import Store
 from bernstein.net.backoff import Backoff
+from bernstein.text.display import one_line
 
 MAX_COMMANDS_PER_MINUTE = 60
 MAX_STRANGERS = 100

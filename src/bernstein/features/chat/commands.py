@@ -5,15 +5,15 @@ from collections.abc import Collection
 
 from pydantic import ValidationError
 
-from bernstein.api.command_router import CommandRouter, FoundTask
-from bernstein.config.requests import NewTask, Verdict
+from bernstein.api.serving.command_router import CommandRouter, FoundTask
+from bernstein.config.sources.requests import NewTask, Verdict
 from bernstein.engine.control.commands import Principal
 from bernstein.errors import UsageError
 from bernstein.evidence.records.operator_actions import ChatCommand
-from bernstein.evidence.records.text import one_line
 from bernstein.features.chat import replies
 from bernstein.features.chat.replies import Reply
 from bernstein.policy.gate import Permit
+from bernstein.text.display import one_line
 
 VERBS = ("run", "status", "approve", "reject", "stop")
 MAX_CHARS = 40_000

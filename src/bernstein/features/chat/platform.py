@@ -13,9 +13,9 @@ from typing import Protocol
 from bernstein.engine.operator.connections import Connections
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.operator_actions import ContactService
-from bernstein.evidence.records.text import one_line
 from bernstein.net.client import Service
 from bernstein.net.outbound import Proxy, tls_context
+from bernstein.text.display import one_line
 
 
 @dataclass(frozen=True)

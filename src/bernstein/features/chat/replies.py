@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
-from bernstein.api.dashboard import latest_diff
-from bernstein.api.projection import RunProjection
+from bernstein.api.serving.dashboard import latest_diff
+from bernstein.api.serving.projection import RunProjection
 from bernstein.engine.control.task_view import status_of
-from bernstein.evidence.records.text import one_line, visible
 from bernstein.evidence.state import RunState, TaskState
+from bernstein.text.display import one_line, visible
 
 MAX_PATCH_CHARS = 12_000
 MAX_LISTED = 15

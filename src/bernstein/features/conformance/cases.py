@@ -15,11 +15,11 @@ from typing import Any, Literal
 from bernstein.evidence.records.actions import Cause
 from bernstein.evidence.records.base import FrozenModel
 from bernstein.evidence.records.money import Spend
-from bernstein.evidence.records.text import count
 from bernstein.features.conformance.editing import FILE, LINE, edit
 from bernstein.features.conformance.model import ModelCall
 from bernstein.features.conformance.replies import CACHED, FRESH, OUTPUT, Answer
 from bernstein.features.conformance.trial import MODEL, PRICE, AgentUnderTest, Trial, root_in, run_trial
+from bernstein.text.display import count
 
 PROMPT_BYTES = 200_000
 _HOOK_MARKER = "hook-ran"

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from bernstein.config import document
-from bernstein.config.document import Node
+from bernstein.config.reading import document
+from bernstein.config.reading.document import Node
 from bernstein.config.reading.model import ReadContext, YamlModel, read_model
 from bernstein.config.reading.nodes import as_text, checked_path
 from bernstein.config.reading.schema import FromNode

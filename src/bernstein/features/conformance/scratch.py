@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from bernstein.git import folders
+from bernstein.git.workspace import folders
 
 
 @contextlib.contextmanager

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bernstein.agents.catalog import built_in
-from bernstein.config.fields import Diagnostics
 from bernstein.config.job import read_settings_file
+from bernstein.config.reading.diagnostics import Diagnostics
 from bernstein.engine.operator.config import read_operator_config
 from bernstein.engine.preflight.agent_choice import own_agents, resolve_manifest
 from bernstein.engine.preflight.credentials import redactor_for
@@ -18,13 +18,13 @@ from bernstein.engine.preflight.host import refuse_secret_paths
 from bernstein.engine.preflight.untracked import untracked_in_settings
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.spec import RunSpec
-from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.features.conformance.cases import CASES, FIRST, CaseReport, CaseResult
 from bernstein.features.conformance.hints import read_hints, shipped_hints
 from bernstein.features.conformance.trial import MODEL, AgentUnderTest
 from bernstein.git.repository import Repository, find_root
-from bernstein.git.untracked_files import UntrackedFiles
+from bernstein.git.workspace.untracked_files import UntrackedFiles
 from bernstein.system.programs import host_path
+from bernstein.text.display import one_line, suggestion
 
 # A case inherits only the variables that locate programs, and none of the user's keys, proxies or settings.
 _INHERITED_VARIABLES = ("HOME", "TMPDIR", "PYTHONPATH", "PYENV_VERSION", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "JAVA_HOME")

@@ -16,16 +16,16 @@ from bernstein.evidence.records.base import FrozenModel
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.spec import Choice
-from bernstein.evidence.records.text import one_line
 from bernstein.evidence.state import Attempt, RunState, TaskState
 from bernstein.features.conformance.editing import FILE
 from bernstein.features.conformance.hints import Hints
 from bernstein.features.conformance.model import ModelCall, ScriptedModel
 from bernstein.features.conformance.replies import Answer, micro_usd
-from bernstein.git import folders
 from bernstein.git.repository import Repository
 from bernstein.git.trial_repository import make_repository
+from bernstein.git.workspace import folders
 from bernstein.reports.summary import Summary, last_lines
+from bernstein.text.display import one_line
 
 MODEL = "scripted-model"
 """Every answer names this model, whatever was asked for, so that no real price table affects the bill."""

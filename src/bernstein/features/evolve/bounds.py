@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from math import ceil, floor, log, sqrt
 from statistics import fmean
 
-from bernstein.evidence.records.changes import GroupResults, Statistics
+from bernstein.evidence.records.evolution import GroupResults, Statistics
 from bernstein.features.evolve.samples import Sample
 
 ALPHA = 0.05

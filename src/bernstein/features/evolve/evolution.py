@@ -11,10 +11,9 @@ from bernstein.engine.operator.continuity import checked_writer
 from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.operator.signing import user_name
 from bernstein.errors import UsageError
-from bernstein.evidence.records.changes import MARK, Evolve, Move
+from bernstein.evidence.records.evolution import MARK, Evolve, Move
 from bernstein.evidence.records.manifest import Tier
 from bernstein.evidence.records.record import Record
-from bernstein.evidence.records.text import count, one_line, suggestion
 from bernstein.features.evolve import proposals, verdicts, wording
 from bernstein.features.evolve.ledger import MOVES, Ledger, LedgerEntry
 from bernstein.features.evolve.samples import Sample, samples_of
@@ -23,6 +22,7 @@ from bernstein.lineage.history import RunHistory
 from bernstein.log.store import Store
 from bernstein.policy.rules import Rules
 from bernstein.system import locks
+from bernstein.text.display import count, one_line, suggestion
 from bernstein.verify.log import verify_log
 
 MAX_PROPOSALS = 24

@@ -6,8 +6,8 @@ from typing import Literal
 
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.actions import Facts
-from bernstein.evidence.records.changes import Change, Evolve, Hint, Move, Proposal, Statistics
 from bernstein.evidence.records.events import Decided
+from bernstein.evidence.records.evolution import Change, Evolve, Hint, Move, Proposal, Statistics
 from bernstein.evidence.records.record import Record
 
 State = Literal["waiting", "on trial", "applied", "advised", "rejected", "reverted"]

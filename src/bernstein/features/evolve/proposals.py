@@ -7,7 +7,7 @@ from functools import partial
 from re import fullmatch
 from typing import get_args
 
-from bernstein.evidence.records.changes import (
+from bernstein.evidence.records.evolution import (
     HINTS,
     MODEL_NAME,
     AgentSwitch,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from bernstein.evidence.records.actions import Cause
-from bernstein.evidence.records.changes import Hint, TaskClass
+from bernstein.evidence.records.evolution import Hint, TaskClass
 from bernstein.evidence.records.manifest import Tier
 from bernstein.evidence.state import RunState, TaskState
 from bernstein.scheduler.decide import FREE_RETRY_CAUSES

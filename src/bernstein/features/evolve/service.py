@@ -8,7 +8,7 @@ from typing import Any
 
 from bernstein.api.project import Project
 from bernstein.config.run_request import RunRequest
-from bernstein.evidence.records.changes import Move
+from bernstein.evidence.records.evolution import Move
 from bernstein.features.evolve import wording
 from bernstein.features.evolve.evolution import MAX_PROPOSALS, EvolutionHistory, Evolver, read_history
 from bernstein.features.evolve.ledger import LedgerEntry

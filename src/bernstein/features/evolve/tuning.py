@@ -7,7 +7,7 @@ from typing import get_args
 from bernstein.config.job import Job
 from bernstein.crypto.canonical import sha256
 from bernstein.errors import BernsteinError
-from bernstein.evidence.records.changes import MARK, ActiveChange, AgentSwitch, Move, Reroute
+from bernstein.evidence.records.evolution import MARK, ActiveChange, AgentSwitch, Move, Reroute
 from bernstein.evidence.state import RunState
 from bernstein.features.evolve.ledger import Ledger
 from bernstein.log import reader

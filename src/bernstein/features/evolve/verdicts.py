@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from bernstein.evidence.records.changes import GroupResults, Hint, Proposal, Statistics
+from bernstein.evidence.records.evolution import GroupResults, Hint, Proposal, Statistics
 from bernstein.features.evolve.bounds import (  # fmt: skip
     MIN_RUNS,
     WHOLE,

@@ -1,6 +1,6 @@
 """The sentences that describe changes, their figures and their moves to people."""
 
-from bernstein.evidence.records.changes import (
+from bernstein.evidence.records.evolution import (
     HINTS,
     AgentSwitch,
     Change,
@@ -13,8 +13,8 @@ from bernstein.evidence.records.changes import (
     TaskClass,
 )
 from bernstein.evidence.records.money import format_dollars
-from bernstein.evidence.records.text import count
 from bernstein.features.evolve.bounds import MIN_RUNS, MIN_TASKS
+from bernstein.text.display import count
 
 _GROUND_TEXT = {
     "cheaper": "The new model does as well, and costs less",

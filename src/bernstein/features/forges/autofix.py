@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bernstein.api.project import Project
-from bernstein.config.autofix import AutofixSettings
 from bernstein.config.job import Job
 from bernstein.config.options import RunOptions
 from bernstein.config.run_request import RunRequest
-from bernstein.config.webhooks import ENDED_BADLY
+from bernstein.config.sections.autofix import AutofixSettings
+from bernstein.config.sections.webhooks import ENDED_BADLY
 from bernstein.engine.callbacks import RunCallbacks
 from bernstein.engine.control.ownership import is_live
 from bernstein.engine.notifications.events import Notice
@@ -26,7 +26,6 @@ from bernstein.evidence.records.money import format_dollars
 from bernstein.evidence.records.pulls import EditPull, Fix
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.spec import Origin
-from bernstein.evidence.records.text import count, fenced, one_line
 from bernstein.evidence.state import RunState
 from bernstein.features.forges.ci_logs import failure_excerpt
 from bernstein.features.forges.protocol import FailedCheck, PullRequest
@@ -35,12 +34,13 @@ from bernstein.features.forges.pull_history import TrackedPull, tracked_pulls
 from bernstein.features.forges.registry import forge_for_pull, open_forge
 from bernstein.features.forges.remote import ForgeRemote
 from bernstein.features.forges.verified_run import load_verified_run
+from bernstein.gateway.redaction import Redactor
 from bernstein.git.evidence_refs import evidence_ref
 from bernstein.log import files
 from bernstein.net.client import ServiceError
-from bernstein.net.redaction import Redactor
 from bernstein.reports.pull_request import code_span
 from bernstein.reports.summary import Summary
+from bernstein.text.display import count, fenced, one_line
 
 MAX_RESUMES = 5
 """The limit keeps a fixer that crashes its engine every time from being resumed for ever."""

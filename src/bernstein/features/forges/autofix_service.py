@@ -10,12 +10,12 @@ from bernstein.api.project import Project, RunCallbacks
 from bernstein.config.run_request import RunRequest
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.money import format_dollars, to_usd
-from bernstein.evidence.records.text import printable
 from bernstein.evidence.state import RunState
 from bernstein.features.forges.autofix import Autofixer, was_interrupted
 from bernstein.features.forges.pull_history import TrackedPull, tracked_pulls
 from bernstein.features.forges.registry import parse_repository
 from bernstein.features.forges.watcher import BackgroundWatcher
+from bernstein.text.display import printable
 
 _MAX_RETRY_AFTER_S = 3600
 
@@ -108,9 +108,8 @@ class AutofixService:
         autofixer.preflight()
         self._check_for_stop()
         with contextlib.suppress(KeyboardInterrupt), background.run_as_watcher():
-            log(
-                f"Watching. Each pull request may use {limits.max_attempts} fixers and {format_dollars(limits.max_spend)}"
-            )
+            max_spend = format_dollars(limits.max_spend)
+            log(f"Watching. Each pull request may use {limits.max_attempts} fixers and {max_spend}")
             while True:
                 succeeded = autofixer.poll()
                 if once:

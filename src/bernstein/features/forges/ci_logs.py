@@ -2,8 +2,8 @@
 
 import re
 
-from bernstein.evidence.records.text import printable
 from bernstein.system.text import stream_decoder
+from bernstein.text.display import printable
 
 MAX_CHARS = 12_000
 MAX_LINE_CHARS = 400

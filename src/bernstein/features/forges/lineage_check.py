@@ -11,17 +11,17 @@ from urllib.parse import quote
 
 from bernstein.engine.operator.connections import Connections
 from bernstein.errors import BernsteinError
-from bernstein.evidence.records.text import fenced, one_line
 from bernstein.features.forges.protocol import CheckHost, CheckRequest, CheckResult
 from bernstein.git.command import GitError
 from bernstein.git.commits import in_range
-from bernstein.git.untrusted_fetch import fetch_range
+from bernstein.git.remotes.untrusted_fetch import fetch_range
 from bernstein.identity.trust import TrustedKeys
 from bernstein.log.store import Store
 from bernstein.net.client import Service, ServiceError
 from bernstein.net.outbound import added_authorities
 from bernstein.reports.ci_gate import gate_verdict
 from bernstein.system.locks import lock_directory
+from bernstein.text.display import fenced, one_line
 from bernstein.verify.ci_gate import Requirements, judge_commit
 from bernstein.verify.git_evidence import GitBundles
 

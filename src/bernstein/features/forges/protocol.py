@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol, Self, TypeVar
 
 from bernstein.engine.operator.connections import Connections
-from bernstein.git.remote import GitRemote
+from bernstein.git.remotes.remote import GitRemote
 from bernstein.net.client import Client, Service
 
 LINEAGE_CHECK_NAME = "lineage gate"

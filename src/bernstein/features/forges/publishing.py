@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.pulls import EditPull, Pull
-from bernstein.evidence.records.text import one_line, short_ref
 from bernstein.features.forges.protocol import Forge, NewPullRequest, PullRequest, PullRequestEdit
 from bernstein.features.forges.pull_history import TrackedPull, tracked_pull_for_branch
 from bernstein.features.forges.remote import ForgeRemote
@@ -16,6 +15,7 @@ from bernstein.net.client import Client
 from bernstein.reports.pull_request import section, title_of, with_our_section
 from bernstein.reports.summary import Summary
 from bernstein.system.locks import lock_directory
+from bernstein.text.display import one_line, short_ref
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from pathlib import Path
 from bernstein.api.project import Project
 from bernstein.config.run_request import RunRequest
 from bernstein.errors import UsageError
-from bernstein.evidence.records.text import one_line
 from bernstein.features.forges.publishing import PublishedPull, PublishOptions, describe_branch, publish_run
 from bernstein.features.forges.pull_history import tracked_pull_for_branch
 from bernstein.features.forges.registry import forge_for_pull, open_forge
 from bernstein.features.forges.verified_run import load_verified_run
 from bernstein.reports.pull_request import MAX_TITLE, title_of
+from bernstein.text.display import one_line
 
 
 def parse_title(text: str) -> str:

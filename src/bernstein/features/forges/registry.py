@@ -9,7 +9,7 @@ from bernstein.evidence.records.pulls import Pull
 from bernstein.features.forges.github.forge import GitHubForge
 from bernstein.features.forges.protocol import Forge
 from bernstein.features.forges.remote import ForgeRemote
-from bernstein.git.remote import GitRemote
+from bernstein.git.remotes.remote import GitRemote
 from bernstein.git.repository import Repository
 
 FORGES: tuple[type[Forge], ...] = (GitHubForge,)

@@ -10,11 +10,11 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records.environment import HostPort
 from bernstein.evidence.records.network import authority, host_and_port
 from bernstein.evidence.records.operator_actions import ContactService
-from bernstein.evidence.records.text import one_line
 from bernstein.features.forges.protocol import Forge
-from bernstein.git.remote import GitRemote
+from bernstein.git.remotes.remote import GitRemote
 from bernstein.net.client import Client
 from bernstein.net.outbound import proxy_for
+from bernstein.text.display import one_line
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from bernstein.api.review import EvidenceReader
+from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
-from bernstein.evidence.records.text import short_ref
 from bernstein.git import evidence_refs
 from bernstein.log.bundle import MAX_BUNDLE_BYTES, read_header
 from bernstein.reports.summary import Summary
+from bernstein.text.display import short_ref
 from bernstein.verify.ci_gate import Requirements
 
 

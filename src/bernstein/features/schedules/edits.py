@@ -8,20 +8,20 @@ import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from bernstein.config import document
 from bernstein.config.job import SETTINGS_FILES
 from bernstein.config.operator_config import path_key, plan_pin
+from bernstein.config.reading import document
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.operator.config import read_operator_config
 from bernstein.errors import UsageError
 from bernstein.evidence.records.events import FileChanged
 from bernstein.evidence.records.operator_actions import AddSchedule
 from bernstein.evidence.records.record import Record
-from bernstein.evidence.records.text import one_line
 from bernstein.git.commits import versions_of
 from bernstein.git.repository import Repository
 from bernstein.log.store import Store
 from bernstein.system.text import read_text
+from bernstein.text.display import one_line
 
 
 def input_files(root: Path, work: Path | str, seed: Path | None) -> list[Path]:

@@ -14,18 +14,18 @@ from pathlib import Path
 from typing import BinaryIO
 
 from bernstein.api.launcher import LaunchedCommand, LaunchRequest, LaunchResult
-from bernstein.api.projection import RunProjection
+from bernstein.api.serving.projection import RunProjection
 from bernstein.engine.control.ownership import is_live, take_lock
 from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.run_ids import new_run_id
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.events import Done, Voided
 from bernstein.evidence.records.operator_actions import FireSchedule, MissFirings
-from bernstein.evidence.records.text import one_line
 from bernstein.features.schedules.edits import current_digests
 from bernstein.features.schedules.timetable import Fields, Schedule, Timetable
 from bernstein.log import files
 from bernstein.policy.gate import Permit
+from bernstein.text.display import one_line
 
 LEEWAY_S = 60
 """A firing counts as on time if it is late by no more than one interval and this."""

@@ -15,7 +15,7 @@ from cronsim import CronSim, CronSimError
 
 from bernstein.errors import UsageError
 from bernstein.evidence.records.operator_actions import AddSchedule, FireSchedule, MissFirings
-from bernstein.evidence.records.text import one_line, suggestion
+from bernstein.text.display import one_line, suggestion
 
 MAX_CATCH_UP = 100
 MAX_COUNTED = 10_000

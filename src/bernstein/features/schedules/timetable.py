@@ -15,9 +15,9 @@ from zoneinfo import ZoneInfo
 
 from bernstein.api.operator_actions import OperatorActionFollower
 from bernstein.api.project import Project
-from bernstein.api.projection import RunProjection
-from bernstein.config.goals import checked_goal
+from bernstein.api.serving.projection import RunProjection
 from bernstein.config.run_request import RunRequest
+from bernstein.config.sources.goals import checked_goal
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.engine.callbacks import RunCallbacks
 from bernstein.engine.operator.continuity import checked_writer
@@ -26,13 +26,13 @@ from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.actions import Action
 from bernstein.evidence.records.events import Outcome, Voided
 from bernstein.evidence.records.operator_actions import AddSchedule, FireSchedule, MissFirings, RemoveSchedule
-from bernstein.evidence.records.text import escape_path, one_line, suggestion, unescape_path
 from bernstein.features.schedules.edits import current_fingerprints, describe_edit, input_files, unaccepted_edits
 from bernstein.features.schedules.times import ScheduleState, parse_cron, parse_zone
+from bernstein.gateway.redaction import Redactor
 from bernstein.log.blobs import MissingBlobError
-from bernstein.net.redaction import Redactor
 from bernstein.policy.rules import Rules
 from bernstein.system import locks
+from bernstein.text.display import escape_path, one_line, suggestion, unescape_path
 
 MAX_SCHEDULES = 100
 MAX_GOAL_CHARS = 20_000

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from bernstein.errors import UsageError
-from bernstein.evidence.records.text import fenced
+from bernstein.text.display import fenced
 
 MAX_DEPTH = 50
 _INLINE_TYPES = ("text", "hardBreak", "mention", "emoji", "date", "status", "inlineCard", "mediaInline", "placeholder")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bernstein.api.command_router import posted_id
 from bernstein.api.project import Project
+from bernstein.api.serving.command_router import posted_id
 from bernstein.config.run_request import RunRequest
 from bernstein.features.backlog import Backlog
 from bernstein.features.tickets.trackers import fetch, source_of

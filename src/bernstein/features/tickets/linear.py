@@ -8,10 +8,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from bernstein.errors import UsageError
-from bernstein.evidence.records.text import one_line
 from bernstein.features.tickets.ticket import Ticket, TicketSource, text_of
+from bernstein.gateway.redaction import Redactor
 from bernstein.net.client import MAX_PAGES, Client, Service, ServiceError
-from bernstein.net.redaction import Redactor
+from bernstein.text.display import one_line
 
 _ISSUE_PATH = re.compile(r"/([^/]+)/issue/(\w{1,20}-[0-9]{1,12})(/.*)?", re.ASCII)
 _QUERY = """query ($id: String!, $after: String) {

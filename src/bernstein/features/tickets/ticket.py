@@ -9,12 +9,12 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from bernstein.config.front_matter import pasted_keys
+from bernstein.config.sources.front_matter import pasted_keys
 from bernstein.errors import UsageError
 from bernstein.evidence.records.network import host_and_port
-from bernstein.evidence.records.text import count, one_line, visible
+from bernstein.gateway.redaction import Redactor
 from bernstein.net.client import Client, Service, ServiceError
-from bernstein.net.redaction import Redactor
+from bernstein.text.display import count, one_line, visible
 
 MAX_CHARS = 90_000
 Comment = tuple[str, str]

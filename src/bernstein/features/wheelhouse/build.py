@@ -13,7 +13,6 @@ from packaging.utils import canonicalize_name
 
 from bernstein.crypto.signer import Signer
 from bernstein.errors import UsageError
-from bernstein.evidence.records.text import one_line, suggestion
 from bernstein.features.wheelhouse.collect import collect
 from bernstein.features.wheelhouse.folder import describe, new_folder
 from bernstein.features.wheelhouse.lock import pin_line, read_lock
@@ -34,6 +33,7 @@ from bernstein.features.wheelhouse.source import own_lock, own_wheel
 from bernstein.features.wheelhouse.target import Target
 from bernstein.features.wheelhouse.verify import IntactFolder, check_files
 from bernstein.features.wheelhouse.wheel import PROJECT, Wheel
+from bernstein.text.display import one_line, suggestion
 
 
 @dataclass(frozen=True)

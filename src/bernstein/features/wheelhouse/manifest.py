@@ -17,7 +17,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from bernstein.errors import EvidenceError
-from bernstein.evidence.records.text import one_line
+from bernstein.text.display import one_line
 
 MANIFEST = "MANIFEST.json"
 SUMS = "SHA256SUMS"

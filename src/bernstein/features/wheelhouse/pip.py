@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from bernstein.errors import BernsteinError
-from bernstein.evidence.records.text import one_line
 from bernstein.features.wheelhouse.target import Target
+from bernstein.text.display import one_line
 
 TIMEOUT_S = 1800
 # pip's errors are shown without addresses: an index's URL can hold a password, and build logs are often shared.

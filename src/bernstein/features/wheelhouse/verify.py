@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 
 from bernstein.errors import EvidenceError, UndecidedError
-from bernstein.evidence.records.text import escape_path
 from bernstein.features.wheelhouse.keys import NamedPublicKey
 from bernstein.features.wheelhouse.manifest import (
     CUSTOMER_SIGNATURE,
@@ -24,6 +23,7 @@ from bernstein.features.wheelhouse.manifest import (
     sha256sums,
 )
 from bernstein.log.files import open_regular_file, read_if_present
+from bernstein.text.display import escape_path
 
 _SIGNATURE_BYTES = 64
 _PROBLEMS_SHOWN = 20

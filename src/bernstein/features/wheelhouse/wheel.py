@@ -14,10 +14,10 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from bernstein.errors import UsageError
-from bernstein.evidence.records.text import one_line
 from bernstein.features.wheelhouse.folder import describe
 from bernstein.features.wheelhouse.manifest import NAME, ManifestEntry
 from bernstein.features.wheelhouse.target import Target
+from bernstein.text.display import one_line
 
 PROJECT = "bernstein"
 MAX_METADATA_BYTES = 4 * 2**20

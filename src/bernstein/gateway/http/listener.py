@@ -7,12 +7,12 @@ from typing import Protocol
 import h11
 
 from bernstein.errors import BernsteinError
-from bernstein.evidence.records.text import one_line
 from bernstein.gateway.caller import Caller
 from bernstein.gateway.calls import ModelCallHandler
 from bernstein.gateway.http.connection import AgentHttpConnection, BadRequestError
 from bernstein.gateway.proxy.connection import Destination
 from bernstein.gateway.proxy.egress import EgressProxy
+from bernstein.text.display import one_line
 
 MAX_CONNECTIONS = 128
 SET_UP_ROUTE = "/bernstein/set-up"

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 
 from bernstein.evidence.records.money import Usage
-from bernstein.evidence.records.text import one_line
 from bernstein.gateway.providers.bills import BillItem
 from bernstein.gateway.providers.conversations import find_server_side_tools
 from bernstein.gateway.providers.json_fields import JsonObject, has_token_count, object_at, objects_at, token_count
 from bernstein.gateway.providers.protocol import ModelProvider, Route, Vocabulary
 from bernstein.gateway.providers.replies import ReplyParser
+from bernstein.text.display import one_line
 
 _ROUTES = (Route("/v1/messages"), Route("/v1/messages/count_tokens", only_counts_tokens=True))
 _MAX_ITERATIONS = 1000

@@ -7,8 +7,8 @@ either's blocks on the other's routes. The search fails closed: a type of tool t
 from collections.abc import Iterator
 from typing import Any
 
-from bernstein.evidence.records.text import one_line
 from bernstein.gateway.providers.json_fields import JsonObject
+from bernstein.text.display import one_line
 
 _CLIENT_TOOL_TYPES = ("function", "custom", "namespace", "local_shell", "apply_patch", "computer")
 """The tools that the agent itself runs, inside its sandbox."""

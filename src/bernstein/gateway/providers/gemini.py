@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bernstein.evidence.records.money import Usage
-from bernstein.evidence.records.text import one_line
 from bernstein.gateway.providers.bills import BillItem
 from bernstein.gateway.providers.json_fields import JsonObject, has_token_count, object_at, objects_at, token_count
 from bernstein.gateway.providers.protocol import ModelProvider, Route, Vocabulary
 from bernstein.gateway.providers.replies import ReplyParser
+from bernstein.text.display import one_line
 
 _ROUTE = re.compile(
     r"/v1(?:beta|alpha)?/models/(?P<model>[A-Za-z0-9][A-Za-z0-9._-]{0,99})"

@@ -6,10 +6,10 @@ from decimal import Decimal
 from typing import Protocol
 
 from bernstein.evidence.records.money import MAX_USD, MICRO
-from bernstein.evidence.records.text import one_line
 from bernstein.gateway.providers.bills import Bill, BillItem
 from bernstein.gateway.providers.json_fields import JsonObject
 from bernstein.gateway.providers.sse import ServerSentEvents
+from bernstein.text.display import one_line
 
 _BYTES_PER_TOKEN = 4
 _STREAMED_BYTES_PER_TOKEN = 40

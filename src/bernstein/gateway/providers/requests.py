@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs
 
-from bernstein.evidence.records.text import one_line
 from bernstein.gateway.providers.json_fields import JsonObject
 from bernstein.gateway.providers.protocol import ModelProvider, Route
 from bernstein.gateway.providers.registry import PROVIDERS, VOCABULARIES
+from bernstein.text.display import one_line
 
 _MAX_JSON_PARTS = 2_000_000
 _MAX_LISTED_TOOLS = 20

@@ -11,10 +11,10 @@ import h11
 from bernstein.errors import UsageError
 from bernstein.evidence.records.actions import Connect
 from bernstein.evidence.records.network import authority
-from bernstein.evidence.records.text import one_line
 from bernstein.gateway.http.connection import AgentHttpConnection
 from bernstein.net.outbound import Proxy, tls_context
 from bernstein.policy.gate import Permit, PermitError
+from bernstein.text.display import one_line
 
 CONNECT_TIMEOUT_S = 20
 _HOP_BY_HOP_HEADERS = (b"connection", b"keep-alive", b"host", b"te", b"upgrade", b"expect")

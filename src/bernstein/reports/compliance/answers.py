@@ -9,13 +9,13 @@ from bernstein.evidence.records.denials import is_denial
 from bernstein.evidence.records.money import format_dollars
 from bernstein.evidence.records.network import authority
 from bernstein.evidence.records.record import Record
-from bernstein.evidence.records.text import short_ref
 from bernstein.evidence.state import Attempt
 from bernstein.evidence.versions import release_of
 from bernstein.lineage.affected import plan_of
 from bernstein.reports.compliance.evidence import Evidence, VerifiedRun
 from bernstein.reports.costs import CostTotal
 from bernstein.reports.statuses import task_status
+from bernstein.text.display import short_ref
 from bernstein.verify.flags import task_flags
 from bernstein.verify.shortfalls import passed_checks
 

@@ -9,10 +9,10 @@ from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.actions import Connect, Spawn
 from bernstein.evidence.records.operator_actions import Erase
 from bernstein.evidence.records.record import Record
-from bernstein.evidence.records.text import count
 from bernstein.evidence.state import Attempt
 from bernstein.reports.compliance import measures
 from bernstein.reports.compliance.evidence import VerifiedRun
+from bernstein.text.display import count
 from bernstein.verify.flags import changed_expectations, more_skips
 from bernstein.verify.shortfalls import is_unchecked, red_checks
 

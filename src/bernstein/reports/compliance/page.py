@@ -13,9 +13,9 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
 
-from bernstein.evidence.records.text import count
 from bernstein.reports.compliance.controls import STATUSES
 from bernstein.reports.compliance.exceptions import ALWAYS_SHOWN
+from bernstein.text.display import count
 
 MAX_TEXT = 500
 MAX_ROWS = 200

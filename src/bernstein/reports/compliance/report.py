@@ -4,12 +4,12 @@ from dataclasses import asdict
 from typing import Any
 
 from bernstein import __version__
-from bernstein.evidence.records.text import count
 from bernstein.reports import caveats
 from bernstein.reports.compliance import answers, exceptions
 from bernstein.reports.compliance.controls import NOT_COVERED, PARTLY, SUPPORTED, Control, Framework
 from bernstein.reports.compliance.evidence import Evidence
 from bernstein.reports.compliance.measures import MEASURES, Measure
+from bernstein.text.display import count
 
 FORMAT = 1
 NOTICE = "This report maps evidence to controls. It is not a certification or legal advice."
@@ -72,7 +72,7 @@ def _evaluate_control(control: Control, measured: dict[str, dict[str, Any]], dou
 def _not_proved(evidence: Evidence) -> list[str]:
     """Return the limits of what this verification shows."""
     passed = {step.name for step in evidence.steps if step.result == "passed"}
-    lines = [*caveats.not_proved(own_list="Signatures" in passed), caveats.REWRITTEN]
+    lines = [*caveats.not_proved(own_signers="Signatures" in passed), caveats.REWRITTEN]
     if "Lineage" not in passed:
         lines.append(caveats.GIT)
     if any(run.rewritten for run in evidence.runs):

@@ -18,7 +18,6 @@ from pydantic import ValidationError
 from bernstein.crypto.canonical import sha256
 from bernstein.evidence.records.actions import RunCheck, RunHook, SetUp, Spawn
 from bernstein.evidence.records.environment import Confinement, Limits, Placement
-from bernstein.evidence.records.text import one_line
 from bernstein.policy.gate import Permit
 from bernstein.sandbox.image_contents import LISTING_SCRIPT, ImageContents
 from bernstein.sandbox.process import HEAD_BYTES, TAIL_BYTES, limit_notice
@@ -37,6 +36,7 @@ from bernstein.sandbox.protocol import (
     StreamKilledError,
 )
 from bernstein.sandbox.remote import container_init, exchange, file_archive, link
+from bernstein.text.display import one_line
 
 RUN_LABEL = "bernstein-run"
 """The label whose value says which run a container belongs to."""

@@ -12,13 +12,13 @@ from typing import IO, Any, Literal
 from pydantic import ValidationError
 
 from bernstein.evidence.records.base import FrozenModel
-from bernstein.evidence.records.text import one_line
-from bernstein.git.packs import history_to_send
+from bernstein.git.workspace.packs import history_to_send
 from bernstein.sandbox.awake import sleep_awake
 from bernstein.sandbox.process import BoundedOutput, LineSplitter, base_env, limit_notice, make_home
 from bernstein.sandbox.protocol import Command, Result, SandboxError, SandboxHost
 from bernstein.sandbox.remote import container_init, file_archive, link
 from bernstein.sandbox.toolchains import project_bin_folders
+from bernstein.text.display import one_line
 
 TRANSFER_TIMEOUT_S = 600
 """How long a container may take to stop its command and send its files."""

@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from bernstein.api.projection import RunProjection
+from bernstein.api.serving.projection import RunProjection
 from bernstein.errors import UsageError
 from bernstein.features.forges.github.api import GitHubRepo
 from bernstein.features.forges.github.app import Triggers
@@ -236,7 +236,7 @@ def test_a_fetch_over_the_limit_fails_the_check_and_leaves_nothing_behind(projec
     # Each file is under the limit, which is lowered to 1 MiB.
     large = project.commit({f"noise-{n}": random.Random(n).randbytes(2**18).hex() for n in range(6)})
     project.git("push", "-q", github.bare, "main")
-    lowered = "import bernstein.git.untrusted_fetch as it; it.MAX_BYTES = 2**20"
+    lowered = "import bernstein.git.remotes.untrusted_fetch as it; it.MAX_BYTES = 2**20"
     project.command[-2:] = ["-c", f"{lowered}; import runpy; runpy.run_module('bernstein', run_name='__main__')"]
     app = Webhook(project, TRUST)
     assert app.deliver(pull(base, large)).endswith("failure")

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 
 from bernstein.errors import UsageError
-from bernstein.evidence.records.text import one_line
 from bernstein.net.client import Service
+from bernstein.text.display import one_line
 
 _REPO_NAME = re.compile(r"([A-Za-z0-9][\w-]{0,99})/(?!\.\.?$)([\w.-]{1,100})", re.ASCII)
 

@@ -7,15 +7,14 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
-from bernstein.api.command_router import CommandRouter, posted_id
-from bernstein.config.requests import NewTask
+from bernstein.api.serving.command_router import CommandRouter, posted_id
+from bernstein.config.sources.requests import NewTask
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.control.commands import Principal
 from bernstein.errors import BernsteinError, RequestError, UsageError
 from bernstein.evidence.records.events import Decided, Done
 from bernstein.evidence.records.operator_actions import AcceptWebhook
 from bernstein.evidence.records.record import Record
-from bernstein.evidence.records.text import one_line
 from bernstein.features.backlog import Backlog
 from bernstein.features.forges.github.api import GitHubRepo
 from bernstein.features.forges.github.deliveries import Delivery, Issue, Person, Pull, verify_delivery
@@ -24,6 +23,7 @@ from bernstein.features.forges.protocol import LINEAGE_CHECK_NAME, CheckRequest
 from bernstein.features.tickets.github_issues import key_of, ticket_of
 from bernstein.log import reader
 from bernstein.log.store import Store
+from bernstein.text.display import one_line
 
 DeliveryResult = tuple[int, str]
 """An HTTP status, and a sentence that says what was done."""

@@ -17,7 +17,7 @@ from bernstein.features.forges.protocol import (
     PullRequest,
     PullRequestEdit,
 )
-from bernstein.git.remote import GitRemote
+from bernstein.git.remotes.remote import GitRemote
 from bernstein.net.client import Client, Service, ServiceError, path_segment
 
 _LARGEST_PAGE = {"per_page": 100}

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bernstein.api.command_router import CommandRouter
 from bernstein.api.project import Project
+from bernstein.api.serving.command_router import CommandRouter
 from bernstein.config.run_request import RunRequest
 from bernstein.features.forges.github.api import GitHubRepo
 from bernstein.features.forges.github.app import DeliveryResult, GitHubApp, Triggers

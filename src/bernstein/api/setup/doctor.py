@@ -1,0 +1,380 @@
+"""The command `doctor`, which finds what would stop a run by trying each thing that a run needs."""
+
+import asyncio
+import os
+import re
+import shutil
+import socket
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from bernstein.agents.catalog import AUTO_AGENTS, built_in
+from bernstein.agents.provider_choice import OtherProviderError, refuse_other_provider
+from bernstein.api.evidence.reader import EvidenceReader
+from bernstein.api.setup.checks import try_checks
+from bernstein.config.job import SettingsFile, read_settings_file
+from bernstein.config.operator_config import OperatorConfig
+from bernstein.config.options import resolve_options, resolve_policy
+from bernstein.config.reading.diagnostics import Diagnostics
+from bernstein.config.run_request import RunRequest
+from bernstein.engine.operator.config import read_operator_config
+from bernstein.engine.operator.continuity import require_whole_log
+from bernstein.engine.operator.gate import OperatorGate
+from bernstein.engine.preflight.agent_choice import choose_auto_agent, resolve_manifest, with_interpreter
+from bernstein.engine.preflight.credentials import find_agent_credentials, has_credentials
+from bernstein.engine.preflight.host import HostResources, check_agent_command, inspect_host, secret_paths
+from bernstein.errors import BernsteinError
+from bernstein.evidence.facts import endpoint_facts, unlisted_endpoints, unlisted_hosts
+from bernstein.evidence.records.environment import Limits
+from bernstein.evidence.records.events import Done
+from bernstein.evidence.records.network import authority, parse_allowlist
+from bernstein.evidence.records.operator_actions import ProbeEndpoint
+from bernstein.evidence.records.spec import Quota, RunSpec
+from bernstein.gateway.providers.endpoints import Account, account_from_environment, has_account
+from bernstein.gateway.providers.errors import classify_error
+from bernstein.gateway.providers.registry import PROVIDERS
+from bernstein.gateway.upstream import UpstreamError, Upstreams
+from bernstein.git.command import Git, user_env
+from bernstein.git.repository import Repository
+from bernstein.identity.keyring import key_dir
+from bernstein.log.store import Store
+from bernstein.sandbox.backends import load_backend
+from bernstein.sandbox.protocol import Sandbox, SandboxHost
+from bernstein.text.display import one_line
+
+__all__ = ["Finding", "RunRequest", "diagnose"]
+
+PROBE_TIMEOUT_S = 15
+Status = Literal["ok", "warning", "problem"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The result of one of the doctor's tests. A problem would stop a run, and a warning would not."""
+
+    name: str
+    status: Status
+    detail: str
+    remedy: str = ""
+
+
+def diagnose(folder: Path, request: RunRequest) -> list[Finding]:
+    """Try git, the settings, the keys, the sandbox, the checks, the agents and their endpoints.
+
+    Raises:
+        UsageError: The request itself is invalid. Every other error becomes a finding.
+    """
+
+    async def collect() -> list[Finding]:
+        return [finding async for finding in _Doctor(folder, request).findings()]
+
+    return asyncio.run(collect())
+
+
+class _Doctor:
+    """Runs the tests in order. Each keeps what it has found for the later ones, which make do with what there is."""
+
+    def __init__(self, folder: Path, request: RunRequest) -> None:
+        self._folder = folder
+        self._request = request
+        self._policy = resolve_policy(request, folder, None)
+        self._policy_is_whole = False
+        """Whether `_policy` has the settings' rules too. Without them, nothing that needs a permit is tried."""
+        self._log_is_whole = True
+        self._repo: Repository | None = None
+        self._source: SettingsFile | None = None
+        self._host: HostResources | None = None
+        self._spec = RunSpec(name="doctor", tasks=())
+        self._chosen_agents: set[str] = set()
+        """The agents that the settings choose."""
+        self._server_accounts: dict[str, Account] = {}
+        """The accounts of the agents that have a model server of their own, by agent."""
+
+    @property
+    def _root(self) -> Path | None:
+        return self._repo.root if self._repo else None
+
+    def _find_program(self, program: str) -> str | None:
+        return self._host.find_program(program) if self._host else shutil.which(program)
+
+    async def findings(self) -> AsyncIterator[Finding]:
+        for finding in (self._test_git(), *self._test_settings(), *self._test_keys()):
+            yield finding
+        async for finding in self._test_sandbox():
+            yield finding
+        for finding in (*await self._test_checks(), *self._test_agents()):
+            yield finding
+        if self._policy.airgap and any(
+            rule.is_everything for rule in parse_allowlist(self._policy.allow_network).rules
+        ):
+            yield Finding("network", "problem", "airgap refuses --allow-network any.", "Name each host.")
+        for provider in PROVIDERS:
+            if has_account(provider, subscriber=True):
+                try:
+                    yield await self._test_endpoint(provider, account_from_environment(provider, subscriber=True))
+                except BernsteinError as error:
+                    yield _finding_from_error(f"endpoint {provider}", error)
+        for agent, server_account in self._server_accounts.items():
+            try:
+                yield await self._test_endpoint(agent, server_account)
+            except BernsteinError as error:
+                yield _finding_from_error(f"endpoint {agent}", error)
+
+    def _test_git(self) -> Finding:
+        try:
+            repo = Repository.open(self._folder)
+            repo.head()
+        except BernsteinError as error:
+            # Checking a machine before any project is on it is an ordinary use.
+            return _finding_from_error(
+                "git", error, "warning" if "not in a git repository" in str(error) else "problem"
+            )
+        self._repo = repo
+        return Finding("git", "ok", f"{Git(self._folder, user_env()).text('version')}, in {repo.root}")
+
+    def _test_settings(self) -> Iterator[Finding]:
+        if not self._repo:
+            return
+        try:
+            source = read_settings_file(self._repo.root, None, built_in(), Diagnostics())
+            trusted = read_operator_config(self._repo.root).trusts(source)
+        except BernsteinError as error:
+            yield _finding_from_error("settings", error)
+            return
+        self._source = source
+        try:
+            self._policy = resolve_policy(self._request, self._repo.root, source)
+            self._policy_is_whole = True
+        except BernsteinError as error:
+            yield _finding_from_error("policies", error)
+        settings = source.settings
+        privileged = settings.privileged
+        untrusted_agents = set() if trusted else privileged.agents_with_secrets()
+        self._spec = RunSpec(
+            name="doctor",
+            tasks=(),
+            agents={name: manifest for name, manifest in settings.own_agents.items() if name not in untrusted_agents},
+            quota=privileged.quota if trusted else privileged.capped_quota(),
+            shared_dirs=settings.shared_dirs,
+            copy_files=settings.copy_files,
+        )
+        choices = (settings.choice, *settings.role_choices.values())
+        self._chosen_agents = {choice.cli for choice in choices if choice.cli} - untrusted_agents
+        if not trusted and (requested := privileged.describe()):
+            detail = f"Not trusted, and asks for {'; '.join(requested)}."
+            yield Finding("settings", "warning", detail, "Read it, then: bernstein trust")
+
+    def _test_keys(self) -> Iterator[Finding]:
+        if not self._repo:
+            return
+        store = Store(self._repo.root)
+        try:
+            require_whole_log(store, self._repo)
+        except (BernsteinError, OSError) as error:
+            self._log_is_whole = False
+            yield _finding_from_error("log", error)
+            return
+        try:
+            if not store.has_log():
+                yield Finding("keys", "ok", "None yet. `bernstein init` or the first run makes them.")
+                return
+            folder = key_dir(EvidenceReader(store.root).verified_head.key_history.private_keys().log_id)
+        except (BernsteinError, OSError) as error:
+            yield _finding_from_error("keys", error)
+            return
+        yield Finding("keys", "ok", f"In {folder}, private, and the log verifies with them.")
+
+    async def _start_sandbox(self) -> Sandbox:
+        """Start the sandbox that a run would have or, outside a repository, one with no project in it."""
+        repo = self._repo
+        operator_config = read_operator_config(repo.root) if repo else OperatorConfig(root="")
+        self._policy = options = resolve_options(
+            self._request,
+            self._root or self._folder,
+            self._source,
+            operator_config,
+            settings_policy=self._policy_is_whole,
+        )
+        if repo:
+            self._host = await inspect_host(repo, repo.head(), self._spec, options)
+            return self._host.sandbox
+        with tempfile.TemporaryDirectory(prefix="bernstein-") as empty:
+            sandbox = load_backend(options.sandbox)(
+                SandboxHost(Path(empty), (), (), secret_paths(), Quota(), options.image)
+            )
+        await sandbox.probe()
+        return sandbox
+
+    async def _test_sandbox(self) -> AsyncIterator[Finding]:
+        try:
+            sandbox = await self._start_sandbox()
+            with socket.create_server(("127.0.0.1", 0)) as listener:
+                reaches_host = await sandbox.reaches_host_port(listener.getsockname()[1])
+        except BernsteinError as error:
+            yield _finding_from_error("sandbox", error)
+            return
+        confinement = sandbox.confinement
+        image = f", with {confinement.image_name} ({confinement.image})" if confinement.image else ""
+        yield Finding("sandbox", "ok", f"{confinement.backend} starts{image}.")
+        if sandbox.containers and not confinement.network:
+            problem = sandbox.containers.network_problem
+            detail = f"Runs count as unconfined, since containers may have a network: {problem}."
+            remedy = "On Kubernetes, apply the deny-all NetworkPolicy, and use a network plugin that enforces it."
+            yield Finding("network", "problem" if self._policy.airgap else "warning", detail, remedy)
+        elif reaches_host:
+            detail = "A sandbox reached a listener on this machine, so it is not confined."
+            remedy = "Use --sandbox bubblewrap, with the distribution's own bwrap first on PATH."
+            yield Finding(
+                "network", "problem" if self._policy.airgap or confinement.network else "warning", detail, remedy
+            )
+        else:
+            yield Finding("network", "ok", "A sandbox could not reach a listener on this machine.")
+        yield _describe_limits(sandbox.limits)
+
+    async def _test_checks(self) -> list[Finding]:
+        """Try the checks. That needs the settings, the rules, the log and a sandbox, and each has its own finding."""
+        if not (self._repo and self._host and self._policy_is_whole and self._log_is_whole):
+            return []
+        try:
+            reports = await try_checks(self._repo, self._request)
+        except BernsteinError as error:
+            return [_finding_from_error("checks", error)]
+        if not reports:
+            remedy = "Name a command under quality_gates, or work will land unchecked."
+            return [Finding("checks", "warning", "No check is on.", remedy)]
+        findings = []
+        for report in reports:
+            detail = f"`{one_line(report.check.target)}`: {report.detail}."
+            findings.append(Finding(f"check {report.check.name}", report.status, detail, report.remedy))
+        return findings
+
+    def _test_agents(self) -> Iterator[Finding]:
+        usual = [name for name in AUTO_AGENTS if name in built_in()]
+        names = dict.fromkeys([*usual, *self._spec.agents, *sorted(self._chosen_agents)])
+        findings = {name: self._test_agent(name) for name in names}
+        yield from filter(None, findings.values())
+        if not self._chosen_agents and not any(finding and finding.status == "ok" for finding in findings.values()):
+            installs = "".join(f"\n  {built_in()[name].install}" for name in names if not findings[name])
+            remedy = "Set a key or log in, or name another in bernstein.yaml (see `bernstein integrations list`)."
+            yield Finding("agents", "warning", "No agent is ready.", f"{remedy}{installs}")
+
+    def _would_run(self, name: str) -> bool:
+        """Return whether the settings choose this agent, or choose none and `auto` does not take another."""
+        if self._chosen_agents:
+            return name in self._chosen_agents
+        try:
+            return (
+                choose_auto_agent(self._spec.agents, self._find_program, self._policy.policy_options, self._root)
+                == name
+            )
+        except BernsteinError:
+            return True
+
+    def _test_agent(self, name: str) -> Finding | None:
+        """Check an agent's program and credentials. A shipped agent that is neither installed nor chosen gives None."""
+        title = f"agent {name}"
+        is_chosen = name in self._chosen_agents
+        status_if_unusable: Status = "problem" if is_chosen else "warning"
+        try:
+            manifest = resolve_manifest(name, self._spec.agents, self._find_program, self._policy.policy_options)
+            if self._host:
+                manifest = with_interpreter(name, manifest, self._host.search_path, self._host.image)
+            else:
+                manifest = with_interpreter(name, manifest, os.environ.get("PATH", ""))
+            program_path = self._find_program(manifest.command[0])
+            if not (program_path or is_chosen or name in self._spec.agents):
+                return None
+            refuse_other_provider(name, manifest, self._root)
+            if self._host:
+                check_agent_command(name, manifest, self._host)
+            credentials = find_agent_credentials({name: manifest})
+            if manifest.server and manifest.account in credentials.accounts:
+                self._server_accounts[name] = credentials.accounts[manifest.account]
+        except OtherProviderError as error:
+            return _finding_from_error(title, error, "problem" if self._would_run(name) else "warning")
+        except BernsteinError as error:
+            return _finding_from_error(title, error, status_if_unusable)
+        blocked_hosts = unlisted_hosts(self._policy.allow_network, credentials.logins.get(name, ()))
+        if self._policy.airgap and blocked_hosts:
+            flags = " ".join(f"--allow-network {host}" for host in blocked_hosts)
+            return Finding(title, status_if_unusable, "It needs hosts that are not named.", f"Add {flags}")
+        # Each notice begins with the agent's name, which the title has already.
+        payment = "; ".join(notice.partition(": ")[2] for notice in credentials.notices)
+        if not payment:
+            payment = "The gateway holds its key." if has_credentials(manifest) else "It calls no model."
+        return Finding(title, "ok", f"{program_path or manifest.command[0]}. {payment}")
+
+    async def _test_endpoint(self, owner: str, model_account: Account) -> Finding:
+        """Ask an endpoint for its list of models, with a permit. `owner` is the provider or the agent that uses it."""
+        endpoint = model_account.endpoint
+        title = f"endpoint {owner}"
+        address = authority(endpoint.host, endpoint.port)
+        not_tried = f"{address} was not tried."
+        if not self._repo:
+            return Finding(title, "warning", not_tried, "Run this in a repository, whose log records the connection.")
+        if not self._policy_is_whole:
+            return Finding(title, "warning", not_tried, "Mend the settings, whose rules may forbid it.")
+        if not self._log_is_whole:
+            return Finding(title, "warning", not_tried, "Mend the log, which records the connection.")
+
+        url_variable, key_variable = _variables_of(model_account)
+        allowed = self._policy.allow_network
+        operator_gate = OperatorGate(Store(self._repo.root).writer(), rules=self._policy.rules)
+        upstreams = Upstreams({endpoint.account or endpoint.provider: model_account})
+        flags = "".join(f" --allow-network {missing}" for missing in unlisted_endpoints(allowed, endpoint))
+        permit = await operator_gate.permit(
+            ProbeEndpoint(endpoint=endpoint), endpoint_facts(allowed, endpoint), f" Add{flags}"
+        )
+        status, body = None, b""
+        try:
+            async with asyncio.timeout(PROBE_TIMEOUT_S), upstreams.list_models(permit) as reply:
+                status, body = reply.status, await anext(reply.body, b"")
+        except (UpstreamError, TimeoutError) as error:
+            cause = str(error) or f"nothing came in {PROBE_TIMEOUT_S} s"
+            remedy = f"Start the server, or mend {url_variable}."
+            return Finding(title, "problem", f"No reply from {address}: {cause}.", remedy)
+        finally:
+            await upstreams.close()
+            await operator_gate.record(Done(permit=permit.seq, worked=status == 200))
+        if classify_error(status, body) == "provider_auth":
+            remedy = f"Mend {key_variable}, or add credit."
+            return Finding(title, "problem", f"{address} refuses the key ({status}).", remedy)
+        if status != 200:
+            detail = f"{address} answers, with {status} to a request for its models, so the key is unchecked."
+            remedy = f"If the server should list its models, check the path in {url_variable}."
+            return Finding(title, "warning", detail, remedy)
+        detail = f"{address} answers and takes the key." if model_account.key else f"{address} answers."
+        return Finding(title, "ok", detail)
+
+
+def _variables_of(model_account: Account) -> tuple[str, str]:
+    """Return the names of the variables or settings that hold an account's URL and its key."""
+    if server := model_account.server:
+        return next(iter(server.url_variables), "server.url"), server.key_variable or "server.key_variable"
+    return model_account.provider.url_variable, model_account.provider.key_variable
+
+
+def _finding_from_error(name: str, error: Exception, status: Status = "problem") -> Finding:
+    """Split an error's message into its first sentence, which is the cause, and the rest, which is the remedy."""
+    cause, *remedy = re.split(r"(?<=\.) (?=[A-Z])|\n", str(error), maxsplit=1)
+    return Finding(name, status, cause, "".join(remedy) or "Mend that, and run `bernstein doctor` again.")
+
+
+def _describe_limits(limits: Limits) -> Finding:
+    counts = {"CPUs": limits.cpus, "processes": limits.processes}
+    sizes = {
+        "memory": limits.memory_bytes,
+        "memory for each process": limits.process_memory_bytes,
+        "for each file": limits.file_bytes,
+        "kept output": limits.output_bytes,
+    }
+    parts = [f"{number} {label}" for label, number in counts.items() if number]
+    parts += [f"{size // 2**20} MiB {label}" for label, size in sizes.items() if size]
+    detail = ", ".join(parts)
+    if limits.processes:
+        return Finding("limits", "ok", f"{detail}.")
+    remedy = "Run confined, as a user other than root, on Linux 5.14 or later."
+    return Finding("limits", "warning", f"{detail}. Nothing limits the number of processes.", remedy)

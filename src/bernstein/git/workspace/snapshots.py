@@ -1,0 +1,84 @@
+"""Commits the files that an agent left in its work tree."""
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bernstein.evidence.records.actions import Collect
+from bernstein.git.command import Git, GitError
+from bernstein.git.filters import filtered_files
+from bernstein.git.workspace import folders
+from bernstein.git.workspace.hidden_files import put_back
+from bernstein.git.workspace.untracked_files import remove_paths
+from bernstein.git.workspace.work_trees import WorkTree, WorkTrees
+from bernstein.policy.gate import Permit
+from bernstein.text.display import escape_path
+
+MAX_CHANGE_BYTES = 512 * 2**20
+_TOOL_CACHE = re.compile(rb"(^|/)(__pycache__/|\.[^/]*cache/|\.hypothesis/|\.coverage$)|\.pyc$|\.egg-info/")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The commit of an attempt's files, and what was left out of that commit."""
+
+    commit: str
+    ignored: tuple[str, ...]
+    """The paths that the agent made and git ignores, except for tools' caches."""
+    credentials: tuple[str, ...]
+    """The locations of the credentials that were removed."""
+
+
+def snapshot(
+    work_trees: WorkTrees,
+    permit: Permit[Collect],
+    tree: WorkTree,
+    message: str,
+    author: str,
+    scrub: filtered_files.Scrub,
+    litter: Sequence[str],
+) -> Snapshot:
+    """Commit the work tree's files, whatever the agent did with git, and point the permitted ref at the commit.
+
+    `scrub` removes the credentials from a changed file before git reads it. `litter` lists paths that the agent's
+    program makes for itself, and new files there are dropped.
+    """
+    action = permit.redeem()
+    folders.sanitize(tree.files)
+    # This is done here and not when the agent exits, because an engine that crashed never saw the exit.
+    put_back(tree.files, tree.hidden_files)
+    work_trees.extras.remove_from(tree.files)
+    # Work on a copy of the index, so that a snapshot repeated after a crash still knows what the agent was given.
+    index = Path(shutil.copy2(tree.index, tree.folder / "snapshot-index"))
+    index.with_suffix(".lock").unlink(missing_ok=True)
+    git = work_trees.content.git_for_add(tree.files, index)
+    if litter:
+        litter_files = git.raw("--literal-pathspecs", "ls-files", "-z", "--others", "--", *litter).split(b"\0")
+        remove_paths(tree.files, map(os.fsdecode, filter(None, litter_files)))
+    # Limit the size first: a sparse file costs the agent nothing to make, and git would read every byte of it.
+    changed = _changed_files(git, tree)
+    if sum(path.lstat().st_size for path in changed.values()) > MAX_CHANGE_BYTES:
+        raise GitError("add", f"the new and changed files hold more than the limit of {MAX_CHANGE_BYTES // 2**20} MiB")
+    if filtered_files.may_be_converted(work_trees.content, tree, changed):
+        git_for_adding, credentials = filtered_files.prepare(work_trees.content, git, tree, changed, scrub)
+    else:
+        git_for_adding = git
+        credentials = [location for name, path in changed.items() for location in scrub(name, path)]
+    git_for_adding.raw("add", "--all")
+    commit = work_trees.commit(git.text("write-tree"), [action.base], message, author)
+    work_trees.repo.git.raw("update-ref", "--no-deref", action.ref, commit)
+    ignored_names = git.raw(
+        "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory"
+    )
+    ignored = (escape_path(name) for name in ignored_names.split(b"\0") if name and not _TOOL_CACHE.search(name))
+    return Snapshot(commit, tuple(ignored), tuple(credentials))
+
+
+def _changed_files(git: Git, tree: WorkTree) -> dict[str, Path]:
+    """Return the new and modified files and links, by escaped path."""
+    names = git.raw("ls-files", "-z", "--others", "--modified", "--exclude-standard").split(b"\0")
+    paths = {escape_path(name): folders.path_inside(tree.files, os.fsdecode(name)) for name in names if name}
+    return {name: path for name, path in paths.items() if path and (path.is_symlink() or path.is_file())}
