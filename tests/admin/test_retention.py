@@ -165,7 +165,7 @@ KILLED = """
 import itertools, os, sys
 from bernstein.log import days
 from bernstein.cli.main import main
-moment, calls, pack = int(sys.argv.pop(1)), itertools.count(), days.pack
+moment, calls, pack = int(sys.argv.pop(1)), itertools.count(), days.archive_day
 def watch(frame, event, function):
     if event == "c_call" and function.__name__ in ("fsync", "rename", "unlink", "flush") and next(calls) == moment:
         os._exit(137)
@@ -173,7 +173,7 @@ def watched(*args):
     sys.setprofile(watch)
     pack(*args)
     sys.setprofile(None)
-days.pack = watched
+days.archive_day = watched
 main()
 """
 

@@ -22,7 +22,7 @@ PAGE, BLOB = 8, "b" * 64
 def small_pages(monkeypatch):
     monkeypatch.setattr(chain, "_PAGE_HEIGHT", 3)
     for module in (chain, index):
-        monkeypatch.setattr(module, "PAGE", PAGE)
+        monkeypatch.setattr(module, "PAGE_RECORDS", PAGE)
 
 
 @pytest.fixture

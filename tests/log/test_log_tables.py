@@ -530,7 +530,7 @@ def test_no_folder_of_the_state_is_made_through_a_link(store):
 def pages_of_four(monkeypatch):
     monkeypatch.setattr(chain, "_PAGE_HEIGHT", 2)
     for module in (chain, index):
-        monkeypatch.setattr(module, "PAGE", 4)
+        monkeypatch.setattr(module, "PAGE_RECORDS", 4)
 
 
 def test_the_index_never_steps_over_a_revocation(store, pages_of_four):

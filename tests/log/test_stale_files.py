@@ -54,7 +54,7 @@ def test_a_revoked_key_cannot_make_a_writer_forget_its_revocation(store):
     *end, key_lines = json.loads(cache.read_bytes()[64:])
     body = json.dumps([*end, key_lines[:-1]]).encode()
     cache.write_bytes(hmac_sha256(stolen.chain, body).encode() + body)
-    assert store.writer().signers.generations[0].revoked_from == 0
+    assert store.writer().key_history.generations[0].revoked_from == 0
 
 
 @pytest.mark.slow

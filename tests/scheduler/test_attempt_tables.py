@@ -111,7 +111,7 @@ def test_a_route_a_spawn_and_a_collect_must_each_follow_from_the_one_before():
 
 
 @pytest.mark.parametrize(
-    ("fields", "payer", "exited", "collected", "cause"),
+    ("fields", "budget_owner", "exited", "collected", "cause"),
     [
         ({}, None, {}, {"files": 0}, "no_changes"),
         ({"signals": (OWN,)}, None, {}, {"files": 0}, None),
@@ -123,11 +123,11 @@ def test_a_route_a_spawn_and_a_collect_must_each_follow_from_the_one_before():
         ({}, None, {}, {"credentials": ("f",)}, "credential"),
     ],
 )
-def test_only_usable_work_joins_the_queue(fields, payer, exited, collected, cause):
+def test_only_usable_work_joins_the_queue(fields, budget_owner, exited, collected, cause):
     run = begun(task(**fields))
     for outcome in ({}, exited):
         do(run, upcoming(run), **outcome)
-    change(run, "a", payer=payer)
+    change(run, "a", budget_owner=budget_owner)
     do(run, upcoming(run), **collected)
     assert getattr(action := upcoming(run), "cause", None) == cause and (action.kind == "merge") == (cause is None)
 

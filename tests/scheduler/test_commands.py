@@ -41,7 +41,7 @@ class Served(Engine):
         self.give(PostTasks(by="me", worker=parent and parent.id, posts=(post,)))
 
     def command(self):
-        for task in self.random.sample_payload(
+        for task in self.random.sample(
             going := [one for one in self.state.work_tasks if not one.is_finished], bool(going)
         ):
             about = {"by": "me", "task": task.spec.id}

@@ -290,7 +290,7 @@ class Storm(Queue):
     """A gate's verdict depends on the whole tree. People approve and reject, and the engine dies, at any moment."""
 
     def __init__(self, random):
-        super().__init__(dict.fromkeys("abcd", "good"), held=random.sample_payload("abcd", random.randrange(4)))
+        super().__init__(dict.fromkeys("abcd", "good"), held=random.sample("abcd", random.randrange(4)))
         spec = self.state.spec.model_copy(update={"land": random.choice(["ready", self.state.spec.land]), "breaker": 0})
         self.state, self.random, self.salt, self.green = self.state._replace(spec=spec), random, random.random(), set()
         self.fates = {name: ["good"] * 99 for name in self.fates}

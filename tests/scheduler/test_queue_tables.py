@@ -446,7 +446,7 @@ def test_a_run_is_promoted_only_if_it_has_green_work_to_give():
     for fields, action in (
         ({"spec": but(run.state.spec, promote=False)}, act.Seal(status="done")),
         ({"commits": (BASE,)}, act.Seal(status="done")),
-        ({"red": frozenset({"tests"})}, act.Seal(status="failed")),
+        ({"red_checks": frozenset({"tests"})}, act.Seal(status="failed")),
         ({"promotion": Promotion("refused")}, act.Seal(status="unpromoted")),
         ({"promotion": Promotion("promoted"), "intake": "closed"}, act.FileTickets()),
     ):

@@ -78,8 +78,8 @@ runs.signed_start = lambda action, *rest: sign(action.model_copy(update={"rules_
 """
 LATER_BUNDLE = """
 from bernstein.log import bundle
-header = bundle.Header
-bundle.Header = type("Later", (header,), {
+header = bundle.BundleHeader
+bundle.BundleHeader = type("Later", (header,), {
     "__init__": lambda self, **fields: header.__init__(self, **fields | {"bundle": 2}), "__module__": "later"
 })
 """

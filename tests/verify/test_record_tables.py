@@ -252,7 +252,7 @@ def test_replay_derives_every_decision_of_the_example_again(loaded):
 @pytest.fixture
 def same_scheduler(monkeypatch):
     """Take the example's scheduler, which left no mark, for the installed one. Its first moves are still the same."""
-    monkeypatch.setattr("bernstein.api.evidence.replay.scheduler_mark", lambda: "")
+    monkeypatch.setattr("bernstein.api.evidence.replay.scheduler_digest", lambda: "")
 
 
 @pytest.mark.usefixtures("same_scheduler")

@@ -20,7 +20,7 @@ Rules.judge = lambda self, actor, kind, *rest: (
 """
 HIDES_PATHS = """
 from bernstein.engine.inspection import impact
-impact.touched = lambda patterns, paths: ({}, ())
+impact.matching_patterns = lambda patterns, paths: ({}, ())
 """
 
 

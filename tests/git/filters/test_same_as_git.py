@@ -113,9 +113,9 @@ def make_repository(rng, root, home):
 def random_change(rng, side, names, shared):
     """Return a function that makes the change in a folder. Both sides edit the `shared` file."""
     steps = [("append", shared)]
-    others = rng.sample_payload([name for name in names if name != shared], 3)
+    others = rng.sample([name for name in names if name != shared], 3)
     steps += [(rng.choice(["append", "rewrite", "delete", "move", "chmod"]), name) for name in others]
-    steps += [("rewrite", f"{rng.choice(FOLDERS)}{side}.{kind}") for kind in rng.sample_payload(list(RULES), 3)]
+    steps += [("rewrite", f"{rng.choice(FOLDERS)}{side}.{kind}") for kind in rng.sample(list(RULES), 3)]
     steps += [(rng.choice(["link", "rule", "chmod"]), steps[-1][1])]
     ending, rule = rng.choice(["\n", "\r\n"]), rng.choice(["filter=crypt", "text", "eol=crlf"])
 
