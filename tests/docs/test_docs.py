@@ -1,4 +1,5 @@
 import re
+import tomllib
 from pathlib import Path
 
 from tests.support.project import Project
@@ -56,3 +57,19 @@ def test_the_readme_leads_to_every_page():
     readme = (ROOT / "README.md").read_text()
     pages = (page.relative_to(ROOT) for page in ROOT.glob("docs/**/*.md") if page.parent.name != "compliance")
     assert [page for page in pages if f"]({page}" not in readme] == []
+
+
+def test_the_architecture_names_only_files_and_code_that_exist():
+    source = "".join(path.read_text() for path in ROOT.glob("src/**/*.py"))
+    text = "".join((ROOT / "docs" / page).read_text() for page in ("architecture.md", "glossary.md"))
+    paths = re.findall(r"`((?:\w+/)+[\w.]*)`", text)
+    classes = re.findall(r"`([A-Z][a-z]\w+)[`.]", text)
+    assert len(paths) > 50 and len(classes) > 20
+    assert [path for path in paths if not ((ROOT / path).exists() or (ROOT / "src/bernstein" / path).exists())] == []
+    assert [name for name in classes if not re.search(rf"(?m)^(class )?{name}\b", source)] == []
+
+
+def test_the_architecture_lists_the_packages_in_the_order_that_the_import_contract_enforces():
+    [layers, *_] = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    table = (ROOT / "docs/architecture.md").read_text().partition("## Packages")[2].partition("\n## ")[0]
+    assert [*re.findall(r"(?m)^\| `(\w+)` \|", table), "__main__"] == layers["layers"][::-1]

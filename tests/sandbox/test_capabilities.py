@@ -5,7 +5,7 @@ import pytest
 from bernstein.evidence.records.spec import Quota
 from bernstein.sandbox.backends import is_confining, load_backend
 from bernstein.sandbox.protocol import CONTAINER_TREE_PATH, SandboxError, SandboxHost
-from bernstein.sandbox.remote.base import ContainerBackend
+from bernstein.sandbox.remote.base import Remote
 from bernstein.sandbox.unconfined import Unconfined
 
 
@@ -20,7 +20,7 @@ def test_a_back_end_has_containers_exactly_if_it_declares_an_image(tmp_path, nam
 
 
 def test_images_are_built_for_the_path_at_which_containers_show_the_tree():
-    assert ContainerBackend.tree_path == CONTAINER_TREE_PATH
+    assert Remote.tree_path == CONTAINER_TREE_PATH
 
 
 def test_a_back_end_that_declares_no_capabilities_is_refused_by_name(monkeypatch):

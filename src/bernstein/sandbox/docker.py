@@ -21,7 +21,7 @@ from bernstein.evidence.records.environment import Confinement, Limits, Placemen
 from bernstein.evidence.records.operator_actions import BuildImage
 from bernstein.policy.gate import Permit
 from bernstein.sandbox.protocol import LimitError, LostError, SandboxHost
-from bernstein.sandbox.remote.base import MAIN, RUN_LABEL, WRITABLE, ContainerBackend
+from bernstein.sandbox.remote.base import MAIN, RUN_LABEL, WRITABLE, Remote
 from bernstein.text.display import one_line
 
 T = TypeVar("T")
@@ -128,7 +128,7 @@ class _Container:
         self._writer.transport.abort()
 
 
-class Docker(ContainerBackend):
+class Docker(Remote):
     """Runs each command in a new container of a local daemon."""
 
     confinement = Confinement(backend="docker", files=True, network=True, processes=True)

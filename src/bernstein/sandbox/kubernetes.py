@@ -22,7 +22,7 @@ from kubernetes.aio.client.rest import RESTClientObject
 
 from bernstein.evidence.records.environment import Confinement, Placement
 from bernstein.sandbox.protocol import LimitError, LostError, SandboxHost, StreamKilledError
-from bernstein.sandbox.remote.base import JOIN, RUN_LABEL, WAITING, WRITABLE, ContainerBackend
+from bernstein.sandbox.remote.base import JOIN, RUN_LABEL, WAITING, WRITABLE, Remote
 from bernstein.sandbox.remote.link import first_of
 from bernstein.text.display import one_line
 
@@ -394,7 +394,7 @@ class _Pod:
             task.cancel()
 
 
-class Kubernetes(ContainerBackend):
+class Kubernetes(Remote):
     """Runs each command in a new pod."""
 
     confinement = Confinement(backend="kubernetes", files=True, network=True, processes=True)

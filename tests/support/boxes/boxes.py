@@ -14,7 +14,7 @@ from pathlib import Path
 
 from bernstein.evidence.records.environment import Confinement, Placement
 from bernstein.sandbox.protocol import LostError
-from bernstein.sandbox.remote.base import MAIN, RUN_LABEL, WRITABLE, ContainerBackend
+from bernstein.sandbox.remote.base import MAIN, RUN_LABEL, WRITABLE, Remote
 
 
 class Box:
@@ -35,7 +35,7 @@ class Box:
         self.process.stdin.close()
 
 
-class Boxes(ContainerBackend):
+class Boxes(Remote):
     confinement = Confinement(backend="boxes", files=True, network=True, processes=True)
     counts_processes = True
 

@@ -131,7 +131,7 @@ def _probe_label(root: Path) -> str:
     return "probe-" + sha256(f"{socket.gethostname()} {root!a}".encode())[:24]
 
 
-class ContainerBackend(abc.ABC):
+class Remote(abc.ABC):
     """A back end whose containers share no disk or network with the engine.
 
     A subclass sets `confinement` and `counts_processes`, and implements `start`, `remove` and `listed`.
