@@ -102,7 +102,7 @@ def test_init_remembers_the_unconfined_mode_and_the_indexes_outside_the_reposito
     assert (conditions(project)["sandbox"]["backend"], conditions(project)["allow_index"]) == ("bubblewrap", [])
 
 
-def test_the_first_format_of_standing_choices_still_opens(project):
+def test_the_first_format_of_the_operator_config_still_opens(project):
     project.write(
         {"bernstein.yaml": "cli: mine\nagents: {mine: {command: [bash, agent.sh]}}\nallow_network: a.invalid\n"}
     )

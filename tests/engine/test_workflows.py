@@ -274,7 +274,7 @@ case $PROMPT in *"Change no file"*|*"no file changed"*) echo "report of $NODE" ;
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", STOCK)
-def test_each_stock_workflow_runs_to_its_end_under_the_projects_own_gate(project, name):
+def test_each_stock_workflow_runs_to_its_end_under_the_projects_own_check(project, name):
     project.commit({"agent.sh": OBEDIENT, "Makefile": "check:\n\ttrue\n"})
     project.configure(quality_gates=gate("make check"))
     done = project("workflow", "run", name, "-g", "Rename the widget", "--headless", code=0)

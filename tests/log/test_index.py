@@ -67,8 +67,8 @@ def lines_read(store, monkeypatch):
 def doctored(store):
     """Its pages, with no word of run b or of the erasure."""
     pages = json.loads(cache(store).read_bytes()[64:])
-    for _, (_, (runs, chores)) in pages:
-        runs.pop("b", None), chores.pop("erase", None)
+    for _, (_, (runs, operator_actions)) in pages:
+        runs.pop("b", None), operator_actions.pop("erase", None)
     return json.dumps(pages).encode()
 
 

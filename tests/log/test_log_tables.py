@@ -145,7 +145,7 @@ def test_a_line_that_cannot_be_decoded_is_refused_with_the_reason(log, monkeypat
         lines.encode(log.keys.chain, envelope, ev.Draining(by="x"))
 
 
-def test_a_false_witness_fails_the_log_unless_it_is_hearsay(store, log):
+def test_a_false_checkpoint_fails_the_log_unless_it_is_unauthenticated(store, log):
     origin, ours = log.keys.origin, log.keys.checkpoint
     for note, reason in (
         (b"x" * (MAX_NOTE_BYTES + 1), "larger than the limit"),
@@ -541,7 +541,7 @@ def test_the_index_never_steps_over_a_revocation(store, pages_of_four):
     assert [store.index().verified_head.key_history.is_revoked_between(1, 1) for _ in range(2)] == [True, True]
 
 
-def test_the_index_knows_which_runs_started_and_hides_no_kind_of_chore(store, pages_of_four):
+def test_the_index_knows_which_runs_started_and_hides_no_kind_of_operator_action(store, pages_of_four):
     start, log, seen = next(iter(example()[1].runs.values()))[0].event, store.writer(), []
     log.append(None, "test", [NOTE] * 4 + [ev.Done(permit=0)] + [NOTE] * 7)
     log.append("refused", "test", [start.model_copy(update={"allowed": False})])
@@ -550,5 +550,5 @@ def test_the_index_knows_which_runs_started_and_hides_no_kind_of_chore(store, pa
     for _ in range(2):
         found = store.index()
         assert (found.runs, found.named) == ({"run": start.action.base}, {"refused", "run"})
-    found.scan(everything, lambda record: seen.append(record.seq), chores=[ev.Done.TYPE])
+    found.scan(everything, lambda record: seen.append(record.seq), operator_actions=[ev.Done.TYPE])
     assert seen == [*range(8), *range(16, 20)]

@@ -344,7 +344,7 @@ def test_the_gate_judges_each_commit_by_the_bundle_that_travels_with_it(run, rep
         ).of("other")
 
 
-def test_each_trailers_checkpoint_is_a_witness_that_anyone_could_have_written(run, repos):
+def test_each_trailers_checkpoint_is_unauthenticated_because_anyone_could_have_written_it(run, repos):
     found = trailer_checkpoints(repos["whole"], run.loaded.verified_head.checkpoint.origin, run.trust)
     assert [(witness.unauthenticated, witness.later_keys) for witness in found] == [(True, ())] * 3
 

@@ -33,13 +33,13 @@ async def rotate(operator_gate: OperatorGate, live_runs: list[str]) -> None:
     _rotate(permit, operator_gate.writer)
 
 
-def _find_generation(signers: KeyHistory, key_id: str) -> KeyGeneration:
+def _find_generation(key_history: KeyHistory, key_id: str) -> KeyGeneration:
     """Return the generation of keys with this checkpoint key id, or with this `kid` on its card or token key."""
-    for generation in signers.generations:
+    for generation in key_history.generations:
         jwk_ids = (key["kid"] for key in generation.document["jwks"]["keys"])
         if key_id in (generation.key.key_id_hex, str(generation.key), *jwk_ids):
             return generation
-    known = [key.key_id_hex for key in signers.keys]
+    known = [key.key_id_hex for key in key_history.keys]
     raise UsageError(f'this log has no key "{one_line(key_id, 80)}". {suggestion(key_id, known)}')
 
 
@@ -53,13 +53,13 @@ async def revoke(
     Raises:
         UsageError: The log has no such key, or is shorter than `from_seq`.
     """
-    signers = operator_gate.writer.key_history
-    generation = _find_generation(signers, key_id)
+    key_history = operator_gate.writer.key_history
+    generation = _find_generation(key_history, key_id)
     if from_seq is not None and from_seq > operator_gate.writer.size:
         raise UsageError(
             f"--from: the log has only {operator_gate.writer.size} records. Find the record with `audit show`."
         )
-    if generation is signers.current:
+    if generation is key_history.current:
         await rotate(operator_gate, live_runs)
     action = RevokeKey(
         key_id=generation.key.key_id_hex,

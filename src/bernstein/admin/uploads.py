@@ -64,10 +64,10 @@ class SinkUploader:
     sink: Sink
     allow_network: tuple[str, ...]
     """The operator's `--allow-network` rules."""
-    hurry: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set when the run has ended, after which the sink is waited for only `grace_s` longer."""
+    finish_soon: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when the run has ended, after which the sink is waited for only `timeout_s` longer."""
     timeout_s: float = 0
-    """How much waiting time is left, in all, once `finishing` is set."""
+    """How much waiting time is left, in all, once `finish_soon` is set."""
     checkpoints: int = 0
     bundles: int = 0
     artifacts: int = 0
@@ -94,15 +94,15 @@ class SinkUploader:
         first_damage = None
         for start in range(0, len(due), _RUNS_AT_ONCE):
             self._require_time_left()
-            if start and self.hurry.is_set():
+            if start and self.finish_soon.is_set():
                 raise SinkError(f"{len(due) - start} older bundles are still due")
             runs = await asyncio.to_thread(self._read_runs, due[start : start + _RUNS_AT_ONCE])
-            for run, (spec, trail) in runs.items():
+            for run, (spec, bundle_contents) in runs.items():
                 try:
                     bundle = await asyncio.to_thread(
-                        build_bundle, trail, spec, blobs, writer.key_history, writer.keys, text=False
+                        build_bundle, bundle_contents, spec, blobs, writer.key_history, writer.keys, text=False
                     )
-                    stored = await self._send(run, bundle, _free_texts(spec, trail, blobs))
+                    stored = await self._send(run, bundle, _free_texts(spec, bundle_contents, blobs))
                 except EvidenceError as error:
                     if isinstance(error, SinkError):
                         raise
@@ -123,14 +123,14 @@ class SinkUploader:
             assert record.run_id
             if record.run_id not in found:
                 found[record.run_id] = RunHistory.opened_by(record, self.store.blobs).state.spec, BundleContents()
-            _, trail = found[record.run_id]
-            trail.add(record)
+            _, bundle_contents = found[record.run_id]
+            bundle_contents.add(record)
 
         self.store.index().scan(lambda seq, kind, run: run in wanted, visit, runs)
         return {run: found[run] for run in runs}
 
     def _require_time_left(self) -> None:
-        if self.hurry.is_set() and self.timeout_s <= 0:
+        if self.finish_soon.is_set() and self.timeout_s <= 0:
             raise SinkError("it did not finish in time")
 
     async def _send(self, run: str | None = None, bundle: bytes = b"", texts: Iterator[bytes] | None = None) -> Stored:
@@ -151,14 +151,14 @@ class SinkUploader:
 
     async def _wait_for_upload(self, upload: "asyncio.Future[Stored]") -> Stored:
         """Wait for the upload: without a limit until `finishing` is set, and then for the time that is left."""
-        finishing = asyncio.ensure_future(self.hurry.wait())
+        finishing = asyncio.ensure_future(self.finish_soon.wait())
         clock = asyncio.get_running_loop().time
         try:
             either: list[asyncio.Future[Any]] = [upload, finishing]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             started_at = clock()
             await asyncio.wait([upload], timeout=max(self.timeout_s, 0))
-            if self.hurry.is_set():
+            if self.finish_soon.is_set():
                 self.timeout_s -= clock() - started_at
             if not upload.done():
                 raise SinkError("it did not answer in time")
@@ -168,8 +168,8 @@ class SinkUploader:
             upload.cancel()
 
 
-def _free_texts(spec: RunSpec, trail: BundleContents, blobs: Blobs) -> Iterator[bytes]:
+def _free_texts(spec: RunSpec, bundle_contents: BundleContents, blobs: Blobs) -> Iterator[bytes]:
     """Yield the prompts, output and other free text that the bundle names by digest, unless they were erased."""
-    for digest in sorted({*spec.blobs(), *trail.named} - trail.essential):
+    for digest in sorted({*spec.blobs(), *bundle_contents.named} - bundle_contents.essential):
         if (data := blobs.unless_erased(digest)) is not None:
             yield data

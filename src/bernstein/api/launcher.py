@@ -43,7 +43,7 @@ class LaunchRequest:
     served: bool = False
     """Whether the command is the engine for a server's posted tasks."""
     ends_with_parent: bool = False
-    """Whether the run pauses when its parent ends. A tethered engine of a server also waits for approvals."""
+    """Whether the run pauses when its parent ends. The engine of a server then also waits for approvals."""
     expected_digests: Collection[str] | None = None
     """If given, the child refuses a plan or settings whose digest is not one of these."""
     shared_lock: IO[bytes] | None = None
@@ -141,7 +141,7 @@ class LaunchedCommand:
         return self.result()
 
     def close(self, timeout_s: float = 0) -> None:
-        """Let go of the child. A tethered one gets `timeout_s` to pause and is then killed. Any other goes on."""
+        """Let go of the child. With `ends_with_parent`, it gets `timeout_s` to pause and is then killed."""
         if self._process.stdin:
             self._process.stdin.close()
             try:

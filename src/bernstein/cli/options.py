@@ -41,7 +41,7 @@ allowed_signers = click.option(
     "--allowed-signers",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="Your own list of people's SSH keys: each signature must hold by it too.",
+    help="Your own list of people's SSH keys: each signature must also verify against it.",
 )
 headless = click.option("--headless", is_flag=True, help="Print JSON lines; the last is the summary.")
 announcing = click.option("--headless", is_flag=True, help="Print JSON lines, of which one has the URL.")
@@ -61,7 +61,7 @@ allow_network = click.option(
     metavar="HOST[:PORT]",
     help="Let agents reach this, or name a model endpoint for airgap. Also CIDR, *.domain, none or any. Repeatable.",
 )
-own_network = click.option(
+allow_network_for_command = click.option(
     "--allow-network",
     multiple=True,
     metavar="HOST[:PORT]",
@@ -115,9 +115,9 @@ def with_evidence_reader(command: Callable[..., None]) -> Callable[..., None]:
     def wrapped(trust_files: tuple[Path, ...], log: str | None, **flags: Any) -> None:
         from bernstein.api.evidence.reader import EvidenceReader  # `run` shares this module, and needs no verifier
 
-        review = EvidenceReader(Path.cwd(), trust_files, log)
-        command(review, **flags)
-        for run_id in sorted(review.doubted):
+        reader = EvidenceReader(Path.cwd(), trust_files, log)
+        command(reader, **flags)
+        for run_id in sorted(reader.runs_under_revoked_keys):
             warn(f"run {run_id} was recorded under a key that has been revoked for that time, so this is not proved")
 
     return wrapped

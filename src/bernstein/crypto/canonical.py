@@ -29,9 +29,8 @@ def _stdlib_is_canonical(value: Any) -> bool:
     """
     kind = type(value)
     if kind is dict:
-        return all(type(key) is str and key.isascii() for key in value) and all(
-            map(_stdlib_is_canonical, value.values())
-        )
+        has_ascii_keys = all(type(key) is str and key.isascii() for key in value)
+        return has_ascii_keys and all(map(_stdlib_is_canonical, value.values()))
     if kind is list:
         return all(map(_stdlib_is_canonical, value))
     return kind is str or kind is bool or value is None or (kind is int and abs(value) < 2**53)

@@ -46,10 +46,10 @@ class Journal:
     """A run's only way to ask the policy gate and to record outcomes."""
 
     def __init__(
-        self, writer: LogWriter, rules: Rules, state: RunState, trail: BundleContents, watcher: Watcher
+        self, writer: LogWriter, rules: Rules, state: RunState, bundle_contents: BundleContents, watcher: Watcher
     ) -> None:
         self.state = state
-        self.trail = trail
+        self.bundle_contents = bundle_contents
         self.changed = asyncio.Event()
         """Set whenever there may be something new for the loop to look at."""
         self.failure: BaseException | None = None
@@ -75,21 +75,21 @@ class Journal:
         await self._append("engine", events)
 
     async def request_permit(self, actor: str, action: A, observed_facts: Facts | None = None) -> Permit[A] | Denial:
-        """Ask the policy gate for a permit. `seen` holds the facts that cannot be worked out from the records."""
+        """Ask the policy gate for a permit. `observed_facts` are those that the records cannot give."""
         await self._wait_for_turn()
         return await self._request(actor, action, observed_facts or {})
 
     async def request_permit_unless(
-        self, must_wait: Callable[[RunState], bool], actor: str, action: A, seen: Facts
+        self, must_wait: Callable[[RunState], bool], actor: str, action: A, observed_facts: Facts
     ) -> Permit[A] | Denial | None:
-        """Ask the policy gate for a permit, or return None if `too_soon` holds for the state.
+        """Ask the policy gate for a permit, or return None if `must_wait` holds for the state.
 
-        No record can come between that test and the verdict. `too_soon` may also raise.
+        No record can come between that test and the verdict. `must_wait` may also raise.
         """
         await self._wait_for_turn()
         pending_batch = self._batch
         try:
-            return None if must_wait(self._pending_state) else await self._request(actor, action, seen)
+            return None if must_wait(self._pending_state) else await self._request(actor, action, observed_facts)
         finally:
             # A refusal can rest on a record that is not written yet, and whoever is refused looks for it in the log.
             if pending_batch:
@@ -115,8 +115,8 @@ class Journal:
             verdicts = await asyncio.gather(*requests) if requests else []
         return verdicts
 
-    def _request(self, actor: str, action: A, seen: Facts) -> Awaitable[Permit[A] | Denial]:
-        return self._policy_gate.request(actor, action, action_facts(self._pending_state, action) | seen)
+    def _request(self, actor: str, action: A, observed_facts: Facts) -> Awaitable[Permit[A] | Denial]:
+        return self._policy_gate.request(actor, action, action_facts(self._pending_state, action) | observed_facts)
 
     async def _wait_for_turn(self) -> None:
         """Wait until no batch is being written.
@@ -153,7 +153,7 @@ class Journal:
                 self._thread, self._writer.append_all, self.state.run_id, batch.entries
             )
             for record in (record for receipt in receipts for record in receipt.records):
-                self.trail.add(record)
+                self.bundle_contents.add(record)
                 before = self.state
                 self.state = apply(before, record)
                 self._watcher(record, before, self.state)

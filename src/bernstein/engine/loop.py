@@ -201,8 +201,8 @@ class RunLoop:
     async def _handle_request(self, request: control.ControlRequest) -> str:
         """Carry out a request from the control socket, and return the answer."""
         if request.command in ("approve", "reject"):
-            people = recorded_allowed_signers(self._components.rules.document)
-            return await control.record_review(self._journal, request, self._recording.keys.origin, people)
+            signers = recorded_allowed_signers(self._components.rules.document)
+            return await control.record_review(self._journal, request, self._recording.keys.origin, signers)
         if request.given:
             await commands.submit_command(self._journal, request.given, request.token_id)
             if isinstance(request.given, PostTasks):

@@ -29,7 +29,7 @@ def _agent_exited(context: LandingContext, permit: int, action: act.Spawn) -> li
 
 def _call_cut_off(context: LandingContext, permit: int, action: act.CallModel) -> list[ev.Event]:
     """Bill a model call whose cost is unknown like the run's most expensive call."""
-    estimate = context.recording.state.dearest
+    estimate = context.recording.state.highest_call_cost
     return [ev.ModelCalled(permit=permit, status=None, model=action.model, complete=False, estimate_micro_usd=estimate)]
 
 

@@ -164,12 +164,12 @@ def _build_components(
     ready: ReadyRun,
     folder: Path,
     callbacks: RunCallbacks,
-    trail: BundleContents,
+    bundle_contents: BundleContents,
     guard: CheckGuard,
 ) -> RunComponents:
     """Wire up the journal, the gateway and the work trees, around one redactor that knows all the run's secrets."""
     host, environment = ready.host, ready.environment
-    journal = Journal(writer, rules, state, trail, callbacks.watch)
+    journal = Journal(writer, rules, state, bundle_contents, callbacks.watch)
     redactor = redactor_for(state.spec)
     redactor.add(*host.webhook_secrets)
     prices = Prices(state.spec.prices, may_lower=environment.trusted is not None)
@@ -211,9 +211,9 @@ async def _drive(
     except (BernsteinError, OSError) as error:
         if isinstance(error, UsageError) or components.state.origin is None:
             raise
-        remedy = f"Every agent was stopped. Mend that, then: bernstein resume {components.state.run_id}"
+        remedy = f"Every agent was stopped. Fix that, then: bernstein resume {components.state.run_id}"
         if components.state.sealed:
-            remedy = "The run is sealed, and its bundle was not kept in git. Mend that, then: bernstein audit seal"
+            remedy = "The run is sealed, and its bundle was not kept in git. Fix that, then: bernstein audit seal"
         raise BernsteinError(f"{error}\n{remedy}") from error
     finally:
         await components.gateway.upstreams.close()

@@ -79,7 +79,7 @@ _POSTS = ActionBlobs(lambda action: action.blobs(), essential=False)
 
 _DONE = (ev.Done, ev.Voided)
 _MERGED = (ev.Merged, ev.Conflicted, ev.Voided)
-_FORESEEN = (ev.MergedSpeculatively, ev.Conflicted, ev.Voided)
+_SPECULATED = (ev.MergedSpeculatively, ev.Conflicted, ev.Voided)
 _PROMOTED = (ev.Promoted, ev.NotPromoted, ev.TargetMoved, ev.Voided)
 
 # fmt: off
@@ -103,7 +103,7 @@ _ROWS: dict[str, tuple[Actor, Scope, Effect, tuple[type[ev.Outcome], ...], Recov
     "spawn":   ("scheduler", "run",  "loop", (ev.AgentExited,),            "agent_exited",   _NO_BLOBS, True),
     "collect": ("scheduler", "run",  "loop", (ev.Collected, ev.Voided),    "void",           _NO_BLOBS, True),
     "read":    ("scheduler", "run",  "loop", (ev.Answered, ev.Voided),     "void",           _NO_BLOBS, True),
-    "foresee": ("scheduler", "run",  "loop", _FORESEEN,                    "void",           _NO_BLOBS, True),
+    "foresee": ("scheduler", "run",  "loop", _SPECULATED,                    "void",           _NO_BLOBS, True),
     "merge":   ("scheduler", "run",  "loop", _MERGED,                      "void",           _NO_BLOBS, True),
     "check":   ("scheduler", "both", "loop", (ev.Checked, ev.Voided),      "void",           _NO_BLOBS, True),
     "hook":    ("scheduler", "both", "loop", (ev.HookFinished, ev.Voided), "void",           _NO_BLOBS, True),

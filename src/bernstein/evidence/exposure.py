@@ -10,7 +10,7 @@ from itertools import chain
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records.actions import Facts
 from bernstein.evidence.records.environment import Endpoint, HostPort, RecordedEnvironment
-from bernstein.evidence.records.network import NetworkRule, authority, parse_allowlist
+from bernstein.evidence.records.network import NetworkRule, allows_every_host, authority
 from bernstein.evidence.records.spec import RunSpec, Task
 from bernstein.evidence.state import RunState, TaskState
 
@@ -53,9 +53,7 @@ def untrusted_input(state: RunState, task: TaskState, base: str | None = None) -
 
 def has_open_network(environment: RecordedEnvironment) -> bool:
     """Return whether agents can reach the whole network, because it is unconfined or a rule allows all of it."""
-    return not environment.sandbox.network or any(
-        rule.is_everything for rule in parse_allowlist(environment.allow_network).rules
-    )
+    return not environment.sandbox.network or allows_every_host(environment.allow_network)
 
 
 def rules_beyond_providers(

@@ -16,7 +16,7 @@ from bernstein.evidence.records.commands import AnyTaskCommand
 from bernstein.evidence.records.environment import Confinement, Endpoint, HostPort, RecordedEnvironment
 from bernstein.evidence.records.events import Findings, Impact, UsageSource
 from bernstein.evidence.records.hooks import Hook
-from bernstein.evidence.records.network import Allowlist, authority, parse_allowlist
+from bernstein.evidence.records.network import Allowlist, allows_every_host, authority, parse_allowlist
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.state import RunState, TaskState
 
@@ -220,7 +220,7 @@ def run_facts(
         "unmetered_agents": sorted(
             name for name, manifest in spec.real_agents.items() if not manifest.provider or name in environment.logins
         ),
-        "any_network": any(rule.is_everything for rule in parse_allowlist(rules + environment.allow_index).rules),
+        "any_network": allows_every_host(rules + environment.allow_index),
         "unnamed_endpoints": sorted(missing),
         "logins": sorted(environment.logins),
     }

@@ -394,7 +394,7 @@ class RunState(NamedTuple):
     """The rules that denied a step of the run itself."""
     spent: int = 0
     """The micro-dollars that count against the run's budget."""
-    dearest: int | None = None
+    highest_call_cost: int | None = None
     """The highest charge for one model call, once any call has been answered."""
     limited: Mapping[Provider, int] = _EMPTY
     """The providers that are rate-limited, each with the time at which its limit resets."""

@@ -278,7 +278,7 @@ def _apply_model_call(state: RunState, task: TaskState, action: act.CallModel, c
     charge = max(call.cost_micro_usd or 0, call.estimate_micro_usd or 0)
     state = state._replace(spent=state.spent + charge)
     if call.status == 200 and (call.usage or call.cost_micro_usd != 0):
-        state = state._replace(dearest=max(state.dearest or 0, charge))
+        state = state._replace(highest_call_cost=max(state.highest_call_cost or 0, charge))
     state = _with_rate_limit(state, action.endpoint.provider, call.retry_at)
     attempt = _with_usage(task.last_attempt._replace(charged=task.last_attempt.charged + charge), call)
     return _move(state, task, call.TYPE, "running", attempts=(*task.attempts[:-1], attempt))

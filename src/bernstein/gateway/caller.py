@@ -33,7 +33,7 @@ class Journal(Protocol):
     ) -> Permit[A] | Denial: ...
 
     async def request_permit_unless(
-        self, must_wait: Callable[[RunState], bool], actor: str, action: A, seen: Facts
+        self, must_wait: Callable[[RunState], bool], actor: str, action: A, observed_facts: Facts
     ) -> Permit[A] | Denial | None: ...
 
 

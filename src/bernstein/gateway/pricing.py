@@ -101,10 +101,10 @@ def _list_cost(account: Account, item: BillItem, price_context: dict[str, str]) 
     import genai_prices  # The import takes a quarter of a second, which a run with no model calls need not pay.
     from genai_prices.data_snapshot import get_snapshot
 
-    seller = account.provider.price_table_id
+    provider_id = account.provider.price_table_id
     # Many companies speak OpenAI's protocol, each with its own prices.
     with contextlib.suppress(LookupError):
-        seller = get_snapshot().find_provider(None, None, account.base_url).id
+        provider_id = get_snapshot().find_provider(None, None, account.base_url).id
     usage = item.usage
     media_tokens = {"cache_audio_read_tokens": 0} | item.media_tokens if any(item.media_tokens.values()) else {}
     try:
@@ -117,7 +117,9 @@ def _list_cost(account: Account, item: BillItem, price_context: dict[str, str]) 
             **media_tokens,
         )
         return (
-            genai_prices.calc_price(counts, item.model, provider_id=seller, price_context=price_context).total_price
+            genai_prices.calc_price(
+                counts, item.model, provider_id=provider_id, price_context=price_context
+            ).total_price
             * MICRO
         )
     except (LookupError, ValueError):

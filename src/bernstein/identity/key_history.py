@@ -91,7 +91,7 @@ class KeyHistory:
                 raise EvidenceError(f"a log has a limit of {MAX_KEY_RECORDS} of them")
             return KeyHistory(self._generations_after(record), (*self.lines, record.line))
         except (EvidenceError, ValueError, KeyError) as error:
-            raise EvidenceError(f"{record.where}: this record of the log's keys does not hold: {error}.") from error
+            raise EvidenceError(f"{record.where}: this record of the log's keys is not valid: {error}.") from error
 
     def _generations_after(self, record: Record) -> tuple[KeyGeneration, ...]:
         match event := record.event:
@@ -131,7 +131,7 @@ class KeyHistory:
             raise EvidenceError(
                 "it ends before a rotation of its keys that the trust file knows of: it was rolled back."
             )
-        raise EvidenceError("no trusted key signed it. It has another signer.")
+        raise EvidenceError("no trusted key signed it. Another key did.")
 
     def with_revocations(self, trust: TrustedKeys) -> "KeyHistory":
         """Return the history with the trust file's revocations applied, which may be newer than the evidence."""

@@ -131,5 +131,5 @@ def verify(message: bytes, armoured: str, signers: AllowedSigners, at: int) -> S
                 aliases |= signers.aliases(signers.keys.get(key[1].decode(), ()))
                 ordered = (person.lower(), *sorted(aliases - {person.lower()}))
                 return Signature(names=ordered, key=key[1].decode(), at=at, armoured=armoured)
-            problem = f'it is over another text, or its key is not allowed for the namespace "{NAMESPACE}"'
+            problem = f'it signs a different text, or its key is not allowed for the namespace "{NAMESPACE}"'
     raise EvidenceError(problem)

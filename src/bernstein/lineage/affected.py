@@ -46,7 +46,7 @@ class AffectedAttempt:
     """The attempt's files as they landed, or as it left them if they did not land."""
 
 
-Members = Callable[[str, PromptInput], dict[str, str]]
+SkillDigests = Callable[[str, PromptInput], dict[str, str]]
 """A function that returns the digest of each file of a skill, given the commit that the skill was read from."""
 
 
@@ -74,9 +74,8 @@ class Suspect:
 def _covers(suspect_path: str, path: str, *, folder: bool) -> bool:
     """Return whether the user's path is this input, a folder above it, or a file in an input that is a folder."""
     # A ticket moves between the backlog's folders, so only its file name counts.
-    if all(candidate.startswith(f"{BACKLOG}/") for candidate in (path, suspect_path)) and basename(path) == basename(
-        suspect_path
-    ):
+    both_are_tickets = path.startswith(f"{BACKLOG}/") and suspect_path.startswith(f"{BACKLOG}/")
+    if both_are_tickets and basename(path) == basename(suspect_path):
         return True
     return (
         f"{path}/".startswith(f"{suspect_path}/")
@@ -122,9 +121,9 @@ def inputs_of(state: RunState, task: TaskState, attempt: Attempt) -> Iterator[Pr
 class _TaintTracker:
     """Tracks the files and plans that derive from the suspect input."""
 
-    def __init__(self, suspect: Suspect, members: Members) -> None:
+    def __init__(self, suspect: Suspect, skill_digests: SkillDigests) -> None:
         self._suspect = suspect
-        self._skill_digests = members
+        self._skill_digests = skill_digests
         self._tainted_files: set[tuple[str, str | None]] = set()
         """Pairs of path and digest. A digest alone would make one tainted empty file taint every empty file."""
         self._tainted_plans: set[str] = set()
@@ -195,9 +194,11 @@ class _TaintTracker:
                 yield AffectedAttempt(state.run_id, task, attempt, bool(direct), through, files)
 
 
-def find_affected(histories: Sequence[RunHistory], suspect: Suspect, members: Members) -> list[AffectedAttempt]:
+def find_affected(
+    histories: Sequence[RunHistory], suspect: Suspect, skill_digests: SkillDigests
+) -> list[AffectedAttempt]:
     """Return the attempts that the suspect affected, oldest first. `histories` must be oldest first too."""
-    tracker = _TaintTracker(suspect, members)
+    tracker = _TaintTracker(suspect, skill_digests)
     # Repeat until nothing new is tainted. Runs overlap, so a later run's files can have reached an earlier run.
     while True:
         size_before = tracker.size

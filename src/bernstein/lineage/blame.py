@@ -67,4 +67,4 @@ def _origin(repo: Repository, commit: Commit, path: str, histories: Sequence[Run
         if len(files) == 1 and not moved:
             return LineOrigin(records[0][0], files[0], "matched by content")
         return LineOrigin(records[-1][0], None, f"squashed from several tasks of run {records[-1][0]}")
-    return LineOrigin(note="claims a run, and no evidence here bears that out") if claims else LineOrigin()
+    return LineOrigin(note="claims a run, and no evidence here confirms that") if claims else LineOrigin()

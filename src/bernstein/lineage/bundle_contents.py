@@ -39,7 +39,7 @@ class BundleContents:
 
 
 def build_bundle(
-    contents: BundleContents, spec: RunSpec, blobs: Blobs, signers: KeyHistory, keys: Keyring, *, text: bool
+    contents: BundleContents, spec: RunSpec, blobs: Blobs, key_history: KeyHistory, keys: Keyring, *, text: bool
 ) -> bytes:
     """Build a sealed run's bundle. Prompts, output and other free text are included only with `text`."""
     assert contents.last
@@ -48,4 +48,4 @@ def build_bundle(
     included = {digest: blobs.get(digest) for digest in contents.essential}
     included |= {digest: data for digest, data in texts.items() if data is not None}
     erased = [digest for digest in text_digests if digest in blobs.erased and digest not in included]
-    return make_bundle(contents.lines, contents.last, included, erased, signers, keys, text=text)
+    return make_bundle(contents.lines, contents.last, included, erased, key_history, keys, text=text)

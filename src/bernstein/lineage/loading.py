@@ -60,7 +60,7 @@ def _excused_blobs(index: LogIndex) -> set[str]:
             excused.update(withheld)
 
     kinds = ["erase", "upload"] if withheld else ["erase"]
-    index.scan(lambda seq, kind, run: not run and kind == b"gate.decision", visit, chores=kinds)
+    index.scan(lambda seq, kind, run: not run and kind == b"gate.decision", visit, operator_actions=kinds)
     return excused
 
 
@@ -123,7 +123,7 @@ def load_for_resume(store: Store, trust_root: TrustRoot, run_id: str) -> Resumab
 
 
 def load_for_resume_from(index: LogIndex, run_id: str) -> ResumableRun:
-    """Fold a run like `fold`, from an index that is already open."""
+    """Do what `load_for_resume` does, from an index that is already open."""
     histories: list[RunHistory] = []
     contents = BundleContents()
     wanted_run = run_id.encode()

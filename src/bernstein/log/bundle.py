@@ -91,7 +91,7 @@ def make_bundle(
     seal: Record,
     blobs: Mapping[str, bytes],
     erased: Sequence[str],
-    signers: KeyHistory,
+    key_history: KeyHistory,
     keys: Keyring,
     *,
     text: bool,
@@ -106,7 +106,7 @@ def make_bundle(
         bundle=1,
         checkpoint=checkpoint.sign(keys.checkpoint).decode(),
         erased=tuple(sorted(erased)),
-        keys=tuple(line.decode() for line in signers.lines),
+        keys=tuple(line.decode() for line in key_history.lines),
         proof=tuple(b64encode(sibling).decode() for sibling in seal.siblings),
         run_id=seal.run_id,
         text=text,
@@ -187,10 +187,10 @@ def open_bundle(data: bytes, name: str, trust: TrustedKeys) -> Bundle:
         NewerEvidenceError: The bundle is well signed, but a newer release wrote it.
     """
     header = read_header(data, name)
-    signers = key_history_of(header, name).with_revocations(trust)
+    key_history = key_history_of(header, name).with_revocations(trust)
     try:
-        anchor = signers.latest_trusted([*trust.checkpoint_keys, *trust.retired_keys], trust)
-        checkpoint = Checkpoint.from_verified_note(header.checkpoint.encode(), [signers.current.key])
+        anchor = key_history.latest_trusted([*trust.checkpoint_keys, *trust.retired_keys], trust)
+        checkpoint = Checkpoint.from_verified_note(header.checkpoint.encode(), [key_history.current.key])
     except EvidenceError as error:
         raise EvidenceError(f"{name}:1: {str(error).rstrip('.')}.") from error
     # Check the links first, because they show which line is wrong. No record is parsed until the signature holds.
@@ -201,7 +201,7 @@ def open_bundle(data: bytes, name: str, trust: TrustedKeys) -> Bundle:
     where = f"{name}:{signature_line}"
     note = _parse_line(SignatureLine, data[signature_start:], where).signature.encode()
     try:
-        signed, _ = open_note(note, [signers.current.key])
+        signed, _ = open_note(note, [key_history.current.key])
     except EvidenceError as error:
         raise EvidenceError(f"{where}: {error}.") from error
     if signed != _signed_text(checkpoint.origin, memoryview(data)[:signature_start]) or note.count(b"\n") != 5:
@@ -216,7 +216,7 @@ def open_bundle(data: bytes, name: str, trust: TrustedKeys) -> Bundle:
         decode_base64(_parse_line(BlobLine, line, name).blob)
         for line in data[records_end:signature_start].splitlines(keepends=True)
     ]
-    return Bundle(header, checkpoint, signers, anchor, records, {sha256(blob): blob for blob in blobs})
+    return Bundle(header, checkpoint, key_history, anchor, records, {sha256(blob): blob for blob in blobs})
 
 
 def _check_record_lines(data: bytes, start: int, name: str, header: BundleHeader, checkpoint: Checkpoint) -> int:

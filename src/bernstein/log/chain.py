@@ -106,7 +106,7 @@ class LogWalk:
         """An incomplete last line after `limit`, which a writer that crashed left behind."""
         self.past_limit: str | None = None
         """The file and line of the first record after `limit`."""
-        self.objection: EvidenceError | NewerEvidenceError | None = None
+        self.content_error: EvidenceError | NewerEvidenceError | None = None
         """The first error about a record's content. The caller raises it only after checking the log's signature."""
         self._chain_keys = chain_keys
         self._sizes_to_mark = frozenset(sizes_to_mark)
@@ -227,7 +227,7 @@ class LogWalk:
             chain.key_history = chain.key_history.after(decode_known_fields(line, self.where))
             self._mac = self._current_hmac()
             self._last_key_page = seq // PAGE_RECORDS
-        may_visit = seq < self._limit and self.objection is None
+        may_visit = seq < self._limit and self.content_error is None
         if may_visit and wanted(seq, kind, run):
             self._visit_record(line, fields, visit)
         elif may_visit and (is_about_keys or not line.endswith(THIS_FORMAT)):
@@ -249,7 +249,7 @@ class LogWalk:
         try:
             visit(decode(line, self.where, self.chain.tree.siblings(), fields))
         except (EvidenceError, NewerEvidenceError) as error:
-            self.objection = error
+            self.content_error = error
 
 
 def _format_position(position: tuple[str, int, int]) -> str:
@@ -258,7 +258,7 @@ def _format_position(position: tuple[str, int, int]) -> str:
 
 def key_history_from(key_lines: Iterable[str], where: str) -> KeyHistory:
     """Replay a log's records about its keys, and return the generations of keys that they establish."""
-    signers = KeyHistory()
+    key_history = KeyHistory()
     for line in key_lines:
-        signers = signers.after(decode_known_fields(line.encode(), where))
-    return signers
+        key_history = key_history.after(decode_known_fields(line.encode(), where))
+    return key_history

@@ -85,6 +85,6 @@ class LogFollower:
         if claim is not self._initial_checkpoint:
             Checkpoint.from_verified_note(note, [self.key_history.current.key])
         self.key_history.with_revocations(self._trust).latest_trusted(self._trust.checkpoint_keys, self._trust)
-        if self._walk.objection:
-            raise self._walk.objection
+        if self._walk.content_error:
+            raise self._walk.content_error
         self._note = note

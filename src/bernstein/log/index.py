@@ -126,14 +126,14 @@ class LogIndex:
         wanted: RecordFilter,
         visit: Callable[[Record], None],
         runs: Collection[str] = (),
-        chores: Collection[str] = (),
+        operator_actions: Collection[str] = (),
     ) -> None:
         """Verify and visit records like `reader.scan`, skipping the pages that hold none of interest.
 
         `wanted` is offered at least the records of `runs`, and the records outside runs whose action or event is one of
         `operator_kinds`.
         """
-        run_ids, kinds = set(runs), set(chores)
+        run_ids, kinds = set(runs), set(operator_actions)
         skip = {
             number: page
             for number, (page, contents) in self._pages.items()

@@ -21,7 +21,7 @@ from bernstein.log.chain import LogWalk, PageEnd, RecordFilter
 from bernstein.system import locks
 
 LOG_ID = re.compile(r"[0-9a-f]{32}")
-OWN = "checkpoint"
+OWN_CHECKPOINT = "checkpoint"
 """The name, in messages, of the checkpoint in the log's own folder."""
 KEPT = "the checkpoint beside the keys"
 """The name of the latest checkpoint's copy in the key folder, which reveals a rollback of the log's folder."""
@@ -110,7 +110,7 @@ def day_sizes(directory: Path) -> dict[str, int]:
 
 def held_checkpoints(directory: Path, trust_root: TrustRoot) -> list[KnownCheckpoint]:
     """Read the log's own checkpoint and the checkpoint beside the keys. A missing file is left out."""
-    paths = {OWN: directory / layout.CHECKPOINT, KEPT: trust_root.kept}
+    paths = {OWN_CHECKPOINT: directory / layout.CHECKPOINT, KEPT: trust_root.kept}
     notes = {name: files.read_if_present(path, MAX_NOTE_BYTES) for name, path in paths.items() if path}
     return [KnownCheckpoint(name, note) for name, note in notes.items() if note is not None]
 
@@ -171,14 +171,14 @@ def _check_against_log(known: KnownCheckpoint, claim: Checkpoint, walk: LogWalk,
         ]
         keys = [key for key in keys if key not in revoked]
     matches = mark is not None and mark.root == claim.root
-    if mark and matches and known.name in (OWN, KEPT):
+    if mark and matches and known.name in (OWN_CHECKPOINT, KEPT):
         # The log's own checkpoints need the key that was current at their size. A bundle's may be signed again later.
         keys = [mark.key_history.current.key]
     if not _is_signed(known, keys):
         return False
-    name = "the signed checkpoint" if known.name == OWN else known.name
+    name = "the signed checkpoint" if known.name == OWN_CHECKPOINT else known.name
     if mark is None:
-        other_cause = "" if known.name == OWN else ", or the log was rolled back"
+        other_cause = "" if known.name == OWN_CHECKPOINT else ", or the log was rolled back"
         raise EvidenceError(
             f"{walk.where or 'the day files are missing or empty'}: the log ends after {size} records, but {name} "
             f"covers {claim.size}. Its tail was cut off{other_cause}."
@@ -211,19 +211,19 @@ def verify_snapshot(
     walk = LogWalk(trust_root.chain_keys, [claim.size for claim in claims.values()], latest.size, skip)
     walk.follow(snapshot.directory, snapshot.sizes, wanted, visit)
     agreed = [known for known, claim in claims.items() if _check_against_log(known, claim, walk, trust_root.trust)]
-    signers = walk.marks[latest.size].key_history.with_revocations(trust_root.trust)
+    key_history = walk.marks[latest.size].key_history.with_revocations(trust_root.trust)
     try:
-        anchor = signers.latest_trusted(trust_root.trust.checkpoint_keys, trust_root.trust)
+        anchor = key_history.latest_trusted(trust_root.trust.checkpoint_keys, trust_root.trust)
     except EvidenceError as error:
         raise EvidenceError(f"checkpoint: {error}") from error
     # Raise this last. If the log was altered, that is the real cause of a record that makes no sense.
-    if walk.objection:
-        raise walk.objection
-    others = tuple(known for known in agreed if known.name != OWN)
+    if walk.content_error:
+        raise walk.content_error
+    others = tuple(known for known in agreed if known.name != OWN_CHECKPOINT)
     unsigned_longer = sum(
         known.unauthenticated and claim.size > walk.chain.tree.size for known, claim in claims.items()
     )
-    return walk, VerifiedHead(latest, signers, anchor, others, unsigned_longer, walk.past_limit)
+    return walk, VerifiedHead(latest, key_history, anchor, others, unsigned_longer, walk.past_limit)
 
 
 def take_snapshot(directory: Path, trust_root: TrustRoot) -> UnverifiedSnapshot:
@@ -234,7 +234,7 @@ def take_snapshot(directory: Path, trust_root: TrustRoot) -> UnverifiedSnapshot:
     with locks.lock_directory(directory, write=False):
         checkpoints = held_checkpoints(directory, trust_root)
         sizes = day_sizes(directory)
-    if not any(known.name == OWN for known in checkpoints):
+    if not any(known.name == OWN_CHECKPOINT for known in checkpoints):
         raise EvidenceError("checkpoint: the file is missing, so nothing in the log is proved.")
     return UnverifiedSnapshot(directory, sizes, checkpoints)
 

@@ -201,7 +201,7 @@ class Store:
         for folder in (self.sdd, self.audit, self.runtime, self.sdd / ".gitignore", self.sdd / "log-id", *inner):
             # A cloned repository can hold links, and writing through one would write wherever its author chose.
             if folder.is_symlink():
-                raise UsageError(f"{folder} is a symbolic link. Remove it, or put the real thing there.")
+                raise UsageError(f"{folder} is a symbolic link. Remove it, or put the folder itself there.")
         self.audit.mkdir(parents=True, exist_ok=True)
         self.runtime.mkdir(mode=0o700, exist_ok=True)
         for name in more:

@@ -50,16 +50,16 @@ def load_cache(cache: Path, directory: Path, sizes: dict[str, int], trust_root: 
         with files.open_regular_file(directory / max(sizes)) as file:
             file.seek(-last_length, os.SEEK_END)
             line = file.read(last_length)
-        signers = key_history_from(key_lines, cache.name)
-        chain = ChainState(Frontier(size, map(bytes.fromhex, peaks)), line[HMAC], last_leaf.encode(), signers)
+        key_history = key_history_from(key_lines, cache.name)
+        chain = ChainState(Frontier(size, map(bytes.fromhex, peaks)), line[HMAC], last_leaf.encode(), key_history)
         checkpoints = [
-            Checkpoint.from_verified_note(known.note, [signers.current.key])
+            Checkpoint.from_verified_note(known.note, [key_history.current.key])
             for known in reader.held_checkpoints(directory, trust_root)
         ]
     except (EvidenceError, ValueError):
         return None
     intact = line.endswith(b"\n") and leaf_hash(line[:-1]).hex() == last_leaf
-    expected = Checkpoint(signers.current.key.name, size, chain.tree.root())
+    expected = Checkpoint(key_history.current.key.name, size, chain.tree.root())
     return Tail(chain, sizes) if intact and checkpoints == [expected, expected] else None
 
 
@@ -102,6 +102,6 @@ def recover(directory: Path, sizes: dict[str, int], trust_root: TrustRoot) -> tu
         sizes[max(sizes)] -= len(walk.torn)
         os.truncate(directory / max(sizes), sizes[max(sizes)])
     checkpoint_is_behind = any(Checkpoint.from_unverified_note(known.note).size < size for known in checkpoints)
-    if size and (torn or checkpoint_is_behind or reader.OWN not in [known.name for known in checkpoints]):
+    if size and (torn or checkpoint_is_behind or reader.OWN_CHECKPOINT not in [known.name for known in checkpoints]):
         return Tail(walk.chain, sizes), LogRecovered(file=max(sizes), adopted=size - covered, torn=torn)
     return Tail(walk.chain, sizes), None

@@ -88,9 +88,8 @@ class Service:
         """Mask the token in a server's error, which may quote the request. With no token, the URL is the secret."""
         parts = urlsplit(self.url)
         tokens = [word for value in self.credential.values() for word in value.split()[-1:]]
-        for secret in tokens or [
-            part for part in (parts.path.strip("/"), parts.query) if len(part) >= _MIN_SECRET_LENGTH
-        ]:
+        long_parts = [part for part in (parts.path.strip("/"), parts.query) if len(part) >= _MIN_SECRET_LENGTH]
+        for secret in tokens or long_parts:
             text = text.replace(secret, "[token]")
         return text
 

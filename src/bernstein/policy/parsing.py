@@ -157,9 +157,7 @@ def _parse_rule(name: str, line: int, text: str, declared: Declared) -> Rule:
     try:
         parsed = json.loads(cedarpy.policies_to_json_str(text))
     except (ValueError, RecursionError) as error:
-        raise ValueError(
-            f"this rule is not Cedar: {one_line(str(error))}. Mend it; each rule ends with `;`."
-        ) from error
+        raise ValueError(f"this rule is not Cedar: {one_line(str(error))}. Fix it; each rule ends with `;`.") from error
     if not parsed["staticPolicies"]:
         raise ValueError("this is a template, which would never apply. Write the value in place of its `?` slot.")
     [policy] = parsed["staticPolicies"].values()

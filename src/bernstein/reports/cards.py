@@ -14,14 +14,14 @@ from bernstein.verify.run_rules import check_card, check_placed, spawn_of
 def card_rows(loaded: LoadedRuns) -> list[dict[str, Any]]:
     """Return a row for each card. An agent in a container gets a second card that names its node, which is shown."""
     blobs = loaded.blobs
-    signers = loaded.verified_head.key_history
+    key_history = loaded.verified_head.key_history
     cards_by_permit: dict[int, tuple[Spawn, str, Grant]] = {}
     for record in (record for records in loaded.runs.values() for record in records):
-        if (grant := check_card(record, blobs, signers)) and (spawn := spawn_of(record)):
+        if (grant := check_card(record, blobs, key_history)) and (spawn := spawn_of(record)):
             cards_by_permit[record.seq] = spawn, spawn.card, grant
         elif isinstance(placed := record.event, Placed) and placed.card and placed.permit in cards_by_permit:
             spawn = cards_by_permit[placed.permit][0]
-            cards_by_permit[placed.permit] = spawn, placed.card, check_placed(record, spawn, blobs, signers)
+            cards_by_permit[placed.permit] = spawn, placed.card, check_placed(record, spawn, blobs, key_history)
     return [
         {
             "sha256": digest,

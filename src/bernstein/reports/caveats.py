@@ -10,12 +10,13 @@ CLOCK = "Not proved: the times, which come from the operator's clock."
 REWRITTEN = "Not proved: that the key's holder has rewritten nothing since the last checkpoint that others hold."
 SQUASHED = "Not proved: that the checks pass on the commits that a squash or a rebase made."
 GIT = "Not proved: that git holds these commits and files. `lineage verify` and `lineage gate` check that."
+SINK_DELETION = "That rules out a rewrite only if the operator cannot delete from the sink."
 
 
 def not_proved(*, own_signers: bool) -> list[str]:
     """Return what no verifier can learn from a run's records. docs/evidence.md explains each point.
 
-    `has_allowed_signers` says that the reviewer supplied their own list of allowed signers.
+    `own_signers` says that the reviewer supplied their own list of allowed signers.
     """
     people = "unless they signed" if own_signers else "beyond the operator's word and the operator's list of signers"
     return [
@@ -28,10 +29,10 @@ def not_proved(*, own_signers: bool) -> list[str]:
     ]
 
 
-def exception_notes(run: RunNotes, signers: KeyHistory) -> list[str]:
+def exception_notes(run: RunNotes, key_history: KeyHistory) -> list[str]:
     """Return a note for each way in which the run was weaker than a reviewer would assume."""
     notes = []
-    if run.has_revoked_key(signers):
+    if run.has_revoked_key(key_history):
         notes.append("was recorded under a key that has been revoked for that time, so it is not proved")
     if not run.sealed:
         notes.append("is not sealed, so more records may follow")
@@ -70,13 +71,13 @@ def signature_notes(runs: Sequence[RunNotes], *, own_signers: bool) -> list[str]
     return [f"Landed tasks that a second person signed: {signed} of {landed}, by {source}."]
 
 
-def key_notes(signers: KeyHistory, anchor: KeyGeneration) -> list[str]:
+def key_notes(key_history: KeyHistory, anchor: KeyGeneration) -> list[str]:
     """Return a note if the key that the reviewer trusts (`anchor`) has been revoked or replaced."""
     if anchor.revoked_from is not None:
         return [f"Note: the key that you trust, {anchor.key.key_id_hex}, has been revoked. Get a new trust file."]
-    if anchor is not signers.current:
+    if anchor is not key_history.current:
         return [
             f"The key that you trust, {anchor.key.key_id_hex}, has been replaced, and it signed that rotation. "
-            f"The current key is {signers.current.key.key_id_hex}."
+            f"The current key is {key_history.current.key.key_id_hex}."
         ]
     return []

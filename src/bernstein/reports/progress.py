@@ -25,7 +25,7 @@ class Update:
     event: str
     message: str
     task: str | None = None
-    trouble: bool = False
+    is_warning: bool = False
 
 
 _BUDGET_THRESHOLDS = {80: "budget.warning", 95: "budget.alert", 100: "budget.spent"}
@@ -48,7 +48,7 @@ def progress_messages(record: Record, before: RunState, summary: Summary) -> lis
     if isinstance(event, ev.Voided) and event.detail:
         action = before.open_permits[event.permit]
         reason = one_line(summary.blobs.text(event.detail), 600)
-        return [Update("sandbox.lost", f"{action.kind}: {reason}", getattr(action, "task", None), trouble=True)]
+        return [Update("sandbox.lost", f"{action.kind}: {reason}", getattr(action, "task", None), is_warning=True)]
     update = _record_update(record, before, summary)
     budget_updates = list(_budget_updates(record, before, summary.state))
     return [update, *budget_updates] if update else budget_updates
@@ -65,7 +65,7 @@ def _budget_updates(record: Record, before: RunState, state: RunState) -> Iterat
             if previous.spent * 100 < budget.cap * percent <= budget.spent * 100:
                 spent, cap = format_dollars(budget.spent), format_dollars(budget.cap)
                 message = f"{percent}% of {budget_name} is spent: {spent} of {cap}"
-                yield Update(event, _BUDGET_PREFIXES[percent] + message, budget.task, trouble=True)
+                yield Update(event, _BUDGET_PREFIXES[percent] + message, budget.task, is_warning=True)
 
 
 def _record_update(record: Record, before: RunState, summary: Summary) -> Update | None:
@@ -96,12 +96,12 @@ def _record_update(record: Record, before: RunState, summary: Summary) -> Update
             )
             remedy = f"{effect}. To leave it out: --skip-gate {event.name}"
             return Update(
-                "gate.red", f"already on the base, {explain_check(state, None, event)}. {remedy}", trouble=True
+                "gate.red", f"already on the base, {explain_check(state, None, event)}. {remedy}", is_warning=True
             )
         case ev.ModelCalled(usage=Usage(), cost_micro_usd=None) if event.model not in unpriced_models(before):
-            return Update("model.unpriced", no_price_warning(state, event.model), task_id, trouble=True)
+            return Update("model.unpriced", no_price_warning(state, event.model), task_id, is_warning=True)
         case ev.SetUpFinished() if event.status != "passed":
-            return Update("set_up.failed", "the dependencies could not be installed", task_id, trouble=True)
+            return Update("set_up.failed", "the dependencies could not be installed", task_id, is_warning=True)
         case ev.Landed():
             return Update(event.TYPE, f"landed as {event.commit[:10]}", task_id)
         case ev.TargetMoved():
@@ -111,9 +111,9 @@ def _record_update(record: Record, before: RunState, summary: Summary) -> Update
                 "running agents will finish, and no new ones will start. "
                 "To stop them now: Ctrl-C again, or `stop --force`"
             )
-            return Update(event.TYPE, message, trouble=True)
+            return Update(event.TYPE, message, is_warning=True)
         case ev.Stopping():
-            return Update(event.TYPE, "stopping every agent", trouble=True)
+            return Update(event.TYPE, "stopping every agent", is_warning=True)
     return None
 
 
@@ -125,11 +125,11 @@ def _phase_update(before: RunState, task: TaskState, summary: Summary) -> Update
         if task.last_attempt in task.iterations:
             return Update("loop.unmet", reason, task_id)
         return Update(
-            "attempt.failed", f"attempt {task.last_attempt.route.attempt} failed: {reason}", task_id, trouble=True
+            "attempt.failed", f"attempt {task.last_attempt.route.attempt} failed: {reason}", task_id, is_warning=True
         )
     if task.phase == "awaiting" and (explanation := summary.why(task)):
         message = f"waits for an approval: {explanation.headline}. See: bernstein diff {task_id}"
-        return Update("task.awaiting_approval", message, task_id, trouble=True)
+        return Update("task.awaiting_approval", message, task_id, is_warning=True)
     return None
 
 
@@ -149,7 +149,7 @@ def _hook_update(action: act.RunHook, event: ev.Event, summary: Summary) -> Upda
     else:
         return None
     return Update(
-        "hook.refused", f"{message}. Hooks cannot veto this event, so the run continues", action.task, trouble=True
+        "hook.refused", f"{message}. Hooks cannot veto this event, so the run continues", action.task, is_warning=True
     )
 
 
@@ -160,7 +160,7 @@ def _command_update(event: ev.Decided) -> Update | None:
             return Update("tasks.added", f"{count(len(action.posts), 'task')} posted by {action.worker or action.by}")
         case Withdraw() if event.allowed:
             verb = WITHDRAWN[action.kind]
-            return Update(f"task.{verb}", f"{verb} by {action.by}", action.task, trouble=True)
+            return Update(f"task.{verb}", f"{verb} by {action.by}", action.task, is_warning=True)
     return None
 
 
@@ -171,9 +171,11 @@ def _decision_update(event: ev.Decided, task_id: str | None, summary: Summary) -
             denial = DenialKey.of(action, event.rules)
             # Report each destination only once, because an agent may try the same one hundreds of times.
             if summary.state.denials[denial] == 1:
-                return Update("denied", f"denied {describe_denial(denial, summary.rules)}", task_id, trouble=True)
+                return Update("denied", f"denied {describe_denial(denial, summary.rules)}", task_id, is_warning=True)
         case act.CallModel() if not event.allowed:
-            return Update("denied", f"denied a model call: {summary.rules.explain(event.rules)}", task_id, trouble=True)
+            return Update(
+                "denied", f"denied a model call: {summary.rules.explain(event.rules)}", task_id, is_warning=True
+            )
         case _ if not event.allowed:
             return None
         case act.Spawn():
@@ -181,7 +183,7 @@ def _decision_update(event: ev.Decided, task_id: str | None, summary: Summary) -
             agent = f"{action.agent} ({action.model})" if action.model else action.agent
             return Update("attempt.started", f"attempt {action.attempt} started with {agent}: {title}", task_id)
         case act.AddTasks() if action.skipped:
-            return Update("ticket.skipped", "\n".join(list(action.skipped.values())[:20]), trouble=True)
+            return Update("ticket.skipped", "\n".join(list(action.skipped.values())[:20]), is_warning=True)
         case act.AddTasks() if action.tasks and action.tasks[0].job == "work":
             return Update("tasks.added", f"{count(len(action.tasks), 'task')} joined the run")
         case act.ReviewChange():
@@ -194,12 +196,12 @@ def _decision_update(event: ev.Decided, task_id: str | None, summary: Summary) -
             return Update(
                 "provider.paused",
                 f"{action.provider} is rate-limited or overloaded; waiting until {until}",
-                trouble=True,
+                is_warning=True,
             )
         case act.Accept():
             return Update("task.no_changes", "finished with no changes", task_id)
         case act.Fail():
-            return Update("task.failed", "failed, and will not be retried", task_id, trouble=True)
+            return Update("task.failed", "failed, and will not be retried", task_id, is_warning=True)
         case act.Block():
-            return Update("task.blocked", f"blocked by {action.by}", task_id, trouble=True)
+            return Update("task.blocked", f"blocked by {action.by}", task_id, is_warning=True)
     return None

@@ -35,7 +35,7 @@ class ExportResult:
 
     events: int
     last_seq: int
-    doubted: bool
+    has_revoked_key: bool
     """Whether some of the events were recorded under a key that has been revoked for that time."""
 
 

@@ -159,9 +159,8 @@ class Docker(Remote):
         midway.
         """
         # Without control groups a daemon drops the limits, and only warns.
-        if self._daemon_info.get("OSType") != "linux" or not all(
-            self._daemon_info.get(limit) for limit in ("MemoryLimit", "PidsLimit")
-        ):
+        enforces_limits = self._daemon_info.get("MemoryLimit") and self._daemon_info.get("PidsLimit")
+        if self._daemon_info.get("OSType") != "linux" or not enforces_limits:
             raise LostError(
                 "this daemon cannot limit the memory and processes of Linux containers. Without root it needs "
                 "version 2 control groups, with those controllers delegated.",

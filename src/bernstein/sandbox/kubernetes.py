@@ -323,9 +323,8 @@ class _Pod:
             status, node = self.latest["status"], self.latest["spec"].get("nodeName")
             container = (status.get("containerStatuses") or [{}])[0]
             waiting = container.get("state", {}).get("waiting", {})
-            if ended := _why_ended(self.latest) or next(
-                (error for error in self._watch_errors if not error.retry), None
-            ):
+            lasting_errors = (error for error in self._watch_errors if not error.retry)
+            if ended := _why_ended(self.latest) or next(lasting_errors, None):
                 raise (
                     ended if isinstance(ended, LostError) else LostError("`limits.memory_mb` is too low.", retry=False)
                 )

@@ -121,9 +121,9 @@ class Environment:
 
     def _has_other_version(self, requirement: Requirement) -> bool:
         package = self.installed.get(canonicalize_name(requirement.name))
-        return package is not None and bool(
-            requirement.url or not requirement.specifier.contains(package.version, True)
-        )
+        if package is None:
+            return False
+        return bool(requirement.url) or not requirement.specifier.contains(package.version, prereleases=True)
 
 
 def _delete(package: Distribution, venv: Path, shared: Collection[Path]) -> None:

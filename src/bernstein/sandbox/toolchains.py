@@ -87,9 +87,8 @@ def _link_targets(folder: Path, root: Path, shared_dirs: Sequence[str]) -> Itera
         if entry.is_symlink() and os.path.isfile(path) and os.access(path, os.X_OK):
             while path.is_symlink():
                 path = Path(os.path.normpath(path.parent.resolve() / os.readlink(path)))
-                if reached_through(path.parent, root) and not any(
-                    path.is_relative_to(root / name) for name in shared_dirs
-                ):
+                is_shared = any(path.is_relative_to(root / name) for name in shared_dirs)
+                if not is_shared and reached_through(path.parent, root):
                     break
                 if not is_system(path):
                     yield path

@@ -72,17 +72,21 @@ def _task_steps(
     free_slots = state.spec.max_agents - sum(
         task.phase in ("ready", "running") or (task.phase == "pending" and task.busy) for task in unfinished
     )
-    halt = state.halt_reason
+    halt_reason = state.halt_reason
     by_priority = state.spec.land == "ready"
     # A review holds up the merge queue, so it goes first, and it may start even while the run drains.
     for task in sorted(
         unfinished, key=lambda task: (task.spec.job == "work", task.spec.priority if by_priority else 0)
     ):
-        may_start = halt is None or (task.spec.job == "review" and halt != "budget")
+        may_start = halt_reason is None or (task.spec.job == "review" and halt_reason != "budget")
         if task.withdrawn and not task.busy and task.phase != "exited":
             yield act.Drop(task=task.spec.id)
             continue
-        if task.busy or task.waits_for_a_person or (task.phase == "ready" and halt == "drained" and not may_start):
+        if (
+            task.busy
+            or task.waits_for_a_person
+            or (task.phase == "ready" and halt_reason == "drained" and not may_start)
+        ):
             continue
         if task.phase == "pending":
             # A task that is already marked complete starts no agent, and so needs no slot.

@@ -16,7 +16,7 @@ def must_wait(state: RunState, call: CallModel) -> bool:
     """
 
     def reservation(model_call: CallModel) -> int:
-        return max(model_call.reserved_micro_usd or 0, state.dearest or 0)
+        return max(model_call.reserved_micro_usd or 0, state.highest_call_cost or 0)
 
     budgets = list(budgets_for(state, call.task))
     if any(budget.is_exhausted for budget in budgets):
@@ -31,7 +31,7 @@ def must_wait(state: RunState, call: CallModel) -> bool:
             sharing = [other for other in under_way if other.task in family]
         committed = budget.spent + sum(map(reservation, sharing))
         if committed >= budget.cap or (
-            is_concurrent and (state.dearest is None or committed + reservation(call) > budget.cap)
+            is_concurrent and (state.highest_call_cost is None or committed + reservation(call) > budget.cap)
         ):
             return True
     return False

@@ -63,13 +63,13 @@ class IdleClosingConnection(H11Protocol):
 
 
 def open_service(
-    projection: RunProjection, policy: ResolvedPolicy, runner: EngineStarter | None, front_end: str = "api"
+    projection: RunProjection, policy: ResolvedPolicy, engine_starter: EngineStarter | None, front_end: str = "api"
 ) -> Service:
     """Return the API objects for one server, after making the keys and the log if there are none."""
     damaged_log_id = projection.store.log_id() if projection.refresh().problem else None
     access = Authenticator(projection, damaged_log_id or EvidenceAdmin(projection.store.root).ensure_log(), front_end)
     router = CommandRouter(
-        projection, runner, policy.rules, (*access.tokens.values(), access.link_token), access.check_may_command
+        projection, engine_starter, policy.rules, (*access.tokens.values(), access.link_token), access.check_may_command
     )
     return Service(projection, TaskQueries(projection), router, access)
 

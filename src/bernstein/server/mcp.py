@@ -130,8 +130,8 @@ def _http_caller(context: _Context) -> Caller:
 
 def over_http(service: Service, hosts: Collection[str]) -> ASGIApp:
     """Return the application for MCP over HTTP. It keeps no sessions, so each request needs its own token."""
-    assert service.commands.runner
-    server = _make_server(ToolContext(service.commands.runner, lambda: service), _http_caller)
+    assert service.commands.engine_starter
+    server = _make_server(ToolContext(service.commands.engine_starter, lambda: service), _http_caller)
     manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
 
     @contextlib.asynccontextmanager

@@ -35,10 +35,10 @@ class ToolContext:
     makes the keys and the log, is opened only for the first command.
     """
 
-    def __init__(self, runner: EngineStarter, open_service: Callable[[], Service]) -> None:
-        self.runner = runner
-        self.projection = runner.projection
-        self.tasks = TaskQueries(runner.projection)
+    def __init__(self, engine_starter: EngineStarter, open_service: Callable[[], Service]) -> None:
+        self.engine_starter = engine_starter
+        self.projection = engine_starter.projection
+        self.tasks = TaskQueries(engine_starter.projection)
         self.root = self.projection.store.root
         self.dry_run_lock = threading.Lock()
         self._open_lock = threading.Lock()
@@ -81,7 +81,7 @@ def health(context: ToolContext, principal: Principal, arguments: mcp_arguments.
     def readiness() -> Fields:
         with context.dry_run_lock:
             projection.require_repository()
-            context.runner.check_start(RunCallbacks(lambda *_: None, warnings.append))
+            context.engine_starter.check_start(RunCallbacks(lambda *_: None, warnings.append))
         return {"warnings": warnings}
 
     parts = {"readiness": _run_health_check(readiness), "log": _run_health_check(log)}
@@ -90,14 +90,14 @@ def health(context: ToolContext, principal: Principal, arguments: mcp_arguments.
     run = {"run_id": state.run_id, "status": projection.summary(state).status} if state else None
     fields = {"repository": str(context.root), "components": parts, "run": run, "alerts": alerts}
     if errors := [part["error"] for part in parts.values() if "error" in part]:
-        hint = "No task can run until the user mends that. `bernstein doctor` checks each part."
+        hint = "No task can run until the user fixes that. `bernstein doctor` checks each part."
         return {"status": "failed", "error": " ".join(dict.fromkeys(errors)), "hint": hint, **fields}
     return {"status": "degraded" if alerts else "ok", **fields}
 
 
 def _with_start_alert(context: ToolContext, alerts: list[Fields]) -> list[Fields]:
     """Return the alerts, with one more if the last engine failed to start."""
-    if problem := context.runner.problem:
+    if problem := context.engine_starter.problem:
         return [*alerts, {"level": "error", "message": f"At the last start: {problem}"}]
     return alerts
 
@@ -193,10 +193,10 @@ def verify(context: ToolContext, principal: Principal, arguments: mcp_arguments.
     The status is `verified`, `undecided` or `failed`. True evidence of a failed run verifies: see `run`.
     `explanation` says what is in doubt and what is not proved.
     """
-    review = EvidenceReader(context.root)
+    reader = EvidenceReader(context.root)
     try:
-        audit = review.verify_log()
-        run_lineage = review.verify_lineage(arguments.run_id)
+        audit = reader.verify_log()
+        run_lineage = reader.verify_lineage(arguments.run_id)
     except (EvidenceError, UndecidedError) as error:
         verdict = "failed" if isinstance(error, EvidenceError) else "undecided"
         hint = "Do not rely on this evidence. `bernstein audit verify` and `bernstein lineage verify` say more."
@@ -219,13 +219,13 @@ def verify(context: ToolContext, principal: Principal, arguments: mcp_arguments.
 def lineage(context: ToolContext, principal: Principal, arguments: mcp_arguments.OneFile) -> Fields:
     """List each attempt that changed a file, oldest first: task, agent, model, prompt, cost, and whether it landed."""
     context.refresh()
-    review = EvidenceReader(context.root)
-    name = review.repository_path(Path(arguments.path))
-    rows = file_history(review, name) if review.store.has_log() else []
+    reader = EvidenceReader(context.root)
+    name = reader.repository_path(Path(arguments.path))
+    rows = file_history(reader, name) if reader.store.has_log() else []
     path = context.root / arguments.path
     if not (rows or path.is_symlink() or path.exists()):
         raise RequestError(422, f"path: there is no file {one_line(name)}, and no run has changed one of that name.")
-    return {"path": name, "changes": rows, "runs_under_revoked_keys": sorted(review.doubted)}
+    return {"path": name, "changes": rows, "runs_under_revoked_keys": sorted(reader.runs_under_revoked_keys)}
 
 
 def load_skill(context: ToolContext, principal: Principal, arguments: mcp_arguments.Skill) -> Fields:

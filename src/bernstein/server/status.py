@@ -21,7 +21,7 @@ _KEEP_ALIVE_S = 15
 
 
 def _engine_problem(service: Service) -> str | None:
-    return service.commands.runner.problem if service.commands.runner else None
+    return service.commands.engine_starter.problem if service.commands.engine_starter else None
 
 
 @public.get("/health")

@@ -68,9 +68,8 @@ class DashboardClient:
     def output(self, snapshot: RunSnapshot, task_id: str, printed: str) -> list[Text]:
         """Return the lines of the agent's output, followed by the output of each check that did not pass."""
         task = snapshot.state.tasks[task_id]
-        lines = _last_lines(printed, task_id) or [
-            Text("No output yet." if not task.is_finished else "No output.", styles.DIM)
-        ]
+        placeholder = Text("No output." if task.is_finished else "No output yet.", styles.DIM)
+        lines = _last_lines(printed, task_id) or [placeholder]
         for result in task.last_attempt.candidate.results if task.attempts and task.last_attempt.candidate else ():
             if result.status != "passed":
                 lines.append(styles.plain(f"── check {result.name}: {result.status}", f"bold {styles.RED}"))

@@ -42,22 +42,22 @@ class SignatureChecker:
     own_signers: AllowedSigners | None = None
     """The reviewer's allowed signers. The run's list comes from the operator, who could list one person twice."""
     _signers_by_subject: dict[tuple[str, str, int], list[act.Signature]] = field(default_factory=dict)
-    _people_by_policy: dict[str, AllowedSigners | None] = field(default_factory=dict)
+    _signers_by_policy: dict[str, AllowedSigners | None] = field(default_factory=dict)
 
     def check(self, record: Record, state: RunState, log_origin: str) -> None:
         """Check the record's signature, if it has one or needs one. `state` must already include the record."""
         event = record.event
         if not (isinstance(event, Decided) and event.allowed and event.action.kind in ("start_run", "approve")):
             return
-        if event.policy not in self._people_by_policy:
-            self._people_by_policy[event.policy] = recorded_allowed_signers(self.blobs.get(event.policy))
+        if event.policy not in self._signers_by_policy:
+            self._signers_by_policy[event.policy] = recorded_allowed_signers(self.blobs.get(event.policy))
         action = event.action
-        people = self._people_by_policy[event.policy]
+        signers = self._signers_by_policy[event.policy]
         run = state.run_id
         assert isinstance(action, act.StartRun | act.ReviewChange)
-        if action.signature is None and people is None:
+        if action.signature is None and signers is None:
             return
-        if action.signature is None or people is None:
+        if action.signature is None or signers is None:
             raise EvidenceError("the record must be signed if the run has allowed signers, and unsigned if it has none")
         if isinstance(action, act.StartRun):
             message = statements.start_statement(log_origin, run, event.policy, action)
@@ -70,7 +70,7 @@ class SignatureChecker:
         claimed = action.signature
         if abs(_unix_time(record) - claimed.at) > _CLOCK_SLACK_S:
             raise EvidenceError("the signature was checked for a time that is more than a day from its record's")
-        if _verify_signature(message, claimed, people, "the run's") != claimed or by != claimed.names[0]:
+        if _verify_signature(message, claimed, signers, "the run's") != claimed or by != claimed.names[0]:
             raise EvidenceError(f"the signature is not that of {by}")
         if self.own_signers:
             signer = _verify_signature(message, claimed, self.own_signers, "your")
@@ -88,8 +88,8 @@ def _unix_time(record: Record) -> float:
         raise EvidenceError("the timestamp is malformed") from error
 
 
-def _verify_signature(message: bytes, claimed: act.Signature, people: AllowedSigners, whose: str) -> act.Signature:
+def _verify_signature(message: bytes, claimed: act.Signature, signers: AllowedSigners, whose: str) -> act.Signature:
     try:
-        return ssh.verify(message, claimed.armoured, people, claimed.at)
+        return ssh.verify(message, claimed.armoured, signers, claimed.at)
     except EvidenceError as error:
         raise EvidenceError(f"the signature does not verify against {whose} allowed signers: {error}") from error

@@ -29,15 +29,15 @@ class VerifiedBundle:
     decisions: int
 
 
-def verify_bundle(data: bytes, name: str, trust: TrustedKeys, people: AllowedSigners | None = None) -> VerifiedBundle:
-    """Verify a bundle. `people` is the reviewer's own list of allowed signers.
+def verify_bundle(data: bytes, name: str, trust: TrustedKeys, signers: AllowedSigners | None = None) -> VerifiedBundle:
+    """Verify a bundle. `signers` is the reviewer's own list of allowed signers.
 
     Raises:
         EvidenceError: A step failed.
         NewerEvidenceError: The bundle is well signed, but a newer release wrote it.
     """
     bundle = open_bundle(data, name, trust)  # step 1
-    checker = RunChecker(bundle, people)
+    checker = RunChecker(bundle, signers)
     for record in bundle.records:  # step 2
         history = checker.check_record(record, bundle.key_history)
     for digest, where in checker.absent.items():  # step 3

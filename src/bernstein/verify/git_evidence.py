@@ -45,16 +45,18 @@ def _later_keys(repo: Repository, newest_runs: list[str], trust: TrustedKeys) ->
     for run_id in newest_runs:
         with contextlib.suppress(EvidenceError):
             data = evidence_refs.read_bundle(repo, run_id, MAX_BUNDLE_BYTES) or b""
-            signers = key_history_of(read_header(data, run_id), run_id)
-            anchor = signers.latest_trusted(trust.checkpoint_keys, trust)
-            keys += [generation.key for generation in signers.generations if generation.first_seq > anchor.first_seq]
+            key_history = key_history_of(read_header(data, run_id), run_id)
+            anchor = key_history.latest_trusted(trust.checkpoint_keys, trust)
+            keys += [
+                generation.key for generation in key_history.generations if generation.first_seq > anchor.first_seq
+            ]
     return tuple(keys)
 
 
-def check_bundle(data: bytes, name: str, trust_for: TrustFor, people: AllowedSigners | None = None) -> VerifiedBundle:
+def check_bundle(data: bytes, name: str, trust_for: TrustFor, signers: AllowedSigners | None = None) -> VerifiedBundle:
     """Verify a bundle against the keys that are trusted for the log that it names."""
     claimed_log = read_header(data, name).checkpoint.partition("\n")[0].removeprefix("bernstein/")
-    return verify_bundle(data, name, trust_for(claimed_log), people)
+    return verify_bundle(data, name, trust_for(claimed_log), signers)
 
 
 @dataclass

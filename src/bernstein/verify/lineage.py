@@ -181,9 +181,8 @@ def _check_claiming_commits(repo: Repository, run: RunEvidence, other_runs: Othe
 
 def _all_tasks_in_head(repo: Repository, history: RunHistory, rewritten: dict[str, Match]) -> bool:
     """Return whether each landed task is in HEAD, as its own commit or in a commit that claims it."""
-    return len(_claimed_tasks(repo, history, rewritten) | _tasks_with_own_commit(repo, history, "HEAD")) == len(
-        history.landed
-    )
+    found_tasks = _claimed_tasks(repo, history, rewritten) | _tasks_with_own_commit(repo, history, "HEAD")
+    return len(found_tasks) == len(history.landed)
 
 
 def _merged_tasks(repo: Repository, history: RunHistory, rewritten: dict[str, Match]) -> frozenset[str]:

@@ -65,7 +65,7 @@ class _LogChecker:
     authorities: Sequence[Path]
     run_checker: RunChecker
     watch: Watch
-    signers: KeyHistory = field(default_factory=KeyHistory)
+    key_history: KeyHistory = field(default_factory=KeyHistory)
     created: ev.LogCreated | None = None
     permits: dict[int, Record] = field(default_factory=dict)
     holds_and_uploads: HoldsAndUploads = field(default_factory=HoldsAndUploads)
@@ -75,9 +75,9 @@ class _LogChecker:
     def visit(self, record: Record) -> None:
         self.holds_and_uploads.visit(record)
         if record.event.TYPE in KEY_EVENTS:
-            self.signers = self.signers.after(record)
+            self.key_history = self.key_history.after(record)
         if record.run_id:
-            self.watch(record, self.run_checker.check_record(record, self.signers))  # step 2
+            self.watch(record, self.run_checker.check_record(record, self.key_history))  # step 2
             return
         self.run_checker.check_blobs(record, [])  # step 4
         try:
@@ -96,9 +96,8 @@ class _LogChecker:
                 pass
             case ev.Decided() if event.action.kind in _KINDS_OUTSIDE_RUNS and event.rules and not event.errors:
                 self.permits[record.seq] = record
-                if self.holds_and_uploads.holds and isinstance(
-                    event.action, operator_actions.Erase | operator_actions.Archive
-                ):
+                is_removal = isinstance(event.action, operator_actions.Erase | operator_actions.Archive)
+                if is_removal and self.holds_and_uploads.holds:
                     raise EvidenceError(f"{event.action.kind} was permitted while a legal hold was in force")
                 if isinstance(event.action, operator_actions.Erase):
                     self.run_checker.absent.pop(event.action.blob, None)
@@ -123,10 +122,10 @@ class _LogChecker:
         if isinstance(event, ev.Timestamped):  # step 6
             note = self.store.blobs.get(event.checkpoint)
             token = self.store.blobs.get(event.token)
-            stamped = Checkpoint.from_verified_note(note, self.signers.keys)
+            stamped = Checkpoint.from_verified_note(note, self.key_history.keys)
             root_at_permit = root_ending_in(leaf_hash(permit.line[:-1]), permit.siblings)
             if stamped.size != permit.seq + 1 or stamped.root != root_at_permit:
-                raise EvidenceError("the timestamp is over another history than this one")
+                raise EvidenceError("the timestamp covers a different history of the log")
             self.stamps.append(check_token(token, note, stamped.size, self.authorities))
 
     def _check_older_logs(self, event: ev.LogCreated) -> None:  # step 5
@@ -147,19 +146,19 @@ def verify_log(
     store: Store,
     trust_root: TrustRoot,
     authorities: Sequence[Path] = (),
-    people: AllowedSigners | None = None,
+    signers: AllowedSigners | None = None,
     watch: Watch = lambda *_: None,
 ) -> VerifiedLog:
     """Verify a whole log.
 
-    `authorities` are the certificates of trusted timestamp authorities, and `people` is the reviewer's own list of
+    `authorities` are the certificates of trusted timestamp authorities, and `signers` is the reviewer's own list of
     allowed signers.
 
     Raises:
         EvidenceError: A step failed.
         NewerEvidenceError: The log is well signed, but a newer release wrote some of it.
     """
-    run_checker = RunChecker(store.blobs, people)
+    run_checker = RunChecker(store.blobs, signers)
     checker = _LogChecker(store, authorities, run_checker, watch)
     # An operator's note is free text that no rule applies to, and a log can hold millions. Notes get only step 1.
     head = reader.scan(store.audit, trust_root, lambda _, kind, run: kind != _NOTE or bool(run), checker.visit)

@@ -70,9 +70,9 @@ class RunNotes:
             flags={task.spec.id: flags for task in state.work_tasks if (flags := task_flags(state, task))},
         )
 
-    def has_revoked_key(self, signers: KeyHistory) -> bool:
+    def has_revoked_key(self, key_history: KeyHistory) -> bool:
         """Return whether any of the run was written under a key that has since been revoked for that time."""
-        return signers.is_revoked_between(self.first_seq, self.last_seq)
+        return key_history.is_revoked_between(self.first_seq, self.last_seq)
 
 
 def located_error(record: Record, error: EvidenceError) -> EvidenceError:
@@ -88,10 +88,10 @@ def spawn_of(record: Record) -> act.Spawn | None:
     return None
 
 
-def check_placed(record: Record, spawn: act.Spawn, blobs: BlobSource, signers: KeyHistory) -> Grant:
+def check_placed(record: Record, spawn: act.Spawn, blobs: BlobSource, key_history: KeyHistory) -> Grant:
     """Check the second card of an agent in a container. It must equal the first card, with the node added."""
     placed = record.event
-    trust = signers.at(record.seq).trust
+    trust = key_history.at(record.seq).trust
     assert isinstance(placed, ev.Placed)
     try:
         first, second = (
@@ -105,7 +105,7 @@ def check_placed(record: Record, spawn: act.Spawn, blobs: BlobSource, signers: K
     return second
 
 
-def check_card(record: Record, blobs: BlobSource, signers: KeyHistory) -> Grant | None:
+def check_card(record: Record, blobs: BlobSource, key_history: KeyHistory) -> Grant | None:
     """Check the card of the agent that this record starts, and return its grant. Other records give None.
 
     The card must be signed by the key that was current at that record, and must not have expired by then.
@@ -114,7 +114,7 @@ def check_card(record: Record, blobs: BlobSource, signers: KeyHistory) -> Grant 
         return None
     try:
         moment = datetime.fromisoformat(record.timestamp).timestamp()
-        return verify_card(blobs.get(spawn.card), signers.at(record.seq).trust, record.run_id or "", spawn, moment)
+        return verify_card(blobs.get(spawn.card), key_history.at(record.seq).trust, record.run_id or "", spawn, moment)
     except (ValueError, TypeError) as error:
         raise located_error(record, EvidenceError("the timestamp is malformed")) from error
     except EvidenceError as error:
@@ -141,7 +141,7 @@ class RunChecker:
         self._signatures = SignatureChecker(self.blobs, self.allowed_signers)
         self.verdicts = VerdictChecker(self.blobs)
 
-    def check_record(self, record: Record, signers: KeyHistory) -> RunHistory:
+    def check_record(self, record: Record, key_history: KeyHistory) -> RunHistory:
         """Check a run's next record: its move, its blobs, its card, its signature, its facts and its verdict."""
         assert record.run_id
         history = self._runs.get(record.run_id) or RunHistory.opened_by(record, self.blobs)
@@ -151,13 +151,13 @@ class RunChecker:
         commits_before = len(history.commits)
         history.add(record)
         self.check_blobs(record, history.state.spec.blobs() if history.state.records == 1 else [])
-        if check_card(record, self.blobs, signers) is not None:
+        if check_card(record, self.blobs, key_history) is not None:
             self.cards += 1
         event = record.event
         if isinstance(event, ev.Placed) and isinstance(spawn := history.state.open_permits[event.permit], act.Spawn):
-            check_placed(record, spawn, self.blobs, signers)
+            check_placed(record, spawn, self.blobs, key_history)
         try:
-            self._signatures.check(record, history.state, signers.current.key.name)
+            self._signatures.check(record, history.state, key_history.current.key.name)
             if isinstance(event, ev.Decided):
                 self._check_decision(record, event, before)
             if len(history.commits) > commits_before:
@@ -206,9 +206,9 @@ class RunChecker:
 
 
 def check_run(
-    records: Iterable[Record], blobs: BlobSource, signers: KeyHistory, people: AllowedSigners | None = None
+    records: Iterable[Record], blobs: BlobSource, key_history: KeyHistory, signers: AllowedSigners | None = None
 ) -> None:
     """Check one run's signed records as `audit verify` would."""
-    checker = RunChecker(blobs, people)
+    checker = RunChecker(blobs, signers)
     for record in records:
-        checker.check_record(record, signers)
+        checker.check_record(record, key_history)

@@ -188,13 +188,13 @@ def test_a_backup_is_restored_through_many_pages_and_erasure_reaches_it(project,
             service.ask("PUT", "").raise_for_status()  # with object lock, and so versions, but no retention
         else:
             service.make()
-        shelf, log = SinkConnection(SinkAddress.parse(service.url), "").shelf, project.key_dir.name
+        objects, log = SinkConnection(SinkAddress.parse(service.url), "").objects, project.key_dir.name
         if kind != "locked":
             names = [name for n in range(1010) for name in (f"{n:032}/aside/x", f"{log}/aside/{n}")]
-            in_parallel(lambda name: shelf.create(name, b"x"), names)
+            in_parallel(lambda name: objects.create(name, b"x"), names)
         project("audit", "backup", service.url, "--with-text", code=0)
         erasure = project.json("audit", "erase", "--task", "a")
-        texts = [shelf.get(entry, 2**20) for entry in shelf.entries(log) if "/artifacts/" in entry.name]
+        texts = [objects.get(entry, 2**20) for entry in objects.entries(log) if "/artifacts/" in entry.name]
         assert any(b"account-4417" in text for text in texts) == (kind == "locked") == (not erasure["sinks"])
         machine = new_machine(project)
         restored = machine.json("audit", "restore", service.url, "--public-key", machine.trust)

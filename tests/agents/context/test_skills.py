@@ -12,7 +12,7 @@ FOLDER = ".agents/skills/release"
 RELEASE = "---\nname: release\ndescription: Cut a release. Use for a new version.\n---\nBump the okapi number.\n"
 
 
-def shelf(project, files):
+def objects(project, files):
     for name, data in files.items():
         (project.root / name).parent.mkdir(parents=True, exist_ok=True)
         (project.root / name).write_bytes(data if isinstance(data, bytes) else data.encode())
@@ -55,7 +55,7 @@ def test_a_projects_skill_replaces_a_shipped_one_and_the_settings_turn_all_off(p
 
 def test_the_shipped_skills_keep_to_the_specification(project):
     files = {f".agents/{path.removeprefix('.bernstein/')}": data for path, data in skills.shipped_files().items()}
-    found = shelf(project, files)
+    found = objects(project, files)
     assert (list(found.skills), found.notes) == (SHIPPED, [])
     assert {skill.source.kind for skill in found.skills.values()} == {"skill"}
 
@@ -72,7 +72,7 @@ def test_the_shipped_skills_keep_to_the_specification(project):
     ],
 )
 def test_a_skill_reads_the_same_however_it_was_saved(project, saved):
-    found = shelf(project, {f"{FOLDER}/SKILL.md": saved})
+    found = objects(project, {f"{FOLDER}/SKILL.md": saved})
     assert (found.skills["release"].description, found.notes) == ("Cut a release. Use for a new version.", [])
 
 
@@ -94,7 +94,7 @@ def test_slips_are_forgiven_and_a_bad_pack_is_left_out_with_its_cause(project):
         "huge": (RELEASE + "word\n" * 300_000, "over the limit", False),
     }
     files = {f".agents/skills/{name}/SKILL.md": text for name, (text, _, _) in packs.items()}
-    found = shelf(project, files | {".claude/skills/colon/SKILL.md": packs["colon"][0]})
+    found = objects(project, files | {".claude/skills/colon/SKILL.md": packs["colon"][0]})
     for name, (_, note, offered) in packs.items():
         said = "".join(one for one in found.notes if one.startswith(f".agents/skills/{name}/"))
         assert (note in said if note else not said, name in found.skills) == (True, offered), name
@@ -111,7 +111,7 @@ def test_list_and_show_say_what_is_wrong(project):
     assert "has no file" in project("skills", "show", "refactoring", "../writing-tests/SKILL.md", code=2).err
     project.commit({f"{FOLDER}/SKILL.md": RELEASE})
     assert project("skills", "show", "release", code=0).out == RELEASE
-    shelf(project, {f"{FOLDER}/logo.png": b"\x89PNG\r\n\x1a\n\0\0\x81"})
+    objects(project, {f"{FOLDER}/logo.png": b"\x89PNG\r\n\x1a\n\0\0\x81"})
     assert "Open it with another program" in project("skills", "show", "release", "logo.png", code=2).err
     (project.root / ".claude").symlink_to(".agents")
     assert project("skills", "list", code=0).err == ""

@@ -297,7 +297,7 @@ def test_work_that_landed_on_a_failing_check_and_stayed_on_its_branch_says_so(pr
     assert ({"still failing", "unpromoted"} <= set(exceptions(found)), "tested" in lacking(found)) == (True, True)
 
 
-def test_a_timestamp_counts_only_under_a_named_authority_and_a_trailer_is_no_witness(exemplary):
+def test_a_timestamp_counts_only_under_a_named_authority_and_a_trailer_is_no_independent_copy(exemplary):
     assert lacking(report(exemplary)) == {"witnessed", "timestamped"}
     assert lacking(report(exemplary, "--checkpoint", exemplary.bundle)) == {"timestamped"}
 
@@ -418,7 +418,7 @@ def test_a_period_holds_its_runs_and_refusals_and_leaves_out_what_a_revoked_key_
         ("--framework soc2 -o r.html --since 2026-02-01 --until 2026-01-01", "Swap them"),
         ("--framework soc2 -o r.html --since 01/02/2026", "such as 2026-03-01"),
         ("--framework soc2 -o r.html ../bundle --tsa-ca x", "are for a log"),
-        ("--framework soc2 -o r.html --checkpoint .sdd/audit/checkpoint", "its own witness"),
+        ("--framework soc2 -o r.html --checkpoint .sdd/audit/checkpoint", "part of the log itself"),
         ("--framework soc2 -o ../bundle ../bundle", "somewhere else"),
         ("--framework soc2 -o .sdd/audit/checkpoint", "inside the evidence"),
     ],
@@ -430,7 +430,7 @@ def test_wrong_usage_exits_2_with_its_remedy_and_writes_nothing(exemplary, words
 
 
 @pytest.mark.slow
-def test_a_sink_is_a_witness_and_a_rewritten_log_fails_the_report_against_it(project):
+def test_a_sink_is_an_independent_copy_and_a_rewritten_log_fails_the_report_against_it(project):
     (sink := project.base / "sink").mkdir()
     project("audit", "sink", "add", sink, code=0)
     project.run(step("a", "touch a"))

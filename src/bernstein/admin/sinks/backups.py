@@ -65,7 +65,7 @@ class SinkBackups:
 
     def __init__(self, connection: SinkConnection) -> None:
         self.connection = connection
-        self._objects = connection.shelf
+        self._objects = connection.objects
 
     @cached_property
     def _listing(self) -> dict[str, StoredObject]:
@@ -228,5 +228,5 @@ def erase_copies(connection: SinkConnection, permit: Permit[EraseCopies], erased
         mark = f"erasures/{erased[digest]:016}-{digest}"
         if not backups.has(mark):
             backups.put(mark, b"")
-        connection.shelf.try_to_delete(entry)
+        connection.objects.try_to_delete(entry)
     return sorted({entry.name[-64:] for entry in copies()})

@@ -43,9 +43,9 @@ class SinkConnection:
         """
         self.address = address
         self.log_id = log_id
-        self.shelf: ObjectStore
+        self.objects: ObjectStore
         if address.service == "folder":
-            self.shelf = FolderStore(Path(address.path))
+            self.objects = FolderStore(Path(address.path))
         elif find_spec("obstore") is None:
             raise UsageError(
                 f"a sink on {address.service} needs the extra `{address.service}`. "
@@ -54,7 +54,7 @@ class SinkConnection:
         else:
             from bernstein.admin.sinks.bucket import BucketStore
 
-            self.shelf = BucketStore(address)
+            self.objects = BucketStore(address)
 
     def send(self, permit: Permit[Upload], bundle: bytes = b"", artifacts: Iterable[bytes] = ()) -> Stored:
         """Send the permit's checkpoint, or its run's bundle and text, and return the event to record.
@@ -67,17 +67,17 @@ class SinkConnection:
         sent = 0
         if action.with_text:
             for artifact in artifacts:
-                put_once(self.shelf, f"{self.log_id}/artifacts/{sha256(artifact)}", artifact)
+                put_once(self.objects, f"{self.log_id}/artifacts/{sha256(artifact)}", artifact)
                 sent += 1
         data = bundle if action.run else permit.checkpoint
         prefix = f"bundles/{action.run}-" if action.run else f"checkpoints/{permit.seq + 1:016}-"
         name = prefix + sha256(data)
-        entry = put_once(self.shelf, f"{self.log_id}/{name}", data)
+        entry = put_once(self.objects, f"{self.log_id}/{name}", data)
         return Stored(permit=permit.seq, name=name, version=entry.version, artifacts=sent)
 
     def listing(self) -> list[StoredObject]:
         """Return every object of this log, and on S3 every version of each."""
-        listed = list(islice(self.shelf.entries(self.log_id), MAX_OBJECTS + 1))
+        listed = list(islice(self.objects.entries(self.log_id), MAX_OBJECTS + 1))
         if len(listed) > MAX_OBJECTS:
             raise SinkError(f"it holds more than the limit of {MAX_OBJECTS} objects of this log")
         return listed
@@ -96,7 +96,7 @@ class SinkConnection:
         finally:
             pool.shutdown(cancel_futures=True)
         hidden = checkpoints.keys() - {self.inner_name(entry) for entry in entries if not entry.hidden}
-        other_logs = set(filter(LOG_ID.fullmatch, self.shelf.folders())) - {self.log_id}
+        other_logs = set(filter(LOG_ID.fullmatch, self.objects.folders())) - {self.log_id}
         return SinkContents(self.address.url, checkpoints, len(hidden), tuple(sorted(other_logs)))
 
     def inner_name(self, entry: StoredObject) -> str:
@@ -108,7 +108,7 @@ class SinkConnection:
         name = self.inner_name(entry)
         match = _NAME.fullmatch(name)
         assert match
-        data = self.shelf.get(entry, MAX_NOTE_BYTES if match["checkpoint"] else MAX_BUNDLE_BYTES)
+        data = self.objects.get(entry, MAX_NOTE_BYTES if match["checkpoint"] else MAX_BUNDLE_BYTES)
         if sha256(data) != match["digest"]:
             raise SinkError(f"{name} was altered: its bytes have another digest")
         if match["checkpoint"]:

@@ -117,9 +117,9 @@ class PromptContextBuilder:
         skill_files |= skills.in_skill_folders(new)
         self._last_commit = commit, files, skill_files
         readable = eligible.without_unreadable(files, self._repo, commit)
-        return readable, self._skill_catalog(
-            tuple(sorted(skill_files.items()))
-        ) if self._options.skills else SkillCatalog()
+        if not self._options.skills:
+            return readable, SkillCatalog()
+        return readable, self._skill_catalog(tuple(sorted(skill_files.items())))
 
     def warnings(self, commit: str) -> list[str]:
         """Return warnings about what prompts from that commit will lack."""

@@ -67,8 +67,8 @@ class EvidenceAdmin:
 
     def __init__(self, folder: Path, earlier_log: str | None = None) -> None:
         """Open the project's log, or with `earlier_log` a log that was set aside, which can only be exported from."""
-        self.review = EvidenceReader(folder, (), earlier_log)
-        self.store = self.review.store
+        self.reader = EvidenceReader(folder, (), earlier_log)
+        self.store = self.reader.store
 
     @cached_property
     def _log_id(self) -> str:
@@ -119,7 +119,7 @@ class EvidenceAdmin:
         notes = [Note(text=text) for text in texts]
         if any(len(note.text) > MAX_NOTE_CHARS for note in notes):
             raise UsageError(
-                f"a note is longer than the limit of {MAX_NOTE_CHARS} characters. Note its digest instead."
+                f"a note is longer than the limit of {MAX_NOTE_CHARS} characters. Put its digest in the note instead."
             )
         return self._writer.append(None, "operator", notes).records[-1].seq
 
@@ -129,30 +129,30 @@ class EvidenceAdmin:
         Raises:
             UndecidedError: The run is not sealed.
         """
-        loaded = self.review.load(run)
+        loaded = self.reader.load(run)
         state = loaded.history().state
-        signers = loaded.verified_head.key_history
+        key_history = loaded.verified_head.key_history
         if not state.sealed:
             raise UndecidedError(
                 f"run {state.run_id} is not sealed, so no bundle could be complete. Let it finish, or resume it."
             )
-        keys = signers.private_keys()
-        data = build_bundle(BundleContents.of(loaded.records), state.spec, loaded.blobs, signers, keys, text=text)
+        keys = key_history.private_keys()
+        data = build_bundle(BundleContents.of(loaded.records), state.spec, loaded.blobs, key_history, keys, text=text)
         return data, verify_bundle(data, "the new bundle", keys.trust())
 
     def keep_bundles(self) -> list[str]:
         """Put each sealed run's bundle in git under the current keys, and return the runs that needed it."""
         operator_gate = self._operator_gate
-        loaded, _ = loading.load_runs(self.store, self.review.trust_root, None)
-        return asyncio.run(publishing.keep_bundles(operator_gate, self.review.repo, loaded))
+        loaded, _ = loading.load_runs(self.store, self.reader.trust_root, None)
+        return asyncio.run(publishing.keep_bundles(operator_gate, self.reader.repo, loaded))
 
     def erase(
         self, prefixes: Sequence[str], run: str, task: str | None, reason: str, request: RunRequest
     ) -> ErasureResult:
         """Erase the blobs with these digest prefixes and every copy of the task's text, here and in the sinks."""
         with retention.lock_holds(self._operator_gate):
-            uses = erasure.BlobUsage.of(self.store, self.review.trust_root)
-            copies = find_copies(self.store, uses, self.review.load(run), task) if task else TaskCopies([])
+            uses = erasure.BlobUsage.of(self.store, self.reader.trust_root)
+            copies = find_copies(self.store, uses, self.reader.load(run), task) if task else TaskCopies([])
             digests = list(dict.fromkeys([*map(uses.resolve, prefixes), *copies.own, *copies.related]))
             asyncio.run(erasure.erase(self._operator_gate, uses, digests, reason, copies.replacements))
             cleared_sinks, left_in_sinks = self._erase_in_sinks(request) if uses.sent_text else ([], [])
@@ -187,8 +187,8 @@ class EvidenceAdmin:
         ]
         return [report.sink for report in reports if not report.not_erased], not_reached
 
-    def _upkeep(self) -> HoldsAndUploads:
-        return HoldsAndUploads.of(self.store.audit, self.review.trust_root)
+    def _holds_and_uploads(self) -> HoldsAndUploads:
+        return HoldsAndUploads.of(self.store.audit, self.reader.trust_root)
 
     def archive(self, retention_days: int | None, *, dry_run: bool) -> ArchiveResult:
         """Compress the day files that are older than the retention.
@@ -199,13 +199,15 @@ class EvidenceAdmin:
             read_operator_config(self.store.root).retention_days if retention_days is None else retention_days
         )
         if dry_run or not self.store.has_log():
-            holds = self._upkeep().holds
+            holds = self._holds_and_uploads().holds
             return ArchiveResult(retention.days_due(self.store.audit, days_kept_plain), days_kept_plain, holds)
         operator_gate, _ = self.gate_under_run_policy(RunRequest())
         with retention.lock_holds(operator_gate):
-            upkeep = self._upkeep()
+            holds_and_uploads = self._holds_and_uploads()
             return ArchiveResult(
-                asyncio.run(retention.archive(operator_gate, upkeep, days_kept_plain)), days_kept_plain, upkeep.holds
+                asyncio.run(retention.archive(operator_gate, holds_and_uploads, days_kept_plain)),
+                days_kept_plain,
+                holds_and_uploads.holds,
             )
 
     def retention(self, days: int | None) -> tuple[int, dict[str, str]]:
@@ -214,16 +216,16 @@ class EvidenceAdmin:
             asyncio.run(change_operator_config(self._operator_gate, self.store.root, SetRetention(days=days)))
         return read_operator_config(
             self.store.root
-        ).retention_days, self._upkeep().holds if self.store.has_log() else {}
+        ).retention_days, self._holds_and_uploads().holds if self.store.has_log() else {}
 
     def change_hold(self, name: str, reason: str, *, release: bool) -> dict[str, str]:
         """Place or release a legal hold, and return the holds that are then in force."""
         change = Hold(kind="release_hold" if release else "hold", name=one_line(name), reason=one_line(reason))
         with retention.lock_holds(self._operator_gate):
-            upkeep = self._upkeep()
-            self._operator_gate.watch = upkeep.visit
-            asyncio.run(retention.change_hold(self._operator_gate, upkeep, change))
-        return upkeep.holds
+            holds_and_uploads = self._holds_and_uploads()
+            self._operator_gate.watch = holds_and_uploads.visit
+            asyncio.run(retention.change_hold(self._operator_gate, holds_and_uploads, change))
+        return holds_and_uploads.holds
 
     def timestamp(self, url: str, authorities: Sequence[Path], request: RunRequest) -> VerifiedTimestamp:
         """Have the RFC 3161 authority at `url` sign the current checkpoint's digest, and log its answer."""

@@ -15,33 +15,33 @@ from bernstein.reports.lineage import affected_row
 __all__ = ["affected_row", "trace"]
 
 
-def _parse_suspect(review: EvidenceReader, name: str) -> Suspect:
+def _parse_suspect(reader: EvidenceReader, name: str) -> Suspect:
     """Interpret what the user typed as a path, and also as the start of a digest if it could be one."""
     if not name.strip():
         raise UsageError(f"name a path, or give at least {MIN_DIGITS} digits of a SHA-256.")
     # A shipped skill is recorded as `~/.bernstein/skills/NAME`, but the shell has expanded `~` to the user's home.
     home_skills = f"{Path.home()}/.bernstein/skills"
-    if name.startswith(("~/", home_skills)) and Path.home() != review.store.root:
+    if name.startswith(("~/", home_skills)) and Path.home() != reader.store.root:
         return Suspect((name.replace(home_skills, "~/.bernstein/skills", 1).rstrip("/"),), None)
     real_path = Path(os.path.realpath(name))
     paths = [Path(name)]
-    if real_path.is_relative_to(review.store.root):
+    if real_path.is_relative_to(reader.store.root):
         paths.append(real_path)
-    return Suspect(tuple(map(review.repository_path, paths)), Suspect.digits(name))
+    return Suspect(tuple(map(reader.repository_path, paths)), Suspect.digits(name))
 
 
-def trace(review: EvidenceReader, name: str) -> list[AffectedAttempt]:
+def trace(reader: EvidenceReader, name: str) -> list[AffectedAttempt]:
     """Return every attempt whose prompt drew on the input that `name` gives by path or digest, directly or not.
 
     Raises:
         UsageError: There is no log, or `name` matches neither a recorded input nor a file.
     """
-    suspect = _parse_suspect(review, name)
+    suspect = _parse_suspect(reader, name)
     files_by_skill_digest: dict[str, dict[str, str]] = {}
-    if not review.store.has_log():
-        raise UsageError(f"no run has been made in {review.store.root}. Start one with `bernstein run plan.yaml`.")
-    loaded, _ = loading.load_runs(review.store, review.trust_root, None)
-    review.doubted |= set(filter(loaded.has_revoked_key, loaded.runs))
+    if not reader.store.has_log():
+        raise UsageError(f"no run has been made in {reader.store.root}. Start one with `bernstein run plan.yaml`.")
+    loaded, _ = loading.load_runs(reader.store, reader.trust_root, None)
+    reader.runs_under_revoked_keys |= set(filter(loaded.has_revoked_key, loaded.runs))
 
     @cache
     def shipped_skill_files() -> dict[str, dict[str, str]]:
@@ -56,7 +56,7 @@ def trace(review: EvidenceReader, name: str) -> list[AffectedAttempt]:
             return shipped_skill_files().get(skill.sha256, {})
         if skill.sha256 not in files_by_skill_digest:
             try:
-                files = sources.file_digests(review.repo, review.repo.entries(base), skill.path or "")
+                files = sources.file_digests(reader.repo, reader.repo.entries(base), skill.path or "")
             except (GitError, UsageError):
                 return {}
             files_by_skill_digest[sources.pack_digest(files)] = files

@@ -10,10 +10,10 @@ from bernstein.text.display import count
 from bernstein.verify.bundle import VerifiedBundle
 
 
-def explain_bundle(verified: VerifiedBundle, *, has_allowed_signers: bool) -> VerificationResult:
+def explain_bundle(verified: VerifiedBundle, *, own_signers: bool) -> VerificationResult:
     """Describe a verified bundle. The result is undecided if the run's key has been revoked for that time.
 
-    `has_allowed_signers` says whether the reviewer supplied their own list of people's SSH keys.
+    `own_signers` says whether the reviewer supplied their own list of people's SSH keys.
     """
     run = verified.run
     bundle = verified.bundle
@@ -21,12 +21,12 @@ def explain_bundle(verified: VerifiedBundle, *, has_allowed_signers: bool) -> Ve
     files = lineage_rows(verified.history, everything=False)
     lines = [
         f"run {run.run_id} ({run.status}) of log {bundle.checkpoint.origin}.",
-        f"Its {count(len(bundle.records), 'record')} are whole from start to seal, as the trusted key signed them.",
+        f"Its {count(len(bundle.records), 'record')} are complete from start to seal, as the trusted key signed them.",
         *caveats.key_notes(bundle.key_history, bundle.anchor),
         f"Every effect has an earlier permit, every move is legal, and every card verifies ({verified.cards}).",
         caveats.verdicts_note(verified.decisions),
         f"{count(run.landed, 'task')} landed, with {count(len(files), 'file change')}.",
-        *caveats.signature_notes([run], own_signers=has_allowed_signers),
+        *caveats.signature_notes([run], own_signers=own_signers),
         f"Cost: {CostTotal.of(all_attempts(state))}.",
     ]
     tasks = []
@@ -40,7 +40,7 @@ def explain_bundle(verified: VerifiedBundle, *, has_allowed_signers: bool) -> Ve
         lines.append(f"Not included: {count(verified.withheld, 'blob')} of prompts and output, named by digest.")
     lines += [
         caveats.GIT,
-        *caveats.not_proved(own_signers=has_allowed_signers),
+        *caveats.not_proved(own_signers=own_signers),
         caveats.REWRITTEN,
         caveats.CLOCK,
         "Not proved: that the log still holds this run, or that its key was not revoked since your trust file.",

@@ -13,20 +13,20 @@ from bernstein.verify.run_rules import RunNotes
 _MIN_DIGEST_DIGITS = 8
 
 
-def summarise_cards(review: EvidenceReader, run_id: str) -> list[dict[str, Any]]:
+def summarise_cards(reader: EvidenceReader, run_id: str) -> list[dict[str, Any]]:
     """Return a row for each card of the run, without the signed card itself."""
     return [
         {name: value for name, value in row.items() if name not in ("card", "first_sha256")}
-        for row in card_rows(review.load(run_id))
+        for row in card_rows(reader.load(run_id))
     ]
 
 
-def find_card(review: EvidenceReader, name: str, run_id: str) -> Any:
+def find_card(reader: EvidenceReader, name: str, run_id: str) -> Any:
     """Return a signed card, named by TASK or TASK/ATTEMPT in that run, or by a prefix of its digest in any run."""
-    rows = card_rows(review.load(run_id))
+    rows = card_rows(reader.load(run_id))
     matches = [row for row in rows if name in (row["task"], f"{row['task']}/{row['attempt']}")]
     if not matches and len(name) >= _MIN_DIGEST_DIGITS:
-        all_runs, _ = load_runs(review.store, review.trust_root, None)
+        all_runs, _ = load_runs(reader.store, reader.trust_root, None)
         matches = [
             row for row in card_rows(all_runs) if row["sha256"].startswith(name) or row["first_sha256"].startswith(name)
         ]
@@ -35,18 +35,18 @@ def find_card(review: EvidenceReader, name: str, run_id: str) -> Any:
     return matches[-1]["card"]
 
 
-def verify_run_cards(review: EvidenceReader, run_id: str) -> VerificationResult:
+def verify_run_cards(reader: EvidenceReader, run_id: str) -> VerificationResult:
     """Check each card of the run against the key of its time and the attempt that it was issued for.
 
     Raises:
         EvidenceError: A card does not verify, or the run has no card.
     """
-    loaded = review.load_evidence(run_id)
+    loaded = reader.load_evidence(run_id)
     run = RunNotes.of(loaded.history())
     card_count = len(card_rows(loaded))
     if not card_count:
         raise EvidenceError(f"run {run.run_id} started no agent, so it has no card.")
-    doubts = rollback_doubts(review.git_problem)
+    doubts = rollback_doubts(reader.git_problem)
     if run.has_revoked_key(loaded.verified_head.key_history):
         doubts.append("the key that signed them has been revoked for that time.")
     lines = [

@@ -19,8 +19,8 @@ from bernstein.identity.allowed_signers import AllowedSigners
 from bernstein.identity.key_history import KeyGeneration, KeyHistory
 from bernstein.lineage import loading
 from bernstein.lineage.loading import LoadedRuns
-from bernstein.log import reader
 from bernstein.log.missing_text import withheld_doubt
+from bernstein.log.reader import OWN_CHECKPOINT, scan
 from bernstein.reports import caveats
 from bernstein.reports.compliance.evidence import Evidence, VerificationStep, VerifiedRun
 from bernstein.text.display import count
@@ -80,13 +80,13 @@ def _verdicts_step(runs: Sequence[VerifiedRun]) -> VerificationStep:
 
 
 def _signature_steps(
-    runs: Sequence[VerifiedRun], signers: KeyHistory, people: AllowedSigners | None
+    runs: Sequence[VerifiedRun], key_history: KeyHistory, signers: AllowedSigners | None
 ) -> list[VerificationStep]:
     """Check the runs' SSH signatures against the reviewer's allowed signers, if the reviewer gave any.
 
     A run's own list of signers is only the operator's word, and could give one person two names.
     """
-    if people is None:
+    if signers is None:
         return []
     if not (signed := [run for run in runs if run.state.start.signature]):
         return [
@@ -96,9 +96,10 @@ def _signature_steps(
         ]
     with _step("Signatures"):
         for run in signed:
-            check_run(run.records, run.blobs, signers, people)
+            check_run(run.records, run.blobs, key_history, signers)
     detail = (
-        f"Those of {count(len(signed), 'run')} hold by your list of signers, and so does each approver's independence."
+        f"The signatures of {count(len(signed), 'run')} verify against your list of signers. "
+        "By that list, no approver had started the run or had approved the same change already."
     )
     return [VerificationStep("Signatures", "passed", detail)]
 
@@ -115,18 +116,18 @@ def _revoked_key_note(anchor: KeyGeneration) -> str:
 
 
 def evidence_from_bundle(
-    review: EvidenceReader, path: Path, people: AllowedSigners | None = None, *, own_key: bool
+    reader: EvidenceReader, path: Path, signers: AllowedSigners | None = None, *, own_key: bool
 ) -> Evidence:
     """Verify a bundle, and return its evidence. `own_key` says that no trust file was given."""
     source = f"the bundle {path.name}"
 
     def gather() -> Evidence:
         with _step("Bundle"):
-            verified = review.verify_bundle(path)
+            verified = reader.verify_bundle(path)
         bundle = verified.bundle
         if verified.run.has_revoked_key(bundle.key_history):
             raise _StoppedError(_revoked_step([verified.run.run_id]))
-        detail = f"Its {count(len(bundle.records), 'record')} are whole from start to seal, under key"
+        detail = f"Its {count(len(bundle.records), 'record')} are complete from start to seal, under key"
         run = VerifiedRun(verified.history, bundle.records, bundle, dict.fromkeys(bundle.header.erased))
         steps = [
             VerificationStep(
@@ -137,7 +138,7 @@ def evidence_from_bundle(
                 "Lineage", "not checked", "A bundle holds no repository, so nothing was compared with git."
             ),
         ]
-        steps += _signature_steps([run], bundle.key_history, people)
+        steps += _signature_steps([run], bundle.key_history, signers)
         return Evidence(source, steps, [run], bundle.checkpoint.origin, str(bundle.anchor.key), own_key)
 
     return _gather_or_report_failure(source, gather)
@@ -157,7 +158,7 @@ class _LogContext:
     """When the log was created."""
 
     @classmethod
-    def read(cls, review: EvidenceReader, log: VerifiedLog) -> "_LogContext":
+    def read(cls, reader: EvidenceReader, log: VerifiedLog) -> "_LogContext":
         """Collect the context in one pass over the verified part of the log."""
         context = cls({run.run_id: [] for run in log.runs})
         boundary_seqs = {0} | {seq for run in log.runs for seq in (run.first_seq, run.last_seq)}
@@ -166,7 +167,7 @@ class _LogContext:
             outside = run.decode() not in context.times and kind in (b"gate.decision", b"log.timestamped")
             return seq in boundary_seqs or (outside and seq < log.verified_head.checkpoint.size)
 
-        reader.scan(review.store.audit, review.trust_root, wanted, context._visit)
+        scan(reader.store.audit, reader.trust_root, wanted, context._visit)
         context.refusals = [
             record
             for record in context.refusals
@@ -188,13 +189,13 @@ class _LogContext:
                 self.stamps.append(record)
 
 
-def _load_runs(review: EvidenceReader, scope: str | Period, log: VerifiedLog, context: _LogContext) -> LoadedRuns:
+def _load_runs(reader: EvidenceReader, scope: str | Period, log: VerifiedLog, context: _LogContext) -> LoadedRuns:
     """Load the runs in scope, with only the records that verifying the log has covered."""
     if isinstance(scope, str):
-        loaded = review.load_evidence(log.runs[-1].run_id if scope == "latest" and log.runs else scope)
+        loaded = reader.load_evidence(log.runs[-1].run_id if scope == "latest" and log.runs else scope)
     else:
         names = {name for name, times in context.times.items() if scope.touches(*times)}
-        loaded, _ = loading.load_runs(review.store, review.trust_root, names)
+        loaded, _ = loading.load_runs(reader.store, reader.trust_root, names)
     # A run that is going may have appended since the log was verified, and nothing has checked those records' meaning.
     size = log.verified_head.checkpoint.size
     runs = {name: [record for record in records if record.seq < size] for name, records in loaded.runs.items()}
@@ -205,19 +206,19 @@ def _load_runs(review: EvidenceReader, scope: str | Period, log: VerifiedLog, co
 
 
 def _compare_with_git(
-    review: EvidenceReader, loaded: LoadedRuns, runs: list[VerifiedRun]
+    reader: EvidenceReader, loaded: LoadedRuns, runs: list[VerifiedRun]
 ) -> tuple[list[VerifiedRun], VerificationStep]:
     """Compare the runs with git if there is a repository, and return them with what git showed, and the step."""
-    if not (review.store.root / ".git").exists():
+    if not (reader.store.root / ".git").exists():
         return runs, VerificationStep(
             "Lineage", "not checked", "There is no repository here, so nothing was compared with git."
         )
     try:
         with _step("Lineage"):
             lineages = [
-                review.compare_with_git(replace(loaded, runs={run.state.run_id: list(run.records)})) for run in runs
+                reader.compare_with_git(replace(loaded, runs={run.state.run_id: list(run.records)})) for run in runs
             ]
-            bases = frozenset(review.repo.trees({attempt.route.base for run in runs for attempt in run.attempts}))
+            bases = frozenset(reader.repo.trees({attempt.route.base for run in runs for attempt in run.attempts}))
     except UsageError as error:
         return runs, VerificationStep("Lineage", "undecided", f"Git could not be read: {error}")
     landed = count(sum(len(run.landed) for run in runs), "landed change")
@@ -250,7 +251,7 @@ def _open_question_steps(
     if unsealed := [run.state.run_id for run in runs if not run.state.sealed]:
         yield VerificationStep("Seal", "undecided", f"Not sealed, so more may follow: {', '.join(unsealed)}.")
     if log.verified_head.unproved:
-        detail = "no checkpoint covers the log from here on, so that part is left out. `audit seal` settles it."
+        detail = "no checkpoint covers the log from here on, so that part is left out. `audit seal` signs one."
         yield VerificationStep("Checkpoint", "undecided", f"{log.verified_head.unproved}: {detail}")
     if doubt := withheld_doubt(log.withheld, own_keys=log.hmac_checked, on_hold=bool(log.holds_and_uploads.holds)):
         yield VerificationStep("Text", "undecided", doubt[0].upper() + doubt[1:])
@@ -258,7 +259,7 @@ def _open_question_steps(
         yield VerificationStep("Text", "not checked", f"A restored backup did not hold {count(log.withheld, 'text')}.")
     if git_problem:
         yield VerificationStep(
-            "Rollback", "undecided", f"The commits were not searched for signs of one: {git_problem}"
+            "Rollback", "undecided", f"The commits were not searched for signs of a rollback: {git_problem}"
         )
 
 
@@ -274,7 +275,7 @@ def _earlier_log_steps(log: VerifiedLog, log_created_at: str, period: Period) ->
         if period.touches(f"{day}T00:00:00.000000Z", min(f"{day}T24", log_created_at))
     )
     if names := sorted({name.partition("/")[0] for name in in_period}):
-        detail = "Left out, though written to in this period. Report on each with --log"
+        detail = "These logs were written to in this period, and are left out. Report on each with --log"
         yield VerificationStep("Earlier logs", "undecided", f"{detail}: {', '.join(names)}.")
 
 
@@ -283,9 +284,9 @@ def _sink_step(sink: SinkComparison, runs: Sequence[VerifiedRun]) -> Verificatio
     notes = "".join(f" Note: {note}" for note in sink.notes)
     if uncovered := [run.state.run_id for run in runs if run.state.run_id in sink.uncovered_runs]:
         detail = f"No checkpoint in {sink.sink} covers {count(len(uncovered), 'run')}, the first being {uncovered[0]}."
-        return VerificationStep("Sink", "undecided", f"{detail} The operator's `audit sink push` settles that.{notes}")
+        return VerificationStep("Sink", "undecided", f"{detail} Ask the operator to run `audit sink push`.{notes}")
     detail = f"The log agrees with {sink.sink}, whose copies cover {count(sink.records, 'record')}."
-    return VerificationStep("Sink", "passed", f"{detail}{notes} That binds only an operator who cannot delete there.")
+    return VerificationStep("Sink", "passed", f"{detail}{notes} {caveats.SINK_DELETION}")
 
 
 def _other_run_steps(log: VerifiedLog, runs: Sequence[VerifiedRun]) -> Iterator[VerificationStep]:
@@ -315,11 +316,11 @@ def _describe_scope(scope: str | Period) -> str:
 
 
 def evidence_from_log(
-    review: EvidenceReader,
+    reader: EvidenceReader,
     scope: str | Period,
     checkpoints: Sequence[Path],
     authorities: Sequence[Path],
-    people: AllowedSigners | None = None,
+    signers: AllowedSigners | None = None,
     sinks: Sequence[Callable[[str], SinkContents]] = (),
     *,
     own_key: bool,
@@ -330,46 +331,45 @@ def evidence_from_log(
     """
     source = _describe_scope(scope)
     # Known checkpoints are told apart by name, and the bare name "checkpoint" is taken by the log's own.
-    checkpoints = [path.absolute() if str(path) == reader.OWN else path for path in checkpoints]
-    if any(path.resolve().is_relative_to(review.store.audit.resolve()) for path in checkpoints):
-        raise UsageError("--checkpoint: a log cannot be its own witness. Name a copy that you kept earlier.")
+    checkpoints = [path.absolute() if str(path) == OWN_CHECKPOINT else path for path in checkpoints]
+    if any(path.resolve().is_relative_to(reader.store.audit.resolve()) for path in checkpoints):
+        raise UsageError("--checkpoint: that file is part of the log itself. Name a copy that you kept earlier.")
 
     def gather() -> Evidence:
         with _step("Log"):
-            audit = review.verify_log(checkpoints, authorities, sinks=sinks)
+            audit = reader.verify_log(checkpoints, authorities, sinks=sinks)
             if (log := audit.log) is None:
                 raise EvidenceError(
                     f"this log is the original Bernstein's, and holds no run of ours. {_NO_EVIDENCE_NOTE}"
                 )
-            context = _LogContext.read(review, log)
-            loaded = _load_runs(review, scope, log, context)
+            context = _LogContext.read(reader, log)
+            loaded = _load_runs(reader, scope, log, context)
             revoked = [name for name in loaded.runs if loaded.has_revoked_key(name)]
             if revoked and len(revoked) == len(loaded.runs):
                 raise _StoppedError(_revoked_step(revoked))
             kept_sizes = _kept_checkpoint_sizes(log, checkpoints)
             witnessed = max([*kept_sizes, *(sink.records for sink in audit.sink_comparisons)], default=0)
             runs = [_proved_run(loaded, name, log, context, witnessed) for name in loaded.runs if name not in revoked]
-        proof = log.verified_head
+        head = log.verified_head
         run_steps = [VerificationStep("Runs", "passed", "The log holds no run in this period.")]
         if runs:
-            runs, lineage = _compare_with_git(review, loaded, runs)
+            runs, lineage = _compare_with_git(reader, loaded, runs)
             run_steps = [_verdicts_step(runs), lineage]
-        branch_coverage = check_coverage(review, scope.touches, runs) if isinstance(scope, Period) else None
+        branch_coverage = check_coverage(reader, scope.touches, runs) if isinstance(scope, Period) else None
         signed = (
-            f"It holds {count(proof.checkpoint.size, 'record')}, exactly as key {proof.anchor.key.key_id_hex} signed."
+            f"It holds {count(head.checkpoint.size, 'record')}, exactly as key {head.anchor.key.key_id_hex} signed."
         )
-        steps = [VerificationStep("Log", "passed", signed + _revoked_key_note(proof.anchor)), *run_steps]
+        steps = [VerificationStep("Log", "passed", signed + _revoked_key_note(head.anchor)), *run_steps]
         if branch_coverage:
             steps.append(branch_coverage.step)
         steps += [*_other_run_steps(log, runs), *(_sink_step(sink, runs) for sink in audit.sink_comparisons)]
         if kept_sizes:
-            detail = f"The log agrees with it, and it covers {count(max(kept_sizes), 'record')}."
-            steps.append(
-                VerificationStep(
-                    "Kept checkpoint", "passed", f"{detail} That binds the operator only since you got it."
-                )
+            detail = (
+                f"The log agrees with your checkpoint, which covers {count(max(kept_sizes), 'record')}. "
+                "That rules out a rewrite only since the time when you got the checkpoint."
             )
-        steps += _signature_steps(runs, proof.key_history, people)
+            steps.append(VerificationStep("Kept checkpoint", "passed", detail))
+        steps += _signature_steps(runs, head.key_history, signers)
         if isinstance(scope, Period):
             steps += _earlier_log_steps(log, context.began, scope)
         steps = [*_open_question_steps(log, audit.git_problem, runs, revoked), *steps]
@@ -377,8 +377,8 @@ def evidence_from_log(
             source if isinstance(scope, Period) else f"run {runs[0].state.run_id}",
             sorted(steps, key=lambda step: step.result != "undecided"),
             runs,
-            proof.checkpoint.origin,
-            str(proof.anchor.key),
+            head.checkpoint.origin,
+            str(head.anchor.key),
             own_key,
             [record for record in context.refusals if isinstance(scope, Period) and scope.touches(record.timestamp)],
             uncovered=branch_coverage.uncovered if branch_coverage else (),

@@ -80,13 +80,13 @@ class ComplianceReporter:
         earlier_log: str | None,
     ) -> None:
         self._framework = framework
-        self._people = read_allowed_signers(allowed_signers) if allowed_signers else None
-        self._review = EvidenceReader(folder, trust_files, earlier_log)
+        self._signers = read_allowed_signers(allowed_signers) if allowed_signers else None
+        self._reader = EvidenceReader(folder, trust_files, earlier_log)
         self._uses_own_key = not trust_files
 
     def report_on_bundle(self, path: Path) -> ComplianceReport:
         """Report on the one run that a bundle holds."""
-        return self._compile(evidence_from_bundle(self._review, path, self._people, own_key=self._uses_own_key))
+        return self._compile(evidence_from_bundle(self._reader, path, self._signers, own_key=self._uses_own_key))
 
     def report_on_log(
         self,
@@ -97,7 +97,7 @@ class ComplianceReporter:
     ) -> ComplianceReport:
         """Report on a period, or on the run that `scope` names by its id or as `latest`."""
         evidence = evidence_from_log(
-            self._review, scope, checkpoints, tsa_certificates, self._people, sink_fetchers, own_key=self._uses_own_key
+            self._reader, scope, checkpoints, tsa_certificates, self._signers, sink_fetchers, own_key=self._uses_own_key
         )
         return self._compile(evidence)
 

@@ -21,17 +21,17 @@ class Coverage:
     """Whether the branch's whole history could be searched."""
 
 
-def check_coverage(review: EvidenceReader, in_period: Callable[[str], bool], runs: Sequence[VerifiedRun]) -> Coverage:
+def check_coverage(reader: EvidenceReader, in_period: Callable[[str], bool], runs: Sequence[VerifiedRun]) -> Coverage:
     """Search the current branch for agent commits of the period that none of `runs` accounts for.
 
     `runs` have been compared with git, so a commit that claims only those runs holds only their work.
     """
-    if not (review.store.root / ".git").exists():
+    if not (reader.store.root / ".git").exists():
         return Coverage(
             VerificationStep("Coverage", "not checked", "There is no repository here to search for agents' commits.")
         )
     try:
-        repo = review.repo
+        repo = reader.repo
         head = repo.resolve("HEAD")
         branch = short_ref(repo.current_ref())
         commits = agent_commits(repo, head, in_period) if head else []

@@ -30,22 +30,22 @@ def import_shared_key(folder: Path, key_file: bytes) -> str:
     return Store(Repository.open(folder).root).adopt(key).keys.origin
 
 
-def describe_keys(signers: KeyHistory) -> list[dict[str, Any]]:
+def describe_keys(key_history: KeyHistory) -> list[dict[str, Any]]:
     """Return a row for each generation of a log's keys, oldest first."""
     return [
         {
             "id": generation.key.key_id_hex,
-            "status": _status(generation, signers),
+            "status": _status(generation, key_history),
             "first_seq": generation.first_seq,
             "revoked_from_seq": generation.revoked_from,
             "checkpoint_key": str(generation.key),
             "kids": [key["kid"] for key in generation.document["jwks"]["keys"]],
         }
-        for generation in signers.generations
+        for generation in key_history.generations
     ]
 
 
-def _status(generation: KeyGeneration, signers: KeyHistory) -> str:
-    if generation is signers.current:
+def _status(generation: KeyGeneration, key_history: KeyHistory) -> str:
+    if generation is key_history.current:
         return "current"
     return "retired" if generation.revoked_from is None else "revoked"

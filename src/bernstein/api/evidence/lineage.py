@@ -45,20 +45,20 @@ class LineageExport:
     file_count: int
 
 
-def verify_run_lineage(review: EvidenceReader, run_id: str, *, strict: bool) -> VerificationResult:
+def verify_run_lineage(reader: EvidenceReader, run_id: str, *, strict: bool) -> VerificationResult:
     """Check a run's lineage against the log and git. With `strict`, a file that changed since the run fails it."""
-    verified = review.verify_lineage(run_id)
+    verified = reader.verify_lineage(run_id)
     run = verified.run
     landed = verified.history.landed
     changed = verified.changed_since
     file_count = sum(len(delivery.files) for delivery in landed)
 
-    doubts = rollback_doubts(review.git_problem)
+    doubts = rollback_doubts(reader.git_problem)
     lines = [
         f"run {run.run_id} ({run.status}): {count(file_count, 'file change')} in {count(len(landed), 'commit')}.",
         *_describe_comparison(verified),
     ]
-    if missing_text := withheld_doubt(verified.withheld, own_keys=bool(review.trust_root.chain_keys)):
+    if missing_text := withheld_doubt(verified.withheld, own_keys=bool(reader.trust_root.chain_keys)):
         doubts.append(missing_text)
     elif verified.withheld:
         lines.append(f"Not proved: {count(verified.withheld, 'text')} that a restored backup did not hold.")
@@ -87,40 +87,42 @@ def verify_run_lineage(review: EvidenceReader, run_id: str, *, strict: bool) -> 
 
 def _describe_comparison(verified: VerifiedLineage) -> list[str]:
     """Say what comparing the records with git proved, and what it did not."""
-    signers = verified.verified_head.key_history
+    key_history = verified.verified_head.key_history
     lines = []
     if len(verified.history.landed) > verified.absent_commits:
         lines.append("In the run's own commits, every record matches git and every change has a record.")
     if verified.snapshots:
-        lines.append(f"What the attempts left matches its records too ({count(verified.snapshots, 'snapshot')}).")
+        lines.append(
+            f"The files that the attempts left also match their records ({count(verified.snapshots, 'snapshot')})."
+        )
     if verified.rewritten:
         lines.append("The work was squashed or rebased. Not proved: that the checks pass on these commits.")
         lines += [f"  {commit[:12]}: {HOW_MATCHED[how]}" for commit, how in verified.rewritten.items()]
     if verified.absent_commits or verified.absent_snapshots:
         absent = f"{count(verified.absent_commits, 'commit')} and {count(verified.absent_snapshots, 'snapshot')}"
         lines.append(f"Not checked: {absent} that this copy lacks. For the snapshots: {FETCH}")
-    lines.append("Every move is legal, every verdict is its recorded policy's, and every trailer is true.")
+    lines.append("Every move is legal, every verdict follows from its recorded policy, and every trailer is true.")
     lines += [*caveats.not_proved(own_signers=False), caveats.REWRITTEN, caveats.CLOCK]
-    lines += caveats.key_notes(signers, verified.verified_head.anchor)
-    lines += caveats.exception_notes(verified.run, signers)
+    lines += caveats.key_notes(key_history, verified.verified_head.anchor)
+    lines += caveats.exception_notes(verified.run, key_history)
     if verified.changed_since:
         lines.append(f"Changed since the run, in {verified.compared_with}:")
         lines += [f"  {path}" for path in verified.changed_since]
     return lines
 
 
-def changed_files(review: EvidenceReader, run_id: str, *, include_unlanded: bool) -> list[dict[str, Any]]:
+def changed_files(reader: EvidenceReader, run_id: str, *, include_unlanded: bool) -> list[dict[str, Any]]:
     """Return a row for each file that the run changed, with the attempt that changed it."""
-    return lineage_rows(review.load(run_id).history(), everything=include_unlanded)
+    return lineage_rows(reader.load(run_id).history(), everything=include_unlanded)
 
 
-def file_history(review: EvidenceReader, path: str, run_id: str | None = None) -> list[dict[str, Any]]:
+def file_history(reader: EvidenceReader, path: str, run_id: str | None = None) -> list[dict[str, Any]]:
     """Return a row for each attempt that changed the file, oldest first. `path` is from `Review.repository_path`."""
-    histories = [review.load(run_id).history()] if run_id else review.runs_that_changed(path)
+    histories = [reader.load(run_id).history()] if run_id else reader.runs_that_changed(path)
     return [row for history in histories for row in lineage_rows(history, everything=True) if row["path"] == path]
 
 
-def blame_lines(review: EvidenceReader, path: str) -> list[dict[str, Any]]:
+def blame_lines(reader: EvidenceReader, path: str) -> list[dict[str, Any]]:
     """Return a row for each line of the file in the last commit, with the attempt that wrote it, if any did."""
     return [
         {
@@ -132,18 +134,18 @@ def blame_lines(review: EvidenceReader, path: str) -> list[dict[str, Any]]:
             "note": origin.note,
             "text": line.text,
         }
-        for line, origin in review.blame(path)
+        for line, origin in reader.blame(path)
     ]
 
 
-def run_ci_gate(review: EvidenceReader, commit_range: str, requirements: Requirements) -> VerificationResult:
+def run_ci_gate(reader: EvidenceReader, commit_range: str, requirements: Requirements) -> VerificationResult:
     """Check each commit in the range that claims a run against that run's bundle in git."""
-    judgements = review.run_ci_gate(commit_range, requirements)
+    judgements = reader.run_ci_gate(commit_range, requirements)
     exit_code, lines = gate_verdict(judgements, require=requirements.require)
     return VerificationResult(exit_code, {"commits": [asdict(judgement) for judgement in judgements]}, lines)
 
 
-def export_lineage(review: EvidenceReader, run_id: str, format_name: str) -> LineageExport:
+def export_lineage(reader: EvidenceReader, run_id: str, format_name: str) -> LineageExport:
     """Verify a run's lineage, and encode what landed as `csv`, `html`, `in-toto` or `agent-trace`.
 
     Raises:
@@ -151,19 +153,19 @@ def export_lineage(review: EvidenceReader, run_id: str, format_name: str) -> Lin
     """
     from bernstein.reports import attestations, tables  # only an export needs these
 
-    verified = review.verify_lineage(run_id)
+    verified = reader.verify_lineage(run_id)
     run = verified.run
-    signers = verified.verified_head.key_history
-    notes = caveats.exception_notes(run, signers)
-    if not run.sealed or run.has_revoked_key(signers):
+    key_history = verified.verified_head.key_history
+    notes = caveats.exception_notes(run, key_history)
+    if not run.sealed or run.has_revoked_key(key_history):
         raise UndecidedError(f"nothing was exported. {notes[0]}")
-    if doubts := rollback_doubts(review.git_problem):
+    if doubts := rollback_doubts(reader.git_problem):
         raise UndecidedError(f"nothing was exported, since {doubts[0]}")
     rows = lineage_rows(verified.history, everything=False)
     if format_name == "in-toto":
-        data = attestations.as_in_toto(verified.history, signers.private_keys())
+        data = attestations.as_in_toto(verified.history, key_history.private_keys())
     elif format_name == "agent-trace":
-        data = attestations.as_agent_trace(verified.history, review.repo)
+        data = attestations.as_agent_trace(verified.history, reader.repo)
     elif format_name == "csv":
         data = tables.as_csv(rows)
     else:

@@ -66,9 +66,9 @@ class EvidenceReader:
         self._folder = folder
         self._trust_files = trust_files
         self.store = Store(find_root(folder), log_id)
-        self.people: AllowedSigners | None = None
+        self.signers: AllowedSigners | None = None
         """The reviewer's own allowed signers."""
-        self.doubted: set[str] = set()
+        self.runs_under_revoked_keys: set[str] = set()
         """The runs read so far that were recorded under a key that has been revoked for that time."""
         self.git_problem: str | None = None
         """Why `load_evidence` could not read the checkpoints in the repository's commits."""
@@ -80,9 +80,9 @@ class EvidenceReader:
             )
 
     def with_allowed_signers(self, allowed_signers: Path | None) -> Self:
-        """Also require each SSH signature to hold by the reviewer's own allowed signers, if a file is given."""
+        """Also require each SSH signature to verify against the reviewer's own allowed signers, if a file is given."""
         if allowed_signers:
-            self.people = read_allowed_signers(allowed_signers)
+            self.signers = read_allowed_signers(allowed_signers)
         return self
 
     @cached_property
@@ -131,7 +131,7 @@ class EvidenceReader:
 
     def _note_revoked_runs(self, loaded: LoadedRuns) -> LoadedRuns:
         """Remember which of the loaded runs were recorded under a revoked key, and return `loaded`."""
-        self.doubted |= {run for run in loaded.runs if loaded.has_revoked_key(run)}
+        self.runs_under_revoked_keys |= {run for run in loaded.runs if loaded.has_revoked_key(run)}
         return loaded
 
     def _with_trailers(self) -> tuple[TrustRoot, str | None]:
@@ -196,7 +196,7 @@ class EvidenceReader:
             *(checkpoint for copies in fetched for checkpoint in copies.known_checkpoints()),
         ]
         try:
-            log = verify_log(store, trust_root.with_checkpoints(known_checkpoints), authorities, self.people)
+            log = verify_log(store, trust_root.with_checkpoints(known_checkpoints), authorities, self.signers)
         except EvidenceError as error:
             trusted = {key.name.removeprefix("bernstein/") for key in trust_root.trust.checkpoint_keys} - {
                 store.log_id()
@@ -226,7 +226,7 @@ class EvidenceReader:
         """Verify the bundle in a file."""
         from bernstein.verify import git_evidence
 
-        return git_evidence.check_bundle(bundle.read_file(path), str(path), self._trust_for, self.people)
+        return git_evidence.check_bundle(bundle.read_file(path), str(path), self._trust_for, self.signers)
 
     def verify_lineage(self, run: str) -> VerifiedLineage:
         """Check a run against the rules of a valid run, and compare its records with git."""

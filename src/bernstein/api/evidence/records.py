@@ -12,20 +12,20 @@ from bernstein.reports.records import gist
 __all__ = ["Query", "export_for_siem", "gist", "search_records"]
 
 
-def search_records(review: EvidenceReader, query: Query) -> list[tuple[Record, str | None]]:
+def search_records(reader: EvidenceReader, query: Query) -> list[tuple[Record, str | None]]:
     """Return each record that matches the query, with the id of its task.
 
     Raises:
         UsageError: The query names a run that the log does not hold.
     """
-    matches = search(review.store, review.trust_root, query)
+    matches = search(reader.store, reader.trust_root, query)
     if query.run and not matches:
-        review.load(query.run)  # raises if there is no such run
+        reader.load(query.run)  # raises if there is no such run
     return matches
 
 
-def export_for_siem(review: EvidenceReader, destination: Path | IO[bytes], after_seq: int) -> siem.ExportResult:
+def export_for_siem(reader: EvidenceReader, destination: Path | IO[bytes], after_seq: int) -> siem.ExportResult:
     """Write a JSON line for each record after `after_seq`. A file is appended to, going on from its last event."""
     if isinstance(destination, Path):
-        return siem.append(review.store, review.trust_root, destination, after_seq)
-    return siem.export(review.store, review.trust_root, destination, after_seq)
+        return siem.append(reader.store, reader.trust_root, destination, after_seq)
+    return siem.export(reader.store, reader.trust_root, destination, after_seq)

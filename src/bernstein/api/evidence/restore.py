@@ -154,7 +154,7 @@ def _choose_backup(
     address: SinkAddress, trust: TrustedKeys | None, wanted: str | None
 ) -> tuple[SinkBackups, BackupManifest]:
     """Return the newest backup of the sink's one log that the trust files, or else this machine's keys, are for."""
-    in_sink = sorted(filter(LOG_ID.fullmatch, SinkConnection(address, "").shelf.folders()))
+    in_sink = sorted(filter(LOG_ID.fullmatch, SinkConnection(address, "").objects.folders()))
     named = [name for name in in_sink if wanted in (None, name, origin(name))]
     trusted = [name for name in named if (_is_trusted(trust, name) if trust else generations(name))]
     if named and not trusted:
@@ -327,7 +327,7 @@ def _put_in_place(staged: Store, store: Store, log_id: str) -> None:
         staged.audit.rename(store.audit)
     except OSError as error:
         _require_no_log(store)
-        raise UsageError(f"cannot write {store.audit} ({error.strerror}). Mend that, and restore again.") from error
+        raise UsageError(f"cannot write {store.audit} ({error.strerror}). Fix that, and restore again.") from error
     files.replace(store.sdd / "log-id", f"{log_id}\n".encode())
     disk.sync_directory(store.sdd)
 

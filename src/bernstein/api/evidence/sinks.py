@@ -125,11 +125,11 @@ class SinkAdmin:
         if not sinks:
             raise UsageError("no sink is set. Add one with `bernstein audit sink add`.")
         operator_gate, policy = EvidenceAdmin(self.store.root).gate_under_run_policy(request)
-        upkeep = HoldsAndUploads.of(self.store.audit, self.store.own_trust_root())
-        operator_gate.watch = upkeep.visit
+        holds_and_uploads = HoldsAndUploads.of(self.store.audit, self.store.own_trust_root())
+        operator_gate.watch = holds_and_uploads.visit
 
         async def upload(sink: Sink) -> PushResult:
-            uploader = SinkUploader(operator_gate, self.store, upkeep, sink, policy.allow_network)
+            uploader = SinkUploader(operator_gate, self.store, holds_and_uploads, sink, policy.allow_network)
             problem = None
             exit_code = 0
             try:

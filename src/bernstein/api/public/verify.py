@@ -53,15 +53,15 @@ def verify_bundle(
     """Verify a file from `bernstein audit export`. This needs no repository, no secret and no network.
 
     `trust` is one or more files from `bernstein keys export`. With None, this machine's own keys are used. With
-    `allowed_signers`, each person's SSH signature must also hold by that file.
+    `allowed_signers`, each person's SSH signature must also verify against that file.
 
     Raises:
         EvidenceError: The bundle was altered, or no trusted key signed it.
         UndecidedError: No answer is possible, as when the key is unknown or revoked, or a newer release wrote it.
         UsageError: A file cannot be read, or is not what it should be.
     """
-    review = _open_review(Path.cwd(), trust, allowed_signers)
-    result = explain_bundle(review.verify_bundle(Path(path)), has_allowed_signers=allowed_signers is not None)
+    reader = _open_review(Path.cwd(), trust, allowed_signers)
+    result = explain_bundle(reader.verify_bundle(Path(path)), own_signers=allowed_signers is not None)
     _require_verified(result)
     return BundleVerification(
         run_id=result.fields["run_id"],
@@ -94,12 +94,12 @@ def verify_log(
     if not folder.is_dir():
         # Otherwise the log of whichever repository lies above the mistyped path would be verified in its place.
         raise EvidenceError(f"{path}: there is no such folder. Name a repository, or its .sdd/audit folder.")
-    review = _open_review(folder, trust, allowed_signers)
-    if folder != review.store.audit.resolve() and _holds_a_log(folder):
+    reader = _open_review(folder, trust, allowed_signers)
+    if folder != reader.store.audit.resolve() and _holds_a_log(folder):
         if trust is None:
             raise UsageError(f"{path} is a copy of a log. Pass the output of `bernstein keys export` as `trust`.")
-        review.store = _CopiedLog(folder)
-    result = explain_audit(review.verify_log(as_paths(since)), own_signers=allowed_signers is not None)
+        reader.store = _CopiedLog(folder)
+    result = explain_audit(reader.verify_log(as_paths(since)), own_signers=allowed_signers is not None)
     _require_verified(result)
     return LogVerification(
         log=result.fields.get("log"),

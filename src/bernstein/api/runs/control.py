@@ -166,15 +166,15 @@ class RunControl:
             reason=reason[:_MAX_REASON_CHARS],
             signature=signature,
         )
-        message, people = self.approval_statement(run_id, task, patch_sha256)
-        if (key or request.signature) and not people:
+        message, signers = self.approval_statement(run_id, task, patch_sha256)
+        if (key or request.signature) and not signers:
             raise UsageError(f"run {run_id} has no allowed signers to check a signature by. Approve it unsigned.")
-        if people and request.command == "approve" and not request.signature:
-            request = request.model_copy(update={"signature": ssh.sign(message, people, key)})
+        if signers and request.command == "approve" and not request.signature:
+            request = request.model_copy(update={"signature": ssh.sign(message, signers, key)})
         if (patch := self.send_to_engine(run_id, request)) is not None:
             return patch, True
         with control.without_engine(self.store, run_id) as journal:
-            return asyncio.run(control.record_review(journal, request, self._log_origin, people)), False
+            return asyncio.run(control.record_review(journal, request, self._log_origin, signers)), False
 
     def patch(self, run_id: str, name: str) -> tuple[str | None, str]:
         """Return the digest and the text of the task's latest change."""

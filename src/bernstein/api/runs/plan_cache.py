@@ -100,7 +100,9 @@ def _was_as_confined(state: RunState, options: RunOptions) -> bool:
 
     A plan can hold whatever its planner read, on the web or in a mount.
     """
-    return state.policy == options.rules.digest and all(
+    if state.policy != options.rules.digest:
+        return False
+    return all(
         {*environment.allow_network} <= {*options.allow_network, "none"}
         and {*environment.mounts} <= {*options.mounts}
         and environment.sandbox.backend == options.sandbox

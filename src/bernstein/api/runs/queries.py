@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 __all__ = ["Summary", "cost_report", "last_lines", "load_summary", "outputs"]
 
 
-def load_summary(review: "EvidenceReader", run_id: str) -> Summary:
+def load_summary(reader: "EvidenceReader", run_id: str) -> Summary:
     """Return the summary of the run with that id, or of the latest run for `latest`."""
-    loaded = review.load(run_id)
+    loaded = reader.load(run_id)
     state = loaded.history().state
-    live = is_live(review.store, state.run_id)
+    live = is_live(reader.store, state.run_id)
     if not live and state.status == "running":
         # The engine may have ended properly since the log was read, so read again before calling it interrupted.
-        loaded = review.load(state.run_id)
+        loaded = reader.load(state.run_id)
         state = loaded.history().state
     return Summary(state, loaded.blobs, live)

@@ -87,7 +87,7 @@ class Authenticator:
     def by_session_token(self, token: str) -> Caller | None:
         """Return the worker whose session token this is, if its agent is still running. This call blocks."""
         view = self._projection.refresh()
-        run_id, token_id = session_of(token, view.signers.private_keys()) or ("", "")
+        run_id, token_id = session_of(token, view.key_history.private_keys()) or ("", "")
         state = None if view.problem else view.runs.get(run_id)
         if state and (spawn := spawn_of(state, token_id)) and self._projection.is_live(state):
             return Caller("worker", Principal("worker", token_id), run_id, spawn.task)

@@ -14,7 +14,7 @@ def _key_history(projection: RunProjection) -> KeyHistory:
     view = projection.refresh()
     if view.problem:
         raise RequestError(503, "the log cannot be followed, so its keys are not known. GET /status says why.")
-    return view.signers
+    return view.key_history
 
 
 def current_card_jwks(projection: RunProjection) -> dict[str, Any]:

@@ -78,24 +78,24 @@ class CommandRouter:
     def __init__(
         self,
         projection: RunProjection,
-        runner: EngineStarter | None = None,
+        engine_starter: EngineStarter | None = None,
         rules: Rules | None = None,
         own_secrets: Sequence[str] = (),
         admit: Callable[[RunState, Principal], None] = lambda *_: None,
     ) -> None:
-        """Without a `runner`, the router starts no run.
+        """Without a `engine_starter`, the router starts no run.
 
         `rules` judge the actions that belong to no run. `own_secrets` may appear in no command's text. `admit` raises
         an error to keep a principal from commanding a run.
         """
         self._admit = admit
         self.projection = projection
-        self.runner = runner
+        self.engine_starter = engine_starter
         self._rules = rules
         self._secrets = own_secrets
         self._run_control = RunControl(projection.store.root)
         self._last_redactor: tuple[str | None, Redactor | None] = (None, None)
-        self.supervisor = Supervisor(projection, runner)
+        self.supervisor = Supervisor(projection, engine_starter)
 
     @cached_property
     def operator_gate(self) -> OperatorGate:
@@ -137,9 +137,9 @@ class CommandRouter:
                     if request.given:
                         asyncio.run(commands.submit_command(journal, request.given, request.token_id))
                     else:
-                        people = recorded_allowed_signers(self.projection.blobs.get(state.policy or ""))
+                        signers = recorded_allowed_signers(self.projection.blobs.get(state.policy or ""))
                         log_id = self.projection.store.log_id()
-                        asyncio.run(control.record_review(journal, request, origin(log_id or ""), people))
+                        asyncio.run(control.record_review(journal, request, origin(log_id or ""), signers))
                 return True
         return False
 
@@ -282,15 +282,15 @@ class CommandRouter:
         while time.monotonic() < deadline:
             self.projection.verified_view()
             state = self.supervisor.unfinished_run()
-            if state and self.runner:
-                self.runner.check_may_join(state)
+            if state and self.engine_starter:
+                self.engine_starter.check_may_join(state)
             if state and (self.projection.pinned or (state.intake == "open" and state.status != "new")):
                 return state
-            if self.runner is None:
+            if self.engine_starter is None:
                 raise RequestError(409, "no run takes tasks. Start one with `bernstein serve`.")
             if state is None:
                 # A request that would be refused begins no run.
-                agents = self.runner.agents() if any(body.cli for _, body in new_tasks) else ()
+                agents = self.engine_starter.agents() if any(body.cli for _, body in new_tasks) else ()
                 for task_id, body in new_tasks:
                     commands.checked_post(task_id, body, agents, self._redactor(None), principal)
                 self._dependencies_in_earlier_runs(None, new_tasks)

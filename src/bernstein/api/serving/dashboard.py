@@ -176,8 +176,8 @@ class Dashboard:
         """Return every run, and any problem with the log or with starting an engine."""
         view = self._projection.refresh()
         store = self._projection.store
-        runner = self._router.runner
-        problem = runner.problem if runner else None
+        engine_starter = self._router.engine_starter
+        problem = engine_starter.problem if engine_starter else None
         faulty = None
         if view.problem:
             problem = f"The log cannot be followed: {view.problem} No command but Stop is taken. {_REMEDY}"

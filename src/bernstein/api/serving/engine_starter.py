@@ -89,7 +89,7 @@ class EngineStarter:
         self.problem = None
 
     def close(self) -> None:
-        """Let go of the engine. A tethered one ends its agents and pauses its run."""
+        """Let go of the engine. With `ends_with_parent`, it ends its agents and pauses its run."""
         engine, self._engine = self._engine, None
         if engine:
             engine.close(STOP_TIMEOUT_S)

@@ -1,6 +1,6 @@
 """Notices when bytes of the log that were already verified have changed on disk.
 
-A `Follower` reads each line once, so it cannot see a later change to an old record. This keeps a digest of each day
+A `LogFollower` reads each line once, so it cannot see a later change to an old record. This keeps a digest of each day
 file as it was read. A difference proves nothing by itself, since archiving and recovery also change files, so the
 caller then verifies the whole log again.
 """

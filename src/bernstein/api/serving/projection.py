@@ -80,7 +80,7 @@ class LogView:
     """The run and id of each task that an operator has closed."""
     erased: frozenset[str] = frozenset()
     """The digests of the blobs that were erased, or that a restored backup did not hold."""
-    signers: KeyHistory = field(default_factory=KeyHistory)
+    key_history: KeyHistory = field(default_factory=KeyHistory)
     problem: str | None = None
     """Why the log could not be followed further. The other fields then keep their last proved values."""
 
@@ -134,7 +134,7 @@ class _Draft:
             last_time=self._recent[-1].timestamp if self._recent else "",
             recent=tuple(self._recent),
             denied=self._denied,
-            signers=follower.key_history,
+            key_history=follower.key_history,
         )
 
 

@@ -26,10 +26,10 @@ def _pause_reason(state: RunState) -> str | None:
 class Supervisor:
     """Keeps an engine on a server's run for as long as that run should be going."""
 
-    def __init__(self, projection: RunProjection, runner: EngineStarter | None) -> None:
-        """Without a `runner`, the supervisor only observes, and starts nothing."""
+    def __init__(self, projection: RunProjection, engine_starter: EngineStarter | None) -> None:
+        """Without a `engine_starter`, the supervisor only observes, and starts nothing."""
         self._projection = projection
-        self._runner = runner
+        self._runner = engine_starter
         self.alone = threading.Lock()
         """Held by a command that writes straight into the log, since that would keep an engine from owning the run."""
         self._start_lock = threading.Lock()

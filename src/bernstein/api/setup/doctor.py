@@ -30,7 +30,7 @@ from bernstein.errors import BernsteinError
 from bernstein.evidence.facts import endpoint_facts, unlisted_endpoints, unlisted_hosts
 from bernstein.evidence.records.environment import Limits
 from bernstein.evidence.records.events import Done
-from bernstein.evidence.records.network import authority, parse_allowlist
+from bernstein.evidence.records.network import allows_every_host, authority
 from bernstein.evidence.records.operator_actions import ProbeEndpoint
 from bernstein.evidence.records.spec import Quota, RunSpec
 from bernstein.gateway.providers.endpoints import Account, account_from_environment, has_account
@@ -107,9 +107,7 @@ class _Doctor:
             yield finding
         for finding in (*await self._test_checks(), *self._test_agents()):
             yield finding
-        if self._policy.airgap and any(
-            rule.is_everything for rule in parse_allowlist(self._policy.allow_network).rules
-        ):
+        if self._policy.airgap and allows_every_host(self._policy.allow_network):
             yield Finding("network", "problem", "airgap refuses --allow-network any.", "Name each host.")
         for provider in PROVIDERS:
             if has_account(provider, subscriber=True):
@@ -316,9 +314,9 @@ class _Doctor:
         if not self._repo:
             return Finding(title, "warning", not_tried, "Run this in a repository, whose log records the connection.")
         if not self._policy_is_whole:
-            return Finding(title, "warning", not_tried, "Mend the settings, whose rules may forbid it.")
+            return Finding(title, "warning", not_tried, "Fix the settings, whose rules may forbid it.")
         if not self._log_is_whole:
-            return Finding(title, "warning", not_tried, "Mend the log, which records the connection.")
+            return Finding(title, "warning", not_tried, "Fix the log, which records the connection.")
 
         url_variable, key_variable = _variables_of(model_account)
         allowed = self._policy.allow_network
@@ -334,13 +332,13 @@ class _Doctor:
                 status, body = reply.status, await anext(reply.body, b"")
         except (UpstreamError, TimeoutError) as error:
             cause = str(error) or f"nothing came in {PROBE_TIMEOUT_S} s"
-            remedy = f"Start the server, or mend {url_variable}."
+            remedy = f"Start the server, or fix {url_variable}."
             return Finding(title, "problem", f"No reply from {address}: {cause}.", remedy)
         finally:
             await upstreams.close()
             await operator_gate.record(Done(permit=permit.seq, worked=status == 200))
         if classify_error(status, body) == "provider_auth":
-            remedy = f"Mend {key_variable}, or add credit."
+            remedy = f"Fix {key_variable}, or add credit."
             return Finding(title, "problem", f"{address} refuses the key ({status}).", remedy)
         if status != 200:
             detail = f"{address} answers, with {status} to a request for its models, so the key is unchecked."
@@ -360,7 +358,7 @@ def _variables_of(model_account: Account) -> tuple[str, str]:
 def _finding_from_error(name: str, error: Exception, status: Status = "problem") -> Finding:
     """Split an error's message into its first sentence, which is the cause, and the rest, which is the remedy."""
     cause, *remedy = re.split(r"(?<=\.) (?=[A-Z])|\n", str(error), maxsplit=1)
-    return Finding(name, status, cause, "".join(remedy) or "Mend that, and run `bernstein doctor` again.")
+    return Finding(name, status, cause, "".join(remedy) or "Fix that, and run `bernstein doctor` again.")
 
 
 def _describe_limits(limits: Limits) -> Finding:

@@ -93,7 +93,7 @@ class ProjectHooks:
             program = words[-1].removeprefix("-S").split()[0]
         is_in_tree = not hook.host and os.path.isfile(self._repo.root / program)
         if not (find_program(program) or is_in_tree):
-            return f"{hook.script} needs {one_line(program)}, which was not found. Install it, or mend line 1"
+            return f"{hook.script} needs {one_line(program)}, which was not found. Install it, or fix line 1"
         try:
             self._check_host_hooks([hook])
         except UsageError as error:

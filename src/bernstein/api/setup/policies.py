@@ -10,7 +10,7 @@ from bernstein.config.policy_files import display_name, read_files, refuse_inapp
 from bernstein.errors import UsageError
 from bernstein.evidence.records.events import Decided
 from bernstein.evidence.records.record import Record
-from bernstein.log import reader
+from bernstein.log.reader import scan
 from bernstein.policy.rules import PROFILES, Rules, shipped_dir
 from bernstein.verify.simulation import SimulatedDecision, simulate_decisions, with_new_files
 
@@ -69,15 +69,15 @@ def run_tests(files: Sequence[Path], profiles: Sequence[str], root: Path) -> lis
     return tested
 
 
-def decisions(review: EvidenceReader, seq_or_run: str) -> list[Record]:
+def decisions(reader: EvidenceReader, seq_or_run: str) -> list[Record]:
     """Return the decision with a record number, or every denial of a run."""
     if not (seq_or_run.isascii() and seq_or_run.isdigit() and len(seq_or_run) < 16):
-        records = review.load(seq_or_run).records
+        records = reader.load(seq_or_run).records
         return [record for record in records if isinstance(record.event, Decided) and not record.event.allowed]
-    if not review.store.has_log():
-        raise UsageError(f"nothing has been decided in {review.store.root}. Start a run with `bernstein run`.")
+    if not reader.store.has_log():
+        raise UsageError(f"nothing has been decided in {reader.store.root}. Start a run with `bernstein run`.")
     matches: list[Record] = []
-    reader.scan(review.store.audit, review.trust_root, lambda seq, kind, run: seq == int(seq_or_run), matches.append)
+    scan(reader.store.audit, reader.trust_root, lambda seq, kind, run: seq == int(seq_or_run), matches.append)
     matches = [record for record in matches if record.seq == int(seq_or_run)]
     if not (matches and isinstance(matches[0].event, Decided)):
         problem = f"is a {matches[0].event.TYPE}" if matches else "is not in the log"
@@ -88,11 +88,11 @@ def decisions(review: EvidenceReader, seq_or_run: str) -> list[Record]:
 
 
 def simulate(
-    review: EvidenceReader, run: str, files: Sequence[Path], profiles: Sequence[str]
+    reader: EvidenceReader, run: str, files: Sequence[Path], profiles: Sequence[str]
 ) -> tuple[Rules, list[SimulatedDecision]]:
     """Return a run's policy with these files and profiles added, and what that policy says of each past decision."""
-    new_rules = rules_with(files, profiles, review.store.root)
-    loaded = review.load(run)
+    new_rules = rules_with(files, profiles, reader.store.root)
+    loaded = reader.load(run)
     start_decision = loaded.records[0].event
     assert isinstance(start_decision, Decided)
     added_profiles = [name for name in PROFILES[1:] if f"{name}.cedar" in new_rules.sources]

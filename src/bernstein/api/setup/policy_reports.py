@@ -74,15 +74,15 @@ def run_policy_tests(folder: Path, paths: Sequence[Path], profiles: Sequence[str
     return policies.run_tests(policies.policy_files(paths), profiles, find_root(folder))
 
 
-def explain_decisions(review: EvidenceReader, seq_or_run: str) -> list[dict[str, Any]]:
+def explain_decisions(reader: EvidenceReader, seq_or_run: str) -> list[dict[str, Any]]:
     """Describe the decision with that seq, or each denial of that run, with its facts and the rules of its time."""
 
     @cache
     def recorded_rules(digest: str) -> Rules:
-        return Rules.recorded(review.store.blobs.get(digest))
+        return Rules.recorded(reader.store.blobs.get(digest))
 
     rows = []
-    for record in policies.decisions(review, seq_or_run):
+    for record in policies.decisions(reader, seq_or_run):
         event = record.event
         assert isinstance(event, Decided)
         deciding_rules = [rule for name in event.rules if (rule := recorded_rules(event.policy).by_id.get(name))]
@@ -96,10 +96,10 @@ def explain_decisions(review: EvidenceReader, seq_or_run: str) -> list[dict[str,
 
 
 def simulate_rules(
-    review: EvidenceReader, run_id: str, paths: Sequence[Path], profiles: Sequence[str]
+    reader: EvidenceReader, run_id: str, paths: Sequence[Path], profiles: Sequence[str]
 ) -> dict[str, Any]:
     """Judge a run's decisions again with more rules, and list under `changed` those that would go otherwise."""
-    rules, decisions = policies.simulate(review, run_id, policies.policy_files(paths), profiles)
+    rules, decisions = policies.simulate(reader, run_id, policies.policy_files(paths), profiles)
     changes = []
     for decision in decisions:
         ruling = decision.would_be

@@ -47,7 +47,7 @@ for _command in (audit_sinks.sink, audit_backup.backup, audit_backup.restore):
 )
 @click.option("--against", multiple=True, metavar="SINK", help="A sink: the log must still hold all that it was sent.")
 @options.profile
-@options.own_network
+@options.allow_network_for_command
 @options.allowed_signers
 @_tsa_ca_option
 @click.option("--original-key", type=_FILE, metavar="FILE", help="The key of a log that the original Bernstein wrote.")
@@ -56,7 +56,7 @@ for _command in (audit_sinks.sink, audit_backup.backup, audit_backup.restore):
 @click.option("--hmac-only", is_flag=True, hidden=True, expose_value=False)
 @click.option("--merkle-only", is_flag=True, hidden=True, expose_value=False)
 def verify(
-    review: EvidenceReader,
+    reader: EvidenceReader,
     since: tuple[Path, ...],
     against: tuple[str, ...],
     profile: tuple[str, ...],
@@ -67,16 +67,16 @@ def verify(
     as_json: bool,
 ) -> None:
     """Check every record, card and blob against the signed checkpoint. Writes nothing."""
-    review.with_allowed_signers(allowed_signers)
+    reader.with_allowed_signers(allowed_signers)
     sinks = [audit_sinks.copy_fetcher(sink, profile, allow_network) for sink in against]
-    verified = verdict.verify_or_exit(lambda: review.verify_log(since, tsa_ca, original_key, sinks), as_json)
+    verified = verdict.verify_or_exit(lambda: reader.verify_log(since, tsa_ca, original_key, sinks), as_json)
     verdict.exit_with(explain_audit(verified, own_signers=bool(allowed_signers)), as_json)
 
 
-def _show_records(review: EvidenceReader, as_json: bool, **filters: Any) -> None:
+def _show_records(reader: EvidenceReader, as_json: bool, **filters: Any) -> None:
     from bernstein.api.evidence.records import Query, gist, search_records
 
-    matches = search_records(review, Query(**filters))
+    matches = search_records(reader, Query(**filters))
     if as_json:
         show_json([{**json.loads(record.line)["record"], "task": task} for record, task in matches])
     elif matches:
@@ -104,9 +104,9 @@ _LIMIT = click.IntRange(1, 2**31)
 @click.option("--limit", default=20, type=_LIMIT, metavar="N", help="How many (default 20).")
 @options.with_evidence_reader
 @options.as_json
-def show_last(review: EvidenceReader, limit: int, as_json: bool) -> None:
+def show_last(reader: EvidenceReader, limit: int, as_json: bool) -> None:
     """Show the last records."""
-    _show_records(review, as_json, limit=limit)
+    _show_records(reader, as_json, limit=limit)
 
 
 @audit.command()
@@ -132,9 +132,9 @@ def show_last(review: EvidenceReader, limit: int, as_json: bool) -> None:
 @click.option("--limit", type=_LIMIT, metavar="N", help="Only the last N.")
 @options.with_evidence_reader
 @options.as_json
-def query(review: EvidenceReader, as_json: bool, **filters: Any) -> None:
+def query(reader: EvidenceReader, as_json: bool, **filters: Any) -> None:
     """Show the records that match every filter given."""
-    _show_records(review, as_json, **filters)
+    _show_records(reader, as_json, **filters)
 
 
 @audit.command()
@@ -213,7 +213,7 @@ def seal(as_json: bool) -> None:
 @click.option("--tsa", required=True, metavar="URL", help="An RFC 3161 timestamp authority.")
 @_tsa_ca_option
 @options.profile
-@options.own_network
+@options.allow_network_for_command
 @options.as_json
 def timestamp(
     tsa: str, tsa_ca: tuple[Path, ...], profile: tuple[str, ...], allow_network: tuple[str, ...], as_json: bool

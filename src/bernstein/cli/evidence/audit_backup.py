@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @click.argument("url", metavar="[SINK]", required=False)
 @click.option("--with-text", is_flag=True, help="Include prompts and output, even if the sink was not added with them.")
 @options.profile
-@options.own_network
+@options.allow_network_for_command
 @options.as_json
 def backup(url: str | None, with_text: bool, profile: Names, allow_network: Names, as_json: bool) -> None:
     """Copy the whole log to SINK (default: every sink that is set). Only what is new is sent, and never a private key.
@@ -52,7 +52,7 @@ def backup(url: str | None, with_text: bool, profile: Names, allow_network: Name
 @click.option("--log", "log_id", metavar="ID", help="Which log, if the sink holds backups of several that you trust.")
 @click.option("--accept-loss", is_flag=True, help="Take a backup that lacks later records, and begin a new log.")
 @options.profile
-@options.own_network
+@options.allow_network_for_command
 @options.as_json
 def restore(
     url: str,

@@ -101,7 +101,7 @@ def release(name: str, reason: str, as_json: bool) -> None:
 @click.option("--run", "run_id", default="latest", metavar="RUN", help="The task's run (default: latest).")
 @options.reason
 @options.profile
-@options.own_network
+@options.allow_network_for_command
 @options.as_json
 def erase(
     digests: Names, task: str | None, run_id: str, reason: str, profile: Names, allow_network: Names, as_json: bool
@@ -132,14 +132,14 @@ def erase(
 )
 @options.with_evidence_reader
 @options.as_json
-def siem(review: EvidenceReader, after: int, output: Path, as_json: bool) -> None:
+def siem(reader: EvidenceReader, after: int, output: Path, as_json: bool) -> None:
     """Print the verified log as JSON lines, one event for each record. It holds no prompt and no output."""
     from bernstein.api.evidence.records import export_for_siem
 
     to_stdout = str(output) == "-"
-    exported = export_for_siem(review, sys.stdout.buffer if to_stdout else output, after)
+    exported = export_for_siem(reader, sys.stdout.buffer if to_stdout else output, after)
     if as_json and not to_stdout:
         show_json(asdict(exported))
-    if exported.doubted:
+    if exported.has_revoked_key:
         warn("some of these were recorded under a key that has been revoked for that time, and are not proved")
     show_on_stderr(f"Exported {count(exported.events, 'event')}. To go on from here: --after {exported.last_seq}")

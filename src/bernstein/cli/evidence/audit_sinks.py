@@ -67,7 +67,7 @@ def sink() -> None:
     "--with-text", is_flag=True, help="Send prompts and output too. A locked sink keeps them after an erasure."
 )
 @options.profile
-@options.own_network
+@options.allow_network_for_command
 @options.as_json
 def add(url: str, with_text: bool, profile: Names, allow_network: Names, as_json: bool) -> None:
     """Send SINK the evidence so far, and have every run in this repository do so from now on.
@@ -118,7 +118,7 @@ def list_sinks(as_json: bool) -> None:
 @sink.command()
 @click.option("--again", is_flag=True, help="Send everything, whatever the log says was sent before.")
 @options.profile
-@options.own_network
+@options.allow_network_for_command
 @options.as_json
 def push(again: bool, profile: Names, allow_network: Names, as_json: bool) -> None:
     """Send each sink what it lacks, as after an outage."""

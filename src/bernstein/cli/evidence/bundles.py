@@ -41,19 +41,19 @@ def verify(
         lambda: EvidenceReader(Path.cwd(), trust_files).with_allowed_signers(allowed_signers).verify_bundle(file),
         as_json,
     )
-    verdict.exit_with(explain_bundle(verified, has_allowed_signers=bool(allowed_signers)), as_json)
+    verdict.exit_with(explain_bundle(verified, own_signers=bool(allowed_signers)), as_json)
 
 
 @click.command()
 @options.run_argument
 @options.with_evidence_reader
 @options.as_json
-def replay(review: EvidenceReader, run_id: str, as_json: bool) -> None:
+def replay(reader: EvidenceReader, run_id: str, as_json: bool) -> None:
     """Derive every decision of RUN again from its records and its recorded policies. Nothing is run."""
     from bernstein.api.evidence.replay import (  # it loads the scheduler, which `verify` must not need
         explain_replay,
         replay,
     )
 
-    replayed = verdict.verify_or_exit(lambda: replay(review.load_evidence(run_id)), as_json)
-    verdict.exit_with(explain_replay(replayed, review.git_problem), as_json)
+    replayed = verdict.verify_or_exit(lambda: replay(reader.load_evidence(run_id)), as_json)
+    verdict.exit_with(explain_replay(replayed, reader.git_problem), as_json)

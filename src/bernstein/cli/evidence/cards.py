@@ -17,9 +17,9 @@ def cards() -> None:
 @options.run_argument
 @options.with_evidence_reader
 @options.as_json
-def list_cards(review: EvidenceReader, run_id: str, as_json: bool) -> None:
+def list_cards(reader: EvidenceReader, run_id: str, as_json: bool) -> None:
     """List the card of each attempt of RUN (default: latest)."""
-    rows = summarise_cards(review, run_id)
+    rows = summarise_cards(reader, run_id)
     if as_json:
         show_json(rows)
         return
@@ -42,16 +42,16 @@ def list_cards(review: EvidenceReader, run_id: str, as_json: bool) -> None:
 @click.option("--run", "run_id", default="latest", metavar="RUN", help="The task's run (default: latest).")
 @options.with_evidence_reader
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
-def show_card(review: EvidenceReader, card: str, run_id: str) -> None:
+def show_card(reader: EvidenceReader, card: str, run_id: str) -> None:
     """Print one signed CARD: a digest, TASK for its last attempt, or TASK/ATTEMPT."""
-    show_json(find_card(review, card, run_id))
+    show_json(find_card(reader, card, run_id))
 
 
 @cards.command("verify")
 @options.run_argument
 @options.with_evidence_reader
 @options.as_json
-def verify_cards(review: EvidenceReader, run_id: str, as_json: bool) -> None:
+def verify_cards(reader: EvidenceReader, run_id: str, as_json: bool) -> None:
     """Check each card of RUN (default: latest) against the key of its time and the attempt that it was for."""
-    result = verdict.verify_or_exit(lambda: verify_run_cards(review, run_id), as_json)
+    result = verdict.verify_or_exit(lambda: verify_run_cards(reader, run_id), as_json)
     verdict.exit_with(result, as_json)

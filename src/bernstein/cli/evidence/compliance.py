@@ -95,7 +95,7 @@ def compliance() -> None:
 @click.option("--tsa-ca", multiple=True, type=_FILE, metavar="CERT", help="Trust timestamps under this root.")
 @click.option("--against", multiple=True, metavar="SINK", help="A sink: the log must still hold all that it was sent.")
 @options.profile
-@options.own_network
+@options.allow_network_for_command
 @options.allowed_signers
 @options.public_key
 @options.earlier_log

@@ -45,11 +45,11 @@ def token(reviewer: bool) -> None:
     show(EvidenceAdmin(Path.cwd()).bearer_token("reviewer" if reviewer else "operator"))
 
 
-def _show_keys(signers: KeyHistory, as_json: bool, *notes: str) -> None:
+def _show_keys(key_history: KeyHistory, as_json: bool, *notes: str) -> None:
     if as_json:
-        show_json(describe_keys(signers))
+        show_json(describe_keys(key_history))
         return
-    rows = [[row["id"], row["status"], row["first_seq"], row["revoked_from_seq"]] for row in describe_keys(signers)]
+    rows = [[row["id"], row["status"], row["first_seq"], row["revoked_from_seq"]] for row in describe_keys(key_history)]
     show_table([["KEY", "STATUS", "SINCE RECORD", "UNTRUSTED FROM RECORD"], *rows])
     for note in notes:
         show(note)
@@ -58,9 +58,9 @@ def _show_keys(signers: KeyHistory, as_json: bool, *notes: str) -> None:
 @keys.command("list")
 @options.with_evidence_reader
 @options.as_json
-def list_keys(review: EvidenceReader, as_json: bool) -> None:
+def list_keys(reader: EvidenceReader, as_json: bool) -> None:
     """List each generation of this log's keys."""
-    _show_keys(review.verified_head.key_history, as_json)
+    _show_keys(reader.verified_head.key_history, as_json)
 
 
 @keys.command()
@@ -84,9 +84,9 @@ def rotate(as_json: bool) -> None:
 @options.as_json
 def revoke(key: str, from_seq: int | None, reason: str, as_json: bool) -> None:
     """Stop trusting KEY, an id from `keys list`. The current key is rotated out first."""
-    revoked, signers = EvidenceAdmin(Path.cwd()).revoke_key(key, from_seq, reason)
+    revoked, key_history = EvidenceAdmin(Path.cwd()).revoke_key(key, from_seq, reason)
     _show_keys(
-        signers,
+        key_history,
         as_json,
         f"Key {revoked.key.key_id_hex} is no longer trusted from record {revoked.revoked_from}.",
         "Give every reviewer a new `keys export`: whoever has the old key can still deceive an old trust file.",

@@ -34,9 +34,9 @@ def lineage() -> None:
 @options.with_evidence_reader
 @click.option("--strict", is_flag=True, help="Fail if a file has changed since the run.")
 @options.as_json
-def verify(review: EvidenceReader, run_id: str, strict: bool, as_json: bool) -> None:
+def verify(reader: EvidenceReader, run_id: str, strict: bool, as_json: bool) -> None:
     """Check the lineage of RUN against the log and against git. Writes nothing."""
-    result = verdict.verify_or_exit(lambda: verify_run_lineage(review, run_id, strict=strict), as_json)
+    result = verdict.verify_or_exit(lambda: verify_run_lineage(reader, run_id, strict=strict), as_json)
     verdict.exit_with(result, as_json)
 
 
@@ -70,9 +70,9 @@ _PRODUCER_HEADINGS = ["TASK", "AGENT", "MODEL", "PROMPT", "ATTEMPT'S COST"]
 @click.option("--all", "everything", is_flag=True, help="Also list the files of attempts that did not land.")
 @options.with_evidence_reader
 @options.as_json
-def show_files(review: EvidenceReader, run_id: str, everything: bool, as_json: bool) -> None:
+def show_files(reader: EvidenceReader, run_id: str, everything: bool, as_json: bool) -> None:
     """List each file that RUN changed, with its task, agent, model, prompt and cost."""
-    rows = changed_files(review, run_id, include_unlanded=everything)
+    rows = changed_files(reader, run_id, include_unlanded=everything)
     if as_json:
         show_json(rows)
     elif rows:
@@ -91,9 +91,9 @@ def show_files(review: EvidenceReader, run_id: str, everything: bool, as_json: b
 @click.argument("path", type=_FILE)
 @options.with_evidence_reader
 @options.as_json
-def blame(review: EvidenceReader, path: Path, as_json: bool) -> None:
+def blame(reader: EvidenceReader, path: Path, as_json: bool) -> None:
     """Show who wrote each line of PATH, as it is in the last commit."""
-    rows = blame_lines(review, review.repository_path(path))
+    rows = blame_lines(reader, reader.repository_path(path))
     if as_json:
         show_json(rows)
         return
@@ -109,10 +109,10 @@ def blame(review: EvidenceReader, path: Path, as_json: bool) -> None:
 @click.option("--run", "run_id", metavar="RUN", help="Only this run.")
 @options.with_evidence_reader
 @options.as_json
-def walk(review: EvidenceReader, path: Path, run_id: str | None, as_json: bool) -> None:
+def walk(reader: EvidenceReader, path: Path, run_id: str | None, as_json: bool) -> None:
     """Show each attempt that changed PATH, oldest first, with what it worked from."""
-    repository_path = review.repository_path(path)
-    rows = file_history(review, repository_path, run_id)
+    repository_path = reader.repository_path(path)
+    rows = file_history(reader, repository_path, run_id)
     if not (rows or path.is_symlink() or path.exists()):
         raise UsageError(f"{path}: there is no such file, and no run has changed one of that name.")
     if as_json:
@@ -157,11 +157,11 @@ def _format_landing(file: dict[str, Any]) -> str:
 @click.argument("suspect", metavar="DIGEST_OR_PATH")
 @options.with_evidence_reader
 @options.as_json
-def affected(review: EvidenceReader, suspect: str, as_json: bool) -> None:
+def affected(reader: EvidenceReader, suspect: str, as_json: bool) -> None:
     """Trace a skill, chunk, context file, role, ticket or plan to every attempt and file that it influenced."""
     from bernstein.api.evidence.affected import affected_row, trace
 
-    rows = [affected_row(attempt) for attempt in trace(review, suspect)]
+    rows = [affected_row(attempt) for attempt in trace(reader, suspect)]
     if as_json:
         show_json(rows)
         return
@@ -187,10 +187,10 @@ def affected(review: EvidenceReader, suspect: str, as_json: bool) -> None:
 @options.with_evidence_reader
 @options.as_json
 def gate(
-    review: EvidenceReader, commits: str, require: bool, allowed_exceptions: tuple[str, ...], as_json: bool
+    reader: EvidenceReader, commits: str, require: bool, allowed_exceptions: tuple[str, ...], as_json: bool
 ) -> None:
     """For CI: check each commit that claims a run against that run's bundle in git. Needs no .sdd/."""
-    verdict.exit_with(run_ci_gate(review, commits, requirements(require, allowed_exceptions)), as_json)
+    verdict.exit_with(run_ci_gate(reader, commits, requirements(require, allowed_exceptions)), as_json)
 
 
 @lineage.command()
@@ -206,9 +206,9 @@ def gate(
 @options.output
 @options.with_evidence_reader
 @options.as_json
-def export(review: EvidenceReader, run_id: str, form: str, output: Path, as_json: bool) -> None:
+def export(reader: EvidenceReader, run_id: str, form: str, output: Path, as_json: bool) -> None:
     """Verify the lineage of RUN, and write what landed in another format. in-toto is signed, and needs the keys."""
-    exported = export_lineage(review, run_id, form)
+    exported = export_lineage(reader, run_id, form)
     save(output, exported.data)
     if as_json and str(output) != "-":
         show_json({"run_id": exported.run_id, "file": str(output), "format": form, "files": exported.file_count})

@@ -54,9 +54,9 @@ def serve(repo: str, allow: tuple[str, ...], label: str, trust_files: tuple[Path
         trust_files=trust_files,
         requirements=requirements(flags["require"], flags["allowed_exceptions"]),
     )
-    runner = engine_starter_for(flags, tethered=True)
-    runner.check_start(DRY_RUN_FLAGS)
-    service, policy = open_service_for(runner)
+    engine_starter = engine_starter_for(flags, ends_with_parent=True)
+    engine_starter.check_start(DRY_RUN_FLAGS)
+    service, policy = open_service_for(engine_starter)
     builder.find_installation()
     if flags["fresh"]:
         service.commands.supervisor.abandon_run()

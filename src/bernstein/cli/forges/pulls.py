@@ -25,7 +25,7 @@ from bernstein.features.forges.pull_requests import RunPullRequest, parse_title
 @click.option("--repo", metavar="OWNER/NAME", help="Where to open it. Default: the remote's repository.")
 @options.profile
 @options.policy
-@options.own_network
+@options.allow_network_for_command
 @options.seed
 @options.as_json
 def pr(run_id: str | None, session_id: str | None, title: str | None, **flags: Any) -> None:

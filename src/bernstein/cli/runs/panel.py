@@ -29,11 +29,11 @@ class Panel:
             redirect_stderr=False,
         )
 
-    def say(self, line: str, *, trouble: bool) -> None:
-        """Print a line above the panel, in yellow if it reports trouble."""
+    def print_line(self, line: str, *, is_warning: bool) -> None:
+        """Print a line above the panel, in yellow if it is a warning."""
         self._live.start()
         # The line is wrapped in Text, so that brackets in a title are not read as markup.
-        self._live.console.print(Text(printable(line), style="yellow" if trouble else ""), soft_wrap=True)
+        self._live.console.print(Text(printable(line), style="yellow" if is_warning else ""), soft_wrap=True)
 
     def close(self) -> None:
         self._live.stop()

@@ -46,7 +46,7 @@ class Progress:
         task_prefix = f"{update.task}: " if update.task else ""
         line = f"{time.strftime('%H:%M:%S')}  {task_prefix}{update.message}"
         if self._panel and not self._asking:
-            self._panel.say(line, trouble=update.trouble)
+            self._panel.print_line(line, is_warning=update.is_warning)
         elif update.event in URGENT or not (self._quiet or self._headless):
             show_on_stderr(line)
 

@@ -14,9 +14,9 @@ from bernstein.cli.terminal import show, show_json, show_table
 @options.run_argument
 @options.with_evidence_reader
 @options.as_json
-def status(review: EvidenceReader, run_id: str, as_json: bool) -> None:
+def status(reader: EvidenceReader, run_id: str, as_json: bool) -> None:
     """Show where RUN stands (default: latest)."""
-    summary = load_summary(review, run_id)
+    summary = load_summary(reader, run_id)
     if as_json:
         show_json(summary.fields())
     else:
@@ -29,9 +29,9 @@ def status(review: EvidenceReader, run_id: str, as_json: bool) -> None:
 @click.option("--prompts", is_flag=True, help="Show each attempt's prompt too.")
 @options.with_evidence_reader
 @options.as_json
-def logs(review: EvidenceReader, run_id: str, task: str | None, prompts: bool, as_json: bool) -> None:
+def logs(reader: EvidenceReader, run_id: str, task: str | None, prompts: bool, as_json: bool) -> None:
     """Show what the agents and checks of RUN printed (default: latest)."""
-    summary = load_summary(review, run_id)
+    summary = load_summary(reader, run_id)
     entries = outputs(summary.state, summary.blobs, task, prompts=prompts)
     if as_json:
         show_json(list(entries))
@@ -48,9 +48,9 @@ def logs(review: EvidenceReader, run_id: str, task: str | None, prompts: bool, a
 @options.run_argument
 @options.with_evidence_reader
 @options.as_json
-def cost(review: EvidenceReader, run_id: str, as_json: bool) -> None:
+def cost(reader: EvidenceReader, run_id: str, as_json: bool) -> None:
     """Show what RUN cost (default: latest), by task, role, agent and model."""
-    summary = load_summary(review, run_id)
+    summary = load_summary(reader, run_id)
     report = cost_report(summary.state)
     if as_json:
         show_json(report)

@@ -26,9 +26,9 @@ from bernstein.features.chat.platform import PLATFORMS, PlatformAccess
 class _SdkWarningHandler(logging.Handler):
     """Prints a chat SDK's log warnings, without tracebacks and with tokens redacted."""
 
-    def __init__(self, links: PlatformAccess) -> None:
+    def __init__(self, platform_access: PlatformAccess) -> None:
         super().__init__(logging.WARNING)
-        self._links = links
+        self._links = platform_access
 
     def emit(self, record: logging.LogRecord) -> None:
         warn(self._links.redacted(record.getMessage()))
@@ -63,18 +63,18 @@ def serve(platform: str, allow: tuple[str, ...], token: str | None, **flags: Any
         raise UsageError(f"--token: every user here can read a command line. Set BERNSTEIN_{platform.upper()}_TOKEN.")
     people = allowed_people(platform, allow)
     project = Project(Path.cwd())
-    runner = engine_starter_for(flags, tethered=True)
-    _, run_options = runner.read_job()
-    contacts = project.connections(runner.request)
-    allowed_hosts = (*contacts.allow_network, *parse_network_rules("--allow-chat-host", flags["allow_chat_host"]))
-    links = PlatformAccess(platform, replace(contacts, allow_network=allowed_hosts))
+    engine_starter = engine_starter_for(flags, ends_with_parent=True)
+    _, run_options = engine_starter.read_job()
+    connections = project.connections(engine_starter.request)
+    allowed_hosts = (*connections.allow_network, *parse_network_rules("--allow-chat-host", flags["allow_chat_host"]))
+    platform_access = PlatformAccess(platform, replace(connections, allow_network=allowed_hosts))
     # A chat's text is untrusted, so flags under which it could never run are refused now.
-    engine_starter_for(flags | {"origin": (*flags["origin"], "chat")}, tethered=True).check_start(DRY_RUN_FLAGS)
+    engine_starter_for(flags | {"origin": (*flags["origin"], "chat")}, ends_with_parent=True).check_start(DRY_RUN_FLAGS)
     lock = lock_platform(project.store, platform)
     if not people:
         warn("--allow lists nobody, so nobody can give a command. Write to the bot, and your id is printed here")
-    logging.getLogger().addHandler(_SdkWarningHandler(links))
-    router = CommandRouter(runner.projection, runner, run_options.rules)
+    logging.getLogger().addHandler(_SdkWarningHandler(platform_access))
+    router = CommandRouter(engine_starter.projection, engine_starter, run_options.rules)
     if flags["fresh"]:
         router.supervisor.abandon_run()
 
@@ -84,9 +84,15 @@ def serve(platform: str, allow: tuple[str, ...], token: str | None, **flags: Any
         return show(f"Listening on {platform}.")
 
     async def listen() -> None:
-        await Bot(links, people, router, run_options.profiles, warn).serve(announce, stopped)
+        await Bot(platform_access, people, router, run_options.profiles, warn).serve(announce, stopped)
 
     stopped = stop_on_signals()
-    with lock, contextlib.closing(runner), runner.projection.following(router.supervisor.restart_if_needed):
-        runner.projection.watch = Progress(project, headless=flags["headless"], quiet=flags["quiet"], panel=False).watch
+    with (
+        lock,
+        contextlib.closing(engine_starter),
+        engine_starter.projection.following(router.supervisor.restart_if_needed),
+    ):
+        engine_starter.projection.watch = Progress(
+            project, headless=flags["headless"], quiet=flags["quiet"], panel=False
+        ).watch
         asyncio.run(listen())

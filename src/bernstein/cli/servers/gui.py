@@ -42,7 +42,7 @@ def serve(**flags: Any) -> None:
         port = flags["port"] or "PORT"
         remedy = f"Leave it out, and forward the port from the other machine: ssh -L {port}:127.0.0.1:{port} HOST"
         raise UsageError(f"--tunnel: Bernstein opens no public tunnel. {remedy}")
-    service, policy = open_service_for(engine_starter_for(flags, tethered=True))
+    service, policy = open_service_for(engine_starter_for(flags, ends_with_parent=True))
     service.commands.supervisor.suspend_restarts()
     with contextlib.ExitStack() as cleanup, serving(service, policy, flags, shows_damage=True) as url:
         url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")

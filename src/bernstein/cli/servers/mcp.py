@@ -39,14 +39,14 @@ def mcp(transport: str, server_url: str | None, **flags: Any) -> None:
     from bernstein.server.mcp import PATH, over_http, over_stdio  # the SDK is slow to load, and --help needs none of it
     from bernstein.server.mcp_tools import ToolContext
 
-    runner = engine_starter_for(flags, tethered=transport == "http")
+    engine_starter = engine_starter_for(flags, ends_with_parent=transport == "http")
     if transport == "stdio":
         # A thread that waits on stdin would hold up an orderly exit, and the log survives a kill at any moment.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        asyncio.run(over_stdio(ToolContext(runner, lambda: open_service_for(runner, "mcp")[0])))
+        asyncio.run(over_stdio(ToolContext(engine_starter, lambda: open_service_for(engine_starter, "mcp")[0])))
         return
-    runner.check_start(DRY_RUN_FLAGS)
-    service, policy = open_service_for(runner, "mcp")
+    engine_starter.check_start(DRY_RUN_FLAGS)
+    service, policy = open_service_for(engine_starter, "mcp")
     with serving(service, policy, flags, over_http) as url:
         announce(url + PATH, show, headless=flags["headless"])
         service.commands.supervisor.resume_if_stopped()

@@ -40,16 +40,16 @@ def server_options(port: int) -> Callable[[F], F]:
     return decorate
 
 
-def engine_starter_for(flags: dict[str, Any], *, tethered: bool) -> EngineStarter:
+def engine_starter_for(flags: dict[str, Any], *, ends_with_parent: bool) -> EngineStarter:
     """Return a runner for posted tasks under these flags. This reads no settings and writes nothing."""
     request = replace(request_from_flags(flags), api="served")
-    return EngineStarter(RunProjection(Path.cwd()), request, as_arguments(flags), tethered)
+    return EngineStarter(RunProjection(Path.cwd()), request, as_arguments(flags), ends_with_parent)
 
 
-def open_service_for(runner: EngineStarter, front_end: str = "api") -> tuple[Service, ResolvedPolicy]:
+def open_service_for(engine_starter: EngineStarter, front_end: str = "api") -> tuple[Service, ResolvedPolicy]:
     """Resolve the runner's policy, and open a service under it. `front_end` is logged with each command."""
-    _, policy = runner.read_job()
-    return open_service(runner.projection, policy, runner, front_end), policy
+    _, policy = engine_starter.read_job()
+    return open_service(engine_starter.projection, policy, engine_starter, front_end), policy
 
 
 @contextlib.contextmanager
@@ -64,9 +64,9 @@ def serving(
     """Start a server and yield its URL. After the block, keep serving until a stop signal comes."""
     stopped = stop_on_signals()
     address = ListenAddress(flags["host"].strip("[]").lower(), flags["port"], flags["allow_host"])
-    assert service.commands.runner
+    assert service.commands.engine_starter
     with (
-        contextlib.closing(service.commands.runner),
+        contextlib.closing(service.commands.engine_starter),
         serve_in_thread(service, policy, address, make_application, shows_damage=shows_damage) as url,
     ):
         _warn_if_exposed(service, address)
@@ -96,9 +96,9 @@ def serve(**flags: Any) -> None:
     Requests need a bearer token, which `bernstein keys token` prints. Ctrl-C ends the agents, and the next `serve`
     goes on with their tasks.
     """
-    runner = engine_starter_for(flags, tethered=True)
-    runner.check_start(DRY_RUN_FLAGS)
-    service, policy = open_service_for(runner)
+    engine_starter = engine_starter_for(flags, ends_with_parent=True)
+    engine_starter.check_start(DRY_RUN_FLAGS)
+    service, policy = open_service_for(engine_starter)
     if flags["fresh"]:
         service.commands.supervisor.abandon_run()
     progress = Progress(Project(Path.cwd()), headless=flags["headless"], quiet=flags["quiet"], panel=False)

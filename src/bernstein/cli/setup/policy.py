@@ -151,9 +151,9 @@ def _show_facts(label: str, facts: dict[str, Any]) -> None:
 @click.argument("which", metavar="[SEQ|RUN]", default="latest")
 @options.with_evidence_reader
 @options.as_json
-def explain(review: EvidenceReader, which: str, as_json: bool) -> None:
+def explain(reader: EvidenceReader, which: str, as_json: bool) -> None:
     """Say why the decision in record SEQ went as it did, by the rules of its time. For a RUN: each of its denials."""
-    decisions = explain_decisions(review, which)
+    decisions = explain_decisions(reader, which)
     if as_json:
         show_json(decisions)
         return
@@ -172,7 +172,7 @@ def explain(review: EvidenceReader, which: str, as_json: bool) -> None:
 @options.with_evidence_reader
 @options.as_json
 def simulate(
-    review: EvidenceReader, run_id: str, policy: tuple[Path, ...], profile: tuple[str, ...], as_json: bool
+    reader: EvidenceReader, run_id: str, policy: tuple[Path, ...], profile: tuple[str, ...], as_json: bool
 ) -> None:
     """Show which decisions of RUN (default: latest) other rules would have changed. Nothing is run or logged.
 
@@ -180,7 +180,7 @@ def simulate(
     """
     if not (policy or profile):
         raise UsageError("there is nothing to try. Name the new rules with --policy FILE or --profile NAME.")
-    result = simulate_rules(review, run_id, policy, profile)
+    result = simulate_rules(reader, run_id, policy, profile)
     if as_json:
         show_json(result)
         return

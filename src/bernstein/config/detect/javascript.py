@@ -103,10 +103,9 @@ def _package_manager(tree: CommitFiles, folder: str, packages: Mapping[str, dict
         declared = str(packages[current].get("packageManager", "")).partition("@")[0]
         if declared in _MANAGER_BY_LOCK_FILE.values():
             return declared
-        if locked := next(
-            (manager for name, manager in _MANAGER_BY_LOCK_FILE.items() if tree.has(current, name)), None
-        ):
-            return locked
+        for lock_file, manager in _MANAGER_BY_LOCK_FILE.items():
+            if tree.has(current, lock_file):
+                return manager
         current = nearest(current, packages)
     return "npm"
 
@@ -129,9 +128,8 @@ def _is_member(path: str, patterns: list[str]) -> bool:
         regex = re.escape(pattern.removeprefix("./").rstrip("/")).replace(r"\*\*", ".*").replace(r"\*", "[^/]*")
         return pattern.count("*") <= 6 and bool(re.fullmatch(regex, path))
 
-    return any(map(matches, patterns)) and not any(
-        matches(pattern[1:]) for pattern in patterns if pattern.startswith("!")
-    )
+    exclusions = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
+    return any(map(matches, patterns)) and not any(map(matches, exclusions))
 
 
 def _covers_inner_script(

@@ -146,7 +146,7 @@ def plan_from_answer(goal: str, answer: str, roles: Collection[str]) -> str:
     """Return the text of the plan that a planning model proposed.
 
     Raises:
-        UsageError: The answer is not a valid plan. The message goes back to the model, and says what to mend.
+        UsageError: The answer is not a valid plan. The message goes back to the model, and says what to fix.
     """
     try:
         tasks = _find_tasks(answer)

@@ -300,6 +300,6 @@ def _link_dependencies(
     for task in waiting:
         assert task.ticket
         unmet = next(dependency for dependency in task.depends_on if not is_met(dependency))
-        reason = f'it depends on "{unmet}", which is neither done nor a ticket that can start. Mend depends_on.'
+        reason = f'it depends on "{unmet}", which is neither done nor a ticket that can start. Fix depends_on.'
         skipped[task.ticket.file] = one_line(f"{task.ticket.file}: {reason}", 400)
     return ready

@@ -72,6 +72,6 @@ def _is_weakened(failure: str, weakening: Weakening) -> bool:
     """Return whether the failed test, as its runner names it, is one that the change weakened."""
     # A name in the source can be a template for many, as in `adds %i` or `adds ${n}`.
     fixed_parts = (re.split(r"%\w|\$", name)[0].strip()[:80] for name in weakening.tests)
-    return bool(weakening.shared_code) or any(
-        re.search(rf"(?<!\w){re.escape(part)}(?!\w)", failure) for part in fixed_parts
-    )
+    if weakening.shared_code:
+        return True
+    return any(re.search(rf"(?<!\w){re.escape(part)}(?!\w)", failure) for part in fixed_parts)

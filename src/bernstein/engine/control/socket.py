@@ -70,11 +70,11 @@ def require_waiting_task(state: RunState, name: str) -> TaskState:
 
 
 async def record_review(
-    journal: Journal, request: ControlRequest, log_origin: str, people: AllowedSigners | None
+    journal: Journal, request: ControlRequest, log_origin: str, signers: AllowedSigners | None
 ) -> str:
     """Record an approval or a rejection, and return the digest of the patch that was judged.
 
-    If the policy lists `people`, an approval needs the SSH signature of one of them.
+    If the policy lists `signers`, an approval needs the SSH signature of one of them.
 
     Raises:
         UsageError: The patch no longer waits, the person has approved it already, or the policy denies the verdict.
@@ -82,9 +82,9 @@ async def record_review(
     task = require_waiting_task(journal.state, request.task)
     patch = waiting_patch(task, request.patch_sha256)
     signature = None
-    if people and request.command == "approve":
+    if signers and request.command == "approve":
         message = journal.state.approval_statement(log_origin, task)
-        signature = await asyncio.to_thread(signer_of, message, request.signature, people)
+        signature = await asyncio.to_thread(signer_of, message, request.signature, signers)
     action = ReviewChange.model_validate(
         {
             "kind": request.command,

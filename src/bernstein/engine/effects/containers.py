@@ -55,6 +55,6 @@ class LostContainers:
         else:
             events = [ev.Voided(permit=permit.seq, detail=detail)]
         if not error.retry or self._count_by_task[task] >= MAX_LOSSES:
-            reason = f"{MAX_LOSSES} containers were lost, the last one so: {error}" if error.retry else str(error)
+            reason = f"{MAX_LOSSES} containers were lost. The last one: {error}" if error.retry else str(error)
             events.append(ev.Stopping(reason="error", detail=await self._recording.store_redacted(reason)))
         await self._recording.journal.record(*events)

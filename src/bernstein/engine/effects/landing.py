@@ -62,9 +62,9 @@ async def seal(recording: RecordingContext, repo: Repository, permit: Permit[Sea
     await recording.journal.record(sealed)
 
     def keep_bundle() -> None:
-        trail = recording.journal.trail
+        bundle_contents = recording.journal.bundle_contents
         bundle = build_bundle(
-            trail, state.spec, recording.blobs, recording.writer.key_history, recording.keys, text=False
+            bundle_contents, state.spec, recording.blobs, recording.writer.key_history, recording.keys, text=False
         )
         evidence_refs.store_bundle(permit, repo, state.run_id, bundle)
         candidate_refs.release(repo, state.run_id)

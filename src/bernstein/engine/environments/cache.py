@@ -64,9 +64,8 @@ class DependencyCache:
     def note_commit(self, parent: str, commit: str, changes: Sequence[TreeChange]) -> None:
         """Take note of a new commit. This spares comparing it with the base, which gets slower as a run goes on."""
         copies_of = self._work_trees.extras.copies_of
-        if self.has_base_manifests(parent) and not any(
-            MANIFEST.search(change.path) or copies_of(change.path) for change in changes
-        ):
+        changes_dependencies = any(MANIFEST.search(change.path) or copies_of(change.path) for change in changes)
+        if self.has_base_manifests(parent) and not changes_dependencies:
             self._commits_with_base_manifests.add(commit)
 
     def lock_for(self, recipe: Recipe) -> asyncio.Lock:

@@ -130,8 +130,8 @@ def recipe_for(
     venvs: Collection[str],
     *,
     read: ReadFile = lambda _: "",
-    words: Collection[str] = (),
-    untidy: Collection[str] = (),
+    tool_names: Collection[str] = (),
+    with_undeclared: Collection[str] = (),
     copies: Sequence[PackageCopy] = (),
     mode: Mode = "check",
 ) -> Recipe | None:
@@ -151,7 +151,7 @@ def recipe_for(
     """
     sections = {path: dependency_section(path, edit.new) for path, edit in edits.items()}
     changed = {path: part for path, part in sections.items() if part != dependency_section(path, edits[path].old)}
-    if not (changed or command or untidy or copies):
+    if not (changed or command or with_undeclared or copies):
         return None
     venv_by_project = {posixpath.dirname(name): posixpath.basename(name) for name in venvs}
     root_venv = venv_by_project.get("") or ".venv"
@@ -160,15 +160,15 @@ def recipe_for(
     packages = [posixpath.dirname(path) for path in files if posixpath.basename(path) == "package.json"]
     node_modules = [posixpath.join(folder, "node_modules") for folder in packages if "node_modules" not in folder]
     if command:
-        steps = _explicit_steps(tree, command, venv_by_project, words)
+        steps = _explicit_steps(tree, command, venv_by_project, tool_names)
         named = [name for name in known_folders if name in command or name.endswith(("vendor", "node_modules"))]
         folders = [root_venv, *venvs, "venv", "node_modules", *node_modules, *named]
     else:
         steps = _node_steps(tree, known_folders, mode)
         folders = node_modules if steps else []
         for project, venv in ({"": ""} | venv_by_project).items():
-            is_untidy = posixpath.join(project, venv) in untidy
-            if step := _python_step(tree.below(project), venv, words, mode, untidy=is_untidy):
+            has_undeclared = posixpath.join(project, venv) in with_undeclared
+            if step := _python_step(tree.below(project), venv, tool_names, mode, with_undeclared=has_undeclared):
                 steps.append(_Step(_in_folder(project, step.script), step.installs))
                 folders.append(posixpath.join(project, venv or ".venv"))
     if copies:
@@ -195,14 +195,14 @@ def recipe_for(
 
 
 def _explicit_steps(
-    tree: ProjectFiles, command: str, venv_by_project: Mapping[str, str], words: Collection[str]
+    tree: ProjectFiles, command: str, venv_by_project: Mapping[str, str], tool_names: Collection[str]
 ) -> list[_Step]:
     """Return the steps for the operator's own command: remove the dropped Python packages, then run the command."""
     needs_venv = not venv_by_project.get("") and re.search(r"\bpip3?\b", command) and "venv" not in command
     new_venv = _NEW_VENV.format(options="") if needs_venv else ""
     steps = [_Step(new_venv + command, installs=True)]
     for project, venv in venv_by_project.items():
-        if tree.edits and _drops_a_requirement(declared := declared_by(tree.below(project), words)):
+        if tree.edits and _drops_a_requirement(declared := declared_by(tree.below(project), tool_names)):
             # `pip install` removes nothing, hence this step. Packages that the command itself names must stay.
             to_keep = declared._replace(after=declared.after + re.findall(r"[\w.-]+", command), locked=None)
             steps.insert(0, _Step(_in_folder(project, _prune_python_call("remove", venv, to_keep)), installs=False))
@@ -240,7 +240,7 @@ def _python_manifests(tree: ProjectFiles) -> list[str]:
     return sorted({*manifests.python_manifests(files, tree.old), *manifests.python_manifests(files, tree.new)})
 
 
-def declared_by(tree: ProjectFiles, words: Collection[str]) -> Declared:
+def declared_by(tree: ProjectFiles, tool_names: Collection[str]) -> Declared:
     """Return what a Python project's manifests asked for before, and ask for now. A malformed one drops nothing."""
     before: set[str] = set()
     after: set[str] = set()
@@ -253,7 +253,7 @@ def declared_by(tree: ProjectFiles, words: Collection[str]) -> Declared:
         projects |= {manifests.project_name(path, read(path)) for read in (tree.old, tree.new)}
     lock = tree.new("uv.lock") if "uv.lock" in tree.files else ""
     locked = manifests.locked_names(lock) if "[[package]]" in lock else None
-    return Declared(sorted(before), sorted(after), sorted(projects - {""}), sorted(words), locked)
+    return Declared(sorted(before), sorted(after), sorted(projects - {""}), sorted(tool_names), locked)
 
 
 def _drops_a_requirement(declared: Declared) -> bool:
@@ -265,22 +265,24 @@ def _prune_python_call(verb: str, venv: str, declared: Declared) -> str:
     return f"prune_python {verb} {shlex.quote(venv)} $earlier <<'END'\n{json.dumps(declared._asdict())}\nEND\n"
 
 
-def _python_step(tree: ProjectFiles, venv: str, words: Collection[str], mode: Mode, *, untidy: bool) -> _Step | None:
+def _python_step(
+    tree: ProjectFiles, venv: str, tool_names: Collection[str], mode: Mode, *, with_undeclared: bool
+) -> _Step | None:
     """Return the step that updates one Python project's environment, or None if there is nothing to do.
 
     `venv` is empty if the project has no environment yet.
     """
     changed = [path for path in _python_manifests(tree) if path in tree.edits]
-    if not (changed or untidy):
+    if not (changed or with_undeclared):
         return None
     installs = mode != "offline" and any(mode == "agent" or tree.adds(path) for path in changed)
     install = _python_installer(tree, changed, venv) if installs else ""
-    declared = declared_by(tree, words)._replace(unmet=mode == "offline")
+    declared = declared_by(tree, tool_names)._replace(unmet=mode == "offline")
     venv_path = venv or ".venv"
     if not venv:
         # The project uses the Python on PATH, which its lock file does not describe.
         declared = declared._replace(locked=None)
-    if not (untidy or _drops_a_requirement(declared) or (venv and any(map(tree.drops, changed)))):
+    if not (with_undeclared or _drops_a_requirement(declared) or (venv and any(map(tree.drops, changed)))):
         return _Step(install, installs=True) if install else None
     remove = _prune_python_call("remove", venv_path, declared)
     if install:

@@ -30,7 +30,7 @@ SCRIPT = ".bernstein/set-up"
 
 def set_up_client_files(port: int, sandbox: Sandbox, home: str) -> dict[str, bytes]:
     """Return the files of `~/.bernstein/set-up`, the script with which an agent asks for the set-up step."""
-    words = [
+    argv = [
         "python3" if sandbox.capabilities.runs_image else os.path.realpath(sys.executable),
         "-I",
         "-S",
@@ -40,7 +40,7 @@ def set_up_client_files(port: int, sandbox: Sandbox, home: str) -> dict[str, byt
         MANIFEST.pattern,
     ]
     source = Path(agents.__file__).with_name("ask_for_set_up.py").read_bytes()
-    return {SCRIPT: os.fsencode(f"exec {shlex.join(words)}\n"), f"{SCRIPT}.py": source}
+    return {SCRIPT: os.fsencode(f"exec {shlex.join(argv)}\n"), f"{SCRIPT}.py": source}
 
 
 def _read_manifests(body: bytes) -> dict[str, bytes]:

@@ -43,12 +43,12 @@ def command_words(spec: RunSpec) -> set[str]:
     return set(re.findall(r"[\w.-]+", " ".join(commands)))
 
 
-def has_unlocked_packages(root: Path, venv: str, tree: ProjectFiles, words: Collection[str]) -> bool:
+def has_unlocked_packages(root: Path, venv: str, tree: ProjectFiles, tool_names: Collection[str]) -> bool:
     """Return whether the user's environment holds a library that its uv.lock does not name and that no tool needs."""
     project = tree.below(posixpath.dirname(venv))
     if "uv.lock" not in project.files:
         return False
-    declared = declared_by(project, words)
+    declared = declared_by(project, tool_names)
     folders = list((root / venv).glob("lib/*/site-packages"))
     installed = {path.name.partition("-")[0] for folder in folders for path in folder.glob("*.dist-info")}
     expected = [*(declared.locked or ()), *declared.projects]

@@ -75,16 +75,16 @@ class RecipeFinder:
         current_folders = {**self._extras.sources, **(start.folders if start else {})}
         venvs = [name for name, folder in current_folders.items() if os.path.isfile(folder / "pyvenv.cfg")]
         command = self._recording.blobs.text(spec.setup_command)
-        words = command_words(spec)
+        tool_names = command_words(spec)
         list_files = cache(lambda: {*repo.entries(commit), *manifests})
         read = cache(partial(repo.read, commit))
-        untidy = []
+        with_undeclared = []
         if not (command or start):
             locked = [name for name in venvs if (repo.root / name).with_name("uv.lock").exists()]
-            untidy = [
+            with_undeclared = [
                 name
                 for name in locked
-                if has_unlocked_packages(repo.root, name, ProjectFiles(list_files(), {}, read), words)
+                if has_unlocked_packages(repo.root, name, ProjectFiles(list_files(), {}, read), tool_names)
             ]
         return recipe_for(
             {path: ManifestEdit(repo.read(old_commit, path), text) for path, text in texts.items()},
@@ -93,8 +93,8 @@ class RecipeFinder:
             {*current_folders, *spec.shared_dirs},
             venvs,
             read=read,
-            words=words,
-            untidy=untidy,
+            tool_names=tool_names,
+            with_undeclared=with_undeclared,
             copies=self._copied_files(changes),
             mode=mode,
         )

@@ -42,9 +42,8 @@ class CredentialScrubber:
         """
         if secret not in self._is_in_base and len(self._is_in_base) < _MAX_BASE_LOOKUPS:
             body = [line for line in secret.replace(b"\\n", b"\n").splitlines() if b"-----" not in line] or [secret]
-            self._is_in_base[secret] = len(body) < 200 and all(
-                self._repo.holds_text(self._base, line.strip()) for line in body if line.strip()
-            )
+            lines_in_base = (self._repo.holds_text(self._base, line.strip()) for line in body if line.strip())
+            self._is_in_base[secret] = len(body) < 200 and all(lines_in_base)
         return not self._is_in_base.get(secret)
 
     def _is_named_with_credential(self, name: str, path: Path) -> bool:

@@ -46,14 +46,14 @@ class WebhookReceiver:
     secrets: tuple[str, ...] = field(repr=False)
     """The URL and the key, which must be redacted from the evidence."""
 
-    async def send(self, contacts: Connections, notice: Notice) -> None:
+    async def send(self, connections: Connections, notice: Notice) -> None:
         """Sign the notice and post it, under a permit."""
         delivery_id = notice.id_for(self.webhook.place)
         now = str(int(time.time()))
         body = json.dumps(notice.body).encode()
         signature = base64.b64encode(hmac.digest(self.key, f"{delivery_id}.{now}.".encode() + body, "sha256")).decode()
         headers = {"webhook-id": delivery_id, "webhook-timestamp": now, "webhook-signature": f"v1,{signature}"}
-        async with contacts.open(
+        async with connections.open(
             self.service, notice.event, f"{notice.record.run_id} {delivery_id}", writes=True
         ) as client:
             await client.request("POST", body=body, headers=headers, repeatable=True, timeout_s=TIMEOUT_S)
@@ -67,12 +67,12 @@ class DesktopReceiver:
     command: tuple[str, ...]
     secrets: tuple[str, ...] = ()
 
-    async def send(self, contacts: Connections, notice: Notice) -> None:
+    async def send(self, connections: Connections, notice: Notice) -> None:
         """Show the notice's text, under a permit."""
         run = notice.record.run_id or ""
         env = {name: os.environ[name] for name in _DESKTOP_VARIABLES if name in os.environ}
         action = ContactService(service="desktop", purpose=notice.event, subject=run, writes=True, host="", port=0)
-        async with contacts.effect(action) as permit:
+        async with connections.effect(action) as permit:
             permit.redeem()
             argv = [*self.command, "Bernstein", notice.text]
             process = await asyncio.create_subprocess_exec(

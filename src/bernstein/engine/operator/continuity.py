@@ -159,8 +159,8 @@ def _require_checkpoints_in_log(
 
     def compare() -> None:
         """Raise EvidenceError if the log does not verify, or lacks what a checkpoint covers."""
-        proof = store.index(trust_root.with_checkpoints(longest)).verified_head
-        if not {*proof.known_checkpoints} >= {*longest}:
+        head = store.index(trust_root.with_checkpoints(longest)).verified_head
+        if not {*head.known_checkpoints} >= {*longest}:
             # Some were signed by keys that this log does not name. Only the bundles can tell later keys from forged.
             store.index(trust_root.with_checkpoints(trailer_checkpoints(repo, origin(log_id), trust_root.trust)))
 

@@ -23,10 +23,10 @@ def user_name() -> str:
         return f"uid {os.getuid()}"
 
 
-def signer_of(message: bytes, armoured: str, people: AllowedSigners) -> Signature:
+def signer_of(message: bytes, armoured: str, signers: AllowedSigners) -> Signature:
     """Return the verified signature with its signer's names, or raise UsageError if no allowed signer made it."""
     try:
-        return ssh.verify(message, armoured, people, int(time.time()))
+        return ssh.verify(message, armoured, signers, int(time.time()))
     except EvidenceError as error:
         remedy = "Sign with a key that the run's allowed signers list."
         raise UsageError(f"the signature is not accepted: {error}. {remedy}") from error
@@ -38,15 +38,15 @@ def signed_start(action: StartRun, log: str, run_id: str, rules: Rules, key: Pat
     Raises:
         UsageError: No allowed signer's key is at hand, or nobody else is listed who could approve.
     """
-    if not (people := recorded_allowed_signers(rules.document)):
+    if not (signers := recorded_allowed_signers(rules.document)):
         if key:
             raise UsageError("--key signs for a run that has allowed signers. Add --allowed-signers FILE.")
         return action.model_copy(update={"started_by": user_name()})
     message = statements.start_statement(log, run_id, rules.digest, StartRun.model_validate(action.as_json_data()))
     try:
-        signature = signer_of(message, ssh.sign(message, people, key), people)
+        signature = signer_of(message, ssh.sign(message, signers, key), signers)
     except (UndecidedError, UsageError) as error:
         raise UsageError(f"whoever starts this run must sign for it, and {error}") from error
-    if not people.lists_others(signature.names):
+    if not signers.lists_others(signature.names):
         raise UsageError(f"the allowed signers are only {signature.names[0]}, so nobody could approve. Add a person.")
     return action.model_copy(update={"started_by": signature.names[0], "signature": signature})

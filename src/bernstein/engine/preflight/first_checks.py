@@ -62,7 +62,7 @@ def _report_on_started(trial: TrialResult, timeout_s: int, *, required: bool) ->
         remedy = "Raise quality_gates.timeout_s."
         return CheckReport(check, "warning", f"it takes longer than {timeout_s} s", remedy, usable=is_suite)
     if trial.status == "timeout":
-        return CheckReport(check, "ok", f"it starts, and was not followed beyond {LIMIT_S} s", usable=is_suite)
+        return CheckReport(check, "ok", f"it starts, and was stopped after {LIMIT_S} s", usable=is_suite)
     if trial.status == "no_tests":
         remedy = "Add a test, or see to it that not every test is skipped."
         return CheckReport(check, "warning", "it runs no tests", remedy, usable=False)

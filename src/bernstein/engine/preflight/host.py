@@ -132,7 +132,7 @@ def check_agent_command(name: str, manifest: Manifest, host: HostResources) -> N
         remedy = remedy or "Install it."
         raise UsageError(f'agent "{name}" needs {one_line(missing[0])}, which was not found. {remedy}')
     if found is None or not (in_image or os.path.isfile(found)):
-        remedy = remedy or "Install it, or mend `command`."
+        remedy = remedy or "Install it, or fix `command`."
         raise UsageError(f'agent "{name}": the program {one_line(program)} was not found. {remedy}')
 
     needed_files = [] if in_image else [found, os.path.realpath(found)]
@@ -141,7 +141,7 @@ def check_agent_command(name: str, manifest: Manifest, host: HostResources) -> N
         if os.path.isfile(root / script):
             needed_files.append(os.path.normpath(root / script))
         elif _SCRIPT_NAME.fullmatch(script):
-            raise UsageError(f'agent "{name}": its script {script} was not found. Mend `command`.')
+            raise UsageError(f'agent "{name}": its script {script} was not found. Fix `command`.')
     for path in needed_files:
         _check_visible(name, Path(path), host)
 

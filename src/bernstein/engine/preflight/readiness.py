@@ -149,4 +149,4 @@ def _warnings(
     yield from budget_warnings(spec, environment.budget, credentials)
     capacity = raise_open_file_limit(spec.max_agents)
     if capacity < spec.max_agents:
-        yield f"the limit on open files may bear only {capacity} agents. Raise `ulimit -Hn`, or lower --max-agents"
+        yield f"the limit on open files may allow only {capacity} agents. Raise `ulimit -Hn`, or lower --max-agents"

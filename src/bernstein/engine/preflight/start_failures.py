@@ -131,7 +131,7 @@ def start_failure(status: CheckStatus, output: str, tree: Callable[[], CommitFil
     if program and (status == "missing" or _PROGRAM_WAS_MISSING.search(text)):
         return _program_failure(one_line(program[program.lastindex or 0], 80), text, tree())
     if status == "missing":
-        return StartFailure(f"its program was not found: {output_end(text, 200)}", "Install it, or mend the command.")
+        return StartFailure(f"its program was not found: {output_end(text, 200)}", "Install it, or fix the command.")
     return None
 
 
@@ -157,7 +157,7 @@ def _program_failure(name: str, text: str, tree: CommitFiles) -> StartFailure:
     # npm and yarn print the script that they are about to run.
     if re.search(r"^(> |\$ |yarn run )", text, re.MULTILINE):
         return _node_failure(name, reason)
-    return StartFailure(reason, "Install it and put it on PATH, or mend the command.", name)
+    return StartFailure(reason, "Install it and put it on PATH, or fix the command.", name)
 
 
 def _python_failure(name: str, reason: str, tree: CommitFiles) -> StartFailure:

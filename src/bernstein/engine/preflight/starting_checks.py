@@ -194,9 +194,9 @@ def task_will_supply(
     spec: RunSpec, failure: StartFailure, read_text: Callable[[str | None], str], trials: CheckTrials
 ) -> bool:
     """Return whether a task is to add what is missing. No task can install a program of the system, such as Go."""
-    return failure.ecosystem is not None and any(
-        is_to_add(task, read_text(task.description), failure.missing, trials.tree.paths) for task in spec.tasks
-    )
+    if failure.ecosystem is None:
+        return False
+    return any(is_to_add(task, read_text(task.description), failure.missing, trials.tree.paths) for task in spec.tasks)
 
 
 def _unusable_reason(lint: TrialResult, spec: RunSpec) -> str:

@@ -162,3 +162,8 @@ def host_and_port(url: str) -> tuple[str, int]:
     if not (plain and parts.hostname and parts.scheme in ("http", "https")):
         raise ValueError("not a plain URL")
     return parts.hostname.removesuffix("."), parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def allows_every_host(rules: tuple[str, ...]) -> bool:
+    """Return whether these network rules include one that opens the whole network."""
+    return any(rule.is_everything for rule in parse_allowlist(rules).rules)

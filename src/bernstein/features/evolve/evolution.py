@@ -88,14 +88,14 @@ def read_history(store: Store) -> EvolutionHistory:
                 past.sizes |= {name: agent.models for name, agent in run.state.spec.agents.items()}
 
     if store.has_log():
-        signers = verify_log(store, store.own_trust_root(), watch=visit).verified_head.key_history
+        key_history = verify_log(store, store.own_trust_root(), watch=visit).verified_head.key_history
         for run in unfinished.values():
             add_run(run)
         runs.sort(key=lambda run: run[0].start)
         past.samples = [
             sample
             for span, samples in runs
-            if not signers.is_revoked_between(span.start, span.stop - 1)
+            if not key_history.is_revoked_between(span.start, span.stop - 1)
             for sample in samples
         ]
     return past

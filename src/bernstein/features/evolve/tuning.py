@@ -19,7 +19,7 @@ def read_ledger(store: Store) -> tuple[Ledger, reader.VerifiedHead]:
     """Return the ledger, reading only the records of moves, together with the verified head of the log."""
     ledger = Ledger()
     log = store.index()
-    log.scan(lambda _, kind, run: kind == b"gate.decision" and not run, ledger.visit, chores=get_args(Move))
+    log.scan(lambda _, kind, run: kind == b"gate.decision" and not run, ledger.visit, operator_actions=get_args(Move))
     return ledger, log.verified_head
 
 

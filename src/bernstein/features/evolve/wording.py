@@ -105,7 +105,7 @@ def not_yet_proved(change: Reroute | AgentSwitch, figures: Statistics, margin: i
         requirement = "No saving can be shown until the gateway has priced nine tasks in ten"
     else:
         requirement = f"It must pass more often, or save 5% and lose under {margin / 100:g} points"
-    return f"No ground yet to {describe_change(change)}: {describe_figures(figures)} {requirement}."
+    return f"No evidence yet to {describe_change(change)}: {describe_figures(figures)} {requirement}."
 
 
 def describe_move(action: Evolve, proposal: Proposal | None) -> str:

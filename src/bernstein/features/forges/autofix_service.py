@@ -90,12 +90,12 @@ class AutofixService:
                     output.write(f"{printable(line)}\n".encode())
 
         limits = self._project.settings(request.seed).autofix
-        contacts = self._project.connections(request)
+        connections = self._project.connections(request)
         callbacks = RunCallbacks(lambda *_: None, lambda text: log(f"warning: {text}"))
         autofixer = Autofixer(
             self._project,
             request,
-            contacts,
+            connections,
             limits,
             repositories,
             background.folder,

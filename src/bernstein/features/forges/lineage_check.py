@@ -47,7 +47,7 @@ class LineageCheck:
             exit_code, lines = await self.host.with_git_access(partial(self._fetch_and_judge, request))
         except (BernsteinError, OSError) as error:
             exit_code = 1
-            lines = ["Nothing was verified. Mend the cause, and re-run this check.", one_line(str(error), 600)]
+            lines = ["Nothing was verified. Fix the cause, and re-run this check.", one_line(str(error), 600)]
         encoded = "\n".join(lines).encode(errors="replace")
         details = encoded[:MAX_SUMMARY_BYTES].decode(errors="ignore")
         if len(encoded) > MAX_SUMMARY_BYTES:

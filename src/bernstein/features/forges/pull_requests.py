@@ -49,9 +49,9 @@ class RunPullRequest:
         push: bool,
     ) -> PublishedPull:
         """Push the branch and the evidence if `push` is set, and open or update the pull request."""
-        contacts = self._project.connections(request)
+        connections = self._project.connections(request)
         if self._existing and not (remote or repository):
-            forge = forge_for_pull(self._folder, contacts, self._existing.pull)
+            forge = forge_for_pull(self._folder, connections, self._existing.pull)
         else:
-            forge = open_forge(self._folder, contacts, remote, repository)
+            forge = open_forge(self._folder, connections, remote, repository)
         return asyncio.run(publish_run(forge, self._run, PublishOptions(base, self._title, draft, push)))

@@ -38,22 +38,22 @@ def load_verified_run(folder: Path, run_name: str) -> VerifiedRun:
         UndecidedError: The run is not sealed, or a commit cannot be judged.
         EvidenceError: The evidence is missing or does not verify.
     """
-    review = EvidenceReader(folder)
-    review.load(run_name)
-    loaded = review.load_evidence(run_name)
+    reader = EvidenceReader(folder)
+    reader.load(run_name)
+    loaded = reader.load_evidence(run_name)
     state = loaded.history().state
     if not state.sealed:
         raise UndecidedError(f"run {state.run_id} is not sealed. Finish it first: bernstein resume {state.run_id}")
     if len(state.commits) == 1:
         raise UsageError(f"run {state.run_id} landed nothing, so it has no pull request. Name another run.")
     ref = evidence_refs.evidence_ref(state.run_id)
-    evidence_commit = review.repo.resolve(ref)
-    bundle = evidence_refs.read_bundle(review.repo, state.run_id, MAX_BUNDLE_BYTES)
+    evidence_commit = reader.repo.resolve(ref)
+    bundle = evidence_refs.read_bundle(reader.repo, state.run_id, MAX_BUNDLE_BYTES)
     if not (evidence_commit and bundle):
         raise EvidenceError(f"git has no evidence of run {state.run_id}. To store it again, run: bernstein audit seal")
-    if review.repo.entries(evidence_commit).keys() != {evidence_refs.BUNDLE_FILE}:
+    if reader.repo.entries(evidence_commit).keys() != {evidence_refs.BUNDLE_FILE}:
         raise EvidenceError(f"{ref} holds more than a bundle, so nothing is pushed.")
-    for judged in review.run_ci_gate(f"{state.start.base}..{state.tip}", Requirements()):
+    for judged in reader.run_ci_gate(f"{state.start.base}..{state.tip}", Requirements()):
         if judged.verdict != "verified":
             error = UndecidedError if judged.verdict == "undecided" else EvidenceError
             raise error(f"nothing is pushed, since commit {judged.commit[:12]} does not verify: {judged.reason}")

@@ -110,9 +110,9 @@ class ScheduleRunner:
         """Return whether a firing of the schedule is still open, or a person has resumed the run of an earlier one."""
         open_firings = (action for action in self._timetable.open.values() if isinstance(action, FireSchedule))
         past_firings = (action for action in schedule.history if isinstance(action, FireSchedule))
-        return any(action.schedule == schedule.name for action in open_firings) or any(
-            is_live(self._timetable.store, action.run) for action in past_firings
-        )
+        if any(action.schedule == schedule.name for action in open_firings):
+            return True
+        return any(is_live(self._timetable.store, action.run) for action in past_firings)
 
     def _warn_if_clock_is_behind(self, schedule: Schedule, now: int) -> None:
         if now < schedule.cursor and schedule.name not in self._warned_of_clock:

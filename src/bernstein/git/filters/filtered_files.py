@@ -117,10 +117,10 @@ def _is_untouched(path: Path, recorded: IndexStat | None) -> bool:
     current = path.lstat()
     if recorded is None or current.st_ctime_ns % 10**9 == 0:
         return False
-    return (current.st_ctime_ns, current.st_mtime_ns, current.st_ino % 2**32) == (
-        recorded.ctime_ns,
-        recorded.mtime_ns,
-        recorded.inode,
+    return (
+        current.st_ctime_ns == recorded.ctime_ns
+        and current.st_mtime_ns == recorded.mtime_ns
+        and current.st_ino % 2**32 == recorded.inode
     )
 
 

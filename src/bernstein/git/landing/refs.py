@@ -48,7 +48,9 @@ def land(permit: Permit[Land], work_trees: WorkTrees, message: str, author: str)
     """Commit the checked tree and move the run branch to that commit. This fails if someone else moved the branch."""
     action = permit.redeem()
     if work_trees.repo.current_ref() == action.ref:
-        raise BernsteinError(f"{action.ref} is checked out, and moving it would upset your files. Switch away from it.")
+        raise BernsteinError(
+            f"{action.ref} is checked out, and moving it would change your files. Switch away from it."
+        )
     commit = work_trees.commit(action.tree, [action.old_tip], message, author)
     _compare_and_swap(work_trees.repo, action.ref, action.old_tip, commit)
     return commit

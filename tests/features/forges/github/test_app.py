@@ -93,7 +93,7 @@ def test_a_label_or_a_comment_makes_one_task_and_a_replay_is_refused_also_after_
 
 
 @pytest.mark.slow
-def test_nothing_but_a_signed_wish_of_an_allowed_person_makes_a_task(project, github):
+def test_nothing_but_a_signed_request_of_an_allowed_person_makes_a_task(project, github):
     app, early = Webhook(project, TRUST), labelled()
     assert "no --allow names dev" in app.deliver(early)
     assert "no --allow names anyone" in app.stop().err

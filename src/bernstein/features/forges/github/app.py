@@ -177,9 +177,9 @@ class GitHubApp:
         """Return whether the event is a new `/bernstein` comment, or the addition of the trigger label."""
         if delivery.comment:
             return delivery.action == "created" and bool(_COMMAND.match(delivery.comment.body))
-        return delivery.action == "labeled" and bool(
-            delivery.label and delivery.label.name.casefold() == self._triggers.label
-        )
+        if delivery.action != "labeled" or not delivery.label:
+            return False
+        return delivery.label.name.casefold() == self._triggers.label
 
     def _create_task(self, delivery: Delivery, issue: Issue, sender: str) -> str:
         """Post a task for the issue, unless the same issue or comment has made one before."""
