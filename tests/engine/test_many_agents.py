@@ -19,4 +19,4 @@ def test_a_hard_limit_on_open_files_that_is_too_low_is_named_at_the_start(projec
     done = project(
         "run", "plan.yaml", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)), code=0
     )
-    assert "may bear only 9 agents" in done.err
+    assert "may allow only 9 agents" in done.err

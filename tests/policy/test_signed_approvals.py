@@ -107,7 +107,7 @@ def test_a_signature_made_elsewhere_fits_only_its_own_change(project, people):
     project("approve", "a", "--signature", people.sign("bo", statement, "git"), code=2)
     signature = people.sign("bo", statement)
     signature.write_bytes(signature.read_text().replace("\n", "\r\n").encode("utf-16"))
-    assert "another text" in project("approve", "b", "--signature", signature, code=2).err
+    assert "a different text" in project("approve", "b", "--signature", signature, code=2).err
     project("approve", "a", "--signature", signature, code=0)
     assert project("resume", "--headless", code=3).statuses == {"a": "done", "b": "awaiting_approval"}
     project("audit", "verify", code=0)
@@ -173,8 +173,8 @@ def test_the_key_is_found_at_home_or_in_the_agent_and_nothing_prompts_without_a_
         ("* {key}", "pattern"),
         ("ann {key}", "nobody could"),
         ("ann {key}bo {key:.50}", ":2: this is not a whole key"),
-        ("ann {key}Bo Berg {key}", ':2: "Berg" is no option'),
-        ('ann namespace="bernstein" {key}', "is no option"),
+        ("ann {key}Bo Berg {key}", ':2: "Berg" is not an option'),
+        ('ann namespace="bernstein" {key}', "is not an option"),
         ('* namespaces="bernstein,cert-authority,git" {key}', "pattern"),
     ],
 )

@@ -75,8 +75,9 @@ class AllowedSigners:
             # ssh-keygen skips a line with an unknown option, so a run would wait for that person's approval for ever.
             if match["options"] and not _OPTIONS.fullmatch(match["options"]):
                 raise UsageError(
-                    f'{name}:{number}: "{one_line(match["options"], 60)}" is not an option. Join names with commas and no '
-                    'space. The options are cert-authority, namespaces="…", valid-after="DATE" and valid-before="DATE".'
+                    f'{name}:{number}: "{one_line(match["options"], 60)}" is not an option. '
+                    "Join names with commas and no space. "
+                    'The options are cert-authority, namespaces="…", valid-after="DATE" and valid-before="DATE".'
                 )
             if not (key := fingerprint(match["type"], match["key"])):
                 raise UsageError(f"{name}:{number}: this is not a whole key of that type. Copy it again, on one line.")

@@ -34,7 +34,7 @@ def test_cheaper_model_is_found_applied_and_taken_back_when_it_regresses(project
     for _ in range(5):
         project.run(*steps(4))
         project.run(flags=["--model", "tiny"])
-    assert "No ground yet" in project("evolve", "run", code=0).out, "forty tasks cannot show a margin of ten points"
+    assert "No evidence yet" in project("evolve", "run", code=0).out, "forty tasks cannot show a margin of ten points"
     [proposal] = project.json("evolve", "run", "--margin", "50")["proposals"]
     assert (proposal["state"], proposal["level"], proposal["change"]["new"]) == ("applied", 0, "tiny")
     assert proposal["figures"]["new"] == {"tasks": 20, "runs": 5, "good": 20, "cost_micro_usd": 1250}

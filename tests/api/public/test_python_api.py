@@ -17,7 +17,7 @@ import pytest
 import bernstein
 from tests.support.project import Project, step
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 TOUCH = step("a", "echo more >> a")
 
 

@@ -94,7 +94,7 @@ def test_a_plans_task_is_recorded_without_a_word_of_workflows():
 
 
 def test_the_manifest_in_the_manual_is_valid(tmp_path):
-    [text] = re.findall(r"(?s)```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/workflows.md").read_text())
+    [text] = re.findall(r"(?s)```yaml\n(.*?)```", (Path(__file__).parents[3] / "docs/workflows.md").read_text())
     assert len(read(tmp_path, text).steps) == 4
 
 
