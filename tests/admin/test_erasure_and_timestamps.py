@@ -62,7 +62,7 @@ def test_a_timestamp_verifies_with_us_and_with_openssl_and_only_under_its_own_ro
     with Authority(tmp_path / "other") as other:
         assert "timestamp does not verify" in finished(*public, "--tsa-ca", other.root, code=1).err
     rewrite(finished, lambda records: first(records, "run.started").update(timestamp=records[0]["timestamp"]))
-    assert "over another history" in finished(*public, code=1).err
+    assert "covers a different history" in finished(*public, code=1).err
 
 
 def test_a_reply_that_is_not_for_this_request_is_not_recorded(finished, authority):

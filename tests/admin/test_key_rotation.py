@@ -36,7 +36,7 @@ def test_a_rotation_holds_only_at_its_own_place_in_its_own_history(finished):
     finished("keys", "rotate", code=0)
     rewrite(finished, lambda records: records[1].update(timestamp=records[0]["timestamp"]))
     assert (
-        "record of the log's keys does not hold"
+        "record of the log's keys is not valid"
         in finished("audit", "verify", "--public-key", finished.trust, code=1).err
     )
 

@@ -21,7 +21,7 @@ def test_a_change_waits_while_others_land_and_its_approval_survives_a_clean_merg
     assert project("resume", "--headless", code=3).statuses == done.statuses
     shown = project.json("diff", "delete")
     assert ("-old test" in shown["patch"], shown["patch_sha256"]) == (True, done.tasks["delete"]["patch_sha256"])
-    assert "not that one" in project("approve", "delete", "--patch", "0" * 12, code=2).err
+    assert "not the one you named" in project("approve", "delete", "--patch", "0" * 12, code=2).err
     assert 'Did you mean "delete"?' in project("approve", "delte", code=2).err
     project("approve", "delete", "--patch", shown["patch_sha256"][:12], code=0)
     project("approve", "delete", code=2)

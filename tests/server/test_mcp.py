@@ -176,7 +176,7 @@ def test_work_outlives_its_client_waits_for_an_approval_of_its_patch_and_verifie
         assert (waiting["status"], waiting["diff_complete"], project.files()) == ("pending_approval", True, set())
         early = tools("verify")
         assert "+one" in waiting["diff"] and early["status"] == "undecided" and "not sealed" in early["explanation"][-1]
-        assert "not that one" in tools.refused("approve", task_id=first, patch_sha256="0" * 64)
+        assert "not the one you named" in tools.refused("approve", task_id=first, patch_sha256="0" * 64)
         tools("approve", task_id=first, patch_sha256=waiting["patch_sha256"], note="Fine")
         tools.until("paused")
         (project.base / "shared/red").touch()

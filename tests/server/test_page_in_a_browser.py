@@ -44,7 +44,7 @@ def by_link(project, page, *flags):
 
 
 def sign_in(page, token):
-    page.get_by_label("Token").write_files(token)
+    page.get_by_label("Token").fill(token)
     page.keyboard.press("Enter")
 
 
@@ -94,7 +94,7 @@ def test_an_operator_follows_a_run_from_nothing_and_judges_it_by_keyboard(projec
     close_task(page)
 
     open_task(page, "unwanted")
-    page.get_by_label("Reason").write_files("Not this")
+    page.get_by_label("Reason").fill("Not this")
     button(page, "Reject").press("Enter")
     expect(page.locator("#task-head .badge")).to_have_text("failed")
     close_task(page)
@@ -240,7 +240,7 @@ def test_a_reviewer_signs_in_picks_a_run_and_sees_an_altered_log_fail(finished, 
     look(page, "failed")
     open_task(page, "bad", "Records")
     expect(page.locator("#verification .badge")).to_have_text("verified")
-    page.get_by_label("Event or action").write_files("check.*")
+    page.get_by_label("Event or action").fill("check.*")
     page.keyboard.press("Enter")
     # The check may also have been run early.
     decided = {one["seq"]: one["details"]["action"] for one in finished.records("gate.decision")}

@@ -14,10 +14,10 @@ from tests.support.project import gate, step
 pytestmark = pytest.mark.slow
 
 OTHER_ORDER = """
-_in_the_usual_order = _work
+_in_the_usual_order = _running_steps
 
 
-def _work(state):
+def _running_steps(state):
     return reversed(list(_in_the_usual_order(state)))
 """
 BUILT_IN_CHECK = """
@@ -48,7 +48,7 @@ def later_release(tmp_path_factory):
     checkout = tmp_path_factory.mktemp("later")
     package = shutil.copytree(Path(bernstein.__file__).parent, checkout / "src/bernstein")
     shutil.copytree(Path(__file__).parents[2] / "policies", checkout / "policies")
-    for name, change in (("scheduler/decide.py", OTHER_ORDER), ("engine/choosing.py", BUILT_IN_CHECK)):
+    for name, change in (("scheduler/decide.py", OTHER_ORDER), ("engine/preflight/agent_choice.py", BUILT_IN_CHECK)):
         (package / name).write_text((package / name).read_text() + change)
     return str(package.parent)
 

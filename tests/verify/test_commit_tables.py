@@ -101,7 +101,7 @@ def test_a_landing_is_held_to_the_signed_change_and_to_the_rules(run):
 
 def with_attempt(history, task, **fields):
     old = history.state.tasks[task]
-    tasks = {**history.state.tasks, task: old._replace(attempts=(old.last._replace(**fields),))}
+    tasks = {**history.state.tasks, task: old._replace(attempts=(old.last_attempt._replace(**fields),))}
     return replace(history, state=history.state._replace(tasks=tasks))
 
 
@@ -290,7 +290,7 @@ def test_a_commit_has_exactly_its_records_its_parent_its_tree_and_the_signed_cha
     history, (first, last) = run.history, run.history.landed
     other = history.attempt(last).collected.model_copy(update={"commit": first.commit})
     for told, delivery, reason in (
-        (history, replace(last, action=last.action.model_copy(update={"tree": first.action.tree})), "or tree"),
+        (history, replace(last, action=last.action.model_copy(update={"tree": first.action.tree})), "the parent and the tree"),
         (
             history,
             replace(last, action=last.action.model_copy(update={"old_tip": run.first})),

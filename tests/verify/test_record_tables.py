@@ -146,7 +146,7 @@ def test_text_that_was_altered_is_not_taken_for_erased(new_log):
 
 
 def test_a_timestamp_must_be_over_the_checkpoint_of_its_own_permit(new_log):
-    for size, reason in ((2, "over another history"), (None, "the timestamp does not verify")):
+    for size, reason in ((2, "covers a different history"), (None, "the timestamp does not verify")):
         log = new_log(str(size))
         note = log.decide(operator_actions.Timestamp(host="h", port=1)).checkpoint
         if size:
