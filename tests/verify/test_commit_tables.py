@@ -290,7 +290,11 @@ def test_a_commit_has_exactly_its_records_its_parent_its_tree_and_the_signed_cha
     history, (first, last) = run.history, run.history.landed
     other = history.attempt(last).collected.model_copy(update={"commit": first.commit})
     for told, delivery, reason in (
-        (history, replace(last, action=last.action.model_copy(update={"tree": first.action.tree})), "the parent and the tree"),
+        (
+            history,
+            replace(last, action=last.action.model_copy(update={"tree": first.action.tree})),
+            "the parent and the tree",
+        ),
         (
             history,
             replace(last, action=last.action.model_copy(update={"old_tip": run.first})),

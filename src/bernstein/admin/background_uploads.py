@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from bernstein.admin.uploads import SinkUploader
 from bernstein.engine.callbacks import RunCallbacks
 from bernstein.engine.notifications.notifier import Notifier
 from bernstein.engine.operator.config import read_operator_config
@@ -19,6 +19,9 @@ from bernstein.log.holds_and_uploads import HoldsAndUploads
 from bernstein.log.store import Store
 from bernstein.net.backoff import Backoff
 from bernstein.policy.rules import Rules
+
+if TYPE_CHECKING:
+    from bernstein.admin.uploads import SinkUploader
 
 PAUSE_S = 30
 """The time between two rounds of uploads. It grows after each failure, up to `LONGEST_PAUSE_S`."""
@@ -81,6 +84,8 @@ class _BackgroundUploads:
 
     async def _serve_all_sinks(self, state: RunState) -> None:
         """Serve every sink until the run is over, under the run's own policy and network rules."""
+        from bernstein.admin.uploads import SinkUploader  # most runs have no sink
+
         try:
             operator_gate, log_status = await asyncio.to_thread(self._open_log, state)
         except (BernsteinError, OSError) as error:
@@ -93,7 +98,7 @@ class _BackgroundUploads:
         ]
         await asyncio.gather(*map(self._serve_sink, uploaders))
 
-    async def _serve_sink(self, uploader: SinkUploader) -> None:
+    async def _serve_sink(self, uploader: "SinkUploader") -> None:
         """Upload to one sink whenever there are new records, and warn at the end if that sink is behind."""
         backoff = Backoff(PAUSE_S, LONGEST_PAUSE_S)
         has_new_records = self._has_new_records[uploader.sink]

@@ -154,6 +154,8 @@ def bernstein() -> None:
 def main() -> None:
     """Run the command line, and turn an expected error into a message and an exit code."""
     startup.restart_in_utf8_mode()
+    # Modules that a command imports later also allocate many long-lived objects. The default threshold is 700.
+    gc.set_threshold(20_000)
     startup.open_closed_streams()
     startup.set_output_encoding()
     try:
@@ -167,3 +169,5 @@ def main() -> None:
         report_error(message, type(error))
         show_on_stderr(f"error: {message}")
         sys.exit(getattr(error, "exit_code", 1))
+    finally:
+        gc.freeze()  # The process is about to end, so a last collection would only take time.

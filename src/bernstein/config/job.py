@@ -6,6 +6,7 @@ The request outranks the plan, and the plan outranks the settings. What a run ma
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 from bernstein.config.common_keys import SharedKeys
 from bernstein.config.hooks import read_hooks
@@ -18,7 +19,6 @@ from bernstein.config.settings import Settings, read_settings
 from bernstein.config.sources import goals, tickets
 from bernstein.config.sources.front_matter import pasted_keys
 from bernstein.config.sources.plan import Plan, read_plan, with_origins
-from bernstein.config.sources.workflow import WorkflowRun
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest
@@ -27,12 +27,15 @@ from bernstein.evidence.records.spec import PLANNER_TASK_ID, Check, Choice, Cont
 from bernstein.system.text import read_text
 from bernstein.text.display import suggestion
 
+if TYPE_CHECKING:
+    from bernstein.config.sources.workflow import WorkflowRun
+
 SETTINGS_FILES = ("bernstein.yaml", "bernstein.yml")
 ORIGINAL_CONFIG_FILE = ".sdd/config.yaml"
 """The original Bernstein's second settings file, which is not read."""
 DEFAULT_MAX_AGENTS = 6
 
-Work = Path | str | WorkflowRun | None
+Work: TypeAlias = "Path | str | WorkflowRun | None"
 """A plan file, a goal or a workflow. None stands for the backlog or, if that is empty, the goal in the settings."""
 
 
@@ -87,14 +90,14 @@ def read_job(
     reader = _JobReader(root, read_settings_file(root, request.seed, built_in, diagnostics), request, diagnostics)
     if request.api == "served":
         return reader.for_server()
-    if isinstance(work, WorkflowRun):
-        job = reader.build(work.plan(diagnostics, preview=preview))
-        return job.with_spec(plan=plan_source(root, work.workflow.path, work.workflow.text))
     if isinstance(work, Path):
         return reader.from_plan_file(work)
     if work is None:
         return reader.from_backlog(preview=preview)
-    return reader.from_goal(work, preview=preview)
+    if isinstance(work, str):
+        return reader.from_goal(work, preview=preview)
+    job = reader.build(work.plan(diagnostics, preview=preview))
+    return job.with_spec(plan=plan_source(root, work.workflow.path, work.workflow.text))
 
 
 def read_settings_file(

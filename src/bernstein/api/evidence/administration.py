@@ -6,13 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from bernstein.admin import erasure, key_rotation, retention
-from bernstein.admin.task_text import TaskCopies, find_copies
+from bernstein.admin import key_rotation, retention
 from bernstein.api.evidence.notes import MAX_NOTE_CHARS
 from bernstein.api.evidence.reader import EvidenceReader
-from bernstein.config.options import ResolvedPolicy
-from bernstein.config.run_request import RunRequest
 from bernstein.engine import publishing
 from bernstein.engine.control.ownership import live_runs
 from bernstein.engine.operator.config import change_operator_config, read_operator_config
@@ -33,6 +31,10 @@ from bernstein.log.writer import LogWriter
 from bernstein.text.display import one_line
 from bernstein.verify.bundle import VerifiedBundle, verify_bundle
 from bernstein.verify.timestamps import VerifiedTimestamp
+
+if TYPE_CHECKING:
+    from bernstein.config.options import ResolvedPolicy
+    from bernstein.config.run_request import RunRequest
 
 _NEVER_REACHED = (
     "Titles, ids, file names, commands of checks, notes and reasons, which are part of the log's records.",
@@ -87,7 +89,7 @@ class EvidenceAdmin:
     def _operator_gate(self) -> OperatorGate:
         return OperatorGate(self._writer)
 
-    def gate_under_run_policy(self, request: RunRequest) -> tuple[OperatorGate, ResolvedPolicy]:
+    def gate_under_run_policy(self, request: "RunRequest") -> tuple[OperatorGate, "ResolvedPolicy"]:
         """Return an operator gate that applies the rules that a run here would be under, and the resolved policy.
 
         Under any laxer rules, doing a thing by hand would be a way round the project's policy.
@@ -147,9 +149,12 @@ class EvidenceAdmin:
         return asyncio.run(publishing.keep_bundles(operator_gate, self.reader.repo, loaded))
 
     def erase(
-        self, prefixes: Sequence[str], run: str, task: str | None, reason: str, request: RunRequest
+        self, prefixes: Sequence[str], run: str, task: str | None, reason: str, request: "RunRequest"
     ) -> ErasureResult:
         """Erase the blobs with these digest prefixes and every copy of the task's text, here and in the sinks."""
+        from bernstein.admin import erasure  # it loads the readers of plans and tickets, which a note does not need
+        from bernstein.admin.task_text import TaskCopies, find_copies
+
         with retention.lock_holds(self._operator_gate):
             uses = erasure.BlobUsage.of(self.store, self.reader.trust_root)
             copies = find_copies(self.store, uses, self.reader.load(run), task) if task else TaskCopies([])
@@ -159,7 +164,7 @@ class EvidenceAdmin:
         changed = sorted(os.path.relpath(path, self.store.root) for path in copies.replacements)
         return ErasureResult(digests, changed, cleared_sinks, [*copies.not_reached, *left_in_sinks, *_NEVER_REACHED])
 
-    def _erase_in_sinks(self, request: RunRequest) -> tuple[list[str], list[str]]:
+    def _erase_in_sinks(self, request: "RunRequest") -> tuple[list[str], list[str]]:
         """Return the sinks that now hold no erased text, and a sentence on each sink that still may."""
         from bernstein.admin.backups import BackupJob  # it loads the sinks, which a note does not need
 
@@ -195,6 +200,8 @@ class EvidenceAdmin:
 
         Only a log that verifies is archived, and only if the project's policy allows it.
         """
+        from bernstein.config.run_request import RunRequest
+
         days_kept_plain = (
             read_operator_config(self.store.root).retention_days if retention_days is None else retention_days
         )
@@ -227,7 +234,7 @@ class EvidenceAdmin:
             asyncio.run(retention.change_hold(self._operator_gate, holds_and_uploads, change))
         return holds_and_uploads.holds
 
-    def timestamp(self, url: str, authorities: Sequence[Path], request: RunRequest) -> VerifiedTimestamp:
+    def timestamp(self, url: str, authorities: Sequence[Path], request: "RunRequest") -> VerifiedTimestamp:
         """Have the RFC 3161 authority at `url` sign the current checkpoint's digest, and log its answer."""
         operator_gate, policy = self.gate_under_run_policy(request)
         return asyncio.run(publishing.timestamp(operator_gate, url, authorities, policy.allow_network))

@@ -42,7 +42,6 @@ from bernstein.cli.runs.progress import Progress
 from bernstein.cli.runs.summary import show_summary
 from bernstein.cli.terminal import show, show_json, show_on_stderr, warn
 from bernstein.errors import BernsteinError, UsageError
-from bernstein.features.backlog import Backlog
 from bernstein.features.evolve.project import TunedProject
 
 _auto_approve = click.option(
@@ -149,6 +148,8 @@ def _accept_plan(
 
 def _resume_unfinished_backlog_run(project: Project, request: RunRequest, flags: dict[str, Any]) -> None:
     """Resume the backlog's unfinished run, and exit. Return only if there is none, or if it has been given up."""
+    from bernstein.features.backlog import Backlog  # a plan or a goal does not need it
+
     backlog = Backlog(Path.cwd())
     unfinished = backlog.unfinished_run()
     if unfinished is None:

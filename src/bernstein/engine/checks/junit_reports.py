@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from xml.etree import ElementTree
+from typing import TYPE_CHECKING
 
 from bernstein.engine.checks.runner_output import TestTally
 from bernstein.text.display import one_line
+
+if TYPE_CHECKING:
+    from xml.etree import ElementTree
 
 MAX_REPORT_BYTES = 32 * 2**20
 
@@ -28,16 +31,24 @@ def read_reports(paths: Iterable[Path]) -> TestTally:
         # A real report has no document type. Refusing one rules out entity expansion attacks.
         if bytes_left < 0 or b"<!DOCTYPE" in data[:1000] or b"<!ENTITY" in data:
             return TestTally()
-        try:
-            cases = list(ElementTree.fromstring(data).iter("testcase"))  # noqa: S314
-        except (ElementTree.ParseError, ValueError, LookupError):
+        if (cases := _parse_cases(data)) is None:
             return TestTally()
         for case in cases:
             _count_case(tally, case)
     return tally
 
 
-def _count_case(tally: TestTally, case: ElementTree.Element) -> None:
+def _parse_cases(report: bytes) -> "list[ElementTree.Element] | None":
+    """Return a report's test cases, or None if it is malformed."""
+    from xml.etree import ElementTree  # most checks write no report
+
+    try:
+        return list(ElementTree.fromstring(report).iter("testcase"))  # noqa: S314
+    except (ElementTree.ParseError, ValueError, LookupError):
+        return None
+
+
+def _count_case(tally: TestTally, case: "ElementTree.Element") -> None:
     outcomes = {child.tag for child in case}
     if outcomes & {"failure", "error"}:
         tally.failed += 1

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.environments import dependency_files as manifests
@@ -19,7 +19,9 @@ from bernstein.engine.environments.dependency_files import (
     dependency_section,
     entries_of,
 )
-from bernstein.sandbox.prune_python import Declared
+
+if TYPE_CHECKING:
+    from bernstein.sandbox.prune_python import Declared
 
 # A new environment is layered over the Python on PATH, so that the tools installed there go on working.
 _NEW_VENV = """outer=$(command -v python3) && "$outer" -m venv {options} .venv &&
@@ -240,8 +242,10 @@ def _python_manifests(tree: ProjectFiles) -> list[str]:
     return sorted({*manifests.python_manifests(files, tree.old), *manifests.python_manifests(files, tree.new)})
 
 
-def declared_by(tree: ProjectFiles, tool_names: Collection[str]) -> Declared:
+def declared_by(tree: ProjectFiles, tool_names: Collection[str]) -> "Declared":
     """Return what a Python project's manifests asked for before, and ask for now. A malformed one drops nothing."""
+    from bernstein.sandbox.prune_python import Declared  # it loads `packaging`, which is slow
+
     before: set[str] = set()
     after: set[str] = set()
     projects: set[str] = set()
@@ -256,11 +260,11 @@ def declared_by(tree: ProjectFiles, tool_names: Collection[str]) -> Declared:
     return Declared(sorted(before), sorted(after), sorted(projects - {""}), sorted(tool_names), locked)
 
 
-def _drops_a_requirement(declared: Declared) -> bool:
+def _drops_a_requirement(declared: "Declared") -> bool:
     return not set(declared.before) <= set(declared.after)
 
 
-def _prune_python_call(verb: str, venv: str, declared: Declared) -> str:
+def _prune_python_call(verb: str, venv: str, declared: "Declared") -> str:
     """Return the call of `prune_python` that lists or removes the packages that are not needed."""
     return f"prune_python {verb} {shlex.quote(venv)} $earlier <<'END'\n{json.dumps(declared._asdict())}\nEND\n"
 

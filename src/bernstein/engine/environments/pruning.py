@@ -1,4 +1,7 @@
-"""Gives the set-up step the programs that remove packages, and finds the environments that hold too many packages."""
+"""Gives the set-up step the programs that remove packages, and finds the environments that hold too many packages.
+
+The functions import those programs and `packaging` themselves, which are slow to load. Most runs need neither.
+"""
 
 import os
 import posixpath
@@ -9,12 +12,8 @@ from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
-import packaging
-from packaging.utils import canonicalize_name
-
 from bernstein.engine.environments.install_commands import ProjectFiles, declared_by
 from bernstein.evidence.records.spec import RunSpec
-from bernstein.sandbox import prune_node, prune_python
 from bernstein.sandbox.protocol import Sandbox
 
 _FOLDER = ".bernstein/prune"
@@ -23,6 +22,10 @@ _FOLDER = ".bernstein/prune"
 @cache
 def pruning_files() -> dict[str, bytes]:
     """Return the pruning programs and the library that they import, as files for the set-up step's home folder."""
+    import packaging
+
+    from bernstein.sandbox import prune_node, prune_python
+
     library = Path(packaging.__file__).parent
     files = {f"packaging/{path.name}": path for path in library.glob("*.py")}
     files |= {Path(name).name: Path(name) for name in (prune_python.__file__, prune_node.__file__)}
@@ -31,6 +34,8 @@ def pruning_files() -> dict[str, bytes]:
 
 def pruning_functions(sandbox: Sandbox, home: str) -> str:
     """Return the definitions of the shell functions `prune_python` and `prune_node`, which a recipe calls."""
+    from bernstein.sandbox import prune_python
+
     python = "python3" if sandbox.capabilities.runs_image else os.path.realpath(sys.executable)
     start = shlex.join([python, "-E", "-S", f"{home}/{_FOLDER}/"])
     query = f'"$("$2/bin/python" -I -c {shlex.quote(prune_python.QUERY)} </dev/null)"'
@@ -48,6 +53,10 @@ def has_unlocked_packages(root: Path, venv: str, tree: ProjectFiles, tool_names:
     project = tree.below(posixpath.dirname(venv))
     if "uv.lock" not in project.files:
         return False
+    from packaging.utils import canonicalize_name
+
+    from bernstein.sandbox import prune_python
+
     declared = declared_by(project, tool_names)
     folders = list((root / venv).glob("lib/*/site-packages"))
     installed = {path.name.partition("-")[0] for folder in folders for path in folder.glob("*.dist-info")}

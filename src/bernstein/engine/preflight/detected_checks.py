@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from bernstein.config.detect.checks import detect_checks
 from bernstein.config.detect.tree import CommitFiles
 from bernstein.config.job import Job
 from bernstein.config.sections.quality_gates import CheckSettings
@@ -33,6 +32,8 @@ def find_unnamed_checks(repo: Repository, commit: str, check_settings: CheckSett
     """Return the checks that are detected in this commit, and that the settings neither name nor turn off."""
     if not check_settings.detect:
         return []
+    from bernstein.config.detect.checks import detect_checks  # it loads a detector for each language
+
     return list(filter(check_settings.adds, detect_checks(committed_tree(repo, commit), repo.root)))
 
 
