@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 from bernstein.admin.abandoned_logs import carry_holds
 from bernstein.agents.catalog import built_in
 from bernstein.api.launcher import check_expected_digests
-from bernstein.api.runs.plan_cache import CachedPlan, find_cached_plan
 from bernstein.config.admission import admit_job
 from bernstein.config.common_keys import MAX_AGENTS
 from bernstein.config.detect.first_settings import first_settings
@@ -63,6 +62,7 @@ from bernstein.reports.summary import Summary
 from bernstein.system.text import read_text
 
 if TYPE_CHECKING:
+    from bernstein.api.runs.plan_cache import CachedPlan
     from bernstein.engine.preflight.first_checks import CheckReport
 
 # These include the types that `Project` takes and returns, and the values that a `RunRequest` may hold.
@@ -294,9 +294,13 @@ class Project:
         source = PlanSource(path=path, sha256=sha256(job.plan_text.encode()), cached_from=cached_from)
         return job.with_spec(plan=source), path
 
-    def find_cached_plan(self, job: Job, options: RunOptions) -> CachedPlan | None:
+    def find_cached_plan(self, job: Job, options: RunOptions) -> "CachedPlan | None":
         """Return the plan that an earlier run made for the same goal or a similar one, if there is one."""
         self.store.restore(complete=True)
+        if not any(task.job == "plan" for task in job.spec.tasks):
+            return None
+        from bernstein.api.runs.plan_cache import find_cached_plan  # only a goal needs it
+
         return find_cached_plan(self.store, job, options)
 
     def run(self, job: Job, options: RunOptions, callbacks: RunCallbacks) -> Summary:

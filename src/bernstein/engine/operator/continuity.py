@@ -19,7 +19,6 @@ from bernstein.log.checkout import Checkout, checkouts_home, read_owner
 from bernstein.log.reader import LOG_ID, KnownCheckpoint, day_sizes
 from bernstein.log.store import Store, owner_file
 from bernstein.log.writer import LogWriter
-from bernstein.verify.git_evidence import trailer_checkpoints
 
 _RECENT_COMMITS = 200
 """How many commits of the current branch are read. Each run's own refs are read too, at one commit each."""
@@ -161,6 +160,8 @@ def _require_checkpoints_in_log(
         """Raise EvidenceError if the log does not verify, or lacks what a checkpoint covers."""
         head = store.index(trust_root.with_checkpoints(longest)).verified_head
         if not {*head.known_checkpoints} >= {*longest}:
+            from bernstein.verify.git_evidence import trailer_checkpoints  # it loads the verifier of bundles
+
             # Some were signed by keys that this log does not name. Only the bundles can tell later keys from forged.
             store.index(trust_root.with_checkpoints(trailer_checkpoints(repo, origin(log_id), trust_root.trust)))
 

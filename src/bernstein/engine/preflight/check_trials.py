@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bernstein.config.detect.tree import CommitFiles
 from bernstein.engine.checks.runner import CheckRunner, check_tree
@@ -14,7 +15,6 @@ from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.preflight.credentials import redactor_for
 from bernstein.engine.preflight.detected_checks import committed_tree
 from bernstein.engine.preflight.host import HostResources
-from bernstein.engine.preflight.start_failures import StartFailure, start_failure
 from bernstein.engine.preflight.untracked import UntrackedSecrets
 from bernstein.evidence.records.actions import RunCheck
 from bernstein.evidence.records.events import Checked, CheckStatus, Voided
@@ -23,6 +23,9 @@ from bernstein.git.workspace import folders
 from bernstein.git.workspace.sandbox_history import RunStart
 from bernstein.git.workspace.work_trees import WorkTrees
 from bernstein.log.store import Store
+
+if TYPE_CHECKING:
+    from bernstein.engine.preflight.start_failures import StartFailure
 
 MAX_AT_ONCE = 4
 
@@ -50,7 +53,7 @@ class TrialResult:
     status: CheckStatus
     """`timeout` also stands for a check that was ended once it had started."""
     output: str
-    failure: StartFailure | None
+    failure: "StartFailure | None"
     """Why the check could not start, if it could not."""
     is_empty: bool = False
     """Whether the check has no tests at all, not even skipped ones."""
@@ -146,7 +149,11 @@ class CheckTrials:
         if isinstance(result, Voided):
             return TrialResult(check, "timeout", "", None)
         output = blobs.text(result.output)
-        failure = await asyncio.to_thread(start_failure, result.status, output, lambda: self.tree)
+        failure = None
+        if result.status != "passed":
+            from bernstein.engine.preflight.start_failures import start_failure  # its many patterns are slow to compile
+
+            failure = await asyncio.to_thread(start_failure, result.status, output, lambda: self.tree)
         # Collecting runs no test, and does not show whether a module skips itself.
         only_collected = request.only_start and re.search(r"\btests? collected\b|\bwarnings? in\b", output)
         is_empty = result.status == "no_tests" and not (result.skipped or only_collected)

@@ -3,15 +3,18 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from bernstein.engine.environments.dependency_files import MANIFEST
 from bernstein.engine.preflight.check_trials import CheckTrials, TrialRequest, TrialResult
 from bernstein.engine.preflight.detected_checks import may_change_files
-from bernstein.engine.preflight.start_failures import StartFailure
 from bernstein.errors import UsageError
 from bernstein.evidence.records.paths import covers
 from bernstein.evidence.records.spec import Check, RunSpec, Task
 from bernstein.text.display import one_line
+
+if TYPE_CHECKING:
+    from bernstein.engine.preflight.start_failures import StartFailure
 
 START_S = 4
 """A command that is still running after this long has started."""
@@ -86,7 +89,7 @@ def _runners_of_signals(spec: RunSpec) -> Iterator[Check]:
                 yield Check(name=f"signal-{module or program}", kind="command", target=command)
 
 
-def set_up_may_supply(command: str, failure: StartFailure) -> bool:
+def set_up_may_supply(command: str, failure: "StartFailure") -> bool:
     """Return whether the set-up command may install what a check lacks.
 
     A command that names no installer, such as a script, may install anything.
@@ -191,7 +194,7 @@ async def with_startable_checks(
 
 
 def task_will_supply(
-    spec: RunSpec, failure: StartFailure, read_text: Callable[[str | None], str], trials: CheckTrials
+    spec: RunSpec, failure: "StartFailure", read_text: Callable[[str | None], str], trials: CheckTrials
 ) -> bool:
     """Return whether a task is to add what is missing. No task can install a program of the system, such as Go."""
     if failure.ecosystem is None:
