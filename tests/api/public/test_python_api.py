@@ -129,6 +129,14 @@ def test_no_other_log_or_key_is_taken_for_the_one_that_was_named(exported):
     (copy / "checkpoint").unlink()
     with pytest.raises(bernstein.EvidenceError, match="checkpoint"):
         bernstein.verify_log(copy, trust=trust)
+    (empty := exported.root / "empty").mkdir()
+    shutil.copytree(exported.audit, exported.root / "above/audit")
+    for folder in (empty, exported.root / "above"):
+        with pytest.raises(bernstein.EvidenceError, match="holds no log"):
+            bernstein.verify_log(folder, trust=trust)
+    with pytest.raises(bernstein.UsageError, match="not a path"):
+        bernstein.verify_log(None, trust=trust)
+    assert bernstein.verify_log(exported.root, trust=trust, since=None).run_ids
 
 
 @pytest.mark.slow
@@ -183,12 +191,28 @@ def test_a_failed_task_is_in_the_summary_and_a_plan_may_lie_outside_its_reposito
         ({"max_agents": 0}, "--max-agents"),
         ({"profiles": "airgap", "allow_network": "any"}, "the policy denies this run"),
         ({"flags": ["--dry-run"]}, "nothing is run"),
+        ({"flags": ["--max-agents", 0], "profiles": None, "policies": None}, "--max-agents"),
+        ({"model": "a\0"}, "NUL"),
+        ({"mounts": [3]}, "not a path"),
+        ({"budget_usd": float("nan")}, "--budget"),
     ],
 )
 def test_a_run_that_cannot_start_raises_the_commands_error(in_process, arguments, message):
     in_process.plan(TOUCH)
     with pytest.raises(bernstein.UsageError, match=message):
         bernstein.run_plan(in_process.root / "plan.yaml", **arguments)
+
+
+@pytest.mark.slow
+def test_a_tiny_budget_is_not_rounded_to_no_limit(in_process):
+    in_process.plan(TOUCH)
+    bernstein.run_plan(in_process.root / "plan.yaml", budget_usd=1e-7)
+    [start] = (
+        action
+        for record in in_process.records("gate.decision")
+        if "conditions" in (action := record["details"]["action"])
+    )
+    assert start["conditions"]["budget"] == 1
 
 
 def test_inside_an_event_loop_the_way_to_a_thread_is_named(in_process):

@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from bernstein import errors
 from bernstein.api.launcher import LaunchedCommand, LaunchRequest, LaunchResult
-from bernstein.api.public.arguments import PathArgument, PathArguments, as_paths
+from bernstein.api.public.arguments import PathArgument, PathArguments, as_list, as_path, as_paths, as_word
 from bernstein.errors import BernsteinError, UsageError
 
 _PAUSE_TIMEOUT_S = 30
@@ -67,11 +67,11 @@ def run_plan(
     max_agents: int | None = None,
     budget_usd: float | Decimal | str | None = None,
     sandbox: str | None = None,
-    profiles: str | Iterable[str] = (),
-    policies: PathArguments = (),
-    allow_network: str | Iterable[str] = (),
-    mounts: PathArguments = (),
-    flags: Sequence[str] = (),
+    profiles: str | Iterable[str] | None = None,
+    policies: PathArguments | None = None,
+    allow_network: str | Iterable[str] | None = None,
+    mounts: PathArguments | None = None,
+    flags: Sequence[str] | None = None,
 ) -> RunSummary:
     """Run a plan as `bernstein run` does with nobody at the terminal, and return once the run has ended or paused.
 
@@ -88,17 +88,20 @@ def run_plan(
         raise UsageError("on Windows itself, Bernstein only reads and verifies evidence. Run plans inside WSL2.")
     if isinstance(flags, str):
         raise UsageError('`flags` is a list of words, such as ["--approval", "review"].')
-    plan = Path(path).absolute()
+    plan = as_path(path).absolute()
+    if isinstance(budget_usd, float | Decimal):
+        # A float's own format has only six decimals. It would round a tiny budget to 0, which means no limit.
+        budget_usd = f"{Decimal(str(budget_usd)):f}"
     values_by_flag: dict[str, Iterable[object]] = {
-        "--seed": _absolute([] if settings is None else settings),
+        "--seed": _absolute(settings),
         "--cli": [cli],
         "--model": [model],
         "--max-agents": [max_agents],
-        "--budget": [f"{budget_usd:f}" if isinstance(budget_usd, float | Decimal) else budget_usd],
+        "--budget": [budget_usd],
         "--sandbox": [sandbox],
-        "--profile": [profiles] if isinstance(profiles, str) else profiles,
+        "--profile": as_list(profiles),
         "--policy": _absolute(policies),
-        "--allow-network": [allow_network] if isinstance(allow_network, str) else allow_network,
+        "--allow-network": as_list(allow_network),
         "--mount": _absolute(mounts),
     }
     named_flags = [
@@ -107,7 +110,7 @@ def run_plan(
     request = LaunchRequest(
         command=["run"],
         work=plan,
-        flags=["--quiet", *named_flags, *flags],
+        flags=[as_word(word) for word in ("--quiet", *named_flags, *as_list(flags))],
         folder=_folder_for(plan, repository),
         ends_with_parent=True,
     )
@@ -132,7 +135,7 @@ def _refuse_running_event_loop() -> None:
         )
 
 
-def _absolute(paths: PathArguments) -> list[Path]:
+def _absolute(paths: PathArguments | None) -> list[Path]:
     """Return the paths as the caller means them, since the child works in another folder."""
     return [path.absolute() for path in as_paths(paths)]
 
@@ -140,7 +143,7 @@ def _absolute(paths: PathArguments) -> list[Path]:
 def _folder_for(plan: Path, repository: PathArgument | None) -> Path:
     """Return the folder that the run is started in."""
     if repository is not None:
-        if not os.path.isdir(repository):
+        if not as_path(repository).is_dir():
             raise UsageError(f"{repository}: there is no such folder. Name a git repository as `repository`.")
         return Path(repository)
     above_plan = (plan.parent.resolve() / plan.name).parents
@@ -157,7 +160,7 @@ def _error_from(result: LaunchResult, output: IO[bytes]) -> BernsteinError:
     output.seek(max(0, output.seek(0, os.SEEK_END) - _SHOWN_OUTPUT_BYTES))
     message = f"`bernstein run` ended with status {result.exit_code} and no summary."
     if result.run_id:
-        message += f" To go on: bernstein resume {result.run_id}"
+        message += f" To continue: bernstein resume {result.run_id}"
     return BernsteinError(f"{message}\n{output.read().decode(errors='replace')}".strip())
 
 

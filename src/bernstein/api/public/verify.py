@@ -11,7 +11,7 @@ from bernstein.api.evidence.bundles import explain_bundle
 from bernstein.api.evidence.log_verdict import explain_audit
 from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.evidence.result import VERIFIED, VerificationResult
-from bernstein.api.public.arguments import PathArgument, PathArguments, as_paths
+from bernstein.api.public.arguments import PathArgument, PathArguments, as_path, as_paths
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
 from bernstein.log import days, layout
 from bernstein.log.store import Store
@@ -56,12 +56,12 @@ def verify_bundle(
     `allowed_signers`, each person's SSH signature must also verify against that file.
 
     Raises:
-        EvidenceError: The bundle was altered, or no trusted key signed it.
+        EvidenceError: The bundle is missing or was altered, or no trusted key signed it.
         UndecidedError: No answer is possible, as when the key is unknown or revoked, or a newer release wrote it.
-        UsageError: A file cannot be read, or is not what it should be.
+        UsageError: An argument is wrong, or the trust file or the allowed signers cannot be read.
     """
-    reader = _open_review(Path.cwd(), trust, allowed_signers)
-    result = explain_bundle(reader.verify_bundle(Path(path)), own_signers=allowed_signers is not None)
+    reader = _open_reader(Path.cwd(), trust, allowed_signers)
+    result = explain_bundle(reader.verify_bundle(as_path(path)), own_signers=allowed_signers is not None)
     _require_verified(result)
     return BundleVerification(
         run_id=result.fields["run_id"],
@@ -77,10 +77,10 @@ def verify_log(
     path: PathArgument,
     trust: PathArguments | None = None,
     *,
-    since: PathArguments = (),
+    since: PathArguments | None = None,
     allowed_signers: PathArgument | None = None,
 ) -> LogVerification:
-    """Verify a whole log. `path` is a repository, its `.sdd/audit` folder, or a copy of that folder.
+    """Verify a whole log. `path` is a repository's top folder, its `.sdd/audit` folder, or a copy of the latter.
 
     `trust` and `allowed_signers` are as for `verify_bundle`. `since` is one or more checkpoints or bundles that the
     caller kept, and that the log must still hold.
@@ -88,14 +88,17 @@ def verify_log(
     Raises:
         EvidenceError: The log is missing, was altered or cut short, or no trusted key signed it.
         UndecidedError: No answer is possible, as when the key is unknown or revoked, or a newer release wrote it.
-        UsageError: A file cannot be read, or is not what it should be.
+        UsageError: An argument is wrong, or the trust file or the allowed signers cannot be read.
     """
-    folder = Path(path).resolve()
+    folder = as_path(path).resolve()
     if not folder.is_dir():
-        # Otherwise the log of whichever repository lies above the mistyped path would be verified in its place.
         raise EvidenceError(f"{path}: there is no such folder. Name a repository, or its .sdd/audit folder.")
-    reader = _open_review(folder, trust, allowed_signers)
-    if folder != reader.store.audit.resolve() and _holds_a_log(folder):
+    reader = _open_reader(folder, trust, allowed_signers)
+    is_copy = folder != reader.store.audit.resolve() and _holds_a_log(folder)
+    if not is_copy and folder not in (reader.store.root, reader.store.audit.resolve()):
+        # Otherwise the log of whichever repository lies above the folder would be verified in its place.
+        raise EvidenceError(f"{path} holds no log. Name the top folder of a repository, or its .sdd/audit folder.")
+    if is_copy:
         if trust is None:
             raise UsageError(f"{path} is a copy of a log. Pass the output of `bernstein keys export` as `trust`.")
         reader.store = _CopiedLog(folder)
@@ -122,13 +125,13 @@ def _holds_a_log(folder: Path) -> bool:
     return (folder / layout.CHECKPOINT).is_file() or bool(days.day_names(folder))
 
 
-def _open_review(folder: Path, trust: PathArguments | None, allowed_signers: PathArgument | None) -> EvidenceReader:
-    trust_files = [] if trust is None else as_paths(trust)
+def _open_reader(folder: Path, trust: PathArguments | None, allowed_signers: PathArgument | None) -> EvidenceReader:
+    trust_files = as_paths(trust)
     if trust is not None and not trust_files:
         # An empty list, as from a glob that matched nothing, must not fall back on this machine's keys.
         raise UsageError("`trust` names no file. Name one, or pass None to use this machine's own keys.")
     return EvidenceReader(folder, trust_files).with_allowed_signers(
-        None if allowed_signers is None else Path(allowed_signers)
+        None if allowed_signers is None else as_path(allowed_signers)
     )
 
 
