@@ -10,7 +10,11 @@ LONG = "name: a plain line\n" * 2000
 
 
 @pytest.mark.parametrize("encoding", UNICODE)
-@pytest.mark.parametrize("text", ["a: 1\n", "title: café\n", "title: 修复登录 🙂\n", LONG + "é"], ids=len)
+@pytest.mark.parametrize(
+    "text",
+    ["a: 1\n", "title: café\n", "title: 修复登录 🙂\n", LONG + "é", "a: " + "Исправить вход" * 30, "# " + "修复" * 300],
+    ids=len,
+)
 def test_unicode_is_read_with_no_warning(text, encoding):
     notes = []
     assert (decode(text.replace("\n", "\r\n").encode(encoding), "f", notes), notes) == (text, [])
@@ -32,18 +36,21 @@ def test_windows_1252_is_read_with_a_warning_that_names_the_line(before):
 
 
 @pytest.mark.parametrize(
-    ("data", "line"),
+    ("data", "line", "encoding"),
     [
-        (b"name: \xc3\xa9\nx: \xe9\n", 2),
-        (b"name: \xc3\xa9\nx: \xe9 \n", 2),
-        ("name: é\n\nx: €".encode()[:-1], 3),
-        (b"name: \x81\n", 1),
-        ("name: plan\n".encode("utf-16")[:-1], 1),
-        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1\0\0\0\1\x08", 1),
+        (b"name: \xc3\xa9\nx: \xe9\n", 2, "UTF-8"),
+        (b"name: \xc3\xa9\nx: \xe9 \n", 2, "UTF-8"),
+        (b"\xef\xbb\xbfa\nx: \xe9 \n", 2, "UTF-8"),
+        ("name: é\n\nx: €".encode()[:-1], 3, "UTF-8"),
+        (b"name: \x81\n", 1, "UTF-8"),
+        ("\ufeffa\nb: 上\nc".encode("utf-16-le")[:-1], 3, "UTF-16-LE"),
+        ("a\n\ud800b\n".encode("utf-16-be", "surrogatepass"), 2, "UTF-16-BE"),
+        ("\ufeffa\nb\nc\nd".encode("utf-32-be")[:-1], 4, "UTF-32-BE"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1\0\0\0\1\x08", 1, "UTF-8"),
     ],
 )
-def test_a_mixed_or_damaged_file_is_refused_with_its_line_and_cause(data, line):
-    with pytest.raises(UsageError, match=rf"^f:{line}: not valid UTF-8 \(byte 0x..\).*mixes encodings"):
+def test_a_mixed_or_damaged_file_is_refused_with_its_line_and_cause(data, line, encoding):
+    with pytest.raises(UsageError, match=rf"^f:{line}: not valid {encoding} \(byte 0x..\).*mixes encodings"):
         decode(data, "f", [])
 
 

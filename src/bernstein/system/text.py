@@ -1,19 +1,17 @@
-"""Turns the bytes of a file that a person saved into text. Nothing else in Bernstein guesses an encoding."""
+"""Turns the bytes of a file that a person saved into text. Nothing else in Bernstein guesses an encoding.
+
+`json.detect_encoding` tells UTF-8, UTF-16 and UTF-32 apart, by the byte order mark or by the first character. Detectors
+that use statistics, such as charset-normalizer and chardet, misread some valid files in these encodings.
+"""
 
 import codecs
-import math
+import json
 import re
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bernstein.errors import UsageError
 
-if TYPE_CHECKING:
-    from charset_normalizer import CharsetMatch
-
-_UNICODE = ("utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be")
-_WINDOWS_1252 = "cp1252"
+_NOT_WINDOWS_1252_TEXT = re.compile(rb"[\0\x81\x8d\x8f\x90\x9d]")
 
 
 def read_text(path: Path, name: str, limit: int, notes: list[str]) -> str:
@@ -40,17 +38,18 @@ def decode(data: bytes, name: str, notes: list[str]) -> str:
     Raises:
         UsageError: The bytes mix encodings, are damaged, or are not text.
     """
-    encoding = _detect_encoding(data, (*_UNICODE, _WINDOWS_1252))
+    encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(
-            f"{name}:{line}: not valid UTF-8 (byte 0x{data[error.start]:02x}), and not UTF-16, UTF-32 or Windows-1252 "
-            "either. The file mixes encodings, is cut short or is not text. Save it as UTF-8."
-        ) from error
-    if encoding == _WINDOWS_1252:
-        line = next(number for number, content in enumerate(data.split(b"\n"), 1) if not content.isascii())
+        line = error.object[: error.start].decode(error.encoding).count("\n") + 1
+        has_utf8_letters = not data.decode(errors="ignore").isascii()
+        if encoding != "utf-8" or has_utf8_letters or _NOT_WINDOWS_1252_TEXT.search(data):
+            raise UsageError(
+                f"{name}:{line}: not valid {error.encoding.upper()} (byte 0x{error.object[error.start]:02x}). "
+                "The file mixes encodings, is cut short or is not text. Save it as UTF-8."
+            ) from error
+        text = data.decode("cp1252")
         notes.append(f"{name}:{line}: not UTF-8, so it was read as Windows-1252. Save it as UTF-8 if that is wrong.")
     return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff")).removesuffix("\x1a")
 
@@ -61,32 +60,4 @@ def stream_decoder(start: bytes, errors: str) -> codecs.IncrementalDecoder:
     `errors` is a codec error handler, such as "replace". Windows-1252 is not considered, because `start` may end in
     the middle of a UTF-8 character.
     """
-    encoding = _detect_encoding(start, _UNICODE)
-    return codecs.getincrementaldecoder("utf_8_sig" if encoding == "utf_8" else encoding)(errors)
-
-
-def _detect_encoding(data: bytes, candidates: Sequence[str]) -> str:
-    """Return the first of the candidates in which the bytes are text. If none fits, UTF-8 will report the bad byte.
-
-    The order of the candidates decides, and not the library's statistics, which misread short UTF-8 files.
-    """
-    from charset_normalizer import from_bytes
-
-    matches = from_bytes(
-        data, cp_isolation=list(candidates), threshold=math.inf, preemptive_behaviour=False, steps=1, chunk_size=64
-    )
-    return min((match.encoding for match in matches if not _is_garbled(match)), key=candidates.index, default="utf_8")
-
-
-def _is_garbled(match: "CharsetMatch") -> bool:
-    """Return whether a reading is valid in its encoding, and still cannot be what the author wrote."""
-    text = str(match)
-    if "\0" in text:
-        return True
-    if match.encoding == _WINDOWS_1252:
-        # A UTF-8 letter among the bytes shows that the file is mixed or damaged.
-        return not match.raw.decode(errors="ignore").isascii()
-    if match.encoding == "utf_8" or match.bom:
-        return False
-    # Nearly any bytes are valid UTF-16, but a wrong reading has hardly any ASCII characters.
-    return len(text.encode("ascii", "ignore")) < len(text) / 4
+    return codecs.getincrementaldecoder(json.detect_encoding(start))(errors)
