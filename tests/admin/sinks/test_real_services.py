@@ -111,8 +111,11 @@ def tell_a_lie(project):
 
 def begun_again(project, verify):
     """The other logs that the sink is seen to hold, once the operator has thrown this one away."""
-    shutil.rmtree(project.root / ".sdd")
     (project.base / "hidden.git").rename(project.root / ".git")
+    # The machine would otherwise bring the log back, or refuse to go on without it.
+    for folder in (project.root / ".sdd", project.root / ".git/bernstein", project.base / "state"):
+        shutil.rmtree(folder)
+    project("audit", "sink", "add", verify[-1], code=0)
     project("audit", "sink", "push", code=0)
     return project.json(*verify)["sinks"][0]["other_logs"]
 
