@@ -315,7 +315,7 @@ class Project:
         return Summary(state, self.store.blobs)
 
     def resume(self, run: str, request: RunRequest, callbacks: RunCallbacks) -> Summary:
-        """Go on with a run. The request can change only its budget, its network and its trifecta exception."""
+        """Resume a run. The request can change only its budget, its network and its trifecta exception."""
         from bernstein.admin.background_uploads import with_background_uploads
         from bernstein.engine import runs
 

@@ -99,7 +99,7 @@ async def start(repo: Repository, job: Job, options: RunOptions, callbacks: RunC
 
 
 async def resume(repo: Repository, run: str, request: RunRequest, callbacks: RunCallbacks) -> RunState:
-    """Go on with a run under its recorded plan, settings and policy. A sealed run is returned as it is.
+    """Resume a run under its recorded plan, settings and policy. A sealed run is returned as it is.
 
     Raises:
         UsageError: The run cannot be resumed.

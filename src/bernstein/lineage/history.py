@@ -119,8 +119,8 @@ class RunHistory:
     @property
     def landed(self) -> list[AttemptCommit]:
         """The commits that landed, in order."""
-        return [delivery for delivery in self.commits if delivery.landed]
+        return [attempt_commit for attempt_commit in self.commits if attempt_commit.landed]
 
-    def attempt(self, delivery: AttemptCommit) -> Attempt:
+    def attempt(self, attempt_commit: AttemptCommit) -> Attempt:
         """Return the attempt that made a commit."""
-        return self.state.tasks[delivery.action.task].attempts[delivery.action.attempt - 1]
+        return self.state.tasks[attempt_commit.action.task].attempts[attempt_commit.action.attempt - 1]

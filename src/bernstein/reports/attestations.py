@@ -18,11 +18,11 @@ from bernstein.lineage.affected import inputs_of
 from bernstein.lineage.history import AttemptCommit, RunHistory
 
 
-def _statement(history: RunHistory, delivery: AttemptCommit, log_origin: str) -> dict[str, Any]:
+def _statement(history: RunHistory, attempt_commit: AttemptCommit, log_origin: str) -> dict[str, Any]:
     """Return the in-toto statement, with SLSA provenance, for one landed commit."""
     state = history.state
-    attempt = history.attempt(delivery)
-    task_state = state.tasks[delivery.action.task]
+    attempt = history.attempt(attempt_commit)
+    task_state = state.tasks[attempt_commit.action.task]
     task = task_state.spec
     assert attempt.spawn
     # In a loop, the landed commit also holds the work of the earlier iterations.
@@ -38,10 +38,10 @@ def _statement(history: RunHistory, delivery: AttemptCommit, log_origin: str) ->
         ),
         *({"name": source.path, "digest": {"sha256": source.sha256}} for source in sources if source.path),
     ]
-    files = [{"name": file.path, "digest": {"sha256": file.sha256}} for file in delivery.files if file.sha256]
+    files = [{"name": file.path, "digest": {"sha256": file.sha256}} for file in attempt_commit.files if file.sha256]
     return {
         "_type": "https://in-toto.io/Statement/v1",
-        "subject": [{"digest": {"gitCommit": delivery.commit}}, *files],
+        "subject": [{"digest": {"gitCommit": attempt_commit.commit}}, *files],
         "predicateType": "https://slsa.dev/provenance/v1",
         "predicate": {
             "buildDefinition": {
@@ -53,7 +53,7 @@ def _statement(history: RunHistory, delivery: AttemptCommit, log_origin: str) ->
                     "usage_source": attempt.usage_source,
                     "checks_passed": list(attempt.passed_checks),
                     "confined": state.always_confined,
-                    "deleted": [file.path for file in delivery.files if not file.sha256],
+                    "deleted": [file.path for file in attempt_commit.files if not file.sha256],
                 },
                 "resolvedDependencies": inputs,
             },
@@ -64,7 +64,7 @@ def _statement(history: RunHistory, delivery: AttemptCommit, log_origin: str) ->
                 },
                 "metadata": {
                     "invocationId": f"{state.run_id}/{task.id}/{attempt.route.attempt}",
-                    "finishedOn": delivery.timestamp,
+                    "finishedOn": attempt_commit.timestamp,
                 },
                 "byproducts": [{"name": "agent card", "digest": {"sha256": attempt.spawn.card}}],
             },
@@ -74,7 +74,7 @@ def _statement(history: RunHistory, delivery: AttemptCommit, log_origin: str) ->
 
 def as_in_toto(history: RunHistory, keys: Keyring) -> bytes:
     """Return a signed DSSE envelope for each landed commit, one on each line."""
-    statements = (jcs(_statement(history, delivery, keys.origin)) for delivery in history.landed)
+    statements = (jcs(_statement(history, attempt_commit, keys.origin)) for attempt_commit in history.landed)
     envelopes = (
         envelope("application/vnd.in-toto+json", statement, keys.card, keys.card_jwk["kid"]) for statement in statements
     )
@@ -84,19 +84,21 @@ def as_in_toto(history: RunHistory, keys: Keyring) -> bytes:
 def as_agent_trace(history: RunHistory, repo: Repository) -> bytes:
     """Return the run as one Agent Trace record, whose line numbers refer to the run's last commit."""
     state = history.state
-    deliveries = {delivery.commit: delivery for delivery in history.landed}
+    landed_by_commit = {attempt_commit.commit: attempt_commit for attempt_commit in history.landed}
     if not repo.tree_and_parents(state.tip):
         raise UsageError(f"Agent Trace needs line numbers, and commit {state.tip} is not here. Fetch the run's branch.")
     entries = repo.entries(state.tip)
     files = []
-    for path in sorted({file.path for delivery in history.landed for file in delivery.files} & set(entries)):
+    for path in sorted(
+        {file.path for attempt_commit in history.landed for file in attempt_commit.files} & set(entries)
+    ):
         spans: dict[str, list[dict[str, int]]] = {}
         for commit, group in groupby(commits.blame(repo, state.tip, path), lambda line: line.commit):
             numbers = [line.number for line in group]
-            if commit in deliveries:
+            if commit in landed_by_commit:
                 spans.setdefault(commit, []).append({"start_line": numbers[0], "end_line": numbers[-1]})
         conversations = [
-            {**_conversation(history, deliveries[commit]), "ranges": ranges} for commit, ranges in spans.items()
+            {**_conversation(history, landed_by_commit[commit]), "ranges": ranges} for commit, ranges in spans.items()
         ]
         if conversations:
             files.append({"path": path, "conversations": conversations})
@@ -111,13 +113,13 @@ def as_agent_trace(history: RunHistory, repo: Repository) -> bytes:
     return json.dumps(record, indent=2).encode() + b"\n"
 
 
-def _conversation(history: RunHistory, delivery: AttemptCommit) -> dict[str, Any]:
+def _conversation(history: RunHistory, attempt_commit: AttemptCommit) -> dict[str, Any]:
     """Return Agent Trace's description of the attempt that made a commit."""
     state = history.state
-    attempt = history.attempt(delivery)
+    attempt = history.attempt(attempt_commit)
     provider = state.spec.agents[attempt.route.agent].provider
     model = {"model_id": f"{provider}/{attempt.model}"} if provider and attempt.model else {}
     return {
-        "url": f"urn:bernstein:run:{state.run_id}:{delivery.action.task}:{delivery.action.attempt}",
+        "url": f"urn:bernstein:run:{state.run_id}:{attempt_commit.action.task}:{attempt_commit.action.attempt}",
         "contributor": {"type": "unknown" if attempt.route.agent == SHELL_AGENT else "ai", **model},
     }

@@ -13,13 +13,17 @@ def lineage_rows(history: RunHistory, *, everything: bool) -> list[dict[str, Any
     state = history.state
     rows = []
     plan = plan_of(state)
-    landed = {(delivery.action.task, delivery.action.attempt) for delivery in history.commits if delivery.landed}
-    for delivery in history.commits:
-        attempt_landed = (delivery.action.task, delivery.action.attempt) in landed
-        if not delivery.landed and (attempt_landed or not everything):
+    landed = {
+        (attempt_commit.action.task, attempt_commit.action.attempt)
+        for attempt_commit in history.commits
+        if attempt_commit.landed
+    }
+    for attempt_commit in history.commits:
+        attempt_landed = (attempt_commit.action.task, attempt_commit.action.attempt) in landed
+        if not attempt_commit.landed and (attempt_landed or not everything):
             continue
-        task = state.tasks[delivery.action.task].spec
-        attempt = history.attempt(delivery)
+        task = state.tasks[attempt_commit.action.task].spec
+        attempt = history.attempt(attempt_commit)
         spawn = attempt.spawn
         sources = attempt.prepared.sources if attempt.prepared else ()
         assert spawn
@@ -36,7 +40,7 @@ def lineage_rows(history: RunHistory, *, everything: bool) -> list[dict[str, Any
             "plan": plan.as_json_data() if plan else None,
             "files_read": [file.as_json_data() for file in files_for(state, task.role)],
         }
-        if iterations := state.tasks[task.id].kept_iterations_for(delivery.action.attempt):
+        if iterations := state.tasks[task.id].kept_iterations_for(attempt_commit.action.attempt):
             inputs["iterations"] = [
                 {
                     "attempt": iteration.spawn.attempt,
@@ -54,12 +58,12 @@ def lineage_rows(history: RunHistory, *, everything: bool) -> list[dict[str, Any
                 "cost_usd": to_usd(file.cost_micro_usd),
                 "run_id": state.run_id,
                 "title": task.title,
-                "timestamp": delivery.timestamp,
+                "timestamp": attempt_commit.timestamp,
                 "checks": list(attempt.passed_checks),
                 "card_sha256": spawn.card,
                 "inputs": inputs,
             }
-            for file in delivery.files
+            for file in attempt_commit.files
         ]
     return rows
 

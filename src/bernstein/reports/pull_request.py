@@ -52,7 +52,7 @@ def _result_lines(summary: Summary) -> list[str]:
     if not state.always_confined:
         lines.append("**Agents and checks ran unconfined.**")
     lines += [f"**Red on the base and still red:** {code_span(name)}." for name in sorted(state.red_checks)]
-    lines += [f"**Skipped gate:** {code_span(name)}." for name in state.start.skipped_gates]
+    lines += [f"**Skipped check:** {code_span(name)}." for name in state.start.skipped_gates]
     if reason := state.environment.trifecta_exception:
         lines.append(f"**Trifecta exception:** {code_span(reason)}.")
     lines.append("")

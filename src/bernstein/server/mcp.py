@@ -73,7 +73,7 @@ def _call_tool(tool_context: ToolContext, caller: Caller, name: str, arguments: 
         # Leave out the input, which may be huge, or a secret.
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:20])
         raise RequestError(422, "; ".join(faults)) from error
-    principal = replace(caller.principal, vouches=False)  # a model wrote the arguments, and not a person
+    principal = replace(caller.principal, is_trusted_person=False)  # a model wrote the arguments, and not a person
     # The JSON is ASCII, since a file's name may hold half of a surrogate pair.
     text = json.dumps(tool.call(tool_context, principal, validated))
     if len(text) > MAX_RESULT_BYTES:

@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field
 
 from bernstein.api.serving.command_router import requests
 
-Goal = Annotated[requests.Filled, Field(max_length=8192, description="All that the agent is told of the work.")]
+Goal = Annotated[requests.NonBlankText, Field(max_length=8192, description="All that the agent is told of the work.")]
 Priority = Annotated[int, Field(ge=1, le=3, description="1 is the most urgent.")]
 Minutes = Annotated[int, Field(ge=0, le=10**6)]
 Run = Annotated[requests.Name, Field(description="A run's id, or `latest`.")]

@@ -109,7 +109,9 @@ class DashboardClient:
         return self._describe_verdict(change, "rejected")
 
     def _describe_verdict(self, change: ChangeForReview, verdict: str) -> str:
-        resume = "" if self.projection.is_live(change.state) else f" Go on with: bernstein resume {change.state.run_id}"
+        resume = (
+            "" if self.projection.is_live(change.state) else f" To continue: bernstein resume {change.state.run_id}"
+        )
         return f"{change.task}: patch {change.digest[:12]} is {verdict}.{resume}"
 
     def stop(self, run_id: str, *, force: bool) -> str:

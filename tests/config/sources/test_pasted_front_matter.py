@@ -9,7 +9,7 @@ from bernstein.agents.catalog import built_in
 from bernstein.config.job import read_job
 from bernstein.config.run_request import RunRequest
 from bernstein.config.sources import goals
-from bernstein.config.sources.requests import Amendment, Batch, NewSubtask, NewTask, read_post
+from bernstein.config.sources.requests import Amendment, Batch, NewSubtask, NewTask, build_posted_task
 from bernstein.config.sources.tickets import read_ticket
 from bernstein.config.sources.workflow import WorkflowRun, read_workflow
 from bernstein.errors import UsageError
@@ -89,7 +89,7 @@ def as_file(text):
 
 
 def as_posted(text):
-    return read_post(NewTask(title="Title", description=text), "a", (), vouched=False)[0].task
+    return build_posted_task(NewTask(title="Title", description=text), "a", (), vouched=False)[0].task
 
 
 def as_goal(text):
@@ -180,7 +180,7 @@ def test_the_key_is_refused_as_a_field_of_any_request_and_honoured_in_metadata()
         with pytest.raises(ValueError, match="Set approval_required"):
             form.model_validate({**body, "parent_task_id": "a", "require_human_approval": True})
     body = NewTask(**task, metadata={"require_human_approval": True})
-    assert read_post(body, "a", (), vouched=False)[0].task.needs_approval
+    assert build_posted_task(body, "a", (), vouched=False)[0].task.needs_approval
 
 
 def test_tickets_from_a_file_and_from_a_tracker_wait_and_their_unread_keys_are_named(project):

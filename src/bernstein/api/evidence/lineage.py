@@ -51,7 +51,7 @@ def verify_run_lineage(reader: EvidenceReader, run_id: str, *, strict: bool) -> 
     run = verified.run
     landed = verified.history.landed
     changed = verified.changed_since
-    file_count = sum(len(delivery.files) for delivery in landed)
+    file_count = sum(len(attempt_commit.files) for attempt_commit in landed)
 
     doubts = rollback_doubts(reader.git_problem)
     lines = [

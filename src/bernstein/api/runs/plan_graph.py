@@ -70,7 +70,7 @@ def show_graph(spec: RunSpec, show: Callable[[str], None]) -> None:
             if text:
                 show(f"    {label}: {one_line(text, len(text))}")
     common_checks = "; ".join(f"{check.name}: {one_line(describe_check(check))}" for check in spec.gates)
-    show(f"\nGates for every task: {common_checks or 'none'}")
+    show(f"\nChecks for every task: {common_checks or 'none'}")
     total = _estimate_costs(spec)[1]
     estimate_text = (
         "unknown: no model or no price is set"

@@ -142,4 +142,4 @@ def siem(reader: EvidenceReader, after: int, output: Path, as_json: bool) -> Non
         show_json(asdict(exported))
     if exported.has_revoked_key:
         warn("some of these were recorded under a key that has been revoked for that time, and are not proved")
-    show_on_stderr(f"Exported {count(exported.events, 'event')}. To go on from here: --after {exported.last_seq}")
+    show_on_stderr(f"Exported {count(exported.events, 'event')}. To continue from here: --after {exported.last_seq}")

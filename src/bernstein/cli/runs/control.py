@@ -76,7 +76,7 @@ def _judge(command: Literal["approve", "reject"], flags: dict[str, Any], signatu
     if flags["as_json"]:
         show_json({"run_id": run_id, "task": task, "verdict": verdict, "patch_sha256": digest, "running": running})
     else:
-        resume_hint = "" if running else f" Go on with: bernstein resume {run_id}"
+        resume_hint = "" if running else f" To continue: bernstein resume {run_id}"
         show(f"{task}: patch {digest[:12]} is {verdict}.{resume_hint}")
 
 

@@ -159,7 +159,7 @@ def _resume_unfinished_backlog_run(project: Project, request: RunRequest, flags:
         return
     run_id = unfinished.run_id
     if request.ticket and request.ticket not in (*unfinished.tasks, unfinished.spec.only_ticket):
-        raise UsageError(f"the ticket waits in the backlog, since run {run_id} is unfinished. Go on with: bernstein")
+        raise UsageError(f"the ticket waits in the backlog, since run {run_id} is unfinished. To continue: bernstein")
     if laxer := ", ".join(laxer_than_request(unfinished, request, project)):
         raise UsageError(
             f"run {run_id} is unfinished, and began with other flags ({laxer}). Leave them out, or use --fresh."

@@ -66,7 +66,7 @@ def _check_model_name(text: str) -> str | None:
 Name = Annotated[str, Field(max_length=200), AfterValidator(_check_storable)]
 Line = Annotated[str, Field(max_length=4096), AfterValidator(_check_storable)]
 Text = Annotated[str, Field(max_length=100_000), AfterValidator(_check_storable)]
-Filled = Annotated[
+NonBlankText = Annotated[
     str, Field(min_length=1, max_length=100_000), AfterValidator(_check_storable), AfterValidator(_check_not_blank)
 ]
 Role = Annotated[Name, AfterValidator(_normalise_role)]
@@ -174,7 +174,7 @@ class Batch(_TaskBody):
 class Result(Body):
     """A worker's report that its task is complete."""
 
-    result_summary: Filled
+    result_summary: NonBlankText
 
 
 class Reason(Body):
@@ -209,13 +209,13 @@ class Verdict(Body):
 class Message(Body):
     """A message for the bulletin board."""
 
-    content: Filled
+    content: NonBlankText
     agent_id: Name = ""
     type: Name = "status"
     cell_id: Name | None = None
 
 
-SHOWN_AGAIN = (
+ECHOED_FIELDS = (
     "estimated_minutes", "task_type", "effort", "risk_level", "eu_ai_act_risk", "tenant_id", "cell_id",
     "parent_session_id", "metadata", "repo",
 )  # fmt: skip
@@ -248,10 +248,12 @@ def fingerprint(body: NewTask) -> str:
     return sha256(json.dumps(body.model_dump(exclude={"origins", *(body.model_extra or ())}), sort_keys=True).encode())
 
 
-def read_post(body: NewTask, task_id: str, agents: Collection[str], *, vouched: bool) -> tuple[PostedTask, list[bytes]]:
+def build_posted_task(
+    body: NewTask, task_id: str, agents: Collection[str], *, vouched: bool
+) -> tuple[PostedTask, list[bytes]]:
     """Return the record of a posted task, and the texts that it names by digest.
 
-    Its dependencies are still as they were written.
+    The ids in `depends_on` are copied as they were sent. The caller checks that those tasks exist.
 
     Raises:
         UsageError: The body breaks a rule for tasks, or holds a credential.
@@ -259,7 +261,7 @@ def read_post(body: NewTask, task_id: str, agents: Collection[str], *, vouched: 
     task_fields = body.model_dump(include={"completion_signals", "owned_files", "cli", "model", "read_only"})
     unknown = {key: "set" for key, value in (body.model_extra or {}).items() if value}
     role = "backend" if body.role == "auto" else body.role
-    texts = [body.description.encode(), json.dumps(body.model_dump(include=set(SHOWN_AGAIN))).encode()]
+    texts = [body.description.encode(), json.dumps(body.model_dump(include=set(ECHOED_FIELDS))).encode()]
     pasted = pasted_keys("\n".join([body.title, body.description, json.dumps(body.metadata, indent=1)]))
     try:
         pasted.refuse_restrictions("its text", "Send that in the task's own fields, or save it as a ticket file.")

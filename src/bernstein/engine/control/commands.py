@@ -41,7 +41,7 @@ class Principal:
     """The channel and the credential that the command came by, for the log."""
     token_id: str = ""
     """The id of the session token, if the sender is a worker."""
-    vouches: bool = True
+    is_trusted_person: bool = True
     """Whether a person, and not a model, wrote what this sender sends."""
 
 
@@ -174,7 +174,7 @@ class CommandBuilder:
         texts: list[bytes] = []
         run_tasks = self.state.tasks
         for name, body in bodies:
-            post, post_texts = checked_post(name, body, self.state.spec.agents, self.redactor, self.principal)
+            post, post_texts = validate_posted_task(name, body, self.state.spec.agents, self.redactor, self.principal)
             dependencies = post.task.depends_on
             if unknown := [
                 dependency for dependency in dependencies if dependency not in run_tasks and dependency not in earlier
@@ -222,11 +222,13 @@ def refuse_secrets(text: str, redactor: Redactor) -> None:
         raise RequestError(422, "it holds a key or a token, which would reach agents and the evidence. Take it out.")
 
 
-def checked_post(
+def validate_posted_task(
     name: str, body: requests.NewTask, agents: Collection[str], redactor: Redactor, principal: Principal
 ) -> tuple[PostedTask, list[bytes]]:
     """Validate one posted task, and return it with the texts to store."""
-    post, texts = requests.read_post(body, name, agents, vouched=principal.vouches and not principal.token_id)
+    post, texts = requests.build_posted_task(
+        body, name, agents, vouched=principal.is_trusted_person and not principal.token_id
+    )
     refuse_secrets(b"\n".join([post.canonical(), *texts]).decode(), redactor)
     return post, texts
 
@@ -238,14 +240,15 @@ async def submit_command(journal: Journal, command: AnyTaskCommand, token_id: st
         RequestError: The command no longer applies, the worker's attempt has ended, or the policy denies it.
     """
 
-    def check_still_applies(state: RunState) -> bool:
+    def must_wait(state: RunState) -> bool:
+        """Raise if the command no longer applies to the state in which it is judged. A command never waits."""
         _worker_spawn(state, token_id)
         check_applies(state, command)
         return False
 
     spawn = _worker_spawn(journal.state, token_id)
     actor = f"agent:{spawn.task}/{spawn.attempt}" if spawn else "operator"
-    verdict = await journal.request_permit_unless(check_still_applies, actor, command, {})
+    verdict = await journal.request_permit_unless(must_wait, actor, command, {})
     if isinstance(verdict, Denial):
         message = f"the policy denies this: {verdict.reason}."
         if excesses := ", ".join(commands.worker_violations(journal.state, command)):

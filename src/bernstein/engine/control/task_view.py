@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 from typing import Any
 
-from bernstein.config.sources.requests import SHOWN_AGAIN, NewTask
+from bernstein.config.sources.requests import ECHOED_FIELDS, NewTask
 from bernstein.evidence.records.commands import WITHDRAWN
 from bernstein.evidence.records.spec import Check
 from bernstein.evidence.state import RunState, TaskState
@@ -18,7 +18,7 @@ _STATUS_BY_PHASE = {
     "failed": "failed",
     "blocked": "blocked",
 }
-_DEFAULTS = {name: NewTask.model_fields[name].default for name in SHOWN_AGAIN}
+_DEFAULTS = {name: NewTask.model_fields[name].default for name in ECHOED_FIELDS}
 
 
 def status_of(task: TaskState) -> str:

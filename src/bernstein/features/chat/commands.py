@@ -58,7 +58,7 @@ def execute(permit: Permit[ChatCommand], arguments: str, router: CommandRouter, 
     """Carry out a permitted command, and return the reply. `arguments` is the text after the command's verb."""
     command = permit.redeem()
     projection = router.projection
-    principal = Principal(f"chat:{command.by}", vouches=False)
+    principal = Principal(f"chat:{command.by}", is_trusted_person=False)
     name, rest = first_word(arguments)
     # Stopping must work even when the log cannot be followed.
     if command.verb != "stop":

@@ -70,18 +70,20 @@ def about_run(run: VerifiedRun) -> Row:
 
 def changes(run: VerifiedRun) -> Iterator[Row]:
     """Yield a row for each task that landed."""
-    for delivery, task in zip(run.history.landed, run.landed, strict=True):
+    for attempt_commit, task in zip(run.history.landed, run.landed, strict=True):
         attempt = task.last_attempt
         yield {
             "run": run.state.run_id,
             "task": task.spec.id,
             "title": task.spec.title,
-            "time": delivery.timestamp,
+            "time": attempt_commit.timestamp,
             "record": run.find("task.landed", attempt)[-1].seq,
-            "commit": delivery.commit,
+            "commit": attempt_commit.commit,
             "promoted": run.state.promotion.phase == "promoted",
             "reached_branch": run.reached_branch(task),
-            "files": [{"path": file.path, "change": file.change, "sha256": file.sha256} for file in delivery.files],
+            "files": [
+                {"path": file.path, "change": file.change, "sha256": file.sha256} for file in attempt_commit.files
+            ],
             "agent": attempt.route.agent,
             "model": attempt.model,
             "model_observed": bool(attempt.by_model),

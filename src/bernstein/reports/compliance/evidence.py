@@ -84,7 +84,7 @@ class VerifiedRun:
     @cached_property
     def landed(self) -> list[TaskState]:
         """The tasks that landed, in the order in which they did."""
-        return [self.state.tasks[delivery.action.task] for delivery in self.history.landed]
+        return [self.state.tasks[attempt_commit.action.task] for attempt_commit in self.history.landed]
 
     @cached_property
     def attempts(self) -> list[Attempt]:

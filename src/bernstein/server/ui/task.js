@@ -110,7 +110,7 @@ function news(task, replaced, halted, refresh) {
   const reload = () => refresh((open.diff = null));
   return [
     task.reason && notice(task.status === "failed" ? "bad" : "ask", h("b", {}, label(task.status), ": "), task.reason),
-    halted && notice("ask", "It cannot land while the run is stopped. Go on with: ", code(`bernstein resume ${open.run}`)),
+    halted && notice("ask", "It cannot land while the run is stopped. To continue: ", code(`bernstein resume ${open.run}`)),
     task.flags.map((flag) => notice("", flag)),
     replaced && notice("bad", "Another change has taken the place of the one below. ", button("Show the new change", reload)),
   ];

@@ -196,5 +196,5 @@ class GitHubApp:
             return f"task {task_id} was made before ({status})"
         fields = {"title": ticket.heading(), "description": ticket.description(instructions), "origins": ["ticket"]}
         task = NewTask.model_validate({**fields, "approval_required": ticket.needs_approval()})
-        self._router.post_tasks([task], Principal(sender, vouches=False), key)
+        self._router.post_tasks([task], Principal(sender, is_trusted_person=False), key)
         return f"task {task_id} was made from {ticket.name}"
