@@ -64,8 +64,8 @@ function models(rows) {
     h("span", { class: "clipped" }, row.model), h("b", {}, row.cost_complete || row.cost_usd == null ? "" : "about ", dollars(row.cost_usd)),
     bar([["busy", total && (row.cost_usd ?? 0) / total]]),
     h("p", { class: "dim" }, `${count(row.calls, "call")} · ${compact(row.input_tokens)} tokens in · ${compact(row.output_tokens)} out`));
-  const dearest = rows.toSorted((one, other) => other.cost_usd - one.cost_usd);
-  return [title("Cost by model"), rows.length ? h("ul", { class: "list" }, dearest.map(item)) : nothing("The gateway has seen no model call.")];
+  const costliest = rows.toSorted((one, other) => other.cost_usd - one.cost_usd);
+  return [title("Cost by model"), rows.length ? h("ul", { class: "list" }, costliest.map(item)) : nothing("The gateway has seen no model call.")];
 }
 
 function sentences(name, lines, otherwise) {
