@@ -193,6 +193,7 @@ def test_a_failed_task_is_in_the_summary_and_a_plan_may_lie_outside_its_reposito
         ({"flags": ["--dry-run"]}, "nothing is run"),
         ({"flags": ["--max-agents", 0], "profiles": None, "policies": None}, "--max-agents"),
         ({"model": "a\0"}, "NUL"),
+        ({"flags": ["--model", None]}, "holds None"),
         ({"mounts": [3]}, "not a path"),
         ({"budget_usd": float("nan")}, "--budget"),
     ],

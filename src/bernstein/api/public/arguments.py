@@ -23,8 +23,10 @@ def as_word(value: object) -> str:
     """Return a value as one word of a command line.
 
     Raises:
-        UsageError: The value holds a NUL, which no path or argument can.
+        UsageError: The value is None, or holds a NUL, which no path or argument can.
     """
+    if value is None:
+        raise UsageError("`flags` holds None. Give the flag a value, or leave the flag out.")
     word = os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
     if "\0" in word:
         raise UsageError(f"the argument {word!r} holds a NUL character. Remove it.")
