@@ -50,7 +50,7 @@ from bernstein.engine.preflight.untracked import check_untracked_files
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.records.operator_actions import SaveOperatorConfig, TrustFile
 from bernstein.evidence.records.sources import PlanSource
-from bernstein.evidence.records.spec import Origin, RunSpec
+from bernstein.evidence.records.spec import PLANNER_TASK_ID, Origin, RunSpec
 from bernstein.evidence.state import RunState
 from bernstein.git.filters.user_config import UserConfig
 from bernstein.git.repository import Repository, find_root
@@ -297,7 +297,8 @@ class Project:
     def find_cached_plan(self, job: Job, options: RunOptions) -> "CachedPlan | None":
         """Return the plan that an earlier run made for the same goal or a similar one, if there is one."""
         self.store.restore(complete=True)
-        if not any(task.job == "plan" for task in job.spec.tasks):
+        only_plans = [task.id for task in job.spec.tasks] == [PLANNER_TASK_ID]
+        if not (job.spec.context.plan_cache and only_plans and self.store.has_log()):
             return None
         from bernstein.api.runs.plan_cache import find_cached_plan  # only a goal needs it
 

@@ -13,11 +13,7 @@ def lineage_rows(history: RunHistory, *, everything: bool) -> list[dict[str, Any
     state = history.state
     rows = []
     plan = plan_of(state)
-    landed = {
-        (attempt_commit.action.task, attempt_commit.action.attempt)
-        for attempt_commit in history.commits
-        if attempt_commit.landed
-    }
+    landed = {(commit.action.task, commit.action.attempt) for commit in history.landed}
     for attempt_commit in history.commits:
         attempt_landed = (attempt_commit.action.task, attempt_commit.action.attempt) in landed
         if not attempt_commit.landed and (attempt_landed or not everything):

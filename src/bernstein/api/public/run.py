@@ -89,9 +89,6 @@ def run_plan(
     if isinstance(flags, str):
         raise UsageError('`flags` is a list of words, such as ["--approval", "review"].')
     plan = as_path(path).absolute()
-    if isinstance(budget_usd, float | Decimal):
-        # A float's own format has only six decimals. It would round a tiny budget to 0, which means no limit.
-        budget_usd = f"{Decimal(str(budget_usd)):f}"
     values_by_flag: dict[str, Iterable[object]] = {
         "--seed": _absolute(settings),
         "--cli": [cli],

@@ -94,14 +94,14 @@ def verify_log(
     if not folder.is_dir():
         raise EvidenceError(f"{path}: there is no such folder. Name a repository, or its .sdd/audit folder.")
     reader = _open_reader(folder, trust, allowed_signers)
-    is_copy = folder != reader.store.audit.resolve() and _holds_a_log(folder)
-    if not is_copy and folder not in (reader.store.root, reader.store.audit.resolve()):
-        # Otherwise the log of whichever repository lies above the folder would be verified in its place.
-        raise EvidenceError(f"{path} holds no log. Name the top folder of a repository, or its .sdd/audit folder.")
-    if is_copy:
+    own_log = reader.store.audit.resolve()
+    if folder != own_log and _holds_a_log(folder):
         if trust is None:
             raise UsageError(f"{path} is a copy of a log. Pass the output of `bernstein keys export` as `trust`.")
         reader.store = _CopiedLog(folder)
+    elif folder not in (reader.store.root, own_log):
+        # Otherwise the log of whichever repository lies above the folder would be verified in its place.
+        raise EvidenceError(f"{path} holds no log. Name the top folder of a repository, or its .sdd/audit folder.")
     result = explain_audit(reader.verify_log(as_paths(since)), own_signers=allowed_signers is not None)
     _require_verified(result)
     return LogVerification(

@@ -42,10 +42,10 @@ class CachedPlan:
 
 
 def find_cached_plan(store: Store, job: Job, options: RunOptions) -> CachedPlan | None:
-    """Return the plan of the most similar goal, and among equals the latest. If the log does not verify, none."""
-    only_plans = [task.id for task in job.spec.tasks] == [PLANNER_TASK_ID]
-    if not (job.spec.context.plan_cache and only_plans and store.has_log()):
-        return None
+    """Return the plan of the most similar goal, and among equals the latest. If the log does not verify, none.
+
+    The job's only task must be its planner, and the store must have a log.
+    """
     try:
         usable = _usable_plans(store, Repository.open(store.root), job, options)
         return max(usable, key=lambda plan: (plan.similarity.same, plan.similarity.cosine), default=None)

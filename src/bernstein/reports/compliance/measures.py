@@ -9,7 +9,7 @@ from typing import Literal
 
 from bernstein.evidence.facts import mcp_servers_of
 from bernstein.evidence.records.events import Decided
-from bernstein.evidence.records.network import parse_allowlist
+from bernstein.evidence.records.network import allows_every_host
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import Attempt
 from bernstein.lineage.affected import plan_of
@@ -142,12 +142,7 @@ def _traced(run: VerifiedRun, attempt: Attempt) -> bool:
 
 def open_network(run: VerifiedRun) -> bool:
     """Return whether sandboxes were allowed to reach any host at some point in the run."""
-    rules = (
-        rule
-        for environment in run.environments
-        for rule in parse_allowlist(environment.allow_network + environment.allow_index).rules
-    )
-    return any(rule.is_everything for rule in rules)
+    return any(allows_every_host(env.allow_network + env.allow_index) for env in run.environments)
 
 
 def mcp_variables(run: VerifiedRun, attempt: Attempt) -> dict[str, tuple[str, ...]]:
