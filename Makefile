@@ -57,6 +57,16 @@ test-monitoring: .venv/dev.done bubblewrap .monitoring/done
 	rm -rf $(@D) && sh $< $(@D)
 	@touch $@
 
+# Real projects in five languages, with their toolchains. Needs Debian 12, micromamba, PyPI, npm and 6 GB.
+.PHONY: test-projects
+test-projects: .venv/dev.done bubblewrap .projects/tools/done
+	$(BIN)/pytest -v -m projects
+
+.projects/tools/done: tests/projects/conda.txt
+	@command -v micromamba >/dev/null || { echo "Install micromamba, and run make again." >&2; exit 1; }
+	rm -rf $(@D) && micromamba create -y -q -p $(abspath $(@D)) --override-channels -c conda-forge -f $<
+	@touch $@
+
 # A real Docker daemon and a real one-node Kubernetes, in namespaces of their own. Needs root, apt and micromamba.
 .PHONY: test-cluster
 test-cluster: .venv/dev.done bubblewrap .cluster/done
