@@ -215,6 +215,11 @@ class RunSpec(FrozenModel):
     origins: tuple[Origin, ...] = ()
     """The untrusted sources of the goal or the plan as a whole, and so of every task that comes from it."""
     read_only: bool = False
+    project_folder: str = ""
+    """The project's folder, from the repository's root, such as `services/api`. It is empty for the root itself.
+
+    Agents and checks start there. Every other path in the specification is from the repository's root.
+    """
 
     @property
     def open_ended(self) -> bool:
