@@ -1,11 +1,58 @@
 """Agents and the set-up step are sent to the user's own package indexes."""
 
 import os
+import tomllib
+from pathlib import Path
 
 import pytest
 
 from bernstein.config.indexes import index_settings
 from tests.support.project import python, step
+
+SETTINGS_XML = """<?xml version="1.0"?>
+<settings xmlns="http://maven.apache.org/SETTINGS/1.2.0">
+  <!-- the old password was pw -->
+  <servers><server><id>corp</id><username>me</username><password>${env.SECRET}</password></server></servers>
+  <proxies><proxy><host>p.invalid</host><password>pw</password></proxy></proxies>
+  <mirrors><mirror><id>corp</id><mirrorOf>*</mirrorOf><url>https://i.invalid/maven2</url></mirror></mirrors>
+  <profiles><profile><id>p</id><properties><signing>pw</signing><skipITs>true</skipITs></properties>
+    <repositories><repository><id>more</id><url>https://me:pw@j.invalid/m</url></repository></repositories>
+  </profile></profiles>
+  <activeProfiles><activeProfile>p</activeProfile></activeProfiles>
+</settings>"""
+CARGO_TOML = """
+[source.crates-io]
+replace-with = "corp"
+[registries.corp]
+index = "sparse+https://i.invalid/Feed7/index/"
+token = "pw"
+[target.'cfg(unix)']
+rustflags = ["-C", "debuginfo=0"]
+[env]
+SECRET = "pw"
+"""
+INIT_GRADLE = """allprojects { repositories { maven {
+    url = 'https://i.invalid/m2' // it was pw
+    credentials { username = 'me'; password = %s }
+} } }"""
+
+
+@pytest.fixture
+def configure(tmp_path, monkeypatch):
+    """Gives the user these files and variables and no others, and returns what a sandbox with no index gets."""
+
+    def configure(given):
+        variables = {name: value for name, value in given.items() if not name.startswith(".")}
+        monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path), **variables})
+        real = Path.read_text
+        monkeypatch.setattr(Path, "read_text", lambda at, **k: "" if at.is_relative_to("/etc") else real(at, **k))
+        for name in given.keys() - variables.keys():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(given[name])
+        env, files = index_settings(lambda *_: False)
+        return env | {name: data.decode() for name, data in files.items()}
+
+    return configure
 
 
 @pytest.mark.parametrize(
@@ -29,18 +76,26 @@ from tests.support.project import python, step
             '@corp:registry="https://i.invalid/npm/"',
         ),
         ({".yarnrc.yml": "npmRegistryServer: https://i.invalid"}, ".yarnrc.yml", '"https://i.invalid"'),
+        ({".config/go/env": "GOPROXY=https://me:pw@i.invalid/go|direct"}, "GOPROXY", "https://i.invalid/go|direct"),
+        ({".config/go/env": "GOPRIVATE=a.invalid", "GOPRIVATE": "b.invalid"}, "GOPRIVATE", "b.invalid"),
+        ({".m2/settings.xml": SETTINGS_XML, "SECRET": "pw"}, ".m2/settings.xml", "<id>corp</id>"),
+        ({".m2/settings.xml": SETTINGS_XML}, ".m2/settings.xml", "<url>https://j.invalid/m</url>"),
+        ({".m2/settings.xml": SETTINGS_XML}, ".m2/settings.xml", "<skipITs>true</skipITs>"),
+        ({".cargo/config.toml": CARGO_TOML}, ".cargo/config.toml", "sparse+https://i.invalid/Feed7/index/"),
+        ({".gradle/gradle.properties": "corpPassword=pw\nother=pw"}, ".gradle/gradle.properties", "corpPassword="),
+        ({".gradle/init.d/a.gradle": INIT_GRADLE % "'pw'"}, ".gradle/init.d/a.gradle", "'https://i.invalid/m2'"),
     ],
 )
-def test_an_index_that_is_not_allowed_is_named_without_its_credential(tmp_path, monkeypatch, given, setting, expected):
-    monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path)})
-    monkeypatch.setattr(
-        "bernstein.config.indexes._read_config", lambda path: given.get(os.path.relpath(path, tmp_path), "")
-    )
-    os.environ |= {name: value for name, value in given.items() if name.isupper()}
-    env, files = index_settings(lambda *_: False)
-    settings = env | {name: data.decode() for name, data in files.items()}
+def test_an_index_that_is_not_allowed_is_named_without_its_credential(configure, given, setting, expected):
+    settings = configure(given)
     assert expected in settings[setting]
     assert [word for word in ("pw", "Token") if word in str(settings)] == []
+
+
+def test_cargo_keeps_its_sources_and_build_settings(configure):
+    expected = tomllib.loads(CARGO_TOML)
+    del expected["env"], expected["registries"]["corp"]["token"]
+    assert tomllib.loads(configure({".cargo/config.toml": CARGO_TOML})[".cargo/config.toml"]) == expected
 
 
 def test_an_agent_is_sent_to_the_users_index_and_nobody_is_advised_to_allow_the_public_one(project):
