@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from bernstein.config.indexes import index_settings
+from bernstein.config.indexes import index_credentials, index_settings, user_configuration
 from tests.support.project import python, step
 
 SETTINGS_XML = """<?xml version="1.0"?>
@@ -90,6 +90,76 @@ def test_an_index_that_is_not_allowed_is_named_without_its_credential(configure,
     settings = configure(given)
     assert expected in settings[setting]
     assert [word for word in ("pw", "Token") if word in str(settings)] == []
+
+
+BASIC = "Basic bWU6cHc="
+URL = "https://i.invalid/corp"
+REGISTRY = f"registry={URL}/\n"
+UV_LOGIN = {"UV_INDEX_MY_CORP_USERNAME": "me", "UV_INDEX_MY_CORP_PASSWORD": "pw"}
+POETRY_LOGIN = {".config/pypoetry/auth.toml": '[http-basic.my-corp]\nusername = "me"\npassword = "pw"'}
+CARGO_LOGIN = {".cargo/credentials.toml": '[registries.my-corp]\ntoken = "pw"'}
+MAVEN_HEADER = "<configuration><httpHeaders><property><name>Private-Token</name><value>pw</value></property>"
+
+
+def maven(server, mirror_id="corp"):
+    mirror = f"<mirrors><mirror><id>{mirror_id}</id><url>{URL}</url></mirror></mirrors>"
+    return {
+        ".m2/settings.xml": f"<settings><servers><server><id>corp</id>{server}</server></servers>{mirror}</settings>"
+    }
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"PIP_INDEX_URL": "https://me:p%77@i.invalid/corp/simple/"}, BASIC),
+        ({"PIP_INDEX_URL": f"{URL}/+simple", ".netrc": "machine i.invalid\n login me\n password pw"}, BASIC),
+        ({"UV_INDEX": f"my-corp={URL}/simple", **UV_LOGIN}, BASIC),
+        ({".config/uv/uv.toml": f'[[index]]\nname = "my-corp"\nurl = "{URL}"', **UV_LOGIN}, BASIC),
+        ({"POETRY_REPOSITORIES_MY_CORP_URL": URL, **POETRY_LOGIN}, BASIC),
+        ({".npmrc": "//i.invalid/corp/:_authToken=${SECRET} ; mine", "SECRET": "pw"}, "Bearer pw"),
+        ({".npmrc": '//i.invalid/corp/:_auth="bWU6cHc="\r\n'}, BASIC),
+        ({".npmrc": "//i.invalid/corp/:username = me\n//i.invalid/corp/:_password = cHc="}, BASIC),
+        ({".npmrc": f"{REGISTRY}_auth=bWU6cHc="}, BASIC),
+        ({"npm_config_//i.invalid/corp/:_authToken": "pw"}, "Bearer pw"),
+        ({".yarnrc.yml": f"npmRegistryServer: {URL}\nnpmAuthToken: ${{SECRET:-pw}}"}, "Bearer pw"),
+        ({".yarnrc.yml": f"npmScopes:\n  c:\n    npmRegistryServer: {URL}\n    npmAuthIdent: me:pw"}, BASIC),
+        ({".yarnrc.yml": "npmRegistries:\n  //i.invalid/corp:\n    npmAuthToken: pw"}, "Bearer pw"),
+        ({"GOPROXY": "https://me:pw@i.invalid/corp,direct"}, BASIC),
+        ({"CARGO_REGISTRIES_MY_CORP_INDEX": f"sparse+{URL}/index/", **CARGO_LOGIN}, "pw"),
+        (maven("<username>me</username><password> pw </password>"), BASIC),
+        (maven(f"{MAVEN_HEADER}</httpHeaders></configuration>"), "pw"),
+        ({".gradle/gradle.properties": f"corpUrl={URL}\ncorpUsername=me\ncorpPassword=pw"}, BASIC),
+        ({".gradle/init.gradle": INIT_GRADLE.replace("m2", "corp") % 'System.getenv("S")', "S": "pw"}, BASIC),
+    ],
+)  # fmt: skip
+def test_a_password_serves_the_path_of_its_index_over_https_and_nothing_else(configure, given, expected):
+    assert "pw" not in str(configure(given))
+    [credential] = index_credentials("i.invalid", 443)
+    assert (credential.header.value, credential.covers("/corp/@a%2fb", secure=True)) == (expected, True)
+    others = ("/", "/corporate", "/corp/../a", "/corp/..;/a", "/corp/%252e%252e/a", "/corp/a%5c../b")
+    assert [path for path in others if credential.covers(path, secure=True)] == []
+    assert (credential.covers("/corp/a", secure=False), index_credentials("i.invalid", 8443)) == (False, [])
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (UV_LOGIN, "your own uv.toml"),
+        (POETRY_LOGIN, "poetry config repositories.my_corp URL"),
+        (CARGO_LOGIN, "~/.cargo/config.toml"),
+        (maven("<password>pw</password>", "other"), "a profile in settings.xml"),
+        (maven("<password>{COQLCE6DU6GtcS5P1234abcd=}</password>"), "is encrypted"),
+        ({".gradle/init.gradle": "def p = 'pw'\n" + INIT_GRADLE % "p"}, "may hold a secret"),
+        ({".m2/settings.xml": "<settings>pw"}, "is not valid XML"),
+        ({".cargo/config.toml": "token = pw"}, "is not valid TOML"),
+        ({".yarnrc.yml": "a: [pw"}, "is not valid YAML"),
+        ({".netrc": "pw pw"}, "is not valid netrc"),
+    ],
+)
+def test_a_setting_that_cannot_be_used_is_named_with_its_remedy(configure, given, expected):
+    assert "pw" not in str(configure(given))
+    [note] = user_configuration().notes
+    assert (expected in note, user_configuration().credentials) == (True, [])
 
 
 def test_cargo_keeps_its_sources_and_build_settings(configure):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from bernstein.agents.failures import describe_check, explain
 from bernstein.agents.handover import node_sections
 from bernstein.config.sources.goals import MAX_STEPS
+from bernstein.evidence.facts import agent_reaches_index
 from bernstein.evidence.records.evolution import HINTS
 from bernstein.evidence.records.network import authority
 from bernstein.evidence.records.spec import ReviewSubject
@@ -124,7 +125,7 @@ def write_prompt(
     else:
         if state.spec.api:
             sections.append(_TASK_ROUTES.format(task=spec.id))
-        sections.append(_RULES.format(network=_network_rules(state)))
+        sections.append(_RULES.format(network=_network_rules(state, spec.id)))
     return ("\n\n".join(sections) + "\n").encode(errors="backslashreplace")
 
 
@@ -163,7 +164,7 @@ def may_ask_for_set_up(state: RunState) -> bool:
     return bool(state.environment.allow_index) and state.environment.sandbox.is_complete
 
 
-def _network_rules(state: RunState) -> str:
+def _network_rules(state: RunState, task: str) -> str:
     """Return what the agent is told about the hosts that it can reach, and about adding dependencies."""
     environment = state.environment
     unlisted = {"none"}
@@ -171,9 +172,15 @@ def _network_rules(state: RunState) -> str:
         unlisted |= {endpoint.host, authority(endpoint.host, endpoint.port)}
     if allowed := ", ".join(rule for rule in environment.allow_network if rule not in unlisted):
         text = f"Through the proxy variables you can reach: {allowed}."
+    elif agent_reaches_index(state, task):
+        text = "There is no network beyond your model and the package indexes."
     else:
         text = "There is no network beyond your model."
-    if may_ask_for_set_up(state):
+    if agent_reaches_index(state, task):
+        text += "\n- To add a dependency, use the project's package manager as usual. You can only read from an index."
+        if may_ask_for_set_up(state):
+            text += " If it cannot install here, edit the manifest and run `sh ~/.bernstein/set-up`."
+    elif may_ask_for_set_up(state):
         text += (
             "\n- To add a dependency, put it in the project's manifest and run `sh ~/.bernstein/set-up`, "
             "which installs it."

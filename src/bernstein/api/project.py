@@ -17,7 +17,7 @@ from bernstein.config.admission import admit_job
 from bernstein.config.common_keys import MAX_AGENTS
 from bernstein.config.detect.first_settings import first_settings
 from bernstein.config.hooks import HookSet, read_hooks
-from bernstein.config.indexes import index_hosts
+from bernstein.config.indexes import index_hosts, user_configuration
 from bernstein.config.job import SETTINGS_FILES, Job, SettingsFile, Work, read_job, read_settings_file
 from bernstein.config.operator_config import DECRYPTION_PIN, OperatorConfig, hooks_pin, path_key, plan_pin
 from bernstein.config.options import (
@@ -101,6 +101,8 @@ class InitResult:
     not_tried: str
     """Why no check was looked for, if none was."""
     operator_config: OperatorConfig
+    index_notes: Sequence[str]
+    """Sentences about the settings of the user's package managers that cannot be used."""
 
 
 def needs_pull_request(summary: Summary) -> bool:
@@ -177,6 +179,7 @@ class Project:
             key_dir=key_dir(writer.keys.log_id),
             settings=existing or candidates[0],
             created=not existing,
+            index_notes=user_configuration().notes,
             checks=reports,
             left_out=left_out,
             not_tried=not_tried,

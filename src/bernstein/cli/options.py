@@ -71,7 +71,7 @@ allow_index = click.option(
     "--allow-index",
     multiple=True,
     metavar="HOST[:PORT]",
-    help="Let the set-up step reach this package index. Repeatable.",
+    help="Let agents and the set-up step install from this package index. Repeatable.",
 )
 profile = click.option(
     "--profile", multiple=True, metavar="NAME", help="Add airgap or regulated to `standard`. Repeatable."

@@ -15,6 +15,7 @@ from bernstein.evidence.records.spec import RunSpec, Task
 from bernstein.evidence.state import RunState, TaskState
 
 OPEN_NETWORK = "open network"
+PRIVATE_INDEX = "private index"
 
 
 def _origins(spec: RunSpec, task: Task) -> set[str]:
@@ -96,7 +97,7 @@ def _trifecta_facts(
     if not exception and untrusted == {OPEN_NETWORK}:
         if not environment.sandbox.network:
             exception = f"--sandbox {environment.sandbox.backend}"
-        elif private <= {"repository", "login"}:
+        elif private <= {"repository", "login", PRIVATE_INDEX}:
             exception = "--allow-network any"
     return {
         "private_data": sorted(private),
@@ -151,6 +152,16 @@ def attempt_exposure(state: RunState, action: act.Route | act.Spawn) -> Facts:
     )
 
 
+def index_completes_trifecta(state: RunState, task: TaskState) -> bool:
+    """Return whether reading from a package index would give the task's agent all three, with no exception.
+
+    The index counts both as an outbound channel and, since it may have a password, as private data.
+    """
+    private = [*_task_private_data(state, task.spec, task.last_attempt.route.agent), PRIVATE_INDEX]
+    facts = _trifecta_facts(state.environment, private, untrusted_input(state, task), {"index"})
+    return bool(facts["untrusted_input"]) and not facts["trifecta_exception"]
+
+
 def connection_exposure(state: RunState, action: act.Outbound) -> Facts:
     """Return the trifecta facts of one lookup or connection, by an agent or by a set-up step."""
     environment = state.environment
@@ -158,13 +169,14 @@ def connection_exposure(state: RunState, action: act.Outbound) -> Facts:
     task = state.tasks.get(action.task or "")
     untrusted = untrusted_input(state, task) if task else set()
     step = state.open_permits.get(-1 if action.set_up is None else action.set_up)
+    private = [PRIVATE_INDEX] if isinstance(action, act.Connect) and action.password else []
     if isinstance(step, act.SetUp):
         # The task's own input matters only if its agent could have written the manifests that are installed.
         from_agent = step.asked or step.commit not in state.commits
         inherited = _taints_of_commit(state, step.commit)
-        return _trifecta_facts(environment, (), inherited | untrusted if from_agent else inherited, {destination})
+        return _trifecta_facts(environment, private, inherited | untrusted if from_agent else inherited, {destination})
     agent = task.last_attempt.route.agent if task and task.attempts else ""
-    private = _task_private_data(state, task.spec, agent) if task else []
+    private += _task_private_data(state, task.spec, agent) if task else []
     return _trifecta_facts(environment, private, untrusted, {destination} - set(environment.logins.get(agent, ())))
 
 

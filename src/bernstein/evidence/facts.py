@@ -126,24 +126,39 @@ def _mcp_facts(state: RunState, action: act.Spawn) -> Facts:
     return {"mcp_servers": names, "mcp_variables": sorted(variables)}
 
 
-def allowlist_of(state: RunState, task: str | None, *, set_up: bool) -> Allowlist:
+def agent_reaches_index(state: RunState, task: str) -> bool:
+    """Return whether the agent of a task's latest attempt may read from the allowed package indexes.
+
+    A planner or a reviewer installs nothing, and a workflow's command gets no credential. A request's path can carry
+    data out, so an agent with untrusted input goes without, unless the operator has accepted the lethal trifecta.
+    """
+    environment, task_state = state.environment, state.tasks[task]
+    if not (environment.agents_read_indexes and environment.allow_index):
+        return False
+    is_worker = task_state.spec.job == "work" and not task_state.spec.is_command
+    return is_worker and not exposure.index_completes_trifecta(state, task_state)
+
+
+def allowlist_of(state: RunState, task: str | None, *, set_up: bool, reads: bool = True) -> Allowlist:
     """Return the destinations that a sandbox may connect to.
 
-    Every sandbox gets what the operator allowed. A set-up step also gets the package indexes, and an agent also gets
-    the hosts of its login.
+    Every sandbox gets what the operator allowed, and a set-up step also gets the package indexes. An agent gets the
+    hosts of its login, and may get the indexes for a connection that only `reads`.
     """
     environment = state.environment
     if set_up or task is None or task not in state.tasks:
         return parse_allowlist(environment.allow_network, environment.allow_index if set_up else ())
     return parse_allowlist(
-        environment.allow_network + environment.logins.get(state.tasks[task].last_attempt.route.agent, ())
+        environment.allow_network + environment.logins.get(state.tasks[task].last_attempt.route.agent, ()),
+        environment.allow_index if reads and agent_reaches_index(state, task) else (),
     )
 
 
 def _outbound_facts(state: RunState, action: act.Resolve | act.Connect) -> Facts:
     """Return the facts about a lookup or a connection."""
     host, port = action.host, action.port
-    allowlist = allowlist_of(state, action.task, set_up=action.set_up is not None)
+    reads = isinstance(action, act.Resolve) or action.via == "index"
+    allowlist = allowlist_of(state, action.task, set_up=action.set_up is not None, reads=reads)
     task = state.tasks.get(action.task or "")
     common: Facts = {
         "host": host,

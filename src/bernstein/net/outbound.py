@@ -16,7 +16,11 @@ from bernstein.evidence.records.manifest import Server
 from bernstein.evidence.records.network import NetworkRule, authority, host_and_port, is_this_machine
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
-_TOOL_CA_VARIABLES = (*_CA_VARIABLES, "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "CODEX_CA_CERTIFICATE")
+_TOOL_CA_VARIABLES = (
+    *_CA_VARIABLES, "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO", "CODEX_CA_CERTIFICATE",
+)  # fmt: skip
+AUTHORITIES_FILE = ".bernstein/authorities.pem"
+_SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----")
 
 
@@ -130,22 +134,27 @@ def added_authorities() -> bytes:
     """Return, as PEM, the authorities that `tls_context` adds to the system's, for a client that has its own TLS."""
     tls_context(client_certificate=False)
     texts = (Path(os.environ[name]).read_bytes() for name in filter(os.environ.get, _CA_VARIABLES))
-    return b"\n".join(certificate for text in texts for certificate in _CERTIFICATE.findall(text))
+    return b"\n".join(certificate for text in texts for certificate in certificates_in(text))
 
 
-def authorities_for_sandbox(home: str) -> tuple[dict[str, str], dict[str, bytes]]:
-    """Return the variables and the home file that make tools in a sandbox trust the operator's authorities.
+def certificates_in(pem: bytes) -> list[bytes]:
+    """Return each certificate in PEM text, and none of its private keys."""
+    return _CERTIFICATE.findall(pem)
+
+
+def authorities_for_sandbox(home: str, run_authority: bytes = b"") -> tuple[dict[str, str], dict[str, bytes]]:
+    """Return the variables and the home file that make tools in a sandbox trust the operator's and the run's authority.
 
     Only certificates are copied, so a private key in the same file stays outside.
     """
     operator_files = [os.environ[name] for name in _TOOL_CA_VARIABLES if os.environ.get(name)]
-    if not operator_files:
+    if not (operator_files or run_authority):
         return {}, {}
-    certificates: list[bytes] = []
-    for path in [*operator_files, ssl.get_default_verify_paths().openssl_cafile, "/etc/ssl/certs/ca-certificates.crt"]:
+    certificates = certificates_in(run_authority)
+    for path in [*operator_files, ssl.get_default_verify_paths().openssl_cafile, *_SYSTEM_BUNDLES]:
         with contextlib.suppress(OSError):
-            certificates += _CERTIFICATE.findall(Path(path).read_bytes())
+            certificates += certificates_in(Path(path).read_bytes())
     if not certificates:
         return {}, {}
-    name = ".bernstein/authorities.pem"
-    return dict.fromkeys(_TOOL_CA_VARIABLES, f"{home}/{name}"), {name: b"\n".join(dict.fromkeys(certificates)) + b"\n"}
+    bundle = b"\n".join(dict.fromkeys(certificates)) + b"\n"
+    return dict.fromkeys(_TOOL_CA_VARIABLES, f"{home}/{AUTHORITIES_FILE}"), {AUTHORITIES_FILE: bundle}

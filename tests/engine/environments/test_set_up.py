@@ -30,7 +30,7 @@ def index(project):
             f"[global]\nindex-url = http://me:secret@{server.address}/simple\n"
         )
         (project.base / "home/.npmrc").write_text(
-            f"registry=http://{server.address}/npm/\n//{server.address}/:_authToken=secret\n"
+            f"registry=http://{server.address}/npm/\n//{server.address}/npm/:_authToken=secret\n"
         )
         server.flags = ("--allow-index", server.address)
         yield server
@@ -54,11 +54,13 @@ def app(project, _environment):
 def test_a_python_task_that_adds_a_dependency_lands_and_later_tasks_have_it(app, index):
     assert index.address in app.json("init")["allow_index"]
     app("init", *index.flags, code=0)
-    direct = f"! python -m pip download --retries 0 -i http://{index.address}/simple greeting"
-    done = app.run(step("a", ADD, direct), step("b", "python -c 'import greeting' && touch b", depends_on="a"))
+    done = app.run(step("a", ADD), step("b", "python -c 'import greeting' && touch b", depends_on="a"))
     assert (done.statuses, len(app.decisions("set_up"))) == ({"a": "done", "b": "done"}, 1)
     assert app.files() == {".gitignore", "pyproject.toml", "app.py", "b"}
-    assert ({login for _, login in index.seen}, list(app.root.glob(".venv/**/greeting*"))) == ({None}, [])
+    assert ({login for _, login in index.seen}, list(app.root.glob(".venv/**/greeting*"))) == (
+        {"Basic bWU6c2VjcmV0"},
+        [],
+    )
     assert {
         record["actor"] for record in app.records() if record["details"].get("action", {}).get("kind") == "connect"
     } == {"set-up"}
@@ -100,7 +102,7 @@ def test_a_node_task_that_adds_a_dependency_lands_with_its_lock_file(project, in
     project.run(step("a", ADD_NODE, f"{ASK} && node app.js"), flags=("--profile", "airgap", *index.flags))
     assert project.files() == {"package.json", "package-lock.json", "app.js"}
     assert "node_modules/greeting" in json.loads(project.read("package-lock.json"))["packages"]
-    assert ({login for _, login in index.seen}, (project.root / "node_modules").exists()) == ({None}, False)
+    assert ({login for _, login in index.seen}, (project.root / "node_modules").exists()) == ({"Bearer secret"}, False)
 
 
 @pytest.mark.slow

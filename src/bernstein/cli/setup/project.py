@@ -34,7 +34,7 @@ def init(
     It runs each check in the sandbox, and says what is wrong.
 
     --sandbox, --image and --allow-index are remembered for this repository, outside it. With no --allow-index, the
-    indexes are those that your own pip and npm configuration names.
+    indexes are those that your own package managers are set to use.
     """
     os.chdir(folder)
     result = Project(Path.cwd()).init(new_log=new_log, sandbox=sandbox, image=image, allow_index=allow_index)
@@ -71,6 +71,8 @@ def init(
     elif not result.checks:
         show("  No check is on. Name one under quality_gates, or work will land unchecked.")
     show(f"Indexes:  {', '.join(indexes) or 'none, so no task can install a dependency; --allow-index HOST adds one'}")
+    for note in result.index_notes:
+        show(f"  {note}")
     if result.operator_config.sandbox == "worktree":
         show("Sandbox:  none. Agents and checks run unconfined, until `bernstein init --sandbox bubblewrap`.")
     elif result.operator_config.sandbox not in (None, "bubblewrap"):

@@ -99,7 +99,9 @@ class PrivilegedKeys(YamlModel):
     )
     public_repository: bool = Field(False, description="With `true`, its files do not count as private data.")
     allow_network: tuple[str, ...] = Field((), description="Hosts that agents and checks may reach.")
-    allow_index: tuple[str, ...] = Field((), description="Hosts that the set-up step may reach.")
+    allow_index: tuple[str, ...] = Field(
+        (), description="Package indexes that agents and the set-up step may install from."
+    )
     mounts: tuple[str, ...] = Field((), description="Further folders of the host's to show in sandboxes.")
     sandbox: Identifier | None = Field(None, description="The sandbox's back end.")
     image: Annotated[Identifier | None, WhenOff(None)] = Field(None, description="The image for a container sandbox.")

@@ -146,7 +146,7 @@ class SetUpRunner:
             allowed = allowlist_of(state, request.task, set_up=True)
             home = self._sandbox.home_path(tree.folder)
             index_env, index_files = index_settings(allowed.allows_host)
-            proxy_env, proxy_files = proxy_settings(state, allowed, listener.port, home)
+            proxy_env, proxy_files = proxy_settings(state, allowed, listener.port, home, index_files)
             # The script goes in a file, since it quotes manifests, and those can hold what no argument can.
             script = (pruning_functions(self._sandbox, home) + recipe.script).encode(errors="replace")
             command = Command(
@@ -158,7 +158,7 @@ class SetUpRunner:
                 stop=request.stop,
                 # The step runs no server of its own, so an index on loopback is the host's and needs the proxy.
                 env=_INSTALLER_ENV | index_env | proxy_env | {"NO_PROXY": "", "no_proxy": ""},
-                home_files=proxy_files | index_files | pruning_files() | {"set-up.sh": script},
+                home_files=proxy_files | pruning_files() | {"set-up.sh": script},
                 gateway_port=listener,
                 history=tree.history,
                 on_placed=placement_recorder(self._recording, permit.seq),

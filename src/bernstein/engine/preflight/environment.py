@@ -15,11 +15,13 @@ def describe_environment(
         "untracked files": shows_untracked,
         decryption.PRIVATE_DATA: options.decrypts,
     }
+    indexes = tuple(rule for rule in options.allow_index if rule != "none")
     return RecordedEnvironment(
         profiles=options.profiles,
         sandbox=confinement,
         allow_network=options.allow_network,
-        allow_index=tuple(rule for rule in options.allow_index if rule != "none"),
+        allow_index=indexes,
+        agents_read_indexes=bool(indexes),
         mounts=options.mounts,
         trusted=options.trusted,
         private=tuple(kind for kind, is_readable in private_data.items() if is_readable),

@@ -27,7 +27,7 @@ from bernstein.engine.session.cards import verified_grant
 from bernstein.engine.session.login_refresh import LoginCopy
 from bernstein.engine.session.running_agent import RunningAgent
 from bernstein.errors import BernsteinError
-from bernstein.evidence.facts import allowlist_of, mcp_servers_of
+from bernstein.evidence.facts import agent_reaches_index, allowlist_of, mcp_servers_of
 from bernstein.evidence.records.actions import Spawn
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.gateway.caller import Caller, Gateway
@@ -202,13 +202,14 @@ class AgentSession:
         """Return the sandbox's command, with the agent's variables and the files for its home folder."""
         allowed = allowlist_of(self._state, self._action.task, set_up=False)
         gateway_url = f"http://127.0.0.1:{listener.port}"
-        env, home_files = proxy_settings(self._state, allowed, listener.port, self._home)
-        start = await self._plan_launch(prompt, gateway_url, env)
         is_command = self._task.spec.is_command
         # An index's address can hold a token, and a workflow's command gets no credential.
         index_env, index_files = index_settings((lambda *_: False) if is_command else allowed.allows_host)
-        env |= toolchains.no_reinstall_env(shared_dirs) | index_env
-        home_files |= index_files
+        env, home_files = proxy_settings(self._state, allowed, listener.port, self._home, index_files)
+        start = await self._plan_launch(prompt, gateway_url, env)
+        env |= index_env
+        if not agent_reaches_index(self._state, self._action.task):
+            env |= toolchains.no_reinstall_env(shared_dirs)
         if routes.set_up:
             home_files |= set_up_client_files(listener.port, self._sandbox, self._home)
         home_files |= self._skill_files()

@@ -362,7 +362,8 @@ class Connect(Outbound):
     """Serve any request to the gateway that is not a model call."""
 
     kind: Literal["connect"] = "connect"
-    via: Literal["tunnel", "proxy", "gateway"]
+    via: Literal["tunnel", "proxy", "gateway", "index"]
+    """With `index`, the proxy reads each request for a package index, and passes on only GET and HEAD."""
     route: str = ""
     address: str | None = None
     """The only address that may be connected to. It is None if the name was not looked up."""
@@ -370,6 +371,8 @@ class Connect(Outbound):
     """The operator's own proxy, if the connection goes through it. That proxy then looks the name up."""
     upstream: bool = False
     """The destination is a model endpoint of this run, or the operator's proxy."""
+    password: bool = False
+    """The proxy may add the user's password for the index to this connection's requests."""
 
 
 class KeepLogin(AttemptAction):

@@ -80,6 +80,8 @@ class RecordedEnvironment(FrozenModel):
     allow_network: tuple[str, ...] = ()
     allow_index: tuple[str, ...] = ()
     """The package indexes, which the set-up step may reach in addition to `allow_network`."""
+    agents_read_indexes: bool = False
+    """Agents may read from those indexes too. In earlier runs, only the set-up step reached them."""
     endpoints: tuple[Endpoint, ...] = ()
     logins: dict[str, tuple[str, ...]] = {}  # noqa: RUF012 - pydantic copies defaults
     """The agents that get their own key or a copy of their login, each with the hosts that it may reach."""

@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import json
+import ssl
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
 import h11
+
+from bernstein.gateway.http.tls import HANDSHAKE_RECORD, ServerTls
 
 MAX_BODY_BYTES = 64 * 2**20
 
@@ -20,7 +23,7 @@ class BadRequestError(Exception):
 
 
 class AgentHttpConnection:
-    """One connection from a sandbox. It carries one request and its response, and then closes."""
+    """One connection from a sandbox. It closes after one response, unless that response asks to keep it alive."""
 
     def __init__(
         self,
@@ -32,13 +35,16 @@ class AgentHttpConnection:
         self._reader, self._writer = reader, writer
         self._buffered_bytes = buffered_bytes
         self._http = h11.Connection(h11.SERVER)
+        self._tls: ServerTls | None = None
+        self.gateway_port: int = writer.get_extra_info("sockname")[1]
         self.response_started = False
         """Whether the response has begun, after which it is too late to send an error."""
 
     async def _next_event(self) -> object:
         try:
             while (event := self._http.next_event()) is h11.NEED_DATA:
-                self._http.receive_data(await self._reader.read(2**16))
+                reading = self._tls.read(self._reader, self._writer) if self._tls else self._reader.read(2**16)
+                self._http.receive_data(await reading)
         except h11.RemoteProtocolError as error:
             raise BadRequestError(error.error_status_hint, "this is not a whole HTTP/1.1 request") from error
         return event
@@ -47,6 +53,14 @@ class AgentHttpConnection:
         """Read the request line and headers. Return None if the agent closed the connection first."""
         event = await self._next_event()
         return event if isinstance(event, h11.Request) else None
+
+    async def read_next_request(self) -> h11.Request | None:
+        """Read the request that follows a finished response. Return None if the connection cannot carry another."""
+        if self.is_broken or not (self._http.our_state is self._http.their_state is h11.DONE):
+            return None
+        self._http.start_next_cycle()
+        self.response_started = False
+        return await self.read_request()
 
     @property
     def hung_up(self) -> bool:
@@ -85,32 +99,45 @@ class AgentHttpConnection:
 
     async def open_tunnel(self) -> tuple[bytes, asyncio.StreamReader, asyncio.StreamWriter]:
         """Accept a CONNECT request, and return the data that has already followed it and the bare streams."""
+        if self._tls:
+            raise BadRequestError(400, "a tunnel to a package index cannot hold another tunnel")
         await self.read_body(keep=False)
         self.response_started = True
         await self._send(h11.Response(status_code=200, headers=[]))
         return self._http.trailing_data[0], self._reader, self._writer
 
-    async def enter_tunnel(self) -> None:
-        """Accept a CONNECT request for the gateway itself, and prepare to read the request inside the tunnel."""
+    async def enter_tunnel(self, tls: ssl.SSLContext | None = None) -> bool:
+        """Accept a CONNECT request, and prepare to read the requests inside the tunnel.
+
+        With `tls`, a client that begins a handshake is answered under that context. Return whether one did.
+        """
         early_data, _, _ = await self.open_tunnel()
         self._http = h11.Connection(h11.SERVER)
         self.response_started = False
-        if early_data:
+        if tls and (early_data := early_data or await self._reader.read(2**16)).startswith(HANDSHAKE_RECORD):
+            self._tls = ServerTls(tls, early_data)
+        elif early_data:
             self._http.receive_data(early_data)
+        return self._tls is not None
 
     async def _send(self, event: h11.Event) -> None:
         # An agent that hangs up must not stop its call's reply from being read and billed.
-        with contextlib.suppress(ConnectionError, h11.LocalProtocolError):
+        with contextlib.suppress(ConnectionError, ssl.SSLError, h11.LocalProtocolError):
             if not self._writer.is_closing():
-                self._writer.write(self._http.send(event) or b"")
+                data = self._http.send(event) or b""
+                self._writer.write(self._tls.encrypt(data) if self._tls else data)
                 await self._writer.drain()
 
     async def start_response(
-        self, status: int, headers: Iterable[tuple[str, str]] | Iterable[tuple[bytes, bytes]]
+        self,
+        status: int,
+        headers: Iterable[tuple[str, str]] | Iterable[tuple[bytes, bytes]],
+        *,
+        keep_alive: bool = False,
     ) -> None:
         """Send the response's status and headers."""
         self.response_started = True
-        all_headers: list[Any] = [*headers, ("connection", "close")]
+        all_headers: list[Any] = [*headers] if keep_alive else [*headers, ("connection", "close")]
         await self._send(h11.Response(status_code=status, headers=all_headers))
 
     async def write(self, data: bytes) -> None:

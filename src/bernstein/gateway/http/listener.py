@@ -63,7 +63,7 @@ class GatewayListener:
             return
         self._writers[task] = writer
         try:
-            await self._dispatch(connection, writer.get_extra_info("sockname")[1])
+            await self._dispatch(connection)
         except BadRequestError as error:
             await connection.send_error(error.status, str(error))
         except ConnectionError:
@@ -86,18 +86,26 @@ class GatewayListener:
         if isinstance(self.crash, BernsteinError | OSError):
             raise self.crash
 
-    async def _dispatch(self, connection: AgentHttpConnection, gateway_port: int, *, in_tunnel: bool = False) -> None:
+    async def _dispatch(self, connection: AgentHttpConnection, *, in_tunnel: bool = False) -> None:
         """Read a request and pass it to the proxy, the model routes, the set-up route or the task routes."""
         request = await connection.read_request()
-        if request is None or self._caller.closed or self.crash:
-            return
-        destination = Destination.from_request(request, gateway_port)
+        port = connection.gateway_port
+        pending = (request, Destination.from_request(request, port)) if request else None
+        # A connection that was kept alive for an index can go on with a request for anywhere else.
+        while pending and not (self._caller.closed or self.crash):
+            request, destination = pending
+            if (destination.host, destination.port) in (("127.0.0.1", port), ("localhost", port)):
+                await self._dispatch_own_route(connection, request, destination, in_tunnel=in_tunnel)
+                return
+            pending = await self._egress.connect(connection, request, destination)
+
+    async def _dispatch_own_route(
+        self, connection: AgentHttpConnection, request: h11.Request, destination: Destination, *, in_tunnel: bool
+    ) -> None:
         is_post = request.method == b"POST"
-        if (destination.host, destination.port) not in (("127.0.0.1", gateway_port), ("localhost", gateway_port)):
-            await self._egress.connect(connection, request, destination)
-        elif request.method == b"CONNECT" and not in_tunnel:
+        if request.method == b"CONNECT" and not in_tunnel:
             await connection.enter_tunnel()
-            await self._dispatch(connection, gateway_port, in_tunnel=True)
+            await self._dispatch(connection, in_tunnel=True)
         elif is_post and self._calls and (route := self._calls.find_route(destination.path)):
             await self._calls.handle(connection, route, _header_dict(request), destination.query)
         elif is_post and self._serve_set_up and destination.path == SET_UP_ROUTE:

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
+import ssl
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
 import h11
 
-from bernstein.errors import UsageError
 from bernstein.evidence.records.actions import Connect
 from bernstein.evidence.records.network import authority
 from bernstein.gateway.http.connection import AgentHttpConnection
@@ -34,6 +34,10 @@ class Destination:
     query: str = ""
     secure: bool = False
 
+    @property
+    def authority(self) -> str:
+        return authority(self.host, self.port)
+
     @classmethod
     def from_request(cls, request: h11.Request, gateway_port: int) -> Self:
         """Read the destination from the request line. A bare path means the gateway itself.
@@ -54,7 +58,15 @@ class Destination:
         return cls(host, port, url.path, url.query, url.scheme == "https")
 
 
-def _end_to_end_headers(message: h11.Request | h11.Response) -> list[tuple[bytes, bytes]]:
+class Streams(NamedTuple):
+    """An open connection to a server."""
+
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+
+def end_to_end_headers(message: h11.Request | h11.Response) -> list[tuple[bytes, bytes]]:
+    """Return the headers that a proxy passes on."""
     return [
         (name, value)
         for name, value in message.headers.raw_items()
@@ -75,33 +87,43 @@ class ProxiedConnection:
         self.reached = False
         self.bytes_sent = 0
         self.bytes_received = 0
+        self.next_request: tuple[h11.Request, Destination] | None = None
+        """A request that was read from the sandbox's connection, and needs a permit of its own."""
 
     async def relay(self, permit: Permit[Connect]) -> None:
         """Connect to the permitted address, or to the operator's proxy, and relay data until the exchange is over."""
         action = permit.redeem()
-        proxy, destination = self._proxy, self._destination
-        host, port = (proxy.hop.host, proxy.hop.port) if proxy else (action.address, action.port)
-        if host is None or action.proxy != (proxy and proxy.hop):
-            raise PermitError("the permit names no address")
+        reader, writer = await self._connect(action)
         with contextlib.ExitStack() as stack:
-            try:
-                async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                    proxy_tls = tls_context(client_certificate=False) if proxy and proxy.secure else None
-                    reader, writer = await asyncio.open_connection(host, port, ssl=proxy_tls)
-                    stack.callback(writer.transport.abort)
-                    if proxy and destination.secure:
-                        await _open_proxy_tunnel(
-                            proxy, authority(action.address or destination.host, destination.port), reader, writer
-                        )
-                    if destination.secure and action.via == "proxy":
-                        await writer.start_tls(tls_context(client_certificate=False), server_hostname=destination.host)
-            except UsageError as error:
-                raise ProxyConnectionError(str(error)) from error
+            stack.callback(writer.transport.abort)
+            if self._destination.secure and action.via == "proxy":
+                await self._start_tls(writer, tls_context(client_certificate=False))
             self.reached = True
             if action.via == "tunnel":
                 await self._relay_tunnel(reader, writer)
             else:
                 await self._relay_http(reader, writer)
+
+    async def _connect(self, action: Connect) -> Streams:
+        """Open a connection to the action's address, through the operator's proxy if the action names one."""
+        proxy, destination = self._proxy, self._destination
+        host, port = (proxy.hop.host, proxy.hop.port) if proxy else (action.address, action.port)
+        if host is None or action.proxy != (proxy and proxy.hop):
+            raise PermitError("the permit names no address")
+        with contextlib.ExitStack() as on_failure:
+            async with asyncio.timeout(CONNECT_TIMEOUT_S):
+                proxy_tls = tls_context(client_certificate=False) if proxy and proxy.secure else None
+                reader, writer = await asyncio.open_connection(host, port, ssl=proxy_tls)
+                on_failure.callback(writer.transport.abort)
+                if proxy and destination.secure:
+                    target = authority(action.address or destination.host, destination.port)
+                    await _open_proxy_tunnel(proxy, target, reader, writer)
+            on_failure.pop_all()
+        return Streams(reader, writer)
+
+    async def _start_tls(self, writer: asyncio.StreamWriter, context: ssl.SSLContext) -> None:
+        async with asyncio.timeout(CONNECT_TIMEOUT_S):
+            await writer.start_tls(context, server_hostname=self._destination.host)
 
     async def _relay_tunnel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Copy bytes both ways until the server closes."""
@@ -130,23 +152,24 @@ class ProxiedConnection:
         writer.write(data or b"")
         await writer.drain()
 
-    async def _relay_http(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """Forward the agent's request and the server's response, without their hop-by-hop headers."""
-        destination, agent = self._destination, self._agent
-        http = h11.Connection(h11.CLIENT)
+    def _outgoing(self, method: bytes, destination: Destination, headers: list[tuple[bytes, bytes]]) -> h11.Request:
+        """Return a request for the server, or for the operator's proxy where that gets the request itself."""
         # The Host header must be the name that was permitted. Otherwise a shared server could route to another site.
-        host_header = authority(destination.host, destination.port).removesuffix(
-            ":443" if destination.secure else ":80"
-        )
+        host_header = destination.authority.removesuffix(":443" if destination.secure else ":80")
         target = destination.path or "/"
         if destination.query:
             target += f"?{destination.query}"
-        headers = _end_to_end_headers(self._request)
-        if self._proxy and not destination.secure:
+        if self._proxy and not self._destination.secure:
             target = f"http://{host_header}{target}"
-            headers += [(key.encode(), value.encode()) for key, value in self._proxy.headers.items()]
-        headers = [(b"Host", host_header.encode()), *headers, (b"Connection", b"close")]
-        await self._send(writer, http.send(h11.Request(method=self._request.method, target=target, headers=headers)))
+            headers = headers + [(key.encode(), value.encode()) for key, value in self._proxy.headers.items()]
+        return h11.Request(method=method, target=target, headers=[(b"Host", host_header.encode()), *headers])
+
+    async def _relay_http(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Forward the agent's request and the server's response, without their hop-by-hop headers."""
+        agent = self._agent
+        http = h11.Connection(h11.CLIENT)
+        headers = [*end_to_end_headers(self._request), (b"Connection", b"close")]
+        await self._send(writer, http.send(self._outgoing(self._request.method, self._destination, headers)))
         async for chunk in agent.body_chunks():
             await self._send(writer, http.send(h11.Data(data=chunk)))
         await self._send(writer, http.send(h11.EndOfMessage()))
@@ -157,11 +180,12 @@ class ProxiedConnection:
                 http.receive_data(data := await reader.read(2**16))
                 self.bytes_received += len(data)
             elif isinstance(event, h11.Response):
-                await agent.start_response(event.status_code, _end_to_end_headers(event))
+                await agent.start_response(event.status_code, end_to_end_headers(event))
             elif isinstance(event, h11.Data):
                 await agent.write(bytes(event.data))
-        if agent.response_started:
-            await agent.end_response()
+        if not agent.response_started:
+            raise ProxyConnectionError("it hung up")
+        await agent.end_response()
 
 
 async def _open_proxy_tunnel(
