@@ -25,6 +25,7 @@ TOPICS = {
     "[Falling back](../agents.md#choosing-one)": "model_fallback",
     "[Agents of your own](../agents.md#an-agent-of-your-own)": "agents",
     "[MCP servers](../agents.md#mcp-servers)": "mcp_allowlist mcp_servers",
+    "[Variables and services](../services.md)": "env services",
     "[The gateway](../gateway.md)": "pause_on_rate_limit prices side_models",
     "[What needs trust](../network.md#trusting-the-settings)": "allow_index allow_network mounts sandbox",
     "[Containers](../containers.md#images)": "image",

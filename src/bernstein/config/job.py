@@ -73,6 +73,10 @@ class Job:
     run_id: str = ""
     """The run's name, if the caller chose it in advance in order to find the run again after a crash."""
 
+    def read_text(self, digest: str) -> bytes:
+        """Return the free text that the specification names by this digest."""
+        return next(text for text in self.texts if sha256(text) == digest)
+
     def with_spec(self, **changes: object) -> "Job":
         """Return the job with these fields of its specification replaced."""
         return replace(self, spec=self.spec.model_copy(update=changes))
@@ -207,6 +211,7 @@ class _JobReader:
         mcp_settings = (
             jcs({name: server.as_json_data() for name, server in settings.mcp.items()}) if settings.mcp else b""
         )
+        environment = settings.environment.canonical() if settings.env or settings.services else b""
         spec = RunSpec.model_validate(
             {
                 "name": plan.name,
@@ -221,6 +226,9 @@ class _JobReader:
                 "setup_command": sha256(setup_command) if setup_command else None,
                 "mcp_servers": {name: server.summary() for name, server in settings.mcp.items()},
                 "mcp_settings": sha256(mcp_settings) if mcp_settings else None,
+                "environment_settings": sha256(environment) if environment else None,
+                "services": [service.name for service in settings.services],
+                "env_variables": settings.environment.operator_variables(),
                 "notifies": bool(settings.privileged.webhooks),
                 "hooks": hooks.supported,
                 "hook_files": hooks.digest,
@@ -243,7 +251,7 @@ class _JobReader:
         texts = (
             *(text.encode() for text in plan.descriptions),
             *context_files.values(),
-            *filter(None, (constraints, setup_command, role_prompts, mcp_settings, hooks.text)),
+            *filter(None, (constraints, setup_command, role_prompts, mcp_settings, environment, hooks.text)),
         )
         return Job(spec, texts, diagnostics.warnings(), plan.other_repository, self.source, choices=later_choices)
 

@@ -29,10 +29,12 @@ from bernstein.config.sections.prices import PriceEntry
 from bernstein.config.sections.privileged import PrivilegedKeys, PrivilegedSettings, describe_secret_access
 from bernstein.config.sections.prompt_context import ContextSection, PromptContext
 from bernstein.config.sections.quality_gates import MAX_TIMEOUT_S, CheckSettings, QualityGatesSection
+from bernstein.config.sections.services import ProjectVariables, Services
 from bernstein.config.sections.worktree_setup import WorktreeSetupSection
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.mcp import McpSettings
 from bernstein.evidence.records.money import Price
+from bernstein.evidence.records.project_environment import EnvironmentSettings
 from bernstein.evidence.records.spec import Choice, Fallback
 from bernstein.text.display import one_line, suggestion
 
@@ -63,6 +65,8 @@ class Settings(SharedKeys, PolicyKeys, PrivilegedKeys):
     worktree_setup: WorktreeSetupSection = Field(
         default_factory=WorktreeSetupSection.defaults, description="What work trees get besides committed files."
     )
+    env: ProjectVariables = Field({}, description="Variables for agents, checks, services and the set-up step.")
+    services: Services = Field((), description="Servers to start in every agent's and check's sandbox, by name.")
 
     # Landing and stopping.
     approval_mode: Literal["auto", "review", "pr"] | None = Field(
@@ -155,6 +159,11 @@ class Settings(SharedKeys, PolicyKeys, PrivilegedKeys):
         return {name: entry.build() for name, entry in self.mcp_servers.items() if entry.is_enabled and name in allowed}
 
     @cached_property
+    def environment(self) -> EnvironmentSettings:
+        """The project's variables and services."""
+        return EnvironmentSettings(env=self.env, services=self.services)
+
+    @cached_property
     def check_settings(self) -> CheckSettings:
         return self.quality_gates.build_checks()
 
@@ -234,7 +243,9 @@ class Settings(SharedKeys, PolicyKeys, PrivilegedKeys):
             sandbox=self.sandbox,
             image=self.image,
             quota=self.quota,
-            secrets=describe_secret_access(self.own_agents, self.source.context.shipped_agents, self.mcp),
+            secrets=describe_secret_access(
+                self.own_agents, self.source.context.shipped_agents, self.mcp, self.environment.operator_variables()
+            ),
             trifecta_exception=self.allow_trifecta,
             public=self.public_repository,
             webhooks=self.webhooks + self.notify,

@@ -8,11 +8,13 @@ from bernstein.engine.context import Confirm, LandingContext, RecordingContext, 
 from bernstein.engine.effects.checking import CheckContext
 from bernstein.engine.effects.planner_output import PlanningContext
 from bernstein.engine.effects.preparation import PreparationContext, RequireChecksCanStart
+from bernstein.engine.effects.service_failures import ServiceFailures, TryServices
 from bernstein.engine.environments.cache import DependencyCache
 from bernstein.engine.environments.installer import DependencyInstaller
 from bernstein.engine.environments.recipe_finder import RecipeFinder
 from bernstein.engine.environments.set_up import SetUpRunner
 from bernstein.engine.journal import Journal
+from bernstein.engine.project_environment.environment import ProjectEnvironment
 from bernstein.engine.session.agent_session import AgentContext
 from bernstein.engine.stop_signal import StopSignal
 from bernstein.evidence.state import RunState
@@ -41,6 +43,8 @@ class RunComponents:
         confirm: Confirm | None,
         warn: Callable[[str], None],
         require_checks_can_start: RequireChecksCanStart,
+        environment: ProjectEnvironment,
+        try_services: TryServices,
     ) -> None:
         self.journal = journal
         self.rules = rules
@@ -52,13 +56,14 @@ class RunComponents:
         self._require_checks_can_start = require_checks_can_start
 
         self.recording = RecordingContext(journal, writer, gateway.redactor)
-        self.sandboxes = SandboxContext(sandbox, work_trees, self.stop_signal)
+        self.sandboxes = SandboxContext(sandbox, work_trees, self.stop_signal, environment)
         cache = DependencyCache(journal, work_trees)
         recipes = RecipeFinder(self.recording, work_trees, cache)
         set_up = SetUpRunner(self.recording, self.sandboxes, gateway)
         self._installer = DependencyInstaller(self.recording, work_trees.extras, cache, recipes, set_up)
         self.agents = AgentContext(self.recording, self.sandboxes, gateway, self._installer)
         self.checks = CheckContext(self.recording, self.sandboxes, self._installer)
+        self.service_failures = ServiceFailures(self.recording, self._installer, self.stop_signal, try_services)
         self.planning = PlanningContext(self.recording, work_trees, self.stop_signal, confirm)
         self.landing = LandingContext(self.recording, work_trees, rules, cache)
 

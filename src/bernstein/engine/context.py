@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from bernstein.engine.environments.cache import DependencyCache
 from bernstein.engine.journal import Journal
+from bernstein.engine.project_environment.environment import ProjectEnvironment
 from bernstein.engine.stop_signal import StopSignal
 from bernstein.evidence.records.actions import AttemptAction
 from bernstein.evidence.records.spec import RunSpec
@@ -60,6 +61,7 @@ class SandboxContext(NamedTuple):
     sandbox: Sandbox
     work_trees: WorkTrees
     stop_signal: StopSignal
+    environment: ProjectEnvironment
 
 
 @dataclass(frozen=True)

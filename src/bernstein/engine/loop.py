@@ -30,6 +30,7 @@ from bernstein.engine.effects import (
 )
 from bernstein.engine.effects.containers import LostContainers
 from bernstein.engine.intake import POLL_INTERVAL_S, Intake
+from bernstein.engine.project_environment.errors import ServiceError
 from bernstein.engine.session.cards import card_verifies
 from bernstein.engine.session.running_agent import MAX_RECENT_BYTES
 from bernstein.errors import BernsteinError
@@ -167,11 +168,14 @@ class RunLoop:
             async with asyncio.timeout(POLL_INTERVAL_S if state.intake == "open" else None):
                 await self._journal.changed.wait()
 
-    async def _carry_out(self, permit: Permit[act.Action]) -> None:
+    async def _carry_out(self, permit: Permit[Any]) -> None:
         """Run the permit's effect. If the machine fails under it, give the permit an outcome all the same."""
         try:
             effect = EFFECTS[permit.action.kind](self._components)
-            await effect(permit)
+            try:
+                await effect(permit)
+            except ServiceError as error:
+                await self._components.service_failures.record(permit, error)
         except LostError as error:
             await self._lost_containers.record(permit, error)
         except (BernsteinError, OSError) as error:

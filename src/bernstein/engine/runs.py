@@ -182,7 +182,17 @@ def _build_components(
     if host.sandbox.containers:
         host.sandbox.containers.run_id = state.run_id
     return RunComponents(
-        journal, rules, writer, work_trees, host.sandbox, gateway, callbacks.confirm, callbacks.warn, guard.after_set_up
+        journal,
+        rules,
+        writer,
+        work_trees,
+        host.sandbox,
+        gateway,
+        callbacks.confirm,
+        callbacks.warn,
+        guard.after_set_up,
+        host.environment,
+        guard.service_problem,
     )
 
 

@@ -115,9 +115,14 @@ def _mcp_private_data(spec: RunSpec, agents: Collection[str]) -> list[str]:
     return []
 
 
+def _env_private_data(spec: RunSpec) -> list[str]:
+    """Return the private data that every sandbox gets through the setting `env`."""
+    return ["env variables"] if spec.env_variables else []
+
+
 def _task_private_data(state: RunState, task: Task, agent: str) -> list[str]:
     """Return the private data that one agent has for one task, beyond what every sandbox can read."""
-    private = []
+    private = _env_private_data(state.spec)
     if agent in state.environment.logins:
         private.append("login")
     if task.context_files:
@@ -134,7 +139,7 @@ def run_exposure(spec: RunSpec, environment: RecordedEnvironment) -> Facts:
         untrusted.add("ticket")
     for task in spec.tasks:
         untrusted |= _origins(spec, task)
-    private = _mcp_private_data(spec, spec.agents)
+    private = _mcp_private_data(spec, spec.agents) + _env_private_data(spec)
     if environment.logins:
         private.append("login")
     return _trifecta_facts(environment, private, untrusted, _outbound_channels(environment))
@@ -174,6 +179,7 @@ def connection_exposure(state: RunState, action: act.Outbound) -> Facts:
         # The task's own input matters only if its agent could have written the manifests that are installed.
         from_agent = step.asked or step.commit not in state.commits
         inherited = _taints_of_commit(state, step.commit)
+        private += _env_private_data(state.spec)
         return _trifecta_facts(environment, private, inherited | untrusted if from_agent else inherited, {destination})
     agent = task.last_attempt.route.agent if task and task.attempts else ""
     private += _task_private_data(state, task.spec, agent) if task else []

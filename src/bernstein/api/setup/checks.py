@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 from bernstein.agents.catalog import built_in
 from bernstein.config.admission import admit_job
@@ -14,18 +15,21 @@ from bernstein.engine.preflight.check_trials import CheckTrials
 from bernstein.engine.preflight.detected_checks import find_unnamed_checks
 from bernstein.engine.preflight.first_checks import CheckReport, report_on_checks
 from bernstein.engine.preflight.host import inspect_host
+from bernstein.engine.preflight.project_environment import load_project_environment
 from bernstein.engine.preflight.untracked import check_untracked_files
-from bernstein.errors import BernsteinError
-from bernstein.evidence.records.spec import Check
+from bernstein.errors import BernsteinError, UsageError
+from bernstein.evidence.records.spec import Check, RunSpec
 from bernstein.git.repository import Repository
 from bernstein.git.workspace.sandbox_history import RunStart
 from bernstein.log.store import Store
 from bernstein.sandbox.backends import is_confining
-from bernstein.text.display import one_line
+from bernstein.text.display import one_line, printable
 
 
 async def try_checks(repo: Repository, request: RunRequest, *, always_confined: bool = False) -> list[CheckReport]:
     """Run each check on the last commit, under the settings, sandbox and policy that a run would have.
+
+    If `env` or a service cannot be used, the first report says so.
 
     Raises:
         BernsteinError: The settings cannot be read, or there is no commit.
@@ -35,28 +39,46 @@ async def try_checks(repo: Repository, request: RunRequest, *, always_confined: 
     settings = job.source.settings
     head = repo.head()
     checks = [*settings.check_settings.named, *find_unnamed_checks(repo, head, settings.check_settings)]
-    if not checks:
+    if not (checks or job.spec.environment_settings):
         return []
     try:
         job = check_untracked_files(repo.root, job, None)
         operator_config = read_operator_config(repo.root)
         options = resolve_options(request, repo.root, job.source, operator_config)
         spec = admit_job(repo.root, job, options, operator_config).spec
+        try:
+            environment = load_project_environment(spec, job.read_text, options)
+        except UsageError as error:
+            return [_environment_report(spec, str(error), "problem"), *_not_tried(checks, error)]
         if always_confined and not is_confining(options.sandbox):
             options = replace(options, sandbox=DEFAULT_SANDBOX)
+        host = await inspect_host(repo, head, spec, options)
         trials = CheckTrials(
             lambda: OperatorGate(Store(repo.root).writer(), rules=options.rules),
-            await inspect_host(repo, head, spec, options),
+            replace(host, environment=environment),
             spec,
             RunStart(head, repo.current_ref()),
             decrypts=options.decrypts,
         )
         setup_command = settings.setup_command or ""
-        return await report_on_checks(
+        reports = []
+        if problem := await trials.service_problem():
+            reports.append(_environment_report(spec, problem, "warning" if setup_command else "problem"))
+        return reports + await report_on_checks(
             trials, checks, settings.check_settings.named, spec.check_timeout_s, setup_command
         )
     except BernsteinError as error:
         return _not_tried(checks, error)
+
+
+def _environment_report(spec: RunSpec, problem: str, status: Literal["warning", "problem"]) -> CheckReport:
+    """Return the report that `env` or `services` cannot be used. It is a warning if the set-up step may mend that."""
+    name = "services" if spec.services else "env"
+    subject = Check(name=name, kind="command", target=", ".join(spec.services or spec.env_variables) or name)
+    remedy = "No run starts until that is fixed."
+    if status == "warning":
+        remedy = "A run tries again after the set-up step, before it starts any agent."
+    return CheckReport(subject, status, printable(problem).rstrip("."), remedy, usable=False)
 
 
 def _not_tried(checks: Sequence[Check], error: BernsteinError) -> list[CheckReport]:

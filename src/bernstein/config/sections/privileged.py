@@ -147,10 +147,13 @@ def _checked_identifier(key: str, written: str, pattern: re.Pattern[str], exampl
 
 
 def describe_secret_access(
-    own_agents: Mapping[str, Manifest], shipped_agents: Mapping[str, Manifest], mcp_servers: Mapping[str, McpSettings]
+    own_agents: Mapping[str, Manifest],
+    shipped_agents: Mapping[str, Manifest],
+    mcp_servers: Mapping[str, McpSettings],
+    env_variables: Collection[str],
 ) -> dict[str, str]:
-    """Return, by key, which of the operator's files and variables the agents and MCP servers in the settings read."""
-    access: dict[str, str] = {}
+    """Return, by key, which of the operator's files and variables the settings' agents, MCP servers and `env` read."""
+    access = {"env": f"it reads ${', $'.join(env_variables)}"} if env_variables else {}
     for name, manifest in own_agents.items():
         access |= _agent_secret_access(name, manifest, shipped_agents.get(name))
     for name, settings in mcp_servers.items():

@@ -12,6 +12,7 @@ from bernstein.engine.checks.junit_reports import read_reports
 from bernstein.engine.checks.runner_output import RunnerOutput, TestTally, stops_early
 from bernstein.engine.checks.scripts import text_behind
 from bernstein.engine.checks.staged import needs_staged_change
+from bernstein.engine.project_environment.environment import ProjectEnvironment
 from bernstein.evidence.records.actions import RunCheck
 from bernstein.evidence.records.environment import Placement
 from bernstein.evidence.records.events import Checked, CheckStatus, Voided
@@ -82,6 +83,7 @@ class CheckRunner:
     blobs: Blobs
     redactor: Redactor
     timeout_s: int
+    environment: ProjectEnvironment
     on_placed: Callable[[Placement], Awaitable[None]] | None = None
     on_line: Callable[[bytes], None] | None = None
 
@@ -91,6 +93,9 @@ class CheckRunner:
         """Run the check on the permit's commit, with the `installed` dependency folders.
 
         Return `Voided` if `stop` was set first. The caller records the outcome and removes the `check_tree`.
+
+        Raises:
+            ServiceError: A service did not become ready, so the check did not start.
         """
         if not check.runs_command:
             is_met = await asyncio.to_thread(self._meets_file_check, permit.redeem().commit, check)
@@ -122,7 +127,7 @@ class CheckRunner:
                 history=tree.history,
                 on_placed=self.on_placed,
             )
-            result = await self.sandbox.run(permit, command)
+            result = await self.environment.run(self.sandbox, permit, self.environment.variables.apply(command))
         except (GitError, SandboxError) as error:
             # In a run, the loop records a lost container and has the check tried again.
             if isinstance(error, LostError) and self.on_placed:

@@ -156,6 +156,7 @@ async def _run(
         recording.blobs,
         recording.redactor,
         timeout_s,
+        context.sandboxes.environment,
         placement_recorder(recording, permit.seq),
     )
     return await runner.run(permit, check, installed.folders, stop)

@@ -66,6 +66,7 @@ class SetUpRunner:
         self._recording = recording
         self._sandbox = sandboxes.sandbox
         self._work_trees = sandboxes.work_trees
+        self._variables = sandboxes.environment.variables
         self._gateway = gateway
 
     async def run(self, request: SetUpRequest, recipe: Recipe) -> InstalledDependencies:
@@ -164,7 +165,7 @@ class SetUpRunner:
                 on_placed=placement_recorder(self._recording, permit.seq),
             )
             try:
-                return await self._sandbox.run(permit, command)
+                return await self._sandbox.run(permit, self._variables.apply(command))
             finally:
                 await gateway_session.close()
 

@@ -23,6 +23,7 @@ from bernstein.evidence.state import RunState
 from bernstein.git.workspace.sandbox_history import RunStart
 from bernstein.log.store import Store
 from bernstein.policy.rules import Rules
+from bernstein.text.display import printable
 
 
 class CheckGuard:
@@ -48,6 +49,8 @@ class CheckGuard:
         )
         self._pending_checks: Sequence[Check] = ()
         """The checks that are to be tried once the set-up step has run."""
+        self._services_are_pending = False
+        """Whether the services may need what the set-up step installs, and are to be tried once it has run."""
         self._lock = asyncio.Lock()
 
     def _may_try(self, skipped: Sequence[str]) -> bool:
@@ -68,6 +71,7 @@ class CheckGuard:
         """Return the specification without the detected checks that the run cannot use."""
         if not self._may_try(skipped):
             return self._spec
+        await self._require_services()
         startable = await with_startable_checks(self._trials, self._spec, named, self._store.blobs.text, warn)
         self._pending_checks = startable.after_set_up
         return startable.spec
@@ -77,6 +81,7 @@ class CheckGuard:
         no_work_is_left = state.tasks and state.all_finished and state.intake != "open"
         if no_work_is_left or not self._may_try(state.start.skipped_gates):
             return
+        await self._require_services()
         if self._spec.setup_command:
             self._pending_checks = self._spec.gates
         elif refusal := await self._try_to_start(self._spec.gates, {}):
@@ -91,11 +96,25 @@ class CheckGuard:
             UsageError: A check still cannot start, so the agent must not.
         """
         async with self._lock:
-            if self._pending_checks:
+            if self._services_are_pending and (problem := await self.service_problem(installed)):
+                self.refusal = _service_refusal(problem)
+            elif self._pending_checks:
                 self.refusal = await self._try_to_start(self._pending_checks, installed)
-                self._pending_checks = ()
+            self._pending_checks = ()
+            self._services_are_pending = False
         if self.refusal:
             raise self.refusal
+
+    async def service_problem(self, installed: Mapping[str, Path]) -> str | None:
+        """Start the services on the run's base, and return what went wrong, if anything did."""
+        return await self._trials.service_problem(installed)
+
+    async def _require_services(self) -> None:
+        """Refuse the run if a service does not become ready, unless the set-up step may yet install that service."""
+        if self._spec.setup_command:
+            self._services_are_pending = True
+        elif problem := await self.service_problem({}):
+            raise _service_refusal(problem)
 
     async def _try_to_start(self, checks: Sequence[Check], installed: Mapping[str, Path]) -> UsageError | None:
         """Return the error to refuse the run with, if a check cannot start and no task is to add what it lacks."""
@@ -105,3 +124,8 @@ class CheckGuard:
             if trial.failure and not task_will_supply(self._spec, trial.failure, self._store.blobs.text, self._trials)
         ]
         return UsageError(describe_start_failures(failed, in_a_run=True)) if failed else None
+
+
+def _service_refusal(problem: str) -> UsageError:
+    remedy = "No agent was started. Fix the service, whose command runs in a sandbox with no network."
+    return UsageError(f"{printable(problem)}\n{remedy}")

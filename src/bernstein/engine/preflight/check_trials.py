@@ -4,7 +4,7 @@ import asyncio
 import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +16,7 @@ from bernstein.engine.preflight.credentials import redactor_for
 from bernstein.engine.preflight.detected_checks import committed_tree
 from bernstein.engine.preflight.host import HostResources
 from bernstein.engine.preflight.untracked import UntrackedSecrets
+from bernstein.engine.project_environment.errors import ServiceError
 from bernstein.evidence.records.actions import RunCheck
 from bernstein.evidence.records.events import Checked, CheckStatus, Voided
 from bernstein.evidence.records.spec import Check, RunSpec
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from bernstein.engine.preflight.start_failures import StartFailure
 
 MAX_AT_ONCE = 4
+SERVICES_CHECK = Check(name="services", kind="command", target="true")
+"""The trial that shows whether the services become ready. In any other trial, the check starts even if they do not."""
 
 # The first line that shows a test to have begun, as cargo, go, Maven, Gradle, TAP and jest print it.
 _FIRST_TEST = re.compile(
@@ -91,6 +94,17 @@ class CheckTrials:
         """The files of the commit that the checks are tried on."""
         return committed_tree(self._host.repo, self._commit)
 
+    async def service_problem(self, installed: Mapping[str, Path] | None = None) -> str | None:
+        """Start the services in one sandbox, and return what went wrong, if anything did."""
+        if not self._host.environment.services:
+            return None
+        try:
+            [trial] = await self.run([TrialRequest(SERVICES_CHECK, self._spec.check_timeout_s)], installed)
+        except ServiceError as error:
+            redacted = await asyncio.to_thread(self._redactor.for_storage, str(error).encode(errors="replace"))
+            return redacted.decode(errors="replace")
+        return None if trial.status == "passed" else f"the services could not be tried.\n{trial.output}"
+
     async def run(
         self, requests: Sequence[TrialRequest], installed: Mapping[str, Path] | None = None
     ) -> list[TrialResult]:
@@ -133,8 +147,9 @@ class CheckTrials:
         command = check.target
         if request.only_start:
             command = f'export PYTEST_ADDOPTS="${{PYTEST_ADDOPTS-}} --collect-only"\n{command}'
+        environment = replace(self._host.environment, requires_services=check is SERVICES_CHECK)
         check_runner = CheckRunner(
-            work_trees, sandbox, blobs, self._redactor, request.limit_s, on_line=stop_at_first_test
+            work_trees, sandbox, blobs, self._redactor, request.limit_s, environment, on_line=stop_at_first_test
         )
         action = RunCheck(purpose="base", name=check.name, commit=self._commit)
         permit = await self._operator_gate.permit(

@@ -130,12 +130,12 @@ def key_variables(manifest: Manifest) -> list[str]:
     return [*usual, *(manifest.own_key.variables if manifest.own_key else ())]
 
 
-def redactor_for(spec: RunSpec, *, with_mcp: bool = True) -> Redactor:
-    """Return a redactor that knows the providers' keys, the run's agents' keys, and its MCP servers' variables."""
+def redactor_for(spec: RunSpec, *, with_shared_variables: bool = True) -> Redactor:
+    """Return a redactor that knows the providers' keys, the agents' keys, and the variables that sandboxes get."""
     names = [name for manifest in spec.agents.values() for name in key_variables(manifest)]
-    if with_mcp:
-        for server in spec.mcp_servers.values():
-            names += [name for name in server.variables if name not in _NON_SECRET_VARIABLES]
+    if with_shared_variables:
+        shared = [*spec.env_variables, *(name for server in spec.mcp_servers.values() for name in server.variables)]
+        names += [name for name in shared if name not in _NON_SECRET_VARIABLES]
     redactor = Redactor()
     redactor.add(*variables_that_are_set(names).values())
     return redactor
@@ -157,6 +157,11 @@ def refuse_unwanted_logins(credentials: AgentCredentials, spec: RunSpec, options
         if local_servers and spec.agents[name].mcp and not options.trusted:
             raise UsageError(
                 f'agent "{name}" would start the MCP server "{local_servers[0]}" in a sandbox that holds your '
+                f"{'key' if own_key else 'login'}. Read the settings, then: bernstein trust"
+            )
+        if spec.environment_settings and not options.trusted:
+            raise UsageError(
+                f'agent "{name}" would get the settings\' `env` and `services` in a sandbox that holds your '
                 f"{'key' if own_key else 'login'}. Read the settings, then: bernstein trust"
             )
         if options.trusted or name in options.login_agents:

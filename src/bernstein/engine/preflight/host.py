@@ -13,6 +13,7 @@ from bernstein.agents.installs import missing_programs
 from bernstein.agents.logins import login_path
 from bernstein.config.options import RunOptions
 from bernstein.config.sink_variables import sink_key_files
+from bernstein.engine.project_environment.environment import ProjectEnvironment
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.spec import RunSpec
@@ -45,6 +46,8 @@ class HostResources:
     """The model providers' endpoints. There are none until the run's agents have been chosen."""
     webhook_secrets: tuple[str, ...] = ()
     """The URLs and keys of the run's webhooks, which no record may hold."""
+    environment: ProjectEnvironment = field(default_factory=ProjectEnvironment)
+    """The settings `env` and `services`. There are none until they have been checked against this machine."""
 
     @property
     def search_path(self) -> str:

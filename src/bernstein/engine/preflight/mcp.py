@@ -19,7 +19,7 @@ def _parse_settings(text: bytes) -> dict[str, McpSettings]:
 
 def check_variables(spec: RunSpec, read_blob: Callable[[str], bytes], options: RunOptions) -> None:
     """Check each variable that an MCP server reads: it needs trust, must be set, and may hold no model key."""
-    key_redactor = redactor_for(spec, with_mcp=False)
+    key_redactor = redactor_for(spec, with_shared_variables=False)
     for server, settings in _parse_settings(read_blob(spec.mcp_settings) if spec.mcp_settings else b"{}").items():
         for match in settings.placeholders():
             name, default = match[1], match[2]

@@ -9,7 +9,6 @@ from bernstein.agents.logins import host_command
 from bernstein.agents.provider_choice import refuse_other_provider
 from bernstein.config.job import Job
 from bernstein.config.options import RunOptions
-from bernstein.crypto.canonical import sha256
 from bernstein.engine.callbacks import RunCallbacks
 from bernstein.engine.checks.staged import refuse_checks_without_files
 from bernstein.engine.notifications.receivers import receivers_of
@@ -26,6 +25,7 @@ from bernstein.engine.preflight.credentials import (
 from bernstein.engine.preflight.environment import describe_environment
 from bernstein.engine.preflight.host import HostResources, check_agent_command, inspect_host, refuse_provider_keys
 from bernstein.engine.preflight.mcp import check_variables, mcp_warnings
+from bernstein.engine.preflight.project_environment import load_project_environment
 from bernstein.engine.preflight.untracked import shown_untracked
 from bernstein.errors import UsageError
 from bernstein.evidence.records.environment import RecordedEnvironment
@@ -72,7 +72,8 @@ async def prepare_start(repo: Repository, job: Job, options: RunOptions, callbac
     # Naming an agent is no consent for the login of its base, because the settings choose the base.
     with_base = {name for name, manifest in spec.agents.items() if manifest.base}
     options = replace(options, login_agents=tuple(name for name in options.login_agents if name not in with_base))
-    check_variables(spec, {sha256(text): text for text in job.texts}.__getitem__, options)
+    check_variables(spec, job.read_text, options)
+    host = replace(host, environment=load_project_environment(spec, job.read_text, options))
     return _connect(host, spec, options, spec.budget, callbacks)
 
 
@@ -87,6 +88,7 @@ async def prepare_resume(
     """Check the sandbox and the credentials again, since the machine may have changed while the run was paused."""
     host = await inspect_host(repo, state.start.base, state.spec, options)
     check_variables(state.spec, read_blob, options)
+    host = replace(host, environment=load_project_environment(state.spec, read_blob, options))
     return _connect(host, state.spec, options, budget, callbacks)
 
 

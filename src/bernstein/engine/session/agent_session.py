@@ -101,6 +101,7 @@ class AgentSession:
         self._recording = context.recording
         self._sandbox = context.sandboxes.sandbox
         self._work_trees = context.sandboxes.work_trees
+        self._environment = context.sandboxes.environment
         self._permit = permit
         self._action = action = permit.action
         self._stop = stop
@@ -124,6 +125,7 @@ class AgentSession:
         Raises:
             StoppedError: The session was stopped while its dependencies were being installed.
             LaunchError: The project's settings or the prompt cannot be given to this agent.
+            ServiceError: A service did not become ready, so the agent did not start.
         """
         action = self._action
         prompt = await asyncio.to_thread(self._recording.blobs.get, action.prompt)
@@ -134,8 +136,10 @@ class AgentSession:
         async with self._sandbox.open_gateway_port(routes.gateway_session.serve) as listener:
             command = await self._make_command(prompt, shared_dirs, routes, listener)
             async with self._while_running(routes):
-                is_dismissed = self._recording.state.tasks[action.task].must_stop_agent(action.attempt)
-                process = _NOT_STARTED if is_dismissed else await self._sandbox.run(self._permit, command)
+                if self._recording.state.tasks[action.task].must_stop_agent(action.attempt):
+                    process = _NOT_STARTED
+                else:
+                    process = await self._environment.run(self._sandbox, self._permit, command)
         await self._remove_dependencies(shared_dirs.keys() & installed.folders.keys(), routes)
         return SessionResult(
             process=process,
@@ -218,7 +222,7 @@ class AgentSession:
             home_files[worker_routes.TOKEN_FILE] = self._token.encode()
         if routes.login:
             home_files |= routes.login.home_files
-        return Command(
+        command = Command(
             argv=start.argv,
             tree=self._tree.files,
             scratch=self._tree.folder,
@@ -237,6 +241,7 @@ class AgentSession:
             on_line=self._running.add_line if is_command else self._read_output_line,
             on_error_line=self._running.add_line,
         )
+        return self._environment.variables.apply(command, keep=start.env)
 
     async def _plan_launch(self, prompt: bytes, gateway_url: str, proxy_env: dict[str, str]) -> Launch:
         """Return the agent's own arguments, variables and files, as its manifest describes them."""

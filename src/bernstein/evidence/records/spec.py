@@ -159,6 +159,12 @@ class RunSpec(FrozenModel):
     """A blob of the agents' `env` and `home_files`. These can hold a secret, and the specification cannot be erased."""
     mcp_servers: dict[str, McpServer] = {}  # noqa: RUF012
     mcp_settings: Digest | None = None
+    environment_settings: Digest | None = None
+    """A blob of the settings `env` and `services`, which can hold a password."""
+    services: tuple[str, ...] = ()
+    """The names of the services."""
+    env_variables: tuple[str, ...] = ()
+    """The names of the operator's own variables that `env` puts into every sandbox."""
     notifies: bool = False
     """The settings have webhooks. Their URLs are secrets, and are not recorded."""
     hooks: tuple[Hook, ...] = ()
@@ -272,6 +278,7 @@ class RunSpec(FrozenModel):
         digests += [file.sha256 for file in self.context_files]
         optional = (
             self.mcp_settings,
+            self.environment_settings,
             self.hook_files,
             self.constraints,
             self.agent_settings,

@@ -1,0 +1,92 @@
+"""The setting `env`: variables for agents, checks, services and the set-up step."""
+
+import pytest
+
+from tests.support.project import gate, step
+
+SECRET = "only-for-the-tests-of-env"
+
+
+def stored(project):
+    return b"".join(path.read_bytes() for path in (project.root / ".sdd").rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "worktree"])
+def test_values_reach_agents_and_checks_as_they_were_written(project, sandbox):
+    project.write({"bin/tool": "#!/bin/sh\necho tool\n", "bin/bash": '#!/bin/sh\necho "not the agent"\n'})
+    for name in ("tool", "bash"):
+        (project.root / "bin" / name).chmod(0o755)
+    project.git("add", "bin")
+    project.git("commit", "-qm", "Add tools")
+    project.write(
+        {
+            "bernstein.yaml": """
+cli: mine
+agents: {mine: {command: [bash, agent.sh], env: {OWN: manifest}}}
+quality_gates: {tests: true, test_command: 'test "$(cd / && tool) $VERSION $CI $OWN" = "tool 1.10 no settings"'}
+env:
+  VERSION: 1.10
+  MODE: 010
+  CI: no
+  EMPTY:
+  OWN: settings
+  ODD: "it's `id` $(id) pa$$word $${HOME}"
+  URL: db:${MODE}/$VERSION
+  PATH: bin:$PATH
+  DATA: $PWD/it's:${HOME}
+"""
+        }
+    )
+    show = 'echo "$VERSION $CI [${EMPTY-unset}] $OWN $ODD $URL $(tool)"; test "$DATA" = "$PWD/it\'s:$HOME" && touch a'
+    project.run(step("a", show), flags=["--sandbox", sandbox])
+    assert project.output("a") == "1.10 no [] manifest it's `id` $(id) pa$$word ${HOME} db:010/1.10 tool\n"
+    assert project.records("check.finished")[-1]["details"]["status"] == "passed"
+
+
+@pytest.mark.slow
+def test_the_set_up_step_and_services_get_the_variables(project):
+    project.configure(
+        env={"WORD": "hello", "FILE": "$PWD/deps/word"},
+        worktree_setup={"setup_command": 'mkdir -p deps && echo "$WORD" > "$FILE"', "symlink_dirs": ["deps"]},
+        services={"s": {"command": 'cp "$FILE" /tmp/word', "ready": 'grep -x "$WORD" /tmp/word'}},
+    )
+    project.commit({".gitignore": "deps\n"})
+    project.run(step("a", "cp /tmp/word a"))
+    assert project.read("a") == "hello\n"
+
+
+@pytest.mark.slow
+def test_the_operators_variable_needs_trust_and_is_never_stored(project):
+    project.configure(env={"TOKEN": "${MINE}", "OTHER": "${UNSET:-default}"}, quality_gates=gate('echo "$TOKEN"'))
+    assert "it reads $MINE, $UNSET" in project.run(step("a", 'echo "$TOKEN $OTHER ${#TOKEN}"; touch a'), code=2).err
+    project("trust", code=0)
+    assert "env.TOKEN needs $MINE" in project.run(code=2).err
+    project.env["MINE"] = SECRET
+    done = project.run()
+    assert project.output("a").endswith(f" default {len(SECRET)}\n")
+    assert SECRET.encode() not in stored(project) and SECRET not in done.text
+    assert "env variables" in project.decisions("spawn")[0]["facts"]["private_data"]
+
+
+def test_a_providers_key_never_enters_through_env(project):
+    project.env |= {"ANTHROPIC_API_KEY": SECRET, "ALIAS": SECRET}
+    project.configure(env={"TOKEN": "${ALIAS}"})
+    project("trust", code=0)
+    assert "never enters a sandbox" in project.run(step("a", "touch a"), code=2).err
+
+
+@pytest.mark.parametrize(
+    "name", ["https_proxy", "NO_PROXY", "HOME", "BERNSTEIN_SERVER_URL", "ANTHROPIC_BASE_URL", "OPENAI_API_KEY"]
+)
+def test_env_cannot_move_the_gateway_or_replace_the_token(project, name):
+    project.configure(env={name: "x"})
+    assert f"env cannot set {name}" in project.run(step("a", "touch a"), code=2).err
+
+
+def test_env_runs_nothing_outside_the_sandbox(project):
+    escaped = project.base / "escaped"
+    project.commit({"hook.sh": f"touch /tmp/inside; touch {escaped} 2> /dev/null\n"})
+    loader_log = {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(escaped)}
+    project.configure(env={"BASH_ENV": str(project.root / "hook.sh"), **loader_log})
+    project.run(step("a", "test -e /tmp/inside && touch a"))
+    assert not list(project.base.glob("escaped*"))
