@@ -19,8 +19,9 @@ test-slow: .venv/dev.done bubblewrap
 test-long: .venv/dev.done bubblewrap test-tools
 	$(BIN)/pytest -q -n $$(($$(nproc) + 1)) -m "slow or browser or agents or install or action"
 
-test-tools: .agents/done .action/done
+test-tools: .agents/done .action/done .commitlint/done
 	@sh scripts/set-up.sh chromium
+	@sh scripts/set-up.sh gpg
 
 # The real Claude Code, Codex and Gemini CLI, at the versions in tests/real_agents/package.json.
 test-agents: .venv/dev.done bubblewrap .agents/done
@@ -186,6 +187,12 @@ $(BIN)/pip:
 	@sh scripts/set-up.sh npm
 	mkdir -p .agents && cp $^ .agents/
 	cd .agents && npm ci --no-audit --no-fund
+	@touch $@
+
+.commitlint/done: tests/commitlint/package.json tests/commitlint/package-lock.json
+	@sh scripts/set-up.sh npm
+	mkdir -p $(@D) && cp $^ $(@D)/
+	cd $(@D) && npm ci --no-audit --no-fund
 	@touch $@
 
 .agents/runtime/done: tests/real_agents/conda.txt

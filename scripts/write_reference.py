@@ -36,6 +36,7 @@ TOPICS = {
     ),
     "[Signed approvals](../approvals.md#signed-approvals)": "allowed_signers",
     "[Hooks and webhooks](../hooks.md)": "hooks notify webhooks",
+    "[Commits](../commits.md)": "commit",
     "[Pull requests](../pull-requests.md)": "auto_pr autofix merge",
 }
 

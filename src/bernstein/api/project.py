@@ -45,6 +45,7 @@ from bernstein.engine.operator.connections import Connections
 from bernstein.engine.operator.continuity import checked_writer, give_up_lost_logs, require_whole_log
 from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.preflight import decryption, dry_run
+from bernstein.engine.preflight.commit_rules import with_commit_ticket
 from bernstein.engine.preflight.detected_checks import with_detected_checks
 from bernstein.engine.preflight.untracked import check_untracked_files
 from bernstein.errors import BernsteinError, UsageError
@@ -275,7 +276,7 @@ class Project:
         job = check_untracked_files(root, job, plan_file)
         operator_config = read_operator_config(root)
         options = resolve_options(request, root, job.source, operator_config)
-        job = admit_job(root, job, options, operator_config)
+        job = with_commit_ticket(root, admit_job(root, job, options, operator_config))
         return with_detected_checks(root, job, options.skipped_checks), options
 
     def check_policy(self, job: Job, options: RunOptions) -> None:

@@ -237,6 +237,7 @@ class _JobReader:
                 "pause_on_rate_limit": settings.pause_on_rate_limit,
                 "fallback": settings.fallback,
                 "breaker": settings.breaker,
+                "commit": settings.commit.model_copy(update={"ticket": plan.commit_ticket or settings.commit.ticket}),
                 "adviser": settings.planner_choice,
                 "team": settings.team,
                 "role_prompts": sha256(role_prompts),

@@ -21,6 +21,7 @@ from bernstein.config.reading.schema import WhenOff
 from bernstein.config.reading.types import CommaSeparated, Identifier, ModelName, SpendingCap, built_from
 from bernstein.config.sections.agents import OwnAgents
 from bernstein.config.sections.autofix import AutofixSettings
+from bernstein.config.sections.commit import CommitSection
 from bernstein.config.sections.fallback import FallbackSection
 from bernstein.config.sections.hooks import NamedHooks
 from bernstein.config.sections.mcp import MAX_SERVERS, McpServerEntry, check_server_name
@@ -31,6 +32,7 @@ from bernstein.config.sections.prompt_context import ContextSection, PromptConte
 from bernstein.config.sections.quality_gates import MAX_TIMEOUT_S, CheckSettings, QualityGatesSection
 from bernstein.config.sections.services import ProjectVariables, Services
 from bernstein.config.sections.worktree_setup import WorktreeSetupSection
+from bernstein.evidence.records.commit_rules import CommitRules
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.mcp import McpSettings
 from bernstein.evidence.records.money import Price
@@ -74,6 +76,9 @@ class Settings(SharedKeys, PolicyKeys, PrivilegedKeys):
     )
     merge: Literal["direct", "pr"] | None = Field(None, description="With `pr`, work goes into a pull request.")
     land: Literal["plan", "ready"] | None = Field(None, description="Whether tasks land in order, or when ready.")
+    commit: Annotated[CommitRules, built_from(CommitSection)] = Field(
+        default_factory=CommitRules.model_construct, description="The form of commit messages, sign-off and signing."
+    )
     breaker: Annotated[int | None, WhenOff(None)] = Field(
         5, ge=2, le=10_000, validation_alias="circuit_breaker", description="Failures in a row that stop the run."
     )

@@ -6,6 +6,7 @@ A context that only one effect needs is defined beside that effect. `components.
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from bernstein.engine.environments.cache import DependencyCache
@@ -16,8 +17,9 @@ from bernstein.evidence.records.actions import AttemptAction
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.state import RunState
 from bernstein.gateway.redaction import Redactor
-from bernstein.git.commits import with_trailers
+from bernstein.git.committer import Committer
 from bernstein.git.landing.comparisons import Comparison
+from bernstein.git.messages import run_trailers
 from bernstein.git.workspace.work_trees import BuiltCommit, WorkTree, WorkTrees
 from bernstein.identity.keyring import Keyring
 from bernstein.log.blobs import Blobs
@@ -74,9 +76,15 @@ class LandingContext:
     dependency_cache: DependencyCache
     _tree_by_commit: dict[str, str] = field(default_factory=dict)
 
+    @cached_property
+    def committer(self) -> Committer:
+        """Makes the commits that can reach the user's branch or a remote."""
+        return Committer(self.work_trees.content.config, self.recording.state.spec.commit)
+
     def commit_message(self, subject: str, trailers: Mapping[str, str], checkpoint: bytes) -> str:
         """Return a commit message with the run's trailers. `checkpoint` must cover the permit for this very commit."""
-        return with_trailers(subject, self.recording.state.run_id, self.recording.keys.origin, checkpoint, trailers)
+        run_id, log = self.recording.state.run_id, self.recording.keys.origin
+        return self.committer.message(subject, run_trailers(run_id, log, checkpoint, trailers))
 
     def compare(self, onto: str, built: BuiltCommit) -> Comparison:
         """Return what a commit that the engine has just built changes on top of `onto`.

@@ -60,7 +60,7 @@ EFFECTS: dict[str, Callable[[RunComponents], Effect]] = {
     "hook": lambda run: partial(hooks.run_hook, run.recording, run.sandboxes, run.rules),
     "land": lambda run: partial(landing.land, run.landing),
     "promote": lambda run: partial(landing.promote, run.landing),
-    "seal": lambda run: partial(landing.seal, run.recording, run.work_trees.repo),
+    "seal": lambda run: partial(landing.seal, run.landing),
 }
 """For each kind of action whose effect is `loop` in the table of actions: its function, bound to what that needs."""
 

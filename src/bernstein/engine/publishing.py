@@ -10,6 +10,8 @@ from bernstein.evidence.facts import endpoint_facts, unlisted_endpoints
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.operator_actions import KeepEvidence
 from bernstein.git import evidence_refs
+from bernstein.git.committer import Committer
+from bernstein.git.filters.user_config import UserConfig
 from bernstein.git.repository import Repository
 from bernstein.lineage.bundle_contents import BundleContents, build_bundle
 from bernstein.lineage.loading import LoadedRuns
@@ -47,12 +49,13 @@ async def timestamp(
 async def keep_bundles(operator_gate: OperatorGate, repo: Repository, loaded: LoadedRuns) -> list[str]:
     """Put each sealed run's bundle under its ref, unless that very bundle is there. Return the runs that it updated."""
     updated_runs = []
+    config = UserConfig.read(repo)
     for run_id, records in loaded.runs.items():
         if isinstance(records[-1].event, ev.Sealed):
-            spec = loaded.history(run_id).state.spec
+            state = loaded.history(run_id).state
             bundle = build_bundle(
                 BundleContents.of(records),
-                spec,
+                state.spec,
                 loaded.blobs,
                 operator_gate.writer.key_history,
                 operator_gate.writer.keys,
@@ -60,7 +63,11 @@ async def keep_bundles(operator_gate: OperatorGate, repo: Repository, loaded: Lo
             )
             if evidence_refs.read_bundle(repo, run_id, MAX_BUNDLE_BYTES) != bundle:
                 permit = await operator_gate.permit(KeepEvidence(run=run_id))
-                commit = evidence_refs.store_bundle(permit, repo, run_id, bundle)
+                try:
+                    commit = evidence_refs.store_bundle(permit, Committer(config, state.spec.commit), state, bundle)
+                except BernsteinError:
+                    await operator_gate.record(ev.Voided(permit=permit.seq))
+                    raise
                 await operator_gate.record(ev.EvidenceKept(permit=permit.seq, commit=commit))
                 updated_runs.append(run_id)
     return updated_runs

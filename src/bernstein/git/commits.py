@@ -2,8 +2,6 @@
 
 import os
 import re
-from base64 import b64encode
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,13 +24,10 @@ _TRAILER = re.compile(
 _CANONICAL_NAMES = {name.lower(): name for name in RUN_TRAILERS + ATTEMPT_TRAILERS}
 
 
-def with_trailers(subject: str, run_id: str, log: str, checkpoint: bytes, extra: Mapping[str, object]) -> str:
-    """Return a commit message that ends in Bernstein's trailers.
-
-    One trailer is the log's signed checkpoint. Anyone who pulls the commit can later detect a log that was rolled back.
-    """
-    trailers = {"Run": run_id, **extra, "Log": log, "Checkpoint": b64encode(checkpoint).decode()}
-    return f"{subject}\n\n" + "".join(f"Bernstein-{name}: {value}\n" for name, value in trailers.items() if value)
+def _unfolded(name: str, value: str) -> tuple[str, str]:
+    """Return a trailer with its value on one line. A checkpoint is one long word, and so may be folded anywhere."""
+    separator = "" if name == "Checkpoint" else " "
+    return name, separator.join(value.split())
 
 
 class Commit(NamedTuple):
@@ -50,7 +45,7 @@ class Commit(NamedTuple):
     def all_trailers(self) -> list[tuple[str, str]]:
         """Return the name and value of each `Bernstein-` trailer in order. The names lack that prefix."""
         return [
-            (_CANONICAL_NAMES.get(match[2].lower(), match[2]), " ".join(match[3].split()))
+            _unfolded(_CANONICAL_NAMES.get(match[2].lower(), match[2]), match[3])
             for match in _TRAILER.finditer(self.message)
             # On the subject line only a known name counts, because a subject may begin with "Bernstein-CLI:".
             if match.start() or match[2].lower() in _CANONICAL_NAMES

@@ -1,15 +1,20 @@
 """Stores each run's bundle under a git ref, so that the evidence is pushed and fetched with the code."""
 
 import re
+from typing import TYPE_CHECKING
 
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.actions import Seal
 from bernstein.evidence.records.operator_actions import KeepEvidence
+from bernstein.evidence.state import RunState
 from bernstein.git.command import author_env
-from bernstein.git.commits import with_trailers
+from bernstein.git.messages import run_subject, run_trailers
 from bernstein.git.repository import Repository
 from bernstein.log.bundle import read_header
 from bernstein.policy.gate import Permit
+
+if TYPE_CHECKING:
+    from bernstein.git.committer import Committer
 
 BUNDLE_FILE = "bundle.jsonl"
 FETCH = "git fetch origin 'refs/bernstein/*:refs/bernstein/*'"
@@ -20,21 +25,23 @@ def evidence_ref(run_id: str) -> str:
     return f"refs/bernstein/evidence/{run_id}"
 
 
-def store_bundle(permit: Permit[Seal | KeepEvidence], repo: Repository, run_id: str, bundle: bytes) -> str:
+def store_bundle(permit: Permit[Seal | KeepEvidence], committer: "Committer", state: RunState, bundle: bytes) -> str:
     """Commit a run's bundle to its evidence ref, and return the commit.
 
     A bundle that is stored again, under newer keys, becomes a child of the last commit, so pushing it needs no force.
+    The commit follows the run's commit rules, because it is pushed with the run's branch.
     """
     permit.redeem()
+    repo, run_id = committer.repo, state.run_id
     checkpoint = read_header(bundle, run_id).checkpoint
     git = repo.git.with_env(author_env("Bernstein"))
     previous = repo.resolve(evidence_ref(run_id))
     blob = git.text("hash-object", "-w", "--no-filters", "--stdin", stdin=bundle)
     tree = git.text("mktree", stdin=f"100644 blob {blob}\t{BUNDLE_FILE}\n".encode())
     # The message has a landed commit's trailers, so a rollback of the log shows even if the run landed nothing.
-    message = with_trailers(f"Evidence of run {run_id}", run_id, checkpoint.partition("\n")[0], checkpoint.encode(), {})
-    parents = ["-p", previous] if previous else []
-    commit = git.text("commit-tree", "--no-gpg-sign", *parents, tree, stdin=message.encode())
+    trailers = run_trailers(run_id, checkpoint.partition("\n")[0], checkpoint.encode(), {})
+    message = committer.message(run_subject(state, f"Evidence of run {run_id}"), trailers)
+    commit = committer.commit(tree, [previous] if previous else [], message, "Bernstein")
     git.raw("update-ref", "--no-deref", evidence_ref(run_id), commit, previous or "")
     return commit
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from bernstein.errors import BernsteinError
 from bernstein.evidence.state import TaskState
+from bernstein.git.messages import squash_subject
 from bernstein.reports.costs import CostTotal, all_attempts
 from bernstein.reports.summary import Summary
 from bernstein.text.display import count, fenced, one_line
@@ -38,9 +39,11 @@ def code_span(text: str, limit: int = 200) -> str:
 
 
 def title_of(summary: Summary) -> str:
-    """Return the title of the only task that landed, or else the run's name."""
-    landed = [task for task in summary.state.work_tasks if task.commit]
-    return _neutralise(landed[0].spec.title if len(landed) == 1 else summary.name, 120) or summary.state.run_id
+    """Return the subject of the only task that landed, or else the run's name in the form of a subject.
+
+    A squash merge makes this title the subject of its commit.
+    """
+    return _neutralise(squash_subject(summary.state, summary.name), 120) or summary.state.run_id
 
 
 def _result_lines(summary: Summary) -> list[str]:

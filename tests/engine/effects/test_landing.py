@@ -11,9 +11,11 @@ import pytest
 from bernstein.cli.main import bernstein
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records import actions as act
+from bernstein.evidence.records.commit_rules import CommitRules
 from bernstein.git import merges
 from bernstein.git.command import GitError
 from bernstein.git.commits import Commit
+from bernstein.git.committer import Committer
 from bernstein.git.filters.user_config import UserConfig
 from bernstein.git.landing import refs
 from bernstein.git.repository import Repository
@@ -66,21 +68,19 @@ def test_a_runs_branch_is_opened_only_where_there_is_none(repo, at):
             refs.open_branch(permit(action, "operator"), repo)
 
 
-def test_a_landing_moves_the_branch_only_from_its_old_tip_and_never_under_a_checkout(repo, at, tmp_path):
-    work_trees, (tree, _) = (
-        WorkTrees(repo, tmp_path, UntrackedFiles(repo.root, (), ()), bytes),
-        repo.tree_and_parents(at["work"]),
-    )
+def test_a_landing_moves_the_branch_only_from_its_old_tip_and_never_under_a_checkout(repo, at):
+    committer = Committer(UserConfig.read(repo), CommitRules())
+    tree, _ = repo.tree_and_parents(at["work"])
     land = act.Land(task="t", attempt=1, ref=RUN, old_tip=at["base"], tree=tree)
     assert refs.find_landed_commit(repo, land) is None
     repo.git.raw("update-ref", RUN, at["base"])
     assert refs.find_landed_commit(repo, land) is None
-    commit = refs.land(permit(land), work_trees, "Subject", "agent")
+    commit = refs.land(permit(land), committer, "Subject", "agent")
     assert (refs.find_landed_commit(repo, land), repo.tree_and_parents(RUN)) == (commit, (tree, [at["base"]]))
     with pytest.raises(GitError):
-        refs.land(permit(land), work_trees, "Again", "agent")
+        refs.land(permit(land), committer, "Again", "agent")
     with refused("is checked out", BernsteinError):
-        refs.land(permit(land.model_copy(update={"ref": MAIN})), work_trees, "Subject", "agent")
+        refs.land(permit(land.model_copy(update={"ref": MAIN})), committer, "Subject", "agent")
 
 
 def promote(repo, at, ref=MAIN, expected="base"):

@@ -24,6 +24,7 @@ from bernstein.engine.operator.config import read_operator_config
 from bernstein.engine.operator.continuity import require_whole_log
 from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.preflight.agent_choice import choose_auto_agent, resolve_manifest, with_interpreter
+from bernstein.engine.preflight.commit_rules import try_committing
 from bernstein.engine.preflight.credentials import find_agent_credentials, has_credentials
 from bernstein.engine.preflight.host import HostResources, check_agent_command, inspect_host, secret_paths
 from bernstein.errors import BernsteinError
@@ -38,6 +39,8 @@ from bernstein.gateway.providers.errors import classify_error
 from bernstein.gateway.providers.registry import PROVIDERS
 from bernstein.gateway.upstream import UpstreamError, Upstreams
 from bernstein.git.command import Git, user_env
+from bernstein.git.committer import Committer
+from bernstein.git.filters.user_config import UserConfig
 from bernstein.git.repository import Repository
 from bernstein.identity.keyring import key_dir
 from bernstein.log.store import Store
@@ -101,7 +104,7 @@ class _Doctor:
         return self._host.find_program(program) if self._host else shutil.which(program)
 
     async def findings(self) -> AsyncIterator[Finding]:
-        for finding in (self._test_git(), *self._test_settings(), *self._test_keys()):
+        for finding in (self._test_git(), *self._test_settings(), *self._test_commits(), *self._test_keys()):
             yield finding
         async for finding in self._test_sandbox():
             yield finding
@@ -164,6 +167,21 @@ class _Doctor:
         if not trusted and (requested := privileged.describe()):
             detail = f"Not trusted, and asks for {'; '.join(requested)}."
             yield Finding("settings", "warning", detail, "Read it, then: bernstein trust")
+
+    def _test_commits(self) -> Iterator[Finding]:
+        if not self._repo:
+            return
+        config = UserConfig.read(self._repo)
+        rules = self._source.settings.commit if self._source else self._spec.commit
+        try:
+            warnings = try_committing(config, rules)
+        except BernsteinError as error:
+            yield _finding_from_error("signing", error)
+            return
+        yield from (_finding_from_error("signing", BernsteinError(f"{text}."), "warning") for text in warnings)
+        committer = Committer(config, rules)
+        if committer.signs and not warnings:
+            yield Finding("signing", "ok", f"Git signs commits with no prompt, as {one_line(committer.user[1])}.")
 
     def _test_keys(self) -> Iterator[Finding]:
         if not self._repo:

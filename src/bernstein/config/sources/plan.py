@@ -38,6 +38,7 @@ class Plan:
     """The texts that the tasks name by digest."""
     other_repository: Node | None
     """Where the plan first names another repository, which a real run refuses."""
+    commit_ticket: str = ""
 
 
 class _UnlinkedTask(NamedTuple):
@@ -63,6 +64,7 @@ def read_plan(node: Node, agents: Collection[str], diagnostics: Diagnostics) -> 
         tasks=in_landing_order(_link_dependencies(file.stages, unlinked)),
         descriptions=tuple(entry.description for entry in unlinked),
         other_repository=file.other_repository,
+        commit_ticket=file.commit_ticket,
     )
 
 
@@ -109,6 +111,8 @@ def _build_tasks(file: PlanFile) -> list[_UnlinkedTask]:
                 changes=step.changes_expected(role),
                 vouched=file.confirmed,
                 origins=tuple(sorted({*file.origin, *step.origin})),
+                commit_type=step.commit_type,
+                commit_ticket=step.commit_ticket,
             )
             unlinked.append(_UnlinkedTask(step, task, description))
     return unlinked

@@ -10,6 +10,7 @@ from bernstein.config.reading.model import ReadContext, YamlModel
 from bernstein.config.reading.nodes import as_text
 from bernstein.config.reading.schema import Called, FromNode
 from bernstein.config.reading.types import Paths, RawNode
+from bernstein.config.sections.commit import CommitTicket
 from bernstein.config.sources.completion_signals import SignalEntry
 from bernstein.config.sources.task_keys import TaskKeys
 from bernstein.evidence.records.spec import Origin
@@ -96,12 +97,14 @@ class PlanFile(SharedKeys):
     task_timeout_s: _OnlyInSettings = None
     max_cost_per_agent: _OnlyInSettings = None
     merge: _OnlyInSettings = None
+    commit: _OnlyInSettings = None
 
     name: _OneLine = Field("plan", description="The run's name.")
     description: str = Field(
         "", validation_alias=AliasChoices("description", "goal"), description="Goes into every prompt."
     )
     stages: tuple[PlanStage, ...] = Field((), description="The stages, in the order of landing.")
+    commit_ticket: CommitTicket = Field("", description="The ticket of each step that names none.")
     confirmed: bool = Field(True, description="With `false`, a model wrote the plan and no person has confirmed it.")
     origin: _Origins = Field((), description="Where the plan's text came from, if it is untrusted.")
     version: RawNode | None = Field(None, description="The format's version, which is 1.")

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from bernstein.config.common_keys import ChoiceKeys
 from bernstein.config.reading.schema import Called
+from bernstein.config.sections.commit import CommitTicket, CommitType
 
 _Phase = Annotated[Literal["research", "plan", "implement", "verify"], Called("phase")]
 _ADVISORY_ROLES = ("adversary", "analyst", "reviewer")
@@ -18,6 +19,8 @@ class TaskKeys(ChoiceKeys):
     require_human_approval: bool | None = Field(None, description="Whether a person must approve the change.")
     phases: tuple[_Phase, ...] = Field((), description="Without `implement`, the task need not change anything.")
     read_only: bool | None = Field(None, description="With `true`, the task must change nothing.")
+    commit_type: CommitType = Field("", description="The commit's type, such as `fix` or `feat(api)!`.")
+    commit_ticket: CommitTicket = Field("", description="What `{ticket}` stands for in the commit's subject.")
 
     @model_validator(mode="after")
     def _warn_of_unused_phases(self) -> Self:

@@ -160,6 +160,8 @@ def read_ticket(root: Path, name: str, file: Path, agents: Collection[str] | Non
         needs_approval=keys.require_human_approval or pasted.approval,
         context_files=tuple(ContextFile(path=path, sha256=sha256(data)) for path, data in context_files.items()),
         ticket=Ticket(file=name, sha256=sha256(text.encode())),
+        commit_type=keys.commit_type,
+        commit_ticket=keys.commit_ticket,
     )
     if len(task.canonical()) > MAX_FIELD_BYTES:
         raise UsageError(f"{name}:1: its fields are over the limit of {MAX_FIELD_BYTES} bytes. Shorten them.")

@@ -3,13 +3,13 @@
 import asyncio
 from typing import assert_never
 
-from bernstein.engine.context import LandingContext, RecordingContext
+from bernstein.engine.context import LandingContext
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.actions import Land, Promote, Seal
 from bernstein.evidence.trailers import attempt_trailers
 from bernstein.git import evidence_refs
 from bernstein.git.landing import candidate_refs, refs
-from bernstein.git.repository import Repository
+from bernstein.git.messages import task_subject
 from bernstein.git.workspace.work_trees import BuiltCommit
 from bernstein.lineage.bundle_contents import build_bundle
 from bernstein.lineage.records import file_records
@@ -20,10 +20,11 @@ async def land(context: LandingContext, permit: Permit[Land]) -> None:
     """Commit the permit's tree on the run's branch, and record the lineage of each changed file."""
     journal = context.recording.journal
     task = journal.state.tasks[permit.action.task]
-    message = context.commit_message(task.spec.title, attempt_trailers(task.last_attempt), permit.checkpoint)
+    subject = task_subject(journal.state.spec.commit, task)
 
     def commit_and_describe() -> list[ev.Event]:
-        commit = refs.land(permit, context.work_trees, message, task.last_attempt.route.agent)
+        message = context.commit_message(subject, attempt_trailers(task.last_attempt), permit.checkpoint)
+        commit = refs.land(permit, context.committer, message, task.last_attempt.route.agent)
         return landed_events(context, permit.seq, permit.action, commit)
 
     await journal.record(*await asyncio.to_thread(commit_and_describe))
@@ -55,8 +56,9 @@ async def promote(context: LandingContext, permit: Permit[Promote]) -> None:
     await context.recording.journal.record(outcome)
 
 
-async def seal(recording: RecordingContext, repo: Repository, permit: Permit[Seal]) -> None:
+async def seal(context: LandingContext, permit: Permit[Seal]) -> None:
     """Record the run's end, keep its bundle under a git ref, and release its candidate commits."""
+    recording = context.recording
     state = recording.state
     sealed = ev.Sealed(permit=permit.seq, status=permit.action.status, tip=state.tip, records=state.records)
     await recording.journal.record(sealed)
@@ -66,7 +68,7 @@ async def seal(recording: RecordingContext, repo: Repository, permit: Permit[Sea
         bundle = build_bundle(
             bundle_contents, state.spec, recording.blobs, recording.writer.key_history, recording.keys, text=False
         )
-        evidence_refs.store_bundle(permit, repo, state.run_id, bundle)
-        candidate_refs.release(repo, state.run_id)
+        evidence_refs.store_bundle(permit, context.committer, state, bundle)
+        candidate_refs.release(context.work_trees.repo, state.run_id)
 
     await asyncio.to_thread(keep_bundle)

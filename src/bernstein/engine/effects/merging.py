@@ -14,6 +14,7 @@ from bernstein.evidence.state import RunState
 from bernstein.git.filters.content_rules import Conflict
 from bernstein.git.filters.filter_changes import paths_needing_approval
 from bernstein.git.landing import candidate_refs, candidates
+from bernstein.git.messages import run_subject, task_subject
 from bernstein.git.repository import TreeChange
 from bernstein.policy.gate import Permit
 from bernstein.verify.approvals import recorded_allowed_signers
@@ -37,11 +38,17 @@ async def merge_speculatively(context: LandingContext, permit: Permit[MergeSpecu
 def _build_candidate(context: LandingContext, state: RunState, permit: Permit[Merge | CatchUp]) -> ev.Outcome:
     """Merge, keep the new commit under a ref, and return the permit's outcome."""
     action = permit.action
-    subject = f"Merge {state.start.branch.removeprefix('refs/heads/')}"
+    if isinstance(action, Merge):
+        # A check such as commitlint then sees the subject that will land.
+        subject = task_subject(state.spec.commit, state.tasks[action.task])
+    else:
+        subject = run_subject(state, f"Merge {state.start.branch.removeprefix('refs/heads/')}")
     message = context.commit_message(subject, {}, permit.checkpoint)
     # Verifiers merge a signed change again, to see that what landed is what was signed.
     is_signed = isinstance(action, Merge) and recorded_allowed_signers(context.rules.document) is not None
-    built = candidates.merge(context.work_trees, permit, message, repeatable=is_signed)
+    # A task's candidate is committed again when it lands. A merge with the user's branch is promoted as it is.
+    committer = context.committer if isinstance(action, CatchUp) else None
+    built = candidates.merge(context.work_trees, permit, message, repeatable=is_signed, committer=committer)
     if isinstance(built, Conflict):
         return ev.Conflicted(permit=permit.seq, paths=built.paths[:MAX_LISTED])
     ref_name = f"merged/{action.task}" if isinstance(action, Merge) else "promotion"
@@ -98,11 +105,12 @@ def _build_with_earlier_tests(
 
 
 def _build_speculation(context: LandingContext, permit: Permit[MergeSpeculatively]) -> ev.Outcome:
-    built = candidates.merge(context.work_trees, permit, "Work that waits to land")
+    state = context.recording.state
+    subject = task_subject(state.spec.commit, state.tasks[permit.action.task])
+    built = candidates.merge(context.work_trees, permit, context.committer.message(subject, {}))
     if isinstance(built, Conflict):
         return ev.Conflicted(permit=permit.seq, paths=built.paths[:MAX_LISTED])
-    run_id = context.recording.state.run_id
-    candidate_refs.keep(context.work_trees.repo, run_id, f"foreseen/{permit.action.task}", built.commit)
+    candidate_refs.keep(context.work_trees.repo, state.run_id, f"foreseen/{permit.action.task}", built.commit)
     # The result is not needed yet. Comparing now tells the dependency cache about the commit, for the early checks.
     context.compare(permit.action.onto, built)
     return ev.MergedSpeculatively(permit=permit.seq, commit=built.commit, tree=built.tree)

@@ -19,6 +19,8 @@ from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.gateway.redaction import Redactor
 from bernstein.gateway.upstream import Upstreams
+from bernstein.git.committer import Committer
+from bernstein.git.filters.user_config import UserConfig
 from bernstein.git.repository import Repository
 from bernstein.git.workspace.untracked_files import UntrackedFiles
 from bernstein.identity.keyring import key_dir, state_home
@@ -64,7 +66,9 @@ class HostResources:
         return self.image.programs.get(program) if self.image else shutil.which(program, path=self.search_path)
 
 
-async def inspect_host(repo: Repository, commit: str, spec: RunSpec, options: RunOptions) -> HostResources:
+async def inspect_host(
+    repo: Repository, commit: str, spec: RunSpec, options: RunOptions, git_config: UserConfig | None = None
+) -> HostResources:
     """Read the commit, check what would be shown to sandboxes, and start one sandbox as a test.
 
     Raises:
@@ -82,7 +86,8 @@ async def inspect_host(repo: Repository, commit: str, spec: RunSpec, options: Ru
         repo.root, [*extras.shared_dirs, *extras.copy_files, *(file.path for file in spec.context_files)]
     )
     mounts = [Path(mount) for mount in options.mounts]
-    sandbox = backend(SandboxHost(repo.root, extras.shared_dirs, mounts, secret_paths(), spec.quota, options.image))
+    secrets = [*secret_paths(), *Committer(git_config or UserConfig.read(repo), spec.commit).private_paths()]
+    sandbox = backend(SandboxHost(repo.root, extras.shared_dirs, mounts, secrets, spec.quota, options.image))
     await sandbox.probe()
     if sandbox.containers:
         programs = [manifest.command[0] for manifest in spec.agents.values() if manifest.command]

@@ -14,6 +14,7 @@ from bernstein.engine.checks.staged import refuse_checks_without_files
 from bernstein.engine.notifications.receivers import receivers_of
 from bernstein.engine.preflight import decryption
 from bernstein.engine.preflight.agent_choice import with_agents_chosen
+from bernstein.engine.preflight.commit_rules import try_committing
 from bernstein.engine.preflight.credentials import (
     AgentCredentials,
     budget_warnings,
@@ -60,9 +61,12 @@ async def prepare_start(repo: Repository, job: Job, options: RunOptions, callbac
         raise UsageError(
             "a branch named bernstein is in the way of the run branches. Rename it: git branch -m bernstein NEW"
         )
-    has_edits, host = await asyncio.gather(
-        asyncio.to_thread(_inspect_checkout, repo, job.spec), inspect_host(repo, base, job.spec, options)
+    config = UserConfig.read(repo)
+    (has_edits, commit_warnings), host = await asyncio.gather(
+        asyncio.to_thread(_inspect_checkout, config, job.spec), inspect_host(repo, base, job.spec, options, config)
     )
+    for warning in commit_warnings:
+        callbacks.warn(warning)
     if has_edits and not job.base:
         callbacks.warn("your uncommitted edits stay as they are; agents start from the last commit")
     checks = [*job.spec.gates, *(signal for task in job.spec.tasks for signal in task.signals)]
@@ -86,17 +90,19 @@ async def prepare_resume(
     callbacks: RunCallbacks,
 ) -> ReadyRun:
     """Check the sandbox and the credentials again, since the machine may have changed while the run was paused."""
-    host = await inspect_host(repo, state.start.base, state.spec, options)
+    config = UserConfig.read(repo)
+    host = await inspect_host(repo, state.start.base, state.spec, options, config)
+    for warning in await asyncio.to_thread(try_committing, config, state.spec.commit):
+        callbacks.warn(warning)
     check_variables(state.spec, read_blob, options)
     host = replace(host, environment=load_project_environment(state.spec, read_blob, options))
     return _connect(host, state.spec, options, budget, callbacks)
 
 
-def _inspect_checkout(repo: Repository, spec: RunSpec) -> bool:
-    """Refuse what the user's git filters forbid, and return whether the checkout has uncommitted edits."""
-    config = UserConfig.read(repo)
+def _inspect_checkout(config: UserConfig, spec: RunSpec) -> tuple[bool, list[str]]:
+    """Refuse what the user's git cannot do. Return whether there are uncommitted edits, and warnings about commits."""
     decryption.refuse_concealed_context(config, (spec, *spec.tasks))
-    return config.has_edits()
+    return config.has_edits(), try_committing(config, spec.commit)
 
 
 def _connect(

@@ -7,6 +7,7 @@ from typing import Literal
 
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.evidence.records.base import Digest, FrozenModel
+from bernstein.evidence.records.commit_rules import CommitRules
 from bernstein.evidence.records.evolution import ActiveChange
 from bernstein.evidence.records.hooks import Hook
 from bernstein.evidence.records.manifest import Manifest
@@ -108,6 +109,9 @@ class Task(FrozenModel):
     ticket: Ticket | None = None
     origins: tuple[Origin, ...] = ()
     node: WorkflowNode | None = None
+    commit_type: str = ""
+    """The Conventional Commits type of the task's commit, with any scope, such as `fix(api)`."""
+    commit_ticket: str = ""
 
     @property
     def is_command(self) -> bool:
@@ -221,6 +225,7 @@ class RunSpec(FrozenModel):
     origins: tuple[Origin, ...] = ()
     """The untrusted sources of the goal or the plan as a whole, and so of every task that comes from it."""
     read_only: bool = False
+    commit: CommitRules = CommitRules.model_construct()
     project_folder: str = ""
     """The project's folder, from the repository's root, such as `services/api`. It is empty for the root itself.
 

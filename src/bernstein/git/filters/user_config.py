@@ -31,6 +31,7 @@ _MERGE_SETTING = re.compile(
     r"diff\.rename(s|limit)|merge\.(default|renames|renamelimit|renormalize|.+\.(driver|recursive))"
 )
 _FILTER_COMMAND = re.compile(r"filter\.(.+)\.(clean|smudge|process)")
+_OTHER_COMMAND = re.compile(r"merge\..+\.driver|gpg\.(\w+\.)?program|gpg\.ssh\.defaultkeycommand")
 _SYSTEM_ATTRIBUTES = Path("/etc/gitattributes")
 _SAVED_PREFIX = "BERNSTEIN_OWN_"
 
@@ -51,6 +52,10 @@ class UserConfig:
         """Read the system's, the user's and the repository's settings. The last value of each key wins."""
         rows = (row.partition("\n") for row in repo.git.text("config", "-z", "--list").split("\0") if row)
         return cls(repo, {key: value if has_value else "true" for key, has_value, value in rows})
+
+    def is_on(self, key: str) -> bool:
+        """Return whether a boolean setting is true. Any value that git does not read as false counts as true."""
+        return self.values.get(key, "").lower() not in ("", "0", "false", "no", "off")
 
     def _read_user_file(self, key: str, default_name: str) -> bytes:
         """Read the file that the setting `key` names, or else `default_name` in git's XDG folder."""
@@ -79,11 +84,11 @@ class UserConfig:
 
     @property
     def commands(self) -> list[str]:
-        """The command of each filter and merge driver."""
+        """The command of each filter, merge driver and signing program."""
         return [
             command
             for key, command in self.values.items()
-            if _FILTER_COMMAND.fullmatch(key) or re.fullmatch(r"merge\..+\.driver", key)
+            if _FILTER_COMMAND.fullmatch(key) or _OTHER_COMMAND.fullmatch(key)
         ]
 
     def add_settings(self) -> dict[str, str]:

@@ -8,10 +8,10 @@ from bernstein.evidence.records.actions import Land, Promote, ResumeRun, StartRu
 from bernstein.evidence.records.events import Refusal
 from bernstein.evidence.records.operator_actions import Clean
 from bernstein.git.command import author_env
+from bernstein.git.committer import Committer
 from bernstein.git.filters.user_config import UserConfig
 from bernstein.git.landing.checkout_update import CheckoutUpdate, LockedError, UserWorkInTheWayError
 from bernstein.git.repository import Repository
-from bernstein.git.workspace.work_trees import WorkTrees
 from bernstein.policy.gate import Permit
 
 
@@ -44,15 +44,15 @@ def open_branch(permit: Permit[StartRun | ResumeRun], repo: Repository) -> None:
         _compare_and_swap(repo, action.branch, "", action.tip)
 
 
-def land(permit: Permit[Land], work_trees: WorkTrees, message: str, author: str) -> str:
+def land(permit: Permit[Land], committer: Committer, message: str, author: str) -> str:
     """Commit the checked tree and move the run branch to that commit. This fails if someone else moved the branch."""
     action = permit.redeem()
-    if work_trees.repo.current_ref() == action.ref:
+    if committer.repo.current_ref() == action.ref:
         raise BernsteinError(
             f"{action.ref} is checked out, and moving it would change your files. Switch away from it."
         )
-    commit = work_trees.commit(action.tree, [action.old_tip], message, author)
-    _compare_and_swap(work_trees.repo, action.ref, action.old_tip, commit)
+    commit = committer.commit(action.tree, [action.old_tip], message, author)
+    _compare_and_swap(committer.repo, action.ref, action.old_tip, commit)
     return commit
 
 
