@@ -90,9 +90,10 @@ class Bubblewrap:
         self._program = program
         self._host = host
         self.tree_path = str(host.root)
-        self._readable_paths = mounts.readable_paths(host)
+        self._toolchains = toolchains.Toolchains(host.root, host.shared_dirs)
+        self._readable_paths = mounts.readable_paths(host, self._toolchains.paths)
+        self._replacements = self._toolchains.replacements(self._readable_paths, keep=host.mounts)
         self._system_arguments = mounts.system_arguments(host)
-        self._env = toolchains.toolchain_env()
         self._limiter = Limiter(host.quota, use_cgroups=False, sized_folders=False)
         self._python = os.path.realpath(sys.executable)
         self._overlay = False
@@ -177,7 +178,9 @@ class Bubblewrap:
         shared_mode = ["--perms", "1777"] if self._hardening else []
         for folder in ("/tmp", "/var/tmp", "/dev/shm"):  # noqa: S108
             args += [*size, *shared_mode, "--tmpfs", folder]
-        args += ["--bind", str(make_home(command)), _HOME, *mounts.read_only_arguments(self._readable_paths)]
+        home = make_home(self._toolchains.with_home_files(command))
+        args += ["--bind", str(home), _HOME, *mounts.read_only_arguments(self._readable_paths)]
+        args += mounts.replacement_arguments(self._replacements, command.scratch)
         for name, text in _ETC_FILES.items():
             (command.scratch / name).write_text(text)
             args += ["--ro-bind", str(command.scratch / name), f"/etc/{name}"]
@@ -188,9 +191,10 @@ class Bubblewrap:
             args += mounts.dependency_folder_arguments(source, self._host.root / name, overlay=self._overlay)
         # The command's variables go in here and never into bubblewrap's own environment, where LD_PRELOAD in a
         # repository's settings would run code on the host.
-        env = base_env(_HOME, toolchains.search_path(self._host.root, command.shared_dirs)) | self._env
+        env = base_env(_HOME, toolchains.search_path(self._host.root, command.shared_dirs))
+        env |= self._toolchains.env(command.tree, self._host.root)
         copied = own_packages.source_folders(self._host.root, command.shared_dirs.values(), editable=False)
-        env |= own_packages.python_path(self._host.root, copied)
+        env |= own_packages.python_path(self._host.root, copied, env)
         for name, value in (env | dict(command.env)).items():
             args += ["--setenv", name, value]
         return [*args, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", root]

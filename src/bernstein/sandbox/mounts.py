@@ -1,7 +1,8 @@
 """Builds the allow-list of what a bubblewrap sandbox can see, as arguments for bubblewrap."""
 
 import os
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from bernstein.sandbox import toolchains
@@ -15,13 +16,14 @@ _ETC_PATTERNS = (
 )  # fmt: skip
 _CACHE_FOLDERS = (".cache", ".tmp", ".vite", ".vite-temp", ".vitest")
 _MAX_ENTRY_MOUNTS = 1500
+_MAX_READABLE_PATHS = 1000
 
 
-def readable_paths(host: SandboxHost) -> list[Path]:
+def readable_paths(host: SandboxHost, toolchain_paths: Iterable[Path]) -> list[Path]:
     """Return the outermost paths that are mounted read-only at their own location: toolchains and `--mount`.
 
     Raises:
-        SandboxError: A `--mount` path would expose the home folder, a secret or the repository.
+        SandboxError: A `--mount` path would expose the home folder, a secret or the repository, or there are too many.
     """
     secrets = [secret.resolve() for secret in host.secrets]
     protected = [Path.home().resolve(), host.root, *secrets]
@@ -34,13 +36,20 @@ def readable_paths(host: SandboxHost) -> list[Path]:
     for path in host.mounts:
         if exposes(path) or path.is_relative_to(host.root):
             raise SandboxError(f"--mount {path}: it holds the home folder, the keys or the repository. Name less.")
-    wanted = {*toolchains.needed_paths(host.root, host.shared_dirs), *host.mounts}
+    wanted = {*toolchain_paths, *host.mounts}
     # These folders hold too much to show whole, unless the operator names one.
     too_broad = (Path("/tmp"), Path("/var"), Path("/run"), Path("/etc"), Path("/home"), Path("/opt"))  # noqa: S108
     paths = {path for path in wanted if os.path.exists(path) and not exposes(path)} - (
         set(too_broad) - set(host.mounts)
     )
-    return sorted(path for path in paths if not any(parent in paths for parent in path.parents))
+    outermost = sorted(path for path in paths if not any(parent in paths for parent in path.parents))
+    if len(outermost) > _MAX_READABLE_PATHS:
+        [(folder, _)] = Counter(path.parent for path in outermost).most_common(1)
+        raise SandboxError(
+            f"the programs on PATH need {len(outermost)} separate paths, and a sandbox can show {_MAX_READABLE_PATHS}. "
+            f"Shorten PATH, or show all of the folder that holds most of them: --mount {folder}"
+        )
+    return outermost
 
 
 def system_arguments(host: SandboxHost) -> list[str]:
@@ -69,6 +78,19 @@ def system_arguments(host: SandboxHost) -> list[str]:
 def read_only_arguments(paths: Iterable[Path]) -> list[str]:
     """Return the arguments that mount each path read-only at its own location."""
     return [word for path in paths for word in ("--ro-bind", str(path), str(path))]
+
+
+def replacement_arguments(replacements: Mapping[Path, bytes | None], scratch: Path) -> list[str]:
+    """Return the arguments that cover each path with a file of this content, or with an empty folder for None."""
+    args = []
+    for number, (path, content) in enumerate(replacements.items()):
+        replacement = scratch / f"replacement.{number}"
+        if content is None:
+            replacement.mkdir()
+        else:
+            replacement.write_bytes(content)
+        args += ["--ro-bind", str(replacement), str(path)]
+    return args
 
 
 def dependency_folder_arguments(source: Path, mount_point: Path, *, overlay: bool) -> list[str]:

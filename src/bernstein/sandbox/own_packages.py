@@ -7,7 +7,7 @@ let a check pass against code that the task never touched.
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import Distribution, PathDistribution
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -68,9 +68,10 @@ def source_folders(root: Path, shared_dirs: Iterable[Path], *, editable: bool) -
     return [path.relative_to(root) for path in dict.fromkeys(folders) if path.is_relative_to(root)]
 
 
-def python_path(tree: Path, folders: Iterable[Path]) -> dict[str, str]:
-    """Return a PYTHONPATH variable for these folders of the tree, or no variable if there are none."""
-    value = os.pathsep.join(dict.fromkeys(str(tree / folder) for folder in folders))
+def python_path(tree: Path, folders: Iterable[Path], env: Mapping[str, str]) -> dict[str, str]:
+    """Return a PYTHONPATH with these folders of the tree before those in `env`, or no variable if there are none."""
+    entries = [*(str(tree / folder) for folder in folders), env.get("PYTHONPATH", "")]
+    value = os.pathsep.join(dict.fromkeys(filter(None, entries)))
     return {"PYTHONPATH": value} if value else {}
 
 

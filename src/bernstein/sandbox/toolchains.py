@@ -2,15 +2,24 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, cached_property, partial
 from pathlib import Path
 
+from bernstein.sandbox.layouts import activation, installations, nix, version_managers
+from bernstein.sandbox.layouts.program_files import files_needed_by
+from bernstein.sandbox.protocol import Command
 from bernstein.system.programs import reached_through
 
 SYSTEM_FOLDERS = tuple(Path(name) for name in ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"))
 
-_PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "conda-meta")
-_VERSION_MANAGER_PARTS = ("shims", "bin", "libexec", "plugins", "versions", "installs", "version", "pyenv.d", "rbenv.d")
+_SYSTEM_PREFIXES = tuple(f"{folder}/" for folder in SYSTEM_FOLDERS)
+_ALTERNATIVES = Path("/etc/alternatives")
+"""Every sandbox has these links, and nothing can be mounted on a link."""
+_LARGE_SYSTEM_FOLDERS = (Path("/usr/bin"), Path("/usr/sbin"), *SYSTEM_FOLDERS)
+_LINKED_SYSTEM_PROGRAMS = ("sh", "env", "java", "javac", "mvn", "gradle", "go", "node", "python3")
+"""The programs of /usr/bin and /bin that often lead elsewhere, as with `update-alternatives` or on NixOS."""
 
 
 def path_folders() -> list[Path]:
@@ -32,15 +41,6 @@ def search_path(root: Path, shared_dirs: Mapping[str, Path]) -> str:
     )
 
 
-def toolchain_env() -> dict[str, str]:
-    """Return the variables with which version managers find their installs, since a sandbox replaces HOME."""
-    env = {name: os.environ[name] for name in ("PYENV_VERSION", "RUSTUP_TOOLCHAIN", "JAVA_HOME") if name in os.environ}
-    rustup = os.environ.get("RUSTUP_HOME") or Path.home() / ".rustup"
-    if os.path.isdir(rustup) and any(os.path.isfile(folder / "rustup") for folder in path_folders()):
-        env["RUSTUP_HOME"] = str(rustup)
-    return env
-
-
 def no_reinstall_env(shared_dirs: Mapping[str, Path]) -> dict[str, str]:
     """Return the variables that stop tools from reinstalling dependencies in an agent's or a check's sandbox.
 
@@ -51,65 +51,123 @@ def no_reinstall_env(shared_dirs: Mapping[str, Path]) -> dict[str, str]:
 
 def is_system(path: Path) -> bool:
     """Return whether the path is in one of the system's folders, which every sandbox sees."""
-    return any(path.is_relative_to(folder) for folder in SYSTEM_FOLDERS)
+    return f"{path}/".startswith(_SYSTEM_PREFIXES)
 
 
-def needed_paths(root: Path, shared_dirs: Sequence[str]) -> set[Path]:
-    """Return the paths that toolchains need outside the system's folders and the repository. Some may not exist."""
-    paths = {Path(sys.base_prefix) / part for part in _PREFIX_PARTS}
-    if rustup := toolchain_env().get("RUSTUP_HOME"):
-        # rustup makes `update-hashes` if it is absent, and fails where it cannot.
-        paths |= {Path(rustup) / part for part in ("toolchains", "settings.toml", "update-hashes")}
-    environments = [root / name / "bin" for name in shared_dirs]
-    # A folder inside the repository counts only as a dependency folder: any other may be the repository's own.
-    pending = environments + [folder for folder in path_folders() if not reached_through(folder, root)]
-    for folder in pending:
-        if os.path.isdir(folder):
-            paths |= {folder, *_installation_parts(folder), *_installation_parts(folder.resolve())}
-        for program in _link_targets(folder, root, shared_dirs):
-            paths |= {program, *_installation_parts(program.parent)}
-            # A program in a virtual environment leads on to that environment's interpreter.
-            if os.path.isfile(program.parent.parent / "pyvenv.cfg") and program.parent not in pending:
-                pending.append(program.parent)
-    paths |= {(root / name).resolve() for name in shared_dirs}
-    return {path for path in paths if not is_system(path) and not path.is_relative_to(root)}
+class Toolchains:
+    """The toolchains of the user's shell, as the commands of one repository get them."""
 
+    def __init__(self, root: Path, shared_dirs: Sequence[str]) -> None:
+        self._root = root
+        self._shared_dirs = shared_dirs
+        # A folder inside the repository counts only as a dependency folder: any other may be the repository's own.
+        self._path_folders = [folder for folder in path_folders() if not reached_through(folder, root)]
+        self._managers = version_managers.manager_settings(root, self._path_folders)
+        self._env = activation.activation_env() | self._managers.env
+        # Thousands of links can lead to a few folders.
+        self._real_folder = cache(Path.resolve)
+        self._is_behind_repository = cache(partial(reached_through, root=root))
 
-def _link_targets(folder: Path, root: Path, shared_dirs: Sequence[str]) -> Iterator[Path]:
-    """Yield each step of each symbolic link in a folder of programs, leaving out steps in the system's folders.
+    def env(self, tree: Path, path_inside: Path) -> dict[str, str]:
+        """Return the toolchains' variables for a command that sees its work tree at `path_inside`."""
+        return self._env | version_managers.tree_env(self._root, tree, path_inside, self._env)
 
-    A link is not followed through the repository, except through a dependency folder.
-    """
-    if folder in (Path("/usr/bin"), Path("/usr/sbin"), *SYSTEM_FOLDERS) or not os.access(folder, os.R_OK | os.X_OK):
-        return
-    for entry in os.scandir(folder) if os.path.isdir(folder) else ():
-        path = Path(entry.path)
-        if entry.is_symlink() and os.path.isfile(path) and os.access(path, os.X_OK):
-            while path.is_symlink():
-                path = Path(os.path.normpath(path.parent.resolve() / os.readlink(path)))
-                is_shared = any(path.is_relative_to(root / name) for name in shared_dirs)
-                if not is_shared and reached_through(path.parent, root):
-                    break
-                if not is_system(path):
-                    yield path
+    def with_home_files(self, command: Command) -> Command:
+        """Return the command with the version managers' files among those of its home folder."""
+        return replace(command, home_files={**self._managers.home_files, **command.home_files})
 
+    @cached_property
+    def paths(self) -> set[Path]:
+        """The paths that toolchains need outside the system's folders and the repository. Some may not exist."""
+        named = [*self._installed, *activation.paths_named(self._env)]
+        store_paths = nix.closure(filter(None, map(nix.store_path_of, named)))
+        shared = {(self._root / name).resolve() for name in self._shared_dirs}
+        paths = {path for path in self._installed if not nix.store_path_of(path)} | store_paths | shared
+        paths = {path for path in paths if not is_system(path) and path.parent != _ALTERNATIVES}
+        return {path for path in paths if not path.is_relative_to(self._root)}
 
-def _installation_parts(folder: Path) -> list[Path]:
-    """Return the paths that belong to the same installation as a folder of programs.
+    def replacements(self, shown: Iterable[Path], keep: Collection[Path]) -> dict[Path, bytes | None]:
+        """Return what must cover each file that can hold a credential, among these paths and the system's folders.
 
-    The folder's whole parent is avoided, because configuration and tokens are kept there.
-    """
-    if "node_modules" in folder.parts:
-        return [Path(*folder.parts[: folder.parts.index("node_modules") + 1])]
-    parent = folder.parent
-    if folder.name == "shims":
-        return [parent / part for part in _VERSION_MANAGER_PARTS]
-    if folder.name != "bin" or parent == Path.home():
-        return []
-    if parent.name == ".local":
-        # `pip install --user`. The rest of ~/.local is the user's data.
-        return list(parent.glob("lib/python3*"))
-    if os.path.isfile(parent / "VERSION") and os.path.isdir(parent / "pkg/tool"):
-        return [parent]  # Go's own tree
-    is_prefix = any(os.path.exists(parent / name) for name in ("lib", "libexec"))
-    return [parent / part for part in _PREFIX_PARTS] if is_prefix and not os.path.exists(parent / ".git") else []
+        None stands for an empty folder. A path that the operator names in `keep` is not covered.
+        """
+        outside_store = [path for path in self._installed if not nix.store_path_of(path)]
+        prefixes = {path.parent for path in outside_store if path.name in ("bin", "shims", "plugins")}
+        prefixes.update(*map(installations.installations_in, outside_store))
+        private = dict(installations.private_files({prefix.resolve() for prefix in prefixes}))
+        for path in keep:
+            private.pop(path.resolve(), None)
+        covered = {}
+        # A folder that is reached by a link is mounted under the link's name too.
+        for path in (*shown, Path("/usr")) if private else ():
+            real = path.resolve()
+            inside = (file for file in private if f"{file}/".startswith(f"{real}/"))
+            covered |= {path / file.relative_to(real): private[file] for file in inside}
+        return {path: content for path, content in covered.items() if covered.keys().isdisjoint(path.parents)}
+
+    @cached_property
+    def _installed(self) -> set[Path]:
+        """The folders of programs, and all that their programs lead to, including what is in the system's folders."""
+        paths = {Path(sys.base_prefix) / part for part in installations.PREFIX_PARTS} | {*self._managers.paths}
+        homes = (Path(self._env[name]) for name in activation.HOME_VARIABLES if os.path.isabs(self._env.get(name, "")))
+        others = [*(home / "bin" for home in homes), *self._managers.program_folders, *self._linked_installs()]
+        environments = [self._root / name / "bin" for name in self._shared_dirs]
+        others = [folder for folder in others if not reached_through(folder, self._root)]
+        pending = list(dict.fromkeys([*environments, *self._path_folders, *others]))
+        program_folders = {Path(sys.base_prefix, "bin")}
+        # The list grows while it is walked.
+        for folder in pending:
+            if not os.path.isdir(folder):
+                continue
+            paths |= {folder, folder.resolve()} if nix.store_path_of(folder.resolve()) else {folder}
+            program_folders |= {folder, folder.resolve()}
+            files = set(self._files_behind(folder))
+            paths |= files
+            for parent in {file.parent for file in files} - program_folders:
+                program_folders.add(parent)
+                # A program in a virtual environment leads on to that environment's interpreter.
+                if os.path.isfile(parent.parent / "pyvenv.cfg") and parent not in pending:
+                    pending.append(parent)
+        return paths.union(*(installations.parts_of(folder) for folder in program_folders))
+
+    def _linked_installs(self) -> Iterator[Path]:
+        """Yield the folder of programs of each version that a manager only links to, as after `mise link`."""
+        for folder in self._managers.paths:
+            for install in filter(os.path.islink, installations.installations_in(folder)):
+                if not (target := install.resolve()).is_relative_to(folder.resolve()):
+                    yield target if target.name == "bin" else target / "bin"
+
+    def _files_behind(self, folder: Path) -> Iterator[Path]:
+        """Yield each step of each link in a folder of programs, and the interpreters and libraries that they name.
+
+        Nothing is followed through the repository, except links through a dependency folder.
+        """
+        if folder in _LARGE_SYSTEM_FOLDERS:
+            programs = (folder / name for name in _LINKED_SYSTEM_PROGRAMS)
+            yield from (program.resolve() for program in programs if os.path.isfile(program))
+            return
+        names = os.listdir(folder) if os.access(folder, os.R_OK | os.X_OK) else []
+        files = [
+            file for file in (folder / name for name in names) if os.path.isfile(file) and os.access(file, os.X_OK)
+        ]
+        seen = set(files)
+        for file in files:
+            steps = list(self._link_steps(file))
+            yield from steps
+            target = steps[-1] if steps else file
+            # The files of a store path are covered by its closure.
+            if not (folder.is_relative_to(self._root) or os.path.islink(target) or nix.store_path_of(target)):
+                needed = [path for path in files_needed_by(target) if path not in seen and not is_system(path)]
+                seen.update(needed)
+                needed = [path for path in needed if not reached_through(path, self._root)]
+                files += needed
+                yield from needed
+
+    def _link_steps(self, path: Path) -> Iterator[Path]:
+        """Yield each path through which a symbolic link leads. Any other file has none."""
+        while path.is_symlink():
+            path = Path(os.path.normpath(self._real_folder(path.parent) / os.readlink(path)))
+            is_shared = any(path.is_relative_to(self._root / name) for name in self._shared_dirs)
+            if not is_shared and self._is_behind_repository(path.parent):
+                return
+            yield path

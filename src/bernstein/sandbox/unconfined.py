@@ -28,6 +28,7 @@ class Unconfined:
     def __init__(self, host: SandboxHost) -> None:
         self._host = host
         self.tree_path = str(host.root)
+        self._toolchains = toolchains.Toolchains(host.root, host.shared_dirs)
 
     async def probe(self) -> None:
         """Do nothing, since nothing here can fail to start."""
@@ -62,13 +63,15 @@ class Unconfined:
             else:
                 (command.tree / name).rmdir()
                 (command.tree / name).symlink_to(source)
-        env = base_env(str(make_home(command)), toolchains.search_path(command.tree, command.shared_dirs))
+        home = make_home(self._toolchains.with_home_files(command))
+        env = base_env(str(home), toolchains.search_path(command.tree, command.shared_dirs))
+        env |= self._toolchains.env(command.tree, command.tree)
         # If the command removes the tree's `.git`, git must not find a repository of the user's further up.
         env["GIT_CEILING_DIRECTORIES"] = str(command.tree.parent)
         # Editable installs point at the checkout, or at the set-up step's tree if that step made the dependency folder.
         shared = command.shared_dirs
         roots = [self._host.root, *(source.parents[name.count("/")] for name, source in shared.items())]
         sources = (own_packages.source_folders(root, shared.values(), editable=True) for root in dict.fromkeys(roots))
-        env |= own_packages.python_path(command.tree, chain(*sources))
+        env |= own_packages.python_path(command.tree, chain(*sources), env)
         argv = [*FIND_ON_PATH, *command.argv]
-        return await supervise(argv, env | toolchains.toolchain_env() | dict(command.env), command)
+        return await supervise(argv, env | dict(command.env), command)

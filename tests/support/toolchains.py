@@ -1,0 +1,47 @@
+"""Lays out toolchains for a test, and shows what a command makes of them in an agent's and a check's sandbox."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.support.project import gate, step
+
+SECRET = "sesame-4f1c9e"
+TOOLS = Path(__file__).parents[2] / ".projects/tools"
+"""The conda environment that `make test-projects` installs."""
+
+
+def lay_out(base, entries):
+    """Write each text as a file, which is executable if it is a script. A path becomes a link to that path."""
+    for name, content in entries.items():
+        (path := base / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, Path):
+            path.symlink_to(content)
+        else:
+            path.write_text(content)
+            path.chmod(0o755 if content.startswith("#!") else 0o644)
+
+
+def seen_by_agent_and_check(project, command, sandbox="bubblewrap"):
+    """Return what the command prints, which must be the same for both. Neither may be able to find `SECRET`."""
+    search = "env | grep {0}" if sandbox == "worktree" else f"env | grep {{0}}; grep -Rsl {{0}} ~ {project.base}"
+    # The word is written so that the search does not find its own command.
+    probe = f"{{ {command}; }} 2>&1 && {{ {search.format(f'{SECRET[:-1]}[{SECRET[-1]}]')}; true; }}"
+    project.configure(quality_gates=gate(f'found=$({probe}); echo "$found"; test ! -e out -o "$found" = "$(cat out)"'))
+    project.run(step("a", f"{{ {probe}; }} > out || echo failed >> out"), flags=("--sandbox", sandbox))
+    return project.read("out")
+
+
+def add_system_tools(project):
+    """Add the programs that the start scripts of build tools call."""
+    for name in ("awk", "echo", "expr", "find", "sort", "tail", "which", "xargs"):
+        project.provide(name, shutil.which(name, path=os.defpath))
+
+
+def in_shell(project, script):
+    """Run the script as the user would in the checkout, and return what it prints."""
+    options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
+    done = subprocess.run(["bash", "-ec", script], cwd=project.root, env=project.env, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
