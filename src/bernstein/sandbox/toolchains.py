@@ -97,7 +97,7 @@ class Toolchains:
         private = dict(installations.private_files({prefix.resolve() for prefix in prefixes}))
         for path in keep:
             private.pop(path.resolve(), None)
-        covered = {}
+        covered: dict[Path, bytes | None] = {}
         # A folder that is reached by a link is mounted under the link's name too.
         for path in (*shown, Path("/usr")) if private else ():
             real = path.resolve()

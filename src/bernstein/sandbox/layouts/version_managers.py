@@ -64,7 +64,7 @@ def manager_settings(root: Path, path_folders: Sequence[Path]) -> ManagerSetting
 
 def tree_env(root: Path, tree: Path, path_inside: Path, env: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that depend on one work tree, which a command sees at `path_inside`."""
-    added = {}
+    added: dict[str, str] = {}
     if "MISE_DATA_DIR" in env:
         # mise asks before it runs a project's configuration. A command may run all of the tree's code anyway.
         added |= {"MISE_TRUSTED_CONFIG_PATHS": str(path_inside), "MISE_CEILING_PATHS": str(path_inside.parent)}
