@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what the Makefile needs and the machine lacks. Usage: set-up.sh bubblewrap | ssh | chromium | git-crypt | gpg | npm | venv PYTHON
+# Installs what the Makefile needs and the machine lacks. Usage: set-up.sh bubblewrap | ssh | chromium | git-crypt | git-lfs | gpg | npm | venv PYTHON
 set -eu
 
 as_root() {
@@ -27,6 +27,7 @@ bubblewrap) command -v bwrap >/dev/null || install bubblewrap ;;
 ssh) command -v ssh-keygen >/dev/null || install openssh-client ;;
 chromium) command -v chromium >/dev/null || command -v chromium-browser >/dev/null || install chromium ;;
 git-crypt) command -v git-crypt >/dev/null || install git-crypt ;;
+git-lfs) command -v git-lfs >/dev/null || install git-lfs ;;
 gpg) command -v gpg-agent >/dev/null || install gnupg ;;
 npm) command -v npm >/dev/null || install npm ;;
 venv)
@@ -39,5 +40,5 @@ venv)
         install "$("$2" -c 'import sys; print("python3.%d-venv" % sys.version_info[1])')"
     "$2" -m venv .venv
     ;;
-*) echo "Usage: $0 bubblewrap | ssh | chromium | git-crypt | gpg | npm | venv PYTHON" >&2 && exit 2 ;;
+*) echo "Usage: $0 bubblewrap | ssh | chromium | git-crypt | git-lfs | gpg | npm | venv PYTHON" >&2 && exit 2 ;;
 esac

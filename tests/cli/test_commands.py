@@ -58,11 +58,6 @@ def test_a_dry_run_needs_no_agent_git_or_sandbox_and_writes_nothing(tmp_path):
     assert set(tmp_path.rglob("*")) == before
 
 
-def _submodule(project):
-    project.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor")
-    project.git("commit", "-qm", "Add a submodule")
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("spoil", "flags", "remedy"),
@@ -72,8 +67,6 @@ def _submodule(project):
         (lambda p: (p.root / ".git").rename(p.base / "moved"), (), "git init"),
         (lambda p: p.git("switch", "-q", "--orphan", "empty"), (), "git commit"),
         (lambda p: p.program("git", "#!/bin/sh\necho git version 2.34.1\n"), (), "2.38 or later"),
-        (_submodule, (), "vendor is a submodule"),
-        (lambda p: p.commit({".gitattributes": "*.bin filter=lfs\n", "a.bin": "pointer"}), (), "Git LFS"),
         (lambda p: p.git("branch", "bernstein"), (), "git branch -m"),
         (
             lambda p: (p.git("rm", "-q", "--cached", "agent.sh"), p.git("commit", "-qm", "x")),

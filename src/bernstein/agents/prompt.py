@@ -1,9 +1,10 @@
-"""Writes an attempt's prompt. The same records and base commit always give the same bytes."""
+"""Writes an attempt's prompt. The same records, base commit and checkout always give the same bytes."""
 
 import json
 from collections.abc import Sequence
 
 from bernstein.agents.failures import describe_check, explain
+from bernstein.agents.git_rules import git_rules
 from bernstein.agents.handover import node_sections
 from bernstein.config.sources.goals import MAX_STEPS
 from bernstein.evidence.facts import agent_reaches_index
@@ -125,7 +126,8 @@ def write_prompt(
     else:
         if state.spec.api:
             sections.append(_TASK_ROUTES.format(task=spec.id))
-        sections.append(_RULES.format(network=_network_rules(state, spec.id)))
+        rules_text = _RULES.format(network=_network_rules(state, spec.id))
+        sections.append(rules_text + git_rules(repo, task.last_attempt.route.base))
     return ("\n\n".join(sections) + "\n").encode(errors="backslashreplace")
 
 

@@ -31,12 +31,15 @@ _SAFE_ENV = {
     "GIT_TERMINAL_PROMPT": "0",
     "LC_ALL": "C",
 }
+PARTIAL_CLONE_REMEDY = "Bernstein never fetches by itself. Run: git fetch --refetch --no-filter"
 
 
 class GitError(BernsteinError):
     """A git command failed. `stderr` holds git's own explanation."""
 
     def __init__(self, command: str, stderr: str) -> None:
+        if "from promisor remote" in stderr:
+            stderr = f"it needs an object that this partial clone lacks. {PARTIAL_CLONE_REMEDY}"
         super().__init__(f"git {command} failed: {stderr}")
         self.stderr = stderr
 

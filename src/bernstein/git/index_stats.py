@@ -1,6 +1,7 @@
 """Reads the times and sizes that a git index recorded for its files. Comparing these needs no filter."""
 
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from bernstein.git.command import Git
@@ -29,3 +30,18 @@ def index_stats(git: Git) -> dict[str, IndexStat]:
         ctime_s, ctime_ns, mtime_s, mtime_ns, inode, size = map(int, fields)
         stats[escape_path(path)] = IndexStat(ctime_s * 10**9 + ctime_ns, mtime_s * 10**9 + mtime_ns, inode, size)
     return stats
+
+
+def is_untouched(path: Path, recorded: IndexStat | None) -> bool:
+    """Return whether this is still the file that was checked out.
+
+    Git compares whole seconds, which is too coarse. A file system that records no nanoseconds always gives False.
+    """
+    current = path.lstat()
+    if recorded is None or current.st_ctime_ns % 10**9 == 0:
+        return False
+    return (
+        current.st_ctime_ns == recorded.ctime_ns
+        and current.st_mtime_ns == recorded.mtime_ns
+        and current.st_ino % 2**32 == recorded.inode
+    )

@@ -7,19 +7,26 @@ import hashlib
 import os
 import posixpath
 import re
+import shutil
+import tempfile
+import weakref
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Literal, Self
 
 from bernstein.errors import UsageError
-from bernstein.git.command import Git, GitError, user_env
+from bernstein.git.command import PARTIAL_CLONE_REMEDY, Git, GitError, bare_env, user_env
+from bernstein.git.git_dirs import write_git_dir
 from bernstein.text.display import escape_path, unescape_path
 
 OLDEST_GIT = (2, 38)
 """The first version that has `merge-tree --write-tree`."""
 DIFF = ("diff-tree", "-r", "-z", "--raw", "--no-renames", "--no-abbrev", "--ignore-submodules=none")
 """The command that lists changes. Rename detection is off, because it would hide the old path of a protected file."""
+GITLINK_MODE = "160000"
+"""The mode of a submodule's entry, whose id is that of a commit in another repository."""
 _PLAIN_PATH = re.compile(rb"[\w./-]+")
 """Matches the paths that need no escaping, which is nearly all of them."""
 
@@ -31,7 +38,7 @@ class TreeEntry:
     mode: str
     oid: str
     size: int = 0
-    """The size in bytes, or 0 if the caller did not ask for sizes."""
+    """The size in bytes, or 0 if the caller did not ask for sizes or a partial clone lacks the blob."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +116,30 @@ class Repository:
     def objects(self) -> Path:
         return self.common_dir / "objects"
 
+    @cached_property
+    def is_partial(self) -> bool:
+        """Whether this is a partial clone, which lacks some of the blobs or trees that its commits name."""
+        return any(self.objects.glob("pack/*.promisor"))
+
+    @cached_property
+    def object_git(self) -> Git:
+        """A git for reading objects by id, which reports or skips a missing object.
+
+        In a partial clone, the user's git would try to fetch that object, and then give up on the whole command.
+        """
+        if not self.is_partial:
+            return self.git
+        folder = Path(tempfile.mkdtemp(prefix="bernstein-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        write_git_dir(folder, self.object_format)
+        return Git(folder, bare_env() | {"GIT_DIR": str(folder), "GIT_OBJECT_DIRECTORY": str(self.objects)})
+
+    def _object_id(self, name: str) -> str:
+        """Return a name for a commit or a tree that `object_git`, which has no refs, understands."""
+        if not self.is_partial or re.fullmatch(r"[0-9a-f]{40,64}", name):
+            return name
+        return self.resolve(name) or name
+
     def resolve(self, name: str) -> str | None:
         """Return the id of the commit that a name refers to, or None if there is no such commit."""
         return self.git.text_or_none("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
@@ -151,8 +182,11 @@ class Repository:
     def entries(self, tree: str, *, sizes: bool = False) -> dict[str, TreeEntry]:
         """Return every entry of a tree or commit, by path."""
         entries = {}
-        options = ["--long"] if sizes else []
-        for row in self.git.raw("ls-tree", "-r", "-z", *options, tree).split(b"\0")[:-1]:
+        if sizes:
+            listing = self.object_git.raw("ls-tree", "-r", "-z", "--long", self._object_id(tree))
+        else:
+            listing = self.git.raw("ls-tree", "-r", "-z", tree)
+        for row in listing.split(b"\0")[:-1]:
             info, _, path = row.partition(b"\t")
             mode, _, oid, *size = info.decode().split()
             entries[_escaped(path)] = TreeEntry(mode, oid, int(size[0]) if size and size[0].isdigit() else 0)
@@ -161,14 +195,14 @@ class Repository:
     def sizes(self, oids: Collection[str]) -> dict[str, int]:
         """Return the size of each of these objects that the repository has."""
         names = "".join(f"{oid}\n" for oid in oids).encode()
-        rows = (row.split() for row in self.git.text("cat-file", "--batch-check", stdin=names).splitlines())
+        rows = (row.split() for row in self.object_git.text("cat-file", "--batch-check", stdin=names).splitlines())
         return {row[0]: int(row[2]) for row in rows if row[1] != "missing"}
 
     def trees(self, commits: Iterable[str]) -> dict[str, str]:
         """Return the tree of each of these commits that the repository has."""
         wanted = list(commits)
         names = "".join(f"{commit}^{{tree}}\n" for commit in wanted).encode()
-        rows = (row.split() for row in self.git.text("cat-file", "--batch-check", stdin=names).splitlines())
+        rows = (row.split() for row in self.object_git.text("cat-file", "--batch-check", stdin=names).splitlines())
         return {commit: row[0] for commit, row in zip(wanted, rows, strict=True) if row[1] == "tree"}
 
     def diff(self, old: str, new: str) -> list[TreeChange]:
@@ -177,11 +211,13 @@ class Repository:
 
     def _stream_blobs(self, oids: Iterable[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
         """Yield each blob's id and its content in chunks. Read all chunks before asking for the next blob."""
-        with self.git.open_pipes("cat-file", "--batch") as (requests, replies):
+        with self.object_git.open_pipes("cat-file", "--batch") as (requests, replies):
             for oid in oids:
                 requests.write(f"{oid}\n".encode())
                 requests.flush()
                 header = replies.readline().split()
+                if len(header) != 3 and self.is_partial:
+                    raise UsageError(f"this partial clone lacks the object {oid}. {PARTIAL_CLONE_REMEDY}")
                 if len(header) != 3:
                     raise GitError("cat-file", f"object {oid} is missing")
                 yield oid, _chunks(replies, int(header[2]))
@@ -215,25 +251,28 @@ class Repository:
     def read(self, commit: str, path: str) -> str:
         """Return the text of a file in a commit, or "" if there is no such file.
 
-        A file over 4 MiB is not read. Its stand-in is a NUL and its object id, which equals no other file's text.
+        A file over 4 MiB is not read, and neither is one that a partial clone lacks. Its stand-in is a NUL and its
+        object id, which equals no other file's text.
         """
         name = posixpath.normpath(os.fsdecode(unescape_path(path)))
         if name.partition("/")[0] in ("", ".", ".."):
             return ""
         # `cat-file` would give the same error for a file that is absent and for one that it cannot read.
-        listing = self.git.with_env({"GIT_LITERAL_PATHSPECS": "1"}).raw("ls-tree", "-z", "--long", commit, "--", name)
+        git = self.object_git.with_env({"GIT_LITERAL_PATHSPECS": "1"})
+        listing = git.raw("ls-tree", "-z", "--long", self._object_id(commit), "--", name)
         fields = listing.partition(b"\t")[0].decode().split()
         if not fields or fields[1] != "blob":
             return ""
         oid, size = fields[2:]
-        if size.isdigit() and int(size) > 2**22:
+        is_absent = self.is_partial and not size.isdigit()
+        if is_absent or (size.isdigit() and int(size) > 2**22):
             return f"\0{oid}"
         return self.git.raw("cat-file", "blob", oid).decode("utf-8-sig", "replace")
 
     def holds_text(self, commit: str, line: bytes) -> bool:
         """Return whether any file of the commit contains this line of text."""
         options = ("--quiet", "--no-textconv", "--text", "-F")
-        code, _, _ = self.git.run_unchecked("grep", *options, "-f", "-", commit, stdin=line)
+        code, _, _ = self.object_git.run_unchecked("grep", *options, "-f", "-", self._object_id(commit), stdin=line)
         return code == 0
 
     def patch(self, old: str, new: str, limit: int) -> str:
@@ -257,28 +296,6 @@ class Repository:
         """Return the folders that hold no tracked file, including ignored folders. The names are not escaped."""
         names = self.git.raw("ls-files", "-z", "--others", "--directory").split(b"\0")
         return [os.fsdecode(name[:-1]) for name in names if name.endswith(b"/")]
-
-    def refuse_incomplete(self, entries: dict[str, TreeEntry]) -> None:
-        """Check that a work tree can hold these entries, so that no agent is paid to work on half a project.
-
-        Raises:
-            UsageError: There is a submodule, or a file that is stored with Git LFS.
-        """
-        for path, entry in entries.items():
-            if entry.mode == "160000":
-                raise UsageError(
-                    f"{path} is a submodule, and work trees cannot hold submodules. "
-                    "Run on a branch that has its files committed in place, or without it."
-                )
-        attribute_files = [entry.oid for path, entry in entries.items() if path.rpartition("/")[2] == ".gitattributes"]
-        if not any(self.contains(oid, b"filter=lfs") for oid in attribute_files):
-            return
-        if lfs_files := self.git.raw("ls-files", "-z", ":(attr:filter=lfs)"):
-            first = escape_path(lfs_files.partition(b"\0")[0])
-            raise UsageError(
-                f"{first} is stored with Git LFS, and work trees would hold only "
-                "its pointer. Run on a branch without LFS files (`git lfs migrate export` makes one)."
-            )
 
 
 def _chunks(stream: IO[bytes], size: int) -> Iterator[bytes]:

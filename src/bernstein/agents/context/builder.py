@@ -12,6 +12,7 @@ from bernstein.agents.context.skills import SkillCatalog
 from bernstein.evidence.records.sources import Source
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.git.repository import Repository, TreeEntry
+from bernstein.git.sparse_checkout import checked_out
 from bernstein.log.store import Store
 from bernstein.text.display import count, fenced, printable
 
@@ -113,6 +114,7 @@ class PromptContextBuilder:
             files = {}
             skill_files = {}
             new = self._repo.entries(commit, sizes=True)
+        new = checked_out(self._repo, new)
         files |= eligible.quotable_by_name(new, self._options.exclude, self._agent_scripts)
         skill_files |= skills.in_skill_folders(new)
         self._last_commit = commit, files, skill_files

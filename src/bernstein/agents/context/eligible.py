@@ -8,6 +8,7 @@ from pathlib import Path
 from bernstein.evidence.records.claude_rules import SETTINGS_FILES, unreadable_patterns
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.paths import covers
+from bernstein.git.lfs.offline_filter import Pointer
 from bernstein.git.repository import Repository, TreeEntry
 from bernstein.text.credentials import find_credentials
 
@@ -75,12 +76,13 @@ def without_unreadable(files: dict[str, TreeEntry], repo: Repository, commit: st
 
 
 def is_quotable(path: str, data: bytes) -> bool:
-    """Return whether a file's content may be quoted: it is not binary, generated or a plan, and has no credential.
+    """Return whether a file's content may be quoted: it is not binary, generated, a plan or an LFS pointer.
 
-    One credential keeps the whole file out, because the lines around it often hold others that have no known format.
+    A credential also keeps the whole file out, because the lines around it often hold others of no known format.
     """
     return not (
         b"\0" in data
+        or Pointer.parse(data)
         or len(data) > _MAX_MEAN_LINE_BYTES * (max(data.count(b"\n"), data.count(b"\r")) + 1)
         or _GENERATED.search(b"\n".join(data[:1000].splitlines()[:5]))
         or (_MAY_BE_A_PLAN.search(path) and all(key.search(data) for key in _PLAN_KEYS))

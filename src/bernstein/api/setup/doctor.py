@@ -27,7 +27,7 @@ from bernstein.engine.preflight.agent_choice import choose_auto_agent, resolve_m
 from bernstein.engine.preflight.commit_rules import try_committing
 from bernstein.engine.preflight.credentials import find_agent_credentials, has_credentials
 from bernstein.engine.preflight.host import HostResources, check_agent_command, inspect_host, secret_paths
-from bernstein.errors import BernsteinError
+from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.facts import endpoint_facts, unlisted_endpoints, unlisted_hosts
 from bernstein.evidence.records.environment import Limits
 from bernstein.evidence.records.events import Done
@@ -108,6 +108,8 @@ class _Doctor:
             yield finding
         async for finding in self._test_sandbox():
             yield finding
+        for warning in self._host.git_warnings if self._host else ():
+            yield _finding_from_error("git", UsageError(warning[0].upper() + warning[1:]), "warning")
         for finding in (*await self._test_checks(), *self._test_agents()):
             yield finding
         if self._policy.airgap and allows_every_host(self._policy.allow_network):

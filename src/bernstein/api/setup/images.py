@@ -78,7 +78,7 @@ class ImageBuilder:
             work_trees = WorkTrees(self._repo, Path(folder), UntrackedFiles(self._repo.root, (), ()), bytes)
             tree = work_trees.tree("image")
             work_trees.check_out(tree, self._commit, None, "Bernstein", {})
-            tar.add(tree.files, "tree", filter=lambda member: None if member.name == "tree/.git" else member)
+            tar.add(tree.files, "tree", filter=lambda member: None if member.name.endswith("/.git") else member)
             dockerfile = self.dockerfile.encode()
             header = tarfile.TarInfo("Dockerfile")
             header.size = len(dockerfile)

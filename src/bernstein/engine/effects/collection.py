@@ -13,6 +13,7 @@ from bernstein.evidence.state import RunState
 from bernstein.git.command import GitError
 from bernstein.git.filters.filtered_files import FilteredFileError
 from bernstein.git.workspace import folders, snapshots
+from bernstein.git.workspace.refused_changes import RefusedChangeError
 from bernstein.git.workspace.work_trees import WorkTrees
 from bernstein.lineage.records import file_records, patch_digest
 from bernstein.policy.gate import Permit
@@ -48,13 +49,13 @@ def _take_snapshot(
         if not (tree.index.exists() and tree.files.is_dir()):
             raise FileNotFoundError("the work tree is gone")
         snapshot = snapshots.snapshot(work_trees, permit, tree, message, agent, scrub, state.spec.agents[agent].litter)
-        changes = repo.diff(action.base, snapshot.commit)
+        changes = snapshot.changes
         digests = work_trees.comparisons.digests
         files = file_records(
             changes, digests, task.last_attempt, permit.seq, action.base, snapshot.commit, landed=False
         )
         conflicts = new_conflicts(repo, changes)
-    except (GitError, FilteredFileError, OSError) as error:
+    except (GitError, FilteredFileError, RefusedChangeError, OSError) as error:
         # A full disk pauses the run, and anything else fails the attempt. The disk itself is asked, because git's
         # message can hold any file name that the agent chose.
         if min(shutil.disk_usage(path).free for path in (work_trees.folder, repo.objects)) < _MIN_FREE_BYTES:

@@ -18,6 +18,7 @@ from bernstein.engine.environments.install_commands import (
 )
 from bernstein.engine.environments.pruning import command_words, has_unlocked_packages
 from bernstein.git.repository import TreeChange
+from bernstein.git.sparse_checkout import checked_out
 from bernstein.git.workspace.work_trees import WorkTrees
 from bernstein.text.display import unescape_path
 
@@ -76,7 +77,7 @@ class RecipeFinder:
         venvs = [name for name, folder in current_folders.items() if os.path.isfile(folder / "pyvenv.cfg")]
         command = self._recording.blobs.text(spec.setup_command)
         tool_names = command_words(spec)
-        list_files = cache(lambda: {*repo.entries(commit), *manifests})
+        list_files = cache(lambda: {*checked_out(repo, repo.entries(commit)), *manifests})
         read = cache(partial(repo.read, commit))
         with_undeclared = []
         if not (command or start):

@@ -9,6 +9,7 @@ from bernstein.config.sections.quality_gates import CheckSettings
 from bernstein.errors import UsageError
 from bernstein.evidence.records.spec import Check, RunSpec
 from bernstein.git.repository import Repository
+from bernstein.git.sparse_checkout import checked_out
 from bernstein.text.display import suggestion
 
 MAX_FILE_BYTES = 2**20
@@ -17,7 +18,7 @@ MAX_FILE_BYTES = 2**20
 
 def committed_tree(repo: Repository, commit: str) -> CommitFiles:
     """Return a commit's files for detection to read. A link, or a file that is too large, reads as empty."""
-    entries = repo.entries(commit)
+    entries = checked_out(repo, repo.entries(commit))
 
     def read(paths: Collection[str]) -> dict[str, str]:
         oids = {path: entries[path].oid for path in paths if entries[path].mode.startswith("100")}

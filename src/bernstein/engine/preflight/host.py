@@ -22,6 +22,7 @@ from bernstein.gateway.upstream import Upstreams
 from bernstein.git.committer import Committer
 from bernstein.git.filters.user_config import UserConfig
 from bernstein.git.repository import Repository
+from bernstein.git.workspace.completeness import check_complete
 from bernstein.git.workspace.untracked_files import UntrackedFiles
 from bernstein.identity.keyring import key_dir, state_home
 from bernstein.sandbox.backends import load_backend
@@ -50,6 +51,8 @@ class HostResources:
     """The URLs and keys of the run's webhooks, which no record may hold."""
     environment: ProjectEnvironment = field(default_factory=ProjectEnvironment)
     """The settings `env` and `services`. There are none until they have been checked against this machine."""
+    git_warnings: Sequence[str] = ()
+    """What work trees will lack, because the user's checkout lacks it too."""
 
     @property
     def search_path(self) -> str:
@@ -76,7 +79,7 @@ async def inspect_host(
     """
     backend = load_backend(options.sandbox)
     entries, indexed = await asyncio.gather(asyncio.to_thread(repo.entries, commit), asyncio.to_thread(repo.indexed))
-    repo.refuse_incomplete(entries)
+    git_warnings = await asyncio.to_thread(check_complete, repo, entries)
     native = not backend.capabilities.runs_image
     extras = UntrackedFiles.find(repo, {*entries, *indexed}, spec.shared_dirs, spec.copy_files, native=native)
     for mount in options.mounts:
@@ -92,7 +95,7 @@ async def inspect_host(
     if sandbox.containers:
         programs = [manifest.command[0] for manifest in spec.agents.values() if manifest.command]
         await sandbox.containers.inspect_image([program for program in programs if program.startswith("/")])
-    return HostResources(repo, commit, entries, extras, sandbox)
+    return HostResources(repo, commit, entries, extras, sandbox, git_warnings=git_warnings)
 
 
 def secret_paths() -> list[Path]:

@@ -150,6 +150,7 @@ def _warnings(
         yield f"this run counts as unconfined, since containers may have a network: {problem}"
     elif not environment.sandbox.is_complete:
         yield "agents and checks run unconfined: they can reach your files, your keys and the network"
+    yield from host.git_warnings
     yield from credentials.notices
     yield from mcp_warnings(spec, environment.allow_network)
     if not environment.trusted:

@@ -13,7 +13,9 @@ from pathlib import Path
 from bernstein.git.command import Git, GitError
 from bernstein.git.filters import attributes
 from bernstein.git.filters.user_config import UserConfig
+from bernstein.git.lfs.store import LFS_FILTER
 from bernstein.git.repository import TreeEntry
+from bernstein.git.sparse_checkout import PATTERNS_FILE
 from bernstein.text.display import escape_path, unescape_path
 
 _MAX_REPORTED_BYTES = 2**20
@@ -40,6 +42,7 @@ class ContentRules:
         if defaults:
             (git.cwd / "attributes").write_bytes(defaults)
             self._git = self._git.with_config({"core.attributesFile": str(git.cwd / "attributes")})
+        self._git = config.with_offline_lfs(self._git)
         self.on_decrypted: Callable[[bytes, bytes], None] | None = None
         """If set, work trees get filtered files decrypted, and this is called with each one's clear and stored form."""
         self._reported: set[str] = set()
@@ -53,14 +56,14 @@ class ContentRules:
         source = Path(self._unconfigured_git.env["GIT_DIR"])
         for name in ("info", "refs"):
             (git_dir / name).mkdir(parents=True, exist_ok=True)
-        for name in ("HEAD", "config", "shallow", "info/exclude"):
+        for name in ("HEAD", "config", "shallow", "info/exclude", PATTERNS_FILE):
             if (source / name).exists():
                 shutil.copyfile(source / name, git_dir / name)
         (git_dir / "info/attributes").write_bytes(self._overriding + extra_rules)
         return git.with_env({"GIT_DIR": str(git_dir)})
 
     def git_in(self, folder: Path, index: Path) -> Git:
-        """Return a git for this work tree that has the user's attributes, but no filter or merge driver."""
+        """Return a git for this work tree that has the user's attributes and LFS, but runs no program of theirs."""
         return replace(self._git, cwd=folder).with_env({"GIT_WORK_TREE": str(folder), "GIT_INDEX_FILE": str(index)})
 
     def git_for_add(self, folder: Path, index: Path) -> Git:
@@ -77,16 +80,25 @@ class ContentRules:
         with attributes.attributes_folder(self.config.repo, entries) as folder:
             yield self.git_in(folder, folder / ".git")
 
-    def write_files(self, folder: Path, index: Path, tree: str) -> list[str]:
-        """Write the tree's files into an empty folder, and return the paths that went through a filter."""
+    def write_files(self, folder: Path, index: Path, tree: str, shared_lfs_store: Path | None) -> list[str]:
+        """Write the tree's files into an empty folder, and return the paths that went through a user's filter.
+
+        `shared_lfs_store` gets the LFS objects of those files, and no others.
+        """
         git = self.git_in(folder, index)
+        if self.config.lfs:
+            git = self.config.lfs.with_filter(git, share_with=shared_lfs_store)
         if not self.on_decrypted:
             git.raw("read-tree", "--reset", "-u", tree)
             return []
         self.config.with_filters(git, "smudge").raw("read-tree", "--reset", "-u", tree)
         decrypted_marker(index).touch()
         entries = self.config.repo.entries(tree, sizes=True)
-        filtered = attributes.filters_of(git, entries)
+        filtered = {
+            path: name
+            for path, name in attributes.filters_of(git, entries).items()
+            if name != LFS_FILTER and os.path.lexists(folder / os.fsdecode(unescape_path(path)))
+        }
         files_by_oid = {
             entries[path].oid: folder / os.fsdecode(unescape_path(path))
             for path in filtered

@@ -1,4 +1,4 @@
-"""Finds the parts of a change that would alter what the user's filters and merge drivers do, and so need approval."""
+"""Finds the parts of a change that would alter what the user's git runs or connects to, and so need approval."""
 
 import os
 import re
@@ -14,11 +14,14 @@ from bernstein.text.display import unescape_path
 _WORD = re.compile(r"[\w@+./-]+")
 _MODULE = re.compile(r"(?:(?<![\w-])-m|\bimport|\bfrom)\s+(\w+)")
 _MAX_SCRIPT_BYTES = 2**20
+_NAME_SERVERS = (".gitmodules", ".lfsconfig")
+"""The files that tell the user's git where to fetch submodules, and where to send LFS objects."""
 
 
 def paths_needing_approval(rules: ContentRules, old: str, new: str, changes: Sequence[TreeChange]) -> list[str]:
-    """Return the paths that lose a filter, and the changed files that a filter or a merge driver may run."""
+    """Return the paths that lose a filter, and the changed files that name servers or that a filter may run."""
     paths = list(_changed_programs(rules.config, changes)) if rules.config.commands else []
+    paths += [change.path for change in changes if change.path.lower() in _NAME_SERVERS]
     if attribute_files := [change.path for change in changes if attributes.is_attributes_file(change.path)]:
         paths += _paths_losing_filter(rules, old, new)
         # Compare the rules as well, because a removed rule may match no file yet.

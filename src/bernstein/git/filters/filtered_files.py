@@ -16,10 +16,11 @@ from bernstein.errors import BernsteinError
 from bernstein.git.command import Git
 from bernstein.git.filters import attributes
 from bernstein.git.filters.content_rules import ContentRules, decrypted_marker
-from bernstein.git.index_stats import IndexStat, index_stats
+from bernstein.git.index_stats import IndexStat, index_stats, is_untouched
+from bernstein.git.lfs.store import LFS_FILTER
 from bernstein.git.repository import TreeEntry
 from bernstein.git.workspace import folders
-from bernstein.git.workspace.work_trees import WorkTree
+from bernstein.git.workspace.work_trees import WorkTree, write_tree
 from bernstein.text.display import unescape_path
 from bernstein.text.file_secrets import MIN_SECRET_LENGTH, secrets_in
 
@@ -52,18 +53,20 @@ def prepare(
 ) -> tuple[Git, list[str]]:
     """Check and scrub the changed files. Return the git to add them with, and the locations of removed credentials.
 
-    The argument `git` has no filters.
+    The argument `git` has none of the user's filters.
 
     Raises:
         FilteredFileError: The change edits a concealed file that it may not edit, or takes content out of its filter.
     """
     stats = index_stats(git)
-    tree_before = git.text("write-tree")
+    tree_before = write_tree(rules.config.repo, git)
     before = rules.config.repo.entries(tree_before)
-    edited = {name: path for name, path in changed.items() if not _is_untouched(path, stats.get(name))}
+    edited = {name: path for name, path in changed.items() if not is_untouched(path, stats.get(name))}
     files = {name: path for name, path in edited.items() if not path.is_symlink()}
     old_filters = attributes.filters_of(git, {*before, *files}, "--cached")
     new_filters = attributes.filters_of(git, {*before, *files})
+    # LFS conceals nothing, so a file that is written anew need not keep that filter.
+    old_filters = {name: old for name, old in old_filters.items() if old != LFS_FILTER or name not in files}
     if rules.config.filters:
         # The checkout may have a rule that is not committed.
         checkout_filters = attributes.filters_of(rules.config.repo.git, files)
@@ -85,12 +88,16 @@ def prepare(
     }
     newly_filtered = {name: path for name, path in unedited.items() if name not in old_filters}
     for name in (*files, *newly_filtered):
-        if filters.get(name) == "lfs":
-            raise FilteredFileError(f"{name} would be stored with Git LFS, which is not supported.")
-    if filters or old_filters:
+        if filters.get(name) == LFS_FILTER and not rules.config.lfs:
+            raise FilteredFileError(
+                f"{name} must be stored with Git LFS, which your git is not set up for. Run: git lfs install"
+            )
+    if {*filters.values(), *old_filters.values()} - {LFS_FILTER}:
         with rules.git_for(before) as git_before:
             stored = {
-                name: entry for name, entry in before.items() if name in old_filters and entry.mode.startswith("100")
+                name: entry
+                for name, entry in before.items()
+                if old_filters.get(name, LFS_FILTER) != LFS_FILTER and entry.mode.startswith("100")
             }
             _FilteredFileCheck(rules, git_before, tree, stored, {**old_filters, **filters}, stats, tree_before).check(
                 git, {**files, **newly_filtered}
@@ -99,29 +106,15 @@ def prepare(
     unchanged = (changed.keys() - edited.keys() | unedited.keys()) - newly_filtered.keys()
     git.raw("update-index", "-z", "--assume-unchanged", "--stdin", stdin=attributes.nul_separated(unchanged))
     to_store = {name: filters[name] for name in (*files, *newly_filtered) if filters.get(name) in rules.config.filters}
-    for name in newly_filtered.keys() & to_store.keys():
-        os.utime(newly_filtered[name], (0, 0))
+    for name, path in newly_filtered.items():
+        if name in to_store or filters[name] == LFS_FILTER:
+            os.utime(path, (0, 0))
     git_for_adding = rules.with_filters_for(git, to_store, tree.folder / "filters") if to_store else git
     credentials = []
     for name, path in edited.items():
         if name not in to_store or _stores_credentials(git_for_adding, tree, name, path, scrub):
             credentials += scrub(name, path)
     return git_for_adding, credentials
-
-
-def _is_untouched(path: Path, recorded: IndexStat | None) -> bool:
-    """Return whether this is still the file that was checked out.
-
-    Git compares whole seconds, which is too coarse. A file system that records no nanoseconds always gives False.
-    """
-    current = path.lstat()
-    if recorded is None or current.st_ctime_ns % 10**9 == 0:
-        return False
-    return (
-        current.st_ctime_ns == recorded.ctime_ns
-        and current.st_mtime_ns == recorded.mtime_ns
-        and current.st_ino % 2**32 == recorded.inode
-    )
 
 
 def _plain_file(tree: WorkTree, name: str, entry: TreeEntry) -> Path | None:
@@ -249,7 +242,7 @@ class _FilteredFileCheck:
     def _read_private_parts(self, source: str) -> list[bytes]:
         """Return the texts that must not leave a decrypted file: its whole content, and each secret in it."""
         path = _plain_file(self._tree, source, self._stored_entries[source])
-        untouched = path and _is_untouched(path, self._stats.get(source))
+        untouched = path and is_untouched(path, self._stats.get(source))
         clear = (path.read_bytes() if path and untouched else self._forms(source)[1] or b"").strip()
         whole = [clear] if len(clear) >= MIN_SECRET_LENGTH or (clear and source in self._deleted) else []
         return [*whole, *secrets_in(clear[:_MAX_SCANNED_BYTES])]

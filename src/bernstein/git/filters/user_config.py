@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from bernstein.git.command import Git
+from bernstein.git.lfs.store import LFS_FILTER, LfsStore
 from bernstein.git.repository import Repository
 
 Direction = Literal["clean", "smudge"]
@@ -78,9 +79,18 @@ class UserConfig:
 
     @property
     def filters(self) -> set[str]:
-        """The names of the filters that have a command. LFS is left out, because Bernstein refuses LFS files."""
+        """The names of the filters that have a command. LFS is left out, because its command never runs."""
         matches = (_FILTER_COMMAND.fullmatch(key) for key, command in self.values.items() if command)
-        return {match[1] for match in matches if match} - {"lfs"}
+        return {match[1] for match in matches if match} - {LFS_FILTER}
+
+    @property
+    def lfs(self) -> LfsStore | None:
+        """The user's LFS store, or None if their git is not set up for LFS."""
+        return LfsStore.of(self.repo, self.values)
+
+    def with_offline_lfs(self, git: Git) -> Git:
+        """Return a git that compares and checks out LFS files as the user's does, but never downloads one."""
+        return self.lfs.with_filter(git) if self.lfs else git
 
     @property
     def commands(self) -> list[str]:
@@ -102,10 +112,11 @@ class UserConfig:
         return {key: value for key, value in self.values.items() if _MERGE_SETTING.fullmatch(key)}
 
     def without_filters(self, git: Git) -> Git:
-        """Return a git with every filter of this configuration switched off."""
+        """Return a git that runs no filter program of this configuration. It still understands LFS files."""
         names = {match[1] for match in map(_FILTER_COMMAND.fullmatch, self.values) if match}
         blank = {"clean": "", "smudge": "", "process": "", "required": "false"}
-        return git.with_config({f"filter.{name}.{key}": value for name in names for key, value in blank.items()})
+        settings = {f"filter.{name}.{key}": value for name in names for key, value in blank.items()}
+        return self.with_offline_lfs(git.with_config(settings))
 
     def has_edits(self) -> bool:
         """Return whether the checkout has uncommitted edits. Filtered files are left out, so that no filter runs."""

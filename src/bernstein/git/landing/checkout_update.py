@@ -53,6 +53,7 @@ class CheckoutUpdate:
     def __init__(self, config: UserConfig) -> None:
         self._config = config
         self._repo = config.repo
+        self._git = config.with_offline_lfs(config.repo.git)
         self._root = config.repo.root
         self._git_dir = config.repo.git_dir
         self._index = self._git_dir / "index"
@@ -145,7 +146,7 @@ class CheckoutUpdate:
         for copy in (self._new_index, self._old_index):
             shutil.copy2(self._index, copy)
         locations = {"GIT_DIR": self._git_dir, "GIT_WORK_TREE": self._new, "GIT_INDEX_FILE": self._new_index}
-        git = replace(self._repo.git, cwd=self._new).with_env({name: str(path) for name, path in locations.items()})
+        git = replace(self._git, cwd=self._new).with_env({name: str(path) for name, path in locations.items()})
         git = self._config.with_filters(git, "smudge")
         code, _, stderr = git.run_unchecked("read-tree", "-m", "-u", action.expected, action.commit)
         if code > 0 and any(refusal in stderr for refusal in _INDEX_REFUSALS):
@@ -203,7 +204,7 @@ class CheckoutUpdate:
         self, changes: Sequence[TreeChange], plan: Mapping[str, object]
     ) -> tuple[set[str], set[str]]:
         """Return the planned paths that the index tracks, and those that have uncommitted edits."""
-        rows = self._repo.git.text("ls-files", "-z", "-v", "--cached", "--modified").split("\0")
+        rows = self._git.text("ls-files", "-z", "-v", "--cached", "--modified").split("\0")
         tags = [(row[0], row[2:]) for row in rows if row[2:] in plan]
         edited = {name for tag, name in tags if tag in "Cc"}
         # Git does not look at a file that is marked assume-unchanged or skip-worktree.
@@ -211,7 +212,7 @@ class CheckoutUpdate:
         for change in changes:
             if (name := _os_path(change.path)) in unwatched:
                 is_file = change.previous and not (self._root / name).is_symlink()
-                oid = self._repo.git.text("hash-object", "--", name) if is_file else None
+                oid = self._git.text("hash-object", "--", name) if is_file else None
                 if not change.previous or oid != change.previous.oid:
                     edited.add(name)
         return {name for _, name in tags}, edited

@@ -59,6 +59,12 @@ def path_inside(tree: Path, relative: str) -> Path | None:
     return path
 
 
+def is_real_folder(tree: Path, relative: str) -> bool:
+    """Return whether `tree / relative` is a folder, and no symbolic link leads to it."""
+    path = path_inside(tree, relative)
+    return path is not None and path.is_dir() and not path.is_symlink()
+
+
 def discard(path: Path) -> None:
     """Remove scratch files and ignore errors. Leftover scratch files affect no result."""
     with contextlib.suppress(OSError):

@@ -29,11 +29,21 @@ class Packer:
         (folder / "info/alternates").write_bytes(os.fsencode(repo.objects) + b"\n")
         # Git makes a pack in its object folder and then renames it, which must stay within one file system.
         self._git = git.with_env({"GIT_OBJECT_DIRECTORY": str(folder)})
+        self._is_partial = repo.is_partial
 
     def pack(self, wanted: Iterable[str], known: Iterable[str], into: Path) -> str:
         """Pack the objects that `wanted` reach and `known` do not. Return the pack's name, or "" if there are none."""
-        options = ("--quiet", "--revs", "--non-empty", "--window=0", "--delta-base-offset", "--missing=allow-any")
-        return self._git.text("pack-objects", *options, str(into / "pack"), stdin=_revision_list(wanted, known))
+        return pack_objects(self._git, _revision_list(wanted, known), into, may_lack_trees=self._is_partial)
+
+
+def pack_objects(git: Git, revisions: bytes, into: Path, *, may_lack_trees: bool) -> str:
+    """Write a pack of the objects that these `rev-list` lines select and the repository has, and return its name."""
+    command = ("pack-objects", "--quiet", "--non-empty", "--window=0", "--delta-base-offset", "--missing=allow-any")
+    if not may_lack_trees:
+        return git.text(*command, "--revs", str(into / "pack"), stdin=revisions)
+    # `rev-list` can walk past a missing tree, and `pack-objects` cannot.
+    objects = git.raw("rev-list", "--objects", "--no-object-names", "--missing=allow-any", "--stdin", stdin=revisions)
+    return git.text(*command, str(into / "pack"), stdin=objects)
 
 
 def _revision_list(wanted: Iterable[str], known: Iterable[str]) -> bytes:
@@ -46,6 +56,8 @@ def link_files(sources: Iterable[Path], into: Path) -> None:
     for source in sources:
         try:
             os.link(source, into / source.name)
+        except FileExistsError:
+            continue  # two submodules have the same history
         except OSError:
             shutil.copyfile(source, into / source.name)
 
@@ -53,7 +65,9 @@ def link_files(sources: Iterable[Path], into: Path) -> None:
 def write_packs(repo: Repository, git: Git, cache: Path, tips: Collection[str], into: Path) -> None:
     """Put packs into a folder that hold every object that the tips reach, and no other object."""
     (packs := cache / "packs").mkdir(parents=True, exist_ok=True)
-    shallow = sha256(files.read_if_present(repo.common_dir / "shallow", 2**26) or b"")
+    # A shallow or partial clone can gain objects that the same tips reach.
+    fetched = b"".join(sorted(os.fsencode(pack.name) for pack in repo.objects.glob("pack/*.promisor")))
+    shallow = sha256((files.read_if_present(repo.common_dir / "shallow", 2**26) or b"") + fetched)
     with locks.lock_directory(cache, write=True, wait_s=3600):
         layers = _read_layers(cache, shallow)
         if len(layers) >= _MAX_LAYERS:
@@ -96,6 +110,6 @@ def _reaches(git: Git, tips: Collection[str], others: set[str]) -> bool:
         return True
     # `--objects` makes git list annotated tags too. The filter saves it from reading any tree.
     code, unreachable, _ = git.run_unchecked(
-        "rev-list", "--objects", "--filter=tree:0", "--stdin", stdin=_revision_list(others, tips)
+        "rev-list", "--objects", "--filter=tree:0", "--missing=allow-any", "--stdin", stdin=_revision_list(others, tips)
     )
     return not (code or unreachable)

@@ -6,18 +6,16 @@ names. Stashes, other branches and unreachable objects can hold data that the us
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from bernstein.git.command import Git
+from bernstein.git.git_dirs import OWN_BRANCH
 from bernstein.git.repository import Repository
 from bernstein.git.workspace import folders, history_cache
 from bernstein.git.workspace.history_cache import Packer, link_files
-from bernstein.log.checkout import Checkout
 
-OWN_BRANCH = "refs/heads/work"
-"""The branch that is checked out in a sandbox."""
 _HEADS, _ORIGIN = "refs/heads/", "refs/remotes/origin/"
 
 
@@ -42,8 +40,11 @@ class _VisibleHistory:
 class SandboxHistory:
     """Packs a run's history once, and provides it to each sandbox."""
 
-    def __init__(self, repo: Repository, git: Git, folder: Path, start: RunStart | None) -> None:
+    def __init__(
+        self, repo: Repository, git: Git, folder: Path, start: RunStart | None, find_cache: Callable[[], Path]
+    ) -> None:
         """Without `start`, the history is that of the user's last commit and current branch."""
+        self._find_cache = find_cache
         self._repo = repo
         self._git = git
         self._folder = folder
@@ -71,10 +72,8 @@ class SandboxHistory:
         tags = repo.git.text("for-each-ref", "--format=%(refname) %(objectname)", f"--merged={start.base}", "refs/tags")
         refs |= {name: oid for name, _, oid in (row.partition(" ") for row in tags.split("\n") if row)}
         tips = frozenset({start.base, *refs.values()})
-        checkout = Checkout.find(repo.root)
-        cache = checkout.folder / "history" if checkout else self._folder / "cache"
         folders.remove(self._folder / "packs")
-        history_cache.write_packs(repo, self._git, cache, tips, self._folder / "packs")
+        history_cache.write_packs(repo, self._git, self._find_cache(), tips, self._folder / "packs")
         return _VisibleHistory(refs, default_branch, tips, Packer(repo, self._git, self._folder / "objects"))
 
 

@@ -1,7 +1,6 @@
 """Commits the files that an agent left in its work tree."""
 
 import os
-import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,15 +9,16 @@ from pathlib import Path
 from bernstein.evidence.records.actions import Collect
 from bernstein.git.command import Git, GitError
 from bernstein.git.filters import filtered_files
-from bernstein.git.workspace import folders
+from bernstein.git.repository import TreeChange
+from bernstein.git.workspace import folders, refused_changes
 from bernstein.git.workspace.hidden_files import put_back
+from bernstein.git.workspace.refused_changes import LIST_IGNORED, TOOL_CACHE
 from bernstein.git.workspace.untracked_files import remove_paths
-from bernstein.git.workspace.work_trees import WorkTree, WorkTrees
+from bernstein.git.workspace.work_trees import WorkTree, WorkTrees, write_tree
 from bernstein.policy.gate import Permit
 from bernstein.text.display import escape_path
 
 MAX_CHANGE_BYTES = 512 * 2**20
-_TOOL_CACHE = re.compile(rb"(^|/)(__pycache__/|\.[^/]*cache/|\.hypothesis/|\.coverage$)|\.pyc$|\.egg-info/")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Snapshot:
     """The commit of an attempt's files, and what was left out of that commit."""
 
     commit: str
+    changes: list[TreeChange]
     ignored: tuple[str, ...]
     """The paths that the agent made and git ignores, except for tools' caches."""
     credentials: tuple[str, ...]
@@ -45,6 +46,9 @@ def snapshot(
 
     `scrub` removes the credentials from a changed file before git reads it. `litter` lists paths that the agent's
     program makes for itself, and new files there are dropped.
+
+    Raises:
+        FilteredFileError, RefusedChangeError: The files hold a change that cannot land.
     """
     action = permit.redeem()
     folders.sanitize(tree.files)
@@ -62,19 +66,24 @@ def snapshot(
     changed = _changed_files(git, tree)
     if sum(path.lstat().st_size for path in changed.values()) > MAX_CHANGE_BYTES:
         raise GitError("add", f"the new and changed files hold more than the limit of {MAX_CHANGE_BYTES // 2**20} MiB")
+    refused_changes.check_sparse_checkout(work_trees, changed)
+    ignored_in_submodules = refused_changes.check_inside_submodules(work_trees, tree)
     if filtered_files.may_be_converted(work_trees.content, tree, changed):
         git_for_adding, credentials = filtered_files.prepare(work_trees.content, git, tree, changed, scrub)
     else:
         git_for_adding = git
         credentials = [location for name, path in changed.items() for location in scrub(name, path)]
+    if lfs_store := work_trees.content.config.lfs:
+        git_for_adding = lfs_store.with_filter(git_for_adding, stores=True)
     git_for_adding.raw("add", "--all")
-    commit = work_trees.commit(git.text("write-tree"), [action.base], message, author)
+    commit = work_trees.commit(write_tree(work_trees.repo, git), [action.base], message, author)
+    changes = work_trees.repo.diff(action.base, commit)
+    refused_changes.check_gitlinks(work_trees.git, action.base, commit, changes)
+    refused_changes.check_lfs_pointers(work_trees, tree, action.base, changes)
     work_trees.repo.git.raw("update-ref", "--no-deref", action.ref, commit)
-    ignored_names = git.raw(
-        "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory"
-    )
-    ignored = (escape_path(name) for name in ignored_names.split(b"\0") if name and not _TOOL_CACHE.search(name))
-    return Snapshot(commit, tuple(ignored), tuple(credentials))
+    ignored_names = [*git.raw(*LIST_IGNORED).split(b"\0")[:-1], *ignored_in_submodules]
+    ignored = (escape_path(name) for name in ignored_names if not TOOL_CACHE.search(name))
+    return Snapshot(commit, changes, tuple(ignored), tuple(credentials))
 
 
 def _changed_files(git: Git, tree: WorkTree) -> dict[str, Path]:

@@ -150,5 +150,5 @@ def committed_among(repo: Repository, commit: str, texts: Collection[bytes]) -> 
         "--text",
         "-F",
     )
-    matches = repo.git.run_unchecked("grep", *options, "-f", "-", commit, stdin=b"\n".join(texts))[1]
+    matches = repo.object_git.run_unchecked("grep", *options, "-f", "-", commit, stdin=b"\n".join(texts))[1]
     return set(matches.split(b"\n")).intersection(texts)

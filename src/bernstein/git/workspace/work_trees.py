@@ -5,27 +5,37 @@ repository. `ContentRules` adds the user's filters and merge drivers, only for t
 """
 
 import os
+import posixpath
 import re
 import shutil
 import tempfile
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from bernstein.crypto.canonical import sha256
 from bernstein.git.command import Git, author_env, bare_env
 from bernstein.git.filters import attributes
 from bernstein.git.filters.content_rules import ContentRules
 from bernstein.git.filters.user_config import UserConfig
+from bernstein.git.git_dirs import OWN_BRANCH, write_git_dir
 from bernstein.git.landing.comparisons import Comparisons
+from bernstein.git.lfs.store import give_filter_to_sandbox
 from bernstein.git.repository import Repository, TreeChange
-from bernstein.git.workspace import folders
+from bernstein.git.sparse_checkout import SparseCheckout
+from bernstein.git.workspace import folders, submodules
 from bernstein.git.workspace.hidden_files import set_aside
-from bernstein.git.workspace.sandbox_history import OWN_BRANCH, RunStart, SandboxHistory
+from bernstein.git.workspace.sandbox_history import RunStart, SandboxHistory
 from bernstein.git.workspace.untracked_files import UntrackedFiles, make_mount_points
+from bernstein.log.checkout import Checkout
 from bernstein.text.display import unescape_path
 
 _CONFIG = "[merge]\n\tdirectoryRenames = false\n[checkout]\n\tworkers = 0\n\tthresholdForParallelism = 2000\n"
 """The private git directory's settings. `workers = 0` means one worker for each core."""
+_PARTIAL_CLONE_CONFIG = "[extensions]\n\tpartialClone = origin\n"
+"""This tells a sandbox's git that objects may be missing. The remote has no URL, so nothing can be fetched."""
+_SHARED_LFS_STORE = "lfs"
 
 
 @dataclass(frozen=True)
@@ -33,10 +43,15 @@ class WorkTree:
     """The scratch folder of one work tree. It holds the files, and our index of them, which no sandbox can reach."""
 
     folder: Path
+    within: "tuple[WorkTree, str] | None" = None
+    """For a submodule, the work tree that it is part of, and its path there."""
 
     @property
     def files(self) -> Path:
         """The folder that the sandbox works in."""
+        if self.within:
+            parent, path = self.within
+            return parent.files / os.fsdecode(unescape_path(path))
         return self.folder / "tree"
 
     @property
@@ -46,8 +61,17 @@ class WorkTree:
 
     @property
     def history(self) -> Path:
-        """The git objects that the work tree's sandbox can read."""
-        return self.folder / "history"
+        """The git objects that the work tree's sandbox can read, including those of its submodules."""
+        return self.within[0].history if self.within else self.folder / "history"
+
+    @property
+    def lfs_objects(self) -> Path:
+        """The LFS store that the sandbox can read. It has only the objects of the files that were checked out."""
+        return self.history / _SHARED_LFS_STORE
+
+    def submodule(self, path: str) -> "WorkTree":
+        """Return the paths for the submodule at this path. Its index exists only if its files were checked out."""
+        return WorkTree(self.folder / _submodule_folder(path), (self, path))
 
     @property
     def hidden_files(self) -> Path:
@@ -73,8 +97,16 @@ class WorkTrees:
         extras: UntrackedFiles,
         redact: Callable[[bytes], bytes],
         start: RunStart | None = None,
+        within: "tuple[WorkTrees, str] | None" = None,
     ) -> None:
-        """`redact` removes the providers' keys from each untracked file that is copied into a work tree."""
+        """`redact` removes the providers' keys from each untracked file that is copied into a work tree.
+
+        If the repository is a submodule, `within` has the work trees of its parent, and its path there.
+        """
+        self._within = within
+        self._submodules: dict[str, WorkTrees] = {}
+        self._submodules_lock = threading.Lock()
+        self.sparse = SparseCheckout.of(repo)
         self.repo = repo
         self.folder = folder
         self.extras = extras
@@ -89,26 +121,47 @@ class WorkTrees:
         self.git = Git(folder, bare_env() | locations)
         self.content = ContentRules(config, self.git)
         self.comparisons = Comparisons(repo, self.git)
-        self._history = SandboxHistory(repo, self.git, folder / "history", start)
+        self._history = SandboxHistory(repo, self.git, folder / "history", start, self._history_cache)
+
+    def _history_cache(self) -> Path:
+        """Return the folder in which packs of the history are kept between runs."""
+        if self._within:
+            parent, path = self._within
+            return parent._history_cache() / _submodule_folder(path)
+        checkout = Checkout.find(self.repo.root)
+        return checkout.folder / "history" if checkout else self.folder / "history/cache"
 
     def _write_git_dir(self, path: Path, config: str) -> None:
-        """Write a minimal git directory. `git init` would cost a process, and would copy templates."""
-        for name in ("info", "objects/info", "refs/heads"):
-            (path / name).mkdir(parents=True, exist_ok=True)
-        (path / "HEAD").write_text(f"ref: {OWN_BRANCH}\n")
+        """Write a git directory that ignores the same files as the user's, and is as sparse and as shallow."""
+        write_git_dir(path, self.repo.object_format, config)
         (path / "info/exclude").write_bytes(self._ignore_rules)
-        version = "[core]\n\trepositoryFormatVersion = 0\n"
-        if self.repo.object_format != "sha1":
-            version = (
-                f"[core]\n\trepositoryFormatVersion = 1\n[extensions]\n\tobjectFormat = {self.repo.object_format}\n"
-            )
-        (path / "config").write_text(version + config)
+        if self.sparse:
+            self.sparse.apply_to(path)
         if (self.repo.common_dir / "shallow").exists():
             shutil.copyfile(self.repo.common_dir / "shallow", path / "shallow")
 
     def tree(self, name: str) -> WorkTree:
         """Return the paths of the work tree with this name. Nothing is created."""
         return WorkTree(self.folder / "trees" / name)
+
+    def of_submodule(self, path: str, commit: str) -> "WorkTrees | None":
+        """Return the work trees of the submodule at this path, or None if the user has not initialised it.
+
+        Raises:
+            MissingCommitError: The submodule's repository lacks the commit.
+        """
+        with self._submodules_lock:
+            if path not in self._submodules:
+                if (repo := submodules.open_submodule(self.repo, path)) is None:
+                    return None
+                submodules.require_commit(repo, commit)
+                folder = self.folder / _submodule_folder(path)
+                extras = UntrackedFiles(repo.root, (), ())
+                start = RunStart(commit, "HEAD")
+                self._submodules[path] = WorkTrees(repo, folder, extras, self._redact, start, (self, path))
+            else:
+                submodules.require_commit(self._submodules[path].repo, commit)
+            return self._submodules[path]
 
     def git_in(self, tree: WorkTree) -> Git:
         """Return a git that works on this work tree's files with our index, and never reads the tree's `.git`."""
@@ -140,16 +193,18 @@ class WorkTrees:
             staged: Whether HEAD is the commit's first parent, so that the commit's change appears staged.
         """
         folders.remove(tree.folder)
-        tree.files.mkdir(parents=True)
+        for folder in (tree.folder, tree.files):
+            folder.mkdir(parents=True, exist_ok=True)
         content = self.content.merged_tree(*carried) if carried else commit
-        decrypted = self.content.write_files(tree.files, tree.index, content)
+        lfs_objects = tree.lfs_objects if objects is not None else None
+        decrypted = self.content.write_files(tree.files, tree.index, content, lfs_objects)
+        filled = self._check_out_submodules(tree, objects, author)
         git_dir = tree.files / ".git"
-        self._write_git_dir(git_dir, f"[user]\n\tname = {author}\n\temail = {author_env(author)['GIT_AUTHOR_EMAIL']}\n")
+        self._write_git_dir(git_dir, self._sandbox_config(author, filled))
         head = self.git.text("rev-parse", f"{commit}^") if staged else commit
         (git_dir / OWN_BRANCH).write_text(f"{head}\n")
         if objects is not None:
-            self._history.provide(git_dir, tree.history, [commit, content, *others])
-            (git_dir / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
+            self._provide_history(tree, objects, [commit, content, *others])
         # Keep the index's modification time: git trusts a file's size and time only if the index is newer.
         shutil.copy2(tree.index, git_dir / "index")
         if decrypted:
@@ -161,6 +216,33 @@ class WorkTrees:
         if copies:
             self.extras.copy_in(tree.files, self._redact)
         return make_mount_points(tree.files, {**self.extras.sources, **installed})
+
+    def _check_out_submodules(self, tree: WorkTree, objects: str | None, author: str) -> list[str]:
+        """Fill the submodules that the user has initialised, and return their paths. The others stay empty."""
+        filled = []
+        for path, commit in submodules.in_index(self.git_in(tree), tree.index, only_checked_out=True).items():
+            # On a file system that ignores case, a link of the same commit may have taken the folder's place.
+            is_folder = folders.is_real_folder(tree.files, os.fsdecode(unescape_path(path)))
+            if is_folder and (work_trees := self.of_submodule(path, commit)):
+                # A relative path starts at the git directory, which now lies deeper.
+                inner_objects = objects and posixpath.join("../" * (path.count("/") + 1), objects)
+                work_trees.check_out(tree.submodule(path), commit, inner_objects, author, {})
+                filled.append(path)
+        return filled
+
+    def _sandbox_config(self, author: str, filled_submodules: Sequence[str]) -> str:
+        """Return the configuration of a sandbox's git."""
+        config = f"[user]\n\tname = {author}\n\temail = {author_env(author)['GIT_AUTHOR_EMAIL']}\n"
+        config += submodules.active_config(filled_submodules)
+        return config + _PARTIAL_CLONE_CONFIG if self.repo.is_partial else config
+
+    def _provide_history(self, tree: WorkTree, objects: str, wanted: Sequence[str]) -> None:
+        """Give the sandbox's git its refs, and the git and LFS objects that it finds at the path `objects`."""
+        git_dir = tree.files / ".git"
+        self._history.provide(git_dir, tree.history, wanted)
+        (git_dir / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
+        if self.content.config.lfs:
+            give_filter_to_sandbox(git_dir, posixpath.join(".git/objects", objects, _SHARED_LFS_STORE))
 
     def set_aside(self, tree: WorkTree, names: Sequence[str]) -> None:
         """Hide these paths of a new work tree, in such a way that the agent's git neither misses nor restores them."""
@@ -189,7 +271,7 @@ class WorkTrees:
             git = self.git.with_env({"GIT_INDEX_FILE": f"{folder}/index"})
             git.raw("read-tree", commit)
             git.raw("update-index", "--replace", "-z", "--index-info", stdin=listing)
-            tree = git.text("write-tree")
+            tree = write_tree(self.repo, git)
         return BuiltCommit(self.commit(tree, [onto], "The change, with the tests as they were", "Bernstein"), tree)
 
     def files_made(self, tree: WorkTree, pattern: str) -> list[Path]:
@@ -197,6 +279,15 @@ class WorkTrees:
         names = self.git_in(tree).raw("ls-files", "-z", "--others", "--", pattern).split(b"\0")
         paths = (folders.path_inside(tree.files, os.fsdecode(name)) for name in names if name)
         return [path for path in paths if path and not path.is_symlink() and path.is_file()]
+
+
+def write_tree(repo: Repository, git: Git) -> str:
+    """Store the index of `git` as a tree, and return its id. A partial clone may lack the blobs that it leaves out."""
+    return git.text("write-tree", *(["--missing-ok"] if repo.is_partial else []))
+
+
+def _submodule_folder(path: str) -> str:
+    return f"modules/{sha256(path.encode())[:16]}"
 
 
 def _escape_ignore_pattern(name: str) -> str:
