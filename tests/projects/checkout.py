@@ -11,7 +11,7 @@ from tests.projects.catalog import TOOLCHAINS, release
 from tests.support.project import AGENT, Done, Project
 
 # What compilers and the build tools' start scripts call, beyond the programs that every test has.
-SYSTEM_TOOLS = ("ar", "as", "awk", "cc", "echo", "expr", "find", "gcc", "ld", "sort", "tail", "which", "xargs")
+SYSTEM_TOOLS = ("ar", "as", "awk", "cc", "echo", "expr", "find", "gcc", "ld", "sort", "stty", "tail", "which", "xargs")
 # A machine that reaches the public registries through a mirror names its certificate authority in these.
 CERTIFICATE_VARIABLES = ("NODE_EXTRA_CA_CERTS", "PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
 
@@ -65,6 +65,14 @@ class Checkout(Project):
         agents = json.dumps({"mine": {"command": ["bash", "-c", AGENT]}})
         self.write({"bernstein.yaml": f"{self.read('bernstein.yaml')}agents: {agents}\n"})
         return report
+
+    def output_of_checks(self, task):
+        entries = self.json("logs", "--task", task)
+        return "\n".join(entry["text"] for entry in entries if entry["source"].startswith("check"))
+
+    def explain(self, done):
+        """What a person would look at after a run that went wrong."""
+        return f"{self.read('bernstein.yaml')}\n{done.err}\n{done.out[-3000:]}\n{self('logs').out[-15000:]}"
 
     def close(self):
         super().close()
