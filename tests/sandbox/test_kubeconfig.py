@@ -6,7 +6,8 @@ import threading
 import pytest
 import yaml
 
-from bernstein.sandbox.kubernetes import MANIFESTS, egress_policy_gap
+from bernstein.sandbox.kubernetes.api import MANIFESTS
+from bernstein.sandbox.kubernetes.network_probe import egress_policy_gap
 from tests.support.project import step
 
 FLAGS = ("--sandbox", "kubernetes", "--image", "any")

@@ -25,7 +25,7 @@ class _ShippedBackend(NamedTuple):
 _SHIPPED = {
     "bubblewrap": _ShippedBackend("bernstein.sandbox.bubblewrap:Bubblewrap"),
     "docker": _ShippedBackend("bernstein.sandbox.docker:Docker", extra="docker", configurable_in_airgap=True),
-    "kubernetes": _ShippedBackend("bernstein.sandbox.kubernetes:Kubernetes", extra="k8s"),
+    "kubernetes": _ShippedBackend("bernstein.sandbox.kubernetes.backend:Kubernetes", extra="k8s"),
     "worktree": _ShippedBackend("bernstein.sandbox.unconfined:Unconfined"),
 }
 

@@ -82,10 +82,10 @@ socket.send_fds(first, [b"."], [0, 1])
 os.dup2(first.fileno(), 0); os.dup2(first.fileno(), 1)
 os.execv("/bin/sh", ["sh", "-c", "trap '' HUP INT TERM; read line"])
 """
-_PYTHON = ("python3", "-I", "-S", "-c")
-MAIN = (*_PYTHON, _WAIT + _LOAD)
+PYTHON = ("python3", "-I", "-S", "-c")
+MAIN = (*PYTHON, _WAIT + _LOAD)
 """The container's command, for a back end that attaches to its standard input and output."""
-WAITING, JOIN = (*_PYTHON, _WAIT + _RECEIVE + _LOAD), (*_PYTHON, _HAND_OVER)
+WAITING, JOIN = (*PYTHON, _WAIT + _RECEIVE + _LOAD), (*PYTHON, _HAND_OVER)
 """The container's command and the one to execute in it, for a back end whose stream is that of a second process."""
 
 # Routes on the loopback interface are ignored, because IPv6 always keeps some there that lead nowhere.
@@ -221,7 +221,7 @@ class Remote(abc.ABC):
 
     async def _run_python(self, *code: str) -> str:
         """Run Python source, with arguments, in a new container, and return what it prints."""
-        result = await self.run_without_project([*_PYTHON, *code], 60)
+        result = await self.run_without_project([*PYTHON, *code], 60)
         output = result.output.decode(errors="replace").strip()
         if result.exit_code != 0:
             raise SandboxError(f"the image {self.image} cannot run Python: {one_line(output)}")
