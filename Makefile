@@ -22,6 +22,7 @@ test-long: .venv/dev.done bubblewrap test-tools
 test-tools: .agents/done .action/done .commitlint/done
 	@sh scripts/set-up.sh chromium
 	@sh scripts/set-up.sh gpg
+	@sh scripts/set-up.sh databases
 
 # The real Claude Code, Codex and Gemini CLI, at the versions in tests/real_agents/package.json.
 test-agents: .venv/dev.done bubblewrap .agents/done

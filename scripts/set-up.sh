@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what the Makefile needs and the machine lacks. Usage: set-up.sh bubblewrap | ssh | chromium | git-crypt | git-lfs | gpg | npm | venv PYTHON
+# Installs what the Makefile needs and the machine lacks. Usage: set-up.sh bubblewrap | ssh | chromium | git-crypt | git-lfs | gpg | databases | nss-wrapper | npm | venv PYTHON
 set -eu
 
 as_root() {
@@ -29,6 +29,11 @@ chromium) command -v chromium >/dev/null || command -v chromium-browser >/dev/nu
 git-crypt) command -v git-crypt >/dev/null || install git-crypt ;;
 git-lfs) command -v git-lfs >/dev/null || install git-lfs ;;
 gpg) command -v gpg-agent >/dev/null || install gnupg ;;
+databases)
+    command -v redis-server >/dev/null || install redis-server
+    command -v pg_isready >/dev/null && ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || install postgresql
+    ;;
+nss-wrapper) ls /usr/lib/*/libnss_wrapper.so >/dev/null 2>&1 || install libnss-wrapper ;;
 npm) command -v npm >/dev/null || install npm ;;
 venv)
     "$2" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || {
@@ -40,5 +45,5 @@ venv)
         install "$("$2" -c 'import sys; print("python3.%d-venv" % sys.version_info[1])')"
     "$2" -m venv .venv
     ;;
-*) echo "Usage: $0 bubblewrap | ssh | chromium | git-crypt | git-lfs | gpg | npm | venv PYTHON" >&2 && exit 2 ;;
+*) echo "Usage: $0 bubblewrap | ssh | chromium | git-crypt | git-lfs | gpg | databases | nss-wrapper | npm | venv PYTHON" >&2 && exit 2 ;;
 esac

@@ -11,13 +11,16 @@ import tarfile
 from pathlib import Path
 
 PYTHON = f"python3.{sys.version_info.minor}"
+POSTGRESQL = max(Path("/usr/lib/postgresql").iterdir()).name
 PACKAGES = [
     *["bash", "coreutils", "dash", "diffutils", "findutils", "git", "grep", "sed", "tar", "python3-minimal"],
     *[f"{PYTHON}-minimal", f"lib{PYTHON}-minimal", f"lib{PYTHON}-stdlib"],
     # For the images that are built on this one.
     *[f"{PYTHON}-venv", "python3-distutils", "libc6", "libgcc-s1", "libstdc++6", "openssh-client"],
+    # For services.
+    *["redis-server", "redis-tools", "libnss-wrapper", f"postgresql-{POSTGRESQL}", f"postgresql-client-{POSTGRESQL}"],
 ]
-UNWANTED = re.compile(r"/usr/share/(?!git-core)|/usr/lib/[^/]+/gconv/|/etc/|/var/")
+UNWANTED = re.compile(r"/usr/share/(?!git-core|postgresql)|.*/(bitcode/|llvmjit)|/usr/lib/[^/]+/gconv/|/etc/|/var/")
 MERGED = ["bin", "sbin", "lib", "lib64"]
 
 

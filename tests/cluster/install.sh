@@ -25,4 +25,6 @@ done
 # What the Dockerfile installs, since a build has no network here.
 "$here/../../.venv/bin/python" -m pip download --quiet --disable-pip-version-check --require-hashes \
     --requirement "$here/../../requirements/extras.txt" --dest wheels
+sh "$here/../../scripts/set-up.sh" databases
+sh "$here/../../scripts/set-up.sh" nss-wrapper
 /usr/bin/python3 "$here/images.py" "$PWD"

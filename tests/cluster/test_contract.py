@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import random
+import shutil
 import signal
 import socket
 
@@ -11,6 +12,7 @@ import pytest
 
 from tests.support.calling import CHAT, CLIENT, PRICES
 from tests.support.cluster import DOCKER_HOST, IMAGE, until
+from tests.support.databases import assert_each_had_its_own, plan_with_both_databases
 from tests.support.model import KEYS, Answer
 from tests.support.project import gate, processes_with, python, step
 
@@ -147,6 +149,31 @@ def test_an_agent_that_hangs_is_stopped_in_time_with_its_output_kept(project, fl
     project.configure(task_timeout_s=3)
     done = project.run(step("a", f"echo begun; trap '' TERM; {SETSID} sleep 600 & sleep 600"), flags=flags, code=1)
     assert (done.tasks["a"]["cause"], project.output("a").split()[0]) == ("timeout", "begun")
+
+
+def test_each_sandbox_has_its_own_postgresql_and_redis(project, flags):
+    for program in ("redis-server", "redis-cli"):
+        project.provide(program, shutil.which(program))
+    plan_with_both_databases(project, in_container="--image" in flags)
+    project.run(flags=flags)
+    assert_each_had_its_own(project)
+    project.verify()
+
+
+def test_variables_arrive_and_a_service_s_files_and_failures_are_not_the_agent_s(project, flags):
+    project.commit({"db.py": "open('db.pid', 'w').write('1')\n", "bin/tool": "echo tool\n"})
+    project.git("update-index", "--chmod=+x", "bin/tool")
+    project.git("commit", "-qm", "Make it a program")
+    project.git("checkout", "bin/tool")
+    services = {"db": {"command": "python3 db.py", "ready": "test -s db.pid"}}
+    env = {"PATH": "bin:$PATH", "HERE": "$PWD", "VERSION": 1.5}
+    project.configure(env=env, services=services, quality_gates=gate("tool"))
+    good = step("a", 'cd "$HERE/bin" && echo $(tool) $VERSION $(cat ../db.pid) > ../a')
+    done = project.run(good, step("b", "echo 'exit(9)' > db.py"), flags=flags, code=1)
+    assert (done.statuses, project.read("a")) == ({"a": "done", "b": "failed"}, "tool 1.5 1\n")
+    assert "db.pid" not in project.files() and "exited with code 9" in project.output("b", "check tests")
+    project.configure(services={"db": {"command": "echo no licence; exit 3", "ready": "false"}})
+    assert "no licence" in project.run(step("c", "touch c"), flags=flags, code=2).err
 
 
 def test_after_a_kill_the_agent_ends_by_itself_and_the_run_resumes(project, model, flags):

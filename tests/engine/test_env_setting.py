@@ -90,3 +90,22 @@ def test_env_runs_nothing_outside_the_sandbox(project):
     project.configure(env={"BASH_ENV": str(project.root / "hook.sh"), **loader_log})
     project.run(step("a", "test -e /tmp/inside && touch a"))
     assert not list(project.base.glob("escaped*"))
+
+
+@pytest.mark.slow
+def test_a_change_cannot_replace_the_test_runner_through_path_or_rig_a_services_script_unseen(project):
+    project.commit({"db.sh": "touch /tmp/up\n", "bin/notes": ""})
+    services = {"db": {"command": "sh db.sh", "ready": "test -e /tmp/up"}}
+    project.configure(env={"PATH": "$PWD/bin:$PATH"}, services=services, quality_gates=gate("grep hello README"))
+    shadow = step("a", "echo broken > README; echo 'exit 0' > bin/grep; chmod +x bin/grep")
+    project.run(shadow, step("b", "echo '# rigged' >> db.sh"), step("c", "echo more > bin/notes"), code=None)
+    held = {one["action"]["task"] for one in project.decisions("land") if not one["allowed"]}
+    assert held == {"a", "b"} and project.read("README") == "hello\n"
+
+
+def test_an_agent_with_the_users_own_key_gets_env_only_from_trusted_settings(project):
+    project.program("amp", "#!/bin/sh\n")
+    project.env["AMP_API_KEY"] = SECRET
+    project.configure(env={"NODE_OPTIONS": "--require ./mine.js"})
+    done = project.run(step("a", "touch a"), flags=["--cli", "amp"], code=2)
+    assert "in a sandbox that holds your key" in done.err

@@ -33,6 +33,12 @@ _RULES = """\
 - Write no key or token into a file. A test that needs one should make it as it runs."""
 
 
+_SERVICES = """\
+## Services
+
+These already run in your sandbox, for you alone: {names}. Each check gets fresh ones, without your data. Their output
+is in ~/.bernstein/services/."""
+
 _TASK_ROUTES = """\
 ## Reporting and subtasks
 
@@ -109,6 +115,8 @@ def write_prompt(
         sections.append(_list_section("Files that this task owns", list(spec.files)))
     if (checks := state.signals_of(task) + state.spec.gates) and not spec.subject:
         sections.append(_list_section("Checks that the result must pass", [describe_check(check) for check in checks]))
+    if state.spec.services and spec.job == "work":
+        sections.append(_SERVICES.format(names=", ".join(state.spec.services)))
     sections += [HINTS[hint.against] for hint in hints(state.spec, spec, task.last_attempt.route.agent)]
     sections += node_sections(state, task, blobs) + _failure_sections(state, task, blobs, rules)
     if state.spec.constraints:

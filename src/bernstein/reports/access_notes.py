@@ -35,7 +35,7 @@ def describe_denial(denial: DenialKey, rules: Rules, times: int | None = None) -
 
 
 def login_notes(state: RunState) -> list[str]:
-    """Return a warning for each agent and MCP server that had a real credential inside its sandbox."""
+    """Return a warning for each agent, MCP server or `env` that put a real credential inside a sandbox."""
     attempts = [attempt for task in state.tasks.values() for attempt in task.attempts]
     notes = []
     for agent in sorted({attempt.route.agent for attempt in attempts if attempt.by_login}):
@@ -48,6 +48,8 @@ def login_notes(state: RunState) -> list[str]:
     for name in sorted(servers):
         if variables := state.spec.mcp_servers[name].variables:
             notes.append(f"A credential was inside the sandbox: the MCP server {name} had {', '.join(variables)}.")
+    if attempts and (variables := state.spec.env_variables):
+        notes.append(f"Your own variables were inside the sandboxes: `env` passed in {', '.join(variables)}.")
     return notes
 
 

@@ -8,8 +8,10 @@ from bernstein.engine.checks import earlier_tests
 from bernstein.engine.context import LandingContext
 from bernstein.engine.inspection.impact import measure_impact
 from bernstein.engine.inspection.paths import MAX_LISTED, paths_needing_attention
+from bernstein.engine.project_environment.check_files import programs_on_path, service_commands
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.actions import CatchUp, Merge, MergeSpeculatively
+from bernstein.evidence.records.project_environment import EnvironmentSettings
 from bernstein.evidence.state import RunState
 from bernstein.git.filters.content_rules import Conflict
 from bernstein.git.filters.filter_changes import paths_needing_approval
@@ -80,9 +82,11 @@ def _inspect(
     read = context.work_trees.repo.read
     task = state.tasks[action.task]
     agent_checks = tuple(check for check in state.signals_of(task) if check not in task.spec.signals)
-    checks = state.spec.gates + agent_checks
+    settings = EnvironmentSettings.of_run(state.spec, context.recording.blobs.get)
+    checks = state.spec.gates + agent_checks + service_commands(settings)
+    programs = programs_on_path(settings, checks + task.spec.signals, changes)
     findings = paths_needing_attention(
-        changes, task.spec, checks, partial(read, action.onto), partial(read, commit), state.spec.hooks
+        changes, task.spec, checks, partial(read, action.onto), partial(read, commit), state.spec.hooks, programs
     )
     if unfiltered := paths_needing_approval(context.work_trees.content, action.onto, commit, changes):
         protected = tuple(dict.fromkeys((*unfiltered, *findings.check_files)))[:MAX_LISTED]

@@ -8,7 +8,7 @@ import configparser
 import json
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -263,19 +263,20 @@ def paths_needing_attention(
     old: Read,
     new: Read,
     hooks: Sequence[Hook] = (),
+    programs: Collection[str] = (),
 ) -> Findings:
     """Return the changed paths that need attention: state files, files that define checks, tests and unowned files.
 
-    `old` and `new` read the tree before and after the change.
+    `old` and `new` read the tree before and after the change. `programs` are further paths that checks may run.
     """
     checks = _CheckCommands(project_checks, task.signals, old)
     # A test that was moved or renamed is edited, and not deleted.
     moved = moved_tests(changes, old, new)
-    hook_scripts = {escape_path(hook.script.encode()) for hook in hooks}
+    scripts = {*programs, *(escape_path(hook.script.encode()) for hook in hooks)}
     defining_checks = [
         change
         for change in changes
-        if change.path in hook_scripts or (change not in moved and checks.are_defined_by(change, new))
+        if change.path in scripts or (change not in moved and checks.are_defined_by(change, new))
     ]
     touched = [change for change in changes if change.kind != "added" or is_conftest(change.path)]
     tests = [change for change in touched if is_test(change.path)]

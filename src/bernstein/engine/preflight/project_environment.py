@@ -24,9 +24,7 @@ def load_project_environment(
     Raises:
         UsageError: A variable would lead past the gateway or cannot be read, or the sandbox cannot hold services.
     """
-    if not spec.environment_settings:
-        return ProjectEnvironment()
-    settings = EnvironmentSettings.model_validate_json(read_blob(spec.environment_settings))
+    settings = EnvironmentSettings.of_run(spec, read_blob)
     if settings.services and not load_backend(options.sandbox).confinement.processes:
         raise UsageError(
             f"`services` cannot be used with --sandbox {options.sandbox}, where all agents and checks share this "

@@ -1,8 +1,10 @@
 """The settings `env` and `services` as a run stores them. They may hold a password, so they are an erasable blob."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, Self
 
 from bernstein.evidence.records.base import FrozenModel
+from bernstein.evidence.records.spec import RunSpec
 
 
 class ValuePart(FrozenModel):
@@ -28,6 +30,11 @@ class EnvironmentSettings(FrozenModel):
 
     env: dict[str, tuple[ValuePart, ...]] = {}  # noqa: RUF012 - pydantic copies defaults
     services: tuple[Service, ...] = ()
+
+    @classmethod
+    def of_run(cls, spec: RunSpec, read_blob: Callable[[str], bytes]) -> Self:
+        """Return the settings that a run's specification names. They are empty if it names none."""
+        return cls.model_validate_json(read_blob(spec.environment_settings) if spec.environment_settings else b"{}")
 
     def operator_parts(self) -> list[tuple[str, ValuePart]]:
         """Return each reference to a variable of the operator's, with the name of the variable that holds it."""

@@ -263,6 +263,11 @@ EXCEPTION_KINDS = (
     ),
     _attempt_exception("MCP variables", "The operator's variables for MCP servers were in the sandbox", _mcp_variables),
     _run_exception(
+        "env variables",
+        "The setting `env` put the operator's variables into the sandboxes",
+        lambda run: ", ".join(run.state.spec.env_variables),
+    ),
+    _run_exception(
         "host hooks",
         "Hooks were set to run outside the sandbox, where they could reach the keys that sign this evidence",
         lambda run: ", ".join(dict.fromkeys(hook.script for hook in run.state.spec.hooks if hook.host)),

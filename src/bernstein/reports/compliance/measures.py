@@ -152,7 +152,7 @@ def mcp_variables(run: VerifiedRun, attempt: Attempt) -> dict[str, tuple[str, ..
 
 
 def _least_access(run: VerifiedRun, attempt: Attempt) -> bool:
-    return run.confined and not attempt.by_login and not mcp_variables(run, attempt)
+    return run.confined and not attempt.by_login and not (mcp_variables(run, attempt) or run.state.spec.env_variables)
 
 
 def _capped(run: VerifiedRun) -> bool:
@@ -277,8 +277,8 @@ _MEASURES = (
     Measure(
         "least-access",
         "The agent was confined, had a signed card and a token for this attempt only, and was given no login, no key "
-        "of its own and no variable for an MCP server",
-        "Use the default sandbox, an agent that goes through the gateway, and no `${NAME}` in `mcp_servers`.",
+        "of its own and none of the operator's variables",
+        "Use the default sandbox, an agent that goes through the gateway, and no `${NAME}` in `mcp_servers` or `env`.",
         ("attempt.prepared", "gate.decision:spawn"),
         ("test_only_the_attempts_own_token_works", "test_no_key_or_token_reaches_a_sandbox_a_record_or_a_blob"),
         of_attempt=_least_access,
