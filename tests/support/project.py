@@ -157,9 +157,11 @@ class Project:
         (self.bin / name).write_text(text)
         (self.bin / name).chmod(0o755)
 
-    def without_overlays(self):
-        """Make bubblewrap refuse them, as those before 0.11 do."""
-        old = 'grep -qa -- --tmp-overlay "/proc/self/fd/$2" && { echo "bwrap: Unknown option" >&2; exit 1; }'
+    def without_overlays(self, outer=False):
+        """Make bubblewrap refuse them, as those before 0.11 do. Unless `outer` is set, so does the kernel."""
+        old = 'grep -qsa -- --tmp-overlay "/proc/self/fd/$2" && { echo "bwrap: Unknown option" >&2; exit 1; }'
+        if not outer:
+            old += '\n[ "$1" = --args ] || { echo "cannot mount an overlay" >&2; exit 1; }'
         self.program("bwrap", f'#!/bin/sh\nPATH={self.bin}\n{old}\nexec {shutil.which("bwrap")} "$@"\n')
 
     def git(self, *args):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from bernstein.agents.context.builder import PromptContextBuilder
+from bernstein.engine.caches.layers import Caches
 from bernstein.engine.context import Confirm, LandingContext, RecordingContext, SandboxContext
 from bernstein.engine.effects.checking import CheckContext
 from bernstein.engine.effects.planner_output import PlanningContext
@@ -39,6 +40,7 @@ class RunComponents:
         writer: LogWriter,
         work_trees: WorkTrees,
         sandbox: Sandbox,
+        caches: Caches,
         gateway: Gateway,
         confirm: Confirm | None,
         warn: Callable[[str], None],
@@ -56,9 +58,9 @@ class RunComponents:
         self._require_checks_can_start = require_checks_can_start
 
         self.recording = RecordingContext(journal, writer, gateway.redactor)
-        self.sandboxes = SandboxContext(sandbox, work_trees, self.stop_signal, environment)
+        self.sandboxes = SandboxContext(sandbox, work_trees, self.stop_signal, environment, caches)
         cache = DependencyCache(journal, work_trees)
-        recipes = RecipeFinder(self.recording, work_trees, cache)
+        recipes = RecipeFinder(self.recording, self.sandboxes, cache)
         set_up = SetUpRunner(self.recording, self.sandboxes, gateway)
         self._installer = DependencyInstaller(self.recording, work_trees.extras, cache, recipes, set_up)
         self.agents = AgentContext(self.recording, self.sandboxes, gateway, self._installer)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from bernstein.engine.caches.layers import Caches
 from bernstein.engine.environments.cache import DependencyCache
 from bernstein.engine.journal import Journal
 from bernstein.engine.project_environment.environment import ProjectEnvironment
@@ -64,6 +65,7 @@ class SandboxContext(NamedTuple):
     work_trees: WorkTrees
     stop_signal: StopSignal
     environment: ProjectEnvironment
+    caches: Caches
 
 
 @dataclass(frozen=True)

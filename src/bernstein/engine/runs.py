@@ -187,6 +187,7 @@ def _build_components(
         writer,
         work_trees,
         host.sandbox,
+        host.caches,
         gateway,
         callbacks.confirm,
         callbacks.warn,

@@ -20,10 +20,12 @@ from bernstein.evidence.records.environment import Confinement, Limits
 from bernstein.policy.gate import Permit
 from bernstein.sandbox import mounts, own_packages, toolchains
 from bernstein.sandbox.limits import Limiter, limit_notices
+from bernstein.sandbox.overlays import Overlays, OverlaySupport
 from bernstein.sandbox.pidfd import pidfd_kill, pidfd_open
 from bernstein.sandbox.process import FIND_ON_PATH, base_env, make_home, supervise
 from bernstein.sandbox.protocol import (
     GATEWAY_PORT,
+    CacheMount,
     Capabilities,
     Command,
     ConnectionHandler,
@@ -90,13 +92,13 @@ class Bubblewrap:
         self._program = program
         self._host = host
         self.tree_path = str(host.root)
-        self._toolchains = toolchains.Toolchains(host.root, host.shared_dirs)
+        self._toolchains = toolchains.Toolchains(host.root, [*host.shared_dirs, *map(str, host.environments)])
         self._readable_paths = mounts.readable_paths(host, self._toolchains.paths)
-        self._replacements = self._toolchains.replacements(self._readable_paths, keep=host.mounts)
+        self._replacements = self._toolchains.replacements(self._readable_paths, host.credentials, keep=host.mounts)
         self._system_arguments = mounts.system_arguments(host)
         self._limiter = Limiter(host.quota, use_cgroups=False, sized_folders=False)
         self._python = os.path.realpath(sys.executable)
-        self._overlay = False
+        self._overlays = OverlaySupport()
         self._hardening: list[str] = []
 
     @property
@@ -120,16 +122,36 @@ class Bubblewrap:
 
         Older versions of bubblewrap lack overlays. The oldest also lack `--disable-userns`, `--size` and `--perms`.
         """
-        for use_cgroups, (overlay, hardening) in product((True, False), ((True, True), (False, True), (False, False))):
-            self._overlay = overlay
+        native, outer, neither = OverlaySupport(native=True), OverlaySupport(outer=True), OverlaySupport()
+        choices = ((native, True), (outer, True), (neither, True), (outer, False), (neither, False))
+        for use_cgroups, (overlays, hardening) in product((True, False), choices):
+            self._overlays = overlays
             self._hardening = ["--disable-userns"] if hardening else []
             self._limiter = Limiter(self._host.quota, use_cgroups=use_cgroups, sized_folders=hardening)
             try:
                 await self._run_python("")
-                return
             except (SandboxError, OSError) as error:
                 problem = error
+            else:
+                return await self._probe_overlays_on_disk()
         raise SandboxError(f"{problem}\n{_remedy(problem)}")
+
+    async def _probe_overlays_on_disk(self) -> None:
+        """Find out whether an overlay can write to the caches' disk. Network drives and other overlays cannot."""
+        if self._host.cache_folder is None:
+            return
+        in_memory = self._overlays
+        self._overlays = replace(in_memory, on_disk=True)
+        with tempfile.TemporaryDirectory(prefix=".probe-", dir=self._host.cache_folder) as name:
+            folder = Path(name)
+            for part in ("tree", "layer/old", "writes"):
+                (folder / part).mkdir(parents=True)
+            cache = CacheMount("~/cache", [folder / "layer"], writes=folder / "writes")
+            argv = [self._python, "-I", "-S", "-c", f"import posix; posix.rmdir('{_HOME}/cache/old')"]
+            with contextlib.suppress(SandboxError):
+                await self._run(Command(argv, folder / "tree", folder, {}, 60, asyncio.Event(), caches=[cache]))
+            if not os.path.lexists(folder / "writes/old"):  # noqa: ASYNC240
+                self._overlays = in_memory
 
     async def reaches_host_port(self, port: int) -> bool:
         return await self._run_python(f"import socket; print(socket.socket().connect_ex(('127.0.0.1', {port})))") == "0"
@@ -142,13 +164,16 @@ class Bubblewrap:
 
     async def _run_python(self, code: str) -> str:
         """Run Python source in a sandbox that has the dependency folders, and return what it prints."""
-        shared = {name: self._host.root / name for name in self._host.shared_dirs}
+        shared = {name: self._host.root / name for name in self._host.shared_dirs} | dict(self._host.outside_dirs)
         with tempfile.TemporaryDirectory(prefix="bernstein-") as folder:
             tree = Path(folder, "tree")
             for name in (".", *shared):
                 (tree / name).mkdir(parents=True, exist_ok=True)
             argv = [self._python, "-I", "-S", "-c", code]
-            result = await self._run(Command(argv, tree, Path(folder), shared, 60, asyncio.Event()))
+            # Even with no dependency folder there is one overlay, since a set-up step can make such a folder later.
+            (layer := Path(folder, "layer")).mkdir()
+            caches = [CacheMount("~/cache", [layer])]
+            result = await self._run(Command(argv, tree, Path(folder), shared, 60, asyncio.Event(), caches=caches))
         output = result.output.decode(errors="replace").strip()
         if result.exit_code != 0:
             raise SandboxError(f"bubblewrap cannot run Python: {output}")
@@ -158,7 +183,7 @@ class Bubblewrap:
         permit.redeem()
         return await self._run(command)
 
-    def _options(self, command: Command) -> list[str]:
+    def _options(self, command: Command, overlays: Overlays) -> list[str]:
         """Return bubblewrap's options for a command, and write the files that they mount."""
         root = str(self._host.root)
         args = ["--unshare-all", "--unshare-user", *self._hardening, "--uid", "1000", "--gid", "1000"]
@@ -188,7 +213,14 @@ class Bubblewrap:
             args += ["--ro-bind", str(command.history), self.objects_path]
         args += ["--ro-bind" if command.read_only else "--bind", str(command.tree), root]
         for name, source in command.shared_dirs.items():
-            args += mounts.dependency_folder_arguments(source, self._host.root / name, overlay=self._overlay)
+            args += overlays.dependency_folder(source, self._host.root / name)
+        for name, outside in self._host.outside_dirs.items():
+            # An environment's scripts name their interpreter by the path at which the environment was made.
+            if not self.can_see(outside):
+                args += ["--symlink", str(self._host.root / name), str(outside)]
+        for cache in command.caches:
+            in_home = f"{_HOME}{cache.path[1:]}" if cache.path.startswith("~/") else None
+            args += overlays.cache(cache, in_home or os.path.join(root, cache.path))
         # The command's variables go in here and never into bubblewrap's own environment, where LD_PRELOAD in a
         # repository's settings would run code on the host.
         env = base_env(_HOME, toolchains.search_path(self._host.root, command.shared_dirs))
@@ -203,7 +235,8 @@ class Bubblewrap:
         """Start bubblewrap blocked, apply the limits to its first process, release it, and supervise the command."""
         # The options go in a file, because they hold the session token and every user can read a command line.
         options = command.scratch / "options"
-        arguments = self._options(command)
+        overlays = Overlays(self._overlays, command.scratch)
+        arguments = self._options(command, overlays)
         if "\0" in "".join(arguments):
             raise SandboxError("a variable or path holds a NUL, which bubblewrap would read as the start of an option.")
         options.write_bytes(os.fsencode("\0".join([*arguments, ""])))
@@ -217,7 +250,7 @@ class Bubblewrap:
             watchdog = await stack.enter_async_context(start_watchdog([start_signal.fileno()]))
             passed_fds = [options_file.fileno(), status_inside.fileno(), start_signal_inside.fileno()]
             fd_options = zip(("--args", "--json-status-fd", "--block-fd"), map(str, passed_fds), strict=True)
-            argv = [self._program, *chain(*fd_options), "--"]
+            argv = [*overlays.launcher(self._program, self._python), self._program, *chain(*fd_options), "--"]
             if command.gateway_port:
                 argv += [
                     self._python,

@@ -14,8 +14,6 @@ _ETC_PATTERNS = (
     "mime.types", "os-release", "perl", "pki/ca-trust", "pki/tls/certs", "protocols", "python3*", "services",
     "ssl/certs", "ssl/openssl.cnf", "terminfo", "timezone",
 )  # fmt: skip
-_CACHE_FOLDERS = (".cache", ".tmp", ".vite", ".vite-temp", ".vitest")
-_MAX_ENTRY_MOUNTS = 1500
 _MAX_READABLE_PATHS = 1000
 
 
@@ -36,7 +34,9 @@ def readable_paths(host: SandboxHost, toolchain_paths: Iterable[Path]) -> list[P
     for path in host.mounts:
         if exposes(path) or path.is_relative_to(host.root):
             raise SandboxError(f"--mount {path}: it holds the home folder, the keys or the repository. Name less.")
-    wanted = {*toolchain_paths, *host.mounts}
+    # An environment that is kept outside the checkout is shown in the work tree, and not at its own path.
+    outside_dirs = host.outside_dirs.values()
+    wanted = {*(path for path in toolchain_paths if not any(map(path.is_relative_to, outside_dirs))), *host.mounts}
     # These folders hold too much to show whole, unless the operator names one.
     too_broad = (Path("/tmp"), Path("/var"), Path("/run"), Path("/etc"), Path("/home"), Path("/opt"))  # noqa: S108
     paths = {path for path in wanted if os.path.exists(path) and not exposes(path)} - (
@@ -90,22 +90,4 @@ def replacement_arguments(replacements: Mapping[Path, bytes | None], scratch: Pa
         else:
             replacement.write_bytes(content)
         args += ["--ro-bind", str(replacement), str(path)]
-    return args
-
-
-def dependency_folder_arguments(source: Path, mount_point: Path, *, overlay: bool) -> list[str]:
-    """Return the arguments that show a dependency folder, so that tools can add caches but not change the original.
-
-    Without overlays, each entry is mounted read-only in a temporary folder. If there are too many, the whole folder is
-    read-only.
-    """
-    if overlay:
-        return ["--overlay-src", str(source.resolve()), "--tmp-overlay", str(mount_point)]
-    entries = [entry for entry in os.scandir(source) if entry.name not in _CACHE_FOLDERS]
-    if len(entries) > _MAX_ENTRY_MOUNTS:
-        return ["--ro-bind", str(source), str(mount_point)]
-    args = ["--tmpfs", str(mount_point)]
-    for entry in entries:
-        args += ["--symlink", os.readlink(entry)] if entry.is_symlink() else ["--ro-bind", entry.path]
-        args.append(str(mount_point / entry.name))
     return args

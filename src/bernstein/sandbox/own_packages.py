@@ -14,13 +14,23 @@ from urllib.parse import unquote, urlsplit
 
 from bernstein.sandbox.toolchains import path_folders
 
+_PROJECT_FILES = ("pyproject.toml", "setup.py")
+
 
 def _installed_from(package: Distribution, root: Path) -> tuple[Path, bool] | None:
     """Return the folder of the checkout from which a package was installed, and whether the install is editable."""
     try:
         origin = json.loads(package.read_text("direct_url.json") or "")
         folder = Path(unquote(urlsplit(origin["url"]).path)).resolve()
-        return (folder, bool(origin["dir_info"].get("editable"))) if folder.is_relative_to(root) else None
+        if not folder.is_relative_to(root):
+            return None
+        if "archive_info" in origin:
+            # A wheel or a source distribution that was built in the checkout, such as `dist/app-1.0.whl`.
+            projects = (
+                parent for parent in folder.parents if any((parent / name).is_file() for name in _PROJECT_FILES)
+            )
+            return next(((project, False) for project in projects if project.is_relative_to(root)), None)
+        return folder, bool(origin["dir_info"].get("editable"))
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
 
@@ -45,6 +55,12 @@ def _editable_paths(site_packages: Path, root: Path) -> Iterator[Path]:
             yield Path(path.removesuffix("/__init__.py")).parent
 
 
+def environments_in(folders: Iterable[Path]) -> list[Path]:
+    """Return the virtual environments that lie directly in any of these folders, as tox's and nox's do."""
+    hidden = (folder for folder in folders if folder.name.startswith("."))
+    return [file.parent for folder in hidden for file in sorted(folder.glob("*/pyvenv.cfg"))]
+
+
 def source_folders(root: Path, shared_dirs: Iterable[Path], *, editable: bool) -> list[Path]:
     """Return the folders, relative to `root`, that must come first on Python's path.
 
@@ -53,7 +69,8 @@ def source_folders(root: Path, shared_dirs: Iterable[Path], *, editable: bool) -
     """
     folders: list[Path] = []
     on_path = [folder.parent for folder in path_folders() if os.path.isfile(folder / "python3")][:1]
-    environments = [*shared_dirs, *on_path]
+    shared_dirs = list(shared_dirs)
+    environments = [*shared_dirs, *environments_in(shared_dirs), *on_path]
     for site_packages in (
         site_packages for environment in environments for site_packages in environment.glob("lib/python*/site-packages")
     ):

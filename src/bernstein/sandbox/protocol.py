@@ -71,6 +71,35 @@ class SandboxHost:
     """Folders and files that must stay out of reach, even if another setting would show them."""
     quota: Quota
     image: str | None = None
+    outside_dirs: Mapping[str, Path] = field(default_factory=dict)
+    """Those of the `shared_dirs` that the user keeps outside the checkout, such as Poetry's, each with its path."""
+    environments: Sequence[Path] = ()
+    """Further virtual environments that commands use, whose interpreters they must be able to start."""
+    credentials: Sequence[Path] = ()
+    """Package managers' credential files. A folder that holds one can be shown, and the file is then covered."""
+    cache_folder: Path | None = None
+    """If commands will have caches, an existing folder on the disk that their writes go to."""
+
+
+@dataclass(frozen=True)
+class CacheMount:
+    """A cache that a command can write to without changing any of its layers. Containers have no caches."""
+
+    path: str
+    """Where the command has it: an absolute path, a path that begins with `~/`, or an empty folder of the tree."""
+    own_layers: Sequence[Path] = ()
+    """What earlier sandboxes wrote and Bernstein kept, the newest first."""
+    users_folder: Path | None = None
+    hidden: Sequence[str] = ()
+    """Paths in the layers that the command must not see."""
+    writes: Path | None = None
+    """An empty folder on disk for what the command writes. Without one, that goes to memory."""
+    keeps_writes: bool = False
+    """Whether `writes` must afterwards be usable as a layer."""
+
+    @property
+    def layers(self) -> list[Path]:
+        return [*self.own_layers, *filter(None, [self.users_folder])]
 
 
 @dataclass(frozen=True)
@@ -94,6 +123,8 @@ class Command:
     timeout_s: float
     stop: asyncio.Event
     env: Mapping[str, str] = field(default_factory=dict)
+    caches: Sequence[CacheMount] = ()
+    """Each comes after any cache that it lies in."""
     stdin: bytes = b""
     home_files: Mapping[str, bytes] = field(default_factory=dict)
     gateway_port: GatewayPort | None = None

@@ -86,15 +86,19 @@ class Toolchains:
         paths = {path for path in paths if not is_system(path) and path.parent != _ALTERNATIVES}
         return {path for path in paths if not path.is_relative_to(self._root)}
 
-    def replacements(self, shown: Iterable[Path], keep: Collection[Path]) -> dict[Path, bytes | None]:
+    def replacements(
+        self, shown: Iterable[Path], credentials: Iterable[Path], keep: Collection[Path]
+    ) -> dict[Path, bytes | None]:
         """Return what must cover each file that can hold a credential, among these paths and the system's folders.
 
-        None stands for an empty folder. A path that the operator names in `keep` is not covered.
+        `credentials` are further such files. None stands for an empty folder. A path that the operator names in `keep`
+        is not covered.
         """
         outside_store = [path for path in self._installed if not nix.store_path_of(path)]
         prefixes = {path.parent for path in outside_store if path.name in ("bin", "shims", "plugins")}
         prefixes.update(*map(installations.installations_in, outside_store))
         private = dict(installations.private_files({prefix.resolve() for prefix in prefixes}))
+        private |= {path.resolve(): None if path.is_dir() else b"" for path in credentials}
         for path in keep:
             private.pop(path.resolve(), None)
         covered: dict[Path, bytes | None] = {}

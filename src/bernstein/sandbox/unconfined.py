@@ -64,6 +64,11 @@ class Unconfined:
                 (command.tree / name).rmdir()
                 (command.tree / name).symlink_to(source)
         home = make_home(self._toolchains.with_home_files(command))
+        # Nothing can be mounted here, so the user's own package caches are used in place, as a plain agent uses them.
+        for cache in command.caches:
+            if cache.users_folder and cache.path.startswith("~/"):
+                (home / cache.path[2:]).parent.mkdir(parents=True, exist_ok=True)
+                (home / cache.path[2:]).symlink_to(cache.users_folder)
         env = base_env(str(home), toolchains.search_path(command.tree, command.shared_dirs))
         env |= self._toolchains.env(command.tree, command.tree)
         # If the command removes the tree's `.git`, git must not find a repository of the user's further up.

@@ -159,7 +159,7 @@ CASES = {
     ),
     "linters": (
         {".pre-commit-config.yaml": "", "pyproject.toml": "[tool.ruff]\n[tool.mypy]\n[tool.x]\npackages = []"},
-        {"lint-pre-commit": "pre-commit run --all-files", "lint": "ruff check .", "type_check": "mypy ."},
+        {"lint-pre-commit": "pre-commit run --show-diff-on-failure", "lint": "ruff check .", "type_check": "mypy ."},
     ),
     "odd folder names": (
         under("a b", GO) | under("a;b", GO) | under("-\\xff'", GO),

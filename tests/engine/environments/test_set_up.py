@@ -180,9 +180,9 @@ def test_a_run_killed_during_set_up_resumes(app, index, moment):
             "{}",
             '{"devDependencies": {"a": "1"}}',
             ["package.json", "yarn.lock"],
-            "(cd ./ && yarn install)",
+            "(cd ./\nyarn install\n)",
         ),
-        ("my web/package.json", "{}", "{", ["my web/package-lock.json"], "(cd './my web' && npm install"),
+        ("my web/package.json", "{}", "{", ["my web/package-lock.json"], "(cd './my web'\nnpm install"),
     ],
 )
 def test_the_command_follows_from_what_changed(path, old, new, others, expected):

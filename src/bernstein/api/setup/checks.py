@@ -65,7 +65,12 @@ async def try_checks(repo: Repository, request: RunRequest, *, always_confined: 
         if problem := await trials.service_problem():
             reports.append(_environment_report(spec, problem, "warning" if setup_command else "problem"))
         return reports + await report_on_checks(
-            trials, checks, settings.check_settings.named, spec.check_timeout_s, setup_command
+            trials,
+            checks,
+            settings.check_settings.named,
+            spec.check_timeout_s,
+            setup_command,
+            may_install=bool(set(options.allow_index) - {"none"}),
         )
     except BernsteinError as error:
         return _not_tried(checks, error)

@@ -2,15 +2,15 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from bernstein.config.detect import compiled, javascript, make, python
 from bernstein.config.detect.scripts import without_repeats
-from bernstein.config.detect.tree import CommitFiles, DetectedCheck, shell_word
+from bernstein.config.detect.tree import Category, CommitFiles, DetectedCheck, shell_word
+from bernstein.config.ecosystems.catalog import ecosystems
 from bernstein.config.sections.quality_gates import CHECK_KEYS, command_check
 from bernstein.evidence.records.spec import Check
-
-PRE_COMMIT = "lint-pre-commit"
 
 
 def detect_checks(tree: CommitFiles, checkout: Path) -> list[Check]:
@@ -25,10 +25,13 @@ def detect_checks(tree: CommitFiles, checkout: Path) -> list[Check]:
         *compiled.rust(tree),
         *compiled.jvm(tree),
         *make.find(tree),
+        *_declared_checks(tree),
     ]
     detected = sorted(without_repeats(detected), key=lambda entry: list(CHECK_KEYS).index(entry.category))
     category_counts = Counter(entry.category for entry in detected)
-    commands = {PRE_COMMIT: "pre-commit run --all-files"} if tree.has("", ".pre-commit-config.yaml") else {}
+    pre_commit = ecosystems()["pre-commit"]
+    # Git runs the hooks of the top folder only, and the check keeps its name however many other linters there are.
+    commands = {"lint-pre-commit": pre_commit.lint} if pre_commit.lint and tree.has("", *pre_commit.files) else {}
     for entry in detected:
         name = stem = entry.category if category_counts[entry.category] == 1 else _qualified_name(entry)
         number = 1
@@ -37,6 +40,18 @@ def detect_checks(tree: CommitFiles, checkout: Path) -> list[Check]:
             name = f"{stem}-{number}"
         commands[name] = f"cd {shell_word(entry.folder)} && {entry.command}" if entry.folder else entry.command
     return [command_check(name, command) for name, command in commands.items()]
+
+
+def _declared_checks(tree: CommitFiles) -> Iterator[DetectedCheck]:
+    """Yield the checks of the ecosystems that have no detector, which are run as their files give them."""
+    for name, ecosystem in ecosystems().items():
+        for folder in () if ecosystem.detector else ecosystem.roots(tree):
+            commands: dict[Category, str | None] = {
+                "lint": ecosystem.lint,
+                "type_check": ecosystem.type_check,
+                "tests": ecosystem.tests,
+            }
+            yield from (DetectedCheck(kind, name, folder, command) for kind, command in commands.items() if command)
 
 
 def _qualified_name(detected: DetectedCheck) -> str:

@@ -5,7 +5,8 @@ import re
 import shutil
 from collections.abc import Collection, Iterator, Sequence
 
-from bernstein.config.detect.tree import CommitFiles, DetectedCheck, is_within, join, nearest, strings, table
+from bernstein.config.detect.tree import Category, CommitFiles, DetectedCheck, is_within, join, nearest, strings, table
+from bernstein.config.ecosystems.catalog import ecosystems, host_paths
 
 MAX_SOURCES_READ = 200
 """A crate with more source files is taken to have tests."""
@@ -13,6 +14,16 @@ MAX_SOURCES_READ = 200
 _RUST_TEST = re.compile(r"#\[(\w+::)*(rs)?test\b|#\[cfg\(test\)\]|^\s*//[/!] ?```", re.MULTILINE)
 _GRADLE_SETTINGS = ("settings.gradle", "settings.gradle.kts")
 _GRADLE_BUILDS = ("build.gradle", "build.gradle.kts")
+
+
+def _check(category: Category, name: str, folder: str, old: str = "", new: str = "") -> Iterator[DetectedCheck]:
+    """Yield the command that the ecosystem's file gives, with `old` replaced by `new`.
+
+    Nothing is yielded if the user's own file has replaced the shipped one, and leaves out the command or the detector.
+    """
+    ecosystem = ecosystems()[name]
+    if ecosystem.detector and (command := getattr(ecosystem, category)):
+        yield DetectedCheck(category, "rust" if name == "cargo" else name, folder, command.replace(old, new, 1))
 
 
 def go(tree: CommitFiles) -> Iterator[DetectedCheck]:
@@ -23,9 +34,9 @@ def go(tree: CommitFiles) -> Iterator[DetectedCheck]:
     for folder in tree.projects("go.mod"):
         # `go test` compiles every package and runs the surest of vet's checks, so a module needs only one of the two.
         if folder in with_tests:
-            yield DetectedCheck("tests", "go", folder, "go test ./...")
+            yield from _check("tests", "go", folder)
         elif folder in with_code:
-            yield DetectedCheck("lint", "go", folder, "go vet ./...")
+            yield from _check("lint", "go", folder)
 
 
 def rust(tree: CommitFiles) -> Iterator[DetectedCheck]:
@@ -47,9 +58,9 @@ def rust(tree: CommitFiles) -> Iterator[DetectedCheck]:
         crate_sources = [path for path in sources if nearest(path, roots) == folder]
         options = "--offline --workspace" if folder in workspaces else "--offline"
         if _has_rust_tests(tree, crate_sources):
-            yield DetectedCheck("tests", "rust", folder, f"cargo test {options} --no-fail-fast")
+            yield from _check("tests", "cargo", folder, "--offline", options)
         elif crate_sources and nearest(folder, roots) is None:
-            yield DetectedCheck("type_check", "rust", folder, f"cargo check {options}")
+            yield from _check("type_check", "cargo", folder, "--offline", options)
 
 
 def _has_rust_tests(tree: CommitFiles, sources: Sequence[str]) -> bool:
@@ -78,17 +89,17 @@ def jvm(tree: CommitFiles) -> Iterator[DetectedCheck]:
     sources = tree.named(r".*\.(java|kt|scala|groovy)") if maven or gradle else []
     tests = [path for path in sources if re.search(r"(^|/)(tests?|src/\w*Test)/|(Tests?|Spec)\.\w+$", path)]
     for folder in maven:
-        program = f"{_build_program(tree, folder, 'mvn', 'mvnw')} -B -o"
+        program = _build_program(tree, folder, "maven", "mvn", ".mvn")
         if _has_any_source(tests, folder, modules):
-            yield DetectedCheck("tests", "maven", folder, f"{program} test")
+            yield from _check("tests", "maven", folder, "mvn", program)
         elif _has_any_source(sources, folder, ()):
-            yield DetectedCheck("type_check", "maven", folder, f"{program} compile")
+            yield from _check("type_check", "maven", folder, "mvn", program)
     for folder in gradle:
-        program = f"{_build_program(tree, folder, 'gradle', 'gradlew')} --offline"
+        program = _build_program(tree, folder, "gradle", "gradle", "gradle")
         if _has_any_source(tests, folder, ()):
-            yield DetectedCheck("tests", "gradle", folder, f"{program} test")
+            yield from _check("tests", "gradle", folder, "gradle", program)
         elif _has_any_source(sources, folder, ()):
-            yield DetectedCheck("type_check", "gradle", folder, f"{program} assemble")
+            yield from _check("type_check", "gradle", folder, "gradle", program)
 
 
 def _without_optional_modules(pom: str) -> str:
@@ -104,6 +115,12 @@ def _has_any_source(paths: Sequence[str], folder: str, modules: Collection[str])
     return any(is_within(path, project) for project in (folder, *siblings) for path in paths)
 
 
-def _build_program(tree: CommitFiles, folder: str, installed: str, wrapper: str) -> str:
-    """Return the build tool to call. An installed one comes first, because a wrapper would need to download it."""
-    return f"./{wrapper}" if tree.has(folder, wrapper) and not shutil.which(installed) else installed
+def _build_program(tree: CommitFiles, folder: str, name: str, installed: str, settings_folder: str) -> str:
+    """Return the build tool to call: the project's wrapper, unless that would have to download what is installed."""
+    if not tree.has(folder, f"{installed}w"):
+        return installed
+    properties = tree.text(folder, f"{settings_folder}/wrapper/{name}-wrapper.properties")
+    version = re.search(r"(?m)^distributionUrl.*/([\w.-]+?)(-bin|-all)?\.(zip|tar\.gz)\s*$", properties)
+    wrappers = host_paths(cache.paths)[:1] if (cache := ecosystems()[name].caches.get("wrapper")) else []
+    is_downloaded = version and any(path for top in wrappers for path in top.glob(f"dists/{version[1]}*/*/*/"))
+    return f"./{installed}w" if is_downloaded or not shutil.which(installed) else installed

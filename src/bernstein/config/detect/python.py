@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from bernstein.config.detect import python_runners
 from bernstein.config.detect.tree import (
     CommitFiles,
     DetectedCheck,
@@ -47,10 +48,16 @@ def find(tree: CommitFiles, checkout: Path) -> Iterator[DetectedCheck]:
     covered_by_testpaths: list[str] = []
     for folder in projects:
         environment = _virtual_environment(checkout, folder)
-        prefix = f'PATH="$PWD/{environment.name}/bin:$PATH" ' if environment and folder else ""
+        # Poetry's environment is shown as `.venv`, wherever the user keeps it.
+        uses_poetry = tree.has(folder, "poetry.lock") or "[tool.poetry" in tree.text(folder, "pyproject.toml")
+        environment_name = environment.name if environment else ".venv"
+        prefix = f'PATH="$PWD/{environment_name}/bin:$PATH" ' if (environment or uses_poetry) and folder else ""
         for linter in _linters(tree, folder):
             yield DetectedCheck(linter.category, "python", folder, prefix + linter.command)
         if any(is_within(folder, other) for other in covered_by_testpaths):
+            continue
+        if not uses_poetry and (command := python_runners.find(tree, checkout, folder, environment)):
+            yield DetectedCheck("tests", "python", folder, prefix + command)
             continue
         options = _pytest_options(tree, folder)
         if _needs_source_path(files[folder], folder, environment) and "pythonpath" not in (options or {}):

@@ -4,14 +4,17 @@ import asyncio
 import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from bernstein.config.indexes import index_settings
+from bernstein.engine.caches.layers import Caches
 from bernstein.engine.checks.junit_reports import read_reports
 from bernstein.engine.checks.runner_output import RunnerOutput, TestTally, stops_early
 from bernstein.engine.checks.scripts import text_behind
 from bernstein.engine.checks.staged import needs_staged_change
+from bernstein.engine.environments.cache import InstalledDependencies
 from bernstein.engine.project_environment.environment import ProjectEnvironment
 from bernstein.evidence.records.actions import RunCheck
 from bernstein.evidence.records.environment import Placement
@@ -61,9 +64,11 @@ def _check_status(result: Result) -> CheckStatus:
     return "passed" if result.exit_code == 0 else "failed"
 
 
-def _runner_env(script: str) -> dict[str, str]:
-    """Return the variables that make a test runner report skipped tests. Go does so only in verbose mode."""
-    return {"GOFLAGS": "-v"} if re.search(r"(?:\bgo|\$[({]GO[)}]) test\b", script) else {}
+def _reporting_skips(command: Command, script: str) -> Command:
+    """Return the command with what makes its test runner report skipped tests. Go does so only in verbose mode."""
+    if not re.search(r"(?:\bgo|\$[({]GO[)}]) test\b", script):
+        return command
+    return replace(command, env={**command.env, "GOFLAGS": f"{command.env.get('GOFLAGS', '')} -v".strip()})
 
 
 def check_tree(work_trees: WorkTrees, permit: int) -> WorkTree:
@@ -84,13 +89,14 @@ class CheckRunner:
     redactor: Redactor
     timeout_s: int
     environment: ProjectEnvironment
+    caches: Caches
     on_placed: Callable[[Placement], Awaitable[None]] | None = None
     on_line: Callable[[bytes], None] | None = None
 
     async def run(
-        self, permit: Permit[RunCheck], check: Check, installed: Mapping[str, Path], stop: asyncio.Event
+        self, permit: Permit[RunCheck], check: Check, installed: InstalledDependencies, stop: asyncio.Event
     ) -> Checked | Voided:
-        """Run the check on the permit's commit, with the `installed` dependency folders.
+        """Run the check on the permit's commit, with the `installed` dependencies.
 
         Return `Voided` if `stop` was set first. The caller records the outcome and removes the `check_tree`.
 
@@ -109,25 +115,7 @@ class CheckRunner:
                 self.on_line(line)
 
         try:
-            script = await asyncio.to_thread(
-                text_behind, check.target, partial(self.work_trees.repo.read, permit.action.commit)
-            )
-            shared_dirs = await asyncio.to_thread(self._check_out, tree, permit.action, script, installed)
-            command = Command(
-                argv=[*(WORKFLOW_SHELL if check.kind == "until" else SHELL), "-c", check.target],
-                tree=tree.files,
-                scratch=tree.folder,
-                shared_dirs=shared_dirs,
-                timeout_s=self.timeout_s,
-                stop=stop,
-                env={"CI": "true", **no_reinstall_env(shared_dirs), **_runner_env(script)},
-                on_line=on_line,
-                on_error_line=runner_output.add,
-                keeps_writes=False,
-                history=tree.history,
-                on_placed=self.on_placed,
-            )
-            result = await self.environment.run(self.sandbox, permit, self.environment.variables.apply(command))
+            result = await self._run_command(permit, check, installed, stop, on_line, runner_output.add)
         except (GitError, SandboxError) as error:
             # In a run, the loop records a lost container and has the check tried again.
             if isinstance(error, LostError) and self.on_placed:
@@ -137,6 +125,44 @@ class CheckRunner:
         if result.ending == "stopped":
             return Voided(permit=permit.seq)
         return await asyncio.to_thread(self._outcome, permit.seq, check, result, runner_output.tally(), tree)
+
+    async def _run_command(
+        self,
+        permit: Permit[RunCheck],
+        check: Check,
+        installed: InstalledDependencies,
+        stop: asyncio.Event,
+        on_line: Callable[[bytes], None],
+        on_error_line: Callable[[bytes], None],
+    ) -> Result:
+        """Make the check's work tree, and run its command there with the run's caches, variables and services."""
+        action = permit.action
+        tree = check_tree(self.work_trees, permit.seq)
+        script = await asyncio.to_thread(text_behind, check.target, partial(self.work_trees.repo.read, action.commit))
+        # Offline, Maven and Cargo accept a cached package only if the index that it came from is still configured.
+        index_env, index_files = index_settings(lambda *_: False) if self.caches.used else ({}, {})
+        on_base = action.purpose in ("base", "base_again")
+        async with self.caches.open("check", installed.downloads, on_base=on_base) as caches:
+            shared_dirs = await asyncio.to_thread(self._check_out, tree, action, script, installed.folders)
+            command = Command(
+                argv=[*(WORKFLOW_SHELL if check.kind == "until" else SHELL), "-c", check.target],
+                tree=tree.files,
+                scratch=tree.folder,
+                shared_dirs=shared_dirs,
+                timeout_s=self.timeout_s,
+                stop=stop,
+                env={"CI": "true", **no_reinstall_env(shared_dirs), **index_env},
+                home_files=index_files,
+                on_line=on_line,
+                on_error_line=on_error_line,
+                keeps_writes=False,
+                history=tree.history,
+                on_placed=self.on_placed,
+            )
+            command = self.environment.variables.apply(_reporting_skips(caches.add_to(command, script), script))
+            result = await self.environment.run(self.sandbox, permit, command)
+        await caches.keep()
+        return result
 
     def _check_out(
         self, tree: WorkTree, action: RunCheck, script: str, installed: Mapping[str, Path]

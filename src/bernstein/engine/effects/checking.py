@@ -157,6 +157,7 @@ async def _run(
         recording.redactor,
         timeout_s,
         context.sandboxes.environment,
+        context.sandboxes.caches,
         placement_recorder(recording, permit.seq),
     )
-    return await runner.run(permit, check, installed.folders, stop)
+    return await runner.run(permit, check, installed, stop)

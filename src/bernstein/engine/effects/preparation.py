@@ -3,8 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from pathlib import Path
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from bernstein import __version__
@@ -12,6 +11,7 @@ from bernstein.agents.context.builder import PromptContext, PromptContextBuilder
 from bernstein.agents.context.index import AbandonedError
 from bernstein.agents.prompt import write_prompt
 from bernstein.engine.context import RecordingContext
+from bernstein.engine.environments.cache import InstalledDependencies
 from bernstein.engine.environments.installer import DependencyInstaller
 from bernstein.engine.environments.set_up import SetUpRequest, StoppedError
 from bernstein.engine.inspection.paths import MAX_LISTED
@@ -32,7 +32,7 @@ CHECK_OUT_ALLOWANCE_S = 300
 SLEEP_ALLOWANCE_S = 7 * 24 * 3600
 """How much longer a card lasts if hooks run between its issue and its use, since the machine may sleep during those."""
 
-RequireChecksCanStart = Callable[[Mapping[str, Path]], Awaitable[None]]
+RequireChecksCanStart = Callable[[InstalledDependencies], Awaitable[None]]
 """Takes the folders that were installed for an agent, and raises if a check cannot start with them."""
 
 
@@ -59,7 +59,7 @@ async def prepare(context: PreparationContext, permit: Permit[Route]) -> None:
             # This comes before the card is issued, so that installing uses up none of the card's time.
             request = SetUpRequest(permit.seq, action.task, action.attempt, action.base, stop)
             installed = await context.installer.provide(request)
-            await context.require_checks_can_start(installed.folders)
+            await context.require_checks_can_start(installed)
         except StoppedError:
             await journal.record(Voided(permit=permit.seq))
             return

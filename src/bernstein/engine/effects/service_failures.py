@@ -6,10 +6,10 @@ base, that tree is at fault.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
-from pathlib import Path
+from collections.abc import Awaitable, Callable
 
 from bernstein.engine.context import RecordingContext
+from bernstein.engine.environments.cache import InstalledDependencies
 from bernstein.engine.environments.installer import DependencyInstaller
 from bernstein.engine.environments.set_up import SetUpRequest, StoppedError
 from bernstein.engine.project_environment.errors import ServiceError
@@ -18,7 +18,7 @@ from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.actions import RunCheck, Spawn
 from bernstein.policy.gate import Permit
 
-TryServices = Callable[[Mapping[str, Path]], Awaitable[str | None]]
+TryServices = Callable[[InstalledDependencies], Awaitable[str | None]]
 """Starts the services on the run's base with these dependency folders, and returns what went wrong, if anything."""
 
 
@@ -86,7 +86,7 @@ class ServiceFailures:
         with self._stop_signal.subscribe() as stop:
             request = SetUpRequest(permit.seq, action.task, action.attempt, self._recording.state.commits[0], stop)
             installed = await self._installer.provide(request)
-            trial = asyncio.ensure_future(self._try_services(installed.folders))
+            trial = asyncio.ensure_future(self._try_services(installed))
             stopped = asyncio.ensure_future(stop.wait())
             try:
                 await asyncio.wait([trial, stopped], return_when=asyncio.FIRST_COMPLETED)

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bernstein.engine.environments.dependency_files import MANIFEST
+from bernstein.config.ecosystems.catalog import manifest_pattern
+from bernstein.engine.caches.layers import WRITES
 from bernstein.engine.environments.install_commands import Recipe
 from bernstein.engine.journal import Journal
 from bernstein.evidence.records.events import SetUpFinished
@@ -24,6 +25,8 @@ class InstalledDependencies:
     lock_sha256: str | None = None
     install_tree: WorkTree | None = None
     """The work tree in which the step ran, and which holds `folders`."""
+    downloads: Path | None = None
+    """What the step added to each package cache."""
     failure: SetUpFinished | None = None
     missing_flags: tuple[str, ...] = ()
     """The flags that would have allowed the connections that the step was denied."""
@@ -36,7 +39,7 @@ class InstalledDependencies:
         """
         paths = {name: folders.path_inside(install_tree.files, name) for name in recipe.folders}
         real = {name: path for name, path in paths.items() if path and not path.is_symlink() and path.is_dir()}
-        return cls(real, recipe.lock_sha256, install_tree)
+        return cls(real, recipe.lock_sha256, install_tree, install_tree.folder / WRITES)
 
 
 def install_tree_of(work_trees: WorkTrees, permit: int) -> WorkTree:
@@ -64,7 +67,8 @@ class DependencyCache:
     def note_commit(self, parent: str, commit: str, changes: Sequence[TreeChange]) -> None:
         """Take note of a new commit. This spares comparing it with the base, which gets slower as a run goes on."""
         copies_of = self._work_trees.extras.copies_of
-        changes_dependencies = any(MANIFEST.search(change.path) or copies_of(change.path) for change in changes)
+        is_manifest = manifest_pattern().search
+        changes_dependencies = any(is_manifest(change.path) or copies_of(change.path) for change in changes)
         if self.has_base_manifests(parent) and not changes_dependencies:
             self._commits_with_base_manifests.add(commit)
 

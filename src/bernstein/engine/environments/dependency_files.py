@@ -18,9 +18,6 @@ PYTHON_LOCKS = ("uv.lock", "poetry.lock")
 NODE_LOCKS = ("pnpm-lock.yaml", "yarn.lock", "package-lock.json", "npm-shrinkwrap.json")
 PYTHON = rf"{REQUIREMENTS}|pyproject\.toml|setup\.(py|cfg)|uv\.lock|poetry\.lock"
 NODE = "|".join(map(re.escape, ("package.json", "pnpm-workspace.yaml", *NODE_LOCKS)))
-_OTHER_ECOSYSTEMS = r"Pipfile(\.lock)?|Cargo\.(toml|lock)|go\.(mod|sum)|Gemfile(\.lock)?|composer\.(json|lock)"
-MANIFEST = re.compile(rf"(^|/)({PYTHON}|{NODE}|{_OTHER_ECOSYSTEMS})$")
-"""Matches the path of any manifest or lock file."""
 
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError, SyntaxError, MemoryError)
 """The errors that parsing or indexing a malformed file can raise."""

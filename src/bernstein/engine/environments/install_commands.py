@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Literal
 
+from bernstein.config.detect.tree import CommitFiles
+from bernstein.config.ecosystems.catalog import ecosystems
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.environments import dependency_files as manifests
 from bernstein.engine.environments.dependency_files import (
@@ -19,6 +21,7 @@ from bernstein.engine.environments.dependency_files import (
     dependency_section,
     entries_of,
 )
+from bernstein.engine.environments.ecosystem_steps import EcosystemSteps, install_command, installer_for
 
 if TYPE_CHECKING:
     from bernstein.sandbox.prune_python import Declared
@@ -98,6 +101,10 @@ class ProjectFiles:
     def new(self, path: str) -> str:
         return self.edits[path].new if path in self.edits else self.read_unedited(path)
 
+    def for_detection(self) -> CommitFiles:
+        """Return the files as they are now, in the form in which ecosystems are recognised."""
+        return CommitFiles(self.files, lambda paths: {path: self.new(path) for path in paths})
+
     def below(self, folder: str) -> "ProjectFiles":
         """Return the project in a subfolder."""
         prefix = f"{folder}/" if folder else ""
@@ -136,6 +143,7 @@ def recipe_for(
     with_undeclared: Collection[str] = (),
     copies: Sequence[PackageCopy] = (),
     mode: Mode = "check",
+    ecosystem_steps: EcosystemSteps = EcosystemSteps(),  # noqa: B008 - it is frozen
 ) -> Recipe | None:
     """Return the recipe that brings the dependency folders in line with a tree, or None if they already are.
 
@@ -146,14 +154,15 @@ def recipe_for(
         known_folders: All dependency folders.
         venvs: Those of the dependency folders that are Python environments.
         read: Reads the files that are not among the `edits`.
-        words: The words of the commands that will run. A package that they name is not pruned.
-        untidy: Those of the `venvs` that hold more than their lock file names.
+        tool_names: The words of the commands that will run. A package that they name is not pruned.
+        with_undeclared: Those of the `venvs` that hold more than their lock file names.
         copies: The changed files that `node_modules` holds copies of.
         mode: When an installer runs.
+        ecosystem_steps: What the run adds for the ecosystems whose files say how to install.
     """
     sections = {path: dependency_section(path, edit.new) for path, edit in edits.items()}
     changed = {path: part for path, part in sections.items() if part != dependency_section(path, edits[path].old)}
-    if not (changed or command or with_undeclared or copies):
+    if not (changed or command or with_undeclared or copies or ecosystem_steps.on_base):
         return None
     venv_by_project = {posixpath.dirname(name): posixpath.basename(name) for name in venvs}
     root_venv = venv_by_project.get("") or ".venv"
@@ -164,11 +173,19 @@ def recipe_for(
     if command:
         steps = _explicit_steps(tree, command, venv_by_project, tool_names)
         named = [name for name in known_folders if name in command or name.endswith(("vendor", "node_modules"))]
-        folders = [root_venv, *venvs, "venv", "node_modules", *node_modules, *named]
+        of_tools = [name for ecosystem in ecosystems().values() for name in ecosystem.folders if name[1:] in command]
+        folders = [root_venv, *venvs, "venv", "node_modules", *node_modules, *named, *of_tools]
     else:
-        steps = _node_steps(tree, known_folders, mode)
-        folders = node_modules if steps else []
-        for project, venv in ({"": ""} | venv_by_project).items():
+        # An agent's own step sends files back, and could not pass on what went into a cache.
+        installs = list(ecosystem_steps.installs(tree.for_detection(), changed)) if mode == "check" else []
+        steps = [
+            _Step(_in_folder(install.folder, _with_new_venv(install.script)), installs=True) for install in installs
+        ]
+        steps += _node_steps(tree, known_folders, mode)
+        folders = [*(node_modules if steps else ()), *(name for install in installs for name in install.folders)]
+        with_new_venv = {install.folder for install in installs if install.ecosystem.language == "python"}
+        folders += [posixpath.join(project, ".venv") for project in with_new_venv]
+        for project, venv in (({} if "" in with_new_venv else {"": ""}) | venv_by_project).items():
             has_undeclared = posixpath.join(project, venv) in with_undeclared
             if step := _python_step(tree.below(project), venv, tool_names, mode, with_undeclared=has_undeclared):
                 steps.append(_Step(_in_folder(project, step.script), step.installs))
@@ -178,7 +195,7 @@ def recipe_for(
         folders = [*folders, *node_modules]
     if not steps:
         return None
-    script = f'set -e\nPATH="$PWD"/{shlex.quote(root_venv)}/bin:"$PWD/node_modules/.bin:$PATH"\n{_PNPM}'
+    script = f'set -e\ntop=$PWD\nPATH="$PWD"/{shlex.quote(root_venv)}/bin:"$PWD/node_modules/.bin:$PATH"\n{_PNPM}'
     script += "\n".join(step.script for step in steps)
     untracked = (
         name for name in dict.fromkeys(folders) if not any(f"{path}/".startswith(f"{name}/") for path in files)
@@ -221,13 +238,20 @@ def _refresh_commands(copy: PackageCopy) -> str:
     return "; ".join(map(shlex.join, commands))
 
 
+def _with_new_venv(script: str) -> str:
+    """Return an ecosystem's install command, after the definition of `new_venv` if it calls that function."""
+    return f"new_venv() {{ {_NEW_VENV.format(options='')}}}\n{script}" if "new_venv" in script else script
+
+
 def _in_folder(folder: str, script: str) -> str:
     return f"(cd {shlex.quote('./' + folder)}\n{script}\n)"
 
 
 def _stale_locks(changed: Collection[str], edits: Collection[str], files: Collection[str]) -> Iterator[str]:
-    """Yield each read_unedited lock file that belongs to a changed manifest."""
-    locks = {"package.json": NODE_LOCKS, "pyproject.toml": PYTHON_LOCKS}
+    """Yield each unedited lock file that belongs to a changed manifest."""
+    locks = {"package.json": ["npm-shrinkwrap.json"]}
+    for manifest, lock in (item for ecosystem in ecosystems().values() for item in ecosystem.locks.items()):
+        locks.setdefault(manifest, []).append(lock)
     candidates = (
         posixpath.join(folder, lock)
         for path in changed
@@ -298,7 +322,7 @@ def _python_step(
 
 
 def _python_installer(tree: ProjectFiles, changed: list[str], venv: str) -> str:
-    """Return the script that installs what the `changed` manifests add, with uv if it can and with pip otherwise."""
+    """Return the script that installs what the `changed` manifests add, with the project's manager or else pip."""
     arguments = []
     for path in (path for path in changed if path in tree.files):
         before, after = dependency_section(path, tree.old(path)), dependency_section(path, tree.new(path))
@@ -314,11 +338,12 @@ def _python_installer(tree: ProjectFiles, changed: list[str], venv: str) -> str:
     venv_path = shlex.quote(venv or ".venv")
     new_venv = "" if venv else _NEW_VENV.format(options="")
     by_pip = new_venv + _PIP.format(venv=venv_path) + shlex.join(["install", *arguments]) if arguments else ""
-    if "uv.lock" in tree.files:
-        # An exact sync would also remove the tools that were installed by hand, which a check may run.
-        by_uv = f"UV_PROJECT_ENVIRONMENT={venv_path} uv sync --inexact --all-packages --all-extras --all-groups"
-        return f"if command -v uv >/dev/null; then {by_uv}; else\n{by_pip or new_venv or ':'}\nfi"
-    return by_pip
+    manager = installer_for("python", tree.for_detection(), "")
+    # Poetry would make an environment of its own, without the tools that were installed beside the Python on PATH.
+    if manager is None or manager == "pip" or (manager != "uv" and venv != ".venv"):
+        return by_pip
+    by_manager = f"export UV_PROJECT_ENVIRONMENT={venv_path}\n{install_command(manager)}"
+    return f"if command -v {manager} >/dev/null; then\n{by_manager}\nelse\n{by_pip or new_venv or ':'}\nfi"
 
 
 def _node_steps(tree: ProjectFiles, known_folders: Collection[str], mode: Mode) -> list[_Step]:
@@ -339,12 +364,11 @@ def _node_steps(tree: ProjectFiles, known_folders: Collection[str], mode: Mode) 
             folder = posixpath.dirname(folder)
         if posixpath.join(folder, "package.json") in tree.files:
             projects.setdefault(folder, []).append(path)
-    installers = {"pnpm-lock.yaml": "pnpm install --no-frozen-lockfile", "yarn.lock": "yarn install"}
     steps = []
     for folder, changed in sorted(projects.items()):
         if mode == "agent" or (mode == "check" and any(map(tree.adds, changed))):
-            installer = installers.get(lock_in(folder), "npm install --no-audit --no-fund")
-            steps.append(_Step(f"(cd {shlex.quote('./' + folder)} && {installer})", installs=True))
+            manager = installer_for("node", tree.below(folder).for_detection(), "") or "npm"
+            steps.append(_Step(_in_folder(folder, install_command(manager)), installs=True))
         elif mode == "check" or any(map(tree.drops, changed)):
             steps.append(_Step(_in_folder(folder, _prune_node_call(tree.below(folder))), installs=False))
     return steps

@@ -56,11 +56,12 @@ class DependencyInstaller:
             if recipe.explicit and request.commit == base:
                 await asyncio.to_thread(_refuse_build_output, result, state.spec.shared_dirs)
             return result
-        if request.commit == base and not self._extras.shared_dirs:
+        if request.commit == base and (state.spec.base_installs or not self._extras.shared_dirs):
             output = output_end(self._recording.blobs.text(result.failure.output))
             flags = " ".join(result.missing_flags)
             remedy = f" It was denied the network; allow it with {flags}" if flags else ""
-            raise BernsteinError(f"worktree_setup.setup_command failed on your last commit ({output}).{remedy}")
+            step = "worktree_setup.setup_command" if recipe.explicit else "installing the dependencies"
+            raise BernsteinError(f"{step} failed on your last commit ({output}).{remedy}")
 
         tip_recipe = await self._recipes.for_commit(state.tip)
         wants_nothing_new = request.commit in state.commits or _is_same(tip_recipe, recipe)
@@ -119,7 +120,8 @@ class DependencyInstaller:
             return replace(start, missing_flags=missing_flags)
         recipe = replace(recipe, lock_sha256=sha256(f"{start.lock_sha256} less {recipe.lock_sha256}".encode()))
         pruned = await self._reuse_or_install(replace(request, start_folders=start.folders), recipe)
-        return replace(pruned, folders={**start.folders, **pruned.folders}, missing_flags=missing_flags)
+        folders = {**start.folders, **pruned.folders}
+        return replace(pruned, folders=folders, downloads=start.downloads, missing_flags=missing_flags)
 
 
 def _is_same(other: Recipe | None, recipe: Recipe) -> bool:

@@ -12,9 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from bernstein import agents
+from bernstein.config.ecosystems.catalog import manifest_pattern
 from bernstein.engine.context import RecordingContext
 from bernstein.engine.environments.cache import InstalledDependencies
-from bernstein.engine.environments.dependency_files import MANIFEST
 from bernstein.engine.environments.installer import DependencyInstaller
 from bernstein.engine.environments.set_up import SetUpRequest, StoppedError
 from bernstein.evidence.records.paths import normalise
@@ -37,7 +37,7 @@ def set_up_client_files(port: int, sandbox: Sandbox, home: str) -> dict[str, byt
         f"{home}/{SCRIPT}.py",
         str(port),
         sandbox.tree_path,
-        MANIFEST.pattern,
+        manifest_pattern().pattern,
     ]
     source = Path(agents.__file__).with_name("ask_for_set_up.py").read_bytes()
     return {SCRIPT: os.fsencode(f"exec {shlex.join(argv)}\n"), f"{SCRIPT}.py": source}
@@ -52,7 +52,7 @@ def _read_manifests(body: bytes) -> dict[str, bytes]:
                 if number >= MAX_MANIFESTS:
                     raise ValueError(f"there are more than the limit of {MAX_MANIFESTS}")
                 is_plain_file = member.isreg() and not member.issparse() and member.size <= _MAX_MANIFEST_BYTES
-                if _is_safe_path(member.name) and is_plain_file and MANIFEST.search(member.name):
+                if _is_safe_path(member.name) and is_plain_file and manifest_pattern().search(member.name):
                     manifests[member.name] = body[member.offset_data : member.offset_data + member.size]
     except (tarfile.TarError, ValueError, RecursionError) as error:
         raise BadRequestError(400, f"these are not the project's manifests: {error}") from error

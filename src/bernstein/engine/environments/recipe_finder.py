@@ -5,9 +5,10 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 
-from bernstein.engine.context import RecordingContext
+from bernstein.config.ecosystems.catalog import manifest_pattern
+from bernstein.engine.context import RecordingContext, SandboxContext
 from bernstein.engine.environments.cache import DependencyCache, InstalledDependencies
-from bernstein.engine.environments.dependency_files import MANIFEST
+from bernstein.engine.environments.ecosystem_steps import EcosystemSteps
 from bernstein.engine.environments.install_commands import (
     ManifestEdit,
     Mode,
@@ -19,17 +20,19 @@ from bernstein.engine.environments.install_commands import (
 from bernstein.engine.environments.pruning import command_words, has_unlocked_packages
 from bernstein.git.repository import TreeChange
 from bernstein.git.sparse_checkout import checked_out
-from bernstein.git.workspace.work_trees import WorkTrees
 from bernstein.text.display import unescape_path
 
 
 class RecipeFinder:
     """Finds one run's recipes. Each method returns None if there is nothing to install or to remove."""
 
-    def __init__(self, recording: RecordingContext, work_trees: WorkTrees, dependency_cache: DependencyCache) -> None:
+    def __init__(
+        self, recording: RecordingContext, sandboxes: SandboxContext, dependency_cache: DependencyCache
+    ) -> None:
         self._recording = recording
-        self._repo = work_trees.repo
-        self._extras = work_trees.extras
+        self._repo = sandboxes.work_trees.repo
+        self._extras = sandboxes.work_trees.extras
+        self._has_caches = not sandboxes.sandbox.capabilities.runs_image
         self._cache = dependency_cache
         self._by_commit: dict[str, Recipe | None] = {}
 
@@ -71,7 +74,8 @@ class RecipeFinder:
         spec = self._recording.state.spec
         same_manifests = self._cache.has_base_manifests(old_commit) and self._cache.has_base_manifests(commit)
         changes = [] if same_manifests else repo.diff(old_commit, commit)
-        texts = {change.path: repo.read(commit, change.path) for change in changes if MANIFEST.search(change.path)}
+        is_manifest = manifest_pattern().search
+        texts = {change.path: repo.read(commit, change.path) for change in changes if is_manifest(change.path)}
         texts |= {path: data.decode("utf-8-sig", "replace") for path, data in manifests.items()}
         current_folders = {**self._extras.sources, **(start.folders if start else {})}
         venvs = [name for name, folder in current_folders.items() if os.path.isfile(folder / "pyvenv.cfg")]
@@ -98,6 +102,9 @@ class RecipeFinder:
             with_undeclared=with_undeclared,
             copies=self._copied_files(changes),
             mode=mode,
+            ecosystem_steps=EcosystemSteps(
+                [check.target for check in spec.gates if check.runs_command], spec.base_installs, self._has_caches
+            ),
         )
 
     def _copied_files(self, changes: Sequence[TreeChange]) -> list[PackageCopy]:

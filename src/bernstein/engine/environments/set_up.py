@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bernstein.config.indexes import index_settings, own_index_in_place_of
+from bernstein.engine.caches.layers import SandboxCaches
 from bernstein.engine.checks.runner import SHELL
 from bernstein.engine.context import RecordingContext, SandboxContext
 from bernstein.engine.effects.containers import placement_recorder
@@ -67,6 +68,7 @@ class SetUpRunner:
         self._sandbox = sandboxes.sandbox
         self._work_trees = sandboxes.work_trees
         self._variables = sandboxes.environment.variables
+        self._caches = sandboxes.caches
         self._gateway = gateway
 
     async def run(self, request: SetUpRequest, recipe: Recipe) -> InstalledDependencies:
@@ -82,12 +84,16 @@ class SetUpRunner:
         egress = EgressProxy(self._gateway, caller)
         outcome: SetUpFinished | Voided = Voided(permit=permit.seq)
         try:
-            result = await self._run_in_sandbox(permit, request, recipe, tree, GatewayListener(caller, egress))
+            on_base = request.commit == self._recording.state.commits[0] and not request.manifests
+            async with self._caches.open("set_up", None, on_base=on_base) as caches:
+                listener = GatewayListener(caller, egress)
+                result = await self._run_in_sandbox(permit, request, recipe, tree, listener, caches)
             await asyncio.to_thread(folders.discard, tree.folder / "home")
             outcome = await self._outcome(permit.seq, result)
         finally:
             await self._recording.journal.record(outcome)
         if isinstance(outcome, SetUpFinished) and outcome.status == "passed":
+            await caches.keep()
             return InstalledDependencies.found_in(tree, recipe)
         await asyncio.to_thread(folders.discard, tree.folder)
         if isinstance(outcome, Voided):
@@ -139,6 +145,7 @@ class SetUpRunner:
         recipe: Recipe,
         tree: WorkTree,
         gateway_session: GatewayListener,
+        caches: SandboxCaches,
     ) -> Result:
         """Run the recipe's script in a sandbox whose only way out is the gateway's proxy."""
         state = self._recording.state
@@ -165,7 +172,7 @@ class SetUpRunner:
                 on_placed=placement_recorder(self._recording, permit.seq),
             )
             try:
-                return await self._sandbox.run(permit, self._variables.apply(command))
+                return await self._sandbox.run(permit, self._variables.apply(caches.add_to(command)))
             finally:
                 await gateway_session.close()
 

@@ -1,9 +1,9 @@
 """Holds a run's agents back until its checks are known to start, at its start and when it is resumed."""
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Sequence
 
+from bernstein.engine.environments.cache import InstalledDependencies
 from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.preflight import decryption
 from bernstein.engine.preflight.check_trials import CheckTrials
@@ -72,7 +72,10 @@ class CheckGuard:
         if not self._may_try(skipped):
             return self._spec
         await self._require_services()
-        startable = await with_startable_checks(self._trials, self._spec, named, self._store.blobs.text, warn)
+        may_install = bool(self._environment.allow_index) and not self._spec.setup_command
+        startable = await with_startable_checks(
+            self._trials, self._spec, named, self._store.blobs.text, warn, may_install=may_install
+        )
         self._pending_checks = startable.after_set_up
         return startable.spec
 
@@ -82,12 +85,12 @@ class CheckGuard:
         if no_work_is_left or not self._may_try(state.start.skipped_gates):
             return
         await self._require_services()
-        if self._spec.setup_command:
+        if self._spec.setup_command or self._spec.base_installs:
             self._pending_checks = self._spec.gates
-        elif refusal := await self._try_to_start(self._spec.gates, {}):
+        elif refusal := await self._try_to_start(self._spec.gates, InstalledDependencies()):
             raise refusal
 
-    async def after_set_up(self, installed: Mapping[str, Path]) -> None:
+    async def after_set_up(self, installed: InstalledDependencies) -> None:
         """Try the checks that waited for the set-up step, with the folders that the step installed.
 
         Each agent calls this before it starts. The first call tries the checks, and the others wait for its answer.
@@ -105,7 +108,7 @@ class CheckGuard:
         if self.refusal:
             raise self.refusal
 
-    async def service_problem(self, installed: Mapping[str, Path]) -> str | None:
+    async def service_problem(self, installed: InstalledDependencies) -> str | None:
         """Start the services on the run's base, and return what went wrong, if anything did."""
         return await self._trials.service_problem(installed)
 
@@ -113,10 +116,10 @@ class CheckGuard:
         """Refuse the run if a service does not become ready, unless the set-up step may yet install that service."""
         if self._spec.setup_command:
             self._services_are_pending = True
-        elif problem := await self.service_problem({}):
+        elif problem := await self.service_problem(InstalledDependencies()):
             raise _service_refusal(problem)
 
-    async def _try_to_start(self, checks: Sequence[Check], installed: Mapping[str, Path]) -> UsageError | None:
+    async def _try_to_start(self, checks: Sequence[Check], installed: InstalledDependencies) -> UsageError | None:
         """Return the error to refuse the run with, if a check cannot start and no task is to add what it lacks."""
         failed = [
             trial

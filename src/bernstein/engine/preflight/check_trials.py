@@ -3,14 +3,14 @@
 import asyncio
 import re
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bernstein.config.detect.tree import CommitFiles
 from bernstein.engine.checks.runner import CheckRunner, check_tree
+from bernstein.engine.environments.cache import InstalledDependencies
 from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.preflight.credentials import redactor_for
 from bernstein.engine.preflight.detected_checks import committed_tree
@@ -81,6 +81,7 @@ class CheckTrials:
         self._start = start
         self._decrypts = decrypts
         self._commit = start.base
+        self.project_folder = spec.project_folder
         self._redactor = redactor_for(spec)
         # Unconfined checks share the machine's ports and temporary files.
         self._at_once = min(spec.max_checks, MAX_AT_ONCE) if host.sandbox.confinement.is_complete else 1
@@ -94,7 +95,7 @@ class CheckTrials:
         """The files of the commit that the checks are tried on."""
         return committed_tree(self._host.repo, self._commit)
 
-    async def service_problem(self, installed: Mapping[str, Path] | None = None) -> str | None:
+    async def service_problem(self, installed: InstalledDependencies | None = None) -> str | None:
         """Start the services in one sandbox, and return what went wrong, if anything did."""
         if not self._host.environment.services:
             return None
@@ -106,9 +107,9 @@ class CheckTrials:
         return None if trial.status == "passed" else f"the services could not be tried.\n{trial.output}"
 
     async def run(
-        self, requests: Sequence[TrialRequest], installed: Mapping[str, Path] | None = None
+        self, requests: Sequence[TrialRequest], installed: InstalledDependencies | None = None
     ) -> list[TrialResult]:
-        """Try the checks, several at once. `installed` are the dependency folders that a set-up step made."""
+        """Try the checks, several at once. `installed` is what a set-up step made."""
         if not requests:
             return []
         repo = self._host.repo
@@ -117,7 +118,7 @@ class CheckTrials:
 
         async def try_when_free(request: TrialRequest) -> TrialResult:
             async with slots:
-                return await self._try(work_trees, request, installed or {})
+                return await self._try(work_trees, request, installed or InstalledDependencies())
 
         tasks: list[asyncio.Task[TrialResult]] = []
         try:
@@ -134,7 +135,7 @@ class CheckTrials:
             await asyncio.gather(*tasks, return_exceptions=True)
             await asyncio.to_thread(folders.discard, folder)
 
-    async def _try(self, work_trees: WorkTrees, request: TrialRequest, installed: Mapping[str, Path]) -> TrialResult:
+    async def _try(self, work_trees: WorkTrees, request: TrialRequest, installed: InstalledDependencies) -> TrialResult:
         check = request.check
         sandbox = self._host.sandbox
         blobs = self._operator_gate.writer.blobs
@@ -149,7 +150,14 @@ class CheckTrials:
             command = f'export PYTEST_ADDOPTS="${{PYTEST_ADDOPTS-}} --collect-only"\n{command}'
         environment = replace(self._host.environment, requires_services=check is SERVICES_CHECK)
         check_runner = CheckRunner(
-            work_trees, sandbox, blobs, self._redactor, request.limit_s, environment, on_line=stop_at_first_test
+            work_trees,
+            sandbox,
+            blobs,
+            self._redactor,
+            request.limit_s,
+            environment,
+            self._host.caches,
+            on_line=stop_at_first_test,
         )
         action = RunCheck(purpose="base", name=check.name, commit=self._commit)
         permit = await self._operator_gate.permit(
@@ -168,7 +176,9 @@ class CheckTrials:
         if result.status != "passed":
             from bernstein.engine.preflight.start_failures import start_failure  # its many patterns are slow to compile
 
-            failure = await asyncio.to_thread(start_failure, result.status, output, lambda: self.tree)
+            failure = await asyncio.to_thread(
+                start_failure, result.status, output, lambda: self.tree, in_image=sandbox.capabilities.runs_image
+            )
         # Collecting runs no test, and does not show whether a module skips itself.
         only_collected = request.only_start and re.search(r"\btests? collected\b|\bwarnings? in\b", output)
         is_empty = result.status == "no_tests" and not (result.skipped or only_collected)

@@ -8,7 +8,7 @@ from bernstein.config.job import Job
 from bernstein.config.sections.quality_gates import CheckSettings
 from bernstein.errors import UsageError
 from bernstein.evidence.records.spec import Check, RunSpec
-from bernstein.git.repository import Repository
+from bernstein.git.repository import Repository, TreeEntry
 from bernstein.git.sparse_checkout import checked_out
 from bernstein.text.display import suggestion
 
@@ -17,8 +17,13 @@ MAX_FILE_BYTES = 2**20
 
 
 def committed_tree(repo: Repository, commit: str) -> CommitFiles:
-    """Return a commit's files for detection to read. A link, or a file that is too large, reads as empty."""
-    entries = checked_out(repo, repo.entries(commit))
+    """Return a commit's files for detection to read."""
+    return readable_tree(repo, repo.entries(commit))
+
+
+def readable_tree(repo: Repository, entries: dict[str, TreeEntry]) -> CommitFiles:
+    """Return these files for detection to read. A link, or a file that is too large, reads as empty."""
+    entries = checked_out(repo, entries)
 
     def read(paths: Collection[str]) -> dict[str, str]:
         oids = {path: entries[path].oid for path in paths if entries[path].mode.startswith("100")}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bernstein.engine.preflight.check_trials import CheckTrials, TrialRequest, TrialResult
-from bernstein.engine.preflight.starting_checks import set_up_may_supply
+from bernstein.engine.preflight.starting_checks import base_installs_for, set_up_may_supply
 from bernstein.evidence.records.spec import Check
 from bernstein.text.display import output_end
 
@@ -28,7 +28,13 @@ class CheckReport:
 
 
 async def report_on_checks(
-    trials: CheckTrials, checks: Sequence[Check], named: Collection[Check], timeout_s: int, setup_command: str
+    trials: CheckTrials,
+    checks: Sequence[Check],
+    named: Collection[Check],
+    timeout_s: int,
+    setup_command: str,
+    *,
+    may_install: bool,
 ) -> list[CheckReport]:
     """Try the checks, and return a report on each. `named` are those that the settings require."""
     results = await trials.run([TrialRequest(check, min(LIMIT_S, timeout_s)) for check in checks])
@@ -40,7 +46,8 @@ async def report_on_checks(
             reports.append(_report_on_started(trial, timeout_s, required=check in named))
             continue
         blocks_runs = check in named or (check.kind == "tests" and not a_suite_starts)
-        if set_up_may_supply(setup_command, failure):
+        installs = may_install and not setup_command and base_installs_for(trial, trials)
+        if installs or set_up_may_supply(setup_command, failure):
             blocks_runs = False
             remedy = "A run tries it again after the set-up step, before it starts any agent."
         elif blocks_runs:

@@ -11,8 +11,13 @@ from pathlib import Path
 from bernstein.agents.catalog import built_in
 from bernstein.agents.installs import missing_programs
 from bernstein.agents.logins import login_path
+from bernstein.config.ecosystems.catalog import credential_files
 from bernstein.config.options import RunOptions
 from bernstein.config.sink_variables import sink_key_files
+from bernstein.engine.caches.discovery import answers_folder, find_caches
+from bernstein.engine.caches.layers import Caches
+from bernstein.engine.caches.used_ecosystems import UsedEcosystems
+from bernstein.engine.preflight.detected_checks import readable_tree
 from bernstein.engine.project_environment.environment import ProjectEnvironment
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest
@@ -27,6 +32,7 @@ from bernstein.git.workspace.untracked_files import UntrackedFiles
 from bernstein.identity.keyring import key_dir, state_home
 from bernstein.sandbox.backends import load_backend
 from bernstein.sandbox.image_contents import ImageContents
+from bernstein.sandbox.own_packages import environments_in
 from bernstein.sandbox.protocol import Sandbox, SandboxHost
 from bernstein.sandbox.toolchains import search_path
 from bernstein.text.display import escape_path, one_line
@@ -45,6 +51,7 @@ class HostResources:
     untracked_files: UntrackedFiles
     """The untracked files and folders that work trees get."""
     sandbox: Sandbox
+    caches: Caches = field(default_factory=Caches)
     upstreams: Upstreams = field(default_factory=lambda: Upstreams({}))
     """The model providers' endpoints. There are none until the run's agents have been chosen."""
     webhook_secrets: tuple[str, ...] = ()
@@ -81,21 +88,43 @@ async def inspect_host(
     entries, indexed = await asyncio.gather(asyncio.to_thread(repo.entries, commit), asyncio.to_thread(repo.indexed))
     git_warnings = await asyncio.to_thread(check_complete, repo, entries)
     native = not backend.capabilities.runs_image
-    extras = UntrackedFiles.find(repo, {*entries, *indexed}, spec.shared_dirs, spec.copy_files, native=native)
+    commands = [check.target for check in spec.gates]
+    ecosystems = UsedEcosystems.of(readable_tree(repo, entries), spec.project_folder, commands)
+    secrets = [*secret_paths(), *Committer(git_config or UserConfig.read(repo), spec.commit).private_paths()]
+    of_tools: dict[str, Path] = {}
+    caches = Caches(ecosystems)
+    if native:
+        of_tools, caches = await asyncio.gather(
+            ecosystems.dependency_folders(repo.root, answers_folder(repo)),
+            find_caches(repo, commit, entries, ecosystems, spec, options, secrets),
+        )
+    tracked = {*entries, *indexed}
+    extras = UntrackedFiles.find(repo, tracked, spec.shared_dirs, spec.copy_files, native=native, of_tools=of_tools)
     for mount in options.mounts:
         if not os.path.exists(mount):  # noqa: ASYNC240
             raise UsageError(f"--mount {mount}: there is no such file or folder.")
     refuse_secret_paths(
         repo.root, [*extras.shared_dirs, *extras.copy_files, *(file.path for file in spec.context_files)]
     )
-    mounts = [Path(mount) for mount in options.mounts]
-    secrets = [*secret_paths(), *Committer(git_config or UserConfig.read(repo), spec.commit).private_paths()]
-    sandbox = backend(SandboxHost(repo.root, extras.shared_dirs, mounts, secrets, spec.quota, options.image))
+    sandbox = backend(
+        SandboxHost(
+            repo.root,
+            extras.shared_dirs,
+            [Path(mount) for mount in options.mounts],
+            secrets,
+            spec.quota,
+            options.image,
+            outside_dirs=extras.outside_dirs,
+            environments=[*extras.outside_dirs.values(), *environments_in(of_tools.values())],
+            credentials=credential_files(),
+            cache_folder=caches.store if caches.used else None,
+        )
+    )
     await sandbox.probe()
     if sandbox.containers:
         programs = [manifest.command[0] for manifest in spec.agents.values() if manifest.command]
         await sandbox.containers.inspect_image([program for program in programs if program.startswith("/")])
-    return HostResources(repo, commit, entries, extras, sandbox, git_warnings=git_warnings)
+    return HostResources(repo, commit, entries, extras, sandbox, caches, git_warnings=git_warnings)
 
 
 def secret_paths() -> list[Path]:

@@ -1,7 +1,7 @@
 """Checks that this machine can carry out a run, and gathers what the run needs from it. It writes no record."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,6 +9,7 @@ from bernstein.agents.logins import host_command
 from bernstein.agents.provider_choice import refuse_other_provider
 from bernstein.config.job import Job
 from bernstein.config.options import RunOptions
+from bernstein.engine.caches import discovery
 from bernstein.engine.callbacks import RunCallbacks
 from bernstein.engine.checks.staged import refuse_checks_without_files
 from bernstein.engine.notifications.receivers import receivers_of
@@ -119,7 +120,7 @@ def _connect(
         host_command(spec.agents[name].command, root, host.image)
 
     untracked = shown_untracked(host.untracked_files, host.tracked, spec)
-    from_host: Mapping[str, object] = {
+    from_host: dict[str, object] = {
         "limits": host.sandbox.limits,
         "endpoints": tuple(account.endpoint for account in credentials.accounts.values()),
         "logins": credentials.logins,
@@ -127,6 +128,8 @@ def _connect(
         "attended": callbacks.attended,
     }
     from_options = describe_environment(options, host.sandbox.confinement, shows_untracked=bool(untracked))
+    if host.caches.shows_users_folders:
+        from_host |= {"private": (*from_options.private, discovery.PRIVATE_DATA)}
     environment = RecordedEnvironment.model_validate({**dict(from_options), **from_host})
     for warning in _warnings(host, spec, environment, credentials, untracked):
         callbacks.warn(warning)

@@ -3,14 +3,12 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 from bernstein.config.detect import dependencies
 from bernstein.config.detect.tree import CommitFiles
+from bernstein.config.ecosystems.catalog import ecosystems
 from bernstein.evidence.records.events import CheckStatus
 from bernstein.text.display import one_line, output_end
-
-Ecosystem = Literal["python", "node", "other"]
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TESTS_RAN = re.compile(
@@ -34,33 +32,18 @@ _NO_NODE_MODULE = re.compile(
     r"""(?:Cannot find (?:module|package)|Failed to (?:resolve import|load url)) ['"]?([@\w][^\s'"]*)"""
 )
 _USE_AN_IMAGE = "use an image that has it (bernstein sandbox build)."
+_OR_AN_INDEX = "Or allow your package index with --allow-index, and the run installs what is missing."
 _MISSING_TOOLS = (
     (
-        "Go's modules or toolchain",
-        r"^(go: |\S+\.go:\d+:\d+: ).{0,500}(dial tcp|module lookup disabled|toolchain not available|requires go >= )",
-        f"Run `go mod vendor` and commit the result, or {_USE_AN_IMAGE}",
-    ),
-    (
-        "its crates",
-        r"you're using offline mode|but --offline was specified|^error: failed to (download|get `)",
-        f"Run `cargo vendor` and commit the result with the configuration that it prints, or {_USE_AN_IMAGE}",
+        "its Go toolchain",
+        r"^go: (download go1.{0,500}|.{0,500}(toolchain not available|requires go >= ))",
+        f"Install it by running `go version` in the checkout, or {_USE_AN_IMAGE}",
     ),
     (
         "its Rust toolchain",
         r"^error: (could not (download file|create .{1,200}rustup)|toolchain .{1,99} is not installed|rustup could not"
         r"|linker `\S+` not found)",
         f"Install it by running `rustup toolchain install` in the checkout, or {_USE_AN_IMAGE}",
-    ),
-    (
-        "Maven's plugins or dependencies",
-        r"^\[(ERROR|FATAL)\] .{0,600}(in offline mode|Could not transfer artifact|No plugin found for prefix)",
-        f"Give --mount ~/.m2/repository and add -Dmaven.repo.local=THAT_FOLDER to the command, or {_USE_AN_IMAGE}",
-    ),
-    (
-        "Gradle, or a build's plugins or dependencies",
-        r"No cached version .{0,300}offline mode|Plugin \[id: .{0,200} was not found"
-        r"|^Exception in thread \"main\" java\.net\.|^(wget|curl): .{0,99}(Failed to fetch|resolve host)",
-        f"Checks have no network, so {_USE_AN_IMAGE}",
     ),
     (
         "a working Java or build tool",
@@ -74,11 +57,6 @@ _MISSING_TOOLS = (
         r"browserType\.launch: Executable doesn't exist|^(The Cypress binary is missing|No version of Cypress is )"
         r"|^(docker: )?Cannot connect to the Docker daemon",
         f"Name a command that needs neither, or {_USE_AN_IMAGE}",
-    ),
-    (
-        "pre-commit's hooks",
-        r"^An unexpected error has occurred: CalledProcessError",
-        "Checks have no network, so only local hooks can run. Name the hooks' own commands as checks.",
     ),
 )
 """Each entry has what the sandbox lacks, how its tool says so, and the remedy. No set-up step can supply these."""
@@ -100,11 +78,13 @@ class StartFailure:
     remedy: str
     missing: str = ""
     """The program or module, if the output names one."""
-    ecosystem: Ecosystem | None = "other"
-    """The ecosystem whose installer could supply what is missing. None if no set-up step could."""
+    ecosystem: str | None = "other"
+    """The ecosystem or the language whose installer could supply what is missing. None if no set-up step could."""
 
 
-def start_failure(status: CheckStatus, output: str, tree: Callable[[], CommitFiles]) -> StartFailure | None:
+def start_failure(
+    status: CheckStatus, output: str, tree: Callable[[], CommitFiles], *, in_image: bool = False
+) -> StartFailure | None:
     """Return why the check could not start, or None if it did start, whatever its result."""
     if status in ("passed", "timeout"):
         return None
@@ -117,13 +97,16 @@ def start_failure(status: CheckStatus, output: str, tree: Callable[[], CommitFil
     # The patterns below could also match the output of a test that started and failed.
     if _TESTS_RAN.search(text) and status != "missing":
         return None
+    for missing, pattern, remedy in _MISSING_TOOLS:
+        if re.search(pattern, text, re.MULTILINE):
+            return StartFailure(f"the sandbox lacks {missing}", remedy, ecosystem=None)
+    for name, ecosystem in ecosystems().items():
+        if ecosystem.missing and re.search(ecosystem.missing, text):
+            return _packages_failure(name, in_image=in_image)
     if runner := _NO_RUNNER_MODULE.search(text):
         return _python_failure(runner[1], f"Python has no module {one_line(runner[1], 60)}", tree())
     if plugin := _NO_PYTEST_PLUGIN.search(text):
         return _python_failure("pytest", f"a plugin of pytest is missing, for {one_line(plugin[1], 80)}", tree())
-    for missing, pattern, remedy in _MISSING_TOOLS:
-        if re.search(pattern, text, re.MULTILINE):
-            return StartFailure(f"the sandbox lacks {missing}", remedy, ecosystem=None)
     if _NO_PACKAGES.search(text):
         remedy = "Checks have no network. Install them in the checkout, and name a command that only runs the tests."
         return StartFailure("it needs to download packages", remedy)
@@ -133,6 +116,18 @@ def start_failure(status: CheckStatus, output: str, tree: Callable[[], CommitFil
     if status == "missing":
         return StartFailure(f"its program was not found: {output_end(text, 200)}", "Install it, or fix the command.")
     return None
+
+
+def _packages_failure(name: str, *, in_image: bool) -> StartFailure:
+    """Return the failure for an ecosystem's tool that lacks packages. A container has none of the user's caches."""
+    ecosystem = ecosystems()[name]
+    reason = f"the sandbox lacks packages that {name} needs"
+    if in_image and not ecosystem.folders:
+        remedy = "A container has none of your caches. Put the packages in the image, or commit them as vendored code."
+        return StartFailure(reason, remedy, ecosystem=None)
+    if not ecosystem.install:
+        return StartFailure(reason, ecosystem.remedy, ecosystem=None)
+    return StartFailure(reason, f"{ecosystem.remedy} {_OR_AN_INDEX}", ecosystem=name)
 
 
 def _missing_dependency(text: str, tree: Callable[[], CommitFiles]) -> StartFailure | None:
@@ -163,10 +158,7 @@ def _program_failure(name: str, text: str, tree: CommitFiles) -> StartFailure:
 def _python_failure(name: str, reason: str, tree: CommitFiles) -> StartFailure:
     remedy = "Install it into a .venv in the checkout, or name a worktree_setup.setup_command."
     if tree.named(r"poetry\.lock") or "[tool.poetry" in tree.text("pyproject.toml"):
-        remedy = (
-            "Have Poetry keep its environment in the checkout: "
-            "poetry env remove --all && POETRY_VIRTUALENVS_IN_PROJECT=true poetry install."
-        )
+        remedy = "Install it with `poetry install`, or name a worktree_setup.setup_command."
     return StartFailure(reason, remedy, name, "python")
 
 

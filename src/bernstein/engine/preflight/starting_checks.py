@@ -3,9 +3,12 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from bernstein.engine.environments.dependency_files import MANIFEST
+from bernstein.config.detect.tree import is_within
+from bernstein.config.ecosystems.catalog import ecosystems, manifest_pattern
+from bernstein.engine.environments.ecosystem_steps import installer_for
 from bernstein.engine.preflight.check_trials import CheckTrials, TrialRequest, TrialResult
 from bernstein.engine.preflight.detected_checks import may_change_files
 from bernstein.errors import UsageError
@@ -23,7 +26,7 @@ SLOW_START_S = 20
 LINT_S = 15
 """How long a detected lint or type check may take to show that it passes on the base."""
 
-_SLOW_TO_START = re.compile(r"\b(pytest|mvnw?|gradlew?)\b")
+_SLOW_TO_START = re.compile(r"\b(pytest|mvnw?|gradlew?|tox|nox)\b")
 _BASIC_COMMANDS = {
     "", ":", "[", "[[", "test", "true", "false", "exit", "echo", "printf", "read", "cd", "fi", "done",
     "cat", "grep", "head", "ls", "sleep", "touch",
@@ -97,7 +100,29 @@ def set_up_may_supply(command: str, failure: "StartFailure") -> bool:
     if not command or failure.ecosystem is None:
         return False
     named = [ecosystem for ecosystem, pattern in _INSTALLERS.items() if re.search(pattern, command)]
+    if failure.ecosystem not in _INSTALLERS and failure.ecosystem in command:
+        return True
     return not named or failure.ecosystem in (*named, "other")
+
+
+def base_installs_for(trial: TrialResult, trials: CheckTrials) -> dict[str, tuple[str, ...]]:
+    """Return the projects whose own install command may supply what a check lacks, by the name of their ecosystem."""
+    kind = (trial.failure.ecosystem if trial.failure else None) or ""
+    moves = re.match(r"cd '?(?:\./)?([^\s']+?)/?'? && ", trial.check.target)
+    start = moves[1] if moves else trials.project_folder
+    tree = trials.tree
+    if kind in ecosystems():
+        roots = ecosystems()[kind].roots(tree)
+        around = [folder for folder in roots if is_within(start, folder)][-1:]
+        folders = around or [folder for folder in roots if is_within(folder, start)]
+        return {kind: tuple(folders)} if folders else {}
+    if kind not in _INSTALLERS:
+        return {}
+    # A workspace's member is installed from the folder above it that has the lock file.
+    above = [start, *("/".join(parent.parts) for parent in PurePosixPath(start).parents)]
+    found = [(name, folder) for folder in above if (name := installer_for(kind, tree, folder))]
+    locked = [(name, folder) for name, folder in found if tree.has(folder, *ecosystems()[name].locks.values())]
+    return {name: (folder,) for name, folder in (locked or found)[:1]}
 
 
 def is_to_add(task: Task, description: str, missing: str, tracked: Collection[str]) -> bool:
@@ -109,7 +134,7 @@ def is_to_add(task: Task, description: str, missing: str, tracked: Collection[st
     name = rf"(?<![\w-])[`'\"]?(?:\./)?{re.escape(path)}(?![\w-])[`'\"]?"
     if "/" in missing:
         return bool(re.search(name, text)) or any(covers(pattern, path) for pattern in task.files)
-    manifests = [pattern for pattern in task.files if MANIFEST.search(pattern)]
+    manifests = [pattern for pattern in task.files if manifest_pattern().search(pattern)]
     if any(manifest not in tracked for manifest in manifests):
         return True
     direct = rf"{_ADDING_VERB} +(?:(?:the|a|an|missing|tests?|suite|runner|over|to|from \w+|\w+ and) +){{0,4}}"
@@ -143,8 +168,12 @@ async def with_startable_checks(
     named: Collection[Check],
     read_text: Callable[[str | None], str],
     warn: Callable[[str], None],
+    *,
+    may_install: bool,
 ) -> StartableChecks:
     """Try the checks on the base, and return the specification with those that the run will use.
+
+    With `may_install`, the packages that a check lacks are left for the set-up step to get from an allowed index.
 
     Raises:
         UsageError: A named check cannot start, or the repository has suites and none of them can.
@@ -155,6 +184,7 @@ async def with_startable_checks(
     recorded_reasons: dict[str, str] = {}
     after_set_up: list[Check] = []
     empty: list[Check] = []
+    base_installs: dict[str, tuple[str, ...]] = {}
     for trial in await trials.run(_trial_requests(spec, named)):
         check, failure = trial.check, trial.failure
         # A check that the specification lacks is the runner of a completion signal.
@@ -164,6 +194,11 @@ async def with_startable_checks(
             continue
         if failure and is_essential and set_up_may_supply(read_text(spec.setup_command), failure):
             after_set_up.append(check)
+        elif installs := is_essential and may_install and base_installs_for(trial, trials):
+            after_set_up.append(check)
+            base_installs |= {
+                name: tuple(sorted({*base_installs.get(name, ()), *new})) for name, new in installs.items()
+            }
         elif failure and required:
             refused.append(trial)
         elif failure:
@@ -188,9 +223,8 @@ async def with_startable_checks(
         raise UsageError(f"{describe_start_failures(refused)}\nNo agent was started, and nothing was spent.")
     for name, reason in left_out.items():
         warn(f"this run goes without the check {name}, since {reason}")
-    return StartableChecks(
-        spec.model_copy(update={"gates": usable, "unstartable_checks": recorded_reasons}), tuple(after_set_up)
-    )
+    update = {"gates": usable, "unstartable_checks": recorded_reasons, "base_installs": base_installs}
+    return StartableChecks(spec.model_copy(update=update), tuple(after_set_up))
 
 
 def task_will_supply(

@@ -15,6 +15,7 @@ from bernstein.agents.logins import host_command, with_login, with_own_key
 from bernstein.agents.prompt import may_ask_for_set_up, reviewed_commits
 from bernstein.agents.readers import AgentReport, read_line
 from bernstein.config.indexes import index_settings
+from bernstein.engine.caches.layers import SandboxCaches
 from bernstein.engine.context import RecordingContext, SandboxContext, attempt_tree
 from bernstein.engine.effects.containers import placement_recorder
 from bernstein.engine.effects.proxy_settings import proxy_settings
@@ -131,10 +132,13 @@ class AgentSession:
         prompt = await asyncio.to_thread(self._recording.blobs.get, action.prompt)
         set_up_request = SetUpRequest(self._permit.seq, action.task, action.attempt, action.base, self._stop)
         installed = await self._context.installer.provide(set_up_request)
-        shared_dirs = await asyncio.to_thread(self._check_out, installed.folders)
-        routes = self._make_routes(set_up_request, shared_dirs)
-        async with self._sandbox.open_gateway_port(routes.gateway_session.serve) as listener:
-            command = await self._make_command(prompt, shared_dirs, routes, listener)
+        async with contextlib.AsyncExitStack() as stack:
+            open_caches = self._context.sandboxes.caches.open
+            caches = await stack.enter_async_context(open_caches("agent", installed.downloads, on_base=False))
+            shared_dirs = await asyncio.to_thread(self._check_out, installed.folders)
+            routes = self._make_routes(set_up_request, shared_dirs)
+            listener = await stack.enter_async_context(self._sandbox.open_gateway_port(routes.gateway_session.serve))
+            command = await self._make_command(prompt, shared_dirs, routes, listener, caches)
             async with self._while_running(routes):
                 if self._recording.state.tasks[action.task].must_stop_agent(action.attempt):
                     process = _NOT_STARTED
@@ -201,7 +205,12 @@ class AgentSession:
         return _Routes(gateway_session, model_calls, set_up, tasks, login)
 
     async def _make_command(
-        self, prompt: bytes, shared_dirs: Mapping[str, Path], routes: _Routes, listener: GatewayPort
+        self,
+        prompt: bytes,
+        shared_dirs: Mapping[str, Path],
+        routes: _Routes,
+        listener: GatewayPort,
+        caches: SandboxCaches,
     ) -> Command:
         """Return the sandbox's command, with the agent's variables and the files for its home folder."""
         allowed = allowlist_of(self._state, self._action.task, set_up=False)
@@ -241,7 +250,7 @@ class AgentSession:
             on_line=self._running.add_line if is_command else self._read_output_line,
             on_error_line=self._running.add_line,
         )
-        return self._environment.variables.apply(command, keep=start.env)
+        return self._environment.variables.apply(caches.add_to(command), keep=start.env)
 
     async def _plan_launch(self, prompt: bytes, gateway_url: str, proxy_env: dict[str, str]) -> Launch:
         """Return the agent's own arguments, variables and files, as its manifest describes them."""

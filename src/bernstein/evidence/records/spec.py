@@ -191,6 +191,8 @@ class RunSpec(FrozenModel):
     copy_files: tuple[str, ...] = ()
     setup_command: Digest | None = None
     """The set-up command is an erasable blob, because it may hold the password of a package index."""
+    base_installs: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
+    """The projects whose dependencies the set-up step installs for the base too, by the name of their ecosystem."""
     setup_timeout_s: int = 900
     quota: Quota = Quota.model_construct()
     side_models: tuple[str, ...] = ()

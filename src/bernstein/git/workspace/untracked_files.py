@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -26,6 +26,8 @@ class UntrackedFiles:
     copy_files: tuple[str, ...]
     copied_packages: tuple[tuple[str, str], ...] = ()
     """Pairs of a folder of the project, and the copy of that folder inside a `node_modules`."""
+    outside_dirs: Mapping[str, Path] = field(default_factory=dict)
+    """Those of the `shared_dirs` that the user keeps outside the checkout, each with its path."""
 
     @classmethod
     def find(
@@ -36,6 +38,7 @@ class UntrackedFiles:
         files: Sequence[str],
         *,
         native: bool = True,
+        of_tools: Mapping[str, Path] | None = None,
     ) -> Self:
         """Find the dependency folders, and add the `dirs` and `files` that the setting `worktree_setup` names.
 
@@ -43,6 +46,7 @@ class UntrackedFiles:
         include what the checkout tracks now: after a pause, it can hold links that agents have landed.
 
         `native` is false when commands run in a container. Dependencies installed for this machine are then left out.
+        `of_tools` are the folders that ecosystems install into, each by its place in a work tree.
         """
         for name in (*dirs, *files):
             if any((repo.root / parent).is_symlink() for parent in Path(name).parents):
@@ -51,10 +55,12 @@ class UntrackedFiles:
                 )
         detected = [name for name in repo.untracked_folders() if is_always_shown(repo.root, name)]
         detected += [name for name in _USUAL_DEPENDENCY_DIRS if (repo.root / name).is_symlink()]
+        of_tools = {name: path for name, path in (of_tools or {}).items() if folders.path_inside(repo.root, name)}
+        detected += of_tools
         shared = [
             name
             for name in dict.fromkeys([*detected, *dirs])
-            if (repo.root / name).is_dir() and not is_tracked(name, tracked)
+            if of_tools.get(name, repo.root / name).is_dir() and not is_tracked(name, tracked)
         ]
         shared = [name for name in shared if native or name not in detected]
         copied = [name for name in files if (repo.root / name).is_file() and not is_tracked(name, tracked)]
@@ -62,12 +68,13 @@ class UntrackedFiles:
         for name in (*shared, *copied):
             if (repo.root / name).is_symlink() and any(name.startswith(f"{folder}/") for folder in detected):
                 raise UsageError(f'worktree_setup names "{one_line(name)}", a link in a dependency folder. Remove it.')
-        return cls(repo.root, tuple(shared), tuple(copied), tuple(_copied_packages(repo.root, shared)))
+        outside = {name: path for name, path in of_tools.items() if name in shared and path != repo.root / name}
+        return cls(repo.root, tuple(shared), tuple(copied), tuple(_copied_packages(repo.root, shared)), outside)
 
     @property
     def sources(self) -> dict[str, Path]:
-        """The location in the checkout of each shared folder."""
-        return {name: self.root / name for name in self.shared_dirs}
+        """The location on the host of each shared folder."""
+        return {name: self.outside_dirs.get(name, self.root / name) for name in self.shared_dirs}
 
     def copies_of(self, path: str) -> list[str]:
         """Return the places in `node_modules` that hold a copy of this file of the project."""

@@ -1,0 +1,1 @@
+"""Package managers and build tools, each described by one small file."""

@@ -1,0 +1,1 @@
+"""The package and build caches that sandboxes get: where they are, and what is kept of them."""
