@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.support.indexes import Index
+from tests.support.indexes import BASIC, PASSWORD, Index, files_with_the_password, give_the_user, private_server
 from tests.support.outside import Server
 from tests.support.project import gate, step
 
@@ -126,3 +126,23 @@ def test_a_package_of_the_project_that_was_installed_as_a_copy_is_checked_as_the
     node_project(project, tool, {"greeting": "file:./own"})
     done = project.run(step("a", "echo 'throw 1' > own/index.js"), step("b", "touch own/more.js"), code=1)
     assert (done.statuses, project.read("node_modules/greeting/index.js")) == ({"a": "failed", "b": "done"}, "")
+
+
+@pytest.mark.parametrize("tool", ["uv", "npm", "yarn"])
+def test_an_agent_and_then_the_set_up_step_install_from_an_index_with_a_password(project, index, tool):
+    uv_project(project, "") if tool == "uv" else node_project(project, tool, {})
+    add = f"{tool} add greeting && node app.js"
+    if tool == "uv":
+        add = "uv add greeting && echo 'import greeting' > app.py && uv run python app.py"
+    with private_server(project, Index, "https", (BASIC, f"Bearer {PASSWORD}")) as private:
+        files = {
+            ".config/uv/uv.toml": f'[[index]]\nurl = "{private.url}/simple"\ndefault = true\n',
+            ".netrc": f"machine localhost login me password {PASSWORD}",
+            ".npmrc": f"registry={private.url}/npm/\n//{private.address}/npm/:_authToken={PASSWORD}\n",
+            ".yarnrc": f'registry "{private.url}/npm/"\n',
+        }
+        give_the_user(project, files)
+        done = project.run(step("a", add), flags=private.flags)
+    assert (done.summary["denied"], private.refused, files_with_the_password(project)) == ([], [], [])
+    assert private.url in project.read(LOCKS.get(tool, "uv.lock"))
+    assert {decision["action"]["set_up"] is None for decision in project.decisions("connect")} == {True, False}

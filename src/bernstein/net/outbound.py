@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import ssl
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -142,12 +143,15 @@ def certificates_in(pem: bytes) -> list[bytes]:
     return _CERTIFICATE.findall(pem)
 
 
-def authorities_for_sandbox(home: str, run_authority: bytes = b"") -> tuple[dict[str, str], dict[str, bytes]]:
+def authorities_for_sandbox(
+    home: str, tool_files: Sequence[str], run_authority: bytes
+) -> tuple[dict[str, str], dict[str, bytes]]:
     """Return the variables and the home file that make tools in a sandbox trust the operator's and the run's authority.
 
-    Only certificates are copied, so a private key in the same file stays outside.
+    `tool_files` are those that the package managers' configuration names. Only certificates are copied, so a private
+    key in the same file stays outside.
     """
-    operator_files = [os.environ[name] for name in _TOOL_CA_VARIABLES if os.environ.get(name)]
+    operator_files = [os.environ[name] for name in _TOOL_CA_VARIABLES if os.environ.get(name)] + [*tool_files]
     if not (operator_files or run_authority):
         return {}, {}
     certificates = certificates_in(run_authority)

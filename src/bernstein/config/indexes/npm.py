@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 
 from bernstein.config.indexes.configuration import IndexConfiguration, config_home, read_text
@@ -17,10 +18,22 @@ def with_variables(text: str) -> str:
     return re.sub(r"\$\{(\w+)(?:\?|:?-([^}]*))?\}", lambda match: os.environ.get(match[1]) or match[2] or "", text)
 
 
+def _chosen_file(setting: str, default: Path) -> Path:
+    variable = f"npm_config_{setting}"
+    return Path(os.environ.get(variable.upper()) or os.environ.get(variable) or default)
+
+
 def _file_settings() -> dict[str, str]:
-    user_file = os.environ.get("NPM_CONFIG_USERCONFIG") or os.environ.get("npm_config_userconfig")  # noqa: SIM112
+    node = shutil.which("node")
+    prefix = Path(node).resolve().parent.parent if node else Path("/")
     pnpm = config_home() / "pnpm"
-    paths = (Path("/etc/npmrc"), pnpm / "rc", pnpm / "auth.ini", Path(user_file or Path.home() / ".npmrc"))
+    paths = (
+        Path("/etc/npmrc"),
+        _chosen_file("globalconfig", prefix / "etc/npmrc"),
+        pnpm / "rc",
+        pnpm / "auth.ini",
+        _chosen_file("userconfig", Path.home() / ".npmrc"),
+    )
     return {
         with_variables(key): with_variables("".join(values))
         for path in paths

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from bernstein.config.indexes import user_configuration
 from bernstein.evidence.records.network import Allowlist
 from bernstein.evidence.state import RunState
 from bernstein.gateway.proxy.java import java_files
@@ -47,7 +48,11 @@ def proxy_settings(
     env |= dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(direct_hosts))
     if not (allowed.rules or allowed.indexes):
         return env, dict(index_files)
-    certificate_env, files = authorities_for_sandbox(home, _run_authority(state, allowed))
+    tool_files = user_configuration().authority_files
+    certificate_env, files = authorities_for_sandbox(home, tool_files, _run_authority(state, allowed))
+    if files:
+        # A `cafile` in npm's global configuration would make npm ignore the variables.
+        files[".npmrc"] = index_files.get(".npmrc", b"") + f"cafile={home}/{AUTHORITIES_FILE}\n".encode()
     env |= certificate_env | dict.fromkeys(_YARN_PROXY_VARIABLES, env["HTTP_PROXY"])
     if allowed.indexes:
         env["NPM_CONFIG_AUDIT"] = "false"  # npm would post the list of packages after each install

@@ -37,7 +37,8 @@ def java_files(
     """
     files = {}
     bypassed = "|".join(direct_hosts)
-    properties = {"http.nonProxyHosts": bypassed}
+    # Java adds every loopback host to a list that is not empty.
+    properties = {"http.nonProxyHosts": bypassed if {"127.0.0.1", "localhost"} <= {*direct_hosts} else ""}
     proxies = ""
     for scheme in ("http", "https"):
         properties |= {f"{scheme}.proxyHost": "127.0.0.1", f"{scheme}.proxyPort": str(port)}
