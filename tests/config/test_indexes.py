@@ -43,7 +43,7 @@ def configure(tmp_path, monkeypatch):
 
     def configure(given):
         variables = {name: value for name, value in given.items() if not name.startswith(".")}
-        monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path), **variables})
+        monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path), "PATH": "", **variables})
         real = Path.read_text
         monkeypatch.setattr(Path, "read_text", lambda at, **k: "" if at.is_relative_to("/etc") else real(at, **k))
         for name in given.keys() - variables.keys():
@@ -98,6 +98,9 @@ REGISTRY = f"registry={URL}/\n"
 UV_LOGIN = {"UV_INDEX_MY_CORP_USERNAME": "me", "UV_INDEX_MY_CORP_PASSWORD": "pw"}
 POETRY_LOGIN = {".config/pypoetry/auth.toml": '[http-basic.my-corp]\nusername = "me"\npassword = "pw"'}
 CARGO_LOGIN = {".cargo/credentials.toml": '[registries.my-corp]\ntoken = "pw"'}
+# Maven 3.8.7 made these, from the passwords "master" and "pw".
+MASTER = {".m2/settings-security.xml": "<s><master>{r2+ekpOxXxMHJIqLQZkr13VxZXVhD2wnB3as5VaXH+Q=}</master></s>"}
+ENCRYPTED = "{4koOdbY7IxUHnqJAtdYtbJeUqqZLDlvV0ZhbZgBDWw0=}"
 MAVEN_HEADER = "<configuration><httpHeaders><property><name>Private-Token</name><value>pw</value></property>"
 
 
@@ -127,6 +130,7 @@ def maven(server, mirror_id="corp"):
         ({"GOPROXY": "https://me:pw@i.invalid/corp,direct"}, BASIC),
         ({"CARGO_REGISTRIES_MY_CORP_INDEX": f"sparse+{URL}/index/", **CARGO_LOGIN}, "pw"),
         (maven("<username>me</username><password> pw </password>"), BASIC),
+        (maven(f"<username>me</username><password>{ENCRYPTED}</password>") | MASTER, BASIC),
         (maven(f"{MAVEN_HEADER}</httpHeaders></configuration>"), "pw"),
         ({".gradle/gradle.properties": f"corpUrl={URL}\ncorpUsername=me\ncorpPassword=pw"}, BASIC),
         ({".gradle/init.gradle": INIT_GRADLE.replace("m2", "corp") % 'System.getenv("S")', "S": "pw"}, BASIC),
@@ -148,7 +152,7 @@ def test_a_password_serves_the_path_of_its_index_over_https_and_nothing_else(con
         (POETRY_LOGIN, "poetry config repositories.my_corp URL"),
         (CARGO_LOGIN, "~/.cargo/config.toml"),
         (maven("<password>pw</password>", "other"), "a profile in settings.xml"),
-        (maven("<password>{COQLCE6DU6GtcS5P1234abcd=}</password>"), "is encrypted"),
+        (maven(f"<password>{ENCRYPTED}</password>"), "is encrypted"),
         ({".gradle/init.gradle": "def p = 'pw'\n" + INIT_GRADLE % "p"}, "may hold a secret"),
         ({".m2/settings.xml": "<settings>pw"}, "is not valid XML"),
         ({".cargo/config.toml": "token = pw"}, "is not valid TOML"),
@@ -178,5 +182,5 @@ for url in (os.environ["PIP_INDEX_URL"], "https://pypi.invalid/simple"):
 """
     done = project.run(step("a", python(ask), "cp ~/.config/uv/uv.toml a"))
     private, public = done.summary["denied"]
-    assert ("--allow-network private.invalid:443" in private, "private.invalid" in project.read("a")) == (True, True)
+    assert ("--allow-index private.invalid:443" in private, "private.invalid" in project.read("a")) == (True, True)
     assert ("--allow-network pypi" in done.text, "Your own index is private.invalid:443" in public) == (False, True)

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.support.indexes import BASIC, PASSWORD, Index, files_with_the_password, give_the_user, private_server
-from tests.support.project import step
+from tests.support.project import gate, step
 
 pytestmark = pytest.mark.projects
 
@@ -36,7 +36,7 @@ GRADLE_BUILD = """configurations { used }
 dependencies { used 'corp:greeting:1@pom' }
 tasks.register('say') { doLast { println configurations.used.singleFile.text.find('hello') } }
 """
-GRADLE_RUN = "gradle -g ~/.gradle --no-daemon -q say > said"
+GRADLE_RUN = "gradle --no-daemon -q say > said"
 
 # For each tool: the user's files, the project's files, the agent's commands, and a lock file with the index's URL.
 CASES = {
@@ -87,7 +87,7 @@ CASES = {
     "maven": (
         {".m2/settings.xml": SETTINGS_XML},
         {"pom.xml": POM.format(f"<parent>{COORDINATES}</parent><artifactId>app</artifactId><name>${{word}}</name>")},
-        "mvn -B -s ~/.m2/settings.xml validate > ~/out; cat ~/out; grep -o hello ~/out > said",
+        "mvn -B validate > ~/out; cat ~/out; grep -o hello ~/out > said",
         None,
     ),
     "gradle properties": (
@@ -102,7 +102,7 @@ CASES = {
     ),
     "gradle init script": (
         {
-            ".gradle/init.gradle": "allprojects { %s }"  # noqa: UP031
+            ".gradle/init.gradle": "allprojects { %s }"
             % (GRADLE_REPOSITORY % ("'URL/maven'", f"username = 'me'; password = '{PASSWORD}'"))
         },
         {"build.gradle": GRADLE_BUILD, ".gitignore": ".gradle\nbuild\n"},
@@ -110,6 +110,8 @@ CASES = {
         None,
     ),
 }
+# These pass only if the set-up step, too, has fetched the package.
+CHECKS = {"go": "go list -m all && go mod verify && go mod download", "cargo": "cargo fetch --offline"}
 
 
 def go_module():
@@ -170,7 +172,7 @@ def test_an_agents_own_package_manager_installs_from_a_private_index(project, to
 
         give_the_user(project, filled(users_files))
         project.commit(filled(project_files) or {"empty": ""})
-        project.configure(quality_gates={"tests": False, "lint": False, "type_check": False})
+        project.configure(quality_gates=gate(CHECKS[tool]) if tool in CHECKS else {"enabled": False})
         assert project.json("init")["allow_index"] == [index.address]
         done = project.run(step("a", commands, "env > variables"), code=None)
     assert (done.code, done.code or project.read("said")) == (0, "hello\n"), done.text + project.output("a")

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
+from tests.support.containers import Boxes
 from tests.support.indexes import BASIC, PASSWORD, files_with_the_password, give_the_user, private_server
 from tests.support.outside import Certificates, CompanyProxy, Echo, Handler, Server
 from tests.support.project import python, step
@@ -116,6 +117,13 @@ def test_a_password_that_is_refused_gives_way_to_another_for_the_same_index(proj
         give_the_user(project, {".netrc": f"machine 127.0.0.1 login me password {PASSWORD}"})
         project.run(asking((f"{index.url}/corp/a",)), flags=index.flags)
     assert (answers(project)[0][0], index.refused) == (200, ["/corp/a"])
+
+
+@pytest.mark.slow
+def test_a_container_reads_from_the_index_too(project):
+    with serve(project, "https") as index:
+        project.run(asking((f"{index.url}/corp/a",)), flags=(*index.flags, *Boxes(project).flags))
+    assert (answers(project)[0][0], files_with_the_password(project)) == (200, [])
 
 
 @pytest.mark.slow

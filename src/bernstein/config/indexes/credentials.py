@@ -26,16 +26,19 @@ class AuthHeader:
 
     @classmethod
     def basic(cls, user: str, password: str) -> Self:
-        """Return the header for a user name and a password. A name with no password is itself a token."""
-        pair, secret = f"{user}:{password}", password or user
-        forms = (_base64(pair), pair, secret, quote(secret, safe="", errors="replace"), _base64(secret))
+        """Return the header for a user name and a password. Some indexes take a token as the name."""
+        pair = f"{user}:{password}"
+        forms = [_base64(pair), pair] if password else [_base64(pair)]
+        is_token = re.fullmatch(r"(?=.*\d)[^@]{20,}", user)
+        for secret in filter(None, (password, user if is_token else "")):
+            forms += [secret, quote(secret, safe="", errors="replace"), _base64(secret)]
         return cls("Authorization", f"Basic {_base64(pair)}", tuple(dict.fromkeys(forms)))
 
     @classmethod
     def encoded_basic(cls, encoded: str) -> Self:
         """Return the header for `user:password` in base64."""
         user, _, password = from_base64(encoded).partition(":")
-        return cls.basic(user, password)
+        return cls.basic(user, password) if password else cls.token(f"Basic {encoded}")
 
     @classmethod
     def token(cls, value: str, name: str = "Authorization") -> Self:

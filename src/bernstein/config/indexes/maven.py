@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 
 from bernstein.config.indexes.configuration import IndexConfiguration, without_password
 from bernstein.config.indexes.credentials import AuthHeader
+from bernstein.config.indexes.maven_passwords import clear_password
 
 SETTINGS_FILE = ".m2/settings.xml"
 _KEPT_SECTIONS = ("mirrors", "profiles", "activeProfiles", "pluginGroups", "offline")
@@ -45,14 +46,14 @@ def _server_headers(configuration: IndexConfiguration, server: Element) -> list[
         for header in server.iterfind("configuration/httpHeaders/*")
         if re.search("token|auth|key", header.findtext("name", ""), re.IGNORECASE)
     ]
-    password = _value(server, "password", {})
-    if re.search(r"(?<!\\)\{[\w+/=\[\]]{20,}\}", password):
+    try:
+        if password := clear_password(_value(server, "password", {})):
+            headers.append(AuthHeader.basic(_value(server, "username", {}), password))
+    except ValueError:
         configuration.notes.append(
-            f'Maven\'s password for "{server.findtext("id")}" is encrypted, and Bernstein does not decrypt it. '
-            "Write it as ${env.NAME} in settings.xml, or put it in ~/.netrc."
+            f'Maven\'s password for "{server.findtext("id")}" is encrypted, and ~/.m2/settings-security.xml does not '
+            "open it. Write it as ${env.NAME} in settings.xml, or put it in ~/.netrc."
         )
-    elif password:
-        headers.append(AuthHeader.basic(_value(server, "username", {}), password))
     return headers
 
 
