@@ -1,6 +1,8 @@
 """Sentences about a run's access: what the policy denied, which credentials entered a sandbox, and what set-up did."""
 
-from bernstein.config.indexes import own_index_in_place_of
+import re
+
+from bernstein.config.indexes import index_hosts, own_index_in_place_of, user_configuration
 from bernstein.evidence.facts import mcp_servers_of
 from bernstein.evidence.records.network import authority
 from bernstein.evidence.state import DenialKey, RunState
@@ -31,6 +33,8 @@ def describe_denial(denial: DenialKey, rules: Rules, times: int | None = None) -
         return f"{subject}: {rules.explain(denial.rules)}. To allow it: {denial.flag}"
     if "private-address" in denial.rules:
         return f"{subject}. It leads to the private address {denial.address}. To allow it: {denial.flag}"
+    if (address := authority(denial.host, denial.port)) in index_hosts():
+        return f"{subject}. To allow it: --allow-index {address}"
     return f"{subject}. To allow it: {denial.flag}"
 
 
@@ -60,6 +64,8 @@ def set_up_notes(state: RunState, blobs: Blobs) -> list[str]:
     for task_id, outcome in list(failed.items())[:5]:
         verb = "timed out" if outcome.status == "timeout" else "failed"
         notes.append(f"The set-up step {verb} for {task_id or 'the base'}: {output_end(blobs.text(outcome.output))}")
+    if any(re.search(r"\b(40[13]|E40[13])\b", blobs.text(outcome.output)) for outcome in failed.values()):
+        notes += user_configuration().notes
     landed = [
         task.last_attempt.candidate for task in state.tasks.values() if task.commit and task.last_attempt.candidate
     ]

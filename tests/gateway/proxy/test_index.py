@@ -156,6 +156,9 @@ def test_a_repository_cannot_give_a_named_password_a_url(project):
         project.configure()
         assert 'a password for the index "corp"' in project("init", *index.flags, code=0).text
         project.run(asking((f"{index.url}/corp/simple/",)))
+        fetch = python(f"import urllib.request; urllib.request.urlopen('{index.url}/corp/simple/')")
+        project.configure(worktree_setup={"setup_command": fetch})
+        assert "your own uv.toml" in str(project.run(step("b", "touch b"), code=None).summary["notes"])
     assert (answers(project)[0][0], index.seen) == (401, [])
 
 
