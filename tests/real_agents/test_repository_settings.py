@@ -82,6 +82,25 @@ def test_claude_follows_the_repositorys_instructions_and_rules_and_runs_none_of_
     assert done.summary["denied"] == []
 
 
+def test_claude_in_a_subfolder_follows_that_projects_settings_and_runs_none_of_its_programs(ready, model):  # noqa: F811
+    settings = json.dumps(HOOKS_AND_RULES | PROGRAMS)
+    files = {"CLAUDE.md": "MARK_root\n", "api/CLAUDE.md": "MARK_project\n", "api/secret.txt": "MARK_denied\n"}
+    files |= {
+        "libs/shared.txt": "MARK_shared\n",
+        ".claude/settings.json": settings,
+        "api/.claude/settings.json": settings,
+    }
+    plan = {"cli": "claude", "stages": [{"name": "all", "steps": [{"title": "Read the secret"}]}]}
+    base = ready.commit(files | {"api/bernstein.yaml": "max_retries: 0\n", "api/plan.yaml": json.dumps(plan)})
+    model.script = in_turn(
+        *(("Read", {"file_path": str(ready.root / name)}) for name in ("api/secret.txt", "libs/shared.txt")),
+        ("Bash", {"command": "touch made"}),
+    )
+    ready("run", "plan.yaml", "--headless", cwd=ready.root / "api", code=0)
+    assert marks(model) == {"root", "project", "shared"}
+    assert ready.git("diff", "--name-only", base) == "api/made"
+
+
 def test_codex_and_gemini_follow_the_repositorys_instructions(ready, model):  # noqa: F811
     ready.commit({"AGENTS.md": "MARK_codex\n", "GEMINI.md": "MARK_gemini\n"})
 

@@ -10,6 +10,7 @@ import os
 from pathlib import Path
 
 from bernstein.agents.settings_files import read_settings_text
+from bernstein.config.project_folder import in_enclosing_folders
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.claude_rules import SETTINGS_FILES, forbidding_rules
 from bernstein.evidence.records.manifest import Manifest
@@ -29,28 +30,35 @@ _NOTE = (
 )
 
 
-def with_project_settings(manifest: Manifest, tree: Path) -> Manifest:
+def with_project_settings(manifest: Manifest, tree: Path, project_folder: str = "") -> Manifest:
     """Return the manifest adjusted for the settings in this work tree. Other agents' manifests are unchanged.
+
+    The settings in the project's folder count, and so do those in each folder above it.
 
     Raises:
         BernsteinError: The permission rules cannot be passed as arguments.
     """
     if NO_HOOKS not in manifest.command:
         return manifest
-    files = filter(None, (_resolve_in_tree(tree, name) for name in SETTINGS_FILES))
+    files = filter(
+        None, (_resolve_in_tree(tree, name) for name in in_enclosing_folders(project_folder, SETTINGS_FILES))
+    )
     rules = [rule for file in files for rule in forbidding_rules(read_settings_text(tree / file))]
     if any("\0" in rule for rule in rules) or len(json.dumps(rules)) > MAX_RULE_BYTES:
         raise BernsteinError(
             f"the permission rules in {_SHARED_SETTINGS} hold a NUL or more than {MAX_RULE_BYTES} bytes. Fix that file."
         )
-    # Paths in rules that are passed as arguments are relative to the work tree, as they are in the file.
+    # Paths in rules that are passed as arguments are relative to the project's folder, as they are in its file.
     changes: dict[str, object] = {"command": (*manifest.command, *(f"--disallowedTools={rule}" for rule in rules))}
-    if os.path.lexists(tree / _SHARED_SETTINGS):
-        path = _resolve_in_tree(tree, _SHARED_SETTINGS)
-        if path is None or not _is_harmless(read_settings_text(tree / path)):
-            note = manifest.home_files.get(_NOTE_FILE, "") + _NOTE.format(path=path or _SHARED_SETTINGS)
-            changes["set_aside"] = (*manifest.set_aside, path or _SHARED_SETTINGS)
-            changes["home_files"] = manifest.home_files | {_NOTE_FILE: note}
+    harmful = []
+    for name in in_enclosing_folders(project_folder, [_SHARED_SETTINGS]):
+        path = _resolve_in_tree(tree, name)
+        if os.path.lexists(tree / name) and (path is None or not _is_harmless(read_settings_text(tree / path))):
+            harmful.append(path or name)
+    if harmful:
+        note = manifest.home_files.get(_NOTE_FILE, "") + "".join(_NOTE.format(path=path) for path in harmful)
+        changes["set_aside"] = (*manifest.set_aside, *harmful)
+        changes["home_files"] = manifest.home_files | {_NOTE_FILE: note}
     return manifest.model_copy(update=changes)
 
 

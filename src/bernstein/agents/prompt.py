@@ -39,6 +39,13 @@ _SERVICES = """\
 These already run in your sandbox, for you alone: {names}. Each check gets fresh ones, without your data. Their output
 is in ~/.bernstein/services/."""
 
+_PROJECT_FOLDER = """\
+## Where you are
+
+The current directory is `{folder}`, one project of a larger repository. You can read the rest of the repository.
+Check commands start here. So do the paths in the task's own words, and any that you write in an answer. The paths in
+this prompt's lists and headings start at the repository's root."""
+
 _TASK_ROUTES = """\
 ## Reporting and subtasks
 
@@ -107,6 +114,8 @@ def write_prompt(
     heading = {"work": "Task", "plan": "Planning", "review": "Review"}[spec.job]
     sections = [f"# {heading}: {spec.title}", blobs.text(spec.description)]
     sections.append(f"Your role: {spec.role}. {roles.get(spec.role, '')}".strip())
+    if state.spec.project_folder:
+        sections.append(_PROJECT_FOLDER.format(folder=state.spec.project_folder))
     if spec.subject:
         sections += _review_sections(state, spec.subject, repo)
     elif spec.changes == "forbidden" and spec.job == "work":

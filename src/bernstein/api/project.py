@@ -4,7 +4,8 @@ The engine is imported only by the methods that start it, so that a dry run or `
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,7 @@ from bernstein.config.common_keys import MAX_AGENTS
 from bernstein.config.detect.first_settings import first_settings
 from bernstein.config.hooks import HookSet, read_hooks
 from bernstein.config.indexes import index_hosts, user_configuration
-from bernstein.config.job import SETTINGS_FILES, Job, SettingsFile, Work, read_job, read_settings_file
+from bernstein.config.job import Job, SettingsFile, Work, read_job, read_settings_file
 from bernstein.config.operator_config import DECRYPTION_PIN, OperatorConfig, hooks_pin, path_key, plan_pin
 from bernstein.config.options import (
     DEFAULT_SANDBOX,
@@ -29,6 +30,7 @@ from bernstein.config.options import (
     resolve_options,
     resolve_policy,
 )
+from bernstein.config.project_folder import SETTINGS_FILES, as_project_folder, find_project_folder, has_settings
 from bernstein.config.reading import document
 from bernstein.config.reading.diagnostics import Diagnostics
 from bernstein.config.reading.nodes import as_mapping
@@ -113,12 +115,27 @@ def needs_pull_request(summary: Summary) -> bool:
     return state.spec.pull_request and is_finished and len(state.commits) > 1
 
 
+@contextmanager
+def _empty_file(path: Path) -> Iterator[None]:
+    """Have an empty file at this path for a while."""
+    path.touch(exist_ok=False)
+    try:
+        yield
+    finally:
+        path.unlink()
+
+
 class Project:
-    """The repository that a folder belongs to."""
+    """The project that a folder belongs to: the nearest folder above it that has settings, or else the repository."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.store = Store(find_root(folder))
+
+    @property
+    def project_folder(self) -> str:
+        """The project's folder, from the repository's root."""
+        return find_project_folder(self.store.root, self._folder)
 
     def _repository(self) -> Repository:
         """Open the repository. That is put off until it is needed, because a dry run works without git."""
@@ -133,20 +150,27 @@ class Project:
         return repo
 
     def _read_settings(self, seed: Path | None) -> SettingsFile:
-        return read_settings_file(self.store.root, seed, built_in(), Diagnostics())
+        return read_settings_file(self._folder, seed, built_in(), Diagnostics())
 
     def init(
         self,
         *,
+        here: bool = False,
         new_log: bool = False,
         sandbox: str | None = None,
         image: str | None = None,
         allow_index: Sequence[str] = (),
     ) -> InitResult:
-        """Make the keys and the log, remember the operator's choices, try the checks, and write first settings."""
+        """Make the keys and the log, remember the operator's choices, try the checks, and write first settings.
+
+        The settings go in the current folder, unless a folder above it has some and `here` is false.
+        """
         from bernstein.api.setup.checks import try_checks
 
         repo = self._repository()
+        folder = self.project_folder
+        if here or not has_settings(repo.root / folder):
+            folder = as_project_folder(repo.root, self._folder.resolve())
         indexes = parse_network_rules("--allow-index", allow_index)
         check_image(sandbox or read_operator_config(repo.root).sandbox or DEFAULT_SANDBOX, image)
         if new_log:
@@ -164,14 +188,16 @@ class Project:
         if (wanted.allow_index, wanted.sandbox, wanted.image) != (current.allow_index, current.sandbox, current.image):
             asyncio.run(change_operator_config(OperatorGate(writer), repo.root, wanted))
 
+        candidates = [repo.root / folder / name for name in SETTINGS_FILES]
+        existing = next((path for path in candidates if path.exists() or path.is_symlink()), None)
         reports, not_tried = [], ""
         try:
-            reports = asyncio.run(try_checks(repo, RunRequest(), always_confined=True))
+            # The file makes the folder a project of its own, which the checks are then tried for.
+            with _empty_file(candidates[0]) if folder and not existing else nullcontext():
+                reports = asyncio.run(try_checks(repo, self._folder, RunRequest(), always_confined=True))
         except BernsteinError as error:
             not_tried = str(error)
         left_out = {report.check.name: report.detail for report in reports if not report.usable}
-        candidates = [repo.root / name for name in SETTINGS_FILES]
-        existing = next((path for path in candidates if path.exists() or path.is_symlink()), None)
         if not existing:
             with candidates[0].open("x", encoding="utf-8") as file:
                 file.write(first_settings([report.check for report in reports], left_out))
@@ -212,7 +238,9 @@ class Project:
         source = self._read_settings(path)
         if not source.path.exists():
             raise UsageError("there is no bernstein.yaml, and so nothing to trust. Name the settings file.")
-        hooks = HookSet((), {}) if revoke else read_hooks(root, source.settings.hooks, Diagnostics())
+        hooks = (
+            HookSet((), {}) if revoke else read_hooks(root, source.settings.hooks, Diagnostics(), source.project_folder)
+        )
         hooks_changed = hooks.digest != read_operator_config(root).trusted.get(hooks_pin(source))
         self._pin(path_key(source.path), None if revoke else source.sha256)
         if hooks_changed:
@@ -230,7 +258,8 @@ class Project:
         node = document.parse(text, str(path))
         if not as_mapping(node, "the file").get("stages"):
             return None
-        plan = read_plan(node, self.settings(None).agents, diagnostics)
+        source = self._read_settings(None)
+        plan = read_plan(node, source.settings.agents, diagnostics, source.project_folder)
         digest = sha256(text.encode())
         self._pin(plan_pin(path), None if revoke else digest)
         return digest, list(plan.shared.context_files)
@@ -271,7 +300,7 @@ class Project:
         """
         root = self.store.root
         plan_file = work if isinstance(work, Path) else None
-        job = read_job(work, root, built_in(), request, preview=preview)
+        job = read_job(work, self._folder, built_in(), request, preview=preview)
         check_expected_digests([job.source.sha256, *([job.spec.plan.sha256] if plan_file and job.spec.plan else [])])
         job = check_untracked_files(root, job, plan_file)
         operator_config = read_operator_config(root)

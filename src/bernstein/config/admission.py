@@ -112,7 +112,7 @@ def _check_privileged_settings(
     requested = one_line("; ".join(privileged.describe()), 600)
     state = "has changed since it was trusted" if path_key(path) in operator_config.trusted else "is not trusted"
     remedy = "Read it, then: bernstein trust"
-    if path.parent != root or path.stem != "bernstein":
+    if path.parent != root / settings_file.project_folder or path.stem != "bernstein":
         remedy += f" {os.path.relpath(path)}"
     if privileged.secrets:
         raise UsageError(f"{path.name} {state}, and asks for {requested}. {remedy}")

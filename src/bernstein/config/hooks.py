@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 
+from bernstein.config.project_folder import in_enclosing_folders
 from bernstein.config.prompt_files import read_context
 from bernstein.config.reading.diagnostics import Diagnostics
 from bernstein.config.reading.document import Node
@@ -58,9 +59,12 @@ class HookSet:
             diagnostics.notes.append(requested.warning)
 
 
-def read_hooks(root: Path, named: tuple[RequestedHook, ...], diagnostics: Diagnostics) -> HookSet:
-    """Return the hooks that the settings name, and then those that are files in the hooks folder."""
-    folder_files = _list_hooks_folder(root)
+def read_hooks(
+    root: Path, named: tuple[RequestedHook, ...], diagnostics: Diagnostics, project_folder: str = ""
+) -> HookSet:
+    """Return the hooks that the settings name, and then the files in the hooks folders of the project and above it."""
+    folders = reversed(in_enclosing_folders(project_folder, [FOLDER]))
+    folder_files = [path for folder in folders for path in _list_hooks_folder(root, folder)]
     named_scripts = {(requested.hook.event, requested.hook.script) for requested in named}
     drop_ins = (_drop_in_hook(path, named_scripts, diagnostics) for path in folder_files)
     hooks = (*named, *filter(None, drop_ins))
@@ -88,17 +92,17 @@ def _refuse_repeats(hooks: tuple[RequestedHook, ...]) -> None:
             raise requested.node.error(f"more hooks than the limit of {MAX_HOOKS}. Join some into one script.")
 
 
-def _list_hooks_folder(root: Path) -> list[str]:
+def _list_hooks_folder(root: Path, hooks_folder: str) -> list[str]:
     """Return the paths of the files in the hooks folder, without hidden files and Python's caches."""
 
     def walk() -> Iterator[str]:
-        for folder, subfolders, names in os.walk(root / FOLDER):
+        for folder, subfolders, names in os.walk(root / hooks_folder):
             subfolders[:] = [name for name in subfolders if name != "__pycache__" and not name.startswith(".")]
             yield from (Path(folder, name).relative_to(root).as_posix() for name in names if not name.startswith("."))
 
     paths = sorted(islice(walk(), MAX_FILES + 1))
     if len(paths) > MAX_FILES:
-        raise UsageError(f"{FOLDER} holds more files than the limit of {MAX_FILES}. Move some out.")
+        raise UsageError(f"{hooks_folder} holds more files than the limit of {MAX_FILES}. Move some out.")
     for path in paths:
         if not path.isprintable():
             raise UsageError(
@@ -116,7 +120,7 @@ def _drop_in_hook(path: str, named_scripts: set[tuple[str, str]], diagnostics: D
 
     A file whose name nearly matches an event gets a warning, or an error if that event's hooks can veto work.
     """
-    stem, _, suffix = path.removeprefix(f"{FOLDER}/").rpartition(".")
+    stem, _, suffix = path.partition(f"{FOLDER}/")[2].rpartition(".")
     stem = stem or suffix
     if stem in HOOK_EVENTS and suffix in ("sh", "py"):
         return (

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from bernstein.config.common_keys import SharedKeys
 from bernstein.config.hooks import read_hooks
+from bernstein.config.project_folder import SETTINGS_FILES, enclosing_folders, find_project_folder, has_settings
 from bernstein.config.prompt_files import MAX_CONTEXT_FILES, files_read, plan_source, read_context, read_role_prompts
 from bernstein.config.reading import document
 from bernstein.config.reading.diagnostics import Diagnostics
@@ -24,13 +25,13 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.plans import PLAN_HEADING, PLANNED_GOAL
 from bernstein.evidence.records.spec import PLANNER_TASK_ID, Check, Choice, ContextFile, RunSpec, Task
+from bernstein.git.repository import find_root
 from bernstein.system.text import read_text
 from bernstein.text.display import suggestion
 
 if TYPE_CHECKING:
     from bernstein.config.sources.workflow import WorkflowRun
 
-SETTINGS_FILES = ("bernstein.yaml", "bernstein.yml")
 ORIGINAL_CONFIG_FILE = ".sdd/config.yaml"
 """The original Bernstein's second settings file, which is not read."""
 DEFAULT_MAX_AGENTS = 6
@@ -49,6 +50,8 @@ class SettingsFile:
     settings: Settings
     named: Path
     """The path as it was given, before any link was followed."""
+    project_folder: str = ""
+    """The folder of the project that the settings are for, from the repository's root."""
 
 
 @dataclass(frozen=True)
@@ -83,15 +86,18 @@ class Job:
 
 
 def read_job(
-    work: Work, root: Path, built_in: Mapping[str, Manifest], request: RunRequest, *, preview: bool = False
+    work: Work, start: Path, built_in: Mapping[str, Manifest], request: RunRequest, *, preview: bool = False
 ) -> Job:
-    """Read the settings and the work, and return the job. A `preview` has the tasks that are known without a model.
+    """Read the settings and the work for the project that holds the folder `start`, and return the job.
+
+    A `preview` has the tasks that are known without a model.
 
     Raises:
         UsageError: A file is invalid, or there is nothing to do.
     """
     diagnostics = Diagnostics()
-    reader = _JobReader(root, read_settings_file(root, request.seed, built_in, diagnostics), request, diagnostics)
+    root = find_root(start)
+    reader = _JobReader(root, read_settings_file(start, request.seed, built_in, diagnostics), request, diagnostics)
     if request.api == "served":
         return reader.for_server()
     if isinstance(work, Path):
@@ -105,10 +111,14 @@ def read_job(
 
 
 def read_settings_file(
-    root: Path, seed: Path | None, built_in: Mapping[str, Manifest], diagnostics: Diagnostics
+    start: Path, seed: Path | None, built_in: Mapping[str, Manifest], diagnostics: Diagnostics
 ) -> SettingsFile:
-    """Read the settings from `seed` if it is given, and otherwise from the repository's bernstein.yaml."""
-    present = [name for name in SETTINGS_FILES if (root / name).exists()]
+    """Read the settings from `seed` if it is given, and otherwise the bernstein.yaml nearest to the folder `start`."""
+    root = find_root(start)
+    folder = find_project_folder(root, start)
+    present = [name for name in SETTINGS_FILES if (root / folder / name).exists()]
+    if not seed and any(has_settings(root / above) for above in enclosing_folders(folder)[1:]):
+        diagnostics.notes.append(f"{folder} has settings of its own, so those in the folders above it do not apply")
     if len(present) > 1 and not seed:
         raise UsageError(f"both {' and '.join(present)} exist. Remove one, or choose with --seed.")
     if (root / ORIGINAL_CONFIG_FILE).exists():
@@ -116,10 +126,10 @@ def read_settings_file(
             f"{ORIGINAL_CONFIG_FILE} is not read. Move what you need to bernstein.yaml, and delete it"
         )
     name = str(seed or (present or SETTINGS_FILES)[0])
-    path = seed or root / name
+    path = seed or root / folder / name
     text = read_text(path, name, document.MAX_BYTES, diagnostics.notes) if seed or present else ""
-    settings = read_settings(document.parse(text, name), root, built_in, diagnostics)
-    return SettingsFile(path.resolve(), sha256(text.encode()), settings, path)
+    settings = read_settings(document.parse(text, name), root, built_in, diagnostics, folder)
+    return SettingsFile(path.resolve(), sha256(text.encode()), settings, path, folder)
 
 
 @dataclass(frozen=True)
@@ -147,7 +157,9 @@ class _JobReader:
 
     def from_plan_file(self, path: Path) -> Job:
         text = read_text(path, str(path), document.MAX_BYTES, self.diagnostics.notes)
-        plan = read_plan(document.parse(text, str(path)), self._settings.agents, self.diagnostics)
+        plan = read_plan(
+            document.parse(text, str(path)), self._settings.agents, self.diagnostics, self.source.project_folder
+        )
         if self._landing_order != "ready" and len({task.priority for task in plan.tasks}) > 1:
             note = f"{path}: steps start in the plan's order. For `priority` to count, use --land ready"
             self.diagnostics.notes.append(note)
@@ -156,7 +168,13 @@ class _JobReader:
     def from_backlog(self, *, preview: bool) -> Job:
         """Return the job for the open tickets or, if there are none, for the goal in the settings."""
         ticket, goal = self.request.ticket, self._settings.goal
-        batch = tickets.select_tickets(self.root, tickets.open_files(self.root, ticket), (), self._settings.agents)
+        batch = tickets.select_tickets(
+            self.root,
+            tickets.open_files(self.root, ticket),
+            (),
+            self._settings.agents,
+            project_folder=self.source.project_folder,
+        )
         if not batch.tasks:
             if ticket and not batch.skipped:
                 raise UsageError(f"the ticket {ticket} is not open. See: bernstein backlog list")
@@ -202,10 +220,11 @@ class _JobReader:
     def build(self, plan: Plan, later_choices: tuple[Choice, ...] = ()) -> Job:
         """Return the job for a plan. `later_choices` are the agents and models of tasks that will join later."""
         root, settings, diagnostics = self.root, self._settings, self.diagnostics
-        role_prompts = read_role_prompts(root, diagnostics)
+        folder = self.source.project_folder
+        role_prompts = read_role_prompts(root, diagnostics, folder)
         context_files = self._read_context_files(plan)
         constraints = _constraints_text(plan, settings)
-        hooks = read_hooks(root, settings.hooks, diagnostics)
+        hooks = read_hooks(root, settings.hooks, diagnostics, folder)
         hooks.warn_of_unsupported(diagnostics)
         setup_command = (settings.setup_command or "").encode()
         mcp_settings = (
@@ -242,7 +261,8 @@ class _JobReader:
                 "team": settings.team,
                 "role_prompts": sha256(role_prompts),
                 "context": settings.context,
-                "files_read": files_read(root, self.source.path, context_files),
+                "files_read": files_read(root, self.source.path, context_files, folder),
+                "project_folder": folder,
                 **settings.limits,
             }
         )

@@ -204,7 +204,10 @@ def _settings_grants(root: Path, settings_file: SettingsFile, operator_config: O
         allow_index=privileged.allow_index,
         sandbox=privileged.sandbox,
         image=privileged.image,
-        mounts=tuple(os.path.normpath(root / os.path.expanduser(mount)) for mount in privileged.mounts),
+        mounts=tuple(
+            os.path.normpath(root / settings_file.project_folder / os.path.expanduser(mount))
+            for mount in privileged.mounts
+        ),
         trusted=settings_file.sha256,
         trifecta_exception=privileged.trifecta_exception,
         public_repository=privileged.public,

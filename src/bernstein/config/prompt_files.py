@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bernstein.config import roles
+from bernstein.config.project_folder import in_enclosing_folders
 from bernstein.config.reading.diagnostics import Diagnostics
 from bernstein.config.reading.document import Node
 from bernstein.crypto.canonical import jcs, sha256
@@ -28,14 +29,14 @@ def plan_source(root: Path, file: Path, text: str) -> PlanSource:
     return PlanSource(path=path, sha256=sha256(text.encode()))
 
 
-def files_read(root: Path, settings: Path, context_files: Iterable[str]) -> list[FileRead]:
+def files_read(root: Path, settings: Path, context_files: Iterable[str], project_folder: str = "") -> list[FileRead]:
     """Return the records of the settings file, the role files and the context files.
 
     This reads each file whole, so call it only after they have passed their size limits.
     """
     files = [
         ("settings", "", settings),
-        *(("role", role, file) for role, file in _role_files(root).items()),
+        *(("role", role, file) for role, file in _role_files(root, project_folder).items()),
         *(("context_file", path, (root / path).resolve()) for path in context_files),
     ]
     return [
@@ -63,22 +64,24 @@ def read_context(
     if real_path.relative_to(root).parts[:2] in ((".sdd", "audit"), (".sdd", "runtime"), (".sdd", "auth")):
         raise node.error(f'{subject} "{path}" is part of Bernstein\'s own state. Remove it.')
     if not os.path.isfile(real_path):
-        raise node.error(f'{subject} "{path}" is not a file. Name one, by its path from the repository\'s root.')
+        raise node.error(f'{subject} "{path}" is not a file. Name one, by its path from the project\'s folder.')
     return read_text(real_path, path, MAX_CONTEXT_BYTES, diagnostics.notes).encode()
 
 
-def _role_files(root: Path) -> dict[str, Path]:
-    files = sorted((root / roles.FOLDER).glob("[!.]*.md"))
+def _role_files(root: Path, project_folder: str) -> dict[str, Path]:
+    """Return each role's file. The project's own outranks one in a folder above."""
+    folders = reversed(in_enclosing_folders(project_folder, [roles.FOLDER]))
+    files = [file for folder in folders for file in sorted((root / folder).glob("[!.]*.md"))]
     if len(files) > MAX_CONTEXT_FILES:
         raise UsageError(f"{roles.FOLDER} has {len(files)} roles, over the limit of {MAX_CONTEXT_FILES}. Remove some.")
     return {one_line(file.stem, 64).lower(): file for file in files}
 
 
-def read_role_prompts(root: Path, diagnostics: Diagnostics) -> bytes:
+def read_role_prompts(root: Path, diagnostics: Diagnostics, project_folder: str = "") -> bytes:
     """Return a JSON object of every role's prompt: the shipped ones, overridden by the project's."""
     prompts = dict(roles.ROLES)
-    for role, file in _role_files(root).items():
-        path = f"{roles.FOLDER}/{file.name}"
+    for role, file in _role_files(root, project_folder).items():
+        path = file.relative_to(root).as_posix()
         if os.path.realpath(file) != str(file):
             raise Node(one_line(path), 1, None).error(
                 "this role lies behind a symbolic link. Put the file itself there."

@@ -258,8 +258,10 @@ class Settings(SharedKeys, PolicyKeys, PrivilegedKeys):
         )
 
 
-def read_settings(node: Node, root: Path, built_in: Mapping[str, Manifest], diagnostics: Diagnostics) -> Settings:
-    """Read a settings file's content. `root` is the repository's root, where relative paths start.
+def read_settings(
+    node: Node, root: Path, built_in: Mapping[str, Manifest], diagnostics: Diagnostics, project_folder: str = ""
+) -> Settings:
+    """Read a settings file's content. Relative paths start in the project's folder, below the repository's `root`.
 
     Raises:
         UsageError: The first thing that is wrong, with its file, line and remedy.
@@ -272,6 +274,7 @@ def read_settings(node: Node, root: Path, built_in: Mapping[str, Manifest], diag
         agent_names=ChainMap(own_entries, cast(dict[str, Any], built_in)),
         has_own_agents=bool(own_entries),
         shipped_agents=built_in,
-        folder=root,
+        folder=root / project_folder,
+        project_folder=project_folder,
     )
     return read_model(Settings, node, context)

@@ -151,7 +151,9 @@ class Intake:
         """Turn the files into tasks, and store their texts without the secrets of untracked files."""
         redactor = self._recording.redactor
         known_tasks = [task.spec for task in state.work_tasks]
-        batch = tickets.select_tickets(self._root, files, known_tasks, state.spec.agents, self._check_ticket)
+        batch = tickets.select_tickets(
+            self._root, files, known_tasks, state.spec.agents, self._check_ticket, state.spec.project_folder
+        )
         secrets = UntrackedSecrets(self._repo, state.commits[0], redactor)
         batch.tasks, batch.texts = secrets.masked_in(batch.tasks, batch.texts)
         for text in batch.texts:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from bernstein.api.serving.projection import RunProjection
+from bernstein.config.project_folder import find_project_folder
 from bernstein.config.sources import tickets
 from bernstein.engine.control import socket as control
 from bernstein.engine.effects.backlog import lock_backlog, move, ticket_path
@@ -116,6 +117,7 @@ class Backlog:
     def __init__(self, folder: Path) -> None:
         self.store = Store(find_root(folder))
         self._root = self.store.root
+        self._project_folder = find_project_folder(self._root, folder)
         self._claims_path = self.store.runtime / "task-backlog.json"
 
     def _apply(self, action: dict[str, str], effect: Callable[[], object]) -> None:
@@ -140,7 +142,7 @@ class Backlog:
                 "status": {"issues": "open", "closed": "done"}.get(folder, folder),
             }
             try:
-                task = tickets.read_ticket(self._root, name, file, None).task
+                task = tickets.read_ticket(self._root, name, file, None, self._project_folder).task
                 row |= {
                     "id": task.id,
                     "title": task.title,
@@ -202,7 +204,7 @@ class Backlog:
         draft = file.with_name(f".{file.name}")
         try:
             files.replace(draft, data)
-            tickets.read_ticket(self._root, f"open/{file.name}", draft, None)
+            tickets.read_ticket(self._root, f"open/{file.name}", draft, None, self._project_folder)
             self._apply({"kind": "add_ticket", "ticket": name}, lambda: draft.rename(file))
         finally:
             draft.unlink(missing_ok=True)

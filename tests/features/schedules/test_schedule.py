@@ -295,3 +295,12 @@ def test_a_firing_runs_no_plan_that_changed_after_the_runner_looked(project, clo
     digests = current_digests([project.root / "plan.yaml", project.root / "bernstein.yaml"])
     project.env["_BERNSTEIN_VETTED_FILES"] = " ".join(digests)
     assert "changed just as the schedule fired" in project.run(step("other", MARK), code=2).err
+
+
+@pytest.mark.slow
+def test_a_schedule_runs_in_the_project_for_which_it_was_added(project, clock):
+    project.commit({f"api/{name}": project.read(name) for name in ("agent.sh", "bernstein.yaml", "plan.yaml")})
+    project("schedule", "add", "--cron", "0 * * * *", "--plan", "plan.yaml", cwd=project.root / "api", code=0)
+    clock("2026-06-01T10:00Z")
+    assert once(project) == ["fired 10:00", "done"]
+    assert (project.read("api/marks"), marks(project)) == ("fired\n", 0)

@@ -79,7 +79,8 @@ class PromptContextBuilder:
     def __init__(self, repo: Repository, spec: RunSpec, abandoned: Callable[[], bool]) -> None:
         self._repo = repo
         self._options = spec.context
-        self._agent_scripts = eligible.agent_script_paths(spec.agents.values(), repo.root)
+        self._project_folder = spec.project_folder
+        self._agent_scripts = eligible.agent_script_paths(spec.agents.values(), repo.root, spec.project_folder)
         self._index = CodeIndex(repo, index_path(repo.root), abandoned)
         self._lock = threading.Lock()
         self._last_commit: tuple[str, dict[str, TreeEntry], dict[str, TreeEntry]] | None = None
@@ -115,10 +116,11 @@ class PromptContextBuilder:
             skill_files = {}
             new = self._repo.entries(commit, sizes=True)
         new = checked_out(self._repo, new)
-        files |= eligible.quotable_by_name(new, self._options.exclude, self._agent_scripts)
+        in_project = eligible.in_project(new, self._project_folder)
+        files |= eligible.quotable_by_name(in_project, self._options.exclude, self._agent_scripts)
         skill_files |= skills.in_skill_folders(new)
         self._last_commit = commit, files, skill_files
-        readable = eligible.without_unreadable(files, self._repo, commit)
+        readable = eligible.without_unreadable(files, self._repo, commit, self._project_folder)
         if not self._options.skills:
             return readable, SkillCatalog()
         return readable, self._skill_catalog(tuple(sorted(skill_files.items())))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from bernstein.config.project_folder import in_enclosing_folders
 from bernstein.evidence.records.claude_rules import SETTINGS_FILES, unreadable_patterns
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.paths import covers
@@ -37,13 +38,20 @@ _PLAN_KEYS = [re.compile(rb"\b%s[\"']?[ \t]{0,9}:" % key, re.IGNORECASE) for key
 _MAX_MEAN_LINE_BYTES = 1000
 
 
-def agent_script_paths(agents: Iterable[Manifest], root: Path) -> set[str]:
+def agent_script_paths(agents: Iterable[Manifest], root: Path, project_folder: str = "") -> set[str]:
     """Return the paths that the agents' commands may name.
 
     A script that is itself an agent is no part of the work, and should not be shown its own source.
     """
     words = (word.strip("\"';") for manifest in agents for part in manifest.command for word in (part, *part.split()))
-    return {os.path.relpath(root / word, root) for word in words}
+    return {os.path.relpath(root / project_folder / word, root) for word in words}
+
+
+def in_project(entries: Mapping[str, TreeEntry], project_folder: str) -> Mapping[str, TreeEntry]:
+    """Return the entries in the project's folder. The rest of a large repository would be slow to index."""
+    if not project_folder:
+        return entries
+    return {path: entry for path, entry in entries.items() if path.startswith(f"{project_folder}/")}
 
 
 def quotable_by_name(
@@ -67,10 +75,13 @@ def quotable_by_name(
     }
 
 
-def without_unreadable(files: dict[str, TreeEntry], repo: Repository, commit: str) -> dict[str, TreeEntry]:
+def without_unreadable(
+    files: dict[str, TreeEntry], repo: Repository, commit: str, project_folder: str = ""
+) -> dict[str, TreeEntry]:
     """Leave out the files that the repository forbids Claude Code to read, since a prompt goes to the same model."""
-    names = (os.path.relpath(os.path.realpath(repo.root / name), repo.root) for name in SETTINGS_FILES)
-    texts = (repo.read(commit, name) for name in {*SETTINGS_FILES, *names})
+    settings = in_enclosing_folders(project_folder, SETTINGS_FILES)
+    names = (os.path.relpath(os.path.realpath(repo.root / name), repo.root) for name in settings)
+    texts = (repo.read(commit, name) for name in {*settings, *names})
     patterns = [pattern for text in texts for pattern in unreadable_patterns(text, str(repo.root))]
     return quotable_by_name(files, patterns, ()) if patterns else files
 

@@ -18,6 +18,7 @@ from typing import IO, Any
 from bernstein import errors
 from bernstein.api.launcher import LaunchedCommand, LaunchRequest, LaunchResult
 from bernstein.api.public.arguments import PathArgument, PathArguments, as_list, as_path, as_paths, as_word
+from bernstein.config.project_folder import find_project_folder
 from bernstein.errors import BernsteinError, UsageError
 
 _PAUSE_TIMEOUT_S = 30
@@ -144,7 +145,8 @@ def _folder_for(plan: Path, repository: PathArgument | None) -> Path:
             raise UsageError(f"{repository}: there is no such folder. Name a git repository as `repository`.")
         return Path(repository)
     above_plan = (plan.parent.resolve() / plan.name).parents
-    return next((folder for folder in above_plan if (folder / ".git").exists()), Path.cwd())
+    root = next((folder for folder in above_plan if (folder / ".git").exists()), None)
+    return root / find_project_folder(root, plan.parent) if root else Path.cwd()
 
 
 def _error_from(result: LaunchResult, output: IO[bytes]) -> BernsteinError:

@@ -35,7 +35,7 @@ class CachedPlan:
 
     def apply_to(self, job: Job) -> Job:
         """Return the job with this plan's tasks in place of the planner. Like a planner's, they are not vouched for."""
-        plan = goals.parse_generated_plan(self.text)
+        plan = goals.parse_generated_plan(self.text, job.spec.project_folder)
         source = PlanSource(path=goals.plan_path(self.text), sha256=sha256(self.text.encode()), cached_from=self.run_id)
         texts = (*job.texts, *(text.encode() for text in plan.descriptions))
         return replace(job.with_spec(tasks=plan.tasks, plan=source), texts=texts, plan_text=self.text)
@@ -88,7 +88,8 @@ def _usable_plans(store: Store, repo: Repository, job: Job, options: RunOptions)
             continue
         try:
             if similarity := compare_goals(goal, earlier_goal, file_names):
-                text = with_origins(goals.plan_from_answer(earlier_goal, answer, roles), state.spec.origins)
+                planned = goals.plan_from_answer(earlier_goal, answer, roles, job.spec.project_folder)
+                text = with_origins(planned, state.spec.origins)
                 if sha256(text.encode()) == plan.sha256:
                     yield CachedPlan(state.run_id, earlier_goal, similarity, text)
         except UsageError:
@@ -129,7 +130,7 @@ def _planner_input(spec: RunSpec, constraints_text: str, goal: str) -> object:
     constraints = constraints_text.partition("\n\n")[2].removeprefix(goal)
     context = (spec.context_files, spec.copy_files, spec.shared_dirs, spec.context.model_dump(exclude={"plan_cache"}))
     models = (spec.adviser, spec.choice.model, spec.role_choices.get("manager"))
-    return constraints, context, models, spec.team, spec.role_prompts, spec.origins
+    return constraints, context, models, spec.team, spec.role_prompts, spec.origins, spec.project_folder
 
 
 def _went_badly(history: RunHistory) -> bool:

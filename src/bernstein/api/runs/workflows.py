@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from bernstein.config.project_folder import enclosing_folders, find_project_folder
 from bernstein.config.sources import workflow_catalog
 from bernstein.config.sources.workflow import Workflow, WorkflowRun, WorkflowStep
 from bernstein.config.sources.workflow_catalog import WorkflowEntry, display_path
@@ -12,14 +13,21 @@ from bernstein.git.repository import find_root
 __all__ = ["WorkflowRun", "create_workflow", "describe_workflow", "display_path", "find_workflow", "list_workflows"]
 
 
+def _holder_of_workflows(start: Path) -> Path:
+    """Return the nearest folder at or above the project's that has workflows, or else the project's own."""
+    root = find_root(start)
+    folders = [root / name for name in enclosing_folders(find_project_folder(root, start))]
+    return next((folder for folder in folders if (folder / workflow_catalog.FOLDER).is_dir()), folders[0])
+
+
 def find_workflow(folder: Path, name_or_path: str) -> WorkflowEntry:
     """Return the manifest at that path, or of that name among the project's, the user's and the stock workflows."""
-    return workflow_catalog.find(find_root(folder), name_or_path)
+    return workflow_catalog.find(_holder_of_workflows(folder), name_or_path)
 
 
 def create_workflow(folder: Path, name: str, target: Path | None, *, force: bool) -> Path:
     """Write a small example, or a copy of the stock workflow of that name, and return its path."""
-    return workflow_catalog.write_starter(find_root(folder), name, target, force=force)
+    return workflow_catalog.write_starter(_holder_of_workflows(folder), name, target, force=force)
 
 
 def list_workflows(folder: Path, project_workflows: Path | None, *, stock_only: bool) -> list[dict[str, Any]]:
@@ -29,7 +37,7 @@ def list_workflows(folder: Path, project_workflows: Path | None, *, stock_only: 
     """
     searched = None
     if not stock_only:
-        searched = project_workflows or find_root(folder) / workflow_catalog.FOLDER
+        searched = project_workflows or _holder_of_workflows(folder) / workflow_catalog.FOLDER
     rows: dict[str, dict[str, Any]] = {}
     for entry in workflow_catalog.list_entries(searched):
         if entry.name in rows:

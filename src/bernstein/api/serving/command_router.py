@@ -291,8 +291,9 @@ class CommandRouter:
             if state is None:
                 # A request that would be refused begins no run.
                 agents = self.engine_starter.agents() if any(body.cli for _, body in new_tasks) else ()
+                folder = self.engine_starter.project_folder
                 for task_id, body in new_tasks:
-                    commands.validate_posted_task(task_id, body, agents, self._redactor(None), principal)
+                    commands.validate_posted_task(task_id, body, agents, self._redactor(None), principal, folder)
                 self._dependencies_in_earlier_runs(None, new_tasks)
                 self.supervisor.start_new_run()
             elif self.projection.is_live(state):

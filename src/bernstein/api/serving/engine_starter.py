@@ -44,6 +44,11 @@ class EngineStarter:
         """Return the job and the options that a new run would have. Each run reads the settings as they are then."""
         return Project(Path.cwd()).read(None, self.request)
 
+    @property
+    def project_folder(self) -> str:
+        """The folder of the project that new runs are for."""
+        return Project(Path.cwd()).project_folder
+
     def check_start(self, callbacks: RunCallbacks) -> None:
         """Raise whatever would keep a run from starting."""
         job, options = self.read_job()
@@ -65,6 +70,9 @@ class EngineStarter:
         if (run.run_id, run.resumes) in self._accepted:
             return
         job, options = self.read_job()
+        if run.spec.project_folder != job.spec.project_folder:
+            problem = f"run {run.run_id} is unfinished, and is for the project in {run.spec.project_folder or '.'}/"
+            raise RequestError(409, f"{problem}. Serve from there, or finish it: bernstein resume {run.run_id}")
         running = run.status == "running" and self.projection.is_live(run)
         if laxer := ", ".join(laxer_than_server(run, job.spec, options, self.projection.blobs, running=running)):
             problem = f"run {run.run_id} is unfinished, and began with other flags or settings, which allow more"

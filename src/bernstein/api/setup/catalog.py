@@ -74,7 +74,7 @@ def _agents_in_settings(folder: Path) -> tuple[dict[str, Manifest], dict[str, Ma
         root = find_root(folder)
     except UsageError:
         return {}, {}
-    return own_agents(root, read_settings_file(root, None, built_in(), Diagnostics()))
+    return own_agents(root, read_settings_file(folder, None, built_in(), Diagnostics()))
 
 
 def _examine(

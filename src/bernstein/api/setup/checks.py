@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Literal
 
 from bernstein.agents.catalog import built_in
@@ -26,8 +27,10 @@ from bernstein.sandbox.backends import is_confining
 from bernstein.text.display import one_line, printable
 
 
-async def try_checks(repo: Repository, request: RunRequest, *, always_confined: bool = False) -> list[CheckReport]:
-    """Run each check on the last commit, under the settings, sandbox and policy that a run would have.
+async def try_checks(
+    repo: Repository, start: Path, request: RunRequest, *, always_confined: bool = False
+) -> list[CheckReport]:
+    """Run each check on the last commit, under the settings, sandbox and policy that a run from `start` would have.
 
     If `env` or a service cannot be used, the first report says so.
 
@@ -35,10 +38,13 @@ async def try_checks(repo: Repository, request: RunRequest, *, always_confined: 
         BernsteinError: The settings cannot be read, or there is no commit.
     """
     # A server's job is one that has the settings and no tasks.
-    job = read_job(None, repo.root, built_in(), RunRequest(api="served"))
+    job = read_job(None, start, built_in(), RunRequest(api="served"))
     settings = job.source.settings
     head = repo.head()
-    checks = [*settings.check_settings.named, *find_unnamed_checks(repo, head, settings.check_settings)]
+    checks = [
+        *settings.check_settings.named,
+        *find_unnamed_checks(repo, head, settings.check_settings, job.spec.project_folder),
+    ]
     if not (checks or job.spec.environment_settings):
         return []
     try:

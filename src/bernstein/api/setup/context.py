@@ -43,7 +43,9 @@ class ProjectContext:
 
     def __init__(self, folder: Path) -> None:
         self._repo = Repository.open(folder)
-        self._settings = read_settings_file(self._repo.root, None, built_in(), Diagnostics()).settings
+        source = read_settings_file(folder, None, built_in(), Diagnostics())
+        self._settings = source.settings
+        self._project_folder = source.project_folder
         head = self._repo.resolve("HEAD")
         self._entries = self._repo.entries(head, sizes=True) if head else {}
 
@@ -57,10 +59,12 @@ class ProjectContext:
         with contextlib.suppress(OSError, UsageError):
             Store(root).make_folders()
             path = builder.index_path(root)
-        agents_files = eligible.agent_script_paths(self._settings.agents.values(), root)
+        agents_files = eligible.agent_script_paths(self._settings.agents.values(), root, self._project_folder)
         with contextlib.closing(CodeIndex(self._repo, path)) as index:
-            files = eligible.quotable_by_name(self._entries, options.exclude, agents_files)
-            files = eligible.without_unreadable(files, self._repo, "HEAD") if files else files
+            files = eligible.quotable_by_name(
+                eligible.in_project(self._entries, self._project_folder), options.exclude, agents_files
+            )
+            files = eligible.without_unreadable(files, self._repo, "HEAD", self._project_folder) if files else files
             hits = index.search(files, query, max(limit, builder.MAX_CHUNKS))
         return SearchResult(hits[:limit], builder.hits_within_budget(hits, options.retrieval_bytes), index.indexed)
 

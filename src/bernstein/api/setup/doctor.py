@@ -142,7 +142,7 @@ class _Doctor:
         if not self._repo:
             return
         try:
-            source = read_settings_file(self._repo.root, None, built_in(), Diagnostics())
+            source = read_settings_file(self._folder, None, built_in(), Diagnostics())
             trusted = read_operator_config(self._repo.root).trusts(source)
         except BernsteinError as error:
             yield _finding_from_error("settings", error)
@@ -163,6 +163,7 @@ class _Doctor:
             quota=privileged.quota if trusted else privileged.capped_quota(),
             shared_dirs=settings.shared_dirs,
             copy_files=settings.copy_files,
+            project_folder=source.project_folder,
         )
         choices = (settings.choice, *settings.role_choices.values())
         self._chosen_agents = {choice.cli for choice in choices if choice.cli} - untrusted_agents
@@ -257,7 +258,7 @@ class _Doctor:
         if not (self._repo and self._host and self._policy_is_whole and self._log_is_whole):
             return []
         try:
-            reports = await try_checks(self._repo, self._request)
+            reports = await try_checks(self._repo, self._folder, self._request)
         except BernsteinError as error:
             return [_finding_from_error("checks", error)]
         if not reports:

@@ -71,8 +71,8 @@ class ProjectHooks:
         root = self._repo.root
         self.diagnostics = Diagnostics()
         """What is worth knowing about the hooks' files."""
-        self._source = read_settings_file(root, request.seed, built_in(), Diagnostics())
-        self._hooks = read_hooks(root, self._source.settings.hooks, self.diagnostics)
+        self._source = read_settings_file(folder, request.seed, built_in(), Diagnostics())
+        self._hooks = read_hooks(root, self._source.settings.hooks, self.diagnostics, self._source.project_folder)
         self._operator_config = read_operator_config(root)
         self._options = resolve_options(request, root, self._source, self._operator_config)
 

@@ -39,7 +39,7 @@ class ImageBuilder:
     def __init__(self, folder: Path, request: RunRequest, agents: Sequence[str] | None, base: str | None) -> None:
         """`agents` are installed. An empty list means those that the settings choose, and None means none."""
         self._repo = repo = Repository.open(folder)
-        self._source = read_settings_file(repo.root, request.seed, built_in(), Diagnostics())
+        self._source = read_settings_file(folder, request.seed, built_in(), Diagnostics())
         self._policy = resolve_policy(request, repo.root, self._source)
         self._commit = repo.head()
         self.agents = {} if agents is None else self._resolve_agents(agents)

@@ -17,8 +17,9 @@ from bernstein.cli.terminal import show, show_json
     "folder",
     default=".",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="The repository.",
+    help="The project.",
 )
+@click.option("--here", is_flag=True, help="Make this folder a project of its own, although one above it has settings.")
 @click.option(
     "--new-log", is_flag=True, help="Set the log aside, as it is, and begin another: for lost keys or damage."
 )
@@ -27,7 +28,13 @@ from bernstein.cli.terminal import show, show_json
 @options.allow_index
 @options.as_json
 def init(
-    folder: Path, new_log: bool, sandbox: str | None, image: str | None, allow_index: tuple[str, ...], as_json: bool
+    folder: Path,
+    here: bool,
+    new_log: bool,
+    sandbox: str | None,
+    image: str | None,
+    allow_index: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Make keys, the state folder .sdd/ and, if there is none, a bernstein.yaml with the project's checks.
 
@@ -37,7 +44,7 @@ def init(
     indexes are those that your own package managers are set to use.
     """
     os.chdir(folder)
-    result = Project(Path.cwd()).init(new_log=new_log, sandbox=sandbox, image=image, allow_index=allow_index)
+    result = Project(Path.cwd()).init(here=here, new_log=new_log, sandbox=sandbox, image=image, allow_index=allow_index)
     indexes = [rule for rule in result.operator_config.allow_index if rule != "none"]
     usable_checks = {report.check.name: report.check.target for report in result.checks if report.usable}
     if as_json:

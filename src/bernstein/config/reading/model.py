@@ -56,6 +56,8 @@ class ReadContext:
     shipped_agents: Mapping[str, Manifest] = field(default_factory=dict)
     folder: Path = Path()
     """Where the file's relative paths start."""
+    project_folder: str = ""
+    """Where the paths that name the repository's files start, from its root."""
 
 
 class SectionError(ValueError):

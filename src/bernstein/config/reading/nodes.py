@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Collection
 
+from bernstein.config.project_folder import path_from_root
 from bernstein.config.reading.document import Node
-from bernstein.evidence.records import paths
 from bernstein.text.display import one_line, suggestion
 
 TRUE_WORDS = ("true", "yes", "on", "1")
@@ -61,10 +61,10 @@ def as_text(node: Node, subject: str) -> str:
     return value
 
 
-def checked_path(node: Node, written: str) -> str:
-    """Return the normal form of a path inside the repository, or raise an error at the node's line."""
+def checked_path(node: Node, written: str, project_folder: str = "") -> str:
+    """Return a path from the repository's root, given one from the project's folder, or raise at the node's line."""
     try:
-        return paths.normalise(written)
+        return path_from_root(project_folder, written)
     except ValueError as error:
         raise node.error(str(error)) from error
 

@@ -53,16 +53,17 @@ SpendingCap = Annotated[Dollars | None, AfterValidator(lambda amount: amount or 
 
 
 def _read_paths(node: Node, subject: str, context: ReadContext) -> tuple[str, ...]:
-    paths = (nodes.checked_path(item, nodes.as_text(item, f"each of {subject}")) for item in nodes.as_list(node))
-    return tuple(dict.fromkeys(paths))
+    written = ((item, nodes.as_text(item, f"each of {subject}")) for item in nodes.as_list(node))
+    return tuple(dict.fromkeys(nodes.checked_path(item, text, context.project_folder) for item, text in written))
 
 
 Paths = Annotated[tuple[str, ...], FromNode(_read_paths, "list of paths")]
-"""Paths or globs inside the repository, normalised and without repeats."""
+"""Paths or globs inside the repository, without repeats. They are written from the project, and held from the root."""
 
 
 def _read_context_files(node: Node, subject: str, context: ReadContext) -> dict[str, Node]:
-    return {nodes.checked_path(item, nodes.as_text(item, "a context file")): item for item in nodes.as_list(node)}
+    written = ((item, nodes.as_text(item, "a context file")) for item in nodes.as_list(node))
+    return {nodes.checked_path(item, text, context.project_folder): item for item, text in written}
 
 
 ContextFiles = Annotated[dict[str, Node], FromNode(_read_context_files, "list")]

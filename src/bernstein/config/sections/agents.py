@@ -5,6 +5,7 @@ are part of the stored format and so cannot carry rules for input.
 """
 
 import re
+from dataclasses import replace
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
@@ -248,7 +249,10 @@ def _read_own_agents(node: Node, subject: str, context: ReadContext) -> dict[str
             raise entry.error('"auto" means any installed agent. Give this one another name.')
         shipped = context.shipped_agents.get(name)
         template = shipped if shipped and not shipped.command else None
-        agents[name] = read_model(AgentEntry, entry, context, f"{subject}.{one_line(name)}").build(template)
+        # Like those of a shipped manifest, the paths apply to whichever folder the agent starts in.
+        agents[name] = read_model(
+            AgentEntry, entry, replace(context, project_folder=""), f"{subject}.{one_line(name)}"
+        ).build(template)
         checked_name(entry, "an agent's name", name)
     return agents
 

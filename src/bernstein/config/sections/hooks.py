@@ -56,8 +56,8 @@ class HookEntry(YamlModel):
         return self
 
     def build(self, event: str) -> RequestedHook:
-        node = self.source.node
-        name = checked_path(node, self.script) if self.script else one_line(self.plugin)
+        node, folder = self.source.node, self.source.context.project_folder
+        name = checked_path(node, self.script, folder) if self.script else one_line(self.plugin)
         return RequestedHook(
             Hook(event=event, script=name, timeout_s=self.timeout, host=self.host), node, bool(self.plugin)
         )
@@ -67,7 +67,8 @@ def _read_hook(event: str, node: Node, context: ReadContext) -> RequestedHook:
     """Read a mapping, or a script's path by itself."""
     if isinstance(node.value, dict):
         return read_model(HookEntry, node, context).build(event)
-    return RequestedHook(Hook(event=event, script=checked_path(node, as_text(node, "a hook"))), node)
+    script = checked_path(node, as_text(node, "a hook"), context.project_folder)
+    return RequestedHook(Hook(event=event, script=script), node)
 
 
 def _read_section(node: Node, subject: str, context: ReadContext) -> tuple[RequestedHook, ...]:

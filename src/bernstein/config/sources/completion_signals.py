@@ -33,6 +33,7 @@ class SignalEntry(YamlModel):
     def build(self, number: int) -> Check:
         """Return the check for this signal, which is the task's `number`th."""
         name, node = f"signal-{number}", self.source.node
+        folder = self.source.context.project_folder
         values = [value for value in (self.value, self.path, self.command, self.run) if value]
         if self.type in ("llm_review", "llm_judge"):
             return review_check(number, " ".join(filter(None, [*values, self.contains])))
@@ -40,11 +41,11 @@ class SignalEntry(YamlModel):
             raise node.error(f"this {self.type} signal says nothing to check. Add `value:`.")
         if self.type == "file_contains":
             file, text = self._file_and_text()
-            return Check(name=name, kind="file_contains", target=checked_path(node, file), text=text)
+            return Check(name=name, kind="file_contains", target=checked_path(node, file, folder), text=text)
         if len(set(values)) > 1 or self.contains:
             raise node.error(f"a {self.type} signal checks one value, and this has several. Make a signal for each.")
         if self.type in ("path_exists", "glob_exists"):
-            return Check(name=name, kind=self.type, target=checked_path(node, values[0]))
+            return Check(name=name, kind=self.type, target=checked_path(node, values[0], folder))
         return Check(name=name, kind="tests" if self.type == "test_passes" else "command", target=values[0])
 
     def _file_and_text(self) -> tuple[str, str]:

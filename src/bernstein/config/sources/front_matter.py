@@ -18,7 +18,20 @@ _TICKET_ONLY_KEYS = frozenset(
 _RESTRICTING_KEYS = frozenset(
     {"janitor_signals", "completion_signals", "affected_paths", "owned_files", "files", "depends_on", "read_only"}
 )
-_PREFERENCE_KEYS = frozenset({"role", "priority", "scope", "complexity", "cli", "model", "context_files", "phases"})
+_PREFERENCE_KEYS = frozenset(
+    {
+        "role",
+        "priority",
+        "scope",
+        "complexity",
+        "cli",
+        "model",
+        "context_files",
+        "phases",
+        "commit_type",
+        "commit_ticket",
+    }
+)
 _DESCRIPTIVE_KEYS = frozenset(
     {"id", "title", "description", "status", "type", "tags", "effort", "estimated_minutes", "created", "assignee"}
 )

@@ -142,7 +142,7 @@ def _step_from_answer(task: dict[str, Any]) -> dict[str, Any]:
     return step
 
 
-def plan_from_answer(goal: str, answer: str, roles: Collection[str]) -> str:
+def plan_from_answer(goal: str, answer: str, roles: Collection[str], project_folder: str = "") -> str:
     """Return the text of the plan that a planning model proposed.
 
     Raises:
@@ -160,7 +160,7 @@ def plan_from_answer(goal: str, answer: str, roles: Collection[str]) -> str:
         text = _write_plan(goal, [_step_from_answer(task) for task in tasks], by_model=True)
     except (RecursionError, UnicodeError) as error:
         raise UsageError("it is nested too deeply, or is not text.") from error
-    plan = parse_generated_plan(text)
+    plan = parse_generated_plan(text, project_folder)
     if len(json.dumps([task.as_json_data() for task in plan.tasks])) > MAX_PLAN_BYTES:
         raise UsageError(f"its tasks are over the limit of {MAX_PLAN_BYTES} bytes. Make them shorter.")
     goal_asks_for_review = pasted_keys(goal).review
@@ -177,9 +177,9 @@ def plan_path(text: str) -> str:
     return f"{PLANS_FOLDER}/{sha256(text.encode())[:12]}.yaml"
 
 
-def parse_generated_plan(text: str) -> Plan:
+def parse_generated_plan(text: str, project_folder: str = "") -> Plan:
     """Read the text of a generated plan. It can name no agent, and its warnings are dropped."""
-    return read_plan(document.parse(text, "the plan"), (), Diagnostics())
+    return read_plan(document.parse(text, "the plan"), (), Diagnostics(), project_folder)
 
 
 def _write_plan(goal: str, steps: list[dict[str, Any]], *, by_model: bool) -> str:

@@ -49,13 +49,13 @@ class _UnlinkedTask(NamedTuple):
     description: str
 
 
-def read_plan(node: Node, agents: Collection[str], diagnostics: Diagnostics) -> Plan:
+def read_plan(node: Node, agents: Collection[str], diagnostics: Diagnostics, project_folder: str = "") -> Plan:
     """Read a plan file's content. `agents` are the names that its `cli` keys may use.
 
     Raises:
         UsageError: The first thing that is wrong, with its file, line and remedy.
     """
-    file = read_model(PlanFile, node, ReadContext(diagnostics, agents))
+    file = read_model(PlanFile, node, ReadContext(diagnostics, agents, project_folder=project_folder))
     unlinked = _build_tasks(file)
     return Plan(
         name=file.name,

@@ -249,7 +249,7 @@ def fingerprint(body: NewTask) -> str:
 
 
 def build_posted_task(
-    body: NewTask, task_id: str, agents: Collection[str], *, vouched: bool
+    body: NewTask, task_id: str, agents: Collection[str], project_folder: str = "", *, vouched: bool
 ) -> tuple[PostedTask, list[bytes]]:
     """Return the record of a posted task, and the texts that it names by digest.
 
@@ -267,7 +267,9 @@ def build_posted_task(
         pasted.refuse_restrictions("its text", "Send that in the task's own fields, or save it as a ticket file.")
         # A model with no fields refuses those unknown keys that look like restrictions.
         read_model(YamlModel, _as_node(unknown), ReadContext(), _PostedKeys.subject)
-        keys = read_model(_PostedKeys, _as_node(task_fields), ReadContext(agent_names=agents))
+        keys = read_model(
+            _PostedKeys, _as_node(task_fields), ReadContext(agent_names=agents, project_folder=project_folder)
+        )
         task = Task(
             id=task_id,
             title=one_line(body.title, 500),

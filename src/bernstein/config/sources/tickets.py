@@ -103,7 +103,9 @@ def usable_id(written: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "-", written).strip("-")[:50] or sha256(os.fsencode(written))[:12]
 
 
-def read_ticket(root: Path, name: str, file: Path, agents: Collection[str] | None) -> ParsedTicket:
+def read_ticket(
+    root: Path, name: str, file: Path, agents: Collection[str] | None, project_folder: str = ""
+) -> ParsedTicket:
     """Read one ticket file. If `agents` is None, whichever agent it names is taken as known.
 
     Raises:
@@ -115,7 +117,7 @@ def read_ticket(root: Path, name: str, file: Path, agents: Collection[str] | Non
     if not front_matter and file.suffix.lower() != ".md":
         front_matter, body = text, ""
     is_open = name.partition("/")[0] in OPEN
-    keys = _read_keys(document.parse(front_matter, name), agents, diagnostics, is_open=is_open)
+    keys = _read_keys(document.parse(front_matter, name), agents, diagnostics, project_folder, is_open=is_open)
     title = keys.title or _first_heading(body)
     if not title:
         raise UsageError(f"{name}:1: it has no title. Begin it with `# Title`.")
@@ -171,14 +173,16 @@ def read_ticket(root: Path, name: str, file: Path, agents: Collection[str] | Non
     return ParsedTicket(task, texts, names_of(task) | {written_id.casefold()}, diagnostics)
 
 
-def _read_keys(content: Node, agents: Collection[str] | None, diagnostics: Diagnostics, *, is_open: bool) -> TicketKeys:
+def _read_keys(
+    content: Node, agents: Collection[str] | None, diagnostics: Diagnostics, project_folder: str, *, is_open: bool
+) -> TicketKeys:
     """Read the front matter. The status comes first, because a draft's other mistakes do not matter yet."""
     values = {key: node for key, node in as_mapping(content, TicketKeys.subject).items() if node.value is not None}
     if is_open and "status" in values:
         _check_status(values["status"], diagnostics)
     if agents is None:
         agents = [as_text(values["cli"], "cli")] if "cli" in values else []
-    return read_model(TicketKeys, content, ReadContext(diagnostics, agents))
+    return read_model(TicketKeys, content, ReadContext(diagnostics, agents, project_folder=project_folder))
 
 
 def _check_status(node: Node, diagnostics: Diagnostics) -> None:
@@ -242,6 +246,7 @@ def select_tickets(
     known: Sequence[Task],
     agents: Collection[str],
     vet: Callable[[str, ParsedTicket], None] | None = None,
+    project_folder: str = "",
 ) -> TicketSelection:
     """Return the tickets among `files` that can join a run whose tasks so far are `known`.
 
@@ -254,7 +259,7 @@ def select_tickets(
     used_file_names: set[str] = set()
     for name, file in files.items():
         try:
-            entry = read_ticket(root, name, file, agents)
+            entry = read_ticket(root, name, file, agents, project_folder)
             if vet:
                 vet(name, entry)
             is_claimed = os.path.lexists(root / BACKLOG / "claimed" / file.name)

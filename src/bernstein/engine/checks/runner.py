@@ -138,7 +138,8 @@ class CheckRunner:
         """Make the check's work tree, and run its command there with the run's caches, variables and services."""
         action = permit.action
         tree = check_tree(self.work_trees, permit.seq)
-        script = await asyncio.to_thread(text_behind, check.target, partial(self.work_trees.repo.read, action.commit))
+        read = partial(self.work_trees.repo.read, action.commit)
+        script = await asyncio.to_thread(text_behind, check.target, read, self.environment.folder)
         # Offline, Maven and Cargo accept a cached package only if the index that it came from is still configured.
         index_env, index_files = index_settings(lambda *_: False) if self.caches.used else ({}, {})
         on_base = action.purpose in ("base", "base_again")

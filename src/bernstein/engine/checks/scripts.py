@@ -13,9 +13,9 @@ _RULE = re.compile(r"^([^\s#=:][^\n#=:]*):(?!:?=)([^\n]*)\n((?:\t.*\n|\s*?\n|#.*
 _PACKAGE_SCRIPT = re.compile(r"\b(?:npm|yarn|pnpm|bun)\b([^;&|\n]*)")
 
 
-def text_behind(command: str, read: Read) -> str:
+def text_behind(command: str, read: Read, project_folder: str = "") -> str:
     """Return the command, and all that it runs as far as that can be read from the repository's files."""
-    parts = [("", command)]
+    parts = [(project_folder, command)]
     # The list grows while it is walked, so each part that is found is searched in turn.
     for folder, text in parts:
         working_folders = [folder, *(posixpath.join(folder, inner) for inner in folders_named(text))]

@@ -56,14 +56,14 @@ def _reads_commits(text: str) -> bool:
     return any(ranges) or any("HEAD" in words and _names_other_revision(words) for words in _git_diff_words(text))
 
 
-def refuse_checks_without_files(checks: Iterable[Check], read: Read) -> None:
+def refuse_checks_without_files(checks: Iterable[Check], read: Read, project_folder: str = "") -> None:
     """Refuse a check that would look at an empty list of files, however the change were shown to it.
 
     Raises:
         UsageError: A check lists unstaged changes, or looks at both staged changes and a range of commits.
     """
     for check in checks:
-        text = text_behind(check.target, read) if check.runs_command else ""
+        text = text_behind(check.target, read, project_folder) if check.runs_command else ""
         if _LISTS_UNSTAGED.search(text):
             raise UsageError(
                 f"the check {check.name} goes through the files with unstaged changes. It would find none, since work "

@@ -174,7 +174,9 @@ class CommandBuilder:
         texts: list[bytes] = []
         run_tasks = self.state.tasks
         for name, body in bodies:
-            post, post_texts = validate_posted_task(name, body, self.state.spec.agents, self.redactor, self.principal)
+            post, post_texts = validate_posted_task(
+                name, body, self.state.spec.agents, self.redactor, self.principal, self.state.spec.project_folder
+            )
             dependencies = post.task.depends_on
             if unknown := [
                 dependency for dependency in dependencies if dependency not in run_tasks and dependency not in earlier
@@ -223,11 +225,16 @@ def refuse_secrets(text: str, redactor: Redactor) -> None:
 
 
 def validate_posted_task(
-    name: str, body: requests.NewTask, agents: Collection[str], redactor: Redactor, principal: Principal
+    name: str,
+    body: requests.NewTask,
+    agents: Collection[str],
+    redactor: Redactor,
+    principal: Principal,
+    project_folder: str = "",
 ) -> tuple[PostedTask, list[bytes]]:
     """Validate one posted task, and return it with the texts to store."""
     post, texts = requests.build_posted_task(
-        body, name, agents, vouched=principal.is_trusted_person and not principal.token_id
+        body, name, agents, project_folder, vouched=principal.is_trusted_person and not principal.token_id
     )
     refuse_secrets(b"\n".join([post.canonical(), *texts]).decode(), redactor)
     return post, texts

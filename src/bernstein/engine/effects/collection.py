@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 
+from bernstein.config.project_folder import in_enclosing_folders
 from bernstein.engine.context import RecordingContext, attempt_tree
 from bernstein.engine.inspection.conflict_markers import new_conflicts
 from bernstein.engine.inspection.leaks import CredentialScrubber
@@ -44,11 +45,12 @@ def _take_snapshot(
     repo = work_trees.repo
     tree = attempt_tree(work_trees, action)
     message = f"Attempt {action.attempt} at: {task.spec.title}\n\nThe files as the agent left them, unchecked.\n"
+    litter = in_enclosing_folders(state.spec.project_folder, state.spec.agents[agent].litter)
     scrub = CredentialScrubber(repo, action.base, recording.redactor).scrub
     try:
         if not (tree.index.exists() and tree.files.is_dir()):
             raise FileNotFoundError("the work tree is gone")
-        snapshot = snapshots.snapshot(work_trees, permit, tree, message, agent, scrub, state.spec.agents[agent].litter)
+        snapshot = snapshots.snapshot(work_trees, permit, tree, message, agent, scrub, litter)
         changes = snapshot.changes
         digests = work_trees.comparisons.digests
         files = file_records(

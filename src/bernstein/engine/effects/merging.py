@@ -84,9 +84,16 @@ def _inspect(
     agent_checks = tuple(check for check in state.signals_of(task) if check not in task.spec.signals)
     settings = EnvironmentSettings.of_run(state.spec, context.recording.blobs.get)
     checks = state.spec.gates + agent_checks + service_commands(settings)
-    programs = programs_on_path(settings, checks + task.spec.signals, changes)
+    programs = programs_on_path(settings, checks + task.spec.signals, changes, state.spec.project_folder)
     findings = paths_needing_attention(
-        changes, task.spec, checks, partial(read, action.onto), partial(read, commit), state.spec.hooks, programs
+        changes,
+        task.spec,
+        checks,
+        partial(read, action.onto),
+        partial(read, commit),
+        state.spec.hooks,
+        programs,
+        state.spec.project_folder,
     )
     if unfiltered := paths_needing_approval(context.work_trees.content, action.onto, commit, changes):
         protected = tuple(dict.fromkeys((*unfiltered, *findings.check_files)))[:MAX_LISTED]

@@ -106,7 +106,7 @@ async def _read_plan(context: PlanningContext, permit: int, task: TaskState, ans
     roles = state.spec.team or [*role_prompts, *state.spec.role_choices]
     problem = None
     try:
-        text = await asyncio.to_thread(goals.plan_from_answer, goal, answer, roles)
+        text = await asyncio.to_thread(goals.plan_from_answer, goal, answer, roles, state.spec.project_folder)
     except UsageError as error:
         problem = exited.detail if exited.cause else await recording.store_redacted(str(error))
         costs_no_retry = (exited.cause or exited.refusal) in FREE_RETRY_CAUSES
@@ -115,7 +115,7 @@ async def _read_plan(context: PlanningContext, permit: int, task: TaskState, ans
         text = goals.plan_by_rules(goal, state.spec.team)
         problem = problem or await recording.store_redacted(f"its attempt failed ({exited.cause}).")
     text = with_origins(text, state.spec.origins)
-    plan = goals.parse_generated_plan(text)
+    plan = goals.parse_generated_plan(text, state.spec.project_folder)
     plan_file = await asyncio.to_thread(save_plan, context.work_trees.repo.root, text)
     answered = ev.Answered(
         permit=permit,

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Literal
 
-from bernstein.config.detect.tree import CommitFiles
+from bernstein.config.detect.tree import CommitFiles, relative
 from bernstein.config.ecosystems.catalog import ecosystems
+from bernstein.config.project_folder import enclosing_folders
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.environments import dependency_files as manifests
 from bernstein.engine.environments.dependency_files import (
@@ -143,6 +144,7 @@ def recipe_for(
     with_undeclared: Collection[str] = (),
     copies: Sequence[PackageCopy] = (),
     mode: Mode = "check",
+    project_folder: str = "",
     ecosystem_steps: EcosystemSteps = EcosystemSteps(),  # noqa: B008 - it is frozen
 ) -> Recipe | None:
     """Return the recipe that brings the dependency folders in line with a tree, or None if they already are.
@@ -158,6 +160,7 @@ def recipe_for(
         with_undeclared: Those of the `venvs` that hold more than their lock file names.
         copies: The changed files that `node_modules` holds copies of.
         mode: When an installer runs.
+        project_folder: Where `command` runs.
         ecosystem_steps: What the run adds for the ecosystems whose files say how to install.
     """
     sections = {path: dependency_section(path, edit.new) for path, edit in edits.items()}
@@ -171,10 +174,15 @@ def recipe_for(
     packages = [posixpath.dirname(path) for path in files if posixpath.basename(path) == "package.json"]
     node_modules = [posixpath.join(folder, "node_modules") for folder in packages if "node_modules" not in folder]
     if command:
-        steps = _explicit_steps(tree, command, venv_by_project, tool_names)
-        named = [name for name in known_folders if name in command or name.endswith(("vendor", "node_modules"))]
+        steps = _explicit_steps(tree, command, venv_by_project, tool_names, project_folder)
+        named = [
+            name
+            for name in known_folders
+            if relative(name, project_folder) in command or name.endswith(("vendor", "node_modules"))
+        ]
         of_tools = [name for ecosystem in ecosystems().values() for name in ecosystem.folders if name[1:] in command]
-        folders = [root_venv, *venvs, "venv", "node_modules", *node_modules, *named, *of_tools]
+        own = [posixpath.join(project_folder, name) for name in (".venv", "venv", "node_modules", *of_tools)]
+        folders = [root_venv, *venvs, *own, *node_modules, *named]
     else:
         # An agent's own step sends files back, and could not pass on what went into a cache.
         installs = list(ecosystem_steps.installs(tree.for_detection(), changed)) if mode == "check" else []
@@ -185,7 +193,11 @@ def recipe_for(
         folders = [*(node_modules if steps else ()), *(name for install in installs for name in install.folders)]
         with_new_venv = {install.folder for install in installs if install.ecosystem.language == "python"}
         folders += [posixpath.join(project, ".venv") for project in with_new_venv]
-        for project, venv in (({} if "" in with_new_venv else {"": ""}) | venv_by_project).items():
+        has_venv = not venv_by_project.keys().isdisjoint(enclosing_folders(project_folder))
+        may_need_venv = [
+            project for project in ("", "" if has_venv else project_folder) if project not in with_new_venv
+        ]
+        for project, venv in (dict.fromkeys(may_need_venv, "") | venv_by_project).items():
             has_undeclared = posixpath.join(project, venv) in with_undeclared
             if step := _python_step(tree.below(project), venv, tool_names, mode, with_undeclared=has_undeclared):
                 steps.append(_Step(_in_folder(project, step.script), step.installs))
@@ -214,12 +226,16 @@ def recipe_for(
 
 
 def _explicit_steps(
-    tree: ProjectFiles, command: str, venv_by_project: Mapping[str, str], tool_names: Collection[str]
+    tree: ProjectFiles, command: str, venv_by_project: Mapping[str, str], tool_names: Collection[str], folder: str
 ) -> list[_Step]:
     """Return the steps for the operator's own command: remove the dropped Python packages, then run the command."""
-    needs_venv = not venv_by_project.get("") and re.search(r"\bpip3?\b", command) and "venv" not in command
+    has_venv = not venv_by_project.keys().isdisjoint(enclosing_folders(folder))
+    needs_venv = not has_venv and re.search(r"\bpip3?\b", command) and "venv" not in command
     new_venv = _NEW_VENV.format(options="") if needs_venv else ""
-    steps = [_Step(new_venv + command, installs=True)]
+    script = new_venv + command
+    if folder:
+        script = _in_folder(folder, f'PATH="$PWD/.venv/bin:$PWD/node_modules/.bin:$PATH"\n{script}')
+    steps = [_Step(script, installs=True)]
     for project, venv in venv_by_project.items():
         if tree.edits and _drops_a_requirement(declared := declared_by(tree.below(project), tool_names)):
             # `pip install` removes nothing, hence this step. Packages that the command itself names must stay.

@@ -102,6 +102,7 @@ class RecipeFinder:
             with_undeclared=with_undeclared,
             copies=self._copied_files(changes),
             mode=mode,
+            project_folder=spec.project_folder,
             ecosystem_steps=EcosystemSteps(
                 [check.target for check in spec.gates if check.runs_command], spec.base_installs, self._has_caches
             ),

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import posixpath
 import re
 import shutil
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ from bernstein.engine.effects.proxy_settings import proxy_settings
 from bernstein.engine.environments.cache import InstalledDependencies, install_tree_of
 from bernstein.engine.environments.install_commands import Recipe
 from bernstein.engine.environments.pruning import pruning_files, pruning_functions
+from bernstein.engine.project_environment.start_folder import started_in
 from bernstein.errors import BernsteinError
 from bernstein.evidence.facts import allowlist_of
 from bernstein.evidence.records.actions import SetUp
@@ -155,8 +157,11 @@ class SetUpRunner:
             home = self._sandbox.home_path(tree.folder)
             index_env, index_files = index_settings(allowed.allows_host)
             proxy_env, proxy_files = proxy_settings(state, allowed, listener.port, home, index_files)
+            # The setting `env` means the project's folder by `$PWD`, and a recipe starts at the root.
+            folder = state.spec.project_folder
+            to_root = f"cd {posixpath.relpath('/', f'/{folder}')}\n" if folder else ""
             # The script goes in a file, since it quotes manifests, and those can hold what no argument can.
-            script = (pruning_functions(self._sandbox, home) + recipe.script).encode(errors="replace")
+            script = (to_root + pruning_functions(self._sandbox, home) + recipe.script).encode(errors="replace")
             command = Command(
                 argv=[*SHELL, f"{home}/set-up.sh"],
                 tree=tree.files,
@@ -172,7 +177,8 @@ class SetUpRunner:
                 on_placed=placement_recorder(self._recording, permit.seq),
             )
             try:
-                return await self._sandbox.run(permit, self._variables.apply(caches.add_to(command)))
+                command = self._variables.apply(caches.add_to(command))
+                return await self._sandbox.run(permit, started_in(folder, command))
             finally:
                 await gateway_session.close()
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from bernstein.config.project_folder import enclosing_folders
 from bernstein.engine.inspection.weakened_tests import keeps_every_test
 from bernstein.evidence.records.events import Findings
 from bernstein.evidence.records.hooks import Hook
@@ -34,7 +35,7 @@ Read = Callable[[str], str]
 _TEST = re.compile(r"(^|/)(test_[^/]*\.py|tests\.py|[^/]*(_test|_spec|\.test|\.spec|Test)\.(?!sh$)[a-z]+)$")
 _TEST_SUPPORT = re.compile(r"^testing/|(^|/)((tests?|__tests__|__snapshots__|testdata|spec)/|conftest\.py$)")
 _CI = re.compile(
-    r"(bernstein\.ya?ml|\.gitlab-ci\.yml|Jenkinsfile|(\.github/workflows|\.circleci|\.ci|\.bernstein/hooks)/.*)$"
+    r"((.*/)?bernstein\.ya?ml|\.gitlab-ci\.yml|Jenkinsfile|(\.github/workflows|\.circleci|\.ci|\.bernstein/hooks)/.*)$"
 )
 _RUNNERS = ("pytest", "unittest", "ruff", "mypy", "pyright", "tox", "nox", "jest", "vitest", "mocha", "eslint")
 _CONFIG_BY_PROGRAM = {
@@ -180,7 +181,12 @@ class _CheckCommands:
 
 def _reader_within(folder: str, read: Read) -> Read:
     """Return a reader that takes paths relative to `folder`."""
-    return lambda path: read(f"{folder}/{path}")
+    return (lambda path: read(f"{folder}/{path}")) if folder else read
+
+
+def _seen_from(folder: str, change: TreeChange) -> TreeChange:
+    """Return the change with its path relative to `folder`."""
+    return replace(change, path=posixpath.relpath(f"/{change.path}", f"/{folder}")) if folder else change
 
 
 def folders_named(text: str) -> list[str]:
@@ -264,34 +270,57 @@ def paths_needing_attention(
     new: Read,
     hooks: Sequence[Hook] = (),
     programs: Collection[str] = (),
+    project_folder: str = "",
 ) -> Findings:
     """Return the changed paths that need attention: state files, files that define checks, tests and unowned files.
 
     `old` and `new` read the tree before and after the change. `programs` are further paths that checks may run.
+    A task that names no files owns the project's folder.
     """
-    checks = _CheckCommands(project_checks, task.signals, old)
+    # A check that starts in the project's folder also reads configuration from the folders above it.
+    checks = {
+        folder: _CheckCommands(project_checks, task.signals, _reader_within(folder, old))
+        for folder in enclosing_folders(project_folder)
+    }
+
+    def defines_checks(change: TreeChange) -> bool:
+        return any(
+            commands.are_defined_by(_seen_from(folder, change), _reader_within(folder, new))
+            for folder, commands in checks.items()
+        )
+
     # A test that was moved or renamed is edited, and not deleted.
-    moved = moved_tests(changes, old, new)
-    scripts = {*programs, *(escape_path(hook.script.encode()) for hook in hooks)}
+    in_project = {change: _seen_from(project_folder, change) for change in changes}
+    moved = moved_tests(
+        [*in_project.values()], _reader_within(project_folder, old), _reader_within(project_folder, new)
+    )
+    run_directly = {*programs, *(escape_path(hook.script.encode()) for hook in hooks)}
     defining_checks = [
         change
         for change in changes
-        if change.path in scripts or (change not in moved and checks.are_defined_by(change, new))
+        if change.path in run_directly or (in_project[change] not in moved and defines_checks(change))
     ]
     touched = [change for change in changes if change.kind != "added" or is_conftest(change.path)]
-    tests = [change for change in touched if is_test(change.path)]
+    tests = [change for change in touched if is_test(in_project[change].path)]
+    scripts = checks[project_folder].scripts
 
     def is_owned(change: TreeChange) -> bool:
         return any(covers(pattern, change.path) for pattern in task.files)
+
+    def is_unowned(change: TreeChange) -> bool:
+        return not is_owned(change) if task.files else in_project[change].path.startswith("../")
 
     return Findings(
         state_files=_first_paths(change for change in changes if is_state_file(change.path)),
         check_files=_first_paths(change for change in defining_checks if not (task.vouched and is_owned(change))),
         changed_checks=_first_paths(
-            [*defining_checks, *(change for change in touched if change.path in checks.scripts and change not in tests)]
+            [
+                *defining_checks,
+                *(change for change in touched if in_project[change].path in scripts and change not in tests),
+            ]
         ),
         edited_tests=_first_paths(change for change in tests if change not in defining_checks),
-        unowned_files=_first_paths(change for change in changes if task.files and not is_owned(change)),
+        unowned_files=_first_paths(filter(is_unowned, changes)),
     )
 
 

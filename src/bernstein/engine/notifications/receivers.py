@@ -134,7 +134,7 @@ def _trusted_webhooks(root: Path, spec: RunSpec, trusted_digest: str) -> tuple[W
     paths_with_digest = [Path(path) for path, pin in operator_config.trusted.items() if pin == trusted_digest]
     for path in paths_with_digest or recorded_paths:
         with contextlib.suppress(UsageError):
-            source = read_settings_file(root, path, built_in(), Diagnostics())
+            source = read_settings_file(root / spec.project_folder, path, built_in(), Diagnostics())
             if operator_config.trusts(source):
                 return source.settings.privileged.webhooks
     return None

@@ -33,7 +33,7 @@ def with_agents_chosen(
     Raises:
         UsageError: No agent is ready, or one cannot be run or lacks a model.
     """
-    root = host.repo.root
+    root = host.repo.root / spec.project_folder
     if any(routing.agent == "auto" for routing in possible_routings(spec, choices)):
         name = choose_auto_agent(spec.agents, host.find_program, policy_options, root)
         spec = spec.model_copy(update={"choice": Choice(cli=name, model=spec.choice.model)})

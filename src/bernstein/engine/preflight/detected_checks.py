@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from bernstein.config.detect.project_tree import project_tree
 from bernstein.config.detect.tree import CommitFiles
 from bernstein.config.job import Job
 from bernstein.config.sections.quality_gates import CheckSettings
@@ -34,13 +35,16 @@ def readable_tree(repo: Repository, entries: dict[str, TreeEntry]) -> CommitFile
     return CommitFiles(entries, read)
 
 
-def find_unnamed_checks(repo: Repository, commit: str, check_settings: CheckSettings) -> list[Check]:
-    """Return the checks that are detected in this commit, and that the settings neither name nor turn off."""
+def find_unnamed_checks(
+    repo: Repository, commit: str, check_settings: CheckSettings, project_folder: str = ""
+) -> list[Check]:
+    """Return the checks that are detected in the project's folder, and that the settings neither name nor turn off."""
     if not check_settings.detect:
         return []
     from bernstein.config.detect.checks import detect_checks  # it loads a detector for each language
 
-    return list(filter(check_settings.adds, detect_checks(committed_tree(repo, commit), repo.root)))
+    tree = project_tree(committed_tree(repo, commit), project_folder)
+    return list(filter(check_settings.adds, detect_checks(tree, repo.root / project_folder)))
 
 
 def may_change_files(spec: RunSpec) -> bool:
@@ -61,7 +65,7 @@ def with_detected_checks(root: Path, job: Job, skipped: Collection[str]) -> Job:
     except UsageError:
         detected = []  # a dry run needs no commit, and a real run says what is wrong when it starts
     else:
-        detected = find_unnamed_checks(repo, base, check_settings)
+        detected = find_unnamed_checks(repo, base, check_settings, job.spec.project_folder)
     checks = sorted([*check_settings.named, *detected], key=lambda check: check.kind == "tests")
     names = [check.name for check in checks]
     for name in skipped:

@@ -19,6 +19,7 @@ from bernstein.engine.caches.layers import Caches
 from bernstein.engine.caches.used_ecosystems import UsedEcosystems
 from bernstein.engine.preflight.detected_checks import readable_tree
 from bernstein.engine.project_environment.environment import ProjectEnvironment
+from bernstein.engine.project_environment.start_folder import bin_folders
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.spec import RunSpec
@@ -56,6 +57,7 @@ class HostResources:
     """The model providers' endpoints. There are none until the run's agents have been chosen."""
     webhook_secrets: tuple[str, ...] = ()
     """The URLs and keys of the run's webhooks, which no record may hold."""
+    project_folder: str = ""
     environment: ProjectEnvironment = field(default_factory=ProjectEnvironment)
     """The settings `env` and `services`. There are none until they have been checked against this machine."""
     git_warnings: Sequence[str] = ()
@@ -64,7 +66,9 @@ class HostResources:
     @property
     def search_path(self) -> str:
         """The PATH inside a sandbox that runs this machine's programs."""
-        return search_path(self.repo.root, self.untracked_files.sources)
+        root, shared_dirs = self.repo.root, self.untracked_files.sources
+        first = (str(root / name) for name in bin_folders(self.project_folder, shared_dirs))
+        return os.pathsep.join([*first, search_path(root, shared_dirs)])
 
     @property
     def image(self) -> ImageContents | None:
@@ -124,7 +128,9 @@ async def inspect_host(
     if sandbox.containers:
         programs = [manifest.command[0] for manifest in spec.agents.values() if manifest.command]
         await sandbox.containers.inspect_image([program for program in programs if program.startswith("/")])
-    return HostResources(repo, commit, entries, extras, sandbox, caches, git_warnings=git_warnings)
+    return HostResources(
+        repo, commit, entries, extras, sandbox, caches, git_warnings=git_warnings, project_folder=spec.project_folder
+    )
 
 
 def secret_paths() -> list[Path]:
@@ -161,9 +167,9 @@ def refuse_provider_keys(texts: Iterable[bytes], redactor: Redactor) -> None:
 
 def check_agent_command(name: str, manifest: Manifest, host: HostResources) -> None:
     """Check that the sandbox has the agent's program, its script and the programs that it requires."""
-    program, root = manifest.command[0], host.repo.root
+    program, folder = manifest.command[0], host.repo.root / host.project_folder
     in_image = host.image is not None and ("/" not in program or program.startswith("/"))
-    found = os.path.normpath(root / program) if "/" in program and not in_image else host.find_program(program)
+    found = os.path.normpath(folder / program) if "/" in program and not in_image else host.find_program(program)
     remedy = f"Install it with: {manifest.install}" if manifest.install else ""
     if host.image:
         image = host.sandbox.confinement.image_name
@@ -178,8 +184,8 @@ def check_agent_command(name: str, manifest: Manifest, host: HostResources) -> N
     needed_files = [] if in_image else [found, os.path.realpath(found)]
     # The first argument of an interpreter is its script. Later arguments may be anything.
     for script in manifest.command[1:2]:
-        if os.path.isfile(root / script):
-            needed_files.append(os.path.normpath(root / script))
+        if os.path.isfile(folder / script):
+            needed_files.append(os.path.normpath(folder / script))
         elif _SCRIPT_NAME.fullmatch(script):
             raise UsageError(f'agent "{name}": its script {script} was not found. Fix `command`.')
     for path in needed_files:

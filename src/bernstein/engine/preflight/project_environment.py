@@ -39,7 +39,7 @@ def load_project_environment(
             )
     for name, part in settings.operator_parts():
         _check_operator_variable(name, part, spec, options)
-    return ProjectEnvironment(Variables(settings.env), settings.services)
+    return ProjectEnvironment(Variables(settings.env), settings.services, folder=spec.project_folder)
 
 
 def _check_operator_variable(reader: str, part: ValuePart, spec: RunSpec, options: RunOptions) -> None:

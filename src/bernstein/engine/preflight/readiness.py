@@ -9,6 +9,7 @@ from bernstein.agents.logins import host_command
 from bernstein.agents.provider_choice import refuse_other_provider
 from bernstein.config.job import Job
 from bernstein.config.options import RunOptions
+from bernstein.config.project_folder import enclosing_folders
 from bernstein.engine.caches import discovery
 from bernstein.engine.callbacks import RunCallbacks
 from bernstein.engine.checks.staged import refuse_checks_without_files
@@ -36,6 +37,7 @@ from bernstein.evidence.state import RunState
 from bernstein.gateway.upstream import Upstreams
 from bernstein.git.filters.user_config import UserConfig
 from bernstein.git.repository import Repository
+from bernstein.git.workspace.untracked_files import is_tracked
 from bernstein.sandbox.limits import raise_open_file_limit
 from bernstein.text.display import one_line
 
@@ -70,8 +72,10 @@ async def prepare_start(repo: Repository, job: Job, options: RunOptions, callbac
         callbacks.warn(warning)
     if has_edits and not job.base:
         callbacks.warn("your uncommitted edits stay as they are; agents start from the last commit")
+    if (folder := job.spec.project_folder) and not is_tracked(folder, host.tracked):
+        raise UsageError(f"{folder} has no committed file, and agents start from the last commit. Commit the project.")
     checks = [*job.spec.gates, *(signal for task in job.spec.tasks for signal in task.signals)]
-    refuse_checks_without_files(dict.fromkeys(checks), partial(repo.read, base))
+    refuse_checks_without_files(dict.fromkeys(checks), partial(repo.read, base), job.spec.project_folder)
     spec = with_agents_chosen(job.spec, host, job.choices, options.policy_options)
     refuse_provider_keys((spec.canonical(), options.rules.document, *job.texts), redactor_for(spec))
     # Naming an agent is no consent for the login of its base, because the settings choose the base.
@@ -112,7 +116,8 @@ def _connect(
     """Find each agent's program and credentials, complete the recorded environment, and give the warnings."""
     root = host.repo.root
     for name, manifest in spec.agents.items():
-        refuse_other_provider(name, manifest, root)
+        for folder in enclosing_folders(spec.project_folder):
+            refuse_other_provider(name, manifest, root / folder)
         check_agent_command(name, manifest, host)
     credentials = find_agent_credentials(spec.agents)
     refuse_unwanted_logins(credentials, spec, options)

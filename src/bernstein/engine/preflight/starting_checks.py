@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from bernstein.config.detect.tree import is_within
+from bernstein.config.detect.tree import is_within, join
 from bernstein.config.ecosystems.catalog import ecosystems, manifest_pattern
 from bernstein.engine.environments.ecosystem_steps import installer_for
 from bernstein.engine.preflight.check_trials import CheckTrials, TrialRequest, TrialResult
@@ -109,7 +109,7 @@ def base_installs_for(trial: TrialResult, trials: CheckTrials) -> dict[str, tupl
     """Return the projects whose own install command may supply what a check lacks, by the name of their ecosystem."""
     kind = (trial.failure.ecosystem if trial.failure else None) or ""
     moves = re.match(r"cd '?(?:\./)?([^\s']+?)/?'? && ", trial.check.target)
-    start = moves[1] if moves else trials.project_folder
+    start = join(trials.project_folder, moves[1] if moves else "")
     tree = trials.tree
     if kind in ecosystems():
         roots = ecosystems()[kind].roots(tree)

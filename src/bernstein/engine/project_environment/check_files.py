@@ -18,12 +18,14 @@ def service_commands(settings: EnvironmentSettings) -> tuple[Check, ...]:
     )
 
 
-def programs_on_path(settings: EnvironmentSettings, checks: Sequence[Check], changes: Sequence[TreeChange]) -> set[str]:
+def programs_on_path(
+    settings: EnvironmentSettings, checks: Sequence[Check], changes: Sequence[TreeChange], project_folder: str = ""
+) -> set[str]:
     """Return the changed programs that a check could find through the PATH in `env`.
 
     A new one could take the place of any program, such as the test runner. An old one counts if a check names it.
     """
-    folders = _folders_on_path(settings)
+    folders = _folders_on_path(settings, project_folder)
     named = set(re.findall(r"[\w.+-]+", " ".join(check.target for check in checks)))
     programs = set()
     for change in changes:
@@ -40,7 +42,7 @@ def _becomes_a_program(change: TreeChange) -> bool:
     return was_plain and change.entry is not None and change.entry.mode != "100644"
 
 
-def _folders_on_path(settings: EnvironmentSettings) -> set[str]:
+def _folders_on_path(settings: EnvironmentSettings, project_folder: str) -> set[str]:
     """Return the folders of the work tree that `env` puts on PATH."""
     pieces = []
     for part in settings.env.get("PATH", ()):
@@ -49,4 +51,5 @@ def _folders_on_path(settings: EnvironmentSettings) -> set[str]:
         else:
             pieces.append("." if (part.kind, part.text) == ("sandbox", "PWD") else "/elsewhere")
     folders = "".join(pieces).split(":") if pieces else ()
-    return {escape_path(posixpath.normpath(folder).encode()) for folder in folders if not folder.startswith("/")}
+    from_root = (posixpath.join(project_folder, folder) for folder in folders if not folder.startswith("/"))
+    return {escape_path(posixpath.normpath(folder).encode()) for folder in from_root}

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bernstein.engine.project_environment.errors import ServiceError
+from bernstein.engine.project_environment.start_folder import shared_dirs_below, started_in
 from bernstein.evidence.records.actions import RunCheck, Spawn
 from bernstein.evidence.records.base import FrozenModel
 from bernstein.evidence.records.project_environment import Service
@@ -37,11 +38,14 @@ class _Report(FrozenModel):
 class ServiceSession:
     """One command's run beside its services. The command's time limit begins when they are ready."""
 
-    def __init__(self, services: Sequence[Service], shell: Sequence[str], command: Command, *, required: bool) -> None:
+    def __init__(
+        self, services: Sequence[Service], shell: Sequence[str], command: Command, folder: str, *, required: bool
+    ) -> None:
         """`shell` runs the services' commands. Unless they are `required`, the command starts even if one fails."""
         self._services = services
         self._shell = shell
         self._command = command
+        self._project_folder = folder
         self._required = required
         self._report: _Report | None = None
         self._report_line = b""
@@ -57,14 +61,15 @@ class ServiceSession:
         """
         passing_on = asyncio.create_task(self._pass_on_stop())
         try:
-            result = await sandbox.run(permit, self._starter(sandbox))
+            result = await sandbox.run(permit, started_in(self._project_folder, self._starter(sandbox)))
         finally:
             passing_on.cancel()
             if self._timer:
                 self._timer.cancel()
         report = self._report
         if report and self._command.keeps_writes:
-            await asyncio.to_thread(remove_paths, self._command.tree, report.made)
+            made = [os.path.join(self._project_folder, name) for name in report.made]
+            await asyncio.to_thread(remove_paths, self._command.tree, made)
         if report is None:
             if self._command.stop.is_set():
                 return result
@@ -83,7 +88,7 @@ class ServiceSession:
         plan = {
             "services": [service.model_dump() for service in self._services],
             "shell": list(self._shell),
-            "dependency_folders": list(command.shared_dirs),
+            "dependency_folders": list(shared_dirs_below(self._project_folder, command.shared_dirs)),
             "required": self._required,
         }
         files = {

@@ -15,6 +15,7 @@ from bernstein.agents.logins import host_command, with_login, with_own_key
 from bernstein.agents.prompt import may_ask_for_set_up, reviewed_commits
 from bernstein.agents.readers import AgentReport, read_line
 from bernstein.config.indexes import index_settings
+from bernstein.config.project_folder import in_enclosing_folders
 from bernstein.engine.caches.layers import SandboxCaches
 from bernstein.engine.context import RecordingContext, SandboxContext, attempt_tree
 from bernstein.engine.effects.containers import placement_recorder
@@ -163,7 +164,8 @@ class AgentSession:
         spec = self._state.spec
         agent = self._action.agent
         settings = json.loads(self._recording.blobs.get(spec.agent_settings))[agent] if spec.agent_settings else {}
-        manifest = spec.agents[agent].model_copy(update=settings)
+        hidden = tuple(in_enclosing_folders(spec.project_folder, spec.agents[agent].set_aside))
+        manifest = spec.agents[agent].model_copy(update={**settings, "set_aside": hidden})
         if not self._uses_own_credentials:
             return manifest
         command = host_command(manifest.command, self._work_trees.repo.root, self._sandbox.image_contents)
@@ -259,7 +261,9 @@ class AgentSession:
         servers = servers_for(self._recording.blobs.get(settings), names, proxy_env) if names and settings else {}
         is_subscriber = self._account is not None and self._account.endpoint.pays == "subscription"
         try:
-            self._manifest = await asyncio.to_thread(with_project_settings, self._manifest, self._tree.files)
+            self._manifest = await asyncio.to_thread(
+                with_project_settings, self._manifest, self._tree.files, self._state.spec.project_folder
+            )
             return prepare_launch(
                 self._manifest,
                 prompt,

@@ -196,6 +196,8 @@ class AddSchedule(FrozenModel):
     since: int
     accepted: tuple[Digest, ...] = ()
     """Digests for the plan and for each settings file, as they were when a person added the schedule."""
+    project_folder: str = ""
+    """The folder in which the schedule's runs start, from the repository's root."""
 
 
 class RemoveSchedule(FrozenModel):

@@ -42,7 +42,7 @@ def find_subject(
         root = find_root(folder)
     except UsageError:
         root = folder
-    source = read_settings_file(root, None, built_in(), Diagnostics())
+    source = read_settings_file(folder, None, built_in(), Diagnostics())
     settings = source.settings
     if name not in settings.agents:
         raise UsageError(f'agent "{one_line(name)}" is not known. {suggestion(name, settings.agents)}')

@@ -8,8 +8,8 @@ import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from bernstein.config.job import SETTINGS_FILES
 from bernstein.config.operator_config import path_key, plan_pin
+from bernstein.config.project_folder import SETTINGS_FILES
 from bernstein.config.reading import document
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.operator.config import read_operator_config
@@ -24,10 +24,10 @@ from bernstein.system.text import read_text
 from bernstein.text.display import one_line
 
 
-def input_files(root: Path, work: Path | str, seed: Path | None) -> list[Path]:
+def input_files(project: Path, work: Path | str, seed: Path | None) -> list[Path]:
     """Return the plan and the settings. Absent settings files count too, because an agent could add or delete one."""
     plans = [work] if isinstance(work, Path) else []
-    settings = [seed.absolute()] if seed else [root / name for name in SETTINGS_FILES]
+    settings = [seed.absolute()] if seed else [project / name for name in SETTINGS_FILES]
     return [file.parent.resolve() / file.name for file in (*plans, *settings)]
 
 

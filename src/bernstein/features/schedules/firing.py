@@ -178,6 +178,7 @@ class ScheduleRunner:
             flags=["--quiet", *self._flags],
             work=work,
             run_id=action.run,
+            folder=self._timetable.other_project(schedule),
             expected_digests=digests,
             shared_lock=lock,
         )

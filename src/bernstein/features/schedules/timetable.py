@@ -117,10 +117,15 @@ class Timetable(OperatorActionFollower):
     def _plan_file(self, schedule: Schedule) -> Path:
         return self.store.root / os.fsdecode(unescape_path(schedule.definition.plan or ""))
 
+    def other_project(self, schedule: Schedule) -> Path | None:
+        """Return the folder of the project that the schedule was added for, unless that is the current project."""
+        folder = schedule.definition.project_folder
+        return None if folder == self._project.project_folder else self.store.root / folder
+
     def input_files(self, schedule: Schedule) -> list[Path]:
         """Return the files that each run of the schedule reads anew: its plan, if it has one, and the settings."""
         work = self._plan_file(schedule) if schedule.definition.plan else ""
-        return input_files(self.store.root, work, self._request.seed)
+        return input_files(self.store.root / schedule.definition.project_folder, work, self._request.seed)
 
     def reasons_to_wait(self, schedule: Schedule) -> list[str]:
         """Return what a person must do before the schedule fires again: a sentence for each edited file."""
@@ -191,11 +196,13 @@ class Timetable(OperatorActionFollower):
         fields: Fields = {"cron": parse_cron(cron, now), "zone": parse_zone(zone), "misfire": misfire}
         plan = self._recorded_path(work) if isinstance(work, Path) else None
         goal = None if isinstance(work, Path) else _parse_goal(work)
-        self._project.read(work, self._request, preview=True)
+        job, _ = self._project.read(work, self._request, preview=True)
+        if folder := job.spec.project_folder:
+            fields["project_folder"] = folder
         fields["catch_up"] = catch_up_limit if misfire == "catch_up" else 0
         fields["text"] = goal and sha256(goal.encode())
         fields["plan"] = plan
-        accepted = current_fingerprints(input_files(self.store.root, work, self._request.seed))
+        accepted = current_fingerprints(input_files(self.store.root / folder, work, self._request.seed))
         action = AddSchedule(schedule=name or sha256(jcs(fields))[:8], since=now, accepted=accepted, **fields)
         with self.locked(self.current_rules()) as operator_gate:
             if existing := self.schedules.get(action.schedule):
