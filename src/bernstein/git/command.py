@@ -19,7 +19,6 @@ _SAFE_CONFIG = (
     "core.fsync=objects,reference",
     "gc.auto=0",
     "maintenance.auto=false",
-    "protocol.allow=never",
     # A clone can hold a folder that looks like a git directory, with any configuration and alternates.
     "safe.bareRepository=explicit",
     "submodule.recurse=false",
@@ -31,6 +30,8 @@ _SAFE_ENV = {
     "GIT_TERMINAL_PROMPT": "0",
     "LC_ALL": "C",
 }
+_NO_PROTOCOLS = {"GIT_ALLOW_PROTOCOL": ""}
+"""Unlike `protocol.allow`, this also overrides a user's setting for one protocol. Only `remotes/` replaces it."""
 PARTIAL_CLONE_REMEDY = "Bernstein never fetches by itself. Run: git fetch --refetch --no-filter"
 
 
@@ -115,7 +116,7 @@ class Git:
         return subprocess.Popen(
             [program, *options, *args],
             cwd=self.cwd,
-            env={**self.env, **_SAFE_ENV, "PATH": host_path()},
+            env={**_NO_PROTOCOLS, **self.env, **_SAFE_ENV, "PATH": host_path()},
             stdin=pipe if has_input else subprocess.DEVNULL,
             stdout=pipe,
             stderr=pipe,

@@ -20,13 +20,20 @@ class Connections:
     """Opens the operator gate. It is called for each connection, since the keys may be rotated while a watcher runs."""
     allow_network: tuple[str, ...]
 
-    def effect(self, action: ContactService) -> AbstractAsyncContextManager[Permit[ContactService]]:
-        """Return a context that holds a permit and no client. It is for git and SDKs, which connect by themselves."""
+    def effect(
+        self, action: ContactService, *, other_hosts: str = ""
+    ) -> AbstractAsyncContextManager[Permit[ContactService]]:
+        """Return a context that holds a permit and no client. It is for git and SDKs, which connect by themselves.
+
+        `other_hosts` is for a program that may go on to hosts which nobody can name beforehand. It says what to do if
+        the policy needs every host to be named.
+        """
         missing = unlisted_endpoints(self.allow_network, action) if action.host else []
         facts: Facts = action.model_dump(include={"service", "purpose", "subject", "writes", "host", "port"})
         flags = " ".join(f"--allow-network {name}" for name in missing)
         remedy = f" To name it, add: {flags}" if missing else ""
-        return self.operator_gate().effect(action, facts | {"named": not missing}, remedy)
+        is_named = not (missing or other_hosts)
+        return self.operator_gate().effect(action, facts | {"named": is_named}, other_hosts or remedy)
 
     @asynccontextmanager
     async def open(

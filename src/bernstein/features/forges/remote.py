@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bernstein.engine.operator.connections import Connections
 from bernstein.errors import UsageError
@@ -11,10 +11,16 @@ from bernstein.evidence.records.environment import HostPort
 from bernstein.evidence.records.network import authority, host_and_port
 from bernstein.evidence.records.operator_actions import ContactService
 from bernstein.features.forges.protocol import Forge
+from bernstein.git.remotes.lfs_upload import LfsUpload
 from bernstein.git.remotes.remote import GitRemote
 from bernstein.net.client import Client
 from bernstein.net.outbound import proxy_for
 from bernstein.text.display import one_line
+
+_LFS_STORAGE_HOSTS = (
+    " git-lfs uploads to any host that its server names. Push the run's branch yourself with `git push`, and then "
+    "run `bernstein pr`."
+)
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,12 @@ class ForgeRemote:
             return await asyncio.to_thread(self.git.fetch, permit, f"refs/heads/{branch}")
 
     async def push(self, subject: str, commits_by_ref: Mapping[str, str]) -> None:
-        """Move each ref forward to its commit, atomically and without force."""
+        """Move each ref forward to its commit, atomically and without force. Their LFS objects are uploaded first."""
+        if upload := await asyncio.to_thread(LfsUpload.for_push, self.git, commits_by_ref.values()):
+            contact = replace(self, git=upload.server)._git_contact("upload LFS objects", subject)
+            other_hosts = _LFS_STORAGE_HOSTS if upload.server.host else ""
+            async with self.connections.effect(contact, other_hosts=other_hosts) as permit:
+                await asyncio.to_thread(upload.send, permit)
         async with self.connections.effect(self._git_contact("push", subject)) as permit:
             await asyncio.to_thread(self.git.push, permit, commits_by_ref)
 
@@ -49,7 +60,7 @@ class ForgeRemote:
             service="git",
             purpose=purpose,
             subject=one_line(f"{self.git.name} {subject}"),
-            writes=purpose == "push",
+            writes=purpose != "fetch",
             host=self.git.host,
             port=self.git.port,
             proxy=self._git_proxy(),

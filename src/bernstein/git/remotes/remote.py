@@ -1,5 +1,6 @@
 """Fetches from and pushes to a git remote with the operator's credentials. It never prompts and never forces."""
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping
@@ -17,7 +18,7 @@ TIMEOUT_S = 600
 _PORTS = {"https": 443, "http": 80, "ssh": 22, "file": 0}
 _SCP_STYLE_URL = re.compile(r"((?:[^/@]+@)?(?:\[[^/]+\]|[^/:]+)):(?!:)(.*)")
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
-_ALIAS = "bernstein-permitted"
+ALIAS = "bernstein-permitted"
 """The name of a temporary remote that has one URL and no other settings.
 
 The user's own remote may be a mirror, or may fetch from another host than it pushes to.
@@ -57,16 +58,25 @@ class GitRemote:
         if name not in names:
             raise UsageError(f'there is no git remote "{one_line(name)}". Add it: git remote add {one_line(name)} URL')
         url, *other_urls = repo.git.text("remote", "get-url", "--push", "--all", "--", name).split("\n")
-        try:
-            parts = urlsplit(_with_scheme(url))
-            host = parts.hostname or ""
-            port = parts.port or _PORTS.get(parts.scheme, 0)
-            is_supported = parts.scheme in _PORTS and bool(host) != (parts.scheme == "file") and url.isprintable()
-            if other_urls or not is_supported or "\\" in url or not re.fullmatch(r"(?!-)[\w.:-]*", host):
-                raise ValueError
-        except ValueError:
-            remedy = f"Fix it: git remote set-url {name} URL"
-            raise UsageError(f"the remote {name} must push to one https, ssh or folder URL. {remedy}") from None
+        with contextlib.suppress(ValueError):
+            if not other_urls:
+                return cls.at(repo, name, url)
+        remedy = f"Fix it: git remote set-url {name} URL"
+        raise UsageError(f"the remote {name} must push to one https, ssh or folder URL. {remedy}")
+
+    @classmethod
+    def at(cls, repo: Repository, name: str, url: str) -> "GitRemote":
+        """Return the named remote as it is reached at this URL.
+
+        Raises:
+            ValueError: The URL is not of a supported form.
+        """
+        parts = urlsplit(_with_scheme(url))
+        host = parts.hostname or ""
+        port = parts.port or _PORTS.get(parts.scheme, 0)
+        is_supported = parts.scheme in _PORTS and bool(host) != (parts.scheme == "file") and url.isprintable()
+        if not is_supported or "\\" in url or not re.fullmatch(r"(?!-)[\w.:-]*", host):
+            raise ValueError("unsupported URL")
         return cls(repo, name, url, parts.scheme, host, port, parts.path)
 
     @property
@@ -76,24 +86,24 @@ class GitRemote:
         query = ("config", "--get-urlmatch", "http.proxy", _URL_CREDENTIALS.sub("", self.url))
         return self.repo.git.text_or_none(*query) if remote_proxy is None else remote_proxy
 
-    def _permitted_git(self, action: ContactService) -> Git:
+    def permitted_git(self, action: ContactService) -> Git:
         """Return a git that can reach this remote and no other host, after checking that the permit names it."""
         if (action.service, action.host, action.port) != ("git", self.host, self.port):
             raise PermitError("the permit is for another remote")
-        settings = {f"remote.{_ALIAS}.{key}": self.url for key in ("url", "pushurl")}
-        settings |= {f"protocol.{self.scheme}.allow": "always", "credential.interactive": "false"}
+        settings = {f"remote.{ALIAS}.{key}": self.url for key in ("url", "pushurl")}
+        settings |= {"credential.interactive": "false"}
         if not action.proxy or self.own_proxy:
-            settings[f"remote.{_ALIAS}.proxy"] = (action.proxy and self.own_proxy) or ""
+            settings[f"remote.{ALIAS}.proxy"] = (action.proxy and self.own_proxy) or ""
         if self.scheme.startswith("http"):
             # A redirect would reach a host that the policy gate did not judge.
             settings[f"http.{_URL_CREDENTIALS.sub('', self.url)}.followRedirects"] = "false"
         transport_env = {name: value for name, value in os.environ.items() if name.startswith(("GIT_SSH", "GIT_SSL"))}
-        git = self.repo.git.with_env(transport_env | _NO_PROMPTS).with_config(settings)
-        if git.text("ls-remote", "--get-url", _ALIAS) != self.url:
+        git = self.repo.git.with_env(transport_env | _NO_PROMPTS | {"GIT_ALLOW_PROTOCOL": self.scheme}).with_config(settings)
+        if git.text("ls-remote", "--get-url", ALIAS) != self.url:
             raise UsageError(f"an `insteadOf` rule rewrites the URL of {self.name} twice. Fix git's configuration.")
         return git
 
-    def _run(self, git: Git, *args: str) -> str:
+    def run(self, git: Git, *args: str) -> str:
         """Run git and return its output. The error for a failure never shows the credentials of a URL."""
         code, stdout, stderr = git.run_unchecked(*args, timeout_s=TIMEOUT_S)
         if code:
@@ -104,11 +114,11 @@ class GitRemote:
 
     def fetch(self, permit: Permit[ContactService], ref: str) -> str | None:
         """Fetch the commit that the remote has under `ref`, and return its id, or None. No local ref moves."""
-        git = self._permitted_git(permit.redeem())
-        rows = (row.split("\t") for row in self._run(git, "ls-remote", _ALIAS, ref).splitlines())
+        git = self.permitted_git(permit.redeem())
+        rows = (row.split("\t") for row in self.run(git, "ls-remote", ALIAS, ref).splitlines())
         commit = next((row[0] for row in rows if row[1:] == [ref]), None)
         if commit and not self.repo.tree_and_parents(commit):
-            self._run(git, "fetch", "--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head", _ALIAS, ref)
+            self.run(git, "fetch", "--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head", ALIAS, ref)
         return commit
 
     def push(self, permit: Permit[ContactService], commits: Mapping[str, str]) -> None:
@@ -116,10 +126,10 @@ class GitRemote:
         if not (action := permit.redeem()).writes:
             raise PermitError("the permit is only for reading")
         options = ("--quiet", "--atomic", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
-        self._run(
-            self._permitted_git(action),
+        self.run(
+            self.permitted_git(action),
             "push",
             *options,
-            _ALIAS,
+            ALIAS,
             *(f"{commit}:{ref}" for ref, commit in commits.items()),
         )

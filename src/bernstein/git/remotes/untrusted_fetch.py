@@ -32,7 +32,7 @@ def fetch_range(
     git = Git(folder, bare_env() | {"GIT_DIR": str(folder)})
     git.raw("init", "--quiet", "--bare", "--template=")
     # A redirect would reach a host that the policy gate did not judge.
-    transport = {f"protocol.{url.partition(':')[0].lower()}.allow": "always", "http.followRedirects": "false"}
+    transport = {"http.followRedirects": "false"}
     wanted = [f"+{commit}:refs/ends/{number}" for number, commit in enumerate(ends)]
     arguments = (
         "fetch",
@@ -47,6 +47,7 @@ def fetch_range(
     )
     # Git cannot limit the size of a fetch. Keeping the objects in one pack makes the limit on a file's size apply.
     limited = replace(git, file_bytes=MAX_BYTES).with_config({**settings, **transport, "fetch.unpackLimit": "1"})
+    limited = limited.with_env({"GIT_ALLOW_PROTOCOL": url.partition(":")[0].lower()})
     try:
         code, _, stderr = limited.run_unchecked(*arguments, timeout_s=TIMEOUT_S)
     finally:
