@@ -6,7 +6,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from bernstein.git.command import Git, bare_env
+from bernstein.errors import UsageError
+from bernstein.git.command import PARTIAL_CLONE_REMEDY, Git, bare_env
 from bernstein.git.commits import Commit
 from bernstein.git.filters import attributes
 from bernstein.git.repository import Repository
@@ -62,6 +63,8 @@ def merged_tree(
         settings = () if directory_renames else ("-c", "merge.directoryRenames=false")
         git = git.with_env({"GIT_WORK_TREE": str(work_tree)})
         code, tree, _ = git.run_unchecked(*settings, "merge-tree", "--write-tree", "--no-messages", ours, theirs)
+    if code > 1 and repo.is_partial and repo.tree_and_parents(ours) and repo.tree_and_parents(theirs):
+        raise UsageError(f"this partial clone lacks the files to repeat a merge with. {PARTIAL_CLONE_REMEDY}")
     return None if code else tree.decode().strip()
 
 

@@ -240,13 +240,7 @@ class Repository:
 
     def contains(self, oid: str, needle: bytes) -> bool:
         """Return whether a blob contains these bytes, with either style of line ending."""
-        found = False
-        window = b""
-        for _, chunks in self._stream_blobs([oid]):
-            for chunk in chunks:
-                window = window[-2 * len(needle) :] + chunk
-                found = found or needle in window or needle in window.replace(b"\r\n", b"\n")
-        return found
+        return chunks_contain((chunk for _, chunks in self._stream_blobs([oid]) for chunk in chunks), needle)
 
     def read(self, commit: str, path: str) -> str:
         """Return the text of a file in a commit, or "" if there is no such file.
@@ -293,9 +287,28 @@ class Repository:
         return {_escaped(name) for name in self.git.raw("ls-files", "-z").split(b"\0") if name}
 
     def untracked_folders(self) -> list[str]:
-        """Return the folders that hold no tracked file, including ignored folders. The names are not escaped."""
+        """Return the folders that hold no tracked file, including ignored folders and those inside submodules.
+
+        The names are not escaped.
+        """
         names = self.git.raw("ls-files", "-z", "--others", "--directory").split(b"\0")
-        return [os.fsdecode(name[:-1]) for name in names if name.endswith(b"/")]
+        found = [os.fsdecode(name[:-1]) for name in names if name.endswith(b"/")]
+        rows = self.git.text("ls-files", "-z", "--stage").split("\0") if (self.root / ".gitmodules").exists() else ()
+        for path in {row.partition("\t")[2] for row in rows if row.startswith(GITLINK_MODE)}:
+            folder = self.root / path
+            if os.path.exists(folder / ".git") and (submodule := self.open(folder)).root == folder:
+                found += [f"{path}/{name}" for name in submodule.untracked_folders()]
+        return sorted(found)
+
+
+def chunks_contain(chunks: Iterable[bytes], needle: bytes) -> bool:
+    """Return whether the content contains these bytes, with either style of line ending. Every chunk is read."""
+    found = False
+    window = b""
+    for chunk in chunks:
+        window = window[-2 * len(needle) :] + chunk
+        found = found or needle in window or needle in window.replace(b"\r\n", b"\n")
+    return found
 
 
 def _chunks(stream: IO[bytes], size: int) -> Iterator[bytes]:

@@ -73,7 +73,8 @@ def test_an_agent_reads_and_edits_content_and_what_lands_is_what_git_lfs_stores(
     subprocess.run(["sh", "-ec", f"{EDIT}; git add -A"], cwd=plain, env=lfs.env, check=True)
     lfs.configure(quality_gates=gate('grep -q small small.bin && test -z "$(git status --porcelain)"'))
     use_git = "git status --porcelain; echo x > small.bin; git status --porcelain; git stash -q; cat small.bin"
-    lfs.run(step("a", use_git, EDIT), flags=sandbox_flags(lfs, sandbox))
+    signal = {"type": "file_contains", "value": "small.bin :: edited"}
+    lfs.run(step("a", use_git, EDIT, completion_signals=[signal]), flags=sandbox_flags(lfs, sandbox))
     assert lfs.output("a") == " M small.bin\nsmall\n"
     assert lfs.git("rev-parse", "HEAD^{tree}") == lfs.git("-C", plain, "write-tree")
     assert (lfs.read("small.bin"), lfs.read("new file.bin"), status(lfs)) == ("small\nedited\n", LARGE * 2, "")

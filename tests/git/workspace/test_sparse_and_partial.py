@@ -131,3 +131,31 @@ def test_a_clone_that_lacks_the_files_to_check_out_is_refused_with_a_remedy_that
     assert "this partial clone lacks the content of .gitattributes" in clone("doctor", code=2).text
     clone.git("-c", "maintenance.auto=false", *refusal.partition("Run: git ")[2].splitlines()[0].split()[:3])
     assert missing_objects(clone) == set()
+
+
+def test_a_task_that_owns_only_files_outside_the_checkout_is_refused_before_any_spend(origin):
+    origin.git("sparse-checkout", "set", *CONE)
+    refusal = origin.run(step("a", "true", files=["other/"]), code=2).err
+    assert "task a owns only files outside your sparse checkout, such as other" in refusal
+
+
+@pytest.mark.slow
+def test_checks_are_found_and_earlier_tests_are_run_within_the_checkout(origin):
+    test = "import unittest\nclass T(unittest.TestCase):\n    def test_it(self):\n        self.assertEqual({}, 1)\n"
+    origin.commit({"test_top.py": test.format(1), "other/package.json": '{"scripts": {"test": "exit 1"}}'})
+    clone = sparse_clone(origin, "clone", "blob:none", PATTERNS)
+    clone.run(step("a", "sed -i 's/(1,/(2 - 1,/' test_top.py"))
+    assert "earlier_tests" in [one["action"]["purpose"] for one in clone.decisions("check")]
+    assert len({one["action"]["name"] for one in clone.decisions("check")}) == 1
+
+
+@pytest.mark.slow
+def test_a_reviewers_partial_clone_is_told_what_it_lacks(origin):
+    origin.run(step("a", "echo edited > other/file"))
+    (trust := origin.base / "trust.json").write_text(origin("keys", "export", code=0).out)
+    clone = sparse_clone(origin, "clone", "blob:none", CONE)
+    clone.git("fetch", "-q", "origin", "refs/bernstein/evidence/*:refs/bernstein/evidence/*")
+    command = ("lineage", "gate", "HEAD~1..HEAD", "--public-key", trust)
+    assert "git fetch --refetch --no-filter" in clone(*command, code=2).text
+    clone.git("-c", "maintenance.auto=false", "fetch", "--refetch", "--no-filter")
+    clone(*command, code=0)

@@ -116,11 +116,36 @@ def test_a_resumed_run_is_checked_against_the_submodule_that_the_user_has_moved_
     project.configure(quality_gates=gate("cat vendor/lib/value"))
     project.plan(step("a", "echo x > new"))
     project.crash("before:promote", "run", "plan.yaml")
-    library.commit({"value": "two\n"})
-    project.git(*LOCAL_CLONES, "submodule", "update", "-q", "--remote")
-    project.git("commit", "-qam", "Move the submodule")
+    moved = library.commit({"value": "two\n"})
+    project.git("update-index", "--cacheinfo", f"160000,{moved},vendor/lib")
+    project.git("commit", "-qm", "As after a pull")
+    assert "vendor/lib lacks the commit" in project("resume", "--headless", code=1).text
+    project.git(*LOCAL_CLONES, "submodule", "update", "-q")
     project("resume", "--headless", code=0)
     last_output = project.records("check.finished")[-1]["details"]["output"]
     assert [path.read_text() for path in project.audit.rglob(f"*{last_output[2:]}")] == ["two\n"]
     assert (project.read("new"), status(project)) == ("x\n", "")
     project.verify()
+
+
+@pytest.mark.slow
+def test_a_container_that_gets_only_recent_history_gets_that_of_each_submodule(project, library):
+    project.patch("from bernstein.git.workspace import packs; packs.MAX_WHOLE_BYTES = 0; packs.MAX_COMMITS = 1")
+    look = "git status --porcelain; git -C vendor/lib/deep log -p --format= -- value"
+    project.run(step("a", look, "echo x > new"), flags=sandbox_flags(project, "container"))
+    assert project.output("a").startswith("diff --git a/value b/value")
+    assert project.output("a").endswith("+nested\n")
+
+
+@pytest.mark.slow
+def test_dependencies_that_are_installed_inside_a_submodule_are_shown(project, library):
+    project.write({"vendor/lib/node_modules/left/index.js": "installed\n"})
+    project.run(step("a", "cp vendor/lib/node_modules/left/index.js seen"))
+    assert project.read("seen") == "installed\n"
+
+
+@pytest.mark.slow
+def test_a_run_can_be_started_inside_a_submodule(project, library):
+    project.root /= "vendor/lib"
+    project.run(step("a", "cat deep/value >> value"))
+    assert (project.read("value"), status(project)) == ("one\nnested\n", "")

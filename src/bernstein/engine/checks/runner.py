@@ -48,7 +48,6 @@ WORKFLOW_SHELL = ("/bin/sh",)
 _GO_PROGRESS = re.compile(rb"^(?:=== (?:RUN|PAUSE|CONT|NAME) | *--- PASS: ).*\n", re.MULTILINE)
 """Go's progress lines. They would push the failures out of the output's end, which is all that the next agent sees."""
 _WRITES_REPORTS = re.compile(r"\b(?:mvnw?|gradlew?)\b|junit", re.IGNORECASE)
-_SYMLINK_MODE = "120000"
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 
 
@@ -216,9 +215,9 @@ class CheckRunner:
         target = escape_path(check.target.encode())
         if check.kind == "file_contains":
             entry = entries.get(target)
-            return bool(
-                entry and entry.mode != _SYMLINK_MODE and self.work_trees.repo.contains(entry.oid, check.text.encode())
-            )
+            if entry is None or not entry.mode.startswith("100"):
+                return False
+            return self.work_trees.content.contains(entry.oid, check.text.encode())
         if check.kind == "path_exists":
             return any(path == target or path.startswith(f"{target}/") for path in entries)
         return any(covers(target, path) for path in entries)

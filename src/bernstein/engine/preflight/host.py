@@ -90,7 +90,7 @@ async def inspect_host(
     """
     backend = load_backend(options.sandbox)
     entries, indexed = await asyncio.gather(asyncio.to_thread(repo.entries, commit), asyncio.to_thread(repo.indexed))
-    git_warnings = await asyncio.to_thread(check_complete, repo, entries)
+    git_warnings = await asyncio.to_thread(check_complete, repo, commit, entries)
     native = not backend.capabilities.runs_image
     commands = [check.target for check in spec.gates]
     ecosystems = UsedEcosystems.of(readable_tree(repo, entries), spec.project_folder, commands)

@@ -29,6 +29,7 @@ from bernstein.engine.preflight.environment import describe_environment
 from bernstein.engine.preflight.host import HostResources, check_agent_command, inspect_host, refuse_provider_keys
 from bernstein.engine.preflight.mcp import check_variables, mcp_warnings
 from bernstein.engine.preflight.project_environment import load_project_environment
+from bernstein.engine.preflight.sparse_checkout import refuse_tasks_outside
 from bernstein.engine.preflight.untracked import shown_untracked
 from bernstein.errors import UsageError
 from bernstein.evidence.records.environment import RecordedEnvironment
@@ -74,6 +75,7 @@ async def prepare_start(repo: Repository, job: Job, options: RunOptions, callbac
         callbacks.warn("your uncommitted edits stay as they are; agents start from the last commit")
     if (folder := job.spec.project_folder) and not is_tracked(folder, host.tracked):
         raise UsageError(f"{folder} has no committed file, and agents start from the last commit. Commit the project.")
+    refuse_tasks_outside(repo, host.tracked, job.spec.tasks)
     checks = [*job.spec.gates, *(signal for task in job.spec.tasks for signal in task.signals)]
     refuse_checks_without_files(dict.fromkeys(checks), partial(repo.read, base), job.spec.project_folder)
     spec = with_agents_chosen(job.spec, host, job.choices, options.policy_options)

@@ -13,8 +13,10 @@ from pathlib import Path
 from bernstein.git.command import Git, GitError
 from bernstein.git.filters import attributes
 from bernstein.git.filters.user_config import UserConfig
+from bernstein.git.lfs import pointers
+from bernstein.git.lfs.offline_filter import smudge
 from bernstein.git.lfs.store import LFS_FILTER
-from bernstein.git.repository import TreeEntry
+from bernstein.git.repository import TreeEntry, chunks_contain
 from bernstein.git.sparse_checkout import PATTERNS_FILE
 from bernstein.text.display import escape_path, unescape_path
 
@@ -108,6 +110,14 @@ class ContentRules:
             self.on_decrypted(files_by_oid[oid].read_bytes(), stored)
             self._reported.add(oid)
         return [path for path, name in filtered.items() if name in self.config.filters]
+
+    def contains(self, oid: str, needle: bytes) -> bool:
+        """Return whether a stored file contains these bytes. For an LFS pointer, its content is searched."""
+        repo, store = self.config.repo, self.config.lfs
+        pointer = pointers.in_blobs(repo, [oid]).get(oid) if store and store.folder.is_dir() else None
+        if store and pointer:
+            return chunks_contain(smudge(pointer.encode(), [store.folder], None), needle)
+        return repo.contains(oid, needle)
 
     def expect_attributes(self) -> None:
         """Note that a tree of this run may have `.gitattributes` files, although those merged so far had none."""

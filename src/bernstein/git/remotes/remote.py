@@ -98,7 +98,9 @@ class GitRemote:
             # A redirect would reach a host that the policy gate did not judge.
             settings[f"http.{_URL_CREDENTIALS.sub('', self.url)}.followRedirects"] = "false"
         transport_env = {name: value for name, value in os.environ.items() if name.startswith(("GIT_SSH", "GIT_SSL"))}
-        git = self.repo.git.with_env(transport_env | _NO_PROMPTS | {"GIT_ALLOW_PROTOCOL": self.scheme}).with_config(settings)
+        git = self.repo.git.with_env(transport_env | _NO_PROMPTS | {"GIT_ALLOW_PROTOCOL": self.scheme}).with_config(
+            settings
+        )
         if git.text("ls-remote", "--get-url", ALIAS) != self.url:
             raise UsageError(f"an `insteadOf` rule rewrites the URL of {self.name} twice. Fix git's configuration.")
         return git

@@ -18,8 +18,8 @@ from bernstein.git.workspace import submodules
 from bernstein.text.display import one_line, unescape_path
 
 
-def check_complete(repo: Repository, entries: Mapping[str, TreeEntry]) -> list[str]:
-    """Check that this machine has the content of those entries that the checkout includes, also inside submodules.
+def check_complete(repo: Repository, commit: str, entries: Mapping[str, TreeEntry]) -> list[str]:
+    """Check that this machine has the content of each checked-out entry of the commit, also inside submodules.
 
     Returns a warning for each thing that work trees will lack because the user's checkout lacks it too.
 
@@ -27,12 +27,12 @@ def check_complete(repo: Repository, entries: Mapping[str, TreeEntry]) -> list[s
         UsageError: The checkout shows content that work trees could not get.
     """
     try:
-        return list(_warnings(repo, entries, ""))
+        return list(_warnings(repo, commit, entries, ""))
     except submodules.MissingCommitError as error:
         raise UsageError(str(error)) from error
 
 
-def _warnings(repo: Repository, entries: Mapping[str, TreeEntry], prefix: str) -> Iterator[str]:
+def _warnings(repo: Repository, commit: str, entries: Mapping[str, TreeEntry], prefix: str) -> Iterator[str]:
     """Check one repository. `prefix` is its path from the top, which is empty unless it is a submodule."""
     entries = checked_out(repo, entries)
     files = {path: entry for path, entry in entries.items() if entry.mode != GITLINK_MODE}
@@ -40,12 +40,13 @@ def _warnings(repo: Repository, entries: Mapping[str, TreeEntry], prefix: str) -
         present = repo.sizes({entry.oid for entry in files.values()})
         if missing := [prefix + path for path, entry in files.items() if entry.oid not in present]:
             raise UsageError(f"this partial clone lacks the content of {_listed(missing)}. {PARTIAL_CLONE_REMEDY}")
-    yield from _lfs_warnings(repo, files, prefix)
+    yield from _lfs_warnings(repo, commit, files, prefix)
     empty = []
     for path in sorted(entries.keys() - files.keys()):
         if submodule := submodules.open_submodule(repo, path):
-            submodules.require_commit(submodule, entries[path].oid)
-            yield from _warnings(submodule, submodule.entries(entries[path].oid), f"{prefix}{path}/")
+            recorded = entries[path].oid
+            submodules.require_commit(submodule, recorded)
+            yield from _warnings(submodule, recorded, submodule.entries(recorded), f"{prefix}{path}/")
         else:
             empty.append(prefix + path)
     if empty:
@@ -55,7 +56,7 @@ def _warnings(repo: Repository, entries: Mapping[str, TreeEntry], prefix: str) -
         )
 
 
-def _lfs_warnings(repo: Repository, files: Mapping[str, TreeEntry], prefix: str) -> Iterator[str]:
+def _lfs_warnings(repo: Repository, commit: str, files: Mapping[str, TreeEntry], prefix: str) -> Iterator[str]:
     """Check that each LFS file's object is in the store, unless the checkout too has only the pointer."""
     attribute_files = {entry.oid for path, entry in files.items() if attributes.is_attributes_file(path)}
     if not ((repo.common_dir / "lfs").is_dir() or any(repo.contains(oid, b"filter=lfs") for oid in attribute_files)):
@@ -73,7 +74,11 @@ def _lfs_warnings(repo: Repository, files: Mapping[str, TreeEntry], prefix: str)
         for path, pointer in pointers.in_entries(repo, lfs_files).items()
         if not (config.lfs and pointer.is_in(config.lfs.folder))
     }
-    remedy = "git lfs pull" if config.lfs else "git lfs install && git lfs pull"
+    if not absent:
+        return
+    remedy = "git lfs pull" if commit == repo.resolve("HEAD") else f"git lfs fetch origin {commit}"
+    if not config.lfs:
+        remedy = f"git lfs install && {remedy}"
     if prefix:
         remedy = f"cd {prefix} && {remedy}"
     shown = [
@@ -86,11 +91,10 @@ def _lfs_warnings(repo: Repository, files: Mapping[str, TreeEntry], prefix: str)
             f"your Git LFS store lacks the committed content of {_listed(shown)}, so work trees would hold only "
             f"pointers. Run: {remedy}"
         )
-    if absent:
-        yield (
-            "these Git LFS files are not downloaded, so agents and checks see their pointers, as you do: "
-            f"{_listed([prefix + path for path in absent])}. To get their content, run: {remedy}"
-        )
+    yield (
+        "these Git LFS files are not downloaded, so agents and checks see their pointers, as you do: "
+        f"{_listed([prefix + path for path in absent])}. To get their content, run: {remedy}"
+    )
 
 
 def _listed(paths: list[str]) -> str:
