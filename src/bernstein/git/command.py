@@ -32,7 +32,8 @@ _SAFE_ENV = {
 }
 _NO_PROTOCOLS = {"GIT_ALLOW_PROTOCOL": ""}
 """Unlike `protocol.allow`, this also overrides a user's setting for one protocol. Only `remotes/` replaces it."""
-PARTIAL_CLONE_REMEDY = "Bernstein never fetches by itself. Run: git fetch --refetch --no-filter"
+PARTIAL_CLONE_REMEDY = "Bernstein never fetches by itself. Run: git fetch && git fetch --refetch --no-filter"
+"""The plain fetch comes first, because `--refetch` skips the unchanged refs if any other ref has changed."""
 
 
 class GitError(BernsteinError):

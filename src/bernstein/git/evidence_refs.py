@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
-from bernstein.errors import EvidenceError
+from bernstein.errors import EvidenceError, UsageError
 from bernstein.evidence.records.actions import Seal
 from bernstein.evidence.records.operator_actions import KeepEvidence
 from bernstein.evidence.state import RunState
@@ -51,8 +51,12 @@ def read_bundle(repo: Repository, run_id: str, limit: int) -> bytes | None:
 
     Raises:
         EvidenceError: The bundle is larger than `limit` bytes.
+        UsageError: A partial clone has fetched the ref without the bundle.
     """
     commit = repo.resolve(evidence_ref(run_id)) if re.fullmatch(r"\w[\w-]{0,63}", run_id, re.ASCII) else None
+    if commit and repo.is_partial and not repo.sizes([f"{commit}:{BUNDLE_FILE}"]):
+        refetch = FETCH.replace("fetch", "fetch --refetch --no-filter")
+        raise UsageError(f"this partial clone lacks the evidence of run {run_id}. Run: {FETCH} && {refetch}")
     entry = repo.entries(commit).get(BUNDLE_FILE) if commit else None
     if entry is None or entry.mode != "100644":
         return None

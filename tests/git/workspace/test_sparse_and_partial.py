@@ -126,10 +126,11 @@ def test_a_widened_checkout_gives_the_next_run_the_objects_that_it_fetched(origi
 def test_a_clone_that_lacks_the_files_to_check_out_is_refused_with_a_remedy_that_works(origin):
     clone = clone_of(origin, "clone", "--filter=blob:none", "--no-checkout")
     clone.write({"agent.sh": origin.read("agent.sh")})
-    refusal = clone.run(step("a", "true"), code=2).text
+    refusal = clone.run(step("a", "true"), code=2).err
     assert "this partial clone lacks the content of .gitattributes" in refusal
     assert "this partial clone lacks the content of .gitattributes" in clone("doctor", code=2).text
-    clone.git("-c", "maintenance.auto=false", *refusal.partition("Run: git ")[2].splitlines()[0].split()[:3])
+    clone.git("config", "maintenance.auto", "false")
+    shell(clone, refusal.partition("Run: ")[2])
     assert missing_objects(clone) == set()
 
 
@@ -156,6 +157,12 @@ def test_a_reviewers_partial_clone_is_told_what_it_lacks(origin):
     clone = sparse_clone(origin, "clone", "blob:none", CONE)
     clone.git("fetch", "-q", "origin", "refs/bernstein/evidence/*:refs/bernstein/evidence/*")
     command = ("lineage", "gate", "HEAD~1..HEAD", "--public-key", trust)
-    assert "git fetch --refetch --no-filter" in clone(*command, code=2).text
-    clone.git("-c", "maintenance.auto=false", "fetch", "--refetch", "--no-filter")
+    clone.git("config", "maintenance.auto", "false")
+    refusal = clone(*command, code=2).err
+    assert "lacks the evidence of run" in refusal
+    shell(clone, refusal.partition("Run: ")[2])
     clone(*command, code=0)
+
+    other = sparse_clone(origin, "other", "blob:none", CONE)
+    other.git("fetch", "-q", "--no-filter", "origin", "refs/bernstein/evidence/*:refs/bernstein/evidence/*")
+    assert "this partial clone lacks the object" in other(*command, code=2).err
