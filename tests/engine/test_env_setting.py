@@ -109,3 +109,29 @@ def test_an_agent_with_the_users_own_key_gets_env_only_from_trusted_settings(pro
     project.configure(env={"NODE_OPTIONS": "--require ./mine.js"})
     done = project.run(step("a", "touch a"), flags=["--cli", "amp"], code=2)
     assert "in a sandbox that holds your key" in done.err
+
+
+@pytest.mark.slow
+def test_a_list_keeps_the_sandboxs_own_entries(project):
+    project.program("go", '#!/bin/sh\necho "$GOFLAGS|$PYTHONPATH|$LIBRARIES"\n')
+    env = {"GOFLAGS": "-tags=db", "PYTHONPATH": "src", "LIBRARIES": "lib:$LIBRARIES"}
+    project.configure(env=env, quality_gates=gate("go test ./..."))
+    project.run(step("a", "touch a"))
+    assert project.output("a", "check tests") == "-tags=db -v|src|lib:\n"
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("env: {URL: 'db:${PORT}', PORT: 1}", "bernstein.yaml:1: env.URL uses PORT, which is set further down"),
+        ("env: [A=1]", "env must be a mapping"),
+        ("env: {TOKEN: $TOKEN}", "write ${TOKEN}"),
+        ("env: {TOKEN: '${MINE:?set it}'}", "is kept as text"),
+        ("services: {db: {command: [redis-server, --save, '']}}", 'the service "db" has no ready'),
+        ("services: {db: {image: postgres}}", "names an image"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_named(project, settings, message):
+    project.write({"bernstein.yaml": settings})
+    project.plan(step("a", ""))
+    assert message in project("run", "plan.yaml", "--dry-run").err

@@ -13,8 +13,8 @@ _SCRIPT_FILE = ".bernstein/env.sh"
 _EXPORT = ("/bin/sh", "-c", f'set -- "$(command -v "$0" || echo "$0")" "$@"; . "$HOME/{_SCRIPT_FILE}"; exec "$@"')
 # A service runs in a folder of its own, and `$PWD` means the work tree there too.
 _TREE = '"${BERNSTEIN_WORK_TREE:-$PWD}"'
-_FLAG_LISTS = ("GOFLAGS",)
-"""Variables in which Bernstein's own flags are kept, ahead of the project's."""
+_SEPARATORS = {"GOFLAGS": " ", "PYTHONPATH": ":"}
+"""The lists that keep Bernstein's own entries, which make a check test its own tree and report skipped tests."""
 
 
 class Variables:
@@ -27,6 +27,10 @@ class Variables:
         for name, parts in env.items():
             if name == "PATH":
                 self._shell_words[name] = _search_path_word(parts)
+            elif name in _SEPARATORS:
+                self._shell_words[name] = (
+                    "".join(map(_shell_word, parts)) + f'"${{{name}:+{_SEPARATORS[name]}${name}}}"'
+                )
             elif any(part.kind == "sandbox" for part in parts):
                 self._shell_words[name] = "".join(map(_shell_word, parts))
             else:
@@ -39,8 +43,6 @@ class Variables:
     def apply(self, command: Command, *, keep: Collection[str] = ()) -> Command:
         """Return the command with the variables. They replace the command's own, except those that `keep` names."""
         env = {name: value for name, value in self._plain.items() if name not in keep}
-        for name in env.keys() & command.env.keys() & set(_FLAG_LISTS):
-            env[name] = f"{command.env[name]} {env[name]}"
         files = dict(command.home_files)
         if self._shell_words:
             # All are set by one `export`, so that each `$PATH` is the sandbox's own.
