@@ -66,6 +66,24 @@ def test_the_operators_variable_needs_trust_and_is_never_stored(project):
     assert project.output("a").endswith(f" default {len(SECRET)}\n")
     assert SECRET.encode() not in stored(project) and SECRET not in done.text
     assert "env variables" in project.decisions("spawn")[0]["facts"]["private_data"]
+    leaked = project.run(step("b", 'echo "$TOKEN" > b'), code=1)
+    assert leaked.tasks["b"]["cause"] == "credential" and SECRET not in project.git("log", "--all", "--patch")
+    assert "`env` passed in MINE, UNSET" in project("status", code=0).out
+
+
+@pytest.mark.slow
+def test_a_written_value_is_in_one_erasable_blob_and_not_in_git(project):
+    project.env["MINE"] = SECRET
+    project.configure(env={"PASSWORD": f"${{MINE:-{SECRET}}}"})
+    project("trust", code=0)
+    project.run(step("a", "touch a"))
+    [blob] = [
+        path for path in (project.root / ".sdd").rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()
+    ]
+    assert SECRET not in project.git("cat-file", "--batch-all-objects", "--batch")
+    project("audit", "erase", blob.name, "--reason", "a password", code=0)
+    assert SECRET.encode() not in stored(project)
+    project.verify()
 
 
 def test_a_providers_key_never_enters_through_env(project):

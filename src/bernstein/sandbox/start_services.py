@@ -41,7 +41,7 @@ def _list_tree(tree: str, skipped: list[str]) -> dict[str, tuple[int, ...]]:
                 path = folder + entry.name
                 status = entry.stat(follow_symlinks=False)
                 if not stat.S_ISDIR(status.st_mode):
-                    found[path] = (status.st_mode, status.st_size, status.st_ino, status.st_ctime_ns)
+                    found[path] = (status.st_mode, status.st_size, status.st_ino, status.st_mtime_ns)
                     continue
                 found[path] = ()
                 if path not in skipped:
@@ -78,7 +78,8 @@ class _Service:
         self._settings = settings
         self._shell = shell
         self._cwd = cwd
-        self._env = {**os.environ, "BERNSTEIN_WORK_TREE": tree, "PWD": cwd}
+        # Python would otherwise leave its caches all over the tree, also after the service is ready.
+        self._env = {"PYTHONDONTWRITEBYTECODE": "1", **os.environ, "BERNSTEIN_WORK_TREE": tree, "PWD": cwd}
         self._log = f"{logs}/{settings['name']}.log"
         self._ready_log = f"{logs}/{settings['name']}.ready"
         self._earlier_processes = _process_ids()

@@ -79,7 +79,9 @@ async def prepare_start(repo: Repository, job: Job, options: RunOptions, callbac
     checks = [*job.spec.gates, *(signal for task in job.spec.tasks for signal in task.signals)]
     refuse_checks_without_files(dict.fromkeys(checks), partial(repo.read, base), job.spec.project_folder)
     spec = with_agents_chosen(job.spec, host, job.choices, options.policy_options)
-    refuse_provider_keys((spec.canonical(), options.rules.document, *job.texts), redactor_for(spec))
+    # A variable that `env` reads is often no secret, and its default in the settings may be the same text.
+    without_env = spec.model_copy(update={"env_variables": ()})
+    refuse_provider_keys((spec.canonical(), options.rules.document, *job.texts), redactor_for(without_env))
     # Naming an agent is no consent for the login of its base, because the settings choose the base.
     with_base = {name for name, manifest in spec.agents.items() if manifest.base}
     options = replace(options, login_agents=tuple(name for name in options.login_agents if name not in with_base))
