@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.project import gate, processes_with, step
+from tests.support.project import AGENT, gate, processes_with, step
 
 FLAG = {"command": "echo noise; echo more noise >&2; touch /tmp/up; exec sleep 987654", "ready": "test -e /tmp/up"}
 SCRIPTED = {"command": "python3 service.py", "ready": "test -e /tmp/up"}
@@ -127,3 +127,47 @@ def test_services_are_refused_where_sandboxes_share_the_machines_ports(project):
     project.configure(services={"flag": FLAG})
     done = project.run(step("a", "touch a"), flags=["--sandbox", "worktree"], code=2)
     assert "`services` cannot be used with --sandbox worktree" in done.err
+
+
+@pytest.mark.slow
+def test_a_reviewer_has_the_services_and_starts_even_if_one_cannot_write_in_its_read_only_tree(project):
+    review = r"""
+grep -q '^# Review' <<< "$PROMPT" || exit 0
+test -e /tmp/up && echo "{\"snapshot\": \"$(grep -o -m1 '[0-9a-f]\{20\}' <<< "$PROMPT")\", \"verdict\": \"approve\"}"
+"""
+    project.commit({"agent.sh": AGENT + review, "data/seed": ""})
+    writer = {"command": "mkdir data/db", "ready": "test -d data/db"}
+    project.configure(services={"flag": FLAG, "writer": writer})
+    signals = [{"type": "llm_review", "value": "Is it there?"}]
+    assert project.run(step("a", "touch a", completion_signals=signals)).statuses == {"a": "done"}
+
+
+@pytest.mark.slow
+def test_a_service_that_fails_once_is_started_again_at_no_cost(project):
+    latch = project.latch("start")
+    # The second sandbox, which is the first agent's, is told to fail.
+    project.configure(
+        services={"db": {**FLAG, "command": f"{latch.wait}; ! test -e {latch.path}.fail && touch /tmp/up"}}
+    )
+    project.plan(step("a", "touch a"))
+    running = project.start("run", "plan.yaml", *latch.flags)
+    failure = latch.path.with_suffix(".fail")
+    latch.release()
+    latch.reached()
+    failure.touch()
+    latch.release()
+    latch.reached()
+    failure.unlink()
+    latch.release()
+    latch.release()
+    assert running.finish().statuses == {"a": "done"}
+    assert [one["action"]["cause"] for one in project.decisions("retry")] == ["sandbox"]
+
+
+@pytest.mark.slow
+def test_a_service_that_the_set_up_step_does_not_supply_starts_no_agent(project):
+    project.commit({".gitignore": "deps\n"})
+    set_up = {"setup_command": "mkdir -p deps", "symlink_dirs": ["deps"]}
+    project.configure(services={"db": {"command": "deps/server", "ready": "false"}}, worktree_setup=set_up)
+    assert "deps/server: No such file" in project.run(step("a", "touch a"), code=2).text
+    assert not project.decisions("spawn")
