@@ -18,7 +18,14 @@ PACKAGES = [
     # For the images that are built on this one.
     *[f"{PYTHON}-venv", "python3-distutils", "libc6", "libgcc-s1", "libstdc++6", "openssh-client"],
     # For services.
-    *["redis-server", "redis-tools", "libnss-wrapper", f"postgresql-{POSTGRESQL}", f"postgresql-client-{POSTGRESQL}"],
+    *[
+        "libc-bin",
+        "redis-server",
+        "redis-tools",
+        "libnss-wrapper",
+        f"postgresql-{POSTGRESQL}",
+        f"postgresql-client-{POSTGRESQL}",
+    ],
 ]
 UNWANTED = re.compile(r"/usr/share/(?!git-core|postgresql)|.*/(bitcode/|llvmjit)|/usr/lib/[^/]+/gconv/|/etc/|/var/")
 MERGED = ["bin", "sbin", "lib", "lib64"]
