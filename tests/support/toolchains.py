@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tests.support.project import gate, step
 
+_CERTIFICATE_VARIABLES = ("NODE_EXTRA_CA_CERTS", "PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
 SECRET = "sesame-4f1c9e"
 TOOLS = Path(__file__).parents[2] / ".projects/tools"
 """The conda environment that `make test-projects` installs."""
@@ -45,3 +46,9 @@ def in_shell(project, script):
     done = subprocess.run(["bash", "-ec", script], cwd=project.root, env=project.env, check=False, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def with_registries(project, tmp_path_factory):
+    """Let the user's installers reach the public registries, with one cache of uv's for all the tests."""
+    project.env |= {name: os.environ[name] for name in _CERTIFICATE_VARIABLES if name in os.environ}
+    project.env["UV_CACHE_DIR"] = str(tmp_path_factory.getbasetemp() / "uv-cache")

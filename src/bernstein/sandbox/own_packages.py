@@ -17,7 +17,7 @@ from bernstein.sandbox.toolchains import path_folders
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 
-def _installed_from(package: Distribution, root: Path) -> tuple[Path, bool] | None:
+def installed_from(package: Distribution, root: Path) -> tuple[Path, bool] | None:
     """Return the folder of the checkout from which a package was installed, and whether the install is editable."""
     try:
         origin = json.loads(package.read_text("direct_url.json") or "")
@@ -76,7 +76,7 @@ def source_folders(root: Path, shared_dirs: Iterable[Path], *, editable: bool) -
     ):
         for origin_file in sorted(site_packages.glob("*.dist-info/direct_url.json")):
             package = PathDistribution(origin_file.parent)
-            if origin := _installed_from(package, root):
+            if origin := installed_from(package, root):
                 project, is_editable = origin
                 if not is_editable:
                     folders += _sources_of_copy(package, project)

@@ -33,7 +33,74 @@ def checks_of(files, checkout=Path("/nonexistent")):
 WORKSPACE = {"p/a/package.json": package("mocha", name="@x/a"), "p/b/package.json": package("mocha")}
 MIXED = {"test_a.py": UNITTEST, "package.json": package("jest", {"lint": "eslint ."}), **under("svc", GO)}
 
+BUILD = {"build": "tsc"}
+BUILT_WORKSPACE = {
+    "p/app/package.json": package("mocha", BUILD, name="app", main="dist/a.js", dependencies={"ui": "*", "src": "*"}),
+    "p/ui/package.json": package(None, BUILD, name="ui", exports={".": ["./out/a.js"]}, dependencies={"z-core": "*"}),
+    "p/z/package.json": package(None, BUILD, name="z-core", main="lib", devDependencies={"ui": "*"}),
+    "p/src/package.json": package(None, BUILD, name="src", main="./index"),
+    "p/src/index.js": "",
+    "p/site/package.json": package(None, {"build": "next build"}, name="site", dependencies={"ui": "*"}),
+}
+BUILDS = "(cd p/z && {0} run build) && (cd p/ui && {0} run build) && "
+LOADS_BUILD = {"test/a.js": "require('..')"}
+
 CASES = {
+    "tests that load their package's build": (
+        {"package.json": package("mocha", BUILD, main="dist/a.js"), **LOADS_BUILD},
+        {"tests": "npm run build && npm test"},
+    ),
+    "tests that are themselves built": (
+        {"package.json": package("node --test build/", {"prepare": "tsc"})},
+        {"tests": "npm run prepare && npm test"},
+    ),
+    "tests that load only the source": (
+        {"package.json": package("vitest", BUILD, main="dist/a.js"), "a.test.ts": "import a from './a'; it('build')"},
+        {"tests": "npm test"},
+    ),
+    "a committed build": (
+        {"package.json": package("mocha", BUILD, main="dist/a.js"), "dist/a.js": "", **LOADS_BUILD},
+        {"tests": "npm test"},
+    ),
+    "a test script that builds": (
+        {"package.json": package("mocha", {"build": "x", "pretest": "npm run build"}, main="a.js"), **LOADS_BUILD},
+        {"tests": "npm test"},
+    ),
+    "a pretest script, which Yarn Berry does not run": (
+        {"package.json": package("mocha", {"pretest": "tsc", **BUILD}, main="a.js"), "yarn.lock": "", **LOADS_BUILD},
+        {"tests": "yarn run build && yarn test"},
+    ),
+    "a member's dependencies, in order": (
+        {"package.json": package(workspaces=["p/*"]), **BUILT_WORKSPACE},
+        {"tests": BUILDS.format("npm") + "cd p/app && npm test"},
+    ),
+    "the builds of the members that the root tests": (
+        {"package.json": package("pnpm -r test"), "pnpm-workspace.yaml": "packages: [p/*]", **BUILT_WORKSPACE},
+        {"tests": BUILDS.format("pnpm") + "pnpm test"},
+    ),
+    "a pipeline that builds before it tests": (
+        {
+            "package.json": package("turbo run test", workspaces=["p/*"]),
+            "turbo.json": '{"tasks": {"test": {"dependsOn": ["^build"]}}}',
+            **BUILT_WORKSPACE,
+        },
+        {"tests": "npm test"},
+    ),
+    "members that only the root builds": (
+        {
+            "package.json": package(None, BUILD, workspaces=["p/*"]),
+            "p/a/package.json": package("mocha", {"typecheck": "tsc --noEmit"}, dependencies={"b": "*"}),
+            "p/b/package.json": package(name="b", types="dist/b.d.ts"),
+        },
+        {
+            "type_check": "npm run build && cd p/a && npm run typecheck",
+            "tests": "npm run build && cd p/a && npm test",
+        },
+    ),
+    "a make target that stands for tests which need a build": (
+        {"Makefile": "test:\n\t./more\n\tnpm test\n", "package.json": package("ava", BUILD, main="a"), **LOADS_BUILD},
+        {"tests": "npm run build && make test"},
+    ),
     "nothing": ({"README": "", "package.json": package('echo "Error: no test specified" && exit 1')}, {}),
     "every language": (
         MIXED,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bernstein.config.detect import compiled, javascript, make, python
 from bernstein.config.detect.scripts import without_repeats
-from bernstein.config.detect.tree import Category, CommitFiles, DetectedCheck, shell_word
+from bernstein.config.detect.tree import Category, CommitFiles, DetectedCheck
 from bernstein.config.ecosystems.catalog import ecosystems
 from bernstein.config.sections.quality_gates import CHECK_KEYS, command_check
 from bernstein.evidence.records.spec import Check
@@ -38,7 +38,7 @@ def detect_checks(tree: CommitFiles, checkout: Path) -> list[Check]:
         while name in commands:
             number += 1
             name = f"{stem}-{number}"
-        commands[name] = f"cd {shell_word(entry.folder)} && {entry.command}" if entry.folder else entry.command
+        commands[name] = entry.shell_command
     return [command_check(name, command) for name, command in commands.items()]
 
 

@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from bernstein.config.detect.javascript_builds import PackageBuilds
 from bernstein.config.detect.scripts import split_commands
 from bernstein.config.detect.tree import (
     Category,
@@ -43,6 +45,7 @@ _IN_EVERY_MEMBER = re.compile(
 )
 _IN_SOME_MEMBERS = re.compile(r" (--filter|-F|--scope|--include|--exclude|--ignore|--since|--projects|--affected)\b")
 _ONE_MEMBER = re.compile(r"""(?: --filter| -F| --workspace| -w|^yarn workspace)[ =]['"]?(?:\./)?([^\s'"]+)""")
+_BUILDS = re.compile(r"(?<![\w./-])build(?![\w./-])|^tsc\b(?!.*--noEmit)|^wireit\b", re.MULTILINE)
 # Test runners that, called like this, find the tests of every folder below.
 _SEARCHES_BELOW = re.compile(r"(jest|vitest|node --test)(?: run)?(?: --(?:coverage|ci|run|silent|verbose))*")
 
@@ -59,14 +62,23 @@ def find(tree: CommitFiles) -> Iterator[DetectedCheck]:
     """Yield each package's lint, type and test scripts, unless a package above it runs them already."""
     packages = {folder: package(tree, folder) for folder in tree.projects("package.json")}
     members = {folder: _member_patterns(tree, folder, manifest) for folder, manifest in packages.items()}
+    in_workspaces = {
+        folder
+        for top, patterns in members.items()
+        for folder in (packages if patterns else ())
+        if folder != top and is_within(folder, top) and _is_member(relative(folder, top), patterns)
+    }
+    builds = _BuildFinder(tree, packages, PackageBuilds(tree, packages, in_workspaces))
     for category, names in _SCRIPTS.items():
         chosen: dict[str, DetectedCheck] = {}
+        script_names: dict[str, str] = {}
         for folder, manifest in packages.items():
-            scripts = {name: text for name, text in table(manifest, "scripts").items() if isinstance(text, str)}
+            scripts = _scripts(manifest)
             for name in names:
                 commands = _expand_script(scripts, name, set())
                 if all(_PLACEHOLDER.match(command) for command in commands):
                     continue
+                script_names[folder] = name
                 manager = _package_manager(tree, folder, packages)
                 # `bun test` is Bun's own runner, and not the package's script.
                 call = f"{manager} test" if name == "test" and manager != "bun" else f"{manager} run {name}"
@@ -77,7 +89,60 @@ def find(tree: CommitFiles) -> Iterator[DetectedCheck]:
                 ):
                     chosen[folder] = detected
                 break
-        yield from chosen.values()
+        for folder, detected in chosen.items():
+            # A workspace's root script stands for each member that has no check of its own.
+            covered = [other for other in in_workspaces - chosen.keys() if nearest(other, chosen) == folder]
+            yield replace(detected, builds=builds.before(detected, covered, script_names))
+
+
+@dataclass(frozen=True)
+class _BuildFinder:
+    """Finds the builds that must come before a package's script."""
+
+    tree: CommitFiles
+    packages: Mapping[str, dict[str, Any]]
+    builds: PackageBuilds
+
+    def before(
+        self, detected: DetectedCheck, covered: Sequence[str], script_names: Mapping[str, str]
+    ) -> tuple[tuple[str, str], ...]:
+        """Return each build's folder and command, for a check that also runs the `covered` members' scripts."""
+        top = detected.folder
+        if detected.category == "lint" or (covered and self._script(top, script_names[top])[1]):
+            return ()
+        is_tests = detected.category == "tests"
+        users = [top, *(other for other in covered if other in script_names or self.builds.has_tests(other))]
+        loaded: set[str] = set()
+        for folder in users if is_tests else ():
+            commands, builds_itself = self._script(folder, script_names.get(folder, ""))
+            loaded |= self.builds.loaded_by(folder, commands) - ({folder} if builds_itself else set())
+        steps = []
+        for folder in self.builds.in_order(loaded, users):
+            # Some workspaces build every package from the root.
+            builder = folder if self.builds.script_of(folder) else nearest(folder, self.packages)
+            if builder is not None and (script := self.builds.script_of(builder)):
+                steps.append((builder, f"{_package_manager(self.tree, builder, self.packages)} run {script}"))
+        return tuple(dict.fromkeys(steps))
+
+    def _script(self, folder: str, name: str) -> tuple[list[str], bool]:
+        """Return the commands of a package's script, and whether they build it."""
+        scripts, called = _scripts(self.packages[folder]), set[str]()
+        # From version 2 on, Yarn runs no `pre` scripts.
+        is_berry = _package_manager(self.tree, folder, self.packages) == "yarn" and not any(
+            "yarn lockfile v1" in self.tree.text(other, "yarn.lock")
+            for other in self.packages
+            if is_within(folder, other)
+        )
+        names = [name] if is_berry else [f"pre{name}", name]
+        commands = [command for script in names for command in _expand_script(scripts, script, called)]
+        text = "\n".join(commands)
+        pipelines = self.tree.text(folder, "turbo.json") + self.tree.text(folder, "nx.json")
+        in_pipeline = re.search(r"\b(turbo|nx)\b", text) and re.search(rf'"{name}"\s*:[^}}]*build"', pipelines)
+        return commands, bool(self.builds.script_of(folder) in called or _BUILDS.search(text) or in_pipeline)
+
+
+def _scripts(manifest: dict[str, Any]) -> dict[str, str]:
+    return {name: text for name, text in table(manifest, "scripts").items() if isinstance(text, str)}
 
 
 def _expand_script(scripts: Mapping[str, str], name: str, seen: set[str]) -> list[str]:

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bernstein.config.detect.tree import DetectedCheck, join
 
@@ -26,6 +26,7 @@ _HARMLESS_OPTION = re.compile(
     r"|--?(?:cov|cov-report|coverprofile|covermode|count|timeout|color|tb|junitxml)(?:=\S*)?"
 )
 _INSTALLS = re.compile(r"\b(?:pip3?|npm|pnpm|yarn|poetry|uv|go) (?:install|ci|sync|get|mod download)\b|^(?:tox|nox)\b")
+_RUNS_A_BUILD = re.compile(r"\b(?:npm|pnpm|yarn)\b.* build\b")
 _NO_TEST = re.compile(
     r"(?:cd \S+ && )?(?:echo|printf|rm|touch|true|\$\((?:info|warning)|ruff|flake8|black|mypy|golangci-lint|gofmt"
     r"|go (?:vet|fmt)|cargo (?:fmt|clippy)|\S+ -m venv|coverage (?:report|html|xml))\b"
@@ -83,12 +84,17 @@ def without_repeats(detected: Sequence[DetectedCheck]) -> list[DetectedCheck]:
         if _is_redundant(script, others):
             remaining = others
             continue
+        builds = script.builds
         for call in filter(None, (_parse_runner_call(command, script.folder) for command in script.script)):
             if call.is_whole:
                 covered = [
                     entry for entry in _suites_run_by(call, others) if entry.tool == call.tool and not entry.part
                 ]
                 remaining = [entry for entry in remaining if entry not in covered]
+                builds += tuple(build for entry in covered for build in entry.builds)
+        # The script now stands for those suites, so it needs their builds, unless it runs one of its own.
+        if not any(_RUNS_A_BUILD.search(command) for command in script.script if script.tool == "make"):
+            remaining[remaining.index(script)] = replace(script, builds=tuple(dict.fromkeys(builds)))
     return remaining
 
 

@@ -34,6 +34,18 @@ class DetectedCheck:
     """The commands behind a Make target or a package's script."""
     part: str = ""
     """The folder that the command is limited to, where one project has several suites."""
+    builds: tuple[tuple[str, str], ...] = ()
+    """The folder and the command of each build that must come first."""
+
+    @property
+    def shell_command(self) -> str:
+        """The command with its builds, to be run from the repository's top folder."""
+        steps = [f"({_in_folder(*build)})" if build[0] else build[1] for build in self.builds]
+        return " && ".join([*steps, _in_folder(self.folder, self.command)])
+
+
+def _in_folder(folder: str, command: str) -> str:
+    return f"cd {shell_word(folder)} && {command}" if folder else command
 
 
 class CommitFiles:

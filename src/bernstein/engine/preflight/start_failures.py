@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from bernstein.config.detect import dependencies
 from bernstein.config.detect.tree import CommitFiles
 from bernstein.config.ecosystems.catalog import ecosystems
+from bernstein.engine.project_environment import extensions
 from bernstein.evidence.records.events import CheckStatus
 from bernstein.text.display import one_line, output_end
 
@@ -92,6 +93,10 @@ def start_failure(
     if status == "error":
         reason = f"the sandbox could not run it: {output_end(text, 200)}"
         return StartFailure(reason, "Run `bernstein doctor`.", ecosystem=None)
+    if built := re.search(rf"^{extensions.FAILURE} (.*)\.$", text, re.MULTILINE):
+        reason = f"the extensions of {one_line(built[1], 60)} cannot be compiled offline ({output_end(text, 300)})"
+        remedy = "Install its compiler, and install pip and its `build-system.requires` into its environment."
+        return StartFailure(reason, remedy, ecosystem=None)
     if failure := _missing_dependency(text, tree):
         return failure
     # The patterns below could also match the output of a test that started and failed.

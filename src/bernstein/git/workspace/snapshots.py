@@ -55,6 +55,7 @@ def snapshot(
     # This is done here and not when the agent exits, because an engine that crashed never saw the exit.
     put_back(tree.files, tree.hidden_files)
     work_trees.extras.remove_from(tree.files)
+    work_trees.extras.generated.remove_from(tree.files, tree.folder)
     # Work on a copy of the index, so that a snapshot repeated after a crash still knows what the agent was given.
     index = Path(shutil.copy2(tree.index, tree.folder / "snapshot-index"))
     index.with_suffix(".lock").unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from typing import Self
 from bernstein.errors import UsageError
 from bernstein.git.repository import Repository
 from bernstein.git.workspace import folders
+from bernstein.git.workspace.generated_files import GeneratedFiles
 from bernstein.text.display import escape_path, one_line
 
 _USUAL_DEPENDENCY_DIRS = (".venv", "venv", "node_modules")
@@ -28,6 +29,7 @@ class UntrackedFiles:
     """Pairs of a folder of the project, and the copy of that folder inside a `node_modules`."""
     outside_dirs: Mapping[str, Path] = field(default_factory=dict)
     """Those of the `shared_dirs` that the user keeps outside the checkout, each with its path."""
+    generated: GeneratedFiles = field(default_factory=GeneratedFiles)
 
     @classmethod
     def find(
@@ -69,7 +71,8 @@ class UntrackedFiles:
             if (repo.root / name).is_symlink() and any(name.startswith(f"{folder}/") for folder in detected):
                 raise UsageError(f'worktree_setup names "{one_line(name)}", a link in a dependency folder. Remove it.')
         outside = {name: path for name, path in of_tools.items() if name in shared and path != repo.root / name}
-        return cls(repo.root, tuple(shared), tuple(copied), tuple(_copied_packages(repo.root, shared)), outside)
+        packages = tuple(_copied_packages(repo.root, shared))
+        return cls(repo.root, tuple(shared), tuple(copied), packages, outside, GeneratedFiles.find(tracked))
 
     @property
     def sources(self) -> dict[str, Path]:
