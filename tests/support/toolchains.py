@@ -35,9 +35,10 @@ def seen_by_agent_and_check(project, command, sandbox="bubblewrap"):
 
 
 def add_system_tools(project):
-    """Add the programs that the start scripts of build tools call."""
-    for name in ("awk", "echo", "expr", "find", "sort", "tail", "which", "xargs"):
-        project.provide(name, shutil.which(name, path=os.defpath))
+    """Add the programs that compilers and the start scripts of build tools call, if the machine has them."""
+    for name in ("as", "awk", "echo", "expr", "find", "gcc", "ld", "mktemp", "sort", "tail", "which", "xargs"):
+        if program := shutil.which(name, path=os.defpath):
+            project.provide(name, program)
 
 
 def in_shell(project, script):
