@@ -47,7 +47,7 @@ def generated_for(project, case):
     for number in range(distance):
         project.commit({"README": str(number)})
     repo = Repository.open(project.root)
-    assert GeneratedFiles.find([]).write(repo.git, repo.head(), project.root, project.base) == ["src/app/_version.py"]
+    assert GeneratedFiles.find([]).write(repo.git, repo.head(), project.root, project.base, {}) == ["src/app/_version.py"]
     return runpy.run_path(project.root / "src/app/_version.py")
 
 
@@ -98,7 +98,7 @@ def test_a_declaration_writes_nothing_outside_the_tree_and_reads_nothing_of_the_
 
     def written(settings):
         (project.root / "pyproject.toml").write_text(f"[tool.setuptools_scm]\n{settings}")
-        return GeneratedFiles.find([]).write(repo.git, repo.head(), project.root, project.base)
+        return GeneratedFiles.find([]).write(repo.git, repo.head(), project.root, project.base, {})
 
     for path in ("../out.py", f"{project.base}/out.py", "link/out.py", ".git/out.py", "README", "a\\u0000", "a" * 300):
         assert written(f'version_file = "{path}"') == []

@@ -23,10 +23,13 @@ from bernstein.engine.environments.dependency_files import (
     entries_of,
 )
 from bernstein.engine.environments.ecosystem_steps import EcosystemSteps, install_command, installer_for
+from bernstein.git.workspace.generated_files import UNPLUGGED
 
 if TYPE_CHECKING:
     from bernstein.sandbox.prune_python import Declared
 
+# A work tree takes Plug'n'Play's files from the tree that this folder comes from.
+_KEEP_PLUG_AND_PLAY = f"[ ! -e .pnp.cjs ] || mkdir -p {UNPLUGGED}"
 # A new environment is layered over the Python on PATH, so that the tools installed there go on working.
 _NEW_VENV = """outer=$(command -v python3) && "$outer" -m venv {options} .venv &&
 "$outer" -c 'import site
@@ -207,6 +210,10 @@ def recipe_for(
         folders = [*folders, *node_modules]
     if not steps:
         return None
+    if any(name in folders for name in node_modules):
+        for project in (posixpath.dirname(path) for path in files if posixpath.basename(path) == "yarn.lock"):
+            steps.append(_Step(_in_folder(project, _KEEP_PLUG_AND_PLAY), installs=False))
+            folders += (posixpath.join(project, name) for name in ecosystems()["yarn"].folders)
     script = f'set -e\ntop=$PWD\nPATH="$PWD"/{shlex.quote(root_venv)}/bin:"$PWD/node_modules/.bin:$PATH"\n{_PNPM}'
     script += "\n".join(step.script for step in steps)
     untracked = (
@@ -386,7 +393,11 @@ def _node_steps(tree: ProjectFiles, known_folders: Collection[str], mode: Mode) 
             manager = installer_for("node", tree.below(folder).for_detection(), "") or "npm"
             steps.append(_Step(_in_folder(folder, install_command(manager)), installs=True))
         elif mode == "check" or any(map(tree.drops, changed)):
-            steps.append(_Step(_in_folder(folder, _prune_node_call(tree.below(folder))), installs=False))
+            prune = _prune_node_call(tree.below(folder))
+            if lock_in(folder) == "yarn.lock":
+                # Plug'n'Play has no folder to prune, and Yarn needs no network to leave a package out of its map.
+                prune = f"if [ -e .pnp.cjs ]; then {install_command('yarn')}; else\n{prune}\nfi"
+            steps.append(_Step(_in_folder(folder, prune), installs=False))
     return steps
 
 

@@ -72,7 +72,8 @@ class UntrackedFiles:
                 raise UsageError(f'worktree_setup names "{one_line(name)}", a link in a dependency folder. Remove it.')
         outside = {name: path for name, path in of_tools.items() if name in shared and path != repo.root / name}
         packages = tuple(_copied_packages(repo.root, shared))
-        return cls(repo.root, tuple(shared), tuple(copied), packages, outside, GeneratedFiles.find(tracked))
+        generated = GeneratedFiles.find(tracked, repo.root if native else None)
+        return cls(repo.root, tuple(shared), tuple(copied), packages, outside, generated)
 
     @property
     def sources(self) -> dict[str, Path]:

@@ -211,7 +211,7 @@ class WorkTrees:
             # The sandbox's git has no filters, and would report every decrypted file as edited.
             git = self.git_in(tree).with_env({"GIT_INDEX_FILE": str(git_dir / "index")})
             git.raw("update-index", "-z", "--assume-unchanged", "--stdin", stdin=attributes.nul_separated(decrypted))
-        generated = self.extras.generated.write(self.repo.git, commit, tree.files, tree.folder)
+        generated = self.extras.generated.write(self.repo.git, commit, tree.files, tree.folder, installed)
         with (git_dir / "info/exclude").open("ab") as ignored:
             ignored.writelines(os.fsencode(f"/{_escape_ignore_pattern(name)}\n") for name in (*installed, *generated))
         if copies:
