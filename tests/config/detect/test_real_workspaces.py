@@ -59,7 +59,11 @@ def make_workspace(project, tmp_path_factory, name):
 
 @pytest.mark.parametrize(
     ("name", "sandbox"),
-    [*((name, "bubblewrap") for name in MANAGERS), ("pnpm", "worktree"), ("plug'n'play with its own cache", "worktree")],
+    [
+        *((name, "bubblewrap") for name in MANAGERS),
+        ("pnpm", "worktree"),
+        ("plug'n'play with its own cache", "worktree"),
+    ],
 )
 def test_the_agent_runs_the_tests_a_good_change_lands_and_a_breaking_one_does_not(
     project, tmp_path_factory, name, sandbox
@@ -75,3 +79,10 @@ def test_the_agent_runs_the_tests_a_good_change_lands_and_a_breaking_one_does_no
     assert project.files() == {*before, "seen"}
     project.run(step("bad", "sed -i s/1000/2000/ packages/core/index.js"), flags=flags, code=1)
     assert "'4s' == '2s'" in project("logs", "--task", "bad", code=0).out
+
+
+def test_with_plug_and_play_a_check_cannot_load_a_dependency_that_the_change_drops(project, tmp_path_factory):
+    make_workspace(project, tmp_path_factory, "plug'n'play")
+    drop = """sed -i 's/, "ms": "2.1.3"//; /"ms"/d; s/"workspace:\\*",/"workspace:*"/' packages/base/package.json"""
+    project.run(step("a", drop, "yarn install", files=["packages/base/package.json", "yarn.lock"]), code=1)
+    assert "tried to access ms" in project("logs", "--task", "a", code=0).out

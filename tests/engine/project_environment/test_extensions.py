@@ -11,6 +11,7 @@ from tests.support.toolchains import TOOLS, add_system_tools, in_shell, lay_out,
 
 # Stands in for pip and a compiler: the "extension" is a copy of its source.
 PYTHON = """#!/bin/sh
+[ "$3" = "import pip" ] && exit
 case "$*" in *"pip install --no-index --no-build-isolation"*"--target"*"--editable ./.") ;; *) exit 9 ;; esac
 grep -q error fast.c && { echo "fast.c: does not compile"; exit 1; }
 mkdir -p app.egg-info && touch app.egg-info/PKG-INFO && cp fast.c fast.so
@@ -45,9 +46,11 @@ def test_agents_and_checks_get_their_own_build_and_it_never_lands(compiled):
 
 @pytest.mark.slow
 def test_a_build_that_cannot_work_offline_is_refused_before_any_agent(compiled):
-    lay_out(compiled.root, {".venv/bin/python3": "#!/bin/sh\necho No module named setuptools; exit 1\n"})
+    lay_out(compiled.root, {".venv/bin/python3": "#!/bin/sh\nexit 1\n"})
     error = compiled.run(step("a", "touch a"), code=2).err
-    assert all(text in error for text in ("extensions of app", "setuptools", "build-system.requires", "nothing was spent"))
+    assert all(
+        text in error for text in ("extensions of app", "has no pip", "build-system.requires", "nothing was spent")
+    )
 
 
 SOURCE = """#include <Python.h>
@@ -68,16 +71,14 @@ REAL_PROJECT = {
     ".gitignore": ".venv\n__pycache__\n",
 }
 INSTALLS = {
-    "uv": "uv venv -q && uv pip install -q pytest --editable .",
+    "uv": "uv add -q --dev pytest",
     "pip": "python3 -m venv .venv && .venv/bin/pip install -q setuptools pytest --editable .",
     "pip, as a copy": "python3 -m venv .venv && .venv/bin/pip install -q setuptools pytest .",
 }
 
 
 @pytest.mark.projects
-@pytest.mark.parametrize(
-    ("installer", "sandbox"), [*((name, "bubblewrap") for name in INSTALLS), ("pip", "worktree")]
-)
+@pytest.mark.parametrize(("installer", "sandbox"), [*((name, "bubblewrap") for name in INSTALLS), ("pip", "worktree")])
 def test_a_change_that_breaks_only_the_c_code_does_not_land(project, tmp_path_factory, installer, sandbox):
     add_system_tools(project)
     with_registries(project, tmp_path_factory)
@@ -87,10 +88,13 @@ def test_a_change_that_breaks_only_the_c_code_does_not_land(project, tmp_path_fa
         project.provide("uv", TOOLS / "bin/uv")
     project.commit(REAL_PROJECT)
     in_shell(project, INSTALLS[installer])
+    if installer == "uv":
+        project.commit({name: project.read(name) for name in ("pyproject.toml", "uv.lock")})
+    before = project.files()
     flags = ("--sandbox", sandbox)
     project.run(step("good", "echo '/* more */' >> src/app/fast.c", "python3 -m pytest -q > seen"), flags=flags)
     assert "2 passed" in project.read("seen")
-    assert project.files() == {*REAL_PROJECT, "seen"}
+    assert project.files() == {*before, "seen"}
     project.run(step("bad", "sed -i s/42/41/ src/app/fast.c"), flags=flags, code=1)
     assert "assert 41 == 42" in project("logs", "--task", "bad", code=0).out
     assert "2 passed" in in_shell(project, ".venv/bin/pytest -q")

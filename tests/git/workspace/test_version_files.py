@@ -47,7 +47,9 @@ def generated_for(project, case):
     for number in range(distance):
         project.commit({"README": str(number)})
     repo = Repository.open(project.root)
-    assert GeneratedFiles.find([]).write(repo.git, repo.head(), project.root, project.base, {}) == ["src/app/_version.py"]
+    assert GeneratedFiles.find([]).write(repo.git, repo.head(), project.root, project.base, {}) == [
+        "src/app/_version.py"
+    ]
     return runpy.run_path(project.root / "src/app/_version.py")
 
 

@@ -93,11 +93,7 @@ def start_failure(
     if status == "error":
         reason = f"the sandbox could not run it: {output_end(text, 200)}"
         return StartFailure(reason, "Run `bernstein doctor`.", ecosystem=None)
-    if built := re.search(rf"^{extensions.FAILURE} (.*)\.$", text, re.MULTILINE):
-        reason = f"the extensions of {one_line(built[1], 60)} cannot be compiled offline ({output_end(text, 300)})"
-        remedy = "Install its compiler, and install pip and its `build-system.requires` into its environment."
-        return StartFailure(reason, remedy, ecosystem=None)
-    if failure := _missing_dependency(text, tree):
+    if failure := _failed_extension_build(text) or _missing_dependency(text, tree):
         return failure
     # The patterns below could also match the output of a test that started and failed.
     if _TESTS_RAN.search(text) and status != "missing":
@@ -133,6 +129,15 @@ def _packages_failure(name: str, *, in_image: bool) -> StartFailure:
     if not ecosystem.install:
         return StartFailure(reason, ecosystem.remedy, ecosystem=None)
     return StartFailure(reason, f"{ecosystem.remedy} {_OR_AN_INDEX}", ecosystem=name)
+
+
+def _failed_extension_build(text: str) -> StartFailure | None:
+    """Look for the report that the project's own extensions could not be compiled before the check."""
+    if built := re.search(rf"^{extensions.FAILURE} (.*)\.$", text, re.MULTILINE):
+        reason = f"the extensions of {one_line(built[1], 60)} cannot be compiled offline ({output_end(text, 300)})"
+        remedy = "Install its compiler, and install pip and its `build-system.requires` into its environment."
+        return StartFailure(reason, remedy, ecosystem=None)
+    return None
 
 
 def _missing_dependency(text: str, tree: Callable[[], CommitFiles]) -> StartFailure | None:

@@ -30,6 +30,9 @@ attempt() {{
     echo "\\$ $*" >> "$scratch/log"
     "$@" >> "$scratch/log" 2>&1 < /dev/null
 }}
+can_import() {{
+    "$1" -I -c "import $2" 2> /dev/null || ! echo "Its environment has no $2." >> "$scratch/log"
+}}
 install_with() {{
     name=$1 folder=$2 python=$3/bin/python3
     shift 3
@@ -39,13 +42,14 @@ install_with() {{
             attempt uv pip install --offline $isolation --python "$python" --reinstall-package "$name" "$@" && return
         done
     fi
-    attempt "$python" -m pip install --no-index --no-build-isolation --force-reinstall "$@"
+    can_import "$python" pip && attempt "$python" -m pip install --no-index --no-build-isolation --force-reinstall "$@"
 }}
 in_source() {{
     install_with "$@" --target "$scratch/$1" && return
     # A new virtual environment of Python 3.11 has a setuptools that can do only this.
     python=$(cd "$3" && pwd)/bin/python3
-    [ -f "$2/setup.py" ] && (cd "./$2" && attempt "$python" setup.py build_ext -i -b "$scratch/b" -t "$scratch/t")
+    [ -f "$2/setup.py" ] && can_import "$python" setuptools &&
+        (cd "./$2" && attempt "$python" setup.py build_ext -i -b "$scratch/b" -t "$scratch/t")
 }}
 in_environment() {{
     case $3 in /*) ;; *) [ ! -L "$3" ] && {{ install_with "$@"; return; }} ;; esac
