@@ -37,3 +37,11 @@ def test_a_checks_own_files_are_protected_in_any_folder(command, path, after, de
     task, check = Task(id="t", title="T", description="0" * 64), Check(name="tests", kind="tests", target=command)
     found = paths_needing_attention([TreeChange(path, "modified", None)], task, [check], before, lambda _: after)
     assert found.check_files == ((path,) if defines else ())
+
+
+@pytest.mark.parametrize("path", ["mise.toml", "web/.mise.local.toml", ".config/mise/conf.d/a.toml"])
+@pytest.mark.parametrize(("after", "defines"), [("env._.path = ['./bin']", True), ("tools.node = '22'", False)])
+def test_mises_configuration_defines_checks_apart_from_its_versions(path, after, defines):
+    task, check = Task(id="t", title="T", description="0" * 64), Check(name="tests", kind="tests", target="pytest")
+    found = paths_needing_attention([TreeChange(path, "added", None)], task, [check], lambda _: "", lambda _: after)
+    assert found.check_files == ((path,) if defines else ())

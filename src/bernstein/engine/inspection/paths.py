@@ -37,11 +37,14 @@ _TEST_SUPPORT = re.compile(r"^testing/|(^|/)((tests?|__tests__|__snapshots__|tes
 _CI = re.compile(
     r"((.*/)?bernstein\.ya?ml|\.gitlab-ci\.yml|Jenkinsfile|(\.github/workflows|\.circleci|\.ci|\.bernstein/hooks)/.*)$"
 )
+_MISE_CONFIG = re.compile(r"(^|/)(\.?mise(\.[\w.-]+)?|\.?mise/(config[\w.-]*|conf\.d/[^/]+))\.toml$")
+"""mise's shims give every program the variables and the PATH that these files set."""
 _RUNNERS = ("pytest", "unittest", "ruff", "mypy", "pyright", "tox", "nox", "jest", "vitest", "mocha", "eslint")
 _CONFIG_BY_PROGRAM = {
     "make": r"(GNUm|M|m)akefile",
     "just": r"[Jj]ustfile",
     "npm": r"\.npmrc",
+    "yarn": r"\.yarnrc(\.yml)?",
     "pytest": r"\.?pytest\.(ini|toml)",
     "tox": r"tox\.(ini|toml)",
     "nox": r"noxfile\.py",
@@ -123,6 +126,8 @@ class _CheckCommands:
         path = change.path
         if _CI.match(path) or (change.kind == "deleted" and _TEST.search(path)):
             return True
+        if _MISE_CONFIG.search(path) and _besides_tools(self._old(path)) != _besides_tools(new(path)):
+            return True
         if self._alters_local_definition(change, new):
             return True
         for folder, folder_checks in self.in_folders.items():
@@ -199,6 +204,14 @@ def scripts_named(text: str) -> list[str]:
     """Return the paths of the script files that the commands run."""
     by_shell = (name for name in _SHELL_SCRIPT.findall(text) if "/" in name or name.endswith(".sh"))
     return list(dict.fromkeys([*by_shell, *_OTHER_SCRIPT.findall(text)]))
+
+
+def _besides_tools(text: str) -> object:
+    """Return a configuration of mise without its choice of versions, or the whole text if it cannot be parsed."""
+    try:
+        return {key: value for key, value in bounded_toml(text).items() if key != "tools"}
+    except (ValueError, RecursionError):
+        return text
 
 
 def _vitest_settings(text: str) -> str:
