@@ -242,3 +242,16 @@ def test_the_unconfined_mode_must_be_asked_for_and_shows_in_every_verification(p
     assert KEYS["openai"] not in project.read("a")
     for command in (("audit", "verify"), ("lineage", "verify", "latest"), ("status",)):
         assert "unconfined" in project(*command, code=0).out
+
+
+def test_a_program_works_whose_folder_is_on_path_through_a_link(project):
+    real = project.base / "disk/prefix"
+    (real / "tool/bin").mkdir(parents=True)
+    (real / "bin").mkdir()
+    (real / "tool/bin/greet").write_text("#!/bin/sh\necho hello\n")
+    (real / "tool/bin/greet").chmod(0o755)
+    (real / "bin/greet").symlink_to("../tool/bin/greet")
+    (project.base / "linked").symlink_to("disk")
+    project.env["PATH"] += f":{project.base}/linked/prefix/bin"
+    project.run(step("a", "greet > greeting"))
+    assert project.read("greeting") == "hello\n"

@@ -132,7 +132,12 @@ class Toolchains:
                 # A program in a virtual environment leads on to that environment's interpreter.
                 if os.path.isfile(parent.parent / "pyvenv.cfg") and parent not in pending:
                     pending.append(parent)
-        return paths.union(*(installations.parts_of(folder) for folder in program_folders))
+        paths = paths.union(*(installations.parts_of(folder) for folder in program_folders))
+        # A link such as `bin/go -> ../go/bin/go` is followed from the name that PATH has, which may pass a link itself.
+        for prefix in {folder.parent for folder in self._path_folders}:
+            if (real := self._real_folder(prefix)) != prefix and not nix.store_path_of(real):
+                paths |= {prefix / path.relative_to(real) for path in paths if path.is_relative_to(real)}
+        return paths
 
     def _linked_installs(self) -> Iterator[Path]:
         """Yield the folder of programs of each version that a manager only links to, as after `mise link`."""

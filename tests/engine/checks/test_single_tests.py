@@ -148,3 +148,17 @@ def test_conflict_markers_that_an_agent_leaves_fail_its_attempt_and_examples_do_
     assert [task["cause"] for task in done.tasks.values()] == ["conflict_markers", "conflict_markers", None]
     assert "NOTES.md:2" in done.tasks["stash"]["reason"]
     project.verify()
+
+
+@pytest.mark.parametrize(
+    ("ran", "skipped"),
+    [
+        ("[INFO] No tests to run.\n[INFO] Tests run: 3, Failures: 0", "[INFO] Tests are skipped."),
+        ("> Task :a:test NO-SOURCE\n> Task :b:test", "> Task :a:test NO-SOURCE\n> Task :b:test SKIPPED"),
+    ],
+)
+def test_a_change_that_turns_off_mavens_or_gradles_tests_does_not_pass(project, ran, skipped):
+    project.commit({"printed": f"{ran}\n", "skipped": f"{skipped}\n"})
+    project.configure(quality_gates=gate("cat printed"))
+    done = project.run(step("harmless", "touch a"), step("skips", "cp skipped printed"), code=1)
+    assert done.statuses == {"harmless": "done", "skips": "failed"}

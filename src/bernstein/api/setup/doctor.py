@@ -110,6 +110,8 @@ class _Doctor:
             yield finding
         for warning in self._host.git_warnings if self._host else ():
             yield _finding_from_error("git", UsageError(warning[0].upper() + warning[1:]), "warning")
+        if self._host and (shown := [cache.users_folder for cache in self._host.caches.used if cache.users_folder]):
+            yield Finding("caches", "ok", f"Sandboxes can read {one_line(', '.join(map(str, shown)), 2000)}.")
         for finding in (*await self._test_checks(), *self._test_agents()):
             yield finding
         if self._policy.airgap and allows_every_host(self._policy.allow_network):

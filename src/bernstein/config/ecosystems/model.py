@@ -101,6 +101,7 @@ class Ecosystem(YamlModel):
     lint: str | None = None
     type_check: str | None = None
     tests: str | None = None
+    protected: tuple[RelativePath, ...] = ()
 
     manifests: tuple[RelativePath, ...] = ()
     locks: dict[str, str] = Field({})
@@ -138,6 +139,11 @@ class Ecosystem(YamlModel):
         """Return the projects in which commands run. Unless `nested` is set, an outer one covers those inside it."""
         found = self.projects(tree)
         return [folder for folder in found if self.nested or nearest(folder, found) is None]
+
+    @property
+    def programs(self) -> set[str]:
+        """The programs that its checks start."""
+        return {word for command in (self.lint, self.type_check, self.tests) for word in (command or "").split()[:1]}
 
     @property
     def manifest_pattern(self) -> str:

@@ -58,7 +58,9 @@ async def find_caches(
         store.make_external_folder(FOLDER),
         base,
         precedes_base=cache(lambda commit: commit == base or repo.is_ancestor(commit, base)),
-        private_inputs=ascii((options.decrypts, spec.copy_files, spec.shared_dirs, options.mounts)),
+        private_inputs=ascii(
+            (options.decrypts, spec.copy_files, spec.shared_dirs, options.mounts, spec.environment_settings)
+        ),
         manifests=sha256(ascii(manifests).encode()),
     )
 

@@ -39,7 +39,7 @@ class UsedEcosystems:
     def of(cls, tree: CommitFiles, project_folder: str, commands: Sequence[str]) -> Self:
         """Find the ecosystems of the project in this folder. The folders above it count, as a workspace's root does.
 
-        So does an ecosystem whose test runner one of the `commands` starts, since a task may be to add its first file.
+        So does an ecosystem whose program one of the `commands` starts, since a task may be to add its first file.
         """
         words = {word for command in commands for word in command.split()}
         found = {}
@@ -49,7 +49,7 @@ class UsedEcosystems:
                 for folder in ecosystem.projects(tree)
                 if is_within(folder, project_folder) or is_within(project_folder, folder)
             ]
-            if folders or words.intersection((ecosystem.tests or "").split()[:1]):
+            if folders or words & ecosystem.programs:
                 found[name] = folders or [project_folder]
         return cls(found)
 

@@ -40,6 +40,11 @@ _RAN_NOTHING = re.compile(
 _RAN_SOMETHING = re.compile(
     rb"^Ran [1-9]|\b[1-9]\d{0,9} (passed|passing|failed|errors?)\b|^running [1-9]|^ok\s|^\S+ tests [1-9]", re.MULTILINE
 )
+# A line in a build file turns off Maven's or Gradle's tests. A check that is no suite may well do that on purpose.
+_BUILD_RAN_NO_TESTS = re.compile(
+    rb"^\[INFO\] (Tests are skipped|No tests to run)|^> Task \S*:test (SKIPPED|NO-SOURCE)", re.MULTILINE
+)
+_BUILD_RAN_TESTS = re.compile(rb"Tests( run:|: succeeded) [1-9]|^> Task \S*[tT]est$", re.MULTILINE)
 _NO_MODULE = re.compile(rb"\A\S*python[0-9.]*: No module named ")
 # Without pipefail, `pytest | tee log` would pass whatever the tests did.
 SHELL = ("/bin/bash", "-o", "pipefail") if os.path.exists("/bin/bash") else ("/bin/sh",)
@@ -61,6 +66,13 @@ def _check_status(result: Result) -> CheckStatus:
     if _RAN_NOTHING.search(output) and not _RAN_SOMETHING.search(output):
         return "no_tests"
     return "passed" if result.exit_code == 0 else "failed"
+
+
+def _skipped_tests(result: Result, tally: TestTally) -> bool:
+    """Return whether Maven or Gradle said that it left out the tests, and nothing shows that any ran."""
+    output = _COLOUR.sub(b"", result.output)
+    ran = tally.passed or _BUILD_RAN_TESTS.search(output) or _RAN_SOMETHING.search(output)
+    return bool(_BUILD_RAN_NO_TESTS.search(output)) and not ran
 
 
 def _reporting_skips(command: Command, script: str) -> Command:
@@ -181,7 +193,7 @@ class CheckRunner:
             tally = self._tally_from_reports(tree, tally)
         if check.kind == "until" and (result.ending, result.exit_code) == ("exited", 0):
             status = "passed"
-        elif status == "passed" and tally.all_skipped:
+        elif status == "passed" and (tally.all_skipped or (check.kind == "tests" and _skipped_tests(result, tally))):
             status = "no_tests"
         failed_tests = tally.every_failure() if status == "failed" and not stops_early(check.target) else ()
         output = _GO_PROGRESS.sub(b"", result.output)

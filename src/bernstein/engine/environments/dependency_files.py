@@ -18,6 +18,7 @@ PYTHON_LOCKS = ("uv.lock", "poetry.lock")
 NODE_LOCKS = ("pnpm-lock.yaml", "yarn.lock", "package-lock.json", "npm-shrinkwrap.json")
 PYTHON = rf"{REQUIREMENTS}|pyproject\.toml|setup\.(py|cfg)|uv\.lock|poetry\.lock"
 NODE = "|".join(map(re.escape, ("package.json", "pnpm-workspace.yaml", *NODE_LOCKS)))
+_CARGO_TABLES = r"dependencies$|^(target|workspace|patch|replace|features)$"
 
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError, SyntaxError, MemoryError)
 """The errors that parsing or indexing a malformed file can raise."""
@@ -36,6 +37,9 @@ def dependency_section(path: str, text: str) -> Any:
             document = json.loads(text or "{}")
             keys = (key for key in document if re.search(r"ependencies|^overrides|^resolutions|^workspaces", key))
             return {key: document[key] for key in keys}
+        if path.endswith("Cargo.toml"):
+            document = bounded_toml(text)
+            return {key: part for key, part in document.items() if re.search(_CARGO_TABLES, key)}
         if path.endswith("pyproject.toml"):
             document = bounded_toml(text)
             project = document.get("project", {})

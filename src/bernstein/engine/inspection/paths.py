@@ -10,8 +10,10 @@ import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 
+from bernstein.config.ecosystems.catalog import ecosystems
 from bernstein.config.project_folder import enclosing_folders
 from bernstein.engine.inspection.weakened_tests import keeps_every_test
 from bernstein.evidence.records.events import Findings
@@ -168,6 +170,10 @@ class _CheckCommands:
         path = change.path
         if any(re.fullmatch(config, path) and self.uses(program) for program, config in _CONFIG_BY_PROGRAM.items()):
             return True
+        for ecosystem in ecosystems().values():
+            is_protected = any(fnmatchcase(path, pattern) for pattern in ecosystem.protected)
+            if is_protected and any(self.uses(f"{re.escape(program)}w?") for program in ecosystem.programs):
+                return True
         if path in ("pyproject.toml", "setup.cfg", "tox.ini", "package.json"):
             parts = [*filter(self.uses, _RUNNERS), *(f"scripts.{name}" for name in self.npm_scripts)]
             before, after = self._old(path), new(path)

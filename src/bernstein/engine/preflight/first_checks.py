@@ -46,7 +46,7 @@ async def report_on_checks(
             reports.append(_report_on_started(trial, timeout_s, required=check in named))
             continue
         blocks_runs = check in named or (check.kind == "tests" and not a_suite_starts)
-        installs = may_install and not setup_command and base_installs_for(trial, trials)
+        installs = blocks_runs and may_install and not setup_command and base_installs_for(trial, trials)
         if installs or set_up_may_supply(setup_command, failure):
             blocks_runs = False
             remedy = "A run tries it again after the set-up step, before it starts any agent."

@@ -173,7 +173,7 @@ async def with_startable_checks(
 ) -> StartableChecks:
     """Try the checks on the base, and return the specification with those that the run will use.
 
-    With `may_install`, the packages that a check lacks are left for the set-up step to get from an allowed index.
+    With `may_install`, a run is not refused for packages that the set-up step can get from an allowed index.
 
     Raises:
         UsageError: A named check cannot start, or the repository has suites and none of them can.
@@ -184,7 +184,6 @@ async def with_startable_checks(
     recorded_reasons: dict[str, str] = {}
     after_set_up: list[Check] = []
     empty: list[Check] = []
-    base_installs: dict[str, tuple[str, ...]] = {}
     for trial in await trials.run(_trial_requests(spec, named)):
         check, failure = trial.check, trial.failure
         # A check that the specification lacks is the runner of a completion signal.
@@ -194,11 +193,6 @@ async def with_startable_checks(
             continue
         if failure and is_essential and set_up_may_supply(read_text(spec.setup_command), failure):
             after_set_up.append(check)
-        elif installs := is_essential and may_install and base_installs_for(trial, trials):
-            after_set_up.append(check)
-            base_installs |= {
-                name: tuple(sorted({*base_installs.get(name, ()), *new})) for name, new in installs.items()
-            }
         elif failure and required:
             refused.append(trial)
         elif failure:
@@ -216,15 +210,31 @@ async def with_startable_checks(
     suites = [check for check in spec.gates if check.kind == "tests"]
     if suites != empty or not _mentions_tests(spec, read_text):
         left_out |= {check.name: "it has no tests." for check in empty}
-    usable = tuple(check for check in spec.gates if check.name not in left_out)
-    if not any(check.kind == "tests" for check in usable):
+    if all(check.name in left_out for check in suites):
         refused += [trial for trial in unstartable.values() if trial.check.kind == "tests"]
+    installable = [trial for trial in refused if may_install and base_installs_for(trial, trials)]
+    for trial in installable:
+        refused.remove(trial)
+        after_set_up.append(trial.check)
+        left_out.pop(trial.check.name, None)
+        recorded_reasons.pop(trial.check.name, None)
+    usable = tuple(check for check in spec.gates if check.name not in left_out)
+    has_suite = any(check.kind == "tests" for check in usable)
+    refused = [trial for trial in refused if not (has_suite and trial.check.name in unstartable)]
     if refused:
         raise UsageError(f"{describe_start_failures(refused)}\nNo agent was started, and nothing was spent.")
     for name, reason in left_out.items():
         warn(f"this run goes without the check {name}, since {reason}")
+    base_installs = _joined(base_installs_for(trial, trials) for trial in installable)
     update = {"gates": usable, "unstartable_checks": recorded_reasons, "base_installs": base_installs}
     return StartableChecks(spec.model_copy(update=update), tuple(after_set_up))
+
+
+def _joined(installs: Iterable[dict[str, tuple[str, ...]]]) -> dict[str, tuple[str, ...]]:
+    joined: dict[str, tuple[str, ...]] = {}
+    for name, folders in (item for install in installs for item in install.items()):
+        joined[name] = tuple(sorted({*joined.get(name, ()), *folders}))
+    return joined
 
 
 def task_will_supply(
