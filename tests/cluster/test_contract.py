@@ -10,8 +10,8 @@ import socket
 
 import pytest
 
-from tests.support.calling import CHAT, CLIENT, PRICES
-from tests.support.cluster import DOCKER_HOST, IMAGE, until
+from tests.support.calling import CHAT, PRICES
+from tests.support.cluster import until
 from tests.support.databases import assert_each_had_its_own, plan_with_both_databases
 from tests.support.model import KEYS, Answer
 from tests.support.project import gate, processes_with, python, step
@@ -49,17 +49,6 @@ print(number)
 SETSID = "python3 -c 'import os, sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])'"
 CALL = python(f"from client import *\ncall({CHAT})")
 pytestmark = pytest.mark.cluster
-
-
-@pytest.fixture(params=["bubblewrap", "docker", "kubernetes"])
-def flags(request, project, model):
-    """All that differs between the back ends."""
-    project.use(model)
-    project.env["DOCKER_HOST"] = DOCKER_HOST
-    project.commit({"client.py": CLIENT})
-    if request.param == "kubernetes":
-        request.getfixturevalue("namespace")
-    return ["--sandbox", request.param, *["--image", IMAGE] * (request.param != "bubblewrap"), *model.airgap]
 
 
 def test_agents_and_checks_have_no_privilege_no_secret_and_no_way_out_but_the_gateway(project, model, flags):

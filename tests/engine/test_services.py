@@ -171,3 +171,14 @@ def test_a_service_that_the_set_up_step_does_not_supply_starts_no_agent(project)
     project.configure(services={"db": {"command": "deps/server", "ready": "false"}}, worktree_setup=set_up)
     assert "deps/server: No such file" in project.run(step("a", "touch a"), code=2).text
     assert not project.decisions("spawn")
+
+
+@pytest.mark.slow
+def test_a_service_of_a_project_in_a_subfolder_reaches_the_rest_of_the_repository(project):
+    project.commit({"apps/api/agent.sh": AGENT, "tools/db.sh": "touch db.pid ../../top.pid ../../tools/db.log\n"})
+    project.configure(services={"db": {"command": "sh ../../tools/db.sh", "ready": "test -e ../../tools/db.log"}})
+    project.plan(step("a", 'test -z "$(git status --porcelain)" && cat db.pid ../../top.pid > a'))
+    for name in ("bernstein.yaml", "plan.yaml"):
+        (project.root / name).rename(project.root / "apps/api" / name)
+    project("run", "plan.yaml", "--headless", cwd=project.root / "apps/api", code=0)
+    assert project.files() == {"apps/api/agent.sh", "apps/api/a", "tools/db.sh"}

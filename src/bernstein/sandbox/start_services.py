@@ -125,28 +125,32 @@ class _Service:
         return NotReadyError("\n".join(lines))
 
 
-def _start_all(plan: dict[str, Any], folder: str) -> dict[str, Any]:
+def _start_all(plan: dict[str, Any], folder: str, tree: str) -> dict[str, Any]:
     """Start the services in order, and return the report: what went wrong, and the paths that they made in the tree.
 
     They run in a folder of links to the tree's entries. A file that a server later drops in its working folder, such
     as Redis's dump.rdb, is therefore never taken for an agent's work.
     """
-    tree, cwd = os.getcwd(), f"{folder}/cwd"
     skipped = [".git", *plan["dependency_folders"]]
-    os.mkdir(cwd)
-    _link_entries(tree, cwd)
+    # A project in a subfolder needs links at each level above it too, for paths that begin with `..`.
+    levels = [(f"{tree}/{name}", f"{folder}/cwd/{name}") for name in plan["enclosing_folders"]]
+    cwd = os.path.normpath(levels[0][1])
+    os.makedirs(cwd)
+    for real, linked in levels:
+        _link_entries(os.path.normpath(real), linked)
     before = _list_tree(tree, skipped)
     error = ""
     try:
         services = []
         for settings in plan["services"]:
-            services.append(_Service(settings, plan["shell"], folder, cwd, tree))
+            services.append(_Service(settings, plan["shell"], folder, cwd, os.getcwd()))
             services[-1].wait_until_ready()
         for service in services:
             service.require_no_failure()
     except NotReadyError as problem:
         error = str(problem)
-    _link_entries(cwd, tree)
+    for real, linked in levels:
+        _link_entries(os.path.normpath(linked), real)
     after = _list_tree(tree, skipped)
     made = [path for path in after if path not in before and ("/" not in path or os.path.dirname(path) in before)]
     remedy = "Have it write under /tmp or $HOME."
@@ -157,12 +161,12 @@ def _start_all(plan: dict[str, Any], folder: str) -> dict[str, Any]:
     return {"error": error, "made": made[:MAX_PATHS]}
 
 
-def _hide_from_git(paths: list[str]) -> None:
+def _hide_from_git(tree: str, paths: list[str]) -> None:
     """Keep the services' files out of `git status`, so that neither an agent nor a check takes them for changes."""
     escaped = ("".join(f"\\{char}" if char in "\\*?[ " else char for char in path) for path in paths)
     with contextlib.suppress(OSError):
-        os.makedirs(".git/info", exist_ok=True)
-        with open(".git/info/exclude", "ab") as file:
+        os.makedirs(f"{tree}/.git/info", exist_ok=True)
+        with open(f"{tree}/.git/info/exclude", "ab") as file:
             file.write(os.fsencode("".join(f"\n/{pattern}\n" for pattern in escaped)))
 
 
@@ -171,8 +175,9 @@ def main() -> None:
         plan = json.load(file)
     # A child starts the services and exits. The command thus inherits no children that it might wait for.
     if not (child := os.fork()):
-        report = _start_all(plan, os.path.dirname(sys.argv[1]))
-        _hide_from_git(report["made"])
+        tree = os.path.abspath("../" * (len(plan["enclosing_folders"]) - 1))
+        report = _start_all(plan, os.path.dirname(sys.argv[1]), tree)
+        _hide_from_git(tree, report["made"])
         print(REPORT_PREFIX + json.dumps(report), flush=True)
         if report["error"] and not plan["required"]:
             print(f"Going on, although {report['error']}", file=sys.stderr, flush=True)

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from bernstein.config.project_folder import enclosing_folders
 from bernstein.engine.project_environment.errors import ServiceError
-from bernstein.engine.project_environment.start_folder import shared_dirs_below, started_in
+from bernstein.engine.project_environment.start_folder import started_in
 from bernstein.evidence.records.actions import RunCheck, Spawn
 from bernstein.evidence.records.base import FrozenModel
 from bernstein.evidence.records.project_environment import Service
@@ -68,8 +69,7 @@ class ServiceSession:
                 self._timer.cancel()
         report = self._report
         if report and self._command.keeps_writes:
-            made = [os.path.join(self._project_folder, name) for name in report.made]
-            await asyncio.to_thread(remove_paths, self._command.tree, made)
+            await asyncio.to_thread(remove_paths, self._command.tree, report.made)
         if report is None:
             if self._command.stop.is_set():
                 return result
@@ -88,7 +88,8 @@ class ServiceSession:
         plan = {
             "services": [service.model_dump() for service in self._services],
             "shell": list(self._shell),
-            "dependency_folders": list(shared_dirs_below(self._project_folder, command.shared_dirs)),
+            "dependency_folders": list(command.shared_dirs),
+            "enclosing_folders": enclosing_folders(self._project_folder),
             "required": self._required,
         }
         files = {
