@@ -11,6 +11,10 @@ class EvidenceError(BernsteinError):
     """Evidence is missing, was altered, or does not verify."""
 
 
+class SigningError(BernsteinError):
+    """The user's git could not sign a commit. Agents can go on working, but nothing can land."""
+
+
 class UsageError(BernsteinError):
     """The command, its input or the set-up is wrong, and nothing was started."""
 

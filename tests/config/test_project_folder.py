@@ -8,6 +8,7 @@ from bernstein.config.detect.checks import detect_checks
 from bernstein.config.detect.project_tree import project_tree
 from bernstein.config.detect.tree import CommitFiles
 from bernstein.config.project_folder import path_from_root
+from tests.support.containers import Boxes
 from tests.support.project import AGENT, gate, step
 
 API = "services/my api"
@@ -161,6 +162,15 @@ def test_the_set_up_command_installs_into_the_project(project, api):
     write_work(api, step("a", "tool > said"), **settings)
     run(project, api)
     assert project.read(f"{API}/said") == "installed\n"
+
+
+@pytest.mark.slow
+def test_agents_and_checks_in_containers_start_in_the_project(project, api):
+    write_work(
+        api, step("a", "cp ../../libs/shared.txt ."), quality_gates={**gate("test -f run-agent.sh"), "detect": False}
+    )
+    assert run(project, api, *Boxes(project).flags).tasks["a"]["checks"] == ["tests"]
+    assert project.read(f"{API}/shared.txt") == "shared text\n"
 
 
 def test_a_project_that_is_not_committed_is_refused(project):

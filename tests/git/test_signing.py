@@ -188,6 +188,26 @@ def test_a_run_whose_signing_fails_midway_loses_nothing(project, failing_commit)
 
 
 @pytest.mark.slow
+def test_an_agent_that_is_still_working_when_signing_fails_finishes_and_is_not_run_again(project):
+    key = sign_with_ssh(project)
+    first, second = project.latch("first"), project.latch("second")
+    project.plan(step("a", first.wait, "touch a"), step("b", second.wait, "touch b"))
+    running = project.start("run", "plan.yaml", *first.flags)
+    first.reached()
+    second.reached()
+    moved = key.rename(key.with_name("moved"))
+    first.release()
+    running.until("run.draining")
+    second.release()
+    assert running.finish().summary["status"] == "paused"
+    moved.rename(key)
+    project("resume", "--headless", code=0)
+    assert project.files() == {"a", "b"}
+    assert len(project.decisions("spawn")) == 2
+    project.verify()
+
+
+@pytest.mark.slow
 def test_a_signed_commit_that_landed_just_before_a_crash_is_found_again(project):
     sign_with_ssh(project)
     project.plan(step("a", "touch a"))

@@ -33,7 +33,7 @@ from bernstein.engine.intake import POLL_INTERVAL_S, Intake
 from bernstein.engine.project_environment.errors import ServiceError
 from bernstein.engine.session.cards import card_verifies
 from bernstein.engine.session.running_agent import MAX_RECENT_BYTES
-from bernstein.errors import BernsteinError
+from bernstein.errors import BernsteinError, SigningError
 from bernstein.evidence.action_table import ACTIONS, check_bindings
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
@@ -80,6 +80,7 @@ class RunLoop:
         self._intake = Intake(components.recording, components.work_trees, components.warn)
         self._lost_containers = LostContainers(components.recording)
         self._running_effects: set[asyncio.Task[None]] = set()
+        self._agent_effects: set[asyncio.Task[None]] = set()
         self._crash: BaseException | None = None
         self._tasks_were_posted = False
         for number in stop_signals():
@@ -114,6 +115,8 @@ class RunLoop:
             if isinstance(verdict, Permit) and verdict.action.kind in EFFECTS:
                 effect = asyncio.create_task(self._carry_out(verdict))
                 self._running_effects.add(effect)
+                if isinstance(verdict.action, act.Spawn):
+                    self._agent_effects.add(effect)
                 effect.add_done_callback(self._on_effect_done)
         state = self._journal.state
         has_changed = verdicts or state.records != records_before or self._stop_flags() != stop_flags
@@ -181,13 +184,24 @@ class RunLoop:
         except (BernsteinError, OSError) as error:
             if self._journal.state.sealed:
                 raise
+            if isinstance(error, SigningError):
+                await self._let_agents_finish(error)
             # The machine failed and not the agent, so the run pauses rather than spend retries.
             detail = await self._recording.store_redacted(str(error))
             await self._journal.record(ev.Stopping(reason="error", detail=detail))
             await recovery.recover_permit(self._components.landing, permit.seq)
 
+    async def _let_agents_finish(self, error: SigningError) -> None:
+        """Start no further agent, and wait for those at work, so that the pause wastes none of their work."""
+        if self._agent_effects:
+            self._components.warn(f"the run will pause when its agents have finished, because {error}")
+            self._stop_signal.by = "Bernstein"
+            self._request_stop(drain=True)
+            await asyncio.wait(self._agent_effects)
+
     def _on_effect_done(self, effect: asyncio.Task[None]) -> None:
         self._running_effects.discard(effect)
+        self._agent_effects.discard(effect)
         self._crash = self._crash or effect.exception()
         self._journal.changed.set()
 

@@ -66,7 +66,7 @@ class Committer:
         """Commit a tree and return the commit's id. No ref moves.
 
         Raises:
-            BernsteinError: The commit could not be signed. The message gives the cause and the remedy.
+            SigningError: The commit could not be signed. The message gives the cause and the remedy.
         """
         return self._commit(self._git(author), tree, parents, message)
 
@@ -82,7 +82,8 @@ class Committer:
         """Make a commit that is thrown away, and return warnings about its signature.
 
         Raises:
-            BernsteinError: Git does not know the user, or could not sign.
+            UsageError: Git does not know who the user is.
+            SigningError: The commit could not be signed.
         """
         from bernstein.git import signing
 

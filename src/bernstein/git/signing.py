@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from bernstein.errors import BernsteinError
+from bernstein.errors import SigningError
 from bernstein.git.command import Git, GitError
 from bernstein.git.filters.user_config import UserConfig
 from bernstein.system.programs import host_path
@@ -55,20 +55,20 @@ def _ssh_key_file(config: UserConfig) -> Path | None:
     return config.repo.root / os.path.expanduser(key)
 
 
-def _error(cause: str, remedy: str) -> BernsteinError:
-    return BernsteinError(
+def _error(cause: str, remedy: str) -> SigningError:
+    return SigningError(
         f"git is set to sign commits, and cannot sign unattended: {cause.rstrip('.')}. {remedy}. "
         "For new runs to go unsigned, write `commit: {sign: false}` in bernstein.yaml."
     )
 
 
-def timeout_error(config: UserConfig, timeout_s: float) -> BernsteinError:
+def timeout_error(config: UserConfig, timeout_s: float) -> SigningError:
     """Return the error for a signing program that did not answer."""
     cause = f"{one_line(_program(config))} gave no signature within {timeout_s} s"
     return _error(cause, "It may be waiting for a passphrase, a touch or a confirmation. Use a key that needs none")
 
 
-def failure_error(config: UserConfig, stderr: str, user: User) -> BernsteinError:
+def failure_error(config: UserConfig, stderr: str, user: User) -> SigningError:
     """Return the error for a `git commit-tree -S` that failed with this output."""
     said = output_end(stderr.replace("error: ", "").replace("fatal: ", "")) or "git gave no reason"
     if "cannot run" in stderr or "cannot exec" in stderr:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bernstein.config.job import Job
-from bernstein.errors import BernsteinError, UsageError
+from bernstein.errors import SigningError, UsageError
 from bernstein.evidence.records.commit_rules import CommitRules
 from bernstein.git.committer import Committer
 from bernstein.git.filters.user_config import UserConfig
@@ -52,5 +52,5 @@ def try_committing(config: UserConfig, rules: CommitRules) -> list[str]:
         return []
     try:
         return committer.rehearse()
-    except BernsteinError as error:
+    except SigningError as error:
         raise UsageError(str(error)) from error
