@@ -1,14 +1,18 @@
 """Reads Maven's mirrors, repositories and servers from `~/.m2/settings.xml`."""
 
+from __future__ import annotations
+
 import os
 import re
 from pathlib import Path
-from xml.etree import ElementTree
-from xml.etree.ElementTree import Element
+from typing import TYPE_CHECKING
 
 from bernstein.config.indexes.configuration import IndexConfiguration, without_password
 from bernstein.config.indexes.credentials import AuthHeader
 from bernstein.config.indexes.maven_passwords import clear_password
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
 
 SETTINGS_FILE = ".m2/settings.xml"
 _KEPT_SECTIONS = ("mirrors", "profiles", "activeProfiles", "pluginGroups", "offline")
@@ -19,6 +23,10 @@ _HARMLESS_VALUE = re.compile(r"true|false|\d{1,2}(\.\d{1,3}){0,3}")
 def _parse(configuration: IndexConfiguration) -> Element | None:
     """Return the user's settings without namespaces or comments, or None if there are none."""
     path = Path.home() / SETTINGS_FILE
+    if not os.path.exists(path):
+        return None
+    from xml.etree import ElementTree
+
     try:
         root = ElementTree.parse(path).getroot()  # noqa: S314 - the user's own file
     except OSError:
@@ -82,7 +90,13 @@ def read(configuration: IndexConfiguration) -> None:
             configuration.add_credential(url, headers[0])
     for section in root.iterfind("profiles/*/properties"):
         section[:] = [element for element in section if _HARMLESS_VALUE.fullmatch(element.text or "")]
-    kept = Element("settings")
+    configuration.files[SETTINGS_FILE] = _sandbox_settings(root)
+
+
+def _sandbox_settings(root: Element) -> str:
+    from xml.etree import ElementTree
+
+    kept = ElementTree.Element("settings")
     kept.extend(section for section in root if section.tag in _KEPT_SECTIONS)
     ElementTree.indent(kept)
-    configuration.files[SETTINGS_FILE] = ElementTree.tostring(kept, "unicode", short_empty_elements=False) + "\n"
+    return ElementTree.tostring(kept, "unicode", short_empty_elements=False) + "\n"
