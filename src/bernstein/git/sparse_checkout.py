@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -40,24 +41,28 @@ class SparseCheckout:
         with (git_dir / "config").open("a") as config:
             config.write(f"[core]\n\tsparseCheckout = true\n\tsparseCheckoutCone = {str(self.is_cone).lower()}\n")
 
-    def excluded(self, paths: Collection[str]) -> set[str]:
-        """Return those of these files that the patterns leave out. Git decides, in an index that has only the paths."""
-        if not paths:
-            return set()
-        with tempfile.TemporaryDirectory(prefix="bernstein-") as name:
-            git_dir = Path(name, ".git")
-            write_git_dir(git_dir, "sha1")
-            self.apply_to(git_dir)
-            git = Git(Path(name), bare_env() | {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": name})
-            listing = b"".join(b"100644 %b\t%b\0" % (b"1" * 40, unescape_path(path)) for path in paths)
-            git.raw("update-index", "-z", "--index-info", stdin=listing)
-            git.raw("sparse-checkout", "reapply")
-            rows = git.raw("ls-files", "-z", "-t").split(b"\0")
-        return {escape_path(row[2:]) for row in rows if row.startswith(b"S ")}
+    def excluded(self, paths: Collection[str]) -> frozenset[str]:
+        """Return those of these files that the patterns leave out."""
+        return _excluded(self, tuple(paths)) if paths else frozenset()
+
+
+@lru_cache(4)
+def _excluded(sparse: SparseCheckout, paths: tuple[str, ...]) -> frozenset[str]:
+    """Let git decide, in an index that has only these paths. Several steps of a run ask about the same commit."""
+    with tempfile.TemporaryDirectory(prefix="bernstein-") as name:
+        git_dir = Path(name, ".git")
+        write_git_dir(git_dir, "sha1")
+        sparse.apply_to(git_dir)
+        git = Git(Path(name), bare_env() | {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": name})
+        listing = b"".join(b"100644 %b\t%b\0" % (b"1" * 40, unescape_path(path)) for path in paths)
+        git.raw("update-index", "-z", "--index-info", stdin=listing)
+        git.raw("sparse-checkout", "reapply")
+        rows = git.raw("ls-files", "-z", "-t").split(b"\0")
+    return frozenset(escape_path(row[2:]) for row in rows if row.startswith(b"S "))
 
 
 def checked_out(repo: Repository, files: Mapping[str, _Value]) -> dict[str, _Value]:
     """Return those of these files, by path, that the user's checkout includes. Work trees hold the same ones."""
     sparse = SparseCheckout.of(repo)
-    excluded = sparse.excluded(files) if sparse else set()
+    excluded = sparse.excluded(files) if sparse else frozenset()
     return {path: value for path, value in files.items() if path not in excluded}

@@ -7,8 +7,17 @@ import pytest
 
 from bernstein.git.repository import Repository
 from bernstein.git.sparse_checkout import checked_out
-from tests.support.git_features import SANDBOXES, clone_of, sandbox_flags, status
-from tests.support.project import gate, step
+from tests.support.git_features import (
+    LOCAL_CLONES,
+    SANDBOXES,
+    add_submodule,
+    another_repository,
+    clone_of,
+    install_lfs,
+    sandbox_flags,
+    status,
+)
+from tests.support.project import AGENT, gate, step
 
 CONE = ("--cone", "app")
 SPARSE_INDEX = ("--cone", "--sparse-index", "app")
@@ -166,3 +175,17 @@ def test_a_reviewers_partial_clone_is_told_what_it_lacks(origin):
     other = sparse_clone(origin, "other", "blob:none", CONE)
     other.git("fetch", "-q", "--no-filter", "origin", "refs/bernstein/evidence/*:refs/bernstein/evidence/*")
     assert "this partial clone lacks the object" in other(*command, code=2).err
+
+
+@pytest.mark.slow
+def test_a_project_in_a_subfolder_of_a_sparse_clone_has_its_submodule_and_lfs_files(origin):
+    install_lfs(origin)
+    origin.commit({"app/agent.sh": AGENT, "app/.gitattributes": "*.bin filter=lfs\n", "app/a.bin": "content\n"})
+    add_submodule(origin, another_repository(origin, "library", {"value": "one\n"}), "app/lib")
+    clone = sparse_clone(origin, "clone", "blob:none", CONE)
+    clone.git(*LOCAL_CLONES, "submodule", "update", "--init")
+    clone.root /= "app"
+    clone.configure(quality_gates=gate("grep content a.bin && grep one lib/value && test ! -e ../other"))
+    clone.run(step("a", "cat lib/value >> a.bin", "git status --porcelain"))
+    assert (clone.output("a"), clone.read("a.bin"), status(clone)) == (" M app/a.bin\n", "content\none\n", "")
+    clone.verify()

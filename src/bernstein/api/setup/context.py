@@ -13,6 +13,7 @@ from bernstein.config.job import read_settings_file
 from bernstein.config.reading.diagnostics import Diagnostics
 from bernstein.errors import UsageError
 from bernstein.git.repository import Repository
+from bernstein.git.sparse_checkout import checked_out
 from bernstein.lineage.sources import SKILL_FILE
 from bernstein.log.store import Store
 from bernstein.system.text import decode
@@ -47,7 +48,7 @@ class ProjectContext:
         self._settings = source.settings
         self._project_folder = source.project_folder
         head = self._repo.resolve("HEAD")
-        self._entries = self._repo.entries(head, sizes=True) if head else {}
+        self._entries = checked_out(self._repo, self._repo.entries(head, sizes=True)) if head else {}
 
     def search(self, query: str, limit: int) -> SearchResult:
         """Return the `limit` chunks of committed code that best match the query."""

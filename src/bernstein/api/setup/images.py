@@ -25,6 +25,7 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.operator_actions import BuildImage, SaveOperatorConfig
 from bernstein.git.repository import Repository
+from bernstein.git.sparse_checkout import checked_out
 from bernstein.git.workspace.untracked_files import UntrackedFiles
 from bernstein.git.workspace.work_trees import WorkTrees
 from bernstein.log.store import Store
@@ -45,7 +46,7 @@ class ImageBuilder:
         self.agents = {} if agents is None else self._resolve_agents(agents)
         check_image(None, base, "--base")
         self.dockerfile, self._base = write_dockerfile(
-            self.agents, repo.entries(self._commit), lambda name: repo.read(self._commit, name), base
+            self.agents, checked_out(repo, repo.entries(self._commit)), lambda name: repo.read(self._commit, name), base
         )
 
     def _resolve_agents(self, named: Sequence[str]) -> dict[str, Manifest]:

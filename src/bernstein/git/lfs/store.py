@@ -44,10 +44,10 @@ class LfsStore:
         return git.with_config({f"filter.{LFS_FILTER}.{key}": value for key, value in settings.items()})
 
 
-def give_filter_to_sandbox(git_dir: Path, shared_store: str) -> None:
+def give_filter_to_sandbox(git_dir: Path, shared_store: str, *, has_objects: bool) -> None:
     """Let a sandbox's git convert LFS files, so that its `status`, `diff`, `stash` and `restore` work as the user's do.
 
-    `shared_store` is the path, from the top of the work tree, of the objects that were checked out.
+    `shared_store` is the path, from the top of the work tree, of the objects that were checked out, if any were.
     """
     shutil.copyfile(_SCRIPT, git_dir / "lfs-filter.py")
     # A container has its own Python.
@@ -55,3 +55,6 @@ def give_filter_to_sandbox(git_dir: Path, shared_store: str) -> None:
     command = f"exec {python} -I -S .git/lfs-filter.py {shlex.quote(shared_store)} .git/lfs ''"
     with (git_dir / "config").open("ab") as config:
         config.write(os.fsencode(f'[filter "{LFS_FILTER}"]\n{config_line("process", command)}\trequired = true\n'))
+        if has_objects:
+            # A sandbox sees another owner or inode than the index has, and its git would hash every large file again.
+            config.write(b"[core]\n\tcheckStat = minimal\n\ttrustctime = false\n")

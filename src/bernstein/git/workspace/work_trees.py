@@ -243,7 +243,8 @@ class WorkTrees:
         self._history.provide(git_dir, tree.history, wanted)
         (git_dir / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
         if self.content.config.lfs:
-            give_filter_to_sandbox(git_dir, posixpath.join(".git/objects", objects, _SHARED_LFS_STORE))
+            shared_store = posixpath.join(".git/objects", objects, _SHARED_LFS_STORE)
+            give_filter_to_sandbox(git_dir, shared_store, has_objects=tree.lfs_objects.exists())
 
     def set_aside(self, tree: WorkTree, names: Sequence[str]) -> None:
         """Hide these paths of a new work tree, in such a way that the agent's git neither misses nor restores them."""
