@@ -19,6 +19,7 @@ from typing import IO, Literal, Self
 from bernstein.errors import UsageError
 from bernstein.git.command import PARTIAL_CLONE_REMEDY, Git, GitError, bare_env, user_env
 from bernstein.git.git_dirs import write_git_dir
+from bernstein.git.lfs.offline_filter import Pointer
 from bernstein.text.display import escape_path, unescape_path
 
 OLDEST_GIT = (2, 38)
@@ -27,6 +28,7 @@ DIFF = ("diff-tree", "-r", "-z", "--raw", "--no-renames", "--no-abbrev", "--igno
 """The command that lists changes. Rename detection is off, because it would hide the old path of a protected file."""
 GITLINK_MODE = "160000"
 """The mode of a submodule's entry, whose id is that of a commit in another repository."""
+MAX_READ_BYTES = 2**22
 _PLAIN_PATH = re.compile(rb"[\w./-]+")
 """Matches the paths that need no escaping, which is nearly all of them."""
 
@@ -246,7 +248,7 @@ class Repository:
         """Return the text of a file in a commit, or "" if there is no such file.
 
         A file over 4 MiB is not read, and neither is one that a partial clone lacks. Its stand-in is a NUL and its
-        object id, which equals no other file's text.
+        object id, which equals no other file's text. An LFS file gives its content if that is here and no larger.
         """
         name = posixpath.normpath(os.fsdecode(unescape_path(path)))
         if name.partition("/")[0] in ("", ".", ".."):
@@ -259,9 +261,15 @@ class Repository:
             return ""
         oid, size = fields[2:]
         is_absent = self.is_partial and not size.isdigit()
-        if is_absent or (size.isdigit() and int(size) > 2**22):
+        if is_absent or (size.isdigit() and int(size) > MAX_READ_BYTES):
             return f"\0{oid}"
-        return self.git.raw("cat-file", "blob", oid).decode("utf-8-sig", "replace")
+        data = self.git.raw("cat-file", "blob", oid)
+        # Git reads its own files, such as `.gitattributes`, as they are stored.
+        if (pointer := Pointer.parse(data)) and not posixpath.basename(name).lower().startswith(".git"):
+            from bernstein.git.lfs import content  # it imports this module
+
+            data = content.read(self, pointer) or data
+        return data.decode("utf-8-sig", "replace")
 
     def holds_text(self, commit: str, line: bytes) -> bool:
         """Return whether any file of the commit contains this line of text."""
@@ -277,6 +285,12 @@ class Repository:
             output.close()
         if not data:
             raise GitError("diff-tree", f"commit {new} is not in this repository")
+        if b"oid sha256:" in data:
+            from bernstein.git.lfs import content  # it imports this module
+
+            for part in content.patches(self, old, new):
+                if len(data := data + part) > limit:
+                    break
         text = data[:limit].decode(errors="replace")
         if len(data) > limit:
             text += f"\n[The patch is cut off here, at {limit} bytes.]\n"

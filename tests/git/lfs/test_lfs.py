@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from bernstein.git.lfs.offline_filter import Pointer, clean
+from bernstein.git.repository import Repository
 from tests.support.git_features import (
     SANDBOXES,
     add_submodule,
@@ -160,3 +161,15 @@ def test_a_submodules_lfs_files_have_their_content(project):
     add_submodule(project, another_repository(project, "assets", {".gitattributes": RULE, "a.bin": LARGE}), "assets")
     project.run(step("a", "git status --porcelain", "cp assets/a.bin seen"))
     assert (project.read("seen"), status(project)) == (LARGE, "")
+
+
+@pytest.mark.slow
+def test_a_change_cannot_hide_its_text_from_inspection_behind_pointers(lfs):
+    lfs.commit({"code.py": "kept\nold\n"})
+    hide = "echo '*.py filter=lfs' >> .gitattributes; sed -i s/old/hidden/ code.py; printf '\\0' >> small.bin"
+    run_id = lfs.run(step("a", hide), flags=["--approval", "review"], code=3).summary["run_id"]
+    shown = lfs("diff", "a", code=0).out
+    assert "[The content of the LFS file code.py:]\n@@ -1,2 +1,2 @@\n kept\n-old\n+hidden\n" in shown
+    assert "[The LFS file small.bin is binary" in shown
+    snapshot = lfs.git("rev-parse", f"refs/bernstein/attempts/{run_id}/a/1")
+    assert Repository.open(lfs.root).read(snapshot, "code.py") == "kept\nhidden\n"
