@@ -189,3 +189,12 @@ def test_a_project_in_a_subfolder_of_a_sparse_clone_has_its_submodule_and_lfs_fi
     clone.run(step("a", "cat lib/value >> a.bin", "git status --porcelain"))
     assert (clone.output("a"), clone.read("a.bin"), status(clone)) == (" M app/a.bin\n", "content\none\n", "")
     clone.verify()
+
+
+@pytest.mark.slow
+def test_the_agents_git_does_not_bring_back_a_file_that_was_set_aside(origin):
+    origin.git("sparse-checkout", "set", *CONE)
+    origin.configure(agents={"mine": {"command": ["bash", "agent.sh"], "set_aside": ["app/old"]}})
+    origin.run(step("a", "git reset -q --hard; git status --porcelain; ls app; echo x > app/main"))
+    assert origin.output("a") == "data.big\nmain\n"
+    assert origin.git("diff", "--name-only", "HEAD~1") == "app/main"

@@ -253,6 +253,10 @@ class WorkTrees:
             git = self.git_in(tree).with_env({"GIT_INDEX_FILE": str(tree.files / ".git/index")})
             tracked = git.raw("--literal-pathspecs", "ls-files", "-z", "--", *names)
             git.raw("update-index", "-z", "--skip-worktree", "--stdin", stdin=tracked)
+            if self.sparse and tracked:
+                # In a sparse checkout, the patterns decide that flag anew whenever git updates files.
+                hidden = os.fsencode("".join(f"\n!/{_escape_ignore_pattern(name)}" for name in names))
+                SparseCheckout(self.sparse.patterns + hidden + b"\n", is_cone=False).apply_to(tree.files / ".git")
 
     def commit(self, tree: str, parents: list[str], message: str, author: str) -> str:
         """Commit a tree and return the commit's id. No ref moves."""
