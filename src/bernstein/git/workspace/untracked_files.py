@@ -12,6 +12,7 @@ from typing import Self
 from bernstein.errors import UsageError
 from bernstein.git.repository import Repository
 from bernstein.git.workspace import folders
+from bernstein.git.workspace.build_output import why_build_output
 from bernstein.git.workspace.generated_files import GeneratedFiles
 from bernstein.text.display import escape_path, one_line
 
@@ -72,6 +73,8 @@ class UntrackedFiles:
                 raise UsageError(f'worktree_setup names "{one_line(name)}", a link in a dependency folder. Remove it.')
         outside = {name: path for name, path in of_tools.items() if name in shared and path != repo.root / name}
         packages = tuple(_copied_packages(repo.root, shared))
+        for source, copy in packages:
+            _refuse_copied_build(repo.root, source, copy, tracked)
         generated = GeneratedFiles.find(tracked, repo.root if native else None)
         return cls(repo.root, tuple(shared), tuple(copied), packages, outside, generated)
 
@@ -108,6 +111,17 @@ def _copied_packages(root: Path, shared_dirs: Iterable[str]) -> Iterator[tuple[s
                 is_copy = str(specifier).startswith("file:") and source.is_dir() and copy.is_dir() and copy != source
                 if is_copy and source.is_relative_to(root) and copy.is_relative_to(root):
                     yield str(source.relative_to(root)), str(copy.relative_to(root))
+
+
+def _refuse_copied_build(root: Path, source: str, copy: str, tracked: Collection[str]) -> None:
+    """Refuse a copy of one of the project's packages that has a build in it. No check could renew that build."""
+    for folder in (root / copy).iterdir() if is_tracked(source, tracked) else ():
+        name = str(Path(source, folder.name))
+        if folder.is_dir() and not is_tracked(name, tracked) and why_build_output(root, name):
+            raise UsageError(
+                f'"{one_line(copy)}" is a copy of a `file:` dependency, with the build "{one_line(name)}" in it. '
+                "Checks would pass against that stale build. Use `link:` or `workspace:`, and install again."
+            )
 
 
 def _vacant_path(tree: Path, name: str) -> Path | None:
