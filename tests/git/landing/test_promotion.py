@@ -76,6 +76,7 @@ def test_the_users_git_configuration_runs_nothing_and_hangs_nothing(project):
         (project.root / ".git/hooks" / hook).chmod(0o755)
     for name, value in {"commit.gpgsign": "true", "merge.ff": "false", "branch.main.mergeOptions": "--squash"}.items():
         project.git("config", name, value)
+    project.configure(commit={"sign": False})
     project.run(step("a", "touch a"))
     assert (project.files(), evidence.exists()) == ({"a"}, False)
 
