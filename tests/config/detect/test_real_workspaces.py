@@ -86,3 +86,24 @@ def test_with_plug_and_play_a_check_cannot_load_a_dependency_that_the_change_dro
     drop = """sed -i 's/, "ms": "2.1.3"//; /"ms"/d; s/"workspace:\\*",/"workspace:*"/' packages/base/package.json"""
     project.run(step("a", drop, "yarn install", files=["packages/base/package.json", "yarn.lock"]), code=1)
     assert "tried to access ms" in project("logs", "--task", "a", code=0).out
+
+
+def test_a_package_that_pnpm_injects_is_tested_as_the_change_leaves_it(project, tmp_path_factory):
+    add_system_tools(project)
+    with_registries(project, tmp_path_factory)
+    project.env["PATH"] += f":{TOOLS}/bin"
+    app = {"name": "app", "scripts": {"test": "node --test"}, "dependencies": {"@x/base": "workspace:*"}}
+    project.commit(
+        {
+            "pnpm-workspace.yaml": "packages: [packages/*]\n",
+            "package.json": json.dumps({"private": True}),
+            ".gitignore": "node_modules\n",
+            "packages/base/package.json": json.dumps({"name": "@x/base", "version": "1.0.0"}),
+            "packages/base/index.js": "exports.two = '2s'\n",
+            "packages/app/package.json": json.dumps({**app, "dependenciesMeta": {"@x/base": {"injected": True}}}),
+            "packages/app/app.test.js": TEST,
+        }
+    )
+    in_shell(project, "pnpm install --config.dedupeInjectedDeps=false && ls -d node_modules/.pnpm/@x+base@file+*")
+    done = project.run(step("good", "touch a"), step("bad", "sed -i s/2s/4s/ packages/base/index.js"), code=1)
+    assert done.statuses == {"good": "done", "bad": "failed"}

@@ -1,10 +1,8 @@
 """Finds the untracked paths that a work tree needs from the user's checkout: dependency folders and files to copy."""
 
-import contextlib
-import json
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -14,6 +12,7 @@ from bernstein.git.repository import Repository
 from bernstein.git.workspace import folders
 from bernstein.git.workspace.build_output import why_build_output
 from bernstein.git.workspace.generated_files import GeneratedFiles
+from bernstein.git.workspace.package_copies import copied_packages
 from bernstein.text.display import escape_path, one_line
 
 _USUAL_DEPENDENCY_DIRS = (".venv", "venv", "node_modules")
@@ -72,7 +71,7 @@ class UntrackedFiles:
             if (repo.root / name).is_symlink() and any(name.startswith(f"{folder}/") for folder in detected):
                 raise UsageError(f'worktree_setup names "{one_line(name)}", a link in a dependency folder. Remove it.')
         outside = {name: path for name, path in of_tools.items() if name in shared and path != repo.root / name}
-        packages = tuple(_copied_packages(repo.root, shared))
+        packages = copied_packages(repo.root, shared, tracked)
         for source, copy in packages:
             _refuse_copied_build(repo.root, source, copy, tracked)
         generated = GeneratedFiles.find(tracked, repo.root if native else None)
@@ -100,27 +99,15 @@ class UntrackedFiles:
         remove_paths(tree, (*self.shared_dirs, *self.copy_files))
 
 
-def _copied_packages(root: Path, shared_dirs: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Yield each `file:` dependency that is installed as a copy. pnpm and yarn make copies, and npm makes links."""
-    for modules in (root / name for name in shared_dirs if Path(name).name == "node_modules"):
-        with contextlib.suppress(OSError, ValueError, AttributeError, TypeError, RecursionError):
-            document = json.loads(modules.with_name("package.json").read_bytes())
-            for name, specifier in {**document.get("dependencies", {}), **document.get("devDependencies", {})}.items():
-                source = (modules.parent / str(specifier).removeprefix("file:")).resolve()
-                copy = (modules / name).resolve()
-                is_copy = str(specifier).startswith("file:") and source.is_dir() and copy.is_dir() and copy != source
-                if is_copy and source.is_relative_to(root) and copy.is_relative_to(root):
-                    yield str(source.relative_to(root)), str(copy.relative_to(root))
-
-
 def _refuse_copied_build(root: Path, source: str, copy: str, tracked: Collection[str]) -> None:
     """Refuse a copy of one of the project's packages that has a build in it. No check could renew that build."""
     for folder in (root / copy).iterdir() if is_tracked(source, tracked) else ():
         name = str(Path(source, folder.name))
         if folder.is_dir() and not is_tracked(name, tracked) and why_build_output(root, name):
             raise UsageError(
-                f'"{one_line(copy)}" is a copy of a `file:` dependency, with the build "{one_line(name)}" in it. '
-                "Checks would pass against that stale build. Use `link:` or `workspace:`, and install again."
+                f'"{one_line(copy)}" is a copy of a package of yours, with the build "{one_line(name)}" in it. '
+                "Checks would pass against that stale build. Depend on it by `link:`, or by `workspace:` without "
+                "injection, and install again."
             )
 
 
