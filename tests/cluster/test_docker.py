@@ -15,7 +15,7 @@ import pytest
 from tests.support import cluster
 from tests.support.cluster import DOCKER_HOST, IMAGE, PODMAN_HOST, restart_docker, until
 from tests.support.containers import placed
-from tests.support.project import gate, step
+from tests.support.project import AGENT, gate, step
 
 pytestmark = pytest.mark.cluster
 FLAGS = ("--sandbox", "docker", "--image", IMAGE)
@@ -209,6 +209,20 @@ def test_build_makes_an_image_with_the_agent_and_the_dependencies_and_runs_then_
     assert "credential helper failed" in project(*build, "--offline", code=2).err
     assert [one["allowed"] for one in project.decisions("build_image")] == [False, True, True, True]
     project.verify()
+
+
+@only_docker
+def test_build_installs_the_dependencies_of_a_project_in_a_subfolder(project, derived):
+    wheel(project.base, "needed", "VALUE = 42")
+    base = derived("localhost/with-a-wheel:1", "", [*project.base.glob("*.whl")])
+    project.commit({"requirements.txt": "absent\n", "my api/requirements.txt": "needed\n", "my api/agent.sh": AGENT})
+    project.plan(step("a", "python3 -c 'import needed; print(needed.VALUE)' > a"))
+    folder = project.root / "my api"
+    for name in ("bernstein.yaml", "plan.yaml"):
+        (project.root / name).rename(folder / name)
+    project("sandbox", "build", "--base", base, "--offline", "--no-agent", cwd=folder, code=0)
+    project("run", "plan.yaml", "--headless", "--sandbox", "docker", cwd=folder, code=0)
+    assert project.read("my api/a") == "42\n"
 
 
 INSIDE = """

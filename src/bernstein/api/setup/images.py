@@ -46,7 +46,11 @@ class ImageBuilder:
         self.agents = {} if agents is None else self._resolve_agents(agents)
         check_image(None, base, "--base")
         self.dockerfile, self._base = write_dockerfile(
-            self.agents, checked_out(repo, repo.entries(self._commit)), lambda name: repo.read(self._commit, name), base
+            self.agents,
+            checked_out(repo, repo.entries(self._commit)),
+            lambda name: repo.read(self._commit, name),
+            base,
+            self._source.project_folder,
         )
 
     def _resolve_agents(self, named: Sequence[str]) -> dict[str, Manifest]:

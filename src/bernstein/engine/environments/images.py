@@ -1,10 +1,12 @@
 """Writes the Dockerfile of an image for sandboxes, which holds the agents and the dependencies of one commit."""
 
 import json
+import posixpath
 import re
 import shlex
 from collections.abc import Callable, Collection, Mapping
 
+from bernstein.config.project_folder import enclosing_folders
 from bernstein.engine.environments.dependency_files import listed_requirements
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest
@@ -26,12 +28,12 @@ _INSTALL_SYSTEM_PACKAGES = (
 _PATH = "/opt/venv/bin:/opt/agents/.local/bin:/opt/agents/.cargo/bin:/opt/agents/go/bin:$PATH:/node_modules/.bin"
 _CLEAN_UP = "rm -rf /opt/agents/.cache /opt/agents/.npm; chmod -R a+rX /opt/agents"
 _INSTALLERS = {"uv": "pip install uv", "pipx": "pip install pipx"}
-_NODE_COMMAND_BY_FILE = {
+_UV_SYNC = "uv sync --python /opt/venv/bin/python --frozen --inexact --all-extras --all-groups"
+_NODE_COMMAND_BY_LOCK = {
     "package-lock.json": "npm ci",
     "npm-shrinkwrap.json": "npm ci",
     "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
     "yarn.lock": "yarn install --frozen-lockfile",
-    "package.json": "npm install",
 }
 
 
@@ -55,15 +57,14 @@ def _agent_install_commands(agents: Mapping[str, Manifest]) -> list[str]:
     return list(dict.fromkeys(commands))
 
 
-def _python_install_commands(files: Collection[str], read: Callable[[str], str]) -> list[str]:
-    """Return the commands that install the project's Python dependencies.
+def _python_install_commands(files: Collection[str], text: str) -> list[str]:
+    """Return the commands that install the project's Python dependencies. `text` is that of its pyproject.toml.
 
     The project itself is installed as editable, so that a sandbox imports the code of its own work tree.
     """
     if "uv.lock" in files:
-        return ["uv sync --python /opt/venv/bin/python --frozen --inexact --all-extras --all-groups"]
+        return [_UV_SYNC]
     arguments = [word for name in sorted(files) if _REQUIREMENTS.fullmatch(name) for word in ("-r", name)]
-    text = read("pyproject.toml") if "pyproject.toml" in files else ""
     try:
         document = bounded_toml(text)
         project_name = _package_name(document.get("project", {}).get("name", ""))
@@ -87,17 +88,52 @@ def _package_name(requirement: str) -> str:
     return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
 
 
+def _python_install(files: Collection[str], read: Callable[[str], str], folders: list[str]) -> list[str]:
+    """Return the commands for the nearest of the folders that has Python's manifests. A lock file may be above it."""
+    for index, folder in enumerate(folders):
+        prefix = posixpath.join(folder, "")
+        names = {path.removeprefix(prefix) for path in files if path.startswith(prefix)}
+        if "pyproject.toml" in names and any(posixpath.join(above, "uv.lock") in files for above in folders[index:]):
+            names.add("uv.lock")
+        pyproject = read(f"{prefix}pyproject.toml") if "pyproject.toml" in names else ""
+        if commands := _python_install_commands(names, pyproject):
+            return [_in_folder(folder, command) for command in commands]
+    return []
+
+
+def _node_install(files: Collection[str], folders: list[str]) -> tuple[str, str]:
+    """Return the folder to install Node's packages in, and the command. A workspace is installed at its lock file."""
+    packages = [folder for folder in folders if posixpath.join(folder, "package.json") in files]
+    for folder in packages:
+        for name, command in _NODE_COMMAND_BY_LOCK.items():
+            if posixpath.join(folder, name) in files:
+                return folder, command
+    return (packages[0], "npm install") if packages else ("", "")
+
+
+def _in_folder(folder: str, command: str) -> str:
+    return f"cd {shlex.quote(f'./{folder}')}; {command}" if folder else command
+
+
 def write_dockerfile(
-    agents: Mapping[str, Manifest], files: Collection[str], read: Callable[[str], str], base: str | None
+    agents: Mapping[str, Manifest],
+    files: Collection[str],
+    read: Callable[[str], str],
+    base: str | None,
+    project_folder: str,
 ) -> tuple[str, str]:
     """Return the Dockerfile's text and its base image. The build context must hold the commit's files under `tree/`."""
     tool_commands = _agent_install_commands(agents)
-    python_commands = _python_install_commands(files, read)
-    node_command = next(
-        (step for name, step in _NODE_COMMAND_BY_FILE.items() if name in files and "package.json" in files), ""
-    )
-    if "uv.lock" in files:
+    folders = enclosing_folders(project_folder)
+    install_commands = _python_install(files, read, folders)
+    if any(command.endswith(_UV_SYNC) for command in install_commands):
         tool_commands.append(_INSTALLERS["uv"])
+    node_folder, node_command = _node_install(files, folders)
+    if node_command:
+        install_commands.append(_in_folder(node_folder, node_command))
+    if node_folder:
+        installed = shlex.quote(f"./{node_folder}/node_modules")
+        install_commands.append(f"mkdir -p {installed}; rm -rf node_modules; mv {installed} node_modules")
     if node_command.startswith("pnpm"):
         tool_commands.append("npm install -g pnpm")
     if not base:
@@ -118,10 +154,7 @@ def write_dockerfile(
         f"COPY tree {CONTAINER_TREE_PATH}",
         f"WORKDIR {CONTAINER_TREE_PATH}",
         "ENV SETUPTOOLS_SCM_PRETEND_VERSION=0",
-        *(
-            _run_instruction(f"export HOME=/opt/agents; {step}")
-            for step in (*python_commands, *filter(None, [node_command]))
-        ),
+        *(_run_instruction(f"export HOME=/opt/agents; {step}") for step in install_commands),
         _run_instruction("mkdir -p node_modules"),
         "",
         "FROM tools",
