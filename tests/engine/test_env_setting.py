@@ -135,7 +135,7 @@ def test_a_list_keeps_the_sandboxs_own_entries(project):
     env = {"GOFLAGS": "-tags=db", "PYTHONPATH": "src", "LIBRARIES": "lib:$LIBRARIES"}
     project.configure(env=env, quality_gates=gate("go test ./..."))
     project.run(step("a", "touch a"))
-    assert project.output("a", "check tests") == "-tags=db -v|src|lib:\n"
+    assert project.output("a", "check tests") == "-tags=db -count=1 -v|src|lib:\n"
 
 
 @pytest.mark.parametrize(
