@@ -73,6 +73,18 @@ def own_index_in_place_of(host: str) -> str | None:
     return next((authority(*index.address) for index in replacements), None)
 
 
+def may_be_default_index(rule: str, language: Language) -> bool:
+    """Return whether an allowed index could be the one that this language's tools ask for ordinary packages.
+
+    A host that neither the user's configuration nor its own name ties to a language could be.
+    """
+    own = [index for index in user_configuration().indexes if rule in (authority(*index.address), index.address[0])]
+    if own:
+        return any(index.is_default and index.language == language for index in own)
+    languages = {_PUBLIC_LABELS[label] for label in rule.split(".") if label in _PUBLIC_LABELS}
+    return not languages or language in languages
+
+
 def index_hosts() -> tuple[str, ...]:
     """Return `host:port` for each of the user's indexes."""
     return tuple(dict.fromkeys(authority(*index.address) for index in user_configuration().indexes))

@@ -14,7 +14,7 @@ from bernstein.agents.launch import Launch, prepare_launch
 from bernstein.agents.logins import host_command, with_login, with_own_key
 from bernstein.agents.prompt import may_ask_for_set_up, reviewed_commits
 from bernstein.agents.readers import AgentReport, read_line
-from bernstein.config.indexes import index_settings
+from bernstein.config.indexes import index_settings, may_be_default_index
 from bernstein.config.project_folder import in_enclosing_folders
 from bernstein.engine.caches.layers import SandboxCaches
 from bernstein.engine.context import RecordingContext, SandboxContext, attempt_tree
@@ -223,7 +223,8 @@ class AgentSession:
         env, home_files = proxy_settings(self._state, allowed, listener.port, self._home, index_files)
         start = await self._plan_launch(prompt, gateway_url, env)
         env |= index_env
-        if not agent_reaches_index(self._state, self._action.task):
+        indexes = self._state.environment.allow_index if agent_reaches_index(self._state, self._action.task) else ()
+        if not any(may_be_default_index(index, "python") for index in indexes):
             env |= toolchains.no_reinstall_env(shared_dirs)
         if routes.set_up:
             home_files |= set_up_client_files(listener.port, self._sandbox, self._home)
