@@ -34,6 +34,10 @@ class Entry:
     set_up: str = ""
     dependency: str = ""
 
+    @property
+    def registry(self):
+        return self.source.split()[0]
+
 
 _TABLES = tomllib.loads(Path(__file__).with_name("catalog.toml").read_text())
 CATALOG = {name: Entry(name, **fields) for name, fields in _TABLES.items()}

@@ -60,10 +60,11 @@ class Checkout(Project):
         self.git("commit", "--quiet", "--no-verify", "--allow-empty", "--message", subject)
 
     def init(self):
-        """Run `bernstein init`, and return what it reports. All that is added to its settings is the scripted agent."""
+        """Run `bernstein init`, and return its report. Its settings gain only the scripted agent, which tries once."""
         report = self.json("init")
         agents = json.dumps({"mine": {"command": ["bash", "-c", AGENT]}})
-        self.write({"bernstein.yaml": f"{self.read('bernstein.yaml')}agents: {agents}\n"})
+        settings = self.read("bernstein.yaml").replace("max_retries: 2", "max_retries: 0")
+        self.write({"bernstein.yaml": f"{settings}agents: {agents}\n"})
         return report
 
     def output_of_checks(self, task):
