@@ -225,7 +225,7 @@ class Bubblewrap:
         # repository's settings would run code on the host.
         env = base_env(_HOME, toolchains.search_path(self._host.root, command.shared_dirs))
         env |= self._toolchains.env(command.tree, self._host.root)
-        copied = own_packages.source_folders(self._host.root, command.shared_dirs.values(), editable=False)
+        copied = own_packages.source_folders(self._host.root, own_packages.folders_with_copies(command), editable=False)
         env |= own_packages.python_path(self._host.root, copied, env)
         for name, value in (env | dict(command.env)).items():
             args += ["--setenv", name, value]

@@ -12,6 +12,7 @@ from importlib.metadata import Distribution, PathDistribution
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from bernstein.sandbox.protocol import Command
 from bernstein.sandbox.toolchains import path_folders
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
@@ -59,6 +60,16 @@ def environments_in(folders: Iterable[Path]) -> list[Path]:
     """Return the virtual environments that lie directly in any of these folders, as tox's and nox's do."""
     hidden = (folder for folder in folders if folder.name.startswith("."))
     return [file.parent for folder in hidden for file in sorted(folder.glob("*/pyvenv.cfg"))]
+
+
+def folders_with_copies(command: Command) -> list[Path]:
+    """Return the command's dependency folders in which it could meet an old copy of the project.
+
+    tox installs the tree's own code each time, and PYTHONPATH would only make tox itself import that code. So `.tox`
+    counts only for a check that does not start tox, since such a check may run a program from that folder.
+    """
+    skips_tox = command.keeps_writes or command.argv[-1].startswith("tox ")
+    return [folder for name, folder in command.shared_dirs.items() if not (skips_tox and Path(name).name == ".tox")]
 
 
 def source_folders(root: Path, shared_dirs: Iterable[Path], *, editable: bool) -> list[Path]:

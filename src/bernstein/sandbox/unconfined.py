@@ -76,7 +76,8 @@ class Unconfined:
         # Editable installs point at the checkout, or at the set-up step's tree if that step made the dependency folder.
         shared = command.shared_dirs
         roots = [self._host.root, *(source.parents[name.count("/")] for name, source in shared.items())]
-        sources = (own_packages.source_folders(root, shared.values(), editable=True) for root in dict.fromkeys(roots))
+        with_copies = own_packages.folders_with_copies(command)
+        sources = (own_packages.source_folders(root, with_copies, editable=True) for root in dict.fromkeys(roots))
         env |= own_packages.python_path(command.tree, chain(*sources), env)
         argv = [*FIND_ON_PATH, *command.argv]
         return await supervise(argv, env | dict(command.env), command)
