@@ -11,7 +11,23 @@ from tests.projects.catalog import TOOLCHAINS, release
 from tests.support.project import AGENT, Done, Project
 
 # What compilers and the build tools' start scripts call, beyond the programs that every test has.
-SYSTEM_TOOLS = ("ar", "as", "awk", "cc", "echo", "expr", "find", "gcc", "ld", "sort", "stty", "tail", "which", "xargs")
+SYSTEM_TOOLS = (
+    "ar",
+    "as",
+    "awk",
+    "cc",
+    "echo",
+    "expr",
+    "find",
+    "gcc",
+    "ld",
+    "mktemp",
+    "sort",
+    "stty",
+    "tail",
+    "which",
+    "xargs",
+)
 # A machine that reaches the public registries through a mirror names its certificate authority in these.
 CERTIFICATE_VARIABLES = ("NODE_EXTRA_CA_CERTS", "PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
 
