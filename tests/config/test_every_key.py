@@ -50,6 +50,7 @@ SAMPLES = {
         model_fallback: {fallback_chain: [{model: model}]}
         mcp_servers: {NAME: {command: server}, OTHER: {url: "https://mcp.example"}}
         hooks: {pre_merge: [{script: hook.sh}]}
+        services: {cache: {command: work, ready: work}}
         webhooks: [{url: "https://hook.example"}]
         notify: {webhook: "https://hook.example"}
     """,
@@ -77,6 +78,7 @@ VALUES = {
     "complexity": "high",
     "events": "run.started",
     "hooks": {"post_task": ["hook.sh"]},
+    "commit.subject": "conventional",
     "max_blast_radius": 0.5,
     "origin": "web",
     "phases": "research",

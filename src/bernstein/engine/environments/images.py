@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Callable, Collection, Mapping
 
+from bernstein.config.indexes import index_settings
 from bernstein.config.project_folder import enclosing_folders
 from bernstein.engine.environments.dependency_files import listed_requirements
 from bernstein.errors import UsageError
@@ -26,6 +27,8 @@ _INSTALL_SYSTEM_PACKAGES = (
     "&& rm -rf /var/lib/apt/lists)"
 )
 _PATH = "/opt/venv/bin:/opt/agents/.local/bin:/opt/agents/.cargo/bin:/opt/agents/go/bin:$PATH:/node_modules/.bin"
+_INDEX_VARIABLE = re.compile(r"(pip|uv|p?npm|yarn)_", re.IGNORECASE)
+_INDEX_FILES = (".config/uv/uv.toml", ".npmrc", ".yarnrc", ".yarnrc.yml")
 _CLEAN_UP = "rm -rf /opt/agents/.cache /opt/agents/.npm; chmod -R a+rX /opt/agents"
 _INSTALLERS = {"uv": "pip install uv", "pipx": "pip install pipx"}
 _UV_SYNC = "uv sync --python /opt/venv/bin/python --frozen --inexact --all-extras --all-groups"
@@ -115,6 +118,21 @@ def _in_folder(folder: str, command: str) -> str:
     return f"cd {shlex.quote(f'./{folder}')}; {command}" if folder else command
 
 
+def _index_commands() -> str:
+    """Return the commands that point Python's and Node's installers at the user's indexes, without any password.
+
+    An installer would otherwise ask the public index for a private package's name, and might get a stranger's package.
+    """
+    variables, files = index_settings(lambda *_: False)
+    commands = [
+        f"export {name}={shlex.quote(value)}" for name, value in variables.items() if _INDEX_VARIABLE.match(name)
+    ]
+    for name in filter(files.__contains__, _INDEX_FILES):
+        path = f"~/{name}"
+        commands.append(f"mkdir -p {path.rpartition('/')[0]}; printf %s {shlex.quote(files[name].decode())} >{path}")
+    return "".join(f"{command}; " for command in commands)
+
+
 def write_dockerfile(
     agents: Mapping[str, Manifest],
     files: Collection[str],
@@ -136,6 +154,7 @@ def write_dockerfile(
         install_commands.append(f"mkdir -p {installed}; rm -rf node_modules; mv {installed} node_modules")
     if node_command.startswith("pnpm"):
         tool_commands.append("npm install -g pnpm")
+    indexes = _index_commands() if install_commands and not base else ""
     if not base:
         needs_node = node_command or any(step.startswith("npm") for step in tool_commands)
         base = NODE_BASE if needs_node else PYTHON_BASE
@@ -154,7 +173,7 @@ def write_dockerfile(
         f"COPY tree {CONTAINER_TREE_PATH}",
         f"WORKDIR {CONTAINER_TREE_PATH}",
         "ENV SETUPTOOLS_SCM_PRETEND_VERSION=0",
-        *(_run_instruction(f"export HOME=/opt/agents; {step}") for step in install_commands),
+        *(_run_instruction(f"export HOME=/opt/agents; {indexes}{step}") for step in install_commands),
         _run_instruction("mkdir -p node_modules"),
         "",
         "FROM tools",
