@@ -37,11 +37,16 @@ install_with() {{
     name=$1 folder=$2 python=$3/bin/python3
     shift 3
     set -- --no-deps "$@" --editable "./$folder"
-    if command -v uv > /dev/null; then
+    # The environment may have a uv of its own, from tox-uv for one, which cannot read the cache of the user's version.
+    IFS=:
+    for bin in $PATH; do
+        unset IFS
+        [ -x "$bin/uv" ] || continue
         for isolation in --build-isolation --no-build-isolation; do
-            attempt uv pip install --offline $isolation --python "$python" --reinstall-package "$name" "$@" && return
+            attempt "$bin/uv" pip install --offline $isolation --python "$python" --reinstall-package "$name" "$@" &&
+                return
         done
-    fi
+    done
     can_import "$python" pip && attempt "$python" -m pip install --no-index --no-build-isolation --force-reinstall "$@"
 }}
 in_source() {{
