@@ -64,6 +64,10 @@ test-monitoring: .venv/dev.done bubblewrap .monitoring/done
 test-projects: .venv/dev.done bubblewrap .projects/tools/done
 	$(BIN)/pytest -v -m projects
 
+.PHONY: bench-projects
+bench-projects: .venv/dev.done bubblewrap .projects/tools/done
+	$(BIN)/python -m benchmarks.warm_checks
+
 .projects/tools/done: tests/projects/conda.txt
 	@command -v micromamba >/dev/null || { echo "Install micromamba, and run make again." >&2; exit 1; }
 	rm -rf $(@D) && micromamba create -y -q -p $(abspath $(@D)) --override-channels -c conda-forge -f $<

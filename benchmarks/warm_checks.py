@@ -84,7 +84,10 @@ def compare(checkout: Checkout, rounds: int) -> bool:
 
 
 def processor_seconds() -> float:
-    """What all descendants have used. It waits for bubblewrap's orphans, which hold the sandboxes' time."""
+    """What all descendants have used. It waits for bubblewrap's orphans, which hold the sandboxes' time.
+
+    The time of a sandbox that was killed is lost, as when `init` stops a check after 60 s.
+    """
     with suppress(ChildProcessError):
         while True:
             os.wait()
