@@ -82,3 +82,22 @@ def test_pre_commit_runs_from_its_own_cache_on_the_files_that_a_change_touches(c
     assert (result["good"], result["bad"]) == ("done", "failed")
     assert result["cheat"] != "done"
     assert "bad.py" not in checkout.files()
+
+
+def test_cargo_finds_no_generated_file_and_no_program_that_only_the_base_builds(checkout):
+    checkout.commit(
+        {
+            "Cargo.toml": '[package]\nname = "app"\nversion = "1.0.0"\nedition = "2021"\n',
+            "build.rs": 'fn main() { std::fs::write(std::env::var("OUT_DIR").unwrap() + "/made", "1").unwrap() }\n',
+            "src/lib.rs": 'pub const MADE: &str = include_str!(concat!(env!("OUT_DIR"), "/made"));\n',
+            "src/bin/tool.rs": "fn main() {}\n",
+            "tests/run.rs": '#[test]\nfn a() { std::process::Command::new("target/debug/tool").status().unwrap(); }\n',
+            ".gitignore": "target\nCargo.lock\n",
+        }
+    )
+    renames = (step("file", "sed -i s/made/other/ build.rs"), step("program", "mv src/bin/tool.rs src/bin/other.rs"))
+    assert statuses(checkout, step("good", "touch new"), *renames) == {
+        "good": "done",
+        "file": "failed",
+        "program": "failed",
+    }

@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 from itertools import chain, product
 from pathlib import Path
 from typing import ClassVar
@@ -19,6 +20,7 @@ from bernstein.evidence.records.actions import RunCheck, RunHook, SetUp, Spawn
 from bernstein.evidence.records.environment import Confinement, Limits
 from bernstein.policy.gate import Permit
 from bernstein.sandbox import mounts, own_packages, toolchains
+from bernstein.sandbox.folder_patches import dependency_patches
 from bernstein.sandbox.limits import Limiter, limit_notices
 from bernstein.sandbox.overlays import Overlays, OverlaySupport
 from bernstein.sandbox.pidfd import pidfd_kill, pidfd_open
@@ -99,6 +101,7 @@ class Bubblewrap:
         self._limiter = Limiter(host.quota, use_cgroups=False, sized_folders=False)
         self._python = os.path.realpath(sys.executable)
         self._overlays = OverlaySupport()
+        self._patches_of = lru_cache(partial(dependency_patches, root=host.root))
         self._hardening: list[str] = []
 
     @property
@@ -206,6 +209,10 @@ class Bubblewrap:
         home = make_home(self._toolchains.with_home_files(command))
         args += ["--bind", str(home), _HOME, *mounts.read_only_arguments(self._readable_paths)]
         args += mounts.replacement_arguments(self._replacements, command.scratch)
+        for python in own_packages.environment_on_path():
+            copies = {name: None for name in self._patches_of(python) if "site-packages/" in name}
+            if copies and not python.is_relative_to(self._host.root) and self.can_see(python / "lib"):
+                args += overlays.covers(python, str(python), copies)
         for name, text in _ETC_FILES.items():
             (command.scratch / name).write_text(text)
             args += ["--ro-bind", str(command.scratch / name), f"/etc/{name}"]
@@ -213,7 +220,7 @@ class Bubblewrap:
             args += ["--ro-bind", str(command.history), self.objects_path]
         args += ["--ro-bind" if command.read_only else "--bind", str(command.tree), root]
         for name, source in command.shared_dirs.items():
-            args += overlays.dependency_folder(source, self._host.root / name)
+            args += overlays.dependency_folder(source, self._host.root / name, self._patches_of(source))
         for name, outside in self._host.outside_dirs.items():
             # An environment's scripts name their interpreter by the path at which the environment was made.
             if not self.can_see(outside):

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from importlib.metadata import PathDistribution
 from pathlib import Path
 
-from bernstein.sandbox.own_packages import installed_from
-from bernstein.sandbox.toolchains import path_folders
+from bernstein.sandbox.own_packages import environment_on_path, installed_from
 
 _PLATFORM_WHEEL = re.compile(r"^Tag: (?!.*-any$)", re.MULTILINE)
 _BUILDS_OUTSIDE_SOURCE = re.compile(r"^Generator: (scikit-build-core|meson|py-build-cmake)", re.MULTILINE)
@@ -34,8 +33,7 @@ def compiled_projects(root: Path, tree: Path, shared_dirs: Mapping[str, Path]) -
     """
     environments = {name: path for name, path in shared_dirs.items() if os.path.isfile(path / "pyvenv.cfg")}
     if not environments:
-        on_path = [folder.parent for folder in path_folders() if os.path.isfile(folder / "python3")][:1]
-        environments = {str(path): path for path in on_path}
+        environments = {str(path): path for path in environment_on_path()}
     for name, environment in environments.items():
         # Under `--sandbox worktree`, a set-up step installs from a tree of its own.
         roots = [root] if os.path.isabs(name) else [root, *environment.parents[name.count("/") :][:1]]

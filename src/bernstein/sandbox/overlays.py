@@ -4,6 +4,7 @@ bubblewrap has overlays only from 0.11, and never without syncing the whole disk
 outer user namespace mounts them, and bubblewrap binds the results. That needs Linux 5.11.
 """
 
+import contextlib
 import json
 import os
 import stat
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from bernstein.sandbox.folder_patches import Patches, is_plain_path
 from bernstein.sandbox.protocol import CacheMount
 
 _CACHE_FOLDERS = (".cache", ".tmp", ".vite", ".vite-temp", ".vitest")
@@ -66,14 +68,17 @@ class Overlays:
         script = [python, "-I", "-S", "-c", _MOUNT, json.dumps(self._outer_mounts)]
         return [bwrap, *namespace, "--die-with-parent", "--chdir", "/", "--", *script]
 
-    def dependency_folder(self, source: Path, mount_point: Path) -> list[str]:
+    def dependency_folder(self, source: Path, mount_point: Path, patches: Patches) -> list[str]:
         """Show a dependency folder, so that tools can write to it and cannot change the original.
 
         Without overlays, each entry is mounted read-only in a temporary folder. If there are too many, the whole folder
         is read-only.
         """
         if self._support.native or self._support.outer:
-            return self._overlay([source.resolve()], str(mount_point), None)
+            return self._overlay([*self._patch_layer(patches), source.resolve()], str(mount_point), None)
+        return [*self._entry_mounts(source, mount_point), *self.covers(source, str(mount_point), patches)]
+
+    def _entry_mounts(self, source: Path, mount_point: Path) -> list[str]:
         entries = [entry for entry in os.scandir(source) if entry.name not in _CACHE_FOLDERS]
         if len(entries) > _MAX_ENTRY_MOUNTS:
             return ["--ro-bind", str(source), str(mount_point)]
@@ -91,15 +96,11 @@ class Overlays:
         support = self._support
         layers = cache.layers
         if layers and support.on_disk and cache.writes:
-            return self._overlay([*self._mask(cache.hidden), *layers], mount_point, cache.writes)
+            return self._overlay([*self._patch_layer(cache.patches), *layers], mount_point, cache.writes)
         if layers and (support.native or support.outer) and not cache.keeps_writes:
-            return self._overlay([*self._mask(cache.hidden), *layers], mount_point, None)
+            return self._overlay([*self._patch_layer(cache.patches), *layers], mount_point, None)
         if layers and not cache.writes:
-            args = ["--ro-bind", str(layers[0]), mount_point]
-            for name in (name for name in cache.hidden if _is_plain_path(layers[0], name)):
-                cover = ["--tmpfs"] if (layers[0] / name).is_dir() else ["--ro-bind", os.devnull]
-                args += [*cover, f"{mount_point}/{name}"]
-            return args
+            return ["--ro-bind", str(layers[0]), mount_point, *self.covers(layers[0], mount_point, cache.patches)]
         return ["--bind", str(cache.writes or self._new_folder()), mount_point]
 
     def _new_folder(self) -> Path:
@@ -117,21 +118,31 @@ class Overlays:
         self._outer_mounts.append((list(map(str, layers)), str(folder), str(upper or "")))
         return ["--bind", str(folder / "merged"), mount_point]
 
-    def _mask(self, hidden: Sequence[str]) -> list[Path]:
-        """Return a layer that hides these paths in the layers below it, or no layer if there are none."""
-        if not hidden:
+    def _patch_layer(self, patches: Patches) -> list[Path]:
+        """Return a layer that applies the patches to the layers below it, or no layer if there are none."""
+        if not patches:
             return []
         layer = self._new_folder()
-        for name in hidden:
-            if not any(str(parent) in hidden for parent in Path(name).parents):
-                (layer / name).parent.mkdir(parents=True, exist_ok=True)
-                try:
+        for name, content in _outermost(patches).items():
+            (layer / name).parent.mkdir(parents=True, exist_ok=True)
+            if content is None:
+                with contextlib.suppress(OSError):
                     os.mknod(layer / name, stat.S_IFCHR)  # the device 0:0, which an overlay reads as "deleted"
-                except OSError:
-                    (layer / name).touch()
+                    continue
+            (layer / name).write_bytes(content or b"")
         return [layer]
 
+    def covers(self, source: Path, mount_point: str, patches: Patches) -> list[str]:
+        """Return the mounts that patch a read-only folder. They can add no file, and a hidden path is left empty."""
+        args = []
+        for name, content in _outermost(patches).items():
+            if (source / name).exists() and is_plain_path(source, name):
+                cover = self._new_folder()
+                if not (source / name).is_dir():
+                    (cover := cover / "file").write_bytes(content or b"")
+                args += ["--ro-bind", str(cover), f"{mount_point}/{name}"]
+        return args
 
-def _is_plain_path(folder: Path, name: str) -> bool:
-    """Return whether the path exists below the folder, and no link is on the way to it."""
-    return (folder / name).exists() and (folder / name).resolve() == folder.resolve() / name
+
+def _outermost(patches: Patches) -> Patches:
+    return {name: patch for name, patch in patches.items() if patches.keys().isdisjoint(map(str, Path(name).parents))}

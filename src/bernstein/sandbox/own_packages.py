@@ -9,13 +9,16 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import Distribution, PathDistribution
-from pathlib import Path
+from itertools import chain
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from bernstein.sandbox.protocol import Command
 from bernstein.sandbox.toolchains import path_folders
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
+_NOT_SOURCES = frozenset({"build", "dist", "docs", "examples", "node_modules", "test", "tests", "venv"})
 
 
 def installed_from(package: Distribution, root: Path) -> tuple[Path, bool] | None:
@@ -36,12 +39,52 @@ def installed_from(package: Distribution, root: Path) -> tuple[Path, bool] | Non
         return None
 
 
-def _sources_of_copy(package: Distribution, project: Path) -> Iterator[Path]:
-    """Yield the project's folder that holds the source of each module that was copied into an environment."""
-    modules = {file.parts[0] for file in package.files or () if file.suffix == ".py"} - {".."}
-    candidates = [project / name for name in ("src", "lib", "python", "")]
-    for module in sorted(modules):
-        yield from [folder for folder in candidates if (folder / module).exists()][:1]
+class InstalledCopy(NamedTuple):
+    """One of the project's packages, as an installer copied it into an environment."""
+
+    installed_paths: list[str]
+    """Its modules and packages, by their paths in `site-packages`."""
+    source_folders: list[Path]
+    """The folders of the checkout from which those can be imported."""
+
+
+def copied_modules(site_packages: Path, root: Path, *, of_tox: bool = False) -> Iterator[InstalledCopy]:
+    """Yield each package that was copied from the checkout.
+
+    If none of a package's sources can be found, all of it is listed, so that nothing is tested against the copy. That
+    does not go for a wheel, which may be another project's and only be kept in the checkout. The wheels that tox built
+    count only with `of_tox`.
+    """
+    for origin_file in sorted(site_packages.glob("*.dist-info/direct_url.json")):
+        package = PathDistribution(origin_file.parent)
+        origin = installed_from(package, root)
+        record = origin_file.read_text(errors="replace") if origin else ""
+        # tox builds the tree's own wheel each time, and installs it over the one that it built before.
+        if origin is None or origin[1] or ("/.tox/" in record and not of_tox):
+            continue
+        sources = {module: _source_folder(origin[0], module) for module in _modules_of(package)}
+        found = {module: source for module, source in sources.items() if source}
+        if found or "archive_info" not in record:
+            yield InstalledCopy(list(found or sources), list(dict.fromkeys(found.values())))
+
+
+def _modules_of(package: Distribution) -> list[str]:
+    """Return a distribution's outermost packages and modules. A namespace's folder is shared, and does not count."""
+    files = {file.as_posix() for file in package.files or () if file.suffix == ".py" and ".." not in file.parts}
+    modules = set()
+    for path in (PurePosixPath(name) for name in files if not name.startswith("/")):
+        packages = (str(parent) for parent in reversed(path.parents[:-1]) if f"{parent}/__init__.py" in files)
+        modules.add(next(packages, str(path)))
+    return sorted(modules)
+
+
+def _source_folder(project: Path, module: str) -> Path | None:
+    """Return the project's folder that holds this module, trying the usual layouts first."""
+    marker = module if module.endswith(".py") else f"{module}/__init__.py"
+    usual = (project / name for name in ("src", "lib", "python", ""))
+    others = (path for pattern in ("[!.]*/", "[!.]*/[!.]*/") for path in sorted(project.glob(pattern)))
+    sources = (path for path in others if _NOT_SOURCES.isdisjoint(path.relative_to(project).parts))
+    return next((folder for folder in chain(usual, sources) if os.path.isfile(folder / marker)), None)
 
 
 def _editable_paths(site_packages: Path, root: Path) -> Iterator[Path]:
@@ -54,6 +97,11 @@ def _editable_paths(site_packages: Path, root: Path) -> Iterator[Path]:
     ):
         for path in re.findall(rf"""["']({re.escape(str(root))}/[^"']+)""", file.read_text(errors="replace")):
             yield Path(path.removesuffix("/__init__.py")).parent
+
+
+def environment_on_path() -> list[Path]:
+    """Return the installation that has the first `python3` on PATH, if there is one."""
+    return [folder.parent for folder in path_folders() if os.path.isfile(folder / "python3")][:1]
 
 
 def environments_in(folders: Iterable[Path]) -> list[Path]:
@@ -79,18 +127,14 @@ def source_folders(root: Path, shared_dirs: Iterable[Path], *, editable: bool) -
     those of editable installs.
     """
     folders: list[Path] = []
-    on_path = [folder.parent for folder in path_folders() if os.path.isfile(folder / "python3")][:1]
     shared_dirs = list(shared_dirs)
-    environments = [*shared_dirs, *environments_in(shared_dirs), *on_path]
+    environments = [*shared_dirs, *environments_in(shared_dirs), *environment_on_path()]
     for site_packages in (
         site_packages for environment in environments for site_packages in environment.glob("lib/python*/site-packages")
     ):
-        for origin_file in sorted(site_packages.glob("*.dist-info/direct_url.json")):
-            package = PathDistribution(origin_file.parent)
-            if origin := installed_from(package, root):
-                project, is_editable = origin
-                if not is_editable:
-                    folders += _sources_of_copy(package, project)
+        folders += (
+            source for copy in copied_modules(site_packages, root, of_tox=True) for source in copy.source_folders
+        )
         if editable:
             folders += (path for path in _editable_paths(site_packages, root) if not path.is_relative_to(site_packages))
     return [path.relative_to(root) for path in dict.fromkeys(folders) if path.is_relative_to(root)]

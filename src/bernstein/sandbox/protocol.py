@@ -90,8 +90,8 @@ class CacheMount:
     own_layers: Sequence[Path] = ()
     """What earlier sandboxes wrote and Bernstein kept, the newest first."""
     users_folder: Path | None = None
-    hidden: Sequence[str] = ()
-    """Paths in the layers that the command must not see."""
+    patches: Mapping[str, bytes | None] = field(default_factory=dict)
+    """What the command sees in place of these paths of the layers. None hides a path."""
     writes: Path | None = None
     """An empty folder on disk for what the command writes. Without one, that goes to memory."""
     keeps_writes: bool = False

@@ -17,9 +17,9 @@ def add(tmp_path, monkeypatch):
     return lambda name, data: (folder / name).write_bytes(data if isinstance(data, bytes) else data.encode())
 
 
-def commands(files, checkout=Path("/nowhere")):
+def commands(files, checkout=Path("/nowhere"), folder=""):
     tree = CommitFiles(files, lambda paths: {path: files[path] for path in paths})
-    return {check.name: check.target for check in detect_checks(tree, checkout)}
+    return {check.name: check.target for check in detect_checks(tree, checkout, folder)}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -45,6 +45,8 @@ def test_a_users_file_replaces_the_shipped_one(add):
         ("a.toml", f'{BUNDLER}[caches.gems]\nat = "gems"\n', "a.toml:4: .*Begin `at` with ~/"),
         ("a.toml", f'{BUNDLER}[caches.gems]\nat = "~/g"\npaths = ["gems"]\n', "must begin with"),
         ("a.toml", f'{BUNDLER}[caches."a/b"]\nat = "~/g"\n', "rename the cache"),
+        ("a.toml", f'{BUNDLER}[caches.gems]\nat = "~/g"\nhide = ["**.log"]\n', "a.toml:6: .*must stand alone"),
+        ("a.toml", f'{BUNDLER}detector = "ruby"\n', "a.toml:4: detector"),
         ("my gems.toml", BUNDLER, "rename it"),
         ("a.yaml", "files: [Gemfile]\n", "Rewrite it as a.toml"),
     ],
@@ -92,3 +94,15 @@ def test_a_wrapper_is_used_once_it_has_downloaded_its_tool(tmp_path, monkeypatch
     assert commands(files) == {"tests": "gradle --offline test"}
     (tmp_path / "wrapper/dists/gradle-8.5-bin/digest/gradle-8.5").mkdir(parents=True)
     assert commands(files) == {"tests": "./gradlew --offline test"}
+
+
+def test_a_workspaces_member_as_the_project_has_its_siblings_built_from_the_tree():
+    files = {
+        "pom.xml": "<modules><module>java/core</module><module>java/app</module></modules>",
+        **dict.fromkeys(["java/core/pom.xml", "java/app/pom.xml", "java/app/src/test/ATest.java"], ""),
+        "package.json": '{"workspaces": ["js/*"], "scripts": {"test": "npm test --workspaces"}}',
+        "js/core/package.json": '{"name": "core", "main": "dist/index.js", "scripts": {"build": "tsc"}}',
+        "js/app/package.json": '{"name": "app", "dependencies": {"core": "*"}, "scripts": {"test": "node t.js"}}',
+    }
+    assert commands(files, folder="java/app") == {"tests": "mvn -B -o test -f ../../pom.xml -pl java/app -am"}
+    assert commands(files, folder="js/app") == {"tests": "(cd ../core && npm run build) && npm test"}

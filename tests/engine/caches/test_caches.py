@@ -1,7 +1,10 @@
 """Layered caches, through an ecosystem of the user's own whose tool is a shell script."""
 
+import contextlib
 import http.server
+import json
 import os
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -259,3 +262,74 @@ def test_a_generation_from_the_future_or_past_its_lifetime_is_not_used(tmp_path,
         assert generation is None
     generations.remove_expired(tmp_path)
     assert not any((tmp_path / "store").iterdir())
+
+
+@pytest.mark.parametrize("overlays", [True, False])
+def test_passwords_that_tools_copied_into_their_folders_are_not_shown(project, overlays):
+    if not overlays:
+        project.without_overlays()
+    url = "https://me:hunter2x@index.example/"
+    project.commit({"tox.ini": "", ".pre-commit-config.yaml": "", ".gitignore": ".venv\n.tox\nnode_modules\n"})
+    project.write(dict.fromkeys([".venv/pyvenv.cfg", ".tox/py/pyvenv.cfg"], ""))
+    project.write(dict.fromkeys([".venv/pip.conf", ".tox/py/log/1.log", "node_modules/.modules.yaml"], f"{url}\n"))
+    (hooks := Path(project.env["HOME"], ".cache/pre-commit/repo1/.git")).mkdir(parents=True)
+    (hooks / "config").write_text(url)
+    with contextlib.closing(sqlite3.connect(hooks.parents[1] / "db.db")) as database, database:
+        database.execute("create table repos as select ? as repo union select 'https://plain.example/'", [url])
+    project.configure(quality_gates={"enabled": False})
+    query = "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute('select repo from repos order by 1'))"
+    look = f'cat node_modules/.modules.yaml; python3 -c "{query}" $PRE_COMMIT_HOME/db.db'
+    project.run(step("look", look, "grep -rl 'hunter[0-9]' .venv .tox node_modules $PRE_COMMIT_HOME > found; true"))
+    assert project.read("found") == ""
+    assert project.output("look").split() == [
+        "https://index.example/",
+        "('https://plain.example/',)",
+        "('https://xxxxxxxxxxx@index.example/',)",
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", [".venv", ".tox/py", ".nox/tests", "../on-path"])
+def test_a_copy_of_the_project_in_any_environment_is_never_what_a_check_imports(project, place):
+    venv = (project.root / place).resolve()
+    subprocess.run([os.path.realpath(sys.executable), "-m", "venv", "--without-pip", venv], check=True)
+    installed = {
+        "api/__init__.py": "N = 1\n",
+        "api-1.dist-info/RECORD": "api/__init__.py,,\n",
+        "api-1.dist-info/direct_url.json": json.dumps({"url": project.root.as_uri(), "dir_info": {}}),
+    }
+    project.write({next(venv.glob("lib/*/site-packages")) / name: text for name, text in installed.items()})
+    project.commit({"backend/api/__init__.py": "N = 1\n", "tox.ini": "", "noxfile.py": "", ".gitignore": ".*\n"})
+    if place == "../on-path":
+        project.env["PATH"] = f"{venv}/bin:{project.env['PATH']}"
+    # tox passes no PYTHONPATH on.
+    isolated = "-I" if place == ".tox/py" else ""
+    project.configure(quality_gates=gate(f"{venv}/bin/python {isolated} -c 'import api; assert api.N == 1'"))
+    edit, move = "echo N = 2 > backend/api/__init__.py", "mv backend/api backend/moved"
+    done = project.run(step("good", "touch a"), step("edit", edit), step("move", move), code=1)
+    assert done.statuses == {"good": "done", "edit": "failed", "move": "failed"}
+
+
+def test_what_maven_installed_of_the_project_itself_is_hidden(project):
+    repository = Path(project.env["HOME"], ".m2/repository/org/x")
+    origins = {"core/2-SNAPSHOT": "", "core/2": "core-2.jar>=", "core/1": "core-1.jar>central=", "other/2-SNAPSHOT": ""}
+    project.write({repository / version / "_remote.repositories": text for version, text in origins.items()})
+    pom = "<project><parent><groupId>org.x</groupId><artifactId>top</artifactId></parent><artifactId>core</artifactId>"
+    project.commit({"core/pom.xml": f"{pom}</project>"})
+    project.run(step("look", "(cd ~/.m2/repository/org/x && ls -d */*) > seen"))
+    assert project.read("seen").split() == ["core/1", "other/2-SNAPSHOT"]
+
+
+@pytest.mark.slow
+def test_a_service_may_need_what_is_installed_for_the_base(widgets, index):
+    widgets.commit({"Widgetfile": "right\n"})
+    widgets.configure(services={"server": {"command": "cat ~/.widgets/right && sleep 99", "ready": "sleep 0.1"}})
+    assert widgets.run(step("a", "touch a"), flags=index.flags).statuses == {"a": "done"}
+
+
+def test_the_script_of_a_local_pre_commit_hook_is_part_of_the_check(project):
+    config = "repos:\n- repo: local\n  hooks:\n  - id: mine\n    entry: sh tools/look.sh\n"
+    project.commit({".pre-commit-config.yaml": config, "tools/look.sh": "exit 0\n"})
+    project.program("pre-commit", "#!/bin/sh\nsh tools/look.sh\n")
+    done = project.run(step("relax", "echo true > tools/look.sh"), code=None)
+    assert done.statuses["relax"].startswith("awaiting")

@@ -67,10 +67,8 @@ async def try_checks(
             decrypts=options.decrypts,
         )
         setup_command = settings.setup_command or ""
-        reports = []
-        if problem := await trials.service_problem():
-            reports.append(_environment_report(spec, problem, "warning" if setup_command else "problem"))
-        return reports + await report_on_checks(
+        problem = await trials.service_problem()
+        reports = await report_on_checks(
             trials,
             checks,
             settings.check_settings.named,
@@ -78,12 +76,16 @@ async def try_checks(
             setup_command,
             may_install=bool(set(options.allow_index) - {"none"}),
         )
+        if problem:
+            has_set_up = setup_command or any(report.awaits_set_up for report in reports)
+            reports.insert(0, _environment_report(spec, problem, "warning" if has_set_up else "problem"))
+        return reports
     except BernsteinError as error:
         return _not_tried(checks, error)
 
 
 def _environment_report(spec: RunSpec, problem: str, status: Literal["warning", "problem"]) -> CheckReport:
-    """Return the report that `env` or `services` cannot be used. It is a warning if the set-up step may mend that."""
+    """Return the report that `env` or `services` cannot be used. It is a warning if the set-up step may fix that."""
     name = "services" if spec.services else "env"
     subject = Check(name=name, kind="command", target=", ".join(spec.services or spec.env_variables) or name)
     remedy = "No run starts until that is fixed."

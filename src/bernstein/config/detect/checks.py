@@ -1,25 +1,29 @@
 """Joins what each language's detection finds into named checks."""
 
+import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from bernstein.config.detect import compiled, javascript, make, python
+from bernstein.config.detect.project_tree import project_tree
 from bernstein.config.detect.scripts import without_repeats
-from bernstein.config.detect.tree import Category, CommitFiles, DetectedCheck
+from bernstein.config.detect.tree import Category, CommitFiles, DetectedCheck, join
 from bernstein.config.ecosystems.catalog import ecosystems
 from bernstein.config.sections.quality_gates import CHECK_KEYS, command_check
 from bernstein.evidence.records.spec import Check
 
 
-def detect_checks(tree: CommitFiles, checkout: Path) -> list[Check]:
-    """Return every check of a committed tree, with linters first and tests last.
+def detect_checks(whole_tree: CommitFiles, checkout: Path, project_folder: str = "") -> list[Check]:
+    """Return every check of the project in this folder of a committed tree, with linters first and tests last.
 
     The checkout is looked at only to find virtual environments.
     """
+    tree = project_tree(whole_tree, project_folder)
     detected = [
-        *python.find(tree, checkout),
+        *python.find(tree, checkout / project_folder),
         *javascript.find(tree),
         *compiled.go(tree),
         *compiled.rust(tree),
@@ -27,6 +31,8 @@ def detect_checks(tree: CommitFiles, checkout: Path) -> list[Check]:
         *make.find(tree),
         *_declared_checks(tree),
     ]
+    if project_folder:
+        detected = list(_with_siblings_built(detected, whole_tree, project_folder))
     detected = sorted(without_repeats(detected), key=lambda entry: list(CHECK_KEYS).index(entry.category))
     category_counts = Counter(entry.category for entry in detected)
     pre_commit = ecosystems()["pre-commit"]
@@ -40,6 +46,24 @@ def detect_checks(tree: CommitFiles, checkout: Path) -> list[Check]:
             name = f"{stem}-{number}"
         commands[name] = entry.shell_command
     return [command_check(name, command) for name, command in commands.items()]
+
+
+def _with_siblings_built(
+    detected: Sequence[DetectedCheck], whole_tree: CommitFiles, project_folder: str
+) -> Iterator[DetectedCheck]:
+    """Yield a project's checks, each with the builds that it needs of its workspace's other members."""
+    has_scripts = any(entry.tool == "js" for entry in detected)
+    in_workspace = javascript.find(whole_tree, project_folder) if has_scripts else ()
+    builds = {(entry.category, entry.folder): entry.builds for entry in in_workspace}
+    for entry in detected:
+        folder = join(project_folder, entry.folder)
+        if entry.tool == "js" and (needed := builds.get((entry.category, folder))):
+            steps = ((posixpath.relpath(other or ".", project_folder), command) for other, command in needed)
+            yield replace(entry, builds=tuple(("" if other == "." else other, command) for other, command in steps))
+        elif entry.tool == "maven":
+            yield replace(entry, command=entry.command + compiled.reactor_options(whole_tree, folder))
+        else:
+            yield entry
 
 
 def _declared_checks(tree: CommitFiles) -> Iterator[DetectedCheck]:

@@ -5,7 +5,17 @@ import re
 import shutil
 from collections.abc import Collection, Iterator, Sequence
 
-from bernstein.config.detect.tree import Category, CommitFiles, DetectedCheck, is_within, join, nearest, strings, table
+from bernstein.config.detect.tree import (
+    Category,
+    CommitFiles,
+    DetectedCheck,
+    is_within,
+    join,
+    nearest,
+    shell_word,
+    strings,
+    table,
+)
 from bernstein.config.ecosystems.catalog import ecosystems, host_paths
 
 MAX_SOURCES_READ = 200
@@ -73,11 +83,7 @@ def _has_rust_tests(tree: CommitFiles, sources: Sequence[str]) -> bool:
 def jvm(tree: CommitFiles) -> Iterator[DetectedCheck]:
     """Yield a check for each top-level Maven or Gradle build: its tests, or else its compilation."""
     poms = tree.projects("pom.xml")
-    modules = {
-        posixpath.normpath(join(folder, name.strip().removesuffix("/pom.xml")))
-        for folder in poms
-        for name in re.findall(r"<module>([^<]*)</module>", _without_optional_modules(tree.text(folder, "pom.xml")))
-    }
+    modules = _maven_modules(tree)
     maven = [folder for folder in poms if (folder or ".") not in modules]
     with_settings = tree.projects(*_GRADLE_SETTINGS)
     gradle = [
@@ -100,6 +106,29 @@ def jvm(tree: CommitFiles) -> Iterator[DetectedCheck]:
             yield from _check("tests", "gradle", folder, "gradle", program)
         elif _has_any_source(sources, folder, ()):
             yield from _check("type_check", "gradle", folder, "gradle", program)
+
+
+def _maven_modules(tree: CommitFiles) -> dict[str, str]:
+    """Return the folder of each Maven module, with the folder of the build that lists it."""
+    return {
+        posixpath.normpath(join(folder, name.strip().removesuffix("/pom.xml"))): folder
+        for folder in tree.projects("pom.xml")
+        for name in re.findall(r"<module>([^<]*)</module>", _without_optional_modules(tree.text(folder, "pom.xml")))
+    }
+
+
+def reactor_options(tree: CommitFiles, folder: str) -> str:
+    """Return the options with which Maven, started in a module's folder, builds the siblings that the module needs."""
+    modules = _maven_modules(tree)
+    top = folder
+    for _ in modules:
+        top = modules.get(top, top)
+    if top == folder:
+        return ""
+    selected = ",".join(
+        posixpath.relpath(module, top or ".") for module in sorted(modules) if is_within(module, folder)
+    )
+    return f" -f {shell_word(posixpath.relpath(join(top, 'pom.xml'), folder))} -pl {shell_word(selected)} -am"
 
 
 def _without_optional_modules(pom: str) -> str:

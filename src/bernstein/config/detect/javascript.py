@@ -58,8 +58,8 @@ def package(tree: CommitFiles, folder: str) -> dict[str, Any]:
         return {}
 
 
-def find(tree: CommitFiles) -> Iterator[DetectedCheck]:
-    """Yield each package's lint, type and test scripts, unless a package above it runs them already."""
+def find(tree: CommitFiles, within: str = "") -> Iterator[DetectedCheck]:
+    """Yield the lint, type and test scripts of each package `within` a folder, unless one above it runs them too."""
     packages = {folder: package(tree, folder) for folder in tree.projects("package.json")}
     members = {folder: _member_patterns(tree, folder, manifest) for folder, manifest in packages.items()}
     in_workspaces = {
@@ -72,8 +72,8 @@ def find(tree: CommitFiles) -> Iterator[DetectedCheck]:
     for category, names in _SCRIPTS.items():
         chosen: dict[str, DetectedCheck] = {}
         script_names: dict[str, str] = {}
-        for folder, manifest in packages.items():
-            scripts = _scripts(manifest)
+        for folder in (folder for folder in packages if is_within(folder, within)):
+            scripts = _scripts(packages[folder])
             for name in names:
                 commands = _expand_script(scripts, name, set())
                 if all(_PLACEHOLDER.match(command) for command in commands):

@@ -30,6 +30,12 @@ def _check_relative(path: str) -> str:
     return path
 
 
+def _check_glob(glob: str) -> str:
+    if any("**" in part and part != "**" for part in glob.split("/")):
+        raise ValueError(f'in "{one_line(glob)}", ** must stand alone between slashes, as in **/*.log.')
+    return glob
+
+
 def _check_place(place: str) -> str:
     _check_relative(place.removeprefix("~/"))
     return place
@@ -49,6 +55,7 @@ def _check_host_path(path: str) -> str:
 
 Pattern = Annotated[str, AfterValidator(_check_pattern)]
 RelativePath = Annotated[str, AfterValidator(_check_relative)]
+Glob = Annotated[RelativePath, AfterValidator(_check_glob)]
 HostPath = Annotated[str, AfterValidator(_check_host_path)]
 VariableName = Annotated[str, AfterValidator(_check_variable)]
 Variables = Annotated[dict[str, str], names_matching(_VARIABLE)]
@@ -73,8 +80,12 @@ class Cache(HostFolder):
     """With this, the user's folder keeps its own path in a sandbox, and the variable tells the tool so."""
     kind: Literal["packages", "downloads", "build"] = "packages"
     """Checks need `packages`. Only installers use `downloads`. A `build` cache is Bernstein's own."""
-    hide: tuple[RelativePath, ...] = ()
-    """Globs of what no sandbox sees of the user's folder."""
+    only: tuple[Glob, ...] = ()
+    """If there are any, sandboxes see only what these globs match."""
+    hide: tuple[Glob, ...] = ()
+    """Globs of what no sandbox sees."""
+    mask: tuple[Glob, ...] = ()
+    """Globs of the files whose URLs are shown without user names and passwords."""
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
@@ -97,7 +108,7 @@ class Ecosystem(YamlModel):
     nested: bool = False
     language: Literal["python", "node"] | None = None
     replaces: tuple[str, ...] = ()
-    detector: str | None = None
+    detector: Literal["python", "javascript", "go", "cargo", "maven", "gradle", "pre-commit"] | None = None
     lint: str | None = None
     type_check: str | None = None
     tests: str | None = None

@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
+from bernstein.config.detect.own_artifacts import own_artifacts
+from bernstein.config.detect.tree import CommitFiles
 from bernstein.config.ecosystems.catalog import credential_files, manifest_pattern
+from bernstein.config.indexes import user_configuration
 from bernstein.config.options import RunOptions
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.caches.layers import Caches
@@ -27,6 +30,7 @@ async def find_caches(
     repo: Repository,
     base: str,
     entries: Mapping[str, TreeEntry],
+    tree: CommitFiles,
     ecosystems: UsedEcosystems,
     spec: RunSpec,
     options: RunOptions,
@@ -38,7 +42,7 @@ async def find_caches(
     found = await ecosystems.caches(repo.root, answers_folder(repo), with_downloads=may_install)
     found = [_without_unfit_folder(used, repo.root, secrets, public=options.public_repository) for used in found]
     used = [
-        used
+        used._replace(own_artifacts=own_artifacts(used.name, tree, used.users_folder))
         for used in found
         if may_install
         or used.users_folder
@@ -68,7 +72,8 @@ async def find_caches(
 def _without_unfit_folder(used: UsedCache, root: Path, secrets: Sequence[Path], *, public: bool) -> UsedCache:
     """Leave out a folder of the user's that holds more than a cache.
 
-    A public repository goes without the folders that only save time, which would make its run hold private data.
+    A public repository goes without the folders that only save time, which would make its run hold private data. So
+    does a user with an index's password, since an installer may record the URL of each download as it was configured.
     """
     if used.users_folder is None:
         return used
@@ -76,6 +81,8 @@ def _without_unfit_folder(used: UsedCache, root: Path, secrets: Sequence[Path], 
     protected = [path.resolve() for path in (Path.home(), root, *secrets)]
     holds_more = any(path.is_relative_to(folder) for path in protected)
     is_inside_secret = any(folder.is_relative_to(secret.resolve()) for secret in secrets)
-    if holds_more or is_inside_secret or (public and used.settings.kind == "downloads"):
+    is_optional = used.settings.kind == "downloads"
+    may_hold_passwords = is_optional and not used.settings.variable and user_configuration().credentials
+    if holds_more or is_inside_secret or (public and is_optional) or may_hold_passwords:
         return used._replace(users_folder=None)
     return used

@@ -16,6 +16,7 @@ from typing import Literal
 
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.caches.generations import Generations, remove_expired
+from bernstein.engine.caches.patches import cache_patches
 from bernstein.engine.caches.used_ecosystems import UsedCache, UsedEcosystems
 from bernstein.errors import BernsteinError
 from bernstein.git.workspace import folders
@@ -130,21 +131,12 @@ class SandboxCaches:
             return None
         users = cache.users_folder
         keeps_path = users and cache.settings.variable and not users.is_relative_to(caches.root)
-        layers = [*own_layers, *filter(None, [users])]
-        hidden = [
-            path.relative_to(layer) for layer in layers for glob in cache.settings.hide for path in layer.glob(glob)
-        ]
-        if users:
-            credentials = (path.resolve() for path in caches.credentials)
-            hidden += [
-                path.relative_to(users.resolve()) for path in credentials if path.is_relative_to(users.resolve())
-            ]
         writes_much = keeps_writes or kind != "packages"
         return CacheMount(
             path=str(users) if keeps_path else cache.place,
             own_layers=own_layers,
             users_folder=users,
-            hidden=sorted(set(map(str, hidden))),
+            patches=cache_patches(cache, own_layers, caches.credentials),
             writes=command.scratch / WRITES / caches.folder_name(cache) if writes_much else None,
             keeps_writes=keeps_writes,
         )

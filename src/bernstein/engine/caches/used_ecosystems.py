@@ -26,6 +26,8 @@ class UsedCache(NamedTuple):
     place: str
     """`Cache.at`, with the project's folder before it if it lies there."""
     users_folder: Path | None
+    own_artifacts: tuple[str, ...] = ()
+    """Globs of what it holds of the project itself."""
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ from bernstein.gateway.proxy.egress import EgressProxy
 from bernstein.git.workspace import folders
 from bernstein.git.workspace.work_trees import WorkTree
 from bernstein.policy.gate import Denial, Permit
+from bernstein.sandbox.folder_patches import Patches, dependency_patches
 from bernstein.sandbox.protocol import Command, Result
 
 _INSTALLER_ENV = {
@@ -135,9 +136,11 @@ class SetUpRunner:
                     target.parent.mkdir(parents=True, exist_ok=True)
                     target.write_bytes(data)
         for name in set(recipe.folders) & set(mounted):
+            source = mounted.pop(name)
             shutil.copytree(
-                mounted.pop(name), tree.files / name, symlinks=True, dirs_exist_ok=True, copy_function=_copy_if_regular
+                source, tree.files / name, symlinks=True, dirs_exist_ok=True, copy_function=_copy_if_regular
             )
+            _apply_patches(tree.files / name, dependency_patches(source, self._work_trees.repo.root))
         return mounted
 
     async def _run_in_sandbox(
@@ -200,6 +203,15 @@ class SetUpRunner:
             status = "passed"
         digest = await self._recording.store_redacted(output) if output else None
         return SetUpFinished(permit=permit, status=status, exit_code=result.exit_code, output=digest)
+
+
+def _apply_patches(folder: Path, patches: Patches) -> None:
+    """Change a copied dependency folder as a sandbox's mount of it would be changed."""
+    for name, content in patches.items():
+        if path := folders.path_inside(folder, name):
+            folders.remove(path)
+            if content is not None:
+                path.write_bytes(content)
 
 
 def _copy_if_regular(source: str, destination: str) -> None:

@@ -69,6 +69,7 @@ _IN_FOLDER = re.compile(r"""(?:\bcd|\s(?:-C|--prefix|--cwd|--dir|--directory))[ 
 _EVERY_PACKAGE = re.compile(
     r"\b(?:npm|yarn|pnpm|bun)\b.*\s(?:-r|--recursive|-ws?|-{0,2}workspaces?|--filter)\b|\b(?:turbo|lerna|nx) "
 )
+_HOOK_COMMAND = re.compile(r"""\b(?:entry|id)["']?:\s*(?:[>|]-?\s+)?["']?([^\n"',}]+)""")
 _CHECKER = re.compile(r"check|test|lint|verify|validate|gate", re.IGNORECASE)
 
 
@@ -111,13 +112,15 @@ class _CheckCommands:
         return f"{self.project_commands}\n{self._with_indirect_commands(self._signals)}"
 
     def _with_indirect_commands(self, direct: str) -> str:
-        """Return the commands, followed by those that they run one step away through `make`, `npm` or a script."""
+        """Return the commands, followed by those that they run one step away through make, npm, a hook or a script."""
         indirect = [self._old(name) for name in _SHELL_SCRIPT.findall(direct) if "/" in name or name.endswith(".sh")]
         if re.search(r"\bmake\b", direct):
             indirect += re.findall(r"(?m)^\t.*", self._old("Makefile"))
         if re.search(r"\b(npm|yarn|pnpm)\b", direct):
             package = self._old("package.json")
             indirect += [str(_section("package.json", package, f"scripts.{name}")) for name in self.npm_scripts]
+        if "pre-commit" in direct:
+            indirect += _HOOK_COMMAND.findall(self._old(".pre-commit-config.yaml"))
         return "\n".join([direct, *indirect])
 
     def uses(self, program: str) -> bool:

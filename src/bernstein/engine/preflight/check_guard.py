@@ -71,11 +71,14 @@ class CheckGuard:
         """Return the specification without the detected checks that the run cannot use."""
         if not self._may_try(skipped):
             return self._spec
-        await self._require_services()
         may_install = bool(self._environment.allow_index) and not self._spec.setup_command
+        if not may_install:
+            await self._require_services(self._spec)
         startable = await with_startable_checks(
             self._trials, self._spec, named, self._store.blobs.text, warn, may_install=may_install
         )
+        if may_install:
+            await self._require_services(startable.spec)
         self._pending_checks = startable.after_set_up
         return startable.spec
 
@@ -84,7 +87,7 @@ class CheckGuard:
         no_work_is_left = state.tasks and state.all_finished and state.intake != "open"
         if no_work_is_left or not self._may_try(state.start.skipped_gates):
             return
-        await self._require_services()
+        await self._require_services(self._spec)
         if self._spec.setup_command or self._spec.base_installs:
             self._pending_checks = self._spec.gates
         elif refusal := await self._try_to_start(self._spec.gates, InstalledDependencies()):
@@ -112,9 +115,9 @@ class CheckGuard:
         """Start the services on the run's base, and return what went wrong, if anything did."""
         return await self._trials.service_problem(installed)
 
-    async def _require_services(self) -> None:
+    async def _require_services(self, spec: RunSpec) -> None:
         """Refuse the run if a service does not become ready, unless the set-up step may yet install that service."""
-        if self._spec.setup_command:
+        if spec.setup_command or spec.base_installs:
             self._services_are_pending = True
         elif problem := await self.service_problem(InstalledDependencies()):
             raise _service_refusal(problem)

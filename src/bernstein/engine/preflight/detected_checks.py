@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from bernstein.config.detect.project_tree import project_tree
 from bernstein.config.detect.tree import CommitFiles
 from bernstein.config.job import Job
 from bernstein.config.sections.quality_gates import CheckSettings
@@ -43,8 +42,7 @@ def find_unnamed_checks(
         return []
     from bernstein.config.detect.checks import detect_checks  # it loads a detector for each language
 
-    tree = project_tree(committed_tree(repo, commit), project_folder)
-    return list(filter(check_settings.adds, detect_checks(tree, repo.root / project_folder)))
+    return list(filter(check_settings.adds, detect_checks(committed_tree(repo, commit), repo.root, project_folder)))
 
 
 def may_change_files(spec: RunSpec) -> bool:

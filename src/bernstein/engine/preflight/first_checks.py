@@ -25,6 +25,8 @@ class CheckReport:
     remedy: str = ""
     usable: bool = True
     """Whether the settings can require the check without keeping ordinary work from landing."""
+    awaits_set_up: bool = False
+    """Whether a run leaves what the check lacks to the set-up step."""
 
 
 async def report_on_checks(
@@ -47,7 +49,8 @@ async def report_on_checks(
             continue
         blocks_runs = check in named or (check.kind == "tests" and not a_suite_starts)
         installs = blocks_runs and may_install and not setup_command and base_installs_for(trial, trials)
-        if installs or set_up_may_supply(setup_command, failure):
+        awaits_set_up = bool(installs) or set_up_may_supply(setup_command, failure)
+        if awaits_set_up:
             blocks_runs = False
             remedy = "A run tries it again after the set-up step, before it starts any agent."
         elif blocks_runs:
@@ -55,7 +58,16 @@ async def report_on_checks(
         else:
             remedy = f"{failure.remedy} Until then runs go without it, and record that."
         detail = f"it cannot start in the sandbox: {failure.reason}"
-        reports.append(CheckReport(check, "problem" if blocks_runs else "warning", detail, remedy, usable=False))
+        reports.append(
+            CheckReport(
+                check,
+                "problem" if blocks_runs else "warning",
+                detail,
+                remedy,
+                usable=False,
+                awaits_set_up=awaits_set_up,
+            )
+        )
     return reports
 
 

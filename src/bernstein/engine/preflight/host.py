@@ -93,14 +93,15 @@ async def inspect_host(
     git_warnings = await asyncio.to_thread(check_complete, repo, commit, entries)
     native = not backend.capabilities.runs_image
     commands = [check.target for check in spec.gates]
-    ecosystems = UsedEcosystems.of(readable_tree(repo, entries), spec.project_folder, commands)
+    tree = readable_tree(repo, entries)
+    ecosystems = UsedEcosystems.of(tree, spec.project_folder, commands)
     secrets = [*secret_paths(), *Committer(git_config or UserConfig.read(repo), spec.commit).private_paths()]
     of_tools: dict[str, Path] = {}
     caches = Caches(ecosystems)
     if native:
         of_tools, caches = await asyncio.gather(
             ecosystems.dependency_folders(repo.root, answers_folder(repo)),
-            find_caches(repo, commit, entries, ecosystems, spec, options, secrets),
+            find_caches(repo, commit, entries, tree, ecosystems, spec, options, secrets),
         )
     tracked = {*entries, *indexed}
     extras = UntrackedFiles.find(repo, tracked, spec.shared_dirs, spec.copy_files, native=native, of_tools=of_tools)
