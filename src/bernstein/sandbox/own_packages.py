@@ -48,23 +48,20 @@ class InstalledCopy(NamedTuple):
     """The folders of the checkout from which those can be imported."""
 
 
-def copied_modules(site_packages: Path, root: Path, *, of_tox: bool = False) -> Iterator[InstalledCopy]:
+def copied_modules(site_packages: Path, root: Path) -> Iterator[InstalledCopy]:
     """Yield each package that was copied from the checkout.
 
     If none of a package's sources can be found, all of it is listed, so that nothing is tested against the copy. That
-    does not go for a wheel, which may be another project's and only be kept in the checkout. The wheels that tox built
-    count only with `of_tox`.
+    does not go for a wheel, which may be another project's and only be kept in the checkout.
     """
     for origin_file in sorted(site_packages.glob("*.dist-info/direct_url.json")):
         package = PathDistribution(origin_file.parent)
         origin = installed_from(package, root)
-        record = origin_file.read_text(errors="replace") if origin else ""
-        # tox builds the tree's own wheel each time, and installs it over the one that it built before.
-        if origin is None or origin[1] or ("/.tox/" in record and not of_tox):
+        if origin is None or origin[1]:
             continue
         sources = {module: _source_folder(origin[0], module) for module in _modules_of(package)}
         found = {module: source for module, source in sources.items() if source}
-        if found or "archive_info" not in record:
+        if found or "archive_info" not in origin_file.read_text(errors="replace"):
             yield InstalledCopy(list(found or sources), list(dict.fromkeys(found.values())))
 
 
@@ -132,9 +129,7 @@ def source_folders(root: Path, shared_dirs: Iterable[Path], *, editable: bool) -
     for site_packages in (
         site_packages for environment in environments for site_packages in environment.glob("lib/python*/site-packages")
     ):
-        folders += (
-            source for copy in copied_modules(site_packages, root, of_tox=True) for source in copy.source_folders
-        )
+        folders += (source for copy in copied_modules(site_packages, root) for source in copy.source_folders)
         if editable:
             folders += (path for path in _editable_paths(site_packages, root) if not path.is_relative_to(site_packages))
     return [path.relative_to(root) for path in dict.fromkeys(folders) if path.is_relative_to(root)]
