@@ -115,6 +115,7 @@ REFUSED = {
     "settings": {"model_policy.required_region", "hooks.EVENT[].plugin"},
     "plan": {
         "agents",
+        "commit",
         "max_cost_per_agent",
         "max_retries",
         "merge",
