@@ -68,7 +68,7 @@ fail() {{
 }}
 """
 _BEFORE_CHECK = f'sh ~/{_SCRIPT} && exec "$@"'
-# An agent starts even if the build fails, since mending that may be its task.
+# An agent starts even if the build fails, since fixing that may be its task.
 _BEFORE_AGENT = f"""\
 untracked() {{ git -c core.quotePath=false ls-files --others --exclude-standard; }} 2> /dev/null
 untracked > ~/{_SCRIPT}.before
