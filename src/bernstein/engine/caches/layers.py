@@ -143,8 +143,8 @@ class SandboxCaches:
 
     def _is_safe(self, cache: UsedCache, layer: Path) -> bool:
         """Return whether the layer has no link where another cache is mounted inside this one."""
-        inner = (other.place.removeprefix(f"{cache.place}/") for other in self._caches.used)
-        names = [name for name, other in zip(inner, self._caches.used, strict=True) if name != other.place]
+        prefix = f"{cache.place}/"
+        names = [other.place.removeprefix(prefix) for other in self._caches.used if other.place.startswith(prefix)]
         paths = [folders.path_inside(layer, name) for name in names]
         return all(path and (path.is_dir() or not os.path.lexists(path)) and not path.is_symlink() for path in paths)
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from bernstein.config.detect.tree import is_within, join
 from bernstein.config.ecosystems.catalog import ecosystems, manifest_pattern
+from bernstein.config.project_folder import enclosing_folders
 from bernstein.engine.environments.ecosystem_steps import installer_for
 from bernstein.engine.preflight.check_trials import CheckTrials, TrialRequest, TrialResult
 from bernstein.engine.preflight.detected_checks import may_change_files
@@ -119,8 +119,7 @@ def base_installs_for(trial: TrialResult, trials: CheckTrials) -> dict[str, tupl
     if kind not in _INSTALLERS:
         return {}
     # A workspace's member is installed from the folder above it that has the lock file.
-    above = [start, *("/".join(parent.parts) for parent in PurePosixPath(start).parents)]
-    found = [(name, folder) for folder in above if (name := installer_for(kind, tree, folder))]
+    found = [(name, folder) for folder in enclosing_folders(start) if (name := installer_for(kind, tree, folder))]
     locked = [(name, folder) for name, folder in found if tree.has(folder, *ecosystems()[name].locks.values())]
     return {name: (folder,) for name, folder in (locked or found)[:1]}
 
@@ -212,8 +211,8 @@ async def with_startable_checks(
         left_out |= {check.name: "it has no tests." for check in empty}
     if all(check.name in left_out for check in suites):
         refused += [trial for trial in unstartable.values() if trial.check.kind == "tests"]
-    installable = [trial for trial in refused if may_install and base_installs_for(trial, trials)]
-    for trial in installable:
+    installable = [(trial, found) for trial in refused if may_install and (found := base_installs_for(trial, trials))]
+    for trial, _ in installable:
         refused.remove(trial)
         after_set_up.append(trial.check)
         left_out.pop(trial.check.name, None)
@@ -225,7 +224,7 @@ async def with_startable_checks(
         raise UsageError(f"{describe_start_failures(refused)}\nNo agent was started, and nothing was spent.")
     for name, reason in left_out.items():
         warn(f"this run goes without the check {name}, since {reason}")
-    base_installs = _joined(base_installs_for(trial, trials) for trial in installable)
+    base_installs = _joined(installs for _, installs in installable)
     update = {"gates": usable, "unstartable_checks": recorded_reasons, "base_installs": base_installs}
     return StartableChecks(spec.model_copy(update=update), tuple(after_set_up))
 
