@@ -5,6 +5,7 @@ The SDKs take seconds to import, so each is imported only by the tests that use 
 
 import json
 import os
+import threading
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -90,6 +91,23 @@ def test_the_proxy_refuses_a_host_that_is_not_the_clouds(start):
         httpx.get("https://elsewhere.invalid/")
 
     assert cloud.other_hosts == ["elsewhere.invalid"]
+
+
+def test_a_stream_can_be_held_after_its_first_frame_and_then_cut(start):
+    cloud, hold = start(Bedrock, "sdk", "bearer"), threading.Event()
+    cloud.script = lambda call: Answer(hold=hold, cut_after=2)
+    url = f"{cloud.url}/model/{PROFILE}/invoke-with-response-stream"
+    headers = {"authorization": f"Bearer {os.environ['AWS_BEARER_TOKEN_BEDROCK']}"}
+
+    with httpx.stream("POST", url, content=INVOKE, headers=headers) as response:
+        chunks = response.iter_raw()
+        received = next(chunks)
+        while len(received) < 4 or len(received) < int.from_bytes(received[:4]):
+            received += next(chunks)
+        assert len(received) == int.from_bytes(received[:4])
+        hold.set()
+        with pytest.raises(httpx.RemoteProtocolError):
+            list(chunks)
 
 
 @pytest.mark.slow
