@@ -64,7 +64,7 @@ class RunComponents:
         set_up = SetUpRunner(self.recording, self.sandboxes, gateway)
         self._installer = DependencyInstaller(self.recording, work_trees.extras, cache, recipes, set_up)
         self.agents = AgentContext(self.recording, self.sandboxes, gateway, self._installer)
-        self.checks = CheckContext(self.recording, self.sandboxes, self._installer)
+        self.checks = CheckContext(self.recording, self.sandboxes, self._installer, journal.state)
         self.service_failures = ServiceFailures(self.recording, self._installer, self.stop_signal, try_services)
         self.planning = PlanningContext(self.recording, work_trees, self.stop_signal, confirm)
         self.landing = LandingContext(self.recording, work_trees, rules, cache)

@@ -125,6 +125,7 @@ class Ecosystem(YamlModel):
     variables: tuple[VariableName, ...] = ()
     env: Variables = Field({})
     check_env: Variables = Field({})
+    before_check: str = ""
     credentials: tuple[HostPath, ...] = ()
     caches: dict[str, Cache] = Field({})
 
@@ -155,6 +156,11 @@ class Ecosystem(YamlModel):
     def programs(self) -> set[str]:
         """The programs that its checks start."""
         return {word for command in (self.lint, self.type_check, self.tests) for word in (command or "").split()[:1]}
+
+    @property
+    def installs_only_to_caches(self) -> bool:
+        """Whether `install` leaves nothing in the project's folder, so that it is of no use without caches."""
+        return bool(self.install) and not (self.folders or self.language)
 
     @property
     def manifest_pattern(self) -> str:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from urllib.parse import urlsplit
 
 from bernstein.config.indexes import cargo, go, gradle, maven, netrc, npm, pip, poetry, uv, yarn
-from bernstein.config.indexes.configuration import IndexConfiguration, Language
+from bernstein.config.indexes.configuration import IndexConfiguration, Language, PackageIndex
 from bernstein.config.indexes.credentials import IndexCredential
 from bernstein.evidence.records.network import authority
 
@@ -78,11 +78,21 @@ def may_be_default_index(rule: str, language: Language) -> bool:
 
     A host that neither the user's configuration nor its own name ties to a language could be.
     """
-    own = [index for index in user_configuration().indexes if rule in (authority(*index.address), index.address[0])]
-    if own:
+    if own := _own_indexes_at(rule):
         return any(index.is_default and index.language == language for index in own)
     languages = {_PUBLIC_LABELS[label] for label in rule.split(".") if label in _PUBLIC_LABELS}
     return not languages or language in languages
+
+
+def may_serve(rule: str, tool: str) -> bool:
+    """Return whether an allowed index could be one of this tool's, which is neither Python's nor Node's."""
+    if own := _own_indexes_at(rule):
+        return any(index.tool == tool for index in own)
+    return _PUBLIC_LABELS.keys().isdisjoint(rule.split("."))
+
+
+def _own_indexes_at(rule: str) -> list[PackageIndex]:
+    return [index for index in user_configuration().indexes if rule in (authority(*index.address), index.address[0])]
 
 
 def index_hosts() -> tuple[str, ...]:

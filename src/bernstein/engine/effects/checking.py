@@ -2,21 +2,24 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import partial
 
 from bernstein.engine.checks import earlier_tests
 from bernstein.engine.checks.runner import CheckRunner, check_tree
 from bernstein.engine.context import RecordingContext, SandboxContext
 from bernstein.engine.effects.containers import placement_recorder
 from bernstein.engine.environments.cache import InstalledDependencies
+from bernstein.engine.environments.image_packages import ecosystem_lacking_packages
 from bernstein.engine.environments.installer import DependencyInstaller
 from bernstein.engine.environments.set_up import SetUpRequest, StoppedError
 from bernstein.evidence import early_checks
 from bernstein.evidence.records.actions import RunCheck
-from bernstein.evidence.records.events import Checked, CheckStatus, Voided
+from bernstein.evidence.records.events import Checked, CheckStatus, Event, Stopping, Voided
 from bernstein.evidence.records.spec import Check
 from bernstein.evidence.state import RunState
 from bernstein.git.workspace import folders
 from bernstein.policy.gate import Permit
+from bernstein.text.display import output_end
 
 _STATUS_BY_REVIEW: dict[str, CheckStatus] = {"approves": "passed", "refuses": "failed"}
 
@@ -28,6 +31,8 @@ class CheckContext:
     recording: RecordingContext
     sandboxes: SandboxContext
     installer: DependencyInstaller
+    state_at_start: RunState
+    """The run's state when this engine started or resumed it."""
     early_check_stops: dict[int, asyncio.Event] = field(default_factory=dict)
     """The event that stops each running early check, by its permit. The loop sets it once the result is of no use."""
 
@@ -35,7 +40,8 @@ class CheckContext:
 async def run_check(context: CheckContext, permit: Permit[RunCheck]) -> None:
     """Run the permit's check, and record the result."""
     try:
-        await context.recording.journal.record(await _outcome(context, permit))
+        outcome = await _outcome(context, permit)
+        await context.recording.journal.record(*await _unless_image_lacks_packages(context, permit.action, outcome))
     finally:
         # The work tree is removed after the result is recorded, so that the merge queue does not wait for that.
         folder = check_tree(context.sandboxes.work_trees, permit.seq).folder
@@ -61,6 +67,38 @@ async def _outcome(context: CheckContext, permit: Permit[RunCheck]) -> Checked |
             return await _check_commit(context, state, permit, check, stop)
         except StoppedError:
             return Voided(permit=permit.seq)
+
+
+async def _unless_image_lacks_packages(
+    context: CheckContext, action: RunCheck, outcome: Checked | Voided
+) -> list[Event]:
+    """Return the events to record: the outcome, unless the check failed for new packages that its image lacks.
+
+    No further attempt could get those packages, so the run pauses and the change is kept. If they are still missing
+    after the resume, the attempt fails, and the next agent is told why.
+    """
+    recording = context.recording
+    is_failure = isinstance(outcome, Checked) and outcome.status == "failed" and action.purpose == "task"
+    if not (is_failure and context.sandboxes.sandbox.capabilities.runs_image):
+        return [outcome]
+    assert isinstance(outcome, Checked)
+    assert action.task
+    output = recording.blobs.text(outcome.output)
+    changes = partial(context.sandboxes.work_trees.repo.diff, recording.state.tip, action.commit)
+    name = await asyncio.to_thread(ecosystem_lacking_packages, output, lambda: [change.path for change in changes()])
+    if name is None:
+        return [outcome]
+    cause = f"needs packages of {name} that the image lacks, and a check in a container can have no others"
+    earlier = context.state_at_start.tasks.get(action.task)
+    was_resumed = earlier and len(earlier.attempts) == action.attempt and earlier.last_attempt.collected
+    if was_resumed:
+        explained = await recording.store_redacted(f"{output}\nThe change {cause}. Do without them.")
+        return [outcome.model_copy(update={"status": "set_up", "output": explained})]
+    detail = await recording.store_redacted(
+        f'The change of the task "{action.task}" {cause} ({output_end(output)}). Add them to the image, and resume. '
+        "If you resume without them, the attempt fails."
+    )
+    return [Voided(permit=outcome.permit), Stopping(reason="error", detail=detail)]
 
 
 def _review_result(state: RunState, permit: int, task: str, check: Check) -> Checked:

@@ -41,7 +41,7 @@ class EcosystemSteps:
         Changes to Python's and Node's manifests are left to `install_commands`, which can also remove packages.
         """
         for name, ecosystem in ecosystems().items():
-            if not ecosystem.install or not (self.has_caches or ecosystem.folders or ecosystem.language):
+            if not ecosystem.install or (ecosystem.installs_only_to_caches and not self.has_caches):
                 continue
             folders = list(self.on_base.get(name, ()))
             paths = [path for path in changed if re.search(f"(^|/)({ecosystem.manifest_pattern})$", path)]

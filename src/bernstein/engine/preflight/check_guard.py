@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import Callable, Collection, Sequence
 
 from bernstein.engine.environments.cache import InstalledDependencies
+from bernstein.engine.environments.image_packages import refuse_useless_indexes
 from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.preflight import decryption
 from bernstein.engine.preflight.check_trials import CheckTrials
+from bernstein.engine.preflight.detected_checks import may_change_files
 from bernstein.engine.preflight.host import HostResources
 from bernstein.engine.preflight.starting_checks import (
     describe_start_failures,
@@ -35,6 +37,7 @@ class CheckGuard:
         self.start = start
         self.refusal: UsageError | None = None
         """Set if a check could not start even after the set-up step."""
+        self._host = host
         self._store = Store(host.repo.root)
         self._rules = rules
         self._spec = spec
@@ -71,6 +74,10 @@ class CheckGuard:
         """Return the specification without the detected checks that the run cannot use."""
         if not self._may_try(skipped):
             return self._spec
+        host, environment = self._host, self._environment
+        if host.sandbox.capabilities.runs_image and self._spec.gates and may_change_files(self._spec):
+            backend = environment.sandbox.backend
+            refuse_useless_indexes(host.caches.ecosystems, host.tracked, environment.allow_index, backend, warn)
         may_install = bool(self._environment.allow_index) and not self._spec.setup_command
         if not may_install:
             await self._require_services(self._spec)
