@@ -173,3 +173,11 @@ def test_a_change_cannot_hide_its_text_from_inspection_behind_pointers(lfs):
     assert "[The LFS file small.bin is binary" in shown
     snapshot = lfs.git("rev-parse", f"refs/bernstein/attempts/{run_id}/a/1")
     assert Repository.open(lfs.root).read(snapshot, "code.py") == "kept\nhidden\n"
+
+
+@pytest.mark.slow
+def test_conflict_markers_in_an_lfs_file_do_not_land(lfs):
+    conflict = r"printf '<<<<<<< ours\na\n=======\nb\n>>>>>>> theirs\n' >> small.bin"
+    done = lfs.run(step("a", conflict), code=1)
+    assert done.tasks["a"]["cause"] == "conflict_markers"
+    assert "small.bin:2" in done.tasks["a"]["reason"]

@@ -57,6 +57,9 @@ def test_only_a_server_that_the_user_configured_is_contacted_and_never_in_an_air
     project.git("config", "lfs.pushurl", server.url)
     named = [word for host in (hub, server) for word in ("--allow-network", host.url.removeprefix("http://"))]
     assert "Push the run's branch yourself" in project("pr", "--profile", "airgap", *named, code=2).err
+    airgap = ["--auto-pr", "--profile", "airgap", *named, "--allow-trifecta", "a test"]
+    assert "would deny the upload" in project.run(step("b", "touch b"), flags=airgap, code=2).err
+    assert len(project.decisions("spawn")) == 1
     server.fail("POST", "/objects/batch", (403, {"message": "Over the quota"}))
     assert server.requests == []
     assert "Over the quota" in project("pr", code=1).err

@@ -2,8 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from bernstein.engine.inspection.paths import is_test
+from bernstein.git.filters.user_config import UserConfig
+from bernstein.git.lfs import content as lfs_content
+from bernstein.git.lfs.offline_filter import Pointer
 from bernstein.git.repository import Repository, TreeChange
 
 _MAX_FILE_BYTES = 32 * 2**20
@@ -12,18 +16,25 @@ _STASH_LABEL = b"Updated upstream"
 
 
 def new_conflicts(repo: Repository, changes: Sequence[TreeChange]) -> list[str]:
-    """Return `path:line` for each file that holds more conflicts than it did before the change."""
+    """Return `path:line` for each file that holds more conflicts than it did before the change. LFS content counts."""
     files = {change.entry.oid: change for change in changes if change.entry and change.entry.mode.startswith("100")}
     small_blobs = [oid for oid, size in repo.sizes(files).items() if size <= _MAX_FILE_BYTES] if files else []
+    lfs_store = cache(lambda: UserConfig.read(repo).lfs)
+
+    def content_of(stored: bytes) -> bytes:
+        pointer = Pointer.parse(stored)
+        return (lfs_content.read_from(lfs_store(), pointer) or b"") if pointer else stored
+
     found = []
-    for oid, data in repo.blobs(small_blobs):
+    for oid, stored in repo.blobs(small_blobs):
+        data = content_of(stored)
         if b"\n=======" not in data or b"\0" in data[:8000]:
             continue
         change = files[oid]
         conflict_starts = list(_conflict_offsets(data, change))
         was_a_file = change.previous is not None and change.previous.mode.startswith("100")
         previous_data = repo.git.raw("cat-file", "blob", change.previous.oid) if change.previous and was_a_file else b""
-        if len(conflict_starts) > len(list(_conflict_offsets(previous_data, change))):
+        if len(conflict_starts) > len(list(_conflict_offsets(content_of(previous_data), change))):
             line = data.count(b"\n", 0, conflict_starts[-1]) + 1
             found.append(f"{change.path}:{line}")
     return found

@@ -28,12 +28,22 @@ class Connections:
         `other_hosts` is for a program that may go on to hosts which nobody can name beforehand. It says what to do if
         the policy needs every host to be named.
         """
+        return self.operator_gate().effect(action, *self._facts_and_remedy(action, other_hosts))
+
+    def predict_denial(self, action: ContactService, *, other_hosts: str = "") -> str | None:
+        """Return why the policy would deny a later `effect`, with the remedy. This permits and records nothing."""
+        facts, remedy = self._facts_and_remedy(action, other_hosts)
+        rules = self.operator_gate().rules
+        ruling = rules.judge("operator", action.kind, None, facts)
+        return None if ruling.allowed else f"{rules.explain([*ruling.rules, *ruling.errors])}.{remedy}"
+
+    def _facts_and_remedy(self, action: ContactService, other_hosts: str) -> tuple[Facts, str]:
         missing = unlisted_endpoints(self.allow_network, action) if action.host else []
         facts: Facts = action.model_dump(include={"service", "purpose", "subject", "writes", "host", "port"})
         flags = " ".join(f"--allow-network {name}" for name in missing)
         remedy = f" To name it, add: {flags}" if missing else ""
         is_named = not (missing or other_hosts)
-        return self.operator_gate().effect(action, facts | {"named": is_named}, other_hosts or remedy)
+        return facts | {"named": is_named}, other_hosts or remedy
 
     @asynccontextmanager
     async def open(

@@ -21,6 +21,7 @@ class OperatorGate:
     def __init__(self, writer: LogWriter, *, rules: Rules | None = None) -> None:
         """`rules` default to the standard profile. Pass a run's rules for what is done on that run's behalf."""
         rules = rules or Rules.shipped(())
+        self.rules = rules
         self.writer = writer
         self.watch: Callable[[Record], None] = ignore_record
         """Is called with each record that this gate appends."""

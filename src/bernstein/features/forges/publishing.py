@@ -10,6 +10,7 @@ from bernstein.features.forges.remote import ForgeRemote
 from bernstein.features.forges.verified_run import VerifiedRun, load_verified_run
 from bernstein.git.evidence_refs import evidence_ref
 from bernstein.git.filters.user_config import UserConfig
+from bernstein.git.lfs.store import is_used_by
 from bernstein.git.remotes.lfs_upload import lfs_server
 from bernstein.lineage.loading import load_runs
 from bernstein.log.store import Store
@@ -48,10 +49,12 @@ async def check_access(remote: ForgeRemote) -> None:
     """Check that both the forge and the git remote answer, before a run spends anything.
 
     Raises:
-        UsageError: One of them cannot be reached or refuses our credentials, or only `.lfsconfig` names the LFS server.
+        UsageError: One of them cannot be reached or refuses our credentials, or LFS objects could not be uploaded.
     """
     if (config := UserConfig.read(remote.git.repo)).lfs:
-        lfs_server(remote.git, config)
+        server = lfs_server(remote.git, config)
+        if is_used_by(config.repo, config.repo.head()):
+            remote.require_lfs_upload_allowed(server)
     try:
         async with remote.connect("check access", remote.forge.repository) as client:
             await remote.forge.default_branch(client)

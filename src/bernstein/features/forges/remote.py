@@ -48,12 +48,25 @@ class ForgeRemote:
     async def push(self, subject: str, commits_by_ref: Mapping[str, str]) -> None:
         """Move each ref forward to its commit, atomically and without force. Their LFS objects are uploaded first."""
         if upload := await asyncio.to_thread(LfsUpload.for_push, self.git, commits_by_ref.values()):
-            contact = replace(self, git=upload.server)._git_contact("upload LFS objects", subject)
-            other_hosts = _LFS_STORAGE_HOSTS if upload.server.host else ""
+            contact, other_hosts = self._lfs_contact(upload.server, subject)
             async with self.connections.effect(contact, other_hosts=other_hosts) as permit:
                 await asyncio.to_thread(upload.send, permit)
         async with self.connections.effect(self._git_contact("push", subject)) as permit:
             await asyncio.to_thread(self.git.push, permit, commits_by_ref)
+
+    def require_lfs_upload_allowed(self, server: GitRemote) -> None:
+        """Raise UsageError if the policy would deny an upload to this LFS server."""
+        contact, other_hosts = self._lfs_contact(server, "")
+        if denial := self.connections.predict_denial(contact, other_hosts=other_hosts):
+            raise UsageError(
+                "this repository uses Git LFS, so start the run without a pull request. "
+                f"The policy would deny the upload of its files: {denial}"
+            )
+
+    def _lfs_contact(self, server: GitRemote, subject: str) -> tuple[ContactService, str]:
+        """Return the action for an upload, and the remedy for the further hosts that it may reach, if it may."""
+        contact = replace(self, git=server)._git_contact("upload LFS objects", subject)
+        return contact, _LFS_STORAGE_HOSTS if server.host else ""
 
     def _git_contact(self, purpose: str, subject: str) -> ContactService:
         return ContactService(

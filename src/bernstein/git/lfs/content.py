@@ -14,10 +14,11 @@ from bernstein.git.repository import MAX_READ_BYTES, Repository, TreeEntry
 
 def read(repo: Repository, pointer: Pointer) -> bytes | None:
     """Return the pointer's content, or None if that is too large or is not in the user's store."""
-    return _read(UserConfig.read(repo).lfs, pointer)
+    return read_from(UserConfig.read(repo).lfs, pointer)
 
 
-def _read(store: LfsStore | None, pointer: Pointer) -> bytes | None:
+def read_from(store: LfsStore | None, pointer: Pointer) -> bytes | None:
+    """Return the pointer's content in this store, or None if that is too large or is not there."""
     if store is None or pointer.size > MAX_READ_BYTES or not pointer.is_in(store.folder):
         return None
     return pointer.path_in(store.folder).read_bytes()
@@ -29,7 +30,7 @@ def patches(repo: Repository, old: str, new: str) -> Iterator[bytes]:
     changes = repo.diff(old, new)
     new_pointers = pointers.in_entries(repo, {change.path: change.entry for change in changes if change.entry})
     for change in (change for change in changes if change.path in new_pointers):
-        after = _read(store, new_pointers[change.path])
+        after = read_from(store, new_pointers[change.path])
         if after is None or b"\0" in after[:8000]:
             yield f"\n[The LFS file {change.path} is binary, too large or not downloaded, and is not shown.]\n".encode()
         else:
@@ -43,7 +44,7 @@ def _previous_content(repo: Repository, store: LfsStore | None, entry: TreeEntry
         return b""
     data = dict(repo.blobs([entry.oid]))[entry.oid]
     pointer = Pointer.parse(data)
-    return (_read(store, pointer) or b"") if pointer else data
+    return (read_from(store, pointer) or b"") if pointer else data
 
 
 def _hunks(before: bytes, after: bytes) -> bytes:

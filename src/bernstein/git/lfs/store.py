@@ -44,6 +44,12 @@ class LfsStore:
         return git.with_config({f"filter.{LFS_FILTER}.{key}": value for key, value in settings.items()})
 
 
+def is_used_by(repo: Repository, commit: str) -> bool:
+    """Return whether any `.gitattributes` file of the commit gives a path to LFS."""
+    rule = rf"^[^#].*[[:space:]]filter={LFS_FILTER}([[:space:]]|$)"
+    return repo.git.run_unchecked("grep", "-qE", rule, commit, "--", ":(top,glob)**/.gitattributes")[0] == 0
+
+
 def give_filter_to_sandbox(git_dir: Path, shared_store: str, *, has_objects: bool) -> None:
     """Let a sandbox's git convert LFS files, so that its `status`, `diff`, `stash` and `restore` work as the user's do.
 
