@@ -72,6 +72,17 @@ def test_the_operators_variable_needs_trust_and_is_never_stored(project):
 
 
 @pytest.mark.slow
+def test_a_short_value_is_a_secret_if_its_name_or_its_place_says_so(project):
+    project.env |= {"MINE": "tr0ub4dor", "SHORT": "hunter2x", "STAGE": "staging"}
+    project.configure(env={"DB_PASSWORD": "${MINE}", "URL": "db://me:${SHORT}@localhost", "WHERE": "${STAGE}"})
+    project("trust", code=0)
+    project.run(step("a", 'echo "$DB_PASSWORD $URL $WHERE"; touch a'))
+    assert project.output("a") == "[secret] db://me:[secret]@localhost staging\n"
+    assert project.run(step("b", 'echo "$DB_PASSWORD" > b'), code=1).tasks["b"]["cause"] == "credential"
+    assert b"tr0ub4dor" not in stored(project)
+
+
+@pytest.mark.slow
 def test_a_written_value_is_in_one_erasable_blob_and_not_in_git(project):
     project.env["MINE"] = SECRET
     project.configure(env={"PASSWORD": f"${{MINE:-{SECRET}}}"})

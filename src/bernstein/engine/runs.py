@@ -176,6 +176,7 @@ def _build_components(
     gateway = Gateway(journal, host.upstreams, writer.keys, prices, redactor)
     untracked = UntrackedSecrets(host.repo, host.commit, redactor)
     untracked.learn_shown(state.spec, host.untracked_files, host.tracked)
+    untracked.learn(host.environment.variables.from_operator)
     work_trees = WorkTrees(host.repo, folder, host.untracked_files, untracked.copied_file, guard.start)
     if decryption.PRIVATE_DATA in environment.private:
         work_trees.content.on_decrypted = redactor.decrypted_text.learn

@@ -124,6 +124,7 @@ class CheckTrials:
         try:
             untracked = UntrackedSecrets(repo, self._commit, self._redactor)
             untracked.learn_shown(self._spec, self._host.untracked_files, self._host.tracked)
+            untracked.learn(self._host.environment.variables.from_operator)
             work_trees = WorkTrees(repo, folder, self._host.untracked_files, untracked.copied_file, self._start)
             if self._decrypts:
                 work_trees.content.on_decrypted = self._redactor.decrypted_text.learn

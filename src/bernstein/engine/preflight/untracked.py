@@ -173,7 +173,8 @@ class UntrackedSecrets:
         self._redactor = redactor
         self._seen_digests: set[str] = set()
 
-    def _learn(self, data: bytes) -> None:
+    def learn(self, data: bytes) -> None:
+        """Learn the secrets in the text of a private file."""
         if (digest := sha256(data)) not in self._seen_digests:
             candidates = secrets_in(data)
             self._redactor.add_file_secrets(candidates - committed_among(self._repo, self._base, candidates))
@@ -181,7 +182,7 @@ class UntrackedSecrets:
 
     def _learn_files(self, names: Iterable[str]) -> None:
         for data in _read_contents(self._repo.root, names):
-            self._learn(data)
+            self.learn(data)
 
     def learn_shown(self, spec: RunSpec, extras: UntrackedFiles, tracked: Collection[str]) -> None:
         """Learn the secrets of every untracked file that the run shows to agents at its start."""
@@ -204,5 +205,5 @@ class UntrackedSecrets:
 
     def copied_file(self, data: bytes) -> bytes:
         """Return a file as a work tree gets it. Its own secrets stay, since checks need them, and are learned anew."""
-        self._learn(data[:MAX_CONTEXT_BYTES])
+        self.learn(data[:MAX_CONTEXT_BYTES])
         return self._redactor.with_keys_withheld(data)

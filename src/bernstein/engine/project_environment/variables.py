@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from bernstein.evidence.records.project_environment import ValuePart
@@ -24,6 +24,8 @@ class Variables:
         self._plain: dict[str, str] = {}
         self._shell_words: dict[str, str] = {}
         """The values that only a shell inside the sandbox can work out, since an image has a PATH of its own."""
+        self.from_operator = os.fsencode("".join(_operator_assignments(env)))
+        """The operator's own values, as the lines of a `.env` file in which to look for secrets."""
         for name, parts in env.items():
             if name == "PATH":
                 self._shell_words[name] = _search_path_word(parts)
@@ -49,6 +51,15 @@ class Variables:
             words = [f"{name}={word}" for name, word in self._shell_words.items() if name not in keep]
             files[_SCRIPT_FILE] = os.fsencode(f"export {' '.join(words)}\n") if words else b""
         return replace(command, argv=self.exported_for(command.argv), env={**command.env, **env}, home_files=files)
+
+
+def _operator_assignments(env: Mapping[str, Sequence[ValuePart]]) -> Iterator[str]:
+    """Yield each value under its own name and as its reader has it, since either may show that it is a secret."""
+    for name, parts in env.items():
+        own = [part for part in parts if part.kind == "operator" and os.environ.get(part.text)]
+        yield from (f"{part.text}={_text(part)}\n" for part in own)
+        if own:
+            yield f"{name}={''.join(map(_text, parts))}\n"
 
 
 def _text(part: ValuePart) -> str:
