@@ -92,6 +92,8 @@ class CacheMount:
     users_folder: Path | None = None
     patches: Mapping[str, bytes | None] = field(default_factory=dict)
     """What the command sees in place of these paths of the layers. None hides a path."""
+    own_artifacts: Sequence[str] = ()
+    """Those of the hidden paths in `users_folder` that were built from the project, which every back end must hide."""
     writes: Path | None = None
     """An empty folder on disk for what the command writes. Without one, that goes to memory."""
     keeps_writes: bool = False

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator
 from itertools import chain
 from pathlib import Path
@@ -11,6 +12,7 @@ from bernstein.evidence.records.actions import RunCheck, RunHook, SetUp, Spawn
 from bernstein.evidence.records.environment import Confinement, Limits
 from bernstein.policy.gate import Permit
 from bernstein.sandbox import own_packages, toolchains
+from bernstein.sandbox.linked_folders import link_environments, link_folder
 from bernstein.sandbox.process import FIND_ON_PATH, HEAD_BYTES, TAIL_BYTES, base_env, make_home, supervise
 from bernstein.sandbox.protocol import Capabilities, Command, ConnectionHandler, GatewayPort, Result, SandboxHost
 
@@ -56,28 +58,41 @@ class Unconfined:
             server.close()
 
     async def run(self, permit: Permit[Spawn | RunCheck | RunHook | SetUp], command: Command) -> Result:
-        permit.redeem()
-        for name, source in command.shared_dirs.items():
+        action = permit.redeem()
+        # Editable installs point at the checkout, or at the set-up step's tree if that step made the dependency folder.
+        shared = command.shared_dirs
+        roots = [self._host.root, *(source.parents[name.count("/")] for name, source in shared.items())]
+        roots = list(dict.fromkeys(roots))
+        with_copies = own_packages.folders_with_copies(command)
+        is_check = isinstance(action, RunCheck)
+        stand_ins = {}
+        if is_check:
+            folders = [*own_packages.environment_on_path(), *with_copies]
+            into = command.scratch / "environments"
+            stand_ins = await asyncio.to_thread(link_environments, folders, roots, command.tree, into)
+        for name, source in shared.items():
             if Path(name).name == "node_modules":
                 own_packages.link_entries(source, command.tree / name, self._host.root, command.tree)
             else:
                 (command.tree / name).rmdir()
-                (command.tree / name).symlink_to(source)
+                (command.tree / name).symlink_to(stand_ins.get(source, source))
         home = make_home(self._toolchains.with_home_files(command))
         # Nothing can be mounted here, so the user's own package caches are used in place, as a plain agent uses them.
         for cache in command.caches:
             if cache.users_folder and cache.path.startswith("~/"):
-                (home / cache.path[2:]).parent.mkdir(parents=True, exist_ok=True)
-                (home / cache.path[2:]).symlink_to(cache.users_folder)
-        env = base_env(str(home), toolchains.search_path(command.tree, command.shared_dirs))
+                place = home / cache.path[2:]
+                place.parent.mkdir(parents=True, exist_ok=True)
+                if is_check and cache.own_artifacts:
+                    link_folder(cache.users_folder, place, dict.fromkeys(cache.own_artifacts))
+                else:
+                    place.symlink_to(cache.users_folder)
+        bin_folders = {str(folder / "bin"): str(stand_in / "bin") for folder, stand_in in stand_ins.items()}
+        search_path = toolchains.search_path(command.tree, shared).split(os.pathsep)
+        env = base_env(str(home), os.pathsep.join(bin_folders.get(folder, folder) for folder in search_path))
         env |= self._toolchains.env(command.tree, command.tree)
         # If the command removes the tree's `.git`, git must not find a repository of the user's further up.
         env["GIT_CEILING_DIRECTORIES"] = str(command.tree.parent)
-        # Editable installs point at the checkout, or at the set-up step's tree if that step made the dependency folder.
-        shared = command.shared_dirs
-        roots = [self._host.root, *(source.parents[name.count("/")] for name, source in shared.items())]
-        with_copies = own_packages.folders_with_copies(command)
-        sources = (own_packages.source_folders(root, with_copies, editable=True) for root in dict.fromkeys(roots))
+        sources = (own_packages.source_folders(root, with_copies, editable=True) for root in roots)
         env |= own_packages.python_path(command.tree, chain(*sources), env)
         argv = [*FIND_ON_PATH, *command.argv]
         return await supervise(argv, env | dict(command.env), command)

@@ -47,6 +47,16 @@ for name in $(cat Widgetfile); do
 done
 """
 
+# Like the module that setuptools writes for an editable install, this has Python look in the checkout last.
+FINDER = """
+import sys
+from importlib.machinery import PathFinder
+class Finder:
+    def find_spec(name, path=None, target=None):
+        return PathFinder.find_spec(name, ['{}'])
+sys.meta_path.append(Finder)
+"""
+
 
 @pytest.fixture
 def widgets(project):
@@ -310,6 +320,43 @@ def test_a_copy_of_the_project_in_any_environment_is_never_what_a_check_imports(
     assert done.statuses == {"good": "done", "edit": "failed", "move": "failed"}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("place", "install", "command"),
+    [
+        (".venv", "copy", "python3 -I check.py"),
+        (".venv", "path", "PYTHONPATH=other check"),
+        (".venv", "finder", "check"),
+        (".nox/tests", "copy", ".nox/tests/bin/check"),
+        ("../on-path", "copy", "check"),
+        ("../on-path", "path", "python3 check.py"),
+    ],
+)
+def test_an_unconfined_check_finds_no_moved_module_in_a_copy_or_in_the_checkout(project, place, install, command):
+    venv = (project.root / place).resolve()
+    subprocess.run([os.path.realpath(sys.executable), "-m", "venv", "--without-pip", venv], check=True)
+    sources = project.root / "src"
+    origin = json.dumps({"url": project.root.as_uri(), "dir_info": {"editable": install != "copy"}})
+    installed = {
+        "copy": {"api/__init__.py": "N = 1\n", "api-1.dist-info/RECORD": "api/__init__.py,,\n"},
+        "path": {"api.pth": f"{sources}\n"},
+        "finder": {"api.pth": "import __editable___api", "__editable___api.py": FINDER.format(sources)},
+    }[install] | {"api-1.dist-info/direct_url.json": origin, "library.py": ""}
+    project.write({next(venv.glob("lib/*/site-packages")) / name: text for name, text in installed.items()})
+    check = "import api, library; assert api.N == 1\n"
+    project.write({venv / "bin/check": f"#!{venv}/bin/python\n{check}"})
+    (venv / "bin/check").chmod(0o755)
+    project.commit({"src/api/__init__.py": "N = 1\n", "check.py": check, "noxfile.py": "", ".gitignore": ".*\n"})
+    if place == "../on-path":
+        project.env["PATH"] = f"{venv}/bin:{project.env['PATH']}"
+    project.configure(quality_gates=gate(command))
+    edit, move = "echo N = 2 > src/api/__init__.py", "mv src/api src/moved"
+    steps = step("good", "touch a"), step("edit", edit), step("move", move)
+    done = project.run(*steps, flags=("--sandbox", "worktree"), code=1)
+    assert done.statuses == {"good": "done", "edit": "failed", "move": "failed"}
+    assert all(next(venv.glob(f"lib/*/site-packages/{name}")).read_text() == text for name, text in installed.items())
+
+
 def test_what_maven_installed_of_the_project_itself_is_hidden(project):
     repository = Path(project.env["HOME"], ".m2/repository/org/x")
     origins = {"core/2-SNAPSHOT": "", "core/2": "core-2.jar>=", "core/1": "core-1.jar>central=", "other/2-SNAPSHOT": ""}
@@ -318,6 +365,12 @@ def test_what_maven_installed_of_the_project_itself_is_hidden(project):
     project.commit({"core/pom.xml": f"{pom}</project>"})
     project.run(step("look", "(cd ~/.m2/repository/org/x && ls -d */*) > seen"))
     assert project.read("seen").split() == ["core/1", "other/2-SNAPSHOT"]
+
+    project.program("mvn", "#!/bin/sh\ncd ${MAVEN_OPTS#-Dmaven.repo.local=} && cd org/x && ls -d */*\n")
+    project.configure(quality_gates={**gate("mvn test"), "detect": False})
+    project.run(step("unconfined", "touch a"), flags=("--sandbox", "worktree"))
+    assert check_outputs(project, "task")[-1].split() == ["core/1", "other/2-SNAPSHOT"]
+    assert (repository / "core/2-SNAPSHOT").is_dir()
 
 
 @pytest.mark.slow

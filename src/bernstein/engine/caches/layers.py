@@ -16,7 +16,7 @@ from typing import Literal
 
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.caches.generations import Generations, remove_expired
-from bernstein.engine.caches.patches import cache_patches
+from bernstein.engine.caches.patches import cache_patches, matching_paths
 from bernstein.engine.caches.used_ecosystems import UsedCache, UsedEcosystems
 from bernstein.errors import BernsteinError
 from bernstein.git.workspace import folders
@@ -118,6 +118,8 @@ class SandboxCaches:
         env |= command.env
         if self._purpose == "check":
             env = caches.ecosystems.with_check_env(env)
+            if lines := caches.ecosystems.before_check(script):
+                command = replace(command, argv=["/bin/sh", "-c", f'{lines}exec "$@"', "sh", *command.argv])
         return replace(command, env=env, caches=mounts)
 
     def _mount(self, cache: UsedCache, command: Command) -> CacheMount | None:
@@ -137,6 +139,7 @@ class SandboxCaches:
             own_layers=own_layers,
             users_folder=users,
             patches=cache_patches(cache, own_layers, caches.credentials),
+            own_artifacts=matching_paths(users, cache.own_artifacts) if users else (),
             writes=command.scratch / WRITES / caches.folder_name(cache) if writes_much else None,
             keeps_writes=keeps_writes,
         )

@@ -14,11 +14,11 @@ def cache_patches(cache: UsedCache, own_layers: Sequence[Path], credentials: Seq
     layers = [*own_layers, *filter(None, [cache.users_folder])]
     patches: dict[str, bytes | None] = {}
     for layer in reversed(layers):
-        patches |= without_logins(layer, _matches(layer, settings.mask))
+        patches |= without_logins(layer, matching_paths(layer, settings.mask))
     for layer in layers:
-        patches |= dict.fromkeys(_matches(layer, (*settings.hide, *cache.own_artifacts)))
+        patches |= dict.fromkeys(matching_paths(layer, (*settings.hide, *cache.own_artifacts)))
         if settings.only:
-            patches |= dict.fromkeys(_all_but(layer, _matches(layer, settings.only)))
+            patches |= dict.fromkeys(_all_but(layer, matching_paths(layer, settings.only)))
     if cache.users_folder:
         top = cache.users_folder.resolve()
         files = (path.resolve() for path in credentials)
@@ -26,7 +26,8 @@ def cache_patches(cache: UsedCache, own_layers: Sequence[Path], credentials: Seq
     return patches
 
 
-def _matches(layer: Path, globs: Sequence[str]) -> list[str]:
+def matching_paths(layer: Path, globs: Sequence[str]) -> list[str]:
+    """Return the paths in a layer that match any of the globs."""
     return [str(path.relative_to(layer)) for glob in globs for path in layer.glob(glob)]
 
 

@@ -76,6 +76,14 @@ class UsedEcosystems:
                 result[name] = Template(value).safe_substitute({name: result.get(name, "")}).strip()
         return result
 
+    def before_check(self, script: str) -> str:
+        """Return the shell lines that must precede a check which runs this text, for the tools that the text names."""
+        return "".join(
+            f"{ecosystem.before_check}\n"
+            for _, ecosystem, _ in self
+            if ecosystem.before_check and any(program in script for program in ecosystem.programs)
+        )
+
     async def dependency_folders(self, root: Path, answers: Path) -> dict[str, Path]:
         """Return the folders that the user's tools installed into, each by its place in a work tree."""
         found: dict[str, Path] = {}
