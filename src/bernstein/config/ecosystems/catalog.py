@@ -16,6 +16,7 @@ from bernstein.config.reading.document import Node
 from bernstein.config.reading.model import ReadContext, read_model
 from bernstein.errors import UsageError
 from bernstein.system.text import read_text
+from bernstein.system.user_folders import config_home
 from bernstein.text.display import one_line
 from bernstein.text.toml import bounded_toml
 
@@ -24,7 +25,7 @@ MAX_BYTES = 2**16
 
 def users_folder() -> Path:
     """Return the folder of the user's own ecosystems."""
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "bernstein/ecosystems"
+    return config_home() / "bernstein/ecosystems"
 
 
 def ecosystems() -> Mapping[str, Ecosystem]:

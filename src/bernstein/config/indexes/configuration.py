@@ -119,11 +119,6 @@ def read_text(path: Path) -> str:
         return ""
 
 
-def config_home() -> Path:
-    """Return the folder in which the user's tools keep their configuration."""
-    return folder_in("XDG_CONFIG_HOME", Path.home() / ".config")
-
-
 def folder_in(variable: str, default: Path) -> Path:
     """Return the path that a variable names, or the default if the variable is not set."""
     return Path(os.environ.get(variable) or default)

@@ -5,11 +5,11 @@ import re
 
 from bernstein.config.indexes.configuration import (
     IndexConfiguration,
-    config_home,
     folder_in,
     read_text,
     without_password,
 )
+from bernstein.system.user_folders import config_home
 
 _PASSED_ON = ("GOPRIVATE", "GONOPROXY", "GONOSUMDB", "GOSUMDB", "GOINSECURE", "GOFLAGS")
 _LOOPBACK_HOST = re.compile(r"(?<=://)(localhost|127(\.\d+){3})(?=[:/]|$)")

@@ -6,8 +6,9 @@ import re
 import shutil
 from pathlib import Path
 
-from bernstein.config.indexes.configuration import IndexConfiguration, config_home, read_text
+from bernstein.config.indexes.configuration import IndexConfiguration, read_text
 from bernstein.config.indexes.credentials import AuthHeader, from_base64
+from bernstein.system.user_folders import config_home
 
 _REGISTRY_VARIABLES = ("NPM_CONFIG_REGISTRY", "npm_config_registry", "pnpm_config_registry")
 _LINE = re.compile(r"""(?m)^[ \t]*"?([^\s=;#"]+)"?[ \t]*=[ \t]*(?:"(.*)"|'(.*)'|([^\s;#]*))""")

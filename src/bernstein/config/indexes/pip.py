@@ -4,7 +4,8 @@ import configparser
 import os
 from pathlib import Path
 
-from bernstein.config.indexes.configuration import IndexConfiguration, config_home, read_text
+from bernstein.config.indexes.configuration import IndexConfiguration, read_text
+from bernstein.system.user_folders import config_home
 
 
 def _settings(configuration: IndexConfiguration) -> dict[str, str]:

@@ -8,13 +8,13 @@ from typing import Any
 
 from bernstein.config.indexes.configuration import (
     IndexConfiguration,
-    config_home,
     folder_in,
     names_in_variables,
     table,
     variable_part,
 )
 from bernstein.config.indexes.credentials import AuthHeader
+from bernstein.system.user_folders import config_home
 
 
 def _setting(files: list[dict[str, Any]], section: str, key: str) -> dict[str, str]:

@@ -8,13 +8,13 @@ from typing import Any
 
 from bernstein.config.indexes.configuration import (
     IndexConfiguration,
-    config_home,
     listed,
     names_in_variables,
     table,
     variable_part,
 )
 from bernstein.config.indexes.credentials import PLACEHOLDER, AuthHeader
+from bernstein.system.user_folders import config_home
 
 _DEFAULT_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
 _VARIABLES = (*_DEFAULT_VARIABLES, "UV_INDEX", "UV_EXTRA_INDEX_URL")

@@ -15,6 +15,7 @@ from typing import Literal, Self
 from bernstein.git.command import Git
 from bernstein.git.lfs.store import LFS_FILTER, LfsStore
 from bernstein.git.repository import Repository
+from bernstein.system.user_folders import config_home
 
 Direction = Literal["clean", "smudge"]
 """Git's words for converting a file for storage, and for a work tree."""
@@ -60,8 +61,7 @@ class UserConfig:
 
     def _read_user_file(self, key: str, default_name: str) -> bytes:
         """Read the file that the setting `key` names, or else `default_name` in git's XDG folder."""
-        config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-        path = self.values.get(key, str(config_home / "git" / default_name))
+        path = self.values.get(key, str(config_home() / "git" / default_name))
         return _read(self.repo.root / os.path.expanduser(path))
 
     def ignore_rules(self) -> bytes:

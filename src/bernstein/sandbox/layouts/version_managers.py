@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from bernstein.system.user_folders import config_home
 from bernstein.text.toml import MAX_CHARS, bounded_toml
 
 _WORD = re.compile(r"(?!.*://)[\w.+*^~<>=:/@-]{1,200}")
@@ -145,7 +146,7 @@ def _add_mise(settings: ManagerSettings, root: Path, data: Path) -> None:
     installs = _location("MISE_INSTALLS_DIR", data / "installs")
     settings.paths += [installs, *(data / part for part in ("plugins", "shims", "migrations"))]
     settings.env |= {"MISE_DATA_DIR": str(data), "MISE_INSTALLS_DIR": str(installs), "MISE_OFFLINE": "1"}
-    config = _location("MISE_CONFIG_DIR", _location("XDG_CONFIG_HOME", Path.home() / ".config") / "mise")
+    config = _location("MISE_CONFIG_DIR", config_home() / "mise")
     files = [Path("/etc/mise/config.toml"), *sorted(config.glob("conf.d/*.toml"))]
     files += [_location("MISE_GLOBAL_CONFIG_FILE", config / "config.toml"), config / "config.local.toml"]
     for folder in _outermost_first(root):
