@@ -4,8 +4,11 @@ import glob
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 from bernstein.config.detect.tree import CommitFiles, table
+
+OwnArtifacts = Literal["cargo", "maven"]
 
 _NAME = re.compile(r"\w[\w.+-]*")
 _POM_SECTIONS = re.compile(r"<(dependencies|dependencyManagement|build|profiles|reporting|distributionManagement)>")
@@ -13,11 +16,11 @@ _DOWNLOADED = re.compile(r">[^=\n]+=")
 """In Maven's record of where a file came from, a locally installed one has no repository after its `>`."""
 
 
-def own_artifacts(cache: str, tree: CommitFiles, users_folder: Path | None) -> tuple[str, ...]:
-    """Return globs for the project's own files in the cache with this name."""
-    if cache == "cargo-target":
+def own_artifacts(layout: OwnArtifacts | None, tree: CommitFiles, users_folder: Path | None) -> tuple[str, ...]:
+    """Return globs for the project's own files in a cache that has this layout."""
+    if layout == "cargo":
         return tuple(_build_script_output(tree))
-    if cache == "maven-repository" and users_folder:
+    if layout == "maven" and users_folder:
         return tuple(_installed_modules(tree, users_folder))
     return ()
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from bernstein.config.detect.own_artifacts import OwnArtifacts
 from bernstein.config.detect.tree import CommitFiles, nearest
 from bernstein.config.reading.model import YamlModel
 from bernstein.config.reading.types import names_matching
@@ -86,6 +87,8 @@ class Cache(HostFolder):
     """Globs of what no sandbox sees."""
     mask: tuple[Glob, ...] = ()
     """Globs of the files whose URLs are shown without user names and passwords."""
+    own_artifacts: OwnArtifacts | None = None
+    """The layout by which to find, and hide, what the cache holds of the project itself."""
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:

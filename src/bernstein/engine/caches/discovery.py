@@ -42,7 +42,7 @@ async def find_caches(
     found = await ecosystems.caches(repo.root, answers_folder(repo), with_downloads=may_install)
     found = [_without_unfit_folder(used, repo.root, secrets, public=options.public_repository) for used in found]
     used = [
-        used._replace(own_artifacts=own_artifacts(used.name, tree, used.users_folder))
+        used._replace(own_artifacts=own_artifacts(used.settings.own_artifacts, tree, used.users_folder))
         for used in found
         if may_install
         or used.users_folder
