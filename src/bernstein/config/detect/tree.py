@@ -1,5 +1,6 @@
 """The view of a commit that detection reads, the commands that it finds, and helpers for the paths in it."""
 
+import posixpath
 import re
 import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -46,6 +47,26 @@ class DetectedCheck:
 
 def _in_folder(folder: str, command: str) -> str:
     return f"cd {shell_word(folder)} && {command}" if folder else command
+
+
+def folder_of(command: str) -> str:
+    """Return the folder in which a check's last command runs. Settings hold a check only as a line of shell.
+
+    A `cd` in parentheses, as `DetectedCheck.shell_command` gives one to a build, does not count.
+    """
+    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    try:
+        words = list(lexer)
+    except ValueError:
+        return ""
+    folder, depth = "", 0
+    for before, word, after in zip(["&&", *words], words, words[1:], strict=False):
+        if not word.strip("();&|"):
+            depth += word.count("(") - word.count(")")
+        elif word == "cd" and depth == 0 and before.endswith(("&&", ";")):
+            folder = posixpath.normpath(posixpath.join(folder, after))
+    return "" if folder == "." else folder
 
 
 class CommitFiles:

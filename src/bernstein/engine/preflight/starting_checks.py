@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from bernstein.config.detect.tree import is_within, join
+from bernstein.config.detect.tree import folder_of, is_within, join
 from bernstein.config.ecosystems.catalog import ecosystems, manifest_pattern
 from bernstein.config.project_folder import enclosing_folders
 from bernstein.engine.environments.ecosystem_steps import installer_for
@@ -108,8 +108,7 @@ def set_up_may_supply(command: str, failure: "StartFailure") -> bool:
 def base_installs_for(trial: TrialResult, trials: CheckTrials) -> dict[str, tuple[str, ...]]:
     """Return the projects whose own install command may supply what a check lacks, by the name of their ecosystem."""
     kind = (trial.failure.ecosystem if trial.failure else None) or ""
-    moves = re.match(r"cd '?(?:\./)?([^\s']+?)/?'? && ", trial.check.target)
-    start = join(trials.project_folder, moves[1] if moves else "")
+    start = join(trials.project_folder, folder_of(trial.check.target))
     tree = trials.tree
     if kind in ecosystems():
         roots = ecosystems()[kind].roots(tree)
