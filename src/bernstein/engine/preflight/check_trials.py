@@ -8,12 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from bernstein.config.detect.tree import CommitFiles
 from bernstein.engine.checks.runner import CheckRunner, check_tree
 from bernstein.engine.environments.cache import InstalledDependencies
 from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.preflight.credentials import redactor_for
-from bernstein.engine.preflight.detected_checks import committed_tree
 from bernstein.engine.preflight.host import HostResources
 from bernstein.engine.preflight.untracked import UntrackedSecrets
 from bernstein.engine.project_environment.errors import ServiceError
@@ -81,6 +79,8 @@ class CheckTrials:
         self._start = start
         self._decrypts = decrypts
         self._commit = start.base
+        self.tree = host.tree
+        """The files of the commit that the checks are tried on."""
         self.project_folder = spec.project_folder
         self._redactor = redactor_for(spec)
         # Unconfined checks share the machine's ports and temporary files.
@@ -89,11 +89,6 @@ class CheckTrials:
     @cached_property
     def _operator_gate(self) -> OperatorGate:
         return self._open_operator_gate()
-
-    @cached_property
-    def tree(self) -> CommitFiles:
-        """The files of the commit that the checks are tried on."""
-        return committed_tree(self._host.repo, self._commit)
 
     async def service_problem(self, installed: InstalledDependencies | None = None) -> str | None:
         """Start the services in one sandbox, and return what went wrong, if anything did."""

@@ -16,9 +16,20 @@ MAX_FILE_BYTES = 2**20
 """Detection reads no larger file."""
 
 
-def committed_tree(repo: Repository, commit: str) -> CommitFiles:
-    """Return a commit's files for detection to read."""
-    return readable_tree(repo, repo.entries(commit))
+_last_listing: dict[tuple[Path, str], dict[str, TreeEntry]] = {}
+
+
+def base_entries(repo: Repository, commit: str) -> dict[str, TreeEntry]:
+    """Return the entries of the commit with this id, which no caller may change.
+
+    The last listing is kept, since detection and the inspection of the host each open the repository to read the base.
+    """
+    key = (repo.root, commit)
+    if (entries := _last_listing.get(key)) is None:
+        entries = repo.entries(commit)
+        _last_listing.clear()
+        _last_listing[key] = entries
+    return entries
 
 
 def readable_tree(repo: Repository, entries: dict[str, TreeEntry]) -> CommitFiles:
@@ -42,7 +53,8 @@ def find_unnamed_checks(
         return []
     from bernstein.config.detect.checks import detect_checks  # it loads a detector for each language
 
-    return list(filter(check_settings.adds, detect_checks(committed_tree(repo, commit), repo.root, project_folder)))
+    tree = readable_tree(repo, base_entries(repo, commit))
+    return list(filter(check_settings.adds, detect_checks(tree, repo.root, project_folder)))
 
 
 def may_change_files(spec: RunSpec) -> bool:

@@ -11,13 +11,14 @@ from pathlib import Path
 from bernstein.agents.catalog import built_in
 from bernstein.agents.installs import missing_programs
 from bernstein.agents.logins import login_path
+from bernstein.config.detect.tree import CommitFiles
 from bernstein.config.ecosystems.catalog import credential_files
 from bernstein.config.options import RunOptions
 from bernstein.config.sink_variables import sink_key_files
 from bernstein.engine.caches.discovery import answers_folder, find_caches
 from bernstein.engine.caches.layers import Caches
 from bernstein.engine.caches.used_ecosystems import UsedEcosystems
-from bernstein.engine.preflight.detected_checks import readable_tree
+from bernstein.engine.preflight.detected_checks import base_entries, readable_tree
 from bernstein.engine.project_environment.environment import ProjectEnvironment
 from bernstein.engine.project_environment.start_folder import bin_folders
 from bernstein.errors import UsageError
@@ -49,6 +50,8 @@ class HostResources:
     commit: str
     tracked: Collection[str]
     """The paths in that commit."""
+    tree: CommitFiles
+    """That commit's files, as detection reads them."""
     untracked_files: UntrackedFiles
     """The untracked files and folders that work trees get."""
     sandbox: Sandbox
@@ -89,7 +92,9 @@ async def inspect_host(
         UsageError: The commit is incomplete, a path may not be shown, or the sandbox does not start.
     """
     backend = load_backend(options.sandbox)
-    entries, indexed = await asyncio.gather(asyncio.to_thread(repo.entries, commit), asyncio.to_thread(repo.indexed))
+    entries, indexed = await asyncio.gather(
+        asyncio.to_thread(base_entries, repo, commit), asyncio.to_thread(repo.indexed)
+    )
     git_warnings = await asyncio.to_thread(check_complete, repo, commit, entries)
     native = not backend.capabilities.runs_image
     commands = [check.target for check in spec.gates]
@@ -130,7 +135,15 @@ async def inspect_host(
         programs = [manifest.command[0] for manifest in spec.agents.values() if manifest.command]
         await sandbox.containers.inspect_image([program for program in programs if program.startswith("/")])
     return HostResources(
-        repo, commit, entries, extras, sandbox, caches, git_warnings=git_warnings, project_folder=spec.project_folder
+        repo,
+        commit,
+        entries,
+        tree,
+        extras,
+        sandbox,
+        caches,
+        git_warnings=git_warnings,
+        project_folder=spec.project_folder,
     )
 
 
