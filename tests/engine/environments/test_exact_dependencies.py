@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
-from bernstein.engine.environments.install_commands import ManifestEdit, ProjectFiles, declared_by, recipe_for
+from bernstein.engine.environments.project_files import ManifestEdit, ProjectFiles
+from bernstein.engine.environments.python_steps import declared_by
+from bernstein.engine.environments.recipes import recipe_for
 from bernstein.sandbox.prune_node import prune
 from bernstein.sandbox.prune_python import Declared, Environment
 from tests.support.project import gate, step

@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from bernstein.engine.environments.install_commands import ManifestEdit, recipe_for
+from bernstein.engine.environments.project_files import ManifestEdit
+from bernstein.engine.environments.recipes import recipe_for
 from tests.support.indexes import Index
 from tests.support.model import KEYS
 from tests.support.outside import Server

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bernstein.config.ecosystems.catalog import manifest_pattern
 from bernstein.engine.caches.layers import WRITES
-from bernstein.engine.environments.install_commands import Recipe
+from bernstein.engine.environments.recipes import Recipe
 from bernstein.engine.journal import Journal
 from bernstein.evidence.records.events import SetUpFinished
 from bernstein.git.repository import TreeChange

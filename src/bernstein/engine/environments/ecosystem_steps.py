@@ -38,7 +38,7 @@ class EcosystemSteps:
     def installs(self, tree: CommitFiles, changed: Collection[str]) -> Iterator[Install]:
         """Yield the installs that the base needs, and those of each project with a `changed` manifest.
 
-        Changes to Python's and Node's manifests are left to `install_commands`, which can also remove packages.
+        Changes to Python's and Node's manifests are left to their own steps, which can also remove packages.
         """
         for name, ecosystem in ecosystems().items():
             if not ecosystem.install or (ecosystem.installs_only_to_caches and not self.has_caches):

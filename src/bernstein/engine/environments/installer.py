@@ -7,8 +7,8 @@ from dataclasses import replace
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.context import RecordingContext
 from bernstein.engine.environments.cache import DependencyCache, InstalledDependencies
-from bernstein.engine.environments.install_commands import Recipe
 from bernstein.engine.environments.recipe_finder import RecipeFinder
+from bernstein.engine.environments.recipes import Recipe
 from bernstein.engine.environments.set_up import SetUpRequest, SetUpRunner
 from bernstein.errors import BernsteinError
 from bernstein.git.workspace.build_output import why_build_output

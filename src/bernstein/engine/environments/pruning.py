@@ -12,7 +12,8 @@ from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
-from bernstein.engine.environments.install_commands import ProjectFiles, declared_by
+from bernstein.engine.environments.project_files import ProjectFiles
+from bernstein.engine.environments.python_steps import declared_by
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.sandbox.protocol import Sandbox
 

@@ -9,15 +9,9 @@ from bernstein.config.ecosystems.catalog import manifest_pattern
 from bernstein.engine.context import RecordingContext, SandboxContext
 from bernstein.engine.environments.cache import DependencyCache, InstalledDependencies
 from bernstein.engine.environments.ecosystem_steps import EcosystemSteps
-from bernstein.engine.environments.install_commands import (
-    ManifestEdit,
-    Mode,
-    PackageCopy,
-    ProjectFiles,
-    Recipe,
-    recipe_for,
-)
+from bernstein.engine.environments.project_files import ManifestEdit, Mode, ProjectFiles
 from bernstein.engine.environments.pruning import command_words, has_unlocked_packages
+from bernstein.engine.environments.recipes import PackageCopy, Recipe, recipe_for
 from bernstein.git.repository import TreeChange
 from bernstein.git.sparse_checkout import checked_out
 from bernstein.text.display import unescape_path

@@ -17,8 +17,8 @@ from bernstein.engine.context import RecordingContext, SandboxContext
 from bernstein.engine.effects.containers import placement_recorder
 from bernstein.engine.effects.proxy_settings import proxy_settings
 from bernstein.engine.environments.cache import InstalledDependencies, install_tree_of
-from bernstein.engine.environments.install_commands import Recipe
 from bernstein.engine.environments.pruning import pruning_files, pruning_functions
+from bernstein.engine.environments.recipes import Recipe
 from bernstein.engine.project_environment.start_folder import started_in
 from bernstein.errors import BernsteinError
 from bernstein.evidence.facts import allowlist_of
