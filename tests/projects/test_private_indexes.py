@@ -1,17 +1,23 @@
 """Each real package manager, run by an agent, installs from an index that demands a password."""
 
-import gzip
 import hashlib
 import io
 import json
-import tarfile
 import zipfile
 from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 
-from tests.support.indexes import BASIC, PASSWORD, Index, files_with_the_password, give_the_user, private_server
+from tests.support.indexes import (
+    BASIC,
+    PASSWORD,
+    Index,
+    files_with_the_password,
+    give_the_user,
+    private_server,
+    tarball,
+)
 from tests.support.project import gate, step
 
 pytestmark = pytest.mark.projects
@@ -123,12 +129,7 @@ def go_module():
 
 def crate():
     files = {"Cargo.toml": b'[package]\nname = "greeting"\nversion = "1.0.0"\n', "src/lib.rs": b"// hello\n"}
-    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
-        for name, data in files.items():
-            member = tarfile.TarInfo(f"greeting-1.0.0/{name}")
-            member.size = len(data)
-            archive.addfile(member, io.BytesIO(data))
-    return gzip.compress(packed.getvalue(), mtime=0)
+    return tarball("greeting-1.0.0", files)
 
 
 class EveryIndex(Index):

@@ -1,6 +1,7 @@
 """A Python index and an npm registry on loopback. Each has the one package `greeting`, whose WORD is "hello"."""
 
 import base64
+import gzip
 import hashlib
 import io
 import json
@@ -28,17 +29,19 @@ def _wheel():
     return packed.getvalue()
 
 
-def _tarball():
-    files = {"package.json": b'{"name": "greeting", "version": "1.0.0"}', "index.js": b"exports.WORD = 'hello'\n"}
-    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
+def tarball(folder, files):
+    """A compressed archive with the files in one folder. Its bytes are always the same, since indexes list digests."""
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
         for name, data in files.items():
-            member = tarfile.TarInfo(f"package/{name}")
+            member = tarfile.TarInfo(f"{folder}/{name}")
             member.size = len(data)
             archive.addfile(member, io.BytesIO(data))
-    return packed.getvalue()
+    return gzip.compress(packed.getvalue(), mtime=0)
 
 
-TARBALL = _tarball()
+TARBALL = tarball(
+    "package", {"package.json": b'{"name": "greeting", "version": "1.0.0"}', "index.js": b"exports.WORD = 'hello'\n"}
+)
 
 
 class Index(Handler):
