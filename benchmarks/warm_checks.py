@@ -72,6 +72,10 @@ def activation(checkout: Checkout) -> str:
 def compare(checkout: Checkout, rounds: int) -> bool:
     """Print the medians, and return whether they meet the target. The first round only warms both sides."""
     command = checkout.init()["gates"]["tests"]
+    # With an instant agent, an early check would share the cores with the run's check of its base.
+    settings = checkout.read("bernstein.yaml")
+    assert settings.count("\nquality_gates:\n") == 1
+    checkout.write({"bernstein.yaml": settings.replace("\nquality_gates:\n", "\nquality_gates:\n  parallel: 1\n")})
     in_shell, pairs = f"{activation(checkout)}\n{command}", []
     for number in range(rounds + 1):
         # The sandbox goes first. Its change lands in the checkout, where nothing has built it yet.
