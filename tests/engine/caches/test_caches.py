@@ -159,6 +159,26 @@ def test_a_build_cache_is_warmed_only_on_the_base_and_serves_only_that_commits_d
 
 
 @pytest.mark.slow
+def test_a_first_build_that_outlasts_the_trials_is_finished_once_before_any_agent_starts(widgets):
+    build = "[ -e out/built ] || { sleep 1.5; touch out/built; }; echo running 1 test; sleep 1.5"
+    widgets.commit({"test.sh": build})
+    widgets.patch("from bernstein.engine.preflight import starting_checks; starting_checks.START_S = 1")
+    assert "built once" in widgets.run(step("a", "cp out/built a")).text
+    assert "built once" not in widgets.run(step("b", "cp out/built b")).text
+    assert widgets.files() >= {"a", "b"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("properties", ["", "org.gradle.jvmargs=-Xmx4g\n"])
+def test_gradles_daemon_is_tuned_for_one_build_unless_the_tree_has_its_own_options(project, properties):
+    project.program("gradle", '#!/bin/sh\necho "$GRADLE_OPTS"\n')
+    project.commit({"build.gradle": ""})
+    project.configure(quality_gates={**gate("gradle test"), "detect": False})
+    project.run(step("a", f"mkdir app; echo '{properties.strip()}' > app/gradle.properties"))
+    assert ("TieredStopAtLevel" in check_outputs(project, "task")[-1]) == (not properties)
+
+
+@pytest.mark.slow
 def test_a_new_dependency_is_downloaded_for_its_checks_and_later_runs_install_it_once(widgets, index):
     before = contents(widgets.store)
     done = widgets.run(step("add", "echo right >> Widgetfile"), flags=index.flags)

@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import os
 import re
+import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -59,6 +60,27 @@ class Caches:
 
     def generations(self, cache: UsedCache) -> Generations:
         return Generations(self.store / self.folder_name(cache), self.base, self.precedes_base)
+
+    def is_cold(self, check: str) -> bool:
+        """Return whether there is a build cache that this check's command has not yet filled for the base."""
+        if not any(cache.settings.kind == "build" for cache in self.used):
+            return False
+        with self._first_builds.newest() as marks:
+            return not (marks and (marks / sha256(os.fsencode(check))).exists())
+
+    def mark_warm(self, check: str) -> None:
+        """Note that this check's command has had the time to build the base."""
+        if self.is_cold(check):
+            with contextlib.suppress(OSError, BernsteinError):
+                marks = Path(tempfile.mkdtemp(prefix=".marks-", dir=self.store))
+                (marks / sha256(os.fsencode(check))).touch()
+                self._first_builds.publish(marks)
+
+    @property
+    def _first_builds(self) -> Generations:
+        """An empty file for each check that has built. They are kept as a cache is, so that they expire with one."""
+        digest = sha256(self.private_inputs.encode())
+        return Generations(self.store / f"first-builds.{digest[:16]}", self.base, self.precedes_base)
 
     @contextlib.asynccontextmanager
     async def open(self, purpose: Purpose, downloads: Path | None, *, on_base: bool) -> AsyncIterator["SandboxCaches"]:

@@ -1,7 +1,7 @@
 """Handles the packages that a container can have only from its image.
 
-Go, Cargo, Maven and Gradle install into a cache and not into the project. A container has no caches, so nothing that the
-set-up step downloads for those tools could reach a check.
+Go, Cargo, Maven and Gradle install into a cache and not into the project. A container has no caches, so nothing that
+the set-up step downloads for those tools could reach a check.
 """
 
 import re

@@ -87,6 +87,9 @@ class CheckGuard:
         if may_install:
             await self._require_services(startable.spec)
         self._pending_checks = startable.after_set_up
+        if may_change_files(startable.spec):
+            ready = [check for check in startable.spec.gates if check not in startable.after_set_up]
+            await self._trials.fill_build_caches(ready, warn)
         return startable.spec
 
     async def at_resume(self, state: RunState) -> None:

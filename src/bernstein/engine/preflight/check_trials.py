@@ -27,12 +27,15 @@ if TYPE_CHECKING:
     from bernstein.engine.preflight.start_failures import StartFailure
 
 MAX_AT_ONCE = 4
+FIRST_BUILD_S = 600
+"""How long a run's agents may wait for the build caches to be filled."""
 SERVICES_CHECK = Check(name="services", kind="command", target="true")
 """The trial that shows whether the services become ready. In any other trial, the check starts even if they do not."""
 
 # The first line that shows a test to have begun, as cargo, go, Maven, Gradle, TAP and jest print it.
 _FIRST_TEST = re.compile(
-    rb"running [1-9]\d* tests?$|=== RUN |ok  \t|(\[INFO\] )?Running [\w.$]+$|> Task \S*:test$| *(ok \d+ - |PASS )"
+    rb"running [1-9]\d* tests?$|=== RUN |ok  \t(?!.*\[no tests to run\])|(\[INFO\] )?Running [\w.$]+$|> Task \S*:test$"
+    rb"| *(ok \d+ - |PASS )"
 )
 
 
@@ -44,6 +47,8 @@ class TrialRequest:
     limit_s: int
     only_start: bool = False
     """Whether to end the check as soon as a test has begun. pytest then only collects its tests."""
+    builds: bool = False
+    """Whether the trial is to fill the build caches. Go then builds every package's tests, and runs none."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,18 @@ class CheckTrials:
     @cached_property
     def _operator_gate(self) -> OperatorGate:
         return self._open_operator_gate()
+
+    async def fill_build_caches(self, checks: Sequence[Check], warn: Callable[[str], None]) -> None:
+        """Let each suite that has never built the base do so, or else every agent would compile everything itself."""
+        suites = [check for check in checks if check.kind == "tests"]
+        if not (suites and self._host.caches.used and self._host.sandbox.capabilities.mounts_tree):
+            return
+        if cold := [check for check in suites if await asyncio.to_thread(self._host.caches.is_cold, check.target)]:
+            warn("the build cache is not filled yet, so the tests are built once before any agent starts")
+            limit_s = min(FIRST_BUILD_S, self._spec.check_timeout_s)
+            await self.run([TrialRequest(check, limit_s, only_start=True, builds=True) for check in cold])
+            for check in cold:
+                await asyncio.to_thread(self._host.caches.mark_warm, check.target)
 
     async def service_problem(self, installed: InstalledDependencies | None = None) -> str | None:
         """Start the services in one sandbox, and return what went wrong, if anything did."""
@@ -144,6 +161,8 @@ class CheckTrials:
         command = check.target
         if request.only_start:
             command = f'export PYTEST_ADDOPTS="${{PYTEST_ADDOPTS-}} --collect-only"\n{command}'
+        if request.builds:
+            command = f'export GOFLAGS="${{GOFLAGS-}} -run=^$"\n{command}'
         environment = replace(self._host.environment, requires_services=check is SERVICES_CHECK)
         check_runner = CheckRunner(
             work_trees,
@@ -175,6 +194,8 @@ class CheckTrials:
             failure = await asyncio.to_thread(
                 start_failure, result.status, output, lambda: self.tree, in_image=sandbox.capabilities.runs_image
             )
+        if failure is None and result.status != "timeout":
+            await asyncio.to_thread(self._host.caches.mark_warm, check.target)
         # Collecting runs no test, and does not show whether a module skips itself.
         only_collected = request.only_start and re.search(r"\btests? collected\b|\bwarnings? in\b", output)
         is_empty = result.status == "no_tests" and not (result.skipped or only_collected)
