@@ -27,6 +27,16 @@ unless { context.unnamed_endpoints.isEmpty() };
 forbid (principal, action in [Action::"call_model", Action::"timestamp", Action::"probe"], resource)
 unless { context.named };
 
+@id("airgap-known-fields")
+@reason("an air gap passes on only the request fields that the gateway knows to be harmless")
+forbid (principal, action == Action::"call_model", resource)
+unless { context.unknown_fields.isEmpty() };
+
+@id("airgap-token-service-named")
+@reason("no --allow-network names this token service")
+forbid (principal, action == Action::"fetch_credential", resource)
+unless { context.named };
+
 @id("airgap-sink-named")
 @reason("no --allow-network names this sink")
 forbid (principal, action in [Action::"upload", Action::"read_sink", Action::"erase_copies"], resource)

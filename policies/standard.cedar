@@ -83,7 +83,7 @@ permit (
     Action::"foresee",
     Action::"accept", Action::"retry", Action::"fail", Action::"block", Action::"catch_up", Action::"promote",
     Action::"wait", Action::"set_up", Action::"keep_login", Action::"read", Action::"add_tasks",
-    Action::"file_tickets", Action::"drop", Action::"pause", Action::"seal"
+    Action::"fetch_credential", Action::"file_tickets", Action::"drop", Action::"pause", Action::"seal"
   ],
   resource
 );
@@ -163,6 +163,11 @@ when { context.token == "valid" && !context.model_granted };
 @reason("the request asks the provider to reach the network or run code for the agent")
 forbid (principal, action == Action::"call_model", resource)
 unless { context.provider_tools.isEmpty() };
+
+@id("tainted-known-fields")
+@reason("a task with untrusted input may send only the request fields that the gateway knows to be harmless")
+forbid (principal, action == Action::"call_model", resource)
+unless { context.untrusted_input.isEmpty() || context.unknown_fields.isEmpty() };
 
 @id("run-budget")
 @reason("the run's budget is spent")

@@ -26,7 +26,7 @@ TOPICS = {
     "[Agents of your own](../agents.md#an-agent-of-your-own)": "agents",
     "[MCP servers](../agents.md#mcp-servers)": "mcp_allowlist mcp_servers",
     "[Variables and services](../services.md)": "env services",
-    "[The gateway](../gateway.md)": "pause_on_rate_limit prices side_models",
+    "[The gateway](../gateway.md)": "max_outage_s pause_on_rate_limit prices side_models token_budget",
     "[What needs trust](../network.md#trusting-the-settings)": "allow_index allow_network mounts sandbox",
     "[Containers](../containers.md#images)": "image",
     "[The sandbox's limits](../sandbox.md#limits)": "limits",

@@ -112,7 +112,7 @@ BESIDE = {
 }
 # Bernstein does not do what these ask, so it must say so.
 REFUSED = {
-    "settings": {"model_policy.required_region", "hooks.EVENT[].plugin"},
+    "settings": {"hooks.EVENT[].plugin"},
     "plan": {
         "agents",
         "commit",

@@ -145,7 +145,7 @@ def test_model_policy_holds_before_anything_is_spent(project, model, rules, said
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
-        ({"model_policy": {"required_region": "eu"}}, "cannot tell where"),
+        ({"model_policy": {"required_region": "the EU!"}}, "is not a region"),
         ({"model_policy": {"denied_providers": ["antropic"]}}, 'Did you mean "anthropic"'),
         ({"compliance": "regulated"}, "regulated.cedar needs signatures"),
         ({"compliance": {"preset": "Regulated"}}, "regulated.cedar needs signatures"),

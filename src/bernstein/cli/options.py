@@ -55,6 +55,12 @@ budget = click.option(
     metavar="USD",
     help="Stop when this much is spent. 0 means no cap.",
 )
+token_budget = click.option(
+    "--token-budget",
+    type=click.IntRange(0, 10**15),
+    metavar="TOKENS",
+    help="Stop when this many tokens are used, as a limit for models with no price. 0 means no cap.",
+)
 allow_network = click.option(
     "--allow-network",
     multiple=True,

@@ -307,6 +307,7 @@ def _requestable_fields(
         "max_agents": max_agents,
         "max_checks": max_agents,
         "budget": request.budget_or(min(budgets, default=None)),
+        "token_budget": request.token_budget_or(settings.token_budget or None),
         "land": request.land or settings.land or "plan",
         "approval": request.approval or settings.approval,
         "promote": request.merge == "direct" if request.merge else not settings.by_pull_request,

@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import get_args
 
+from bernstein.config.regions import regions_in
 from bernstein.config.sections.policy_options import PolicyOptions
 from bernstein.errors import UsageError
 from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.exposure import OPEN_NETWORK
+from bernstein.evidence.records.environment import Cloud
 from bernstein.evidence.records.events import UsageSource
 from bernstein.evidence.records.hooks import SUPPORTED_EVENTS
 from bernstein.evidence.records.manifest import Provider
@@ -24,6 +26,8 @@ FROM_SETTINGS = "the settings and flags"
 
 _KNOWN_VALUES = {
     "Actor": ("operator", "scheduler", "set-up", "agent:TASK/ATTEMPT"),
+    "cloud": get_args(Cloud),
+    "clouds": get_args(Cloud),
     "confines": ("files", "network", "processes"),
     "event": tuple(SUPPORTED_EVENTS),
     "provider": get_args(Provider),
@@ -67,6 +71,12 @@ def _generate_rules(policy_options: PolicyOptions, own_files: list[str]) -> Iter
     if policy_options.denied_providers:
         listed = named.format(_cedar_set(policy_options.denied_providers))
         yield _forbid_rule("denied-providers", "model_policy denies this provider", "route", f"when {{ {listed} }}")
+    if policy_options.required_regions:
+        lists = policy_options.required_regions
+        covered = " && ".join(f"{_cedar_set(regions_in(names))}.containsAll(context.regions)" for names in lists)
+        required = " and in ".join(" or ".join(names) for names in lists)
+        reason = f"model_policy requires models to run in {required}"
+        yield _forbid_rule("required-region", reason, "start_run resume_run call_model", f"unless {{ {covered} }}")
     if policy_options.blast_radii:
         limit = min(policy_options.blast_radii)
         reason = f"the change's blast radius is above {limit / 100}; make a smaller or a safer one"

@@ -24,6 +24,8 @@ class RunRequest:
     max_agents: int | None = None
     budget: int | None = None
     """In millionths of a US dollar. 0 lifts the budget of the plan and the settings."""
+    token_budget: int | None = None
+    """0 lifts the budget of tokens of the settings."""
     skipped_checks: tuple[str, ...] = ()
     skip_reason: str = ""
     approval: bool = False
@@ -75,3 +77,9 @@ class RunRequest:
         if self.budget is None:
             return default
         return self.budget or None
+
+    def token_budget_or(self, default: int | None) -> int | None:
+        """Return the requested budget of tokens, or `default` if none was requested. None means no limit."""
+        if self.token_budget is None:
+            return default
+        return self.token_budget or None

@@ -35,7 +35,7 @@ from bernstein.config.sections.worktree_setup import WorktreeSetupSection
 from bernstein.evidence.records.commit_rules import CommitRules
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.mcp import McpSettings
-from bernstein.evidence.records.money import Price
+from bernstein.evidence.records.money import MAX_TOKEN_BUDGET, Price
 from bernstein.evidence.records.project_environment import EnvironmentSettings
 from bernstein.evidence.records.spec import Choice, Fallback
 from bernstein.text.display import one_line, suggestion
@@ -103,6 +103,12 @@ class Settings(SharedKeys, PolicyKeys, PrivilegedKeys):
     prices: dict[str, Annotated[Price, built_from(PriceEntry)]] = Field({}, description="Prices, by model.")
     side_models: tuple[str, ...] = Field((), description="Globs of models that agents may call besides their own.")
     pause_on_rate_limit: bool = Field(True, description="Whether a provider's rate limit pauses new attempts.")
+    max_outage_s: int | None = Field(
+        None, ge=0, le=86400, description="How long a provider's outage is waited out before the run pauses."
+    )
+    token_budget: int | None = Field(
+        None, ge=0, le=MAX_TOKEN_BUDGET, description="The most tokens that a run may use. 0 means no cap."
+    )
 
     @field_validator("role_model_policy")
     @classmethod
@@ -198,6 +204,7 @@ class Settings(SharedKeys, PolicyKeys, PrivilegedKeys):
             "max_checks": self.quality_gates.parallel,
             "setup_timeout_s": self.worktree_setup.timeout_s,
             "task_budget": self.max_cost_per_agent,
+            "max_outage_s": self.max_outage_s,
         }
         return {name: value for name, value in limits.items() if value is not None}
 

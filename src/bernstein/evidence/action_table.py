@@ -124,6 +124,9 @@ _ROWS: dict[str, tuple[Actor, Scope, Effect, tuple[type[ev.Outcome], ...], Recov
     "set_up":     ("scheduler", "run", "nested", (ev.SetUpFinished, ev.Voided), "void",         _NO_BLOBS, True),
     "keep_login": ("scheduler", "run", "nested", _DONE,                         "void",         _NO_BLOBS, True),
 
+    # kind               actor        scope  effect    outcomes recovery blobs      own_rules
+    "fetch_credential": ("scheduler", "run", "nested", (),      "none",  _NO_BLOBS, True),
+
     # Commands to a live run
     # kind              actor       scope  effect  outcomes recovery blobs      own_rules
     "post_tasks":      ("operator", "run", "none", (),      "none",  _POSTS,    True),

@@ -13,7 +13,7 @@ from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import operator_actions
 from bernstein.evidence.records.actions import Action, Facts
 from bernstein.evidence.records.commands import AnyTaskCommand
-from bernstein.evidence.records.environment import Confinement, Endpoint, HostPort, RecordedEnvironment
+from bernstein.evidence.records.environment import UNKNOWN_REGION, Confinement, Endpoint, HostPort, RecordedEnvironment
 from bernstein.evidence.records.events import Findings, Impact, UsageSource
 from bernstein.evidence.records.hooks import Hook
 from bernstein.evidence.records.network import Allowlist, allows_every_host, authority, parse_allowlist
@@ -39,7 +39,7 @@ def action_facts(state: RunState, action: Action) -> Facts:
                 **exposure.attempt_exposure(state, action),
                 **(_mcp_facts(state, action) if isinstance(action, act.Spawn) else {}),
                 "model": action.model or "",
-                "login": action.agent in state.environment.logins,
+                "login": state.environment.has_credential_inside(action.agent),
             }
         case act.ReviewChange(kind="approve"):
             return {"approver": action.by, "by_starter": is_by_starter(state, action), "via": action.via}
@@ -55,22 +55,34 @@ def action_facts(state: RunState, action: Action) -> Facts:
             unchecked = state.promotion.candidate is not None and not state.spec.gates
             return {"checks_passed": is_promotable(state, action.commit), "unchecked_merge": unchecked}
         case act.CallModel():
-            exhausted = [budget.task for budget in budgets_for(state, action.task) if budget.is_exhausted]
-            task = state.tasks[action.task]
-            return {
-                **_worker_facts(state, task, task.last_attempt.route.agent),
-                **endpoint_facts(state.environment.allow_network, action.endpoint),
-                "provider": action.endpoint.provider,
-                "model": action.model,
-                "provider_tools": list(action.provider_tools),
-                "run_budget_spent": None in exhausted,
-                "task_budget_spent": action.task in exhausted,
-            }
+            return _model_call_facts(state, action)
+        case act.FetchCredential():
+            named = not action.host or _is_named(state.environment.allow_network, action.host, action.port)
+            return {"host": action.host, "port": action.port, "named": named}
         case act.Resolve() | act.Connect():
             return _outbound_facts(state, action)
     if isinstance(action, AnyTaskCommand):
         return {"by": action.by, "overreach": commands.worker_violations(state, action)}
     return {}
+
+
+def _model_call_facts(state: RunState, action: act.CallModel) -> Facts:
+    exhausted = [budget.task for budget in budgets_for(state, action.task) if budget.is_exhausted]
+    task = state.tasks[action.task]
+    endpoint = action.endpoint
+    return {
+        **_worker_facts(state, task, task.last_attempt.route.agent),
+        **endpoint_facts(state.environment.allow_network, endpoint),
+        "provider": endpoint.provider,
+        "cloud": endpoint.cloud or "",
+        "regions": sorted({endpoint.region or UNKNOWN_REGION, action.routed_to} - {""}),
+        "model": action.model,
+        "provider_tools": list(action.provider_tools),
+        "unknown_fields": list(action.unknown_fields),
+        "untrusted_input": sorted(exposure.untrusted_input(state, task)),
+        "run_budget_spent": None in exhausted,
+        "task_budget_spent": action.task in exhausted,
+    }
 
 
 def _worker_facts(state: RunState, task: TaskState, agent: str) -> Facts:
@@ -222,6 +234,9 @@ def run_facts(
     rules = environment.allow_network
     missing = {name for endpoint in environment.endpoints for name in unlisted_endpoints(rules, endpoint)}
     missing |= {host for hosts in environment.logins.values() for host in unlisted_hosts(rules, hosts)}
+    regions = {endpoint.region or UNKNOWN_REGION for endpoint in environment.endpoints}
+    if environment.logins:
+        regions.add(UNKNOWN_REGION)
 
     has_task_without_signals = any(
         task.job == "work" and task.changes != "forbidden" and not task.signals for task in spec.tasks
@@ -237,7 +252,9 @@ def run_facts(
         ),
         "any_network": allows_every_host(rules + environment.allow_index),
         "unnamed_endpoints": sorted(missing),
-        "logins": sorted(environment.logins),
+        "logins": sorted(filter(environment.has_credential_inside, environment.logins)),
+        "clouds": sorted({endpoint.cloud or "" for endpoint in environment.endpoints}),
+        "regions": sorted(regions),
     }
 
 
@@ -247,7 +264,8 @@ def _change_facts(state: RunState, task: TaskState) -> Facts:
     candidate = attempt.candidate
     findings = candidate.built.findings if candidate else Findings()
     impact = candidate.built.impact if candidate else Impact()
-    usage_sources = [contributor.usage_source for contributor in (*task.kept_iterations, attempt)]
+    contributors = [part for own in (*task.kept_iterations, attempt) for part in (*task.continued_by(own), own)]
+    usage_sources = [contributor.usage_source for contributor in contributors]
     return {
         **_worker_facts(state, task, attempt.route.agent),
         "model": attempt.model or attempt.route.model or "",

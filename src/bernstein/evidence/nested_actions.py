@@ -1,4 +1,4 @@
-"""The rules for nested actions, which happen inside another effect: set-up steps, connections and saving a login.
+"""The rules for nested actions, which happen inside another effect: set-up steps, connections and credentials.
 
 A model call is nested too, but its rules are in `tasks.py`, because it changes what its task has spent.
 """
@@ -9,7 +9,7 @@ from bernstein.evidence.records import events as ev
 from bernstein.evidence.state import DenialKey, RunState
 from bernstein.evidence.transitions import require
 
-NestedAction = act.SetUp | act.Resolve | act.Connect | act.KeepLogin
+NestedAction = act.SetUp | act.Resolve | act.Connect | act.KeepLogin | act.FetchCredential
 
 
 def is_expected(state: RunState, action: NestedAction) -> bool:

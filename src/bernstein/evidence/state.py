@@ -147,6 +147,8 @@ class Attempt(NamedTuple):
     rejection: ReviewChange | None = None
     by_login: bool = False
     """The agent paid with its own login or key, and not through the gateway."""
+    credential_inside: bool = False
+    """That login or key was in the agent's sandbox."""
     open_network: bool = False
     """The agent could reach the whole network."""
     connected: bool = False
@@ -319,6 +321,30 @@ class TaskState(NamedTuple):
         """The iterations of a loop whose work the next attempt starts with."""
         return self.kept_iterations_for(len(self.attempts) + 1)
 
+    def continued_by(self, attempt: Attempt) -> list[Attempt]:
+        """Return the interrupted attempts whose work this attempt starts with, earliest first."""
+        chain: list[Attempt] = []
+        while attempt.route.continues:
+            attempt = self.attempts[attempt.route.continues - 1]
+            chain.insert(0, attempt)
+        return chain
+
+    def contributors_to(self, attempt: Attempt) -> list[Attempt]:
+        """Return every earlier attempt whose work is in this attempt's files, in order."""
+        iterations = self.kept_iterations_for(attempt.route.attempt)
+        earlier = [part for iteration in iterations for part in (*self.continued_by(iteration), iteration)]
+        return earlier + self.continued_by(attempt)
+
+    @property
+    def starting_files(self) -> tuple[str, str] | None:
+        """The two commits whose merge the latest attempt starts with, if it does not start with its base alone."""
+        if continued := self.continued_by(self.last_attempt):
+            collected = continued[-1].collected
+            assert collected
+            assert collected.commit
+            return continued[-1].route.base, collected.commit
+        return self.carried_change
+
     @property
     def carried_change(self) -> tuple[str, str] | None:
         """The base and the change whose merge `until` last judged, and from which a loop's next iteration goes on."""
@@ -394,6 +420,8 @@ class RunState(NamedTuple):
     """The rules that denied a step of the run itself."""
     spent: int = 0
     """The micro-dollars that count against the run's budget."""
+    tokens: int = 0
+    """The tokens that count against the run's budget of tokens."""
     highest_call_cost: int | None = None
     """The highest charge for one model call, once any call has been answered."""
     limited: Mapping[Provider, int] = _EMPTY
@@ -457,8 +485,13 @@ class RunState(NamedTuple):
         return self.status in ("done", "failed", "unpromoted")
 
     @property
+    def out_of_tokens(self) -> bool:
+        return self.environment.token_budget is not None and self.tokens >= self.environment.token_budget
+
+    @property
     def out_of_budget(self) -> bool:
-        return self.environment.budget is not None and self.spent >= self.environment.budget
+        """Whether the run's budget of money or of tokens is spent."""
+        return self.out_of_tokens or (self.environment.budget is not None and self.spent >= self.environment.budget)
 
     @property
     def all_finished(self) -> bool:

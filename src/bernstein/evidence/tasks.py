@@ -54,9 +54,12 @@ def apply_allowed(state: RunState, action: act.Action) -> RunState:
         case act.Route():
             return _move(state, task, "route", "pending", busy=True, attempts=(*task.attempts, Attempt(action)))
         case act.Spawn():
-            by_login = action.agent in state.environment.logins
             task = task.amended(
-                spawn=action, began=state.now, by_login=by_login, open_network=has_open_network(state.environment)
+                spawn=action,
+                began=state.now,
+                by_login=action.agent in state.environment.logins,
+                credential_inside=state.environment.has_credential_inside(action.agent),
+                open_network=has_open_network(state.environment),
             )
             return _move(state, task, "spawn", "running", busy=True)
         case act.Accept():
@@ -91,6 +94,7 @@ def _follows_from_records(state: RunState, task: TaskState, action: act.Action) 
             and task.spec.is_command == (action.agent == SHELL_AGENT)
             and action.base in state.commits
             and action.agent in state.spec.agents
+            and (action.continues is None or _can_be_continued(task, action.continues, action.base))
         )
     attempt = task.last_attempt
     prepared = attempt.prepared
@@ -133,6 +137,14 @@ def _follows_from_records(state: RunState, task: TaskState, action: act.Action) 
         case act.Accept():
             return built is not None and not built.files and has_passed_checks(state, task)
     return True
+
+
+def _can_be_continued(task: TaskState, number: int, base: str) -> bool:
+    """Return whether the task has an attempt with this number, which began on this base and has a snapshot."""
+    if not 1 <= number <= len(task.attempts):
+        return False
+    earlier = task.attempts[number - 1]
+    return earlier.route.base == base and earlier.collected is not None and earlier.collected.commit is not None
 
 
 def apply_denied(state: RunState, event: ev.Decided) -> RunState:
@@ -267,7 +279,7 @@ def _snapshot_failure(state: RunState, task: TaskState, collected: ev.Collected)
 
 
 def _with_rate_limit(state: RunState, provider: Provider | None, until: int | None) -> RunState:
-    """Note that the provider is rate-limited until the given time, if both are known."""
+    """Note that the provider is rate-limited or failing until the given time, if both are known."""
     if not (provider and until):
         return state
     return state._replace(limited={**state.limited, provider: max(until, state.limited.get(provider, 0))})
@@ -276,7 +288,8 @@ def _with_rate_limit(state: RunState, provider: Provider | None, until: int | No
 def _apply_model_call(state: RunState, task: TaskState, action: act.CallModel, call: ev.ModelCalled) -> RunState:
     """Charge a finished model call to the run and to the task."""
     charge = max(call.cost_micro_usd or 0, call.estimate_micro_usd or 0)
-    state = state._replace(spent=state.spent + charge)
+    tokens = max(call.usage.total if call.usage else 0, call.estimate_tokens or 0)
+    state = state._replace(spent=state.spent + charge, tokens=state.tokens + tokens)
     if call.status == 200 and (call.usage or call.cost_micro_usd != 0):
         state = state._replace(highest_call_cost=max(state.highest_call_cost or 0, charge))
     state = _with_rate_limit(state, action.endpoint.provider, call.retry_at)

@@ -25,16 +25,16 @@ def _statement(history: RunHistory, attempt_commit: AttemptCommit, log_origin: s
     task_state = state.tasks[attempt_commit.action.task]
     task = task_state.spec
     assert attempt.spawn
-    # In a loop, the landed commit also holds the work of the earlier iterations.
-    iterations = task_state.kept_iterations_for(attempt.route.attempt)
-    sources = dict.fromkeys(source for part in (*iterations, attempt) for source in inputs_of(state, task_state, part))
+    # The landed commit also holds the work of a loop's earlier iterations, and of attempts that were interrupted.
+    earlier = task_state.contributors_to(attempt)
+    sources = dict.fromkeys(source for part in (*earlier, attempt) for source in inputs_of(state, task_state, part))
     inputs = [
         {"name": "base", "digest": {"gitCommit": attempt.route.base}},
         {"name": "prompt", "digest": {"sha256": attempt.spawn.prompt}},
         *(
-            {"name": f"prompt of attempt {iteration.spawn.attempt}", "digest": {"sha256": iteration.spawn.prompt}}
-            for iteration in iterations
-            if iteration.spawn
+            {"name": f"prompt of attempt {part.spawn.attempt}", "digest": {"sha256": part.spawn.prompt}}
+            for part in earlier
+            if part.spawn
         ),
         *({"name": source.path, "digest": {"sha256": source.sha256}} for source in sources if source.path),
     ]

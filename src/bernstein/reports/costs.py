@@ -89,7 +89,7 @@ def no_price_warning(state: RunState, model: str) -> str:
     """Return the warning that a model has no price, with the effect on the budget if there is one."""
     capped = state.environment.budget is not None or state.spec.task_budget is not None
     if capped:
-        effect = "its cost is unknown, and the budget counts it at a similar model's price or not at all"
+        effect = "its cost is unknown, and a budget of money counts it only if a similar model has a price"
     else:
         effect = "the gateway cannot tell what it costs"
     return f"The model {model} has no price, so {effect}. Add it under `prices` in bernstein.yaml."

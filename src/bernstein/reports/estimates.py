@@ -3,8 +3,8 @@
 from bernstein.evidence.records.model_aliases import ALIASES
 from bernstein.evidence.records.money import Usage
 from bernstein.evidence.records.spec import RunSpec, Task
+from bernstein.gateway.accounts.account import list_price_account
 from bernstein.gateway.pricing import Prices
-from bernstein.gateway.providers.endpoints import list_price_account
 from bernstein.scheduler.routing import review_task_for, route
 
 _SCOPE_FACTOR = {"small": 1, "medium": 3, "large": 8}

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from bernstein.evidence.records.money import to_usd
+from bernstein.evidence.state import Attempt
 from bernstein.lineage.affected import AffectedAttempt, files_for, plan_of
 from bernstein.lineage.history import RunHistory
 
@@ -36,17 +37,9 @@ def lineage_rows(history: RunHistory, *, everything: bool) -> list[dict[str, Any
             "plan": plan.as_json_data() if plan else None,
             "files_read": [file.as_json_data() for file in files_for(state, task.role)],
         }
-        if iterations := state.tasks[task.id].kept_iterations_for(attempt_commit.action.attempt):
-            inputs["iterations"] = [
-                {
-                    "attempt": iteration.spawn.attempt,
-                    "prompt_sha256": iteration.spawn.prompt,
-                    "model": iteration.model,
-                    "cost_usd": to_usd(iteration.cost),
-                }
-                for iteration in iterations
-                if iteration.spawn
-            ]
+        for earlier in state.tasks[task.id].contributors_to(attempt):
+            is_iteration = earlier.failure is not None and earlier.failure.cause == "until"
+            inputs.setdefault("iterations" if is_iteration else "interrupted", []).append(_contributor(earlier))
         rows += [
             {
                 **file.model_dump(include={"path", "change", "mode", "sha256", "commit", "landed", "task", "attempt"}),
@@ -62,6 +55,17 @@ def lineage_rows(history: RunHistory, *, everything: bool) -> list[dict[str, Any
             for file in attempt_commit.files
         ]
     return rows
+
+
+def _contributor(attempt: Attempt) -> dict[str, Any]:
+    """Describe an earlier attempt whose work a later one started with."""
+    assert attempt.spawn
+    return {
+        "attempt": attempt.spawn.attempt,
+        "prompt_sha256": attempt.spawn.prompt,
+        "model": attempt.model,
+        "cost_usd": to_usd(attempt.cost),
+    }
 
 
 def affected_row(affected: AffectedAttempt) -> dict[str, Any]:

@@ -56,7 +56,7 @@ def progress_messages(record: Record, before: RunState, summary: Summary) -> lis
 
 def _budget_updates(record: Record, before: RunState, state: RunState) -> Iterator[Update]:
     """Yield a message for each budget threshold that the record's spending crossed."""
-    if state.spent == before.spent:
+    if (state.spent, state.tokens) == (before.spent, before.tokens):
         return
     task = getattr(before.open_permits[getattr(record.event, "permit", -1)], "task", None)
     for previous, budget in zip(budgets_for(before, task), budgets_for(state, task), strict=True):
@@ -64,6 +64,8 @@ def _budget_updates(record: Record, before: RunState, state: RunState) -> Iterat
         for percent, event in _BUDGET_THRESHOLDS.items():
             if previous.spent * 100 < budget.cap * percent <= budget.spent * 100:
                 spent, cap = format_dollars(budget.spent), format_dollars(budget.cap)
+                if budget.in_tokens:
+                    spent, cap = f"{budget.spent:,}", f"{budget.cap:,} tokens"
                 message = f"{percent}% of {budget_name} is spent: {spent} of {cap}"
                 yield Update(event, _BUDGET_PREFIXES[percent] + message, budget.task, is_warning=True)
 
@@ -100,6 +102,10 @@ def _record_update(record: Record, before: RunState, summary: Summary) -> Update
             )
         case ev.ModelCalled(usage=Usage(), cost_micro_usd=None) if event.model not in unpriced_models(before):
             return Update("model.unpriced", no_price_warning(state, event.model), task_id, is_warning=True)
+        case ev.ModelCalled(retry_at=int()) if state.limited != before.limited and event.status not in (200, 429):
+            problem = f"answered {event.status}" if event.status else "cannot be reached"
+            message = f"the model provider {problem}; waiting until {clock_time(event.retry_at or 0)} to try again"
+            return Update("provider.failing", message, task_id, is_warning=True)
         case ev.SetUpFinished() if event.status != "passed":
             return Update("set_up.failed", "the dependencies could not be installed", task_id, is_warning=True)
         case ev.Landed():
@@ -195,7 +201,7 @@ def _decision_update(event: ev.Decided, task_id: str | None, summary: Summary) -
             until = clock_time(action.until)
             return Update(
                 "provider.paused",
-                f"{action.provider} is rate-limited or overloaded; waiting until {until}",
+                f"{action.provider} is rate-limited, overloaded or failing; waiting until {until}",
                 is_warning=True,
             )
         case act.Accept():

@@ -229,6 +229,9 @@ class Summary:
                 message = f"The circuit breaker halted the run: on work that had passed, {check}."
                 output = (f"| {line}" for line in last_lines(self.blobs.text(state.regression.output)))
                 return [message, *output, remedy]
+            case "budget" if state.out_of_tokens:
+                tokens = f"{state.environment.token_budget:,}"
+                return [f"The budget of {tokens} tokens is spent. To continue: {resume} --token-budget MORE"]
             case "budget":
                 budget = format_dollars(state.environment.budget)
                 return [f"The budget of {budget} is spent. To continue: {resume} --budget MORE"]

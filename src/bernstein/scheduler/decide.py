@@ -6,17 +6,17 @@ from bernstein.evidence.hooks import next_due, next_veto_hook
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records.actions import Action, Cause
 from bernstein.evidence.records.spec import Check, ReviewSubject
-from bernstein.evidence.state import Candidate, RunState, TaskState, attempt_ref, final_status, review_id
+from bernstein.evidence.state import Attempt, Candidate, RunState, TaskState, attempt_ref, final_status, review_id
 from bernstein.evidence.transitions import UNSUCCESSFUL
 from bernstein.scheduler import speculation
-from bernstein.scheduler.routing import review_task_for, route
+from bernstein.scheduler.routing import Routing, review_task_for, route
 
 FREE_RETRY_CAUSES: frozenset[Cause] = frozenset(
-    {"interrupted", "run_budget", "provider_auth", "rate_limited", "sandbox"}
+    {"interrupted", "run_budget", "provider_auth", "rate_limited", "outage", "sandbox"}
 )
 """The causes of failure that are not the agent's fault, and so use up no retry."""
 MAX_RATE_LIMITED = 20
-"""After this many rate-limited attempts at one task, each further one does use up a retry."""
+"""After this many attempts at one task have ended in a rate limit or an outage, further one uses up a retry."""
 MAX_CONFLICTS = 10
 """How many conflicts use up no retry when work lands as it arrives, where conflicts depend on timing."""
 FINAL_CAUSES: frozenset[Cause] = frozenset({"task_budget", "rejected"})
@@ -204,7 +204,7 @@ def retries_left(state: RunState, task: TaskState) -> int:
     """Return how many more attempts the task may have. The iterations of a loop do not count."""
     failures = [cause for cause in failure_causes(task) if cause != "until"]
     used = sum(cause not in FREE_RETRY_CAUSES for cause in failures)
-    used += max(failures.count("rate_limited") - MAX_RATE_LIMITED, 0)
+    used += max(failures.count("rate_limited") + failures.count("outage") - MAX_RATE_LIMITED, 0)
     if state.spec.land == "ready" or task.spec.is_command:
         used -= min(failures.count("conflict"), MAX_CONFLICTS)
     return _max_retries(state, task) + 1 - used
@@ -240,6 +240,7 @@ def _pending_step(state: RunState, task: TaskState, *, may_route: bool) -> Actio
             isinstance(other, act.Wait) and other.provider == provider for other in state.open_permits.values()
         )
         return None if waiting or state.draining else act.Wait(provider=provider, until=state.limited[provider])
+    continued = _interrupted_work(task, routing)
     return act.Route(
         task=spec.id,
         attempt=len(task.attempts) + 1,
@@ -247,8 +248,30 @@ def _pending_step(state: RunState, task: TaskState, *, may_route: bool) -> Actio
         model=routing.model,
         chosen_by=routing.chosen_by,
         reason=routing.reason,
-        base=_next_base(state, task),
+        base=continued.route.base if continued else _next_base(state, task),
+        continues=continued.route.attempt if continued else None,
     )
+
+
+def _interrupted_work(task: TaskState, routing: Routing) -> Attempt | None:
+    """Return the attempt whose files the next one should start with, if the latest ones were interrupted.
+
+    A landed change is credited to one agent and one model, so another does not take the work over. Neither does a
+    command, which would repeat its own steps on top of them.
+    """
+    if task.spec.job != "work" or task.spec.is_command:
+        return None
+    for attempt in reversed(task.attempts):
+        if attempt.exited is None and attempt.failure is None:
+            continue  # the run stopped before this attempt's agent started
+        was_interrupted = attempt.failure is not None and attempt.failure.cause in FREE_RETRY_CAUSES
+        if not was_interrupted or (attempt.route.agent, attempt.route.model) != (routing.agent, routing.model):
+            return None
+        collected = attempt.collected
+        if collected and collected.commit:
+            is_usable = collected.files and not (collected.credentials or collected.conflict_markers)
+            return attempt if is_usable else None
+    return None
 
 
 def _has_running_rival(state: RunState, task: TaskState) -> bool:

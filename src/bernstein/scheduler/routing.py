@@ -73,6 +73,9 @@ def route(spec: RunSpec, task: Task, failures: Sequence[Cause] = ()) -> Routing:
     if model:
         return Routing(agent, model, level, f"the {named_by} names the model")
 
+    if not is_fallback and agent in spec.agents and (model := spec.agents[agent].default_model):
+        return Routing(agent, model, level, "the agent's own configuration names the model")
+
     sizes = get_args(Tier)
     first_size = TIERS[task.scope][task.complexity]
     if not is_fallback and (change := replacement_model(spec, task, agent, models.get(first_size))):

@@ -74,6 +74,7 @@ _FLAGS = (
     click.option("--model", metavar="NAME", help="The model for steps that name none."),
     click.option("--max-agents", type=click.IntRange(1, MAX_AGENTS), metavar="N", help="How many agents work at once."),
     options.budget,
+    options.token_budget,
     click.option("--skip-gate", multiple=True, metavar="NAME", help="Leave out one check. The log records it."),
     click.option(
         "--skip-gate-reason", default="no reason given", metavar="TEXT", help="Why the check is left out, for the log."
@@ -117,6 +118,7 @@ def request_from_flags(flags: dict[str, Any]) -> RunRequest:
         model=flags["model"],
         max_agents=flags["max_agents"],
         budget=flags["budget"],
+        token_budget=flags["token_budget"],
         skipped_checks=tuple(dict.fromkeys(flags["skip_gate"])),
         skip_reason=flags["skip_gate_reason"] if flags["skip_gate"] else "",
         approval=flags["approval"] == "review",

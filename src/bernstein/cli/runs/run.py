@@ -192,6 +192,7 @@ def _show_plan(
 @click.command()
 @options.run_argument
 @options.budget
+@options.token_budget
 @options.allow_network
 @options.allow_index
 @allow_trifecta
@@ -205,6 +206,7 @@ def resume(run_id: str, **flags: Any) -> None:
     project = TunedProject(Path.cwd())
     request = RunRequest(
         budget=flags["budget"],
+        token_budget=flags["token_budget"],
         allow_network=flags["allow_network"],
         allow_index=flags["allow_index"],
         trifecta_exception=trifecta_reason(flags),

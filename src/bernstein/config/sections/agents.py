@@ -97,6 +97,7 @@ class LoginSection(YamlModel):
     variables: tuple[str, ...] = Field((), description="Variables to pass on when the login is used.")
     args: Words = Field((), description="Further arguments when the login is used.")
     home_files: _HomeFiles = Field({}, description="Further files when the login is used.")
+    at_gateway: bool = Field(False, description="Whether it is the vendor's own login, which the gateway can hold.")
 
     @field_validator("file")
     @classmethod

@@ -13,9 +13,10 @@ from bernstein.config.reading import document
 from bernstein.config.reading.document import Node
 from bernstein.config.reading.model import ReadContext, YamlModel, read_model
 from bernstein.config.reading.nodes import as_choice, as_text, is_off
-from bernstein.config.reading.schema import Called, FromNode
+from bernstein.config.reading.schema import Called, FromNode, WhenOff
 from bernstein.config.reading.types import CommaSeparated, Identifier, RawNode, built_from
 from bernstein.config.reading.unknown_keys import UnknownKeys
+from bernstein.config.regions import REGION_NAME
 from bernstein.evidence.records.manifest import Provider
 from bernstein.evidence.records.paths import pattern_parts
 from bernstein.evidence.records.spec import SHELL_AGENT
@@ -39,6 +40,8 @@ class PolicyOptions:
     """One list from each source. Every list must name the provider or the agent."""
     denied_providers: tuple[str, ...] = ()
     preferred_providers: tuple[str, ...] = ()
+    required_regions: tuple[tuple[str, ...], ...] = ()
+    """One list from each source. Every list must cover each region in which a call may run."""
     blast_radii: tuple[int, ...] = ()
     permissions: tuple[str, ...] = ()
     allowed_signers: tuple[Path, ...] = ()
@@ -106,7 +109,9 @@ class ModelPolicySection(YamlModel):
 
     unknown_keys = UnknownKeys.REFUSE_UNLESS_OFF
 
-    required_region: RawNode | None = Field(None, description="Refused, because Bernstein cannot enforce a region.")
+    required_region: Annotated[CommaSeparated, WhenOff(())] = Field(
+        (), description="The only regions in which models may run: `eu`, `us`, or a cloud's own names."
+    )
     allowed_providers: _Providers = Field((), description="The only providers or agents that may be used.")
     denied_providers: _Providers = Field((), description="Providers or agents that must not be used.")
     prefer: _Providers = Field((), description="Providers or agents to try first.")
@@ -114,13 +119,11 @@ class ModelPolicySection(YamlModel):
 
     @field_validator("required_region")
     @classmethod
-    def _refuse_region(cls, region: Node) -> Node:
-        if not is_off(region):
-            raise ValueError(
-                "Bernstein cannot tell where a provider runs a model. Point its base URL at that region's endpoint, "
-                "pin the host with a rule on call_model, and remove required_region."
-            )
-        return region
+    def _check_regions(cls, written: tuple[str, ...]) -> tuple[str, ...]:
+        regions = tuple(name.strip().lower() for name in written)
+        if wrong := next((name for name in regions if not re.fullmatch(REGION_NAME, name)), None):
+            raise ValueError(f'required_region: "{one_line(wrong)}" is not a region. Write one like eu or us-east-1.')
+        return regions
 
     @field_validator("allowed_providers", "denied_providers")
     @classmethod
@@ -146,6 +149,7 @@ class ModelPolicySection(YamlModel):
             allowed_providers=(self.allowed_providers,) if self.allowed_providers else (),
             denied_providers=self.denied_providers,
             preferred_providers=self.prefer,
+            required_regions=(self.required_region,) if self.required_region else (),
         )
 
 

@@ -22,6 +22,7 @@ Cause = Literal[
     "provider_error",
     "provider_auth",
     "rate_limited",
+    "outage",
     "no_changes",
     "conflict",
     "check",
@@ -113,6 +114,8 @@ class Route(AttemptAction):
     chosen_by: Literal["step", "role", "run", "fallback"]
     reason: str = ""
     base: ObjectId
+    continues: int | None = None
+    """The earlier attempt whose files this one starts with, because that attempt was interrupted."""
 
 
 class Spawn(AttemptAction):
@@ -315,10 +318,16 @@ class CallModel(AttemptAction):
     """The tools that the request asks the provider itself to run or reach on the agent's behalf."""
     reserved_micro_usd: int | None = None
     """The most that the call is expected to cost. It is None if there is no budget or no price."""
+    reserved_tokens: int | None = None
+    """The most tokens that the call is expected to use. It is None if there is no budget of tokens."""
+    unknown_fields: tuple[str, ...] = ()
+    """The fields and blocks of the request that the gateway does not know to be free of side effects."""
+    routed_to: str = ""
+    """Where the cloud may run the model, if the model's name lets it leave the endpoint's region, such as `global`."""
 
 
 class Wait(FrozenModel):
-    """Start no attempt with this provider until its rate limit has reset."""
+    """Start no attempt with this provider until its rate limit has reset, or its outage may be over."""
 
     kind: Literal["wait"] = "wait"
     provider: Provider
@@ -376,10 +385,19 @@ class Connect(Outbound):
 
 
 class KeepLogin(AttemptAction):
-    """Copy the tokens that an agent refreshed back into the user's login file."""
+    """Write refreshed tokens to the user's login file."""
 
     kind: Literal["keep_login"] = "keep_login"
     agent: str
+
+
+class FetchCredential(AttemptAction):
+    """Connect to a token service, or run the user's own helper, for the credential of one of an agent's model calls."""
+
+    kind: Literal["fetch_credential"] = "fetch_credential"
+    host: str
+    """Empty for a helper."""
+    port: int
 
 
 Action = Annotated[
@@ -413,6 +431,7 @@ Action = Annotated[
     | Resolve
     | Connect
     | KeepLogin
+    | FetchCredential
     | AnyTaskCommand
     | OperatorAction,
     Field(discriminator="kind"),

@@ -5,6 +5,10 @@ from typing import Literal
 from bernstein.evidence.records.base import Digest, FrozenModel
 from bernstein.evidence.records.manifest import Provider
 
+Cloud = Literal["bedrock", "vertex", "azure"]
+UNKNOWN_REGION = "unknown"
+"""Stands in a policy's facts for a region that neither the address nor the operator gives."""
+
 
 class Confinement(FrozenModel):
     """What a sandbox back end declares that it confines."""
@@ -62,10 +66,10 @@ class Endpoint(FrozenModel):
     proxy: HostPort | None = None
     pays: Literal["api_key", "subscription", "nothing"] = "api_key"
     account: str = ""
-    """For a server that a manifest configures, the name of its credentials.
-
-    It is empty for the provider's usual one.
-    """
+    """The name of its credentials. It is empty for those that the provider's usual variables give."""
+    cloud: Cloud | None = None
+    region: str = ""
+    """Where the server is, as the cloud names it or as the operator has declared it. It is empty if unknown."""
 
 
 class RecordedEnvironment(FrozenModel):
@@ -84,9 +88,13 @@ class RecordedEnvironment(FrozenModel):
     """Agents may read from those indexes too. In earlier runs, only the set-up step reached them."""
     endpoints: tuple[Endpoint, ...] = ()
     logins: dict[str, tuple[str, ...]] = {}  # noqa: RUF012 - pydantic copies defaults
-    """The agents that get their own key or a copy of their login, each with the hosts that it may reach."""
+    """The agents that call their vendor themselves, past the gateway's meter, each with the hosts that it may reach."""
+    keys_at_proxy: tuple[str, ...] = ()
+    """Those of the agents in `logins` whose key stays outside the sandbox, and is added by the proxy."""
     mounts: tuple[str, ...] = ()
     budget: int | None = None
+    token_budget: int | None = None
+    """The most tokens, of input and output together, that the run's model calls may use."""
     trusted: Digest | None = None
     """The settings file's digest, if `bernstein trust` had pinned it."""
     private: tuple[str, ...] = ("repository",)
@@ -96,3 +104,9 @@ class RecordedEnvironment(FrozenModel):
     """
     attended: bool = False
     """A person is at the terminal, so the run waits for an approval instead of pausing."""
+    accepted_fields: tuple[str, ...] = ()
+    """The fields and blocks of model requests that the operator vouches for, beyond those that the gateway knows."""
+
+    def has_credential_inside(self, agent: str) -> bool:
+        """Return whether the agent's sandbox holds a login or a key of the user's."""
+        return agent in self.logins and agent not in self.keys_at_proxy

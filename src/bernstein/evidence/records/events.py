@@ -179,7 +179,9 @@ class ModelCalled(Outcome):
     estimate_micro_usd: int | None = None
     """What the budget is charged for a reply that was cut off, or has no usage or no price."""
     retry_at: int | None = None
-    """When the provider's rate limit resets, in seconds since 1970."""
+    """When the provider's rate limit resets or its outage may be over, in seconds since 1970."""
+    estimate_tokens: int | None = None
+    """What a budget of tokens is charged for a reply that was cut off or has no usage."""
 
 
 class Waited(Outcome):
@@ -214,6 +216,10 @@ class Done(Outcome):
     worked: bool = True
 
 
+ProviderRefusal = Literal["provider_auth", "rate_limited", "outage"]
+"""The ways in which a model call can fail that are no fault of the task."""
+
+
 class AgentExited(Outcome):
     """An attempt's agent has ended. `cause` is set if that already fails the attempt."""
 
@@ -227,7 +233,7 @@ class AgentExited(Outcome):
     """A planner's or a reviewer's last message."""
     reported_model: str | None = None
     reported_micro_usd: int | None = None
-    refusal: Literal["provider_auth", "rate_limited"] | None = None
+    refusal: ProviderRefusal | None = None
     """How the provider refused the agent's last call. If the agent also changed nothing, this is why it failed."""
     retry_at: int | None = None
     """When the usage limit of the agent's login resets, as the agent reports it. The gateway cannot see that limit."""

@@ -25,6 +25,8 @@ class Login(FrozenModel):
     variables: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     home_files: dict[str, str] = {}  # noqa: RUF012 - pydantic copies defaults
+    at_gateway: bool = False
+    """The login is that of Claude Code, Codex or Gemini CLI, which the gateway holds. Any other is copied inside."""
 
 
 class OwnKey(FrozenModel):
@@ -77,6 +79,8 @@ class Manifest(FrozenModel):
     set_aside: tuple[str, ...] = ()
     """The repository's paths from which the agent would start programs. They are moved away while it runs."""
     models: dict[Tier, str] = {}  # noqa: RUF012
+    default_model: str = ""
+    """The model that the user's own configuration of the agent names. It outranks `models`."""
     needs_model: bool = False
     side_models: tuple[str, ...] = ()
     login: Login | None = None

@@ -7,6 +7,7 @@ from bernstein.evidence.records.base import FrozenModel
 
 MICRO = 1_000_000
 MAX_USD = 1_000_000_000
+MAX_TOKEN_BUDGET = 10**15
 
 
 def parse_usd(text: str) -> int:
@@ -62,6 +63,10 @@ class Usage(FrozenModel):
     def prompt(self) -> int:
         """All input tokens, whether cached or not."""
         return self.input + self.cache_read + self.cache_write + self.cache_write_1h
+
+    @property
+    def total(self) -> int:
+        return self.prompt + self.output
 
 
 @dataclass(frozen=True)

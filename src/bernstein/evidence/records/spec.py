@@ -184,6 +184,7 @@ class RunSpec(FrozenModel):
     check_timeout_s: int = 600
     budget: int | None = None
     task_budget: int | None = None
+    token_budget: int | None = None
     prices: dict[str, Price] = {}  # noqa: RUF012
     constraints: Digest | None = None
     context_files: tuple[ContextFile, ...] = ()
@@ -197,6 +198,7 @@ class RunSpec(FrozenModel):
     quota: Quota = Quota.model_construct()
     side_models: tuple[str, ...] = ()
     pause_on_rate_limit: bool = True
+    max_outage_s: int = 1800
     fallback: Fallback = Fallback.model_construct()
     breaker: int | None = None
     """How many tasks may fail in a row before the run stops. None turns the circuit breaker off."""

@@ -61,6 +61,11 @@ def about_run(run: VerifiedRun) -> Row:
         "allowed_hosts": sorted(
             {host for environment in run.environments for host in environment.allow_network + environment.allow_index}
         ),
+        "model_endpoints": [
+            endpoint.model_dump(include={"provider", "host"})
+            | {"cloud": endpoint.cloud, "region": endpoint.region or None}
+            for endpoint in dict.fromkeys(each for environment in run.environments for each in environment.endpoints)
+        ],
         "budget": None if last_environment.budget is None else format_dollars(last_environment.budget),
         "version": release_of(state.start.version),
         "changed_since": list(run.changed_since),

@@ -91,7 +91,7 @@ def _unobserved(run: VerifiedRun, attempt: Attempt) -> str:
 def _credential_inside(run: VerifiedRun, attempt: Attempt, *, by_key: bool) -> str:
     """Describe an attempt whose sandbox held the agent's own key (with `by_key`) or a login (without it)."""
     agent = attempt.route.agent
-    if not attempt.by_login or bool(run.state.spec.agents[agent].own_key) != by_key:
+    if not attempt.credential_inside or bool(run.state.spec.agents[agent].own_key) != by_key:
         return ""
     hosts = dict.fromkeys(host for environment in run.environments for host in environment.logins.get(agent, ()))
     return f"which could reach {', '.join(hosts) or 'no host of its own'}"

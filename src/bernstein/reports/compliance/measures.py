@@ -152,7 +152,8 @@ def mcp_variables(run: VerifiedRun, attempt: Attempt) -> dict[str, tuple[str, ..
 
 
 def _least_access(run: VerifiedRun, attempt: Attempt) -> bool:
-    return run.confined and not attempt.by_login and not (mcp_variables(run, attempt) or run.state.spec.env_variables)
+    has_variables = mcp_variables(run, attempt) or run.state.spec.env_variables
+    return run.confined and not (attempt.credential_inside or has_variables)
 
 
 def _capped(run: VerifiedRun) -> bool:
