@@ -243,9 +243,9 @@ def test_a_bad_key_stops_the_run_though_the_agent_goes_on_with_another_token(age
 
 
 def test_work_whose_last_model_call_failed_is_flagged(agent, model):
-    model.script = lambda call: Answer("unwell", status=500)
+    model.script = lambda call: Answer("unwell", status=400)
     done, _ = agent(f"call({CHAT})")
-    assert "its last model call failed. The provider answered 500: unwell" in done.tasks["a"]["flags"]
+    assert "its last model call failed. The provider answered 400: unwell" in done.tasks["a"]["flags"]
 
 
 def test_a_tunnel_inside_a_tunnel_is_denied(agent):
@@ -256,8 +256,8 @@ def test_a_tunnel_inside_a_tunnel_is_denied(agent):
 def test_an_endpoint_that_is_down_is_named(agent, model):
     model.shutdown()
     model.server_close()
-    done, [reply] = agent(f"call({CHAT}); exit(1)", code=1)
-    assert reply["status"] == 502
+    done, _ = agent(f"call({CHAT}); exit(1)", code=1, max_outage_s=0)
+    assert (done.summary["status"], "Check OPENAI_BASE_URL" in done.tasks["a"]["reason"]) == ("paused", True)
     assert f"no whole reply from {model.address}" in done.tasks["a"]["reason"]
 
 
@@ -265,7 +265,8 @@ def test_an_endpoint_that_is_down_is_named(agent, model):
 @pytest.mark.parametrize(("name", "answer"), [("unlisted", Answer()), ("local", Answer(usage=False))])
 def test_no_price_or_no_usage_is_unknown_and_never_zero(agent, project, model, name, answer):
     model.script = lambda call: answer
-    done, _ = agent(f"call('/v1/chat/completions', {{'model': {name!r}}})", flags=("--budget", "5", "--model", name))
+    flags = ("--budget", "5", "--token-budget", "100000", "--model", name)
+    done, _ = agent(f"call('/v1/chat/completions', {{'model': {name!r}}})", flags=flags)
     assert done.summary["cost_usd"] is project.json("lineage", "show")[0]["cost_usd"] is None
     assert "Cost: unknown" in project("status").out
     for text in (done.err, str(done.summary["notes"])):

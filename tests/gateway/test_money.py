@@ -1,4 +1,5 @@
 import json
+import threading
 import time
 from email.utils import formatdate
 
@@ -31,6 +32,7 @@ def gemini(**usage):
 
 
 STOP = {"candidates": [{"finishReason": "STOP"}]}
+WORDS = {"candidates": [{"content": {"parts": [{"text": "I will"}]}}]}
 CACHE = {"cache_creation_input_tokens": 300, "cache_creation": {"ephemeral_1h_input_tokens": 100}}
 # Each reply, and its price in micro-dollars, worked out from the provider's price list.
 REPLIES = {
@@ -60,6 +62,9 @@ REPLIES = {
         (chat("priority"), 20_000),
         (chat("flex"), 4000),
         (chat(cost=0.001234), 1234),
+        (chat(cost=0.5, is_byok=True, cost_details={"upstream_inference_cost": 10}), 10_500_000),
+        (chat(cost=0.0001, is_byok=True), 8100),
+        (chat(cost=0.25, is_byok=False, cost_details={"upstream_inference_cost": 0.25}), 250_000),
     ],
     "/v1beta/models/local:streamGenerateContent": [
         (whole(**gemini(cachedContentTokenCount=500, candidatesTokenCount=40, thoughtsTokenCount=60)), 150 + 15 + 250),
@@ -81,10 +86,12 @@ def test_each_kind_of_token_is_priced_once_at_its_own_rate(agent, project, model
 
 
 def test_an_error_in_the_middle_of_a_stream_is_the_providers_and_the_call_is_estimated(agent, model):
-    model.script = lambda call: Answer(verbatim=stream(gemini()) + whole(error={"code": 503, "message": "overloaded"}))
+    model.script = lambda call: Answer(
+        verbatim=stream(gemini() | WORDS) + whole(error={"code": 400, "message": "blocked"})
+    )
     done, _ = agent("call('/v1beta/models/local:streamGenerateContent?alt=sse', {}); exit(1)", "gemini", code=1)
     assert (done.tasks["a"]["cause"], done.summary["cost_complete"]) == ("provider_error", False)
-    assert "overloaded" in done.tasks["a"]["reason"]
+    assert "blocked" in done.tasks["a"]["reason"]
 
 
 def test_replies_with_no_usage_still_count_against_the_budget(agent, model):
@@ -202,7 +209,10 @@ def test_an_empty_account_stops_the_run_whatever_the_agent_does(agent, model, en
         (429, {"message": "Request too large for this model"}, None),
         (400, {"message": "Unknown parameter: insufficient_quota", "input": {"code": "insufficient_quota"}}, None),
         (529, {"type": "overloaded_error"}, "rate_limited"),
-        (500, {"code": "insufficient_quota"}, None),
+        (500, {"code": "insufficient_quota"}, "outage"),
+        (400, {"type": "budget_exceeded"}, "provider_auth"),
+        (422, {"type": "budget_exceeded"}, "provider_auth"),
+        (501, {}, None),
     ],
 )
 def test_refusals_are_told_apart(status, body, refusal):
@@ -316,3 +326,39 @@ def test_a_run_has_the_budget_however_it_was_written(project, written, cap):
     project.configure(budget=written)
     project.run(step("a", "touch a"))
     assert project.json("cost")["budget_usd"] == cap
+
+
+def test_a_budget_with_a_model_that_has_no_price_is_refused_before_any_call(project, model):
+    project.use(model)
+    project.configure(provider="openai", budget=5)
+    done = project.run(step("a", "touch a"), flags=("--model", "home-made"), code=2)
+    assert ("--token-budget" in done.err, project.decisions("start_run")) == (True, [])
+
+
+def test_an_agent_that_picks_a_model_with_no_price_pauses_a_run_with_a_budget(agent, project, model):
+    done, _ = agent("for _ in range(3): call('/v1/responses', {'model': 'home-made'})", code=1, budget=5)
+    assert (done.summary["status"], len(model.calls) < 3) == ("paused", True)
+    assert "home-made has no price" in done.summary["notes"][0]
+    assert project("resume", "--token-budget", "100000", "--headless", code=0).statuses == {"a": "done"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_usage", [True, False])
+def test_a_budget_of_tokens_stops_a_model_with_no_price(agent, project, model, has_usage):
+    model.script = lambda call: Answer(usage=has_usage)
+    request = "'/v1/chat/completions', {'model': 'home-made', 'messages': [{'content': 'word ' * 1000}]}"
+    done, _ = agent(f"for _ in range(5): call({request})", code=1, token_budget=3000)
+    assert (done.summary["status"], len(model.calls)) == ("paused", 3)
+    assert "--token-budget MORE" in done.summary["notes"][0] and "3,000 tokens" in done.err
+    assert project("resume", "--token-budget", "0", "--headless", code=0).statuses == {"a": "done"}
+    project.verify()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("budget", [5, 0.1])
+def test_a_retry_does_not_wait_behind_a_reply_that_has_stalled(agent, model, budget):
+    stalled = threading.Event()
+    model.script = lambda call: Answer(hold=stalled) if len(model.calls) == 1 else stalled.set() or Answer()
+    request = "'/v1/chat/completions', {'model': 'local', 'stream': True}"
+    _, [reply] = agent(f"begin({request}).close()\ncall({request})", budget=budget, task_timeout_s=20)
+    assert (reply["status"], len(model.calls)) == (200, 2)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -147,8 +148,54 @@ def test_three_agents_share_one_expired_login_and_the_user_stays_logged_in(ready
 
     assert done.statuses == dict.fromkeys("abc", "no_changes")
     assert (vendors.reused, vendors.refresh in path.read_text()) == (0, True)
-    assert any(access in path.read_text() for access in vendors.accepted)
+    assert (len(vendors.accepted), vendors.accepted[0] in path.read_text(), done.summary["denied"]) == (1, True, [])
+    assert (done.summary["cost_usd"] > 0, "A credential was inside" in done.out) == (True, False)
     ready.verify()
+
+
+@pytest.mark.parametrize("name", ["opusplan", "default", "best"])
+def test_claude_may_resolve_a_name_to_any_of_its_models_and_each_has_a_price(ready, model, name):
+    done = ready.run({"id": "a", "title": "Look", "cli": "claude", "model": name, "read_only": True}, budget=50)
+
+    assert (done.summary["denied"], done.summary["cost_usd"] > 0) == ([], True)
+
+
+def test_the_users_own_variables_choose_claudes_model_and_headers(ready, model):
+    ready.env |= {"ANTHROPIC_MODEL": "sonnet", "ANTHROPIC_DEFAULT_SONNET_MODEL": "team-model"}
+    ready.env["ANTHROPIC_CUSTOM_HEADERS"] = "X-Team: payments"
+
+    ready.run({"id": "a", "title": "Look", "cli": "claude", "scope": "large", "read_only": True}, flags=model.airgap)
+
+    assert {(call.body["model"], call.headers["x-team"]) for call in model.calls} == {("team-model", "payments")}
+
+
+def test_claude_falls_back_to_the_users_other_model_when_one_is_overloaded(ready, model):
+    (ready.base / "home/.claude").mkdir()
+    (ready.base / "home/.claude/settings.json").write_text('{"fallbackModel": ["haiku"]}')
+    overloaded = b'{"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}'
+    model.script = lambda call: Answer() if "haiku" in call.body["model"] else Answer(status=529, verbatim=overloaded)
+
+    done = ready.run({**steps("claude")[0], "read_only": True}, flags=model.airgap)
+
+    assert (done.tasks["claude"]["attempts"], done.summary["cost_usd"] > 0, "haiku" in model.billed[-1]) == (
+        1,
+        True,
+        True,
+    )
+
+
+def test_each_agents_session_goes_on_through_an_outage(ready, model):
+    ends_at, edit = [], edit_once(ready.root)
+
+    def script(call):
+        ends_at[:] = ends_at or [time.monotonic() + 6]
+        return Answer("unwell", status=500) if time.monotonic() < ends_at[0] else edit(call)
+
+    model.script = script
+
+    done = ready.run(*steps(*MODELS), flags=model.airgap)
+
+    assert {(task["status"], task["attempts"]) for task in done.tasks.values()} == {("done", 1)}
 
 
 def test_claude_waits_out_a_rate_limit_and_stops_at_a_bad_key(ready, model):

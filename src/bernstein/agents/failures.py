@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import assert_never
 
 from bernstein.evidence.records.actions import Facts, RunHook
+from bernstein.evidence.records.environment import UNKNOWN_REGION
 from bernstein.evidence.records.events import Checked, HookFinished
 from bernstein.evidence.records.spec import Check
 from bernstein.evidence.state import Attempt, RunState, TaskState
@@ -50,6 +51,10 @@ def remedy_for(rules: Sequence[str], facts: Facts) -> str:
         remedy += " To allow that, add:" + "".join(
             f" --allow-network {endpoint}" for endpoint in list_facts["unnamed_endpoints"]
         )
+    if "required-region" in rules:
+        remedy += f" The run's model endpoints are in: {', '.join(list_facts['regions'])}."
+        if UNKNOWN_REGION in list_facts["regions"]:
+            remedy += " Declare the region of one whose address does not show it in BERNSTEIN_MODEL_REGION."
     if facts.get("confines") == ["files", "processes"] and any("confine" in rule for rule in rules):
         remedy += " The probe did not show that containers have no network; the warning above says why."
     if "lethal-trifecta" in rules:
@@ -177,7 +182,7 @@ def explain(state: RunState, task: TaskState, attempt: Attempt, blobs: Blobs, ru
             return Explanation(f"its answer cannot be used: {statement}", blobs.text(exited.answer if exited else None))
         case "conflict":
             return Explanation(f"it conflicts with work that landed first, in {', '.join(failure.names)}", "")
-        case "provider_error" | "provider_auth" | "rate_limited" | "error" | "sandbox":
+        case "provider_error" | "provider_auth" | "rate_limited" | "outage" | "error" | "sandbox":
             return Explanation(statement, "")
     ignored = ", ".join(attempt.collected.ignored) if attempt.collected else ""
     ignored_note = f" but what git ignores ({ignored})" if ignored else ""

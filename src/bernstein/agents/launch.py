@@ -9,7 +9,7 @@ from bernstein.agents.mcp import render_mcp_config
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.mcp import McpSettings
-from bernstein.gateway.providers.registry import PROVIDERS
+from bernstein.gateway.accounts.account import ModelAccess
 
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1
 """Linux's limit on the size of one argument."""
@@ -36,14 +36,14 @@ def prepare_launch(
     gateway: str,
     home: str,
     *,
-    subscriber: bool,
+    access: ModelAccess | None,
     servers: Mapping[str, McpSettings],
 ) -> Launch:
     """Fill in a manifest's placeholders for one attempt.
 
     `token` is the attempt's session token, which the agent gets in place of a provider's key. `gateway` is the
-    gateway's URL and `home` the home folder, both as the sandbox sees them. `subscriber` puts the token in the
-    provider's variable for subscriptions.
+    gateway's URL and `home` the home folder, both as the sandbox sees them. `access` is None for an agent that
+    calls no model through the gateway.
 
     Raises:
         BernsteinError: The prompt cannot be passed as an argument, or the MCP servers cannot be configured.
@@ -56,21 +56,18 @@ def prepare_launch(
         return re.sub(r"\{(model|gateway|token|prompt_file|home|driver)\}", lambda match: values[match[1]], template)
 
     mcp = manifest.mcp if servers else None
-    arguments = (
-        manifest.command + (mcp.args if mcp else ()) + (manifest.model_args if model else ()) + manifest.prompt_args
-    )
+    arguments = manifest.command + (access.args if access else ()) + (mcp.args if mcp else ())
+    arguments += (manifest.model_args if model else ()) + manifest.prompt_args
     if "{prompt}" in arguments and (len(prompt) > MAX_ARGUMENT_BYTES or b"\0" in prompt):
         raise BernsteinError(
             f"the prompt has {len(prompt)} bytes, and an argument can hold {MAX_ARGUMENT_BYTES}, none of them NUL. "
             "Use {prompt_file} or standard input in the agent's command."
         )
     env = {name: fill(value) for name, value in (manifest.env | (mcp.env if mcp else {})).items()}
-    if manifest.provider:
-        provider = PROVIDERS[manifest.provider]
-        key_variable = provider.subscription_variable if subscriber else provider.key_variable
-        assert key_variable
-        env |= {provider.url_variable: gateway + provider.base_path, key_variable: token}
     home_files = {name: fill(text).encode() for name, text in manifest.home_files.items()}
+    if access:
+        env = {**access.steering, **env, **{name: fill(value) for name, value in access.env.items()}}
+        home_files = {**access.home_files, **home_files}
     if mcp:
         home_files[mcp.file] = render_mcp_config(mcp, servers, home_files.get(mcp.file, b""))
     if manifest.driver:

@@ -131,7 +131,7 @@ def refreshed_fields(login: Login, original: Document, current: Document | None)
             continue
         if type(new) is not type(old) or not _is_token_or_time(new):
             return {}
-        if _jwt_subject(old) not in (None, _jwt_subject(new)):
+        if jwt_claims(old).get("sub") not in (None, jwt_claims(new).get("sub")):
             return {}
         fields[field] = new
     return fields
@@ -140,17 +140,22 @@ def refreshed_fields(login: Login, original: Document, current: Document | None)
 def _is_token_or_time(value: object) -> bool:
     if type(value) is int:
         return 0 < value < 2**53
+    return is_token(value)
+
+
+def is_token(value: object) -> bool:
+    """Return whether a value is text that could be a token, and so can be sent in a header."""
     return isinstance(value, str) and _TOKEN.fullmatch(value) is not None
 
 
-def _jwt_subject(token: object) -> object:
-    """Return the account that a token claims to belong to, if the token is a JWT."""
+def jwt_claims(token: object) -> dict[str, Any]:
+    """Return what a token claims, unverified, or nothing if it is not a JWT."""
     import jwt  # The import takes 45 ms, and most commands never need it.
 
     try:
-        return jwt.decode(str(token), options={"verify_signature": False}).get("sub")
+        return jwt.decode(str(token), options={"verify_signature": False})
     except (jwt.PyJWTError, RecursionError):
-        return None
+        return {}
 
 
 def save_refreshed_tokens(

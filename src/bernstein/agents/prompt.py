@@ -33,6 +33,10 @@ _RULES = """\
 - Write no key or token into a file. A test that needs one should make it as it runs."""
 
 
+_INTERRUPTED = (
+    "## Unfinished work\n\nAn attempt at this task was interrupted. Its changes are here, uncommitted: see "
+    "`git diff HEAD`. They may stop in the middle of an edit. Check them, and finish the task."
+)
 _SERVICES = """\
 ## Services
 
@@ -128,6 +132,7 @@ def write_prompt(
         sections.append(_SERVICES.format(names=", ".join(state.spec.services)))
     sections += [HINTS[hint.against] for hint in hints(state.spec, spec, task.last_attempt.route.agent)]
     sections += node_sections(state, task, blobs) + _failure_sections(state, task, blobs, rules)
+    sections += _interruption_sections(task)
     if state.spec.constraints:
         sections.append(blobs.text(state.spec.constraints))
     if spec.depends_on:
@@ -162,6 +167,10 @@ def _review_sections(state: RunState, subject: ReviewSubject, repo: Repository) 
         f"## What to judge\n\nAnother agent was given the task above. {check.target}",
         f"## Its patch\n\n{fenced(patch)}",
     ]
+
+
+def _interruption_sections(task: TaskState) -> list[str]:
+    return [_INTERRUPTED] if task.last_attempt.route.continues else []
 
 
 def _failure_sections(state: RunState, task: TaskState, blobs: Blobs, rules: Rules) -> list[str]:

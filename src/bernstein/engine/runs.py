@@ -21,7 +21,7 @@ from bernstein.engine.preflight import decryption
 from bernstein.engine.preflight.check_guard import CheckGuard
 from bernstein.engine.preflight.credentials import redactor_for
 from bernstein.engine.preflight.detected_checks import with_detected_checks
-from bernstein.engine.preflight.readiness import ReadyRun, prepare_resume, prepare_start
+from bernstein.engine.preflight.readiness import Budgets, ReadyRun, prepare_resume, prepare_start
 from bernstein.engine.preflight.untracked import UntrackedSecrets
 from bernstein.engine.run_ids import BACKLOG_RUN, check_unused, new_run_id
 from bernstein.engine.scheduler_version import recorded_version
@@ -129,8 +129,9 @@ async def resume(repo: Repository, run: str, request: RunRequest, callbacks: Run
         writer.run_links[run_id] = past.link
         recorded = RecordedRun(state.start, state.environment, Rules.recorded(store.blobs.get(state.policy or "")))
         options = resolve_options(request, repo.root, recorded, read_operator_config(repo.root))
-        budget = request.budget_or(state.environment.budget)
-        ready = await prepare_resume(repo, state, store.blobs.get, options, budget, callbacks)
+        environment = state.environment
+        budgets = Budgets(request.budget_or(environment.budget), request.token_budget_or(environment.token_budget))
+        ready = await prepare_resume(repo, state, store.blobs.get, options, budgets, callbacks)
         await callbacks.check_pull_request(state.spec, options)
 
         start_point = RunStart(state.start.base, state.start.target)
@@ -171,7 +172,7 @@ def _build_components(
     host, environment = ready.host, ready.environment
     journal = Journal(writer, rules, state, bundle_contents, callbacks.watch)
     redactor = redactor_for(state.spec)
-    redactor.add(*host.webhook_secrets)
+    redactor.add(*host.webhook_secrets, *host.upstreams.secrets)
     prices = Prices(state.spec.prices, may_lower=environment.trusted is not None)
     gateway = Gateway(journal, host.upstreams, writer.keys, prices, redactor)
     untracked = UntrackedSecrets(host.repo, host.commit, redactor)

@@ -1,15 +1,17 @@
 """The gateway's state: what all of a run's sandboxes share, and what it keeps about each one."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from bernstein.evidence.records.actions import Facts
+from bernstein.evidence.records.environment import Endpoint
 from bernstein.evidence.records.events import Event
 from bernstein.evidence.state import RunState
+from bernstein.gateway.availability import Availability
 from bernstein.gateway.http.connection import AgentHttpConnection
 from bernstein.gateway.pricing import Prices
 from bernstein.gateway.redaction import Redactor
@@ -50,8 +52,7 @@ class Gateway:
     """Parsed JSON takes many times its size in memory, so requests are parsed one at a time."""
     reservation_released: asyncio.Event = field(default_factory=asyncio.Event)
     """This event is set, and then replaced, whenever a call releases its reservation of the budget."""
-    rate_limit_streaks: Counter[str] = field(default_factory=Counter)
-    """How many calls in a row each provider has refused with 429."""
+    availability: defaultdict[Endpoint, Availability] = field(default_factory=lambda: defaultdict(Availability))
 
 
 class Caller:
@@ -77,7 +78,7 @@ class Caller:
                 deadline.reschedule(asyncio.get_running_loop().time() + grace_s)
 
     @asynccontextmanager
-    async def while_alive(self, grace_s: float = 0) -> AsyncIterator[None]:
+    async def while_alive(self, grace_s: float = 0) -> AsyncIterator[asyncio.Timeout]:
         """Cancel the block `grace_s` seconds after the sandbox has ended.
 
         Because the block can be cancelled at any point, it must not append to the log.
@@ -88,7 +89,7 @@ class Caller:
         async with asyncio.timeout(grace_s if self.closed else None) as deadline:
             self._grace_by_deadline[deadline] = grace_s
             try:
-                yield
+                yield deadline
             finally:
                 del self._grace_by_deadline[deadline]
 

@@ -3,23 +3,26 @@
 import contextlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from bernstein.evidence.records.model_aliases import ALIASES
 from bernstein.evidence.records.money import MICRO, Price, Usage
+from bernstein.gateway.accounts.account import Account
 from bernstein.gateway.providers.bills import Bill, BillItem
-from bernstein.gateway.providers.endpoints import Account
+from bernstein.gateway.providers.registry import PROVIDERS
 
 _SIMILAR_MODELS = {
-    **{f"claude-.*{name}": ALIASES[name] for name in ("haiku", "sonnet", "opus")},
-    "claude-": ALIASES["fable"],
+    **{f"(claude-.*)?{name}": ALIASES[name] for name in ("haiku", "sonnet", "opus")},
+    "claude-|fable|best$|default$": ALIASES["fable"],
+    **{f"{name}$": ALIASES[name] for name in ("flash-lite", "flash")},
+    "pro$|auto$": ALIASES["pro"],
     "gemini-": ALIASES["pro"],
     "gpt-[0-9]": "gpt-5.5",
 }
 """The model whose price stands in for each family's unknown models, so that budgets survive a vendor's new release."""
 _REGIONAL_SURCHARGE = Decimal("1.1")
-"""Anthropic's surcharge for inference that stays in the United States."""
+"""What Anthropic, OpenAI and Google each charge for keeping a call in one region."""
 
 
 @dataclass(frozen=True)
@@ -31,29 +34,30 @@ class Prices:
     may_lower: bool = False
     """Whether the settings are trusted. They come from the repository, so until then they can only raise a price."""
 
-    def cost(self, account: Account, bill: Bill) -> int | None:
+    def cost(self, account: Account, bill: Bill, requested_model: str) -> int | None:
         """Return what the call cost, or None if the price of any of its models is unknown."""
         if bill.stated_micro_usd is not None:
-            return round(bill.stated_micro_usd)
-        item_costs = [self._item_cost(account, item, bill.price_context) for item in bill.items]
-        known_costs = [cost for cost in item_costs if cost is not None]
-        if len(known_costs) < len(item_costs):
-            return None
-        return round(sum(known_costs) * (_REGIONAL_SURCHARGE if bill.has_regional_surcharge else Decimal(1)))
+            return round(bill.stated_micro_usd + bill.fee_micro_usd)
+        total = Decimal(0)
+        for item in bill.items:
+            names = account.api.priced_names(requested_model, item.model)
+            costs = (self._item_cost(account, replace(item, model=name), bill.price_context) for name in names)
+            if (cost := next((cost for cost in costs if cost is not None), None)) is None:
+                return None
+            total += cost
+        return round(total * (_REGIONAL_SURCHARGE if bill.has_regional_surcharge else 1) + bill.fee_micro_usd)
 
     def cost_of_usage(self, account: Account, model: str, usage: Usage) -> int | None:
         """Return what this usage of one model costs, or None if its price is unknown."""
-        return self.cost(account, Bill((BillItem(model, usage),)))
+        return self.cost(account, Bill((BillItem(model, usage),)), model)
 
     def estimate(self, account: Account, models: Sequence[str], usage: Usage) -> int | None:
         """Return what to charge a budget when the exact cost is unknown.
 
         The price is that of the first of `models` that has one, or else that of a similar model.
         """
-        costs = (
-            self.cost_of_usage(account, name, usage)
-            for name in (*models, *filter(None, map(similar_priced_model, models)))
-        )
+        similar = filter(None, (similar_priced_model(account.api.plain_model_name(name)) for name in models))
+        costs = (self.cost_of_usage(account, name, usage) for name in (*models, *similar))
         return next((cost for cost in costs if cost is not None), None)
 
     def _item_cost(self, account: Account, item: BillItem, price_context: dict[str, str]) -> Decimal | None:
@@ -98,13 +102,27 @@ def similar_priced_model(model: str) -> str | None:
 
 def _list_cost(account: Account, item: BillItem, price_context: dict[str, str]) -> Decimal | None:
     """Return the item's cost at list prices, in micro-dollars, or None if the table does not know the model."""
-    import genai_prices  # The import takes a quarter of a second, which a run with no model calls need not pay.
-    from genai_prices.data_snapshot import get_snapshot
+    from genai_prices.data_snapshot import get_snapshot  # It is slow to import, and some runs call no model.
 
-    provider_id = account.provider.price_table_id
-    # Many companies speak OpenAI's protocol, each with its own prices.
-    with contextlib.suppress(LookupError):
-        provider_id = get_snapshot().find_provider(None, None, account.base_url).id
+    api, endpoint = account.api, account.endpoint
+    seller = api.price_table_id
+    if not endpoint.cloud:
+        # Many companies speak OpenAI's protocol, each with its own prices.
+        with contextlib.suppress(LookupError):
+            seller = get_snapshot().find_provider(None, None, account.base_url).id
+    cost = _cost_in_table(seller, item, price_context)
+    is_regional = api.has_regional_surcharge(endpoint, item.model)
+    if cost is None and endpoint.cloud == "bedrock":
+        # Bedrock charges the maker's price for a global profile, and a tenth more for any other.
+        makers_item = replace(item, model=api.plain_model_name(item.model))
+        cost = _cost_in_table(PROVIDERS[api.name].price_table_id, makers_item, price_context)
+        is_regional = api.routed_to(item.model) != "global"
+    return cost * _REGIONAL_SURCHARGE if cost and is_regional else cost
+
+
+def _cost_in_table(seller: str, item: BillItem, price_context: dict[str, str]) -> Decimal | None:
+    import genai_prices
+
     usage = item.usage
     media_tokens = {"cache_audio_read_tokens": 0} | item.media_tokens if any(item.media_tokens.values()) else {}
     try:
@@ -116,11 +134,7 @@ def _list_cost(account: Account, item: BillItem, price_context: dict[str, str]) 
             cache_write_1h_tokens=usage.cache_write_1h,
             **media_tokens,
         )
-        return (
-            genai_prices.calc_price(
-                counts, item.model, provider_id=provider_id, price_context=price_context
-            ).total_price
-            * MICRO
-        )
+        price = genai_prices.calc_price(counts, item.model, provider_id=seller, price_context=price_context)
     except (LookupError, ValueError):
         return None
+    return price.total_price * MICRO

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 from bernstein.gateway.http.connection import MAX_BODY_BYTES, AgentHttpConnection
 from bernstein.gateway.providers.registry import VOCABULARIES
@@ -13,6 +14,14 @@ _PROVIDER_HEADERS = tuple(pattern for vocabulary in VOCABULARIES for pattern in 
 _FORWARDED_HEADER = re.compile("|".join(_COMMON_HEADERS + _PROVIDER_HEADERS))
 
 
+class WholeReply(NamedTuple):
+    """A reply that was not streamed, and has not been sent to the agent yet."""
+
+    status: int
+    headers: list[tuple[str, str]]
+    body: bytes
+
+
 async def relay_reply(
     reply: UpstreamReply,
     connection: AgentHttpConnection,
@@ -20,20 +29,21 @@ async def relay_reply(
     redact: Callable[[bytes], bytes],
     *,
     drop_usage: bool,
-) -> None:
-    """Send the agent all but the end of the response, which the caller sends once the call is recorded.
+) -> WholeReply | None:
+    """Pass a stream on frame by frame, without ending the response. Return any other reply, for the caller to send.
 
-    A stream is passed on frame by frame, and any other reply only when it is whole. Everything goes through `redact`,
-    because some servers quote the key in their errors. `drop_usage` holds back frames that carry nothing but usage.
+    Everything goes through `redact`, because some servers quote the key in their errors. `drop_usage` holds back frames
+    that carry nothing but usage.
 
     Raises:
-        UpstreamError: A frame, or a reply that is not streamed, is over the size limit.
+        UpstreamError: A frame, or a reply that is not streamed, is over the size limit, or a key cannot be taken out.
     """
     headers = [
         (name, redact(value.encode()).decode())
         for name, value in reply.headers.items()
         if _FORWARDED_HEADER.fullmatch(name) and value.isascii()
     ]
+    parser.read_headers(reply.headers)
     framing = parser.framing(reply.headers.get("content-type", "")) if reply.status == 200 else None
     if framing:
         await connection.start_response(reply.status, headers)
@@ -44,7 +54,9 @@ async def relay_reply(
             raise UpstreamError(f"the reply is larger than the limit of {MAX_BODY_BYTES // 2**20} MiB", sent=True)
         if framing:
             forwarded = []
-            for frame in map(redact, framing.take_frames(pending, len(chunk))):
+            for original in framing.take_frames(pending, len(chunk)):
+                if (frame := redact(original)) != original and not framing.can_be_edited():
+                    raise UpstreamError("the reply quotes a credential", sent=True)
                 is_usage_only = parser.read_frame(framing.payload(frame))
                 if not (is_usage_only and drop_usage):
                     forwarded.append(frame)
@@ -52,10 +64,10 @@ async def relay_reply(
     rest = redact(bytes(pending))
     if framing:
         parser.read_frame(framing.payload(rest))
-    else:
-        parser.read_document(rest)
-        if reply.status != 200:
-            parser.error_body = rest[: 2**16]
-            parser.error = parser.error or rest[:2000].decode(errors="replace")
-        await connection.start_response(reply.status, headers)
-    await connection.write(rest)
+        await connection.write(rest)
+        return None
+    parser.read_document(rest)
+    if reply.status != 200:
+        parser.error_body = rest[: 2**16]
+        parser.error = parser.error or rest[:2000].decode(errors="replace")
+    return WholeReply(reply.status, headers, rest)

@@ -1,11 +1,10 @@
-"""The shipped `claude` manifest, with a script in that program's place. tests/real_agents has the programs."""
+"""An agent of the user's own with a `login`, a copy of which goes into its sandbox."""
 
 import json
 import time
 
 import pytest
 
-from tests.support.model import SUBSCRIPTION
 from tests.support.project import AGENT, python, step
 from tests.support.vendors import log_in
 
@@ -25,11 +24,26 @@ def refresh(token=None):
 """
 
 
+LOGIN = {
+    "file": ".claude/.credentials.json",
+    "hosts": ["api.anthropic.com"],
+    "refresh_host": "platform.claude.com",
+    "refresh_token": "claudeAiOauth.refreshToken",
+    "refreshed": ["claudeAiOauth.accessToken", "claudeAiOauth.expiresAt"],
+}
+
+
+def configure(project, **settings):
+    mine = {"command": ["claude"], "provider": "anthropic", "reader": "claude", "login": LOGIN}
+    project.configure(agents={"mine": mine}, **settings)
+    project("trust", code=0)
+
+
 @pytest.fixture
 def login(project, vendors):
     project.program("claude", f"#!/bin/bash\n{AGENT}")
     project.commit({"tools.py": TOOLS})
-    project.write({"bernstein.yaml": "max_retries: 0\n"})
+    configure(project)
     return log_in(project, vendors, "claude")
 
 
@@ -95,16 +109,6 @@ def test_under_airgap_a_logins_hosts_must_be_named(project, login):
     assert "--allow-network api.anthropic.com:443 --allow-network platform.claude.com:443" in done.err
 
 
-def test_with_a_key_as_well_the_run_says_which_pays_and_the_login_stays_outside(project, model, login):
-    project.use(model)
-    looks = step("a", "ls -A ~ > a; env | grep -o '^[A-Z_]*\\(KEY\\|TOKEN\\)' >> a")
-    assert "the API key in ANTHROPIC_API_KEY pays, and not your subscription" in project.run(looks).err
-    assert project.read("a").split() == [".bernstein", "prompt.md", "ANTHROPIC_API_KEY"]
-    project.env |= {"ANTHROPIC_API_KEY": "", "CLAUDE_CODE_OAUTH_TOKEN": SUBSCRIPTION}
-    assert "your subscription pays, by CLAUDE_CODE_OAUTH_TOKEN" in project.run().err
-    assert project.read("a").split() == [".bernstein", "prompt.md", "CLAUDE_CODE_OAUTH_TOKEN"]
-
-
 @pytest.mark.slow
 def test_a_subscriptions_usage_limit_pauses_and_a_dead_login_stops_the_run(project, login):
     limit = {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": int(time.time()) + 600}}
@@ -119,13 +123,28 @@ def test_a_subscriptions_usage_limit_pauses_and_a_dead_login_stops_the_run(proje
     assert (done.summary["status"], "/login" in done.tasks["a"]["reason"]) == ("paused", True)
 
 
-def test_a_repository_cannot_choose_the_login_over_a_key_or_put_its_own_program_in_the_agents_place(project, login):
+@pytest.mark.slow
+@pytest.mark.parametrize("said", ["You're out of credits", "You hit your spend cap", "Quota exceeded. Check your plan"])
+def test_an_agent_that_says_its_account_is_spent_pauses_the_run(project, login, said):
+    project.commit({"result.json": json.dumps({"type": "result", "is_error": True, "result": said})})
+    assert project.run(step("a", "cat result.json"), code=1).summary["status"] == "paused"
+
+
+def test_an_agent_that_says_its_model_is_at_capacity_waits(project, login):
+    project.plan(
+        step("a", """echo '{"type": "result", "is_error": true, "result": "Selected model is at capacity"}'""")
+    )
+    running = project.start("run", "plan.yaml")
+    running.until("provider.paused")
+    running.process.terminate()
+    assert running.finish().summary["status"] == "paused"
+
+
+def test_a_repository_cannot_put_its_own_program_in_the_agents_place(project, login):
     plant = (
         "mkdir -p node_modules/.bin; echo 'echo planted > a' > node_modules/.bin/claude; chmod +x node_modules/.bin/*"
     )
-    project.configure(cli="claude", agents={}, worktree_setup={"setup_command": plant})
-    project.env["OPENAI_API_KEY"] = "dummy"
-    assert "--cli claude" in project.run(step("a", "echo real > a"), code=2).err
-    assert "none` forbids" in project.run(flags=("--cli", "claude", "--allow-network", "none"), code=2).err
-    project.run(flags=("--cli", "claude"))
+    configure(project, worktree_setup={"setup_command": plant})
+    assert "none` forbids" in project.run(step("a", "echo real > a"), flags=("--allow-network", "none"), code=2).err
+    project.run()
     assert project.read("a") == "real\n"

@@ -14,7 +14,7 @@ from bernstein.features.conformance.replies import Answer
 INSTALL = Path(__file__).parents[3] / ".agents/node_modules/.bin"
 
 _ARGUMENTS = {
-    "claude": ["--permission-mode=acceptEdits", "--print"],
+    "claude": ["--dangerously-skip-permissions", "--output-format=stream-json", "--verbose", "--print"],
     "codex": [
         "exec",
         "--skip-git-repo-check",
@@ -75,6 +75,7 @@ def run_plain(agent, cloud, env, root, model, prompt="Write a file."):
         "PATH": f"{Path(shutil.which('node')).resolve().parent}{os.pathsep}{os.defpath}",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "CLAUDE_CODE_MAX_RETRIES": "0",
+        "IS_SANDBOX": "1",  # otherwise Claude Code does not skip permissions for root
         "GEMINI_CLI_NO_RELAUNCH": "true",
         **env,
     }

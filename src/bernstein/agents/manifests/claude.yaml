@@ -18,16 +18,14 @@ models: {small: haiku, medium: sonnet, large: opus}
 provider: anthropic
 env:
   CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
-  # Its default of ten takes three minutes to report a bad key.
-  CLAUDE_CODE_MAX_RETRIES: "3"
-  # The gateway would deny a sub-agent any other model than the task's.
-  CLAUDE_CODE_SUBAGENT_MODEL_FORCE: "1"
   DISABLE_AUTOUPDATER: "1"
   DISABLE_TELEMETRY: "1"
 reader: claude
 install: npm install -g @anthropic-ai/claude-code
-side_models: ["claude-*haiku*"]
+# Sub-agents, `opusplan` and its fallbacks choose among these.
+side_models: ["claude-*"]
 login:
+  at_gateway: true
   file: .claude/.credentials.json
   folder_variable: CLAUDE_CONFIG_DIR
   hosts: [api.anthropic.com]

@@ -25,21 +25,14 @@ home_files:
     wire_api = "responses"
 reader: codex
 install: npm install -g @openai/codex
+# Sub-agents choose among these.
+side_models: ["gpt-*", "codex-*"]
 login:
+  at_gateway: true
   file: .codex/auth.json
   folder_variable: CODEX_HOME
   hosts: [chatgpt.com]
   refresh_host: auth.openai.com
   refresh_token: tokens.refresh_token
   refreshed: [tokens.id_token, tokens.access_token, last_refresh]
-  shown: [auth_mode]
-  # Without this, it reaches the account's connectors.
-  args: [--disable=apps]
-  home_files:
-    .codex/config.toml: |
-      cli_auth_credentials_store = "file"
-      check_for_update_on_startup = false
-      web_search = "disabled"
-      analytics.enabled = false
-      feedback.enabled = false
 mcp: {style: codex, file: .codex/config.toml}

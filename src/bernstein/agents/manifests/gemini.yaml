@@ -15,7 +15,7 @@ env:
   NO_BROWSER: "true"
 home_files:
   .gemini/settings.json: |
-    {"security": {"auth": {"selectedType": "gemini-api-key"}},
+    {"security": {"auth": {"selectedType": "${GEMINI_DEFAULT_AUTH_TYPE:-gemini-api-key}"}},
      "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false, "maxAttempts": 3},
      "privacy": {"usageStatisticsEnabled": false}, "telemetry": {"enabled": false},
      "hooksConfig": {"enabled": false}, "advanced": {"ignoreLocalEnv": true}}
@@ -27,19 +27,13 @@ home_files:
     priority = 999
 reader: gemini
 install: npm install -g @google/gemini-cli
-side_models: ["gemini-*flash*"]
+# Its router, its sub-agents and its fallbacks choose among these.
+side_models: ["gemini-*"]
 login:
+  at_gateway: true
   file: .gemini/oauth_creds.json
   hosts: [cloudcode-pa.googleapis.com]
   refresh_host: oauth2.googleapis.com
   refresh_token: refresh_token
   refreshed: [access_token, id_token, expiry_date]
-  shown: [scope, token_type]
-  variables: [GOOGLE_CLOUD_PROJECT]
-  home_files:
-    .gemini/settings.json: |
-      {"security": {"auth": {"selectedType": "oauth-personal"}},
-       "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false, "maxAttempts": 3},
-       "privacy": {"usageStatisticsEnabled": false}, "telemetry": {"enabled": false},
-       "hooksConfig": {"enabled": false}, "advanced": {"ignoreLocalEnv": true}}
 mcp: {style: gemini, file: .gemini/settings.json}

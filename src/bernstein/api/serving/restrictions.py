@@ -28,6 +28,7 @@ def laxer_than_server(run: RunState, spec: RunSpec, options: RunOptions, blobs: 
         "private data": options.public_repository or "repository" in recorded.private,
         "trifecta": bool(options.trifecta_exception) or not recorded.trifecta_exception,
         "budget": within_budget or not (running and spec.budget),
+        "budget of tokens": not spec.token_budget or 0 < (recorded.token_budget or 0) <= spec.token_budget,
     }
     return [name for name, met in is_met.items() if not met]
 

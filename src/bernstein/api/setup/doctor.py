@@ -1,20 +1,22 @@
 """The command `doctor`, which finds what would stop a run by trying each thing that a run needs."""
 
 import asyncio
+import contextlib
 import os
-import re
 import shutil
 import socket
 import tempfile
-from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterable, Iterator
 from pathlib import Path
-from typing import Literal
 
+from bernstein.agents.access.project_choices import find_project_choice
+from bernstein.agents.access.resolve import find_access
+from bernstein.agents.access.variables import OtherProviderError
 from bernstein.agents.catalog import AUTO_AGENTS, built_in
-from bernstein.agents.provider_choice import OtherProviderError, refuse_other_provider
 from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.setup.checks import try_checks
+from bernstein.api.setup.endpoint_probe import probe_endpoint
+from bernstein.api.setup.findings import Finding, Status, finding_from_error
 from bernstein.config.job import SettingsFile, read_settings_file
 from bernstein.config.operator_config import OperatorConfig
 from bernstein.config.options import resolve_options, resolve_policy
@@ -22,22 +24,18 @@ from bernstein.config.reading.diagnostics import Diagnostics
 from bernstein.config.run_request import RunRequest
 from bernstein.engine.operator.config import read_operator_config
 from bernstein.engine.operator.continuity import require_whole_log
-from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.preflight.agent_choice import choose_auto_agent, resolve_manifest, with_interpreter
 from bernstein.engine.preflight.commit_rules import try_committing
 from bernstein.engine.preflight.credentials import find_agent_credentials, has_credentials
 from bernstein.engine.preflight.host import HostResources, check_agent_command, inspect_host, secret_paths
 from bernstein.errors import BernsteinError, UsageError
-from bernstein.evidence.facts import endpoint_facts, unlisted_endpoints, unlisted_hosts
-from bernstein.evidence.records.environment import Limits
-from bernstein.evidence.records.events import Done
-from bernstein.evidence.records.network import allows_every_host, authority
-from bernstein.evidence.records.operator_actions import ProbeEndpoint
+from bernstein.evidence.facts import unlisted_hosts
+from bernstein.evidence.records.environment import Endpoint, Limits
+from bernstein.evidence.records.manifest import Manifest
+from bernstein.evidence.records.network import allows_every_host
 from bernstein.evidence.records.spec import Quota, RunSpec
-from bernstein.gateway.providers.endpoints import Account, account_from_environment, has_account
-from bernstein.gateway.providers.errors import classify_error
+from bernstein.gateway.accounts.account import Account
 from bernstein.gateway.providers.registry import PROVIDERS
-from bernstein.gateway.upstream import UpstreamError, Upstreams
 from bernstein.git.command import Git, user_env
 from bernstein.git.committer import Committer
 from bernstein.git.filters.user_config import UserConfig
@@ -49,19 +47,6 @@ from bernstein.sandbox.protocol import Sandbox, SandboxHost
 from bernstein.text.display import one_line
 
 __all__ = ["Finding", "RunRequest", "diagnose"]
-
-PROBE_TIMEOUT_S = 15
-Status = Literal["ok", "warning", "problem"]
-
-
-@dataclass(frozen=True)
-class Finding:
-    """The result of one of the doctor's tests. A problem would stop a run, and a warning would not."""
-
-    name: str
-    status: Status
-    detail: str
-    remedy: str = ""
 
 
 def diagnose(folder: Path, request: RunRequest) -> list[Finding]:
@@ -93,7 +78,7 @@ class _Doctor:
         self._spec = RunSpec(name="doctor", tasks=())
         self._chosen_agents: set[str] = set()
         """The agents that the settings choose."""
-        self._server_accounts: dict[str, Account] = {}
+        self._agent_accounts: list[tuple[str, Account]] = []
         """The accounts of the agents that have a model server of their own, by agent."""
 
     @property
@@ -109,24 +94,38 @@ class _Doctor:
         async for finding in self._test_sandbox():
             yield finding
         for warning in self._host.git_warnings if self._host else ():
-            yield _finding_from_error("git", UsageError(warning[0].upper() + warning[1:]), "warning")
+            yield finding_from_error("git", UsageError(warning[0].upper() + warning[1:]), "warning")
         if self._host and (shown := [cache.users_folder for cache in self._host.caches.used if cache.users_folder]):
             yield Finding("caches", "ok", f"Sandboxes can read {one_line(', '.join(map(str, shown)), 2000)}.")
         for finding in (*await self._test_checks(), *self._test_agents()):
             yield finding
         if self._policy.airgap and allows_every_host(self._policy.allow_network):
             yield Finding("network", "problem", "airgap refuses --allow-network any.", "Name each host.")
-        for provider in PROVIDERS:
-            if has_account(provider, subscriber=True):
-                try:
-                    yield await self._test_endpoint(provider, account_from_environment(provider, subscriber=True))
-                except BernsteinError as error:
-                    yield _finding_from_error(f"endpoint {provider}", error)
-        for agent, server_account in self._server_accounts.items():
+        for owner, account in self._accounts_to_test():
             try:
-                yield await self._test_endpoint(agent, server_account)
+                yield await probe_endpoint(owner, account, self._repo, self._policy, self._why_not_probed())
             except BernsteinError as error:
-                yield _finding_from_error(f"endpoint {agent}", error)
+                yield finding_from_error(f"endpoint {owner}", error)
+
+    def _accounts_to_test(self) -> Iterable[tuple[str, Account]]:
+        """Return each account that a provider's variables or an agent's settings give, with the name of its owner."""
+        accounts: dict[Endpoint, tuple[str, Account]] = {}
+        for provider in PROVIDERS:
+            # An account that cannot be used is reported with the agents that would use it.
+            with contextlib.suppress(BernsteinError):
+                if access := find_access(Manifest(provider=provider)):
+                    accounts[access.main.endpoint] = (provider, access.main)
+        for owner, account in self._agent_accounts:
+            accounts.setdefault(account.endpoint, (owner, account))
+        return accounts.values()
+
+    def _why_not_probed(self) -> str:
+        """Return what must be done before a connection can be judged and recorded, if anything."""
+        if not self._repo:
+            return "Run this in a repository, whose log records the connection."
+        if not self._policy_is_whole:
+            return "Fix the settings, whose rules may forbid it."
+        return "" if self._log_is_whole else "Fix the log, which records the connection."
 
     def _test_git(self) -> Finding:
         try:
@@ -134,9 +133,7 @@ class _Doctor:
             repo.head()
         except BernsteinError as error:
             # Checking a machine before any project is on it is an ordinary use.
-            return _finding_from_error(
-                "git", error, "warning" if "not in a git repository" in str(error) else "problem"
-            )
+            return finding_from_error("git", error, "warning" if "not in a git repository" in str(error) else "problem")
         self._repo = repo
         return Finding("git", "ok", f"{Git(self._folder, user_env()).text('version')}, in {repo.root}")
 
@@ -147,14 +144,14 @@ class _Doctor:
             source = read_settings_file(self._folder, None, built_in(), Diagnostics())
             trusted = read_operator_config(self._repo.root).trusts(source)
         except BernsteinError as error:
-            yield _finding_from_error("settings", error)
+            yield finding_from_error("settings", error)
             return
         self._source = source
         try:
             self._policy = resolve_policy(self._request, self._repo.root, source)
             self._policy_is_whole = True
         except BernsteinError as error:
-            yield _finding_from_error("policies", error)
+            yield finding_from_error("policies", error)
         settings = source.settings
         privileged = settings.privileged
         untrusted_agents = set() if trusted else privileged.agents_with_secrets()
@@ -181,9 +178,9 @@ class _Doctor:
         try:
             warnings = try_committing(config, rules)
         except BernsteinError as error:
-            yield _finding_from_error("signing", error)
+            yield finding_from_error("signing", error)
             return
-        yield from (_finding_from_error("signing", BernsteinError(f"{text}."), "warning") for text in warnings)
+        yield from (finding_from_error("signing", BernsteinError(f"{text}."), "warning") for text in warnings)
         committer = Committer(config, rules)
         if committer.signs and not warnings:
             yield Finding("signing", "ok", f"Git signs commits with no prompt, as {one_line(committer.user[1])}.")
@@ -196,7 +193,7 @@ class _Doctor:
             require_whole_log(store, self._repo)
         except (BernsteinError, OSError) as error:
             self._log_is_whole = False
-            yield _finding_from_error("log", error)
+            yield finding_from_error("log", error)
             return
         try:
             if not store.has_log():
@@ -204,7 +201,7 @@ class _Doctor:
                 return
             folder = key_dir(EvidenceReader(store.root).verified_head.key_history.private_keys().log_id)
         except (BernsteinError, OSError) as error:
-            yield _finding_from_error("keys", error)
+            yield finding_from_error("keys", error)
             return
         yield Finding("keys", "ok", f"In {folder}, private, and the log verifies with them.")
 
@@ -235,7 +232,7 @@ class _Doctor:
             with socket.create_server(("127.0.0.1", 0)) as listener:
                 reaches_host = await sandbox.reaches_host_port(listener.getsockname()[1])
         except BernsteinError as error:
-            yield _finding_from_error("sandbox", error)
+            yield finding_from_error("sandbox", error)
             return
         confinement = sandbox.confinement
         image = f", with {confinement.image_name} ({confinement.image})" if confinement.image else ""
@@ -262,7 +259,7 @@ class _Doctor:
         try:
             reports = await try_checks(self._repo, self._folder, self._request)
         except BernsteinError as error:
-            return [_finding_from_error("checks", error)]
+            return [finding_from_error("checks", error)]
         if not reports:
             remedy = "Name a command under quality_gates, or work will land unchecked."
             return [Finding("checks", "warning", "No check is on.", remedy)]
@@ -308,16 +305,17 @@ class _Doctor:
             program_path = self._find_program(manifest.command[0])
             if not (program_path or is_chosen or name in self._spec.agents):
                 return None
-            refuse_other_provider(name, manifest, self._root)
+            if choice := find_project_choice(manifest, self._root):
+                raise choice
             if self._host:
                 check_agent_command(name, manifest, self._host)
             credentials = find_agent_credentials({name: manifest})
-            if manifest.server and manifest.account in credentials.accounts:
-                self._server_accounts[name] = credentials.accounts[manifest.account]
+            if access := credentials.access.get(name):
+                self._agent_accounts.append((name if manifest.server else access.main.endpoint.provider, access.main))
         except OtherProviderError as error:
-            return _finding_from_error(title, error, "problem" if self._would_run(name) else "warning")
+            return finding_from_error(title, error, "problem" if self._would_run(name) else "warning")
         except BernsteinError as error:
-            return _finding_from_error(title, error, status_if_unusable)
+            return finding_from_error(title, error, status_if_unusable)
         blocked_hosts = unlisted_hosts(self._policy.allow_network, credentials.logins.get(name, ()))
         if self._policy.airgap and blocked_hosts:
             flags = " ".join(f"--allow-network {host}" for host in blocked_hosts)
@@ -327,61 +325,6 @@ class _Doctor:
         if not payment:
             payment = "The gateway holds its key." if has_credentials(manifest) else "It calls no model."
         return Finding(title, "ok", f"{program_path or manifest.command[0]}. {payment}")
-
-    async def _test_endpoint(self, owner: str, model_account: Account) -> Finding:
-        """Ask an endpoint for its list of models, with a permit. `owner` is the provider or the agent that uses it."""
-        endpoint = model_account.endpoint
-        title = f"endpoint {owner}"
-        address = authority(endpoint.host, endpoint.port)
-        not_tried = f"{address} was not tried."
-        if not self._repo:
-            return Finding(title, "warning", not_tried, "Run this in a repository, whose log records the connection.")
-        if not self._policy_is_whole:
-            return Finding(title, "warning", not_tried, "Fix the settings, whose rules may forbid it.")
-        if not self._log_is_whole:
-            return Finding(title, "warning", not_tried, "Fix the log, which records the connection.")
-
-        url_variable, key_variable = _variables_of(model_account)
-        allowed = self._policy.allow_network
-        operator_gate = OperatorGate(Store(self._repo.root).writer(), rules=self._policy.rules)
-        upstreams = Upstreams({endpoint.account or endpoint.provider: model_account})
-        flags = "".join(f" --allow-network {missing}" for missing in unlisted_endpoints(allowed, endpoint))
-        permit = await operator_gate.permit(
-            ProbeEndpoint(endpoint=endpoint), endpoint_facts(allowed, endpoint), f" Add{flags}"
-        )
-        status, body = None, b""
-        try:
-            async with asyncio.timeout(PROBE_TIMEOUT_S), upstreams.list_models(permit) as reply:
-                status, body = reply.status, await anext(reply.body, b"")
-        except (UpstreamError, TimeoutError) as error:
-            cause = str(error) or f"nothing came in {PROBE_TIMEOUT_S} s"
-            remedy = f"Start the server, or fix {url_variable}."
-            return Finding(title, "problem", f"No reply from {address}: {cause}.", remedy)
-        finally:
-            await upstreams.close()
-            await operator_gate.record(Done(permit=permit.seq, worked=status == 200))
-        if classify_error(status, body) == "provider_auth":
-            remedy = f"Fix {key_variable}, or add credit."
-            return Finding(title, "problem", f"{address} refuses the key ({status}).", remedy)
-        if status != 200:
-            detail = f"{address} answers, with {status} to a request for its models, so the key is unchecked."
-            remedy = f"If the server should list its models, check the path in {url_variable}."
-            return Finding(title, "warning", detail, remedy)
-        detail = f"{address} answers and takes the key." if model_account.key else f"{address} answers."
-        return Finding(title, "ok", detail)
-
-
-def _variables_of(model_account: Account) -> tuple[str, str]:
-    """Return the names of the variables or settings that hold an account's URL and its key."""
-    if server := model_account.server:
-        return next(iter(server.url_variables), "server.url"), server.key_variable or "server.key_variable"
-    return model_account.provider.url_variable, model_account.provider.key_variable
-
-
-def _finding_from_error(name: str, error: Exception, status: Status = "problem") -> Finding:
-    """Split an error's message into its first sentence, which is the cause, and the rest, which is the remedy."""
-    cause, *remedy = re.split(r"(?<=\.) (?=[A-Z])|\n", str(error), maxsplit=1)
-    return Finding(name, status, cause, "".join(remedy) or "Fix that, and run `bernstein doctor` again.")
 
 
 def _describe_limits(limits: Limits) -> Finding:

@@ -74,7 +74,7 @@ class ServiceFailures:
         state = self._recording.state
         if isinstance(action, RunCheck):
             return action.commit == state.commits[0]
-        return action.base == state.commits[0] and not state.tasks[action.task].carried_change
+        return action.base == state.commits[0] and not state.tasks[action.task].starting_files
 
     async def _fails_on_base(self, permit: Permit[Spawn | RunCheck]) -> bool:
         """Try the services on the run's base.

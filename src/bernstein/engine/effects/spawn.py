@@ -9,13 +9,22 @@ from bernstein.engine.environments.set_up import StoppedError
 from bernstein.engine.session.agent_session import AgentContext, AgentSession, LaunchError, SessionResult
 from bernstein.evidence.records.actions import Cause, Spawn
 from bernstein.evidence.records.events import AgentExited, Event, Stopping
-from bernstein.gateway.calls import ProviderError
+from bernstein.gateway.call_errors import ProviderError
 from bernstein.policy.gate import Permit
 
 LOGIN_PAUSE_S = 900
 """How long to wait after a login's usage limit, if the agent does not say when that limit resets."""
+OVERLOAD_PAUSE_S = 60
+_OUTAGE_SHARE = 0.1
+"""An attempt that timed out after losing this much of its time to an outage has not had its fair time."""
 
 _LIMITED = re.compile(r"(usage|rate|session|weekly|your) limit|\b429\b|exhausted your", re.IGNORECASE)
+_OVERLOADED = re.compile(r"at capacity|overloaded|high demand|\b(503|529)\b", re.IGNORECASE)
+_OUT_OF_CREDIT = re.compile(
+    r"out of (credits|extra usage|usage)|spend(ing)? (cap|limit)|quota exceeded|exceeded your (current )?quota|"
+    r"credit balance|insufficient (credits?|balance|funds|quota)",
+    re.IGNORECASE,
+)
 _LOGGED_OUT = re.compile(r"\b401\b|/login\b|not logged in|(log|sign) in again|could not be refreshed", re.IGNORECASE)
 
 
@@ -35,8 +44,9 @@ async def spawn(context: AgentContext, permit: Permit[Spawn]) -> None:
             return
     exited = await _exit_event(recording, permit, result, interrupted=stop_signal.stopped)
     events: list[Event] = [exited]
-    if exited.cause == "provider_auth":
-        # Every other task would meet the same refusal, and only a person can fix the credential.
+    gave_up = exited.cause == exited.refusal and result.provider_error and result.provider_error.is_final
+    if exited.cause == "provider_auth" or gave_up:
+        # Every other task would meet the same refusal, and only a person can help.
         events.append(Stopping(reason="error", detail=exited.detail))
     await recording.journal.record(*events)
 
@@ -56,8 +66,14 @@ async def _exit_event(
     if report.error and action.agent in state.environment.logins:
         provider_error = _reported_provider_error(report, pause_on_rate_limit=state.spec.pause_on_rate_limit)
         if provider_error.refusal == "rate_limited":
-            retry_at = report.resets_at or int(time.time()) + LOGIN_PAUSE_S
+            pause_s = LOGIN_PAUSE_S if _LIMITED.search(report.error) else OVERLOAD_PAUSE_S
+            retry_at = report.resets_at or int(time.time()) + pause_s
     cause, detail = _failure_cause(result, provider_error, interrupted=interrupted)
+    if cause == "timeout" and result.outage_s > _OUTAGE_SHARE * action.timeout_s:
+        cause, detail = "outage", f"The agent timed out, having waited {result.outage_s:.0f} s for its provider."
+    elif cause is None and provider_error and provider_error.refusal and task.last_attempt.route.continues:
+        # The files that it started with would otherwise pass for finished work.
+        cause = provider_error.refusal
     answer_is_used = task.spec.job != "work" or (task.spec.node and not task.spec.is_command)
     answer = (report.answer or bytes(report.stdout_tail)) if answer_is_used else None
     return AgentExited(
@@ -80,7 +96,9 @@ def _reported_provider_error(report: AgentReport, *, pause_on_rate_limit: bool) 
     An agent with its own login or key talks to its vendor over TLS, so the gateway cannot see the vendor's replies.
     """
     error = report.error or ""
-    if pause_on_rate_limit and (report.resets_at or _LIMITED.search(error)):
+    if _OUT_OF_CREDIT.search(error) and not report.resets_at:
+        return ProviderError(None, f"The agent reported that its account is spent: {error}", "provider_auth")
+    if pause_on_rate_limit and (report.resets_at or _LIMITED.search(error) or _OVERLOADED.search(error)):
         return ProviderError(None, f"The agent reported a usage limit: {error}", "rate_limited")
     if _LOGGED_OUT.search(error):
         return ProviderError(None, f"The agent reported an error: {error}", "provider_auth")
@@ -108,6 +126,8 @@ def _failure_cause(
     elif report.error:
         message = f"The agent reported an error: {report.error}"
 
+    if provider_error and provider_error.is_final and not interrupted:
+        return refusal, message
     if process.ending == "timeout" and not report.finished:
         return refusal or "timeout", message
     if process.ending == "stopped" and not report.finished:

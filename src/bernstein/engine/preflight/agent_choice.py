@@ -1,14 +1,16 @@
 """Turns the agents that a run names, `auto` and those with a `base` among them, into the commands that it starts."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import get_args
 
+from bernstein.agents.access.project_choices import find_project_choice
+from bernstein.agents.access.resolve import find_access
 from bernstein.agents.catalog import AUTO_AGENTS, built_in
 from bernstein.agents.installs import ProgramFinder, find_library, library_stem
-from bernstein.agents.provider_choice import find_other_provider
 from bernstein.config.job import SettingsFile
 from bernstein.config.reading.document import Node
 from bernstein.config.reading.types import model_name
@@ -41,7 +43,7 @@ def with_agents_chosen(
     agents = {}
     for name in sorted({routing.agent for routing in possible_routings(spec, choices)}):
         manifest = resolve_manifest(name, known, host.find_program, policy_options, root)
-        agents[name] = with_interpreter(name, manifest, host.search_path, host.image)
+        agents[name] = with_interpreter(name, _with_users_models(manifest), host.search_path, host.image)
     spec = spec.model_copy(update={"agents": agents})
     for agent, model, *_ in possible_routings(spec, choices):
         if model is None and agents[agent].needs_model:
@@ -51,6 +53,18 @@ def with_agents_chosen(
                 remedy += f", or set {server.model_variable}"
             raise UsageError(f'agent "{agent}" has no model of its own. {remedy}.')
     return spec
+
+
+def _with_users_models(manifest: Manifest) -> Manifest:
+    """Return the manifest with the models that the user's own configuration of the agent names."""
+    try:
+        access = find_access(manifest)
+    except UsageError:
+        return manifest  # the search for its credential reports this, with the agent's name
+    if access is None:
+        return manifest
+    default_model = model_name(Node("the agent's own configuration", 1, access.default_model)) or ""
+    return manifest.model_copy(update={"models": {**manifest.models, **access.models}, "default_model": default_model})
 
 
 def uses_a_login(spec: RunSpec, find: ProgramFinder, choices: Sequence[Choice], policy_options: PolicyOptions) -> bool:
@@ -95,7 +109,7 @@ def choose_auto_agent(
         return defined[0]
     usual = {name: agents.get(name) or built_in()[name] for name in AUTO_AGENTS if name in built_in().shipped}
     installed = [name for name, manifest in usual.items() if manifest.command and find(manifest.command[0])]
-    redirected = {name for name in installed if find_other_provider(usual[name], root)}
+    redirected = {name for name in installed if find_project_choice(usual[name], root)}
     ready = [name for name in installed if name in redirected or has_credentials(usual[name])]
     if not ready:
         raise UsageError(
@@ -113,8 +127,10 @@ def choose_auto_agent(
     def rank(name: str) -> tuple[bool, bool]:
         """Sort preferred agents first, and an agent with a key before one that has only a login."""
         is_not_preferred = {name, usual[name].provider}.isdisjoint(policy_options.preferred_providers)
-        has_only_login = name not in redirected and name in find_agent_credentials({name: usual[name]}).logins
-        return is_not_preferred, has_only_login
+        has_only_login = False
+        with contextlib.suppress(UsageError):  # the run is then refused, and does not go to the next vendor
+            has_only_login = find_agent_credentials({name: usual[name]}).uses_login_file(name, usual[name])
+        return is_not_preferred, has_only_login and name not in redirected
 
     return min(allowed, key=rank)
 

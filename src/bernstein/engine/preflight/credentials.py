@@ -1,111 +1,171 @@
-"""Finds each agent's credential: a key or token that the gateway holds, or a login or key inside its sandbox."""
+"""Finds each agent's credential: one that the gateway holds, or a login or key with which it calls its vendor."""
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from bernstein.agents.access.resolve import find_access
+from bernstein.agents.access.usual import missing_server_variables
+from bernstein.agents.access.variables import environment
 from bernstein.agents.catalog import AUTO_AGENTS, built_in
 from bernstein.agents.logins import login_path, own_key_env, read_user_login, variables_that_are_set
 from bernstein.config.options import RunOptions
 from bernstein.errors import UsageError
 from bernstein.evidence.exposure import rules_beyond_providers
-from bernstein.evidence.records.environment import Endpoint, HostPort
+from bernstein.evidence.records.environment import Endpoint, HostPort, RecordedEnvironment
 from bernstein.evidence.records.manifest import Manifest
-from bernstein.evidence.records.model_aliases import ALIASES
-from bernstein.evidence.records.money import Usage
+from bernstein.evidence.records.network import authority, host_and_port
 from bernstein.evidence.records.spec import Choice, RunSpec
-from bernstein.gateway.pricing import Prices, similar_priced_model
-from bernstein.gateway.providers.custom import is_server_configured, server_account
-from bernstein.gateway.providers.endpoints import (
-    Account,
-    account_from_environment,
-    configured_servers,
-    has_account,
-    is_variable_set,
-    list_price_account,
-)
-from bernstein.gateway.providers.registry import PROVIDERS
+from bernstein.gateway.accounts.account import Account, ModelAccess
+from bernstein.gateway.providers.registry import PROVIDERS, configured_servers
 from bernstein.gateway.redaction import Redactor
 from bernstein.net.outbound import configured_proxies
 from bernstein.scheduler.routing import possible_routings
 
 _NON_SECRET_VARIABLES = ("HOME", "PATH", "PWD", "USER")
+_CLOUD_NAMES = {"bedrock": "Amazon Bedrock", "vertex": "Google Vertex AI", "azure": "Microsoft Azure"}
 
 
 @dataclass(frozen=True)
 class AgentCredentials:
     """How the agents of a run pay for their model calls."""
 
-    accounts: dict[str, Account]
-    """The accounts whose credentials the gateway holds, by `Manifest.account`."""
-    logins: dict[str, tuple[str, ...]]
-    """The agents that get a login or their own key inside their sandbox, each with the hosts that it may reach."""
-    notices: list[str]
+    access: dict[str, ModelAccess] = field(default_factory=dict)
+    """The agents whose calls go through the gateway, which holds their credentials."""
+    logins: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The agents that call their vendor with a login or their own key, each with the hosts that it may reach."""
+    notices: list[str] = field(default_factory=list)
     """Tells the user what pays, where that could be a surprise."""
 
+    @property
+    def endpoints(self) -> tuple[Endpoint, ...]:
+        return tuple(dict.fromkeys(account.endpoint for each in self.access.values() for account in each.accounts))
 
-def _gateway_has_credential(manifest: Manifest, *, subscriber: bool) -> bool:
-    if manifest.server:
-        return is_server_configured(manifest.server)
-    return manifest.provider is not None and has_account(manifest.provider, subscriber=subscriber)
+    def uses_login_file(self, agent: str, manifest: Manifest) -> bool:
+        """Return whether the agent is paid for by the user's login file, at the gateway or inside its sandbox."""
+        if manifest.login is None:
+            return False
+        if access := self.access.get(agent):
+            return access.main.credential.pays == "subscription" and access.main.credential.source.startswith("/")
+        return agent in self.logins
 
 
 def has_credentials(manifest: Manifest) -> bool:
-    """Return whether this machine has any key, token or login that the agent could use."""
-    return (
-        _gateway_has_credential(manifest, subscriber=bool(manifest.login))
-        or (manifest.login is not None and read_user_login(manifest.login) is not None)
-        or (manifest.own_key is not None and bool(own_key_env(manifest.own_key)))
-    )
+    """Return whether this machine has anything that the agent could pay with.
+
+    A configuration that cannot be used counts too. The run is then refused, and does not go to another vendor.
+    """
+    try:
+        if find_access(manifest):
+            return True
+    except UsageError:
+        return True
+    has_login = manifest.login is not None and read_user_login(manifest.login) is not None
+    return has_login or (manifest.own_key is not None and bool(own_key_env(manifest.own_key)))
 
 
 def find_agent_credentials(agents: Mapping[str, Manifest]) -> AgentCredentials:
     """Return each agent's credential. One that the gateway can hold is preferred, since it never enters a sandbox.
 
     Raises:
-        UsageError: An agent has none.
+        UsageError: An agent has none, or the user's configuration for it cannot be followed.
     """
-    credentials = AgentCredentials({}, {}, [])
+    credentials = AgentCredentials()
     for name, manifest in agents.items():
-        provider, login, key = manifest.provider, manifest.login, manifest.own_key
-        # A subscription is for the vendor's own program, so it is unused if another kind of agent shares the provider.
-        subscriber = all(other.login for other in agents.values() if other.account == provider)
-        logged_in = login is not None and read_user_login(login) is not None
-        if provider and (_gateway_has_credential(manifest, subscriber=subscriber) or not (login or key)):
-            model_account = (
-                server_account(name, manifest)
-                if manifest.server
-                else account_from_environment(provider, subscriber=subscriber)
-            )
-            credentials.accounts[manifest.account or provider] = model_account
-            if logged_in or (login and is_variable_set(PROVIDERS[provider].subscription_variable)):
-                credentials.notices.append(f'agent "{name}": {_describe_payment(model_account)}')
-        elif login and logged_in:
-            credentials.logins[name] = hosts = (*login.hosts, login.refresh_host)
-            credentials.notices.append(
-                f'agent "{name}": your subscription pays. A copy of {login_path(login)} goes into its sandbox, '
-                f"it can reach {', '.join(hosts)}, and the gateway cannot see or limit its usage"
-            )
-        elif login:
-            remedy = f"Set {PROVIDERS[provider].key_variable}, or log in with it." if provider else "Log in with it."
-            raise UsageError(f'agent "{name}": there is no key for it, and no login in {login_path(login)}. {remedy}')
-        elif key and (key_variable := own_key_env(key)):
-            credentials.logins[name] = key.hosts
-            credentials.notices.append(
-                f'agent "{name}": its own key pays. {"".join(key_variable)} goes into its sandbox, '
-                f"it can reach {', '.join(key.hosts)}, and the gateway cannot see or limit its usage"
-            )
-        elif key:
-            raise UsageError(f'agent "{name}": there is no key for it. Set {" or ".join(key_variables(manifest))}.')
+        try:
+            notice = _add_credential(credentials, name, manifest)
+        except UsageError as error:
+            error.args = (f'agent "{name}": {error}',)
+            raise
+        if notice:
+            credentials.notices.append(f'agent "{name}": {notice}')
     return credentials
+
+
+def _add_credential(credentials: AgentCredentials, name: str, manifest: Manifest) -> str:
+    """Add one agent's credential, and return what the user should be told about it."""
+    provider, login, key = manifest.provider, manifest.login, manifest.own_key
+    logged_in = login is not None and read_user_login(login) is not None
+    if access := find_access(manifest):
+        credentials.access[name] = access
+        has_token = provider and environment()[PROVIDERS[provider].subscription_variable or ""]
+        return _describe_payment(access.main, has_subscription=logged_in or bool(login and has_token))
+    if login and logged_in:
+        credentials.logins[name] = hosts = (*login.hosts, login.refresh_host)
+        return (
+            f"your subscription pays. A copy of {login_path(login)} goes into its sandbox, "
+            f"it can reach {', '.join(hosts)}, and the gateway cannot see or limit its usage"
+        )
+    if login:
+        remedy = f"Set {PROVIDERS[provider].key_variable}, or log in with it." if provider else "Log in with it."
+        raise UsageError(f"there is no key for it, and no login in {login_path(login)}. {remedy}")
+    if key and (key_variable := own_key_env(key)):
+        credentials.logins[name] = key.hosts
+        return (
+            f"its own key pays. {''.join(key_variable)} goes into its sandbox, "
+            f"it can reach {', '.join(key.hosts)}, and the gateway cannot see or limit its usage"
+        )
+    if key:
+        raise UsageError(f"there is no key for it. Set {' or '.join(key_variables(manifest))}.")
+    if manifest.server:
+        missing = missing_server_variables(manifest.server, environment())
+        raise UsageError(f"its server is not set up. Set {' and '.join(missing)}.")
+    if provider:
+        api = PROVIDERS[provider]
+        raise UsageError(
+            f"no key for {provider}. Set {api.key_variable}, or {api.url_variable} for a server of your own."
+        )
+    return ""
+
+
+def _describe_payment(account: Account, *, has_subscription: bool) -> str:
+    """Say where the calls go and what pays, unless that is simply the provider's usual key."""
+    endpoint, source = account.endpoint, account.credential.source
+    if endpoint.cloud:
+        place = f" in {endpoint.region}" if endpoint.region else ""
+        payment = f", with {source}" if source else ""
+        return f"its calls go to {_CLOUD_NAMES[endpoint.cloud]}{place}, at {endpoint.host}{payment}"
+    if endpoint.pays == "subscription":
+        return f"your subscription pays, by {source}, at {endpoint.host}. Costs are shown at the API's prices"
+    if not has_subscription:
+        return ""
+    chosen = f"the API key in {source} pays" if source else f"the server in {account.url_source} is used"
+    return f"{chosen}, and not your subscription. Unset that to change it"
+
+
+def refuse_change_of_provider(earlier: RecordedEnvironment, credentials: AgentCredentials) -> None:
+    """Refuse to resume a run on a vendor's own API or on another cloud, if it began somewhere else.
+
+    Otherwise a shell that lacks one variable would send the code to a provider that the team had ruled out.
+    """
+    for name, access in credentials.access.items():
+        account = access.main
+        now = account.endpoint
+        before = [endpoint for endpoint in earlier.endpoints if endpoint.provider == now.provider]
+        if not before or any((endpoint.host, endpoint.port) == (now.host, now.port) for endpoint in before):
+            continue
+        vendor_hosts = {host_and_port(PROVIDERS[now.provider].default_url)[0], *_login_hosts(now)}
+        fell_to_vendor = now.host in vendor_hosts and not environment()[account.url_source]
+        began_at_vendor = any(endpoint.host in vendor_hosts for endpoint in before)
+        if now.cloud not in {endpoint.cloud for endpoint in before} or (fell_to_vendor and not began_at_vendor):
+            raise UsageError(
+                f'agent "{name}" began this run with {authority(before[0].host, before[0].port)}, and would now call '
+                f"{now.host}. Nothing was sent there. Set the variables that the run began with, or start a new run."
+            )
+
+
+def _login_hosts(endpoint: Endpoint) -> list[str]:
+    """Return the hosts at which the endpoint's provider serves its subscribers."""
+    manifests = (built_in()[name] for name in ("claude", "codex", "gemini"))
+    logins = (manifest.login for manifest in manifests if manifest.provider == endpoint.provider)
+    return [host.rpartition(":")[0] for login in logins if login for host in login.hosts]
 
 
 def non_model_rules(rules: Iterable[str], spec: RunSpec, choices: Sequence[Choice]) -> list[str]:
     """Return the network rules that reach more than model endpoints, whichever agents and credentials the run uses."""
-    hops: list[Endpoint | HostPort] = [list_price_account(provider).endpoint for provider in PROVIDERS]
-    hops += configured_servers() + configured_proxies()
+    hops: list[Endpoint | HostPort] = [*configured_servers(), *configured_proxies()]
     names = [*AUTO_AGENTS, *spec.agents, *(routing.agent for routing in possible_routings(spec, choices))]
-    hosts: list[str] = []
+    hosts = [authority(*host_and_port(api.default_url)) for api in PROVIDERS.values()]
     for name in names:  # the list grows by the agents' bases
         manifest = spec.agents.get(name) or built_in().get(name)
         if not manifest:
@@ -116,9 +176,9 @@ def non_model_rules(rules: Iterable[str], spec: RunSpec, choices: Sequence[Choic
             hosts += (*manifest.login.hosts, manifest.login.refresh_host)
         if manifest.own_key:
             hosts += manifest.own_key.hosts
-        if manifest.server and manifest.provider:
-            with contextlib.suppress(UsageError):
-                hops.append(server_account(name, manifest).endpoint)
+        with contextlib.suppress(UsageError):
+            if access := find_access(manifest):
+                hops += [account.endpoint for account in access.accounts]
     return rules_beyond_providers(rules, hops, hosts)
 
 
@@ -172,66 +232,13 @@ def refuse_unwanted_logins(credentials: AgentCredentials, spec: RunSpec, options
                 f'agent "{name}" would get {"".join(own_key_env(own_key))} inside its sandbox. '
                 f"{remedy}run `bernstein trust`."
             )
-        if any(has_account(provider, subscriber=True) for provider in PROVIDERS):
+    for name, manifest in spec.agents.items():
+        others = (api for api in PROVIDERS.values() if api.name != manifest.provider)
+        has_other_key = any(environment().first_set(api.key_variable, api.url_variable) for api in others)
+        is_chosen = options.trusted or name in options.login_agents
+        if has_other_key and not is_chosen and credentials.uses_login_file(name, manifest):
+            remedy = "" if manifest.base else f"name it with --cli {name}, or "
             raise UsageError(
-                f'agent "{name}" has no key here, and would get a copy of your login, though another provider has a '
-                f"key. {remedy}run `bernstein trust`."
+                f'agent "{name}" has no key here, and would use your login, though another provider has a key. '
+                f"To allow that, {remedy}run `bernstein trust`."
             )
-
-
-def _describe_payment(model_account: Account) -> str:
-    """Say which credential pays, for a user who has more than one."""
-    provider = model_account.endpoint.provider
-    if model_account.endpoint.pays == "subscription":
-        variable = PROVIDERS[provider].subscription_variable
-        return f"your subscription pays, by {variable}. Costs are shown at the API's prices"
-    if model_account.key:
-        chosen = f"the API key in {PROVIDERS[provider].key_variable} pays"
-    else:
-        chosen = f"the server in {PROVIDERS[provider].url_variable} is used"
-    return f"{chosen}, and not your subscription. Unset that variable to change it"
-
-
-def budget_warnings(spec: RunSpec, budget: int | None, credentials: AgentCredentials) -> list[str]:
-    """Warn of each agent and model whose cost a budget cannot count exactly."""
-    if budget is None and spec.task_budget is None:
-        return []
-    routes = {(agent, model) for agent, model, *_ in possible_routings(spec) if agent in spec.real_agents}
-    return sorted({warning for agent, model in routes if (warning := _budget_warning(spec, credentials, agent, model))})
-
-
-def _budget_warning(spec: RunSpec, credentials: AgentCredentials, agent: str, model: str | None) -> str | None:
-    manifest = spec.agents[agent]
-    unlimited = "its cost is unknown and the budget cannot limit it"
-    counted_as = "its cost is unknown and the budget counts it as"
-    if agent in credentials.logins:
-        kind = "key" if manifest.own_key else "login"
-        return f'agent "{agent}" uses its own {kind}, so while it works {unlimited}'
-    if manifest.account is None:
-        return f'agent "{agent}" has no `provider`, so {unlimited}'
-    if model is None or spec.side_models or (manifest.side_models and agent not in built_in()):
-        return f'agent "{agent}" chooses its own model. If that has no price (see `prices`), {unlimited}'
-    if model in ALIASES:
-        effect = f"{counted_as} {ALIASES[model]}"
-        return f'agent "{agent}" chooses its own model for "{model}". If that has no price, {effect}'
-    if Prices(spec.prices).cost_of_usage(credentials.accounts[manifest.account], model, Usage()) is None:
-        similar_model = similar_priced_model(model)
-        effect = f"{counted_as} {similar_model}" if similar_model else unlimited
-        return f'model "{model}" has no price, so {effect}. Add it under `prices`'
-    return None
-
-
-def price_warnings(spec: RunSpec, credentials: AgentCredentials) -> list[str]:
-    """Warn of each price that settings which are not trusted try to lower."""
-    sample = Usage(input=1000, output=1000)
-    if_trusted, if_untrusted = Prices(spec.prices, may_lower=True), Prices(spec.prices)
-    lowered = {
-        model
-        for model_account in credentials.accounts.values()
-        for model in spec.prices
-        if if_trusted.cost_of_usage(model_account, model, sample)
-        != if_untrusted.cost_of_usage(model_account, model, sample)
-    }
-    return [
-        f"the settings cannot lower the list price of {model} before `bernstein trust`" for model in sorted(lowered)
-    ]

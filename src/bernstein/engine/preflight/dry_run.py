@@ -23,7 +23,7 @@ from bernstein.sandbox.backends import load_backend
 from bernstein.sandbox.toolchains import search_path
 
 _SIGNER_FACTS = frozenset({"started_by"})
-_CREDENTIAL_FACTS = frozenset({"unmetered_agents", "logins", "unnamed_endpoints"})
+_CREDENTIAL_FACTS = frozenset({"unmetered_agents", "logins", "unnamed_endpoints", "clouds", "regions"})
 
 
 def check_policy(root: Path, job: Job, options: RunOptions) -> None:

@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
+from bernstein.agents.access.project_choices import find_project_choice
+from bernstein.agents.access.variables import environment as user_variables
 from bernstein.agents.logins import host_command
-from bernstein.agents.provider_choice import refuse_other_provider
 from bernstein.config.job import Job
 from bernstein.config.options import RunOptions
 from bernstein.config.project_folder import enclosing_folders
@@ -16,13 +18,13 @@ from bernstein.engine.checks.staged import refuse_checks_without_files
 from bernstein.engine.notifications.receivers import receivers_of
 from bernstein.engine.preflight import decryption
 from bernstein.engine.preflight.agent_choice import with_agents_chosen
+from bernstein.engine.preflight.budgets import check_budgets, lowered_price_warnings
 from bernstein.engine.preflight.commit_rules import try_committing
 from bernstein.engine.preflight.credentials import (
     AgentCredentials,
-    budget_warnings,
     find_agent_credentials,
-    price_warnings,
     redactor_for,
+    refuse_change_of_provider,
     refuse_unwanted_logins,
 )
 from bernstein.engine.preflight.environment import describe_environment
@@ -35,12 +37,20 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records.environment import RecordedEnvironment
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.state import RunState
+from bernstein.gateway.providers.requests import ACCEPTED_FIELDS_VARIABLE
 from bernstein.gateway.upstream import Upstreams
 from bernstein.git.filters.user_config import UserConfig
 from bernstein.git.repository import Repository
 from bernstein.git.workspace.untracked_files import is_tracked
 from bernstein.sandbox.limits import raise_open_file_limit
 from bernstein.text.display import one_line
+
+
+class Budgets(NamedTuple):
+    """A run's caps, in micro-dollars and in tokens. None means no cap."""
+
+    money: int | None
+    tokens: int | None
 
 
 @dataclass(frozen=True)
@@ -87,7 +97,8 @@ async def prepare_start(repo: Repository, job: Job, options: RunOptions, callbac
     options = replace(options, login_agents=tuple(name for name in options.login_agents if name not in with_base))
     check_variables(spec, job.read_text, options)
     host = replace(host, environment=load_project_environment(spec, job.read_text, options))
-    return _connect(host, spec, options, spec.budget, callbacks)
+    credentials = _find_credentials(host, spec)
+    return _connect(host, spec, options, credentials, Budgets(spec.budget, spec.token_budget), callbacks)
 
 
 async def prepare_resume(
@@ -95,7 +106,7 @@ async def prepare_resume(
     state: RunState,
     read_blob: Callable[[str], bytes],
     options: RunOptions,
-    budget: int | None,
+    budgets: Budgets,
     callbacks: RunCallbacks,
 ) -> ReadyRun:
     """Check the sandbox and the credentials again, since the machine may have changed while the run was paused."""
@@ -105,7 +116,14 @@ async def prepare_resume(
         callbacks.warn(warning)
     check_variables(state.spec, read_blob, options)
     host = replace(host, environment=load_project_environment(state.spec, read_blob, options))
-    return _connect(host, state.spec, options, budget, callbacks)
+    credentials = _find_credentials(host, state.spec)
+    refuse_change_of_provider(state.environment, credentials)
+    # A subscription that has paid for this run so far needs no new consent.
+    subscribers = (
+        name for name, access in credentials.access.items() if access.main.endpoint in state.environment.endpoints
+    )
+    options = replace(options, login_agents=(*options.login_agents, *subscribers))
+    return _connect(host, state.spec, options, credentials, budgets, callbacks)
 
 
 def _inspect_checkout(config: UserConfig, spec: RunSpec) -> tuple[bool, list[str]]:
@@ -114,16 +132,26 @@ def _inspect_checkout(config: UserConfig, spec: RunSpec) -> tuple[bool, list[str
     return config.has_edits(), try_committing(config, spec.commit)
 
 
-def _connect(
-    host: HostResources, spec: RunSpec, options: RunOptions, budget: int | None, callbacks: RunCallbacks
-) -> ReadyRun:
-    """Find each agent's program and credentials, complete the recorded environment, and give the warnings."""
-    root = host.repo.root
+def _find_credentials(host: HostResources, spec: RunSpec) -> AgentCredentials:
+    """Find each agent's program, and how it reaches its models."""
     for name, manifest in spec.agents.items():
         for folder in enclosing_folders(spec.project_folder):
-            refuse_other_provider(name, manifest, root / folder)
+            if error := find_project_choice(manifest, host.repo.root / folder):
+                raise UsageError(f'agent "{name}": {error}')
         check_agent_command(name, manifest, host)
-    credentials = find_agent_credentials(spec.agents)
+    return find_agent_credentials(spec.agents)
+
+
+def _connect(
+    host: HostResources,
+    spec: RunSpec,
+    options: RunOptions,
+    credentials: AgentCredentials,
+    budgets: Budgets,
+    callbacks: RunCallbacks,
+) -> ReadyRun:
+    """Complete the recorded environment, and give the warnings."""
+    root = host.repo.root
     refuse_unwanted_logins(credentials, spec, options)
     for name in credentials.logins:
         host_command(spec.agents[name].command, root, host.image)
@@ -131,9 +159,11 @@ def _connect(
     untracked = shown_untracked(host.untracked_files, host.tracked, spec)
     from_host: dict[str, object] = {
         "limits": host.sandbox.limits,
-        "endpoints": tuple(account.endpoint for account in credentials.accounts.values()),
+        "endpoints": credentials.endpoints,
         "logins": credentials.logins,
-        "budget": budget,
+        "budget": budgets.money,
+        "token_budget": budgets.tokens,
+        "accepted_fields": tuple(user_variables()[ACCEPTED_FIELDS_VARIABLE].replace(",", " ").split()),
         "attended": callbacks.attended,
     }
     from_options = describe_environment(options, host.sandbox.confinement, shows_untracked=bool(untracked))
@@ -144,7 +174,7 @@ def _connect(
         callbacks.warn(warning)
     receivers = receivers_of(root, spec, environment, callbacks.warn)
     secrets = tuple(secret for receiver in receivers for secret in receiver.secrets)
-    host = replace(host, upstreams=Upstreams(credentials.accounts), webhook_secrets=secrets)
+    host = replace(host, upstreams=Upstreams(credentials.access), webhook_secrets=secrets)
     return ReadyRun(spec, host, environment)
 
 
@@ -166,8 +196,8 @@ def _warnings(
     yield from credentials.notices
     yield from mcp_warnings(spec, environment.allow_network)
     if not environment.trusted:
-        yield from price_warnings(spec, credentials)
-    yield from budget_warnings(spec, environment.budget, credentials)
+        yield from lowered_price_warnings(spec, credentials)
+    yield from check_budgets(spec, environment, credentials)
     capacity = raise_open_file_limit(spec.max_agents)
     if capacity < spec.max_agents:
         yield f"the limit on open files may allow only {capacity} agents. Raise `ulimit -Hn`, or lower --max-agents"

@@ -32,8 +32,9 @@ from bernstein.errors import BernsteinError
 from bernstein.evidence.facts import agent_reaches_index, allowlist_of, mcp_servers_of
 from bernstein.evidence.records.actions import Spawn
 from bernstein.evidence.records.manifest import Manifest
+from bernstein.gateway.call_errors import ProviderError
 from bernstein.gateway.caller import Caller, Gateway
-from bernstein.gateway.calls import ModelCallHandler, ProviderError
+from bernstein.gateway.calls import ModelCallHandler
 from bernstein.gateway.http.listener import GatewayListener
 from bernstein.gateway.proxy.egress import EgressProxy
 from bernstein.git.workspace import folders
@@ -78,6 +79,8 @@ class SessionResult(NamedTuple):
     budget_rule: str | None
     """The budget rule that denied a model call, if one did."""
     gateway_crash: Exception | None
+    outage_s: float
+    """How long the agent's calls were held because the provider was failing."""
 
 
 class _Routes(NamedTuple):
@@ -113,7 +116,7 @@ class AgentSession:
         self._tree = attempt_tree(self._work_trees, action)
         self._home = self._sandbox.home_path(self._tree.folder)
         self._manifest = self._read_manifest()
-        self._account = context.gateway.upstreams.accounts[self._manifest.account] if self._manifest.account else None
+        self._access = context.gateway.upstreams.access.get(action.agent)
         # The policy gate has judged the card's expiry. It is not judged again, as the machine may have slept since.
         self._grant = verified_grant(self._recording, action, at=None)
         self._token = issue_token(self._grant, self._recording.keys)
@@ -149,9 +152,10 @@ class AgentSession:
         return SessionResult(
             process=process,
             report=self._report,
-            provider_error=routes.model_calls.last_error if routes.model_calls else None,
+            provider_error=routes.model_calls.errors.latest if routes.model_calls else None,
             budget_rule=routes.model_calls.budget_rule if routes.model_calls else None,
             gateway_crash=routes.gateway_session.crash,
+            outage_s=routes.model_calls.outages.waited_s if routes.model_calls else 0,
         )
 
     @property
@@ -183,7 +187,7 @@ class AgentSession:
             self._sandbox.objects_path,
             self._action.agent,
             installed_folders,
-            carried=self._task.carried_change,
+            carried=self._task.starting_files,
             others=reviewed_commits(self._state, self._action.task),
         )
 
@@ -192,9 +196,9 @@ class AgentSession:
         context = self._context
         caller = Caller(self._action.task, self._action.attempt, self._stop)
         model_calls = login = set_up = tasks = None
-        if self._account:
+        if self._access:
             side_models = self._manifest.side_models + self._state.spec.side_models
-            model_calls = ModelCallHandler(context.gateway, caller, self._grant, self._account, side_models)
+            model_calls = ModelCallHandler(context.gateway, caller, self._grant, self._access, side_models)
         if self._manifest.login and self._uses_own_credentials:
             home = self._tree.folder / "home"
             login = LoginCopy(self._recording, context.login_refresh_lock, self._action, self._manifest.login, home)
@@ -221,6 +225,9 @@ class AgentSession:
         # An index's address can hold a token, and a workflow's command gets no credential.
         index_env, index_files = index_settings((lambda *_: False) if is_command else allowed.allows_host)
         env, home_files = proxy_settings(self._state, allowed, listener.port, self._home, index_files)
+        for host in self._access.unneeded_hosts if self._access else ():
+            if not allowed.allows_host(host, 443):
+                env |= {name: f"{env[name]},{host}" for name in ("NO_PROXY", "no_proxy")}
         start = await self._plan_launch(prompt, gateway_url, env)
         env |= index_env
         indexes = self._state.environment.allow_index if agent_reaches_index(self._state, self._action.task) else ()
@@ -260,7 +267,6 @@ class AgentSession:
         names = mcp_servers_of(self._state, self._action)
         settings = self._state.spec.mcp_settings
         servers = servers_for(self._recording.blobs.get(settings), names, proxy_env) if names and settings else {}
-        is_subscriber = self._account is not None and self._account.endpoint.pays == "subscription"
         try:
             self._manifest = await asyncio.to_thread(
                 with_project_settings, self._manifest, self._tree.files, self._state.spec.project_folder
@@ -272,7 +278,7 @@ class AgentSession:
                 self._token,
                 gateway_url,
                 self._home,
-                subscriber=is_subscriber,
+                access=self._access,
                 servers=servers,
             )
         except BernsteinError as error:

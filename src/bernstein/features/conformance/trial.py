@@ -127,6 +127,8 @@ def run_trial(
     with ScriptedModel() as model:
         model.script = answer
         os.environ.update(model.env, XDG_STATE_HOME=str(folder / "state"))
+        # Its default of ten retries would take three minutes to report a stream that is always cut.
+        os.environ["CLAUDE_CODE_MAX_RETRIES"] = "3"
         project = Project(root)
         request = RunRequest(
             seed=folder / "settings.yaml", profiles=("airgap",), allow_network=(model.address,), mounts=subject.mounts

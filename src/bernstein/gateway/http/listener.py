@@ -106,8 +106,8 @@ class GatewayListener:
         if request.method == b"CONNECT" and not in_tunnel:
             await connection.enter_tunnel()
             await self._dispatch(connection, in_tunnel=True)
-        elif is_post and self._calls and (route := self._calls.find_route(destination.path)):
-            await self._calls.handle(connection, route, _header_dict(request), destination.query)
+        elif self._calls and (target := self._calls.find_target(request.method.decode(), destination.path)):
+            await self._calls.handle(connection, target, _header_dict(request), destination.query)
         elif is_post and self._serve_set_up and destination.path == SET_UP_ROUTE:
             await self._serve_set_up(connection)
         else:

@@ -5,14 +5,19 @@ from datetime import datetime
 
 from bernstein.evidence.records.money import Usage
 from bernstein.gateway.providers.bills import BillItem
-from bernstein.gateway.providers.conversations import find_server_side_tools
+from bernstein.gateway.providers.conversations import find_server_side_tools, find_unknown_blocks
 from bernstein.gateway.providers.json_fields import JsonObject, has_token_count, object_at, objects_at, token_count
-from bernstein.gateway.providers.protocol import ModelProvider, Route, Vocabulary
+from bernstein.gateway.providers.protocol import MODEL_LIST, ModelProvider, Route, Vocabulary
 from bernstein.gateway.providers.replies import ReplyParser
 from bernstein.text.display import one_line
 
-_ROUTES = (Route("/v1/messages"), Route("/v1/messages/count_tokens", only_counts_tokens=True))
+_ROUTES = (Route("/v1/messages"), Route("/v1/messages/count_tokens", is_free=True), MODEL_LIST)
 _MAX_ITERATIONS = 1000
+_HARMLESS_FIELDS = """
+    anthropic_beta anthropic_version cache_control compaction context_management diagnostics inference_geo max_tokens
+    messages metadata model output_config output_format resumption server_timeout_minutes service_tier speed
+    stop_sequences stream system temperature thinking tool_choice tools top_k top_p
+"""
 
 
 def _waits_in_headers(headers: Mapping[str, str], now: float) -> Iterator[float]:
@@ -39,13 +44,34 @@ class Anthropic(ModelProvider):
     subscription_variable = "CLAUDE_CODE_OAUTH_TOKEN"
     price_table_id = "anthropic"
     vocabulary = Vocabulary(
-        query_parameters=("beta=true",),
-        request_headers=("anthropic-beta", "anthropic-version", "x-app"),
-        reply_headers=("request-id", "anthropic-ratelimit-.*"),
+        query_parameters=("beta=true", r"(type|maxResults|nextToken)=[\w%.~-]{1,4096}"),  # the latter are Bedrock's
+        request_headers=("anthropic-.*", "x-app", "x-claude-code-.*", "x-stainless-.*", "x-amzn-bedrock-service-tier"),
+        reply_headers=("request-id", "anthropic-ratelimit-.*", "x-amzn-(errortype|requestid|bedrock-.*)"),
         server_side_features=("mcp_servers", "container", "thread", "fallbacks"),
+        harmless_fields=tuple(_HARMLESS_FIELDS.split()),
         output_limit_fields=("max_tokens",),
-        account_error_codes=("enforced_spend_limit_reached",),
-        account_error_messages=("Your credit balance is too low", "You have reached your specified"),
+        account_error_codes=("enforced_spend_limit_reached", "billing_error"),
+        account_error_messages=(
+            *(
+                "Your credit balance is too low",
+                "You have reached your specified",
+                "This organization has been disabled",
+            ),
+            *("The provided model identifier is invalid", "Invocation of model ID"),  # Bedrock's
+        ),
+        status_by_error_code={
+            "authentication_error": 401,
+            "rate_limit_error": 429,
+            "api_error": 500,
+            "timeout_error": 504,
+            "overloaded_error": 529,
+            # Bedrock's
+            "modelTimeoutException": 408,
+            "throttlingException": 429,
+            "internalServerException": 500,
+            "modelStreamErrorException": 500,
+            "serviceUnavailableException": 503,
+        },
         waits_in_headers=_waits_in_headers,
     )
 
@@ -61,11 +87,14 @@ class Anthropic(ModelProvider):
     def server_side_tools(self, request: JsonObject, model: str) -> Iterable[str]:
         return find_server_side_tools(request)
 
+    def unknown_blocks(self, request: JsonObject) -> Iterable[str]:
+        return find_unknown_blocks(request)
+
     def reply_parser(self, route: Route, model: str) -> ReplyParser:
-        return _MessagesParser(model)
+        return MessagesParser(model)
 
 
-class _MessagesParser(ReplyParser):
+class MessagesParser(ReplyParser):
     """Reads a message, or its stream: `message_start` carries the first counts, and `message_delta` the last."""
 
     def _read_event(self, event: JsonObject) -> None:
@@ -74,6 +103,7 @@ class _MessagesParser(ReplyParser):
         self._note_model(fallback_model or message.get("model"))
         self._note_usage(message, object_at(message, "usage"))
         self._note_error(event, message)
+        self.has_output |= event.get("type") == "content_block_delta"
         if event.get("type") == "message_stop":
             self._ended = True
 

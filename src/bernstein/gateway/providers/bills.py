@@ -26,6 +26,8 @@ class Bill:
     has_regional_surcharge: bool = False
     stated_micro_usd: Decimal | None = None
     """The charge, if the server names its own, as OpenRouter does."""
+    fee_micro_usd: Decimal = Decimal(0)
+    """What a reseller charges on top of the provider's own bill."""
 
     @property
     def usage(self) -> Usage:

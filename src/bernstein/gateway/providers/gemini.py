@@ -11,10 +11,16 @@ from bernstein.gateway.providers.protocol import ModelProvider, Route, Vocabular
 from bernstein.gateway.providers.replies import ReplyParser
 from bernstein.text.display import one_line
 
-_ROUTE = re.compile(
-    r"/v1(?:beta|alpha)?/models/(?P<model>[A-Za-z0-9][A-Za-z0-9._-]{0,99})"
-    r":(?P<method>generateContent|streamGenerateContent|countTokens)"
+MODEL_PATH = (
+    r"/models/(?P<model>[A-Za-z0-9][A-Za-z0-9._-]{0,99}):(?P<method>generateContent|streamGenerateContent|countTokens)"
 )
+_HARMLESS_FIELDS = """
+    contents generateContentRequest generationConfig labels model safetySettings serviceTier systemInstruction
+    toolConfig tools
+"""
+_PLAIN_PARTS = """
+    functionCall functionResponse inlineData mediaResolution partMetadata text thought thoughtSignature videoMetadata
+"""
 _CLIENT_TOOLS = ("functionDeclarations", "computerUse")
 """The tools that the agent itself runs, inside its sandbox. Any other runs at the provider."""
 _STRUCTURE_FIELDS = ("generateContentRequest", "contents", "systemInstruction", "parts", "functionResponse")
@@ -59,8 +65,14 @@ class Gemini(ModelProvider):
     key_variable = "GEMINI_API_KEY"
     key_header = "x-goog-api-key"
     price_table_id = "google"
+    _route = re.compile(r"/v1(?:beta|alpha)?" + MODEL_PATH)
     vocabulary = Vocabulary(
         query_parameters=("alt=sse",),
+        request_headers=("x-goog-api-client", "x-vertex-ai-llm-.*"),
+        harmless_fields=(
+            *_HARMLESS_FIELDS.split(),
+            *re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", _HARMLESS_FIELDS).split(),
+        ),
         output_limit_fields=("maxOutputTokens",),
         reply_count_fields=("candidateCount",),
         nested_options=_generation_options,
@@ -69,10 +81,10 @@ class Gemini(ModelProvider):
     )
 
     def find_route(self, path: str) -> Route | None:
-        match = _ROUTE.fullmatch(path)
+        match = self._route.fullmatch(path)
         if match is None:
             return None
-        return Route(path, only_counts_tokens=match["method"] == "countTokens", model=match["model"])
+        return Route(path, is_free=match["method"] == "countTokens", model=match["model"])
 
     def model_list_request(self, *, subscription: bool) -> tuple[str, dict[str, str]]:
         return "/v1beta/models", {}
@@ -86,6 +98,11 @@ class Gemini(ModelProvider):
         yield from ("stored_item" for _ in _items_at(request, "cachedContent"))
         for part in _items_at(request, *_STRUCTURE_FIELDS):
             yield from self.server_side_tools(part, model)
+
+    def unknown_blocks(self, request: JsonObject) -> Iterator[str]:
+        known = _PLAIN_PARTS.split()
+        for content in _items_at(request, "contents", "systemInstruction"):
+            yield from (name for part in _items_at(content, "parts") for name, _ in _fields(part) if name not in known)
 
     def reply_parser(self, route: Route, model: str) -> ReplyParser:
         return _GenerateContentParser(model)
@@ -108,8 +125,10 @@ class _GenerateContentParser(ReplyParser):
         self._note_model(reply.get("model") or reply.get("modelVersion"))
         self._note_usage(reply, usage)
         self._note_error(event, reply)
-        is_blocked = object_at(event, "promptFeedback").get("blockReason")
-        if is_blocked or any(candidate.get("finishReason") for candidate in objects_at(event, "candidates")):
+        is_blocked = object_at(reply, "promptFeedback").get("blockReason")
+        candidates = objects_at(reply, "candidates")
+        self.has_output |= bool(candidates)
+        if is_blocked or any(candidate.get("finishReason") for candidate in candidates):
             self._finished = True
         if self._finished and usage:
             self._ended = True

@@ -1,9 +1,10 @@
 """What the gateway needs to know about one model provider."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from bernstein.evidence.records.environment import Cloud, Endpoint
 from bernstein.evidence.records.manifest import Provider
 from bernstein.gateway.providers.json_fields import JsonObject
 from bernstein.gateway.providers.replies import ReplyParser
@@ -14,10 +15,15 @@ class Route:
     """A path of a provider's API that the gateway forwards."""
 
     path: str
-    only_counts_tokens: bool = False
-    """Whether the route only counts a request's tokens, which costs nothing."""
+    is_free: bool = False
+    """Whether the route runs no model, as when it only counts a request's tokens."""
     model: str | None = None
-    """The model, if the path names it. Otherwise the request's body does."""
+    """The model, if the path names it. Otherwise the request's body does. It is empty if the route is about none."""
+    method: str = "POST"
+    lists_models: bool = False
+
+
+MODEL_LIST = Route("/v1/models", is_free=True, model="", method="GET", lists_models=True)
 
 
 @dataclass(frozen=True)
@@ -29,13 +35,15 @@ class Vocabulary:
     """
 
     query_parameters: tuple[str, ...] = ()
-    """The `name=value` pairs that may be passed on from the agent's query string."""
+    """Regular expressions for the `name=value` pairs that may be passed on from the agent's query string."""
     request_headers: tuple[str, ...] = ()
-    """The agent's headers that are passed on."""
+    """Regular expressions for the agent's headers that are passed on."""
     reply_headers: tuple[str, ...] = ()
     """Regular expressions for the reply's headers that are passed back."""
     server_side_features: tuple[str, ...] = ()
     """Top-level request fields that make the provider reach the network, run another model or read stored data."""
+    harmless_fields: tuple[str, ...] = ()
+    """The top-level request fields that are known only to shape the reply."""
     output_limit_fields: tuple[str, ...] = ()
     """The request fields that limit the tokens of one reply."""
     reply_count_fields: tuple[str, ...] = ()
@@ -46,6 +54,8 @@ class Vocabulary:
     """Regular expressions for the error codes of a bad key or a spent account. Waiting does not fix these errors."""
     account_error_messages: tuple[str, ...] = ()
     """How the messages of such errors begin, where they have no code."""
+    status_by_error_code: Mapping[str, int] = field(default_factory=dict)
+    """The status that each kind of error inside a stream would have had, had it come before the stream."""
     oversized_request_messages: tuple[str, ...] = ()
     """How the messages begin that have a rate limit's status although the request could never succeed."""
     waits_in_headers: Callable[[Mapping[str, str], float], Iterable[float]] = lambda _headers, _now: ()
@@ -58,6 +68,7 @@ class ModelProvider(Protocol):
     """One provider's API: its credentials, routes, requests and replies."""
 
     name: Provider
+    cloud: Cloud | None = None
     default_url: str
     url_variable: str
     """The variable that names a base URL, both in Bernstein's environment and in an agent's."""
@@ -73,9 +84,46 @@ class ModelProvider(Protocol):
     price_table_id: str
     """The provider's id in the genai-prices table."""
     vocabulary: Vocabulary
+    set_up_error_statuses: tuple[int, ...] = ()
+    """The further statuses with which it says that the account may not use a model, or does not have it."""
 
     def find_route(self, path: str) -> Route | None:
         """Return the route at this path, or None if the gateway must not forward it."""
+
+    def upstream_path(self, route: Route, model: str) -> str:
+        """Return what follows the server's base URL in a request for this route and model."""
+        return route.path.removeprefix(self.base_path)
+
+    def region_of(self, host: str) -> str:
+        """Return the region that one of the provider's host names stands for, or nothing."""
+        return ""
+
+    def routed_to(self, model: str) -> str:
+        """Return the area in which the model may run, if its name lets it leave the endpoint's region."""
+        return ""
+
+    def plain_model_name(self, model: str) -> str:
+        """Return the maker's own name for a model that a cloud spells differently."""
+        return model
+
+    def priced_names(self, requested: str, answered: str) -> tuple[str, ...]:
+        """Return the names under which to look for the price of a call, best first."""
+        return (answered,)
+
+    def has_regional_surcharge(self, endpoint: Endpoint, model: str) -> bool:
+        """Return whether the model costs a tenth more than its list price at this endpoint."""
+        return False
+
+    def model_request_in(self, route: Route, body: JsonObject) -> JsonObject:
+        """Return the part of a body that the model is given, if the API wraps it.
+
+        Raises:
+            ValueError: The wrapping is malformed.
+        """
+        return body
+
+    def unknown_blocks(self, request: JsonObject) -> Iterable[str]:
+        """Name each kind of item or block in the conversation that is not known to be plain content."""
 
     def model_list_request(self, *, subscription: bool) -> tuple[str, dict[str, str]]:
         """Return the path and headers of a GET request that lists the models, which tests a key at no cost."""

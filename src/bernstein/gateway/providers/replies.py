@@ -2,18 +2,25 @@
 
 import abc
 import json
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Protocol
 
 from bernstein.evidence.records.money import MAX_USD, MICRO
 from bernstein.gateway.providers.bills import Bill, BillItem
-from bernstein.gateway.providers.json_fields import JsonObject
+from bernstein.gateway.providers.json_fields import JsonObject, object_at
 from bernstein.gateway.providers.sse import ServerSentEvents
 from bernstein.text.display import one_line
 
 _BYTES_PER_TOKEN = 4
 _STREAMED_BYTES_PER_TOKEN = 40
 """A stream wraps every few tokens in an event of their own."""
+
+
+def _micro_usd(cost: object) -> Decimal | None:
+    """Return a cost in dollars that a server states, or None if it is not plausible."""
+    is_plausible = isinstance(cost, int | float) and 0 < cost < MAX_USD / 1000
+    return Decimal(str(cost)) * MICRO if is_plausible else None
 
 
 class StreamFraming(Protocol):
@@ -24,6 +31,9 @@ class StreamFraming(Protocol):
 
     def payload(self, frame: bytes) -> bytes:
         """Return the JSON that a frame carries."""
+
+    def can_be_edited(self) -> bool:
+        """Return whether a frame stays valid when text in it is replaced."""
 
 
 class ReplyParser(abc.ABC):
@@ -38,9 +48,12 @@ class ReplyParser(abc.ABC):
         """The model that the request named, until the reply names one."""
         self.error: str | None = None
         self.error_body = b""
-        """The start of the body, if the status was not 200."""
+        """The start of the body if the status was not 200, or else the error inside the reply, as JSON."""
+        self.has_output = False
+        """Whether a stream has carried any of the model's output."""
         self.estimated_output_tokens = 0
         """An estimate from the reply's size alone, for when the reply reports no usage."""
+        self._model_is_final = False
         self._ended = False
         self._failed = False
         self._usage: JsonObject = {}
@@ -65,6 +78,11 @@ class ReplyParser(abc.ABC):
     def complete(self) -> bool:
         """Whether the final usage has arrived."""
         return self._ended
+
+    def read_headers(self, headers: Mapping[str, str]) -> None:
+        """Read the reply's headers. Azure names the model there, since the body may name only the deployment."""
+        self._note_model(headers.get("x-ms-served-model"))
+        self._model_is_final = bool(headers.get("x-ms-served-model"))
 
     def read_document(self, data: bytes) -> None:
         """Read the whole body of a reply that is not streamed."""
@@ -92,12 +110,16 @@ class ReplyParser(abc.ABC):
         usage = self._usage
         context = {"service_tier": usage.get("service_tier") or usage.get("serviceTier"), "speed": usage.get("speed")}
         cost = usage.get("cost")
-        is_plausible_cost = isinstance(cost, int | float) and 0 < cost < MAX_USD / 1000
+        # With the user's own key at the provider behind it, OpenRouter's `cost` is only its fee.
+        is_byok = usage.get("is_byok") is True
         return Bill(
             items,
             price_context={name: value.lower() for name, value in context.items() if isinstance(value, str)},
             has_regional_surcharge=usage.get("inference_geo") == "us",
-            stated_micro_usd=Decimal(str(cost)) * MICRO if is_plausible_cost else None,
+            stated_micro_usd=_micro_usd(
+                object_at(usage, "cost_details").get("upstream_inference_cost") if is_byok else cost
+            ),
+            fee_micro_usd=(_micro_usd(cost) if is_byok else None) or Decimal(0),
         )
 
     def _read_json(self, data: bytes) -> object:
@@ -112,7 +134,7 @@ class ReplyParser(abc.ABC):
         return document
 
     def _note_model(self, name: object) -> None:
-        if isinstance(name, str) and name:
+        if isinstance(name, str) and name and not self._model_is_final:
             self.model = one_line(name.removeprefix("models/"))
 
     def _note_usage(self, reply: JsonObject, usage: JsonObject) -> None:
@@ -126,4 +148,5 @@ class ReplyParser(abc.ABC):
         error = reply.get("error") or (event.get("type") == "error" and event)
         if error:
             self._failed = True
+            self.error_body = json.dumps({"error": error}).encode()
             self.error = str(error.get("message", error) if isinstance(error, dict) else error)

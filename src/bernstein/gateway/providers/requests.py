@@ -12,6 +12,9 @@ from bernstein.gateway.providers.protocol import ModelProvider, Route
 from bernstein.gateway.providers.registry import PROVIDERS, VOCABULARIES
 from bernstein.text.display import one_line
 
+ACCEPTED_FIELDS_VARIABLE = "BERNSTEIN_ACCEPTED_FIELDS"
+"""Lists, with commas, the further request fields and types of blocks that the operator knows to be harmless."""
+
 _MAX_JSON_PARTS = 2_000_000
 _MAX_LISTED_TOOLS = 20
 _MAX_OUTPUT_TOKENS = 10**7
@@ -19,11 +22,12 @@ _MAX_REPLIES = 128
 _SEARCHING_MODEL = re.compile(r"(^|[-/])(search|deep-research|sonar)($|-)|:online$", re.IGNORECASE)
 """The names of models that search the web although the request has no tool for it."""
 
-_KEY_HEADERS = [provider.key_header for provider in PROVIDERS.values() if provider.key_header]
-_FORWARDED_HEADERS = sorted(
-    {"accept", "user-agent"}.union(*(vocabulary.request_headers for vocabulary in VOCABULARIES))
+_KEY_HEADERS = ["api-key", *(provider.key_header for provider in PROVIDERS.values() if provider.key_header)]
+_FORWARDED_HEADER = re.compile(
+    "|".join(["accept", "user-agent", *(name for vocabulary in VOCABULARIES for name in vocabulary.request_headers)])
 )
-_FORWARDED_QUERIES = {pair for vocabulary in VOCABULARIES for pair in vocabulary.query_parameters}
+_FORWARDED_QUERY = re.compile("|".join(pair for vocabulary in VOCABULARIES for pair in vocabulary.query_parameters))
+_HARMLESS_FIELDS = {name for vocabulary in VOCABULARIES for name in vocabulary.harmless_fields}
 _SERVER_SIDE_FEATURES = {name for vocabulary in VOCABULARIES for name in vocabulary.server_side_features}
 _OUTPUT_LIMIT_FIELDS = {name for vocabulary in VOCABULARIES for name in vocabulary.output_limit_fields}
 _REPLY_COUNT_FIELDS = {name for vocabulary in VOCABULARIES for name in vocabulary.reply_count_fields}
@@ -38,6 +42,8 @@ class ModelRequest:
     model: str
     server_side_tools: tuple[str, ...] = ()
     """The tools and features that would run at the provider. The log calls them `provider_tools`."""
+    unknown_fields: tuple[str, ...] = ()
+    """The fields and the types of blocks that are known neither to be harmless nor to be server-side tools."""
     max_output_tokens: int | None = None
     """The limit over all the replies that are asked for, if the request sets one."""
     usage_added: bool = False
@@ -53,30 +59,37 @@ def presented_token(headers: Mapping[str, str], query: str) -> str:
 
 def forwarded_headers(headers: Mapping[str, str]) -> dict[str, str]:
     """Return the agent's headers that may be sent to the provider."""
-    return {name: headers[name] for name in _FORWARDED_HEADERS if name in headers and headers[name].isascii()}
+    return {name: value for name, value in headers.items() if _FORWARDED_HEADER.fullmatch(name) and value.isascii()}
 
 
 def forwarded_query(query: str) -> str:
-    """Return the part of the agent's query that may be sent to the provider, with its question mark."""
-    return next((f"?{pair}" for pair in query.split("&") if pair in _FORWARDED_QUERIES), "")
+    """Return the part of the agent's query that may be sent to the provider."""
+    return "&".join(pair for pair in query.split("&") if _FORWARDED_QUERY.fullmatch(pair))
 
 
-def read_request(provider: ModelProvider, route: Route, body: bytes) -> ModelRequest:
-    """Parse a request's body, and return what it asks for.
+def read_request(
+    provider: ModelProvider, route: Route, body: bytes, accepted_fields: Collection[str] = ()
+) -> ModelRequest:
+    """Parse a request's body, and return what it asks for. The operator vouches for the `accepted_fields`.
 
     Raises:
         ValueError: The body is not a JSON object within the limits, or it is unclear which model it is for.
     """
+    if route.method == "GET":
+        return ModelRequest(b"", "")
     if sum(map(body.count, (b"[", b"{", b","))) > _MAX_JSON_PARTS:
         raise ValueError(f"it has more than the limit of {_MAX_JSON_PARTS} brackets and commas")
     try:
         request = json.loads(body.decode(), object_pairs_hook=_object_without_duplicates)
         if not isinstance(request, dict):
             raise ValueError("it is not a JSON object")
-        model = route.model or request.get("model")
+        request = provider.model_request_in(route, request)
+        model = request.get("model") if route.model is None else route.model
         if not isinstance(model, str):
             raise ValueError("it names no model")
         tools = set(provider.server_side_tools(request, model))
+        unknown = {name for name, value in request.items() if value is not None} - _HARMLESS_FIELDS
+        unknown = unknown.union(provider.unknown_blocks(request)).difference(_SERVER_SIDE_FEATURES, accepted_fields)
     except RecursionError as error:
         raise ValueError("it is nested too deeply") from error
     tools |= {name for name in _SERVER_SIDE_FEATURES if request.get(name) not in (None, False, [])}
@@ -87,6 +100,7 @@ def read_request(provider: ModelProvider, route: Route, body: bytes) -> ModelReq
         body=json.dumps(changed_request).encode() if changed_request else body,
         model=one_line(model),
         server_side_tools=tuple(sorted(tools))[:_MAX_LISTED_TOOLS],
+        unknown_fields=tuple(one_line(name, 60) for name in sorted(unknown)[:_MAX_LISTED_TOOLS]),
         max_output_tokens=_max_output_tokens(request),
         usage_added=changed_request is not None,
     )

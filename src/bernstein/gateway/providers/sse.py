@@ -21,3 +21,6 @@ class ServerSentEvents:
     def payload(self, frame: bytes) -> bytes:
         """Return the event's data lines, or the whole frame if it has none: Gemini sends errors as bare JSON."""
         return b"\n".join(line[5:] for line in frame.splitlines() if line.startswith(b"data:")) or frame
+
+    def can_be_edited(self) -> bool:
+        return True

@@ -18,7 +18,7 @@ from bernstein.evidence.records.network import authority, is_public, is_this_mac
 from bernstein.evidence.state import DenialKey
 from bernstein.gateway.caller import Caller, Gateway
 from bernstein.gateway.http.connection import AgentHttpConnection, BadRequestError
-from bernstein.gateway.providers.endpoints import configured_servers
+from bernstein.gateway.providers.registry import configured_servers
 from bernstein.gateway.proxy.connection import Destination, ProxiedConnection, ProxyConnectionError
 from bernstein.gateway.proxy.index import READ_METHODS, AllowedIndex, IndexConnection
 from bernstein.net import outbound
