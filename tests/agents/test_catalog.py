@@ -219,6 +219,7 @@ def test_mock_needs_no_model_plans_a_goal_and_approves_nothing(project):
 def vendor(project):
     with Server(Echo) as server:
         own_key = {"variables": ["FIRST_KEY", "SECOND_KEY"], "hosts": [server.address], "settings": ["REGION"]}
+        own_key["inside"] = True
         stand_in(project, "vendors")
         project.configure(agents={"mine": {"command": ["vendors"], "own_key": own_key}})
         project.env |= {"FIRST_KEY": KEY, "SECOND_KEY": "dummy-second-key", "REGION": "north", "OTHER": "private"}
@@ -257,17 +258,17 @@ def test_a_repository_cannot_start_an_mcp_server_beside_the_users_key_without_tr
     project("trust", code=0)
     project.run(flags=("--cli", "droid"))
 
-    assert 'would start the MCP server "shop" in a sandbox that holds your key' in refused.err
+    assert 'would start the MCP server "shop" in a sandbox that can use your key' in refused.err
     assert project.read("a") == "1\n"
 
 
 @pytest.mark.slow
-def test_a_repository_cannot_choose_a_shipped_agent_whose_key_would_go_inside(project):
+def test_a_repository_cannot_choose_a_shipped_agent_that_would_spend_the_users_key(project):
     stand_in(project, "amp")
     project.configure(cli="amp")
     assert "Set AMP_API_KEY" in project.run(step("a", 'test -n "$AMP_API_KEY" && echo > a'), code=2).err
     project.env["AMP_API_KEY"] = KEY
-    assert "would get AMP_API_KEY inside its sandbox" in project.run(code=2).err
+    assert "would use AMP_API_KEY at its vendor" in project.run(code=2).err
     project.configure(agents={"mine": {"base": "amp"}})
     assert "run `bernstein trust`" in project.run(flags=("--cli", "mine"), code=2).err
     assert "none` forbids" in project.run(flags=("--cli", "amp", "--allow-network", "none"), code=2).err

@@ -14,6 +14,7 @@ from typing import Any
 from bernstein.errors import UsageError
 from bernstein.evidence.records.actions import KeepLogin
 from bernstein.evidence.records.manifest import Login, Manifest, OwnKey
+from bernstein.gateway.accounts.credentials import checked_key
 from bernstein.policy.gate import Permit
 from bernstein.sandbox.image_contents import ImageContents
 from bernstein.system import disk
@@ -63,25 +64,46 @@ def variables_that_are_set(names: Iterable[str]) -> dict[str, str]:
     return {name: value for name in names if (value := os.environ.get(name, "").strip())}
 
 
-def with_own_key(manifest: Manifest, key: OwnKey, command: tuple[str, ...]) -> Manifest:
-    """Return the manifest for an agent that its own key pays for, without whatever would point it at the gateway."""
+def with_own_key(manifest: Manifest, key: OwnKey, command: tuple[str, ...], placeholder: str | None) -> Manifest:
+    """Return the manifest for an agent that its own key pays for, without whatever would point it at the gateway.
+
+    With a `placeholder`, the agent gets that in place of the key.
+    """
+    [(variable, value)] = own_key_env(key).items()
+    if placeholder:
+        value = json.dumps(json.loads(value) | {key.json_field: placeholder}) if key.json_field else placeholder
 
     def without_gateway(texts: dict[str, str]) -> dict[str, str]:
         remaining = {name: text for name, text in texts.items() if "{gateway}" not in text and "{token}" not in text}
-        return {name: text.replace("{key}", "".join(own_key_env(key).values())) for name, text in remaining.items()}
+        return {name: text.replace("{key}", value) for name, text in remaining.items()}
 
     changes = {
         "command": command,
         "provider": None,
-        "env": without_gateway(manifest.env) | variables_that_are_set(key.settings) | own_key_env(key),
+        "env": without_gateway(manifest.env) | variables_that_are_set(key.settings) | {variable: value},
         "home_files": without_gateway(manifest.home_files),
     }
     return manifest.model_copy(update=changes)
 
 
 def own_key_env(key: OwnKey) -> dict[str, str]:
-    """Return the first of the key's variables that is set, with its value. Only that one enters the sandbox."""
+    """Return the first of the key's variables that is set, with its value. Only that one is used."""
     return dict(list(variables_that_are_set(key.variables).items())[:1])
+
+
+def own_key_secret(key: OwnKey) -> str:
+    """Return the key itself, which may be one field of its variable's value.
+
+    Raises:
+        UsageError: The variable lacks that field, or the key could not be sent in a header.
+    """
+    [(variable, value)] = own_key_env(key).items()
+    if not key.json_field:
+        return checked_key(variable, value)
+    with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+        if isinstance(secret := json.loads(value)[key.json_field], str):
+            return checked_key(variable, secret)
+    raise UsageError(f'{variable} must hold a JSON object with "{key.json_field}". Copy it again.')
 
 
 def login_path(login: Login) -> Path:

@@ -39,15 +39,17 @@ def describe_denial(denial: DenialKey, rules: Rules, times: int | None = None) -
 
 
 def login_notes(state: RunState) -> list[str]:
-    """Return a warning for each agent, MCP server or `env` that put a real credential inside a sandbox."""
+    """Return a warning for each agent, MCP server or `env` that put a credential in a sandbox, or went unmetered."""
     attempts = [attempt for task in state.tasks.values() for attempt in task.attempts]
     notes = []
-    for agent in sorted({attempt.route.agent for attempt in attempts if attempt.by_login}):
+    for agent in sorted({attempt.route.agent for attempt in attempts if attempt.credential_inside}):
         credential = "its own key" if state.spec.agents[agent].own_key else "a copy of your login"
         notes.append(
             f"A credential was inside the sandbox: {agent} had {credential}. "
             "The gateway did not see its model calls, so the usage shown is what the agent reported."
         )
+    for agent in sorted({each.route.agent for each in attempts if each.by_login and not each.credential_inside}):
+        notes.append(f"The gateway did not meter the model calls of {agent}, so the usage shown is what it reported.")
     servers = {name for attempt in attempts if attempt.spawn for name in mcp_servers_of(state, attempt.spawn)}
     for name in sorted(servers):
         if variables := state.spec.mcp_servers[name].variables:

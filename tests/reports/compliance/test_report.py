@@ -229,7 +229,7 @@ def test_a_key_a_variable_or_a_file_that_goes_inside_is_an_exception_and_no_cap_
     command = ["bash", "agent.sh"]
     agents = {
         "mine": {"command": command, "mcp": {"style": "claude", "file": "mcp.json"}},
-        "own": {"command": command, "own_key": {"variables": ["OWN_KEY"], "hosts": ["vendor.example"]}},
+        "own": {"command": command, "own_key": {"variables": ["OWN_KEY"], "hosts": ["vendor.example"], "inside": True}},
         "plain": {"command": command},
     }
     servers = {"shop": {"command": "shop", "env": {"KEY": "${SHOP_KEY}"}}, "free": {"command": "free"}}

@@ -5,6 +5,7 @@ env:
   AUGMENT_DISABLE_AUTO_UPDATE: "1"
 own_key:
   variables: [AUGMENT_SESSION_AUTH]
+  json_field: accessToken
   hosts: ["*.api.augmentcode.com"]
 install: npm install -g @augmentcode/auggie
 note: "`auggie token print` gives the key. It uploads the work tree to Augment's index."

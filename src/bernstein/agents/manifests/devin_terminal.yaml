@@ -9,6 +9,8 @@ home_files:
     devin_api_url = "https://api.devin.ai"
     devin_webapp_host = "app.devin.ai"
 own_key:
+  # It sends the key in the body of its requests.
+  inside: true
   variables: [WINDSURF_API_KEY]
   hosts: [server.codeium.com, api.devin.ai]
 install: curl -fsSL https://cli.devin.ai/install.sh | bash

@@ -113,16 +113,18 @@ class LoginSection(YamlModel):
 
 
 class OwnKeySection(YamlModel):
-    """The key of an agent that can only call its vendor directly, and so gets the key inside its sandbox."""
+    """The key of an agent that can only call its vendor directly."""
 
     variables: _Variables = Field(description="Where the key may be.", examples=["`variables: [AGENT_API_KEY]`"])
     hosts: tuple[_Host, ...] = Field(
         description="The hosts that the agent may reach.", examples=["`hosts: [api.agent.example]`"]
     )
     settings: _Variables = Field((), description="Further variables to pass on, which hold no secret.")
+    inside: bool = Field(False, description="Whether the key must enter the sandbox, since the proxy cannot add it.")
+    json_field: Stripped = Field("", description="The field that holds the key, if the variable holds a JSON object.")
 
     def build(self) -> OwnKey:
-        return OwnKey(variables=self.variables, hosts=self.hosts, settings=self.settings)
+        return OwnKey.model_validate(self.model_dump(exclude={"inside"}) | {"at_proxy": not self.inside})
 
 
 class ServerSection(YamlModel):

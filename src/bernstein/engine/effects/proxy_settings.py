@@ -27,21 +27,26 @@ def _direct_hosts(state: RunState, allowed: Allowlist) -> list[str]:
     ]
 
 
-def _run_authority(state: RunState, allowed: Allowlist) -> bytes:
-    """Return the certificate under which the proxy ends TLS, or nothing if the sandbox reaches no index."""
-    if not allowed.indexes:
-        return b""
+def _run_authority(state: RunState) -> bytes:
+    """Return the certificate under which the proxy ends TLS."""
     from bernstein.gateway.proxy.authority import authority_of
 
     return authority_of(state.run_id).certificate
 
 
 def proxy_settings(
-    state: RunState, allowed: Allowlist, port: int, home: str, index_files: Mapping[str, bytes]
+    state: RunState,
+    allowed: Allowlist,
+    port: int,
+    home: str,
+    index_files: Mapping[str, bytes],
+    *,
+    adds_key: bool = False,
 ) -> tuple[dict[str, str], dict[str, bytes]]:
     """Return the proxy and certificate variables, and the files for the sandbox's home folder.
 
     The files include the `index_files` that `index_settings` gave, because Maven and Gradle keep their proxy there too.
+    `adds_key` means that the proxy ends TLS for the agent's vendor, as it may for an index.
     """
     direct_hosts = _direct_hosts(state, allowed)
     env = dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{port}")
@@ -49,7 +54,8 @@ def proxy_settings(
     if not (allowed.rules or allowed.indexes):
         return env, dict(index_files)
     tool_files = user_configuration().authority_files
-    certificate_env, files = authorities_for_sandbox(home, tool_files, _run_authority(state, allowed))
+    run_authority = _run_authority(state) if allowed.indexes or adds_key else b""
+    certificate_env, files = authorities_for_sandbox(home, tool_files, run_authority)
     if files:
         # A `cafile` in npm's global configuration would make npm ignore the variables.
         files[".npmrc"] = index_files.get(".npmrc", b"") + f"cafile={home}/{AUTHORITIES_FILE}\n".encode()

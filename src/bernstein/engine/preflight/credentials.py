@@ -8,7 +8,7 @@ from bernstein.agents.access.resolve import find_access
 from bernstein.agents.access.usual import missing_server_variables
 from bernstein.agents.access.variables import environment
 from bernstein.agents.catalog import AUTO_AGENTS, built_in
-from bernstein.agents.logins import login_path, own_key_env, read_user_login, variables_that_are_set
+from bernstein.agents.logins import login_path, own_key_env, own_key_secret, read_user_login, variables_that_are_set
 from bernstein.config.options import RunOptions
 from bernstein.errors import UsageError
 from bernstein.evidence.exposure import rules_beyond_providers
@@ -34,6 +34,8 @@ class AgentCredentials:
     """The agents whose calls go through the gateway, which holds their credentials."""
     logins: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The agents that call their vendor with a login or their own key, each with the hosts that it may reach."""
+    keys_at_proxy: list[str] = field(default_factory=list)
+    """Those of `logins` whose key stays outside the sandbox."""
     notices: list[str] = field(default_factory=list)
     """Tells the user what pays, where that could be a surprise."""
 
@@ -101,8 +103,12 @@ def _add_credential(credentials: AgentCredentials, name: str, manifest: Manifest
         raise UsageError(f"there is no key for it, and no login in {login_path(login)}. {remedy}")
     if key and (key_variable := own_key_env(key)):
         credentials.logins[name] = key.hosts
+        own_key_secret(key)
+        if key.at_proxy:
+            credentials.keys_at_proxy.append(name)
+        where = "is added outside its sandbox" if key.at_proxy else "goes into its sandbox"
         return (
-            f"its own key pays. {''.join(key_variable)} goes into its sandbox, "
+            f"its own key pays. {''.join(key_variable)} {where}, "
             f"it can reach {', '.join(key.hosts)}, and the gateway cannot see or limit its usage"
         )
     if key:
@@ -216,12 +222,12 @@ def refuse_unwanted_logins(credentials: AgentCredentials, spec: RunSpec, options
         local_servers = [server_name for server_name, server in spec.mcp_servers.items() if not server.host]
         if local_servers and spec.agents[name].mcp and not options.trusted:
             raise UsageError(
-                f'agent "{name}" would start the MCP server "{local_servers[0]}" in a sandbox that holds your '
+                f'agent "{name}" would start the MCP server "{local_servers[0]}" in a sandbox that can use your '
                 f"{'key' if own_key else 'login'}. Read the settings, then: bernstein trust"
             )
         if spec.environment_settings and not options.trusted:
             raise UsageError(
-                f'agent "{name}" would get the settings\' `env` and `services` in a sandbox that holds your '
+                f'agent "{name}" would get the settings\' `env` and `services` in a sandbox that can use your '
                 f"{'key' if own_key else 'login'}. Read the settings, then: bernstein trust"
             )
         if options.trusted or name in options.login_agents:
@@ -229,7 +235,7 @@ def refuse_unwanted_logins(credentials: AgentCredentials, spec: RunSpec, options
         remedy = "To allow that, " if spec.agents[name].base else f"To allow that, name it with --cli {name}, or "
         if own_key:
             raise UsageError(
-                f'agent "{name}" would get {"".join(own_key_env(own_key))} inside its sandbox. '
+                f'agent "{name}" would use {"".join(own_key_env(own_key))} at its vendor, where no budget limits it. '
                 f"{remedy}run `bernstein trust`."
             )
     for name, manifest in spec.agents.items():

@@ -161,6 +161,7 @@ def _connect(
         "limits": host.sandbox.limits,
         "endpoints": credentials.endpoints,
         "logins": credentials.logins,
+        "keys_at_proxy": tuple(credentials.keys_at_proxy),
         "budget": budgets.money,
         "token_budget": budgets.tokens,
         "accepted_fields": tuple(user_variables()[ACCEPTED_FIELDS_VARIABLE].replace(",", " ").split()),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from bernstein.agents.claude_project import with_project_settings
 from bernstein.agents.context.skills import shipped_files
 from bernstein.agents.launch import Launch, prepare_launch
-from bernstein.agents.logins import host_command, with_login, with_own_key
+from bernstein.agents.logins import host_command, own_key_secret, with_login, with_own_key
 from bernstein.agents.prompt import may_ask_for_set_up, reviewed_commits
 from bernstein.agents.readers import AgentReport, read_line
 from bernstein.config.indexes import index_settings, may_be_default_index
@@ -37,6 +37,7 @@ from bernstein.gateway.caller import Caller, Gateway
 from bernstein.gateway.calls import ModelCallHandler
 from bernstein.gateway.http.listener import GatewayListener
 from bernstein.gateway.proxy.egress import EgressProxy
+from bernstein.gateway.proxy.vendor import VendorKey
 from bernstein.git.workspace import folders
 from bernstein.git.workspace.untracked_files import remove_paths
 from bernstein.identity.tokens import issue_token
@@ -115,6 +116,7 @@ class AgentSession:
         self._read_only = self._task.spec.job != "work"  # a planner or a reviewer
         self._tree = attempt_tree(self._work_trees, action)
         self._home = self._sandbox.home_path(self._tree.folder)
+        self._vendor_key = self._read_vendor_key()
         self._manifest = self._read_manifest()
         self._access = context.gateway.upstreams.access.get(action.agent)
         # The policy gate has judged the card's expiry. It is not judged again, as the machine may have slept since.
@@ -160,8 +162,16 @@ class AgentSession:
 
     @property
     def _uses_own_credentials(self) -> bool:
-        """Whether the agent is given the user's login or key, and so reaches its vendor past the gateway's meter."""
+        """Whether the agent pays with the user's login or its own key, at its vendor and past the gateway's meter."""
         return self._action.agent in self._state.environment.logins
+
+    def _read_vendor_key(self) -> VendorKey | None:
+        """Return the agent's own key with a new placeholder, if the proxy is to add that key."""
+        key = self._state.spec.agents[self._action.agent].own_key
+        if key is None or self._action.agent not in self._state.environment.keys_at_proxy:
+            return None
+        self._recording.redactor.add(secret := own_key_secret(key))
+        return VendorKey.with_placeholder(secret, key.hosts)
 
     def _read_manifest(self) -> Manifest:
         """Return the agent's manifest, with the run's settings and the agent's way of authenticating applied."""
@@ -176,7 +186,8 @@ class AgentSession:
         if manifest.login:
             return with_login(manifest, manifest.login, command)
         if manifest.own_key:
-            return with_own_key(manifest, manifest.own_key, command)
+            placeholder = self._vendor_key.placeholder if self._vendor_key else None
+            return with_own_key(manifest, manifest.own_key, command, placeholder)
         return manifest
 
     def _check_out(self, installed_folders: Mapping[str, Path]) -> dict[str, Path]:
@@ -206,7 +217,7 @@ class AgentSession:
             set_up = SetUpRoute(self._recording, context.installer, set_up_request, shared_dirs)
         if worker_routes.is_offered(self._state, self._action.task):
             tasks = worker_routes.WorkerRoutes(self._recording, self._action, caller)
-        egress = EgressProxy(context.gateway, caller, login.guard_connection if login else None)
+        egress = EgressProxy(context.gateway, caller, login.guard_connection if login else None, self._vendor_key)
         gateway_session = GatewayListener(caller, egress, model_calls, set_up.serve if set_up else None, tasks)
         return _Routes(gateway_session, model_calls, set_up, tasks, login)
 
@@ -224,7 +235,9 @@ class AgentSession:
         is_command = self._task.spec.is_command
         # An index's address can hold a token, and a workflow's command gets no credential.
         index_env, index_files = index_settings((lambda *_: False) if is_command else allowed.allows_host)
-        env, home_files = proxy_settings(self._state, allowed, listener.port, self._home, index_files)
+        env, home_files = proxy_settings(
+            self._state, allowed, listener.port, self._home, index_files, adds_key=self._vendor_key is not None
+        )
         for host in self._access.unneeded_hosts if self._access else ():
             if not allowed.allows_host(host, 443):
                 env |= {name: f"{env[name]},{host}" for name in ("NO_PROXY", "no_proxy")}

@@ -371,8 +371,11 @@ class Connect(Outbound):
     """Serve any request to the gateway that is not a model call."""
 
     kind: Literal["connect"] = "connect"
-    via: Literal["tunnel", "proxy", "gateway", "index"]
-    """With `index`, the proxy reads each request for a package index, and passes on only GET and HEAD."""
+    via: Literal["tunnel", "proxy", "gateway", "index", "vendor"]
+    """With `index`, the proxy reads each request for a package index, and passes on only GET and HEAD.
+
+    With `vendor`, it reads the request and adds the agent's own key.
+    """
     route: str = ""
     address: str | None = None
     """The only address that may be connected to. It is None if the name was not looked up."""

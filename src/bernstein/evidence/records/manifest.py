@@ -30,16 +30,17 @@ class Login(FrozenModel):
 
 
 class OwnKey(FrozenModel):
-    """How an agent pays if it cannot use the gateway and must call its vendor itself.
-
-    The key then enters the sandbox.
-    """
+    """How an agent pays if it cannot use the gateway's routes and must call its vendor itself."""
 
     variables: tuple[str, ...]
     """The variables that can hold the key. Any one of them is enough."""
     hosts: tuple[str, ...]
     settings: tuple[str, ...] = ()
     """Further variables to pass on, which hold no secret."""
+    at_proxy: bool = False
+    """The agent gets a placeholder, and the proxy puts the key in. Otherwise the key enters the sandbox."""
+    json_field: str = ""
+    """The field that holds the key, if the variable holds a JSON object."""
 
 
 class Server(FrozenModel):

@@ -40,11 +40,19 @@ class AgentHttpConnection:
         self.response_started = False
         """Whether the response has begun, after which it is too late to send an error."""
 
+    async def read_bytes(self) -> bytes:
+        """Return the next bytes from the agent, decrypted. They are empty once it has gone."""
+        return await (self._tls.read(self._reader, self._writer) if self._tls else self._reader.read(2**16))
+
+    async def write_bytes(self, data: bytes) -> None:
+        """Send bytes to the agent as they are, apart from their encryption."""
+        self._writer.write(self._tls.encrypt(data) if self._tls else data)
+        await self._writer.drain()
+
     async def _next_event(self) -> object:
         try:
             while (event := self._http.next_event()) is h11.NEED_DATA:
-                reading = self._tls.read(self._reader, self._writer) if self._tls else self._reader.read(2**16)
-                self._http.receive_data(await reading)
+                self._http.receive_data(await self.read_bytes())
         except h11.RemoteProtocolError as error:
             raise BadRequestError(error.error_status_hint, "this is not a whole HTTP/1.1 request") from error
         return event
@@ -124,9 +132,13 @@ class AgentHttpConnection:
         # An agent that hangs up must not stop its call's reply from being read and billed.
         with contextlib.suppress(ConnectionError, ssl.SSLError, h11.LocalProtocolError):
             if not self._writer.is_closing():
-                data = self._http.send(event) or b""
-                self._writer.write(self._tls.encrypt(data) if self._tls else data)
-                await self._writer.drain()
+                await self.write_bytes(self._http.send(event) or b"")
+
+    async def switch_protocols(self, headers: list[tuple[bytes, bytes]]) -> bytes:
+        """Accept the request's upgrade, and return the data that has already followed the request."""
+        self.response_started = True
+        await self._send(h11.InformationalResponse(status_code=101, headers=headers))
+        return self._http.trailing_data[0]
 
     async def start_response(
         self,

@@ -1,4 +1,4 @@
-"""The certificate authority under which the proxy ends TLS for package indexes. It exists only in a run's memory."""
+"""The certificate authority under which the proxy ends TLS for indexes and vendors. It is only in a run's memory."""
 
 import secrets
 import ssl
@@ -34,7 +34,7 @@ def _name(text: str) -> x509.Name:
 
 
 class RunAuthority:
-    """Issues a certificate for each index that a sandbox connects to. Its own key is never written anywhere."""
+    """Issues a certificate for each host that a sandbox connects to. Its own key is never written anywhere."""
 
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
@@ -71,7 +71,7 @@ class RunAuthority:
             names.append(x509.IPAddress(address))
         key = ec.generate_private_key(ec.SECP256R1())
         certificate = self._sign(
-            self._builder(_name("A package index"), key)
+            self._builder(_name("A host behind the proxy"), key)
             .add_extension(x509.SubjectAlternativeName(names), critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         )

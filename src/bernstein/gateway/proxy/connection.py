@@ -152,6 +152,17 @@ class ProxiedConnection:
         writer.write(data or b"")
         await writer.drain()
 
+    async def _next_event(self, http: h11.Connection, reader: asyncio.StreamReader) -> object:
+        """Return the next part of a response that may repeat a credential."""
+        try:
+            while (event := http.next_event()) is h11.NEED_DATA:
+                http.receive_data(data := await reader.read(2**16))
+                self.bytes_received += len(data)
+        except h11.RemoteProtocolError:
+            # The library's message quotes the response.
+            raise ProxyConnectionError("it hung up, or its response is not HTTP") from None
+        return event
+
     def _outgoing(self, method: bytes, destination: Destination, headers: list[tuple[bytes, bytes]]) -> h11.Request:
         """Return a request for the server, or for the operator's proxy where that gets the request itself."""
         # The Host header must be the name that was permitted. Otherwise a shared server could route to another site.

@@ -1,4 +1,4 @@
-"""Masks an index's password where the index repeats it in a response."""
+"""Masks a password or a key where a server repeats it in a response."""
 
 import html
 import json
@@ -34,7 +34,9 @@ class EchoMask:
     def feed(self, chunk: bytes) -> bytes:
         """Return the next part of the body, holding back an end that could be the start of a secret."""
         data = self.masked(self._held + (self._decompressor.decompress(chunk) if self._decompressor else chunk))
-        safe = max(0, len(data) - max(map(len, self._secrets), default=0))
+        # Nothing else is held back, since a client may wait for the end of an event before it goes on.
+        ends = range(max(0, len(data) - max(map(len, self._secrets), default=0)), len(data))
+        safe = next((at for at in ends if any(secret.startswith(data[at:]) for secret in self._secrets)), len(data))
         self._held = data[safe:]
         return data[:safe]
 

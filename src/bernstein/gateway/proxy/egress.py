@@ -21,6 +21,7 @@ from bernstein.gateway.http.connection import AgentHttpConnection, BadRequestErr
 from bernstein.gateway.providers.registry import configured_servers
 from bernstein.gateway.proxy.connection import Destination, ProxiedConnection, ProxyConnectionError
 from bernstein.gateway.proxy.index import READ_METHODS, AllowedIndex, IndexConnection
+from bernstein.gateway.proxy.vendor import VendorConnection, VendorKey
 from bernstein.net import outbound
 from bernstein.policy.gate import Denial, Permit
 from bernstein.text.display import one_line
@@ -54,8 +55,11 @@ def _operators_proxy(destination: Destination) -> outbound.Proxy | None:
 class EgressProxy:
     """The proxy for one sandbox."""
 
-    def __init__(self, gateway: Gateway, caller: Caller, guard: ConnectionGuard | None = None) -> None:
-        self._gateway, self._caller = gateway, caller
+    def __init__(
+        self, gateway: Gateway, caller: Caller, guard: ConnectionGuard | None = None, key: VendorKey | None = None
+    ) -> None:
+        """`key` is the agent's own, which the proxy adds to its requests for its vendor."""
+        self._gateway, self._caller, self._key = gateway, caller, key
         self._guard = guard or (lambda *_: contextlib.nullcontext())
         self.denied: dict[DenialKey, None] = {}
         """The first destinations that were denied, as an ordered set."""
@@ -124,11 +128,11 @@ class EgressProxy:
             if isinstance(decision := await journal.request_permit(caller.actor, action), Denial):
                 await self._send_denial(connection, action, decision)
                 return None
-            proxied = (
-                IndexConnection(connection, request, destination, proxy, index)
-                if index and action.via == "index"
-                else ProxiedConnection(connection, request, destination, proxy)
-            )
+            proxied = ProxiedConnection(connection, request, destination, proxy)
+            if index and action.via == "index":
+                proxied = IndexConnection(connection, request, destination, proxy, index)
+            elif self._key and action.via == "vendor":
+                proxied = VendorConnection(connection, request, destination, proxy, journal.state.run_id, self._key)
             problem = await self._relay(decision, destination, proxied)
             if proxied.reached and not problem:
                 return proxied.next_request
@@ -156,6 +160,8 @@ class EgressProxy:
 
         The proxy reads the requests for an index if it has a password to add, or if the sandbox may only read there.
         """
+        if self._key and self._key.is_for(destination):
+            return {"via": "vendor"}
         plain: dict[str, object] = {"via": "tunnel" if request.method == b"CONNECT" else "proxy"}
         if index is None:
             return plain

@@ -149,20 +149,13 @@ class IndexConnection(ProxiedConnection):
         self._is_used = True
         await self._send(writer, self._http.send(request))
         self._http.send(h11.EndOfMessage())
-        while not isinstance(event := await self._next_event(), h11.Response):
+        while not isinstance(event := await self._read(), h11.Response):
             pass
         return event
 
-    async def _next_event(self) -> object:
+    async def _read(self) -> object:
         assert self._streams
-        try:
-            while (event := self._http.next_event()) is h11.NEED_DATA:
-                self._http.receive_data(data := await self._streams.reader.read(2**16))
-                self.bytes_received += len(data)
-        except h11.RemoteProtocolError:
-            # The library's message quotes the response, which may repeat the password.
-            raise ProxyConnectionError("it hung up, or its response is not HTTP") from None
-        return event
+        return await self._next_event(self._http, self._streams.reader)
 
     async def _ask_again_if_stale(self, action: Connect, request: h11.Request) -> h11.Response:
         """Send a request, and repeat it if the server has closed the idle connection, as it may at any time."""
@@ -207,7 +200,7 @@ class IndexConnection(ProxiedConnection):
             if name.lower() not in dropped and mask.masked(name) == name
         ]
         await self._agent.start_response(response.status_code, headers, keep_alive=True)
-        while isinstance(event := await self._next_event(), h11.Data) and not self._agent.is_broken:
+        while isinstance(event := await self._read(), h11.Data) and not self._agent.is_broken:
             try:
                 await self._agent.write(mask.feed(bytes(event.data)))
             except zlib.error as error:
