@@ -146,3 +146,15 @@ def test_the_work_of_an_agent_whose_run_was_killed_is_kept(project):
     latch.abandon()
     project("resume", "--headless", code=0)
     assert project.files() == {"first", "second"}
+
+
+@pytest.mark.slow
+def test_a_request_that_fails_while_others_succeed_is_no_outage(agent, project, model):
+    project.patch(
+        "from bernstein.gateway import availability as a; a._OUTAGE_BACKOFF = a.Backoff(first_s=0.01, longest_s=0.01)"
+    )
+    model.script = lambda call: Answer("cannot parse", status=500) if b"poison" in call.raw else Answer()
+    others = f"lambda: [call({CHAT}) for _ in range(5) if not time.sleep(0.3)]"
+    poison = "call('/v1/chat/completions', {'model': 'local', 'user': 'poison'})"
+    done, _ = agent(f"import threading, time\nthreading.Thread(target={others}).start()\n{poison}\nexit(1)", code=1)
+    assert (done.summary["status"], done.tasks["a"]["cause"]) == ("failed", "provider_error")

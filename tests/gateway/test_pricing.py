@@ -40,6 +40,7 @@ def test_each_default_model_has_a_price(agent):
         (VertexClaude("p", "eu"), "a.example", "eu", SONNET, SONNET, 4950),
         (VertexClaude("p", "eu"), "a.example", "eu", "claude-sonnet-4@20250514", "claude-sonnet-4-20250514", 4500),
         (VertexGemini("", ""), "a.example", "global", "gemini-2.5-flash", "gemini-2.5-flash", 550),
+        (VertexGemini("p", "eu"), "a.example", "eu", "gemini-3.1-pro-preview", "gemini-3.1-pro-preview", 3520),
         (AzureResource(is_dated=False), "a.example", "", "team-gpt", "gpt-5.5-2026-04-23", 8000),
         (Foundry(), "a.example", "", "team-claude", SONNET, 4500),
         (OpenAI(), "api.openai.com", "", "gpt-5.5", "gpt-5.5", 8000),

@@ -1,12 +1,9 @@
-"""Tracks whether a model endpoint is answering, and says when to try it again."""
+"""Tracks whether a model at an endpoint is answering, and says when to try it again."""
 
 import math
 import time
 
 from bernstein.net.backoff import Backoff
-
-UNREACHED_LIMIT_S = 60
-"""The longest wait for an endpoint that has never answered in this run, since its address may simply be wrong."""
 
 _OUTAGE_BACKOFF = Backoff(first_s=1, longest_s=30)
 _RATE_LIMIT_BACKOFF = Backoff(first_s=5, longest_s=300)
@@ -15,12 +12,10 @@ _FORGOTTEN_AFTER_S = 600
 
 
 class Availability:
-    """One endpoint's recent history, which all of a run's agents share. Times are in seconds since 1970."""
+    """One model's recent history, which all of a run's agents share. Times are in seconds since 1970."""
 
     def __init__(self) -> None:
         self.successes = 0
-        self.has_answered = False
-        """Whether the endpoint has sent any status."""
         self._pauses = 0
         self._paused_until = 0
         self._outage_began: float | None = None
@@ -49,10 +44,6 @@ class Availability:
             self._pauses += 1
         return self._paused_until
 
-    def limit_s(self, max_outage_s: int) -> int:
-        """Return how long an outage of this endpoint is waited out."""
-        return max_outage_s if self.has_answered else min(max_outage_s, UNREACHED_LIMIT_S)
-
-    def give_up_at(self, max_outage_s: int) -> float:
-        """Return when the present outage will have lasted too long."""
-        return math.inf if self._outage_began is None else self._outage_began + self.limit_s(max_outage_s)
+    def give_up_at(self, limit_s: int) -> float:
+        """Return when the present outage will have lasted this long."""
+        return math.inf if self._outage_began is None else self._outage_began + limit_s

@@ -52,7 +52,12 @@ class Gateway:
     """Parsed JSON takes many times its size in memory, so requests are parsed one at a time."""
     reservation_released: asyncio.Event = field(default_factory=asyncio.Event)
     """This event is set, and then replaced, whenever a call releases its reservation of the budget."""
-    availability: defaultdict[Endpoint, Availability] = field(default_factory=lambda: defaultdict(Availability))
+    availability: defaultdict[tuple[Endpoint, str], Availability] = field(
+        default_factory=lambda: defaultdict(Availability)
+    )
+    """By endpoint and model, since a provider's models can fail one at a time."""
+    answering_endpoints: set[Endpoint] = field(default_factory=set)
+    """The endpoints that have sent any status in this run."""
 
 
 class Caller:

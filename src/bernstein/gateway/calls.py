@@ -24,7 +24,7 @@ from bernstein.gateway.caller import Caller, Gateway
 from bernstein.gateway.http.connection import AgentHttpConnection, BadRequestError
 from bernstein.gateway.metering import Call, cost_fields, usage_to_reserve
 from bernstein.gateway.model_list import model_list
-from bernstein.gateway.outages import OutageWaiter
+from bernstein.gateway.outages import OutageWaiter, fails_alone
 from bernstein.gateway.providers.protocol import Route
 from bernstein.gateway.providers.requests import (
     ACCEPTED_FIELDS_VARIABLE,
@@ -116,6 +116,9 @@ class ModelCallHandler:
                     return await self._send_denial(connection, route, request, verdict)
                 tries.append(call := Call(account, route, request, account.api.reply_parser(route, request.model)))
                 await self._forward(verdict, connection, call, outgoing)
+                if fails_alone(tries):
+                    self.errors.note(ProviderError(call.status, f"This request keeps failing: {call.parser.error}"))
+                    return await self._answer(connection, call)
                 if not (self._needs_new_credential(tries) or await self.outages.wait_to_repeat(tries, connection)):
                     return await self._answer(connection, call)
         finally:

@@ -38,7 +38,7 @@ class Call:
     retry_at: int | None = None
     credential_version: int = 0
     successes_seen: int = 0
-    """How many of the run's calls to the endpoint had succeeded when this one ended."""
+    """How many of the run's calls to the same model had succeeded when this one ended."""
 
     @property
     def effective_status(self) -> int | None:

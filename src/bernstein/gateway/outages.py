@@ -5,16 +5,27 @@ import contextlib
 import time
 from collections.abc import Sequence
 
+from bernstein.gateway.availability import Availability
 from bernstein.gateway.call_errors import ProviderError
 from bernstein.gateway.caller import Caller, Gateway
 from bernstein.gateway.http.connection import AgentHttpConnection
 from bernstein.gateway.metering import Call
 from bernstein.gateway.providers.errors import rate_limit_reset_time
 
+UNREACHED_LIMIT_S = 60
+"""The longest wait for an endpoint that has never answered in this run, since its address may simply be wrong."""
 PASSED_OVERLOADS = 3
 """How many overloads (529) in a row reach the agent before its call is held. It may have a model to fall back on."""
 MAX_LONE_FAILURES = 5
-"""A call that has failed this often while other calls succeeded is itself at fault, and the agent gets its error."""
+"""A call that has failed this often while others to its model succeeded is itself at fault."""
+
+
+def fails_alone(tries: Sequence[Call]) -> bool:
+    """Return whether a request keeps failing although its model answers others, so that no wait would help."""
+    return (
+        sum(call.refusal == "outage" and call.successes_seen > tries[0].successes_seen for call in tries)
+        >= MAX_LONE_FAILURES
+    )
 
 
 class OutageWaiter:
@@ -26,13 +37,26 @@ class OutageWaiter:
         self.waited_s = 0.0
         """How long the attempt's calls have been held."""
 
+    def _availability(self, call: Call) -> Availability:
+        return self._gateway.availability[call.account.endpoint, call.request.model]
+
+    def _has_answered(self, call: Call) -> bool:
+        return call.account.endpoint in self._gateway.answering_endpoints
+
+    def _limit_s(self, call: Call) -> int:
+        """Return how long an outage of this call's endpoint is waited out."""
+        max_outage_s = self._gateway.journal.state.spec.max_outage_s
+        return max_outage_s if self._has_answered(call) else min(max_outage_s, UNREACHED_LIMIT_S)
+
     def judge(self, call: Call) -> ProviderError | None:
         """Return what went wrong with a call that has ended, and set its `retry_at` if the provider needs a pause."""
         if call.route.is_free:
             return None
         spec = self._gateway.journal.state.spec
-        availability = self._gateway.availability[call.account.endpoint]
-        availability.has_answered |= call.status is not None
+        availability = self._availability(call)
+        call.successes_seen = availability.successes
+        if call.status is not None:
+            self._gateway.answering_endpoints.add(call.account.endpoint)
         self._overloads = self._overloads + 1 if call.effective_status == 529 else 0
         if (error := call.parser.error) is None:
             availability.note_success()
@@ -50,10 +74,10 @@ class OutageWaiter:
             call.retry_at = availability.note_rate_limit(resets_at)
             return ProviderError(call.status, message, refusal)
         call.retry_at = availability.note_outage(resets_at)
-        if time.time() < availability.give_up_at(spec.max_outage_s):
+        if time.time() < availability.give_up_at(self._limit_s(call)):
             return ProviderError(call.status, message, refusal)
-        limit = f"{availability.limit_s(spec.max_outage_s)} s"
-        if availability.has_answered:
+        limit = f"{self._limit_s(call)} s"
+        if self._has_answered(call):
             summary = f"The provider has been failing for {limit} (max_outage_s)."
         else:
             summary = f"The provider has not answered once in {limit}. Check {call.account.url_source}."
@@ -65,14 +89,10 @@ class OutageWaiter:
         Only a try that cost nothing, and of which the agent has seen nothing, is repeated.
         """
         call = tries[-1]
-        availability = self._gateway.availability[call.account.endpoint]
-        call.successes_seen = availability.successes
         is_for_the_agent = call.effective_status == 429 or 0 < self._overloads <= PASSED_OVERLOADS
         if call.retry_at is None or is_for_the_agent or not call.is_free or connection.response_started:
             return False
-        if sum(each.successes_seen > tries[0].successes_seen for each in tries) >= MAX_LONE_FAILURES:
-            return False
-        until = min(call.retry_at, availability.give_up_at(self._gateway.journal.state.spec.max_outage_s))
+        until = min(call.retry_at, self._availability(call).give_up_at(self._limit_s(call)))
         began = time.monotonic()
         with contextlib.suppress(TimeoutError):
             async with self._caller.while_alive(), asyncio.timeout(until - time.time()):

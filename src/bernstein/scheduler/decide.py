@@ -259,7 +259,7 @@ def _interrupted_work(task: TaskState, routing: Routing) -> Attempt | None:
     A landed change is credited to one agent and one model, so another does not take the work over. Neither does a
     command, which would repeat its own steps on top of them.
     """
-    if task.spec.job != "work" or task.spec.is_command:
+    if task.spec.job != "work" or task.spec.is_command or task.spec.changes == "forbidden":
         return None
     for attempt in reversed(task.attempts):
         if attempt.exited is None and attempt.failure is None:

@@ -25,6 +25,10 @@ _OUTAGE = re.compile(
 _output_lock = threading.Lock()
 
 
+def _say(message: dict[str, object]) -> None:
+    print(json.dumps(message), file=sys.__stdout__, flush=True)
+
+
 def _ask_before_connecting(event: str, arguments: tuple[Any, ...]) -> None:
     """An audit hook. Every connection begins with a look-up, and one through a proxy then names its host."""
     if event == "socket.getaddrinfo":
@@ -37,7 +41,7 @@ def _ask_before_connecting(event: str, arguments: tuple[Any, ...]) -> None:
     else:
         return
     with _output_lock:
-        print(json.dumps({"connect": [host.lower(), port]}), flush=True)
+        _say({"connect": [host.lower(), port]})
         if not sys.stdin.readline():
             os._exit(1)
 
@@ -81,6 +85,7 @@ def _is_outage(error: Exception) -> bool:
 
 
 def main(library: str, scope: str) -> None:
+    sys.stdout = sys.stderr  # whatever a library prints is no message for the gateway
     sys.addaudithook(_ask_before_connecting)
     result: dict[str, object]
     try:
@@ -88,7 +93,7 @@ def main(library: str, scope: str) -> None:
         result = {"fields": fields, "expires_at": expires_at}
     except Exception as error:  # noqa: BLE001 - whatever the library raises, the call gets no credential
         result = {"error": str(error)[:2000] or type(error).__name__, "is_outage": _is_outage(error)}
-    print(json.dumps(result), flush=True)
+    _say(result)
 
 
 if __name__ == "__main__":

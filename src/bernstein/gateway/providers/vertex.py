@@ -7,7 +7,7 @@ from bernstein.gateway.providers.anthropic import Anthropic
 from bernstein.gateway.providers.gemini import MODEL_PATH, Gemini
 from bernstein.gateway.providers.protocol import ModelProvider, Route
 
-_HAS_REGIONAL_PRICE = re.compile(r"claude-[a-z]+-(4-[5-9]|[5-9])(?![0-9])")
+_HAS_REGIONAL_PRICE = re.compile(r"claude-[a-z]+-(4-[5-9]|[5-9])(?![0-9])|gemini-[3-9]")
 """The models that cost more at any endpoint but the global one."""
 
 
