@@ -6,6 +6,9 @@
 - {action: check, facts: {confined: false}, expect: deny, rules: [airgap-confined]}
 - {action: call_model, expect: allow}
 - {action: call_model, facts: {named: false}, expect: deny, rules: [airgap-call-named]}
+- {action: call_model, facts: {unknown_fields: [new]}, expect: deny, rules: [airgap-known-fields]}
+- {action: fetch_credential, expect: allow}
+- {action: fetch_credential, facts: {named: false}, expect: deny, rules: [airgap-token-service-named]}
 - {action: connect, expect: allow}
 - {action: connect, facts: {proxy_named: false}, expect: deny, rules: [airgap-proxy-named]}
 - {action: set_up, facts: {confined: false}, expect: deny, rules: [airgap-confined]}

@@ -20,6 +20,10 @@
 - {action: call_model, facts: {named: false}, expect: allow}
 - {action: call_model, facts: {token: expired}, expect: deny, rules: [token-required]}
 - {action: call_model, facts: {provider_tools: [web_search]}, expect: deny, rules: [no-provider-tools]}
+- {action: call_model, facts: {unknown_fields: [new]}, expect: allow}
+- {action: call_model, facts: {untrusted_input: [ticket]}, expect: allow}
+- {action: call_model, facts: {untrusted_input: [ticket], unknown_fields: [new]}, expect: deny, rules: [tainted-known-fields]}
+- {action: fetch_credential, facts: {named: false}, expect: allow}
 - {action: call_model, facts: {run_budget_spent: true}, expect: deny, rules: [run-budget]}
 - {action: call_model, facts: {task_budget_spent: true}, expect: deny, rules: [task-budget]}
 - {action: call_model, facts: {model_granted: false}, expect: deny, rules: [own-models-only]}

@@ -53,7 +53,8 @@ login = pathlib.Path.home() / "login"
 if sys.argv[2] == "auth":
     login.write_text(sys.argv[-2] + " " + sys.stdin.read())
 else:
-    assert login.read_text() == "a@example.invalid dummy-rovo-token"
+    email, placeholder = login.read_text().split()
+    assert email == "a@example.invalid" and placeholder != "dummy-rovo-token"
     sys.exit(work(sys.argv[-1], "."))
 """
 

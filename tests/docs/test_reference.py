@@ -39,5 +39,5 @@ def test_every_command_line_in_the_manual_names_a_command_and_its_flags():
 
 def test_the_page_on_installing_lists_every_extra():
     table = (ROOT / "docs/installing.md").read_text().split("## Extras")[1].split("## ")[0]
-    listed = re.findall(r"`(\w+)`", "".join(re.findall(r"(?m)^\|([^|]*)", table)))
+    listed = re.findall(r"`([\w-]+)`", "".join(re.findall(r"(?m)^\|([^|]*)", table)))
     assert set(listed) == set(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"])

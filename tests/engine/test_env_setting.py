@@ -137,7 +137,7 @@ def test_an_agent_with_the_users_own_key_gets_env_only_from_trusted_settings(pro
     project.env["AMP_API_KEY"] = SECRET
     project.configure(env={"NODE_OPTIONS": "--require ./mine.js"})
     done = project.run(step("a", "touch a"), flags=["--cli", "amp"], code=2)
-    assert "in a sandbox that holds your key" in done.err
+    assert "in a sandbox that can use your key" in done.err
 
 
 @pytest.mark.slow

@@ -76,8 +76,12 @@ class Summary:
         if self.status != "paused" or task.is_finished or not task.attempts or not task.last_attempt.exited:
             return False
         failure = task.last_attempt.failure
-        return task.last_attempt.exited.cause == "provider_auth" or (
-            failure is not None and failure.cause == "provider_auth"
+        exited, stopping = task.last_attempt.exited, self.state.stopping
+        outlasted_limit = exited.refusal is not None and stopping is not None and stopping.detail == exited.detail
+        return (
+            outlasted_limit
+            or exited.cause == "provider_auth"
+            or (failure is not None and failure.cause == "provider_auth")
         )
 
     def task_status(self, task: TaskState) -> str:
