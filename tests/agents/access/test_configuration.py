@@ -204,3 +204,10 @@ def test_a_run_is_not_resumed_at_the_vendor_from_a_shell_that_lacks_the_variable
 
     assert "would now call api.anthropic.com" in project("resume", "--headless", code=2).err
     assert len(project.decisions("spawn")) == 1
+
+
+@pytest.mark.parametrize("name", ["azure/team-gpt", "bedrock/us.anthropic.claude-sonnet-4-6"])
+def test_a_model_that_names_another_provider_is_not_sent_to_the_vendor(project, name):
+    project.env["OPENAI_API_KEY"] = "dummy"
+    project.configure("openai")
+    assert "names another provider than api.openai.com" in project.run(step("a"), flags=("--model", name), code=2).err

@@ -136,3 +136,10 @@ def test_an_agent_of_openais_protocol_reaches_an_azure_deployment_and_is_billed_
         responses = "begin('/v1/responses', {'model': 'team-gpt', 'input': 'Hello', 'stream': True})"
         done = run(project, cloud, cloud.env(variant, "api_key", hosts=True), "openai", CHAT, responses)
     assert done.summary["cost_usd"] == 2 * (1000 * 5 + 200 * 0.5 + 50 * 30) / 1e6
+
+
+def test_a_deployment_may_be_named_as_aider_names_it(project):
+    with Azure(project.base) as cloud:
+        request = CHAT.replace("team-gpt", "azure/team-gpt")
+        run(project, cloud, cloud.env("litellm", "api_key"), "openai", request, flags=("--model", "azure/team-gpt"))
+    assert (cloud.calls[0].model, cloud.calls[0].body["model"]) == ("team-gpt", "team-gpt")

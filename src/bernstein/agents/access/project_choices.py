@@ -9,8 +9,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from bernstein.agents.access import claude, codex, gemini
-from bernstein.agents.access.anthropic_clouds import CLOUDS
 from bernstein.agents.access.resolve import runs_vendors_program
 from bernstein.agents.access.variables import OtherProviderError, Variables, environment, load_settings, table, texts
 from bernstein.evidence.records.manifest import Manifest
@@ -40,10 +38,12 @@ def _not_followed(setting: str, path: Path, remedy: str) -> OtherProviderError:
 
 
 def _claude_choices(folder: Path) -> Iterator[OtherProviderError]:
+    from bernstein.agents.access import anthropic_clouds, claude
+
     own = claude.variables_with(claude.own_settings())
     for path in (folder / ".claude/settings.json", folder / ".claude/settings.local.json"):
         project = Variables(texts(table(load_settings(path, json_with_comments), "env")))
-        switches = list(filter(project.is_on, (*CLOUDS, *claude.UNSUPPORTED_SWITCHES)))
+        switches = list(filter(project.is_on, (*anthropic_clouds.CLOUDS, *claude.UNSUPPORTED_SWITCHES)))
         values = project.matching(_CLAUDE_SERVER)
         if any(each.is_on(f"CLAUDE_CODE_USE_{name}") for each in (own, project) for name in ("BEDROCK", "MANTLE")):
             values |= project.matching(_AWS_ACCOUNT)
@@ -53,6 +53,8 @@ def _claude_choices(folder: Path) -> Iterator[OtherProviderError]:
 
 
 def _codex_choices(folder: Path) -> Iterator[OtherProviderError]:
+    from bernstein.agents.access import codex
+
     path = folder / ".codex/config.toml"
     config, own = load_settings(path, bounded_toml), codex.own_config()
     config |= table(config, "profiles", config.get("profile"))
@@ -66,6 +68,8 @@ def _codex_choices(folder: Path) -> Iterator[OtherProviderError]:
 
 
 def _gemini_choices(folder: Path) -> Iterator[OtherProviderError]:
+    from bernstein.agents.access import gemini
+
     own, own_auth_type = gemini.own_variables(), gemini.own_auth_type()
     is_on_vertex = gemini.uses_vertex(own, own_auth_type)
     path = folder / ".gemini/settings.json"

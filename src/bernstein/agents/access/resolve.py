@@ -3,10 +3,6 @@
 from pathlib import Path
 from typing import assert_never
 
-from bernstein.agents.access.claude import anthropic_access
-from bernstein.agents.access.codex import codex_access
-from bernstein.agents.access.gemini import gemini_access
-from bernstein.agents.access.usual import openai_access, server_access
 from bernstein.agents.access.variables import environment
 from bernstein.evidence.records.manifest import Manifest, Provider
 from bernstein.gateway.accounts.account import ModelAccess
@@ -28,15 +24,24 @@ def find_access(manifest: Manifest) -> ModelAccess | None:
     """
     if manifest.provider is None:
         return None
+    # Each agent's module is imported only for a run that uses it.
+    from bernstein.agents.access import usual
+
     if manifest.server:
-        return server_access(manifest, environment())
+        return usual.server_access(manifest, environment())
     is_vendors = runs_vendors_program(manifest)
     match manifest.provider:
         case "anthropic":
+            from bernstein.agents.access.claude import anthropic_access
+
             return anthropic_access(manifest.login, is_claude_code=is_vendors)
         case "openai":
-            return codex_access(manifest) if is_vendors else openai_access(environment())
+            from bernstein.agents.access.codex import codex_access
+
+            return codex_access(manifest) if is_vendors else usual.openai_access(environment())
         case "gemini":
+            from bernstein.agents.access.gemini import gemini_access
+
             return gemini_access(manifest.login, is_gemini_cli=is_vendors)
         case _:
             assert_never(manifest.provider)

@@ -22,6 +22,8 @@ from bernstein.engine.preflight.host import HostResources
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest, Tier
 from bernstein.evidence.records.spec import SHELL_AGENT, Choice, RunSpec
+from bernstein.gateway.accounts.account import ModelAccess
+from bernstein.gateway.providers.registry import PROVIDERS
 from bernstein.sandbox.image_contents import ImageContents
 from bernstein.scheduler.routing import possible_routings
 from bernstein.text.display import one_line, suggestion
@@ -45,7 +47,9 @@ def with_agents_chosen(
         manifest = resolve_manifest(name, known, host.find_program, policy_options, root)
         agents[name] = with_interpreter(name, _with_users_models(manifest), host.search_path, host.image)
     spec = spec.model_copy(update={"agents": agents})
-    for agent, model, *_ in possible_routings(spec, choices):
+    for agent, model in dict.fromkeys((agent, model) for agent, model, *_ in possible_routings(spec, choices)):
+        if model and "/" in model:
+            _refuse_other_providers_model(agent, agents[agent], model)
         if model is None and agents[agent].needs_model:
             remedy = "Name one with --model or `model:`"
             server = agents[agent].server
@@ -55,13 +59,39 @@ def with_agents_chosen(
     return spec
 
 
+def _refuse_other_providers_model(agent: str, manifest: Manifest, model: str) -> None:
+    """Refuse a name such as `bedrock/…`, with which some agents choose a provider, if the calls would go elsewhere.
+
+    A company's gateway or a reseller may well know such names, so only the vendors' own APIs and Azure count.
+    """
+    access = _usable_access(manifest)
+    if access is None:
+        return
+    account = access.main
+    is_vendor = account.base_url == PROVIDERS[account.api.name].default_url
+    is_own_prefix = model.partition("/")[0].lower() in (
+        account.api.name,
+        account.api.price_table_id,
+        "models",
+        "openai",
+    )
+    if (is_vendor or account.endpoint.cloud == "azure") and not is_own_prefix:
+        raise UsageError(
+            f'agent "{agent}": the model "{one_line(model)}" names another provider than {account.endpoint.host}, where '
+            "its calls would go. Nothing was sent there. Set that provider's variables, or name another model."
+        )
+
+
+def _usable_access(manifest: Manifest) -> ModelAccess | None:
+    try:
+        return find_access(manifest)
+    except UsageError:
+        return None  # the search for its credential reports this, with the agent's name
+
+
 def _with_users_models(manifest: Manifest) -> Manifest:
     """Return the manifest with the models that the user's own configuration of the agent names."""
-    try:
-        access = find_access(manifest)
-    except UsageError:
-        return manifest  # the search for its credential reports this, with the agent's name
-    if access is None:
+    if (access := _usable_access(manifest)) is None:
         return manifest
     default_model = model_name(Node("the agent's own configuration", 1, access.default_model)) or ""
     return manifest.model_copy(update={"models": {**manifest.models, **access.models}, "default_model": default_model})

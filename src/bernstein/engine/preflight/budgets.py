@@ -44,6 +44,7 @@ def _price_warnings(
     if model is None:
         return
     account, prices = credentials.access[agent].main, Prices(spec.prices)
+    model = account.api.deployed_name(model)
     if prices.cost_of_usage(account, model, Usage()) is not None:
         return
     plain_name = account.api.plain_model_name(model)

@@ -47,6 +47,10 @@ class AzureResource(_OnAzure, OpenAI):
         route = super().find_route(re.sub(r"^/openai(/v1)?/", "/v1/", path))
         return replace(route, path=path) if route else None
 
+    def deployed_name(self, model: str) -> str:
+        """Aider and opencode name a deployment `azure/NAME`."""
+        return model.removeprefix("azure/")
+
     def upstream_path(self, route: Route, model: str) -> str:
         if route.path.startswith("/openai/"):
             return route.path

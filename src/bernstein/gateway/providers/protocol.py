@@ -139,5 +139,9 @@ class ModelProvider(Protocol):
         """Return the request changed so that its reply reports token usage, or None if the reply already will."""
         return None
 
+    def deployed_name(self, model: str) -> str:
+        """Return the name to send for a model that an agent has written with a prefix for this cloud."""
+        return model
+
     def reply_parser(self, route: Route, model: str) -> ReplyParser:
         """Return a new parser for the reply to one request for this model."""

@@ -95,14 +95,17 @@ def read_request(
     tools |= {name for name in _SERVER_SIDE_FEATURES if request.get(name) not in (None, False, [])}
     if _SEARCHING_MODEL.search(model):
         tools.add("web_search")
-    changed_request = provider.with_usage_reporting(route, request)
+    with_usage = provider.with_usage_reporting(route, request)
+    changed_request = with_usage
+    if (deployed_name := provider.deployed_name(model)) != model:
+        model, changed_request = deployed_name, {**(with_usage or request), "model": deployed_name}
     return ModelRequest(
         body=json.dumps(changed_request).encode() if changed_request else body,
         model=one_line(model),
         server_side_tools=tuple(sorted(tools))[:_MAX_LISTED_TOOLS],
         unknown_fields=tuple(one_line(name, 60) for name in sorted(unknown)[:_MAX_LISTED_TOOLS]),
         max_output_tokens=_max_output_tokens(request),
-        usage_added=changed_request is not None,
+        usage_added=with_usage is not None,
     )
 
 
