@@ -77,8 +77,8 @@ def _refuse_other_providers_model(agent: str, manifest: Manifest, model: str) ->
     )
     if (is_vendor or account.endpoint.cloud == "azure") and not is_own_prefix:
         raise UsageError(
-            f'agent "{agent}": the model "{one_line(model)}" names another provider than {account.endpoint.host}, where '
-            "its calls would go. Nothing was sent there. Set that provider's variables, or name another model."
+            f'agent "{agent}": the model "{one_line(model)}" names another provider than {account.endpoint.host}, '
+            "where its calls would go. Nothing was sent there. Set that provider's variables, or name another model."
         )
 
 
