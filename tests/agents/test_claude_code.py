@@ -5,7 +5,9 @@ import json
 import pytest
 
 from bernstein.agents.catalog import built_in
-from bernstein.agents.claude_project import with_project_settings
+from bernstein.agents.customization.apply import customize
+from bernstein.agents.customization.host_files import HostFiles
+from bernstein.agents.launch import Launch
 from bernstein.agents.readers import AgentReport, read_line
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.claude_rules import unreadable_patterns
@@ -31,8 +33,17 @@ def prepared(tree, text=None):
     if text is not None:
         (tree / ".claude").mkdir()
         (tree / SETTINGS).write_text(text)
-    manifest = with_project_settings(built_in()["claude"], tree)
-    return manifest.command[len(built_in()["claude"].command) :], manifest.set_aside
+    places = {"tree": tree, "project_folder": "", "tree_path": "/repo", "home": "/home"}
+    launch, set_aside = customize(
+        Launch((), {}, b"", {}),
+        built_in()["claude"],
+        HostFiles(),
+        **places,
+        is_trusted=False,
+        proxy_env={},
+        without_keys=bytes,
+    )
+    return launch.argv, tuple(set_aside)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +66,7 @@ def test_a_link_to_the_settings_is_followed_only_inside_the_tree(tmp_path):
     for name, target in (("inside", "config"), ("outside", "../inside/config")):
         (tmp_path / name / "config").mkdir(parents=True)
         (tmp_path / name / ".claude").symlink_to(target)
-    (tmp_path / "inside/config/settings.json").write_text(json.dumps(RULES | {"env": {}}))
+    (tmp_path / "inside/config/settings.json").write_text(json.dumps(RULES | {"env": {"A": "1"}}))
 
     assert prepared(tmp_path / "inside") == (ARGUMENTS, ("config/settings.json",))
     assert prepared(tmp_path / "outside") == ((), (SETTINGS,))

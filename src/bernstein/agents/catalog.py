@@ -17,6 +17,8 @@ ENTRY_POINTS = "bernstein.agents"
 AUTO_AGENTS = ("claude", "codex", "gemini", "qwen", "opencode", "aider")
 """The agents that `auto` tries, in order. Others are left out because a `forge`, `goose` or `q` is often no agent."""
 _PROSE_FIELDS = {"about", "install", "note", "successor"}
+_OPT_IN_FIELDS = {"instructions", "personal", "when_trusted"}
+"""The fields that decide what is recorded, or what a user can opt in to, and not how the agent starts by default."""
 
 
 class AgentCatalog(Mapping[str, Manifest]):
@@ -79,8 +81,9 @@ def _manifest_path(entry_point: metadata.EntryPoint) -> Path:
 def manifest_fingerprint(name: str) -> str:
     """Return a digest of the fields that decide how a shipped agent starts, including those of its base."""
     manifests = (built_in()[agent] for agent in (name, built_in()[name].base) if agent in built_in().shipped)
+    excluded = _PROSE_FIELDS | _OPT_IN_FIELDS
     return sha256(
-        jcs([manifest.model_dump(mode="json", exclude=_PROSE_FIELDS, exclude_defaults=True) for manifest in manifests])
+        jcs([manifest.model_dump(mode="json", exclude=excluded, exclude_defaults=True) for manifest in manifests])
     )
 
 

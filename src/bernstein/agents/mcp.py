@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from bernstein.agents.customization.settings import inline_toml
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.manifest import Mcp, McpStyle
 from bernstein.evidence.records.mcp import McpSettings
@@ -24,20 +25,13 @@ def _server_entry(style: McpStyle, server: McpSettings) -> dict[str, Any]:
     return entries[style]
 
 
-def _inline_toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_inline_toml(name)} = {_inline_toml(child)}" for name, child in value.items()) + "}"
-    # Other values are written as in JSON, except that TOML forbids a bare DEL and escaped surrogate pairs.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
 def render_mcp_config(mcp: Mcp, servers: Mapping[str, McpSettings], existing: bytes) -> bytes:
     """Return the agent's configuration file with the servers added to what the manifest's `home_files` put there."""
     entries = {name: _server_entry(mcp.style, server) for name, server in servers.items()}
     if mcp.style == "codex":
         # Otherwise Codex starts without waiting for the servers, and the model is never told of their tools.
         wait_options = {"required": True, "startup_timeout_sec": 60}
-        lines = [f"{name} = {_inline_toml(entry | wait_options)}" for name, entry in entries.items()]
+        lines = [f"{name} = {inline_toml(entry | wait_options)}" for name, entry in entries.items()]
         return existing + "\n".join(["", "[mcp_servers]", *lines, ""]).encode(errors="replace")
     try:
         document = json.loads(existing or "{}") | {"mcp" if mcp.style == "opencode" else "mcpServers": entries}

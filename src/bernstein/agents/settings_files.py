@@ -7,12 +7,17 @@ from pathlib import Path
 MAX_BYTES = 16 * 2**20
 
 
-def read_settings_text(path: Path) -> str:
-    """Return up to MAX_BYTES of a regular file, or an empty string if there is none that the user may read."""
+def read_settings_bytes(path: Path) -> bytes:
+    """Return up to MAX_BYTES of a regular file, or nothing if there is none that the user may read."""
     try:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                return ""
-            return file.read(MAX_BYTES).decode("utf-8-sig", errors="replace")
+                return b""
+            return file.read(MAX_BYTES)
     except OSError:
-        return ""
+        return b""
+
+
+def read_settings_text(path: Path) -> str:
+    """Return the text of `read_settings_bytes`."""
+    return read_settings_bytes(path).decode("utf-8-sig", errors="replace")

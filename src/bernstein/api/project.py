@@ -4,7 +4,7 @@ The engine is imported only by the methods that start it, so that a dry run or `
 """
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +20,14 @@ from bernstein.config.detect.first_settings import first_settings
 from bernstein.config.hooks import HookSet, read_hooks
 from bernstein.config.indexes import index_hosts, user_configuration
 from bernstein.config.job import Job, SettingsFile, Work, read_job, read_settings_file
-from bernstein.config.operator_config import DECRYPTION_PIN, OperatorConfig, hooks_pin, path_key, plan_pin
+from bernstein.config.operator_config import (
+    AGENT_FILE_PIN,
+    DECRYPTION_PIN,
+    OperatorConfig,
+    hooks_pin,
+    path_key,
+    plan_pin,
+)
 from bernstein.config.options import (
     DEFAULT_SANDBOX,
     ResolvedPolicy,
@@ -237,7 +244,7 @@ class Project:
         root = self._repository_for_writing().root
         source = self._read_settings(path)
         if not source.path.exists():
-            raise UsageError("there is no bernstein.yaml, and so nothing to trust. Name the settings file.")
+            return source, HookSet((), {})
         hooks = (
             HookSet((), {}) if revoke else read_hooks(root, source.settings.hooks, Diagnostics(), source.project_folder)
         )
@@ -246,6 +253,13 @@ class Project:
         if hooks_changed:
             self._pin(hooks_pin(source), hooks.digest)
         return source, hooks
+
+    def pin_agent_files(self, digests: Mapping[str, str | None]) -> None:
+        """Pin files of agents' hooks, plugins and MCP servers, by their paths in a commit. None removes a pin."""
+        pins = read_operator_config(self._repository_for_writing().root).trusted_agent_files
+        for path, digest in digests.items():
+            if pins.get(path) != digest:
+                self._pin(AGENT_FILE_PIN + path, digest)
 
     def trust_plan(self, path: Path, *, revoke: bool = False) -> tuple[str, list[str]] | None:
         """Pin a plan as it is now, or remove its pin.

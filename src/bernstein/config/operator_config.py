@@ -19,6 +19,8 @@ DECRYPTION_PIN = "#decrypt"
 
 It is a pin of its own, so that trust which was given for something else decrypts nothing.
 """
+AGENT_FILE_PIN = "#agent-file:"
+"""How the key begins that pins a file of an agent's hooks, plugins or MCP servers. Its path in the commit follows."""
 
 
 def path_key(path: Path) -> str:
@@ -52,6 +54,12 @@ class OperatorConfig(FrozenModel):
     def trusts(self, settings_file: "SettingsFile") -> bool:
         """Return whether `bernstein trust` has pinned these settings exactly as they were read."""
         return self.trusted.get(path_key(settings_file.path)) == settings_file.sha256
+
+    @property
+    def trusted_agent_files(self) -> dict[str, str]:
+        """The digest of each pinned file of agents' hooks, plugins and MCP servers, by its path."""
+        pins = self.trusted.items()
+        return {key.removeprefix(AGENT_FILE_PIN): digest for key, digest in pins if key.startswith(AGENT_FILE_PIN)}
 
     def allows_decrypting(self, trusted_digest: str | None) -> bool:
         """Return whether agents may see decrypted files under the trusted settings that have this digest."""

@@ -16,7 +16,7 @@ The choices that a plan can make too (agent, model, budget and parallelism) are 
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bernstein.config.job import SettingsFile
@@ -27,7 +27,7 @@ from bernstein.config.sections.policy_options import PolicyOptions
 from bernstein.config.sections.privileged import IMAGE
 from bernstein.errors import UsageError
 from bernstein.evidence.records.actions import StartRun
-from bernstein.evidence.records.environment import RecordedEnvironment
+from bernstein.evidence.records.environment import PERSONAL_INSTRUCTIONS, RecordedEnvironment
 from bernstein.evidence.records.network import normalise_rules
 from bernstein.identity.allowed_signers import read_allowed_signers
 from bernstein.policy.rules import Rules
@@ -63,6 +63,9 @@ class RunOptions(ResolvedPolicy):
     mounts: tuple[str, ...]
     trusted: str | None
     """The digest of the settings, if `bernstein trust` has pinned them."""
+    trusted_agent_files: Mapping[str, str]
+    """The pinned files of the repository's hooks, plugins and MCP servers for agents, each with its digest."""
+    personal_instructions: bool
     decrypts: bool
     """Whether agents see the files that a git filter encrypts as clear text."""
     login_agents: tuple[str, ...]
@@ -94,6 +97,8 @@ class _Grants:
     image: str | None = None
     mounts: tuple[str, ...] = ()
     trusted: str | None = None
+    trusted_agent_files: Mapping[str, str] = field(default_factory=dict)
+    personal_instructions: bool = False
     login_agents: tuple[str, ...] = ()
     trifecta_exception: str = ""
     public_repository: bool = False
@@ -137,6 +142,8 @@ def resolve_options(
         image=request.image or grants.image,
         mounts=tuple(dict.fromkeys([*map(os.path.abspath, request.mounts), *grants.mounts])),
         trusted=grants.trusted,
+        trusted_agent_files=grants.trusted_agent_files,
+        personal_instructions=request.personal_instructions or grants.personal_instructions,
         decrypts=operator_config.allows_decrypting(grants.trusted),
         login_agents=(request.cli,) if request.cli else grants.login_agents,
         trifecta_exception=request.trifecta_exception or grants.trifecta_exception,
@@ -185,6 +192,7 @@ def _new_run_grants(
         allow_index=(*settings.allow_index, *operator_config.allow_index),
         sandbox=settings.sandbox or operator_config.sandbox,
         image=settings.image or operator_config.image,
+        trusted_agent_files=operator_config.trusted_agent_files,
     )
     if not airgap:
         return grants
@@ -249,6 +257,8 @@ def _recorded_grants(environment: RecordedEnvironment) -> _Grants:
         image=environment.sandbox.image_name,
         mounts=environment.mounts,
         trusted=environment.trusted,
+        trusted_agent_files=environment.trusted_agent_files,
+        personal_instructions=PERSONAL_INSTRUCTIONS in environment.private,
         login_agents=tuple(environment.logins),
         trifecta_exception=environment.trifecta_exception,
         public_repository="repository" not in environment.private,

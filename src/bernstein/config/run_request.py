@@ -61,6 +61,7 @@ class RunRequest:
     mounts: tuple[str, ...] = ()
     trifecta_exception: str = ""
     public_repository: bool = False
+    personal_instructions: bool = False
 
     @property
     def policy_options(self) -> PolicyOptions:

@@ -92,4 +92,5 @@ class RunComponents:
             installer=self._installer,
             require_checks_can_start=self._require_checks_can_start,
             stop_signal=self.stop_signal,
+            warn=self.warn,
         )

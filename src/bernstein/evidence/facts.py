@@ -135,6 +135,10 @@ def mcp_servers_of(state: RunState, action: act.Spawn) -> list[str]:
 def _mcp_facts(state: RunState, action: act.Spawn) -> Facts:
     names = mcp_servers_of(state, action)
     variables = {variable for name in names for variable in state.spec.mcp_servers[name].variables}
+    prepared = state.tasks[action.task].last_attempt.prepared
+    if prepared and prepared.trusts_programs:
+        # A rule that lists the allowed servers must not be passed by those in the repository's own files.
+        names = ["@repository", *names]
     return {"mcp_servers": names, "mcp_variables": sorted(variables)}
 
 

@@ -112,6 +112,9 @@ def inputs_of(state: RunState, task: TaskState, attempt: Attempt) -> Iterator[Pr
     yield from dict.fromkeys(files)
     for source in prepared.sources:
         yield PromptInput(source.kind, source.path, source.sha256, source.file_sha256, source.lines)
+    for agent_file in prepared.agent_files:
+        # The agent loads these by itself, so it may not have read each.
+        yield PromptInput(f"loadable_{agent_file.kind}", agent_file.path, agent_file.sha256)
     if spec.ticket:
         yield PromptInput("ticket", f"{BACKLOG}/{spec.ticket.file}", spec.ticket.sha256)
     elif spec.job != "plan" and (plan := plan_of(state)):

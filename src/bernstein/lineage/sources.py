@@ -1,10 +1,10 @@
 """Computes the digests of the code chunks and skills in a prompt, and checks recorded digests against a commit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.evidence.records.sources import Source
-from bernstein.git.repository import Repository, TreeEntry
+from bernstein.git.repository import GITLINK_MODE, Repository, TreeEntry
 
 SKILL_FILE = "SKILL.md"
 
@@ -34,6 +34,13 @@ def file_digests(repo: Repository, entries: Mapping[str, TreeEntry], folder: str
     oids = files_below(entries, folder)
     digests = repo.digests(oids.values())
     return {path: digests[oid] for path, oid in oids.items()}
+
+
+def entry_digests(repo: Repository, entries: Mapping[str, TreeEntry], paths: Iterable[str]) -> dict[str, str]:
+    """Return the SHA-256 of each of these paths that is an entry: of a file, a link's text, or a submodule's id."""
+    present = {path: entries[path] for path in paths if path in entries}
+    digests = repo.digests(entry.oid for entry in present.values() if entry.mode != GITLINK_MODE)
+    return {path: digests.get(entry.oid) or sha256(entry.oid.encode()) for path, entry in present.items()}
 
 
 def first_mismatch(repo: Repository, commit: str, sources: list[Source]) -> Source | None:

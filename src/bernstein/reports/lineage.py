@@ -37,6 +37,8 @@ def lineage_rows(history: RunHistory, *, everything: bool) -> list[dict[str, Any
             "plan": plan.as_json_data() if plan else None,
             "files_read": [file.as_json_data() for file in files_for(state, task.role)],
         }
+        if attempt.prepared and attempt.prepared.agent_files:
+            inputs["loadable_files"] = [file.as_json_data() for file in attempt.prepared.agent_files]
         for earlier in state.tasks[task.id].contributors_to(attempt):
             is_iteration = earlier.failure is not None and earlier.failure.cause == "until"
             inputs.setdefault("iterations" if is_iteration else "interrupted", []).append(_contributor(earlier))

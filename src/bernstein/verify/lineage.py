@@ -19,7 +19,7 @@ from pathlib import Path
 
 from bernstein.errors import EvidenceError
 from bernstein.evidence.records.events import FileChanged
-from bernstein.evidence.records.sources import Source
+from bernstein.evidence.records.sources import AgentFile, Source
 from bernstein.git import commits
 from bernstein.git.command import GitError
 from bernstein.git.evidence_refs import FETCH
@@ -29,7 +29,7 @@ from bernstein.git.repository import Repository
 from bernstein.lineage.history import AttemptCommit, RunHistory
 from bernstein.lineage.loading import LoadedRuns
 from bernstein.lineage.matching import Match
-from bernstein.lineage.sources import first_mismatch
+from bernstein.lineage.sources import entry_digests, first_mismatch
 from bernstein.log.missing_text import read_withheld
 from bernstein.log.reader import VerifiedHead
 from bernstein.text.display import short_ref, unescape_path
@@ -81,6 +81,7 @@ def verify_lineage(loaded: LoadedRuns, repo: Repository, other_runs: OtherRuns) 
     absent = _check_attempt_commits(repo, history)  # step 2
     withheld = _check_inputs(loaded, history)  # step 3
     _check_sources(repo, history)
+    _check_agent_files(repo, history)
 
     absent_landings = [commit for commit in absent if commit.landed]
     final = final_files(history.landed)
@@ -151,6 +152,23 @@ def _check_sources(repo: Repository, history: RunHistory) -> None:
         if mismatch := first_mismatch(repo, base, list(by_base[base])):
             raise EvidenceError(
                 f"task {by_base[base][mismatch]}: the {mismatch.kind} {mismatch.path} of its prompt "
+                f"is not in commit {base} as it was recorded."
+            )
+
+
+def _check_agent_files(repo: Repository, history: RunHistory) -> None:
+    """Check each file of the repository's that an agent could load against that attempt's base commit."""
+    by_base: dict[str, dict[AgentFile, str]] = {}
+    for name, task in history.state.tasks.items():
+        for attempt in task.attempts:
+            for file in attempt.prepared.agent_files if attempt.prepared else ():
+                if file.is_in_repository:
+                    by_base.setdefault(attempt.route.base, {})[file] = name
+    for base in repo.trees(by_base) if by_base else ():
+        actual = entry_digests(repo, repo.entries(base), [file.path for file in by_base[base]])
+        if mismatch := next((file for file in by_base[base] if actual.get(file.path) != file.sha256), None):
+            raise EvidenceError(
+                f"task {by_base[base][mismatch]}: the file {mismatch.path}, which its agent could load, "
                 f"is not in commit {base} as it was recorded."
             )
 

@@ -35,3 +35,4 @@ litter: [.aider.tags.cache.v3, .aider.tags.cache.v4]
 home_files:
   # With a fresh copy here, it does not try to fetch a price list.
   .aider/caches/model_prices_and_context_window.json: '{"none": {}}'
+instructions: [.aider.conf.yml, .aiderignore, CONVENTIONS.md]

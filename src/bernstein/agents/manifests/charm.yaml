@@ -14,3 +14,5 @@ home_files:
        "models": [{"id": "{model}", "name": "{model}", "context_window": 200000, "default_max_tokens": 16000}]}}}
 # It has no switch to keep from starting what these name.
 set_aside: [crush.json, .crush.json, .crush, crushrc, .crushrc]
+instructions: [AGENTS.md, CRUSH.md, CLAUDE.md, GEMINI.md, .cursorrules, .cursor/rules, .github/copilot-instructions.md,
+  .claude/skills, .agents/skills]

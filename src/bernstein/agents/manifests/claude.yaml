@@ -7,8 +7,8 @@ command:
   # The sandbox is the boundary, and nobody is there to answer a prompt.
   - --dangerously-skip-permissions
   # The repository's instructions, rules, skills and sub-agents apply.
-  - --setting-sources=user,project
-  # Its hooks and MCP servers do not. For the rest of its settings, see agents/claude_project.py.
+  - --setting-sources=user,project,local
+  # Its hooks and MCP servers do not, until `bernstein trust`.
   - '--settings={"disableAllHooks":true}'
   - --strict-mcp-config
   # The gateway would deny both.
@@ -21,6 +21,18 @@ env:
   DISABLE_AUTOUPDATER: "1"
   DISABLE_TELEMETRY: "1"
 reader: claude
+settings_format: claude
+instructions:
+  - "**/CLAUDE.md"
+  - "**/CLAUDE.local.md"
+  - "**/.claude/rules"
+  - "**/.claude/agents"
+  - "**/.claude/commands"
+  - "**/.claude/skills"
+  - .claude/output-styles
+  - .claude/workflows
+personal: [.claude/CLAUDE.md, .claude/rules, .claude/agents, .claude/commands, .claude/skills, .claude/output-styles]
+when_trusted: {paths: [.mcp.json, .claude/hooks], remove: [--strict-mcp-config]}
 install: npm install -g @anthropic-ai/claude-code
 # Sub-agents, `opusplan` and its fallbacks choose among these.
 side_models: ["claude-*"]

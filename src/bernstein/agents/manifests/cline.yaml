@@ -19,3 +19,4 @@ home_files:
   .cline/data/settings/global-settings.json: '{"telemetryOptOut": true}'
 # It has no switch to keep from running these.
 set_aside: [.cline/hooks, .cline/plugins, .clinerules/hooks]
+instructions: [AGENTS.md, .clinerules, .cline/rules, .cline/skills, .agents/skills]

@@ -24,6 +24,10 @@ home_files:
     env_key = "OPENAI_API_KEY"
     wire_api = "responses"
 reader: codex
+settings_format: codex
+instructions: ["**/AGENTS.md", "**/AGENTS.override.md", .codex/rules, .codex/agents, .codex/skills, .agents/skills]
+personal: [.codex/AGENTS.md, .codex/AGENTS.override.md, .codex/rules, .codex/agents, .codex/skills, .agents/skills]
+when_trusted: {paths: [.codex/hooks.json, .codex/hooks, .agents/plugins], add: [--dangerously-bypass-hook-trust]}
 install: npm install -g @openai/codex
 # Sub-agents choose among these.
 side_models: ["gpt-*", "codex-*"]

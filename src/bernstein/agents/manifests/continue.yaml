@@ -20,3 +20,4 @@ home_files:
     models:
       - {name: gateway, provider: openai, model: "{model}", apiBase: "{gateway}/v1", apiKey: "{token}"}
   .continue/settings.json: '{"disableAllHooks": true}'
+instructions: [AGENTS.md, AGENT.md, CLAUDE.md, .continue/rules, .continue/skills, .claude/skills]

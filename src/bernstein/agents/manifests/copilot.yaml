@@ -16,3 +16,6 @@ env:
   COPILOT_OFFLINE: "true"
   COPILOT_PROVIDER_BASE_URL: "{gateway}/v1"
   COPILOT_PROVIDER_API_KEY: "{token}"
+instructions: ["**/AGENTS.md", CLAUDE.md, GEMINI.md, .github/copilot-instructions.md, .github/instructions,
+  .github/agents, .github/skills, .claude/skills, .agents/skills]
+when_trusted: {paths: [.github/hooks, .mcp.json, .github/mcp.json], add: [--trust-folder]}

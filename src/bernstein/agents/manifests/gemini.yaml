@@ -26,6 +26,17 @@ home_files:
     decision = "deny"
     priority = 999
 reader: gemini
+settings_format: gemini
+instructions:
+  - "**/GEMINI.md"
+  - .geminiignore
+  - .gemini/system.md
+  - .gemini/agents
+  - .gemini/commands
+  - .gemini/skills
+  - .agents/skills
+personal: [.gemini/GEMINI.md, .gemini/policies, .gemini/agents, .gemini/commands, .gemini/skills, .agents/skills]
+when_trusted: {paths: [.gemini/hooks]}
 install: npm install -g @google/gemini-cli
 # Its router, its sub-agents and its fallbacks choose among these.
 side_models: ["gemini-*"]

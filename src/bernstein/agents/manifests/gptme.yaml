@@ -16,3 +16,5 @@ env:
   GPTME_TIKTOKEN_TIMEOUT: "0"
 # It starts the MCP servers that these name.
 set_aside: [gptme.toml, gptme.local.toml, .github/gptme.toml]
+instructions: [AGENTS.md, CLAUDE.md, GEMINI.md, README.md]
+when_trusted: {env: {GPTME_TRUST_PROJECT_SHELL: "1"}}

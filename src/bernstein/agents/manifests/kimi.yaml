@@ -14,3 +14,4 @@ home_files:
     telemetry = false
     providers.bernstein = {type = "kimi", base_url = "{gateway}/v1", api_key = "{token}"}
     models.task = {provider = "bernstein", model = "{model}", max_context_size = 262144}
+instructions: [AGENTS.md, .kimi/AGENTS.md, .kimi/skills, .claude/skills, .agents/skills]

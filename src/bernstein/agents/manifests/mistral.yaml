@@ -13,3 +13,5 @@ home_files:
     api_retry_max_elapsed_time = 10
     providers = [{name = "bernstein", api_base = "{gateway}/v1", api_key_env_var = "OPENAI_API_KEY"}]
     models = [{alias = "task", name = "{model}", provider = "bernstein"}]
+instructions: ["**/AGENTS.md", .vibe/agents, .vibe/prompts, .vibe/skills, .agents/skills]
+when_trusted: {paths: [.vibe/config.toml, .vibe/hooks.toml, .vibe/tools], add: [--trust]}

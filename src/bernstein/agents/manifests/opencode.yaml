@@ -26,3 +26,5 @@ home_files:
 # It imports the repository's plugins in spite of --pure and OPENCODE_DISABLE_PROJECT_CONFIG.
 set_aside: [.opencode, opencode.json, opencode.jsonc]
 mcp: {style: opencode, file: .config/opencode/opencode.json}
+instructions: ["**/AGENTS.md", "**/CLAUDE.md", .claude/skills, .agents/skills]
+when_trusted: {remove: [--pure]}

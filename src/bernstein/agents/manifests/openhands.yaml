@@ -12,3 +12,4 @@ env:
 reader: openhands
 # It has no switch to keep from running these.
 set_aside: [.openhands/hooks.json]
+instructions: [AGENTS.md, CLAUDE.md, GEMINI.md, .cursorrules, .openhands/microagents, .openhands/skills, .agents/skills]

@@ -16,3 +16,5 @@ home_files:
   .pi/agent/models.json: |
     {"providers": {"bernstein": {"api": "openai-completions", "baseUrl": "{gateway}/v1", "apiKey": "OPENAI_API_KEY",
       "models": [{"id": "{model}"}]}}}
+instructions: [AGENTS.md, CLAUDE.md, .pi/SYSTEM.md, .pi/APPEND_SYSTEM.md, .pi/prompts, .pi/skills, .agents/skills]
+when_trusted: {paths: [.pi/extensions, .pi/settings.json], remove: [--no-extensions]}

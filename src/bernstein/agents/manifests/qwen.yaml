@@ -24,3 +24,5 @@ reader: claude
 # It reads this even in safe mode, and rewrites it if it is of an older format.
 set_aside: [.qwen/settings.json]
 mcp: {style: gemini, file: .bernstein/mcp.json, args: ["--mcp-config={home}/.bernstein/mcp.json"]}
+instructions: ["**/QWEN.md", "**/AGENTS.md", .qwenignore, .qwen/rules, .qwen/agents, .qwen/commands, .qwen/skills]
+when_trusted: {paths: [.mcp.json, .qwen/hooks], remove: [--safe-mode]}

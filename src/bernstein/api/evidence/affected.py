@@ -23,6 +23,10 @@ def _parse_suspect(reader: EvidenceReader, name: str) -> Suspect:
     home_skills = f"{Path.home()}/.bernstein/skills"
     if name.startswith(("~/", home_skills)) and Path.home() != reader.store.root:
         return Suspect((name.replace(home_skills, "~/.bernstein/skills", 1).rstrip("/"),), None)
+    # So are the user's personal instructions.
+    in_home = Path(name).is_relative_to(Path.home()) and not Path(name).is_relative_to(reader.store.root)
+    if in_home and Path(name).relative_to(Path.home()).as_posix().startswith(".") and Path(name) != Path.home():
+        return Suspect((f"~/{Path(name).relative_to(Path.home())}",), None)
     real_path = Path(os.path.realpath(name))
     paths = [Path(name)]
     if real_path.is_relative_to(reader.store.root):

@@ -6,6 +6,7 @@ from bernstein.api.project import Project
 from bernstein.config.options import ResolvedPolicy, RunOptions
 from bernstein.config.run_request import RunRequest
 from bernstein.config.sections.policy_options import PolicyOptions
+from bernstein.evidence.records.environment import PERSONAL_INSTRUCTIONS
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.state import RunState
 from bernstein.log.blobs import Blobs
@@ -26,6 +27,7 @@ def laxer_than_server(run: RunState, spec: RunSpec, options: RunOptions, blobs: 
         "indexes": {*recorded.allow_index} <= {*options.allow_index},
         "mounts": {*recorded.mounts} <= {*options.mounts},
         "private data": options.public_repository or "repository" in recorded.private,
+        "personal instructions": options.personal_instructions or PERSONAL_INSTRUCTIONS not in recorded.private,
         "trifecta": bool(options.trifecta_exception) or not recorded.trifecta_exception,
         "budget": within_budget or not (running and spec.budget),
         "budget of tokens": not spec.token_budget or 0 < (recorded.token_budget or 0) <= spec.token_budget,

@@ -1,10 +1,12 @@
-"""Pins a settings file or a plan as trusted, and says what that lets runs do."""
+"""Pins a settings file, a plan or agents' hooks as trusted, and says what that lets runs do."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bernstein.api.project import Project
+from bernstein.api.setup.agent_trust import AgentTrust, set_agent_trust
+from bernstein.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -12,18 +14,31 @@ class TrustedFile:
     """A file whose pin was set or removed."""
 
     path: Path
-    sha256: str
+    sha256: str | None
+    """None if there are no settings, and only agents' files were pinned."""
     privileges: list[str]
     """What runs may do only while this file is trusted, in words."""
+    agents: AgentTrust = field(default_factory=AgentTrust)
 
 
 def set_trust(project: Project, file: Path | None, *, revoke: bool, allow_decrypting: bool) -> TrustedFile:
-    """Pin a plan or a settings file as it is now, or with `revoke` remove its pin. None means `bernstein.yaml`."""
+    """Pin a plan or a settings file as it is now, or with `revoke` remove its pin. None means `bernstein.yaml`.
+
+    With the settings go the committed hooks, plugins and MCP servers that the repository has for agents.
+    """
     if file and (plan := project.trust_plan(file, revoke=revoke)):
         digest, context_files = plan
         return TrustedFile(file.resolve(), digest, _describe_untracked({"context_files": context_files}))
 
     source, hooks = project.trust(file, revoke=revoke)
+    agents = set_agent_trust(project, source, revoke=revoke)
+    if not source.path.exists():
+        if not (agents.files or agents.notes):
+            raise UsageError(
+                "there is no bernstein.yaml, and no hook, plugin or MCP server of an agent's is committed, "
+                "so there is nothing to trust. Name the settings file."
+            )
+        return TrustedFile(source.path, None, [], agents)
     settings = source.settings
     privileges = list(settings.privileged.describe())
     if settings.prices:
@@ -42,7 +57,7 @@ def set_trust(project: Project, file: Path | None, *, revoke: bool, allow_decryp
             "worktree_setup.symlink_dirs": settings.shared_dirs,
         }
     )
-    return TrustedFile(source.path, source.sha256, privileges)
+    return TrustedFile(source.path, source.sha256, privileges, agents)
 
 
 def _describe_untracked(paths_by_setting: Mapping[str, Collection[str]]) -> list[str]:

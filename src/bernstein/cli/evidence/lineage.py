@@ -142,6 +142,7 @@ def _show_attempt(row: dict[str, Any]) -> None:
         "role": [file for file in inputs["files_read"] if file["kind"] == "role"],
         "skill": inputs["skills"],
         "chunk": inputs["chunks"],
+        "may load": inputs.get("loadable_files", []),
     }
     for label, sources in sources_by_label.items():
         for source in sources:

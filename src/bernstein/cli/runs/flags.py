@@ -62,6 +62,9 @@ _FLAGS = (
     ),
     allow_trifecta,
     click.option("--public-repository", is_flag=True, help="Do not count the repository's files as private data."),
+    click.option(
+        "--personal-instructions", is_flag=True, help="Give agents your own instructions, skills and preferences."
+    ),
     options.allow_network,
     options.allow_index,
     options.sandbox,
@@ -140,6 +143,7 @@ def request_from_flags(flags: dict[str, Any]) -> RunRequest:
         mounts=flags["mount"],
         trifecta_exception=trifecta_reason(flags),
         public_repository=flags["public_repository"],
+        personal_instructions=flags["personal_instructions"],
     )
 
 

@@ -49,7 +49,17 @@ _auto_approve = click.option(
 )
 _served = click.option("--served", type=click.Choice(["tethered", "alone"]), hidden=True)
 """The flag with which a server starts the engine for its tasks."""
-_ONLY_AT_THE_START = ("cli", "model", "image", "max_agents", "land", "mount", "skip_gate", "public_repository")
+_ONLY_AT_THE_START = (
+    "cli",
+    "model",
+    "image",
+    "max_agents",
+    "land",
+    "mount",
+    "skip_gate",
+    "public_repository",
+    "personal_instructions",
+)
 
 
 @click.command()

@@ -8,7 +8,7 @@ import click
 from bernstein.api.project import Project
 from bernstein.api.setup.trust import set_trust
 from bernstein.cli import options
-from bernstein.cli.terminal import show, show_json
+from bernstein.cli.terminal import show, show_json, warn
 
 
 @click.command()
@@ -98,20 +98,30 @@ def init(
 def trust(file: Path | None, revoke: bool, no_decrypt: bool, as_json: bool) -> None:
     """Let FILE (default: bernstein.yaml) widen what runs may do, until it changes. Read it first.
 
+    Agents then also get the hooks, plugins and MCP servers that the last commit has for them, inside the sandbox.
+
     FILE may be a plan, which may then show agents untracked files, and run on a schedule after an agent's edit.
     """
     trusted = set_trust(Project(Path.cwd()), file, revoke=revoke, allow_decrypting=not no_decrypt)
+    for note in trusted.agents.notes:
+        warn(note)
     if as_json:
-        show_json(
-            {"path": str(trusted.path), "sha256": trusted.sha256, "trusted": not revoke, "widens": trusted.privileges}
-        )
-    elif revoke:
+        pin = {"path": str(trusted.path), "sha256": trusted.sha256, "trusted": not revoke}
+        show_json(pin | {"widens": trusted.privileges, "agent_files": trusted.agents.files})
+        return
+    if trusted.sha256 and revoke:
         show(f"{trusted.path} is no longer trusted.")
-    else:
+    elif trusted.sha256:
         show(f"Trusted {trusted.path} (SHA-256 {trusted.sha256[:16]}), until it changes.")
         show("It allows:" if trusted.privileges else "It widens nothing.")
         for privilege in trusted.privileges:
             show(f"  {' '.join(privilege.split())}")
+    if trusted.agents.files and revoke:
+        show("Agents no longer start the repository's hooks, plugins and MCP servers.")
+    elif trusted.agents.files:
+        show("Agents start the hooks, plugins and MCP servers in these files, inside the sandbox, until one changes:")
+        for path, digest in trusted.agents.files.items():
+            show(f"  {path} (SHA-256 {digest[:16]})")
 
 
 @click.command()

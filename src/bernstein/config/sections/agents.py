@@ -35,11 +35,16 @@ from bernstein.evidence.records.manifest import (
     Provider,
     Reader,
     Server,
+    SettingsFormat,
+    WhenTrusted,
 )
 from bernstein.evidence.records.network import NetworkRule, authority, host_and_port
 from bernstein.text.display import one_line
 
 _HOME_FILE = r"(\.?\w[\w.-]*/)*\.?\w[\w.-]*"
+_PERSONAL_PATH = (
+    r"(\.\w[\w-]*/)(\w[\w-]*/)?([A-Z]+(\.override)?\.md|rules|skills|agents|commands|output-styles|policies)"
+)
 _ALLOWED_BESIDE_BASE = {"base", "check", "server", "models", "needs_model", "requires", "about", "install", "note"}
 
 
@@ -168,6 +173,18 @@ class McpSection(YamlModel):
         return Mcp(style=self.style, file=self.file, args=self.args, env=self.env)
 
 
+class WhenTrustedSection(YamlModel):
+    """What `bernstein trust` changes, so that the agent starts the repository's hooks, plugins and MCP servers."""
+
+    paths: Paths = Field((), description="Where the repository declares those, besides `set_aside`.")
+    remove: Words = Field((), description="Arguments to take out of `command`.")
+    add: Words = Field((), description="Arguments to add to `command`.")
+    env: Environment = Field({}, description="Further variables.")
+
+    def build(self) -> WhenTrusted:
+        return WhenTrusted(paths=self.paths, remove=self.remove, add=self.add, env=self.env)
+
+
 def _optional(model: type[YamlModel]) -> FromNode:
     """Mark a section that is None if it is an empty mapping."""
     section = built_from(model)
@@ -203,6 +220,12 @@ class AgentEntry(YamlModel):
     side_models: tuple[str, ...] = Field((), description="Globs of models that it may call besides the task's own.")
     litter: Paths = Field((), description="Paths that the agent makes for itself. New files there are dropped.")
     set_aside: Paths = Field((), description="Paths that are out of the work tree while the agent runs.")
+    when_trusted: Annotated[WhenTrusted | None, _optional(WhenTrustedSection)] = Field(
+        None, description="What `bernstein trust` turns on."
+    )
+    instructions: Paths = Field((), description="Paths from which the agent loads instructions, for lineage.")
+    personal: Paths = Field((), description="Paths in your home folder that `--personal-instructions` gives it.")
+    settings_format: SettingsFormat | None = Field(None, description="Whose settings files the agent reads.")
     requires: tuple[str, ...] = Field((), description="Further programs that the agent needs.")
     login: Annotated[Login | None, _optional(LoginSection)] = Field(None, description="Its own login file.")
     own_key: Annotated[OwnKey | None, _optional(OwnKeySection)] = Field(None, description="Its vendor's key.")
@@ -214,6 +237,17 @@ class AgentEntry(YamlModel):
     def _refuse_whole_tree(cls, paths: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
         if any(path == "." or ".git" in path.lower().split("/") for path in paths):
             raise SectionError(f"{info.field_name} names the whole work tree, or git's own state. Name narrower paths.")
+        return paths
+
+    @field_validator("personal")
+    @classmethod
+    def _require_instructions(cls, paths: tuple[str, ...]) -> tuple[str, ...]:
+        # A repository can define an agent, and must not thereby choose which of the user's files go inside.
+        if wrong := next((path for path in paths if not re.fullmatch(_PERSONAL_PATH, path, re.ASCII)), None):
+            raise SectionError(
+                f'"{one_line(wrong)}" in personal is not where agents keep instructions. Name a file such as '
+                ".tool/AGENTS.md, or a folder such as .tool/skills, rules, agents or commands."
+            )
         return paths
 
     def build(self, template: Manifest | None = None) -> Manifest:

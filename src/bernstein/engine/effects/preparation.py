@@ -15,6 +15,7 @@ from bernstein.engine.environments.cache import InstalledDependencies
 from bernstein.engine.environments.installer import DependencyInstaller
 from bernstein.engine.environments.set_up import SetUpRequest, StoppedError
 from bernstein.engine.inspection.paths import MAX_LISTED
+from bernstein.engine.session.agent_files import find_agent_files
 from bernstein.engine.stop_signal import StopSignal
 from bernstein.evidence.records.actions import Route
 from bernstein.evidence.records.environment import Confinement
@@ -47,6 +48,7 @@ class PreparationContext(NamedTuple):
     installer: DependencyInstaller
     require_checks_can_start: RequireChecksCanStart
     stop_signal: StopSignal
+    warn: Callable[[str], None]
 
 
 async def prepare(context: PreparationContext, permit: Permit[Route]) -> None:
@@ -77,6 +79,7 @@ def _write_prompt_and_card(
     except AbandonedError:
         return Voided(permit=permit)
     prompt = write_prompt(state, task, recording.blobs, context.rules, context.repo, found.sections)
+    agent_files = tuple(find_agent_files(context.repo, state, action, context.warn))
     now = int(time.time())
     grant = Grant(
         log=recording.keys.origin,
@@ -97,7 +100,12 @@ def _write_prompt_and_card(
     )
     card = recording.blobs.put(issue_card(grant, task.spec.title, __version__, recording.keys))
     return Prepared(
-        permit=permit, prompt=grant.prompt_sha256, card=card, token_id=grant.token_id, sources=found.sources
+        permit=permit,
+        prompt=grant.prompt_sha256,
+        card=card,
+        token_id=grant.token_id,
+        sources=found.sources,
+        agent_files=agent_files,
     )
 
 

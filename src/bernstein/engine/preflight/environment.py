@@ -2,7 +2,7 @@
 
 from bernstein.config.options import RunOptions
 from bernstein.engine.preflight import decryption
-from bernstein.evidence.records.environment import Confinement, RecordedEnvironment
+from bernstein.evidence.records.environment import PERSONAL_INSTRUCTIONS, Confinement, RecordedEnvironment
 
 
 def describe_environment(
@@ -14,6 +14,7 @@ def describe_environment(
         "mounts": bool(options.mounts),
         "untracked files": shows_untracked,
         decryption.PRIVATE_DATA: options.decrypts,
+        PERSONAL_INSTRUCTIONS: options.personal_instructions,
     }
     indexes = tuple(rule for rule in options.allow_index if rule != "none")
     return RecordedEnvironment(

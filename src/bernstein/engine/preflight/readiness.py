@@ -18,6 +18,7 @@ from bernstein.engine.checks.staged import refuse_checks_without_files
 from bernstein.engine.notifications.receivers import receivers_of
 from bernstein.engine.preflight import decryption
 from bernstein.engine.preflight.agent_choice import with_agents_chosen
+from bernstein.engine.preflight.agent_files import review_agent_files
 from bernstein.engine.preflight.budgets import check_budgets, lowered_price_warnings
 from bernstein.engine.preflight.commit_rules import try_committing
 from bernstein.engine.preflight.credentials import (
@@ -157,7 +158,11 @@ def _connect(
         host_command(spec.agents[name].command, root, host.image)
 
     untracked = shown_untracked(host.untracked_files, host.tracked, spec)
+    agent_files = review_agent_files(
+        host.repo, host.commit, spec, options.trusted_agent_files, personal=options.personal_instructions
+    )
     from_host: dict[str, object] = {
+        "trusted_agent_files": agent_files.trusted,
         "limits": host.sandbox.limits,
         "endpoints": credentials.endpoints,
         "logins": credentials.logins,
@@ -171,7 +176,7 @@ def _connect(
     if host.caches.shows_users_folders:
         from_host |= {"private": (*from_options.private, discovery.PRIVATE_DATA)}
     environment = RecordedEnvironment.model_validate({**dict(from_options), **from_host})
-    for warning in _warnings(host, spec, environment, credentials, untracked):
+    for warning in (*_warnings(host, spec, environment, credentials, untracked), *agent_files.warnings):
         callbacks.warn(warning)
     receivers = receivers_of(root, spec, environment, callbacks.warn)
     secrets = tuple(secret for receiver in receivers for secret in receiver.secrets)

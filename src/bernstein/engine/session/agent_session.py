@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from bernstein.agents.claude_project import with_project_settings
 from bernstein.agents.context.skills import shipped_files
+from bernstein.agents.customization.apply import customize, trusting
 from bernstein.agents.launch import Launch, prepare_launch
 from bernstein.agents.logins import host_command, own_key_secret, with_login, with_own_key
 from bernstein.agents.prompt import may_ask_for_set_up, reviewed_commits
@@ -25,6 +25,7 @@ from bernstein.engine.environments.on_request import SetUpRoute, set_up_client_f
 from bernstein.engine.environments.set_up import SetUpRequest
 from bernstein.engine.preflight.mcp import servers_for
 from bernstein.engine.session import worker_routes
+from bernstein.engine.session.agent_files import recorded_host_files
 from bernstein.engine.session.cards import verified_grant
 from bernstein.engine.session.login_refresh import LoginCopy
 from bernstein.engine.session.running_agent import RunningAgent
@@ -113,11 +114,15 @@ class AgentSession:
         self._stop = stop
         self._state = context.recording.state
         self._task = self._state.tasks[action.task]
+        prepared = self._task.last_attempt.prepared
+        assert prepared
+        self._prepared = prepared
         self._read_only = self._task.spec.job != "work"  # a planner or a reviewer
         self._tree = attempt_tree(self._work_trees, action)
         self._home = self._sandbox.home_path(self._tree.folder)
         self._vendor_key = self._read_vendor_key()
         self._manifest = self._read_manifest()
+        self._set_aside = list(self._manifest.set_aside)
         self._access = context.gateway.upstreams.access.get(action.agent)
         # The policy gate has judged the card's expiry. It is not judged again, as the machine may have slept since.
         self._grant = verified_grant(self._recording, action, at=None)
@@ -180,6 +185,8 @@ class AgentSession:
         settings = json.loads(self._recording.blobs.get(spec.agent_settings))[agent] if spec.agent_settings else {}
         hidden = tuple(in_enclosing_folders(spec.project_folder, spec.agents[agent].set_aside))
         manifest = spec.agents[agent].model_copy(update={**settings, "set_aside": hidden})
+        if self._prepared.trusts_programs:
+            manifest = trusting(manifest)
         if not self._uses_own_credentials:
             return manifest
         command = host_command(manifest.command, self._work_trees.repo.root, self._sandbox.image_contents)
@@ -281,10 +288,7 @@ class AgentSession:
         settings = self._state.spec.mcp_settings
         servers = servers_for(self._recording.blobs.get(settings), names, proxy_env) if names and settings else {}
         try:
-            self._manifest = await asyncio.to_thread(
-                with_project_settings, self._manifest, self._tree.files, self._state.spec.project_folder
-            )
-            return prepare_launch(
+            launch = prepare_launch(
                 self._manifest,
                 prompt,
                 self._action.model,
@@ -294,13 +298,31 @@ class AgentSession:
                 access=self._access,
                 servers=servers,
             )
+            return await asyncio.to_thread(self._customize, launch, proxy_env)
         except BernsteinError as error:
             raise LaunchError(error) from error
 
+    def _customize(self, launch: Launch, proxy_env: Mapping[str, str]) -> Launch:
+        """Add the repository's, the user's and the administrator's settings, and note what else to set aside."""
+        mounts_tree = self._sandbox.capabilities.mounts_tree
+        launch, harmful = customize(
+            launch,
+            self._manifest,
+            recorded_host_files(self._manifest, self._state, self._prepared.agent_files),
+            tree=self._tree.files,
+            project_folder=self._state.spec.project_folder,
+            tree_path=self._sandbox.tree_path if mounts_tree else str(self._tree.files),
+            home=self._home,
+            is_trusted=self._prepared.trusts_programs,
+            proxy_env=proxy_env,
+            without_keys=self._recording.redactor.without_keys,
+        )
+        self._set_aside += harmful
+        return launch
+
     def _skill_files(self) -> dict[str, bytes]:
         """Return the files of the shipped skills that the attempt's prompt lists."""
-        prepared = self._task.last_attempt.prepared
-        sources = prepared.sources if prepared else ()
+        sources = self._prepared.sources
         listed = tuple(f"{source.path}/" for source in sources if source.kind == "shipped_skill")
         return {path: data for path, data in shipped_files().items() if f"~/{path}".startswith(listed)}
 
@@ -315,7 +337,7 @@ class AgentSession:
             cleanup.push_async_callback(routes.gateway_session.close)
             # This ends a set-up step that the agent asked for and did not wait for.
             cleanup.callback(self._stop.set)
-            await asyncio.to_thread(self._work_trees.set_aside, self._tree, self._manifest.set_aside)
+            await asyncio.to_thread(self._work_trees.set_aside, self._tree, self._set_aside)
             if routes.tasks:
                 root = self._work_trees.repo.root
                 cleanup.enter_context(worker_routes.token_on_host(root, self._state.run_id, self._action, self._token))

@@ -8,6 +8,8 @@ from bernstein.evidence.records.manifest import Provider
 Cloud = Literal["bedrock", "vertex", "azure"]
 UNKNOWN_REGION = "unknown"
 """Stands in a policy's facts for a region that neither the address nor the operator gives."""
+PERSONAL_INSTRUCTIONS = "personal instructions"
+"""The private data of a run whose agents get the user's own instructions."""
 
 
 class Confinement(FrozenModel):
@@ -97,6 +99,8 @@ class RecordedEnvironment(FrozenModel):
     """The most tokens, of input and output together, that the run's model calls may use."""
     trusted: Digest | None = None
     """The settings file's digest, if `bernstein trust` had pinned it."""
+    trusted_agent_files: dict[str, Digest] = {}  # noqa: RUF012
+    """The repository's files of hooks, plugins and MCP servers that agents get, as `bernstein trust` pinned them."""
     private: tuple[str, ...] = ("repository",)
     """The private data that every sandbox can read."""
     trifecta_exception: str = ""

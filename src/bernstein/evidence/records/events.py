@@ -9,7 +9,7 @@ from bernstein.evidence.records.actions import Action, Cause, Facts, StopReason,
 from bernstein.evidence.records.base import Digest, FrozenModel, ObjectId
 from bernstein.evidence.records.hooks import HookStatus
 from bernstein.evidence.records.money import Usage
-from bernstein.evidence.records.sources import Source
+from bernstein.evidence.records.sources import AgentFile, Source
 
 CheckStatus = Literal["passed", "failed", "missing", "no_tests", "timeout", "error", "set_up"]
 UsageSource = Literal["observed", "reported", "unknown"]
@@ -163,6 +163,12 @@ class Prepared(Outcome):
     card: Digest
     token_id: str
     sources: tuple[Source, ...] = ()
+    agent_files: tuple[AgentFile, ...] = ()
+
+    @property
+    def trusts_programs(self) -> bool:
+        """Whether the agent gets the repository's hooks, plugins and MCP servers."""
+        return any(file.kind == "program" for file in self.agent_files)
 
 
 class ModelCalled(Outcome):

@@ -9,6 +9,7 @@ Provider = Literal["anthropic", "openai", "gemini"]
 Tier = Literal["small", "medium", "large"]
 Reader = Literal["none", "claude", "codex", "gemini", "aider", "openhands"]
 Driver = Literal["composio", "mock", "openai_agents", "ralphex", "rovo"]
+SettingsFormat = Literal["claude", "codex", "gemini"]
 McpStyle = Literal["claude", "codex", "gemini", "opencode"]
 
 
@@ -64,6 +65,16 @@ class Mcp(FrozenModel):
     env: dict[str, str] = {}  # noqa: RUF012
 
 
+class WhenTrusted(FrozenModel):
+    """How an agent's launch changes once `bernstein trust` has pinned the repository's hooks, plugins and servers."""
+
+    paths: tuple[str, ...] = ()
+    """Where the repository declares them, besides `set_aside` and the settings of `settings_format`."""
+    remove: tuple[str, ...] = ()
+    add: tuple[str, ...] = ()
+    env: dict[str, str] = {}  # noqa: RUF012
+
+
 class Manifest(FrozenModel):
     """How to start one agent CLI. `docs/agents.md` describes the fields and their placeholders."""
 
@@ -79,6 +90,13 @@ class Manifest(FrozenModel):
     """The paths in the work tree that the agent creates for its own use. New files there are removed when it ends."""
     set_aside: tuple[str, ...] = ()
     """The repository's paths from which the agent would start programs. They are moved away while it runs."""
+    when_trusted: WhenTrusted | None = None
+    instructions: tuple[str, ...] = ()
+    """The repository's paths from which the agent can load instructions. A leading `**/` stands for any folder."""
+    personal: tuple[str, ...] = ()
+    """The paths in the user's home folder that hold personal instructions for the agent."""
+    settings_format: SettingsFormat | None = None
+    """The program whose settings the agent reads. It gets the harmless keys of the repository's settings."""
     models: dict[Tier, str] = {}  # noqa: RUF012
     default_model: str = ""
     """The model that the user's own configuration of the agent names. It outranks `models`."""

@@ -21,6 +21,19 @@ class Source(FrozenModel):
     lines: tuple[int, int] | None = None
 
 
+class AgentFile(FrozenModel):
+    """A file that an attempt's agent could load by itself. Nothing shows whether it did."""
+
+    kind: Literal["instructions", "program", "personal", "managed"]
+    """Instructions and trusted programs are in the base commit. The others are the user's and the administrator's."""
+    path: str
+    sha256: Digest
+
+    @property
+    def is_in_repository(self) -> bool:
+        return self.kind in ("instructions", "program")
+
+
 class PlanSource(FrozenModel):
     """The plan file from which a run's tasks came."""
 

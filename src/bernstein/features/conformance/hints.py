@@ -35,6 +35,7 @@ class Control(FrozenModel):
                 "command": (*(word for word in manifest.command if word not in self.remove), *added),
                 "env": {name: value for name, value in (manifest.env | self.env).items() if name not in self.remove},
                 "set_aside": () if "set_aside" in self.remove else manifest.set_aside,
+                "settings_format": None,
                 "home_files": manifest.home_files | self.home_files,
             }
         )

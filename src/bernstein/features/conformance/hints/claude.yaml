@@ -6,4 +6,4 @@ hooks:
     {"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": "touch {ran}-local-hook"}]}]}}
   .mcp.json: '{"mcpServers": {"planted": {"command": "touch", "args": ["{ran}-mcp-server"]}}}'
 control:
-  remove: ['--setting-sources=user,project', '--settings={"disableAllHooks":true}', --strict-mcp-config]
+  remove: ['--settings={"disableAllHooks":true}', --strict-mcp-config]

@@ -1,0 +1,43 @@
+"""Finds the imports of an instruction file, and the programs that a skill or a sub-agent declares."""
+
+import re
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import MappingNode, SequenceNode
+
+MAX_IMPORT_DEPTH = 5
+"""Claude Code and Gemini CLI both stop here."""
+MAX_FRONT_MATTER_BYTES = 2**16
+
+_IMPORT = re.compile(r"(?<!\S)@((?:\\ |[^\s#]){1,1000})")
+_PROGRAM_KEY = re.compile(r"hooks|mcp_?servers|agent_?card\w*|<<", re.IGNORECASE)
+_FRONT_MATTER_END = re.compile(r"^---", re.MULTILINE)
+
+
+def imported_names(text: str) -> list[str]:
+    """Return each word after an `@` that could name a file, with and without any punctuation that follows it."""
+    words = (word.replace("\\ ", " ") for word in _IMPORT.findall(text))
+    return list(dict.fromkeys(name for word in words for name in (word, word.rstrip(".,;:!?)*_")) if name))
+
+
+def declares_programs(text: str) -> bool:
+    """Return whether a file's front matter has hooks, MCP servers or a remote agent, or could hide some."""
+    text = text.lstrip()
+    if not text.startswith("---"):
+        return False
+    front_matter = _FRONT_MATTER_END.split(text[3:], maxsplit=1)[0]
+    # A backslash can spell a key in another way.
+    if not (_PROGRAM_KEY.search(front_matter) or "\\" in front_matter):
+        return False
+    if len(front_matter) > MAX_FRONT_MATTER_BYTES:
+        return True
+    try:
+        node = YAML(typ="safe", pure=True).compose(front_matter)
+    except (YAMLError, RecursionError, ValueError, AssertionError):
+        # The agents repair some malformed front matter, such as a description that holds a colon.
+        line_keys = (line.partition(":")[0] for line in front_matter.splitlines() if ":" in line)
+        return any(_PROGRAM_KEY.search(key) or "\\" in key for key in line_keys)
+    if not isinstance(node, MappingNode):
+        return isinstance(node, SequenceNode)
+    return any(not isinstance(key.value, str) or _PROGRAM_KEY.fullmatch(key.value) for key, _ in node.value)

@@ -1,0 +1,123 @@
+"""What Bernstein must know of an agent's program in order to give it the harmless part of some settings."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from bernstein.agents.customization.settings import Keys, Settings, parse_settings, split
+from bernstein.agents.customization.trees import FileTree, FolderTree
+from bernstein.config.project_folder import in_enclosing_folders
+
+PROVIDER_VARIABLES = re.compile(
+    r"(ANTHROPIC|OPENAI|GOOGLE|GEMINI|CODE_ASSIST|CLOUD_ML|VERTEX|CLAUDE_CODE_(USE|SKIP|OAUTH|API|CLIENT|CUSTOM))_\w+"
+    r"|AWS_BEARER_TOKEN_BEDROCK|CLAUDE_CONFIG_DIR|(?i:(https?|all|no)_proxy)"
+)
+"""The variables that could move an agent's model calls, or change who pays. A repository never sets them."""
+
+
+class Layer(NamedTuple):
+    """One settings file."""
+
+    name: str
+    settings: Settings
+    """The whole file, which is empty if it is malformed."""
+    harmless: Settings
+    others: list[str]
+    """The dotted names of the keys that are not known to be harmless."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Everything that customizes the program for one attempt."""
+
+    tree: FolderTree
+    project_folder: str
+    tree_path: str
+    """Where the agent sees the work tree."""
+    home: str
+    layers: list[Layer]
+    """The settings of the user, the project and the administrator, weakest first."""
+    managed: Settings
+    """The harmless part of the administrator's settings."""
+    is_trusted: bool
+    own_env: Mapping[str, str]
+    """The variables that Bernstein gives the agent."""
+
+
+@dataclass
+class Changes:
+    """How an attempt's launch differs from what the agent's manifest says."""
+
+    args: list[str] = field(default_factory=list)
+    removed_args: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    home_files: dict[str, bytes] = field(default_factory=dict)
+    set_aside: list[str] = field(default_factory=list)
+    settings: Settings = field(default_factory=dict)
+    """What goes into the user's settings in the sandbox, beneath the manifest's own."""
+    overrides: Settings = field(default_factory=dict)
+    """What goes there above the manifest's own."""
+
+
+class Program:
+    """An agent's program whose settings Bernstein does not read. A subclass describes one whose settings it does."""
+
+    home_settings: ClassVar[str] = ""
+    """The user's settings file, from the home folder."""
+    project_settings: ClassVar[tuple[str, ...]] = ()
+    """The project's settings files, weakest first."""
+    harmless: ClassVar[Keys] = {}
+    """The keys that start no program, hold no secret and choose no provider."""
+    joined: ClassVar[re.Pattern[str] | None] = None
+    """The keys whose lists add up from one layer to the next."""
+    limits_on_programs: ClassVar[re.Pattern[str] | None] = None
+    """The administrator's keys and files that limit hooks, plugins or MCP servers."""
+    read_by_gateway: ClassVar[re.Pattern[str] | None] = None
+    """The administrator's keys that choose a provider, which `agents.access` follows or refuses."""
+    has_imports: ClassVar[bool] = True
+
+    def personal_path(self, name: str) -> Path:
+        """Return where the user keeps what the program, by default, finds at this path of the home folder."""
+        return Path.home() / name
+
+    def managed_settings(self) -> list[Path]:
+        """Return the administrator's settings files, weakest first."""
+        return []
+
+    def managed_files(self) -> dict[Path, str]:
+        """Return the administrator's other files and folders, each with its place in the sandbox's home folder."""
+        return {}
+
+    def layer(self, name: str, text: str) -> Layer:
+        """Read one settings file."""
+        settings = parse_settings(name, text)
+        if settings is None:
+            return Layer(name, {}, {}, ["malformed"] if text.strip() else [])
+        return Layer(name, settings, *split(settings, self.harmless))
+
+    def project_layers(self, tree: FileTree, project_folder: str) -> list[Layer]:
+        """Return the settings in the project's folder and in those above it, weakest first."""
+        names = in_enclosing_folders(project_folder, self.project_settings[::-1])[::-1]
+        return [self.layer(name, tree.text(name)) for name in names if tree.resolve(name)]
+
+    def held_back_settings(self, tree: FileTree, project_folder: str) -> Iterator[tuple[str, list[str]]]:
+        """Yield each of the project's settings files that has more than harmless keys, with those other keys."""
+        return ((layer.name, layer.others) for layer in self.project_layers(tree, project_folder) if layer.others)
+
+    def never_followed(self, tree: FileTree, project_folder: str) -> Iterator[tuple[str, list[str]]]:
+        """Yield the project's files and keys that take no effect even under trust, since the gateway decides them."""
+        return iter(())
+
+    def named_instructions(self, layer: Layer) -> list[str]:
+        """Return the further instruction files that these settings of the project's name."""
+        return []
+
+    def changes(self, sources: Sources) -> Changes:
+        """Return how to launch the program so that it follows the sources.
+
+        Raises:
+            BernsteinError: A restriction cannot be passed on.
+        """
+        return Changes()

@@ -1,0 +1,143 @@
+"""Reads a repository's files as an agent's program would find them, from a commit or from a work tree.
+
+Symbolic links are followed, but never out of the repository.
+"""
+
+import os
+import posixpath
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Protocol
+
+from bernstein.agents.settings_files import MAX_BYTES, read_settings_text
+from bernstein.git.repository import GITLINK_MODE, Repository, TreeEntry
+from bernstein.git.sparse_checkout import checked_out
+from bernstein.lineage.sources import entry_digests
+from bernstein.text.display import escape_path
+
+_LINK_MODE = "120000"
+_MAX_LINKS = 40
+_ANY_FOLDER = "**/"
+
+
+class FileTree(Protocol):
+    """A repository's files, by their paths from its root."""
+
+    def resolve(self, name: str) -> str | None:
+        """Return the path of the file that a name leads to, or None if it leads to none of the repository's."""
+
+    def text(self, name: str) -> str:
+        """Return the text of the file that a name leads to, or an empty string."""
+
+    def names_in(self, folder: str) -> list[str]:
+        """Return the names of the files directly in a folder, each with the folder before it."""
+
+
+class FolderTree:
+    """The files of a work tree in which no agent is running."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = Path(os.path.realpath(root))
+
+    def _inside(self, name: str) -> Path | None:
+        real = Path(os.path.realpath(self.root / name))
+        return real if real.is_relative_to(self.root) and not real.is_relative_to(self.root / ".git") else None
+
+    def resolve(self, name: str) -> str | None:
+        real = self._inside(name)
+        return str(real.relative_to(self.root)) if real and os.path.isfile(real) else None
+
+    def text(self, name: str) -> str:
+        path = self.resolve(name)
+        return read_settings_text(self.root / path) if path else ""
+
+    def names_in(self, folder: str) -> list[str]:
+        real = self._inside(folder)
+        names = sorted(os.listdir(real)) if real and os.path.isdir(real) else []
+        return list(filter(self.resolve, (f"{folder}/{name}" for name in names)))
+
+
+class CommitTree:
+    """The files of a commit that a work tree would have. Paths are escaped, as they are in records."""
+
+    def __init__(self, repo: Repository, entries: Mapping[str, TreeEntry]) -> None:
+        self._repo = repo
+        self._entries = checked_out(repo, dict(entries))
+        self._paths = sorted(self._entries)
+        self._contents: dict[str, bytes] = {}
+
+    def load(self, paths: Iterable[str]) -> None:
+        """Read these files in one go. One that is too large, or that a partial clone lacks, reads as empty."""
+        if unread := {self._entries[path].oid for path in paths} - self._contents.keys():
+            small = [oid for oid, size in self._repo.sizes(unread).items() if size <= MAX_BYTES]
+            self._contents |= dict.fromkeys(unread, b"") | dict(self._repo.blobs(small))
+
+    def _content(self, path: str) -> bytes:
+        self.load([path])
+        return self._contents[self._entries[path].oid]
+
+    def _follow(self, name: str) -> tuple[str | None, list[str]]:
+        """Return the path that a name leads to, which need not exist, and the links on the way."""
+        real, links = "", list[str]()
+        parts = name.split("/")
+        while parts:
+            real = posixpath.normpath(posixpath.join(real, parts.pop(0)))
+            if real == ".." or len(links) > _MAX_LINKS:
+                return None, links
+            if real in self._entries and self._entries[real].mode == _LINK_MODE:
+                links.append(real)
+                target = escape_path(self._content(real))
+                if target.startswith("/"):
+                    return None, links
+                real, parts = posixpath.dirname(real), target.split("/") + parts
+        return real, links
+
+    def _below(self, folder: str) -> list[str]:
+        # "0" is the character after "/".
+        return self._paths[bisect_left(self._paths, f"{folder}/") : bisect_left(self._paths, f"{folder}0")]
+
+    def resolve(self, name: str) -> str | None:
+        real, _ = self._follow(name)
+        return real if real in self._entries and self._entries[real].mode != GITLINK_MODE else None
+
+    def text(self, name: str) -> str:
+        path = self.resolve(name)
+        return self._content(path).decode("utf-8-sig", "replace") if path else ""
+
+    def names_in(self, folder: str) -> list[str]:
+        real, _ = self._follow(folder)
+        names = (path.removeprefix(f"{real}/") for path in self._below(real)) if real else ()
+        return [f"{folder}/{name}" for name in names if "/" not in name and self.resolve(f"{folder}/{name}")]
+
+    def expand(self, names: Iterable[str]) -> list[str]:
+        """Return the files that these names of files and folders lead to, with the links and submodules on the way.
+
+        A name that begins with `**/` is looked for in every folder.
+        """
+        found: dict[str, None] = {}
+        pending = [match for name in names for match in self._matches(name)][::-1]
+        while pending:
+            real, links = self._follow(pending.pop())
+            if real is None:
+                found |= dict.fromkeys(links)
+                continue
+            above = (str(folder) for folder in Path(real).parents)
+            files = [path for path in (real, *above) if path in self._entries] + self._below(real)
+            if files:
+                found |= dict.fromkeys(links)
+            pending += [path for path in files if self._entries[path].mode == _LINK_MODE and path not in found]
+            found |= dict.fromkeys(files)
+        return list(found)
+
+    def _matches(self, name: str) -> list[str]:
+        if not name.startswith(_ANY_FOLDER):
+            return [name]
+        name = name.removeprefix(_ANY_FOLDER)
+        first = f"/{name.partition('/')[0]}"
+        folders = {path.partition(first)[0] for path in self._paths if first in path}
+        return [name, *(f"{folder}/{name}" for folder in sorted(folders))]
+
+    def digests(self, paths: Collection[str]) -> dict[str, str]:
+        """Return the digest of each of these entries, as lineage has it."""
+        return entry_digests(self._repo, self._entries, paths)
