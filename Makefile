@@ -205,9 +205,10 @@ $(BIN)/pip:
 	rm -rf $(@D) && micromamba create -y -q -p $(abspath $(@D)) --override-channels -c conda-forge -f $<
 	@touch $@
 
+# As for test-flags, the lock lacks other platforms' binaries. Entries for them without a version make npm fail.
 .agents/more/done: tests/real_agents/more/package.json tests/real_agents/more/package-lock.json | .agents/runtime/done
 	mkdir -p $(@D) && cp $^ $(@D)/
-	cd $(@D) && PATH="$(abspath .agents/runtime/bin):$$PATH" npm ci --no-audit --no-fund
+	cd $(@D) && PATH="$(abspath .agents/runtime/bin):$$PATH" npm install --no-audit --no-fund
 	@touch $@
 
 .agents/python/%/done: tests/real_agents/python/%.txt | .agents/runtime/done
