@@ -24,6 +24,8 @@ class GitHubPulls(Hosted):
         super().__init__()
         self.project, self.storage, self.bare = project, storage, project.base / f"remote/{REPO}.git"
         self.pulls, self.comments, self.checks, self.statuses, self.logs = [], [], [], [], {}
+        self.workflow_runs, self.forbidden = [], ()
+        """A request whose path has one of the `forbidden` parts is refused, as a fine-grained token's would be."""
         self._ids = itertools.count(1001)
         project.git("init", "-q", "--bare", "--initial-branch=main", str(self.bare))
         project.git("remote", "add", "origin", str(self.bare))
@@ -39,6 +41,8 @@ class GitHubPulls(Hosted):
             ("PATCH", r"/pulls/(\d+)", self._update),
             ("GET", r"/commits/(\w+)/check-runs", self._checks),
             ("GET", r"/commits/(\w+)/status", self._status),
+            ("GET", "/actions/runs", self._workflow_runs),
+            ("GET", r"/actions/runs/(\d+)/jobs", self._jobs),
             ("GET", r"/actions/jobs/(\d+)/logs", self._log),
             ("GET", r"/issues/(\d+)/comments", lambda request, _: self.page(request, self.comments, most=2)),
             ("POST", r"/issues/(\d+)/comments", self._comment),
@@ -48,6 +52,8 @@ class GitHubPulls(Hosted):
     def answer(self, request):
         if request.headers.get("authorization") != f"Bearer {TOKEN}":
             return 401, {"message": "Bad credentials"}
+        if any(part in request.path for part in self.forbidden):
+            return 403, {"message": "Resource not accessible by personal access token"}
         return super().answer(request)
 
     def git(self, *args, repo=REPO):
@@ -79,6 +85,23 @@ class GitHubPulls(Hosted):
             self.logs[number] = log if isinstance(log, bytes) else log.encode()
         self.checks.append(run | {"app": {"slug": app}, "output": output})
         return self.checks[-1]
+
+    def workflow_run(self, commit, *checks, workflow=1, status="completed"):
+        """Add a run of GitHub Actions whose jobs are these check runs."""
+        run = {"id": next(self._ids), "workflow_id": workflow, "name": "CI", "event": "pull_request", "status": status}
+        self.workflow_runs.append(run | {"head_sha": commit})
+        for check in checks:
+            check["run_id"] = run["id"]
+        return self.workflow_runs[-1]
+
+    def _workflow_runs(self, request):
+        found = [run for run in reversed(self.workflow_runs) if run["head_sha"] == request.query["head_sha"]]
+        return self.page(request, found, lambda part: {"total_count": len(found), "workflow_runs": part}, most=2)
+
+    def _jobs(self, request, run):
+        fields = ("id", "run_id", "name", "head_sha", "status", "conclusion")
+        found = [{name: job[name] for name in fields} for job in self.checks if job.get("run_id") == int(run)]
+        return self.page(request, found, lambda part: {"total_count": len(found), "jobs": part}, most=2)
 
     def _shown(self, pull):
         pull["head"]["sha"] = self.tip(pull["head"]["ref"]) or pull["head"]["sha"]

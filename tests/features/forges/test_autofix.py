@@ -71,6 +71,33 @@ def test_a_failure_is_fixed_once_on_the_pull_requests_head_and_the_checkout_stay
 
 
 @pytest.mark.slow
+def test_a_check_run_holds_the_fixer_back_in_every_status_but_completed(project, hub, branch):
+    hub.check(hub.tip(branch), log("echo x > fixed.txt"))
+    deploy = hub.check(hub.tip(branch), name="deploy", conclusion=None)
+    for deploy["status"] in ("queued", "waiting", "requested", "pending"):
+        project(*ONCE, code=0)
+    assert fixers(project) == 0
+
+
+@pytest.mark.slow
+def test_a_fine_grained_token_finds_failures_through_actions_and_is_told_what_it_lacks(project, hub, branch):
+    head = hub.tip(branch)
+    project.configure(autofix={"ignore_checks": ["deploy"]})
+    hub.workflow_run(head, hub.check(head, log("echo x > superseded.txt"), name="old"))
+    hub.workflow_run(head, hub.check(head, log("echo x > fixed.txt")))
+    hub.workflow_run(head, hub.check(head, name="deploy", conclusion=None), workflow=2, status="waiting")
+    without_jobs = hub.workflow_run(head, workflow=3, status="pending")
+    hub.forbidden = ("/check-runs", "/actions/")
+    assert "read access to Actions" in project(*ONCE, code=1).err
+    hub.forbidden = ("/check-runs",)
+    project(*ONCE, code=0)
+    assert fixers(project) == 0
+    without_jobs["status"] = "completed"
+    project(*ONCE, code=0)
+    assert project.files(hub.tip(branch)) == {"a.txt", "fixed.txt"}
+
+
+@pytest.mark.slow
 def test_the_cap_on_attempts_holds_over_restarts_and_a_person_is_told_once(project, hub, branch):
     hub.storage.route("POST", "/hook", lambda _: (204, None))
     project.env["BERNSTEIN_WEBHOOK_SECRET"] = "whsec_" + "A" * 44

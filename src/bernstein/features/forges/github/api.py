@@ -8,6 +8,7 @@ from bernstein.errors import UsageError
 from bernstein.net.client import Service
 from bernstein.text.display import one_line
 
+LARGEST_PAGE = {"per_page": 100}
 _REPO_NAME = re.compile(r"([A-Za-z0-9][\w-]{0,99})/(?!\.\.?$)([\w.-]{1,100})", re.ASCII)
 
 

@@ -9,7 +9,8 @@ from bernstein.engine.operator.connections import Connections
 from bernstein.errors import UsageError
 from bernstein.evidence.records.network import host_and_port, is_this_machine
 from bernstein.features.forges.github import responses
-from bernstein.features.forges.github.api import GitHubRepo, github_service, operator_token, web_url
+from bernstein.features.forges.github.api import LARGEST_PAGE, GitHubRepo, github_service, operator_token, web_url
+from bernstein.features.forges.github.ci_results import list_check_runs
 from bernstein.features.forges.protocol import (
     LINEAGE_CHECK_NAME,
     FailedCheck,
@@ -19,8 +20,6 @@ from bernstein.features.forges.protocol import (
 )
 from bernstein.git.remotes.remote import GitRemote
 from bernstein.net.client import Client, Service, ServiceError, path_segment
-
-_LARGEST_PAGE = {"per_page": 100}
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ class GitHubForge:
         return _to_pull_request(responses.parse(responses.Pull, reply.json()))
 
     async def find_pull(self, client: Client, branch: str) -> PullRequest | None:
-        query: dict[str, str | int] = {"head": f"{self.head_repo.owner}:{branch}", "state": "all", **_LARGEST_PAGE}
+        query: dict[str, str | int] = {"head": f"{self.head_repo.owner}:{branch}", "state": "all", **LARGEST_PAGE}
         matches = []
         async for item in client.pages(f"{self.repo.path}/pulls", params=query):
             pull = responses.parse(responses.Pull, item)
@@ -125,7 +124,7 @@ class GitHubForge:
         await client.request("PATCH", f"{self.repo.path}/pulls/{number}", body=changes, repeatable=True)
 
     async def list_comments(self, client: Client, number: int) -> list[str]:
-        items = client.pages(f"{self.repo.path}/issues/{number}/comments", params=_LARGEST_PAGE)
+        items = client.pages(f"{self.repo.path}/issues/{number}/comments", params=LARGEST_PAGE)
         return [responses.parse(responses.Comment, item).body or "" async for item in items]
 
     async def add_comment(self, client: Client, number: int, text: str) -> None:
@@ -134,15 +133,14 @@ class GitHubForge:
     async def failed_checks(self, client: Client, commit: str, ignored: Collection[str]) -> list[FailedCheck]:
         path = f"{self.repo.path}/commits/{commit}"
         check_runs = []
-        async for item in client.pages(f"{path}/check-runs", params=_LARGEST_PAGE, key="check_runs"):
-            check_run = responses.parse(responses.CheckRun, item)
+        for check_run in await list_check_runs(client, self.repo, commit):
             # A fixer is no help with the lineage check: no new commit can repair the lineage of an earlier one.
             if check_run.name not in ignored and check_run.name.partition(" (")[0] != LINEAGE_CHECK_NAME:
                 check_runs.append(check_run)
-        if any(check_run.status in ("queued", "in_progress") for check_run in check_runs):
+        if any(check_run.status != "completed" for check_run in check_runs):
             return []
         failures = [_to_failed_check(run) for run in check_runs if run.conclusion in ("failure", "timed_out")]
-        async for item in client.pages(f"{path}/status", params=_LARGEST_PAGE, key="statuses"):
+        async for item in client.pages(f"{path}/status", params=LARGEST_PAGE, key="statuses"):
             status = responses.parse(responses.CommitStatus, item)
             if status.state in ("failure", "error") and status.context not in ignored:
                 failures.append(FailedCheck(status.context, status.description or ""))

@@ -78,6 +78,23 @@ class CheckRun(BaseModel):
     output: CheckOutput
 
 
+class Job(CheckRun):
+    """A job of GitHub Actions. It is also a check run with the same id, but the Actions API shows fewer fields."""
+
+    app: CheckApp | None = CheckApp(slug="github-actions")
+    output: CheckOutput = CheckOutput()
+
+
+class WorkflowRun(BaseModel):
+    """One run of a workflow of GitHub Actions."""
+
+    id: int
+    workflow_id: int
+    event: str
+    name: str | None = None
+    status: str | None = None
+
+
 class CommitStatus(BaseModel):
     """A CI result from the older Statuses API."""
 
