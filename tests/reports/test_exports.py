@@ -12,6 +12,7 @@ from a2a.utils.signing import InvalidSignaturesError, create_signature_verifier
 from google.protobuf.json_format import ParseDict
 
 from bernstein.crypto.dsse import signed_bytes
+from bernstein.reports.model_ids import model_id
 from tests.support.project import step
 
 
@@ -61,6 +62,32 @@ def test_agent_trace_fits_its_schema_and_gives_the_runs_own_lines(finished, vect
     [readme] = [file for file in trace["files"] if file["path"] == "README"]
     assert [conversation["ranges"] for conversation in readme["conversations"]] == [[{"start_line": 2, "end_line": 2}]]
     assert trace["vcs"]["revision"] == finished.git("rev-parse", "HEAD")
+
+
+def test_agent_trace_names_googles_models_as_its_specification_does(project, agent):
+    agent("call('/v1beta/models/gemini-2.5-flash:generateContent', {})\nopen('b', 'w').write('b')", provider="gemini")
+    [file] = json.loads(exported(project, "agent-trace"))["files"]
+    assert file["conversations"][0]["contributor"] == {"type": "ai", "model_id": "google/gemini-2.5-flash"}
+
+
+@pytest.mark.parametrize(
+    ("model", "api", "expected"),
+    [
+        ("eu.anthropic.claude-haiku-4-5-20251001-v1:0", "anthropic", "anthropic/claude-haiku-4-5-20251001"),
+        ("arn:aws:bedrock:us-east-1:1:inference-profile/us.anthropic.claude-x-v1", "anthropic", "anthropic/claude-x"),
+        ("global.openai.gpt-5.5", "openai", "openai/gpt-5.5"),
+        ("claude-haiku-4-5@20251001", "anthropic", "anthropic/claude-haiku-4-5-20251001"),
+        ("vertex_ai/claude-opus-4-6@default", "openai", "anthropic/claude-opus-4-6"),
+        ("models/gemini-2.5-pro", "openai", "google/gemini-2.5-pro"),
+        ("deepseek/deepseek-chat", "openai", "deepseek/deepseek-chat"),
+        ("team-model", "gemini", "google/team-model"),
+        ("o3", None, "openai/o3"),
+        ("team-model", None, None),
+        ("x" * 250, "openai", None),
+    ],
+)
+def test_a_model_has_one_id_whichever_cloud_served_it(model, api, expected):
+    assert model_id(model, api) == expected
 
 
 def test_nothing_is_exported_from_evidence_that_fails(finished):

@@ -16,6 +16,7 @@ from bernstein.git.repository import Repository
 from bernstein.identity.keyring import Keyring
 from bernstein.lineage.affected import inputs_of
 from bernstein.lineage.history import AttemptCommit, RunHistory
+from bernstein.reports.model_ids import model_id
 
 
 def _statement(history: RunHistory, attempt_commit: AttemptCommit, log_origin: str) -> dict[str, Any]:
@@ -118,8 +119,9 @@ def _conversation(history: RunHistory, attempt_commit: AttemptCommit) -> dict[st
     state = history.state
     attempt = history.attempt(attempt_commit)
     provider = state.spec.agents[attempt.route.agent].provider
-    model = {"model_id": f"{provider}/{attempt.model}"} if provider and attempt.model else {}
+    model = model_id(attempt.model, provider) if attempt.model else None
+    contributor = {"type": "unknown" if attempt.route.agent == SHELL_AGENT else "ai"}
     return {
         "url": f"urn:bernstein:run:{state.run_id}:{attempt_commit.action.task}:{attempt_commit.action.attempt}",
-        "contributor": {"type": "unknown" if attempt.route.agent == SHELL_AGENT else "ai", **model},
+        "contributor": contributor | {"model_id": model} if model else contributor,
     }
