@@ -50,6 +50,15 @@ test-install: .venv/dev.done bubblewrap
 test-sinks: .venv/dev.done bubblewrap .sinks/done
 	bwrap --dev-bind / / --unshare-net --die-with-parent $(BIN)/pytest -q -m sinks tests/admin/sinks
 
+# A real LiteLLM proxy and a real llama-server, in a network of their own. Needs micromamba, PyPI, Hugging Face and 3 GB.
+.PHONY: test-servers
+test-servers: .venv/dev.done bubblewrap .agents/done .servers/done
+	bwrap --dev-bind / / --unshare-net --die-with-parent $(BIN)/pytest -q -m servers tests/servers
+
+.servers/done: tests/servers/install.sh tests/servers/conda.txt tests/servers/python.txt tests/servers/convert_model.py
+	sh $< $(@D)
+	@touch $@
+
 # The real Prometheus and promtool, in a network of their own. Needs apt, or both programs on PATH.
 .PHONY: test-monitoring
 test-monitoring: .venv/dev.done bubblewrap .monitoring/done
