@@ -2,7 +2,6 @@
 
 import json
 import os
-import threading
 from pathlib import Path
 
 import pytest
@@ -17,8 +16,6 @@ RESULTS = Path(bernstein.agents.__file__).with_name("tested")
 
 class _Refuser(Handler):
     def do_CONNECT(self):
-        self.server.seen.append(self.path)
-        self.server.contacted.set()
         self.close_connection = True
         self.answer(403)
 
@@ -33,8 +30,7 @@ def ready(project):
     project.write({"bernstein.yaml": "max_retries: 0\ntask_timeout_s: 200\n"})
     with Server(_Refuser) as proxy:
         project.env |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"http://{proxy.address}")
-        proxy.contacted = project.contacted = threading.Event()
-        project.asked_for, project.installs = proxy.seen, INSTALLS
+        project.installs = INSTALLS
         yield project
 
 

@@ -4,18 +4,23 @@ import json
 import os
 import re
 import shutil
+import threading
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from bernstein.agents.catalog import built_in
 from bernstein.evidence.records.network import parse_allowlist
 from tests.support.model import Answer
+from tests.support.outside import Certificates, Handler, Server
 from tests.support.project import step
 
 pytestmark = pytest.mark.flags
 
 TASK = {"id": "a", "title": "Write a file", "description": "Make hello.txt."}
 MODEL = "gpt-4o"
+OWN_KEY = "dummy-own-key-0123456789"
 
 
 def version_of(project, name):
@@ -50,24 +55,74 @@ def check_help(project, name):
     assert {word.partition("=")[0] for word in words if word.startswith("-")} - offered == set()
 
 
+class Vendor(Handler):
+    """Every host of a vendor, and the HTTPS proxy that leads there. It holds each request until the test has looked."""
+
+    def do_CONNECT(self):
+        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        self.close_connection = True
+        with self.server.tls.wrap_socket(self.connection, server_side=True) as inner:
+            Vendor(inner, self.client_address, self.server)
+
+    def do_POST(self):
+        self.server.seen.append((self.headers["host"], self.headers["authorization"]))
+        self.server.contacted.set()
+        self.server.looked.wait(60)
+        self.close_connection = True
+        self.answer(401, b"{}", "application/json")
+
+    do_GET = do_POST
+
+
+def descendants(pid):
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(OSError):
+            for child in children.read_text().split():
+                yield Path("/proc", child)
+                yield from descendants(child)
+
+
+def inside_sandboxes_of(process):
+    """Return the variables, the arguments and the home folder's files of each confined process that it started."""
+    found = []
+    for child in descendants(process.pid):
+        with suppress(OSError):  # it may have ended
+            if (child / "ns/net").readlink() != Path("/proc/self/ns/net").readlink():
+                found += [variables := (child / "environ").read_bytes(), (child / "cmdline").read_bytes()]
+                for home in re.findall(rb"(?:^|\0)HOME=/([^\0]+)", variables):
+                    files = (child / "root" / os.fsdecode(home)).rglob("*")
+                    found += [path.read_bytes() for path in files if path.is_file()]
+    return b"\0".join(found)
+
+
 @pytest.mark.parametrize("name", ["amp", "auggie", "droid", "letta_code"])
-def test_an_agent_with_its_own_key_takes_its_flags_and_asks_for_its_declared_host(ready, record, name):
+def test_an_agent_with_its_own_key_takes_its_flags_and_the_key_is_added_outside(ready, record, name):
     finish, key = record(name), built_in()[name].own_key
     check_help(ready, name)
-    session = {"accessToken": "dummy-token", "tenantURL": "https://tenant.api.augmentcode.com/", "scopes": ["email"]}
-    ready.env[key.variables[0]] = json.dumps(session) if name == "auggie" else "dummy-own-key-0123456789"
+    session = {"accessToken": OWN_KEY, "tenantURL": "https://tenant.api.augmentcode.com/", "scopes": ["email"]}
+    ready.env[key.variables[0]] = json.dumps(session) if name == "auggie" else OWN_KEY
     ready.plan(TASK)
+    certificates = Certificates(ready.base)
 
-    run = ready.start("run", "plan.yaml", "--cli", name)
-    while not ready.asked_for and run.process.poll() is None:
-        ready.contacted.wait(1)
-    ready("stop", "--force")
-    done = run.finish()
+    with Server(Vendor) as vendor:
+        vendor.tls = certificates.server(*(host.removesuffix(":443") for host in key.hosts))
+        vendor.contacted, vendor.looked = threading.Event(), threading.Event()
+        ready.env |= {"HTTPS_PROXY": f"http://{vendor.address}", "SSL_CERT_FILE": str(certificates.root)}
+        run = ready.start("run", "plan.yaml", "--cli", name)
+        while not vendor.contacted.wait(1) and run.process.poll() is None:
+            pass
+        inside = inside_sandboxes_of(run.process)
+        vendor.looked.set()
+        done = run.finish()
 
-    hosts = [host.rpartition(":") for host in ready.asked_for]
-    assert hosts, done.text + ready.output("a")
-    assert all(parse_allowlist(key.hosts).allows_host(host, int(port)) for host, _, port in hosts)
-    finish(version_of(ready, name), "flags in its help", "asks for its declared host")
+    said = done.text + ready.output("a")
+    assert vendor.seen and vendor.seen[0][1] == f"Bearer {OWN_KEY}", said
+    assert all(parse_allowlist(key.hosts).allows_host(host, 443) for host, _ in vendor.seen)
+    assert f"{key.variables[0]}=".encode() in inside and OWN_KEY.encode() not in inside
+    # A request that ignores the proxy fails when it looks the host up.
+    assert OWN_KEY not in said and "getaddrinfo" not in said
+    assert ready.decisions("spawn")[-1]["facts"]["login"] is False
+    finish(version_of(ready, name), "flags in its help", "asks for its declared host", "its key stays outside")
 
 
 def test_aichat_answers_through_the_gateway(ready, record, model):
