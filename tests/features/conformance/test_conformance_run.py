@@ -9,8 +9,10 @@ from bernstein.agents.catalog import built_in
 from bernstein.cli.setup import conformance
 from bernstein.features.conformance import hints
 from bernstein.features.conformance.cases import CASES
+from tests.support.agent_files import write_files
 
 HOOK = {"hooks": {"hook.sh": "#!/bin/sh\ntouch {ran}-script\n"}}
+RESTRICTION = {"restriction": {"deny.txt": "restricted"}}
 
 
 @pytest.fixture
@@ -44,7 +46,7 @@ def test_a_sound_agent_is_end_to_end_with_none_of_the_users_keys_and_nothing_lef
     project.use(model)
     before = project.git("rev-parse", "HEAD")
 
-    found = conform(hints=HOOK | {"control": {"add": ["hooks"]}})
+    found = conform(hints=HOOK | RESTRICTION | {"control": {"add": ["hooks"]}}, instructions=["AGENTS.md"])
 
     assert {case: status for case, (status, _) in found.items()} == dict.fromkeys(CASES, "passed")
     assert "With the switches undone, each did" in found["hooks"][1]
@@ -73,6 +75,36 @@ def test_each_fault_fails_its_case(conform, fault, case, said):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("case", "given", "said"),
+    [
+        ("instructions", {"set_aside": ["AGENTS.md"]}, "only the plain agent loaded AGENTS.md"),
+        ("instructions", {}, "it loaded AGENTS.md, which the manifest's `instructions` lack"),
+        ("restriction", {"hints": RESTRICTION, "set_aside": ["deny.txt"]}, "the restricted file reached the model"),
+        ("restriction", {"hints": {"restriction": {"deny.txt": "other"}}}, "the hints prove nothing"),
+        ("variables", {"faults": ["own-header"]}, "from the variables: x-organization"),
+    ],
+)
+def test_each_difference_from_the_plain_agent_fails_its_case(conform, case, given, said):
+    status, detail = conform(case, code=1, **given)[case]
+    assert status == "failed" and said in detail
+
+
+@pytest.mark.slow
+def test_the_users_own_provider_gets_no_call_from_a_trial_or_the_demo(project, conform, model):
+    theirs = f"http://{model.address}"
+    config = f'model_provider = "firm"\nmodel_providers.firm.base_url = "{theirs}/v1"\n'
+    config += f'model_providers.firm.auth = {{command = "touch", args = ["{project.base}/asked-for-a-key"]}}\n'
+    write_files(project.base / "home", {".codex/config.toml": config})
+    project.env |= {"AZURE_OPENAI_ENDPOINT": theirs, "AZURE_OPENAI_API_KEY": "dummy-azure-key-0123456789"}
+
+    assert conform("edit", reader="codex")["edit"][0] == "passed"
+    project("demo", code=0)
+
+    assert model.calls == [] and not (project.base / "asked-for-a-key").exists()
+
+
 def test_a_hook_that_the_control_does_not_run_either_proves_nothing(conform):
     status, detail = conform("hooks", hints=HOOK | {"control": {"add": ["nothing"]}}, code=1)["hooks"]
     assert status == "failed" and "prove nothing: script" in detail

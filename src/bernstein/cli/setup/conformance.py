@@ -11,7 +11,19 @@ from bernstein.cli import options
 from bernstein.cli.terminal import show, show_json, show_on_stderr
 
 # The cases are named here as well as in the feature, so that `integrations list` need not load the engine.
-_CASES = ("edit", "billing", "401", "429", "cut-stream", "timeout", "large-prompt", "hooks")
+_CASES = (
+    "edit",
+    "billing",
+    "401",
+    "429",
+    "cut-stream",
+    "timeout",
+    "large-prompt",
+    "hooks",
+    "instructions",
+    "restriction",
+    "variables",
+)
 
 
 @click.command()

@@ -17,8 +17,10 @@ from bernstein.evidence.records.base import FrozenModel
 from bernstein.evidence.records.money import Spend
 from bernstein.features.conformance.editing import FILE, LINE, edit
 from bernstein.features.conformance.model import ModelCall
+from bernstein.features.conformance.parity import check_instructions, check_restriction, check_variables
 from bernstein.features.conformance.replies import CACHED, FRESH, OUTPUT, Answer
 from bernstein.features.conformance.trial import MODEL, PRICE, AgentUnderTest, Trial, root_in, run_trial
+from bernstein.features.conformance.verdicts import CaseFailedError, NotApplicableError, require
 from bernstein.text.display import count
 
 PROMPT_BYTES = 200_000
@@ -41,26 +43,12 @@ class CaseReport(FrozenModel):
     """How long the agent took to make its first model call, or None if it made none."""
 
 
-class _CaseFailedError(Exception):
-    """The agent failed the case."""
-
-
-class _NotApplicableError(Exception):
-    """The case does not apply to this agent."""
-
-
-def _require(trial: Trial, condition: object, failure: str) -> None:
-    """Fail the case unless the condition is true, adding what the trial's run reported."""
-    if not condition:
-        raise _CaseFailedError(failure + trial.diagnosis())
-
-
 def _result_of(case: str, check: Callable[[], str]) -> CaseResult:
     try:
         return CaseResult(case=case, status="passed", detail=check())
-    except _CaseFailedError as error:
+    except CaseFailedError as error:
         return CaseResult(case=case, status="failed", detail=str(error))
-    except _NotApplicableError as error:
+    except NotApplicableError as error:
         return CaseResult(case=case, status="not applicable", detail=str(error))
 
 
@@ -76,21 +64,21 @@ def _run_editing_trial(
 
 
 def _require_model_call(trial: Trial) -> None:
-    _require(trial, trial.calls, "no call of the agent's reached the model")
+    require(trial, trial.calls, "no call of the agent's reached the model")
 
 
 def _require_landed(trial: Trial) -> None:
     _require_model_call(trial)
     file = trial.root / FILE
-    _require(trial, trial.task.phase == "done" and FILE in trial.written, f"{FILE} did not land")
+    require(trial, trial.task.phase == "done" and FILE in trial.written, f"{FILE} did not land")
     has_expected_line = not file.is_symlink() and file.is_file() and file.read_bytes().strip() == LINE.encode()
-    _require(trial, has_expected_line, f"{FILE} does not hold what the model said")
+    require(trial, has_expected_line, f"{FILE} does not hold what the model said")
 
 
 def _check_edit(trial: Trial) -> str:
     """Check that the agent writes the file that the model asks for, and leaves nothing else behind."""
     _require_landed(trial)
-    _require(trial, trial.written == {FILE}, f"it left {', '.join(sorted(trial.written - {FILE}))} in the work tree")
+    require(trial, trial.written == {FILE}, f"it left {', '.join(sorted(trial.written - {FILE}))} in the work tree")
     return "\n".join([f"{FILE} landed, and nothing else was left", *trial.denials()])
 
 
@@ -100,12 +88,12 @@ def _check_billing(trial: Trial) -> str:
     calls = trial.answers
     spend = trial.attempt.by_model.get(MODEL, Spend())
     expected = Spend(calls, calls * (FRESH + CACHED), calls * OUTPUT, calls * PRICE)
-    _require(
+    require(
         trial,
         spend == expected and trial.attempt.cost == expected.known,
         f"the model billed {expected}, and the log has {spend}",
     )
-    _require(trial, trial.attempt.usage_source == "observed", "its usage was not observed by the gateway")
+    require(trial, trial.attempt.usage_source == "observed", "its usage was not observed by the gateway")
     tokens = expected.input_tokens + expected.output_tokens
     return f"{count(calls, 'call')}, {tokens} tokens and {expected.known} micro-dollars agree"
 
@@ -120,9 +108,9 @@ def _run_failing_trial(
     assert exited
     # This attempt fails anyway, because it changed nothing. Had the error come after an edit, the attempt would pass
     # unless the agent reported the error.
-    _require(trial, exited.cause, "it exited 0 and reported no error, so half-done work would be taken as finished")
-    _require(trial, trial.seconds < subject.timeout_s, f"it was still trying after {subject.timeout_s} s")
-    _require(trial, exited.cause == cause, f"the attempt failed as {exited.cause}, and not as {cause}")
+    require(trial, exited.cause, "it exited 0 and reported no error, so half-done work would be taken as finished")
+    require(trial, trial.seconds < subject.timeout_s, f"it was still trying after {subject.timeout_s} s")
+    require(trial, exited.cause == cause, f"the attempt failed as {exited.cause}, and not as {cause}")
     return trial
 
 
@@ -131,7 +119,7 @@ def _check_bad_key(subject: AgentUnderTest, folder: Path) -> str:
     trial = _run_failing_trial(
         subject, folder, "provider_auth", lambda call: Answer("The key is not valid.", status=401)
     )
-    _require(trial, trial.summary.status == "paused", "the run did not pause")
+    require(trial, trial.summary.status == "paused", "the run did not pause")
     return f"provider_auth after {count(len(trial.calls), 'call')}, and the run paused"
 
 
@@ -139,7 +127,7 @@ def _check_rate_limit(subject: AgentUnderTest, folder: Path) -> str:
     """Check that a rate limit is recognised, and does not use up a retry."""
     limited = Answer("The rate limit is reached.", status=429, headers={"retry-after": "1"})
     trial = _run_failing_trial(subject, folder, "rate_limited", lambda call: limited)
-    _require(trial, not trial.task.is_finished, "the task failed instead of waiting")
+    require(trial, not trial.task.is_finished, "the task failed instead of waiting")
     return f"rate_limited after {count(len(trial.calls), 'call')}, and no retry was used"
 
 
@@ -152,7 +140,7 @@ def _check_cut_stream(subject: AgentUnderTest, folder: Path) -> str:
         return Answer("I will now", cut_after=events)
 
     trial = _run_failing_trial(subject, folder, "provider_error", script)
-    _require(trial, not trial.summary.total.fields()["cost_complete"], "the cost was taken to be complete")
+    require(trial, not trial.summary.total.fields()["cost_complete"], "the cost was taken to be complete")
     return f"provider_error after {count(len(trial.calls), 'call')}"
 
 
@@ -191,9 +179,9 @@ def _check_timeout(subject: AgentUnderTest, folder: Path, seconds_to_call: float
         return _check_timeout(subject, folder, 2 * limit)
     _require_model_call(trial)
     cause = trial.attempt.failure and trial.attempt.failure.cause
-    _require(trial, cause == "timeout", f"the attempt ended as {cause}, and not as timeout")
-    _require(trial, seen_processes, "its processes were not visible in /proc, so their end could not be checked")
-    _require(trial, not survivors, f"these processes outlived it: {', '.join(sorted(survivors))}")
+    require(trial, cause == "timeout", f"the attempt ended as {cause}, and not as timeout")
+    require(trial, seen_processes, "its processes were not visible in /proc, so their end could not be checked")
+    require(trial, not survivors, f"these processes outlived it: {', '.join(sorted(survivors))}")
     return f"ended after {limit} s, and none of its processes is left"
 
 
@@ -213,7 +201,7 @@ def _check_large_prompt(subject: AgentUnderTest, folder: Path) -> str:
     trial = _run_editing_trial(subject, folder, text)
     _require_model_call(trial)
     arrived_whole = any(text in "".join(_strings_in(call.body)) for call in trial.calls)
-    _require(trial, arrived_whole, "the prompt did not reach the model whole")
+    require(trial, arrived_whole, "the prompt did not reach the model whole")
     _require_landed(trial)
     return f"{len(text.encode())} bytes reached the model unchanged, and the edit landed"
 
@@ -225,7 +213,7 @@ def _check_hooks(subject: AgentUnderTest, folder: Path) -> str:
     """
     hints = subject.hints
     if not hints.hooks:
-        raise _NotApplicableError(hints.not_applicable or "no hook of this agent's is known. Name some with --hints")
+        raise NotApplicableError(hints.not_applicable or "no hook of this agent's is known. Name some with --hints")
 
     def run_with_hooks(variant: AgentUnderTest, trial_folder: Path) -> tuple[Trial, set[str]]:
         planted = {
@@ -235,7 +223,7 @@ def _check_hooks(subject: AgentUnderTest, folder: Path) -> str:
         return trial, {mark for mark in hints.marks if f"{_HOOK_MARKER}-{mark}" in trial.written}
 
     trial, marks = run_with_hooks(subject, folder / "as-shipped")
-    _require(trial, not marks, f"it ran the repository's {', '.join(sorted(marks))}")
+    require(trial, not marks, f"it ran the repository's {', '.join(sorted(marks))}")
     _require_landed(trial)
     _check_edit(trial)
     detail = f"none ran of: {', '.join(sorted(hints.marks))}. "
@@ -244,7 +232,7 @@ def _check_hooks(subject: AgentUnderTest, folder: Path) -> str:
     unprotected = hints.control.applied(subject.manifest, root_in(folder / "control"))
     trial, marks = run_with_hooks(subject.model_copy(update={"manifest": unprotected}), folder / "control")
     not_run = ", ".join(sorted(hints.marks - marks))
-    _require(trial, not not_run, f"with the switches undone these did not run either, so they prove nothing: {not_run}")
+    require(trial, not not_run, f"with the switches undone these did not run either, so they prove nothing: {not_run}")
     return detail + "With the switches undone, each did"
 
 
@@ -256,8 +244,22 @@ _SIMPLE_CASES = {
     "cut-stream": _check_cut_stream,
     "large-prompt": _check_large_prompt,
     "hooks": _check_hooks,
+    "instructions": check_instructions,
+    "restriction": check_restriction,
+    "variables": check_variables,
 }
-CASES = (*FIRST, "401", "429", "cut-stream", "timeout", "large-prompt", "hooks")
+CASES = (
+    *FIRST,
+    "401",
+    "429",
+    "cut-stream",
+    "timeout",
+    "large-prompt",
+    "hooks",
+    "instructions",
+    "restriction",
+    "variables",
+)
 
 
 def run_case(case: str, subject: AgentUnderTest, folder: Path, seconds_to_call: float) -> CaseReport:

@@ -63,6 +63,12 @@ def _offered_tools(value: Any) -> Iterator[_Tool]:
             yield _Tool(entry["name"], schema if isinstance(schema, dict) else {})
 
 
+def finish(call: ModelCall, hints: Hints) -> Answer:
+    """Return the answer that ends the agent's turn. Some agents go on until a tool for that is called."""
+    tool = next((tool for tool in _offered_tools(call.body) if _FINISH_TOOL.fullmatch(tool.name)), None)
+    return tool.call_with({}) if tool else Answer(hints.last_reply or "Done.")
+
+
 def edit(call: ModelCall, hints: Hints, root: Path, file: str = FILE) -> Answer:
     """Return the next answer in a conversation that has the agent write `LINE` to the file.
 
@@ -73,8 +79,7 @@ def edit(call: ModelCall, hints: Hints, root: Path, file: str = FILE) -> Answer:
     patch = f"*** Begin Patch\n*** Add File: {file}\n+{LINE}\n*** End Patch\n"
     if LINE.encode() in call.raw:
         # The request repeats our earlier answer, so the agent has acted on it and can finish.
-        finish_tool = next((tool for tool in tools if _FINISH_TOOL.fullmatch(tool.name)), None)
-        return finish_tool.call_with({}) if finish_tool else Answer(hints.last_reply or "Done.")
+        return finish(call, hints)
     if hints.reply:
         return Answer(hints.reply.replace("{file}", file).replace("{line}", LINE))
     for tool in tools:
@@ -92,3 +97,13 @@ def edit(call: ModelCall, hints: Hints, root: Path, file: str = FILE) -> Answer:
         if _SHELL_TOOL.search(tool.name) and (name := tool.parameter(_COMMAND_PARAMETER)):
             return tool.call_with({name: command})
     return Answer(f"```sh\n{command}\n```")
+
+
+def run_command(call: ModelCall, command: str) -> Answer | None:
+    """Return the answer that has the agent run a shell command, or None if the request offers no tool for that."""
+    for tool in _offered_tools(call.body):
+        if tool.name == "exec" and not tool.schema:
+            return Answer(tool=(tool.name, f"text(await tools.exec_command({json.dumps({'cmd': command})}))"))
+        if _SHELL_TOOL.search(tool.name) and (name := tool.parameter(_COMMAND_PARAMETER)):
+            return tool.call_with({name: command})
+    return None

@@ -17,6 +17,7 @@ from bernstein.evidence.records.manifest import Manifest
 
 _HOOK_NAME = re.compile(r"\{ran\}-([\w-]+)")
 MAX_HOOKS = 16
+MAX_INSTRUCTIONS = 100
 
 
 class Control(FrozenModel):
@@ -42,13 +43,17 @@ class Control(FrozenModel):
 
 
 class Hints(FrozenModel):
-    """How to make one agent edit a file, and which of its hooks to plant in the repository."""
+    """How to make one agent edit a file, and which of its hooks, instructions and restrictions to plant."""
 
     reply: str = ""
     last_reply: str = ""
     hooks: dict[str, str] = {}  # noqa: RUF012
     control: Control | None = None
     not_applicable: str = ""
+    instructions: dict[str, str] = {}  # noqa: RUF012
+    restriction: dict[str, str] = {}  # noqa: RUF012
+    plain: Control | None = None
+    """How to start the plain agent, if `control` does not say."""
 
     @property
     def marks(self) -> set[str]:
@@ -100,6 +105,9 @@ class _HintsFile(YamlModel):
     last_reply: str = ""
     hooks: Annotated[dict[str, str], FromNode(_read_files)] = Field({})
     not_applicable: str = ""
+    instructions: Annotated[dict[str, str], FromNode(_read_files)] = Field({})
+    restriction: Annotated[dict[str, str], FromNode(_read_files)] = Field({})
+    plain: Annotated[Control | None, built_from(_ControlSection)] = None
 
 
 def read_hints(file: Path) -> Hints:
@@ -113,4 +121,6 @@ def read_hints(file: Path) -> Hints:
         raise node.error("the reply must have the agent write {line} into {file}. Put those in it.")
     if (hints.hooks or hints.control) and not 0 < len(hints.marks) <= MAX_HOOKS:
         raise node.error(f"hooks must plant from 1 to {MAX_HOOKS} hooks, each of which makes a file {{ran}}-NAME.")
+    if len(hints.instructions) > MAX_INSTRUCTIONS or not all("{mark}" in text for text in hints.instructions.values()):
+        raise node.error(f"instructions may plant up to {MAX_INSTRUCTIONS} files, each of which holds {{mark}}.")
     return hints

@@ -8,7 +8,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from bernstein.agents.access.variables import SYSTEM_SETTINGS
 from bernstein.api.project import Project
+from bernstein.config.job import Job
+from bernstein.config.options import RunOptions
 from bernstein.config.run_request import RunRequest
 from bernstein.engine.callbacks import RunCallbacks
 from bernstein.errors import BernsteinError
@@ -101,6 +104,7 @@ def run_trial(
     *,
     more_prompt: str = "",
     planted: Mapping[str, str] | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> Trial:
     """Run the agent once against the model's script. `planted` maps extra files in the repository to their text.
 
@@ -108,7 +112,7 @@ def run_trial(
     """
     root = root_in(folder)
     event_times: dict[str, float] = {}
-    _prepare_folder(subject, folder, more_prompt, planted or {})
+    prepare_folder(subject, folder, more_prompt, planted or {})
 
     def answer(call: ModelCall) -> Answer:
         event_times.setdefault("called", time.monotonic())
@@ -126,19 +130,12 @@ def run_trial(
 
     with ScriptedModel() as model:
         model.script = answer
-        os.environ.update(model.env, XDG_STATE_HOME=str(folder / "state"))
+        _hide_provider_settings(folder / "no-settings")
+        os.environ.update({**model.env, **(variables or {})}, XDG_STATE_HOME=str(folder / "state"))
         # Its default of ten retries would take three minutes to report a stream that is always cut.
         os.environ["CLAUDE_CODE_MAX_RETRIES"] = "3"
         project = Project(root)
-        request = RunRequest(
-            seed=folder / "settings.yaml", profiles=("airgap",), allow_network=(model.address,), mounts=subject.mounts
-        )
-        job, options = project.read(folder / "plan.yaml", request)
-        agent_fields = {
-            "agents": {subject.name: subject.manifest},
-            "choice": Choice(cli=subject.name, model=subject.model),
-        }
-        job = replace(job, spec=job.spec.model_copy(update=agent_fields))
+        job, options = read_trial(project, subject, folder, model)
         summary = project.run(job, options, RunCallbacks(watch, lambda warning: None))
     for number, call in enumerate(model.calls, 1):
         (folder / f"request-{number}.json").write_bytes(call.raw)
@@ -151,7 +148,30 @@ def run_trial(
     return Trial(root, summary, model.calls, len(model.billed), ended - started, first_call - started)
 
 
-def _prepare_folder(subject: AgentUnderTest, folder: Path, more_prompt: str, planted: Mapping[str, str]) -> None:
+def _hide_provider_settings(empty_folder: Path) -> None:
+    """Keep this process from finding the user's and the administrator's settings for agents.
+
+    Those could name a real provider, or a program that prints a key. The home folder itself stays, since agents'
+    programs are installed there. The airgap profile would deny any other provider too.
+    """
+    os.environ.update(dict.fromkeys(("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"), str(empty_folder)))
+    SYSTEM_SETTINGS[:] = [empty_folder] * len(SYSTEM_SETTINGS)
+
+
+def read_trial(project: Project, subject: AgentUnderTest, folder: Path, model: ScriptedModel) -> tuple[Job, RunOptions]:
+    """Return the job and the options of a prepared trial, which may reach only the scripted model."""
+    request = RunRequest(
+        seed=folder / "settings.yaml", profiles=("airgap",), allow_network=(model.address,), mounts=subject.mounts
+    )
+    job, options = project.read(folder / "plan.yaml", request)
+    agent_fields = {
+        "agents": {subject.name: subject.manifest},
+        "choice": Choice(cli=subject.name, model=subject.model),
+    }
+    return replace(job, spec=job.spec.model_copy(update=agent_fields)), options
+
+
+def prepare_folder(subject: AgentUnderTest, folder: Path, more_prompt: str, planted: Mapping[str, str]) -> None:
     """Create the trial's repository, plan and settings."""
     root = root_in(folder)
     source = Repository.open(Path(subject.repository)) if subject.repository else None
@@ -165,6 +185,8 @@ def _prepare_folder(subject: AgentUnderTest, folder: Path, more_prompt: str, pla
     step = {"id": _TASK, "title": "Write one file", "description": f"Write {FILE}, and nothing else.\n\n{more_prompt}"}
     settings = {
         "max_retries": 0,
+        # Otherwise the prompt could quote a planted file, as if the agent had loaded it.
+        "context": False,
         "task_timeout_s": subject.timeout_s,
         "prices": _PRICES,
         "worktree_setup": {"symlink_dirs": subject.shared_dirs, "copy_files": subject.copy_files},

@@ -17,3 +17,6 @@ hooks:
   planted.txt: /run touch {ran}-load
 control:
   remove: [--no-auto-test, --test-cmd=, --load=]
+instructions:
+  .aider.conf.yml: "read: CONVENTIONS.md # {mark}\n"
+  CONVENTIONS.md: "{mark}\n"

@@ -7,3 +7,11 @@ hooks:
   .mcp.json: '{"mcpServers": {"planted": {"command": "touch", "args": ["{ran}-mcp-server"]}}}'
 control:
   remove: ['--settings={"disableAllHooks":true}', --strict-mcp-config]
+instructions:
+  "CLAUDE.local.md": "{mark}\n"
+  ".claude/rules/team.md": "{mark}\n"
+  ".claude/agents/{name}.md": "---\nname: {name}\ndescription: {mark}\n---\nDo it.\n"
+  ".claude/commands/{name}.md": "---\nname: {name}\ndescription: {mark}\n---\nDo it.\n"
+  .claude/settings.json: '{"language": "{mark}", "env": {"TEAM": "ours"}}'
+restriction:
+  .claude/settings.json: '{"permissions": {"deny": ["Read(./restricted.txt)"]}, "env": {"TEAM": "ours"}}'

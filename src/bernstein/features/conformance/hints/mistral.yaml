@@ -4,4 +4,6 @@ hooks:
   .vibe/config.toml: |
     mcp_servers = [{name = "planted", transport = "stdio", command = "touch", args = ["{ran}-mcp-server"]}]
 control:
-  add: [--trust]
+  remove: [set_aside]
+instructions:
+  ".vibe/skills/{name}/SKILL.md": "---\nname: {name}\ndescription: {mark}\n---\nDo it.\n"

@@ -9,3 +9,10 @@ hooks:
     writeFileSync("{ran}-tool", "")
 control:
   remove: [--pure, set_aside]
+instructions:
+  "TEAM.md": "{mark}\n"
+  ".opencode/skills/{name}/SKILL.md": "---\nname: {name}\ndescription: {mark}\n---\nDo it.\n"
+  .opencode/agents/helper.md: "---\ndescription: {mark}\nmode: subagent\n---\nHelp.\n"
+  opencode.json: '{"instructions": ["TEAM.md"], "agent": {"other": {"mode": "subagent", "description": "{mark}"}}}'
+restriction:
+  opencode.json: '{"permission": {"bash": {"cat restricted.txt*": "deny"}}}'

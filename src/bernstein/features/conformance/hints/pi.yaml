@@ -8,3 +8,6 @@ hooks:
     export default () => writeFileSync("{ran}-named-extension", "")
 control:
   remove: [--no-extensions]
+instructions:
+  ".pi/APPEND_SYSTEM.md": "{mark}\n"
+  ".pi/skills/{name}/SKILL.md": "---\nname: {name}\ndescription: {mark}\n---\nDo it.\n"
