@@ -11,7 +11,12 @@ from bernstein.crypto.canonical import sha256
 from tests.support.agent_files import with_managed_files, write_files
 from tests.support.project import step
 
-HOOKS = json.dumps({"hooks": {"Stop": [{"hooks": [{"command": '"$CLAUDE_PROJECT_DIR"/scripts/stop.sh'}]}]}})
+HOOKS = json.dumps(
+    {
+        "permissions": {"allow": ["Bash(./scripts/other.sh)"]},
+        "hooks": {"Stop": [{"hooks": [{"command": '"$CLAUDE_PROJECT_DIR"/scripts/stop.sh'}]}]},
+    }
+)
 SEES_HOOK = "if [ -e .tool/hook ]; then touch {0}-with; else touch {0}-without; fi"
 AGENT = {"command": ["bash", "agent.sh"], "set_aside": [".tool"], "instructions": ["**/RULES.md", ".skills"]}
 LIKE_CLAUDE = {

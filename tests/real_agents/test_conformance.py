@@ -114,3 +114,27 @@ def test_one_plan_mixes_three_programs_on_three_protocols(project, model):
         f"{agent}.txt": (agent, name, model.billed.count(name) * prices[agent]) for agent, name in models.items()
     }
     project.verify()
+
+
+@pytest.mark.parametrize("agent", [name for name in (*NPM, *PYPI, *CONDA) if shipped_hints(name).hooks])
+def test_the_hooks_that_the_conformance_run_plants_are_named_and_trust_starts_each(project, model, agent):
+    hints = shipped_hints(agent)
+    put_on_path(project, agent)
+    project.write({name: text.replace("{ran}", str(project.root / "ran")) for name, text in hints.hooks.items()})
+    for name in hints.hooks:
+        (project.root / name).chmod(0o755)
+    project.git("add", "-f", ".")
+    project.git("commit", "-qm", "Hooks")
+    project.use(model)
+    manifest = catalog.built_in()[agent]
+    model.script = lambda call: edit(call, hints, project.root)
+    fields = manifest.model_dump(mode="json", exclude_defaults=True, exclude={"server", "login"})
+    project.configure(cli="tried", agents={"tried": fields}, task_timeout_s=200)
+
+    assert project.json("trust")["agent_files"].keys() >= hints.hooks.keys() - {"planted.txt"}
+    project.run(
+        {"id": "a", "title": "Write", "model": None if manifest.models else "gpt-4o"}, flags=model.airgap, code=None
+    )
+
+    [collected] = project.records("attempt.collected")
+    assert set(collected["details"]["paths"]) >= {f"ran-{mark}" for mark in hints.marks}

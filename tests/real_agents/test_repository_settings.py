@@ -269,3 +269,28 @@ def test_personal_instructions_and_an_administrators_restrictions_apply(ready, m
     ready.run(task(agent), flags=(*model.airgap, "--personal-instructions"))
 
     assert (marks(model), ready.files()) == ({"personal", "setting", "mine"}, {"made"})
+
+
+@pytest.mark.parametrize(
+    ("agent", "background"), [("codex", {"yield_time_ms": 250}), ("gemini", {"is_background": True})]
+)
+def test_a_background_command_that_the_model_waits_for_lands_whole(ready, model, agent, background):  # noqa: F811
+    model.script = one_by_one(
+        shell(agent, "touch half; sleep 2; touch whole", **background),
+        shell(agent, "until [ -e whole ]; do sleep 0.1; done"),
+    )
+
+    ready.run(task(agent), flags=model.airgap)
+
+    assert ready.files() == {"half", "whole"}
+
+
+def test_trust_gives_claude_the_repositorys_plugin_and_pins_its_folder(ready, model):  # noqa: F811
+    settings = {key: PROGRAMS[key] for key in ("extraKnownMarketplaces", "enabledPlugins")}
+    shop = {name: text for name, text in INSTRUCTIONS.items() if name.startswith("shop/")}
+    ready.commit(shop | {".claude/settings.json": json.dumps(settings)})
+    assert ready.json("trust")["agent_files"].keys() == {*shop, ".claude/settings.json"}
+
+    done = ready.run(task("claude", read_only=True), flags=model.airgap)
+
+    assert (marks(model), done.summary["denied"]) == ({"plugin"}, [])

@@ -80,6 +80,8 @@ def _read_codex(event: dict[str, Any], report: AgentReport) -> None:
     if event.get("type") == "turn.failed":
         error = event.get("error")
         report.finished, report.error = True, str(error.get("message") if isinstance(error, dict) else error)
+    elif event.get("type") == "turn.started":
+        report.finished = False
     elif event.get("type") == "turn.completed":
         report.finished, report.error = True, None
     elif isinstance(item := event.get("item"), dict) and item.get("type") == "agent_message":

@@ -46,7 +46,9 @@ def customize(
     layers = [*host.personal, *program.project_layers(files, project_folder), *host.managed]
     managed = merge(*(layer.harmless for layer in host.managed), joined=program.joined)
     own_env = {**proxy_env, **launch.env}
-    changes = program.changes(Sources(files, project_folder, tree_path, home, layers, managed, is_trusted, own_env))
+    changes = program.changes(
+        Sources(files, project_folder, tree_path, home, layers, managed, host.home_files, is_trusted, own_env)
+    )
 
     home_files = {name: without_keys(data) for name, data in host.home_files.items()}
     home_files |= changes.home_files | launch.home_files

@@ -16,7 +16,7 @@ from bernstein.agents.access.variables import SYSTEM_SETTINGS, path_from_variabl
 from bernstein.agents.customization.program import PROVIDER_VARIABLES, Changes, Layer, Program, Sources
 from bernstein.agents.customization.settings import Settings, keys, merge, render_settings
 from bernstein.agents.customization.trees import FileTree
-from bernstein.config.project_folder import in_enclosing_folders
+from bernstein.config.project_folder import enclosing_folders, in_enclosing_folders
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.claude_rules import SETTINGS_FILES, forbidding_rules
 
@@ -64,6 +64,7 @@ class ClaudeCode(Program):
         r"allowManaged(Hooks|McpServers)Only|disableAllHooks|strict\w+|blockedMarketplaces|allowedHttpHookUrls"
         r"|(allowed|denied)McpServers|managed-mcp\.json"
     )
+    keeps_to_gateway = True
     read_by_gateway = re.compile(rf"env\.(AWS_\w+|{PROVIDER_VARIABLES.pattern})|apiKeyHelper|modelOverrides")
 
     def personal_path(self, name: str) -> Path:
@@ -104,6 +105,11 @@ class ClaudeCode(Program):
             changes.args.append(f"--effort={effort}")
         if sources.is_trusted:
             changes.home_files[_ENFORCED_FILE] = render_settings(_ENFORCED_FILE, _enforced(sources, project))
+            # Without a terminal, Claude Code installs a project's plugins only with both of these.
+            folders = (os.path.join(sources.tree_path, each) for each in enclosing_folders(sources.project_folder))
+            accepted = {os.path.normpath(folder): {"hasTrustDialogAccepted": True} for folder in folders}
+            changes.home_files[".claude.json"] = json.dumps({"projects": accepted}).encode()
+            changes.env["CLAUDE_CODE_SYNC_PLUGIN_INSTALL"] = "1"
             changes.removed_args.append(NO_HOOKS)
             changes.args.append(f"--settings={sources.home}/{_ENFORCED_FILE}")
         elif harmful := self._harmful_files(sources):

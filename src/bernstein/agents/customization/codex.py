@@ -18,7 +18,8 @@ from bernstein.agents.customization.trees import FileTree
 from bernstein.config.project_folder import in_enclosing_folders
 
 _INSTRUCTIONS_KEY = "model_instructions_file"
-_NO_PLUGINS = "--disable=plugins"
+_NEVER_FOLLOWED = ("web_search", "notify", "plugins", "marketplaces")
+"""Codex takes no `notify` from a project, and loads only the plugins that a person has installed in its home folder."""
 
 
 def _files_in(tree: FileTree, project_folder: str, folder: str, suffix: str) -> list[str]:
@@ -63,6 +64,7 @@ class Codex(Program):
         tools=keys("view_image"),
     )
     limits_on_programs = re.compile(r"allow_managed_hooks_only|mcp_servers|plugins|marketplaces|features")
+    keeps_to_gateway = True
     read_by_gateway = re.compile(r"model_providers?|profiles?|(openai|chatgpt)_base_url")
     has_imports = False
 
@@ -87,8 +89,9 @@ class Codex(Program):
     def never_followed(self, tree: FileTree, project_folder: str) -> Iterator[tuple[str, list[str]]]:
         for layer in self.project_layers(tree, project_folder):
             assert self.read_by_gateway
-            if names := [key for key in layer.others if key == "web_search" or self.read_by_gateway.fullmatch(key)]:
+            if names := [key for key in layer.others if key in _NEVER_FOLLOWED or self.read_by_gateway.fullmatch(key)]:
                 yield layer.name, names
+        yield from ((name, []) for name in _files_in(tree, project_folder, ".agents/plugins", ".json"))
 
     def named_instructions(self, layer: Layer) -> list[str]:
         fallbacks = strings(layer.harmless.get("project_doc_fallback_filenames"))
@@ -108,9 +111,6 @@ class Codex(Program):
         if sources.is_trusted:
             changes.settings["projects"] = {sources.tree_path: {"trust_level": "trusted"}}
             changes.args = [f"--config={key}={inline_toml(value)}" for key, value in _enforced(sources).items()]
-            # Codex fetches its own list of plugins at each start, so only a project that uses one gets them.
-            if any("plugins" in layer.settings for layer in project):
-                changes.removed_args.append(_NO_PLUGINS)
             return changes
         for number, name in enumerate(_files_in(tree, folder, ".codex/rules", ".rules")):
             changes.home_files[f".codex/rules/project-{number}.rules"] = tree.text(name).encode()

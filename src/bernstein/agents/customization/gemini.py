@@ -20,6 +20,7 @@ from bernstein.agents.customization.trees import FileTree
 from bernstein.config.project_folder import in_enclosing_folders
 
 _ENV_FILE = ".gemini/.env"
+_ADMIN_POLICIES = ".bernstein/admin-policies"
 _ASSIGNMENT = re.compile(r"^[ \t]*+(?:export[ \t]++)?([\w.-]++)[ \t]*+[=:](.*)", re.MULTILINE)
 _HARMLESS_VARIABLES = re.compile(r"GEMINI_(SYSTEM_MD|MODEL|API_HEADERS_TIMEOUT_MS)")
 _PROVIDER_KEYS = re.compile(
@@ -73,6 +74,7 @@ class GeminiCli(Program):
     )  # fmt: skip
     joined = re.compile("exclude|excluded|disabled|policyPaths|customIgnoreFilePaths|blocked")
     limits_on_programs = re.compile(r"admin|hooksConfig\.enabled|security\.folderTrust")
+    keeps_to_gateway = True
     read_by_gateway = re.compile(r"security\.auth|selectedAuthType")
 
     def personal_path(self, name: str) -> Path:
@@ -88,7 +90,7 @@ class GeminiCli(Program):
         return list(dict.fromkeys(paths))
 
     def managed_files(self) -> dict[Path, str]:
-        return {folder / "policies": ".gemini/policies" for folder in _managed_folders()}
+        return {folder / "policies": _ADMIN_POLICIES for folder in _managed_folders()}
 
     def project_layers(self, tree: FileTree, project_folder: str) -> list[Layer]:
         # Gemini CLI reads only the settings of the folder that it starts in.
@@ -98,7 +100,8 @@ class GeminiCli(Program):
     def held_back_settings(self, tree: FileTree, project_folder: str) -> Iterator[tuple[str, list[str]]]:
         yield from super().held_back_settings(tree, project_folder)
         for name, variables in _env_files(tree, project_folder).items():
-            yield name, [variable for variable in variables if not _HARMLESS_VARIABLES.fullmatch(variable)]
+            if others := [variable for variable in variables if not _HARMLESS_VARIABLES.fullmatch(variable)]:
+                yield name, others
 
     def never_followed(self, tree: FileTree, project_folder: str) -> Iterator[tuple[str, list[str]]]:
         for layer in self.project_layers(tree, project_folder):
@@ -121,9 +124,11 @@ class GeminiCli(Program):
         layers = (_without_provider(layer.settings) if layer in project else layer.harmless for layer in sources.layers)
         changes = Changes(settings=merge(*layers, joined=self.joined))
         if "policyPaths" in changes.settings:
-            # This setting would otherwise replace the folder that has the manifest's and the administrator's rules.
+            # This setting would otherwise replace the folder that has the manifest's and the user's rules.
             paths = [*strings(changes.settings["policyPaths"]), f"{sources.home}/.gemini/policies"]
             changes.settings["policyPaths"] = paths
+        if any(name.startswith(f"{_ADMIN_POLICIES}/") for name in sources.host_files):
+            changes.args.append(f"--admin-policy={sources.home}/{_ADMIN_POLICIES}")
         if sources.is_trusted:
             are_on = table(changes.settings, "hooksConfig").get("enabled") is not False
             changes.overrides = {"hooksConfig": {"enabled": are_on}}

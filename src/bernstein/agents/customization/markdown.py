@@ -11,7 +11,7 @@ MAX_IMPORT_DEPTH = 5
 MAX_FRONT_MATTER_BYTES = 2**16
 
 _IMPORT = re.compile(r"(?<!\S)@((?:\\ |[^\s#]){1,1000})")
-_PROGRAM_KEY = re.compile(r"hooks|mcp_?servers|agent_?card\w*|<<", re.IGNORECASE)
+_PROGRAM_KEY = re.compile(r"hooks|executor|mcp_?servers|agent_?card\w*|<<", re.IGNORECASE)
 _FRONT_MATTER_END = re.compile(r"^---", re.MULTILINE)
 
 
@@ -21,12 +21,15 @@ def imported_names(text: str) -> list[str]:
     return list(dict.fromkeys(name for word in words for name in (word, word.rstrip(".,;:!?)*_")) if name))
 
 
+def front_matter_of(text: str) -> str:
+    """Return the YAML at the top of a Markdown file, or an empty string."""
+    text = text.lstrip()
+    return _FRONT_MATTER_END.split(text[3:], maxsplit=1)[0] if text.startswith("---") else ""
+
+
 def declares_programs(text: str) -> bool:
     """Return whether a file's front matter has hooks, MCP servers or a remote agent, or could hide some."""
-    text = text.lstrip()
-    if not text.startswith("---"):
-        return False
-    front_matter = _FRONT_MATTER_END.split(text[3:], maxsplit=1)[0]
+    front_matter = front_matter_of(text)
     # A backslash can spell a key in another way.
     if not (_PROGRAM_KEY.search(front_matter) or "\\" in front_matter):
         return False

@@ -1,7 +1,7 @@
 """What Bernstein must know of an agent's program in order to give it the harmless part of some settings."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -41,6 +41,8 @@ class Sources:
     """The settings of the user, the project and the administrator, weakest first."""
     managed: Settings
     """The harmless part of the administrator's settings."""
+    host_files: Collection[str]
+    """The user's and the administrator's files, by their paths in the sandbox's home folder."""
     is_trusted: bool
     own_env: Mapping[str, str]
     """The variables that Bernstein gives the agent."""
@@ -76,6 +78,8 @@ class Program:
     """The administrator's keys and files that limit hooks, plugins or MCP servers."""
     read_by_gateway: ClassVar[re.Pattern[str] | None] = None
     """The administrator's keys that choose a provider, which `agents.access` follows or refuses."""
+    keeps_to_gateway: ClassVar[bool] = False
+    """Whether `changes` makes the gateway outrank a provider that a trusted project chooses."""
     has_imports: ClassVar[bool] = True
 
     def personal_path(self, name: str) -> Path:
@@ -105,6 +109,10 @@ class Program:
     def held_back_settings(self, tree: FileTree, project_folder: str) -> Iterator[tuple[str, list[str]]]:
         """Yield each of the project's settings files that has more than harmless keys, with those other keys."""
         return ((layer.name, layer.others) for layer in self.project_layers(tree, project_folder) if layer.others)
+
+    def passed_on(self, tree: FileTree, project_folder: str) -> list[str]:
+        """Return the project's files that take full effect, even if the manifest sets them aside."""
+        return [layer.name for layer in self.project_layers(tree, project_folder) if not layer.others]
 
     def never_followed(self, tree: FileTree, project_folder: str) -> Iterator[tuple[str, list[str]]]:
         """Yield the project's files and keys that take no effect even under trust, since the gateway decides them."""

@@ -3,10 +3,19 @@
 from bernstein.agents.customization.claude import NO_HOOKS, ClaudeCode
 from bernstein.agents.customization.codex import Codex
 from bernstein.agents.customization.gemini import GeminiCli
+from bernstein.agents.customization.opencode import Kilo, OpenCode
 from bernstein.agents.customization.program import Program
+from bernstein.agents.customization.qwen import QwenCode
 from bernstein.evidence.records.manifest import Manifest, SettingsFormat
 
-_PROGRAMS: dict[SettingsFormat, Program] = {"claude": ClaudeCode(), "codex": Codex(), "gemini": GeminiCli()}
+_PROGRAMS: dict[SettingsFormat, Program] = {
+    "claude": ClaudeCode(),
+    "codex": Codex(),
+    "gemini": GeminiCli(),
+    "kilo": Kilo(),
+    "opencode": OpenCode(),
+    "qwen": QwenCode(),
+}
 
 
 def program_of(manifest: Manifest) -> Program:

@@ -1,21 +1,28 @@
 """Finds the files of a commit that an agent can load, and those that are held back until `bernstein trust`."""
 
+import json
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-from bernstein.agents.customization.markdown import MAX_IMPORT_DEPTH, declares_programs, imported_names
+from bernstein.agents.customization.markdown import MAX_IMPORT_DEPTH, declares_programs, front_matter_of, imported_names
 from bernstein.agents.customization.registry import program_of
-from bernstein.agents.customization.trees import CommitTree
+from bernstein.agents.customization.settings import parse_settings
+from bernstein.agents.customization.trees import UNREADABLE, CommitTree
 from bernstein.config.project_folder import enclosing_folders, in_enclosing_folders
 from bernstein.evidence.records.manifest import Manifest
 
+MAX_PINNED = 500
+"""The most files that one agent's programs may have. Each pin is a record in the log."""
+
+_SCRIPT_NAME = re.compile(r"(.*/)?([^./]+|[^/]+\.(sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php|lua|jar|ps1))")
 _WORD = re.compile(r"[\w.@+/-]{3,500}")
 _VARIABLE = re.compile(r"\$\{?\w+\}?")
 _SETTINGS_NAME = re.compile(r".*(\.(jsonc?|toml|ya?ml|env)|rc)")
 _PROVIDER_KEY = re.compile(
-    r"""(?:^|[\s{,.\["'])(\w{0,40}(?:base_?url|api_?base)|(?:model_?)?providers?)["']?\s*[:=.\]]""", re.IGNORECASE
+    r"""(?:^|[\s{,.\["'-])(\w{0,40}(?:base[_-]?url|api[_-]?base)|(?:model_?)?providers?)["']?\s*[:=.\]]""",
+    re.IGNORECASE,
 )
 
 
@@ -41,7 +48,7 @@ class RepositoryFiles:
         layers = program.project_layers(self._tree, self._project_folder)
         paths = self._expand([*self._manifest.instructions, *program.project_settings])
         paths += self._tree.expand(name for layer in layers for name in program.named_instructions(layer))
-        self._tree.load(paths)
+        self._tree.load(path for path in paths if path.endswith(".md"))
         return list(dict.fromkeys(paths))
 
     def instructions(self) -> dict[str, str]:
@@ -67,28 +74,44 @@ class RepositoryFiles:
         held: dict[str, list[str]] = {
             path: [] for path in self._expand([*self._manifest.set_aside, *(trusted.paths if trusted else ())])
         }
+        # Links are not followed here, or a link among the skills could take a plugin off the list.
+        for path in self._program.passed_on(self._tree, self._project_folder):
+            held.pop(path, None)
         for name, keys in self._program.held_back_settings(self._tree, self._project_folder):
             held |= dict.fromkeys(self._tree.expand([name]), keys)
         for path in self._instruction_paths if trusted else ():
             if plugin := path.rpartition("/.claude-plugin/")[0]:
                 held |= {inner: [] for inner in self._tree.expand([plugin])}
-            elif path.endswith(".md") and declares_programs(self._tree.text(path)):
+            elif path.endswith(".md") and self._may_declare_programs(path):
                 held[path] = ["front matter"]
-        self._tree.load(held)
         return held
+
+    def _may_declare_programs(self, path: str) -> bool:
+        text = self._tree.text(path)
+        return text == UNREADABLE or declares_programs(text)
+
+    def _commands_in(self, path: str) -> str:
+        """Return the part of a held-back file that can name a script to run."""
+        text = self._tree.text(path)
+        if path.endswith(".md"):
+            return front_matter_of(text)
+        if path.endswith(".json") and (settings := parse_settings(path, text)):
+            return json.dumps({key: value for key, value in settings.items() if key != "permissions"})
+        return text
 
     @cached_property
     def programs(self) -> dict[str, str]:
         """The digests that trust pins: of the held-back files, and of the scripts and plugins that those name."""
-        folders = enclosing_folders(self._project_folder)
+        readable = self.held_back if len(self.held_back) <= MAX_PINNED else {}
+        self._tree.load(readable)
         names = []
-        for path in self.held_back:
+        for path in readable:
             # A hook's command often begins with a variable for the project's folder.
-            words = {word.lstrip("/") for word in _WORD.findall(_VARIABLE.sub(" ", self._tree.text(path)))}
-            for name in (
-                posixpath.join(folder, word) for folder in (*folders, posixpath.dirname(path)) for word in words
-            ):
-                if self._tree.resolve(name) or self._tree.names_in(f"{name}/.claude-plugin"):
+            words = {word.lstrip("/") for word in _WORD.findall(_VARIABLE.sub(" ", self._commands_in(path)))}
+            folders = {*enclosing_folders(self._project_folder), posixpath.dirname(path)}
+            for name in (posixpath.join(folder, word) for folder in folders for word in words):
+                is_script = _SCRIPT_NAME.fullmatch(name) and self._tree.resolve(name)
+                if is_script or self._tree.names_in(f"{name}/.claude-plugin"):
                     names.append(name)
         return self._tree.digests(sorted({*self.held_back, *self._tree.expand(names)}))
 
@@ -102,7 +125,7 @@ class RepositoryFiles:
 
     def provider_choice(self) -> str | None:
         """Return a held-back file that seems to choose a provider, for a program whose choice we cannot outrank."""
-        if self._program.home_settings:
+        if self._program.keeps_to_gateway:
             return None
         settings = filter(_SETTINGS_NAME.fullmatch, self.held_back)
         return next((path for path in settings if _PROVIDER_KEY.search(self._tree.text(path))), None)

@@ -6,7 +6,8 @@ Symbolic links are followed, but never out of the repository.
 import os
 import posixpath
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -16,6 +17,8 @@ from bernstein.git.sparse_checkout import checked_out
 from bernstein.lineage.sources import entry_digests
 from bernstein.text.display import escape_path
 
+UNREADABLE = "\0"
+"""The text of a file that cannot be read. It is no valid settings file, and so is held back."""
 _LINK_MODE = "120000"
 _MAX_LINKS = 40
 _ANY_FOLDER = "**/"
@@ -30,11 +33,15 @@ class FileTree(Protocol):
     def text(self, name: str) -> str:
         """Return the text of the file that a name leads to, or an empty string."""
 
+    def names_below(self, folder: str) -> list[str]:
+        """Return the names of the files in a folder and below it, each with the folder before it."""
+
     def names_in(self, folder: str) -> list[str]:
-        """Return the names of the files directly in a folder, each with the folder before it."""
+        """Return those of `names_below` that are directly in the folder."""
+        return [name for name in self.names_below(folder) if "/" not in name.removeprefix(f"{folder}/")]
 
 
-class FolderTree:
+class FolderTree(FileTree):
     """The files of a work tree in which no agent is running."""
 
     def __init__(self, root: Path) -> None:
@@ -52,26 +59,34 @@ class FolderTree:
         path = self.resolve(name)
         return read_settings_text(self.root / path) if path else ""
 
-    def names_in(self, folder: str) -> list[str]:
+    def names_below(self, folder: str) -> list[str]:
         real = self._inside(folder)
-        names = sorted(os.listdir(real)) if real and os.path.isdir(real) else []
+        paths = (Path(parent, name) for parent, _, names in os.walk(real) for name in names) if real else ()
+        names = sorted(str(path.relative_to(real or self.root)) for path in paths)
         return list(filter(self.resolve, (f"{folder}/{name}" for name in names)))
 
 
-class CommitTree:
+class CommitTree(FileTree):
     """The files of a commit that a work tree would have. Paths are escaped, as they are in records."""
 
-    def __init__(self, repo: Repository, entries: Mapping[str, TreeEntry]) -> None:
+    def __init__(self, repo: Repository, entries: dict[str, TreeEntry]) -> None:
         self._repo = repo
-        self._entries = checked_out(repo, dict(entries))
-        self._paths = sorted(self._entries)
+        self._all_entries = entries
         self._contents: dict[str, bytes] = {}
 
+    @cached_property
+    def _entries(self) -> dict[str, TreeEntry]:
+        return checked_out(self._repo, self._all_entries)
+
+    @cached_property
+    def _paths(self) -> list[str]:
+        return sorted(self._entries)
+
     def load(self, paths: Iterable[str]) -> None:
-        """Read these files in one go. One that is too large, or that a partial clone lacks, reads as empty."""
+        """Read these files in one go. One that is too large, or that a partial clone lacks, reads as UNREADABLE."""
         if unread := {self._entries[path].oid for path in paths} - self._contents.keys():
             small = [oid for oid, size in self._repo.sizes(unread).items() if size <= MAX_BYTES]
-            self._contents |= dict.fromkeys(unread, b"") | dict(self._repo.blobs(small))
+            self._contents |= dict.fromkeys(unread, UNREADABLE.encode()) | dict(self._repo.blobs(small))
 
     def _content(self, path: str) -> bytes:
         self.load([path])
@@ -105,10 +120,10 @@ class CommitTree:
         path = self.resolve(name)
         return self._content(path).decode("utf-8-sig", "replace") if path else ""
 
-    def names_in(self, folder: str) -> list[str]:
+    def names_below(self, folder: str) -> list[str]:
         real, _ = self._follow(folder)
         names = (path.removeprefix(f"{real}/") for path in self._below(real)) if real else ()
-        return [f"{folder}/{name}" for name in names if "/" not in name and self.resolve(f"{folder}/{name}")]
+        return [f"{folder}/{name}" for name in names if self.resolve(f"{folder}/{name}")]
 
     def expand(self, names: Iterable[str]) -> list[str]:
         """Return the files that these names of files and folders lead to, with the links and submodules on the way.

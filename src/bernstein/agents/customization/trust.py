@@ -5,13 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from bernstein.agents.customization.host_files import HostFiles
 from bernstein.agents.customization.registry import program_of
-from bernstein.agents.customization.repository_files import RepositoryFiles
+from bernstein.agents.customization.repository_files import MAX_PINNED, RepositoryFiles
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.text.display import one_line
 
 MAX_NAMED = 8
-MAX_PINNED = 500
-"""The most files that one agent's programs may have. Each is a record in the log."""
 
 
 def named(names: Iterable[str]) -> str:
@@ -28,7 +26,7 @@ def _with_keys(files: Mapping[str, list[str]]) -> str:
 def why_never_trusted(manifest: Manifest, files: RepositoryFiles, host: HostFiles) -> str | None:
     """Return the reason why no pin would turn this agent's programs on, if there is one."""
     program = program_of(manifest)
-    if program.home_settings and not manifest.when_trusted:
+    if program.keeps_to_gateway and not manifest.when_trusted:
         return "its manifest has no `when_trusted`"
     if len(files.programs) > MAX_PINNED:
         return f"they are more than {MAX_PINNED} files"

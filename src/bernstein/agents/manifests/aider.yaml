@@ -36,3 +36,4 @@ home_files:
   # With a fresh copy here, it does not try to fetch a price list.
   .aider/caches/model_prices_and_context_window.json: '{"none": {}}'
 instructions: [.aider.conf.yml, .aiderignore, CONVENTIONS.md]
+when_trusted: {paths: [.aider.conf.yml], remove: [--no-auto-lint, --no-auto-test, --test-cmd=, --load=]}

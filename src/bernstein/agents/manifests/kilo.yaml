@@ -26,5 +26,6 @@ home_files:
   .config/kilo/.npmrc: offline=true
 # These name plugins, tools and MCP servers to start.
 set_aside: [.kilo, .kilocode, .opencode, kilo.json, kilo.jsonc, opencode.json, opencode.jsonc]
-instructions: ["**/AGENTS.md", "**/CLAUDE.md", .claude/skills, .agents/skills]
+instructions: ["**/AGENTS.md", "**/CLAUDE.md", .claude/skills, .agents/skills, .kilo]
+settings_format: kilo
 when_trusted: {remove: [--pure]}

@@ -26,5 +26,6 @@ home_files:
 # It imports the repository's plugins in spite of --pure and OPENCODE_DISABLE_PROJECT_CONFIG.
 set_aside: [.opencode, opencode.json, opencode.jsonc]
 mcp: {style: opencode, file: .config/opencode/opencode.json}
-instructions: ["**/AGENTS.md", "**/CLAUDE.md", .claude/skills, .agents/skills]
+instructions: ["**/AGENTS.md", "**/CLAUDE.md", .claude/skills, .agents/skills, .opencode]
+settings_format: opencode
 when_trusted: {remove: [--pure]}

@@ -7,8 +7,7 @@ command:
   - --auth-type=openai
   # The sandbox is the boundary, and nobody is there to answer a prompt.
   - --approval-mode=yolo
-  # Without this, the repository's own hooks and MCP servers start unasked.
-  - --safe-mode
+  - --extensions=none
 model_args: ["--model={model}"]
 needs_model: true
 provider: openai
@@ -16,13 +15,16 @@ env:
   QWEN_CODE_SUPPRESS_YOLO_WARNING: "1"
 home_files:
   .qwen/settings.json: |
-    {"general": {"enableAutoUpdate": false},
+    {"disableAllHooks": true,
+     "general": {"enableAutoUpdate": false},
      "privacy": {"usageStatisticsEnabled": false}, "telemetry": {"enabled": false},
      "memory": {"enableManagedAutoMemory": false, "enableManagedAutoDream": false, "enableAutoSkill": false},
      "model": {"generationConfig": {"maxRetries": 1, "retryInitialDelayMs": 1000, "retryMaxDelayMs": 5000}}}
 reader: claude
-# It reads this even in safe mode, and rewrites it if it is of an older format.
-set_aside: [.qwen/settings.json]
+# These name hooks, MCP servers and variables. Its --safe-mode would also drop the repository's instructions.
+set_aside: [.qwen/settings.json, .qwen/.env, .qwen/extensions, .mcp.json]
+settings_format: qwen
 mcp: {style: gemini, file: .bernstein/mcp.json, args: ["--mcp-config={home}/.bernstein/mcp.json"]}
-instructions: ["**/QWEN.md", "**/AGENTS.md", .qwenignore, .qwen/rules, .qwen/agents, .qwen/commands, .qwen/skills]
-when_trusted: {paths: [.mcp.json, .qwen/hooks], remove: [--safe-mode]}
+instructions: ["**/QWEN.md", "**/AGENTS.md", .qwenignore, .qwen/QWEN.md,
+  .qwen/rules, .qwen/agents, .qwen/commands, .qwen/skills, .agents/skills]
+when_trusted: {paths: [.qwen/hooks]}

@@ -9,7 +9,7 @@ Provider = Literal["anthropic", "openai", "gemini"]
 Tier = Literal["small", "medium", "large"]
 Reader = Literal["none", "claude", "codex", "gemini", "aider", "openhands"]
 Driver = Literal["composio", "mock", "openai_agents", "ralphex", "rovo"]
-SettingsFormat = Literal["claude", "codex", "gemini"]
+SettingsFormat = Literal["claude", "codex", "gemini", "kilo", "opencode", "qwen"]
 McpStyle = Literal["claude", "codex", "gemini", "opencode"]
 
 
