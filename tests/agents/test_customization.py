@@ -213,3 +213,14 @@ def test_programs_in_front_matter_are_found_however_they_are_spelt(front_matter,
 def test_settings_are_written_as_toml_that_reads_back_the_same():
     settings = {"a.b": 'é"\n\x7f😀', "list": [{"on": True}, 1.5], "table": {"deep": {"x": []}}}
     assert tomllib.loads(render_settings("config.toml", settings).decode()) == settings
+
+
+def test_the_settings_can_be_trusted_without_agents_hooks(project):
+    project.commit({".tool/hook": "true\n"})
+    configure(project)
+    project("trust", code=0)
+
+    assert project.json("trust", "--no-agent-hooks")["agent_files"] == {}
+    project.run(step("a", SEES_HOOK.format("a")))
+
+    assert project.files() == {".tool/hook", "a-without"}

@@ -21,7 +21,9 @@ class TrustedFile:
     agents: AgentTrust = field(default_factory=AgentTrust)
 
 
-def set_trust(project: Project, file: Path | None, *, revoke: bool, allow_decrypting: bool) -> TrustedFile:
+def set_trust(
+    project: Project, file: Path | None, *, revoke: bool, allow_decrypting: bool, allow_agent_hooks: bool
+) -> TrustedFile:
     """Pin a plan or a settings file as it is now, or with `revoke` remove its pin. None means `bernstein.yaml`.
 
     With the settings go the committed hooks, plugins and MCP servers that the repository has for agents.
@@ -31,7 +33,9 @@ def set_trust(project: Project, file: Path | None, *, revoke: bool, allow_decryp
         return TrustedFile(file.resolve(), digest, _describe_untracked({"context_files": context_files}))
 
     source, hooks = project.trust(file, revoke=revoke)
-    agents = set_agent_trust(project, source, revoke=revoke)
+    agents = set_agent_trust(project, source, revoke=revoke or not allow_agent_hooks)
+    if not (revoke or allow_agent_hooks):
+        agents = AgentTrust(notes=["agents' hooks, plugins and MCP servers are held back"])
     if not source.path.exists():
         if not (agents.files or agents.notes):
             raise UsageError(

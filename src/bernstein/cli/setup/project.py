@@ -94,15 +94,18 @@ def init(
 @click.argument("file", required=False, type=click.Path(path_type=Path))
 @click.option("--revoke", is_flag=True, help="Stop trusting FILE.")
 @click.option("--no-decrypt", is_flag=True, help="Keep showing agents filtered files as git stores them.")
+@click.option("--no-agent-hooks", is_flag=True, help="Keep holding back agents' hooks, plugins and MCP servers.")
 @options.as_json
-def trust(file: Path | None, revoke: bool, no_decrypt: bool, as_json: bool) -> None:
+def trust(file: Path | None, revoke: bool, no_decrypt: bool, no_agent_hooks: bool, as_json: bool) -> None:
     """Let FILE (default: bernstein.yaml) widen what runs may do, until it changes. Read it first.
 
     Agents then also get the hooks, plugins and MCP servers that the last commit has for them, inside the sandbox.
 
     FILE may be a plan, which may then show agents untracked files, and run on a schedule after an agent's edit.
     """
-    trusted = set_trust(Project(Path.cwd()), file, revoke=revoke, allow_decrypting=not no_decrypt)
+    trusted = set_trust(
+        Project(Path.cwd()), file, revoke=revoke, allow_decrypting=not no_decrypt, allow_agent_hooks=not no_agent_hooks
+    )
     for note in trusted.agents.notes:
         warn(note)
     if as_json:
