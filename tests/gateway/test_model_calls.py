@@ -61,10 +61,10 @@ def test_a_stream_reaches_the_agent_before_it_ends_and_counts_if_the_agent_hangs
 
 
 def test_a_cut_stream_is_cut_for_the_agent_too_and_marked_as_estimated(agent, project, model):
-    model.script = lambda call: Answer(cut_after=2)
-    done, [reply] = agent("call('/v1/messages', {'model': 'local', 'stream': True})", "anthropic")
+    model.script = lambda call: Answer(cut_after=2 if len(model.calls) == 1 else None)
+    done, [reply, _] = agent("call('/v1/messages', {'model': 'local', 'stream': True})\n" * 2, "anthropic")
     assert reply["text"] == "(cut)"
-    assert 0 < done.summary["cost_usd"] < BILL / 1e6
+    assert BILL / 1e6 < done.summary["cost_usd"] < 2 * BILL / 1e6
     assert "estimated: 1 call cut off" in project("cost").out
 
 

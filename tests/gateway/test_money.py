@@ -349,7 +349,7 @@ def test_a_budget_of_tokens_stops_a_model_with_no_price(agent, project, model, h
     request = "'/v1/chat/completions', {'model': 'home-made', 'messages': [{'content': 'word ' * 1000}]}"
     done, _ = agent(f"for _ in range(5): call({request})", code=1, token_budget=3000)
     assert (done.summary["status"], len(model.calls)) == ("paused", 3)
-    assert "--token-budget MORE" in done.summary["notes"][0] and "3,000 tokens" in done.err
+    assert "--token-budget MORE" in " ".join(done.summary["notes"]) and "3,000 tokens" in done.err
     assert project("resume", "--token-budget", "0", "--headless", code=0).statuses == {"a": "done"}
     project.verify()
 

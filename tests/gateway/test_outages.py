@@ -90,6 +90,29 @@ def test_kept_work_does_not_land_as_finished_when_the_next_agent_is_refused_too(
     assert "half" not in project.files()
 
 
+@pytest.mark.slow
+def test_half_done_work_does_not_land_when_a_refused_agent_exits_with_0(agent, project, model):
+    model.script = lambda call: Answer("bad key", status=401)
+    done, _ = agent(f"open('half', 'w')\ncall({CHAT})", code=1)
+    assert (done.summary["status"], "half" in project.files()) == ("paused", False)
+
+
+@pytest.mark.slow
+def test_a_stream_that_is_cut_uses_no_retry_and_is_not_free(agent, project, model):
+    failing(model, 1, Answer(cut_after=1))
+    agent("begin('/v1/chat/completions', {'model': 'local', 'stream': True}).read()")
+    assert [record["details"]["cause"] for record in project.records("attempt.exited")] == ["outage", None]
+    assert project.records("model.called")[0]["details"]["estimate_micro_usd"] > 0
+
+
+@pytest.mark.slow
+def test_a_server_that_never_answers_pauses_the_run(agent, project, model):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        model.env["OPENAI_BASE_URL"] = f"http://127.0.0.1:{silent.getsockname()[1]}/v1"
+        done, _ = agent(f"call({CHAT})", code=1, airgap=False, max_outage_s=1, task_timeout_s=8)
+    assert (done.summary["status"], "answered none" in done.summary["notes"][0]) == ("paused", True)
+
+
 OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": "busy"}}
 STARTED = {"type": "message_start", "message": {"model": "local", "usage": {"input_tokens": 900, "output_tokens": 1}}}
 

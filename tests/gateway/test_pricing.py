@@ -28,26 +28,26 @@ def test_each_default_model_has_a_price(agent):
 
 
 @pytest.mark.parametrize(
-    ("api", "host", "region", "requested", "answered", "micro_usd"),
+    ("api", "host", "requested", "answered", "micro_usd"),
     [
-        (Bedrock(), "a.example", "eu-west-1", f"global.anthropic.{SONNET}", SONNET, 4500),
-        (Bedrock(), "a.example", "eu-west-1", f"eu.anthropic.{SONNET}", SONNET, 4950),
-        (Bedrock(), "a.example", "eu-west-1", f"{PROFILE}:inference-profile/global.anthropic.{SONNET}", SONNET, 4500),
-        (Bedrock(), "a.example", "eu-west-1", f"{PROFILE}:application-inference-profile/team1", SONNET, 4950),
-        (Bedrock(), "a.example", "us-east-1", "us.anthropic.claude-haiku-4-5-20251001-v1:0", "claude-haiku-4-5", 1650),
-        (BedrockResponses(), "a.example", "us-east-1", "openai.gpt-6.2-sol", "openai.gpt-6.2-sol", 3300),
-        (VertexClaude("p", "global"), "a.example", "global", SONNET, SONNET, 4500),
-        (VertexClaude("p", "eu"), "a.example", "eu", SONNET, SONNET, 4950),
-        (VertexClaude("p", "eu"), "a.example", "eu", "claude-sonnet-4@20250514", "claude-sonnet-4-20250514", 4500),
-        (VertexGemini("", ""), "a.example", "global", "gemini-2.5-flash", "gemini-2.5-flash", 550),
-        (VertexGemini("p", "eu"), "a.example", "eu", "gemini-3.1-pro-preview", "gemini-3.1-pro-preview", 3520),
-        (AzureResource(is_dated=False), "a.example", "", "team-gpt", "gpt-5.5-2026-04-23", 8000),
-        (Foundry(), "a.example", "", "team-claude", SONNET, 4500),
-        (OpenAI(), "api.openai.com", "", "gpt-5.5", "gpt-5.5", 8000),
-        (OpenAI(), "eu.api.openai.com", "", "gpt-5.5", "gpt-5.5", 8800),
-        (OpenAI(), "eu.api.openai.com", "", "gpt-4.1", "gpt-4.1", 2800),
+        (Bedrock(), "a.example", f"global.anthropic.{SONNET}", SONNET, 4500),
+        (Bedrock(), "a.example", f"eu.anthropic.{SONNET}", SONNET, 4950),
+        (Bedrock(), "a.example", f"{PROFILE}:inference-profile/global.anthropic.{SONNET}", SONNET, 4500),
+        (Bedrock(), "a.example", f"{PROFILE}:application-inference-profile/team1", SONNET, 4950),
+        (Bedrock(), "a.example", "us.anthropic.claude-haiku-4-5-20251001-v1:0", "claude-haiku-4-5", 1650),
+        (BedrockResponses(), "a.example", "openai.gpt-6.2-sol", "openai.gpt-6.2-sol", 3300),
+        (VertexClaude("p", "global"), "a.example", SONNET, SONNET, 4500),
+        (VertexClaude("p", "eu"), "a.example", SONNET, SONNET, 4950),
+        (VertexClaude("p", "eu"), "a.example", "claude-sonnet-4@20250514", "claude-sonnet-4-20250514", 4500),
+        (VertexGemini("", "global"), "a.example", "gemini-2.5-flash", "gemini-2.5-flash", 550),
+        (VertexGemini("p", "eu"), "a.example", "gemini-3.1-pro-preview", "gemini-3.1-pro-preview", 3520),
+        (AzureResource(is_dated=False), "a.example", "team-gpt", "gpt-5.5-2026-04-23", 8000),
+        (Foundry(), "a.example", "team-claude", SONNET, 4500),
+        (OpenAI(), "api.openai.com", "gpt-5.5", "gpt-5.5", 8000),
+        (OpenAI(), "eu.api.openai.com", "gpt-5.5", "gpt-5.5", 8800),
+        (OpenAI(), "eu.api.openai.com", "gpt-4.1", "gpt-4.1", 2800),
     ],
 )
-def test_a_call_costs_what_its_cloud_and_region_charge(api, host, region, requested, answered, micro_usd):
-    account = account_at(api, f"https://{host}", "a variable", Credential(), region=region)
+def test_a_call_costs_what_its_cloud_and_region_charge(api, host, requested, answered, micro_usd):
+    account = account_at(api, f"https://{host}", "a variable", Credential())
     assert Prices({}).cost(account, Bill((BillItem(answered, USAGE),)), requested) == micro_usd

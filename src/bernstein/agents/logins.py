@@ -1,6 +1,7 @@
 """Handles an agent's own key or login file: what a sandbox is shown of it, and which changes may come back."""
 
 import contextlib
+import errno
 import io
 import json
 import os
@@ -235,8 +236,19 @@ def write_json_below(root: Path, name: str, document: Document) -> None:
     """Replace a JSON file below `root` atomically, readable only by its owner. No link is followed."""
     temporary_name = f".bernstein-{secrets.token_hex(8)}"
     with _open_parent(root, name) as folder:
-        with open(os.open(temporary_name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "w") as file:
-            json.dump(document, file, indent=2)
-            file.flush()
-            disk.sync(file.fileno())
-        os.replace(temporary_name, Path(name).name, src_dir_fd=folder, dst_dir_fd=folder)
+        _write_json(os.open(temporary_name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), document)
+        try:
+            os.replace(temporary_name, Path(name).name, src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+            # A dev container mounts the file by itself, so it cannot be replaced. The copy stays until it is written.
+            _write_json(os.open(Path(name).name, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW, dir_fd=folder), document)
+            os.unlink(temporary_name, dir_fd=folder)
+
+
+def _write_json(descriptor: int, document: Document) -> None:
+    with open(descriptor, "w") as file:
+        json.dump(document, file, indent=2)
+        file.flush()
+        disk.sync(file.fileno())

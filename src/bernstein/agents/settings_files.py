@@ -4,6 +4,8 @@ import os
 import stat
 from pathlib import Path
 
+from bernstein.system.text import stream_decoder
+
 MAX_BYTES = 16 * 2**20
 
 
@@ -20,4 +22,5 @@ def read_settings_bytes(path: Path) -> bytes:
 
 def read_settings_text(path: Path) -> str:
     """Return the text of `read_settings_bytes`."""
-    return read_settings_bytes(path).decode("utf-8-sig", errors="replace")
+    data = read_settings_bytes(path)
+    return stream_decoder(data, "replace").decode(data, final=True)

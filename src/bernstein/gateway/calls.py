@@ -238,7 +238,6 @@ class ModelCallHandler:
         self, permit: Permit[CallModel], connection: AgentHttpConnection, call: Call, outgoing: OutgoingRequest
     ) -> None:
         gateway, endpoint = self._gateway, call.account.endpoint
-        began = time.monotonic()
         try:
             async with self._caller.while_alive(DRAIN_S) as deadline:
                 self._deadlines[connection] = deadline
@@ -254,7 +253,7 @@ class ModelCallHandler:
             call.cut_short = False
         except (UpstreamError, TimeoutError) as error:
             if isinstance(error, UpstreamError):
-                hung_up_promptly = call.status is None and time.monotonic() - began < _PROMPT_HANG_UP_S
+                hung_up_promptly = call.status is None and time.monotonic() - call.began < _PROMPT_HANG_UP_S
                 call.sent, call.connection_fault = error.sent and not hung_up_promptly, error.kind
             reason = str(error) or "the agent had stopped waiting"
             call.parser.error = f"no whole reply from {authority(endpoint.host, endpoint.port)}: {reason}"

@@ -1,5 +1,6 @@
 """One model call as the gateway sees it, and what it is charged."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -34,7 +35,8 @@ class Call:
     cut_short: bool = True
     """True until the whole reply has been read."""
     connection_fault: ProviderRefusal | None = None
-    """What kind of failure it was, if no status came."""
+    """What kind of failure it was, if the connection failed before or during the reply."""
+    began: float = field(default_factory=time.monotonic)
     retry_at: int | None = None
     credential_version: int = 0
     successes_seen: int = 0
@@ -50,8 +52,12 @@ class Call:
     @property
     def refusal(self) -> ProviderRefusal | None:
         """How the call failed, if that was no fault of the task."""
-        if self.status is None:
+        if self.status is None or (self.effective_status == 200 and self.connection_fault):
             return self.connection_fault
+        return self._stated_refusal
+
+    @property
+    def _stated_refusal(self) -> ProviderRefusal | None:
         if self.status in self.account.api.set_up_error_statuses:
             return "provider_auth"
         return classify_error(self.effective_status, self.parser.error_body)
@@ -59,7 +65,7 @@ class Call:
     @property
     def is_free(self) -> bool:
         """Whether the provider certainly charges nothing for the call."""
-        refused_in_stream = self.status == 200 and self.refusal is not None and not self.parser.has_output
+        refused_in_stream = self.status == 200 and not self.parser.has_output and self._stated_refusal is not None
         return self.route.is_free or not self.sent or (self.status or 200) >= 300 or refused_in_stream
 
 

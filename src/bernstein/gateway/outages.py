@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Sequence
 
@@ -36,6 +37,9 @@ class OutageWaiter:
         self._overloads = 0
         self.waited_s = 0.0
         """How long the attempt's calls have been held."""
+        self.silent_s = 0.0
+        """How long the provider had left the attempt's calls without any answer, when the latest of them ended."""
+        self._silent_since = math.inf
 
     def _availability(self, call: Call) -> Availability:
         return self._gateway.availability[call.account.endpoint, call.request.model]
@@ -57,6 +61,9 @@ class OutageWaiter:
         call.successes_seen = availability.successes
         if call.status is not None:
             self._gateway.answering_endpoints.add(call.account.endpoint)
+        is_unanswered = call.status is None and call.connection_fault is None
+        self._silent_since = min(self._silent_since, call.began) if is_unanswered else math.inf
+        self.silent_s = max(time.monotonic() - self._silent_since, 0)
         self._overloads = self._overloads + 1 if call.effective_status == 529 else 0
         if (error := call.parser.error) is None:
             availability.note_success()

@@ -42,7 +42,12 @@ class Prices:
         for item in bill.items:
             names = account.api.priced_names(requested_model, item.model)
             costs = (self._item_cost(account, replace(item, model=name), bill.price_context) for name in names)
-            if (cost := next((cost for cost in costs if cost is not None), None)) is None:
+            cost = next((cost for cost in costs if cost is not None), None)
+            if account.endpoint.cloud == "azure" and self._configured_price(requested_model):
+                # The reply names the model behind the deployment, and the settings give the deployment's own price.
+                own = self._item_cost(account, replace(item, model=requested_model), bill.price_context)
+                cost = own if self.may_lower else max(cost or Decimal(0), own or Decimal(0))
+            if cost is None:
                 return None
             total += cost
         return round(total * (_REGIONAL_SURCHARGE if bill.has_regional_surcharge else 1) + bill.fee_micro_usd)

@@ -31,7 +31,7 @@ def machine(tmp_path, monkeypatch):
                 os.environ[name] = text.replace("TOP", str(tmp_path))
             else:
                 (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-                (tmp_path / name).write_text(text)
+                (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
         return tmp_path / "repo"
 
     system_settings = list(SYSTEM_SETTINGS)
@@ -45,6 +45,10 @@ def claude_env(**variables):
 
 US_BEDROCK = ("bedrock", "bedrock-runtime.us-east-1.amazonaws.com", "us-east-1")
 ON_BEDROCK = {"CLAUDE_CODE_USE_BEDROCK": "1"}
+IN_EU = {**ON_BEDROCK, "AWS_REGION": "eu-central-1"}
+AIDER = "openai-api-base: https://a.example/v1\n"
+GOOGLE_LOGIN = {"home/.gemini/oauth_creds.json": '{"access_token": "a", "refresh_token": "r"}'}
+SELECTED = VERTEX.replace("vertex-ai", "oauth-personal")
 ON_VERTEX = {"CLAUDE_CODE_USE_VERTEX": "true", "ANTHROPIC_VERTEX_PROJECT_ID": "p"}
 PLACE = {"GOOGLE_CLOUD_PROJECT": "p", "GOOGLE_CLOUD_LOCATION": "europe-west4"}
 EU_VERTEX = ("vertex", "europe-west4-aiplatform.googleapis.com", "europe-west4")
@@ -86,8 +90,25 @@ KEYS = {"ANTHROPIC_API_KEY": "dummy", "OPENAI_API_KEY": "dummy", "GEMINI_API_KEY
         ),
         (
             "claude",
-            {"repo/.claude/settings.json": GATEWAY, "ANTHROPIC_BASE_URL": "https://b.example"},
+            {
+                "repo/.claude/settings.json": GATEWAY,
+                "repo/.claude/settings.local.json": claude_env(ANTHROPIC_BASE_URL="https://b.example/"),
+                "ANTHROPIC_BASE_URL": "https://b.example",
+            },
             (None, "b.example", ""),
+        ),
+        ("claude", {"home/.claude/settings.json": BEDROCK.encode("utf-16")}, US_BEDROCK),
+        ("claude", {**IN_EU, "ANTHROPIC_BEDROCK_BASE_URL": f"https://{US_BEDROCK[1]}"}, US_BEDROCK),
+        ("claude", {**IN_EU, "ANTHROPIC_BEDROCK_BASE_URL": "https://a.example"}, ("bedrock", "a.example", "")),
+        ("claude", {**ON_VERTEX, "ANTHROPIC_VERTEX_BASE_URL": "https://a.example"}, ("vertex", "a.example", "")),
+        ("aider", {"OPENAI_API_BASE": "https://a.example/v1"}, (None, "a.example", "")),
+        ("aider", {"repo/.aider.conf.yml": "#" + AIDER}, (None, "api.openai.com", "")),
+        ("aider", {"repo/.aider.conf.yml": AIDER, "OPENAI_BASE_URL": "https://a.example"}, (None, "a.example", "")),
+        ("gemini", {**GOOGLE_LOGIN, "home/.gemini/settings.json": SELECTED}, (None, "cloudcode-pa.googleapis.com", "")),
+        (
+            "gemini",
+            {**GOOGLE_LOGIN, "home/.gemini/settings.json": SELECTED, "GOOGLE_GEMINI_BASE_URL": "https://a.example"},
+            (None, "a.example", ""),
         ),
         ("codex", {"home/.codex/config.toml": AZURE}, (None, "models.example", "")),
         ("codex", {"home/.codex/config.toml": AZURE.partition("\n")[2], **ON_BEDROCK}, (None, "api.openai.com", "")),
@@ -151,6 +172,15 @@ def test_the_users_own_choice_is_followed_even_where_the_vendors_key_is_set(mach
         ("claude", {"repo/.claude/settings.local.json": BEDROCK, "CLAUDE_CODE_USE_BEDROCK": "0"}, "local.json"),
         ("claude", {"repo/.claude/settings.json": claude_env(AWS_REGION="eu-west-1"), **ON_BEDROCK}, "AWS_REGION"),
         ("claude", {"repo/.claude/settings.json": GATEWAY}, "ANTHROPIC_BASE_URL"),
+        ("claude", {"repo/.claude/settings.json": GATEWAY, "ANTHROPIC_BASE_URL": "https://b.example"}, "_BASE_URL"),
+        ("claude", {"repo/.claude/settings.json": claude_env(AWS_REGION="eu-west-1"), **IN_EU}, "AWS_REGION"),
+        ("claude", {"home/.claude/settings.json": claude_env(CLAUDE_CODE_EXTRA_BODY="\ud800")}, "EXTRA_BODY"),
+        ("aider", {"home/.aider.conf.yml": AIDER}, "openai-api-base"),
+        ("aider", {"repo/.env": "A=1\nexport OPENAI_API_BASE='https://a.example'"}, "OPENAI_API_BASE"),
+        ("opencode", {"home/.config/opencode/opencode.json": '{"options": {"baseURL": "https://a"}}'}, "baseURL"),
+        ("gemini", {"home/.gemini/settings.json": SELECTED.replace("selected", "enforced")}, "oauth-personal"),
+        ("codex", {"home/.codex/config.toml": 'profile = "nope"'}, "nope"),
+        ("codex", {"home/.codex/config.toml": AZURE + "auth.args = []"}, "no `command`"),
         ("codex", {"home/.codex/config.toml": 'model_provider = "other"'}, "has no base_url"),
         ("codex", {"home/.codex/config.toml": AZURE + 'env_key = "TEAM_KEY"'}, "TEAM_KEY"),
         ("codex", {"repo/.codex/config.toml": AZURE, "OPENAI_BASE_URL": "https://b.example/v1"}, "azure"),
@@ -189,12 +219,21 @@ def test_no_command_spends_anything_and_auto_does_not_move_on_to_another_vendor(
     assert project.decisions("start_run") == []
 
 
-@pytest.mark.parametrize("began", [ON_BEDROCK, {"ANTHROPIC_BASE_URL": "https://gateway.example"}])
-def test_a_run_is_not_resumed_at_the_vendor_from_a_shell_that_lacks_the_variable(project, began):
+@pytest.mark.parametrize(
+    ("began", "host"),
+    [
+        (ON_BEDROCK, "api.anthropic.com"),
+        ({"ANTHROPIC_BASE_URL": "https://gateway.example"}, "api.anthropic.com"),
+        ({"AWS_REGION": "eu-central-1", **ON_BEDROCK}, US_BEDROCK[1]),
+    ],
+)
+def test_a_run_is_not_resumed_elsewhere_from_a_shell_that_lacks_a_variable(project, began, host):
     project.env |= {"ANTHROPIC_API_KEY": "dummy"} | began
-    project.configure("anthropic")
+    mine = {"command": ["bash", "agent.sh"], "provider": "anthropic"}
+    project.configure(agents={"mine": mine, "other": mine | {"server": {"url": "https://api.anthropic.com"}}})
+    project("trust", code=0)
     latch = project.latch("agent")
-    project.plan(step("a", latch.wait))
+    project.plan(step("a", latch.wait), step("b", "true", cli="other", depends_on=["a"]))
     running = project.start("run", "plan.yaml", *latch.flags)
     latch.reached()
     running.process.kill()
@@ -202,7 +241,7 @@ def test_a_run_is_not_resumed_at_the_vendor_from_a_shell_that_lacks_the_variable
     latch.abandon()
     del project.env[next(iter(began))]
 
-    assert "would now call api.anthropic.com" in project("resume", "--headless", code=2).err
+    assert f"would now call {host}" in project("resume", "--headless", code=2).err
     assert len(project.decisions("spawn")) == 1
 
 

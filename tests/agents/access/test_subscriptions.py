@@ -1,10 +1,13 @@
 """The shipped `claude` manifest with a login, and a script in that program's place."""
 
+import errno
 import json
+import os
 import time
 
 import pytest
 
+from bernstein.agents.logins import write_json_below
 from tests.support.model import SUBSCRIPTION
 from tests.support.project import AGENT, python, step
 from tests.support.vendors import log_in, token
@@ -115,3 +118,19 @@ def test_a_repository_cannot_choose_the_login_over_another_providers_key(project
     project.env["OPENAI_API_KEY"] = "dummy"
     assert "--cli claude" in project.run(work("a"), code=2).err
     project.run(flags=("--cli", "claude"))
+
+
+def test_a_local_server_does_not_get_the_login(project, model, vendors, login):
+    project.env["ANTHROPIC_BASE_URL"] = model.env["ANTHROPIC_BASE_URL"]
+    done = project.run(step("a", "env | grep -o '^[A-Z_]*\\(KEY\\|TOKEN\\)' > a"), flags=model.airgap)
+    assert ("and not your subscription" in done.err, project.read("a").split()) == (True, ["ANTHROPIC_API_KEY"])
+
+
+def test_new_tokens_are_saved_in_a_file_that_is_mounted_by_itself(tmp_path, monkeypatch):
+    def busy(*paths, **folders):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    (tmp_path / "login.json").write_text('{"token": "an old and rather long one"}')
+    monkeypatch.setattr(os, "replace", busy)
+    write_json_below(tmp_path, "login.json", {"token": "new"})
+    assert [json.loads(file.read_text()) for file in tmp_path.glob("*")] == [{"token": "new"}]

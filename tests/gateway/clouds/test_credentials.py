@@ -67,9 +67,8 @@ def test_a_credential_is_renewed_during_a_run(project, kind, variant, auth, prov
 
 def test_the_binary_stream_is_metered_and_the_log_and_the_report_name_the_cloud_and_the_region(project):
     with Bedrock(project.base) as cloud:
-        done = run(
-            project, cloud, cloud.env("claude", "bearer"), "anthropic", invoke(), model_policy={"required_region": "us"}
-        )
+        env = cloud.env("claude", "bearer", hosts=True)
+        done = run(project, cloud, env, "anthropic", invoke(), model_policy={"required_region": "us"})
     assert done.summary["cost_usd"] == (1000 * 3.3 + 200 * 0.33 + 50 * 16.5) / 1e6
     facts = project.decisions("call_model")[0]["facts"]
     assert (facts["cloud"], facts["regions"]) == ("bedrock", ["us", "us-west-2"])
@@ -80,7 +79,7 @@ def test_the_binary_stream_is_metered_and_the_log_and_the_report_name_the_cloud_
 @pytest.mark.slow
 def test_a_required_region_refuses_another_region_and_a_model_that_may_run_anywhere(project):
     with Bedrock(project.base) as cloud:
-        env, everywhere = cloud.env("claude", "bearer"), invoke(f"global.anthropic.{SONNET}")
+        env, everywhere = cloud.env("claude", "bearer", hosts=True), invoke(f"global.anthropic.{SONNET}")
         done = run(project, cloud, env, "anthropic", everywhere, model_policy={"required_region": "us"}, code=1)
         assert "requires models to run in us" in done.tasks["a"]["reason"]
         project.configure("anthropic", model_policy={"required_region": "eu"})
@@ -105,7 +104,7 @@ def test_bad_credentials_pause_the_run_and_nothing_goes_to_the_vendor(project, m
 @pytest.mark.slow
 def test_an_exception_frame_is_a_free_refusal(project):
     with Bedrock(project.base) as cloud:
-        cloud.script = lambda call: FailingStream("busy", after=1, error=503)
+        cloud.script = lambda call: Answer() if cloud.calls[1:] else FailingStream("busy", after=1, error=503)
         run(project, cloud, cloud.env("claude", "bearer"), "anthropic", invoke())
     called = project.records("model.called")[0]["details"]
     assert (called["cost_micro_usd"], called["retry_at"] is not None) == (0, True)
@@ -136,6 +135,22 @@ def test_an_agent_of_openais_protocol_reaches_an_azure_deployment_and_is_billed_
         responses = "begin('/v1/responses', {'model': 'team-gpt', 'input': 'Hello', 'stream': True})"
         done = run(project, cloud, cloud.env(variant, "api_key", hosts=True), "openai", CHAT, responses)
     assert done.summary["cost_usd"] == 2 * (1000 * 5 + 200 * 0.5 + 50 * 30) / 1e6
+
+
+@pytest.mark.slow
+def test_a_deployment_runs_under_a_budget_and_may_have_a_price_of_its_own(project):
+    with Azure(project.base) as cloud:
+        env, flags = cloud.env("sdk", "api_key", hosts=True), ("--model", "team-gpt", "--budget", "5")
+        assert run(project, cloud, env, "openai", CHAT, flags=flags).summary["cost_usd"] == 0.0066
+        costs = []
+        for price in (1000, 0):
+            project.configure("openai", prices={"team-gpt": {"input": price, "output": price}})
+            costs.append(
+                project.run(
+                    step("b", f"echo {price} > b", python(f"from client import *\n{CHAT}.read()")), flags=flags
+                ).summary["cost_usd"]
+            )
+    assert costs == [1.25, 0.0066]  # settings that are not trusted cannot lower a price
 
 
 def test_a_deployment_may_be_named_as_aider_names_it(project):

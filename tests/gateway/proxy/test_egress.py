@@ -159,10 +159,10 @@ def test_a_model_behind_a_proxy_a_private_authority_and_mutual_tls(agent, projec
             "https://models.internal/v1",
         )
         source, airgap = f"assert call({CHAT}) == 200", ("--profile", "airgap", "--allow-network", "models.internal")
-        done, _ = agent(source, airgap=False, code=1)
+        done, _ = agent(source, airgap=False, code=1, max_outage_s=1)
         assert "set SSL_CERT_FILE" in done.tasks["a"]["reason"]
         project.env["SSL_CERT_FILE"] = str(certificates.root)
-        assert project.run(code=1).tasks["a"]["cause"] == "agent_exit"
+        assert (project.run(code=1).summary["status"], secured.calls) == ("paused", [])
         project.env["BERNSTEIN_CLIENT_CERT"] = "missing.pem"
         assert "BERNSTEIN_CLIENT_CERT" in project.run(code=2).err
         project.env["BERNSTEIN_CLIENT_CERT"] = str(certificates.issue("operator"))

@@ -41,7 +41,7 @@ def _bedrock(variables: Variables, headers: _Headers, tls: Server) -> ModelAcces
     suffix = "-fips" if variables.is_on("AWS_USE_FIPS_ENDPOINT") else ""
     runtime_url = variables[source] or f"https://bedrock-runtime{suffix}.{region}.amazonaws.com"
     control_url = variables[source] or f"https://bedrock{suffix}.{region}.amazonaws.com"
-    at = partial(account_at, url_source=source, credential=credential, headers=headers, region=region, tls=tls)
+    at = partial(account_at, url_source=source, credential=credential, headers=headers, tls=tls)
     env = {"CLAUDE_CODE_USE_BEDROCK": "1", source: "{gateway}", BEARER_VARIABLE: "{token}", "AWS_REGION": region}
     return ModelAccess((at(Bedrock(), runtime_url),), env, optional_accounts=(at(BedrockProfiles(), control_url),))
 
@@ -52,7 +52,7 @@ def _mantle(variables: Variables, headers: _Headers, tls: Server) -> ModelAccess
     credential = _gateway_credential(variables, skips) or aws_credential(variables, "bedrock-mantle", region)
     source = "ANTHROPIC_BEDROCK_MANTLE_BASE_URL"
     url = variables[source] or f"https://bedrock-mantle.{region}.api.aws/anthropic"
-    account = account_at(BedrockMessages(), url, source, credential, headers=headers, region=region, tls=tls)
+    account = account_at(BedrockMessages(), url, source, credential, headers=headers, tls=tls)
     env = {"CLAUDE_CODE_USE_MANTLE": "1", source: "{gateway}", BEARER_VARIABLE: "{token}", "AWS_REGION": region}
     return ModelAccess((account,), env)
 
@@ -78,7 +78,7 @@ def _vertex(variables: Variables, headers: _Headers, tls: Server) -> ModelAccess
     source = "ANTHROPIC_VERTEX_BASE_URL"
     at = partial(account_at, url_source=source, credential=credential, headers=headers, tls=tls)
     accounts = tuple(
-        at(VertexClaude(project, region), variables[source] or f"{vertex_origin(region)}/v1", region=region)
+        at(VertexClaude(project, region), variables[source] or f"{vertex_origin(region)}/v1")
         for region in dict.fromkeys(checked_region(name, region) for name, region in regions.items())
     )
     env = {

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -61,16 +62,27 @@ _API = PROVIDERS["anthropic"]
 _TLS = Server(certificate_variable="CLAUDE_CODE_CLIENT_CERT", certificate_key_variable="CLAUDE_CODE_CLIENT_KEY")
 
 
-def own_settings() -> dict[str, Any]:
-    """Return the user's settings for Claude Code, with the administrator's laid over them."""
-    legacy = path_from_variable("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
-    files = [path_from_variable("CLAUDE_CONFIG_DIR", Path.home() / ".claude") / "settings.json"]
-    for managed in (SYSTEM_SETTINGS[0] / "claude-code", SYSTEM_SETTINGS[1] / "ClaudeCode"):
-        files += [managed / "managed-settings.json", *sorted(managed.glob("managed-settings.d/*.json"))]
-    merged: dict[str, Any] = {"env": table(load_settings(legacy, json_with_comments), "env")}
+def managed_files() -> list[Path]:
+    """Return the administrator's settings files, weakest first."""
+    folders = (SYSTEM_SETTINGS[0] / "claude-code", SYSTEM_SETTINGS[1] / "ClaudeCode")
+    patterns = ("managed-settings.json", "managed-settings.d/*.json")
+    return [path for folder in folders for pattern in patterns for path in sorted(folder.glob(pattern))]
+
+
+def merged_settings(files: Iterable[Path]) -> dict[str, Any]:
+    """Return these settings files as one, each laid over those before it."""
+    merged: dict[str, Any] = {"env": {}}
     for settings in (load_settings(path, json_with_comments) for path in files):
         merged |= settings | {"env": merged["env"] | table(settings, "env")}
     return merged
+
+
+def own_settings() -> dict[str, Any]:
+    """Return the user's settings for Claude Code, with the administrator's laid over them."""
+    legacy = load_settings(path_from_variable("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json", json_with_comments)
+    own = path_from_variable("CLAUDE_CONFIG_DIR", Path.home() / ".claude") / "settings.json"
+    merged = merged_settings((own, *managed_files()))
+    return merged | {"env": table(legacy, "env") | merged["env"]}
 
 
 def variables_with(settings: dict[str, Any]) -> Variables:
@@ -100,7 +112,7 @@ def anthropic_access(login: Login | None, *, is_claude_code: bool) -> ModelAcces
     has_other_names = switch or variables[_API.url_variable]
     default_model = variables["ANTHROPIC_MODEL"] or (texts(settings).get("model", "") if has_other_names else "")
     model_settings = {key: settings[key] for key in _MODEL_KEYS if key in settings}
-    fallbacks = settings.get("fallbackModel", [])
+    fallbacks = settings.get("fallbackModel") or []
     named = [*variables.matching(_MODEL_VARIABLES).values(), *table(settings, "modelOverrides").values()]
     named += fallbacks if isinstance(fallbacks, list) else [fallbacks]
     return replace(
@@ -136,7 +148,8 @@ def _direct_access(
         if variables["CLAUDE_CODE_OAUTH_TOKEN"]:
             token = bearer(variables.key("CLAUDE_CODE_OAUTH_TOKEN"))
             credential = Credential("CLAUDE_CODE_OAUTH_TOKEN", token, "subscription")
-        elif subscription := ClaudeSubscription.find(login):
+        # A server without TLS is usually a local model, which must not get the login or depend on its refresh.
+        elif not variables[_API.url_variable].startswith("http:") and (subscription := ClaudeSubscription.find(login)):
             credential, steering = subscription, subscription.plan_variables
     account = usual_account(_API, variables, credential, headers, _TLS)
     if account is None:

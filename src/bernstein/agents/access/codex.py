@@ -11,6 +11,7 @@ from bernstein.agents.access.subscriptions import ChatGptSubscription
 from bernstein.agents.access.usual import azure_openai_access, gateway_env, openai_access, openai_api_at, openai_headers
 from bernstein.agents.access.variables import (
     SYSTEM_SETTINGS,
+    OtherProviderError,
     Variables,
     environment,
     load_settings,
@@ -48,7 +49,11 @@ def own_config() -> dict[str, Any]:
     for path in (system / "config.toml", home / "config.toml", system / "managed_config.toml"):
         config = load_settings(path, bounded_toml)
         merged |= config | {key: table(merged, key) | table(config, key) for key in ("model_providers", "profiles")}
-    return merged | table(merged, "profiles", merged.get("profile"))
+    profile = merged.get("profile")
+    if profile and str(profile) not in merged["profiles"]:
+        problem = f'Codex\'s config.toml selects the profile "{one_line(str(profile), 60)}", and does not define it'
+        raise OtherProviderError(problem, "Define that profile, or remove `profile`.")
+    return merged | table(merged, "profiles", profile)
 
 
 def codex_access(manifest: Manifest) -> ModelAccess | None:
@@ -124,6 +129,8 @@ def _provider_access(name: str, provider: dict[str, Any], variables: Variables, 
     elif token := values.get("experimental_bearer_token"):
         credential = Credential(setting, bearer(checked_key(setting, token)))
     elif helper:
+        if not texts(helper).get("command"):
+            raise UsageError(f"{setting} has an `auth` table with no `command`. Add the command that prints a token.")
         arguments, interval_ms = helper.get("args"), helper.get("refresh_interval_ms", 300_000)
         argv = [str(word) for word in (helper.get("command"), *(arguments if isinstance(arguments, list) else ()))]
         lifetime_s = interval_ms / 1000 if isinstance(interval_ms, int) and interval_ms > 0 else math.inf
@@ -149,7 +156,7 @@ def _bedrock_access(name: str, provider: dict[str, Any], variables: Variables, m
     service, default_url, model_prefix = _BEDROCK_ENDPOINTS[name]
     url, headers = _url_and_headers(provider, default_url.format(region), variables)
     credential = aws_credential(variables, service, region)
-    account = account_at(BedrockResponses(), url, setting, credential, headers=headers, region=region, tls=_TLS)
+    account = account_at(BedrockResponses(), url, setting, credential, headers=headers, tls=_TLS)
     return ModelAccess(
         (account,),
         {BEARER_VARIABLE: "{token}", "AWS_REGION": region},

@@ -10,6 +10,7 @@ from bernstein.agents.access.subscriptions import GoogleSubscription
 from bernstein.agents.access.usual import gateway_env, usual_account
 from bernstein.agents.access.variables import (
     SYSTEM_SETTINGS,
+    OtherProviderError,
     Variables,
     environment,
     load_settings,
@@ -27,6 +28,7 @@ from bernstein.gateway.accounts.clouds import GoogleToken
 from bernstein.gateway.providers.code_assist import CodeAssist
 from bernstein.gateway.providers.registry import PROVIDERS
 from bernstein.gateway.providers.vertex import VertexGemini, vertex_origin
+from bernstein.text.display import one_line
 from bernstein.text.jsonc import json_with_comments
 
 ENV_FILES = (".gemini/.env", ".env")
@@ -39,6 +41,7 @@ _ASSIGNMENT = re.compile(
 )
 _STEERING_VARIABLES = re.compile(r"GEMINI_MODEL|GOOGLE_GENAI_API_VERSION|GEMINI_API_HEADERS_TIMEOUT_MS")
 _PROJECT_VARIABLES = ("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT_ID")
+_LOGIN = "oauth-personal"
 _AUTH_TYPE = "GEMINI_DEFAULT_AUTH_TYPE"
 """The shipped manifest's settings take Gemini CLI's way of signing in from this variable."""
 
@@ -52,20 +55,20 @@ def read_env_file(path: Path) -> dict[str, str]:
     return {name: "".join(value).strip() for name, *value in _ASSIGNMENT.findall(read_settings_text(path))}
 
 
-def auth_type_in(files: Iterable[Path]) -> str:
+def auth_type_in(files: Iterable[Path], keys: Iterable[str] = _AUTH_KEYS) -> str:
     """Return the way of signing in that these settings files choose, strongest first, or an empty string."""
     layers = [load_settings(path, json_with_comments) for path in files]
-    values = (value_at(settings, key) for key in _AUTH_KEYS for settings in layers)
+    values = (value_at(settings, key) for key in keys for settings in layers)
     return next((value for value in values if isinstance(value, str)), "")
 
 
-def own_auth_type() -> str:
+def own_auth_type(keys: Iterable[str] = _AUTH_KEYS) -> str:
     """Return the way of signing in that the administrator's or the user's settings choose."""
     systems = (SYSTEM_SETTINGS[0] / "gemini-cli", SYSTEM_SETTINGS[1] / "GeminiCli")
     files = [path_from_variable("GEMINI_CLI_SYSTEM_SETTINGS_PATH", folder / "settings.json") for folder in systems]
     files.append(gemini_home() / ".gemini/settings.json")
     files += (path_from_variable("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", each / "system-defaults.json") for each in systems)
-    return auth_type_in(files)
+    return auth_type_in(files, keys)
 
 
 def own_variables() -> Variables:
@@ -92,23 +95,35 @@ def gemini_access(login: Login | None, *, is_gemini_cli: bool) -> ModelAccess | 
     # A comma separates two headers only if a name follows it.
     headers = parse_headers("GEMINI_CLI_CUSTOM_HEADERS", variables["GEMINI_CLI_CUSTOM_HEADERS"], r",(?=\s*[^,:]+:)")
     key_header = None if variables["GEMINI_API_KEY_AUTH_MECHANISM"] == "bearer" else _API.key_header
-    if uses_vertex(variables, auth_type):
+    enforced = own_auth_type(_AUTH_KEYS[:1]) if is_gemini_cli else ""
+    subscription = GoogleSubscription.find(login) if login else None
+    # A selected login outranks a key, as in Gemini CLI. It outranks a server of the user's own only if it is enforced.
+    names_server = uses_vertex(variables, auth_type) or variables[_API.url_variable]
+    if subscription and auth_type == _LOGIN and (enforced or not names_server):
+        access = _code_assist_access(variables, headers, subscription)
+    elif uses_vertex(variables, auth_type):
         access = _vertex_access(variables, headers, key_header)
     elif account := usual_account(_API, variables, variables.credential((_API.key_variable, key_header)), headers):
         access = ModelAccess((account,), gateway_env(_API))
-    elif login and (subscription := GoogleSubscription.find(login)):
-        source = "CODE_ASSIST_ENDPOINT"
-        url = variables[source] or CodeAssist.default_url
-        env = {source: "{gateway}", "GOOGLE_GENAI_USE_GCA": "true", "GOOGLE_CLOUD_ACCESS_TOKEN": "{token}"}
-        project = {name: variables[name] for name in _PROJECT_VARIABLES if variables[name]}
-        account = account_at(CodeAssist(), url, source, subscription, headers=headers)
-        access = ModelAccess(
-            (account,), env | {_AUTH_TYPE: "oauth-personal"}, project, unneeded_hosts=("www.googleapis.com",)
-        )
+    elif subscription:
+        access = _code_assist_access(variables, headers, subscription)
     else:
         return None
+    if enforced not in ("", access.env.get(_AUTH_TYPE, "gemini-api-key")):
+        problem = f'Gemini CLI\'s settings enforce the sign-in "{one_line(enforced, 60)}", and another one is set up'
+        raise OtherProviderError(problem, "Sign in that way.")
+    default_model = variables["GEMINI_MODEL"] if is_gemini_cli else ""
     steering = {**access.steering, **variables.matching(_STEERING_VARIABLES)}
-    return replace(access, steering=steering, default_model=variables["GEMINI_MODEL"] if is_gemini_cli else "")
+    return replace(access, steering=steering, default_model=default_model)
+
+
+def _code_assist_access(variables: Variables, headers: dict[str, str], subscription: GoogleSubscription) -> ModelAccess:
+    source = "CODE_ASSIST_ENDPOINT"
+    url = variables[source] or CodeAssist.default_url
+    env = {source: "{gateway}", "GOOGLE_GENAI_USE_GCA": "true", "GOOGLE_CLOUD_ACCESS_TOKEN": "{token}"}
+    project = {name: variables[name] for name in _PROJECT_VARIABLES if variables[name]}
+    account = account_at(CodeAssist(), url, source, subscription, headers=headers)
+    return ModelAccess((account,), env | {_AUTH_TYPE: _LOGIN}, project, unneeded_hosts=("www.googleapis.com",))
 
 
 def _vertex_access(variables: Variables, headers: dict[str, str], key_header: str | None) -> ModelAccess:
@@ -126,6 +141,6 @@ def _vertex_access(variables: Variables, headers: dict[str, str], key_header: st
         credential = GoogleToken(variables.values)
     source = "GOOGLE_VERTEX_BASE_URL"
     url = variables[source] or vertex_origin(location)
-    account = account_at(VertexGemini(project, location), url, source, credential, headers=headers, region=location)
+    account = account_at(VertexGemini(project, location), url, source, credential, headers=headers)
     env = {source: "{gateway}", "GOOGLE_GENAI_USE_VERTEXAI": "true", "GOOGLE_API_KEY": "{token}"}
     return ModelAccess((account,), env | {_AUTH_TYPE: "vertex-ai"})

@@ -22,9 +22,12 @@ _AWS_ACCOUNT = re.compile(r"AWS_(REGION|PROFILE)")
 
 def find_project_choice(manifest: Manifest, folder: Path | None) -> OtherProviderError | None:
     """Return the error for the first setting in the project's folder that the gateway would not follow, if any."""
-    if folder is None or manifest.server or not runs_vendors_program(manifest):
+    if folder is None or manifest.server or manifest.provider is None:
         return None
-    assert manifest.provider
+    if not runs_vendors_program(manifest):
+        from bernstein.agents.access.other_programs import unfollowed_servers
+
+        return next(unfollowed_servers(manifest, folder), None)
     choices = {"anthropic": _claude_choices, "openai": _codex_choices, "gemini": _gemini_choices}
     return next(choices[manifest.provider](folder), None)
 
@@ -41,14 +44,18 @@ def _claude_choices(folder: Path) -> Iterator[OtherProviderError]:
     from bernstein.agents.access import anthropic_clouds, claude
 
     own = claude.variables_with(claude.own_settings())
-    for path in (folder / ".claude/settings.json", folder / ".claude/settings.local.json"):
-        project = Variables(texts(table(load_settings(path, json_with_comments), "env")))
+    # The administrator's settings outrank the local ones, which outrank the shared ones, and all outrank the user's.
+    outranked = set(table(claude.merged_settings(claude.managed_files()), "env"))
+    for path in (folder / ".claude/settings.local.json", folder / ".claude/settings.json"):
+        given = texts(table(load_settings(path, json_with_comments), "env"))
+        project = Variables({name: value for name, value in given.items() if name not in outranked})
+        outranked |= given.keys()
         switches = list(filter(project.is_on, (*anthropic_clouds.CLOUDS, *claude.UNSUPPORTED_SWITCHES)))
         values = project.matching(_CLAUDE_SERVER)
         if any(each.is_on(f"CLAUDE_CODE_USE_{name}") for each in (own, project) for name in ("BEDROCK", "MANTLE")):
             values |= project.matching(_AWS_ACCOUNT)
-        # A value of the user's own outranks the project's.
-        if names := [name for name in switches if not own.is_on(name)] + [name for name in values if not own[name]]:
+        differing = [name for name, value in values.items() if value.rstrip("/") != own[name].rstrip("/")]
+        if names := [name for name in switches if not own.is_on(name)] + differing:
             yield _not_followed(one_line(", ".join(names)), path, "export those variables")
 
 
@@ -59,12 +66,13 @@ def _codex_choices(folder: Path) -> Iterator[OtherProviderError]:
     config, own = load_settings(path, bounded_toml), codex.own_config()
     config |= table(config, "profiles", config.get("profile"))
     name = config.get("model_provider")
+    own_url = texts(own).get("openai_base_url") or environment()["OPENAI_BASE_URL"]
     if name and name not in ("openai", own.get("model_provider")):
         url = str(table(config, "model_providers", name).get("base_url"))
         if url.rstrip("/") != environment()["OPENAI_BASE_URL"].rstrip("/"):
             yield _not_followed(f'model_provider = "{one_line(str(name), 60)}"', path, "copy them to your config.toml")
-    elif config.get("openai_base_url") and not (own.get("openai_base_url") or environment()["OPENAI_BASE_URL"]):
-        yield _not_followed("openai_base_url", path, "set OPENAI_BASE_URL")
+    elif (url := texts(config).get("openai_base_url", "")) and url.rstrip("/") != own_url.rstrip("/"):
+        yield _not_followed("openai_base_url", path, "copy it to your config.toml")
 
 
 def _gemini_choices(folder: Path) -> Iterator[OtherProviderError]:

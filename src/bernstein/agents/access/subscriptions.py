@@ -120,8 +120,8 @@ class Subscription(RenewableCredential):
     async def _locked(self) -> AsyncIterator[None]:
         """Hold the login against other runs on this machine, and against the vendor's program if that has a lock."""
         folder = self._path.parent
-        if not os.access(folder, os.W_OK):
-            raise CredentialError("it has expired, and new tokens could not be saved in its folder")
+        if not (os.access(folder, os.W_OK) and os.access(self._path, os.W_OK)):
+            raise CredentialError("it has expired, and new tokens could not be saved, since it is read-only")
         with contextlib.ExitStack() as stack:
             stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
             deadline = time.monotonic() + _LOCK_WAIT_S

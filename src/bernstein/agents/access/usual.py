@@ -13,6 +13,8 @@ from bernstein.gateway.providers.azure import AzureBaseUrl, AzureResource, is_az
 from bernstein.gateway.providers.protocol import ModelProvider
 from bernstein.gateway.providers.registry import PROVIDERS
 
+OPENAI_URL_VARIABLES = ("OPENAI_BASE_URL", "AIDER_OPENAI_API_BASE", "OPENAI_API_BASE")
+"""How OpenAI's SDK, Aider and LiteLLM are each pointed at another server."""
 AZURE_VARIABLES = ("AZURE_OPENAI_ENDPOINT", "AZURE_API_BASE", "AZURE_RESOURCE_NAME")
 """How OpenAI's SDK, LiteLLM and the AI SDK are each pointed at Azure OpenAI."""
 
@@ -28,14 +30,14 @@ def usual_account(
     credential: Credential | None,
     headers: Mapping[str, str],
     tls: Server | None = None,
+    source: str = "",
 ) -> Account | None:
     """Return the account at the provider's base URL variable, or else at its own API. A server may need no key."""
-    url = variables[api.url_variable]
+    source = source or api.url_variable
+    url = variables[source]
     if not (url or credential):
         return None
-    return account_at(
-        api, url or api.default_url, api.url_variable, credential or Credential(), headers=headers, tls=tls
-    )
+    return account_at(api, url or api.default_url, source, credential or Credential(), headers=headers, tls=tls)
 
 
 def openai_headers(variables: Variables) -> dict[str, str]:
@@ -66,11 +68,12 @@ def openai_access(variables: Variables) -> ModelAccess | None:
     """Return the access that OPENAI_BASE_URL gives, or else that of Azure OpenAI, or else that of OPENAI_API_KEY."""
     if not variables["OPENAI_BASE_URL"] and (azure := azure_openai_access(variables)):
         return azure
-    api = openai_api_at(variables["OPENAI_BASE_URL"])
+    source = variables.first_set(*OPENAI_URL_VARIABLES)
+    api = openai_api_at(variables[source])
     credential = variables.credential((api.key_variable, None))
     if api.cloud and not credential:
         credential = _azure_credential(variables) or EntraToken(variables.values)
-    account = usual_account(api, variables, credential, openai_headers(variables))
+    account = usual_account(api, variables, credential, openai_headers(variables), source=source)
     return ModelAccess((account,), gateway_env(api)) if account else None
 
 

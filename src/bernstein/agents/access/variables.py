@@ -107,6 +107,9 @@ def table(document: Mapping[str, Any], *keys: object) -> dict[str, Any]:
 def texts(mapping: Mapping[str, Any]) -> dict[str, str]:
     """Return a settings file's mapping of names to scalars, with each value as the text that a variable would hold."""
     scalars = {name: value for name, value in mapping.items() if isinstance(value, str | int | float)}
+    for name, value in scalars.items():
+        if re.search(r"[\0\ud800-\udfff]", f"{name}{value}"):
+            raise UsageError(f"{name[:60]!a} in its settings has a character that no variable can hold. Remove that.")
     return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in scalars.items()}
 
 

@@ -10,6 +10,8 @@ from bernstein.engine.session.agent_session import AgentContext, AgentSession, L
 from bernstein.evidence.records.actions import Cause, Spawn
 from bernstein.evidence.records.events import AgentExited, Event, Stopping
 from bernstein.gateway.call_errors import ProviderError
+from bernstein.gateway.calls import DRAIN_S
+from bernstein.gateway.outages import UNREACHED_LIMIT_S
 from bernstein.policy.gate import Permit
 
 LOGIN_PAUSE_S = 900
@@ -42,6 +44,8 @@ async def spawn(context: AgentContext, permit: Permit[Spawn]) -> None:
             detail = await recording.store_redacted(str(error))
             await recording.journal.record(AgentExited(permit=permit.seq, cause="error", detail=detail))
             return
+    if silence := _silence_error(result, permit.action.timeout_s, recording.state.spec.max_outage_s):
+        result = result._replace(provider_error=silence)
     exited = await _exit_event(recording, permit, result, interrupted=stop_signal.stopped)
     events: list[Event] = [exited]
     gave_up = exited.cause == exited.refusal and result.provider_error and result.provider_error.is_final
@@ -49,6 +53,19 @@ async def spawn(context: AgentContext, permit: Permit[Spawn]) -> None:
         # Every other task would meet the same refusal, and only a person can help.
         events.append(Stopping(reason="error", detail=exited.detail))
     await recording.journal.record(*events)
+
+
+def _silence_error(result: SessionResult, timeout_s: int, max_outage_s: int) -> ProviderError | None:
+    """Return a final error if the attempt failed because its provider took the calls and never answered."""
+    process, limit_s = result.process, min(max_outage_s, UNREACHED_LIMIT_S)
+    if process.ending == "timeout":
+        was_silent = not result.report.finished and result.silent_s - DRAIN_S > max(timeout_s / 2, limit_s)
+    else:
+        was_silent = process.ending != "stopped" and bool(process.exit_code) and result.silent_s > limit_s
+    if not was_silent:
+        return None
+    message = f"The provider took the agent's calls, and answered none for {result.silent_s:.0f} s. Check that server."
+    return ProviderError(None, message, "outage", is_final=True)
 
 
 async def _exit_event(
@@ -71,8 +88,8 @@ async def _exit_event(
     cause, detail = _failure_cause(result, provider_error, interrupted=interrupted)
     if cause == "timeout" and result.outage_s > _OUTAGE_SHARE * action.timeout_s:
         cause, detail = "outage", f"The agent timed out, having waited {result.outage_s:.0f} s for its provider."
-    elif cause is None and provider_error and provider_error.refusal and task.last_attempt.route.continues:
-        # The files that it started with would otherwise pass for finished work.
+    elif cause is None and provider_error and (task.last_attempt.route.continues or not report.finished):
+        # Some agents exit with 0 after a refusal, and half-done or kept work would then pass for finished.
         cause = provider_error.refusal
     answer_is_used = task.spec.job != "work" or (task.spec.node and not task.spec.is_command)
     answer = (report.answer or bytes(report.stdout_tail)) if answer_is_used else None

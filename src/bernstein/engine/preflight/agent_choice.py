@@ -13,7 +13,7 @@ from bernstein.agents.catalog import AUTO_AGENTS, built_in
 from bernstein.agents.installs import ProgramFinder, find_library, library_stem
 from bernstein.config.job import SettingsFile
 from bernstein.config.reading.document import Node
-from bernstein.config.reading.types import model_name
+from bernstein.config.reading.types import model_name, parse_model_name
 from bernstein.config.sections.policy_options import PolicyOptions
 from bernstein.engine.checks.runner import WORKFLOW_SHELL
 from bernstein.engine.operator.config import read_operator_config
@@ -93,7 +93,11 @@ def _with_users_models(manifest: Manifest) -> Manifest:
     """Return the manifest with the models that the user's own configuration of the agent names."""
     if (access := _usable_access(manifest)) is None:
         return manifest
-    default_model = model_name(Node("the agent's own configuration", 1, access.default_model)) or ""
+    try:
+        default_model = parse_model_name(access.default_model) or ""
+    except ValueError as error:
+        source = "ANTHROPIC_MODEL, GEMINI_MODEL or `model` in the agent's own settings"
+        raise UsageError(f"{source}: {error}") from error
     return manifest.model_copy(update={"models": {**manifest.models, **access.models}, "default_model": default_model})
 
 

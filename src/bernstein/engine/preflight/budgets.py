@@ -53,6 +53,9 @@ def _price_warnings(
         if any(character.isdigit() for character in plain_name.partition("[")[0]):
             effect = f"its cost is unknown and the budget counts it as {similar_model}"
             yield f'model "{model}" has no price, so {effect}. Add it under `prices`'
+    elif account.endpoint.cloud == "azure":
+        effect = "only the budget of tokens limits it" if has_token_budget else "the run pauses after its first call"
+        yield f'the deployment "{model}" costs what its model does. If that has no price (see `prices`), {effect}'
     elif has_token_budget:
         yield f'model "{model}" has no price, so only the budget of tokens limits it'
     else:

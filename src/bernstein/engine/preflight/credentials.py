@@ -43,6 +43,10 @@ class AgentCredentials:
     def endpoints(self) -> tuple[Endpoint, ...]:
         return tuple(dict.fromkeys(account.endpoint for each in self.access.values() for account in each.accounts))
 
+    @property
+    def main_endpoints(self) -> dict[str, int]:
+        return {name: self.endpoints.index(access.main.endpoint) for name, access in self.access.items()}
+
     def uses_login_file(self, agent: str, manifest: Manifest) -> bool:
         """Return whether the agent is paid for by the user's login file, at the gateway or inside its sandbox."""
         if manifest.login is None:
@@ -140,7 +144,7 @@ def _describe_payment(account: Account, *, has_subscription: bool) -> str:
 
 
 def refuse_change_of_provider(earlier: RecordedEnvironment, credentials: AgentCredentials) -> None:
-    """Refuse to resume a run on a vendor's own API or on another cloud, if it began somewhere else.
+    """Refuse to resume a run on a vendor's own API, on another cloud or in another region, if it began somewhere else.
 
     Otherwise a shell that lacks one variable would send the code to a provider that the team had ruled out.
     """
@@ -148,12 +152,15 @@ def refuse_change_of_provider(earlier: RecordedEnvironment, credentials: AgentCr
         account = access.main
         now = account.endpoint
         before = [endpoint for endpoint in earlier.endpoints if endpoint.provider == now.provider]
+        if (position := earlier.main_endpoints.get(name)) is not None:
+            before = list(earlier.endpoints[position : position + 1])
         if not before or any((endpoint.host, endpoint.port) == (now.host, now.port) for endpoint in before):
             continue
         vendor_hosts = {host_and_port(PROVIDERS[now.provider].default_url)[0], *_login_hosts(now)}
         fell_to_vendor = now.host in vendor_hosts and not environment()[account.url_source]
         began_at_vendor = any(endpoint.host in vendor_hosts for endpoint in before)
-        if now.cloud not in {endpoint.cloud for endpoint in before} or (fell_to_vendor and not began_at_vendor):
+        has_moved = (now.cloud, now.region) not in {(endpoint.cloud, endpoint.region) for endpoint in before}
+        if has_moved or (fell_to_vendor and not began_at_vendor):
             raise UsageError(
                 f'agent "{name}" began this run with {authority(before[0].host, before[0].port)}, and would now call '
                 f"{now.host}. Nothing was sent there. Set the variables that the run began with, or start a new run."

@@ -165,6 +165,7 @@ def _connect(
         "trusted_agent_files": agent_files.trusted,
         "limits": host.sandbox.limits,
         "endpoints": credentials.endpoints,
+        "main_endpoints": credentials.main_endpoints,
         "logins": credentials.logins,
         "keys_at_proxy": tuple(credentials.keys_at_proxy),
         "budget": budgets.money,

@@ -82,6 +82,7 @@ class SessionResult(NamedTuple):
     """The budget rule that denied a model call, if one did."""
     gateway_crash: Exception | None
     outage_s: float
+    silent_s: float
     """How long the agent's calls were held because the provider was failing."""
 
 
@@ -163,6 +164,7 @@ class AgentSession:
             budget_rule=routes.model_calls.budget_rule if routes.model_calls else None,
             gateway_crash=routes.gateway_session.crash,
             outage_s=routes.model_calls.outages.waited_s if routes.model_calls else 0,
+            silent_s=routes.model_calls.outages.silent_s if routes.model_calls else 0,
         )
 
     @property

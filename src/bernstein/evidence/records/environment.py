@@ -89,6 +89,8 @@ class RecordedEnvironment(FrozenModel):
     agents_read_indexes: bool = False
     """Agents may read from those indexes too. In earlier runs, only the set-up step reached them."""
     endpoints: tuple[Endpoint, ...] = ()
+    main_endpoints: dict[str, int] = {}  # noqa: RUF012
+    """For each agent, the position in `endpoints` of the one that it calls first. Earlier runs did not record that."""
     logins: dict[str, tuple[str, ...]] = {}  # noqa: RUF012 - pydantic copies defaults
     """The agents that call their vendor themselves, past the gateway's meter, each with the hosts that it may reach."""
     keys_at_proxy: tuple[str, ...] = ()

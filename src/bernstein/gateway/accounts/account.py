@@ -88,7 +88,6 @@ def account_at(
     credential: Credential,
     *,
     headers: Mapping[str, str] | None = None,
-    region: str = "",
     name: str = "",
     tls: Server | None = None,
 ) -> Account:
@@ -117,7 +116,7 @@ def account_at(
         pays=credential.pays,
         account=name,
         cloud=api.cloud,
-        region=region or api.region_of(host) or _declared_region(),
+        region=api.region_of(host) or _declared_region(),
     )
     own_headers = {header.lower(): value.strip() for header, value in (headers or {}).items()}
     return Account(endpoint, api, base_url.rstrip("/"), query, credential, own_headers, url_source, proxy, tls)

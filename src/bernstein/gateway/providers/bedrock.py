@@ -13,6 +13,9 @@ from bernstein.gateway.providers.openai import OpenAI
 from bernstein.gateway.providers.protocol import ModelProvider, Route
 from bernstein.gateway.providers.replies import ReplyParser, StreamFraming
 
+_HOST = re.compile(
+    r"(?:vpce-[\w-]+\.)?bedrock(?:-runtime|-mantle)?(?:-fips)?\.([a-z0-9-]+)\.(?:(?:vpce\.)?amazonaws\.com|api\.aws)"
+)
 _SEGMENT = r"[A-Za-z0-9](?:[A-Za-z0-9._:\[\]-]|%3A|%2F|%5B|%5D){0,500}"
 _MODEL_ROUTE = re.compile(rf"/model/({_SEGMENT})/(invoke|invoke-with-response-stream|count-tokens)", re.IGNORECASE)
 _PROFILE_ROUTE = re.compile(rf"/inference-profiles(/{_SEGMENT})?", re.IGNORECASE)
@@ -30,6 +33,10 @@ class _OnBedrock(ModelProvider):
     default_url = "https://bedrock-runtime.us-east-1.amazonaws.com"
     price_table_id = "aws"
     set_up_error_statuses = (403, 404)
+
+    def region_of(self, host: str) -> str:
+        match = _HOST.fullmatch(host)
+        return match[1] if match else ""
 
     def routed_to(self, model: str) -> str:
         if match := _MODEL_ID.fullmatch(model):

@@ -29,14 +29,18 @@ class _OnVertex(ModelProvider):
     set_up_error_statuses = (403, 404)
 
     def __init__(self, project: str, location: str) -> None:
-        """With an API key, Vertex AI needs neither, and both are empty."""
+        """With an API key there is no project, and the location is `global`."""
+        self._location = location
         self._place = f"/projects/{project}/locations/{location}" if project else ""
+
+    def region_of(self, host: str) -> str:
+        return next((place for place in ("global", self._location) if vertex_origin(place) == f"https://{host}"), "")
 
     def plain_model_name(self, model: str) -> str:
         return model.replace("@", "-")
 
     def has_regional_surcharge(self, endpoint: Endpoint, model: str) -> bool:
-        return endpoint.region != "global" and _HAS_REGIONAL_PRICE.match(model) is not None
+        return self._location != "global" and _HAS_REGIONAL_PRICE.match(model) is not None
 
 
 class VertexClaude(_OnVertex, Anthropic):
