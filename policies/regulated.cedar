@@ -18,7 +18,7 @@ forbid (principal, action in [Action::"start_run", Action::"resume_run"], resour
 when { context.any_network };
 
 @id("regulated-metered")
-@reason("every agent must reach its model through the gateway, so it needs a `provider` and a key, and no login")
+@reason("every agent must reach its model through the gateway, so it needs a `provider`, and no login or key of its own")
 forbid (principal, action in [Action::"start_run", Action::"resume_run"], resource)
 unless { context.unmetered_agents.isEmpty() };
 

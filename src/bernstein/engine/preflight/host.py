@@ -154,7 +154,7 @@ def secret_paths() -> list[Path]:
         variables.append((server.certificate_key_variable, server.certificate_variable))
     # Without a file of its own, a client's key is in the certificate's file.
     client_keys = filter(None, (os.environ.get(key) or os.environ.get(certificate) for key, certificate in variables))
-    logins = [login_path(login) for login in built_in().logins()]
+    logins = [path for login in built_in().logins() for path in (login_path(login), Path.home() / login.file)]
     return [state_home(), key_dir(""), *logins, *sink_key_files(), *(Path(key).absolute() for key in client_keys)]
 
 
