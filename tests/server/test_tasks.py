@@ -156,7 +156,8 @@ def test_an_approval_over_http_is_logged_and_skips_no_check(project):
     assert [api.ended(name)["status"] for name in (wanted, unwanted)] == ["done", "failed"]
     api.stop()
     [approval] = project.decisions("approve")
-    assert (approval["action"]["by"], approval["action"]["via"], project.files()) == ("operator", "api", {"a"})
+    starter = project.decisions("start_run")[0]["action"]["started_by"]
+    assert (approval["action"]["by"], approval["action"]["via"], project.files()) == (starter, "api", {"a"})
     # Timing decides whether it was also checked early.
     actions = [record["details"]["action"] for record in project.records("gate.decision")]
     steps = [one["kind"] for one in actions if one.get("task") == wanted and one.get("purpose") != "early"]

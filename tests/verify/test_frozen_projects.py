@@ -98,7 +98,8 @@ def test_signed_work_passes_the_strictest_check(frozen):
     people = ("--allowed-signers", project.folder / "allowed_signers")
     [run] = project.json("audit", "verify", "--public-key", project.trust, *people)["runs"]
     assert (run["started_by"], run["signed"]) == ("starter", 1)
-    project("lineage", "gate", "main~..main", "--require", "--public-key", project.trust, code=0)
+    required = ("--require", "--profile", "regulated", *people)
+    project("lineage", "gate", "main~..main", *required, "--public-key", project.trust, code=0)
 
 
 def test_a_changed_byte_in_a_fixture_is_still_found(frozen):

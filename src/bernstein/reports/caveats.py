@@ -13,17 +13,18 @@ GIT = "Not proved: that git holds these commits and files. `lineage verify` and 
 SINK_DELETION = "That rules out a rewrite only if the operator cannot delete from the sink."
 
 
-def not_proved(*, own_signers: bool) -> list[str]:
+def not_proved(*, own_signers: bool, own_rules: bool = False) -> list[str]:
     """Return what no verifier can learn from a run's records. docs/evidence.md explains each point.
 
-    `own_signers` says that the reviewer supplied their own list of allowed signers.
+    `own_signers` says that the reviewer supplied their own list of allowed signers, and `own_rules` their own policy.
     """
     people = "unless they signed" if own_signers else "beyond the operator's word and the operator's list of signers"
+    chosen = "checks" if own_rules else "policy and checks"
     return [
         "Not proved: that the key's holder recorded truly what agents, checks, sandboxes and providers did.",
         "Not proved: the facts that only the engine saw: session tokens, addresses, a change's lines and blast radius, "
         "and which of its files define checks.",
-        "Not proved: that the recorded policy and checks are the ones that you require, or that the code is good.",
+        f"Not proved: that the recorded {chosen} are the ones that you require, or that the code is good.",
         f"Not proved: who a starter or an approver is, {people}.",
         "Not proved: that no agent worked outside this evidence.",
     ]

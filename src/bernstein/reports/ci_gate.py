@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bernstein.reports import caveats
 from bernstein.text.display import count, one_line
-from bernstein.verify.ci_gate import CommitVerdict
+from bernstein.verify.ci_gate import CommitVerdict, Requirements
 
 HOW_MATCHED = {
     "exact": "the run's own commit",
@@ -14,7 +14,7 @@ HOW_MATCHED = {
 }
 
 
-def gate_verdict(judgements: Sequence[CommitVerdict], *, require: bool) -> tuple[int, list[str]]:
+def gate_verdict(judgements: Sequence[CommitVerdict], requirements: Requirements) -> tuple[int, list[str]]:
     """Return the CI gate's exit code and the lines that explain it. With `require`, an empty range fails."""
     counts = Counter(judgement.verdict for judgement in judgements)
     parts = [f"{number} {'not from a run' if name == 'none' else name}" for name, number in counts.items()]
@@ -32,8 +32,10 @@ def gate_verdict(judgements: Sequence[CommitVerdict], *, require: bool) -> tuple
     if counts["none"]:
         lines.append("Not proved: that a person wrote the commits that claim no run.")
     if any(judgement.runs for judgement in judgements):
-        lines += [*caveats.not_proved(own_signers=False), caveats.REWRITTEN, caveats.CLOCK]
-    if counts["failed"] or (require and not judgements):
+        required = requirements.rules
+        lines += caveats.not_proved(own_signers=bool(required.signers), own_rules=bool(required.rules))
+        lines += [caveats.REWRITTEN, caveats.CLOCK]
+    if counts["failed"] or (requirements.require and not judgements):
         return 1, lines
     if counts["undecided"]:
         return 3, lines

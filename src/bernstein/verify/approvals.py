@@ -41,6 +41,8 @@ class SignatureChecker:
     blobs: BlobSource
     own_signers: AllowedSigners | None = None
     """The reviewer's allowed signers. The run's list comes from the operator, who could list one person twice."""
+    by_own_list: dict[str, act.Signature] = field(default_factory=dict)
+    """Who made each signature according to `own_signers`, by the signature's text."""
     _signers_by_subject: dict[tuple[str, str, int], list[act.Signature]] = field(default_factory=dict)
     _signers_by_policy: dict[str, AllowedSigners | None] = field(default_factory=dict)
 
@@ -79,6 +81,7 @@ class SignatureChecker:
             if any(signer.is_same_person(other) for other in (*starters, *earlier_signers)):
                 raise EvidenceError(f"by your list, {signer.names[0]} started the run or had approved this already")
             earlier_signers.append(signer)
+            self.by_own_list[claimed.armoured] = signer
 
 
 def _unix_time(record: Record) -> float:

@@ -6,9 +6,11 @@
 3. The bundle holds exactly the blobs that its header promises.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from bernstein.errors import EvidenceError
+from bernstein.evidence.records.actions import Signature
 from bernstein.identity.allowed_signers import AllowedSigners
 from bernstein.identity.trust import TrustedKeys
 from bernstein.lineage.history import RunHistory
@@ -27,6 +29,8 @@ class VerifiedBundle:
     withheld: int
     """The number of prompts and outputs that the bundle names by digest and does not hold."""
     decisions: int
+    own_signers: Mapping[str, Signature] = field(default_factory=dict)
+    """Who made each signature according to the reviewer's own list, by the signature's text."""
 
 
 def verify_bundle(data: bytes, name: str, trust: TrustedKeys, signers: AllowedSigners | None = None) -> VerifiedBundle:
@@ -46,5 +50,11 @@ def verify_bundle(data: bytes, name: str, trust: TrustedKeys, signers: AllowedSi
     if set(bundle.blobs) != checker.present:
         raise EvidenceError(f"{name}: it holds a blob that no record names.")
     return VerifiedBundle(
-        bundle, history, RunNotes.of(history), checker.cards, len(checker.absent), checker.verdicts.count
+        bundle,
+        history,
+        RunNotes.of(history),
+        checker.cards,
+        len(checker.absent),
+        checker.verdicts.count,
+        checker.signatures.by_own_list,
     )

@@ -14,6 +14,7 @@ from bernstein.log.bundle import MAX_BUNDLE_BYTES, key_history_of, read_header
 from bernstein.log.reader import KnownCheckpoint
 from bernstein.text.display import one_line
 from bernstein.verify.bundle import VerifiedBundle, verify_bundle
+from bernstein.verify.required_rules import RequiredRules, Violation
 from bernstein.verify.trailers import RunEvidence
 
 TrustFor = Callable[[str], TrustedKeys]
@@ -65,7 +66,9 @@ class GitBundles:
 
     repo: Repository
     trust_for: TrustFor
+    required: RequiredRules = field(default_factory=RequiredRules)
     _opened: dict[str, VerifiedBundle] = field(default_factory=dict)
+    _violations: dict[str, list[Violation]] = field(default_factory=dict)
 
     def of(self, run_id: str) -> VerifiedBundle:
         """Return a run's verified bundle.
@@ -80,13 +83,19 @@ class GitBundles:
                 raise EvidenceError(
                     f"there is no evidence of run {one_line(run_id, 64)}. Fetch it with: {evidence_refs.FETCH}"
                 )
-            verified = check_bundle(data, evidence_refs.evidence_ref(run_id), self.trust_for)
+            verified = check_bundle(data, evidence_refs.evidence_ref(run_id), self.trust_for, self.required.signers)
             if verified.run.run_id != run_id:
                 raise EvidenceError(f"{evidence_refs.evidence_ref(run_id)} holds the evidence of another run")
             if verified.run.has_revoked_key(verified.bundle.key_history):
                 raise UndecidedError(f"run {run_id} was recorded under a key that has been revoked for that time")
             self._opened[run_id] = verified
         return self._opened[run_id]
+
+    def violations(self, run_id: str) -> list[Violation]:
+        """Return each way in which a run breaks the reviewer's required rules."""
+        if run_id not in self._violations:
+            self._violations[run_id] = self.required.violations(self.of(run_id))
+        return self._violations[run_id]
 
     def evidence(self, run_id: str) -> RunEvidence:
         """Return what `check_trailers` needs from a run's verified bundle."""

@@ -138,7 +138,7 @@ class RunChecker:
     """The facts that the policy was given, for each permit to land that has no outcome yet."""
 
     def __post_init__(self) -> None:
-        self._signatures = SignatureChecker(self.blobs, self.allowed_signers)
+        self.signatures = SignatureChecker(self.blobs, self.allowed_signers)
         self.verdicts = VerdictChecker(self.blobs)
 
     def check_record(self, record: Record, key_history: KeyHistory) -> RunHistory:
@@ -157,7 +157,7 @@ class RunChecker:
         if isinstance(event, ev.Placed) and isinstance(spawn := history.state.open_permits[event.permit], act.Spawn):
             check_placed(record, spawn, self.blobs, key_history)
         try:
-            self._signatures.check(record, history.state, key_history.current.key.name)
+            self.signatures.check(record, history.state, key_history.current.key.name)
             if isinstance(event, ev.Decided):
                 self._check_decision(record, event, before)
             if len(history.commits) > commits_before:

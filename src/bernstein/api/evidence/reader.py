@@ -259,14 +259,12 @@ class EvidenceReader:
     def run_ci_gate(self, commit_range: str, requirements: Requirements) -> list[CommitVerdict]:
         """Return the CI gate's judgement of each commit in the range."""
         from bernstein.git import commits
-        from bernstein.verify.ci_gate import judge_commit
-        from bernstein.verify.git_evidence import GitBundles
+        from bernstein.verify.ci_gate import judge_commits
 
-        bundles = GitBundles(self.repo, self._trust_for)
+        repo = self.repo
         if self._trust_files:
             self._trust_for("")  # report an unreadable trust file even if no commit claims a run
-        in_range = commits.in_range(self.repo, commit_range)
-        return [judge_commit(commit, bundles, requirements) for commit in reversed(in_range)]
+        return judge_commits(repo, reversed(commits.in_range(repo, commit_range)), self._trust_for, requirements)
 
     def repository_path(self, path: Path) -> str:
         """Return a path relative to the repository's root, escaped as the log records it."""

@@ -318,6 +318,9 @@ class CommandRouter:
             raise RequestError(409, f"this run's approvals must be signed. Use: bernstein approve {task_id} --key KEY")
         commands.refuse_secrets(verdict.reason, self._redactor(state))
         front_end, _, user = principal.by.partition(":")
+        if user == "operator":
+            # The token is that of this process's user. Under another name, a self-approval would pass for a colleague's.
+            user = user_name()
         try:
             control.waiting_patch(control.require_waiting_task(state, task_id), verdict.patch_sha256)
             self._send(

@@ -17,7 +17,7 @@ from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.formatting import count
 from bernstein.api.money import format_usd
 from bernstein.cli import options, verdict
-from bernstein.cli.evidence.requirements import allowed_exceptions, requirements
+from bernstein.cli.evidence.requirements import allowed_exceptions, required_rule_options, requirements
 from bernstein.cli.terminal import save, show, show_json, show_on_stderr, show_table
 from bernstein.errors import UsageError
 
@@ -185,13 +185,12 @@ def affected(reader: EvidenceReader, suspect: str, as_json: bool) -> None:
 @click.argument("commits", metavar="BASE..HEAD")
 @click.option("--require", is_flag=True, help="Also fail a commit that is not from a run, or that has an exception.")
 @allowed_exceptions("--allow")
+@required_rule_options()
 @options.with_evidence_reader
 @options.as_json
-def gate(
-    reader: EvidenceReader, commits: str, require: bool, allowed_exceptions: tuple[str, ...], as_json: bool
-) -> None:
+def gate(reader: EvidenceReader, commits: str, as_json: bool, **flags: Any) -> None:
     """For CI: check each commit that claims a run against that run's bundle in git. Needs no .sdd/."""
-    verdict.exit_with(run_ci_gate(reader, commits, requirements(require, allowed_exceptions)), as_json)
+    verdict.exit_with(run_ci_gate(reader, commits, requirements(flags)), as_json)
 
 
 @lineage.command()

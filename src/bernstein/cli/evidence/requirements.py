@@ -1,11 +1,12 @@
 """The options with which a reviewer says what the CI gate must require."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import click
 
-from bernstein.api.evidence.lineage import EXCEPTION_KINDS, Requirements
+from bernstein.api.evidence.lineage import EXCEPTION_KINDS, Requirements, required_rules
 from bernstein.errors import UsageError
 
 
@@ -21,8 +22,37 @@ def allowed_exceptions(flag: str) -> Callable[[Callable[..., Any]], Callable[...
     )
 
 
-def requirements(require: bool, allowed: tuple[str, ...]) -> Requirements:
-    """Return the CI gate's requirements for these flags."""
-    if allowed and not require:
+def required_rule_options(prefix: str = "--") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Return the options for the reviewer's own profiles, policies and people. Each name begins with `prefix`."""
+    file = click.Path(path_type=Path)
+    profile = click.option(
+        f"{prefix}profile",
+        "required_profiles",
+        multiple=True,
+        metavar="NAME",
+        help="Each run must have met this profile. Repeatable.",
+    )
+    policy = click.option(
+        f"{prefix}policy",
+        "required_policies",
+        multiple=True,
+        type=file,
+        metavar="FILE",
+        help="Each run must have met these Cedar rules. Repeatable.",
+    )
+    signers = click.option(
+        f"{prefix}allowed-signers",
+        "required_signers",
+        type=file,
+        metavar="FILE",
+        help="Each run's start and approvals must be signed by these people.",
+    )
+    return lambda command: profile(policy(signers(command)))
+
+
+def requirements(flags: Mapping[str, Any]) -> Requirements:
+    """Return the CI gate's requirements for a command's flags."""
+    if flags["allowed_exceptions"] and not flags["require"]:
         raise UsageError("exceptions fail a commit only under --require, so there is nothing to allow. Add --require.")
-    return Requirements(require, allowed)
+    rules = required_rules(flags["required_profiles"], flags["required_policies"], flags["required_signers"])
+    return Requirements(flags["require"], flags["allowed_exceptions"], rules)

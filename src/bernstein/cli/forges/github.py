@@ -9,7 +9,7 @@ import click
 
 from bernstein.api.project import Project
 from bernstein.cli import options
-from bernstein.cli.evidence.requirements import allowed_exceptions, requirements
+from bernstein.cli.evidence.requirements import allowed_exceptions, required_rule_options, requirements
 from bernstein.cli.runs.flags import DRY_RUN_FLAGS, request_from_flags
 from bernstein.cli.runs.progress import Progress
 from bernstein.cli.servers.serve import announce, engine_starter_for, open_service_for, server_options, serving
@@ -33,6 +33,7 @@ def github() -> None:
     "--require", is_flag=True, help="The check also fails a commit that is not from a run, or has an exception."
 )
 @allowed_exceptions("--allow-exception")
+@required_rule_options("--check-")
 @server_options(8053)
 @options.fresh
 @options.announcing
@@ -52,7 +53,7 @@ def serve(repo: str, allow: tuple[str, ...], label: str, trust_files: tuple[Path
         label=label,
         allowed_people=allow,
         trust_files=trust_files,
-        requirements=requirements(flags["require"], flags["allowed_exceptions"]),
+        requirements=requirements(flags),
     )
     engine_starter = engine_starter_for(flags, ends_with_parent=True)
     engine_starter.check_start(DRY_RUN_FLAGS)

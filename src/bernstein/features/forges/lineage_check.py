@@ -22,8 +22,7 @@ from bernstein.net.outbound import added_authorities
 from bernstein.reports.ci_gate import gate_verdict
 from bernstein.system.locks import lock_directory
 from bernstein.text.display import fenced, one_line
-from bernstein.verify.ci_gate import Requirements, judge_commit
-from bernstein.verify.git_evidence import GitBundles
+from bernstein.verify.ci_gate import Requirements, judge_commits
 
 MAX_COMMITS = 1000
 MAX_SUMMARY_BYTES = 20_000
@@ -73,9 +72,8 @@ class LineageCheck:
             commits = in_range(repo, f"{request.base}..{request.head}")
             if len(commits) > MAX_COMMITS:
                 raise BernsteinError(f"the pull request is over the limit of {MAX_COMMITS} commits.")
-            bundles = GitBundles(repo, self.trust.for_log)
-            judged = [judge_commit(commit, bundles, self.requirements) for commit in reversed(commits)]
-            return gate_verdict(judged, require=self.requirements.require)
+            judged = judge_commits(repo, reversed(commits), self.trust.for_log, self.requirements)
+            return gate_verdict(judged, self.requirements)
 
 
 def _git_network_config(service: Service, ca_path: str) -> dict[str, str]:
