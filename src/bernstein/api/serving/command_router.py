@@ -319,7 +319,7 @@ class CommandRouter:
         commands.refuse_secrets(verdict.reason, self._redactor(state))
         front_end, _, user = principal.by.partition(":")
         if user == "operator":
-            # The token is that of this process's user. Under another name, a self-approval would pass for a colleague's.
+            # The token is that of this process's user. Under another name, a self-approval would pass for another's.
             user = user_name()
         try:
             control.waiting_patch(control.require_waiting_task(state, task_id), verdict.patch_sha256)
