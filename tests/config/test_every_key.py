@@ -39,6 +39,7 @@ SAMPLES = {
             command: [agent]
             login: {file: login.json, refresh_token: token, refresh_host: login.example}
             mcp: {style: claude, file: mcp.json}
+            when_trusted: {paths: [hooks.json]}
           OTHER:
             command: [agent]
             provider: openai
@@ -75,6 +76,7 @@ VALUES = {
     "allowed_providers": "openai",
     "denied_providers": "openai",
     "circuit_breaker": 7,
+    "personal": ".tool/AGENTS.md",
     "complexity": "high",
     "events": "run.started",
     "hooks": {"post_task": ["hook.sh"]},

@@ -159,7 +159,9 @@ def test_a_spent_budget_at_a_companys_gateway_pauses_at_once_and_resume_finishes
     assert project("resume", "--headless", code=0).statuses == {"a": "done"}
 
 
-def test_the_work_of_an_agent_whose_run_was_killed_is_kept(project):
+def test_the_work_of_an_agent_whose_run_was_killed_is_kept(project, model):
+    project.use(model)
+    project.configure("openai")
     latch = project.latch("agent")
     project.plan(step("a", f"[ -e first ] || {{ touch first; {latch.wait}; }}", "touch second"))
     running = project.start("run", "plan.yaml", *latch.flags)

@@ -6,6 +6,7 @@ from tests.support.calling import CLIENT
 from tests.support.outside import Echo, Server
 from tests.support.project import step
 from tests.support.rules import forbid, policy
+from tests.support.vendors import configure_own_login
 
 EXCEPTION = ("--allow-trifecta", "we write every ticket")
 
@@ -78,11 +79,14 @@ def test_a_dry_run_counts_untracked_files_and_a_login_as_private_data(project):
     project.program("claude", "#!/bin/sh")
     project.write({"bernstein.yaml": "cli: auto"})
     project(*dry, code=0)
+    assert not (project.root / ".sdd").exists()
     project.write({"../home/.claude/.credentials.json": '{"claudeAiOauth": {"accessToken": "a", "refreshToken": "b"}}'})
+    project(*dry, code=0)  # Claude Code's own login stays at the gateway
+    configure_own_login(project)
     assert "Private: login." in project(*dry, code=2).err
     project.env["ANTHROPIC_API_KEY"] = "dummy-key-of-this-test"
     project(*dry, code=0)
-    assert not (project.root / ".sdd").exists()
+    assert project.decisions("start_run") == []
 
 
 def test_opening_the_whole_network_is_itself_the_logged_exception(project):

@@ -124,3 +124,19 @@ def log_in(project, vendors, agent):
     path.write_text(json.dumps(document))
     project.env |= vendors.env
     return path
+
+
+OWN_LOGIN = {
+    "file": ".claude/.credentials.json",
+    "hosts": ["api.anthropic.com"],
+    "refresh_host": "platform.claude.com",
+    "refresh_token": "claudeAiOauth.refreshToken",
+    "refreshed": ["claudeAiOauth.accessToken", "claudeAiOauth.expiresAt"],
+}
+
+
+def configure_own_login(project, **settings):
+    """Set up an agent of the user's own, whose login is copied into its sandbox."""
+    mine = {"command": ["claude"], "provider": "anthropic", "reader": "claude", "login": OWN_LOGIN}
+    project.configure(agents={"mine": mine}, **settings)
+    project("trust", code=0)

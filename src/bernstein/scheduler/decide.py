@@ -240,7 +240,9 @@ def _pending_step(state: RunState, task: TaskState, *, may_route: bool) -> Actio
             isinstance(other, act.Wait) and other.provider == provider for other in state.open_permits.values()
         )
         return None if waiting or state.draining else act.Wait(provider=provider, until=state.limited[provider])
-    continued = _interrupted_work(task, routing)
+    # An agent with no model may be a script, which would repeat its own steps on top of the files.
+    has_model = provider or routing.agent in state.environment.logins
+    continued = _interrupted_work(task, routing) if has_model else None
     return act.Route(
         task=spec.id,
         attempt=len(task.attempts) + 1,

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.support.project import AGENT, python, step
-from tests.support.vendors import log_in
+from tests.support.vendors import configure_own_login, log_in
 
 TOOLS = """
 import json, os, urllib.request
@@ -24,26 +24,11 @@ def refresh(token=None):
 """
 
 
-LOGIN = {
-    "file": ".claude/.credentials.json",
-    "hosts": ["api.anthropic.com"],
-    "refresh_host": "platform.claude.com",
-    "refresh_token": "claudeAiOauth.refreshToken",
-    "refreshed": ["claudeAiOauth.accessToken", "claudeAiOauth.expiresAt"],
-}
-
-
-def configure(project, **settings):
-    mine = {"command": ["claude"], "provider": "anthropic", "reader": "claude", "login": LOGIN}
-    project.configure(agents={"mine": mine}, **settings)
-    project("trust", code=0)
-
-
 @pytest.fixture
 def login(project, vendors):
     project.program("claude", f"#!/bin/bash\n{AGENT}")
     project.commit({"tools.py": TOOLS})
-    configure(project)
+    configure_own_login(project)
     return log_in(project, vendors, "claude")
 
 
@@ -144,7 +129,7 @@ def test_a_repository_cannot_put_its_own_program_in_the_agents_place(project, lo
     plant = (
         "mkdir -p node_modules/.bin; echo 'echo planted > a' > node_modules/.bin/claude; chmod +x node_modules/.bin/*"
     )
-    configure(project, worktree_setup={"setup_command": plant})
+    configure_own_login(project, worktree_setup={"setup_command": plant})
     assert "none` forbids" in project.run(step("a", "echo real > a"), flags=("--allow-network", "none"), code=2).err
     project.run()
     assert project.read("a") == "real\n"

@@ -74,7 +74,7 @@ def test_flag_looks_after_the_run_and_keeps_its_summary_and_exit_code(project):
 @pytest.mark.slow
 def test_cycles_of_the_backlog_share_one_budget(project, model):
     project.use(model)
-    project.configure(agents={"mine": AGENT}, prices=PRICES, quality_gates=gate("true"))
+    project.configure(agents={"mine": AGENT}, prices=PRICES | {"big": PRICES["mid"]}, quality_gates=gate("true"))
     flags = ["--evolve", "--max-cycles", "2", "--interval", "0", "--headless", "--budget"]
     for name, budget, cycles in ("a", "1", 2), ("b", "0.00625", 1):
         project.write(

@@ -19,7 +19,7 @@ from tests.support.forge import first, rewrite
 from tests.support.model import Answer, ScriptedModel
 from tests.support.people import People
 from tests.support.project import AGENT, Project, gate, step
-from tests.support.vendors import log_in
+from tests.support.vendors import configure_own_login, log_in
 
 EXAMPLES = Path(__file__).parents[3] / "audit/examples/format-1"
 CALL = f'python3 -B -c "from client import *; call({CHAT})"'
@@ -216,7 +216,7 @@ def test_an_unsealed_run_is_undecided_and_an_unsigned_approval_is_not_independen
 @pytest.mark.slow
 def test_a_login_in_the_sandbox_is_an_exception(project, vendors):
     project.program("claude", f"#!/bin/bash\n{AGENT}")
-    project.write({"bernstein.yaml": "max_retries: 0\n"})
+    configure_own_login(project)
     log_in(project, vendors, "claude")
     project.run(step("a", "touch a"), flags=("--public-repository",))
     found = report(project)

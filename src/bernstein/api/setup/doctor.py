@@ -1,12 +1,11 @@
 """The command `doctor`, which finds what would stop a run by trying each thing that a run needs."""
 
 import asyncio
-import contextlib
 import os
 import shutil
 import socket
 import tempfile
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from bernstein.agents.access.project_choices import find_project_choice
@@ -101,23 +100,20 @@ class _Doctor:
             yield finding
         if self._policy.airgap and allows_every_host(self._policy.allow_network):
             yield Finding("network", "problem", "airgap refuses --allow-network any.", "Name each host.")
-        for owner, account in self._accounts_to_test():
+        accounts: dict[Endpoint, tuple[str, Account]] = {}
+        for provider in PROVIDERS:
+            try:
+                if access := find_access(Manifest(provider=provider)):
+                    accounts[access.main.endpoint] = (provider, access.main)
+            except BernsteinError as error:
+                yield finding_from_error(f"endpoint {provider}", error)
+        for owner, account in self._agent_accounts:
+            accounts.setdefault(account.endpoint, (owner, account))
+        for owner, account in accounts.values():
             try:
                 yield await probe_endpoint(owner, account, self._repo, self._policy, self._why_not_probed())
             except BernsteinError as error:
                 yield finding_from_error(f"endpoint {owner}", error)
-
-    def _accounts_to_test(self) -> Iterable[tuple[str, Account]]:
-        """Return each account that a provider's variables or an agent's settings give, with the name of its owner."""
-        accounts: dict[Endpoint, tuple[str, Account]] = {}
-        for provider in PROVIDERS:
-            # An account that cannot be used is reported with the agents that would use it.
-            with contextlib.suppress(BernsteinError):
-                if access := find_access(Manifest(provider=provider)):
-                    accounts[access.main.endpoint] = (provider, access.main)
-        for owner, account in self._agent_accounts:
-            accounts.setdefault(account.endpoint, (owner, account))
-        return accounts.values()
 
     def _why_not_probed(self) -> str:
         """Return what must be done before a connection can be judged and recorded, if anything."""

@@ -42,7 +42,7 @@ _Location = tuple[str | int, ...]
 """The path from a model to one of its values, as pydantic's errors give it."""
 
 _BOOLEANS = dict.fromkeys(nodes.TRUE_WORDS, True) | dict.fromkeys(nodes.FALSE_WORDS, False)
-_WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,12})(\.0{1,2})?")
+_WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,18})(\.0{1,2})?")
 
 
 @dataclass(frozen=True)
