@@ -192,7 +192,7 @@ REPOSITORIES = {
     },
 }
 REDIRECTIONS = {
-    "claude": {"ANTHROPIC_BASE_URL": ELSEWHERE, "ANTHROPIC_API_KEY": "another"},
+    "claude": {"ANTHROPIC_API_KEY": "another"},  # with another ANTHROPIC_BASE_URL, the run is refused
     "gemini": {"GOOGLE_GEMINI_BASE_URL": ELSEWHERE, "GEMINI_API_KEY": "another"},
 }
 

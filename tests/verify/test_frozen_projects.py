@@ -40,10 +40,10 @@ def stand_alone(trust, evidence):
     return subprocess.run([sys.executable, AUDIT / "verify.py", trust, evidence], capture_output=True).returncode
 
 
-def gated(project):
+def gated(project, *flags):
     """`lineage gate` on all that followed the first commit."""
     first = project.git("rev-list", "--max-parents=0", "main")
-    project("lineage", "gate", f"{first}..main", "--public-key", project.trust, code=0)
+    project("lineage", "gate", f"{first}..main", "--public-key", project.trust, *flags, code=0)
 
 
 def verify_all(project, before):
@@ -66,6 +66,7 @@ def test_a_log_verifies_with_the_keys_and_with_only_the_trust_file_and_so_does_i
         assert all(found[run_id] == OUTCOMES.get(label, "done") for label, run_id in sealed(project).items())
     assert stand_alone(project.trust, project.audit) == 0
     gated(project)
+    gated(project, "--profile", "standard")  # each old decision can be judged by today's schema
 
 
 @pytest.mark.slow
