@@ -3,9 +3,11 @@
 import json
 from collections.abc import Sequence
 
+from bernstein.agents.customization.registry import program_of
 from bernstein.agents.failures import describe_check, explain
 from bernstein.agents.git_rules import git_rules
 from bernstein.agents.handover import node_sections
+from bernstein.config.project_folder import in_enclosing_folders
 from bernstein.config.sources.goals import MAX_STEPS
 from bernstein.evidence.facts import agent_reaches_index
 from bernstein.evidence.records.evolution import HINTS
@@ -13,11 +15,13 @@ from bernstein.evidence.records.network import authority
 from bernstein.evidence.records.spec import ReviewSubject
 from bernstein.evidence.state import RunState, TaskState
 from bernstein.git.repository import Repository
+from bernstein.git.workspace.hidden_files import note_on_hidden
+from bernstein.lineage.sources import starting_commit
 from bernstein.log.blobs import Blobs
 from bernstein.policy.rules import Rules
 from bernstein.scheduler.decide import FREE_RETRY_CAUSES
 from bernstein.scheduler.tuning import hints
-from bernstein.text.display import fenced
+from bernstein.text.display import escape_path, fenced
 
 OUTPUT_TAIL_CHARS = 12_000
 MAX_LISTED_TASKS = 30
@@ -140,7 +144,7 @@ def write_prompt(
         sections.append(_list_section("Finished work that this task builds on", titles))
     for file in dict.fromkeys(state.spec.context_files + spec.context_files):
         sections.append(f"## Context: {file.path}\n\n{fenced(blobs.text(file.sha256))}")
-    sections += context_sections
+    sections += [*context_sections, *_hidden_file_sections(state, task, repo)]
     if spec.job == "plan":
         sections.append(_PLANNING.format(most=MAX_STEPS, roles=", ".join(state.spec.team or roles)))
     elif spec.subject:
@@ -151,6 +155,19 @@ def write_prompt(
         rules_text = _RULES.format(network=_network_rules(state, spec.id))
         sections.append(rules_text + git_rules(repo, task.last_attempt.route.base))
     return ("\n\n".join(sections) + "\n").encode(errors="backslashreplace")
+
+
+def _hidden_file_sections(state: RunState, task: TaskState, repo: Repository) -> list[str]:
+    """Return the section that names the repository's paths that may be set aside for this agent, if it has any."""
+    route = task.last_attempt.route
+    manifest = state.spec.agents[route.agent]
+    names = in_enclosing_folders(state.spec.project_folder, [*manifest.set_aside, *program_of(manifest).may_hide])
+    if not names:
+        return []
+    commit = starting_commit(task, task.last_attempt)
+    listing = repo.git.raw("--literal-pathspecs", "ls-tree", "-z", "--name-only", commit, "--", *names)
+    present = [escape_path(name) for name in listing.split(b"\0")[:-1]]
+    return [f"## Hidden files\n\n{note_on_hidden(present)}"] if present else []
 
 
 def _review_sections(state: RunState, subject: ReviewSubject, repo: Repository) -> list[str]:

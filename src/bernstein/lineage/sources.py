@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from bernstein.crypto.canonical import jcs, sha256
 from bernstein.evidence.records.sources import Source
+from bernstein.evidence.state import Attempt, TaskState
 from bernstein.git.repository import GITLINK_MODE, Repository, TreeEntry
 
 SKILL_FILE = "SKILL.md"
@@ -41,6 +42,15 @@ def entry_digests(repo: Repository, entries: Mapping[str, TreeEntry], paths: Ite
     present = {path: entries[path] for path in paths if path in entries}
     digests = repo.digests(entry.oid for entry in present.values() if entry.mode != GITLINK_MODE)
     return {path: digests.get(entry.oid) or sha256(entry.oid.encode()) for path, entry in present.items()}
+
+
+def starting_commit(task: TaskState, attempt: Attempt) -> str:
+    """Return the commit whose files the attempt's agent found: the work that it goes on with, or else its base."""
+    if (continued := task.continued_by(attempt)) and (kept := continued[-1].collected) and kept.commit:
+        return kept.commit
+    if (iterations := task.kept_iterations_for(attempt.route.attempt)) and (judged := iterations[-1].candidate):
+        return judged.built.commit
+    return attempt.route.base
 
 
 def first_mismatch(repo: Repository, commit: str, sources: list[Source]) -> Source | None:

@@ -18,10 +18,24 @@ def test_what_is_set_aside_is_out_of_the_agents_sight_and_comes_back_beside_its_
     configure(project, set_aside=[".tool", "tool.json", ".linked/hook", "absent"], litter=[".cache"])
     unseen = "for name in .tool tool.json .linked/hook; do [ ! -e $name ] || exit 1; done"
 
-    project.run(step("a", unseen, "mkdir .tool .cache; echo new > .tool/hook; touch .tool/added .cache/x"))
+    project.run(
+        step("a", unseen, "mkdir .tool .cache; echo new > .tool/hook.bernstein-edit; touch .tool/added .cache/x")
+    )
 
     assert project.git("diff", "--name-status", "HEAD~").split() == ["A", ".tool/added", "M", ".tool/hook"]
     assert project.read(".tool/hook") == "new\n"
+
+
+def test_work_that_would_lose_what_a_hidden_file_holds_does_not_land(project):
+    project.commit({"tool.env": "A=1\nB=2\n", "other.env": "A=1\n"})
+    configure(project, set_aside=["tool.env", "other.env"])
+    whole = step("b", "git show :other.env > other.env; echo NEW=1 >> other.env")
+
+    done = project.run(whole, step("a", "echo NEW=1 >> tool.env", depends_on=["b"]), code=1)
+
+    assert done.statuses == {"a": "failed", "b": "done"}
+    assert "would replace tool.env" in done.tasks["a"]["reason"]
+    assert "until you are done: other.env, tool.env" in project.output("a", "prompt")
 
 
 def test_nothing_is_put_back_through_a_link_that_the_agent_made(project):
@@ -29,9 +43,9 @@ def test_nothing_is_put_back_through_a_link_that_the_agent_made(project):
     configure(project, set_aside=[".tool/hooks", ".other"])
     outside = project.base / "shared"
 
-    project.run(step("a", f"rm -r .tool; ln -s {outside} .tool; ln -s {outside} .other"), code=None)
+    project.run(step("a", f"rm -r .tool; ln -s {outside} .tool; ln -s {outside} .other"), code=1)
 
-    assert project.records("attempt.collected")[0]["details"]["files"] == 4
+    assert project.files() == {".tool/hooks/one", ".other/two"}
     assert list(outside.iterdir()) == []
 
 

@@ -5,8 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from bernstein.config.project_folder import in_enclosing_folders
-from bernstein.evidence.records.claude_rules import SETTINGS_FILES, unreadable_patterns
+from bernstein.agents.context.forbidden import forbidden_among
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.paths import covers
 from bernstein.git.lfs.offline_filter import Pointer
@@ -78,12 +77,9 @@ def quotable_by_name(
 def without_unreadable(
     files: dict[str, TreeEntry], repo: Repository, commit: str, project_folder: str = ""
 ) -> dict[str, TreeEntry]:
-    """Leave out the files that the repository forbids Claude Code to read, since a prompt goes to the same model."""
-    settings = in_enclosing_folders(project_folder, SETTINGS_FILES)
-    names = (os.path.relpath(os.path.realpath(repo.root / name), repo.root) for name in settings)
-    texts = (repo.read(commit, name) for name in {*settings, *names})
-    patterns = [pattern for text in texts for pattern in unreadable_patterns(text, str(repo.root))]
-    return quotable_by_name(files, patterns, ()) if patterns else files
+    """Leave out the files that an agent is forbidden to read, since a prompt goes to the same model."""
+    forbidden = forbidden_among(files, repo, commit, project_folder)
+    return {path: entry for path, entry in files.items() if path not in forbidden} if forbidden else files
 
 
 def is_quotable(path: str, data: bytes) -> bool:

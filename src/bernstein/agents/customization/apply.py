@@ -1,6 +1,6 @@
 """Changes an attempt's launch, so that the agent follows the repository, the user and the administrator."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from bernstein.agents.customization.host_files import HostFiles
 from bernstein.agents.customization.program import Sources
 from bernstein.agents.customization.registry import program_of
 from bernstein.agents.customization.settings import merge, parse_settings, render_settings
-from bernstein.agents.customization.trees import FolderTree
+from bernstein.agents.customization.trees import FileTree, FolderTree
 from bernstein.agents.launch import Launch
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.manifest import Manifest, WhenTrusted
@@ -33,21 +33,40 @@ def customize(
     is_trusted: bool,
     proxy_env: Mapping[str, str],
     without_keys: Callable[[bytes], bytes],
+    checkout: Path | None = None,
+    beneath: Sequence[FileTree] = (),
 ) -> tuple[Launch, list[str]]:
     """Return the launch for the files in this work tree, and the further paths to set aside.
 
     `tree_path` and `home` are as the sandbox sees them. `without_keys` takes the user's keys out of a file.
+    The restrictions in the user's `checkout` hold too, committed or not, and so do those `beneath` any kept work.
 
     Raises:
         BernsteinError: A restriction cannot be passed on.
     """
     program = program_of(manifest)
     files = FolderTree(tree)
-    layers = [*host.personal, *program.project_layers(files, project_folder), *host.managed]
+    own_copy = FolderTree(checkout or tree)
+    versions = [own_copy, *beneath]
+    restricting = (layer for each in versions for layer in program.restricting_layers(each, files, project_folder))
+    layers = [*host.personal, *restricting, *program.project_layers(files, project_folder), *host.managed]
     managed = merge(*(layer.harmless for layer in host.managed), joined=program.joined)
     own_env = {**proxy_env, **launch.env}
     changes = program.changes(
-        Sources(files, project_folder, tree_path, home, layers, managed, host.home_files, is_trusted, own_env)
+        Sources(
+            tree=files,
+            project_folder=project_folder,
+            tree_path=tree_path,
+            home=home,
+            layers=layers,
+            managed=managed,
+            host_files=host.home_files,
+            is_trusted=is_trusted,
+            own_env=own_env,
+            argv=launch.argv,
+            checkout=own_copy.root,
+            other_versions=versions,
+        )
     )
 
     home_files = {name: without_keys(data) for name, data in host.home_files.items()}

@@ -7,18 +7,22 @@ work tree, and passes that file's harmless keys on.
 
 import json
 import os
+import posixpath
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from bernstein.agents.access.claude import STEERING_VARIABLES
 from bernstein.agents.access.variables import SYSTEM_SETTINGS, path_from_variable, table
+from bernstein.agents.customization.markdown import has_inline_commands
+from bernstein.agents.customization.path_rules import PATH_RULE, from_checkout, read_patterns
 from bernstein.agents.customization.program import PROVIDER_VARIABLES, Changes, Layer, Program, Sources
 from bernstein.agents.customization.settings import Settings, keys, merge, render_settings
 from bernstein.agents.customization.trees import FileTree
 from bernstein.config.project_folder import enclosing_folders, in_enclosing_folders
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.claude_rules import SETTINGS_FILES, forbidding_rules
+from bernstein.git.workspace.hidden_files import note_on_hidden
 
 NO_HOOKS = '--settings={"disableAllHooks":true}'
 """This argument turns Claude Code's hooks off."""
@@ -30,10 +34,8 @@ _CREDENTIAL_HELPERS = (
 )  # fmt: skip
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _NOTE_FILE = ".claude/rules/bernstein.md"
-_NOTE = (
-    "The repository's {path} is kept out of the work tree while you work, and comes back afterwards. "
-    "Only if your task is to change that file, start from the output of `git show HEAD:{path}` and write it whole.\n"
-)
+_SURVIVES_AS_ARGUMENT = re.compile(r"[^()]*(\([^()]*\))?")
+"""Claude Code splits an argument at each space or comma that follows a closing bracket, even an inner one."""
 
 
 def _managed_folders() -> tuple[Path, Path]:
@@ -59,6 +61,9 @@ class ClaudeCode(Program):
         permissions=keys("additionalDirectories allow ask defaultMode deny"),
         env={f"(?!CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC)(?:{STEERING_VARIABLES.pattern})": None},
     )
+    restrictions = keys("", permissions=keys("ask deny"))
+    read_only_mode = ("permissions.defaultMode", "plan")
+    has_inline_commands = True
     joined = re.compile("claudeMdExcludes|deniedMcpServers|disabledMcpjsonServers")
     limits_on_programs = re.compile(
         r"allowManaged(Hooks|McpServers)Only|disableAllHooks|strict\w+|blockedMarketplaces|allowedHttpHookUrls"
@@ -87,16 +92,21 @@ class ClaudeCode(Program):
             if names := names + [key for key in _CREDENTIAL_HELPERS if key in layer.settings]:
                 yield layer.name, names
 
+    def unreadable(self, settings: Settings) -> list[str]:
+        return read_patterns(settings)
+
     def changes(self, sources: Sources) -> Changes:
         project = self.project_layers(sources.tree, sources.project_folder)
-        rules = [rule for layer in sources.layers for rule in forbidding_rules(json.dumps(layer.settings))]
+        rules = list(dict.fromkeys(rule for layer in sources.layers for rule in _rules_of(layer, sources)))
         if any("\0" in rule for rule in rules) or len(json.dumps(rules)) > MAX_RULE_BYTES:
             raise BernsteinError(
                 f"the permission rules in {SETTINGS_FILES[0]} hold a NUL or more than {MAX_RULE_BYTES} bytes. "
                 "Fix that file."
             )
         # Paths in rules that are passed as arguments are relative to the project's folder, as they are in its file.
-        changes = Changes(args=[f"--disallowedTools={rule}" for rule in rules])
+        changes = Changes(args=[f"--disallowedTools={rule}" for rule in filter(_SURVIVES_AS_ARGUMENT.fullmatch, rules)])
+        others = [rule for rule in rules if not _SURVIVES_AS_ARGUMENT.fullmatch(rule)]
+        enforced: Settings = {"permissions": {"deny": others}} if others else {}
         changes.settings = merge(*(layer.harmless for layer in sources.layers), joined=self.joined)
         changes.settings.pop("permissions", None)
         # Claude Code's newer models take no `effortLevel` from the user's settings.
@@ -104,7 +114,7 @@ class ClaudeCode(Program):
         if effort in _EFFORTS:
             changes.args.append(f"--effort={effort}")
         if sources.is_trusted:
-            changes.home_files[_ENFORCED_FILE] = render_settings(_ENFORCED_FILE, _enforced(sources, project))
+            changes.home_files[_ENFORCED_FILE] = render_settings(_ENFORCED_FILE, _enforced(sources, project) | enforced)
             # Without a terminal, Claude Code installs a project's plugins only with both of these.
             folders = (os.path.join(sources.tree_path, each) for each in enclosing_folders(sources.project_folder))
             accepted = {os.path.normpath(folder): {"hasTrustDialogAccepted": True} for folder in folders}
@@ -112,9 +122,16 @@ class ClaudeCode(Program):
             changes.env["CLAUDE_CODE_SYNC_PLUGIN_INSTALL"] = "1"
             changes.removed_args.append(NO_HOOKS)
             changes.args.append(f"--settings={sources.home}/{_ENFORCED_FILE}")
-        elif harmful := self._harmful_files(sources):
+            return changes
+        if enforced or NO_HOOKS in sources.argv:
+            enforced["disableAllHooks"] = True
+            if not _only_host_has_inline_commands(sources):
+                enforced["disableSkillShellExecution"] = True
+            changes.removed_args.append(NO_HOOKS)
+            changes.args.append(f"--settings={json.dumps(enforced)}")
+        if harmful := self._harmful_files(sources):
             changes.set_aside = harmful
-            changes.home_files[_NOTE_FILE] = os.fsencode("".join(_NOTE.format(path=path) for path in harmful))
+            changes.home_files[_NOTE_FILE] = os.fsencode(note_on_hidden(harmful))
         return changes
 
     def _harmful_files(self, sources: Sources) -> list[str]:
@@ -131,6 +148,31 @@ class ClaudeCode(Program):
         except (ValueError, RecursionError):
             return False
         return set(self.layer(name, text).others) <= {"hooks"}
+
+
+def _rules_of(layer: Layer, sources: Sources) -> Iterator[str]:
+    """Yield a file's forbidding rules, and each again by the path that it has in the sandbox, if that could differ."""
+    for rule in forbidding_rules(json.dumps(layer.settings)):
+        yield rule
+        if not (match := PATH_RULE.fullmatch(rule)):
+            continue
+        tool, pattern = match.groups()
+        paths = from_checkout(pattern, sources.checkout)
+        if re.match("/[^/]", pattern) and not _SURVIVES_AS_ARGUMENT.fullmatch(rule):
+            # In our settings, such a path would not start at the project's folder.
+            paths.append(posixpath.join(sources.project_folder, pattern[1:]))
+        yield from (f"{tool}(/{sources.tree_path}/{path})" for path in paths)
+
+
+def _only_host_has_inline_commands(sources: Sources) -> bool:
+    """Return whether the user's or the administrator's skills run commands, and none of the repository's does."""
+    texts = (data.decode(errors="replace") for name, data in sources.host_files.items() if name.endswith(".md"))
+    if not any(map(has_inline_commands, texts)):
+        return False
+    tree = sources.tree
+    # A link can make a skill of any file.
+    names = [name for name in tree.names_below(".") if name.endswith(".md")]
+    return not any(has_inline_commands(tree.text(name)) for name in names)
 
 
 def _enforced(sources: Sources, project: list[Layer]) -> Settings:

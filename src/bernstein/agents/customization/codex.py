@@ -18,6 +18,7 @@ from bernstein.agents.customization.trees import FileTree
 from bernstein.config.project_folder import in_enclosing_folders
 
 _INSTRUCTIONS_KEY = "model_instructions_file"
+_SUB_AGENTS = ".codex/agents"
 _NEVER_FOLLOWED = ("web_search", "notify", "plugins", "marketplaces")
 """Codex takes no `notify` from a project, and loads only the plugins that a person has installed in its home folder."""
 
@@ -26,6 +27,10 @@ def _files_in(tree: FileTree, project_folder: str, folder: str, suffix: str) -> 
     """Return the files of one kind in the project's folder and in those above it, weakest first."""
     folders = in_enclosing_folders(project_folder, [folder])[::-1]
     return [name for each in folders for name in tree.names_in(each) if name.endswith(suffix)]
+
+
+def _rules(tree: FileTree, project_folder: str) -> list[str]:
+    return [tree.text(name) for name in _files_in(tree, project_folder, ".codex/rules", ".rules")]
 
 
 def _instructions_file(layer: Layer) -> list[str]:
@@ -63,6 +68,7 @@ class Codex(Program):
         skills=keys("config bundled include_instructions"),
         tools=keys("view_image"),
     )
+    read_only_mode = ("sandbox_mode", "read-only")
     limits_on_programs = re.compile(r"allow_managed_hooks_only|mcp_servers|plugins|marketplaces|features")
     keeps_to_gateway = True
     read_by_gateway = re.compile(r"model_providers?|profiles?|(openai|chatgpt)_base_url")
@@ -80,7 +86,9 @@ class Codex(Program):
         return {SYSTEM_SETTINGS[0] / "codex" / name: f".codex/{name}" for name in ("rules", "skills")}
 
     def _sub_agents(self, tree: FileTree, project_folder: str) -> list[Layer]:
-        return [self.layer(name, tree.text(name)) for name in _files_in(tree, project_folder, ".codex/agents", ".toml")]
+        folders = in_enclosing_folders(project_folder, [_SUB_AGENTS])[::-1]
+        names = (name for folder in folders for name in tree.names_below(folder) if name.endswith(".toml"))
+        return [self.layer(name, tree.text(name)) for name in names]
 
     def held_back_settings(self, tree: FileTree, project_folder: str) -> Iterator[tuple[str, list[str]]]:
         yield from super().held_back_settings(tree, project_folder)
@@ -108,14 +116,18 @@ class Codex(Program):
             changes.settings[_INSTRUCTIONS_KEY] = posixpath.join(sources.tree_path, name)
         if isinstance(rules := table(sources.managed, "rules").get("prefix_rules"), list):
             changes.home_files[".codex/rules/requirements.rules"] = "".join(map(_rule_text, rules)).encode()
+        own_rules = _rules(tree, folder)
+        other_rules = (text for each in sources.other_versions for text in _rules(each, folder))
+        for number, text in enumerate(dict.fromkeys(text for text in other_rules if text not in own_rules)):
+            changes.home_files[f".codex/rules/checkout-{number}.rules"] = text.encode()
         if sources.is_trusted:
             changes.settings["projects"] = {sources.tree_path: {"trust_level": "trusted"}}
             changes.args = [f"--config={key}={inline_toml(value)}" for key, value in _enforced(sources).items()]
             return changes
-        for number, name in enumerate(_files_in(tree, folder, ".codex/rules", ".rules")):
-            changes.home_files[f".codex/rules/project-{number}.rules"] = tree.text(name).encode()
+        for number, text in enumerate(own_rules):
+            changes.home_files[f".codex/rules/project-{number}.rules"] = text.encode()
         for layer in self._sub_agents(tree, folder):
-            name = f".codex/agents/{posixpath.basename(layer.name)}"
+            name = layer.name[layer.name.index(f"{_SUB_AGENTS}/") :]
             changes.home_files[name] = render_settings(name, layer.harmless)
         return changes
 

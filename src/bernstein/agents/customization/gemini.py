@@ -72,6 +72,14 @@ class GeminiCli(Program):
             shell=keys("backgroundCompletionBehavior inactivityTimeout enableShellOutputEfficiency showColor"),
         ),
     )  # fmt: skip
+    restrictions = keys(
+        "policyPaths",
+        context=keys("fileFiltering"),
+        mcp=keys("excluded"),
+        tools=keys("confirmationRequired core exclude"),
+    )
+    read_only_mode = ("general.defaultApprovalMode", "plan")
+    may_hide = (_ENV_FILE,)
     joined = re.compile("exclude|excluded|disabled|policyPaths|customIgnoreFilePaths|blocked")
     limits_on_programs = re.compile(r"admin|hooksConfig\.enabled|security\.folderTrust")
     keeps_to_gateway = True
@@ -111,10 +119,13 @@ class GeminiCli(Program):
             if names := _provider_variables(variables):
                 yield name, names
 
+    def ignore_files(self, settings: Settings) -> list[str]:
+        return strings(table(table(settings, "context"), "fileFiltering").get("customIgnoreFilePaths"))
+
     def named_instructions(self, layer: Layer) -> list[str]:
         context = table(layer.harmless, "context")
         paths = strings(layer.harmless.get("policyPaths"))
-        paths += strings(table(context, "fileFiltering").get("customIgnoreFilePaths"))
+        paths += self.ignore_files(layer.harmless)
         folder = layer.name.removesuffix(self.home_settings)
         return [*(f"**/{name}" for name in strings(context.get("fileName"))), *(folder + path for path in paths)]
 
@@ -127,6 +138,7 @@ class GeminiCli(Program):
             # This setting would otherwise replace the folder that has the manifest's and the user's rules.
             paths = [*strings(changes.settings["policyPaths"]), f"{sources.home}/.gemini/policies"]
             changes.settings["policyPaths"] = paths
+        self._keep_ignore_files(sources, changes)
         if any(name.startswith(f"{_ADMIN_POLICIES}/") for name in sources.host_files):
             changes.args.append(f"--admin-policy={sources.home}/{_ADMIN_POLICIES}")
         if sources.is_trusted:
@@ -144,6 +156,16 @@ class GeminiCli(Program):
         names = in_enclosing_folders(folder, [_ENV_FILE])
         changes.set_aside = [tree.resolve(name) or name for name in names if os.path.lexists(tree.root / name)]
         return changes
+
+    def _keep_ignore_files(self, sources: Sources, changes: Changes) -> None:
+        """Pass on each version of `.geminiignore` that the work tree lacks."""
+        name = posixpath.join(sources.project_folder, ".geminiignore")
+        texts = {version.text(name) for version in sources.other_versions} - {"", sources.tree.text(name)}
+        start = posixpath.join(sources.tree_path, sources.project_folder)
+        for number, text in enumerate(sorted(texts)):
+            changes.home_files[place := f".bernstein/geminiignore-{number}"] = text.encode()
+            paths = [*self.ignore_files(changes.settings), posixpath.relpath(f"{sources.home}/{place}", start)]
+            changes.settings = merge(changes.settings, {"context": {"fileFiltering": {"customIgnoreFilePaths": paths}}})
 
 
 def _without_provider(settings: Settings, prefix: str = "") -> Settings:

@@ -1,6 +1,7 @@
 """Finds the imports of an instruction file, and the programs that a skill or a sub-agent declares."""
 
 import re
+from itertools import islice
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
@@ -10,15 +11,28 @@ MAX_IMPORT_DEPTH = 5
 """Claude Code and Gemini CLI both stop here."""
 MAX_FRONT_MATTER_BYTES = 2**16
 
-_IMPORT = re.compile(r"(?<!\S)@((?:\\ |[^\s#]){1,1000})")
+_IMPORT = re.compile(r"(?<![^\s*_~\[\]>|)])@(?=((?:\\ |[^\s#]){1,1000}))")
+_MARKUP = re.compile(r"[*_~\[\]<|`]")
+_MAX_MARKUP = 10
+_INLINE_COMMAND = re.compile(r"(?<!\S)!`([^`]++)`|```!((?:[^`]|`(?!``))++)")
 _PROGRAM_KEY = re.compile(r"hooks|executor|mcp_?servers|agent_?card\w*|<<", re.IGNORECASE)
 _FRONT_MATTER_END = re.compile(r"^---", re.MULTILINE)
 
 
 def imported_names(text: str) -> list[str]:
-    """Return each word after an `@` that could name a file, with and without any punctuation that follows it."""
-    words = (word.replace("\\ ", " ") for word in _IMPORT.findall(text))
+    """Return each word after an `@` that could name a file, with and without the markup or punctuation after it."""
+    written = [word.replace("\\ ", " ") for word in _IMPORT.findall(text)]
+    words = written + [word[: mark.start()] for word in written for mark in islice(_MARKUP.finditer(word), _MAX_MARKUP)]
     return list(dict.fromkeys(name for word in words for name in (word, word.rstrip(".,;:!?)*_")) if name))
+
+
+def inline_commands(text: str) -> list[str]:
+    """Return the commands that Claude Code runs as it loads a skill with this text."""
+    return [line or block for line, block in _INLINE_COMMAND.findall(text)]
+
+
+def has_inline_commands(text: str) -> bool:
+    return bool(_INLINE_COMMAND.search(text))
 
 
 def front_matter_of(text: str) -> str:

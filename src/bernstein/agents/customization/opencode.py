@@ -9,8 +9,9 @@ import re
 from collections.abc import Iterator
 from typing import ClassVar
 
+from bernstein.agents.access.variables import table
 from bernstein.agents.customization.program import Changes, Layer, Program, Sources
-from bernstein.agents.customization.settings import keys, merge, strings
+from bernstein.agents.customization.settings import Settings, keys, merge, strings
 from bernstein.agents.customization.trees import FileTree
 from bernstein.agents.settings_files import read_settings_bytes
 from bernstein.config.project_folder import in_enclosing_folders
@@ -27,6 +28,7 @@ class OpenCode(Program):
         "opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc",
     )  # fmt: skip
     harmless = keys(r"\$schema agent command compaction default_agent instructions permission tools watcher")
+    restrictions = keys("permission tools")
     joined = re.compile("instructions")
 
     def _instruction_files(self, tree: FileTree, project_folder: str) -> Iterator[tuple[str, str]]:
@@ -44,6 +46,14 @@ class OpenCode(Program):
         patterns = (re.split(r"[^/]*[*?{\[]", name)[0] for name in strings(layer.harmless.get("instructions")))
         folder = layer.name.rpartition("/")[0].removesuffix(self.folder)
         return [posixpath.join(folder, pattern).rstrip("/") for pattern in patterns if pattern]
+
+    def unreadable(self, settings: Settings) -> list[str]:
+        read = table(settings, "permission").get("read")
+        rules = read if isinstance(read, dict) else {"*": read}
+        patterns = [re.sub(r"^\$HOME/", "~/", pattern) for pattern, rule in rules.items() if rule in ("deny", "ask")]
+        # Here one slash begins an absolute path, and a star also matches slashes.
+        patterns = [f"/{pattern}" if pattern.startswith("/") else pattern for pattern in patterns]
+        return patterns + [re.sub(r"\*+", "*/**/*", pattern, count=1) for pattern in patterns if "*" in pattern]
 
     def changes(self, sources: Sources) -> Changes:
         if sources.is_trusted:

@@ -1,7 +1,7 @@
 """What Bernstein must know of an agent's program in order to give it the harmless part of some settings."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -41,11 +41,16 @@ class Sources:
     """The settings of the user, the project and the administrator, weakest first."""
     managed: Settings
     """The harmless part of the administrator's settings."""
-    host_files: Collection[str]
+    host_files: Mapping[str, bytes]
     """The user's and the administrator's files, by their paths in the sandbox's home folder."""
     is_trusted: bool
     own_env: Mapping[str, str]
     """The variables that Bernstein gives the agent."""
+    argv: Sequence[str]
+    checkout: Path
+    """The root of the user's own copy of the repository."""
+    other_versions: Sequence[FileTree]
+    """The checkout, and the commit beneath any kept work. Their restrictions hold as well as the work tree's."""
 
 
 @dataclass
@@ -72,6 +77,14 @@ class Program:
     """The project's settings files, weakest first."""
     harmless: ClassVar[Keys] = {}
     """The keys that start no program, hold no secret and choose no provider."""
+    restrictions: ClassVar[Keys] = {}
+    """Those of the harmless keys that forbid something."""
+    read_only_mode: ClassVar[tuple[str, str] | None] = None
+    """The dotted key and the value that keep the plain agent from writing. The manifest's command outranks them."""
+    may_hide: ClassVar[tuple[str, ...]] = ()
+    """The project's paths that `changes` may set aside without telling the agent itself."""
+    has_inline_commands: ClassVar[bool] = False
+    """Whether the program runs the commands in a skill's text as it loads the skill."""
     joined: ClassVar[re.Pattern[str] | None] = None
     """The keys whose lists add up from one layer to the next."""
     limits_on_programs: ClassVar[re.Pattern[str] | None] = None
@@ -105,6 +118,21 @@ class Program:
         """Return the settings in the project's folder and in those above it, weakest first."""
         names = in_enclosing_folders(project_folder, self.project_settings[::-1])[::-1]
         return [self.layer(name, tree.text(name)) for name in names if tree.resolve(name)]
+
+    def restricting_layers(self, version: FileTree, tree: FileTree, project_folder: str) -> Iterator[Layer]:
+        """Yield the restrictions in those settings of another version of the project that the work tree lacks."""
+        present = self.project_layers(tree, project_folder)
+        for layer in self.project_layers(version, project_folder):
+            if layer not in present and (kept := split(layer.harmless, self.restrictions)[0]):
+                yield Layer(layer.name, kept, kept, [])
+
+    def unreadable(self, settings: Settings) -> list[str]:
+        """Return the patterns of the files that these settings forbid reading, as Claude Code's rules spell them."""
+        return []
+
+    def ignore_files(self, settings: Settings) -> list[str]:
+        """Return the further ignore files that these settings name."""
+        return []
 
     def held_back_settings(self, tree: FileTree, project_folder: str) -> Iterator[tuple[str, list[str]]]:
         """Yield each of the project's settings files that has more than harmless keys, with those other keys."""

@@ -3,8 +3,9 @@
 import re
 
 from bernstein.agents.customization.markdown import declares_programs
+from bernstein.agents.customization.path_rules import read_patterns
 from bernstein.agents.customization.program import Changes, Program, Sources
-from bernstein.agents.customization.settings import keys, merge
+from bernstein.agents.customization.settings import Settings, keys, merge
 from bernstein.config.project_folder import in_enclosing_folders
 
 
@@ -22,7 +23,12 @@ class QwenCode(Program):
         skills=keys("disabled"),
         tools=keys("allowed core exclude disabled useRipgrep"),
     )
+    restrictions = keys("", mcp=keys("excluded"), permissions=keys("ask deny"), tools=keys("core exclude disabled"))
+    may_hide = (".qwen/agents",)
     joined = re.compile("ask|deny|exclude|excluded|disabled")
+
+    def unreadable(self, settings: Settings) -> list[str]:
+        return read_patterns(settings)
 
     def changes(self, sources: Sources) -> Changes:
         changes = Changes(settings=merge(*(layer.harmless for layer in sources.layers), joined=self.joined))

@@ -16,6 +16,7 @@ _PROGRAMS: dict[SettingsFormat, Program] = {
     "opencode": OpenCode(),
     "qwen": QwenCode(),
 }
+PROGRAMS = tuple(_PROGRAMS.values())
 
 
 def program_of(manifest: Manifest) -> Program:

@@ -1,29 +1,44 @@
 """Finds the files of a commit that an agent can load, and those that are held back until `bernstein trust`."""
 
-import json
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
-from bernstein.agents.customization.markdown import MAX_IMPORT_DEPTH, declares_programs, front_matter_of, imported_names
+from bernstein.agents.customization.markdown import (
+    MAX_IMPORT_DEPTH,
+    declares_programs,
+    front_matter_of,
+    imported_names,
+    inline_commands,
+)
+from bernstein.agents.customization.program import Layer
 from bernstein.agents.customization.registry import program_of
+from bernstein.agents.customization.scripts import named_paths, strings_within, unescaped
 from bernstein.agents.customization.settings import parse_settings
 from bernstein.agents.customization.trees import UNREADABLE, CommitTree
 from bernstein.config.project_folder import enclosing_folders, in_enclosing_folders
 from bernstein.evidence.records.manifest import Manifest
+from bernstein.text.display import escape_path
 
 MAX_PINNED = 500
 """The most files that one agent's programs may have. Each pin is a record in the log."""
 
-_SCRIPT_NAME = re.compile(r"(.*/)?([^./]+|[^/]+\.(sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php|lua|jar|ps1))")
-_WORD = re.compile(r"[\w.@+/-]{3,500}")
-_VARIABLE = re.compile(r"\$\{?\w+\}?")
+_SCRIPT_NAME = re.compile(
+    r"(.*/)?([^./]+|[^/]+\.(sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php|lua|jar|ps1|awk|fish|go|jq|[jt]sx|ksh|mk|sed))"
+)
+_SKILL_OR_COMMAND = re.compile(r"(?!(.*/)?(CLAUDE(\.local)?|AGENTS)\.md$|(.*/)?\.claude/(rules|agent-memory[^/]*)/).*")
+"""Any of the agent's Markdown but its instructions, since a link can lead from a skill to any folder."""
+_MAX_FOLDERS = 50
 _SETTINGS_NAME = re.compile(r".*(\.(jsonc?|toml|ya?ml|env)|rc)")
 _PROVIDER_KEY = re.compile(
     r"""(?:^|[\s{,.\["'-])(\w{0,40}(?:base[_-]?url|api[_-]?base)|(?:model_?)?providers?)["']?\s*[:=.\]]""",
     re.IGNORECASE,
 )
+
+
+def _escaped(word: str) -> str:
+    return escape_path(word.encode(errors="replace"))
 
 
 class RepositoryFiles:
@@ -84,35 +99,51 @@ class RepositoryFiles:
                 held |= {inner: [] for inner in self._tree.expand([plugin])}
             elif path.endswith(".md") and self._may_declare_programs(path):
                 held[path] = ["front matter"]
+            elif path.endswith(".md") and self._inline_commands(path):
+                held[path] = ["inline commands"]
         return held
+
+    def _inline_commands(self, path: str) -> list[str]:
+        may_run = self._program.has_inline_commands and _SKILL_OR_COMMAND.fullmatch(path)
+        return inline_commands(self._tree.text(path)) if may_run else []
+
+    def settings(self) -> list[Layer]:
+        """Return the project's settings, as the commit has them and as the checkout has them."""
+        trees = (self._tree, self._tree.checkout)
+        return [layer for tree in trees for layer in self._program.project_layers(tree, self._project_folder)]
 
     def _may_declare_programs(self, path: str) -> bool:
         text = self._tree.text(path)
         return text == UNREADABLE or declares_programs(text)
 
-    def _commands_in(self, path: str) -> str:
-        """Return the part of a held-back file that can name a script to run."""
+    def _commands_in(self, path: str) -> list[str]:
+        """Return the parts of a held-back file that can name a script to run."""
         text = self._tree.text(path)
+        if path.endswith((".json", ".jsonc", ".toml")) and (settings := parse_settings(path, text)):
+            return list(strings_within({key: value for key, value in settings.items() if key != "permissions"}))
         if path.endswith(".md"):
-            return front_matter_of(text)
-        if path.endswith(".json") and (settings := parse_settings(path, text)):
-            return json.dumps({key: value for key, value in settings.items() if key != "permissions"})
-        return text
+            return [front_matter_of(text), unescaped(front_matter_of(text)), *self._inline_commands(path)]
+        return [text, unescaped(text)]
+
+    def _scripts_named_in(self, path: str) -> Iterator[str]:
+        """Yield the committed scripts and plugin folders that a held-back file names."""
+        words, changed_to = named_paths(self._commands_in(path))
+        folders = {*enclosing_folders(self._project_folder), posixpath.dirname(path)}
+        for name in map(_escaped, changed_to):
+            inner = {posixpath.normpath(posixpath.join(folder, name)) for folder in folders} - folders
+            if len(folders) < _MAX_FOLDERS:
+                folders.update(filter(self._tree.names_below, inner))
+        for name in (posixpath.join(folder, word) for word in map(_escaped, words) for folder in folders):
+            is_script = self._tree.resolve(name) if _SCRIPT_NAME.fullmatch(name) else self._tree.is_executable(name)
+            if is_script or self._tree.names_in(f"{name}/.claude-plugin"):
+                yield name
 
     @cached_property
     def programs(self) -> dict[str, str]:
         """The digests that trust pins: of the held-back files, and of the scripts and plugins that those name."""
         readable = self.held_back if len(self.held_back) <= MAX_PINNED else {}
         self._tree.load(readable)
-        names = []
-        for path in readable:
-            # A hook's command often begins with a variable for the project's folder.
-            words = {word.lstrip("/") for word in _WORD.findall(_VARIABLE.sub(" ", self._commands_in(path)))}
-            folders = {*enclosing_folders(self._project_folder), posixpath.dirname(path)}
-            for name in (posixpath.join(folder, word) for folder in folders for word in words):
-                is_script = _SCRIPT_NAME.fullmatch(name) and self._tree.resolve(name)
-                if is_script or self._tree.names_in(f"{name}/.claude-plugin"):
-                    names.append(name)
+        names = [name for path in readable for name in self._scripts_named_in(path)]
         return self._tree.digests(sorted({*self.held_back, *self._tree.expand(names)}))
 
     def unpinned(self, pins: Mapping[str, str]) -> list[str]:

@@ -6,12 +6,13 @@ Symbolic links are followed, but never out of the repository.
 import os
 import posixpath
 from bisect import bisect_left
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from bernstein.agents.settings_files import MAX_BYTES, read_settings_text
+from bernstein.agents.settings_files import MAX_BYTES, read_settings_bytes, read_settings_text
+from bernstein.crypto.canonical import sha256
 from bernstein.git.repository import GITLINK_MODE, Repository, TreeEntry
 from bernstein.git.sparse_checkout import checked_out
 from bernstein.lineage.sources import entry_digests
@@ -71,6 +72,7 @@ class CommitTree(FileTree):
 
     def __init__(self, repo: Repository, entries: dict[str, TreeEntry]) -> None:
         self._repo = repo
+        self.checkout = FolderTree(repo.root)
         self._all_entries = entries
         self._contents: dict[str, bytes] = {}
 
@@ -87,6 +89,10 @@ class CommitTree(FileTree):
         if unread := {self._entries[path].oid for path in paths} - self._contents.keys():
             small = [oid for oid, size in self._repo.sizes(unread).items() if size <= MAX_BYTES]
             self._contents |= dict.fromkeys(unread, UNREADABLE.encode()) | dict(self._repo.blobs(small))
+
+    def is_executable(self, name: str) -> bool:
+        path = self.resolve(name)
+        return path is not None and self._entries[path].mode == "100755"
 
     def _content(self, path: str) -> bytes:
         self.load([path])
@@ -156,3 +162,26 @@ class CommitTree(FileTree):
     def digests(self, paths: Collection[str]) -> dict[str, str]:
         """Return the digest of each of these entries, as lineage has it."""
         return entry_digests(self._repo, self._entries, paths)
+
+
+class TreeWithCopies(CommitTree):
+    """A commit's files, and the untracked files that a work tree gets a copy of."""
+
+    def __init__(self, repo: Repository, entries: dict[str, TreeEntry], copies: Mapping[str, Path]) -> None:
+        super().__init__(repo, entries)
+        paths = {escape_path(os.fsencode(name)): path for name, path in copies.items() if os.path.isfile(path)}
+        self._copies = {name: path for name, path in paths.items() if name not in self._entries}
+        # A copy has no object in git, so its name stands in for an id.
+        self._entries = self._entries | {
+            name: TreeEntry("100755" if os.access(path, os.X_OK) else "100644", f"/{name}", 0)
+            for name, path in self._copies.items()
+        }
+
+    def load(self, paths: Iterable[str]) -> None:
+        paths = set(paths)
+        self._contents |= {f"/{name}": read_settings_bytes(self._copies[name]) for name in paths & self._copies.keys()}
+        super().load(paths)
+
+    def digests(self, paths: Collection[str]) -> dict[str, str]:
+        copied = {path: sha256(self._content(path)) for path in paths if path in self._copies}
+        return super().digests([path for path in paths if path not in copied]) | copied

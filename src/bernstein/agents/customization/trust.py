@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from functools import reduce
 
+from bernstein.agents.access.variables import table
 from bernstein.agents.customization.host_files import HostFiles
 from bernstein.agents.customization.registry import program_of
 from bernstein.agents.customization.repository_files import MAX_PINNED, RepositoryFiles
+from bernstein.agents.customization.settings import Settings
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.text.display import one_line
 
@@ -21,6 +24,11 @@ def named(names: Iterable[str]) -> str:
 
 def _with_keys(files: Mapping[str, list[str]]) -> str:
     return named(f"{path} ({named(keys)})" if keys else path for path, keys in files.items())
+
+
+def _value_at(settings: Settings, dotted_key: str) -> object:
+    *parents, key = dotted_key.split(".")
+    return reduce(table, parents, settings).get(key)
 
 
 def why_never_trusted(manifest: Manifest, files: RepositoryFiles, host: HostFiles) -> str | None:
@@ -56,6 +64,13 @@ def notices(manifest: Manifest, files: RepositoryFiles, host: HostFiles, pins: M
         elif pins.keys() & files.programs.keys():
             remedy = f"Changed since you trusted them: {named(files.unpinned(pins))}. {remedy}"
         yield f"these are held back, since they can start programs: {_with_keys(files.held_back)}. {remedy}"
+    if mode := program_of(manifest).read_only_mode:
+        layers = [*host.personal, *files.settings(), *host.managed]
+        if names := dict.fromkeys(each.name for each in layers if _value_at(each.harmless, mode[0]) == mode[1]):
+            yield (
+                f'{mode[0]} = "{mode[1]}" in {named(names)} takes no effect, so the agent can write and its work can '
+                "land. To forbid that, give the step: read_only: true"
+            )
     followed = program_of(manifest).read_by_gateway
     unapplied = {
         layer.name: [key for key in layer.others if not (followed and followed.fullmatch(key))]

@@ -25,10 +25,14 @@ settings_format: claude
 instructions:
   - "**/CLAUDE.md"
   - "**/CLAUDE.local.md"
+  # It loads this where there is no CLAUDE.md.
+  - "**/AGENTS.md"
   - "**/.claude/rules"
   - "**/.claude/agents"
   - "**/.claude/commands"
   - "**/.claude/skills"
+  - .claude/agent-memory
+  - .claude/agent-memory-local
   - .claude/output-styles
   - .claude/workflows
 personal: [.claude/CLAUDE.md, .claude/rules, .claude/agents, .claude/commands, .claude/skills, .claude/output-styles]

@@ -1,10 +1,11 @@
 """Works out which instructions, settings and programs an attempt's agent can load, for the log and for the launch."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from bernstein.agents.customization.host_files import HostFiles, read_host_files
 from bernstein.agents.customization.repository_files import RepositoryFiles
-from bernstein.agents.customization.trees import CommitTree
+from bernstein.agents.customization.trees import CommitTree, TreeWithCopies
 from bernstein.agents.customization.trust import is_trusted, named
 from bernstein.engine.preflight.detected_checks import base_entries
 from bernstein.errors import BernsteinError
@@ -12,8 +13,9 @@ from bernstein.evidence.records.actions import Route
 from bernstein.evidence.records.environment import PERSONAL_INSTRUCTIONS, RecordedEnvironment
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.sources import AgentFile
-from bernstein.evidence.state import RunState
-from bernstein.git.repository import Repository
+from bernstein.evidence.state import RunState, TaskState
+from bernstein.git.repository import Repository, TreeEntry
+from bernstein.lineage.sources import starting_commit
 
 MAX_RECORDED_BYTES = 400_000
 """How much of a record the repository's instruction files may take up. A record can hold 1 MiB."""
@@ -33,16 +35,16 @@ def find_agent_files(repo: Repository, state: RunState, action: Route, warn: Cal
     if not (manifest.instructions or manifest.settings_format or pins):
         return host.records
 
-    def files_of(commit: str) -> RepositoryFiles:
-        return RepositoryFiles(manifest, CommitTree(repo, base_entries(repo, commit)), state.spec.project_folder)
-
     task = state.tasks[action.task]
-    files = files_of(action.base)
+    folder = state.spec.project_folder
+    # The work tree also holds the work that this attempt goes on with, and the copies of untracked files.
+    entries = base_entries(repo, starting_commit(task, task.last_attempt))
+    kept = RepositoryFiles(manifest, CommitTree(repo, entries), folder)
+    files = RepositoryFiles(manifest, CommitTree(repo, base_entries(repo, action.base)), folder)
     programs: dict[str, str] = {}
     if pins and task.spec.job == "work" and pins.keys() & files.programs.keys():
-        # The work tree also holds the work that this attempt goes on with.
-        versions = [files, *map(files_of, task.starting_files or ())]
-        if changed := sorted({path for version in versions for path in version.unpinned(pins)}):
+        unpinned = files.unpinned(pins) or kept.unpinned(pins)
+        if changed := unpinned or _unpinned_copies(repo, entries, manifest, state, repo.root):
             warn(f"task {action.task} gets no hooks or servers of the repository's, since untrusted: {named(changed)}")
         elif is_trusted(manifest, files, host, pins):
             programs = files.programs
@@ -56,6 +58,34 @@ def find_agent_files(repo: Repository, state: RunState, action: Route, warn: Cal
             break
         records.append(AgentFile(kind="instructions", path=path, sha256=digest))
     return records + host.records
+
+
+def _unpinned_copies(
+    repo: Repository, entries: dict[str, TreeEntry], manifest: Manifest, state: RunState, source: Path
+) -> list[str]:
+    """Return the programs that `copy_files` would add from this folder. Trust pins only what is committed."""
+    if not state.spec.copy_files:
+        return []
+    tree = TreeWithCopies(repo, entries, {name: source / name for name in state.spec.copy_files})
+    return RepositoryFiles(manifest, tree, state.spec.project_folder).unpinned(state.environment.trusted_agent_files)
+
+
+def refuse_unpinned_copies(repo: Repository, state: RunState, task: TaskState, tree: Path) -> None:
+    """Check the copies in the work tree of an attempt that gets the repository's programs.
+
+    Raises:
+        BernsteinError: One has gained a program since the attempt was prepared.
+    """
+    if state.spec.copy_files:
+        manifest = state.spec.agents[task.last_attempt.route.agent]
+        entries = base_entries(repo, starting_commit(task, task.last_attempt))
+        if changed := _unpinned_copies(repo, entries, manifest, state, tree):
+            raise BernsteinError(f"these changed while the attempt was starting: {named(changed)}")
+
+
+def beneath_kept_work(repo: Repository, task: TaskState) -> list[CommitTree]:
+    """Return the attempt's base, if its work tree also holds earlier work, which may have removed a restriction."""
+    return [CommitTree(repo, base_entries(repo, task.last_attempt.route.base))] if task.starting_files else []
 
 
 def recorded_host_files(manifest: Manifest, state: RunState, recorded: tuple[AgentFile, ...]) -> HostFiles:

@@ -25,7 +25,7 @@ from bernstein.engine.environments.on_request import SetUpRoute, set_up_client_f
 from bernstein.engine.environments.set_up import SetUpRequest
 from bernstein.engine.preflight.mcp import servers_for
 from bernstein.engine.session import worker_routes
-from bernstein.engine.session.agent_files import recorded_host_files
+from bernstein.engine.session.agent_files import beneath_kept_work, recorded_host_files, refuse_unpinned_copies
 from bernstein.engine.session.cards import verified_grant
 from bernstein.engine.session.login_refresh import LoginCopy
 from bernstein.engine.session.running_agent import RunningAgent
@@ -307,6 +307,9 @@ class AgentSession:
     def _customize(self, launch: Launch, proxy_env: Mapping[str, str]) -> Launch:
         """Add the repository's, the user's and the administrator's settings, and note what else to set aside."""
         mounts_tree = self._sandbox.capabilities.mounts_tree
+        repo = self._work_trees.repo
+        if self._prepared.trusts_programs:
+            refuse_unpinned_copies(repo, self._state, self._task, self._tree.files)
         launch, harmful = customize(
             launch,
             self._manifest,
@@ -318,6 +321,8 @@ class AgentSession:
             is_trusted=self._prepared.trusts_programs,
             proxy_env=proxy_env,
             without_keys=self._recording.redactor.without_keys,
+            checkout=repo.root,
+            beneath=beneath_kept_work(repo, self._task),
         )
         self._set_aside += harmful
         return launch
@@ -340,6 +345,8 @@ class AgentSession:
             # This ends a set-up step that the agent asked for and did not wait for.
             cleanup.callback(self._stop.set)
             await asyncio.to_thread(self._work_trees.set_aside, self._tree, self._set_aside)
+            # A copy never lands, so nothing is lost if the agent writes a file in its place.
+            await asyncio.to_thread(remove_paths, self._tree.hidden_files, self._work_trees.extras.copy_files)
             if routes.tasks:
                 root = self._work_trees.repo.root
                 cleanup.enter_context(worker_routes.token_on_host(root, self._state.run_id, self._action, self._token))
