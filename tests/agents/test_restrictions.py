@@ -186,10 +186,11 @@ def test_a_copied_file_brings_in_no_hook(project):
 
 
 @pytest.mark.slow
-def test_after_a_resume_the_kept_files_are_what_trust_judges(project):
+def test_after_a_resume_the_kept_files_are_what_trust_judges(project, model):
     project.commit({"RULES.md": "old\n", ".tool/hook": "true\n"})
     agent = {"command": ["bash", "agent.sh"], "set_aside": [".tool"], "instructions": ["RULES.md"]}
-    project.configure(agents={"mine": agent})
+    project.use(model)
+    project.configure(agents={"mine": agent | {"provider": "anthropic"}})
     project("trust", code=0)
     latch = project.latch("held")
     first = f"echo new > RULES.md; echo false > .tool/added; {latch.wait}"
