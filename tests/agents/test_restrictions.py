@@ -14,6 +14,7 @@ from bernstein.agents.customization.repository_files import RepositoryFiles
 from bernstein.agents.customization.trees import CommitTree, FolderTree
 from bernstein.agents.customization.trust import notices
 from bernstein.agents.launch import Launch
+from bernstein.crypto.canonical import sha256
 from bernstein.git.repository import Repository
 from tests.support.agent_files import write_files
 from tests.support.project import step
@@ -186,7 +187,7 @@ def test_a_copied_file_brings_in_no_hook(project):
 
 
 @pytest.mark.slow
-def test_after_a_resume_the_kept_files_are_what_trust_judges(project, model):
+def test_after_a_resume_the_kept_files_are_what_lineage_records_and_trust_judges(project, model):
     project.commit({"RULES.md": "old\n", ".tool/hook": "true\n"})
     agent = {"command": ["bash", "agent.sh"], "set_aside": [".tool"], "instructions": ["RULES.md"]}
     project.use(model)
@@ -203,5 +204,6 @@ def test_after_a_resume_the_kept_files_are_what_trust_judges(project, model):
 
     project("resume", "--headless", code=0)
 
-    assert "without" in project.files()
+    [loaded] = project.json("lineage", "show", "latest")[-1]["inputs"]["loadable_files"]
+    assert loaded["sha256"] == sha256(b"new\n") and "without" in project.files()
     project.verify()

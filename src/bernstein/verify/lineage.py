@@ -29,7 +29,7 @@ from bernstein.git.repository import Repository
 from bernstein.lineage.history import AttemptCommit, RunHistory
 from bernstein.lineage.loading import LoadedRuns
 from bernstein.lineage.matching import Match
-from bernstein.lineage.sources import entry_digests, first_mismatch
+from bernstein.lineage.sources import entry_digests, first_mismatch, starting_commit
 from bernstein.log.missing_text import read_withheld
 from bernstein.log.reader import VerifiedHead
 from bernstein.text.display import short_ref, unescape_path
@@ -157,13 +157,13 @@ def _check_sources(repo: Repository, history: RunHistory) -> None:
 
 
 def _check_agent_files(repo: Repository, history: RunHistory) -> None:
-    """Check each file of the repository's that an agent could load against that attempt's base commit."""
+    """Check each file of the repository's that an agent could load against the commit that it started from."""
     by_base: dict[str, dict[AgentFile, str]] = {}
     for name, task in history.state.tasks.items():
         for attempt in task.attempts:
             for file in attempt.prepared.agent_files if attempt.prepared else ():
                 if file.is_in_repository:
-                    by_base.setdefault(attempt.route.base, {})[file] = name
+                    by_base.setdefault(starting_commit(task, attempt), {})[file] = name
     for base in repo.trees(by_base) if by_base else ():
         actual = entry_digests(repo, repo.entries(base), [file.path for file in by_base[base]])
         if mismatch := next((file for file in by_base[base] if actual.get(file.path) != file.sha256), None):

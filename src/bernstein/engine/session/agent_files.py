@@ -39,12 +39,10 @@ def find_agent_files(repo: Repository, state: RunState, action: Route, warn: Cal
     folder = state.spec.project_folder
     # The work tree also holds the work that this attempt goes on with, and the copies of untracked files.
     entries = base_entries(repo, starting_commit(task, task.last_attempt))
-    kept = RepositoryFiles(manifest, CommitTree(repo, entries), folder)
-    files = RepositoryFiles(manifest, CommitTree(repo, base_entries(repo, action.base)), folder)
+    files = RepositoryFiles(manifest, CommitTree(repo, entries), folder)
     programs: dict[str, str] = {}
     if pins and task.spec.job == "work" and pins.keys() & files.programs.keys():
-        unpinned = files.unpinned(pins) or kept.unpinned(pins)
-        if changed := unpinned or _unpinned_copies(repo, entries, manifest, state, repo.root):
+        if changed := files.unpinned(pins) or _unpinned_copies(repo, entries, manifest, state, repo.root):
             warn(f"task {action.task} gets no hooks or servers of the repository's, since untrusted: {named(changed)}")
         elif is_trusted(manifest, files, host, pins):
             programs = files.programs
