@@ -17,6 +17,7 @@ from bernstein.policy.gate import Permit
 LOGIN_PAUSE_S = 900
 """How long to wait after a login's usage limit, if the agent does not say when that limit resets."""
 OVERLOAD_PAUSE_S = 60
+EXITED_AS_IF_DONE = "The agent exited with 0, although its last model call had failed."
 _OUTAGE_SHARE = 0.1
 """An attempt that timed out after losing this much of its time to an outage has not had its fair time."""
 
@@ -91,6 +92,7 @@ async def _exit_event(
     elif cause is None and provider_error and (task.last_attempt.route.continues or not report.finished):
         # Some agents exit with 0 after a refusal, and half-done or kept work would then pass for finished.
         cause = provider_error.refusal
+        detail = f"{EXITED_AS_IF_DONE} {detail}" if cause else detail
     answer_is_used = task.spec.job != "work" or (task.spec.node and not task.spec.is_command)
     answer = (report.answer or bytes(report.stdout_tail)) if answer_is_used else None
     return AgentExited(

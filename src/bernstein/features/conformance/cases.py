@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from bernstein.engine.effects.spawn import EXITED_AS_IF_DONE
 from bernstein.evidence.records.actions import Cause
 from bernstein.evidence.records.base import FrozenModel
 from bernstein.evidence.records.money import Spend
@@ -106,9 +107,9 @@ def _run_failing_trial(
     _require_model_call(trial)
     exited = trial.attempt.exited
     assert exited
-    # This attempt fails anyway, because it changed nothing. Had the error come after an edit, the attempt would pass
-    # unless the agent reported the error.
-    require(trial, exited.cause, "it exited 0 and reported no error, so half-done work would be taken as finished")
+    # The gateway notices these failures by itself. After any other, the attempt passes unless the agent reports it.
+    has_reported = exited.cause and not trial.summary.blobs.text(exited.detail).startswith(EXITED_AS_IF_DONE)
+    require(trial, has_reported, "it exited 0 and reported no error, so half-done work would be taken as finished")
     require(trial, trial.seconds < subject.timeout_s, f"it was still trying after {subject.timeout_s} s")
     require(trial, exited.cause == cause, f"the attempt failed as {exited.cause}, and not as {cause}")
     return trial
@@ -139,9 +140,9 @@ def _check_cut_stream(subject: AgentUnderTest, folder: Path) -> str:
         events = {"/v1/messages": 3, "/v1/responses": 4}.get(call.path.partition("?")[0], 1)
         return Answer("I will now", cut_after=events)
 
-    trial = _run_failing_trial(subject, folder, "provider_error", script)
+    trial = _run_failing_trial(subject, folder, "outage", script)
     require(trial, not trial.summary.total.fields()["cost_complete"], "the cost was taken to be complete")
-    return f"provider_error after {count(len(trial.calls), 'call')}"
+    return f"outage after {count(len(trial.calls), 'call')}"
 
 
 def _processes_in(root: Path) -> set[str]:

@@ -123,8 +123,8 @@ def run_trial(
             for name, reached in (("started", attempt.spawn), ("ended", attempt.exited)):
                 if reached:
                     event_times.setdefault(name, time.monotonic())
-            if attempt.failure and attempt.failure.cause == "rate_limited" and "stopped" not in event_times:
-                # A rate limit does not use up a retry, so the run would keep trying for ever.
+            if attempt.failure and attempt.failure.cause in ("rate_limited", "outage") and "stopped" not in event_times:
+                # Neither uses up a retry, so the run would keep trying for ever.
                 event_times["stopped"] = time.monotonic()
                 signal.raise_signal(signal.SIGTERM)
 
