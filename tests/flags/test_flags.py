@@ -13,7 +13,7 @@ import pytest
 from bernstein.agents.catalog import built_in
 from bernstein.evidence.records.network import parse_allowlist
 from tests.support.model import Answer
-from tests.support.outside import Certificates, Handler, Server
+from tests.support.outside import Certificates, OwnProxyHandler, Server
 from tests.support.project import step
 
 pytestmark = pytest.mark.flags
@@ -55,14 +55,8 @@ def check_help(project, name):
     assert {word.partition("=")[0] for word in words if word.startswith("-")} - offered == set()
 
 
-class Vendor(Handler):
+class Vendor(OwnProxyHandler):
     """Every host of a vendor, and the HTTPS proxy that leads there. It holds each request until the test has looked."""
-
-    def do_CONNECT(self):
-        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        self.close_connection = True
-        with self.server.tls.wrap_socket(self.connection, server_side=True) as inner:
-            Vendor(inner, self.client_address, self.server)
 
     def do_POST(self):
         self.server.seen.append((self.headers["host"], self.headers["authorization"]))

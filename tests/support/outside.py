@@ -109,3 +109,13 @@ class CompanyProxy(Handler):
         return None
 
     do_GET = do_CONNECT
+
+
+class OwnProxyHandler(Handler):
+    """Is its own HTTPS proxy: it serves each tunnel itself, with the server's `tls`."""
+
+    def do_CONNECT(self):
+        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        self.close_connection = True
+        with self.server.tls.wrap_socket(self.connection, server_side=True) as inner:
+            type(self)(inner, self.client_address, self.server)

@@ -16,7 +16,7 @@ FREE_RETRY_CAUSES: frozenset[Cause] = frozenset(
 )
 """The causes of failure that are not the agent's fault, and so use up no retry."""
 MAX_RATE_LIMITED = 20
-"""After this many attempts at one task have ended in a rate limit or an outage, further one uses up a retry."""
+"""After this many attempts at one task have ended in a rate limit or an outage, each further one uses up a retry."""
 MAX_CONFLICTS = 10
 """How many conflicts use up no retry when work lands as it arrives, where conflicts depend on timing."""
 FINAL_CAUSES: frozenset[Cause] = frozenset({"task_budget", "rejected"})

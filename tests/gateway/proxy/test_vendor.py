@@ -5,20 +5,14 @@ import json
 
 import pytest
 
-from tests.support.outside import Certificates, Handler, Server
+from tests.support.outside import Certificates, OwnProxyHandler, Server
 from tests.support.project import python, step
 
 KEY = "sk-dummy-own-key-0123456789"
 
 
-class Vendor(Handler):
+class Vendor(OwnProxyHandler):
     """Repeats all that it was sent, and then echoes a WebSocket's bytes. It is its own HTTPS proxy."""
-
-    def do_CONNECT(self):
-        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        self.close_connection = True
-        with self.server.tls.wrap_socket(self.connection, server_side=True) as inner:
-            Vendor(inner, self.client_address, self.server)
 
     def do_POST(self):
         seen = {name.lower(): value for name, value in self.headers.items()} | {"path": self.path}

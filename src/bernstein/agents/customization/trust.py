@@ -2,13 +2,11 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from functools import reduce
 
-from bernstein.agents.access.variables import table
 from bernstein.agents.customization.host_files import HostFiles
 from bernstein.agents.customization.registry import program_of
 from bernstein.agents.customization.repository_files import MAX_PINNED, RepositoryFiles
-from bernstein.agents.customization.settings import Settings
+from bernstein.agents.logins import value_at
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.text.display import one_line
 
@@ -24,11 +22,6 @@ def named(names: Iterable[str]) -> str:
 
 def _with_keys(files: Mapping[str, list[str]]) -> str:
     return named(f"{path} ({named(keys)})" if keys else path for path, keys in files.items())
-
-
-def _value_at(settings: Settings, dotted_key: str) -> object:
-    *parents, key = dotted_key.split(".")
-    return reduce(table, parents, settings).get(key)
 
 
 def why_never_trusted(manifest: Manifest, files: RepositoryFiles, host: HostFiles) -> str | None:
@@ -66,7 +59,7 @@ def notices(manifest: Manifest, files: RepositoryFiles, host: HostFiles, pins: M
         yield f"these are held back, since they can start programs: {_with_keys(files.held_back)}. {remedy}"
     if mode := program_of(manifest).read_only_mode:
         layers = [*host.personal, *files.settings(), *host.managed]
-        if names := dict.fromkeys(each.name for each in layers if _value_at(each.harmless, mode[0]) == mode[1]):
+        if names := dict.fromkeys(each.name for each in layers if value_at(each.harmless, mode[0]) == mode[1]):
             yield (
                 f'{mode[0]} = "{mode[1]}" in {named(names)} takes no effect, so the agent can write and its work can '
                 "land. To forbid that, give the step: read_only: true"

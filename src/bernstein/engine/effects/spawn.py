@@ -18,6 +18,7 @@ LOGIN_PAUSE_S = 900
 """How long to wait after a login's usage limit, if the agent does not say when that limit resets."""
 OVERLOAD_PAUSE_S = 60
 EXITED_AS_IF_DONE = "The agent exited with 0, although its last model call had failed."
+"""Begins the attempt's detail. By it, the conformance run knows an agent that does not report its failures."""
 _OUTAGE_SHARE = 0.1
 """An attempt that timed out after losing this much of its time to an outage has not had its fair time."""
 

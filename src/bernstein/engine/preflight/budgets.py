@@ -38,9 +38,10 @@ def _price_warnings(
     spec: RunSpec, environment: RecordedEnvironment, credentials: AgentCredentials, agent: str, model: str | None
 ) -> Iterator[str]:
     has_token_budget = environment.token_budget is not None
+    outcome = "only the budget of tokens limits it" if has_token_budget else "the run pauses after its first call"
+    if_unpriced = f"If that has no price (see `prices`), {outcome}"
     if model is None or spec.side_models or (spec.agents[agent].side_models and agent not in built_in()):
-        effect = "only the budget of tokens limits it" if has_token_budget else "the run pauses after its first call"
-        yield f'agent "{agent}" chooses its own model. If that has no price (see `prices`), {effect}'
+        yield f'agent "{agent}" chooses its own model. {if_unpriced}'
     if model is None:
         return
     account, prices = credentials.access[agent].main, Prices(spec.prices)
@@ -54,8 +55,7 @@ def _price_warnings(
             effect = f"its cost is unknown and the budget counts it as {similar_model}"
             yield f'model "{model}" has no price, so {effect}. Add it under `prices`'
     elif account.endpoint.cloud == "azure":
-        effect = "only the budget of tokens limits it" if has_token_budget else "the run pauses after its first call"
-        yield f'the deployment "{model}" costs what its model does. If that has no price (see `prices`), {effect}'
+        yield f'the deployment "{model}" costs what its model does. {if_unpriced}'
     elif has_token_budget:
         yield f'model "{model}" has no price, so only the budget of tokens limits it'
     else:
