@@ -1,13 +1,12 @@
 """Answers who wrote each file, checks those records against git, and runs the CI gate."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args
 
 from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.evidence.result import FAILED, UNDECIDED, VERIFIED, VerificationResult, rollback_doubts
-from bernstein.errors import UndecidedError
 from bernstein.evidence.records.money import to_usd
 from bernstein.git.evidence_refs import FETCH
 from bernstein.identity.allowed_signers import read_allowed_signers
@@ -24,11 +23,9 @@ from bernstein.verify.shortfalls import Shortfall
 
 __all__ = [
     "EXCEPTION_KINDS",
-    "LineageExport",
     "Requirements",
     "blame_lines",
     "changed_files",
-    "export_lineage",
     "file_history",
     "required_rules",
     "run_ci_gate",
@@ -40,15 +37,6 @@ EXCEPTION_KINDS: tuple[str, ...] = get_args(Shortfall)
 """The exceptions, such as `unconfined`, that a reviewer can tell the CI gate to accept."""
 
 _PRODUCER_FIELDS = ("task", "attempt", "agent", "model", "prompt_sha256", "usage_source")
-
-
-@dataclass(frozen=True)
-class LineageExport:
-    """A run's landed file changes, encoded in an export format."""
-
-    run_id: str
-    data: bytes
-    file_count: int
 
 
 def verify_run_lineage(reader: EvidenceReader, run_id: str, *, strict: bool) -> VerificationResult:
@@ -166,31 +154,3 @@ def run_ci_gate(reader: EvidenceReader, commit_range: str, requirements: Require
     judgements = reader.run_ci_gate(commit_range, requirements)
     exit_code, lines = gate_verdict(judgements, requirements)
     return VerificationResult(exit_code, {"commits": [asdict(judgement) for judgement in judgements]}, lines)
-
-
-def export_lineage(reader: EvidenceReader, run_id: str, format_name: str) -> LineageExport:
-    """Verify a run's lineage, and encode what landed as `csv`, `html`, `in-toto` or `agent-trace`.
-
-    Raises:
-        UndecidedError: The run is not sealed, its key has been revoked, or git could not be searched for a rollback.
-    """
-    from bernstein.reports import attestations, tables  # only an export needs these
-
-    verified = reader.verify_lineage(run_id)
-    run = verified.run
-    key_history = verified.verified_head.key_history
-    notes = caveats.exception_notes(run, key_history)
-    if not run.sealed or run.has_revoked_key(key_history):
-        raise UndecidedError(f"nothing was exported. {notes[0]}")
-    if doubts := rollback_doubts(reader.git_problem):
-        raise UndecidedError(f"nothing was exported, since {doubts[0]}")
-    rows = lineage_rows(verified.history, everything=False)
-    if format_name == "in-toto":
-        data = attestations.as_in_toto(verified.history, key_history.private_keys())
-    elif format_name == "agent-trace":
-        data = attestations.as_agent_trace(verified.history, reader.repo)
-    elif format_name == "csv":
-        data = tables.as_csv(rows)
-    else:
-        data = tables.as_html(run.run_id, rows, notes)
-    return LineageExport(run.run_id, data, len(rows))

@@ -14,7 +14,7 @@ from bernstein.api.evidence.notes import read_note_batches
 from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.formatting import count
 from bernstein.cli import options, verdict
-from bernstein.cli.evidence import audit_backup, audit_retention, audit_sinks
+from bernstein.cli.evidence import audit_backup, audit_retention, audit_sinks, exports
 from bernstein.cli.evidence.audit_retention import open_evidence_admin
 from bernstein.cli.terminal import save, show, show_json, show_on_stderr, show_table
 from bernstein.errors import UsageError
@@ -30,9 +30,9 @@ def audit() -> None:
     """Verify, search, export, annotate, archive, upload and back up the audit log."""
 
 
-for _name in ("archive", "retention", "hold", "release", "siem", "erase"):
+for _name in ("archive", "retention", "hold", "release", "erase"):
     audit.add_command(getattr(audit_retention, _name))
-for _command in (audit_sinks.sink, audit_backup.backup, audit_backup.restore):
+for _command in (exports.siem, audit_sinks.sink, audit_backup.backup, audit_backup.restore):
     audit.add_command(_command)
 
 

@@ -1,17 +1,15 @@
-"""The `audit` commands `archive`, `retention`, `hold`, `release`, `erase` and `siem`."""
+"""The `audit` commands `archive`, `retention`, `hold`, `release` and `erase`."""
 
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.formatting import count
 from bernstein.cli import options
 from bernstein.cli.evidence.audit_sinks import Names, network_request
-from bernstein.cli.terminal import show, show_json, show_on_stderr, warn
+from bernstein.cli.terminal import show, show_json
 from bernstein.errors import UsageError
 
 if TYPE_CHECKING:
@@ -118,28 +116,3 @@ def erase(
         show(f"Erased it from {place}")
     show("Text is stored once, so any other task with the very same text has lost it too.")
     show("\n  ".join(["Erasing cannot reach:", *erasure.not_reached]))
-
-
-@click.command()
-@click.option("--after", type=click.IntRange(-1, 2**53), default=-1, metavar="SEQ", help="The last seq that you have.")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path, dir_okay=False),
-    default="-",
-    metavar="FILE",
-    help="Append to this file, going on from its last event. The default is stdout.",
-)
-@options.with_evidence_reader
-@options.as_json
-def siem(reader: EvidenceReader, after: int, output: Path, as_json: bool) -> None:
-    """Print the verified log as JSON lines, one event for each record. It holds no prompt and no output."""
-    from bernstein.api.evidence.records import export_for_siem
-
-    to_stdout = str(output) == "-"
-    exported = export_for_siem(reader, sys.stdout.buffer if to_stdout else output, after)
-    if as_json and not to_stdout:
-        show_json(asdict(exported))
-    if exported.has_revoked_key:
-        warn("some of these were recorded under a key that has been revoked for that time, and are not proved")
-    show_on_stderr(f"Exported {count(exported.events, 'event')}. To continue from here: --after {exported.last_seq}")

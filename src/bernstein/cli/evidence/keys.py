@@ -9,6 +9,7 @@ from bernstein.api.evidence.administration import EvidenceAdmin
 from bernstein.api.evidence.keys import KeyHistory, describe_keys, generate_shared_key, import_shared_key
 from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.cli import options
+from bernstein.cli.evidence.exports import keys_export
 from bernstein.cli.terminal import show, show_json, show_table
 
 
@@ -17,11 +18,7 @@ def keys() -> None:
     """Export, rotate and revoke keys, and make one for CI."""
 
 
-@keys.command()
-@click.option("--json", is_flag=True, hidden=True, expose_value=False)
-def export() -> None:
-    """Print the trust file: the public keys that a reviewer passes with --public-key."""
-    show_json(EvidenceAdmin(Path.cwd()).key_history().export())
+keys.add_command(keys_export)
 
 
 @keys.command()

@@ -8,7 +8,6 @@ import click
 from bernstein.api.evidence.lineage import (
     blame_lines,
     changed_files,
-    export_lineage,
     file_history,
     run_ci_gate,
     verify_run_lineage,
@@ -17,8 +16,9 @@ from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.formatting import count
 from bernstein.api.money import format_usd
 from bernstein.cli import options, verdict
+from bernstein.cli.evidence.exports import lineage_export
 from bernstein.cli.evidence.requirements import allowed_exceptions, required_rule_options, requirements
-from bernstein.cli.terminal import save, show, show_json, show_on_stderr, show_table
+from bernstein.cli.terminal import show, show_json, show_table
 from bernstein.errors import UsageError
 
 _FILE = click.Path(path_type=Path)
@@ -27,6 +27,9 @@ _FILE = click.Path(path_type=Path)
 @click.group()
 def lineage() -> None:
     """Show and verify who wrote each file."""
+
+
+lineage.add_command(lineage_export)
 
 
 @lineage.command()
@@ -191,25 +194,3 @@ def affected(reader: EvidenceReader, suspect: str, as_json: bool) -> None:
 def gate(reader: EvidenceReader, commits: str, as_json: bool, **flags: Any) -> None:
     """For CI: check each commit that claims a run against that run's bundle in git. Needs no .sdd/."""
     verdict.exit_with(run_ci_gate(reader, commits, requirements(flags)), as_json)
-
-
-@lineage.command()
-@options.run_argument
-@click.option(
-    "--format",
-    "form",
-    default="csv",
-    show_default=True,
-    type=click.Choice(["csv", "html", "in-toto", "agent-trace"], case_sensitive=False),
-    help="The format to write.",
-)
-@options.output
-@options.with_evidence_reader
-@options.as_json
-def export(reader: EvidenceReader, run_id: str, form: str, output: Path, as_json: bool) -> None:
-    """Verify the lineage of RUN, and write what landed in another format. in-toto is signed, and needs the keys."""
-    exported = export_lineage(reader, run_id, form)
-    save(output, exported.data)
-    if as_json and str(output) != "-":
-        show_json({"run_id": exported.run_id, "file": str(output), "format": form, "files": exported.file_count})
-    show_on_stderr(f"Exported {count(exported.file_count, 'file change')} of run {exported.run_id}.")
