@@ -39,6 +39,9 @@ def call():
 fate = call()
 while fate == "loop":
     call()
+if "## Unfinished work" in prompt:
+    # Only uncommitted edits go, and only when the prompt names them. Work that had landed is still written twice.
+    subprocess.run("git reset -q --hard && git clean -qf work", shell=True, check=True)
 with open(f"work/{name}", "a") as file:
     file.write("BAD\n" if fate in ("bad", "crash", "hang") else "good\n")
 if fate == "conflict":
@@ -134,6 +137,11 @@ class Soak:
         self.peak = max(self.peak, usage.ru_maxrss * 1024 / 1e6)
         return last
 
+    def landed_lines(self) -> list[str]:
+        """Returns each line that any commit of the branch added under work/."""
+        patches = self.shell("git", "log", "-p", "--format=", "--", "work").splitlines()
+        return [line[1:] for line in patches if line.startswith("+") and not line.startswith("++")]
+
     def orphans(self) -> int:
         found = 0
         for path in Path("/proc").glob("[0-9]*/cmdline"):
@@ -156,11 +164,6 @@ def soak(base: Path, tickets: int, kills: int, seed: int) -> dict[str, bool]:
     status = {task["id"]: task["status"] for task in summary["tasks"]}
     done = {name for name in status if status[name] == "done"}
     filed = {path.stem: path.parent.name for path in run.root.glob(".sdd/backlog/*/*.md")}
-    added = [
-        line
-        for line in run.shell("git", "log", "-p", "--format=", "--", "work").splitlines()
-        if line[:2] not in ("++", "") and line[0] == "+"
-    ]
     (base / "trust.json").write_text(run.shell("bernstein", "keys", "export"))
     standalone = (sys.executable, str(Path(__file__).parents[1] / "audit/verify.py"), "../trust.json", ".sdd/audit")
     attempts = sum(task["attempts"] for task in summary["tasks"])
@@ -169,7 +172,7 @@ def soak(base: Path, tickets: int, kills: int, seed: int) -> dict[str, bool]:
     print(f"the engine's peak memory: {run.peak:.0f} MB")
     return {
         "the run ended, and most work landed": summary["promoted"] and len(done) > 0.8 * tickets,
-        "no bad change landed, and none twice": added == ["+good"] * len(done),
+        "no bad change landed, and none twice": run.landed_lines() == ["good"] * len(done),
         "the branch holds exactly what is done": {path.name for path in run.root.glob("work/t*")} == done,
         "no ticket was lost": filed == {name: status[name].replace("blocked", "open") for name in run.names},
         "no process or work tree remains": not (run.orphans() or list(run.root.parent.glob(f"{STATE}/*/runs/*"))),
