@@ -1,4 +1,4 @@
-"""The Merkle tree of RFC 6962: roots and inclusion proofs."""
+"""The Merkle tree of RFC 6962: roots, inclusion proofs and consistency proofs."""
 
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
@@ -88,3 +88,90 @@ def check_inclusion(leaf: bytes, index: int, size: int, proof: Sequence[bytes], 
         raise EvidenceError("the inclusion proof is malformed")
     if subtree_root(index, size, proof) != expected:
         raise EvidenceError("the inclusion proof leads to another root")
+
+
+def root_up_to(leaf: bytes, index: int, size: int, proof: Sequence[bytes]) -> bytes:
+    """Return the root that a tree had when `leaf` was its last, given the leaf's checked inclusion proof in it."""
+    left_siblings = []
+    for step in reversed(proof):
+        left_size = _left_size(size)
+        if index < left_size:
+            size = left_size
+        else:
+            left_siblings.append(step)
+            index -= left_size
+            size -= left_size
+    return root_ending_in(leaf, reversed(left_siblings))
+
+
+class Tree:
+    """A whole tree, which can give the root and the proofs of any earlier size. It takes 64 bytes for each leaf."""
+
+    def __init__(self, leaves: Iterable[bytes] = ()) -> None:
+        # The level at height h holds the roots of the perfect subtrees of 2**h leaves, end to end.
+        self._levels = [bytearray()]
+        for leaf in leaves:
+            self.add(leaf)
+
+    @property
+    def size(self) -> int:
+        return len(self._levels[0]) // 32
+
+    def add(self, leaf: bytes) -> None:
+        """Append a leaf's hash."""
+        node = leaf
+        for level in self._levels:
+            level += node
+            if len(level) % 64:
+                return
+            node = _node_hash(bytes(level[-64:-32]), node)
+        self._levels.append(bytearray(node))
+
+    def root(self, size: int) -> bytes:
+        """Return the root of the first `size` leaves, of which there must be at least one."""
+        self._check_range(1, size)
+        return self._subtree_root(0, size)
+
+    def inclusion_proof(self, index: int, size: int) -> tuple[bytes, ...]:
+        """Return the proof that the leaf at `index` is among the first `size` leaves (RFC 6962, section 2.1.1)."""
+        self._check_range(index + 1, size)
+        proof = []
+        start, end = 0, size
+        while end - start > 1:
+            start, end, sibling = self._descend(start, end, index)
+            proof.append(sibling)
+        return tuple(reversed(proof))
+
+    def consistency_proof(self, old_size: int, size: int) -> tuple[bytes, ...]:
+        """Return the proof that the first `size` leaves extend the first `old_size` (RFC 6962, section 2.1.2)."""
+        if old_size == 0:
+            return ()
+        self._check_range(old_size, size)
+        proof = []
+        start, end = 0, size
+        while end != old_size:
+            start, end, sibling = self._descend(start, end, old_size - 1)
+            proof.append(sibling)
+        # A subtree that starts at 0 is the whole old tree, whose root the verifier has.
+        if start:
+            proof.append(self._subtree_root(start, end))
+        return tuple(reversed(proof))
+
+    def _check_range(self, smaller: int, larger: int) -> None:
+        if not 1 <= smaller <= larger <= self.size:
+            raise ValueError(f"a tree of {self.size} leaves has no sizes {smaller} and {larger}")
+
+    def _descend(self, start: int, end: int, index: int) -> tuple[int, int, bytes]:
+        """Return the range of the child that holds the leaf at `index`, and the root of the other child."""
+        middle = start + _left_size(end - start)
+        if index < middle:
+            return start, middle, self._subtree_root(middle, end)
+        return middle, end, self._subtree_root(start, middle)
+
+    def _subtree_root(self, start: int, end: int) -> bytes:
+        width = end - start
+        if width.bit_count() == 1:
+            offset = 32 * (start // width)
+            return bytes(self._levels[width.bit_length() - 1][offset : offset + 32])
+        middle = start + _left_size(width)
+        return _node_hash(self._subtree_root(start, middle), self._subtree_root(middle, end))

@@ -77,6 +77,31 @@ def sign_note(text: str, name: str, *signers: Signer) -> bytes:
     return note.encode()
 
 
+def split_note(note: bytes) -> tuple[str, list[tuple[str, bytes]]]:
+    """Return a note's text, and the key's name and the decoded bytes of each signature. Nothing is verified.
+
+    Raises:
+        EvidenceError: The note is malformed.
+    """
+    if len(note) > MAX_NOTE_BYTES:
+        raise EvidenceError(f"it is larger than the limit of {MAX_NOTE_BYTES} bytes")
+    try:
+        text, blank, rest = note.decode().rpartition("\n\n")
+    except UnicodeDecodeError as error:
+        raise EvidenceError("it is not UTF-8") from error
+    if not blank or not rest.endswith("\n") or re.search(rb"[\x00-\x09\x0b-\x1f]", note):
+        raise EvidenceError("it is not a signed note")
+    if len(lines := rest[:-1].split("\n")) != len(set(lines)):
+        raise EvidenceError("a signature line is repeated")
+    signatures = []
+    for line in lines:
+        match = _SIGNATURE_LINE.fullmatch(line)
+        if not match:
+            raise EvidenceError("a signature line is malformed")
+        signatures.append((match[1], decode_base64(match[2])))
+    return text + "\n", signatures
+
+
 def open_note(note: bytes, trusted: Sequence[Verifier]) -> tuple[str, Verifier]:
     """Verify a signed note, and return its text and a trusted key that signed it.
 
@@ -85,25 +110,11 @@ def open_note(note: bytes, trusted: Sequence[Verifier]) -> tuple[str, Verifier]:
     Raises:
         EvidenceError: The note is malformed, or no trusted key signed it.
     """
-    if len(note) > MAX_NOTE_BYTES:
-        raise EvidenceError(f"it is larger than the limit of {MAX_NOTE_BYTES} bytes")
-    try:
-        text, blank, signatures = note.decode().rpartition("\n\n")
-    except UnicodeDecodeError as error:
-        raise EvidenceError("it is not UTF-8") from error
-    if not blank or not signatures.endswith("\n") or re.search(rb"[\x00-\x09\x0b-\x1f]", note):
-        raise EvidenceError("it is not a signed note")
-    text += "\n"
+    text, signatures = split_note(note)
     signed_by = None
-    if len(lines := signatures[:-1].split("\n")) != len(set(lines)):
-        raise EvidenceError("a signature line is repeated")
-    for line in lines:
-        match = _SIGNATURE_LINE.fullmatch(line)
-        if not match:
-            raise EvidenceError("a signature line is malformed")
-        signature = decode_base64(match[2])
+    for name, signature in signatures:
         for key in trusted:
-            if (key.name, key.key_id) == (match[1], signature[:4]):
+            if (key.name, key.key_id) == (name, signature[:4]):
                 try:
                     Ed25519PublicKey.from_public_bytes(key.public).verify(signature[4:], text.encode())
                 except InvalidSignature as error:

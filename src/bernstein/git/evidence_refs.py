@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from bernstein.git.committer import Committer
 
 BUNDLE_FILE = "bundle.jsonl"
+COSIGNATURES_FILE = "cosignatures"
 FETCH = "git fetch origin 'refs/bernstein/*:refs/bernstein/*'"
 
 
