@@ -44,8 +44,23 @@ def key_dir(log_id: str) -> Path:
 
 
 def _generation_dir(log_id: str, generation: int) -> Path:
-    """Return a generation's folder. The first keys are in the key folder itself, and later ones in subfolders."""
-    return key_dir(log_id) / f"{log_id}.{generation}" if generation else key_dir(log_id)
+    """Return a generation's folder. The first keys are in the key folder itself, unless they too have a subfolder."""
+    subfolder = key_dir(log_id) / f"{log_id}.{generation}"
+    return subfolder if generation or os.path.isdir(subfolder) else key_dir(log_id)
+
+
+def separate_first_keys(log_id: str) -> None:
+    """Give a new log a subfolder for its first keys, if `BERNSTEIN_KEY_DIR` already holds those of other logs."""
+    if os.environ.get("BERNSTEIN_KEY_DIR") and generations(log_id):
+        (key_dir(log_id) / f"{log_id}.0").mkdir(mode=0o700, exist_ok=True)
+
+
+def local_log_ids() -> list[str]:
+    """Return the ids of the logs that were written with keys on this machine."""
+    pattern = "[0-9a-f]" * 32 + ".checkpoint"
+    if os.environ.get("BERNSTEIN_KEY_DIR"):
+        return sorted(path.stem for path in key_dir("").glob(pattern))
+    return sorted(path.stem for path in state_home().glob(f"*/{pattern}"))
 
 
 def kept_checkpoint(log_id: str) -> Path:

@@ -24,8 +24,9 @@ def new_secret() -> str:
     return _PREFIX + secrets.token_hex(64)
 
 
-def _trust_document(checkpoint: Signer, card: Signer) -> dict[str, Any]:
-    key = Verifier(ANY_LOG, checkpoint.public_key().public_bytes_raw())
+def trust_document(name: str, checkpoint: Signer, card: Signer) -> dict[str, Any]:
+    """Return the trust file of one checkpoint key, under this name, and one card key."""
+    key = Verifier(name, checkpoint.public_key().public_bytes_raw())
     return {"checkpoint_key": str(key), "jwks": {"keys": [card_jwk(card)]}}
 
 
@@ -45,7 +46,7 @@ class SharedKey:
 
     def export(self) -> dict[str, Any]:
         """Return a trust file that accepts every log that these keys sign."""
-        return _trust_document(self.checkpoint, self.card)
+        return trust_document(ANY_LOG, self.checkpoint, self.card)
 
     def install(self, log_id: str) -> bool:
         """Store these keys as a log's first generation, and return whether that generation now has them.
@@ -57,4 +58,4 @@ class SharedKey:
 
     def is_in(self, keys: Keyring) -> bool:
         """Return whether the keyring signs with these keys."""
-        return _trust_document(keys.checkpoint, keys.card) == self.export()
+        return trust_document(ANY_LOG, keys.checkpoint, keys.card) == self.export()

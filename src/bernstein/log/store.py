@@ -9,7 +9,15 @@ from pathlib import Path
 
 from bernstein.errors import BernsteinError, EvidenceError, UndecidedError, UsageError
 from bernstein.evidence.records.events import LogCreated
-from bernstein.identity.keyring import LOST_KEYS, generations, kept_checkpoint, key_dir, make_missing_keys
+from bernstein.identity.keyring import (
+    LOST_KEYS,
+    generations,
+    kept_checkpoint,
+    key_dir,
+    make_missing_keys,
+    separate_first_keys,
+)
+from bernstein.identity.machine_key import read_machine_key
 from bernstein.identity.shared_key import SharedKey
 from bernstein.log import days, files, layout
 from bernstein.log.blobs import Blobs
@@ -217,6 +225,10 @@ class Store:
             if self.has_log():
                 raise EvidenceError(f"{self.audit} has records and no checkpoint. {_NEW_LOG_REMEDY}")
             log_id = secrets.token_hex(16)
+            # Install it before the log has its id, so that a crash cannot leave a log that begins under other keys.
+            if machine_key := read_machine_key():
+                separate_first_keys(log_id)
+                machine_key.install(log_id)
             files.replace(self.sdd / "log-id", f"{log_id}\n".encode())
         if checkout:
             self._check_not_lost(checkout, log_id)
