@@ -9,7 +9,8 @@ permit (
   action in [
     Action::"rotate_keys", Action::"revoke_key", Action::"erase", Action::"timestamp", Action::"keep_evidence",
     Action::"archive", Action::"set_retention", Action::"hold", Action::"release_hold", Action::"add_sink",
-    Action::"remove_sink", Action::"upload", Action::"read_sink", Action::"erase_copies"
+    Action::"remove_sink", Action::"upload", Action::"read_sink", Action::"erase_copies",
+    Action::"request_cosignatures", Action::"keep_cosignatures"
   ],
   resource
 );

@@ -169,6 +169,11 @@ _ROWS: dict[str, tuple[Actor, Scope, Effect, tuple[type[ev.Outcome], ...], Recov
     "erase_copies":  ("operator", "outside",  "requester", _DONE,                        "none",  _NO_BLOBS, True),
     "read_sink":     ("operator", "unlogged", "requester", (),                           "none",  _NO_BLOBS, False),
 
+    # Operator actions: witnesses
+    # kind                   actor       scope      effect       outcomes                  recovery blobs      own_rules
+    "request_cosignatures": ("operator", "outside", "requester", _DONE,                    "none",  _NO_BLOBS, False),
+    "keep_cosignatures":    ("operator", "outside", "requester", (ev.Cosigned, ev.Voided), "none",  _NO_BLOBS, False),
+
     # Operator actions: schedules, chats and forges
     # kind              actor       scope      effect       outcomes recovery blobs      own_rules
     "add_schedule":    ("operator", "outside", "requester", _DONE,   "none",  _TEXT,     True),

@@ -453,6 +453,14 @@ class Timestamped(Outcome):
     token: Digest
 
 
+class Cosigned(Outcome):
+    """Witnesses have cosigned a checkpoint. The blob is its note, with the log's signature and theirs."""
+
+    TYPE = "log.cosigned"
+    ESSENTIAL_BLOBS = ("checkpoint",)
+    checkpoint: Digest
+
+
 class Stored(Outcome):
     """A checkpoint or a bundle has been uploaded to a sink."""
 

@@ -94,8 +94,24 @@ class Timestamp(FrozenModel):
     proxy: HostPort | None = None
 
 
+class RequestCosignatures(FrozenModel):
+    """Offer the checkpoint that ends with this permit to witnesses. Each HTTP request then takes a `contact` permit."""
+
+    kind: Literal["request_cosignatures"] = "request_cosignatures"
+    witnesses: tuple[str, ...]
+    """Their verifier keys."""
+    by_file: bool
+
+
+class KeepCosignatures(FrozenModel):
+    """Store witnesses' cosignatures of the checkpoint that ends with the permit `request`."""
+
+    kind: Literal["keep_cosignatures"] = "keep_cosignatures"
+    request: int
+
+
 class KeepEvidence(FrozenModel):
-    """Store a sealed run's bundle under its git ref again. Sealing stores it the first time."""
+    """Store a sealed run's bundle under its git ref again, or add its cosignatures. Sealing makes the ref."""
 
     kind: Literal["keep_evidence"] = "keep_evidence"
     run: str
@@ -294,6 +310,8 @@ OperatorAction = (
     | RevokeKey
     | Erase
     | Timestamp
+    | RequestCosignatures
+    | KeepCosignatures
     | KeepEvidence
     | Archive
     | SetRetention
