@@ -50,6 +50,16 @@ test-install: .venv/dev.done bubblewrap
 test-sinks: .venv/dev.done bubblewrap .sinks/done
 	bwrap --dev-bind / / --unshare-net --die-with-parent $(BIN)/pytest -q -m sinks tests/admin/sinks
 
+# Signing with the real Vault, in a network of its own. Needs micromamba and 500 MB.
+.PHONY: test-vault
+test-vault: .venv/dev.done bubblewrap .vault/done
+	bwrap --dev-bind / / --unshare-net --die-with-parent $(BIN)/pytest -q -m vault tests/identity/signers
+
+.vault/done:
+	@command -v micromamba >/dev/null || { echo "Install micromamba, and run make again." >&2; exit 1; }
+	rm -rf $(@D) && micromamba create -y -q -p $(abspath $(@D)) --override-channels -c conda-forge vault=2.0.1
+	@touch $@
+
 # A real LiteLLM proxy and a real llama-server, in a network of their own. Needs micromamba, PyPI, Hugging Face and 3 GB.
 .PHONY: test-servers
 test-servers: .venv/dev.done bubblewrap .agents/done .servers/done

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what the Makefile needs and the machine lacks. Usage: set-up.sh bubblewrap | ssh | chromium | git-crypt | git-lfs | gpg | databases | nss-wrapper | npm | venv PYTHON
+# Installs what the Makefile needs and the machine lacks. Usage: set-up.sh bubblewrap | ssh | chromium | git-crypt | git-lfs | gpg | softhsm | databases | nss-wrapper | npm | venv PYTHON
 set -eu
 
 as_root() {
@@ -28,6 +28,7 @@ ssh) command -v ssh-keygen >/dev/null || install openssh-client ;;
 chromium) command -v chromium >/dev/null || command -v chromium-browser >/dev/null || install chromium ;;
 git-crypt) command -v git-crypt >/dev/null || install git-crypt ;;
 git-lfs) command -v git-lfs >/dev/null || install git-lfs ;;
+softhsm) command -v softhsm2-util >/dev/null || install softhsm2 ;;
 gpg) command -v gpg-agent >/dev/null || install gnupg ;;
 databases)
     command -v redis-server >/dev/null || install redis-server
@@ -45,5 +46,5 @@ venv)
         install "$("$2" -c 'import sys; print("python3.%d-venv" % sys.version_info[1])')"
     "$2" -m venv .venv
     ;;
-*) echo "Usage: $0 bubblewrap | ssh | chromium | git-crypt | git-lfs | gpg | databases | nss-wrapper | npm | venv PYTHON" >&2 && exit 2 ;;
+*) echo "Usage: $0 bubblewrap | ssh | chromium | git-crypt | git-lfs | gpg | softhsm | databases | nss-wrapper | npm | venv PYTHON" >&2 && exit 2 ;;
 esac
