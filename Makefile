@@ -19,7 +19,7 @@ test-slow: .venv/dev.done bubblewrap
 test-long: .venv/dev.done bubblewrap test-tools
 	$(BIN)/pytest -q -n $$(($$(nproc) + 1)) -m "slow or browser or agents or install or action"
 
-test-tools: .agents/done .action/done .commitlint/done
+test-tools: .agents/done .action/done .commitlint/done .cosign/done
 	@sh scripts/set-up.sh chromium
 	@sh scripts/set-up.sh gpg
 	@sh scripts/set-up.sh databases
@@ -118,6 +118,11 @@ test-action: .venv/dev.done bubblewrap .action/done
 	rm -rf $(@D) && micromamba create -y -q -p $(abspath $(@D)) --override-channels -c conda-forge actionlint=1.7.12 shellcheck=0.11.0
 	@touch $@
 
+.cosign/done:
+	@command -v micromamba >/dev/null || { echo "Install micromamba, and run make again." >&2; exit 1; }
+	rm -rf $(@D) && micromamba create -y -q -p $(abspath $(@D)) --override-channels -c conda-forge cosign=3.0.4
+	@touch $@
+
 # Manifests against their programs' help, MCP servers, and the IaC tools. Needs micromamba and 4 GB.
 test-flags: .venv/dev.done bubblewrap .agents/done $(FLAGS)/npm.done $(FLAGS_PYTHON)
 	$(BIN)/pytest -q -m flags $(THEN_THE_TABLE)
@@ -151,6 +156,7 @@ bench: .venv/runtime.done bubblewrap
 	$(BIN)/python benchmarks/gateway.py
 	$(BIN)/python benchmarks/start_up.py
 	$(BIN)/python benchmarks/long_log.py
+	$(BIN)/python benchmarks/exports.py
 	$(BIN)/python benchmarks/task_server.py
 	$(BIN)/python benchmarks/retrieval.py
 	$(BIN)/python benchmarks/evolve.py

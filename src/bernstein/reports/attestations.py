@@ -1,4 +1,4 @@
-"""Exports a run's lineage in other tools' formats: signed in-toto statements, and Agent Trace."""
+"""Exports a run's lineage in other tools' formats: in-toto statements, Sigstore bundles and Agent Trace."""
 
 import json
 import uuid
@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from bernstein import __version__
+from bernstein.crypto import sigstore
 from bernstein.crypto.canonical import jcs
 from bernstein.crypto.dsse import envelope
 from bernstein.errors import UsageError
@@ -73,13 +74,31 @@ def _statement(history: RunHistory, attempt_commit: AttemptCommit, log_origin: s
     }
 
 
+def _signed(statement: dict[str, Any], keys: Keyring) -> dict[str, Any]:
+    return envelope("application/vnd.in-toto+json", jcs(statement), keys.card, keys.card_jwk["kid"])
+
+
 def as_in_toto(history: RunHistory, keys: Keyring) -> bytes:
     """Return a signed DSSE envelope for each landed commit, one on each line."""
-    statements = (jcs(_statement(history, attempt_commit, keys.origin)) for attempt_commit in history.landed)
-    envelopes = (
-        envelope("application/vnd.in-toto+json", statement, keys.card, keys.card_jwk["kid"]) for statement in statements
-    )
-    return b"".join(jcs(signed_statement) + b"\n" for signed_statement in envelopes)
+    statements = (_statement(history, attempt_commit, keys.origin) for attempt_commit in history.landed)
+    return b"".join(jcs(_signed(statement, keys)) + b"\n" for statement in statements)
+
+
+def as_sigstore_bundles(history: RunHistory, keys: Keyring) -> dict[str, bytes]:
+    """Return a Sigstore bundle for each landed commit, as one line of JSON, by its file name.
+
+    A commit with more files than one statement may name gets further bundles, and each of them names the commit too.
+    """
+    files_per_bundle = sigstore.MAX_SUBJECTS - 1
+    bundles = {}
+    for attempt_commit in history.landed:
+        statement = _statement(history, attempt_commit, keys.origin)
+        commit, *files = statement["subject"]
+        for part, start in enumerate(range(0, max(len(files), 1), files_per_bundle), 1):
+            signed = _signed(statement | {"subject": [commit, *files[start : start + files_per_bundle]]}, keys)
+            name = attempt_commit.commit if part == 1 else f"{attempt_commit.commit}.{part}"
+            bundles[f"{name}.sigstore.json"] = jcs(sigstore.bundle(signed, keys.card.public_key())) + b"\n"
+    return bundles
 
 
 def as_agent_trace(history: RunHistory, repo: Repository) -> bytes:

@@ -1,13 +1,15 @@
 """Searches the verified log's records, and exports them for a SIEM."""
 
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.evidence.records.record import Record
-from bernstein.reports import siem
 from bernstein.reports.query import Query, search
 from bernstein.reports.records import gist
+
+if TYPE_CHECKING:
+    from bernstein.reports.siem.export import ExportResult
 
 __all__ = ["Query", "export_for_siem", "gist", "search_records"]
 
@@ -24,8 +26,12 @@ def search_records(reader: EvidenceReader, query: Query) -> list[tuple[Record, s
     return matches
 
 
-def export_for_siem(reader: EvidenceReader, destination: Path | IO[bytes], after_seq: int) -> siem.ExportResult:
-    """Write a JSON line for each record after `after_seq`. A file is appended to, going on from its last event."""
+def export_for_siem(
+    reader: EvidenceReader, format_name: str, destination: Path | IO[bytes], after_seq: int
+) -> "ExportResult":
+    """Write the events of the records after `after_seq`. A file is appended to, going on from its last event."""
+    from bernstein.reports.siem.export import append, export  # a search needs none of the formats
+
     if isinstance(destination, Path):
-        return siem.append(reader.store, reader.trust_root, destination, after_seq)
-    return siem.export(reader.store, reader.trust_root, destination, after_seq)
+        return append(reader.store, reader.trust_root, format_name, destination, after_seq)
+    return export(reader.store, reader.trust_root, format_name, destination, after_seq)

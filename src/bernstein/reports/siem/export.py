@@ -1,4 +1,4 @@
-"""Exports the log for a SIEM as JSON lines in ASCII, one event for each record.
+"""Exports the log for a SIEM as JSON lines in ASCII, with at most one event for each record.
 
 Nothing is written until the whole log has verified.
 """
@@ -7,24 +7,32 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from bernstein.crypto.merkle import leaf_hash
 from bernstein.errors import EvidenceError, UsageError
-from bernstein.evidence.records.denials import is_denial
-from bernstein.evidence.records.events import Decided
 from bernstein.evidence.records.record import Record
+from bernstein.identity.keyring import origin
 from bernstein.log import reader
-from bernstein.log.lines import BODY, MAX_LINE_BYTES
+from bernstein.log.lines import MAX_LINE_BYTES
 from bernstein.log.reader import TrustRoot
 from bernstein.log.store import Store
+from bernstein.reports.siem.entries import leaf_of
+from bernstein.reports.siem.ocsf import Ocsf
+from bernstein.reports.siem.otlp import OtlpLogs, OtlpTraces
+from bernstein.reports.siem.plain import PlainJson
+from bernstein.reports.siem.protocol import EventFormat
 from bernstein.system import disk, locks
 
-_EVENT_PREFIX = b'{"timestamp":"'
+FORMATS: Mapping[str, type[EventFormat]] = {
+    "json": PlainJson,
+    "ocsf": Ocsf,
+    "otlp-logs": OtlpLogs,
+    "otlp-traces": OtlpTraces,
+}
 _MAX_EVENT_BYTES = 7 * MAX_LINE_BYTES
 """Escaping to ASCII can turn one byte of a record into six."""
 
@@ -39,25 +47,9 @@ class ExportResult:
     """Whether some of the events were recorded under a key that has been revoked for that time."""
 
 
-def _event_line(record: Record, log_id: str | None) -> bytes:
-    decision = record.event if isinstance(record.event, Decided) else None
-    fields = {
-        "timestamp": record.timestamp,
-        "log": log_id,
-        "seq": record.seq,
-        "run_id": record.run_id,
-        "actor": record.actor,
-        "event_type": record.event.TYPE,
-        "action": decision and decision.action.kind,
-        "allowed": decision and decision.allowed,
-        "denied": is_denial(record.event),
-        "details": json.loads(record.line[BODY])["details"],
-        "leaf": leaf_hash(record.line[:-1]).hex(),
-    }
-    return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
-
-
-def export(store: Store, trust_root: TrustRoot, out: IO[bytes], after: int, leaf: str | None = None) -> ExportResult:
+def export(
+    store: Store, trust_root: TrustRoot, format_name: str, out: IO[bytes], after: int, leaf: str | None = None
+) -> ExportResult:
     """Write the records whose sequence numbers are greater than `after`.
 
     `leaf` is the hash that an earlier export gave record number `after`. It shows whether the log has changed since.
@@ -65,19 +57,25 @@ def export(store: Store, trust_root: TrustRoot, out: IO[bytes], after: int, leaf
     Raises:
         EvidenceError: The log does not verify, or does not continue the earlier export.
     """
-    log_id = reader.claimed_log_id(store.audit)
+    event_format = FORMATS[format_name](origin(reader.claimed_log_id(store.audit) or ""))
+    first_needed = 0 if event_format.NEEDS_EARLIER_RECORDS else after
+    events = 0
     with tempfile.TemporaryFile() as spool:
 
         def visit(record: Record) -> None:
-            if record.seq > after:
-                spool.write(_event_line(record, log_id))
-            elif leaf not in (None, leaf_hash(record.line[:-1]).hex()):
+            nonlocal events
+            if record.seq <= after:
+                event_format.skip(record)
+            elif event := event_format.event(record):
+                spool.write(json.dumps(event, separators=(",", ":")).encode() + b"\n")
+                events += 1
+            if record.seq == after and leaf not in (None, leaf_of(record)):
                 raise EvidenceError(
                     f"{record.where}: record {after} is not the one that was exported. The log was rewritten, or the "
                     "file holds an export of another log."
                 )
 
-        verified_head = reader.scan(store.audit, trust_root, lambda seq, kind, run: seq >= after, visit)
+        verified_head = reader.scan(store.audit, trust_root, lambda seq, kind, run: seq >= first_needed, visit)
         last_seq = verified_head.checkpoint.size - 1
         if after > last_seq:
             raise EvidenceError(
@@ -88,7 +86,7 @@ def export(store: Store, trust_root: TrustRoot, out: IO[bytes], after: int, leaf
         shutil.copyfileobj(spool, out)
     out.flush()
     return ExportResult(
-        last_seq - after,
+        events,
         last_seq,
         last_seq > after and verified_head.key_history.is_revoked_between(after + 1, last_seq),
     )
@@ -113,27 +111,28 @@ def _open_locked(path: Path) -> Iterator[IO[bytes]]:
         disk.sync(file.fileno())
 
 
-def append(store: Store, trust_root: TrustRoot, path: Path, after: int) -> ExportResult:
+def append(store: Store, trust_root: TrustRoot, format_name: str, path: Path, after: int) -> ExportResult:
     """Continue an export from the file's last event, or from `after` if the file has none.
 
     A last line that a crash left incomplete is removed and written again.
     """
     if path.resolve().is_relative_to((store.sdd / "audit").resolve()):
         raise UsageError(f"-o {path}: that is inside the evidence itself. Write it somewhere else.")
+    event_format = FORMATS[format_name]
+    prefix = event_format.PREFIX
     with _open_locked(path) as file:
         size = file.seek(0, os.SEEK_END)
         leaf = None
         file.seek(max(size - 2 * _MAX_EVENT_BYTES, 0))
         complete_lines, newline, partial_line = file.read(2 * _MAX_EVENT_BYTES).rpartition(b"\n")
         try:
-            if not _EVENT_PREFIX.startswith(partial_line[: len(_EVENT_PREFIX)]) or len(partial_line) > _MAX_EVENT_BYTES:
+            if not prefix.startswith(partial_line[: len(prefix)]) or len(partial_line) > _MAX_EVENT_BYTES:
                 raise ValueError
             if newline:
-                last_event = json.loads(complete_lines.rpartition(b"\n")[2])
-                after = int(last_event["seq"])
-                leaf = str(last_event["leaf"])
-        except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-            raise UsageError(f"-o {path}: it does not end in an event of `audit siem`. Name a new file.") from None
+                after, leaf = event_format.position(json.loads(complete_lines.rpartition(b"\n")[2]))
+        except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+            command = f"audit siem --format {format_name}"
+            raise UsageError(f"-o {path}: it does not end in an event of `{command}`. Name a new file.") from None
         if partial_line:
             file.truncate(size - len(partial_line))
-        return export(store, trust_root, file, after, leaf)
+        return export(store, trust_root, format_name, file, after, leaf)
