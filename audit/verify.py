@@ -1,34 +1,76 @@
 #!/usr/bin/env python3
 """A second verifier for Bernstein's evidence, written from FORMAT.md. It needs only `cryptography`.
 
-    python3 verify.py TRUST.json .sdd/audit      a log
-    python3 verify.py TRUST.json FILE            a bundle
+    python3 verify.py TRUST.json... .sdd/audit     a log
+    python3 verify.py TRUST.json... FILE           a bundle
+    python3 verify.py [TRUST.json...] FOLDER       an exported period; your trust files replace the keys inside it
 
 It checks signatures, links, key rotations, permits, cards and blobs. Moves, verdicts, SSH signatures, timestamps and
 git are left to Bernstein. Exit codes: 0 verified, 1 failed, 2 wrong usage, 3 in part unproved, or of a later format.
 """
 
 import gzip
+import hashlib
 import json
+import math
 import re
 import sys
 import zlib
 from base64 import b64decode, b64encode, urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, timezone
+from functools import cache
 from hashlib import sha256
+from itertools import pairwise, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-ZEROS, MAX_LINE, MAX_BUNDLE, MAX_EXPANSION = "0" * 64, 2**20, 512 * 2**20, 100
+MIB = 2**20
+MAX_BUNDLE, MAX_PERIOD, MAX_HEADER, MAX_LINE, MAX_TRUST = 512 * MIB, 256 * MIB, 16 * MIB, MIB, MIB
+MAX_NOTE, MAX_DEPTH, MAX_KEY_RECORDS, MAX_EXPANSION = 64 * 1024, 200, 1000, 100
+ZEROS = "0" * 64
+CARD_EXTENSION = "urn:bernstein:attempt:1"
 ESSENTIAL = ("policy", "spec", "card", "checkpoint", "token")
-UNREADABLE = (OSError, EOFError, zlib.error)
 TEXT = ("prompt", "output", "answer", "detail", "torn")
-VERIFIED = """VERIFIED: signatures, links, key rotations, permits, cards and blobs.
-Not proved: that moves were legal, that verdicts are their policies', that checks passed, or who approved.
-Not proved: times, that git holds this work, or that the key's holder recorded truly and has rewritten nothing.
+SPEC_TEXT = ("constraints", "agent_settings", "setup_command", "role_prompts", "mcp_settings", "environment_settings")
+SPEC_TEXT += ("hook_files",)
+HEADER = {"bundle": int, "checkpoint": str, "erased": list, "keys": list, "proof": list, "run_id": str, "text": bool}
+RECORD = {"actor", "details", "event_type", "prev_hmac", "prev_leaf", "run_id", "run_prev", "seq", "timestamp", "v"}
+REQUIRED = {
+    "gate.decision": {"action": dict, "allowed": bool, "facts": dict},
+    "check.finished": {"name": str, "status": str},
+    "task.landed": {"commit": str},
+    "promote": {"commit": str},
+}
+OPTIONAL = {"permit": int, "attempt": int, **dict.fromkeys(ESSENTIAL + TEXT, str)}
+RECORD_START = re.compile(rb'\{"hmac":"[^"]{64}","record":\{')
+RECORD_END = re.compile(
+    rb',"event_type":"[a-z_.]{1,64}","prev_hmac":"[^"]{64}","prev_leaf":"[^"]{64}",'
+    rb'"run_id":(null|"[\w-]{1,64}","run_prev":"[^"]{64}"),"seq":(0|[1-9]\d{0,15}),'
+    rb'"timestamp":"\d{4}-\d\d-\d\dT[\d:.]{15}Z","v":[1-9]\d{0,3}\}\}\n'
+)
+REFUSALS = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError, InvalidSignature)
+REFUSALS += (OSError, EOFError, zlib.error)
+
+VERIFIED, FAILED, USAGE, UNDECIDED = 0, 1, 2, 3
+LABELS = {VERIFIED: "VERIFIED", FAILED: "FAILED", UNDECIDED: "UNDECIDED"}
+NOT_PROVED = """\
+Not proved: that records are well formed, that moves were legal, or that verdicts are their policies'.
+Not proved: that checks passed, or who approved.
+Not proved: times, witnesses, that git holds this work, or that the key's holder recorded truly and rewrote nothing.
 `bernstein verify`, `audit verify` and `lineage gate` check more, and say what then remains."""
+NOT_PROVED_OF_A_PERIOD = """\
+Not proved: that the tip is your branch's. Nobody signs the export, so compare the tip and the period's dates yourself.
+Not proved: that a squashed, rebased, merged or cherry-picked commit holds its run's work, or whether it is mixed.
+Not proved: that a person wrote the commits which claim no run. Anyone can also choose a commit's author and date.
+Not read: the rows' exceptions, the approvers' names, organisation.yaml, report.html and population.csv."""
+KEYS_FROM_EXPORT = """\
+These keys are not your own. They came inside the export, so whoever made it could have made them and all the evidence.
+Compare each whole key with its owner's `bernstein keys export`, or name your own trust files before the folder."""
 
 
 def need(condition: object, problem: str) -> None:
@@ -36,25 +78,118 @@ def need(condition: object, problem: str) -> None:
         raise ValueError(problem)
 
 
+def printable(text: object) -> str:
+    return ascii(str(text))[1:-1]
+
+
+def reason(error: Exception) -> str:
+    if isinstance(error, InvalidSignature):
+        return "a signature does not match"
+    is_plain = type(error) is ValueError or isinstance(error, OSError)
+    return printable(error if is_plain else f"it is malformed ({error})")
+
+
+def read(path: Path, limit: int) -> bytes:
+    need(path.is_file(), "there is no such file")
+    need(path.stat().st_size <= limit, f"the file is over the limit of {limit} bytes")
+    return path.read_bytes()
+
+
+def from_base64(text: str) -> bytes:
+    data = b64decode(text, validate=True)
+    need(b64encode(data).decode() == text, "it holds base64 that is not canonical")
+    return data
+
+
+def load(data: bytes) -> dict:
+    """Parse JSON as Bernstein does: only UTF-8, with no NaN, no half of a surrogate pair and no deep nesting."""
+    parsed = json.loads(data.decode(), parse_constant=lambda name: need(False, f"it holds {name}"))
+    json.dumps(parsed, ensure_ascii=False).encode()
+    level = [parsed]
+    for _ in range(MAX_DEPTH + 1):
+        lists = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)]
+        if not (level := [item for items in lists for item in items]):
+            return parsed
+    raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+
+
 def canonical(value: object) -> bytes:
-    """RFC 8785, for JSON whose keys are ASCII and whose numbers are integers."""
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode()
+    """RFC 8785, for JSON whose numbers are integers."""
+    if isinstance(value, list):
+        return b"[%s]" % b",".join(map(canonical, value))
+    if isinstance(value, dict):
+        names = sorted(value, key=lambda name: name.encode("utf-16-be"))
+        return b"{%s}" % b",".join(canonical(name) + b":" + canonical(value[name]) for name in names)
+    is_inexact = isinstance(value, float) or (isinstance(value, int) and abs(value) >= 2**53)
+    need(not is_inexact, "it holds a number that is no integer below 2^53")
+    return json.dumps(value, ensure_ascii=False).encode()
+
+
+# Keys
+
+
+def renamed(key: str, name: str) -> str:
+    """The verifier key `name+id+key` of the same Ed25519 public key under this name."""
+    typed = from_base64(key.split("+", 2)[2])
+    need(len(typed) == 33 and typed[0] == 1, "a key is not an Ed25519 key")
+    key_id = sha256(name.encode() + b"\n" + typed).hexdigest()[:8]
+    return f"{name}+{key_id}+{b64encode(typed).decode()}"
+
+
+class Trust:
+    """The merged contents of trust files. A key that any one of them revokes is not trusted."""
+
+    def __init__(self, documents: list[dict]) -> None:
+        self.revoked: dict[str, int] = {}  # by key, the first record that it no longer vouches for
+        for entry in (entry for document in documents for entry in document.get("revoked_keys", ())):
+            need(isinstance(entry["key"], str) and isinstance(entry["from_seq"], int), "a revocation is malformed")
+            self.revoked[entry["key"]] = min(entry["from_seq"], self.revoked.get(entry["key"], math.inf))
+        self.retired = {key for document in documents for key in document.get("retired_keys", ())} - set(self.revoked)
+        self.current = {document["checkpoint_key"] for document in documents} - self.retired - set(self.revoked)
+        for key in self.current | self.retired:
+            need(renamed(key, key.split("+")[0]) == key, "a key is not of the form name+id+key")
+        jwks = [jwk for document in documents for jwk in document["jwks"]["keys"] if jwk["crv"] == "Ed25519"]
+        self.cards = {jwk["kid"]: urlsafe_b64decode(jwk["x"] + "==") for jwk in jwks}
+        need(all(len(key) == 32 for key in self.cards.values()), "a card key is malformed")
+
+    @classmethod
+    def read(cls, paths: list[Path]) -> "Trust":
+        documents = []
+        for path in paths:
+            try:
+                documents.append(json.loads(read(path, MAX_TRUST)))  # this detects UTF-16 and a BOM
+                cls(documents[-1:])
+            except REFUSALS as error:
+                raise ValueError(f"{path} is not a trust file: {reason(error)}") from error
+        return cls(documents)
+
+
+class Generation(NamedTuple):
+    """The keys that a log had from the record `first_seq` on."""
+
+    first_seq: int
+    key: str
+    cards: dict[str, bytes]
 
 
 def signed_text(note: str, key: str) -> list[str]:
-    """The lines of a signed note's text, if that verifier key signed it."""
+    """The lines of a signed note's text, if that verifier key signed it. Other keys' signatures are ignored."""
     name, key_id, public = key.split("+", 2)
-    text, _, signatures = note.rpartition("\n\n")
-    need(signatures.endswith("\n"), "a note is cut short")
-    lines = [re.fullmatch(r"— (\S+) (\S+)", line) for line in signatures[:-1].split("\n")]
+    text, blank, signatures = note.rpartition("\n\n")
+    need(len(note.encode()) <= MAX_NOTE, f"a note is over the limit of {MAX_NOTE} bytes")
+    need(blank and signatures.endswith("\n") and not re.search("[\0-\t\v-\x1f]", note), "a note is malformed")
+    lines = [re.fullmatch(r"— ([^\s+]+) (\S+)", line) for line in signatures[:-1].split("\n")]
     need(all(lines), "a signature line is malformed")
     need(len(lines) == len(set(signatures[:-1].split("\n"))), "a signature line is repeated")
-    for line in filter(None, lines):
-        raw = b64decode(line[2], validate=True)
-        if (line[1], raw[:4].hex(), line[2]) == (name, key_id, b64encode(raw).decode()):
-            Ed25519PublicKey.from_public_bytes(b64decode(public)[1:]).verify(raw[4:], f"{text}\n".encode())
-            return text.split("\n")
-    raise ValueError("the log's key did not sign this")
+    signers = [(line[1], from_base64(line[2])) for line in lines]
+    own = [raw[4:] for signer, raw in signers if (signer, raw[:4].hex()) == (name, key_id)]
+    need(own, "the log's key did not sign this")
+    for signature in own:
+        Ed25519PublicKey.from_public_bytes(b64decode(public)[1:]).verify(signature, f"{text}\n".encode())
+    return text.split("\n")
+
+
+# Records, logs and bundles
 
 
 def fold(leaf: bytes, siblings: list[bytes]) -> bytes:
@@ -64,81 +199,155 @@ def fold(leaf: bytes, siblings: list[bytes]) -> bytes:
     return leaf
 
 
+def root_from_proof(leaf: bytes, index: int, size: int, proof: list[bytes]) -> bytes:
+    """The root of the RFC 6962 tree of `size` leaves in which the proof puts the leaf at `index`."""
+    need((size == 1) == (not proof) and all(len(step) == 32 for step in proof), "the seal's proof is malformed")
+    if size == 1:
+        return leaf
+    left = 1 << ((size - 1).bit_length() - 1)
+    if index < left:
+        return fold(proof[-1], [root_from_proof(leaf, index, left, proof[:-1])])
+    return fold(root_from_proof(leaf, index - left, size - left, proof[:-1]), [proof[-1]])
+
+
+@cache
+def shapes() -> dict[str, dict[str, tuple[str, ...]]]:
+    """Each shape's fields by name, from the table at the end of this file."""
+    rows = [row.split() for row in re.split(r"\n(?! )", re.sub(r"\|\n +", "|", KNOWN_FIELDS.strip()))]
+    fields = {row[0]: [re.fullmatch(r"(\w+)(\*?)([:=]?)(.*)", field).groups() for field in row[1:]] for row in rows}
+    return {shape: {field[0]: field[1:] for field in fields[shape]} for shape in fields}
+
+
+def is_known(shape_name: str, value: dict) -> bool:
+    """Whether this release knows the shape, and every field and value of the object."""
+    family, _, tag = shape_name.partition("@")
+    shape = shapes().get(f"{family}.{value[tag]}" if tag else family)
+    if shape is None or not value.keys() <= shape.keys():
+        return False
+    for name, content in value.items():
+        is_map, sign, rest = shape[name]
+        entries = (content or {}).values() if is_map else [content]
+        items = [item for entry in entries for item in (entry if isinstance(entry, list) else [entry])]
+        for item in (item for item in items if sign and item is not None):
+            if not (item in rest.split("|") if sign == "=" else is_known(rest, item)):
+                return False
+    return True
+
+
+def is_later_format(record: dict) -> bool:
+    return record["v"] != 1 or record["details"].get("action", {}).get("rules_version", 1) != 1
+
+
+def is_known_record(record: dict) -> bool:
+    return not is_later_format(record) and record.keys() <= RECORD and is_known(record["event_type"], record["details"])
+
+
+def check_types(record: dict) -> None:
+    """Check the types of the fields that this verifier relies on."""
+    fields = record["details"] | record["details"].get("action", {})
+    types = {name: kind for name, kind in OPTIONAL.items() if fields.get(name) is not None}
+    types |= REQUIRED.get(record["event_type"], {}) | REQUIRED.get(fields.get("kind"), {})
+    need(all(type(fields.get(name)) is kind for name, kind in types.items()), "a field has the wrong type")
+
+
 class Checker:
-    def __init__(self) -> None:
+    def __init__(self, trust: Trust) -> None:
+        self.trust = trust
         self.where = "the start"
         self.read_blob: Callable[[str], bytes | None] = lambda digest: None
-        self.keys: list[tuple[int, dict]] = []  # each generation's first record, and its public keys
-        self.revoked: dict[str, int] = {}  # by key id, the first record that it no longer vouches for
-        self.distrusted: list[str] = []  # the keys that the trust file revokes
+        self.keys: list[Generation] = []
+        self.revoked: dict[str, int] = {}  # by key id, the first record that the log says it no longer vouches for
         self.runs: dict[str, str | None] = {}  # each run's last leaf hash, or None once it is sealed
-        self.permits: dict[int, str | None] = {}
-        self.spawns: dict[int, dict] = {}
+        self.permits: dict[int, tuple[str | None, dict]] = {}  # each open permit's run and decision
         self.absent: set[str] = set()
         self.newer = False  # a later format was met, of which only the links and signatures can be checked
         self.withheld: set[str] = set()  # the text that a restored log says its backup lacked
         self.excused: set[str] = set()  # those of them that are really missing
         self.backups: set[int] = set()  # the permits of backups without text
+        self.landed: dict[str, dict] = {}  # by commit, the facts of the decision that let it land
+        self.promoted: set[str] = set()
+        self.passed: set[str] = set()  # the names of the checks that passed
+        self.approved = False
 
     @property
     def key(self) -> str:
-        return self.keys[-1][1]["checkpoint_key"]
+        return self.keys[-1].key
+
+    @property
+    def origin(self) -> str:
+        return self.key.split("+")[0]
 
     def follow_keys(self, record: dict) -> None:
-        kind, details = record["event_type"], record["details"]
+        kind, details, seq = record["event_type"], record["details"], record["seq"]
         need((kind == "log.created") == (not self.keys), "a log's first record, and no other, creates it")
-        if kind == "keys.rotated":
-            digest = sha256(canonical(details["trust"])).hexdigest()
-            text = [
-                "bernstein key rotation v1",
-                self.key.split("+")[0],
-                str(record["seq"]),
-                record["prev_leaf"],
-                digest,
-            ]
-            for key in (self.key, details["trust"]["checkpoint_key"]):
-                need(signed_text(details["handover"], key) == text, "the handover is of another rotation")
-        if kind in ("log.created", "keys.rotated"):
-            self.keys.append((record["seq"], details["trust"]))
         if kind == "keys.revoked":
-            self.revoked[details["key_id"]] = min(details["from_seq"], self.revoked.get(details["key_id"], 2**53))
+            need(any(old.key.split("+")[1] == details["key_id"] for old in self.keys[:-1]), "it revokes no earlier key")
+            self.revoked[details["key_id"]] = min(details["from_seq"], self.revoked.get(details["key_id"], math.inf))
+        if kind not in ("log.created", "keys.rotated"):
+            return
+        new = Trust([details["trust"]])
+        [key] = new.current
+        if kind == "log.created":
+            need((seq, key.split("+")[0]) == (0, f"bernstein/{details['log_id']}"), "the first key is another log's")
+        else:
+            is_new = seq > self.keys[-1].first_seq and all(key != old.key for old in self.keys)
+            need(is_new and key.split("+")[0] == self.origin, "the rotation does not follow from the earlier ones")
+            digest = sha256(canonical(details["trust"])).hexdigest()
+            text = ["bernstein key rotation v1", self.origin, str(seq), record["prev_leaf"], digest]
+            for signer in (self.key, key):
+                need(signed_text(details["handover"], signer) == text, "the handover is of another rotation")
+        self.keys.append(Generation(seq, key, new.cards))
 
     def check(self, record: dict, leaf: bytes) -> None:
         kind, details, run = record["event_type"], record["details"], record["run_id"]
-        action = details.get("action", {})
-        self.newer |= record["v"] != 1 or action.get("rules_version", 1) != 1
+        self.newer |= is_later_format(record)
         if run is not None:
             need(record["run_prev"] == self.runs.get(run, ZEROS), "the record does not follow its run's previous one")
             self.runs[run] = None if kind == "run.sealed" else leaf.hex()
         if self.newer:
             return
-        if "permit" in details:
-            need(self.permits.get(details["permit"], 0) == run, "the effect has no earlier permit")
-            if kind not in ("lineage.file", "sandbox.placed"):
-                del self.permits[details["permit"]]
-        named = {name: digest for name, digest in (details | action).items() if name in ESSENTIAL + TEXT and digest}
-        graph = json.loads(self.blob(action["spec"], True)) if "spec" in action else {}
-        tasks = graph.get("tasks") or action.get("tasks") or [post["task"] for post in action.get("posts", ())]
-        texts = [task["description"] for task in tasks] + [post["details"] for post in action.get("posts", ())]
-        texts += [action.get("text"), graph.get("mcp_settings")]
-        texts += [file["sha256"] for owner in (graph, *tasks) for file in owner.get("context_files", ())]
-        texts += [graph.get(name) for name in ("constraints", "agent_settings", "setup_command", "role_prompts")]
-        for digest in filter(None, texts):
-            self.blob(digest, False)
-        for name, digest in named.items():
-            self.blob(digest, name in ESSENTIAL)
+        check_types(record)
+        permit_run, permit = self.permits.get(details.get("permit"), (0, {}))
+        need("permit" not in details or permit_run == run, "the effect has no earlier permit")
+        if kind not in ("lineage.file", "sandbox.placed"):
+            self.permits.pop(details.get("permit"), None)
+        self.check_blobs(details)
         if details.get("allowed"):
-            self.permits[record["seq"]] = run
-            self.absent.discard(action.get("blob"))
-            if action["kind"] == "spawn":
-                self.check_card(record, self.spawns.setdefault(record["seq"], action))
-            if action.get("backup") and not action.get("with_text"):
-                self.backups.add(record["seq"])
+            self.note_permit(record, details["action"])
         if details.get("permit", record["seq"]) in self.backups:
             self.excused |= self.absent & self.withheld
             self.absent -= self.withheld
         if kind == "sandbox.placed" and details.get("card"):
-            self.check_card(record, self.spawns[details["permit"]] | details)
+            self.check_card(record, permit["action"] | details)
+        if kind == "check.finished" and details["status"] == "passed":
+            self.passed.add(details["name"])
+        if kind == "task.landed":
+            need(permit["action"]["kind"] == "land", "the landing has the permit of another action")
+            self.landed[details["commit"]] = permit["facts"]
+
+    def note_permit(self, record: dict, action: dict) -> None:
+        self.permits[record["seq"]] = (record["run_id"], record["details"])
+        self.absent.discard(action.get("blob"))
+        self.approved |= action["kind"] == "approve"
+        if action["kind"] == "spawn":
+            self.check_card(record, action)
+        if action["kind"] == "promote":
+            self.promoted.add(action["commit"])
+        if action.get("backup") and not action.get("with_text"):
+            self.backups.add(record["seq"])
+
+    def check_blobs(self, details: dict) -> None:
+        action = details.get("action", {})
+        fields, posts = details | action, action.get("posts", ())
+        graph = json.loads(self.blob(action["spec"], True)) if "spec" in action else {}
+        tasks = graph.get("tasks") or action.get("tasks") or [post["task"] for post in posts]
+        texts = [task["description"] for task in tasks] + [post["details"] for post in posts]
+        texts += [action.get("text")]
+        texts += [file["sha256"] for owner in (graph, *tasks) for file in owner.get("context_files", ())]
+        for digest in filter(None, [*texts, *map(fields.get, TEXT), *map(graph.get, SPEC_TEXT)]):
+            self.blob(digest, False)
+        for digest in filter(None, map(fields.get, ESSENTIAL)):
+            self.blob(digest, True)
 
     def blob(self, digest: str, essential: bool) -> bytes | None:
         data = self.read_blob(digest) if re.fullmatch("[0-9a-f]{64}", digest) else None
@@ -148,45 +357,65 @@ class Checker:
         return data
 
     def check_card(self, record: dict, spawn: dict) -> None:
-        card = json.loads(self.blob(spawn["card"], True))
+        """An agent's card must be signed by the key of its time, and be for exactly this attempt."""
+        card = load(self.blob(spawn["card"], True))
         [signature] = card.pop("signatures")
-        trust = [trust for seq, trust in self.keys if seq <= record["seq"]][-1]
-        [public] = [key["x"] for key in trust["jwks"]["keys"] if key["crv"] == "Ed25519"]
+        header = load(urlsafe_b64decode(signature["protected"] + "=="))
+        keys = [generation.cards for generation in self.keys if generation.first_seq <= record["seq"]][-1]
+        need(header["alg"] == "EdDSA" and header["kid"] in keys, "the log's key did not sign the agent's card")
         signed = signature["protected"].encode() + b"." + urlsafe_b64encode(canonical(card)).rstrip(b"=")
-        key = Ed25519PublicKey.from_public_bytes(urlsafe_b64decode(public + "=="))
+        key = Ed25519PublicKey.from_public_bytes(keys[header["kid"]])
         key.verify(urlsafe_b64decode(signature["signature"] + "=="), signed)
-        grant = card["capabilities"]["extensions"][0]["params"]
-        granted = [grant["run"], grant["task"], grant["attempt"], grant["prompt_sha256"]]
-        need(granted == [record["run_id"], spawn["task"], spawn["attempt"], spawn["prompt"]], "the card is another's")
-        need(all(grant.get(name) == spawn[name] for name in spawn.keys() & {"image", "node"}), "it ran elsewhere")
+        [grant] = [one["params"] for one in card["capabilities"]["extensions"] if one["uri"] == CARD_EXTENSION]
+        is_placed = record["event_type"] == "sandbox.placed"
+        names = ["task", "attempt", "agent", "model", "base", "token_id", *(["image", "node"] if is_placed else [])]
+        granted = [grant["run"], grant["prompt_sha256"], *map(grant.get, names)]
+        need(granted == [record["run_id"], spawn["prompt"], *map(spawn.get, names)], "the card is another attempt's")
+        need(is_placed or seconds(record["timestamp"]) < grant["expires_at"], "the card had expired")
 
-    def conclude(self, note: str, size: int, root: bytes, trusted: list[str], first_seq: int) -> bool:
-        """Whether every record from `first_seq` on was written under a key that still vouches for it."""
-        keys = [trust["checkpoint_key"] for _, trust in self.keys]
-        shared = [
-            key.split("+", 2)[2] for key in trusted if key.startswith("bernstein/*+") and key not in self.distrusted
-        ]
-        known = [key for key in keys if key in trusted or key in self.distrusted or key.split("+", 2)[2] in shared]
-        need(known and known[-1] not in self.distrusted, "no trusted key signed this, or it rests on a revoked one")
-        expected = [self.key.split("+")[0], str(size), b64encode(root).decode()]
-        need(signed_text(note, self.key) == expected, "the records are not what the checkpoint signed")
-        for (start, trust), (end, _) in zip(self.keys, self.keys[1:], strict=False):
-            if max(self.revoked.get(trust["checkpoint_key"].split("+")[1], size), start, first_seq) <= min(
-                end, size - 1
-            ):
+    def check_trust(self, trusted: set[str]) -> None:
+        """One generation must be trusted, and no later one revoked: trust does not pass through a revoked key."""
+        for _, key, cards in reversed(self.keys):
+            need(key not in self.trust.revoked, f"it rests on the key {key.split('+')[1]}, which has been revoked")
+            is_shared = renamed(key, "bernstein/*") in self.trust.current and key not in self.trust.retired
+            if key in trusted or is_shared:
+                need(cards.items() <= self.trust.cards.items(), "the trust file lacks this log's card key")
+                return
+        raise ValueError(f"no trusted key signed it. It names the key {self.key}")
+
+    def checkpoint(self, note: str) -> tuple[int, bytes]:
+        """The size and the root that the log's latest key signed."""
+        origin, size, root, *extensions = signed_text(note, self.key)
+        is_size = re.fullmatch("0|[1-9][0-9]*", size) and int(size) < 2**53
+        need(origin == self.origin and is_size and all(extensions), "the checkpoint is malformed")
+        return int(size), from_base64(root)
+
+    def is_vouched_for(self, first_seq: int, last_seq: int) -> bool:
+        """Whether all these records were written under a key that still vouches for them."""
+        for old, new in pairwise(self.keys):
+            start = min(self.revoked.get(old.key.split("+")[1], math.inf), self.trust.revoked.get(old.key, math.inf))
+            if max(start, old.first_seq, first_seq) <= min(new.first_seq, last_seq):
                 return False
         return True
 
 
+def seconds(time: str) -> float:
+    is_time = re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", time)
+    need(is_time, f"{time} is not a time with a zone")
+    return datetime.fromisoformat(time.replace("Z", "+00:00")).timestamp()
+
+
 def parse(line: bytes) -> tuple[dict, str, bytes]:
-    need(
-        len(line) <= MAX_LINE and line.endswith(b"\n"), f"the line is cut short, or over the limit of {MAX_LINE} bytes"
-    )
-    entry = json.loads(line)
-    return entry["record"], entry["hmac"], sha256(b"\0" + line[:-1]).digest()
+    """A line's record, HMAC and leaf hash."""
+    need(len(line) <= MAX_LINE, f"the line is over the limit of {MAX_LINE} bytes")
+    is_record = RECORD_START.match(line) and RECORD_END.fullmatch(line, line.rfind(b',"event_type":"'))
+    need(is_record, "the line is not a record. It was altered or cut short")
+    record = load(line[line.index(b"{", 1) : -2])
+    need(isinstance(record["actor"], str) and isinstance(record["details"], dict), "the record is malformed")
+    return record, line[9:73].decode(), sha256(b"\0" + line[:-1]).digest()
 
 
-def verify_log(folder: Path, trusted: list[str], checker: Checker) -> bool:
+def verify_log(folder: Path, checker: Checker) -> bool:
     checker.read_blob = lambda name: (
         (folder / "blobs" / name).read_bytes() if (folder / "blobs" / name).is_file() else None
     )
@@ -222,7 +451,10 @@ def verify_log(folder: Path, trusted: list[str], checker: Checker) -> bool:
                     )  # the subtrees that this leaf does not complete
                     peaks = [*peaks[:kept], fold(leaf, peaks[kept:][::-1])]
                 if size == covered:
-                    proved = checker.conclude(note, size, fold(peaks[-1], peaks[-2::-1]), trusted, 0)
+                    checker.check_trust(checker.trust.current)
+                    root = fold(peaks[-1], peaks[-2::-1])
+                    need(checker.checkpoint(note) == (size, root), "the records are not what the checkpoint signed")
+                    proved = checker.is_vouched_for(0, size - 1)
     need(proved is not None, f"the log ends after {size} records, and the checkpoint covers {covered}")
     need(
         checker.newer or not checker.absent,
@@ -231,55 +463,430 @@ def verify_log(folder: Path, trusted: list[str], checker: Checker) -> bool:
     return bool(proved) and size == covered
 
 
-def verify_bundle(path: Path, trusted: list[str], checker: Checker) -> bool:
-    need(path.stat().st_size <= MAX_BUNDLE, f"the file is over the limit of {MAX_BUNDLE} bytes")
-    first, *middle, last = [line + b"\n" for line in path.read_bytes().split(b"\n")[:-1]]
-    need(sum(map(len, [first, *middle, last])) == path.stat().st_size, "the last line is cut short")
-    header, note = json.loads(first), json.loads(last)["signature"]
-    need(last == canonical({"signature": note}) + b"\n", "this is not a bundle")
-    checker.newer = header["bundle"] != 1
-    for line in header["keys"]:
-        checker.follow_keys(json.loads(line)["record"])
-    text = ["bernstein bundle v1", checker.key.split("+")[0], sha256(b"".join([first, *middle])).hexdigest()]
+def parse_canonical(line: bytes) -> dict:
+    need(len(line) <= MAX_HEADER, f"the line is over the limit of {MAX_HEADER} bytes")
+    value = load(line)
+    need(canonical(value) + b"\n" == line, "this is not a bundle, or it was altered")
+    return value
+
+
+def verify_bundle(path: Path, checker: Checker) -> bool:
+    checker.where = printable(path.name)
+    data = read(path, MAX_BUNDLE)
+    need(data.endswith(b"\n") and b"\n\n" not in data, "a line is cut short or empty")
+    first, *middle, last = [line + b"\n" for line in data.split(b"\n")[:-1]]
+    header, note = parse_canonical(first), parse_canonical(last)["signature"]
+    is_header = all(type(header.get(name)) is kind for name, kind in HEADER.items()) and header["bundle"] >= 1
+    need(is_header and last == canonical({"signature": note}) + b"\n", "this is not a bundle")
+    key_records = [parse(line.encode())[0] for line in header["keys"]]
+    need(len(key_records) <= MAX_KEY_RECORDS, f"it has more records of keys than the limit of {MAX_KEY_RECORDS}")
+    for record in key_records:
+        need(record["event_type"] in ("log.created", "keys.rotated", "keys.revoked"), "a record of keys is malformed")
+        checker.follow_keys(record)
+    checker.check_trust(checker.trust.current | checker.trust.retired)
+    text = ["bernstein bundle v1", checker.origin, sha256(data[: -len(last)]).hexdigest()]
     need(signed_text(note, checker.key) == text and note.count("\n") == 5, "the file is not what its last line signed")
-    blobs = [b64decode(json.loads(line)["blob"]) for line in middle if line.startswith(b'{"blob"')]
-    checker.read_blob = {sha256(blob).hexdigest(): blob for blob in blobs}.get
-    records = [parse(line) for line in middle[: len(middle) - len(blobs)]]
-    for number, (record, _, leaf) in enumerate(records, 2):
-        checker.where = f"{path.name}:{number}"
+
+    # Only now that the signature holds may something unknown be taken for a later release's work.
+    entries = [parse(line) for line in takewhile(lambda line: line.startswith(b'{"hmac":'), middle)]
+    records = [record for record, _, _ in entries]
+    checker.newer = header["bundle"] != 1 or header.keys() != HEADER.keys()
+    checker.newer = checker.newer or not all(map(is_known_record, key_records + records))
+    if not checker.newer:
+        read_blobs(middle[len(records) :], records, checker)
+    for number, (record, _, leaf) in enumerate(entries, 2):
+        checker.where = f"{printable(path.name)}:{number}"
+        need(record["run_id"] == header["run_id"], "the record is of another run")
         checker.check(record, leaf)
     need(checker.runs == {header["run_id"]: None}, "the records are not one run up to its seal")
     need(not header["text"] or checker.absent <= set(header["erased"]), "a blob is missing")
-    root = fold(leaf, [b64decode(step) for step in header["proof"]])
-    return checker.conclude(header["checkpoint"], record["seq"] + 1, root, trusted, records[0][0]["seq"])
+    size, root = checker.checkpoint(header["checkpoint"])
+    proof = [from_base64(step) for step in header["proof"]]
+    is_included = record["seq"] < size and root_from_proof(leaf, record["seq"], size, proof) == root
+    need(is_included, "the seal is not in the signed checkpoint")
+    return checker.is_vouched_for(records[0]["seq"], record["seq"])
 
 
-def verify(trust_file: Path, evidence: Path) -> tuple[int, str]:
-    checker = Checker()
-    if not trust_file.is_file():
-        return 2, f"{trust_file}: there is no such trust file"
+def read_blobs(lines: list[bytes], records: list[dict], checker: Checker) -> None:
+    """Give the checker a bundle's blobs, each of which a record or the run's task graph must name."""
+    blobs = {}
+    for entry in (json.loads(line.decode()) for line in lines):
+        need(entry.keys() == {"blob"}, "a line is not a blob")
+        blob = from_base64(entry["blob"])
+        blobs[sha256(blob).hexdigest()] = blob
+    checker.read_blob = blobs.get
+    start = records[0]["details"].get("action", {})
+    need(start.get("kind") == "start_run", "the run does not begin with its start")
+    spec = load(checker.blob(start["spec"], True))
+    checker.newer = not is_known("spec", spec)
+    named = set(re.findall("[0-9a-f]{64}", json.dumps([spec, records], ensure_ascii=False)))
+    need(checker.newer or blobs.keys() <= named, "it holds a blob that no record names")
+
+
+def judge(evidence: Path, checker: Checker, verify_it: Callable[[Path, Checker], bool]) -> tuple[int, str]:
+    """The exit code for a log or a bundle, with one line that explains it."""
     try:
-        trust = json.loads(trust_file.read_bytes())
-        for entry in trust.get("revoked_keys", ()):
-            checker.distrusted.append(entry["key"])
-            checker.revoked[entry["key"].split("+")[1]] = entry["from_seq"]
-        if evidence.is_dir():
-            whole = verify_log(evidence, [trust["checkpoint_key"]], checker)
-        else:
-            whole = verify_bundle(evidence, [trust["checkpoint_key"], *trust.get("retired_keys", ())], checker)
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, InvalidSignature, *UNREADABLE) as error:
-        return 1, f"FAILED at {checker.where}: {ascii(str(error) or 'a signature does not match')[1:-1]}"
+        whole = verify_it(evidence, checker)
+    except REFUSALS as error:
+        return FAILED, f"FAILED at {checker.where}: {reason(error)}"
     if checker.newer:
-        return 3, "UNDECIDED: this is well signed, and of a later format. Get a newer verifier"
+        return UNDECIDED, "UNDECIDED: this is well signed, and of a later format. Get a newer verifier"
     if checker.excused:
-        return (
-            3,
-            f"UNDECIDED: {len(checker.excused)} texts are missing, and nobody signed blobs/withheld, which says why",
-        )
-    return (0, VERIFIED) if whole else (3, "UNDECIDED: records lie past the checkpoint, or under a revoked key")
+        missing = len(checker.excused)
+        return UNDECIDED, f"UNDECIDED: {missing} texts are missing, and nobody signed blobs/withheld, which says why"
+    if not whole:
+        return UNDECIDED, "UNDECIDED: records lie past the checkpoint, or under a revoked key"
+    return VERIFIED, "VERIFIED: signatures, links, key rotations, permits, cards and blobs."
 
+
+# Exported periods
+
+
+class Commit(NamedTuple):
+    id: str
+    parent: str | None
+    author: str
+    time: int
+    claims: list[str]
+    """The runs that its message names."""
+
+    def __str__(self) -> str:
+        date = datetime.fromtimestamp(min(self.time, 2**37), timezone.utc)  # noqa: UP017 (it runs on Python 3.10)
+        return f"{self.id[:12]} of {date:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def parse_commit(raw: bytes, algorithm: str) -> Commit:
+    text = raw.decode(errors="replace")
+    if encoding := re.search(r"\nencoding (.+)", text.partition("\n\n")[0]):
+        with suppress(LookupError, ValueError):  # as git does with an encoding that it does not know
+            text = raw.decode(encoding[1], errors="replace")
+    head, _, message = text.partition("\n\n")
+    parent = re.match(r"tree \w+\nparent (\w+)\n", head)
+    author = re.search(r"(?m)^author ([^<\n]*)<([^>\n]*)>", head)
+    time = re.search(r"(?m)^committer .*> *([0-9]+) [^ \n]*$", head)
+    return Commit(
+        hashlib.new(algorithm, b"commit %d\0" % len(raw) + raw).hexdigest(),
+        parent and parent[1],
+        f"{author[1].rstrip()} <{author[2]}>" if author else " <>",
+        int(time[1]) if time else 0,
+        [run.strip() for run in re.findall(r"(?im)^[ \t*>-]*Bernstein-Run[ \t]*:(.*)", message)],
+    )
+
+
+def follow_chain(repository: dict) -> list[Commit]:
+    """A repository's commits, oldest first, if each is the first parent of the next and the last is the tip."""
+    expected, before = repository["tip"], repository["before"]
+    need(re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", expected) and repository["chain"], "its tip or chain is malformed")
+    algorithm = "sha1" if len(expected) == 40 else "sha256"
+    commits = [parse_commit(from_base64(raw), algorithm) for raw in repository["chain"]]
+    for commit in commits:
+        problem = f"the commits do not lead to the tip: {expected or 'the root'} was altered or left out"
+        need(commit.id == expected, problem)
+        expected = commit.parent
+    need(expected is None if before is None else commits[-1].id == before, "the chain ends before the period's start")
+    return commits[::-1]
+
+
+def cut_period(commits: list[Commit], repository: dict, period: dict) -> tuple[list[Commit], list[str]]:
+    """The period's commits, if the chain was cut where the period's dates say, and notes on those left out."""
+    since = -math.inf if period["since"] is None else seconds(period["since"])
+    until = math.inf if period["until"] is None else seconds(period["until"])
+    ids = [commit.id for commit in commits]
+    start = end = 0 if repository["before"] is None else 1
+    if repository["last"] is not None:
+        need(repository["last"] in ids[start:], "the period's last commit is not in the chain")
+        end = ids.index(repository["last"]) + 1
+
+    def is_in_order(index: int) -> bool:
+        times = [commit.time for commit in commits[max(index - 1, 0) : index + 2]]
+        return times == sorted(times)
+
+    notes = []
+    if start:
+        is_earlier = commits[0].time < since or (not is_in_order(0) and since > -math.inf)
+        need(is_earlier, f"the commit {ids[0]} is left out, and is not from before the period")
+        notes.append(f"  The commit before the period is {commits[0]}.")
+    if end < len(commits):
+        is_later = commits[end].time >= until or (not is_in_order(end) and until < math.inf)
+        need(is_later, f"the commit {ids[end]} is left out, and is not from after the period")
+        notes.append(f"  The commit after the period is {commits[end]}.")
+    for commit in commits[:start] + commits[end:]:
+        if since <= commit.time < until:
+            notes.append(f"  Left out of the period, with a date inside it that is out of order: {commit}.")
+    return commits[start:end], notes
+
+
+def check_work(row: dict, runs: list[Checker]) -> bool:
+    """Compare a row's checks and approval with the records of its runs. Return whether the commit is a run's own."""
+    landings = [run.landed[row["commit"]] for run in runs if row["commit"] in run.landed]
+    is_own = bool(landings) or any(row["commit"] in run.promoted for run in runs)
+    need(is_own or row.get("matched") != "exact", "the row says that a run made this very commit, and none did")
+    if landings:
+        need(set(row["checks"]) == set(landings[0]["checks"]), "the row's checks are not those that passed on it")
+        need(bool(row["approvers"]) == landings[0]["approved"], "the bundle disagrees on whether it was approved")
+    else:
+        need(set(row["checks"]) <= {name for run in runs for name in run.passed}, "a check of the row never passed")
+        need(not row["approvers"] or any(run.approved for run in runs), "the row names an approver, and no run had one")
+    return is_own
+
+
+def judge_row(row: dict, commit: Commit, bundles: dict[str, tuple[int, Checker]]) -> tuple[int, str]:
+    """A row's exit code, with the reason, or with what a verified row rests on."""
+    for names in (row["runs"], row["approvers"], row["checks"]):
+        need(isinstance(names, list) and all(isinstance(name, str) for name in names), "the row is malformed")
+    need(row["author"] == commit.author, f"the row names {row['author']} as the author, and the commit does not")
+    need(row["evidence"] != "failed", "the export itself says that this commit's evidence failed")
+    for run in commit.claims:
+        need(run in row["runs"], f"the commit claims run {run}, and the row omits it")
+    codes = [bundles[run][0] for run in row["runs"] if run in bundles]
+    need(FAILED not in codes, "the bundle of its run failed")
+    if row["evidence"] == "undecided":
+        return UNDECIDED, "the export itself says undecided"
+    need(row["evidence"] == ("verified" if row["runs"] else "none"), "the row's evidence does not fit its runs")
+    need(len(codes) == len(row["runs"]), "the bundle of its run is missing")
+    if UNDECIDED in codes:
+        return UNDECIDED, "the bundle of its run is undecided"
+    need(not row["runs"] or row["origin"] in ("agent", "mixed"), "the row has a run, and says that no agent worked")
+    is_own = check_work(row, [bundles[run][1] for run in row["runs"]])
+    if not row["runs"]:
+        return VERIFIED, "none"
+    return VERIFIED, "exact" if is_own else "content"
+
+
+def judge_repository(repository: dict, period: dict, bundles: dict[str, tuple[int, Checker]]) -> tuple[int, list[str]]:
+    lines = [printable(f"Repository {repository['name']}, branch {repository['branch']}, tip {repository.get('tip')}")]
+    try:
+        commits, notes = cut_period(follow_chain(repository), repository, period)
+        rows = [row for row in period["population"] if row["repository"] == repository["name"]]
+        for index, commit in enumerate(commits):
+            has_row = index < len(rows) and rows[index]["commit"] == commit.id
+            need(has_row, f"the commit {commit.id} has no row, or its row is out of order")
+        need(len(rows) == len(commits), "it has a row that is not one of the period's commits")
+    except REFUSALS as error:
+        return FAILED, [*lines, f"  FAILED: {reason(error)}"]
+    judged = []
+    for row, commit in zip(rows, commits, strict=True):
+        try:
+            code, why = judge_row(row, commit, bundles)
+        except REFUSALS as error:
+            code, why = FAILED, reason(error)
+        judged.append((code, why))
+        if code != VERIFIED:
+            notes.append(f"  {LABELS[code]} commit {commit.id[:12]}: {why}")
+    exact, content, none = (judged.count((VERIFIED, basis)) for basis in ("exact", "content", "none"))
+    lines.append(
+        f"  Rows: {len(rows)}. Made by a run: {exact}. Naming a run, with content that is not compared: {content}. "
+        f"Claiming no run: {none}."
+    )
+    return worst([code for code, _ in judged]), lines + notes
+
+
+def worst(codes: list[int]) -> int:
+    return FAILED if FAILED in codes else max(codes, default=VERIFIED)
+
+
+def verify_period(folder: Path, own_trust: Trust | None) -> tuple[int, str]:
+    try:
+        period = json.loads(read(folder / "period.json", MAX_PERIOD).decode())
+        need(type(period["period"]) is int and period["period"] >= 1, "it does not say which format it has")
+        if period["period"] > 1:
+            return UNDECIDED, "UNDECIDED: a later release exported this period. Get a newer verifier"
+        names = [repository["name"] for repository in period["repositories"]]
+        need(0 < len(names) == len(set(names)), "it names no repository, or one twice")
+        labels = names + [repository["branch"] for repository in period["repositories"]]
+        need(all(isinstance(label, str) for label in labels), "a repository is malformed")
+        need(all(row["repository"] in names for row in period["population"]), "a row is of an unnamed repository")
+        span = printable(f"from {period['since'] or 'the first commit'} to {period['until'] or 'the tip'}")
+    except REFUSALS as error:
+        return FAILED, f"FAILED at period.json: {reason(error)}"
+    try:
+        trust = own_trust or Trust.read(sorted(folder.glob("keys/[!.]*.json")))
+    except ValueError as error:
+        return FAILED, f"FAILED: {reason(error)}"
+    bundles, lines = {}, []
+    for path in sorted(folder.glob("bundles/[!.]*.jsonl")):
+        checker = Checker(trust)
+        code, message = judge(path, checker, verify_bundle)
+        if code != FAILED and path.stem not in checker.runs:
+            code, message = FAILED, "FAILED: it is the bundle of another run"
+        checker.read_blob = {}.get  # so that only one bundle at a time is in memory
+        bundles[path.stem] = (code, checker)
+        if code != VERIFIED:
+            lines.append(f"Bundle {printable(path.name)}: {message}")
+    codes = [code for code, _ in bundles.values()]
+    for repository in period["repositories"]:
+        code, found = judge_repository(repository, period, bundles)
+        codes.append(code)
+        lines += found
+    code, whose = worst(codes), "your keys" if own_trust else "the export's own keys"
+    headline = f"{LABELS[code]} with {whose}: the period {span}. Bundles: {len(bundles)}."
+    if not own_trust:
+        lines += [KEYS_FROM_EXPORT, *(f"  {printable(key)}" for key in sorted(trust.current | trust.retired))]
+    return code, "\n".join([headline, *lines, NOT_PROVED_OF_A_PERIOD, NOT_PROVED])
+
+
+def verify(*paths: Path) -> tuple[int, str]:
+    """The exit code and the message for the command's arguments: any trust files, and then the evidence."""
+    *trust_files, evidence = paths
+    try:
+        trust = Trust.read(trust_files) if trust_files else None
+    except ValueError as error:
+        return USAGE, reason(error)
+    if (evidence / "period.json").exists():
+        return verify_period(evidence, trust)
+    if trust is None:
+        return USAGE, __doc__
+    code, message = judge(evidence, Checker(trust), verify_log if evidence.is_dir() else verify_bundle)
+    return code, f"{message}\n{NOT_PROVED}" if code == VERIFIED else message
+
+
+# The fields that this release knows, as FORMAT.md describes them. scripts/write_verifiers.py writes this table.
+KNOWN_FIELDS = """
+ActiveChange change:change@target id lot
+AgentFile kind=instructions|program|personal|managed path sha256
+Check kind=command|tests|path_exists|glob_exists|file_contains|review|until name target text
+Choice cli model
+CommitRules author=agent|user max_line_length scope sign sign_off subject ticket type
+Confinement backend files image image_name network processes
+ContextFile path sha256
+ContextOptions exclude plan_cache retrieval_bytes skills
+EarlierTests commit tree
+Endpoint account cloud=bedrock|vertex|azure host pays=api_key|subscription|nothing port provider=anthropic|openai|
+    gemini proxy:HostPort region
+Fallback chain:Choice on_rate_limit on_timeout strike_limit
+FileRead kind=settings|role|context_file name path sha256
+Findings changed_checks check_files edited_tests state_files unowned_files
+Fix head pull:Pull
+Hook event host script timeout_s
+HostPort host port
+Impact binary_files blast_radius deleted_files lines touches touches_only
+Limits cpus file_bytes memory_bytes output_bytes process_memory_bytes processes temporary_bytes
+Login args at_gateway file folder_variable home_files hosts refresh_host refresh_token refreshed shown variables
+Manifest about base check command default_model driver env home_files install instructions library litter login:Login
+    mcp:Mcp model_args models needs_model note own_key:OwnKey personal prompt_args provider=anthropic|openai|gemini
+    reader=none|claude|codex|gemini|aider|openhands requires server:Server set_aside settings_format=claude|codex|
+    gemini|kilo|opencode|qwen side_models successor unavailable version_args when_trusted:WhenTrusted
+Mcp args env file style=claude|codex|gemini|opencode
+McpServer host variables
+OwnKey at_proxy hosts json_field settings variables
+PlanSource cached_from path sha256
+PostedTask deadline details earlier fingerprint max_retries parent task:Task
+Price cache_read cache_write input output
+Pull api branch number remote repository
+Quota cpus file_mb memory_mb processes
+RecordedEnvironment accepted_fields agents_read_indexes allow_index allow_network attended budget endpoints:Endpoint
+    keys_at_proxy limits:Limits logins main_endpoints mounts private profiles sandbox:Confinement token_budget
+    trifecta_exception trusted trusted_agent_files
+ReviewSubject attempt check task
+Server authority_variable certificate_key_variable certificate_variable key_variable model_variable url url_variables
+Signature armoured at key names
+Source file_sha256 kind=chunk|skill|shipped_skill lines path sha256
+Task after changes=required|optional|forbidden choice:Choice commit_ticket commit_type complexity
+    context_files:ContextFile depends_on description files id job=work|plan|review needs_approval node:WorkflowNode
+    origins=ticket|ci_log|chat|web priority role scope signals:Check stage subject:ReviewSubject ticket:Ticket title
+    vouched
+Ticket file sha256
+Usage cache_read cache_write cache_write_1h input output
+WhenTrusted add env paths remove
+WorkflowNode command fresh_context max_iterations timeout_s
+action.abandon kind=abandon
+action.accept attempt kind=accept task
+action.add_tasks kind=add_tasks last skipped tasks:Task
+action.amend_task by kind=amend_task model priority role task worker
+action.approve attempt by kind=approve|reject patch_sha256 reason signature:Signature task via
+action.block by kind=block task
+action.block_task by kind=cancel_task|fail_task|block_task task text worker
+action.call_model attempt endpoint:Endpoint kind=call_model model provider_tools request_sha256 reserved_micro_usd
+    reserved_tokens route routed_to task unknown_fields
+action.cancel_task by kind=cancel_task|fail_task|block_task task text worker
+action.catch_up change kind=catch_up onto
+action.check attempt commit kind=check name purpose=base|task|promotion|tip|early|base_again|earlier_tests task
+    tree
+action.claim_task by kind=claim_task task worker
+action.collect attempt base kind=collect ref task
+action.complete_task attempt by kind=complete_task task text worker
+action.connect address attempt host kind=connect password port proxy:HostPort route set_up task upstream via=tunnel|
+    proxy|gateway|index|vendor
+action.drop kind=drop task
+action.fail attempt cause=agent_exit|timeout|provider_error|provider_auth|rate_limited|outage|no_changes|
+    conflict|check|hook|until|denied|credential|conflict_markers|rejected|bad_answer|interrupted|sandbox|
+    run_budget|task_budget|error kind=fail task
+action.fail_task by kind=cancel_task|fail_task|block_task task text worker
+action.fetch_credential attempt host kind=fetch_credential port task
+action.file_tickets kind=file_tickets
+action.foresee attempt change kind=foresee onto task
+action.hook attempt commit hook:Hook kind=hook task tree
+action.keep_login agent attempt kind=keep_login task
+action.land attempt kind=land old_tip ref task tree
+action.merge attempt change kind=merge onto task
+action.pause kind=pause reason=signal|budget|error|denied|drained|streak|regression|approval
+action.post_tasks by kind=post_tasks posts:PostedTask worker
+action.promote commit expected kind=promote ref
+action.read attempt kind=read task
+action.reject attempt by kind=approve|reject patch_sha256 reason signature:Signature task via
+action.report_progress by kind=report_progress percent task text worker
+action.resolve attempt host kind=resolve port set_up task
+action.resume_run branch conditions:RecordedEnvironment kind=resume_run tip version
+action.retry attempt base cause=agent_exit|timeout|provider_error|provider_auth|rate_limited|outage|no_changes|
+    conflict|check|hook|until|denied|credential|conflict_markers|rejected|bad_answer|interrupted|sandbox|
+    run_budget|task_budget|error kind=retry task
+action.route agent attempt base chosen_by=step|role|run|fallback continues kind=route model reason task
+action.seal kind=seal status=done|failed|unpromoted
+action.set_up asked attempt commit kind=set_up lock_sha256 task within
+action.spawn agent attempt base card kind=spawn model prompt task timeout_s token_id
+action.start_run base branch conditions:RecordedEnvironment graph_sha256 kind=start_run rules_version
+    signature:Signature skip_reason skipped_gates spec started_by target version
+action.wait kind=wait provider=anthropic|openai|gemini until
+attempt.answered detail permit plan_file plan_sha256 result=planned|by_rules|declined|approves|refuses|unusable
+attempt.collected commit conflict_markers credentials detail files ignored patch_sha256 paths permit
+attempt.exited answer cause=agent_exit|timeout|provider_error|provider_auth|rate_limited|outage|no_changes|
+    conflict|check|hook|until|denied|credential|conflict_markers|rejected|bad_answer|interrupted|sandbox|
+    run_budget|task_budget|error detail exit_code output permit refusal=provider_auth|rate_limited|outage
+    reported_micro_usd reported_model retry_at
+attempt.prepared agent_files:AgentFile card permit prompt sources:Source token_id
+candidate.built commit earlier_tests:EarlierTests files findings:Findings impact:Impact permit tree
+candidate.conflicted paths permit
+candidate.foreseen commit permit tree
+change.prompt against=check|no_changes|timeout|credential agent role target=prompt
+change.routing agent complexity new old role scope sized target=routing
+check.finished broken_tests exit_code failures lock_sha256 name needs output permit same_as skipped stale_locks
+    status=passed|failed|missing|no_tests|timeout|error|set_up weakened_tests
+connection.closed permit reached received sent
+effect.finished permit worked
+gate.decision action:action@kind allowed approvable errors facts policy rules
+hook.finished exit_code output permit reason status=allowed|denied|failed|timeout|flooded|nonsense|error
+keys.revoked from_seq key_id permit
+keys.rotated handover permit trust
+lineage.file agent attempt base change=added|modified|deleted commit cost_micro_usd landed mode model path permit
+    previous_sha256 prompt_sha256 sha256 task usage_source=observed|reported|unknown
+log.created earlier log_id original trust
+log.recovered adopted file torn
+model.called complete cost_micro_usd estimate_micro_usd estimate_tokens model permit retry_at status usage:Usage
+operator.note text
+permit.voided detail permit
+provider.resumed permit
+run.draining by
+run.not_promoted cause=checkout|rewritten|conflict|check|restless|denied detail permit
+run.promoted permit
+run.resumed permit
+run.sealed permit records status=done|failed|unpromoted tip
+run.started permit
+run.stopping by detail reason=signal|budget|error|denied|drained|streak|regression|approval
+run.target_moved head permit
+sandbox.placed card image node permit
+set_up.finished exit_code output permit status=passed|failed|missing|no_tests|timeout|error|set_up
+spec adviser:Choice agent_settings agents*:Manifest api=|port|served approval backlog base_installs breaker budget
+    check_timeout_s choice:Choice commit:CommitRules constraints context:ContextOptions context_files:ContextFile
+    copy_files env_variables environment_settings fallback:Fallback files_read:FileRead fixes:Fix gates:Check hook_files
+    hooks:Hook land=plan|ready max_agents max_checks max_outage_s max_retries mcp_servers*:McpServer mcp_settings name
+    notifies only_ticket origins=ticket|ci_log|chat|web pause_on_rate_limit plan:PlanSource plan_only prices*:Price
+    project_folder promote pull_request quota:Quota read_only role_choices*:Choice role_prompts services setup_command
+    setup_timeout_s shared_dirs side_models task_budget task_timeout_s tasks:Task team token_budget tuning:ActiveChange
+    unstartable_checks
+task.landed commit permit
+"""
 
 if __name__ == "__main__":
-    code, message = verify(Path(sys.argv[1]), Path(sys.argv[2])) if len(sys.argv) == 3 else (2, __doc__)
+    code, message = verify(*map(Path, sys.argv[1:])) if sys.argv[1:] else (USAGE, __doc__)
     print(message)
     sys.exit(code)

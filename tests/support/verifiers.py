@@ -4,23 +4,25 @@ import runpy
 from pathlib import Path
 
 from bernstein.api.evidence.reader import EvidenceReader
-from bernstein.errors import EvidenceError, UndecidedError
+from bernstein.errors import EvidenceError, UndecidedError, UsageError
 
 AUDIT = Path(__file__).parents[2] / "audit"
 stand_alone = runpy.run_path(str(AUDIT / "verify.py"))["verify"]
 
 
 def ours(trust, evidence):
-    """`evidence` is a bundle, or a folder `.sdd/audit`."""
+    """`trust` is a trust file or a list of them. `evidence` is a bundle, or a folder `.sdd/audit`."""
+    files = trust if isinstance(trust, list) else [trust]
     try:
         if evidence.is_file():
-            found = EvidenceReader(evidence.parent, [trust]).verify_bundle(evidence)
+            found = EvidenceReader(evidence.parent, files).verify_bundle(evidence)
             return 3 if found.run.has_revoked_key(found.bundle.key_history) else 0, ""
-        log = EvidenceReader(evidence.parents[1], [trust]).verify_log().log
-    except (EvidenceError, UndecidedError) as error:
+        log = EvidenceReader(evidence.parents[1], files).verify_log().log
+    except (EvidenceError, UndecidedError, UsageError) as error:
         return error.exit_code, str(error)
     return 3 if log.verified_head.unproved or log.verified_head.key_history.revoked_ranges() or log.withheld else 0, ""
 
 
 def both(trust, evidence):
-    return ours(trust, evidence)[0], stand_alone(trust, evidence)[0]
+    files = trust if isinstance(trust, list) else [trust]
+    return ours(files, evidence)[0], stand_alone(*files, evidence)[0]

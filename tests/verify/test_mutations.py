@@ -4,37 +4,15 @@ import gzip
 import shutil
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.mutations import mutate, mutate_bundle
 from tests.support.verifiers import AUDIT, both, ours, stand_alone
 
 FORMAT_1 = AUDIT / "examples/format-1"
 TRUST = FORMAT_1 / "trust.json"
 [DAY] = [path.name for path in FORMAT_1.glob("log/*.jsonl")]
-
-
-def mutate(data, random):
-    """One byte or one line changed, dropped, added or moved, or the end cut off."""
-    lines = data.splitlines(keepends=True)
-    at, row, other = random.randrange(len(data)), random.randrange(len(lines)), random.randrange(len(lines))
-    byte = bytes([random.choice([*b' \n"0a{\\', random.randrange(256)])])
-    swapped = list(lines)
-    swapped[row], swapped[other] = lines[other], lines[row]
-    mutated = random.choice(
-        [
-            data[:at] + bytes([data[at] ^ 1 << random.randrange(8)]) + data[at + 1 :],
-            data[:at] + byte + data[at + 1 :],
-            data[:at] + byte + data[at:],
-            data[:at] + data[at + 1 :],
-            data[:at],
-            b"".join(lines[:row] + lines[row + 1 :]),
-            b"".join([*lines[:other], lines[row], *lines[other:]]),
-            b"".join(swapped),
-        ]
-    )
-    assume(mutated != data)
-    return mutated
 
 
 RANDOM = st.randoms(use_true_random=True)
@@ -60,16 +38,10 @@ def test_any_mutation_of_a_log_fails_both_verifiers(log, name, random):
 
 @pytest.mark.slow
 @settings(max_examples=1000)
-@given(random=RANDOM, part=st.sampled_from(["all", "all", "first line", "last line"]))
-def test_any_mutation_of_a_bundle_fails_both_verifiers(log, random, part):
-    data = (FORMAT_1 / "good/with-text.jsonl").read_bytes()
-    start, end = {
-        "all": (0, None),
-        "first line": (0, data.index(b"\n") + 1),
-        "last line": (data.rindex(b"\n", 0, -1) + 1, None),
-    }[part]
+@given(random=RANDOM)
+def test_any_mutation_of_a_bundle_fails_both_verifiers(log, random):
     bundle = log.parents[1] / "bundle"
-    bundle.write_bytes(data[:start] + mutate(data[start:end], random) + (data[end:] if end else b""))
+    bundle.write_bytes(mutate_bundle((FORMAT_1 / "good/with-text.jsonl").read_bytes(), random))
     assert both(TRUST, bundle) == (1, 1)
 
 
