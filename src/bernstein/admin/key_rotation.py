@@ -1,36 +1,30 @@
 """Rotates and revokes the log's keys."""
 
-from bernstein.crypto.note import sign_note
+from bernstein.engine.key_handover import hand_over
 from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import UsageError
-from bernstein.evidence.records.events import KeyRevoked, KeysRotated
-from bernstein.evidence.records.operator_actions import RevokeKey, RotateKeys
-from bernstein.identity.key_history import KeyGeneration, KeyHistory, handover_text
-from bernstein.identity.keyring import Keyring, make_missing_keys
-from bernstein.log.writer import LogWriter
-from bernstein.policy.gate import Permit
+from bernstein.evidence.records.events import KeyRevoked
+from bernstein.evidence.records.operator_actions import RevokeKey
+from bernstein.identity.key_history import KeyGeneration, KeyHistory
+from bernstein.identity.signers.device_key import DeviceKey
 from bernstein.text.display import one_line, suggestion
 
 
-def _rotate(permit: Permit[RotateKeys], writer: LogWriter) -> None:
-    """Make the next generation of keys, and append the handover note that both the old and the new key sign."""
-    permit.redeem()
+async def rotate(operator_gate: OperatorGate, live_runs: list[str], device: DeviceKey | None = None) -> None:
+    """Replace all four of the log's keys together, so that a reviewer has only one succession to follow.
 
-    def handover(seq: int, prev_leaf: str) -> KeysRotated:
-        old_keys = writer.keys
-        make_missing_keys(old_keys.log_id, old_keys.generation + 1)
-        new_keys = Keyring.load(old_keys.log_id, old_keys.generation + 1)
-        text = handover_text(old_keys.origin, seq, prev_leaf, new_keys.export())
-        note = sign_note(text, old_keys.origin, old_keys.checkpoint, new_keys.checkpoint)
-        return KeysRotated(permit=permit.seq, trust=new_keys.export(), handover=note.decode())
+    With `device`, the log moves to that device's key. A log that has a device stays with it otherwise.
 
-    writer.append_at("operator", handover)
-
-
-async def rotate(operator_gate: OperatorGate, live_runs: list[str]) -> None:
-    """Replace all four of the log's keys together, so that a reviewer has only one succession to follow."""
-    permit = await operator_gate.permit(RotateKeys(), {"runs_going": len(live_runs)})
-    _rotate(permit, operator_gate.writer)
+    Raises:
+        UsageError: The policy denies it, the device cannot sign, or the device's key was revoked.
+    """
+    if device:
+        earlier = [old for old in operator_gate.writer.key_history.generations if old.key.public == device.public]
+        if not earlier:
+            await hand_over(operator_gate, live_runs, device, to_device_itself=True)
+        elif earlier[0].revoked_from is not None:
+            raise UsageError(f"this log has revoked the key of {device.address}. Make a new key in the device.")
+    await hand_over(operator_gate, live_runs, device or operator_gate.writer.keys.device)
 
 
 def _find_generation(key_history: KeyHistory, key_id: str) -> KeyGeneration:

@@ -8,8 +8,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 class Signer(Protocol):
     """Makes Ed25519 signatures without revealing the private key.
 
-    A `cryptography` Ed25519 private key is a `Signer` as it stands. To sign with a hardware key or a key management
-    service, implement these two methods, and have `identity.keyring.Keyring.load` return that signer.
+    A `cryptography` Ed25519 private key is a `Signer` as it stands. `identity.signers` has those for keys in an SSH
+    agent, a PKCS#11 token and Vault.
     """
 
     def public_key(self) -> Ed25519PublicKey:

@@ -13,6 +13,7 @@ from bernstein.engine.callbacks import RunCallbacks
 from bernstein.engine.components import RunComponents
 from bernstein.engine.control.ownership import own_run
 from bernstein.engine.journal import Journal
+from bernstein.engine.key_handover import writer_for_run
 from bernstein.engine.loop import RunLoop
 from bernstein.engine.operator.config import read_operator_config
 from bernstein.engine.operator.gate import OperatorGate
@@ -65,7 +66,7 @@ async def start(repo: Repository, job: Job, options: RunOptions, callbacks: RunC
     await callbacks.check_pull_request(ready.spec, options)
 
     store = Store(repo.root)
-    writer = store.writer()
+    writer = await writer_for_run(store)
     spec, agent_settings = ready.spec.split_for_storage()
     for text in (rules.document, agent_settings, *job.texts):
         writer.blobs.put(text)
@@ -108,7 +109,7 @@ async def resume(repo: Repository, run: str, request: RunRequest, callbacks: Run
     store = Store(repo.root)
     if not store.has_log():
         raise UsageError("there is no run to resume. Start one with `bernstein run plan.yaml`.")
-    store.writer()  # opening the log for writing repairs what a crash left
+    await writer_for_run(store)  # opening the log for writing repairs what a crash left
     run_id, _ = loading.find_run(store, store.own_trust_root(), run)
     with own_run(store, run_id) as folder:
         writer = store.writer()

@@ -20,6 +20,8 @@ from bernstein.crypto.jws import thumbprint
 from bernstein.crypto.note import Verifier
 from bernstein.crypto.signer import Signer
 from bernstein.errors import UsageError
+from bernstein.identity.signers.device_key import DeviceKey
+from bernstein.identity.signers.working_keys import DeviceKeyFile, WorkingKey
 from bernstein.identity.trust import TrustedKeys
 from bernstein.system import disk
 
@@ -63,6 +65,15 @@ def local_log_ids() -> list[str]:
     return sorted(path.stem for path in state_home().glob(f"*/{pattern}"))
 
 
+def checkpoint_key_files() -> list[Path]:
+    """Return the file of the newest checkpoint key of each log on this machine."""
+    return [
+        _generation_dir(log_id, newest) / "checkpoint.key"
+        for log_id in local_log_ids()
+        for newest in generations(log_id)[-1:]
+    ]
+
+
 def kept_checkpoint(log_id: str) -> Path:
     """Return the path of a copy of the latest checkpoint, out of reach of anyone who can only write the repository."""
     return key_dir(log_id) / f"{log_id}.checkpoint"
@@ -80,7 +91,7 @@ def origin(log_id: str) -> str:
     return f"bernstein/{log_id}"
 
 
-def _to_pem(key: Ed25519PrivateKey | ec.EllipticCurvePrivateKey) -> bytes:
+def to_pem(key: Ed25519PrivateKey | ec.EllipticCurvePrivateKey) -> bytes:
     return key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
@@ -88,10 +99,10 @@ def _to_pem(key: Ed25519PrivateKey | ec.EllipticCurvePrivateKey) -> bytes:
 
 _KEY_GENERATORS: dict[str, Callable[[], bytes]] = {
     "chain.key": lambda: secrets.token_hex(32).encode() + b"\n",
-    "card.key": lambda: _to_pem(Ed25519PrivateKey.generate()),
-    "token.key": lambda: _to_pem(ec.generate_private_key(ec.SECP256R1())),
+    "card.key": lambda: to_pem(Ed25519PrivateKey.generate()),
+    "token.key": lambda: to_pem(ec.generate_private_key(ec.SECP256R1())),
     # This key is written last, because its file marks a generation as present.
-    "checkpoint.key": lambda: _to_pem(Ed25519PrivateKey.generate()),
+    "checkpoint.key": lambda: to_pem(Ed25519PrivateKey.generate()),
 }
 
 
@@ -105,22 +116,43 @@ def make_once(path: Path, make_content: Callable[[], bytes]) -> None:
             os.link(file.name, path)
 
 
-def make_missing_keys(log_id: str, generation: int = 0, given: Mapping[str, Ed25519PrivateKey] | None = None) -> None:
+def make_missing_keys(log_id: str, generation: int = 0, given: Mapping[str, bytes] | None = None) -> None:
     """Create those of a generation's keys that do not exist. An existing key is never replaced.
 
-    Call this only for a generation that the log does not name yet. `given` holds keys to store instead of new random
-    ones, by file name.
+    Call this only for a generation that the log does not name yet. `given` holds what to store instead of new random
+    keys, by file name.
     """
     directory = _generation_dir(log_id, generation)
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name, make in _KEY_GENERATORS.items():
-            make_once(directory / name, partial(_to_pem, given[name]) if given and name in given else make)
+            make_once(directory / name, partial(bytes, given[name]) if given and name in given else make)
         for folder in (directory, directory.parent):
             disk.sync_directory(folder)
     except OSError as error:
         remedy = "Set BERNSTEIN_KEY_DIR to a private folder that you can write."
         raise UsageError(f"cannot make keys in {directory} ({error.strerror}). {remedy}") from error
+
+
+def files_for_device(key_file: DeviceKeyFile) -> dict[str, bytes]:
+    """Return the key files of a generation that a device holds. `checkpoint.key` stands for both signing keys."""
+    return {"checkpoint.key": key_file.encode(), "card.key": b"See checkpoint.key.\n"}
+
+
+def make_next_keys(keys: "Keyring", key_file: DeviceKeyFile | None) -> "Keyring":
+    """Create the generation after `keys`, which the log must not name yet. With no `key_file`, its keys are files."""
+    log_id, generation = keys.log_id, keys.generation + 1
+    directory = _generation_dir(log_id, generation)
+    # An interrupted rotation leaves keys behind. Private keys in files must never stand in for those of a device.
+    if directory.exists() and (key_file or _holds_device_key(directory)):
+        directory.rename(directory.with_name(f"{directory.name}.unused-{secrets.token_hex(4)}"))
+    make_missing_keys(log_id, generation, files_for_device(key_file) if key_file else None)
+    return Keyring.load(log_id, generation)
+
+
+def _holds_device_key(directory: Path) -> bool:
+    card_key = directory / "card.key"
+    return card_key.exists() and not read_secret(card_key).startswith(b"-----")
 
 
 def read_secret(path: Path) -> bytes:
@@ -161,22 +193,24 @@ class Keyring:
     """Signs agent cards and attestations."""
     token: ec.EllipticCurvePrivateKey
     """Signs session tokens, which last for one attempt and are not evidence."""
+    device: DeviceKey | None = None
+    """The device that holds the checkpoint key and the card key, or that unlocks them."""
 
     @classmethod
     def load(cls, log_id: str, generation: int = 0) -> Self:
-        """Read a generation's keys from their files."""
+        """Read a generation's keys from their files. This never needs a device."""
         directory = _generation_dir(log_id, generation)
         chain = read_secret(directory / "chain.key").strip()
         if not re.fullmatch(rb"[0-9a-fA-F]{64}", chain):
             raise UsageError(f"{directory / 'chain.key'}: not 64 hex digits. Restore it from your backup.")
-        return cls(
-            log_id,
-            generation,
-            bytes.fromhex(chain.decode()),
-            _read_private_key(directory / "checkpoint.key", Ed25519PrivateKey),  # type: ignore[type-abstract]
-            _read_private_key(directory / "card.key", Ed25519PrivateKey),  # type: ignore[type-abstract]
-            _read_private_key(directory / "token.key", ec.EllipticCurvePrivateKey),  # type: ignore[type-abstract]
-        )
+        chain_key = bytes.fromhex(chain.decode())
+        token = _read_private_key(directory / "token.key", ec.EllipticCurvePrivateKey)  # type: ignore[type-abstract]
+        if stored := DeviceKeyFile.parse(read_secret(directory / "checkpoint.key")):
+            signers = stored.signer("checkpoint"), stored.signer("card")
+            return cls(log_id, generation, chain_key, *signers, token, stored.device)
+        checkpoint = _read_private_key(directory / "checkpoint.key", Ed25519PrivateKey)  # type: ignore[type-abstract]
+        card = _read_private_key(directory / "card.key", Ed25519PrivateKey)  # type: ignore[type-abstract]
+        return cls(log_id, generation, chain_key, checkpoint, card, token)
 
     @classmethod
     def load_matching(cls, key: Verifier, generation: int) -> Self:
@@ -185,6 +219,20 @@ class Keyring:
         if keys.verifier != key:
             raise UsageError(f"the keys on this machine are not the ones that the log names. {LOST_KEYS}")
         return keys
+
+    @property
+    def is_device_itself(self) -> bool:
+        """Whether each signature goes to a device, which has not yet handed over to working keys."""
+        return isinstance(self.checkpoint, DeviceKey)
+
+    def unlock(self) -> None:
+        """Obtain working keys now, so that no later signature needs the device.
+
+        Raises:
+            DeviceError: The device is absent or locked.
+        """
+        if isinstance(self.checkpoint, WorkingKey):
+            self.checkpoint.unlock()
 
     @property
     def origin(self) -> str:

@@ -11,6 +11,7 @@ from bernstein.errors import BernsteinError, EvidenceError, UndecidedError, Usag
 from bernstein.evidence.records.events import LogCreated
 from bernstein.identity.keyring import (
     LOST_KEYS,
+    Keyring,
     generations,
     kept_checkpoint,
     key_dir,
@@ -155,6 +156,7 @@ class Store:
         With `new_log`, any existing log is set aside and a new log begins.
         """
         try:
+            self._ask_device_first(new_log=new_log)
             with self._locked() as checkout:
                 if not (new_log and self.has_log()):
                     return self._open_writer(checkout)
@@ -169,8 +171,23 @@ class Store:
                 f"cannot write {error.filename or self.sdd} ({error.strerror}). Fix that first."
             ) from error
 
+    def _ask_device_first(self, *, new_log: bool) -> None:
+        """Unlock the log's keys or, if a log is about to begin under a device's key, see that the device signs.
+
+        This comes before the locks, so a device that waits for a touch holds up no other writer, and one that is
+        absent leaves the log as it was.
+        """
+        log_id = None if new_log else self.log_id()
+        if log_id is None:
+            if (machine_key := read_machine_key()) and machine_key.device:
+                machine_key.device.check_signs()
+        elif present := generations(log_id):
+            Keyring.load(log_id, present[-1]).unlock()
+
     def adopt(self, key: SharedKey) -> LogWriter:
         """Begin a log under an imported key, or continue the log if it already uses that key."""
+        if key.device:
+            key.device.check_signs()
         checkout = Checkout.find(self.root)
         if checkout and checkout.log_id and not (self._log_id_in_sdd() or kept_checkpoint(checkout.log_id).exists()):
             # This is a reused CI runner, on which the last job's log and keys were both cleared away.

@@ -23,6 +23,7 @@ from bernstein.git.repository import Repository
 from bernstein.identity.bearer_tokens import Holder, bearer_token
 from bernstein.identity.key_history import KeyGeneration, KeyHistory
 from bernstein.identity.keyring import Keyring
+from bernstein.identity.signers.device_key import DeviceKey
 from bernstein.lineage import loading
 from bernstein.lineage.bundle_contents import BundleContents, build_bundle
 from bernstein.log.holds_and_uploads import HoldsAndUploads
@@ -239,9 +240,10 @@ class EvidenceAdmin:
         operator_gate, policy = self.gate_under_run_policy(request)
         return asyncio.run(publishing.timestamp(operator_gate, url, authorities, policy.allow_network))
 
-    def rotate_keys(self) -> KeyHistory:
-        """Replace the log's keys, and return the new key history."""
-        asyncio.run(key_rotation.rotate(self._operator_gate, live_runs(self.store)))
+    def rotate_keys(self, signer: str | None = None) -> KeyHistory:
+        """Replace the log's keys, and return the new key history. `signer` is the address of a key in a device."""
+        device = None if signer is None else DeviceKey.find(signer)
+        asyncio.run(key_rotation.rotate(self._operator_gate, live_runs(self.store), device))
         return self._writer.key_history
 
     def revoke_key(self, key_id: str, from_seq: int | None, reason: str) -> tuple[KeyGeneration, KeyHistory]:

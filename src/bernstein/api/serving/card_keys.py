@@ -35,6 +35,7 @@ class ServerCardSigner:
         key_history = _key_history(projection)
         try:
             self._keys = key_history.private_keys()
+            self._keys.unlock()
         except (BernsteinError, OSError) as error:
             raise RequestError(
                 503, "the card's key cannot be read. The operator can run `bernstein doctor`."

@@ -195,11 +195,14 @@ class _Doctor:
             if not store.has_log():
                 yield Finding("keys", "ok", "None yet. `bernstein init` or the first run makes them.")
                 return
-            folder = key_dir(EvidenceReader(store.root).verified_head.key_history.private_keys().log_id)
+            keys = EvidenceReader(store.root).verified_head.key_history.private_keys()
+            if keys.device:
+                keys.device.check_signs()
         except (BernsteinError, OSError) as error:
             yield finding_from_error("keys", error)
             return
-        yield Finding("keys", "ok", f"In {folder}, private, and the log verifies with them.")
+        place = f"Behind {keys.device.address}" if keys.device else f"In {key_dir(keys.log_id)}"
+        yield Finding("keys", "ok", f"{place}, private, and the log verifies with them.")
 
     async def _start_sandbox(self) -> Sandbox:
         """Start the sandbox that a run would have or, outside a repository, one with no project in it."""

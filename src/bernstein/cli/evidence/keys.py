@@ -12,6 +12,10 @@ from bernstein.cli import options
 from bernstein.cli.evidence.exports import keys_export
 from bernstein.cli.terminal import show, show_json, show_table
 
+_signer_option = click.option(
+    "--signer", metavar="ADDRESS", help="Use this key in a device: ssh-agent:…, pkcs11:… or vault:…"
+)
+
 
 @click.group()
 def keys() -> None:
@@ -23,9 +27,10 @@ keys.add_command(keys_export)
 
 @keys.command()
 @click.argument("file", type=click.Path(path_type=Path))
-def generate(file: Path) -> None:
+@_signer_option
+def generate(file: Path, signer: str | None) -> None:
     """Write a new signing key for CI to FILE, and print the trust file that verifies every log made with it."""
-    show_json(generate_shared_key(file))
+    show_json(generate_shared_key(file, signer))
 
 
 @keys.command("import")
@@ -61,10 +66,14 @@ def list_keys(reader: EvidenceReader, as_json: bool) -> None:
 
 
 @keys.command()
+@_signer_option
 @options.as_json
-def rotate(as_json: bool) -> None:
+def rotate(signer: str | None, as_json: bool) -> None:
     """Replace all four keys. A trust file that was exported before still verifies the whole log."""
-    _show_keys(EvidenceAdmin(Path.cwd()).rotate_keys(), as_json, "The keys were rotated. Back up the key folder again.")
+    notes = ["The keys were rotated. Back up the key folder again."]
+    if signer:
+        notes.append("Earlier keys that are files can still sign bundles, until you revoke them with `keys revoke`.")
+    _show_keys(EvidenceAdmin(Path.cwd()).rotate_keys(signer), as_json, *notes)
 
 
 @keys.command()

@@ -32,6 +32,7 @@ from bernstein.git.repository import Repository
 from bernstein.git.workspace.completeness import check_complete
 from bernstein.git.workspace.untracked_files import UntrackedFiles
 from bernstein.identity.keyring import key_dir, state_home
+from bernstein.identity.machine_key import device_secret_paths
 from bernstein.sandbox.backends import load_backend
 from bernstein.sandbox.image_contents import ImageContents
 from bernstein.sandbox.own_packages import environments_in
@@ -148,14 +149,15 @@ async def inspect_host(
 
 
 def secret_paths() -> list[Path]:
-    """Return the files and folders that no sandbox may see: our state and keys, logins, and sinks' and TLS keys."""
+    """Return the files and folders that no sandbox may see: our state and keys, logins, and other keys and PINs."""
     variables = [("BERNSTEIN_CLIENT_KEY", "BERNSTEIN_CLIENT_CERT")]
     for server in built_in().servers_with_certificates():
         variables.append((server.certificate_key_variable, server.certificate_variable))
     # Without a file of its own, a client's key is in the certificate's file.
     client_keys = filter(None, (os.environ.get(key) or os.environ.get(certificate) for key, certificate in variables))
     logins = [path for login in built_in().logins() for path in (login_path(login), Path.home() / login.file)]
-    return [state_home(), key_dir(""), *logins, *sink_key_files(), *(Path(key).absolute() for key in client_keys)]
+    key_files = [*sink_key_files(), *device_secret_paths(), *(Path(key).absolute() for key in client_keys)]
+    return [state_home(), key_dir(""), *logins, *key_files]
 
 
 def refuse_secret_paths(root: Path, names: Sequence[str]) -> None:
