@@ -23,6 +23,7 @@ from bernstein.engine.preflight.check_guard import CheckGuard
 from bernstein.engine.preflight.credentials import redactor_for
 from bernstein.engine.preflight.detected_checks import with_detected_checks
 from bernstein.engine.preflight.readiness import Budgets, ReadyRun, prepare_resume, prepare_start
+from bernstein.engine.preflight.signer import check_signer_allowed
 from bernstein.engine.preflight.untracked import UntrackedSecrets
 from bernstein.engine.run_ids import BACKLOG_RUN, check_unused, new_run_id
 from bernstein.engine.scheduler_version import recorded_version
@@ -59,6 +60,7 @@ async def start(repo: Repository, job: Job, options: RunOptions, callbacks: RunC
         BernsteinError: The run failed after it had started. It can be resumed.
     """
     rules = options.rules
+    check_signer_allowed(Store(repo.root), rules, options.allow_network)
     target = f"refs/heads/{job.spec.fixes.pull.branch}" if job.spec.fixes else repo.current_ref()
     if job.base:
         job = with_detected_checks(repo.root, job, options.skipped_checks)

@@ -20,6 +20,7 @@ from bernstein.identity.keyring import (
 )
 from bernstein.identity.machine_key import read_machine_key
 from bernstein.identity.shared_key import SharedKey
+from bernstein.identity.signers.device_key import DeviceKey
 from bernstein.log import days, files, layout
 from bernstein.log.blobs import Blobs
 from bernstein.log.checkout import Checkout, read_owner, write_owner
@@ -170,6 +171,15 @@ class Store:
             raise UsageError(
                 f"cannot write {error.filename or self.sdd} ({error.strerror}). Fix that first."
             ) from error
+
+    def device(self) -> DeviceKey | None:
+        """Return the device that a writer here would ask for a signature, if any."""
+        log_id = self.log_id()
+        if log_id is None:
+            machine_key = read_machine_key()
+            return machine_key.device if machine_key else None
+        present = generations(log_id)
+        return Keyring.load(log_id, present[-1]).device if present else None
 
     def _ask_device_first(self, *, new_log: bool) -> None:
         """Unlock the log's keys or, if a log is about to begin under a device's key, see that the device signs.

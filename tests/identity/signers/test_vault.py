@@ -122,3 +122,14 @@ def test_an_address_with_a_secret_is_refused_without_being_shown(stand_in):
         with pytest.raises(DeviceError, match=r"^the signer vault: this is not the address"):
             DeviceKey.find(address)
     assert not stand_in.seen
+
+
+@pytest.mark.slow
+def test_an_air_gapped_run_contacts_vault_only_if_the_command_line_names_it(project, stand_in):
+    project.env["VAULT_TOKEN"] = VAULT_TOKEN
+    import_key(project, stand_in.signer)
+    stand_in.seen.clear()
+    refused = project.run(step("a", "echo a > a"), flags=("--profile", "airgap"), code=2)
+    assert f"--allow-network {stand_in.address}" in " ".join(refused.err.split())
+    assert not stand_in.seen
+    project.run(flags=("--profile", "airgap", "--allow-network", stand_in.address))

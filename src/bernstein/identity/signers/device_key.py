@@ -60,6 +60,11 @@ class DeviceKey:
             )
         return key
 
+    @property
+    def url(self) -> str | None:
+        """Where the device is, if Bernstein reaches it over the network."""
+        return self.address.removeprefix("vault:") if self.address.startswith("vault:") else None
+
     def public_key(self) -> Ed25519PublicKey:
         return Ed25519PublicKey.from_public_bytes(self.public)
 
