@@ -201,8 +201,8 @@ class _Doctor:
         except (BernsteinError, OSError) as error:
             yield finding_from_error("keys", error)
             return
-        place = f"Behind {keys.device.address}" if keys.device else f"In {key_dir(keys.log_id)}"
-        yield Finding("keys", "ok", f"{place}, private, and the log verifies with them.")
+        place = f"In the device {keys.device.address}" if keys.device else f"In {key_dir(keys.log_id)}, private"
+        yield Finding("keys", "ok", f"{place}, and the log verifies with them.")
 
     async def _start_sandbox(self) -> Sandbox:
         """Start the sandbox that a run would have or, outside a repository, one with no project in it."""
