@@ -183,3 +183,13 @@ def test_a_request_that_fails_while_others_succeed_is_no_outage(agent, project, 
     poison = "call('/v1/chat/completions', {'model': 'local', 'user': 'poison'})"
     done, _ = agent(f"import threading, time\nthreading.Thread(target={others}).start()\n{poison}\nexit(1)", code=1)
     assert (done.summary["status"], done.tasks["a"]["cause"]) == ("failed", "provider_error")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["kill -9 $$", "sleep 99", "touch bad"], ids=["crash", "timeout", "failed check"])
+def test_the_work_of_an_attempt_that_failed_by_itself_is_not_kept(project, model, ending):
+    project.use(model)
+    project.configure("openai", max_retries=1, task_timeout_s=2, quality_gates={"test_command": "[ ! -e bad ]"})
+    project.run(step("a", "echo line >> a", f'[ "$RETRY" ] || {ending}'))
+    assert [decision["action"].get("continues") for decision in project.decisions("route")] == [None, None]
+    assert project.read("a") == "line\n"
