@@ -50,6 +50,15 @@ test-install: .venv/dev.done bubblewrap
 test-sinks: .venv/dev.done bubblewrap .sinks/done
 	bwrap --dev-bind / / --unshare-net --die-with-parent $(BIN)/pytest -q -m sinks tests/admin/sinks
 
+# An independent C2SP witness, in a network of its own. Needs micromamba and PyPI.
+.PHONY: test-witnesses
+test-witnesses: .venv/dev.done bubblewrap .peers/witness/done
+	bwrap --dev-bind / / --unshare-net --die-with-parent $(BIN)/pytest -q -m witnesses tests/admin/witnessing
+
+.peers/witness/done: tests/admin/witnessing/install.sh tests/admin/witnessing/conda.txt tests/admin/witnessing/python.txt
+	sh $< $(@D)
+	@touch $@
+
 # Signing with the real Vault, in a network of its own. Needs micromamba and 500 MB.
 .PHONY: test-vault
 test-vault: .venv/dev.done bubblewrap .vault/done

@@ -30,6 +30,7 @@ from tests.support.machines import new_machine
 from tests.support.model import ScriptedModel
 from tests.support.project import Project, gate, python, step
 from tests.support.trackers import GitHubIssues
+from tests.support.witnesses import StandInWitness, write_policy
 from tests.surface.declared import members
 
 COMMANDS = {context.command_path.removeprefix("bernstein ") for context in inventory.commands()}
@@ -169,7 +170,20 @@ def reading(project):
     ask(project, "verify ../cut.jsonl --public-key ../trust.json", 1)
 
 
+def witnessing(project):
+    with contextlib.closing(StandInWitness("one.example")) as witness:
+        write_policy(project.base / "witnesses", 1, witness)
+        ask(project, "audit witness submit --witnesses ../witnesses", 1)
+        witness.add_log(**ask(project, "audit witness enrol"))
+        for line in ("request ../stick", "relay ../stick", "import ../stick", "submit"):
+            ask(project, f"audit witness {line} --witnesses ../witnesses")
+    ask(project, "audit verify --witnesses ../witnesses")
+    ask(project, "audit export -o ../run.jsonl --cosignatures ../cosigned")
+    ask(project, "verify ../run.jsonl --cosignatures ../cosigned --witnesses ../witnesses")
+
+
 def keeping(project):
+    witnessing(project)
     (sink := project.base / "sink").mkdir()
     with Authority(project.base / "authority") as authority:
         ask(project, f"audit timestamp --tsa {authority.url} --tsa-ca {authority.root}")

@@ -6,10 +6,10 @@
    or archived under a legal hold.
 4. Each blob that a record names is present and unchanged, or the log records its erasure or a backup without it.
 5. The older logs whose digests are in the first record are unchanged.
-6. Each timestamp is over a checkpoint of this log.
+6. Each timestamp and each cosignature is over a checkpoint of this log. `verify.witnesses` judges who cosigned.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -55,6 +55,10 @@ class VerifiedLog:
     created: ev.LogCreated
     holds_and_uploads: HoldsAndUploads
     decisions: int
+    seals: Mapping[str, int] = field(default_factory=dict)
+    """The seq of each sealed run's seal."""
+    cosigned: tuple[bytes, ...] = ()
+    """This log's checkpoints that hold cosignatures, which are not yet verified."""
 
 
 @dataclass
@@ -71,6 +75,10 @@ class _LogChecker:
     holds_and_uploads: HoldsAndUploads = field(default_factory=HoldsAndUploads)
     stamps: list[VerifiedTimestamp] = field(default_factory=list)
     withheld: set[str] = field(default_factory=set)
+    seals: dict[str, int] = field(default_factory=dict)
+    requested_roots: dict[int, bytes] = field(default_factory=dict)
+    """The log's root after each permit to request cosignatures, by that permit's seq."""
+    cosigned: list[bytes] = field(default_factory=list)
 
     def visit(self, record: Record) -> None:
         self.holds_and_uploads.visit(record)
@@ -78,6 +86,8 @@ class _LogChecker:
             self.key_history = self.key_history.after(record)
         if record.run_id:
             self.watch(record, self.run_checker.check_record(record, self.key_history))  # step 2
+            if isinstance(record.event, ev.Sealed):
+                self.seals[record.run_id] = record.seq
             return
         self.run_checker.check_blobs(record, [])  # step 4
         try:
@@ -101,6 +111,8 @@ class _LogChecker:
                     raise EvidenceError(f"{event.action.kind} was permitted while a legal hold was in force")
                 if isinstance(event.action, operator_actions.Erase):
                     self.run_checker.absent.pop(event.action.blob, None)
+                if isinstance(event.action, operator_actions.RequestCosignatures):
+                    self.requested_roots[record.seq] = _root_after(record)
                 self._excuse_withheld(event)
             case ev.Outcome() if event.permit in self.permits:
                 self._check_outcome(self.permits.pop(event.permit), event)
@@ -123,10 +135,16 @@ class _LogChecker:
             note = self.store.blobs.get(event.checkpoint)
             token = self.store.blobs.get(event.token)
             stamped = Checkpoint.from_verified_note(note, self.key_history.keys)
-            root_at_permit = root_ending_in(leaf_hash(permit.line[:-1]), permit.siblings)
-            if stamped.size != permit.seq + 1 or stamped.root != root_at_permit:
+            if stamped.size != permit.seq + 1 or stamped.root != _root_after(permit):
                 raise EvidenceError("the timestamp covers a different history of the log")
             self.stamps.append(check_token(token, note, stamped.size, self.authorities))
+        if isinstance(event, ev.Cosigned) and isinstance(permit.event.action, operator_actions.KeepCosignatures):
+            request = permit.event.action.request
+            note = self.store.blobs.get(event.checkpoint)
+            cosigned = Checkpoint.from_verified_note(note, self.key_history.keys)
+            if cosigned.size != request + 1 or cosigned.root != self.requested_roots.get(request):
+                raise EvidenceError("the cosignatures cover a different history of the log")
+            self.cosigned.append(note)
 
     def _check_older_logs(self, event: ev.LogCreated) -> None:  # step 5
         digests = {f"original/{name}": digest for name, digest in event.original.items()}
@@ -140,6 +158,11 @@ class _LogChecker:
             path = self.store.audit / name
             if ".." in name or not name.isprintable() or not path.exists() or file_digest(path) != digest:
                 raise EvidenceError(f"{name} is missing or was altered")
+
+
+def _root_after(record: Record) -> bytes:
+    """Return the root that the log had when this record was its last."""
+    return root_ending_in(leaf_hash(record.line[:-1]), record.siblings)
 
 
 def verify_log(
@@ -177,4 +200,6 @@ def verify_log(
         created=checker.created,
         holds_and_uploads=checker.holds_and_uploads,
         decisions=run_checker.verdicts.count,
+        seals=checker.seals,
+        cosigned=tuple(checker.cosigned),
     )

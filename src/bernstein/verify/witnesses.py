@@ -1,6 +1,9 @@
-"""Checks that a quorum of witnesses cosigned the history that holds a run. docs/witnesses.md gives the format."""
+"""Checks that a quorum of witnesses cosigned the history of a run or of a log. docs/witnesses.md has the format."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import groupby
+from typing import NamedTuple
 
 from bernstein.crypto.cosignature import CosignerKey, LogProof, parse_proofs, verified_cosignatures
 from bernstein.crypto.merkle import check_inclusion, leaf_hash, root_up_to
@@ -18,11 +21,11 @@ def witnessed_at(bundle: Bundle, cosigned: bytes | None, quorum: WitnessQuorum) 
     Raises:
         EvidenceError: The file is malformed, or a listed witness's cosignature is false or is of another history.
     """
-    return quorum.met_at(cosigning_times(bundle, cosigned, quorum))
+    return quorum.met_at(cosigning_times(bundle, cosigned, [witness.key for witness in quorum.all_witnesses]))
 
 
-def cosigning_times(bundle: Bundle, cosigned: bytes | None, quorum: WitnessQuorum) -> dict[CosignerKey, datetime]:
-    """Return when each of the quorum's witnesses first cosigned a checkpoint that covers the run's seal.
+def cosigning_times(bundle: Bundle, cosigned: bytes | None, keys: Sequence[CosignerKey]) -> dict[CosignerKey, datetime]:
+    """Return when each of these witnesses first cosigned a checkpoint that covers the run's seal.
 
     The witnesses need not have cosigned the same checkpoint: the seal holds the hash of all that came before it, so
     they agree on that much.
@@ -30,7 +33,6 @@ def cosigning_times(bundle: Bundle, cosigned: bytes | None, quorum: WitnessQuoru
     Raises:
         EvidenceError: As for `witnessed_at`.
     """
-    keys = [witness.key for witness in quorum.all_witnesses]
     times: dict[CosignerKey, datetime] = {}
     try:
         for proof in parse_proofs(cosigned or b""):
@@ -60,3 +62,38 @@ def _extends(proof: LogProof, bundle: Bundle) -> bool:
         return False
     # Inclusion alone would let an operator append the seal of a rewritten log to the tree that the witnesses know.
     return root_up_to(leaf, proof.index, checkpoint.size, proof.path) == bundle.checkpoint.root
+
+
+class CosignedPrefix(NamedTuple):
+    """The first `size` records of a log, which the witnesses with these `keys` had cosigned by `time`."""
+
+    size: int
+    time: datetime
+    keys: frozenset[CosignerKey]
+
+
+def cosigned_prefix(notes: Sequence[bytes], quorums: Sequence[WitnessQuorum]) -> CosignedPrefix | None:
+    """Return the longest start of a log that every quorum has cosigned, or None if there is none.
+
+    `notes` are cosigned checkpoints that are already known to be of that log.
+
+    Raises:
+        EvidenceError: A listed witness's cosignature is false.
+    """
+    keys = [witness.key for quorum in quorums for witness in quorum.all_witnesses]
+    cosignatures = []
+    for note in notes:
+        size = Checkpoint.from_unverified_note(note).size
+        try:
+            cosignatures += [(size, each) for each in verified_cosignatures(note, keys)]
+        except EvidenceError as error:
+            raise EvidenceError(f"the cosigned checkpoint of {size} records does not verify: {error}.") from error
+    # Going from the longest checkpoint down, `times` holds each witness's first cosignature that covers `size`.
+    times: dict[CosignerKey, datetime] = {}
+    cosignatures.sort(key=lambda sized: -sized[0])
+    for size, same_size in groupby(cosignatures, key=lambda sized: sized[0]):
+        times |= {each.key: datetime.fromtimestamp(each.seconds, UTC) for _, each in same_size}
+        met = [time for quorum in quorums if (time := quorum.met_at(times))]
+        if len(met) == len(quorums):
+            return CosignedPrefix(size, max(met), frozenset(times))
+    return None

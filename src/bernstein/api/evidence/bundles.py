@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from bernstein.api.evidence.result import UNDECIDED, VERIFIED, VerificationResult
+from bernstein.api.evidence.witness_verdict import Witnessed
 from bernstein.reports import caveats
 from bernstein.reports.costs import CostTotal, all_attempts
 from bernstein.reports.lineage import lineage_rows
@@ -10,10 +11,17 @@ from bernstein.text.display import count
 from bernstein.verify.bundle import VerifiedBundle
 
 
-def explain_bundle(verified: VerifiedBundle, *, own_signers: bool) -> VerificationResult:
+def _describe_witnesses(witnessed: Witnessed) -> str:
+    return f"A quorum of witnesses ({', '.join(witnessed.witnesses)}) had cosigned this run by {witnessed.time}."
+
+
+def explain_bundle(
+    verified: VerifiedBundle, *, own_signers: bool, witnessed: Witnessed | None = None
+) -> VerificationResult:
     """Describe a verified bundle. The result is undecided if the run's key has been revoked for that time.
 
-    `own_signers` says whether the reviewer supplied their own list of people's SSH keys.
+    `own_signers` says whether the reviewer supplied their own list of people's SSH keys, and `witnessed` is what their
+    witnesses prove.
     """
     run = verified.run
     bundle = verified.bundle
@@ -41,7 +49,7 @@ def explain_bundle(verified: VerifiedBundle, *, own_signers: bool) -> Verificati
     lines += [
         caveats.GIT,
         *caveats.not_proved(own_signers=own_signers),
-        caveats.REWRITTEN,
+        _describe_witnesses(witnessed) if witnessed else caveats.REWRITTEN,
         caveats.CLOCK,
         "Not proved: that the log still holds this run, or that its key was not revoked since your trust file.",
         *caveats.exception_notes(run, bundle.key_history),
@@ -54,6 +62,7 @@ def explain_bundle(verified: VerifiedBundle, *, own_signers: bool) -> Verificati
         "decisions": verified.decisions,
         "cards": verified.cards,
         "withheld_blobs": verified.withheld,
+        "cosigned": asdict(witnessed) if witnessed else None,
         "tasks": tasks,
         "files": files,
     }

@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 from bernstein.api.evidence.reader import AuditResult
 from bernstein.api.evidence.result import UNDECIDED, VERIFIED, VerificationResult, rollback_doubts
+from bernstein.api.evidence.witness_verdict import Witnessed
 from bernstein.log.missing_text import withheld_doubt
 from bernstein.log.reader import VerifiedHead
 from bernstein.reports import caveats
@@ -24,7 +25,21 @@ def _describe_checkpoints(head: VerifiedHead) -> list[str]:
             "Either the trailers are forged, or the log was rolled back to before a rotation of its keys. "
             "To tell which, verify with a new trust file."
         )
-    return [*agreed, caveats.REWRITTEN]
+    return agreed
+
+
+def _describe_witnesses(log: VerifiedLog, witnessed: Witnessed | None) -> list[str]:
+    """Say what the witnesses prove, or that the reviewer named none."""
+    if witnessed is None:
+        unchecked = (
+            f"Not checked: {count(len(log.cosigned), 'cosigned checkpoint')}. Name the witnesses with --witnesses."
+        )
+        return [caveats.REWRITTEN, unchecked] if log.cosigned else [caveats.REWRITTEN]
+    return [
+        f"A quorum of witnesses ({', '.join(witnessed.witnesses)}) had cosigned the first "
+        f"{count(witnessed.records, 'record')}, which hold every sealed run, by {witnessed.time}.",
+        "Not proved: that later records were not rewritten or cut off. Pass a witness's latest checkpoint to --since.",
+    ]
 
 
 def _describe_sink(sink: SinkComparison, size: int) -> list[str]:
@@ -61,8 +76,11 @@ def _describe_original_log(audit: AuditResult) -> list[str]:
     ]
 
 
-def explain_audit(audit: AuditResult, *, own_signers: bool) -> VerificationResult:
-    """Describe a verified log. `own_signers` says whether the reviewer gave their own list of SSH keys."""
+def explain_audit(audit: AuditResult, *, own_signers: bool, witnessed: Witnessed | None = None) -> VerificationResult:
+    """Describe a verified log.
+
+    `own_signers` says whether the reviewer gave their own list of SSH keys. `witnessed` is what witnesses prove.
+    """
     log = audit.log
     if log is None:
         return VerificationResult(VERIFIED, {"original_records": audit.original_records}, _describe_original_log(audit))
@@ -102,6 +120,7 @@ def explain_audit(audit: AuditResult, *, own_signers: bool) -> VerificationResul
         *([f"Not proved: {count(log.withheld, 'text')} that a restored backup did not hold."] if log.withheld else []),
         *(line for sink in audit.sink_comparisons for line in _describe_sink(sink, head.checkpoint.size)),
         *_describe_checkpoints(head),
+        *_describe_witnesses(log, witnessed),
         *(f"Note: the legal hold {name} is in force." for name in log.holds_and_uploads.holds),
         *(f"Note: {name} is not a day file of the log, and was not read." for name in audit.strays),
         *_describe_timestamps(log),
@@ -126,6 +145,7 @@ def explain_audit(audit: AuditResult, *, own_signers: bool) -> VerificationResul
         "sinks": [asdict(sink) for sink in audit.sink_comparisons],
         "holds": log.holds_and_uploads.holds,
         "timestamps": [asdict(stamp) for stamp in log.stamps],
+        "cosigned": asdict(witnessed) if witnessed else None,
         "unproved_from": head.unproved,
         "revoked_records": [[span.start, span.stop - 1] for span in head.key_history.revoked_ranges()],
         "original_records": audit.original_records,

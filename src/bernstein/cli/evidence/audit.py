@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ import click
 from bernstein.api.evidence.log_verdict import explain_audit
 from bernstein.api.evidence.notes import read_note_batches
 from bernstein.api.evidence.reader import EvidenceReader
+from bernstein.api.evidence.witness_verdict import WitnessPolicy, check_log_witnessed
 from bernstein.api.formatting import count
 from bernstein.cli import options, verdict
-from bernstein.cli.evidence import audit_backup, audit_retention, audit_sinks, exports
+from bernstein.cli.evidence import audit_backup, audit_retention, audit_sinks, audit_witness, exports
 from bernstein.cli.evidence.audit_retention import open_evidence_admin
 from bernstein.cli.terminal import save, show, show_json, show_on_stderr, show_table
 from bernstein.errors import UsageError
@@ -32,7 +34,7 @@ def audit() -> None:
 
 for _name in ("archive", "retention", "hold", "release", "erase"):
     audit.add_command(getattr(audit_retention, _name))
-for _command in (exports.siem, audit_sinks.sink, audit_backup.backup, audit_backup.restore):
+for _command in (exports.siem, audit_sinks.sink, audit_backup.backup, audit_backup.restore, audit_witness.witness):
     audit.add_command(_command)
 
 
@@ -49,6 +51,7 @@ for _command in (exports.siem, audit_sinks.sink, audit_backup.backup, audit_back
 @options.profile
 @options.allow_network_for_command
 @options.allowed_signers
+@audit_witness.required_witnesses
 @_tsa_ca_option
 @click.option("--original-key", type=_FILE, metavar="FILE", help="The key of a log that the original Bernstein wrote.")
 @options.as_json
@@ -64,13 +67,16 @@ def verify(
     tsa_ca: tuple[Path, ...],
     original_key: Path | None,
     allowed_signers: Path | None,
+    witnesses: Path | None,
     as_json: bool,
 ) -> None:
     """Check every record, card and blob against the signed checkpoint. Writes nothing."""
     reader.with_allowed_signers(allowed_signers)
+    policy = WitnessPolicy.read(witnesses) if witnesses else None
     sinks = [audit_sinks.copy_fetcher(sink, profile, allow_network) for sink in against]
     verified = verdict.verify_or_exit(lambda: reader.verify_log(since, tsa_ca, original_key, sinks), as_json)
-    verdict.exit_with(explain_audit(verified, own_signers=bool(allowed_signers)), as_json)
+    witnessed = verdict.verify_or_exit(partial(check_log_witnessed, verified.log, policy), as_json) if policy else None
+    verdict.exit_with(explain_audit(verified, own_signers=bool(allowed_signers), witnessed=witnessed), as_json)
 
 
 def _show_records(reader: EvidenceReader, as_json: bool, **filters: Any) -> None:
@@ -170,11 +176,23 @@ def note(text: str, as_json: bool) -> None:
 @options.run_argument
 @options.output
 @click.option("--with-text", is_flag=True, help="Include prompts and output, which are left out otherwise.")
+@click.option(
+    "--cosignatures", type=_FILE, metavar="FILE", help="Also write the witnesses' cosignatures, to this file."
+)
 @options.earlier_log
 @options.as_json
-def export(run_id: str, output: Path, with_text: bool, log: str | None, as_json: bool) -> None:
+def export(
+    run_id: str, output: Path, with_text: bool, cosignatures: Path | None, log: str | None, as_json: bool
+) -> None:
     """Write the evidence of RUN as one file, for `bernstein verify`. It discloses no other run."""
-    data, verified = open_evidence_admin(log).export(run_id, text=with_text)
+    if cosignatures and (str(cosignatures) == "-" or cosignatures.resolve() == output.resolve()):
+        raise UsageError("--cosignatures needs a file of its own, beside the bundle's.")
+    admin = open_evidence_admin(log)
+    data, verified = admin.export(run_id, text=with_text)
+    if cosignatures:
+        from bernstein.api.evidence.witnesses import export_cosignatures
+
+        save(cosignatures, export_cosignatures(admin, verified.run.run_id))
     save(output, data)
     if as_json and str(output) != "-":
         show_json(
@@ -191,6 +209,7 @@ def export(run_id: str, output: Path, with_text: bool, log: str | None, as_json:
     show_on_stderr(
         f"Exported run {verified.run.run_id}: {contents}.\n"
         f"A reviewer runs: bernstein verify {output} --public-key trust.json"
+        + (f" --cosignatures {cosignatures} --witnesses POLICY" if cosignatures else "")
     )
 
 

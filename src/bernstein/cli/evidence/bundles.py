@@ -1,5 +1,6 @@
 """The `verify` and `replay` commands, which each check one run's evidence as a whole."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import click
 
 from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.cli import options, verdict
+from bernstein.cli.evidence.audit_witness import required_witnesses
 from bernstein.cli.setup.wheelhouse_options import signature_options, unsupported_option
 from bernstein.errors import UsageError
 
@@ -15,6 +17,10 @@ from bernstein.errors import UsageError
 @click.argument("file", metavar="FILE|FOLDER", type=click.Path(path_type=Path))
 @options.public_key
 @options.allowed_signers
+@required_witnesses
+@click.option(
+    "--cosignatures", type=click.Path(path_type=Path), metavar="FILE", help="The run's cosignatures, for --witnesses."
+)
 @signature_options
 @unsupported_option("--wal-integrity", "The log is checked by `bernstein audit verify`.")
 @unsupported_option("--determinism", "A run's decisions are derived again by `bernstein replay`.")
@@ -22,14 +28,26 @@ from bernstein.errors import UsageError
 @unsupported_option("--formal", "There is no formal checker. For a run's decisions, run `bernstein replay`.")
 @options.as_json
 def verify(
-    file: Path, trust_files: tuple[Path, ...], allowed_signers: Path | None, as_json: bool, **signatures: Any
+    file: Path,
+    trust_files: tuple[Path, ...],
+    allowed_signers: Path | None,
+    witnesses: Path | None,
+    cosignatures: Path | None,
+    as_json: bool,
+    **signatures: Any,
 ) -> None:
     """Check a FILE from `audit export`. It needs no repository, no secret and no network.
 
     A FOLDER is checked as by `wheelhouse verify`, and --public-key is then the vendor's PEM key.
     """
     from bernstein.api.evidence.bundles import explain_bundle
+    from bernstein.api.evidence.witness_verdict import WitnessPolicy, check_bundle_witnessed
 
+    if (witnesses or cosignatures) and (file.is_dir() or not (witnesses and cosignatures)):
+        raise UsageError(
+            "--witnesses and --cosignatures go together, with a bundle. See `bernstein audit export --help`."
+        )
+    policy = WitnessPolicy.read(witnesses) if witnesses else None
     has_wheelhouse_flags = any(signatures.values())
     if file.is_dir() or (has_wheelhouse_flags and not file.exists()):
         from bernstein.cli.setup import wheelhouse
@@ -41,7 +59,12 @@ def verify(
         lambda: EvidenceReader(Path.cwd(), trust_files).with_allowed_signers(allowed_signers).verify_bundle(file),
         as_json,
     )
-    verdict.exit_with(explain_bundle(verified, own_signers=bool(allowed_signers)), as_json)
+    witnessed = None
+    if policy and cosignatures:
+        witnessed = verdict.verify_or_exit(
+            partial(check_bundle_witnessed, verified.bundle, cosignatures, policy), as_json
+        )
+    verdict.exit_with(explain_bundle(verified, own_signers=bool(allowed_signers), witnessed=witnessed), as_json)
 
 
 @click.command()

@@ -206,6 +206,7 @@ def _show_plan(
 @options.allow_network
 @options.allow_index
 @allow_trifecta
+@options.key
 @_served
 @options.headless
 @options.as_json
@@ -220,6 +221,7 @@ def resume(run_id: str, **flags: Any) -> None:
         allow_network=flags["allow_network"],
         allow_index=flags["allow_index"],
         trifecta_exception=trifecta_reason(flags),
+        signing_key=flags["key"],
     )
     _finish(_follow(project, partial(project.resume, run_id, request), flags), flags)
 

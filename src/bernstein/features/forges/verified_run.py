@@ -51,8 +51,8 @@ def load_verified_run(folder: Path, run_name: str) -> VerifiedRun:
     bundle = evidence_refs.read_bundle(reader.repo, state.run_id, MAX_BUNDLE_BYTES)
     if not (evidence_commit and bundle):
         raise EvidenceError(f"git has no evidence of run {state.run_id}. To store it again, run: bernstein audit seal")
-    if reader.repo.entries(evidence_commit).keys() != {evidence_refs.BUNDLE_FILE}:
-        raise EvidenceError(f"{ref} holds more than a bundle, so nothing is pushed.")
+    if reader.repo.entries(evidence_commit).keys() - evidence_refs.FILES:
+        raise EvidenceError(f"{ref} holds more than a bundle and its cosignatures, so nothing is pushed.")
     for judged in reader.run_ci_gate(f"{state.start.base}..{state.tip}", Requirements()):
         if judged.verdict != "verified":
             error = UndecidedError if judged.verdict == "undecided" else EvidenceError
