@@ -1,9 +1,12 @@
 """What is sent to a witness, and what happens when a witness or a folder misbehaves."""
 
+import subprocess
 import threading
 
 import pytest
 
+from bernstein.identity.machine_key import ensure_machine_key
+from tests.support.devices import counting_agent
 from tests.support.project import Project, step
 from tests.support.witnesses import Cosigner, enrol, write_policy
 
@@ -88,7 +91,7 @@ def test_airgap_sends_nothing_unless_the_witness_is_named(project, witness):
 
 @pytest.mark.slow
 def test_commands_at_the_same_time_never_look_like_a_rollback(project, witness):
-    commands = [project.popen(*SUBMIT, *witness.policy, stdout=-3) for _ in range(4)]
+    commands = [project.popen(*SUBMIT, *witness.policy, stdout=subprocess.DEVNULL) for _ in range(4)]
     assert [command.wait() for command in commands] == [0] * 4
     project("audit", "verify", *witness.policy, code=0)
 
@@ -158,3 +161,18 @@ def test_wrong_use_is_refused_with_a_remedy_and_makes_no_log(project, witness):
     with witness.policy[1].open("a") as policy:
         policy.write(f"log {fresh.json('audit', 'witness', 'enrol')['vkey']}\n")
     assert "name no key of the log" in project("audit", "verify", *witness.policy, code=1).err
+
+
+@pytest.mark.slow
+def test_a_log_whose_key_is_in_a_device_is_enrolled_once_before_its_first_run(project, start_witness, monkeypatch):
+    witness = start_witness("one.example")
+    policy = write_policy(project.base / "policy", 1, witness)
+    with counting_agent(project):
+        for name in ("XDG_STATE_HOME", "SSH_AUTH_SOCK"):
+            monkeypatch.setenv(name, project.env[name])
+        monkeypatch.delenv("BERNSTEIN_KEY_DIR", raising=False)
+        ensure_machine_key("ssh-agent:")
+        enrol(project, witness)
+        run_id = project.run(step("a", "touch a")).summary["run_id"]
+        assert project.json(*SUBMIT, *policy)["runs"] == [run_id]
+    project("audit", "verify", *policy, code=0)

@@ -15,6 +15,7 @@ from bernstein.api.evidence.administration import EvidenceAdmin
 from bernstein.api.evidence.witness_verdict import format_time
 from bernstein.config.run_request import RunRequest
 from bernstein.crypto.note import Verifier
+from bernstein.engine.key_handover import writer_for_run
 from bernstein.engine.operator.connections import Connections
 from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import UndecidedError, UsageError
@@ -152,7 +153,8 @@ def enrolment_key(folder: Path) -> Verifier:
     """Return the key that a witness must be told, whose name is the log's origin. A new repository gets a log."""
     admin = EvidenceAdmin(folder)
     admin.ensure_log()
-    return admin.key_history().current.key
+    # A device's own key hands over to working keys at the first run, and those are what a witness will see.
+    return asyncio.run(writer_for_run(admin.store)).key_history.current.key
 
 
 def export_cosignatures(admin: EvidenceAdmin, run_id: str) -> bytes:
