@@ -1,6 +1,6 @@
 """What witnessing needs to know of a log: its whole Merkle tree, its seals, and the cosignatures that it holds."""
 
-from collections.abc import Sequence
+from bisect import bisect_right, insort
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Self
@@ -21,22 +21,6 @@ _COSIGNED = b'"event_type":"%s"' % ev.Cosigned.TYPE.encode()
 _REQUESTED_BY_FILE = b'"by_file":true'
 
 
-@dataclass(frozen=True)
-class CosignedCheckpoint:
-    """A checkpoint's note with cosignatures that were verified before they were stored."""
-
-    size: int
-    note: bytes
-    witnesses: frozenset[tuple[str, bytes]]
-    """The name and the key id of each cosigner."""
-
-    @classmethod
-    def of(cls, note: bytes) -> Self:
-        checkpoint = Checkpoint.from_unverified_note(note)
-        signers = {(name, signature[:4]) for name, signature in split_note(note)[1] if name != checkpoint.origin}
-        return cls(checkpoint.size, note, frozenset(signers))
-
-
 @dataclass
 class WitnessHistory:
     """A log up to one checkpoint, as far as witnesses are concerned."""
@@ -46,8 +30,8 @@ class WitnessHistory:
     """The seq of each sealed run's seal."""
     requested_by_file: list[int] = field(default_factory=list)
     """The size of each checkpoint that was written to a folder for witnesses, oldest first."""
-    cosigned: list[CosignedCheckpoint] = field(default_factory=list)
-    """Smallest first. A witness never goes back, so this is also the order of its times."""
+    _cosigned: dict[tuple[str, bytes], list[tuple[int, bytes]]] = field(default_factory=dict)
+    """By a witness's name and key id, the size and the note of each checkpoint that it cosigned, smallest first."""
 
     @classmethod
     def read(cls, store: Store, checkpoint: Checkpoint) -> Self:
@@ -72,10 +56,9 @@ class WitnessHistory:
                 case ev.Sealed() if record.run_id:
                     history.seals[record.run_id] = record.seq
                 case ev.Cosigned():
-                    history.cosigned.append(CosignedCheckpoint.of(store.blobs.get(event.checkpoint)))
+                    history.add(store.blobs.get(event.checkpoint))
                 case ev.Decided(allowed=True, action=RequestCosignatures(by_file=True)):
                     history.requested_by_file.append(record.seq + 1)
-        history.cosigned.sort(key=lambda cosigned: cosigned.size)
         return history
 
     def holds(self, checkpoint: Checkpoint) -> bool:
@@ -83,13 +66,15 @@ class WitnessHistory:
         return 0 < checkpoint.size <= self.tree.size and self.tree.root(checkpoint.size) == checkpoint.root
 
     def add(self, note: bytes) -> None:
-        """Take account of a cosigned note that has just been stored."""
-        self.cosigned.append(CosignedCheckpoint.of(note))
-        self.cosigned.sort(key=lambda cosigned: cosigned.size)
+        """Take account of a stored note, whose cosignatures were verified before they were stored."""
+        checkpoint = Checkpoint.from_unverified_note(note)
+        for name, signature in split_note(note)[1]:
+            if name != checkpoint.origin:
+                insort(self._cosigned.setdefault((name, signature[:4]), []), (checkpoint.size, note))
 
     def sizes_cosigned_by(self, key: CosignerKey) -> list[int]:
         """Return the sizes at which the log holds a cosignature by this key, smallest first."""
-        return [each.size for each in self.cosigned if (key.name, key.key_id) in each.witnesses]
+        return [size for size, _ in self._cosigned.get((key.name, key.key_id), ())]
 
     def request(self, note: bytes, old_size: int) -> bytes:
         """Return the request for the note of the whole tree, to a witness that holds `old_size` records."""
@@ -101,18 +86,10 @@ class WitnessHistory:
         It is empty if there is none.
         """
         seal = self.seals[run_id]
-        proofs = [
-            LogProof(seal, self.tree.inclusion_proof(seal, each.size), each.note)
-            for each in _first_of_each_witness([each for each in self.cosigned if each.size > seal])
-        ]
+        firsts = {
+            cosigned[bisect_right(cosigned, seal, key=lambda sized: sized[0])]
+            for cosigned in self._cosigned.values()
+            if cosigned[-1][0] > seal
+        }
+        proofs = (LogProof(seal, self.tree.inclusion_proof(seal, size), note) for size, note in sorted(firsts))
         return b"".join(map(bytes, proofs))
-
-
-def _first_of_each_witness(checkpoints: Sequence[CosignedCheckpoint]) -> list[CosignedCheckpoint]:
-    seen: set[tuple[str, bytes]] = set()
-    chosen = []
-    for checkpoint in checkpoints:
-        if not checkpoint.witnesses <= seen:
-            seen |= checkpoint.witnesses
-            chosen.append(checkpoint)
-    return chosen
