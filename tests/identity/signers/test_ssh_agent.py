@@ -150,7 +150,7 @@ def test_two_first_runs_that_start_together_hand_over_once(project, agent):
 
 @pytest.mark.slow
 def test_an_existing_log_moves_to_a_device_and_stays_with_it_through_rotations(project, agent):
-    project("audit", "note", "before", code=0)
+    signed_by_files = bundle_of(project, project.run(step("a", "echo a > a")))
     (old_trust := project.base / "old.json").write_text(project("keys", "export", code=0).out)
     (device_trust := project.base / "new.json").write_text(project("keys", "generate", "k", "--signer=ssh-agent:").out)
     # An interrupted rotation has left private keys in the next generation's folder.
@@ -160,6 +160,9 @@ def test_an_existing_log_moves_to_a_device_and_stays_with_it_through_rotations(p
     project("keys", "revoke", first["id"], code=0)
     assert len(project.json("keys", "rotate", "--signer", "ssh-agent:")) == 5
     assert verifiers.both(old_trust, project.audit) == verifiers.both(device_trust, project.audit) == (0, 0)
+    assert verifiers.both(device_trust, signed_by_files) == (1, 1)
+    project("audit", "export", "latest", "-o", signed_again := project.base / "again.jsonl", code=0)
+    assert verifiers.both(device_trust, signed_again) == (0, 0)
     listed = {each["checkpoint_key"] for each in earlier_log_trust()}
     assert listed == {key["checkpoint_key"] for key in project.json("keys", "list") if key["status"] != "revoked"}
     project("keys", "rotate", code=0)
