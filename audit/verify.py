@@ -68,9 +68,19 @@ Not proved: that the tip is your branch's. Nobody signs the export, so compare t
 Not proved: that a squashed, rebased, merged or cherry-picked commit holds its run's work, or whether it is mixed.
 Not proved: that a person wrote the commits which claim no run. Anyone can also choose a commit's author and date.
 Not read: the rows' exceptions, the approvers' names, organisation.yaml, report.html and population.csv."""
+BASES = {
+    "exact": "Commits that a run made",
+    "content": "Commits that name a run, whose content is not compared",
+    "disputed": "Commits that claim a run whose work, the export says, they do not hold",
+    "none": "Commits that claim no run, and so have no evidence",
+}
 KEYS_FROM_EXPORT = """\
 These keys are not your own. They came inside the export, so whoever made it could have made them and all the evidence.
 Compare each whole key with its owner's `bernstein keys export`, or name your own trust files before the folder."""
+
+
+class UnknownKeyError(ValueError):
+    """No trusted key signed the evidence."""
 
 
 def need(condition: object, problem: str) -> None:
@@ -85,7 +95,7 @@ def printable(text: object) -> str:
 def reason(error: Exception) -> str:
     if isinstance(error, InvalidSignature):
         return "a signature does not match"
-    is_plain = type(error) is ValueError or isinstance(error, OSError)
+    is_plain = type(error) in (ValueError, UnknownKeyError) or isinstance(error, OSError)
     return printable(error if is_plain else f"it is malformed ({error})")
 
 
@@ -268,6 +278,7 @@ class Checker:
         self.promoted: set[str] = set()
         self.passed: set[str] = set()  # the names of the checks that passed
         self.approved = False
+        self.has_unknown_key = False
 
     @property
     def key(self) -> str:
@@ -381,7 +392,7 @@ class Checker:
             if key in trusted or is_shared:
                 need(cards.items() <= self.trust.cards.items(), "the trust file lacks this log's card key")
                 return
-        raise ValueError(f"no trusted key signed it. It names the key {self.key}")
+        raise UnknownKeyError(f"no trusted key signed it. It names the key {self.key}")
 
     def checkpoint(self, note: str) -> tuple[int, bytes]:
         """The size and the root that the log's latest key signed."""
@@ -528,6 +539,7 @@ def judge(evidence: Path, checker: Checker, verify_it: Callable[[Path, Checker],
     try:
         whole = verify_it(evidence, checker)
     except REFUSALS as error:
+        checker.has_unknown_key = isinstance(error, UnknownKeyError)
         return FAILED, f"FAILED at {checker.where}: {reason(error)}"
     if checker.newer:
         return UNDECIDED, "UNDECIDED: this is well signed, and of a later format. Get a newer verifier"
@@ -545,6 +557,7 @@ def judge(evidence: Path, checker: Checker, verify_it: Callable[[Path, Checker],
 class Commit(NamedTuple):
     id: str
     parent: str | None
+    is_merge: bool
     author: str
     time: int
     claims: list[str]
@@ -567,6 +580,7 @@ def parse_commit(raw: bytes, algorithm: str) -> Commit:
     return Commit(
         hashlib.new(algorithm, b"commit %d\0" % len(raw) + raw).hexdigest(),
         parent and parent[1],
+        bool(parent) and head.startswith("parent ", parent.end()),
         f"{author[1].rstrip()} <{author[2]}>" if author else " <>",
         int(time[1]) if time else 0,
         [run.strip() for run in re.findall(r"(?im)^[ \t*>-]*Bernstein-Run[ \t]*:(.*)", message)],
@@ -632,12 +646,16 @@ def check_work(row: dict, runs: list[Checker]) -> bool:
 
 def judge_row(row: dict, commit: Commit, bundles: dict[str, tuple[int, Checker]]) -> tuple[int, str]:
     """A row's exit code, with the reason, or with what a verified row rests on."""
-    for names in (row["runs"], row["approvers"], row["checks"]):
+    for names in (row["runs"], row["approvers"], row["checks"], row["exceptions"]):
         need(isinstance(names, list) and all(isinstance(name, str) for name in names), "the row is malformed")
     need(row["author"] == commit.author, f"the row names {row['author']} as the author, and the commit does not")
     need(row["evidence"] != "failed", "the export itself says that this commit's evidence failed")
-    for run in commit.claims:
-        need(run in row["runs"], f"the commit claims run {run}, and the row omits it")
+    omitted = [run for run in commit.claims if run not in row["runs"]]
+    for run in omitted:
+        # Anyone can write a trailer, and a run's own merge holds none of its work. Only git's files could show either.
+        is_explained = commit.is_merge or "false-claim" in row["exceptions"]
+        is_landed = run in bundles and commit.id in bundles[run][1].landed
+        need(is_explained and not is_landed, f"the commit claims run {run}, and the row omits it")
     codes = [bundles[run][0] for run in row["runs"] if run in bundles]
     need(FAILED not in codes, "the bundle of its run failed")
     if row["evidence"] == "undecided":
@@ -648,6 +666,8 @@ def judge_row(row: dict, commit: Commit, bundles: dict[str, tuple[int, Checker]]
         return UNDECIDED, "the bundle of its run is undecided"
     need(not row["runs"] or row["origin"] in ("agent", "mixed"), "the row has a run, and says that no agent worked")
     is_own = check_work(row, [bundles[run][1] for run in row["runs"]])
+    if omitted:
+        return VERIFIED, "disputed"
     if not row["runs"]:
         return VERIFIED, "none"
     return VERIFIED, "exact" if is_own else "content"
@@ -673,11 +693,10 @@ def judge_repository(repository: dict, period: dict, bundles: dict[str, tuple[in
         judged.append((code, why))
         if code != VERIFIED:
             notes.append(f"  {LABELS[code]} commit {commit.id[:12]}: {why}")
-    exact, content, none = (judged.count((VERIFIED, basis)) for basis in ("exact", "content", "none"))
-    lines.append(
-        f"  Rows: {len(rows)}. Made by a run: {exact}. Naming a run, with content that is not compared: {content}. "
-        f"Claiming no run: {none}."
-    )
+    lines += [
+        f"  Rows: {len(rows)}",
+        *(f"  {text}: {judged.count((VERIFIED, basis))}" for basis, text in BASES.items()),
+    ]
     return worst([code for code, _ in judged]), lines + notes
 
 
@@ -696,6 +715,8 @@ def verify_period(folder: Path, own_trust: Trust | None) -> tuple[int, str]:
         labels = names + [repository["branch"] for repository in period["repositories"]]
         need(all(isinstance(label, str) for label in labels), "a repository is malformed")
         need(all(row["repository"] in names for row in period["population"]), "a row is of an unnamed repository")
+        undecided_rows = [row for row in period["population"] if row.get("evidence") == "undecided"]
+        undecided_runs = [run for row in undecided_rows for run in row["runs"]]
         span = printable(f"from {period['since'] or 'the first commit'} to {period['until'] or 'the tip'}")
     except REFUSALS as error:
         return FAILED, f"FAILED at period.json: {reason(error)}"
@@ -709,6 +730,8 @@ def verify_period(folder: Path, own_trust: Trust | None) -> tuple[int, str]:
         code, message = judge(path, checker, verify_bundle)
         if code != FAILED and path.stem not in checker.runs:
             code, message = FAILED, "FAILED: it is the bundle of another run"
+        if checker.has_unknown_key and path.stem in undecided_runs:  # the report, too, had no key for it
+            code, message = UNDECIDED, "UNDECIDED: no trusted key signed it"
         checker.read_blob = {}.get  # so that only one bundle at a time is in memory
         bundles[path.stem] = (code, checker)
         if code != VERIFIED:
