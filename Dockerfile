@@ -7,7 +7,9 @@ WORKDIR /source
 COPY requirements/extras.txt ./
 RUN python3 -m venv /opt/bernstein \
     && /opt/bernstein/bin/pip install --no-cache-dir --require-hashes --only-binary :all: -r extras.txt
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml README.md CHANGELOG.md SECURITY.md LICENSE ./
+COPY audit audit
+COPY docs docs
 COPY policies policies
 COPY src src
 RUN /opt/bernstein/bin/pip install --no-cache-dir --no-index --no-build-isolation '.[all]'

@@ -8,8 +8,9 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PACKAGED_FILES = ("LICENSE", "README.md", "pyproject.toml")
-PACKAGED_FOLDERS = ("policies", "src/bernstein")
+PACKAGED_FILES = ("CHANGELOG.md", "LICENSE", "README.md", "SECURITY.md", "pyproject.toml")
+PACKAGED_FILES += ("audit/FORMAT.md", "audit/verify.html", "audit/verify.py")
+PACKAGED_FOLDERS = ("audit/schemas", "docs", "policies", "src/bernstein")
 LITTER = frozenset({"__pycache__", ".DS_Store"})
 
 

@@ -32,9 +32,9 @@ def pip(venv, *args, cwd=None):
 
 def copy_of_the_source(base):
     copy = Project(base, git_init=None)
-    for name in ("src", "policies"):
+    for name in ("src", "audit", "docs", "policies"):
         shutil.copytree(CHECKOUT / name, copy.root / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "README.md", "CHANGELOG.md", "SECURITY.md", "LICENSE"):
         shutil.copy(CHECKOUT / name, copy.root)
     return copy
 

@@ -16,9 +16,9 @@ pytestmark = pytest.mark.install
 @pytest.fixture
 def vendor(tmp_path):
     operator_gate = Desk(tmp_path / "vendor")
-    for name in ("src", "policies", "requirements"):
+    for name in ("src", "audit", "docs", "policies", "requirements"):
         shutil.copytree(CHECKOUT / name, operator_gate.root / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "README.md", "CHANGELOG.md", "SECURITY.md", "LICENSE"):
         shutil.copy(CHECKOUT / name, operator_gate.root)
     for_pip = ("PIP_", "SSL_", "XDG_CONFIG_", "HOME", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
     operator_gate.env = {name: value for name, value in operator_gate.env.items() if not name.startswith("PIP_")}

@@ -23,9 +23,9 @@ def version_of(source):
 @pytest.fixture
 def source(tmp_path):
     """A copy with no git."""
-    for name in ("src", "policies"):
+    for name in ("src", "audit", "docs", "policies"):
         shutil.copytree(CHECKOUT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "README.md", "CHANGELOG.md", "SECURITY.md", "LICENSE"):
         shutil.copy(CHECKOUT / name, tmp_path)
     return tmp_path
 
@@ -48,12 +48,19 @@ def test_the_version_depends_on_neither_the_place_nor_git_nor_times_nor_caches(s
 
 def test_each_change_to_what_is_packaged_gives_another_version(source):
     seen = [version_of(source)]
-    for path in (source / "src/bernstein/errors.py", next(source.glob("policies/*.cedar")), source / "pyproject.toml"):
+    names = (
+        "src/bernstein/errors.py",
+        "policies/standard.cedar",
+        "pyproject.toml",
+        "audit/verify.html",
+        "docs/auditor.md",
+    )
+    for path in (source / name for name in names):
         path.write_text(path.read_text() + "\n")
         seen.append(version_of(source))
     (source / "src/bernstein/errors.py").rename(source / "src/bernstein/errors2.py")
     seen.append(version_of(source))
-    assert len(set(seen)) == 5
+    assert len(set(seen)) == 7
 
 
 def test_build_takes_the_releases_number_for_the_version_and_pins_the_whole_one(operator_gate):

@@ -15,7 +15,7 @@ from bernstein.cli.terminal import show, show_json, show_on_stderr, warn
 from bernstein.features.wheelhouse import sign as signing
 from bernstein.features.wheelhouse import verify as verifying
 from bernstein.features.wheelhouse.keys import NamedPublicKey, read_private, read_public, read_trust_folder
-from bernstein.features.wheelhouse.manifest import CUSTOMER_SIGNATURE
+from bernstein.features.wheelhouse.manifest import CUSTOMER_SIGNATURE, MANUAL, VERIFY_PAGE
 from bernstein.features.wheelhouse.verify import IntactFolder
 
 _PATH = click.Path(path_type=Path, readable=False)
@@ -89,6 +89,8 @@ def build(
     contents = build(BuildOptions(target=target, **flags), output, private_key)
     if not contents.manifest.locked:
         warn("there was no lock, so the dependencies are as the index served them. Pin them with --lock.")
+    if not contents.manifest.has_documents:
+        warn("that wheel holds no verifiers for auditors and no manual, so the wheelhouse has none.")
     if not private_key:
         warn(f"it will not verify until it is signed: bernstein wheelhouse sign {output} --key KEY")
     _show_result(
@@ -164,6 +166,8 @@ def verify_and_exit(
     contents = verified.intact_folder
     signers = {"vendor": verified.vendor, "customer": verified.customer}
     lines = [f"{_summary(contents)}.", "No file is changed, missing or extra."]
+    if contents.manifest.has_documents:
+        lines.append(f"That covers the auditors' {VERIFY_PAGE} and verify.py, and the manual in {MANUAL}.")
     for role, signer in signers.items():
         if signer:
             lines.append(f"Signed by the {role}'s key {signer.name} (SHA-256 {signer.sha256}).")

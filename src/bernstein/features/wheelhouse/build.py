@@ -4,7 +4,7 @@ import hashlib
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from bernstein.crypto.signer import Signer
 from bernstein.errors import UsageError
 from bernstein.features.wheelhouse.collect import collect
+from bernstein.features.wheelhouse.documents import documents_of
 from bernstein.features.wheelhouse.folder import describe, new_folder
 from bernstein.features.wheelhouse.lock import pin_line, read_lock
 from bernstein.features.wheelhouse.manifest import (
@@ -54,7 +55,7 @@ def build(options: BuildOptions, output: Path, key: Signer | None) -> IntactFold
 
     Nothing is left in the folder if the build fails.
     """
-    _check_included(options.include)
+    _check_included(options.include, ())
     target = options.target
     lock = options.lock or own_lock(options.source, with_extras=bool(options.extras))
     pins = read_lock(lock, target) if lock else None
@@ -65,18 +66,23 @@ def build(options: BuildOptions, output: Path, key: Signer | None) -> IntactFold
                 f"--version {options.version}: the source is version {project_wheel.version}, and Bernstein is never "
                 "taken from an index. Give --source that version's folder or wheel."
             )
+        documents = documents_of(project_wheel.path)
+        _check_included(options.include, documents)
         collected = collect([_with_extras(project_wheel, options.extras)], project_wheel, target, pins, Path(scratch))
         wheels = [wheel for wheel in collected.wheels.values() if not (options.skip_project and wheel is project_wheel)]
         # The requirements file and the SBOM count towards the limit too.
-        if not 0 < len(wheels) <= MAX_FILES - len(options.include) - 2:
+        if not 0 < len(wheels) <= MAX_FILES - len(options.include) - len(documents) - 2:
             raise UsageError(f"a wheelhouse holds at least one wheel and at most {MAX_FILES} files. Change the flags.")
         for path in (*(wheel.path for wheel in wheels), *options.include):
             shutil.copyfile(path, draft / path.name)
+        for name, content in documents.items():
+            (draft / name).write_bytes(content)
         (draft / SBOM).write_bytes(sbom(collected, target))
         pin_lines = [pin_line(wheel.name, wheel.version, [wheel.entry.sha256]) + "\n" for wheel in wheels]
         (draft / REQUIREMENTS).write_text("".join(pin_lines))
         entries = tuple(wheel.entry for wheel in wheels)
-        files = tuple(describe(draft / name) for name in (REQUIREMENTS, SBOM, *(path.name for path in options.include)))
+        names = (REQUIREMENTS, SBOM, *documents, *(path.name for path in options.include))
+        files = tuple(describe(draft / name) for name in names)
         checksums = sha256sums(entries + files)
         (draft / SUMS).write_bytes(checksums)
         manifest = Manifest(
@@ -102,9 +108,9 @@ def _with_extras(project_wheel: Wheel, extra_flags: Sequence[str]) -> Requiremen
     return Requirement(f"{PROJECT}[{','.join(names)}]")
 
 
-def _check_included(paths: Sequence[Path]) -> None:
-    """Check the files of `--include` before anything is downloaded."""
-    taken = {*RESERVED, REQUIREMENTS, SBOM}
+def _check_included(paths: Sequence[Path], documents: Iterable[str]) -> None:
+    """Check the files of `--include`: before anything is downloaded, and again once the documents are known."""
+    taken = {*RESERVED, REQUIREMENTS, SBOM, *documents}
     for path in paths:
         if not path.is_file():
             raise UsageError(f"--include {path}: not a file. Pack a folder with tar first.")

@@ -1,6 +1,6 @@
 """The wheelhouse's format. A wheelhouse is one flat folder:
 
-    *.whl, requirements.txt, sbom.cdx.json, ...   the content
+    *.whl, requirements.txt, sbom.cdx.json, ...   the content, with the verifiers and the manual of `documents`
     SHA256SUMS              what `sha256sum` prints for the content, in the byte order of the names
     MANIFEST.json           the size and SHA-256 of each file of the content, and the SHA-256 of SHA256SUMS
     MANIFEST.sig            the vendor's Ed25519 signature of MANIFEST.json, as 64 raw bytes
@@ -25,6 +25,8 @@ VENDOR_SIGNATURE = "MANIFEST.sig"
 CUSTOMER_SIGNATURE = "MANIFEST.customer.sig"
 REQUIREMENTS = "requirements.txt"
 SBOM = "sbom.cdx.json"
+MANUAL = "docs.zip"
+VERIFY_PAGE = "verify.html"
 RESERVED = frozenset({MANIFEST, SUMS, VENDOR_SIGNATURE, CUSTOMER_SIGNATURE})
 
 MAX_FILES = 1000
@@ -67,6 +69,11 @@ class Manifest(_Strict):
     @property
     def entries(self) -> tuple[ManifestEntry, ...]:
         return self.wheels + self.files
+
+    @property
+    def has_documents(self) -> bool:
+        """Whether it carries the verifiers and the manual. `--include` never accepted an HTML file."""
+        return any(entry.name == VERIFY_PAGE for entry in self.files)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
