@@ -59,6 +59,11 @@ def test_with_only_loopback_the_guide_installs_a_bernstein_whose_airgap_run_veri
     assert (report["tasks"], report["billed"]) == ({"a": "done"}, ["local"])
     assert [(row["path"], row["usage_source"]) for row in report["lineage"]] == [("made", "observed")]
     assert report["verdicts"] == ["verified", "verified"]
+    # The wheelhouse and the installed package hand auditors the same files.
+    same = "all(open(f'wheelhouse/{name}', 'rb').read() == data for name, data in auditor_files().items())"
+    code = f"from bernstein.reports.auditor_files import auditor_files; print({same})"
+    assert site.shell(f'venv/bin/python -c "{code}"').stdout == "True\n"
+    assert site.read("wheelhouse/verify.html") == (CHECKOUT / "audit/verify.html").read_text()
 
 
 def test_a_wheelhouse_for_another_python_and_processor_holds_that_targets_wheels(vendor):
