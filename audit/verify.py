@@ -53,6 +53,8 @@ RECORD_END = re.compile(
     rb'"run_id":(null|"[\w-]{1,64}","run_prev":"[^"]{64}"),"seq":(0|[1-9]\d{0,15}),'
     rb'"timestamp":"\d{4}-\d\d-\d\dT[\d:.]{15}Z","v":[1-9]\d{0,3}\}\}\n'
 )
+# A squash indents or lists the messages that it joins. Lines that are indented further continue the value.
+RUN_TRAILER = re.compile(r"(?im)^([ \t*>-]*)Bernstein-Run[ \t]*:(.*(?:\n\1[ \t]+(?![*>-]|Bernstein-)\S.*)*)")
 REFUSALS = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError, InvalidSignature)
 REFUSALS += (OSError, EOFError, zlib.error)
 
@@ -583,7 +585,7 @@ def parse_commit(raw: bytes, algorithm: str) -> Commit:
         bool(parent) and head.startswith("parent ", parent.end()),
         f"{author[1].rstrip()} <{author[2]}>" if author else " <>",
         int(time[1]) if time else 0,
-        [run.strip() for run in re.findall(r"(?im)^[ \t*>-]*Bernstein-Run[ \t]*:(.*)", message)],
+        [" ".join(run.split()) for _, run in RUN_TRAILER.findall(message)],
     )
 
 
@@ -610,19 +612,15 @@ def cut_period(commits: list[Commit], repository: dict, period: dict) -> tuple[l
     if repository["last"] is not None:
         need(repository["last"] in ids[start:], "the period's last commit is not in the chain")
         end = ids.index(repository["last"]) + 1
-
-    def is_in_order(index: int) -> bool:
-        times = [commit.time for commit in commits[max(index - 1, 0) : index + 2]]
-        return times == sorted(times)
-
     notes = []
     if start:
-        is_earlier = commits[0].time < since or (not is_in_order(0) and since > -math.inf)
-        need(is_earlier, f"the commit {ids[0]} is left out, and is not from before the period")
+        need(commits[0].time < since, f"the commit {ids[0]} is left out, and is not from before the period")
         notes.append(f"  The commit before the period is {commits[0]}.")
+    # The report moves a commit whose date goes backwards to the time of the next commit, so that one may be left out.
+    for commit in takewhile(lambda commit: commit.time < until, commits[end:]):
+        is_moved = end > 0 and commit.time < commits[end - 1].time and until < math.inf
+        need(is_moved, f"the commit {commit.id} is left out, and is not from after the period")
     if end < len(commits):
-        is_later = commits[end].time >= until or (not is_in_order(end) and until < math.inf)
-        need(is_later, f"the commit {ids[end]} is left out, and is not from after the period")
         notes.append(f"  The commit after the period is {commits[end]}.")
     for commit in commits[:start] + commits[end:]:
         if since <= commit.time < until:
@@ -650,16 +648,16 @@ def judge_row(row: dict, commit: Commit, bundles: dict[str, tuple[int, Checker]]
         need(isinstance(names, list) and all(isinstance(name, str) for name in names), "the row is malformed")
     need(row["author"] == commit.author, f"the row names {row['author']} as the author, and the commit does not")
     need(row["evidence"] != "failed", "the export itself says that this commit's evidence failed")
+    codes = [bundles[run][0] for run in row["runs"] if run in bundles]
+    need(FAILED not in codes, "the bundle of its run failed")
+    if row["evidence"] == "undecided":
+        return UNDECIDED, "the export itself says undecided"
     omitted = [run for run in commit.claims if run not in row["runs"]]
     for run in omitted:
         # Anyone can write a trailer, and a run's own merge holds none of its work. Only git's files could show either.
         is_explained = commit.is_merge or "false-claim" in row["exceptions"]
         is_landed = run in bundles and commit.id in bundles[run][1].landed
         need(is_explained and not is_landed, f"the commit claims run {run}, and the row omits it")
-    codes = [bundles[run][0] for run in row["runs"] if run in bundles]
-    need(FAILED not in codes, "the bundle of its run failed")
-    if row["evidence"] == "undecided":
-        return UNDECIDED, "the export itself says undecided"
     need(row["evidence"] == ("verified" if row["runs"] else "none"), "the row's evidence does not fit its runs")
     need(len(codes) == len(row["runs"]), "the bundle of its run is missing")
     if UNDECIDED in codes:
