@@ -5,10 +5,12 @@ import hashlib
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
 from bernstein.errors import UsageError
+from bernstein.identity.ssh_signature import wire_fields
 from bernstein.system.text import read_text
 from bernstein.text.display import one_line
 
@@ -30,15 +32,10 @@ def fingerprint(kind: str, key: str) -> str | None:
     """
     try:
         data = base64.b64decode(key, validate=True)
+        fields = wire_fields(data)
     except ValueError:
         return None
-    fields = []
-    offset = 0
-    while offset < len(data):
-        start = offset + 4
-        offset = start + int.from_bytes(data[offset:start])
-        fields.append(data[start:offset])
-    if offset != len(data) or len(fields) < 2 or fields[0] != kind.encode():
+    if len(fields) < 2 or fields[0] != kind.encode():
         return None
     return "SHA256:" + base64.b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
 
@@ -53,8 +50,11 @@ class AllowedSigners:
     """The names of each key, by its fingerprint. The keys of certificate authorities are left out."""
     authorities: bool
     """Whether the file lists a certificate authority."""
+    unconditional: dict[str, str]
+    """The first name of each key whose lines have no option, such as a namespace or an expiry, by its fingerprint."""
 
     @classmethod
+    @lru_cache(16)
     def parse(cls, text: str, name: str) -> Self:
         """Parse the text of the file called `name`.
 
@@ -63,6 +63,8 @@ class AllowedSigners:
         """
         lines: list[str] = []
         keys: dict[str, frozenset[str]] = {}
+        first_names: dict[str, str] = {}
+        with_options: set[str] = set()
         authorities = False
         for number, line in enumerate(map(str.strip, text.split("\n")), 1):
             if not line or line.startswith("#"):
@@ -89,10 +91,14 @@ class AllowedSigners:
             if not all(names) or re.search(r"[*?!]", match["names"]):
                 raise UsageError(f"{name}:{number}: a pattern does not say whose key this is. Write the person's name.")
             keys[key] = keys.get(key, frozenset()) | set(names)
+            first_names.setdefault(key, names[0])
+            if match["options"]:
+                with_options.add(key)
             lines.append(match["names"].lower() + entry[match.end("names") :])
         if not lines:
             raise UsageError(f"{name}: it lists nobody. Write a line for each person: NAME ssh-ed25519 AAAA…")
-        return cls("".join(f"{line}\n" for line in lines), keys, authorities)
+        unconditional = {key: name for key, name in first_names.items() if key not in with_options}
+        return cls("".join(f"{line}\n" for line in lines), keys, authorities, unconditional)
 
     def aliases(self, names: Collection[str]) -> set[str]:
         """Return every name of the people who have these names, in lower case.

@@ -13,11 +13,11 @@ from bernstein.errors import EvidenceError, UndecidedError, UsageError
 from bernstein.evidence.records.actions import Signature
 from bernstein.evidence.records.statements import NAMESPACE
 from bernstein.identity.allowed_signers import AllowedSigners, fingerprint
+from bernstein.identity.ssh_signature import SshSignature
 from bernstein.system.programs import find_program
 from bernstein.text.display import output_end
 
-MAX_SIGNATURE_BYTES = 16_000
-_ARMOUR = re.compile(r"-----BEGIN SSH SIGNATURE-----([A-Za-z0-9+/=\s]+)-----END SSH SIGNATURE-----")
+_OTHER_TEXT = f'it signs a different text, or its key is not allowed for the namespace "{NAMESPACE}"'
 
 
 def _run_openssh(
@@ -100,11 +100,19 @@ def verify(message: bytes, armoured: str, signers: AllowedSigners, at: int) -> S
         EvidenceError: The signature is malformed, is over another text, or its key was not allowed.
         UndecidedError: ssh-keygen is missing, too old, or does not answer.
     """
-    if len(armoured) > MAX_SIGNATURE_BYTES or not (body := _ARMOUR.fullmatch(armoured.strip())):
-        raise EvidenceError("it is not an SSH signature")
+    signature = SshSignature.parse(armoured)
     if not 0 < at < 2**37:
         raise EvidenceError("its time is impossible")
-    armoured = "\n".join(["-----BEGIN SSH SIGNATURE-----", *body[1].split(), "-----END SSH SIGNATURE-----\n"])
+    key = fingerprint(signature.key_type, signature.key) or ""
+    if signature.is_ordinary and (person := signers.unconditional.get(key)):
+        if not signature.signs(message, NAMESPACE):
+            raise EvidenceError(_OTHER_TEXT)
+        names = (person, *sorted(signers.aliases([person]) - {person}))
+        return Signature(names=names, key=key, at=at, armoured=signature.armoured)
+    return _verify_with_openssh(message, signature.armoured, signers, at)
+
+
+def _verify_with_openssh(message: bytes, armoured: str, signers: AllowedSigners, at: int) -> Signature:
     with tempfile.TemporaryDirectory(prefix="bernstein-") as name:
         signers_file = Path(name, "allowed_signers")
         signers_file.write_text(signers.text, encoding="utf-8", newline="\n")
@@ -131,5 +139,5 @@ def verify(message: bytes, armoured: str, signers: AllowedSigners, at: int) -> S
                 aliases |= signers.aliases(signers.keys.get(key[1].decode(), ()))
                 ordered = (person.lower(), *sorted(aliases - {person.lower()}))
                 return Signature(names=ordered, key=key[1].decode(), at=at, armoured=armoured)
-            problem = f'it signs a different text, or its key is not allowed for the namespace "{NAMESPACE}"'
+            problem = _OTHER_TEXT
     raise EvidenceError(problem)

@@ -20,6 +20,7 @@ from bernstein.git.repository import Repository
 from bernstein.identity import ssh
 from bernstein.identity.allowed_signers import AllowedSigners
 from bernstein.identity.keyring import origin
+from bernstein.identity.ssh_signature import MAX_SIGNATURE_BYTES
 from bernstein.lineage import loading
 from bernstein.log.store import Store
 from bernstein.system.text import read_text
@@ -45,7 +46,7 @@ class CleanResult:
 
 def read_signature(path: Path) -> str:
     """Return the armoured SSH signature in a file. An empty file gives an invalid signature, and not a missing one."""
-    return read_text(path, str(path), 2**20, [])[: ssh.MAX_SIGNATURE_BYTES] or "-"
+    return read_text(path, str(path), 2**20, [])[:MAX_SIGNATURE_BYTES] or "-"
 
 
 class RunControl:
