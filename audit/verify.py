@@ -847,7 +847,7 @@ action.read attempt kind=read task
 action.reject attempt by kind=approve|reject patch_sha256 reason signature:Signature task via
 action.report_progress by kind=report_progress percent task text worker
 action.resolve attempt host kind=resolve port set_up task
-action.resume_run branch conditions:RecordedEnvironment kind=resume_run tip version
+action.resume_run branch conditions:RecordedEnvironment kind=resume_run signature:Signature tip version
 action.retry attempt base cause=agent_exit|timeout|provider_error|provider_auth|rate_limited|outage|no_changes|
     conflict|check|hook|until|denied|credential|conflict_markers|rejected|bad_answer|interrupted|sandbox|
     run_budget|task_budget|error kind=retry task

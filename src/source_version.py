@@ -8,8 +8,8 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PACKAGED_FILES = ("CHANGELOG.md", "LICENSE", "README.md", "SECURITY.md", "pyproject.toml")
-PACKAGED_FILES += ("audit/FORMAT.md", "audit/verify.html", "audit/verify.py")
+_AUDITORS_FILES = ("audit/FORMAT.md", "audit/verify.html", "audit/verify.py")
+PACKAGED_FILES = ("CHANGELOG.md", "LICENSE", "README.md", "SECURITY.md", "pyproject.toml", *_AUDITORS_FILES)
 PACKAGED_FOLDERS = ("audit/schemas", "docs", "policies", "src/bernstein")
 LITTER = frozenset({"__pycache__", ".DS_Store"})
 

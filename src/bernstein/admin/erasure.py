@@ -4,7 +4,9 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bernstein.admin.retention import release_remedy
 from bernstein.config.sources.goals import PLANS_FOLDER
@@ -28,6 +30,9 @@ from bernstein.policy.gate import Permit
 from bernstein.system import disk
 from bernstein.text.display import one_line
 
+if TYPE_CHECKING:
+    from bernstein.identity.organisation.policy import Organisation
+
 MIN_PREFIX = 8
 
 
@@ -47,6 +52,8 @@ class BlobUsage:
     specs: dict[str, RunSpec] = field(default_factory=dict)
     plans: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """For each run, the paths of the plans that were saved from its goal."""
+    last_time: dict[str, str] = field(default_factory=dict)
+    """When each run was last written to."""
     sent_text: bool = False
     """Whether a sink may hold any text."""
 
@@ -70,6 +77,7 @@ class BlobUsage:
         self.named |= digests
         if record.run_id:
             self.by_run[record.run_id] |= digests
+            self.last_time[record.run_id] = record.timestamp
             if record.run_id in self.used_by_unsealed_runs:
                 self.used_by_unsealed_runs[record.run_id] |= digests
         if isinstance(event, ev.Sealed):
@@ -117,6 +125,24 @@ def texts_of_task(loaded: LoadedRuns, name: str) -> list[str]:
     if task.post:
         texts.append(task.post.details)
     return list(dict.fromkeys([task.spec.description, *texts]))
+
+
+def refuse_retained(policy: "Organisation", usage: BlobUsage, digests: Sequence[str], now: datetime) -> None:
+    """Refuse to erase text that the organisation keeps, unless its administrators have ordered that for a run."""
+    evidence = policy.evidence
+    cutoff = f"{now - timedelta(days=evidence.retention_days):%Y-%m-%dT%H:%M:%S}"
+    for digest in digests:
+        runs = sorted(run for run, named in usage.by_run.items() if digest in named)
+        if not set(evidence.erasure_orders).isdisjoint(runs):
+            continue
+        retained = [run for run in runs if evidence.retention_days and usage.last_time[run] > cutoff]
+        if retained or not evidence.erasure:
+            keeps = f"for {evidence.retention_days} days" if evidence.erasure else "for good"
+            order = f"run {(retained or runs)[0]} to its erasure_orders" if runs else "`erasure: allowed` to it"
+            raise UsageError(
+                f"nothing was erased, because the policy of {policy} keeps prompts and output {keeps}. "
+                f"Ask an administrator to add {order}."
+            )
 
 
 def _remove(permit: Permit[Erase], blobs: Blobs, replacements: Mapping[Path, bytes | None]) -> None:

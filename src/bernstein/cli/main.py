@@ -53,13 +53,14 @@ _COMMANDS = {
     "verify": ("evidence.bundles", "Verify one run's evidence from one file."),
     "replay": ("evidence.bundles", "Derive a run's decisions again."),
     "compliance": ("evidence.compliance", "Write a verified report for an auditor."),
+    "org": ("evidence.org", "Sign and install the policy for a whole organisation."),
     "cards": ("evidence.cards", "Show and verify agent cards."),
     "keys": ("evidence.keys", "Export, rotate and revoke keys."),
     "wheelhouse": ("setup.wheelhouse", "Build, sign and verify an offline install."),
     "demo": ("setup.project", "Watch a whole run, with no key and no network."),
 }
 """Each command's module under `bernstein.cli`, and its line in `--help`."""
-_REVIEWER_COMMANDS = ("verify", "audit", "lineage", "replay", "compliance", "cards")
+_REVIEWER_COMMANDS = ("verify", "audit", "lineage", "replay", "compliance", "cards", "org")
 """The commands that read and verify evidence on any system, Windows included."""
 _NEEDS_POSIX = (
     "on Windows itself, Bernstein only reads and verifies evidence. For this command, run `wsl --install`, and install "

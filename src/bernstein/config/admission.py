@@ -16,7 +16,7 @@ from bernstein.evidence.facts import hook_facts
 from bernstein.evidence.records.hooks import Hook
 from bernstein.evidence.records.manifest import Provider
 from bernstein.evidence.records.spec import Quota
-from bernstein.policy.rules import SIGNED_FACTS
+from bernstein.policy.rules import SIGNED_FACTS, SIGNERS
 from bernstein.sandbox.backends import load_backend
 from bernstein.text.display import one_line
 
@@ -81,8 +81,13 @@ def _require_signers(options: RunOptions) -> None:
     """Refuse a policy that asks for signatures if nobody is allowed to sign."""
     rules = options.rules.by_id.values()
     need_signatures = [rule for rule in rules if rule.reads & SIGNED_FACTS and rule.file != "standard.cedar"]
-    if need_signatures and not options.policy_options.allowed_signers:
+    if need_signatures and SIGNERS not in options.rules.sources:
         rule = need_signatures[-1]
+        if options.organisations:
+            raise UsageError(
+                f"rule {rule.id} in {rule.file} needs signatures, and the policy of {options.organisations[0]} lists "
+                "no SSH key that is valid now, or says `signatures: false`. Ask an administrator."
+            )
         raise UsageError(
             f"rule {rule.id} in {rule.file} needs signatures. Name the people who may sign, with "
             "--allowed-signers FILE or `allowed_signers:` in the settings. Each line is: NAME ssh-ed25519 AAAA…"

@@ -7,6 +7,8 @@ The sources, strongest first:
 3. The settings. What only restricts always counts. Privileged settings count once `bernstein trust` has pinned them.
 4. The operator config.
 
+An organisation's policy that is in force here is a floor below which none of them can go.
+
 For a resumed run, what the run recorded takes the place of 3 and 4. A single value comes from the strongest source that
 has one, and lists are joined. `resolve_options` has a line for each option.
 
@@ -15,12 +17,14 @@ The choices that a plan can make too (agent, model, budget and parallelism) are 
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bernstein.config.job import SettingsFile
 from bernstein.config.operator_config import OperatorConfig
+from bernstein.config.organisation import in_force
 from bernstein.config.policy_files import assemble_rules
 from bernstein.config.run_request import RunRequest
 from bernstein.config.sections.policy_options import PolicyOptions
@@ -33,6 +37,9 @@ from bernstein.identity.allowed_signers import read_allowed_signers
 from bernstein.policy.rules import Rules
 from bernstein.sandbox.backends import is_configurable_in_airgap, load_backend
 from bernstein.text.display import one_line
+
+if TYPE_CHECKING:
+    from bernstein.identity.organisation.policy import Organisation
 
 DEFAULT_SANDBOX = "bubblewrap"
 
@@ -48,6 +55,8 @@ class ResolvedPolicy:
     allow_network: tuple[str, ...]
     allow_index: tuple[str, ...]
     """What the set-up step may reach besides `allow_network`."""
+    organisations: Sequence["Organisation"] = ()
+    """The organisations' policies that are in force."""
 
     @property
     def airgap(self) -> bool:
@@ -122,7 +131,7 @@ def resolve_options(
         UsageError: A value is invalid, a policy file cannot be used, or a resumed run is asked for a new profile.
     """
     if isinstance(source, RecordedRun):
-        policy = _recorded_policy(request, source, environ)
+        policy = replace(_recorded_policy(request, source, environ), organisations=in_force(root))
         request = _request_on_resume(request, source.start)
         grants = _recorded_grants(source.environment)
     else:
@@ -136,6 +145,7 @@ def resolve_options(
         rules=policy.rules,
         profiles=policy.profiles,
         policy_options=policy.policy_options,
+        organisations=policy.organisations,
         allow_network=_join_network_rules(policy.allow_network, grants.allow_network),
         allow_index=_join_network_rules(policy.allow_index, () if offline else grants.allow_index),
         sandbox=sandbox,
@@ -166,15 +176,24 @@ def resolve_policy(
         UsageError: A value is invalid, or a policy file cannot be used.
     """
     from_settings = settings_file.settings.policy_options if settings_file else PolicyOptions()
-    profiles = _profiles((*request.profiles, *from_settings.profiles), environ)
+    organisations = in_force(root)
+    required_profiles = (profile for organisation in organisations for profile in organisation.runs.profiles)
+    profiles = _profiles((*request.profiles, *from_settings.profiles, *required_profiles), environ)
     load_backend(request.sandbox or DEFAULT_SANDBOX)
     allow_network, allow_index = _requested_network(request, environ)
     policy_options = replace(request.policy_options + from_settings, profiles=profiles)
     if settings_file and from_settings != PolicyOptions():
         policy_options += PolicyOptions(sources=(settings_file.named,))
     signers = read_allowed_signers(policy_options.allowed_signers[0]).text if policy_options.allowed_signers else None
+    required: dict[str, str] = {}
+    if organisations:
+        from bernstein.config.organisation import floor
+
+        required, signers = floor.sources(organisations), floor.signers(organisations, signers)
+        policy_options += floor.preferences(organisations)
     return ResolvedPolicy(
-        rules=assemble_rules(policy_options, root, signers),
+        rules=assemble_rules(policy_options, root, signers, required),
+        organisations=organisations,
         profiles=profiles,
         policy_options=policy_options,
         allow_network=allow_network,
@@ -245,7 +264,10 @@ def _recorded_policy(request: RunRequest, recorded: RecordedRun, environ: Mappin
 def _request_on_resume(request: RunRequest, start: StartRun) -> RunRequest:
     """Drop what can be asked only at the start. A resume can change just the network and the trifecta exception."""
     return RunRequest(
-        trifecta_exception=request.trifecta_exception, skipped_checks=start.skipped_gates, skip_reason=start.skip_reason
+        trifecta_exception=request.trifecta_exception,
+        skipped_checks=start.skipped_gates,
+        skip_reason=start.skip_reason,
+        signing_key=request.signing_key,
     )
 
 

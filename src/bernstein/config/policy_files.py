@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import get_args
 
@@ -16,7 +16,7 @@ from bernstein.evidence.records.events import UsageSource
 from bernstein.evidence.records.hooks import SUPPORTED_EVENTS
 from bernstein.evidence.records.manifest import Provider
 from bernstein.evidence.records.spec import SHELL_AGENT, Origin
-from bernstein.policy.rules import SHIPPED, SIGNERS, Rules
+from bernstein.policy.rules import ORGANISATION, SHIPPED, SIGNERS, Rules
 from bernstein.system.text import read_text
 from bernstein.text.display import escape_path, one_line, suggestion
 
@@ -38,14 +38,20 @@ _KNOWN_VALUES = {
 _NAME_FACTS = ("approver", "approvers", "started_by")
 
 
-def _cedar_set(values: Iterable[str]) -> str:
-    return "[" + ", ".join('"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"' for value in values) + "]"
+def cedar_string(value: str) -> str:
+    """Return a Cedar literal for this text."""
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
 
 
-def _forbid_rule(name: str, reason: str, actions: str, condition: str) -> str:
+def cedar_set(values: Iterable[str]) -> str:
+    """Return a Cedar literal for this set of strings."""
+    return "[" + ", ".join(map(cedar_string, values)) + "]"
+
+
+def forbid_rule(name: str, reason: str, actions: str, condition: str) -> str:
     """Return a Cedar `forbid` rule. `actions` are separated by spaces."""
     scope = ", ".join(f'Action::"{action}"' for action in actions.split())
-    head = f'@id("{name}")\n@reason("{reason}")\nforbid (principal, action in [{scope}], resource)'
+    head = f'@id("{name}")\n@reason({cedar_string(reason)})\nforbid (principal, action in [{scope}], resource)'
     return f"{head}\n{condition};\n" if condition else f"{head};\n"
 
 
@@ -57,38 +63,38 @@ def _generate_rules(policy_options: PolicyOptions, own_files: list[str]) -> Iter
     }
     for name, (description, paths) in protected.items():
         if paths:
-            condition = f"when {{ context.touches.containsAny({_cedar_set(paths)}) }}\nunless {{ context.approved }}"
-            yield _forbid_rule(name, f"a change to {description} needs a person's approval", "land", condition)
+            condition = f"when {{ context.touches.containsAny({cedar_set(paths)}) }}\nunless {{ context.approved }}"
+            yield forbid_rule(name, f"a change to {description} needs a person's approval", "land", condition)
     named = "{0}.contains(context.provider) || {0}.contains(context.agent)"
     if policy_options.allowed_providers:
-        listed = " && ".join(f"({named.format(_cedar_set(names))})" for names in policy_options.allowed_providers)
-        yield _forbid_rule(
+        listed = " && ".join(f"({named.format(cedar_set(names))})" for names in policy_options.allowed_providers)
+        yield forbid_rule(
             "allowed-providers",
             "model_policy does not allow this provider",
             "route",
             f'unless {{ context.agent == "{SHELL_AGENT}" || {listed} }}',
         )
     if policy_options.denied_providers:
-        listed = named.format(_cedar_set(policy_options.denied_providers))
-        yield _forbid_rule("denied-providers", "model_policy denies this provider", "route", f"when {{ {listed} }}")
+        listed = named.format(cedar_set(policy_options.denied_providers))
+        yield forbid_rule("denied-providers", "model_policy denies this provider", "route", f"when {{ {listed} }}")
     if policy_options.required_regions:
         lists = policy_options.required_regions
-        covered = " && ".join(f"{_cedar_set(regions_in(names))}.containsAll(context.regions)" for names in lists)
+        covered = " && ".join(f"{cedar_set(regions_in(names))}.containsAll(context.regions)" for names in lists)
         required = " and in ".join(" or ".join(names) for names in lists)
         reason = f"model_policy requires models to run in {required}"
-        yield _forbid_rule("required-region", reason, "start_run resume_run call_model", f"unless {{ {covered} }}")
+        yield forbid_rule("required-region", reason, "start_run resume_run call_model", f"unless {{ {covered} }}")
     if policy_options.blast_radii:
         limit = min(policy_options.blast_radii)
         reason = f"the change's blast radius is above {limit / 100}; make a smaller or a safer one"
-        yield _forbid_rule("max-blast-radius", reason, "land", f"when {{ context.blast_radius > {limit} }}")
+        yield forbid_rule("max-blast-radius", reason, "land", f"when {{ context.blast_radius > {limit} }}")
     if policy_options.permissions and policy_options.permissions != ("custom",):
         reason = "a permission profile holds only in a sandbox that confines"
-        yield _forbid_rule("permissions-confined", reason, "start_run resume_run hook", "unless { context.confined }")
+        yield forbid_rule("permissions-confined", reason, "start_run resume_run hook", "unless { context.confined }")
     if {"read-only", "reviewer"} & set(policy_options.permissions):
-        yield _forbid_rule("permissions-no-changes", "the permission profile lets nothing land", "land", "")
+        yield forbid_rule("permissions-no-changes", "the permission profile lets nothing land", "land", "")
     if "read-only" in policy_options.permissions:
         reason = "the read-only permission profile gives agents no network"
-        yield _forbid_rule("permissions-no-network", reason, "resolve connect", "unless { context.set_up }")
+        yield forbid_rule("permissions-no-network", reason, "resolve connect", "unless { context.set_up }")
 
 
 def _links_to(path: Path) -> Iterable[Path]:
@@ -110,7 +116,7 @@ def display_name(path: Path, root: Path) -> str:
     absolute = Path(os.path.abspath(path))
     shortest = absolute.relative_to(root) if absolute.is_relative_to(root) else absolute
     name = one_line(escape_path(os.fsencode(shortest)), 1000)
-    return f"./{name}" if name in (*SHIPPED, SIGNERS, FROM_SETTINGS) else name
+    return f"./{name}" if name in (*SHIPPED, SIGNERS, FROM_SETTINGS) or name.startswith(ORGANISATION) else name
 
 
 def read_file(path: Path, root: Path) -> str:
@@ -147,26 +153,30 @@ def own_sources(policy_options: PolicyOptions, root: Path, signers: str | None =
     return sources | ({SIGNERS: signers} if signers else {})
 
 
-def assemble_rules(policy_options: PolicyOptions, root: Path, signers: str | None = None) -> Rules:
-    """Return the whole policy. `signers` is the text of the allowed signers' file.
+def assemble_rules(
+    policy_options: PolicyOptions, root: Path, signers: str | None = None, required: Mapping[str, str] | None = None
+) -> Rules:
+    """Return the whole policy. `signers` is the text of the allowed signers, and `required` the organisations' rules.
 
     Raises:
         UsageError: A file cannot be read, or has a rule that is invalid or could never apply.
     """
     if "custom" in policy_options.permissions and not policy_options.policies:
         raise UsageError("the permission profile `custom` stands for rules of your own. Name them with --policy FILE.")
-    rules = Rules.shipped(policy_options.profiles, own_sources(policy_options, root, signers))
+    rules = Rules.shipped(policy_options.profiles, own_sources(policy_options, root, signers) | dict(required or {}))
     refuse_inapplicable_rules(rules)
     return rules
 
 
-def refuse_inapplicable_rules(rules: Rules) -> None:
+def refuse_inapplicable_rules(rules: Rules, also_judged: Collection[str] = ()) -> None:
     """Refuse an operator's rule that could never apply, because it would look like protection and give none.
 
     That is a rule on an action that the operator's rules do not judge, or one that expects a value no fact can have.
     """
-    unjudged = {kind for kind, row in ACTIONS.items() if not row.own_rules}
-    for rule in (rule for rule in rules.by_id.values() if rule.file not in (*SHIPPED, FROM_SETTINGS)):
+    unjudged = {kind for kind, row in ACTIONS.items() if not row.own_rules} - set(also_judged)
+    for rule in rules.by_id.values():
+        if rule.file in (*SHIPPED, FROM_SETTINGS) or rule.file.startswith(ORGANISATION):
+            continue
         if outside := [action for action in rule.actions if action in unjudged]:
             raise rule.error(f"{outside[0]} happens outside any run, where this rule would not be asked. Take it out.")
         for fact, value in sorted(rule.compared):

@@ -1,5 +1,9 @@
 """The regions of the clouds that `required_region: eu` and `required_region: us` stand for."""
 
+import re
+
+from bernstein.text.display import one_line
+
 _AREAS = {
     # London and Zurich are left out, although the clouds name them like the others, because they are outside the EU.
     "eu": """
@@ -21,3 +25,11 @@ REGION_NAME = r"[a-z][a-z0-9-]{0,62}"
 def regions_in(names: tuple[str, ...]) -> tuple[str, ...]:
     """Return the names, and the regions of each one that is an area."""
     return tuple(dict.fromkeys(region for name in names for region in (name, *_AREAS.get(name, "").split())))
+
+
+def check_region_names(written: tuple[str, ...], key: str) -> tuple[str, ...]:
+    """Return the names in lower case, or raise `ValueError` if one cannot be a region's."""
+    regions = tuple(name.strip().lower() for name in written)
+    if wrong := next((name for name in regions if not re.fullmatch(REGION_NAME, name)), None):
+        raise ValueError(f'{key}: "{one_line(wrong)}" is not a region. Write one like eu or us-east-1.')
+    return regions

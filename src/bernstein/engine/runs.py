@@ -17,7 +17,7 @@ from bernstein.engine.key_handover import writer_for_run
 from bernstein.engine.loop import RunLoop
 from bernstein.engine.operator.config import read_operator_config
 from bernstein.engine.operator.gate import OperatorGate
-from bernstein.engine.operator.signing import signed_start
+from bernstein.engine.operator.signing import remember_key, signed_resume, signed_start
 from bernstein.engine.preflight import decryption
 from bernstein.engine.preflight.check_guard import CheckGuard
 from bernstein.engine.preflight.credentials import redactor_for
@@ -29,7 +29,7 @@ from bernstein.engine.run_ids import BACKLOG_RUN, check_unused, new_run_id
 from bernstein.engine.scheduler_version import recorded_version
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.facts import action_facts
-from bernstein.evidence.records.actions import ResumeRun, StartRun
+from bernstein.evidence.records.actions import ResumeRun, Signature, StartRun
 from bernstein.evidence.records.events import RunResumed, RunStarted
 from bernstein.evidence.state import RunState, initial_state
 from bernstein.gateway.caller import Gateway
@@ -90,7 +90,13 @@ async def start(repo: Repository, job: Job, options: RunOptions, callbacks: RunC
         version=recorded_version(),
     )
     action = signed_start(action, writer.keys.origin, run_id, rules, options.signing_key)
+    if options.organisations:
+        from bernstein.engine.preflight import organisation
+
+        organisation.require_checks(options.organisations, spec)  # a check that cannot start has been left out by now
+        organisation.require_listed_keys(options.organisations, writer.key_history, [action.signature])
     with own_run(store, run_id) as folder:
+        remember_key(folder, options.signing_key)
         if job.bare:
             files.replace(store.external_folder / BACKLOG_RUN, run_id.encode())
         components = _build_components(
@@ -132,6 +138,8 @@ async def resume(repo: Repository, run: str, request: RunRequest, callbacks: Run
         writer.run_links[run_id] = past.link
         recorded = RecordedRun(state.start, state.environment, Rules.recorded(store.blobs.get(state.policy or "")))
         options = resolve_options(request, repo.root, recorded, read_operator_config(repo.root))
+        if options.organisations:
+            _require_organisation_at_resume(options, state, writer)
         environment = state.environment
         budgets = Budgets(request.budget_or(environment.budget), request.token_budget_or(environment.token_budget))
         ready = await prepare_resume(repo, state, store.blobs.get, options, budgets, callbacks)
@@ -150,7 +158,22 @@ async def resume(repo: Repository, run: str, request: RunRequest, callbacks: Run
                 f"{branch} was moved. Keep any work on it under another name, then: git update-ref {branch} {tip}"
             )
         action = ResumeRun(branch=branch, tip=tip, conditions=ready.environment, version=recorded_version())
+        action = signed_resume(action, writer.keys.origin, components.state, options.rules, options.signing_key, folder)
+        if options.organisations and action.signature:
+            _require_organisation_at_resume(options, state, writer, action.signature)
         return await _drive(components, guard, action, callbacks)
+
+
+def _require_organisation_at_resume(options: RunOptions, state: RunState, writer: LogWriter, *more: Signature) -> None:
+    """Refuse to resume unless the run's rules, its log and all who have signed for it meet the policies in force."""
+    from bernstein.engine.preflight import organisation
+
+    organisation.require_same_rules(options.organisations, state, options.rules)
+    approvals = (
+        signature for task in state.tasks.values() if task.attempts for signature in task.last_attempt.signatures
+    )
+    signatures = [state.start.signature, *approvals, *more]
+    organisation.require_listed_keys(options.organisations, writer.key_history, signatures)
 
 
 async def _keep_missing_bundle(repo: Repository, store: Store, writer: LogWriter, run_id: str) -> None:

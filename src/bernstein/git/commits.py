@@ -36,6 +36,12 @@ class Commit(NamedTuple):
     id: str
     parents: tuple[str, ...]
     message: str
+    author: str = ""
+    """As `Name <address>`."""
+
+    @property
+    def author_address(self) -> str:
+        return self.author.rpartition("<")[2].removesuffix(">").lower()
 
     @property
     def subject(self) -> str:
@@ -74,15 +80,15 @@ def list_commits(repo: Repository, *selection: str, mentioning: str | None = Non
     """
     search = ["--fixed-strings", "--regexp-ignore-case", f"--grep={mentioning}"] if mentioning else []
     # `git log` would obey settings in an untrusted repository that name a program to run. `rev-list` does not.
-    options = ("--no-commit-header", "--encoding=UTF-8", "--topo-order", "--format=%x00%H %P%n%B")
+    options = ("--no-commit-header", "--encoding=UTF-8", "--topo-order", "--format=%x00%H %P%n%an <%ae>%n%B")
     listing = repo.git.raw("rev-list", *options, *search, *selection, "--", stdin=stdin)
     entries = listing.decode(errors="replace").split("\0")[1:]
-    parts = (entry.partition("\n") for entry in entries)
-    return [Commit(ids.split()[0], tuple(ids.split()[1:]), message) for ids, _, message in parts]
+    parts = (entry.split("\n", 2) for entry in entries)
+    return [Commit(ids.split()[0], tuple(ids.split()[1:]), message, author) for ids, author, message in parts]
 
 
-def in_range(repo: Repository, revision_range: str) -> list[Commit]:
-    """Return the commits of a range that is written `BASE..HEAD`, newest first."""
+def range_ends(repo: Repository, revision_range: str) -> tuple[str, str]:
+    """Return the two commits of a range that is written `BASE..HEAD`."""
     base, dots, head = revision_range.partition("..")
     if not dots or not base or head.startswith("."):
         raise UsageError(f'"{one_line(revision_range)}" is not a range. Write BASE..HEAD, such as origin/main..HEAD.')
@@ -90,7 +96,7 @@ def in_range(repo: Repository, revision_range: str) -> list[Commit]:
     for name, commit in ends.items():
         if commit is None:
             raise UsageError(f'there is no commit "{one_line(name)}". In CI, fetch the whole history (fetch-depth: 0).')
-    return list_commits(repo, f"^{ends[base]}", f"{ends[head or 'HEAD']}")
+    return str(ends[base]), str(ends[head or "HEAD"])
 
 
 def own_changes(repo: Repository, commit: Commit) -> list[TreeChange]:

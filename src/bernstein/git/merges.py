@@ -68,11 +68,31 @@ def merged_tree(
     return None if code else tree.decode().strip()
 
 
-def file_digest(repo: Repository, ours: str, base: str, theirs: str) -> str | None:
-    """Merge three blobs, and return the SHA-256 of the result, or None if they conflict."""
+def _merge_files(ours: bytes, base: bytes, theirs: bytes) -> bytes | None:
+    """Merge three versions of a file, and return the result, or None if they conflict."""
     with tempfile.TemporaryDirectory(prefix="bernstein-") as folder:
-        for name, oid in (("ours", ours), ("base", base), ("theirs", theirs)):
-            Path(folder, name).write_bytes(repo.git.raw("cat-file", "blob", oid))
+        for name, content in (("ours", ours), ("base", base), ("theirs", theirs)):
+            Path(folder, name).write_bytes(content)
         git = Git(Path(folder), bare_env() | {"GIT_CEILING_DIRECTORIES": os.path.dirname(folder)})
         code, merged, _ = git.run_unchecked("merge-file", "--stdout", "ours", "base", "theirs")
-    return None if code else hashlib.sha256(merged).hexdigest()
+    return None if code else merged
+
+
+def file_digest(repo: Repository, ours: str, base: str, theirs: str) -> str | None:
+    """Merge three blobs, and return the SHA-256 of the result, or None if they conflict."""
+    blobs = dict(repo.blobs({ours, base, theirs}))
+    merged = _merge_files(blobs[ours], blobs[base], blobs[theirs])
+    return None if merged is None else hashlib.sha256(merged).hexdigest()
+
+
+def is_rebased_edit(repo: Repository, old: str, new: str, base: str, result_sha256: str | None) -> bool:
+    """Return whether the edit from blob `old` to `new` is an edit of `base` whose result has this digest, rebased.
+
+    The result itself is not needed, and a clone seldom has it. It is worked out by moving the edit back onto `base`,
+    and is then merged forward again, which rules out an edit that also undoes what lies between `base` and `old`.
+    """
+    blobs = dict(repo.blobs({old, new, base}))
+    result = _merge_files(blobs[base], blobs[old], blobs[new])
+    if result is None or hashlib.sha256(result).hexdigest() != result_sha256:
+        return False
+    return _merge_files(blobs[old], blobs[base], result) == blobs[new]

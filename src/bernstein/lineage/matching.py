@@ -7,7 +7,7 @@ from typing import Literal
 from bernstein.evidence.records.events import FileChanged
 from bernstein.git import merges
 from bernstein.git.commits import Commit
-from bernstein.git.repository import Repository
+from bernstein.git.repository import Repository, TreeEntry
 
 Match = Literal["exact", "content", "merge"]
 """How a commit matches: it is the run's own, it has the same content, or it merges that content with other edits."""
@@ -38,8 +38,13 @@ class CommitContents:
         # The previous content must match too. Otherwise an old result could be replayed over a later fix.
         if after == last.sha256 and before in (first.previous_sha256, after):
             return "content"
-        if not (old and new and self._repo.tree_and_parents(first.base) and self._repo.tree_and_parents(last.commit)):
+        if not (old and new and (base := self._entry(first.base, last.path))):
             return None
-        base, result = (self._repo.entries(commit).get(last.path) for commit in (first.base, last.commit))
-        merged = merges.file_digest(self._repo, old.oid, base.oid, result.oid) if base and result else None
-        return "merge" if merged is not None and merged == after else None
+        if result := self._entry(last.commit, last.path):
+            is_merge = after is not None and merges.file_digest(self._repo, old.oid, base.oid, result.oid) == after
+        else:
+            is_merge = merges.is_rebased_edit(self._repo, old.oid, new.oid, base.oid, last.sha256)
+        return "merge" if is_merge else None
+
+    def _entry(self, commit: str, path: str) -> TreeEntry | None:
+        return self._repo.entries(commit).get(path) if self._repo.tree_and_parents(commit) else None

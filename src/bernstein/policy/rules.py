@@ -20,6 +20,8 @@ PROFILES = ("standard", "airgap", "regulated")
 SCHEMA = "schema.cedarschema"
 SIGNERS = "allowed_signers"
 """The name of the allowed signers among a policy's sources. Who may approve is stored as part of a run's policy."""
+ORGANISATION = "the policy of "
+"""How the names of the sources begin that come from an organisation's policy. Its name follows."""
 SHIPPED = (SCHEMA, *(f"{profile}.cedar" for profile in PROFILES))
 SIGNED_FACTS = frozenset({"approvals", "approver", "approvers", "by_starter", "started_by"})
 """The facts that rest on signatures. In an unsigned run they are empty, or hold a user name that anyone can set."""

@@ -4,6 +4,7 @@ import csv
 import html
 import io
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 COLUMNS = (
@@ -49,11 +50,11 @@ def _cell(value: object) -> str:
     return re.sub(r"(^|[;\t])(?=[\s\"]*[-=+@\uff0b\uff0d\uff1d\uff20])", r"\1'", text)
 
 
-def as_csv(rows: list[dict[str, Any]]) -> bytes:
+def as_csv(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = COLUMNS) -> bytes:
     """Return the rows as CSV with a header line."""
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows(
-        [COLUMNS, *([_cell(row[name]) for name in COLUMNS] for row in rows)]
+        [columns, *([_cell(row[name]) for name in columns] for row in rows)]
     )
     # Without the byte order mark, Excel reads the file in the system's code page.
     return text.getvalue().encode("utf-8-sig")

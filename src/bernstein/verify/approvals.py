@@ -1,4 +1,4 @@
-"""Checks the SSH signatures on a run's start and on its approvals."""
+"""Checks the SSH signatures on a run's start, on its resumes and on its approvals."""
 
 import json
 from dataclasses import dataclass, field
@@ -49,22 +49,30 @@ class SignatureChecker:
     def check(self, record: Record, state: RunState, log_origin: str) -> None:
         """Check the record's signature, if it has one or needs one. `state` must already include the record."""
         event = record.event
-        if not (isinstance(event, Decided) and event.allowed and event.action.kind in ("start_run", "approve")):
+        if not (isinstance(event, Decided) and event.allowed):
+            return
+        is_signed_resume = isinstance(event.action, act.ResumeRun) and event.action.signature
+        if not (is_signed_resume or event.action.kind in ("start_run", "approve")):
             return
         if event.policy not in self._signers_by_policy:
             self._signers_by_policy[event.policy] = recorded_allowed_signers(self.blobs.get(event.policy))
         action = event.action
         signers = self._signers_by_policy[event.policy]
         run = state.run_id
-        assert isinstance(action, act.StartRun | act.ReviewChange)
+        assert isinstance(action, act.StartRun | act.ResumeRun | act.ReviewChange)
         if action.signature is None and signers is None:
             return
         if action.signature is None or signers is None:
             raise EvidenceError("the record must be signed if the run has allowed signers, and unsigned if it has none")
+        subject: tuple[str, int] | None
         if isinstance(action, act.StartRun):
             message = statements.start_statement(log_origin, run, event.policy, action)
             by = action.started_by
             subject = _RUN_START
+        elif isinstance(action, act.ResumeRun):
+            message = statements.resume_statement(log_origin, run, state.records - 1, action)
+            by = action.signature.names[0]
+            subject = None
         else:
             message = state.approval_statement(log_origin, state.tasks[action.task])
             by = action.by
@@ -76,12 +84,14 @@ class SignatureChecker:
             raise EvidenceError(f"the signature is not that of {by}")
         if self.own_signers:
             signer = _verify_signature(message, claimed, self.own_signers, "your")
+            self.by_own_list[claimed.armoured] = signer
+            if subject is None:
+                return  # anybody on the list may resume a run, whatever else they have signed
             earlier_signers = self._signers_by_subject.setdefault((run, *subject), [])
             starters = self._signers_by_subject[run, *_RUN_START]
             if any(signer.is_same_person(other) for other in (*starters, *earlier_signers)):
                 raise EvidenceError(f"by your list, {signer.names[0]} started the run or had approved this already")
             earlier_signers.append(signer)
-            self.by_own_list[claimed.armoured] = signer
 
 
 def _unix_time(record: Record) -> float:

@@ -67,12 +67,16 @@ class VerifiedLineage:
     changed_since: tuple[str, ...]
     merged_tasks: frozenset[str]
     """The landed tasks whose work is in the current branch or in the run's target."""
+    commit_by_task: dict[str, str]
+    """For each task whose own commit was replaced, the one of `rewritten` that holds its work."""
     withheld: int
     """The number of prompts and context files that are missing because the log was restored without text."""
 
 
-def verify_lineage(loaded: LoadedRuns, repo: Repository, other_runs: OtherRuns) -> VerifiedLineage:
+def verify_lineage(loaded: LoadedRuns, repo: Repository, other_runs: OtherRuns | None) -> VerifiedLineage:
     """Verify the lineage of the one run in `loaded`.
+
+    Without `other_runs`, steps 4 and 5 are left to the caller, which accounts for the branch's commits itself.
 
     Raises:
         EvidenceError: A step failed.
@@ -88,13 +92,13 @@ def verify_lineage(loaded: LoadedRuns, repo: Repository, other_runs: OtherRuns) 
     head = repo.resolve("HEAD")
     own_commits_in_head = not final or bool(head and not absent_landings and repo.is_ancestor(history.state.tip, head))
     rewritten = {}
-    if head:
+    if head and other_runs:
         rewritten = _check_claiming_commits(
             repo, RunEvidence(history, loaded.verified_head.key_history), other_runs
         )  # step 4
         if not own_commits_in_head and not _all_tasks_in_head(repo, history, rewritten):
             rewritten |= _find_by_content(repo, history, final, required=bool(absent_landings))  # step 5
-    elif absent_landings:
+    elif absent_landings and not head:
         first = absent_landings[0]
         raise EvidenceError(f"{first.where}: commit {first.commit} is not in this repository, which is empty.")
 
@@ -112,6 +116,7 @@ def verify_lineage(loaded: LoadedRuns, repo: Repository, other_runs: OtherRuns) 
         compared_with=short_ref(history.state.start.branch) if branch else "HEAD and the checkout",
         changed_since=_changed_since(repo, final, branch or head, on_disk=not branch),  # step 6
         withheld=withheld,
+        commit_by_task=_claimed_tasks(repo, history, rewritten),
         merged_tasks=_merged_tasks(repo, history, rewritten),
     )
 
@@ -199,7 +204,7 @@ def _check_claiming_commits(repo: Repository, run: RunEvidence, other_runs: Othe
 
 def _all_tasks_in_head(repo: Repository, history: RunHistory, rewritten: dict[str, Match]) -> bool:
     """Return whether each landed task is in HEAD, as its own commit or in a commit that claims it."""
-    found_tasks = _claimed_tasks(repo, history, rewritten) | _tasks_with_own_commit(repo, history, "HEAD")
+    found_tasks = _claimed_tasks(repo, history, rewritten).keys() | _tasks_with_own_commit(repo, history, "HEAD")
     return len(found_tasks) == len(history.landed)
 
 
@@ -209,7 +214,7 @@ def _merged_tasks(repo: Repository, history: RunHistory, rewritten: dict[str, Ma
     # Checking out the run's own branch does not make its work merged.
     if repo.current_ref() != history.state.start.branch:
         branches.append("HEAD")
-    return frozenset(_tasks_with_own_commit(repo, history, *branches) | _claimed_tasks(repo, history, rewritten))
+    return frozenset(_tasks_with_own_commit(repo, history, *branches) | _claimed_tasks(repo, history, rewritten).keys())
 
 
 def _tasks_with_own_commit(repo: Repository, history: RunHistory, *branches: str) -> set[str]:
@@ -226,12 +231,24 @@ def _tasks_with_own_commit(repo: Repository, history: RunHistory, *branches: str
     }
 
 
-def _claimed_tasks(repo: Repository, history: RunHistory, rewritten: dict[str, Match]) -> set[str]:
-    """Return the landed tasks that these commits hold. A commit that names no task holds the whole run."""
-    tasks: set[str] = set()
+def _claimed_tasks(repo: Repository, history: RunHistory, rewritten: dict[str, Match]) -> dict[str, str]:
+    """Return the landed tasks that these commits hold, each with its commit.
+
+    A commit that names no task holds the whole run, unless another of them changes that task's files.
+    """
+    named: dict[str, str] = {}
+    by_files: dict[str, str] = {}
+    whole_run: dict[str, str] = {}
     for commit in commits.list_commits(repo, "--no-walk", *rewritten) if rewritten else ():
-        tasks |= commit.claims().get(history.state.run_id) or {landing.action.task for landing in history.landed}
-    return tasks
+        if tasks := commit.claims().get(history.state.run_id):
+            named |= dict.fromkeys(tasks, commit.id)
+            continue
+        paths = {change.path for change in commits.own_changes(repo, commit)}
+        for landing in history.landed:
+            whole_run[landing.action.task] = commit.id
+            if any(file.path in paths for file in landing.files):
+                by_files.setdefault(landing.action.task, commit.id)
+    return whole_run | by_files | named
 
 
 def _find_by_content(

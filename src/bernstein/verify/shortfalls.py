@@ -3,12 +3,15 @@
 The CI gate calls these exceptions, and a reviewer can accept each kind with `--allow NAME`.
 """
 
-from typing import Literal
+from typing import Literal, get_args
 
 from bernstein.evidence.records.spec import Check
 from bernstein.evidence.state import Attempt, RunState
 
 Shortfall = Literal["unchecked", "unconfined", "red-check", "skipped-check"]
+Allowable = Literal[Shortfall, "unrecorded-agent"]
+"""The exceptions that an organisation can accept. The last is a commit that names an agent and has no evidence."""
+ALLOWABLE: tuple[str, ...] = get_args(Allowable)
 
 
 def passed_checks(state: RunState, attempt: Attempt) -> list[Check]:

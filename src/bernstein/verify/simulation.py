@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from bernstein.evidence.facts import action_facts
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records.events import Decided
-from bernstein.evidence.records.paths import matching_patterns
 from bernstein.evidence.records.record import Record
-from bernstein.lineage.history import RunHistory
 from bernstein.lineage.loading import LoadedRuns
 from bernstein.policy.rules import SCHEMA, SHIPPED, Rules, Ruling
+from bernstein.verify.decisions import decisions
 
 
 @dataclass(frozen=True)
@@ -46,23 +44,12 @@ def simulate_decisions(loaded: LoadedRuns, rules: Rules) -> Iterator[SimulatedDe
 
     Each is judged in the state that the run really had, so the consequences of a different verdict are not followed.
     """
-    complete = loaded.history()
-    history = RunHistory.opened_by(loaded.records[0], loaded.blobs)
     # The paths that each attempt landed, or the paths of its snapshot if it did not land.
     paths = {
-        (commit.action.task, commit.action.attempt): [file.path for file in commit.files] for commit in complete.commits
+        (commit.action.task, commit.action.attempt): [file.path for file in commit.files]
+        for commit in loaded.history().commits
     }
-    for record in loaded.records:
-        if isinstance(event := record.event, Decided):
-            action = event.action
-            touches: dict[str, str] = {}
-            known_facts = action_facts(history.state, action) | event.facts
-            if isinstance(action, act.Land | act.Accept):
-                changed = paths.get((action.task, action.attempt), []) if isinstance(action, act.Land) else []
-                touches, touches_only = matching_patterns(rules.patterns, changed)
-                known_facts |= {"touches": sorted(touches), "touches_only": list(touches_only)}
-            ruling = rules.judge(
-                record.actor, action.kind, record.run_id, rules.declared_only(action.kind, known_facts)
-            )
-            yield SimulatedDecision(record, ruling_of(event), ruling, touches)
-        history.add(record)
+    for decision in decisions(loaded.records, loaded.blobs):
+        action = decision.event.action
+        changed = paths.get((action.task, action.attempt), []) if isinstance(action, act.Land) else []
+        yield SimulatedDecision(decision.record, ruling_of(decision.event), *decision.judge(rules, changed, {}))

@@ -49,8 +49,8 @@ def test_an_old_agent_commit_counts_in_the_period_in_which_it_was_merged(finishe
     finished.env["GIT_COMMITTER_DATE"] = "2001-01-01T00:00:00Z"
     finished.git("commit", "-q", "--allow-empty", "-m", "Old\n\nBernstein-Run: 20010101-000000-abcdef")
     del finished.env["GIT_COMMITTER_DATE"]
-    assert finished.json(*PERIOD)["uncovered_commits"] == []
     finished.git("switch", "-q", "main")
+    assert finished.json(*PERIOD)["uncovered_commits"] == []
     finished.git("merge", "-q", "--no-ff", "--no-edit", "side")
     assert [one["subject"] for one in finished.json(*PERIOD)["uncovered_commits"]] == ["Old"]
 

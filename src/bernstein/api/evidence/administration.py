@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,6 +30,7 @@ from bernstein.lineage.bundle_contents import BundleContents, build_bundle
 from bernstein.log.holds_and_uploads import HoldsAndUploads
 from bernstein.log.reader import TrustRoot
 from bernstein.log.writer import LogWriter
+from bernstein.policy.rules import Rules
 from bernstein.text.display import one_line
 from bernstein.verify.bundle import VerifiedBundle, verify_bundle
 from bernstein.verify.timestamps import VerifiedTimestamp
@@ -36,6 +38,7 @@ from bernstein.verify.timestamps import VerifiedTimestamp
 if TYPE_CHECKING:
     from bernstein.config.options import ResolvedPolicy
     from bernstein.config.run_request import RunRequest
+    from bernstein.identity.organisation.policy import Organisation
 
 _NEVER_REACHED = (
     "Titles, ids, file names, commands of checks, notes and reasons, which are part of the log's records.",
@@ -89,6 +92,22 @@ class EvidenceAdmin:
     @cached_property
     def _operator_gate(self) -> OperatorGate:
         return OperatorGate(self._writer)
+
+    @cached_property
+    def _organisations(self) -> Sequence["Organisation"]:
+        from bernstein.config.organisation import in_force
+
+        return in_force(self.store.root)
+
+    @cached_property
+    def _governed_gate(self) -> OperatorGate:
+        """The gate for erasing, lifting holds and changing keys, which also applies the organisations' rules."""
+        if not self._organisations:
+            return self._operator_gate
+        from bernstein.config.organisation.cedar import evidence_sources
+
+        sources = {name: text for policy in self._organisations for name, text in evidence_sources(policy).items()}
+        return OperatorGate(self._writer, rules=Rules.shipped((), sources))
 
     def gate_under_run_policy(self, request: "RunRequest") -> tuple[OperatorGate, "ResolvedPolicy"]:
         """Return an operator gate that applies the rules that a run here would be under, and the resolved policy.
@@ -160,7 +179,9 @@ class EvidenceAdmin:
             uses = erasure.BlobUsage.of(self.store, self.reader.trust_root)
             copies = find_copies(self.store, uses, self.reader.load(run), task) if task else TaskCopies([])
             digests = list(dict.fromkeys([*map(uses.resolve, prefixes), *copies.own, *copies.related]))
-            asyncio.run(erasure.erase(self._operator_gate, uses, digests, reason, copies.replacements))
+            for policy in self._organisations:
+                erasure.refuse_retained(policy, uses, digests, datetime.now(UTC))
+            asyncio.run(erasure.erase(self._governed_gate, uses, digests, reason, copies.replacements))
             cleared_sinks, left_in_sinks = self._erase_in_sinks(request) if uses.sent_text else ([], [])
         changed = sorted(os.path.relpath(path, self.store.root) for path in copies.replacements)
         return ErasureResult(digests, changed, cleared_sinks, [*copies.not_reached, *left_in_sinks, *_NEVER_REACHED])
@@ -221,7 +242,7 @@ class EvidenceAdmin:
     def retention(self, days: int | None) -> tuple[int, dict[str, str]]:
         """Set the retention to `days` if given, and return the retention and the legal holds in force."""
         if days is not None:
-            asyncio.run(change_operator_config(self._operator_gate, self.store.root, SetRetention(days=days)))
+            asyncio.run(change_operator_config(self._governed_gate, self.store.root, SetRetention(days=days)))
         return read_operator_config(
             self.store.root
         ).retention_days, self._holds_and_uploads().holds if self.store.has_log() else {}
@@ -229,10 +250,12 @@ class EvidenceAdmin:
     def change_hold(self, name: str, reason: str, *, release: bool) -> dict[str, str]:
         """Place or release a legal hold, and return the holds that are then in force."""
         change = Hold(kind="release_hold" if release else "hold", name=one_line(name), reason=one_line(reason))
-        with retention.lock_holds(self._operator_gate):
+        # Placing a hold only protects, so it works even if the organisation's policy has expired.
+        operator_gate = self._governed_gate if release else self._operator_gate
+        with retention.lock_holds(operator_gate):
             holds_and_uploads = self._holds_and_uploads()
-            self._operator_gate.watch = holds_and_uploads.visit
-            asyncio.run(retention.change_hold(self._operator_gate, holds_and_uploads, change))
+            operator_gate.watch = holds_and_uploads.visit
+            asyncio.run(retention.change_hold(operator_gate, holds_and_uploads, change))
         return holds_and_uploads.holds
 
     def timestamp(self, url: str, authorities: Sequence[Path], request: "RunRequest") -> VerifiedTimestamp:
@@ -243,10 +266,10 @@ class EvidenceAdmin:
     def rotate_keys(self, signer: str | None = None) -> KeyHistory:
         """Replace the log's keys, and return the new key history. `signer` is the address of a key in a device."""
         device = None if signer is None else DeviceKey.find(signer)
-        asyncio.run(key_rotation.rotate(self._operator_gate, live_runs(self.store), device))
+        asyncio.run(key_rotation.rotate(self._governed_gate, live_runs(self.store), device))
         return self._writer.key_history
 
     def revoke_key(self, key_id: str, from_seq: int | None, reason: str) -> tuple[KeyGeneration, KeyHistory]:
         """Revoke a key from record `from_seq` on, and return its generation and the new key history."""
-        revoked = asyncio.run(key_rotation.revoke(self._operator_gate, key_id, from_seq, reason, live_runs(self.store)))
+        revoked = asyncio.run(key_rotation.revoke(self._governed_gate, key_id, from_seq, reason, live_runs(self.store)))
         return revoked, self._writer.key_history

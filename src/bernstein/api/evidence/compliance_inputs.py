@@ -3,12 +3,13 @@
 Only what verified is passed on. A failure does not raise an error: it becomes the report's one verification step.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 
-from bernstein.api.evidence.coverage import check_coverage
+from bernstein.api.evidence.coverage import Coverage, check_coverage
 from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.crypto.note import Checkpoint
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
@@ -23,6 +24,7 @@ from bernstein.log.missing_text import withheld_doubt
 from bernstein.log.reader import OWN_CHECKPOINT, scan
 from bernstein.reports import caveats
 from bernstein.reports.compliance.evidence import Evidence, VerificationStep, VerifiedRun
+from bernstein.reports.population.rows import mixed_tasks
 from bernstein.text.display import count
 from bernstein.verify.lineage import VerifiedLineage
 from bernstein.verify.log import VerifiedLog
@@ -42,6 +44,11 @@ class Period:
     def __str__(self) -> str:
         ends = (("from", self.since), ("until", self.until))
         return "the period " + " ".join(f"{word} {at[:19].replace('T', ' ')}" for word, at in ends if at)
+
+    @property
+    def bounds(self) -> tuple[datetime | None, datetime | None]:
+        since, until = (datetime.fromisoformat(end) if end else None for end in (self.since, self.until))
+        return since, until
 
     def touches(self, *times: str) -> bool:
         """Return whether the span from the earliest to the latest of `times` overlaps this period."""
@@ -206,9 +213,13 @@ def _load_runs(reader: EvidenceReader, scope: str | Period, log: VerifiedLog, co
 
 
 def _compare_with_git(
-    reader: EvidenceReader, loaded: LoadedRuns, runs: list[VerifiedRun]
+    reader: EvidenceReader, loaded: LoadedRuns, runs: list[VerifiedRun], coverage: Coverage | None
 ) -> tuple[list[VerifiedRun], VerificationStep]:
-    """Compare the runs with git if there is a repository, and return them with what git showed, and the step."""
+    """Compare the runs with git if there is a repository, and return them with what git showed, and the step.
+
+    With `coverage`, the branch's commits have been accounted for one by one, and a wrong one fails no run.
+    """
+    on_branch = coverage.commit_by_task if coverage else {}
     if not (reader.store.root / ".git").exists():
         return runs, VerificationStep(
             "Lineage", "not checked", "There is no repository here, so nothing was compared with git."
@@ -216,29 +227,40 @@ def _compare_with_git(
     try:
         with _step("Lineage"):
             lineages = [
-                reader.compare_with_git(replace(loaded, runs={run.state.run_id: list(run.records)})) for run in runs
+                reader.compare_with_git(
+                    replace(loaded, runs={run.state.run_id: list(run.records)}),
+                    own_commits_only=bool(coverage and coverage.searched),
+                )
+                for run in runs
             ]
             bases = frozenset(reader.repo.trees({attempt.route.base for run in runs for attempt in run.attempts}))
     except UsageError as error:
         return runs, VerificationStep("Lineage", "undecided", f"Git could not be read: {error}")
-    landed = count(sum(len(run.landed) for run in runs), "landed change")
-    detail = f"Git agrees with the records of {landed}."
-    if any(lineage.rewritten for lineage in lineages):
+    runs = [
+        replace(_with_lineage(run, lineage, on_branch.get(run.state.run_id, {})), bases=bases)
+        for run, lineage in zip(runs, lineages, strict=True)
+    ]
+    detail = (
+        f"Git agrees with the records of {count(sum(len(run.landed) for run in runs if run.in_git), 'landed change')}."
+    )
+    if any(run.rewritten for run in runs):
         detail += " Some were squashed or rebased, and match by content."
+    if absent := sum(not run.in_git for run in runs):
+        detail += f" It no longer has the commits of {count(absent, 'run')} whose work was not merged."
     if changed := {path for lineage in lineages for path in lineage.changed_since}:
         detail += f" Changed since: {count(len(changed), 'file')}."
-    pairs = zip(runs, lineages, strict=True)
-    runs = [replace(_with_lineage(run, lineage), bases=bases) for run, lineage in pairs]
     return runs, VerificationStep("Lineage", "passed", detail)
 
 
-def _with_lineage(run: VerifiedRun, lineage: VerifiedLineage) -> VerifiedRun:
+def _with_lineage(run: VerifiedRun, lineage: VerifiedLineage, on_branch: Mapping[str, str]) -> VerifiedRun:
+    own_commits = {landing.commit for landing in run.history.landed}
     return replace(
         run,
-        in_git=True,
+        in_git=bool(lineage.rewritten) or not lineage.absent_commits or len(on_branch) == len(run.landed),
         changed_since=lineage.changed_since,
-        merged_tasks=lineage.merged_tasks,
-        rewritten=frozenset(lineage.rewritten),
+        merged_tasks=lineage.merged_tasks.union(on_branch),
+        rewritten=frozenset({*lineage.rewritten, *on_branch.values()} - own_commits),
+        commit_by_task={**lineage.commit_by_task, **on_branch},
     )
 
 
@@ -352,10 +374,11 @@ def evidence_from_log(
             runs = [_proved_run(loaded, name, log, context, witnessed) for name in loaded.runs if name not in revoked]
         head = log.verified_head
         run_steps = [VerificationStep("Runs", "passed", "The log holds no run in this period.")]
+        run_ids = {run.state.run_id for run in runs}
+        branch_coverage = check_coverage(reader, scope.bounds, run_ids) if isinstance(scope, Period) else None
         if runs:
-            runs, lineage = _compare_with_git(reader, loaded, runs)
+            runs, lineage = _compare_with_git(reader, loaded, runs, branch_coverage)
             run_steps = [_verdicts_step(runs), lineage]
-        branch_coverage = check_coverage(reader, scope.touches, runs) if isinstance(scope, Period) else None
         signed = (
             f"It holds {count(head.checkpoint.size, 'record')}, exactly as key {head.anchor.key.key_id_hex} signed."
         )
@@ -382,6 +405,8 @@ def evidence_from_log(
             own_key,
             [record for record in context.refusals if isinstance(scope, Period) and scope.touches(record.timestamp)],
             uncovered=branch_coverage.uncovered if branch_coverage else (),
+            population=branch_coverage.rows if branch_coverage else (),
+            mixed_tasks=mixed_tasks(branch_coverage.rows if branch_coverage else ()),
             branch_unread=branch_coverage is not None and not branch_coverage.searched,
         )
 

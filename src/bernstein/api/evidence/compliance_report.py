@@ -15,6 +15,7 @@ from bernstein.reports.compliance.controls import FRAMEWORKS, STATUSES, Framewor
 from bernstein.reports.compliance.evidence import Evidence
 from bernstein.reports.compliance.page import as_page
 from bernstein.reports.compliance.report import compile_report
+from bernstein.reports.population.rows import population_csv
 from bernstein.text.display import count, one_line, suggestion
 from bernstein.verify.sink_copies import SinkContents
 
@@ -43,6 +44,10 @@ class ComplianceReport:
     def as_json(self) -> bytes:
         return json.dumps(self.fields, indent=2).encode() + b"\n"
 
+    def as_csv(self) -> bytes:
+        """Return a line for each commit of the period."""
+        return population_csv(self.fields["population"])
+
     def as_html(self) -> bytes:
         return as_page(self.fields)
 
@@ -63,9 +68,11 @@ class ComplianceReport:
             lines.append(f"Exceptions: {', '.join(exceptions) or 'none'}.")
         if report["log"]:
             lines += report["not_proved"]
-        statuses = [control["status"] for control in report["controls"]]
-        lines.append(f"Controls: {', '.join(f'{statuses.count(status)} {status}' for status in STATUSES)}.")
-        return lines
+        return [*lines, self._controls_line()]
+
+    def _controls_line(self) -> str:
+        statuses = [control["status"] for control in self.fields["controls"]]
+        return f"Controls: {', '.join(f'{statuses.count(status)} {status}' for status in STATUSES)}."
 
 
 class ComplianceReporter:
@@ -83,6 +90,11 @@ class ComplianceReporter:
         self._signers = read_allowed_signers(allowed_signers) if allowed_signers else None
         self._reader = EvidenceReader(folder, trust_files, earlier_log)
         self._uses_own_key = not trust_files
+
+    @property
+    def has_log(self) -> bool:
+        """Whether the folder's repository has a log of its own."""
+        return self._reader.store.has_log()
 
     def report_on_bundle(self, path: Path) -> ComplianceReport:
         """Report on the one run that a bundle holds."""

@@ -1,40 +1,26 @@
 """Answers who wrote each file, checks those records against git, and runs the CI gate."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.evidence.result import FAILED, UNDECIDED, VERIFIED, VerificationResult, rollback_doubts
 from bernstein.evidence.records.money import to_usd
 from bernstein.git.evidence_refs import FETCH
-from bernstein.identity.allowed_signers import read_allowed_signers
 from bernstein.log.missing_text import withheld_doubt
-from bernstein.policy.rules import Rules
 from bernstein.reports import caveats
-from bernstein.reports.ci_gate import HOW_MATCHED, gate_verdict
+from bernstein.reports.ci_gate import HOW_MATCHED
 from bernstein.reports.lineage import lineage_rows
 from bernstein.text.display import count
-from bernstein.verify.ci_gate import Requirements
 from bernstein.verify.lineage import VerifiedLineage
-from bernstein.verify.required_rules import RequiredRules
-from bernstein.verify.shortfalls import Shortfall
 
 __all__ = [
-    "EXCEPTION_KINDS",
-    "Requirements",
     "blame_lines",
     "changed_files",
     "file_history",
-    "required_rules",
-    "run_ci_gate",
     "verify_run_lineage",
 ]
 
-
-EXCEPTION_KINDS: tuple[str, ...] = get_args(Shortfall)
-"""The exceptions, such as `unconfined`, that a reviewer can tell the CI gate to accept."""
 
 _PRODUCER_FIELDS = ("task", "attempt", "agent", "model", "prompt_sha256", "usage_source")
 
@@ -130,27 +116,3 @@ def blame_lines(reader: EvidenceReader, path: str) -> list[dict[str, Any]]:
         }
         for line, origin in reader.blame(path)
     ]
-
-
-def required_rules(profiles: Sequence[str], policies: Sequence[Path], allowed_signers: Path | None) -> RequiredRules:
-    """Read what a reviewer requires of every run.
-
-    Raises:
-        UsageError: A profile does not exist, or a file cannot be used.
-    """
-    signers = read_allowed_signers(allowed_signers) if allowed_signers else None
-    if not (profiles or policies):
-        return RequiredRules(signers=signers)
-    from bernstein.config.policy_files import read_files, refuse_inapplicable_rules  # most gates have no rules
-
-    names = tuple(dict.fromkeys(name.lower() for name in profiles))
-    rules = Rules.shipped(names, read_files(policies, Path.cwd()))
-    refuse_inapplicable_rules(rules)
-    return RequiredRules(names, rules, signers)
-
-
-def run_ci_gate(reader: EvidenceReader, commit_range: str, requirements: Requirements) -> VerificationResult:
-    """Check each commit in the range that claims a run against that run's bundle in git."""
-    judgements = reader.run_ci_gate(commit_range, requirements)
-    exit_code, lines = gate_verdict(judgements, requirements)
-    return VerificationResult(exit_code, {"commits": [asdict(judgement) for judgement in judgements]}, lines)

@@ -36,9 +36,9 @@ if TYPE_CHECKING:
     from bernstein.git.commits import BlameLine
     from bernstein.lineage.blame import LineOrigin
     from bernstein.verify.bundle import VerifiedBundle
-    from bernstein.verify.ci_gate import CommitVerdict, Requirements
     from bernstein.verify.lineage import VerifiedLineage
     from bernstein.verify.log import VerifiedLog
+    from bernstein.verify.required_rules import RequiredRules
     from bernstein.verify.sink_copies import SinkComparison, SinkContents
 
 
@@ -100,7 +100,7 @@ class EvidenceReader:
     def _trust(self) -> TrustedKeys:
         return TrustedKeys.read(self._trust_files)
 
-    def _trust_for(self, log_id: str) -> TrustedKeys:
+    def trust_for(self, log_id: str) -> TrustedKeys:
         """Return the trusted keys for the log with that id, which may be a teammate's."""
         return self._trust.for_log(log_id) if self._trust_files else self._own_trust(log_id)
 
@@ -226,7 +226,7 @@ class EvidenceReader:
         """Verify the bundle in a file."""
         from bernstein.verify import git_evidence
 
-        return git_evidence.check_bundle(bundle.read_file(path), str(path), self._trust_for, self.signers)
+        return git_evidence.check_bundle(bundle.read_file(path), str(path), self.trust_for, self.signers)
 
     def verify_lineage(self, run: str) -> VerifiedLineage:
         """Check a run against the rules of a valid run, and compare its records with git."""
@@ -237,7 +237,7 @@ class EvidenceReader:
         check_run(evidence.records, evidence.blobs, evidence.verified_head.key_history)
         return self.compare_with_git(evidence)
 
-    def compare_with_git(self, evidence: LoadedRuns) -> VerifiedLineage:
+    def compare_with_git(self, evidence: LoadedRuns, *, own_commits_only: bool = False) -> VerifiedLineage:
         """Compare a run with git. The caller must already have checked its moves and verdicts."""
         from bernstein.verify.git_evidence import GitBundles
         from bernstein.verify.lineage import verify_lineage
@@ -245,7 +245,7 @@ class EvidenceReader:
         from bernstein.verify.trailers import RunEvidence
 
         repo = self.repo
-        bundles = GitBundles(repo, self._trust_for)
+        bundles = GitBundles(repo, self.trust_for)
 
         def other_run(run_id: str) -> RunEvidence:
             loaded = loading.load_from(self._full_index, [run_id])
@@ -254,17 +254,14 @@ class EvidenceReader:
             check_run(loaded.records, loaded.blobs, loaded.verified_head.key_history)
             return RunEvidence(loaded.history(), loaded.verified_head.key_history)
 
-        return verify_lineage(evidence, repo, other_run)
+        return verify_lineage(evidence, repo, None if own_commits_only else other_run)
 
-    def run_ci_gate(self, commit_range: str, requirements: Requirements) -> list[CommitVerdict]:
-        """Return the CI gate's judgement of each commit in the range."""
-        from bernstein.git import commits
-        from bernstein.verify.ci_gate import judge_commits
-
-        repo = self.repo
+    def check_trust_files(self, requirements: RequiredRules) -> None:
+        """Report a trust file that cannot be used, even if no commit turns out to need it."""
+        if self._trust_files and requirements.organisation:
+            raise UsageError("--org says whose keys to trust. Leave out --public-key, and have those keys enrolled.")
         if self._trust_files:
-            self._trust_for("")  # report an unreadable trust file even if no commit claims a run
-        return judge_commits(repo, reversed(commits.in_range(repo, commit_range)), self._trust_for, requirements)
+            self.trust_for("")
 
     def repository_path(self, path: Path) -> str:
         """Return a path relative to the repository's root, escaped as the log records it."""
@@ -282,7 +279,7 @@ class EvidenceReader:
         if self.store.has_log():
             loaded, _ = loading.load_runs(self.store, self.trust_root, run_ids - {"latest"})
             histories = {run_id: loaded.history(run_id) for run_id in self._note_revoked_runs(loaded).runs}
-        bundles = GitBundles(self.repo, self._trust_for)
+        bundles = GitBundles(self.repo, self.trust_for)
         for run_id in run_ids - set(histories):
             with contextlib.suppress(EvidenceError, UndecidedError):
                 histories[run_id] = bundles.of(run_id).history

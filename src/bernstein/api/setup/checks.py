@@ -7,8 +7,8 @@ from typing import Literal
 
 from bernstein.agents.catalog import built_in
 from bernstein.config.admission import admit_job
-from bernstein.config.job import read_job
-from bernstein.config.options import DEFAULT_SANDBOX, resolve_options
+from bernstein.config.job import Job, read_job
+from bernstein.config.options import DEFAULT_SANDBOX, RunOptions, resolve_options
 from bernstein.config.run_request import RunRequest
 from bernstein.engine.operator.config import read_operator_config
 from bernstein.engine.operator.gate import OperatorGate
@@ -27,6 +27,44 @@ from bernstein.sandbox.backends import is_confining
 from bernstein.text.display import one_line, printable
 
 
+class _EnvironmentError(UsageError):
+    """The settings `env` or `services` cannot be used."""
+
+    def __init__(self, cause: UsageError, spec: RunSpec) -> None:
+        super().__init__(str(cause))
+        self.spec = spec
+
+
+def settings_only_job(start: Path) -> Job:
+    """Return a job that has the settings that apply in this folder, and no tasks, as a server's job does."""
+    return read_job(None, start, built_in(), RunRequest(api="served"))
+
+
+async def open_trials(
+    repo: Repository, job: Job, request: RunRequest, commit: str, *, always_confined: bool
+) -> tuple[CheckTrials, RunSpec, RunOptions]:
+    """Prepare to try checks on a commit, in the sandbox and under the policy that a run of this job would have."""
+    job = check_untracked_files(repo.root, job, None)
+    operator_config = read_operator_config(repo.root)
+    options = resolve_options(request, repo.root, job.source, operator_config)
+    spec = admit_job(repo.root, job, options, operator_config).spec
+    try:
+        environment = load_project_environment(spec, job.read_text, options)
+    except UsageError as error:
+        raise _EnvironmentError(error, spec) from error
+    if always_confined and not is_confining(options.sandbox):
+        options = replace(options, sandbox=DEFAULT_SANDBOX)
+    host = await inspect_host(repo, commit, spec, options)
+    trials = CheckTrials(
+        lambda: OperatorGate(Store(repo.root).writer(), rules=options.rules),
+        replace(host, environment=environment),
+        spec,
+        RunStart(commit, repo.current_ref()),
+        decrypts=options.decrypts,
+    )
+    return trials, spec, options
+
+
 async def try_checks(
     repo: Repository, start: Path, request: RunRequest, *, always_confined: bool = False
 ) -> list[CheckReport]:
@@ -37,8 +75,7 @@ async def try_checks(
     Raises:
         BernsteinError: The settings cannot be read, or there is no commit.
     """
-    # A server's job is one that has the settings and no tasks.
-    job = read_job(None, start, built_in(), RunRequest(api="served"))
+    job = settings_only_job(start)
     settings = job.source.settings
     head = repo.head()
     checks = [
@@ -48,24 +85,10 @@ async def try_checks(
     if not (checks or job.spec.environment_settings):
         return []
     try:
-        job = check_untracked_files(repo.root, job, None)
-        operator_config = read_operator_config(repo.root)
-        options = resolve_options(request, repo.root, job.source, operator_config)
-        spec = admit_job(repo.root, job, options, operator_config).spec
         try:
-            environment = load_project_environment(spec, job.read_text, options)
-        except UsageError as error:
-            return [_environment_report(spec, str(error), "problem"), *_not_tried(checks, error)]
-        if always_confined and not is_confining(options.sandbox):
-            options = replace(options, sandbox=DEFAULT_SANDBOX)
-        host = await inspect_host(repo, head, spec, options)
-        trials = CheckTrials(
-            lambda: OperatorGate(Store(repo.root).writer(), rules=options.rules),
-            replace(host, environment=environment),
-            spec,
-            RunStart(head, repo.current_ref()),
-            decrypts=options.decrypts,
-        )
+            trials, spec, options = await open_trials(repo, job, request, head, always_confined=always_confined)
+        except _EnvironmentError as error:
+            return [_environment_report(error.spec, str(error), "problem"), *_not_tried(checks, error)]
         setup_command = settings.setup_command or ""
         problem = await trials.service_problem()
         reports = await report_on_checks(

@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
+from bernstein.api.evidence.ci_gate import run_ci_gate
 from bernstein.api.evidence.lineage import (
     blame_lines,
     changed_files,
     file_history,
-    run_ci_gate,
     verify_run_lineage,
 )
 from bernstein.api.evidence.reader import EvidenceReader
@@ -189,8 +189,9 @@ def affected(reader: EvidenceReader, suspect: str, as_json: bool) -> None:
 @click.option("--require", is_flag=True, help="Also fail a commit that is not from a run, or that has an exception.")
 @allowed_exceptions("--allow")
 @required_rule_options()
+@click.option("--recheck", is_flag=True, help="Also run the required checks again on the last commit, in the sandbox.")
 @options.with_evidence_reader
 @options.as_json
-def gate(reader: EvidenceReader, commits: str, as_json: bool, **flags: Any) -> None:
+def gate(reader: EvidenceReader, commits: str, recheck: bool, as_json: bool, **flags: Any) -> None:
     """For CI: check each commit that claims a run against that run's bundle in git. Needs no .sdd/."""
-    verdict.exit_with(run_ci_gate(reader, commits, requirements(flags)), as_json)
+    verdict.exit_with(run_ci_gate(reader, commits, requirements(flags), recheck=recheck), as_json)

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from bernstein.api.evidence.lineage import EXCEPTION_KINDS, Requirements, required_rules
+from bernstein.api.evidence.ci_gate import EXCEPTION_KINDS, Requirements, required_rules
 from bernstein.errors import UsageError
 
 
@@ -47,12 +47,25 @@ def required_rule_options(prefix: str = "--") -> Callable[[Callable[..., Any]], 
         metavar="FILE",
         help="Each run's start and approvals must be signed by these people.",
     )
-    return lambda command: profile(policy(signers(command)))
+    org = click.option(
+        f"{prefix}org",
+        "required_org",
+        type=file,
+        metavar="FILE",
+        help="Trust the people of this organisation's policy, and require all its rules.",
+    )
+    return lambda command: org(profile(policy(signers(command))))
 
 
 def requirements(flags: Mapping[str, Any]) -> Requirements:
     """Return the CI gate's requirements for a command's flags."""
+    if flags["allowed_exceptions"] and flags["required_org"]:
+        raise UsageError(
+            "an organisation's policy says which exceptions it accepts, under allow_exceptions. No flag adds to that."
+        )
     if flags["allowed_exceptions"] and not flags["require"]:
         raise UsageError("exceptions fail a commit only under --require, so there is nothing to allow. Add --require.")
-    rules = required_rules(flags["required_profiles"], flags["required_policies"], flags["required_signers"])
+    rules = required_rules(
+        flags["required_profiles"], flags["required_policies"], flags["required_signers"], flags["required_org"]
+    )
     return Requirements(flags["require"], flags["allowed_exceptions"], rules)

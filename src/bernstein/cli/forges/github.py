@@ -43,8 +43,10 @@ def serve(repo: str, allow: tuple[str, ...], label: str, trust_files: tuple[Path
 
     Set GITHUB_APP_ID, GITHUB_APP_PRIVATE_KEY and GITHUB_WEBHOOK_SECRET.
     """
-    if not trust_files:
-        raise UsageError("the check needs --public-key TRUST, the output of `bernstein keys export`.")
+    if bool(trust_files) == bool(flags["required_org"]):
+        raise UsageError(
+            "the check needs --public-key TRUST, the output of `bernstein keys export`, or else --check-org POLICY."
+        )
     project = Project(Path.cwd())
     builder = GitHubAppBuilder(
         project,

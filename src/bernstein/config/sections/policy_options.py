@@ -16,7 +16,7 @@ from bernstein.config.reading.nodes import as_choice, as_text, is_off
 from bernstein.config.reading.schema import Called, FromNode, WhenOff
 from bernstein.config.reading.types import CommaSeparated, Identifier, RawNode, built_from
 from bernstein.config.reading.unknown_keys import UnknownKeys
-from bernstein.config.regions import REGION_NAME
+from bernstein.config.regions import check_region_names
 from bernstein.evidence.records.manifest import Provider
 from bernstein.evidence.records.paths import pattern_parts
 from bernstein.evidence.records.spec import SHELL_AGENT
@@ -26,7 +26,7 @@ PRESETS = {"development": "standard", "none": "standard", "standard": "standard"
 """The profile for each of the original's `--compliance` presets. The log, signatures and lineage are always on here."""
 _PermissionProfile = Literal["read-only", "reviewer", "builder", "custom"]
 PERMISSIONS: tuple[str, ...] = get_args(_PermissionProfile)
-_Profile = Literal["standard", "airgap", "regulated"]
+Profile = Literal["standard", "airgap", "regulated"]
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _with_usual_spellings(written: tuple[str, ...]) -> tuple[str, ...]:
 
 
 _ExistingFile = Annotated[Path, FromNode(_read_existing_file)]
-_PathPattern = Annotated[Identifier, AfterValidator(_check_path_pattern)]
+PathPattern = Annotated[Identifier, AfterValidator(_check_path_pattern)]
 _Providers = Annotated[CommaSeparated, AfterValidator(_with_usual_spellings)]
 
 
@@ -120,10 +120,7 @@ class ModelPolicySection(YamlModel):
     @field_validator("required_region")
     @classmethod
     def _check_regions(cls, written: tuple[str, ...]) -> tuple[str, ...]:
-        regions = tuple(name.strip().lower() for name in written)
-        if wrong := next((name for name in regions if not re.fullmatch(REGION_NAME, name)), None):
-            raise ValueError(f'required_region: "{one_line(wrong)}" is not a region. Write one like eu or us-east-1.')
-        return regions
+        return check_region_names(written, "required_region")
 
     @field_validator("allowed_providers", "denied_providers")
     @classmethod
@@ -170,11 +167,11 @@ def _read_compliance(node: Node, subject: str, context: ReadContext) -> tuple[st
 class PolicyKeys(YamlModel):
     """The keys that restrict a run, in the settings or in an organisation's policy file."""
 
-    protected_paths: tuple[_PathPattern, ...] = Field((), description="Paths whose changes need an approval.")
+    protected_paths: tuple[PathPattern, ...] = Field((), description="Paths whose changes need an approval.")
     max_blast_radius: Annotated[int | None, FromNode(_read_blast_radius)] = Field(
         None, description="The highest blast radius, from 0 to 1, that a change may have."
     )
-    profiles: tuple[Annotated[_Profile, Called("profile")], ...] = Field(
+    profiles: tuple[Annotated[Profile, Called("profile")], ...] = Field(
         (), validation_alias=AliasChoices("profiles", "profile"), description="Shipped sets of rules to apply."
     )
     model_policy: Annotated[PolicyOptions, built_from(ModelPolicySection)] = Field(
@@ -218,7 +215,7 @@ class OrgPolicyFile(OrgPolicyRules):
 def _read_org_policy(node: Node, subject: str, context: ReadContext) -> PolicyOptions:
     """Read a profile's name, or the path of a Cedar file or of a YAML policy file."""
     name = as_text(node, subject).strip().lower()
-    if name in get_args(_Profile):
+    if name in get_args(Profile):
         return PolicyOptions(profiles=(name,))
     path = _read_existing_file(node, "org_policies", context)
     if path.suffix.lower() not in (".yaml", ".yml", ".json"):

@@ -1,4 +1,4 @@
-"""People's SSH signatures: signing the start of a run, and finding out who signed an approval."""
+"""People's SSH signatures: signing the start or the resume of a run, and finding out who signed an approval."""
 
 import getpass
 import os
@@ -7,12 +7,17 @@ from pathlib import Path
 
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
 from bernstein.evidence.records import statements
-from bernstein.evidence.records.actions import Signature, StartRun
+from bernstein.evidence.records.actions import ResumeRun, Signature, StartRun
+from bernstein.evidence.state import RunState
+from bernstein.evidence.versions import scheduler_of
 from bernstein.identity import ssh
 from bernstein.identity.allowed_signers import AllowedSigners
 from bernstein.policy.rules import Rules
 from bernstein.text.display import one_line
 from bernstein.verify.approvals import recorded_allowed_signers
+
+_KEY_NOTE = "signing-key"
+"""A file in a run's folder that holds the path of the key with which the run was started."""
 
 
 def user_name() -> str:
@@ -50,3 +55,35 @@ def signed_start(action: StartRun, log: str, run_id: str, rules: Rules, key: Pat
     if not signers.lists_others(signature.names):
         raise UsageError(f"the allowed signers are only {signature.names[0]}, so nobody could approve. Add a person.")
     return action.model_copy(update={"started_by": signature.names[0], "signature": signature})
+
+
+def remember_key(run_folder: Path, key: Path | None) -> None:
+    """Note which key was named to start a run, so that resuming it on this machine needs no flag."""
+    if key:
+        (run_folder / _KEY_NOTE).write_bytes(os.fsencode(os.path.abspath(os.path.expanduser(key))))
+
+
+def signed_resume(
+    action: ResumeRun, log: str, state: RunState, rules: Rules, key: Path | None, run_folder: Path
+) -> ResumeRun:
+    """Return the action with the signature of whoever resumes the run, if its start was signed.
+
+    Raises:
+        UsageError: No allowed signer's key is at hand.
+    """
+    if not (signers := recorded_allowed_signers(rules.document)):
+        if key:
+            raise UsageError("--key signs for a run that has allowed signers, and this run has none. Leave it out.")
+        return action
+    if not (key or os.environ.get("BERNSTEIN_SSH_KEY")) and (run_folder / _KEY_NOTE).is_file():
+        remembered = Path(os.fsdecode((run_folder / _KEY_NOTE).read_bytes()))
+        key = remembered if remembered.exists() else None
+    recorded = ResumeRun.model_validate(action.as_json_data())
+    message = statements.resume_statement(log, state.run_id, state.records, recorded)
+    try:
+        signature = signer_of(message, ssh.sign(message, signers, key), signers)
+    except (UndecidedError, UsageError) as error:
+        if not (key or scheduler_of(state.start.version)):
+            return action  # release 0.1.0 began the run, and noted no key to go on with
+        raise UsageError(f"whoever resumes this run must sign for it, and {error}") from error
+    return action.model_copy(update={"signature": signature})

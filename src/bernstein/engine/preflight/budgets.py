@@ -65,8 +65,8 @@ def _price_warnings(
         )
 
 
-def lowered_price_warnings(spec: RunSpec, credentials: AgentCredentials) -> list[str]:
-    """Warn of each price that settings which are not trusted try to lower."""
+def lowered_prices(spec: RunSpec, credentials: AgentCredentials) -> list[str]:
+    """Return the models whose list price the settings lower, which they can do only once they are trusted."""
     sample = Usage(input=1000, output=1000)
     if_trusted, if_untrusted = Prices(spec.prices, may_lower=True), Prices(spec.prices)
     lowered = {
@@ -76,6 +76,4 @@ def lowered_price_warnings(spec: RunSpec, credentials: AgentCredentials) -> list
         if if_trusted.cost_of_usage(access.main, model, sample)
         != if_untrusted.cost_of_usage(access.main, model, sample)
     }
-    return [
-        f"the settings cannot lower the list price of {model} before `bernstein trust`" for model in sorted(lowered)
-    ]
+    return sorted(lowered)

@@ -31,6 +31,11 @@ def check_policy(root: Path, job: Job, options: RunOptions) -> None:
 
     Rules that read facts about the signer or the credentials are passed over, because those facts are unknown here.
     """
+    if options.organisations:
+        from bernstein.engine.preflight.organisation import capped_budget, require_checks
+
+        capped_budget(options.organisations, job.spec.budget)
+        require_checks(options.organisations, job.spec)
     # Private data matters only if there is a way out, and finding it takes time.
     shows_untracked, uses_login = _find_private_data(root, job, options) if options.allow_network else (False, False)
     confinement = load_backend(options.sandbox).confinement

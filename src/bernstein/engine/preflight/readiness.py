@@ -19,7 +19,7 @@ from bernstein.engine.notifications.receivers import receivers_of
 from bernstein.engine.preflight import decryption
 from bernstein.engine.preflight.agent_choice import with_agents_chosen
 from bernstein.engine.preflight.agent_files import review_agent_files
-from bernstein.engine.preflight.budgets import check_budgets, lowered_price_warnings
+from bernstein.engine.preflight.budgets import check_budgets, lowered_prices
 from bernstein.engine.preflight.commit_rules import try_committing
 from bernstein.engine.preflight.credentials import (
     AgentCredentials,
@@ -153,6 +153,13 @@ def _connect(
 ) -> ReadyRun:
     """Complete the recorded environment, and give the warnings."""
     root = host.repo.root
+    if options.organisations:
+        from bernstein.engine.preflight.organisation import capped_budget, refuse_lowered_prices, require_checks
+
+        budgets = budgets._replace(money=capped_budget(options.organisations, budgets.money))
+        require_checks(options.organisations, spec)
+        if options.trusted:
+            refuse_lowered_prices(options.organisations, lowered_prices(spec, credentials))
     refuse_unwanted_logins(credentials, spec, options)
     for name in credentials.logins:
         host_command(spec.agents[name].command, root, host.image)
@@ -203,7 +210,8 @@ def _warnings(
     yield from credentials.notices
     yield from mcp_warnings(spec, environment.allow_network)
     if not environment.trusted:
-        yield from lowered_price_warnings(spec, credentials)
+        for model in lowered_prices(spec, credentials):
+            yield f"the settings cannot lower the list price of {model} before `bernstein trust`"
     yield from check_budgets(spec, environment, credentials)
     capacity = raise_open_file_limit(spec.max_agents)
     if capacity < spec.max_agents:

@@ -48,7 +48,7 @@ Verdict = Literal["done", "failed", "unpromoted"]
 
 
 class Signature(FrozenModel):
-    """An SSH signature of a start or an approval, and who made it according to the run's allowed signers."""
+    """An SSH signature of a start, a resume or an approval, and who made it according to the run's allowed signers."""
 
     names: tuple[str, ...] = Field(min_length=1)
     """Every name that the allowed signers tie to this person. The first is the one that is shown."""
@@ -96,6 +96,8 @@ class ResumeRun(FrozenModel):
     tip: ObjectId
     conditions: RecordedEnvironment
     version: str
+    signature: Signature | None = None
+    """Of the person who resumed a run whose start is signed. Release 0.1.0 signed no resumes."""
 
 
 class AttemptAction(FrozenModel):

@@ -1,7 +1,7 @@
 """The statements that people sign with their SSH keys. Each is plain text that the signer can read."""
 
 from bernstein.crypto.canonical import jcs, sha256
-from bernstein.evidence.records.actions import StartRun
+from bernstein.evidence.records.actions import ResumeRun, StartRun
 
 NAMESPACE = "bernstein"
 """The `ssh-keygen -Y` namespace, which keeps a signature made for another purpose from being accepted here."""
@@ -20,6 +20,15 @@ def start_statement(log: str, run: str, policy: str, start: StartRun) -> bytes:
     recorded = start.model_dump(mode="json", exclude_unset=True, exclude={"started_by", "signature"})
     readable = {"base": start.base, "target": start.target, "spec": start.spec, "policy": policy}
     return _statement("start", log=log, run=run, **readable, action=sha256(jcs(recorded)))
+
+
+def resume_statement(log: str, run: str, records: int, resume: ResumeRun) -> bytes:
+    """Return the statement that the person who resumes a run signs, when the run has that many records.
+
+    `resume` must be the action as it is read back from a record, as for `start_statement`.
+    """
+    recorded = resume.model_dump(mode="json", exclude_unset=True, exclude={"signature"})
+    return _statement("resume", log=log, run=run, records=records, tip=resume.tip, action=sha256(jcs(recorded)))
 
 
 def approval_statement(log: str, run: str, task: str, attempt: int, base: str, commit: str, patch: str) -> bytes:

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
 
+from bernstein.api.evidence.ci_gate import judge_range, with_current_policy
 from bernstein.engine.operator.connections import Connections
 from bernstein.errors import BernsteinError
 from bernstein.features.forges.protocol import CheckHost, CheckRequest, CheckResult
 from bernstein.git.command import GitError
-from bernstein.git.commits import in_range
 from bernstein.git.remotes.untrusted_fetch import fetch_range
 from bernstein.identity.trust import TrustedKeys
 from bernstein.log.store import Store
@@ -22,7 +22,7 @@ from bernstein.net.outbound import added_authorities
 from bernstein.reports.ci_gate import gate_verdict
 from bernstein.system.locks import lock_directory
 from bernstein.text.display import fenced, one_line
-from bernstein.verify.ci_gate import Requirements, judge_commits
+from bernstein.verify.ci_gate import Requirements
 
 MAX_COMMITS = 1000
 MAX_SUMMARY_BYTES = 20_000
@@ -30,7 +30,7 @@ MAX_SUMMARY_BYTES = 20_000
 _VERDICT_BY_EXIT_CODE: dict[int, Literal["passed", "failed", "undecided"]] = {0: "passed", 1: "failed", 3: "undecided"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class LineageCheck:
     """The CI gate for one repository, with the keys that it trusts and the requirements that it enforces."""
 
@@ -43,6 +43,7 @@ class LineageCheck:
     async def post(self, request: CheckRequest) -> str:
         """Judge the commits, post the result, and return the forge's word for it. An error fails the check."""
         try:
+            self.requirements = with_current_policy(self.requirements)
             exit_code, lines = await self.host.with_git_access(partial(self._fetch_and_judge, request))
         except (BernsteinError, OSError) as error:
             exit_code = 1
@@ -51,7 +52,7 @@ class LineageCheck:
         details = encoded[:MAX_SUMMARY_BYTES].decode(errors="ignore")
         if len(encoded) > MAX_SUMMARY_BYTES:
             details += "\n[cut short]"
-        arguments = [f"{request.base}..{request.head}", *self.requirements.as_flags(), "--public-key TRUST"]
+        arguments = [f"{request.base}..{request.head}", *self.requirements.as_flags()]
         summary = f"{fenced(details)}\n\nTo check it yourself: `bernstein lineage gate {' '.join(arguments)}`"
         return await self.host.post_check(request, CheckResult(_VERDICT_BY_EXIT_CODE[exit_code], lines[0], summary))
 
@@ -69,10 +70,8 @@ class LineageCheck:
                 except GitError as error:
                     # Git does not print the status. After a 401, it tries to ask for a user name.
                     raise ServiceError(str(error), status=401 if "Username" in error.stderr else None) from error
-            commits = in_range(repo, f"{request.base}..{request.head}")
-            if len(commits) > MAX_COMMITS:
-                raise BernsteinError(f"the pull request is over the limit of {MAX_COMMITS} commits.")
-            judged = judge_commits(repo, reversed(commits), self.trust.for_log, self.requirements)
+            commit_range = f"{request.base}..{request.head}"
+            judged = judge_range(repo, commit_range, self.trust.for_log, self.requirements, request.base, MAX_COMMITS)
             return gate_verdict(judged, self.requirements)
 
 

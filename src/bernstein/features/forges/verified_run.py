@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from bernstein.api.evidence.ci_gate import judge_range
 from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.errors import EvidenceError, UndecidedError, UsageError
 from bernstein.git import evidence_refs
@@ -53,7 +54,7 @@ def load_verified_run(folder: Path, run_name: str) -> VerifiedRun:
         raise EvidenceError(f"git has no evidence of run {state.run_id}. To store it again, run: bernstein audit seal")
     if reader.repo.entries(evidence_commit).keys() - evidence_refs.FILES:
         raise EvidenceError(f"{ref} holds more than a bundle and its cosignatures, so nothing is pushed.")
-    for judged in reader.run_ci_gate(f"{state.start.base}..{state.tip}", Requirements()):
+    for judged in judge_range(reader.repo, f"{state.start.base}..{state.tip}", reader.trust_for, Requirements()):
         if judged.verdict != "verified":
             error = UndecidedError if judged.verdict == "undecided" else EvidenceError
             raise error(f"nothing is pushed, since commit {judged.commit[:12]} does not verify: {judged.reason}")

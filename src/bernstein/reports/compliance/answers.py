@@ -83,7 +83,8 @@ def changes(run: VerifiedRun) -> Iterator[Row]:
             "title": task.spec.title,
             "time": attempt_commit.timestamp,
             "record": run.find("task.landed", attempt)[-1].seq,
-            "commit": attempt_commit.commit,
+            "commit": run.commit_by_task.get(task.spec.id, attempt_commit.commit),
+            "run_commit": attempt_commit.commit,
             "promoted": run.state.promotion.phase == "promoted",
             "reached_branch": run.reached_branch(task),
             "files": [

@@ -1,10 +1,10 @@
 """The input of a compliance report: the runs that verified, and the result of each step of the verification."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from bernstein.evidence.early_checks import is_early
 from bernstein.evidence.records import actions as act
@@ -53,6 +53,8 @@ class VerifiedRun:
     """The tasks whose work git shows on the current branch or on the run's target, however it came there."""
     rewritten: frozenset[str] = frozenset()
     """The commits that hold the run's work after a squash or a rebase."""
+    commit_by_task: Mapping[str, str] = field(default_factory=dict)
+    """The commit on the branch that holds each task's work, where that is known and may not be the run's own."""
     stamp: Record | None = None
     """A trusted authority's timestamp that covers the whole run."""
     witnessed: bool = False
@@ -166,10 +168,19 @@ class Evidence:
     uncovered: Sequence[UncoveredCommit] = ()
     branch_unread: bool = False
     """For a period, whether the branch could not be searched for uncovered commits."""
+    population: Sequence[dict[str, Any]] = ()
+    """For a period, a row for each commit that reached the current branch."""
+    mixed_tasks: frozenset[tuple[str, str]] = frozenset()
+    """The runs and tasks whose work reached the branch in one commit with someone's further edits."""
 
     @property
     def exit_code(self) -> int:
-        results = {step.result for step in self.steps}
-        if "failed" in results:
-            return 1
-        return 3 if "undecided" in results else 0
+        return exit_code_of(self.steps)
+
+
+def exit_code_of(steps: Iterable[VerificationStep]) -> int:
+    """Return the exit code for the worst of the steps' results."""
+    results = {step.result for step in steps}
+    if "failed" in results:
+        return 1
+    return 3 if "undecided" in results else 0

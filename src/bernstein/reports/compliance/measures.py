@@ -48,6 +48,8 @@ class Measure:
     of_change: Callable[[VerifiedRun, Attempt], bool] | None = None
     cites: tuple[str, ...] = ()
     """Further kinds of record, which are cited if they exist but are not required."""
+    about_exact_change: bool = False
+    """Whether the claim stops holding once someone adds to the change in the same commit."""
     asked_of: Callable[[Attempt], bool] = lambda attempt: True
     """Selects the attempts that `of_attempt` judges."""
 
@@ -207,6 +209,7 @@ _MEASURES = (
         ("check.finished", "task.landed"),
         ("test_nothing_lands_before_the_verdict_on_that_tree", "test_a_landing_without_its_passing_check_is_illegal"),
         of_change=_tested,
+        about_exact_change=True,
     ),
     Measure(
         "checks-intact",
@@ -224,6 +227,7 @@ _MEASURES = (
         ("gate.decision:approve", "task.landed"),
         ("test_an_approval_skips_no_check_and_does_not_carry_over_to_another_patch",),
         of_change=lambda run, attempt: bool(attempt.approvals),
+        about_exact_change=True,
     ),
     Measure(
         "independent",
@@ -235,6 +239,7 @@ _MEASURES = (
             "test_an_operator_with_every_key_of_the_log_cannot_forge_an_approval",
         ),
         of_change=_independent,
+        about_exact_change=True,
     ),
     Measure(
         "observed",
@@ -326,8 +331,10 @@ _MEASURES = (
     ),
     Measure(
         "witnessed",
-        "A checkpoint that the reviewer or a sink kept covers the run, so the operator has not rewritten it since",
-        "Pass a checkpoint that you kept with `--checkpoint`, or a write-once sink with `--against`.",
+        "A checkpoint that the reviewer, a sink or a quorum of witnesses kept covers the run, so the operator has not "
+        "rewritten it since",
+        "Pass a checkpoint that you kept with `--checkpoint`, a write-once sink with `--against`, or a policy that "
+        "names witnesses with `--org`.",
         ("run.sealed",),
         (
             "test_a_rollback_is_caught_by_the_keys_a_kept_checkpoint_or_the_commits",

@@ -10,7 +10,7 @@ from importlib.resources import files
 from itertools import chain, groupby
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from bernstein.reports.compliance.controls import STATUSES
@@ -20,6 +20,7 @@ from bernstein.text.display import count
 MAX_TEXT = 500
 MAX_ROWS = 200
 """The limit for denials and for each kind of exception, since an agent can cause any number. The JSON has them all."""
+MAX_COMMITS = 2000
 _MAX_UNFOLDED_ROWS = 30
 _MAX_COMBINING_MARKS = 4
 _JOINERS = "\u200c\u200d"
@@ -30,6 +31,8 @@ Row = dict[str, Any]
 def visible(value: object, limit: int = MAX_TEXT) -> str:
     """Return the text, cut to `limit`, with escapes for characters that would hide, reorder or overprint other text."""
     text = str(value)
+    if text.isascii() and text.isprintable() and len(text) <= limit:
+        return text
     shown = []
     combining_marks = 0
     for char in text[: limit + 1]:
@@ -88,12 +91,15 @@ def _change_counts(changes: list[Row]) -> dict[str, list[tuple[Any, int]]]:
     }
 
 
-def as_page(report: dict[str, Any]) -> bytes:
-    """Render the result of `compile_report` as HTML."""
-    package_files = files(__package__)
-    style = package_files.joinpath("page.css").read_text(encoding="utf-8")
+def _render(template: str, report: dict[str, Any], **more: object) -> bytes:
+    style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     environment = Environment(
-        autoescape=True, undefined=StrictUndefined, finalize=_finalize, trim_blocks=True, lstrip_blocks=True
+        loader=FunctionLoader(lambda name: files(__package__).joinpath(name).read_text(encoding="utf-8")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_finalize,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters |= {
         "untrusted": _untrusted,
@@ -102,18 +108,34 @@ def as_page(report: dict[str, Any]) -> bytes:
         "count": count,
         "flat": chain.from_iterable,
     }
-    people = [run["started"] for run in report["runs"]] + [
-        approval for change in report["changes"] for approval in change["approvals"]
-    ]
-    page = environment.from_string(package_files.joinpath("page.html").read_text(encoding="utf-8")).render(
+    page = environment.get_template(template).render(
         report,
-        **_change_counts(report["changes"]),
-        signers=sorted({(person["by"], person["key"]) for person in people if person["signed"]}),
-        folded=list(_fold_timeline(report["timeline"])),
+        **more,
         statuses=STATUSES,
-        always_shown=ALWAYS_SHOWN,
         max_rows=MAX_ROWS,
+        max_commits=MAX_COMMITS,
+        several_repositories=len(report.get("repositories", ())) > 1,
         style=Markup(style),  # noqa: S704 - our own file
         style_hash=b64encode(hashlib.sha256(style.encode()).digest()).decode(),
     )
     return page.encode()
+
+
+def as_page(report: dict[str, Any]) -> bytes:
+    """Render the result of `compile_report` as HTML."""
+    people = [run["started"] for run in report["runs"]] + [
+        approval for change in report["changes"] for approval in change["approvals"]
+    ]
+    return _render(
+        "runs.html",
+        report,
+        **_change_counts(report["changes"]),
+        signers=sorted({(person["by"], person["key"]) for person in people if person["signed"]}),
+        folded=list(_fold_timeline(report["timeline"])),
+        always_shown=ALWAYS_SHOWN,
+    )
+
+
+def as_population_page(report: dict[str, Any]) -> bytes:
+    """Render the result of `compile_population_report` as HTML."""
+    return _render("population.html", report)

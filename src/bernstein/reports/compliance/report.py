@@ -1,6 +1,7 @@
 """Compiles the whole report as plain data. This is the JSON output, and the HTML page shows nothing else."""
 
-from dataclasses import asdict
+from collections.abc import Collection
+from dataclasses import asdict, replace
 from typing import Any
 
 from bernstein import __version__
@@ -8,7 +9,7 @@ from bernstein.reports import caveats
 from bernstein.reports.compliance import answers, exceptions
 from bernstein.reports.compliance.controls import NOT_COVERED, PARTLY, SUPPORTED, Control, Framework
 from bernstein.reports.compliance.evidence import Evidence
-from bernstein.reports.compliance.measures import MEASURES, Measure
+from bernstein.reports.compliance.measures import MEASURES, Case, Measure
 from bernstein.text.display import count
 
 FORMAT = 1
@@ -16,9 +17,18 @@ NOTICE = "This report maps evidence to controls. It is not a certification or le
 _VERDICTS = {0: "verified", 1: "failed", 3: "undecided"}
 
 
-def _evaluate_measure(measure: Measure, evidence: Evidence) -> dict[str, Any]:
-    """Judge a measure's claim in every run, and return the cases and the resulting status."""
-    cases = [case for run in evidence.runs for case in measure.cases(run)]
+def cited_measures(framework: Framework) -> list[Measure]:
+    """Return the measures that the framework's controls rest on."""
+    cited = {name for control in framework.controls for name in control.evidence}
+    return [measure for name, measure in MEASURES.items() if name in cited]
+
+
+def evaluate_measure(
+    measure: Measure, cases: list[Case], mixed_tasks: Collection[tuple[str, str | None]]
+) -> dict[str, Any]:
+    """Return a measure's cases and the status that follows from them."""
+    if measure.about_exact_change:
+        cases = [replace(case, holds=False) if (case.run, case.task) in mixed_tasks else case for case in cases]
     holding = sum(case.holds for case in cases)
     if holding == 0:
         # This includes a measure with no cases at all, since empty evidence supports nothing.
@@ -47,12 +57,14 @@ def _reason_for_doubt(evidence: Evidence) -> str | None:
         return "agents ran unconfined, and could reach the keys that sign this evidence"
     if evidence.uncovered:
         return f"the branch has {count(len(evidence.uncovered), 'agent commit')} that this report does not cover"
+    if false_claims := sum("false-claim" in row["exceptions"] for row in evidence.population):
+        return f"the branch has {count(false_claims, 'commit')} whose trailers the evidence contradicts"
     if evidence.branch_unread:
         return "the branch could not be searched for agent commits that this report does not cover"
     return "the verification is undecided" if evidence.exit_code else None
 
 
-def _evaluate_control(control: Control, measured: dict[str, dict[str, Any]], doubt: str | None) -> dict[str, Any]:
+def evaluate_control(control: Control, measured: dict[str, dict[str, Any]], doubt: str | None) -> dict[str, Any]:
     """Return a control with its status, which follows from the statuses of the measures that it cites."""
     statuses = {measured[name]["status"] for name in control.evidence}
     if statuses <= {NOT_COVERED}:
@@ -80,20 +92,31 @@ def _not_proved(evidence: Evidence) -> list[str]:
     return [*lines, caveats.CLOCK]
 
 
-def compile_report(evidence: Evidence, framework: Framework, made_at: str) -> dict[str, Any]:
-    """Return the report on this evidence for one framework's controls."""
-    runs = evidence.runs
-    doubt = _reason_for_doubt(evidence)
-    cited = {name for control in framework.controls for name in control.evidence}
-    measured = {name: _evaluate_measure(measure, evidence) for name, measure in MEASURES.items() if name in cited}
+def heading(exit_code: int, framework: Framework, made_at: str) -> dict[str, Any]:
+    """Return the fields with which every report begins."""
     return {
         "format": FORMAT,
-        "status": _VERDICTS[evidence.exit_code],
-        "verified": evidence.exit_code == 0,
+        "status": _VERDICTS[exit_code],
+        "verified": exit_code == 0,
         "notice": NOTICE,
         "made": made_at,
         "version": __version__,
         "framework": {"id": framework.id, "title": framework.title, "scope": framework.scope},
+    }
+
+
+def compile_report(evidence: Evidence, framework: Framework, made_at: str) -> dict[str, Any]:
+    """Return the report on this evidence for one framework's controls."""
+    runs = evidence.runs
+    doubt = _reason_for_doubt(evidence)
+    measured = {
+        measure.id: evaluate_measure(
+            measure, [case for run in runs for case in measure.cases(run)], evidence.mixed_tasks
+        )
+        for measure in cited_measures(framework)
+    }
+    return {
+        **heading(evidence.exit_code, framework, made_at),
         "source": evidence.source,
         "log": evidence.log,
         "key": evidence.key,
@@ -104,6 +127,7 @@ def compile_report(evidence: Evidence, framework: Framework, made_at: str) -> di
         **answers.cost(attempt for run in runs for attempt in run.attempts),
         "changes": [row for run in runs for row in answers.changes(run)],
         "uncovered_commits": [asdict(commit) for commit in evidence.uncovered],
+        "population": list(evidence.population),
         "setbacks": [row for run in runs for row in answers.unsuccessful_work(run)],
         "denials": answers.denials(evidence),
         "exceptions": [
@@ -113,6 +137,6 @@ def compile_report(evidence: Evidence, framework: Framework, made_at: str) -> di
         ],
         "timeline": sorted((row for run in runs for row in answers.timeline(run)), key=lambda row: row["record"]),
         "doubt": doubt,
-        "controls": [_evaluate_control(control, measured, doubt) for control in framework.controls],
+        "controls": [evaluate_control(control, measured, doubt) for control in framework.controls],
         "evidence": measured,
     }

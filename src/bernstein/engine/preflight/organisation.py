@@ -1,0 +1,84 @@
+"""Refuses a start or a resume that an organisation's policy in force would not accept, before anything is spent.
+
+Most of the policy is Cedar, which the policy gate judges. This module has the rest.
+"""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from bernstein.config.organisation.cedar import machine_sources
+from bernstein.errors import UsageError
+from bernstein.evidence.records.actions import Signature
+from bernstein.evidence.records.spec import RunSpec
+from bernstein.evidence.state import RunState
+from bernstein.identity.key_history import KeyHistory
+from bernstein.identity.organisation.policy import Organisation
+from bernstein.policy.rules import Rules
+from bernstein.verify.organisation import excess_budget, missing_checks
+
+
+def _refusal(policy: Organisation, problem: str, remedy: str) -> UsageError:
+    return UsageError(f"{policy.file.name} ({policy}) does not allow this run: {problem}. {remedy}")
+
+
+def capped_budget(policies: Sequence[Organisation], budget: int | None) -> int | None:
+    """Return the run's budget, which is the policies' lowest if none was set.
+
+    Raises:
+        UsageError: The budget is higher than a policy allows.
+    """
+    if budget is None:
+        return min((policy.runs.budget for policy in policies if policy.runs.budget), default=None)
+    for policy in policies:
+        if excess := excess_budget(policy, budget):
+            raise _refusal(policy, excess, "Pass a lower --budget.")
+    return budget
+
+
+def refuse_lowered_prices(policies: Sequence[Organisation], models: Sequence[str]) -> None:
+    """Refuse settings that lower these models' list prices under a policy with a budget, which would then not hold."""
+    for policy in (policy for policy in policies if policy.runs.budget and models):
+        raise _refusal(
+            policy, f"it has a budget, and the settings lower the price of {models[0]}", "Remove that price."
+        )
+
+
+def require_checks(policies: Sequence[Organisation], spec: RunSpec) -> None:
+    """Refuse a run that could land work without each required check."""
+    for policy in policies if not spec.read_only else ():
+        for problem in missing_checks(policy, spec):
+            raise _refusal(policy, problem, "Set it under quality_gates in bernstein.yaml.")
+
+
+def require_listed_keys(
+    policies: Sequence[Organisation], keys: KeyHistory, signatures: Sequence[Signature | None]
+) -> None:
+    """Refuse a run whose log or whose signers a policy does not accept now. The CI gate would refuse its work."""
+    now = datetime.now(UTC)
+    for policy in policies:
+        owner = policy.roster.owner_of(keys)
+        if owner is None:
+            remedy = "Run `bernstein org enrol`, and have an administrator add what it prints to the policy."
+            raise _refusal(policy, f"it does not list this log's key, {keys.current.key.key_id_hex}", remedy)
+        if why := owner[1].why_invalid(now):
+            raise _refusal(policy, why, "Ask an administrator.")
+        for signature in signatures if policy.runs.signatures else filter(None, signatures):
+            if signature is None:
+                raise _refusal(policy, "nobody signed for it", "Start it with an SSH key that the policy lists.")
+            device = policy.roster.by_ssh_key.get(signature.key)
+            if why := device.why_invalid(now) if device else f"it does not list the key of {signature.names[0]}":
+                raise _refusal(policy, why, "Start a new run, with an SSH key that the policy lists.")
+
+
+def require_same_rules(policies: Sequence[Organisation], state: RunState, recorded: Rules) -> None:
+    """Refuse to resume a run that began without the rules that are in force now, since a run keeps its rules."""
+    for policy in policies:
+        # The first line names the version, and a version that only changes people need not stop a run.
+        has_rules = all(
+            recorded.sources.get(name, "").partition("\n")[2] == text.partition("\n")[2]
+            for name, text in machine_sources(policy).items()
+        )
+        if not (has_rules and set(policy.runs.profiles) <= set(state.environment.profiles)):
+            remedy = f"Start a new run. What this one landed is on {state.start.branch.removeprefix('refs/heads/')}."
+            raise _refusal(policy, "it began under other rules, and cannot take these on", remedy)
+    require_checks(policies, state.spec)

@@ -1,0 +1,1 @@
+"""The report on every commit that reached a branch in a period."""
