@@ -1,21 +1,30 @@
 name: Bernstein
-description: Run coding agents in a sandbox, land only checked work, and upload evidence that verifies offline.
+description: Run coding agents in a sandbox and upload evidence that verifies offline, or judge a pull request by it.
 
 inputs:
   task:
-    description: A goal to plan and run. Give this or `plan`.
+    description: A goal to plan and run. Give this, `plan` or `gate`.
     default: ""
   plan:
     description: The path of a plan file.
+    default: ""
+  gate:
+    description: A range of commits, as BASE..HEAD, for `lineage gate --org` to judge. No agent runs.
+    default: ""
+  org:
+    description: The text of the organisation's signed policy. Without it, `gate` takes the one that BASE pins.
+    default: ""
+  ssh-key:
+    description: The private SSH key that signs the run's start, where the policy asks for that.
     default: ""
   budget:
     description: The most to spend, in USD. Without it, the plan's or the settings' budget holds.
     default: ""
   signing-key:
-    description: The secret that `bernstein keys generate` wrote.
-    required: true
+    description: The secret that `bernstein keys generate` wrote. A `task` or a `plan` needs it.
+    default: ""
   args:
-    description: More flags for `bernstein run`, one on each line, such as --origin=ticket.
+    description: More flags for the command, one on each line, such as --origin=ticket, or --recheck for `gate`.
     default: ""
   artifact-name:
     description: The name of the uploaded evidence. Each job of a matrix needs its own.
@@ -47,11 +56,12 @@ runs:
       env:
         TASK: ${{ inputs.task }}
         PLAN: ${{ inputs.plan }}
+        GATE: ${{ inputs.gate }}
         HAS_KEY: ${{ inputs.signing-key != '' }}
       run: |
         refuse() { echo "::error::$1"; exit 2; }
-        [ "${TASK:+1}${PLAN:+1}" = 1 ] || refuse "Give either task or plan."
-        [ "$HAS_KEY" = true ] ||
+        [ "${TASK:+1}${PLAN:+1}${GATE:+1}" = 1 ] || refuse "Give either task or plan, or else gate."
+        [ "$HAS_KEY" = true ] || [ -n "$GATE" ] ||
           refuse "signing-key is empty. Store what 'bernstein keys generate' writes as a secret. Forks get no secrets."
         [ "$RUNNER_OS" = Linux ] || refuse "The sandbox needs a Linux runner."
         echo "folder=$(mktemp -d "$RUNNER_TEMP/bernstein-run.XXXXXX")" >> "$GITHUB_OUTPUT"
@@ -86,18 +96,60 @@ runs:
           starts || { echo "::error::bubblewrap cannot start here. Use a virtual machine, not a container."; exit 2; }
         fi
 
+    - name: Judge the commits
+      id: gate
+      if: inputs.gate != ''
+      shell: bash
+      env:
+        GATE: ${{ inputs.gate }}
+        ORG: ${{ inputs.org }}
+        ARGS: ${{ inputs.args }}
+        FOLDER: ${{ steps.inputs.outputs.folder }}
+      run: |
+        if [ -n "$ORG" ]; then
+          printf '%s\n' "$ORG" > "$FOLDER/organisation.yaml"
+        elif ! git cat-file blob --end-of-options "${GATE%%..*}:.bernstein/organisation.yaml" > "$FOLDER/organisation.yaml"; then
+          echo "::error::The base pins no policy, or was not fetched. Give the input org, and set fetch-depth: 0."
+          exit 2
+        fi
+        git fetch --quiet origin '+refs/bernstein/evidence/*:refs/bernstein/evidence/*' ||
+          echo "The evidence could not be fetched here, so an earlier step must have fetched it."
+        words=()
+        while IFS=$' \t\r' read -r word; do words+=(${word:+"$word"}); done <<< "$ARGS"
+        # The runner would take a line of a commit's or a check's text for a workflow command.
+        pause=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
+        echo "::stop-commands::$pause"
+        code=0
+        bernstein lineage gate --org "$FOLDER/organisation.yaml" "${words[@]}" -- "$GATE" 2>&1 | tee "$FOLDER/said" || code=$?
+        echo "::$pause::"
+        { printf '## Bernstein: the CI gate\n\n'; head -c 500000 "$FOLDER/said" | sed 's/^/    /'; } >> "$GITHUB_STEP_SUMMARY"
+        exit "$code"
+
     - name: Begin a log under the signing key
       id: key
+      if: inputs.gate == ''
       shell: bash
       env:
         BERNSTEIN_SIGNING_KEY: ${{ inputs.signing-key }}
+        SSH_KEY: ${{ inputs.ssh-key }}
+        ORG: ${{ inputs.org }}
+        FOLDER: ${{ steps.inputs.outputs.folder }}
       run: |
+        if [ -n "$ORG" ]; then
+          printf '%s\n' "$ORG" > "$FOLDER/organisation.yaml"
+          bernstein org install "$FOLDER/organisation.yaml"
+        fi
         export BERNSTEIN_KEY_DIR="$RUNNER_TEMP/bernstein-keys"
         bernstein keys import <<< "$BERNSTEIN_SIGNING_KEY"
         echo "BERNSTEIN_KEY_DIR=$BERNSTEIN_KEY_DIR" >> "$GITHUB_ENV"
+        if [ -n "$SSH_KEY" ]; then
+          (umask 077 && printf '%s\n' "$SSH_KEY" | tr -d '\r' > "$BERNSTEIN_KEY_DIR/ssh")
+          echo "BERNSTEIN_SSH_KEY=$BERNSTEIN_KEY_DIR/ssh" >> "$GITHUB_ENV"
+        fi
 
     - name: Run
       id: run
+      if: inputs.gate == ''
       shell: bash
       env:
         TASK: ${{ inputs.task }}

@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 from tests.support import verifiers
 from tests.support.calling import CHAT, CLIENT, PRICES
 from tests.support.github_pulls import on_github
+from tests.support.organisation import CHECK, Firm, with_check
 from tests.support.project import Project, python, step
 from tests.support.runner import ACTION, CHECKOUT, Job
 
@@ -61,6 +62,33 @@ def test_one_trust_file_verifies_the_bundle_of_every_job_also_one_that_failed(pr
     assert one.read(".sdd/log-id") != two.read(".sdd/log-id")
     (other := project.base / "other.json").write_text(project("keys", "generate", project.base / "k", code=0).out)
     assert verifiers.both(other, first.artifact / "bundle.jsonl") == (1, 1)
+
+
+@pytest.mark.slow
+def test_one_job_runs_under_the_organisations_policy_and_another_judges_its_work(project, signing):
+    secret, trust = signing
+    firm = Firm(project.base / "firm", checks={"tests": CHECK})
+    firm.enrol(firm.office, "actions", "runner", "ci", ("--public-key", trust))
+    firm.enrol(firm.office, "ann")
+    policy = firm.publish().read_text()
+    with_check(project).plan(step("a", f"! cat '{project.base}'/runner*/bernstein-keys/ssh && echo a > a"))
+    assert Job(project, plan="plan.yaml", signing_key=secret, org=policy).failed == ("run", 2)
+    fresh = with_check(checkout_of(project, "fresh"))
+    fresh.write({"plan.yaml": project.read("plan.yaml").replace(str(project.base), str(fresh.base))})
+    fresh.git("fetch", "-q", "--unshallow")
+    job = Job(
+        fresh, plan="plan.yaml", signing_key=secret, org=policy, ssh_key=firm.key("actions", "runner")[1].read_text()
+    )
+    assert job.failed is None, job.log
+
+    ci = Project(project.base / "ci", git_init=None)
+    ci.git("clone", "-q", str(fresh.root), ".")
+    judged = Job(ci, gate="HEAD~..HEAD", org=policy, args="--recheck\n")
+    assert (judged.failed, "recheck   tests" in judged.summary) == (None, True), judged.log
+    assert Job(ci, gate="HEAD~..HEAD").failed == ("gate", 2)
+    base = ci.commit({".bernstein/organisation.yaml": policy})
+    ci.git("commit", "-q", "--allow-empty", "-m", "::error::x\n\nBernstein-Run: 20270101-000000-abcdef")
+    assert Job(ci, gate=f"{base}..HEAD").failed == ("gate", 1)
 
 
 @pytest.mark.slow
@@ -197,8 +225,9 @@ def test_actionlint_passes_the_action_its_steps_the_manuals_workflow_and_our_own
         env = {"PATH": str(CHECKOUT / ".action/bin")}
         return subprocess.run(["actionlint"], cwd=project.root, env=env, capture_output=True, text=True)
 
-    [example] = re.findall(r"(?s)```yaml\n(.*?)```", (CHECKOUT / "docs/github.md").read_text())
-    project.write({".github/workflows/example.yml": re.sub(r"OWNER/bernstein@\w+", "./", example)})
+    runs, gates = re.findall(r"(?s)```yaml\n(.*?)```", (CHECKOUT / "docs/github.md").read_text())
+    for name, example in (("runs", runs), ("gates", gates)):
+        project.write({f".github/workflows/{name}.yml": re.sub(r"OWNER/bernstein@\w+", "./", example)})
     shutil.copy(CHECKOUT / "action.yml", project.root)
     workflows, steps = project.root / ".github/workflows", ACTION["runs"]["steps"]
     shutil.copytree(CHECKOUT / ".github/workflows", workflows, dirs_exist_ok=True)

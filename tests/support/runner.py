@@ -27,11 +27,10 @@ class Job:
         self.env = project.env | {"RUNNER_OS": "Linux", "RUNNER_TEMP": str(self.temp)}
         self.env |= {"GITHUB_ACTION_PATH": str(CHECKOUT), "GITHUB_STEP_SUMMARY": str(self.temp / "summary")}
         for step in ACTION["runs"]["steps"]:
-            if (
-                all(self._value(part) == "true" for part in step["if"].split(" && "))
-                if "if" in step
-                else not self.failed
-            ):
+            condition = step.get("if", "always()").split(" && ")
+            # A condition that does not say `always()` also needs every earlier step to have worked.
+            may_run = not self.failed or step.get("if", "").startswith("always()")
+            if may_run and all(self._value(part) == "true" for part in condition):
                 code = self._step(step)
                 self.values[f"steps.{step['id']}.outcome"] = "failure" if code else "success"
                 self.failed = self.failed or (code and (step["id"], code)) or None
