@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 def test_the_mappings_are_what_the_table_gives():
     pages = runpy.run_path(str(ROOT / "scripts/write_compliance.py"))["pages"]()
     written = {path.name: path.read_text() for path in (ROOT / "docs/compliance").glob("*.md")}
-    assert written.keys() - pages.keys() == {"README.md"}
+    assert written.keys() - pages.keys() == {"README.md", "population.md"}
     assert {name: written.get(name) for name in pages} == pages, "run scripts/write_compliance.py"
     assert [name for name in written if name != "README.md" and f"]({name}" not in written["README.md"]] == []
 
