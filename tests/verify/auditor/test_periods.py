@@ -25,7 +25,7 @@ def honest(regulated):
     start = int(project.git("log", "-1", "--format=%ct", landed))
     assert int(project.git("log", "-1", "--format=%ct", before)) < start
     add_commit(project, start + DAY, author="Zoë <zoe@example.invalid>".encode())
-    last = add_commit(project, start + 2 * DAY, f"Squash\n\n    * bernstein-run :\r\n    *   {run}\r")
+    last = add_commit(project, start + 2 * DAY, f"Squash\n\n    bernstein-run :\r\n      {run}\r")
     add_commit(project, start + 9 * DAY)
     period = Period(project, start, start + 5 * DAY, before, last)
     work = {"runs": [run], "origin": "agent", "evidence": "verified", "checks": ["tests"], "approvers": ["approver"]}
