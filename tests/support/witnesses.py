@@ -20,9 +20,10 @@ AICS_WITNESS = Path(__file__).parents[2] / ".peers/witness/python/bin/aics-witne
 class Cosigner:
     """A witness's key. It cosigns whatever it is given, at any time that the test names."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, seed: str = "") -> None:
+        """The key follows from the name and the seed, so every pytest worker collects the same parameters."""
         self.name = name
-        self.private = Ed25519PrivateKey.generate()
+        self.private = Ed25519PrivateKey.from_private_bytes(sha256(f"{name} {seed}".encode()).digest())
         typed_key = b"\x04" + self.private.public_key().public_bytes_raw()
         self.key_id = sha256(f"{name}\n".encode() + typed_key).digest()[:4]
         self.vkey = f"{name}+{self.key_id.hex()}+{b64encode(typed_key).decode()}"

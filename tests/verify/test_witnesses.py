@@ -50,7 +50,11 @@ def test_each_later_checkpoint_covers_the_seal_and_witnesses_may_cosign_differen
         assert witnessed_at(BUNDLE, cosigned, quorum(2, A, B, C)) == at(200)
 
 
-@pytest.mark.parametrize("cosigned", [None, b"", proof({A: 1, STRANGER: 2}), proof({A: 1}) + proof({A: 2})])
+@pytest.mark.parametrize(
+    "cosigned",
+    [None, b"", proof({A: 1, STRANGER: 2}), proof({A: 1}) + proof({A: 2})],
+    ids=["no file", "empty", "a stranger", "one witness twice"],
+)
 def test_strangers_and_repeats_make_no_quorum(cosigned):
     assert witnessed_at(BUNDLE, cosigned, quorum(2, A, B)) is None
 

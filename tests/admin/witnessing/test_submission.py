@@ -41,7 +41,7 @@ def test_no_false_answer_is_stored_and_each_is_explained(project, witness):
     sign = witness.cosigner.cosign
     answers = [
         ("does not match the checkpoint", lambda body: (200, sign(b"other\n\n"))),
-        ("no cosignature by the key", lambda body: (200, Cosigner(witness.name).cosign(note(body)))),
+        ("no cosignature by the key", lambda body: (200, Cosigner(witness.name, "fake").cosign(note(body)))),
         ("no cosignature by the key", lambda body: (200, b"\n" + sign(note(body) + b"\n"))),
         ("no usable time", lambda body: (200, sign(note(body), 0))),
         ("is no cosignature", lambda body: (200, b"<html>\xff")),
