@@ -616,15 +616,13 @@ def cut_period(commits: list[Commit], repository: dict, period: dict) -> tuple[l
     if start:
         need(commits[0].time < since, f"the commit {ids[0]} is left out, and is not from before the period")
         notes.append(f"  The commit before the period is {commits[0]}.")
-    # The report moves a commit whose date goes backwards to the time of the next commit, so that one may be left out.
-    for commit in takewhile(lambda commit: commit.time < until, commits[end:]):
-        is_moved = end > 0 and commit.time < commits[end - 1].time and until < math.inf
-        need(is_moved, f"the commit {commit.id} is left out, and is not from after the period")
     if end < len(commits):
         notes.append(f"  The commit after the period is {commits[end]}.")
-    for commit in commits[:start] + commits[end:]:
-        if since <= commit.time < until:
-            notes.append(f"  Left out of the period, with a date inside it that is out of order: {commit}.")
+    # The report lists a commit whose date goes backwards in a later period.
+    for commit in (commit for commit in commits[end:] if commit.time < until):
+        is_moved = commit.time < since and until < math.inf
+        need(is_moved, f"the commit {commit.id} is left out, and is not from after the period")
+        notes.append(f"  Left out, with a place after the period and a date before it: {commit}.")
     return commits[start:end], notes
 
 

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import look, new_page
-from tests.support.periods import Period, add_commit
+from tests.support.periods import Period, add_commit, export
 from tests.support.project import Project
 from tests.support.verifiers import AUDIT
 
@@ -56,11 +56,11 @@ def test_dropped_files_are_verified_and_a_key_that_is_dropped_as_evidence_is_not
 
 def test_a_dropped_folder_is_verified_and_text_from_the_evidence_stays_text(regulated, tmp_path, verify_page):
     project = Project(tmp_path)
-    add_commit(project, 2 * 10**9, f"{MARKUP} \u202egnp.exe")
-    add_commit(project, 2 * 10**9, "x" * 5000)
-    period = Period(project)
+    add_commit(project, 10**9, f"{MARKUP} \u202egnp.exe", root=True)
+    add_commit(project, 10**9, "x" * 5000)
+    period = Period(export(project, tmp_path / "export", 10**9, None, regulated.trust))
     period.repository["branch"] = period.rows[0]["author"] = MARKUP
-    period.files = {"keys/1.json": regulated.trust.read_bytes(), "bundles/run.jsonl": regulated.bundle.read_bytes()}
+    period.files["bundles/run.jsonl"] = regulated.bundle.read_bytes()
     drop(verify_page.page, "#evidence-zone", period.write(tmp_path / "export"))
     assert verify_page.verdict() == 1, verify_page.text()
     assert verify_page.text().count(MARKUP) == 3

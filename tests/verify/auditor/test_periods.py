@@ -2,6 +2,7 @@
 
 import copy
 import json
+import random
 import subprocess
 import sys
 from base64 import b64decode, b64encode
@@ -9,30 +10,34 @@ from base64 import b64decode, b64encode
 import pytest
 
 from tests.support.browser import look
-from tests.support.periods import Period, add_commit, iso
-from tests.support.project import Project
+from tests.support.frozen import FrozenProject
+from tests.support.organisation import Firm, clone, with_check
+from tests.support.periods import Period, add_commit, export, iso
+from tests.support.project import Project, step
 from tests.support.verifiers import AUDIT, stand_alone
 
 STRANGER = AUDIT / "examples/format-1/trust.json"
-DAY = 86400
+DAY, START = 86400, 1_700_000_000
 
 
 @pytest.fixture(scope="module")
-def honest(regulated):
-    """A root commit, then the period: a run's commit, a person's, and a squash of the run. Then one more commit."""
+def honest(regulated, tmp_path_factory):
+    """The period has a run's commit, a person's revert, and the run's work again. One commit lies on each side."""
     project, run = regulated.project, regulated.bundle.stem
-    before, landed = project.git("rev-parse", "HEAD~", "HEAD").split()
-    start = int(project.git("log", "-1", "--format=%ct", landed))
-    assert int(project.git("log", "-1", "--format=%ct", before)) < start
-    add_commit(project, start + DAY, author="Zoë <zoe@example.invalid>".encode())
-    last = add_commit(project, start + 2 * DAY, f"Squash\n\n    bernstein-run :\r\n      {run}\r")
-    add_commit(project, start + 9 * DAY)
-    period = Period(project, start, start + 5 * DAY, before, last)
-    work = {"runs": [run], "origin": "agent", "evidence": "verified", "checks": ["tests"], "approvers": ["approver"]}
-    period.rows[0] |= work | {"matched": "exact"}
-    period.rows[2] |= work | {"matched": "content", "origin": "mixed"}
+    start = int(project.git("log", "-1", "--format=%ct"))
+    project.git("rm", "-q", *project.git("diff", "--name-only", "HEAD~").split())
+    add_commit(project, start + 10, "Revert", author="Zoë <zoe@example.invalid>".encode())
+    project.git("checkout", "HEAD~", "--", ".")
+    add_commit(project, start + 20, f"Squash\n\n    bernstein-run :\r\n      {run}\r")
+    add_commit(project, start + 90)
+    folder = export(project, tmp_path_factory.mktemp("honest") / "export", start, start + 50, regulated.trust)
+    period = Period(folder)
+    assert [(one["origin"], one["matched"]) for one in period.rows] == [
+        ("agent", "exact"),
+        ("other", None),
+        ("agent", "content"),
+    ]
     period.bundle, period.start = f"bundles/{run}.jsonl", start
-    period.files = {period.bundle: regulated.bundle.read_bytes(), "keys/1.json": regulated.trust.read_bytes()}
     return period
 
 
@@ -199,18 +204,57 @@ def test_the_page_shows_the_exports_keys_and_tip_and_your_own_keys_replace_them(
 @pytest.mark.parametrize("object_format", ["sha1", "sha256"])
 def test_both_read_odd_commits_as_git_does(tmp_path, verify_page, object_format):
     project = Project(tmp_path, git_init=("--initial-branch=main", f"--object-format={object_format}"))
-    root, start = project.git("log", "-1", "--format=%H %ct").split()
-    start = int(start) + DAY
-    add_commit(project, start, author=b"Jos\xe9 <j@example.invalid>", extra_headers=b"encoding ISO-8859-1\n")
-    add_commit(project, start + 1, author=b"Not \xff UTF-8 <j@example.invalid>")
-    add_commit(project, start + 2, extra_headers=b"gpgsig x\n author Max <m@example.invalid> 1 +0000\n \n y\n")
-    side = project.git("commit-tree", "HEAD^{tree}", "-p", root, "-m", "Side")
-    project.env["GIT_COMMITTER_DATE"] = f"{start + 3} +0000"
-    last = project.git("commit-tree", "HEAD^{tree}", "-p", "HEAD", "-p", side, "-m", "Merge\n\nBernstein-Run: merged")
-    project.git("update-ref", "HEAD", last)
-    add_commit(project, start + 9 * DAY)
-    misdated = add_commit(project, start + 4)
-    folder = Period(project, start, start + DAY, root, last).write(tmp_path / "export")
+    add_commit(project, START - DAY, root=True)
+    add_commit(project, START, author=b"Jos\xe9 <j@example.invalid>", extra_headers=b"encoding ISO-8859-1\n")
+    add_commit(project, START + 1, author=b"Not \xff UTF-8  <j@example.invalid>")
+    add_commit(project, START + 2, extra_headers=b"gpgsig x\n author Max <m@example.invalid> 1 +0000\n \n y\n")
+    add_commit(project, START + 3, author=b"<nameless@example.invalid>")
+    project.env["GIT_COMMITTER_DATE"] = f"{START + 4} +0000"
+    side = project.git("commit-tree", "HEAD^{tree}", "-p", "HEAD~", "-m", "Side")
+    project.git("merge", "-q", "--no-ff", side)
+    add_commit(project, START + 9 * DAY)
+    misdated = add_commit(project, START - 9 * DAY)
+    folder = export(project, tmp_path / "export", START, START + DAY, STRANGER)
     code, message = stand_alone(folder)
     assert (code, verify_page.choose([], period=folder)) == (0, 0), message + verify_page.text()
+    assert "5 commits in the period" in verify_page.text()
     assert misdated[:12] in message and misdated[:12] in verify_page.text()
+
+
+@pytest.mark.browser
+def test_both_verify_each_honest_export_of_a_branch_whose_dates_are_in_disorder(tmp_path, verify_page):
+    project, chance = Project(tmp_path), random.Random(1)
+    for day in range(30):
+        error = chance.choice([0, 0, 0, 0, -3600, -1.5 * DAY, -9 * DAY, 1.5 * DAY, 5 * DAY, 40_000 * DAY])
+        add_commit(project, int(START + day * DAY + error), root=day == 0)
+    for first, length in ((-5, 2), (-5, 9), (7, 6), (12, 4), (25, None)):
+        since, until = START + first * DAY, length and START + (first + length) * DAY
+        folder = export(project, tmp_path / f"{first} {length}", since, until, STRANGER)
+        code, message = stand_alone(folder)
+        assert (code, verify_page.choose([], period=folder)) == (0, 0), message
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("name", ["checks", "operator"])
+def test_the_exports_own_page_agrees_with_the_report_on_a_frozen_project(name, tmp_path, verify_page):
+    project, folder = FrozenProject(tmp_path, name), tmp_path / "export"
+    flags = ("--since", iso(START), "--branch", "main", "--public-key", project.trust, "--export", folder)
+    report = project("compliance", "report", "--framework", "soc2", *flags)
+    verify_page.open(folder / "verify.html")
+    code, message = stand_alone(folder)
+    assert (code, verify_page.choose([project.trust], period=folder)) == (report.code, report.code), message
+
+
+@pytest.mark.browser
+def test_an_export_under_an_organisations_policy_verifies_across_a_rotation(project, tmp_path, verify_page):
+    firm = Firm(tmp_path / "firm")
+    firm.enrol(with_check(project), "ann")
+    policy = firm.publish()
+    project.run(step("a", "echo a > a"))
+    project("keys", "rotate", code=0)
+    project.run(step("b", "echo b > b"))
+    flags = ("--since", iso(START), "--branch", "main", "--org", policy, "--export", folder := tmp_path / "export")
+    clone(project.root, tmp_path / "auditor")("compliance", "report", "--framework", "soc2", *flags, code=0)
+    code, message = stand_alone(folder)
+    assert (code, verify_page.choose([], period=folder)) == (0, 0), message
+    assert "Commits that a run made: 2" in verify_page.text() and "bernstein/*+" in verify_page.text()
