@@ -169,6 +169,7 @@ bench: .venv/runtime.done bubblewrap
 	$(BIN)/python benchmarks/task_server.py
 	$(BIN)/python benchmarks/retrieval.py
 	$(BIN)/python benchmarks/evolve.py
+	$(BIN)/python benchmarks/population.py
 
 soak: .venv/runtime.done bubblewrap
 	$(BIN)/python benchmarks/soak.py

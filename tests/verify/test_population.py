@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.support.calling import CHAT, CLIENT, PRICES
 from tests.support.organisation import with_check
-from tests.support.project import step
+from tests.support.project import python, step
 
 LINES = "".join(f"line {number}\n" for number in range(30))
 
@@ -94,6 +95,21 @@ def test_a_merge_answers_for_all_that_it_brings_in(project):
     project.git("revert", "--no-edit", "-m1", "HEAD")
     project.git("cherry-pick", "pull")
     assert rows(project)[1:] == [("mixed",), ("agent",), ("other",), ("agent",)]
+
+
+@pytest.mark.slow
+def test_spend_counts_work_that_was_never_merged(project, model):
+    project.use(model)
+    project.commit({"client.py": CLIENT})
+    project.configure(provider="openai", prices=PRICES)
+    call = python(f"from client import *\ncall({CHAT})")
+    costs = [project.run(step("a", call, "echo a > a; rm -rf __pycache__")).summary["cost_usd"]]
+    project.git("switch", "-qc", "closed")
+    costs.append(project.run(step("b", call, call, "echo b > b; rm -rf __pycache__")).summary["cost_usd"])
+    report = project.json("compliance", "report", "--since", "1d", "--branch", "main", "-o", project.base / "r.html")
+    [by_model] = report["by_model"]
+    assert (by_model["runs"], by_model["agent_lines"], by_model["cost_complete"]) == (2, 1, True)
+    assert by_model["cost_usd"] == report["totals"]["cost_usd"] == pytest.approx(sum(costs)) != costs[0]
 
 
 def test_a_report_that_could_not_be_whole_is_refused(finished, tmp_path):

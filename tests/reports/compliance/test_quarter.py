@@ -191,7 +191,7 @@ def test_the_report_accounts_for_every_commit_and_finds_exactly_the_five_violati
     }
     assert teams == {"payments": (6, 5, 2, 2), "platform": (1, 1, 0, 0), "web": (6, 6, 0, 0)}
     assert "supported" not in {control["status"] for control in report["controls"]}
-    assert report["evidence"]["recorded"]["out_of"] == 13
+    assert [report["evidence"][name]["holds_for"] for name in ("recorded", "tested", "independent")] == [13, 8, 1]
 
     assert report_on(quarter, tmp_path / "again", "--sample=4", "--sample-seed=7")["sample"] == report["sample"]
     table = list(csv.DictReader(io.StringIO((out / "population.csv").read_text("utf-8-sig"))))

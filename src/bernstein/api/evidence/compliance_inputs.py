@@ -24,7 +24,7 @@ from bernstein.log.missing_text import withheld_doubt
 from bernstein.log.reader import OWN_CHECKPOINT, scan
 from bernstein.reports import caveats
 from bernstein.reports.compliance.evidence import Evidence, VerificationStep, VerifiedRun
-from bernstein.reports.population.rows import mixed_tasks
+from bernstein.reports.population.rows import discredited_tasks
 from bernstein.text.display import count
 from bernstein.verify.lineage import VerifiedLineage
 from bernstein.verify.log import VerifiedLog
@@ -406,7 +406,7 @@ def evidence_from_log(
             [record for record in context.refusals if isinstance(scope, Period) and scope.touches(record.timestamp)],
             uncovered=branch_coverage.uncovered if branch_coverage else (),
             population=branch_coverage.rows if branch_coverage else (),
-            mixed_tasks=mixed_tasks(branch_coverage.rows if branch_coverage else ()),
+            discredited_tasks=discredited_tasks(branch_coverage.rows if branch_coverage else ()),
             branch_unread=branch_coverage is not None and not branch_coverage.searched,
         )
 

@@ -170,7 +170,7 @@ class Evidence:
     """For a period, whether the branch could not be searched for uncovered commits."""
     population: Sequence[dict[str, Any]] = ()
     """For a period, a row for each commit that reached the current branch."""
-    mixed_tasks: frozenset[tuple[str, str]] = frozenset()
+    discredited_tasks: frozenset[tuple[str, str]] = frozenset()
     """The runs and tasks whose work reached the branch in one commit with someone's further edits."""
 
     @property

@@ -24,11 +24,11 @@ def cited_measures(framework: Framework) -> list[Measure]:
 
 
 def evaluate_measure(
-    measure: Measure, cases: list[Case], mixed_tasks: Collection[tuple[str, str | None]]
+    measure: Measure, cases: list[Case], discredited_tasks: Collection[tuple[str, str | None]]
 ) -> dict[str, Any]:
     """Return a measure's cases and the status that follows from them."""
     if measure.about_exact_change:
-        cases = [replace(case, holds=False) if (case.run, case.task) in mixed_tasks else case for case in cases]
+        cases = [replace(case, holds=False) if (case.run, case.task) in discredited_tasks else case for case in cases]
     holding = sum(case.holds for case in cases)
     if holding == 0:
         # This includes a measure with no cases at all, since empty evidence supports nothing.
@@ -111,7 +111,7 @@ def compile_report(evidence: Evidence, framework: Framework, made_at: str) -> di
     doubt = _reason_for_doubt(evidence)
     measured = {
         measure.id: evaluate_measure(
-            measure, [case for run in runs for case in measure.cases(run)], evidence.mixed_tasks
+            measure, [case for run in runs for case in measure.cases(run)], evidence.discredited_tasks
         )
         for measure in cited_measures(framework)
     }

@@ -10,7 +10,7 @@ from bernstein.reports.compliance.controls import Framework
 from bernstein.reports.compliance.evidence import VerificationStep, VerifiedRun, exit_code_of
 from bernstein.reports.compliance.measures import Case, Measure
 from bernstein.reports.compliance.report import cited_measures, evaluate_control, evaluate_measure, heading
-from bernstein.reports.population.rows import People, Row, RunFacts, commit_row, mixed_tasks
+from bernstein.reports.population.rows import People, Row, RunFacts, commit_row, discredited_tasks
 from bernstein.reports.population.totals import totals
 from bernstein.text.display import count
 from bernstein.verify.bundle import VerifiedBundle
@@ -130,10 +130,10 @@ def compile_population_report(branches: Sequence[BranchPopulation], scope: Repor
 
     steps = list(_steps(branches, rows))
     exit_code = exit_code_of(steps)
-    usable, mixed = [] if exit_code == 1 else rows, mixed_tasks(rows)
+    usable, discredited = [] if exit_code == 1 else rows, discredited_tasks(rows)
     measured = {
         measure.id: evaluate_measure(
-            measure, [case for each in branches for case in _cases(each, usable, measure)], mixed
+            measure, [case for each in branches for case in _cases(each, usable, measure)], discredited
         )
         for measure in cited_measures(scope.framework)
     }

@@ -146,9 +146,13 @@ def commit_row(
     }
 
 
-def mixed_tasks(rows: Iterable[Row]) -> frozenset[tuple[str, str]]:
-    """Return the runs and tasks whose work reached the branch in one commit with someone's further edits."""
-    return frozenset((each["run"], each["task"]) for row in rows if row["origin"] == "mixed" for each in row["tasks"])
+def discredited_tasks(rows: Iterable[Row]) -> frozenset[tuple[str, str]]:
+    """Return the runs and tasks whose checks and approvals say nothing about the commit that holds their work.
+
+    Either someone edited that commit further, or the work broke a rule or rests on a key that does not count.
+    """
+    discredited = (row for row in rows if row["origin"] == "mixed" or {"rule", "invalid-key"} & {*row["exceptions"]})
+    return frozenset((each["run"], each["task"]) for row in discredited for each in row["tasks"])
 
 
 def population_csv(rows: Iterable[Row]) -> bytes:

@@ -13,6 +13,7 @@ from bernstein.features.forges.github.app import Triggers
 from bernstein.features.forges.github.deliveries import MAX_BYTES, webhook_secret
 from bernstein.features.forges.github.installation import Installation
 from tests.support.github_app import CHECKS, SECRET, TOKENS, GitHubForApps, Webhook, app_key, event, signature
+from tests.support.organisation import Firm
 from tests.support.outside import Certificates, CompanyProxy, Server
 from tests.support.project import step
 from tests.support.trackers import GitHubIssues
@@ -200,6 +201,27 @@ def test_tokens_are_renewed_and_faults_neither_lose_nor_double_a_check_run(proje
     assert "Checks: write" in app.deliver(refused, 503)
     app.deliver(refused)
     assert (len(github.checks), app.send(refused)) == (4, 409)
+
+
+@pytest.mark.slow
+def test_the_check_follows_the_organisations_policy_forwards_and_never_back(project, github):
+    firm = Firm(project.base / "firm", signatures=False)
+    firm.enrol(project, "ann")
+    first = firm.publish().read_text()
+    base = project.git("rev-parse", "HEAD")
+    project.run(step("a", "echo a > a"))
+    project.git(
+        "push", "-q", github.bare, f"{base}:refs/heads/main", "HEAD:refs/pull/1/head", "refs/bernstein/evidence/*"
+    )
+    head = project.git("rev-parse", "HEAD")
+    app = Webhook(project, "--check-org", firm.file)
+    assert app.deliver(pull(base, head)).endswith("failure")
+    firm.publish(require={"signatures": False, "allow_exceptions": "unchecked"})
+    assert app.deliver(pull(base, head)).endswith("success")
+    firm.file.write_text(first)
+    assert app.deliver(pull(base, head)).endswith("failure")
+    summaries = [check["output"]["summary"] for check in github.checks]
+    assert "lacks unchecked" in summaries[0] and "--org POLICY" in summaries[1] and "roll back" in summaries[2]
 
 
 @pytest.mark.slow
