@@ -5,14 +5,12 @@ from datetime import datetime
 from pathlib import Path
 
 from bernstein.crypto.cosignature import MAX_PROOFS_BYTES
-from bernstein.errors import EvidenceError
+from bernstein.errors import EvidenceError, UsageError
 from bernstein.identity.witness_policy import WitnessPolicy
 from bernstein.log.bundle import Bundle
 from bernstein.text.display import count
 from bernstein.verify.log import VerifiedLog
 from bernstein.verify.witnesses import cosigned_prefix, cosigning_times
-
-__all__ = ["WitnessPolicy", "Witnessed", "check_bundle_witnessed", "check_log_witnessed", "format_time"]
 
 _CAUSES = "Either the history was rewritten, or the operator has yet to run `bernstein audit witness submit`."
 
@@ -24,6 +22,22 @@ class Witnessed:
     records: int
     time: str
     witnesses: list[str]
+
+
+def read_witness_policy(path: Path) -> WitnessPolicy:
+    """Read the witnesses from a C2SP tlog-policy, or from an organisation's signed policy if the file is YAML.
+
+    Raises:
+        UsageError: The file is malformed, is not in force, or requires no witness.
+    """
+    if path.suffix not in (".yaml", ".yml"):
+        return WitnessPolicy.read(path)
+    from bernstein.config.organisation.installed import read_trusted
+
+    quorum = read_trusted(path).witnesses
+    if quorum is None:
+        raise UsageError(f"{path}: this organisation's policy names no witnesses. Leave out --witnesses.")
+    return WitnessPolicy().requiring(quorum)
 
 
 def format_time(time: datetime) -> str:

@@ -12,14 +12,15 @@ from bernstein.admin.witnessing.history import WitnessHistory
 from bernstein.admin.witnessing.storage import keep_in_git
 from bernstein.admin.witnessing.submission import Answers, cosignatures_among
 from bernstein.api.evidence.administration import EvidenceAdmin
-from bernstein.api.evidence.witness_verdict import format_time
+from bernstein.api.evidence.witness_verdict import format_time, read_witness_policy
+from bernstein.config.organisation import in_force
 from bernstein.config.run_request import RunRequest
 from bernstein.crypto.note import Verifier
 from bernstein.engine.key_handover import writer_for_run
 from bernstein.engine.operator.connections import Connections
 from bernstein.engine.operator.gate import OperatorGate
 from bernstein.errors import UndecidedError, UsageError
-from bernstein.git.repository import find_root
+from bernstein.identity.organisation.policy import Organisation
 from bernstein.identity.witness_policy import WitnessPolicy
 from bernstein.log.store import Store
 from bernstein.system.locks import lock_directory
@@ -60,9 +61,13 @@ class WitnessReport:
         return cls(log, records, all(quorum.met_at(times) for quorum in policy.quorums), witnesses)
 
 
-def witness_policy(root: Path, policy_file: Path | None) -> WitnessPolicy:
-    """Return the witnesses of a tlog-policy file, together with those of the organisation's policies in force."""
-    return WitnessPolicy.read(policy_file) if policy_file else WitnessPolicy()
+def witness_policy(policy_file: Path | None, organisations: Sequence[Organisation]) -> WitnessPolicy:
+    """Return the witnesses of a policy file, together with those of the organisations' policies."""
+    policy = read_witness_policy(policy_file) if policy_file else WitnessPolicy()
+    for organisation in organisations:
+        if organisation.witnesses:
+            policy = policy.requiring(organisation.witnesses)
+    return policy
 
 
 @contextmanager
@@ -90,7 +95,7 @@ class Witnessing:
         """Raise UsageError if neither the file nor an organisation's policy names a witness."""
         self._admin = EvidenceAdmin(folder)
         self._store = self._admin.store
-        self._policy = witness_policy(find_root(folder), policy_file)
+        self._policy = witness_policy(policy_file, in_force(self._store.root))
         if not self._policy.quorums:
             raise UsageError("no organisation's policy names witnesses here. Give a C2SP tlog-policy: --witnesses FILE")
 

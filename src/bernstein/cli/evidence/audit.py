@@ -13,7 +13,7 @@ import click
 from bernstein.api.evidence.log_verdict import explain_audit
 from bernstein.api.evidence.notes import read_note_batches
 from bernstein.api.evidence.reader import EvidenceReader
-from bernstein.api.evidence.witness_verdict import WitnessPolicy, check_log_witnessed
+from bernstein.api.evidence.witness_verdict import check_log_witnessed, read_witness_policy
 from bernstein.api.formatting import count
 from bernstein.cli import options, verdict
 from bernstein.cli.evidence import audit_backup, audit_retention, audit_sinks, audit_witness, exports
@@ -72,7 +72,7 @@ def verify(
 ) -> None:
     """Check every record, card and blob against the signed checkpoint. Writes nothing."""
     reader.with_allowed_signers(allowed_signers)
-    policy = WitnessPolicy.read(witnesses) if witnesses else None
+    policy = read_witness_policy(witnesses) if witnesses else None
     sinks = [audit_sinks.copy_fetcher(sink, profile, allow_network) for sink in against]
     verified = verdict.verify_or_exit(lambda: reader.verify_log(since, tsa_ca, original_key, sinks), as_json)
     witnessed = verdict.verify_or_exit(partial(check_log_witnessed, verified.log, policy), as_json) if policy else None

@@ -22,7 +22,10 @@ _witnesses = click.option(
     "--witnesses", type=_PATH, metavar="FILE", help="A C2SP tlog-policy. It adds to the organisation's witnesses."
 )
 required_witnesses = click.option(
-    "--witnesses", type=_PATH, metavar="FILE", help="Your C2SP tlog-policy: its quorum must have cosigned each run."
+    "--witnesses",
+    type=_PATH,
+    metavar="FILE",
+    help="A tlog-policy or an organisation's: its quorum must cosign.",
 )
 
 

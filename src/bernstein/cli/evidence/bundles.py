@@ -41,13 +41,13 @@ def verify(
     A FOLDER is checked as by `wheelhouse verify`, and --public-key is then the vendor's PEM key.
     """
     from bernstein.api.evidence.bundles import explain_bundle
-    from bernstein.api.evidence.witness_verdict import WitnessPolicy, check_bundle_witnessed
+    from bernstein.api.evidence.witness_verdict import check_bundle_witnessed, read_witness_policy
 
     if (witnesses or cosignatures) and (file.is_dir() or not (witnesses and cosignatures)):
         raise UsageError(
             "--witnesses and --cosignatures go together, with a bundle. See `bernstein audit export --help`."
         )
-    policy = WitnessPolicy.read(witnesses) if witnesses else None
+    policy = read_witness_policy(witnesses) if witnesses else None
     has_wheelhouse_flags = any(signatures.values())
     if file.is_dir() or (has_wheelhouse_flags and not file.exists()):
         from bernstein.cli.setup import wheelhouse

@@ -26,6 +26,7 @@ from bernstein.api.project import (
     needs_pull_request,
 )
 from bernstein.api.runs.plan_graph import graph_fields, show_graph
+from bernstein.api.runs.witnessing import witness_run
 from bernstein.api.serving.restrictions import laxer_than_request
 from bernstein.cli import options
 from bernstein.cli.runs.evolve_flags import with_evolve_flags
@@ -254,9 +255,23 @@ def _follow(
     project: Project,
     drive: Callable[[RunCallbacks], Summary],
     flags: dict[str, Any],
-    server_policy: ResolvedPolicy | None = None,
+    policy: ResolvedPolicy | None = None,
 ) -> Summary:
-    """Show a run's progress while `drive` starts or resumes it. With --port, serve it under `server_policy`."""
+    """Show a run's progress while `drive` starts or resumes it, and then have it witnessed if it is sealed.
+
+    `policy` is the one in force, if the caller has resolved it. With --port, the run is served under that policy.
+    """
+    summary = _show_progress(project, drive, flags, policy)
+    witness_run(project.store, summary, _warn, policy.organisations if policy else None)
+    return summary
+
+
+def _show_progress(
+    project: Project,
+    drive: Callable[[RunCallbacks], Summary],
+    flags: dict[str, Any],
+    server_policy: ResolvedPolicy | None,
+) -> Summary:
     has_live_server = flags["served"] == "tethered"
     if has_live_server or flags.get("tethered"):
         threading.Thread(target=_stop_with_the_parent, daemon=True).start()

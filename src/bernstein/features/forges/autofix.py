@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bernstein.api.project import Project
+from bernstein.api.runs.witnessing import witness_run
 from bernstein.config.job import Job
 from bernstein.config.options import RunOptions
 from bernstein.config.run_request import RunRequest
@@ -208,6 +209,7 @@ class Autofixer:
         """Report how a fixer ended, and make it the pull request's latest fixer."""
         state = summary.state
         self.report(f"{tracked.pull}: run {state.run_id} is {summary.status}. Cost: {summary.total}")
+        witness_run(self.project.store, summary, self.callbacks.warn)
         self.after_run(state)
         tracked.fixers = [*(fixer for fixer in tracked.fixers if fixer.run_id != state.run_id), state]
         return state
