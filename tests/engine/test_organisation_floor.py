@@ -65,11 +65,14 @@ def test_a_pin_holds_whatever_the_checkout_says(project, firm):
     assert "the administrators of version 1" in refused(project)
 
 
+@pytest.mark.slow
 def test_a_machine_that_is_not_listed_or_is_revoked_starts_nothing(project, firm):
     laptop = firm.policy["people"]["ann"]["devices"]["laptop"]
     log_keys = laptop.pop("log_keys")
     install(project, firm)
+    assert "lists no key of this machine" in project("doctor").out
     assert "bernstein org enrol" in refused(project)
+    assert "does not list this log's key" in project("doctor").out
     firm.policy["people"]["ann"]["devices"]["old"] = {"log_keys": log_keys, "revoked_from": "2020-01-01"}
     install(project, firm)
     assert "ann's old are revoked from 2020-01-01" in refused(project)

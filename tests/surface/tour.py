@@ -28,6 +28,7 @@ from tests.support.github_pulls import on_github
 from tests.support.histories import SIZES, World
 from tests.support.machines import new_machine
 from tests.support.model import ScriptedModel
+from tests.support.organisation import CHECK, Firm, with_check
 from tests.support.project import Project, gate, python, step
 from tests.support.trackers import GitHubIssues
 from tests.support.witnesses import StandInWitness, write_policy
@@ -238,6 +239,23 @@ def other_work(project):
     ask(project, "integrations test mine --case 401", 1)
 
 
+def organisation(first):
+    project = with_check(Project(first.base / "member"))
+    firm = Firm(first.base / "firm", checks={"tests": CHECK}, signatures=False)
+    firm.enrol(project, "ann", team="web")
+    policy = firm.publish()
+    project.run(step("a", "echo a > a"))
+    each(
+        project,
+        f"""
+        org verify {policy}
+        org show {policy}
+        lineage gate HEAD~..HEAD --org {policy} --recheck
+        compliance report --since 1d --branch main --org {policy}
+        """,
+    )
+
+
 def evolving(project):
     """Only the earlier tasks are simulated. Their runs are numbered below the log's length."""
     history, read = World(rate=0.97, price=1 / 3).history(0, 600), evolution.read_history
@@ -328,7 +346,7 @@ def tools(project, landed):
 LEGS = {
     "evidence": (running, reading, keeping, evolving),
     "work": (other_work, wheelhouse),
-    "servers": (posting, routes),
+    "servers": (posting, routes, organisation),
 }
 
 

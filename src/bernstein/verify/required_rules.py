@@ -171,7 +171,8 @@ def _judge_log(policy: Organisation, run: VerifiedBundle, judgement: Judgement) 
         moment = datetime.fromisoformat(record.timestamp).replace(tzinfo=UTC)
         judgement.key_uses.append(KeyUse(owner[1], "recorded the run", moment))
     if policy.witnesses and not judgement.witnessed_at:
-        judgement.forbid("a quorum of witnesses has not cosigned its run. Run `bernstein audit witness`, and push")
+        remedy = "Run `bernstein audit witness submit`, and push the evidence again"
+        judgement.forbid(f"a quorum of witnesses has not cosigned its run. {remedy}")
     for problem in missing_checks(policy, run.history.state.spec):
         judgement.forbid(problem)
 

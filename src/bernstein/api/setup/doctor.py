@@ -16,6 +16,7 @@ from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.setup.checks import try_checks
 from bernstein.api.setup.endpoint_probe import probe_endpoint
 from bernstein.api.setup.findings import Finding, Status, finding_from_error
+from bernstein.api.setup.organisation_findings import organisation_findings
 from bernstein.config.job import SettingsFile, read_settings_file
 from bernstein.config.operator_config import OperatorConfig
 from bernstein.config.options import resolve_options, resolve_policy
@@ -89,6 +90,8 @@ class _Doctor:
 
     async def findings(self) -> AsyncIterator[Finding]:
         for finding in (self._test_git(), *self._test_settings(), *self._test_commits(), *self._test_keys()):
+            yield finding
+        for finding in organisation_findings(self._policy.organisations, self._folder):
             yield finding
         async for finding in self._test_sandbox():
             yield finding

@@ -16,6 +16,8 @@ from bernstein.identity.organisation.policy import Organisation
 from bernstein.policy.rules import Rules
 from bernstein.verify.organisation import excess_budget, missing_checks
 
+ENROL = "Run `bernstein org enrol NAME`, and have an administrator add what it prints to the policy."
+
 
 def _refusal(policy: Organisation, problem: str, remedy: str) -> UsageError:
     return UsageError(f"{policy.file.name} ({policy}) does not allow this run: {problem}. {remedy}")
@@ -58,8 +60,7 @@ def require_listed_keys(
     for policy in policies:
         owner = policy.roster.owner_of(keys)
         if owner is None:
-            remedy = "Run `bernstein org enrol`, and have an administrator add what it prints to the policy."
-            raise _refusal(policy, f"it does not list this log's key, {keys.current.key.key_id_hex}", remedy)
+            raise _refusal(policy, f"it does not list this log's key, {keys.current.key.key_id_hex}", ENROL)
         if why := owner[1].why_invalid(now):
             raise _refusal(policy, why, "Ask an administrator.")
         for signature in signatures if policy.runs.signatures else filter(None, signatures):

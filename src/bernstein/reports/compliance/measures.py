@@ -49,7 +49,7 @@ class Measure:
     cites: tuple[str, ...] = ()
     """Further kinds of record, which are cited if they exist but are not required."""
     about_exact_change: bool = False
-    """Whether the claim stops holding once someone adds to the change in the same commit, or the change breaks a rule."""
+    """Whether the claim stops holding once someone adds to the change in the same commit, or it breaks a rule."""
     asked_of: Callable[[Attempt], bool] = lambda attempt: True
     """Selects the attempts that `of_attempt` judges."""
 
