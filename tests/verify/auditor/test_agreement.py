@@ -10,10 +10,13 @@ import runpy
 from base64 import b64decode
 
 import pytest
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from bernstein.crypto.note import Verifier
+from tests.support.containers import Boxes
 from tests.support.frozen import FROZEN, FrozenProject, names
-from tests.support.mutations import mutate_bundle
+from tests.support.mutations import OpenBundle, mutate_bundle
+from tests.support.project import step
 from tests.support.verifiers import AUDIT, both, ours, stand_alone
 
 FORMAT_1 = AUDIT / "examples/format-1"
@@ -181,6 +184,24 @@ def test_the_page_agrees_on_every_frozen_bundle(tmp_path, verify_page):
         assert [both(trust, bundle) for bundle in bundles] == [(code, code) for code in codes], trust
         seen += codes
     assert seen.count(0) > 50 and seen.count(1) > 8
+
+
+@pytest.mark.browser
+def test_all_three_agree_on_a_new_run_in_a_container_and_on_each_text_that_it_lacks(project, tmp_path, verify_page):
+    project.configure(env={"COLOUR": "blue"})
+    project.run(step("a", "echo said; touch a"), flags=Boxes(project).flags)
+    project("audit", "export", "--with-text", "-o", whole := tmp_path / "whole", code=0)
+    (trust := tmp_path / "trust.json").write_text(project("keys", "export", code=0).out)
+    key = load_pem_private_key((project.key_dir / "checkpoint.key").read_bytes(), None)
+    changes = {"another node": respell(b'"node":"node-1"', b'"node":"node-2"')}
+    for index in range(len(OpenBundle(whole.read_bytes(), key).blobs)):
+        changes[f"no blob {index}"] = lambda bundle, index=index: bundle.blobs.pop(index)
+    for name, change in changes.items():
+        change(bundle := OpenBundle(whole.read_bytes(), key))
+        (tmp_path / name).write_bytes(bundle.signed())
+    bundles, codes = [whole, *(tmp_path / name for name in changes)], [0, *[1] * len(changes)]
+    assert verify_page.judge([trust], bundles) == codes
+    assert [both(trust, path) for path in bundles] == [(code, code) for code in codes]
 
 
 @pytest.mark.browser
