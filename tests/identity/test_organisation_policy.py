@@ -135,3 +135,17 @@ def test_one_person_cannot_count_twice(firm):
     firm.policy["people"] = {}
     keys["bob"] = keys["ann"]
     assert "same key" in refusal(firm, "show", firm.write())
+
+
+def test_enrolling_covers_earlier_logs_and_lists_no_key_under_two_devices(firm, project):
+    project("init", code=0)
+    own_key = project.json("keys", "export")["checkpoint_key"]
+    listed = firm.enrol(project, "ann")["devices"]["laptop"]["log_keys"]
+    assert [line.split()[0] == own_key for line in listed] == [False, True]
+    project("org", "install", firm.publish(), code=0)
+    project("init", "--new-log", code=0)
+    assert "every new one still sign" in project("keys", "revoke", project.json("keys", "list")[0]["id"], code=0).out
+    (project.base / "state/bernstein/machine.key").unlink()
+    again = firm.enrol(project, "ann", "reinstalled")["devices"]["reinstalled"]["log_keys"]
+    assert own_key not in str(again)
+    firm.publish()

@@ -135,6 +135,8 @@ def test_a_run_that_landed_nothing_cannot_be_rolled_away_either(finished, tmp_pa
     shutil.rmtree(finished.audit)
     shutil.copytree(tmp_path / "earlier", finished.audit)
     assert "rolled back" in finished("audit", "verify", "--public-key", finished.trust, code=1).err
+    exported = finished("audit", "siem", "-o", "-", "--public-key", finished.trust, code=1)
+    assert ("rolled back" in exported.err, exported.out) == (True, "")
 
 
 def test_an_operator_who_rewrites_and_signs_again_is_given_away_by_the_commits(finished):

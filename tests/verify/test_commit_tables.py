@@ -18,11 +18,12 @@ from bernstein.lineage.records import patch_digest
 from bernstein.log.bundle import make_bundle, read_header
 from bernstein.verify.approvals import recorded_allowed_signers
 from bernstein.verify.bundle import verify_bundle
-from bernstein.verify.ci_gate import Requirements, judge_commit
+from bernstein.verify.ci_gate import judge_commit
 from bernstein.verify.commits import check_attempt_commit, claimed_work, match_commit
 from bernstein.verify.git_evidence import GitBundles, trailer_checkpoints
 from bernstein.verify.landings import check_approved_change
 from bernstein.verify.lineage import verify_lineage
+from bernstein.verify.requirements import Requirements
 from bernstein.verify.run_rules import RunNotes, check_run
 from bernstein.verify.verdicts import rules_in
 from tests.support.once import EXAMPLES, LINES, TRUST, changed, find, folder, kind, signed_run, until

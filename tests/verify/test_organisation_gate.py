@@ -33,8 +33,16 @@ def test_removing_the_trailers_lifts_no_rule(project, firm):
     assert "and the run has `true`" in reason(project, firm)
 
     project.git("reset", "-q", "--hard", "main")
+    project.commit({"a": "half\n"})
+    project.commit({"a": "a\n"})
+    assert "as a whole" in reason(project, firm)
+    project.git("reset", "-q", "--hard", "main")
+    project.commit({"a": "a\n\n"})
+    project.git("commit", "-q", "--amend", "-m", "Task a")
+    assert "and the run has `true`" in reason(project, firm)
+
+    project.git("reset", "-q", "--hard", "main")
     with_check(project).run(step("b", "echo b > b"))
-    project.git("commit", "-q", "--amend", "-m", "Reworded")
     project.commit({"mine": "by a person"})
     assert [each["verdict"] for each in judge(project, firm, code=0)["commits"]] == ["verified", "none"]
     project.git("commit", "-q", "--allow-empty", "-m", "Helped\n\nCo-authored-by: Claude <noreply@anthropic.com>")
@@ -42,6 +50,10 @@ def test_removing_the_trailers_lifts_no_rule(project, firm):
     firm.policy["require"] |= {"allow_exceptions": "unrecorded-agent", "only_runs": True}
     firm.publish()
     assert [each["verdict"] for each in judge(project, firm, code=1)["commits"]] == ["verified", "failed", "failed"]
+    work = project.git("rev-parse", "HEAD~2")
+    project.git("revert", "--no-edit", work)
+    project.git("cherry-pick", work)
+    assert "already" in reason(project, firm, commits="HEAD~..HEAD")
 
 
 @pytest.mark.slow
@@ -78,6 +90,12 @@ def test_a_lost_laptops_work_counts_only_if_the_branch_shows_that_it_came_earlie
     assert merged["verdict"] == "verified"
     assert "neither the branch nor a witness shows" in still_open["reason"]
 
+    project.git("switch", "-qC", "pull", "main~")
+    project.commit({"mine": "by a person"})
+    project.git("merge", "-q", "--no-commit", "main")
+    project.commit({"resolved": "by hand"})
+    judge(project, firm, code=0)
+
 
 @pytest.mark.slow
 def test_a_pull_request_cannot_roll_back_replace_or_remove_the_pin(project, firm):
@@ -93,6 +111,12 @@ def test_a_pull_request_cannot_roll_back_replace_or_remove_the_pin(project, firm
         project.git("switch", "-qC", "pull", "main")
         project.commit({pin: text})
         assert message in reason(project, firm)
+    project.git("switch", "-qc", "older", "main~")
+    project.commit({"mine": "by a person"})
+    judge(project, firm, code=0)
+    project.git("merge", "-q", "-s", "ours", "--no-edit", "main")
+    assert "it removes" in reason(project, firm)
+    project.git("switch", "-q", "pull")
     project.git("rm", "-q", pin)
     project.git("commit", "-qm", "Unpin")
     assert "it removes" in reason(project, firm)
@@ -125,3 +149,19 @@ def test_recheck_catches_a_pass_that_the_engineers_machine_made_up(project, firm
     forged = clone(project.root, tmp_path / "ci", "forged")
     judge(forged, firm, code=0, commits="origin/main..HEAD")
     assert judge(forged, firm, "--recheck", code=1, commits="origin/main..HEAD")["rechecked"][0]["status"] == "failed"
+
+
+@pytest.mark.slow
+def test_no_setting_changes_what_a_required_check_does_unseen(project, firm, tmp_path):
+    firm.policy["require"]["checks"] = {"tests": "make test"}
+    project("org", "install", firm.publish(), code=0)
+    project.git("switch", "-q", "main")
+    project.commit({"Makefile": f"test:\n\t{CHECK}\n"})
+    project.git("switch", "-qC", "pull")
+    project.configure(quality_gates=gate("make test"), env={"MAKEFLAGS": "-i"})
+    assert "Commit the file" in project.run(step("a", "touch broken"), code=2).err
+    project.commit({"bernstein.yaml": project.read("bernstein.yaml")})
+    project.run(step("a", "touch broken"))
+    ci = clone(project.root, tmp_path / "ci")
+    assert judge(ci, firm, "--recheck", code=1, commits="origin/main..HEAD")["rechecked"][0]["status"] == "failed"
+    assert ci.git("status", "--short") == ""

@@ -1,5 +1,7 @@
 """Each commit on a branch gets the right origin, however the forge and people rewrote it."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from tests.support.calling import CHAT, CLIENT, PRICES
@@ -27,29 +29,87 @@ def commit_at(project, date):
     project.git("commit", "-q", "--allow-empty", "-m", date)
 
 
-def test_no_false_date_takes_a_commit_out_of_the_reports(project):
+def test_a_false_date_is_one_finding_and_takes_no_commit_out_of_the_reports(project):
     project.git("checkout", "-q", "--orphan", "dated")
-    dates = [
+    for date in [
         "2020-01-10",
         "2020-02-10",
         "2001-01-01",
         "2020-02-20",
         "2020-04-02",
         "2020-03-10",
+        "2020-03-20",
         "2099-01-01",
         "2020-05-01",
-    ]
-    for date in dates:
+    ]:
         commit_at(project, date)
 
     def period(since, until):
         report = project.json("compliance", "report", "--branch", "dated", "--since", since, "--until", until)
-        return [row["subject"] + "!" * row["finding"] for row in report["population"]]
+        return " ".join(row["subject"] + "!" * row["finding"] for row in report["population"])
 
-    assert period("2020-01-01", "2020-01-31") == ["2020-01-10"]
-    assert period("2020-02-01", "2020-02-29") == ["2020-02-10", "2001-01-01!", "2020-02-20"]
-    assert period("2020-03-01", "2020-03-31") == ["2020-04-02", "2020-03-10!"]
-    assert period("2020-05-01", "2020-05-31") == ["2020-03-10!", "2099-01-01!", "2020-05-01"]
+    assert period("2020-01-01", "2020-01-31") == "2020-01-10"
+    assert period("2020-02-01", "2020-02-29") == "2020-02-10 2001-01-01! 2020-02-20"
+    assert period("2020-03-01", "2020-03-31") == "2020-04-02! 2020-03-10 2020-03-20"
+    assert period("2020-04-01", "2020-04-30") == "2020-04-02! 2020-03-10 2020-03-20"
+    assert period("2020-05-01", "2020-05-31") == "2099-01-01! 2020-05-01"
+
+
+@pytest.mark.slow
+def test_a_runs_work_is_in_its_period_however_early_its_commit_is_dated(project):
+    project.env["GIT_COMMITTER_DATE"] = f"{datetime.now(UTC) - timedelta(days=9):%Y-%m-%dT%H:%M:%SZ}"
+    project.git("commit", "-q", "--amend", "--no-edit")
+    pull(project, step("a", "echo 1 > a"))
+    project.git("merge", "-q", "--squash", "pull")
+    project.git("commit", "-qm", "Long ago")
+    assert rows(project) == [("agent", "misdated")]
+
+
+@pytest.mark.slow
+def test_an_approval_covers_the_whole_change_once(project):
+    pull(project, step("a", "echo 1 > api; echo 2 > auth; echo 3 > docs"))
+    start, message = project.git("rev-parse", "HEAD"), project.git("log", "-1", "--format=%B", "pull")
+    for subject in (message, "Reworded"):
+        project.git("reset", "-q", "--hard", start)
+        project.git("checkout", "-q", "pull", "--", "api", "docs")
+        project.git("commit", "-qm", subject)
+        assert rows(project)[1:] == [("mixed",)]
+    project.git("reset", "-q", "--hard", "pull")
+    for _ in range(3):
+        project.git("revert", "--no-edit", "HEAD")
+    project.git("cherry-pick", "pull")
+    assert rows(project)[1:] == [("agent",), ("other",), ("other",), ("other",), ("agent", "repeated")]
+
+
+@pytest.mark.slow
+def test_rebases_keep_agents_work_and_its_lines(project):
+    project.commit({"shared": LINES, "old": "old\n" + LINES})
+    edits = [step(name, f"sed -i 's/^line {line}$/{name}/' shared") for name, line in (("a", 2), ("b", 10))]
+    pull(project, edits[0], edits[1] | {"depends_on": ["a"]}, step("c", "echo c >> old", depends_on=["b"]))
+    project.git("mv", "old", "new")
+    project.commit({"shared": LINES.replace("line 28", "later")})
+    project.git("cherry-pick", "main..pull")
+    project.git("clone", "-q", "--no-local", "--single-branch", ".", "../clone")
+    project.git("-C", "../clone", "fetch", "-q", "origin", "refs/bernstein/evidence/*:refs/bernstein/evidence/*")
+    (project.base / "clone/.gitattributes").write_text("* -diff\n")
+    (trust := project.base / "trust.json").write_text(project("keys", "export", code=0).out)
+    report = project.json("compliance", "report", "--since=1d", "--repository=../clone", "--public-key", trust)
+    found = [(row["origin"], row["agent_lines"], row["exceptions"]) for row in report["population"][-3:]]
+    assert found == [("agent", 1, []), ("agent", 1, []), ("mixed", 0, [])]
+
+
+@pytest.mark.slow
+def test_a_closed_pull_request_is_blamed_for_nothing(project):
+    steps = step("a", "echo 1 > a"), step("b", "echo 2.0 > version; echo b > b")
+    pull(project, steps[0])
+    project.git("branch", "-m", "pull", "honest")
+    project.git("switch", "-qc", "closed")
+    project.run(*steps, flags=("--sandbox", "worktree"))
+    project.git("switch", "-q", "main")
+    project.git("merge", "-q", "--squash", "honest")
+    project.git("commit", "-qm", "Only a title")
+    project.commit({"version": "2.0\n"})
+    assert rows(project)[1:] == [("agent",), ("other",)]
 
 
 @pytest.mark.slow
@@ -92,9 +152,7 @@ def test_a_merge_answers_for_all_that_it_brings_in(project):
     project.commit({"slipped-in": "during the merge"})
     pull(project, step("b", "echo 1 > b"))
     project.git("merge", "-q", "--no-ff", "--no-edit", "pull")
-    project.git("revert", "--no-edit", "-m1", "HEAD")
-    project.git("cherry-pick", "pull")
-    assert rows(project)[1:] == [("mixed",), ("agent",), ("other",), ("agent",)]
+    assert rows(project)[1:] == [("mixed",), ("agent",)]
 
 
 @pytest.mark.slow

@@ -242,13 +242,20 @@ def describe(policy: Organisation) -> dict[str, Any]:
     }
 
 
+def _is_listed_elsewhere(trust_document: dict[str, Any], name: str, device: str) -> bool:
+    """Return whether a policy that is known here lists this log key for another device."""
+    key = LogKey.of(trust_document).checkpoint
+    entries = (policy.roster.find_log_key(key) for policy in known_here(find_root(Path.cwd())))
+    return any((owner.member.name, owner.name) != (name, device) for _, owner in filter(None, entries))
+
+
 def enrol(
     name: str, device: str | None, ssh_keys: Sequence[Path], signer: str | None, trust_files: Sequence[Path]
 ) -> str:
     """Return a member's entry for the policy, as YAML.
 
     It has the log keys of the trust files. With none, this machine gets one key for all its new logs, and the entry has
-    that key and those of the logs that are here already.
+    that key and, unless it is in a device, those of the logs that are here already.
     """
     from bernstein.api.evidence.keys import earlier_log_trust
     from bernstein.identity.machine_key import ensure_machine_key
@@ -258,6 +265,7 @@ def enrol(
         raise UsageError(
             f'"{one_line(name)}" cannot be a name. Use letters, digits and @ . _ + -, as in an email address.'
         )
+    device = device or socket.gethostname()
     if not (ssh_keys or trust_files):
         ssh_keys = sorted((Path.home() / ".ssh").glob("id_*.pub"))
         ssh_keys = [path for path in ssh_keys if not path.name.endswith("-cert.pub")]
@@ -266,8 +274,13 @@ def enrol(
         TrustedKeys.read(trust_files)
         documents = [json.loads(path.read_bytes()) for path in trust_files]
     else:
-        documents = [ensure_machine_key(signer), *earlier_log_trust()]
-    lines = [f"  {_quoted(name)}:", "    devices:", f"      {_quoted(device or socket.gethostname())}:"]
+        # A key in a file must not pass for a device's, and a key that another entry has must be revoked with that one.
+        earlier = [] if signer else earlier_log_trust()
+        documents = [
+            ensure_machine_key(signer),
+            *(each for each in earlier if not _is_listed_elsewhere(each, name, device)),
+        ]
+    lines = [f"  {_quoted(name)}:", "    devices:", f"      {_quoted(device)}:"]
     for key, values in (("ssh_keys", listed), ("log_keys", [str(LogKey.of(each)) for each in documents])):
         lines += [f"        {key}:", *(f"          - {value}" for value in dict.fromkeys(values))] if values else []
     return "\n".join(lines)

@@ -1,10 +1,13 @@
 """Reads a branch as its reviewer sees it: the line of first parents, and what each commit on it brought in."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from bernstein.errors import UsageError
+from bernstein.git.command import PARTIAL_CLONE_REMEDY, GitError
 from bernstein.git.commits import Commit, list_commits
 from bernstein.git.evidence_listing import git_time
 from bernstein.git.repository import DIFF, Repository, TreeChange, read_changes
@@ -22,6 +25,8 @@ class DatedCommit(NamedTuple):
     """When it reached the branch, as far as git shows. This never goes back along the line."""
     stated_time: datetime
     """Its committer's date."""
+    latest_time: datetime
+    """The latest of `time` and the dates of all earlier commits. No number of false dates can make it earlier."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class Arrival:
     commit: Commit
     time: datetime
     stated_time: datetime
+    latest_time: datetime
     merged: tuple[Commit, ...] = ()
 
     @property
@@ -49,21 +55,43 @@ class CountedChange(NamedTuple):
 def first_parents(repo: Repository, tip: str, now: datetime) -> list[DatedCommit]:
     """Return the line of first parents up to `tip`, oldest first.
 
-    Anyone can give a commit any date, and an early one would hide it in a period that has been reported on. So a date
-    that is well before an earlier commit's, or in the future, is replaced by the next good one, or else by `now`.
+    Anyone can give a commit any date, and clocks go wrong. The longest series of dates that are in order therefore
+    counts, and any other commit takes the date of the next one in that series, or else `now`.
     """
     listing = repo.git.text("rev-list", "--first-parent", "--reverse", "--timestamp", tip, "--")
     rows = [(commit, git_time(seconds)) for seconds, commit in map(str.split, listing.split("\n"))]
+    in_order = _longest_ordered([stated for _, stated in rows], now + CLOCK_SLACK)
     line: list[DatedCommit] = []
-    undated: list[tuple[str, datetime]] = []
-    latest = git_time("0")
-    for commit, stated in rows:
-        undated.append((commit, stated))
-        if latest - CLOCK_SLACK <= stated <= now + CLOCK_SLACK:
+    undated: list[tuple[str, datetime, datetime]] = []
+    time = latest = git_time("0")
+    for position, (commit, stated) in enumerate(rows):
+        if stated <= now + CLOCK_SLACK:
             latest = max(latest, min(stated, now))
-            line += [DatedCommit(name, latest, own) for name, own in undated]
+        undated.append((commit, stated, latest))
+        if position in in_order or time - CLOCK_SLACK <= stated <= time:
+            time = max(time, min(stated, now))
+            line += [DatedCommit(name, time, own, max(time, bound)) for name, own, bound in undated]
             undated = []
-    return line + [DatedCommit(name, now, own) for name, own in undated]
+    return line + [DatedCommit(name, now, own, now) for name, own, _ in undated]
+
+
+def _longest_ordered(times: Sequence[datetime], latest: datetime) -> set[int]:
+    """Return the positions of a longest series of times that never goes back, and never passes `latest`."""
+    ends: list[timedelta] = []
+    end_positions: list[int] = []
+    next_position: dict[int, int | None] = {}
+    for position in reversed(range(len(times))):
+        if (age := latest - times[position]) >= timedelta(0):
+            length = bisect_right(ends, age)
+            next_position[position] = end_positions[length - 1] if length else None
+            ends[length : length + 1] = [age]
+            end_positions[length : length + 1] = [position]
+    series = set()
+    member = end_positions[-1] if end_positions else None
+    while member is not None:
+        series.add(member)
+        member = next_position[member]
+    return series
 
 
 def merged_by(line: Sequence[str], parents: Mapping[str, Sequence[str]]) -> dict[str, str]:
@@ -88,7 +116,10 @@ def arrivals(repo: Repository, stretch: Sequence[DatedCommit], before: str | Non
     for name in reversed(commits):
         if brought_by.get(name, name) != name:
             merged.setdefault(brought_by[name], []).append(commits[name])
-    return [Arrival(commits[each.id], each.time, each.stated_time, tuple(merged.get(each.id, ()))) for each in stretch]
+    return [
+        Arrival(commits[each.id], each.time, each.stated_time, each.latest_time, tuple(merged.get(each.id, ())))
+        for each in stretch
+    ]
 
 
 def counted_changes(repo: Repository, commits: Sequence[Commit]) -> Iterator[dict[str, list[CountedChange]]]:
@@ -97,7 +128,13 @@ def counted_changes(repo: Repository, commits: Sequence[Commit]) -> Iterator[dic
     for start in range(0, len(commits), _COMMITS_PER_DIFF):
         batch = commits[start : start + _COMMITS_PER_DIFF]
         requests = "".join(f"{' '.join([commit.id, *commit.parents[:1]])}\n" for commit in batch)
-        fields = repo.git.raw(*DIFF, *options, stdin=requests.encode()).split(b"\0")
+        # The checkout's attributes could call any file binary, which would leave its lines uncounted.
+        code, output, error = repo.bare_git.run_unchecked(*DIFF, *options, stdin=requests.encode())
+        if code and repo.is_partial:
+            raise UsageError(f"this partial clone lacks files of the commits. {PARTIAL_CLONE_REMEDY}")
+        if code:
+            raise GitError("diff-tree", error)
+        fields = output.split(b"\0")
         found = {}
         position = 0
         for commit in batch:

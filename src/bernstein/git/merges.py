@@ -85,14 +85,13 @@ def file_digest(repo: Repository, ours: str, base: str, theirs: str) -> str | No
     return None if merged is None else hashlib.sha256(merged).hexdigest()
 
 
-def is_rebased_edit(repo: Repository, old: str, new: str, base: str, result_sha256: str | None) -> bool:
-    """Return whether the edit from blob `old` to `new` is an edit of `base` whose result has this digest, rebased.
+def undo_rebase(old: bytes, new: bytes, base: bytes, result_sha256: str | None) -> bytes | None:
+    """Return the content with this digest, if the edit from `old` to `new` is the edit from `base` to it, rebased.
 
-    The result itself is not needed, and a clone seldom has it. It is worked out by moving the edit back onto `base`,
-    and is then merged forward again, which rules out an edit that also undoes what lies between `base` and `old`.
+    A clone seldom has that content. It is worked out by moving the edit back onto `base`, and is then merged forward
+    again, which rules out an edit that also undoes what lies between `base` and `old`.
     """
-    blobs = dict(repo.blobs({old, new, base}))
-    result = _merge_files(blobs[base], blobs[old], blobs[new])
+    result = _merge_files(base, old, new)
     if result is None or hashlib.sha256(result).hexdigest() != result_sha256:
-        return False
-    return _merge_files(blobs[old], blobs[base], result) == blobs[new]
+        return None
+    return result if _merge_files(old, base, result) == new else None

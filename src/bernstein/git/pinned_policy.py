@@ -7,7 +7,9 @@ from bernstein.git.command import Git
 
 PIN = ".bernstein/organisation.yaml"
 """Where a repository commits the policy that its runs must meet."""
-MAIN_BRANCHES = ("refs/remotes/origin/HEAD", "refs/remotes/origin/main", "refs/remotes/origin/master")
+MAIN_BRANCHES = tuple(
+    f"refs/remotes/{remote}/{name}" for remote in ("upstream", "origin") for name in ("HEAD", "main", "master")
+)
 """The names that a clone may have for the branch that the team shares."""
 
 

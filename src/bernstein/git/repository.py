@@ -129,8 +129,11 @@ class Repository:
 
         In a partial clone, the user's git would try to fetch that object, and then give up on the whole command.
         """
-        if not self.is_partial:
-            return self.git
+        return self.bare_git if self.is_partial else self.git
+
+    @cached_property
+    def bare_git(self) -> Git:
+        """A git that has this repository's objects, and none of its refs, configuration or attributes."""
         folder = Path(tempfile.mkdtemp(prefix="bernstein-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         write_git_dir(folder, self.object_format)

@@ -43,7 +43,8 @@ class CommitContents:
         if result := self._entry(last.commit, last.path):
             is_merge = after is not None and merges.file_digest(self._repo, old.oid, base.oid, result.oid) == after
         else:
-            is_merge = merges.is_rebased_edit(self._repo, old.oid, new.oid, base.oid, last.sha256)
+            blobs = dict(self._repo.blobs({old.oid, new.oid, base.oid}))
+            is_merge = merges.undo_rebase(blobs[old.oid], blobs[new.oid], blobs[base.oid], last.sha256) is not None
         return "merge" if is_merge else None
 
     def _entry(self, commit: str, path: str) -> TreeEntry | None:

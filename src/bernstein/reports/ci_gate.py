@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bernstein.reports import caveats
 from bernstein.text.display import count, one_line
-from bernstein.verify.ci_gate import CommitVerdict, Requirements
+from bernstein.verify.requirements import CommitVerdict, Requirements
 
 HOW_MATCHED = {
     "exact": "the run's own commit",

@@ -11,7 +11,7 @@ from bernstein.git.messages import squash_subject
 from bernstein.reports.costs import CostTotal, all_attempts
 from bernstein.reports.summary import Summary
 from bernstein.text.display import count, fenced, one_line
-from bernstein.verify.ci_gate import Requirements
+from bernstein.verify.requirements import Requirements
 from bernstein.verify.shortfalls import shortfalls
 
 BEGIN = "<!-- bernstein:begin -->"

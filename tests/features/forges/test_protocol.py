@@ -9,7 +9,7 @@ import pytest
 from bernstein.features.forges.lineage_check import LineageCheck
 from bernstein.features.forges.protocol import CheckRequest
 from bernstein.net.client import ServiceError
-from bernstein.verify.ci_gate import Requirements
+from bernstein.verify.requirements import Requirements
 from tests.support.project import step
 
 

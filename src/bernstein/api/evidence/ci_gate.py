@@ -16,9 +16,10 @@ from bernstein.identity.allowed_signers import AllowedSigners, read_allowed_sign
 from bernstein.identity.organisation.policy import Organisation
 from bernstein.policy.rules import SHIPPED, Rules
 from bernstein.reports.ci_gate import gate_verdict
-from bernstein.verify.ci_gate import CommitVerdict, Requirements, judge_commits
+from bernstein.verify.ci_gate import judge_commits
 from bernstein.verify.git_evidence import TrustFor
 from bernstein.verify.required_rules import RequiredRules
+from bernstein.verify.requirements import CommitVerdict, Requirements
 from bernstein.verify.shortfalls import Shortfall
 
 __all__ = ["EXCEPTION_KINDS", "Requirements", "required_rules", "run_ci_gate"]
@@ -95,7 +96,7 @@ def run_ci_gate(
     if recheck and exit_code != FAILED:
         from bernstein.api.evidence.recheck import run_checks_again  # it loads the sandbox
 
-        results = run_checks_again(reader, commits.range_ends(repo, commit_range)[1], verdicts, requirements.rules)
+        results = run_checks_again(reader, commits.range_ends(repo, commit_range), verdicts, requirements.rules)
         fields["rechecked"] = [asdict(result) for result in results]
         lines += [str(result) for result in results] or ["There was no check to run again."]
         if failed := [result.name for result in results if result.status != "passed"]:
@@ -122,26 +123,25 @@ def judge_range(
     if limit and len(in_range) > limit:
         raise UsageError(f"the pull request is over the limit of {limit} commits.")
     policy = requirements.rules.organisation
-    bad_pin = _check_pins(repo, policy, base, head) if policy else {}
-    verdicts = judge_commits(repo, reversed(in_range), trust_for, requirements, shared_branch)
-    return [each.with_violation(bad_pin[each.commit]) if each.commit in bad_pin else each for each in verdicts]
+    fork = repo.git.text_or_none("merge-base", base, head) if policy else None
+    bad_pin = _check_pins(repo, policy, base, fork or base, head) if policy else None
+    verdicts = judge_commits(repo, reversed(in_range), trust_for, requirements, shared_branch, fork)
+    return [*verdicts[:-1], verdicts[-1].with_violation(bad_pin)] if bad_pin and verdicts else verdicts
 
 
-def _check_pins(repo: Repository, policy: Organisation, base: str, head: str) -> dict[str, str]:
-    """Refuse a policy that the base's pin has replaced, and return what is wrong with a change to that pin."""
+def _check_pins(repo: Repository, policy: Organisation, base: str, fork: str, head: str) -> str | None:
+    """Refuse a policy that the base's pin has replaced, and return what is wrong with the pin's change since `fork`."""
     from bernstein.config.organisation.installed import pinned, refuse_rollback
     from bernstein.git.pinned_policy import PIN
 
     policy.verify(datetime.now(UTC))
     old = next(pinned(repo.git, base), None)
     refuse_rollback(policy, [old] if old else [])
-    if not (commit := repo.git.text("rev-list", "--max-count=1", f"^{base}", head, "--", PIN)):
-        return {}
+    if repo.read(fork, PIN) == repo.read(head, PIN):
+        return None
     try:
         if new := next(pinned(repo.git, head), None):
             new.check_follows(policy if old is None or old.version <= policy.version <= new.version else old)
-        elif old:
-            return {commit: f"it removes {PIN}, and so lifts the policy from engineers' machines"}
     except UsageError as error:
-        return {commit: str(error)}
-    return {}
+        return str(error)
+    return None if new else f"it removes {PIN}, and so lifts the policy from engineers' machines"

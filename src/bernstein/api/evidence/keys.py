@@ -9,13 +9,21 @@ from bernstein.errors import BernsteinError, UsageError
 from bernstein.git.repository import Repository
 from bernstein.identity.key_history import KeyGeneration, KeyHistory
 from bernstein.identity.keyring import Keyring, generations, make_once
-from bernstein.identity.machine_key import existing_log_trust
+from bernstein.identity.machine_key import existing_log_trust, read_machine_key
+from bernstein.identity.organisation.members import LogKey
 from bernstein.identity.shared_key import SharedKey, new_secret
 from bernstein.log.checkout import read_owner
 from bernstein.log.store import Store, local_trust_root, owner_file
 from bernstein.system.text import decode
 
-__all__ = ["KeyHistory", "describe_keys", "earlier_log_trust", "generate_shared_key", "import_shared_key"]
+__all__ = [
+    "KeyHistory",
+    "describe_keys",
+    "earlier_log_trust",
+    "generate_shared_key",
+    "import_shared_key",
+    "is_machine_key",
+]
 
 
 def generate_shared_key(file: Path, signer: str | None = None) -> dict[str, Any]:
@@ -53,6 +61,12 @@ def _unrevoked_keys(log_id: str) -> list[str]:
             key_history = store.index(local_trust_root(log_id)).verified_head.key_history
             return [str(generation.key) for generation in key_history.generations if generation.revoked_from is None]
     return [str(Keyring.load(log_id, newest).verifier)]
+
+
+def is_machine_key(generation: KeyGeneration) -> bool:
+    """Return whether these keys of a log are the ones with which this machine begins every log."""
+    key = read_machine_key()
+    return key is not None and LogKey.of(key.export()).checkpoint.public == generation.key.public
 
 
 def describe_keys(key_history: KeyHistory) -> list[dict[str, Any]]:

@@ -149,6 +149,10 @@ class EvidenceReader:
         except (UsageError, GitError) as error:
             return trust_root, one_line(str(error), 400)
 
+    def trust_root_for_export(self) -> TrustRoot:
+        """Return the trust root with the checkpoints in git, so that a log which was rolled back is not exported."""
+        return self._with_trailers()[0]
+
     def load_evidence(self, run: str) -> LoadedRuns:
         """Return one run's records for a verifier, after verifying the whole log against the checkpoints in git.
 

@@ -1,6 +1,8 @@
 """`lineage gate --recheck`: runs the required checks again, because a log's holder could record that they passed."""
 
 import asyncio
+import posixpath
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.setup.checks import open_trials, settings_only_job
 from bernstein.config.job import Job
+from bernstein.config.project_folder import SETTINGS_FILES, find_project_folder
 from bernstein.config.run_request import RunRequest
 from bernstein.config.sections.quality_gates import command_check
 from bernstein.engine.preflight.check_trials import TrialRequest
@@ -16,9 +19,9 @@ from bernstein.errors import UsageError
 from bernstein.evidence.records.spec import Check
 from bernstein.git.repository import Repository
 from bernstein.text.display import one_line, output_end
-from bernstein.verify.ci_gate import CommitVerdict
 from bernstein.verify.git_evidence import GitBundles
 from bernstein.verify.required_rules import RequiredRules
+from bernstein.verify.requirements import CommitVerdict
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,15 @@ class Recheck:
 
 
 def run_checks_again(
-    reader: EvidenceReader, commit: str, verdicts: Sequence[CommitVerdict], required: RequiredRules
+    reader: EvidenceReader, ends: tuple[str, str], verdicts: Sequence[CommitVerdict], required: RequiredRules
 ) -> list[Recheck]:
-    """Run the checks on the commit in the sandbox, with this machine's tools and the checkout's settings.
+    """Run the checks on a range's last commit in the sandbox, with this machine's tools and its base's settings.
 
     They are those that the organisation requires, or else all those that the verified runs recorded.
     """
     repo = reader.repo
-    job = settings_only_job(Path.cwd())
+    base, commit = ends
+    job = _job_at(repo, base)
     bundles = GitBundles(repo, reader.trust_for, required)
     run_ids = dict.fromkeys(run for verdict in verdicts if verdict.verdict != "undecided" for run in verdict.runs)
     recorded = [check for run in run_ids for check in bundles.of(run).history.state.spec.gates if check.runs_command]
@@ -55,6 +59,19 @@ def run_checks_again(
     if required.organisation and (wanted := required.organisation.runs.checks):
         checks = [check for name in wanted for check in _required(name, wanted[name], checks, repo, commit, job)]
     return asyncio.run(_run(repo, job, commit, checks)) if checks else []
+
+
+def _job_at(repo: Repository, base: str) -> Job:
+    """Return a job with the settings that the base has, since `env` alone can make a check pass whatever it finds."""
+    folder = find_project_folder(repo.root, Path.cwd())
+    text = next(filter(None, (repo.read(base, posixpath.join(folder, name)) for name in SETTINGS_FILES)), "")
+    # The file lies where the settings do, because its paths start from there.
+    with tempfile.NamedTemporaryFile(
+        "w", encoding="utf-8", dir=repo.root / folder, prefix=".base-", suffix=".yaml"
+    ) as file:
+        file.write(text)
+        file.flush()
+        return settings_only_job(Path.cwd(), Path(file.name))
 
 
 def _required(

@@ -33,5 +33,5 @@ def export_for_siem(
     from bernstein.reports.siem.export import append, export  # a search needs none of the formats
 
     if isinstance(destination, Path):
-        return append(reader.store, reader.trust_root, format_name, destination, after_seq)
-    return export(reader.store, reader.trust_root, format_name, destination, after_seq)
+        return append(reader.store, reader.trust_root_for_export(), format_name, destination, after_seq)
+    return export(reader.store, reader.trust_root_for_export(), format_name, destination, after_seq)

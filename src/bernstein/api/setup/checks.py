@@ -35,9 +35,9 @@ class _EnvironmentError(UsageError):
         self.spec = spec
 
 
-def settings_only_job(start: Path) -> Job:
+def settings_only_job(start: Path, seed: Path | None = None) -> Job:
     """Return a job that has the settings that apply in this folder, and no tasks, as a server's job does."""
-    return read_job(None, start, built_in(), RunRequest(api="served"))
+    return read_job(None, start, built_in(), RunRequest(api="served", seed=seed))
 
 
 async def open_trials(

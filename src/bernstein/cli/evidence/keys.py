@@ -6,7 +6,13 @@ from pathlib import Path
 import click
 
 from bernstein.api.evidence.administration import EvidenceAdmin
-from bernstein.api.evidence.keys import KeyHistory, describe_keys, generate_shared_key, import_shared_key
+from bernstein.api.evidence.keys import (
+    KeyHistory,
+    describe_keys,
+    generate_shared_key,
+    import_shared_key,
+    is_machine_key,
+)
 from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.cli import options
 from bernstein.cli.evidence.exports import keys_export
@@ -14,6 +20,11 @@ from bernstein.cli.terminal import show, show_json, show_table
 
 _signer_option = click.option(
     "--signer", metavar="ADDRESS", help="Use this key in a device: ssh-agent:…, pkcs11:… or vault:…"
+)
+
+_SHARED_KEY_NOTE = (
+    "That is this machine's key, which your other logs and every new one still sign with. "
+    "Move machine.key out of the state folder, run `bernstein org enrol` again, and rotate those logs."
 )
 
 
@@ -97,4 +108,6 @@ def revoke(key: str, from_seq: int | None, reason: str, as_json: bool) -> None:
         f"Key {revoked.key.key_id_hex} is no longer trusted from record {revoked.revoked_from}.",
         "Give every reviewer a new `keys export`: whoever has the old key can still deceive an old trust file.",
         "Then run `bernstein audit seal`, which signs the bundles in git again.",
+        *([_SHARED_KEY_NOTE] if is_machine_key(revoked) else []),
+        "This speaks for one log. If an organisation's policy lists the key, have `revoked_from` set on its device too.",
     )

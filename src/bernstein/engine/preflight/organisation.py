@@ -6,14 +6,18 @@ Most of the policy is Cedar, which the policy gate judges. This module has the r
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from bernstein.config.job import Job
 from bernstein.config.organisation.cedar import machine_sources
+from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.actions import Signature
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.state import RunState
+from bernstein.git.repository import Repository
 from bernstein.identity.key_history import KeyHistory
 from bernstein.identity.organisation.policy import Organisation
 from bernstein.policy.rules import Rules
+from bernstein.system.text import decode
 from bernstein.verify.organisation import excess_budget, missing_checks
 
 ENROL = "Run `bernstein org enrol NAME`, and have an administrator add what it prints to the policy."
@@ -50,6 +54,21 @@ def require_checks(policies: Sequence[Organisation], spec: RunSpec) -> None:
     for policy in policies if not spec.read_only else ():
         for problem in missing_checks(policy, spec):
             raise _refusal(policy, problem, "Set it under quality_gates in bernstein.yaml.")
+
+
+def require_reviewed_settings(policies: Sequence[Organisation], repo: Repository, base: str, job: Job) -> None:
+    """Refuse settings that can change what a required check does, unless they are committed for reviewers to see."""
+    if not (job.spec.environment_settings or job.spec.setup_command) or job.spec.read_only:
+        return
+    path = job.source.path
+    committed = repo.read(base, path.relative_to(repo.root).as_posix()) if path.is_relative_to(repo.root) else ""
+    if sha256(decode(committed.encode(), path.name, []).encode()) != job.source.sha256:
+        for policy in (policy for policy in policies if policy.runs.checks):
+            problem = (
+                f"{path.name} is not as it was committed, and its `env`, `services` or set-up command could change "
+                "what the required checks do"
+            )
+            raise _refusal(policy, problem, "Commit the file.")
 
 
 def require_listed_keys(

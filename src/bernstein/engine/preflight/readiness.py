@@ -70,6 +70,10 @@ async def prepare_start(repo: Repository, job: Job, options: RunOptions, callbac
         UsageError: Something that the run needs is missing.
     """
     base = job.base or repo.head()
+    if options.organisations:
+        from bernstein.engine.preflight.organisation import require_reviewed_settings
+
+        require_reviewed_settings(options.organisations, repo, base, job)
     if job.other_repository:
         raise job.other_repository.error("a run works on one repository. Make a plan for each, and run it there.")
     if repo.resolve("refs/heads/bernstein"):

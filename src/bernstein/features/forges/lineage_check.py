@@ -22,7 +22,7 @@ from bernstein.net.outbound import added_authorities
 from bernstein.reports.ci_gate import gate_verdict
 from bernstein.system.locks import lock_directory
 from bernstein.text.display import fenced, one_line
-from bernstein.verify.ci_gate import Requirements
+from bernstein.verify.requirements import Requirements
 
 MAX_COMMITS = 1000
 MAX_SUMMARY_BYTES = 20_000

@@ -10,7 +10,7 @@ from bernstein.git import evidence_refs
 from bernstein.log.bundle import MAX_BUNDLE_BYTES, read_header
 from bernstein.reports.summary import Summary
 from bernstein.text.display import short_ref
-from bernstein.verify.ci_gate import Requirements
+from bernstein.verify.requirements import Requirements
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from typing import Any
 
 from bernstein.evidence.state import Attempt
 from bernstein.identity.organisation.policy import Organisation
-from bernstein.lineage.agent_commits import names_an_agent
 from bernstein.policy.rules import ORGANISATION
 from bernstein.reports.compliance import exceptions
 from bernstein.reports.compliance.evidence import VerifiedRun
@@ -70,7 +69,7 @@ class People:
 
     def of_other_work(self, account: Account) -> str:
         """Return the author of the part of a commit that is not from a run. Anyone can write any author."""
-        by_people = (commit for commit in account.arrival.commits if not names_an_agent(commit))
+        by_people = (each for each in account.arrival.commits if not each.author_address.endswith("@bernstein.invalid"))
         address = next(by_people, account.arrival.commit).author_address
         member = self.policy.roster.by_email.get(address) if self.policy else None
         return member.name if member else one_line(address) or UNKNOWN
@@ -142,16 +141,18 @@ def commit_row(
         "edited_lines": sum(account.added_lines[path] for path in found.edited),
         "other_lines": account.other_lines,
         "sampled": False,
-        "files_by_others": [*found.edited, *found.others][:100] if account.origin == "mixed" else [],
+        "files_by_others": [*found.edited, *found.omitted, *found.others][:100] if account.origin == "mixed" else [],
     }
 
 
 def discredited_tasks(rows: Iterable[Row]) -> frozenset[tuple[str, str]]:
     """Return the runs and tasks whose checks and approvals say nothing about the commit that holds their work.
 
-    Either someone edited that commit further, or the work broke a rule or rests on a key that does not count.
+    Either someone edited that commit further, or the work broke a rule, rests on an invalid key, or is repeated.
     """
-    discredited = (row for row in rows if row["origin"] == "mixed" or {"rule", "invalid-key"} & {*row["exceptions"]})
+    discredited = (
+        row for row in rows if row["origin"] == "mixed" or {"rule", "invalid-key", "repeated"} & {*row["exceptions"]}
+    )
     return frozenset((each["run"], each["task"]) for row in discredited for each in row["tasks"])
 
 

@@ -21,6 +21,8 @@ from bernstein.verify.work import WorkFindings
 
 OLDEST_UNCLAIMED_RUN = timedelta(days=180)
 """How long before a commit a run may have ended, and still be matched with no trailer that names it."""
+_LEAD_IN = 1000
+"""How many commits before a period are matched too, to know which work was on the branch already."""
 Origin = Literal["agent", "mixed", "other"]
 
 
@@ -43,7 +45,7 @@ class Account:
     def origin(self) -> Origin:
         found = self.attribution
         if found.agents or found.edited:
-            return "mixed" if found.edited or found.others else "agent"
+            return "mixed" if found.edited or found.others or found.omitted else "agent"
         # With no evidence to compare it with, a commit is taken at its word.
         return "agent" if self.runs else "other"
 
@@ -84,20 +86,23 @@ def find_population(
     """
     since, until = period
     line = mainline.first_parents(repo, tip, now)
-    start = sum(bool(since and commit.time < since) for commit in line)
-    before = line[start - 1].id if start else None
-    if before is None:
-        repo.require_parents(line[0].id)
-    # One date that is too late must not push all the commits after it out of the period.
-    inside = (
-        position + 1
+    # A false date must not take a commit out of the period in which it is dated, or push other commits out of theirs.
+    dated_inside = [
+        position
         for position, commit in enumerate(line)
-        if not until or commit.time < until or (since or commit.stated_time) <= commit.stated_time < until
-    )
-    stretch = line[start : max(inside, default=0)]
-    arrivals = mainline.arrivals(repo, stretch, before)
+        if (since or commit.stated_time) <= commit.stated_time < (until or now + CLOCK_SLACK)
+    ]
+    start = min([sum(bool(since and commit.time < since) for commit in line), *dated_inside[:1]])
+    end = max([sum(not until or commit.time < until for commit in line), *(last + 1 for last in dated_inside[-1:])])
+    if start == 0:
+        repo.require_parents(line[0].id)
+    recent = sum(bool(since and commit.time < since - OLDEST_UNCLAIMED_RUN) for commit in line[:start])
+    first = min(start, max(recent, start - _LEAD_IN, int((repo.common_dir / "shallow").exists())))
+    arrivals = mainline.arrivals(repo, line[first:end], line[first - 1].id if first else None)
 
-    claimed = {run_id for arrival in arrivals for commit in arrival.commits for run_id in commit.claims()}
+    claimed = {
+        run_id for arrival in arrivals[start - first :] for commit in arrival.commits for run_id in commit.claims()
+    }
     refs = [
         ref
         for run_id, ref in list_evidence(repo).items()
@@ -106,17 +111,32 @@ def find_population(
     runs = {run.run_id: run for run in load_runs(repo, refs, trust_for, required, visit)}
     ends = {ref.run_id: runs[ref.run_id].ended_at or ref.time for ref in refs}
     of_period = frozenset(name for name, end in ends.items() if (since or end) <= end and (not until or end < until))
-    return Population(line[max(start - 1, 0) :], before, list(account_for(repo, arrivals, runs)), runs, of_period)
+    accounts = list(account_for(repo, arrivals, runs, required))
+    # A commit that holds the work of one of the period's runs came in this period or later, whatever its date says.
+    backdated = (
+        position
+        for position, account in enumerate(accounts[: start - first], first)
+        if "misdated" in account.exceptions and not of_period.isdisjoint(account.runs)
+    )
+    start = next(backdated, start)
+    before = line[start - 1].id if start else None
+    return Population(line[max(start - 1, 0) :], before, accounts[start - first :], runs, of_period)
 
 
-def account_for(repo: Repository, arrivals: Sequence[Arrival], runs: Mapping[str, StoredRun]) -> Iterator[Account]:
+def account_for(
+    repo: Repository, arrivals: Sequence[Arrival], runs: Mapping[str, StoredRun], required: RequiredRules | None = None
+) -> Iterator[Account]:
     """Yield the account of each commit. They must be given oldest first."""
     matcher = Matcher(repo, runs)
+    only_runs = bool(required and required.organisation and required.organisation.runs.only_runs)
     by_id = {arrival.commit.id: arrival for arrival in arrivals}
     for batch in mainline.counted_changes(repo, [arrival.commit for arrival in arrivals]):
-        matcher.hash_files(change for changes in batch.values() for change in changes)
+        matcher.edits.hash_files(each.change for changes in batch.values() for each in changes)
         for commit, changes in batch.items():
-            yield _account(by_id[commit], changes, matcher.attribute(by_id[commit], changes), runs)
+            account = _account(by_id[commit], changes, matcher.attribute(by_id[commit], changes), runs)
+            if only_runs and changes and account.origin != "agent":
+                account.note("rule", "the policy accepts only the work of runs, and not all of this commit is")
+            yield account
 
 
 def _account(
@@ -135,7 +155,7 @@ def _account(
         run = runs.get(run_id) or StoredRun(run_id, fault="no-evidence", problem=str(missing_evidence_error(run_id)))
         account.runs.append(one_line(run_id, 64))
         if run.evidence:
-            findings.add(run.evidence.history, run.judgement, tasks, lambda: arrival.time)
+            findings.add(run.evidence.history, run.judgement, tasks, lambda: arrival.latest_time)
         else:
             account.note(str(run.fault), run.problem)
     account.exceptions |= findings.shortfalls
@@ -144,6 +164,11 @@ def _account(
     account.flags = findings.flags
     if abs(arrival.stated_time - arrival.time) > CLOCK_SLACK:
         account.note("misdated", f"its date, {arrival.stated_time:%Y-%m-%d}, is out of order with its neighbours")
+    for landing in found.landings:
+        if landing.time > max(arrival.time, arrival.stated_time) + CLOCK_SLACK:
+            account.note("misdated", f"it is dated before run {landing.run_id}, whose work it holds")
+    for landing in found.repeated:
+        account.note("repeated", f"task {landing.task} of run {landing.run_id} had been on the branch before")
     return account
 
 
@@ -175,5 +200,5 @@ def _check_claims(account: Account, tasks_by_run: dict[str, list[str]], runs: Ma
         if run_id not in tasks_by_run:
             account.note("false-claim", f"it claims run {one_line(run_id, 64)}, and holds none of that run's work")
     for landing in found.claimed:
-        if landing.commit == account.arrival.commit.id and (found.edited or found.others):
+        if landing.commit == account.arrival.commit.id and (found.edited or found.others or found.omitted):
             account.note("false-claim", f"run {landing.run_id} recorded other changes for this very commit")

@@ -4,17 +4,16 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Literal
 
-from bernstein.git import merges
 from bernstein.git.mainline import CLOCK_SLACK, Arrival, CountedChange
-from bernstein.git.repository import GITLINK_MODE, Repository, TreeEntry
-from bernstein.verify.population.runs import FileEdit, Landing, StoredRun
+from bernstein.git.repository import Repository
+from bernstein.verify.population.contents import RecordedEdits, Step
+from bernstein.verify.population.runs import Landing, StoredRun
 
 Matched = Literal["exact", "content", "merge", "edited"]
 """It is the run's own commit, has the same content, merges that with other edits, or was edited by someone since."""
-_Step = tuple[Landing, FileEdit]
+_Changes = Mapping[str, CountedChange]
 _TRIVIAL = (None, hashlib.sha256(b"").hexdigest())
 """A deleted and an empty file, which anybody's change can have in common with an agent's."""
 
@@ -30,8 +29,12 @@ class Attribution:
     edited: dict[str, list[Landing]] = field(default_factory=dict)
     """The files that these landings changed too, but not to this result."""
     others: list[str] = field(default_factory=list)
+    omitted: list[str] = field(default_factory=list)
+    """The files that its landings changed, and that it leaves as they were."""
     claimed: list[Landing] = field(default_factory=list)
     """The landings that the commit's trailers name, or that it or a commit that it merges is."""
+    repeated: list[Landing] = field(default_factory=list)
+    """Its landings whose change to the same file an earlier commit of the branch has held."""
 
     @property
     def landings(self) -> list[Landing]:
@@ -44,7 +47,7 @@ class Attribution:
 
     def how(self, commit: str) -> Matched | None:
         """Return the weakest way in which the commit's files match the landings."""
-        if self.edited:
+        if self.edited or self.omitted:
             return "edited"
         if self.rebased:
             return "merge"
@@ -59,64 +62,63 @@ class Matcher:
     def __init__(self, repo: Repository, runs: Mapping[str, StoredRun]) -> None:
         self._repo = repo
         self._runs = runs
+        landings = [landing for run in runs.values() for landing in run.landings if landing.files]
+        # If two runs made the very same change, one that met the rules vouches for it, and else the later one.
+        landings.sort(key=lambda landing: (landing.is_clean, landing.time), reverse=True)
+        self.edits = RecordedEdits(repo, landings)
         self._by_commit: dict[str, list[Landing]] = defaultdict(list)
-        self._by_result: dict[tuple[str, str | None], list[_Step]] = defaultdict(list)
         self._unseen_by_first_path: dict[str, dict[Landing, None]] = defaultdict(dict)
         """The landings that no commit has held so far."""
-        self._digests: dict[str, str] = {}
-        self._blobs: dict[str, str] = {}
-        """The id of each blob that has been hashed, by its digest."""
-        self._paths: set[str] = set()
-        # Of two runs that made the same change, the later one is tried first.
-        landings = (landing for run in runs.values() for landing in run.landings if landing.files)
-        for landing in sorted(landings, key=lambda landing: landing.time, reverse=True):
+        self._seen: set[tuple[Landing, str]] = set()
+        """Each landing's files that some commit has held."""
+        for landing in landings:
             self._by_commit[landing.commit].append(landing)
             self._unseen_by_first_path[landing.files[0].path][landing] = None
-            for file in landing.files:
-                self._by_result[file.path, file.after].append((landing, file))
-                self._paths.add(file.path)
-
-    def hash_files(self, changes: Iterable[CountedChange]) -> None:
-        """Hash both sides of each change that could be a run's. Do this for many commits at once."""
-        sides = (
-            side
-            for each in changes
-            if each.change.path in self._paths
-            for side in (each.change.entry, each.change.previous)
-        )
-        wanted = {side.oid for side in sides if side and side.mode != GITLINK_MODE} - self._digests.keys()
-        digests = self._repo.digests(wanted)
-        self._digests |= digests
-        self._blobs |= {digest: oid for oid, digest in digests.items()}
 
     def attribute(self, arrival: Arrival, changes: Sequence[CountedChange]) -> Attribution:
-        """Return whose work the commit's changes are. They must have been given to `hash_files`."""
-        found = Attribution(claimed=self._claimed(arrival))
+        """Return whose work the commit's changes are."""
         by_path = {each.change.path: each for each in changes}
-        for path in by_path.keys() & self._paths:
-            if steps := self._same_content(by_path[path], arrival, found.claimed):
-                found.agents[path] = [landing for landing, _ in steps]
-        self._drop_coincidences(found)
+        claimed = self._claimed(arrival)
+        coincidences: set[Landing] = set()
+        while True:
+            found = self._attribute(arrival, by_path, claimed, coincidences)
+            if not (more := {each for each in found.landings if _is_coincidence(each, arrival, found)}):
+                break
+            coincidences |= more
+        found.omitted = self._omitted(arrival, by_path, found.landings)
+        held = {(landing, path) for path, landings in found.agents.items() for landing in landings}
+        found.repeated = sorted({landing for landing, _ in held & self._seen}, key=lambda landing: landing.time)
+        self._seen |= held
+        for landing in found.landings:
+            self._unseen_by_first_path[landing.files[0].path].pop(landing, None)
+        return found
 
-        expected = [*found.landings, *found.claimed, *self._likely(arrival, by_path, found)]
-        steps_by_path: dict[str, list[_Step]] = defaultdict(list)
-        for landing in sorted(dict.fromkeys(expected), key=lambda landing: landing.time):
-            for file in landing.files:
-                steps_by_path[file.path].append((landing, file))
-        for path in (path for path in by_path if path not in found.agents):
-            steps = steps_by_path.get(path, [])
-            if rebased := self._rebased(by_path[path], steps):
+    def _attribute(
+        self, arrival: Arrival, by_path: _Changes, claimed: list[Landing], ignored: set[Landing]
+    ) -> Attribution:
+        found = Attribution(claimed=claimed)
+        for path in by_path.keys() & self.edits.paths:
+            if steps := self._same_content(by_path[path], arrival, claimed, ignored):
+                found.agents[path] = [landing for landing, _ in steps]
+        expected = [
+            *found.landings,
+            *claimed,
+            *(each for each in self._likely(arrival, by_path, found) if each not in ignored),
+        ]
+        steps_by_path = _steps_by_path(expected)
+        for path in [path for path in by_path if path not in found.agents]:
+            if rebased := self.edits.rebased(by_path[path].change, steps_by_path.get(path, [])):
                 found.agents[path] = [landing for landing, _ in rebased]
                 found.rebased.add(path)
         # A guess by the number of lines counts only if some file has confirmed it.
-        certain = {*found.landings, *found.claimed, *(each for each in expected if _has_title(arrival, each))}
+        certain = {*found.landings, *claimed, *(each for each in expected if _has_title(arrival, each))}
         for path in (path for path in by_path if path not in found.agents):
             if landings := [landing for landing, _ in steps_by_path.get(path, ()) if landing in certain]:
                 found.edited[path] = landings
+            elif renamed := self._renamed(by_path[path], by_path, claimed):
+                found.edited[path] = renamed
             else:
                 found.others.append(path)
-        for landing in found.landings:
-            self._unseen_by_first_path[landing.files[0].path].pop(landing, None)
         return found
 
     def _claimed(self, arrival: Arrival) -> list[Landing]:
@@ -132,77 +134,77 @@ class Matcher:
                     claimed += [each for each in run.landings if each.files and (not tasks or each.task in tasks)]
         return list(dict.fromkeys(claimed))
 
-    def _digest(self, entry: TreeEntry | None) -> str | None:
-        return self._digests.get(entry.oid, entry.oid) if entry else None
-
-    def _same_content(self, counted: CountedChange, arrival: Arrival, claimed: Collection[Landing]) -> list[_Step]:
-        """Return the recorded edits that lead from the file's old content to its new, or none if there are none."""
+    def _same_content(
+        self, counted: CountedChange, arrival: Arrival, claimed: Collection[Landing], ignored: Collection[Landing]
+    ) -> list[Step]:
+        """Return the edits that make exactly this change: claimed ones, or else earlier ones, or else any."""
         change = counted.change
-        before = self._digest(change.previous)
-        mode = change.entry.mode if change.entry else None
-        for is_candidate in (
-            lambda landing: landing in claimed,
-            lambda landing: self._runs[landing.run_id].evidence and landing.time <= arrival.time + CLOCK_SLACK,
-            lambda landing: landing in claimed or landing.time <= arrival.time + CLOCK_SLACK,
-        ):
-            pending: list[tuple[str | None, list[_Step]]] = [(self._digest(change.entry), [])]
-            visited = set()
-            for content, later in pending:
-                for landing, file in self._by_result.get((change.path, content), ()):
-                    if not is_candidate(landing) or (not later and file.mode != mode):
-                        continue
-                    if file.before == before:
-                        return [(landing, file), *later]
-                    if file.before not in visited:
-                        visited.add(file.before)
-                        pending.append((file.before, [(landing, file), *later]))
-        return []
 
-    def _drop_coincidences(self, found: Attribution) -> None:
-        """Forget each landing that nothing claims, and of which the commit has just a deletion or an empty file."""
-        for landing in set(found.landings) - set(found.claimed):
-            held = [file for file in landing.files if landing in found.agents.get(file.path, ())]
-            if len(held) < len(landing.files) and all(file.after in _TRIVIAL for file in held):
-                for file in held:
-                    del found.agents[file.path]
+        def is_free(landing: Landing) -> bool:
+            # Whoever makes a change again that has been on the branch does that on their own account.
+            return landing in claimed or not (landing in ignored or (landing, change.path) in self._seen)
 
-    def _likely(self, arrival: Arrival, by_path: Mapping[str, CountedChange], found: Attribution) -> Iterator[Landing]:
+        return (
+            (self.edits.same_content(change, claimed.__contains__) if claimed else [])
+            or self.edits.same_content(change, lambda landing: is_free(landing) and _is_earlier(landing, arrival))
+            or self.edits.same_content(change, is_free)
+        )
+
+    def _likely(self, arrival: Arrival, by_path: _Changes, found: Attribution) -> Iterator[Landing]:
         """Yield the landings that no commit has held yet, and that have this commit's files, and its size or title."""
         for path in by_path:
             for landing in self._unseen_by_first_path.get(path, ()):
                 counted = [by_path.get(file.path) for file in landing.files]
                 is_free = all(counted) and not any(file.path in found.agents for file in landing.files)
-                if is_free and landing.time <= arrival.time + CLOCK_SLACK:
+                if is_free and _is_earlier(landing, arrival):
                     lines = sum(each.added + each.removed for each in counted if each)
                     if lines == landing.lines or _has_title(arrival, landing):
                         yield landing
 
-    def _rebased(self, counted: CountedChange, steps: list[_Step]) -> list[_Step]:
-        """Return those of the edits that the change applies to other content than they were made on."""
-        change = counted.change
-        old, new = change.previous, change.entry
-        if not (steps and old and new and GITLINK_MODE not in (old.mode, new.mode)):
+    def _renamed(self, counted: CountedChange, by_path: _Changes, claimed: Sequence[Landing]) -> list[Landing]:
+        """Return the claimed landings that made this very edit to a file which has since been given this name."""
+        missing = [(landing, file) for landing in claimed for file in landing.files if file.path not in by_path]
+        if not missing:
             return []
-        is_series = all(earlier.after == later.before for (_, earlier), (_, later) in pairwise(steps))
-        for series in [steps] if is_series else [[step] for step in steps]:
-            base, last = self._base_blob(*series[0]), series[-1][1]
-            if (
-                base
-                and last.mode == new.mode
-                and merges.is_rebased_edit(self._repo, old.oid, new.oid, base, last.after)
-            ):
-                return series
-        return []
+        edit = (self.edits.digest(counted.change.previous), self.edits.digest(counted.change.entry))
+        return [landing for landing, file in missing if (file.before, file.after) == edit]
 
-    def _base_blob(self, landing: Landing, file: FileEdit) -> str | None:
-        """Return the blob that an edit was made on, if the repository has it."""
-        if file.before is None:
-            return None
-        if file.before not in self._blobs and landing.base and self._repo.tree_and_parents(landing.base):
-            entry = self._repo.entries(landing.base).get(file.path)
-            if entry and entry.mode != GITLINK_MODE:
-                self._blobs[self._repo.digests([entry.oid])[entry.oid]] = entry.oid
-        return self._blobs.get(file.before)
+    def _omitted(self, arrival: Arrival, by_path: _Changes, landings: Sequence[Landing]) -> list[str]:
+        """Return the files that the landings changed in the end, and that the commit neither changes nor has so."""
+        results = {
+            path: steps[-1][1].after
+            for path, steps in _steps_by_path(landings).items()
+            if path not in by_path and steps[0][1].before != steps[-1][1].after
+            if not all((landing, path) in self._seen for landing, _ in steps) or len(arrival.commit.parents) < 2
+        }
+        entries = self._repo.entries(arrival.commit.id) if results else {}
+        return [path for path, digest in results.items() if self.edits.digest(entries.get(path)) != digest]
+
+
+def _steps_by_path(landings: Iterable[Landing]) -> dict[str, list[Step]]:
+    steps: dict[str, list[Step]] = defaultdict(list)
+    for landing in sorted(dict.fromkeys(landings), key=lambda landing: landing.time):
+        for file in landing.files:
+            steps[file.path].append((landing, file))
+    return steps
+
+
+def _is_earlier(landing: Landing, arrival: Arrival) -> bool:
+    return landing.time <= arrival.time + CLOCK_SLACK
+
+
+def _is_coincidence(landing: Landing, arrival: Arrival, found: Attribution) -> bool:
+    """Return whether the commit has too little of a landing, which nothing else ties it to, to have come from it."""
+    if landing in found.claimed:
+        return False
+    held = [file for file in landing.files if landing in found.agents.get(file.path, ())]
+    has_substance = any(file.after not in _TRIVIAL for file in held)
+    if not _is_earlier(landing, arrival):
+        return not (has_substance and len(held) == len(landing.files))
+    if len(held) == len(landing.files) or _has_title(arrival, landing):
+        return False
+    touches_all = all(file.path in found.agents or file.path in found.edited for file in landing.files)
+    return not (has_substance and (touches_all or 2 * len(held) > len(landing.files)))
 
 
 def _has_title(arrival: Arrival, landing: Landing) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from typing import Literal, NamedTuple
 
 from bernstein.errors import EvidenceError, UndecidedError
@@ -16,6 +17,7 @@ from bernstein.verify.bundle import VerifiedBundle
 from bernstein.verify.git_evidence import TrustFor, UnlistedSignerError, UntrustedKeyError, verify_run
 from bernstein.verify.required_rules import Judgement, RequiredRules
 from bernstein.verify.trailers import RunEvidence
+from bernstein.verify.work import WorkFindings
 
 Fault = Literal["altered-evidence", "no-evidence", "untrusted-key", "undecided-evidence", "unlisted-signer"]
 """Why a run's evidence does not vouch for its work."""
@@ -44,6 +46,8 @@ class Landing:
     title: str = ""
     lines: int | None = None
     """Added and removed."""
+    is_clean: bool = False
+    """Whether its evidence verified, and it broke no rule."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ def load_runs(
         if visit:
             visit(verified, judgement)
         evidence = RunEvidence(verified.history, verified.bundle.key_history)
-        yield StoredRun(stored.run_id, tuple(_landings(verified)), evidence, judgement)
+        yield StoredRun(stored.run_id, tuple(_landings(verified, judgement)), evidence, judgement)
 
 
 def _fault_of(error: EvidenceError | UndecidedError) -> Fault:
@@ -97,11 +101,13 @@ def _fault_of(error: EvidenceError | UndecidedError) -> Fault:
     return "undecided-evidence" if isinstance(error, UndecidedError) else "altered-evidence"
 
 
-def _landings(verified: VerifiedBundle) -> Iterator[Landing]:
+def _landings(verified: VerifiedBundle, judgement: Judgement) -> Iterator[Landing]:
     history = verified.history
     for landed in history.landed:
         task = history.state.tasks[landed.action.task]
         candidate = history.attempt(landed).candidate
+        findings = WorkFindings()
+        findings.add(history, judgement, [task.spec.id], partial(log_time, landed.timestamp))
         yield Landing(
             history.state.run_id,
             task.spec.id,
@@ -111,6 +117,7 @@ def _landings(verified: VerifiedBundle) -> Iterator[Landing]:
             tuple(FileEdit(file.path, file.previous_sha256, file.sha256, file.mode) for file in landed.files),
             task.spec.title,
             candidate.built.impact.lines if candidate else None,
+            not (findings.violations or findings.shortfalls or findings.key_problems),
         )
 
 

@@ -14,7 +14,7 @@ from bernstein.features.forges.github.deliveries import MAX_BYTES, webhook_secre
 from bernstein.features.forges.github.installation import Installation
 from bernstein.features.forges.lineage_check import LineageCheck
 from bernstein.identity.trust import TrustedKeys
-from bernstein.verify.ci_gate import Requirements
+from bernstein.verify.requirements import Requirements
 
 __all__ = ["MAX_BYTES", "DeliveryResult", "GitHubApp", "GitHubAppBuilder"]
 
