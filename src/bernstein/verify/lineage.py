@@ -73,10 +73,12 @@ class VerifiedLineage:
     """The number of prompts and context files that are missing because the log was restored without text."""
 
 
-def verify_lineage(loaded: LoadedRuns, repo: Repository, other_runs: OtherRuns | None) -> VerifiedLineage:
+def verify_lineage(
+    loaded: LoadedRuns, repo: Repository, other_runs: OtherRuns, *, own_commits_only: bool = False
+) -> VerifiedLineage:
     """Verify the lineage of the one run in `loaded`.
 
-    Without `other_runs`, steps 4 and 5 are left to the caller, which accounts for the branch's commits itself.
+    With `own_commits_only`, steps 4 and 5 are left to the caller, which accounts for the branch itself.
 
     Raises:
         EvidenceError: A step failed.
@@ -92,7 +94,7 @@ def verify_lineage(loaded: LoadedRuns, repo: Repository, other_runs: OtherRuns |
     head = repo.resolve("HEAD")
     own_commits_in_head = not final or bool(head and not absent_landings and repo.is_ancestor(history.state.tip, head))
     rewritten = {}
-    if head and other_runs:
+    if head and not own_commits_only:
         rewritten = _check_claiming_commits(
             repo, RunEvidence(history, loaded.verified_head.key_history), other_runs
         )  # step 4

@@ -258,7 +258,7 @@ class EvidenceReader:
             check_run(loaded.records, loaded.blobs, loaded.verified_head.key_history)
             return RunEvidence(loaded.history(), loaded.verified_head.key_history)
 
-        return verify_lineage(evidence, repo, None if own_commits_only else other_run)
+        return verify_lineage(evidence, repo, other_run, own_commits_only=own_commits_only)
 
     def check_trust_files(self, requirements: RequiredRules) -> None:
         """Report a trust file that cannot be used, even if no commit turns out to need it."""

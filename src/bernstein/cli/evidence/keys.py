@@ -109,5 +109,5 @@ def revoke(key: str, from_seq: int | None, reason: str, as_json: bool) -> None:
         "Give every reviewer a new `keys export`: whoever has the old key can still deceive an old trust file.",
         "Then run `bernstein audit seal`, which signs the bundles in git again.",
         *([_SHARED_KEY_NOTE] if is_machine_key(revoked) else []),
-        "This speaks for one log. If an organisation's policy lists the key, have `revoked_from` set on its device too.",
+        "This speaks for one log. If an organisation's policy lists the key, have its device revoked there too.",
     )
