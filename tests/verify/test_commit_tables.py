@@ -206,6 +206,7 @@ def repos():
         "smuggled": copy(SQUASH, ("README", "other"), CLAIM),
         "rebased": copy(*rebase, "cherry-pick {first}..{branch}"),
         "half": copy(*rebase, "cherry-pick {branch}~", own_commits=False),
+        "second": copy(*rebase, "cherry-pick {branch}", own_commits=False),
         "merged": copy("reset -q --hard {first}", "merge -q --no-ff -m Bernstein-Run:{run} {branch}"),
         "empty": copy("checkout -q --orphan new", "branch -D main", own_commits=False),
     }
@@ -244,7 +245,8 @@ def test_lineage_tells_how_a_repository_holds_the_run(run, repos, name, rewritte
         ("lost", "no commit of the current branch holds f"),
         ("altered", "the change to f is not what its lineage record says. That commit's trailers"),
         ("smuggled", "changes README, which has no lineage record"),
-        ("half", "the change to f…If a rebase merged it"),
+        ("half", "task end…no commit of the current branch holds f"),
+        ("second", "the change to f…If a rebase merged it"),
         ("empty", "which is empty"),
     ],
 )
