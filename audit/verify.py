@@ -18,7 +18,6 @@ import sys
 import zlib
 from base64 import b64decode, b64encode, urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime, timezone
 from functools import cache
 from hashlib import sha256
@@ -54,7 +53,8 @@ RECORD_END = re.compile(
     rb'"timestamp":"\d{4}-\d\d-\d\dT[\d:.]{15}Z","v":[1-9]\d{0,3}\}\}\n'
 )
 # A squash indents or lists the messages that it joins. Lines that are indented further continue the value.
-RUN_TRAILER = re.compile(r"(?im)^([ \t*>-]*)Bernstein-Run[ \t]*:(.*(?:\n\1[ \t]+(?![*>-]|Bernstein-)\S.*)*)")
+TRAILER = re.compile(r"(?im)^([ \t*>-]*)Bernstein-(Run|Task)[ \t]*:(.*(?:\n\1[ \t]+(?![*>-]|Bernstein-)\S.*)*)")
+DAY = 86400
 REFUSALS = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError, InvalidSignature)
 REFUSALS += (OSError, EOFError, zlib.error)
 
@@ -69,16 +69,22 @@ NOT_PROVED_OF_A_PERIOD = """\
 Not proved: that the tip is your branch's. Nobody signs the export, so compare the tip and the period's dates yourself.
 Not proved: that a squashed, rebased, merged or cherry-picked commit holds its run's work, or whether it is mixed.
 Not proved: that a person wrote the commits which claim no run. Anyone can also choose a commit's author and date.
-Not read: the rows' exceptions, the approvers' names, organisation.yaml, report.html and population.csv."""
+Not proved: the report's word on origins and exceptions, or that it was given the bundles of runs that no commit uses.
+Not read: the rows' names for authors and approvers, organisation.yaml, report.html and population.csv."""
 BASES = {
     "exact": "Commits that a run made",
     "content": "Commits that name a run, whose content is not compared",
+    "reported": "Commits with work that only the export ties to them",
     "disputed": "Commits that claim a run whose work, the export says, they do not hold",
     "none": "Commits that claim no run, and so have no evidence",
 }
 KEYS_FROM_EXPORT = """\
 These keys are not your own. They came inside the export, so whoever made it could have made them and all the evidence.
 Compare each whole key with its owner's `bernstein keys export`, or name your own trust files before the folder."""
+SHALLOW = "Earlier commits were not checked, and could be of the period. Ask for an export from a full clone."
+POLICY_AS_TRUST = (
+    "it is an organisation's policy. Get trust files from it with `bernstein org show FILE --trust-files FOLDER`"
+)
 
 
 class UnknownKeyError(ValueError):
@@ -169,7 +175,9 @@ class Trust:
         documents = []
         for path in paths:
             try:
-                documents.append(json.loads(read(path, MAX_TRUST)))  # this detects UTF-16 and a BOM
+                data = read(path, MAX_TRUST)
+                need(not re.search(rb"(?m)^[^\w\n]*organisation\W*:", data), POLICY_AS_TRUST)
+                documents.append(json.loads(data))  # this detects UTF-16 and a BOM
                 cls(documents[-1:])
             except REFUSALS as error:
                 raise ValueError(f"{path} is not a trust file: {reason(error)}") from error
@@ -262,6 +270,16 @@ def check_types(record: dict) -> None:
     need(all(type(fields.get(name)) is kind for name, kind in types.items()), "a field has the wrong type")
 
 
+class Landing(NamedTuple):
+    """One task's change, as its run's records have it."""
+
+    run: str
+    task: str
+    commit: str
+    checks: list[str]
+    approvals: list[dict]
+
+
 class Checker:
     def __init__(self, trust: Trust) -> None:
         self.trust = trust
@@ -276,10 +294,9 @@ class Checker:
         self.withheld: set[str] = set()  # the text that a restored log says its backup lacked
         self.excused: set[str] = set()  # those of them that are really missing
         self.backups: set[int] = set()  # the permits of backups without text
-        self.landed: dict[str, dict] = {}  # by commit, the facts of the decision that let it land
+        self.landed: dict[str, Landing] = {}  # by commit
         self.promoted: set[str] = set()
-        self.passed: set[str] = set()  # the names of the checks that passed
-        self.approved = False
+        self.approvals: list[dict] = []
         self.has_unknown_key = False
 
     @property
@@ -332,16 +349,18 @@ class Checker:
             self.absent -= self.withheld
         if kind == "sandbox.placed" and details.get("card"):
             self.check_card(record, permit["action"] | details)
-        if kind == "check.finished" and details["status"] == "passed":
-            self.passed.add(details["name"])
         if kind == "task.landed":
             need(permit["action"]["kind"] == "land", "the landing has the permit of another action")
-            self.landed[details["commit"]] = permit["facts"]
+            task, attempt = map(permit["action"].get, ("task", "attempt"))
+            approvals = [one for one in self.approvals if (one.get("task"), one.get("attempt")) == (task, attempt)]
+            checks = permit["facts"].get("checks")
+            self.landed[details["commit"]] = Landing(run, task, details["commit"], checks, approvals)
 
     def note_permit(self, record: dict, action: dict) -> None:
         self.permits[record["seq"]] = (record["run_id"], record["details"])
         self.absent.discard(action.get("blob"))
-        self.approved |= action["kind"] == "approve"
+        if action["kind"] == "approve":
+            self.approvals.append(action)
         if action["kind"] == "spawn":
             self.check_card(record, action)
         if action["kind"] == "promote":
@@ -560,10 +579,9 @@ class Commit(NamedTuple):
     id: str
     parent: str | None
     is_merge: bool
-    author: str
     time: int
-    claims: list[str]
-    """The runs that its message names."""
+    claims: dict[str, set[str]]
+    """The runs that its message names, each with the tasks that it names."""
 
     def __str__(self) -> str:
         date = datetime.fromtimestamp(min(self.time, 2**37), timezone.utc)  # noqa: UP017 (it runs on Python 3.10)
@@ -571,27 +589,29 @@ class Commit(NamedTuple):
 
 
 def parse_commit(raw: bytes, algorithm: str) -> Commit:
-    text = raw.decode(errors="replace")
-    if encoding := re.search(r"\nencoding (.+)", text.partition("\n\n")[0]):
-        with suppress(LookupError, ValueError):  # as git does with an encoding that it does not know
-            text = raw.decode(encoding[1], errors="replace")
-    head, _, message = text.partition("\n\n")
-    parent = re.match(r"tree \w+\nparent (\w+)\n", head)
-    author = re.search(r"(?m)^author ([^<\n]*)<([^>\n]*)>", head)
-    time = re.search(r"(?m)^committer .*> *([0-9]+) [^ \n]*$", head)
+    """Read a raw git commit. Its `encoding` is ignored, so that it cannot hide a parent or a date."""
+    head, _, message = raw.decode(errors="replace").partition("\n\n")
+    parent = re.match(r"tree \w+\nparent (\w+)\n", f"{head}\n")
+    time = re.search(r"\ncommitter .*>[ \t]*([0-9]{1,20})", head)
+    claims: dict[str, set[str]] = {}
+    tasks: set[str] = set()
+    for _, name, value in TRAILER.findall(message.partition("\0")[0]):
+        if name.lower() == "run":
+            tasks = claims.setdefault(" ".join(value.split()), set())
+        else:
+            tasks.add(" ".join(value.split()))
     return Commit(
         hashlib.new(algorithm, b"commit %d\0" % len(raw) + raw).hexdigest(),
-        parent and parent[1],
+        parent and parent[1].lower(),
         bool(parent) and head.startswith("parent ", parent.end()),
-        f"{author[1].rstrip()} <{author[2]}>" if author else " <>",
         int(time[1]) if time else 0,
-        [" ".join(run.split()) for _, run in RUN_TRAILER.findall(message)],
+        claims,
     )
 
 
 def follow_chain(repository: dict) -> list[Commit]:
     """A repository's commits, oldest first, if each is the first parent of the next and the last is the tip."""
-    expected, before = repository["tip"], repository["before"]
+    expected = repository["tip"]
     need(re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", expected) and repository["chain"], "its tip or chain is malformed")
     algorithm = "sha1" if len(expected) == 40 else "sha256"
     commits = [parse_commit(from_base64(raw), algorithm) for raw in repository["chain"]]
@@ -599,57 +619,69 @@ def follow_chain(repository: dict) -> list[Commit]:
         problem = f"the commits do not lead to the tip: {expected or 'the root'} was altered or left out"
         need(commit.id == expected, problem)
         expected = commit.parent
-    need(expected is None if before is None else commits[-1].id == before, "the chain ends before the period's start")
     return commits[::-1]
 
 
 def cut_period(commits: list[Commit], repository: dict, period: dict) -> tuple[list[Commit], list[str]]:
-    """The period's commits, if the chain was cut where the period's dates say, and notes on those left out."""
+    """The period's commits, if no other commit of the chain is dated in the period, and notes on those others."""
     since = -math.inf if period["since"] is None else seconds(period["since"])
-    until = math.inf if period["until"] is None else seconds(period["until"])
-    ids = [commit.id for commit in commits]
-    start = end = 0 if repository["before"] is None else 1
-    if repository["last"] is not None:
-        need(repository["last"] in ids[start:], "the period's last commit is not in the chain")
-        end = ids.index(repository["last"]) + 1
-    notes = []
-    if start:
-        need(commits[0].time < since, f"the commit {ids[0]} is left out, and is not from before the period")
-        notes.append(f"  The commit before the period is {commits[0]}.")
-    if end < len(commits):
-        notes.append(f"  The commit after the period is {commits[end]}.")
-    # The report lists a commit whose date goes backwards in a later period.
-    for commit in (commit for commit in commits[end:] if commit.time < until):
-        is_moved = commit.time < since and until < math.inf
-        need(is_moved, f"the commit {commit.id} is left out, and is not from after the period")
-        notes.append(f"  Left out, with a place after the period and a date before it: {commit}.")
+    until = seconds(period["made"]) + DAY if period["until"] is None else seconds(period["until"])
+    ids, before, last = [commit.id for commit in commits], repository["before"], repository["last"]
+    need(commits[0].parent is None if before is None else before in ids, "the chain ends before the period's start")
+    start = 0 if before is None else ids.index(before) + 1
+    need(last is None or last in ids[start:], "the period's last commit is not in the chain")
+    end = start if last is None else ids.index(last) + 1
+    earlier, later = commits[:start], commits[end:]
+    for others, bound, side in ((earlier, period["since"], "before"), (later, period["until"], "after")):
+        for commit in others:
+            is_outside = bound is not None and not since <= commit.time < until
+            need(is_outside, f"the commit {commit.id} is left out, and is not from {side} the period")
+    notes = [f"  The commit before the period is {commit}." for commit in earlier[-1:]]
+    notes += [f"  The commit after the period is {commit}." for commit in later[:1]]
+    misdated = [one for one in earlier if one.time >= until] + [one for one in later if one.time < since]
+    notes += [f"  Left out, with a place on one side of the period and a date on the other: {one}." for one in misdated]
     return commits[start:end], notes
 
 
-def check_work(row: dict, runs: list[Checker]) -> bool:
-    """Compare a row's checks and approval with the records of its runs. Return whether the commit is a run's own."""
-    landings = [run.landed[row["commit"]] for run in runs if row["commit"] in run.landed]
-    is_own = bool(landings) or any(row["commit"] in run.promoted for run in runs)
-    need(is_own or row.get("matched") != "exact", "the row says that a run made this very commit, and none did")
-    if landings:
-        need(set(row["checks"]) == set(landings[0]["checks"]), "the row's checks are not those that passed on it")
-        need(bool(row["approvers"]) == landings[0]["approved"], "the bundle disagrees on whether it was approved")
-    else:
-        need(set(row["checks"]) <= {name for run in runs for name in run.passed}, "a check of the row never passed")
-        need(not row["approvers"] or any(run.approved for run in runs), "the row names an approver, and no run had one")
-    return is_own
+def check_work(row: dict, landings: list[Landing]) -> list[Landing]:
+    """The landings of the tasks that a row names, if the row's checks and approval are theirs."""
+    tasks = {(one["run"], one["task"]) for one in row["tasks"]}
+    listed = [one for one in landings if (one.run, one.task) in tasks]
+    need(tasks == {(one.run, one.task) for one in listed}, "the row names a task that no run of the row landed")
+    # The report takes nothing from a run whose signers the reviewer does not list.
+    is_each_used = {one.run for one in listed} == set(row["runs"]) or "unlisted-signer" in row["exceptions"]
+    need(is_each_used, "the row names a run, and none of its tasks")
+    checks = {name for one in listed for name in one.checks}
+    need(set(row["checks"]) == checks, "the row's checks are not those that passed on its tasks")
+    is_approved = any(one.approvals for one in listed)
+    need(bool(row["approvers"]) == is_approved, "the row and the bundles disagree on whether it was approved")
+    return listed
 
 
-def judge_row(row: dict, commit: Commit, bundles: dict[str, tuple[int, Checker]]) -> tuple[int, str]:
-    """A row's exit code, with the reason, or with what a verified row rests on."""
+def tie(landing: Landing, commit: Commit, run: Checker) -> str:
+    """What ties a task to a commit: its run made the commit, the commit's message names it, or only the export does."""
+    tasks = commit.claims.get(landing.run)
+    if tasks is None or (tasks and landing.task not in tasks):
+        return "reported"
+    is_runs_merge = commit.id in run.promoted and commit.id not in run.landed
+    return "exact" if landing.commit == commit.id or is_runs_merge else "content"
+
+
+def describe_approval(landing: Landing, approval: dict) -> str:
+    key = approval["signature"]["key"] if approval.get("signature") else "not signed"
+    return f"the bundle of run {landing.run} says that {approval['by']} ({key}) approved task {landing.task}"
+
+
+def judge_row(row: dict, commit: Commit, bundles: dict[str, tuple[int, Checker]]) -> tuple[int, str, list[str]]:
+    """A row's exit code, the reason or what a verified row rests on, and the approvals that its bundles hold."""
     for names in (row["runs"], row["approvers"], row["checks"], row["exceptions"]):
         need(isinstance(names, list) and all(isinstance(name, str) for name in names), "the row is malformed")
-    need(row["author"] == commit.author, f"the row names {row['author']} as the author, and the commit does not")
+    need(isinstance(row["tasks"], list), "the row is malformed")
     need(row["evidence"] != "failed", "the export itself says that this commit's evidence failed")
     codes = [bundles[run][0] for run in row["runs"] if run in bundles]
     need(FAILED not in codes, "the bundle of its run failed")
     if row["evidence"] == "undecided":
-        return UNDECIDED, "the export itself says undecided"
+        return UNDECIDED, "the export itself says undecided", []
     omitted = [run for run in commit.claims if run not in row["runs"]]
     for run in omitted:
         # Anyone can write a trailer, and a run's own merge holds none of its work. Only git's files could show either.
@@ -659,20 +691,31 @@ def judge_row(row: dict, commit: Commit, bundles: dict[str, tuple[int, Checker]]
     need(row["evidence"] == ("verified" if row["runs"] else "none"), "the row's evidence does not fit its runs")
     need(len(codes) == len(row["runs"]), "the bundle of its run is missing")
     if UNDECIDED in codes:
-        return UNDECIDED, "the bundle of its run is undecided"
-    need(not row["runs"] or row["origin"] in ("agent", "mixed"), "the row has a run, and says that no agent worked")
-    is_own = check_work(row, [bundles[run][1] for run in row["runs"]])
-    if omitted:
-        return VERIFIED, "disputed"
-    if not row["runs"]:
-        return VERIFIED, "none"
-    return VERIFIED, "exact" if is_own else "content"
+        return UNDECIDED, "the bundle of its run is undecided", []
+    need(row["origin"] in (("agent", "mixed") if row["runs"] else ("other",)), "the row's origin does not fit its runs")
+    runs = {name: bundles[name][1] for name in row["runs"]}
+    is_own = any(commit.id in run.landed or commit.id in run.promoted for run in runs.values())
+    need(is_own or row.get("matched") != "exact", "the row says that a run made this very commit, and none did")
+    landings = [one for run in runs.values() for one in run.landed.values()]
+    listed = check_work(row, landings)
+    # A task that the commit names counts even if the row leaves it out.
+    tied = [(one, tie(one, commit, runs[one.run])) for one in landings]
+    work = [(one, how) for one, how in tied if how != "reported" or one in listed]
+    approvals = [
+        describe_approval(one, approval) + (", which only the export ties to this commit" if how == "reported" else "")
+        for one, how in work
+        for approval in one.approvals
+    ]
+    if omitted or not runs:
+        return VERIFIED, "disputed" if omitted else "none", approvals
+    return VERIFIED, max((how for _, how in work), key=list(BASES).index, default="reported"), approvals
 
 
 def judge_repository(repository: dict, period: dict, bundles: dict[str, tuple[int, Checker]]) -> tuple[int, list[str]]:
     lines = [printable(f"Repository {repository['name']}, branch {repository['branch']}, tip {repository.get('tip')}")]
     try:
-        commits, notes = cut_period(follow_chain(repository), repository, period)
+        chain = follow_chain(repository)
+        commits, notes = cut_period(chain, repository, period)
         rows = [row for row in period["population"] if row["repository"] == repository["name"]]
         for index, commit in enumerate(commits):
             has_row = index < len(rows) and rows[index]["commit"] == commit.id
@@ -681,14 +724,19 @@ def judge_repository(repository: dict, period: dict, bundles: dict[str, tuple[in
     except REFUSALS as error:
         return FAILED, [*lines, f"  FAILED: {reason(error)}"]
     judged = []
+    if chain[0].parent:
+        judged.append((UNDECIDED, "shallow"))
+        lines.append(f"  UNDECIDED: the commits end at {chain[0]}, which is not the branch's first. {SHALLOW}")
     for row, commit in zip(rows, commits, strict=True):
         try:
-            code, why = judge_row(row, commit, bundles)
+            code, why, remarks = judge_row(row, commit, bundles)
+            remarks += [f"the report notes the exception {kind}" for kind in row["exceptions"]]
         except REFUSALS as error:
-            code, why = FAILED, reason(error)
+            code, why, remarks = FAILED, reason(error), []
         judged.append((code, why))
         if code != VERIFIED:
             notes.append(f"  {LABELS[code]} commit {commit.id[:12]}: {why}")
+        notes += [printable(f"  Commit {commit.id[:12]}: {remark}.") for remark in remarks]
     lines += [
         f"  Rows: {len(rows)}",
         *(f"  {text}: {judged.count((VERIFIED, basis))}" for basis, text in BASES.items()),
@@ -713,7 +761,9 @@ def verify_period(folder: Path, own_trust: Trust | None) -> tuple[int, str]:
         need(all(row["repository"] in names for row in period["population"]), "a row is of an unnamed repository")
         undecided_rows = [row for row in period["population"] if row.get("evidence") == "undecided"]
         undecided_runs = [run for row in undecided_rows for run in row["runs"]]
-        span = printable(f"from {period['since'] or 'the first commit'} to {period['until'] or 'the tip'}")
+        span = printable(f"from {period['since'] or 'the first commit'} to {period['until'] or period['made']}")
+        reported = {label.lower(): code for code, label in LABELS.items()}[period["status"]]
+        need(isinstance(period["problems"], list), "its problems are malformed")
     except REFUSALS as error:
         return FAILED, f"FAILED at period.json: {reason(error)}"
     try:
@@ -732,7 +782,10 @@ def verify_period(folder: Path, own_trust: Trust | None) -> tuple[int, str]:
         bundles[path.stem] = (code, checker)
         if code != VERIFIED:
             lines.append(f"Bundle {printable(path.name)}: {message}")
-    codes = [code for code, _ in bundles.values()]
+    if reported != VERIFIED:
+        lines.append(f"The report itself says {period['status']}.")
+        lines += [f"  {printable(problem)}" for problem in period["problems"]]
+    codes = [reported, *(code for code, _ in bundles.values())]
     for repository in period["repositories"]:
         code, found = judge_repository(repository, period, bundles)
         codes.append(code)

@@ -25,9 +25,19 @@ def iso(time):
     return datetime.fromtimestamp(time, UTC).isoformat()
 
 
-def export(project, folder, since, until, trust):
-    period = ("--since", iso(since), *(("--until", iso(until)) if until else ()), "--branch", "main")
-    project("compliance", "report", "--framework", "soc2", *period, "--public-key", trust, "--export", folder, code=0)
+def add_branch(project, name, commits):
+    """Make a branch from a root. `commits` has each one's date and tree."""
+    stream = "".join(
+        f"commit refs/heads/{name}\ncommitter Ann <ann@example.invalid> {time} +0000\ndata 0\nM 040000 {tree} \"\"\n\n"
+        for time, tree in commits
+    )
+    subprocess.run(["git", "fast-import", "--quiet"], cwd=project.root, env=project.env, input=stream.encode(), check=True)
+
+
+def export(project, folder, since, until, trust, branch="main", code=0):
+    period = (*(("--since", iso(since)) if since else ()), *(("--until", iso(until)) if until else ()))
+    flags = ("--branch", branch, "--public-key", trust, "--export", folder)
+    project("compliance", "report", "--framework", "soc2", *period, *flags, code=code)
     return folder
 
 

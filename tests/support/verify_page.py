@@ -1,5 +1,7 @@
 """`audit/verify.html` in Chromium, opened from the disk and used through its own controls."""
 
+import contextlib
+
 import pytest
 
 from tests.support.browser import chromium, new_page
@@ -52,9 +54,9 @@ def browser(tmp_path_factory):
         yield started
 
 
-@pytest.fixture
-def verify_page(browser):
-    """The test fails on a script error, a breach of the content policy, or a request for anything but the page."""
+@contextlib.contextmanager
+def opened_page(browser):
+    """Fails on a script error, a breach of the content policy, or a request for anything but the page."""
     faults = []
     page = new_page(browser, faults)
     page.on("request", lambda request: request.url.endswith("/verify.html") or faults.append(request.url))
@@ -63,3 +65,10 @@ def verify_page(browser):
     yield opened
     page.context.close()
     assert faults == []
+
+
+@pytest.fixture(scope="module")
+def verify_page(browser):
+    """One page for a module's tests, each of which starts again with `choose`."""
+    with opened_page(browser) as opened:
+        yield opened

@@ -44,6 +44,7 @@ __all__ = [
     "sign",
     "verify",
     "write_first",
+    "write_trust_files",
 ]
 
 FIRST_LIFETIME = timedelta(days=365)
@@ -240,6 +241,28 @@ def describe(policy: Organisation) -> dict[str, Any]:
         "witnesses": witnesses
         and {"quorum": witnesses.threshold, "members": [each.name for each in witnesses.witnesses]},
     }
+
+
+def write_trust_files(path: Path, destination: Path, folder: Path) -> list[Path]:
+    """Check a policy as `verify` does, and write a trust file for each of its log keys into a new folder.
+
+    A trust file holds no dates, so the keys of leavers and lost devices are written too. Their earlier work needs them.
+
+    Raises:
+        UsageError: The policy cannot be used, or the folder holds something, which could pass for a key of this policy.
+    """
+    policy, _ = verify(path, None, folder)
+    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
+        raise UsageError(f"--trust-files {destination}: it exists, and is not an empty folder. Name a new one.")
+    keys = [(device, key) for device in policy.roster.devices for key in device.log_keys]
+    if not keys:
+        raise UsageError(f"{path} lists no log keys. Add people's entries from `bernstein org enrol`.")
+    written = []
+    for number, (device, key) in enumerate(keys, 1):
+        owner = re.sub(r"[^\w@+-]", "_", f"{device.member.name}-{device.name}", flags=re.ASCII)[:100]
+        written.append(destination / f"{number}-{owner}.json")
+        _write(written[-1], json.dumps(key.trust_document(), indent=1) + "\n")
+    return written
 
 
 def _is_listed_elsewhere(trust_document: dict[str, Any], name: str, device: str) -> bool:

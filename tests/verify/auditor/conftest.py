@@ -19,6 +19,6 @@ class Regulated:
         return OpenBundle(self.bundle.read_bytes(), self.key)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def regulated(tmp_path_factory):
     return Regulated(tmp_path_factory.mktemp("regulated"))

@@ -278,6 +278,7 @@ def trust_cases(folder):
         "a wrong key id": ([first | {"checkpoint_key": old_key.replace("+4f", "+5f")}], [2, 2]),
         "no keys": ([{}], [2, 2]),
         "a list": ([[]], [2, 2]),
+        "an organisation's policy": ([b"organisation: Acme\nversion: 1\n"], [2, 2]),
         "an empty file": ([latest, b""], [2, 2]),
         "a bundle": ([WITH_TEXT.read_bytes()], [2, 2]),
         "over 1 MiB": ([latest | {"padding": "x" * 2**20}], [2, 2]),

@@ -11,12 +11,20 @@ from tests.support.browser import look, new_page
 from tests.support.periods import Period, add_commit, export
 from tests.support.project import Project
 from tests.support.verifiers import AUDIT
+from tests.support.verify_page import opened_page
 
 pytestmark = pytest.mark.browser
 
 FORMAT_1 = AUDIT / "examples/format-1"
 TRUST, GOOD = FORMAT_1 / "trust.json", FORMAT_1 / "good/with-text.jsonl"
 MARKUP = '<img src=x onerror="alert(1)"></script>'
+
+
+@pytest.fixture
+def verify_page(browser):
+    """These tests change the page, so each has its own."""
+    with opened_page(browser) as opened:
+        yield opened
 
 
 def drop(page, zone, *paths):
@@ -59,7 +67,8 @@ def test_a_dropped_folder_is_verified_and_text_from_the_evidence_stays_text(regu
     add_commit(project, 10**9, f"{MARKUP} \u202egnp.exe", root=True)
     add_commit(project, 10**9, "x" * 5000)
     period = Period(export(project, tmp_path / "export", 10**9, None, regulated.trust))
-    period.repository["branch"] = period.rows[0]["author"] = MARKUP
+    period.repository["branch"] = MARKUP
+    period.rows[0]["exceptions"] = [MARKUP]
     period.files["bundles/run.jsonl"] = regulated.bundle.read_bytes()
     drop(verify_page.page, "#evidence-zone", period.write(tmp_path / "export"))
     assert verify_page.verdict() == 1, verify_page.text()

@@ -17,6 +17,9 @@ from bernstein.log.bundle import MAX_BUNDLE_BYTES
 from bernstein.reports.auditor_files import auditor_files
 from bernstein.reports.population.report import BranchPopulation
 
+MAX_PERIOD_BYTES = 256 * 2**20
+"""The largest `period.json` that the verifiers read."""
+
 
 def check_destination(folder: Path) -> None:
     """Refuse a folder that holds anything, since a file of an earlier export would pass for part of this one."""
@@ -25,7 +28,11 @@ def check_destination(folder: Path) -> None:
 
 
 def export_period(report: PopulationReport, trust_files: Sequence[Path], folder: Path) -> None:
-    """Write the export. The folder appears whole or not at all."""
+    """Write the export. The folder appears whole or not at all.
+
+    Raises:
+        UsageError: The folder is not empty, or the list of commits is too large for the verifiers.
+    """
     check_destination(folder)
     folder = folder.absolute()
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -41,15 +48,35 @@ def _as_json(value: object) -> bytes:
     return json.dumps(value, indent=1).encode() + b"\n"
 
 
-def _files(report: PopulationReport, trust_files: Sequence[Path]) -> Iterator[tuple[str, bytes]]:
+def _period_file(report: PopulationReport) -> bytes:
     fields = report.fields
-    period = {"period": 1, "since": fields["since"], "until": fields["until"], "population": fields["population"]}
-    yield "period.json", _as_json(period | {"repositories": [_chain(*source) for source in report.sources]})
+    content = _as_json(
+        {
+            "period": 1,
+            **{name: fields[name] for name in ("since", "until", "made", "status")},
+            "problems": [step["detail"] for step in fields["verification"] if step["result"] == fields["status"]],
+            "population": fields["population"],
+            "repositories": [_chain(*source) for source in report.sources],
+        }
+    )
+    if len(content) > MAX_PERIOD_BYTES:
+        raise UsageError(
+            f"--export: the branches' commits and their rows take more than {MAX_PERIOD_BYTES // 2**20} MiB, which no "
+            "verifier reads. Export fewer repositories at a time, or use a shallow clone, whose export is undecided."
+        )
+    return content
+
+
+def _files(report: PopulationReport, trust_files: Sequence[Path]) -> Iterator[tuple[str, bytes]]:
+    yield "period.json", _period_file(report)
     yield "report.html", report.as_html()
     yield "population.csv", report.as_csv()
     yield from auditor_files().items()
     for repo, branch in report.sources:
-        named = {run_id for account in branch.population.accounts for run_id in account.runs}
+        population = branch.population
+        named = {run_id for account in population.accounts for run_id in account.runs}
+        # An altered bundle of the period fails the report, even if no commit uses it.
+        named |= {run_id for run_id in population.runs_of_period if population.runs[run_id].fault == "altered-evidence"}
         refs = [
             ref for run_id, ref in list_evidence(repo).items() if run_id in named and re.fullmatch(r"[\w-]+", run_id)
         ]
@@ -76,7 +103,7 @@ def _trust_documents(report: PopulationReport, trust_files: Sequence[Path]) -> l
 
 
 def _chain(repo: Repository, branch: BranchPopulation) -> dict[str, Any]:
-    """Return the raw commits from the tip back to just before the period, which show that no commit is left out."""
+    """Return the raw commits from the tip back to the root, which show that no commit is left out."""
     population = branch.population
     commits = [commit.id for commit in reversed(population.line)]
     return {

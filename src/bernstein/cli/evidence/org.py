@@ -10,6 +10,7 @@ from bernstein.api.evidence.result import VERIFIED, VerificationResult
 from bernstein.cli import options, verdict
 from bernstein.cli.terminal import show, show_json, show_on_stderr, show_table
 from bernstein.errors import UsageError
+from bernstein.text.display import count
 
 _FILE = click.Path(path_type=Path)
 _policy_file = click.argument("path", metavar="[FILE]", type=_FILE, default="organisation.yaml")
@@ -102,9 +103,23 @@ def install(paths: tuple[Path, ...], system: bool, pin: bool) -> None:
 
 @org.command("show")
 @click.argument("path", metavar="[FILE]", type=_FILE, required=False)
+@click.option(
+    "--trust-files",
+    type=_FILE,
+    metavar="FOLDER",
+    help="Check FILE, and write its log keys there as trust files, for verify.html.",
+)
 @options.as_json
-def show_policy(path: Path | None, as_json: bool) -> None:
+def show_policy(path: Path | None, trust_files: Path | None, as_json: bool) -> None:
     """Show the policy in FILE, or else each one that is in force here."""
+    if trust_files:
+        if path is None:
+            raise UsageError("--trust-files needs the policy's file: bernstein org show FILE --trust-files FOLDER")
+        written = organisation.write_trust_files(path, trust_files, Path.cwd())
+        show_on_stderr(
+            f"Wrote {count(len(written), 'trust file')} to {trust_files}. They hold no dates, so they include the keys "
+            "of leavers and lost devices. Compare the policy's SHA-256 with the one that an administrator gives you."
+        )
     described = [organisation.describe(policy) for policy in organisation.find_policies(path, Path.cwd())]
     if as_json:
         show_json(described)

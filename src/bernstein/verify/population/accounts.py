@@ -62,7 +62,7 @@ class Population:
     """Every commit that reached a branch in a period, and the runs that were compared with them."""
 
     line: Sequence[DatedCommit]
-    """The line of first parents from the commit before the period, if there is one, to the tip."""
+    """The line of first parents from the root, or from a shallow clone's end, to the tip."""
     before: str | None
     accounts: Sequence[Account]
     runs: Mapping[str, StoredRun]
@@ -120,7 +120,7 @@ def find_population(
     )
     start = next(backdated, start)
     before = line[start - 1].id if start else None
-    return Population(line[max(start - 1, 0) :], before, accounts[start - first :], runs, of_period)
+    return Population(line, before, accounts[start - first :], runs, of_period)
 
 
 def account_for(
