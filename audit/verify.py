@@ -176,7 +176,7 @@ class Trust:
         for path in paths:
             try:
                 data = read(path, MAX_TRUST)
-                need(not re.search(rb"(?m)^[^\w\n]*organisation\W*:", data), POLICY_AS_TRUST)
+                need(not re.search(rb"""(?m)^[ \t"'{]*organisation["' ]*:""", data), POLICY_AS_TRUST)
                 documents.append(json.loads(data))  # this detects UTF-16 and a BOM
                 cls(documents[-1:])
             except REFUSALS as error:

@@ -28,10 +28,12 @@ def iso(time):
 def add_branch(project, name, commits):
     """Make a branch from a root. `commits` has each one's date and tree."""
     stream = "".join(
-        f"commit refs/heads/{name}\ncommitter Ann <ann@example.invalid> {time} +0000\ndata 0\nM 040000 {tree} \"\"\n\n"
+        f'commit refs/heads/{name}\ncommitter Ann <ann@example.invalid> {time} +0000\ndata 0\nM 040000 {tree} ""\n\n'
         for time, tree in commits
     )
-    subprocess.run(["git", "fast-import", "--quiet"], cwd=project.root, env=project.env, input=stream.encode(), check=True)
+    subprocess.run(
+        ["git", "fast-import", "--quiet"], cwd=project.root, env=project.env, input=stream.encode(), check=True
+    )
 
 
 def export(project, folder, since, until, trust, branch="main", code=0):

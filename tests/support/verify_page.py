@@ -9,6 +9,19 @@ from tests.support.verifiers import AUDIT
 
 CODES = {"verified": 0, "failed": 1, "refused": 2, "undecided": 3}
 """The exit code with which the other verifiers give each of the page's verdicts."""
+# Playwright's own waits poll at up to 500 ms, which adds up over hundreds of verdicts.
+_WAIT_FOR = """(selector) => new Promise((resolve, reject) => {
+  const observer = new MutationObserver(look), timer = setTimeout(reject, 60000, new Error(`no ${selector}`));
+  function look() {
+    const found = [...document.querySelectorAll(selector)];
+    if (!found.length) return;
+    observer.disconnect();
+    clearTimeout(timer);
+    resolve(found);
+  }
+  observer.observe(document.body, {childList: true, subtree: true});
+  look();
+})"""
 
 
 class VerifyPage:
@@ -21,17 +34,17 @@ class VerifyPage:
 
     def choose(self, trust, **evidence):
         """Start again, choose the trust files and then `bundles` or a `period`, and return the verdict's code."""
-        self.page.locator("#reset").dispatch_event("click")
+        self.page.evaluate("document.getElementById('reset').click()")
         for name, files in {"trust": trust, **evidence}.items():
             if files:
                 self.page.set_input_files(f"#{name}", files)
         return self.verdict()
 
     def verdict(self):
-        return CODES[self.page.locator("#verdict").get_attribute("class")]
+        return CODES[self.page.evaluate(f"({_WAIT_FOR})('#verdict').then(([verdict]) => verdict.className)")]
 
     def text(self):
-        return self.page.inner_text("#result")
+        return self.page.evaluate("document.getElementById('result').innerText")
 
     def judge(self, trust, bundles):
         """The code of each bundle, in order."""
@@ -41,11 +54,13 @@ class VerifyPage:
 
     def rows(self, table):
         """The text of each cell of a table, which is opened if it is folded."""
-        for summary in self.page.locator("details:not([open]) summary").all()[::-1]:
-            summary.click()
-        self.page.locator(f"table.{table}").first.wait_for()
-        cells = "rows => rows.map((row) => [...row.cells].map((cell) => cell.textContent))"
-        return self.page.locator(f"table.{table} tbody tr").evaluate_all(cells)
+        return self.page.evaluate(
+            f"""async () => {{
+              for (const summary of document.querySelectorAll("details:not([open]) summary")) summary.click();
+              const rows = await ({_WAIT_FOR})("table.{table} tbody tr");
+              return rows.map((row) => [...row.cells].map((cell) => cell.textContent));
+            }}"""
+        )
 
 
 @pytest.fixture(scope="module")

@@ -21,8 +21,8 @@ MARKUP = '<img src=x onerror="alert(1)"></script>'
 
 
 @pytest.fixture
-def verify_page(browser):
-    """These tests change the page, so each has its own."""
+def own_page(browser):
+    """For a test that changes the page, or needs it as it first opens."""
     with opened_page(browser) as opened:
         yield opened
 
@@ -36,8 +36,8 @@ def drop(page, zone, *paths):
         session.send("Input.dispatchDragEvent", {"type": step, "x": box["x"] + 20, "y": box["y"] + 20, "data": data})
 
 
-def test_the_keyboard_alone_verifies_bundles_and_the_verdict_gets_the_focus(verify_page):
-    page = verify_page.page
+def test_the_keyboard_alone_verifies_bundles_and_the_verdict_gets_the_focus(own_page):
+    page = own_page.page
     page.on("filechooser", lambda chooser: None)  # listen early, or a key can open the dialog before the test does
     look(page, "verify-empty")
     for keys, files, verdict in (
@@ -50,14 +50,14 @@ def test_the_keyboard_alone_verifies_bundles_and_the_verdict_gets_the_focus(veri
             page.keyboard.press("Enter")
         chooser.value.set_files(files)
         expect(page.locator(f"#verdict.{verdict}")).to_be_focused()
-    assert "6 bundles: 2 verified, 4 failed." in verify_page.text()
+    assert "6 bundles: 2 verified, 4 failed." in own_page.text()
     look(page, "verify-bundles")
 
 
-def test_dropped_files_are_verified_and_a_key_that_is_dropped_as_evidence_is_not_trusted(verify_page):
-    page = verify_page.page
+def test_dropped_files_are_verified_and_a_key_that_is_dropped_as_evidence_is_not_trusted(own_page):
+    page = own_page.page
     drop(page, "#evidence-zone", GOOD, TRUST)
-    assert verify_page.verdict() == 3
+    assert own_page.verdict() == 3
     drop(page, "#trust-zone", TRUST)
     expect(page.locator("#verdict")).to_contain_text("2 bundles: 1 verified, 1 failed.")
 
@@ -70,6 +70,7 @@ def test_a_dropped_folder_is_verified_and_text_from_the_evidence_stays_text(regu
     period.repository["branch"] = MARKUP
     period.rows[0]["exceptions"] = [MARKUP]
     period.files["bundles/run.jsonl"] = regulated.bundle.read_bytes()
+    verify_page.open()
     drop(verify_page.page, "#evidence-zone", period.write(tmp_path / "export"))
     assert verify_page.verdict() == 1, verify_page.text()
     assert verify_page.text().count(MARKUP) == 3
@@ -102,9 +103,9 @@ def test_many_bundles_show_progress_and_a_problem_is_listed_although_the_table_i
     assert len(verify_page.rows("bundles")) == 201
 
 
-def test_the_printed_page_has_the_verdict_and_what_was_not_checked_and_no_controls(verify_page):
-    page = verify_page.page
-    assert verify_page.choose([TRUST], bundles=[GOOD]) == 0
+def test_the_printed_page_has_the_verdict_and_what_was_not_checked_and_no_controls(own_page):
+    page = own_page.page
+    assert own_page.choose([TRUST], bundles=[GOOD]) == 0
     page.emulate_media(media="print")
     assert page.locator("button:visible").count() == 0
     assert all(words in page.inner_text("body") for words in ("Verified", "did not check", "Cedar", "+9595446d+"))
@@ -121,14 +122,14 @@ def test_the_printed_page_has_the_verdict_and_what_was_not_checked_and_no_contro
     ],
     ids=["no Ed25519", "accepts anything", "no WebCrypto"],
 )
-def test_a_browser_that_cannot_check_signatures_gets_a_message_and_never_a_pass(verify_page, lack):
-    page = verify_page.page
+def test_a_browser_that_cannot_check_signatures_gets_a_message_and_never_a_pass(own_page, lack):
+    page = own_page.page
     page.add_init_script(lack)
     page.reload()
     expect(page.locator("#verdict")).to_contain_text("cannot check Ed25519")
     page.set_input_files("#trust", TRUST)
     page.set_input_files("#bundles", GOOD)
-    assert (verify_page.verdict(), page.locator("button:visible:enabled").count()) == (2, 0)
+    assert (own_page.verdict(), page.locator("button:visible:enabled").count()) == (2, 0)
 
 
 def test_the_policy_forbids_connections_and_any_other_script(browser, model, tmp_path):

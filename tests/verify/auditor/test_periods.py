@@ -2,7 +2,6 @@
 
 import copy
 import json
-import os
 import random
 import subprocess
 import sys
@@ -19,7 +18,6 @@ from tests.support.verifiers import AUDIT, stand_alone
 
 STRANGER = AUDIT / "examples/format-1/trust.json"
 DAY, START = 86400, 1_700_000_000
-SEED, CASES_OF_DISORDER = int(os.environ.get("SEED", "1")), int(os.environ.get("CASES", "10"))
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +102,15 @@ def after_the_tip(period):
     period.document.update(since=iso(period.start + 20 * DAY), until=None)
 
 
-NO_RUN = {"runs": [], "tasks": [], "origin": "other", "evidence": "none", "checks": [], "approvers": [], "matched": None}
+NO_RUN = {
+    "runs": [],
+    "tasks": [],
+    "origin": "other",
+    "evidence": "none",
+    "checks": [],
+    "approvers": [],
+    "matched": None,
+}
 NO_TASK = {"tasks": [], "checks": [], "approvers": []}
 UNDECIDED_ROWS = both_of(row(0, evidence="undecided"), row(2, evidence="undecided"))
 
@@ -230,7 +236,7 @@ def test_both_show_the_bundles_approver_and_the_reports_exceptions_and_no_other_
     period.rows[0].update(exceptions=["rule"], details={"rule": "it broke one"})
     for text in said_by_both(verify_page, period.write(tmp_path / "export"), 0):
         assert f"{approval['by']} ({approval['signature']['key']})" in text and "CISO" not in text
-    assert verify_page.rows("commits")[0][4] == "Origin: agentException: rule. it broke one"
+    assert verify_page.rows("commits")[0][4] == "Origin: agentException: rule (it broke one)"
 
 
 ODD_AUTHORS = [
@@ -292,10 +298,10 @@ def test_a_backdated_commit_hides_none_before_it_and_a_shallow_clone_is_undecide
 def test_whatever_the_order_of_dates_an_honest_export_verifies_and_none_that_drops_a_commit_of_the_period(
     honest, regulated, tmp_path, verify_page
 ):
-    project, chance, reached_back = regulated.project, random.Random(SEED), 0
+    project, chance, reached_back = regulated.project, random.Random(1), 0
     without_work, with_work = (project.git("rev-parse", f"{one['commit']}^{{tree}}") for one in honest.rows[1:])
     errors = [0, 0, 0, 0, 0, -3600, -1.5 * DAY, -9 * DAY, -4000 * DAY, 1.5 * DAY, 5 * DAY, 40_000 * DAY]
-    for case in range(CASES_OF_DISORDER):
+    for case in range(10):
         times = [int(honest.start + day * DAY + chance.choice(errors)) for day in range(-14, 2)]
         work = chance.randrange(1, len(times))  # the commit that holds the run's work, mostly with too early a date
         trees = [without_work] * work + [with_work] * (len(times) - work)
