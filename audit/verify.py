@@ -837,7 +837,7 @@ Login args at_gateway file folder_variable home_files hosts refresh_host refresh
 Manifest about base check command default_model driver env home_files install instructions library litter login:Login
     mcp:Mcp model_args models needs_model note own_key:OwnKey personal prompt_args provider=anthropic|openai|gemini
     reader=none|claude|codex|gemini|aider|openhands requires server:Server set_aside settings_format=claude|codex|
-    gemini|kilo|opencode|qwen side_models successor unavailable version_args when_trusted:WhenTrusted
+    gemini|kilo|opencode|qwen side_models successor tools*:Tool unavailable version_args when_trusted:WhenTrusted
 Mcp args env file style=claude|codex|gemini|opencode
 McpServer host variables
 OwnKey at_proxy hosts json_field settings variables
@@ -858,6 +858,7 @@ Task after changes=required|optional|forbidden choice:Choice commit_ticket commi
     origins=ticket|ci_log|chat|web priority role scope signals:Check stage subject:ReviewSubject ticket:Ticket title
     vouched
 Ticket file sha256
+Tool command kind=shell|read|write|fetch|mcp|other patch paths script
 Usage cache_read cache_write cache_write_1h input output
 WhenTrusted add env paths remove
 WorkflowNode command fresh_context max_iterations timeout_s
@@ -865,7 +866,7 @@ action.abandon kind=abandon
 action.accept attempt kind=accept task
 action.add_tasks kind=add_tasks last skipped tasks:Task
 action.amend_task by kind=amend_task model priority role task worker
-action.approve attempt by kind=approve|reject patch_sha256 reason signature:Signature task via
+action.approve attempt by kind=approve|reject of_call patch_sha256 reason signature:Signature task via
 action.block by kind=block task
 action.block_task by kind=cancel_task|fail_task|block_task task text worker
 action.call_model attempt endpoint:Endpoint kind=call_model model provider_tools request_sha256 reserved_micro_usd
@@ -895,7 +896,7 @@ action.pause kind=pause reason=signal|budget|error|denied|drained|streak|regress
 action.post_tasks by kind=post_tasks posts:PostedTask worker
 action.promote commit expected kind=promote ref
 action.read attempt kind=read task
-action.reject attempt by kind=approve|reject patch_sha256 reason signature:Signature task via
+action.reject attempt by kind=approve|reject of_call patch_sha256 reason signature:Signature task via
 action.report_progress by kind=report_progress percent task text worker
 action.resolve attempt host kind=resolve port set_up task
 action.resume_run branch conditions:RecordedEnvironment kind=resume_run signature:Signature tip version
@@ -908,6 +909,9 @@ action.set_up asked attempt commit kind=set_up lock_sha256 task within
 action.spawn agent attempt base card kind=spawn model prompt task timeout_s token_id
 action.start_run base branch conditions:RecordedEnvironment graph_sha256 kind=start_run rules_version
     signature:Signature skip_reason skipped_gates spec started_by target version
+action.use_tool arguments attempt call_id fault=|malformed|too_large|script kind=use_tool mcp_server mcp_tool
+    model_call outline paths position script task tool tool_kind=shell|read|write|fetch|mcp|other touches
+    touches_only
 action.wait kind=wait provider=anthropic|openai|gemini until
 attempt.answered detail permit plan_file plan_sha256 result=planned|by_rules|declined|approves|refuses|unusable
 attempt.collected commit conflict_markers credentials detail files ignored patch_sha256 paths permit
@@ -956,6 +960,7 @@ spec adviser:Choice agent_settings agents*:Manifest api=|port|served approval ba
     setup_timeout_s shared_dirs side_models task_budget task_timeout_s tasks:Task team token_budget tuning:ActiveChange
     unstartable_checks
 task.landed commit permit
+tool.returned attempt call failed result task
 """
 
 if __name__ == "__main__":

@@ -92,3 +92,6 @@
 - {action: listen, facts: {authenticated: true}, expect: allow}
 - {action: listen, expect: deny, rules: [tokens-required]}
 - {action: listen, facts: {loopback: true, agents_reach_it: true}, expect: deny, rules: [tokens-required]}
+- {action: use_tool, facts: {tool: Bash, kind: shell, command: ls}, expect: allow}
+- {action: use_tool, facts: {fault: malformed}, expect: deny, rules: [readable-tool-calls]}
+- {action: use_tool, facts: {rejected: true}, expect: deny, rules: [rejected-tool-call]}

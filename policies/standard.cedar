@@ -92,6 +92,9 @@ permit (
 @id("agents-call-their-model")
 permit (principal, action == Action::"call_model", resource);
 
+@id("agents-use-tools")
+permit (principal, action == Action::"use_tool", resource);
+
 @id("allowed-network")
 permit (principal, action in [Action::"resolve", Action::"connect"], resource)
 when { context.named };
@@ -169,6 +172,16 @@ unless { context.provider_tools.isEmpty() };
 @reason("a task with untrusted input may send only the request fields that the gateway knows to be harmless")
 forbid (principal, action == Action::"call_model", resource)
 unless { context.untrusted_input.isEmpty() || context.unknown_fields.isEmpty() };
+
+@id("readable-tool-calls")
+@reason("the call is malformed or too large, or is a script whose single actions the rules about tools cannot judge")
+forbid (principal, action == Action::"use_tool", resource)
+unless { context.fault == "" };
+
+@id("rejected-tool-call")
+@reason("a person rejected this call")
+forbid (principal, action == Action::"use_tool", resource)
+when { context.rejected };
 
 @id("run-budget")
 @reason("the run's budget is spent")

@@ -74,6 +74,7 @@ _NO_BLOBS = ActionBlobs(lambda action: (), essential=False)
 _SPEC = ActionBlobs(lambda action: [action.spec], essential=True)
 _MARK = ActionBlobs(lambda action: [action.mark], essential=True)
 _TEXT = ActionBlobs(lambda action: [action.text] if action.text else [], essential=False)
+_ARGUMENTS = ActionBlobs(lambda action: [action.arguments], essential=False)
 _TASKS = ActionBlobs(_task_texts, essential=False)
 _POSTS = ActionBlobs(lambda action: action.blobs(), essential=False)
 
@@ -124,8 +125,9 @@ _ROWS: dict[str, tuple[Actor, Scope, Effect, tuple[type[ev.Outcome], ...], Recov
     "set_up":     ("scheduler", "run", "nested", (ev.SetUpFinished, ev.Voided), "void",         _NO_BLOBS, True),
     "keep_login": ("scheduler", "run", "nested", _DONE,                         "void",         _NO_BLOBS, True),
 
-    # kind               actor        scope  effect    outcomes recovery blobs      own_rules
-    "fetch_credential": ("scheduler", "run", "nested", (),      "none",  _NO_BLOBS, True),
+    # kind               actor        scope  effect    outcomes recovery blobs       own_rules
+    "fetch_credential": ("scheduler", "run", "nested", (),      "none",  _NO_BLOBS,  True),
+    "use_tool":         ("agent",     "run", "nested", (),      "none",  _ARGUMENTS, True),
 
     # Commands to a live run
     # kind              actor       scope  effect  outcomes recovery blobs      own_rules

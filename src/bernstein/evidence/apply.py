@@ -1,10 +1,20 @@
 """The fold: applies one record to a run's state, and raises if that record could not have happened.
 
 This module holds the rules for the run as a whole. It hands records about tasks, hooks, commands, early checks, nested
-actions and promotion to the modules of those names.
+actions, tool calls and promotion to the modules of those names.
 """
 
-from bernstein.evidence import baseline, commands, early_checks, hooks, intake, nested_actions, promotion, tasks
+from bernstein.evidence import (
+    baseline,
+    commands,
+    early_checks,
+    hooks,
+    intake,
+    nested_actions,
+    promotion,
+    tasks,
+    tool_calls,
+)
 from bernstein.evidence.action_table import ACTIONS
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import events as ev
@@ -33,6 +43,9 @@ def apply(state: RunState, record: Record) -> RunState:
             state = before
         case ev.Placed():
             _check_container_started(before, event)
+            state = before
+        case ev.ToolReturned():
+            tool_calls.check_result(before, event)
             state = before
         case ev.Stopping():
             require(before.status == "running", "the run was not running")
@@ -89,6 +102,8 @@ def _apply_decision(state: RunState, seq: int, event: ev.Decided) -> RunState:
         needs_no_engine = isinstance(action, act.ReviewChange | act.Abandon | TaskCommand)
         require(needs_no_engine and state.status in ("new", "paused"), "the run was not running")
     require(event.policy == state.policy, "the decision was made under other policies than the run's")
+    if isinstance(action, act.UseTool):
+        return tool_calls.apply_decision(state, action, event)
     # Denied connections and model calls are counted in `_apply_denied`, in a form that merges their repeats.
     if is_denial(event) and not isinstance(action, act.Outbound | act.CallModel):
         task = getattr(action, "task", None)
@@ -131,6 +146,8 @@ def _apply_allowed(state: RunState, action: act.Action) -> RunState:
             return state
         case act.StartRun() | act.ResumeRun():
             return state
+        case act.ReviewChange(of_call=True):
+            return tool_calls.apply_review(state, action)
         case act.RunHook(can_veto=False):
             return hooks.apply_allowed(state, action)
         case act.Abandon():

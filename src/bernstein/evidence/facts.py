@@ -7,7 +7,7 @@ values are part of the stored format.
 from collections.abc import Sequence
 from typing import get_args
 
-from bernstein.evidence import commands, exposure
+from bernstein.evidence import commands, exposure, tool_calls
 from bernstein.evidence.budget import budgets_for
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records import operator_actions
@@ -18,7 +18,7 @@ from bernstein.evidence.records.events import Findings, Impact, UsageSource
 from bernstein.evidence.records.hooks import Hook
 from bernstein.evidence.records.network import Allowlist, allows_every_host, authority, parse_allowlist
 from bernstein.evidence.records.spec import RunSpec
-from bernstein.evidence.state import RunState, TaskState
+from bernstein.evidence.state import HeldCall, RunState, TaskState
 
 
 def action_facts(state: RunState, action: Action) -> Facts:
@@ -56,6 +56,8 @@ def action_facts(state: RunState, action: Action) -> Facts:
             return {"checks_passed": is_promotable(state, action.commit), "unchecked_merge": unchecked}
         case act.CallModel():
             return _model_call_facts(state, action)
+        case act.UseTool():
+            return _tool_facts(state, action)
         case act.FetchCredential():
             named = not action.host or _is_named(state.environment.allow_network, action.host, action.port)
             return {"host": action.host, "port": action.port, "named": named}
@@ -82,6 +84,30 @@ def _model_call_facts(state: RunState, action: act.CallModel) -> Facts:
         "untrusted_input": sorted(exposure.untrusted_input(state, task)),
         "run_budget_spent": None in exhausted,
         "task_budget_spent": action.task in exhausted,
+    }
+
+
+def _tool_facts(state: RunState, action: act.UseTool) -> Facts:
+    task = state.tasks[action.task]
+    hold = tool_calls.hold_on(task, action) or HeldCall(action)
+    return {
+        "role": task.spec.role,
+        "agent": task.last_attempt.route.agent,
+        "untrusted_input": sorted(exposure.untrusted_input(state, task)),
+        "tool": action.tool,
+        "kind": action.tool_kind,
+        "command": action.outline,
+        "paths": list(action.paths),
+        "touches": list(action.touches),
+        "touches_only": list(action.touches_only),
+        "mcp_server": action.mcp_server,
+        "mcp_tool": action.mcp_tool,
+        "script": action.script,
+        "fault": action.fault,
+        "rejected": hold.rejection is not None,
+        "approved": bool(hold.approvals),
+        "approvals": len(hold.signatures),
+        "approvers": sorted({name for signature in hold.signatures for name in signature.names}),
     }
 
 

@@ -7,6 +7,7 @@ times faster than `dataclasses.replace`.
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, Self
 
+from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records import statements
 from bernstein.evidence.records.actions import (
@@ -21,6 +22,7 @@ from bernstein.evidence.records.actions import (
     Spawn,
     StartRun,
     StopReason,
+    UseTool,
     Verdict,
 )
 from bernstein.evidence.records.commands import Claim, Complete, PostedTask, Progress, Withdraw
@@ -127,6 +129,25 @@ class SpeculativeCandidate(NamedTuple):
     """The tip at the time when an early check could not run. No early check is tried again until the tip moves."""
 
 
+class HeldCall(NamedTuple):
+    """A tool call that lacks only people's approval, and what they have decided so far."""
+
+    action: UseTool
+    rules: tuple[str, ...] = ()
+    """The rules that require the approval."""
+    approvals: tuple[ReviewChange, ...] = ()
+    rejection: ReviewChange | None = None
+
+    @property
+    def digest(self) -> str:
+        """The digest that a review names. It covers the arguments, and the one reply that the call came in."""
+        return sha256(self.action.canonical())
+
+    @property
+    def signatures(self) -> list[Signature]:
+        return [approval.signature for approval in self.approvals if approval.signature]
+
+
 class Attempt(NamedTuple):
     """One agent's try at a task. Each step that has happened so far has its record here."""
 
@@ -160,6 +181,9 @@ class Attempt(NamedTuple):
     began: str = ""
     """When the agent was started, as a timestamp of the log."""
     ended: str = ""
+    tool_calls: int = 0
+    """How many tool calls the policy gate has judged."""
+    held_call: HeldCall | None = None
 
     @property
     def passed_checks(self) -> tuple[str, ...]:
@@ -282,6 +306,12 @@ class TaskState(NamedTuple):
     @property
     def waits_for_a_person(self) -> bool:
         return self.phase == "awaiting" or self.claimed
+
+    @property
+    def waiting_call(self) -> HeldCall | None:
+        """The tool call for whose approval the task's agent is waiting, if there is one."""
+        held = self.last_attempt.held_call if self.phase == "running" and not self.last_attempt.exited else None
+        return held if held and not held.rejection else None
 
     @property
     def is_finished(self) -> bool:
@@ -541,8 +571,10 @@ class RunState(NamedTuple):
         return self.tasks[subject.task].attempts[subject.attempt - 1].route.base if subject else None
 
     def approval_statement(self, log: str, task: TaskState) -> bytes:
-        """Return the text that a person signs to approve the task's latest change."""
+        """Return the text that a person signs to approve the task's latest change, or the tool call that it waits on."""
         route = task.last_attempt.route
+        if held := task.waiting_call:
+            return statements.tool_approval_statement(log, self.run_id, task.spec.id, route.attempt, held.digest)
         collected = task.last_attempt.collected
         assert collected
         change = (route.base, collected.commit or "", collected.patch_sha256 or "")

@@ -10,6 +10,7 @@ import cedarpy
 
 from bernstein.errors import UsageError
 from bernstein.evidence.records.paths import pattern_parts
+from bernstein.policy.commands import CommandPattern
 from bernstein.policy.schema import Declared
 from bernstein.text.display import one_line, suggestion
 
@@ -40,6 +41,8 @@ class Rule(NamedTuple):
     """The facts that the rule reads."""
     patterns: frozenset[str]
     """The path patterns that the rule asks about."""
+    command_patterns: frozenset[CommandPattern]
+    """What the rule compares a tool call's command with."""
     strings: frozenset[str]
     """Every string literal in the rule's conditions."""
     compared: frozenset[tuple[str, str]]
@@ -148,6 +151,43 @@ def _path_patterns(nodes: list[dict[str, Any]]) -> frozenset[str]:
     return frozenset(patterns)
 
 
+def _like_parts(elements: list[Any]) -> CommandPattern:
+    parts = [""]
+    for element in elements:
+        if element == "Wildcard":
+            parts.append("")
+        else:
+            parts[-1] += element["Literal"]
+    return tuple(parts)
+
+
+def _command_patterns(nodes: list[dict[str, Any]]) -> frozenset[CommandPattern]:
+    """Return what a rule compares a command with. Cedar is given only the command's outline for these patterns.
+
+    Raises:
+        ValueError: The rule uses the command in another way.
+    """
+    patterns: set[CommandPattern] = set()
+    literal_uses = 0
+    for node in nodes:
+        if isinstance(call := node.get("like"), dict) and _fact_name(call.get("left")) == "command":
+            patterns.add(_like_parts(call["pattern"]))
+            literal_uses += 1
+        for call in map(node.get, ("==", "!=", "contains")):
+            sides = (call["left"], call["right"]) if isinstance(call, dict) and "right" in call else ()
+            for side, other_side in permutations(sides, 2):
+                values = [item.get("Value") for item in other_side.get("Set", [other_side])]
+                if _fact_name(side) == "command" and all(isinstance(value, str) for value in values):
+                    patterns |= {(value,) for value in values}
+                    literal_uses += 1
+    if literal_uses != sum(_fact_name(node) == "command" for node in nodes):
+        raise ValueError(
+            'compare a command only with written text, as in context.command like "*terraform apply*" or '
+            '["make", "make test"].contains(context.command).'
+        )
+    return frozenset(patterns)
+
+
 def _parse_rule(name: str, line: int, text: str, declared: Declared) -> Rule:
     """Parse one statement, and check that it has an id and names only declared actions and facts.
 
@@ -187,6 +227,7 @@ def _parse_rule(name: str, line: int, text: str, declared: Declared) -> Rule:
         actions=actions,
         reads=reads,
         patterns=_path_patterns(nodes),
+        command_patterns=_command_patterns(nodes),
         strings=frozenset(node["Value"] for node in nodes if isinstance(node.get("Value"), str)),
         compared=frozenset(_comparisons([*_walk_objects(policy["principal"]), *nodes])),
     )

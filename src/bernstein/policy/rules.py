@@ -79,6 +79,7 @@ class Rules:
                 if rule.effect == "permit" and name != "standard.cedar":
                     raise rule.error("an added policy can only forbid. For an allow-list, write forbid … unless { … }.")
         self.patterns = frozenset(pattern for rule in self.by_id.values() for pattern in rule.patterns)
+        self.command_patterns = frozenset(pattern for rule in self.by_id.values() for pattern in rule.command_patterns)
         self._policies = cedarpy.PolicySet.from_str("\n".join(rule.text for rule in self.by_id.values()))
         # Cedar's answer depends on the request alone, and most requests of a run repeat an earlier one.
         self._evaluate_cached = lru_cache(256)(self._evaluate)

@@ -12,7 +12,7 @@ from bernstein.evidence.records.base import Digest, FrozenModel, ObjectId
 from bernstein.evidence.records.commands import AnyTaskCommand
 from bernstein.evidence.records.environment import Endpoint, HostPort, RecordedEnvironment
 from bernstein.evidence.records.hooks import VETO_EVENTS, Hook
-from bernstein.evidence.records.manifest import Provider
+from bernstein.evidence.records.manifest import Provider, ToolKind
 from bernstein.evidence.records.operator_actions import OperatorAction
 from bernstein.evidence.records.spec import Task
 
@@ -181,6 +181,8 @@ class ReviewChange(AttemptAction):
     signature: Signature | None = None
     via: str = ""
     """The interface through which the decision came. It is empty for the command line."""
+    of_call: bool = False
+    """The subject is no change, but the tool call that the running agent waits on. `patch_sha256` is its digest."""
 
 
 class Merge(AttemptAction):
@@ -328,6 +330,37 @@ class CallModel(AttemptAction):
     """Where the cloud may run the model, if the model's name lets it leave the endpoint's region, such as `global`."""
 
 
+class UseTool(AttemptAction):
+    """Let an agent see one tool call in a model's reply, which it will then carry out."""
+
+    kind: Literal["use_tool"] = "use_tool"
+    model_call: int
+    """The permit of the model call whose reply holds this call."""
+    position: int = 0
+    """How many calls come before it in that reply."""
+    call_id: str = ""
+    """The provider's id for the call, if it gave one."""
+    tool: str
+    """The agent's own name for the tool."""
+    tool_kind: ToolKind
+    arguments: Digest
+    """A blob with the command and the arguments: see `evidence.tool_calls.CallText`."""
+    outline: str = ""
+    """The parts of the command that the rules' patterns matched: see `policy.commands`."""
+    paths: tuple[str, ...] = ()
+    """The files that the arguments name, from the repository's root. One outside the work tree is absolute."""
+    touches: tuple[str, ...] = ()
+    """Each of the rules' path patterns that matches one of the paths."""
+    touches_only: tuple[str, ...] = ()
+    """Each that matches all of them, if there are any."""
+    mcp_server: str = ""
+    mcp_tool: str = ""
+    script: bool = False
+    """The command is a program that can call any number of the agent's other tools, unseen."""
+    fault: Literal["", "malformed", "too_large", "script"] = ""
+    """Why the rules cannot judge the call, if they cannot."""
+
+
 class Wait(FrozenModel):
     """Start no attempt with this provider until its rate limit has reset, or its outage may be over."""
 
@@ -431,6 +464,7 @@ Action = Annotated[
     | Pause
     | Seal
     | CallModel
+    | UseTool
     | Wait
     | SetUp
     | Resolve

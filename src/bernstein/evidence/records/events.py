@@ -126,6 +126,20 @@ class Placed(Event):
     """For an agent's container, the agent's card, signed again with the node added."""
 
 
+class ToolReturned(Event):
+    """An agent has sent the model the result of a tool call. The result is the agent's word, and is not observed."""
+
+    TYPE = "tool.returned"
+    TEXT_BLOBS = ("result",)
+    task: str
+    attempt: int
+    call: int
+    """The number of the record that allowed the call."""
+    result: Digest
+    failed: bool = False
+    """The agent marked the result as an error. OpenAI's protocols have no such mark."""
+
+
 class Outcome(Event):
     """The result of one permit's effect. In a run, every permit for an effect gets exactly one."""
 

@@ -11,6 +11,21 @@ Reader = Literal["none", "claude", "codex", "gemini", "aider", "openhands"]
 Driver = Literal["composio", "mock", "openai_agents", "ralphex", "rovo"]
 SettingsFormat = Literal["claude", "codex", "gemini", "kilo", "opencode", "qwen"]
 McpStyle = Literal["claude", "codex", "gemini", "opencode"]
+ToolKind = Literal["shell", "read", "write", "fetch", "mcp", "other"]
+
+
+class Tool(FrozenModel):
+    """What one of an agent's tools does, and which of its arguments say to what."""
+
+    kind: ToolKind
+    command: str = ""
+    """The argument that holds the command. A tool that takes free text has that text as the argument `input`."""
+    paths: tuple[str, ...] = ()
+    """The arguments that hold a path or a list of paths."""
+    patch: str = ""
+    """The argument that holds a patch in the format of Codex's `apply_patch`."""
+    script: bool = False
+    """The command is a program that calls the agent's other tools."""
 
 
 class Login(FrozenModel):
@@ -106,6 +121,8 @@ class Manifest(FrozenModel):
     own_key: OwnKey | None = None
     server: Server | None = None
     mcp: Mcp | None = None
+    tools: dict[str, Tool] = {}  # noqa: RUF012
+    """The agent's tools by name. A name with `{server}` and `{tool}` stands for those of MCP servers."""
     base: str = ""
     """Another agent that does the work, with this manifest's `server` and `check`."""
     check: str = ""

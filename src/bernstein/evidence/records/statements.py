@@ -34,3 +34,8 @@ def resume_statement(log: str, run: str, records: int, resume: ResumeRun) -> byt
 def approval_statement(log: str, run: str, task: str, attempt: int, base: str, commit: str, patch: str) -> bytes:
     """Return the statement that a person signs to approve one attempt's change."""
     return _statement("approval", log=log, run=run, task=task, attempt=attempt, base=base, commit=commit, patch=patch)
+
+
+def tool_approval_statement(log: str, run: str, task: str, attempt: int, call: str) -> bytes:
+    """Return the statement that a person signs to approve one tool call, whose digest is `call`."""
+    return _statement("tool-approval", log=log, run=run, task=task, attempt=attempt, call=call)

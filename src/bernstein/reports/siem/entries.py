@@ -43,6 +43,7 @@ FAILURES: Mapping[type[ev.Event], Callable[[Any], str | None]] = {
     ev.Voided: lambda event: "voided",
     ev.ModelCalled: _call_failure,
     ev.Disconnected: lambda event: None if event.reached else "not_reached",
+    ev.ToolReturned: lambda event: "failed" if event.failed else None,
     ev.SetUpFinished: _unless_passed,
     ev.Checked: _unless_passed,
     ev.Done: lambda event: None if event.worked else "failed",

@@ -43,7 +43,7 @@ _FILE_CHANGES = {
 }
 
 _KINDS = {
-    _LAUNCH: "spawn check hook set_up",
+    _LAUNCH: "spawn check hook set_up use_tool",
     _OPEN: "connect",
     Activity(NETWORK, 7, "Listen"): "listen",
     Activity(DNS, 1, "Query"): "resolve",
