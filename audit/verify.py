@@ -953,12 +953,12 @@ sandbox.placed card image node permit
 set_up.finished exit_code output permit status=passed|failed|missing|no_tests|timeout|error|set_up
 spec adviser:Choice agent_settings agents*:Manifest api=|port|served approval backlog base_installs breaker budget
     check_timeout_s choice:Choice commit:CommitRules constraints context:ContextOptions context_files:ContextFile
-    copy_files env_variables environment_settings fallback:Fallback files_read:FileRead fixes:Fix gates:Check hook_files
-    hooks:Hook land=plan|ready max_agents max_checks max_outage_s max_retries mcp_servers*:McpServer mcp_settings name
-    notifies only_ticket origins=ticket|ci_log|chat|web pause_on_rate_limit plan:PlanSource plan_only prices*:Price
-    project_folder promote pull_request quota:Quota read_only role_choices*:Choice role_prompts services setup_command
-    setup_timeout_s shared_dirs side_models task_budget task_timeout_s tasks:Task team token_budget tuning:ActiveChange
-    unstartable_checks
+    copy_files env_variables environment_settings fallback:Fallback files_read:FileRead fixes:Fix gates:Check hide
+    hook_files hooks:Hook land=plan|ready max_agents max_checks max_outage_s max_retries mcp_servers*:McpServer
+    mcp_settings name notifies only_ticket origins=ticket|ci_log|chat|web pause_on_rate_limit plan:PlanSource
+    plan_only prices*:Price project_folder promote pull_request quota:Quota read_only role_choices*:Choice role_prompts
+    services setup_command setup_timeout_s shared_dirs side_models task_budget task_timeout_s tasks:Task team
+    token_budget tuning:ActiveChange unstartable_checks
 task.landed commit permit
 tool.returned attempt call failed result task
 """

@@ -17,7 +17,7 @@ SHARED = click.command()(run_flags(lambda: None)).params
 TOPICS = {
     "[The run](../plans.md#keys-of-both-files)": "budget cli constraints context_files max_agents model",
     "[Attempts and checks](../plans.md#bernsteinyaml)": (
-        "max_cost_per_agent max_retries quality_gates role_model_policy task_timeout_s worktree_setup"
+        "hide max_cost_per_agent max_retries quality_gates role_model_policy task_timeout_s worktree_setup"
     ),
     "[Landing and stopping](../running.md)": "approval circuit_breaker land",
     "[Goals](../goals.md#a-goal)": "goal internal_llm_model internal_llm_provider team",

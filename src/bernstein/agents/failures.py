@@ -97,10 +97,15 @@ def _time_limit(state: RunState, task: TaskState) -> str:
     return f"{state.spec.timeout_of(task.spec)} s ({'timeout_seconds' if task.spec.node else 'task_timeout_s'})"
 
 
+def check_named(state: RunState, task: TaskState | None, name: str) -> Check:
+    """Return the task's, the run's or an agent's check of this name."""
+    checks = (task.spec.signals if task else ()) + state.spec.gates + tuple(state.spec.agent_checks().values())
+    return next(check for check in checks if check.name == name)
+
+
 def explain_check(state: RunState, task: TaskState | None, result: Checked) -> str:
     """Return a clause that names the check and says how it ended."""
-    checks = (task.spec.signals if task else ()) + state.spec.gates + tuple(state.spec.agent_checks().values())
-    check = next(check for check in checks if check.name == result.name)
+    check = check_named(state, task, result.name)
     if task and check.kind == "until":
         limit = _time_limit(state, task)
     else:
@@ -140,6 +145,14 @@ def explain_hook(action: RunHook, outcome: HookFinished, blobs: Blobs) -> str:
     return f"{summary}: {reason}" if reason else summary
 
 
+def vetoing_hook(task: TaskState, attempt: Attempt) -> tuple[RunHook, HookFinished]:
+    """Return the hook that failed this attempt, and its outcome."""
+    hooks = reversed(task.hooks)
+    return next(
+        (action, outcome) for action, outcome in hooks if action.can_veto and action.attempt == attempt.route.attempt
+    )
+
+
 def explain(state: RunState, task: TaskState, attempt: Attempt, blobs: Blobs, rules: Rules) -> Explanation:
     """Return why this failed attempt failed."""
     failure = attempt.failure
@@ -153,12 +166,7 @@ def explain(state: RunState, task: TaskState, attempt: Attempt, blobs: Blobs, ru
             assert failure.check
             return Explanation(explain_check(state, task, failure.check), detail)
         case "hook":
-            vetoing = [
-                (action, outcome)
-                for action, outcome in task.hooks
-                if action.can_veto and action.attempt == attempt.route.attempt
-            ]
-            return Explanation(explain_hook(*vetoing[-1], blobs), detail)
+            return Explanation(explain_hook(*vetoing_hook(task, attempt), blobs), detail)
         case "until":
             assert failure.check
             assert task.spec.node

@@ -45,6 +45,7 @@ def node_sections(state: RunState, task: TaskState, blobs: Blobs) -> list[str]:
             f"## Iteration {len(iterations) + 1} of at most {node.max_iterations}\n\n"
             f"{carried_note}This task is repeated until `{task.spec.signals[0].target.strip()}` passes."
         )
-    if iterations and (failure := iterations[-1].failure):
+    # The command can read the hidden files, and runs the agent's code.
+    if iterations and not state.spec.hide and (failure := iterations[-1].failure):
         sections += _quoted_section("What that command printed after the last iteration", blobs.text(failure.detail))
     return sections

@@ -4,9 +4,10 @@ import json
 from collections.abc import Sequence
 
 from bernstein.agents.customization.registry import program_of
-from bernstein.agents.failures import describe_check, explain
+from bernstein.agents.failures import describe_check
 from bernstein.agents.git_rules import git_rules
 from bernstein.agents.handover import node_sections
+from bernstein.agents.hidden_output import explain_to_agent
 from bernstein.config.project_folder import in_enclosing_folders
 from bernstein.config.sources.goals import MAX_STEPS
 from bernstein.evidence.facts import agent_reaches_index
@@ -16,6 +17,7 @@ from bernstein.evidence.records.spec import ReviewSubject
 from bernstein.evidence.state import RunState, TaskState
 from bernstein.git.repository import Repository
 from bernstein.git.workspace.hidden_files import note_on_hidden
+from bernstein.git.workspace.hidden_paths import HiddenPaths
 from bernstein.lineage.sources import starting_commit
 from bernstein.log.blobs import Blobs
 from bernstein.policy.rules import Rules
@@ -53,6 +55,15 @@ _PROJECT_FOLDER = """\
 The current directory is `{folder}`, one project of a larger repository. You can read the rest of the repository.
 Check commands start here. So do the paths in the task's own words, and any that you write in an answer. The paths in
 this prompt's lists and headings start at the repository's root."""
+
+_HIDE = """\
+## Paths that are kept from you
+
+The operator keeps these paths out of your work tree and its history, whose commit ids are therefore not the real ones:
+{globs}
+
+The checks see such files, and you will not be shown what a check printed. The files stay where they are, even if you
+delete or rename their folder. Your work is refused if you write such a path, or change Bernstein's settings."""
 
 _TASK_ROUTES = """\
 ## Reporting and subtasks
@@ -145,6 +156,7 @@ def write_prompt(
     for file in dict.fromkeys(state.spec.context_files + spec.context_files):
         sections.append(f"## Context: {file.path}\n\n{fenced(blobs.text(file.sha256))}")
     sections += [*context_sections, *_hidden_file_sections(state, task, repo)]
+    sections += _hide_sections(state.spec.hide)
     if spec.job == "plan":
         sections.append(_PLANNING.format(most=MAX_STEPS, roles=", ".join(state.spec.team or roles)))
     elif spec.subject:
@@ -157,6 +169,10 @@ def write_prompt(
     return ("\n\n".join(sections) + "\n").encode(errors="backslashreplace")
 
 
+def _hide_sections(globs: Sequence[str]) -> list[str]:
+    return [_HIDE.format(globs=", ".join(f"`{glob}`" for glob in globs))] if globs else []
+
+
 def _hidden_file_sections(state: RunState, task: TaskState, repo: Repository) -> list[str]:
     """Return the section that names the repository's paths that may be set aside for this agent, if it has any."""
     route = task.last_attempt.route
@@ -167,6 +183,7 @@ def _hidden_file_sections(state: RunState, task: TaskState, repo: Repository) ->
     commit = starting_commit(task, task.last_attempt)
     listing = repo.git.raw("--literal-pathspecs", "ls-tree", "-z", "--name-only", commit, "--", *names)
     present = [escape_path(name) for name in listing.split(b"\0")[:-1]]
+    present = list(HiddenPaths(state.spec.hide).visible(dict.fromkeys(present)))
     return [f"## Hidden files\n\n{note_on_hidden(present)}"] if present else []
 
 
@@ -197,7 +214,7 @@ def _failure_sections(state: RunState, task: TaskState, blobs: Blobs, rules: Rul
     ]
     if not failed or failed[-1] in task.iterations:
         return []
-    explanation = explain(state, task, failed[-1], blobs, rules)
+    explanation = explain_to_agent(state, task, failed[-1], blobs, rules)
     cause = explanation.headline.rstrip(".")
     summary = f"## Why the last attempt failed\n\nNone of its changes are here. It failed because {cause}."
     output = f"The end of the output, as data:\n\n{fenced(explanation.output[-OUTPUT_TAIL_CHARS:])}"

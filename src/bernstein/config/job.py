@@ -242,6 +242,7 @@ class _JobReader:
                 "context_files": [ContextFile(path=path, sha256=sha256(data)) for path, data in context_files.items()],
                 "shared_dirs": settings.shared_dirs,
                 "copy_files": settings.copy_files,
+                "hide": settings.hide,
                 "setup_command": sha256(setup_command) if setup_command else None,
                 "mcp_servers": {name: server.summary() for name, server in settings.mcp.items()},
                 "mcp_settings": sha256(mcp_settings) if mcp_settings else None,

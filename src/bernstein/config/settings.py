@@ -23,6 +23,7 @@ from bernstein.config.sections.agents import OwnAgents
 from bernstein.config.sections.autofix import AutofixSettings
 from bernstein.config.sections.commit import CommitSection
 from bernstein.config.sections.fallback import FallbackSection
+from bernstein.config.sections.hide import HiddenGlobs
 from bernstein.config.sections.hooks import NamedHooks
 from bernstein.config.sections.mcp import MAX_SERVERS, McpServerEntry, check_server_name
 from bernstein.config.sections.policy_options import OrgPolicy, PolicyKeys, PolicyOptions
@@ -67,6 +68,7 @@ class Settings(SharedKeys, PolicyKeys, PrivilegedKeys):
     worktree_setup: WorktreeSetupSection = Field(
         default_factory=WorktreeSetupSection.defaults, description="What work trees get besides committed files."
     )
+    hide: HiddenGlobs = Field((), description="Paths that no agent can read, in files or in history. Checks see them.")
     env: ProjectVariables = Field({}, description="Variables for agents, checks, services and the set-up step.")
     services: Services = Field((), description="Servers to start in every agent's and check's sandbox, by name.")
 

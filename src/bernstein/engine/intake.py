@@ -14,6 +14,7 @@ from bernstein.engine.context import RecordingContext
 from bernstein.engine.effects import backlog
 from bernstein.engine.preflight import host
 from bernstein.engine.preflight.decryption import refuse_concealed_context
+from bernstein.engine.preflight.hiding import refuse_unfit_tasks
 from bernstein.engine.preflight.untracked import UntrackedSecrets
 from bernstein.errors import UsageError
 from bernstein.evidence.commands import why_not_acceptable
@@ -48,6 +49,7 @@ class Intake:
         self._repo = work_trees.repo
         self._root = work_trees.repo.root
         self._git_config = work_trees.content.config
+        self._hidden = work_trees.hidden
         self._warn = warn
         self._skipped_stamps: _FileStamps | None = None
         """The files that the last reading left in the folder, or None before the first reading."""
@@ -167,6 +169,7 @@ class Intake:
         host.refuse_provider_keys((*entry.texts, entry.task.canonical()), self._recording.redactor)
         host.refuse_secret_paths(self._root, paths)
         refuse_concealed_context(self._git_config, [entry.task])
+        refuse_unfit_tasks(self._root, self._hidden, [entry.task])
         if not paths:
             return
         # A committed ticket may have come with a clone, so it may not show agents the user's untracked files.

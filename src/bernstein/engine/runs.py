@@ -38,6 +38,7 @@ from bernstein.git import evidence_refs
 from bernstein.git.landing import refs
 from bernstein.git.repository import Repository
 from bernstein.git.workspace import folders
+from bernstein.git.workspace.hidden_paths import HiddenPaths
 from bernstein.git.workspace.sandbox_history import RunStart
 from bernstein.git.workspace.work_trees import WorkTrees
 from bernstein.lineage import loading
@@ -204,7 +205,8 @@ def _build_components(
     untracked = UntrackedSecrets(host.repo, host.commit, redactor)
     untracked.learn_shown(state.spec, host.untracked_files, host.tracked)
     untracked.learn(host.environment.variables.from_operator)
-    work_trees = WorkTrees(host.repo, folder, host.untracked_files, untracked.copied_file, guard.start)
+    hidden = HiddenPaths(state.spec.hide)
+    work_trees = WorkTrees(host.repo, folder, host.untracked_files, untracked.copied_file, guard.start, hidden=hidden)
     if decryption.PRIVATE_DATA in environment.private:
         work_trees.content.on_decrypted = redactor.decrypted_text.learn
     if host.sandbox.containers:

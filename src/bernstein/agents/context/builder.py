@@ -13,6 +13,7 @@ from bernstein.evidence.records.sources import Source
 from bernstein.evidence.records.spec import RunSpec
 from bernstein.git.repository import Repository, TreeEntry
 from bernstein.git.sparse_checkout import checked_out
+from bernstein.git.workspace.hidden_paths import HiddenPaths
 from bernstein.log.store import Store
 from bernstein.text.display import count, fenced, printable
 
@@ -80,6 +81,7 @@ class PromptContextBuilder:
         self._repo = repo
         self._options = spec.context
         self._project_folder = spec.project_folder
+        self._hidden = HiddenPaths(spec.hide)
         self._agent_scripts = eligible.agent_script_paths(spec.agents.values(), repo.root, spec.project_folder)
         self._index = CodeIndex(repo, index_path(repo.root), abandoned)
         self._lock = threading.Lock()
@@ -89,7 +91,7 @@ class PromptContextBuilder:
         self._skill_catalog = lru_cache(4)(self._read_skills)
 
     def _read_skills(self, entries: tuple[tuple[str, TreeEntry], ...]) -> SkillCatalog:
-        return skills.read_skill_catalog(self._repo, dict(entries))
+        return skills.read_skill_catalog(self._repo, skills.without_hidden_packs(dict(entries), self._hidden))
 
     def _read_commit(self, commit: str) -> tuple[Mapping[str, TreeEntry], SkillCatalog]:
         """Return a commit's quotable files and its skills.
@@ -116,7 +118,7 @@ class PromptContextBuilder:
             skill_files = {}
             new = self._repo.entries(commit, sizes=True)
         new = checked_out(self._repo, new)
-        in_project = eligible.in_project(new, self._project_folder)
+        in_project = eligible.in_project(self._hidden.visible(new), self._project_folder)
         files |= eligible.quotable_by_name(in_project, self._options.exclude, self._agent_scripts)
         skill_files |= skills.in_skill_folders(new)
         self._last_commit = commit, files, skill_files

@@ -22,6 +22,7 @@ from bernstein.crypto.canonical import sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.sources import Source
 from bernstein.git.repository import Repository, TreeEntry
+from bernstein.git.workspace.hidden_paths import HiddenPaths
 from bernstein.lineage.sources import SKILL_FILE, files_below, pack_digest
 from bernstein.system.text import decode
 from bernstein.text.credentials import find_credentials
@@ -105,6 +106,14 @@ def is_skill_file(path: str) -> bool:
 
 def in_skill_folders(entries: Mapping[str, TreeEntry]) -> dict[str, TreeEntry]:
     return {path: entry for path, entry in entries.items() if path.startswith(SKILL_FOLDERS)}
+
+
+def without_hidden_packs(entries: Mapping[str, TreeEntry], hidden: HiddenPaths) -> dict[str, TreeEntry]:
+    """Leave out each pack that has a hidden file. An agent would not get the pack that its digest describes."""
+    hidden_paths = hidden.among(entries)
+    packs = (f"{path.rpartition('/')[0]}/" for path in entries if is_skill_file(path))
+    incomplete = tuple(pack for pack in packs if any(path.startswith(pack) for path in hidden_paths))
+    return {path: entry for path, entry in entries.items() if not path.startswith(incomplete)}
 
 
 def read_skill_catalog(repo: Repository | None, entries: Mapping[str, TreeEntry]) -> SkillCatalog:

@@ -128,7 +128,13 @@ def _goal_and_answer(history: RunHistory, blobs: Blobs) -> tuple[str, str] | Non
 def _planner_input(spec: RunSpec, constraints_text: str, goal: str) -> object:
     """Return everything that a planner goes by apart from the goal and the tree, as a value to compare."""
     constraints = constraints_text.partition("\n\n")[2].removeprefix(goal)
-    context = (spec.context_files, spec.copy_files, spec.shared_dirs, spec.context.model_dump(exclude={"plan_cache"}))
+    context = (
+        spec.context_files,
+        spec.copy_files,
+        spec.shared_dirs,
+        spec.context.model_dump(exclude={"plan_cache"}),
+        *spec.hide,
+    )
     models = (spec.adviser, spec.choice.model, spec.role_choices.get("manager"))
     return constraints, context, models, spec.team, spec.role_prompts, spec.origins, spec.project_folder
 

@@ -14,6 +14,7 @@ from bernstein.config.reading.diagnostics import Diagnostics
 from bernstein.errors import UsageError
 from bernstein.git.repository import Repository
 from bernstein.git.sparse_checkout import checked_out
+from bernstein.git.workspace.hidden_paths import HiddenPaths
 from bernstein.lineage.sources import SKILL_FILE
 from bernstein.log.store import Store
 from bernstein.system.text import decode
@@ -61,9 +62,10 @@ class ProjectContext:
             Store(root).make_folders()
             path = builder.index_path(root)
         agents_files = eligible.agent_script_paths(self._settings.agents.values(), root, self._project_folder)
+        visible = HiddenPaths(self._settings.hide).visible(self._entries)
         with contextlib.closing(CodeIndex(self._repo, path)) as index:
             files = eligible.quotable_by_name(
-                eligible.in_project(self._entries, self._project_folder), options.exclude, agents_files
+                eligible.in_project(visible, self._project_folder), options.exclude, agents_files
             )
             files = eligible.without_unreadable(files, self._repo, "HEAD", self._project_folder) if files else files
             hits = index.search(files, query, max(limit, builder.MAX_CHUNKS))
@@ -71,7 +73,8 @@ class ProjectContext:
 
     def skill_catalog(self) -> SkillCatalog:
         """Return the shipped and the committed skills, with a note on each skill that is left out."""
-        catalog = skills.read_skill_catalog(self._repo, skills.in_skill_folders(self._entries))
+        entries = skills.without_hidden_packs(skills.in_skill_folders(self._entries), HiddenPaths(self._settings.hide))
+        catalog = skills.read_skill_catalog(self._repo, entries)
         root = self._repo.root
         on_disk = [file for folder in eligible.SKILL_FOLDERS for file in sorted(root.glob(f"{folder}/*/{SKILL_FILE}"))]
         # One agent's folder is often a link to another's.

@@ -26,6 +26,7 @@ from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.operator_actions import BuildImage, SaveOperatorConfig
 from bernstein.git.repository import Repository
 from bernstein.git.sparse_checkout import checked_out
+from bernstein.git.workspace.hidden_paths import HiddenPaths
 from bernstein.git.workspace.untracked_files import UntrackedFiles
 from bernstein.git.workspace.work_trees import WorkTrees
 from bernstein.log.store import Store
@@ -43,11 +44,12 @@ class ImageBuilder:
         self._source = read_settings_file(folder, request.seed, built_in(), Diagnostics())
         self._policy = resolve_policy(request, repo.root, self._source)
         self._commit = repo.head()
+        self._hidden = HiddenPaths(self._source.settings.hide)
         self.agents = {} if agents is None else self._resolve_agents(agents)
         check_image(None, base, "--base")
         self.dockerfile, self._base = write_dockerfile(
             self.agents,
-            checked_out(repo, repo.entries(self._commit)),
+            checked_out(repo, self._hidden.visible(repo.entries(self._commit))),
             lambda name: repo.read(self._commit, name),
             base,
             self._source.project_folder,
@@ -80,7 +82,9 @@ class ImageBuilder:
     def _write_build_context(self, context: IO[bytes]) -> None:
         """Write a tar archive of the Dockerfile and the commit's files, with nothing that is untracked."""
         with tempfile.TemporaryDirectory(prefix="bernstein-") as folder, tarfile.open(fileobj=context, mode="w") as tar:
-            work_trees = WorkTrees(self._repo, Path(folder), UntrackedFiles(self._repo.root, (), ()), bytes)
+            work_trees = WorkTrees(
+                self._repo, Path(folder), UntrackedFiles(self._repo.root, (), ()), bytes, hidden=self._hidden
+            )
             tree = work_trees.tree("image")
             work_trees.check_out(tree, self._commit, None, "Bernstein", {})
             tar.add(tree.files, "tree", filter=lambda member: None if member.name.endswith("/.git") else member)

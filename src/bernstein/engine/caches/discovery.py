@@ -63,9 +63,10 @@ async def find_caches(
         base,
         precedes_base=cache(lambda commit: commit == base or repo.is_ancestor(commit, base)),
         private_inputs=ascii(
-            (options.decrypts, spec.copy_files, spec.shared_dirs, options.mounts, spec.environment_settings)
+            (options.decrypts, spec.copy_files, spec.shared_dirs, options.mounts, spec.environment_settings, *spec.hide)
         ),
         manifests=sha256(ascii(manifests).encode()),
+        hides_files=bool(spec.hide),
     )
 
 

@@ -47,6 +47,8 @@ class Caches:
     """Names what a build could have read besides the commit. A cache serves only runs that show the same."""
     manifests: str = ""
     """A digest of the base's manifests. Packages kept for other manifests could hide the user's newer ones."""
+    hides_files: bool = False
+    """Whether checks see files that agents do not. A build cache could hold those, so only checks then get one."""
 
     @property
     def shows_users_folders(self) -> bool:
@@ -148,6 +150,8 @@ class SandboxCaches:
         """Return how to show one cache, or None if the sandbox has no use for it."""
         caches = self._caches
         kind = cache.settings.kind
+        if kind == "build" and caches.hides_files and self._purpose != "check":
+            return None
         is_installer = self._purpose == "set_up"
         keeps_writes = is_installer if kind != "build" else self._purpose == "check" and self._on_base
         own_layers = [layer for layer in self._own_layers[cache.name, cache.place] if self._is_safe(cache, layer)]

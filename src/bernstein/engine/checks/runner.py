@@ -183,7 +183,9 @@ class CheckRunner:
         checks_a_change = action.purpose not in ("base", "base_again", "tip")
         staged = checks_a_change and needs_staged_change(script)
         objects = self.sandbox.objects_path
-        return self.work_trees.check_out(tree, action.commit, objects, "Bernstein", installed, staged=staged)
+        return self.work_trees.check_out(
+            tree, action.commit, objects, "Bernstein", installed, staged=staged, shows_hidden=True
+        )
 
     def _outcome(self, permit: int, check: Check, result: Result, tally: TestTally, tree: WorkTree) -> Checked:
         """Judge the finished command, and store its output. A suite that skipped every test has not passed."""

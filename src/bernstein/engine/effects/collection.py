@@ -1,19 +1,23 @@
 """The `collect` effect: commits the files that an agent left, and records what changed in them."""
 
 import asyncio
+import posixpath
 import shutil
+from functools import partial
 
-from bernstein.config.project_folder import in_enclosing_folders
+from bernstein.config.project_folder import SETTINGS_FILES, in_enclosing_folders
 from bernstein.engine.context import RecordingContext, attempt_tree
 from bernstein.engine.inspection.conflict_markers import new_conflicts
 from bernstein.engine.inspection.leaks import CredentialScrubber
 from bernstein.engine.inspection.paths import MAX_LISTED
 from bernstein.evidence.records.actions import Collect
 from bernstein.evidence.records.events import Collected, Event, Stopping
+from bernstein.evidence.records.spec import RunSpec
 from bernstein.evidence.state import RunState
 from bernstein.git.command import GitError
 from bernstein.git.filters.filtered_files import FilteredFileError
 from bernstein.git.workspace import folders, snapshots
+from bernstein.git.workspace.hidden_paths import folded
 from bernstein.git.workspace.refused_changes import RefusedChangeError
 from bernstein.git.workspace.work_trees import WorkTrees
 from bernstein.lineage.records import file_records, patch_digest
@@ -35,6 +39,12 @@ async def collect(recording: RecordingContext, work_trees: WorkTrees, permit: Pe
     await asyncio.to_thread(folders.discard, attempt_tree(work_trees, permit.action).folder)
 
 
+def _is_settings_file(spec: RunSpec, path: str) -> bool:
+    """Return whether the path is that of the run's settings, or of settings that a later run could find instead."""
+    own = [folded(file.path) for file in spec.files_read if file.kind == "settings"]
+    return folded(path) in own or posixpath.basename(folded(path)) in SETTINGS_FILES
+
+
 def _take_snapshot(
     recording: RecordingContext, work_trees: WorkTrees, state: RunState, permit: Permit[Collect]
 ) -> list[Event]:
@@ -50,7 +60,8 @@ def _take_snapshot(
     try:
         if not (tree.index.exists() and tree.files.is_dir()):
             raise FileNotFoundError("the work tree is gone")
-        snapshot = snapshots.snapshot(work_trees, permit, tree, message, agent, scrub, litter)
+        is_settings_file = partial(_is_settings_file, state.spec)
+        snapshot = snapshots.snapshot(work_trees, permit, tree, message, agent, scrub, litter, is_settings_file)
         changes = snapshot.changes
         digests = work_trees.comparisons.digests
         files = file_records(

@@ -201,7 +201,14 @@ class HookRunner:
     async def _prepare_in_sandbox(self, tree: WorkTree, commit: str) -> _HookEnvironment:
         """Prepare to run confined in a checkout of the commit, with the hooks' files in the home folder."""
         shared_dirs = await asyncio.to_thread(
-            self.work_trees.check_out, tree, commit, self.sandbox.objects_path, "Bernstein", {}, copies=False
+            self.work_trees.check_out,
+            tree,
+            commit,
+            self.sandbox.objects_path,
+            "Bernstein",
+            {},
+            copies=False,
+            shows_hidden=True,
         )
         script_folder = f"{self.sandbox.home_path(tree.folder)}/{_HOOKS_FOLDER}"
         home_files = {f"{_HOOKS_FOLDER}/{name}": text.encode() for name, text in self.files.items()}

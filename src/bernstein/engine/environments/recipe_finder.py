@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import posixpath
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 
@@ -25,6 +26,7 @@ class RecipeFinder:
     ) -> None:
         self._recording = recording
         self._repo = sandboxes.work_trees.repo
+        self._hidden = sandboxes.work_trees.hidden
         self._extras = sandboxes.work_trees.extras
         self._has_caches = not sandboxes.sandbox.capabilities.runs_image
         self._cache = dependency_cache
@@ -68,6 +70,7 @@ class RecipeFinder:
         spec = self._recording.state.spec
         same_manifests = self._cache.has_base_manifests(old_commit) and self._cache.has_base_manifests(commit)
         changes = [] if same_manifests else repo.diff(old_commit, commit)
+        changes = [change for change in changes if not self._hidden.covers(change.path)]
         is_manifest = manifest_pattern().search
         texts = {change.path: repo.read(commit, change.path) for change in changes if is_manifest(change.path)}
         texts |= {path: data.decode("utf-8-sig", "replace") for path, data in manifests.items()}
@@ -75,8 +78,8 @@ class RecipeFinder:
         venvs = [name for name, folder in current_folders.items() if os.path.isfile(folder / "pyvenv.cfg")]
         command = self._recording.blobs.text(spec.setup_command)
         tool_names = command_words(spec)
-        list_files = cache(lambda: {*checked_out(repo, repo.entries(commit)), *manifests})
-        read = cache(partial(repo.read, commit))
+        list_files = cache(lambda: {*checked_out(repo, self._hidden.visible(repo.entries(commit))), *manifests})
+        read = cache(partial(self._read, commit))
         with_undeclared = []
         if not (command or start):
             locked = [name for name in venvs if (repo.root / name).with_name("uv.lock").exists()]
@@ -86,7 +89,7 @@ class RecipeFinder:
                 if has_unlocked_packages(repo.root, name, ProjectFiles(list_files(), {}, read), tool_names)
             ]
         return recipe_for(
-            {path: ManifestEdit(repo.read(old_commit, path), text) for path, text in texts.items()},
+            {path: ManifestEdit(self._read(old_commit, path), text) for path, text in texts.items()},
             command,
             list_files,
             {*current_folders, *spec.shared_dirs},
@@ -101,6 +104,10 @@ class RecipeFinder:
                 [check.target for check in spec.gates if check.runs_command], spec.base_installs, self._has_caches
             ),
         )
+
+    def _read(self, commit: str, path: str) -> str:
+        """Return a file's text as the set-up step has it. It has no hidden file, as agents get what it makes."""
+        return "" if self._hidden.covers(posixpath.normpath(path)) else self._repo.read(commit, path)
 
     def _copied_files(self, changes: Sequence[TreeChange]) -> list[PackageCopy]:
         """Return the changed files that a dependency folder holds copies of."""

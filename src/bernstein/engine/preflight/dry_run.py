@@ -39,6 +39,11 @@ def check_policy(root: Path, job: Job, options: RunOptions) -> None:
     # Private data matters only if there is a way out, and finding it takes time.
     shows_untracked, uses_login = _find_private_data(root, job, options) if options.allow_network else (False, False)
     confinement = load_backend(options.sandbox).confinement
+    if job.spec.hide:
+        from bernstein.engine.preflight import hiding
+
+        hiding.refuse_open_sandbox(job.spec, confinement)
+        hiding.refuse_unfit_prompts(root, job.spec)
     environment = describe_environment(options, confinement, shows_untracked=shows_untracked)
     if uses_login:
         environment = environment.model_copy(update={"private": (*environment.private, "login")})

@@ -42,6 +42,7 @@ from bernstein.gateway.providers.requests import ACCEPTED_FIELDS_VARIABLE
 from bernstein.gateway.upstream import Upstreams
 from bernstein.git.filters.user_config import UserConfig
 from bernstein.git.repository import Repository
+from bernstein.git.workspace.hidden_paths import HiddenPaths
 from bernstein.git.workspace.untracked_files import is_tracked
 from bernstein.sandbox.limits import raise_open_file_limit
 from bernstein.text.display import one_line
@@ -157,6 +158,12 @@ def _connect(
 ) -> ReadyRun:
     """Complete the recorded environment, and give the warnings."""
     root = host.repo.root
+    if spec.hide:
+        from bernstein.engine.preflight import hiding
+
+        hiding.refuse_open_sandbox(spec, host.sandbox.confinement)
+        for warning in hiding.check_hiding(host.repo, host.commit, spec, host.untracked_files, options.mounts):
+            callbacks.warn(warning)
     if options.organisations:
         from bernstein.engine.preflight.organisation import capped_budget, refuse_lowered_prices, require_checks
 
@@ -203,8 +210,8 @@ def _warnings(
     credentials: AgentCredentials,
     untracked: list[str],
 ) -> Iterator[str]:
-    if untracked:
-        yield f"the settings or the plan show agents these untracked files of yours: {one_line(', '.join(untracked))}"
+    if shown := HiddenPaths(spec.hide).visible(dict.fromkeys(untracked)):
+        yield f"the settings or the plan show agents these untracked files of yours: {one_line(', '.join(shown))}"
     if host.sandbox.containers and not environment.sandbox.network:
         problem = host.sandbox.containers.network_problem
         yield f"this run counts as unconfined, since containers may have a network: {problem}"

@@ -15,6 +15,7 @@ from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.sources import AgentFile
 from bernstein.evidence.state import RunState, TaskState
 from bernstein.git.repository import Repository, TreeEntry
+from bernstein.git.workspace.hidden_paths import HiddenPaths
 from bernstein.lineage.sources import starting_commit
 
 MAX_RECORDED_BYTES = 400_000
@@ -38,7 +39,7 @@ def find_agent_files(repo: Repository, state: RunState, action: Route, warn: Cal
     task = state.tasks[action.task]
     folder = state.spec.project_folder
     # The work tree also holds the work that this attempt goes on with, and the copies of untracked files.
-    entries = base_entries(repo, starting_commit(task, task.last_attempt))
+    entries = HiddenPaths(state.spec.hide).visible(base_entries(repo, starting_commit(task, task.last_attempt)))
     files = RepositoryFiles(manifest, CommitTree(repo, entries), folder)
     programs: dict[str, str] = {}
     if pins and task.spec.job == "work" and pins.keys() & files.programs.keys():

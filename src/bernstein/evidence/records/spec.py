@@ -190,6 +190,8 @@ class RunSpec(FrozenModel):
     context_files: tuple[ContextFile, ...] = ()
     shared_dirs: tuple[str, ...] = ()
     copy_files: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
+    """The globs of the paths that are kept from agents."""
     setup_command: Digest | None = None
     """The set-up command is an erasable blob, because it may hold the password of a package index."""
     base_installs: dict[str, tuple[str, ...]] = {}  # noqa: RUF012

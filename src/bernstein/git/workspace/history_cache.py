@@ -21,12 +21,12 @@ _Layer = tuple[str, list[str]]
 
 
 class Packer:
-    """Writes packs of the user's objects. `git` must have no configuration, and `folder` is private scratch space."""
+    """Writes packs of the objects that `git` has. It must have no configuration, and `folder` is scratch space."""
 
     def __init__(self, repo: Repository, git: Git, folder: Path) -> None:
         for name in ("info", "pack"):
             (folder / name).mkdir(parents=True, exist_ok=True)
-        (folder / "info/alternates").write_bytes(os.fsencode(repo.objects) + b"\n")
+        (folder / "info/alternates").write_bytes(os.fsencode(git.env["GIT_OBJECT_DIRECTORY"]) + b"\n")
         # Git makes a pack in its object folder and then renames it, which must stay within one file system.
         self._git = git.with_env({"GIT_OBJECT_DIRECTORY": str(folder)})
         self._is_partial = repo.is_partial
@@ -62,12 +62,16 @@ def link_files(sources: Iterable[Path], into: Path) -> None:
             shutil.copyfile(source, into / source.name)
 
 
+def completeness_of(repo: Repository) -> str:
+    """Return a digest that changes when a shallow or partial clone gains objects that the same tips reach."""
+    fetched = b"".join(sorted(os.fsencode(pack.name) for pack in repo.objects.glob("pack/*.promisor")))
+    return sha256((files.read_if_present(repo.common_dir / "shallow", 2**26) or b"") + fetched)
+
+
 def write_packs(repo: Repository, git: Git, cache: Path, tips: Collection[str], into: Path) -> None:
     """Put packs into a folder that hold every object that the tips reach, and no other object."""
     (packs := cache / "packs").mkdir(parents=True, exist_ok=True)
-    # A shallow or partial clone can gain objects that the same tips reach.
-    fetched = b"".join(sorted(os.fsencode(pack.name) for pack in repo.objects.glob("pack/*.promisor")))
-    shallow = sha256((files.read_if_present(repo.common_dir / "shallow", 2**26) or b"") + fetched)
+    shallow = completeness_of(repo)
     with locks.lock_directory(cache, write=True, wait_s=3600):
         layers = _read_layers(cache, shallow)
         if len(layers) >= _MAX_LAYERS:

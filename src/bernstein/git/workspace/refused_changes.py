@@ -5,7 +5,7 @@ Git would drop most of them without a word, so each one fails its attempt by nam
 
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from bernstein.errors import BernsteinError
@@ -16,6 +16,7 @@ from bernstein.git.lfs import pointers
 from bernstein.git.lfs.store import LFS_FILTER
 from bernstein.git.repository import GITLINK_MODE, TreeChange
 from bernstein.git.workspace import folders, submodules
+from bernstein.git.workspace.hidden_paths import folded
 from bernstein.git.workspace.work_trees import WorkTree, WorkTrees
 from bernstein.text.display import escape_path, unescape_path
 
@@ -103,6 +104,37 @@ def check_sparse_checkout(work_trees: WorkTrees, changed: Collection[str]) -> No
             f"{min(outside)} is outside your sparse checkout, so no check would see it. Write only inside the "
             "checkout, or widen it before the run with `git sparse-checkout add`."
         )
+
+
+def check_hidden_paths(work_trees: WorkTrees, base: str, changed: Collection[str]) -> None:
+    """Check that no new or changed file is at a hidden path, or in the place of a folder that holds a hidden file."""
+    hidden = work_trees.hidden
+    if not hidden:
+        return
+    for path in hidden.among(changed):
+        raise RefusedChangeError(
+            f"{path} is a path that the setting `hide` keeps from agents, so no agent may write it. Use another path."
+        )
+    parents = {
+        folded(str(parent)) for path in hidden.among(work_trees.repo.entries(base)) for parent in Path(path).parents
+    }
+    for path in changed:
+        if folded(path) in parents:
+            raise RefusedChangeError(
+                f"{path} would replace a folder that holds files which `hide` keeps from agents. Leave it a folder."
+            )
+
+
+def check_hiding_stays(
+    work_trees: WorkTrees, changes: Sequence[TreeChange], is_settings_file: Callable[[str], bool]
+) -> None:
+    """Check that a commit changes no hidden path, and no settings file, which could lift `hide` for the next run."""
+    for change in changes:
+        if work_trees.hidden.covers(change.path) or is_settings_file(change.path):
+            raise RefusedChangeError(
+                f"{change.path} was changed, but while the settings have `hide`, only a person may change settings "
+                "or hidden files. Leave it as it is."
+            )
 
 
 def check_lfs_pointers(work_trees: WorkTrees, tree: WorkTree, history: str, changes: Sequence[TreeChange]) -> None:

@@ -6,15 +6,21 @@ names. Stashes, other branches and unreachable objects can hold data that the us
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from bernstein.crypto.canonical import sha256
 from bernstein.git.command import Git
 from bernstein.git.git_dirs import OWN_BRANCH
 from bernstein.git.repository import Repository
 from bernstein.git.workspace import folders, history_cache
+from bernstein.git.workspace.hidden_paths import HiddenPaths
 from bernstein.git.workspace.history_cache import Packer, link_files
+
+if TYPE_CHECKING:
+    from bernstein.git.workspace.rewritten_history import RewrittenHistory
 
 _HEADS, _ORIGIN = "refs/heads/", "refs/remotes/origin/"
 
@@ -35,15 +41,26 @@ class _VisibleHistory:
     default_branch: str | None
     tips: frozenset[str]
     packer: Packer
+    rewritten: "RewrittenHistory | None"
 
 
 class SandboxHistory:
     """Packs a run's history once, and provides it to each sandbox."""
 
     def __init__(
-        self, repo: Repository, git: Git, folder: Path, start: RunStart | None, find_cache: Callable[[], Path]
+        self,
+        repo: Repository,
+        git: Git,
+        folder: Path,
+        start: RunStart | None,
+        find_cache: Callable[[], Path],
+        hidden: HiddenPaths | None = None,
     ) -> None:
-        """Without `start`, the history is that of the user's last commit and current branch."""
+        """Without `start`, the history is that of the user's last commit and current branch.
+
+        With `hidden`, the history is rewritten without those paths.
+        """
+        self._hidden = hidden
         self._find_cache = find_cache
         self._repo = repo
         self._git = git
@@ -52,18 +69,39 @@ class SandboxHistory:
         self._visible: _VisibleHistory | None = None
         self._lock = threading.Lock()
 
-    def provide(self, git_dir: Path, objects: Path, wanted: Iterable[str]) -> None:
-        """Fill one sandbox's object folder with the history and the objects that `wanted` reach, and write its refs."""
+    def as_shown(self, commit: str) -> str:
+        """Return the id that a commit has in a sandbox."""
+        if not self._hidden:
+            return commit
         with self._lock:
-            visible = self._visible = self._visible or self._collect()
+            rewritten = self._collected().rewritten
+            assert rewritten
+            return rewritten.commit_for(commit)
+
+    def provide(self, git_dir: Path, objects: Path, shown: Sequence[str], others: Sequence[str]) -> None:
+        """Fill one sandbox's object folder with the history and with further objects, and write its refs.
+
+        `shown` are commits and trees by their ids in the sandbox. `others` are real commits, and the sandbox's git
+        finds each by that name even if it has been rewritten.
+        """
+        with self._lock:
+            visible = self._collected()
+        named = {name: self.as_shown(name) for name in others}
+        for name, commit in named.items():
+            if commit != name:
+                (git_dir / "refs" / name).write_text(f"{commit}\n")
         link_files((self._folder / "packs").iterdir(), objects / "pack")
-        if new := set(wanted) - visible.tips:
+        if new := {*shown, *named.values()} - visible.tips:
             visible.packer.pack(new, visible.tips, objects / "pack")
         lines = (f"{oid} {name}\n" for name, oid in sorted(visible.refs.items()))
         (git_dir / "packed-refs").write_bytes(os.fsencode("".join(lines)))
         if visible.default_branch:
             (git_dir / _ORIGIN).mkdir(parents=True)
             (git_dir / _ORIGIN / "HEAD").write_bytes(os.fsencode(f"ref: {_ORIGIN}{visible.default_branch}\n"))
+
+    def _collected(self) -> _VisibleHistory:
+        self._visible = self._visible or self._collect()
+        return self._visible
 
     def _collect(self) -> _VisibleHistory:
         repo = self._repo
@@ -72,9 +110,18 @@ class SandboxHistory:
         tags = repo.git.text("for-each-ref", "--format=%(refname) %(objectname)", f"--merged={start.base}", "refs/tags")
         refs |= {name: oid for name, _, oid in (row.partition(" ") for row in tags.split("\n") if row)}
         tips = frozenset({start.base, *refs.values()})
+        git, cache, rewritten = self._git, self._find_cache(), None
+        if self._hidden:
+            from bernstein.git.workspace.rewritten_history import RewrittenHistory  # most runs hide nothing
+
+            cache /= f"hide.{sha256(ascii(self._hidden.globs).encode())[:16]}"
+            rewritten = RewrittenHistory(repo, git, self._folder / "rewritten", self._hidden)
+            new_ids = rewritten.start(start.base, tips, cache)
+            refs = {name: new_ids[oid] for name, oid in refs.items()}
+            git, tips = rewritten.git, frozenset(new_ids.values())
         folders.remove(self._folder / "packs")
-        history_cache.write_packs(repo, self._git, self._find_cache(), tips, self._folder / "packs")
-        return _VisibleHistory(refs, default_branch, tips, Packer(repo, self._git, self._folder / "objects"))
+        history_cache.write_packs(repo, git, cache, tips, self._folder / "packs")
+        return _VisibleHistory(refs, default_branch, tips, Packer(repo, git, self._folder / "objects"), rewritten)
 
 
 def _visible_branches(repo: Repository, start: RunStart) -> tuple[dict[str, str], str | None]:

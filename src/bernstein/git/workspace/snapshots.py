@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,11 +41,13 @@ def snapshot(
     author: str,
     scrub: filtered_files.Scrub,
     litter: Sequence[str],
+    is_settings_file: Callable[[str], bool] = lambda _: False,
 ) -> Snapshot:
     """Commit the work tree's files, whatever the agent did with git, and point the permitted ref at the commit.
 
     `scrub` removes the credentials from a changed file before git reads it. `litter` lists paths that the agent's
-    program makes for itself, and new files there are dropped.
+    program makes for itself, and new files there are dropped. The commit has the hidden files as its parent has them,
+    and if there is a rule that hides any, no settings file may change.
 
     Raises:
         FilteredFileError, RefusedChangeError: The files hold a change that cannot land.
@@ -68,6 +70,7 @@ def snapshot(
     if sum(path.lstat().st_size for path in changed.values()) > MAX_CHANGE_BYTES:
         raise GitError("add", f"the new and changed files hold more than the limit of {MAX_CHANGE_BYTES // 2**20} MiB")
     refused_changes.check_sparse_checkout(work_trees, changed)
+    refused_changes.check_hidden_paths(work_trees, action.base, changed)
     ignored_in_submodules = refused_changes.check_inside_submodules(work_trees, tree)
     if filtered_files.may_be_converted(work_trees.content, tree, changed):
         git_for_adding, credentials = filtered_files.prepare(work_trees.content, git, tree, changed, scrub)
@@ -77,8 +80,11 @@ def snapshot(
     if lfs_store := work_trees.content.config.lfs:
         git_for_adding = lfs_store.with_filter(git_for_adding, stores=True)
     git_for_adding.raw("add", "--all")
-    commit = work_trees.commit(write_tree(work_trees.repo, git), [action.base], message, author)
+    whole_tree = work_trees.with_hidden_of(action.base, write_tree(work_trees.repo, git))
+    commit = work_trees.commit(whole_tree, [action.base], message, author)
     changes = work_trees.repo.diff(action.base, commit)
+    if work_trees.hidden:
+        refused_changes.check_hiding_stays(work_trees, changes, is_settings_file)
     refused_changes.check_gitlinks(work_trees.git, action.base, commit, changes)
     refused_changes.check_lfs_pointers(work_trees, tree, action.base, changes)
     work_trees.repo.git.raw("update-ref", "--no-deref", action.ref, commit)

@@ -12,6 +12,7 @@ from bernstein.git.repository import Repository
 from bernstein.git.workspace import folders
 from bernstein.git.workspace.build_output import why_build_output
 from bernstein.git.workspace.generated_files import GeneratedFiles
+from bernstein.git.workspace.hidden_paths import HiddenPaths
 from bernstein.git.workspace.package_copies import copied_packages
 from bernstein.text.display import escape_path, one_line
 
@@ -87,10 +88,10 @@ class UntrackedFiles:
         packages = ((source, copy) for source, copy in self.copied_packages if Path(path).is_relative_to(source))
         return [str(copy / Path(path).relative_to(source)) for source, copy in packages]
 
-    def copy_in(self, tree: Path, redact: Callable[[bytes], bytes]) -> None:
-        """Copy the files into a work tree, passing the content of each through `redact`."""
+    def copy_in(self, tree: Path, redact: Callable[[bytes], bytes], hidden: HiddenPaths) -> None:
+        """Copy the files that are not hidden into a work tree, passing the content of each through `redact`."""
         for name in self.copy_files:
-            if target := _vacant_path(tree, name):
+            if not hidden.covers(name) and (target := _vacant_path(tree, name)):
                 target.write_bytes(redact((self.root / name).read_bytes()))
                 shutil.copymode(self.root / name, target)
 

@@ -22,10 +22,11 @@ from bernstein.git.filters.user_config import UserConfig
 from bernstein.git.git_dirs import OWN_BRANCH, write_git_dir
 from bernstein.git.landing.comparisons import Comparisons
 from bernstein.git.lfs.store import give_filter_to_sandbox
-from bernstein.git.repository import Repository, TreeChange
+from bernstein.git.repository import Repository, TreeChange, TreeEntry
 from bernstein.git.sparse_checkout import SparseCheckout
 from bernstein.git.workspace import folders, submodules
 from bernstein.git.workspace.hidden_files import set_aside
+from bernstein.git.workspace.hidden_paths import HiddenPaths
 from bernstein.git.workspace.sandbox_history import RunStart, SandboxHistory
 from bernstein.git.workspace.untracked_files import UntrackedFiles, make_mount_points
 from bernstein.log.checkout import Checkout
@@ -98,11 +99,15 @@ class WorkTrees:
         redact: Callable[[bytes], bytes],
         start: RunStart | None = None,
         within: "tuple[WorkTrees, str] | None" = None,
+        *,
+        hidden: HiddenPaths | None = None,
     ) -> None:
         """`redact` removes the providers' keys from each untracked file that is copied into a work tree.
 
         If the repository is a submodule, `within` has the work trees of its parent, and its path there.
+        `hidden` paths are in no work tree, and in no work tree's history, unless `check_out` is told to show them.
         """
+        self.hidden = hidden or HiddenPaths()
         self._within = within
         self._submodules: dict[str, WorkTrees] = {}
         self._submodules_lock = threading.Lock()
@@ -122,6 +127,9 @@ class WorkTrees:
         self.content = ContentRules(config, self.git)
         self.comparisons = Comparisons(repo, self.git)
         self._history = SandboxHistory(repo, self.git, folder / "history", start, self._history_cache)
+        self._history_without_hidden = SandboxHistory(
+            repo, self.git, folder / "history-without-hidden", start, self._history_cache, self.hidden
+        )
 
     def _history_cache(self) -> Path:
         """Return the folder in which packs of the history are kept between runs."""
@@ -158,7 +166,9 @@ class WorkTrees:
                 folder = self.folder / _submodule_folder(path)
                 extras = UntrackedFiles(repo.root, (), ())
                 start = RunStart(commit, "HEAD")
-                self._submodules[path] = WorkTrees(repo, folder, extras, self._redact, start, (self, path))
+                self._submodules[path] = WorkTrees(
+                    repo, folder, extras, self._redact, start, (self, path), hidden=self.hidden.inside(path)
+                )
             else:
                 submodules.require_commit(self._submodules[path].repo, commit)
             return self._submodules[path]
@@ -179,6 +189,7 @@ class WorkTrees:
         carried: tuple[str, str] | None = None,
         others: Sequence[str] = (),
         staged: bool = False,
+        shows_hidden: bool = False,
     ) -> dict[str, Path]:
         """Fill a new work tree, and return the dependency folders to mount in it.
 
@@ -191,34 +202,44 @@ class WorkTrees:
             carried: Two commits. The files are then their merge, as uncommitted work.
             others: More commits to put in the history.
             staged: Whether HEAD is the commit's first parent, so that the commit's change appears staged.
+            shows_hidden: Whether to include the hidden paths. Nothing that such a sandbox writes or prints may reach
+                an agent.
         """
+        hidden = HiddenPaths() if shows_hidden else self.hidden
+        history = self._history_without_hidden if hidden else self._history
         folders.remove(tree.folder)
         for folder in (tree.folder, tree.files):
             folder.mkdir(parents=True, exist_ok=True)
         content = self.content.merged_tree(*carried) if carried else commit
+        if hidden:
+            content = self._tree_with(content, dict.fromkeys(hidden.among(self.repo.entries(content))))
         lfs_objects = tree.lfs_objects if objects is not None else None
         decrypted = self.content.write_files(tree.files, tree.index, content, lfs_objects)
-        filled = self._check_out_submodules(tree, objects, author)
+        filled = self._check_out_submodules(tree, objects, author, shows_hidden=shows_hidden)
         git_dir = tree.files / ".git"
         self._write_git_dir(git_dir, self._sandbox_config(author, filled))
         head = self.git.text("rev-parse", f"{commit}^") if staged else commit
-        (git_dir / OWN_BRANCH).write_text(f"{head}\n")
         if objects is not None:
-            self._provide_history(tree, objects, [commit, content, *others])
+            head = history.as_shown(head)
+            history.provide(git_dir, tree.history, [history.as_shown(commit), content], others)
+            self._link_history(tree, objects)
+        (git_dir / OWN_BRANCH).write_text(f"{head}\n")
         # Keep the index's modification time: git trusts a file's size and time only if the index is newer.
         shutil.copy2(tree.index, git_dir / "index")
-        if decrypted:
-            # The sandbox's git has no filters, and would report every decrypted file as edited.
+        # The sandbox's git would report each decrypted file as edited, and each rewritten submodule as moved.
+        if unchanged := [*decrypted, *(filled if hidden else ())]:
             git = self.git_in(tree).with_env({"GIT_INDEX_FILE": str(git_dir / "index")})
-            git.raw("update-index", "-z", "--assume-unchanged", "--stdin", stdin=attributes.nul_separated(decrypted))
+            git.raw("update-index", "-z", "--assume-unchanged", "--stdin", stdin=attributes.nul_separated(unchanged))
         generated = self.extras.generated.write(self.repo.git, commit, tree.files, tree.folder, installed)
         with (git_dir / "info/exclude").open("ab") as ignored:
             ignored.writelines(os.fsencode(f"/{_escape_ignore_pattern(name)}\n") for name in (*installed, *generated))
         if copies:
-            self.extras.copy_in(tree.files, self._redact)
-        return make_mount_points(tree.files, {**self.extras.sources, **installed})
+            self.extras.copy_in(tree.files, self._redact, hidden)
+        return make_mount_points(tree.files, hidden.visible({**self.extras.sources, **installed}))
 
-    def _check_out_submodules(self, tree: WorkTree, objects: str | None, author: str) -> list[str]:
+    def _check_out_submodules(
+        self, tree: WorkTree, objects: str | None, author: str, *, shows_hidden: bool
+    ) -> list[str]:
         """Fill the submodules that the user has initialised, and return their paths. The others stay empty."""
         filled = []
         for path, commit in submodules.in_index(self.git_in(tree), tree.index, only_checked_out=True).items():
@@ -227,7 +248,7 @@ class WorkTrees:
             if is_folder and (work_trees := self.of_submodule(path, commit)):
                 # A relative path starts at the git directory, which now lies deeper.
                 inner_objects = objects and posixpath.join("../" * (path.count("/") + 1), objects)
-                work_trees.check_out(tree.submodule(path), commit, inner_objects, author, {})
+                work_trees.check_out(tree.submodule(path), commit, inner_objects, author, {}, shows_hidden=shows_hidden)
                 filled.append(path)
         return filled
 
@@ -237,10 +258,9 @@ class WorkTrees:
         config += submodules.active_config(filled_submodules)
         return config + _PARTIAL_CLONE_CONFIG if self.repo.is_partial else config
 
-    def _provide_history(self, tree: WorkTree, objects: str, wanted: Sequence[str]) -> None:
-        """Give the sandbox's git its refs, and the git and LFS objects that it finds at the path `objects`."""
+    def _link_history(self, tree: WorkTree, objects: str) -> None:
+        """Give the sandbox's git the git and LFS objects that it finds at the path `objects`."""
         git_dir = tree.files / ".git"
-        self._history.provide(git_dir, tree.history, wanted)
         (git_dir / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
         if self.content.config.lfs:
             shared_store = posixpath.join(".git/objects", objects, _SHARED_LFS_STORE)
@@ -265,20 +285,27 @@ class WorkTrees:
 
     def commit_with_reverts(self, commit: str, onto: str, changes: Sequence[TreeChange]) -> BuiltCommit:
         """Build a child of `onto` that has the files of `commit`, with these changes reverted."""
-        rows = [
-            (
-                f"{change.previous.mode} {change.previous.oid}" if change.previous else f"0 {'0' * len(commit)}",
-                change.path,
-            )
-            for change in changes
-        ]
+        tree = self._tree_with(commit, {change.path: change.previous for change in changes})
+        return BuiltCommit(self.commit(tree, [onto], "The change, with the tests as they were", "Bernstein"), tree)
+
+    def with_hidden_of(self, base: str, tree: str) -> str:
+        """Return the tree that has the files of `tree`, and the hidden files as they are in `base`."""
+        if not self.hidden:
+            return tree
+        entries = self.repo.entries(base)
+        return self._tree_with(tree, {path: entries[path] for path in self.hidden.among(entries)})
+
+    def _tree_with(self, start: str, entries: Mapping[str, TreeEntry | None]) -> str:
+        """Return the tree that has these entries, and otherwise the files of `start`. None removes a path."""
+        rows = (
+            (f"{entry.mode} {entry.oid}" if entry else f"0 {'0' * len(start)}", path) for path, entry in entries.items()
+        )
         listing = b"".join(entry.encode() + b"\t" + unescape_path(path) + b"\0" for entry, path in rows)
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
             git = self.git.with_env({"GIT_INDEX_FILE": f"{folder}/index"})
-            git.raw("read-tree", commit)
+            git.raw("read-tree", start)
             git.raw("update-index", "--replace", "-z", "--index-info", stdin=listing)
-            tree = write_tree(self.repo, git)
-        return BuiltCommit(self.commit(tree, [onto], "The change, with the tests as they were", "Bernstein"), tree)
+            return write_tree(self.repo, git)
 
     def files_made(self, tree: WorkTree, pattern: str) -> list[Path]:
         """Return the regular files that match the pattern and were added to a work tree, including ignored files."""
