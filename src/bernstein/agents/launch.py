@@ -38,12 +38,13 @@ def prepare_launch(
     *,
     access: ModelAccess | None,
     servers: Mapping[str, McpSettings],
+    governs_tools: bool = False,
 ) -> Launch:
     """Fill in a manifest's placeholders for one attempt.
 
     `token` is the attempt's session token, which the agent gets in place of a provider's key. `gateway` is the
     gateway's URL and `home` the home folder, both as the sandbox sees them. `access` is None for an agent that
-    calls no model through the gateway.
+    calls no model through the gateway. `governs_tools` says that a rule about tools is in force.
 
     Raises:
         BernsteinError: The prompt cannot be passed as an argument, or the MCP servers cannot be configured.
@@ -56,7 +57,8 @@ def prepare_launch(
         return re.sub(r"\{(model|gateway|token|prompt_file|home|driver)\}", lambda match: values[match[1]], template)
 
     mcp = manifest.mcp if servers else None
-    arguments = manifest.command + (access.args if access else ()) + (mcp.args if mcp else ())
+    arguments = manifest.without_scripts if governs_tools else ()
+    arguments += manifest.command + (access.args if access else ()) + (mcp.args if mcp else ())
     arguments += (manifest.model_args if model else ()) + manifest.prompt_args
     if "{prompt}" in arguments and (len(prompt) > MAX_ARGUMENT_BYTES or b"\0" in prompt):
         raise BernsteinError(

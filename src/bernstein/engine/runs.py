@@ -201,7 +201,7 @@ def _build_components(
     redactor = redactor_for(state.spec)
     redactor.add(*host.webhook_secrets, *host.upstreams.secrets)
     prices = Prices(state.spec.prices, may_lower=environment.trusted is not None)
-    gateway = Gateway(journal, host.upstreams, writer.keys, prices, redactor)
+    gateway = Gateway(journal, host.upstreams, writer.keys, prices, redactor, rules, writer.blobs)
     untracked = UntrackedSecrets(host.repo, host.commit, redactor)
     untracked.learn_shown(state.spec, host.untracked_files, host.tracked)
     untracked.learn(host.environment.variables.from_operator)

@@ -111,6 +111,8 @@ def _apply_decision(state: RunState, seq: int, event: ev.Decided) -> RunState:
     if not event.allowed:
         return _apply_denied(state, event)
     require(event.rules and not event.errors, "the action was allowed by no rule, or in spite of an error")
+    if isinstance(action, act.ReviewChange) and action.of_call:
+        return tool_calls.apply_review(state, action)
     state = _apply_allowed(state, action)
     if isinstance(action, act.Spawn | act.Connect) and (reason := event.facts.get("trifecta_exception")):
         state = state._replace(excepted={**state.excepted, action.task or "set-up": str(reason)})
@@ -146,8 +148,6 @@ def _apply_allowed(state: RunState, action: act.Action) -> RunState:
             return state
         case act.StartRun() | act.ResumeRun():
             return state
-        case act.ReviewChange(of_call=True):
-            return tool_calls.apply_review(state, action)
         case act.RunHook(can_veto=False):
             return hooks.apply_allowed(state, action)
         case act.Abandon():

@@ -5,7 +5,7 @@ values are part of the stored format.
 """
 
 from collections.abc import Sequence
-from typing import get_args
+from typing import assert_never, get_args
 
 from bernstein.evidence import commands, exposure, tool_calls
 from bernstein.evidence.budget import budgets_for
@@ -54,6 +54,17 @@ def action_facts(state: RunState, action: Action) -> Facts:
         case act.Promote():
             unchecked = state.promotion.candidate is not None and not state.spec.gates
             return {"checks_passed": is_promotable(state, action.commit), "unchecked_merge": unchecked}
+        case act.CallModel() | act.UseTool() | act.FetchCredential() | act.Resolve() | act.Connect():
+            return _gateway_facts(state, action)
+    if isinstance(action, AnyTaskCommand):
+        return {"by": action.by, "overreach": commands.worker_violations(state, action)}
+    return {}
+
+
+def _gateway_facts(
+    state: RunState, action: act.CallModel | act.UseTool | act.FetchCredential | act.Resolve | act.Connect
+) -> Facts:
+    match action:
         case act.CallModel():
             return _model_call_facts(state, action)
         case act.UseTool():
@@ -63,9 +74,8 @@ def action_facts(state: RunState, action: Action) -> Facts:
             return {"host": action.host, "port": action.port, "named": named}
         case act.Resolve() | act.Connect():
             return _outbound_facts(state, action)
-    if isinstance(action, AnyTaskCommand):
-        return {"by": action.by, "overreach": commands.worker_violations(state, action)}
-    return {}
+        case _:
+            assert_never(action)
 
 
 def _model_call_facts(state: RunState, action: act.CallModel) -> Facts:
@@ -145,7 +155,8 @@ def is_by_starter(state: RunState, action: act.ReviewChange) -> bool:
 
 def is_repeated_approval(task: TaskState, action: act.ReviewChange) -> bool:
     """Return whether the person who signed this review has already approved the same change."""
-    return action.signature is not None and any(map(action.signature.is_same_person, task.last_attempt.signatures))
+    earlier = (task.waiting_call or task.last_attempt).signatures
+    return action.signature is not None and any(map(action.signature.is_same_person, earlier))
 
 
 def mcp_servers_of(state: RunState, action: act.Spawn) -> list[str]:

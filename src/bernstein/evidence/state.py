@@ -571,7 +571,7 @@ class RunState(NamedTuple):
         return self.tasks[subject.task].attempts[subject.attempt - 1].route.base if subject else None
 
     def approval_statement(self, log: str, task: TaskState) -> bytes:
-        """Return the text that a person signs to approve the task's latest change, or the tool call that it waits on."""
+        """Return the text that a person signs to approve the task's latest change, or its waiting tool call."""
         route = task.last_attempt.route
         if held := task.waiting_call:
             return statements.tool_approval_statement(log, self.run_id, task.spec.id, route.attempt, held.digest)

@@ -35,7 +35,7 @@ def apply_decision(state: RunState, action: act.UseTool, event: ev.Decided) -> R
     hold = hold_on(task, action)
     calls = attempt.tool_calls if hold else attempt.tool_calls + 1
     if event.approvable:
-        require(hold or not attempt.held_call, "another tool call was still waiting for approval")
+        # It takes the place of any other held call, for which the agent has stopped waiting.
         held = (hold or HeldCall(action))._replace(rules=event.rules)
         return state.with_task(task.amended(tool_calls=calls, held_call=held))
     state = state.with_task(task.amended(tool_calls=calls, held_call=None if hold else attempt.held_call))

@@ -17,7 +17,9 @@ from bernstein.gateway.pricing import Prices
 from bernstein.gateway.redaction import Redactor
 from bernstein.gateway.upstream import Upstreams
 from bernstein.identity.keyring import Keyring
+from bernstein.log.blobs import Blobs
 from bernstein.policy.gate import A, Denial, Permit
+from bernstein.policy.rules import Rules
 
 UNTHROTTLED_DENIALS = 200
 """After this many denials, a sandbox gets one denial a second, so that it cannot flood the log."""
@@ -48,6 +50,8 @@ class Gateway:
     keys: Keyring
     prices: Prices
     redactor: Redactor
+    rules: Rules
+    blobs: Blobs
     parse_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Parsed JSON takes many times its size in memory, so requests are parsed one at a time."""
     reservation_released: asyncio.Event = field(default_factory=asyncio.Event)

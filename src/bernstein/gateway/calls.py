@@ -35,6 +35,10 @@ from bernstein.gateway.providers.requests import (
     read_request,
 )
 from bernstein.gateway.relay import relay_reply
+from bernstein.gateway.tools.judge import Conversation, ToolJudge
+from bernstein.gateway.tools.protocol import ToolCall, UnreadableReplyError
+from bernstein.gateway.tools.screen import AgentGoneError, ReplyScreen
+from bernstein.gateway.tools.tool_map import ToolMap
 from bernstein.gateway.upstream import UpstreamError
 from bernstein.identity.cards import Grant
 from bernstein.identity.tokens import covers_model, why_token_invalid
@@ -65,13 +69,20 @@ class ModelCallHandler:
     """Serves the model routes for one attempt."""
 
     def __init__(
-        self, gateway: Gateway, caller: Caller, grant: Grant, access: ModelAccess, side_models: Sequence[str]
+        self,
+        gateway: Gateway,
+        caller: Caller,
+        grant: Grant,
+        access: ModelAccess,
+        side_models: Sequence[str],
+        tool_map: ToolMap,
     ) -> None:
         self._gateway = gateway
         self._caller = caller
         self._grant = grant
         self._access = access
         self._side_models = (*side_models, *access.side_models)
+        self._tools = ToolJudge(gateway, caller, tool_map)
         self._open_calls = 0
         """The calls that are waiting for a permit or have one."""
         self._deadlines: dict[AgentHttpConnection, asyncio.Timeout] = {}
@@ -102,19 +113,23 @@ class ModelCallHandler:
         live_token_ids = {action.token_id for action in open_actions if isinstance(action, Spawn)}
         fault = why_token_invalid(presented_token(headers, query), self._grant, gateway.keys, live_token_ids)
         body = masked(await connection.read_body(keep=fault is None), gateway.redactor.file_secrets)
+        conversation = self._tools.conversation(account.api.tool_format(route))
         # A request with a bad token is not parsed, but the policy gate still records its denial.
-        request = ModelRequest(b"", "") if fault else await self._parse(target, body)
+        request = ModelRequest(b"", "") if fault else await self._parse(target, body, conversation)
         if route.is_free:
             await self._caller.throttle(UNTHROTTLED_FREE_CALLS)
         url = account.url(account.api.upstream_path(route, request.model), forwarded_query(query))
         outgoing = OutgoingRequest(route.method, url, forwarded_headers(headers), request.body)
         tries: list[Call] = []
         self._open_calls += 1
+        # The results are stored while the model works, and are recorded before any call that follows from them.
+        results = asyncio.create_task(self._tools.record_results(conversation))
         try:
             while verdict := await self._request_permit(connection, target, request, fault):
                 if isinstance(verdict, Denial):
                     return await self._send_denial(connection, route, request, verdict)
                 tries.append(call := Call(account, route, request, account.api.reply_parser(route, request.model)))
+                call.screen = self._screen(connection, target, verdict.seq, results)
                 await self._forward(verdict, connection, call, outgoing)
                 if fails_alone(tries):
                     self.errors.note(ProviderError(call.status, f"This request keeps failing: {call.parser.error}"))
@@ -123,6 +138,23 @@ class ModelCallHandler:
                     return await self._answer(connection, call)
         finally:
             self._open_calls -= 1
+            for screen in filter(None, (call.screen for call in tries)):
+                await screen.close()
+            await results
+
+    def _screen(
+        self, connection: AgentHttpConnection, target: Target, permit_seq: int, results: asyncio.Task[None]
+    ) -> ReplyScreen | None:
+        """Return the screen for a reply's tool calls. A run from before they were judged has none."""
+        account, route = target
+        if route.is_free or route.compacts or "use_tool" not in self._gateway.rules.declared:
+            return None
+
+        async def judge(call: ToolCall, position: int) -> str | None:
+            await asyncio.shield(results)
+            return await self._tools.judge(connection, permit_seq, call, position)
+
+        return ReplyScreen(account.api.tool_format(route), judge, connection.write)
 
     def _estimate_cost(self, account: Account, requested_model: str, usage: Usage) -> int | None:
         models = [requested_model, *filter(None, [self._grant.model])]
@@ -132,9 +164,9 @@ class ModelCallHandler:
         spellings = {model, account.api.plain_model_name(model)}
         return any(covers_model(self._grant, spelling, self._side_models) for spelling in spellings)
 
-    async def _parse(self, target: Target, body: bytes) -> ModelRequest:
+    async def _parse(self, target: Target, body: bytes, conversation: Conversation) -> ModelRequest:
         accepted_fields = self._gateway.journal.state.environment.accepted_fields
-        read = partial(read_request, target.account.api, target.route, body, accepted_fields)
+        read = partial(read_request, target.account.api, target.route, body, accepted_fields, conversation.read)
         try:
             if len(body) < _INLINE_PARSE_BYTES:
                 return read()
@@ -248,10 +280,11 @@ class ModelCallHandler:
                         connection,
                         call.parser,
                         gateway.redactor.without_keys,
+                        call.screen,
                         drop_usage=call.request.usage_added,
                     )
             call.cut_short = False
-        except (UpstreamError, TimeoutError) as error:
+        except (UpstreamError, UnreadableReplyError, TimeoutError) as error:
             if isinstance(error, UpstreamError):
                 hung_up_promptly = call.status is None and time.monotonic() - call.began < _PROMPT_HANG_UP_S
                 call.sent, call.connection_fault = error.sent and not hung_up_promptly, error.kind
@@ -299,7 +332,17 @@ class ModelCallHandler:
         return len(refused) == 1 and refused[0] is call and call.account.credential.reject(call.credential_version)
 
     async def _answer(self, connection: AgentHttpConnection, call: Call) -> None:
-        """End the response to the agent, now that the call is recorded."""
+        """End the response to the agent, now that the call is recorded, once its tool calls have verdicts."""
+        try:
+            if call.screen and call.reply and call.reply.status < 300:
+                call.reply = call.reply._replace(body=await call.screen.screened_document(call.reply.body))
+            elif call.screen:
+                await call.screen.finish(is_cut=call.cut_short or call.parser.error is not None)
+        except AgentGoneError:
+            return
+        except UnreadableReplyError as error:
+            call.cut_short, call.parser.error = True, f"the provider's reply is withheld: {error}"
+            self.errors.note(ProviderError(call.status, f"The provider's reply was withheld: {error}"))
         if call.route.lists_models:
             named = [*filter(None, [self._grant.model]), *self._side_models]
             listed = call.reply.body if call.reply and call.status == 200 else b""

@@ -13,6 +13,7 @@ from bernstein.gateway.providers.protocol import Route
 from bernstein.gateway.providers.replies import ReplyParser
 from bernstein.gateway.providers.requests import ModelRequest
 from bernstein.gateway.relay import WholeReply
+from bernstein.gateway.tools.screen import ReplyScreen
 
 DEFAULT_OUTPUT_TOKENS = 32_000
 """The output tokens that are reserved for a request that sets no limit."""
@@ -30,6 +31,8 @@ class Call:
     headers: Mapping[str, str] = field(default_factory=dict)
     reply: WholeReply | None = None
     """The reply, if it was not a stream and so has not been passed on yet."""
+    screen: ReplyScreen | None = None
+    """What holds back the reply's tool calls, if the run judges them."""
     sent: bool = True
     """Whether the provider may have begun to work on the request."""
     cut_short: bool = True

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from bernstein.gateway.http.connection import MAX_BODY_BYTES, AgentHttpConnection
 from bernstein.gateway.providers.registry import VOCABULARIES
 from bernstein.gateway.providers.replies import ReplyParser
+from bernstein.gateway.tools.screen import ReplyScreen
 from bernstein.gateway.upstream import UpstreamError, UpstreamReply
 
 _COMMON_HEADERS = ("content-type", "retry-after(-ms)?", "x-should-retry")
@@ -27,16 +28,18 @@ async def relay_reply(
     connection: AgentHttpConnection,
     parser: ReplyParser,
     redact: Callable[[bytes], bytes],
+    screen: ReplyScreen | None,
     *,
     drop_usage: bool,
 ) -> WholeReply | None:
     """Pass a stream on frame by frame, without ending the response. Return any other reply, for the caller to send.
 
     Everything goes through `redact`, because some servers quote the key in their errors. `drop_usage` holds back frames
-    that carry nothing but usage.
+    that carry nothing but usage. With a `screen`, the stream goes through that, which may still hold frames afterwards.
 
     Raises:
         UpstreamError: A frame, or a reply that is not streamed, is over the size limit, or a key cannot be taken out.
+        UnreadableReplyError: A frame may hold a tool call that cannot be judged.
     """
     headers = [
         (name, redact(value.encode()).decode())
@@ -60,11 +63,11 @@ async def relay_reply(
                 is_usage_only = parser.read_frame(framing.payload(frame))
                 if not (is_usage_only and drop_usage):
                     forwarded.append(frame)
-            await connection.write(b"".join(forwarded))
+            await (screen.add_frames(forwarded, framing) if screen else connection.write(b"".join(forwarded)))
     rest = redact(bytes(pending))
     if framing:
         parser.read_frame(framing.payload(rest))
-        await connection.write(rest)
+        await (screen.add_frames([rest], framing) if screen else connection.write(rest))
         return None
     parser.read_document(rest)
     if reply.status != 200:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,6 +83,13 @@ class Rules:
         self._policies = cedarpy.PolicySet.from_str("\n".join(rule.text for rule in self.by_id.values()))
         # Cedar's answer depends on the request alone, and most requests of a run repeat an earlier one.
         self._evaluate_cached = lru_cache(256)(self._evaluate)
+
+    @cached_property
+    def governs_tools(self) -> bool:
+        """Whether an added rule can tell one tool call from another."""
+        own_facts = self.declared.get("use_tool", {}).keys() - self.declared.get("route", {}).keys()
+        added = (rule for rule in self.by_id.values() if rule.file != "standard.cedar")
+        return any("use_tool" in rule.actions or (not rule.actions and rule.reads & own_facts) for rule in added)
 
     @staticmethod
     def check_profiles(profiles: Sequence[str]) -> None:

@@ -49,3 +49,20 @@ login:
   refresh_token: claudeAiOauth.refreshToken
   refreshed: [claudeAiOauth.accessToken, claudeAiOauth.expiresAt]
 mcp: {style: claude, file: .bernstein/mcp.json, args: ["--mcp-config={home}/.bernstein/mcp.json"]}
+tools:
+  Bash: {kind: shell, command: command}
+  PowerShell: {kind: shell, command: command}
+  Monitor: {kind: shell, command: command}
+  Read: {kind: read, paths: [file_path]}
+  Grep: {kind: read, paths: [path]}
+  Glob: {kind: read, paths: [path]}
+  LSP: {kind: read, paths: [filePath]}
+  Write: {kind: write, paths: [file_path]}
+  Edit: {kind: write, paths: [file_path]}
+  MultiEdit: {kind: write, paths: [file_path]}
+  NotebookEdit: {kind: write, paths: [notebook_path]}
+  WebFetch: {kind: fetch}
+  WebSearch: {kind: fetch}
+  ListMcpResourcesTool: {kind: mcp}
+  ReadMcpResourceTool: {kind: mcp}
+  "mcp__{server}__{tool}": {kind: mcp}

@@ -40,3 +40,29 @@ login:
   refresh_token: tokens.refresh_token
   refreshed: [tokens.id_token, tokens.access_token, last_refresh]
 mcp: {style: codex, file: .codex/config.toml}
+tools:
+  exec_command: {kind: shell, command: cmd, patch: cmd}
+  write_stdin: {kind: shell, command: chars}
+  shell: {kind: shell, command: command, patch: command}
+  shell_command: {kind: shell, command: command, patch: command}
+  local_shell: {kind: shell, command: command, patch: command}
+  exec: {kind: shell, command: input, patch: input, script: true}
+  view_image: {kind: read, paths: [path]}
+  apply_patch: {kind: write, patch: input}
+  list_mcp_resources: {kind: mcp}
+  list_mcp_resource_templates: {kind: mcp}
+  read_mcp_resource: {kind: mcp}
+  "mcp__{server}__{tool}": {kind: mcp}
+# Only its catalogue of models can turn its code mode off. This runs inside the sandbox.
+without_scripts:
+  - sh
+  - -c
+  - |
+    folder={home}/.codex
+    "$1" debug models --bundled </dev/null | sed 's/"tool_mode": *"[a-z_]*"/"tool_mode":null/g' >"$folder/models.json"
+    if [ -s "$folder/models.json" ] && ! grep -q '^model_catalog_json' "$folder/config.toml"; then
+      settings=$(cat "$folder/config.toml")
+      printf 'model_catalog_json = "%s"\n%s\n' "$folder/models.json" "$settings" >"$folder/config.toml"
+    fi
+    exec "$@"
+  - sh

@@ -48,3 +48,18 @@ login:
   refresh_token: refresh_token
   refreshed: [access_token, id_token, expiry_date]
 mcp: {style: gemini, file: .gemini/settings.json}
+tools:
+  run_shell_command: {kind: shell, command: command}
+  read_file: {kind: read, paths: [file_path, absolute_path]}
+  read_many_files: {kind: read, paths: [include, paths]}
+  grep_search: {kind: read, paths: [dir_path]}
+  search_file_content: {kind: read, paths: [dir_path]}
+  glob: {kind: read, paths: [dir_path]}
+  list_directory: {kind: read, paths: [dir_path]}
+  write_file: {kind: write, paths: [file_path]}
+  replace: {kind: write, paths: [file_path]}
+  web_fetch: {kind: fetch}
+  google_web_search: {kind: fetch}
+  list_mcp_resources: {kind: mcp}
+  read_mcp_resource: {kind: mcp}
+  "mcp_{server}_{tool}": {kind: mcp}

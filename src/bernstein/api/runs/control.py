@@ -16,6 +16,8 @@ from bernstein.engine.operator.continuity import checked_writer
 from bernstein.engine.operator.gate import OperatorGate
 from bernstein.engine.operator.signing import user_name
 from bernstein.errors import BernsteinError, UsageError
+from bernstein.evidence.records.statements import TOOL_APPROVAL
+from bernstein.evidence.tool_calls import CallText
 from bernstein.git.repository import Repository
 from bernstein.identity import ssh
 from bernstein.identity.allowed_signers import AllowedSigners
@@ -72,7 +74,8 @@ class RunControl:
             # Only an unfinished run keeps its scratch folder.
             if run_folder(self.store, run_id).is_dir():
                 state = loading.load_for_resume_from(log, run_id).state
-                if task in state.tasks and state.tasks[task].is_reviewable and not state.abandoned:
+                found = state.tasks.get(task)
+                if found and (found.is_reviewable or found.waiting_call) and not state.abandoned:
                     return run_id
         return latest
 
@@ -174,12 +177,18 @@ class RunControl:
             request = request.model_copy(update={"signature": ssh.sign(message, signers, key)})
         if (patch := self.send_to_engine(run_id, request)) is not None:
             return patch, True
+        if message.startswith(TOOL_APPROVAL):
+            raise UsageError(f"the agent that made this tool call has ended. To go on: bernstein resume {run_id}")
         with control.without_engine(self.store, run_id) as journal:
             return asyncio.run(control.record_review(journal, request, self._log_origin, signers)), False
 
     def patch(self, run_id: str, name: str) -> tuple[str | None, str]:
-        """Return the digest and the text of the task's latest change."""
+        """Return the digest and the text of the task's latest change, or of the tool call that it waits on."""
         state = loading.load_for_resume(self.store, self.store.own_trust_root(), run_id).state
+        if held := state.task_named(name).waiting_call:
+            text = CallText.decode(self.store.blobs.get(held.action.arguments))
+            parts = (f"Tool: {held.action.tool}", text.command and f"Command: {text.command}", text.arguments)
+            return held.digest, "".join(f"{part}\n" for part in parts if part)
         for attempt in reversed(state.task_named(name).attempts):
             if (collected := attempt.collected) and collected.commit and collected.files:
                 return collected.patch_sha256, self.repo.patch(attempt.route.base, collected.commit, MAX_PATCH_BYTES)

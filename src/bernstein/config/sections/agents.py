@@ -36,6 +36,8 @@ from bernstein.evidence.records.manifest import (
     Reader,
     Server,
     SettingsFormat,
+    Tool,
+    ToolKind,
     WhenTrusted,
 )
 from bernstein.evidence.records.network import NetworkRule, authority, host_and_port
@@ -185,6 +187,28 @@ class WhenTrustedSection(YamlModel):
         return WhenTrusted(paths=self.paths, remove=self.remove, add=self.add, env=self.env)
 
 
+class ToolSection(YamlModel):
+    """What one of the agent's tools does."""
+
+    kind: ToolKind = Field(description="What rules about tools see as `kind`.", examples=["`kind: shell`"])
+    command: Stripped = Field("", description="The argument that holds the command. Free text is named `input`.")
+    paths: tuple[str, ...] = Field((), description="The arguments that hold a path or a list of paths.")
+    patch: Stripped = Field("", description="The argument that may hold a patch in the format of `apply_patch`.")
+    script: bool = Field(False, description="Whether the command is a program that calls the agent's other tools.")
+
+
+def _read_tools(node: Node, subject: str, context: ReadContext) -> dict[str, Tool]:
+    tools = {}
+    for name, entry in named_entries(node, subject).items():
+        if not re.fullmatch(r"[^{}]+|[^{}]*\{server\}[^{}]+\{tool\}", name):
+            raise entry.error(
+                f'"{one_line(name)}" is not a tool\'s name. For MCP, write one like "mcp_{{server}}_{{tool}}".'
+            )
+        section = read_model(ToolSection, entry, context, f"{subject}.{one_line(name)}")
+        tools[name] = Tool.model_validate(section.model_dump())
+    return tools
+
+
 def _optional(model: type[YamlModel]) -> FromNode:
     """Mark a section that is None if it is an empty mapping."""
     section = built_from(model)
@@ -231,6 +255,10 @@ class AgentEntry(YamlModel):
     own_key: Annotated[OwnKey | None, _optional(OwnKeySection)] = Field(None, description="Its vendor's key.")
     server: Annotated[Server | None, _optional(ServerSection)] = Field(None, description="Its own model server.")
     mcp: Annotated[Mcp | None, _optional(McpSection)] = Field(None, description="How it is told of MCP servers.")
+    tools: Annotated[dict[str, Tool], FromNode(_read_tools, "mapping", {".NAME": ToolSection})] = Field(
+        {}, description="The agent's tools, by their names."
+    )
+    without_scripts: Words = Field((), description="What to put before `command` when a rule about tools is in force.")
 
     @field_validator("litter", "set_aside")
     @classmethod

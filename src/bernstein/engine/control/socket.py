@@ -62,9 +62,9 @@ def require_waiting_task(state: RunState, name: str) -> TaskState:
         raise UsageError(
             f"run {state.run_id} was given up with --fresh. Approve or reject in the run that replaced it."
         )
-    if task and task.is_reviewable:
+    if task and (task.is_reviewable or task.waiting_call):
         return task
-    waiting = [other.spec.id for other in state.tasks.values() if other.phase == "awaiting"]
+    waiting = [other.spec.id for other in state.tasks.values() if other.phase == "awaiting" or other.waiting_call]
     remedy = suggestion(name, waiting) if waiting else "None of its tasks does. Name another run with --run."
     raise UsageError(f'no task "{one_line(name)}" of run {state.run_id} waits for an approval. {remedy}')
 
@@ -95,6 +95,7 @@ async def record_review(
             "reason": one_line(request.reason),
             "signature": signature,
             "via": request.via,
+            "of_call": task.waiting_call is not None,
         }
     )
 
@@ -102,7 +103,7 @@ async def record_review(
         current = require_waiting_task(state, request.task)
         if is_repeated_approval(current, action):
             raise UsageError(f"{action.by} has approved this change already. It waits for another person.")
-        return len(current.attempts) != action.attempt
+        return len(current.attempts) != action.attempt or waiting_patch(current, "") != patch
 
     verdict = await journal.request_permit_unless(is_stale, "operator", action, {})
     if verdict is None:
@@ -119,8 +120,10 @@ async def abandon(journal: Journal) -> None:
 
 
 def waiting_patch(task: TaskState, expected_prefix: str) -> str:
-    """Return the digest of the patch that waits for approval, after checking that it begins with `expected_prefix`."""
+    """Return the digest of the patch or tool call that waits, after checking that it begins with `expected_prefix`."""
     patch = task.last_attempt.collected.patch_sha256 if task.last_attempt.collected else None
+    if held := task.waiting_call:
+        patch = held.digest
     if not (patch and patch.startswith(expected_prefix.lower())):
         raise UsageError(f"the waiting patch is {patch}, not the one you named. Read it: bernstein diff {task.spec.id}")
     return patch

@@ -39,6 +39,7 @@ from bernstein.gateway.calls import ModelCallHandler
 from bernstein.gateway.http.listener import GatewayListener
 from bernstein.gateway.proxy.egress import EgressProxy
 from bernstein.gateway.proxy.vendor import VendorKey
+from bernstein.gateway.tools.tool_map import ToolMap
 from bernstein.git.workspace import folders
 from bernstein.git.workspace.untracked_files import remove_paths
 from bernstein.identity.tokens import issue_token
@@ -218,7 +219,10 @@ class AgentSession:
         model_calls = login = set_up = tasks = None
         if self._access:
             side_models = self._manifest.side_models + self._state.spec.side_models
-            model_calls = ModelCallHandler(context.gateway, caller, self._grant, self._access, side_models)
+            tree = self._sandbox.tree_path if self._sandbox.capabilities.mounts_tree else str(self._tree.files)
+            servers = mcp_servers_of(self._state, self._action)
+            tools = ToolMap(self._manifest.tools, tree, self._state.spec.project_folder, servers)
+            model_calls = ModelCallHandler(context.gateway, caller, self._grant, self._access, side_models, tools)
         if self._manifest.login and self._uses_own_credentials:
             home = self._tree.folder / "home"
             login = LoginCopy(self._recording, context.login_refresh_lock, self._action, self._manifest.login, home)
@@ -299,6 +303,7 @@ class AgentSession:
                 self._home,
                 access=self._access,
                 servers=servers,
+                governs_tools=self._context.gateway.rules.governs_tools,
             )
             return await asyncio.to_thread(self._customize, launch, proxy_env)
         except BernsteinError as error:

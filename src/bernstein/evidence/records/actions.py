@@ -45,6 +45,7 @@ StopReason = Literal["signal", "budget", "error", "denied", "drained", "streak",
 """Why a run paused before its end."""
 Verdict = Literal["done", "failed", "unpromoted"]
 """How a sealed run ended."""
+ToolFault = Literal["", "malformed", "too_large", "script"]
 
 
 class Signature(FrozenModel):
@@ -357,7 +358,7 @@ class UseTool(AttemptAction):
     mcp_tool: str = ""
     script: bool = False
     """The command is a program that can call any number of the agent's other tools, unseen."""
-    fault: Literal["", "malformed", "too_large", "script"] = ""
+    fault: ToolFault = ""
     """Why the rules cannot judge the call, if they cannot."""
 
 

@@ -123,6 +123,8 @@ class Manifest(FrozenModel):
     mcp: Mcp | None = None
     tools: dict[str, Tool] = {}  # noqa: RUF012
     """The agent's tools by name. A name with `{server}` and `{tool}` stands for those of MCP servers."""
+    without_scripts: tuple[str, ...] = ()
+    """What is put before the command so that the agent makes single calls, when a rule about tools is in force."""
     base: str = ""
     """Another agent that does the work, with this manifest's `server` and `check`."""
     check: str = ""

@@ -5,6 +5,8 @@ from bernstein.evidence.records.actions import ResumeRun, StartRun
 
 NAMESPACE = "bernstein"
 """The `ssh-keygen -Y` namespace, which keeps a signature made for another purpose from being accepted here."""
+TOOL_APPROVAL = b"bernstein tool-approval "
+"""How the statement about a tool call begins."""
 
 
 def _statement(kind: str, **lines: object) -> bytes:

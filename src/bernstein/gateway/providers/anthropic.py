@@ -9,6 +9,8 @@ from bernstein.gateway.providers.conversations import find_server_side_tools, fi
 from bernstein.gateway.providers.json_fields import JsonObject, has_token_count, object_at, objects_at, token_count
 from bernstein.gateway.providers.protocol import MODEL_LIST, ModelProvider, Route, Vocabulary
 from bernstein.gateway.providers.replies import ReplyParser
+from bernstein.gateway.tools.messages import MessagesFormat
+from bernstein.gateway.tools.protocol import ToolFormat
 from bernstein.text.display import one_line
 
 _ROUTES = (Route("/v1/messages"), Route("/v1/messages/count_tokens", is_free=True), MODEL_LIST)
@@ -89,6 +91,9 @@ class Anthropic(ModelProvider):
 
     def unknown_blocks(self, request: JsonObject) -> Iterable[str]:
         return find_unknown_blocks(request)
+
+    def tool_format(self, route: Route) -> ToolFormat:
+        return MessagesFormat()
 
     def reply_parser(self, route: Route, model: str) -> ReplyParser:
         return MessagesParser(model)

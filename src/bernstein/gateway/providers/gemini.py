@@ -9,6 +9,8 @@ from bernstein.gateway.providers.bills import BillItem
 from bernstein.gateway.providers.json_fields import JsonObject, has_token_count, object_at, objects_at, token_count
 from bernstein.gateway.providers.protocol import ModelProvider, Route, Vocabulary
 from bernstein.gateway.providers.replies import ReplyParser
+from bernstein.gateway.tools.generate_content import GenerateContentFormat
+from bernstein.gateway.tools.protocol import ToolFormat
 from bernstein.text.display import one_line
 
 MODEL_PATH = (
@@ -103,6 +105,9 @@ class Gemini(ModelProvider):
         known = _PLAIN_PARTS.split()
         for content in _items_at(request, "contents", "systemInstruction"):
             yield from (name for part in _items_at(content, "parts") for name, _ in _fields(part) if name not in known)
+
+    def tool_format(self, route: Route) -> ToolFormat:
+        return GenerateContentFormat()
 
     def reply_parser(self, route: Route, model: str) -> ReplyParser:
         return _GenerateContentParser(model)

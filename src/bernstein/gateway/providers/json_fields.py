@@ -27,3 +27,11 @@ def has_token_count(parent: JsonObject, name: str) -> bool:
 def token_count(parent: JsonObject, name: str) -> int:
     """Return the number of tokens in this field, or 0 if the field holds no plausible number."""
     return int(parent[name]) if has_token_count(parent, name) else 0
+
+
+def object_without_duplicates(pairs: list[tuple[str, Any]]) -> JsonObject:
+    """Refuse a repeated key, because another reader might take a different value than the policy gate judged."""
+    mapping = dict(pairs)
+    if len(mapping) != len(pairs):
+        raise ValueError("a key is repeated")
+    return mapping

@@ -10,12 +10,15 @@ from bernstein.gateway.providers.conversations import find_server_side_tools, fi
 from bernstein.gateway.providers.json_fields import JsonObject, has_token_count, object_at, objects_at, token_count
 from bernstein.gateway.providers.protocol import MODEL_LIST, ModelProvider, Route, Vocabulary
 from bernstein.gateway.providers.replies import ReplyParser
+from bernstein.gateway.tools.chat import ChatFormat
+from bernstein.gateway.tools.protocol import ToolFormat
+from bernstein.gateway.tools.responses import ResponsesFormat
 
 _CHAT_COMPLETIONS = "/chat/completions"
 _ROUTES = (
     Route(f"/v1{_CHAT_COMPLETIONS}"),
     Route("/v1/responses"),
-    Route("/v1/responses/compact"),
+    Route("/v1/responses/compact", compacts=True),
     Route("/v1/responses/input_tokens", is_free=True),
     MODEL_LIST,
 )
@@ -125,6 +128,9 @@ class OpenAI(ModelProvider):
         if not _is_chat(route) or not request.get("stream") or options.get("include_usage") is True:
             return None
         return {**request, "stream_options": {**options, "include_usage": True}}
+
+    def tool_format(self, route: Route) -> ToolFormat:
+        return ChatFormat() if _is_chat(route) else ResponsesFormat()
 
     def reply_parser(self, route: Route, model: str) -> ReplyParser:
         return _ChatParser(model) if _is_chat(route) else _ResponsesParser(model)

@@ -8,6 +8,7 @@ from bernstein.evidence.records.environment import Cloud, Endpoint
 from bernstein.evidence.records.manifest import Provider
 from bernstein.gateway.providers.json_fields import JsonObject
 from bernstein.gateway.providers.replies import ReplyParser
+from bernstein.gateway.tools.protocol import ToolFormat
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Route:
     """The model, if the path names it. Otherwise the request's body does. It is empty if the route is about none."""
     method: str = "POST"
     lists_models: bool = False
+    compacts: bool = False
+    """Whether the reply is a shorter form of the conversation, so that the tool calls in it are old ones."""
 
 
 MODEL_LIST = Route("/v1/models", is_free=True, model="", method="GET", lists_models=True)
@@ -145,3 +148,6 @@ class ModelProvider(Protocol):
 
     def reply_parser(self, route: Route, model: str) -> ReplyParser:
         """Return a new parser for the reply to one request for this model."""
+
+    def tool_format(self, route: Route) -> ToolFormat:
+        """Return a new reader of the tool calls in one request on this route, or in one reply."""

@@ -32,6 +32,12 @@ class StreamFraming(Protocol):
     def payload(self, frame: bytes) -> bytes:
         """Return the JSON that a frame carries."""
 
+    def with_payload(self, frame: bytes, payload: bytes) -> bytes:
+        """Return the frame with this JSON in place of its own."""
+
+    def keep_alive(self, event: bytes) -> bytes:
+        """Return a frame that says what this server-sent event says."""
+
     def can_be_edited(self) -> bool:
         """Return whether a frame stays valid when text in it is replaced."""
 

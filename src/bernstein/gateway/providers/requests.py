@@ -2,12 +2,11 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import parse_qs
 
-from bernstein.gateway.providers.json_fields import JsonObject
+from bernstein.gateway.providers.json_fields import JsonObject, object_without_duplicates
 from bernstein.gateway.providers.protocol import ModelProvider, Route
 from bernstein.gateway.providers.registry import PROVIDERS, VOCABULARIES
 from bernstein.text.display import one_line
@@ -68,9 +67,15 @@ def forwarded_query(query: str) -> str:
 
 
 def read_request(
-    provider: ModelProvider, route: Route, body: bytes, accepted_fields: Collection[str] = ()
+    provider: ModelProvider,
+    route: Route,
+    body: bytes,
+    accepted_fields: Collection[str] = (),
+    read_conversation: Callable[[JsonObject], bool] = lambda _request: False,
 ) -> ModelRequest:
     """Parse a request's body, and return what it asks for. The operator vouches for the `accepted_fields`.
+
+    `read_conversation` may change the conversation in place, and returns whether it did.
 
     Raises:
         ValueError: The body is not a JSON object within the limits, or it is unclear which model it is for.
@@ -80,23 +85,24 @@ def read_request(
     if sum(map(body.count, (b"[", b"{", b","))) > _MAX_JSON_PARTS:
         raise ValueError(f"it has more than the limit of {_MAX_JSON_PARTS} brackets and commas")
     try:
-        request = json.loads(body.decode(), object_pairs_hook=_object_without_duplicates)
-        if not isinstance(request, dict):
+        document = json.loads(body.decode(), object_pairs_hook=object_without_duplicates)
+        if not isinstance(document, dict):
             raise ValueError("it is not a JSON object")
-        request = provider.model_request_in(route, request)
+        request = provider.model_request_in(route, document)
         model = request.get("model") if route.model is None else route.model
         if not isinstance(model, str):
             raise ValueError("it names no model")
         tools = set(provider.server_side_tools(request, model))
         unknown = {name for name, value in request.items() if value is not None} - _HARMLESS_FIELDS
         unknown = unknown.union(provider.unknown_blocks(request)).difference(_SERVER_SIDE_FEATURES, accepted_fields)
+        is_restored = read_conversation(request)
     except RecursionError as error:
         raise ValueError("it is nested too deeply") from error
     tools |= {name for name in _SERVER_SIDE_FEATURES if request.get(name) not in (None, False, [])}
     if _SEARCHING_MODEL.search(model):
         tools.add("web_search")
     with_usage = provider.with_usage_reporting(route, request)
-    changed_request = with_usage
+    changed_request = with_usage or (document if is_restored else None)
     if (deployed_name := provider.deployed_name(model)) != model:
         model, changed_request = deployed_name, {**(with_usage or request), "model": deployed_name}
     return ModelRequest(
@@ -107,14 +113,6 @@ def read_request(
         max_output_tokens=_max_output_tokens(request),
         usage_added=with_usage is not None,
     )
-
-
-def _object_without_duplicates(pairs: list[tuple[str, Any]]) -> JsonObject:
-    """Refuse a repeated key, because the provider might read a different value than the policy gate judged."""
-    mapping = dict(pairs)
-    if len(mapping) != len(pairs):
-        raise ValueError("a key is repeated")
-    return mapping
 
 
 def _max_output_tokens(request: JsonObject) -> int | None:

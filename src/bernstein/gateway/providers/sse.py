@@ -22,5 +22,15 @@ class ServerSentEvents:
         """Return the event's data lines, or the whole frame if it has none: Gemini sends errors as bare JSON."""
         return b"\n".join(line[5:] for line in frame.splitlines() if line.startswith(b"data:")) or frame
 
+    def with_payload(self, frame: bytes, payload: bytes) -> bytes:
+        lines = frame.splitlines()
+        if not any(line.startswith(b"data:") for line in lines):
+            return payload + frame[len(frame.rstrip()) :]
+        fields = [line for line in lines if line and not line.startswith(b"data:")]
+        return b"\n".join([*fields, b"data: " + payload, b"\n"])
+
+    def keep_alive(self, event: bytes) -> bytes:
+        return event
+
     def can_be_edited(self) -> bool:
         return True

@@ -1,0 +1,101 @@
+"""Says what a tool call does, in terms that are the same for every agent, from the map in the agent's manifest."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bernstein.evidence.records.manifest import Tool
+from bernstein.gateway.providers.json_fields import JsonObject
+from bernstein.gateway.tools.protocol import ToolCall
+
+_OTHER = Tool(kind="other")
+_PATCHED_FILE = r"\*\*\* (?:Add File|Update File|Delete File|Move to): "
+_IN_PATCH = re.compile(rf"{_PATCHED_FILE}([^\n]+)")
+_IN_SCRIPT = re.compile(rf"{_PATCHED_FILE}([^\n\\]+)")
+"""In a script, a patch is inside a string, where a line may end with an escape."""
+
+
+class Description(NamedTuple):
+    """What a call would do, as far as its name and its arguments say."""
+
+    tool: Tool
+    command: str = ""
+    paths: tuple[str, ...] = ()
+    mcp_server: str = ""
+    mcp_tool: str = ""
+    is_malformed: bool = False
+
+
+@dataclass(frozen=True)
+class ToolMap:
+    """One agent's tools, and where that agent works."""
+
+    tools: Mapping[str, Tool]
+    tree: str
+    """The work tree's path inside the sandbox."""
+    start_folder: str = ""
+    """The folder in which the agent starts, from the repository's root."""
+    mcp_servers: Sequence[str] = ()
+
+    def describe(self, call: ToolCall) -> Description:
+        """Return what the call would do. A tool that the map lacks has the kind `other`."""
+        found = self._find(call.full_name)
+        arguments = call.arguments()
+        if arguments is None:
+            return found._replace(is_malformed=True)
+        try:
+            words = _strings(arguments, found.tool.command)
+            paths = tuple(dict.fromkeys(map(self._from_root, _named_paths(found.tool, arguments))))
+        except TypeError:
+            return found._replace(is_malformed=True)
+        return found._replace(command=words[0] if len(words) == 1 else shlex.join(words), paths=paths)
+
+    def _find(self, name: str) -> Description:
+        if name in self.tools:
+            return Description(self.tools[name])
+        for template, tool in self.tools.items():
+            prefix, has_server, rest = template.partition("{server}")
+            if not has_server or not name.startswith(prefix):
+                continue
+            separator = rest.removesuffix("{tool}")
+            own_part = name.removeprefix(prefix)
+            # A server's name may hold the separator, and agents replace the characters that a tool's name cannot have.
+            for server in sorted(self.mcp_servers, key=len, reverse=True):
+                for spelling in (server, re.sub(r"[^\w-]", "_", server), re.sub(r"\W", "_", server)):
+                    if own_part.startswith(spelling + separator):
+                        return Description(tool, mcp_server=server, mcp_tool=own_part[len(spelling + separator) :])
+            if prefix:
+                server, _, mcp_tool = own_part.partition(separator)
+                return Description(tool, mcp_server=server, mcp_tool=mcp_tool)
+        return Description(_OTHER)
+
+    def _from_root(self, path: str) -> str:
+        """Return a path from the repository's root, or an absolute one if it lies outside. Links are not followed."""
+        if path.startswith("~/"):
+            return path
+        absolute = "/" + posixpath.normpath(posixpath.join(self.tree, self.start_folder, path)).lstrip("/")
+        return "." if absolute == self.tree else absolute.removeprefix(self.tree + "/")
+
+
+def _strings(arguments: JsonObject, name: str) -> list[str]:
+    """Return the string or the strings in an argument.
+
+    Raises:
+        TypeError: It holds something else.
+    """
+    value = arguments.get(name) if name else None
+    values = value if isinstance(value, list) else [value]
+    if not all(isinstance(each, str | None) for each in values):
+        raise TypeError(name)
+    return [each for each in values if each]
+
+
+def _named_paths(tool: Tool, arguments: JsonObject) -> Iterator[str]:
+    for name in tool.paths:
+        yield from _strings(arguments, name)
+    for patch in _strings(arguments, tool.patch):
+        if "*** Begin Patch" in patch:
+            yield from (path.strip() for path in (_IN_SCRIPT if tool.script else _IN_PATCH).findall(patch))
