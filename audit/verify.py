@@ -838,6 +838,7 @@ Manifest about base check command default_model driver env home_files install in
     mcp:Mcp model_args models needs_model note own_key:OwnKey personal prompt_args provider=anthropic|openai|gemini
     reader=none|claude|codex|gemini|aider|openhands requires server:Server set_aside settings_format=claude|codex|
     gemini|kilo|opencode|qwen side_models successor tools*:Tool unavailable version_args when_trusted:WhenTrusted
+    without_scripts
 Mcp args env file style=claude|codex|gemini|opencode
 McpServer host variables
 OwnKey at_proxy hosts json_field settings variables

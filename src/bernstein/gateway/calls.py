@@ -6,7 +6,7 @@ A call that meets an outage is held and sent again, each time under a new permit
 import asyncio
 import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -87,6 +87,8 @@ class ModelCallHandler:
         """The calls that are waiting for a permit or have one."""
         self._deadlines: dict[AgentHttpConnection, asyncio.Timeout] = {}
         """The deadline of each call whose reply is being awaited or read."""
+        self.on_request: Callable[[bytes], Awaitable[None]] | None = None
+        """Is given the body of each request for a model's answer, before the policy gate is asked."""
         self.errors = CallErrors(caller.stop)
         self.outages = OutageWaiter(gateway, caller)
         self.budget_rule: str | None = None
@@ -116,6 +118,8 @@ class ModelCallHandler:
         conversation = self._tools.conversation(account.api.tool_format(route))
         # A request with a bad token is not parsed, but the policy gate still records its denial.
         request = ModelRequest(b"", "") if fault else await self._parse(target, body, conversation)
+        if self.on_request and not (fault or route.is_free):
+            await self.on_request(request.body)
         if route.is_free:
             await self._caller.throttle(UNTHROTTLED_FREE_CALLS)
         url = account.url(account.api.upstream_path(route, request.model), forwarded_query(query))

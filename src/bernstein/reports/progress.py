@@ -37,6 +37,7 @@ URGENT = (
     "run.draining",
     "ticket.skipped",
     "task.awaiting_approval",
+    "tool.awaiting_approval",
     *_BUDGET_THRESHOLDS.values(),
 )
 """The events that are printed to stderr even when progress is turned off."""
@@ -170,6 +171,15 @@ def _command_update(event: ev.Decided) -> Update | None:
     return None
 
 
+def _tool_update(action: act.UseTool, event: ev.Decided, summary: Summary) -> Update:
+    """Return the message for a tool call that was denied or held."""
+    reason = summary.rules.explain(event.rules + event.errors)
+    if event.approvable:
+        message = f"a call of {action.tool} waits for an approval: {reason}. See: bernstein diff {action.task}"
+        return Update("tool.awaiting_approval", message, action.task, is_warning=True)
+    return Update("denied", f"denied a call of {action.tool}: {reason}", action.task, is_warning=True)
+
+
 def _decision_update(event: ev.Decided, task_id: str | None, summary: Summary) -> Update | None:
     """Return the message for a decision of the policy gate."""
     match action := event.action:
@@ -183,7 +193,7 @@ def _decision_update(event: ev.Decided, task_id: str | None, summary: Summary) -
                 "denied", f"denied a model call: {summary.rules.explain(event.rules)}", task_id, is_warning=True
             )
         case _ if not event.allowed:
-            return None
+            return _tool_update(action, event, summary) if isinstance(action, act.UseTool) else None
         case act.Spawn():
             title = summary.state.tasks[action.task].spec.title
             agent = f"{action.agent} ({action.model})" if action.model else action.agent
@@ -194,7 +204,7 @@ def _decision_update(event: ev.Decided, task_id: str | None, summary: Summary) -
             return Update("tasks.added", f"{count(len(action.tasks), 'task')} joined the run")
         case act.ReviewChange():
             verdict = "approved" if action.kind == "approve" else "rejected"
-            return Update(f"task.{verdict}", f"{verdict} by {action.by}", task_id)
+            return Update(f"{'tool' if action.of_call else 'task'}.{verdict}", f"{verdict} by {action.by}", task_id)
         case act.SetUp():
             return Update("set_up.started", "installing dependencies", task_id)
         case act.Wait():

@@ -76,7 +76,7 @@ class SignatureChecker:
         else:
             message = state.approval_statement(log_origin, state.tasks[action.task])
             by = action.by
-            subject = (action.task, action.attempt)
+            subject = (action.patch_sha256 if action.of_call else action.task, action.attempt)
         claimed = action.signature
         if abs(_unix_time(record) - claimed.at) > _CLOCK_SLACK_S:
             raise EvidenceError("the signature was checked for a time that is more than a day from its record's")

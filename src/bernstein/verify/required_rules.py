@@ -11,6 +11,7 @@ from functools import cached_property
 from bernstein.evidence.records import actions as act
 from bernstein.evidence.records.environment import RecordedEnvironment
 from bernstein.evidence.state import RunState
+from bernstein.evidence.tool_calls import hold_on
 from bernstein.identity.allowed_signers import AllowedSigners
 from bernstein.identity.organisation.policy import Organisation
 from bernstein.policy.rules import Rules
@@ -127,7 +128,8 @@ class RequiredRules:
     def _judge_by_rules(self, decision: Decision, paths: list[str], judgement: Judgement) -> None:
         rules, action = self._prohibitions, decision.event.action
         assert rules
-        known = self._people_facts(decision.after, action, judgement.signers)
+        state = decision.before if isinstance(action, act.UseTool) else decision.after
+        known = self._people_facts(state, action, judgement.signers)
         ruling, touches = decision.judge(rules, paths, known)
         task = getattr(action, "task", None)
         if ruling.errors:
@@ -152,6 +154,8 @@ class RequiredRules:
         if isinstance(action, act.Land | act.Accept):
             signatures = state.tasks[action.task].attempts[action.attempt - 1].signatures
             return {"approvers": sorted(set(names(*signatures)))}
+        if isinstance(action, act.UseTool) and (held := hold_on(state.tasks[action.task], action)):
+            return {"approvers": sorted(set(names(*held.signatures)))}
         return {}
 
 
@@ -196,7 +200,9 @@ def _judge_signature(policy: Organisation, decision: Decision, judgement: Judgem
         if device.member.is_ci:
             judgement.forbid(f"{device.member.name} approved it, and a CI identity cannot approve", task)
         state = decision.before
-        earlier = (state.start.signature, *state.tasks[action.task].attempts[action.attempt - 1].signatures)
+        reviewed = state.tasks[action.task]
+        subject = reviewed.waiting_call or reviewed.attempts[action.attempt - 1]
+        earlier = (state.start.signature, *subject.signatures)
         people = (judgement.signers.get(each.armoured) for each in earlier if each)
         if any(person and signer.is_same_person(person) for person in people):
             judgement.forbid(f"{signer.names[0]} approved it, and had started the run or approved it already", task)

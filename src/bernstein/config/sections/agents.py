@@ -201,9 +201,8 @@ def _read_tools(node: Node, subject: str, context: ReadContext) -> dict[str, Too
     tools = {}
     for name, entry in named_entries(node, subject).items():
         if not re.fullmatch(r"[^{}]+|[^{}]*\{server\}[^{}]+\{tool\}", name):
-            raise entry.error(
-                f'"{one_line(name)}" is not a tool\'s name. For MCP, write one like "mcp_{{server}}_{{tool}}".'
-            )
+            remedy = 'For the tools of MCP servers, write one like "mcp_{server}_{tool}".'
+            raise entry.error(f'"{one_line(name)}" is not the name of a tool. {remedy}')
         section = read_model(ToolSection, entry, context, f"{subject}.{one_line(name)}")
         tools[name] = Tool.model_validate(section.model_dump())
     return tools

@@ -27,7 +27,7 @@ class GenerateContentFormat(ToolFormat):
         unanswered: list[JsonObject] = []
         for content in objects_at(request, "contents"):
             parts = objects_at(content, "parts")
-            if calls := [call for part in parts if (call := object_at(part, "functionCall"))]:
+            if calls := list(filter(None, (object_at(part, "functionCall") for part in parts))):
                 unanswered = calls
             for result in filter(None, (object_at(part, "functionResponse") for part in parts)):
                 if call := _take_call(unanswered, result):

@@ -1,0 +1,3 @@
+- {action: use_tool, facts: {kind: shell, command: alembic upgrade head}, expect: approval}
+- {action: use_tool, facts: {kind: shell, command: alembic upgrade head, approved: true}, expect: allow}
+- {action: use_tool, facts: {kind: shell, command: alembic history}, expect: allow}

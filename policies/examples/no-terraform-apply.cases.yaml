@@ -1,0 +1,3 @@
+- {action: use_tool, facts: {kind: shell, command: "cd infra && terraform apply -auto-approve"}, expect: deny}
+- {action: use_tool, facts: {kind: shell, command: "terraform -chdir=infra destroy"}, expect: deny}
+- {action: use_tool, facts: {kind: shell, command: terraform plan}, expect: allow}

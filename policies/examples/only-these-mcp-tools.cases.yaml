@@ -1,0 +1,4 @@
+- {action: use_tool, facts: {kind: mcp, mcp_server: tracker, mcp_tool: get_issue}, expect: allow}
+- {action: use_tool, facts: {kind: mcp, mcp_server: tracker, mcp_tool: close_issue}, expect: deny}
+- {action: use_tool, facts: {kind: mcp, mcp_server: mail, mcp_tool: get_issue}, expect: deny}
+- {action: use_tool, facts: {kind: read, tool: Read}, expect: allow}
