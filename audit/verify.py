@@ -819,7 +819,7 @@ AgentFile kind=instructions|program|personal|managed path sha256
 Check kind=command|tests|path_exists|glob_exists|file_contains|review|until name target text
 Choice cli model
 CommitRules author=agent|user max_line_length scope sign sign_off subject ticket type
-Confinement backend files image image_name network processes
+Confinement as_root backend files image image_name network processes seccomp why_root
 ContextFile path sha256
 ContextOptions exclude plan_cache retrieval_bytes skills
 EarlierTests commit tree

@@ -15,7 +15,8 @@ for number in range(200):
 print("forked", number)
 """
 WITHOUT_GROUPS = (
-    "import bernstein.sandbox.limits as l; l._writable_cgroups = dict; from bernstein.cli.main import main; main()"
+    "import bernstein.sandbox.control_groups as c; c.writable_groups = dict\n"
+    "from bernstein.cli.main import main; main()"
 )
 
 

@@ -14,12 +14,12 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import chain, product
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from bernstein.evidence.records.actions import RunCheck, RunHook, SetUp, Spawn
 from bernstein.evidence.records.environment import Confinement, Limits
 from bernstein.policy.gate import Permit
-from bernstein.sandbox import mounts, own_packages, toolchains
+from bernstein.sandbox import mounts, own_packages, seccomp, toolchains
 from bernstein.sandbox.folder_patches import dependency_patches
 from bernstein.sandbox.limits import Limiter, limit_notices
 from bernstein.sandbox.overlays import Overlays, OverlaySupport
@@ -38,6 +38,10 @@ from bernstein.sandbox.protocol import (
 )
 from bernstein.sandbox.watchdog import start_watchdog
 from bernstein.system.programs import find_program
+from bernstein.text.display import one_line
+
+if TYPE_CHECKING:
+    from bernstein.sandbox.unprivileged_user import UnprivilegedUser
 
 _HOME = "/run/bernstein/home"
 _ETC_FILES = {
@@ -61,6 +65,8 @@ for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
     _signal.signal(number, _signal.SIG_DFL)
 posix.execv(sys.argv[3], sys.argv[3:])
 """
+
+_NO_SECCOMP = "prctl(PR_SET_SECCOMP) reported EINVAL"
 
 _ALTERNATIVES = (
     "use Docker or Podman (bernstein sandbox build, then --sandbox docker), "
@@ -98,11 +104,14 @@ class Bubblewrap:
         self._readable_paths = mounts.readable_paths(host, self._toolchains.paths)
         self._replacements = self._toolchains.replacements(self._readable_paths, host.credentials, keep=host.mounts)
         self._system_arguments = mounts.system_arguments(host)
-        self._limiter = Limiter(host.quota, use_cgroups=False, sized_folders=False)
+        self._limiter = Limiter(host.quota, use_cgroups=False, sized_folders=False, as_root=os.getuid() == 0)
         self._python = os.path.realpath(sys.executable)
         self._overlays = OverlaySupport()
         self._patches_of = lru_cache(partial(dependency_patches, root=host.root))
         self._hardening: list[str] = []
+        self._filter = seccomp.filter_program(forbid_set_uid=os.getuid() == 0) if seccomp.is_available() else None
+        self._user: UnprivilegedUser | None = None
+        self._why_root = ""
 
     @property
     def limits(self) -> Limits:
@@ -127,17 +136,51 @@ class Bubblewrap:
         """
         native, outer, neither = OverlaySupport(native=True), OverlaySupport(outer=True), OverlaySupport()
         choices = ((native, True), (outer, True), (neither, True), (outer, False), (neither, False))
-        for use_cgroups, (overlays, hardening) in product((True, False), choices):
+        user = self._prepare_unprivileged_user()
+        users = (user, None) if user else (None,)
+        for use_cgroups, (overlays, hardening), self._user in product((True, False), choices, users):
+            as_root = os.getuid() == 0 and not self._user
             self._overlays = overlays
             self._hardening = ["--disable-userns"] if hardening else []
-            self._limiter = Limiter(self._host.quota, use_cgroups=use_cgroups, sized_folders=hardening)
+            self._limiter = Limiter(self._host.quota, use_cgroups=use_cgroups, sized_folders=hardening, as_root=as_root)
             try:
-                await self._run_python("")
+                await self._probe_start()
             except (SandboxError, OSError) as error:
                 problem = error
+                if self._user:
+                    self._why_root = f"as another user, {error}"
             else:
+                why_root = one_line(self._why_root, 300) if as_root else ""
+                found = {"seccomp": self._filter is not None, "as_root": as_root, "why_root": why_root}
+                self.confinement = self.confinement.model_copy(update=found)
                 return await self._probe_overlays_on_disk()
         raise SandboxError(f"{problem}\n{_remedy(problem)}")
+
+    def _prepare_unprivileged_user(self) -> "UnprivilegedUser | None":
+        """Return the user that root's sandboxes run as. Other users need none, and some hosts allow none."""
+        if os.getuid() != 0:
+            return None
+        from bernstein.sandbox.unprivileged_user import UnprivilegedUser  # Only root needs ctypes.
+
+        host = self._host
+        # The folder that holds the work trees is among the secrets.
+        own = [host.root, Path(tempfile.gettempdir()), *host.mounts, *host.outside_dirs.values()]
+        own += filter(None, [host.cache_folder, *(path for path in host.secrets if not path.is_file())])
+        try:
+            return UnprivilegedUser(own, self._readable_paths)
+        except OSError as error:
+            self._why_root = str(error)
+            return None
+
+    async def _probe_start(self) -> None:
+        """Start one sandbox. The filter is given up only if the kernel has no seccomp filters at all."""
+        try:
+            await self._run_python("")
+        except SandboxError as error:
+            if self._filter is None or _NO_SECCOMP not in str(error):
+                raise
+            self._filter = None
+            await self._run_python("")
 
     async def _probe_overlays_on_disk(self) -> None:
         """Find out whether an overlay can write to the caches' disk. Network drives and other overlays cannot."""
@@ -199,7 +242,7 @@ class Bubblewrap:
             "--new-session",
             *self._system_arguments,
         ]
-        # When root runs Bernstein, the sandbox's user owns /proc/sys, and only a read-only mount protects it.
+        # If the sandbox's user is root on the host, it owns /proc/sys, and only a read-only mount protects it.
         args += ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]
         size = ["--size", str(self.limits.temporary_bytes)] if self.limits.temporary_bytes else []
         # bubblewrap 0.4 lacks `--perms`. The folders then belong to the sandbox's only user, which is enough.
@@ -257,7 +300,14 @@ class Bubblewrap:
             watchdog = await stack.enter_async_context(start_watchdog([start_signal.fileno()]))
             passed_fds = [options_file.fileno(), status_inside.fileno(), start_signal_inside.fileno()]
             fd_options = zip(("--args", "--json-status-fd", "--block-fd"), map(str, passed_fds), strict=True)
-            argv = [*overlays.launcher(self._program, self._python), self._program, *chain(*fd_options), "--"]
+            layers = chain(command.shared_dirs.values(), *(cache.layers for cache in command.caches))
+            argv = self._user.launcher(layers) if self._user else []
+            argv += [*overlays.launcher(self._program, self._python), self._program, *chain(*fd_options)]
+            filter_source = stack.enter_context(_readable(self._filter or b""))
+            if self._filter:
+                argv += ["--seccomp", str(filter_source.fileno())]
+                passed_fds.append(filter_source.fileno())
+            argv.append("--")
             if command.gateway_port:
                 argv += [
                     self._python,
@@ -274,6 +324,7 @@ class Bubblewrap:
 
             async def on_started() -> None:
                 nonlocal listening
+                filter_source.close()
                 status_inside.close()
                 handover_inside.close()
                 while b"\n" not in status_lines and (data := await _receive(status)):
@@ -283,7 +334,7 @@ class Bubblewrap:
                     first_pid = json.loads(status_lines.partition(b"\n")[0])["child-pid"]
                     stack.push_async_callback(_end_namespace, pidfd_open(first_pid))
                     watchdog.watch(first_pid)
-                    await asyncio.to_thread(self._limiter.apply, first_pid, cgroups)
+                    await asyncio.to_thread(self._prepare_first_process, first_pid, cgroups)
                     start_signal.send(b".")
                 if command.gateway_port and (listener := await _receive_socket(handover)):
                     stack.callback((await asyncio.start_server(command.gateway_port.handler, sock=listener)).close)
@@ -300,6 +351,21 @@ class Bubblewrap:
         if result.ending == "exited" and (b"exit-code" not in status_lines or (command.gateway_port and not listening)):
             raise SandboxError(f"bubblewrap cannot start: {result.output[-2000:].decode(errors='replace').strip()}")
         return result
+
+    def _prepare_first_process(self, pid: int, cgroups: dict[str, Path]) -> None:
+        if self._user:
+            self._user.give_standard_streams(pid)
+            self._user.call_as_owner(partial(self._limiter.apply, pid, cgroups))
+        else:
+            self._limiter.apply(pid, cgroups)
+
+
+def _readable(data: bytes) -> socket.socket:
+    """Return a socket from which these few bytes can be read, followed by the end of the stream."""
+    reader, writer = socket.socketpair()
+    with writer:
+        writer.sendall(data)
+    return reader
 
 
 def _remedy(problem: Exception) -> str:

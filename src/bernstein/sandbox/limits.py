@@ -8,17 +8,28 @@ import secrets
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from bernstein.evidence.records.environment import Limits
 from bernstein.evidence.records.spec import Quota
+from bernstein.sandbox import control_groups
 from bernstein.sandbox.process import HEAD_BYTES, TAIL_BYTES, limit_notice
 
-_LIMIT_FILES = {"pids": "pids.max", "memory": "memory.limit_in_bytes"}
-_LIMIT_EVENTS = {
-    "pids": ("pids.events", r"max [1-9]", "processes"),
-    "memory": ("memory.oom_control", r"oom_kill [1-9]", "memory_mb"),
+
+class _Controller(NamedTuple):
+    limit_file: str
+    events_file: str
+    limit_was_hit: str
+    """A pattern for the events."""
+    key: str
+    """The setting's key under `limits`."""
+
+
+_VERSION_1 = {
+    "pids": _Controller("pids.max", "pids.events", r"max [1-9]", "processes"),
+    "memory": _Controller("memory.limit_in_bytes", "memory.oom_control", r"oom_kill [1-9]", "memory_mb"),
 }
-"""For each controller: the file and the pattern that show that its limit was hit, and the key under `limits`."""
+_VERSION_2 = _VERSION_1 | {"memory": _Controller("memory.max", "memory.events", r"oom_kill [1-9]", "memory_mb")}
 
 _DESCRIPTORS_PER_SANDBOX = 14
 _DESCRIPTORS_FOR_ENGINE = 128
@@ -38,18 +49,8 @@ def raise_open_file_limit(sandboxes: int) -> int:
     return max(allowed - _DESCRIPTORS_FOR_ENGINE, 0) // _DESCRIPTORS_PER_SANDBOX
 
 
-def _writable_cgroups() -> dict[str, Path]:
-    """Return this process's version 1 control groups in which it may create children, by controller.
-
-    Version 2 is of no use here, because a group that holds a process cannot give controllers to children.
-    """
-    folders = {}
-    with contextlib.suppress(OSError):
-        for name, path in re.findall(r"(?m)^\d+:(pids|memory):(.*)$", Path("/proc/self/cgroup").read_text()):
-            folder = Path(f"/sys/fs/cgroup/{name}{path}")
-            if (folder / "cgroup.procs").exists() and os.access(folder, os.W_OK):
-                folders[name] = folder
-    return folders
+def _controller(name: str, group: Path) -> _Controller:
+    return (_VERSION_2 if control_groups.is_version_2(group.parent) else _VERSION_1)[name]
 
 
 def _remove_stale_cgroups(parent: Path) -> None:
@@ -63,14 +64,14 @@ def _remove_stale_cgroups(parent: Path) -> None:
 class Limiter:
     """Applies a quota to bubblewrap sandboxes. `in_force` says which of its limits this host can enforce."""
 
-    def __init__(self, quota: Quota, *, use_cgroups: bool, sized_folders: bool) -> None:
-        self._parents = _writable_cgroups() if use_cgroups else {}
-        for parent in self._parents.values():
+    def __init__(self, quota: Quota, *, use_cgroups: bool, sized_folders: bool, as_root: bool) -> None:
+        self._parents = control_groups.writable_groups() if use_cgroups else {}
+        for parent in set(self._parents.values()):
             _remove_stale_cgroups(parent)
         memory = quota.memory_mb * 2**20
         kernel = [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]]
         # Root is exempt from RLIMIT_NPROC. Before Linux 5.14, it also counts the user's processes outside the sandbox.
-        self._use_nproc_rlimit = os.getuid() != 0 and kernel >= [5, 14]
+        self._use_nproc_rlimit = not as_root and kernel >= [5, 14]
         self.in_force = Limits(
             processes=quota.processes if self._use_nproc_rlimit or "pids" in self._parents else None,
             memory_bytes=memory if "memory" in self._parents else None,
@@ -84,17 +85,16 @@ class Limiter:
     def create_cgroups(self) -> Iterator[dict[str, Path]]:
         """Create the control groups for one sandbox, and remove them afterwards."""
         values = {"pids": self.in_force.processes, "memory": self.in_force.memory_bytes}
-        created = {
-            name: parent / f"bernstein-{time.time():.0f}-{secrets.token_hex(6)}"
-            for name, parent in self._parents.items()
-        }
+        group_name = f"bernstein-{time.time():.0f}-{secrets.token_hex(6)}"
+        created = {name: parent / group_name for name, parent in self._parents.items()}
         try:
-            for name, group in created.items():
+            for group in set(created.values()):
                 group.mkdir()
-                (group / _LIMIT_FILES[name]).write_text(str(values[name]))
+            for name, group in created.items():
+                (group / _controller(name, group).limit_file).write_text(str(values[name]))
             yield created
         finally:
-            for group in created.values():
+            for group in set(created.values()):
                 with contextlib.suppress(OSError):
                     group.rmdir()
 
@@ -111,15 +111,15 @@ class Limiter:
                 current = resource.getrlimit(kind)
                 soft, hard = (value if limit == resource.RLIM_INFINITY else min(limit, value) for limit in current)
                 resource.prlimit(first_pid, kind, (soft, hard))
-        for group in cgroups.values():
+        for group in set(cgroups.values()):
             (group / "cgroup.procs").write_text(str(first_pid))
 
 
 def limit_notices(cgroups: dict[str, Path]) -> bytes:
     """Return a line for each limit that the sandbox hit. A process that is killed for memory prints nothing itself."""
     notices = b""
-    for controller, group in cgroups.items():
-        file, pattern, key = _LIMIT_EVENTS[controller]
-        if re.search(pattern, (group / file).read_text()):
-            notices += limit_notice(key)
+    for name, group in cgroups.items():
+        controller = _controller(name, group)
+        if re.search(controller.limit_was_hit, (group / controller.events_file).read_text()):
+            notices += limit_notice(controller.key)
     return notices

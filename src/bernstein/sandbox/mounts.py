@@ -10,9 +10,9 @@ from bernstein.sandbox.protocol import SandboxError, SandboxHost
 
 # Only what programs need in order to start is shown of /etc, which also holds password hashes and registries' tokens.
 _ETC_PATTERNS = (
-    "alternatives", "ca-certificates", "fonts", "java*", "ld.so.*", "localtime", "maven/logging", "maven/m2.conf",
-    "mime.types", "os-release", "perl", "pki/ca-trust", "pki/tls/certs", "protocols", "python3*", "services",
-    "ssl/certs", "ssl/openssl.cnf", "terminfo", "timezone",
+    "alternatives", "ca-certificates", "chromium.d", "fonts", "java*", "ld.so.*", "localtime", "maven/logging",
+    "maven/m2.conf", "mime.types", "os-release", "perl", "pki/ca-trust", "pki/tls/certs", "protocols", "python3*",
+    "services", "ssl/certs", "ssl/openssl.cnf", "terminfo", "timezone",
 )  # fmt: skip
 _MAX_READABLE_PATHS = 1000
 

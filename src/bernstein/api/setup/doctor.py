@@ -30,7 +30,7 @@ from bernstein.engine.preflight.credentials import find_agent_credentials, has_c
 from bernstein.engine.preflight.host import HostResources, check_agent_command, inspect_host, secret_paths
 from bernstein.errors import BernsteinError, UsageError
 from bernstein.evidence.facts import unlisted_hosts
-from bernstein.evidence.records.environment import Endpoint, Limits
+from bernstein.evidence.records.environment import Confinement, Endpoint, Limits
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.network import allows_every_host
 from bernstein.evidence.records.spec import Quota, RunSpec
@@ -252,7 +252,8 @@ class _Doctor:
             )
         else:
             yield Finding("network", "ok", "A sandbox could not reach a listener on this machine.")
-        yield _describe_limits(sandbox.limits)
+        for finding in (*_describe_hardening(confinement), _describe_limits(sandbox.limits)):
+            yield finding
 
     async def _test_checks(self) -> list[Finding]:
         """Try the checks. That needs the settings, the rules, the log and a sandbox, and each has its own finding."""
@@ -329,6 +330,22 @@ class _Doctor:
         return Finding(title, "ok", f"{program_path or manifest.command[0]}. {payment}")
 
 
+def _describe_hardening(confinement: Confinement) -> Iterator[Finding]:
+    """Describe the filter of system calls and the sandbox's user, for a back end that reports them."""
+    if confinement.as_root is None:
+        return
+    if confinement.seccomp:
+        yield Finding("seccomp", "ok", "A filter limits each sandbox's system calls.")
+    else:
+        remedy = "Use an x86 or ARM machine whose kernel has seccomp filters."
+        yield Finding("seccomp", "warning", "Nothing filters a sandbox's system calls.", remedy)
+    if confinement.as_root:
+        detail = f"Sandboxes own root's files and devices: {confinement.why_root.rstrip('.')}."
+        yield Finding("user", "warning", detail, "Run Bernstein as a user other than root.")
+    else:
+        yield Finding("user", "ok", "Sandboxes are not root on this machine.")
+
+
 def _describe_limits(limits: Limits) -> Finding:
     counts = {"CPUs": limits.cpus, "processes": limits.processes}
     sizes = {
@@ -340,6 +357,9 @@ def _describe_limits(limits: Limits) -> Finding:
     parts = [f"{number} {label}" for label, number in counts.items() if number]
     parts += [f"{size // 2**20} MiB {label}" for label, size in sizes.items() if size]
     detail = ", ".join(parts)
+    if limits.processes and limits.process_memory_bytes:
+        advice = "To limit a sandbox's total memory, start with: systemd-run --user --scope -p Delegate=yes bernstein"
+        return Finding("limits", "ok", f"{detail}. {advice}")
     if limits.processes:
         return Finding("limits", "ok", f"{detail}.")
     remedy = "Run confined, as a user other than root, on Linux 5.14 or later."

@@ -212,6 +212,8 @@ def _warnings(
 ) -> Iterator[str]:
     if shown := HiddenPaths(spec.hide).visible(dict.fromkeys(untracked)):
         yield f"the settings or the plan show agents these untracked files of yours: {one_line(', '.join(shown))}"
+    if environment.sandbox.as_root:
+        yield f"sandboxes own root's files and devices ({environment.sandbox.why_root}). Run as another user"
     if host.sandbox.containers and not environment.sandbox.network:
         problem = host.sandbox.containers.network_problem
         yield f"this run counts as unconfined, since containers may have a network: {problem}"

@@ -22,6 +22,12 @@ class Confinement(FrozenModel):
     image: str | None = None
     """The digest of the image that its containers run."""
     image_name: str | None = None
+    seccomp: bool = False
+    """Bernstein's own filter of system calls is loaded. A container runtime's filter does not count."""
+    as_root: bool | None = None
+    """Whether bubblewrap's user is root on the host. Other back ends and earlier runs do not record that."""
+    why_root: str = ""
+    """What kept the host from running root's sandboxes as another user."""
 
     @property
     def is_complete(self) -> bool:
