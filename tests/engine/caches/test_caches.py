@@ -137,6 +137,14 @@ def test_an_agent_uses_the_users_cache_and_can_poison_neither_it_nor_a_check(wid
 
 
 @pytest.mark.slow
+def test_with_hidden_files_only_checks_get_the_build_cache(widgets):
+    widgets.configure(hide=["README"])
+    widgets.run(step("a", "ls -A out > seen || true"))
+    assert "built: one" in widgets.output("a", "check tests")
+    assert widgets.read("seen") == ""
+
+
+@pytest.mark.slow
 def test_a_build_cache_is_warmed_only_on_the_base_and_serves_only_that_commits_descendants(widgets):
     widgets("init", code=0)
     widgets.configure()

@@ -79,7 +79,6 @@ def test_cached_history_follows_new_commits_new_patterns_and_damage(project):
         assert project.read(f"{name}.txt") == f"?? {name}.txt\n"
 
     project.commit({"draft": lines(1), "tests/hidden/other": "other\n"})
-    look("unhidden")
     project.configure(hide=["tests/hidden"])
     look("before")
     assert SECRET in project.output("before")
@@ -88,8 +87,11 @@ def test_cached_history_follows_new_commits_new_patterns_and_damage(project):
     for name in ("moved", "extended"):
         look(name)
         assert_unseen(project, name)
-    for pack in (project.base / "state").rglob("rewritten/*.pack"):
+    [cache] = (project.base / "state").rglob("hide.*")
+    for pack in cache.rglob("*.pack"):
         pack.unlink()
+        pack.touch()
+    (cache / "layers.json").unlink()
     look("damaged")
     assert_unseen(project, "damaged")
 
@@ -252,6 +254,18 @@ def test_a_run_that_could_not_hide_is_refused_before_any_spend(hiding, settings,
     hiding.configure(**{"hide": ["tests/hidden"], **settings})
     assert message in hiding.run(step("a", "touch a", **fields), flags=flags, code=2).text
     assert not hiding.decisions("spawn")
+
+
+@pytest.mark.slow
+def test_a_link_among_an_agents_restrictions_brings_it_no_hidden_file(hiding, model):
+    (hiding.root / ".geminiignore").symlink_to("tests/hidden/answers")
+    hiding.git("add", ".geminiignore")
+    hiding.git("commit", "-qm", "As an agent of an earlier run could have")
+    hiding.program("gemini", f"#!/bin/sh\n{EVERYTHING}\ntouch a\n")
+    hiding.use(model)
+    hiding.configure(hide=["tests/hidden"], cli="gemini")
+    hiding.run(step("a", "true"), code=None)
+    assert_unseen(hiding, "a")
 
 
 def test_a_mount_of_another_checkout_is_refused(hiding):

@@ -12,6 +12,7 @@ from bernstein.agents.customization.trees import FileTree, FolderTree
 from bernstein.agents.launch import Launch
 from bernstein.errors import BernsteinError
 from bernstein.evidence.records.manifest import Manifest, WhenTrusted
+from bernstein.git.workspace.hidden_paths import HiddenPaths
 
 
 def trusting(manifest: Manifest) -> Manifest:
@@ -35,6 +36,7 @@ def customize(
     without_keys: Callable[[bytes], bytes],
     checkout: Path | None = None,
     beneath: Sequence[FileTree] = (),
+    hidden: HiddenPaths | None = None,
 ) -> tuple[Launch, list[str]]:
     """Return the launch for the files in this work tree, and the further paths to set aside.
 
@@ -46,7 +48,7 @@ def customize(
     """
     program = program_of(manifest)
     files = FolderTree(tree)
-    own_copy = FolderTree(checkout or tree)
+    own_copy = FolderTree(checkout or tree, hidden)
     versions = [own_copy, *beneath]
     restricting = (layer for each in versions for layer in program.restricting_layers(each, files, project_folder))
     layers = [*host.personal, *restricting, *program.project_layers(files, project_folder), *host.managed]

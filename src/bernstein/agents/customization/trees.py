@@ -15,6 +15,7 @@ from bernstein.agents.settings_files import MAX_BYTES, read_settings_bytes, read
 from bernstein.crypto.canonical import sha256
 from bernstein.git.repository import GITLINK_MODE, Repository, TreeEntry
 from bernstein.git.sparse_checkout import checked_out
+from bernstein.git.workspace.hidden_paths import HiddenPaths
 from bernstein.lineage.sources import entry_digests
 from bernstein.text.display import escape_path
 
@@ -45,8 +46,10 @@ class FileTree(Protocol):
 class FolderTree(FileTree):
     """The files of a work tree in which no agent is running."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, hidden: HiddenPaths | None = None) -> None:
+        """No link is followed to a `hidden` file, since an agent may have made the link."""
         self.root = Path(os.path.realpath(root))
+        self._hidden = hidden or HiddenPaths()
 
     def _inside(self, name: str) -> Path | None:
         real = Path(os.path.realpath(self.root / name))
@@ -54,7 +57,10 @@ class FolderTree(FileTree):
 
     def resolve(self, name: str) -> str | None:
         real = self._inside(name)
-        return str(real.relative_to(self.root)) if real and os.path.isfile(real) else None
+        if not (real and os.path.isfile(real)):
+            return None
+        path = str(real.relative_to(self.root))
+        return None if path != name and self._hidden.covers(escape_path(os.fsencode(path))) else path
 
     def text(self, name: str) -> str:
         path = self.resolve(name)

@@ -82,9 +82,11 @@ def refuse_unpinned_copies(repo: Repository, state: RunState, task: TaskState, t
             raise BernsteinError(f"these changed while the attempt was starting: {named(changed)}")
 
 
-def beneath_kept_work(repo: Repository, task: TaskState) -> list[CommitTree]:
+def beneath_kept_work(repo: Repository, task: TaskState, hidden: HiddenPaths) -> list[CommitTree]:
     """Return the attempt's base, if its work tree also holds earlier work, which may have removed a restriction."""
-    return [CommitTree(repo, base_entries(repo, task.last_attempt.route.base))] if task.starting_files else []
+    if not task.starting_files:
+        return []
+    return [CommitTree(repo, hidden.visible(base_entries(repo, task.last_attempt.route.base)))]
 
 
 def recorded_host_files(manifest: Manifest, state: RunState, recorded: tuple[AgentFile, ...]) -> HostFiles:

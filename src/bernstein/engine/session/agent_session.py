@@ -327,7 +327,8 @@ class AgentSession:
             proxy_env=proxy_env,
             without_keys=self._recording.redactor.without_keys,
             checkout=repo.root,
-            beneath=beneath_kept_work(repo, self._task),
+            beneath=beneath_kept_work(repo, self._task, self._work_trees.hidden),
+            hidden=self._work_trees.hidden,
         )
         self._set_aside += harmful
         return launch

@@ -65,7 +65,7 @@ class RewrittenHistory:
         self.git = git.with_env({"GIT_DIR": str(folder), "GIT_OBJECT_DIRECTORY": str(folder / "objects")})
         """A git that has both the real and the rewritten objects."""
 
-    def start(self, base: str, tips: Collection[str], cache: Path) -> dict[str, str]:
+    def start(self, base: str, tips: Collection[str], cache: Path, *, uses_cache: bool) -> dict[str, str]:
         """Rewrite all that these commits and tags reach, and return the new id of each.
 
         Besides the hidden paths, this drops every file that equals a version of a hidden file, unless `base` shows it.
@@ -75,8 +75,10 @@ class RewrittenHistory:
         shown = {entry.oid for entry in self._hidden.visible(self._repo.entries(base)).values()}
         cache.mkdir(parents=True, exist_ok=True)
         with locks.lock_directory(cache, write=True, wait_s=3600):
-            rewrite = self._extend_cached(cache, parents, shown) or self._rewrite_all(parents, shown)
-            self._store(cache, rewrite)
+            extended = self._extend_cached(cache, parents, shown) if uses_cache else None
+            if extended is None:
+                folders.remove(cache / "rewritten")
+            self._store(cache, extended or self._rewrite_all(parents, shown))
         tags = {tip: self._commits[commit] for tip, commit in commit_by_tip.items() if tip != commit}
         return {tip: self._commits[commit] for tip, commit in commit_by_tip.items()} | self._rewrite_tags(tags)
 
@@ -129,8 +131,6 @@ class RewrittenHistory:
         rewrite.packs = sorted(os.listdir(self._packs))
         link_files(self._packs.iterdir(), cache / "rewritten")
         files.replace(cache / "rewritten.json", json.dumps(vars(rewrite)).encode())
-        for name in set(os.listdir(cache / "rewritten")) - set(rewrite.packs):
-            (cache / "rewritten" / name).unlink()
 
     def _import(self, parents: Parents, changes: Changes, blobs: Collection[str]) -> None:
         """Write these commits again without the hidden paths and these blobs. Signatures are dropped."""

@@ -8,11 +8,12 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bernstein.crypto.canonical import sha256
-from bernstein.git.command import Git
+from bernstein.git.command import Git, GitError
 from bernstein.git.git_dirs import OWN_BRANCH
 from bernstein.git.repository import Repository
 from bernstein.git.workspace import folders, history_cache
@@ -110,18 +111,41 @@ class SandboxHistory:
         tags = repo.git.text("for-each-ref", "--format=%(refname) %(objectname)", f"--merged={start.base}", "refs/tags")
         refs |= {name: oid for name, _, oid in (row.partition(" ") for row in tags.split("\n") if row)}
         tips = frozenset({start.base, *refs.values()})
-        git, cache, rewritten = self._git, self._find_cache(), None
-        if self._hidden:
-            from bernstein.git.workspace.rewritten_history import RewrittenHistory  # most runs hide nothing
+        if not self._hidden:
+            packer = self._pack(self._git, self._find_cache(), tips)
+            return _VisibleHistory(refs, default_branch, tips, packer, None)
+        cache = self._find_cache() / f"hide.{sha256(ascii(self._hidden.globs).encode())[:16]}"
+        rewrite = partial(self._rewrite, self._hidden, start.base, refs, default_branch, cache)
+        try:
+            return rewrite(uses_cache=True)
+        except GitError:
+            # A cached commit can need a tree that was unreachable in the user's repository, and has been pruned.
+            return rewrite(uses_cache=False)
 
-            cache /= f"hide.{sha256(ascii(self._hidden.globs).encode())[:16]}"
-            rewritten = RewrittenHistory(repo, git, self._folder / "rewritten", self._hidden)
-            new_ids = rewritten.start(start.base, tips, cache)
-            refs = {name: new_ids[oid] for name, oid in refs.items()}
-            git, tips = rewritten.git, frozenset(new_ids.values())
+    def _rewrite(
+        self,
+        hidden: HiddenPaths,
+        base: str,
+        refs: dict[str, str],
+        default_branch: str | None,
+        cache: Path,
+        *,
+        uses_cache: bool,
+    ) -> _VisibleHistory:
+        """Return the history without the hidden paths, with the same refs at the rewritten commits and tags."""
+        from bernstein.git.workspace.rewritten_history import RewrittenHistory  # most runs hide nothing
+
+        rewritten = RewrittenHistory(self._repo, self._git, self._folder / "rewritten", hidden)
+        new_ids = rewritten.start(base, {base, *refs.values()}, cache, uses_cache=uses_cache)
+        tips = frozenset(new_ids.values())
+        new_refs = {name: new_ids[oid] for name, oid in refs.items()}
+        return _VisibleHistory(new_refs, default_branch, tips, self._pack(rewritten.git, cache, tips), rewritten)
+
+    def _pack(self, git: Git, cache: Path, tips: frozenset[str]) -> Packer:
+        """Write the packs that every sandbox gets, and return the packer for what only some get."""
         folders.remove(self._folder / "packs")
-        history_cache.write_packs(repo, git, cache, tips, self._folder / "packs")
-        return _VisibleHistory(refs, default_branch, tips, Packer(repo, git, self._folder / "objects"), rewritten)
+        history_cache.write_packs(self._repo, git, cache, tips, self._folder / "packs")
+        return Packer(self._repo, git, self._folder / "objects")
 
 
 def _visible_branches(repo: Repository, start: RunStart) -> tuple[dict[str, str], str | None]:
