@@ -176,7 +176,7 @@ soak: .venv/runtime.done bubblewrap
 
 SECONDS ?= 60
 fuzz: .venv/fuzz.done
-	for reader in log bundle checkpoint signed; do $(BIN)/python tests/fuzz/fuzz.py $$reader $(SECONDS) || exit 1; done
+	for reader in log bundle checkpoint signed stream events; do $(BIN)/python tests/fuzz/fuzz.py $$reader $(SECONDS) || exit 1; done
 
 # docs/mutation.md. ONLY='bernstein.crypto.*' picks mutants. They may write anywhere, so the root is read-only.
 .PHONY: mutants

@@ -1,4 +1,4 @@
-"""What the gateway adds to a model call's first byte, and the engine's memory with many streams open at once.
+"""What the gateway adds to a model call's first byte and to a tool call, and the engine's memory with many streams.
 
 Usage: python benchmarks/gateway.py [CALLS] [STREAMS]
 """
@@ -13,6 +13,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Any
 
 # Each call is a new connection with a 100 kB conversation. The time is until the first byte of the reply's body.
 CLIENT = """
@@ -28,8 +29,40 @@ for _ in range(int(sys.argv[1])):
     assert b"response.completed" in reply.read()
 json.dump(seconds, open(f"times-{time.time_ns()}.json", "w"))
 """
+# Turns alternate between a reply of text and a reply with a tool call, so that both meet the same load. The times are
+# until the first text and until the reply's end. A request that follows a call carries its result.
+TOOL_CLIENT = """
+import http.client, json, os, sys, time, urllib.parse
+url, seconds, history = urllib.parse.urlsplit(os.environ["OPENAI_BASE_URL"]), [], []
+for turn in range(int(sys.argv[1])):
+    said = [{"role": "user", "content": "word " * 200}] * 100
+    body = json.dumps({"model": "gpt-5.5", "stream": True, "input": said + history, "user": f"tool-{turn % 2}"})
+    start, connection = time.perf_counter(), http.client.HTTPConnection(url.netloc)
+    connection.request("POST", "/v1/responses", body, {"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]})
+    reply = connection.getresponse()
+    first = reply.read(1)
+    text = time.perf_counter() - start
+    events = [json.loads(line[5:]) for line in (first + reply.read()).splitlines() if line]
+    seconds.append([turn % 2, text, time.perf_counter() - start])
+    history = [event["item"] for event in events if "item" in event]
+    history += [{"type": "function_call_output", "call_id": item["call_id"], "output": str(item)} for item in history]
+    time.sleep(0.02)
+json.dump(seconds, open(f"times-{time.time_ns()}.json", "w"))
+"""
 DELTA = b'data: {"type": "response.output_text.delta", "delta": "word "}\n\n'
 LAST = b'data: {"type": "response.completed", "response": {"usage": {"input_tokens": 1, "output_tokens": 1}}}\n\n'
+
+
+def tool_call() -> bytes:
+    """Return the event of a call with a command that has not been seen before."""
+    serial = time.time_ns()
+    item = {
+        "type": "function_call",
+        "call_id": f"call_{serial}",
+        "name": "sh",
+        "arguments": f'{{"cmd": "ls {serial}"}}',
+    }
+    return b"data: %s\n\n" % json.dumps({"type": "response.output_item.done", "item": item}).encode()
 
 
 class Model(ThreadingHTTPServer):
@@ -44,29 +77,32 @@ class Model(ThreadingHTTPServer):
             disable_nagle_algorithm = True
 
             def do_POST(self) -> None:
-                self.rfile.read(int(self.headers["content-length"]))
+                request = self.rfile.read(int(self.headers["content-length"]))
                 self.wfile.write(b"HTTP/1.0 200 OK\r\ncontent-type: text/event-stream\r\n\r\n" + DELTA)
                 together.wait(120)
                 time.sleep(0.02)
-                self.wfile.write(DELTA * events + LAST)
+                self.wfile.write(DELTA * events + (tool_call() if b"tool-1" in request else b"") + LAST)
 
         super().__init__(("127.0.0.1", 0), Handler)
         self.env = {"OPENAI_BASE_URL": f"http://127.0.0.1:{self.server_address[1]}/v1", "OPENAI_API_KEY": "dummy"}
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
-def times(root: Path) -> list[float]:
-    return sorted(1000 * value for path in root.glob("times-*.json") for value in json.loads(path.read_text()))
+def times(root: Path) -> list[Any]:
+    return sorted(value for path in root.glob("times-*.json") for value in json.loads(path.read_text()))
 
 
-def through_gateway(model: Model, agents: int, calls: int, *flags: str) -> tuple[list[float], float]:
-    """The calls' times in milliseconds, and the engine's peak resident memory in MB."""
+def through_gateway(
+    model: Model, agents: int, calls: int, *flags: str, client: str = CLIENT
+) -> tuple[list[Any], float]:
+    """The calls' times in seconds, and the engine's peak resident memory in MB."""
     with tempfile.TemporaryDirectory() as folder:
         (root := Path(folder, "project")).mkdir()
-        agent = {"command": ["python3", "client.py", str(calls)], "provider": "openai"}
+        tools = {"sh": {"kind": "shell", "command": "cmd"}}
+        agent = {"command": ["python3", "client.py", str(calls)], "provider": "openai", "tools": tools}
         plan = {"max_agents": agents, "stages": [{"name": "all", "steps": [{"title": f"t{n}"} for n in range(agents)]}]}
         files = {
-            "client.py": CLIENT,
+            "client.py": client,
             "plan.yaml": json.dumps(plan),
             "bernstein.yaml": json.dumps({"agents": {"a": agent}}),
         }
@@ -90,8 +126,14 @@ def main(calls: int = 300, streams: int = 32) -> None:
         results = {"direct": times(Path(folder))}
     results["through the gateway"] = through_gateway(model, 1, calls)[0]
     results["with a budget"] = through_gateway(model, 1, calls, "--budget", "100")[0]
-    for name, found in results.items():
+    for name, seconds in results.items():
+        found = [1000 * value for value in seconds]
         print(f"first byte {name:20} median {statistics.median(found):.1f} ms, 95% {found[calls * 95 // 100]:.1f} ms")
+    rule = Path(__file__).parents[1] / "policies/examples/no-terraform-apply.cedar"
+    turns = through_gateway(model, 1, calls, "--policy", str(rule), client=TOOL_CLIENT)[0]
+    for has_call, name in enumerate(("text, after a result", "text and a tool call")):
+        text, end = (1000 * statistics.median(turn[at] for turn in turns if turn[0] == has_call) for at in (1, 2))
+        print(f"{name:31} median {text:.1f} ms to the first text, {end:.1f} ms to the end")
     print(f"{streams} agents streaming at once: {through_gateway(Model(streams, 4000), streams, 3)[1]:.0f} MB")
 
 

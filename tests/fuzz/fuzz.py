@@ -1,4 +1,4 @@
-"""Usage: python tests/fuzz/fuzz.py log|bundle|checkpoint|signed SECONDS
+"""Usage: python tests/fuzz/fuzz.py log|bundle|checkpoint|signed|stream|events SECONDS
 
 What it finds goes to `found/`, where the test suite runs it from then on.
 """
@@ -10,7 +10,10 @@ from pathlib import Path
 
 import atheris
 
+sys.path.append(str(Path(__file__).parents[2]))
+
 with atheris.instrument_imports(include=["bernstein"]):
+    import reply_targets
     import targets
 
 name, seconds = sys.argv[1:]
@@ -19,6 +22,9 @@ found.mkdir(exist_ok=True)
 corpus = Path(tempfile.mkdtemp(prefix="bernstein-corpus-"))
 if name in targets.SEEDS:
     shutil.copy(targets.SEEDS[name], corpus)
+if name == "stream":
+    for number, seed in enumerate(reply_targets.STREAM_SEEDS):
+        (corpus / str(number)).write_bytes(seed)
 options = [
     f"-max_total_time={seconds}",
     f"-artifact_prefix={found}/{name}-",
@@ -26,5 +32,5 @@ options = [
     "-verbosity=0",
     "-print_final_stats=1",
 ]
-atheris.Setup([sys.argv[0], *options, str(corpus)], getattr(targets, name))
+atheris.Setup([sys.argv[0], *options, str(corpus)], getattr(targets, name, None) or getattr(reply_targets, name))
 atheris.Fuzz()

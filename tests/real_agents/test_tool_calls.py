@@ -25,7 +25,7 @@ for line in sys.stdin:
     result = {
         "initialize": {"protocolVersion": params.get("protocolVersion"), "capabilities": {"tools": {}},
                        "serverInfo": {"name": "shop", "version": "1"}},
-        "tools/list": {"tools": [{"name": name, "description": name, "inputSchema": {"type": "object", "properties": {}}}
+        "tools/list": {"tools": [{"name": name, "inputSchema": {"type": "object", "properties": {}}}
                                  for name in ("get_price", "buy")]},
         "tools/call": {"content": [{"type": "text", "text": f"ran {params.get('name')}"}]},
     }.get(request.get("method"), {})

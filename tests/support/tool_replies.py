@@ -42,9 +42,8 @@ def _chat(text, calls):
         deltas.append({"tool_calls": [{**entry, "index": index, "function": {**entry["function"], "arguments": ""}}]})
     for half in (0, 1):
         for index, (_, _, arguments) in enumerate(calls):
-            deltas.append(
-                {"tool_calls": [{"index": index, "function": {"arguments": _halves(_text(arguments))[half]}}]}
-            )
+            piece = {"index": index, "function": {"arguments": _halves(_text(arguments))[half]}}
+            deltas.append({"tool_calls": [piece]})
     end, usage = {"index": 0, "finish_reason": "tool_calls"}, {"prompt_tokens": 9, "completion_tokens": 9}
     events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
     message = {"role": "assistant", "content": text, "tool_calls": whole}
@@ -102,4 +101,26 @@ def sse(events, newline="\n"):
         for event in events
         for line in (f"data: {json.dumps(event)}", *([f"event: {event['type']}"] if "type" in event else []), "")
     ]
-    return "".join(line + newline for line in lines).encode()
+    return "".join(line + newline for line in lines).encode(errors="backslashreplace")
+
+
+def answering_request(protocol, document):
+    """The request in which an agent returns `result N` for each call of a reply that was not streamed."""
+    if protocol == "messages":
+        calls = enumerate(document["content"][1:])
+        results = [{"type": "tool_result", "tool_use_id": call["id"], "content": f"result {n}"} for n, call in calls]
+        turns = [{"role": "assistant", "content": document["content"]}, {"role": "user", "content": results}]
+        return {"model": "local", "messages": turns}
+    if protocol == "chat":
+        message = document["choices"][0]["message"]
+        calls = enumerate(message["tool_calls"])
+        results = [{"role": "tool", "tool_call_id": call["id"], "content": f"result {n}"} for n, call in calls]
+        return {"model": "local", "messages": [message, *results]}
+    if protocol == "responses":
+        calls = enumerate(document["output"][1:])
+        results = [{"type": f"{c['type']}_output", "call_id": c["call_id"], "output": f"result {n}"} for n, c in calls]
+        return {"model": "local", "input": [*document["output"], *results]}
+    content = document["candidates"][0]["content"]
+    names = enumerate(part["functionCall"]["name"] for part in content["parts"][1:])
+    results = [{"functionResponse": {"name": name, "response": {"output": f"result {n}"}}} for n, name in names]
+    return {"contents": [content, {"role": "user", "parts": results}]}

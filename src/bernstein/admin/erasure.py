@@ -19,6 +19,7 @@ from bernstein.evidence.records.commands import TaskCommand
 from bernstein.evidence.records.operator_actions import Erase, Upload
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.records.spec import RunSpec
+from bernstein.evidence.tool_calls import recorded_calls
 from bernstein.lineage.history import RunHistory
 from bernstein.lineage.loading import LoadedRuns
 from bernstein.log import files, reader
@@ -110,8 +111,8 @@ class BlobUsage:
 def texts_of_task(loaded: LoadedRuns, name: str) -> list[str]:
     """Return the digests of a task's free text.
 
-    That is its description, what was posted with it, the text of each command about it, and every prompt and output of
-    its attempts.
+    That is its description, what was posted with it, the text of each command about it, and every prompt, output,
+    tool call and result of its attempts.
     """
     task = loaded.history().state.task_named(name)
     decisions = [(record.seq, record.event) for record in loaded.records if isinstance(record.event, ev.Decided)]
@@ -122,6 +123,8 @@ def texts_of_task(loaded: LoadedRuns, name: str) -> list[str]:
     for command in commands:
         if getattr(command, "task", None) == name:
             texts += ACTIONS[command.kind].blobs.digests(command)
+    for call in (call for call in recorded_calls(loaded.records) if call.action.task == name):
+        texts += [call.action.arguments, *([call.result.result] if call.result else [])]
     if task.post:
         texts.append(task.post.details)
     return list(dict.fromkeys([task.spec.description, *texts]))

@@ -126,13 +126,14 @@ class ModelCallHandler:
         outgoing = OutgoingRequest(route.method, url, forwarded_headers(headers), request.body)
         tries: list[Call] = []
         self._open_calls += 1
-        # The results are stored while the model works, and are recorded before any call that follows from them.
-        results = asyncio.create_task(self._tools.record_results(conversation))
+        results: asyncio.Task[None] | None = None
         try:
             while verdict := await self._request_permit(connection, target, request, fault):
                 if isinstance(verdict, Denial):
                     return await self._send_denial(connection, route, request, verdict)
                 tries.append(call := Call(account, route, request, account.api.reply_parser(route, request.model)))
+                # Tools' results are stored while the model works, and before any call that follows from them.
+                results = results or asyncio.create_task(self._tools.record_results(conversation))
                 call.screen = self._screen(connection, target, verdict.seq, results)
                 await self._forward(verdict, connection, call, outgoing)
                 if fails_alone(tries):
@@ -144,7 +145,7 @@ class ModelCallHandler:
             self._open_calls -= 1
             for screen in filter(None, (call.screen for call in tries)):
                 await screen.close()
-            await results
+            await (results or self._tools.record_results(conversation))
 
     def _screen(
         self, connection: AgentHttpConnection, target: Target, permit_seq: int, results: asyncio.Task[None]

@@ -16,3 +16,17 @@ home_files:
 set_aside: [crush.json, .crush.json, .crush, crushrc, .crushrc]
 instructions: [AGENTS.md, CRUSH.md, CLAUDE.md, GEMINI.md, .cursorrules, .cursor/rules, .github/copilot-instructions.md,
   .claude/skills, .agents/skills]
+tools:
+  bash: {kind: shell, command: command}
+  view: {kind: read, paths: [file_path]}
+  ls: {kind: read, paths: [path]}
+  grep: {kind: read, paths: [path]}
+  glob: {kind: read, paths: [path]}
+  write: {kind: write, paths: [file_path]}
+  edit: {kind: write, paths: [file_path]}
+  multiedit: {kind: write, paths: [file_path]}
+  download: {kind: fetch, paths: [file_path]}
+  fetch: {kind: fetch}
+  agentic_fetch: {kind: fetch}
+  sourcegraph: {kind: fetch}
+  "mcp_{server}_{tool}": {kind: mcp}

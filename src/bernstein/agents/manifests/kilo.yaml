@@ -29,3 +29,13 @@ set_aside: [.kilo, .kilocode, .opencode, kilo.json, kilo.jsonc, opencode.json, o
 instructions: ["**/AGENTS.md", "**/CLAUDE.md", .claude/skills, .agents/skills, .kilo]
 settings_format: kilo
 when_trusted: {remove: [--pure]}
+tools:
+  bash: {kind: shell, command: command}
+  read: {kind: read, paths: [filePath]}
+  grep: {kind: read, paths: [path]}
+  glob: {kind: read, paths: [path]}
+  write: {kind: write, paths: [filePath]}
+  edit: {kind: write, paths: [filePath]}
+  apply_patch: {kind: write, patch: patchText}
+  webfetch: {kind: fetch}
+  "{server}_{tool}": {kind: mcp}

@@ -29,3 +29,13 @@ mcp: {style: opencode, file: .config/opencode/opencode.json}
 instructions: ["**/AGENTS.md", "**/CLAUDE.md", .claude/skills, .agents/skills, .opencode]
 settings_format: opencode
 when_trusted: {remove: [--pure]}
+tools:
+  bash: {kind: shell, command: command}
+  read: {kind: read, paths: [filePath]}
+  grep: {kind: read, paths: [path]}
+  glob: {kind: read, paths: [path]}
+  write: {kind: write, paths: [filePath]}
+  edit: {kind: write, paths: [filePath]}
+  apply_patch: {kind: write, patch: patchText}
+  webfetch: {kind: fetch}
+  "{server}_{tool}": {kind: mcp}

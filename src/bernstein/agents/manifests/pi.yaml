@@ -18,3 +18,8 @@ home_files:
       "models": [{"id": "{model}"}]}}}
 instructions: [AGENTS.md, CLAUDE.md, .pi/SYSTEM.md, .pi/APPEND_SYSTEM.md, .pi/prompts, .pi/skills, .agents/skills]
 when_trusted: {paths: [.pi/extensions, .pi/settings.json], remove: [--no-extensions]}
+tools:
+  bash: {kind: shell, command: command}
+  read: {kind: read, paths: [path]}
+  write: {kind: write, paths: [path]}
+  edit: {kind: write, paths: [path]}

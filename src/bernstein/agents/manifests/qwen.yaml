@@ -28,3 +28,15 @@ mcp: {style: gemini, file: .bernstein/mcp.json, args: ["--mcp-config={home}/.ber
 instructions: ["**/QWEN.md", "**/AGENTS.md", .qwenignore, .qwen/QWEN.md,
   .qwen/rules, .qwen/agents, .qwen/commands, .qwen/skills, .agents/skills]
 when_trusted: {paths: [.qwen/hooks]}
+tools:
+  run_shell_command: {kind: shell, command: command}
+  read_file: {kind: read, paths: [file_path]}
+  grep_search: {kind: read, paths: [path]}
+  glob: {kind: read, paths: [path]}
+  write_file: {kind: write, paths: [file_path]}
+  edit: {kind: write, paths: [file_path]}
+  notebook_edit: {kind: write, paths: [notebook_path]}
+  web_fetch: {kind: fetch}
+  # It calls another tool, which its arguments name.
+  tool_call: {kind: other, script: true}
+  "mcp__{server}__{tool}": {kind: mcp}

@@ -1,0 +1,148 @@
+"""Tool calls through the real command, made for a confined agent that is a few lines of Python."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support import tool_replies
+from tests.support.calling import CLIENT, PRICES
+from tests.support.model import KEYS, Answer
+from tests.support.people import People
+from tests.support.project import step
+from tests.support.rules import forbid, policy
+from tests.support.tool_replies import FORMATS, reply
+
+ROUTES = {
+    "messages": ("anthropic", "/v1/messages"),
+    "chat": ("openai", "/v1/chat/completions"),
+    "responses": ("openai", "/v1/responses"),
+    "gemini": ("gemini", "/v1beta/models/local:generateContent"),
+}
+TOOLS = {"sh": {"kind": "shell", "command": "line"}, "put": {"kind": "write", "paths": ["path"]}}
+WORK = """
+from client import *
+from tool_replies import answering_request
+document = json.load(begin({route!r}, {{"model": "local"}}))
+for _ in range(2):
+    call({route!r}, answering_request({protocol!r}, document))
+open("a", "w")
+"""
+NO_APPLY = forbid("no-apply", "use_tool", 'when { context.command like "*terraform apply*" }')
+ASK = 'when { context.kind == "write" && context.touches.contains("db/") } unless { %s }'
+
+
+def prepare(project, model, protocol, *calls):
+    """The agent gets these calls, and then sends their results twice."""
+    provider, route = ROUTES[protocol]
+    project.use(model)
+    work = WORK.format(route=route, protocol=protocol)
+    replies = Path(tool_replies.__file__).read_text()
+    project.commit({"client.py": CLIENT, "tool_replies.py": replies, "work.py": work, ".gitignore": "__pycache__\n"})
+    agent = {"command": ["bash", "agent.sh"], "provider": provider, "tools": TOOLS}
+    project.configure(agents={"mine": agent}, prices=PRICES)
+    project.plan(step("a", "python3 work.py"))
+    answers = iter([Answer(verbatim=json.dumps(reply(protocol, *calls)[0]).encode())])
+    model.script = lambda call: next(answers, Answer())
+
+
+def holders(project, text):
+    return [path.parent.name for path in project.audit.rglob("*") if path.is_file() and text in path.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    "protocol", [pytest.param(name, marks=[pytest.mark.slow] * (name != "chat")) for name in FORMATS]
+)
+def test_the_model_is_told_of_a_denial_in_every_later_request_and_each_result_is_recorded_once(
+    project, model, protocol
+):
+    prepare(project, model, protocol, *(("sh", {"line": line}) for line in ("ls", "terraform apply", "ls")))
+
+    done = project.run(flags=policy(project, NO_APPLY))
+
+    assert model.calls[1].raw == model.calls[2].raw
+    told = model.calls[2].raw.decode()
+    assert ("because of no-apply" in told, "result 1" in told, "bernstein_denied" in told) == (True, False, False)
+    verdicts = {r["seq"]: r["details"] for r in project.records("gate.decision") if "tool" in r["details"]["action"]}
+    assert [each["allowed"] for each in verdicts.values()] == [True, False, True]
+    returned = [record["details"] for record in project.records("tool.returned")]
+    assert [verdicts[each["call"]]["action"].get("position", 0) for each in returned] == [0, 2]
+    assert "result 2" in (project.audit / "blobs" / returned[1]["result"]).read_text()
+    assert done.summary["denied"] == ["use_tool for a: because of no-apply (rule no-apply in team.cedar) (1 time)"]
+
+
+@pytest.mark.slow
+def test_a_command_is_redacted_and_erasable_and_its_verdict_can_still_be_judged(project, model):
+    lines = (f"mail ada@example.org {KEYS['openai']}", "terraform apply -var owner=ada@example.org")
+    prepare(project, model, "chat", *(("sh", {"line": line}) for line in lines))
+    project.run(flags=policy(project, NO_APPLY))
+    assert (holders(project, b"ada@example.org"), holders(project, KEYS["openai"].encode())) == (["blobs"] * 2, [])
+    no_mail = policy(project, forbid("no-mail", "use_tool", 'when { context.command like "mail *" }'), name="new.cedar")
+    assert "because of no-mail" in project("policy", "simulate", *no_mail).out
+
+    project("audit", "erase", "--task", "a", code=0)
+
+    assert holders(project, b"ada@example.org") == []
+    project.verify()
+    project("replay", code=0)
+    project("lineage", "gate", "HEAD~..HEAD", "--policy", "team.cedar", code=0)
+    assert "its command's text is absent" in project("lineage", "gate", "HEAD~..HEAD", *no_mail, code=1).text
+
+
+@pytest.mark.slow
+def test_a_held_call_waits_for_two_other_peoples_signatures(project, model):
+    people = People(project, "ann", "bob", "cy")
+    prepare(project, model, "messages", ("put", {"path": "db/x.sql"}))
+    rule = policy(
+        project, forbid("ask", "use_tool", ASK % 'context.approvals >= 2 && context.approvers.contains("cy")')
+    )
+    running = project.start("run", "plan.yaml", *rule, *people.flags, *people.key("ann"))
+    running.until("tool.awaiting_approval")
+
+    shown = project.json("diff", "a")
+    assert shown["patch"] == 'Tool: put\n{"path": "db/x.sql"}\n'
+    assert "cannot approve" in project("approve", "a", *people.key("ann")).err
+    assert "not the one you named" in project("approve", "a", *people.key("bob"), "--patch", "x", code=2).err
+    project("approve", "a", *people.key("bob"), "--patch", shown["patch_sha256"], code=0)
+    running.until("tool.awaiting_approval")
+    assert "already" in project("approve", "a", *people.key("bob")).err
+    assert len(model.calls) == 1
+    project("approve", "a", *people.key("cy"), code=0)
+
+    assert running.finish().statuses == {"a": "done"}
+    assert [each["facts"]["approvers"] for each in project.decisions("use_tool")] == [[], ["bob"], ["bob", "cy"]]
+    assert project.decisions("land")[0]["facts"]["approved"] is False
+    project.verify()
+    project("lineage", "gate", "HEAD~..HEAD", *rule, *people.flags, code=0)
+    assert project.by_both_verifiers() == (0, 0)
+
+
+@pytest.mark.slow
+def test_a_rejected_call_is_denied_with_the_persons_reason_and_a_stopped_run_drops_a_held_one(project, model):
+    prepare(project, model, "chat", ("put", {"path": "db/x.sql"}), ("put", {"path": "db/y.sql"}))
+    rule = policy(project, forbid("ask", "use_tool", ASK % "context.approved"))
+    running = project.start("run", "plan.yaml", *rule)
+    running.until("tool.awaiting_approval")
+    project("stop", "--force", code=0)
+    running.finish()
+    assert "waits for an approval" in project("approve", "a", code=2).err
+
+    answers = iter([Answer(verbatim=json.dumps(reply("chat", ("put", {"path": "db/x.sql"}))[0]).encode())])
+    model.script = lambda call: next(answers, Answer())
+    running = project.start("resume")
+    running.until("tool.awaiting_approval")
+    project("reject", "a", "--reason", "not on a Friday", code=0)
+
+    assert running.finish().statuses == {"a": "done"}
+    assert b"The person said: not on a Friday" in model.calls[-1].raw
+    project.verify()
+
+
+@pytest.mark.slow
+def test_a_call_that_cannot_be_judged_is_refused_with_no_rule_of_the_operators(project, model):
+    prepare(project, model, "chat", ("sh", '{"line": "l'), ("put", {"path": [f"p{n}" for n in range(501)]}))
+
+    project.run()
+
+    verdicts = [(each["facts"]["fault"], each["rules"]) for each in project.decisions("use_tool")]
+    assert verdicts == [("malformed", ["readable-tool-calls"]), ("too_large", ["readable-tool-calls"])]
