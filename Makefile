@@ -23,9 +23,11 @@ test-tools: .agents/done .action/done .commitlint/done .cosign/done
 	@sh scripts/set-up.sh chromium
 	@sh scripts/set-up.sh gpg
 	@sh scripts/set-up.sh databases
+	@sh scripts/set-up.sh tmux
 
 # The real Claude Code, Codex and Gemini CLI, at the versions in tests/real_agents/package.json.
 test-agents: .venv/dev.done bubblewrap .agents/done
+	@sh scripts/set-up.sh tmux
 	$(BIN)/pytest -q -n auto -m agents
 
 # Every program that can be end-to-end, and all of test-flags. Needs micromamba and 10 GB.

@@ -852,6 +852,7 @@ RecordedEnvironment accepted_fields agents_read_indexes allow_index allow_networ
     trifecta_exception trusted trusted_agent_files
 ReviewSubject attempt check task
 Server authority_variable certificate_key_variable certificate_variable key_variable model_variable url url_variables
+Session args from_edits
 Signature armoured at key names
 Source file_sha256 kind=chunk|skill|shipped_skill lines path sha256
 Task after changes=required|optional|forbidden choice:Choice commit_ticket commit_type complexity
@@ -898,6 +899,7 @@ action.post_tasks by kind=post_tasks posts:PostedTask worker
 action.promote commit expected kind=promote ref
 action.read attempt kind=read task
 action.reject attempt by kind=approve|reject of_call patch_sha256 reason signature:Signature task via
+action.reopen attempt kind=reopen task
 action.report_progress by kind=report_progress percent task text worker
 action.resolve attempt host kind=resolve port set_up task
 action.resume_run branch conditions:RecordedEnvironment kind=resume_run signature:Signature tip version
@@ -951,6 +953,7 @@ run.started permit
 run.stopping by detail reason=signal|budget|error|denied|drained|streak|regression|approval
 run.target_moved head permit
 sandbox.placed card image node permit
+session.prompted permit prompt
 set_up.finished exit_code output permit status=passed|failed|missing|no_tests|timeout|error|set_up
 spec adviser:Choice agent_settings agents*:Manifest api=|port|served approval backlog base_installs breaker budget
     check_timeout_s choice:Choice commit:CommitRules constraints context:ContextOptions context_files:ContextFile
@@ -958,8 +961,8 @@ spec adviser:Choice agent_settings agents*:Manifest api=|port|served approval ba
     hook_files hooks:Hook land=plan|ready max_agents max_checks max_outage_s max_retries mcp_servers*:McpServer
     mcp_settings name notifies only_ticket origins=ticket|ci_log|chat|web pause_on_rate_limit plan:PlanSource
     plan_only prices*:Price project_folder promote pull_request quota:Quota read_only role_choices*:Choice role_prompts
-    services setup_command setup_timeout_s shared_dirs side_models task_budget task_timeout_s tasks:Task team
-    token_budget tuning:ActiveChange unstartable_checks
+    services session:Session setup_command setup_timeout_s shared_dirs side_models task_budget task_timeout_s tasks:Task
+    team token_budget tuning:ActiveChange unstartable_checks
 task.landed commit permit
 tool.returned attempt call failed result task
 """

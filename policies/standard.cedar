@@ -63,6 +63,7 @@ permit (
   principal == Actor::"operator",
   action in [
     Action::"approve", Action::"reject", Action::"clean", Action::"add_ticket", Action::"claim_ticket",
+    Action::"reopen",
     Action::"release_ticket", Action::"abandon", Action::"listen", Action::"announce", Action::"close_task",
     Action::"cancel_task", Action::"block_task", Action::"claim_task", Action::"amend_task"
   ],

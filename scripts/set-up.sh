@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what the Makefile needs and the machine lacks. Usage: set-up.sh bubblewrap | ssh | chromium | git-crypt | git-lfs | gpg | softhsm | databases | nss-wrapper | npm | venv PYTHON
+# Installs what the Makefile needs and the machine lacks. Usage: set-up.sh bubblewrap | ssh | chromium | git-crypt | git-lfs | gpg | tmux | softhsm | databases | nss-wrapper | npm | venv PYTHON
 set -eu
 
 as_root() {
@@ -29,6 +29,7 @@ chromium) command -v chromium >/dev/null || command -v chromium-browser >/dev/nu
 git-crypt) command -v git-crypt >/dev/null || install git-crypt ;;
 git-lfs) command -v git-lfs >/dev/null || install git-lfs ;;
 softhsm) command -v softhsm2-util >/dev/null || install softhsm2 ;;
+tmux) command -v tmux >/dev/null || install tmux ;;
 gpg) command -v gpg-agent >/dev/null || install gnupg ;;
 databases)
     command -v redis-server >/dev/null || install redis-server
@@ -46,5 +47,5 @@ venv)
         install "$("$2" -c 'import sys; print("python3.%d-venv" % sys.version_info[1])')"
     "$2" -m venv .venv
     ;;
-*) echo "Usage: $0 bubblewrap | ssh | chromium | git-crypt | git-lfs | gpg | softhsm | databases | nss-wrapper | npm | venv PYTHON" >&2 && exit 2 ;;
+*) echo "Usage: $0 bubblewrap | ssh | chromium | git-crypt | git-lfs | gpg | tmux | softhsm | databases | nss-wrapper | npm | venv PYTHON" >&2 && exit 2 ;;
 esac

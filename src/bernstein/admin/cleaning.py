@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bernstein.engine.control.ownership import is_live, own_run, run_folder, run_folders
+from bernstein.engine.interactive.folders import CONVERSATION
 from bernstein.engine.operator.config import read_operator_config
 from bernstein.engine.operator.gate import OperatorGate
 from bernstein.evidence.records.operator_actions import Clean
@@ -43,7 +44,7 @@ def _removable_paths(folder: Path, state: RunState | None) -> tuple[Path, ...]:
     }
     trees = [] if (folder / "trees").is_symlink() else sorted(folder.glob("trees/*"))
     removable = (tree / "home" if tree.name in uncollected and not tree.is_symlink() else tree for tree in trees)
-    return tuple(path for path in removable if path.exists())
+    return tuple(path for path in (*removable, *folder.glob(f"{CONVERSATION}*")) if path.exists())
 
 
 def _merged_branch(repo: Repository, state: RunState, worktree_lines: list[str]) -> tuple[str, str] | None:

@@ -173,6 +173,14 @@ def _hide_sections(globs: Sequence[str]) -> list[str]:
     return [_HIDE.format(globs=", ".join(f"`{glob}`" for glob in globs))] if globs else []
 
 
+def session_message(state: RunState, task: TaskState, blobs: Blobs, rules: Rules) -> bytes:
+    """Return why the work that a session goes back to cannot land, if it cannot. The person writes every prompt."""
+    failure = task.attempts[-2].failure if len(task.attempts) > 1 else None
+    if failure is None or failure.cause in FREE_RETRY_CAUSES | {"agent_exit"}:
+        return b""
+    return "\n\n".join(_failure_sections(state, task, blobs, rules)).encode(errors="backslashreplace")
+
+
 def _hidden_file_sections(state: RunState, task: TaskState, repo: Repository) -> list[str]:
     """Return the section that names the repository's paths that may be set aside for this agent, if it has any."""
     route = task.last_attempt.route
@@ -216,7 +224,8 @@ def _failure_sections(state: RunState, task: TaskState, blobs: Blobs, rules: Rul
         return []
     explanation = explain_to_agent(state, task, failed[-1], blobs, rules)
     cause = explanation.headline.rstrip(".")
-    summary = f"## Why the last attempt failed\n\nNone of its changes are here. It failed because {cause}."
+    changes = "Its changes are here, uncommitted" if state.spec.session else "None of its changes are here"
+    summary = f"## Why the last attempt failed\n\n{changes}. It failed because {cause}."
     output = f"The end of the output, as data:\n\n{fenced(explanation.output[-OUTPUT_TAIL_CHARS:])}"
     return [summary, output] if explanation.output.strip() else [summary]
 

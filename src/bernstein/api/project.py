@@ -49,6 +49,7 @@ from bernstein.config.sources.plan import read_plan
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.callbacks import RunCallbacks
 from bernstein.engine.control.ownership import live_runs
+from bernstein.engine.interactive.person import TerminalNeededError
 from bernstein.engine.operator.config import change_operator_config, read_operator_config
 from bernstein.engine.operator.connections import Connections
 from bernstein.engine.operator.continuity import checked_writer, give_up_lost_logs, require_whole_log
@@ -90,6 +91,7 @@ __all__ = [
     "RunRequest",
     "RunSpec",
     "Summary",
+    "TerminalNeededError",
     "blast_radius",
     "needs_pull_request",
     "parse_network_rules",

@@ -22,6 +22,7 @@ _COMMANDS = {
     "sandbox": ("setup.sandbox", "Build an image for containers."),
     "trust": ("setup.project", "Let bernstein.yaml widen what runs may do."),
     "run": ("runs.run", "Run a plan, a goal or the backlog."),
+    "session": ("runs.session", "Work with an agent on your terminal, confined and recorded."),
     "workflow": ("runs.workflow", "List, write and run graphs of agents, commands and loops."),
     "resume": ("runs.run", "Carry on with a run that was stopped."),
     "stop": ("runs.control", "Drain a run, or end its agents at once."),

@@ -24,7 +24,7 @@ from bernstein.crypto.canonical import jcs, sha256
 from bernstein.errors import UsageError
 from bernstein.evidence.records.manifest import Manifest
 from bernstein.evidence.records.plans import PLAN_HEADING, PLANNED_GOAL
-from bernstein.evidence.records.spec import PLANNER_TASK_ID, Check, Choice, ContextFile, RunSpec, Task
+from bernstein.evidence.records.spec import PLANNER_TASK_ID, SESSION_TASK_ID, Check, Choice, ContextFile, RunSpec, Task
 from bernstein.git.repository import find_root
 from bernstein.system.text import read_text
 from bernstein.text.display import suggestion
@@ -36,8 +36,16 @@ ORIGINAL_CONFIG_FILE = ".sdd/config.yaml"
 """The original Bernstein's second settings file, which is not read."""
 DEFAULT_MAX_AGENTS = 6
 
-Work: TypeAlias = "Path | str | WorkflowRun | None"
-"""A plan file, a goal or a workflow. None stands for the backlog or, if that is empty, the goal in the settings."""
+
+@dataclass(frozen=True)
+class SessionWork:
+    """The one task of a session, which the person describes to the agent themselves."""
+
+    title: str
+
+
+Work: TypeAlias = "Path | str | WorkflowRun | SessionWork | None"
+"""A plan file, a goal, a workflow or a session. None stands for the backlog, or else the goal in the settings."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +112,9 @@ def read_job(
         return reader.from_plan_file(work)
     if work is None:
         return reader.from_backlog(preview=preview)
+    if isinstance(work, SessionWork):
+        task = Task(id=SESSION_TASK_ID, title=work.title, description=sha256(work.title.encode()), changes="optional")
+        return reader.build(Plan("session", "", SharedKeys.defaults(), (task,), (work.title,), None))
     if isinstance(work, str):
         return reader.from_goal(work, preview=preview)
     job = reader.build(work.plan(diagnostics, preview=preview))

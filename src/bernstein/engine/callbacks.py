@@ -9,6 +9,7 @@ from bernstein.evidence.records.spec import RunSpec
 
 if TYPE_CHECKING:  # a dry run has callbacks too, and loads no engine
     from bernstein.engine.context import Confirm
+    from bernstein.engine.interactive.person import Person
     from bernstein.engine.journal import Watcher
 
 
@@ -26,6 +27,8 @@ class RunCallbacks:
     """Raises if the pull request that is to follow the run could not be opened."""
     started: Callable[[str], None] | None = None
     """Gets the run's name once its start or resume is in the log."""
+    person: "Person | None" = None
+    """Who is at the terminal, if the run is a session."""
 
     async def check_pull_request(self, spec: RunSpec, options: RunOptions) -> None:
         """Check, before anything is spent, that a run which is to end in a pull request could open one."""

@@ -14,6 +14,7 @@ from bernstein.engine.environments.cache import DependencyCache
 from bernstein.engine.environments.installer import DependencyInstaller
 from bernstein.engine.environments.recipe_finder import RecipeFinder
 from bernstein.engine.environments.set_up import SetUpRunner
+from bernstein.engine.interactive.person import Person
 from bernstein.engine.journal import Journal
 from bernstein.engine.project_environment.environment import ProjectEnvironment
 from bernstein.engine.session.agent_session import AgentContext
@@ -47,6 +48,7 @@ class RunComponents:
         require_checks_can_start: RequireChecksCanStart,
         environment: ProjectEnvironment,
         try_services: TryServices,
+        person: Person | None,
     ) -> None:
         self.journal = journal
         self.rules = rules
@@ -54,6 +56,7 @@ class RunComponents:
         self.sandbox = sandbox
         self.gateway = gateway
         self.warn = warn
+        self.person = person
         self.stop_signal = StopSignal()
         self._require_checks_can_start = require_checks_can_start
 
@@ -63,7 +66,7 @@ class RunComponents:
         recipes = RecipeFinder(self.recording, self.sandboxes, cache)
         set_up = SetUpRunner(self.recording, self.sandboxes, gateway)
         self._installer = DependencyInstaller(self.recording, work_trees.extras, cache, recipes, set_up)
-        self.agents = AgentContext(self.recording, self.sandboxes, gateway, self._installer)
+        self.agents = AgentContext(self.recording, self.sandboxes, gateway, self._installer, person)
         self.checks = CheckContext(self.recording, self.sandboxes, self._installer, journal.state)
         self.service_failures = ServiceFailures(self.recording, self._installer, self.stop_signal, try_services)
         self.planning = PlanningContext(self.recording, work_trees, self.stop_signal, confirm)

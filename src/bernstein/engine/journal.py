@@ -95,16 +95,21 @@ class Journal:
             if pending_batch:
                 await asyncio.shield(pending_batch.written)
 
-    async def request_due_permits(self, observe: Callable[[Action], Facts]) -> list[Permit[Action] | Denial]:
+    async def request_due_permits(
+        self, observe: Callable[[Action], Facts], holds: Callable[[RunState, Action], bool] | None = None
+    ) -> list[Permit[Action] | Denial]:
         """Put the scheduler's next decisions to the policy gate, and return the verdicts.
 
-        `observe` returns the facts about an action that cannot be worked out from the records.
+        `observe` returns the facts about an action that cannot be worked out from the records. A decision that `holds`
+        is true of is put off, and so are all that would follow it.
         """
         await self._wait_for_turn()
         requests: list[Awaitable[Permit[Action] | Denial]] = []
         try:
             while len(requests) < _DECISIONS_AT_ONCE and self._nothing_due_at != self._pending_state.records:
                 if action := next(decide(self._pending_state), None):
+                    if holds and holds(self._pending_state, action):
+                        break
                     requests.append(self._request("scheduler", action, observe(action)))
                 else:
                     self._nothing_due_at = self._pending_state.records

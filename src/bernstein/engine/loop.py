@@ -30,6 +30,7 @@ from bernstein.engine.effects import (
 )
 from bernstein.engine.effects.containers import LostContainers
 from bernstein.engine.intake import POLL_INTERVAL_S, Intake
+from bernstein.engine.interactive.choices import SessionChoices
 from bernstein.engine.project_environment.errors import ServiceError
 from bernstein.engine.session.cards import card_verifies
 from bernstein.engine.session.running_agent import MAX_RECENT_BYTES
@@ -79,6 +80,7 @@ class RunLoop:
         self._stop_signal = components.stop_signal
         self._intake = Intake(components.recording, components.work_trees, components.warn)
         self._lost_containers = LostContainers(components.recording)
+        self._choices = SessionChoices(components.journal, components.stop_signal, components.person)
         self._running_effects: set[asyncio.Task[None]] = set()
         self._agent_effects: set[asyncio.Task[None]] = set()
         self._crash: BaseException | None = None
@@ -106,7 +108,7 @@ class RunLoop:
         records_before = self._journal.state.records
         self._stop_unwanted_work()
         started_at = time.thread_time()
-        verdicts = await self._journal.request_due_permits(self._observed_facts)
+        verdicts = await self._journal.request_due_permits(self._observed_facts, self._choices.holds)
         if not verdicts and self._tasks_were_posted:
             # Each decision looks at every waiting task, so during a flood of posts deciding gets only part of the time.
             self._tasks_were_posted = False
@@ -121,7 +123,7 @@ class RunLoop:
         state = self._journal.state
         has_changed = verdicts or state.records != records_before or self._stop_flags() != stop_flags
         if state.status == "running" and not has_changed and not self._crash:
-            await self._wait_for_change()
+            await (self._choices.ask() if self._choices.is_due else self._wait_for_change())
 
     def _stop_flags(self) -> tuple[bool, bool]:
         return self._stop_signal.stopped, self._stop_signal.draining

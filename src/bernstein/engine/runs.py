@@ -12,6 +12,7 @@ from bernstein.engine import recovery
 from bernstein.engine.callbacks import RunCallbacks
 from bernstein.engine.components import RunComponents
 from bernstein.engine.control.ownership import own_run
+from bernstein.engine.interactive.person import TerminalNeededError
 from bernstein.engine.journal import Journal
 from bernstein.engine.key_handover import writer_for_run
 from bernstein.engine.loop import RunLoop
@@ -103,7 +104,7 @@ async def start(repo: Repository, job: Job, options: RunOptions, callbacks: RunC
         components = _build_components(
             writer, rules, initial_state(run_id, spec), ready, folder, callbacks, BundleContents(), guard
         )
-        for warning in await asyncio.to_thread(components.prompt_context.warnings, base):
+        for warning in () if spec.session else await asyncio.to_thread(components.prompt_context.warnings, base):
             callbacks.warn(warning)
         return await _drive(components, guard, action, callbacks)
 
@@ -131,6 +132,8 @@ async def resume(repo: Repository, run: str, request: RunRequest, callbacks: Run
             return state
         if state.abandoned:
             raise UsageError(f"run {run_id} was given up with --fresh. What it landed is on its branch.")
+        if state.spec.session and callbacks.attended:
+            raise TerminalNeededError(f"run {run_id} is a session. Resume it on a terminal: bernstein resume {run_id}")
         if past.has_revoked_key:
             raise UsageError(
                 f"run {run_id} was recorded under a key that has been revoked for that time, so its plan, policy "
@@ -224,6 +227,7 @@ def _build_components(
         guard.after_set_up,
         host.environment,
         guard.service_problem,
+        callbacks.person,
     )
 
 

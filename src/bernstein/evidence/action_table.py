@@ -113,6 +113,7 @@ _ROWS: dict[str, tuple[Actor, Scope, Effect, tuple[type[ev.Outcome], ...], Recov
     "land":    ("scheduler", "run",  "loop", (ev.Landed, ev.Voided),       "inspect_branch", _NO_BLOBS, True),
     "accept":  ("scheduler", "run",  "none", (),                           "none",           _NO_BLOBS, True),
     "retry":   ("scheduler", "run",  "none", (),                           "none",           _NO_BLOBS, True),
+    "reopen":  ("operator",  "run",  "none", (),                           "none",           _NO_BLOBS, True),
     "fail":    ("scheduler", "run",  "none", (),                           "none",           _NO_BLOBS, True),
     "block":   ("scheduler", "run",  "none", (),                           "none",           _NO_BLOBS, True),
     "drop":    ("scheduler", "run",  "none", (),                           "none",           _NO_BLOBS, True),

@@ -47,6 +47,10 @@ def apply(state: RunState, record: Record) -> RunState:
         case ev.ToolReturned():
             tool_calls.check_result(before, event)
             state = before
+        case ev.Prompted():
+            is_open = isinstance(before.open_permits.get(event.permit), act.Spawn)
+            require(is_open and before.spec.session, f"{event.TYPE} names no open agent of a session")
+            state = before
         case ev.Stopping():
             require(before.status == "running", "the run was not running")
             state = before._replace(stopping=event)
@@ -189,7 +193,7 @@ def _apply_denied(state: RunState, event: ev.Decided) -> RunState:
     match action:
         case act.StartRun():
             return state._replace(status="refused")
-        case act.ResumeRun() | act.ReviewChange() | act.Abandon() | TaskCommand():
+        case act.ResumeRun() | act.ReviewChange() | act.Abandon() | act.Reopen() | TaskCommand():
             return state
         case act.RunHook(can_veto=False):
             return hooks.apply_denied(state, action)

@@ -49,7 +49,7 @@ def why_not_acceptable(state: RunState, command: AnyTaskCommand) -> str | None:
 
     The live engine and the verifier both use this function, so they cannot disagree.
     """
-    if not state.spec.api:
+    if not (state.spec.api or (state.spec.session and command.kind == "cancel_task")):
         return f"run {state.run_id} takes no commands. Start a run with --port, or post to `bernstein serve`"
     if command.worker is not None:
         worker = state.tasks.get(command.worker)

@@ -74,6 +74,9 @@ def apply_allowed(state: RunState, action: act.Action) -> RunState:
             return _move(state, task.amended(rejection=action, failure=Failure("rejected")), "reject", "rejected")
         case act.Retry():
             return _move(state, task, "retry", "pending", retry_base=action.base, claim=None)
+        case act.Reopen():
+            require(state.spec.session, "only a session's work can be reopened")
+            return _move(state, task.amended(failure=Failure("interrupted")), "reopen", "rejected")
         case act.Fail():
             if task.spec.job == "work" and action.cause != "rejected":
                 state = state._replace(streak=state.streak + 1)

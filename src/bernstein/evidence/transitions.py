@@ -73,6 +73,7 @@ TRANSITIONS: dict[Phase, dict[str, tuple[Phase, ...]]] = {
         "land": ("checking",),
         "task.landed": ("done",),
         "accept": ("no_changes",),
+        "reopen": ("rejected",),
         "denied": ("rejected", "awaiting"),
         "run.resumed": ("queued",),
         **_DROP,

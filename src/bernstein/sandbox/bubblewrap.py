@@ -85,7 +85,7 @@ class Bubblewrap:
     """Runs each command in new Linux namespaces, with the work tree mounted at the repository's own path."""
 
     confinement = Confinement(backend="bubblewrap", files=True, network=True, processes=True)
-    capabilities: ClassVar[Capabilities] = Capabilities(runs_image=False, mounts_tree=True)
+    capabilities: ClassVar[Capabilities] = Capabilities(runs_image=False, mounts_tree=True, gives_terminal=True)
     containers = None
     image_contents = None
     objects_path = "/run/bernstein/objects"

@@ -139,7 +139,7 @@ async def supervise(
             stdin=stack.enter_context((command.scratch / "stdin").open("rb")) if command.stdin else subprocess.DEVNULL,
             stdout=stdout.write_end,
             stderr=stderr.write_end,
-            pass_fds=pass_fds,
+            pass_fds=[*pass_fds, *command.inherited_fds],
             start_new_session=process_group is None,
             process_group=process_group,
         )

@@ -55,6 +55,8 @@ class Capabilities:
     """Whether commands run in containers of an image, and so cannot use this machine's programs or dependencies."""
     mounts_tree: bool
     """Whether a command sees its tree at `Sandbox.tree_path`. If not, the command runs where the tree is on disk."""
+    gives_terminal: bool = False
+    """Whether a command gets `Command.inherited_fds` and Bernstein's own Python, with which it opens a terminal."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,8 @@ class Command:
     caches: Sequence[CacheMount] = ()
     """Each comes after any cache that it lies in."""
     stdin: bytes = b""
+    inherited_fds: Sequence[int] = ()
+    """Descriptors that the command has under the same numbers, if the back end `gives_terminal`."""
     home_files: Mapping[str, bytes] = field(default_factory=dict)
     gateway_port: GatewayPort | None = None
     on_line: Callable[[bytes], None] | None = None

@@ -21,7 +21,7 @@ class Unconfined:
     """Runs each command directly on this machine, as the user."""
 
     confinement = Confinement(backend="worktree", files=False, network=False, processes=False)
-    capabilities: ClassVar[Capabilities] = Capabilities(runs_image=False, mounts_tree=False)
+    capabilities: ClassVar[Capabilities] = Capabilities(runs_image=False, mounts_tree=False, gives_terminal=True)
     containers = None
     image_contents = None
     objects_path = "../../../history"

@@ -233,7 +233,9 @@ def _pending_step(state: RunState, task: TaskState, *, may_route: bool) -> Actio
         return None
     # A landed change is credited to one agent and one model, so a loop keeps the routing of its first iteration.
     earlier = task.attempts[: task.kept_iterations[0].route.attempt - 1] if task.kept_iterations else task.attempts
-    routing = route(state.spec, spec, [attempt.failure.cause for attempt in earlier if attempt.failure])
+    # A session keeps its agent and its model too, because it is one conversation.
+    failures = [] if state.spec.session else [attempt.failure.cause for attempt in earlier if attempt.failure]
+    routing = route(state.spec, spec, failures)
     provider = state.spec.agents[routing.agent].provider
     if provider and provider in state.limited:
         waiting = any(
@@ -243,6 +245,8 @@ def _pending_step(state: RunState, task: TaskState, *, may_route: bool) -> Actio
     # An agent with no model may be a script, which would repeat its own steps on top of the files.
     has_model = provider or routing.agent in state.environment.logins
     continued = _interrupted_work(task, routing) if has_model else None
+    if state.spec.session:
+        continued = _latest_snapshot(task)
     return act.Route(
         task=spec.id,
         attempt=len(task.attempts) + 1,
@@ -274,6 +278,13 @@ def _interrupted_work(task: TaskState, routing: Routing) -> Attempt | None:
             is_usable = collected.files and not (collected.credentials or collected.conflict_markers)
             return attempt if is_usable else None
     return None
+
+
+def _latest_snapshot(task: TaskState) -> Attempt | None:
+    """Return the latest attempt whose files were collected. A session goes on with them, however that attempt ended."""
+    return next(
+        (attempt for attempt in reversed(task.attempts) if attempt.collected and attempt.collected.commit), None
+    )
 
 
 def _has_running_rival(state: RunState, task: TaskState) -> bool:
@@ -320,17 +331,23 @@ def _attempt_step(state: RunState, task: TaskState) -> Action:
     assert attempt.failure
     cause = attempt.failure.cause
     never_ran = attempt.exited is None
-    if (
-        task.retry_denied
-        or never_ran
-        or cause in FINAL_CAUSES
-        or task.out_of_iterations
-        or retries_left(state, task) < 1
-    ):
+    if state.spec.session:
+        is_final = _has_nothing_to_keep(task) and (never_ran or cause not in FREE_RETRY_CAUSES)
+    else:
+        is_final = never_ran or cause in FINAL_CAUSES or task.out_of_iterations or retries_left(state, task) < 1
+    if task.retry_denied or is_final:
         return act.Fail(task=name, attempt=number, cause=cause)
     # The tip cannot move while an attempt is at the head of the queue, so retrying from the tip depends on no timing.
     at_head = attempt.candidate is not None or cause == "conflict"
     return act.Retry(task=name, attempt=number, cause=cause, base=state.tip if at_head else base)
+
+
+def _has_nothing_to_keep(task: TaskState) -> bool:
+    """Return whether a session has neither work nor a conversation. Otherwise only the person ends it."""
+    return not any(
+        attempt.by_model or (attempt.collected and (attempt.collected.files or not attempt.collected.commit))
+        for attempt in task.attempts
+    )
 
 
 def _landing_step(state: RunState, task: TaskState) -> Action | None:

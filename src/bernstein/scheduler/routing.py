@@ -142,7 +142,7 @@ def possible_routings(spec: RunSpec, choices: Sequence[Choice] = ()) -> list[Rou
     if spec.backlog or spec.api or any(check.kind == "review" for task in tasks for check in task.signals):
         tasks.append(review_task_for(sample))
     kinds = {(task.choice, task.role, task.job, task.scope, task.complexity): task for task in tasks}
-    depths = range(len(spec.fallback.chain) + 1)
+    depths = [0] if spec.session else range(len(spec.fallback.chain) + 1)
     return [
         route(spec, task, ["check"] * (depth * spec.fallback.strike_limit))
         for task in kinds.values()

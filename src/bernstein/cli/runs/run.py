@@ -23,6 +23,7 @@ from bernstein.api.project import (
     RunRequest,
     RunSpec,
     Summary,
+    TerminalNeededError,
     needs_pull_request,
 )
 from bernstein.api.runs.plan_graph import graph_fields, show_graph
@@ -113,7 +114,7 @@ def run(**flags: Any) -> None:
     job = replace(accepted, bare=bare, run_id=flags["run_id"])
     summary = _follow(project, partial(project.run, job, run_options), flags, run_options)
     if not (job.spec.plan_only and summary.plan_file):
-        return _finish(summary, flags)
+        return finish(summary, flags)
     planned, _ = project.read(project.store.root / summary.plan_file, replace(request, plan_only=False))
     show_on_stderr("\n".join([f"Planning cost: {summary.total}", *summary.planning()[:-1]]))
     return _show_plan(planned.spec, summary.plan_file, flags, summary.fields())
@@ -182,7 +183,7 @@ def _resume_unfinished_backlog_run(project: Project, request: RunRequest, flags:
     warn(f"going on with run {run_id}, under the settings that it began with. --fresh gives it up")
     if ignored := [f"--{name.replace('_', '-')}" for name in _ONLY_AT_THE_START if flags[name]]:
         warn(f"ignored, since the run has begun: {', '.join(ignored)}")
-    _finish(_follow(project, partial(project.resume, run_id, request), flags, project.policy(request)), flags)
+    finish(_follow(project, partial(project.resume, run_id, request), flags, project.policy(request)), flags)
 
 
 def _show_plan(
@@ -224,7 +225,15 @@ def resume(run_id: str, **flags: Any) -> None:
         trifecta_exception=trifecta_reason(flags),
         signing_key=flags["key"],
     )
-    _finish(_follow(project, partial(project.resume, run_id, request), flags), flags)
+    drive = partial(project.resume, run_id, request)
+    try:
+        finish(_follow(project, drive, flags), flags)
+    except TerminalNeededError:
+        if not sys.stdout.isatty():
+            raise
+        from bernstein.cli.runs.session import SessionConsole
+
+        SessionConsole(project, asks=True).attend(drive)
 
 
 def _is_attended(flags: dict[str, Any]) -> bool:
@@ -292,7 +301,7 @@ def _show_progress(
             return drive(serving_callbacks)
 
 
-def _finish(summary: Summary, flags: dict[str, Any]) -> None:
+def finish(summary: Summary, flags: dict[str, Any]) -> None:
     """Open the run's pull request if it is to have one, print the summary, and exit with the run's code."""
     fields = summary.fields()
     exit_code = summary.exit_code

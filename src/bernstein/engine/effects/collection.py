@@ -31,6 +31,10 @@ async def collect(recording: RecordingContext, work_trees: WorkTrees, permit: Pe
     state = recording.state
     events = await asyncio.to_thread(_take_snapshot, recording, work_trees, state, permit)
     exited = state.tasks[permit.action.task].last_attempt.exited
+    if state.spec.session:
+        from bernstein.engine.interactive.leftovers import keep_leftovers
+
+        await asyncio.to_thread(keep_leftovers, recording, work_trees, permit.action, events[-1])
     has_no_files = len(events) == 1
     # The provider refused the credential, and the agent exited without an error but did nothing. So would the others.
     if has_no_files and exited and exited.refusal == "provider_auth" and not exited.cause:

@@ -42,7 +42,9 @@ def landed_events(context: LandingContext, permit: int, action: Land, commit: st
 async def promote(context: LandingContext, permit: Permit[Promote]) -> None:
     """Move the user's branch to the run's work, or record why that cannot be done safely."""
     outcome: ev.Outcome
-    obstacle = await asyncio.to_thread(refs.promote, permit, context.work_trees.content.config)
+    state = context.recording.state
+    edits = state.start.base if state.spec.session and state.spec.session.from_edits else None
+    obstacle = await asyncio.to_thread(refs.promote, permit, context.work_trees.content.config, edits)
     match obstacle:
         case None:
             outcome = ev.Promoted(permit=permit.seq)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from bernstein import __version__
 from bernstein.agents.context.builder import PromptContext, PromptContextBuilder
 from bernstein.agents.context.index import AbandonedError
-from bernstein.agents.prompt import write_prompt
+from bernstein.agents.prompt import session_message, write_prompt
 from bernstein.engine.context import RecordingContext
 from bernstein.engine.environments.cache import InstalledDependencies
 from bernstein.engine.environments.installer import DependencyInstaller
@@ -78,7 +78,10 @@ def _write_prompt_and_card(
         found = _find_skills_and_code(context, state.spec, task.spec, action.base)
     except AbandonedError:
         return Voided(permit=permit)
-    prompt = write_prompt(state, task, recording.blobs, context.rules, context.repo, found.sections)
+    if state.spec.session:
+        prompt = session_message(state, task, recording.blobs, context.rules)
+    else:
+        prompt = write_prompt(state, task, recording.blobs, context.rules, context.repo, found.sections)
     agent_files = tuple(find_agent_files(context.repo, state, action, context.warn))
     now = int(time.time())
     grant = Grant(
@@ -110,8 +113,8 @@ def _write_prompt_and_card(
 
 
 def _find_skills_and_code(context: PreparationContext, spec: RunSpec, task: Task, base: str) -> PromptContext:
-    """Return the skills and the code to add to the task's prompt. A reviewer and a workflow's command get none."""
-    if task.job == "review" or task.is_command:
+    """Return the skills and the code to add to the task's prompt. A reviewer, a command and a session get none."""
+    if task.job == "review" or task.is_command or spec.session:
         return PromptContext()
     query = [*task.files[:MAX_LISTED], context.recording.blobs.text(task.description)]
     if task.job != "plan":  # a planner's title is always the same, and says nothing about the goal

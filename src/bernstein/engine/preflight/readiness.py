@@ -15,6 +15,7 @@ from bernstein.config.project_folder import enclosing_folders
 from bernstein.engine.caches import discovery
 from bernstein.engine.callbacks import RunCallbacks
 from bernstein.engine.checks.staged import refuse_checks_without_files
+from bernstein.engine.interactive.requirements import require_interactive_agents, require_terminal_support
 from bernstein.engine.notifications.receivers import receivers_of
 from bernstein.engine.preflight import decryption
 from bernstein.engine.preflight.agent_choice import with_agents_chosen
@@ -81,6 +82,9 @@ async def prepare_start(repo: Repository, job: Job, options: RunOptions, callbac
         raise UsageError(
             "a branch named bernstein is in the way of the run branches. Rename it: git branch -m bernstein NEW"
         )
+    if job.spec.session:
+        require_terminal_support(options.sandbox)
+        require_interactive_agents(job.spec)
     config = UserConfig.read(repo)
     (has_edits, commit_warnings), host = await asyncio.gather(
         asyncio.to_thread(_inspect_checkout, config, job.spec), inspect_host(repo, base, job.spec, options, config)
@@ -88,13 +92,16 @@ async def prepare_start(repo: Repository, job: Job, options: RunOptions, callbac
     for warning in commit_warnings:
         callbacks.warn(warning)
     if has_edits and not job.base:
-        callbacks.warn("your uncommitted edits stay as they are; agents start from the last commit")
+        other_way = ". To start from them, use --with-edits" if job.spec.session else ""
+        callbacks.warn(f"your uncommitted edits stay as they are; agents start from the last commit{other_way}")
     if (folder := job.spec.project_folder) and not is_tracked(folder, host.tracked):
         raise UsageError(f"{folder} has no committed file, and agents start from the last commit. Commit the project.")
     refuse_tasks_outside(repo, host.tracked, job.spec.tasks)
     checks = [*job.spec.gates, *(signal for task in job.spec.tasks for signal in task.signals)]
     refuse_checks_without_files(dict.fromkeys(checks), partial(repo.read, base), job.spec.project_folder)
     spec = with_agents_chosen(job.spec, host, job.choices, options.policy_options)
+    if spec.session:
+        require_interactive_agents(spec)
     # A variable that `env` reads is often no secret, and its default in the settings may be the same text.
     without_env = spec.model_copy(update={"env_variables": ()})
     refuse_provider_keys((spec.canonical(), options.rules.document, *job.texts), redactor_for(without_env))

@@ -6,7 +6,7 @@ import json
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from bernstein.agents.context.skills import shipped_files
 from bernstein.agents.customization.apply import customize, trusting
@@ -23,6 +23,7 @@ from bernstein.engine.effects.proxy_settings import proxy_settings
 from bernstein.engine.environments.installer import DependencyInstaller
 from bernstein.engine.environments.on_request import SetUpRoute, set_up_client_files
 from bernstein.engine.environments.set_up import SetUpRequest
+from bernstein.engine.interactive.person import Person
 from bernstein.engine.preflight.mcp import servers_for
 from bernstein.engine.session import worker_routes
 from bernstein.engine.session.agent_files import beneath_kept_work, recorded_host_files, refuse_unpinned_copies
@@ -47,6 +48,9 @@ from bernstein.policy.gate import Permit
 from bernstein.sandbox import toolchains
 from bernstein.sandbox.protocol import Command, GatewayPort, Result
 
+if TYPE_CHECKING:
+    from bernstein.engine.interactive.agent import InteractiveAgent
+
 EXIT_GRACE_S = 10
 """How long an agent may keep running after it has printed its final result."""
 
@@ -67,6 +71,8 @@ class AgentContext:
     sandboxes: SandboxContext
     gateway: Gateway
     installer: DependencyInstaller
+    person: Person | None = None
+    """Who is at the terminal, if the run is a session."""
     running: dict[str, RunningAgent] = field(default_factory=dict)
     """The agents that are running, by task."""
     login_refresh_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -122,6 +128,7 @@ class AgentSession:
         self._read_only = self._task.spec.job != "work"  # a planner or a reviewer
         self._tree = attempt_tree(self._work_trees, action)
         self._home = self._sandbox.home_path(self._tree.folder)
+        self._interactive = self._make_interactive()
         self._vendor_key = self._read_vendor_key()
         self._manifest = self._read_manifest()
         self._set_aside = list(self._manifest.set_aside)
@@ -155,6 +162,8 @@ class AgentSession:
             async with self._while_running(routes):
                 if self._recording.state.tasks[action.task].must_stop_agent(action.attempt):
                     process = _NOT_STARTED
+                elif self._interactive:
+                    process = await self._run_on_terminal(self._interactive, command)
                 else:
                     process = await self._environment.run(self._sandbox, self._permit, command)
         await self._remove_dependencies(shared_dirs.keys() & installed.folders.keys(), routes)
@@ -167,6 +176,21 @@ class AgentSession:
             outage_s=routes.model_calls.outages.waited_s if routes.model_calls else 0,
             silent_s=routes.model_calls.outages.silent_s if routes.model_calls else 0,
         )
+
+    def _make_interactive(self) -> "InteractiveAgent | None":
+        if not self._context.person:
+            return None
+        from bernstein.engine.interactive.agent import InteractiveAgent  # only a session needs it
+
+        return InteractiveAgent(self._recording, self._context.sandboxes, self._context.person, self._permit)
+
+    async def _run_on_terminal(self, interactive: "InteractiveAgent", command: Command) -> Result:
+        async with interactive.on_terminal(command) as attached:
+            process = await self._environment.run(self._sandbox, self._permit, attached)
+        # The person has seen each error of the provider's, and has left the agent when they chose to.
+        self._report.finished = process.exit_code == 0
+        await asyncio.to_thread(interactive.keep_conversation, self._tree.folder / "home")
+        return process
 
     @property
     def _uses_own_credentials(self) -> bool:
@@ -186,8 +210,11 @@ class AgentSession:
         spec = self._state.spec
         agent = self._action.agent
         settings = json.loads(self._recording.blobs.get(spec.agent_settings))[agent] if spec.agent_settings else {}
-        hidden = tuple(in_enclosing_folders(spec.project_folder, spec.agents[agent].set_aside))
-        manifest = spec.agents[agent].model_copy(update={**settings, "set_aside": hidden})
+        manifest = spec.agents[agent].model_copy(update=settings)
+        if self._interactive:
+            manifest = self._interactive.manifest(manifest)
+        hidden = tuple(in_enclosing_folders(spec.project_folder, manifest.set_aside))
+        manifest = manifest.model_copy(update={"set_aside": hidden})
         if self._prepared.trusts_programs:
             manifest = trusting(manifest)
         if not self._uses_own_credentials:
@@ -223,6 +250,8 @@ class AgentSession:
             servers = mcp_servers_of(self._state, self._action)
             tools = ToolMap(self._manifest.tools, tree, self._state.spec.project_folder, servers)
             model_calls = ModelCallHandler(context.gateway, caller, self._grant, self._access, side_models, tools)
+        if model_calls and self._interactive:
+            model_calls.on_request = self._interactive.prompts.read_request
         if self._manifest.login and self._uses_own_credentials:
             home = self._tree.folder / "home"
             login = LoginCopy(self._recording, context.login_refresh_lock, self._action, self._manifest.login, home)
@@ -311,7 +340,7 @@ class AgentSession:
 
     def _customize(self, launch: Launch, proxy_env: Mapping[str, str]) -> Launch:
         """Add the repository's, the user's and the administrator's settings, and note what else to set aside."""
-        mounts_tree = self._sandbox.capabilities.mounts_tree
+        tree_path = self._sandbox.tree_path if self._sandbox.capabilities.mounts_tree else str(self._tree.files)
         repo = self._work_trees.repo
         if self._prepared.trusts_programs:
             refuse_unpinned_copies(repo, self._state, self._task, self._tree.files)
@@ -321,7 +350,7 @@ class AgentSession:
             recorded_host_files(self._manifest, self._state, self._prepared.agent_files),
             tree=self._tree.files,
             project_folder=self._state.spec.project_folder,
-            tree_path=self._sandbox.tree_path if mounts_tree else str(self._tree.files),
+            tree_path=tree_path,
             home=self._home,
             is_trusted=self._prepared.trusts_programs,
             proxy_env=proxy_env,
@@ -331,7 +360,7 @@ class AgentSession:
             hidden=self._work_trees.hidden,
         )
         self._set_aside += harmful
-        return launch
+        return self._interactive.launch(launch, tree_path, self._token) if self._interactive else launch
 
     def _skill_files(self) -> dict[str, bytes]:
         """Return the files of the shipped skills that the attempt's prompt lists."""

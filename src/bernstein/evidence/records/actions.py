@@ -258,6 +258,12 @@ class Retry(AttemptAction):
     base: ObjectId
 
 
+class Reopen(AttemptAction):
+    """Give a session's checked work back to its agent, because the person wants to go on with it."""
+
+    kind: Literal["reopen"] = "reopen"
+
+
 class Fail(AttemptAction):
     """End a task as failed."""
 
@@ -457,6 +463,7 @@ Action = Annotated[
     | Land
     | Accept
     | Retry
+    | Reopen
     | Fail
     | Block
     | Drop

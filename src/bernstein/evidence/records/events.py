@@ -140,6 +140,15 @@ class ToolReturned(Event):
     """The agent marked the result as an error. OpenAI's protocols have no such mark."""
 
 
+class Prompted(Event):
+    """A model request of the session's agent under `permit` holds a new prompt of the person's."""
+
+    TYPE = "session.prompted"
+    TEXT_BLOBS = ("prompt",)
+    permit: int
+    prompt: Digest
+
+
 class Outcome(Event):
     """The result of one permit's effect. In a run, every permit for an effect gets exactly one."""
 

@@ -21,6 +21,8 @@ Origin = Literal["ticket", "ci_log", "chat", "web"]
 """A source of text that the operator did not write, and that is therefore untrusted."""
 PLANNER_TASK_ID = "@planning"
 """The id of the planner's task. It cannot collide, because ids that people give cannot contain an @."""
+SESSION_TASK_ID = "session"
+"""The id of a session's only task."""
 SHELL_AGENT = "@shell"
 """The agent name that is recorded for a workflow's shell command."""
 MAX_TELLERS = 8
@@ -148,6 +150,15 @@ class Fallback(FrozenModel):
     on_rate_limit: bool = True
 
 
+class Session(FrozenModel):
+    """What marks a run whose agent works with a person on a terminal."""
+
+    args: Digest
+    """A blob of the person's arguments for the agent, as a JSON list."""
+    from_edits: bool = False
+    """The run's base is a commit of the person's uncommitted edits, which joins their branch with the work."""
+
+
 class RunSpec(FrozenModel):
     """Everything that a run is asked to do, and the settings under which it does so."""
 
@@ -231,6 +242,7 @@ class RunSpec(FrozenModel):
     origins: tuple[Origin, ...] = ()
     """The untrusted sources of the goal or the plan as a whole, and so of every task that comes from it."""
     read_only: bool = False
+    session: Session | None = None
     commit: CommitRules = CommitRules.model_construct()
     project_folder: str = ""
     """The project's folder, from the repository's root, such as `services/api`. It is empty for the root itself.
@@ -295,5 +307,6 @@ class RunSpec(FrozenModel):
             self.agent_settings,
             self.setup_command,
             self.role_prompts,
+            self.session.args if self.session else None,
         )
         return digests + [digest for digest in optional if digest]

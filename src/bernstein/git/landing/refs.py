@@ -11,6 +11,7 @@ from bernstein.git.command import author_env
 from bernstein.git.committer import Committer
 from bernstein.git.filters.user_config import UserConfig
 from bernstein.git.landing.checkout_update import CheckoutUpdate, LockedError, UserWorkInTheWayError
+from bernstein.git.landing.own_edits import adopt_edits
 from bernstein.git.repository import Repository
 from bernstein.policy.gate import Permit
 
@@ -68,14 +69,19 @@ def drop_branch(permit: Permit[Clean], repo: Repository, ref: str, commit: str) 
     repo.git.raw("update-ref", "--no-deref", "-d", ref, commit)
 
 
-def promote(permit: Permit[Promote], config: UserConfig) -> TargetHasMoved | PromotionRefused | None:
+def promote(
+    permit: Permit[Promote], config: UserConfig, own_edits: str | None = None
+) -> TargetHasMoved | PromotionRefused | None:
     """Fast-forward the user's branch and keep their uncommitted edits. Return None if the branch holds the work.
 
-    A failure of the machine is raised, so that the run pauses and `resume` tries again.
+    A failure of the machine is raised, so that the run pauses and `resume` tries again. `own_edits` is the commit of
+    the user's edits that a session started from.
     """
     action = permit.redeem()
     update = CheckoutUpdate(config)
     with update.lock():
+        if own_edits == action.expected and (head := adopt_edits(config, action.ref, action.expected)):
+            return TargetHasMoved(head)
         # An editor that runs `git status` holds the index's lock for a moment.
         for pause in (0, 0.2, 0.5, 1):
             time.sleep(pause)

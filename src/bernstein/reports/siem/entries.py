@@ -61,6 +61,7 @@ FAILURES: Mapping[type[ev.Event], Callable[[Any], str | None]] = {
             ev.Note,
             ev.Stopping,
             ev.Draining,
+            ev.Prompted,
             ev.FileChanged,
             ev.Placed,
             ev.RunStarted,

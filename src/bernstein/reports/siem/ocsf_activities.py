@@ -54,6 +54,7 @@ _KINDS = {
     """,
     _READ: "read probe fetch_credential read_sink",
     _UPDATE: """
+        reopen
         resume_run file_tickets promote pause seal abandon approve reject accept retry fail block drop keep_login
         cancel_task fail_task block_task complete_task report_progress claim_task amend_task trust remember
         claim_ticket release_ticket close_task rotate_keys archive set_retention miss_firings give_up_pull
@@ -71,6 +72,7 @@ WITHOUT_PERMIT: Mapping[type[ev.Event], Activity] = {
     ev.LogRecovered: _UPDATE,
     ev.Stopping: _UPDATE,
     ev.Draining: _UPDATE,
+    ev.Prompted: _UPDATE,
 }
 
 
