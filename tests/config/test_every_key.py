@@ -40,6 +40,7 @@ SAMPLES = {
             login: {file: login.json, refresh_token: token, refresh_host: login.example}
             mcp: {style: claude, file: mcp.json}
             when_trusted: {paths: [hooks.json]}
+            tools: {NAME: {kind: shell}}
           OTHER:
             command: [agent]
             provider: openai
@@ -73,6 +74,7 @@ VALUES = {
     **dict.fromkeys(("profile", "profiles", "org_policies", "compliance", "compliance.preset"), "regulated"),
     **dict.fromkeys(("allow_network", "allow_index"), "other.example"),
     **dict.fromkeys(("completion_signals[].type", "janitor_signals[].type"), "test_passes"),
+    "tools": {"other": {"kind": "read"}},
     "allowed_providers": "openai",
     "denied_providers": "openai",
     "circuit_breaker": 7,

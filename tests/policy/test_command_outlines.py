@@ -37,7 +37,7 @@ def test_the_outline_holds_only_the_policys_own_words():
 
 @pytest.mark.parametrize("condition", ["context.command == context.tool", "context.paths.contains(context.command)"])
 def test_a_rule_that_an_outline_cannot_answer_is_refused(condition):
-    with pytest.raises(UsageError, match="team.cedar:1: compare a command only with written text"):
+    with pytest.raises(UsageError, match=r"team\.cedar:1: compare a command only with written text"):
         rules_with(condition)
 
 

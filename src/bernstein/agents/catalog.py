@@ -17,7 +17,7 @@ ENTRY_POINTS = "bernstein.agents"
 AUTO_AGENTS = ("claude", "codex", "gemini", "qwen", "opencode", "aider")
 """The agents that `auto` tries, in order. Others are left out because a `forge`, `goose` or `q` is often no agent."""
 _PROSE_FIELDS = {"about", "install", "note", "successor"}
-_OPT_IN_FIELDS = {"instructions", "personal", "when_trusted"}
+_OPT_IN_FIELDS = {"instructions", "personal", "when_trusted", "tools", "without_scripts"}
 """The fields that decide what is recorded, or what a user can opt in to, and not how the agent starts by default."""
 
 

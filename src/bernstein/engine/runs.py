@@ -25,6 +25,7 @@ from bernstein.engine.preflight.credentials import redactor_for
 from bernstein.engine.preflight.detected_checks import with_detected_checks
 from bernstein.engine.preflight.readiness import Budgets, ReadyRun, prepare_resume, prepare_start
 from bernstein.engine.preflight.signer import check_signer_allowed
+from bernstein.engine.preflight.tool_rules import tool_rule_warnings
 from bernstein.engine.preflight.untracked import UntrackedSecrets
 from bernstein.engine.run_ids import BACKLOG_RUN, check_unused, new_run_id
 from bernstein.engine.scheduler_version import recorded_version
@@ -204,6 +205,8 @@ def _build_components(
     redactor = redactor_for(state.spec)
     redactor.add(*host.webhook_secrets, *host.upstreams.secrets)
     prices = Prices(state.spec.prices, may_lower=environment.trusted is not None)
+    for warning in tool_rule_warnings(rules, state.spec, environment):
+        callbacks.warn(warning)
     gateway = Gateway(journal, host.upstreams, writer.keys, prices, redactor, rules, writer.blobs)
     untracked = UntrackedSecrets(host.repo, host.commit, redactor)
     untracked.learn_shown(state.spec, host.untracked_files, host.tracked)

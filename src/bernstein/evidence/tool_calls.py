@@ -140,7 +140,7 @@ def why_unseen(state: RunState, attempt: Attempt, declared_actions: Collection[s
     """Return why the records may not show what an attempt's agent did, or None if they show each of its calls.
 
     `declared_actions` are those in the schema of the run's policy. An agent with no map of its tools may act on the
-    model's plain text, as Aider does. Any calls that it does make are recorded, with the kind `other`.
+    model's plain text, as Aider does. Any calls that it does make are recorded, but their kinds are guessed.
     """
     manifest = state.spec.agents.get(attempt.route.agent)
     if attempt.spawn is None or attempt.used_no_model:

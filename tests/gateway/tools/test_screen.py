@@ -1,6 +1,7 @@
 """What an agent receives of a reply, in each protocol and framing."""
 
 import json
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -36,7 +37,7 @@ ANY_CALL = st.tuples(st.text("abc_", min_size=1), st.dictionaries(st.text(max_si
 def test_a_reply_with_nothing_denied_arrives_byte_for_byte_however_it_is_split(form, calls, text, cuts):
     body, content_type = encoded(*form, calls, text=text)
     bounds = [0, *sorted(cuts), None]
-    agent = screened(form[0], [body[start:end] for start, end in zip(bounds, bounds[1:], strict=False)], content_type)
+    agent = screened(form[0], [body[start:end] for start, end in pairwise(bounds)], content_type)
     assert (agent.received, agent.calls) == (body, calls)
 
 

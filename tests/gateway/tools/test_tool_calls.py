@@ -146,3 +146,8 @@ def test_a_call_that_cannot_be_judged_is_refused_with_no_rule_of_the_operators(p
 
     verdicts = [(each["facts"]["fault"], each["rules"]) for each in project.decisions("use_tool")]
     assert verdicts == [("malformed", ["readable-tool-calls"]), ("too_large", ["readable-tool-calls"])]
+
+
+def test_a_rule_that_cannot_reach_an_agent_is_not_silently_ignored(project):
+    done = project.run(step("a", "touch a"), flags=policy(project, NO_APPLY))
+    assert "rules about tools do not apply to mine" in done.text

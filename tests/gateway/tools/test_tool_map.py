@@ -54,3 +54,10 @@ def test_an_mcp_tool_is_named_alike_whatever_the_agent(agent, name, expected):
 
 def test_a_command_that_is_not_text_is_malformed():
     assert describe("claude", "Bash", {"command": {"run": "ls"}}).is_malformed
+
+
+def test_an_agent_with_no_map_has_its_usual_tools_recognised():
+    assert describe("goose", "Bash", {"command": "ls"}).command == "ls"
+    assert describe("goose", "WriteFile", {"path": "a"}).paths == ("app/a",)
+    assert describe("goose", "mcp__my__get", {}).mcp_server == "my"
+    assert describe("goose", "think", {"command": "ls"}).tool.kind == "other"

@@ -12,6 +12,17 @@ from bernstein.gateway.providers.json_fields import JsonObject
 from bernstein.gateway.tools.protocol import ToolCall
 
 _OTHER = Tool(kind="other")
+_USUAL_PATHS = ("file_path", "filePath", "path")
+_USUAL_TOOLS = {
+    "(run_|execute_)?(bash|shell|terminal)(_command)?|(run|execute)_command": Tool(kind="shell", command="command"),
+    "exec_command": Tool(kind="shell", command="cmd"),
+    "(read|view)_?(file)?": Tool(kind="read", paths=_USUAL_PATHS),
+    "(write|edit|create)_?(file)?": Tool(kind="write", paths=_USUAL_PATHS),
+    "apply_patch": Tool(kind="write", patch="input"),
+    "(web_?)?fetch": Tool(kind="fetch"),
+}
+"""What stands in for the map of an agent whose manifest has none, by patterns of names in lower case."""
+_USUAL_MCP_NAMES = {"mcp__{server}__{tool}": Tool(kind="mcp")}
 _PATCHED_FILE = r"\*\*\* (?:Add File|Update File|Delete File|Move to): "
 _IN_PATCH = re.compile(rf"{_PATCHED_FILE}([^\n]+)")
 _IN_SCRIPT = re.compile(rf"{_PATCHED_FILE}([^\n\\]+)")
@@ -56,7 +67,7 @@ class ToolMap:
     def _find(self, name: str) -> Description:
         if name in self.tools:
             return Description(self.tools[name])
-        for template, tool in self.tools.items():
+        for template, tool in (self.tools or _USUAL_MCP_NAMES).items():
             prefix, has_server, rest = template.partition("{server}")
             if not has_server or not name.startswith(prefix):
                 continue
@@ -70,7 +81,8 @@ class ToolMap:
             if prefix:
                 server, _, mcp_tool = own_part.partition(separator)
                 return Description(tool, mcp_server=server, mcp_tool=mcp_tool)
-        return Description(_OTHER)
+        usual = (tool for pattern, tool in _USUAL_TOOLS.items() if re.fullmatch(pattern, name.lower()))
+        return Description(_OTHER if self.tools else next(usual, _OTHER))
 
     def _from_root(self, path: str) -> str:
         """Return a path from the repository's root, or an absolute one if it lies outside. Links are not followed."""
