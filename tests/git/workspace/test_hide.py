@@ -6,7 +6,7 @@ import os
 import pytest
 
 from tests.support.git_features import add_submodule, another_repository, clone_of, install_lfs, sandbox_flags, status
-from tests.support.project import gate, step
+from tests.support.project import Project, gate, step
 
 # The text is in no prompt, and so an agent that prints it has found it.
 SECRET = "TOPAZ"
@@ -140,7 +140,10 @@ def test_a_retry_learns_only_which_check_or_hook_failed_and_why_a_write_was_refu
 
 
 @pytest.mark.slow
-def test_a_reviewer_reads_the_work_by_its_id_and_no_hidden_file(hiding):
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "container"])
+def test_a_reviewer_reads_the_work_by_its_id_and_no_hidden_file(hiding, sandbox):
+    flags = sandbox_flags(hiding, sandbox)
+    hiding.patch("from bernstein.git.workspace import packs; packs.MAX_WHOLE_BYTES = 0; packs.MAX_COMMITS = 1")
     reviewer = r"""
         mark=$(sed -n 's/.*`git show \([0-9a-f]*\):PATH.*/\1/p')
         [ "$(git show "$mark:new")" = written ] && verdict=approve || verdict=refuse
@@ -150,7 +153,10 @@ def test_a_reviewer_reads_the_work_by_its_id_and_no_hidden_file(hiding):
     hiding.commit({"review.sh": reviewer})
     agents = {"mine": {"command": ["bash", "agent.sh"]}, "judge": {"command": ["bash", "review.sh"]}}
     hiding.configure(hide=["tests/hidden"], agents=agents, internal_llm_provider="judge")
-    hiding.run(step("a", "echo written > new", completion_signals=[{"type": "llm_review", "value": "Is it there?"}]))
+    hiding.run(
+        step("a", "echo written > new", completion_signals=[{"type": "llm_review", "value": "Is it there?"}]),
+        flags=flags,
+    )
 
 
 @pytest.mark.slow
@@ -266,6 +272,43 @@ def test_a_link_among_an_agents_restrictions_brings_it_no_hidden_file(hiding, mo
     hiding.configure(hide=["tests/hidden"], cli="gemini")
     hiding.run(step("a", "true"), code=None)
     assert_unseen(hiding, "a")
+
+
+@pytest.mark.slow
+def test_a_resumed_run_hides_what_it_began_with_also_in_the_history_of_landed_work(tmp_path):
+    project = Project(tmp_path, git_init=("--initial-branch=main", "--object-format=sha256"))
+    project.commit({"hidden": SECRET})
+    project.configure(hide=["hidden"])
+    project.plan(
+        step("a", "touch a", files=["*"]), step("b", EVERYTHING, "git ls-tree --name-only HEAD > b", files=["*"])
+    )
+    assert project.crash("after:land", "run", "plan.yaml").code == -9
+    project.configure()
+    project("resume", "--headless", code=0)
+    assert_unseen(project, "b")
+    assert project.read("b").split() == ["README", "a", "agent.sh"]
+    assert project.files() == {"a", "b", "hidden"}
+    project.verify()
+
+
+@pytest.mark.slow
+def test_a_partial_clone_is_refused_until_it_has_its_history(hiding):
+    hiding.commit({"tests/hidden/answers": lines(2)})
+    clone = clone_of(hiding, "clone", "--filter=blob:none")
+    clone.configure(hide=["tests/hidden"])
+    assert "git fetch --refetch --no-filter" in clone.run(step("a", EVERYTHING, "touch a"), code=2).text
+    clone.git("fetch", "-q", "--refetch", "--no-filter")
+    clone.run()
+    assert_unseen(clone, "a")
+
+
+@pytest.mark.slow
+def test_a_ticket_whose_context_file_is_hidden_is_not_taken(hiding):
+    ticket = "---\ntitle: Look\ncontext_files: [tests/hidden/answers]\n---\n$ touch a\n"
+    hiding.write({".sdd/backlog/open/look.md": ticket})
+    os.utime(hiding.root / ".sdd/backlog/open/look.md", (0, 0))
+    assert "would go into prompts" in hiding("run", "--headless").text
+    assert not hiding.decisions("spawn")
 
 
 def test_a_mount_of_another_checkout_is_refused(hiding):
