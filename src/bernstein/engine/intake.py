@@ -14,7 +14,6 @@ from bernstein.engine.context import RecordingContext
 from bernstein.engine.effects import backlog
 from bernstein.engine.preflight import host
 from bernstein.engine.preflight.decryption import refuse_concealed_context
-from bernstein.engine.preflight.hiding import refuse_unfit_tasks
 from bernstein.engine.preflight.untracked import UntrackedSecrets
 from bernstein.errors import UsageError
 from bernstein.evidence.commands import why_not_acceptable
@@ -169,7 +168,10 @@ class Intake:
         host.refuse_provider_keys((*entry.texts, entry.task.canonical()), self._recording.redactor)
         host.refuse_secret_paths(self._root, paths)
         refuse_concealed_context(self._git_config, [entry.task])
-        refuse_unfit_tasks(self._root, self._hidden, [entry.task])
+        if self._hidden:
+            from bernstein.engine.preflight.hiding import refuse_unfit_tasks  # most runs hide nothing
+
+            refuse_unfit_tasks(self._root, self._hidden, [entry.task])
         if not paths:
             return
         # A committed ticket may have come with a clone, so it may not show agents the user's untracked files.

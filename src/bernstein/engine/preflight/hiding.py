@@ -31,7 +31,7 @@ def refuse_open_sandbox(spec: RunSpec, confinement: Confinement) -> None:
 
 def refuse_unfit_tasks(root: Path, hidden: HiddenPaths, tasks: Iterable[Task]) -> None:
     """Refuse a task whose prompt would quote a hidden file, or that owns only hidden files."""
-    for task in tasks if hidden else ():
+    for task in tasks:
         _refuse_quoted(root, hidden, "context file", (file.path for file in task.context_files))
         if task.files and task.changes != "forbidden" and all(map(hidden.covers, task.files)):
             raise UsageError(
