@@ -5,6 +5,8 @@ import os
 import shlex
 import shutil
 import stat
+import subprocess
+import sys
 
 import pytest
 
@@ -28,6 +30,20 @@ print(json.dumps([
     error(lambda: os.mknod("node", stat.S_IFREG | 0o4755)),
     error(lambda: os.chmod("file", 0o755)),
 ]))
+"""
+WRITE_TO_CACHE = """
+import asyncio, sys
+from pathlib import Path
+from bernstein.evidence.records.spec import Quota
+from bernstein.sandbox.bubblewrap import Bubblewrap
+from bernstein.sandbox.protocol import CacheMount, Command, SandboxHost
+scratch = Path(sys.argv[1])
+sandbox = Bubblewrap(SandboxHost(scratch / "tree", (), (), (), Quota()))
+asyncio.run(sandbox.probe())
+argv = ["sh", "-c", "echo more >> ~/cache/file && cat ~/cache/file"]
+caches = [CacheMount("~/cache", users_folder=Path("/usr/src/cache"))]
+result = asyncio.run(sandbox._run(Command(argv, scratch / "tree", scratch, {}, 60, asyncio.Event(), caches=caches)))
+print(sandbox.confinement.as_root, result.output.decode())
 """
 
 
@@ -99,6 +115,20 @@ def test_what_only_root_can_read_still_works_when_it_is_shown(project, native_ov
 
     assert (project.files(), (project.root / "made").stat().st_uid) == ({".gitignore", "made"}, 0)
     assert recorded_sandbox(project)["as_root"] is False
+
+
+def test_a_layer_inside_the_system_folders_can_be_written_to(tmp_path):
+    private_file(tmp_path / "system/cache/file")
+    (tmp_path / "system").chmod(0o755)
+    (tmp_path / "scratch/tree").mkdir(parents=True)
+    script = f'mount --bind {tmp_path}/system /usr/src && exec "$@"'
+    argv = ["unshare", "--mount", "sh", "-c", script, "sh", sys.executable, "-c", WRITE_TO_CACHE, tmp_path / "scratch"]
+
+    env = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path / "home")}
+    done = subprocess.run(argv, env=env, capture_output=True, text=True, check=False)
+
+    assert (done.stdout, done.stderr) == ("False private\nmore\n\n", "")
+    assert (tmp_path / "system/cache/file").read_text() == "private\n"
 
 
 @pytest.mark.slow

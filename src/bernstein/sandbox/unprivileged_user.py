@@ -65,7 +65,8 @@ class UnprivilegedUser:
         self._nsenter = _find_util_linux("nsenter")
         real_own = set(_real_paths(own))
         self._needed = real_own.union(_real_paths(toolchains))
-        self._in_system = set(filter(_is_inside_system_folder, real_own))
+        top_files = {path for path in self._needed if path.parent == Path("/") and path.is_file()}
+        self._mapped_singly = top_files.union(filter(_is_inside_system_folder, real_own))
         self._namespaces: dict[frozenset[tuple[Path, int]], int] = {}
         self._mount_namespace(())
 
@@ -102,11 +103,11 @@ class UnprivilegedUser:
 
     def _mount_namespace(self, layers: Iterable[Path]) -> int:
         """Return a namespace's descriptor. Sandboxes share one for as long as the same folders need mapping."""
-        in_system = self._in_system.union(filter(_is_inside_system_folder, _real_paths(layers)))
+        singly = self._mapped_singly.union(filter(_is_inside_system_folder, _real_paths(layers)))
         with os.scandir("/") as entries:
             top = {Path(entry.path): entry.inode() for entry in entries if entry.is_dir(follow_symlinks=False)}
         folders = {folder: inode for folder, inode in top.items() if not _stays_unmapped(folder)}
-        folders |= {path: path.stat().st_ino for path in in_system if path.exists()}
+        folders |= {path: path.stat().st_ino for path in singly if path.exists()}
         key = frozenset(folders.items())
         if key not in self._namespaces:
             id_map = _id_map()
