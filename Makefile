@@ -166,6 +166,7 @@ bench: .venv/runtime.done bubblewrap
 	$(BIN)/python benchmarks/large_repository.py
 	$(BIN)/python benchmarks/gateway.py
 	$(BIN)/python benchmarks/start_up.py
+	$(BIN)/python benchmarks/session_start.py 5 mine
 	$(BIN)/python benchmarks/long_log.py
 	$(BIN)/python benchmarks/exports.py
 	$(BIN)/python benchmarks/task_server.py

@@ -22,6 +22,14 @@ cat ~/prompt.md; echo "ARGUMENTS: $*"; echo READY
 while read -r line; do eval "$line"; echo FINISHED; done
 """
 QUESTION = "iscard it?"
+# It sends a conversation whose prompts are its arguments.
+ASK = python("""
+import json, os, sys, urllib.request
+turns = [{"role": role, "content": text} for text in sys.argv[1:] for role in ("user", "assistant")][:-1]
+body = json.dumps({"model": "claude-sonnet-4-6", "max_tokens": 9, "messages": turns}).encode()
+headers = {"x-api-key": os.environ["ANTHROPIC_API_KEY"], "content-type": "application/json"}
+urllib.request.urlopen(urllib.request.Request(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", body, headers)).read()
+""").replace("python3 -", 'python3 - "$@"')
 
 
 @pytest.fixture
@@ -230,14 +238,7 @@ def test_edits_that_a_session_starts_from_are_a_commit_of_the_persons(project, c
 @slow
 def test_each_prompt_is_recorded_once_by_digest_and_can_be_erased(project, model):
     project.use(model)
-    call = python("""
-import json, os, sys, urllib.request
-turns = [{"role": role, "content": text} for text in sys.argv[1:] for role in ("user", "assistant")][:-1]
-body = json.dumps({"model": "claude-sonnet-4-6", "max_tokens": 9, "messages": turns}).encode()
-headers = {"x-api-key": os.environ["ANTHROPIC_API_KEY"], "content-type": "application/json"}
-urllib.request.urlopen(urllib.request.Request(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", body, headers)).read()
-""")
-    project.commit({"ask.sh": call.replace("python3 -", 'python3 - "$@"')})
+    project.commit({"ask.sh": ASK})
     project.configure(provider="anthropic")
     terminal = opened(project, "--yes")
 
@@ -282,3 +283,34 @@ def test_the_population_report_counts_a_sessions_commit_as_an_agents(project):
 
     origins = {row["commit"]: row["origin"] for row in report["population"]}
     assert origins[project.git("rev-parse", "HEAD")] == "agent"
+
+
+@slow
+def test_a_session_has_the_projects_services_and_learns_nothing_of_hidden_files_from_a_failure(project):
+    project.commit({"hidden.txt": "zebras\n"})
+    services = {"clock": {"command": "touch /tmp/up; sleep 600", "ready": "[ -e /tmp/up ]"}}
+    project.configure(services=services, hide=["hidden.txt"], quality_gates=gate("cat hidden.txt; [ ! -e work.txt ]"))
+    terminal = opened(project)
+
+    terminal.answer("ls /tmp/u* hidden.txt; touch work.txt; exit 0\n", QUESTION)
+    assert "/tmp/up" in terminal.screen and "No such file" in terminal.screen and "| zebras" in terminal.screen
+    terminal.answer("b\n", "READY")
+
+    assert "Why the last attempt failed" in terminal.screen and "zebras" not in terminal.screen
+    terminal.answer("exit 0\n", QUESTION)
+    assert terminal.finish("\x04") == 1
+
+
+@slow
+def test_a_spent_budget_ends_the_agent_and_keeps_its_work(project, model):
+    project.use(model)
+    project.commit({"ask.sh": ASK})
+    project.configure(provider="anthropic")
+    terminal = opened(project, "--budget", "0.001")
+
+    terminal.answer("touch work.txt; while sh ask.sh zebras; do :; done\n", "--budget MORE")
+    assert terminal.finish() == 1
+
+    terminal = opened(project, "--budget", "5", command="resume")
+    terminal.answer("exit 0\n", QUESTION)
+    assert (terminal.finish("l\n"), project.files()) == (0, {"ask.sh", "work.txt"})

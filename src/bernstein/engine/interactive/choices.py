@@ -12,6 +12,8 @@ from bernstein.evidence.records.events import Stopping
 from bernstein.evidence.state import RunState
 from bernstein.policy.gate import Denial
 
+_CUT_OFF = ("interrupted", "run_budget", "provider_auth")
+
 
 class SessionChoices:
     """Delays the scheduler's decisions, and never changes them. A session therefore replays like any other run."""
@@ -42,8 +44,8 @@ class SessionChoices:
             # Only work that the person chose to land comes up for approval.
             must_wait = not task.last_attempt.approvals
         elif isinstance(action, act.Retry):
-            # Resuming a session that was cut off is itself the choice to go back.
-            must_wait = action.cause != "interrupted" or not self._person
+            # Resuming a session that was cut off is itself the choice to go back, and a halted run pauses by itself.
+            must_wait = action.cause not in _CUT_OFF or not self._person
         else:
             must_wait = not self._person
         if must_wait:
