@@ -7,7 +7,10 @@ import sys
 
 import pytest
 
+from tests.real_agents.test_clouds import on
 from tests.real_agents.test_real_agents import MODELS, ready  # noqa: F401 - a fixture
+from tests.support.clouds import Bedrock
+from tests.support.clouds.plain_agent import is_probe
 from tests.support.model import Answer
 from tests.support.rules import forbid, policy
 from tests.support.tool_replies import reply, sse
@@ -117,3 +120,15 @@ def test_a_rule_about_tools_makes_codex_call_them_singly(ready, model):  # noqa:
     offered = re.findall(r'"name": "(exec|exec_command)"', json.dumps(model.calls[0].body))
     assert (offered, ready.files()) == (["exec_command"], {"single"})
     assert [each["facts"]["fault"] for each in ready.decisions("use_tool")] == ["script", ""]
+
+
+def test_claude_takes_a_denial_and_keep_alives_in_bedrocks_binary_stream(ready):  # noqa: F811
+    ready.patch("from bernstein.gateway.tools import screen\nscreen.KEEP_ALIVE_S = 0.001")
+    answers = iter(Answer(tool=shell("claude", line)) for line in ("touch denied; terraform apply", "touch made"))
+    with Bedrock(ready.base) as cloud:
+        on(ready, cloud, "claude", "process", hosts=True)
+        cloud.script = lambda call: Answer() if is_probe(call) else next(answers, Answer())
+        ready.run({"id": "a", "title": "Work", "cli": "claude"}, flags=policy(ready, NO_APPLY))
+
+    assert all("with-response-stream" in call.path for call in cloud.calls if not is_probe(call) and call.body)
+    assert (ready.files(), "because of no-apply" in json.dumps(cloud.calls[-1].body)) == ({"made"}, True)

@@ -1,17 +1,23 @@
 """Tool calls through the real command, made for a confined agent that is a few lines of Python."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
+from bernstein.gateway.providers.code_assist import CodeAssist
+from bernstein.gateway.providers.requests import read_request
+from bernstein.gateway.tools.chat import ChatFormat
+from bernstein.gateway.tools.judge import Conversation, DeniedCall
+from bernstein.policy.rules import shipped_dir
 from tests.support import tool_replies
 from tests.support.calling import CLIENT, PRICES
 from tests.support.model import KEYS, Answer
 from tests.support.people import People
 from tests.support.project import step
 from tests.support.rules import forbid, policy
-from tests.support.tool_replies import FORMATS, reply
+from tests.support.tool_replies import FORMATS, answering_request, reply
 
 ROUTES = {
     "messages": ("anthropic", "/v1/messages"),
@@ -151,3 +157,39 @@ def test_a_call_that_cannot_be_judged_is_refused_with_no_rule_of_the_operators(p
 def test_a_rule_that_cannot_reach_an_agent_is_not_silently_ignored(project):
     done = project.run(step("a", "touch a"), flags=policy(project, NO_APPLY))
     assert "rules about tools do not apply to mine" in done.text
+
+
+@pytest.mark.slow
+def test_a_run_whose_schema_has_no_such_action_is_not_asked_about_tools(project, model, tmp_path):
+    earlier = shutil.copytree(shipped_dir(), tmp_path / "policies")
+    for path in (earlier / "schema.cedarschema", earlier / "standard.cedar"):
+        path.write_text("\n\n".join(part for part in path.read_text().split("\n\n") if "use_tool" not in part))
+    project.patch(f"import bernstein.policy.rules as r\nr.shipped_dir = lambda: r.Path({str(earlier)!r})")
+    prepare(project, model, "chat", ("sh", '{"line": "l'))
+
+    project.run()
+
+    assert (project.decisions("use_tool"), project.records("tool.returned")) == ([], [])
+    assert b"result 0" in model.calls[-1].raw
+
+
+def test_a_denied_call_is_restored_inside_the_envelope_of_code_assist():
+    inner = answering_request("gemini", reply("gemini", ("bernstein_denied_7_0", {}))[0])
+    body = {"model": "m", "project": "p", "request": inner}
+    api = CodeAssist()
+    route = api.find_route("/v1internal:generateContent")
+    conversation = Conversation(api.tool_format(route), {"bernstein_denied_7_0": DeniedCall("sh", "No.")}, {})
+
+    sent = json.loads(read_request(api, route, json.dumps(body).encode(), (), conversation.read).body)
+
+    inner["contents"][0]["parts"][1]["functionCall"]["name"] = "sh"
+    inner["contents"][1]["parts"][0]["functionResponse"] = {"name": "sh", "response": {"error": "No."}}
+    assert sent == body
+
+
+def test_the_reason_reaches_a_model_whose_agent_wraps_an_unknown_call_in_another():
+    document = reply("chat", ("invalid", {"tool": "bernstein_denied_7_0"}))[0]
+    request = answering_request("chat", document)
+    denied = DeniedCall("sh", "No.", request["messages"][1]["tool_call_id"], "{}")
+    assert Conversation(ChatFormat(), {"bernstein_denied_7_0": denied}, {}).read(request)
+    assert request["messages"][1]["content"] == "No. The call was: sh {}"

@@ -30,12 +30,18 @@ MAX_PATHS_BYTES = 2**15
 
 _DENIED_NAME = re.compile(r"bernstein_denied_[0-9]+_[0-9]+")
 """It resembles no real tool's name, because some agents correct a name to the nearest that they know."""
+_QUOTED_CHARS = 1000
 _REVIEW_POLL_S = 0.1
 
 
-class _Denied(NamedTuple):
+class DeniedCall(NamedTuple):
+    """The real name of a denied call, and what the model is told as its result."""
+
     name: str
     message: str
+    id: str = ""
+    arguments: str = ""
+    """The start of their text."""
 
 
 @dataclass
@@ -47,7 +53,7 @@ class Conversation:
     """
 
     tool_format: ToolFormat
-    denied: dict[str, _Denied]
+    denied: dict[str, DeniedCall]
     awaited: dict[int, str]
     """The key of each allowed call that has no result yet, by its record's number."""
     results: dict[int, Exchange] = field(default_factory=dict)
@@ -60,11 +66,12 @@ class Conversation:
         for seq, key in self.awaited.items():
             seqs_by_key.setdefault(key, []).append(seq)
         has_calls_without_ids = any(not key.startswith("id ") for key in seqs_by_key)
+        denied_ids = {denied.id for denied in self.denied.values() if denied.id}
         is_changed = False
         # Some servers use an id again, so the newest exchange with a key is the one that belongs to the call.
         for exchange in reversed(list(self.tool_format.exchanges(request))):
-            if (match := _DENIED_NAME.match(exchange.name)) and (denied := self.denied.get(match[0])):
-                exchange.restore(denied.name, denied.message)
+            if restored := self._restored(exchange, denied_ids):
+                exchange.restore(*restored)
                 is_changed = True
                 continue
             seqs = seqs_by_key.get(_key(exchange.id, "", None)) if exchange.id else None
@@ -73,6 +80,16 @@ class Conversation:
             if seqs:
                 self.results[seqs.pop()] = exchange
         return is_changed
+
+    def _restored(self, exchange: Exchange, denied_ids: set[str]) -> tuple[str, str] | None:
+        """Return the name and the result that the model is to see, if this is a denied call."""
+        if (match := _DENIED_NAME.match(exchange.name)) and (denied := self.denied.get(match[0])):
+            return denied.name, denied.message
+        # opencode turns the call of an unknown tool into that of its tool `invalid`, with the name as an argument.
+        match = _DENIED_NAME.search(as_text(exchange.arguments)) if exchange.id in denied_ids else None
+        if match and (denied := self.denied.get(match[0])) and denied.id == exchange.id:
+            return exchange.name, f"{denied.message} The call was: {denied.name} {denied.arguments}"
+        return None
 
 
 def _key(call_id: str, name: str, arguments: Any) -> str:
@@ -96,7 +113,7 @@ class ToolJudge:
         self._caller = caller
         self._task, self._attempt = caller.task, caller.attempt
         self._tool_map = tool_map
-        self._denied: dict[str, _Denied] = {}
+        self._denied: dict[str, DeniedCall] = {}
         self._awaited: dict[int, str] = {}
         self._turn = asyncio.Lock()
         """Calls are judged one at a time, so that at most one waits for a person."""
@@ -166,7 +183,7 @@ class ToolJudge:
         if not action.fault:
             message += " Do not try to get the same effect in another way. Go on with the rest of the task."
         new_name = f"bernstein_denied_{action.model_call}_{action.position}"
-        self._denied[new_name] = _Denied(call.name or new_name, message)
+        self._denied[new_name] = DeniedCall(call.name or new_name, message, call.id, call.text[:_QUOTED_CHARS])
         await self._caller.throttle(UNTHROTTLED_DENIALS)
         return new_name
 
