@@ -51,6 +51,7 @@ def state_files(project, pattern):
     return [path for path in (project.base / "state").glob(f"**/{pattern}") if path.is_file()]
 
 
+@slow
 def test_passing_work_lands_with_yes_as_a_run_that_the_ci_gate_verifies(project):
     base = project.git("rev-parse", "HEAD")
     terminal = opened(project, "--yes", "--title", "Add the work", "--", "--fast", "{token}")

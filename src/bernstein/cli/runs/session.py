@@ -123,10 +123,10 @@ class SessionConsole:
         self._say(sessions.verdict(self._project, state))
         if not self._asks:
             return "land" if "land" in offered and not stop.is_set() else "keep"
+        # Nothing that was typed, or that the terminal answered, before the question is taken for its answer.
+        with contextlib.suppress(termios.error):
+            termios.tcflush(0, termios.TCIFLUSH)
         while True:
-            # Nothing that was typed, or that the terminal answered, before the question is taken for its answer.
-            with contextlib.suppress(termios.error):
-                termios.tcflush(0, termios.TCIFLUSH)
             self._say(f"What now: {', '.join(_LABELS[step] for step in offered)}?")
             if (answer := await _read_answer(stop)) is None:
                 return "keep"
