@@ -72,7 +72,6 @@ WITHOUT_PERMIT: Mapping[type[ev.Event], Activity] = {
     ev.LogRecovered: _UPDATE,
     ev.Stopping: _UPDATE,
     ev.Draining: _UPDATE,
-    ev.Prompted: _UPDATE,
 }
 
 
